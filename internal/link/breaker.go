@@ -1,0 +1,106 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	failuresToOpen = 3
+	probeInterval  = 250 * time.Millisecond
+	maxProbes      = 16 // at once, per node
+)
+
+// breaker is what a lane knows of its node's health, under the lane's mutex.
+type breaker struct {
+	answers  uint64 // pipelines answered so far
+	failures int    // pipelines failed since the last answer
+	down     bool   // ops fail at once, until a probe is answered
+}
+
+// isOutage tells a node that cannot serve from one that refused a command.
+func isOutage(err error) bool {
+	if err == nil {
+		return false
+	}
+	var reply redis.Error
+	return !errors.As(err, &reply) ||
+		redis.IsLoadingError(err) || redis.IsReadOnlyError(err) || redis.IsMasterDownError(err) ||
+		redis.IsClusterDownError(err) || redis.IsNoReplicasError(err) || redis.IsMaxClientsError(err) ||
+		redis.IsAuthError(err) || strings.HasPrefix(err.Error(), "BUSY ")
+}
+
+func (ln *lane) answeredLocked() {
+	ln.answers++
+	ln.failures = 0
+}
+
+func (ln *lane) failedLocked(err error, key string) {
+	// Queued ops have waited through this failure: another would double their wait.
+	ln.failQueuedLocked(err)
+	if ln.link.cluster != nil {
+		ln.link.cluster.client.ReloadState(ln.link.ctx)
+	}
+	if ln.failures++; ln.failures >= failuresToOpen && !ln.down {
+		ln.down = ln.link.spawn(func() { ln.awaitRecovery(err, key) })
+		if ln.down {
+			ln.link.lanesDown.Add(1)
+		}
+	}
+}
+
+// awaitRecovery probes until a primary serves key again: this node, or the one
+// that took over from it. Probes overlap, so that one that hangs delays nothing.
+func (ln *lane) awaitRecovery(cause error, key string) {
+	l, logger := ln.link, ln.link.opts.Logger
+	if ln.addr != "" {
+		logger = logger.With("node", ln.addr)
+	}
+	logger.Warn("corral: Redis is unavailable; calls fail at once until it answers a probe", "error", cause)
+
+	answered := make(chan bool, maxProbes)
+	tick := time.NewTicker(probeInterval)
+	defer tick.Stop()
+	for probes := 0; ; {
+		select {
+		case <-l.ctx.Done():
+			return
+		case <-tick.C:
+			if probes < maxProbes && l.spawn(func() { answered <- l.probe(key) }) {
+				probes++
+			}
+		case ok := <-answered:
+			if probes--; !ok {
+				continue
+			}
+			ln.mu.Lock()
+			ln.down = false
+			ln.answeredLocked()
+			ln.mu.Unlock()
+			l.lanesDown.Add(-1)
+			logger.Info("corral: Redis is available again")
+			return
+		}
+	}
+}
+
+// probe sends a write that changes nothing. Unlike PING, it is refused by a
+// replica and by a primary that has lost its replicas.
+func (l *Link) probe(key string) bool {
+	ctx, cancel := context.WithTimeout(l.ctx, l.opts.Timeout)
+	defer cancel()
+	node, err := l.nodeFor(ctx, key)
+	if err == nil {
+		err = l.bounded(node).HDel(ctx, key, "corral:probe").Err()
+	}
+	_, moved := redis.IsMovedError(err)
+	up := !moved && !isOutage(err)
+	if !up && l.cluster != nil {
+		l.cluster.reload(l.ctx)
+	}
+	return up
+}

@@ -1,0 +1,241 @@
+package link
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	maxMerged  = 256 // ops in one run of a script, so that none stalls Redis
+	retryPause = 5 * time.Millisecond
+)
+
+// A command is one run of a script, for one op or for several merged.
+type command struct {
+	call *Call
+	ops  []*Op // not read while the exchange runs: their owner may have given up
+	key  string
+	args []any
+
+	node   redis.UniversalClient // nil: key's primary
+	asking bool                  // node is importing key's slot
+
+	result       *redis.Cmd
+	err          error
+	unreplicated bool
+}
+
+// An exchange takes commands to Redis and back, within one deadline.
+type exchange struct {
+	link     *Link
+	began    time.Time
+	commands []*command
+}
+
+func newExchange(l *Link, ops []*Op) *exchange {
+	x := &exchange{link: l, began: time.Now()}
+	if len(ops) == 1 {
+		x.commands = []*command{{call: ops[0].Call, ops: ops}}
+	} else {
+		x.group(ops)
+	}
+	for _, c := range x.commands {
+		c.key = c.ops[0].routingKey()
+		c.buildArgs()
+	}
+	return x
+}
+
+func (x *exchange) group(ops []*Op) {
+	var last []*command
+	open := make(map[*Call]*command)
+	for _, op := range ops {
+		c := open[op.Call]
+		if c == nil || len(c.ops) == maxMerged {
+			c = &command{call: op.Call}
+			if op.Call.Merge && !x.link.sharded {
+				open[op.Call] = c
+			}
+			if op.Call.Last {
+				last = append(last, c)
+			} else {
+				x.commands = append(x.commands, c)
+			}
+		}
+		c.ops = append(c.ops, op)
+	}
+	x.commands = append(x.commands, last...)
+}
+
+func (c *command) buildArgs() {
+	keys, args := len(c.call.Keys), len(c.call.Args)
+	for _, op := range c.ops {
+		keys, args = keys+len(op.Keys), args+len(op.Args)
+	}
+	c.args = append(make([]any, 0, 3+keys+args), "evalsha", c.call.Script.sha, keys)
+	for _, key := range c.call.Keys {
+		c.args = append(c.args, key)
+	}
+	for _, op := range c.ops {
+		for _, key := range op.Keys {
+			c.args = append(c.args, key)
+		}
+	}
+	c.args = append(c.args, c.call.Args...)
+	for _, op := range c.ops {
+		c.args = append(c.args, op.Args...)
+	}
+}
+
+// run sends the commands, and again those that were turned away or redirected.
+func (x *exchange) run(ctx context.Context) {
+	for todo, round := x.commands, 0; len(todo) > 0 && ctx.Err() == nil; round++ {
+		if round > 2 { // a slot is on the move
+			time.Sleep(retryPause)
+		}
+		if x.link.cluster == nil {
+			x.pipeline(ctx, x.link.rdb, todo)
+		} else {
+			x.pipelinePerNode(ctx, todo)
+		}
+		var again []*command
+		for _, c := range todo {
+			if x.prepareRetry(ctx, c, round) || c.call.Last && len(again) > 0 && !x.link.sharded {
+				again = append(again, c)
+			}
+		}
+		todo = again
+	}
+}
+
+func (x *exchange) pipelinePerNode(ctx context.Context, commands []*command) {
+	byNode := make(map[redis.UniversalClient][]*command)
+	for _, c := range commands {
+		node := c.node
+		if node == nil {
+			if node, c.err = x.link.nodeFor(ctx, c.key); c.err != nil {
+				continue
+			}
+		}
+		byNode[node] = append(byNode[node], c)
+	}
+	for node, commands := range byNode {
+		x.pipeline(ctx, node, commands)
+	}
+}
+
+func (x *exchange) pipeline(ctx context.Context, node redis.UniversalClient, commands []*command) {
+	node = x.link.bounded(node)
+	wait := slices.ContainsFunc(commands, func(c *command) bool { return c.call.Replicated }) &&
+		x.link.hasReplicas(ctx, node, replicaCountLife)
+
+	pipe := node.Pipeline()
+	for _, c := range commands {
+		if c.asking {
+			pipe.Do(ctx, "asking")
+		}
+		c.result = pipe.Do(ctx, c.args...)
+	}
+	var acks *redis.Cmd
+	if wait {
+		acks = pipe.Do(ctx, "wait", 1, x.link.replicaWaitMillis())
+	}
+	_, err := pipe.Exec(ctx)
+
+	unreplicated := wait && !x.link.acknowledged(ctx, node, acks)
+	for _, c := range commands {
+		c.err, c.unreplicated = c.result.Err(), unreplicated && c.call.Replicated
+		switch {
+		case errors.Is(c.err, redis.Nil):
+			c.err = nil
+		case c.err == nil && c.result.Val() == nil:
+			c.err = err // a hook failed the pipeline without sending it
+		}
+	}
+}
+
+// prepareRetry reports whether c is worth sending again, and readies it.
+func (x *exchange) prepareRetry(ctx context.Context, c *command, round int) bool {
+	if c.err == nil {
+		return false
+	}
+	if redis.HasErrorPrefix(c.err, "NOSCRIPT") {
+		c.args = append([]any{"eval", c.call.Script.source}, c.args[2:]...)
+		return true
+	}
+	cluster := x.link.cluster
+	if cluster == nil {
+		return false
+	}
+	redirected := c.node != nil
+	c.node, c.asking = nil, false
+	addr, moved := redis.IsMovedError(c.err)
+	if moved {
+		cluster.client.ReloadState(ctx)
+	} else {
+		addr, c.asking = redis.IsAskError(c.err)
+	}
+	switch {
+	case moved || c.asking:
+		if node := cluster.nodeAt(ctx, addr); node != nil {
+			c.node = node
+		}
+		return true
+	case redirected && errors.Is(c.err, redis.ErrClosed): // go-redis has replaced that node's client
+		cluster.reload(ctx)
+		return true
+	}
+	// A node's client does not itself retry on a connection that has gone stale.
+	stale := errors.Is(c.err, io.EOF) || errors.Is(c.err, syscall.ECONNRESET) || errors.Is(c.err, syscall.EPIPE)
+	return redis.IsTryAgainError(c.err) || stale && round < 2
+}
+
+// deliver gives each op its outcome. It returns the first error, and the
+// first that shows an outage.
+func (x *exchange) deliver() (first, outage error) {
+	for _, c := range x.commands {
+		if c.result == nil && c.err == nil || errors.Is(c.err, context.DeadlineExceeded) || errors.Is(c.err, os.ErrDeadlineExceeded) {
+			c.err = ErrTimeout
+		}
+		if outage == nil && isOutage(c.err) {
+			outage = c.err
+		}
+		c.deliver()
+		first = cmp.Or(first, c.err)
+	}
+	return first, outage
+}
+
+func (c *command) deliver() {
+	if c.err != nil {
+		failOps(c.ops, c.err)
+		return
+	}
+	replies := []any{c.result.Val()}
+	if c.call.Merge {
+		if replies, _ = c.result.Val().([]any); len(replies) < len(c.ops) {
+			c.err = fmt.Errorf("script %s gave %d replies to %d calls", c.call.Script.name, len(replies), len(c.ops))
+			failOps(c.ops, c.err)
+			return
+		}
+	}
+	var shared any
+	if len(replies) > len(c.ops) {
+		shared = replies[len(c.ops)]
+	}
+	for i, op := range c.ops {
+		op.Reply, op.Shared, op.Err, op.Unreplicated = replies[i], shared, nil, c.unreplicated
+		if err, failed := op.Reply.(error); failed {
+			op.Reply, op.Err = nil, err
+		}
+	}
+}

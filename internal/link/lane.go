@@ -1,0 +1,224 @@
+package link
+
+import (
+	"context"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// MaxPipeline is the most ops of one Do or Send that share a pipeline.
+	MaxPipeline = 2048
+
+	maxPipelineBytes = 4 << 20 // of values in one pipeline
+	maxInFlight      = 4       // pipelines per node; beyond that, ops gather for the next one
+	maxQueued        = 1 << 20 // ops per node
+)
+
+// A batch is the ops of one Send.
+type batch struct {
+	left atomic.Int64
+	done chan struct{}
+}
+
+// A request is the part of a batch that travels in one pipeline.
+type request struct {
+	ops   []*Op
+	batch *batch
+}
+
+func (r request) end() {
+	if r.batch.left.Add(-int64(len(r.ops))) == 0 {
+		close(r.batch.done)
+	}
+}
+
+func (r request) fail(err error) {
+	failOps(r.ops, err)
+	r.end()
+}
+
+func failOps(ops []*Op, err error) {
+	for _, op := range ops {
+		op.Reply, op.Shared, op.Err, op.Unreplicated = nil, nil, err, false
+	}
+}
+
+// fitting returns how many of the first ops fit one pipeline: at least one.
+func fitting(ops []*Op) int {
+	bytes := 0
+	for i, op := range ops {
+		if i == MaxPipeline || bytes > maxPipelineBytes {
+			return i
+		}
+		bytes += op.valueBytes()
+	}
+	return len(ops)
+}
+
+// A lane queues the ops for one node and sends them in pipelines.
+type lane struct {
+	link *Link
+	addr string
+
+	mu       sync.Mutex
+	queue    []request
+	bulk     []request // parts of large batches: one at a time, so that others get a turn
+	queued   int       // ops in both
+	inFlight int       // pipelines, and a sender that is starting
+	starting bool      // a sender is about to take the queue
+	bulkSent bool
+	breaker
+}
+
+func (ln *lane) enqueue(ops []*Op, b *batch) {
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	switch {
+	case ln.down:
+		request{ops, b}.fail(ErrDown)
+		return
+	case ln.queued >= maxQueued:
+		request{ops, b}.fail(ErrBusy)
+		return
+	}
+	ln.queued += len(ops)
+	if fitting(ops) == len(ops) {
+		ln.queue = append(ln.queue, request{ops, b})
+	} else {
+		for len(ops) > 0 {
+			n := fitting(ops)
+			ln.bulk = append(ln.bulk, request{ops[:n], b})
+			ops = ops[n:]
+		}
+	}
+	ln.startSenderLocked()
+}
+
+func (ln *lane) startSenderLocked() {
+	hasWork := len(ln.queue) > 0 || len(ln.bulk) > 0 && !ln.bulkSent
+	if !hasWork || ln.starting || ln.inFlight >= maxInFlight {
+		return
+	}
+	crowded := ln.inFlight > 0
+	if !ln.link.spawn(func() { ln.send(crowded) }) {
+		ln.failQueuedLocked(ErrClosed)
+		return
+	}
+	ln.starting = true
+	ln.inFlight++
+}
+
+func (ln *lane) failQueuedLocked(err error) {
+	for _, r := range append(ln.queue, ln.bulk...) {
+		r.fail(err)
+	}
+	ln.queue, ln.bulk, ln.queued = nil, nil, 0
+}
+
+// takeLocked removes one pipeline's worth of requests from the queues.
+func (ln *lane) takeLocked() (requests []request, ops []*Op, bulk bool) {
+	n, bytes := 0, 0
+	ops = make([]*Op, 0, min(ln.queued, MaxPipeline))
+	for ; n < len(ln.queue) && len(ops) < MaxPipeline && bytes <= maxPipelineBytes; n++ {
+		for _, op := range ln.queue[n].ops {
+			ops = append(ops, op)
+			bytes += op.valueBytes()
+		}
+	}
+	requests = ln.queue[:n:n]
+	ln.queue = append([]request(nil), ln.queue[n:]...)
+	if bulk = len(ln.bulk) > 0 && !ln.bulkSent; bulk {
+		requests, ops = append(requests, ln.bulk[0]), append(ops, ln.bulk[0].ops...)
+		ln.bulk[0] = request{}
+		ln.bulk, ln.bulkSent = ln.bulk[1:], true
+	}
+	ln.queued -= len(ops)
+	return requests, ops, bulk
+}
+
+// send carries one pipeline. If go-redis outstays the deadline, the ops end
+// without it.
+func (ln *lane) send(crowded bool) {
+	if crowded {
+		runtime.Gosched() // let callers that are ready to run join this pipeline
+	}
+	ln.mu.Lock()
+	requests, ops, bulk := ln.takeLocked()
+	ln.starting = false
+	if len(ops) == 0 { // failed while this sender was starting
+		ln.inFlight--
+		ln.mu.Unlock()
+		return
+	}
+	ln.startSenderLocked()
+	answers := ln.answers
+	ln.mu.Unlock()
+
+	x := newExchange(ln.link, ops)
+	end := func(timedOut bool) {
+		ln.settle(x, ops, timedOut, answers, bulk)
+		for _, r := range requests {
+			r.end()
+		}
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), ln.link.opts.Timeout)
+	defer cancel()
+	stop := context.AfterFunc(ctx, func() { end(true) })
+	x.run(ctx)
+	if stop() {
+		end(false)
+	}
+}
+
+func (ln *lane) tryHere(ops []*Op) bool {
+	ln.mu.Lock()
+	idle := ln.inFlight == 0 && !ln.down && ln.link.ctx.Err() == nil
+	if idle {
+		ln.inFlight++
+	}
+	answers := ln.answers
+	ln.mu.Unlock()
+	if !idle {
+		return false
+	}
+
+	x := newExchange(ln.link, ops)
+	ctx, cancel := context.WithTimeout(context.Background(), ln.link.opts.Timeout)
+	defer cancel()
+	x.run(ctx)
+	ln.settle(x, ops, false, answers, false)
+	return true
+}
+
+// settle gives ops their outcome and frees their pipeline's place. answers is
+// the lane's count from before it was sent.
+func (ln *lane) settle(x *exchange, ops []*Op, timedOut bool, answers uint64, bulk bool) {
+	first, outage := ErrTimeout, ErrTimeout
+	if timedOut {
+		failOps(ops, ErrTimeout)
+	} else {
+		first, outage = x.deliver()
+	}
+	if first != nil {
+		ln.link.failures.Add(1)
+	}
+	if onCall := ln.link.opts.OnCall; onCall != nil {
+		onCall(time.Since(x.began), first)
+	}
+
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	ln.inFlight--
+	if bulk {
+		ln.bulkSent = false
+	}
+	if outage == nil {
+		ln.answeredLocked()
+	} else if ln.answers == answers { // else the node is slow or one connection is bad
+		ln.failedLocked(outage, ops[0].routingKey())
+	}
+	ln.startSenderLocked()
+}

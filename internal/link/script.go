@@ -1,0 +1,82 @@
+package link
+
+import (
+	"strings"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// A Script is a Lua script. It must be harmless when it runs twice, or late.
+type Script struct {
+	name   string
+	source string
+	sha    any // a string, boxed once
+}
+
+var scriptNames sync.Map // by digest and by source
+
+// NewScript joins sources, helpers first. The last one starts with the line
+// "-- NAME.lua: ...", which names the script.
+func NewScript(sources ...string) *Script {
+	name, _, _ := strings.Cut(strings.TrimPrefix(sources[len(sources)-1], "-- "), ".lua")
+	source := strings.Join(sources, "\n")
+	s := &Script{name: name, source: source, sha: redis.NewScript(source).Hash()}
+	scriptNames.Store(s.sha, name)
+	scriptNames.Store(source, name)
+	return s
+}
+
+// ScriptName names the script that an EVALSHA or EVAL carries, or returns "".
+func ScriptName(shaOrSource string) string {
+	found, _ := scriptNames.Load(shaOrSource)
+	name, _ := found.(string)
+	return name
+}
+
+// A Call is a script with the keys and arguments that all its ops share. It
+// must not change once it is in use.
+type Call struct {
+	Script *Script
+	Keys   []string
+	Args   []any
+
+	// Merge lets concurrent ops of this Call share one run of the script,
+	// outside Cluster. KEYS and ARGV are the Call's, then each op's. The script
+	// returns an array: a reply per op, and optionally one more for them all.
+	Merge bool
+	// Replicated waits for a replica to acknowledge the op, if there are any.
+	Replicated bool
+	// Last runs the op after the others of its Do or Send. That holds if the
+	// Link is not Sharded, for up to MaxPipeline ops with no []byte arguments.
+	Last bool
+}
+
+// An Op is one use of a Call. Between them they have at least one key.
+type Op struct {
+	Call *Call
+	Keys []string
+	Args []any
+
+	// The outcome. Only the Link touches it until the op has ended.
+	Reply        any   // nil, an int64, a string or a []any of those
+	Shared       any   // the extra reply of a merged run
+	Err          error // after an error the op may or may not have run
+	Unreplicated bool  // it ran, the primary has replicas, and none acknowledged
+}
+
+func (op *Op) routingKey() string {
+	if len(op.Keys) > 0 {
+		return op.Keys[0]
+	}
+	return op.Call.Keys[0]
+}
+
+func (op *Op) valueBytes() (n int) {
+	for _, arg := range op.Args {
+		if value, ok := arg.([]byte); ok {
+			n += len(value)
+		}
+	}
+	return n
+}
