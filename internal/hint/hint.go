@@ -1,0 +1,61 @@
+// Package hint is the format of the messages that caches publish. A hint only
+// saves time: whoever waits for one also has a timer.
+//
+// A message is "<cache name> <kind> <body>".
+package hint
+
+import (
+	"encoding/binary"
+	"encoding/hex"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+// Kinds of hint.
+const (
+	Record = "r" // the body is a ledger record
+	Wake   = "w" // the load locks of the IDs in the body have been freed
+	Acked  = "a" // the slowest Strict reader has caught up
+)
+
+// Channel returns the one channel of all caches under a key prefix.
+func Channel(prefix string) string { return prefix + ":hints" }
+
+// Split takes a message apart.
+func Split(message string) (cache, kind, body string) {
+	cache, rest, _ := strings.Cut(message, " ")
+	kind, body, _ = strings.Cut(rest, " ")
+	return cache, kind, body
+}
+
+// An ID stands for a key or a tag in hints and in the ledger, which so stay
+// small and free of users' text. Two keys with one ID invalidate each other.
+type ID uint64
+
+const idDigits = 16
+
+// IDOf returns the ID of a key's or a tag's text.
+func IDOf(text string) ID { return ID(xxhash.Sum64String(text)) }
+
+// FormatIDs writes ids end to end, each as 16 hex digits.
+func FormatIDs(ids ...ID) string {
+	text := make([]byte, 0, len(ids)*idDigits)
+	for _, id := range ids {
+		text = hex.AppendEncode(text, binary.BigEndian.AppendUint64(make([]byte, 0, 8), uint64(id)))
+	}
+	return string(text)
+}
+
+// ParseIDs reads what FormatIDs wrote.
+func ParseIDs(text string) (ids []ID, ok bool) {
+	raw, err := hex.DecodeString(text)
+	if err != nil || len(text)%idDigits != 0 {
+		return nil, false
+	}
+	ids = make([]ID, 0, len(raw)/8)
+	for ; len(raw) > 0; raw = raw[8:] {
+		ids = append(ids, ID(binary.BigEndian.Uint64(raw)))
+	}
+	return ids, true
+}

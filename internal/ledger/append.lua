@@ -1,0 +1,33 @@
+-- append.lua: adds a record to the ledger and publishes it.
+-- KEYS  1 the ledger
+-- ARGV  1 channel, 2 cache name, 3 kind (k keys, t tags, c clear), 4 ids, 5 a nonce,
+--       6 the newest epoch that the caller has seen
+-- Reply {record, 1 if published, now in ms, {reader, lease expiry in ms, ...}}
+
+local channel, cache, kind, ids, nonce, seen = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5], tonumber(ARGV[6])
+local log = open()
+local record, published
+
+if kind == 'c' or log.fresh or log.epoch < seen then
+  record, published = newEpoch(log, seen, nonce, channel, cache)
+end
+if kind ~= 'c' then
+  record, published = append(log, kind, ids, nonce, channel, cache)
+end
+
+if kind == 't' then
+  local f = redis.call('HMGET', LEDGER, 'thead', 'ttail', 'tsize')
+  local head = (tonumber(f[1] or '') or 0) + 1
+  local size = (tonumber(f[3] or '') or 0) + weight(record)
+  local tail, dropped
+  tail, size, dropped = trim('t', tonumber(f[2] or '') or 1, head, size, TAG_LOG_CAP)
+  redis.call('HSET', LEDGER, 't' .. int(head), record,
+    'thead', int(head), 'ttail', int(tail), 'tsize', int(size), 'marked', int(log.head))
+  if dropped then
+    redis.call('HSET', LEDGER, 'floor', string.match(dropped, '^t %d+ (%d+)') or int(log.head))
+  end
+end
+
+if log.readers == '' then return {record, published, 0, {}} end
+local now = math.floor(micros() / 1000)
+return {record, published, now, liveReaders(log, now)}

@@ -1,0 +1,57 @@
+-- ask.lua: returns the records past the caller's cursor, and keeps up its read lease.
+-- KEYS  1 the ledger
+-- ARGV  1 channel, 2 cache name, 3 a nonce, 4 the caller's epoch (0: none yet), 5 its cursor,
+--       6 and 7 number and stamp of the newest record that it has seen, 8 the cursor's stamp,
+--       9 its reader name ('': not Strict), 10 its lease in ms
+-- Reply {epoch, head, stamp, {record, ...}}: the records end before the head if there are many
+--       {epoch, head, stamp}: the cursor is of no use (first question, gap or new epoch)
+
+local channel, cache, nonce = ARGV[1], ARGV[2], ARGV[3]
+local epoch, cursor, reader = tonumber(ARGV[4]), tonumber(ARGV[5]), ARGV[9]
+local PAGE = 8192
+local log = open()
+
+-- A record that the caller saw is missing or different: Redis has been rolled back.
+local function lost(seq, stamp)
+  if seq >= log.head then return seq > log.head or stamp ~= log.stamp end
+  if seq + 1 < log.tail then return false end
+  local following = redis.call('HGET', LEDGER, 'r' .. int(seq + 1)) or ''
+  return string.match(following, '^%S+ %d+ %d+ (%S+)') ~= stamp
+end
+
+if log.fresh or log.epoch < epoch or
+    log.epoch == epoch and (lost(tonumber(ARGV[6]), ARGV[7]) or lost(cursor, ARGV[8])) then
+  newEpoch(log, epoch, nonce, channel, cache)
+end
+local follows = log.epoch == epoch and cursor + 1 >= log.tail
+
+local function anyOtherAt(acked, now)
+  for other in string.gmatch(log.readers, '%S+') do
+    local expiry, theirs = lease(other)
+    if other ~= reader and expiry > now and theirs <= acked then return true end
+  end
+  return false
+end
+
+if reader ~= '' then
+  local now = math.floor(micros() / 1000)
+  local expiry, acked = lease(reader)
+  if expiry == 0 then
+    liveReaders(log, now)
+    redis.call('HSET', LEDGER, 'readers', log.readers .. ' ' .. reader)
+  end
+  local newAcked = log.epoch == epoch and math.max(acked, cursor) or acked
+  redis.call('HSET', LEDGER, 'l' .. reader, int(math.max(expiry, now + ARGV[10])) .. ' ' .. int(newAcked))
+  if newAcked > acked and not anyOtherAt(acked, now) then
+    redis.pcall('PUBLISH', channel, cache .. ' a')
+  end
+end
+
+if not follows then return {log.epoch, log.head, log.stamp} end
+local records, size = {}, 0
+for seq = cursor + 1, log.head do
+  local record = redis.call('HGET', LEDGER, 'r' .. int(seq)) or ''
+  records[#records + 1], size = record, size + weight(record)
+  if size >= PAGE then break end
+end
+return {log.epoch, log.head, log.stamp, records}

@@ -1,0 +1,167 @@
+// Package ledger keeps the instances of a cache coherent. Every write adds a
+// record to a capped log in one Redis key. Each instance applies records as
+// their hints arrive, and several times per MaxLag asks the primary for those it
+// has missed. An answer proves the instance current as of when it asked.
+package ledger
+
+import (
+	"context"
+	"crypto/rand"
+	_ "embed" // for the scripts
+	"errors"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/corral/corral/internal/hint"
+	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/mono"
+)
+
+var (
+	//go:embed ledger.lua
+	helpersLua string
+	//go:embed append.lua
+	appendLua string
+	//go:embed ask.lua
+	askLua string
+	//go:embed marks.lua
+	marksLua string
+	//go:embed acks.lua
+	acksLua string
+	//go:embed leave.lua
+	leaveLua string
+
+	appendScript = link.NewScript(helpersLua, appendLua)
+	askScript    = link.NewScript(helpersLua, askLua)
+	marksScript  = link.NewScript(helpersLua, marksLua)
+	acksScript   = link.NewScript(helpersLua, acksLua)
+	leaveScript  = link.NewScript(helpersLua, leaveLua)
+
+	errBadReply = errors.New("the ledger gave a reply that cannot be read")
+)
+
+// Key returns the Redis key of a cache's ledger.
+func Key(prefix, cache string) string { return prefix + ":{" + cache + "}:ledger" }
+
+// An Owner is the cache that a Ledger keeps current. Drop and DropAll run under
+// the Ledger's mutex.
+type Owner interface {
+	// Drop forgets keys: in L1 and in flight.
+	Drop(ids []hint.ID)
+	// DropAll forgets every key.
+	DropAll()
+	// HintsMissing reports that records were added whose hints never came.
+	HintsMissing()
+	// PublishRefused reports that Redis would not publish a hint.
+	PublishRefused()
+	// Failed reports a question that got no answer.
+	Failed(err error)
+}
+
+// Config describes one instance's view of one cache's ledger.
+type Config struct {
+	Link   *link.Link
+	Owner  Owner
+	Prefix string
+	Cache  string
+	MaxLag time.Duration
+	Strict bool   // hold a read lease
+	Marks  *Marks // nil if the cache has no tags
+}
+
+// A Ledger follows and adds to a cache's log. It is safe for concurrent use.
+type Ledger struct {
+	Config
+	id     string // of this instance: its reader name, and the root of its nonces
+	nonces atomic.Uint64
+	calls  struct{ append, ask, marks, acks, leave link.Call }
+
+	asOf    atomic.Int64 // a mono.Time; stored after the records that it vouches for are applied
+	asking  singleflight.Group
+	nudged  chan struct{}
+	stop    context.CancelFunc
+	stopped chan struct{}
+
+	mu sync.Mutex
+	view
+	acked        signal // of an Acked hint
+	resubscribed bool   // since the last check for missing hints
+}
+
+// Follow starts following a ledger. It does not wait for Redis.
+func Follow(cfg Config) *Ledger {
+	l := &Ledger{Config: cfg, id: rand.Text()[:16], nudged: make(chan struct{}, 1), stopped: make(chan struct{})}
+	keys, args := []string{Key(cfg.Prefix, cfg.Cache)}, []any{hint.Channel(cfg.Prefix), cfg.Cache}
+	l.calls.append = link.Call{Script: appendScript, Keys: keys, Args: args, Last: true}
+	l.calls.ask = link.Call{Script: askScript, Keys: keys, Args: args}
+	l.calls.leave = link.Call{Script: leaveScript, Keys: keys, Args: args}
+	l.calls.marks = link.Call{Script: marksScript, Keys: keys}
+	l.calls.acks = link.Call{Script: acksScript, Keys: keys}
+	l.asOf.Store(int64(mono.Never))
+	l.seen = make(map[int64]applied)
+
+	ctx, stop := context.WithCancel(context.Background())
+	l.stop = stop
+	go l.keepAsking(ctx)
+	return l
+}
+
+// Close stops following, and gives up the read lease. The owner must have
+// stopped serving from L1.
+func (l *Ledger) Close() {
+	l.stop()
+	<-l.stopped
+	if l.Strict {
+		l.Link.Do(&link.Op{Call: &l.calls.leave, Args: []any{l.id}}) // failing that, the lease runs out
+	}
+}
+
+// AsOf returns a time by which every write had been applied here. Read it before
+// looking at what it is to vouch for: a later one may cover that thing's removal.
+func (l *Ledger) AsOf() mono.Time { return mono.Time(l.asOf.Load()) }
+
+// Position returns the newest position that this instance knows of. A load that
+// starts now comes after it.
+func (l *Ledger) Position() Position {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return Position{l.epoch, l.newest.seq}
+}
+
+// Behind reports whether this instance has yet to apply the records up to p.
+func (l *Ledger) Behind(p Position) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return p.Epoch != l.epoch || l.Marks != nil && p.Seq > l.cursor.seq
+}
+
+// Superseded reports whether a Clear or a tag delete is known to have removed an
+// L2 entry that was made at p.
+func (l *Ledger) Superseded(p Position, tags []hint.ID) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return p.Epoch < l.epoch || l.Marks != nil && len(tags) > 0 && p.before(l.Marks.latest(tags).at)
+}
+
+func (l *Ledger) nonce() string { return l.id + strconv.FormatUint(l.nonces.Add(1), 36) }
+
+// A signal wakes everybody who waits for it. Its owner's mutex guards it.
+type signal struct{ fired chan struct{} }
+
+func (s *signal) next() <-chan struct{} {
+	if s.fired == nil {
+		s.fired = make(chan struct{})
+	}
+	return s.fired
+}
+
+func (s *signal) fire() {
+	if s.fired != nil {
+		close(s.fired)
+		s.fired = nil
+	}
+}

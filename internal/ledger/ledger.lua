@@ -1,0 +1,93 @@
+-- ledger.lua: helpers that the ledger's scripts share. The ledger is the hash at KEYS[1]:
+--   epoch                 entries of any other epoch are misses; it only rises
+--   head, stamp           number and stamp of the newest record
+--   tail, size, r<seq>    the log: its oldest number, its weight, its records
+--   marked                number of the newest tag record in this epoch
+--   thead, ttail, tsize, t<n>   the tag log: copies of the tag records, kept for longer
+--   floor                 number of the newest tag record that has left the tag log
+--   readers, l<reader>    Strict readers, and each one's lease: "<expiry ms> <acknowledged number>"
+-- A record is "<kind> <epoch> <seq> <previous stamp> <stamp> <ids>".
+
+local LEDGER = KEYS[1]
+local LOG_CAP, TAG_LOG_CAP = 65536, 131072
+
+local function int(n) return string.format('%.0f', n) end
+
+local function micros()
+  local time = redis.call('TIME')
+  return time[1] * 1000000 + time[2]
+end
+
+-- Every script opens with a write. A replica or a fenced primary refuses it, and after it a
+-- server at maxmemory lets the script go on, which is safe because the ledger is bounded.
+local function open()
+  if type(redis.pcall('HDEL', LEDGER, '')) ~= 'number' then
+    redis.call('DEL', LEDGER) -- not a hash; or this raises the same refusal
+  end
+  local f = redis.call('HMGET', LEDGER, 'epoch', 'head', 'stamp', 'tail', 'size', 'readers')
+  local log = {epoch = tonumber(f[1] or ''), head = tonumber(f[2] or ''), stamp = f[3],
+    tail = tonumber(f[4] or ''), size = tonumber(f[5] or ''), readers = f[6] or ''}
+  if log.epoch and log.head and log.stamp and log.tail and log.size then return log end
+  redis.call('DEL', LEDGER)
+  return {epoch = 0, head = 0, stamp = '0', tail = 1, size = 0, readers = '', fresh = true}
+end
+
+local function weight(record) return 3 + math.floor(#string.match(record, '%x*$') / 16) end
+
+-- Drops the oldest records of a log until it fits. Returns its tail, its size and the last one dropped.
+local function trim(prefix, tail, head, size, cap)
+  local dropped
+  while size > cap and tail < head do
+    dropped = redis.call('HGET', LEDGER, prefix .. int(tail)) or ''
+    redis.call('HDEL', LEDGER, prefix .. int(tail))
+    tail, size = tail + 1, size - weight(dropped)
+  end
+  return tail, size, dropped
+end
+
+-- Each stamp digests the one before, so a stamp names a whole history. Returns the record,
+-- and 1 if its hint was published, else 0.
+local function append(log, kind, ids, nonce, channel, cache)
+  local stamp = string.sub(redis.sha1hex(log.stamp .. nonce), 1, 12)
+  log.head = log.head + 1
+  local record = table.concat({kind, int(log.epoch), int(log.head), log.stamp, stamp, ids}, ' ')
+  log.stamp = stamp
+  log.tail, log.size = trim('r', log.tail, log.head, log.size + weight(record), LOG_CAP)
+  redis.call('HSET', LEDGER, 'r' .. int(log.head), record,
+    'head', int(log.head), 'stamp', stamp, 'tail', int(log.tail), 'size', int(log.size))
+  return record, type(redis.pcall('PUBLISH', channel, cache .. ' r ' .. record)) == 'number' and 1 or 0
+end
+
+-- The new epoch is above the ledger's and above any that the caller has seen, so that
+-- instances agree on the newest and never reset each other's.
+local function newEpoch(log, seen, nonce, channel, cache)
+  log.epoch = math.max(micros(), log.epoch + 1, seen + 1)
+  redis.call('HSET', LEDGER, 'epoch', int(log.epoch), 'marked', '0')
+  return append(log, 'c', '', nonce, channel, cache)
+end
+
+local function lease(reader)
+  local expiry, acked = string.match(redis.call('HGET', LEDGER, 'l' .. reader) or '', '^(%d+) (%d+)$')
+  return tonumber(expiry or 0), tonumber(acked or 0)
+end
+
+-- Forgets the readers whose leases have ended. Returns {reader, expiry, ...} of the rest.
+local function liveReaders(log, now)
+  local live, names, ended = {}, {}, false
+  for reader in string.gmatch(log.readers, '%S+') do
+    local expiry = lease(reader)
+    if expiry > now then
+      names[#names + 1] = reader
+      live[#live + 1] = reader
+      live[#live + 1] = expiry
+    else
+      ended = true
+      redis.call('HDEL', LEDGER, 'l' .. reader)
+    end
+  end
+  if ended then
+    log.readers = table.concat(names, ' ')
+    redis.call('HSET', LEDGER, 'readers', log.readers)
+  end
+  return live
+end

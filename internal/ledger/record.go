@@ -1,0 +1,60 @@
+package ledger
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/corral/corral/internal/hint"
+)
+
+// A Kind says what a record invalidates.
+type Kind string
+
+// The kinds of record. A reader that meets another kind drops everything.
+const (
+	Keys  Kind = "k"
+	Tags  Kind = "t"
+	Clear Kind = "c"
+)
+
+// A Position is a point in a cache's history.
+type Position struct {
+	Epoch int64
+	Seq   int64
+}
+
+func (p Position) before(q Position) bool {
+	return p.Epoch < q.Epoch || p.Epoch == q.Epoch && p.Seq < q.Seq
+}
+
+// A point names a record and, through its stamp, every record before it.
+type point struct {
+	seq   int64
+	stamp string
+}
+
+// A record is one invalidation.
+type record struct {
+	kind  Kind
+	epoch int64
+	point
+	prev string // the stamp of the record before
+	ids  []hint.ID
+}
+
+func (r record) position() Position { return Position{r.epoch, r.seq} }
+
+// parseRecord reads "<kind> <epoch> <seq> <previous stamp> <stamp> <ids>".
+func parseRecord(reply any) (r record, ok bool) {
+	text, _ := reply.(string)
+	f := strings.SplitN(text, " ", 6)
+	if len(f) != 6 {
+		return r, false
+	}
+	epoch, epochErr := strconv.ParseInt(f[1], 10, 64)
+	seq, seqErr := strconv.ParseInt(f[2], 10, 64)
+	ids, ok := hint.ParseIDs(f[5])
+	// Stamps are kept, and must not keep a long record alive with them.
+	r = record{Kind(f[0]), epoch, point{seq, strings.Clone(f[4])}, strings.Clone(f[3]), ids}
+	return r, ok && epochErr == nil && seqErr == nil
+}

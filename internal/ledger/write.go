@@ -1,0 +1,148 @@
+package ledger
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/corral/corral/internal/hint"
+	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/mono"
+)
+
+// MaxIDs is the most keys or tags in one record.
+const MaxIDs = 1024
+
+// A Write adds one record. The caller sends Op, perhaps behind others, and then
+// calls Finish.
+type Write struct {
+	Op link.Op
+
+	// Set by a Finish that succeeds.
+	At      Position
+	readers []reader
+
+	ledger *Ledger
+	kind   Kind
+	ids    []hint.ID
+}
+
+// A reader held a lease when a record was added.
+type reader struct {
+	name  string
+	until mono.Time // its lease of that moment has surely ended by then
+}
+
+// Append prepares a record of up to MaxIDs keys or tags.
+func (l *Ledger) Append(kind Kind, ids []hint.ID) *Write {
+	args := []any{string(kind), hint.FormatIDs(ids...), l.nonce(), l.Position().Epoch}
+	return &Write{Op: link.Op{Call: &l.calls.append, Args: args}, ledger: l, kind: kind, ids: ids}
+}
+
+// Send sends the record by itself, and finishes.
+func (w *Write) Send() error {
+	w.ledger.Link.Do(&w.Op)
+	return w.Finish()
+}
+
+// Finish applies the record to this instance. After an error that is left to the caller.
+func (w *Write) Finish() error {
+	if w.Op.Err != nil {
+		return w.Op.Err
+	}
+	f, _ := w.Op.Reply.([]any)
+	if len(f) != 4 {
+		return errBadReply
+	}
+	r, ok := parseRecord(f[0])
+	if !ok {
+		return errBadReply
+	}
+	l := w.ledger
+	if f[1] != int64(1) {
+		l.Owner.PublishRefused()
+	}
+	w.At = r.position()
+	w.readers = l.parseReaders(f[2], f[3])
+	l.applyOwn(r)
+	return nil
+}
+
+func (l *Ledger) parseReaders(nowReply, leasesReply any) (readers []reader) {
+	now, _ := nowReply.(int64)
+	leases, _ := leasesReply.([]any)
+	for ; len(leases) >= 2; leases = leases[2:] {
+		name, _ := leases[0].(string)
+		expiry, _ := leases[1].(int64)
+		if name != l.id {
+			readers = append(readers, reader{name, mono.Now().Add(time.Duration(expiry-now) * time.Millisecond)})
+		}
+	}
+	return readers
+}
+
+func (l *Ledger) applyOwn(r record) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case r.kind != Clear:
+		// Even if its number has been seen: after a rollback that was another record.
+		l.invalidateLocked(r)
+		if r.epoch == l.epoch && r.seq > l.answered {
+			l.noteLocked(r)
+			l.advanceLocked()
+		}
+	case r.epoch > l.epoch: // else its hint, or a later Clear, was faster
+		l.resetLocked(r.epoch, r.point)
+	}
+	if l.Strict || r.epoch != l.epoch {
+		l.Nudge()
+	}
+}
+
+// AwaitReaders waits until every Strict reader that held a lease at the write
+// has acknowledged it, or that lease has ended. It fails only if ctx ends.
+func (w *Write) AwaitReaders(ctx context.Context) error {
+	const firstPause, longestPause = 4 * time.Millisecond, 128 * time.Millisecond
+	l, readers := w.ledger, w.readers
+	for pause := firstPause; len(readers) > 0; pause = min(2*pause, longestPause) {
+		l.mu.Lock()
+		acked := l.acked.next() // before asking, so that no hint falls in between
+		l.mu.Unlock()
+
+		var err error
+		if readers, err = l.stillBehind(ctx, w.At.Seq, readers); err != nil || len(readers) == 0 {
+			return err
+		}
+		select {
+		case <-acked:
+		case <-time.After(min(pause, readers[0].until.Sub(mono.Now()))):
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
+
+// HasReaders reports whether AwaitReaders has anybody to wait for.
+func (w *Write) HasReaders() bool { return len(w.readers) > 0 }
+
+// stillBehind returns the readers that a write must go on waiting for. If Redis
+// cannot say, time alone releases them.
+func (l *Ledger) stillBehind(ctx context.Context, seq int64, readers []reader) ([]reader, error) {
+	op := &link.Op{Call: &l.calls.acks, Args: []any{seq}}
+	for _, r := range readers {
+		op.Args = append(op.Args, r.name)
+	}
+	select {
+	case <-l.Link.Send(op):
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	behind, _ := op.Reply.([]any)
+	now, i := mono.Now(), -1
+	return slices.DeleteFunc(slices.Clone(readers), func(r reader) bool {
+		i++
+		return r.until <= now || i < len(behind) && behind[i] == int64(0)
+	}), nil
+}

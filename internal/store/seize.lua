@@ -1,0 +1,17 @@
+-- seize.lua: the first half of a Set. Removes entries and takes their load locks from whoever
+-- has them. It carries no value, so a late copy is only a delete.
+-- KEYS  for each key: its entry, its lock
+-- ARGV  1 the lease in ms, then each key's owner
+-- Reply for each key: {1, token}, or an error; then {Redis's time in microseconds}
+
+local time = redis.call('TIME')
+local replies = {}
+for i = 1, #KEYS / 2 do
+  local lock, owner = KEYS[2 * i], ARGV[i + 1]
+  local flag, _, _, token = readLock(lock)
+  if not owns(owner, token) then token = newToken(owner, time) end
+  redis.call('DEL', KEYS[2 * i - 1], lock)
+  replies[i] = writeLock(lock, flag, 0, 0, token, ARGV[1]) or {1, token}
+end
+replies[#replies + 1] = {time[1] * 1000000 + time[2]}
+return replies
