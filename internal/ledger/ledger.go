@@ -140,11 +140,13 @@ func (l *Ledger) Behind(p Position) bool {
 }
 
 // Superseded reports whether a Clear or a tag delete is known to have removed an
-// L2 entry that was made at p.
-func (l *Ledger) Superseded(p Position, tags []hint.ID) bool {
+// L2 entry that was made at p. For a caller that has caught up since it read the
+// entry, a later epoch than the ledger's belongs to a history that Redis has lost.
+func (l *Ledger) Superseded(p Position, tags []hint.ID, caughtUp bool) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return p.Epoch < l.epoch || l.Marks != nil && len(tags) > 0 && p.before(l.Marks.latest(tags).at)
+	return p.Epoch < l.epoch || p.Epoch > l.epoch && caughtUp ||
+		l.Marks != nil && len(tags) > 0 && p.before(l.Marks.latest(tags).at)
 }
 
 func (l *Ledger) nonce() string { return l.id + strconv.FormatUint(l.nonces.Add(1), 36) }

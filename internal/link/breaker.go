@@ -22,8 +22,8 @@ type breaker struct {
 	down     bool   // ops fail at once, until a probe is answered
 }
 
-// isOutage tells a node that cannot serve from one that refused a command.
-func isOutage(err error) bool {
+// IsOutage tells a node that cannot serve from one that refused a command.
+func IsOutage(err error) bool {
 	if err == nil {
 		return false
 	}
@@ -95,10 +95,10 @@ func (l *Link) probe(key string) bool {
 	defer cancel()
 	node, err := l.nodeFor(ctx, key)
 	if err == nil {
-		err = l.bounded(node).HDel(ctx, key, "corral:probe").Err()
+		err = Bounded(node, l.opts.Timeout).HDel(ctx, key, "corral:probe").Err()
 	}
 	_, moved := redis.IsMovedError(err)
-	up := !moved && !isOutage(err)
+	up := !moved && !IsOutage(err)
 	if !up && l.cluster != nil {
 		l.cluster.reload(l.ctx)
 	}

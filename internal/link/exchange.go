@@ -134,7 +134,7 @@ func (x *exchange) pipelinePerNode(ctx context.Context, commands []*command) {
 }
 
 func (x *exchange) pipeline(ctx context.Context, node redis.UniversalClient, commands []*command) {
-	node = x.link.bounded(node)
+	node = Bounded(node, x.link.opts.Timeout)
 	wait := slices.ContainsFunc(commands, func(c *command) bool { return c.call.Replicated }) &&
 		x.link.hasReplicas(ctx, node, replicaCountLife)
 
@@ -206,7 +206,7 @@ func (x *exchange) deliver() (first, outage error) {
 		if c.result == nil && c.err == nil || errors.Is(c.err, context.DeadlineExceeded) || errors.Is(c.err, os.ErrDeadlineExceeded) {
 			c.err = ErrTimeout
 		}
-		if outage == nil && isOutage(c.err) {
+		if outage == nil && IsOutage(c.err) {
 			outage = c.err
 		}
 		c.deliver()

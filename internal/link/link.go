@@ -7,7 +7,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"iter"
 	"log/slog"
+	"maps"
 	"reflect"
 	"sync"
 	"sync/atomic"
@@ -112,16 +114,24 @@ func (l *Link) Send(ops ...*Op) <-chan struct{} {
 	case l.cluster == nil || len(ops) == 1:
 		l.laneOf(ops[0]).enqueue(ops, b)
 	default:
-		byLane := make(map[*lane][]*Op)
-		for _, op := range ops {
-			ln := l.laneOf(op)
-			byLane[ln] = append(byLane[ln], op)
-		}
-		for ln, ops := range byLane {
+		for ln, ops := range l.byLane(ops) {
 			ln.enqueue(ops, b)
 		}
 	}
 	return b.done
+}
+
+// ByNode groups ops by the node that they go to, for a caller that must not wait
+// for one node's answer because of another's.
+func (l *Link) ByNode(ops []*Op) iter.Seq[[]*Op] { return maps.Values(l.byLane(ops)) }
+
+func (l *Link) byLane(ops []*Op) map[*lane][]*Op {
+	groups := make(map[*lane][]*Op)
+	for _, op := range ops {
+		ln := l.laneOf(op)
+		groups[ln] = append(groups[ln], op)
+	}
+	return groups
 }
 
 func (l *Link) laneOf(op *Op) *lane {

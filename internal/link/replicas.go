@@ -32,7 +32,7 @@ func (l *Link) hasReplicas(ctx context.Context, node redis.UniversalClient, maxA
 		return known.(replicaCount).online > 0
 	}
 	info, err := node.Info(ctx, "replication").Result()
-	if isOutage(err) {
+	if IsOutage(err) {
 		return true // unknown, so no grant may pass unacknowledged
 	}
 	if redis.IsPermissionError(err) {

@@ -1,0 +1,66 @@
+package cache
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+
+	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/loader"
+)
+
+var (
+	// ErrNotFound matches the error of a key that its loader reported absent.
+	ErrNotFound = loader.ErrNotFound
+	// ErrUnavailable matches the error of a call that needed Redis and did not
+	// get its answer. A write that returns it may or may not have taken effect.
+	ErrUnavailable = errors.New("corral/cache: Redis is unavailable")
+	// ErrClosed is returned by calls on a closed Client.
+	ErrClosed = errors.New("corral/cache: the client is closed")
+	// ErrOverloaded is returned at once when too many loads wait for a place
+	// among MaxLoads.
+	ErrOverloaded = errors.New("corral/cache: too many loads are queued")
+	// ErrLoadFailed is returned to a caller that waited for other instances'
+	// loads of its key while two of them failed. Their own errors stay there.
+	ErrLoadFailed = errors.New("corral/cache: the load failed twice on other instances")
+
+	errLoadTimeout = fmt.Errorf("corral/cache: the load outlasted LoadTimeout: %w", context.DeadlineExceeded)
+	errOwnKey      = errors.New("corral/cache: a loader asked for a key that it is itself loading")
+	errNilLoader   = errors.New("corral/cache: the loader is nil")
+	errUndelivered = errors.New("an earlier write has yet to reach Redis")
+	errLagging     = errors.New("the ledger does not answer")
+)
+
+// unavailable keeps the cause as text only: a socket's timeout must not pass for
+// the end of the caller's context.
+func unavailable(cause error) error {
+	if errors.Is(cause, link.ErrClosed) {
+		return ErrClosed
+	}
+	return fmt.Errorf("%w: %s", ErrUnavailable, cause.Error())
+}
+
+// absence is the error of an absent key, the same from the loader, L1 and L2.
+type absence struct{ matches []error }
+
+func newAbsence(own error) *absence {
+	a := &absence{[]error{ErrNotFound, sql.ErrNoRows}}
+	if own != nil {
+		a.matches = append(a.matches, own)
+	}
+	return a
+}
+
+func (a *absence) Error() string   { return ErrNotFound.Error() }
+func (a *absence) Unwrap() []error { return a.matches }
+
+// reportedBy reports whether a loader's error means absence.
+func (a *absence) reportedBy(err error) bool {
+	for _, match := range a.matches {
+		if errors.Is(err, match) {
+			return true
+		}
+	}
+	return false
+}

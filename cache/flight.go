@@ -1,0 +1,269 @@
+package cache
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"github.com/corral/corral/internal/hint"
+	"github.com/corral/corral/internal/ledger"
+	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/store"
+)
+
+// An origin is where a flight's entry came from.
+type origin uint8
+
+const (
+	fromNowhere origin = iota
+	fromL2
+	fromOthersLoad
+	fromOwnLoad
+)
+
+// A flight is one key on its way from L2, a loader or a Set. Callers that miss
+// the key meanwhile share it: this is the singleflight.
+type flight[K comparable, V any] struct {
+	key K
+	ref store.Key
+	run *run[K, V] // nil for a Set
+
+	// Written under the table's mutex.
+	next  *flight[K, V] // of the same ID
+	armed bool          // it is reading something that a write could overtake
+	void  atomic.Bool   // a write has: what it is reading must reach neither L1 nor new callers
+	woken bool
+	began mono.Time   // when it was last armed
+	tick  ledger.Tick // likewise
+
+	attempt[V] // only its run touches this
+
+	// The outcome, to be read once done is closed.
+	done   chan struct{}
+	landed atomic.Bool // spares most callers the channel
+	entry  *entry[V]
+	err    error
+	origin origin
+	stale  bool
+}
+
+// await reports whether f ended before ctx did.
+func (f *flight[K, V]) await(ctx context.Context) bool {
+	if f.landed.Load() {
+		return true
+	}
+	select {
+	case <-f.done:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// flightTable knows every flight. All changes to L1 go through it, so that a
+// value enters L1 and an invalidation removes it in one order or the other.
+type flightTable[K comparable, V any] struct {
+	cache *Cache[K, V]
+
+	mu     sync.Mutex
+	byID   map[hint.ID]*flight[K, V]
+	closed bool
+}
+
+// board answers rd from L1, or joins it to a flight, or makes it lead a new one.
+func (t *flightTable[K, V]) board(rd *read[K, V], p plan[K, V], nested bool, ownRun func() *run[K, V]) {
+	c := t.cache
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	// A flight may have landed since the caller looked.
+	if rd.entry, _ = c.servableLocally(rd.ref.ID, rd.ref.Text, p.stale); rd.entry != nil {
+		rd.flight = nil
+		return
+	}
+	for f := t.byID[rd.ref.ID]; f != nil && !p.source.isNil(); f = f.next {
+		if f.ref.Text != rd.ref.Text || !f.takesCallers() {
+			continue
+		}
+		now := mono.Now()
+		rd.sure = c.current(c.asOf(), now)
+		if !f.armed || rd.sure || now < f.began.Add(c.opts.MaxLag) {
+			rd.flight, rd.leads = f, false
+			if nested {
+				f.run.hurry()
+			}
+			return
+		}
+	}
+	rd.flight, rd.leads = t.addLocked(rd.key, rd.ref, ownRun()), true
+	rd.flight.offline = rd.offline
+}
+
+// takesCallers is false for a refresh unless L1 is all there is: L2 may have a
+// stale value, which the caller need not wait for.
+func (f *flight[K, V]) takesCallers() bool {
+	r := f.run
+	return r != nil && !r.source.isNil() && !f.void.Load() && (!r.background || r.cache.ledger == nil)
+}
+
+func (t *flightTable[K, V]) addLocked(key K, ref store.Key, r *run[K, V]) *flight[K, V] {
+	f := &flight[K, V]{key: key, ref: ref, run: r, next: t.byID[ref.ID], done: make(chan struct{})}
+	t.byID[ref.ID] = f
+	if r != nil {
+		r.toFetch = append(r.toFetch, f)
+	}
+	return f
+}
+
+// add starts a flight for r, or for a Set if r is nil. It returns nil if r is a
+// refresh and the key already has one.
+func (t *flightTable[K, V]) add(key K, ref store.Key, r *run[K, V]) *flight[K, V] {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for f := t.byID[ref.ID]; f != nil && r != nil && r.background; f = f.next {
+		if f.run != nil && f.run.background && f.ref.Text == ref.Text {
+			return nil
+		}
+	}
+	return t.addLocked(key, ref, r)
+}
+
+// arm marks flights as about to read, from L2 or the loader. Earlier writes are
+// in what they will read, so they no longer matter.
+func (t *flightTable[K, V]) arm(flights []*flight[K, V]) mono.Time {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	now, tick := mono.Now(), t.cache.marks.Tick()
+	for _, f := range flights {
+		f.armed, f.woken, f.began, f.tick = true, false, now, tick
+		f.void.Store(false)
+	}
+	return now
+}
+
+// disarm marks flights as holding nothing while they wait.
+func (t *flightTable[K, V]) disarm(flights []*flight[K, V]) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, f := range flights {
+		f.armed = false
+		f.void.Store(false)
+	}
+}
+
+// land ends f with the outcome that has been set on it. Unless a write has
+// overtaken f, keep goes into L1. The caller trims L1 afterwards.
+func (t *flightTable[K, V]) land(f *flight[K, V], keep *item[V]) {
+	c := t.cache
+	var size int64
+	if c.opts.LocalBytes == 0 {
+		keep = nil
+	} else if keep != nil {
+		e := &keep.Value
+		e.key = f.ref.Text
+		e.tick.Store(uint64(f.tick))
+		size = c.sizeOf(&e.value) + int64(f.ref.Size()+8*cap(e.tags))
+	}
+
+	t.mu.Lock()
+	t.removeLocked(f)
+	if keep != nil && !f.void.Load() && !t.closed {
+		if f.run == nil { // a load that began during this Set must not replace its value
+			t.voidLocked(t.byID[f.ref.ID])
+		}
+		c.l1.Put(uint64(f.ref.ID), keep, size, keep.Value.expires.Add(c.grace(&keep.Value)))
+	}
+	t.mu.Unlock()
+	f.landed.Store(true)
+	close(f.done)
+}
+
+func (t *flightTable[K, V]) removeLocked(f *flight[K, V]) {
+	switch before := t.byID[f.ref.ID]; {
+	case before != f:
+		for before.next != f {
+			before = before.next
+		}
+		before.next = f.next
+	case f.next != nil:
+		t.byID[f.ref.ID] = f.next
+	default:
+		delete(t.byID, f.ref.ID)
+	}
+}
+
+// voidLocked applies a write to a chain of flights. The write has also revoked
+// the lock that they may be waiting for.
+func (t *flightTable[K, V]) voidLocked(chain *flight[K, V]) {
+	for f := chain; f != nil; f = f.next {
+		f.void.Store(f.armed)
+	}
+	t.wakeLocked(chain)
+}
+
+func (t *flightTable[K, V]) wakeLocked(chain *flight[K, V]) {
+	for f := chain; f != nil; f = f.next {
+		if f.woken = true; f.run != nil {
+			f.run.signal()
+		}
+	}
+}
+
+// drop applies a write of some keys.
+func (t *flightTable[K, V]) drop(ids []hint.ID) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, id := range ids {
+		t.voidLocked(t.byID[id])
+		t.cache.l1.Delete(uint64(id))
+	}
+}
+
+// dropAll applies a write of every key.
+func (t *flightTable[K, V]) dropAll() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, chain := range t.byID {
+		t.voidLocked(chain)
+	}
+	if !t.closed {
+		t.cache.l1.Clear()
+	}
+}
+
+func (t *flightTable[K, V]) wake(ids []hint.ID) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, id := range ids {
+		t.wakeLocked(t.byID[id])
+	}
+}
+
+func (t *flightTable[K, V]) wakeAll() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, chain := range t.byID {
+		t.wakeLocked(chain)
+	}
+}
+
+// splitWoken parts the flights that have been woken from the rest.
+func (t *flightTable[K, V]) splitWoken(flights []*flight[K, V]) (woken, rest []*flight[K, V]) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, f := range flights {
+		if f.woken {
+			woken = append(woken, f)
+		} else {
+			rest = append(rest, f)
+		}
+	}
+	return woken, rest
+}
+
+// close empties L1 for good, so that every later read misses and meets ErrClosed.
+func (t *flightTable[K, V]) close() {
+	t.mu.Lock()
+	t.closed = true
+	t.mu.Unlock()
+	t.cache.l1.Close()
+}

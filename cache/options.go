@@ -1,0 +1,164 @@
+package cache
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/corral/corral/codec"
+)
+
+// ClientOptions configure a Client. The zero value of each is its default.
+type ClientOptions struct {
+	// Prefix starts every Redis key and channel. It has no braces. Default "corral".
+	Prefix string
+	// Timeout bounds one Redis call, whatever the go-redis client's own
+	// settings. Default 500ms.
+	Timeout time.Duration
+	// Logger hears of changes of state, never of each call. Default slog.Default().
+	Logger *slog.Logger
+}
+
+func (o ClientOptions) withDefaults() (ClientOptions, error) {
+	if strings.ContainsAny(o.Prefix, "{}") {
+		return o, fmt.Errorf("option Prefix %q has a brace, which would decide the Cluster slot of every key", o.Prefix)
+	}
+	if err := checkDuration("Timeout", o.Timeout, time.Millisecond); err != nil {
+		return o, err
+	}
+	o.Prefix = cmp.Or(o.Prefix, "corral")
+	o.Timeout = cmp.Or(o.Timeout, 500*time.Millisecond)
+	o.Logger = cmp.Or(o.Logger, slog.Default())
+	return o, nil
+}
+
+// Options configure a Cache. The zero value of each is its default, and only TTL
+// or TTLFunc must be set.
+type Options[K comparable, V any] struct {
+	// TTL is how long a value is served. It is required unless TTLFunc is set.
+	TTL time.Duration
+	// TTLFunc gives each value its own TTL. Zero or negative: do not cache this value.
+	TTLFunc func(K, V) time.Duration
+	// Jitter shortens each TTL at random by up to this share, so that entries
+	// made together do not expire together. Default 0.1; negative: none.
+	Jitter float64
+	// KeyFunc gives a key's text. It is needed unless K is a string, an integer,
+	// [16]byte or a flat struct of those. Keys with one text are one key.
+	KeyFunc func(K) string
+	// Codec encodes values. Default codec.Snappy(codec.Msgpack()).
+	Codec codec.Codec
+	// Version makes entries of any other Version misses, as are those of another
+	// shape of V. Change it when a value's meaning changes but its shape does not.
+	Version string
+	// Clone copies a value for each caller. If it is nil, callers share a value
+	// and must not change it. Values are always copied on the way in.
+	Clone func(V) V
+	// LocalBytes is the L1 budget, by an estimate of decoded size. Default
+	// 64 MiB; negative: no L1.
+	LocalBytes int64
+	// MaxKeyBytes limits a key's text. A longer key is an error. Default 1024.
+	MaxKeyBytes int
+	// MaxValueBytes limits an encoded value. A larger one reaches its callers but
+	// is not cached. Default 8 MiB. See also codec.Limits.
+	MaxValueBytes int
+
+	// NotFound is the application's own "no such row", such as pgx.ErrNoRows. A
+	// loader may return it, and the error of an absent key matches it.
+	NotFound error
+	// NotFoundTTL is how long absence is cached. Default 30s, or TTL if that is
+	// set and shorter; negative: absence is not cached.
+	NotFoundTTL time.Duration
+
+	// LoadTimeout bounds one load, its time in the queue included. Default 30s.
+	LoadTimeout time.Duration
+	// LockLease is the lease of the load lock, renewed while the load runs. It is
+	// how long a dead instance holds up a key. Default 3s.
+	LockLease time.Duration
+	// MaxLoads is how many loads of this cache run at once in this instance; the
+	// rest queue. Default 128; negative: no limit.
+	MaxLoads int
+	// MaxBatch is the most keys in one call of a BatchFunc. Default 500.
+	MaxBatch int
+
+	// MaxLag is how long another instance's write can go unnoticed here, even
+	// when this instance is cut off from Redis. Default 5s.
+	MaxLag time.Duration
+	// Strict makes every write, on any instance, wait until this one has dropped
+	// the older value. In return this instance answers an outage from the loader
+	// alone, and delays a write by up to MaxLag if it dies.
+	Strict bool
+
+	// RefreshAhead reloads a key that is being read, late in its TTL, once for the fleet.
+	RefreshAhead bool
+	// StaleWhileRevalidate is how long past its TTL a value is served at once
+	// while it is reloaded in the background.
+	StaleWhileRevalidate time.Duration
+	// StaleIfError is how long past its TTL a value is served if its load fails.
+	StaleIfError time.Duration
+	// Tags names the groups that DeleteTags can remove a value with, 1024 at most.
+	Tags func(K, V) []string
+}
+
+const (
+	// longest is what longer durations are cut to, so that their sums fit.
+	longest = 50 * 365 * 24 * time.Hour
+	// shortestLease leaves a lease, or MaxLag, room for a few round trips.
+	shortestLease = 10 * time.Millisecond
+)
+
+func checkDuration(name string, d, least time.Duration) error {
+	if d != 0 && d < least {
+		return fmt.Errorf("option %s is %v, and must be at least %v", name, d, least)
+	}
+	return nil
+}
+
+func checkCount(name string, n int) error {
+	if n < 0 {
+		return fmt.Errorf("option %s is %d, and must not be negative", name, n)
+	}
+	return nil
+}
+
+func (o *Options[K, V]) check() error {
+	if o.TTL == 0 && o.TTLFunc == nil {
+		return errors.New("option TTL or TTLFunc is required")
+	}
+	if !(o.Jitter < 1) {
+		return fmt.Errorf("option Jitter is %v, and must be a share below 1", o.Jitter)
+	}
+	return cmp.Or(
+		checkDuration("TTL", o.TTL, time.Millisecond),
+		checkDuration("NotFoundTTL", max(o.NotFoundTTL, 0), time.Millisecond),
+		checkDuration("LoadTimeout", o.LoadTimeout, time.Millisecond),
+		checkDuration("LockLease", o.LockLease, shortestLease),
+		checkDuration("MaxLag", o.MaxLag, shortestLease),
+		checkDuration("StaleWhileRevalidate", o.StaleWhileRevalidate, time.Millisecond),
+		checkDuration("StaleIfError", o.StaleIfError, time.Millisecond),
+		checkCount("MaxBatch", o.MaxBatch),
+		checkCount("MaxKeyBytes", o.MaxKeyBytes),
+		checkCount("MaxValueBytes", o.MaxValueBytes),
+	)
+}
+
+func (o *Options[K, V]) fillDefaults() {
+	o.Jitter = max(cmp.Or(o.Jitter, 0.1), 0)
+	o.LocalBytes = max(cmp.Or(o.LocalBytes, 64<<20), 0)
+	o.MaxKeyBytes = cmp.Or(o.MaxKeyBytes, 1024)
+	o.MaxValueBytes = cmp.Or(o.MaxValueBytes, 8<<20)
+	o.NotFoundTTL = cmp.Or(o.NotFoundTTL, min(cmp.Or(o.TTL, longest), 30*time.Second))
+	o.LoadTimeout = cmp.Or(o.LoadTimeout, 30*time.Second)
+	o.LockLease = cmp.Or(o.LockLease, 3*time.Second)
+	o.MaxLoads = cmp.Or(o.MaxLoads, 128)
+	o.MaxBatch = cmp.Or(o.MaxBatch, 500)
+	o.MaxLag = cmp.Or(o.MaxLag, 5*time.Second)
+	if o.Codec == nil {
+		o.Codec = codec.Snappy(codec.Msgpack())
+	}
+	for _, d := range []*time.Duration{&o.LoadTimeout, &o.LockLease, &o.MaxLag, &o.StaleWhileRevalidate, &o.StaleIfError} {
+		*d = min(*d, longest)
+	}
+}

@@ -1,0 +1,181 @@
+package cache
+
+import (
+	"context"
+	"time"
+
+	"github.com/corral/corral/internal/hint"
+	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/loader"
+)
+
+// keyBuffer is the longest text that a struct key builds without allocating.
+const keyBuffer = 128
+
+// GetOrLoad returns key's value from L1, else from L2, else from one call of a
+// loader for the whole fleet. If Redis is unavailable it calls load itself.
+//
+// load's context has the first caller's values but not its deadline: ctx ends this
+// caller's wait only. Whatever selects the value belongs in the key. If load reports
+// absence, the error matches ErrNotFound, sql.ErrNoRows and Options.NotFound.
+func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load loader.Func[K, V]) (V, error) {
+	e, due := c.lookup(ctx, key, c.opts.StaleWhileRevalidate)
+	if e == nil || due {
+		var err error
+		if e, err = c.loadOne(ctx, key, e, source[K, V]{one: load}); err != nil {
+			var zero V
+			return zero, err
+		}
+	}
+	if e.absent {
+		return e.value, c.absent
+	}
+	return c.valueOf(e), nil
+}
+
+func (c *Cache[K, V]) loadOne(ctx context.Context, key K, e *entry[V], load source[K, V]) (*entry[V], error) {
+	if load.isNil() {
+		return nil, errNilLoader
+	}
+	reads := []read[K, V]{{key: key, entry: e}}
+	if e == nil {
+		if err := c.resolve(ctx, reads, plan[K, V]{source: load, stale: c.opts.StaleWhileRevalidate}); err != nil {
+			return nil, err
+		}
+	}
+	c.refreshDue(ctx, reads, load)
+	return reads[0].entry, nil
+}
+
+// Wrap returns load, cached.
+func (c *Cache[K, V]) Wrap(load loader.Func[K, V]) loader.Func[K, V] {
+	return func(ctx context.Context, key K) (V, error) { return c.GetOrLoad(ctx, key, load) }
+}
+
+// Get returns key's value from L1 or L2, and never loads. A miss, cached absence
+// and a value past its TTL give ok == false. An L1 miss in an outage gives ErrUnavailable.
+func (c *Cache[K, V]) Get(ctx context.Context, key K) (v V, ok bool, err error) {
+	e, _ := c.lookup(ctx, key, 0)
+	if e == nil {
+		reads := []read[K, V]{{key: key}}
+		err = c.resolve(ctx, reads, plan[K, V]{})
+		e = reads[0].entry
+	}
+	if e == nil || e.absent {
+		return v, false, err
+	}
+	return c.valueOf(e), true, nil
+}
+
+// GetMany is Get for many keys, in one round trip per Redis node. The map has the
+// values that were found, also when there is an error.
+func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
+	reads, misses := c.lookupMany(ctx, keys, 0)
+	err := c.resolve(ctx, misses, plan[K, V]{})
+	return c.valuesOf(reads), err
+}
+
+// GetOrLoadMany is GetOrLoad for many keys. Duplicates are merged, and load gets
+// only the keys that are in neither level and that nobody else is loading, at
+// most MaxBatch at a time. Absent keys are left out of the map. On an error the
+// map still has what was resolved.
+func (c *Cache[K, V]) GetOrLoadMany(ctx context.Context, keys []K, load loader.BatchFunc[K, V]) (map[K]V, error) {
+	if load == nil {
+		return nil, errNilLoader
+	}
+	p := plan[K, V]{source: source[K, V]{many: load}, stale: c.opts.StaleWhileRevalidate}
+	reads, misses := c.lookupMany(ctx, keys, p.stale)
+
+	var err error
+	if len(misses) > c.opts.MaxBatch {
+		// Read them all at once, without locks: a lock is taken only for a load that can start.
+		err = c.resolve(ctx, misses, plan[K, V]{stale: p.stale, survey: true})
+		misses = unresolved(misses)
+	}
+	for len(misses) > c.opts.MaxBatch && err == nil {
+		err = c.resolve(ctx, misses[:c.opts.MaxBatch], p)
+		misses = misses[c.opts.MaxBatch:]
+	}
+	if err == nil {
+		err = c.resolve(ctx, misses, p)
+	}
+	c.refreshDue(ctx, reads, p.source)
+	return c.valuesOf(reads), err
+}
+
+// WrapMany returns load, cached.
+func (c *Cache[K, V]) WrapMany(load loader.BatchFunc[K, V]) loader.BatchFunc[K, V] {
+	return func(ctx context.Context, keys []K) (map[K]V, error) { return c.GetOrLoadMany(ctx, keys, load) }
+}
+
+// lookup returns key's entry if L1 can serve it, and whether it is due for a refresh.
+func (c *Cache[K, V]) lookup(ctx context.Context, key K, stale time.Duration) (e *entry[V], due bool) {
+	var buf [keyBuffer]byte
+	text := c.keys.Text(buf[:0], key)
+	e, now := c.servableLocally(hint.IDOf(text), text, stale)
+	if e == nil {
+		return nil, false
+	}
+	c.counts.localHits.Inc()
+	if now >= e.expires {
+		c.noteStale(ctx)
+	}
+	return e, now >= mono.Time(e.refreshAt.Load())
+}
+
+func (c *Cache[K, V]) servableLocally(id hint.ID, text string, stale time.Duration) (e *entry[V], now mono.Time) {
+	asOf := c.asOf()
+	if e = c.resident(id, text); e == nil {
+		return nil, 0
+	}
+	if now = mono.Now(); !e.servable(now, stale) || !c.fresh(e.since, asOf, now) {
+		return nil, 0
+	}
+	return e, now
+}
+
+// lookupMany returns a read for each distinct key, and the part of them that L1
+// could not serve.
+func (c *Cache[K, V]) lookupMany(ctx context.Context, keys []K, stale time.Duration) (reads, misses []read[K, V]) {
+	seen := make(map[K]struct{}, len(keys))
+	reads = make([]read[K, V], 0, len(keys))
+	for _, key := range keys {
+		if _, twice := seen[key]; !twice {
+			seen[key] = struct{}{}
+			e, _ := c.lookup(ctx, key, stale)
+			reads = append(reads, read[K, V]{key: key, entry: e})
+		}
+	}
+	return reads, unresolved(reads)
+}
+
+// unresolved moves the reads that have no entry to the front, in their order, and returns them.
+func unresolved[K comparable, V any](reads []read[K, V]) []read[K, V] {
+	n := 0
+	for i := range reads {
+		if reads[i].entry == nil {
+			if n != i {
+				reads[n], reads[i] = reads[i], reads[n]
+			}
+			n++
+		}
+	}
+	return reads[:n]
+}
+
+func (c *Cache[K, V]) valueOf(e *entry[V]) V {
+	if c.opts.Clone != nil {
+		return c.opts.Clone(e.value)
+	}
+	return e.value
+}
+
+func (c *Cache[K, V]) valuesOf(reads []read[K, V]) map[K]V {
+	values := make(map[K]V, len(reads))
+	for i := range reads {
+		if e := reads[i].entry; e != nil && !e.absent {
+			values[reads[i].key] = c.valueOf(e)
+		}
+	}
+	return values
+}

@@ -1,0 +1,157 @@
+package cache
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/corral/corral/internal/ledger"
+	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/store"
+)
+
+// A plan says what a read may do about a miss.
+type plan[K comparable, V any] struct {
+	source source[K, V]  // nil: it only looks at L2
+	stale  time.Duration // it accepts values this far past their TTL
+	survey bool          // a loading read of the same keys follows
+}
+
+// A read is one caller's wish for one key. Only that caller touches it.
+type read[K comparable, V any] struct {
+	key     K
+	ref     store.Key
+	offline bool // Redis has already cost this read a timeout
+
+	flight *flight[K, V] // nil once the read is answered
+	leads  bool
+	joined ledger.Tick // as of its first flight
+	sure   bool        // the ledger vouched for the flight when the read joined it
+
+	entry *entry[V]
+}
+
+// resolve answers reads that L1 could not, and returns the first error. It is the
+// one path for single keys and batches: each key joins a flight or leads one, and
+// the flights that this caller leads travel together as a run.
+func (c *Cache[K, V]) resolve(ctx context.Context, reads []read[K, V], p plan[K, V]) (err error) {
+	if err := c.admit(ctx, reads, p); err != nil {
+		return err
+	}
+	began, first := mono.Now(), true
+	for left := len(reads); left > 0; first = false {
+		c.board(ctx, reads, p, first)
+		left = 0
+		for i := range reads {
+			rd := &reads[i]
+			switch {
+			case rd.flight == nil:
+			case !rd.flight.await(ctx):
+				c.counts.misses.Add(1)
+				rd.flight, err = nil, cmp.Or(err, ctx.Err())
+			case c.serves(rd, began):
+				err = cmp.Or(err, c.collect(ctx, rd, p))
+			default:
+				left++
+			}
+		}
+	}
+	return err
+}
+
+// admit refuses a call that cannot be served, before anything is sent.
+func (c *Cache[K, V]) admit(ctx context.Context, reads []read[K, V], p plan[K, V]) (err error) {
+	if c.client.closed() {
+		return ErrClosed
+	}
+	var within *loadContext
+	if !p.source.isNil() {
+		within = enclosingLoad(ctx)
+	}
+	for i := range reads {
+		rd := &reads[i]
+		if rd.ref, err = c.keyOf(rd.key); err != nil {
+			return err
+		}
+		if within.loads(c.store, &rd.ref) {
+			return errOwnKey
+		}
+	}
+	if len(reads) > 0 {
+		return ctx.Err()
+	}
+	return nil
+}
+
+// board puts each open read on a flight, and starts those that are new.
+func (c *Cache[K, V]) board(ctx context.Context, reads []read[K, V], p plan[K, V], first bool) {
+	var r *run[K, V]
+	nested := enclosingLoad(ctx) != nil
+	for i := range reads {
+		rd := &reads[i]
+		if !first && rd.flight == nil {
+			continue
+		}
+		c.flights.board(rd, p, nested, func() *run[K, V] {
+			if r == nil {
+				r = c.newRun(ctx, p, nested)
+			}
+			return r
+		})
+		if first {
+			rd.joined = c.marks.Tick()
+		}
+		if rd.entry != nil {
+			c.counts.localHits.Inc()
+			c.noteIfStale(ctx, rd.entry)
+		}
+	}
+	if r != nil {
+		r.start(ctx)
+	}
+}
+
+// serves reports whether the outcome of its flight will do for a read that began
+// at began. If not, the read takes the next flight, which begins after it did.
+func (c *Cache[K, V]) serves(rd *read[K, V], began mono.Time) bool {
+	f := rd.flight
+	switch {
+	case f.entry == nil:
+		return rd.leads || !errors.Is(f.err, errAbandoned)
+	case rd.leads:
+		return true
+	case rd.joined > f.tick && c.marks.DeletedSince(f.tick, f.entry.tags):
+		return false // the value's tags were not known when the read joined
+	}
+	return rd.sure || began <= f.began || c.fresh(f.entry.since, mono.Never, began)
+}
+
+// collect gives a read the outcome of its flight, and counts it.
+func (c *Cache[K, V]) collect(ctx context.Context, rd *read[K, V], p plan[K, V]) error {
+	f := rd.flight
+	rd.flight, rd.entry = nil, f.entry
+	if p.survey && f.entry == nil {
+		rd.offline = f.offline
+		return nil
+	}
+	switch {
+	case f.origin == fromL2:
+		c.counts.remoteHits.Add(1)
+	case f.origin == fromOthersLoad || f.origin == fromOwnLoad && !rd.leads:
+		c.counts.loadsAvoided.Add(1)
+		fallthrough
+	default:
+		c.counts.misses.Add(1)
+	}
+	if f.stale {
+		c.noteStale(ctx)
+	}
+	return f.err
+}
+
+func (c *Cache[K, V]) noteIfStale(ctx context.Context, e *entry[V]) {
+	if c.opts.StaleWhileRevalidate > 0 && mono.Now() >= e.expires {
+		c.noteStale(ctx)
+	}
+}

@@ -1,0 +1,122 @@
+package cache
+
+import (
+	"maps"
+	"sync/atomic"
+	"time"
+
+	"github.com/puzpuzpuz/xsync/v4"
+
+	"github.com/corral/corral/internal/mono"
+)
+
+// Stats describe a cache since it was made. They count keys: each key of each
+// read is one of LocalHits, RemoteHits and Misses. Cached absence is a hit.
+type Stats struct {
+	LocalHits    uint64 // answered from L1
+	RemoteHits   uint64 // answered from L2, without waiting for a load
+	Misses       uint64 // the rest
+	Loads        uint64 // given to a loader in this instance, refreshes included
+	LoadErrors   uint64 // of Loads, those that failed
+	LoadsAvoided uint64 // of Misses, those answered by another caller's load, here or elsewhere
+	Refreshes    uint64 // of Loads, those made in the background
+	StaleAnswers uint64 // answered with a value past its TTL
+
+	RefusedStores uint64 // loaded or Set, but not stored: a write came first, or the lock was lost
+	Uncacheable   uint64 // too large, or not encodable
+	BadEntries    uint64 // found in L2 damaged, foreign, or of another Version or shape
+	Evictions     uint64 // left L1, or were not admitted, for lack of room
+	RedisErrors   uint64 // whose fetch, store or write Redis did not carry out
+
+	LocalEntries int           // now in L1
+	LocalBytes   int64         // their estimated size
+	Lag          time.Duration // since this instance was last proved to have seen every write
+	Pending      int           // invalidations of failed writes, still to be delivered
+}
+
+func (s *Stats) add(t Stats) {
+	s.LocalHits += t.LocalHits
+	s.RemoteHits += t.RemoteHits
+	s.Misses += t.Misses
+	s.Loads += t.Loads
+	s.LoadErrors += t.LoadErrors
+	s.LoadsAvoided += t.LoadsAvoided
+	s.Refreshes += t.Refreshes
+	s.StaleAnswers += t.StaleAnswers
+	s.RefusedStores += t.RefusedStores
+	s.Uncacheable += t.Uncacheable
+	s.BadEntries += t.BadEntries
+	s.Evictions += t.Evictions
+	s.RedisErrors += t.RedisErrors
+	s.LocalEntries += t.LocalEntries
+	s.LocalBytes += t.LocalBytes
+	s.Lag = max(s.Lag, t.Lag)
+	s.Pending += t.Pending
+}
+
+type counters struct {
+	localHits *xsync.Counter // striped: every hit on every core adds to it
+
+	remoteHits, misses, loads, loadErrors, loadsAvoided, refreshes, staleAnswers atomic.Uint64
+	refusedStores, uncacheable, badEntries, redisErrors                          atomic.Uint64
+}
+
+// Stats returns the cache's figures.
+func (c *Cache[K, V]) Stats() Stats {
+	n := &c.counts
+	s := Stats{
+		LocalHits:     uint64(n.localHits.Value()),
+		RemoteHits:    n.remoteHits.Load(),
+		Misses:        n.misses.Load(),
+		Loads:         n.loads.Load(),
+		LoadErrors:    n.loadErrors.Load(),
+		LoadsAvoided:  n.loadsAvoided.Load(),
+		Refreshes:     n.refreshes.Load(),
+		StaleAnswers:  n.staleAnswers.Load(),
+		RefusedStores: n.refusedStores.Load(),
+		Uncacheable:   n.uncacheable.Load(),
+		BadEntries:    n.badEntries.Load(),
+		RedisErrors:   n.redisErrors.Load(),
+		Pending:       int(c.pending.count.Load()),
+	}
+	s.LocalEntries, s.LocalBytes, s.Evictions = c.l1.Usage()
+	if c.ledger != nil {
+		asOf := max(c.ledger.AsOf(), c.created)
+		s.Lag = mono.Now().Sub(asOf)
+	}
+	return s
+}
+
+// ClientStats describe a Client's caches.
+type ClientStats struct {
+	Stats                   // their sum; Lag is the longest
+	Caches map[string]Stats // each, by name
+}
+
+// Stats returns the figures of all the Client's caches.
+func (c *Client) Stats() ClientStats {
+	c.mu.RLock()
+	caches := maps.Clone(c.caches)
+	c.mu.RUnlock()
+
+	all := ClientStats{Caches: make(map[string]Stats, len(caches))}
+	for name, cache := range caches {
+		all.Caches[name] = cache.Stats()
+		all.add(all.Caches[name])
+	}
+	return all
+}
+
+// Status is a Client's health, for a status page. It should not decide
+// readiness: a service goes on working without Redis.
+type Status struct {
+	Reachable bool          // no Redis node is known to be down
+	Lag       time.Duration // the longest Stats.Lag; it stays below MaxLag while all is well
+	Pending   int           // invalidations of failed writes, still to be delivered
+}
+
+// Status returns the Client's health. It asks Redis nothing.
+func (c *Client) Status() Status {
+	all := c.Stats()
+	return Status{Reachable: c.link == nil || c.link.Reachable(), Lag: all.Lag, Pending: all.Pending}
+}

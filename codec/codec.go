@@ -1,0 +1,103 @@
+// Package codec turns values into bytes and back, for a cache's L2.
+//
+// The default is Snappy(Msgpack()). The codecs here treat their input as untrusted:
+// forged lengths, deep nesting, cyclic values and a panic in a type's own marshaler
+// are errors. [Limits] makes the same codecs with other limits.
+//
+// A codec of your own needs the two methods of [Codec]. Give it a String method too
+// if its format has versions: a cache takes entries of another name for misses.
+package codec
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+)
+
+// A Codec encodes and decodes values. It must be safe for concurrent use. A cache
+// passes a pointer to its value type to both methods.
+type Codec interface {
+	// Append appends v's encoding to dst and returns the result.
+	Append(dst []byte, v any) ([]byte, error)
+	// Decode reads all of data into the value that v points to. It must neither
+	// keep nor change data.
+	Decode(data []byte, v any) error
+}
+
+// Limits bound what a codec accepts, in both directions. Zero or less is the
+// default of each.
+type Limits struct {
+	// MaxBytes is the largest encoding, before compression. Default 64 MiB.
+	MaxBytes int
+	// MaxDepth is the deepest nesting of structs, maps and slices. Default 1000.
+	MaxDepth int
+}
+
+// Msgpack returns a MessagePack codec. It writes exported fields by name, obeys
+// `msgpack` tags and ignores `json` tags. A time keeps its instant, not its zone.
+func Msgpack() Codec { return Limits{}.Msgpack() }
+
+// JSON returns a codec that uses encoding/json.
+func JSON() Codec { return Limits{}.JSON() }
+
+// Raw returns a codec that stores a string or a []byte as it is.
+func Raw() Codec { return Limits{}.Raw() }
+
+// Snappy returns a codec that compresses what inner makes, unless that is small
+// or does not shrink.
+func Snappy(inner Codec) Codec { return Limits{}.Snappy(inner) }
+
+// Msgpack is the function Msgpack with these limits.
+func (l Limits) Msgpack() Codec { return msgpackCodec{l.withDefaults()} }
+
+// JSON is the function JSON with these limits.
+func (l Limits) JSON() Codec { return jsonCodec{l.withDefaults()} }
+
+// Raw is the function Raw with these limits.
+func (l Limits) Raw() Codec { return rawCodec{l.withDefaults()} }
+
+// Snappy is the function Snappy with these limits. inner keeps its own.
+func (l Limits) Snappy(inner Codec) Codec { return snappyCodec{l.withDefaults(), inner} }
+
+func (l Limits) withDefaults() Limits {
+	if l.MaxBytes <= 0 {
+		l.MaxBytes = 64 << 20
+	}
+	if l.MaxDepth <= 0 {
+		l.MaxDepth = 1000
+	}
+	return l
+}
+
+var errTruncated = errors.New("codec: the data ends before its value does")
+
+func (l Limits) checkSize(n int) error {
+	if n > l.MaxBytes {
+		return fmt.Errorf("codec: the value is larger than Limits.MaxBytes, %d", l.MaxBytes)
+	}
+	return nil
+}
+
+func (l Limits) tooDeep() error {
+	return fmt.Errorf("codec: the value is cyclic, or nested deeper than Limits.MaxDepth, %d", l.MaxDepth)
+}
+
+// maxPooled keeps one huge value from pinning its buffer.
+const maxPooled = 2 << 20
+
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
+
+func borrow(size int) *[]byte {
+	buf := buffers.Get().(*[]byte)
+	if cap(*buf) < size {
+		*buf = make([]byte, size)
+	}
+	*buf = (*buf)[:size]
+	return buf
+}
+
+func giveBack(buf *[]byte) {
+	if cap(*buf) <= maxPooled {
+		buffers.Put(buf)
+	}
+}

@@ -1,0 +1,39 @@
+// Package contain keeps a fault in users' code from spreading to other callers.
+package contain
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+)
+
+var errGoexit = errors.New("corral: the loader called runtime.Goexit")
+
+// Recover, deferred, turns a panic into *err.
+func Recover(err *error) {
+	if p := recover(); p != nil {
+		*err = fmt.Errorf("corral: panic: %v\n\n%s", p, debug.Stack())
+	}
+}
+
+// Run calls fn on a goroutine of its own. A panic or Goexit in fn is an error, and
+// so is the end of ctx, after which Run no longer waits for fn.
+func Run[T any](ctx context.Context, fn func(context.Context) (T, error)) (T, error) {
+	var value, zero T
+	err, done := errGoexit, make(chan struct{})
+	go func() {
+		defer close(done)
+		defer Recover(&err)
+		value, err = fn(ctx)
+	}()
+	select {
+	case <-done:
+		if err != nil && ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+			return zero, context.Cause(ctx)
+		}
+		return value, err
+	case <-ctx.Done():
+		return zero, context.Cause(ctx)
+	}
+}

@@ -1,0 +1,200 @@
+// Package watchdog keeps leases alive, and tells a holder that its lease is lost
+// before Redis can give it to anyone else. One timer serves all of a client's
+// leases, and renewals that are due close together share a call.
+package watchdog
+
+import (
+	"container/heap"
+	"sync"
+	"time"
+
+	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/mono"
+)
+
+const (
+	maxMargin     = time.Second
+	maxRetryPause = 250 * time.Millisecond
+	forever       = -mono.Never
+)
+
+// A Watchdog watches leases. It is safe for concurrent use.
+type Watchdog struct {
+	link *link.Link
+
+	mu       sync.Mutex
+	holds    schedule
+	timer    *time.Timer
+	firesAt  mono.Time
+	closed   bool
+	renewing sync.WaitGroup
+}
+
+// A Hold is a lease that is being watched.
+type Hold struct {
+	dog   *Watchdog
+	lease time.Duration
+	renew link.Op
+	lost  func()
+
+	// Under the Watchdog's mutex.
+	renewAt mono.Time
+	lostAt  mono.Time
+	index   int // in the schedule; -1 once it has ended
+}
+
+// New returns a Watchdog that renews through l.
+func New(l *link.Link) *Watchdog {
+	w := &Watchdog{link: l, firesAt: forever}
+	w.timer = time.AfterFunc(time.Hour, w.fire)
+	w.timer.Stop()
+	return w
+}
+
+// Watch keeps up a lease that was asked for at sent. A copy of renew, which replies
+// 1 while the lease stands, is sent every third of it; with no Call it is a fixed
+// lease. lost must not block. If it is nil, renewal goes on until Redis says no.
+func (w *Watchdog) Watch(lease time.Duration, sent mono.Time, renew link.Op, lost func()) *Hold {
+	h := &Hold{dog: w, lease: lease, renew: renew, lost: lost, index: -1}
+	h.confirm(sent)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.closed {
+		heap.Push(&w.holds, h)
+		w.armLocked()
+	}
+	return h
+}
+
+// Usable returns how much of a lease its holder may count on: the rest is a margin
+// for clock drift and for a timer that fires late.
+func Usable(lease time.Duration) time.Duration { return lease - min(lease/10, maxMargin) }
+
+// confirm notes that Redis granted or renewed the lease some time after sent.
+func (h *Hold) confirm(sent mono.Time) {
+	h.renewAt, h.lostAt = forever, max(h.lostAt, sent.Add(Usable(h.lease)))
+	if h.renew.Call != nil {
+		h.renewAt = sent.Add(h.lease / 3)
+	}
+	if h.lost == nil {
+		h.lostAt = forever
+	}
+}
+
+// Stop ends the watch, and reports whether the lease stood until now.
+func (h *Hold) Stop() bool {
+	h.dog.mu.Lock()
+	defer h.dog.mu.Unlock()
+	if h.index < 0 {
+		return false
+	}
+	heap.Remove(&h.dog.holds, h.index)
+	return mono.Now() < h.lostAt
+}
+
+// armLocked never puts the timer off: a firing with nothing to do is cheaper than
+// a reset for every Stop.
+func (w *Watchdog) armLocked() {
+	if len(w.holds) > 0 && w.holds[0].next() < w.firesAt {
+		w.firesAt = w.holds[0].next()
+		w.timer.Reset(w.firesAt.Sub(mono.Now()))
+	}
+}
+
+func (w *Watchdog) fire() {
+	var lost []*Hold
+	var ops []*link.Op
+	holdOf := make(map[*link.Op]*Hold)
+
+	w.mu.Lock()
+	now := mono.Now()
+	for len(w.holds) > 0 {
+		h := w.holds[0]
+		if h.lostAt <= now {
+			lost = append(lost, heap.Pop(&w.holds).(*Hold))
+			continue
+		}
+		if h.renewAt > now.Add(h.lease/24) {
+			break
+		}
+		op := h.renew
+		ops, holdOf[&op] = append(ops, &op), h
+		h.renewAt = now.Add(h.lease / 6) // again by then, should this one hang
+		heap.Fix(&w.holds, 0)
+	}
+	w.firesAt = forever
+	w.armLocked()
+	for ops := range w.link.ByNode(ops) {
+		w.renewing.Go(func() { w.renew(ops, holdOf, now) })
+	}
+	w.mu.Unlock()
+	tell(lost)
+}
+
+func (w *Watchdog) renew(ops []*link.Op, holdOf map[*link.Op]*Hold, sent mono.Time) {
+	w.link.Do(ops...)
+	var lost []*Hold
+	w.mu.Lock()
+	for _, op := range ops {
+		switch h := holdOf[op]; {
+		case h.index < 0:
+		case op.Err != nil:
+			h.renewAt = min(h.renewAt, mono.Now().Add(min(h.lease/12, maxRetryPause)))
+			heap.Fix(&w.holds, h.index)
+		case op.Reply == int64(1):
+			h.confirm(sent)
+			heap.Fix(&w.holds, h.index)
+		default:
+			lost = append(lost, heap.Remove(&w.holds, h.index).(*Hold))
+		}
+	}
+	w.armLocked()
+	w.mu.Unlock()
+	tell(lost)
+}
+
+func tell(lost []*Hold) {
+	for _, h := range lost {
+		if h.lost != nil {
+			h.lost()
+		}
+	}
+}
+
+// Close ends every watch without telling its holder.
+func (w *Watchdog) Close() {
+	w.mu.Lock()
+	w.closed = true
+	w.timer.Stop()
+	for _, h := range w.holds {
+		h.index = -1
+	}
+	w.holds = nil
+	w.mu.Unlock()
+	w.renewing.Wait()
+}
+
+func (h *Hold) next() mono.Time { return min(h.renewAt, h.lostAt) }
+
+// schedule is a heap of holds by their next event.
+type schedule []*Hold
+
+func (s schedule) Len() int           { return len(s) }
+func (s schedule) Less(i, j int) bool { return s[i].next() < s[j].next() }
+
+func (s schedule) Swap(i, j int) {
+	s[i], s[j] = s[j], s[i]
+	s[i].index, s[j].index = i, j
+}
+
+func (s *schedule) Push(x any) {
+	x.(*Hold).index = len(*s)
+	*s = append(*s, x.(*Hold))
+}
+
+func (s *schedule) Pop() any {
+	last := len(*s) - 1
+	h := (*s)[last]
+	(*s)[last], *s, h.index = nil, (*s)[:last], -1
+	return h
+}

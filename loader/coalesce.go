@@ -1,0 +1,141 @@
+package loader
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/corral/corral/internal/contain"
+)
+
+// CoalesceOptions configure Coalesce. Zero or less is the default of each.
+type CoalesceOptions struct {
+	// MaxBatch is the most keys in one query; a full batch goes at once. Default 100.
+	MaxBatch int
+	// Window is how long the first key of a batch waits for others. Default 1ms.
+	Window time.Duration
+	// Timeout bounds one query. Default 30s.
+	Timeout time.Duration
+}
+
+// Coalesce returns a Func whose concurrent calls become one call of load. A key
+// that load leaves out gives ErrNotFound.
+//
+// load's context has the values of the batch's first caller, and ends when all its
+// callers have left. A caller's cancellation ends its own wait only. A panic in load
+// is an error for each caller.
+func Coalesce[K comparable, V any](load BatchFunc[K, V], opts CoalesceOptions) Func[K, V] {
+	c := &coalescer[K, V]{load: load, opts: CoalesceOptions{
+		MaxBatch: positiveOr(opts.MaxBatch, 100),
+		Window:   positiveOr(opts.Window, time.Millisecond),
+		Timeout:  positiveOr(opts.Timeout, 30*time.Second),
+	}}
+	return c.get
+}
+
+func positiveOr[T int | time.Duration](v, fallback T) T {
+	if v > 0 {
+		return v
+	}
+	return fallback
+}
+
+type coalescer[K comparable, V any] struct {
+	load BatchFunc[K, V]
+	opts CoalesceOptions
+
+	mu   sync.Mutex
+	open *batch[K, V] // takes callers; its query has not been sent
+}
+
+type batch[K comparable, V any] struct {
+	cancel context.CancelFunc
+	full   chan struct{}
+
+	// Under the coalescer's mutex.
+	keys    map[K]struct{}
+	callers int
+
+	// To be read once done is closed.
+	done   chan struct{}
+	values map[K]V
+	err    error
+}
+
+func (c *coalescer[K, V]) get(ctx context.Context, key K) (v V, err error) {
+	if err := ctx.Err(); err != nil {
+		return v, err
+	}
+	b := c.join(ctx, key)
+	select {
+	case <-b.done:
+	case <-ctx.Done():
+		c.leave(b)
+		return v, ctx.Err()
+	}
+	if b.err != nil {
+		return v, b.err
+	}
+	v, ok := b.values[key]
+	if !ok {
+		return v, ErrNotFound
+	}
+	return v, nil
+}
+
+func (c *coalescer[K, V]) join(ctx context.Context, key K) *batch[K, V] {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	b := c.open
+	if b == nil {
+		ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+		b = &batch[K, V]{cancel: cancel, full: make(chan struct{}), keys: make(map[K]struct{}), done: make(chan struct{})}
+		c.open = b
+		go c.run(ctx, b)
+	}
+	b.keys[key] = struct{}{}
+	if b.callers++; len(b.keys) >= c.opts.MaxBatch {
+		c.open = nil
+		close(b.full)
+	}
+	return b
+}
+
+func (c *coalescer[K, V]) leave(b *batch[K, V]) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if b.callers--; b.callers == 0 {
+		c.closeLocked(b)
+		b.cancel()
+	}
+}
+
+func (c *coalescer[K, V]) closeLocked(b *batch[K, V]) {
+	if c.open == b {
+		c.open = nil
+	}
+}
+
+func (c *coalescer[K, V]) run(ctx context.Context, b *batch[K, V]) {
+	defer close(b.done)
+	defer b.cancel()
+	select {
+	case <-b.full:
+	case <-time.After(c.opts.Window):
+	case <-ctx.Done():
+		return
+	}
+	// Closed before the query is sent: a later caller may come after a write that
+	// the query does not see.
+	c.mu.Lock()
+	c.closeLocked(b)
+	c.mu.Unlock()
+
+	ctx, cancel := context.WithTimeout(ctx, c.opts.Timeout)
+	defer cancel()
+	b.values, b.err = contain.Run(ctx, func(ctx context.Context) (map[K]V, error) {
+		return c.load(ctx, slices.Collect(maps.Keys(b.keys)))
+	})
+}
