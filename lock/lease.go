@@ -1,0 +1,180 @@
+package lock
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/corral/corral/internal/mono"
+)
+
+// A Lease is one holder's hold on a Mutex. It is safe for concurrent use.
+type Lease struct {
+	mutex    *Mutex
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+	shares   []*share // fixed once Lock has returned
+	granted  mono.Time
+	unlocked atomic.Bool
+}
+
+// A share is a lease's part in one hold.
+type share struct {
+	lease   *Lease
+	hold    *hold
+	outer   *share        // the share that this one re-entered, if any
+	reentry chan struct{} // full while another has re-entered this one
+}
+
+type shareKey struct {
+	client       *Client
+	name, family string
+}
+
+// leaseContext is a lease's context: it knows the lease's locks.
+type leaseContext struct {
+	context.Context
+	lease *Lease
+}
+
+func (c leaseContext) Value(key any) any {
+	switch key := key.(type) {
+	case shareKey:
+		for _, s := range c.lease.shares {
+			if h := s.hold; key == (shareKey{h.client, h.name, h.kind.family}) {
+				return s
+			}
+		}
+	case tokenKey:
+		for _, s := range c.lease.shares {
+			if h := s.hold; h.kind == fencedKind && h.name == string(key) {
+				return h.token
+			}
+		}
+	}
+	return c.Context.Value(key)
+}
+
+func newLease(ctx context.Context, m *Mutex) *Lease {
+	l := &Lease{mutex: m}
+	ctx, l.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
+	l.ctx = leaseContext{ctx, l}
+	return l
+}
+
+// liveShare returns the share in m's name and that family that ctx has, unless it has ended.
+func liveShare(ctx context.Context, m *member, family string) *share {
+	if s, ok := ctx.Value(shareKey{m.client, m.name, family}).(*share); ok && family != "" && s.lease.ctx.Err() == nil {
+		return s
+	}
+	return nil
+}
+
+// take adds m to the lease: by re-entry if the wait's context holds it, else from Redis.
+func (l *Lease) take(m *member, w *wait) error {
+	s := &share{lease: l, reentry: make(chan struct{}, 1)}
+	if outer := liveShare(w.ctx, m, m.kind.family); outer != nil {
+		if m.kind == fencedKind && outer.hold.kind != fencedKind {
+			return fmt.Errorf("corral/lock: %q is held without a token, so it cannot be re-entered as Fenced", m.name)
+		}
+		if err := s.reenter(outer, w); err != nil {
+			return err
+		}
+	}
+	if s.hold == nil {
+		if err := m.acquire(w, s); err != nil {
+			return err
+		}
+	}
+	l.shares = append(l.shares, s)
+	return nil
+}
+
+// reenter waits to be outer's one re-entry. If outer ends first, s stays without a hold.
+func (s *share) reenter(outer *share, w *wait) error {
+	select {
+	case outer.reentry <- struct{}{}:
+	default:
+		w.contended = true
+		select {
+		case outer.reentry <- struct{}{}:
+		case <-outer.lease.ctx.Done():
+			return nil
+		case <-w.ctx.Done():
+			return w.gaveUp(ErrNotAcquired)
+		case <-time.After(w.left()):
+			return ErrNotAcquired
+		}
+	}
+	if outer.hold.join(s, outer) {
+		s.outer = outer
+	} else {
+		<-outer.reentry
+	}
+	return nil
+}
+
+// Context returns a context with the values of Lock's. It ends at Unlock, or with
+// cause ErrLost before expiry can give the lock to anyone else.
+func (l *Lease) Context() context.Context { return l.ctx }
+
+// Unlock releases the lock, even if ctx has ended, and waits for Redis for one
+// Timeout at most. After ErrUnavailable the release is retried in the background.
+// The error of a second call, or of a lease that was lost, matches ErrNotHeld.
+func (l *Lease) Unlock(_ context.Context) error {
+	if l.unlocked.Swap(true) {
+		return ErrNotHeld
+	}
+	err := l.end(true)
+	c, held := l.mutex.members[0].client, mono.Now().Sub(l.granted)
+	c.counts.holdTime.Add(int64(held))
+	c.onUnlock(l.mutex.info(), held, err)
+	return err
+}
+
+// abandon gives back a lease that its caller never got.
+func (l *Lease) abandon() { _ = l.end(false) }
+
+func (l *Lease) end(wasUsed bool) (err error) {
+	l.cancel(nil) // before anybody else can have the lock
+	for _, s := range slices.Backward(l.shares) {
+		err = cmp.Or(err, s.hold.leave(s, wasUsed))
+		if s.outer != nil {
+			<-s.outer.reentry
+		}
+	}
+	return err
+}
+
+func (l *Lease) do(ctx context.Context, fn func(context.Context) error) (err error) {
+	fnCtx, cancel := context.WithCancelCause(l.ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(ctx, func() { cancel(context.Cause(ctx)) })()
+	defer func() {
+		// If only the release failed, fn ran under the lock, and the release is retried.
+		if unlockErr := l.Unlock(ctx); unlockErr != nil && !errors.Is(unlockErr, ErrUnavailable) {
+			err = errors.Join(err, unlockErr)
+		}
+	}()
+	return fn(withDeadlineOf{fnCtx, ctx})
+}
+
+// withDeadlineOf is a context that ends when another does, and so has its deadline.
+type withDeadlineOf struct {
+	context.Context
+	other context.Context
+}
+
+func (c withDeadlineOf) Deadline() (time.Time, bool) { return c.other.Deadline() }
+
+func (c withDeadlineOf) Err() error {
+	err := c.Context.Err()
+	if err != nil && errors.Is(context.Cause(c.Context), context.DeadlineExceeded) {
+		return context.DeadlineExceeded
+	}
+	return err
+}

@@ -1,0 +1,46 @@
+package lock
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// Multi returns a lock that takes all of locks or none, as Redisson's getMultiLock
+// does. It takes them in name order, so two Multis cannot deadlock, and merges
+// duplicates. It can be re-entered if all its members can.
+func Multi(locks ...*Mutex) *Mutex {
+	multi := new(Mutex)
+	for _, m := range locks {
+		if m == nil {
+			return &Mutex{err: errors.New("corral/lock: Multi was given a nil lock")}
+		}
+		multi.members, multi.err = append(multi.members, m.members...), cmp.Or(multi.err, m.err)
+	}
+	if len(locks) == 0 {
+		multi.err = errors.New("corral/lock: Multi was given no locks")
+	}
+	// Of two kinds on one name, the later in kinds comes first, and stays.
+	slices.SortFunc(multi.members, func(a, b *member) int {
+		return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.client.id, b.client.id),
+			slices.Index(kinds, b.kind)-slices.Index(kinds, a.kind))
+	})
+	var merged []*member
+	for _, m := range multi.members {
+		if len(merged) == 0 {
+			merged = append(merged, m)
+		} else if last := merged[len(merged)-1]; last.name != m.name || last.client != m.client {
+			merged = append(merged, m)
+		} else if !last.kind.covers(m.kind) {
+			multi.err = fmt.Errorf("corral/lock: Multi has %q as both a %s and a %s lock", m.name, last.kind.name, m.kind.name)
+		}
+	}
+	multi.members = merged
+	return multi
+}
+
+// covers reports whether holding k gives all that holding other would.
+func (k *kind) covers(other *kind) bool {
+	return k == other || other == reentrantKind && k.family == other.family || k == writeKind && other == readKind
+}

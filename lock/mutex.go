@@ -1,0 +1,164 @@
+package lock
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/mono"
+)
+
+// A Mutex is a named lock, or several. It holds no state, costs nothing to make,
+// and is safe for concurrent use.
+type Mutex struct {
+	members []*member
+	err     error // what is wrong with its name or its members
+}
+
+// Lock waits for the lock. ctx bounds the wait, not the hold; if it ends, the error
+// matches its error too. The error matches ErrNotAcquired if somebody has the lock,
+// and ErrUnavailable if Redis does not answer for one Lease, or until the wait ends.
+// A Lock that fails holds nothing.
+func (m *Mutex) Lock(ctx context.Context, opts ...Option) (*Lease, error) {
+	t, err := termsOf(opts)
+	if err = cmp.Or(m.err, err); err != nil {
+		return nil, err
+	}
+	c := m.members[0].client
+	w := &wait{terms: t, began: mono.Now()}
+	var done func(error)
+	w.ctx, done = c.onWait(ctx, m.info())
+	c.counts.waiting.Add(1)
+	lease, err := m.takeAll(ctx, w)
+	c.counts.waiting.Add(-1)
+	c.counts.waitEnded(w, err)
+	done(err)
+	return lease, err
+}
+
+func (m *Mutex) takeAll(ctx context.Context, w *wait) (*Lease, error) {
+	for {
+		lease := newLease(ctx, m)
+		var err error
+		for i := 0; i < len(m.members) && err == nil; i++ {
+			err = lease.take(m.members[i], w)
+		}
+		if err == nil && (len(m.members) == 1 || lease.ctx.Err() == nil) {
+			lease.granted = mono.Now()
+			return lease, nil
+		}
+		lease.abandon()
+		if err != nil {
+			return nil, err
+		}
+		// A member ran out while a later one was waited for.
+		if w.left() <= 0 || ctx.Err() != nil {
+			return nil, w.gaveUp(ErrNotAcquired)
+		}
+	}
+}
+
+// TryLock is Lock without waiting: it returns ErrNotAcquired if somebody has the lock.
+func (m *Mutex) TryLock(ctx context.Context, opts ...Option) (*Lease, error) {
+	return m.Lock(ctx, append(opts[:len(opts):len(opts)], Wait(0))...)
+}
+
+// A Result is the outcome of LockAsync.
+type Result struct {
+	Lease *Lease
+	Err   error
+}
+
+// LockAsync is Lock on another goroutine. The channel gives one Result. A grant
+// that nobody receives is released when ctx ends, or after one Lease, and the Result
+// then has an error.
+func (m *Mutex) LockAsync(ctx context.Context, opts ...Option) <-chan Result {
+	results := make(chan Result, 1)
+	go func() {
+		lease, err := m.Lock(ctx, opts...)
+		if results <- (Result{lease, err}); err != nil {
+			return
+		}
+		select {
+		case <-ctx.Done():
+		case <-lease.ctx.Done():
+		case <-time.After(m.members[0].client.opts.Lease):
+		}
+		select {
+		case <-results: // still there: nobody has taken it, and now nobody can
+			cause := cmp.Or(ctx.Err(), context.Cause(lease.ctx), ErrLost)
+			lease.abandon()
+			results <- Result{Err: errors.Join(ErrNotAcquired, cause)}
+		default:
+		}
+	}()
+	return results
+}
+
+// Do runs fn under the lock, and unlocks, on a panic too. fn's context ends when
+// ctx does or the lease is lost. If it was lost, the error matches ErrLost, even if
+// fn returned nil.
+func (m *Mutex) Do(ctx context.Context, fn func(context.Context) error, opts ...Option) error {
+	lease, err := m.Lock(ctx, opts...)
+	if err != nil {
+		return err
+	}
+	return lease.do(ctx, fn)
+}
+
+// TryDo is Do without waiting. If somebody has the lock it returns (false, nil).
+func (m *Mutex) TryDo(ctx context.Context, fn func(context.Context) error, opts ...Option) (ran bool, err error) {
+	lease, err := m.TryLock(ctx, opts...)
+	switch {
+	case err == nil:
+		return true, lease.do(ctx, fn)
+	case errors.Is(err, ErrNotAcquired) && ctx.Err() == nil:
+		return false, nil
+	}
+	return false, err
+}
+
+// ForceUnlock frees the lock whoever has it, and reports whether anybody did. The
+// holder learns of it at its next renewal.
+func (m *Mutex) ForceUnlock(ctx context.Context) (bool, error) {
+	held, _, err := m.each(ctx, func(c *calls) *link.Call { return &c.force })
+	return held, err
+}
+
+// Held reports whether anybody has the lock, and when it expires unless it is
+// renewed; left is negative if it has no expiry. A Multi is held if any member is.
+func (m *Mutex) Held(ctx context.Context) (held bool, left time.Duration, err error) {
+	held, ms, err := m.each(ctx, func(c *calls) *link.Call { return &c.peek })
+	return held, time.Duration(ms) * time.Millisecond, err
+}
+
+// each runs an operation on every member. It returns whether any said yes, and the
+// largest number of those that did.
+func (m *Mutex) each(ctx context.Context, pick func(*calls) *link.Call) (some bool, most int64, err error) {
+	if err := cmp.Or(m.err, ctx.Err()); err != nil {
+		return false, 0, err
+	}
+	for _, member := range m.members {
+		cl := member.newClaim()
+		op := cl.op(pick(cl.calls()), 0, "")
+		if !cl.client.run(ctx, op) {
+			return some, most, ctx.Err()
+		}
+		if op.Err != nil {
+			return some, most, explain(cl.name, op.Err)
+		}
+		if yes, n := pair(op); yes && (!some || most >= 0 && (n > most || n < 0)) {
+			some, most = true, n
+		}
+	}
+	return some, most, nil
+}
+
+func (m *Mutex) info() Info {
+	if len(m.members) > 1 {
+		return Info{Kind: "multi"}
+	}
+	return Info{Kind: m.members[0].kind.name}
+}

@@ -1,0 +1,87 @@
+package lock
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"time"
+)
+
+// Options configure a Client. The zero value of each is its default.
+type Options struct {
+	// Lease is how long a lock outlives its holder's process. The watchdog renews
+	// it every third of that. Default 30s.
+	Lease time.Duration
+	// Timeout bounds one Redis call, whatever the go-redis client's own settings.
+	// Default 3s.
+	Timeout time.Duration
+	// ReplicaWait is how long a grant waits for one replica to acknowledge it,
+	// where the primary has any. Half of Timeout bounds it too. Default 1s;
+	// negative: grants do not wait.
+	ReplicaWait time.Duration
+	// Logger hears of changes of state, never of each call. Default slog.Default().
+	Logger *slog.Logger
+}
+
+const (
+	shortestLease = 10 * time.Millisecond
+	// longest is what longer durations are cut to, so that their sums fit.
+	longest = 50 * 365 * 24 * time.Hour
+)
+
+func (o Options) withDefaults() (Options, error) {
+	o.Lease = min(cmp.Or(o.Lease, 30*time.Second), longest)
+	o.Timeout = min(cmp.Or(o.Timeout, 3*time.Second), time.Hour)
+	o.ReplicaWait = cmp.Or(o.ReplicaWait, time.Second)
+	o.Logger = cmp.Or(o.Logger, slog.Default())
+	if o.Lease < shortestLease {
+		return o, fmt.Errorf("option Lease is %v, and must be at least %v", o.Lease, shortestLease)
+	}
+	if o.Timeout < time.Millisecond {
+		return o, fmt.Errorf("option Timeout is %v, and must be at least 1ms", o.Timeout)
+	}
+	return o, nil
+}
+
+// An Option changes one acquisition. A re-entry heeds Wait only.
+type Option func(*terms)
+
+type terms struct {
+	patience    time.Duration
+	fixed       bool
+	lease       time.Duration
+	holdAtLeast time.Duration
+}
+
+// Wait gives up after d with ErrNotAcquired. Zero or less: try once.
+func Wait(d time.Duration) Option {
+	return func(t *terms) { t.patience = min(d, longest) }
+}
+
+// FixedLease makes the lock expire after d, never renewed. The lease's context ends
+// a tenth of d earlier, or a second if that is less.
+func FixedLease(d time.Duration) Option {
+	return func(t *terms) { t.fixed, t.lease = true, min(d, longest) }
+}
+
+// HoldAtLeast keeps the lock taken for d after the grant, even after Unlock or a
+// crash, so that an instance whose clock is late does not run a short job again.
+func HoldAtLeast(d time.Duration) Option {
+	return func(t *terms) { t.holdAtLeast = min(d, longest) }
+}
+
+func termsOf(opts []Option) (terms, error) {
+	t := terms{patience: longest}
+	for _, opt := range opts {
+		if opt != nil {
+			opt(&t)
+		}
+	}
+	if t.fixed && t.lease < time.Millisecond {
+		return t, fmt.Errorf("corral/lock: FixedLease is %v, and must be at least 1ms", t.lease)
+	}
+	return t, nil
+}
+
+// millis rounds up: a lease is never shorter than was asked for, and never zero.
+func millis(d time.Duration) int64 { return (max(d, 0) + time.Millisecond - 1).Milliseconds() }

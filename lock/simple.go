@@ -1,0 +1,24 @@
+package lock
+
+import (
+	_ "embed" // for the script
+	"time"
+
+	"github.com/corral/corral/internal/link"
+)
+
+//go:embed simple.lua
+var simpleLua string
+
+var simpleKind = &kind{
+	name: "simple", script: link.NewScript(commonLua, simpleLua), channel: "corral_lock__channel:", inTurns: true,
+	poll: 100 * time.Millisecond, // other SET NX locks publish nothing
+}
+
+// Simple returns the classic lock: the string key name, set with NX and a random
+// token. It is not reentrant. It can share a name with other SET NX locks, but
+// not with Redisson's.
+//
+// As for every kind, name is the Redis key as it is, of up to 1024 bytes. A name
+// whose braces form no hash tag makes each call return an error.
+func (c *Client) Simple(name string) *Mutex { return c.mutex(simpleKind, name) }

@@ -1,0 +1,97 @@
+package lock
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/corral/corral/internal/hooks"
+	"github.com/corral/corral/internal/mono"
+)
+
+// Stats describe a Client since it was made. A Multi counts as one lock, on its
+// first member's Client.
+type Stats struct {
+	Acquired    uint64 // calls that got their lock
+	NotAcquired uint64 // calls that found it taken until they gave up
+	Waits       uint64 // calls that had to wait, whatever came of it
+	Lost        uint64 // locks that ended before their Unlock
+	RedisErrors uint64 // round trips that failed
+
+	WaitTime time.Duration // spent in all calls that acquire
+	HoldTime time.Duration // from grant to Unlock, over all leases
+
+	Waiting int // calls now acquiring
+	Held    int // locks now held in Redis
+}
+
+type counters struct {
+	acquired, notAcquired, waits, lost atomic.Uint64
+	waitTime, holdTime, waiting        atomic.Int64
+}
+
+func (n *counters) waitEnded(w *wait, err error) {
+	n.waitTime.Add(int64(mono.Now().Sub(w.began)))
+	if w.contended {
+		n.waits.Add(1)
+	}
+	if err == nil {
+		n.acquired.Add(1)
+	} else if errors.Is(err, ErrNotAcquired) {
+		n.notAcquired.Add(1)
+	}
+}
+
+// Stats returns the Client's figures.
+func (c *Client) Stats() Stats {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	n := &c.counts
+	return Stats{
+		Acquired: n.acquired.Load(), NotAcquired: n.notAcquired.Load(), Waits: n.waits.Load(), Lost: n.lost.Load(),
+		RedisErrors: c.link.Failures(),
+		WaitTime:    time.Duration(n.waitTime.Load()), HoldTime: time.Duration(n.holdTime.Load()),
+		Waiting: int(n.waiting.Load()), Held: len(c.holds),
+	}
+}
+
+// Hooks let a program watch a Client at work. Any of them may be nil. They must be
+// quick and safe for concurrent use.
+type Hooks struct {
+	// OnWait is called as a call begins to acquire. done, unless nil, gets the outcome.
+	OnWait func(ctx context.Context, lock Info) (_ context.Context, done func(error))
+	// OnUnlock is called after a lease's first Unlock, with that call's error.
+	OnUnlock func(lock Info, held time.Duration, err error)
+	// OnError is called for what happens in the background: a lease that is lost,
+	// and a release that is given up.
+	OnError func(err error)
+}
+
+// Info describes a lock to a hook. It has no name, since names make bad labels.
+type Info struct {
+	Kind string // simple, reentrant, fenced, fair, read, write or multi
+}
+
+// AddHooks adds h to the Client's hooks.
+func (c *Client) AddHooks(h Hooks) { c.hooks.Add(h) }
+
+func (c *Client) onWait(ctx context.Context, lock Info) (context.Context, func(error)) {
+	return hooks.Begin(ctx, &c.hooks, lock, func(h Hooks) hooks.Span[Info] { return h.OnWait })
+}
+
+func (c *Client) onUnlock(lock Info, held time.Duration, err error) {
+	for _, h := range c.hooks.All() {
+		if h.OnUnlock != nil {
+			h.OnUnlock(lock, held, err)
+		}
+	}
+}
+
+func (c *Client) onError(err error) {
+	for _, h := range c.hooks.All() {
+		if h.OnError != nil {
+			h.OnError(err)
+		}
+	}
+}
