@@ -1,0 +1,12 @@
+//go:build !unix
+
+package pgproc
+
+import "syscall"
+
+// An account is who the server runs as: here, always the caller.
+type account struct{}
+
+func serverAccount() (account, error)            { return account{}, nil }
+func (account) attributes() *syscall.SysProcAttr { return nil }
+func (account) own(string) error                 { return nil }

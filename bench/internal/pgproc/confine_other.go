@@ -1,0 +1,10 @@
+//go:build !unix
+
+package pgproc
+
+import "os/exec"
+
+func confine(cmd *exec.Cmd, dir string) error {
+	cmd.Dir = dir
+	return nil
+}

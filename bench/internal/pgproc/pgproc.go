@@ -1,0 +1,147 @@
+// Package pgproc runs a throwaway PostgreSQL on a free loopback port.
+package pgproc
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/corral/corral/internal/child"
+)
+
+const stopTimeout = 10 * time.Second
+
+// ErrNoServer means that PostgreSQL is not installed.
+var ErrNoServer = errors.New("no PostgreSQL: initdb is neither on PATH nor in /usr/lib/postgresql/*/bin")
+
+// A Server is one PostgreSQL, with its files in a temporary directory.
+type Server struct {
+	DSN string // of its superuser, whose password is random
+
+	bin, dir string
+	account  account
+	cmd      *exec.Cmd
+	process  *child.Process
+}
+
+// Start starts a server. ctx bounds the start only.
+func Start(ctx context.Context) (*Server, error) {
+	bin, err := binaries()
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{bin: bin}
+	if err := s.start(ctx); err != nil {
+		s.Stop()
+		return nil, fmt.Errorf("starting PostgreSQL: %w", err)
+	}
+	return s, nil
+}
+
+func binaries() (dir string, err error) {
+	if initdb, err := exec.LookPath("initdb"); err == nil {
+		return filepath.Dir(initdb), nil
+	}
+	if found, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb"); len(found) > 0 {
+		return filepath.Dir(found[len(found)-1]), nil
+	}
+	return "", ErrNoServer
+}
+
+func (s *Server) start(ctx context.Context) (err error) {
+	if s.account, err = serverAccount(); err != nil {
+		return err
+	}
+	if s.dir, err = os.MkdirTemp("", "corral-postgres-"); err != nil {
+		return err
+	}
+	password := rand.Text()
+	if err := s.initialize(password); err != nil {
+		return err
+	}
+	for range 3 { // another process may take the port first
+		var port int
+		if port, err = child.FreePort(); err != nil {
+			return err
+		}
+		s.DSN = fmt.Sprintf("postgres://postgres:%s@%s/postgres?sslmode=disable", password, child.Loopback(port))
+		if err = s.launch(ctx, port); !errors.Is(err, errExited) {
+			break
+		}
+	}
+	return err
+}
+
+func (s *Server) command(name string, args ...string) *exec.Cmd {
+	cmd := exec.Command(filepath.Join(s.bin, name), args...)
+	cmd.Dir, cmd.SysProcAttr = s.dir, s.account.attributes()
+	return cmd
+}
+
+func (s *Server) initialize(password string) error {
+	file := filepath.Join(s.dir, "password")
+	if err := errors.Join(os.WriteFile(file, []byte(password), 0o600), s.account.own(file), s.account.own(s.dir)); err != nil {
+		return err
+	}
+	out, err := s.command("initdb", "-D", "data", "-U", "postgres", "-A", "password", "--pwfile", file,
+		"-E", "UTF8", "--no-locale", "--no-sync").CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("initdb: %w: %s", err, tail(out))
+	}
+	return nil
+}
+
+var errExited = errors.New("postgres exited")
+
+func (s *Server) launch(ctx context.Context, port int) error {
+	log, err := os.Create(filepath.Join(s.dir, "log"))
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	s.cmd = s.command("postgres", "-D", "data", "-h", "127.0.0.1", "-p", strconv.Itoa(port), "-k", "", "-F", "-N", "300")
+	s.cmd.Stderr = log
+	if s.process, err = child.Start(s.cmd); err != nil {
+		return err
+	}
+	// Its own log, unlike an open port, shows that it is this server that listens.
+	var failure error
+	err = child.Await("postgres to start", func(context.Context) bool {
+		select {
+		case <-ctx.Done():
+			failure = ctx.Err()
+		case <-s.process.Exited():
+			text, _ := os.ReadFile(log.Name())
+			failure = fmt.Errorf("%w: %s", errExited, tail(text))
+		default:
+		}
+		text, _ := os.ReadFile(log.Name())
+		return failure != nil || strings.Contains(string(text), "ready to accept connections")
+	})
+	return errors.Join(err, failure)
+}
+
+func tail(text []byte) []byte { return text[max(0, len(text)-300):] }
+
+// Stop ends the server and removes its files.
+func (s *Server) Stop() {
+	if s.process != nil {
+		// Unlike a kill, this lets it end its backends and free its shared memory.
+		if s.cmd.Process.Signal(syscall.SIGQUIT) == nil {
+			select {
+			case <-s.process.Exited():
+			case <-time.After(stopTimeout):
+			}
+		}
+		s.process.Kill()
+	}
+	_ = os.RemoveAll(s.dir)
+}
