@@ -9,7 +9,6 @@
 package codec
 
 import (
-	"errors"
 	"fmt"
 	"sync"
 )
@@ -19,8 +18,8 @@ import (
 type Codec interface {
 	// Append appends v's encoding to dst and returns the result.
 	Append(dst []byte, v any) ([]byte, error)
-	// Decode reads all of data into the value that v points to. It must neither
-	// keep nor change data.
+	// Decode reads all of data into the zero value that v points to. It must
+	// neither keep nor change data.
 	Decode(data []byte, v any) error
 }
 
@@ -29,7 +28,8 @@ type Codec interface {
 type Limits struct {
 	// MaxBytes is the largest encoding, before compression. Default 64 MiB.
 	MaxBytes int
-	// MaxDepth is the deepest nesting of structs, maps and slices. Default 1000.
+	// MaxDepth is the deepest nesting of structs, maps and slices. Default 1000;
+	// more than 10,000 counts as 10,000.
 	MaxDepth int
 }
 
@@ -66,10 +66,9 @@ func (l Limits) withDefaults() Limits {
 	if l.MaxDepth <= 0 {
 		l.MaxDepth = 1000
 	}
+	l.MaxDepth = min(l.MaxDepth, 10_000) // as in encoding/json, and well within a stack
 	return l
 }
-
-var errTruncated = errors.New("codec: the data ends before its value does")
 
 func (l Limits) checkSize(n int) error {
 	if n > l.MaxBytes {

@@ -1,8 +1,9 @@
 package codec
 
 import (
-	"bytes"
-	"errors"
+	"fmt"
+	"io"
+	"reflect"
 	"sync"
 
 	"github.com/vmihailenco/msgpack/v5"
@@ -47,7 +48,7 @@ func (c msgpackCodec) Append(dst []byte, v any) (_ []byte, err error) {
 	enc.Reset(nil)
 	msgpack.PutEncoder(enc)
 	if err == nil {
-		err = c.validate(out.buf[len(dst):])
+		_, err = c.limits.scan(out.buf[len(dst):], nil)
 	}
 	if err != nil {
 		return nil, err
@@ -55,99 +56,67 @@ func (c msgpackCodec) Append(dst []byte, v any) (_ []byte, err error) {
 	return out.buf, nil
 }
 
-type decoder struct {
-	*msgpack.Decoder
-	source bytes.Reader
+// A source is the decoder's input.
+//
+// Where it expects a map, the decoder steps into an extension and takes the body
+// for one, though scan has not looked at it. A body is otherwise read whole, so
+// ReadByte refuses to start one that could pass for a map.
+type source struct {
+	data   []byte
+	at     int
+	fences []int // where those bodies start, in order
+	next   int   // index of the first fence that may still lie ahead
 }
 
-var decoders = sync.Pool{New: func() any {
-	d := new(decoder)
-	d.Decoder = msgpack.NewDecoder(&d.source)
-	return d
-}}
+func (s *source) Read(p []byte) (int, error) {
+	n := copy(p, s.data[s.at:])
+	if s.at += n; n == 0 && len(p) > 0 {
+		return 0, io.EOF
+	}
+	return n, nil
+}
+
+func (s *source) ReadByte() (byte, error) {
+	for ; s.next < len(s.fences) && s.fences[s.next] <= s.at; s.next++ {
+		if s.fences[s.next] == s.at {
+			return 0, errExtension
+		}
+	}
+	if s.at == len(s.data) {
+		return 0, io.EOF
+	}
+	s.at++
+	return s.data[s.at-1], nil
+}
+
+func (s *source) UnreadByte() error {
+	s.at--
+	return nil
+}
+
+type decoder struct {
+	*msgpack.Decoder
+	source source
+}
+
+var decoders = sync.Pool{New: func() any { return &decoder{Decoder: msgpack.NewDecoder(nil)} }}
 
 func (c msgpackCodec) Decode(data []byte, v any) (err error) {
-	if err := c.validate(data); err != nil {
+	if v != nil && shape.Msgpack.Endless(reflect.TypeOf(v)) {
+		return fmt.Errorf("codec: %T holds a type that embeds itself", v)
+	}
+	d := decoders.Get().(*decoder)
+	fences, err := c.limits.scan(data, d.source.fences[:0])
+	if err != nil {
 		return err
 	}
 	defer contain.Recover(&err)
-	d := decoders.Get().(*decoder)
-	d.source.Reset(data)
+	d.source = source{data: data, fences: fences}
+	d.Reset(&d.source)
+	// After a failure the decoder may be left in the middle of something.
 	if err = d.Decode(v); err == nil && len(data) <= maxPooled {
-		d.source.Reset(nil)
-		d.Reset(&d.source)
+		d.source.data = nil
 		decoders.Put(d)
 	}
 	return err
-}
-
-// A form says how the rest of a MessagePack value follows its first byte.
-type form struct {
-	width    uint8 // bytes of its length
-	fixed    uint8 // bytes that follow in any case
-	children uint8 // values per unit of length; with none, the length counts bytes
-}
-
-// forms are those of first bytes 0xc0 to 0xdf.
-var forms = [32]form{
-	0x04: {width: 1}, 0x05: {width: 2}, 0x06: {width: 4}, // bin
-	0x07: {width: 1, fixed: 1}, 0x08: {width: 2, fixed: 1}, 0x09: {width: 4, fixed: 1}, // ext
-	0x0a: {fixed: 4}, 0x0b: {fixed: 8}, // float
-	0x0c: {fixed: 1}, 0x0d: {fixed: 2}, 0x0e: {fixed: 4}, 0x0f: {fixed: 8}, // uint
-	0x10: {fixed: 1}, 0x11: {fixed: 2}, 0x12: {fixed: 4}, 0x13: {fixed: 8}, // int
-	0x14: {fixed: 2}, 0x15: {fixed: 3}, 0x16: {fixed: 5}, 0x17: {fixed: 9}, 0x18: {fixed: 17}, // fixext
-	0x19: {width: 1}, 0x1a: {width: 2}, 0x1b: {width: 4}, // str
-	0x1c: {width: 2, children: 1}, 0x1d: {width: 4, children: 1}, // array
-	0x1e: {width: 2, children: 2}, 0x1f: {width: 4, children: 2}, // map
-}
-
-// validate checks that data is exactly one value, within the limits. The decoder
-// allocates whatever a length claims and recurses without bound.
-func (c msgpackCodec) validate(data []byte) error {
-	if err := c.limits.checkSize(len(data)); err != nil {
-		return err
-	}
-	outer := make([]uint64, 0, 16) // values still to come in each enclosing container
-	at, end := uint64(0), uint64(len(data))
-	for left := uint64(1); left > 0; {
-		if at >= end {
-			return errTruncated
-		}
-		var children uint64
-		first := uint64(data[at])
-		at++
-		switch {
-		case first < 0x80 || first >= 0xe0:
-		case first < 0x90:
-			children = 2 * (first & 0x0f)
-		case first < 0xa0:
-			children = first & 0x0f
-		case first < 0xc0:
-			at += first & 0x1f
-		default:
-			f, length := forms[first-0xc0], uint64(0)
-			for n := f.width; n > 0 && at < end; n, at = n-1, at+1 {
-				length = length<<8 | uint64(data[at])
-			}
-			if children = length * uint64(f.children); f.children == 0 {
-				at += length + uint64(f.fixed)
-			}
-		}
-		if left--; children > 0 {
-			if len(outer) == c.limits.MaxDepth {
-				return c.limits.tooDeep()
-			}
-			outer, left = append(outer, left), children
-		}
-		for left == 0 && len(outer) > 0 {
-			outer, left = outer[:len(outer)-1], outer[len(outer)-1]
-		}
-	}
-	switch {
-	case at > end:
-		return errTruncated
-	case at < end:
-		return errors.New("codec: the data goes on after its value")
-	}
-	return nil
 }

@@ -80,7 +80,7 @@ func (c snappyCodec) Decode(data []byte, v any) error {
 	defer giveBack(buf)
 	body, err := snappy.Decode(*buf, body)
 	if err != nil {
-		return err
+		return errNotSnappy
 	}
 	return c.inner.Decode(body, v)
 }

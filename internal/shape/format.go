@@ -8,27 +8,29 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
-
-	"github.com/vmihailenco/msgpack/v5"
 )
 
 // A Format is the way an encoder sees types.
 type Format struct {
-	tag        string
-	marshalers []reflect.Type
-	unbounded  sync.Map // reflect.Type to bool
+	skips  func(reflect.StructTag) bool
+	opaque func(reflect.Type) bool // the type encodes itself
+	loops  func(reflect.Type) bool // the encoder never gets to the end of the type itself
+	known  sync.Map                // reflect.Type to *traits
 }
 
 // The formats of the built-in codecs.
 var (
-	Msgpack = &Format{tag: "msgpack", marshalers: []reflect.Type{
-		reflect.TypeFor[msgpack.CustomEncoder](), reflect.TypeFor[msgpack.Marshaler](),
-		reflect.TypeFor[encoding.BinaryMarshaler](), reflect.TypeFor[encoding.TextMarshaler](),
-	}}
-	JSON = &Format{tag: "json", marshalers: []reflect.Type{
-		reflect.TypeFor[json.Marshaler](), reflect.TypeFor[encoding.TextMarshaler](),
-	}}
+	Msgpack = &Format{skips: msgpackSkips, opaque: marshalsItself, loops: embedsItself}
+	JSON    = &Format{
+		skips: func(tag reflect.StructTag) bool { return tag.Get("json") == "-" },
+		opaque: func(t reflect.Type) bool {
+			p := reflect.PointerTo(t)
+			return p.Implements(reflect.TypeFor[json.Marshaler]()) || p.Implements(reflect.TypeFor[encoding.TextMarshaler]())
+		},
+		loops: func(reflect.Type) bool { return false },
+	}
 )
 
 // Name returns a codec's name: its String, or else its type.
@@ -39,83 +41,51 @@ func Name(codec any) string {
 	return fmt.Sprintf("%T", codec)
 }
 
-func implementsAny(t reflect.Type, interfaces []reflect.Type) bool {
-	return t.Kind() != reflect.Interface && slices.ContainsFunc(interfaces, reflect.PointerTo(t).Implements)
-}
-
-// opaque reports whether t encodes itself.
-func (f *Format) opaque(t reflect.Type) bool { return implementsAny(t, f.marshalers) }
-
 func (f *Format) writes(field reflect.StructField) bool {
-	return (field.IsExported() || field.Anonymous) && field.Tag.Get(f.tag) != "-"
+	return (field.IsExported() || field.Anonymous) && !f.skips(field.Tag)
 }
 
-// mayBeUnbounded reports whether t's values can be of any depth: it is recursive,
-// or has an interface in it.
-func (f *Format) mayBeUnbounded(t reflect.Type) bool {
-	known, ok := f.unbounded.Load(t)
-	if !ok {
-		known = f.reachesItself(t, nil)
-		f.unbounded.Store(t, known)
+func msgpackTag(tag reflect.StructTag) (name string, options []string) {
+	parts := strings.Split(tag.Get("msgpack"), ",")
+	return parts[0], parts[1:]
+}
+
+func msgpackSkips(tag reflect.StructTag) bool {
+	name, _ := msgpackTag(tag)
+	return name == "-"
+}
+
+// inlined returns the struct whose fields msgpack would write in place of field,
+// or nil.
+func inlined(field reflect.StructField) reflect.Type {
+	_, options := msgpackTag(field.Tag)
+	if !field.Anonymous || msgpackSkips(field.Tag) || slices.Contains(options, "noinline") {
+		return nil
 	}
-	return known.(bool)
+	t := field.Type
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	if t.Kind() != reflect.Struct || marshalsItself(t) {
+		return nil
+	}
+	return t
 }
 
-func (f *Format) reachesItself(t reflect.Type, path []reflect.Type) bool {
-	if f.opaque(t) {
+// embedsItself reports whether inlining t's embedded structs leads back to t.
+func embedsItself(t reflect.Type) bool {
+	if t.Kind() != reflect.Struct {
 		return false
 	}
-	if slices.Contains(path, t) {
-		return true
-	}
-	path = append(path, t)
-	switch t.Kind() {
-	case reflect.Interface:
-		return true
-	case reflect.Map:
-		return f.reachesItself(t.Key(), path) || f.reachesItself(t.Elem(), path)
-	case reflect.Pointer, reflect.Slice, reflect.Array:
-		return f.reachesItself(t.Elem(), path)
-	case reflect.Struct:
-		for field := range t.Fields() {
-			if f.writes(field) && f.reachesItself(field.Type, path) {
+	for found, i := []reflect.Type{t}, 0; i < len(found); i++ {
+		for field := range found[i].Fields() {
+			switch inner := inlined(field); {
+			case inner == t:
 				return true
+			case inner != nil && !slices.Contains(found, inner):
+				found = append(found, inner)
 			}
 		}
 	}
 	return false
-}
-
-// Within reports whether an encoder would come to the end of v within about that
-// depth and that many values. Past the end of its stack it would kill the process.
-func (f *Format) Within(v any, depth, values int) bool {
-	// A level of nesting can take an interface, a pointer and a container.
-	return f.within(reflect.ValueOf(v), 3*depth+3, &values)
-}
-
-func (f *Format) within(v reflect.Value, steps int, values *int) bool {
-	if !v.IsValid() || !f.mayBeUnbounded(v.Type()) {
-		return true
-	}
-	if *values--; steps == 0 || *values < 0 {
-		return false
-	}
-	ok := true
-	switch steps--; v.Kind() {
-	case reflect.Pointer, reflect.Interface:
-		ok = f.within(v.Elem(), steps, values)
-	case reflect.Slice, reflect.Array:
-		for i := 0; ok && i < v.Len(); i++ {
-			ok = f.within(v.Index(i), steps, values)
-		}
-	case reflect.Map:
-		for it := v.MapRange(); ok && it.Next(); {
-			ok = f.within(it.Key(), steps, values) && f.within(it.Value(), steps, values)
-		}
-	case reflect.Struct:
-		for i := 0; ok && i < v.NumField(); i++ {
-			ok = !f.writes(v.Type().Field(i)) || f.within(v.Field(i), steps, values)
-		}
-	}
-	return ok
 }
