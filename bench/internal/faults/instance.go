@@ -1,0 +1,136 @@
+package faults
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
+
+	"github.com/corral/corral/bench/internal/strategy"
+	"github.com/corral/corral/internal/child"
+	"github.com/corral/corral/internal/faultnet"
+)
+
+// instanceVariable makes a process an instance. It holds an instanceConfig.
+const instanceVariable = "CORRAL_FAULTS_INSTANCE"
+
+type instanceConfig struct {
+	Subject          strategy.Name
+	Process          uint16 // no two processes of a round have the same
+	Seed             uint64
+	Strict, ReadOnly bool
+	Addrs            []string
+	MasterName       string
+	Cluster          bool
+}
+
+// An order has an instance break its own links. Orders go to its standard input,
+// whose end stops it. It writes a byte when it has started, and after each order.
+type order struct {
+	Fault string
+	Addr  string
+	For   time.Duration
+}
+
+// An instance is the parent's handle on one process of the service.
+type instance struct {
+	*child.Process
+	id     uint16
+	cmd    *exec.Cmd
+	orders io.WriteCloser
+	acks   io.Reader
+}
+
+// startInstance runs this program again, as an instance that maps memory.
+func startInstance(config instanceConfig, memory *os.File, stderr io.Writer) (*instance, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	text, _ := json.Marshal(config)
+	in := &instance{id: config.Process, cmd: exec.Command(self, "faults")}
+	in.cmd.Env = append(os.Environ(), instanceVariable+"="+string(text))
+	in.cmd.ExtraFiles, in.cmd.Stderr = []*os.File{memory}, stderr
+	if in.orders, err = in.cmd.StdinPipe(); err != nil {
+		return nil, err
+	}
+	if in.acks, err = in.cmd.StdoutPipe(); err != nil {
+		return nil, err
+	}
+	if in.Process, err = child.Start(in.cmd); err != nil {
+		return nil, err
+	}
+	return in, in.awaitAck()
+}
+
+func (in *instance) awaitAck() error {
+	if _, err := in.acks.Read(make([]byte, 1)); err != nil {
+		return in.crashed()
+	}
+	return nil
+}
+
+func (in *instance) crashed() error {
+	<-in.Exited()
+	return fmt.Errorf("instance %d ended by itself: %v", in.id, in.cmd.ProcessState)
+}
+
+func (in *instance) obey(o order) error {
+	if err := json.NewEncoder(in.orders).Encode(o); err != nil {
+		return in.crashed()
+	}
+	return in.awaitAck()
+}
+
+// kill is kill -9. It fails if the instance had already ended.
+func (in *instance) kill() error {
+	if in.Kill(); in.cmd.ProcessState.Exited() && !in.cmd.ProcessState.Success() {
+		return in.crashed()
+	}
+	return nil
+}
+
+// serve is the life of an instance process.
+func serve(configText string, acks, stderr io.Writer) error {
+	var config instanceConfig
+	if err := json.Unmarshal([]byte(configText), &config); err != nil {
+		return fmt.Errorf("%s is for the fault run to set", instanceVariable)
+	}
+	memory, _, err := mapShared(os.NewFile(3, "shared memory"))
+	if err != nil {
+		return err
+	}
+	net, err := faultnet.New()
+	if err != nil {
+		return err
+	}
+	logging.Disable()
+	subject, err := newSubject(config.Subject, redis.NewUniversalClient(&redis.UniversalOptions{
+		Addrs: config.Addrs, MasterName: config.MasterName, IsClusterMode: config.Cluster, ReadOnly: config.ReadOnly, Dialer: net.Dial,
+	}), config.Strict)
+	if err != nil {
+		return err
+	}
+
+	w := &workload{subject: subject, shared: memory, process: config.Process, stderr: stderr}
+	ctx, stop := context.WithCancel(context.Background())
+	wait := w.start(ctx, rand.New(rand.NewPCG(config.Seed, uint64(config.Process))))
+	for orders := json.NewDecoder(os.Stdin); ; {
+		var o order
+		if _, err := acks.Write([]byte{'\n'}); err != nil || orders.Decode(&o) != nil {
+			break
+		}
+		faultNamed(o.Fault).onLink(net, o)
+		net.Heal()
+	}
+	stop()
+	wait()
+	return nil
+}

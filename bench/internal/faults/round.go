@@ -1,0 +1,215 @@
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/corral/corral/bench/internal/strategy"
+	"github.com/corral/corral/internal/child"
+	"github.com/corral/corral/internal/faultnet"
+	"github.com/corral/corral/internal/redisproc"
+)
+
+const (
+	fleetSize     = 4
+	shortestFault = 100 * time.Millisecond
+	longestFault  = 1600 * time.Millisecond
+	longestCalm   = time.Second
+	everyProcess  = 0 // instances count from 1
+)
+
+var topologies = map[string]func() (*redisproc.Deployment, error){
+	"single":   func() (*redisproc.Deployment, error) { return redisproc.Single() },
+	"sentinel": redisproc.Sentinel,
+	"cluster":  func() (*redisproc.Deployment, error) { return redisproc.Cluster(true) },
+}
+
+// A plan describes a round: one subject on one topology. It goes on until it has
+// had all its faults and operations, and has lasted long enough.
+type plan struct {
+	subject  strategy.Name
+	topology string
+	seed     uint64
+	faults   int
+	ops      int64
+	atLeast  time.Duration
+}
+
+// A round owns the processes that carry out a plan.
+type round struct {
+	plan
+	log
+	rng       *rand.Rand
+	stderr    io.Writer
+	redis     *redisproc.Deployment
+	file      *os.File // behind the shared memory
+	instances [fleetSize]*instance
+	launched  uint16
+
+	lineage []string // of the primaries' data, as of settled
+	settled instant  // replicas have every write from before this
+}
+
+// play carries out p and checks its history.
+func play(ctx context.Context, p plan, stderr io.Writer) (_ *verdict, err error) {
+	r := &round{plan: p, rng: rand.New(rand.NewPCG(p.seed, 0)), stderr: stderr, log: log{deaths: make(map[uint16]instant)}}
+	if r.file, err = os.CreateTemp("", "corral-faults-"); err != nil {
+		return nil, err
+	}
+	defer r.file.Close()
+	_ = os.Remove(r.file.Name()) // it lasts while it is open
+	memory, unmap, err := mapShared(r.file)
+	if err != nil {
+		return nil, err
+	}
+	defer unmap()
+	if r.redis, err = topologies[p.topology](); err != nil {
+		return nil, err
+	}
+	defer r.redis.Stop()
+
+	if err := errors.Join(r.run(ctx, memory), r.stopFleet()); err != nil {
+		return nil, fmt.Errorf("%s on %s: %w", p.subject, p.topology, err)
+	}
+	v := check(memory.history(), r.log)
+	v.ops = memory.calls.Load()
+	return v, nil
+}
+
+func (r *round) run(ctx context.Context, memory *shared) error {
+	if err := r.settle(lossOfRecent); err != nil {
+		return err
+	}
+	for slot := range r.instances {
+		if err := r.launch(slot); err != nil {
+			return err
+		}
+	}
+	var deck []*fault
+	for until := now() + r.atLeast; len(r.injections) < r.faults || memory.calls.Load() < r.ops || now() < until; {
+		time.Sleep(upTo(r.rng, longestCalm))
+		if err := errors.Join(ctx.Err(), r.settle(lossOfRecent)); err != nil {
+			return err
+		}
+		if r.faults == 0 {
+			continue
+		}
+		if len(deck) == 0 {
+			deck = deal(r.rng, r.topology)
+		}
+		if err := r.inject(deck[0]); err != nil {
+			return fmt.Errorf("fault %q: %w", deck[0].name, err)
+		}
+		deck = deck[1:]
+	}
+	return nil
+}
+
+func (r *round) inject(f *fault) (err error) {
+	t := target{slot: r.rng.IntN(fleetSize), key: someRedisKey(r.rng), lasts: shortestFault + upTo(r.rng, longestFault-shortestFault)}
+	if t.primary, err = r.redis.Primary(t.key); err != nil {
+		return err
+	}
+	done := injection{fault: f, span: span{start: now()}, process: everyProcess}
+	if f.onLink != nil {
+		addr := []string{faultnet.All, t.primary.Addr}[r.rng.IntN(2)]
+		done.process = r.instances[t.slot].id
+		err = r.instances[t.slot].obey(order{f.name, addr, t.lasts})
+	} else {
+		err = f.onFleet(r, t)
+	}
+	if err == nil {
+		err = r.settle(f.loss)
+	}
+	done.end = now()
+	r.injections = append(r.injections, done)
+	return err
+}
+
+// settle waits for Redis to be whole. If a primary has changed since the last call,
+// by a fault or by itself, it logs a loss. So the checker excuses only what happened.
+func (r *round) settle(kind loss) error {
+	if err := r.redis.AwaitHealthy(); err != nil {
+		return err
+	}
+	healthy := now()
+	var lineage []string
+	err := child.Await("replicas to catch up", func(ctx context.Context) bool {
+		lineage = nil
+		for _, s := range r.redis.Servers {
+			if s.Info(ctx, "role") == "master" {
+				lineage = append(lineage, s.Info(ctx, "run_id"))
+				if len(r.redis.Servers) > 1 && !replicated(ctx, s) {
+					return false
+				}
+			}
+		}
+		return len(lineage) > 0 && !slices.Contains(lineage, "")
+	})
+	if r.lineage != nil && !slices.Equal(lineage, r.lineage) {
+		r.upheavals = append(r.upheavals, upheaval{span{r.settled, now()}, kind})
+	}
+	r.lineage, r.settled = lineage, healthy
+	return err
+}
+
+// replicated reports whether primary's replica has all that primary had.
+func replicated(ctx context.Context, primary *redisproc.Server) bool {
+	var acks *redis.Cmd
+	_, _ = primary.Admin.Pipelined(ctx, func(pipe redis.Pipeliner) error {
+		pipe.Eval(ctx, "return redis.call('PUBLISH', 'barrier', '')", nil)
+		acks = pipe.Do(ctx, "wait", 1, 1000)
+		return nil
+	})
+	n, _ := acks.Int()
+	return n > 0
+}
+
+// launch starts an instance in slot. The first slot is not Strict, and on Cluster
+// every second one may read from replicas.
+func (r *round) launch(slot int) (err error) {
+	r.launched++
+	o := r.redis.Options()
+	r.instances[slot], err = startInstance(instanceConfig{
+		Subject: r.subject, Process: r.launched, Seed: r.seed, Strict: slot > 0, ReadOnly: o.IsClusterMode && slot%2 == 1,
+		Addrs: o.Addrs, MasterName: o.MasterName, Cluster: o.IsClusterMode,
+	}, r.file, r.stderr)
+	return err
+}
+
+func (r *round) kill(slot int) error {
+	in := r.instances[slot]
+	r.instances[slot] = nil
+	err := in.kill()
+	r.deaths[in.id] = now()
+	return err
+}
+
+// stopFleet gives the calls under way the time to return, or to count as stuck.
+func (r *round) stopFleet() (err error) {
+	for _, in := range r.instances {
+		if in != nil {
+			_ = in.orders.Close()
+		}
+	}
+	patience, cancel := context.WithTimeout(context.Background(), stuckAfter+time.Second)
+	defer cancel()
+	for slot, in := range r.instances {
+		if in != nil {
+			select {
+			case <-in.Exited():
+			case <-patience.Done():
+			}
+			err = errors.Join(err, r.kill(slot))
+		}
+	}
+	return err
+}

@@ -1,0 +1,159 @@
+package faults
+
+import (
+	"context"
+	"log/slog"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/corral/corral/bench/internal/strategy"
+	"github.com/corral/corral/cache"
+	"github.com/corral/corral/loader"
+	"github.com/corral/corral/lock"
+)
+
+// The settings are short, so that a fault of a second or so outlasts them.
+const (
+	maxLag  = time.Second
+	lease   = time.Second // of load locks and of locks
+	timeout = 250 * time.Millisecond
+	ttl     = time.Hour // no entry expires, so expiry hides no stale value and explains no load
+)
+
+// There are two caches. Most instances read the second as Strict, and none the first.
+const (
+	caches       = 2
+	keysPerCache = 128
+	allKeys      = caches * keysPerCache
+	keysPerTag   = 8
+)
+
+func tagOf(key int) string { return strconv.Itoa(key / keysPerTag) }
+
+// The locks, by their keys in the history.
+const (
+	simpleLock = iota
+	reentrantLock
+	fencedLock
+	fairLock
+	readWriteLock
+	leaderLock // the first of several that are fenced, and held for longer than their lease
+	allLocks   = leaderLock + fleetSize
+)
+
+// A claim is a way to take one or more locks.
+type claim struct {
+	locks  []int
+	shared bool
+}
+
+// A row is what the source of truth has for a key.
+type row struct {
+	Key     int
+	Version int64
+	Set     bool // it came from a Set, not from a loader
+}
+
+// rowCache is the part of cache.Cache that the workload uses.
+type rowCache interface {
+	GetOrLoad(context.Context, int, loader.Func[int, row]) (row, error)
+	GetOrLoadMany(context.Context, []int, loader.BatchFunc[int, row]) (map[int]row, error)
+	Set(context.Context, int, row) error
+	Delete(context.Context, ...int) error
+	DeleteTags(context.Context, ...string) error
+	Clear(context.Context) error
+}
+
+// A subject is what an instance puts to the test.
+type subject struct {
+	caches [caches]rowCache
+	strict [caches]bool
+	// withLock waits up to wait for c, and runs fn under it. Its errors are package lock's.
+	withLock func(c claim, wait time.Duration, fn func(held context.Context, token int64)) error
+	// health describes the time since it was last called, with flagTroubled and flagPending.
+	health func() flags
+}
+
+func newSubject(name strategy.Name, rdb redis.UniversalClient, strict bool) (*subject, error) {
+	if name == strategy.Corral {
+		return newCorral(rdb, strict)
+	}
+	return newBaseline(name, rdb)
+}
+
+func cacheName(i int) string { return "rows" + strconv.Itoa(i) }
+func lockName(i int) string  { return "lock" + strconv.Itoa(i) }
+
+func newCorral(rdb redis.UniversalClient, strict bool) (*subject, error) {
+	quiet := slog.New(slog.DiscardHandler)
+	client, err := cache.NewClient(rdb, cache.ClientOptions{Timeout: timeout, Logger: quiet})
+	if err != nil {
+		return nil, err
+	}
+	locks, err := lock.NewClient(rdb, lock.Options{Lease: lease, Timeout: timeout, Logger: quiet})
+	if err != nil {
+		return nil, err
+	}
+	s := &subject{strict: [caches]bool{false, strict}, health: watchHealth(client)}
+	s.withLock = func(c claim, wait time.Duration, fn func(context.Context, int64)) error {
+		return mutexFor(locks, c).Do(context.Background(), func(held context.Context) error {
+			token, _ := lock.Token(held, lockName(c.locks[0]))
+			fn(held, token)
+			return nil
+		}, lock.Wait(wait))
+	}
+	for i := range s.caches {
+		s.caches[i], err = cache.New(client, cacheName(i), cache.Options[int, row]{
+			TTL: ttl, LockLease: lease, MaxLag: maxLag, Strict: s.strict[i],
+			Tags: func(key int, _ row) []string { return []string{tagOf(key)} },
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+func watchHealth(client *cache.Client) func() flags {
+	var failed atomic.Bool
+	client.AddHooks(cache.Hooks{OnRedis: func(_ time.Duration, err error) {
+		if err != nil {
+			failed.Store(true)
+		}
+	}})
+	return func() (f flags) {
+		status := client.Status()
+		if failed.Swap(false) || !status.Reachable {
+			f |= flagTroubled
+		}
+		if status.Pending > 0 {
+			f |= flagTroubled | flagPending
+		}
+		return f
+	}
+}
+
+func mutexFor(client *lock.Client, c claim) *lock.Mutex {
+	if len(c.locks) > 1 {
+		return lock.Multi(mutexFor(client, claim{locks: c.locks[:1]}), mutexFor(client, claim{locks: c.locks[1:]}))
+	}
+	switch name := lockName(c.locks[0]); c.locks[0] {
+	case simpleLock:
+		return client.Simple(name)
+	case reentrantLock:
+		return client.Reentrant(name)
+	case fairLock:
+		return client.Fair(name)
+	case readWriteLock:
+		read, write := client.ReadWrite(name)
+		if c.shared {
+			return read
+		}
+		return write
+	default:
+		return client.Fenced(name)
+	}
+}

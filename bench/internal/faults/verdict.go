@@ -1,0 +1,173 @@
+package faults
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"sort"
+	"strings"
+	"text/tabwriter"
+	"time"
+)
+
+// An anomaly is something that the promises rule out.
+type anomaly string
+
+const (
+	staleRead      anomaly = "stale read"
+	extraLoad      anomaly = "extra load"
+	twoHolders     anomaly = "two lock holders"
+	tokenNotRising anomaly = "token did not rise"
+	stuckCall      anomaly = "call never returned"
+	wrongOutcome   anomaly = "wrong value or error"
+)
+
+// An excuse is a case that the promises leave out. An anomaly with none is a violation.
+type excuse string
+
+const (
+	unexcused        excuse = ""
+	writerDied       excuse = "the process died in the write"
+	racingSet        excuse = "a Set raced another write"
+	strictAfterLoss  excuse = "Strict just after Redis lost data"
+	writeLost        excuse = "a failover or rollback lost the write"
+	redisUnreachable excuse = "Redis was unreachable"
+	entryLost        excuse = "Redis lost the entry or its lock"
+	writeRanLate     excuse = "a write ran again, late"
+	lockLost         excuse = "Redis lost the lock, or had two primaries"
+	processPaused    excuse = "the process was paused"
+)
+
+const maxExamples = 3 // of each anomaly
+
+type finding struct {
+	anomaly anomaly
+	excuse  excuse
+}
+
+// An effect is what callers saw during the injections of one fault. A batch counts once per key.
+type effect struct {
+	count                     int
+	slowestRead, slowestWrite time.Duration
+	writes, failedWrites      int
+	failedLocks, lostLeases   int
+}
+
+// A verdict is the outcome of one or more rounds.
+type verdict struct {
+	ops          int64
+	loaded, held int
+	findings     map[finding]int
+	effects      map[string]*effect // by fault
+	examples     []string           // of violations
+}
+
+func newVerdict() *verdict {
+	return &verdict{findings: make(map[finding]int), effects: make(map[string]*effect)}
+}
+
+func (v *verdict) effectOf(fault string) *effect {
+	if v.effects[fault] == nil {
+		v.effects[fault] = new(effect)
+	}
+	return v.effects[fault]
+}
+
+// note counts an anomaly of the first of events. The others are the evidence.
+func (c *checker) note(a anomaly, why excuse, events ...*event) {
+	f := finding{a, why}
+	if c.findings[f]++; why != unexcused || c.findings[f] > maxExamples {
+		return
+	}
+	var text strings.Builder
+	origin := events[0].start
+	fmt.Fprintf(&text, "%s, key %d", a, events[0].key)
+	if in := c.lastInjection(origin); in != nil {
+		fmt.Fprintf(&text, "; %q on process %d from %v to %v", in.name, in.process, in.start-origin, in.end-origin)
+	}
+	for _, e := range events {
+		fmt.Fprintf(&text, "\n    %s by process %d at %v for %v: value %d, flags %08b",
+			e.kind, e.process, e.start-origin, max(e.end-e.start, 0), e.value, e.flags)
+	}
+	c.examples = append(c.examples, text.String())
+}
+
+func (c *checker) lastInjection(t instant) *injection {
+	if i := sort.Search(len(c.injections), func(i int) bool { return c.injections[i].start > t }); i > 0 {
+		return &c.injections[i-1]
+	}
+	return nil
+}
+
+// measure adds e to the effect of the fault that it began under, if any.
+func (c *checker) measure(e *event) {
+	in := c.lastInjection(e.start)
+	if in == nil || e.start > in.end {
+		return
+	}
+	switch effect := c.effectOf(in.name); {
+	case e.kind == kindRead && !isSlow(int(e.key)):
+		effect.slowestRead = max(effect.slowestRead, e.end-e.start)
+	case e.kind == kindWrite:
+		effect.slowestWrite = max(effect.slowestWrite, e.end-e.start)
+		if effect.writes++; e.is(flagNoAnswer) {
+			effect.failedWrites++
+		}
+	case e.kind == kindLock && e.is(flagNoAnswer):
+		effect.failedLocks++
+	case e.kind == kindHold && e.is(flagLost):
+		effect.lostLeases++
+	}
+}
+
+func (v *verdict) add(other *verdict) {
+	v.ops, v.loaded, v.held = v.ops+other.ops, v.loaded+other.loaded, v.held+other.held
+	for f, n := range other.findings {
+		v.findings[f] += n
+	}
+	for name, e := range other.effects {
+		sum := v.effectOf(name)
+		*sum = effect{
+			sum.count + e.count, max(sum.slowestRead, e.slowestRead), max(sum.slowestWrite, e.slowestWrite),
+			sum.writes + e.writes, sum.failedWrites + e.failedWrites, sum.failedLocks + e.failedLocks, sum.lostLeases + e.lostLeases,
+		}
+	}
+}
+
+func (v *verdict) violations() (n int) {
+	for f, count := range v.findings {
+		if f.excuse == unexcused {
+			n += count
+		}
+	}
+	return n
+}
+
+// print writes the totals and the findings.
+func (v *verdict) print(w io.Writer, title string) {
+	faults := 0
+	for _, e := range v.effects {
+		faults += e.count
+	}
+	fmt.Fprintf(w, "%s: %d operations, %d keys loaded, %d lock holds, %d faults, %d violations\n",
+		title, v.ops, v.loaded, v.held, faults, v.violations())
+	for _, f := range slices.SortedFunc(maps.Keys(v.findings), func(a, b finding) int {
+		return cmp.Or(cmp.Compare(a.anomaly, b.anomaly), cmp.Compare(a.excuse, b.excuse))
+	}) {
+		fmt.Fprintf(w, "%9d  %s: %s\n", v.findings[f], f.anomaly, cmp.Or(f.excuse, "VIOLATION"))
+	}
+}
+
+func (v *verdict) printEffects(w io.Writer) {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "\nfault\ttimes\tslowest read\tslowest write\tfailed writes\tfailed locks\tlost leases")
+	for _, f := range allFaults {
+		if e := v.effects[f.name]; e != nil {
+			fmt.Fprintf(table, "%s\t%d\t%v\t%v\t%d of %d\t%d\t%d\n", f.name, e.count, e.slowestRead.Round(time.Millisecond),
+				e.slowestWrite.Round(time.Millisecond), e.failedWrites, e.writes, e.failedLocks, e.lostLeases)
+		}
+	}
+	_ = table.Flush()
+}
