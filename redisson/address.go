@@ -1,0 +1,160 @@
+package redisson
+
+import (
+	"cmp"
+	"errors"
+	"net"
+	"net/netip"
+	"net/url"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+type credentials struct{ username, password string }
+
+// overriddenBy returns c with the parts that other has.
+func (c credentials) overriddenBy(other credentials) credentials {
+	return credentials{cmp.Or(other.username, c.username), cmp.Or(other.password, c.password)}
+}
+
+// An address is one server, as the file gives it.
+type address struct {
+	target    string // host:port, or the path of a Unix socket
+	unix, tls bool
+	hasPath   bool
+	credentials
+}
+
+// parseAddress does not use url.Parse, whose errors quote the password, and which
+// would take a / or # in one for the end of the host.
+func parseAddress(text string) (a address, err error) {
+	scheme, rest, _ := strings.Cut(text, "://")
+	switch strings.ToLower(scheme) {
+	case "redis+uds", "valkey+uds":
+		if rest == "" {
+			return a, errors.New("lacks the path of the socket")
+		}
+		return address{target: rest, unix: true}, nil
+	case "rediss", "valkeys":
+		a.tls = true
+	case "redis", "valkey":
+	default:
+		return a, errors.New("must start with redis://, rediss://, valkey://, valkeys:// or redis+uds://")
+	}
+	if strings.Contains(rest, "://") {
+		return a, errors.New("holds more than one address; write each as an item of a list")
+	}
+	if at := strings.LastIndexByte(rest, '@'); at >= 0 {
+		if a.credentials, err = parseUserInfo(rest[:at]); err != nil {
+			return a, err
+		}
+		rest = rest[at+1:]
+	}
+	if strings.Contains(rest, "?") {
+		return a, errors.New("cannot take ?options; use the file's keys")
+	}
+	rest, path, _ := strings.Cut(rest, "/")
+	a.hasPath = path != ""
+	a.target, err = parseHostPort(rest)
+	return a, err
+}
+
+func parseUserInfo(text string) (credentials, error) {
+	username, password, both := strings.Cut(text, ":")
+	if !both {
+		username, password = "", username
+	}
+	username, errUser := url.PathUnescape(username)
+	password, errPassword := url.PathUnescape(password)
+	if errUser != nil || errPassword != nil {
+		return credentials{}, errors.New("has a stray % in its user or password; write it as %25")
+	}
+	return credentials{username, password}, nil
+}
+
+var hostName = regexp.MustCompile(`^[\w.-]{1,253}$`)
+
+func isHost(text string) bool {
+	_, err := netip.ParseAddr(text)
+	return err == nil || hostName.MatchString(text)
+}
+
+func parseHostPort(text string) (string, error) {
+	host, portText, err := net.SplitHostPort(text)
+	if err != nil || !isHost(host) {
+		return "", errors.New("must have a host and a port, as in host:6379 or [::1]:6379")
+	}
+	port, err := strconv.ParseUint(portText, 10, 16)
+	if err != nil || port == 0 {
+		return "", errors.New("must have a port from 1 to 65535")
+	}
+	return net.JoinHostPort(host, strconv.FormatUint(port, 10)), nil
+}
+
+func (v *value) address() address {
+	a, err := parseAddress(v.required().word())
+	if err != nil {
+		v.fail("%v", err)
+	}
+	if a.hasPath {
+		v.warn("its path is ignored, as in Java; the database key selects a database")
+	}
+	return a
+}
+
+// A natMap turns the addresses that servers announce into those that reach them.
+// Its keys and values are either all host:port or all hosts.
+type natMap map[string]string
+
+func (m natMap) translate(addr string) string {
+	if to, ok := m[addr]; ok {
+		return to
+	}
+	if host, port, err := net.SplitHostPort(addr); err == nil && m[host] != "" {
+		return net.JoinHostPort(m[host], port)
+	}
+	return addr
+}
+
+func (v *value) isAddressMap() bool {
+	return v.key == "natMap" || v.key == "hostsPortMap" || v.key == "hostsMap"
+}
+
+func readNAT(section *value) natMap {
+	v := overriding(section.get("natMapper"), section.get("natMap"))
+	if v.key == "natMap" {
+		return v.natMap(parseHostPort)
+	}
+	defer v.warnOfRest(nil)
+	switch v.class() {
+	case "HostPortNatMapper":
+		return v.get("hostsPortMap").required().natMap(parseHostPort)
+	case "HostNatMapper":
+		return v.get("hostsMap").required().natMap(parseHost)
+	case "DefaultNatMapper":
+	default:
+		v.fail("is Java code, which Go cannot run. Use natMap, HostPortNatMapper or HostNatMapper")
+	}
+	return nil
+}
+
+func parseHost(text string) (string, error) {
+	if !isHost(text) {
+		return "", errors.New("must be a host, with no port")
+	}
+	return text, nil
+}
+
+func (v *value) natMap(parse func(string) (string, error)) natMap {
+	m := make(natMap)
+	for _, field := range v.mapping().fieldsInOrder() {
+		from, errFrom := parse(field.key)
+		to, errTo := parse(field.word())
+		if err := cmp.Or(errFrom, errTo); err != nil {
+			v.child("", field.line).fail("each side %v", err)
+		}
+		m[from] = to
+	}
+	return m
+}

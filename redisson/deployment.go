@@ -1,0 +1,270 @@
+package redisson
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/maintnotifications"
+)
+
+// A mode is the key of a section that describes the servers.
+type mode string
+
+const (
+	masterSlave mode = "masterSlaveServersConfig"
+	single      mode = "singleServerConfig"
+	sentinel    mode = "sentinelServersConfig"
+	cluster     mode = "clusterServersConfig"
+	replicated  mode = "replicatedServersConfig"
+)
+
+// modes is in Redisson's order of preference.
+var modes = []mode{masterSlave, single, sentinel, cluster, replicated}
+
+// go-redis allocates a pool's slots up front.
+const maxPoolSize = 100_000
+
+func chooseMode(top *value) (chosen mode, section *value) {
+	top.mapping()
+	for _, m := range modes {
+		switch v := top.get(string(m)); {
+		case !v.isSet():
+		case section == nil:
+			chosen, section = m, v.mapping()
+		default:
+			v.warn("is ignored, as in Java, since the file also has %s", chosen)
+		}
+	}
+	if section != nil {
+		return chosen, section
+	}
+	for _, m := range modes {
+		if v := top.fields[string(m)]; v != nil {
+			v.fail("is empty; indent its keys under it")
+		}
+	}
+	top.fail("no mode: the top level needs one of %s, %s, %s, %s and %s", single, cluster, sentinel, masterSlave, replicated)
+	return "", nil
+}
+
+// A deployment is everything that a client is built from.
+type deployment struct {
+	mode         mode
+	options      redis.UniversalOptions
+	dialer       dialer
+	scanInterval time.Duration // in cluster and replicated mode
+}
+
+func readDeployment(m mode, s scope) *deployment {
+	d := &deployment{mode: m, options: redis.UniversalOptions{
+		ContextTimeoutEnabled: true,
+		DB:                    s.mode.get("database").number(0),
+		ClientName:            readClientName(s.mode.get("clientName")),
+		Protocol:              2,
+	}}
+	if s.top.get("protocol").oneOf("RESP2", "RESP3") == "RESP3" {
+		d.options.Protocol = 3
+	}
+	d.readTimings(s.mode)
+	d.readPool(s.mode)
+	servers := d.readAddresses(s.mode)
+	d.readCredentials(s, servers.credentials)
+	d.readTopology(s.mode)
+	d.dialer.readTCP(s)
+	d.dialer.Timeout = d.options.DialTimeout
+	d.dialer.unix = servers.unix
+	d.dialer.tls = readTLS(s, servers.tls)
+	return d
+}
+
+func readClientName(v *value) string {
+	name := v.word()
+	if strings.ContainsFunc(name, func(r rune) bool { return r < '!' || r > '~' }) {
+		v.fail("must be ASCII with no spaces, or Redis refuses every connection")
+	}
+	return name
+}
+
+func (d *deployment) readTimings(section *value) {
+	// To go-redis 0 means "the default", and -1 means none.
+	const none = -1
+	o := &d.options
+	o.DialTimeout = section.get("connectTimeout").timeout(10 * time.Second)
+	o.ReadTimeout = section.get("timeout").timeout(3 * time.Second)
+	o.WriteTimeout = o.ReadTimeout
+	o.ConnMaxIdleTime = section.get("idleConnectionTimeout").timeout(10 * time.Second)
+	o.MaxRetries = cmp.Or(section.get("retryAttempts").number(4), none)
+
+	least, most := time.Second, 2*time.Second
+	if v := overriding(section.get("retryDelay"), section.get("retryInterval")); v.key == "retryDelay" {
+		least, most = v.delay(least, most)
+	} else if v.isSet() {
+		least = v.millis(least)
+		most = least
+	}
+	o.MinRetryBackoff, o.MaxRetryBackoff = cmp.Or(least, none), cmp.Or(most, none)
+	o.DialerRetryTimeout, _ = section.get("reconnectionDelay").delay(100*time.Millisecond, 0)
+}
+
+// delay returns the bounds of a delay strategy, or those given if there is none.
+func (v *value) delay(least, most time.Duration) (_, _ time.Duration) {
+	if !v.isSet() {
+		return least, most
+	}
+	switch v.class() {
+	case "ConstantDelay":
+		least = v.get("delay").duration()
+		most = least
+	case "EqualJitterDelay", "FullJitterDelay", "DecorrelatedJitterDelay":
+		least, most = v.get("baseDelay").duration(), v.get("maxDelay").duration()
+	default:
+		v.warn("has no effect in Go, which has no such strategy")
+		return least, most
+	}
+	v.warnOfRest(nil)
+	return min(least, most), most
+}
+
+func (d *deployment) readPool(section *value) {
+	sizeKey, idleKey := "masterConnectionPoolSize", "masterConnectionMinimumIdleSize"
+	if d.mode == single {
+		sizeKey, idleKey = "connectionPoolSize", "connectionMinimumIdleSize"
+	}
+	size, o := section.get(sizeKey), &d.options
+	o.PoolSize = size.numberUpTo(maxPoolSize, 64)
+	o.MinIdleConns = section.get(idleKey).number(0)
+	if o.PoolSize == 0 {
+		size.fail("must be at least 1")
+	} else if o.PoolSize < o.MinIdleConns {
+		size.fail("is %d, which is less than %s, %d", o.PoolSize, idleKey, o.MinIdleConns)
+	}
+}
+
+var addressKeys = map[mode]string{
+	single: "address", masterSlave: "masterAddress", sentinel: "sentinelAddresses",
+	cluster: "nodeAddresses", replicated: "nodeAddresses",
+}
+
+// readAddresses notes the servers, and returns what they have in common: one client
+// has one kind of connection and one set of credentials.
+func (d *deployment) readAddresses(section *value) (common address) {
+	for i, item := range section.get(addressKeys[d.mode]).required().list() {
+		a := item.address()
+		switch {
+		case a.unix && d.mode != single:
+			item.fail("a Unix socket needs %s", single)
+		case i == 0:
+			common = a
+		case d.mode == single || d.mode == masterSlave:
+			item.fail("takes one address")
+		case a.tls != common.tls:
+			item.fail("mixes addresses with TLS and without")
+		case common.credentials == credentials{}:
+			common.credentials = a.credentials
+		case a.credentials != credentials{} && a.credentials != common.credentials:
+			item.fail("has addresses with different users or passwords")
+		}
+		d.options.Addrs = append(d.options.Addrs, a.target)
+	}
+	return common
+}
+
+func (d *deployment) readCredentials(s scope, inAddress credentials) {
+	o := &d.options
+	c := credentials{s.get("username").verbatim(), s.get("password").verbatim()}
+	if d.mode == sentinel { // the addresses are the Sentinels', and so are their credentials
+		own := credentials{s.mode.get("sentinelUsername").verbatim(), s.mode.get("sentinelPassword").verbatim()}
+		own = own.overriddenBy(inAddress)
+		o.SentinelUsername, o.SentinelPassword = own.username, own.password
+	} else {
+		c = c.overriddenBy(inAddress)
+	}
+	o.Username, o.Password = c.username, c.password
+	// Sending nothing would log in as the default user, who may be allowed more.
+	o.AuthEmptyPassword = c.username != "" && c.username != "default" && c.password == ""
+}
+
+func (d *deployment) readTopology(section *value) {
+	switch d.mode {
+	case single:
+		return
+	case masterSlave:
+		if replicas := section.get("slaveAddresses"); replicas.isSet() {
+			for _, item := range replicas.list() {
+				item.address()
+			}
+			replicas.warn("has no effect in Go: every command goes to the primary")
+		}
+	case sentinel:
+		d.options.MasterName = section.get("masterName").required().word()
+		if d.options.MasterName == "" {
+			section.get("masterName").fail("is blank")
+		}
+	case replicated:
+		d.scanInterval = section.get("scanInterval").timeout(time.Second)
+	case cluster:
+		d.scanInterval = section.get("scanInterval").timeout(5 * time.Second)
+		if d.options.DB != 0 {
+			section.get("database").fail("must be 0 in a cluster: go-redis selects no other, so Go and Java would not share locks")
+		}
+	}
+	d.dialer.nat = readNAT(section)
+	d.readReadMode(section.get("readMode"))
+}
+
+func (d *deployment) readReadMode(v *value) {
+	readMode := v.oneOf("SLAVE", "MASTER", "MASTER_SLAVE")
+	if d.mode == cluster {
+		d.options.ReadOnly, d.options.RouteRandomly = readMode != "MASTER", readMode == "MASTER_SLAVE"
+	} else if v.isSet() && readMode != "MASTER" {
+		// Under Sentinel, go-redis's ReadOnly would send the writes to a replica too.
+		v.warn("has no effect in Go outside a cluster: every command goes to the primary")
+	}
+}
+
+func (d *deployment) summary() string {
+	text := fmt.Sprintf("%s %s database=%d tls=%t", d.mode, strings.Join(d.options.Addrs, ","), d.options.DB, d.dialer.tls != nil)
+	if d.mode == sentinel {
+		text += " masterName=" + keyName.FindString(d.options.MasterName)
+	}
+	return text
+}
+
+func (d *deployment) newClient() redis.UniversalClient {
+	o := d.universalOptions()
+	switch d.mode {
+	case cluster:
+		opts := o.Cluster()
+		// A Cluster client retries through MaxRedirects, and a slot that is on the move
+		// takes two of those.
+		opts.MaxRetries, opts.MaxRedirects = -1, max(o.MaxRetries, 2)
+		opts.ClusterStateReloadInterval = d.scanInterval
+		return redis.NewClusterClient(opts)
+	case sentinel:
+		opts := o.Failover()
+		if opts.SentinelPassword == "" && opts.Password != "" {
+			offerPasswordToSentinels(opts)
+		}
+		return redis.NewFailoverClient(opts)
+	case replicated:
+		opts := o.Simple()
+		opts.Addr, opts.Dialer = "ReplicatedClient", (&primaryFinder{deployment: d}).dial
+		return redis.NewClient(opts)
+	default:
+		return redis.NewClient(o.Simple())
+	}
+}
+
+// universalOptions returns options that share nothing which a client changes.
+func (d *deployment) universalOptions() *redis.UniversalOptions {
+	o := d.options
+	o.Addrs = slices.Clone(o.Addrs)
+	o.Dialer, o.TLSConfig = d.dialer.dial, d.dialer.tls
+	// These make the constructor wait for DNS, and move connections behind the dialer's back.
+	o.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
+	return &o
+}

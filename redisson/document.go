@@ -1,0 +1,196 @@
+package redisson
+
+import (
+	"encoding/json"
+	"errors"
+	"io"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const (
+	maxDepth     = 32
+	maxTreeBytes = 4 << 20 // with aliases and variables written out
+	nodeBytes    = 64      // what a value counts for, besides its text
+)
+
+// readDocument turns a file into a tree of values, or fails r.
+func readDocument(data []byte, r *report) *value {
+	if len(data) > maxFileBytes {
+		r.err = errTooLarge
+		return nil
+	}
+	// Bytes that are not UTF-8 become U+FFFD, which is harmless in a comment.
+	text, _, err := transform.String(unicode.BOMOverride(unicode.UTF8.NewDecoder()), string(data))
+	if err != nil {
+		r.err = err
+		return nil
+	}
+	b := builder{vars: newVariables(), room: maxTreeBytes}
+	root, err := parseYAML(jsonAsYAML(b.vars.mask(text)))
+	if err != nil {
+		r.err = err
+		return nil
+	}
+	top := &value{report: r, line: max(root.Line, 1)}
+	b.fill(top, root, 0)
+	return top
+}
+
+var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+
+// jsonAsYAML rewrites the JSON that the YAML parser refuses: the escape \/,
+// surrogate pairs and tabs at the margin. It leaves any other text alone.
+func jsonAsYAML(text string) string {
+	if !json.Valid([]byte(text)) {
+		return text
+	}
+	return jsonString.ReplaceAllStringFunc(strings.ReplaceAll(text, "\t", " "), func(literal string) string {
+		var s string
+		_ = json.Unmarshal([]byte(literal), &s) // valid, as the whole is
+		return strconv.Quote(s)
+	})
+}
+
+// parseYAML returns the root of text's one document. Empty documents do not count.
+func parseYAML(text string) (*yaml.Node, error) {
+	root := new(yaml.Node)
+	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
+		var doc yaml.Node
+		switch err := decoder.Decode(&doc); {
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			return nil, syntaxError(err, text)
+		case doc.Content[0].ShortTag() == "!!null":
+		case root.Kind != 0:
+			return nil, errors.New("line " + strconv.Itoa(doc.Line) + ": a second YAML document starts here; keep one to a file")
+		default:
+			root = doc.Content[0]
+		}
+	}
+}
+
+var unknownAnchor = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
+
+// syntaxError rewords the parser's error. Only one of those quotes the file: the
+// name of an unknown alias, which is what a password that starts with * looks like.
+func syntaxError(err error, text string) error {
+	message := strings.TrimPrefix(err.Error(), "yaml: ")
+	if match := unknownAnchor.FindStringSubmatch(message); match != nil {
+		before, _, _ := strings.Cut(text, "*"+match[1])
+		message = "line " + strconv.Itoa(1+strings.Count(before, "\n")) +
+			": an alias has no anchor; put a value that starts with * in quotes"
+	}
+	return errors.New("not valid YAML or JSON: " + message)
+}
+
+// A builder copies YAML nodes into values, writing out aliases, merges and variables.
+type builder struct {
+	vars *variables
+	room int // bytes left of maxTreeBytes
+}
+
+func (b *builder) fill(v *value, n *yaml.Node, depth int) {
+	if n.Kind == yaml.AliasNode {
+		n = n.Alias
+	}
+	if depth > maxDepth {
+		v.fail("nests deeper than the limit of %d, or has an alias of itself", maxDepth)
+	}
+	if b.spend(v, nodeBytes); v.report.err != nil {
+		return
+	}
+	if n.Style&yaml.TaggedStyle != 0 && (!strings.HasPrefix(n.Tag, "!!") || strings.Contains(n.Tag, ".")) {
+		v.tag = b.text(v, strings.TrimLeft(n.Tag, "!"))
+	}
+	v.kind = n.Kind
+	switch n.Kind {
+	case yaml.ScalarNode:
+		b.fillScalar(v, n)
+	case yaml.SequenceNode:
+		for _, item := range n.Content {
+			child := v.child("", item.Line)
+			b.fill(child, item, depth+1)
+			v.items = append(v.items, child)
+		}
+	case yaml.MappingNode:
+		b.fillMapping(v, n, depth)
+	}
+}
+
+func (b *builder) fillScalar(v *value, n *yaml.Node) {
+	if v.isSecret() && n.Value == "" && (n.Anchor != "" || n.Style == yaml.TaggedStyle) {
+		v.fail("put a value that starts with & or ! in quotes")
+	}
+	if n.ShortTag() != "!!null" {
+		v.text = b.text(v, n.Value)
+	}
+}
+
+func (b *builder) fillMapping(v *value, n *yaml.Node, depth int) {
+	v.fields = make(map[string]*value)
+	var merged []*value
+	for i := 0; i+1 < len(n.Content) && v.report.err == nil; i += 2 {
+		key, content := n.Content[i], n.Content[i+1]
+		if key.ShortTag() == "!!merge" {
+			source := v.child("", key.Line)
+			b.fill(source, content, depth+1)
+			merged = append(merged, source.list()...)
+			continue
+		}
+		child := v.child(b.keyText(v, key), key.Line)
+		// In {password: a,b}, b is a key to YAML and half a password to its author.
+		child.nameless = n.Style&yaml.FlowStyle != 0 && content.Kind == yaml.ScalarNode && content.Value == "" && content.Style == 0
+		b.fill(child, content, depth+1)
+		if earlier := v.fields[child.key]; earlier != nil {
+			earlier.warn("is ignored, as line %d sets it again", child.line)
+		}
+		v.fields[child.key] = child
+	}
+	for _, source := range merged {
+		for key, field := range source.mapping().fields {
+			if v.fields[key] == nil {
+				v.fields[key] = field
+			}
+		}
+	}
+}
+
+func (b *builder) keyText(parent *value, key *yaml.Node) string {
+	at := parent.child("", key.Line)
+	if key.Kind != yaml.ScalarNode {
+		at.fail("has a key that is not text; is it a template that was never filled in?")
+	}
+	if b.vars.appearIn(key.Value) && !parent.isAddressMap() {
+		at.fail("a variable cannot stand for a key")
+	}
+	return b.text(at, key.Value)
+}
+
+// text returns masked with its variables' values in it.
+func (b *builder) text(v *value, masked string) string {
+	if strings.ContainsRune(masked, utf8.RuneError) {
+		v.fail("is not UTF-8; save the file as UTF-8")
+	}
+	text, unset := b.vars.unmask(masked, b.room)
+	if unset != "" && v.isSecret() && !b.vars.isAll(masked) {
+		v.fail("has a ${...} in it whose variable is not set") // the name may be part of a password
+	} else if unset != "" {
+		v.fail("the variable %s is not set, and has no default", unset)
+	}
+	b.spend(v, max(len(text), len(masked)))
+	return text
+}
+
+func (b *builder) spend(v *value, bytes int) {
+	if b.room -= bytes; b.room < 0 {
+		v.fail("the file grows past the limit of 4 MiB once its aliases and variables are written out")
+	}
+}

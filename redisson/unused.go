@@ -1,0 +1,74 @@
+package redisson
+
+import (
+	"slices"
+	"strings"
+)
+
+// Keys of every Redisson generation that have no effect in Go, wherever nothing has
+// asked for them. They tune Netty, Java's pools, or objects that Corral does not have.
+var (
+	idleTopKeys = strings.Fields(`
+		threads nettyThreads transportMode referenceEnabled keepPubSubOrder useThreadClassLoader
+		useScriptCache lazyInitialization reliableTopicWatchdogTimeout minCleanUpDelay maxCleanUpDelay
+		cleanUpKeysAmount valkeyCapabilities lockWatchdogBatchSize fairLockWaitTimeout
+		executor nettyExecutor eventLoopGroup nettyHook connectionListener addressResolverGroupFactory
+		sslProvider tcpUserTimeout
+		decodeInExecutor referenceCodecProvider useLinuxNativeEpoll codecProvider resolverProvider
+		redissonReferenceEnabled`)
+
+	idleModeKeys = strings.Fields(`
+		subscriptionsPerConnection subscriptionTimeout subscriptionConnectionMinimumIdleSize
+		subscriptionConnectionPoolSize subscriptionMode shardedSubscriptionMode pingConnectionInterval
+		dnsMonitoringInterval dnsMonitoringTimes sslProvider tcpUserTimeout
+		loadBalancer slaveConnectionPoolSize slaveConnectionMinimumIdleSize failedSlaveReconnectionInterval
+		failedSlaveCheckInterval failedSlaveNodeDetector fallbackLoadingToMaster
+		scanInterval checkSlotsCoverage checkMasterLinkStatus checkSentinelsList checkSlaveStatusWithSyncing
+		sentinelsDiscovery monitorIPChanges
+		pingTimeout reconnectionTimeout failedAttempts slaveSubscriptionConnectionMinimumIdleSize
+		slaveSubscriptionConnectionPoolSize dnsMonitoring`)
+)
+
+// warnOfRest warns of each key of v that nothing has asked for.
+func (v *value) warnOfRest(idle []string) {
+	known := slices.Concat(v.asked, idle)
+	for key, field := range v.fields {
+		switch {
+		case slices.Contains(v.asked, key):
+		case !slices.Contains(idle, key):
+			field.warnUnknown(known)
+		case field.isSet():
+			field.warn("has no effect in Go")
+		}
+	}
+}
+
+var separators = strings.NewReplacer("-", "", "_", "")
+
+func (v *value) warnUnknown(known []string) {
+	bare := separators.Replace(v.key)
+	if i := slices.IndexFunc(known, func(key string) bool { return strings.EqualFold(key, bare) }); i >= 0 {
+		v.warn("is unknown, and ignored; did you mean %s?", known[i])
+	} else if v.nameless {
+		v.warn("has an unknown key with no value; put a value that has a comma in quotes, and a space after each colon")
+	} else {
+		v.warn("is unknown here, and ignored")
+	}
+}
+
+// javaCode lists the keys that name a Java class which Go can neither run nor ignore.
+var javaCode = []struct{ key, harmless, harm string }{
+	{"nameMapper", "DefaultNameMapper", "Go and Java would lock different keys; remove it here, and map the names that you pass to the lock client"},
+	{"commandMapper", "DefaultCommandMapper", "commands would go out under the wrong names"},
+	{"credentialsResolver", "DefaultCredentialsResolver", "the client would lack its credentials; set username and password instead"},
+	{"sslTrustManagerFactory", "", "the wrong servers could be trusted; set sslTruststore instead"},
+	{"sslKeyManagerFactory", "", "the client would lack its certificate; set sslKeystore instead"},
+}
+
+func (s scope) refuseJavaCode() {
+	for _, code := range javaCode {
+		if v := s.get(code.key); v.isSet() && v.class() != code.harmless {
+			v.fail("is Java code, which Go cannot run. Without it %s", code.harm)
+		}
+	}
+}

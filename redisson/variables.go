@@ -1,0 +1,69 @@
+package redisson
+
+import (
+	"crypto/rand"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// maxNesting bounds defaults that are themselves placeholders: ${A:-${B:-c}}.
+const maxNesting = 4
+
+// placeholder matches ${NAME}, ${NAME:-default} and ${NAME:default}, where the
+// default has no placeholder in it.
+var placeholder = regexp.MustCompile(`\$\{([\w.][\w.-]*)(:-?((?:[^}$\r\n]|\$+[^{}$\r\n])*\$*))?\}`)
+
+// variables carries the environment's values past the YAML parser. A placeholder
+// need not be valid YAML, as in [${A}, ${B}], so it must go before parsing; a value
+// must not be read as YAML, so it may come only after. A word stands in between.
+type variables struct {
+	fence string // random, so that no file or value has it; fence+index+fence is the word
+	names []string
+}
+
+func newVariables() *variables { return &variables{fence: "v" + rand.Text()[:12]} }
+
+// mask replaces each placeholder with its stand-in, or with its default if that
+// applies. Lines keep their numbers.
+func (v *variables) mask(text string) string {
+	for range maxNesting {
+		text = placeholder.ReplaceAllStringFunc(text, func(match string) string {
+			parts := placeholder.FindStringSubmatch(match)
+			name, hasDefault, fallback := parts[1], parts[2] != "", parts[3]
+			if _, set := os.LookupEnv(name); !set && hasDefault {
+				return fallback
+			}
+			v.names = append(v.names, name)
+			return v.fence + strconv.Itoa(len(v.names)-1) + v.fence
+		})
+	}
+	return text
+}
+
+func (v *variables) appearIn(text string) bool { return strings.Contains(text, v.fence) }
+
+// isAll reports whether text is one stand-in and nothing else.
+func (v *variables) isAll(text string) bool {
+	return strings.Count(text, v.fence) == 2 && strings.HasPrefix(text, v.fence) && strings.HasSuffix(text, v.fence)
+}
+
+// unmask replaces the stand-ins in text with their values. It stops early at a
+// variable that is not set, which it names, or once the result is longer than limit.
+func (v *variables) unmask(text string, limit int) (result, unset string) {
+	var b strings.Builder
+	for i, part := range strings.Split(text, v.fence) {
+		if index, err := strconv.Atoi(part); i%2 == 1 && err == nil && index < len(v.names) {
+			value, set := os.LookupEnv(v.names[index])
+			if !set {
+				return "", v.names[index]
+			}
+			part = value
+		}
+		if b.WriteString(part); b.Len() > limit {
+			break
+		}
+	}
+	return b.String(), ""
+}
