@@ -88,7 +88,7 @@ func (c *checker) checkPromoted(t reflect.Type, path string, m *method) error {
 			c.drop(name)
 		}
 	}
-	if kind := embedded.Type.Kind(); kind == reflect.Pointer || kind == reflect.Interface {
+	if kind := embedded.Type.Kind(); m == choose(t, unmarshalers) && (kind == reflect.Pointer || kind == reflect.Interface) {
 		return fmt.Errorf("%s is embedded, and its %s would be called while it is nil", from, m.name)
 	}
 	return c.checkPromoted(embedded.Type, from, m)

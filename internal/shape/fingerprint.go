@@ -3,7 +3,6 @@ package shape
 import (
 	"fmt"
 	"reflect"
-	"slices"
 	"strings"
 )
 
@@ -11,62 +10,74 @@ import (
 // but not the names of types, unless they encode themselves. Entries in Redis
 // carry its digest, so its output for a type must never change.
 func Fingerprint(t reflect.Type) string {
-	var b strings.Builder
-	describe(&b, t, nil)
-	return b.String()
+	d := description{numbers: make(map[reflect.Type]int)}
+	d.describe(t)
+	return d.String()
 }
 
-func describe(b *strings.Builder, t reflect.Type, path []reflect.Type) {
-	if i := slices.Index(path, t); i >= 0 {
-		fmt.Fprintf(b, "^%d", len(path)-i)
+type description struct {
+	strings.Builder
+	// A named type with parts is spelled out once, and by its number from then on.
+	// Types that all refer to each other would otherwise take factorial time.
+	numbers map[reflect.Type]int
+}
+
+func (d *description) describe(t reflect.Type) {
+	if n, seen := d.numbers[t]; seen {
+		fmt.Fprintf(d, "#%d", n)
 		return
 	}
-	path = append(path, t)
 	if Msgpack.opaque(t) || JSON.opaque(t) {
-		b.WriteString("(" + t.Name() + ")")
-		// Its fields may still be what one codec or another writes.
-		if t.Kind() != reflect.Struct {
-			return
-		}
+		// Its parts follow all the same: they may be what another codec writes.
+		d.WriteString("(" + t.Name() + ")")
 	}
 	switch t.Kind() {
-	case reflect.Pointer:
-		b.WriteString("*")
-	case reflect.Slice:
-		b.WriteString("[]")
-	case reflect.Array:
-		fmt.Fprintf(b, "[%d]", t.Len())
-	case reflect.Map:
-		b.WriteString("map[")
-		describe(b, t.Key(), path)
-		b.WriteString("]")
-	case reflect.Struct:
-		describeFields(b, t, path)
-		return
+	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map, reflect.Struct:
+		if t.Name() != "" {
+			d.numbers[t] = len(d.numbers) + 1
+		}
+		d.describeParts(t)
 	default:
-		b.WriteString(t.Kind().String())
-		return
+		d.WriteString(t.Kind().String())
 	}
-	describe(b, t.Elem(), path)
 }
 
-func describeFields(b *strings.Builder, t reflect.Type, path []reflect.Type) {
-	b.WriteString("{")
+func (d *description) describeParts(t reflect.Type) {
+	switch t.Kind() {
+	case reflect.Struct:
+		d.describeFields(t)
+		return
+	case reflect.Pointer:
+		d.WriteString("*")
+	case reflect.Slice:
+		d.WriteString("[]")
+	case reflect.Array:
+		fmt.Fprintf(d, "[%d]", t.Len())
+	case reflect.Map:
+		d.WriteString("map[")
+		d.describe(t.Key())
+		d.WriteString("]")
+	}
+	d.describe(t.Elem())
+}
+
+func (d *description) describeFields(t reflect.Type) {
+	d.WriteString("{")
 	for field := range t.Fields() {
 		if !field.IsExported() && !field.Anonymous && field.Name != "_msgpack" {
 			continue
 		}
 		if field.Anonymous {
-			b.WriteString("+")
+			d.WriteString("+")
 		}
-		b.WriteString(field.Name + " ")
-		describe(b, field.Type, path)
+		d.WriteString(field.Name + " ")
+		d.describe(field.Type)
 		for _, key := range []string{"msgpack", "json"} {
 			if tag := field.Tag.Get(key); tag != "" {
-				fmt.Fprintf(b, " %s:%q", key, tag)
+				fmt.Fprintf(d, " %s:%q", key, tag)
 			}
 		}
-		b.WriteString(";")
+		d.WriteString(";")
 	}
-	b.WriteString("}")
+	d.WriteString("}")
 }

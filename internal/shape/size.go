@@ -3,13 +3,13 @@ package shape
 import (
 	"math/bits"
 	"reflect"
+	"strings"
 	"time"
 )
 
 const (
-	// A decoded value has no cycles, unless a codec of the user's own makes them.
-	maxSizeDepth  = 4096
-	maxSizeVisits = 1 << 24
+	// maxSizeDepth is past what the built-in codecs decode, and well within a stack.
+	maxSizeDepth = 1 << 15
 
 	mapHeader   = 48
 	mapMinSlots = 8
@@ -22,12 +22,23 @@ func Sizer[V any]() func(*V) int64 {
 		return func(*V) int64 { return 0 }
 	}
 	return func(v *V) int64 {
-		s := sizer{visits: maxSizeVisits}
-		return s.held(reflect.ValueOf(v).Elem(), maxSizeDepth)
+		root, s := reflect.ValueOf(v), make(sizer)
+		s.first(root)
+		return s.held(root.Elem(), maxSizeDepth)
 	}
 }
 
-var timeType = reflect.TypeFor[time.Time]() // its Location is shared
+var (
+	timeType     = reflect.TypeFor[time.Time]()
+	locationType = reflect.TypeFor[time.Location]()
+)
+
+// global reports whether what a struct of type t points to belongs to the whole
+// process: a time zone, or the descriptors behind every protobuf message.
+func global(t reflect.Type) bool {
+	return t == timeType || t == locationType ||
+		t.Name() == "MessageState" && strings.HasPrefix(t.PkgPath(), "google.golang.org/protobuf/")
+}
 
 // flat reports whether t holds no memory of its own.
 func flat(t reflect.Type) bool {
@@ -37,7 +48,10 @@ func flat(t reflect.Type) bool {
 	case reflect.Array:
 		return flat(t.Elem())
 	case reflect.Struct:
-		for i := 0; t != timeType && i < t.NumField(); i++ {
+		if global(t) {
+			return true
+		}
+		for i := range t.NumField() {
 			if !flat(t.Field(i).Type) {
 				return false
 			}
@@ -55,34 +69,63 @@ func allocation(size int64) int64 {
 	return (size + step - 1) / step * step
 }
 
-type sizer struct{ visits int }
+// A sizer has the memory counted so far. An unmarshaler or a codec of the user's
+// own can make values that share parts, or have cycles.
+type sizer map[region]struct{}
 
-func (s *sizer) held(v reflect.Value, depth int) (n int64) {
-	if s.visits--; depth == 0 || s.visits < 0 {
+type region struct {
+	at     uintptr
+	length int // of a slice, to tell it from a pointer to its first element
+}
+
+// first reports whether the memory that v refers to is yet to be counted.
+func (s sizer) first(v reflect.Value) bool {
+	r, before := region{at: v.Pointer()}, len(s)
+	if v.Kind() == reflect.Slice {
+		r.length = v.Len()
+	}
+	s[r] = struct{}{}
+	return len(s) > before
+}
+
+func (s sizer) held(v reflect.Value, depth int) (n int64) {
+	if depth--; depth < 0 {
 		return 0
 	}
-	switch depth--; v.Kind() {
+	switch v.Kind() {
 	case reflect.String:
 		return allocation(int64(v.Len()))
-	case reflect.Pointer, reflect.Interface:
-		if !v.IsNil() {
-			return allocation(int64(v.Elem().Type().Size())) + s.held(v.Elem(), depth)
+	case reflect.Pointer:
+		if !v.IsNil() && s.first(v) {
+			return allocation(int64(v.Type().Elem().Size())) + s.held(v.Elem(), depth)
 		}
+	case reflect.Interface:
+		if v = v.Elem(); v.IsValid() && v.Kind() != reflect.Pointer && v.Kind() != reflect.Map {
+			n = allocation(int64(v.Type().Size())) // the box
+		}
+		return n + s.held(v, depth)
 	case reflect.Slice:
-		return allocation(int64(v.Cap())*int64(v.Type().Elem().Size())) + s.elements(v, depth)
+		if v.Cap() > 0 && s.first(v) {
+			return allocation(int64(v.Cap())*int64(v.Type().Elem().Size())) + s.elements(v, depth)
+		}
 	case reflect.Array:
 		return s.elements(v, depth)
 	case reflect.Map:
-		return s.entries(v, depth)
+		if !v.IsNil() && s.first(v) {
+			return mapHeader + s.entries(v, depth)
+		}
 	case reflect.Struct:
-		for i := 0; v.Type() != timeType && i < v.NumField(); i++ {
+		if global(v.Type()) {
+			return 0
+		}
+		for i := range v.NumField() {
 			n += s.held(v.Field(i), depth)
 		}
 	}
 	return n
 }
 
-func (s *sizer) elements(v reflect.Value, depth int) (n int64) {
+func (s sizer) elements(v reflect.Value, depth int) (n int64) {
 	if v.Len() > 0 && !flat(v.Type().Elem()) {
 		for i := range v.Len() {
 			n += s.held(v.Index(i), depth)
@@ -91,19 +134,32 @@ func (s *sizer) elements(v reflect.Value, depth int) (n int64) {
 	return n
 }
 
-func (s *sizer) entries(v reflect.Value, depth int) int64 {
-	if v.IsNil() {
+func (s sizer) entries(v reflect.Value, depth int) int64 {
+	if v.Len() == 0 {
 		return 0
 	}
 	t, slots := v.Type(), int64(mapMinSlots)
 	if v.Len() > mapMinSlots { // a power of two, at most seven eighths full
-		slots = 1 << bits.Len(uint(v.Len()*8/7))
+		slots = 1 << bits.Len(uint(v.Len()*8/7-1))
 	}
-	n := mapHeader + allocation(slots*int64(t.Key().Size()+t.Elem().Size()+1))
+	keySlot, keyApart := mapPart(t.Key())
+	elemSlot, elemApart := mapPart(t.Elem())
+	align := int64(max(t.Key().Align(), t.Elem().Align()))
+	slot := (keySlot + max(elemSlot, 1) + align - 1) / align * align
+	n := allocation(slots*(slot+1)) + int64(v.Len())*(keyApart+elemApart)
 	if !flat(t.Key()) || !flat(t.Elem()) {
 		for it := v.MapRange(); it.Next(); {
 			n += s.held(it.Key(), depth) + s.held(it.Value(), depth)
 		}
 	}
 	return n
+}
+
+// mapPart returns the bytes that a key or an element takes in its slot, and apart
+// from it: a map keeps large ones behind pointers.
+func mapPart(t reflect.Type) (slot, apart int64) {
+	if size := int64(t.Size()); size > 128 {
+		return 8, allocation(size)
+	}
+	return int64(t.Size()), 0
 }

@@ -1,0 +1,32 @@
+package shape_test
+
+import (
+	"testing"
+
+	"github.com/corral/corral/internal/shape"
+)
+
+// Shared parts make a value that is shallow and small, but has 2^40 leaves once written.
+func TestWithinCountsSharedPartsEachTime(t *testing.T) {
+	v := &tree{}
+	for range 40 {
+		v = &tree{[]*tree{v, v}}
+	}
+	for _, f := range []*shape.Format{shape.Msgpack, shape.JSON} {
+		if f.Within(v, 1000, 10_000) {
+			t.Error("the value is within 10,000 values")
+		}
+	}
+}
+
+func TestWithinDoesNotWalkABoundedType(t *testing.T) {
+	if !shape.Msgpack.Within(make([]struct{ A, B Base }, 100), 1, 0) {
+		t.Error("a type that appears twice was taken for recursive")
+	}
+}
+
+func TestName(t *testing.T) {
+	if got := shape.Name(&Base{}); got != "*shape_test.Base" {
+		t.Errorf("got %q", got)
+	}
+}
