@@ -10,7 +10,7 @@ import (
 
 var errGoexit = errors.New("corral: the loader called runtime.Goexit")
 
-// Recover, deferred, turns a panic into *err.
+// Recover turns a panic into *err. It must be deferred directly.
 func Recover(err *error) {
 	if p := recover(); p != nil {
 		*err = fmt.Errorf("corral: panic: %v\n\n%s", p, debug.Stack())
