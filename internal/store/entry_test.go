@@ -1,0 +1,160 @@
+package store_test
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"hash/crc32"
+	"math"
+	"reflect"
+	"testing"
+	"time"
+
+	"github.com/corral/corral/internal/hint"
+	"github.com/corral/corral/internal/ledger"
+	"github.com/corral/corral/internal/store"
+)
+
+const (
+	entryKey         hint.ID = 0xa1a2a3a4a5a6a7a8
+	entryFingerprint uint64  = 0xf1f2f3f4f5f6f7f8
+)
+
+var sampleHeader = store.Header{
+	Fingerprint: entryFingerprint,
+	At:          ledger.Position{Epoch: 0x1112131415161718, Seq: 0x21},
+	Loaded:      0x3132,
+	Expires:     0x414243,
+	LoadTime:    0x5152 * time.Microsecond,
+	Tags:        []hint.ID{0x61, 0x7172737475767778},
+}
+
+func sealed(h store.Header, value string) []byte {
+	entry := append(store.Draft(len(h.Tags), len(value)), value...)
+	h.Seal(entry, entryKey)
+	return entry
+}
+
+// withChecksum gives a changed entry the checksum that its bytes call for.
+func withChecksum(entry []byte) []byte {
+	if len(entry) >= 5 {
+		sum := crc32.Update(uint32(entryKey&math.MaxUint32), crc32.MakeTable(crc32.Castagnoli), entry[5:])
+		binary.BigEndian.PutUint32(entry[1:], sum)
+	}
+	return entry
+}
+
+// Instances of different releases read each other's entries.
+func TestEntryBytes(t *testing.T) {
+	const zero = "0000000000000000"
+	for _, c := range []struct {
+		header     store.Header
+		value, hex string
+	}{
+		{sampleHeader, "hi", "01" + "aa3ee32f" + "00" + "f1f2f3f4f5f6f7f8" + "1112131415161718" + "0000000000000021" +
+			"0000000000003132" + "0000000000414243" + "00005152" + "0002" + "0000000000000061" + "7172737475767778" + "6869"},
+		{store.Header{Fingerprint: entryFingerprint, Absent: true}, "",
+			"01" + "6bc932a6" + "01" + "f1f2f3f4f5f6f7f8" + zero + zero + zero + zero + "00000000" + "0000"},
+	} {
+		if got := hex.EncodeToString(sealed(c.header, c.value)); got != c.hex {
+			t.Errorf("got  %s\nwant %s", got, c.hex)
+		}
+		entry, _ := hex.DecodeString(c.hex)
+		h, value, err := store.Open(entry, entryKey, entryFingerprint)
+		if err != nil || !reflect.DeepEqual(h, c.header) || string(value) != c.value {
+			t.Errorf("got %+v, %q, %v", h, value, err)
+		}
+		if got := store.Epoch(entry); got != c.header.At.Epoch {
+			t.Errorf("Epoch is %x", got)
+		}
+	}
+}
+
+func TestEntryAtItsLimits(t *testing.T) {
+	want := sampleHeader
+	want.Tags, want.LoadTime = make([]hint.ID, store.MaxTags), 100*time.Hour
+	h, value, err := store.Open(sealed(want, "hi"), entryKey, entryFingerprint)
+	if want.LoadTime = math.MaxUint32 * time.Microsecond; err != nil || !reflect.DeepEqual(h, want) || string(value) != "hi" {
+		t.Errorf("got %v, %d tags, %q, %v", h.LoadTime, len(h.Tags), value, err)
+	}
+}
+
+func TestOpenNoticesEveryFlipAndCut(t *testing.T) {
+	entry := sealed(sampleHeader, "a value")
+	for i := range entry {
+		if _, _, err := store.Open(entry[:i:i], entryKey, entryFingerprint); !errors.Is(err, store.ErrDamaged) {
+			t.Errorf("cut to %d bytes: %v", i, err)
+		}
+		for bit := range 8 {
+			flipped := bytes.Clone(entry)
+			flipped[i] ^= 1 << bit
+			if _, _, err := store.Open(flipped, entryKey, entryFingerprint); err == nil {
+				t.Errorf("took bit %d of byte %d flipped", bit, i)
+			}
+		}
+	}
+}
+
+func TestOpenSaysWhy(t *testing.T) {
+	changed := func(at int, to byte) []byte {
+		entry := sealed(sampleHeader, "hi")
+		entry[at] = to
+		return withChecksum(entry)
+	}
+	ofOtherKey := store.Draft(2, 0)
+	sampleHeader.Seal(ofOtherKey, entryKey+1)
+	for name, c := range map[string]struct {
+		entry []byte
+		want  error
+	}{
+		"trailing byte":     {append(sealed(sampleHeader, "hi"), 0), store.ErrDamaged},
+		"another key's":     {ofOtherKey, store.ErrDamaged},
+		"forged tag count":  {changed(50, 0xff), store.ErrDamaged},
+		"later version":     {changed(0, 2), store.ErrOtherType},
+		"unknown flag":      {changed(5, 2), store.ErrOtherType},
+		"other fingerprint": {changed(6, 0), store.ErrOtherType},
+	} {
+		if _, _, err := store.Open(c.entry, entryKey, entryFingerprint); !errors.Is(err, c.want) {
+			t.Errorf("%s: got %v, want %v", name, err, c.want)
+		}
+	}
+}
+
+func TestPrintTellsEntriesApart(t *testing.T) {
+	seen := map[string]bool{store.Print{}.String(): true}
+	for _, entry := range [][]byte{{}, {0}, {0, 0}, sealed(sampleHeader, "a"), sealed(sampleHeader, "b")} {
+		text := store.PrintOf(entry).String()
+		if seen[text] {
+			t.Errorf("%x has the print of another", entry)
+		}
+		seen[text] = true
+	}
+}
+
+func TestClockArithmetic(t *testing.T) {
+	const now, century = store.Clock(1_700_000_000_000_000), 100 * 365 * 24 * time.Hour
+	if got := now.Add(time.Minute).Sub(now); got != time.Minute {
+		t.Errorf("got %v", got)
+	}
+	if ahead, behind := store.Clock(math.MaxInt64).Sub(now), now.Sub(math.MaxInt64); ahead < century/2 || ahead > century || behind != -ahead {
+		t.Errorf("a far clock is %v ahead and %v behind", ahead, behind)
+	}
+}
+
+// FuzzOpen checks that Open takes only what Seal could have written.
+func FuzzOpen(f *testing.F) {
+	f.Add(sealed(sampleHeader, "hi"))
+	f.Add(sealed(store.Header{Fingerprint: entryFingerprint, Absent: true}, ""))
+	f.Add([]byte("not an entry"))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		// Left alone, the checksum would stop nearly every input.
+		for _, entry := range [][]byte{data, withChecksum(bytes.Clone(data))} {
+			epoch := store.Epoch(entry)
+			h, value, err := store.Open(entry, entryKey, entryFingerprint)
+			if err == nil && (epoch != h.At.Epoch || !bytes.Equal(sealed(h, string(value)), entry)) {
+				t.Errorf("%x opens as %+v, %x", entry, h, value)
+			}
+		}
+	})
+}
