@@ -1,0 +1,94 @@
+package db
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/rpc"
+	"sync"
+	"time"
+
+	"github.com/corral/corral/bench/internal/row"
+	"github.com/corral/corral/internal/child"
+)
+
+// simulated serves queries on a loopback port. Each waits for a place in the
+// pool, and holds it for the latency.
+type simulated struct {
+	cfg      Config
+	listener net.Listener
+	pool     chan struct{}
+
+	mu      sync.Mutex
+	drained time.Time
+	log     []Query
+}
+
+func openSimulated(cfg Config) (Database, error) {
+	s := &simulated{cfg: cfg, pool: make(chan struct{}, cfg.Pool), drained: time.Now()}
+	server := rpc.NewServer()
+	err := server.RegisterName("db", s)
+	if err != nil {
+		return nil, err
+	}
+	if s.listener, err = net.Listen("tcp", child.Loopback(0)); err != nil {
+		return nil, err
+	}
+	go func() {
+		for {
+			conn, err := s.listener.Accept()
+			if err != nil {
+				return
+			}
+			go server.ServeConn(conn)
+		}
+	}()
+	return s, nil
+}
+
+// Query is the method that net/rpc calls.
+func (s *simulated) Query(ids []int64, rows *map[int64]row.Row) error {
+	s.pool <- struct{}{}
+	defer func() { <-s.pool }()
+	s.mu.Lock()
+	s.log = append(s.log, Query{time.Since(s.drained), len(ids)})
+	s.mu.Unlock()
+	time.Sleep(s.cfg.Latency)
+	*rows = row.Many(ids, s.cfg.RowSize)
+	return nil
+}
+
+func (s *simulated) Address() Address {
+	return Address{Config: s.cfg, Simulated: s.listener.Addr().String()}
+}
+
+func (s *simulated) Drain(context.Context) ([]Query, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	log := s.log
+	s.log, s.drained = nil, time.Now()
+	return log, nil
+}
+
+func (s *simulated) Description() string {
+	return fmt.Sprintf("simulated, %d connections, %v a query", s.cfg.Pool, s.cfg.Latency)
+}
+
+func (s *simulated) Close() error { return s.listener.Close() }
+
+type simulatedConn struct{ client *rpc.Client }
+
+func connectSimulated(addr Address) (Conn, error) {
+	client, err := rpc.Dial("tcp", addr.Simulated)
+	return simulatedConn{client}, err
+}
+
+func (c simulatedConn) Rows(ctx context.Context, ids []int64) (map[int64]row.Row, error) {
+	var rows map[int64]row.Row
+	select {
+	case call := <-c.client.Go("db.Query", ids, &rows, make(chan *rpc.Call, 1)).Done:
+		return rows, call.Error
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}

@@ -1,0 +1,137 @@
+// Package measure times work and sums the times up.
+package measure
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// An Op is one unit of work. n counts up by one in each goroutine, from a start
+// of its own.
+type Op func(n int) error
+
+// stride parts the goroutines' starts. It is prime, so they stay apart modulo a
+// number of keys.
+const stride = 7919
+
+// A Rate is the outcome of a Loop.
+type Rate struct {
+	Ops     float64
+	Elapsed time.Duration
+	Allocs  float64 // per op, in the whole process, to two places
+}
+
+// Per returns the elapsed time per op, in units.
+func (r Rate) Per(unit time.Duration) float64 { return In(r.Elapsed, unit) / r.Ops }
+
+// PerSecond returns the throughput.
+func (r Rate) PerSecond() float64 { return r.Ops / r.Elapsed.Seconds() }
+
+// Loop repeats op on each of some goroutines for d, at least once, or until it fails.
+func Loop(ctx context.Context, goroutines int, d time.Duration, op Op) (Rate, error) {
+	var (
+		before, after runtime.MemStats
+		stop          atomic.Bool
+		ops           atomic.Int64
+		group         errgroup.Group
+	)
+	runtime.GC() // nobody pays for the garbage of the work before
+	runtime.ReadMemStats(&before)
+	timed, cancel := context.WithTimeout(ctx, d)
+	defer cancel()
+	context.AfterFunc(timed, func() { stop.Store(true) })
+	start := time.Now()
+	for g := range goroutines {
+		group.Go(func() (err error) {
+			defer cancel()
+			n := 0
+			for ; err == nil && (n == 0 || !stop.Load()); n++ {
+				err = op(g*stride + n)
+			}
+			ops.Add(int64(n))
+			return err
+		})
+	}
+	err := group.Wait()
+	rate := Rate{Ops: float64(ops.Load()), Elapsed: time.Since(start)}
+	runtime.ReadMemStats(&after)
+	rate.Allocs = math.Round(100*float64(after.Mallocs-before.Mallocs)/rate.Ops) / 100
+	return rate, cmp.Or(ctx.Err(), err)
+}
+
+// Each runs op once for each n below count, on some goroutines, or until it fails.
+func Each(ctx context.Context, goroutines, count int, op Op) (Rate, error) {
+	group, ctx := errgroup.WithContext(ctx)
+	start := time.Now()
+	for g := range goroutines {
+		group.Go(func() (err error) {
+			for n := g; n < count && err == nil; n += goroutines {
+				err = cmp.Or(op(n), ctx.Err())
+			}
+			return err
+		})
+	}
+	err := group.Wait()
+	return Rate{Ops: float64(count), Elapsed: time.Since(start)}, err
+}
+
+// Herd parks a goroutine for each caller and releases them together, no earlier
+// than at. It returns when all have finished.
+func Herd(callers int, at time.Time, call func(caller int)) {
+	var parked, finished sync.WaitGroup
+	release := make(chan struct{})
+	parked.Add(callers)
+	for caller := range callers {
+		finished.Go(func() {
+			parked.Done()
+			<-release
+			call(caller)
+		})
+	}
+	parked.Wait()
+	time.Sleep(time.Until(at))
+	close(release)
+	finished.Wait()
+}
+
+// Sleep waits for d, or until ctx ends.
+func Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
+}
+
+// Percentile returns the sample at rank p, from 0 to 100. It sorts samples, of
+// which there must be at least one.
+func Percentile[T cmp.Ordered](samples []T, p float64) T {
+	slices.Sort(samples)
+	return samples[max(0, int(math.Ceil(p*float64(len(samples))/100))-1)]
+}
+
+// In returns d as a number of units.
+func In(d, unit time.Duration) float64 { return float64(d) / float64(unit) }
+
+// Millis returns the Percentile of times, in milliseconds.
+func Millis(times []time.Duration, p float64) float64 {
+	return In(Percentile(times, p), time.Millisecond)
+}
+
+// Heap returns the bytes that are live on the heap.
+func Heap() float64 {
+	runtime.GC()
+	runtime.GC() // a sync.Pool takes two
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return float64(stats.HeapAlloc)
+}

@@ -1,0 +1,155 @@
+package report
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"image/color"
+	"io"
+	"slices"
+	"strings"
+
+	"gonum.org/v1/plot"
+	"gonum.org/v1/plot/font"
+	"gonum.org/v1/plot/plotter"
+	"gonum.org/v1/plot/text"
+	"gonum.org/v1/plot/vg"
+	"gonum.org/v1/plot/vg/draw"
+	"gonum.org/v1/plot/vg/vgsvg"
+)
+
+var (
+	ink    = color.RGBA{0x1f, 0x29, 0x37, 0xff}
+	rule   = color.RGBA{0xe2, 0xe6, 0xeb, 0xff}
+	grey   = color.RGBA{0xa8, 0xb1, 0xbd, 0xff}
+	teal   = color.RGBA{0x0b, 0x84, 0x7a, 0xff}
+	others = []color.Color{color.RGBA{0xc2, 0x41, 0x0c, 0xff}, color.RGBA{0x6d, 0x5b, 0xb8, 0xff}}
+)
+
+func isCorral(name string) bool { return strings.HasPrefix(name, "Corral") }
+
+func restyle(style *text.Style, size vg.Length) {
+	style.Font, style.Color = font.Font{Typeface: "Liberation", Variant: "Sans", Size: size}, ink
+}
+
+func newPlot() *plot.Plot {
+	p := plot.New()
+	restyle(&p.Title.TextStyle, 13)
+	for _, axis := range []*plot.Axis{&p.X, &p.Y} {
+		restyle(&axis.Label.TextStyle, 10)
+		restyle(&axis.Tick.Label, 10)
+		axis.Width, axis.Tick.Length, axis.Label.Padding = 0, 0, 6
+	}
+	return p
+}
+
+// addLabel writes beside a point, on its right.
+func addLabel(p *plot.Plot, at plotter.XY, label string, c color.Color) error {
+	labels, err := plotter.NewLabels(plotter.XYLabels{XYs: plotter.XYs{at}, Labels: []string{label}})
+	if err != nil {
+		return err
+	}
+	restyle(&labels.TextStyle[0], 10)
+	labels.TextStyle[0].Color, labels.TextStyle[0].YAlign, labels.Offset.X = c, text.YCenter, 5
+	p.Add(labels)
+	return nil
+}
+
+// render returns p as an svg element.
+func render(p *plot.Plot, width, height, margin vg.Length) (string, error) {
+	canvas := vgsvg.New(width, height)
+	area := draw.New(canvas)
+	area.SetColor(color.White)
+	area.Fill(area.Rectangle.Path())
+	p.Draw(draw.Crop(area, margin, -margin-8, margin, -margin))
+	var out strings.Builder
+	if _, err := canvas.WriteTo(&out); err != nil {
+		return "", err
+	}
+	_, svg, _ := strings.Cut(out.String(), "<svg")
+	// The text was laid out in Liberation Sans, whose widths are Arial's.
+	return "<svg" + strings.ReplaceAll(svg, "font-family:Liberation Sans", "font-family:Liberation Sans,Arial,sans-serif"), nil
+}
+
+// bars draws the table's Chart column.
+func (t *Table) bars() (string, error) {
+	p := newPlot()
+	var names []string
+	for _, row := range slices.Backward(t.Rows) {
+		v := row.Values[t.Chart]
+		bar, err := plotter.NewBarChart(plotter.Values{v}, 13)
+		if err != nil {
+			return "", err
+		}
+		bar.Horizontal, bar.XMin, bar.Color, bar.LineStyle.Width = true, float64(len(names)), grey, 0
+		if isCorral(row.Name) {
+			bar.Color = teal
+		}
+		p.Add(bar)
+		if err := addLabel(p, plotter.XY{X: v, Y: bar.XMin}, number(v), ink); err != nil {
+			return "", err
+		}
+		names = append(names, row.Name)
+	}
+	p.NominalY(names...)
+	p.X.Min, p.X.Tick.Marker, p.X.Label.Text = 0, plot.ConstantTicks{}, t.title(t.Chart)
+	return render(p, 620, vg.Length(20*len(names)+28), 2)
+}
+
+// WriteSVG writes the chart of database queries during a stampede.
+func (r *Report) WriteSVG(w io.Writer) error {
+	svg, err := r.timeline()
+	if err == nil {
+		_, err = io.WriteString(w, svg)
+	}
+	return err
+}
+
+func (r *Report) timeline() (string, error) {
+	if len(r.Stampede) == 0 {
+		return "", errors.New("this run had no stampede to draw")
+	}
+	p := newPlot()
+	p.Title.Text, p.Title.Padding = "Database queries during a stampede", 12
+	p.X.Label.Text, p.Y.Label.Text = "milliseconds since the herd was released", "queries so far"
+	grid := plotter.NewGrid()
+	grid.Vertical.Color, grid.Horizontal.Color = nil, rule
+	p.Add(grid)
+
+	// From the lowest line up, so that each label can keep clear of the one below.
+	series := slices.SortedStableFunc(slices.Values(r.Stampede), func(a, b Series) int { return cmp.Compare(len(a.Queries), len(b.Queries)) })
+	end := slices.MaxFunc(series, func(a, b Series) int { return cmp.Compare(a.End, b.End) }).End
+	gap, clear := float64(len(series[len(series)-1].Queries))/16, 0.0
+	for i, s := range series {
+		c := others[(len(series)-1-i)%len(others)]
+		if isCorral(s.Name) {
+			c = teal
+		}
+		at := plotter.XY{X: end, Y: max(float64(len(s.Queries)), clear)}
+		label := fmt.Sprintf("%s: %s, done in %s ms", s.Name, number(float64(len(s.Queries))), number(s.End))
+		if err := errors.Join(addSteps(p, s.Queries, end, c), addLabel(p, at, label, c)); err != nil {
+			return "", err
+		}
+		clear = at.Y + gap
+	}
+	return render(p, 620, 290, 10)
+}
+
+// addSteps draws the running count of events.
+func addSteps(p *plot.Plot, events []float64, end float64, c color.Color) error {
+	points := plotter.XYs{{}}
+	for i, at := range events {
+		if last := &points[len(points)-1]; i > 0 && at-last.X < end/1000 { // too close to see
+			last.Y++
+		} else {
+			points = append(points, plotter.XY{X: at, Y: float64(i + 1)})
+		}
+	}
+	line, err := plotter.NewLine(append(points, plotter.XY{X: end, Y: float64(len(events))}))
+	if err != nil {
+		return err
+	}
+	line.StepStyle, line.Color, line.Width = plotter.PostStep, c, 1.75
+	p.Add(line)
+	return nil
+}

@@ -1,0 +1,22 @@
+package report
+
+import (
+	_ "embed" // for the page
+	"html/template"
+	"io"
+)
+
+//go:embed page.html
+var pageHTML string
+
+var page = template.Must(template.New("page").Funcs(template.FuncMap{
+	"isCorral": isCorral,
+	"bars":     func(t *Table) (template.HTML, error) { return inline(t.bars()) },
+	"timeline": func(r *Report) (template.HTML, error) { return inline(r.timeline()) },
+}).Parse(pageHTML))
+
+// inline trusts a chart, whose text the plotting library has escaped.
+func inline(svg string, err error) (template.HTML, error) { return template.HTML(svg), err }
+
+// WriteHTML writes r as one page that needs no other file.
+func (r *Report) WriteHTML(w io.Writer) error { return page.Execute(w, r) }

@@ -1,0 +1,184 @@
+package scenario
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/corral/corral/bench/internal/db"
+	"github.com/corral/corral/bench/internal/fleet"
+	"github.com/corral/corral/bench/internal/measure"
+	"github.com/corral/corral/bench/internal/redisenv"
+	"github.com/corral/corral/bench/internal/row"
+	"github.com/corral/corral/bench/internal/strategy"
+)
+
+// maxWarmConns bounds the Redis connections that an instance dials in advance.
+const maxWarmConns = 32
+
+// An instance is the service in one process. The parent sends it a job at a time.
+type instance struct {
+	redis    *redis.Client
+	sent     commandCounter
+	database db.Conn
+	cache    strategy.Cache[int64, row.Row]
+}
+
+var (
+	self instance
+
+	connectJob = fleet.Define("scenario-connect", self.connect)
+	adoptJob   = fleet.Define("scenario-adopt", self.adopt)
+	herdJob    = fleet.Define("scenario-herd", self.herd)
+	streamJob  = fleet.Define("scenario-stream", self.stream)
+)
+
+type servers struct {
+	RedisURL string
+	Database db.Address
+}
+
+func (in *instance) connect(ctx context.Context, to servers) (none struct{}, err error) {
+	opts, err := redisenv.Options(to.RedisURL)
+	if err != nil {
+		return none, err
+	}
+	in.redis = redis.NewClient(opts)
+	in.redis.AddHook(&in.sent)
+	// A running service has its connections, so no strategy should pay for dials.
+	for range min(in.redis.Options().PoolSize, maxWarmConns) {
+		conn := in.redis.Conn()
+		defer conn.Close()
+		if err := conn.Ping(ctx).Err(); err != nil {
+			return none, fmt.Errorf("cannot use Redis: %w", err)
+		}
+	}
+	in.database, err = db.Connect(ctx, to.Database)
+	return none, err
+}
+
+// A plan says how an instance caches.
+type plan struct {
+	Strategy     strategy.Name
+	Prefix       string
+	TTL, Timeout time.Duration
+	SpareID      int64 // of a row that no caller reads
+}
+
+// adopt replaces the instance's strategy, and reads the spare row through it, so
+// that scripts and subscriptions are in place before anything is timed.
+func (in *instance) adopt(ctx context.Context, p plan) (none struct{}, err error) {
+	if in.cache != nil {
+		if err := in.cache.Close(); err != nil {
+			return none, err
+		}
+	}
+	in.cache, err = strategy.New[int64, row.Row](p.Strategy, strategy.Config{
+		Redis: in.redis, Prefix: p.Prefix, Timeout: p.Timeout,
+		TTL: func() time.Duration { return p.TTL },
+	})
+	if err != nil {
+		return none, err
+	}
+	return none, in.readRow(ctx, p.SpareID)
+}
+
+func (in *instance) load(ctx context.Context, id int64) (row.Row, error) {
+	rows, err := in.database.Rows(ctx, []int64{id})
+	return rows[id], err
+}
+
+func (in *instance) readRow(ctx context.Context, id int64) error {
+	r, err := in.cache.GetOrLoad(ctx, id, in.load)
+	if err != nil {
+		return err
+	}
+	return r.Check(id)
+}
+
+func (in *instance) readPage(ctx context.Context, ids []int64) error {
+	rows, err := in.cache.(strategy.Batcher[int64, row.Row]).GetOrLoadMany(ctx, ids, in.database.Rows)
+	if err != nil {
+		return err
+	}
+	return row.CheckAll(rows, ids)
+}
+
+// An outcome is what an instance saw of its reads.
+type outcome struct {
+	Latencies  []time.Duration // of failed reads too
+	Errors     int
+	FirstError string
+	Sent       int64 // Redis commands
+}
+
+// watch has pace make n calls, numbered from 0, and times read in each.
+func (in *instance) watch(n int, pace func(call func(int)), read func(int) error) outcome {
+	o, errs := outcome{Latencies: make([]time.Duration, n)}, make([]error, n)
+	in.sent.Store(0)
+	pace(func(i int) {
+		start := time.Now()
+		errs[i] = read(i)
+		o.Latencies[i] = time.Since(start)
+	})
+	o.Sent = in.sent.Load()
+	for _, err := range errs {
+		if err != nil {
+			o.Errors++
+			o.FirstError = cmp.Or(o.FirstError, err.Error())
+		}
+	}
+	return o
+}
+
+// A herd is callers that read once each, all at the same moment.
+type herd struct {
+	Release time.Time
+	IDs     []int64 // one for each caller
+	Page    int     // rows that a caller reads in a batch, from its id on; 0: no batch
+}
+
+func (in *instance) herd(ctx context.Context, h herd) (outcome, error) {
+	together := func(call func(int)) { measure.Herd(len(h.IDs), h.Release, call) }
+	return in.watch(len(h.IDs), together, func(caller int) error {
+		if h.Page > 0 {
+			return in.readPage(ctx, row.IDs(h.IDs[caller], h.Page))
+		}
+		return in.readRow(ctx, h.IDs[caller])
+	}), nil
+}
+
+// A stream is reads of row 0 at a steady rate.
+type stream struct {
+	Release  time.Time
+	Reads    int
+	Interval time.Duration
+}
+
+func (in *instance) stream(ctx context.Context, s stream) (outcome, error) {
+	steadily := func(call func(int)) { measure.Stream(s.Reads, s.Release, s.Interval, call) }
+	return in.watch(s.Reads, steadily, func(int) error { return in.readRow(ctx, 0) }), nil
+}
+
+// A commandCounter is a go-redis hook that counts the commands a client sends.
+type commandCounter struct{ atomic.Int64 }
+
+func (*commandCounter) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (c *commandCounter) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		c.Add(1)
+		return next(ctx, cmd)
+	}
+}
+
+func (c *commandCounter) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		c.Add(int64(len(cmds)))
+		return next(ctx, cmds)
+	}
+}

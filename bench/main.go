@@ -1,0 +1,22 @@
+// Bench measures Corral, and other ways to cache, with real processes and servers.
+//
+//	go run ./bench [command] [flags]
+//
+// docs/benchmarks.md describes the commands.
+package main
+
+import (
+	"os"
+
+	"github.com/corral/corral/bench/internal/cli"
+	"github.com/corral/corral/bench/internal/scenario"
+)
+
+// The first command is the default.
+var commands = []cli.Command{
+	{Name: "stampede", Run: scenario.Stampede, Summary: "a herd on cold and expired keys"},
+	{Name: "pages", Run: scenario.Pages, Summary: "list pages that overlap"},
+	{Name: "hotkey", Run: scenario.HotKey, Summary: "one hot key across many expiries"},
+}
+
+func main() { os.Exit(cli.Main(commands, os.Args[1:])) }
