@@ -14,6 +14,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/corral/corral/internal/child"
 )
 
@@ -24,29 +26,31 @@ var ErrNoServer = errors.New("no PostgreSQL: initdb is neither on PATH nor in /u
 
 // A Server is one PostgreSQL, with its files in a temporary directory.
 type Server struct {
-	DSN string // of its superuser, whose password is random
+	URL string // of its superuser, whose password is random
 
 	bin, dir string
+	settings []string
 	account  account
 	cmd      *exec.Cmd
 	process  *child.Process
 }
 
-// Start starts a server. ctx bounds the start only.
-func Start(ctx context.Context) (*Server, error) {
-	bin, err := binaries()
+// Start starts a server, with settings such as "max_connections=50".
+func Start(settings ...string) (*Server, error) {
+	bin, err := BinDir()
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{bin: bin}
-	if err := s.start(ctx); err != nil {
+	s := &Server{bin: bin, settings: append([]string{"max_connections=300", "shared_preload_libraries=pg_stat_statements"}, settings...)}
+	if err := s.start(); err != nil {
 		s.Stop()
 		return nil, fmt.Errorf("starting PostgreSQL: %w", err)
 	}
 	return s, nil
 }
 
-func binaries() (dir string, err error) {
+// BinDir returns the directory of PostgreSQL's programs, or ErrNoServer.
+func BinDir() (string, error) {
 	if initdb, err := exec.LookPath("initdb"); err == nil {
 		return filepath.Dir(initdb), nil
 	}
@@ -56,7 +60,7 @@ func binaries() (dir string, err error) {
 	return "", ErrNoServer
 }
 
-func (s *Server) start(ctx context.Context) (err error) {
+func (s *Server) start() (err error) {
 	if s.account, err = serverAccount(); err != nil {
 		return err
 	}
@@ -72,8 +76,8 @@ func (s *Server) start(ctx context.Context) (err error) {
 		if port, err = child.FreePort(); err != nil {
 			return err
 		}
-		s.DSN = fmt.Sprintf("postgres://postgres:%s@%s/postgres?sslmode=disable", password, child.Loopback(port))
-		if err = s.launch(ctx, port); !errors.Is(err, errExited) {
+		s.URL = fmt.Sprintf("postgres://postgres:%s@%s/postgres?sslmode=disable", password, child.Loopback(port))
+		if err = s.launch(port); !errors.Is(err, errExited) {
 			break
 		}
 	}
@@ -101,13 +105,16 @@ func (s *Server) initialize(password string) error {
 
 var errExited = errors.New("postgres exited")
 
-func (s *Server) launch(ctx context.Context, port int) error {
+func (s *Server) launch(port int) error {
 	log, err := os.Create(filepath.Join(s.dir, "log"))
 	if err != nil {
 		return err
 	}
 	defer log.Close()
-	s.cmd = s.command("postgres", "-D", "data", "-h", "127.0.0.1", "-p", strconv.Itoa(port), "-k", "", "-F", "-N", "300")
+	s.cmd = s.command("postgres", "-D", "data", "-h", "127.0.0.1", "-p", strconv.Itoa(port), "-k", "", "-F")
+	for _, setting := range s.settings {
+		s.cmd.Args = append(s.cmd.Args, "-c", setting)
+	}
 	s.cmd.Stderr = log
 	if s.process, err = child.Start(s.cmd); err != nil {
 		return err
@@ -116,8 +123,6 @@ func (s *Server) launch(ctx context.Context, port int) error {
 	var failure error
 	err = child.Await("postgres to start", func(context.Context) bool {
 		select {
-		case <-ctx.Done():
-			failure = ctx.Err()
 		case <-s.process.Exited():
 			text, _ := os.ReadFile(log.Name())
 			failure = fmt.Errorf("%w: %s", errExited, tail(text))
@@ -130,6 +135,27 @@ func (s *Server) launch(ctx context.Context, port int) error {
 }
 
 func tail(text []byte) []byte { return text[max(0, len(text)-300):] }
+
+// Calls returns how many statements that contain text the server has completed,
+// by its own count.
+func (s *Server) Calls(ctx context.Context, text string) (calls int64, err error) {
+	err = s.connected(ctx, func(conn *pgx.Conn) error {
+		if _, err := conn.Exec(ctx, "CREATE EXTENSION IF NOT EXISTS pg_stat_statements"); err != nil {
+			return err
+		}
+		return conn.QueryRow(ctx, "SELECT coalesce(sum(calls), 0) FROM pg_stat_statements WHERE strpos(query, $1) > 0", text).Scan(&calls)
+	})
+	return calls, err
+}
+
+func (s *Server) connected(ctx context.Context, use func(*pgx.Conn) error) error {
+	conn, err := pgx.Connect(ctx, s.URL)
+	if err != nil {
+		return err
+	}
+	defer conn.Close(ctx)
+	return use(conn)
+}
 
 // Stop ends the server and removes its files.
 func (s *Server) Stop() {

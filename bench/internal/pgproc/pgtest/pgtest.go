@@ -9,15 +9,15 @@ import (
 	"github.com/corral/corral/internal/redistest"
 )
 
-// Start returns the DSN of a server that ends with the test. Without PostgreSQL
+// Start returns the URL of a server that ends with the test. Without PostgreSQL
 // it skips the test, or fails it if CI=true.
-func Start(t testing.TB) (dsn string) {
+func Start(t testing.TB) (url string) {
 	t.Helper()
-	server, err := pgproc.Start(t.Context())
+	server, err := pgproc.Start()
 	if errors.Is(err, pgproc.ErrNoServer) {
 		redistest.Missing(t, err)
 	}
 	redistest.Must(t, err)
 	t.Cleanup(server.Stop)
-	return server.DSN
+	return server.URL
 }
