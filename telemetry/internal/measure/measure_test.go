@@ -1,0 +1,49 @@
+package measure
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"testing"
+
+	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/lock"
+)
+
+func TestEveryStatHasOneMetric(t *testing.T) {
+	checkFigures(t, cacheFigures, "LocalHits", "RemoteHits", "Misses")
+	checkFigures(t, lockFigures, "WaitTime", "HoldTime")
+}
+
+func checkFigures[S any](t *testing.T, figures []figure[S], elsewhere ...string) {
+	for field := range reflect.TypeFor[S]().Fields() {
+		var stats S
+		reflect.ValueOf(&stats).Elem().FieldByIndex(field.Index).Set(reflect.ValueOf(1).Convert(field.Type))
+		readers := 0
+		for _, f := range figures {
+			if f.read(&stats) != 0 {
+				readers++
+			}
+		}
+		if !slices.Contains(elsewhere, field.Name) {
+			redistest.Equal(t, "metrics that read "+field.Name, readers, 1)
+		}
+	}
+}
+
+func TestOutcome(t *testing.T) {
+	for err, want := range map[error]string{
+		nil:                          "ok",
+		errors.New("no row for ann"): "error",
+		link.ErrTimeout:              "timeout",
+		lock.ErrNotHeld:              "lost",
+		fmt.Errorf("query: %w", context.DeadlineExceeded):          "timeout",
+		errors.Join(lock.ErrNotAcquired, context.DeadlineExceeded): "not_acquired",
+		errors.Join(lock.ErrUnavailable, context.DeadlineExceeded): "unavailable",
+	} {
+		redistest.Equal(t, fmt.Sprint("outcome of ", err), Outcome(err), want)
+	}
+}

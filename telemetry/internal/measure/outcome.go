@@ -1,0 +1,47 @@
+package measure
+
+import (
+	"context"
+	"errors"
+
+	"github.com/corral/corral/cache"
+	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/lock"
+)
+
+// The outcomes that are no failure.
+const (
+	OK          = "ok"
+	NotAcquired = "not_acquired"
+)
+
+// An error may match several of these. The first counts.
+var outcomes = []struct {
+	match error
+	name  string
+}{
+	{lock.ErrClosed, "closed"},
+	{cache.ErrClosed, "closed"},
+	{link.ErrClosed, "closed"},
+	{lock.ErrUnavailable, "unavailable"},
+	{link.ErrDown, "unavailable"},
+	{lock.ErrNotAcquired, NotAcquired},
+	{lock.ErrLost, "lost"},
+	{lock.ErrNotHeld, "lost"},
+	{link.ErrTimeout, "timeout"},
+	{context.DeadlineExceeded, "timeout"},
+}
+
+// Outcome returns one of a few words for err. An error's own text may hold a key,
+// a lock's name or a secret, so it is never exported.
+func Outcome(err error) string {
+	if err == nil {
+		return OK
+	}
+	for _, o := range outcomes {
+		if errors.Is(err, o.match) {
+			return o.name
+		}
+	}
+	return "error"
+}

@@ -1,0 +1,94 @@
+// Package workload gives the exporters' tests the same work to report on.
+package workload
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/corral/corral/cache"
+	"github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/lock"
+)
+
+// Private is in every key, lock name and error of the work. No exporter may show it.
+const Private = "private"
+
+// A Work is a pair of clients on a Redis of their own.
+type Work struct {
+	Redis  *redistest.Redis
+	Caches *cache.Client
+	Locks  *lock.Client
+
+	rdb redis.UniversalClient
+}
+
+// Start returns clients that have done nothing yet.
+func Start(t *testing.T) *Work {
+	w := &Work{Redis: redistest.Real(t)}
+	w.rdb = w.Redis.Client(t)
+	w.Caches = w.cacheClient(t)
+	var err error
+	w.Locks, err = lock.NewClient(w.rdb, lock.Options{Timeout: time.Minute, Logger: slog.New(slog.DiscardHandler)})
+	redistest.Must(t, err)
+	t.Cleanup(func() { _ = w.Locks.Close() })
+	return w
+}
+
+func (w *Work) cacheClient(t *testing.T) *cache.Client {
+	c, err := cache.NewClient(w.rdb, cache.ClientOptions{Timeout: time.Minute, Logger: slog.New(slog.DiscardHandler)})
+	redistest.Must(t, err)
+	t.Cleanup(func() { _ = c.Close() })
+	return c
+}
+
+// Users returns a new cache called "users".
+func Users(t *testing.T, c *cache.Client) *cache.Cache[string, string] {
+	users, err := cache.New(c, "users", cache.Options[string, string]{TTL: time.Hour, MaxLag: time.Hour})
+	redistest.Must(t, err)
+	return users
+}
+
+// Read has the cache "users" miss twice, hit L1 three times and hit L2 once. One
+// miss finds a bad entry, and its load fails. Each load calls inLoad.
+func (w *Work) Read(ctx context.Context, t *testing.T, inLoad func(context.Context)) {
+	users := Users(t, w.Caches)
+	// Another instance loads it. Its Set would invalidate here, at a moment of its own.
+	_, err := Users(t, w.cacheClient(t)).GetOrLoad(context.Background(), Private+"-remote", func(context.Context, string) (string, error) { return "Bo", nil })
+	redistest.Must(t, err)
+	redistest.Must(t, w.rdb.Set(ctx, "corral:{users:"+Private+"-bad}", "not an entry", 0).Err())
+
+	errQuery := errors.New(Private + " query failed")
+	get := users.Wrap(func(ctx context.Context, key string) (string, error) {
+		if inLoad(ctx); key == Private+"-bad" {
+			return "", errQuery
+		}
+		return "Ann", nil
+	})
+	for _, key := range []string{"", "", "", "", "-remote"} {
+		_, err := get(ctx, Private+key)
+		redistest.Must(t, err)
+	}
+	_, err = get(ctx, Private+"-bad")
+	redistest.Equal(t, "the load fails", errors.Is(err, errQuery), true)
+}
+
+// Lock takes a fenced lock, is refused it once and unlocks it. Then it takes a
+// simple lock and loses it.
+func (w *Work) Lock(ctx context.Context, t *testing.T) {
+	fenced := w.Locks.Fenced(Private + "-fenced")
+	lease, err := fenced.Lock(ctx)
+	redistest.Must(t, err)
+	_, err = fenced.TryLock(ctx)
+	redistest.Equal(t, "the lock is taken", errors.Is(err, lock.ErrNotAcquired), true)
+	redistest.Must(t, lease.Unlock(ctx))
+
+	lease, err = w.Locks.Simple(Private + "-simple").Lock(ctx)
+	redistest.Must(t, err)
+	redistest.Must(t, w.rdb.Del(ctx, Private+"-simple").Err())
+	redistest.Equal(t, "the lock is lost", errors.Is(lease.Unlock(ctx), lock.ErrNotHeld), true)
+}

@@ -1,0 +1,90 @@
+// Package otel reports caches and locks to OpenTelemetry: metrics, and a span for
+// each load and each wait for a lock, under the caller's trace.
+//
+//	stop, err := otel.Instrument(caches, locks, otel.Options{})
+//
+// No key, lock name or error text is exported. docs/telemetry.md lists the metrics.
+package otel
+
+import (
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	global "go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/corral/corral/cache"
+	"github.com/corral/corral/lock"
+	"github.com/corral/corral/telemetry/internal/measure"
+)
+
+const scope = "github.com/corral/corral/telemetry/otel"
+
+// Options configure Instrument. The zero value of each is its default.
+type Options struct {
+	// MeterProvider gets the metrics. Default: the global one.
+	MeterProvider metric.MeterProvider
+	// TracerProvider gets the spans. Default: the global one.
+	TracerProvider trace.TracerProvider
+	// Attributes go on every metric and span. They tell apart clients that share a provider.
+	Attributes []attribute.KeyValue
+}
+
+// Of an exporter's fields, only stopped changes once its hooks are added.
+type exporter struct {
+	source  *measure.Source
+	common  []attribute.KeyValue
+	tracer  trace.Tracer
+	stopped atomic.Bool // hooks cannot be removed
+
+	observables map[*measure.Metric]metric.Float64Observable
+	histograms  map[*measure.Metric]metric.Float64Histogram
+}
+
+// Instrument reports on the two clients, either of which may be nil, until stop is
+// called. It covers caches that are made later too, and a collection asks Redis nothing.
+func Instrument(caches *cache.Client, locks *lock.Client, opts Options) (stop func() error, err error) {
+	if opts.MeterProvider == nil {
+		opts.MeterProvider = global.GetMeterProvider()
+	}
+	if opts.TracerProvider == nil {
+		opts.TracerProvider = global.GetTracerProvider()
+	}
+	e := &exporter{
+		source:      measure.NewSource(caches, locks),
+		common:      slices.Clone(opts.Attributes),
+		tracer:      opts.TracerProvider.Tracer(scope),
+		observables: make(map[*measure.Metric]metric.Float64Observable),
+		histograms:  make(map[*measure.Metric]metric.Float64Histogram),
+	}
+	registration, err := e.register(opts.MeterProvider.Meter(scope))
+	if err != nil {
+		return nil, fmt.Errorf("corral/otel: %w", err)
+	}
+
+	// Spans come first, so that a duration's exemplar names its span.
+	if caches != nil {
+		caches.AddHooks(cache.Hooks{OnLoad: e.traceLoad})
+	}
+	if locks != nil {
+		locks.AddHooks(lock.Hooks{OnWait: e.traceWait})
+	}
+	e.source.Watch(e.observe)
+	return func() error {
+		e.stopped.Store(true)
+		return registration.Unregister()
+	}, nil
+}
+
+// outcomeAttributes also gives a failure the conventional error.type. A lock that
+// is taken is no failure.
+func outcomeAttributes(outcome string) (attrs []attribute.KeyValue, failed bool) {
+	attrs = append(attrs, attribute.String(measure.OutcomeLabel.OTel, outcome))
+	if failed = outcome != measure.OK && outcome != measure.NotAcquired; failed {
+		attrs = append(attrs, attribute.String("error.type", outcome))
+	}
+	return attrs, failed
+}

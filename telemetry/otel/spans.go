@@ -1,0 +1,39 @@
+package otel
+
+import (
+	"context"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/corral/corral/cache"
+	"github.com/corral/corral/lock"
+	"github.com/corral/corral/telemetry/internal/measure"
+)
+
+func (e *exporter) traceLoad(ctx context.Context, load cache.LoadInfo) (context.Context, func(error)) {
+	return e.span(ctx, "corral.load "+load.Cache,
+		attribute.String(measure.CacheLabel.OTel, load.Cache),
+		attribute.Int("corral.cache.load.keys", load.Keys),
+		attribute.Bool("corral.cache.load.background", load.Background))
+}
+
+func (e *exporter) traceWait(ctx context.Context, info lock.Info) (context.Context, func(error)) {
+	return e.span(ctx, "corral.lock "+info.Kind, attribute.String(measure.KindLabel.OTel, info.Kind))
+}
+
+func (e *exporter) span(ctx context.Context, name string, attrs ...attribute.KeyValue) (context.Context, func(error)) {
+	if e.stopped.Load() {
+		return ctx, nil
+	}
+	ctx, span := e.tracer.Start(ctx, name, trace.WithAttributes(e.common...), trace.WithAttributes(attrs...))
+	return ctx, func(err error) {
+		outcome := measure.Outcome(err)
+		attrs, failed := outcomeAttributes(outcome)
+		if span.SetAttributes(attrs...); failed {
+			span.SetStatus(codes.Error, outcome)
+		}
+		span.End()
+	}
+}

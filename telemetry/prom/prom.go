@@ -1,0 +1,85 @@
+// Package prom exports the figures of caches and locks to Prometheus.
+//
+//	prometheus.MustRegister(prom.NewCollector(caches, locks))
+//
+// No key or lock name becomes a label. docs/telemetry.md lists the metrics.
+package prom
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/corral/corral/cache"
+	"github.com/corral/corral/lock"
+	"github.com/corral/corral/telemetry/internal/measure"
+)
+
+// collector's maps do not change after NewCollector.
+type collector struct {
+	source     *measure.Source
+	descs      map[*measure.Metric]*prometheus.Desc
+	histograms map[*measure.Metric]*prometheus.HistogramVec
+}
+
+// NewCollector returns a collector of the two clients, either of which may be nil.
+// It covers caches that are made later too, and a scrape asks Redis nothing.
+//
+// It adds hooks that last as long as the clients, so call it once for each. To have
+// several in one registry, label them with [prometheus.WrapRegistererWith].
+func NewCollector(caches *cache.Client, locks *lock.Client) prometheus.Collector {
+	c := &collector{
+		source:     measure.NewSource(caches, locks),
+		descs:      make(map[*measure.Metric]*prometheus.Desc),
+		histograms: make(map[*measure.Metric]*prometheus.HistogramVec),
+	}
+	for _, m := range c.source.Metrics() {
+		var labels []string
+		for _, label := range m.Labels {
+			labels = append(labels, label.Prometheus)
+		}
+		if m.Kind == measure.Histogram {
+			c.histograms[m] = prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: nameOf(m), Help: m.Help, Buckets: measure.Buckets}, labels)
+		} else {
+			c.descs[m] = prometheus.NewDesc(nameOf(m), m.Help, labels, nil)
+		}
+	}
+	c.source.Watch(func(_ context.Context, m *measure.Metric, elapsed time.Duration, labels ...string) {
+		c.histograms[m].WithLabelValues(labels...).Observe(elapsed.Seconds())
+	})
+	return c
+}
+
+var unitSuffixes = map[string]string{"s": "_seconds", "By": "_bytes"}
+
+func nameOf(m *measure.Metric) string {
+	name := strings.ReplaceAll(m.Name, ".", "_") + unitSuffixes[m.Unit]
+	if m.Kind == measure.Counter {
+		name += "_total"
+	}
+	return name
+}
+
+func (c *collector) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range c.descs {
+		out <- desc
+	}
+	for _, h := range c.histograms {
+		h.Describe(out)
+	}
+}
+
+func (c *collector) Collect(out chan<- prometheus.Metric) {
+	c.source.Read(func(m *measure.Metric, value float64, labels ...string) {
+		kind := prometheus.GaugeValue
+		if m.Kind == measure.Counter {
+			kind = prometheus.CounterValue
+		}
+		out <- prometheus.MustNewConstMetric(c.descs[m], kind, value, labels...)
+	})
+	for _, h := range c.histograms {
+		h.Collect(out)
+	}
+}
