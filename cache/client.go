@@ -162,11 +162,11 @@ func (c *Client) Close() error {
 		c.cancel(ErrClosed)
 		c.mu.Unlock()
 
+		c.work.Wait() // first, or a late question would take a Strict lease again
 		var closing sync.WaitGroup
 		for _, cache := range c.members() {
 			closing.Go(cache.close)
 		}
-		c.work.Wait()
 		closing.Wait()
 		if c.link != nil {
 			c.hub.Close()

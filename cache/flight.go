@@ -71,7 +71,7 @@ type flightTable[K comparable, V any] struct {
 }
 
 // board answers rd from L1, or joins it to a flight, or makes it lead a new one.
-func (t *flightTable[K, V]) board(rd *read[K, V], p plan[K, V], nested bool, ownRun func() *run[K, V]) {
+func (t *flightTable[K, V]) board(rd *read[K, V], p plan[K, V], ownRun func() *run[K, V]) {
 	c := t.cache
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -80,29 +80,34 @@ func (t *flightTable[K, V]) board(rd *read[K, V], p plan[K, V], nested bool, own
 		rd.flight = nil
 		return
 	}
-	for f := t.byID[rd.ref.ID]; f != nil && !p.source.isNil(); f = f.next {
-		if f.ref.Text != rd.ref.Text || !f.takesCallers() {
+	for f := t.byID[rd.ref.ID]; f != nil && !p.solo; f = f.next {
+		if f.ref.Text != rd.ref.Text || !f.takes(p) {
 			continue
 		}
 		now := mono.Now()
 		rd.sure = c.current(c.asOf(), now)
 		if !f.armed || rd.sure || now < f.began.Add(c.opts.MaxLag) {
 			rd.flight, rd.leads = f, false
-			if nested {
+			if p.nested {
 				f.run.hurry()
 			}
 			return
 		}
 	}
 	rd.flight, rd.leads = t.addLocked(rd.key, rd.ref, ownRun()), true
-	rd.flight.offline = rd.offline
+	rd.flight.offline = rd.offline || p.solo
 }
 
-// takesCallers is false for a refresh unless L1 is all there is: L2 may have a
-// stale value, which the caller need not wait for.
-func (f *flight[K, V]) takesCallers() bool {
-	r := f.run
-	return r != nil && !r.source.isNil() && !f.void.Load() && (!r.background || r.cache.ledger == nil)
+// takes reports whether a read with plan p may join f.
+func (f *flight[K, V]) takes(p plan[K, V]) bool {
+	switch r := f.run; {
+	case r == nil || f.void.Load():
+		return false
+	case r.background: // L2, if there is one, may have a stale value, which needs no wait
+		return r.cache.ledger == nil && !p.source.isNil()
+	default:
+		return r.source.isNil() == p.source.isNil() && r.stale == p.stale && r.survey == p.survey
+	}
 }
 
 func (t *flightTable[K, V]) addLocked(key K, ref store.Key, r *run[K, V]) *flight[K, V] {
@@ -166,10 +171,10 @@ func (t *flightTable[K, V]) land(f *flight[K, V], keep *item[V]) {
 
 	t.mu.Lock()
 	t.removeLocked(f)
+	if f.run == nil && !f.void.Load() { // what was read during this Set is older than its value
+		t.voidLocked(t.byID[f.ref.ID])
+	}
 	if keep != nil && !f.void.Load() && !t.closed {
-		if f.run == nil { // a load that began during this Set must not replace its value
-			t.voidLocked(t.byID[f.ref.ID])
-		}
 		c.l1.Put(uint64(f.ref.ID), keep, size, keep.Value.expires.Add(c.grace(&keep.Value)))
 	}
 	t.mu.Unlock()

@@ -80,7 +80,7 @@ func (c *Cache[K, V]) report(kind notice, err error) {
 func (c *Cache[K, V]) reportRedis(err error) {
 	switch {
 	case errors.Is(err, link.ErrDown) || errors.Is(err, link.ErrClosed):
-	case link.IsOutage(err):
+	case link.IsPassing(err):
 		c.client.onError(c.name, unavailable(err))
 	case strings.Contains(err.Error(), "OOM "): // inside a script, older servers wrap it
 		c.report(noticeMemory, err)

@@ -41,8 +41,12 @@ func (c *Cache[K, V]) draw(ctx context.Context, s source[K, V], flights []*fligh
 		keys[i] = f.key
 	}
 	values, err := s.many(ctx, keys)
-	if err != nil && !c.absent.reportedBy(err) {
+	switch {
+	case err == nil:
+	case !c.absent.reportedBy(err):
 		return nil, err
+	case len(keys) > 1: // as text, or it would pass for absence
+		return nil, fmt.Errorf("corral/cache: a BatchFunc must leave absent keys out of its map, but failed with: %s", err.Error())
 	}
 	drafts := make([]draft[V], len(flights))
 	for i, f := range flights {
@@ -96,6 +100,11 @@ func (l *loadContext) loads(in *store.Store, key *store.Key) bool {
 		}
 	}
 	return false
+}
+
+// inBatchOf reports whether l, or a load that waits for it, has several keys of a cache.
+func (l *loadContext) inBatchOf(in *store.Store) bool {
+	return l != nil && l.ended.Err() == nil && (l.store == in && len(l.keys) > 1 || l.outer.inBatchOf(in))
 }
 
 // startLoad loads the flights in toLoad, beside whatever else the run has to do.

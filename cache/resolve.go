@@ -15,6 +15,8 @@ import (
 type plan[K comparable, V any] struct {
 	source source[K, V]  // nil: it only looks at L2
 	stale  time.Duration // it accepts values this far past their TTL
+	nested bool          // a loader waits for it
+	solo   bool          // it waits for nobody, and loads without the lock
 	survey bool          // a loading read of the same keys follows
 }
 
@@ -35,10 +37,28 @@ type read[K comparable, V any] struct {
 // resolve answers reads that L1 could not, and returns the first error. It is the
 // one path for single keys and batches: each key joins a flight or leads one, and
 // the flights that this caller leads travel together as a run.
-func (c *Cache[K, V]) resolve(ctx context.Context, reads []read[K, V], p plan[K, V]) (err error) {
-	if err := c.admit(ctx, reads, p); err != nil {
+func (c *Cache[K, V]) resolve(ctx context.Context, reads []read[K, V], p plan[K, V]) error {
+	var within *loadContext
+	if !p.source.isNil() {
+		within = enclosingLoad(ctx)
+	}
+	if err := c.admit(ctx, reads, within); err != nil {
 		return err
 	}
+	if p.nested = within != nil; !within.inBatchOf(c.store) {
+		return c.fly(ctx, reads, p)
+	}
+	// Two batches' loaders can each ask for a key of the other, so such a wait is bounded.
+	patient, cancel := context.WithTimeout(ctx, c.opts.LockLease)
+	defer cancel()
+	if err := c.fly(patient, reads, p); err == nil || patient.Err() == nil || ctx.Err() != nil {
+		return err
+	}
+	p.solo = true
+	return c.fly(ctx, unresolved(reads), p)
+}
+
+func (c *Cache[K, V]) fly(ctx context.Context, reads []read[K, V], p plan[K, V]) (err error) {
 	began, first := mono.Now(), true
 	for left := len(reads); left > 0; first = false {
 		c.board(ctx, reads, p, first)
@@ -61,13 +81,9 @@ func (c *Cache[K, V]) resolve(ctx context.Context, reads []read[K, V], p plan[K,
 }
 
 // admit refuses a call that cannot be served, before anything is sent.
-func (c *Cache[K, V]) admit(ctx context.Context, reads []read[K, V], p plan[K, V]) (err error) {
+func (c *Cache[K, V]) admit(ctx context.Context, reads []read[K, V], within *loadContext) (err error) {
 	if c.client.closed() {
 		return ErrClosed
-	}
-	var within *loadContext
-	if !p.source.isNil() {
-		within = enclosingLoad(ctx)
 	}
 	for i := range reads {
 		rd := &reads[i]
@@ -87,15 +103,14 @@ func (c *Cache[K, V]) admit(ctx context.Context, reads []read[K, V], p plan[K, V
 // board puts each open read on a flight, and starts those that are new.
 func (c *Cache[K, V]) board(ctx context.Context, reads []read[K, V], p plan[K, V], first bool) {
 	var r *run[K, V]
-	nested := enclosingLoad(ctx) != nil
 	for i := range reads {
 		rd := &reads[i]
 		if !first && rd.flight == nil {
 			continue
 		}
-		c.flights.board(rd, p, nested, func() *run[K, V] {
+		c.flights.board(rd, p, func() *run[K, V] {
 			if r == nil {
-				r = c.newRun(ctx, p, nested)
+				r = c.newRun(ctx, p)
 			}
 			return r
 		})

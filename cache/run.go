@@ -29,8 +29,8 @@ type run[K comparable, V any] struct {
 	background bool
 	owner      string // of its load locks
 
-	nested atomic.Bool   // a loader waits for it, so it must not wait for a slot
-	wake   chan struct{} // a flight has been woken, or nested has been set
+	hurried atomic.Bool   // a loader waits for it, so it must not wait for a slot
+	wake    chan struct{} // a flight has been woken, or hurried has been set
 
 	// Each flight is in one of these, or in a load.
 	toFetch   []*flight[K, V] // to be asked of L2
@@ -48,11 +48,11 @@ type run[K comparable, V any] struct {
 	cutOff  bool          // the ledger did not answer
 }
 
-func (c *Cache[K, V]) newRun(ctx context.Context, p plan[K, V], nested bool) *run[K, V] {
+func (c *Cache[K, V]) newRun(ctx context.Context, p plan[K, V]) *run[K, V] {
 	r := &run[K, V]{cache: c, plan: p, values: ctx}
 	if !p.source.isNil() {
 		r.wake = make(chan struct{}, 1)
-		r.nested.Store(nested)
+		r.hurried.Store(p.nested)
 	}
 	return r
 }
@@ -66,7 +66,7 @@ func (r *run[K, V]) signal() {
 
 // hurry lifts MaxLoads for r: the loader that waits for it may hold the last slot.
 func (r *run[K, V]) hurry() {
-	r.nested.Store(true)
+	r.hurried.Store(true)
 	r.signal()
 }
 
@@ -147,7 +147,7 @@ func take[T any](list *[]T) []T {
 // trySlot reports whether the run may load now.
 func (r *run[K, V]) trySlot() bool {
 	loads := r.cache.slots.loads
-	if r.hasSlot || loads == nil || r.nested.Load() {
+	if r.hasSlot || loads == nil || r.hurried.Load() {
 		return true
 	}
 	r.hasSlot = tryTake(loads)
@@ -187,7 +187,7 @@ func (r *run[K, V]) awaitSlot() error {
 	defer func() { r.queued += mono.Now().Sub(began) }()
 	timeout := time.NewTimer(c.opts.LoadTimeout - r.queued)
 	defer timeout.Stop()
-	for !r.nested.Load() {
+	for !r.hurried.Load() {
 		select {
 		case c.slots.loads <- struct{}{}:
 			r.hasSlot = true

@@ -37,7 +37,7 @@ func (c *Cache[K, V]) refreshDue(ctx context.Context, reads []read[K, V], load s
 			<-c.slots.refreshes
 			return
 		}
-		r := c.newRun(unrelated{ctx}, plan[K, V]{source: load}, false)
+		r := c.newRun(unrelated{ctx}, plan[K, V]{source: load})
 		r.background = true
 		for _, rd := range chunk {
 			if ref, err := c.keyOf(rd.key); err == nil {
@@ -87,7 +87,7 @@ func (c *Cache[K, V]) landStale(flights []*flight[K, V]) (rest []*flight[K, V]) 
 		return flights
 	}
 	reads := make([]read[K, V], len(flights))
-	peek := c.newRun(context.Background(), plan[K, V]{stale: c.opts.StaleIfError}, false)
+	peek := c.newRun(context.Background(), plan[K, V]{stale: c.opts.StaleIfError})
 	for i, f := range flights {
 		if e := c.resident(f.ref.ID, f.ref.Text); e != nil && e.servable(began, c.opts.StaleIfError) {
 			reads[i].entry = e

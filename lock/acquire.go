@@ -9,6 +9,7 @@ import (
 
 	"github.com/corral/corral/internal/link"
 	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/watchdog"
 )
 
 const (
@@ -65,13 +66,9 @@ type contender struct {
 	freeAt  mono.Time // when the lock expires, as last seen
 }
 
-// acquire gets m from Redis, and gives it to s.
+// acquire gets m from Redis, and gives it to s. The caller has entered the Client.
 func (m *member) acquire(w *wait, s *share) error {
 	c := m.client
-	if !c.enter() {
-		return ErrClosed
-	}
-	defer c.work.Done()
 	if err := w.ctx.Err(); err != nil {
 		return w.gaveUp(ErrNotAcquired)
 	}
@@ -175,7 +172,8 @@ func (ct *contender) try(s *share) bool {
 	if ct.fixed {
 		lease = ct.lease
 	}
-	op := ct.op(&ct.calls().acquire, max(lease, ct.holdAtLeast), ct.extra())
+	ct.life = max(lease, ct.holdAtLeast)
+	op := ct.op(&ct.calls().acquire, ct.life, ct.extra())
 	ctx, sent := ct.ctx, mono.Now()
 	if left := ct.left(); ct.room != nil && left < c.opts.Timeout {
 		// The wait's end cuts a try short too, after enough time for a healthy one.
@@ -194,6 +192,8 @@ func (ct *contender) try(s *share) bool {
 	err := op.Err
 	if granted && op.Unreplicated {
 		err = errUnreplicated
+	} else if granted && mono.Now() >= sent.Add(watchdog.Usable(lease)) {
+		err = errLateGrant
 	}
 	switch {
 	case err != nil:

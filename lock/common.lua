@@ -5,10 +5,10 @@
 --   acquire  5 is the lease.          Reply {1, fencing token or 0}, or {0, ms until it may be free or -1}
 --   release  5 is how long the lock is to stay taken, 6 the latch's life.
 --                                     Reply {1 if the owner held it else 0, subscribers told}
---   force                             Reply {1 if it was held else 0, subscribers told}
+--   force    6 is the latch's life.   Reply {1 if it was held else 0, subscribers told}
 --   peek                              Reply {1 if it is held else 0, ms left or -1}
 -- The latch records that an acquisition is over. A late copy of its acquire then takes
--- nothing, and a second release gives the first one's reply.
+-- nothing, and a second release or force gives the first one's reply.
 
 local LOCK, LATCH = KEYS[1], KEYS[2]
 local channel, owner, ms, extra = ARGV[3], ARGV[4], ARGV[5], ARGV[6]
@@ -31,10 +31,10 @@ end
 
 local function run(operations)
   local name = ARGV[1]
-  if name ~= 'acquire' and name ~= 'release' then return operations[name]() end
+  if name == 'peek' then return operations.peek() end
   local over = redis.call('GET', LATCH)
-  if over then return {name == 'release' and tonumber(over) or 0, 0} end
+  if over then return {name ~= 'acquire' and tonumber(over) or 0, 0} end
   local reply = operations[name]()
-  if name == 'release' then redis.pcall('SET', LATCH, reply[1], 'PX', extra) end
+  if name ~= 'acquire' then redis.pcall('SET', LATCH, reply[1], 'PX', extra) end
   return reply
 end

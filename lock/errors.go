@@ -24,6 +24,7 @@ var (
 	ErrClosed = errors.New("corral/lock: the client is closed")
 
 	errUnreplicated = errors.New("no replica acknowledged the grant")
+	errLateGrant    = errors.New("the lease had run out when its grant arrived")
 	errWrongType    = errors.New("corral/lock: the key has the wrong type for this kind of lock")
 )
 
@@ -33,7 +34,7 @@ func explain(name string, err error) error {
 	switch {
 	case errors.Is(err, link.ErrClosed):
 		return ErrClosed
-	case link.IsOutage(err):
+	case link.IsPassing(err):
 		return fmt.Errorf("%w: %s", ErrUnavailable, err.Error())
 	case strings.Contains(err.Error(), "WRONGTYPE"):
 		return fmt.Errorf("%w: %q holds something else (WRONGTYPE)", errWrongType, name)

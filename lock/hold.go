@@ -99,7 +99,7 @@ func (h *hold) leave(s *share, wasUsed bool) (err error) {
 	last, watch, ended := len(h.shares) == 0, h.watch, h.ended
 	h.mu.Unlock()
 
-	if errors.Is(ended, ErrClosed) {
+	if errors.Is(ended, ErrClosed) && wasUsed {
 		return fmt.Errorf("%w: %w", ErrNotHeld, ErrClosed)
 	}
 	lost := ended != nil
@@ -133,7 +133,7 @@ func (cl claim) release(keep time.Duration) (held bool, err error) {
 	go func() {
 		defer c.work.Done()
 		err := err
-		for giveUp := mono.Now().Add(c.opts.Lease); errors.Is(err, ErrUnavailable) && mono.Now() < giveUp; {
+		for giveUp := mono.Now().Add(cl.life); errors.Is(err, ErrUnavailable) && mono.Now() < giveUp; {
 			select {
 			case <-c.ctx.Done():
 				return
@@ -148,10 +148,12 @@ func (cl claim) release(keep time.Duration) (held bool, err error) {
 	return held, err
 }
 
+// latchMillis is longer than a command can be on its way.
+func (c *Client) latchMillis() int64 { return millis(max(4*c.opts.Timeout, 10*time.Second)) }
+
 func (cl claim) tryRelease(keep time.Duration) (held bool, err error) {
 	c := cl.client
-	latchLife := max(4*c.opts.Timeout, 10*time.Second) // longer than a command can be on its way
-	op := cl.op(&cl.calls().release, keep, millis(latchLife))
+	op := cl.op(&cl.calls().release, keep, c.latchMillis())
 	heard := c.beforeRelease(cl.member)
 	sent := mono.Now()
 	if c.link.Do(op); op.Err != nil {

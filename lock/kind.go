@@ -94,6 +94,7 @@ type claim struct {
 	*member
 	owner string
 	keys  []string
+	life  time.Duration // the longest that the lock can last without a renewal
 }
 
 func (m *member) newClaim() claim {
@@ -102,7 +103,7 @@ func (m *member) newClaim() claim {
 	if m.kind.keys != nil {
 		keys = append(keys, m.kind.keys(m.tag, owner)...)
 	}
-	return claim{m, owner, keys}
+	return claim{member: m, owner: owner, keys: keys}
 }
 
 func (cl claim) calls() *calls { return cl.client.calls[cl.kind] }

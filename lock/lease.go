@@ -1,7 +1,6 @@
 package lock
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -142,7 +141,9 @@ func (l *Lease) abandon() { _ = l.end(false) }
 func (l *Lease) end(wasUsed bool) (err error) {
 	l.cancel(nil) // before anybody else can have the lock
 	for _, s := range slices.Backward(l.shares) {
-		err = cmp.Or(err, s.hold.leave(s, wasUsed))
+		if failed := s.hold.leave(s, wasUsed); err == nil || errors.Is(failed, ErrNotHeld) {
+			err = failed // a loss matters most
+		}
 		if s.outer != nil {
 			<-s.outer.reentry
 		}

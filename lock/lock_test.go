@@ -359,3 +359,52 @@ func TestMulti(t *testing.T) {
 		Equal(t, "token", token, 22)
 	})
 }
+
+func TestGrantThatArrivesTooLateIsNone(t *testing.T) {
+	t.Parallel()
+	s := newSubject(t, Start(t), "simple")
+	n, m := s.node(lock.Options{})
+	reply := n.net.HoldReply(operation("acquire"))
+	result := m.LockAsync(ctx, lock.FixedLease(100*time.Millisecond), lock.Wait(0))
+	Receive(t, reply.Reached())
+	take(t, s.mutex())
+	reply.Release()
+	is(t, Receive(t, result).Err, lock.ErrUnavailable)
+}
+
+func TestRepeatedForceUnlockSparesTheNextHolder(t *testing.T) {
+	t.Parallel()
+	s := newSubject(t, Start(t), "reentrant")
+	n, m := s.node(lock.Options{})
+	take(t, s.mutex())
+	force := n.net.Capture(operation("force"))
+	_, err := m.ForceUnlock(ctx)
+	Must(t, err)
+	next := take(t, m)
+	Must(t, force.Replay())
+	Must(t, next.Unlock(ctx))
+}
+
+func TestMultiReportsALossBesideAnOutage(t *testing.T) {
+	t.Parallel()
+	r := Start(t)
+	short, long := newNode(t, r, lock.Options{Lease: time.Second}), newNode(t, r, lock.Options{Lease: time.Hour})
+	is(t, lock.Multi(short.Simple("a"), long.Simple("b")).Do(ctx, func(ctx context.Context) error {
+		short.net.Reset(faultnet.All)
+		long.net.Reset(faultnet.All)
+		Receive(t, ctx.Done())
+		return nil
+	}), lock.ErrLost)
+}
+
+func TestCloseGivesBackTheMembersOfAWaitingMulti(t *testing.T) {
+	t.Parallel()
+	s := newSubject(t, Start(t), "multi")
+	take(t, newNode(t, s.redis, lock.Options{}).Fair(s.name+"+"))
+	n, m := s.node(lock.Options{Lease: time.Hour})
+	result := m.LockAsync(ctx)
+	Eventually(t, "it has the first", func() bool { return n.Stats().Held == 1 })
+	Must(t, n.Close())
+	is(t, Receive(t, result).Err, lock.ErrClosed)
+	Equal(t, "left in Redis", s.exists(), false)
+}

@@ -9,7 +9,8 @@ import (
 
 // Multi returns a lock that takes all of locks or none, as Redisson's getMultiLock
 // does. It takes them in name order, so two Multis cannot deadlock, and merges
-// duplicates. It can be re-entered if all its members can.
+// duplicates. Locks of one name on several Clients are taken in the order given.
+// It can be re-entered if all its members can.
 func Multi(locks ...*Mutex) *Mutex {
 	multi := new(Mutex)
 	for _, m := range locks {
@@ -22,8 +23,12 @@ func Multi(locks ...*Mutex) *Mutex {
 		multi.err = errors.New("corral/lock: Multi was given no locks")
 	}
 	// Of two kinds on one name, the later in kinds comes first, and stays.
+	given := slices.Clone(multi.members)
+	place := func(m *member) int {
+		return slices.IndexFunc(given, func(first *member) bool { return first.client == m.client })
+	}
 	slices.SortFunc(multi.members, func(a, b *member) int {
-		return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.client.id, b.client.id),
+		return cmp.Or(cmp.Compare(a.name, b.name), place(a)-place(b),
 			slices.Index(kinds, b.kind)-slices.Index(kinds, a.kind))
 	})
 	var merged []*member

@@ -39,6 +39,12 @@ func (m *Mutex) Lock(ctx context.Context, opts ...Option) (*Lease, error) {
 }
 
 func (m *Mutex) takeAll(ctx context.Context, w *wait) (*Lease, error) {
+	for _, member := range m.members { // so that Close leaves the time to give members back
+		if !member.client.enter() {
+			return nil, ErrClosed
+		}
+		defer member.client.work.Done()
+	}
 	for {
 		lease := newLease(ctx, m)
 		var err error
@@ -142,7 +148,7 @@ func (m *Mutex) each(ctx context.Context, pick func(*calls) *link.Call) (some bo
 	}
 	for _, member := range m.members {
 		cl := member.newClaim()
-		op := cl.op(pick(cl.calls()), 0, "")
+		op := cl.op(pick(cl.calls()), 0, cl.client.latchMillis())
 		if !cl.client.run(ctx, op) {
 			return some, most, ctx.Err()
 		}

@@ -6,13 +6,17 @@
 local MARKER = KEYS[3]
 local mode = redis.call('HGET', LOCK, 'mode')
 
+-- Also forgets the readers whose leases have ended.
 local function longestReadLease()
   local tag = string.sub(MARKER, 1, #MARKER - #owner - #':rwlock_timeout:1')
   local holders, longest = redis.call('HGETALL', LOCK), 0
   for i = 1, #holders, 2 do
+    local left = 0
     for hold = 1, tonumber(holders[i + 1]) or 0 do
-      longest = math.max(longest, redis.call('PTTL', tag .. holders[i] .. ':rwlock_timeout:' .. hold))
+      left = math.max(left, redis.call('PTTL', tag .. holders[i] .. ':rwlock_timeout:' .. hold))
     end
+    if left == 0 and holders[i] ~= 'mode' then redis.call('HDEL', LOCK, holders[i]) end
+    longest = math.max(longest, left)
   end
   return longest
 end

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/corral/corral/internal/mono"
 )
 
 const (
@@ -17,9 +19,9 @@ const (
 
 // breaker is what a lane knows of its node's health, under the lane's mutex.
 type breaker struct {
-	answers  uint64 // pipelines answered so far
-	failures int    // pipelines failed since the last answer
-	down     bool   // ops fail at once, until a probe is answered
+	answeredAt mono.Time
+	failures   int  // pipelines failed since the last answer
+	down       bool // ops fail at once, until a probe is answered
 }
 
 // IsOutage tells a node that cannot serve from one that refused a command.
@@ -34,9 +36,15 @@ func IsOutage(err error) bool {
 		redis.IsAuthError(err) || strings.HasPrefix(err.Error(), "BUSY ")
 }
 
-func (ln *lane) answeredLocked() {
-	ln.answers++
-	ln.failures = 0
+// IsPassing reports whether err is an outage, or a slot that is on the move.
+func IsPassing(err error) bool {
+	_, moved := redis.IsMovedError(err)
+	_, asked := redis.IsAskError(err)
+	return IsOutage(err) || moved || asked || redis.IsTryAgainError(err)
+}
+
+func (ln *lane) answeredLocked(now mono.Time) {
+	ln.answeredAt, ln.failures = now, 0
 }
 
 func (ln *lane) failedLocked(err error, key string) {
@@ -79,7 +87,7 @@ func (ln *lane) awaitRecovery(cause error, key string) {
 			}
 			ln.mu.Lock()
 			ln.down = false
-			ln.answeredLocked()
+			ln.answeredLocked(mono.Now())
 			ln.mu.Unlock()
 			l.lanesDown.Add(-1)
 			logger.Info("corral: Redis is available again")

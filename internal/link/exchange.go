@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/corral/corral/internal/mono"
 )
 
 const (
@@ -37,12 +39,12 @@ type command struct {
 // An exchange takes commands to Redis and back, within one deadline.
 type exchange struct {
 	link     *Link
-	began    time.Time
+	began    mono.Time
 	commands []*command
 }
 
 func newExchange(l *Link, ops []*Op) *exchange {
-	x := &exchange{link: l, began: time.Now()}
+	x := &exchange{link: l, began: mono.Now()}
 	if len(ops) == 1 {
 		x.commands = []*command{{call: ops[0].Call, ops: ops}}
 	} else {
@@ -100,6 +102,9 @@ func (c *command) buildArgs() {
 func (x *exchange) run(ctx context.Context) {
 	for todo, round := x.commands, 0; len(todo) > 0 && ctx.Err() == nil; round++ {
 		if round > 2 { // a slot is on the move
+			if mono.Now().Sub(x.began) > x.link.opts.Timeout/2 {
+				return // in time for the node's other answers to count
+			}
 			time.Sleep(retryPause)
 		}
 		if x.link.cluster == nil {

@@ -5,7 +5,8 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
-	"time"
+
+	"github.com/corral/corral/internal/mono"
 )
 
 const (
@@ -154,12 +155,11 @@ func (ln *lane) send(crowded bool) {
 		return
 	}
 	ln.startSenderLocked()
-	answers := ln.answers
 	ln.mu.Unlock()
 
 	x := newExchange(ln.link, ops)
 	end := func(timedOut bool) {
-		ln.settle(x, ops, timedOut, answers, bulk)
+		ln.settle(x, ops, timedOut, bulk)
 		for _, r := range requests {
 			r.end()
 		}
@@ -179,7 +179,6 @@ func (ln *lane) tryHere(ops []*Op) bool {
 	if idle {
 		ln.inFlight++
 	}
-	answers := ln.answers
 	ln.mu.Unlock()
 	if !idle {
 		return false
@@ -189,13 +188,12 @@ func (ln *lane) tryHere(ops []*Op) bool {
 	ctx, cancel := context.WithTimeout(context.Background(), ln.link.opts.Timeout)
 	defer cancel()
 	x.run(ctx)
-	ln.settle(x, ops, false, answers, false)
+	ln.settle(x, ops, false, false)
 	return true
 }
 
-// settle gives ops their outcome and frees their pipeline's place. answers is
-// the lane's count from before it was sent.
-func (ln *lane) settle(x *exchange, ops []*Op, timedOut bool, answers uint64, bulk bool) {
+// settle gives ops their outcome and frees their pipeline's place.
+func (ln *lane) settle(x *exchange, ops []*Op, timedOut, bulk bool) {
 	first, outage := ErrTimeout, ErrTimeout
 	if timedOut {
 		failOps(ops, ErrTimeout)
@@ -205,8 +203,9 @@ func (ln *lane) settle(x *exchange, ops []*Op, timedOut bool, answers uint64, bu
 	if first != nil {
 		ln.link.failures.Add(1)
 	}
+	now := mono.Now()
 	if onCall := ln.link.opts.OnCall; onCall != nil {
-		onCall(time.Since(x.began), first)
+		onCall(now.Sub(x.began), first)
 	}
 
 	ln.mu.Lock()
@@ -216,8 +215,8 @@ func (ln *lane) settle(x *exchange, ops []*Op, timedOut bool, answers uint64, bu
 		ln.bulkSent = false
 	}
 	if outage == nil {
-		ln.answeredLocked()
-	} else if ln.answers == answers { // else the node is slow or one connection is bad
+		ln.answeredLocked(now)
+	} else if ln.answeredAt < (x.began+now)/2 { // else the node is busy, or one connection is bad
 		ln.failedLocked(outage, ops[0].routingKey())
 	}
 	ln.startSenderLocked()

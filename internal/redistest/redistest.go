@@ -4,6 +4,7 @@ package redistest
 import (
 	"context"
 	"errors"
+	"flag"
 	"os"
 	"sync"
 	"testing"
@@ -103,6 +104,7 @@ func (silent) Printf(context.Context, string, ...any) {}
 // Main runs a package's tests without go-redis's log, and stops what they shared.
 func Main(m *testing.M) {
 	redis.SetLogger(silent{})
+	_ = flag.Set("test.parallel", "8") // as a default: these tests mostly wait
 	m.Run()
 	if shared.cluster != nil {
 		shared.cluster.Stop()

@@ -1,0 +1,26 @@
+// Package cache is a two-level cache that loads each miss once for a whole fleet.
+//
+// A service makes one [Client] over its go-redis client, and a [Cache] for each kind
+// of value. [Cache.GetOrLoad] looks in the instance's memory (L1), then in Redis
+// (L2), and then has one goroutine of one instance call the loader while the others
+// wait. After a database write has committed, [Cache.Delete] removes the key from
+// every instance.
+//
+// # What it promises
+//
+//   - Between two writes to a key, one loader runs, however many callers miss it.
+//   - What a load began to read before a write is not stored after it.
+//   - An instance sees its own writes at once, and others' in about a round trip,
+//     or within MaxLag if it is cut off. With Strict, it sees those at once too.
+//   - If Redis fails, reads go to L1 and the loader, and writes are retried.
+//   - A caller that leaves, or a loader that panics or hangs, hurts no other key or caller.
+//   - An entry that is damaged, or of another shape or Version, is a miss.
+//
+// docs/promises.md has the exact terms and their limits.
+//
+// # Values
+//
+// L1 holds decoded values, and callers share them: do not change one, or set
+// [Options.Clone]. Every caller, the one that loaded it too, gets the value as the
+// codec gives it back.
+package cache

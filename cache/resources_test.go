@@ -1,0 +1,123 @@
+package cache_test
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/corral/corral/cache"
+	. "github.com/corral/corral/internal/redistest"
+)
+
+// These tests measure the whole process, so none is parallel.
+
+func TestMain(m *testing.M) { Main(m) }
+
+var ctx = context.Background()
+
+func connect(t testing.TB, r *Redis) *cache.Client {
+	client, err := cache.NewClient(r.Client(t), cache.ClientOptions{Timeout: 20 * time.Second})
+	Must(t, err)
+	t.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+func loadUser[K comparable](context.Context, K) (User, error) { return User{ID: 1, Name: "Ada"}, nil }
+
+func hitAllocations[K comparable](t *testing.T, client *cache.Client, name string, key K, opts cache.Options[K, User]) {
+	opts.TTL, opts.MaxLag = time.Hour, time.Hour
+	c, err := cache.New(client, name, opts)
+	Must(t, err)
+	get := c.Wrap(loadUser[K])
+	Equal(t, name, testing.AllocsPerRun(1000, func() { _, _ = get(ctx, key) }), 0)
+	Equal(t, name+": hits", c.Stats().LocalHits, 1000)
+}
+
+func TestHitAllocatesNothing(t *testing.T) {
+	type pair struct {
+		Tenant string
+		ID     uint32
+	}
+	client := connect(t, Start(t))
+	hitAllocations(t, client, "string", "k", cache.Options[string, User]{})
+	hitAllocations(t, client, "integer", int64(-1234567), cache.Options[int64, User]{})
+	hitAllocations(t, client, "uuid", [16]byte{1}, cache.Options[[16]byte, User]{})
+	hitAllocations(t, client, "struct", pair{"a:b", 7}, cache.Options[pair, User]{})
+	hitAllocations(t, client, "everything", 7, cache.Options[int, User]{
+		Strict: true, RefreshAhead: true, StaleIfError: time.Hour, Tags: func(int, User) []string { return []string{"t"} },
+	})
+}
+
+func heap() int64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
+func TestHeapLevelsOffUnderChurn(t *testing.T) {
+	const budget = 4 << 20
+	for size, keys := range map[int]int{8: 80_000, 2000: 20_000, 100_000: 400} {
+		client := cache.NewLocalClient()
+		before := heap()
+		c, err := cache.New(client, "c", cache.Options[int, []byte]{TTL: time.Hour, LocalBytes: budget})
+		Must(t, err)
+		value := make([]byte, size)
+		for key := range keys {
+			Must(t, c.Set(ctx, key, value))
+		}
+		if grown := heap() - before; grown > 2*budget || grown < budget/2 {
+			t.Errorf("with %d-byte values the heap grew by %.1f times LocalBytes", size, float64(grown)/budget)
+		}
+		Equal(t, "some were evicted", c.Stats().Evictions > 0, true)
+		Must(t, client.Close())
+	}
+}
+
+func TestCloseUnderTraffic(t *testing.T) {
+	rdb := Start(t).Client(t)
+	Must(t, rdb.Ping(ctx).Err())
+	before := goleak.IgnoreCurrent()
+	for range 5 {
+		client, err := cache.NewClient(rdb, cache.ClientOptions{Timeout: 20 * time.Second, Logger: new(Log).Logger()})
+		Must(t, err)
+		c, err := cache.New(client, "c", cache.Options[string, User]{
+			TTL: 5 * time.Millisecond, StaleWhileRevalidate: time.Hour, LocalBytes: 20_000, Strict: true, MaxLoads: 4,
+		})
+		Must(t, err)
+		var traffic sync.WaitGroup
+		for worker := range 16 {
+			traffic.Go(func() {
+				var err error
+				for i := 0; err == nil; i++ {
+					switch key := strconv.Itoa(i % 200); {
+					case worker == 0 && i%50 == 0:
+						err = c.Clear(ctx)
+					case worker < 3:
+						err = c.Set(ctx, key, User{})
+					default:
+						_, err = c.GetOrLoad(ctx, key, loadUser[string])
+					}
+				}
+				if !errors.Is(err, cache.ErrClosed) {
+					t.Error(err)
+				}
+			})
+		}
+		Eventually(t, "there is traffic", func() bool { return c.Stats().Misses > 300 })
+		Must(t, client.Close())
+		traffic.Wait()
+	}
+	Must(t, rdb.Ping(ctx).Err())
+	Eventually(t, "no goroutine is left", func() bool {
+		return goleak.Find(before, goleak.IgnoreAnyFunction("github.com/alicebob/miniredis/v2/server.(*Server).servePeer"),
+			goleak.IgnoreAnyFunction("github.com/alicebob/miniredis/v2/server.(*Server).servePeer.func2")) == nil
+	})
+}
