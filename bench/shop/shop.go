@@ -1,0 +1,42 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/corral/corral/cache"
+	"github.com/corral/corral/lock"
+)
+
+// A shop is one copy of the service.
+type shop struct {
+	db      database
+	caches  *cache.Client
+	locks   *lock.Client
+	catalog *catalog
+}
+
+// newShop succeeds while Redis is down.
+func newShop(db database, rdb redis.UniversalClient, redisTimeout time.Duration) (*shop, error) {
+	caches, err := cache.NewClient(rdb, cache.ClientOptions{Prefix: "shop", Timeout: redisTimeout})
+	if err != nil {
+		return nil, err
+	}
+	catalog, err := newCatalog(caches, db)
+	if err != nil {
+		return nil, errors.Join(err, caches.Close())
+	}
+	locks, err := lock.NewClient(rdb, lock.Options{Timeout: redisTimeout})
+	if err != nil {
+		return nil, errors.Join(err, caches.Close())
+	}
+	return &shop{db: db, caches: caches, locks: locks, catalog: catalog}, nil
+}
+
+// shutdown follows the last request, and delivers any invalidations still pending.
+func (s *shop) shutdown(ctx context.Context) error {
+	return errors.Join(s.caches.Shutdown(ctx), s.locks.Close())
+}

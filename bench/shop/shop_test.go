@@ -1,0 +1,273 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/corral/corral/bench/internal/pgproc"
+	"github.com/corral/corral/internal/redisproc"
+	"github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/lock"
+)
+
+const crowdSize = 20
+
+// A fleet is two copies on one Redis and one PostgreSQL.
+type fleet struct {
+	a, b  *shopCopy
+	redis *redisproc.Server
+	pg    *pgproc.Server
+	db    database
+}
+
+func TestTwoCopies(t *testing.T) {
+	f := &fleet{redis: redistest.Real(t).Servers[0], pg: startPostgres(t)}
+	start := func(name string) *shopCopy {
+		return launch(t, "-redis", "redis://"+f.redis.Addr, "-postgres", f.pg.URL+"&application_name="+name, "-report-every", "250ms")
+	}
+	f.a, f.b = start("a"), start("b")
+	f.a.ready(t)
+	f.b.ready(t)
+	var err error
+	f.db, err = openDatabase(t.Context(), f.pg.URL)
+	redistest.Must(t, err)
+	t.Cleanup(f.db.pool.Close)
+
+	// The later steps break the fleet, so the order matters.
+	t.Run("a stampede is one query", f.stampede)
+	t.Run("a listing queries its misses only", f.listing)
+	t.Run("absence is cached", f.absence)
+	t.Run("a new price reaches both", f.newPrices)
+	t.Run("bad requests are refused", f.badRequests)
+	t.Run("a sale sells its stock and no more", f.sale)
+	t.Run("an overtaken buyer writes nothing", f.overtakenBuyer)
+	t.Run("each report is written once", f.reports)
+	t.Run("a killed copy's load is taken over", f.killInMidLoad)
+	t.Run("pages outlive Redis", f.outage)
+	t.Run("shutdown finishes its requests", f.shutdown)
+}
+
+// expectQueries checks how many product queries PostgreSQL completes before t ends.
+func (f *fleet) expectQueries(t *testing.T, want int64) {
+	before, err := f.pg.Calls(t.Context(), selectProducts)
+	redistest.Must(t, err)
+	t.Cleanup(func() {
+		after, err := f.pg.Calls(context.Background(), selectProducts)
+		redistest.Must(t, err)
+		redistest.Equal(t, "PostgreSQL's count of product queries", after-before, want)
+	})
+}
+
+func (f *fleet) count(t *testing.T, from string, args ...any) (n int) {
+	t.Helper()
+	redistest.Must(t, f.db.pool.QueryRow(t.Context(), "SELECT count(*) FROM "+from, args...).Scan(&n))
+	return n
+}
+
+// gate holds every product query inside PostgreSQL until open is called.
+func (f *fleet) gate(t *testing.T) (open func()) {
+	tx, err := f.db.pool.Begin(t.Context())
+	redistest.Must(t, err)
+	open = func() { _ = tx.Rollback(context.Background()) }
+	t.Cleanup(open)
+	_, err = tx.Exec(t.Context(), "LOCK TABLE shop.products")
+	redistest.Must(t, err)
+	return open
+}
+
+const atGate = "pg_stat_activity WHERE wait_event_type = 'Lock' AND application_name = $1"
+
+func (f *fleet) awaitLoad(t *testing.T, name string) {
+	t.Helper()
+	redistest.Eventually(t, name+"'s query is at the gate", func() bool { return f.count(t, atGate, name) > 0 })
+}
+
+func expectProduct(t *testing.T, id int64, answers []<-chan answer) {
+	t.Helper()
+	for _, a := range answers {
+		redistest.Equal(t, "product", decode[Product](t, redistest.Receive(t, a)).ID, id)
+	}
+}
+
+func (f *fleet) stampede(t *testing.T) {
+	const loads = `corral_cache_loads_total{cache="products"}`
+	loadsBefore := f.a.metric(t, loads) + f.b.metric(t, loads)
+	f.expectQueries(t, 1)
+	open := f.gate(t)
+	answers := slices.Concat(f.a.hold(t, crowdSize, "/products/7"), f.b.hold(t, crowdSize, "/products/7"))
+	open()
+	expectProduct(t, 7, answers)
+	redistest.Equal(t, "loads in /metrics", f.a.metric(t, loads)+f.b.metric(t, loads)-loadsBefore, 1)
+}
+
+func (f *fleet) listing(t *testing.T) {
+	f.expectQueries(t, 2)
+	f.a.price(t, "21")
+	// Were the listing to read the database for 21, it would show this price.
+	redistest.Must(t, f.db.setPrice(t.Context(), 21, 1))
+	for _, c := range []*shopCopy{f.b, f.a} {
+		list := decode[[]Product](t, c.call("GET", "/products?ids=23,21,5000,22"))
+		redistest.Equal(t, "listing", fmt.Sprint(list), "[{23 Product 23 tools 1023} {21 Product 21 games 1021} {22 Product 22 music 1022}]")
+	}
+}
+
+func (f *fleet) absence(t *testing.T) {
+	f.expectQueries(t, 1)
+	for _, c := range []*shopCopy{f.a, f.b, f.a} {
+		redistest.Equal(t, "status", c.call("GET", "/products/6000").status, http.StatusNotFound)
+	}
+}
+
+func (f *fleet) newPrices(t *testing.T) {
+	redistest.Equal(t, "price at first", f.b.price(t, "40"), 1040)
+	redistest.Equal(t, "the writer's price", decode[Product](t, f.a.call("PUT", "/products/40/price?cents=500")).Cents, 500)
+	redistest.Eventually(t, "the other copy has the price", func() bool { return f.b.price(t, "40") == 500 })
+
+	decode[struct{}](t, f.b.call("POST", "/categories/books/discount?percent=10"))
+	redistest.Equal(t, "the writer's discount", f.b.price(t, "40"), 450)
+	redistest.Eventually(t, "the other copy has the discount", func() bool { return f.a.price(t, "40") == 450 })
+}
+
+func (f *fleet) badRequests(t *testing.T) {
+	tooMany := "GET /products?ids=1" + strings.Repeat(",1", maxListing)
+	for request, want := range map[string]answer{
+		"GET /products/seven":                         {400, "an id must be"},
+		"GET /products":                               {400, "an id must be"},
+		tooMany:                                       {400, "1000 ids at most"},
+		"PUT /products/2/price?cents=-1":              {400, "cents must be"},
+		"PUT /products/7000/price?cents=1":            {404, "not found"},
+		"POST /categories/books/discount?percent=100": {400, "percent must be"},
+		"POST /categories/a%00/discount?percent=1":    {400, "a category is"},
+		"POST /categories/hats/discount?percent=1":    {404, "not found"},
+		"POST /products/2/orders":                     {404, "not found"},
+	} {
+		method, path, _ := strings.Cut(request, " ")
+		if got := f.a.call(method, path); got.status != want.status || !strings.Contains(got.body, want.body) {
+			t.Errorf("%.60s: got %v, want %v", request, got, want)
+		}
+	}
+}
+
+func (f *fleet) sale(t *testing.T) {
+	const stock, path = 20, "/products/1/orders"
+	statuses := map[int]int{}
+	for _, a := range slices.Concat(f.a.crowd(stock, "POST", path), f.b.crowd(stock, "POST", path)) {
+		statuses[redistest.Receive(t, a).status]++
+	}
+	redistest.Equal(t, "answers", fmt.Sprint(statuses), "map[200:20 409:20]")
+	redistest.Equal(t, "orders", f.count(t, "shop.orders WHERE product = 1"), stock)
+}
+
+// overtakenBuyer plays a holder that is paused between its read and its write
+// until its lock has passed to a buyer on the other copy.
+func (f *fleet) overtakenBuyer(t *testing.T) {
+	const name = "shop:sale:3"
+	_, err := f.db.pool.Exec(t.Context(), "INSERT INTO shop.sales VALUES (3, 1)")
+	redistest.Must(t, err)
+	locks, err := lock.NewClient(f.redis.Admin, lock.Options{Timeout: 10 * time.Second})
+	redistest.Must(t, err)
+	defer locks.Close()
+	lease, err := locks.Fenced(name).Lock(t.Context())
+	redistest.Must(t, err)
+	token, _ := lock.Token(lease.Context(), name)
+	stock, err := f.db.claimSale(t.Context(), 3, token)
+	redistest.Must(t, err)
+
+	redistest.Must(t, f.redis.Admin.Del(t.Context(), name).Err()) // as expiry would
+	redistest.Equal(t, "stock left", decode[Order](t, f.b.call("POST", "/products/3/orders")).Left, 0)
+
+	_, err = f.db.placeOrder(t.Context(), 3, token, stock-1)
+	redistest.Equal(t, "the late write is refused", errors.Is(err, pgx.ErrNoRows), true)
+	redistest.Equal(t, "orders", f.count(t, "shop.orders WHERE product = 3"), 1)
+}
+
+func (f *fleet) reports(t *testing.T) {
+	const yielded = "another copy has the report"
+	redistest.Eventually(t, "the copies have met over three reports", func() bool {
+		return f.a.log.Count(yielded)+f.b.log.Count(yielded) >= 3 && f.count(t, "shop.reports") >= 3
+	})
+	redistest.Equal(t, "reports written twice", f.count(t, "(SELECT FROM shop.reports GROUP BY due HAVING count(*) > 1) twice"), 0)
+}
+
+func (f *fleet) killInMidLoad(t *testing.T) {
+	f.expectQueries(t, 1)
+	open := f.gate(t)
+	doomed := f.a.hold(t, 1, "/products/99")
+	f.awaitLoad(t, "a")
+	answers := f.b.hold(t, crowdSize, "/products/99")
+	redistest.Equal(t, "b's queries while a loads", f.count(t, atGate, "b"), 0)
+
+	f.a.Kill()
+	killed := time.Now()
+	redistest.Equal(t, "status from the killed copy", redistest.Receive(t, doomed[0]).status, 0)
+	// PostgreSQL would run the dead copy's query, and only then notice.
+	_, err := f.db.pool.Exec(t.Context(), "SELECT pg_terminate_backend(pid) FROM "+atGate, "a")
+	redistest.Must(t, err)
+	redistest.Eventually(t, "a's query has ended", func() bool { return f.count(t, atGate, "a") == 0 })
+	f.awaitLoad(t, "b")
+	t.Logf("b took over %v after the kill", time.Since(killed).Round(time.Millisecond))
+	open()
+	expectProduct(t, 99, answers)
+}
+
+func (f *fleet) outage(t *testing.T) {
+	f.b.price(t, "50")
+	redistest.Must(t, f.redis.Admin.Save(t.Context()).Err()) // the old price comes back with Redis
+	f.redis.Kill()
+	redistest.Equal(t, "a price that was never cached", f.b.price(t, "51"), 1051)
+	redistest.Equal(t, "a price set in the outage", decode[Product](t, f.b.call("PUT", "/products/50/price?cents=5")).Cents, 5)
+	const pending = `corral_cache_pending_invalidations{cache="products"}`
+	redistest.Equal(t, "pending invalidations", f.b.metric(t, pending), 1)
+
+	redistest.Must(t, f.redis.Restart())
+	redistest.Eventually(t, "the invalidation is delivered", func() bool { return f.b.metric(t, pending) == 0 })
+	redistest.Equal(t, "the price afterwards", f.b.price(t, "50"), 5)
+}
+
+func (f *fleet) shutdown(t *testing.T) {
+	open := f.gate(t)
+	answers := f.b.hold(t, 1, "/products/77")
+	redistest.Must(t, f.b.cmd.Process.Signal(syscall.SIGTERM))
+	redistest.Eventually(t, "it takes no new requests", func() bool { return f.b.call("GET", "/metrics").status == 0 })
+	open()
+	expectProduct(t, 77, answers)
+	redistest.Equal(t, "exit code", f.b.exitCode(t), 0)
+}
+
+func TestStartsAndRemovesItsOwnServers(t *testing.T) {
+	_, noRedis := redisproc.Binary()
+	_, noPostgres := pgproc.BinDir()
+	if err := errors.Join(noRedis, noPostgres); err != nil {
+		redistest.Missing(t, err)
+	}
+	c := launch(t).ready(t)
+	redistest.Equal(t, "price", c.price(t, "7"), 1007)
+	redistest.Equal(t, "stock left", decode[Order](t, c.call("POST", "/products/1/orders")).Left, 19)
+
+	redistest.Must(t, c.cmd.Process.Signal(os.Interrupt))
+	redistest.Equal(t, "exit code", c.exitCode(t), 0)
+	postgres, err := pgx.ParseConfig(c.await(t, `-postgres '(.*)'`))
+	redistest.Must(t, err)
+	_, err = os.Stat(postgres.Host)
+	redistest.Equal(t, "PostgreSQL's directory is gone", errors.Is(err, os.ErrNotExist), true)
+}
+
+func TestBadURLsKeepTheirPasswords(t *testing.T) {
+	const badRedis, badPostgres = "redis://:hunter2@127.0.0.1:port", "postgres://shop:hunter2@127.0.0.1:port/shop"
+	for flag, redisURL := range map[string]string{"-redis": badRedis, "-postgres": "unix://" + t.TempDir() + "/unused"} {
+		c := launch(t, "-redis", redisURL, "-postgres", badPostgres)
+		redistest.Equal(t, "exit code", c.exitCode(t), 1)
+		redistest.Equal(t, "errors that name "+flag, c.log.Count("shop: "+flag+":"), 1)
+		redistest.Equal(t, "passwords printed", c.log.Count("hunter2"), 0)
+	}
+}
