@@ -9,6 +9,8 @@ import (
 	"os"
 
 	"github.com/corral/corral/bench/internal/cli"
+	"github.com/corral/corral/bench/internal/growth"
+	"github.com/corral/corral/bench/internal/peers"
 	"github.com/corral/corral/bench/internal/scenario"
 )
 
@@ -17,6 +19,8 @@ var commands = []cli.Command{
 	{Name: "stampede", Run: scenario.Stampede, Summary: "a herd on cold and expired keys"},
 	{Name: "pages", Run: scenario.Pages, Summary: "list pages that overlap"},
 	{Name: "hotkey", Run: scenario.HotKey, Summary: "one hot key across many expiries"},
+	{Name: "peers", Run: peers.Run, Summary: "speed beside other Go caches and locks, against targets"},
+	{Name: "growth", Run: growth.Run, Summary: "costs as instances, entries, values and caches grow"},
 }
 
 func main() { os.Exit(cli.Main(commands, os.Args[1:])) }

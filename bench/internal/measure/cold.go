@@ -2,8 +2,13 @@ package measure
 
 import (
 	"cmp"
+	"context"
+	"runtime"
 	"sync"
 	"time"
+
+	"github.com/corral/corral/bench/internal/redisenv"
+	"github.com/corral/corral/bench/internal/report"
 )
 
 // A ColdKey watches a herd in this process miss one key. Its loader calls Load.
@@ -25,19 +30,25 @@ func (k *ColdKey) Load() {
 	}
 }
 
-// Stampede releases the callers. It returns the number of loads, and how long
-// after the end of the first each caller had its answer.
-func (k *ColdKey) Stampede(callers int, read func(caller int) error) (loads int, late []time.Duration, err error) {
+// Stampede releases the callers. Its figures are "loads", "commands", and "p50_ms"
+// and "p99_ms" of the time from the end of the first load to a caller's answer.
+func (k *ColdKey) Stampede(ctx context.Context, server *redisenv.Redis, callers int, read func(caller int) error) (report.Values, error) {
 	answered, errs := make([]time.Time, callers), make([]error, callers)
-	Herd(callers, time.Now(), func(caller int) {
-		errs[caller] = read(caller)
-		answered[caller] = time.Now()
+	runtime.GC()
+	usage, err := server.During(ctx, func() error {
+		Herd(callers, time.Now(), func(caller int) {
+			errs[caller] = read(caller)
+			answered[caller] = time.Now()
+		})
+		return cmp.Or(errs...)
 	})
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	for _, at := range answered {
-		late = append(late, at.Sub(k.loaded))
+	late := make([]time.Duration, callers)
+	for caller, at := range answered {
+		late[caller] = at.Sub(k.loaded)
 	}
-	loads, k.loads = k.loads, 0
-	return loads, late, cmp.Or(errs...)
+	values := report.Values{"loads": float64(k.loads), "commands": usage.Commands, "p50_ms": Millis(late, 50), "p99_ms": Millis(late, 99)}
+	k.loads = 0
+	return values, err
 }

@@ -1,0 +1,78 @@
+package growth
+
+import (
+	"cmp"
+	"context"
+	"runtime"
+	"strconv"
+	"time"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/corral/corral/bench/internal/measure"
+	"github.com/corral/corral/bench/internal/report"
+	"github.com/corral/corral/bench/internal/row"
+	"github.com/corral/corral/cache"
+)
+
+func (b *bench) caches(ctx context.Context) error {
+	table := &report.Table{
+		ID: "caches", Title: "Caches on one Client", Chart: "commands",
+		Note: "Each cache holds one entry. Redis's work is counted at idle.",
+		Columns: []report.Column{
+			report.Col("open_ms", "open, ms"), report.Col("heap_kib", "heap, KiB"), report.Col("goroutines", "goroutines"),
+			report.Col("connections", "connections"), report.Col("commands", "commands per second"),
+			report.Col("cpu_percent", "Redis CPU, %"), report.Col("l1_ns", "L1 hit, ns"),
+		},
+	}
+	b.Progress("Redis at rest")
+	resting, err := b.restingCPU(ctx)
+	if err != nil {
+		return err
+	}
+	for _, n := range []int{1, max(2, b.scale(1000))} {
+		name := english.Plural(n, "cache", "")
+		b.Progress("%s", name)
+		values, err := b.measureCaches(ctx, n, resting)
+		if err != nil {
+			return err
+		}
+		table.Add(name, values)
+	}
+	b.Report.Add(table)
+	return nil
+}
+
+func (b *bench) measureCaches(ctx context.Context, n int, resting float64) (report.Values, error) {
+	heap, goroutines := measure.Heap(), runtime.NumGoroutine()
+	rdb := b.Redis.Client()
+	defer rdb.Close()
+	client, err := cache.NewClient(rdb, cache.ClientOptions{Prefix: b.Redis.NewPrefix()})
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+
+	reads := make([]measure.Op, n)
+	opening, err := measure.Each(ctx, 1, n, func(i int) error {
+		c, err := cache.New(client, "cache"+strconv.Itoa(i), options{TTL: ttl, MaxLag: b.maxLag})
+		if err != nil {
+			return err
+		}
+		reads[i] = reading(ctx, c.Wrap(row.Load), 1)
+		return reads[i](0)
+	})
+	if err != nil {
+		return nil, err
+	}
+	usage, idleErr := b.idle(ctx)
+	pool := rdb.PoolStats()
+	values := report.Values{
+		"open_ms": measure.In(opening.Elapsed, time.Millisecond), "heap_kib": (measure.Heap() - heap) / 1024,
+		"goroutines": float64(runtime.NumGoroutine() - goroutines), "connections": float64(pool.TotalConns + pool.PubSubStats.Active),
+		"commands": usage.Commands / usage.Elapsed.Seconds(), "cpu_percent": cpuPercent(usage, resting),
+	}
+	hits, err := measure.Loop(ctx, 1, b.time/hitShare, func(i int) error { return reads[i%n](0) })
+	values["l1_ns"] = hits.Per(time.Nanosecond)
+	return values, cmp.Or(idleErr, err)
+}

@@ -1,0 +1,132 @@
+package growth
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/corral/corral/bench/internal/cli"
+	"github.com/corral/corral/bench/internal/measure"
+	"github.com/corral/corral/bench/internal/redisenv"
+	"github.com/corral/corral/bench/internal/row"
+	"github.com/corral/corral/bench/internal/strategy"
+	"github.com/corral/corral/cache"
+)
+
+const (
+	ttl          = time.Hour
+	maxInstances = 2000
+	mebibyte     = 1 << 20
+)
+
+type (
+	options  = cache.Options[int64, row.Row]
+	rowCache = strategy.CorralCache[int64, row.Row]
+)
+
+// A bench is one run.
+type bench struct {
+	*cli.Session
+	fleets []int         // sizes
+	time   time.Duration // of a window in which Redis's work is counted
+	maxLag time.Duration
+	scale  func(int) int
+}
+
+// Run runs the growth command with the flags in args.
+func Run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
+	return cli.Execute(ctx, "growth", args, stdout, stderr, declare)
+}
+
+func declare(f *cli.Flags) cli.Run {
+	b := new(bench)
+	names := []string{"instances", "entries", "values", "caches"}
+	parts := []func(context.Context) error{b.instances, b.entries, b.values, b.caches}
+
+	f.UseRedis()
+	picked, scale := f.Only(names), f.Scale()
+	window := f.Time("time", 2500*time.Millisecond, 10*time.Millisecond, 10*time.Minute, "length of a window in which Redis's work is counted")
+	maxLag := f.Time("maxlag", 5*time.Second, 10*time.Millisecond, time.Hour, "the caches' MaxLag, which paces their questions to the ledger")
+	fleets := f.String("instances", "1,10,100", "comma-separated `sizes` of the fleet")
+	f.Check(func() (err error) {
+		b.fleets, err = parseSizes(*fleets)
+		return err
+	})
+	return func(ctx context.Context, session *cli.Session) error {
+		if err := session.Redis.Require(5); err != nil {
+			return err
+		}
+		b.Session, b.time, b.maxLag, b.scale = session, *window, *maxLag, scale
+		for i, name := range names {
+			if picked(name) {
+				if err := parts[i](ctx); err != nil {
+					return fmt.Errorf("%s: %w", name, err)
+				}
+			}
+		}
+		return nil
+	}
+}
+
+func parseSizes(list string) (sizes []int, err error) {
+	for text := range strings.SplitSeq(list, ",") {
+		n, err := strconv.Atoi(strings.TrimSpace(text))
+		if err != nil || n < 1 || n > maxInstances {
+			return nil, fmt.Errorf("-instances has %q, and needs numbers from 1 to %d", text, maxInstances)
+		}
+		sizes = append(sizes, n)
+	}
+	return sizes, nil
+}
+
+// open returns an instance with default options, but for localBytes.
+func (b *bench) open(prefix string, localBytes int64) (c rowCache, closeAll func(), err error) {
+	rdb := b.Redis.Client()
+	if c, err = strategy.NewCorral(rdb, prefix, options{TTL: ttl, MaxLag: b.maxLag, LocalBytes: localBytes}); err != nil {
+		_ = rdb.Close()
+		return c, nil, err
+	}
+	return c, func() {
+		_ = c.Close()
+		_ = rdb.Close()
+	}, nil
+}
+
+// idle returns Redis's work during a window in which nobody calls a cache.
+func (b *bench) idle(ctx context.Context) (redisenv.Usage, error) {
+	return b.Redis.During(ctx, func() error { return measure.Sleep(ctx, b.time) })
+}
+
+// restingCPU returns the share of a core that Redis uses with no keys and no clients of ours.
+func (b *bench) restingCPU(ctx context.Context) (float64, error) {
+	if err := b.Redis.Sweep(ctx); err != nil {
+		return 0, err
+	}
+	usage, err := b.idle(ctx)
+	return usage.CPU.Seconds() / usage.Elapsed.Seconds(), err
+}
+
+// cpuMicros returns Redis's CPU time beyond what it uses at rest.
+func cpuMicros(usage redisenv.Usage, resting float64) float64 {
+	return max(0, measure.In(usage.CPU, time.Microsecond)-resting*measure.In(usage.Elapsed, time.Microsecond))
+}
+
+// cpuPercent returns the same, as a share of a core.
+func cpuPercent(usage redisenv.Usage, resting float64) float64 {
+	return 100 * cpuMicros(usage, resting) / measure.In(usage.Elapsed, time.Microsecond)
+}
+
+// reading returns the op that reads the ids below keys in turn.
+func reading(ctx context.Context, get func(context.Context, int64) (row.Row, error), keys int) measure.Op {
+	return func(n int) error {
+		id := int64(n % keys)
+		r, err := get(ctx, id)
+		if err != nil {
+			return err
+		}
+		return r.Check(id)
+	}
+}

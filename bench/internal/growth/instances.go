@@ -1,0 +1,180 @@
+package growth
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"runtime"
+	"time"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/corral/corral/bench/internal/measure"
+	"github.com/corral/corral/bench/internal/report"
+	"github.com/corral/corral/bench/internal/row"
+)
+
+const (
+	herdCallers = 10 // in each instance
+	herdLoad    = 50 * time.Millisecond
+	herds       = 3
+	deletes     = 100
+	writers     = 8
+)
+
+func (b *bench) instances(ctx context.Context) error {
+	tables := []*report.Table{{
+		ID: "instances-herd", Title: "Instances: a herd, and a Delete", Chart: "commands",
+		Note: fmt.Sprintf("%d callers in each instance miss one key. A Delete is timed until its key has left every L1.", herdCallers),
+		Columns: []report.Column{
+			report.Col("loads", "loads per herd"), report.Col("commands", "commands per herd"), report.Col("p99_ms", "past the load, p99 ms"),
+			report.Col("reach_p50_ms", "Delete, p50 ms"), report.Col("reach_p99_ms", "Delete, p99 ms"),
+		},
+	}, {
+		ID: "instances-write", Title: "Instances: Redis's work per write", Chart: "cpu_us",
+		Note: fmt.Sprintf("%d goroutines delete keys without a pause. CPU time includes sending each hint to every instance.", writers),
+		Columns: []report.Column{
+			report.Col("per_second", "writes per second"), report.Col("commands", "commands"), report.Col("script_us", "µs in scripts"),
+			report.Col("cpu_us", "µs of CPU"), report.Col("ceiling", "writes per second at a full core"),
+		},
+	}, {
+		ID: "instances-idle", Title: "Instances: Redis's work at idle", Chart: "commands",
+		Note: fmt.Sprintf("Nobody reads or writes; each instance questions the ledger, with a MaxLag of %v.", b.maxLag),
+		Columns: []report.Column{
+			report.Col("questions", "questions per second"), report.Col("commands", "commands per second"),
+			report.Col("script_us", "µs in a question's script"), report.Col("cpu_us", "µs of CPU per question"), report.Col("cpu_percent", "% of a core"),
+		},
+	}}
+	b.Progress("Redis at rest")
+	resting, err := b.restingCPU(ctx)
+	if err != nil {
+		return err
+	}
+	for _, size := range b.fleets {
+		name := english.Plural(size, "instance", "")
+		b.Progress("%s", name)
+		rows, err := b.measureFleet(ctx, size, resting)
+		if err != nil {
+			return err
+		}
+		for i, table := range tables {
+			table.Add(name, rows[i])
+		}
+		tables[0].Want(name, "loads", report.Exactly, 1)
+	}
+	b.Report.Add(tables...)
+	return nil
+}
+
+// A fleet is the instances of one cache.
+type fleet struct {
+	*bench
+	members []rowCache
+	resting float64 // see restingCPU
+}
+
+// measureFleet returns a row for each of the three tables.
+func (b *bench) measureFleet(ctx context.Context, size int, resting float64) ([]report.Values, error) {
+	f, prefix := fleet{bench: b, resting: resting}, b.Redis.NewPrefix()
+	for range size {
+		c, closeAll, err := b.open(prefix, 0)
+		if err != nil {
+			return nil, err
+		}
+		defer closeAll()
+		f.members = append(f.members, c)
+	}
+	reach, err := f.deleteReach(ctx) // first, since it needs empty L1s
+	if err != nil {
+		return nil, err
+	}
+	herd, err := f.herd(ctx)
+	if err != nil {
+		return nil, err
+	}
+	maps.Copy(herd, reach)
+	idle, err := f.idleCost(ctx) // before the writes, which instances may take a while to catch up with
+	if err != nil {
+		return nil, err
+	}
+	write, err := f.writeCost(ctx)
+	return []report.Values{herd, write, idle}, err
+}
+
+func (f fleet) deleteReach(ctx context.Context) (report.Values, error) {
+	times := make([]time.Duration, 1+f.scale(deletes))
+	for n := range times {
+		id := int64(n)
+		if _, err := measure.Each(ctx, 16, len(f.members), func(i int) error { return bringIntoL1(ctx, f.members[i], id) }); err != nil {
+			return nil, err
+		}
+		start := time.Now()
+		if err := f.members[n%len(f.members)].Delete(ctx, id); err != nil {
+			return nil, err
+		}
+		for _, c := range f.members {
+			for c.Stats().LocalEntries > 0 {
+				if ctx.Err() != nil || time.Since(start) > f.maxLag+time.Minute {
+					return nil, errors.New("a Delete did not reach an instance")
+				}
+				runtime.Gosched() // a sleep would be longer than what is timed
+			}
+		}
+		times[n] = time.Since(start)
+	}
+	times = times[1:] // the first loaded the scripts
+	return report.Values{"reach_p50_ms": measure.Millis(times, 50), "reach_p99_ms": measure.Millis(times, 99)}, nil
+}
+
+// bringIntoL1 reads id until c holds it. A new instance drops what it has read
+// before the ledger's first answer.
+func bringIntoL1(ctx context.Context, c rowCache, id int64) (err error) {
+	for err == nil && c.Stats().LocalEntries == 0 {
+		_, err = c.GetOrLoad(ctx, id, row.Load)
+	}
+	return err
+}
+
+func (f fleet) herd(ctx context.Context) (report.Values, error) {
+	key := &measure.ColdKey{Latency: herdLoad}
+	load := func(ctx context.Context, id int64) (row.Row, error) {
+		key.Load()
+		return row.Load(ctx, id)
+	}
+	id := int64(0) // goes down, away from the keys that were deleted
+	return measure.Repeat(herds, func() (report.Values, error) {
+		id--
+		return key.Stampede(ctx, f.Redis, herdCallers*len(f.members), func(caller int) error {
+			_, err := f.members[caller%len(f.members)].GetOrLoad(ctx, id, load)
+			return err
+		})
+	})
+}
+
+func (f fleet) idleCost(ctx context.Context) (report.Values, error) {
+	usage, err := f.idle(ctx)
+	return report.Values{
+		"questions":   usage.Scripts / usage.Elapsed.Seconds(),
+		"commands":    usage.Commands / usage.Elapsed.Seconds(),
+		"script_us":   measure.In(usage.ScriptTime, time.Microsecond) / usage.Scripts,
+		"cpu_us":      cpuMicros(usage, f.resting) / usage.Scripts,
+		"cpu_percent": cpuPercent(usage, f.resting),
+	}, err
+}
+
+func (f fleet) writeCost(ctx context.Context) (report.Values, error) {
+	var rate measure.Rate
+	usage, err := f.Redis.During(ctx, func() (err error) {
+		rate, err = measure.Loop(ctx, writers, f.time, func(n int) error { return f.members[n%len(f.members)].Delete(ctx, int64(n)) })
+		return err
+	})
+	cpu := cpuMicros(usage, f.resting) / rate.Ops
+	return report.Values{
+		"per_second": rate.PerSecond(),
+		"commands":   usage.Commands / rate.Ops,
+		"script_us":  measure.In(usage.ScriptTime, time.Microsecond) / rate.Ops,
+		"cpu_us":     cpu,
+		"ceiling":    1e6 / cpu,
+	}, err
+}

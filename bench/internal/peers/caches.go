@@ -1,0 +1,244 @@
+package peers
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+
+	rediscache "github.com/go-redis/cache/v9"
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/rueidis"
+	"github.com/redis/rueidis/rueidisaside"
+	"github.com/viccon/sturdyc"
+	"github.com/vmihailenco/msgpack/v5"
+
+	"github.com/corral/corral/bench/internal/row"
+	"github.com/corral/corral/bench/internal/strategy"
+	"github.com/corral/corral/cache"
+	"github.com/corral/corral/loader"
+)
+
+// ttl outlasts any part.
+const ttl = time.Hour
+
+// A setup is what a part asks of every cache alike.
+type setup struct {
+	prefix  string // clients with one prefix are instances of one service
+	load    loader.Func[string, row.Row]
+	noL1    bool
+	entries int     // that L1 has room for; 0: its default, or plenty
+	dialer  *dialer // nil: the client's own
+}
+
+// plenty is the capacity of an L1 that has no default, with room for every part's keys.
+const plenty = 1_000_000
+
+// A client is one instance of a cache.
+type client struct {
+	keyStart string // the prefix, for a library that adds none itself
+	get      loader.Func[string, row.Row]
+}
+
+func (c client) key(id int) string { return c.keyStart + "user:" + strconv.Itoa(id) }
+
+func (c client) keys(n int) []string {
+	keys := make([]string, n)
+	for id := range keys {
+		keys[id] = c.key(id)
+	}
+	return keys
+}
+
+func idOf(key string) int64 {
+	id, _ := strconv.ParseInt(key[strings.LastIndexByte(key, ':')+1:], 10, 64)
+	return id
+}
+
+func loadRow(ctx context.Context, key string) (row.Row, error) { return row.Load(ctx, idOf(key)) }
+
+// A library is a cache, set up as its own documentation shows.
+type library struct {
+	name string
+	open func(*bench, setup) (client, error)
+}
+
+var (
+	corral       = library{"Corral", (*bench).openCorral}
+	goRedisCache = library{"go-redis/cache", (*bench).openGoRedisCache}
+	aside        = library{"rueidisaside", (*bench).openAside}
+	sturdy       = library{"sturdyc", (*bench).openSturdyc}
+
+	libraries = []library{corral, goRedisCache, aside, sturdy}
+)
+
+func (b *bench) goRedis(d *dialer) *redis.Client {
+	rdb := b.Redis.Client(func(opts *redis.Options) {
+		if d != nil {
+			opts.Dialer = func(ctx context.Context, _, _ string) (net.Conn, error) { return d.dial(ctx) }
+		}
+	})
+	b.closeLater(rdb.Close)
+	return rdb
+}
+
+func (b *bench) rueidisOptions(d *dialer) rueidis.ClientOption {
+	server := b.Redis.Admin.Options()
+	opts := rueidis.ClientOption{
+		InitAddress: []string{server.Addr}, Username: server.Username, Password: server.Password,
+		SelectDB: server.DB, TLSConfig: server.TLSConfig,
+	}
+	if d != nil || server.Network != "tcp" {
+		d := cmp.Or(d, b.newDialer())
+		opts.DialCtxFn = func(ctx context.Context, _ string, _ *net.Dialer, _ *tls.Config) (net.Conn, error) {
+			return d.dial(ctx)
+		}
+	}
+	return opts
+}
+
+func newCorral[K comparable](b *bench, s setup, opts cache.Options[K, row.Row]) (c strategy.CorralCache[K, row.Row], err error) {
+	opts.TTL = ttl
+	if s.noL1 {
+		opts.LocalBytes = -1
+	} else if s.entries > 0 {
+		if opts.LocalBytes, err = corralBytes(s.entries); err != nil {
+			return c, err
+		}
+	}
+	if c, err = strategy.NewCorral(b.goRedis(s.dialer), s.prefix, opts); err == nil {
+		b.closeLater(c.Close)
+	}
+	return c, err
+}
+
+// corralBytes returns the LocalBytes that holds a number of entries, by Corral's
+// own estimate of one.
+func corralBytes(entries int) (int64, error) {
+	c, err := strategy.NewCorral(nil, "", cache.Options[string, row.Row]{TTL: ttl})
+	if err != nil {
+		return 0, err
+	}
+	defer c.Close()
+	_, err = c.GetOrLoad(context.Background(), client{}.key(entries), loadRow)
+	return int64(entries) * c.Stats().LocalBytes, err
+}
+
+func (b *bench) openCorral(s setup) (client, error) {
+	c, err := newCorral(b, s, cache.Options[string, row.Row]{})
+	return client{get: c.Wrap(s.load)}, err
+}
+
+func (b *bench) openGoRedisCache(s setup) (client, error) {
+	opts := &rediscache.Options{Redis: b.goRedis(s.dialer)}
+	if !s.noL1 {
+		opts.LocalCache = rediscache.NewTinyLFU(cmp.Or(s.entries, plenty), ttl)
+	}
+	c := rediscache.New(opts)
+	load := func(item *rediscache.Item) (any, error) { return s.load(item.Ctx, item.Key) }
+	return client{s.prefix + ":", func(ctx context.Context, key string) (r row.Row, err error) {
+		err = c.Once(&rediscache.Item{Ctx: ctx, Key: key, Value: &r, TTL: ttl, Do: load})
+		return r, err
+	}}, nil
+}
+
+// asideEntryBytes is what rueidis counts for a row under one of these keys: its
+// own structures, the key twice, and the value.
+const asideEntryBytes = 400 + 2*40 + row.Size
+
+type typedAside = rueidisaside.TypedCacheAsideClient[row.Row]
+
+func (b *bench) newAside(s setup) (typedAside, error) {
+	opts := b.rueidisOptions(s.dialer)
+	opts.DisableCache, opts.CacheSizeEachConn = s.noL1, s.entries*asideEntryBytes
+	c, err := rueidisaside.NewClient(rueidisaside.ClientOption{ClientOption: opts})
+	if err != nil {
+		return nil, err
+	}
+	b.closers = append(b.closers, c.Close)
+	return rueidisaside.NewTypedCacheAsideClient(c, encodeRow, func(text string) (*row.Row, error) {
+		r := new(row.Row)
+		return r, msgpack.Unmarshal([]byte(text), r)
+	}), nil
+}
+
+func encodeRow(r *row.Row) (string, error) {
+	data, err := msgpack.Marshal(r)
+	return rueidis.BinaryString(data), err
+}
+
+func (b *bench) openAside(s setup) (client, error) {
+	c, err := b.newAside(s)
+	return asideClient(c, s), err
+}
+
+func asideClient(c typedAside, s setup) client {
+	load := func(ctx context.Context, key string) (*row.Row, error) {
+		r, err := s.load(ctx, key)
+		return &r, err
+	}
+	return client{s.prefix + ":", func(ctx context.Context, key string) (row.Row, error) {
+		r, err := c.Get(ctx, ttl, key, load)
+		if err != nil {
+			return row.Row{}, err
+		}
+		return *r, nil
+	}}
+}
+
+func (b *bench) newSturdyc(s setup) *sturdyc.Client[row.Row] {
+	const shards = 10
+	capacity, evictPercent := cmp.Or(s.entries, plenty), 10
+	if s.noL1 { // it has no such switch: this L1 keeps a key per shard and takes no more
+		capacity, evictPercent = shards, 0
+	}
+	storage := sturdycStorage{b.goRedis(s.dialer), s.prefix + ":"}
+	return sturdyc.New[row.Row](capacity, shards, ttl, evictPercent, sturdyc.WithDistributedStorage(storage))
+}
+
+func (b *bench) openSturdyc(s setup) (client, error) {
+	c := b.newSturdyc(s)
+	return client{get: func(ctx context.Context, key string) (row.Row, error) {
+		return c.GetOrFetch(ctx, key, func(ctx context.Context) (row.Row, error) { return s.load(ctx, key) })
+	}}, nil
+}
+
+// sturdycStorage is the adapter to Redis that sturdyc leaves to its users.
+type sturdycStorage struct {
+	rdb      *redis.Client
+	keyStart string
+}
+
+func (s sturdycStorage) Get(ctx context.Context, key string) ([]byte, bool) {
+	data, err := s.rdb.Get(ctx, s.keyStart+key).Bytes()
+	return data, err == nil
+}
+
+func (s sturdycStorage) Set(ctx context.Context, key string, data []byte) {
+	s.rdb.Set(ctx, s.keyStart+key, data, ttl)
+}
+
+func (s sturdycStorage) GetBatch(ctx context.Context, keys []string) map[string][]byte {
+	names := make([]string, len(keys))
+	for i, key := range keys {
+		names[i] = s.keyStart + key
+	}
+	found := make(map[string][]byte, len(keys))
+	for i, reply := range s.rdb.MGet(ctx, names...).Val() {
+		if text, ok := reply.(string); ok {
+			found[keys[i]] = []byte(text)
+		}
+	}
+	return found
+}
+
+func (s sturdycStorage) SetBatch(ctx context.Context, records map[string][]byte) {
+	pipe := s.rdb.Pipeline()
+	for key, data := range records {
+		pipe.Set(ctx, s.keyStart+key, data, ttl)
+	}
+	_, _ = pipe.Exec(ctx) // the interface has no way to report an error
+}

@@ -1,0 +1,148 @@
+package peers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/corral/corral/bench/internal/measure"
+	"github.com/corral/corral/bench/internal/report"
+)
+
+const (
+	lockGoroutines = 48
+	insideLock     = time.Millisecond
+	outsideLock    = 5 * time.Millisecond
+	// contendedTurns lengthens a turn, which must span several of the slow retries.
+	contendedTurns = 5
+)
+
+func (b *bench) lockKey() string { return b.Redis.NewPrefix() + ":lock" }
+
+func (b *bench) freeLock(ctx context.Context) error {
+	for _, caller := range callerContexts(ctx) {
+		var contenders []contender
+		for _, l := range []locker{corralSimple, corralReentrant, redsyncDefault, bsmDefault, rueidisLock} {
+			contenders = append(contenders, contender{l.name, func(context.Context) (turn, error) { return b.lockingAlone(caller.ctx, l) }})
+		}
+		table := &report.Table{
+			ID: "lock-" + caller.id, Title: "Uncontended lock, " + caller.title, Chart: "us",
+			Note:    "One goroutine locks and unlocks.",
+			Columns: []report.Column{report.Col("us", "µs per lock and unlock"), allocsColumn},
+		}
+		if err := b.race(ctx, table, contenders); err != nil {
+			return err
+		}
+		table.WantRatio(corralSimple.name, bsmDefault.name, "us", report.AtMost, 1.25)
+		table.WantRatio(corralReentrant.name, bsmDefault.name, "us", report.AtMost, 1.4)
+	}
+	return nil
+}
+
+func (b *bench) lockingAlone(lockCtx context.Context, l locker) (turn, error) {
+	take, err := l.open(b, b.lockKey())
+	if err != nil {
+		return nil, err
+	}
+	op := func(int) error {
+		release, err := take(lockCtx)
+		if err != nil {
+			return err
+		}
+		return release(lockCtx)
+	}
+	return b.looping(1, 1, op), op(0) // connects, and loads scripts
+}
+
+func (b *bench) contendedLock(ctx context.Context) error {
+	ours := []locker{corralSimple, corralReentrant, corralFair}
+	var contenders []contender
+	for _, l := range slices.Concat(ours, []locker{redsyncDefault, redsyncEager, bsmDefault, bsmEager, rueidisLock, handOff}) {
+		contenders = append(contenders, contender{l.name, func(context.Context) (turn, error) { return b.contending(l) }})
+	}
+	table := &report.Table{
+		ID: "contended", Title: "One contended lock", Chart: "per_second",
+		Note: fmt.Sprintf("%d goroutines on %d clients, %v inside and %v outside, in turns of %v.",
+			lockGoroutines, instances, insideLock, outsideLock, contendedTurns*b.time),
+		Columns: []report.Column{
+			report.Col("per_second", "grants per second"), report.Col("worst_ms", "worst wait, ms"),
+			report.Col("commands", "Redis commands per grant"),
+		},
+	}
+	if err := b.race(ctx, table, contenders); err != nil {
+		return err
+	}
+	for _, l := range ours {
+		table.WantRatio(l.name, bestPeer(table, "per_second"), "per_second", report.Above, 1)
+	}
+	table.WantRatio(corralFair.name, handOff.name, "worst_ms", report.AtMost, 2)
+	return nil
+}
+
+func (b *bench) contending(l locker) (_ turn, err error) {
+	key, clients := b.lockKey(), make([]acquire, instances)
+	for i := range clients {
+		if clients[i], err = l.open(b, key); err != nil {
+			return nil, err
+		}
+	}
+	return func(ctx context.Context) (report.Values, error) {
+		lasts := contendedTurns * b.time
+		c := &contest{end: time.Now().Add(lasts)}
+		worst := make([]time.Duration, lockGoroutines)
+		usage, err := b.Redis.During(ctx, func() error {
+			_, err := measure.Each(ctx, lockGoroutines, lockGoroutines, func(g int) (err error) {
+				worst[g], err = c.compete(ctx, clients[g%instances])
+				return err
+			})
+			return err
+		})
+		return report.Values{
+			"per_second": float64(c.inTime.Load()) / lasts.Seconds(),
+			"worst_ms":   measure.Millis(worst, 100),
+			"commands":   usage.Commands / float64(c.grants.Load()),
+		}, err
+	}, nil
+}
+
+// A contest is one turn at a contended lock. Those who still wait at its end take
+// the lock and pass it on at once, so that the next turn finds it free.
+type contest struct {
+	end            time.Time
+	held           atomic.Bool
+	grants, inTime atomic.Int64
+}
+
+// compete returns its longest wait. One that the end cuts short counts up to then.
+func (c *contest) compete(ctx context.Context, take acquire) (worst time.Duration, _ error) {
+	for {
+		asked := time.Now()
+		release, err := take(ctx)
+		if err != nil {
+			return 0, err
+		}
+		worst = max(worst, min(time.Since(asked), c.end.Sub(asked)))
+		// The release must happen, or the other goroutines would wait for the lease.
+		if err := errors.Join(c.hold(), release(context.WithoutCancel(ctx)), measure.Sleep(ctx, outsideLock)); err != nil {
+			return 0, err
+		}
+		if time.Now().After(c.end) {
+			return worst, nil
+		}
+	}
+}
+
+func (c *contest) hold() error {
+	if c.held.Swap(true) {
+		return errors.New("two goroutines held the lock at once")
+	}
+	defer c.held.Store(false)
+	if c.grants.Add(1); time.Now().Before(c.end) {
+		c.inTime.Add(1)
+		time.Sleep(insideLock)
+	}
+	return nil
+}

@@ -1,0 +1,168 @@
+package peers
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/corral/corral/bench/internal/measure"
+	"github.com/corral/corral/bench/internal/report"
+	"github.com/corral/corral/bench/internal/row"
+)
+
+const (
+	instances = 8
+	herdLoad  = 50 * time.Millisecond
+)
+
+// A dialer counts the writes to its connections. For a lone caller, each is a round trip.
+type dialer struct {
+	server *redis.Options
+	writes atomic.Int64
+}
+
+func (b *bench) newDialer() *dialer { return &dialer{server: b.Redis.Admin.Options()} }
+
+func (d *dialer) dial(ctx context.Context) (net.Conn, error) {
+	conn, err := d.server.Dialer(ctx, d.server.Network, d.server.Addr)
+	if err != nil {
+		return nil, err
+	}
+	return countedConn{conn, &d.writes}, nil
+}
+
+type countedConn struct {
+	net.Conn
+	writes *atomic.Int64
+}
+
+func (c countedConn) Write(p []byte) (int, error) {
+	c.writes.Add(1)
+	return c.Conn.Write(p)
+}
+
+func (c client) read(ctx context.Context, id int) error {
+	r, err := c.get(ctx, c.key(id))
+	return cmp.Or(err, r.Check(int64(id)))
+}
+
+// missing returns the op, for one goroutine, that reads a new key each time.
+func (b *bench) missing(ctx context.Context, lib library, d *dialer) (measure.Op, error) {
+	c, err := lib.open(b, setup{prefix: b.Redis.NewPrefix(), load: loadRow, dialer: d})
+	if err != nil {
+		return nil, err
+	}
+	id := 0
+	op := func(int) error {
+		id++
+		return c.read(context.Background(), id)
+	}
+	_, err = measure.Each(ctx, 1, 50, op) // connects, and loads scripts
+	return op, err
+}
+
+// roundTrips counts on a client of its own, so that counting slows nothing that is timed.
+func (b *bench) roundTrips(ctx context.Context, lib library) (float64, error) {
+	d := b.newDialer()
+	op, err := b.missing(ctx, lib, d)
+	if err != nil {
+		return 0, err
+	}
+	before := d.writes.Load()
+	rate, err := measure.Each(ctx, 1, 500, op)
+	// One decimal place leaves out the client's keep-alives.
+	return math.Round(10*float64(d.writes.Load()-before)/rate.Ops) / 10, err
+}
+
+func (b *bench) coldMisses(ctx context.Context) error {
+	var contenders []contender
+	for _, lib := range libraries {
+		contenders = append(contenders, contender{lib.name, func(ctx context.Context) (turn, error) {
+			trips, err := b.roundTrips(ctx, lib)
+			if err != nil {
+				return nil, err
+			}
+			op, err := b.missing(ctx, lib, nil)
+			return func(ctx context.Context) (report.Values, error) {
+				values, err := b.looping(1, 1, op)(ctx)
+				values["round_trips"] = trips
+				return values, err
+			}, err
+		}})
+	}
+	table := &report.Table{
+		ID: "cold", Title: "Cold miss", Chart: "us",
+		Note:    "One goroutine reads new keys; the loader answers at once. sturdyc stores after it has returned.",
+		Columns: []report.Column{report.Col("us", "µs per miss"), report.Col("round_trips", "round trips"), allocsColumn},
+	}
+	if err := b.race(ctx, table, contenders); err != nil {
+		return err
+	}
+	table.Want(corral.name, "round_trips", report.AtMost, 2)
+	table.WantRatio(corral.name, aside.name, "us", report.AtMost, 1)
+	return nil
+}
+
+func (b *bench) herd(ctx context.Context) error {
+	callers := b.scale(200)
+	var contenders []contender
+	mostLoads := make([]float64, len(libraries))
+	for i, lib := range libraries {
+		contenders = append(contenders, contender{lib.name, func(ctx context.Context) (turn, error) {
+			return b.herding(ctx, lib, callers, &mostLoads[i])
+		}})
+	}
+	table := &report.Table{
+		ID: "herd", Title: "Herd on one cold key", Chart: "p99_ms",
+		Note: fmt.Sprintf("%d clients of %d goroutines, and a load of %v. Times count from the end of the first load.", instances, callers, herdLoad),
+		Columns: []report.Column{
+			report.Col("loads", "most loads"), report.Col("p50_ms", "past the load, p50 ms"),
+			report.Col("p99_ms", "past the load, p99 ms"), report.Col("commands", "Redis commands"),
+		},
+	}
+	if err := b.race(ctx, table, contenders); err != nil {
+		return err
+	}
+	for i, loads := range mostLoads { // a median would hide a rare second load
+		table.Rows[i].Values["loads"] = loads
+	}
+	table.Want(corral.name, "loads", report.Exactly, 1)
+	table.WantRatio(corral.name, aside.name, "p50_ms", report.AtMost, 0.6)
+	table.WantRatio(corral.name, aside.name, "p99_ms", report.AtMost, 0.6)
+	table.Want(corral.name, "commands", report.AtMost, 150)
+	return nil
+}
+
+// herding returns a turn of as many herds as fit in it, each on a new key.
+func (b *bench) herding(ctx context.Context, lib library, callers int, mostLoads *float64) (_ turn, err error) {
+	key := &measure.ColdKey{Latency: herdLoad}
+	s := setup{prefix: b.Redis.NewPrefix(), entries: hitKeys, load: func(ctx context.Context, name string) (row.Row, error) {
+		key.Load()
+		return loadRow(ctx, name)
+	}}
+	clients := make([]client, instances)
+	for i := range clients {
+		if clients[i], err = lib.open(b, s); err != nil {
+			return nil, err
+		}
+	}
+	id := 0
+	herds := func(ctx context.Context) (report.Values, error) {
+		return measure.Repeat(int(b.time/herdLoad), func() (report.Values, error) {
+			id++
+			values, err := key.Stampede(ctx, b.Redis, instances*callers, func(caller int) error {
+				return clients[caller%instances].read(context.Background(), id)
+			})
+			*mostLoads = max(*mostLoads, values["loads"])
+			return values, err
+		})
+	}
+	_, err = herds(ctx) // connects, and loads scripts
+	return herds, err
+}

@@ -1,0 +1,168 @@
+package peers
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"slices"
+
+	"github.com/redis/rueidis"
+
+	"github.com/corral/corral/bench/internal/measure"
+	"github.com/corral/corral/bench/internal/report"
+	"github.com/corral/corral/bench/internal/row"
+	"github.com/corral/corral/cache"
+)
+
+const (
+	mixedGoroutines = 32 * instances
+	writeEvery      = 100
+	// mixedPace turns -time into a number of calls. Every contender makes the same
+	// calls, however long it takes, so that their loads compare.
+	mixedPace = 1_000_000
+	warmChunk = 500
+)
+
+// A mixedClient is an instance that also writes.
+type mixedClient struct {
+	client
+	delete func(ctx context.Context, key string) error
+	// warm brings keys into L1, quickly.
+	warm func(ctx context.Context, keys []string) error
+}
+
+// A mixedLibrary is one that tells other instances' L1 of a write. go-redis/cache
+// and sturdyc do not, so they would go on serving old rows.
+type mixedLibrary struct {
+	name string
+	fill func(ctx context.Context, s setup, keys int) error // L2
+	open func(setup, *source) (mixedClient, error)
+}
+
+func (b *bench) mixed(ctx context.Context) error {
+	keys := b.scale(1_000_000)
+	table := &report.Table{
+		ID: "mixed", Title: "Mixed reads and writes", Chart: "per_second",
+		Note: fmt.Sprintf("%d goroutines on %d clients; %d zipf keys, all in L2 and a tenth in each L1; one call in %d is a Delete.",
+			mixedGoroutines, instances, keys, writeEvery),
+		Columns: []report.Column{
+			report.Col("per_second", "calls per second"), report.Col("loads", "loads per 1,000 calls"),
+			report.Col("commands", "Redis commands per 1,000 calls"),
+		},
+	}
+	var contenders []contender
+	for _, lib := range []mixedLibrary{{corral.name, b.fillCorral, b.mixedCorral}, {aside.name, b.fillAside, b.mixedAside}} {
+		contenders = append(contenders, contender{lib.name, func(ctx context.Context) (turn, error) { return b.mixing(ctx, lib, keys) }})
+	}
+	if err := b.race(ctx, table, contenders); err != nil {
+		return err
+	}
+	table.WantRatio(corral.name, aside.name, "per_second", report.AtLeast, 2)
+	table.WantRatio(corral.name, aside.name, "loads", report.AtMost, 1)
+	return nil
+}
+
+func (b *bench) mixing(ctx context.Context, lib mixedLibrary, keys int) (_ turn, err error) {
+	b.Progress("  filling %s", lib.name)
+	var src source
+	s := setup{prefix: b.Redis.NewPrefix(), load: src.byKey, entries: keys / 10}
+	if err := lib.fill(ctx, s, keys); err != nil {
+		return nil, err
+	}
+	clients := make([]mixedClient, instances)
+	for i := range clients {
+		if clients[i], err = lib.open(s, &src); err != nil {
+			return nil, err
+		}
+	}
+	hottest := clients[0].keys(s.entries)
+	slices.Reverse(hottest) // the hottest last, as the most recent
+	if _, err := measure.Each(ctx, instances, instances, func(i int) error { return inChunks(ctx, hottest, clients[i].warm) }); err != nil {
+		return nil, err
+	}
+
+	next, ids := zipf(1, keys), make([]int, int(b.time.Seconds()*mixedPace))
+	play := func(ctx context.Context) (report.Values, error) {
+		for i := range ids {
+			ids[i] = next()
+		}
+		return b.mix(ctx, clients, ids, &src)
+	}
+	_, err = play(ctx) // lets each L1 learn which keys are hot
+	return play, err
+}
+
+func (b *bench) mix(ctx context.Context, clients []mixedClient, ids []int, src *source) (report.Values, error) {
+	var rate measure.Rate
+	src.loads.Store(0)
+	runtime.GC()
+	usage, err := b.Redis.During(ctx, func() (err error) {
+		rate, err = measure.Each(ctx, mixedGoroutines, len(ids), func(n int) error {
+			c, goroutine, step := &clients[n%instances], n%mixedGoroutines, n/mixedGoroutines
+			if (goroutine+step)%writeEvery == 0 { // so each goroutine has its share
+				return c.delete(context.Background(), c.key(ids[n]))
+			}
+			return c.read(context.Background(), ids[n])
+		})
+		return err
+	})
+	return report.Values{
+		"per_second": rate.PerSecond(), "loads": 1000 * float64(src.loads.Load()) / rate.Ops, "commands": 1000 * usage.Commands / rate.Ops,
+	}, err
+}
+
+func inChunks(ctx context.Context, keys []string, do func(context.Context, []string) error) error {
+	for chunk := range slices.Chunk(keys, warmChunk) {
+		if err := do(ctx, chunk); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *bench) fillCorral(ctx context.Context, s setup, keys int) error {
+	s.noL1 = true
+	c, err := b.mixedCorral(s, new(source))
+	if err != nil {
+		return err
+	}
+	chunks := slices.Collect(slices.Chunk(c.keys(keys), warmChunk))
+	_, err = measure.Each(ctx, 4, len(chunks), func(n int) error { return c.warm(ctx, chunks[n]) })
+	return err
+}
+
+func (b *bench) mixedCorral(s setup, src *source) (mixedClient, error) {
+	c, err := newCorral(b, s, cache.Options[string, row.Row]{})
+	return mixedClient{
+		client: client{get: c.Wrap(s.load)},
+		delete: func(ctx context.Context, key string) error { return c.Delete(ctx, key) },
+		warm: func(ctx context.Context, keys []string) error {
+			_, err := c.GetOrLoadMany(ctx, keys, src.byKeys)
+			return err
+		},
+	}, err
+}
+
+func (b *bench) fillAside(ctx context.Context, s setup, keys int) error {
+	return storeRows(ctx, b.goRedis(nil), client{keyStart: s.prefix + ":"}, keys)
+}
+
+func (b *bench) mixedAside(s setup, _ *source) (mixedClient, error) {
+	c, err := b.newAside(s)
+	if err != nil {
+		return mixedClient{}, err
+	}
+	conn := c.Client().Client()
+	return mixedClient{asideClient(c, s), c.Del, func(ctx context.Context, keys []string) error {
+		gets := make([]rueidis.CacheableTTL, len(keys))
+		for i, key := range keys {
+			gets[i] = rueidis.CT(conn.B().Get().Key(key).Cache(), ttl)
+		}
+		for _, reply := range conn.DoMultiCache(ctx, gets...) {
+			if err := reply.Error(); err != nil {
+				return err
+			}
+		}
+		return nil
+	}}, nil
+}

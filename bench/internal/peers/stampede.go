@@ -1,0 +1,95 @@
+package peers
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/corral/corral/bench/internal/db"
+	"github.com/corral/corral/bench/internal/measure"
+	"github.com/corral/corral/bench/internal/report"
+	"github.com/corral/corral/bench/internal/row"
+	"github.com/corral/corral/bench/internal/strategy"
+)
+
+const databasePool = 100
+
+// stampede fills the chart of database queries over time, from the database's own log.
+func (b *bench) stampede(ctx context.Context) error {
+	callers := b.scale(200)
+	table := &report.Table{
+		ID: "stampede", Title: "Stampede, with and without Corral",
+		Note: fmt.Sprintf("%d clients of %d goroutines miss one key. The database runs %d queries at once, of %v each.",
+			instances, callers, databasePool, herdLoad),
+		Columns: []report.Column{report.Col("queries", "database queries"), report.Col("ms", "ms until the last answer")},
+	}
+	b.Progress("%s", table.Title)
+	database, err := db.Open(ctx, db.Config{Rows: 2, RowSize: row.Size, Latency: herdLoad, Pool: databasePool, Instances: instances})
+	if err != nil {
+		return err
+	}
+	b.closeLater(database.Close)
+	for _, name := range []strategy.Name{strategy.CacheAside, strategy.Singleflight, strategy.Corral} {
+		series, err := b.stampedeOn(ctx, database, name, callers)
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		table.Add(series.Name, report.Values{"queries": float64(len(series.Queries)), "ms": series.End})
+		b.Report.Stampede = append(b.Report.Stampede, series)
+	}
+	b.Report.Add(table)
+	return nil
+}
+
+func (b *bench) stampedeOn(ctx context.Context, database db.Database, name strategy.Name, callers int) (report.Series, error) {
+	series := report.Series{Name: string(name)}
+	read, err := b.openFleet(ctx, database, name)
+	if err != nil {
+		return series, err
+	}
+	// A herd on another key connects, and loads scripts.
+	if _, err := measure.Each(ctx, instances, instances, func(caller int) error { return read(caller, 0) }); err != nil {
+		return series, err
+	}
+	if _, err := database.Drain(ctx); err != nil {
+		return series, err
+	}
+	herd, err := measure.Each(ctx, instances*callers, instances*callers, func(caller int) error { return read(caller, 1) })
+	if err != nil {
+		return series, err
+	}
+	series.End = measure.In(herd.Elapsed, time.Millisecond)
+	queries, err := database.Drain(ctx)
+	for _, q := range queries {
+		series.Queries = append(series.Queries, measure.In(q.At, time.Millisecond))
+	}
+	return series, err
+}
+
+// openFleet returns the function that reads a row on a caller's instance.
+func (b *bench) openFleet(ctx context.Context, database db.Database, name strategy.Name) (func(caller int, id int64) error, error) {
+	conn, err := db.Connect(ctx, database.Address())
+	if err != nil {
+		return nil, err
+	}
+	load := func(ctx context.Context, id int64) (row.Row, error) {
+		rows, err := conn.Rows(ctx, []int64{id})
+		return rows[id], err
+	}
+	cfg := strategy.Config{Prefix: b.Redis.NewPrefix(), TTL: func() time.Duration { return ttl }}
+	caches := make([]strategy.Cache[int64, row.Row], instances)
+	for i := range caches {
+		cfg.Redis = b.goRedis(nil)
+		if caches[i], err = strategy.New[int64, row.Row](name, cfg); err != nil {
+			return nil, err
+		}
+		b.closeLater(caches[i].Close)
+	}
+	return func(caller int, id int64) error {
+		r, err := caches[caller%instances].GetOrLoad(ctx, id, load)
+		if err != nil {
+			return err
+		}
+		return r.Check(id)
+	}, nil
+}
