@@ -77,20 +77,6 @@ func parseYAML(text string) (*yaml.Node, error) {
 	}
 }
 
-var unknownAnchor = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
-
-// syntaxError rewords the parser's error. Only one of those quotes the file: the
-// name of an unknown alias, which is what a password that starts with * looks like.
-func syntaxError(err error, text string) error {
-	message := strings.TrimPrefix(err.Error(), "yaml: ")
-	if match := unknownAnchor.FindStringSubmatch(message); match != nil {
-		before, _, _ := strings.Cut(text, "*"+match[1])
-		message = "line " + strconv.Itoa(1+strings.Count(before, "\n")) +
-			": an alias has no anchor; put a value that starts with * in quotes"
-	}
-	return errors.New("not valid YAML or JSON: " + message)
-}
-
 // A builder copies YAML nodes into values, writing out aliases, merges and variables.
 type builder struct {
 	vars *variables
@@ -167,6 +153,9 @@ func (b *builder) keyText(parent *value, key *yaml.Node) string {
 	at := parent.child("", key.Line)
 	if key.Kind != yaml.ScalarNode {
 		at.fail("has a key that is not text; is it a template that was never filled in?")
+	}
+	if strings.ContainsAny(key.Value, wideSpaces) {
+		at.fail("has a no-break or full-width space before a colon; use plain spaces")
 	}
 	if b.vars.appearIn(key.Value) && !parent.isAddressMap() {
 		at.fail("a variable cannot stand for a key")

@@ -92,6 +92,7 @@ func TestSettings(t *testing.T) {
 		{oneServer + "  password: mode\npassword: top", "auth=:top/"},
 		{oneServer + "  password: mode\npassword: null", "auth=:mode/"},
 		{oneServer + "  timeout: 1\n  timeout: 2_000", "io=2s/2s"},
+		{oneServer + "  database: 7.0", "database=7 "},
 		{oneServer + "  retryInterval: 0", "retry=4,-1ns--1ns"},
 		{oneServer + "  retryDelay: {class: org.redisson.config.ConstantDelay, delay: PT2M3.5S}", "retry=4,2m3.5s-2m3.5s"},
 		{"base: &b {timeout: 7, database: 1}\n" + oneServer + "  <<: *b\n  database: 2", "database=2 tls=false auth=:/: name= resp=2 dial=10s io=7ms"},

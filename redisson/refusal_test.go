@@ -21,6 +21,11 @@ func TestRefusals(t *testing.T) {
 		{"singleServerConfig:\n  timeout: 1", "line 1: singleServerConfig.address: is missing"},
 		{"singleServerConfig:\n  password:" + secret, "line 1: singleServerConfig: must hold keys"},
 		{oneServer + "---\n" + oneServer, "line 3: a second YAML document"},
+		{"```yaml\n" + oneServer + "```", "line 1 is a Markdown fence"},
+		{oneServer + "\ttimeout: 1", "line 3 is indented with a tab"},
+		{oneServer + "  timeout:\u00a01\n  database: 1", "line 3 has a no-break or full-width space"},
+		{oneServer + "\u00a0\u00a0password: " + secret, "line 3: has a no-break or full-width space"},
+		{"{\n// the servers\n\"singleServerConfig\": {}}", "line 2 has a Java comment"},
 
 		{at(secret + "@h:1"), "line 2: singleServerConfig.address: must start with redis://"},
 		{at("redis://:" + secret + "@h"), "line 2: singleServerConfig.address: must have a host and a port"},
@@ -46,6 +51,7 @@ func TestRefusals(t *testing.T) {
 
 		{oneServer + "  timeout: 3s", "line 3: singleServerConfig.timeout: must be a whole number"},
 		{oneServer + "  timeout: 99999999999999", "must be a whole number"},
+		{oneServer + "  database: 1.5", "must be a whole number"},
 		{oneServer + "  database: -1", "must be a whole number"},
 		{oneServer + "  database: " + secret, "must be a whole number"},
 		{oneServer + "  tcpNoDelay: maybe", "must be true or false"},

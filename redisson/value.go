@@ -92,7 +92,7 @@ func (v *value) number(fallback int) int {
 	if word == "" {
 		return fallback
 	}
-	n, err := strconv.ParseInt(strings.ReplaceAll(word, "_", ""), 10, 32)
+	n, err := strconv.ParseInt(strings.TrimSuffix(strings.ReplaceAll(word, "_", ""), ".0"), 10, 32)
 	if err != nil || n < 0 {
 		v.fail("must be a whole number from 0 to %d, with no unit", math.MaxInt32)
 		return fallback
