@@ -12,7 +12,6 @@ import (
 	"github.com/corral/corral/bench/internal/measure"
 	"github.com/corral/corral/bench/internal/report"
 	"github.com/corral/corral/bench/internal/row"
-	"github.com/corral/corral/cache"
 )
 
 func (b *bench) caches(ctx context.Context) error {
@@ -45,17 +44,15 @@ func (b *bench) caches(ctx context.Context) error {
 
 func (b *bench) measureCaches(ctx context.Context, n int, resting float64) (report.Values, error) {
 	heap, goroutines := measure.Heap(), runtime.NumGoroutine()
-	rdb := b.Redis.Client()
-	defer rdb.Close()
-	client, err := cache.NewClient(rdb, cache.ClientOptions{Prefix: b.Redis.NewPrefix()})
+	client, rdb, closeAll, err := b.connect(b.Redis.NewPrefix())
 	if err != nil {
 		return nil, err
 	}
-	defer client.Close()
+	defer closeAll()
 
 	reads := make([]measure.Op, n)
 	opening, err := measure.Each(ctx, 1, n, func(i int) error {
-		c, err := cache.New(client, "cache"+strconv.Itoa(i), options{TTL: ttl, MaxLag: b.maxLag})
+		c, err := b.newCache(client, "cache"+strconv.Itoa(i), 0)
 		if err != nil {
 			return err
 		}

@@ -8,11 +8,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/corral/corral/bench/internal/cli"
 	"github.com/corral/corral/bench/internal/measure"
 	"github.com/corral/corral/bench/internal/redisenv"
 	"github.com/corral/corral/bench/internal/row"
-	"github.com/corral/corral/bench/internal/strategy"
 	"github.com/corral/corral/cache"
 )
 
@@ -22,18 +23,17 @@ const (
 	mebibyte     = 1 << 20
 )
 
-type (
-	options  = cache.Options[int64, row.Row]
-	rowCache = strategy.CorralCache[int64, row.Row]
-)
+type rowCache = *cache.Cache[int64, row.Row]
 
 // A bench is one run.
 type bench struct {
 	*cli.Session
-	fleets []int         // sizes
-	time   time.Duration // of a window in which Redis's work is counted
-	maxLag time.Duration
-	scale  func(int) int
+	fleets  []int         // sizes
+	time    time.Duration // of a window in which Redis's work is counted
+	maxLag  time.Duration
+	timeout time.Duration // of Corral's calls to Redis
+	strict  bool
+	scale   func(int) int
 }
 
 // Run runs the growth command with the flags in args.
@@ -51,6 +51,8 @@ func declare(f *cli.Flags) cli.Run {
 	window := f.Time("time", 2500*time.Millisecond, 10*time.Millisecond, 10*time.Minute, "length of a window in which Redis's work is counted")
 	maxLag := f.Time("maxlag", 5*time.Second, 10*time.Millisecond, time.Hour, "the caches' MaxLag, which paces their questions to the ledger")
 	fleets := f.String("instances", "1,10,100", "comma-separated `sizes` of the fleet")
+	timeout := f.Time("redis-timeout", 500*time.Millisecond, time.Millisecond, time.Minute, "how long Corral's caches wait for Redis; raise it on a busy machine")
+	f.BoolVar(&b.strict, "strict", false, "make every cache Strict")
 	f.Check(func() (err error) {
 		b.fleets, err = parseSizes(*fleets)
 		return err
@@ -59,7 +61,7 @@ func declare(f *cli.Flags) cli.Run {
 		if err := session.Redis.Require(5); err != nil {
 			return err
 		}
-		b.Session, b.time, b.maxLag, b.scale = session, *window, *maxLag, scale
+		b.Session, b.time, b.maxLag, b.timeout, b.scale = session, *window, *maxLag, *timeout, scale
 		for i, name := range names {
 			if picked(name) {
 				if err := parts[i](ctx); err != nil {
@@ -82,17 +84,33 @@ func parseSizes(list string) (sizes []int, err error) {
 	return sizes, nil
 }
 
-// open returns an instance with default options, but for localBytes.
-func (b *bench) open(prefix string, localBytes int64) (c rowCache, closeAll func(), err error) {
-	rdb := b.Redis.Client()
-	if c, err = strategy.NewCorral(rdb, prefix, options{TTL: ttl, MaxLag: b.maxLag, LocalBytes: localBytes}); err != nil {
+// connect returns an instance's Client, and the go-redis client under it.
+func (b *bench) connect(prefix string) (client *cache.Client, rdb *redis.Client, closeAll func(), err error) {
+	rdb = b.Redis.Client()
+	if client, err = cache.NewClient(rdb, cache.ClientOptions{Prefix: prefix, Timeout: b.timeout}); err != nil {
 		_ = rdb.Close()
-		return c, nil, err
+		return nil, nil, nil, err
 	}
-	return c, func() {
-		_ = c.Close()
+	return client, rdb, func() {
+		_ = client.Close()
 		_ = rdb.Close()
 	}, nil
+}
+
+func (b *bench) newCache(client *cache.Client, name string, localBytes int64) (rowCache, error) {
+	return cache.New(client, name, cache.Options[int64, row.Row]{TTL: ttl, MaxLag: b.maxLag, Strict: b.strict, LocalBytes: localBytes})
+}
+
+// open returns an instance with one cache.
+func (b *bench) open(prefix string, localBytes int64) (c rowCache, closeAll func(), err error) {
+	client, _, closeAll, err := b.connect(prefix)
+	if err != nil {
+		return nil, nil, err
+	}
+	if c, err = b.newCache(client, "rows", localBytes); err != nil {
+		closeAll()
+	}
+	return c, closeAll, err
 }
 
 // idle returns Redis's work during a window in which nobody calls a cache.

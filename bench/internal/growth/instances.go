@@ -1,6 +1,7 @@
 package growth
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,7 +29,7 @@ func (b *bench) instances(ctx context.Context) error {
 		ID: "instances-herd", Title: "Instances: a herd, and a Delete", Chart: "commands",
 		Note: fmt.Sprintf("%d callers in each instance miss one key. A Delete is timed until its key has left every L1.", herdCallers),
 		Columns: []report.Column{
-			report.Col("loads", "loads per herd"), report.Col("commands", "commands per herd"), report.Col("p99_ms", "past the load, p99 ms"),
+			report.Col("loads", "most loads in a herd"), report.Col("commands", "commands per herd"), report.Col("p99_ms", "past the load, p99 ms"),
 			report.Col("reach_p50_ms", "Delete, p50 ms"), report.Col("reach_p99_ms", "Delete, p99 ms"),
 		},
 	}, {
@@ -130,10 +131,10 @@ func (f fleet) deleteReach(ctx context.Context) (report.Values, error) {
 // bringIntoL1 reads id until c holds it. A new instance drops what it has read
 // before the ledger's first answer.
 func bringIntoL1(ctx context.Context, c rowCache, id int64) (err error) {
-	for err == nil && c.Stats().LocalEntries == 0 {
+	for err == nil && ctx.Err() == nil && c.Stats().LocalEntries == 0 {
 		_, err = c.GetOrLoad(ctx, id, row.Load)
 	}
-	return err
+	return cmp.Or(err, ctx.Err())
 }
 
 func (f fleet) herd(ctx context.Context) (report.Values, error) {
@@ -143,13 +144,20 @@ func (f fleet) herd(ctx context.Context) (report.Values, error) {
 		return row.Load(ctx, id)
 	}
 	id := int64(0) // goes down, away from the keys that were deleted
-	return measure.Repeat(herds, func() (report.Values, error) {
+	mostLoads := 0.0
+	medians, err := measure.Repeat(herds, func() (report.Values, error) {
 		id--
-		return key.Stampede(ctx, f.Redis, herdCallers*len(f.members), func(caller int) error {
+		values, err := key.Stampede(ctx, f.Redis, herdCallers*len(f.members), func(caller int) error {
 			_, err := f.members[caller%len(f.members)].GetOrLoad(ctx, id, load)
 			return err
 		})
+		mostLoads = max(mostLoads, values["loads"])
+		return values, err
 	})
+	if err == nil {
+		medians["loads"] = mostLoads // a median would hide a rare second load
+	}
+	return medians, err
 }
 
 func (f fleet) idleCost(ctx context.Context) (report.Values, error) {

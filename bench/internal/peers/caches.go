@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"math/bits"
 	"net"
+	"runtime"
 	"strconv"
 	"strings"
 	"time"
@@ -45,10 +47,12 @@ type client struct {
 
 func (c client) key(id int) string { return c.keyStart + "user:" + strconv.Itoa(id) }
 
-func (c client) keys(n int) []string {
-	keys := make([]string, n)
-	for id := range keys {
-		keys[id] = c.key(id)
+func (c client) keys(n int) []string { return c.keysOf(row.IDs(0, n)) }
+
+func (c client) keysOf(ids []int64) []string {
+	keys := make([]string, len(ids))
+	for i, id := range ids {
+		keys[i] = c.key(int(id))
 	}
 	return keys
 }
@@ -100,19 +104,21 @@ func (b *bench) rueidisOptions(d *dialer) rueidis.ClientOption {
 	return opts
 }
 
-func newCorral[K comparable](b *bench, s setup, opts cache.Options[K, row.Row]) (c strategy.CorralCache[K, row.Row], err error) {
+func newCorral[K comparable](b *bench, s setup, opts cache.Options[K, row.Row]) (_ *cache.Cache[K, row.Row], err error) {
 	opts.TTL = ttl
 	if s.noL1 {
 		opts.LocalBytes = -1
 	} else if s.entries > 0 {
 		if opts.LocalBytes, err = corralBytes(s.entries); err != nil {
-			return c, err
+			return nil, err
 		}
 	}
-	if c, err = strategy.NewCorral(b.goRedis(s.dialer), s.prefix, opts); err == nil {
-		b.closeLater(c.Close)
+	c, err := cache.NewClient(b.goRedis(s.dialer), cache.ClientOptions{Prefix: s.prefix, Timeout: b.timeout})
+	if err != nil {
+		return nil, err
 	}
-	return c, err
+	b.closeLater(c.Close)
+	return cache.New(c, "rows", opts)
 }
 
 // corralBytes returns the LocalBytes that holds a number of entries, by Corral's
@@ -149,11 +155,15 @@ func (b *bench) openGoRedisCache(s setup) (client, error) {
 // own structures, the key twice, and the value.
 const asideEntryBytes = 400 + 2*40 + row.Size
 
+// asideConnections is how many rueidis opens to one server by default. Each has an
+// L1 of its own, for its share of the keys.
+func asideConnections() int { return 1 << min(2, bits.Len(uint(runtime.GOMAXPROCS(0)))-1) }
+
 type typedAside = rueidisaside.TypedCacheAsideClient[row.Row]
 
 func (b *bench) newAside(s setup) (typedAside, error) {
 	opts := b.rueidisOptions(s.dialer)
-	opts.DisableCache, opts.CacheSizeEachConn = s.noL1, s.entries*asideEntryBytes
+	opts.DisableCache, opts.CacheSizeEachConn = s.noL1, s.entries*asideEntryBytes/asideConnections()
 	c, err := rueidisaside.NewClient(rueidisaside.ClientOption{ClientOption: opts})
 	if err != nil {
 		return nil, err
@@ -196,7 +206,8 @@ func (b *bench) newSturdyc(s setup) *sturdyc.Client[row.Row] {
 		capacity, evictPercent = shards, 0
 	}
 	storage := sturdycStorage{b.goRedis(s.dialer), s.prefix + ":"}
-	return sturdyc.New[row.Row](capacity, shards, ttl, evictPercent, sturdyc.WithDistributedStorage(storage))
+	// Nothing expires here, and its eviction goroutine could never be stopped.
+	return sturdyc.New[row.Row](capacity, shards, ttl, evictPercent, sturdyc.WithDistributedStorage(storage), sturdyc.WithNoContinuousEvictions())
 }
 
 func (b *bench) openSturdyc(s setup) (client, error) {

@@ -3,31 +3,35 @@
 //
 //	go run ./bench peers [flags]
 //
-//	-only a,b      parts to run: l1, options, l2, lone, cold, herd, batch, mixed,
-//	               hitratio, lock, contended
-//	-rounds n      rounds of each comparison (5); the herd has four times as many
-//	-time d        one contender's turn in a round (150ms); the contended lock
-//	               has four times as long
-//	-scale x       multiplies the numbers of keys, callers and counted operations
-//	-json          print JSON in place of tables
-//	-html file     also write a page with charts
-//	-svg file      also write the chart of database queries during the herd
-//	-cpuprofile f  write a CPU profile, which is best narrowed with -only
+//	-only a,b         parts to run: stampede, l1, l1-options, hit-ratio, l2, l2-one,
+//	                  cold, herd, batch, mixed, lock, contended
+//	-rounds n         turns that each contender gets (5)
+//	-time d           length of a turn (150ms); four times that at the contended lock
+//	-scale x          multiplies the numbers of keys, entries and callers
+//	-json             print JSON in place of tables
+//	-html file        also write a page with charts
+//	-svg file         also write the chart of database queries during the stampede
+//	-cpuprofile file  write a CPU profile, which is best narrowed with -only
+//	-redis-timeout d  the Timeout of Corral's caches (500ms), for a busy machine
+//	-redis URL        use this server, and not one started for the run
 //
-// It starts a redis-server, which must be 7.0.5 or newer for rueidis's sake.
+// Redis must be 7.0.5 or newer, for rueidis's sake. A missed target is reported,
+// and is no error.
 //
 // # Method
 //
 // An instance is a client with connections of its own. All run in this process,
 // and share the machine with Redis. In each round every contender has one turn,
 // and who goes first rotates. A figure is the median of its rounds, except the
-// herd's loads, which are the most seen. Only ratios within one run mean much.
+// herd's loads, which are the most seen. The stampede and the hit ratios run once.
+// Only ratios within one run mean much.
 //
-// The value is a struct of 300 bytes as msgpack. Every answer is checked, a part
-// that measures hits fails if a loader runs, and the contended lock fails if it
-// ever has two holders. Contexts are cancellable unless a table says otherwise.
-// Commands and round trips are counted by Redis, and commands include those
-// inside scripts. Allocations are those of the whole process.
+// The value is a struct of 300 bytes as msgpack. Every timed answer is checked, a
+// part that measures hits fails if a loader runs, and the contended lock fails if
+// it ever has two holders. Callers pass context.Background(); the lone L2 hit and
+// the uncontended lock are also timed with a cancellable context, which the
+// contended lock always has. Redis counts the commands, those inside scripts
+// included. Allocations are those of the whole process.
 //
 // # Contenders
 //
@@ -38,15 +42,17 @@
 //     client-side cache, and DisableCache turns that off.
 //   - sturdyc has 10 shards, and go-redis as its distributed storage, which it
 //     encodes as JSON and writes in the background. Its L1 cannot be turned off,
-//     so there it has one of 10 entries that expire at once.
+//     so where the others have none it keeps 10 entries.
 //   - redsync and bsm/redislock wait by polling. Each runs at its documented
 //     interval, and under contention at 1 ms as well.
 //   - rueidislock has KeyMajority 1 and NoLoopTracking, as it advises for one server.
-//   - Floors do less than a cache or a lock, and show what is left to gain: bare
-//     ristretto and otter with a TTL, GET without decoding, and a BLPOP hand-off.
+//   - Floors do less than a two-level cache or a lock, and show what is left to
+//     gain: bare ristretto and otter with a TTL, a plain LRU, GET without decoding,
+//     and a BLPOP hand-off.
 //
 // The mixed workload has one peer, since only rueidisaside invalidates other
-// instances' L1. Both get the same trace, and the same L1 bytes by their own
-// accounts: what a tenth of the rows cost in Corral. L1 starts full of the hottest
-// keys, and L2 with every key that the trace reads.
+// instances' L1. Both make the same calls, a thousand for each millisecond of
+// -time, so that their loads compare. Each L1 has room for a tenth of the keys, by
+// its library's own account of an entry, and starts full of the hottest. L2 starts
+// with every key that will be read.
 package peers

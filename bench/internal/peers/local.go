@@ -6,6 +6,7 @@ import (
 	"runtime"
 
 	"github.com/dgraph-io/ristretto/v2"
+	"github.com/dustin/go-humanize/english"
 	"github.com/maypok86/otter/v2"
 
 	"github.com/corral/corral/bench/internal/report"
@@ -105,7 +106,7 @@ func (w localWork[K]) contender(name string, open opener[K]) contender {
 func (w localWork[K]) table(id, title string) *report.Table {
 	return &report.Table{
 		ID: id, Title: title, Chart: "ns", Columns: []report.Column{nanosColumn, allocsColumn},
-		Note: fmt.Sprintf("%d zipf keys, all in L1, read by %d goroutine(s).", len(w.keys), w.goroutines),
+		Note: fmt.Sprintf("%d zipf keys, all in L1, read by %s.", len(w.keys), english.Plural(w.goroutines, "goroutine", "")),
 	}
 }
 

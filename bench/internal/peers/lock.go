@@ -13,12 +13,14 @@ import (
 )
 
 const (
-	lockGoroutines = 48
-	insideLock     = time.Millisecond
-	outsideLock    = 5 * time.Millisecond
+	insideLock  = time.Millisecond
+	outsideLock = 5 * time.Millisecond
 	// contendedTurns lengthens a turn, which must span several of the slow retries.
-	contendedTurns = 5
+	contendedTurns = 4
 )
+
+// lockGoroutines is how many contend for the one lock.
+func (b *bench) lockGoroutines() int { return max(2, b.scale(48)) }
 
 func (b *bench) lockKey() string { return b.Redis.NewPrefix() + ":lock" }
 
@@ -47,13 +49,7 @@ func (b *bench) lockingAlone(lockCtx context.Context, l locker) (turn, error) {
 	if err != nil {
 		return nil, err
 	}
-	op := func(int) error {
-		release, err := take(lockCtx)
-		if err != nil {
-			return err
-		}
-		return release(lockCtx)
-	}
+	op := func(int) error { return take.once(lockCtx) }
 	return b.looping(1, 1, op), op(0) // connects, and loads scripts
 }
 
@@ -66,7 +62,7 @@ func (b *bench) contendedLock(ctx context.Context) error {
 	table := &report.Table{
 		ID: "contended", Title: "One contended lock", Chart: "per_second",
 		Note: fmt.Sprintf("%d goroutines on %d clients, %v inside and %v outside, in turns of %v.",
-			lockGoroutines, instances, insideLock, outsideLock, contendedTurns*b.time),
+			b.lockGoroutines(), instances, insideLock, outsideLock, contendedTurns*b.time),
 		Columns: []report.Column{
 			report.Col("per_second", "grants per second"), report.Col("worst_ms", "worst wait, ms"),
 			report.Col("commands", "Redis commands per grant"),
@@ -88,13 +84,16 @@ func (b *bench) contending(l locker) (_ turn, err error) {
 		if clients[i], err = l.open(b, key); err != nil {
 			return nil, err
 		}
+		if err := clients[i].once(context.Background()); err != nil { // connects, and loads scripts
+			return nil, err
+		}
 	}
 	return func(ctx context.Context) (report.Values, error) {
 		lasts := contendedTurns * b.time
 		c := &contest{end: time.Now().Add(lasts)}
-		worst := make([]time.Duration, lockGoroutines)
+		worst := make([]time.Duration, b.lockGoroutines())
 		usage, err := b.Redis.During(ctx, func() error {
-			_, err := measure.Each(ctx, lockGoroutines, lockGoroutines, func(g int) (err error) {
+			_, err := measure.Each(ctx, len(worst), len(worst), func(g int) (err error) {
 				worst[g], err = c.compete(ctx, clients[g%instances])
 				return err
 			})
@@ -108,15 +107,15 @@ func (b *bench) contending(l locker) (_ turn, err error) {
 	}, nil
 }
 
-// A contest is one turn at a contended lock. Those who still wait at its end take
-// the lock and pass it on at once, so that the next turn finds it free.
+// A contest is one turn at a contended lock. Those who still wait at its end get
+// the lock too, so that the waits of the starved count in full.
 type contest struct {
 	end            time.Time
 	held           atomic.Bool
 	grants, inTime atomic.Int64
 }
 
-// compete returns its longest wait. One that the end cuts short counts up to then.
+// compete returns its longest wait.
 func (c *contest) compete(ctx context.Context, take acquire) (worst time.Duration, _ error) {
 	for {
 		asked := time.Now()
@@ -124,7 +123,7 @@ func (c *contest) compete(ctx context.Context, take acquire) (worst time.Duratio
 		if err != nil {
 			return 0, err
 		}
-		worst = max(worst, min(time.Since(asked), c.end.Sub(asked)))
+		worst = max(worst, time.Since(asked))
 		// The release must happen, or the other goroutines would wait for the lease.
 		if err := errors.Join(c.hold(), release(context.WithoutCancel(ctx)), measure.Sleep(ctx, outsideLock)); err != nil {
 			return 0, err
@@ -142,7 +141,7 @@ func (c *contest) hold() error {
 	defer c.held.Store(false)
 	if c.grants.Add(1); time.Now().Before(c.end) {
 		c.inTime.Add(1)
-		time.Sleep(insideLock)
 	}
+	time.Sleep(insideLock)
 	return nil
 }

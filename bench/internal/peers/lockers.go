@@ -21,6 +21,15 @@ const (
 // An acquire waits for one client's lock, however long that takes.
 type acquire func(ctx context.Context) (release func(context.Context) error, err error)
 
+// once locks and unlocks.
+func (take acquire) once(ctx context.Context) error {
+	release, err := take(ctx)
+	if err != nil {
+		return err
+	}
+	return release(ctx)
+}
+
 // A locker is a lock, set up as its own documentation shows. Each call of open
 // makes a client with its own connections.
 type locker struct {

@@ -63,7 +63,7 @@ func (b *bench) missing(ctx context.Context, lib library, d *dialer) (measure.Op
 		id++
 		return c.read(context.Background(), id)
 	}
-	_, err = measure.Each(ctx, 1, 50, op) // connects, and loads scripts
+	_, err = measure.Each(ctx, 1, 10, op) // connects, and loads scripts
 	return op, err
 }
 
@@ -75,7 +75,7 @@ func (b *bench) roundTrips(ctx context.Context, lib library) (float64, error) {
 		return 0, err
 	}
 	before := d.writes.Load()
-	rate, err := measure.Each(ctx, 1, 500, op)
+	rate, err := measure.Each(ctx, 1, max(200, b.scale(500)), op)
 	// One decimal place leaves out the client's keep-alives.
 	return math.Round(10*float64(d.writes.Load()-before)/rate.Ops) / 10, err
 }

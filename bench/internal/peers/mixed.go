@@ -35,7 +35,7 @@ type mixedClient struct {
 // and sturdyc do not, so they would go on serving old rows.
 type mixedLibrary struct {
 	name string
-	fill func(ctx context.Context, s setup, keys int) error // L2
+	fill func(ctx context.Context, s setup, ids []int64) error // L2
 	open func(setup, *source) (mixedClient, error)
 }
 
@@ -63,10 +63,11 @@ func (b *bench) mixed(ctx context.Context) error {
 }
 
 func (b *bench) mixing(ctx context.Context, lib mixedLibrary, keys int) (_ turn, err error) {
-	b.Progress("  filling %s", lib.name)
 	var src source
 	s := setup{prefix: b.Redis.NewPrefix(), load: src.byKey, entries: keys / 10}
-	if err := lib.fill(ctx, s, keys); err != nil {
+	calls := max(writeEvery, b.scale(int(b.time.Seconds()*mixedPace)))
+	trace, touched := mixedTrace(keys, s.entries, (1+b.rounds)*calls)
+	if err := lib.fill(ctx, s, touched); err != nil {
 		return nil, err
 	}
 	clients := make([]mixedClient, instances)
@@ -81,15 +82,25 @@ func (b *bench) mixing(ctx context.Context, lib mixedLibrary, keys int) (_ turn,
 		return nil, err
 	}
 
-	next, ids := zipf(1, keys), make([]int, int(b.time.Seconds()*mixedPace))
 	play := func(ctx context.Context) (report.Values, error) {
-		for i := range ids {
-			ids[i] = next()
-		}
+		ids := trace[:calls]
+		trace = trace[calls:]
 		return b.mix(ctx, clients, ids, &src)
 	}
 	_, err = play(ctx) // lets each L1 learn which keys are hot
 	return play, err
+}
+
+// mixedTrace returns the ids of some calls, and every id that is among those or the
+// hot ones. To the calls, an L2 with just these is as good as a full one.
+func mixedTrace(keys, hot, calls int) (trace []int, touched []int64) {
+	next, touched := zipf(1, keys), row.IDs(0, hot)
+	for range calls {
+		id := next()
+		trace, touched = append(trace, id), append(touched, int64(id))
+	}
+	slices.Sort(touched)
+	return trace, slices.Compact(touched)
 }
 
 func (b *bench) mix(ctx context.Context, clients []mixedClient, ids []int, src *source) (report.Values, error) {
@@ -120,13 +131,13 @@ func inChunks(ctx context.Context, keys []string, do func(context.Context, []str
 	return nil
 }
 
-func (b *bench) fillCorral(ctx context.Context, s setup, keys int) error {
+func (b *bench) fillCorral(ctx context.Context, s setup, ids []int64) error {
 	s.noL1 = true
 	c, err := b.mixedCorral(s, new(source))
 	if err != nil {
 		return err
 	}
-	chunks := slices.Collect(slices.Chunk(c.keys(keys), warmChunk))
+	chunks := slices.Collect(slices.Chunk(c.keysOf(ids), warmChunk))
 	_, err = measure.Each(ctx, 4, len(chunks), func(n int) error { return c.warm(ctx, chunks[n]) })
 	return err
 }
@@ -143,8 +154,8 @@ func (b *bench) mixedCorral(s setup, src *source) (mixedClient, error) {
 	}, err
 }
 
-func (b *bench) fillAside(ctx context.Context, s setup, keys int) error {
-	return storeRows(ctx, b.goRedis(nil), client{keyStart: s.prefix + ":"}, keys)
+func (b *bench) fillAside(ctx context.Context, s setup, ids []int64) error {
+	return storeRows(ctx, b.goRedis(nil), client{keyStart: s.prefix + ":"}.keysOf(ids))
 }
 
 func (b *bench) mixedAside(s setup, _ *source) (mixedClient, error) {

@@ -40,9 +40,10 @@ var parts = []part{
 // A bench is one run.
 type bench struct {
 	*cli.Session
-	rounds int
-	time   time.Duration // of one contender's turn in a round
-	scale  func(int) int
+	rounds  int
+	time    time.Duration // of one contender's turn in a round
+	scale   func(int) int
+	timeout time.Duration // of Corral's calls to Redis
 
 	closers []func() // of the clients that the running part has opened
 }
@@ -61,6 +62,7 @@ func declare(f *cli.Flags) cli.Run {
 	picked, scale, svg := f.Only(names), f.Scale(), f.UseSVG()
 	rounds := f.Count("rounds", 5, 1, 1000, "turns that each contender gets; the median counts")
 	turn := f.Time("time", 150*time.Millisecond, time.Millisecond, time.Minute, "length of a turn")
+	timeout := f.Time("redis-timeout", 500*time.Millisecond, time.Millisecond, time.Minute, "how long Corral's caches wait for Redis; raise it on a busy machine")
 	f.Check(func() error {
 		if *svg != "" && !picked(stampedePart) {
 			return errors.New("-svg draws the stampede, which -only leaves out")
@@ -71,7 +73,7 @@ func declare(f *cli.Flags) cli.Run {
 		if err := session.Redis.Require(7); err != nil { // as rueidisaside does
 			return err
 		}
-		b := &bench{Session: session, rounds: *rounds, time: *turn, scale: scale}
+		b := &bench{Session: session, rounds: *rounds, time: *turn, scale: scale, timeout: *timeout}
 		for _, p := range parts {
 			if picked(p.name) {
 				if err := b.runPart(ctx, p); err != nil {

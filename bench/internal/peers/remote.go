@@ -13,7 +13,6 @@ import (
 )
 
 const (
-	crowd        = 256
 	pipelineSize = 64
 	batchSize    = 100
 )
@@ -26,20 +25,21 @@ func (b *bench) hittingL2(readCtx context.Context, goroutines int) (contenders [
 	return append(contenders, b.bareGets(readCtx, floor+"GET, not decoded", goroutines, 1))
 }
 
-// storeRows writes rows as plain msgpack, each under the key that c has for it.
-func storeRows(ctx context.Context, rdb *redis.Client, c client, n int) error {
-	pipe := rdb.Pipeline()
-	for id := range n {
-		r := row.New(int64(id), row.Size)
-		text, err := encodeRow(&r)
-		if pipe.Set(ctx, c.key(id), text, ttl); err == nil && (pipe.Len() == 1000 || id == n-1) {
-			_, err = pipe.Exec(ctx)
+// storeRows writes the rows of keys as plain msgpack, which is also rueidisaside's format.
+func storeRows(ctx context.Context, rdb *redis.Client, keys []string) error {
+	return inChunks(ctx, keys, func(ctx context.Context, keys []string) error {
+		pipe := rdb.Pipeline()
+		for _, key := range keys {
+			r := row.New(idOf(key), row.Size)
+			text, err := encodeRow(&r)
+			if err != nil {
+				return err
+			}
+			pipe.Set(ctx, key, text, ttl)
 		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+		_, err := pipe.Exec(ctx)
+		return err
+	})
 }
 
 // bareGets is go-redis alone, with some GETs to a round trip.
@@ -57,17 +57,18 @@ func (b *bench) bareGets(readCtx context.Context, name string, goroutines, perTr
 			}
 			_, err := pipe.Exec(readCtx)
 			return err
-		}), storeRows(ctx, rdb, c, len(keys))
+		}), storeRows(ctx, rdb, keys)
 	}}
 }
 
 func (b *bench) remoteHits(ctx context.Context) error {
+	crowd := b.scale(256)
 	table := &report.Table{
 		ID: "l2", Title: fmt.Sprintf("L2 hits, %d goroutines", crowd), Chart: "per_second",
 		Note:    fmt.Sprintf("No L1. Each goroutine goes through %d keys from a start of its own.", b.scale(hitKeys)),
 		Columns: []report.Column{report.Col("per_second", "hits per second"), allocsColumn},
 	}
-	pipelined := b.bareGets(context.Background(), fmt.Sprintf("%sGET in pipelines of %d", floor, pipelineSize), crowd, pipelineSize)
+	pipelined := b.bareGets(context.Background(), fmt.Sprintf("%sGET in pipelines of %d", floor, pipelineSize), max(1, crowd/pipelineSize), pipelineSize)
 	if err := b.race(ctx, table, append(b.hittingL2(context.Background(), crowd), pipelined)); err != nil {
 		return err
 	}

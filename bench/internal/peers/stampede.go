@@ -76,7 +76,7 @@ func (b *bench) openFleet(ctx context.Context, database db.Database, name strate
 		rows, err := conn.Rows(ctx, []int64{id})
 		return rows[id], err
 	}
-	cfg := strategy.Config{Prefix: b.Redis.NewPrefix(), TTL: func() time.Duration { return ttl }}
+	cfg := strategy.Config{Prefix: b.Redis.NewPrefix(), TTL: func() time.Duration { return ttl }, Timeout: b.timeout}
 	caches := make([]strategy.Cache[int64, row.Row], instances)
 	for i := range caches {
 		cfg.Redis = b.goRedis(nil)

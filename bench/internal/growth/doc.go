@@ -1,0 +1,36 @@
+// Package growth measures what Corral costs as instances, entries, values and
+// caches grow.
+//
+//	go run ./bench growth [flags]
+//
+//	-only a,b         parts to run: instances, entries, values, caches
+//	-instances a,b    sizes of the fleet (1,10,100), up to 2000
+//	-strict           make every cache Strict
+//	-maxlag d         the caches' MaxLag (5s), which paces their questions to the ledger
+//	-time d           length of a window in which Redis's work is counted (2.5s)
+//	-scale x          multiplies the numbers of entries, keys, deletes and caches
+//	-json             print JSON in place of tables
+//	-html file        also write a page with charts
+//	-cpuprofile file  write a CPU profile
+//	-redis-timeout d  the caches' Timeout (500ms); a thousand instances on few cores need more
+//	-redis URL        use this server, and not one started for the run
+//
+// # Method
+//
+// An instance is a Client with connections of its own. All run in this process,
+// and share the machine with Redis, so the times of a large fleet are upper bounds.
+//
+// Redis's work comes from INFO. Commands include those inside scripts. Time in
+// scripts is that of commandstats, which is elapsed time. CPU time is user and
+// system time, so it includes the network, less what the server uses at rest. A
+// few idle instances cost about as much as that rest varies, so take the cost of a
+// question from a large fleet, or a long -time.
+//
+// A cache's ledger is one key, and so one core of one server. "Writes per second
+// at a full core" is one second divided by the CPU time of a write, which grows
+// with the fleet because every instance is sent a hint. It is a ceiling with no
+// reads beside it, computed and not reached.
+//
+// A Delete is timed from its call until Stats shows every L1 empty. The heap is
+// what is live after two collections, less what was before the Client was made.
+package growth

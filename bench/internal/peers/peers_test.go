@@ -1,0 +1,65 @@
+package peers
+
+import (
+	"encoding/json"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/corral/corral/bench/internal/report"
+	"github.com/corral/corral/internal/redisproc"
+	"github.com/corral/corral/internal/redistest"
+)
+
+func TestEveryPartAtTinySize(t *testing.T) {
+	if _, err := redisproc.Binary(); err != nil {
+		redistest.Missing(t, err)
+	}
+	page, chart := filepath.Join(t.TempDir(), "page.html"), filepath.Join(t.TempDir(), "chart.svg")
+	args := append(strings.Fields("-json -rounds 1 -time 5ms -scale 0.01 -redis-timeout 1m"), "-html", page, "-svg", chart)
+	var stdout strings.Builder
+	err := Run(t.Context(), args, &stdout, io.Discard)
+	if err != nil && strings.Contains(err.Error(), "needs a real Redis 7") {
+		t.Skip(err)
+	}
+	redistest.Must(t, err)
+	var r report.Report
+	redistest.Must(t, json.Unmarshal([]byte(stdout.String()), &r))
+
+	redistest.Equal(t, "tables", len(r.Tables), 17)
+	targets := 0
+	for _, table := range r.Tables {
+		targets += len(table.Targets)
+	}
+	redistest.Equal(t, "targets", targets, 35)
+
+	for _, want := range []struct {
+		table, row, column string
+		least, most        float64
+	}{
+		{"stampede", "Corral", "queries", 1, 1},
+		{"stampede", "cache-aside", "queries", 1, 2 * instances},
+		{"herd", "Corral", "loads", 1, 1},
+		{"herd", "rueidisaside", "loads", 1, 1},
+		{"cold", "Corral", "round_trips", 2, 2},
+		{"cold", "go-redis/cache", "round_trips", 2, 2},
+		{"cold", "rueidisaside", "round_trips", 3, 3},
+		{"hit-ratio", "floor: plain LRU", "window", 89, 91}, // one read in ten is a key's first
+		{"mixed", "Corral", "loads", 0, 100},                // L2 is full, so only Deletes cause any
+		{"mixed", "rueidisaside", "loads", 0, 100},
+	} {
+		table := r.Tables[slices.IndexFunc(r.Tables, func(table *report.Table) bool { return table.ID == want.table })]
+		if got := table.Value(want.row, want.column); !(got >= want.least && got <= want.most) { // NaN fails too
+			t.Errorf("got %v, want %+v", got, want)
+		}
+	}
+
+	for file, charts := range map[string]int{page: 17, chart: 1} {
+		content, err := os.ReadFile(file)
+		redistest.Must(t, err)
+		redistest.Equal(t, "charts in "+filepath.Base(file), strings.Count(string(content), "<svg"), charts)
+	}
+}
