@@ -74,16 +74,16 @@ func configure[K comparable, V any](client *Client, name string, opts Options[K,
 	if err != nil {
 		return nil, fmt.Errorf("%w: set KeyFunc", err)
 	}
-	if opts.Codec == nil {
+	opts.fillDefaults()
+	if format := shape.Name(opts.Codec); format == "msgpack" || format == "snappy(msgpack)" {
 		dropped, err := shape.Check(reflect.TypeFor[V]())
 		if err != nil {
-			return nil, fmt.Errorf("%w: change the type, or set Codec", err)
+			return nil, fmt.Errorf("%w: change the type, or use another Codec", err)
 		}
 		if len(dropped) > 0 {
 			client.opts.Logger.Warn("corral: unexported fields are not cached, and come back zero", "cache", name, "fields", dropped)
 		}
 	}
-	opts.fillDefaults()
 
 	c := &Cache[K, V]{
 		client: client, name: name, opts: opts, created: mono.Now(),

@@ -1,0 +1,76 @@
+package link_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/corral/corral/internal/faultnet"
+	"github.com/corral/corral/internal/link"
+	. "github.com/corral/corral/internal/redistest"
+)
+
+func TestMain(m *testing.M) { Main(m) }
+
+var (
+	ctx   = context.Background()
+	count = link.NewScript(`-- count.lua: increments each key.
+		local replies = {}
+		for i, key in ipairs(KEYS) do replies[i] = redis.pcall('INCR', key) end
+		return replies`)
+	read = link.NewScript(`-- read.lua: returns a key.
+		return redis.call('GET', KEYS[1])`)
+)
+
+func open(t *testing.T, rdb redis.UniversalClient, timeout time.Duration) *link.Link {
+	l, err := link.New(rdb, link.Options{Timeout: timeout, Logger: new(Log).Logger()})
+	Must(t, err)
+	t.Cleanup(l.Close)
+	return l
+}
+
+func TestLargeBatchIsMergedInBoundedRuns(t *testing.T) {
+	t.Parallel()
+	rdb, net := Real(t).FaultyClient(t)
+	l, call := open(t, rdb, time.Minute), &link.Call{Script: count, Merge: true}
+	l.Do(&link.Op{Call: call, Keys: []string{"warm"}})
+	rdb.Set(ctx, "7", "text", 0)
+	ops := make([]*link.Op, 5120)
+	for i := range ops {
+		ops[i] = &link.Op{Call: call, Keys: []string{fmt.Sprint(i)}}
+	}
+	sent := net.Count(faultnet.Script("count"))
+	l.Do(ops...)
+	Equal(t, "runs", sent.Commands.Load(), 20)
+	for i, op := range ops {
+		Equal(t, "only the op on text fails", op.Err != nil || op.Reply != int64(1), i == 7)
+	}
+}
+
+func TestLastStaysLastWhenAnotherScriptIsMissing(t *testing.T) {
+	t.Parallel()
+	l := open(t, Real(t).Client(t), time.Minute)
+	last := &link.Op{Call: &link.Call{Script: read, Last: true}, Keys: []string{"k"}}
+	l.Do(last)
+	l.Do(last, &link.Op{Call: &link.Call{Script: count}, Keys: []string{"k"}})
+	Equal(t, "reply", last.Reply, any("1"))
+}
+
+func TestQueuedOpsWaitThroughOneTimeoutOnly(t *testing.T) {
+	t.Parallel()
+	rdb, net := Start(t).FaultyClient(t, func(o *redis.UniversalOptions) { o.ReadTimeout = -1 })
+	l := open(t, rdb, 300*time.Millisecond)
+	net.Cut(faultnet.All)
+	call := &link.Call{Script: count, Merge: true}
+	ops := make([]*link.Op, 3*link.MaxPipeline)
+	for i := range ops {
+		ops[i] = &link.Op{Call: call, Keys: []string{"k"}}
+	}
+	Receive(t, l.Send(ops...))
+	Equal(t, "the last op timed out", errors.Is(ops[len(ops)-1].Err, link.ErrTimeout), true)
+	Equal(t, "pipelines", l.Failures(), 1)
+}
