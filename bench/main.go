@@ -9,6 +9,7 @@ import (
 	"os"
 
 	"github.com/corral/corral/bench/internal/cli"
+	"github.com/corral/corral/bench/internal/faults"
 	"github.com/corral/corral/bench/internal/growth"
 	"github.com/corral/corral/bench/internal/peers"
 	"github.com/corral/corral/bench/internal/scenario"
@@ -21,6 +22,7 @@ var commands = []cli.Command{
 	{Name: "hotkey", Run: scenario.HotKey, Summary: "one hot key across many expiries"},
 	{Name: "peers", Run: peers.Run, Summary: "speed beside other Go caches and locks, against targets"},
 	{Name: "growth", Run: growth.Run, Summary: "costs as instances, entries, values and caches grow"},
+	{Name: "faults", Run: faults.Run, Summary: "the promises, checked while instances, links and Redis fail"},
 }
 
 func main() { os.Exit(cli.Main(commands, os.Args[1:])) }

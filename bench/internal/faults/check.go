@@ -52,7 +52,8 @@ type checker struct {
 }
 
 func check(history []event, l log) *verdict {
-	c := &checker{log: l, verdict: newVerdict(), beats: make(map[uint16][]event)}
+	c := &checker{log: l, beats: make(map[uint16][]event)}
+	c.verdict = &verdict{faults: len(l.injections), findings: make(map[finding]int), effects: make(map[string]*effect)}
 	c.index(history)
 	for _, in := range l.injections {
 		c.effectOf(in.name).count++

@@ -74,6 +74,11 @@ func deal(rng *rand.Rand, topology string) []*fault {
 	return append(first, second...)
 }
 
+// someDuration returns that of a blip, or one that outlasts MaxLag and every lease.
+func someDuration(rng *rand.Rand) time.Duration {
+	return []time.Duration{lease / 20, lease * 6 / 5}[rng.IntN(2)] + upTo(rng, lease/2)
+}
+
 // someRedisKey returns the key of a ledger, a lock or the hottest entry.
 func someRedisKey(rng *rand.Rand) string {
 	keys := []string{

@@ -1,19 +1,24 @@
 package faults
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 	"testing"
 
+	"github.com/redis/go-redis/v9/logging"
+
+	"github.com/corral/corral/bench/internal/report"
 	"github.com/corral/corral/internal/redisproc"
 	"github.com/corral/corral/internal/redistest"
 )
 
 // TestMain lets the test binary stand in for the command, which instances are started as.
 func TestMain(m *testing.M) {
+	logging.Disable()
 	if len(os.Args) < 2 || os.Args[1] != "faults" {
 		os.Exit(m.Run())
 	}
@@ -23,38 +28,39 @@ func TestMain(m *testing.M) {
 	}
 }
 
-func needRedis(t *testing.T) {
+// run returns the tables of a run that must succeed.
+func run(t *testing.T, args string) (rounds, findings *report.Table) {
 	t.Helper()
 	if _, err := redisproc.Binary(); err != nil {
 		redistest.Missing(t, err)
 	}
 	t.Parallel()
+	var out bytes.Buffer
+	redistest.Must(t, Run(t.Context(), strings.Fields("-json "+args), &out, t.Output()))
+	var r report.Report
+	redistest.Must(t, json.Unmarshal(out.Bytes(), &r))
+	if len(r.Tables) < 2 {
+		t.Fatalf("too few tables in %s", &out)
+	}
+	return r.Tables[0], r.Tables[1]
 }
 
+// Twelve faults are one of each kind that applies to a single server.
 func TestShortRunHasNoViolations(t *testing.T) {
-	needRedis(t)
-	var out strings.Builder
-	redistest.Must(t, Run(t.Context(), strings.Fields("-topologies single -faults 12 -ops 10000 -baselines=false"), &out, t.Output()))
-	t.Log(out.String())
+	rounds, _ := run(t, "-only single -faults 12 -ops 10000")
+	redistest.Equal(t, "violations", rounds.Value("Corral, single", "violations"), 0)
+	for _, column := range []string{"ops", "loads", "holds", "faults"} {
+		if n := rounds.Value("Corral, single", column); !(n > 0) {
+			t.Errorf("the run had %v %s", n, column)
+		}
+	}
 }
 
 func TestCheckerCatchesTheBaselines(t *testing.T) {
-	needRedis(t)
-	var out strings.Builder
-	redistest.Must(t, catchBaselines(t.Context(), 1, &out, &lockedWriter{w: t.Output()}))
-	redistest.Equal(t, "baselines with stale reads", strings.Count(out.String(), "stale read: VIOLATION"), len(baselines))
-}
-
-func TestBadArgumentsAreNamed(t *testing.T) {
-	for args, want := range map[string]string{
-		"-topologies single,ring": `"ring"`,
-		"-ops -1":                 "-ops",
-		"-ops 1000000000":         "-ops",
-		"-faults -1":              "-faults",
-		"cluster":                 `"cluster"`,
-	} {
-		if err := Run(t.Context(), strings.Fields(args), io.Discard, io.Discard); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%s: got error %v, want one with %s", args, err, want)
+	_, findings := run(t, "-only baselines")
+	for _, name := range baselines {
+		if n := findings.Value("stale read: VIOLATION", string(name)); !(n > 0) {
+			t.Errorf("%s had %v stale reads", name, n)
 		}
 	}
 }

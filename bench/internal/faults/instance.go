@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/corral/corral/bench/internal/strategy"
 	"github.com/corral/corral/internal/child"
@@ -49,7 +48,7 @@ type instance struct {
 }
 
 // startInstance runs this program again, as an instance that maps memory.
-func startInstance(config instanceConfig, memory *os.File, stderr io.Writer) (*instance, error) {
+func startInstance(config instanceConfig, memory *os.File) (*instance, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
@@ -57,7 +56,7 @@ func startInstance(config instanceConfig, memory *os.File, stderr io.Writer) (*i
 	text, _ := json.Marshal(config)
 	in := &instance{id: config.Process, cmd: exec.Command(self, "faults")}
 	in.cmd.Env = append(os.Environ(), instanceVariable+"="+string(text))
-	in.cmd.ExtraFiles, in.cmd.Stderr = []*os.File{memory}, stderr
+	in.cmd.ExtraFiles, in.cmd.Stderr = []*os.File{memory}, os.Stderr
 	if in.orders, err = in.cmd.StdinPipe(); err != nil {
 		return nil, err
 	}
@@ -98,7 +97,7 @@ func (in *instance) kill() error {
 }
 
 // serve is the life of an instance process.
-func serve(configText string, acks, stderr io.Writer) error {
+func serve(configText string, acks io.Writer) error {
 	var config instanceConfig
 	if err := json.Unmarshal([]byte(configText), &config); err != nil {
 		return fmt.Errorf("%s is for the fault run to set", instanceVariable)
@@ -111,7 +110,6 @@ func serve(configText string, acks, stderr io.Writer) error {
 	if err != nil {
 		return err
 	}
-	logging.Disable()
 	subject, err := newSubject(config.Subject, redis.NewUniversalClient(&redis.UniversalOptions{
 		Addrs: config.Addrs, MasterName: config.MasterName, IsClusterMode: config.Cluster, ReadOnly: config.ReadOnly, Dialer: net.Dial,
 	}), config.Strict)
@@ -119,7 +117,7 @@ func serve(configText string, acks, stderr io.Writer) error {
 		return err
 	}
 
-	w := &workload{subject: subject, shared: memory, process: config.Process, stderr: stderr}
+	w := &workload{subject: subject, shared: memory, process: config.Process}
 	ctx, stop := context.WithCancel(context.Background())
 	wait := w.start(ctx, rand.New(rand.NewPCG(config.Seed, uint64(config.Process))))
 	for orders := json.NewDecoder(os.Stdin); ; {

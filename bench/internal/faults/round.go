@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -19,11 +18,9 @@ import (
 )
 
 const (
-	fleetSize     = 4
-	shortestFault = 100 * time.Millisecond
-	longestFault  = 1600 * time.Millisecond
-	longestCalm   = time.Second
-	everyProcess  = 0 // instances count from 1
+	fleetSize    = 4
+	longestCalm  = time.Second
+	everyProcess = 0 // instances count from 1
 )
 
 var topologies = map[string]func() (*redisproc.Deployment, error){
@@ -43,12 +40,18 @@ type plan struct {
 	atLeast  time.Duration
 }
 
+func (p plan) name() string {
+	if p.subject == strategy.Corral {
+		return "Corral, " + p.topology
+	}
+	return string(p.subject)
+}
+
 // A round owns the processes that carry out a plan.
 type round struct {
 	plan
 	log
 	rng       *rand.Rand
-	stderr    io.Writer
 	redis     *redisproc.Deployment
 	file      *os.File // behind the shared memory
 	instances [fleetSize]*instance
@@ -59,8 +62,8 @@ type round struct {
 }
 
 // play carries out p and checks its history.
-func play(ctx context.Context, p plan, stderr io.Writer) (_ *verdict, err error) {
-	r := &round{plan: p, rng: rand.New(rand.NewPCG(p.seed, 0)), stderr: stderr, log: log{deaths: make(map[uint16]instant)}}
+func play(ctx context.Context, p plan) (_ *verdict, err error) {
+	r := &round{plan: p, rng: rand.New(rand.NewPCG(p.seed, 0)), log: log{deaths: make(map[uint16]instant)}}
 	if r.file, err = os.CreateTemp("", "corral-faults-"); err != nil {
 		return nil, err
 	}
@@ -80,12 +83,12 @@ func play(ctx context.Context, p plan, stderr io.Writer) (_ *verdict, err error)
 		return nil, fmt.Errorf("%s on %s: %w", p.subject, p.topology, err)
 	}
 	v := check(memory.history(), r.log)
-	v.ops = memory.calls.Load()
+	v.name, v.ops = p.name(), memory.calls.Load()
 	return v, nil
 }
 
 func (r *round) run(ctx context.Context, memory *shared) error {
-	if err := r.settle(lossOfRecent); err != nil {
+	if err := r.settle(ctx, lossOfRecent); err != nil {
 		return err
 	}
 	for slot := range r.instances {
@@ -96,7 +99,7 @@ func (r *round) run(ctx context.Context, memory *shared) error {
 	var deck []*fault
 	for until := now() + r.atLeast; len(r.injections) < r.faults || memory.calls.Load() < r.ops || now() < until; {
 		time.Sleep(upTo(r.rng, longestCalm))
-		if err := errors.Join(ctx.Err(), r.settle(lossOfRecent)); err != nil {
+		if err := r.settle(ctx, lossOfRecent); err != nil {
 			return err
 		}
 		if r.faults == 0 {
@@ -105,7 +108,7 @@ func (r *round) run(ctx context.Context, memory *shared) error {
 		if len(deck) == 0 {
 			deck = deal(r.rng, r.topology)
 		}
-		if err := r.inject(deck[0]); err != nil {
+		if err := r.inject(ctx, deck[0]); err != nil {
 			return fmt.Errorf("fault %q: %w", deck[0].name, err)
 		}
 		deck = deck[1:]
@@ -113,8 +116,8 @@ func (r *round) run(ctx context.Context, memory *shared) error {
 	return nil
 }
 
-func (r *round) inject(f *fault) (err error) {
-	t := target{slot: r.rng.IntN(fleetSize), key: someRedisKey(r.rng), lasts: shortestFault + upTo(r.rng, longestFault-shortestFault)}
+func (r *round) inject(ctx context.Context, f *fault) (err error) {
+	t := target{slot: r.rng.IntN(fleetSize), key: someRedisKey(r.rng), lasts: someDuration(r.rng)}
 	if t.primary, err = r.redis.Primary(t.key); err != nil {
 		return err
 	}
@@ -127,7 +130,7 @@ func (r *round) inject(f *fault) (err error) {
 		err = f.onFleet(r, t)
 	}
 	if err == nil {
-		err = r.settle(f.loss)
+		err = r.settle(ctx, f.loss)
 	}
 	done.end = now()
 	r.injections = append(r.injections, done)
@@ -136,7 +139,10 @@ func (r *round) inject(f *fault) (err error) {
 
 // settle waits for Redis to be whole. If a primary has changed since the last call,
 // by a fault or by itself, it logs a loss. So the checker excuses only what happened.
-func (r *round) settle(kind loss) error {
+func (r *round) settle(ctx context.Context, kind loss) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
 	if err := r.redis.AwaitHealthy(); err != nil {
 		return err
 	}
@@ -181,7 +187,7 @@ func (r *round) launch(slot int) (err error) {
 	r.instances[slot], err = startInstance(instanceConfig{
 		Subject: r.subject, Process: r.launched, Seed: r.seed, Strict: slot > 0, ReadOnly: o.IsClusterMode && slot%2 == 1,
 		Addrs: o.Addrs, MasterName: o.MasterName, Cluster: o.IsClusterMode,
-	}, r.file, r.stderr)
+	}, r.file)
 	return err
 }
 

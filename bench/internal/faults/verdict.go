@@ -1,14 +1,9 @@
 package faults
 
 import (
-	"cmp"
 	"fmt"
-	"io"
-	"maps"
-	"slices"
 	"sort"
 	"strings"
-	"text/tabwriter"
 	"time"
 )
 
@@ -55,17 +50,23 @@ type effect struct {
 	failedLocks, lostLeases   int
 }
 
-// A verdict is the outcome of one or more rounds.
-type verdict struct {
-	ops          int64
-	loaded, held int
-	findings     map[finding]int
-	effects      map[string]*effect // by fault
-	examples     []string           // of violations
+func (e *effect) add(other *effect) {
+	e.slowestRead, e.slowestWrite = max(e.slowestRead, other.slowestRead), max(e.slowestWrite, other.slowestWrite)
+	e.count += other.count
+	e.writes += other.writes
+	e.failedWrites += other.failedWrites
+	e.failedLocks += other.failedLocks
+	e.lostLeases += other.lostLeases
 }
 
-func newVerdict() *verdict {
-	return &verdict{findings: make(map[finding]int), effects: make(map[string]*effect)}
+// A verdict is the outcome of a round.
+type verdict struct {
+	name                 string
+	ops                  int64
+	faults, loaded, held int
+	findings             map[finding]int
+	effects              map[string]*effect // by fault
+	examples             []string           // of violations
 }
 
 func (v *verdict) effectOf(fault string) *effect {
@@ -122,20 +123,6 @@ func (c *checker) measure(e *event) {
 	}
 }
 
-func (v *verdict) add(other *verdict) {
-	v.ops, v.loaded, v.held = v.ops+other.ops, v.loaded+other.loaded, v.held+other.held
-	for f, n := range other.findings {
-		v.findings[f] += n
-	}
-	for name, e := range other.effects {
-		sum := v.effectOf(name)
-		*sum = effect{
-			sum.count + e.count, max(sum.slowestRead, e.slowestRead), max(sum.slowestWrite, e.slowestWrite),
-			sum.writes + e.writes, sum.failedWrites + e.failedWrites, sum.failedLocks + e.failedLocks, sum.lostLeases + e.lostLeases,
-		}
-	}
-}
-
 func (v *verdict) violations() (n int) {
 	for f, count := range v.findings {
 		if f.excuse == unexcused {
@@ -143,31 +130,4 @@ func (v *verdict) violations() (n int) {
 		}
 	}
 	return n
-}
-
-// print writes the totals and the findings.
-func (v *verdict) print(w io.Writer, title string) {
-	faults := 0
-	for _, e := range v.effects {
-		faults += e.count
-	}
-	fmt.Fprintf(w, "%s: %d operations, %d keys loaded, %d lock holds, %d faults, %d violations\n",
-		title, v.ops, v.loaded, v.held, faults, v.violations())
-	for _, f := range slices.SortedFunc(maps.Keys(v.findings), func(a, b finding) int {
-		return cmp.Or(cmp.Compare(a.anomaly, b.anomaly), cmp.Compare(a.excuse, b.excuse))
-	}) {
-		fmt.Fprintf(w, "%9d  %s: %s\n", v.findings[f], f.anomaly, cmp.Or(f.excuse, "VIOLATION"))
-	}
-}
-
-func (v *verdict) printEffects(w io.Writer) {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "\nfault\ttimes\tslowest read\tslowest write\tfailed writes\tfailed locks\tlost leases")
-	for _, f := range allFaults {
-		if e := v.effects[f.name]; e != nil {
-			fmt.Fprintf(table, "%s\t%d\t%v\t%v\t%d of %d\t%d\t%d\n", f.name, e.count, e.slowestRead.Round(time.Millisecond),
-				e.slowestWrite.Round(time.Millisecond), e.failedWrites, e.writes, e.failedLocks, e.lostLeases)
-		}
-	}
-	_ = table.Flush()
 }

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math/rand/v2"
+	"os"
 	"sync"
 	"time"
 
@@ -16,7 +16,8 @@ import (
 
 const (
 	beatInterval = 10 * time.Millisecond
-	overlong     = lease * 3 / 2 // of a slow load and of a leader's hold: only renewal keeps their locks
+	slowLoad     = lease * 3 / 2 // only renewal keeps its lock
+	leaderTerm   = 5 * lease     // long enough for a fault to take the lease away
 )
 
 // claims are what the short lock users choose from.
@@ -30,7 +31,6 @@ type workload struct {
 	*subject
 	shared  *shared
 	process uint16
-	stderr  io.Writer
 }
 
 // start works until ctx ends. wait returns when every call has.
@@ -51,9 +51,9 @@ func (w *workload) start(ctx context.Context, seeds *rand.Rand) (wait func()) {
 	repeat(8, 10*time.Millisecond, w.readSome)
 	repeat(1, 50*time.Millisecond, func(rng *rand.Rand) { w.read(context.Background(), rng.IntN(caches)*keysPerCache) })
 	repeat(2, 80*time.Millisecond, w.writeSome)
-	repeat(2, 30*time.Millisecond, func(rng *rand.Rand) { w.lock(claims[rng.IntN(len(claims))], upTo(rng, 4*time.Millisecond)) })
+	repeat(2, 30*time.Millisecond, func(rng *rand.Rand) { w.lock(ctx, claims[rng.IntN(len(claims))], upTo(rng, 4*time.Millisecond)) })
 	for leader := leaderLock; leader < allLocks; leader++ {
-		repeat(1, 10*time.Millisecond, func(*rand.Rand) { w.lock(claim{locks: []int{leader}}, overlong) })
+		repeat(1, 10*time.Millisecond, func(*rand.Rand) { w.lock(ctx, claim{locks: []int{leader}}, leaderTerm) })
 	}
 	return workers.Wait
 }
@@ -88,7 +88,7 @@ func (w *workload) finish(err, allowed error, events ...*event) {
 	if err != nil {
 		if outcome = flagNoAnswer; !errors.Is(err, allowed) {
 			outcome |= flagWrong
-			fmt.Fprintf(w.stderr, "instance %d: %v\n", w.process, err)
+			fmt.Fprintf(os.Stderr, "instance %d: %v\n", w.process, err)
 		}
 	}
 	for _, e := range events {
@@ -109,7 +109,7 @@ func (w *workload) beat(e *event) {
 }
 
 func (w *workload) readSome(rng *rand.Rand) {
-	for range 16 {
+	for range 32 {
 		w.read(context.Background(), someKeys(rng, 1)...)
 	}
 	ctx, hangUp := context.WithTimeout(context.Background(), upTo(rng, 5*time.Millisecond))
@@ -166,7 +166,7 @@ func (w *workload) load(ctx context.Context, keys []int) (map[int]row, error) {
 		rows[key] = row{Key: key, Version: w.shared.versions[key].Load()}
 	}
 	if isSlow(keys[0]) {
-		time.Sleep(overlong)
+		time.Sleep(slowLoad)
 	} else {
 		time.Sleep(time.Duration(1+rows[keys[0]].Version%5) * time.Millisecond)
 	}
@@ -218,18 +218,19 @@ func (w *workload) commit(keys []int, f flags) []*event {
 	return events
 }
 
-func (w *workload) lock(c claim, hold time.Duration) {
+// lock takes c, and keeps it for d or until ctx ends.
+func (w *workload) lock(ctx context.Context, c claim, d time.Duration) {
 	call := w.begin(kindLock, c.locks[0], 0)
-	err := w.withLock(c, lease/2, func(held context.Context, token int64) { w.hold(held, c, token, hold) })
+	err := w.withLock(c, lease/2, func(held context.Context, token int64) { w.hold(ctx, held, c, token, d) })
 	if errors.Is(err, lock.ErrNotAcquired) || errors.Is(err, lock.ErrLost) {
 		err = nil
 	}
 	w.finish(err, lock.ErrUnavailable, call)
 }
 
-// hold keeps locks for d. Each instant that it records comes before a look at held
+// hold records a hold. Each instant in it comes before a look at held
 // that found it alive, so the history never overstates a hold.
-func (w *workload) hold(held context.Context, c claim, token int64, d time.Duration) {
+func (w *workload) hold(ctx, held context.Context, c claim, token int64, d time.Duration) {
 	granted := now()
 	if held.Err() != nil {
 		return
@@ -243,7 +244,7 @@ func (w *workload) hold(held context.Context, c claim, token int64, d time.Durat
 		e.key = uint16(key)
 		events, e.value = append(events, w.shared.add(e)), 0 // the token is the first lock's
 	}
-	for t := granted; t < granted+d; {
+	for t := granted; t < granted+d && ctx.Err() == nil; {
 		time.Sleep(min(d, 5*time.Millisecond))
 		if t = now(); held.Err() != nil {
 			events[0].flags |= flagLost

@@ -1,0 +1,70 @@
+package faults
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/corral/corral/bench/internal/report"
+)
+
+func tables(results []*verdict) []*report.Table {
+	all := []*report.Table{roundsTable(results), findingsTable(results), effectsTable(results)}
+	return slices.DeleteFunc(all, func(t *report.Table) bool { return len(t.Rows) == 0 })
+}
+
+func roundsTable(results []*verdict) *report.Table {
+	t := &report.Table{ID: "rounds", Title: "Rounds", Columns: []report.Column{
+		report.Col("ops", "operations"), report.Col("loads", "keys loaded"), report.Col("holds", "lock holds"),
+		report.Col("faults", "faults"), report.Col("violations", "violations"),
+	}}
+	for _, v := range results {
+		t.Add(v.name, report.Values{
+			"ops": float64(v.ops), "loads": float64(v.loaded), "holds": float64(v.held),
+			"faults": float64(v.faults), "violations": float64(v.violations()),
+		})
+	}
+	return t
+}
+
+func findingsTable(results []*verdict) *report.Table {
+	t := &report.Table{ID: "findings", Title: "What the checker found", Note: "Each anomaly, with its excuse if it has one."}
+	rows := make(map[string]report.Values)
+	for _, v := range results {
+		t.Columns = append(t.Columns, report.Col(v.name, v.name))
+		for f, n := range v.findings {
+			name := string(f.anomaly) + ": " + string(cmp.Or(f.excuse, "VIOLATION"))
+			if rows[name] == nil {
+				rows[name] = make(report.Values)
+			}
+			rows[name][v.name] = float64(n)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(rows)) {
+		t.Add(name, rows[name])
+	}
+	return t
+}
+
+func effectsTable(results []*verdict) *report.Table {
+	t := &report.Table{
+		ID: "effects", Title: "What callers saw", Note: "Calls that began under each fault, on all instances. A write counts once per key.",
+		Columns: []report.Column{
+			report.Col("times", "times"), report.Col("read", "slowest read (ms)"), report.Col("write", "slowest write (ms)"),
+			report.Col("writes", "failed writes (%)"), report.Col("locks", "failed locks"), report.Col("leases", "lost leases"),
+		},
+	}
+	for _, f := range allFaults {
+		var all effect
+		for _, v := range results {
+			all.add(v.effectOf(f.name))
+		}
+		if all.count > 0 {
+			t.Add(f.name, report.Values{
+				"times": float64(all.count), "read": float64(all.slowestRead.Milliseconds()), "write": float64(all.slowestWrite.Milliseconds()),
+				"writes": 100 * float64(all.failedWrites) / float64(all.writes), "locks": float64(all.failedLocks), "leases": float64(all.lostLeases),
+			})
+		}
+	}
+	return t
+}
