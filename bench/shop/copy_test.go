@@ -2,7 +2,6 @@ package main
 
 import (
 	"encoding/json"
-	"errors"
 	"io"
 	"net/http"
 	"os"
@@ -12,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/corral/corral/bench/internal/pgproc"
 	"github.com/corral/corral/internal/child"
 	"github.com/corral/corral/internal/redistest"
 )
@@ -138,15 +136,4 @@ func decode[T any](t *testing.T, a answer) (v T) {
 	redistest.Equal(t, "status of "+a.body, a.status, http.StatusOK)
 	redistest.Must(t, json.Unmarshal([]byte(a.body), &v))
 	return v
-}
-
-func startPostgres(t *testing.T) *pgproc.Server {
-	t.Helper()
-	pg, err := pgproc.Start()
-	if errors.Is(err, pgproc.ErrNoServer) {
-		redistest.Missing(t, err)
-	}
-	redistest.Must(t, err)
-	t.Cleanup(pg.Stop)
-	return pg
 }

@@ -79,9 +79,25 @@ func run(ctx context.Context, cfg config) error {
 		}
 		defer server.Stop()
 		cfg.postgres = server.URL
-		fmt.Printf("started PostgreSQL: -postgres '%s'\n", cfg.postgres)
+		file, err := writePrivate(server.URL)
+		if err != nil {
+			return err
+		}
+		defer os.Remove(file)
+		fmt.Printf("started PostgreSQL: -postgres \"$(cat '%s')\"\n", file)
 	}
 	return open(ctx, cfg, listener)
+}
+
+// writePrivate puts a URL in a file that only this user can read, so that a second
+// copy can be given it without its password being printed.
+func writePrivate(url string) (path string, err error) {
+	file, err := os.CreateTemp("", "corral-shop-")
+	if err != nil {
+		return "", err
+	}
+	_, err = file.WriteString(url)
+	return file.Name(), errors.Join(err, file.Close())
 }
 
 // open runs the shop until ctx ends, then closes each part after those that use it.

@@ -15,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/corral/corral/bench/internal/pgproc"
+	"github.com/corral/corral/bench/internal/pgproc/pgtest"
 	"github.com/corral/corral/internal/redisproc"
 	"github.com/corral/corral/internal/redistest"
 	"github.com/corral/corral/lock"
@@ -31,7 +32,7 @@ type fleet struct {
 }
 
 func TestTwoCopies(t *testing.T) {
-	f := &fleet{redis: redistest.Real(t).Servers[0], pg: startPostgres(t)}
+	f := &fleet{redis: redistest.Real(t).Servers[0], pg: &pgproc.Server{URL: pgtest.Start(t)}}
 	start := func(name string) *shopCopy {
 		return launch(t, "-redis", "redis://"+f.redis.Addr, "-postgres", f.pg.URL+"&application_name="+name, "-report-every", "250ms")
 	}
@@ -244,7 +245,7 @@ func (f *fleet) shutdown(t *testing.T) {
 	redistest.Equal(t, "exit code", f.b.exitCode(t), 0)
 }
 
-func TestStartsAndRemovesItsOwnServers(t *testing.T) {
+func TestStartsItsOwnServers(t *testing.T) {
 	_, noRedis := redisproc.Binary()
 	_, noPostgres := pgproc.BinDir()
 	if err := errors.Join(noRedis, noPostgres); err != nil {
@@ -254,12 +255,20 @@ func TestStartsAndRemovesItsOwnServers(t *testing.T) {
 	redistest.Equal(t, "price", c.price(t, "7"), 1007)
 	redistest.Equal(t, "stock left", decode[Order](t, c.call("POST", "/products/1/orders")).Left, 19)
 
+	urlFile := c.await(t, `cat '(.*)'`)
+	url, err := os.ReadFile(urlFile)
+	redistest.Must(t, err)
+	second := launch(t, "-redis", c.await(t, `-redis (\S+)`), "-postgres", string(url)).ready(t)
+	redistest.Equal(t, "stock left after a second copy's sale", decode[Order](t, second.call("POST", "/products/1/orders")).Left, 18)
+	second.Kill()
+
 	redistest.Must(t, c.cmd.Process.Signal(os.Interrupt))
 	redistest.Equal(t, "exit code", c.exitCode(t), 0)
-	postgres, err := pgx.ParseConfig(c.await(t, `-postgres '(.*)'`))
+	_, err = os.Stat(urlFile)
+	redistest.Equal(t, "the URL's file is gone", errors.Is(err, os.ErrNotExist), true)
+	postgres, err := pgx.ParseConfig(string(url))
 	redistest.Must(t, err)
-	_, err = os.Stat(postgres.Host)
-	redistest.Equal(t, "PostgreSQL's directory is gone", errors.Is(err, os.ErrNotExist), true)
+	redistest.Equal(t, "passwords printed", c.log.Count(postgres.Password), 0)
 }
 
 func TestBadURLsKeepTheirPasswords(t *testing.T) {
