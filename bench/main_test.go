@@ -190,7 +190,7 @@ func refused(t *testing.T, cmd *exec.Cmd, code int, cause string) {
 func TestBadFlags(t *testing.T) {
 	t.Parallel()
 	for line, cause := range map[string]string{
-		"stampeed":                           `unknown command "stampeed"`,
+		"gallop":                             `unknown command "gallop"`,
 		"-callerz 5":                         "-callerz",
 		"-instances 0":                       "-instances is 0, and must be from 1 to 256",
 		"-load-time 20":                      "-load-time",

@@ -60,7 +60,7 @@ func render(p *plot.Plot, width, height, margin vg.Length) (string, error) {
 	canvas := vgsvg.New(width, height)
 	area := draw.New(canvas)
 	area.SetColor(color.White)
-	area.Fill(area.Rectangle.Path())
+	area.Fill(area.Path())
 	p.Draw(draw.Crop(area, margin, -margin-8, margin, -margin))
 	var out strings.Builder
 	if _, err := canvas.WriteTo(&out); err != nil {
