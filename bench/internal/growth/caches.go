@@ -29,6 +29,10 @@ func (b *bench) caches(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	others, err := b.connections(ctx)
+	if err != nil {
+		return err
+	}
 	for _, n := range []int{1, max(2, b.scale(1000))} {
 		name := english.Plural(n, "cache", "")
 		b.Progress("%s", name)
@@ -36,15 +40,25 @@ func (b *bench) caches(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		values["connections"] -= others
 		table.Add(name, values)
 	}
 	b.Report.Add(table)
 	return nil
 }
 
+// connections returns how many Redis has, from anybody.
+func (b *bench) connections(ctx context.Context) (float64, error) {
+	info := b.Redis.Admin.InfoMap(ctx, "clients")
+	if err := info.Err(); err != nil {
+		return 0, err
+	}
+	return strconv.ParseFloat(info.Item("Clients", "connected_clients"), 64)
+}
+
 func (b *bench) measureCaches(ctx context.Context, n int, resting float64) (report.Values, error) {
 	heap, goroutines := measure.Heap(), runtime.NumGoroutine()
-	client, rdb, closeAll, err := b.connect(b.Redis.NewPrefix())
+	client, closeAll, err := b.connect(b.Redis.NewPrefix())
 	if err != nil {
 		return nil, err
 	}
@@ -63,13 +77,13 @@ func (b *bench) measureCaches(ctx context.Context, n int, resting float64) (repo
 		return nil, err
 	}
 	usage, idleErr := b.idle(ctx)
-	pool := rdb.PoolStats()
+	connections, countErr := b.connections(ctx)
 	values := report.Values{
 		"open_ms": measure.In(opening.Elapsed, time.Millisecond), "heap_kib": (measure.Heap() - heap) / 1024,
-		"goroutines": float64(runtime.NumGoroutine() - goroutines), "connections": float64(pool.TotalConns + pool.PubSubStats.Active),
+		"goroutines": float64(runtime.NumGoroutine() - goroutines), "connections": connections,
 		"commands": usage.Commands / usage.Elapsed.Seconds(), "cpu_percent": cpuPercent(usage, resting),
 	}
 	hits, err := measure.Loop(ctx, 1, b.time/hitShare, func(i int) error { return reads[i%n](0) })
 	values["l1_ns"] = hits.Per(time.Nanosecond)
-	return values, cmp.Or(idleErr, err)
+	return values, cmp.Or(idleErr, countErr, err)
 }

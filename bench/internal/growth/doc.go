@@ -27,9 +27,10 @@
 // question from a large fleet, or a long -time.
 //
 // A cache's ledger is one key, and so one core of one server. "Writes per second
-// at a full core" is one second divided by the CPU time of a write, which grows
-// with the fleet because every instance is sent a hint. It is a ceiling with no
-// reads beside it, computed and not reached.
+// at a full core" is what idle questions leave of a second, divided by the CPU time
+// of a write, which grows with the fleet because every instance is sent a hint. It
+// is a ceiling with no reads beside it, computed and not reached. A write's
+// commands and time in scripts include the questions asked meanwhile.
 //
 // A Delete is timed from its call until Stats shows every L1 empty. The heap is
 // what is live after two collections, less what was before the Client was made.

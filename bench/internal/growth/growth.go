@@ -8,8 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/corral/corral/bench/internal/cli"
 	"github.com/corral/corral/bench/internal/measure"
 	"github.com/corral/corral/bench/internal/redisenv"
@@ -84,14 +82,14 @@ func parseSizes(list string) (sizes []int, err error) {
 	return sizes, nil
 }
 
-// connect returns an instance's Client, and the go-redis client under it.
-func (b *bench) connect(prefix string) (client *cache.Client, rdb *redis.Client, closeAll func(), err error) {
-	rdb = b.Redis.Client()
+// connect returns an instance's Client, which has its own connections.
+func (b *bench) connect(prefix string) (client *cache.Client, closeAll func(), err error) {
+	rdb := b.Redis.Client()
 	if client, err = cache.NewClient(rdb, cache.ClientOptions{Prefix: prefix, Timeout: b.timeout}); err != nil {
 		_ = rdb.Close()
-		return nil, nil, nil, err
+		return nil, nil, err
 	}
-	return client, rdb, func() {
+	return client, func() {
 		_ = client.Close()
 		_ = rdb.Close()
 	}, nil
@@ -103,7 +101,7 @@ func (b *bench) newCache(client *cache.Client, name string, localBytes int64) (r
 
 // open returns an instance with one cache.
 func (b *bench) open(prefix string, localBytes int64) (c rowCache, closeAll func(), err error) {
-	client, _, closeAll, err := b.connect(prefix)
+	client, closeAll, err := b.connect(prefix)
 	if err != nil {
 		return nil, nil, err
 	}

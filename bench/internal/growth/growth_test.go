@@ -11,6 +11,8 @@ import (
 	"github.com/corral/corral/internal/redistest"
 )
 
+func TestMain(m *testing.M) { redistest.Main(m) }
+
 func TestEveryPartAtTinySize(t *testing.T) {
 	if _, err := redisproc.Binary(); err != nil {
 		redistest.Missing(t, err)
@@ -31,6 +33,7 @@ func TestEveryPartAtTinySize(t *testing.T) {
 	redistest.Equal(t, "rows", rows, 15)
 	redistest.Equal(t, "loads in a herd", tables["instances-herd"].Value("3 instances", "loads"), 1)
 	redistest.Equal(t, "a write runs commands", tables["instances-write"].Value("3 instances", "commands") >= 2, true)
+	redistest.Equal(t, "a Client sends and subscribes", tables["caches"].Value("2 caches", "connections") >= 2, true)
 	redistest.Equal(t, "L1 evicts", tables["entries-heap"].Value("2,000 entries", "resident") < 2000, true)
 	redistest.Equal(t, "Redis holds a whole value", tables["values"].Value("values of 1 MB", "redis_bytes") >= 1e6, true)
 }

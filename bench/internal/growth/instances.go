@@ -34,7 +34,7 @@ func (b *bench) instances(ctx context.Context) error {
 		},
 	}, {
 		ID: "instances-write", Title: "Instances: Redis's work per write", Chart: "cpu_us",
-		Note: fmt.Sprintf("%d goroutines delete keys without a pause. CPU time includes sending each hint to every instance.", writers),
+		Note: fmt.Sprintf("%d goroutines delete keys without a pause. CPU time is beyond that at idle, and includes sending each hint to every instance.", writers),
 		Columns: []report.Column{
 			report.Col("per_second", "writes per second"), report.Col("commands", "commands"), report.Col("script_us", "µs in scripts"),
 			report.Col("cpu_us", "µs of CPU"), report.Col("ceiling", "writes per second at a full core"),
@@ -99,7 +99,7 @@ func (b *bench) measureFleet(ctx context.Context, size int, resting float64) ([]
 	if err != nil {
 		return nil, err
 	}
-	write, err := f.writeCost(ctx)
+	write, err := f.writeCost(ctx, idle["cpu_percent"]/100)
 	return []report.Values{herd, write, idle}, err
 }
 
@@ -171,18 +171,19 @@ func (f fleet) idleCost(ctx context.Context) (report.Values, error) {
 	}, err
 }
 
-func (f fleet) writeCost(ctx context.Context) (report.Values, error) {
+// writeCost is given the share of a core that the fleet takes at idle.
+func (f fleet) writeCost(ctx context.Context, idle float64) (report.Values, error) {
 	var rate measure.Rate
 	usage, err := f.Redis.During(ctx, func() (err error) {
 		rate, err = measure.Loop(ctx, writers, f.time, func(n int) error { return f.members[n%len(f.members)].Delete(ctx, int64(n)) })
 		return err
 	})
-	cpu := cpuMicros(usage, f.resting) / rate.Ops
+	cpu := cpuMicros(usage, f.resting+idle) / rate.Ops
 	return report.Values{
 		"per_second": rate.PerSecond(),
 		"commands":   usage.Commands / rate.Ops,
 		"script_us":  measure.In(usage.ScriptTime, time.Microsecond) / rate.Ops,
 		"cpu_us":     cpu,
-		"ceiling":    1e6 / cpu,
+		"ceiling":    (1 - idle) * 1e6 / cpu,
 	}, err
 }

@@ -134,6 +134,11 @@ func (b *bench) race(ctx context.Context, table *report.Table, contenders []cont
 	for i, c := range contenders {
 		table.Add(c.name, samples[i].Medians())
 	}
+	if table.Chart == "per_second" {
+		table.Note += " Higher is faster."
+	} else {
+		table.Note += " Lower is faster."
+	}
 	b.Report.Add(table)
 	return nil
 }

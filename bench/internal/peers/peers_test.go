@@ -14,6 +14,8 @@ import (
 	"github.com/corral/corral/internal/redistest"
 )
 
+func TestMain(m *testing.M) { redistest.Main(m) }
+
 func TestEveryPartAtTinySize(t *testing.T) {
 	if _, err := redisproc.Binary(); err != nil {
 		redistest.Missing(t, err)

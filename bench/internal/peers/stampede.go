@@ -48,7 +48,7 @@ func (b *bench) stampedeOn(ctx context.Context, database db.Database, name strat
 		return series, err
 	}
 	// A herd on another key connects, and loads scripts.
-	if _, err := measure.Each(ctx, instances, instances, func(caller int) error { return read(caller, 0) }); err != nil {
+	if _, err := measure.Each(ctx, instances*callers, instances*callers, func(caller int) error { return read(caller, 0) }); err != nil {
 		return series, err
 	}
 	if _, err := database.Drain(ctx); err != nil {
