@@ -102,10 +102,15 @@ func (c *checker) lastInjection(t instant) *injection {
 	return nil
 }
 
-// measure adds e to the effect of the fault that it began under, if any.
+// measure adds e to the effect of the fault that it began under, if any. A hold
+// belongs to the fault that it ended under.
 func (c *checker) measure(e *event) {
-	in := c.lastInjection(e.start)
-	if in == nil || e.start > in.end {
+	t := e.start
+	if e.kind == kindHold {
+		t = e.end
+	}
+	in := c.lastInjection(t)
+	if in == nil || t > in.end {
 		return
 	}
 	switch effect := c.effectOf(in.name); {
