@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"github.com/corral/corral/internal/contain"
 	"github.com/corral/corral/internal/hint"
@@ -19,16 +20,28 @@ const never mono.Time = math.MaxInt64 / 2
 // An entry is a decoded value, or absence. Once it is shared, only its atomic
 // fields change.
 type entry[V any] struct {
-	key       string        // its text: IDs can collide
-	since     mono.Time     // its load began no earlier
-	expires   mono.Time     // past this it is stale
-	refreshAt atomic.Int64  // a mono.Time: from then on, a read starts a refresh
-	tick      atomic.Uint64 // a ledger.Tick: none of its tags was deleted up to then
+	shortKey  [24]byte     // backs key if that fits, which spares a hit a cache miss
+	key       string       // its text: IDs can collide
+	expires   mono.Time    // past this it is stale
+	refreshAt atomic.Int64 // a mono.Time: from then on, a read starts a refresh
+	since     mono.Time    // its load began no earlier
 	tags      []hint.ID
-	print     store.Print   // of its L2 form, if it has one
-	failures  atomic.Uint32 // refreshes of it that failed
 	absent    bool
 	value     V
+
+	tick     atomic.Uint64 // a ledger.Tick: none of its tags was deleted up to then
+	print    store.Print   // of its L2 form, if it has one
+	failures atomic.Uint32 // refreshes of it that failed
+}
+
+// setKey returns the bytes that the key keeps alive outside e.
+func (e *entry[V]) setKey(key *store.Key) int {
+	if len(key.Text) > len(e.shortKey) {
+		e.key = key.Text
+		return key.Size()
+	}
+	e.key = unsafe.String(&e.shortKey[0], copy(e.shortKey[:], key.Text))
+	return 0
 }
 
 type item[V any] = local.Item[entry[V]]

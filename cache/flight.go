@@ -164,9 +164,8 @@ func (t *flightTable[K, V]) land(f *flight[K, V], keep *item[V]) {
 		keep = nil
 	} else if keep != nil {
 		e := &keep.Value
-		e.key = f.ref.Text
 		e.tick.Store(uint64(f.tick))
-		size = c.sizeOf(&e.value) + int64(f.ref.Size()+8*cap(e.tags))
+		size = c.sizeOf(&e.value) + int64(e.setKey(&f.ref)+8*cap(e.tags))
 	}
 
 	t.mu.Lock()

@@ -94,9 +94,11 @@ func (r *run[K, V]) start(ctx context.Context) {
 	}
 	if len(r.toFetch)+len(r.fetching)+len(r.toLoad)+len(r.unclaimed)+len(r.held)+len(r.gaveUp) == 0 {
 		r.end()
-		return
+	} else if ctx.Done() == nil { // the caller can never leave
+		r.drive()
+	} else {
+		go r.drive()
 	}
-	go r.drive()
 }
 
 // drive works until every flight has landed or is being loaded. The order is what

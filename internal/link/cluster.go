@@ -5,7 +5,6 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -65,17 +64,4 @@ func (l *Link) nodeFor(ctx context.Context, key string) (redis.UniversalClient, 
 		return l.rdb, nil
 	}
 	return l.cluster.primary(ctx, key)
-}
-
-// Bounded returns a view of node, on the same connections, that keeps to the
-// deadline of a call's context. It is made for each call so that it has the
-// hooks that node has now.
-func Bounded(node redis.UniversalClient, timeout time.Duration) redis.UniversalClient {
-	client, ok := node.(*redis.Client)
-	if !ok {
-		return node
-	}
-	client = client.WithTimeout(timeout)
-	client.Options().ContextTimeoutEnabled = true // the view has options of its own
-	return client
 }

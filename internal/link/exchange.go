@@ -40,11 +40,13 @@ type command struct {
 type exchange struct {
 	link     *Link
 	began    mono.Time
+	bound    *bound
 	commands []*command
 }
 
 func newExchange(l *Link, ops []*Op) *exchange {
 	x := &exchange{link: l, began: mono.Now()}
+	x.bound = l.bound(x.began)
 	if len(ops) == 1 {
 		x.commands = []*command{{call: ops[0].Call, ops: ops}}
 	} else {
@@ -99,7 +101,8 @@ func (c *command) buildArgs() {
 }
 
 // run sends the commands, and again those that were turned away or redirected.
-func (x *exchange) run(ctx context.Context) {
+func (x *exchange) run() {
+	ctx := x.bound.Context
 	for todo, round := x.commands, 0; len(todo) > 0 && ctx.Err() == nil; round++ {
 		if round > 2 { // a slot is on the move
 			if mono.Now().Sub(x.began) > x.link.opts.Timeout/2 {
@@ -139,22 +142,28 @@ func (x *exchange) pipelinePerNode(ctx context.Context, commands []*command) {
 }
 
 func (x *exchange) pipeline(ctx context.Context, node redis.UniversalClient, commands []*command) {
-	node = Bounded(node, x.link.opts.Timeout)
+	node = x.bound.view(node)
 	wait := slices.ContainsFunc(commands, func(c *command) bool { return c.call.Replicated }) &&
 		x.link.hasReplicas(ctx, node, replicaCountLife)
 
-	pipe := node.Pipeline()
-	for _, c := range commands {
-		if c.asking {
-			pipe.Do(ctx, "asking")
-		}
-		c.result = pipe.Do(ctx, c.args...)
-	}
 	var acks *redis.Cmd
-	if wait {
-		acks = pipe.Do(ctx, "wait", 1, x.link.replicaWaitMillis())
+	var err error
+	if c := commands[0]; len(commands) == 1 && !c.asking && !wait {
+		c.result = redis.NewCmd(ctx, c.args...)
+		err = node.Process(ctx, c.result)
+	} else {
+		pipe := node.Pipeline()
+		for _, c := range commands {
+			if c.asking {
+				pipe.Do(ctx, "asking")
+			}
+			c.result = pipe.Do(ctx, c.args...)
+		}
+		if wait {
+			acks = pipe.Do(ctx, "wait", 1, x.link.replicaWaitMillis())
+		}
+		_, err = pipe.Exec(ctx)
 	}
-	_, err := pipe.Exec(ctx)
 
 	unreplicated := wait && !x.link.acknowledged(ctx, node, acks)
 	for _, c := range commands {

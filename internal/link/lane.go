@@ -61,8 +61,10 @@ func fitting(ops []*Op) int {
 
 // A lane queues the ops for one node and sends them in pipelines.
 type lane struct {
-	link *Link
-	addr string
+	link   *Link
+	addr   string
+	idle   chan bool // idle senders wait here to be told whether the lane is crowded
+	idlers atomic.Int32
 
 	mu       sync.Mutex
 	queue    []request
@@ -73,6 +75,8 @@ type lane struct {
 	bulkSent bool
 	breaker
 }
+
+func (l *Link) newLane(addr string) *lane { return &lane{link: l, addr: addr, idle: make(chan bool)} }
 
 func (ln *lane) enqueue(ops []*Op, b *batch) {
 	ln.mu.Lock()
@@ -104,12 +108,34 @@ func (ln *lane) startSenderLocked() {
 		return
 	}
 	crowded := ln.inFlight > 0
-	if !ln.link.spawn(func() { ln.send(crowded) }) {
-		ln.failQueuedLocked(ErrClosed)
-		return
+	select {
+	case ln.idle <- crowded:
+	default:
+		if !ln.link.spawn(func() { ln.serve(crowded) }) {
+			ln.failQueuedLocked(ErrClosed)
+			return
+		}
 	}
 	ln.starting = true
 	ln.inFlight++
+}
+
+// serve is a sender. It stays for more, since a new one must first grow a stack
+// that go-redis fits in.
+func (ln *lane) serve(crowded bool) {
+	for {
+		ln.send(crowded)
+		if ln.idlers.Add(1) > maxInFlight {
+			ln.idlers.Add(-1)
+			return
+		}
+		select {
+		case crowded = <-ln.idle:
+			ln.idlers.Add(-1)
+		case <-ln.link.ctx.Done():
+			return
+		}
+	}
 }
 
 func (ln *lane) failQueuedLocked(err error) {
@@ -164,10 +190,8 @@ func (ln *lane) send(crowded bool) {
 			r.end()
 		}
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), ln.link.opts.Timeout)
-	defer cancel()
-	stop := context.AfterFunc(ctx, func() { end(true) })
-	x.run(ctx)
+	stop := context.AfterFunc(x.bound, func() { end(true) })
+	x.run()
 	if stop() {
 		end(false)
 	}
@@ -185,9 +209,7 @@ func (ln *lane) tryHere(ops []*Op) bool {
 	}
 
 	x := newExchange(ln.link, ops)
-	ctx, cancel := context.WithTimeout(context.Background(), ln.link.opts.Timeout)
-	defer cancel()
-	x.run(ctx)
+	x.run()
 	ln.settle(x, ops, false, false)
 	return true
 }

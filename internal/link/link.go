@@ -51,6 +51,7 @@ type Link struct {
 	main   *lane    // the only lane outside Cluster; there, for keys with no known node
 	nodes  sync.Map // address to *lane, on Cluster
 
+	lastBound atomic.Pointer[bound]
 	replicas  sync.Map // address to replicaCount
 	infoNoted sync.Once
 	lanesDown atomic.Int32
@@ -76,7 +77,7 @@ func New(rdb redis.UniversalClient, opts Options) (*Link, error) {
 		l.cluster = &cluster{client: rdb}
 	}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
-	l.main = &lane{link: l}
+	l.main = l.newLane("")
 	return l, nil
 }
 
@@ -144,7 +145,7 @@ func (l *Link) laneOf(op *Op) *lane {
 	}
 	ln, ok := l.nodes.Load(addr)
 	if !ok {
-		ln, _ = l.nodes.LoadOrStore(addr, &lane{link: l, addr: addr})
+		ln, _ = l.nodes.LoadOrStore(addr, l.newLane(addr))
 	}
 	return ln.(*lane)
 }

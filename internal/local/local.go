@@ -31,10 +31,9 @@ const (
 
 // An Item is a value with L1's own bookkeeping. Value must be set before Put.
 type Item[T any] struct {
-	Value T
-
-	uses     atomic.Uint32
-	offered  atomic.Bool // it has left the window for ristretto
+	uses     atomic.Uint32 // first, beside the part of Value that a hit reads
+	offered  atomic.Bool   // it has left the window for ristretto
+	Value    T
 	id       uint64
 	cost     int64
 	deadline mono.Time
