@@ -11,6 +11,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/corral/corral/internal/crew"
 	"github.com/corral/corral/internal/hint"
 	"github.com/corral/corral/internal/hooks"
 	"github.com/corral/corral/internal/link"
@@ -33,14 +34,12 @@ type Client struct {
 	hints    *wake.Subscription
 	watchdog *watchdog.Watchdog
 
-	ctx            context.Context // ends at Close, with cause ErrClosed
-	cancel         context.CancelCauseFunc
+	crew           *crew.Crew
 	closeOnce      sync.Once
 	publishRefused atomic.Bool
 
-	mu     sync.RWMutex // orders work.Add before Close's Wait
+	mu     sync.RWMutex
 	caches map[string]member
-	work   sync.WaitGroup
 }
 
 // A member is a Cache of any type, as its Client sees it.
@@ -76,30 +75,14 @@ func NewLocalClient() *Client {
 }
 
 func newClient(opts ClientOptions) *Client {
-	c := &Client{opts: opts, caches: make(map[string]member)}
-	c.ctx, c.cancel = context.WithCancelCause(context.Background())
-	return c
-}
-
-func (c *Client) closed() bool { return c.ctx.Err() != nil }
-
-// enter counts work that Close waits for, unless the Client is closed. The
-// caller ends it with c.work.Done.
-func (c *Client) enter() bool {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	if c.closed() {
-		return false
-	}
-	c.work.Add(1)
-	return true
+	return &Client{opts: opts, crew: crew.New(), caches: make(map[string]member)}
 }
 
 // register adds the cache that start returns, if its name is free.
 func (c *Client) register(name string, start func() member) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.closed() {
+	if c.crew.Stopped() {
 		return ErrClosed
 	}
 	if c.caches[name] != nil {
@@ -140,7 +123,7 @@ func (c *Client) Shutdown(ctx context.Context) error {
 		ctx, cancel = context.WithTimeout(ctx, defaultShutdown)
 		defer cancel()
 	}
-	for c.Status().Pending > 0 && ctx.Err() == nil && !c.closed() {
+	for c.Status().Pending > 0 && ctx.Err() == nil && !c.crew.Stopped() {
 		select {
 		case <-ctx.Done():
 		case <-time.After(redeliveryInterval / 10):
@@ -158,11 +141,8 @@ func (c *Client) Shutdown(ctx context.Context) error {
 // pending are logged and lost: Shutdown waits for them. rdb stays open.
 func (c *Client) Close() error {
 	c.closeOnce.Do(func() {
-		c.mu.Lock()
-		c.cancel(ErrClosed)
-		c.mu.Unlock()
-
-		c.work.Wait() // first, or a late question would take a Strict lease again
+		c.crew.Stop(ErrClosed)
+		c.crew.Wait() // first, or a late question would take a Strict lease again
 		var closing sync.WaitGroup
 		for _, cache := range c.members() {
 			closing.Go(cache.close)

@@ -67,7 +67,7 @@ func (c *Cache[K, V]) schedule(e *entry[V], expires mono.Time, ttl, loadTime tim
 	e.expires = expires
 	var lead time.Duration
 	if c.opts.RefreshAhead {
-		lead = min(ttl/20+time.Duration(float64(loadTime)*(2+rand.ExpFloat64())), ttl/2)
+		lead = min(max(ttl/20, 2*loadTime)+time.Duration(float64(loadTime)*rand.ExpFloat64()/4), ttl/2)
 	}
 	e.refreshAt.Store(int64(expires.Add(-lead)))
 }

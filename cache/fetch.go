@@ -62,7 +62,7 @@ func (c *Cache[K, V]) accept(f *flight[K, V], sent mono.Time) {
 func (r *run[K, V]) send(mayBlock bool) {
 	c := r.cache
 	flights := take(&r.toFetch)
-	if c.client.closed() {
+	if c.client.crew.Stopped() {
 		r.fail(flights, ErrClosed)
 		return
 	}
@@ -141,7 +141,7 @@ func (r *run[K, V]) needsLedger() bool {
 				return true
 			}
 		}
-		at, seen := store.LedgerAt(&f.op)
+		at, seen := f.reply.Ledger, f.reply.SawLedger
 		if !seen && store.Epoch(f.reply.Entry) > known.Epoch {
 			return true
 		}

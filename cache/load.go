@@ -119,7 +119,7 @@ func (r *run[K, V]) startLoad() {
 		r.load(flights, slot, timeout)
 		return
 	}
-	r.cache.client.work.Go(func() {
+	r.cache.client.crew.Fork(func() {
 		r.load(flights, slot, timeout)
 		r.cache.l1.Trim()
 	})
@@ -143,7 +143,7 @@ func (r *run[K, V]) load(flights []*flight[K, V], slot bool, timeout time.Durati
 	}
 
 	outcome := store.Failed
-	if c.client.closed() {
+	if c.client.crew.Stopped() {
 		outcome, err = store.Abandoned, ErrClosed
 	} else {
 		c.counts.loadErrors.Add(uint64(len(flights)))
@@ -160,7 +160,7 @@ func (r *run[K, V]) load(flights []*flight[K, V], slot bool, timeout time.Durati
 
 func (r *run[K, V]) callLoader(flights []*flight[K, V], timeout time.Duration) ([]draft[V], error) {
 	c := r.cache
-	base := &loadContext{Context: c.client.ctx, values: r.values, outer: enclosingLoad(r.values), store: c.store}
+	base := &loadContext{Context: c.client.crew.Ctx, values: r.values, outer: enclosingLoad(r.values), store: c.store}
 	for _, f := range flights {
 		base.keys = append(base.keys, &f.ref)
 	}

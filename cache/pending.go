@@ -118,10 +118,10 @@ func (c *Cache[K, V]) startRedelivery() {
 		return
 	}
 	p.delivering = true
-	c.client.work.Go(func() {
+	c.client.crew.Fork(func() {
 		for more := true; more; more = c.redeliver() {
 			select {
-			case <-c.client.ctx.Done():
+			case <-c.client.crew.Ctx.Done():
 				return
 			case <-time.After(redeliveryInterval):
 			}

@@ -82,7 +82,7 @@ func (c *Cache[K, V]) fly(ctx context.Context, reads []read[K, V], p plan[K, V])
 
 // admit refuses a call that cannot be served, before anything is sent.
 func (c *Cache[K, V]) admit(ctx context.Context, reads []read[K, V], within *loadContext) (err error) {
-	if c.client.closed() {
+	if c.client.crew.Stopped() {
 		return ErrClosed
 	}
 	for i := range reads {

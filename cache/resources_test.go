@@ -121,3 +121,21 @@ func TestCloseUnderTraffic(t *testing.T) {
 			goleak.IgnoreAnyFunction("github.com/alicebob/miniredis/v2/server.(*Server).servePeer.func2")) == nil
 	})
 }
+
+func TestFrozenRedisPilesNothingUp(t *testing.T) {
+	r := Real(t)
+	client, err := cache.NewClient(r.Client(t), cache.ClientOptions{Timeout: 50 * time.Millisecond, Logger: new(Log).Logger()})
+	Must(t, err)
+	defer client.Close()
+	c, err := cache.New(client, "c", cache.Options[int, User]{TTL: time.Hour, LocalBytes: 1 << 20})
+	Must(t, err)
+	Must(t, r.Servers[0].Pause())
+	goroutines, bytes := runtime.NumGoroutine(), heap()
+	for key := range 25_000 {
+		_, err := c.GetOrLoad(ctx, key, loadUser[int])
+		Must(t, err)
+		Equal(t, "the write fails", errors.Is(c.Delete(ctx, -key), cache.ErrUnavailable), true)
+	}
+	Equal(t, "few more goroutines", runtime.NumGoroutine()-goroutines < 60, true)
+	Equal(t, "little more heap", heap()-bytes < 8<<20, true)
+}

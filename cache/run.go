@@ -74,7 +74,7 @@ func (r *run[K, V]) hurry() {
 // needs. Whatever could block for longer than ctx allows goes to a goroutine.
 func (r *run[K, V]) start(ctx context.Context) {
 	c := r.cache
-	if !c.client.enter() {
+	if !c.client.crew.Enter() {
 		r.fail(r.toFetch, ErrClosed)
 		return
 	}
@@ -137,7 +137,7 @@ func (r *run[K, V]) end() {
 	if r.background {
 		<-r.cache.slots.refreshes
 	}
-	r.cache.client.work.Done()
+	r.cache.client.crew.Leave()
 }
 
 func take[T any](list *[]T) []T {
@@ -197,7 +197,7 @@ func (r *run[K, V]) awaitSlot() error {
 		case <-r.wake:
 		case <-timeout.C:
 			return errLoadTimeout
-		case <-c.client.ctx.Done():
+		case <-c.client.crew.Ctx.Done():
 			return ErrClosed
 		}
 	}
@@ -227,7 +227,7 @@ func (r *run[K, V]) wait() {
 		case <-timer.C:
 			r.toFetch = take(&r.held)
 			return
-		case <-c.client.ctx.Done():
+		case <-c.client.crew.Ctx.Done():
 			r.fail(take(&r.held), ErrClosed)
 			return
 		}
@@ -238,7 +238,7 @@ func (r *run[K, V]) wait() {
 // else with err.
 func (r *run[K, V]) fail(flights []*flight[K, V], err error) {
 	c := r.cache
-	if c.opts.StaleIfError > 0 && !r.background && !r.source.isNil() && !c.client.closed() {
+	if c.opts.StaleIfError > 0 && !r.background && !r.source.isNil() && !c.client.crew.Stopped() {
 		flights = c.landStale(flights)
 	}
 	for _, f := range flights {

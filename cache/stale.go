@@ -33,7 +33,7 @@ func (c *Cache[K, V]) refreshDue(ctx context.Context, reads []read[K, V], load s
 		if !tryTake(c.slots.refreshes) {
 			return
 		}
-		if !c.client.enter() {
+		if !c.client.crew.Enter() {
 			<-c.slots.refreshes
 			return
 		}

@@ -101,10 +101,10 @@ type write[K comparable, V any] struct {
 }
 
 func (c *Cache[K, V]) write(ctx context.Context, do func(*write[K, V])) error {
-	if !c.client.enter() {
+	if !c.client.crew.Enter() {
 		return ErrClosed
 	}
-	defer c.client.work.Done()
+	defer c.client.crew.Leave()
 	w := &write[K, V]{Cache: c}
 	if do(w); w.err != nil {
 		c.startRedelivery()
@@ -115,7 +115,7 @@ func (c *Cache[K, V]) write(ctx context.Context, do func(*write[K, V])) error {
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer context.AfterFunc(c.client.ctx, func() { cancel(ErrClosed) })()
+	defer context.AfterFunc(c.client.crew.Ctx, func() { cancel(ErrClosed) })()
 	return w.last.AwaitReaders(ctx) // an acknowledgement covers the records before it
 }
 

@@ -49,7 +49,7 @@ func (w *wait) sleep(c *Client, woken <-chan struct{}, pause time.Duration) bool
 	case <-timer.C:
 		return pause < left
 	case <-w.ctx.Done():
-	case <-c.ctx.Done():
+	case <-c.crew.Ctx.Done():
 	}
 	return false
 }
@@ -86,7 +86,7 @@ func (m *member) acquire(w *wait, s *share) error {
 	if ct.mayOwn {
 		ct.undo()
 	}
-	if c.ctx.Err() != nil {
+	if c.crew.Stopped() {
 		return ErrClosed
 	}
 	return w.gaveUp(ct.lastErr)

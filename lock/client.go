@@ -11,6 +11,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/corral/corral/internal/crew"
 	"github.com/corral/corral/internal/hooks"
 	"github.com/corral/corral/internal/link"
 	"github.com/corral/corral/internal/wake"
@@ -31,14 +32,12 @@ type Client struct {
 	hooks    hooks.List[Hooks]
 	counts   counters
 
-	ctx       context.Context // ends at Close
-	cancel    context.CancelFunc
+	crew      *crew.Crew // acquisitions, and releases that are being retried
 	closeOnce sync.Once
 
 	mu    sync.Mutex
 	rooms map[string]*room // by channel
 	holds map[*hold]struct{}
-	work  sync.WaitGroup // acquisitions, and releases that are being retried
 }
 
 // NewClient returns a Client over rdb: a single server, Sentinel or Cluster. It
@@ -53,29 +52,17 @@ func NewClient(rdb redis.UniversalClient, opts Options) (*Client, error) {
 		return nil, fmt.Errorf("corral/lock: %w", err)
 	}
 	c := &Client{
-		opts: opts, link: l, watchdog: watchdog.New(l), id: rand.Text(),
+		opts: opts, link: l, watchdog: watchdog.New(l), id: rand.Text(), crew: crew.New(),
 		hub:     wake.New(rdb, wake.Options{Timeout: opts.Timeout, Logger: opts.Logger, Sharded: true}),
 		calls:   newCalls(l.Sharded()),
 		prolong: link.Call{Script: prolongScript, Merge: true, Args: []any{millis(opts.Lease)}},
 		rooms:   make(map[string]*room), holds: make(map[*hold]struct{}),
 	}
-	c.ctx, c.cancel = context.WithCancel(context.Background())
 	return c, nil
 }
 
 // newOwner returns a name that no other acquisition has, in Redisson's form.
 func (c *Client) newOwner() string { return c.id + ":" + strconv.FormatUint(c.serial.Add(1), 10) }
-
-// enter counts work that Close waits for, unless the Client is closed.
-func (c *Client) enter() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.ctx.Err() != nil {
-		return false
-	}
-	c.work.Add(1)
-	return true
-}
 
 // run sends op, and reports whether it ended before ctx did. If not, op must be left alone.
 func (c *Client) run(ctx context.Context, op *link.Op) bool {
@@ -94,14 +81,14 @@ func (c *Client) run(ctx context.Context, op *link.Op) bool {
 // expire, since code may still be running under them. rdb stays open.
 func (c *Client) Close() error {
 	c.closeOnce.Do(func() {
+		c.crew.Stop(ErrClosed)
 		c.mu.Lock()
-		c.cancel()
 		holds := maps.Clone(c.holds)
 		c.mu.Unlock()
 		for h := range holds {
 			h.end(ErrClosed)
 		}
-		c.work.Wait()
+		c.crew.Wait()
 		c.watchdog.Close()
 		c.hub.Close()
 		c.link.Close()

@@ -47,7 +47,7 @@ func newHold(cl claim, token int64, sent mono.Time, t terms, s *share) bool {
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.ctx.Err() != nil {
+	if c.crew.Stopped() {
 		return false
 	}
 	c.holds[h], s.hold = struct{}{}, h
@@ -127,15 +127,15 @@ func (h *hold) leave(s *share, wasUsed bool) (err error) {
 func (cl claim) release(keep time.Duration) (held bool, err error) {
 	c, keepUntil := cl.client, mono.Now().Add(keep)
 	held, err = cl.tryRelease(keep)
-	if !errors.Is(err, ErrUnavailable) || !c.enter() {
+	if !errors.Is(err, ErrUnavailable) || !c.crew.Enter() {
 		return held, err
 	}
 	go func() {
-		defer c.work.Done()
+		defer c.crew.Leave()
 		err := err
 		for giveUp := mono.Now().Add(cl.life); errors.Is(err, ErrUnavailable) && mono.Now() < giveUp; {
 			select {
-			case <-c.ctx.Done():
+			case <-c.crew.Ctx.Done():
 				return
 			case <-time.After(retryPause):
 			}
@@ -171,7 +171,7 @@ func (cl claim) tryRelease(keep time.Duration) (held bool, err error) {
 // entered the Client.
 func (cl claim) undo() {
 	undone := make(chan struct{})
-	cl.client.work.Go(func() {
+	cl.client.crew.Fork(func() {
 		defer close(undone)
 		_, _ = cl.release(0)
 	})

@@ -40,10 +40,10 @@ func (m *Mutex) Lock(ctx context.Context, opts ...Option) (*Lease, error) {
 
 func (m *Mutex) takeAll(ctx context.Context, w *wait) (*Lease, error) {
 	for _, member := range m.members { // so that Close leaves the time to give members back
-		if !member.client.enter() {
+		if !member.client.crew.Enter() {
 			return nil, ErrClosed
 		}
-		defer member.client.work.Done()
+		defer member.client.crew.Leave()
 	}
 	for {
 		lease := newLease(ctx, m)

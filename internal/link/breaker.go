@@ -51,10 +51,10 @@ func (ln *lane) failedLocked(err error, key string) {
 	// Queued ops have waited through this failure: another would double their wait.
 	ln.failQueuedLocked(err)
 	if ln.link.cluster != nil {
-		ln.link.cluster.client.ReloadState(ln.link.ctx)
+		ln.link.cluster.client.ReloadState(ln.link.crew.Ctx)
 	}
 	if ln.failures++; ln.failures >= failuresToOpen && !ln.down {
-		ln.down = ln.link.spawn(func() { ln.awaitRecovery(err, key) })
+		ln.down = ln.link.crew.Go(func() { ln.awaitRecovery(err, key) })
 		if ln.down {
 			ln.link.lanesDown.Add(1)
 		}
@@ -75,10 +75,10 @@ func (ln *lane) awaitRecovery(cause error, key string) {
 	defer tick.Stop()
 	for probes := 0; ; {
 		select {
-		case <-l.ctx.Done():
+		case <-l.crew.Ctx.Done():
 			return
 		case <-tick.C:
-			if probes < maxProbes && l.spawn(func() { answered <- l.probe(key) }) {
+			if probes < maxProbes && l.crew.Go(func() { answered <- l.probe(key) }) {
 				probes++
 			}
 		case ok := <-answered:
@@ -99,7 +99,7 @@ func (ln *lane) awaitRecovery(cause error, key string) {
 // probe sends a write that changes nothing. Unlike PING, it is refused by a
 // replica and by a primary that has lost its replicas.
 func (l *Link) probe(key string) bool {
-	ctx, cancel := context.WithTimeout(l.ctx, l.opts.Timeout)
+	ctx, cancel := context.WithTimeout(l.crew.Ctx, l.opts.Timeout)
 	defer cancel()
 	node, err := l.nodeFor(ctx, key)
 	if err == nil {
@@ -108,7 +108,7 @@ func (l *Link) probe(key string) bool {
 	_, moved := redis.IsMovedError(err)
 	up := !moved && !IsOutage(err)
 	if !up && l.cluster != nil {
-		l.cluster.reload(l.ctx)
+		l.cluster.reload(l.crew.Ctx)
 	}
 	return up
 }

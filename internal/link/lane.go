@@ -111,7 +111,7 @@ func (ln *lane) startSenderLocked() {
 	select {
 	case ln.idle <- crowded:
 	default:
-		if !ln.link.spawn(func() { ln.serve(crowded) }) {
+		if !ln.link.crew.Go(func() { ln.serve(crowded) }) {
 			ln.failQueuedLocked(ErrClosed)
 			return
 		}
@@ -132,7 +132,7 @@ func (ln *lane) serve(crowded bool) {
 		select {
 		case crowded = <-ln.idle:
 			ln.idlers.Add(-1)
-		case <-ln.link.ctx.Done():
+		case <-ln.link.crew.Ctx.Done():
 			return
 		}
 	}
@@ -199,7 +199,7 @@ func (ln *lane) send(crowded bool) {
 
 func (ln *lane) tryHere(ops []*Op) bool {
 	ln.mu.Lock()
-	idle := ln.inFlight == 0 && !ln.down && ln.link.ctx.Err() == nil
+	idle := ln.inFlight == 0 && !ln.down && ln.link.crew.Ctx.Err() == nil
 	if idle {
 		ln.inFlight++
 	}

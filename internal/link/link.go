@@ -5,7 +5,6 @@ package link
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"iter"
 	"log/slog"
@@ -16,6 +15,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/corral/corral/internal/crew"
 )
 
 // Errors of an op that Redis did not answer.
@@ -46,19 +47,15 @@ type Link struct {
 	cluster *cluster // nil unless rdb is a ClusterClient
 	sharded bool
 
-	ctx    context.Context // ends at Close
-	cancel context.CancelFunc
-	main   *lane    // the only lane outside Cluster; there, for keys with no known node
-	nodes  sync.Map // address to *lane, on Cluster
+	crew  *crew.Crew
+	main  *lane    // the only lane outside Cluster; there, for keys with no known node
+	nodes sync.Map // address to *lane, on Cluster
 
 	lastBound atomic.Pointer[bound]
 	replicas  sync.Map // address to replicaCount
 	infoNoted sync.Once
 	lanesDown atomic.Int32
 	failures  atomic.Uint64
-
-	closing sync.RWMutex // orders running.Add before Close's Wait
-	running sync.WaitGroup
 }
 
 // New returns a Link over rdb. It sends nothing.
@@ -67,7 +64,7 @@ func New(rdb redis.UniversalClient, opts Options) (*Link, error) {
 		return nil, errors.New("the Redis client is nil")
 	}
 	opts.Logger = cmp.Or(opts.Logger, slog.Default())
-	l := &Link{opts: opts, rdb: rdb, sharded: true}
+	l := &Link{opts: opts, rdb: rdb, sharded: true, crew: crew.New()}
 	switch rdb := rdb.(type) {
 	case *redis.Ring:
 		return nil, errors.New("a redis.Ring is not supported, as its shards do not share pub/sub: use one server, Sentinel or Cluster")
@@ -76,7 +73,6 @@ func New(rdb redis.UniversalClient, opts Options) (*Link, error) {
 	case *redis.ClusterClient:
 		l.cluster = &cluster{client: rdb}
 	}
-	l.ctx, l.cancel = context.WithCancel(context.Background())
 	l.main = l.newLane("")
 	return l, nil
 }
@@ -150,28 +146,9 @@ func (l *Link) laneOf(op *Op) *lane {
 	return ln.(*lane)
 }
 
-// spawn runs fn on a goroutine that Close waits for, unless the Link is closed.
-func (l *Link) spawn(fn func()) bool {
-	l.closing.RLock()
-	defer l.closing.RUnlock()
-	if l.ctx.Err() != nil {
-		return false
-	}
-	l.running.Go(fn)
-	return true
-}
-
 // Close fails queued and later ops, and waits up to Timeout for those that
 // were sent. It leaves the go-redis client open.
 func (l *Link) Close() {
-	l.closing.Lock()
-	l.cancel()
-	l.closing.Unlock()
-
-	ctx, stop := context.WithTimeout(context.Background(), l.opts.Timeout)
-	go func() {
-		l.running.Wait()
-		stop()
-	}()
-	<-ctx.Done()
+	l.crew.Stop(ErrClosed)
+	l.crew.WaitUpTo(l.opts.Timeout)
 }

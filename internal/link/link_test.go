@@ -74,3 +74,23 @@ func TestQueuedOpsWaitThroughOneTimeoutOnly(t *testing.T) {
 	Equal(t, "the last op timed out", errors.Is(ops[len(ops)-1].Err, link.ErrTimeout), true)
 	Equal(t, "pipelines", l.Failures(), 1)
 }
+
+func TestSlowCallsBesideAnswersAreNoOutage(t *testing.T) {
+	t.Parallel()
+	rdb, net := Start(t).FaultyClient(t)
+	l := open(t, rdb, 3*time.Second)
+	var slow []<-chan struct{}
+	for range 3 {
+		gate := net.HoldRequest(faultnet.Script("read"))
+		slow = append(slow, l.Send(&link.Op{Call: &link.Call{Script: read}, Keys: []string{"k"}}))
+		Receive(t, gate.Reached())
+	}
+	Eventually(t, "the three time out", func() bool {
+		op := &link.Op{Call: &link.Call{Script: count}, Keys: []string{"k"}}
+		l.Do(op)
+		Must(t, op.Err)
+		return l.Failures() == 3
+	})
+	Receive(t, slow[2])
+	Equal(t, "reachable", l.Reachable(), true)
+}

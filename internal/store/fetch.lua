@@ -5,12 +5,11 @@
 --       a limit of 0 is none; an entry that starts as print does, after its '=', counts as absent
 -- Reply for each key: the entry, 0 (missing), {1, token} (granted), {2, token, ms left, failures}
 --       (held), {3} (too many failures), {4} (refreshes are backing off), or an error;
---       then {Redis's time in microseconds, the ledger's epoch, its newest tag record}
+--       then "<Redis's time: seconds> <microseconds>", and with a ledger " <epoch> <newest tag record>"
 
 local count = #ARGV - 1
 local first = #KEYS - 2 * count -- keys before the first entry
 local time = redis.call('TIME')
-local now = time[1] * 1000000 + time[2]
 
 local function claim(key, mode, owner, limit)
   local flag, failures, notBefore, token = readLock(key)
@@ -21,7 +20,7 @@ local function claim(key, mode, owner, limit)
       if flag ~= 'w' then redis.pcall('SETRANGE', key, 0, 'w') end
       return {2, token, left, failures}
     end
-    if mode == 'r' and now < notBefore * 1000 then return {4} end
+    if mode == 'r' and time[1] * 1000 + time[2] / 1000 < notBefore then return {4} end
     token = newToken(owner, time)
   end
   return writeLock(key, flag, failures, 0, token, ARGV[1]) or {1, token}
@@ -43,10 +42,10 @@ for i = 1, count do
   end
 end
 
-if first == 0 then
-  replies[count + 1] = {now}
-else
+local shared = time[1] .. ' ' .. time[2]
+if first > 0 then
   local ledger = redis.pcall('HMGET', KEYS[1], 'epoch', 'marked')
-  replies[count + 1] = {now, tonumber(ledger[1] or '') or 0, tonumber(ledger[2] or '') or 0}
+  shared = shared .. ' ' .. (ledger[1] or '0') .. ' ' .. (ledger[2] or '0')
 end
+replies[count + 1] = shared
 return replies

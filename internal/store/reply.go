@@ -34,12 +34,14 @@ type Reply struct {
 	Left     time.Duration
 	Failures int64
 	Now      Clock
+
+	Ledger    ledger.Position // its epoch and newest tag record, if SawLedger
+	SawLedger bool
 }
 
 // ParseReply reads the outcome of op.
 func ParseReply(op *link.Op) (r Reply) {
-	shared, _ := op.Shared.([]any)
-	r.Now = Clock(item[int64](shared, 0))
+	r.parseShared(op.Shared)
 	switch reply := op.Reply.(type) {
 	case string:
 		r.Status, r.Entry = Found, unsafe.Slice(unsafe.StringData(reply), len(reply))
@@ -56,11 +58,19 @@ func ParseReply(op *link.Op) (r Reply) {
 	return r
 }
 
-// LedgerAt returns the ledger's epoch and newest tag record as a Fetch saw them,
-// if it looked.
-func LedgerAt(op *link.Op) (at ledger.Position, ok bool) {
-	shared, _ := op.Shared.([]any)
-	return ledger.Position{Epoch: item[int64](shared, 1), Seq: item[int64](shared, 2)}, len(shared) > 1
+// parseShared reads the numbers that a script's ops share.
+func (r *Reply) parseShared(shared any) {
+	text, _ := shared.(string)
+	var n [4]int64
+	field := 0
+	for i := 0; i < len(text) && field < len(n); i++ {
+		if text[i] == ' ' {
+			field++
+		} else {
+			n[field] = 10*n[field] + int64(text[i]-'0')
+		}
+	}
+	r.Now, r.Ledger, r.SawLedger = Clock(n[0]*1e6+n[1]), ledger.Position{Epoch: n[2], Seq: n[3]}, field > 1
 }
 
 func item[T any](reply []any, i int) (v T) {

@@ -2,7 +2,7 @@
 -- has them. It carries no value, so a late copy is only a delete.
 -- KEYS  for each key: its entry, its lock
 -- ARGV  1 the lease in ms, then each key's owner
--- Reply for each key: {1, token}, or an error; then {Redis's time in microseconds}
+-- Reply for each key: {1, token}, or an error; then "<Redis's time: seconds> <microseconds>"
 
 local time = redis.call('TIME')
 local replies = {}
@@ -13,5 +13,5 @@ for i = 1, #KEYS / 2 do
   redis.call('DEL', KEYS[2 * i - 1], lock)
   replies[i] = writeLock(lock, flag, 0, 0, token, ARGV[1]) or {1, token}
 end
-replies[#replies + 1] = {time[1] * 1000000 + time[2]}
+replies[#replies + 1] = time[1] .. ' ' .. time[2]
 return replies

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/corral/corral/internal/crew"
 )
 
 // reconnectInterval spaces the reconnections that owners ask for.
@@ -41,9 +43,7 @@ type Hub struct {
 	rdb     redis.UniversalClient
 	cluster *redis.ClusterClient // rdb, if it is one
 	opts    Options
-	ctx     context.Context
-	cancel  context.CancelFunc
-	running sync.WaitGroup
+	crew    *crew.Crew
 	refused atomic.Bool // and logged
 
 	mu          sync.Mutex
@@ -63,9 +63,8 @@ type Subscription struct {
 // New returns a Hub over rdb. It connects at the first Subscribe.
 func New(rdb redis.UniversalClient, opts Options) *Hub {
 	opts.Logger = cmp.Or(opts.Logger, slog.Default())
-	h := &Hub{rdb: rdb, opts: opts, channels: make(map[string][]*Subscription)}
+	h := &Hub{rdb: rdb, opts: opts, crew: crew.New(), channels: make(map[string][]*Subscription)}
 	h.cluster, _ = rdb.(*redis.ClusterClient)
-	h.ctx, h.cancel = context.WithCancel(context.Background())
 	return h
 }
 
@@ -97,12 +96,6 @@ func (h *Hub) startLocked() {
 	})
 	if h.cluster != nil && h.opts.Sharded {
 		h.shards = h.newRouterLocked()
-	}
-}
-
-func (h *Hub) goLocked(fn func()) {
-	if h.ctx.Err() == nil {
-		h.running.Go(fn)
 	}
 }
 
@@ -143,16 +136,8 @@ func (h *Hub) Reconnect() {
 
 // Close ends all subscriptions, and waits up to Timeout for the Hub's goroutines.
 func (h *Hub) Close() {
-	h.mu.Lock()
-	h.cancel()
-	h.mu.Unlock()
-
-	ctx, stop := context.WithTimeout(context.Background(), h.opts.Timeout)
-	go func() {
-		h.running.Wait()
-		stop()
-	}()
-	<-ctx.Done()
+	h.crew.Stop(nil)
+	h.crew.WaitUpTo(h.opts.Timeout)
 }
 
 func notify(c chan struct{}) {

@@ -32,12 +32,12 @@ type line struct {
 }
 
 func (h *Hub) newLineLocked(sharded bool, node func(context.Context) (redis.UniversalClient, error)) *line {
-	ctx, stop := context.WithCancel(h.ctx)
+	ctx, stop := context.WithCancel(h.crew.Ctx)
 	l := &line{
 		hub: h, sharded: sharded, node: node, changed: make(chan struct{}, 1), stop: stop,
 		wanted: make(map[string]bool), dirty: make(map[string]struct{}),
 	}
-	h.goLocked(func() {
+	h.crew.Go(func() {
 		for ctx.Err() == nil {
 			l.connect(ctx)
 			select {

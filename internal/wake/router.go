@@ -24,7 +24,7 @@ func (h *Hub) newRouterLocked() *router {
 		hub: h, changed: make(chan struct{}, 1),
 		dirty: make(map[string]struct{}), lines: make(map[*redis.Client]*line), lineOf: make(map[string]*line),
 	}
-	h.goLocked(r.run)
+	h.crew.Go(r.run)
 	return r
 }
 
@@ -41,7 +41,7 @@ func (r *router) run() {
 	defer review.Stop()
 	for {
 		select {
-		case <-h.ctx.Done():
+		case <-h.crew.Ctx.Done():
 			return
 		case <-review.C:
 			r.review()
@@ -51,7 +51,7 @@ func (r *router) run() {
 			r.dirty = make(map[string]struct{})
 			h.mu.Unlock()
 			for channel := range dirty {
-				node, _ := h.cluster.MasterForKey(h.ctx, channel) // on an error, the review tries again
+				node, _ := h.cluster.MasterForKey(h.crew.Ctx, channel) // on an error, the review tries again
 				r.place(channel, node)
 			}
 		}
@@ -70,7 +70,7 @@ func (r *router) review() {
 		}
 	}
 	if len(r.dirty) > 0 && !h.refused.Load() {
-		h.cluster.ReloadState(h.ctx)
+		h.cluster.ReloadState(h.crew.Ctx)
 	}
 	for node, l := range r.lines {
 		if len(l.wanted) == 0 {
