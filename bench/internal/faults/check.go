@@ -23,6 +23,7 @@ const (
 
 // log is what the parent did and saw in a round.
 type log struct {
+	cluster    bool
 	injections []injection
 	upheavals  []upheaval
 	deaths     map[uint16]instant // of every process

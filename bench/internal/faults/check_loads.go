@@ -9,15 +9,16 @@ func (c *checker) checkLoads(key int) {
 	for i := 1; i < len(loads); i++ {
 		first, second := &loads[i-1], &loads[i]
 		between := span{instant(min(first.value, second.value)), second.start}
-		if !c.written(key, between) && !c.diedLoading(first, second) {
+		if !c.written(key, between, 0) && !c.diedLoading(first, second) {
 			c.note(extraLoad, c.excuseLoad(first, second, between), second, first)
 		}
 	}
 }
 
-func (c *checker) written(key int, s span) bool {
+// written reports whether a write of key, with all of the flags in with, was under way during s.
+func (c *checker) written(key int, s span, with flags) bool {
 	for i := range c.writes[key] {
-		if w := &c.writes[key][i]; s.meets(span{w.start, w.delivered}) {
+		if w := &c.writes[key][i]; w.flags&with == with && s.meets(span{w.start, w.delivered}) {
 			return true
 		}
 	}
@@ -41,6 +42,8 @@ func (c *checker) excuseLoad(first, second *event, between span) excuse {
 		return writeRanLate
 	case c.paused(first.process, whole(first)) || c.paused(second.process, span{instant(second.value), second.start}):
 		return processPaused
+	case c.cluster && c.written(int(first.key), span{first.start - maxLag, first.start}, flagWide):
+		return wideWriteUnheard
 	}
 	return unexcused
 }

@@ -20,6 +20,7 @@ func loadAt(process uint16, start time.Duration) event {
 func TestChecker(t *testing.T) {
 	var (
 		deleted  = at(kindWrite, 1, 100, 110, 1, 0)
+		cleared  = at(kindWrite, 1, 100, 110, 1, flagWide)
 		failed   = at(kindWrite, 1, 100, 110, 1, flagNoAnswer)
 		drained  = at(kindBeat, 1, 3000, 3010, 0, 0)
 		set      = at(kindWrite, 2, 50, 60, 1, flagSet)
@@ -56,6 +57,8 @@ func TestChecker(t *testing.T) {
 		"a write between loads":     {history: []event{loadAt(1, 50), deleted, loadAt(2, 2000)}},
 		"no write between loads":    {[]event{deleted, loadAt(1, 200), loadAt(2, 2000)}, log{}, finding{extraLoad, unexcused}},
 		"a repeated write":          {[]event{deleted, loadAt(1, 200), loadAt(2, 2000)}, log{injections: repeats}, finding{extraLoad, writeRanLate}},
+		"a Clear on Cluster":        {[]event{cleared, loadAt(1, 200), loadAt(2, 2000)}, log{cluster: true}, finding{extraLoad, wideWriteUnheard}},
+		"a Delete on Cluster":       {[]event{deleted, loadAt(1, 200), loadAt(2, 2000)}, log{cluster: true}, finding{extraLoad, unexcused}},
 		"a load in an outage":       {[]event{loadAt(1, 200), at(kindBeat, 2, 1990, 2000, 0, flagTroubled), loadAt(2, 2000)}, log{}, finding{extraLoad, redisUnreachable}},
 		"somebody else's outage":    {[]event{loadAt(1, 200), at(kindBeat, 3, 1990, 2000, 0, flagTroubled), loadAt(2, 2000)}, log{}, finding{extraLoad, unexcused}},
 		"holds in turn":             {history: []event{held, at(kindHold, 2, 2001, 2005, 8, 0)}},

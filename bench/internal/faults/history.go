@@ -37,11 +37,12 @@ func (k kind) String() string {
 	return [...]string{"", "read", "write", "load", "lock", "hold", "beat"}[k]
 }
 
-type flags uint8
+type flags uint16
 
 const (
 	flagStrict   flags = 1 << iota // a read by a Strict instance
 	flagSet                        // a write by Set, or a read of the value that a Set gave
+	flagWide                       // a write by DeleteTags or Clear
 	flagNoAnswer                   // a read that hung up, or a write or lock that found Redis unavailable
 	flagWrong                      // a call with an outcome that nothing allows
 	flagShared                     // a hold of a read lock

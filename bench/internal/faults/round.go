@@ -78,6 +78,7 @@ func play(ctx context.Context, p plan) (_ *verdict, err error) {
 		return nil, err
 	}
 	defer r.redis.Stop()
+	r.cluster = r.redis.Options().IsClusterMode
 
 	if err := errors.Join(r.run(ctx, memory), r.stopFleet()); err != nil {
 		return nil, fmt.Errorf("%s on %s: %w", p.subject, p.topology, err)

@@ -31,6 +31,7 @@ const (
 	redisUnreachable excuse = "Redis was unreachable"
 	entryLost        excuse = "Redis lost the entry or its lock"
 	writeRanLate     excuse = "a write ran again, late"
+	wideWriteUnheard excuse = "a Clear or DeleteTags on Cluster was not yet heard of"
 	lockLost         excuse = "Redis lost the lock, or had two primaries"
 	processPaused    excuse = "the process was paused"
 )
@@ -89,7 +90,7 @@ func (c *checker) note(a anomaly, why excuse, events ...*event) {
 		fmt.Fprintf(&text, "; %q on process %d from %v to %v", in.name, in.process, in.start-origin, in.end-origin)
 	}
 	for _, e := range events {
-		fmt.Fprintf(&text, "\n    %s by process %d at %v for %v: value %d, flags %08b",
+		fmt.Fprintf(&text, "\n    %s by process %d at %v for %v: value %d, flags %09b",
 			e.kind, e.process, e.start-origin, max(e.end-e.start, 0), e.value, e.flags)
 	}
 	c.examples = append(c.examples, text.String())

@@ -184,10 +184,10 @@ func (w *workload) writeSome(rng *rand.Rand) {
 	var err error
 	switch n := rng.IntN(1000); {
 	case n < 1:
-		events = w.commit(keyRange(key-key%keysPerCache, keysPerCache), 0)
+		events = w.commit(keyRange(key-key%keysPerCache, keysPerCache), flagWide)
 		err = c.Clear(ctx)
 	case n < 60:
-		events = w.commit(keyRange(key-key%keysPerTag, keysPerTag), 0)
+		events = w.commit(keyRange(key-key%keysPerTag, keysPerTag), flagWide)
 		err = c.DeleteTags(ctx, tagOf(key))
 	case n < 300:
 		key = someKeys(rng, 1)[0]
