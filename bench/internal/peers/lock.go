@@ -107,6 +107,9 @@ func (b *bench) contending(l locker) (_ turn, err error) {
 	}, nil
 }
 
+// overtime ends the wait of a goroutine whose lock has lost its wake-up.
+const overtime = 3 * time.Second
+
 // A contest is one turn at a contended lock. Those who still wait at its end get
 // the lock too, so that the waits of the starved count in full.
 type contest struct {
@@ -117,13 +120,17 @@ type contest struct {
 
 // compete returns its longest wait.
 func (c *contest) compete(ctx context.Context, take acquire) (worst time.Duration, _ error) {
+	waiting, cancel := context.WithDeadline(ctx, c.end.Add(overtime))
+	defer cancel()
 	for {
 		asked := time.Now()
-		release, err := take(ctx)
-		if err != nil {
+		release, err := take(waiting)
+		worst = max(worst, time.Since(asked))
+		if err != nil && waiting.Err() != nil {
+			return worst, ctx.Err()
+		} else if err != nil {
 			return 0, err
 		}
-		worst = max(worst, time.Since(asked))
 		// The release must happen, or the other goroutines would wait for the lease.
 		if err := errors.Join(c.hold(), release(context.WithoutCancel(ctx)), measure.Sleep(ctx, outsideLock)); err != nil {
 			return 0, err
