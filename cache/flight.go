@@ -33,14 +33,14 @@ type flight[K comparable, V any] struct {
 	armed bool          // it is reading something that a write could overtake
 	void  atomic.Bool   // a write has: what it is reading must reach neither L1 nor new callers
 	woken bool
-	began mono.Time   // when it was last armed
-	tick  ledger.Tick // likewise
+	done  chan struct{} // closed as it lands; made for the first caller that must wait
+	began mono.Time     // when it was last armed
+	tick  ledger.Tick   // likewise
 
 	attempt[V] // only its run touches this
 
-	// The outcome, to be read once done is closed.
-	done   chan struct{}
-	landed atomic.Bool // spares most callers the channel
+	// The outcome, to be read once landed is set.
+	landed atomic.Bool
 	entry  *entry[V]
 	err    error
 	origin origin
@@ -48,12 +48,21 @@ type flight[K comparable, V any] struct {
 }
 
 // await reports whether f ended before ctx did.
-func (f *flight[K, V]) await(ctx context.Context) bool {
+func (t *flightTable[K, V]) await(ctx context.Context, f *flight[K, V]) bool {
 	if f.landed.Load() {
 		return true
 	}
+	t.mu.Lock()
+	if f.done == nil && !f.landed.Load() {
+		f.done = make(chan struct{})
+	}
+	done := f.done
+	t.mu.Unlock()
+	if done == nil {
+		return true
+	}
 	select {
-	case <-f.done:
+	case <-done:
 		return true
 	case <-ctx.Done():
 		return false
@@ -111,7 +120,7 @@ func (f *flight[K, V]) takes(p plan[K, V]) bool {
 }
 
 func (t *flightTable[K, V]) addLocked(key K, ref store.Key, r *run[K, V]) *flight[K, V] {
-	f := &flight[K, V]{key: key, ref: ref, run: r, next: t.byID[ref.ID], done: make(chan struct{})}
+	f := &flight[K, V]{key: key, ref: ref, run: r, next: t.byID[ref.ID]}
 	t.byID[ref.ID] = f
 	if r != nil {
 		r.toFetch = append(r.toFetch, f)
@@ -176,9 +185,12 @@ func (t *flightTable[K, V]) land(f *flight[K, V], keep *item[V]) {
 	if keep != nil && !f.void.Load() && !t.closed {
 		c.l1.Put(uint64(f.ref.ID), keep, size, keep.Value.expires.Add(c.grace(&keep.Value)))
 	}
-	t.mu.Unlock()
 	f.landed.Store(true)
-	close(f.done)
+	done := f.done
+	t.mu.Unlock()
+	if done != nil {
+		close(done)
+	}
 }
 
 func (t *flightTable[K, V]) removeLocked(f *flight[K, V]) {
@@ -247,6 +259,15 @@ func (t *flightTable[K, V]) wakeAll() {
 	defer t.mu.Unlock()
 	for _, chain := range t.byID {
 		t.wakeLocked(chain)
+	}
+}
+
+// listen readies r to be woken. Most runs never wait.
+func (t *flightTable[K, V]) listen(r *run[K, V]) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if r.wake == nil {
+		r.wake = make(chan struct{}, 1)
 	}
 }
 

@@ -67,7 +67,7 @@ func (c *Cache[K, V]) fly(ctx context.Context, reads []read[K, V], p plan[K, V])
 			rd := &reads[i]
 			switch {
 			case rd.flight == nil:
-			case !rd.flight.await(ctx):
+			case !c.flights.await(ctx, rd.flight):
 				c.counts.misses.Add(1)
 				rd.flight, err = nil, cmp.Or(err, ctx.Err())
 			case c.serves(rd, began):

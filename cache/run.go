@@ -50,13 +50,11 @@ type run[K comparable, V any] struct {
 
 func (c *Cache[K, V]) newRun(ctx context.Context, p plan[K, V]) *run[K, V] {
 	r := &run[K, V]{cache: c, plan: p, values: ctx}
-	if !p.source.isNil() {
-		r.wake = make(chan struct{}, 1)
-		r.hurried.Store(p.nested)
-	}
+	r.hurried.Store(p.nested)
 	return r
 }
 
+// signal and hurry are called under the flight table's mutex.
 func (r *run[K, V]) signal() {
 	select {
 	case r.wake <- struct{}{}:
@@ -185,6 +183,7 @@ func (r *run[K, V]) awaitSlot() error {
 	if c.slots.queued.Add(1) > maxQueuedLoads {
 		return ErrOverloaded
 	}
+	c.flights.listen(r)
 	began := mono.Now()
 	defer func() { r.queued += mono.Now().Sub(began) }()
 	timeout := time.NewTimer(c.opts.LoadTimeout - r.queued)
@@ -210,6 +209,7 @@ func (r *run[K, V]) wait() {
 	c := r.cache
 	r.freeSlot()
 	c.flights.disarm(r.held)
+	c.flights.listen(r)
 
 	pause := pollSubscribed
 	if !c.client.hints.Live() {

@@ -99,7 +99,7 @@ func (c *Cache[K, V]) landStale(flights []*flight[K, V]) (rest []*flight[K, V]) 
 
 	for i, f := range flights {
 		if found := reads[i].flight; found != nil {
-			<-found.done
+			c.flights.await(context.Background(), found)
 			reads[i].entry = found.entry
 		}
 		if f.entry = reads[i].entry; f.entry == nil {
