@@ -138,7 +138,7 @@ func (r *run[K, V]) load(flights []*flight[K, V], slot bool, timeout time.Durati
 		<-c.slots.loads
 	}
 	if err == nil {
-		c.commit(flights, drafts, at, began)
+		_ = c.commit(flights, drafts, at, began) // callers get their values all the same
 		return
 	}
 
@@ -154,7 +154,7 @@ func (r *run[K, V]) load(flights []*flight[K, V], slot bool, timeout time.Durati
 	for _, f := range flights {
 		c.prepareFinish(f, outcome, nil, 0)
 	}
-	c.finish(flights)
+	_ = c.finish(flights) // the loader's error is the one that matters
 	r.fail(flights, err)
 }
 

@@ -2,7 +2,9 @@ package redisson_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"log"
 	"os"
 
@@ -63,4 +65,14 @@ clusterServersConfig:
 	fmt.Println(err)
 	// Output:
 	// redisson: line 4: clusterServersConfig.nodeAddresses: must have a host and a port, as in host:6379 or [::1]:6379
+}
+
+func ExampleLoad() {
+	cfg, err := redisson.Load("redisson.yml")
+	if err != nil {
+		fmt.Println(errors.Is(err, fs.ErrNotExist))
+		return
+	}
+	fmt.Println(cfg.Warnings())
+	// Output: true
 }

@@ -31,10 +31,11 @@ type Options struct {
 	Sharded bool
 }
 
-// A Handler's functions must not block.
+// A Handler receives a channel's events. Both functions are required, and must not block.
 type Handler struct {
 	Message func(payload string)
-	// Ready is called each time messages begin to arrive. Earlier ones were missed.
+	// Ready is called each time messages begin to arrive, by Subscribe itself if
+	// they already do. Earlier ones were missed.
 	Ready func()
 }
 
