@@ -132,8 +132,10 @@ func TestBatchLoadersThatAskForEachOthersKeys(t *testing.T) {
 			_, err := a.GetOrLoadMany(ctx, keys, func(ctx context.Context, keys []string) (map[string]int, error) {
 				loading.Done()
 				loading.Wait()
-				_, err := a.GetOrLoad(ctx, wanted, f.db.load)
-				return nil, err
+				if _, err := a.GetOrLoad(ctx, wanted, f.db.load); err != nil {
+					return nil, err
+				}
+				return f.db.loadMany(ctx, keys)
 			})
 			return err
 		})

@@ -128,17 +128,26 @@ func (t *flightTable[K, V]) addLocked(key K, ref store.Key, r *run[K, V]) *fligh
 	return f
 }
 
-// add starts a flight for r, or for a Set if r is nil. It returns nil if r is a
-// refresh and the key already has one.
+// add starts a flight for r, or for a Set if r is nil.
 func (t *flightTable[K, V]) add(key K, ref store.Key, r *run[K, V]) *flight[K, V] {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for f := t.byID[ref.ID]; f != nil && r != nil && r.background; f = f.next {
-		if f.run != nil && f.run.background && f.ref.Text == ref.Text {
-			return nil
+	return t.addLocked(key, ref, r)
+}
+
+// addRefresh has r refresh e, unless another refresh is at it or has just replaced it.
+func (t *flightTable[K, V]) addRefresh(key K, ref store.Key, r *run[K, V], e *entry[V]) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for f := t.byID[ref.ID]; f != nil; f = f.next {
+		if f.refreshing != nil && f.ref.Text == ref.Text {
+			return
 		}
 	}
-	return t.addLocked(key, ref, r)
+	if present := t.cache.resident(ref.ID, ref.Text); present == nil || present == e {
+		f := t.addLocked(key, ref, r)
+		f.refreshing, f.unwanted = e, e.print
+	}
 }
 
 // arm marks flights as about to read, from L2 or the loader. Earlier writes are

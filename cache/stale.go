@@ -41,9 +41,7 @@ func (c *Cache[K, V]) refreshDue(ctx context.Context, reads []read[K, V], load s
 		r.background = true
 		for _, rd := range chunk {
 			if ref, err := c.keyOf(rd.key); err == nil {
-				if f := c.flights.add(rd.key, ref, r); f != nil {
-					f.refreshing, f.unwanted = rd.entry, rd.entry.print
-				}
+				c.flights.addRefresh(rd.key, ref, r, rd.entry)
 			}
 		}
 		go r.drive()
