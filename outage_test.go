@@ -303,3 +303,23 @@ func TestLongMigrationIsNoOutage(t *testing.T) {
 	}))
 	Equal(t, "outages logged", a.log.Count("is unavailable"), 0)
 }
+
+// A ReadOnly client's scripts are not redirected by a primary that has become a replica.
+func TestDemotedClusterNodeServesNothing(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, Cluster(t))
+	a := f.start(options{LocalBytes: -1, MaxLag: time.Hour}, func(o *redis.UniversalOptions) { o.ReadOnly = true })
+	ledgerNode, err := f.redis.Primary(f.ledgerKey())
+	Must(t, err)
+	key := f.keyAwayFrom(ledgerNode.Addr)
+	a.read(key)
+	old, err := f.redis.Primary(f.entryKey(key))
+	Must(t, err)
+	Must(t, errors.Join(f.redis.Failover(f.entryKey(key)), f.redis.AwaitHealthy()))
+
+	Must(t, old.Admin.ConfigSet(ctx, "masterauth", "wrong").Err()) // so that it stops following
+	Must(t, old.Admin.ClientKillByFilter(ctx, "type", "master").Err())
+	f.start(options{}).update(key)
+	Equal(t, "value", a.read(key), 1)
+	Eventually(t, "it is stored on the new primary", func() bool { return a.read(key) == 1 && f.inL2(key) })
+}

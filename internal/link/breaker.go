@@ -31,9 +31,16 @@ func IsOutage(err error) bool {
 	}
 	var reply redis.Error
 	return !errors.As(err, &reply) ||
-		redis.IsLoadingError(err) || redis.IsReadOnlyError(err) || redis.IsMasterDownError(err) ||
+		redis.IsLoadingError(err) || isFromReplica(err) || redis.IsMasterDownError(err) ||
 		redis.IsClusterDownError(err) || redis.IsNoReplicasError(err) || redis.IsMaxClientsError(err) ||
 		redis.IsAuthError(err) || strings.HasPrefix(err.Error(), "BUSY ")
+}
+
+// isFromReplica reports whether a replica refused a write. Inside a script, each
+// version of the server words that differently.
+func isFromReplica(err error) bool {
+	text := err.Error()
+	return strings.Contains(text, "READONLY") || strings.Contains(text, "read only") || strings.Contains(text, "non local key")
 }
 
 // IsPassing reports whether err is an outage, or a slot that is on the move.

@@ -42,6 +42,7 @@ type exchange struct {
 	began    mono.Time
 	bound    *bound
 	commands []*command
+	reloads  int // one more than the last round that reloaded the slot map
 }
 
 func newExchange(l *Link, ops []*Op) *exchange {
@@ -204,9 +205,13 @@ func (x *exchange) prepareRetry(ctx context.Context, c *command, round int) bool
 			c.node = node
 		}
 		return true
-	case redirected && errors.Is(c.err, redis.ErrClosed): // go-redis has replaced that node's client
-		cluster.reload(ctx)
-		return true
+	case isFromReplica(c.err) || redirected && errors.Is(c.err, redis.ErrClosed):
+		// The slot map is old, or go-redis has replaced that node's client.
+		if x.reloads <= round {
+			x.reloads = round + 1
+			cluster.reload(ctx)
+		}
+		return round < 2
 	}
 	// A node's client does not itself retry on a connection that has gone stale.
 	stale := errors.Is(c.err, io.EOF) || errors.Is(c.err, syscall.ECONNRESET) || errors.Is(c.err, syscall.EPIPE)

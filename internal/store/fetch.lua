@@ -11,6 +11,13 @@ local count = #ARGV - 1
 local first = #KEYS - 2 * count -- keys before the first entry
 local time = redis.call('TIME')
 
+-- A Cluster node that has become a replica runs the scripts of a ReadOnly client without
+-- redirecting them. A write that changes nothing makes it refuse.
+if first == 0 then
+  local refusal = redis.pcall('HDEL', KEYS[2], '')
+  if type(refusal) == 'table' and refusal.err and not string.find(refusal.err, 'WRONGTYPE') then return refusal end
+end
+
 local function claim(key, mode, owner, limit)
   local flag, failures, notBefore, token = readLock(key)
   if not owns(owner, token) then -- else this command is running again
