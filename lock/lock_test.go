@@ -148,6 +148,7 @@ func TestExpiredLeaseLeavesTheNextHolderAlone(t *testing.T) {
 		next := take(t, s.mutex())
 		is(t, context.Cause(first.Context()), lock.ErrLost)
 		is(t, first.Unlock(ctx), lock.ErrNotHeld)
+		Equal(t, "still held", s.exists(), true)
 		Must(t, next.Unlock(ctx))
 	})
 }

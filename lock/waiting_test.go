@@ -80,6 +80,19 @@ func TestRelockerDoesNotStarveOthers(t *testing.T) {
 	})
 }
 
+func TestRelockerPausesOnlyWhileOthersListen(t *testing.T) {
+	t.Parallel()
+	s := newSubject(t, Real(t), "reentrant")
+	n, m := s.node(lock.Options{})
+	waitsAfterRelock := func() uint64 {
+		Must(t, m.Do(ctx, func(context.Context) error { return nil }))
+		return n.Stats().Waits
+	}
+	Equal(t, "pauses with nobody else", waitsAfterRelock()+waitsAfterRelock(), 0)
+	s.javaListens(s.channel())
+	Eventually(t, "it lets the listener go first", func() bool { return waitsAfterRelock() > 0 })
+}
+
 func (s *subject) awaitQueue(length int64) {
 	s.t.Helper()
 	Eventually(s.t, fmt.Sprint("the queue has ", length), func() bool {
