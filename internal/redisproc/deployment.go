@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -162,14 +163,19 @@ func (d *Deployment) Failover(key string) error {
 	if heir == nil {
 		return errors.New("the primary has no replica")
 	}
-	err = child.Await("a failover to start", func(ctx context.Context) bool {
-		if d.cluster {
-			return heir.Admin.ClusterFailover(ctx).Err() == nil
+	// A failover that was accepted can still be abandoned, so it is asked for again.
+	var asked time.Time
+	return child.Await("a failover to end", func(ctx context.Context) bool {
+		if time.Since(asked) > 6*time.Second && heir.Info(ctx, "role") == "slave" && d.askFailover(ctx, heir) == nil {
+			asked = time.Now()
 		}
-		return d.Sentinels[0].Admin.Do(ctx, "sentinel", "failover", MasterName).Err() == nil
+		return d.primary(ctx, key) == heir
 	})
-	if err != nil {
-		return err
+}
+
+func (d *Deployment) askFailover(ctx context.Context, heir *Server) error {
+	if d.cluster {
+		return heir.Admin.ClusterFailover(ctx).Err()
 	}
-	return child.Await("a failover to end", func(ctx context.Context) bool { return d.primary(ctx, key) == heir })
+	return d.Sentinels[0].Admin.Do(ctx, "sentinel", "failover", MasterName).Err()
 }
