@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"reflect"
+	"slices"
 	"sync"
 
 	"github.com/vmihailenco/msgpack/v5"
@@ -68,8 +69,10 @@ type source struct {
 	next   int   // index of the first fence that may still lie ahead
 }
 
+func (s *source) rest() []byte { return s.data[s.at:] }
+
 func (s *source) Read(p []byte) (int, error) {
-	n := copy(p, s.data[s.at:])
+	n := copy(p, s.rest())
 	if s.at += n; n == 0 && len(p) > 0 {
 		return 0, io.EOF
 	}
@@ -102,7 +105,12 @@ type decoder struct {
 var decoders = sync.Pool{New: func() any { return &decoder{Decoder: msgpack.NewDecoder(nil)} }}
 
 func (c msgpackCodec) Decode(data []byte, v any) (err error) {
-	if v != nil && shape.Msgpack.Endless(reflect.TypeOf(v)) {
+	target := reflect.ValueOf(v)
+	if target.Kind() != reflect.Pointer || target.IsNil() {
+		return fmt.Errorf("codec: cannot decode into %T, which points to nothing", v)
+	}
+	read := readerOf(target.Type())
+	if read == nil {
 		return fmt.Errorf("codec: %T holds a type that embeds itself", v)
 	}
 	d := decoders.Get().(*decoder)
@@ -111,10 +119,10 @@ func (c msgpackCodec) Decode(data []byte, v any) (err error) {
 		return err
 	}
 	defer contain.Recover(&err)
-	d.source = source{data: data, fences: fences}
+	d.source = source{data: slices.Clip(data), fences: fences}
 	d.Reset(&d.source)
 	// After a failure the decoder may be left in the middle of something.
-	if err = d.Decode(v); err == nil && len(data) <= maxPooled {
+	if err = read(d, target.Elem()); err == nil && len(data) <= maxPooled {
 		d.source.data = nil
 		decoders.Put(d)
 	}

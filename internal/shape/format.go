@@ -3,6 +3,7 @@
 package shape
 
 import (
+	"cmp"
 	"encoding"
 	"encoding/json"
 	"fmt"
@@ -88,4 +89,30 @@ func embedsItself(t reflect.Type) bool {
 		}
 	}
 	return false
+}
+
+// A Field is a struct's field as msgpack writes it.
+type Field struct {
+	Key   string
+	Index int
+	Type  reflect.Type
+}
+
+// PlainFields returns the fields of struct t in the order in which they are written,
+// if msgpack treats t in no special way: no methods, embedding or options but omitempty.
+func PlainFields(t reflect.Type) (fields []Field, ok bool) {
+	if marshalsItself(t) || choose(t, unmarshalers) != nil {
+		return nil, false
+	}
+	for field := range t.Fields() {
+		name, options := msgpackTag(field.Tag)
+		if field.Anonymous || field.Name == "_msgpack" || len(options) > 0 && !slices.Equal(options, []string{"omitempty"}) {
+			return nil, false
+		}
+		if Msgpack.writes(field) {
+			fields = append(fields, Field{cmp.Or(name, field.Name), field.Index[0], field.Type})
+		}
+	}
+	_, clash := keysOf(t)
+	return fields, clash == ""
 }
