@@ -35,13 +35,14 @@ type Cache[K comparable, V any] struct {
 	fingerprint uint64
 	absent      *absence
 
-	l1      *local.Cache[entry[V]]
-	store   *store.Store
-	ledger  *ledger.Ledger // nil on a local Client
-	marks   ledger.Marks
-	flights flightTable[K, V]
-	slots   slots
-	pending pending
+	l1        *local.Cache[entry[V]]
+	store     *store.Store
+	ledger    *ledger.Ledger // nil on a local Client
+	marks     ledger.Marks
+	flights   flightTable[K, V]
+	spareRuns sync.Pool
+	slots     slots
+	pending   pending
 
 	counts  counters
 	noticed sync.Map // notice to the time.Time it was last logged
@@ -89,7 +90,7 @@ func configure[K comparable, V any](client *Client, name string, opts Options[K,
 		client: client, name: name, opts: opts, created: mono.Now(),
 		keys: keys, sizeOf: shape.Sizer[V](), fingerprint: fingerprint(&opts), absent: newAbsence(opts.NotFound),
 		l1:     local.New[entry[V]](opts.LocalBytes),
-		store:  store.New(client.opts.Prefix, name, opts.LockLease, client.link != nil && client.link.Sharded()),
+		store:  store.New(client.opts.Prefix, name, opts.LockLease, client.link != nil && client.link.Sharded(), opts.Tags != nil),
 		counts: counters{localHits: xsync.NewCounter()},
 	}
 	c.flights = flightTable[K, V]{cache: c, byID: make(map[hint.ID]*flight[K, V])}

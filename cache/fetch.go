@@ -68,14 +68,11 @@ func (r *run[K, V]) send(mayBlock bool) {
 	}
 	r.sent = c.flights.arm(flights)
 
-	terms, plain := store.Terms{Background: r.background}, store.ReadOnly
-	r.claimed = c.ledger != nil && !r.source.isNil() && r.trySlot()
-	if r.claimed {
-		if r.owner == "" {
-			r.owner = c.store.NewOwner()
-		}
-		terms.Owner = r.owner
-		plain = terms.Args()
+	mode := store.Peek
+	if r.claimed = c.ledger != nil && !r.source.isNil() && r.trySlot(); r.claimed && r.background {
+		mode = store.Refresh
+	} else if r.claimed {
+		mode = store.Load
 	}
 	r.fetching = slices.DeleteFunc(flights, func(f *flight[K, V]) bool {
 		switch {
@@ -86,15 +83,10 @@ func (r *run[K, V]) send(mayBlock bool) {
 			r.doWithout(f, errUndelivered)
 			return true
 		}
-		args := plain
-		if r.claimed && (f.failureLimit != 0 || f.unwanted != store.Print{}) {
-			terms.FailureLimit, terms.Unwanted = f.failureLimit, f.unwanted
-			args = terms.Args()
-		}
-		f.op = c.store.Fetch(&f.ref, args)
+		f.op = c.store.Fetch(&f.ref, mode, store.Terms{FailureLimit: f.failureLimit, Unwanted: f.unwanted})
 		return false
 	})
-	if ops := opsOf(r.fetching); len(ops) > 0 && (!mayBlock || !c.client.link.TryHere(ops...)) {
+	if ops := appendOps(make([]*link.Op, 0, 1), r.fetching); len(ops) > 0 && (!mayBlock || !c.client.link.TryHere(ops...)) {
 		r.fetched = c.client.link.Send(ops...)
 	}
 }

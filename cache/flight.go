@@ -29,13 +29,14 @@ type flight[K comparable, V any] struct {
 	run *run[K, V] // nil for a Set
 
 	// Written under the table's mutex.
-	next  *flight[K, V] // of the same ID
-	armed bool          // it is reading something that a write could overtake
-	void  atomic.Bool   // a write has: what it is reading must reach neither L1 nor new callers
-	woken bool
-	done  chan struct{} // closed as it lands; made for the first caller that must wait
-	began mono.Time     // when it was last armed
-	tick  ledger.Tick   // likewise
+	next   *flight[K, V] // of the same ID
+	armed  bool          // it is reading something that a write could overtake
+	void   atomic.Bool   // a write has: what it is reading must reach neither L1 nor new callers
+	woken  bool
+	shared bool          // a second caller has joined it
+	done   chan struct{} // closed as it lands; made for the first caller that must wait
+	began  mono.Time     // when it was last armed
+	tick   ledger.Tick   // likewise
 
 	attempt[V] // only its run touches this
 
@@ -96,7 +97,7 @@ func (t *flightTable[K, V]) board(rd *read[K, V], p plan[K, V], ownRun func() *r
 		now := mono.Now()
 		rd.sure = c.current(c.asOf(), now)
 		if !f.armed || rd.sure || now < f.began.Add(c.opts.MaxLag) {
-			rd.flight, rd.leads = f, false
+			rd.flight, rd.leads, f.shared = f, false, true
 			if p.nested {
 				f.run.hurry()
 			}
@@ -120,11 +121,14 @@ func (f *flight[K, V]) takes(p plan[K, V]) bool {
 }
 
 func (t *flightTable[K, V]) addLocked(key K, ref store.Key, r *run[K, V]) *flight[K, V] {
-	f := &flight[K, V]{key: key, ref: ref, run: r, next: t.byID[ref.ID]}
-	t.byID[ref.ID] = f
+	var f *flight[K, V]
 	if r != nil {
-		r.toFetch = append(r.toFetch, f)
+		f = r.newFlight()
+	} else {
+		f = new(flight[K, V])
 	}
+	f.key, f.ref, f.next = key, ref, t.byID[ref.ID]
+	t.byID[ref.ID] = f
 	return f
 }
 

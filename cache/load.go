@@ -242,7 +242,7 @@ func (c *Cache[K, V]) prepareFinish(f *flight[K, V], outcome store.Outcome, enco
 
 // finish sends the ops of prepareFinish. A grant that it cannot end expires.
 func (c *Cache[K, V]) finish(flights []*flight[K, V]) (err error) {
-	ops := opsOf(flights)
+	ops := appendOps(make([]*link.Op, 0, 1), flights)
 	if len(ops) == 0 {
 		return nil
 	}

@@ -61,7 +61,8 @@ func (c *Cache[K, V]) resolve(ctx context.Context, reads []read[K, V], p plan[K,
 func (c *Cache[K, V]) fly(ctx context.Context, reads []read[K, V], p plan[K, V]) (err error) {
 	began, first := mono.Now(), true
 	for left := len(reads); left > 0; first = false {
-		c.board(ctx, reads, p, first)
+		r := c.board(ctx, reads, p, first)
+		ended := r != nil && r.start(ctx)
 		left = 0
 		for i := range reads {
 			rd := &reads[i]
@@ -75,6 +76,9 @@ func (c *Cache[K, V]) fly(ctx context.Context, reads []read[K, V], p plan[K, V])
 			default:
 				left++
 			}
+		}
+		if ended && len(reads) == 1 {
+			r.recycle()
 		}
 	}
 	return err
@@ -100,9 +104,8 @@ func (c *Cache[K, V]) admit(ctx context.Context, reads []read[K, V], within *loa
 	return nil
 }
 
-// board puts each open read on a flight, and starts those that are new.
-func (c *Cache[K, V]) board(ctx context.Context, reads []read[K, V], p plan[K, V], first bool) {
-	var r *run[K, V]
+// board puts each open read on a flight. It returns the run of those that are new, or nil.
+func (c *Cache[K, V]) board(ctx context.Context, reads []read[K, V], p plan[K, V], first bool) (r *run[K, V]) {
 	for i := range reads {
 		rd := &reads[i]
 		if !first && rd.flight == nil {
@@ -122,9 +125,7 @@ func (c *Cache[K, V]) board(ctx context.Context, reads []read[K, V], p plan[K, V
 			c.noteIfStale(ctx, rd.entry)
 		}
 	}
-	if r != nil {
-		r.start(ctx)
-	}
+	return r
 }
 
 // serves reports whether the outcome of its flight will do for a read that began

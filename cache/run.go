@@ -27,7 +27,6 @@ type run[K comparable, V any] struct {
 	plan[K, V]
 	values     context.Context // the leading caller's, for its values only
 	background bool
-	owner      string // of its load locks
 
 	hurried atomic.Bool   // a loader waits for it, so it must not wait for a slot
 	wake    chan struct{} // a flight has been woken, or hurried has been set
@@ -46,12 +45,40 @@ type run[K comparable, V any] struct {
 	hasSlot bool
 	queued  time.Duration // time spent waiting for a slot
 	cutOff  bool          // the ledger did not answer
+
+	// Most runs have one flight, which so needs no memory of its own.
+	first flight[K, V]
+	list  [1]*flight[K, V]
 }
 
 func (c *Cache[K, V]) newRun(ctx context.Context, p plan[K, V]) *run[K, V] {
-	r := &run[K, V]{cache: c, plan: p, values: ctx}
-	r.hurried.Store(p.nested)
+	r, _ := c.spareRuns.Get().(*run[K, V])
+	if r == nil {
+		r = new(run[K, V])
+	}
+	r.cache, r.plan, r.values, r.toFetch = c, p, ctx, r.list[:0]
+	if p.nested {
+		r.hurried.Store(true)
+	}
 	return r
+}
+
+func (r *run[K, V]) newFlight() *flight[K, V] {
+	f := &r.first
+	if f.run != nil {
+		f = new(flight[K, V])
+	}
+	f.run, r.toFetch = r, append(r.toFetch, f)
+	return f
+}
+
+// recycle keeps a run for another call. It must have ended in start, and its
+// caller must have collected its one flight.
+func (r *run[K, V]) recycle() {
+	if c := r.cache; !r.first.shared {
+		*r = run[K, V]{}
+		c.spareRuns.Put(r)
+	}
 }
 
 // signal and hurry are called under the flight table's mutex.
@@ -68,35 +95,38 @@ func (r *run[K, V]) hurry() {
 	r.signal()
 }
 
-// start makes the first fetch on the caller's goroutine, as that is all an L2 hit
-// needs. Whatever could block for longer than ctx allows goes to a goroutine.
-func (r *run[K, V]) start(ctx context.Context) {
+// start makes the first fetch on the caller's goroutine, and reports whether that was
+// all, as it is for an L2 hit. What could block for longer than ctx allows goes to a goroutine.
+func (r *run[K, V]) start(ctx context.Context) (ended bool) {
 	c := r.cache
 	if !c.client.crew.Enter() {
 		r.fail(r.toFetch, ErrClosed)
-		return
+		return false
 	}
+	leaves := ctx.Done()
 	if c.ledger != nil {
-		r.send(ctx.Done() == nil)
-		if r.fetched != nil {
+		if r.send(leaves == nil); r.fetched != nil && leaves != nil {
 			select {
 			case <-r.fetched:
-			case <-ctx.Done():
+			case <-leaves:
 				go r.drive()
-				return
+				return false
 			}
 		}
 		if r.receive(); !r.needsLedger() {
 			r.judge()
 		}
 	}
-	if len(r.toFetch)+len(r.fetching)+len(r.toLoad)+len(r.unclaimed)+len(r.held)+len(r.gaveUp) == 0 {
+	switch {
+	case len(r.toFetch)+len(r.fetching)+len(r.toLoad)+len(r.unclaimed)+len(r.held)+len(r.gaveUp) == 0:
 		r.end()
-	} else if ctx.Done() == nil { // the caller can never leave
+		return true
+	case leaves == nil:
 		r.drive()
-	} else {
+	default:
 		go r.drive()
 	}
+	return false
 }
 
 // drive works until every flight has landed or is being loaded. The order is what
@@ -250,8 +280,8 @@ func (r *run[K, V]) fail(flights []*flight[K, V], err error) {
 	}
 }
 
-func opsOf[K comparable, V any](flights []*flight[K, V]) []*link.Op {
-	ops := make([]*link.Op, 0, len(flights))
+func appendOps[K comparable, V any](ops []*link.Op, flights []*flight[K, V]) []*link.Op {
+	ops = slices.Grow(ops, len(flights))
 	for _, f := range flights {
 		if f.op.Call != nil {
 			ops = append(ops, &f.op)

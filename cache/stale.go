@@ -22,11 +22,11 @@ func (c *Cache[K, V]) refreshDue(ctx context.Context, reads []read[K, V], load s
 	if !c.opts.RefreshAhead && c.opts.StaleWhileRevalidate == 0 {
 		return
 	}
-	var due []*read[K, V]
+	var due []read[K, V]
 	now := mono.Now()
 	for i := range reads {
 		if e := reads[i].entry; e != nil && e.claimRefresh(now) {
-			due = append(due, &reads[i])
+			due = append(due, reads[i])
 		}
 	}
 	for chunk := range slices.Chunk(due, c.opts.MaxBatch) {

@@ -183,8 +183,8 @@ func (w *write[K, V]) set(a assignments[K, V]) {
 	if len(a.keys) == 0 {
 		return
 	}
-	owner, sent := w.store.NewOwner(), mono.Now()
-	ops := w.invalidate(a.refs, func(key *store.Key) link.Op { return w.store.Seize(key, owner) })
+	sent := mono.Now()
+	ops := w.invalidate(a.refs, w.store.Seize)
 
 	var flights []*flight[K, V]
 	var drafts []draft[V]

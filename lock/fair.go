@@ -11,7 +11,7 @@ import (
 var fairLua string
 
 var fairKind = &kind{
-	name: "fair", script: link.NewScript(commonLua, fairLua), channel: redissonChannel, family: "hash",
+	name: "fair", script: link.NewScript("fair", commonLua, fairLua), channel: redissonChannel, family: "hash",
 	poll: time.Second, // each look keeps the waiter's place for five
 	keys: func(tag, _ string) []string {
 		return []string{"redisson_lock_queue:" + tag, "redisson_lock_timeout:" + tag, "corral_lock_alive:" + tag}

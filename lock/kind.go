@@ -17,7 +17,7 @@ var (
 	//go:embed prolong.lua
 	prolongLua string
 
-	prolongScript = link.NewScript(prolongLua)
+	prolongScript = link.NewScript("prolong", prolongLua)
 	kinds         = []*kind{simpleKind, reentrantKind, fencedKind, fairKind, readKind, writeKind}
 )
 

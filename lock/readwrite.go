@@ -17,11 +17,11 @@ const readWriteChannel = "redisson_rwlock:"
 
 var (
 	readKind = &kind{
-		name: "read", script: link.NewScript(commonLua, readLua), channel: readWriteChannel, poll: usualPoll, family: "read",
+		name: "read", script: link.NewScript("read", commonLua, readLua), channel: readWriteChannel, poll: usualPoll, family: "read",
 		keys: func(tag, owner string) []string { return []string{tag + ":" + owner + ":rwlock_timeout:1"} },
 	}
 	writeKind = &kind{
-		name: "write", script: link.NewScript(commonLua, writeLua), channel: readWriteChannel, poll: usualPoll, family: "write",
+		name: "write", script: link.NewScript("write", commonLua, writeLua), channel: readWriteChannel, poll: usualPoll, family: "write",
 		suffix: ":write", inTurns: true,
 	}
 )

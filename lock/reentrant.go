@@ -11,7 +11,7 @@ import (
 var reentrantLua string
 
 var (
-	reentrantScript = link.NewScript(commonLua, reentrantLua)
+	reentrantScript = link.NewScript("reentrant", commonLua, reentrantLua)
 
 	reentrantKind = &kind{name: "reentrant", script: reentrantScript, channel: redissonChannel, poll: usualPoll, family: "hash", inTurns: true}
 	fencedKind    = &kind{

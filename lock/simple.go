@@ -11,7 +11,7 @@ import (
 var simpleLua string
 
 var simpleKind = &kind{
-	name: "simple", script: link.NewScript(commonLua, simpleLua), channel: "corral_lock__channel:", inTurns: true,
+	name: "simple", script: link.NewScript("simple", commonLua, simpleLua), channel: "corral_lock__channel:", inTurns: true,
 	poll: 100 * time.Millisecond, // other SET NX locks publish nothing
 }
 

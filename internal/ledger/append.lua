@@ -1,10 +1,10 @@
 -- append.lua: adds a record to the ledger and publishes it.
 -- KEYS  1 the ledger
--- ARGV  1 channel, 2 cache name, 3 kind (k keys, t tags, c clear), 4 ids, 5 a nonce,
+-- ARGV  1 channel, 2 cache name, 3 a nonce, 4 kind (k keys, t tags, c clear), 5 ids,
 --       6 the newest epoch that the caller has seen
 -- Reply {record, 1 if published, now in ms, {reader, lease expiry in ms, ...}}
 
-local channel, cache, kind, ids, nonce, seen = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5], tonumber(ARGV[6])
+local channel, cache, nonce, kind, ids, seen = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5], tonumber(ARGV[6])
 local log = open()
 local record, published
 

@@ -137,7 +137,7 @@ func (l *Ledger) ask() (done bool, err error) {
 	// The lease outlasts this instance's use of it even if the clocks' rates differ a little.
 	lease := l.MaxLag + l.MaxLag/100 + 2*time.Millisecond
 	op := link.Op{Call: &l.calls.ask, Args: []any{
-		l.nonce(), epoch, cursor.seq, newest.seq, newest.stamp, cursor.stamp, reader, lease.Milliseconds(),
+		epoch, cursor.seq, newest.seq, newest.stamp, cursor.stamp, reader, lease.Milliseconds(),
 	}}
 	sent := mono.Now()
 	if l.Link.Do(&op); op.Err != nil {

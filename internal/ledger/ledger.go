@@ -9,7 +9,6 @@ import (
 	"crypto/rand"
 	_ "embed" // for the scripts
 	"errors"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -35,11 +34,11 @@ var (
 	//go:embed leave.lua
 	leaveLua string
 
-	appendScript = link.NewScript(helpersLua, appendLua)
-	askScript    = link.NewScript(helpersLua, askLua)
-	marksScript  = link.NewScript(helpersLua, marksLua)
-	acksScript   = link.NewScript(helpersLua, acksLua)
-	leaveScript  = link.NewScript(helpersLua, leaveLua)
+	appendScript = link.NewScript("append", helpersLua, appendLua)
+	askScript    = link.NewScript("ask", helpersLua, askLua)
+	marksScript  = link.NewScript("marks", helpersLua, marksLua)
+	acksScript   = link.NewScript("acks", helpersLua, acksLua)
+	leaveScript  = link.NewScript("leave", helpersLua, leaveLua)
 
 	errBadReply = errors.New("the ledger gave a reply that cannot be read")
 )
@@ -76,9 +75,8 @@ type Config struct {
 // A Ledger follows and adds to a cache's log. It is safe for concurrent use.
 type Ledger struct {
 	Config
-	id     string // of this instance: its reader name, and the root of its nonces
-	nonces atomic.Uint64
-	calls  struct{ append, ask, marks, acks, leave link.Call }
+	id    string // of this instance, as a reader
+	calls struct{ append, ask, marks, acks, leave link.Call }
 
 	asOf    atomic.Int64 // a mono.Time; stored after the records that it vouches for are applied
 	asking  singleflight.Group
@@ -96,8 +94,8 @@ type Ledger struct {
 func Follow(cfg Config) *Ledger {
 	l := &Ledger{Config: cfg, id: rand.Text()[:16], nudged: make(chan struct{}, 1), stopped: make(chan struct{})}
 	keys, args := []string{Key(cfg.Prefix, cfg.Cache)}, []any{hint.Channel(cfg.Prefix), cfg.Cache}
-	l.calls.append = link.Call{Script: appendScript, Keys: keys, Args: args, Last: true}
-	l.calls.ask = link.Call{Script: askScript, Keys: keys, Args: args}
+	l.calls.append = link.Call{Script: appendScript, Keys: keys, Args: args, Nonce: true, Last: true}
+	l.calls.ask = link.Call{Script: askScript, Keys: keys, Args: args, Nonce: true}
 	l.calls.leave = link.Call{Script: leaveScript, Keys: keys, Args: args}
 	l.calls.marks = link.Call{Script: marksScript, Keys: keys}
 	l.calls.acks = link.Call{Script: acksScript, Keys: keys}
@@ -148,8 +146,6 @@ func (l *Ledger) Superseded(p Position, tags []hint.ID, caughtUp bool) bool {
 	return p.Epoch < l.epoch || p.Epoch > l.epoch && caughtUp ||
 		l.Marks != nil && len(tags) > 0 && p.before(l.Marks.latest(tags).at)
 }
-
-func (l *Ledger) nonce() string { return l.id + strconv.FormatUint(l.nonces.Add(1), 36) }
 
 // A signal wakes everybody who waits for it. Its owner's mutex guards it.
 type signal struct{ fired chan struct{} }

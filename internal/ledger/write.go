@@ -35,7 +35,7 @@ type reader struct {
 
 // Append prepares a record of up to MaxIDs keys or tags.
 func (l *Ledger) Append(kind Kind, ids []hint.ID) *Write {
-	args := []any{string(kind), hint.FormatIDs(ids...), l.nonce(), l.Position().Epoch}
+	args := []any{string(kind), hint.FormatIDs(ids...), l.Position().Epoch}
 	return &Write{Op: link.Op{Call: &l.calls.append, Args: args}, ledger: l, kind: kind, ids: ids}
 }
 

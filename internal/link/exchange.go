@@ -48,57 +48,59 @@ type exchange struct {
 func newExchange(l *Link, ops []*Op) *exchange {
 	x := &exchange{link: l, began: mono.Now()}
 	x.bound = l.bound(x.began)
-	if len(ops) == 1 {
-		x.commands = []*command{{call: ops[0].Call, ops: ops}}
-	} else {
-		x.group(ops)
-	}
+	x.group(ops)
 	for _, c := range x.commands {
-		c.key = c.ops[0].routingKey()
-		c.buildArgs()
+		c.key, c.args = c.ops[0].routingKey(), x.argsOf(c)
 	}
 	return x
 }
 
+// group makes the commands for ops, in their order but for those that go Last.
 func (x *exchange) group(ops []*Op) {
 	var last []*command
 	open := make(map[*Call]*command)
-	for _, op := range ops {
-		c := open[op.Call]
+	for len(ops) > 0 {
+		call, n := ops[0].Call, 1
+		c := open[call]
 		if c == nil || len(c.ops) == maxMerged {
-			c = &command{call: op.Call}
-			if op.Call.Merge && !x.link.sharded {
-				open[op.Call] = c
-			}
-			if op.Call.Last {
+			if c = (&command{call: call}); call.Last {
 				last = append(last, c)
 			} else {
 				x.commands = append(x.commands, c)
 			}
 		}
-		c.ops = append(c.ops, op)
+		if call.Merge && !x.link.sharded {
+			open[call] = c
+			for n < min(len(ops), maxMerged-len(c.ops)) && ops[n].Call == call {
+				n++
+			}
+		}
+		c.ops, ops = append(c.ops, ops[:n]...), ops[n:]
 	}
 	x.commands = append(x.commands, last...)
 }
 
-func (c *command) buildArgs() {
+func (x *exchange) argsOf(c *command) []any {
 	keys, args := len(c.call.Keys), len(c.call.Args)
 	for _, op := range c.ops {
 		keys, args = keys+len(op.Keys), args+len(op.Args)
 	}
-	c.args = append(make([]any, 0, 3+keys+args), "evalsha", c.call.Script.sha, keys)
+	all := append(make([]any, 0, 4+keys+args), "evalsha", c.call.Script.sha, keys)
 	for _, key := range c.call.Keys {
-		c.args = append(c.args, key)
+		all = append(all, key)
 	}
 	for _, op := range c.ops {
 		for _, key := range op.Keys {
-			c.args = append(c.args, key)
+			all = append(all, key)
 		}
 	}
-	c.args = append(c.args, c.call.Args...)
-	for _, op := range c.ops {
-		c.args = append(c.args, op.Args...)
+	if all = append(all, c.call.Args...); c.call.Nonce {
+		all = append(all, x.link.nonce())
 	}
+	for _, op := range c.ops {
+		all = append(all, op.Args...)
+	}
+	return all
 }
 
 // run sends the commands, and again those that were turned away or redirected.

@@ -3,6 +3,7 @@ package link
 import (
 	"context"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -18,27 +19,41 @@ const (
 	maxQueued        = 1 << 20 // ops per node
 )
 
-// A batch is the ops of one Send.
-type batch struct {
-	left atomic.Int64
-	done chan struct{}
-}
-
-// A request is the part of a batch that travels in one pipeline.
-type request struct {
+// A pipeline is ops that travel together, and end together.
+type pipeline struct {
 	ops   []*Op
-	batch *batch
+	bytes int
+	bulk  bool // it is part of a large batch
+	done  chan struct{}
 }
 
-func (r request) end() {
-	if r.batch.left.Add(-int64(len(r.ops))) == 0 {
-		close(r.batch.done)
+func (p *pipeline) full() bool { return len(p.ops) >= MaxPipeline || p.bytes > maxPipelineBytes }
+
+func (p *pipeline) add(op *Op) {
+	p.ops = append(p.ops, op)
+	p.bytes += op.valueBytes()
+}
+
+// ended stands for ops that were never queued.
+var ended = func() <-chan struct{} {
+	done := make(chan struct{})
+	close(done)
+	return done
+}()
+
+// allOf returns a channel that is closed when each of parts is.
+func allOf(parts []<-chan struct{}) <-chan struct{} {
+	if len(parts) == 1 {
+		return parts[0]
 	}
-}
-
-func (r request) fail(err error) {
-	failOps(r.ops, err)
-	r.end()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		for _, part := range parts {
+			<-part
+		}
+	}()
+	return done
 }
 
 func failOps(ops []*Op, err error) {
@@ -67,39 +82,51 @@ type lane struct {
 	idlers atomic.Int32
 
 	mu       sync.Mutex
-	queue    []request
-	bulk     []request // parts of large batches: one at a time, so that others get a turn
-	queued   int       // ops in both
-	inFlight int       // pipelines, and a sender that is starting
-	starting bool      // a sender is about to take the queue
+	queue    []*pipeline // the last one takes more ops
+	bulk     []*pipeline // parts of large batches: one at a time, so that others get a turn
+	queued   int         // ops in both
+	lastSize int         // of the pipeline that left last: a guess at the next one's
+	inFlight int         // pipelines, and a sender that is starting
+	starting bool        // a sender is about to take the next pipeline
 	bulkSent bool
 	breaker
 }
 
 func (l *Link) newLane(addr string) *lane { return &lane{link: l, addr: addr, idle: make(chan bool)} }
 
-func (ln *lane) enqueue(ops []*Op, b *batch) {
+// enqueue returns a channel that is closed when ops have ended.
+func (ln *lane) enqueue(ops []*Op) <-chan struct{} {
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
 	switch {
 	case ln.down:
-		request{ops, b}.fail(ErrDown)
-		return
+		failOps(ops, ErrDown)
+		return ended
 	case ln.queued >= maxQueued:
-		request{ops, b}.fail(ErrBusy)
-		return
+		failOps(ops, ErrBusy)
+		return ended
 	}
-	ln.queued += len(ops)
-	if fitting(ops) == len(ops) {
-		ln.queue = append(ln.queue, request{ops, b})
-	} else {
-		for len(ops) > 0 {
-			n := fitting(ops)
-			ln.bulk = append(ln.bulk, request{ops[:n], b})
-			ops = ops[n:]
-		}
+	defer ln.startSenderLocked()
+	if ln.queued += len(ops); fitting(ops) < len(ops) {
+		return ln.enqueueBulkLocked(ops)
 	}
-	ln.startSenderLocked()
+	if len(ln.queue) == 0 || ln.queue[len(ln.queue)-1].full() {
+		ln.queue = append(ln.queue, &pipeline{ops: make([]*Op, 0, max(ln.lastSize, len(ops))), done: make(chan struct{})})
+	}
+	p := ln.queue[len(ln.queue)-1]
+	for _, op := range ops {
+		p.add(op)
+	}
+	return p.done
+}
+
+func (ln *lane) enqueueBulkLocked(ops []*Op) <-chan struct{} {
+	var parts []<-chan struct{}
+	for len(ops) > 0 {
+		p := &pipeline{ops: slices.Clone(ops[:fitting(ops)]), bulk: true, done: make(chan struct{})}
+		ln.bulk, parts, ops = append(ln.bulk, p), append(parts, p.done), ops[len(p.ops):]
+	}
+	return allOf(parts)
 }
 
 func (ln *lane) startSenderLocked() {
@@ -139,31 +166,26 @@ func (ln *lane) serve(crowded bool) {
 }
 
 func (ln *lane) failQueuedLocked(err error) {
-	for _, r := range append(ln.queue, ln.bulk...) {
-		r.fail(err)
+	for _, p := range append(ln.queue, ln.bulk...) {
+		failOps(p.ops, err)
+		close(p.done)
 	}
 	ln.queue, ln.bulk, ln.queued = nil, nil, 0
 }
 
-// takeLocked removes one pipeline's worth of requests from the queues.
-func (ln *lane) takeLocked() (requests []request, ops []*Op, bulk bool) {
-	n, bytes := 0, 0
-	ops = make([]*Op, 0, min(ln.queued, MaxPipeline))
-	for ; n < len(ln.queue) && len(ops) < MaxPipeline && bytes <= maxPipelineBytes; n++ {
-		for _, op := range ln.queue[n].ops {
-			ops = append(ops, op)
-			bytes += op.valueBytes()
-		}
+// takeLocked removes the next pipeline from the queues. It returns nil if there is none.
+func (ln *lane) takeLocked() *pipeline {
+	from := &ln.queue
+	if len(ln.bulk) > 0 && !ln.bulkSent {
+		from, ln.bulkSent = &ln.bulk, true
 	}
-	requests = ln.queue[:n:n]
-	ln.queue = append([]request(nil), ln.queue[n:]...)
-	if bulk = len(ln.bulk) > 0 && !ln.bulkSent; bulk {
-		requests, ops = append(requests, ln.bulk[0]), append(ops, ln.bulk[0].ops...)
-		ln.bulk[0] = request{}
-		ln.bulk, ln.bulkSent = ln.bulk[1:], true
+	if len(*from) == 0 {
+		return nil
 	}
-	ln.queued -= len(ops)
-	return requests, ops, bulk
+	p := (*from)[0]
+	*from = slices.Delete(*from, 0, 1)
+	ln.queued, ln.lastSize = ln.queued-len(p.ops), len(p.ops)
+	return p
 }
 
 // send carries one pipeline. If go-redis outstays the deadline, the ops end
@@ -173,9 +195,9 @@ func (ln *lane) send(crowded bool) {
 		runtime.Gosched() // let callers that are ready to run join this pipeline
 	}
 	ln.mu.Lock()
-	requests, ops, bulk := ln.takeLocked()
+	p := ln.takeLocked()
 	ln.starting = false
-	if len(ops) == 0 { // failed while this sender was starting
+	if p == nil { // failed while this sender was starting
 		ln.inFlight--
 		ln.mu.Unlock()
 		return
@@ -183,12 +205,10 @@ func (ln *lane) send(crowded bool) {
 	ln.startSenderLocked()
 	ln.mu.Unlock()
 
-	x := newExchange(ln.link, ops)
+	x := newExchange(ln.link, p.ops)
 	end := func(timedOut bool) {
-		ln.settle(x, ops, timedOut, bulk)
-		for _, r := range requests {
-			r.end()
-		}
+		ln.settle(x, p.ops, timedOut, p.bulk)
+		close(p.done)
 	}
 	stop := context.AfterFunc(x.bound, func() { end(true) })
 	x.run()

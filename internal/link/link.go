@@ -5,11 +5,13 @@ package link
 
 import (
 	"cmp"
+	"crypto/rand"
 	"errors"
 	"iter"
 	"log/slog"
 	"maps"
 	"reflect"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -51,6 +53,8 @@ type Link struct {
 	main  *lane    // the only lane outside Cluster; there, for keys with no known node
 	nodes sync.Map // address to *lane, on Cluster
 
+	id        string // the root of its nonces
+	nonces    atomic.Uint64
 	lastBound atomic.Pointer[bound]
 	replicas  sync.Map // address to replicaCount
 	infoNoted sync.Once
@@ -64,7 +68,7 @@ func New(rdb redis.UniversalClient, opts Options) (*Link, error) {
 		return nil, errors.New("the Redis client is nil")
 	}
 	opts.Logger = cmp.Or(opts.Logger, slog.Default())
-	l := &Link{opts: opts, rdb: rdb, sharded: true, crew: crew.New()}
+	l := &Link{opts: opts, rdb: rdb, sharded: true, crew: crew.New(), id: rand.Text()[:16]}
 	switch rdb := rdb.(type) {
 	case *redis.Ring:
 		return nil, errors.New("a redis.Ring is not supported, as its shards do not share pub/sub: use one server, Sentinel or Cluster")
@@ -103,19 +107,17 @@ func (l *Link) TryHere(ops ...*Op) bool {
 
 // Send starts ops, and returns a channel that is closed when all have ended.
 func (l *Link) Send(ops ...*Op) <-chan struct{} {
-	b := &batch{done: make(chan struct{})}
-	b.left.Store(int64(len(ops)))
 	switch {
 	case len(ops) == 0:
-		close(b.done)
+		return ended
 	case l.cluster == nil || len(ops) == 1:
-		l.laneOf(ops[0]).enqueue(ops, b)
-	default:
-		for ln, ops := range l.byLane(ops) {
-			ln.enqueue(ops, b)
-		}
+		return l.laneOf(ops[0]).enqueue(ops)
 	}
-	return b.done
+	var parts []<-chan struct{}
+	for ln, ops := range l.byLane(ops) {
+		parts = append(parts, ln.enqueue(ops))
+	}
+	return allOf(parts)
 }
 
 // ByNode groups ops by the node that they go to, for a caller that must not wait
@@ -144,6 +146,10 @@ func (l *Link) laneOf(op *Op) *lane {
 		ln, _ = l.nodes.LoadOrStore(addr, l.newLane(addr))
 	}
 	return ln.(*lane)
+}
+
+func (l *Link) nonce() string {
+	return string(strconv.AppendUint(append(make([]byte, 0, 32), l.id...), l.nonces.Add(1), 36))
 }
 
 // Close fails queued and later ops, and waits up to Timeout for those that

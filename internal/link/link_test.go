@@ -18,11 +18,11 @@ func TestMain(m *testing.M) { Main(m) }
 
 var (
 	ctx   = context.Background()
-	count = link.NewScript(`-- count.lua: increments each key.
+	count = link.NewScript("count", `-- count.lua: increments each key.
 		local replies = {}
 		for i, key in ipairs(KEYS) do replies[i] = redis.pcall('INCR', key) end
 		return replies`)
-	read = link.NewScript(`-- read.lua: returns a key.
+	read = link.NewScript("read", `-- read.lua: returns a key.
 		return redis.call('GET', KEYS[1])`)
 )
 

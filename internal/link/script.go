@@ -16,10 +16,8 @@ type Script struct {
 
 var scriptNames sync.Map // by digest and by source
 
-// NewScript joins sources, helpers first. The last one starts with the line
-// "-- NAME.lua: ...", which names the script.
-func NewScript(sources ...string) *Script {
-	name, _, _ := strings.Cut(strings.TrimPrefix(sources[len(sources)-1], "-- "), ".lua")
+// NewScript joins sources into the script called name.
+func NewScript(name string, sources ...string) *Script {
 	source := strings.Join(sources, "\n")
 	s := &Script{name: name, source: source, sha: redis.NewScript(source).Hash()}
 	scriptNames.Store(s.sha, name)
@@ -45,6 +43,9 @@ type Call struct {
 	// outside Cluster. KEYS and ARGV are the Call's, then each op's. The script
 	// returns an array: a reply per op, and optionally one more for them all.
 	Merge bool
+	// Nonce adds an argument after Args: letters and digits that no other run in
+	// the fleet has. A run that is sent again keeps its own.
+	Nonce bool
 	// Replicated waits for a replica to acknowledge the op, if there are any.
 	Replicated bool
 	// Last runs the op after the others of its Do or Send. That holds if the

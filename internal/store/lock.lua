@@ -15,13 +15,16 @@ local function readLock(key)
   return '-', 0, 0, ''
 end
 
+-- A run can hold one key twice, for two flights that must not both be granted its lock.
+local function ownerOf(nonce, place) return string.format('%s_%d', nonce, place) end
+
 local function owns(owner, token) return string.sub(token, 1, #owner + 1) == owner .. '.' end
 
 local function newToken(owner, time) return owner .. '.' .. time[1] .. '.' .. time[2] end
 
 -- Returns an error reply if Redis refuses, as it does at maxmemory.
 local function writeLock(key, flag, failures, notBefore, token, ms)
-  local value = string.format('%s %.0f %.0f %s', flag, failures, notBefore, token)
+  local value = string.format('%s %d %.0f %s', flag, failures, notBefore, token)
   local reply = redis.pcall('SET', key, value, 'PX', ms)
   if type(reply) == 'table' and reply.err then return reply end
 end

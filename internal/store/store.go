@@ -4,10 +4,8 @@
 package store
 
 import (
-	"crypto/rand"
 	_ "embed" // for the scripts
 	"strconv"
-	"sync/atomic"
 	"time"
 
 	"github.com/corral/corral/internal/hint"
@@ -20,6 +18,8 @@ var (
 	lockLua string
 	//go:embed fetch.lua
 	fetchLua string
+	//go:embed claim.lua
+	claimLua string
 	//go:embed finish.lua
 	finishLua string
 	//go:embed renew.lua
@@ -29,11 +29,11 @@ var (
 	//go:embed seize.lua
 	seizeLua string
 
-	fetchScript  = link.NewScript(lockLua, fetchLua)
-	finishScript = link.NewScript(lockLua, finishLua)
-	renewScript  = link.NewScript(lockLua, renewLua)
-	eraseScript  = link.NewScript(eraseLua)
-	seizeScript  = link.NewScript(lockLua, seizeLua)
+	fetchScript  = link.NewScript("fetch", fetchLua, lockLua, claimLua)
+	finishScript = link.NewScript("finish", lockLua, finishLua)
+	renewScript  = link.NewScript("renew", lockLua, renewLua)
+	eraseScript  = link.NewScript("erase", eraseLua)
+	seizeScript  = link.NewScript("seize", lockLua, seizeLua)
 )
 
 const lockSuffix = ":lock"
@@ -48,26 +48,28 @@ type Key struct {
 // A Store prepares one cache's ops. It is safe for concurrent use.
 type Store struct {
 	keyStart string
-	id       string
-	owners   atomic.Uint64
 
-	fetch, finish, renew, erase, seize link.Call
+	fetch                       [modes]struct{ plain, picky link.Call }
+	finish, renew, erase, seize link.Call
 }
 
-// New returns the Store of a cache. Unless sharded, a fetch also looks at the ledger.
-func New(prefix, cache string, lease time.Duration, sharded bool) *Store {
+// New returns the Store of a cache. Unless sharded, a fetch also looks at the
+// ledger: at its epoch, and if tagged at its newest tag record.
+func New(prefix, cache string, lease time.Duration, sharded, tagged bool) *Store {
 	ms := lease.Milliseconds()
 	s := &Store{
 		keyStart: prefix + ":{" + cache + ":",
-		id:       rand.Text()[:16],
-		fetch:    link.Call{Script: fetchScript, Merge: true, Args: []any{ms}},
 		finish:   link.Call{Script: finishScript, Merge: true, Args: []any{hint.Channel(prefix), cache, ms}},
 		renew:    link.Call{Script: renewScript, Merge: true, Args: []any{ms}},
 		erase:    link.Call{Script: eraseScript, Merge: true},
-		seize:    link.Call{Script: seizeScript, Merge: true, Args: []any{ms}},
+		seize:    link.Call{Script: seizeScript, Merge: true, Args: []any{ms}, Nonce: true},
 	}
-	if !sharded {
-		s.fetch.Keys = []string{ledger.Key(prefix, cache)}
+	for mode, name := range [modes]string{Peek: "peek", Load: "load", Refresh: "refresh"} {
+		call := link.Call{Script: fetchScript, Merge: true, Args: []any{name, tagged, ms}, Nonce: true}
+		if !sharded {
+			call.Keys = []string{ledger.Key(prefix, cache)}
+		}
+		s.fetch[mode].plain, s.fetch[mode].picky = call, call
 	}
 	return s
 }
@@ -82,35 +84,30 @@ func (s *Store) Key(text string) Key {
 // Size returns the bytes that k.Text keeps alive.
 func (k *Key) Size() int { return len(k.redis[1]) }
 
-// NewOwner returns a name to take locks under, unique in the fleet. An owner
-// must load a key once at most.
-func (s *Store) NewOwner() string {
-	return string(strconv.AppendUint(append(make([]byte, 0, 32), s.id...), s.owners.Add(1), 36))
-}
+// A Mode says what a fetch does about a missing entry.
+type Mode uint8
 
-// Terms say how a fetch claims the lock of a missing entry.
+// The modes of a fetch.
+const (
+	Peek    Mode = iota // nothing
+	Load                // it claims the lock
+	Refresh             // likewise, unless refreshes are backing off after a failure
+	modes
+)
+
+// Terms narrow a fetch that claims locks. The zero value sets none.
 type Terms struct {
-	Owner        string
-	Background   bool  // respect the backoff after a failure
-	FailureLimit int64 // give up once the lock counts this many failures; 0: never
+	FailureLimit int64 // give up once the lock counts this many failures
 	Unwanted     Print // this entry counts as missing
 }
 
-// Args returns t as Fetch takes it. Ops may share the result.
-func (t Terms) Args() []any {
-	mode := "l "
-	if t.Background {
-		mode = "r "
+// Fetch reads key's entry.
+func (s *Store) Fetch(key *Key, mode Mode, t Terms) link.Op {
+	if mode == Peek || t == (Terms{}) {
+		return link.Op{Call: &s.fetch[mode].plain, Keys: key.redis[:]}
 	}
-	return []any{mode + t.Owner + " " + strconv.FormatInt(t.FailureLimit, 10) + " " + t.Unwanted.String()}
-}
-
-// ReadOnly is the terms of a fetch that claims nothing.
-var ReadOnly = []any{""}
-
-// Fetch reads key's entry, on terms from Terms.Args or ReadOnly.
-func (s *Store) Fetch(key *Key, terms []any) link.Op {
-	return link.Op{Call: &s.fetch, Keys: key.redis[:], Args: terms}
+	terms := strconv.FormatInt(t.FailureLimit, 10) + " " + t.Unwanted.String()
+	return link.Op{Call: &s.fetch[mode].picky, Keys: key.redis[:], Args: []any{terms}}
 }
 
 // Erase removes key's entry and revokes its lock.
@@ -118,9 +115,9 @@ func (s *Store) Erase(key *Key) link.Op {
 	return link.Op{Call: &s.erase, Keys: key.redis[:]}
 }
 
-// Seize removes key's entry and grants its lock to owner.
-func (s *Store) Seize(key *Key, owner string) link.Op {
-	return link.Op{Call: &s.seize, Keys: key.redis[:], Args: []any{owner}}
+// Seize removes key's entry and takes its lock.
+func (s *Store) Seize(key *Key) link.Op {
+	return link.Op{Call: &s.seize, Keys: key.redis[:]}
 }
 
 // Renew extends a grant.
