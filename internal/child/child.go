@@ -4,9 +4,13 @@ package child
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
+	"os"
 	"os/exec"
+	"path/filepath"
+	"regexp"
 	"strconv"
 	"time"
 )
@@ -17,7 +21,8 @@ type Process struct {
 	exited chan struct{}
 }
 
-// Start starts cmd.
+// Start starts cmd. On Unix a terminal's Ctrl-C does not reach it, so that its
+// parent can still use it while shutting down.
 func Start(cmd *exec.Cmd) (*Process, error) {
 	tie(cmd)
 	if err := cmd.Start(); err != nil {
@@ -39,6 +44,33 @@ func (p *Process) Kill() {
 	_ = p.cmd.Process.Kill()
 	<-p.exited
 }
+
+// ErrExited means that a process ended before it was ready.
+var ErrExited = errors.New("exited")
+
+// AwaitLog waits until the process has logged a match of ready to file. Its own
+// log, unlike an open port, shows that it is this server that listens.
+func (p *Process) AwaitLog(file string, ready *regexp.Regexp) error {
+	name := filepath.Base(p.cmd.Path)
+	var log []byte
+	exited := false
+	err := Await(name+" to start", func(context.Context) bool {
+		select {
+		case <-p.exited:
+			exited = true
+		default:
+		}
+		log, _ = os.ReadFile(file)
+		return exited || ready.Match(log)
+	})
+	if exited {
+		return fmt.Errorf("%s %w: %s", name, ErrExited, Tail(log))
+	}
+	return err
+}
+
+// Tail returns the end of a process's output, where it says why it failed.
+func Tail(output []byte) []byte { return output[max(0, len(output)-300):] }
 
 // FreePort returns a loopback port that was free a moment ago.
 func FreePort() (int, error) {

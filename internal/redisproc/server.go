@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -83,6 +84,9 @@ func isFree(port int) bool {
 	return err == nil && l.Close() == nil
 }
 
+// ready matches the log of a server, or a Sentinel, that has started.
+var ready = regexp.MustCompile(`[Rr]eady to accept connections|\+monitor`)
+
 func (s *Server) launch() error {
 	binary, err := Binary()
 	if err != nil {
@@ -95,22 +99,7 @@ func (s *Server) launch() error {
 	if s.Process, err = child.Start(cmd); err != nil {
 		return err
 	}
-	// Its own log, unlike an open port, shows that it is this server that listens.
-	var log []byte
-	exited := false
-	err = child.Await("redis-server to start", func(context.Context) bool {
-		select {
-		case <-s.Exited():
-			exited = true
-		default:
-		}
-		log, _ = os.ReadFile(logFile)
-		return exited || strings.Contains(string(log), "eady to accept connections") || strings.Contains(string(log), "+monitor")
-	})
-	if exited {
-		return fmt.Errorf("redis-server exited: %s", log[max(0, len(log)-300):])
-	}
-	return err
+	return s.AwaitLog(logFile, ready)
 }
 
 // Restart kills the server if it runs, and starts it on the same port with the

@@ -9,8 +9,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
@@ -77,7 +77,7 @@ func (s *Server) start() (err error) {
 			return err
 		}
 		s.URL = fmt.Sprintf("postgres://postgres:%s@%s/postgres?sslmode=disable", password, child.Loopback(port))
-		if err = s.launch(port); !errors.Is(err, errExited) {
+		if err = s.launch(port); !errors.Is(err, child.ErrExited) {
 			break
 		}
 	}
@@ -98,12 +98,12 @@ func (s *Server) initialize(password string) error {
 	out, err := s.command("initdb", "-D", "data", "-U", "postgres", "-A", "password", "--pwfile", file,
 		"-E", "UTF8", "--no-locale", "--no-sync").CombinedOutput()
 	if err != nil {
-		return fmt.Errorf("initdb: %w: %s", err, tail(out))
+		return fmt.Errorf("initdb: %w: %s", err, child.Tail(out))
 	}
 	return nil
 }
 
-var errExited = errors.New("postgres exited")
+var ready = regexp.MustCompile("ready to accept connections")
 
 func (s *Server) launch(port int) error {
 	log, err := os.Create(filepath.Join(s.dir, "log"))
@@ -119,22 +119,8 @@ func (s *Server) launch(port int) error {
 	if s.process, err = child.Start(s.cmd); err != nil {
 		return err
 	}
-	// Its own log, unlike an open port, shows that it is this server that listens.
-	var failure error
-	err = child.Await("postgres to start", func(context.Context) bool {
-		select {
-		case <-s.process.Exited():
-			text, _ := os.ReadFile(log.Name())
-			failure = fmt.Errorf("%w: %s", errExited, tail(text))
-		default:
-		}
-		text, _ := os.ReadFile(log.Name())
-		return failure != nil || strings.Contains(string(text), "ready to accept connections")
-	})
-	return errors.Join(err, failure)
+	return s.process.AwaitLog(log.Name(), ready)
 }
-
-func tail(text []byte) []byte { return text[max(0, len(text)-300):] }
 
 // Calls returns how many statements that contain text the server has completed,
 // by its own count.
