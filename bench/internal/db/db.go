@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/bench/internal/row"
+	"github.com/corral/corral/loader"
 )
 
 // Config describes a database.
@@ -48,6 +49,14 @@ type Address struct {
 type Conn interface {
 	// Rows runs one query.
 	Rows(ctx context.Context, ids []int64) (map[int64]row.Row, error)
+}
+
+// Loader returns the loader that asks conn for one row.
+func Loader(conn Conn) loader.Func[int64, row.Row] {
+	return func(ctx context.Context, id int64) (row.Row, error) {
+		rows, err := conn.Rows(ctx, []int64{id})
+		return rows[id], err
+	}
 }
 
 // Open makes the database that cfg describes.

@@ -1,6 +1,7 @@
 package peers
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -42,28 +43,20 @@ func (b *bench) stampede(ctx context.Context) error {
 }
 
 func (b *bench) stampedeOn(ctx context.Context, database db.Database, name strategy.Name, callers int) (report.Series, error) {
-	series := report.Series{Name: string(name)}
 	read, err := b.openFleet(ctx, database, name)
 	if err != nil {
-		return series, err
+		return report.Series{}, err
+	}
+	herd := func(id int64) (report.Series, error) {
+		rate, err := measure.Each(ctx, instances*callers, instances*callers, func(caller int) error { return read(caller, id) })
+		queries, drainErr := database.Drain(ctx)
+		return measure.Timeline(string(name), queries, rate.Elapsed), cmp.Or(err, drainErr)
 	}
 	// A herd on another key connects, and loads scripts.
-	if _, err := measure.Each(ctx, instances*callers, instances*callers, func(caller int) error { return read(caller, 0) }); err != nil {
-		return series, err
+	if _, err := herd(0); err != nil {
+		return report.Series{}, err
 	}
-	if _, err := database.Drain(ctx); err != nil {
-		return series, err
-	}
-	herd, err := measure.Each(ctx, instances*callers, instances*callers, func(caller int) error { return read(caller, 1) })
-	if err != nil {
-		return series, err
-	}
-	series.End = measure.In(herd.Elapsed, time.Millisecond)
-	queries, err := database.Drain(ctx)
-	for _, q := range queries {
-		series.Queries = append(series.Queries, measure.In(q.At, time.Millisecond))
-	}
-	return series, err
+	return herd(1)
 }
 
 // openFleet returns the function that reads a row on a caller's instance.
@@ -72,10 +65,7 @@ func (b *bench) openFleet(ctx context.Context, database db.Database, name strate
 	if err != nil {
 		return nil, err
 	}
-	load := func(ctx context.Context, id int64) (row.Row, error) {
-		rows, err := conn.Rows(ctx, []int64{id})
-		return rows[id], err
-	}
+	load := db.Loader(conn)
 	cfg := strategy.Config{Prefix: b.Redis.NewPrefix(), TTL: func() time.Duration { return ttl }, Timeout: b.timeout}
 	caches := make([]strategy.Cache[int64, row.Row], instances)
 	for i := range caches {

@@ -87,13 +87,8 @@ func (in *instance) adopt(ctx context.Context, p plan) (none struct{}, err error
 	return none, in.readRow(ctx, p.SpareID)
 }
 
-func (in *instance) load(ctx context.Context, id int64) (row.Row, error) {
-	rows, err := in.database.Rows(ctx, []int64{id})
-	return rows[id], err
-}
-
 func (in *instance) readRow(ctx context.Context, id int64) error {
-	r, err := in.cache.GetOrLoad(ctx, id, in.load)
+	r, err := in.cache.GetOrLoad(ctx, id, db.Loader(in.database))
 	if err != nil {
 		return err
 	}

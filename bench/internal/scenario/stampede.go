@@ -74,7 +74,7 @@ func (st stampede) trial(ctx context.Context, r *rig, name strategy.Name) (total
 			return total, err
 		}
 		if wave == 0 {
-			r.Report.Stampede = append(r.Report.Stampede, timeline(name, t))
+			r.Report.Stampede = append(r.Report.Stampede, measure.Timeline(string(name), t.queries, t.elapsed))
 		}
 		// Corral's default jitter takes up to a tenth off a TTL.
 		if name == strategy.Corral && t.elapsed > *st.ttl*9/10 {
@@ -92,12 +92,4 @@ func (st stampede) ids(instance int) []int64 {
 		ids[caller] = int64((instance*len(ids) + caller) % *st.keys)
 	}
 	return ids
-}
-
-func timeline(name strategy.Name, t tally) report.Series {
-	series := report.Series{Name: string(name), End: measure.In(t.elapsed, time.Millisecond)}
-	for _, q := range t.queries {
-		series.Queries = append(series.Queries, measure.In(q.At, time.Millisecond))
-	}
-	return series
 }
