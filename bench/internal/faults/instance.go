@@ -88,7 +88,7 @@ func (in *instance) obey(o order) error {
 	return in.awaitAck()
 }
 
-// kill is kill -9. It fails if the instance had already ended.
+// kill is kill -9. It fails if the instance had already ended with an error.
 func (in *instance) kill() error {
 	if in.Kill(); in.cmd.ProcessState.Exited() && !in.cmd.ProcessState.Success() {
 		return in.crashed()

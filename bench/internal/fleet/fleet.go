@@ -36,7 +36,7 @@ type pipes struct {
 func Start(n int) (Fleet, error) {
 	var f Fleet
 	for range n {
-		instance, err := StartInstance()
+		instance, err := startInstance()
 		if err != nil {
 			f.Stop()
 			return nil, fmt.Errorf("starting an instance: %w", err)
@@ -46,8 +46,7 @@ func Start(n int) (Fleet, error) {
 	return f, nil
 }
 
-// StartInstance starts one instance.
-func StartInstance() (*Instance, error) {
+func startInstance() (*Instance, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err

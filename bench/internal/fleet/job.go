@@ -42,12 +42,11 @@ func Define[A, R any](name string, fn func(context.Context, A) (R, error)) Job[A
 	return Job[A, R]{name}
 }
 
-// On runs the job in one instance. ctx ends the wait, not the job.
-func (j Job[A, R]) On(ctx context.Context, instance *Instance, args A) (R, error) {
+func (j Job[A, R]) on(ctx context.Context, instance *Instance, args A) (R, error) {
 	var reply [1]R
 	var none R
 	done := make(chan error, 1)
-	// A paused instance can block even the sending.
+	// A busy instance can block even the sending.
 	go func() { done <- instance.client.Call(j.name+".Run", args, &reply) }()
 	select {
 	case <-ctx.Done():
@@ -60,14 +59,15 @@ func (j Job[A, R]) On(ctx context.Context, instance *Instance, args A) (R, error
 	}
 }
 
-// OnEach runs the job in all instances at once, each with its own arguments.
+// OnEach runs the job in all instances at once, each with its own arguments. ctx
+// ends the wait, not the jobs.
 func (j Job[A, R]) OnEach(ctx context.Context, f Fleet, args func(instance int) A) ([]R, error) {
 	replies := make([]R, len(f))
 	group, ctx := errgroup.WithContext(ctx)
 	for i, instance := range f {
 		own := args(i)
 		group.Go(func() (err error) {
-			replies[i], err = j.On(ctx, instance, own)
+			replies[i], err = j.on(ctx, instance, own)
 			return err
 		})
 	}

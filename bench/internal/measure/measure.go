@@ -112,19 +112,15 @@ func Sleep(ctx context.Context, d time.Duration) error {
 	}
 }
 
-// Percentile returns the sample at rank p, from 0 to 100. It sorts samples, of
-// which there must be at least one.
-func Percentile[T cmp.Ordered](samples []T, p float64) T {
-	slices.Sort(samples)
-	return samples[max(0, int(math.Ceil(p*float64(len(samples))/100))-1)]
-}
-
 // In returns d as a number of units.
 func In(d, unit time.Duration) float64 { return float64(d) / float64(unit) }
 
-// Millis returns the Percentile of times, in milliseconds.
+// Millis returns the percentile p, from 0 to 100, in milliseconds. It sorts times,
+// of which there must be at least one.
 func Millis(times []time.Duration, p float64) float64 {
-	return In(Percentile(times, p), time.Millisecond)
+	slices.Sort(times)
+	rank := int(math.Ceil(p * float64(len(times)) / 100))
+	return In(times[max(0, rank-1)], time.Millisecond)
 }
 
 // Heap returns the bytes that are live on the heap.

@@ -70,7 +70,8 @@ func (r *Redis) start() error {
 	return err
 }
 
-// embed runs miniredis, whose TTLs stand still unless its clock is moved.
+// embed runs miniredis, whose TTLs stand still unless its clock is moved. Its own
+// ClockTTL would visit every key at every command.
 func (r *Redis) embed() error {
 	server, err := miniredis.Run()
 	if err != nil {
