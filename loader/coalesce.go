@@ -24,8 +24,8 @@ type CoalesceOptions struct {
 // that load leaves out gives ErrNotFound.
 //
 // load's context has the values of the batch's first caller, and ends when all its
-// callers have left. A caller's cancellation ends its own wait only. A panic in load
-// is an error for each caller.
+// callers have left, or after the Timeout. A caller's cancellation ends its own wait
+// only. An error or a panic in load is an error for each caller of the batch.
 func Coalesce[K comparable, V any](load BatchFunc[K, V], opts CoalesceOptions) Func[K, V] {
 	c := &coalescer[K, V]{load: load, opts: CoalesceOptions{
 		MaxBatch: positiveOr(opts.MaxBatch, 100),

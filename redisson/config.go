@@ -31,7 +31,7 @@ type Config struct {
 	newRedis func() redis.UniversalClient
 }
 
-// Load reads the file at path, as Parse does.
+// Load reads the file at path, as [Parse] does.
 func Load(path string) (*Config, error) {
 	data, err := readFile(path)
 	if err != nil {
@@ -112,7 +112,9 @@ func (c *Config) NewRedis() (redis.UniversalClient, error) {
 // Cached values are not shared with Java, whichever it is.
 func (c *Config) Codec() codec.Codec { return c.codec }
 
-// LockOptions returns the file's lease, timeout and wait for replicas.
+// LockOptions returns the settings for [lock.NewClient]: Lease from
+// lockWatchdogTimeout, Timeout from timeout, and ReplicaWait from slavesSyncTimeout
+// and checkLockSyncedSlaves.
 func (c *Config) LockOptions() lock.Options { return c.lock }
 
 // Warnings names the settings that are unknown or have no effect in Go, and those
