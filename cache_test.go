@@ -235,6 +235,62 @@ func TestCallerAfterAWriteDoesNotTakeTheOldLoad(t *testing.T) {
 	}
 }
 
+// lateContext keeps its read from going on, once that is on a flight.
+type lateContext struct {
+	context.Context
+	goOn chan struct{}
+}
+
+func (c lateContext) Done() <-chan struct{} {
+	c.Context.Done()
+	<-c.goOn
+	return nil
+}
+
+func TestSharedFlightOutlastsItsLeader(t *testing.T) {
+	f := oneServer(t)
+	a := f.start(options{LocalBytes: -1})
+	f.db.commit("k")
+	a.read("k")
+	fetch := a.net.HoldReply(faultnet.Script("fetch"))
+	leader := a.goRead("k")
+	Receive(t, fetch.Reached())
+	joinCtx, joined := joining()
+	late := lateContext{joinCtx, make(chan struct{})}
+	follower := Go(func() result {
+		v, err := a.GetOrLoad(late, "k", f.db.load)
+		return result{v, err}
+	})
+	Receive(t, joined)
+	fetch.Release()
+	Equal(t, "the leader", Receive(t, leader), result{value: 1})
+	a.read("other")
+	close(late.goOn)
+	Equal(t, "the follower", Receive(t, follower), result{value: 1})
+}
+
+func TestIntegerKeysShareWritesWithTheirText(t *testing.T) {
+	f := oneServer(t)
+	byText := f.start(options{})
+	client, err := cache.NewClient(f.admin, cache.ClientOptions{Prefix: f.prefix, Timeout: f.timeout})
+	Must(t, err)
+	defer client.Close()
+	byNumber, err := cache.New(client, "c", cache.Options[int8, int]{TTL: time.Hour, Strict: true})
+	Must(t, err)
+	get := byNumber.Wrap(func(ctx context.Context, n int8) (int, error) { return f.db.load(ctx, fmt.Sprint(n)) })
+	for _, key := range []int8{-128, 0, 127} {
+		for version := range 2 {
+			Eventually(t, "the key is in L1", func() bool {
+				hits := byNumber.Stats().LocalHits
+				v, err := get(ctx, key)
+				Equal(t, "the value", result{v, err}, result{value: version})
+				return byNumber.Stats().LocalHits > hits
+			})
+			byText.update(fmt.Sprint(key))
+		}
+	}
+}
+
 func TestCutOffCallerDoesNotJoinAnOldFlight(t *testing.T) {
 	f := oneServer(t)
 	opts := options{MaxLag: 200 * time.Millisecond}

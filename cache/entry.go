@@ -20,16 +20,17 @@ const never mono.Time = math.MaxInt64 / 2
 // An entry is a decoded value, or absence. Once it is shared, only its atomic
 // fields change.
 type entry[V any] struct {
-	shortKey  [24]byte     // backs key if that fits, which spares a hit a cache miss
+	// What a hit reads comes first, to share cache lines.
+	shortKey  [24]byte     // backs key if that fits
 	key       string       // its text: IDs can collide
 	expires   mono.Time    // past this it is stale
 	refreshAt atomic.Int64 // a mono.Time: from then on, a read starts a refresh
 	since     mono.Time    // its load began no earlier
-	tags      []hint.ID
 	absent    bool
 	value     V
 
 	tick     atomic.Uint64 // a ledger.Tick: none of its tags was deleted up to then
+	tags     []hint.ID
 	print    store.Print   // of its L2 form, if it has one
 	failures atomic.Uint32 // refreshes of it that failed
 }

@@ -86,9 +86,12 @@ func (t *flightTable[K, V]) board(rd *read[K, V], p plan[K, V], ownRun func() *r
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	// A flight may have landed since the caller looked.
-	if rd.entry, _ = c.servableLocally(rd.ref.ID, rd.ref.Text, p.stale); rd.entry != nil {
-		rd.flight = nil
-		return
+	asOf := c.asOf()
+	if e := c.resident(&rd.ref); e != nil {
+		if now := mono.Now(); e.servable(now, p.stale) && c.fresh(e.since, asOf, now) {
+			rd.flight, rd.entry = nil, e
+			return
+		}
 	}
 	for f := t.byID[rd.ref.ID]; f != nil && !p.solo; f = f.next {
 		if f.ref.Text != rd.ref.Text || !f.takes(p) {
@@ -148,7 +151,7 @@ func (t *flightTable[K, V]) addRefresh(key K, ref store.Key, r *run[K, V], e *en
 			return
 		}
 	}
-	if present := t.cache.resident(ref.ID, ref.Text); present == nil || present == e {
+	if present := t.cache.resident(&ref); present == nil || present == e {
 		f := t.addLocked(key, ref, r)
 		f.refreshing, f.unwanted = e, e.print
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/corral/corral/internal/hint"
 	"github.com/corral/corral/internal/ledger"
 	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/store"
 )
 
 // asOf returns a time by which this instance had applied every write. It must be
@@ -29,23 +30,29 @@ func (c *Cache[K, V]) fresh(since, asOf, now mono.Time) bool {
 	return c.current(asOf, now) || !c.opts.Strict && now < since.Add(c.opts.MaxLag)
 }
 
-// resident returns the L1 entry of a key, whatever its age, unless one of its
-// tags has been deleted.
-func (c *Cache[K, V]) resident(id hint.ID, text string) *entry[V] {
-	it := c.l1.Get(uint64(id))
-	if it == nil || it.Value.key != text {
-		return nil
+func (c *Cache[K, V]) itemOf(id hint.ID, text string) *item[V] {
+	if it := c.l1.Get(uint64(id)); it != nil && it.Value.key == text {
+		return it
 	}
-	e := &it.Value
-	if len(e.tags) > 0 && e.tick.Load() != uint64(c.marks.Tick()) && !c.recheckTags(e) {
-		return nil
-	}
-	return e
+	return nil
 }
 
-func (c *Cache[K, V]) recheckTags(e *entry[V]) bool {
-	tick := c.marks.Tick()
-	if c.marks.DeletedSince(ledger.Tick(e.tick.Load()), e.tags) {
+// resident returns the L1 entry of a key, whatever its age, unless one of its
+// tags has been deleted.
+func (c *Cache[K, V]) resident(key *store.Key) *entry[V] {
+	if it := c.itemOf(key.ID, key.Text); it != nil && c.tagsStand(&it.Value) {
+		return &it.Value
+	}
+	return nil
+}
+
+// tagsStand reports whether none of e's tags has been deleted.
+func (c *Cache[K, V]) tagsStand(e *entry[V]) bool {
+	tick, checked := c.marks.Tick(), ledger.Tick(e.tick.Load())
+	if tick == checked {
+		return true
+	}
+	if c.marks.DeletedSince(checked, e.tags) {
 		return false
 	}
 	e.tick.Store(uint64(tick)) // so that the next hit need not look, and old marks can be forgotten

@@ -20,36 +20,45 @@ const keyBuffer = 128
 // absence, the error matches ErrNotFound, sql.ErrNoRows and Options.NotFound.
 func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load loader.Func[K, V]) (V, error) {
 	e, due := c.lookup(ctx, key, c.opts.StaleWhileRevalidate)
-	if e == nil || due {
-		var err error
-		if e, err = c.loadOne(ctx, key, e, source[K, V]{one: load}); err != nil {
-			var zero V
-			return zero, err
-		}
+	if c.plainHit(e, due) {
+		return e.value, nil
 	}
-	if e.absent {
-		return e.value, c.absent
-	}
-	return c.valueOf(e), nil
+	return c.answer(ctx, key, e, due, load)
 }
 
-func (c *Cache[K, V]) loadOne(ctx context.Context, key K, e *entry[V], load source[K, V]) (*entry[V], error) {
-	if load.isNil() {
-		return nil, errNilLoader
-	}
+// plainHit reports whether a lookup leaves nothing to do but return e's value.
+func (c *Cache[K, V]) plainHit(e *entry[V], due bool) bool {
+	return e != nil && !due && !e.absent && c.opts.Clone == nil
+}
+
+// answer is the rest of GetOrLoad, after any other lookup.
+func (c *Cache[K, V]) answer(ctx context.Context, key K, e *entry[V], due bool, load loader.Func[K, V]) (v V, err error) {
 	reads := []read[K, V]{{key: key, entry: e}}
-	if e == nil {
-		if err := c.resolve(ctx, reads, plan[K, V]{source: load, stale: c.opts.StaleWhileRevalidate}); err != nil {
-			return nil, err
+	if e == nil || due {
+		if load == nil {
+			return v, errNilLoader
 		}
+		p := plan[K, V]{source: source[K, V]{one: load}, stale: c.opts.StaleWhileRevalidate}
+		if err := c.resolve(ctx, unresolved(reads), p); err != nil {
+			return v, err
+		}
+		c.refreshDue(ctx, reads, p.source)
 	}
-	c.refreshDue(ctx, reads, load)
-	return reads[0].entry, nil
+	if reads[0].entry.absent {
+		return v, c.absent
+	}
+	return c.valueOf(reads[0].entry), nil
 }
 
 // Wrap returns load, cached.
 func (c *Cache[K, V]) Wrap(load loader.Func[K, V]) loader.Func[K, V] {
-	return func(ctx context.Context, key K) (V, error) { return c.GetOrLoad(ctx, key, load) }
+	return func(ctx context.Context, key K) (V, error) { // calling GetOrLoad would copy the value once more
+		e, due := c.lookup(ctx, key, c.opts.StaleWhileRevalidate)
+		if c.plainHit(e, due) {
+			return e.value, nil
+		}
+		return c.answer(ctx, key, e, due, load)
+	}
 }
 
 // Get returns key's value from L1 or L2, and never loads. A miss, cached absence
@@ -110,28 +119,28 @@ func (c *Cache[K, V]) WrapMany(load loader.BatchFunc[K, V]) loader.BatchFunc[K, 
 
 // lookup returns key's entry if L1 can serve it, and whether it is due for a refresh.
 func (c *Cache[K, V]) lookup(ctx context.Context, key K, stale time.Duration) (e *entry[V], due bool) {
-	var buf [keyBuffer]byte
-	text := c.keys.Text(buf[:0], key)
-	e, now := c.servableLocally(hint.IDOf(text), text, stale)
-	if e == nil {
+	asOf := c.asOf()
+	var it *item[V]
+	if c.keys.IsInteger() {
+		it = c.l1.Get(uint64(hint.IDOfInteger(c.keys.Integer(key))))
+	} else {
+		var buf [keyBuffer]byte
+		text := c.keys.Text(buf[:0], key)
+		it = c.itemOf(hint.IDOf(text), text)
+	}
+	if it == nil {
 		return nil, false
 	}
+	e, now := &it.Value, mono.Now()
+	if !e.servable(now, stale) || !c.fresh(e.since, asOf, now) || c.opts.Tags != nil && !c.tagsStand(e) {
+		return nil, false
+	}
+	c.l1.Used(it, now)
 	c.counts.localHits.Inc()
 	if now >= e.expires {
 		c.noteStale(ctx)
 	}
 	return e, now >= mono.Time(e.refreshAt.Load())
-}
-
-func (c *Cache[K, V]) servableLocally(id hint.ID, text string, stale time.Duration) (e *entry[V], now mono.Time) {
-	asOf := c.asOf()
-	if e = c.resident(id, text); e == nil {
-		return nil, 0
-	}
-	if now = mono.Now(); !e.servable(now, stale) || !c.fresh(e.since, asOf, now) {
-		return nil, 0
-	}
-	return e, now
 }
 
 // lookupMany returns a read for each distinct key, and the part of them that L1

@@ -54,6 +54,17 @@ func TestHitAllocatesNothing(t *testing.T) {
 	})
 }
 
+func TestL2HitAllocatesLittle(t *testing.T) {
+	r := Real(t)
+	c, err := cache.New(connect(t, r), "c", cache.Options[int, User]{TTL: time.Hour, LocalBytes: -1})
+	Must(t, err)
+	rdb, get := r.Client(t), c.Wrap(loadUser[int])
+	bare := testing.AllocsPerRun(200, func() { rdb.Get(ctx, "corral:{c:1}") })
+	if hit := testing.AllocsPerRun(200, func() { _, _ = get(ctx, 1) }); hit > bare+22 {
+		t.Errorf("a hit makes %v allocations, and a bare GET %v", hit, bare)
+	}
+}
+
 func heap() int64 {
 	var stats runtime.MemStats
 	runtime.GC()

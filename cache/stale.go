@@ -87,7 +87,7 @@ func (c *Cache[K, V]) landStale(flights []*flight[K, V]) (rest []*flight[K, V]) 
 	reads := make([]read[K, V], len(flights))
 	peek := c.newRun(context.Background(), plan[K, V]{stale: c.opts.StaleIfError})
 	for i, f := range flights {
-		if e := c.resident(f.ref.ID, f.ref.Text); e != nil && e.servable(began, c.opts.StaleIfError) {
+		if e := c.resident(&f.ref); e != nil && e.servable(began, c.opts.StaleIfError) {
 			reads[i].entry = e
 		} else if !cutOff {
 			reads[i].flight = c.flights.add(f.key, f.ref, peek)

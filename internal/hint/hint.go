@@ -35,8 +35,36 @@ type ID uint64
 
 const idDigits = 16
 
-// IDOf returns the ID of a key's or a tag's text.
-func IDOf(text string) ID { return ID(xxhash.Sum64String(text)) }
+// IDOf returns the ID of a key's or a tag's text: that of the integer which it
+// spells, or else its xxHash64.
+func IDOf(text string) ID {
+	if text == "" || text[0] > '9' { // most texts
+		return ID(xxhash.Sum64String(text))
+	}
+	digits, negative := strings.CutPrefix(text, "-")
+	if digits == "" || len(digits) > 20 || digits[0] == '0' && text != "0" {
+		return ID(xxhash.Sum64String(text))
+	}
+	var n uint64
+	for i := range len(digits) {
+		digit := digits[i] - '0'
+		if digit > 9 {
+			return ID(xxhash.Sum64String(text))
+		}
+		n = 10*n + uint64(digit)
+	}
+	if negative {
+		n = -n
+	}
+	return IDOfInteger(n)
+}
+
+// IDOfInteger returns the ID of an integer, given in two's complement. No two have
+// the same, so an integer key can be looked up without its text.
+func IDOfInteger(n uint64) ID {
+	n *= 0x9e3779b97f4a7c15
+	return ID(n ^ n>>32)
+}
 
 // FormatIDs writes ids end to end, each as 16 hex digits.
 func FormatIDs(ids ...ID) string {

@@ -22,6 +22,7 @@ type part struct {
 type Encoder[K comparable] struct {
 	custom   func(K) string
 	isString bool
+	integer  part // the whole key, if it is one
 	parts    []part
 }
 
@@ -32,7 +33,11 @@ func New[K comparable](custom func(K) string) (Encoder[K], error) {
 		return Encoder[K]{custom: custom, isString: custom == nil}, nil
 	}
 	if p, ok := partOf(t, 0); ok {
-		return Encoder[K]{parts: []part{p}}, nil
+		e := Encoder[K]{parts: []part{p}}
+		if p.kind != reflect.Array {
+			e.integer = p
+		}
+		return e, nil
 	}
 	if t.Kind() != reflect.Struct {
 		return Encoder[K]{}, fmt.Errorf("key type %v is not a string, an integer, [16]byte or a flat struct of those", t)
@@ -66,6 +71,12 @@ func partOf(t reflect.Type, offset uintptr) (p part, ok bool) {
 	return p, true
 }
 
+// IsInteger reports whether a key's text is one integer.
+func (e *Encoder[K]) IsInteger() bool { return e.integer.size > 0 }
+
+// Integer returns that integer, in two's complement.
+func (e *Encoder[K]) Integer(key K) uint64 { return e.integer.widen(unsafe.Pointer(&key)) }
+
 // Text returns key's text. It may be built in buf, and is then valid only until
 // buf is used again.
 func (e *Encoder[K]) Text(buf []byte, key K) string {
@@ -82,10 +93,9 @@ func (e *Encoder[K]) Text(buf []byte, key K) string {
 		at := unsafe.Add(unsafe.Pointer(&key), p.offset)
 		switch p.kind {
 		case reflect.Int64:
-			unused := 64 - 8*p.size
-			buf = strconv.AppendInt(buf, int64(bits(at, p.size)<<unused)>>unused, 10)
+			buf = strconv.AppendInt(buf, int64(p.widen(at)), 10)
 		case reflect.Uint64:
-			buf = strconv.AppendUint(buf, bits(at, p.size), 10)
+			buf = strconv.AppendUint(buf, p.widen(at), 10)
 		case reflect.Array:
 			buf = hex.AppendEncode(buf, (*[16]byte)(at)[:])
 		default:
@@ -95,16 +105,22 @@ func (e *Encoder[K]) Text(buf []byte, key K) string {
 	return unsafe.String(unsafe.SliceData(buf), len(buf))
 }
 
-func bits(at unsafe.Pointer, size uintptr) uint64 {
-	switch size {
+// widen reads the integer at a part's address as 64 bits.
+func (p part) widen(at unsafe.Pointer) (n uint64) {
+	switch p.size {
 	case 8:
 		return *(*uint64)(at)
 	case 4:
-		return uint64(*(*uint32)(at))
+		n = uint64(*(*uint32)(at))
 	case 2:
-		return uint64(*(*uint16)(at))
+		n = uint64(*(*uint16)(at))
+	default:
+		n = uint64(*(*uint8)(at))
 	}
-	return uint64(*(*uint8)(at))
+	if unused := 64 - 8*p.size; p.kind == reflect.Int64 {
+		return uint64(int64(n<<unused) >> unused)
+	}
+	return n
 }
 
 // appendEscaped keeps a field's own colons from passing for separators.

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/corral/corral/internal/hint"
 	"github.com/corral/corral/internal/keytext"
 )
 
@@ -24,6 +25,9 @@ func checkText[K comparable](t *testing.T, key K, want string) {
 	e := encoder[K](t, nil)
 	if got := e.Text(nil, key); got != want {
 		t.Errorf("%T: got %q, want %q", key, got, want)
+	}
+	if e.IsInteger() && hint.IDOfInteger(e.Integer(key)) != hint.IDOf(want) {
+		t.Errorf("%T: %s has another ID as an integer than as text", key, want)
 	}
 	if n := testing.AllocsPerRun(100, func() {
 		var buf [128]byte

@@ -9,32 +9,32 @@
 package local
 
 import (
-	"math/rand/v2"
+	"math"
+	"math/bits"
 	"sync"
 	"sync/atomic"
 	"unsafe"
-
-	"github.com/puzpuzpuz/xsync/v4"
 
 	"github.com/corral/corral/internal/mono"
 )
 
 const (
 	// overhead is what the index and ristretto spend on an item.
-	overhead = 200
+	overhead = 184
 	// windowShare of the budget, one part in this many, goes to the window.
 	windowShare = 5
-	// ristretto hears of an item's first uses, and then of one in every sampleRate.
+	// ristretto hears of an item's uses 1, 2, 4 and 8, and then of one in every sampleRate.
 	firstUses  = 8
 	sampleRate = 64
 )
 
 // An Item is a value with L1's own bookkeeping. Value must be set before Put.
 type Item[T any] struct {
-	uses     atomic.Uint32 // first, beside the part of Value that a hit reads
-	offered  atomic.Bool   // it has left the window for ristretto
-	Value    T
 	id       uint64
+	next     atomic.Pointer[Item[T]] // in its bucket
+	uses     atomic.Uint32
+	offered  atomic.Bool // it has left the window for ristretto
+	Value    T
 	cost     int64
 	deadline mono.Time
 }
@@ -49,8 +49,7 @@ type Cache[T any] struct {
 
 // A generation is the contents of a Cache between two Clears.
 type generation[T any] struct {
-	index *xsync.Map[uint64, *Item[T]]
-	bytes atomic.Int64 // of the items in index
+	index index[T]
 
 	mu          sync.Mutex
 	window      []*Item[T] // oldest first; deleted items stay, and count, until they leave
@@ -67,10 +66,11 @@ func New[T any](budget int64) *Cache[T] {
 }
 
 func (c *Cache[T]) newGeneration() *generation[T] {
-	g := &generation[T]{index: xsync.NewMap[uint64, *Item[T]]()}
+	g := new(generation[T])
+	g.index.table.Store(newTable[T](firstBucketBits))
 	g.policy.budget = c.budget - c.budget/windowShare
 	g.policy.onExit = func(item *Item[T]) {
-		if g.remove(item) && mono.Now() < item.deadline && c.current.Load() == g {
+		if g.index.remove(item.id, item) != nil && mono.Now() < item.deadline && c.current.Load() == g {
 			c.evictions.Add(1)
 		}
 	}
@@ -78,20 +78,19 @@ func (c *Cache[T]) newGeneration() *generation[T] {
 }
 
 // Get returns the item with id, or nil. It may be past its deadline.
-func (c *Cache[T]) Get(id uint64) *Item[T] {
-	g := c.current.Load()
-	item, _ := g.index.Load(id)
-	if item != nil && (item.uses.Load() < firstUses || rand.Uint32()%sampleRate == 0) {
-		g.used(item)
+func (c *Cache[T]) Get(id uint64) *Item[T] { return c.current.Load().index.get(id) }
+
+// Used counts a use of item, at now. The clock's digits stand in for a random number.
+func (c *Cache[T]) Used(item *Item[T], now mono.Time) {
+	if item.uses.Load() < firstUses || uint64(now)*0x9e3779b97f4a7c15 < math.MaxUint64/sampleRate {
+		c.count(item)
 	}
-	return item
 }
 
-func (g *generation[T]) used(item *Item[T]) {
-	if item.uses.Load() < firstUses {
-		item.uses.Add(1)
+func (c *Cache[T]) count(item *Item[T]) {
+	if item.uses.Load() >= firstUses || bits.OnesCount32(item.uses.Add(1)) == 1 {
+		c.current.Load().policy.touch(item.id)
 	}
-	g.policy.touch(item.id)
 }
 
 // Put replaces the item with id. size is what the value holds beyond the Item
@@ -103,10 +102,7 @@ func (c *Cache[T]) Put(id uint64, item *Item[T], size int64, deadline mono.Time)
 		c.Delete(id)
 		return
 	}
-	g.bytes.Add(item.cost)
-	if old, replaced := g.index.LoadAndStore(id, item); replaced {
-		g.left(old)
-	}
+	g.left(g.index.put(item))
 	g.mu.Lock()
 	g.window = append(g.window, item)
 	g.windowBytes += item.cost
@@ -129,7 +125,7 @@ func (c *Cache[T]) Trim() {
 		g.mu.Unlock()
 
 		item.offered.Store(true)
-		if present, _ := g.index.Load(item.id); present == item {
+		if g.index.get(item.id) == item {
 			g.policy.offer(item, typicalCost)
 		}
 	}
@@ -138,30 +134,13 @@ func (c *Cache[T]) Trim() {
 // Delete removes the item with id.
 func (c *Cache[T]) Delete(id uint64) {
 	g := c.current.Load()
-	if item, ok := g.index.LoadAndDelete(id); ok {
-		g.left(item)
-	}
+	g.left(g.index.remove(id, nil))
 }
 
 func (g *generation[T]) left(item *Item[T]) {
-	g.bytes.Add(-item.cost)
-	if item.offered.Load() {
+	if item != nil && item.offered.Load() {
 		g.policy.forget(item.id)
 	}
-}
-
-// remove takes item out of the index, unless another has replaced it.
-func (g *generation[T]) remove(item *Item[T]) (removed bool) {
-	g.index.Compute(item.id, func(present *Item[T], _ bool) (*Item[T], xsync.ComputeOp) {
-		if removed = present == item; removed {
-			return nil, xsync.DeleteOp
-		}
-		return nil, xsync.CancelOp
-	})
-	if removed {
-		g.bytes.Add(-item.cost)
-	}
-	return removed
 }
 
 // Clear removes every item, in constant time. It must not run beside Close.
@@ -178,6 +157,6 @@ func (c *Cache[T]) Close() {
 // Usage returns the number of items, their cost in bytes, and how many were
 // evicted so far for lack of room.
 func (c *Cache[T]) Usage() (items int, bytes int64, evictions uint64) {
-	g := c.current.Load()
-	return g.index.Size(), max(0, g.bytes.Load()), c.evictions.Load()
+	items, bytes = c.current.Load().index.usage()
+	return items, bytes, c.evictions.Load()
 }

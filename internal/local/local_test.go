@@ -27,6 +27,12 @@ func put[T any](c *Cache[T], id uint64, v T, size int64) *Item[T] {
 	return item
 }
 
+func use[T any](c *Cache[T], id uint64) {
+	if item := c.Get(id); item != nil {
+		c.Used(item, mono.Now())
+	}
+}
+
 // settle waits until ristretto has applied all that is queued.
 func settle[T any](c *Cache[T]) { c.current.Load().policy.cache.Load().Wait() }
 
@@ -35,8 +41,11 @@ func audit[T any](t *testing.T, c *Cache[T]) {
 	t.Helper()
 	settle(c)
 	var sum int64
-	for _, item := range c.current.Load().index.All() {
-		sum += item.cost
+	buckets := c.current.Load().index.table.Load().buckets
+	for i := range buckets {
+		for item := buckets[i].Load(); item != nil; item = item.next.Load() {
+			sum += item.cost
+		}
 	}
 	if _, bytes, _ := c.Usage(); bytes != sum || bytes > c.budget {
 		t.Errorf("Usage says %d bytes, the items cost %d, and the budget is %d", bytes, sum, c.budget)
@@ -91,6 +100,22 @@ func TestAnExpiredItemLeavesWithTheWindow(t *testing.T) {
 	if items, _, evictions := c.Usage(); items != 0 || evictions != 0 {
 		t.Errorf("%d items, %d evictions", items, evictions)
 	}
+}
+
+func TestAnUnusedItemIsAdmittedOnlyWhenItComesAgain(t *testing.T) {
+	c := open[int](t, 1<<20)
+	const newcomer, overTheWindow = 1000, 300 << 10
+	for id := range uint64(2) {
+		put(c, id, 0, overTheWindow)
+	}
+	for try, want := range []bool{false, true} {
+		settle(c)
+		put(c, newcomer, 0, overTheWindow)
+		if settle(c); (c.Get(newcomer) != nil) != want {
+			t.Errorf("after try %d it is there: %t", try+1, !want)
+		}
+	}
+	audit(t, c)
 }
 
 func liveHeap() int64 {
@@ -214,7 +239,7 @@ func TestClearAndCloseBesideUse(t *testing.T) {
 				put(c, id, 0, 100)
 			}
 		}
-		get := func(id uint64) { c.Get(id) }
+		get := func(id uint64) { use(c, id) }
 		beside(func() { fill(); c.Clear(); fill() }, get, c.Delete, func(id uint64) { put(c, id, 0, 100) })
 		for id := range uint64(500) { // leaves Trim work to do
 			c.Put(id, new(Item[int]), 100, mono.Now().Add(time.Hour))
@@ -239,7 +264,7 @@ func TestAnOfferAfterCloseStartsNothing(t *testing.T) {
 func TestAHitAllocatesNothing(t *testing.T) {
 	c := open[int](t, 1<<20)
 	put(c, 1, 1, 1<<19) // past the window, so that ristretto hears of it
-	if n := testing.AllocsPerRun(10_000, func() { c.Get(1) }); n != 0 || c.Get(1) == nil {
+	if n := testing.AllocsPerRun(10_000, func() { use(c, 1) }); n != 0 || c.Get(1) == nil {
 		t.Errorf("%v allocations, item %v", n, c.Get(1))
 	}
 }

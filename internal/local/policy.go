@@ -19,9 +19,10 @@ type policy[T any] struct {
 
 	start  sync.Once
 	cache  atomic.Pointer[ristretto.Cache[uint64, *Item[T]]]
-	inUse  sync.RWMutex // ristretto's Close panics beside any other call
-	closed bool         // under inUse
-	queued atomic.Int64 // bytes offered since ristretto's queue was last empty
+	ghosts []atomic.Uint32 // by ID, a trace of the items that were passing by
+	inUse  sync.RWMutex    // ristretto's Close panics beside any other call
+	closed bool            // under inUse
+	queued atomic.Int64    // bytes offered since ristretto's queue was last empty
 }
 
 func (p *policy[T]) offer(item *Item[T], typicalCost int64) {
@@ -30,12 +31,17 @@ func (p *policy[T]) offer(item *Item[T], typicalCost int64) {
 	if p.closed {
 		return
 	}
-	p.start.Do(func() { p.cache.Store(p.newRistretto(typicalCost)) })
+	p.start.Do(func() {
+		items := max(p.budget/min(typicalCost, 4096), 100)
+		p.ghosts = make([]atomic.Uint32, items)
+		p.cache.Store(p.newRistretto(items))
+	})
 	cache := p.cache.Load()
 
 	life := item.deadline.Sub(mono.Now())
-	if life <= 0 || !cache.SetWithTTL(item.id, item, item.cost, life) {
+	if life <= 0 || p.passingBy(item, cache) || !cache.SetWithTTL(item.id, item, item.cost, life) {
 		p.onExit(item)
+		return
 	}
 	// What is queued is outside the budget, and a full queue drops items.
 	if p.queued.Add(item.cost) > min(p.budget/16, 4<<20) {
@@ -44,9 +50,19 @@ func (p *policy[T]) offer(item *Item[T], typicalCost int64) {
 	}
 }
 
-func (p *policy[T]) newRistretto(typicalCost int64) *ristretto.Cache[uint64, *Item[T]] {
+// passingBy reports whether item would push another out, though it has not been used
+// and has not been here lately. Most misses are such, and are not worth ristretto's time.
+func (p *policy[T]) passingBy(item *Item[T], cache *ristretto.Cache[uint64, *Item[T]]) bool {
+	if item.uses.Load() > 0 || cache.RemainingCost() >= item.cost {
+		return false
+	}
+	trace := uint32(item.id>>32) | 1
+	return p.ghosts[item.id%uint64(len(p.ghosts))].Swap(trace) != trace
+}
+
+func (p *policy[T]) newRistretto(items int64) *ristretto.Cache[uint64, *Item[T]] {
 	cache, err := ristretto.NewCache(&ristretto.Config[uint64, *Item[T]]{
-		NumCounters:        countersPerItem * max(p.budget/min(typicalCost, 4096), 100),
+		NumCounters:        countersPerItem * items,
 		MaxCost:            p.budget,
 		BufferItems:        64,
 		IgnoreInternalCost: true,

@@ -24,7 +24,7 @@ func TestHotItemsOutlastAScan(t *testing.T) {
 			reads++
 		}
 		for range 8 {
-			c.Get(id)
+			use(c, id)
 		}
 		settle(c)
 	}
