@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/corral/corral/internal/mono"
 )
@@ -14,17 +15,19 @@ const (
 	// MaxPipeline is the most ops of one Do or Send that share a pipeline.
 	MaxPipeline = 2048
 
-	maxPipelineBytes = 4 << 20 // of values in one pipeline
-	maxInFlight      = 4       // pipelines per node; beyond that, ops gather for the next one
-	maxQueued        = 1 << 20 // ops per node
+	maxPipelineBytes = 4 << 20          // of values in one pipeline
+	maxInFlight      = 4                // pipelines per node; beyond that, ops gather for the next one
+	maxQueued        = 1 << 20          // ops per node
+	maxLinger        = time.Millisecond // of a pipeline that waits for more callers
 )
 
 // A pipeline is ops that travel together, and end together.
 type pipeline struct {
-	ops   []*Op
-	bytes int
-	bulk  bool // it is part of a large batch
-	done  chan struct{}
+	ops     []*Op
+	bytes   int
+	callers int
+	bulk    bool // it is part of a large batch
+	done    chan struct{}
 }
 
 func (p *pipeline) full() bool { return len(p.ops) >= MaxPipeline || p.bytes > maxPipelineBytes }
@@ -89,6 +92,8 @@ type lane struct {
 	inFlight int         // pipelines, and a sender that is starting
 	starting bool        // a sender is about to take the next pipeline
 	bulkSent bool
+	callers  int         // of the pipelines in flight
+	linger   *time.Timer // set while the next pipeline waits for more
 	breaker
 }
 
@@ -106,7 +111,7 @@ func (ln *lane) enqueue(ops []*Op) <-chan struct{} {
 		failOps(ops, ErrBusy)
 		return ended
 	}
-	defer ln.startSenderLocked()
+	defer ln.dispatchLocked()
 	if ln.queued += len(ops); fitting(ops) < len(ops) {
 		return ln.enqueueBulkLocked(ops)
 	}
@@ -114,6 +119,7 @@ func (ln *lane) enqueue(ops []*Op) <-chan struct{} {
 		ln.queue = append(ln.queue, &pipeline{ops: make([]*Op, 0, max(ln.lastSize, len(ops))), done: make(chan struct{})})
 	}
 	p := ln.queue[len(ln.queue)-1]
+	p.callers++
 	for _, op := range ops {
 		p.add(op)
 	}
@@ -129,10 +135,30 @@ func (ln *lane) enqueueBulkLocked(ops []*Op) <-chan struct{} {
 	return allOf(parts)
 }
 
+// dispatchLocked starts a sender if a pipeline is ready. Beside a crowd in flight, one
+// with few callers would cost a round trip's work for little, so it waits for more.
+func (ln *lane) dispatchLocked() {
+	switch {
+	case len(ln.queue) != 1 || ln.queue[0].callers >= ln.callers/2 || len(ln.bulk) > 0:
+		ln.startSenderLocked()
+	case ln.linger == nil:
+		ln.linger = time.AfterFunc(maxLinger, func() {
+			ln.mu.Lock()
+			defer ln.mu.Unlock()
+			ln.linger = nil
+			ln.startSenderLocked()
+		})
+	}
+}
+
 func (ln *lane) startSenderLocked() {
 	hasWork := len(ln.queue) > 0 || len(ln.bulk) > 0 && !ln.bulkSent
 	if !hasWork || ln.starting || ln.inFlight >= maxInFlight {
 		return
+	}
+	if ln.linger != nil {
+		ln.linger.Stop()
+		ln.linger = nil
 	}
 	crowded := ln.inFlight > 0
 	select {
@@ -184,7 +210,7 @@ func (ln *lane) takeLocked() *pipeline {
 	}
 	p := (*from)[0]
 	*from = slices.Delete(*from, 0, 1)
-	ln.queued, ln.lastSize = ln.queued-len(p.ops), len(p.ops)
+	ln.queued, ln.callers, ln.lastSize = ln.queued-len(p.ops), ln.callers+p.callers, len(p.ops)
 	return p
 }
 
@@ -202,12 +228,12 @@ func (ln *lane) send(crowded bool) {
 		ln.mu.Unlock()
 		return
 	}
-	ln.startSenderLocked()
+	ln.dispatchLocked()
 	ln.mu.Unlock()
 
 	x := newExchange(ln.link, p.ops)
 	end := func(timedOut bool) {
-		ln.settle(x, p.ops, timedOut, p.bulk)
+		ln.settle(x, p, timedOut)
 		close(p.done)
 	}
 	stop := context.AfterFunc(x.bound, func() { end(true) })
@@ -230,15 +256,15 @@ func (ln *lane) tryHere(ops []*Op) bool {
 
 	x := newExchange(ln.link, ops)
 	x.run()
-	ln.settle(x, ops, false, false)
+	ln.settle(x, &pipeline{ops: ops}, false)
 	return true
 }
 
-// settle gives ops their outcome and frees their pipeline's place.
-func (ln *lane) settle(x *exchange, ops []*Op, timedOut, bulk bool) {
+// settle gives p's ops their outcome, and frees its place.
+func (ln *lane) settle(x *exchange, p *pipeline, timedOut bool) {
 	first, outage := ErrTimeout, ErrTimeout
 	if timedOut {
-		failOps(ops, ErrTimeout)
+		failOps(p.ops, ErrTimeout)
 	} else {
 		first, outage = x.deliver()
 	}
@@ -252,14 +278,14 @@ func (ln *lane) settle(x *exchange, ops []*Op, timedOut, bulk bool) {
 
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
-	ln.inFlight--
-	if bulk {
+	ln.inFlight, ln.callers = ln.inFlight-1, ln.callers-p.callers
+	if p.bulk {
 		ln.bulkSent = false
 	}
 	if outage == nil {
 		ln.answeredLocked(now)
 	} else if ln.answeredAt < (x.began+now)/2 { // else the node is busy, or one connection is bad
-		ln.failedLocked(outage, ops[0].routingKey())
+		ln.failedLocked(outage, p.ops[0].routingKey())
 	}
-	ln.startSenderLocked()
+	ln.dispatchLocked()
 }

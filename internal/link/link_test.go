@@ -94,3 +94,27 @@ func TestSlowCallsBesideAnswersAreNoOutage(t *testing.T) {
 	Receive(t, slow[2])
 	Equal(t, "reachable", l.Reachable(), true)
 }
+
+func TestAStuckCrowdHoldsUpNoLaterCall(t *testing.T) {
+	t.Parallel()
+	rdb, net := Start(t).FaultyClient(t, func(o *redis.UniversalOptions) { o.ReadTimeout = -1 })
+	l := open(t, rdb, time.Hour)
+	hold := func() *faultnet.Rule { return net.HoldRequest(faultnet.Script("read")) }
+	send := func() { l.Send(&link.Op{Call: &link.Call{Script: read}, Keys: []string{"k"}}) }
+	var gates []*faultnet.Rule
+	for range 4 { // every place, so that the crowd gathers in one pipeline
+		gates = append(gates, hold())
+		send()
+		Receive(t, gates[len(gates)-1].Reached())
+	}
+	crowd := hold()
+	defer crowd.Release()
+	for range 100 {
+		send()
+	}
+	for _, gate := range gates {
+		gate.Release()
+	}
+	Receive(t, crowd.Reached())
+	Receive(t, l.Send(&link.Op{Call: &link.Call{Script: count}, Keys: []string{"later"}}))
+}
