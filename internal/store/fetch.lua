@@ -9,7 +9,7 @@
 --       (held), {3} (too many failures), {4} (refreshes are backing off), or an error;
 --       then "<Redis's time: seconds> <microseconds>", and with a ledger " <epoch> <newest tag record>"
 
-local KEYS, call, pcall = KEYS, redis.call, redis.pcall
+local call, try = redis.call, redis.pcall
 local first = #KEYS % 2 -- keys before the first entry
 local count = (#KEYS - first) / 2
 local time = call('TIME')
@@ -18,11 +18,11 @@ local shared
 if first == 0 then
   -- A Cluster node that has become a replica runs the scripts of a ReadOnly client without
   -- redirecting them. A write that changes nothing makes it refuse.
-  local refusal = pcall('HDEL', KEYS[2], '')
+  local refusal = try('HDEL', KEYS[2], '')
   if type(refusal) == 'table' and refusal.err and not string.find(refusal.err, 'WRONGTYPE') then return refusal end
   shared = time[1] .. ' ' .. time[2]
 else
-  local epoch = pcall('HGET', KEYS[1], 'epoch')
+  local epoch = try('HGET', KEYS[1], 'epoch')
   if type(epoch) ~= 'string' then epoch = false end
   local marked = epoch and ARGV[2] == '1' and call('HGET', KEYS[1], 'marked')
   shared = time[1] .. ' ' .. time[2] .. ' ' .. (epoch or '0') .. ' ' .. (marked or '0')

@@ -5,6 +5,8 @@
 --   token       "<owner>.<Redis's time in microseconds>", so that no two grants are alike;
 --               empty when the lock is free and only remembers failures
 
+local FIRST_GRANT = '- 0 0 ' -- before the token of a lock that nobody waits for or has failed
+
 -- Returns flag, failures, not before, token. Anything else at the key is a free lock.
 local function readLock(key)
   local value = redis.pcall('GET', key)
@@ -16,7 +18,7 @@ local function readLock(key)
 end
 
 -- A run can hold one key twice, for two flights that must not both be granted its lock.
-local function ownerOf(nonce, place) return string.format('%s_%d', nonce, place) end
+local function ownerOf(nonce, place) return place == 1 and nonce or string.format('%s_%d', nonce, place) end
 
 local function owns(owner, token) return string.sub(token, 1, #owner + 1) == owner .. '.' end
 

@@ -1,0 +1,100 @@
+package codec_test
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/vmihailenco/msgpack/v5"
+
+	"github.com/corral/corral/codec"
+)
+
+// shouted decodes itself, so a reader that passed over its method would show.
+type shouted struct{ Text string }
+
+func (s *shouted) DecodeMsgpack(d *msgpack.Decoder) error {
+	var plain struct{ Text string }
+	err := d.Decode(&plain)
+	s.Text = strings.ToUpper(plain.Text)
+	return err
+}
+
+// varied has a field for each of the readers, and for each reason to have none.
+type varied struct {
+	Text     string `msgpack:"t,omitempty"`
+	Count    int32  `msgpack:",omitempty"`
+	Big      uint64
+	Share    float64
+	Flag     bool
+	Small    int8
+	Span     time.Duration
+	When     time.Time
+	Perhaps  *time.Time
+	Bytes    []byte
+	Words    []string
+	Homes    []address
+	Home     *address
+	Shouted  shouted
+	Shouts   []*shouted
+	Embedded struct{ address }
+	Labels   map[string]int
+	Next     *varied
+	Skipped  string `msgpack:"-"`
+}
+
+func randomVaried(rng *rand.Rand) *varied {
+	text := func() string { return strings.Repeat("a", []int{0, 5, 31, 32, 255, 256}[rng.IntN(6)]) }
+	v := &varied{Text: text(), Count: rng.Int32N(3) - 1, Big: rng.Uint64() >> rng.IntN(64), Share: rng.Float64(), Words: []string{}}
+	if rng.IntN(3) > 0 {
+		when := time.Unix(rng.Int64N(1<<35), rng.Int64N(2))
+		home := address{text(), text(), rng.Int()}
+		v.Flag, v.Small, v.Span, v.When, v.Perhaps = true, -5, time.Hour, when, &when
+		v.Bytes, v.Words, v.Homes, v.Home = []byte(text()), []string{text(), text()}, []address{home, {}}, &home
+		v.Shouted, v.Shouts, v.Embedded.address, v.Labels = shouted{"quiet"}, []*shouted{{"a"}, nil}, home, map[string]int{"a": 1}
+		v.Next = randomVaried(rng)
+	}
+	return v
+}
+
+// agreesWithTheLibrary reports whether data decodes.
+func agreesWithTheLibrary(t *testing.T, data []byte) bool {
+	t.Helper()
+	var got, want varied
+	if codec.Msgpack().Decode(data, &got) != nil {
+		return false
+	}
+	err := msgpack.Unmarshal(data, &want)
+	if err != nil || !reflect.DeepEqual(got, want) {
+		t.Fatalf("%x gives\n%+v, and the library\n%+v, %v", data, got, want, err)
+	}
+	return true
+}
+
+func TestReadersAgreeWithTheLibrary(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 2))
+	for range 300 {
+		data := encode(t, codec.Msgpack(), randomVaried(rng))
+		if !agreesWithTheLibrary(t, data) {
+			t.Fatalf("%x does not decode", data)
+		}
+		for range 20 {
+			damaged := bytes.Clone(data)
+			damaged[rng.IntN(len(data))] = byte(rng.Uint32())
+			agreesWithTheLibrary(t, damaged)
+		}
+	}
+}
+
+func TestFieldsInAnotherOrderOrUnknownStillDecode(t *testing.T) {
+	data := encode(t, codec.Msgpack(), struct {
+		City, Country, Street string
+	}{"Springfield", "unknown here", "12 Orchard Lane"})
+	var got address
+	if err := codec.Msgpack().Decode(data, &got); err != nil || got != (address{Street: "12 Orchard Lane", City: "Springfield"}) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
