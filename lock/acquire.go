@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -173,7 +174,7 @@ func (ct *contender) try(s *share) bool {
 		lease = ct.lease
 	}
 	ct.life = max(lease, ct.holdAtLeast)
-	op := ct.op(&ct.calls().acquire, ct.life, ct.extra())
+	op := ct.acquireOp(ct.extra())
 	ctx, sent := ct.ctx, mono.Now()
 	if left := ct.left(); ct.room != nil && left < c.opts.Timeout {
 		// The wait's end cuts a try short too, after enough time for a healthy one.
@@ -188,7 +189,7 @@ func (ct *contender) try(s *share) bool {
 		return false
 	}
 
-	granted, n := pair(op)
+	granted, n := grantOf(op)
 	err := op.Err
 	if granted && op.Unreplicated {
 		err = errUnreplicated
@@ -213,16 +214,16 @@ func (ct *contender) try(s *share) bool {
 	return granted && err == nil && newHold(ct.claim, n, sent, ct.terms, s)
 }
 
-// extra returns the last argument of an acquire.
+// extra returns the last argument of an acquire, if it has one.
 func (ct *contender) extra() string {
 	switch {
 	case ct.kind == readKind:
 		if s := liveShare(ct.ctx, ct.member, writeKind.family); s != nil {
 			return strings.TrimSuffix(s.hold.owner, writeKind.suffix)
 		}
-	case ct.kind != fairKind:
-	case ct.room == nil:
-		return "try"
+	case ct.kind == fencedKind && ct.tokenAbove > 0:
+		return strconv.FormatInt(ct.tokenAbove, 10)
+	case ct.kind != fairKind || ct.room == nil:
 	case ct.queued:
 		return "stay"
 	default:

@@ -54,7 +54,7 @@ func NewClient(rdb redis.UniversalClient, opts Options) (*Client, error) {
 	c := &Client{
 		opts: opts, link: l, watchdog: watchdog.New(l), id: rand.Text(), crew: crew.New(),
 		hub:     wake.New(rdb, wake.Options{Timeout: opts.Timeout, Logger: opts.Logger, Sharded: true}),
-		calls:   newCalls(l.Sharded()),
+		calls:   newCalls(),
 		prolong: link.Call{Script: prolongScript, Merge: true, Args: []any{millis(opts.Lease)}},
 		rooms:   make(map[string]*room), holds: make(map[*hold]struct{}),
 	}

@@ -12,12 +12,6 @@ import (
 	"github.com/corral/corral/internal/watchdog"
 )
 
-const (
-	retryPause = 100 * time.Millisecond
-	// undoWait is how long a Lock that fails waits to see its claim undone.
-	undoWait = 100 * time.Millisecond
-)
-
 var errLostLease = fmt.Errorf("%w: %w", ErrNotHeld, ErrLost)
 
 // A hold is a lock that Redis has granted. Redis counts it once; re-entries share it.
@@ -120,63 +114,4 @@ func (h *hold) leave(s *share, wasUsed bool) (err error) {
 		return errLostLease
 	}
 	return err
-}
-
-// release ends cl in Redis, and reports whether it held the lock. If Redis does not
-// answer, that goes on in the background, for as long as the lock could last.
-func (cl claim) release(keep time.Duration) (held bool, err error) {
-	c, keepUntil := cl.client, mono.Now().Add(keep)
-	held, err = cl.tryRelease(keep)
-	if !errors.Is(err, ErrUnavailable) || !c.crew.Enter() {
-		return held, err
-	}
-	go func() {
-		defer c.crew.Leave()
-		err := err
-		for giveUp := mono.Now().Add(cl.life); errors.Is(err, ErrUnavailable) && mono.Now() < giveUp; {
-			select {
-			case <-c.crew.Ctx.Done():
-				return
-			case <-time.After(retryPause):
-			}
-			_, err = cl.tryRelease(keepUntil.Sub(mono.Now()))
-		}
-		if err != nil {
-			c.onError(err)
-		}
-	}()
-	return held, err
-}
-
-// latchMillis is longer than a command can be on its way.
-func (c *Client) latchMillis() int64 { return millis(max(4*c.opts.Timeout, 10*time.Second)) }
-
-func (cl claim) tryRelease(keep time.Duration) (held bool, err error) {
-	c := cl.client
-	op := cl.op(&cl.calls().release, keep, c.latchMillis())
-	heard := c.beforeRelease(cl.member)
-	sent := mono.Now()
-	if c.link.Do(op); op.Err != nil {
-		return false, explain(cl.name, op.Err)
-	}
-	held, told := pair(op)
-	if held {
-		c.afterRelease(cl.member, heard, told, mono.Now().Sub(sent))
-	}
-	return held, nil
-}
-
-// undo gives back whatever a failed acquisition may have got: the lock, or a place
-// in its queue. The latch stops a try that is still on its way. The caller has
-// entered the Client.
-func (cl claim) undo() {
-	undone := make(chan struct{})
-	cl.client.crew.Fork(func() {
-		defer close(undone)
-		_, _ = cl.release(0)
-	})
-	select {
-	case <-undone:
-	case <-time.After(undoWait):
-	}
 }

@@ -4,7 +4,6 @@ import (
 	_ "embed" // for the scripts
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
@@ -47,11 +46,11 @@ type kind struct {
 // calls are a kind's script, once for each operation.
 type calls struct{ acquire, release, force, peek link.Call }
 
-func newCalls(sharded bool) map[*kind]*calls {
+func newCalls() map[*kind]*calls {
 	all := make(map[*kind]*calls)
 	for _, k := range kinds {
 		call := func(operation string) link.Call {
-			return link.Call{Script: k.script, Args: []any{operation, sharded}, Replicated: operation == "acquire"}
+			return link.Call{Script: k.script, Args: []any{operation}, Replicated: operation == "acquire"}
 		}
 		all[k] = &calls{call("acquire"), call("release"), call("force"), call("peek")}
 	}
@@ -87,40 +86,4 @@ func tagOf(name string) (string, error) {
 		return "{" + name + "}", nil
 	}
 	return "", fmt.Errorf("corral/lock: the braces in name %q form no hash tag, so its keys would lie in different Cluster slots", name)
-}
-
-// A claim is one acquisition of a member, from its first try to its release.
-type claim struct {
-	*member
-	owner string
-	keys  []string
-	life  time.Duration // the longest that the lock can last without a renewal
-}
-
-func (m *member) newClaim() claim {
-	owner := m.client.newOwner() + m.kind.suffix
-	keys := append(make([]string, 0, 3), m.name, "corral_lock_done:"+m.tag+":"+owner)
-	if m.kind.keys != nil {
-		keys = append(keys, m.kind.keys(m.tag, owner)...)
-	}
-	return claim{member: m, owner: owner, keys: keys}
-}
-
-func (cl claim) calls() *calls { return cl.client.calls[cl.kind] }
-
-func (cl claim) op(call *link.Call, d time.Duration, extra any) *link.Op {
-	return &link.Op{Call: call, Keys: cl.keys, Args: []any{cl.channel, cl.owner, millis(d), extra}}
-}
-
-// pair reads the two numbers that every operation replies with.
-func pair(op *link.Op) (ok bool, n int64) {
-	reply, _ := op.Reply.([]any)
-	if len(reply) != 2 {
-		return false, 0
-	}
-	n, _ = reply[1].(int64)
-	if text, isText := reply[1].(string); isText {
-		n, _ = strconv.ParseInt(text, 10, 64)
-	}
-	return reply[0] == int64(1), n
 }

@@ -3,6 +3,7 @@ package lock_test
 import (
 	"context"
 	"fmt"
+	"math"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -160,6 +161,21 @@ func TestHoldAtLeast(t *testing.T) {
 		busy(t, ctx, m)
 		Equal(t, "kept for the hour", s.admin.PTTL(ctx, s.name).Val() > 59*time.Minute, true)
 	})
+}
+
+func TestTokenAboveMendsALostCounter(t *testing.T) {
+	t.Parallel()
+	s := newSubject(t, Start(t), "fenced")
+	m := s.mutex()
+	const large = 1<<53 + 1 // which Lua's numbers cannot hold
+	for _, step := range []struct{ above, want int64 }{{0, 1}, {9, 10}, {9, 11}, {0, 12}, {-5, 13}, {large, large + 1}, {large + 2, large + 3}} {
+		lease := take(t, m, lock.TokenAbove(step.above))
+		token, _ := lock.Token(lease.Context(), s.name)
+		Equal(t, "token", token, step.want)
+		Must(t, lease.Unlock(ctx))
+	}
+	_, err := m.Lock(ctx, lock.TokenAbove(math.MaxInt64))
+	Equal(t, "no token is left", err != nil, true)
 }
 
 func TestRepeatedCommands(t *testing.T) {

@@ -148,14 +148,14 @@ func (m *Mutex) each(ctx context.Context, pick func(*calls) *link.Call) (some bo
 	}
 	for _, member := range m.members {
 		cl := member.newClaim()
-		op := cl.op(pick(cl.calls()), 0, cl.client.latchMillis())
+		op := cl.op(pick(cl.calls()), 0)
 		if !cl.client.run(ctx, op) {
 			return some, most, ctx.Err()
 		}
 		if op.Err != nil {
 			return some, most, explain(cl.name, op.Err)
 		}
-		if yes, n := pair(op); yes && (!some || most >= 0 && (n > most || n < 0)) {
+		if yes, n := heldOf(op); yes && (!some || most >= 0 && (n > most || n < 0)) {
 			some, most = true, n
 		}
 	}

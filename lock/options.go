@@ -2,8 +2,10 @@ package lock
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"time"
 )
 
@@ -51,6 +53,7 @@ type terms struct {
 	fixed       bool
 	lease       time.Duration
 	holdAtLeast time.Duration
+	tokenAbove  int64
 }
 
 // Wait gives up after d with ErrNotAcquired. Zero or less: try once.
@@ -70,6 +73,13 @@ func HoldAtLeast(d time.Duration) Option {
 	return func(t *terms) { t.holdAtLeast = min(d, longest) }
 }
 
+// TokenAbove makes a Fenced lock's token, and all later ones, greater than n. Give it
+// the highest token that your store has seen, and tokens go on rising even after Redis
+// has lost their counter. Other kinds ignore it.
+func TokenAbove(n int64) Option {
+	return func(t *terms) { t.tokenAbove = n }
+}
+
 func termsOf(opts []Option) (terms, error) {
 	t := terms{patience: longest}
 	for _, opt := range opts {
@@ -79,6 +89,9 @@ func termsOf(opts []Option) (terms, error) {
 	}
 	if t.fixed && t.lease < time.Millisecond {
 		return t, fmt.Errorf("corral/lock: FixedLease is %v, and must be at least 1ms", t.lease)
+	}
+	if t.tokenAbove == math.MaxInt64 {
+		return t, errors.New("corral/lock: TokenAbove is the largest int64, so no token can exceed it")
 	}
 	return t, nil
 }

@@ -1,28 +1,28 @@
 -- reentrant.lua: Redisson's lock, a hash of one owner and its count, which is always 1 here.
--- KEYS  3 the fencing counter, for a fenced lock. The rest: common.lua.
+-- KEYS  3 the fencing counter, for a fenced lock
+-- ARGV  4, for acquire: a number that a new token must exceed, if any. The rest: common.lua.
 
-return run {
-  acquire = function()
-    local token = 0
-    if redis.call('HLEN', LOCK) == 0 then
-      if KEYS[3] then redis.call('INCR', KEYS[3]) end
-      redis.call('HSET', LOCK, owner, 1)
-    elseif redis.call('HEXISTS', LOCK, owner) == 0 then
-      return busy()
+local COUNTER = KEYS[3]
+
+if operation == 'acquire' then
+  if call('HLEN', LOCK) == 0 then
+    if COUNTER then
+      local last = extra and (call('GET', COUNTER) or '0') -- tokens stay text: Lua would round them
+      if last and (#last < #extra or #last == #extra and last < extra) then call('SET', COUNTER, extra) end
+      call('INCR', COUNTER)
     end
-    redis.call('PEXPIRE', LOCK, ms)
-    if KEYS[3] then token = redis.call('GET', KEYS[3]) end -- as text: Lua would round it
-    return {1, token}
-  end,
-  release = function()
-    if redis.pcall('HEXISTS', LOCK, owner) ~= 1 then return {0, 0} end
-    free(LOCK)
-    return {1, publish(channel, '0')}
-  end,
-  force = function()
-    if redis.call('HLEN', LOCK) == 0 then return {0, 0} end
-    redis.call('DEL', LOCK)
-    return {1, publish(channel, '0')}
-  end,
-  peek = function() return peek(redis.call('HLEN', LOCK) > 0) end,
-}
+    call('HSET', LOCK, owner, '1')
+  elseif call('HEXISTS', LOCK, owner) == 0 then
+    return call('PTTL', LOCK)
+  end
+  call('PEXPIRE', LOCK, ms)
+  return COUNTER and call('GET', COUNTER) or '0'
+end
+
+if operation == 'peek' then return call('HLEN', LOCK) > 0 and call('PTTL', LOCK) or NOT_HELD end
+
+if operation == 'release' and try('HEXISTS', LOCK, owner) == 1 or operation == 'force' and call('HLEN', LOCK) > 0 then
+  free(LOCK)
+  return latch(publish(channel, '0'))
+end
+return latch(NOT_HELD)

@@ -46,7 +46,7 @@ func TestGoroutinesQueueLocallyInOrder(t *testing.T) {
 	owners := make(map[string]bool)
 	n.net.Count(func(args []string) bool {
 		if operation("acquire")(args) {
-			owners[args[len(args)-3]] = true
+			owners[args[len(args)-2]] = true
 			contenders.Store(int64(len(owners)))
 		}
 		return false
