@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -218,4 +219,25 @@ func TestHooksAndClientStats(t *testing.T) {
 	is(t, Receive(t, errs), cache.ErrUnavailable)
 	all := a.client.Stats()
 	Equal(t, "stats", [3]uint64{all.Loads, all.Caches["c"].Loads, all.RedisErrors}, [3]uint64{1, 1, 1})
+}
+
+func TestRedisHookUntilItIsRemoved(t *testing.T) {
+	f := oneServer(t)
+	a := f.start(options{})
+	var removed, kept atomic.Int64
+	count := func(outages *atomic.Int64) cache.Hooks {
+		return cache.Hooks{OnRedis: func(_ time.Duration, err error) {
+			if errors.Is(err, cache.ErrUnavailable) {
+				outages.Add(1)
+			}
+		}}
+	}
+	remove := a.client.AddHooks(count(&removed))
+	a.client.AddHooks(count(&kept))
+	remove()
+	remove()
+	a.net.Reset(faultnet.All)
+	a.read("k")
+	Equal(t, "the hook that was kept heard of the outage", kept.Load() > 0, true)
+	Equal(t, "calls of the other", removed.Load(), 0)
 }

@@ -3,6 +3,7 @@ package cache
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
@@ -16,7 +17,8 @@ type Hooks struct {
 	// OnLoad is called before a loader. The loader gets the context that it
 	// returns, and done, unless nil, gets the outcome. Absence is no error.
 	OnLoad func(ctx context.Context, load LoadInfo) (_ context.Context, done func(error))
-	// OnRedis is called after each round trip, which several calls may share.
+	// OnRedis is called after each round trip, which several calls may share. err
+	// matches ErrUnavailable if Redis could not serve it, and is else Redis's refusal.
 	OnRedis func(elapsed time.Duration, err error)
 	// OnError is called for errors that reach no caller: a failed background
 	// refresh, a value that cannot be cached, a bad entry, an unanswered ledger.
@@ -30,14 +32,18 @@ type LoadInfo struct {
 	Background bool   // a refresh, which no caller asked for
 }
 
-// AddHooks adds h to the Client's hooks, for its present and future caches.
-func (c *Client) AddHooks(h Hooks) { c.hooks.Add(h) }
+// AddHooks adds h to the Client's hooks, for its present and future caches, until
+// remove is called. Work that is under way then may still call them.
+func (c *Client) AddHooks(h Hooks) (remove func()) { return c.hooks.Add(h) }
 
 func (c *Client) onLoad(ctx context.Context, load LoadInfo) (context.Context, func(error)) {
-	return hooks.Begin(ctx, &c.hooks, load, func(h Hooks) hooks.Span[LoadInfo] { return h.OnLoad })
+	return hooks.Begin(ctx, &c.hooks, load, func(h *Hooks) hooks.Span[LoadInfo] { return h.OnLoad })
 }
 
 func (c *Client) onRedis(elapsed time.Duration, err error) {
+	if link.IsPassing(err) {
+		err = fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
 	for _, h := range c.hooks.All() {
 		if h.OnRedis != nil {
 			h.OnRedis(elapsed, err)

@@ -47,17 +47,17 @@ func NewClient(rdb redis.UniversalClient, opts Options) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("corral/lock: %w", err)
 	}
-	l, err := link.New(rdb, link.Options{Timeout: opts.Timeout, ReplicaWait: opts.ReplicaWait, Logger: opts.Logger})
-	if err != nil {
-		return nil, fmt.Errorf("corral/lock: %w", err)
-	}
 	c := &Client{
-		opts: opts, link: l, watchdog: watchdog.New(l), id: rand.Text(), crew: crew.New(),
-		hub:     wake.New(rdb, wake.Options{Timeout: opts.Timeout, Logger: opts.Logger, Sharded: true}),
-		calls:   newCalls(),
+		opts: opts, id: rand.Text(), crew: crew.New(), calls: newCalls(),
 		prolong: link.Call{Script: prolongScript, Merge: true, Args: []any{millis(opts.Lease)}},
 		rooms:   make(map[string]*room), holds: make(map[*hold]struct{}),
 	}
+	c.link, err = link.New(rdb, link.Options{Timeout: opts.Timeout, ReplicaWait: opts.ReplicaWait, Logger: opts.Logger, OnCall: c.onRedis})
+	if err != nil {
+		return nil, fmt.Errorf("corral/lock: %w", err)
+	}
+	c.watchdog = watchdog.New(c.link)
+	c.hub = wake.New(rdb, wake.Options{Timeout: opts.Timeout, Logger: opts.Logger, Sharded: true})
 	return c, nil
 }
 

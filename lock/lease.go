@@ -124,14 +124,14 @@ func (l *Lease) Context() context.Context { return l.ctx }
 // Unlock releases the lock, even if ctx has ended, and waits for Redis for one
 // Timeout at most. After ErrUnavailable the release is retried in the background.
 // The error of a second call, or of a lease that was lost, matches ErrNotHeld.
-func (l *Lease) Unlock(_ context.Context) error {
+func (l *Lease) Unlock(ctx context.Context) error {
 	if l.unlocked.Swap(true) {
 		return ErrNotHeld
 	}
 	err := l.end(true)
 	c, held := l.mutex.members[0].client, mono.Now().Sub(l.granted)
 	c.counts.holdTime.Add(int64(held))
-	c.onUnlock(l.mutex.info(), held, err)
+	c.onUnlock(ctx, l.mutex.info(), held, err)
 	return err
 }
 

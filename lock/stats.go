@@ -1,12 +1,10 @@
 package lock
 
 import (
-	"context"
 	"errors"
 	"sync/atomic"
 	"time"
 
-	"github.com/corral/corral/internal/hooks"
 	"github.com/corral/corral/internal/mono"
 )
 
@@ -53,45 +51,5 @@ func (c *Client) Stats() Stats {
 		RedisErrors: c.link.Failures(),
 		WaitTime:    time.Duration(n.waitTime.Load()), HoldTime: time.Duration(n.holdTime.Load()),
 		Waiting: int(n.waiting.Load()), Held: len(c.holds),
-	}
-}
-
-// Hooks let a program watch a Client at work. Any of them may be nil. They must be
-// quick and safe for concurrent use.
-type Hooks struct {
-	// OnWait is called as a call begins to acquire. done, unless nil, gets the outcome.
-	OnWait func(ctx context.Context, lock Info) (_ context.Context, done func(error))
-	// OnUnlock is called after a lease's first Unlock, with that call's error.
-	OnUnlock func(lock Info, held time.Duration, err error)
-	// OnError is called for what happens in the background: a lease that is lost,
-	// and a release that is given up.
-	OnError func(err error)
-}
-
-// Info describes a lock to a hook. It has no name, since names make bad labels.
-type Info struct {
-	Kind string // simple, reentrant, fenced, fair, read, write or multi
-}
-
-// AddHooks adds h to the Client's hooks.
-func (c *Client) AddHooks(h Hooks) { c.hooks.Add(h) }
-
-func (c *Client) onWait(ctx context.Context, lock Info) (context.Context, func(error)) {
-	return hooks.Begin(ctx, &c.hooks, lock, func(h Hooks) hooks.Span[Info] { return h.OnWait })
-}
-
-func (c *Client) onUnlock(lock Info, held time.Duration, err error) {
-	for _, h := range c.hooks.All() {
-		if h.OnUnlock != nil {
-			h.OnUnlock(lock, held, err)
-		}
-	}
-}
-
-func (c *Client) onError(err error) {
-	for _, h := range c.hooks.All() {
-		if h.OnError != nil {
-			h.OnError(err)
-		}
 	}
 }

@@ -47,9 +47,7 @@ func (e *exporter) collect(_ context.Context, o metric.Observer) error {
 }
 
 func (e *exporter) observe(ctx context.Context, m *measure.Metric, elapsed time.Duration, labels ...string) {
-	if !e.stopped.Load() {
-		e.histograms[m].Record(ctx, elapsed.Seconds(), e.attributes(m, labels))
-	}
+	e.histograms[m].Record(ctx, elapsed.Seconds(), e.attributes(m, labels))
 }
 
 func (e *exporter) attributes(m *measure.Metric, values []string) metric.MeasurementOption {

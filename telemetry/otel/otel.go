@@ -9,7 +9,6 @@ package otel
 import (
 	"fmt"
 	"slices"
-	"sync/atomic"
 
 	global "go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
@@ -33,12 +32,11 @@ type Options struct {
 	Attributes []attribute.KeyValue
 }
 
-// Of an exporter's fields, only stopped changes once its hooks are added.
+// An exporter does not change once its hooks are added.
 type exporter struct {
-	source  *measure.Source
-	common  []attribute.KeyValue
-	tracer  trace.Tracer
-	stopped atomic.Bool // hooks cannot be removed
+	source *measure.Source
+	common []attribute.KeyValue
+	tracer trace.Tracer
 
 	observables map[*measure.Metric]metric.Float64Observable
 	histograms  map[*measure.Metric]metric.Float64Histogram
@@ -66,15 +64,11 @@ func Instrument(caches *cache.Client, locks *lock.Client, opts Options) (stop fu
 	}
 
 	// Spans come first, so that a duration's exemplar names its span.
-	if caches != nil {
-		caches.AddHooks(cache.Hooks{OnLoad: e.traceLoad})
-	}
-	if locks != nil {
-		locks.AddHooks(lock.Hooks{OnWait: e.traceWait})
-	}
-	e.source.Watch(e.observe)
+	stopSpans := e.source.AddHooks(cache.Hooks{OnLoad: e.traceLoad}, lock.Hooks{OnWait: e.traceWait})
+	stopDurations := e.source.Watch(e.observe)
 	return func() error {
-		e.stopped.Store(true)
+		stopSpans()
+		stopDurations()
 		return registration.Unregister()
 	}, nil
 }

@@ -24,9 +24,6 @@ func (e *exporter) traceWait(ctx context.Context, info lock.Info) (context.Conte
 }
 
 func (e *exporter) span(ctx context.Context, name string, attrs ...attribute.KeyValue) (context.Context, func(error)) {
-	if e.stopped.Load() {
-		return ctx, nil
-	}
 	ctx, span := e.tracer.Start(ctx, name, trace.WithAttributes(e.common...), trace.WithAttributes(attrs...))
 	return ctx, func(err error) {
 		outcome := measure.Outcome(err)

@@ -73,6 +73,7 @@ func TestReportsTheWork(t *testing.T) {
 		corral_lock_refusals_total 1
 		corral_lock_losses_total 1
 		corral_lock_held 0
+		# TYPE corral_lock_redis_duration_seconds histogram
 		corral_lock_wait_duration_seconds_count{kind="fenced",outcome="ok"} 1
 		corral_lock_wait_duration_seconds_count{kind="fenced",outcome="not_acquired"} 1
 		corral_lock_hold_duration_seconds_count{kind="fenced",outcome="ok"} 1

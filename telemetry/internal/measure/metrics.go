@@ -58,15 +58,16 @@ func ofLocks(kind Kind, name, unit, help string, read func(*lock.Stats) float64)
 }
 
 var (
-	reads         = newMetric(Counter, "cache.reads", "{key}", "Keys read, by what answered.", CacheLabel, ResultLabel)
-	cacheErrors   = newMetric(Counter, "cache.background.errors", "{error}", "Errors that reached no caller.", CacheLabel)
-	reachable     = newMetric(Gauge, "cache.redis.up", "", "1 unless a Redis node is known to be down.")
-	loadDuration  = newMetric(Histogram, "cache.load.duration", "s", "Duration of a call of a loader.", CacheLabel, OutcomeLabel)
-	redisDuration = newMetric(Histogram, "cache.redis.duration", "s", "Duration of a round trip to Redis.", OutcomeLabel)
+	reads              = newMetric(Counter, "cache.reads", "{key}", "Keys read, by what answered.", CacheLabel, ResultLabel)
+	cacheErrors        = newMetric(Counter, "cache.background.errors", "{error}", "Errors that reached no caller.", CacheLabel)
+	reachable          = newMetric(Gauge, "cache.redis.up", "", "1 unless a Redis node is known to be down.")
+	loadDuration       = newMetric(Histogram, "cache.load.duration", "s", "Duration of a call of a loader.", CacheLabel, OutcomeLabel)
+	cacheRedisDuration = newMetric(Histogram, "cache.redis.duration", "s", "Duration of a round trip to Redis.", OutcomeLabel)
 
-	lockErrors   = newMetric(Counter, "lock.background.errors", "{error}", "Leases lost, and releases given up.")
-	waitDuration = newMetric(Histogram, "lock.wait.duration", "s", "Duration of a call that acquires.", KindLabel, OutcomeLabel)
-	holdDuration = newMetric(Histogram, "lock.hold.duration", "s", "Time from a grant to its Unlock.", KindLabel, OutcomeLabel)
+	lockErrors        = newMetric(Counter, "lock.background.errors", "{error}", "Leases lost, and releases given up.")
+	waitDuration      = newMetric(Histogram, "lock.wait.duration", "s", "Duration of a call that acquires.", KindLabel, OutcomeLabel)
+	lockRedisDuration = newMetric(Histogram, "lock.redis.duration", "s", "Duration of a round trip to Redis.", OutcomeLabel)
+	holdDuration      = newMetric(Histogram, "lock.hold.duration", "s", "Time from a grant to its Unlock.", KindLabel, OutcomeLabel)
 )
 
 var cacheFigures = []figure[cache.Stats]{

@@ -22,13 +22,12 @@ var outcomes = []struct {
 }{
 	{lock.ErrClosed, "closed"},
 	{cache.ErrClosed, "closed"},
-	{link.ErrClosed, "closed"},
+	{link.ErrTimeout, "timeout"},
 	{lock.ErrUnavailable, "unavailable"},
-	{link.ErrDown, "unavailable"},
+	{cache.ErrUnavailable, "unavailable"},
 	{lock.ErrNotAcquired, NotAcquired},
 	{lock.ErrLost, "lost"},
 	{lock.ErrNotHeld, "lost"},
-	{link.ErrTimeout, "timeout"},
 	{context.DeadlineExceeded, "timeout"},
 }
 

@@ -28,13 +28,13 @@ func NewSource(caches *cache.Client, locks *lock.Client) *Source {
 // Metrics returns all that Read and Watch report.
 func (s *Source) Metrics() (all []*Metric) {
 	if s.caches != nil {
-		all = append(all, reads, cacheErrors, reachable, loadDuration, redisDuration)
+		all = append(all, reads, cacheErrors, reachable, loadDuration, cacheRedisDuration)
 		for _, f := range cacheFigures {
 			all = append(all, f.Metric)
 		}
 	}
 	if s.locks != nil {
-		all = append(all, lockErrors, waitDuration, holdDuration)
+		all = append(all, lockErrors, waitDuration, holdDuration, lockRedisDuration)
 		for _, f := range lockFigures {
 			all = append(all, f.Metric)
 		}
@@ -81,33 +81,45 @@ func (s *Source) readCaches(emit Emit) {
 type Observe func(ctx context.Context, m *Metric, elapsed time.Duration, labels ...string)
 
 // Watch adds the hooks that time the clients and count their background errors.
-func (s *Source) Watch(observe Observe) {
+func (s *Source) Watch(observe Observe) (stop func()) {
 	timed := func(ctx context.Context, m *Metric, label string) (context.Context, func(error)) {
 		began := time.Now()
 		return ctx, func(err error) { observe(ctx, m, time.Since(began), label, Outcome(err)) }
 	}
+	roundTrips := func(m *Metric) func(time.Duration, error) {
+		return func(elapsed time.Duration, err error) { observe(context.Background(), m, elapsed, Outcome(err)) }
+	}
+	return s.AddHooks(cache.Hooks{
+		OnLoad: func(ctx context.Context, load cache.LoadInfo) (context.Context, func(error)) {
+			return timed(ctx, loadDuration, load.Cache)
+		},
+		OnRedis: roundTrips(cacheRedisDuration),
+		OnError: func(name string, _ error) {
+			s.cacheErrors.Compute(name, func(n uint64, _ bool) (uint64, xsync.ComputeOp) { return n + 1, xsync.UpdateOp })
+		},
+	}, lock.Hooks{
+		OnWait: func(ctx context.Context, info lock.Info) (context.Context, func(error)) {
+			return timed(ctx, waitDuration, info.Kind)
+		},
+		OnUnlock: func(ctx context.Context, info lock.Info, held time.Duration, err error) {
+			observe(ctx, holdDuration, held, info.Kind, Outcome(err))
+		},
+		OnRedis: roundTrips(lockRedisDuration),
+		OnError: func(error) { s.lockErrors.Add(1) },
+	})
+}
+
+// AddHooks adds hooks to whichever clients there are.
+func (s *Source) AddHooks(onCaches cache.Hooks, onLocks lock.Hooks) (remove func()) {
+	fromCaches, fromLocks := func() {}, func() {}
 	if s.caches != nil {
-		s.caches.AddHooks(cache.Hooks{
-			OnLoad: func(ctx context.Context, load cache.LoadInfo) (context.Context, func(error)) {
-				return timed(ctx, loadDuration, load.Cache)
-			},
-			OnRedis: func(elapsed time.Duration, err error) {
-				observe(context.Background(), redisDuration, elapsed, Outcome(err))
-			},
-			OnError: func(name string, _ error) {
-				s.cacheErrors.Compute(name, func(n uint64, _ bool) (uint64, xsync.ComputeOp) { return n + 1, xsync.UpdateOp })
-			},
-		})
+		fromCaches = s.caches.AddHooks(onCaches)
 	}
 	if s.locks != nil {
-		s.locks.AddHooks(lock.Hooks{
-			OnWait: func(ctx context.Context, info lock.Info) (context.Context, func(error)) {
-				return timed(ctx, waitDuration, info.Kind)
-			},
-			OnUnlock: func(info lock.Info, held time.Duration, err error) {
-				observe(context.Background(), holdDuration, held, info.Kind, Outcome(err))
-			},
-			OnError: func(error) { s.lockErrors.Add(1) },
-		})
+		fromLocks = s.locks.AddHooks(onLocks)
+	}
+	return func() {
+		fromCaches()
+		fromLocks()
 	}
 }
