@@ -66,11 +66,11 @@ func (db database) update(ctx context.Context, sql string, args ...any) error {
 	return err
 }
 
-// claimSale reads a sale's stock, and shuts out every token below this one.
-func (db database) claimSale(ctx context.Context, product, token int64) (stock int64, err error) {
-	const claim = "UPDATE shop.sales SET fence = greatest(fence, $2) WHERE product = $1 RETURNING stock"
-	err = db.pool.QueryRow(ctx, claim, product, token).Scan(&stock)
-	return stock, err
+// claimSale reads a sale's stock and highest token, and shuts out every token below this one.
+func (db database) claimSale(ctx context.Context, product, token int64) (stock, highest int64, err error) {
+	const claim = "UPDATE shop.sales SET fence = greatest(fence, $2) WHERE product = $1 RETURNING stock, fence"
+	err = db.pool.QueryRow(ctx, claim, product, token).Scan(&stock, &highest)
+	return stock, highest, err
 }
 
 // placeOrder records an order and the stock that it leaves. It returns

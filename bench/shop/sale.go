@@ -30,29 +30,33 @@ func (s *shop) buy(ctx context.Context, product int64) (order Order, err error) 
 	if _, err := s.catalog.product(ctx, product); err != nil {
 		return order, err
 	}
-	name := "shop:sale:" + strconv.FormatInt(product, 10)
-	err = s.locks.Fenced(name).Do(ctx, func(ctx context.Context) (err error) {
-		token, _ := lock.Token(ctx, name)
-		order, err = s.sell(ctx, product, token)
-		return err
-	}, lock.Wait(20*time.Second))
+	name, highest := "shop:sale:"+strconv.FormatInt(product, 10), int64(0)
+	// If Redis has lost the counter, the first try is refused and learns where it stood.
+	for try := 0; try == 0 || try == 1 && errors.Is(err, errOvertaken); try++ {
+		err = s.locks.Fenced(name).Do(ctx, func(ctx context.Context) (err error) {
+			token, _ := lock.Token(ctx, name)
+			order, highest, err = s.sell(ctx, product, token)
+			return err
+		}, lock.Wait(20*time.Second), lock.TokenAbove(highest))
+	}
 	if order.ID != 0 {
 		return order, nil // the database took the token, whatever became of the lease
 	}
 	return order, err
 }
 
-func (s *shop) sell(ctx context.Context, product, token int64) (Order, error) {
-	stock, err := s.db.claimSale(ctx, product, token)
+// sell also returns the highest token that the database has seen.
+func (s *shop) sell(ctx context.Context, product, token int64) (_ Order, highest int64, _ error) {
+	stock, highest, err := s.db.claimSale(ctx, product, token)
 	if err != nil {
-		return Order{}, err
+		return Order{}, highest, err
 	}
 	if stock == 0 {
-		return Order{}, errSoldOut
+		return Order{}, highest, errSoldOut
 	}
 	id, err := s.db.placeOrder(ctx, product, token, stock-1)
 	if errors.Is(err, pgx.ErrNoRows) {
 		err = errOvertaken
 	}
-	return Order{ID: id, Left: stock - 1}, err
+	return Order{ID: id, Left: stock - 1}, highest, err
 }

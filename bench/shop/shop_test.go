@@ -52,6 +52,7 @@ func TestTwoCopies(t *testing.T) {
 	t.Run("bad requests are refused", f.badRequests)
 	t.Run("a sale sells its stock and no more", f.sale)
 	t.Run("an overtaken buyer writes nothing", f.overtakenBuyer)
+	t.Run("a lost fencing counter is mended", f.lostCounter)
 	t.Run("each report is written once", f.reports)
 	t.Run("a killed copy's load is taken over", f.killInMidLoad)
 	t.Run("pages outlive Redis", f.outage)
@@ -181,7 +182,7 @@ func (f *fleet) overtakenBuyer(t *testing.T) {
 	lease, err := locks.Fenced(name).Lock(t.Context())
 	redistest.Must(t, err)
 	token, _ := lock.Token(lease.Context(), name)
-	stock, err := f.db.claimSale(t.Context(), 3, token)
+	stock, _, err := f.db.claimSale(t.Context(), 3, token)
 	redistest.Must(t, err)
 
 	redistest.Must(t, f.redis.Admin.Del(t.Context(), name).Err()) // as expiry would
@@ -190,6 +191,13 @@ func (f *fleet) overtakenBuyer(t *testing.T) {
 	_, err = f.db.placeOrder(t.Context(), 3, token, stock-1)
 	redistest.Equal(t, "the late write is refused", errors.Is(err, pgx.ErrNoRows), true)
 	redistest.Equal(t, "orders", f.count(t, "shop.orders WHERE product = 3"), 1)
+}
+
+func (f *fleet) lostCounter(t *testing.T) {
+	_, err := f.db.pool.Exec(t.Context(), "INSERT INTO shop.sales (product, stock, fence) VALUES (4, 2, 1000)")
+	redistest.Must(t, err)
+	redistest.Equal(t, "stock left", decode[Order](t, f.a.call("POST", "/products/4/orders")).Left, 1)
+	redistest.Equal(t, "sales at the next token", f.count(t, "shop.sales WHERE product = 4 AND fence = 1001"), 1)
 }
 
 func (f *fleet) reports(t *testing.T) {
