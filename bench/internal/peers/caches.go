@@ -124,7 +124,7 @@ func newCorral[K comparable](b *bench, s setup, opts cache.Options[K, row.Row]) 
 // corralBytes returns the LocalBytes that holds a number of entries, by Corral's
 // own estimate of one.
 func corralBytes(entries int) (int64, error) {
-	c, err := strategy.NewCorral(nil, "", cache.Options[string, row.Row]{TTL: ttl})
+	c, err := strategy.NewLocalCorral(cache.Options[string, row.Row]{TTL: ttl})
 	if err != nil {
 		return 0, err
 	}

@@ -69,7 +69,7 @@ func (b *bench) localCorralOf(entries int) opener[string] {
 		if err != nil {
 			return nil, err
 		}
-		c, err := strategy.NewCorral(nil, "", cache.Options[string, row.Row]{TTL: ttl, LocalBytes: budget})
+		c, err := strategy.NewLocalCorral(cache.Options[string, row.Row]{TTL: ttl, LocalBytes: budget})
 		if err != nil {
 			return nil, err
 		}

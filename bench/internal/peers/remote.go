@@ -3,10 +3,12 @@ package peers
 import (
 	"cmp"
 	"context"
+	_ "embed" // for the script
 	"fmt"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/corral/corral/bench/internal/measure"
 	"github.com/corral/corral/bench/internal/report"
 	"github.com/corral/corral/bench/internal/row"
 	"github.com/corral/corral/cache"
@@ -61,6 +63,38 @@ func (b *bench) bareGets(readCtx context.Context, name string, goroutines, perTr
 	}}
 }
 
+//go:embed get.lua
+var getLua string
+
+// bareScript is the least that a read by script costs. If its context can end, it
+// runs on another goroutine, as it must for its caller to be able to leave.
+func (b *bench) bareScript(readCtx context.Context) contender {
+	return contender{floor + "GET by script, not decoded", func(ctx context.Context) (turn, error) {
+		rdb, c, script := b.goRedis(nil), client{keyStart: b.Redis.NewPrefix() + ":"}, redis.NewScript(getLua)
+		keys := c.keys(b.scale(hitKeys))
+		get := func(n int) error { return script.Run(readCtx, rdb, []string{keys[n%len(keys)]}).Err() }
+		if readCtx.Done() != nil {
+			get = b.handedOver(get)
+		}
+		return b.looping(1, 1, get), storeRows(ctx, rdb, keys)
+	}}
+}
+
+// handedOver runs op on a goroutine that stays, for one caller.
+func (b *bench) handedOver(op measure.Op) measure.Op {
+	calls, errs := make(chan int), make(chan error, 1)
+	b.closers = append(b.closers, func() { close(calls) })
+	go func() {
+		for n := range calls {
+			errs <- op(n)
+		}
+	}()
+	return func(n int) error {
+		calls <- n
+		return <-errs
+	}
+}
+
 func (b *bench) remoteHits(ctx context.Context) error {
 	crowd := b.scale(256)
 	table := &report.Table{
@@ -83,7 +117,7 @@ func (b *bench) loneRemoteHits(ctx context.Context) error {
 			Note:    "No L1. One read at a time, so there is nobody to share a pipeline with.",
 			Columns: []report.Column{report.Col("us", "µs per hit"), allocsColumn},
 		}
-		if err := b.race(ctx, table, b.hittingL2(caller.ctx, 1)); err != nil {
+		if err := b.race(ctx, table, append(b.hittingL2(caller.ctx, 1), b.bareScript(caller.ctx))); err != nil {
 			return err
 		}
 		table.WantRatio(corral.name, goRedisCache.name, "us", report.AtMost, 1.3)

@@ -79,9 +79,9 @@ type CorralCache[K comparable, V any] struct {
 	*cache.Client
 }
 
-// NewCorral returns a cache with any options. A nil rdb makes it local.
-func NewCorral[K comparable, V any](rdb redis.UniversalClient, prefix string, opts cache.Options[K, V]) (CorralCache[K, V], error) {
-	return newCorral(rdb, cache.ClientOptions{Prefix: prefix}, opts)
+// NewLocalCorral returns a cache with no Redis.
+func NewLocalCorral[K comparable, V any](opts cache.Options[K, V]) (CorralCache[K, V], error) {
+	return newCorral(nil, cache.ClientOptions{}, opts)
 }
 
 func newCorral[K comparable, V any](rdb redis.UniversalClient, client cache.ClientOptions, opts cache.Options[K, V]) (c CorralCache[K, V], err error) {
