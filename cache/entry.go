@@ -137,7 +137,7 @@ func (c *Cache[K, V]) jitter(ttl time.Duration) time.Duration {
 	if ttl <= 0 {
 		return 0
 	}
-	ttl = min(ttl, longest)
+	ttl = min(ttl, mono.Longest)
 	return ttl - time.Duration(float64(ttl)*c.opts.Jitter*rand.Float64())
 }
 

@@ -9,7 +9,6 @@ import (
 	"github.com/corral/corral/internal/link"
 	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/store"
-	"github.com/corral/corral/internal/watchdog"
 )
 
 const (
@@ -19,36 +18,6 @@ const (
 	// A key whose entries are this often of no use is being fought over.
 	maxRejections = 4
 )
-
-// An attempt is a flight's progress towards a value.
-type attempt[V any] struct {
-	op    link.Op
-	reply store.Reply
-
-	unwanted   store.Print // an L2 entry that is of no use
-	rejections uint8
-	reread     bool // its first hit was overtaken by a write
-	offline    bool // it does without Redis
-
-	waited       bool
-	holder       string    // the token of the grant that it waits for
-	holderUntil  mono.Time // when that expires if it is not renewed
-	failures     int64     // the lock's count, as last seen
-	failureLimit int64
-	setbacks     uint8 // grants that were revoked, or had nothing to store
-	alone        bool  // it loads without the lock and caches nothing
-
-	grant      grant
-	refreshing *entry[V] // the entry that a background flight replaces
-}
-
-// A grant is a load lock that this instance holds.
-type grant struct {
-	token    string // "" if there is none
-	hold     *watchdog.Hold
-	at       store.Clock // Redis's time when it was made
-	received mono.Time
-}
 
 // accept puts the grant in f.reply under the watchdog.
 func (c *Cache[K, V]) accept(f *flight[K, V], sent mono.Time) {

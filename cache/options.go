@@ -9,6 +9,9 @@ import (
 	"time"
 
 	"github.com/corral/corral/codec"
+
+	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/watchdog"
 )
 
 // ClientOptions configure a Client. The zero value of each is its default.
@@ -102,13 +105,6 @@ type Options[K comparable, V any] struct {
 	Tags func(K, V) []string
 }
 
-const (
-	// longest is what longer durations are cut to, so that their sums fit.
-	longest = 50 * 365 * 24 * time.Hour
-	// shortestLease leaves a lease, or MaxLag, room for a few round trips.
-	shortestLease = 10 * time.Millisecond
-)
-
 func checkDuration(name string, d, least time.Duration) error {
 	if d != 0 && d < least {
 		return fmt.Errorf("option %s is %v, and must be at least %v", name, d, least)
@@ -134,8 +130,8 @@ func (o *Options[K, V]) check() error {
 		checkDuration("TTL", o.TTL, time.Millisecond),
 		checkDuration("NotFoundTTL", max(o.NotFoundTTL, 0), time.Millisecond),
 		checkDuration("LoadTimeout", o.LoadTimeout, time.Millisecond),
-		checkDuration("LockLease", o.LockLease, shortestLease),
-		checkDuration("MaxLag", o.MaxLag, shortestLease),
+		checkDuration("LockLease", o.LockLease, watchdog.ShortestLease),
+		checkDuration("MaxLag", o.MaxLag, watchdog.ShortestLease),
 		checkDuration("StaleWhileRevalidate", o.StaleWhileRevalidate, time.Millisecond),
 		checkDuration("StaleIfError", o.StaleIfError, time.Millisecond),
 		checkCount("MaxBatch", o.MaxBatch),
@@ -149,7 +145,7 @@ func (o *Options[K, V]) fillDefaults() {
 	o.LocalBytes = max(cmp.Or(o.LocalBytes, 64<<20), 0)
 	o.MaxKeyBytes = cmp.Or(o.MaxKeyBytes, 1024)
 	o.MaxValueBytes = cmp.Or(o.MaxValueBytes, 8<<20)
-	o.NotFoundTTL = cmp.Or(o.NotFoundTTL, min(cmp.Or(o.TTL, longest), 30*time.Second))
+	o.NotFoundTTL = cmp.Or(o.NotFoundTTL, min(cmp.Or(o.TTL, mono.Longest), 30*time.Second))
 	o.LoadTimeout = cmp.Or(o.LoadTimeout, 30*time.Second)
 	o.LockLease = cmp.Or(o.LockLease, 3*time.Second)
 	o.MaxLoads = cmp.Or(o.MaxLoads, 128)
@@ -159,6 +155,6 @@ func (o *Options[K, V]) fillDefaults() {
 		o.Codec = codec.Snappy(codec.Msgpack())
 	}
 	for _, d := range []*time.Duration{&o.LoadTimeout, &o.LockLease, &o.MaxLag, &o.StaleWhileRevalidate, &o.StaleIfError} {
-		*d = min(*d, longest)
+		*d = min(*d, mono.Longest)
 	}
 }

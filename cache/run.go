@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/corral/corral/internal/chans"
 	"github.com/corral/corral/internal/link"
 	"github.com/corral/corral/internal/mono"
 )
@@ -82,12 +83,7 @@ func (r *run[K, V]) recycle() {
 }
 
 // signal and hurry are called under the flight table's mutex.
-func (r *run[K, V]) signal() {
-	select {
-	case r.wake <- struct{}{}:
-	default:
-	}
-}
+func (r *run[K, V]) signal() { chans.TrySend(r.wake) }
 
 // hurry lifts MaxLoads for r: the loader that waits for it may hold the last slot.
 func (r *run[K, V]) hurry() {
@@ -180,7 +176,7 @@ func (r *run[K, V]) trySlot() bool {
 	if r.hasSlot || loads == nil || r.hurried.Load() {
 		return true
 	}
-	r.hasSlot = tryTake(loads)
+	r.hasSlot = chans.TrySend(loads)
 	return r.hasSlot
 }
 

@@ -24,12 +24,3 @@ func (s *slots) init(maxLoads int) {
 	}
 	s.refreshes = make(chan struct{}, refreshes)
 }
-
-func tryTake(slots chan struct{}) bool {
-	select {
-	case slots <- struct{}{}:
-		return true
-	default:
-		return false
-	}
-}

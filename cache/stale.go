@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/corral/corral/internal/chans"
 	"github.com/corral/corral/internal/mono"
 )
 
@@ -30,7 +31,7 @@ func (c *Cache[K, V]) refreshDue(ctx context.Context, reads []read[K, V], load s
 		}
 	}
 	for chunk := range slices.Chunk(due, c.opts.MaxBatch) {
-		if !tryTake(c.slots.refreshes) {
+		if !chans.TrySend(c.slots.refreshes) {
 			return
 		}
 		if !c.client.crew.Enter() {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/corral/corral/internal/chans"
 	"github.com/corral/corral/internal/link"
 	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/watchdog"
@@ -112,13 +113,13 @@ func (ct *contender) contend(s *share) bool {
 			if !ct.sleep(c, woken, yield) {
 				return false
 			}
-			if fired(woken) {
+			if chans.Closed(woken) {
 				continue
 			}
 		}
 		freeAt := ct.freeAt
 		if ct.try(s) {
-			if timedOut && mono.Now() < freeAt && ct.kind != simpleKind && !fired(woken) {
+			if timedOut && mono.Now() < freeAt && ct.kind != simpleKind && !chans.Closed(woken) {
 				c.hub.Reconnect() // it was released, and no message said so
 			}
 			return true
@@ -127,21 +128,12 @@ func (ct *contender) contend(s *share) bool {
 		if !goOn || !ct.sleep(c, woken, pause) {
 			return false
 		}
-		timedOut = !fired(woken) && pause >= ct.kind.poll
-	}
-}
-
-func fired(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
+		timedOut = !chans.Closed(woken) && pause >= ct.kind.poll
 	}
 }
 
 func (ct *contender) awaitTurn(turn chan struct{}) bool {
-	if turn == nil || fired(turn) || ct.sleep(ct.client, turn, longest) {
+	if turn == nil || chans.Closed(turn) || ct.sleep(ct.client, turn, mono.Longest) {
 		return true
 	}
 	if _, err := ct.client.outage(ct.room); err != nil {
@@ -201,9 +193,9 @@ func (ct *contender) try(s *share) bool {
 		ct.lastErr = explain(ct.name, err)
 		ct.mayOwn = ct.mayOwn || errors.Is(ct.lastErr, ErrUnavailable) && !errors.Is(err, link.ErrDown)
 	case !granted:
-		ct.lastErr, ct.freeAt = ErrNotAcquired, mono.Now().Add(longest)
+		ct.lastErr, ct.freeAt = ErrNotAcquired, mono.Now().Add(mono.Longest)
 		if n >= 0 {
-			ct.freeAt = mono.Now().Add(time.Duration(min(n, longest.Milliseconds())) * time.Millisecond)
+			ct.freeAt = mono.Now().Add(time.Duration(min(n, mono.Longest.Milliseconds())) * time.Millisecond)
 		}
 		ct.queued = ct.kind == fairKind && ct.room != nil
 		ct.mayOwn = ct.mayOwn || ct.queued

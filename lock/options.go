@@ -7,6 +7,9 @@ import (
 	"log/slog"
 	"math"
 	"time"
+
+	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/watchdog"
 )
 
 // Options configure a Client. The zero value of each is its default.
@@ -25,19 +28,13 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-const (
-	shortestLease = 10 * time.Millisecond
-	// longest is what longer durations are cut to, so that their sums fit.
-	longest = 50 * 365 * 24 * time.Hour
-)
-
 func (o Options) withDefaults() (Options, error) {
-	o.Lease = min(cmp.Or(o.Lease, 30*time.Second), longest)
+	o.Lease = min(cmp.Or(o.Lease, 30*time.Second), mono.Longest)
 	o.Timeout = min(cmp.Or(o.Timeout, 3*time.Second), time.Hour)
 	o.ReplicaWait = cmp.Or(o.ReplicaWait, time.Second)
 	o.Logger = cmp.Or(o.Logger, slog.Default())
-	if o.Lease < shortestLease {
-		return o, fmt.Errorf("option Lease is %v, and must be at least %v", o.Lease, shortestLease)
+	if o.Lease < watchdog.ShortestLease {
+		return o, fmt.Errorf("option Lease is %v, and must be at least %v", o.Lease, watchdog.ShortestLease)
 	}
 	if o.Timeout < time.Millisecond {
 		return o, fmt.Errorf("option Timeout is %v, and must be at least 1ms", o.Timeout)
@@ -58,19 +55,19 @@ type terms struct {
 
 // Wait gives up after d with ErrNotAcquired. Zero or less: try once.
 func Wait(d time.Duration) Option {
-	return func(t *terms) { t.patience = min(d, longest) }
+	return func(t *terms) { t.patience = min(d, mono.Longest) }
 }
 
 // FixedLease makes the lock expire after d, never renewed. The lease's context ends
 // a tenth of d earlier, or a second if that is less.
 func FixedLease(d time.Duration) Option {
-	return func(t *terms) { t.fixed, t.lease = true, min(d, longest) }
+	return func(t *terms) { t.fixed, t.lease = true, min(d, mono.Longest) }
 }
 
 // HoldAtLeast keeps the lock taken for d after the grant, even after Unlock or a
 // crash, so that an instance whose clock is late does not run a short job again.
 func HoldAtLeast(d time.Duration) Option {
-	return func(t *terms) { t.holdAtLeast = min(d, longest) }
+	return func(t *terms) { t.holdAtLeast = min(d, mono.Longest) }
 }
 
 // TokenAbove makes a Fenced lock's token, and all later ones, greater than n. Give it
@@ -81,7 +78,7 @@ func TokenAbove(n int64) Option {
 }
 
 func termsOf(opts []Option) (terms, error) {
-	t := terms{patience: longest}
+	t := terms{patience: mono.Longest}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&t)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/corral/corral/internal/chans"
 	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/wake"
 )
@@ -18,7 +19,7 @@ type room struct {
 	channel  string
 	visitors int
 	turns    []chan struct{} // in order; the first is closed, and its owner asks Redis
-	woken    chan struct{}   // closed by the next message
+	woken    chans.Broadcast // by each message
 	sub      *wake.Subscription
 	joining  bool // Subscribe has been called
 	cleanup  *time.Timer
@@ -111,14 +112,7 @@ func (c *Client) wake(r *room, messages int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	r.heard += messages
-	r.wakeLocked()
-}
-
-func (r *room) wakeLocked() {
-	if r.woken != nil {
-		close(r.woken)
-		r.woken = nil
-	}
+	r.woken.Fire()
 }
 
 // listen returns the channel that r's next message closes, and how long to let
@@ -126,13 +120,10 @@ func (r *room) wakeLocked() {
 func (c *Client) listen(r *room, yields bool) (woken <-chan struct{}, yield time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if r.woken == nil {
-		r.woken = make(chan struct{})
-	}
 	if yields && r.others > 0 && r.heard < r.yieldUntil {
 		yield = r.yieldPause
 	}
-	return r.woken, yield
+	return r.woken.Next(), yield
 }
 
 // beforeRelease starts the yielding, as the release's own message may come before
@@ -170,7 +161,7 @@ func (c *Client) afterRelease(m *member, heard, told int64, trip time.Duration) 
 	r.yieldUntil = heard + c.copies()*(r.others+1)
 	r.yieldPause = time.Millisecond + 2*min(trip, 50*time.Millisecond)
 	if r.heard == heard { // its message has not come, and may never
-		r.wakeLocked()
+		r.woken.Fire()
 	}
 	c.tidyLocked(r)
 }

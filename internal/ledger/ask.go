@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/corral/corral/internal/chans"
 	"github.com/corral/corral/internal/link"
 	"github.com/corral/corral/internal/mono"
 )
@@ -18,13 +19,8 @@ const (
 
 var errOutrun = errors.New("the ledger changes faster than this instance can follow")
 
-// Nudge has the next question asked now.
-func (l *Ledger) Nudge() {
-	select {
-	case l.nudged <- struct{}{}:
-	default:
-	}
-}
+// nudge has the next question asked now.
+func (l *Ledger) nudge() { chans.TrySend(l.nudged) }
 
 func (l *Ledger) keepAsking(ctx context.Context) {
 	defer close(l.stopped)
@@ -51,7 +47,7 @@ func (l *Ledger) Subscribed() {
 	l.mu.Lock()
 	l.resubscribed = true
 	l.mu.Unlock()
-	l.Nudge()
+	l.nudge()
 }
 
 // checkHints notices a subscription that is connected yet deaf, as one is that
@@ -165,7 +161,7 @@ func (l *Ledger) ask() (done bool, err error) {
 	}
 	l.asOf.Store(int64(sent))
 	if l.Strict && (!a.follows || len(a.records) > 0) {
-		l.Nudge() // the next question acknowledges them
+		l.nudge() // the next question acknowledges them
 	}
 	return true, nil
 }

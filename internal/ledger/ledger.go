@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
+	"github.com/corral/corral/internal/chans"
 	"github.com/corral/corral/internal/hint"
 	"github.com/corral/corral/internal/link"
 	"github.com/corral/corral/internal/mono"
@@ -86,8 +87,8 @@ type Ledger struct {
 
 	mu sync.Mutex
 	view
-	acked        signal // of an Acked hint
-	resubscribed bool   // since the last check for missing hints
+	acked        chans.Broadcast // of an Acked hint
+	resubscribed bool            // since the last check for missing hints
 }
 
 // Follow starts following a ledger. It does not wait for Redis.
@@ -145,21 +146,4 @@ func (l *Ledger) Superseded(p Position, tags []hint.ID, caughtUp bool) bool {
 	defer l.mu.Unlock()
 	return p.Epoch < l.epoch || p.Epoch > l.epoch && caughtUp ||
 		l.Marks != nil && len(tags) > 0 && p.before(l.Marks.latest(tags).at)
-}
-
-// A signal wakes everybody who waits for it. Its owner's mutex guards it.
-type signal struct{ fired chan struct{} }
-
-func (s *signal) next() <-chan struct{} {
-	if s.fired == nil {
-		s.fired = make(chan struct{})
-	}
-	return s.fired
-}
-
-func (s *signal) fire() {
-	if s.fired != nil {
-		close(s.fired)
-		s.fired = nil
-	}
 }

@@ -29,7 +29,7 @@ func (l *Ledger) Hint(kind, body string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if kind == hint.Acked {
-		l.acked.fire()
+		l.acked.Fire()
 		return
 	}
 	r, ok := parseRecord(body)
@@ -48,7 +48,7 @@ func (l *Ledger) Hint(kind, body string) {
 		l.heard = max(l.heard, r.seq)
 	}
 	if l.Strict || r.epoch != l.epoch || r.seq > l.cursor.seq {
-		l.Nudge()
+		l.nudge()
 	}
 }
 

@@ -96,7 +96,7 @@ func (l *Ledger) applyOwn(r record) {
 		l.resetLocked(r.epoch, r.point)
 	}
 	if l.Strict || r.epoch != l.epoch {
-		l.Nudge()
+		l.nudge()
 	}
 }
 
@@ -107,7 +107,7 @@ func (w *Write) AwaitReaders(ctx context.Context) error {
 	l, readers := w.ledger, w.readers
 	for pause := firstPause; len(readers) > 0; pause = min(2*pause, longestPause) {
 		l.mu.Lock()
-		acked := l.acked.next() // before asking, so that no hint falls in between
+		acked := l.acked.Next() // before asking, so that no hint falls in between
 		l.mu.Unlock()
 
 		var err error

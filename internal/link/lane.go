@@ -12,70 +12,10 @@ import (
 )
 
 const (
-	// MaxPipeline is the most ops of one Do or Send that share a pipeline.
-	MaxPipeline = 2048
-
-	maxPipelineBytes = 4 << 20          // of values in one pipeline
-	maxInFlight      = 4                // pipelines per node; beyond that, ops gather for the next one
-	maxQueued        = 1 << 20          // ops per node
-	maxLinger        = time.Millisecond // of a pipeline that waits for more callers
+	maxInFlight = 4                // pipelines per node; beyond that, ops gather for the next one
+	maxQueued   = 1 << 20          // ops per node
+	maxLinger   = time.Millisecond // of a pipeline that waits for more callers
 )
-
-// A pipeline is ops that travel together, and end together.
-type pipeline struct {
-	ops     []*Op
-	bytes   int
-	callers int
-	bulk    bool // it is part of a large batch
-	done    chan struct{}
-}
-
-func (p *pipeline) full() bool { return len(p.ops) >= MaxPipeline || p.bytes > maxPipelineBytes }
-
-func (p *pipeline) add(op *Op) {
-	p.ops = append(p.ops, op)
-	p.bytes += op.valueBytes()
-}
-
-// ended stands for ops that were never queued.
-var ended = func() <-chan struct{} {
-	done := make(chan struct{})
-	close(done)
-	return done
-}()
-
-// allOf returns a channel that is closed when each of parts is.
-func allOf(parts []<-chan struct{}) <-chan struct{} {
-	if len(parts) == 1 {
-		return parts[0]
-	}
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		for _, part := range parts {
-			<-part
-		}
-	}()
-	return done
-}
-
-func failOps(ops []*Op, err error) {
-	for _, op := range ops {
-		op.Reply, op.Shared, op.Err, op.Unreplicated = nil, nil, err, false
-	}
-}
-
-// fitting returns how many of the first ops fit one pipeline: at least one.
-func fitting(ops []*Op) int {
-	bytes := 0
-	for i, op := range ops {
-		if i == MaxPipeline || bytes > maxPipelineBytes {
-			return i
-		}
-		bytes += op.valueBytes()
-	}
-	return len(ops)
-}
 
 // A lane queues the ops for one node and sends them in pipelines.
 type lane struct {

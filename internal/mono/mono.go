@@ -13,6 +13,9 @@ type Time int64
 // Never is before every Time, with room to add any sensible duration.
 const Never Time = math.MinInt64 / 2
 
+// Longest is what longer durations are cut to, so that their sums fit a Time.
+const Longest = 50 * 365 * 24 * time.Hour
+
 var origin = time.Now()
 
 // Now returns the current Time.

@@ -140,10 +140,3 @@ func (h *Hub) Close() {
 	h.crew.Stop(nil)
 	h.crew.WaitUpTo(h.opts.Timeout)
 }
-
-func notify(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/corral/corral/internal/chans"
 	"github.com/corral/corral/internal/link"
 )
 
@@ -59,7 +60,7 @@ func (l *line) wantLocked(channel string, want bool) {
 		delete(l.wanted, channel)
 	}
 	l.dirty[channel] = struct{}{}
-	notify(l.changed)
+	chans.TrySend(l.changed)
 }
 
 // connect serves one connection until it fails. go-redis would reconnect in

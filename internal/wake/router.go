@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/corral/corral/internal/chans"
 )
 
 // A router keeps each sharded channel on a line to the primary of its slot.
@@ -31,7 +33,7 @@ func (h *Hub) newRouterLocked() *router {
 func (r *router) changedLocked(channel string) {
 	if r != nil && !r.disabled {
 		r.dirty[channel] = struct{}{}
-		notify(r.changed)
+		chans.TrySend(r.changed)
 	}
 }
 

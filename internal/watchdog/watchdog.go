@@ -12,6 +12,9 @@ import (
 	"github.com/corral/corral/internal/mono"
 )
 
+// ShortestLease leaves room for a few round trips.
+const ShortestLease = 10 * time.Millisecond
+
 const (
 	maxMargin     = time.Second
 	maxRetryPause = 250 * time.Millisecond
