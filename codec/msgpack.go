@@ -1,6 +1,7 @@
 package codec
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"reflect"
@@ -119,12 +120,21 @@ func (c msgpackCodec) Decode(data []byte, v any) (err error) {
 		return err
 	}
 	defer contain.Recover(&err)
-	d.source = source{data: slices.Clip(data), fences: fences}
-	d.Reset(&d.source)
+	input := source{data: slices.Clip(data), fences: fences}
+	if err = d.decode(input, read, target.Elem()); errors.Is(err, errOtherFields) {
+		target.Elem().SetZero()
+		err = d.decode(input, byLibrary, target.Elem())
+	}
 	// After a failure the decoder may be left in the middle of something.
-	if err = read(d, target.Elem()); err == nil && len(data) <= maxPooled {
+	if err == nil && len(data) <= maxPooled {
 		d.source.data = nil
 		decoders.Put(d)
 	}
 	return err
+}
+
+func (d *decoder) decode(input source, read reader, v reflect.Value) error {
+	d.source = input
+	d.Reset(&d.source)
+	return read(d, v)
 }

@@ -2,8 +2,8 @@ package codec
 
 import (
 	"bytes"
+	"errors"
 	"reflect"
-	"slices"
 	"sync"
 	"time"
 
@@ -19,6 +19,9 @@ import (
 // The data has been scanned, so its lengths can be trusted.
 type reader func(d *decoder, v reflect.Value) error
 
+// errOtherFields makes the library decode the whole value afresh.
+var errOtherFields = errors.New("codec: a struct has other fields, or has them in another order")
+
 var readers sync.Map // a pointer type to the reader of what it points to
 
 // readerOf returns the reader for a pointer type, or nil if the type has no end.
@@ -27,7 +30,7 @@ func readerOf(pointer reflect.Type) reader {
 	if !ok {
 		var read reader
 		if !shape.Msgpack.Endless(pointer) {
-			read = newReader(pointer.Elem(), nil)
+			read = newReader(pointer.Elem(), make(map[reflect.Type]reader))
 		}
 		known, _ = readers.LoadOrStore(pointer, read)
 	}
@@ -56,21 +59,26 @@ func leaf[T any](decode func(*msgpack.Decoder) (T, error), set func(reflect.Valu
 	}
 }
 
-// newReader makes t's reader. within are the structs that lead to t.
-func newReader(t reflect.Type, within []reflect.Type) reader {
+// newReader makes t's reader. made has those of the structs met so far.
+func newReader(t reflect.Type, made map[reflect.Type]reader) reader {
 	if read := leaves[t]; read != nil {
 		return read
 	}
+	if read := made[t]; read != nil {
+		return read
+	}
 	switch unnamed := t.Name() == ""; {
-	case t.Kind() == reflect.Struct && !slices.Contains(within, t):
+	case t.Kind() == reflect.Struct:
 		if fields, ok := shape.PlainFields(t); ok {
-			return structReader(fields, append(within, t))
+			made[t] = byLibrary // for the fields that lead back to t
+			made[t] = structReader(fields, made)
+			return made[t]
 		}
 	case t.Kind() == reflect.Slice && unnamed && t.Elem().Kind() != reflect.Uint8:
-		return sliceReader(newReader(t.Elem(), within))
+		return sliceReader(newReader(t.Elem(), made))
 	case t.Kind() == reflect.Pointer && unnamed && t.Elem().Kind() == reflect.Struct:
 		if _, ok := shape.PlainFields(t.Elem()); ok {
-			return pointerReader(newReader(t.Elem(), within))
+			return pointerReader(newReader(t.Elem(), made))
 		}
 	}
 	return byLibrary
@@ -101,15 +109,14 @@ func readTime(d *decoder, v reflect.Value) (err error) {
 	return err
 }
 
-func structReader(fields []shape.Field, within []reflect.Type) reader {
+func structReader(fields []shape.Field, made map[reflect.Type]reader) reader {
 	keys, reads := make([][]byte, len(fields)), make([]reader, len(fields))
 	for i, field := range fields {
 		keys[i], _ = msgpack.Marshal(field.Key) // a string cannot fail
-		reads[i] = newReader(field.Type, within)
+		reads[i] = newReader(field.Type, made)
 	}
 	return func(d *decoder, v reflect.Value) error {
 		s := &d.source
-		start, fence := s.at, s.next
 		if first := s.data[s.at]; !msgpcode.IsFixedMap(first) && first != msgpcode.Map16 {
 			return d.DecodeValue(v)
 		}
@@ -120,12 +127,10 @@ func structReader(fields []shape.Field, within []reflect.Type) reader {
 				err = reads[i](d, v.Field(fields[i].Index))
 			}
 		}
-		if left == 0 || err != nil {
-			return err
+		if left > 0 && err == nil {
+			return errOtherFields
 		}
-		s.at, s.next = start, fence // there are other fields, or they are in another order
-		v.SetZero()
-		return d.DecodeValue(v)
+		return err
 	}
 }
 
@@ -137,6 +142,7 @@ func sliceReader(read reader) reader {
 		} else if n > 0 {
 			v.Grow(n)
 			v.SetLen(n)
+			v.SetCap(n) // callers share the slice, and must not append into it
 		}
 		for i := 0; i < n && err == nil; i++ {
 			err = read(d, v.Index(i))

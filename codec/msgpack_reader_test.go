@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"math/rand/v2"
 	"reflect"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -96,5 +97,32 @@ func TestFieldsInAnotherOrderOrUnknownStillDecode(t *testing.T) {
 	var got address
 	if err := codec.Msgpack().Decode(data, &got); err != nil || got != (address{Street: "12 Orchard Lane", City: "Springfield"}) {
 		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+// A reader that was made for each path to a type, and not once, would take exponential time.
+func TestTypesThatManyPathsLeadTo(t *testing.T) {
+	level := reflect.TypeFor[address]()
+	for range 12 {
+		fields := make([]reflect.StructField, 2)
+		for i := range fields {
+			fields[i] = reflect.StructField{Name: string(rune('A' + i)), Type: reflect.PointerTo(level)}
+		}
+		level = reflect.StructOf(fields)
+	}
+	data := encode(t, codec.Msgpack(), reflect.New(level).Interface())
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	err := codec.Msgpack().Decode(data, reflect.New(level).Interface())
+	runtime.ReadMemStats(&after)
+	if n := after.Mallocs - before.Mallocs; err != nil || n > 1<<12 {
+		t.Errorf("%d allocations for 13 types, and error %v", n, err)
+	}
+}
+
+func TestDecodedSliceHasNoRoomToShare(t *testing.T) {
+	var got []string
+	if err := codec.Msgpack().Decode(encode(t, codec.Msgpack(), make([]string, 17)), &got); err != nil || cap(got) != 17 {
+		t.Errorf("capacity %d, error %v", cap(got), err)
 	}
 }

@@ -99,6 +99,11 @@ func ignored(field reflect.StructField) bool {
 	return msgpackSkips(field.Tag) || field.Name == "_" || field.Name == "_msgpack"
 }
 
+func interned(field reflect.StructField) bool {
+	_, options := msgpackTag(field.Tag)
+	return slices.Contains(options, "intern")
+}
+
 func (c *checker) drop(names ...string) {
 	for _, name := range names {
 		if !slices.Contains(c.dropped, name) {
@@ -118,6 +123,8 @@ func (c *checker) checkStruct(t place, path string) error {
 		case ignored(field):
 		case !Msgpack.writes(field):
 			hidden = append(hidden, name)
+		case interned(field):
+			return fmt.Errorf("%s has the msgpack option intern, which is not supported", name)
 		case !field.IsExported() && (field.Type.Kind() != reflect.Struct || marshalsItself(field.Type)):
 			return fmt.Errorf("%s is embedded and unexported, so it cannot be decoded", name)
 		default:

@@ -219,6 +219,15 @@ func TestCheckRefusesWhatDoesNotSurvive(t *testing.T) {
 	}
 }
 
+func TestInternedStringsAreRefused(t *testing.T) {
+	_, err := shape.Check(reflect.TypeFor[struct {
+		City string `msgpack:",intern"`
+	}]())
+	if err == nil || !strings.Contains(err.Error(), ".City has the msgpack option intern") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestAnErrorLosesItsIdentity(t *testing.T) {
 	var in, out struct{ Err error }
 	in.Err = io.EOF
