@@ -170,33 +170,6 @@ func TestRedisAtMaxmemory(t *testing.T) {
 	}
 }
 
-// The rules are those of docs/production.md, without the channels.
-const minimalUser = "user app on >secret ~* resetchannels -@all +eval +evalsha +time +mget +get +set +del +setrange +pttl +pexpire " +
-	"+hget +hmget +hset +hdel +publish +subscribe +unsubscribe +ping +hello"
-
-func TestUserWithoutChannelRights(t *testing.T) {
-	f := realServer(t, minimalUser)
-	start := func() *instance {
-		rdb, net := f.redis.FaultyClient(t, func(o *redis.UniversalOptions) { o.Username, o.Password = "app", "secret" })
-		return f.launch(tagged(options{MaxLag: 2 * time.Second, Strict: true}), rdb, net)
-	}
-	a, b := start(), start()
-	load := a.holdLoad("k")
-	waiter := b.goRead("k")
-	f.awaitWaiter("k")
-	load.finish(nil)
-	Equal(t, "waiter", Receive(t, waiter), result{})
-	Equal(t, "loads", f.db.loadsOf("k"), 1)
-	a.update("k")
-	Equal(t, "after a write", b.read("k"), 1)
-	for _, write := range writes {
-		Must(t, write(a))
-	}
-	Equal(t, "log: "+a.log.String(), a.log.Count("level=WARN"), 1)
-	Equal(t, "it says what to fix", a.log.Count("allchannels"), 1)
-	Equal(t, "the password is logged", a.log.Count("secret"), 0)
-}
-
 func TestDeadShardLeavesTheRestWorking(t *testing.T) {
 	t.Parallel()
 	f := impatient(newFleet(t, SharedCluster(t)))

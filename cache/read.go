@@ -39,7 +39,7 @@ func (c *Cache[K, V]) answer(ctx context.Context, key K, e *entry[V], due bool, 
 			return v, errNilLoader
 		}
 		p := plan[K, V]{source: source[K, V]{one: load}, stale: c.opts.StaleWhileRevalidate}
-		if err := c.resolve(ctx, unresolved(reads), p); err != nil {
+		if err := c.resolve(ctx, unresolved(reads), p); err != nil { // a hit that is due has nothing to resolve
 			return v, err
 		}
 		c.refreshDue(ctx, reads, p.source)
@@ -132,6 +132,7 @@ func (c *Cache[K, V]) lookup(ctx context.Context, key K, stale time.Duration) (e
 		return nil, false
 	}
 	e, now := &it.Value, mono.Now()
+	// Without the option no entry has tags: the fingerprint sees to that.
 	if !e.servable(now, stale) || !c.fresh(e.since, asOf, now) || c.opts.Tags != nil && !c.tagsStand(e) {
 		return nil, false
 	}

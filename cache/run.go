@@ -73,8 +73,8 @@ func (r *run[K, V]) newFlight() *flight[K, V] {
 	return f
 }
 
-// recycle keeps a run for another call. It must have ended in start, and its
-// caller must have collected its one flight.
+// recycle keeps a run for another call. It must have ended in start, so that no load or
+// renewal points into it, and its caller must have collected its one flight.
 func (r *run[K, V]) recycle() {
 	if c := r.cache; !r.first.shared {
 		*r = run[K, V]{}
@@ -276,6 +276,7 @@ func (r *run[K, V]) fail(flights []*flight[K, V], err error) {
 	}
 }
 
+// appendOps lets its caller keep the op of a lone flight off the heap.
 func appendOps[K comparable, V any](ops []*link.Op, flights []*flight[K, V]) []*link.Op {
 	ops = slices.Grow(ops, len(flights))
 	for _, f := range flights {

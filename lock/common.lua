@@ -3,7 +3,7 @@
 -- ARGV  1 the operation, 2 the owner, 3 milliseconds, 4 one more, and for release and force:
 --       5 the channel, 6 '1' to publish on the sharded channel too
 --   acquire  3 is the lease, 4 the kind's own.
---            Reply the fencing token as a string, or '0'; if it is taken, the ms until it may be free, or -1
+--            Reply the fencing token as a string, or '0'; if it is taken, the ms until it may be free, or below 0
 --   release  3 is how long the lock is to stay taken, 4 the latch's life.
 --            Reply the subscribers told, or NOT_HELD if the owner did not hold it
 --   force    4 is the latch's life. Reply the subscribers told, or NOT_HELD

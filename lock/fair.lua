@@ -68,7 +68,7 @@ end
 
 if operation == 'peek' then return call('HLEN', LOCK) > 0 and call('PTTL', LOCK) or NOT_HELD end
 
-local held = operation == 'release' and try('HEXISTS', LOCK, owner) == 1 or operation == 'force' and call('HLEN', LOCK) > 0
+local held = (operation == 'release' and try('HEXISTS', LOCK, owner) == 1) or (operation == 'force' and call('HLEN', LOCK) > 0)
 if held then free(LOCK) else dequeue(owner) end
 local waiter = (held or call('EXISTS', LOCK) == 0) and head()
 if waiter then publish(channel .. ':' .. waiter, '0') end

@@ -80,6 +80,9 @@ func (l *Lease) take(m *member, w *wait) error {
 		if m.kind == fencedKind && outer.hold.kind != fencedKind {
 			return fmt.Errorf("corral/lock: %q is held without a token, so it cannot be re-entered as Fenced", m.name)
 		}
+		if m.kind == fencedKind && w.tokenAbove > 0 && outer.hold.token <= w.tokenAbove {
+			return fmt.Errorf("corral/lock: %q is held with token %d, which a re-entry cannot raise: unlock it first", m.name, outer.hold.token)
+		}
 		if err := s.reenter(outer, w); err != nil {
 			return err
 		}

@@ -174,8 +174,10 @@ func TestTokenAboveMendsALostCounter(t *testing.T) {
 		Equal(t, "token", token, step.want)
 		Must(t, lease.Unlock(ctx))
 	}
-	_, err := m.Lock(ctx, lock.TokenAbove(math.MaxInt64))
-	Equal(t, "no token is left", err != nil, true)
+	_, err := m.Lock(ctx, lock.TokenAbove(math.MaxInt64-1))
+	Equal(t, "a number that leaves no room is refused", err != nil, true)
+	_, err = m.Lock(take(t, m).Context(), lock.TokenAbove(2*large))
+	Equal(t, "a re-entry that would need a new token is refused", err != nil, true)
 }
 
 func TestRepeatedCommands(t *testing.T) {

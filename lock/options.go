@@ -2,10 +2,8 @@ package lock
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"log/slog"
-	"math"
 	"time"
 
 	"github.com/corral/corral/internal/mono"
@@ -42,7 +40,7 @@ func (o Options) withDefaults() (Options, error) {
 	return o, nil
 }
 
-// An Option changes one acquisition. A re-entry heeds Wait only.
+// An Option changes one acquisition. A re-entry keeps the lease that it has.
 type Option func(*terms)
 
 type terms struct {
@@ -70,9 +68,13 @@ func HoldAtLeast(d time.Duration) Option {
 	return func(t *terms) { t.holdAtLeast = min(d, mono.Longest) }
 }
 
+// maxTokenAbove leaves a counter room to rise.
+const maxTokenAbove = 1 << 62
+
 // TokenAbove makes a Fenced lock's token, and all later ones, greater than n. Give it
 // the highest token that your store has seen, and tokens go on rising even after Redis
-// has lost their counter. Other kinds ignore it.
+// has lost their counter. n is 1<<62 at most. Other kinds ignore it, and a re-entry
+// whose token is not greater fails.
 func TokenAbove(n int64) Option {
 	return func(t *terms) { t.tokenAbove = n }
 }
@@ -87,8 +89,8 @@ func termsOf(opts []Option) (terms, error) {
 	if t.fixed && t.lease < time.Millisecond {
 		return t, fmt.Errorf("corral/lock: FixedLease is %v, and must be at least 1ms", t.lease)
 	}
-	if t.tokenAbove == math.MaxInt64 {
-		return t, errors.New("corral/lock: TokenAbove is the largest int64, so no token can exceed it")
+	if t.tokenAbove > maxTokenAbove {
+		return t, fmt.Errorf("corral/lock: TokenAbove is %d, over the limit of %d", t.tokenAbove, int64(maxTokenAbove))
 	}
 	return t, nil
 }

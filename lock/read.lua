@@ -54,6 +54,7 @@ if operation == 'peek' then
   return (mode == 'read' or mode == 'write' and call('HLEN', LOCK) > 2) and call('PTTL', LOCK) or NOT_HELD
 end
 
+-- force
 if mode ~= 'read' then return latch(NOT_HELD) end
 call('DEL', LOCK)
 return latch(publish(channel, '0'))

@@ -21,7 +21,7 @@ end
 
 if operation == 'peek' then return call('HLEN', LOCK) > 0 and call('PTTL', LOCK) or NOT_HELD end
 
-if operation == 'release' and try('HEXISTS', LOCK, owner) == 1 or operation == 'force' and call('HLEN', LOCK) > 0 then
+if (operation == 'release' and try('HEXISTS', LOCK, owner) == 1) or (operation == 'force' and call('HLEN', LOCK) > 0) then
   free(LOCK)
   return latch(publish(channel, '0'))
 end

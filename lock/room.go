@@ -10,8 +10,8 @@ import (
 	"github.com/corral/corral/internal/wake"
 )
 
-// linger keeps an empty room for a Client that is about to come back.
-const linger = 100 * time.Millisecond
+// roomLife keeps an empty room for a Client that is about to come back.
+const roomLife = 100 * time.Millisecond
 
 // A room is where one Client's goroutines wait for one channel's messages. The
 // Client's mutex guards it.
@@ -79,9 +79,9 @@ func (c *Client) tidyLocked(r *room) {
 	case !r.joining && r.others == 0:
 		delete(c.rooms, r.channel)
 	case r.cleanup != nil:
-		r.cleanup.Reset(linger)
+		r.cleanup.Reset(roomLife)
 	default:
-		r.cleanup = time.AfterFunc(linger, func() {
+		r.cleanup = time.AfterFunc(roomLife, func() {
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			if r.visitors == 0 && c.rooms[r.channel] == r {

@@ -9,7 +9,7 @@ end
 
 if operation == 'peek' then return call('GET', LOCK) and call('PTTL', LOCK) or NOT_HELD end
 
-if operation == 'release' and try('GET', LOCK) == owner or operation == 'force' and call('GET', LOCK) then
+if (operation == 'release' and try('GET', LOCK) == owner) or (operation == 'force' and call('GET', LOCK)) then
   free(LOCK)
   return latch(publish(channel, '0'))
 end

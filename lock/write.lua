@@ -25,6 +25,7 @@ end
 local held = call('HGET', LOCK, 'mode') == 'write'
 if operation == 'peek' then return held and call('PTTL', LOCK) or NOT_HELD end
 
+-- force
 if not held then return latch(NOT_HELD) end
 call('DEL', LOCK)
 return latch(publish(channel, '1'))

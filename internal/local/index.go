@@ -87,8 +87,10 @@ func (x *index[T]) growLocked(old *table[T]) {
 	t := newTable[T](64 - old.shift + 1)
 	for i := range old.buckets {
 		for item := old.buckets[i].Load(); item != nil; {
-			head := t.bucket(item.id)
-			item = item.next.Swap(head.Swap(item))
+			head, next := t.bucket(item.id), item.next.Load()
+			item.next.Store(head.Load())
+			head.Store(item)
+			item = next
 		}
 	}
 	x.table.Store(t)

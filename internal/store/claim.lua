@@ -1,5 +1,5 @@
 -- claim.lua: the end of fetch.lua, which has its keys, arguments and replies. It deals with the
--- entries that are missing or unwanted.
+-- entries that are missing or unwanted, and uses its call, try, time, first, count and replies.
 
 local function claim(key, owner, limit)
   local token = newToken(owner, time)
