@@ -101,6 +101,7 @@ func TestAStuckCrowdHoldsUpNoLaterCall(t *testing.T) {
 	l := open(t, rdb, time.Hour)
 	hold := func() *faultnet.Rule { return net.HoldRequest(faultnet.Script("read")) }
 	send := func() { l.Send(&link.Op{Call: &link.Call{Script: read}, Keys: []string{"k"}}) }
+	l.Do(&link.Op{Call: &link.Call{Script: read}, Keys: []string{"k"}}) // so that no command is sent twice
 	var gates []*faultnet.Rule
 	for range 4 { // every place, so that the crowd gathers in one pipeline
 		gates = append(gates, hold())

@@ -7,15 +7,15 @@ func TestALookupInARetiredTableFindsItsItem(t *testing.T) {
 	c := open[int](t, 1<<30)
 	x := &c.current.Load().index
 	for id := range uint64(4096) {
-		put(c, id, 0, 0)
+		put(c, id*id, 0, 0) // unevenly, so that some share a bucket
 	}
 	old := x.table.Load()
-	put(c, 4096, 0, 0)
+	put(c, 2, 0, 0)
 	if x.table.Load() == old {
 		t.Fatal("the table did not grow")
 	}
 	for id := range uint64(4096) {
-		if x.getFrom(old, id) == nil {
+		if x.getFrom(old, id*id) == nil {
 			t.Fatalf("item %d was not found", id)
 		}
 	}
