@@ -2,21 +2,16 @@
 -- entries that are missing or unwanted, and uses its call, try, time, first, count and replies.
 
 local function claim(key, owner, limit)
-  local token = newToken(owner, time)
-  local taken = try('SET', key, FIRST_GRANT .. token, 'NX', 'PX', ARGV[3])
-  if taken and not taken.err then return {1, token} end
-
-  local flag, failures, notBefore, holder = readLock(key)
-  if owns(owner, holder) then -- this command is running again
-    token = holder
-  else
+  local flag, failures, notBefore, token = readLock(key)
+  if not owns(owner, token) then -- else this command is running again
     if limit > 0 and failures >= limit then return {3} end
-    local left = holder ~= '' and call('PTTL', key) or -1
+    local left = token ~= '' and call('PTTL', key) or -1
     if left >= 0 then
       if flag ~= 'w' then try('SETRANGE', key, 0, 'w') end
-      return {2, holder, left, failures}
+      return {2, token, left, failures}
     end
     if ARGV[1] == 'refresh' and time[1] * 1000 + time[2] / 1000 < notBefore then return {4} end
+    token = newToken(owner, time)
   end
   return writeLock(key, flag, failures, 0, token, ARGV[3]) or {1, token}
 end

@@ -5,8 +5,6 @@
 --   token       "<owner>.<Redis's time in microseconds>", so that no two grants are alike;
 --               empty when the lock is free and only remembers failures
 
-local FIRST_GRANT = '- 0 0 ' -- before the token of a lock that nobody waits for or has failed
-
 -- Returns flag, failures, not before, token. Anything else at the key is a free lock.
 local function readLock(key)
   local value = redis.pcall('GET', key)
