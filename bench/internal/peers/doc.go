@@ -47,8 +47,8 @@
 //     interval, and under contention at 1 ms as well.
 //   - rueidislock has KeyMajority 1 and NoLoopTracking, as it advises for one server.
 //   - Floors do less than a two-level cache or a lock, and show what is left to
-//     gain: bare ristretto and otter with a TTL, a plain LRU, GET without decoding,
-//     and a BLPOP hand-off.
+//     gain: bare ristretto and otter with a TTL, a plain LRU, GET without decoding
+//     (alone, in pipelines and by script), and a BLPOP hand-off.
 //
 // The mixed workload has one peer, since only rueidisaside invalidates other
 // instances' L1. Both make the same calls, a thousand for each millisecond of
