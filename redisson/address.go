@@ -102,3 +102,23 @@ func (v *value) address() address {
 	}
 	return a
 }
+
+// nextAddress matches a comma between two addresses, and not one in a password.
+var nextAddress = regexp.MustCompile(`,[\s"']*[\w+]+://`)
+
+// addressList is list, with an item for each address that a text holds. Java pastes a
+// variable into the file, so its value may have a list's commas, quotes and brackets.
+func (v *value) addressList() (items []*value) {
+	for _, item := range v.list() {
+		text, start := item.word(), 0
+		if text == "" && item.filled {
+			continue
+		}
+		for _, next := range append(nextAddress.FindAllStringIndex(text, -1), []int{len(text)}) {
+			part := *item
+			part.text = strings.Trim(text[start:next[0]], ",\"'[] \t\r\n")
+			items, start = append(items, &part), next[0]
+		}
+	}
+	return items
+}

@@ -44,8 +44,9 @@ func Load(path string) (*Config, error) {
 	return c, nil
 }
 
-// Parse reads a configuration in YAML or JSON. It looks up the environment
-// variables and reads the key stores that data names. It dials nothing.
+// Parse reads a configuration in YAML or JSON, or a Spring application.yml that has
+// one inline. It looks up the environment variables and reads the key stores that
+// data names. It dials nothing.
 func Parse(data []byte) (*Config, error) {
 	c, err := parse(data)
 	if err != nil {

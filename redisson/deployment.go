@@ -33,6 +33,7 @@ func chooseMode(top *value) (chosen mode, section *value) {
 		case !v.isSet():
 		case section == nil:
 			chosen, section = m, v.mapping()
+			section.get("class") // a JSON dump has it
 		default:
 			v.warn("is ignored, as in Java, since the file also has %s", chosen)
 		}
@@ -113,15 +114,23 @@ func (v *value) delay(least, most time.Duration) (_, _ time.Duration) {
 	if !v.isSet() {
 		return least, most
 	}
+	// What Redisson's loader gives a class without its fields, as its own dump writes some.
+	const defaultLeast, defaultMost = 100 * time.Millisecond, time.Second
 	switch v.class() {
 	case "ConstantDelay":
-		least = v.get("delay").duration()
+		least = v.get("delay").duration(defaultLeast)
 		most = least
-	case "EqualJitterDelay", "FullJitterDelay", "DecorrelatedJitterDelay":
-		least, most = v.get("baseDelay").duration(), v.get("maxDelay").duration()
+	case "EqualJitterDelay", "FullJitterDelay":
+		least, most = v.get("baseDelay").duration(defaultLeast), v.get("maxDelay").duration(defaultMost)
+	case "DecorrelatedJitterDelay": // its field is minDelay, which the loader calls baseDelay
+		least = overriding(v.get("baseDelay"), v.get("minDelay")).duration(defaultLeast)
+		most = v.get("maxDelay").duration(defaultMost)
 	default:
 		v.warn("has no effect in Go, which has no such strategy")
 		return least, most
+	}
+	if v.tag != "" && (v.text != "" || len(v.items) > 0) {
+		v.mapping()
 	}
 	v.warnOfRest(nil)
 	return min(least, most), most
@@ -150,7 +159,15 @@ var addressKeys = map[mode]string{
 // readAddresses notes the servers, and returns what they have in common: one client
 // has one kind of connection and one set of credentials.
 func (d *deployment) readAddresses(section *value) (common address) {
-	for i, item := range section.get(addressKeys[d.mode]).required().list() {
+	v := section.get(addressKeys[d.mode])
+	items := v.list()
+	if d.mode != single && d.mode != masterSlave {
+		items = v.addressList()
+	}
+	if len(items) == 0 {
+		v.fail("is missing or empty")
+	}
+	for i, item := range items {
 		a := item.address()
 		switch {
 		case a.unix && d.mode != single:
@@ -192,7 +209,7 @@ func (d *deployment) readTopology(section *value) {
 		return
 	case masterSlave:
 		if replicas := section.get("slaveAddresses"); replicas.isSet() {
-			for _, item := range replicas.list() {
+			for _, item := range replicas.addressList() {
 				item.address()
 			}
 			replicas.warn("has no effect in Go: every command goes to the primary")

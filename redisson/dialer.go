@@ -17,12 +17,20 @@ type dialer struct {
 }
 
 func (d *dialer) readTCP(s scope) {
-	d.noDelay = s.get("tcpNoDelay").flag(true)
+	isOn := func(v *value) bool { return v.flag(true) }
+	isOff := func(v *value) bool { return !v.flag(false) }
+	isZero := func(v *value) bool { return v.number(0) == 0 }
+	get := func(key string, isDefault func(*value) bool) *value {
+		return firstChanged(s.mode.get(key), s.top.get(key), isDefault)
+	}
+	keepAlive := overriding(s.mode.get("tcpKeepAlive"), s.mode.get("keepAlive"))
+
+	d.noDelay = get("tcpNoDelay", isOn).flag(true)
 	d.KeepAliveConfig = net.KeepAliveConfig{
-		Enable:   overriding(s.get("tcpKeepAlive"), s.mode.get("keepAlive")).flag(true),
-		Idle:     s.get("tcpKeepAliveIdle").seconds(),
-		Interval: s.get("tcpKeepAliveInterval").seconds(),
-		Count:    s.get("tcpKeepAliveCount").number(0),
+		Enable:   firstChanged(keepAlive, s.top.get("tcpKeepAlive"), isOff).flag(true),
+		Idle:     get("tcpKeepAliveIdle", isZero).seconds(),
+		Interval: get("tcpKeepAliveInterval", isZero).seconds(),
+		Count:    get("tcpKeepAliveCount", isZero).number(0),
 	}
 	if !d.KeepAliveConfig.Enable {
 		d.KeepAlive = -1

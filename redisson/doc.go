@@ -12,12 +12,17 @@
 // masterSlaveServersConfig and replicatedServersConfig. It may take 1 MiB, nest 32
 // deep, and grow to 4 MiB through its aliases and variables.
 //
+// It may also be a Spring application.yml that has the configuration as the text of
+// spring.redis.redisson.config. SPRING_PROFILES_ACTIVE, or else the file, chooses
+// among its profiles.
+//
 // # Variables
 //
 // ${NAME}, ${NAME:-default} and Spring's ${NAME:default} are read from the
-// environment. A variable's value is always text, whatever quotes, colons or line
-// breaks it holds. A default is part of the file, so ${NAME:-null} leaves its key
-// unset. Comments may mention any variable.
+// environment. A variable's value is text, whatever quotes, colons or line breaks it
+// holds; in a list of addresses it may hold several, with commas between. A default
+// is part of the file, so ${NAME:-null} leaves its key unset. Comments may mention
+// any variable.
 //
 // # Warnings and errors
 //

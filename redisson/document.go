@@ -3,6 +3,7 @@ package redisson
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"regexp"
 	"strconv"
@@ -20,6 +21,8 @@ const (
 	nodeBytes    = 64      // what a value counts for, besides its text
 )
 
+var errGrows = errors.New("the file grows past the limit of 4 MiB once its aliases and variables are written out")
+
 // readDocument turns a file into a tree of values, or fails r.
 func readDocument(data []byte, r *report) *value {
 	if len(data) > maxFileBytes {
@@ -32,15 +35,48 @@ func readDocument(data []byte, r *report) *value {
 		r.err = err
 		return nil
 	}
-	b := builder{vars: newVariables(), room: maxTreeBytes}
-	root, err := parseYAML(jsonAsYAML(b.vars.mask(text)))
+	src, err := springSource(text, r)
 	if err != nil {
 		r.err = err
 		return nil
 	}
-	top := &value{report: r, line: max(root.Line, 1)}
+	if src == nil {
+		vars := newVariables(fromEnvironment)
+		src = &source{text: vars.mask(text), vars: vars, lineOf: sameLine}
+	}
+	root, err := src.parse()
+	if err != nil {
+		r.err = err
+		return nil
+	}
+	b := builder{source: src, room: maxTreeBytes}
+	top := &value{report: r, line: src.lineOf(max(root.Line, 1))}
 	b.fill(top, root, 0)
 	return top
+}
+
+// A source is the text of a configuration: a whole file, or a part of Spring's.
+type source struct {
+	text   string // masked by vars
+	vars   *variables
+	lineOf func(line int) int // from a line of text to a line of the file
+}
+
+func sameLine(line int) int { return line }
+
+// parse returns the root of the one document.
+func (s *source) parse() (*yaml.Node, error) {
+	text := jsonAsYAML(s.text)
+	docs, err := parseYAML(text)
+	switch {
+	case err != nil:
+		return nil, syntaxError(err, text, s.lineOf)
+	case len(docs) > 1:
+		return nil, fmt.Errorf("line %d: a second YAML document starts here; keep one to a file", s.lineOf(docs[1].Line))
+	case len(docs) == 0:
+		return new(yaml.Node), nil
+	}
+	return docs[0].Content[0], nil
 }
 
 var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
@@ -58,28 +94,25 @@ func jsonAsYAML(text string) string {
 	})
 }
 
-// parseYAML returns the root of text's one document. Empty documents do not count.
-func parseYAML(text string) (*yaml.Node, error) {
-	root := new(yaml.Node)
+// parseYAML returns text's documents, without the empty ones. Its error may quote
+// a password, until syntaxError has reworded it.
+func parseYAML(text string) (docs []*yaml.Node, _ error) {
 	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
-		var doc yaml.Node
-		switch err := decoder.Decode(&doc); {
+		doc := new(yaml.Node)
+		switch err := decoder.Decode(doc); {
 		case errors.Is(err, io.EOF):
-			return root, nil
+			return docs, nil
 		case err != nil:
-			return nil, syntaxError(err, text)
-		case doc.Content[0].ShortTag() == "!!null":
-		case root.Kind != 0:
-			return nil, errors.New("line " + strconv.Itoa(doc.Line) + ": a second YAML document starts here; keep one to a file")
-		default:
-			root = doc.Content[0]
+			return nil, err
+		case doc.Content[0].ShortTag() != "!!null":
+			docs = append(docs, doc)
 		}
 	}
 }
 
 // A builder copies YAML nodes into values, writing out aliases, merges and variables.
 type builder struct {
-	vars *variables
+	*source
 	room int // bytes left of maxTreeBytes
 }
 
@@ -94,7 +127,7 @@ func (b *builder) fill(v *value, n *yaml.Node, depth int) {
 		return
 	}
 	if n.Style&yaml.TaggedStyle != 0 && (!strings.HasPrefix(n.Tag, "!!") || strings.Contains(n.Tag, ".")) {
-		v.tag = b.text(v, strings.TrimLeft(n.Tag, "!"))
+		v.tag = b.unmask(v, strings.TrimLeft(n.Tag, "!"))
 	}
 	v.kind = n.Kind
 	switch n.Kind {
@@ -102,7 +135,7 @@ func (b *builder) fill(v *value, n *yaml.Node, depth int) {
 		b.fillScalar(v, n)
 	case yaml.SequenceNode:
 		for _, item := range n.Content {
-			child := v.child("", item.Line)
+			child := v.child("", b.lineOf(item.Line))
 			b.fill(child, item, depth+1)
 			v.items = append(v.items, child)
 		}
@@ -116,7 +149,7 @@ func (b *builder) fillScalar(v *value, n *yaml.Node) {
 		v.fail("put a value that starts with & or ! in quotes")
 	}
 	if n.ShortTag() != "!!null" {
-		v.text = b.text(v, n.Value)
+		v.text, v.filled = b.unmask(v, n.Value), b.vars.appearIn(n.Value)
 	}
 }
 
@@ -126,12 +159,13 @@ func (b *builder) fillMapping(v *value, n *yaml.Node, depth int) {
 	for i := 0; i+1 < len(n.Content) && v.report.err == nil; i += 2 {
 		key, content := n.Content[i], n.Content[i+1]
 		if key.ShortTag() == "!!merge" {
-			source := v.child("", key.Line)
+			source := v.child("", b.lineOf(key.Line))
 			b.fill(source, content, depth+1)
 			merged = append(merged, source.list()...)
 			continue
 		}
-		child := v.child(b.keyText(v, key), key.Line)
+		child := v.child(b.keyText(v, key), b.lineOf(key.Line))
+		child.position = i
 		// In {password: a,b}, b is a key to YAML and half a password to its author.
 		child.nameless = n.Style&yaml.FlowStyle != 0 && content.Kind == yaml.ScalarNode && content.Value == "" && content.Style == 0
 		b.fill(child, content, depth+1)
@@ -150,7 +184,7 @@ func (b *builder) fillMapping(v *value, n *yaml.Node, depth int) {
 }
 
 func (b *builder) keyText(parent *value, key *yaml.Node) string {
-	at := parent.child("", key.Line)
+	at := parent.child("", b.lineOf(key.Line))
 	if key.Kind != yaml.ScalarNode {
 		at.fail("has a key that is not text; is it a template that was never filled in?")
 	}
@@ -160,19 +194,19 @@ func (b *builder) keyText(parent *value, key *yaml.Node) string {
 	if b.vars.appearIn(key.Value) && !parent.isAddressMap() {
 		at.fail("a variable cannot stand for a key")
 	}
-	return b.text(at, key.Value)
+	return b.unmask(at, key.Value)
 }
 
-// text returns masked with its variables' values in it.
-func (b *builder) text(v *value, masked string) string {
+// unmask returns masked with its variables' values in it.
+func (b *builder) unmask(v *value, masked string) string {
 	if strings.ContainsRune(masked, utf8.RuneError) {
 		v.fail("is not UTF-8; save the file as UTF-8")
 	}
-	text, unset := b.vars.unmask(masked, b.room)
-	if unset != "" && v.isSecret() && !b.vars.isAll(masked) {
+	text, err := b.vars.unmask(masked, b.room)
+	if _, unset := errors.AsType[unsetError](err); unset && v.isSecret() && !b.vars.isAll(masked) {
 		v.fail("has a ${...} in it whose variable is not set") // the name may be part of a password
-	} else if unset != "" {
-		v.fail("the variable %s is not set, and has no default", unset)
+	} else if err != nil {
+		v.fail("%v", err)
 	}
 	b.spend(v, max(len(text), len(masked)))
 	return text
@@ -180,6 +214,6 @@ func (b *builder) text(v *value, masked string) string {
 
 func (b *builder) spend(v *value, bytes int) {
 	if b.room -= bytes; b.room < 0 {
-		v.fail("the file grows past the limit of 4 MiB once its aliases and variables are written out")
+		v.fail("%v", errGrows)
 	}
 }

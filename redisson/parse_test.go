@@ -36,6 +36,8 @@ func settings(t *testing.T, text string) string {
 var fixtures = map[string]string{
 	"cluster.yml": "clusterServersConfig shard-a.invalid:7101,shard-b.invalid:7102,shard-c.invalid:7103 database=0 tls=false " +
 		"auth=:/: name= resp=2 dial=8s io=6s/6s idle=45s retry=5,200ms-200ms redial=100ms pool=40,2 replicas=true,false scan=2.5s lock=30s,6s,1s",
+	"dump.yml": "clusterServersConfig shard-a.invalid:7101,shard-b.invalid:7102 database=0 tls=true " +
+		"auth=:0042/: name= resp=2 dial=10s io=3s/3s idle=10s retry=4,100ms-100ms redial=100ms pool=64,24 replicas=true,false scan=5s lock=30s,3s,1s",
 	"sentinel.yml": "sentinelServersConfig watch-a.invalid:26401,watch-b.invalid:26402 database=3 tls=false masterName=orders-primary " +
 		"auth=orders:007123/:look out name= resp=3 dial=10s io=3s/3s idle=10s retry=4,250ms-1m0s redial=300ms pool=64,0 replicas=false,false scan=0s lock=12s,3s,400ms",
 	"single.json": "singleServerConfig store.invalid:6401 database=7 tls=false " +
@@ -107,6 +109,41 @@ func TestSettings(t *testing.T) {
 	} {
 		if got := settings(t, c[0]); !strings.Contains(got, c[1]) {
 			t.Errorf("%s\ngives %s\nwant %s", c[0], got, c[1])
+		}
+	}
+}
+
+func TestDelaysWithoutTheirFields(t *testing.T) {
+	for _, c := range [][3]string{
+		{"ConstantDelay", "", "100ms-100ms"},
+		{"ConstantDelay", `"delay": null`, "100ms-100ms"},
+		{"EqualJitterDelay", "", "100ms-1s"},
+		{"FullJitterDelay", "", "100ms-1s"},
+		{"DecorrelatedJitterDelay", "", "100ms-1s"},
+		{"EqualJitterDelay", `"baseDelay": "PT0.3S"`, "300ms-1s"},
+		{"EqualJitterDelay", `"baseDelay": "PT3S"`, "1s-1s"},
+		{"FullJitterDelay", `"maxDelay": "PT4S"`, "100ms-4s"},
+		{"DecorrelatedJitterDelay", `"minDelay": "PT0.2S"`, "200ms-1s"},
+	} {
+		class := "org.redisson.config." + c[0]
+		for _, delay := range []string{
+			"!<" + class + "> {" + c[1] + "}",
+			strings.TrimSuffix(`{"class": "`+class+`", `+c[1], ", ") + "}",
+		} {
+			text := `{"singleServerConfig": {"class": "org.redisson.config.SingleServerConfig", "address": "redis://h.invalid:1", ` +
+				`"retryDelay": ` + delay + `, "reconnectionDelay": ` + delay + "}}"
+			o := deploymentOf(t, text).options
+			redistest.Equal(t, delay, fmt.Sprintf("%v-%v", o.MinRetryBackoff, o.MaxRetryBackoff), c[2])
+			redistest.Equal(t, "redial", o.DialerRetryTimeout, o.MinRetryBackoff)
+			redistest.Equal(t, "warnings", len(mustParse(t, text).Warnings()), 0)
+		}
+	}
+}
+
+func TestADumpHasNoUnknownKey(t *testing.T) {
+	for _, warning := range mustParse(t, fixture(t, "dump.yml")).Warnings() {
+		if !strings.HasSuffix(warning, "has no effect in Go") && !strings.Contains(warning, "keepAlive: is ignored") {
+			t.Error(warning)
 		}
 	}
 }

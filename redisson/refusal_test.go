@@ -59,6 +59,7 @@ func TestRefusals(t *testing.T) {
 		{oneServer + "  connectionPoolSize: 0", "must be at least 1"},
 		{oneServer + "  connectionPoolSize: 2000000000", "above the limit of 100000"},
 		{oneServer + "  connectionPoolSize: 2\n  connectionMinimumIdleSize: 3", "less than connectionMinimumIdleSize"},
+		{oneServer + "  retryDelay: !<org.redisson.config.ConstantDelay> PT5S", "retryDelay: must hold keys"},
 		{oneServer + "  retryDelay: !<org.redisson.config.ConstantDelay> {delay: 5s}", "retryDelay.delay: must be an ISO 8601"},
 
 		{oneServer + "  nameMapper: !<com.example.DefaultNameMapper> {}", "line 3: singleServerConfig.nameMapper: is Java code"},
@@ -187,6 +188,7 @@ func FuzzParse(f *testing.F) {
 		f.Add(fixture(f, name))
 	}
 	f.Add("a: &a {password: '${PW}'}\nreplicatedServersConfig: {<<: *a, nodeAddresses: ['rediss://h:1'], sslProtocols: [TLSv1.3], natMap: {'a:1': 'b:2'}}")
+	f.Add("spring.profiles.active: a\np: ${PW}\n" + profile("a | b") + nested + indented(oneServer+"  password: ${p}"))
 	f.Fuzz(func(t *testing.T, text string) {
 		messages := func() string {
 			c, err := Parse([]byte(text))

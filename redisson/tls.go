@@ -16,8 +16,10 @@ var tlsKeys = strings.Fields(`sslVerificationMode sslEnableEndpointIdentificatio
 func readTLS(s scope, wanted bool) *tls.Config {
 	if !wanted {
 		for _, key := range tlsKeys {
-			if v := s.get(key); v.isSet() {
-				v.warn("has no effect: only a rediss:// or valkeys:// address is encrypted")
+			for _, v := range s.both(key) {
+				if v.isSet() {
+					v.warn("has no effect: only a rediss:// or valkeys:// address is encrypted")
+				}
 			}
 		}
 		return nil
@@ -45,20 +47,39 @@ func readTLS(s scope, wanted bool) *tls.Config {
 }
 
 func readVerificationMode(s scope) string {
-	v := overriding(s.get("sslVerificationMode"), s.get("sslEnableEndpointIdentification"))
+	isStrict := func(v *value) bool { return v.verificationMode() == "STRICT" }
+	v := firstChanged(verificationKey(s.top), verificationKey(s.mode), isStrict)
+	mode := v.verificationMode()
+	if mode == "NONE" {
+		v.warn("NONE accepts any certificate, so anyone on the network can pose as Redis")
+	} else if mode == "CA_ONLY" && v.key != "sslVerificationMode" {
+		v.warn("false skips the check of the host name, not that of the certificate; sslVerificationMode: NONE skips both")
+	}
+	return mode
+}
+
+// verificationKey picks from two keys that set one field in Java, where the later counts.
+func verificationKey(section *value) *value {
+	mode, older := section.get("sslVerificationMode"), section.get("sslEnableEndpointIdentification")
+	switch {
+	case mode.isSet() && older.flag(true) == (mode.verificationMode() == "STRICT"):
+		return mode // they agree, as in a dump, and this one says more
+	case older.position > mode.position:
+		return overriding(older, mode)
+	default:
+		return overriding(mode, older)
+	}
+}
+
+func (v *value) verificationMode() string {
 	if v.key == "sslVerificationMode" {
-		mode := v.oneOf("STRICT", "CA_ONLY", "NONE")
-		if mode == "NONE" {
-			v.warn("NONE accepts any certificate, so anyone on the network can pose as Redis")
-		}
-		return mode
+		return v.oneOf("STRICT", "CA_ONLY", "NONE")
 	}
 	if v.flag(true) {
 		return "STRICT"
 	}
 	// Redisson 4.7 reads this as NONE. The key speaks only of the name, and the
 	// stricter reading fails loudly where the other would not.
-	v.warn("false skips the check of the host name, not that of the certificate; sslVerificationMode: NONE skips both")
 	return "CA_ONLY"
 }
 

@@ -67,8 +67,11 @@ var javaCode = []struct{ key, harmless, harm string }{
 
 func (s scope) refuseJavaCode() {
 	for _, code := range javaCode {
-		if v := s.get(code.key); v.isSet() && v.class() != code.harmless {
-			v.fail("is Java code, which Go cannot run. Without it %s", code.harm)
+		// A default class in one place does not switch off a class in the other.
+		for _, v := range s.both(code.key) {
+			if v.isSet() && v.class() != code.harmless {
+				v.fail("is Java code, which Go cannot run. Without it %s", code.harm)
+			}
 		}
 	}
 }

@@ -21,10 +21,12 @@ type value struct {
 	key      string // empty for a list item
 	nameless bool   // the key must not be shown
 	line     int
+	position int // among its section's keys
 
 	kind   yaml.Kind
 	tag    string // a Java class
 	text   string // as written, so that 012345 stays a password
+	filled bool   // a variable gave some of text, or left it empty
 	items  []*value
 	fields map[string]*value
 	asked  []string // the keys that get has looked for
@@ -126,8 +128,11 @@ func (v *value) seconds() time.Duration { return time.Duration(v.number(0)) * ti
 var isoDuration = regexp.MustCompile(`^pt(\d+h)?(\d+m)?(\d+(\.\d+)?s)?$`)
 
 // duration returns an ISO 8601 duration of hours, minutes and seconds.
-func (v *value) duration() time.Duration {
-	word := strings.ToLower(v.required().word())
+func (v *value) duration(fallback time.Duration) time.Duration {
+	word := strings.ToLower(v.word())
+	if word == "" {
+		return fallback
+	}
 	d, err := time.ParseDuration(strings.TrimPrefix(word, "pt"))
 	if err != nil || !isoDuration.MatchString(word) {
 		v.fail("must be an ISO 8601 duration, such as PT0.5S")
@@ -172,22 +177,4 @@ func (v *value) class() string {
 		return "?"
 	}
 	return name[strings.LastIndexByte(name, '.')+1:]
-}
-
-// A scope finds the keys that Redisson 3 has in the mode's section, and Redisson 4
-// at the top level too.
-type scope struct{ top, mode *value }
-
-// get returns key's value at the top level, which wins, or else in the section.
-func (s scope) get(key string) *value { return overriding(s.top.get(key), s.mode.get(key)) }
-
-// overriding returns winner if it is set, and otherwise loser.
-func overriding(winner, loser *value) *value {
-	if !winner.isSet() {
-		return loser
-	}
-	if loser.isSet() {
-		loser.warn("is ignored, as %s on line %d overrides it", winner.path(), winner.line)
-	}
-	return winner
 }
