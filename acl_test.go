@@ -15,8 +15,7 @@ import (
 	"github.com/corral/corral/lock"
 )
 
-// documentedCommands returns the grants of the manual's ACL, such as "+get", that
-// come before the comment that starts with until.
+// documentedCommands returns the grants of the manual's ACL, such as "+get", that come before until.
 func documentedCommands(t *testing.T, until string) []string {
 	manual, err := os.ReadFile("docs/production.md")
 	Must(t, err)
@@ -71,6 +70,18 @@ func TestDocumentedACLIsEnoughOnCluster(t *testing.T) {
 		a.read("k")
 		Must(t, write(a))
 	}
+	limited := f.start(options{MaxFleetLoads: 1}, asApp)
+	load, queued := limited.holdLoad("outer"), limited.goRead("queued")
+	f.awaitClaims(2)
+	load.finish(nil)
+	Must(t, Receive(t, queued).err)
+	_, err := a.GetOrLoad(ctx, "nesting", func(ctx context.Context, _ string) (int, error) {
+		return a.GetOrLoad(ctx, "nested", func(context.Context, string) (int, error) {
+			Eventually(t, "Redis knows of the wait", func() bool { return f.admin.Exists(ctx, f.prefix+":{:waits}").Val() == 1 })
+			return 0, nil
+		})
+	})
+	Must(t, err)
 	Equal(t, "the cache's Redis errors", a.Stats().RedisErrors, 0)
 
 	rdb, net := f.redis.FaultyClient(t, asApp)

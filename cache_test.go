@@ -463,9 +463,8 @@ func TestWaitersOfAFailedLoadCauseOneMore(t *testing.T) {
 
 func TestWaiterOutlivesNonStopWrites(t *testing.T) {
 	f := oneServer(t)
-	opts := options{LockLease: time.Hour}
-	waiter, busy := f.start(opts), f.start(opts)
-	busy.holdLoad("k")
+	waiter, busy := f.start(options{LoadTimeout: 2 * time.Second}), f.start(options{LockLease: time.Hour})
+	busy.holdLoad("k") // none of these ever ends, so none has a value to hand over
 	read := waiter.goRead("k")
 	for range 2 { // each time, another load has the lock before the waiter can ask
 		f.awaitWaiter("k")
@@ -479,7 +478,7 @@ func TestWaiterOutlivesNonStopWrites(t *testing.T) {
 	Equal(t, "cached", waiter.Stats().LocalEntries, 0)
 }
 
-func TestNestedLoadsTakeNoSlot(t *testing.T) {
+func TestNestedLoadsTakeNoPlace(t *testing.T) {
 	f := oneServer(t)
 	a := f.start(options{MaxLoads: 1})
 	loading, queued := make(chan struct{}), make(chan struct{})
@@ -522,7 +521,7 @@ func TestMaxLoads(t *testing.T) {
 	Must(t, f.start(options{}).Set(ctx, "in L2", 5))
 	held := []*heldLoad{a.holdLoad("a"), a.holdLoad("b"), a.holdLoad("c")}
 	queued := a.join("d")
-	Equal(t, "an L2 hit needs no slot", a.read("in L2"), 5)
+	Equal(t, "an L2 hit needs no place", a.read("in L2"), 5)
 	Equal(t, "loads", a.Stats().Loads, 3)
 	held[0].finish(nil)
 	Equal(t, "queued read", Receive(t, queued), result{})

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/corral/corral/cache"
 	. "github.com/corral/corral/internal/redistest"
 )
 
@@ -76,4 +77,14 @@ func matches(t *testing.T, text, pattern string) {
 	if !regexp.MustCompile(pattern).MatchString(text) {
 		t.Fatalf("%q does not match %s", text, pattern)
 	}
+}
+
+// Format 2, which later releases must go on reading too.
+func TestEntryOfFormat2AsWritten(t *testing.T) {
+	type key struct{ Tenant, User int }
+	f := oneServer(t)
+	Must(t, newCache(t, f.start(options{}), "k", cache.Options[key, int]{}).Set(ctx, key{1, 2}, 5))
+	entry := hex.EncodeToString([]byte(f.admin.Get(ctx, f.prefix+":{k:1:2}").Val()))
+	const fingerprint = "f9fe4d506b15bade"
+	matches(t, entry, `^02.{8}00`+fingerprint+`.{72}0000`+"0000003b"+"00"+"0005$")
 }

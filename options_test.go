@@ -221,6 +221,19 @@ func TestHooksAndClientStats(t *testing.T) {
 	Equal(t, "stats", [3]uint64{all.Loads, all.Caches["c"].Loads, all.RedisErrors}, [3]uint64{1, 1, 1})
 }
 
+func TestCloseFromAHook(t *testing.T) {
+	a := oneServer(t).start(options{})
+	closed := make(chan error, 1)
+	a.client.AddHooks(cache.Hooks{OnLoad: func(ctx context.Context, _ cache.LoadInfo) (context.Context, func(error)) {
+		closed <- a.client.Close()
+		return ctx, nil
+	}})
+	read := Go(func() result { return a.tryRead("k") })
+	Must(t, Receive(t, closed))
+	Receive(t, read)
+	is(t, a.Delete(ctx, "k"), cache.ErrClosed)
+}
+
 func TestRedisHookUntilItIsRemoved(t *testing.T) {
 	f := oneServer(t)
 	a := f.start(options{})

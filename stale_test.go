@@ -83,7 +83,7 @@ func TestStaleIfError(t *testing.T) {
 		a.net.Reset(faultnet.All)
 		Equal(t, "without Redis", a.readTracked("k"), "0 true <nil>")
 		f.db.setDown(false)
-		Equal(t, "recovered", b.readTracked("k"), "1 false <nil>")
+		Eventually(t, "the backoff ends", func() bool { return b.readTracked("k") == "1 false <nil>" })
 	})
 }
 

@@ -10,13 +10,14 @@ import (
 	"github.com/cespare/xxhash/v2"
 	"github.com/puzpuzpuz/xsync/v4"
 
-	"github.com/corral/corral/internal/hint"
+	"github.com/corral/corral/internal/admit"
+	"github.com/corral/corral/internal/flight"
 	"github.com/corral/corral/internal/keytext"
-	"github.com/corral/corral/internal/ledger"
 	"github.com/corral/corral/internal/local"
-	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/remote"
 	"github.com/corral/corral/internal/shape"
 	"github.com/corral/corral/internal/store"
+	"github.com/corral/corral/internal/trip"
 )
 
 var validName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,128}$`)
@@ -25,27 +26,24 @@ var validName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,128}$`)
 // (L1) and in Redis (L2). Caches with one name and prefix, on any instances, are
 // one cache. It is safe for concurrent use.
 type Cache[K comparable, V any] struct {
-	client  *Client
-	name    string
-	opts    Options[K, V]
-	created mono.Time
+	client *Client
+	name   string
+	opts   Options[K, V]
+	absent *absence
 
-	keys        keytext.Encoder[K]
-	sizeOf      func(*V) int64
-	fingerprint uint64
-	absent      *absence
+	keys      keytext.Encoder[K]
+	namespace store.Namespace
+	entries   entryMaker[K, V]
 
-	l1        *local.Cache[entry[V]]
-	store     *store.Store
-	ledger    *ledger.Ledger // nil on a local Client
-	marks     ledger.Marks
-	flights   flightTable[K, V]
-	spareRuns sync.Pool
-	slots     slots
-	pending   pending
+	l1      level1[V]
+	view    *remote.View // which writes this instance has seen
+	flights *flight.Table[cargo[K, V]]
+	gate    *admit.Gate
+	l2      remote.L2
 
-	counts  counters
-	noticed sync.Map // notice to the time.Time it was last logged
+	spareMisses sync.Pool
+	counts      counters
+	notices     notices
 }
 
 // New returns the cache called name, which is up to 128 letters, digits, '.', '_'
@@ -76,54 +74,49 @@ func configure[K comparable, V any](client *Client, name string, opts Options[K,
 		return nil, fmt.Errorf("%w: set KeyFunc", err)
 	}
 	opts.fillDefaults()
-	if format := shape.Name(opts.Codec); format == "msgpack" || format == "snappy(msgpack)" {
-		dropped, err := shape.Check(reflect.TypeFor[V]())
-		if err != nil {
-			return nil, fmt.Errorf("%w: change the type, or use another Codec", err)
-		}
-		if len(dropped) > 0 {
-			client.opts.Logger.Warn("corral: unexported fields are not cached, and come back zero", "cache", name, "fields", dropped)
-		}
+	route, err := trip.New(opts.Codec, name, reflect.TypeFor[V](), opts.MaxValueBytes, client.opts.Logger.With("cache", name).Warn)
+	if err != nil {
+		return nil, fmt.Errorf("%w: change the type, or use another Codec", err)
 	}
 
 	c := &Cache[K, V]{
-		client: client, name: name, opts: opts, created: mono.Now(),
-		keys: keys, sizeOf: shape.Sizer[V](), fingerprint: fingerprint(&opts), absent: newAbsence(opts.NotFound),
-		l1:     local.New[entry[V]](opts.LocalBytes),
-		store:  store.New(client.opts.Prefix, name, opts.LockLease, client.link != nil && client.link.Sharded(), opts.Tags != nil),
-		counts: counters{localHits: xsync.NewCounter()},
+		client: client, name: name, opts: opts, absent: newAbsence(opts.NotFound),
+		keys: keys, namespace: store.NamespaceOf(client.opts.Prefix, name),
+		view: &remote.View{MaxLag: opts.MaxLag, Strict: opts.Strict}, gate: admit.NewGate(opts.MaxLoads),
+		counts: counters{localHits: xsync.NewCounter()}, notices: notices{client: client, cache: name},
 	}
-	c.flights = flightTable[K, V]{cache: c, byID: make(map[hint.ID]*flight[K, V])}
-	c.slots.init(opts.MaxLoads)
+	c.entries = entryMaker[K, V]{&c.opts, route}
+	c.l1 = level1[V]{Cache: local.New[entry[V]](opts.LocalBytes), marks: &c.view.Marks, grace: max(opts.StaleWhileRevalidate, opts.StaleIfError)}
+	if opts.LocalBytes > 0 {
+		c.l1.sizeOf = shape.Sizer[V]()
+	}
+	c.flights = flight.NewTable[cargo[K, V]](c.l1.Cache)
 	return c, nil
 }
 
-// fingerprint digests all that decides whether an entry's bytes mean the same to
+// fingerprints digest all that decides whether an entry's bytes mean the same to
 // two instances. An entry made without Tags would escape DeleteTags.
-func fingerprint[K comparable, V any](o *Options[K, V]) uint64 {
-	return xxhash.Sum64(fmt.Appendf(nil, "%q %q %q %t",
-		shape.Fingerprint(reflect.TypeFor[V]()), shape.Name(o.Codec), o.Version, o.Tags != nil))
+func fingerprints[K comparable, V any](o *Options[K, V], schema string) store.Fingerprints {
+	value, rest := reflect.TypeFor[V](), fmt.Sprintf("%q %q %t", shape.Name(o.Codec), o.Version, o.Tags != nil)
+	return store.Fingerprints{
+		Format1: xxhash.Sum64(fmt.Appendf(nil, "%q %s", shape.Fingerprint(value), rest)),
+		Format2: xxhash.Sum64(fmt.Appendf(nil, "%q %s %q %q", shape.DeepFingerprint(value), rest, schema, keytext.Shape[K]())),
+	}
 }
 
 func (c *Cache[K, V]) start() member {
-	if c.client.link != nil {
-		cfg := ledger.Config{
-			Link: c.client.link, Owner: follower[K, V]{c}, Prefix: c.client.opts.Prefix, Cache: c.name,
-			MaxLag: c.opts.MaxLag, Strict: c.opts.Strict,
-		}
-		if c.opts.Tags != nil {
-			cfg.Marks = &c.marks
-		}
-		c.ledger = ledger.Follow(cfg)
-	}
+	c.l2 = c.client.conn.Open(remote.Config{
+		Name: c.name, View: c.view, Local: c.flights, LockLease: c.opts.LockLease, Tagged: c.opts.Tags != nil,
+		LoadTimeout: c.opts.LoadTimeout, Grace: c.l1.grace, MaxFleetLoads: c.opts.MaxFleetLoads, Gate: c.gate,
+		Fingerprints: fingerprints(&c.opts, c.entries.route.Schema()), OnError: c.notices.redis, OnBadEntry: c.notices.badEntry,
+	})
 	return c
 }
 
+// close empties L1 first, so that every later read misses and meets ErrClosed.
 func (c *Cache[K, V]) close() {
-	c.flights.close() // L1 is empty before a Strict lease is given up
-	if c.ledger != nil {
-		c.ledger.Close()
-	}
+	c.flights.Close()
+	c.l2.Close()
 }
 
 // keyOf returns key in the forms that Redis and the ledger need.
@@ -133,36 +126,7 @@ func (c *Cache[K, V]) keyOf(key K) (store.Key, error) {
 	if len(text) > c.opts.MaxKeyBytes {
 		return store.Key{}, fmt.Errorf("corral/cache: cache %q: a key of %d bytes is over MaxKeyBytes, %d", c.name, len(text), c.opts.MaxKeyBytes)
 	}
-	return c.store.Key(text), nil
+	return c.namespace.Key(text), nil
 }
 
-func (c *Cache[K, V]) hint(kind, body string) {
-	switch kind {
-	case hint.Wake:
-		ids, _ := hint.ParseIDs(body)
-		c.flights.wake(ids)
-	case hint.Record, hint.Acked:
-		c.ledger.Hint(kind, body)
-	}
-}
-
-func (c *Cache[K, V]) subscribed() {
-	c.ledger.Subscribed()
-	c.flights.wakeAll()
-}
-
-// follower is a Cache as its ledger sees it.
-type follower[K comparable, V any] struct{ *Cache[K, V] }
-
-func (f follower[K, V]) Drop(ids []hint.ID) { f.flights.drop(ids) }
-func (f follower[K, V]) DropAll()           { f.flights.dropAll() }
-func (f follower[K, V]) Failed(err error)   { f.reportRedis(err) }
-func (f follower[K, V]) HintsMissing()      { f.client.hub.Reconnect() }
-
-// PublishRefused says nothing if the subscription is refused too: the hub has.
-func (f follower[K, V]) PublishRefused() {
-	if c := f.client; c.hints.Live() && !c.publishRefused.Swap(true) {
-		c.opts.Logger.Warn("corral: Redis refuses PUBLISH, so other instances notice writes late: grant the user +publish",
-			"channel", hint.Channel(c.opts.Prefix))
-	}
-}
+func flightKey(key *store.Key) flight.Key { return flight.Key{ID: key.ID, Text: key.Text} }

@@ -15,12 +15,14 @@
 //   - If Redis fails, reads go to L1 and the loader, and writes are retried.
 //   - A caller that leaves, or a loader that panics or hangs, hurts no other key or caller.
 //   - An entry that is damaged, or of another shape or Version, is a miss.
+//   - In an overload, the loads that run reach their callers, and the rest are shed early.
 //
 // docs/promises.md has the exact terms and their limits.
 //
 // # Values
 //
 // L1 holds decoded values, and callers share them: do not change one, or set
-// [Options.Clone]. Every caller, the one that loaded it too, gets the value as the
-// codec gives it back.
+// [Options.Clone]. With the default codec, every caller gets a value equal to the
+// loader's. One that would come back changed is not cached, and its field is logged.
+// docs/values.md has the few exceptions.
 package cache

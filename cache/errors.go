@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -18,18 +19,17 @@ var (
 	ErrUnavailable = errors.New("corral/cache: Redis is unavailable")
 	// ErrClosed is returned by calls on a closed Client.
 	ErrClosed = errors.New("corral/cache: the client is closed")
-	// ErrOverloaded is returned at once when too many loads wait for a place
-	// among MaxLoads.
+	// ErrOverloaded is returned when a load is shed: misses keep coming faster than
+	// MaxLoads or MaxFleetLoads lets them be loaded, or the queue would leave it too little time.
 	ErrOverloaded = errors.New("corral/cache: too many loads are queued")
 	// ErrLoadFailed is returned to a caller that waited for other instances'
 	// loads of its key while two of them failed. Their own errors stay there.
 	ErrLoadFailed = errors.New("corral/cache: the load failed twice on other instances")
 
 	errLoadTimeout = fmt.Errorf("corral/cache: the load outlasted LoadTimeout: %w", context.DeadlineExceeded)
-	errOwnKey      = errors.New("corral/cache: a loader asked for a key that it is itself loading")
+	errCycle       = errors.New("corral/cache: a cycle of loaders, in which one waits for a key that it is itself loading")
+	errAbandoned   = errors.New("the load was abandoned") // it reaches no caller
 	errNilLoader   = errors.New("corral/cache: the loader is nil")
-	errUndelivered = errors.New("an earlier write has yet to reach Redis")
-	errLagging     = errors.New("the ledger does not answer")
 )
 
 // unavailable keeps the cause as text only: a socket's timeout must not pass for
@@ -39,6 +39,14 @@ func unavailable(cause error) error {
 		return ErrClosed
 	}
 	return fmt.Errorf("%w: %s", ErrUnavailable, cause.Error())
+}
+
+// joinErrors leaves a lone error as it is, for callers that compare it with ==.
+func joinErrors(a, b error) error {
+	if a == nil || b == nil {
+		return cmp.Or(a, b)
+	}
+	return errors.Join(a, b)
 }
 
 // absence is the error of an absent key, the same from the loader, L1 and L2.

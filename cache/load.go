@@ -5,10 +5,13 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/corral/corral/internal/admit"
 	"github.com/corral/corral/internal/contain"
-	"github.com/corral/corral/internal/ledger"
-	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/cycle"
+	"github.com/corral/corral/internal/flight"
+	"github.com/corral/corral/internal/keytext"
 	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/remote"
 	"github.com/corral/corral/internal/store"
 	"github.com/corral/corral/loader"
 )
@@ -19,25 +22,107 @@ type source[K comparable, V any] struct {
 	many loader.BatchFunc[K, V]
 }
 
-func (s source[K, V]) isNil() bool { return s.one == nil && s.many == nil }
+func (s source[K, V]) loads() bool { return s.one != nil || s.many != nil }
 
-// draw calls the loader, and prepares an entry for each flight. It may outlive
-// its load, so it changes none of them.
-func (c *Cache[K, V]) draw(ctx context.Context, s source[K, V], flights []*flight[K, V]) ([]draft[V], error) {
+// startLoad loads flights, beside whatever else the miss has to do.
+func (m *miss[K, V]) startLoad(flights []*flight.Flight[cargo[K, V]]) {
+	if flights = m.queue(flights); len(flights) == 0 { // those with a grant have had a place since before it
+		return
+	}
+	c := m.cache
+	place, timeout := m.ticket.HandOver(), c.opts.LoadTimeout-m.ticket.Waited
+	if len(m.flights) == 0 {
+		m.load(flights, place, timeout)
+		return
+	}
+	c.client.tasks.Fork(func() {
+		m.load(flights, place, timeout)
+		c.l1.Trim()
+	})
+}
+
+// load calls the loader and lands flights. It uses no field of m that changes.
+func (m *miss[K, V]) load(flights []*flight.Flight[cargo[K, V]], place admit.Place, timeout time.Duration) {
+	c := m.cache
+	l := remote.Load{Began: c.beginRead(flights), After: c.l2.Position()}
+	drafts, err := m.superviseLoader(flights, timeout)
+	if err == nil {
+		c.gate.Observe(mono.Now().Sub(l.Began) + 2*flights[0].Data.attempt.RoundTrip())
+	}
+	if place.Release(); err == nil {
+		_ = c.commit(flights, drafts, l) // callers get their values all the same
+		return
+	}
+
+	outcome := store.Failed
+	if c.client.tasks.Stopped() {
+		outcome, err = store.Abandoned, ErrClosed
+	} else if c.counts.loadErrors.Add(uint64(len(flights))); m.background {
+		c.notices.report(noticeRefresh, err)
+	}
+	for _, f := range flights {
+		l.Results = append(l.Results, remote.Result{Attempt: &f.Data.attempt, Outcome: outcome})
+	}
+	_ = c.l2.Finish(l) // the loader's error is the one that matters
+	m.fail(flights, err)
+}
+
+// superviseLoader gives the loader its context, its hooks, and a goroutine that it may hang or panic on.
+func (m *miss[K, V]) superviseLoader(flights []*flight.Flight[cargo[K, V]], timeout time.Duration) ([]draft[V], error) {
+	c := m.cache
+	base := &loadContext{Context: c.client.tasks.Ctx, values: m.values, alone: &m.leaderLeft, cache: c.view, ticket: &m.ticket}
+	if !m.leaderLeft.Load() {
+		base.outer = enclosingLoad(m.values)
+	}
+	if m.unshared && base.outer != nil {
+		base.loader = base.outer.loader
+	} else {
+		base.loader = &cycle.Loader{Batch: len(flights) > 1}
+	}
+	for _, f := range flights {
+		base.keys = append(base.keys, &f.Data.attempt.Key)
+		f.Data.loader.Store(base.loader)
+	}
+	defer func() {
+		for _, f := range flights {
+			f.Data.loader.Store(nil)
+		}
+	}()
+	if c.opts.KeyFunc != nil && len(flights) == 1 {
+		base.loading = keytext.Loading[K]{Key: flights[0].Data.key, Text: &c.opts.KeyFunc}
+	}
+	ctx, cancel := context.WithTimeoutCause(base, timeout, errLoadTimeout)
+	defer cancel()
+	if base.ended = ctx; ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+
+	if c.counts.loads.Add(uint64(len(flights))); m.background {
+		c.counts.refreshes.Add(uint64(len(flights)))
+	}
+	ctx, done := c.client.onLoad(ctx, LoadInfo{Cache: c.name, Keys: len(flights), Background: m.background})
+	drafts, err := contain.Run(ctx, func(ctx context.Context) ([]draft[V], error) { return m.callLoader(ctx, flights) })
+	done(err)
+	return drafts, err
+}
+
+// callLoader returns a draft for each flight. It may outlive its load, so it changes none of them.
+func (m *miss[K, V]) callLoader(ctx context.Context, flights []*flight.Flight[cargo[K, V]]) ([]draft[V], error) {
+	c, s := m.cache, m.source
 	if s.one != nil {
-		key := flights[0].key
+		key := flights[0].Data.key
 		v, err := s.one(ctx, key)
 		switch {
 		case err == nil:
-			return []draft[V]{c.draftValue(key, v)}, nil
+			return []draft[V]{c.entries.value(key, v)}, nil
 		case c.absent.reportedBy(err):
-			return []draft[V]{c.draftAbsence()}, nil
+			return []draft[V]{c.entries.absence()}, nil
 		}
 		return nil, err
 	}
 	keys := make([]K, len(flights))
 	for i, f := range flights {
-		keys[i] = f.key
+		keys[i] = f.Data.key
 	}
 	values, err := s.many(ctx, keys)
 	switch {
@@ -48,167 +133,54 @@ func (c *Cache[K, V]) draw(ctx context.Context, s source[K, V], flights []*fligh
 		return nil, fmt.Errorf("corral/cache: a BatchFunc must leave absent keys out of its map, but failed with: %s", err.Error())
 	}
 	drafts := make([]draft[V], len(flights))
+	results := keytext.NewResults(values)
 	for i, f := range flights {
-		if v, ok := values[f.key]; ok {
-			drafts[i] = c.draftValue(f.key, v)
+		if v, ok := results.Find(f.Data.key, &c.opts.KeyFunc); ok {
+			drafts[i] = c.entries.value(f.Data.key, v)
 		} else {
-			drafts[i] = c.draftAbsence()
+			drafts[i] = c.entries.absence()
 		}
 	}
 	return drafts, nil
 }
 
-// startLoad loads the flights in toLoad, beside whatever else the run has to do.
-func (r *run[K, V]) startLoad() {
-	flights := take(&r.toLoad)
-	if !r.queue(flights) { // those with a grant have had a slot since before it
-		return
-	}
-	slot, timeout := r.hasSlot, r.cache.opts.LoadTimeout-r.queued
-	r.hasSlot = false
-	if len(r.held)+len(r.unclaimed)+len(r.gaveUp) == 0 {
-		r.load(flights, slot, timeout)
-		return
-	}
-	r.cache.client.crew.Fork(func() {
-		r.load(flights, slot, timeout)
-		r.cache.l1.Trim()
-	})
-}
-
-// load calls the loader and lands flights. It uses no field of r that changes.
-func (r *run[K, V]) load(flights []*flight[K, V], slot bool, timeout time.Duration) {
-	c := r.cache
-	began := c.flights.arm(flights)
-	var at ledger.Position
-	if c.ledger != nil {
-		at = c.ledger.Position()
-	}
-	drafts, err := r.callLoader(flights, timeout)
-	if slot {
-		<-c.slots.loads
-	}
-	if err == nil {
-		_ = c.commit(flights, drafts, at, began) // callers get their values all the same
-		return
-	}
-
-	outcome := store.Failed
-	if c.client.crew.Stopped() {
-		outcome, err = store.Abandoned, ErrClosed
-	} else {
-		c.counts.loadErrors.Add(uint64(len(flights)))
-		if r.background {
-			c.report(noticeRefresh, err)
-		}
-	}
-	for _, f := range flights {
-		c.prepareFinish(f, outcome, nil, 0)
-	}
-	_ = c.finish(flights) // the loader's error is the one that matters
-	r.fail(flights, err)
-}
-
-func (r *run[K, V]) callLoader(flights []*flight[K, V], timeout time.Duration) ([]draft[V], error) {
-	c := r.cache
-	base := &loadContext{Context: c.client.crew.Ctx, values: r.values, outer: enclosingLoad(r.values), store: c.store}
-	for _, f := range flights {
-		base.keys = append(base.keys, &f.ref)
-	}
-	ctx, cancel := context.WithTimeoutCause(base, timeout, errLoadTimeout)
-	defer cancel()
-	if base.ended = ctx; ctx.Err() != nil {
-		return nil, context.Cause(ctx)
-	}
-
-	c.counts.loads.Add(uint64(len(flights)))
-	if r.background {
-		c.counts.refreshes.Add(uint64(len(flights)))
-	}
-	ctx, done := c.client.onLoad(ctx, LoadInfo{Cache: c.name, Keys: len(flights), Background: r.background})
-	drafts, err := contain.Run(ctx, func(ctx context.Context) ([]draft[V], error) { return c.draw(ctx, r.source, flights) })
-	done(err)
-	return drafts, err
-}
-
-// commit stores drafts under their flights' grants, and lands the flights. They
-// were read after position at, and from began on. It returns the first Redis error.
-func (c *Cache[K, V]) commit(flights []*flight[K, V], drafts []draft[V], at ledger.Position, began mono.Time) error {
-	now := mono.Now()
+// commit stores drafts under their flights' grants, and lands the flights. It returns a Redis
+// error, if there was one.
+func (c *Cache[K, V]) commit(flights []*flight.Flight[cargo[K, V]], drafts []draft[V], l remote.Load) error {
+	l.Ended, l.Results = mono.Now(), make([]remote.Result, len(flights))
 	for i, f := range flights {
 		d, e := &drafts[i], &drafts[i].item.Value
-		e.since = began
-		if d.encoded == nil {
-			e.refreshAt.Store(int64(never))
-			c.prepareFinish(f, store.Uncacheable, nil, 0)
-			continue
+		l.Results[i] = remote.Result{
+			Attempt: &f.Data.attempt, Outcome: store.Stored, Draft: d.encoded, Absent: e.absent, Tags: e.tags, TTL: d.ttl, Grace: c.l1.graceOf(e),
 		}
-		c.schedule(e, now.Add(d.ttl), d.ttl, now.Sub(began))
-		if f.grant.token != "" {
-			h := store.Header{
-				Fingerprint: c.fingerprint, Absent: e.absent, Tags: e.tags, At: at, LoadTime: now.Sub(began),
-				Loaded: f.grant.at, Expires: f.grant.at.Add(now.Sub(f.grant.received) + d.ttl),
-			}
-			h.Seal(d.encoded, f.ref.ID)
-			e.print = store.PrintOf(d.encoded)
+		if e.since = l.Began; d.encoded != nil {
+			c.entries.schedule(e, l.Ended.Add(d.ttl), d.ttl, l.Ended.Sub(l.Began))
+		} else {
+			e.refreshAt.Store(int64(mono.Forever))
+			l.Results[i].Outcome = store.Uncacheable
 		}
-		c.prepareFinish(f, store.Stored, d.encoded, d.ttl+c.grace(e))
 	}
-	err := c.finish(flights)
+	err := c.l2.Finish(l)
 
 	for i, f := range flights {
-		d := &drafts[i]
-		keep := d.item
+		it, res, isSet := drafts[i].item, &l.Results[i], f.Data.miss == nil
+		it.Value.signature, f.Data.entry, f.Data.origin = res.Signature, &it.Value, fromOwnLoad
+		var updateL1 func()
 		switch {
-		case d.encoded == nil:
-			keep = nil
-			c.l1.Delete(uint64(f.ref.ID)) // an older value must not live on as a stale one
-			c.noteUncacheable(d.err)
-		case store.Refused(&f.op):
-			keep = nil
+		case res.Outcome == store.Uncacheable:
+			c.notices.uncacheable(drafts[i].err)
+			updateL1 = func() { c.l1.Delete(uint64(res.Key.ID)) } // an older value must not live on as a stale one
+		case res.Refused:
 			c.counts.refusedStores.Add(1)
-		case f.alone || f.run == nil && f.op.Err != nil:
-			keep = nil
+		case !f.Data.contested && (!isSet || !res.Failed):
+			size := c.l1.prepare(it, &res.Key, f.Data.tick)
+			updateL1 = func() { c.l1.put(res.Key.ID, it, size) }
 		}
-		f.entry, f.origin = &d.item.Value, fromOwnLoad
-		c.flights.land(f, keep)
-	}
-	return err
-}
-
-func (c *Cache[K, V]) noteUncacheable(err error) {
-	if err != nil {
-		c.counts.uncacheable.Add(1)
-		c.report(noticeUncacheable, fmt.Errorf("corral/cache: %w", err))
-	}
-}
-
-// prepareFinish sets f.op to end f's grant, or to nothing if it has none.
-func (c *Cache[K, V]) prepareFinish(f *flight[K, V], outcome store.Outcome, encoded []byte, life time.Duration) {
-	f.op = link.Op{}
-	if f.grant.token != "" {
-		f.op = c.store.Finish(&f.ref, f.grant.token, outcome, encoded, life)
-	}
-}
-
-// finish sends the ops of prepareFinish. A grant that it cannot end expires.
-func (c *Cache[K, V]) finish(flights []*flight[K, V]) (err error) {
-	ops := appendOps(make([]*link.Op, 0, 1), flights)
-	if len(ops) == 0 {
-		return nil
-	}
-	c.client.link.Do(ops...)
-	for _, f := range flights {
-		if f.grant.hold != nil {
-			f.grant.hold.Stop()
+		if isSet {
+			c.flights.LandWrite(f, updateL1)
+		} else {
+			c.flights.Land(f, updateL1)
 		}
-		if f.op.Err != nil {
-			c.counts.redisErrors.Add(1)
-			f.offline, err = true, f.op.Err
-		}
-	}
-	if err != nil {
-		c.reportRedis(err)
 	}
 	return err
 }

@@ -3,7 +3,13 @@ package cache
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 
+	"github.com/corral/corral/internal/admit"
+	"github.com/corral/corral/internal/caller"
+	"github.com/corral/corral/internal/cycle"
+	"github.com/corral/corral/internal/keytext"
+	"github.com/corral/corral/internal/remote"
 	"github.com/corral/corral/internal/store"
 )
 
@@ -11,23 +17,33 @@ import (
 // values of the caller that led the load, and knows which keys are being loaded.
 type loadContext struct {
 	context.Context
-	values context.Context
-	outer  *loadContext // the load whose loader made that call
-	store  *store.Store // stands for the cache
-	keys   []*store.Key
-	ended  context.Context
+	values  context.Context
+	alone   *atomic.Bool // that caller waits no longer, or never did
+	outer   *loadContext // the load whose loader made that call
+	cache   *remote.View // stands for it
+	keys    []*store.Key
+	ended   context.Context
+	ticket  *admit.Ticket
+	loader  *cycle.Loader // outer's, if the load is unshared: nobody else can wait for it
+	loading any           // a keytext.Loading, or nil
 }
 
-type loadKey struct{}
+type loadKey struct{ caller.Bound }
 
 func (l *loadContext) Value(key any) any {
-	if key == (loadKey{}) {
+	switch key {
+	case loadKey{}:
 		return l
+	case keytext.LoadingKey{}: // never an outer load's
+		return l.loading
 	}
 	// The Client's context answers only the context package's own key, which
 	// must not lead to the caller's cancellation.
 	if v := l.Context.Value(key); v != nil {
 		return v
+	}
+	if caller.IsBound(key) && l.alone.Load() { // a lock's lease would let the loader in beside its holder
+		return nil
 	}
 	return l.values.Value(key)
 }
@@ -40,17 +56,33 @@ func enclosingLoad(ctx context.Context) *loadContext {
 	return nil
 }
 
-// loads reports whether l, or a load that waits for it, is loading key.
-func (l *loadContext) loads(in *store.Store, key *store.Key) bool {
-	for ; l != nil && l.ended.Err() == nil; l = l.outer {
-		if l.store == in && slices.ContainsFunc(l.keys, func(k *store.Key) bool { return k.ID == key.ID && k.Text == key.Text }) {
-			return true
-		}
+// wayFrom returns the keys from key's load down to l, if l or a load that waits for it is loading key.
+func (l *loadContext) wayFrom(in *remote.View, key *store.Key) []string {
+	if l == nil || l.ended.Err() != nil {
+		return nil
 	}
-	return false
+	if l.cache == in && slices.ContainsFunc(l.keys, func(k *store.Key) bool { return k.ID == key.ID && k.Text == key.Text }) {
+		return []string{key.Name()}
+	}
+	if way := l.outer.wayFrom(in, key); way != nil {
+		return append(way, l.keys[0].Name())
+	}
+	return nil
+}
+
+// names returns the keys that wait for l's loader.
+func (l *loadContext) names() []string {
+	names := make([]string, len(l.keys))
+	for i, key := range l.keys {
+		names[i] = key.Name()
+	}
+	if l.outer != nil && l.outer.loader == l.loader {
+		names = append(names, l.outer.names()...)
+	}
+	return names
 }
 
 // inBatchOf reports whether l, or a load that waits for it, has several keys of a cache.
-func (l *loadContext) inBatchOf(in *store.Store) bool {
-	return l != nil && l.ended.Err() == nil && (l.store == in && len(l.keys) > 1 || l.outer.inBatchOf(in))
+func (l *loadContext) inBatchOf(in *remote.View) bool {
+	return l != nil && l.ended.Err() == nil && (l.cache == in && len(l.keys) > 1 || l.outer.inBatchOf(in))
 }

@@ -2,6 +2,7 @@ package cache
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -18,8 +19,8 @@ import (
 type ClientOptions struct {
 	// Prefix starts every Redis key and channel. It has no braces. Default "corral".
 	Prefix string
-	// Timeout bounds one Redis call, whatever the go-redis client's own
-	// settings. Default 500ms.
+	// Timeout is how long a call waits for a Redis that is silent, whatever the go-redis
+	// client's own settings. It must be longer than a round trip. Default 500ms.
 	Timeout time.Duration
 	// Logger hears of changes of state, never of each call. Default slog.Default().
 	Logger *slog.Logger
@@ -49,7 +50,8 @@ type Options[K comparable, V any] struct {
 	// made together do not expire together. Default 0.1; negative: none.
 	Jitter float64
 	// KeyFunc gives a key's text. It is needed unless K is a string, an integer,
-	// [16]byte or a flat struct of those. Keys with one text are one key.
+	// [16]byte or a flat struct of those. Keys with one text are one key, also in
+	// the map that a BatchFunc returns.
 	KeyFunc func(K) string
 	// Codec encodes values. Default codec.Snappy(codec.Msgpack()).
 	Codec codec.Codec
@@ -81,8 +83,11 @@ type Options[K comparable, V any] struct {
 	// how long a dead instance holds up a key. Default 3s.
 	LockLease time.Duration
 	// MaxLoads is how many loads of this cache run at once in this instance; the
-	// rest queue. Default 128; negative: no limit.
+	// rest queue, and in an overload are shed. Default 128; negative: no limit.
 	MaxLoads int
+	// MaxFleetLoads is how many loads of this cache run at once in all instances
+	// together. Without Redis, MaxLoads alone applies. Default, or negative: no limit.
+	MaxFleetLoads int
 	// MaxBatch is the most keys in one call of a BatchFunc. Default 500.
 	MaxBatch int
 
@@ -99,8 +104,16 @@ type Options[K comparable, V any] struct {
 	// StaleWhileRevalidate is how long past its TTL a value is served at once
 	// while it is reloaded in the background.
 	StaleWhileRevalidate time.Duration
-	// StaleIfError is how long past its TTL a value is served if its load fails.
+	// RefreshContext is given the context of the read that starts a refresh, and
+	// returns the one whose values the loader gets. By default it gets all of the
+	// read's but its locks. Drop here what ends with a request, such as a transaction.
+	RefreshContext func(read context.Context) context.Context
+	// StaleIfError is how long past its TTL a value is served if its load fails, is
+	// shed, or would outlast the caller's deadline or SoftTimeout.
 	StaleIfError time.Duration
+	// SoftTimeout is how long a caller waits for a load while a value within
+	// StaleIfError is at hand. The load goes on. Default: no limit.
+	SoftTimeout time.Duration
 	// Tags names the groups that DeleteTags can remove a value with, 1024 at most.
 	Tags func(K, V) []string
 }
@@ -134,6 +147,7 @@ func (o *Options[K, V]) check() error {
 		checkDuration("MaxLag", o.MaxLag, watchdog.ShortestLease),
 		checkDuration("StaleWhileRevalidate", o.StaleWhileRevalidate, time.Millisecond),
 		checkDuration("StaleIfError", o.StaleIfError, time.Millisecond),
+		checkDuration("SoftTimeout", o.SoftTimeout, time.Nanosecond),
 		checkCount("MaxBatch", o.MaxBatch),
 		checkCount("MaxKeyBytes", o.MaxKeyBytes),
 		checkCount("MaxValueBytes", o.MaxValueBytes),
@@ -154,7 +168,7 @@ func (o *Options[K, V]) fillDefaults() {
 	if o.Codec == nil {
 		o.Codec = codec.Snappy(codec.Msgpack())
 	}
-	for _, d := range []*time.Duration{&o.LoadTimeout, &o.LockLease, &o.MaxLag, &o.StaleWhileRevalidate, &o.StaleIfError} {
+	for _, d := range []*time.Duration{&o.LoadTimeout, &o.LockLease, &o.MaxLag, &o.StaleWhileRevalidate, &o.StaleIfError, &o.SoftTimeout} {
 		*d = min(*d, mono.Longest)
 	}
 }

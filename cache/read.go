@@ -1,7 +1,10 @@
 package cache
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"slices"
 	"time"
 
 	"github.com/corral/corral/internal/hint"
@@ -16,7 +19,8 @@ const keyBuffer = 128
 // loader for the whole fleet. If Redis is unavailable it calls load itself.
 //
 // load's context has the first caller's values but not its deadline: ctx ends this
-// caller's wait only. Whatever selects the value belongs in the key. If load reports
+// caller's wait only. Under overload the error may be ErrOverloaded.
+// Whatever selects the value belongs in the key. If load reports
 // absence, the error matches ErrNotFound, sql.ErrNoRows and Options.NotFound.
 func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load loader.Func[K, V]) (V, error) {
 	e, due := c.lookup(ctx, key, c.opts.StaleWhileRevalidate)
@@ -79,37 +83,58 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K) (v V, ok bool, err error) 
 // GetMany is Get for many keys, in one round trip per Redis node. The map has the
 // values that were found, also when there is an error.
 func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
-	reads, misses := c.lookupMany(ctx, keys, 0)
+	reads, misses, badKey := c.lookupMany(ctx, keys, 0)
 	err := c.resolve(ctx, misses, plan[K, V]{})
-	return c.valuesOf(reads), err
+	return c.valuesOf(reads), joinErrors(err, badKey)
 }
 
 // GetOrLoadMany is GetOrLoad for many keys. Duplicates are merged, and load gets
 // only the keys that are in neither level and that nobody else is loading, at
 // most MaxBatch at a time. Absent keys are left out of the map. On an error the
-// map still has what was resolved.
+// map still has what was resolved: a key over MaxKeyBytes fails alone. With a
+// KeyFunc, load may file a value under any key that has the same text.
 func (c *Cache[K, V]) GetOrLoadMany(ctx context.Context, keys []K, load loader.BatchFunc[K, V]) (map[K]V, error) {
 	if load == nil {
 		return nil, errNilLoader
 	}
 	p := plan[K, V]{source: source[K, V]{many: load}, stale: c.opts.StaleWhileRevalidate}
-	reads, misses := c.lookupMany(ctx, keys, p.stale)
+	reads, misses, badKey := c.lookupMany(ctx, keys, p.stale)
 
 	var err error
+	k := c.newCall(ctx, p)
 	if len(misses) > c.opts.MaxBatch {
 		// Read them all at once, without locks: a lock is taken only for a load that can start.
 		err = c.resolve(ctx, misses, plan[K, V]{stale: p.stale, survey: true})
 		misses = unresolved(misses)
 	}
-	for len(misses) > c.opts.MaxBatch && err == nil {
-		err = c.resolve(ctx, misses[:c.opts.MaxBatch], p)
-		misses = misses[c.opts.MaxBatch:]
-	}
 	if err == nil {
-		err = c.resolve(ctx, misses, p)
+		err = k.resolveInParts(ctx, misses)
 	}
 	c.refreshDue(ctx, reads, p.source)
-	return c.valuesOf(reads), err
+	return c.valuesOf(reads), joinErrors(err, badKey)
+}
+
+// resolveInParts resolves MaxBatch reads at a time, until a part fails. Once one has failed, been
+// shed or taken too long, stale values do for the rest.
+func (k *call[K, V]) resolveInParts(ctx context.Context, reads []read[K, V]) error {
+	for c := k.cache; ; {
+		part := reads[:min(len(reads), c.opts.MaxBatch)]
+		reads = reads[len(part):]
+		err, untried := k.resolve(ctx, part), len(reads)
+		shed := slices.ContainsFunc(part, func(rd read[K, V]) bool { return rd.shed })
+		if (err != nil || shed || mono.Now() >= k.staleAt) && !errors.Is(ctx.Err(), context.Canceled) {
+			reads = k.settleForStale(ctx, reads)
+		}
+		if err == nil {
+			untried -= len(reads)
+		}
+		if c.counts.misses.Add(uint64(untried)); shed {
+			c.counts.shed.Add(uint64(untried))
+		}
+		if k.continues = !shed; err != nil || len(reads) == 0 {
+			return err
+		}
+	}
 }
 
 // WrapMany returns load, cached.
@@ -119,21 +144,21 @@ func (c *Cache[K, V]) WrapMany(load loader.BatchFunc[K, V]) loader.BatchFunc[K, 
 
 // lookup returns key's entry if L1 can serve it, and whether it is due for a refresh.
 func (c *Cache[K, V]) lookup(ctx context.Context, key K, stale time.Duration) (e *entry[V], due bool) {
-	asOf := c.asOf()
+	asOf := c.view.AsOf()
 	var it *item[V]
 	if c.keys.IsInteger() {
 		it = c.l1.Get(uint64(hint.IDOfInteger(c.keys.Integer(key))))
 	} else {
 		var buf [keyBuffer]byte
 		text := c.keys.Text(buf[:0], key)
-		it = c.itemOf(hint.IDOf(text), text)
+		it = c.l1.item(hint.IDOf(text), text)
 	}
 	if it == nil {
 		return nil, false
 	}
 	e, now := &it.Value, mono.Now()
 	// Without the option no entry has tags: the fingerprint sees to that.
-	if !e.servable(now, stale) || !c.fresh(e.since, asOf, now) || c.opts.Tags != nil && !c.tagsStand(e) {
+	if !e.servable(now, stale) || !c.view.Fresh(e.since, asOf, now) || c.opts.Tags != nil && !c.l1.tagsStand(e) {
 		return nil, false
 	}
 	c.l1.Used(it, now)
@@ -145,18 +170,27 @@ func (c *Cache[K, V]) lookup(ctx context.Context, key K, stale time.Duration) (e
 }
 
 // lookupMany returns a read for each distinct key, and the part of them that L1
-// could not serve.
-func (c *Cache[K, V]) lookupMany(ctx context.Context, keys []K, stale time.Duration) (reads, misses []read[K, V]) {
+// could not serve. A key that is too long has no read, and gives the error.
+func (c *Cache[K, V]) lookupMany(ctx context.Context, keys []K, stale time.Duration) (reads, misses []read[K, V], badKey error) {
 	seen := make(map[K]struct{}, len(keys))
 	reads = make([]read[K, V], 0, len(keys))
 	for _, key := range keys {
-		if _, twice := seen[key]; !twice {
-			seen[key] = struct{}{}
-			e, _ := c.lookup(ctx, key, stale)
-			reads = append(reads, read[K, V]{key: key, entry: e})
+		if _, twice := seen[key]; twice {
+			continue
 		}
+		seen[key] = struct{}{}
+		rd := read[K, V]{key: key}
+		if rd.entry, _ = c.lookup(ctx, key, stale); rd.entry == nil {
+			ref, err := c.keyOf(key)
+			if err != nil {
+				badKey = cmp.Or(badKey, err)
+				continue
+			}
+			rd.ref, rd.named = ref, true
+		}
+		reads = append(reads, rd)
 	}
-	return reads, unresolved(reads)
+	return reads, unresolved(reads), badKey
 }
 
 // unresolved moves the reads that have no entry to the front, in their order, and returns them.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"slices"
 	"strconv"
 	"sync"
 	"testing"
@@ -12,6 +13,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/corral/corral/cache"
+	"github.com/corral/corral/codec"
 	. "github.com/corral/corral/internal/redistest"
 )
 
@@ -88,6 +90,24 @@ func TestHeapLevelsOffUnderChurn(t *testing.T) {
 			t.Errorf("with %d-byte values the heap grew by %.1f times LocalBytes", size, float64(grown)/budget)
 		}
 		Equal(t, "some were evicted", c.Stats().Evictions > 0, true)
+		Must(t, client.Close())
+	}
+}
+
+func TestTimesInAZoneAreChargedFor(t *testing.T) {
+	times := slices.Repeat([]time.Time{time.Unix(1_700_000_000, 0).In(time.FixedZone("", 19800))}, 50)
+	for _, c := range []codec.Codec{codec.Msgpack(), codec.JSON()} {
+		client := cache.NewLocalClient()
+		before := heap()
+		days, err := cache.New(client, "c", cache.Options[int, []time.Time]{TTL: time.Hour, Codec: c})
+		Must(t, err)
+		for key := range 1000 {
+			Must(t, days.Set(ctx, key, times))
+		}
+		ratio := float64(heap()-before) / float64(days.Stats().LocalBytes)
+		if t.Logf("%v: %.2f", c, ratio); ratio > 1.5 || ratio < 1/1.5 {
+			t.Errorf("%v: the heap is %.2f times what is charged", c, ratio)
+		}
 		Must(t, client.Close())
 	}
 }

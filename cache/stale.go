@@ -2,111 +2,152 @@ package cache
 
 import (
 	"context"
-	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 
-	"github.com/corral/corral/internal/chans"
+	"github.com/corral/corral/internal/caller"
+	"github.com/corral/corral/internal/flight"
 	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/remote"
+	"github.com/corral/corral/internal/store"
 )
 
-const (
-	// refreshRetry is how long an entry waits for its refresh before a read may start another.
-	refreshRetry = 20 * time.Millisecond
-	// After each failure the pause doubles, as the fleet's does in finish.lua.
-	firstRefreshBackoff = 250 * time.Millisecond
-	lastRefreshBackoff  = 8 * time.Second
-)
+// A stale answer leaves its caller a tenth of its time, up to maxMargin.
+const maxMargin = 100 * time.Millisecond
 
-// refreshDue reloads, in the background, the entries of reads that are due.
-func (c *Cache[K, V]) refreshDue(ctx context.Context, reads []read[K, V], load source[K, V]) {
-	if !c.opts.RefreshAhead && c.opts.StaleWhileRevalidate == 0 {
+type staleKey struct{ caller.Bound }
+
+// TrackStale returns a context for reads, and a function that reports whether any
+// read under that context has been answered with a value past its TTL.
+func TrackStale(ctx context.Context) (_ context.Context, wasStale func() bool) {
+	stale := new(atomic.Bool)
+	return context.WithValue(ctx, staleKey{}, stale), stale.Load
+}
+
+func (c *Cache[K, V]) noteStale(ctx context.Context) {
+	c.counts.staleAnswers.Add(1)
+	if stale, ok := ctx.Value(staleKey{}).(*atomic.Bool); ok {
+		stale.Store(true)
+	}
+}
+
+// A spare is an expired entry that a flight found in L2, and keeps for StaleIfError.
+type spare[V any] struct {
+	item   *item[V]
+	size   int64
+	writes uint32 // the flight's count before it was read
+}
+
+func (c *Cache[K, V]) keepSpare(f *flight.Flight[cargo[K, V]], found *remote.Entry) {
+	if c.opts.StaleIfError == 0 || found.Absent || found.Before != 0 {
 		return
 	}
-	var due []read[K, V]
-	now := mono.Now()
-	for i := range reads {
-		if e := reads[i].entry; e != nil && e.claimRefresh(now) {
-			due = append(due, reads[i])
-		}
-	}
-	for chunk := range slices.Chunk(due, c.opts.MaxBatch) {
-		if !chans.TrySend(c.slots.refreshes) {
-			return
-		}
-		if !c.client.crew.Enter() {
-			<-c.slots.refreshes
-			return
-		}
-		r := c.newRun(unrelated{ctx}, plan[K, V]{source: load})
-		r.background = true
-		for _, rd := range chunk {
-			if ref, err := c.keyOf(rd.key); err == nil {
-				c.flights.addRefresh(rd.key, ref, r, rd.entry)
-			}
-		}
-		go r.drive()
+	if it, err := c.entries.decode(found); err == nil {
+		f.Data.spare.Store(&spare[V]{it, c.l1.prepare(it, &f.Data.attempt.Key, f.Data.tick), f.Data.writes})
 	}
 }
 
-// claimRefresh reports whether e is due, to one caller at a time.
-func (e *entry[V]) claimRefresh(now mono.Time) bool {
-	at := e.refreshAt.Load()
-	return now >= mono.Time(at) && e.refreshAt.CompareAndSwap(at, int64(now.Add(refreshRetry)))
-}
-
-func (e *entry[V]) postponeRefresh(cause error) {
-	if !errors.Is(cause, errAbandoned) {
-		backoff := min(firstRefreshBackoff<<min(e.failures.Add(1)-1, 8), lastRefreshBackoff)
-		e.refreshAt.Store(int64(mono.Now().Add(backoff)))
-	}
-}
-
-// unrelated has a caller's values, less those that tie a load to its caller:
-// nobody waits for a refresh.
-type unrelated struct{ context.Context }
-
-func (u unrelated) Value(key any) any {
-	if key == (loadKey{}) || key == (staleKey{}) {
+// spareToL1 returns the function that puts f's spare into L1 as f lands, or nil if it has none.
+func (c *Cache[K, V]) spareToL1(f *flight.Flight[cargo[K, V]]) func() {
+	s := f.Data.spare.Load()
+	if s == nil || s.writes != f.Writes() {
 		return nil
 	}
-	return u.Context.Value(key)
+	return func() { c.l1.put(f.Data.attempt.Key.ID, s.item, s.size) }
 }
 
-// landStale lands the failed flights that have a value within StaleIfError, and
-// returns the rest. It looks afresh, because a write may have come during the load.
-func (c *Cache[K, V]) landStale(flights []*flight[K, V]) (rest []*flight[K, V]) {
-	if len(flights) == 0 {
+// standsIn reports whether e, which no write is known to have removed, may be served in place of a
+// load. This is the one exception to View.Fresh: unless Strict, the ledger need not vouch for it.
+func (c *Cache[K, V]) standsIn(e *entry[V], asOf, now mono.Time) bool {
+	return c.opts.StaleIfError > 0 && e.servable(now, c.opts.StaleIfError) && (!c.opts.Strict || c.view.Current(asOf, now))
+}
+
+// staleValue returns the entry that stands in for the load of f, from L1 or its spare, or nil. It asks Redis nothing.
+func (c *Cache[K, V]) staleValue(f *flight.Flight[cargo[K, V]], key *store.Key) *entry[V] {
+	asOf := c.view.AsOf()
+	e := c.l1.resident(key)
+	if s := f.Data.spare.Load(); s != nil && s.writes == f.Writes() && c.l1.tagsStand(&s.item.Value) {
+		if e == nil || e.signature != s.item.Value.signature && e.expires < s.item.Value.expires {
+			e = &s.item.Value
+		}
+	}
+	if e == nil || !c.standsIn(e, asOf, mono.Now()) {
 		return nil
 	}
-	began := c.flights.arm(flights)
-	cutOff := slices.ContainsFunc(flights, func(f *flight[K, V]) bool { return f.offline }) ||
-		c.ledger != nil && c.ledger.CatchUp(began) != nil
-	if cutOff && c.opts.Strict {
+	return e
+}
+
+// landStale lands the flights that have a value within StaleIfError, after passing it to note, and
+// returns the rest. It asks the ledger first, because a write may have come during the load.
+func (m *miss[K, V]) landStale(flights []*flight.Flight[cargo[K, V]], note func(*entry[V], *cargo[K, V])) (rest []*flight.Flight[cargo[K, V]]) {
+	c := m.cache
+	hasValue := func(f *flight.Flight[cargo[K, V]]) bool {
+		return f.Data.spare.Load() != nil || c.l1.resident(&f.Data.attempt.Key) != nil
+	}
+	if c.opts.StaleIfError == 0 || !m.loads() || c.client.tasks.Stopped() || !slices.ContainsFunc(flights, hasValue) {
 		return flights
 	}
-	reads := make([]read[K, V], len(flights))
-	peek := c.newRun(context.Background(), plan[K, V]{stale: c.opts.StaleIfError})
-	for i, f := range flights {
-		if e := c.resident(&f.ref); e != nil && e.servable(began, c.opts.StaleIfError) {
-			reads[i].entry = e
-		} else if !cutOff {
-			reads[i].flight = c.flights.add(f.key, f.ref, peek)
-		}
+	began := c.beginRead(flights)
+	redisFailed := slices.ContainsFunc(flights, func(f *flight.Flight[cargo[K, V]]) bool { return f.Data.attempt.SkipL2 }) || c.l2.CatchUp(began) != nil
+	if redisFailed && c.opts.Strict {
+		return flights
 	}
-	peek.start(context.Background())
-
-	for i, f := range flights {
-		if found := reads[i].flight; found != nil {
-			c.flights.await(context.Background(), found)
-			reads[i].entry = found.entry
-		}
-		if f.entry = reads[i].entry; f.entry == nil {
+	for _, f := range flights {
+		d := &f.Data
+		if d.entry = c.staleValue(f, &d.attempt.Key); d.entry == nil {
 			rest = append(rest, f)
 			continue
 		}
-		f.stale = began >= f.entry.expires
-		c.flights.land(f, nil)
+		var updateL1 func()
+		if s := d.spare.Load(); s != nil && d.entry == &s.item.Value {
+			updateL1 = c.spareToL1(f)
+		}
+		note(d.entry, d)
+		d.stale = began >= d.entry.expires
+		c.flights.Land(f, updateL1)
 	}
 	return rest
+}
+
+// settleForStale answers reads with what L1 has within StaleIfError, and returns the rest.
+func (k *call[K, V]) settleForStale(ctx context.Context, reads []read[K, V]) []read[K, V] {
+	c := k.cache
+	for i := range reads {
+		asOf := c.view.AsOf()
+		if e, now := c.l1.resident(&reads[i].ref), mono.Now(); e != nil && c.standsIn(e, asOf, now) {
+			if reads[i].entry = e; now >= e.expires {
+				c.noteStale(ctx)
+			}
+		}
+	}
+	return unresolved(reads)
+}
+
+// softLimit returns when the call stops waiting for a load that a stale value can stand in for.
+func (k *call[K, V]) softLimit() mono.Time {
+	opts := &k.cache.opts
+	switch {
+	case opts.StaleIfError == 0 || !k.loads():
+		return mono.Forever
+	case opts.SoftTimeout == 0:
+		return k.nearDeadline()
+	}
+	return min(k.began.Add(opts.SoftTimeout), k.nearDeadline())
+}
+
+func (k *call[K, V]) nearDeadline() mono.Time {
+	if k.deadline == mono.Forever {
+		return mono.Forever
+	}
+	return k.deadline.Add(-min(k.deadline.Sub(k.began)/10, maxMargin))
+}
+
+// nextLook returns when to look again for a stale value, which L2 may have yet to send.
+func (k *call[K, V]) nextLook() mono.Time {
+	now, last := mono.Now(), k.nearDeadline()
+	if now >= last {
+		return mono.Forever
+	}
+	return min(now.Add(max(now.Sub(k.began)/2, time.Millisecond)), last)
 }

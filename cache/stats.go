@@ -6,8 +6,6 @@ import (
 	"time"
 
 	"github.com/puzpuzpuz/xsync/v4"
-
-	"github.com/corral/corral/internal/mono"
 )
 
 // Stats describe a cache since it was made. They count keys: each key of each
@@ -21,9 +19,10 @@ type Stats struct {
 	LoadsAvoided uint64 // of Misses, those answered by another caller's load, here or elsewhere
 	Refreshes    uint64 // of Loads, those made in the background
 	StaleAnswers uint64 // answered with a value past its TTL
+	Shed         uint64 // of Misses, those whose load was shed: they got a stale value or ErrOverloaded
 
 	RefusedStores uint64 // loaded or Set, but not stored: a write came first, or the lock was lost
-	Uncacheable   uint64 // too large, or not encodable
+	Uncacheable   uint64 // too large, not encodable, or changed by encoding
 	BadEntries    uint64 // found in L2 damaged, foreign, or of another Version or shape
 	Evictions     uint64 // left L1, or were not admitted, for lack of room
 	RedisErrors   uint64 // whose fetch, store or write Redis did not carry out
@@ -43,6 +42,7 @@ func (s *Stats) add(t Stats) {
 	s.LoadsAvoided += t.LoadsAvoided
 	s.Refreshes += t.Refreshes
 	s.StaleAnswers += t.StaleAnswers
+	s.Shed += t.Shed
 	s.RefusedStores += t.RefusedStores
 	s.Uncacheable += t.Uncacheable
 	s.BadEntries += t.BadEntries
@@ -57,13 +57,12 @@ func (s *Stats) add(t Stats) {
 type counters struct {
 	localHits *xsync.Counter // striped: every hit on every core adds to it
 
-	remoteHits, misses, loads, loadErrors, loadsAvoided, refreshes, staleAnswers atomic.Uint64
-	refusedStores, uncacheable, badEntries, redisErrors                          atomic.Uint64
+	remoteHits, misses, loads, loadErrors, loadsAvoided, refreshes, staleAnswers, shed, refusedStores atomic.Uint64
 }
 
 // Stats returns the cache's figures.
 func (c *Cache[K, V]) Stats() Stats {
-	n := &c.counts
+	n, l2 := &c.counts, c.l2.Stats()
 	s := Stats{
 		LocalHits:     uint64(n.localHits.Value()),
 		RemoteHits:    n.remoteHits.Load(),
@@ -73,17 +72,15 @@ func (c *Cache[K, V]) Stats() Stats {
 		LoadsAvoided:  n.loadsAvoided.Load(),
 		Refreshes:     n.refreshes.Load(),
 		StaleAnswers:  n.staleAnswers.Load(),
+		Shed:          n.shed.Load(),
 		RefusedStores: n.refusedStores.Load(),
-		Uncacheable:   n.uncacheable.Load(),
-		BadEntries:    n.badEntries.Load(),
-		RedisErrors:   n.redisErrors.Load(),
-		Pending:       int(c.pending.count.Load()),
+		Uncacheable:   c.notices.uncached.Load(),
+		BadEntries:    c.notices.badEntries.Load(),
+		RedisErrors:   l2.Errors,
+		Pending:       l2.Pending,
+		Lag:           l2.Lag,
 	}
 	s.LocalEntries, s.LocalBytes, s.Evictions = c.l1.Usage()
-	if c.ledger != nil {
-		asOf := max(c.ledger.AsOf(), c.created)
-		s.Lag = mono.Now().Sub(asOf)
-	}
 	return s
 }
 
@@ -118,5 +115,5 @@ type Status struct {
 // Status returns the Client's health. It asks Redis nothing.
 func (c *Client) Status() Status {
 	all := c.Stats()
-	return Status{Reachable: c.link == nil || c.link.Reachable(), Lag: all.Lag, Pending: all.Pending}
+	return Status{Reachable: c.conn.Reachable(), Lag: all.Lag, Pending: all.Pending}
 }

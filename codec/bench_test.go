@@ -4,6 +4,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/vmihailenco/msgpack/v5"
+
 	"github.com/corral/corral/codec"
 )
 
@@ -38,7 +40,17 @@ func sampleUser() user {
 var benchmarked = []struct {
 	name string
 	codec.Codec
-}{{"default", codec.Snappy(codec.Msgpack())}, {"json", codec.JSON()}}
+}{{"default", codec.Snappy(codec.Msgpack())}, {"json", codec.JSON()}, {"library", library{}}}
+
+// library is the msgpack library alone, which checks no length and loses zones.
+type library struct{}
+
+func (library) Append(dst []byte, v any) ([]byte, error) {
+	data, err := msgpack.Marshal(v)
+	return append(dst, data...), err
+}
+
+func (library) Decode(data []byte, v any) error { return msgpack.Unmarshal(data, v) }
 
 func BenchmarkDecode(b *testing.B) {
 	for _, c := range benchmarked {

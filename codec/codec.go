@@ -9,8 +9,9 @@
 package codec
 
 import (
-	"fmt"
 	"sync"
+
+	"github.com/corral/corral/internal/pack"
 )
 
 // A Codec encodes and decodes values. It must be safe for concurrent use. A cache
@@ -34,7 +35,8 @@ type Limits struct {
 }
 
 // Msgpack returns a MessagePack codec. It writes exported fields by name, obeys
-// `msgpack` tags and ignores `json` tags. A time keeps its instant, not its zone.
+// `msgpack` tags and ignores `json` tags. With it, a cache gives a value back as it
+// went in or else does not cache it: docs/values.md has the exceptions.
 func Msgpack() Codec { return Limits{}.Msgpack() }
 
 // JSON returns a codec that uses encoding/json.
@@ -48,7 +50,7 @@ func Raw() Codec { return Limits{}.Raw() }
 func Snappy(inner Codec) Codec { return Limits{}.Snappy(inner) }
 
 // Msgpack is the function Msgpack with these limits.
-func (l Limits) Msgpack() Codec { return msgpackCodec{l.withDefaults()} }
+func (l Limits) Msgpack() Codec { return msgpackCodec{pack.Codec{Limits: l.withDefaults()}} }
 
 // JSON is the function JSON with these limits.
 func (l Limits) JSON() Codec { return jsonCodec{l.withDefaults()} }
@@ -59,7 +61,7 @@ func (l Limits) Raw() Codec { return rawCodec{l.withDefaults()} }
 // Snappy is the function Snappy with these limits. inner keeps its own.
 func (l Limits) Snappy(inner Codec) Codec { return snappyCodec{l.withDefaults(), inner} }
 
-func (l Limits) withDefaults() Limits {
+func (l Limits) withDefaults() pack.Limits {
 	if l.MaxBytes <= 0 {
 		l.MaxBytes = 64 << 20
 	}
@@ -67,22 +69,8 @@ func (l Limits) withDefaults() Limits {
 		l.MaxDepth = 1000
 	}
 	l.MaxDepth = min(l.MaxDepth, 10_000) // as in encoding/json, and well within a stack
-	return l
+	return pack.Limits(l)
 }
-
-func (l Limits) checkSize(n int) error {
-	if n > l.MaxBytes {
-		return fmt.Errorf("codec: the value is larger than Limits.MaxBytes, %d", l.MaxBytes)
-	}
-	return nil
-}
-
-func (l Limits) tooDeep() error {
-	return fmt.Errorf("codec: the value is cyclic, or nested deeper than Limits.MaxDepth, %d", l.MaxDepth)
-}
-
-// maxPooled keeps one huge value from pinning its buffer.
-const maxPooled = 2 << 20
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
@@ -96,7 +84,7 @@ func borrow(size int) *[]byte {
 }
 
 func giveBack(buf *[]byte) {
-	if cap(*buf) <= maxPooled {
+	if cap(*buf) <= pack.MaxPooled {
 		buffers.Put(buf)
 	}
 }

@@ -36,7 +36,7 @@ func fuzzDecoder(f *testing.F, c codec.Codec) {
 		S: []string{"a"}, B: []byte{1}, I: []int64{1 << 40}, M: map[string]any{"k": []any{1.5}},
 		N: map[int]map[string]string{1: {"a": "b"}}, A: "any", T: time.Unix(1, 1), R: &assorted{},
 	}
-	for _, v := range []any{full, sampleUser(), chain(20), []any{nil, true}, strings.Repeat("a", 600)} {
+	for _, v := range []any{full, sampleUser(), chain(20), []any{nil, true, 1, time.Unix(1, 0).UTC(), map[int][]*string{1: {nil}}}, strings.Repeat("a", 600)} {
 		f.Add(encode(f, c, v))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {

@@ -2,18 +2,28 @@ package codec
 
 import (
 	"encoding/json"
+	"reflect"
 
 	"github.com/corral/corral/internal/contain"
+	"github.com/corral/corral/internal/diff"
+	"github.com/corral/corral/internal/pack"
 	"github.com/corral/corral/internal/shape"
+	"github.com/corral/corral/internal/trip"
 )
 
-type jsonCodec struct{ limits Limits }
+type jsonCodec struct{ limits pack.Limits }
 
 func (jsonCodec) String() string { return "json" }
 
+func (c jsonCodec) Terms(_ string, t reflect.Type) (trip.Terms, error) {
+	return trip.Terms{Codec: c, Rules: jsonRules, Dropped: shape.JSON.Unwritten(t)}, nil
+}
+
+var jsonRules = &diff.Rules{Format: shape.JSON, Opaque: shape.JSON.Opaque}
+
 func (c jsonCodec) Append(dst []byte, v any) (_ []byte, err error) {
-	if !shape.JSON.Within(v, c.limits.MaxDepth, c.limits.MaxBytes) {
-		return nil, c.limits.tooDeep()
+	if !shape.JSON.Within(reflect.ValueOf(v), c.limits.MaxDepth, c.limits.MaxBytes) {
+		return nil, c.limits.TooDeep()
 	}
 	defer contain.Recover(&err)
 	data, err := json.Marshal(v)
@@ -36,7 +46,7 @@ func (c jsonCodec) Decode(data []byte, v any) (err error) {
 
 // validate checks size and depth, and leaves syntax to the decoder.
 func (c jsonCodec) validate(data []byte) error {
-	if err := c.limits.checkSize(len(data)); err != nil {
+	if err := c.limits.CheckSize(len(data)); err != nil {
 		return err
 	}
 	depth, quoted := 0, false
@@ -49,7 +59,7 @@ func (c jsonCodec) validate(data []byte) error {
 		case quoted:
 		case b == '[' || b == '{':
 			if depth++; depth > c.limits.MaxDepth {
-				return c.limits.tooDeep()
+				return c.limits.TooDeep()
 			}
 		case b == ']' || b == '}':
 			depth--

@@ -3,6 +3,7 @@ package codec_test
 import (
 	"encoding/binary"
 	"encoding/hex"
+	"net"
 	"reflect"
 	"strings"
 	"testing"
@@ -24,6 +25,28 @@ func TestMsgpackBytes(t *testing.T) {
 	const want = "84" + "a24944" + "cd012c" + "a16e" + "a26162" + "a6536563726574" + "c3" + "a24174" + "d6ff00000001"
 	if got := hex.EncodeToString(encode(t, codec.Msgpack(), &v)); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
+	}
+}
+
+// The same for what the msgpack library has no form for.
+func TestMsgpackBytesOfFormat2(t *testing.T) {
+	type Base struct{ ID int }
+	at := time.Unix(1, 2)
+	const instant = "0000000000000001" + "00000002"
+	for want, v := range map[string]any{
+		"c70dbd" + "00" + instant:                              at.UTC(),
+		"c714bd" + "02" + "b0b502" + "03" + "495354" + instant: at.In(time.FixedZone("IST", 19800)),
+		"91" + "92" + "c703bc" + "696e74" + "cd012c":           []any{300},
+		"91" + "92" + "c701bc2a" + "c0":                        []*[]int{new([]int)},
+		"81" + "a442617365" + "c0":                             struct{ *Base }{},
+		"a4" + "c0000201":                                      net.IP{192, 0, 2, 1},
+	} {
+		data := encode(t, codec.Msgpack(), v)
+		got := reflect.New(reflect.TypeOf(v))
+		err := codec.Msgpack().Decode(data, got.Interface())
+		if hex.EncodeToString(data) != want || err != nil || !reflect.DeepEqual(got.Elem().Interface(), v) {
+			t.Errorf("a %T is %x, not %s, and comes back as %v, %v", v, data, want, got.Elem(), err)
+		}
 	}
 }
 
@@ -123,6 +146,21 @@ func TestMsgpackRefusesATypeThatEmbedsItself(t *testing.T) {
 	keeps(t, codec.JSON(), Scope{Name: "root"})
 }
 
+func TestMsgpackForgedTypesAndTimes(t *testing.T) {
+	pair := func(name string) string { return "\x92\xc7" + string([]byte{byte(len(name))}) + "\xbc" + name + "\xc0" }
+	instant := strings.Repeat("\x00", 12)
+	for _, data := range []string{
+		pair("os.File"), pair("[1000000000]int"), pair("[-1]int"), pair("[16][16]int"), pair("map[[]int]int"), pair("map[net.IP]int"),
+		pair("]"), pair(strings.Repeat("[]", 100) + "int"),
+		"\xd4\xbd\x00", "\xc7\x0d\xbd\x09" + instant, "\xc7\x0d\xbd\x02" + instant, "\xc7\x0f\xbd\x03\x00\x7f" + instant,
+	} {
+		var got any
+		if err := codec.Msgpack().Decode([]byte(data), &got); err == nil || strings.Contains(err.Error(), "panic") {
+			t.Errorf("%x gives %v, %v", data, got, err)
+		}
+	}
+}
+
 func TestMsgpackUnhashableKey(t *testing.T) {
 	wantError(t, "Decode", codec.Msgpack().Decode([]byte("\x81\x90\x01"), new(map[any]any)), "unhashable")
 }
@@ -130,19 +168,16 @@ func TestMsgpackUnhashableKey(t *testing.T) {
 // These are the changes that docs/values.md lists.
 func TestWhatChangesOnTheTrip(t *testing.T) {
 	type Base struct{ ID int }
-	type derived struct{ *Base }
 	type private struct{ Shown, hidden int }
-	mp, js, zoned := codec.Msgpack(), codec.JSON(), time.Now().In(time.FixedZone("Far", 5400))
+	mp, js, now := codec.Msgpack(), codec.JSON(), time.Now()
+	zoned := now.In(time.FixedZone("Far", 5400))
 	shared := new(int)
 	pointers := trip(t, mp, []*int{shared, shared})
 	for name, c := range map[string]struct{ got, want any }{
-		"zone":             {trip(t, mp, zoned), zoned.Round(0).Local()},
+		"monotonic":        {trip(t, mp, now), now.Round(0)},
 		"zero time":        {trip(t, mp, time.Time{}), time.Time{}},
 		"unexported":       {trip(t, mp, private{1, 2}), private{Shown: 1}},
-		"numbers in any":   {trip(t, mp, []any{1, 300, int64(1)}), []any{int8(1), uint16(300), int64(1)}},
 		"struct in any":    {trip[any](t, mp, Base{1}), map[string]any{"ID": int8(1)}},
-		"nil embedded":     {trip(t, mp, derived{}), derived{&Base{}}},
-		"pointer to nil":   {trip(t, mp, new([]int)), (*[]int)(nil)},
 		"shared pointers":  {pointers[0] == pointers[1], false},
 		"JSON offset":      {trip(t, js, zoned).Format("-0700 MST"), "+0130 +0130"},
 		"JSON any":         {trip[any](t, js, 1), 1.0},

@@ -3,9 +3,11 @@ package codec
 import (
 	"fmt"
 	"reflect"
+
+	"github.com/corral/corral/internal/pack"
 )
 
-type rawCodec struct{ limits Limits }
+type rawCodec struct{ limits pack.Limits }
 
 func (rawCodec) String() string { return "raw" }
 
@@ -18,7 +20,7 @@ func (c rawCodec) Append(dst []byte, v any) ([]byte, error) {
 	if value.Kind() != reflect.String && !isBytes(value) {
 		return nil, fmt.Errorf("codec: Raw takes a string or a []byte, not %T", v)
 	}
-	if err := c.limits.checkSize(value.Len()); err != nil {
+	if err := c.limits.CheckSize(value.Len()); err != nil {
 		return nil, err
 	}
 	if isBytes(value) {
@@ -28,7 +30,7 @@ func (c rawCodec) Append(dst []byte, v any) ([]byte, error) {
 }
 
 func (c rawCodec) Decode(data []byte, v any) error {
-	if err := c.limits.checkSize(len(data)); err != nil {
+	if err := c.limits.CheckSize(len(data)); err != nil {
 		return err
 	}
 	switch target := reflect.Indirect(reflect.ValueOf(v)); {

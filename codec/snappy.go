@@ -2,10 +2,13 @@ package codec
 
 import (
 	"errors"
+	"reflect"
 
 	"github.com/golang/snappy"
 
+	"github.com/corral/corral/internal/pack"
 	"github.com/corral/corral/internal/shape"
+	"github.com/corral/corral/internal/trip"
 )
 
 // The first byte says how the rest is stored.
@@ -25,11 +28,17 @@ var (
 )
 
 type snappyCodec struct {
-	limits Limits
+	limits pack.Limits
 	inner  Codec
 }
 
 func (c snappyCodec) String() string { return "snappy(" + shape.Name(c.inner) + ")" }
+
+func (c snappyCodec) Terms(cache string, t reflect.Type) (trip.Terms, error) {
+	terms, err := trip.TermsOf(c.inner, cache, t)
+	terms.Codec = snappyCodec{c.limits, terms.Codec}
+	return terms, err
+}
 
 func (c snappyCodec) Append(dst []byte, v any) ([]byte, error) {
 	if c.inner == nil {
@@ -41,7 +50,7 @@ func (c snappyCodec) Append(dst []byte, v any) ([]byte, error) {
 		return nil, err
 	}
 	body := dst[start+1:]
-	if err := c.limits.checkSize(len(body)); err != nil {
+	if err := c.limits.CheckSize(len(body)); err != nil {
 		return nil, err
 	}
 	room := snappy.MaxEncodedLen(len(body))
@@ -70,7 +79,7 @@ func (c snappyCodec) Decode(data []byte, v any) error {
 			return errNotSnappy
 		}
 	}
-	if err := c.limits.checkSize(size); err != nil {
+	if err := c.limits.CheckSize(size); err != nil {
 		return err
 	}
 	if data[0] == plain {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/contain"
+	"github.com/corral/corral/internal/keytext"
 )
 
 // CoalesceOptions configure Coalesce. Zero or less is the default of each.
@@ -21,7 +22,8 @@ type CoalesceOptions struct {
 }
 
 // Coalesce returns a Func whose concurrent calls become one call of load. A key
-// that load leaves out gives ErrNotFound.
+// that load leaves out gives ErrNotFound. Under a cache with a KeyFunc, load may file
+// a value under any key that has the same text.
 //
 // load's context has the values of the batch's first caller, and ends when all its
 // callers have left, or after the Timeout. A caller's cancellation ends its own wait
@@ -60,7 +62,7 @@ type batch[K comparable, V any] struct {
 
 	// To be read once done is closed.
 	done   chan struct{}
-	values map[K]V
+	values *keytext.Results[K, V]
 	err    error
 }
 
@@ -78,7 +80,7 @@ func (c *coalescer[K, V]) get(ctx context.Context, key K) (v V, err error) {
 	if b.err != nil {
 		return v, b.err
 	}
-	v, ok := b.values[key]
+	v, ok := b.values.Find(key, keytext.FuncFor(ctx, key))
 	if !ok {
 		return v, ErrNotFound
 	}
@@ -135,7 +137,8 @@ func (c *coalescer[K, V]) run(ctx context.Context, b *batch[K, V]) {
 
 	ctx, cancel := context.WithTimeout(ctx, c.opts.Timeout)
 	defer cancel()
-	b.values, b.err = contain.Run(ctx, func(ctx context.Context) (map[K]V, error) {
+	values, err := contain.Run(ctx, func(ctx context.Context) (map[K]V, error) {
 		return c.load(ctx, slices.Collect(maps.Keys(b.keys)))
 	})
+	b.values, b.err = keytext.NewResults(values), err
 }

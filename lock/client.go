@@ -8,12 +8,13 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/corral/corral/internal/crew"
 	"github.com/corral/corral/internal/hooks"
 	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/tasks"
 	"github.com/corral/corral/internal/wake"
 	"github.com/corral/corral/internal/watchdog"
 )
@@ -21,22 +22,24 @@ import (
 // A Client makes locks, and has the pipelines, the subscriptions and the watchdog
 // that they share. It is safe for concurrent use.
 type Client struct {
-	opts     Options
-	link     *link.Link
-	hub      *wake.Hub
-	watchdog *watchdog.Watchdog
-	calls    map[*kind]*calls
-	prolong  link.Call
-	id       string
-	serial   atomic.Uint64
-	hooks    hooks.List[Hooks]
-	counts   counters
+	opts      Options
+	link      *link.Link
+	hub       *wake.Hub
+	watchdog  *watchdog.Watchdog
+	prolong   link.Call
+	uphold    link.Call // prolong, for a lease that is not renewed
+	latchLife any       // in ms, boxed once
+	id        string
+	serial    atomic.Uint64
+	hooks     hooks.List[Hooks]
+	counts    counters
+	queues    localQueues
 
-	crew      *crew.Crew // acquisitions, and releases that are being retried
-	closeOnce sync.Once
+	warnedOfToken atomic.Bool
+
+	tasks *tasks.Group // acquisitions, and releases that are being retried
 
 	mu    sync.Mutex
-	rooms map[string]*room // by channel
 	holds map[*hold]struct{}
 }
 
@@ -48,47 +51,63 @@ func NewClient(rdb redis.UniversalClient, opts Options) (*Client, error) {
 		return nil, fmt.Errorf("corral/lock: %w", err)
 	}
 	c := &Client{
-		opts: opts, id: rand.Text(), crew: crew.New(), calls: newCalls(),
+		opts: opts, id: rand.Text(), tasks: tasks.New(), latchLife: millis(opts.latchLife()),
 		prolong: link.Call{Script: prolongScript, Merge: true, Args: []any{millis(opts.Lease)}},
-		rooms:   make(map[string]*room), holds: make(map[*hold]struct{}),
+		uphold:  link.Call{Script: prolongScript, Merge: true, Args: []any{0}},
+		queues:  localQueues{copies: 1, byLock: make(map[queueKey]*localQueue)},
+		holds:   make(map[*hold]struct{}),
 	}
-	c.link, err = link.New(rdb, link.Options{Timeout: opts.Timeout, ReplicaWait: opts.ReplicaWait, Logger: opts.Logger, OnCall: c.onRedis})
+	c.link, err = link.New(rdb, link.Options{
+		Timeout: opts.Timeout, SendWithin: opts.latchLife() - opts.Timeout, ReplicaWait: opts.ReplicaWait, Logger: opts.Logger, OnCall: c.onRedis,
+		Scratch: latchPrefix,
+	})
 	if err != nil {
 		return nil, fmt.Errorf("corral/lock: %w", err)
 	}
 	c.watchdog = watchdog.New(c.link)
 	c.hub = wake.New(rdb, wake.Options{Timeout: opts.Timeout, Logger: opts.Logger, Sharded: true})
+	c.queues.subscribe = func(channel string, on wake.Handler) subscription { return c.hub.Subscribe(channel, on) }
+	if c.link.MayBeCluster() {
+		c.queues.copies = 2 // a release is published both plain and sharded
+	}
 	return c, nil
 }
 
 // newOwner returns a name that no other acquisition has, in Redisson's form.
 func (c *Client) newOwner() string { return c.id + ":" + strconv.FormatUint(c.serial.Add(1), 10) }
 
-// run sends op, and reports whether it ended before ctx did. If not, op must be left alone.
-func (c *Client) run(ctx context.Context, op *link.Op) bool {
-	if ctx.Done() == nil && c.link.TryHere(op) {
-		return true
+// send gives op to Redis, and reports whether it ended before ctx did. If not, op must be left alone.
+// If twice, a copy of op may still be on its way.
+func (c *Client) send(ctx context.Context, op *link.Op) (ended, twice bool) {
+	if ctx.Done() == nil {
+		ended = c.link.TryHere(op)
+	} else if deadline, has := ctx.Deadline(); !has || time.Until(deadline) > link.Brief {
+		ended, twice = c.link.TryBriefly(op)
+	}
+	if ended || twice && ctx.Err() != nil {
+		return ended, false
 	}
 	select {
 	case <-c.link.Send(op):
-		return true
+		return true, twice
 	case <-ctx.Done():
-		return false
+		return false, twice
 	}
 }
 
 // Close ends waits with ErrClosed, and leases with that cause. It lets their locks
-// expire, since code may still be running under them. rdb stays open.
+// expire, since code may still be running under them. rdb stays open. A hook may call it.
 func (c *Client) Close() error {
-	c.closeOnce.Do(func() {
-		c.crew.Stop(ErrClosed)
+	c.hooks.Close(func() {
+		c.tasks.Stop(ErrClosed)
 		c.mu.Lock()
 		holds := maps.Clone(c.holds)
 		c.mu.Unlock()
 		for h := range holds {
 			h.end(ErrClosed)
 		}
-		c.crew.Wait()
+	}, func() {
+		c.tasks.Wait()
 		c.watchdog.Close()
 		c.hub.Close()
 		c.link.Close()

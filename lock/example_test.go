@@ -108,13 +108,13 @@ func ExampleToken() {
 	// The first holder stalls. Its lease runs out, and another takes over.
 	_ = report.Do(ctx, func(ctx context.Context) error {
 		token, _ := lock.Token(ctx, "report")
-		fmt.Println(token, saveReport(ctx, rdb, token, "current"))
+		fmt.Println("higher:", token > oldToken, "saved:", saveReport(ctx, rdb, token, "current"))
 		return nil
 	})
-	fmt.Println(oldToken, saveReport(ctx, rdb, oldToken, "late"))
+	fmt.Println("late save:", saveReport(ctx, rdb, oldToken, "late"))
 	// Output:
-	// 2 true
-	// 1 false
+	// higher: true saved: true
+	// late save: false
 }
 
 // Every instance's cron fires, and one runs the job.

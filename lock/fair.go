@@ -1,21 +1,59 @@
 package lock
 
 import (
-	_ "embed" // for the script
+	"strconv"
 	"time"
 
 	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/mono"
 )
 
-//go:embed fair.lua
-var fairLua string
+// fairAllowance is ALLOWANCE in line.lua: how long each look keeps a waiter's place.
+const fairAllowance = 5 * time.Second
 
 var fairKind = &kind{
-	name: "fair", script: link.NewScript("fair", commonLua, fairLua), channel: redissonChannel, family: "hash",
-	poll: time.Second, // each look keeps the waiter's place for five
-	keys: func(tag, _ string) []string {
-		return []string{"redisson_lock_queue:" + tag, "redisson_lock_timeout:" + tag, "corral_lock_alive:" + tag}
-	},
+	rules: fairRules{}, name: "fair", calls: newCalls("fair", "", lua("line")), channel: redissonChannel, family: "hash", includes: reentrantKind,
+	keepsPlaces: true, relayed: true, poll: fairAllowance / 5,
+}
+
+// A place is a waiter's, in the queue that Redis keeps, as of its last answered try.
+type place struct {
+	ticket   int64 // its order among Go waiters, which it keeps if it is dropped
+	deadline int64 // by Redis's clock, and so only a name for that try
+	sent     mono.Time
+	// Only Go waiters are ahead, so the Client's channel will do, and it need not yet subscribe to its own.
+	amongOurs bool
+}
+
+func placeOf(op *link.Op, sent mono.Time) (p place) {
+	if reply, _ := op.Reply.([]any); len(reply) == 4 {
+		p.ticket, _ = reply[1].(int64)
+		p.deadline, _ = reply[2].(int64)
+		p.sent, p.amongOurs = sent, reply[3] == int64(1)
+	}
+	return p
+}
+
+// handedOver returns the message which says that the lock is the waiter's, for what is left of its place.
+func (p place) handedOver() string { return "handed " + strconv.FormatInt(p.deadline, 10) }
+
+type fairRules struct{ plainRules }
+
+func (fairRules) moreKeys(m *member, _ string) []string {
+	return []string{"redisson_lock_queue:" + m.tag, "redisson_lock_timeout:" + m.tag, "corral_lock_alive:" + m.tag, m.ownKey("corral_lock_tickets:")}
+}
+
+// A release wakes only the first in the queue.
+func (fairRules) waitsOn(channel, owner string) string { return channel + ":" + owner }
+
+func (fairRules) acquireArgs(ct contender) []any {
+	var queueing any = ""
+	if ct.place.ticket != 0 {
+		queueing = ct.place.ticket
+	} else if ct.queue != nil {
+		queueing = "join"
+	}
+	return []any{queueing, ct.channel, ct.client.link.MayBeCluster()}
 }
 
 // Fair returns the same lock as Redisson's getFairLock(name): waiters get it in

@@ -1,63 +1,26 @@
--- fair.lua: Redisson's fair lock: the same hash, behind a queue.
--- KEYS  3 the queue, 4 Redisson's deadlines, 5 the deadlines of Go waiters
--- ARGV  4, for acquire: 'join', 'stay' (it has queued before), or none (do not queue).
--- A waiter listens on the channel, a colon and its owner. The rest: common.lua.
+-- fair.lua: Redisson's fair lock: the same hash, behind a queue (line.lua).
+-- KEYS  3 the queue, 4 Redisson's deadlines, 5 the deadlines of Go waiters, 6 their tickets
+-- ARGV  4, for acquire: 'join', its ticket if it has queued before, or '' (do not queue)
+-- Reply to an acquire that waits: {the ms until the lock may be free, its ticket, its deadline, 1 if only this
+--       script can come before it}
+-- Redisson wakes a waiter with '0' on "<channel>:<owner>". One with a ticket also listens on its Client's
+-- "<channel>:<client>" for "<owner> 0", or "<owner> handed <its deadline>" if the lock is now its own
+-- until then. The rest: common.lua.
 
-local QUEUE, DEADLINES, ALIVE = KEYS[3], KEYS[4], KEYS[5]
-local ALLOWANCE, JAVA_ALLOWANCE = 5000, 300000
-local time = call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local function tell(waiter, news) return publish(channel .. ':' .. string.match(waiter, '^[^:]*'), waiter .. ' ' .. news) end
 
-local function score(key, waiter) return tonumber(call('ZSCORE', key, waiter) or '') end
-
-local function dequeue(waiter)
-  call('LREM', QUEUE, 1, waiter)
-  call('ZREM', DEADLINES, waiter)
-  call('ZREM', ALIVE, waiter)
-end
-
--- Drops dead waiters from the front, and returns the first live one.
-local function head()
-  while true do
-    local waiter = call('LINDEX', QUEUE, 0)
-    if not waiter then
-      call('DEL', ALIVE) -- Java drops waiters without knowing of this key
-      return nil
-    end
-    if waiter == owner or (score(ALIVE, waiter) or score(DEADLINES, waiter) or 0) > now then return waiter end
-    dequeue(waiter)
-  end
-end
-
--- Each Java waiter, as it leaves, lowers the deadlines behind it by its own allowance.
-local function loweredBy()
-  if call('LLEN', QUEUE) == call('ZCOUNT', ALIVE, now, '+inf') then return 0 end
-  local total, left = 0, math.max(call('PTTL', LOCK), 0)
-  for _, waiter in ipairs(call('LRANGE', QUEUE, 0, -1)) do
-    if waiter == owner then break end
-    if not score(ALIVE, waiter) then
-      total = math.max(total + JAVA_ALLOWANCE, (score(DEADLINES, waiter) or 0) - now - left)
-    end
-  end
-  return total
-end
-
--- A live waiter comes by every second to push its deadline on.
-local function enqueue()
-  if not score(DEADLINES, owner) then
-    -- Only the head is ever dropped, so that is where a waiter that was belongs.
-    call(extra == 'stay' and 'LPUSH' or 'RPUSH', QUEUE, owner)
-  end
-  call('ZADD', ALIVE, string.format('%.0f', now + ALLOWANCE), owner)
-  call('ZADD', DEADLINES, string.format('%.0f', now + ALLOWANCE + loweredBy()), owner)
+local function wake(waiter)
+  if score(TICKETS, waiter) then return tell(waiter, '0') end
+  return publish(channel .. ':' .. waiter, '0')
 end
 
 if operation == 'acquire' then
   if call('HEXISTS', LOCK, owner) == 0 then
-    local first = head()
-    if call('EXISTS', LOCK) == 1 or first and first ~= owner then
-      if extra then enqueue() end
-      return math.max(call('PTTL', LOCK), -1)
+    local first, left = head(), call('PTTL', LOCK)
+    if left ~= -2 or first and first ~= owner then
+      local reply = extra ~= '' and {math.max(left, -1), stay(tonumber(extra))} or taken(math.max(left, -1))
+      if left == -2 then wake(call('LINDEX', QUEUE, 0)) end -- the release may have told one that has since been dropped
+      return reply
     end
     if first then dequeue(owner) end
     call('HSET', LOCK, owner, '1')
@@ -68,8 +31,26 @@ end
 
 if operation == 'peek' then return call('HLEN', LOCK) > 0 and call('PTTL', LOCK) or NOT_HELD end
 
+if operation == 'tidy' then
+  local waiter = call('EXISTS', LOCK) == 0 and head()
+  return waiter and wake(waiter) or 0
+end
+
+-- A waiter that has died holds up the rest no longer with the lock than it would at the head.
+local function handTo(waiter, alive)
+  if alive <= now or not mayHandOver() then return nil end
+  dequeue(waiter)
+  call('HSET', LOCK, waiter, '1')
+  call('PEXPIRE', LOCK, whole(alive - now))
+  return tell(waiter, 'handed ' .. whole(alive))
+end
+
 local held = (operation == 'release' and try('HEXISTS', LOCK, owner) == 1) or (operation == 'force' and call('HLEN', LOCK) > 0)
+local wasHead = not held and call('LINDEX', QUEUE, 0) == owner
 if held then free(LOCK) else dequeue(owner) end
-local waiter = (held or call('EXISTS', LOCK) == 0) and head()
-if waiter then publish(channel .. ':' .. waiter, '0') end
+local waiter, alive = head()
+if waiter and not (held and operation == 'release' and ms == '0' and alive and handTo(waiter, alive)) then
+  -- A new head with a ticket must start to listen for Java, even while the lock is held.
+  if held or wasHead and score(TICKETS, waiter) or call('EXISTS', LOCK) == 0 then wake(waiter) end
+end
 return latch(held and 0 or NOT_HELD)

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/corral/corral/internal/link"
 	"github.com/corral/corral/internal/mono"
@@ -16,38 +15,47 @@ var errLostLease = fmt.Errorf("%w: %w", ErrNotHeld, ErrLost)
 
 // A hold is a lock that Redis has granted. Redis counts it once; re-entries share it.
 type hold struct {
-	claim
-	token     int64
-	keepUntil mono.Time
+	acquisition
+	token  int64
+	streak streak
 
-	mu     sync.Mutex
-	watch  *watchdog.Hold
-	shares []*share
-	ended  error // why, if not by the last Unlock
+	mu        sync.Mutex
+	watch     *watchdog.Hold
+	upheld    *watchdog.Hold // beside a fixed lease that others can cut short
+	shares    []*share
+	keepUntil mono.Time // the latest HoldAtLeast of the shares that have left
+	ended     error     // why, if not by the last Unlock
 }
 
-// newHold gives s the lock that was granted to cl, at a try that was sent at sent.
-func newHold(cl claim, token int64, sent mono.Time, t terms, s *share) bool {
-	c := cl.client
-	h := &hold{claim: cl, token: token, keepUntil: mono.Now().Add(t.holdAtLeast), shares: []*share{s}}
-	lease, renew := t.lease, link.Op{}
-	if !t.fixed {
-		marker := cl.name
-		if cl.kind == readKind {
-			marker = cl.keys[2]
-		}
-		lease, renew = c.opts.Lease, link.Op{Call: &c.prolong, Keys: []string{cl.name, cl.keys[1], marker}, Args: []any{cl.owner}}
+// newHold gives s the lock that Redis granted to a.
+func newHold(a acquisition, g grant, t terms, s *share) bool {
+	c := a.client
+	h := &hold{acquisition: a, token: g.token, streak: g.streak, shares: []*share{s}}
+	if h.streak.passes == 0 {
+		h.streak.since = g.sent
 	}
+	c.checkToken(a.name, g.token)
+	renew, lost := link.Op{Call: &c.prolong, Keys: a.kind.renewedKeys(a.keys), Args: []any{a.owner}}, func() { h.end(ErrLost) }
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.crew.Stopped() {
+	if c.tasks.Stopped() {
 		return false
 	}
 	c.holds[h], s.hold = struct{}{}, h
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.watch = c.watchdog.Watch(lease, sent, renew, func() { h.end(ErrLost) })
+	switch {
+	case g.brief:
+		h.watch = c.watchdog.WatchBrief(c.opts.Lease, fairAllowance, g.sent, renew, lost)
+	case t.fixed:
+		h.watch = c.watchdog.Watch(t.lease, g.sent, link.Op{}, lost)
+		if renew.Call = &c.uphold; a.kind.shared {
+			h.upheld = c.watchdog.Watch(c.opts.Lease, g.sent, renew, lost)
+		}
+	default:
+		h.watch = c.watchdog.Watch(c.opts.Lease, g.sent, renew, lost)
+	}
 	return true
 }
 
@@ -86,11 +94,12 @@ func (h *hold) forget() {
 	delete(h.client.holds, h)
 }
 
-// leave ends s. The last share to leave releases the lock.
-func (h *hold) leave(s *share, wasUsed bool) (err error) {
+// leave ends s. The last share to leave releases the lock, which stays taken until keepUntil.
+func (h *hold) leave(s *share, wasUsed bool, keepUntil mono.Time) (err error) {
 	h.mu.Lock()
 	h.shares = slices.DeleteFunc(h.shares, func(other *share) bool { return other == s })
-	last, watch, ended := len(h.shares) == 0, h.watch, h.ended
+	h.keepUntil = max(h.keepUntil, keepUntil)
+	last, ended, keepUntil := len(h.shares) == 0, h.ended, h.keepUntil
 	h.mu.Unlock()
 
 	if errors.Is(ended, ErrClosed) && wasUsed {
@@ -98,14 +107,17 @@ func (h *hold) leave(s *share, wasUsed bool) (err error) {
 	}
 	lost := ended != nil
 	if last {
-		stood := watch.Stop()
+		stood := h.watch.Stop()
+		if h.upheld != nil {
+			stood = h.upheld.Stop() && stood
+		}
 		h.forget()
-		var keep time.Duration
-		if wasUsed {
-			keep = h.keepUntil.Sub(mono.Now())
+		var heir *heir
+		if keepUntil <= mono.Now() {
+			heir = h.claimHeir()
 		}
 		var held bool
-		held, err = h.release(keep)
+		held, err = h.release(keepUntil, heir)
 		if lost = lost || !stood || err == nil && !held; lost {
 			h.end(ErrLost)
 		}

@@ -2,11 +2,9 @@ package lock
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/corral/corral/internal/hooks"
-	"github.com/corral/corral/internal/link"
 )
 
 // Hooks let a program watch a Client at work. Any of them may be nil. They must be
@@ -39,28 +37,21 @@ func (c *Client) onWait(ctx context.Context, lock Info) (context.Context, func(e
 }
 
 func (c *Client) onUnlock(ctx context.Context, lock Info, held time.Duration, err error) {
-	for _, h := range c.hooks.All() {
+	c.hooks.Each(func(h *Hooks) {
 		if h.OnUnlock != nil {
 			h.OnUnlock(ctx, lock, held, err)
 		}
-	}
+	})
 }
 
 func (c *Client) onRedis(elapsed time.Duration, err error) {
-	if link.IsPassing(err) {
-		err = fmt.Errorf("%w: %w", ErrUnavailable, err)
-	}
-	for _, h := range c.hooks.All() {
-		if h.OnRedis != nil {
-			h.OnRedis(elapsed, err)
-		}
-	}
+	hooks.OnRedis(&c.hooks, elapsed, err, ErrUnavailable, func(h *Hooks) func(time.Duration, error) { return h.OnRedis })
 }
 
 func (c *Client) onError(err error) {
-	for _, h := range c.hooks.All() {
+	c.hooks.Each(func(h *Hooks) {
 		if h.OnError != nil {
 			h.OnError(err)
 		}
-	}
+	})
 }

@@ -3,11 +3,11 @@ package lock
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
 
+	"github.com/corral/corral/internal/caller"
 	"github.com/corral/corral/internal/mono"
 )
 
@@ -18,6 +18,7 @@ type Lease struct {
 	cancel   context.CancelCauseFunc
 	shares   []*share // fixed once Lock has returned
 	granted  mono.Time
+	atLeast  time.Duration // HoldAtLeast
 	unlocked atomic.Bool
 }
 
@@ -30,6 +31,7 @@ type share struct {
 }
 
 type shareKey struct {
+	caller.Bound
 	client       *Client
 	name, family string
 }
@@ -44,13 +46,13 @@ func (c leaseContext) Value(key any) any {
 	switch key := key.(type) {
 	case shareKey:
 		for _, s := range c.lease.shares {
-			if h := s.hold; key == (shareKey{h.client, h.name, h.kind.family}) {
+			if h := s.hold; key == (shareKey{client: h.client, name: h.name, family: h.kind.family}) {
 				return s
 			}
 		}
 	case tokenKey:
 		for _, s := range c.lease.shares {
-			if h := s.hold; h.kind == fencedKind && h.name == string(key) {
+			if h := s.hold; h.kind.hasToken && h.name == key.name {
 				return h.token
 			}
 		}
@@ -67,7 +69,7 @@ func newLease(ctx context.Context, m *Mutex) *Lease {
 
 // liveShare returns the share in m's name and that family that ctx has, unless it has ended.
 func liveShare(ctx context.Context, m *member, family string) *share {
-	if s, ok := ctx.Value(shareKey{m.client, m.name, family}).(*share); ok && family != "" && s.lease.ctx.Err() == nil {
+	if s, ok := ctx.Value(shareKey{client: m.client, name: m.name, family: family}).(*share); ok && family != "" && s.lease.ctx.Err() == nil {
 		return s
 	}
 	return nil
@@ -77,11 +79,8 @@ func liveShare(ctx context.Context, m *member, family string) *share {
 func (l *Lease) take(m *member, w *wait) error {
 	s := &share{lease: l, reentry: make(chan struct{}, 1)}
 	if outer := liveShare(w.ctx, m, m.kind.family); outer != nil {
-		if m.kind == fencedKind && outer.hold.kind != fencedKind {
-			return fmt.Errorf("corral/lock: %q is held without a token, so it cannot be re-entered as Fenced", m.name)
-		}
-		if m.kind == fencedKind && w.tokenAbove > 0 && outer.hold.token <= w.tokenAbove {
-			return fmt.Errorf("corral/lock: %q is held with token %d, which a re-entry cannot raise: unlock it first", m.name, outer.hold.token)
+		if err := m.kind.checkReentry(outer.hold, w.terms); err != nil {
+			return err
 		}
 		if err := s.reenter(outer, w); err != nil {
 			return err
@@ -124,8 +123,8 @@ func (s *share) reenter(outer *share, w *wait) error {
 // cause ErrLost before expiry can give the lock to anyone else.
 func (l *Lease) Context() context.Context { return l.ctx }
 
-// Unlock releases the lock, even if ctx has ended, and waits for Redis for one
-// Timeout at most. After ErrUnavailable the release is retried in the background.
+// Unlock releases the lock, even if ctx has ended, and waits for a silent Redis for
+// one Timeout at most. After ErrUnavailable the release is retried in the background.
 // The error of a second call, or of a lease that was lost, matches ErrNotHeld.
 func (l *Lease) Unlock(ctx context.Context) error {
 	if l.unlocked.Swap(true) {
@@ -143,8 +142,12 @@ func (l *Lease) abandon() { _ = l.end(false) }
 
 func (l *Lease) end(wasUsed bool) (err error) {
 	l.cancel(nil) // before anybody else can have the lock
+	var keepUntil mono.Time
+	if wasUsed {
+		keepUntil = l.granted.Add(l.atLeast)
+	}
 	for _, s := range slices.Backward(l.shares) {
-		if failed := s.hold.leave(s, wasUsed); err == nil || errors.Is(failed, ErrNotHeld) {
+		if failed := s.hold.leave(s, wasUsed, keepUntil); err == nil || errors.Is(failed, ErrNotHeld) {
 			err = failed // a loss matters most
 		}
 		if s.outer != nil {

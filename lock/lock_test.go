@@ -2,6 +2,7 @@ package lock_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"strings"
@@ -210,10 +211,12 @@ func TestCancellationInMidAcquire(t *testing.T) {
 			ctx, cancel := context.WithCancel(ctx)
 			result := m.LockAsync(ctx)
 			Receive(t, gate.Reached())
+			tries := n.net.Count(operation("acquire"))
 			undo := n.net.Capture(operation("release"))
 			cancel()
 			is(t, Receive(t, result).Err, context.Canceled)
 			Receive(t, undo.Reached())
+			Equal(t, "tries after the cancellation", tries.Commands.Load(), 0)
 			Must(t, gate.Replay())
 			gate.Release()
 			Must(t, take(t, m).Unlock(ctx))
@@ -426,4 +429,79 @@ func TestCloseGivesBackTheMembersOfAWaitingMulti(t *testing.T) {
 	Must(t, n.Close())
 	is(t, Receive(t, result).Err, lock.ErrClosed)
 	Equal(t, "left in Redis", s.exists(), false)
+}
+
+func TestLargeTokenIsWarnedOfOnce(t *testing.T) {
+	t.Parallel()
+	s := newSubject(t, Start(t), "fenced")
+	n, m := s.node(lock.Options{})
+	for _, step := range []struct {
+		above    int64
+		warnings int
+	}{{1<<53 - 1, 0}, {1 << 53, 1}, {1 << 60, 1}} {
+		Must(t, take(t, m, lock.TokenAbove(step.above)).Unlock(ctx))
+		Equal(t, "warnings", n.log.Count("2^53"), step.warnings)
+	}
+}
+
+func TestCloseFromAnyHook(t *testing.T) {
+	t.Parallel()
+	r := Start(t)
+	for name, hooks := range map[string]func(func()) lock.Hooks{
+		"OnError": func(hook func()) lock.Hooks { return lock.Hooks{OnError: func(error) { hook() }} },
+		"OnRedis": func(hook func()) lock.Hooks { return lock.Hooks{OnRedis: func(time.Duration, error) { hook() }} },
+		"OnWait": func(hook func()) lock.Hooks {
+			return lock.Hooks{OnWait: func(ctx context.Context, _ lock.Info) (context.Context, func(error)) {
+				return ctx, func(error) { hook() }
+			}}
+		},
+	} {
+		s := newSubject(t, r, "reentrant")
+		n, m := s.node(lock.Options{Lease: 3 * time.Second})
+		closed := make(chan struct{}, 100)
+		n.AddHooks(hooks(func() {
+			_ = n.Close()
+			closed <- struct{}{}
+		}))
+		Receive(t, m.LockAsync(ctx))
+		s.admin.Del(ctx, s.name)
+		Receive(t, closed)
+		_, err := m.Lock(ctx)
+		Equal(t, name+" has closed it", errors.Is(err, lock.ErrClosed), true)
+	}
+}
+
+func TestNameAndItsTagAreTwoLocks(t *testing.T) {
+	eachKind(t, func(t *testing.T, s *subject) {
+		if s.kind == "fair" || s.kind == "multi" {
+			return // Redisson gives the two names one queue
+		}
+		take(t, s.mutex())
+		n, m := s.node(lock.Options{})
+		queueUp(t, m)
+		take(t, exclusiveKinds[s.kind](n, "{"+s.name+"}"))
+	})
+}
+
+func TestTryThatIsCutShortLeavesNothing(t *testing.T) {
+	t.Parallel()
+	s := newSubject(t, Real(t), "reentrant")
+	n, m := s.node(lock.Options{})
+	holder := take(t, s.mutex())
+	cancellable, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var first *faultnet.Rule
+	Eventually(t, "a try runs on its caller's goroutine, and is sent again", func() bool {
+		busy(t, cancellable, m) // a quick answer allows that
+		first = n.net.HoldRequest(operation("acquire"))
+		defer time.AfterFunc(time.Second, first.Release).Stop()
+		tries := n.net.Count(operation("acquire"))
+		busy(t, cancellable, m)
+		return tries.Commands.Load() > 1
+	})
+	Equal(t, "errors", n.Stats().RedisErrors, 0)
+	Eventually(t, "it is undone", func() bool { return len(s.admin.Keys(ctx, "corral_lock_done*").Val()) > 0 })
+	Must(t, holder.Unlock(ctx))
+	Must(t, first.Replay())
+	Equal(t, "taken by the late copy", s.exists(), false)
 }

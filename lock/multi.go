@@ -33,19 +33,12 @@ func Multi(locks ...*Mutex) *Mutex {
 	})
 	var merged []*member
 	for _, m := range multi.members {
-		if len(merged) == 0 {
+		if i := len(merged) - 1; i < 0 || merged[i].name != m.name || merged[i].client != m.client {
 			merged = append(merged, m)
-		} else if last := merged[len(merged)-1]; last.name != m.name || last.client != m.client {
-			merged = append(merged, m)
-		} else if !last.kind.covers(m.kind) {
+		} else if last := merged[i]; m.kind != last.kind && m.kind != last.kind.includes {
 			multi.err = fmt.Errorf("corral/lock: Multi has %q as both a %s and a %s lock", m.name, last.kind.name, m.kind.name)
 		}
 	}
 	multi.members = merged
 	return multi
-}
-
-// covers reports whether holding k gives all that holding other would.
-func (k *kind) covers(other *kind) bool {
-	return k == other || other == reentrantKind && k.family == other.family || k == writeKind && other == readKind
 }

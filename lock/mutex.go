@@ -40,10 +40,10 @@ func (m *Mutex) Lock(ctx context.Context, opts ...Option) (*Lease, error) {
 
 func (m *Mutex) takeAll(ctx context.Context, w *wait) (*Lease, error) {
 	for _, member := range m.members { // so that Close leaves the time to give members back
-		if !member.client.crew.Enter() {
+		if !member.client.tasks.Enter() {
 			return nil, ErrClosed
 		}
-		defer member.client.crew.Leave()
+		defer member.client.tasks.Leave()
 	}
 	for {
 		lease := newLease(ctx, m)
@@ -52,7 +52,7 @@ func (m *Mutex) takeAll(ctx context.Context, w *wait) (*Lease, error) {
 			err = lease.take(m.members[i], w)
 		}
 		if err == nil && (len(m.members) == 1 || lease.ctx.Err() == nil) {
-			lease.granted = mono.Now()
+			lease.granted, lease.atLeast = mono.Now(), w.holdAtLeast
 			return lease, nil
 		}
 		lease.abandon()
@@ -147,13 +147,13 @@ func (m *Mutex) each(ctx context.Context, pick func(*calls) *link.Call) (some bo
 		return false, 0, err
 	}
 	for _, member := range m.members {
-		cl := member.newClaim()
-		op := cl.op(pick(cl.calls()), 0)
-		if !cl.client.run(ctx, op) {
+		a := member.newAcquisition()
+		op := a.op(pick(a.kind.calls), 0)
+		if ended, _ := a.client.send(ctx, op); !ended {
 			return some, most, ctx.Err()
 		}
 		if op.Err != nil {
-			return some, most, explain(cl.name, op.Err)
+			return some, most, explain(a.name, op.Err)
 		}
 		if yes, n := heldOf(op); yes && (!some || most >= 0 && (n > most || n < 0)) {
 			some, most = true, n

@@ -15,8 +15,8 @@ type Options struct {
 	// Lease is how long a lock outlives its holder's process. The watchdog renews
 	// it every third of that. Default 30s.
 	Lease time.Duration
-	// Timeout bounds one Redis call, whatever the go-redis client's own settings.
-	// Default 3s.
+	// Timeout is how long a call waits for a Redis that is silent, whatever the
+	// go-redis client's own settings. Default 3s.
 	Timeout time.Duration
 	// ReplicaWait is how long a grant waits for one replica to acknowledge it,
 	// where the primary has any. Half of Timeout bounds it too. Default 1s;
@@ -40,24 +40,29 @@ func (o Options) withDefaults() (Options, error) {
 	return o, nil
 }
 
-// An Option changes one acquisition. A re-entry keeps the lease that it has.
+// latchLife is longer than a command can be on its way.
+func (o *Options) latchLife() time.Duration { return max(4*o.Timeout, 10*time.Second) }
+
+// An Option changes one acquisition. A re-entry keeps the lease that it has, and its
+// HoldAtLeast takes effect at Unlock.
 type Option func(*terms)
 
 type terms struct {
-	patience    time.Duration
+	maxWait     time.Duration
 	fixed       bool
-	lease       time.Duration
+	lease       time.Duration // zero unless fixed
 	holdAtLeast time.Duration
 	tokenAbove  int64
 }
 
 // Wait gives up after d with ErrNotAcquired. Zero or less: try once.
 func Wait(d time.Duration) Option {
-	return func(t *terms) { t.patience = min(d, mono.Longest) }
+	return func(t *terms) { t.maxWait = min(d, mono.Longest) }
 }
 
 // FixedLease makes the lock expire after d, never renewed. The lease's context ends
-// a tenth of d earlier, or a second if that is less.
+// a tenth of d earlier, or a second if that is less. A read lock must also be confirmed
+// within each Options.Lease, as a Java reader can cut it short.
 func FixedLease(d time.Duration) Option {
 	return func(t *terms) { t.fixed, t.lease = true, min(d, mono.Longest) }
 }
@@ -73,14 +78,15 @@ const maxTokenAbove = 1 << 62
 
 // TokenAbove makes a Fenced lock's token, and all later ones, greater than n. Give it
 // the highest token that your store has seen, and tokens go on rising even after Redis
-// has lost their counter. n is 1<<62 at most. Other kinds ignore it, and a re-entry
-// whose token is not greater fails.
+// has lost their counter. n is 1<<62 at most. From 1<<53 on, Redisson repeats tokens,
+// and a warning is logged. Other kinds ignore it, and a re-entry whose token is not
+// greater fails.
 func TokenAbove(n int64) Option {
 	return func(t *terms) { t.tokenAbove = n }
 }
 
 func termsOf(opts []Option) (terms, error) {
-	t := terms{patience: mono.Longest}
+	t := terms{maxWait: mono.Longest}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&t)

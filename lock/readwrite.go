@@ -1,34 +1,71 @@
 package lock
 
 import (
-	_ "embed" // for the scripts
+	"strings"
+	"time"
 
-	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/mono"
 )
 
-var (
-	//go:embed read.lua
-	readLua string
-	//go:embed write.lua
-	writeLua string
+const (
+	readWriteChannel = "redisson_rwlock:"
+	// A reader gives way to a writer for givingWay at most, as the writer may be waiting for that very reader.
+	givingWay = 3 * time.Second
+	// wantedFor is how long a writer's look keeps new readers out.
+	wantedFor = usualPoll + time.Second
 )
-
-const readWriteChannel = "redisson_rwlock:"
 
 var (
 	readKind = &kind{
-		name: "read", script: link.NewScript("read", commonLua, readLua), channel: readWriteChannel, poll: usualPoll, family: "read",
-		keys: func(tag, owner string) []string { return []string{tag + ":" + owner + ":rwlock_timeout:1"} },
+		rules: readRules{}, name: "read", calls: newCalls("read", "", lua("holders")), channel: readWriteChannel, poll: usualPoll, family: "read",
+		shared: true,
 	}
 	writeKind = &kind{
-		name: "write", script: link.NewScript("write", commonLua, writeLua), channel: readWriteChannel, poll: usualPoll, family: "write",
-		suffix: ":write", inTurns: true,
+		rules: writeRules{}, name: "write", calls: newCalls("write", "", lua("holders")), channel: readWriteChannel, poll: usualPoll, family: "write",
+		includes: readKind, suffix: ":write", inTurns: true, keepsPlaces: true,
 	}
 )
 
+type writeRules struct{ plainRules }
+
+func (writeRules) moreKeys(m *member, _ string) []string {
+	return []string{m.ownKey("corral_lock_ends:"), m.ownKey("corral_lock_wanted:")}
+}
+
+// A writer that holds the read side waits for itself, and must not keep others out meanwhile.
+func (writeRules) acquireArgs(ct contender) []any {
+	if ct.queue == nil || liveShare(ct.ctx, ct.member, readKind.family) != nil {
+		return nil
+	}
+	return []any{millis(wantedFor)}
+}
+
+type readRules struct{ plainRules }
+
+// Each reader has a key of its own, which expires with its lease.
+func (readRules) moreKeys(m *member, owner string) []string {
+	return append(writeRules{}.moreKeys(m, owner), m.tag+":"+owner+":rwlock_timeout:1")
+}
+
+func (readRules) renewedKeys(keys []string) []string {
+	return []string{keys[0], keys[1], keys[4], keys[2]}
+}
+
+// A writer that takes the read side names itself, to be let in.
+func (readRules) acquireArgs(ct contender) []any {
+	var right string
+	if s := liveShare(ct.ctx, ct.member, writeKind.family); s != nil {
+		right = strings.TrimSuffix(s.hold.owner, writeKind.suffix)
+	} else if mono.Now() >= ct.began.Add(givingWay) {
+		right = "insist"
+	}
+	return []any{right, ct.channel, ct.client.link.MayBeCluster()}
+}
+
 // ReadWrite returns the two sides of the same lock as Redisson's
-// getReadWriteLock(name). Writers have no priority. A writer may also take the read
-// side, with its lease's context; a reader that asks for the write side waits for itself.
+// getReadWriteLock(name). While a Go writer waits, new Go readers give way to it, each
+// for three seconds at most. A writer may also take the read side, with its lease's
+// context; a reader that asks for the write side waits for itself.
 func (c *Client) ReadWrite(name string) (read, write *Mutex) {
 	return c.mutex(readKind, name), c.mutex(writeKind, name)
 }

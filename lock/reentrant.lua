@@ -13,7 +13,7 @@ if operation == 'acquire' then
     end
     call('HSET', LOCK, owner, '1')
   elseif call('HEXISTS', LOCK, owner) == 0 then
-    return call('PTTL', LOCK)
+    return taken(call('PTTL', LOCK))
   end
   call('PEXPIRE', LOCK, ms)
   return COUNTER and call('GET', COUNTER) or '0'
@@ -21,8 +21,19 @@ end
 
 if operation == 'peek' then return call('HLEN', LOCK) > 0 and call('PTTL', LOCK) or NOT_HELD end
 
-if (operation == 'release' and try('HEXISTS', LOCK, owner) == 1) or (operation == 'force' and call('HLEN', LOCK) > 0) then
+if operation == 'tidy' then return call('EXISTS', LOCK) == 0 and publish(channel, '0') or 0 end
+
+if operation == 'release' and ms == '0' then
+  if try('HDEL', LOCK, owner) ~= 1 then return latch(NOT_HELD) end
+elseif (operation == 'release' and try('HEXISTS', LOCK, owner) == 1) or (operation == 'force' and call('HLEN', LOCK) > 0) then
   free(LOCK)
-  return latch(publish(channel, '0'))
+else
+  return latch(NOT_HELD)
 end
-return latch(NOT_HELD)
+if heir and mayHandOver(ARGV[9]) and call('EXISTS', LOCK) == 0 then
+  if COUNTER then call('INCR', COUNTER) end
+  call('HSET', LOCK, heir, '1')
+  call('PEXPIRE', LOCK, ARGV[8])
+  return latch(COUNTER and call('GET', COUNTER) or '0')
+end
+return latch(publish(channel, '0'))

@@ -1,18 +1,11 @@
 package lock
 
-import (
-	_ "embed" // for the script
-	"time"
-
-	"github.com/corral/corral/internal/link"
-)
-
-//go:embed simple.lua
-var simpleLua string
+import "time"
 
 var simpleKind = &kind{
-	name: "simple", script: link.NewScript("simple", commonLua, simpleLua), channel: "corral_lock__channel:", inTurns: true,
-	poll: 100 * time.Millisecond, // other SET NX locks publish nothing
+	rules: plainRules{}, name: "simple", calls: newCalls("simple", lua("simple_quick"), ""), channel: "corral_lock__channel:",
+	inTurns: true, passes: true,
+	mayBeSilent: true, poll: 100 * time.Millisecond, // other SET NX locks publish nothing
 }
 
 // Simple returns the classic lock: the string key name, set with NX and a random

@@ -234,3 +234,22 @@ func TestFailoverAndMigration(t *testing.T) {
 		})
 	}
 }
+
+func TestLocksWorkWithoutTheCommandsThatAreOnlyTried(t *testing.T) {
+	t.Parallel()
+	r := Real(t, "user app on >secret ~* allchannels +@all -zrange -linsert -persist -pubsub").
+		With(func(o *redis.UniversalOptions) { o.Username, o.Password = "app", "secret" })
+	s := newSubject(t, r, "fair")
+	lease := take(t, s.mutex())
+	_, waiters := s.queueGo(3)
+	Must(t, lease.Unlock(ctx))
+	s.serves(waiters)
+
+	s = newSubject(t, r, "write")
+	n, write := s.node(lock.Options{})
+	for _, reader := range []*lock.Lease{take(t, n.read(s.name)), take(t, n.read(s.name))} {
+		busy(t, ctx, write)
+		Must(t, reader.Unlock(ctx))
+	}
+	Equal(t, "held", s.exists(), false)
+}

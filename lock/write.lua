@@ -1,31 +1,45 @@
--- write.lua: the write side of Redisson's read-write lock. Its owner ends in ':write'.
--- Keys, arguments and replies: common.lua.
+-- write.lua: the write side of Redisson's read-write lock (holders.lua). Its owner ends in ':write'.
+-- ARGV  4, for acquire: for how many ms new readers are to give way, if at all. The rest: common.lua.
 
 if operation == 'acquire' then
-  if call('HLEN', LOCK) == 0 then
+  if not mode and call('EXISTS', LOCK) == 0 then
     call('HSET', LOCK, 'mode', 'write', owner, '1')
+    call('DEL', WANTED) -- those who gave way compete again after this writer
   elseif call('HEXISTS', LOCK, owner) == 0 then
-    return call('PTTL', LOCK)
+    if extra and mode == 'read' then try('SET', WANTED, owner, 'PX', extra) end
+    return taken(call('PTTL', LOCK))
   end
-  call('PEXPIRE', LOCK, ms)
+  if call('PTTL', LOCK) < tonumber(ms) then call('PEXPIRE', LOCK, ms) end -- a late copy must not cut its read holds short
   return '0'
 end
 
 if operation == 'release' then
-  if try('HEXISTS', LOCK, owner) ~= 1 then return latch(NOT_HELD) end
+  if call('HEXISTS', LOCK, owner) == 0 then
+    if try('GET', WANTED) == owner then
+      call('DEL', WANTED)
+      publish(channel, '1')
+    end
+    return latch(NOT_HELD)
+  end
+  local _, needed
   if call('HLEN', LOCK) == 2 then
     free(LOCK)
-  elseif ms == '0' then -- the writer has taken read holds, which stay
-    call('HDEL', LOCK, owner)
-    call('HSET', LOCK, 'mode', 'read')
+  else -- the writer has taken read holds, which stay
+    if ms == '0' then
+      mode = 'read'
+      call('HDEL', LOCK, owner)
+      call('HSET', LOCK, 'mode', mode)
+    else
+      holdFor()
+    end
+    _, needed = settle()
   end
-  return latch(publish(channel, '1'))
+  return asking(latch(publish(channel, '1')), needed)
 end
 
-local held = call('HGET', LOCK, 'mode') == 'write'
-if operation == 'peek' then return held and call('PTTL', LOCK) or NOT_HELD end
+if operation == 'peek' then return mode == 'write' and call('PTTL', LOCK) or NOT_HELD end
 
 -- force
-if not held then return latch(NOT_HELD) end
-call('DEL', LOCK)
+if mode ~= 'write' then return latch(NOT_HELD) end
+call('DEL', LOCK, ENDS)
 return latch(publish(channel, '1'))

@@ -1,6 +1,13 @@
 // Package chans has the few ways in which goroutines here wake each other.
 package chans
 
+import (
+	"context"
+	"time"
+
+	"github.com/corral/corral/internal/mono"
+)
+
 // TrySend sends on c unless that would block, and reports whether it did.
 func TrySend(c chan<- struct{}) bool {
 	select {
@@ -39,4 +46,19 @@ func (b *Broadcast) Fire() {
 		close(b.next)
 		b.next = nil
 	}
+}
+
+// Await reports whether c was closed before ctx ended, and before until.
+func Await(ctx context.Context, c <-chan struct{}, until mono.Time) bool {
+	var timer <-chan time.Time
+	if until < mono.Forever {
+		timer = time.After(until.Sub(mono.Now()))
+	}
+	select {
+	case <-c:
+		return true
+	case <-ctx.Done():
+	case <-timer:
+	}
+	return Closed(c)
 }

@@ -28,7 +28,7 @@ func (c *conn) pumpRequests() {
 	in, out := bufio.NewReaderSize(c.client, 1<<16), bufio.NewWriter(c.server)
 	trip := make(map[*Counter]bool)
 	for {
-		frame, args, err := readFrame(in, nil, nil)
+		frame, args, err := ReadFrame(in, nil, nil)
 		if err != nil || len(args) == 0 {
 			return
 		}
@@ -67,7 +67,7 @@ func (c *conn) pumpReplies() {
 	}()
 	in, out := bufio.NewReaderSize(c.server, 1<<16), bufio.NewWriter(c.client)
 	for {
-		frame, words, err := readFrame(in, nil, nil)
+		frame, words, err := ReadFrame(in, nil, nil)
 		if err != nil || !c.applyRule(frame) || !c.net.passable(c.addr, nil) {
 			return
 		}

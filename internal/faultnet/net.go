@@ -7,6 +7,7 @@ import (
 	"context"
 	"net"
 	"sync"
+	"sync/atomic"
 	"syscall"
 )
 
@@ -18,6 +19,7 @@ type Net struct {
 	listener  net.Listener
 	accepting sync.Mutex
 	pumps     sync.WaitGroup
+	line      atomic.Pointer[Line]
 
 	mu       sync.Mutex
 	conns    map[*conn]struct{}
@@ -52,6 +54,9 @@ func (n *Net) Dial(ctx context.Context, network, addr string) (net.Conn, error) 
 		return nil, &net.OpError{Op: "dial", Net: network, Err: syscall.ECONNREFUSED}
 	}
 	server, err := new(net.Dialer).DialContext(ctx, network, addr)
+	if err == nil {
+		server, err = n.stretch(server)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -7,8 +7,8 @@ import (
 	"strconv"
 )
 
-// readFrame appends one RESP2 or RESP3 value to frame, and its strings to words.
-func readFrame(r *bufio.Reader, frame []byte, words []string) ([]byte, []string, error) {
+// ReadFrame appends one RESP2 or RESP3 value to frame, and its strings to words.
+func ReadFrame(r *bufio.Reader, frame []byte, words []string) ([]byte, []string, error) {
 	for left := 1; left > 0; left-- {
 		line, err := r.ReadBytes('\n')
 		if err != nil {

@@ -2,6 +2,7 @@ package faultnet
 
 import (
 	"bufio"
+	"errors"
 	"net"
 	"slices"
 	"strings"
@@ -86,8 +87,13 @@ func (r *Rule) hold(n *Net) bool {
 	}
 }
 
-// Replay runs the command again, on a connection of its own. The rule must have been reached.
+// Replay runs the command again, on a connection of its own, once the rule has been reached.
 func (r *Rule) Replay() error {
+	select {
+	case <-r.reached:
+	case <-time.After(5 * time.Second):
+		return errors.New("no command has met the rule")
+	}
 	c, err := net.DialTimeout("tcp", r.addr, 5*time.Second)
 	if err != nil {
 		return err
@@ -97,7 +103,7 @@ func (r *Rule) Replay() error {
 	if _, err := c.Write(r.frame); err != nil {
 		return err
 	}
-	_, _, err = readFrame(bufio.NewReader(c), nil, nil)
+	_, _, err = ReadFrame(bufio.NewReader(c), nil, nil)
 	return err
 }
 

@@ -17,6 +17,7 @@ const (
 	Record = "r" // the body is a ledger record
 	Wake   = "w" // the load locks of the IDs in the body have been freed
 	Acked  = "a" // the slowest Strict reader has caught up
+	Placed = "p" // the claims in the body have got places among MaxFleetLoads
 )
 
 // Channel returns the one channel of all caches under a key prefix.

@@ -4,15 +4,23 @@ package hooks
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
+
+	"github.com/corral/corral/internal/link"
 )
 
 // A List holds sets of hooks. The zero value is empty, and safe for concurrent use.
 type List[H any] struct {
 	mu  sync.Mutex // of changes
 	all atomic.Pointer[[]*H]
+
+	running   atomic.Int64 // calls of hooks
+	closeOnce sync.Once
+	closed    chan struct{}
 }
 
 // Add appends h, and returns the function that removes it.
@@ -26,16 +34,54 @@ func (l *List[H]) Add(h H) (remove func()) {
 func (l *List[H]) change(edit func([]*H) []*H) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	all := edit(slices.Clone(l.All()))
+	all := edit(slices.Clone(l.sets()))
 	l.all.Store(&all)
 }
 
-// All returns the sets, oldest first.
-func (l *List[H]) All() []*H {
+func (l *List[H]) sets() []*H {
 	if all := l.all.Load(); all != nil {
 		return *all
 	}
 	return nil
+}
+
+// Each gives call the sets, oldest first.
+func (l *List[H]) Each(call func(*H)) {
+	for _, h := range l.sets() {
+		l.run(func() { call(h) })
+	}
+}
+
+func (l *List[H]) run(hook func()) {
+	l.running.Add(1)
+	defer l.running.Add(-1)
+	hook()
+}
+
+// hookLook is how often Close looks whether it may be waiting for its own caller.
+const hookLook = 250 * time.Millisecond
+
+// Close closes the List's client, once: stop ends its work, and wait waits for that. Close returns when
+// wait has, or when it finds a hook running. That hook may be its caller, which wait would wait for.
+func (l *List[H]) Close(stop, wait func()) {
+	l.closeOnce.Do(func() {
+		stop()
+		l.closed = make(chan struct{})
+		go func() {
+			defer close(l.closed)
+			wait()
+		}()
+	})
+	for {
+		select {
+		case <-l.closed:
+			return
+		case <-time.After(hookLook):
+			if l.running.Load() > 0 {
+				return
+			}
+		}
+	}
 }
 
 // A Span is a hook that is called as something begins, and returns the function
@@ -46,18 +92,32 @@ type Span[I any] = func(context.Context, I) (context.Context, func(error))
 // ends them, in reverse.
 func Begin[H, I any](ctx context.Context, l *List[H], info I, pick func(*H) Span[I]) (context.Context, func(error)) {
 	end := nothing
-	for _, h := range l.All() {
+	for _, h := range l.sets() {
 		span := pick(h)
 		if span == nil {
 			continue
 		}
-		var inner func(error)
-		if ctx, inner = span(ctx, info); inner != nil {
+		var done func(error)
+		l.run(func() { ctx, done = span(ctx, info) })
+		if inner := done; inner != nil {
 			outer := end
-			end = func(err error) { inner(err); outer(err) }
+			end = func(err error) { l.run(func() { inner(err) }); outer(err) }
 		}
 	}
 	return ctx, end
 }
 
 func nothing(error) {}
+
+// OnRedis calls the hook that pick finds in each set. If Redis could not serve a
+// round trip, the error that they get matches unavailable.
+func OnRedis[H any](l *List[H], elapsed time.Duration, err, unavailable error, pick func(*H) func(time.Duration, error)) {
+	if link.IsPassing(err) {
+		err = fmt.Errorf("%w: %w", unavailable, err)
+	}
+	l.Each(func(h *H) {
+		if hook := pick(h); hook != nil {
+			hook(elapsed, err)
+		}
+	})
+}

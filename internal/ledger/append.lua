@@ -2,17 +2,17 @@
 -- KEYS  1 the ledger
 -- ARGV  1 channel, 2 cache name, 3 a nonce, 4 kind (k keys, t tags, c clear), 5 ids,
 --       6 the newest epoch that the caller has seen
--- Reply {record, 1 if published, now in ms, {reader, lease expiry in ms, ...}}
+-- Reply {record, now in ms, {reader, lease expiry in ms, ...}}
 
 local channel, cache, nonce, kind, ids, seen = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5], tonumber(ARGV[6])
 local log = open()
-local record, published
+local record
 
 if kind == 'c' or log.fresh or log.epoch < seen then
-  record, published = newEpoch(log, seen, nonce, channel, cache)
+  record = newEpoch(log, seen, nonce, channel, cache)
 end
 if kind ~= 'c' then
-  record, published = append(log, kind, ids, nonce, channel, cache)
+  record = append(log, kind, ids, nonce, channel, cache)
 end
 
 if kind == 't' then
@@ -28,6 +28,6 @@ if kind == 't' then
   end
 end
 
-if log.readers == '' then return {record, published, 0, {}} end
+if log.readers == '' then return {record, 0, {}} end
 local now = math.floor(micros() / 1000)
-return {record, published, now, liveReaders(log, now)}
+return {record, now, liveReaders(log, now)}

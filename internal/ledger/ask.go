@@ -30,7 +30,9 @@ func (l *Ledger) keepAsking(ctx context.Context) {
 	for ctx.Err() == nil {
 		if err := l.CatchUp(mono.Now()); err != nil {
 			l.Owner.Failed(err)
-			beat.Reset(min(interval, retryInterval))
+			if link.IsPassing(err) { // a refusal is not worth asking again sooner
+				beat.Reset(min(interval, retryInterval))
+			}
 		}
 		select {
 		case <-ctx.Done():
@@ -78,6 +80,10 @@ func (l *Ledger) CatchUp(t mono.Time) error {
 }
 
 func (l *Ledger) reachHead() error {
+	// First, so that a fetch which took one server for several is never judged by an older answer.
+	if err := l.Link.Survey(); err != nil {
+		return err
+	}
 	for range maxQuestions {
 		if done, err := l.ask(); done || err != nil {
 			return err

@@ -8,7 +8,6 @@
 
 local channel, cache, nonce = ARGV[1], ARGV[2], ARGV[3]
 local epoch, cursor, reader = tonumber(ARGV[4]), tonumber(ARGV[5]), ARGV[9]
-local PAGE = 8192
 local log = open()
 
 -- A record that the caller saw is missing or different: Redis has been rolled back.
@@ -43,15 +42,9 @@ if reader ~= '' then
   local newAcked = log.epoch == epoch and math.max(acked, cursor) or acked
   redis.call('HSET', LEDGER, 'l' .. reader, int(math.max(expiry, now + ARGV[10])) .. ' ' .. int(newAcked))
   if newAcked > acked and not anyOtherAt(acked, now) then
-    redis.pcall('PUBLISH', channel, cache .. ' a')
+    announce(channel, cache .. ' a')
   end
 end
 
 if not follows then return {log.epoch, log.head, log.stamp} end
-local records, size = {}, 0
-for seq = cursor + 1, log.head do
-  local record = redis.call('HGET', LEDGER, 'r' .. int(seq)) or ''
-  records[#records + 1], size = record, size + weight(record)
-  if size >= PAGE then break end
-end
-return {log.epoch, log.head, log.stamp, records}
+return {log.epoch, log.head, log.stamp, page('r', cursor + 1, log.head)}

@@ -6,5 +6,5 @@
 local log = open()
 redis.call('HDEL', LEDGER, 'l' .. ARGV[3])
 liveReaders(log, math.floor(micros() / 1000))
-redis.pcall('PUBLISH', ARGV[1], ARGV[2] .. ' a')
+announce(ARGV[1], ARGV[2] .. ' a')
 return 1

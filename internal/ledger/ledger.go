@@ -35,11 +35,11 @@ var (
 	//go:embed leave.lua
 	leaveLua string
 
-	appendScript = link.NewScript("append", helpersLua, appendLua)
-	askScript    = link.NewScript("ask", helpersLua, askLua)
+	appendScript = link.NewAnnouncingScript("append", helpersLua, appendLua)
+	askScript    = link.NewAnnouncingScript("ask", helpersLua, askLua)
 	marksScript  = link.NewScript("marks", helpersLua, marksLua)
 	acksScript   = link.NewScript("acks", helpersLua, acksLua)
-	leaveScript  = link.NewScript("leave", helpersLua, leaveLua)
+	leaveScript  = link.NewAnnouncingScript("leave", helpersLua, leaveLua)
 
 	errBadReply = errors.New("the ledger gave a reply that cannot be read")
 )
@@ -56,8 +56,6 @@ type Owner interface {
 	DropAll()
 	// HintsMissing reports that records were added whose hints never came.
 	HintsMissing()
-	// PublishRefused reports that Redis would not publish a hint.
-	PublishRefused()
 	// Failed reports a question that got no answer.
 	Failed(err error)
 }
@@ -87,6 +85,7 @@ type Ledger struct {
 
 	mu sync.Mutex
 	view
+	wrote        Position        // the latest of its own records
 	acked        chans.Broadcast // of an Acked hint
 	resubscribed bool            // since the last check for missing hints
 }
@@ -131,11 +130,26 @@ func (l *Ledger) Position() Position {
 	return Position{l.epoch, l.newest.seq}
 }
 
+// Heard is Position, or this instance's own last write if that is of an epoch which it has yet to reach.
+func (l *Ledger) Heard() Position {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.wrote.Epoch > l.epoch {
+		return l.wrote
+	}
+	return Position{l.epoch, l.newest.seq}
+}
+
 // Behind reports whether this instance has yet to apply the records up to p.
 func (l *Ledger) Behind(p Position) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return p.Epoch != l.epoch || l.Marks != nil && p.Seq > l.cursor.seq
+}
+
+// Since reports whether p is at or past from, in a history that this instance knows.
+func (l *Ledger) Since(p, from Position) bool {
+	return !p.before(from) && p.Epoch <= l.Position().Epoch
 }
 
 // Superseded reports whether a Clear or a tag delete is known to have removed an

@@ -10,6 +10,7 @@
 
 local LEDGER = KEYS[1]
 local LOG_CAP, TAG_LOG_CAP = 65536, 131072
+local PAGE_BYTES = 224 * 1024 -- with one more record, still a light reply
 
 local function int(n) return string.format('%.0f', n) end
 
@@ -34,6 +35,21 @@ end
 
 local function weight(record) return 3 + math.floor(#string.match(record, '%x*$') / 16) end
 
+-- Returns the records of a log from first on, up to last or until they fill a page.
+local function page(prefix, first, last)
+  local records, bytes, step = {}, 0, 8 -- few at first, in case they are long
+  while first <= last do
+    local fields = {}
+    for i = 1, math.min(step, last - first + 1) do fields[i] = prefix .. int(first + i - 1) end
+    for _, record in ipairs(redis.call('HMGET', LEDGER, unpack(fields))) do
+      records[#records + 1], bytes = record or '', bytes + #(record or '') + 8
+      if bytes >= PAGE_BYTES then return records end
+    end
+    first, step = first + #fields, math.min(2 * step, 256)
+  end
+  return records
+end
+
 -- Drops the oldest records of a log until it fits. Returns its tail, its size and the last one dropped.
 local function trim(prefix, tail, head, size, cap)
   local dropped
@@ -45,8 +61,7 @@ local function trim(prefix, tail, head, size, cap)
   return tail, size, dropped
 end
 
--- Each stamp digests the one before, so a stamp names a whole history. Returns the record,
--- and 1 if its hint was published, else 0.
+-- Each stamp digests the one before, so a stamp names a whole history. Returns the record.
 local function append(log, kind, ids, nonce, channel, cache)
   local stamp = string.sub(redis.sha1hex(log.stamp .. nonce), 1, 12)
   log.head = log.head + 1
@@ -55,7 +70,8 @@ local function append(log, kind, ids, nonce, channel, cache)
   log.tail, log.size = trim('r', log.tail, log.head, log.size + weight(record), LOG_CAP)
   redis.call('HSET', LEDGER, 'r' .. int(log.head), record,
     'head', int(log.head), 'stamp', stamp, 'tail', int(log.tail), 'size', int(log.size))
-  return record, type(redis.pcall('PUBLISH', channel, cache .. ' r ' .. record)) == 'number' and 1 or 0
+  announce(channel, cache .. ' r ' .. record)
+  return record
 end
 
 -- The new epoch is above the ledger's and above any that the caller has seen, so that

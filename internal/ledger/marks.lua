@@ -3,15 +3,10 @@
 -- ARGV  1 the index to start at (0: the oldest)
 -- Reply {epoch, floor, the next index or 0 at the end, {record, ...}}
 
-local PAGE = 8192
 local f = redis.call('HMGET', LEDGER, 'epoch', 'floor', 'ttail', 'thead', 'marked')
 local epoch, floor = tonumber(f[1] or '') or 0, tonumber(f[2] or '') or 0
 if f[5] == '0' then return {epoch, 0, 0, {}} end -- all that is there is of an earlier epoch
 
-local records, size = {}, 0
-for index = math.max(tonumber(ARGV[1]), tonumber(f[3] or '') or 1), tonumber(f[4] or '') or 0 do
-  if size >= PAGE then return {epoch, floor, index, records} end
-  local record = redis.call('HGET', LEDGER, 't' .. int(index)) or ''
-  records[#records + 1], size = record, size + weight(record)
-end
-return {epoch, floor, 0, records}
+local first, last = math.max(tonumber(ARGV[1]), tonumber(f[3] or '') or 1), tonumber(f[4] or '') or 0
+local records = page('t', first, last)
+return {epoch, floor, first + #records <= last and first + #records or 0, records}

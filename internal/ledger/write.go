@@ -51,7 +51,7 @@ func (w *Write) Finish() error {
 		return w.Op.Err
 	}
 	f, _ := w.Op.Reply.([]any)
-	if len(f) != 4 {
+	if len(f) != 3 {
 		return errBadReply
 	}
 	r, ok := parseRecord(f[0])
@@ -59,11 +59,8 @@ func (w *Write) Finish() error {
 		return errBadReply
 	}
 	l := w.ledger
-	if f[1] != int64(1) {
-		l.Owner.PublishRefused()
-	}
 	w.At = r.position()
-	w.readers = l.parseReaders(f[2], f[3])
+	w.readers = l.parseReaders(f[1], f[2])
 	l.applyOwn(r)
 	return nil
 }
@@ -84,6 +81,9 @@ func (l *Ledger) parseReaders(nowReply, leasesReply any) (readers []reader) {
 func (l *Ledger) applyOwn(r record) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.wrote.before(r.position()) {
+		l.wrote = r.position()
+	}
 	switch {
 	case r.kind != Clear:
 		// Even if its number has been seen: after a rollback that was another record.

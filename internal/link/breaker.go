@@ -1,8 +1,7 @@
 package link
 
 import (
-	"context"
-	"errors"
+	"regexp"
 	"strings"
 	"time"
 
@@ -29,11 +28,11 @@ func IsOutage(err error) bool {
 	if err == nil {
 		return false
 	}
-	var reply redis.Error
-	return !errors.As(err, &reply) ||
+	return !isReply(err) ||
 		redis.IsLoadingError(err) || isFromReplica(err) || redis.IsMasterDownError(err) ||
 		redis.IsClusterDownError(err) || redis.IsNoReplicasError(err) || redis.IsMaxClientsError(err) ||
-		redis.IsAuthError(err) || strings.HasPrefix(err.Error(), "BUSY ")
+		redis.IsAuthError(err) || strings.HasPrefix(err.Error(), "BUSY ") ||
+		strings.Contains(err.Error(), "MISCONF") // inside a script, older servers wrap it
 }
 
 // isFromReplica reports whether a replica refused a write. Inside a script, each
@@ -43,11 +42,14 @@ func isFromReplica(err error) bool {
 	return strings.Contains(text, "READONLY") || strings.Contains(text, "read only") || strings.Contains(text, "non local key")
 }
 
-// IsPassing reports whether err is an outage, or a slot that is on the move.
+// shardDown matches the words of twemproxy and Envoy. The other shards may be well, so it opens no breaker.
+var shardDown = regexp.MustCompile(`^(ERR )?(Connection (refused|timed out|reset)|Broken pipe|Host is down|No route to host|Network is unreachable|no upstream host|upstream failure)`)
+
+// IsPassing reports whether err is an outage, a slot that is on the move, or a proxy's shard that is down.
 func IsPassing(err error) bool {
 	_, moved := redis.IsMovedError(err)
 	_, asked := redis.IsAskError(err)
-	return IsOutage(err) || moved || asked || redis.IsTryAgainError(err)
+	return IsOutage(err) || moved || asked || redis.IsTryAgainError(err) || err != nil && shardDown.MatchString(err.Error())
 }
 
 func (ln *lane) answeredLocked(now mono.Time) {
@@ -58,10 +60,11 @@ func (ln *lane) failedLocked(err error, key string) {
 	// Queued ops have waited through this failure: another would double their wait.
 	ln.failQueuedLocked(err)
 	if ln.link.cluster != nil {
-		ln.link.cluster.client.ReloadState(ln.link.crew.Ctx)
+		ln.link.cluster.client.ReloadState(ln.link.tasks.Ctx)
+		ln.link.seekHeir(key)
 	}
 	if ln.failures++; ln.failures >= failuresToOpen && !ln.down {
-		ln.down = ln.link.crew.Go(func() { ln.awaitRecovery(err, key) })
+		ln.down = ln.link.tasks.Go(func() { ln.awaitRecovery(err, key) })
 		if ln.down {
 			ln.link.lanesDown.Add(1)
 		}
@@ -82,10 +85,10 @@ func (ln *lane) awaitRecovery(cause error, key string) {
 	defer tick.Stop()
 	for probes := 0; ; {
 		select {
-		case <-l.crew.Ctx.Done():
+		case <-l.tasks.Ctx.Done():
 			return
 		case <-tick.C:
-			if probes < maxProbes && l.crew.Go(func() { answered <- l.probe(key) }) {
+			if probes < maxProbes && l.tasks.Go(func() { answered <- ln.probe(key) }) {
 				probes++
 			}
 		case ok := <-answered:
@@ -103,19 +106,22 @@ func (ln *lane) awaitRecovery(cause error, key string) {
 	}
 }
 
-// probe sends a write that changes nothing. Unlike PING, it is refused by a
-// replica and by a primary that has lost its replicas.
-func (l *Link) probe(key string) bool {
-	ctx, cancel := context.WithTimeout(l.crew.Ctx, l.opts.Timeout)
-	defer cancel()
-	node, err := l.nodeFor(ctx, key)
+// probe reports whether a primary serves key.
+func (ln *lane) probe(key string) bool {
+	l, p := ln.link, new(patience)
+	ln.startWatching(p, 0)
+	node, err := l.nodeFor(p, key)
 	if err == nil {
-		err = Bounded(node, l.opts.Timeout).HDel(ctx, key, "corral:probe").Err()
+		err = writeNothing(p, l.view(node, p.began), key)
 	}
+	ln.mu.Lock()
+	ln.stopWatchingLocked(p)
+	ln.mu.Unlock()
 	_, moved := redis.IsMovedError(err)
 	up := !moved && !IsOutage(err)
 	if !up && l.cluster != nil {
-		l.cluster.reload(l.crew.Ctx)
+		l.cluster.startReload()
+		l.seekHeir(key)
 	}
 	return up
 }

@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/corral/corral/internal/tasks"
 )
 
 // cluster finds the primaries of a Cluster. Pipelines go to a node's own
@@ -16,6 +18,11 @@ type cluster struct {
 	client *redis.ClusterClient
 	mapped atomic.Bool // go-redis has a slot map, so that asking it does not block
 	nodes  sync.Map    // address to *redis.Client, as of the last reload
+	heirs  sync.Map    // the address of a primary in go-redis's map, to that of the one that has replaced it
+	tasks  *tasks.Group
+
+	mu       sync.Mutex
+	reloaded chan struct{} // nil unless a reload is under way
 }
 
 // knownAddr returns the address of key's primary if that takes no I/O, else "".
@@ -27,7 +34,7 @@ func (c *cluster) knownAddr(key string) string {
 	if err != nil {
 		return ""
 	}
-	return node.Options().Addr
+	return c.heirOr(node).Options().Addr
 }
 
 func (c *cluster) primary(ctx context.Context, key string) (*redis.Client, error) {
@@ -35,16 +42,42 @@ func (c *cluster) primary(ctx context.Context, key string) (*redis.Client, error
 	if !c.mapped.Load() && (err == nil || errors.Is(err, redis.ErrClusterTopologyUnhealthy)) {
 		c.mapped.Store(true)
 	}
-	return node, err
+	if err != nil {
+		return nil, err
+	}
+	return c.heirOr(node), nil
 }
 
-// reload fetches the slot map now. ReloadState would queue behind a reload that
-// is stuck on a frozen node.
+// startReload fetches the slot map and the nodes, and returns a channel that is closed then. That
+// can take for ever, if go-redis asks a hung node.
+func (c *cluster) startReload() <-chan struct{} {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.reloaded != nil {
+		return c.reloaded
+	}
+	done := make(chan struct{})
+	if !c.tasks.Go(func() {
+		defer close(done)
+		_ = c.client.ForEachShard(c.tasks.Ctx, func(_ context.Context, node *redis.Client) error {
+			c.nodes.Store(node.Options().Addr, node)
+			return nil
+		})
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.reloaded = nil
+	}) {
+		return ended
+	}
+	c.reloaded = done
+	return done
+}
+
 func (c *cluster) reload(ctx context.Context) {
-	_ = c.client.ForEachShard(ctx, func(_ context.Context, node *redis.Client) error {
-		c.nodes.Store(node.Options().Addr, node)
-		return nil
-	})
+	select {
+	case <-c.startReload():
+	case <-ctx.Done():
+	}
 }
 
 // nodeAt returns the node that a redirect names, or nil.
@@ -59,9 +92,19 @@ func (c *cluster) nodeAt(ctx context.Context, addr string) *redis.Client {
 }
 
 // nodeFor returns the client to send key's commands to.
-func (l *Link) nodeFor(ctx context.Context, key string) (redis.UniversalClient, error) {
+func (l *Link) nodeFor(p *patience, key string) (redis.UniversalClient, error) {
 	if l.cluster == nil {
 		return l.rdb, nil
 	}
-	return l.cluster.primary(ctx, key)
+	if l.cluster.mapped.Load() {
+		return l.cluster.primary(p, key)
+	}
+	// The first slot map takes a handshake that cannot be seen, so it may outlast p.
+	ctx, cancel := context.WithTimeout(l.tasks.Ctx, max(l.opts.Timeout, LongestSetup))
+	defer cancel()
+	node, err := l.cluster.primary(ctx, key)
+	if err == nil {
+		p.answered()
+	}
+	return node, err
 }

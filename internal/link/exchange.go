@@ -1,14 +1,8 @@
 package link
 
 import (
-	"cmp"
-	"context"
 	"errors"
-	"fmt"
-	"io"
-	"os"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -17,9 +11,14 @@ import (
 )
 
 const (
-	maxMerged  = 256 // ops in one run of a script, so that none stalls Redis
-	retryPause = 5 * time.Millisecond
+	maxMerged       = 256 // ops in one run of a script, so that none stalls Redis
+	promptRounds    = 3   // enough for a redirect and a missing script
+	firstRetryPause = 5 * time.Millisecond
+	maxDoublings    = 4 // of that pause
 )
+
+// noScript is the digest of no script.
+const noScript = "0000000000000000000000000000000000000000"
 
 // A command is one run of a script, for one op or for several merged.
 type command struct {
@@ -34,58 +33,94 @@ type command struct {
 	result       *redis.Cmd
 	err          error
 	unreplicated bool
+	again        bool // it goes into the next round
 }
 
-// An exchange takes commands to Redis and back, within one deadline.
+// An exchange takes the commands of one pipeline to Redis and back.
 type exchange struct {
-	link     *Link
-	began    mono.Time
-	bound    *bound
-	commands []*command
-	reloads  int // one more than the last round that reloaded the slot map
+	patience
+	link    *Link
+	key     string // one of its node's
+	class   class
+	callers int
+	here    bool // it runs on its caller's goroutine
+
+	hasPlace bool // among the lane's pipelines in flight; under the lane's mutex
+
+	// Of the goroutine that sends.
+	todo    []*command
+	reloads int // one more than the last round that reloaded the slot map
+
+	lone struct { // backs todo for an exchange of one op
+		command
+		todo [1]*command
+		op   [1]*Op
+	}
+
+	outcome
 }
 
-func newExchange(l *Link, ops []*Op) *exchange {
-	x := &exchange{link: l, began: mono.Now()}
-	x.bound = l.bound(x.began)
-	x.group(ops)
-	for _, c := range x.commands {
-		c.key, c.args = c.ops[0].routingKey(), x.argsOf(c)
+func newExchange(l *Link, p *pipeline, here bool) *exchange {
+	x := &exchange{link: l, key: p.ops[0].routingKey(), class: p.class, callers: p.callers, here: here, hasPlace: true}
+	x.owner = x
+	if lone := &x.lone; len(p.ops) == 1 {
+		lone.op[0], lone.todo[0] = p.ops[0], &lone.command
+		lone.call, lone.ops, x.todo = p.ops[0].Call, lone.op[:], lone.todo[:]
+	} else {
+		x.group(p.ops)
 	}
+	for _, c := range x.todo {
+		c.key, c.args = c.ops[0].routingKey(), x.argsOf(c, len(p.ops))
+	}
+	x.open = x.todo
 	return x
 }
 
+// cutShort reports whether x, which is concluded, met a limit of its own. That says nothing of Redis.
+func (x *exchange) cutShort() bool { return x.limit > 0 && errors.Is(x.firstErr, ErrTimeout) }
+
 // group makes the commands for ops, in their order but for those that go Last.
 func (x *exchange) group(ops []*Op) {
+	type kind struct {
+		call      *Call
+		postponed bool
+	}
+	kindOf := func(op *Op) kind { return kind{op.Call, op.replyBytes > 0} }
 	var last []*command
-	open := make(map[*Call]*command)
+	open, sharded := make(map[kind]*command), x.link.Sharded()
 	for len(ops) > 0 {
-		call, n := ops[0].Call, 1
-		c := open[call]
+		call, kind, n := ops[0].Call, kindOf(ops[0]), 1
+		c := open[kind]
 		if c == nil || len(c.ops) == maxMerged {
 			if c = (&command{call: call}); call.Last {
 				last = append(last, c)
 			} else {
-				x.commands = append(x.commands, c)
+				x.todo = append(x.todo, c)
 			}
 		}
-		if call.Merge && !x.link.sharded {
-			open[call] = c
-			for n < min(len(ops), maxMerged-len(c.ops)) && ops[n].Call == call {
+		if call.Merge && !sharded {
+			open[kind] = c
+			for n < min(len(ops), maxMerged-len(c.ops)) && kindOf(ops[n]) == kind {
 				n++
 			}
 		}
 		c.ops, ops = append(c.ops, ops[:n]...), ops[n:]
 	}
-	x.commands = append(x.commands, last...)
+	x.todo = append(x.todo, last...)
 }
 
-func (x *exchange) argsOf(c *command) []any {
+// argsOf returns the words of c, which is part of a pipeline of total ops.
+func (x *exchange) argsOf(c *command, total int) []any {
 	keys, args := len(c.call.Keys), len(c.call.Args)
 	for _, op := range c.ops {
 		keys, args = keys+len(op.Keys), args+len(op.Args)
 	}
-	all := append(make([]any, 0, 4+keys+args), "evalsha", c.call.Script.sha, keys)
+	all := make([]any, 0, 5+keys+args)
+	if script := c.call.Script; script != nil {
+		all = append(all, "evalsha", script.sha, keys)
+	} else {
+		all = append(all, c.call.Command)
+	}
 	for _, key := range c.call.Keys {
 		all = append(all, key)
 	}
@@ -98,63 +133,103 @@ func (x *exchange) argsOf(c *command) []any {
 		all = append(all, x.link.nonce())
 	}
 	for _, op := range c.ops {
-		all = append(all, op.Args...)
+		for _, arg := range op.Args {
+			if value, ok := arg.([]byte); ok {
+				arg = hidden(value)
+			}
+			all = append(all, arg)
+		}
+	}
+	if c.call.Room {
+		all = append(all, x.link.room(c.ops, total))
 	}
 	return all
 }
 
-// run sends the commands, and again those that were turned away or redirected.
-func (x *exchange) run() {
-	ctx := x.bound.Context
-	for todo, round := x.commands, 0; len(todo) > 0 && ctx.Err() == nil; round++ {
-		if round > 2 { // a slot is on the move
-			if mono.Now().Sub(x.began) > x.link.opts.Timeout/2 {
-				return // in time for the node's other answers to count
-			}
-			time.Sleep(retryPause)
-		}
+// send takes the commands to Redis, and again those that were turned away or redirected. It
+// reports false if its patience was spent first.
+func (x *exchange) send() bool {
+	for round := 0; x.Err() == nil; round++ {
 		if x.link.cluster == nil {
-			x.pipeline(ctx, x.link.rdb, todo)
+			x.pipeline(x.link.rdb, x.todo)
 		} else {
-			x.pipelinePerNode(ctx, todo)
+			x.pipelinePerNode(x.todo)
 		}
+		if x.Err() != nil {
+			break
+		}
+		paused := slices.ContainsFunc(x.todo, func(c *command) bool { return isTimeout(c.err) }) && x.excused()
 		var again []*command
-		for _, c := range todo {
-			if x.prepareRetry(ctx, c, round) || c.call.Last && len(again) > 0 && !x.link.sharded {
+		for _, c := range x.todo {
+			c.again = paused && isTimeout(c.err) || x.prepareRetry(c, round) || c.call.Last && len(again) > 0 && !x.link.Sharded()
+			if c.again {
 				again = append(again, c)
 			}
 		}
-		todo = again
+		if x.todo = again; len(again) == 0 {
+			return true
+		}
+		if x.link.cluster != nil {
+			x.endAnswered()
+			x.lane.detour(x)
+		}
+		if !paused && !x.awaitRound(round+1) {
+			return true
+		}
+	}
+	return false
+}
+
+// awaitRound spaces the rounds that wait for a slot on the move, and reports whether there is to be another.
+func (x *exchange) awaitRound(round int) bool {
+	if round < promptRounds {
+		return true
+	}
+	left := x.link.opts.Timeout/2 - mono.Now().Sub(x.began)
+	if left <= 0 {
+		return false
+	}
+	time.Sleep(min(firstRetryPause<<min(round-promptRounds, maxDoublings), left))
+	return true
+}
+
+// disarm makes the commands do nothing. Their callers have left, but go-redis will send them when
+// its handshake is over, and would drop the connection if it could not.
+func (x *exchange) disarm() {
+	for _, c := range x.todo {
+		c.args[0], c.args[1] = "evalsha", noScript
 	}
 }
 
-func (x *exchange) pipelinePerNode(ctx context.Context, commands []*command) {
+func (x *exchange) pipelinePerNode(commands []*command) {
 	byNode := make(map[redis.UniversalClient][]*command)
 	for _, c := range commands {
 		node := c.node
 		if node == nil {
-			if node, c.err = x.link.nodeFor(ctx, c.key); c.err != nil {
+			if node, c.err = x.link.nodeFor(&x.patience, c.key); c.err != nil {
 				continue
 			}
 		}
 		byNode[node] = append(byNode[node], c)
 	}
 	for node, commands := range byNode {
-		x.pipeline(ctx, node, commands)
+		if x.Err() == nil {
+			x.pipeline(node, commands)
+		}
 	}
 }
 
-func (x *exchange) pipeline(ctx context.Context, node redis.UniversalClient, commands []*command) {
-	node = x.bound.view(node)
+func (x *exchange) pipeline(node redis.UniversalClient, commands []*command) {
+	ctx := &x.patience
+	node = x.link.view(node, x.began)
 	wait := slices.ContainsFunc(commands, func(c *command) bool { return c.call.Replicated }) &&
-		x.link.hasReplicas(ctx, node, replicaCountLife)
+		x.link.hasReplicas(ctx, node, commands[0].key, replicaCountLife)
 
 	var acks *redis.Cmd
 	var err error
-	if c := commands[0]; len(commands) == 1 && !c.asking && !wait {
-		c.result = redis.NewCmd(ctx, c.args...)
-		err = node.Process(ctx, c.result)
-	} else {
+	if c := commands[0]; len(commands) == 1 && !c.asking && !wait && x.transfer == 0 {
+		c.result = runAlone(ctx, node, c.args...)
+	} else { // go-redis has another pool for these, so a large transfer leaves a connection for its probes
 		pipe := node.Pipeline()
 		for _, c := range commands {
 			if c.asking {
@@ -168,7 +243,7 @@ func (x *exchange) pipeline(ctx context.Context, node redis.UniversalClient, com
 		_, err = pipe.Exec(ctx)
 	}
 
-	unreplicated := wait && !x.link.acknowledged(ctx, node, acks)
+	unreplicated := wait && !x.link.acknowledged(ctx, node, commands[0].key, acks)
 	for _, c := range commands {
 		c.err, c.unreplicated = c.result.Err(), unreplicated && c.call.Replicated
 		switch {
@@ -176,12 +251,15 @@ func (x *exchange) pipeline(ctx context.Context, node redis.UniversalClient, com
 			c.err = nil
 		case c.err == nil && c.result.Val() == nil:
 			c.err = err // a hook failed the pipeline without sending it
+		case c.err == nil && c.call.Script != nil && c.call.Script.announces:
+			x.link.publishUnsent(c)
 		}
 	}
 }
 
 // prepareRetry reports whether c is worth sending again, and readies it.
-func (x *exchange) prepareRetry(ctx context.Context, c *command, round int) bool {
+func (x *exchange) prepareRetry(c *command, round int) bool {
+	ctx := &x.patience
 	if c.err == nil {
 		return false
 	}
@@ -191,12 +269,16 @@ func (x *exchange) prepareRetry(ctx context.Context, c *command, round int) bool
 	}
 	cluster := x.link.cluster
 	if cluster == nil {
-		return false
+		if redis.HasErrorPrefix(c.err, "CROSSSLOT") {
+			x.link.noteSplit(c.err)
+		}
+		return isFromReplica(c.err) && round < promptRounds-1 // go-redis has dropped that connection
 	}
 	redirected := c.node != nil
 	c.node, c.asking = nil, false
 	addr, moved := redis.IsMovedError(c.err)
 	if moved {
+		cluster.heirs.Delete(addr)
 		cluster.client.ReloadState(ctx)
 	} else {
 		addr, c.asking = redis.IsAskError(c.err)
@@ -216,47 +298,5 @@ func (x *exchange) prepareRetry(ctx context.Context, c *command, round int) bool
 		return round < 2
 	}
 	// A node's client does not itself retry on a connection that has gone stale.
-	stale := errors.Is(c.err, io.EOF) || errors.Is(c.err, syscall.ECONNRESET) || errors.Is(c.err, syscall.EPIPE)
-	return redis.IsTryAgainError(c.err) || stale && round < 2
-}
-
-// deliver gives each op its outcome. It returns the first error, and the
-// first that shows an outage.
-func (x *exchange) deliver() (first, outage error) {
-	for _, c := range x.commands {
-		if c.result == nil && c.err == nil || errors.Is(c.err, context.DeadlineExceeded) || errors.Is(c.err, os.ErrDeadlineExceeded) {
-			c.err = ErrTimeout
-		}
-		if outage == nil && IsOutage(c.err) {
-			outage = c.err
-		}
-		c.deliver()
-		first = cmp.Or(first, c.err)
-	}
-	return first, outage
-}
-
-func (c *command) deliver() {
-	if c.err != nil {
-		failOps(c.ops, c.err)
-		return
-	}
-	replies := []any{c.result.Val()}
-	if c.call.Merge {
-		if replies, _ = c.result.Val().([]any); len(replies) < len(c.ops) {
-			c.err = fmt.Errorf("script %s gave %d replies to %d calls", c.call.Script.name, len(replies), len(c.ops))
-			failOps(c.ops, c.err)
-			return
-		}
-	}
-	var shared any
-	if len(replies) > len(c.ops) {
-		shared = replies[len(c.ops)]
-	}
-	for i, op := range c.ops {
-		op.Reply, op.Shared, op.Err, op.Unreplicated = replies[i], shared, nil, c.unreplicated
-		if err, failed := op.Reply.(error); failed {
-			op.Reply, op.Err = nil, err
-		}
-	}
+	return redis.IsTryAgainError(c.err) || IsHangUp(c.err) && round < 2
 }

@@ -1,7 +1,7 @@
 package link
 
 import (
-	"context"
+	"cmp"
 	"runtime"
 	"slices"
 	"sync"
@@ -14,72 +14,107 @@ import (
 const (
 	maxInFlight = 4                // pipelines per node; beyond that, ops gather for the next one
 	maxQueued   = 1 << 20          // ops per node
+	maxDetours  = 256              // exchanges per node that follow redirects, and have given up their place
+	briskShare  = 8                // a quick answer takes less than the time allowed, divided by this
 	maxLinger   = time.Millisecond // of a pipeline that waits for more callers
 )
 
 // A lane queues the ops for one node and sends them in pipelines.
 type lane struct {
-	link   *Link
-	addr   string
-	idle   chan bool // idle senders wait here to be told whether the lane is crowded
-	idlers atomic.Int32
+	link    *Link
+	addr    string
+	idle    chan bool // idle senders wait here to be told whether the lane is crowded
+	idlers  atomic.Int32
+	heardAt atomic.Int64 // a mono.Time: the last answer of any kind
 
 	mu       sync.Mutex
-	queue    []*pipeline // the last one takes more ops
-	bulk     []*pipeline // parts of large batches: one at a time, so that others get a turn
-	queued   int         // ops in both
-	lastSize int         // of the pipeline that left last: a guess at the next one's
-	inFlight int         // pipelines, and a sender that is starting
-	starting bool        // a sender is about to take the next pipeline
-	bulkSent bool
-	callers  int         // of the pipelines in flight
-	linger   *time.Timer // set while the next pipeline waits for more
+	queues   [classes][]*pipeline // the last of each takes more ops
+	queued   int                  // ops in them
+	lastSize int                  // of the pipeline that left last: a guess at the next one's
+	inFlight int                  // pipelines, and a sender that is starting
+	sent     [classes]int         // pipelines in flight
+	detours  int
+	starting bool          // a sender is about to take the next pipeline
+	answered bool          // the last pipeline was
+	took     time.Duration // by that one
+	callers  int           // of the pipelines in flight
+	linger   *time.Timer   // set while the next pipeline waits for more
 	breaker
+	watch
 }
 
 func (l *Link) newLane(addr string) *lane { return &lane{link: l, addr: addr, idle: make(chan bool)} }
 
-// enqueue returns a channel that is closed when ops have ended.
-func (ln *lane) enqueue(ops []*Op) <-chan struct{} {
+// enqueue returns a channel that is closed when ops have ended. Unless they have their own party,
+// they share one with the rest of their pipeline.
+func (ln *lane) enqueue(ops []*Op, own *party) <-chan struct{} {
+	class := ln.link.classOf(ops)
+	if class == bulk && own == nil {
+		own = newParty()
+		own.add(ops)
+	}
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
-	switch {
-	case ln.down:
-		failOps(ops, ErrDown)
-		return ended
-	case ln.queued >= maxQueued:
-		failOps(ops, ErrBusy)
+	if err := ln.refusalLocked(); err != nil {
+		if failOps(ops, err); own != nil {
+			endOps(ops)
+		}
 		return ended
 	}
 	defer ln.dispatchLocked()
-	if ln.queued += len(ops); fitting(ops) < len(ops) {
-		return ln.enqueueBulkLocked(ops)
+	ln.queued += len(ops)
+	for len(ops) > 0 {
+		n, bytes := fitting(ops)
+		p := ln.lastPipelineLocked(class, n)
+		p.ops, p.bytes, p.callers = append(p.ops, ops[:n]...), p.bytes+bytes, p.callers+1
+		if own == nil {
+			if p.party == nil {
+				p.party = newParty()
+			}
+			own = p.party
+			own.add(ops)
+		}
+		ops = ops[n:]
 	}
-	if len(ln.queue) == 0 || ln.queue[len(ln.queue)-1].full() {
-		ln.queue = append(ln.queue, &pipeline{ops: make([]*Op, 0, max(ln.lastSize, len(ops))), done: make(chan struct{})})
-	}
-	p := ln.queue[len(ln.queue)-1]
-	p.callers++
-	for _, op := range ops {
-		p.add(op)
-	}
-	return p.done
+	return own.ended
 }
 
-func (ln *lane) enqueueBulkLocked(ops []*Op) <-chan struct{} {
-	var parts []<-chan struct{}
-	for len(ops) > 0 {
-		p := &pipeline{ops: slices.Clone(ops[:fitting(ops)]), bulk: true, done: make(chan struct{})}
-		ln.bulk, parts, ops = append(ln.bulk, p), append(parts, p.done), ops[len(p.ops):]
+func (ln *lane) refusalLocked() error {
+	switch {
+	case ln.down:
+		return ErrDown
+	case ln.queued >= maxQueued:
+		return ErrBusy
 	}
-	return allOf(parts)
+	return nil
+}
+
+// lastPipelineLocked returns the pipeline that takes the next n ops of a class.
+func (ln *lane) lastPipelineLocked(c class, n int) *pipeline {
+	if queue := ln.queues[c]; len(queue) > 0 && c != bulk && !queue[len(queue)-1].full() {
+		return queue[len(queue)-1]
+	}
+	p := &pipeline{class: c, ops: make([]*Op, 0, max(ln.lastSize, n))}
+	ln.queues[c] = append(ln.queues[c], p)
+	return p
+}
+
+// nextClassLocked returns the class whose pipeline leaves next, if any may.
+func (ln *lane) nextClassLocked() (class, bool) {
+	for c := range classes {
+		if len(ln.queues[c]) > 0 && ln.sent[c] < classLimit[c] {
+			return c, true
+		}
+	}
+	return 0, false
 }
 
 // dispatchLocked starts a sender if a pipeline is ready. Beside a crowd in flight, one
 // with few callers would cost a round trip's work for little, so it waits for more.
 func (ln *lane) dispatchLocked() {
-	switch {
-	case len(ln.queue) != 1 || ln.queue[0].callers >= ln.callers/2 || len(ln.bulk) > 0:
+	next, _ := ln.nextClassLocked()
+	switch queue := ln.queues[light]; {
+	case next != light || len(queue) > 1 || queue[0].callers >= ln.callers/2:
 		ln.startSenderLocked()
 	case ln.linger == nil:
 		ln.linger = time.AfterFunc(maxLinger, func() {
@@ -92,8 +127,7 @@ func (ln *lane) dispatchLocked() {
 }
 
 func (ln *lane) startSenderLocked() {
-	hasWork := len(ln.queue) > 0 || len(ln.bulk) > 0 && !ln.bulkSent
-	if !hasWork || ln.starting || ln.inFlight >= maxInFlight {
+	if _, hasWork := ln.nextClassLocked(); !hasWork || ln.starting || ln.inFlight >= maxInFlight {
 		return
 	}
 	if ln.linger != nil {
@@ -104,7 +138,7 @@ func (ln *lane) startSenderLocked() {
 	select {
 	case ln.idle <- crowded:
 	default:
-		if !ln.link.crew.Go(func() { ln.serve(crowded) }) {
+		if !ln.link.tasks.Go(func() { ln.serve(crowded) }) {
 			ln.failQueuedLocked(ErrClosed)
 			return
 		}
@@ -125,37 +159,35 @@ func (ln *lane) serve(crowded bool) {
 		select {
 		case crowded = <-ln.idle:
 			ln.idlers.Add(-1)
-		case <-ln.link.crew.Ctx.Done():
+		case <-ln.link.tasks.Ctx.Done():
 			return
 		}
 	}
 }
 
 func (ln *lane) failQueuedLocked(err error) {
-	for _, p := range append(ln.queue, ln.bulk...) {
+	for _, p := range slices.Concat(ln.queues[:]...) {
 		failOps(p.ops, err)
-		close(p.done)
+		endOps(p.ops)
 	}
-	ln.queue, ln.bulk, ln.queued = nil, nil, 0
+	clear(ln.queues[:])
+	ln.queued = 0
 }
 
 // takeLocked removes the next pipeline from the queues. It returns nil if there is none.
 func (ln *lane) takeLocked() *pipeline {
-	from := &ln.queue
-	if len(ln.bulk) > 0 && !ln.bulkSent {
-		from, ln.bulkSent = &ln.bulk, true
-	}
-	if len(*from) == 0 {
+	c, ok := ln.nextClassLocked()
+	if !ok {
 		return nil
 	}
-	p := (*from)[0]
-	*from = slices.Delete(*from, 0, 1)
+	p := ln.queues[c][0]
+	ln.queues[c] = slices.Delete(ln.queues[c], 0, 1)
 	ln.queued, ln.callers, ln.lastSize = ln.queued-len(p.ops), ln.callers+p.callers, len(p.ops)
+	ln.sent[c]++
 	return p
 }
 
-// send carries one pipeline. If go-redis outstays the deadline, the ops end
-// without it.
+// send carries one pipeline.
 func (ln *lane) send(crowded bool) {
 	if crowded {
 		runtime.Gosched() // let callers that are ready to run join this pipeline
@@ -171,61 +203,100 @@ func (ln *lane) send(crowded bool) {
 	ln.dispatchLocked()
 	ln.mu.Unlock()
 
-	x := newExchange(ln.link, p.ops)
-	end := func(timedOut bool) {
-		ln.settle(x, p, timedOut)
-		close(p.done)
-	}
-	stop := context.AfterFunc(x.bound, func() { end(true) })
-	x.run()
-	if stop() {
-		end(false)
-	}
+	ln.carry(newExchange(ln.link, p, false), p.bytes)
 }
 
-func (ln *lane) tryHere(ops []*Op) bool {
+// tryHere runs light ops on the caller's goroutine. That cannot leave a handshake behind to
+// finish, so it is for a node that has just answered quickly.
+// Unless limit is zero, it waits no longer than that.
+func (ln *lane) tryHere(ops []*Op, limit time.Duration) trip {
 	ln.mu.Lock()
-	idle := ln.inFlight == 0 && !ln.down && ln.link.crew.Ctx.Err() == nil
+	brisk := ln.answered && ln.took < cmp.Or(limit, ln.link.opts.Timeout)/briskShare
+	idle := ln.inFlight == 0 && brisk && !ln.down && ln.link.tasks.Ctx.Err() == nil
 	if idle {
 		ln.inFlight++
+		ln.sent[light]++
 	}
 	ln.mu.Unlock()
 	if !idle {
-		return false
+		return notTried
 	}
-
-	x := newExchange(ln.link, ops)
-	x.run()
-	ln.settle(x, &pipeline{ops: ops}, false)
-	return true
+	for _, op := range ops {
+		op.party = nil
+	}
+	x := newExchange(ln.link, &pipeline{class: light, ops: ops}, true)
+	x.limit = limit
+	if ln.carry(x, 0); x.cutShort() {
+		return cutShort
+	}
+	return carried
 }
 
-// settle gives p's ops their outcome, and frees its place.
-func (ln *lane) settle(x *exchange, p *pipeline, timedOut bool) {
-	first, outage := ErrTimeout, ErrTimeout
-	if timedOut {
-		failOps(p.ops, ErrTimeout)
-	} else {
-		first, outage = x.deliver()
+// A trip is the outcome of tryHere.
+type trip int
+
+const (
+	notTried trip = iota
+	cutShort
+	carried
+)
+
+func (ln *lane) carry(x *exchange, bytes int) {
+	ln.startWatching(&x.patience, bytes)
+	ln.settle(x, !x.send())
+}
+
+// detour frees x's place while it follows redirects, so that a slot on the move delays no other.
+func (ln *lane) detour(x *exchange) {
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	if x.hasPlace && ln.detours < maxDetours {
+		ln.detours++
+		ln.leaveLocked(x)
+		ln.dispatchLocked()
 	}
-	if first != nil {
+}
+
+func (ln *lane) leaveLocked(x *exchange) {
+	x.hasPlace = false
+	ln.inFlight, ln.callers = ln.inFlight-1, ln.callers-x.callers
+	ln.sent[x.class]--
+}
+
+// settle ends the ops that x still has, and frees its place. Only its first call counts.
+func (ln *lane) settle(x *exchange, timedOut bool) {
+	commands, ok := x.conclude(timedOut)
+	if !ok {
+		return
+	}
+	counts := !x.cutShort()
+	if x.firstErr != nil && counts {
 		ln.link.failures.Add(1)
 	}
-	now := mono.Now()
-	if onCall := ln.link.opts.OnCall; onCall != nil {
-		onCall(now.Sub(x.began), first)
+	now, timeout := mono.Now(), ln.link.opts.Timeout
+	elapsed := now.Sub(x.began)
+	if onCall := ln.link.opts.OnCall; onCall != nil && counts {
+		onCall(elapsed, x.firstErr)
 	}
 
 	ln.mu.Lock()
-	defer ln.mu.Unlock()
-	ln.inFlight, ln.callers = ln.inFlight-1, ln.callers-p.callers
-	if p.bulk {
-		ln.bulkSent = false
+	ln.stopWatchingLocked(&x.patience)
+	if x.hasPlace {
+		ln.leaveLocked(x)
+	} else {
+		ln.detours--
 	}
-	if outage == nil {
+	if ln.answered, ln.took = x.outage == nil, elapsed; ln.answered {
 		ln.answeredLocked(now)
-	} else if ln.answeredAt < (x.began+now)/2 { // else the node is busy, or one connection is bad
-		ln.failedLocked(outage, p.ops[0].routingKey())
+	} else if counts && now.Sub(ln.answeredAt) > min(elapsed, timeout)/2 && !x.overslept() { // else the node is busy, or one connection is bad
+		ln.failedLocked(x.outage, x.key)
 	}
 	ln.dispatchLocked()
+	ln.mu.Unlock()
+	for _, c := range commands {
+		endOps(c.ops)
+	}
+	if x.outage == nil {
+		ln.link.keepSurveyed(now)
+	}
 }

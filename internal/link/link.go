@@ -1,6 +1,6 @@
-// Package link carries scripts to Redis. It bounds every call whatever the
-// go-redis client's settings, lets concurrent calls share pipelines and script
-// runs, and stops calling a node that does not answer.
+// Package link carries scripts to Redis. It bounds every call's wait for an answer
+// whatever the go-redis client's settings, lets concurrent calls share pipelines and
+// script runs, and stops calling a node that does not answer.
 package link
 
 import (
@@ -18,7 +18,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/corral/corral/internal/crew"
+	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/tasks"
 )
 
 // Errors of an op that Redis did not answer.
@@ -31,8 +32,11 @@ var (
 
 // Options configure a Link.
 type Options struct {
-	// Timeout bounds one pipeline, with its retries and redirects. Required.
+	// Timeout is how long a pipeline waits in silence, while this process runs. Required.
 	Timeout time.Duration
+	// SendWithin, unless zero, is how long after its start a pipeline may still be sent: after a
+	// handshake, a redirect or a pause. It must be more than Timeout.
+	SendWithin time.Duration
 	// ReplicaWait bounds the wait of a Replicated call, as does half of Timeout.
 	// Zero or negative: nothing waits for replicas.
 	ReplicaWait time.Duration
@@ -40,6 +44,10 @@ type Options struct {
 	Logger *slog.Logger
 	// OnCall, if set, is told of each pipeline: how long it took, and its first error.
 	OnCall func(elapsed time.Duration, err error)
+	// OnPublishRefused, if set, is told when neither a script nor the Link may publish.
+	OnPublishRefused func()
+	// Scratch starts the keys that a survey writes for a moment.
+	Scratch string
 }
 
 // A Link is the way to one Redis deployment. It is safe for concurrent use.
@@ -47,19 +55,21 @@ type Link struct {
 	opts    Options
 	rdb     redis.UniversalClient
 	cluster *cluster // nil unless rdb is a ClusterClient
-	sharded bool
+	plain   bool     // rdb is a Client
 
-	crew  *crew.Crew
+	tasks *tasks.Group
 	main  *lane    // the only lane outside Cluster; there, for keys with no known node
 	nodes sync.Map // address to *lane, on Cluster
 
-	id        string // the root of its nonces
-	nonces    atomic.Uint64
-	lastBound atomic.Pointer[bound]
-	replicas  sync.Map // address to replicaCount
-	infoNoted sync.Once
-	lanesDown atomic.Int32
-	failures  atomic.Uint64
+	id           string // the root of its nonces
+	nonces       atomic.Uint64
+	views        atomic.Pointer[views]
+	survey       survey
+	replicas     replicas
+	publishAgain atomic.Int64 // a mono.Time, after a refusal
+	postponedAt  atomic.Int64 // a mono.Time
+	lanesDown    atomic.Int32
+	failures     atomic.Uint64
 }
 
 // New returns a Link over rdb. It sends nothing.
@@ -68,22 +78,24 @@ func New(rdb redis.UniversalClient, opts Options) (*Link, error) {
 		return nil, errors.New("the Redis client is nil")
 	}
 	opts.Logger = cmp.Or(opts.Logger, slog.Default())
-	l := &Link{opts: opts, rdb: rdb, sharded: true, crew: crew.New(), id: rand.Text()[:16]}
+	l := &Link{opts: opts, rdb: rdb, tasks: tasks.New(), id: rand.Text()[:16]}
+	l.survey.due.Store(int64(mono.Forever))
 	switch rdb := rdb.(type) {
 	case *redis.Ring:
 		return nil, errors.New("a redis.Ring is not supported, as its shards do not share pub/sub: use one server, Sentinel or Cluster")
 	case *redis.Client:
-		l.sharded = false
+		l.plain = true
 	case *redis.ClusterClient:
-		l.cluster = &cluster{client: rdb}
+		l.cluster = &cluster{client: rdb, tasks: l.tasks}
+		l.survey.layout.Store(split)
+		l.survey.due.Store(int64(mono.Never))
 	}
 	l.main = l.newLane("")
 	return l, nil
 }
 
-// Sharded reports whether keys may live on different nodes, so that a script's
-// keys must share a slot. A client of an unknown type counts as sharded.
-func (l *Link) Sharded() bool { return l.sharded }
+// MayBeCluster reports whether the client is a ClusterClient, or of an unknown type.
+func (l *Link) MayBeCluster() bool { return !l.plain }
 
 // Reachable reports whether no node is known to be down.
 func (l *Link) Reachable() bool { return l.lanesDown.Load() == 0 }
@@ -102,7 +114,21 @@ func (l *Link) Do(ops ...*Op) {
 // two hand-overs. Otherwise it does nothing and reports false.
 func (l *Link) TryHere(ops ...*Op) bool {
 	// Only a plain client can be made to keep a deadline.
-	return !l.sharded && len(ops) > 0 && fitting(ops) == len(ops) && l.main.tryHere(ops)
+	return l.plain && len(ops) > 0 && l.classOf(ops) == light && l.main.tryHere(ops, 0) == carried
+}
+
+// Brief is how long TryBriefly can keep its caller.
+const Brief = 25 * time.Millisecond
+
+// TryBriefly is TryHere for a caller that may be cancelled. go-redis does not give up a read for that,
+// so it is given up after Brief, which costs its connection. Then done is false and sent is true:
+// ops may have run, and can be sent again.
+func (l *Link) TryBriefly(ops ...*Op) (done, sent bool) {
+	if !l.plain || l.opts.Timeout <= Brief || l.classOf(ops) != light {
+		return false, false
+	}
+	trip := l.main.tryHere(ops, Brief)
+	return trip == carried, trip != notTried
 }
 
 // Send starts ops, and returns a channel that is closed when all have ended.
@@ -110,14 +136,17 @@ func (l *Link) Send(ops ...*Op) <-chan struct{} {
 	switch {
 	case len(ops) == 0:
 		return ended
-	case l.cluster == nil || len(ops) == 1:
-		return l.laneOf(ops[0]).enqueue(ops)
+	case l.cluster == nil:
+		return l.main.enqueue(ops, nil)
 	}
-	var parts []<-chan struct{}
+	own := newParty() // another caller's redirects must not hold this one up
+	if own.add(ops); len(ops) == 1 {
+		return l.laneOf(ops[0]).enqueue(ops, own)
+	}
 	for ln, ops := range l.byLane(ops) {
-		parts = append(parts, ln.enqueue(ops))
+		ln.enqueue(ops, own)
 	}
-	return allOf(parts)
+	return own.ended
 }
 
 // ByNode groups ops by the node that they go to, for a caller that must not wait
@@ -155,6 +184,6 @@ func (l *Link) nonce() string {
 // Close fails queued and later ops, and waits up to Timeout for those that
 // were sent. It leaves the go-redis client open.
 func (l *Link) Close() {
-	l.crew.Stop(ErrClosed)
-	l.crew.WaitUpTo(l.opts.Timeout)
+	l.tasks.Stop(ErrClosed)
+	l.tasks.WaitUpTo(l.opts.Timeout)
 }

@@ -37,6 +37,7 @@ func TestLargeBatchIsMergedInBoundedRuns(t *testing.T) {
 	t.Parallel()
 	rdb, net := Real(t).FaultyClient(t)
 	l, call := open(t, rdb, time.Minute), &link.Call{Script: count, Merge: true}
+	Must(t, l.Survey())
 	l.Do(&link.Op{Call: call, Keys: []string{"warm"}})
 	rdb.Set(ctx, "7", "text", 0)
 	ops := make([]*link.Op, 5120)
@@ -54,6 +55,7 @@ func TestLargeBatchIsMergedInBoundedRuns(t *testing.T) {
 func TestLastStaysLastWhenAnotherScriptIsMissing(t *testing.T) {
 	t.Parallel()
 	l := open(t, Real(t).Client(t), time.Minute)
+	Must(t, l.Survey())
 	last := &link.Op{Call: &link.Call{Script: read, Last: true}, Keys: []string{"k"}}
 	l.Do(last)
 	l.Do(last, &link.Op{Call: &link.Call{Script: count}, Keys: []string{"k"}})

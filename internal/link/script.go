@@ -1,6 +1,8 @@
 package link
 
 import (
+	_ "embed" // for the script
+	"fmt"
 	"strings"
 	"sync"
 
@@ -12,7 +14,14 @@ type Script struct {
 	name   string
 	source string
 	sha    any // a string, boxed once
+
+	announces bool
 }
+
+// PrimaryLua defines writeRefusal, for a script that may otherwise write nothing.
+//
+//go:embed primary.lua
+var PrimaryLua string
 
 var scriptNames sync.Map // by digest and by source
 
@@ -36,16 +45,22 @@ func ScriptName(shaOrSource string) string {
 // must not change once it is in use.
 type Call struct {
 	Script *Script
-	Keys   []string
-	Args   []any
+	// Command, if there is no Script, is a plain command whose keys come before its arguments.
+	Command string
+	Keys    []string
+	Args    []any
 
-	// Merge lets concurrent ops of this Call share one run of the script,
-	// outside Cluster. KEYS and ARGV are the Call's, then each op's. The script
+	// Merge lets concurrent ops of this Call share one run of the script, unless
+	// the Link is Sharded. KEYS and ARGV are the Call's, then each op's. The script
 	// returns an array: a reply per op, and optionally one more for them all.
 	Merge bool
 	// Nonce adds an argument after Args: letters and digits that no other run in
 	// the fleet has. A run that is sent again keeps its own.
 	Nonce bool
+	// Room adds a last argument: how many bytes of values the run may return. For an op whose value
+	// does not fit, the script changes nothing and replies with minus its size: see DoPostponed.
+	// The argument is negative if that is so unlikely that the script need not look before it reads.
+	Room bool
 	// Replicated waits for a replica to acknowledge the op, if there are any.
 	Replicated bool
 	// Last runs the op after the others of its Do or Send. That holds if the
@@ -64,6 +79,9 @@ type Op struct {
 	Shared       any   // the extra reply of a merged run
 	Err          error // after an error the op may or may not have run
 	Unreplicated bool  // it ran, the primary has replicas, and none acknowledged
+
+	replyBytes int // once it has been postponed
+	party      *party
 }
 
 func (op *Op) routingKey() string {
@@ -73,7 +91,14 @@ func (op *Op) routingKey() string {
 	return op.Call.Keys[0]
 }
 
-func (op *Op) valueBytes() (n int) {
+// A hidden is a value as go-redis gets it: sent as its bytes, and shown to tracing hooks as its size.
+type hidden []byte
+
+func (h hidden) MarshalBinary() ([]byte, error) { return h, nil }
+func (h hidden) String() string                 { return fmt.Sprintf("(%d bytes)", len(h)) }
+
+func (op *Op) valueBytes() int {
+	n := op.replyBytes
 	for _, arg := range op.Args {
 		if value, ok := arg.([]byte); ok {
 			n += len(value)

@@ -1,12 +1,15 @@
-//go:build !race
-
 package local
 
-import "testing"
+import (
+	"runtime/debug"
+	"slices"
+	"testing"
+)
 
-// ristretto gathers uses in a sync.Pool, which the race detector keeps emptying,
-// so under -race it learns no frequencies.
 func TestHotItemsOutlastAScan(t *testing.T) {
+	if build, _ := debug.ReadBuildInfo(); slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		t.Skip("ristretto gathers uses in a sync.Pool, which the race detector keeps emptying")
+	}
 	const hot = 100
 	c, hits, reads := open[int](t, 1<<20), 0, 0
 	for i := range uint64(20_000) {

@@ -85,11 +85,11 @@ func Sentinel() (*Deployment, error) {
 		return nil, err
 	}
 	add := func() error {
-		s, err := start([]string{"--sentinel"}, []string{
+		s, err := start(redisServer([]string{"--sentinel"},
 			fmt.Sprintf("sentinel monitor %s 127.0.0.1 %d 2", MasterName, d.Servers[0].port),
-			"sentinel down-after-milliseconds " + MasterName + " 2000",
-			"sentinel failover-timeout " + MasterName + " 3000",
-		})
+			"sentinel down-after-milliseconds "+MasterName+" 2000",
+			"sentinel failover-timeout "+MasterName+" 3000",
+		))
 		if err == nil {
 			d.Sentinels = append(d.Sentinels, s)
 		}

@@ -39,26 +39,48 @@ type Server struct {
 	Addr  string
 	Admin *redis.Client // for setting up and looking in
 
-	port int
-	dir  string
-	args []string
+	port    int
+	dir     string
+	program program
+}
+
+// The files of a server, in the directory that it runs in.
+const (
+	configFile = "conf"
+	logFile    = "log"
+)
+
+// A program is how to run a kind of server. Its log is logFile, or its output.
+type program struct {
+	binary func() (string, error)
+	args   func() []string
+	config func(port int) string
+	ready  *regexp.Regexp // matches the log once it has started
+}
+
+func redisServer(args []string, config ...string) program {
+	return program{
+		binary: Binary, args: func() []string { return append([]string{configFile}, args...) }, ready: ready,
+		config: func(port int) string {
+			return fmt.Sprintf("bind 127.0.0.1\nport %d\n%s\n", port, strings.Join(config, "\n"))
+		},
+	}
 }
 
 // Start starts a server, with lines added to its configuration.
 func Start(config ...string) (*Server, error) {
-	return start(nil, append([]string{`save ""`, "repl-diskless-sync yes", "repl-diskless-sync-delay 0"}, config...))
+	return start(redisServer(nil, append([]string{`save ""`, "repl-diskless-sync yes", "repl-diskless-sync-delay 0"}, config...)...))
 }
 
-func start(args, config []string) (s *Server, err error) {
+func start(p program) (s *Server, err error) {
 	for range 5 { // another process may take the port first
-		s = &Server{port: freePort(), args: args}
+		s = &Server{port: freePort(), program: p}
 		s.Addr = child.Loopback(s.port)
 		if s.dir, err = os.MkdirTemp("", "corral-redis-"); err != nil {
 			return nil, err
 		}
 		s.Admin = redis.NewClient(&redis.Options{Addr: s.Addr, ContextTimeoutEnabled: true, DialerRetries: 1})
-		text := fmt.Sprintf("bind 127.0.0.1\nport %d\nlogfile log\n%s\n", s.port, strings.Join(config, "\n"))
-		if err = os.WriteFile(filepath.Join(s.dir, "conf"), []byte(text), 0o600); err == nil {
+		if err = os.WriteFile(filepath.Join(s.dir, configFile), []byte(p.config(s.port)), 0o600); err == nil {
 			err = s.launch()
 		}
 		if err == nil {
@@ -88,18 +110,21 @@ func isFree(port int) bool {
 var ready = regexp.MustCompile(`[Rr]eady to accept connections|\+monitor`)
 
 func (s *Server) launch() error {
-	binary, err := Binary()
+	binary, err := s.program.binary()
 	if err != nil {
 		return err
 	}
-	logFile := filepath.Join(s.dir, "log")
-	_ = os.Remove(logFile)
-	cmd := exec.Command(binary, append([]string{filepath.Join(s.dir, "conf")}, s.args...)...)
-	cmd.Dir = s.dir
+	log, err := os.Create(filepath.Join(s.dir, logFile))
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	cmd := exec.Command(binary, s.program.args()...)
+	cmd.Dir, cmd.Stdout = s.dir, log
 	if s.Process, err = child.Start(cmd); err != nil {
 		return err
 	}
-	return s.AwaitLog(logFile, ready)
+	return s.AwaitLog(log.Name(), s.program.ready)
 }
 
 // Restart kills the server if it runs, and starts it on the same port with the
@@ -124,5 +149,8 @@ func (s *Server) Info(ctx context.Context, field string) string {
 	value, _, _ := strings.Cut(rest, "\r")
 	return value
 }
+
+// Dir returns the directory that the server saves in.
+func (s *Server) Dir() string { return s.dir }
 
 func (s *Server) portText() string { return strconv.Itoa(s.port) }

@@ -35,12 +35,15 @@ func adopt(t testing.TB, d *redisproc.Deployment, err error) *Redis {
 	t.Helper()
 	if errors.Is(err, redisproc.ErrNoServer) {
 		Missing(t, err)
+	} else if errors.Is(err, redisproc.ErrNotInstalled) {
+		t.Skip(err)
 	}
 	Must(t, err)
 	return &Redis{d, d.Options}
 }
 
-func own(t testing.TB, start func() (*redisproc.Deployment, error)) *Redis {
+// Own gives t the deployment that start makes.
+func Own(t testing.TB, start func() (*redisproc.Deployment, error)) *Redis {
 	t.Helper()
 	d, err := start()
 	r := adopt(t, d, err)
@@ -62,25 +65,25 @@ func Start(t testing.TB) *Redis {
 // Real starts one real server, with lines added to its configuration.
 func Real(t testing.TB, config ...string) *Redis {
 	t.Helper()
-	return own(t, func() (*redisproc.Deployment, error) { return redisproc.Single(config...) })
+	return Own(t, func() (*redisproc.Deployment, error) { return redisproc.Single(config...) })
 }
 
 // Replicated starts a primary and its replica.
 func Replicated(t testing.TB) *Redis {
 	t.Helper()
-	return own(t, redisproc.Replicated)
+	return Own(t, redisproc.Replicated)
 }
 
 // Sentinel starts a primary, its replica and three Sentinels.
 func Sentinel(t testing.TB) *Redis {
 	t.Helper()
-	return own(t, redisproc.Sentinel)
+	return Own(t, redisproc.Sentinel)
 }
 
 // Cluster starts three primaries with a replica each.
 func Cluster(t testing.TB) *Redis {
 	t.Helper()
-	return own(t, func() (*redisproc.Deployment, error) { return redisproc.Cluster(true) })
+	return Own(t, func() (*redisproc.Deployment, error) { return redisproc.Cluster(true) })
 }
 
 var shared struct {
@@ -120,6 +123,24 @@ func EachTopology(t *testing.T, test func(*testing.T, *Redis)) {
 			test(t, start(t))
 		})
 	}
+}
+
+// With returns r with a change to the settings of its clients.
+func (r *Redis) With(change func(*redis.UniversalOptions)) *Redis {
+	return &Redis{r.Deployment, func() *redis.UniversalOptions {
+		o := r.options()
+		change(o)
+		return o
+	}}
+}
+
+// Behind returns r, which has one address, as it is seen through a faultnet.Front.
+func (r *Redis) Behind(t testing.TB, rewrite func(args []string) []string) *Redis {
+	t.Helper()
+	front, err := faultnet.NewFront(r.options().Addrs[0], rewrite)
+	Must(t, err)
+	t.Cleanup(front.Stop)
+	return r.With(func(o *redis.UniversalOptions) { o.Addrs = []string{front.Addr().String()} })
 }
 
 // Client returns a go-redis client with default settings, but for changes.

@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// patience only keeps a broken test from hanging: no test depends on it.
-const patience = 40 * time.Second
+// hangLimit only keeps a broken test from hanging: no test depends on it.
+const hangLimit = 40 * time.Second
 
 // Must fails the test on an error.
 func Must(t testing.TB, err error) {
@@ -30,7 +30,7 @@ func Equal[T comparable](t testing.TB, what string, got, want T) {
 // Eventually polls until cond holds.
 func Eventually(t testing.TB, what string, cond func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !cond(); time.Sleep(2 * time.Millisecond) {
+	for deadline := time.Now().Add(hangLimit); !cond(); time.Sleep(2 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
@@ -43,7 +43,7 @@ func Receive[T any](t testing.TB, c <-chan T) T {
 	select {
 	case v := <-c:
 		return v
-	case <-time.After(patience):
+	case <-time.After(hangLimit):
 		t.Fatal("gave up waiting on a channel")
 		panic("unreachable")
 	}

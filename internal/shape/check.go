@@ -2,74 +2,130 @@ package shape
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
+	"time"
 )
 
-// Check returns an error that names the part of t that cannot make the trip
-// through MessagePack, and the unexported fields that are left behind.
-func Check(t reflect.Type) (dropped []string, err error) {
-	c := checker{seen: make(map[place]bool)}
-	err = c.check(place{t, true}, t.String())
-	return c.dropped, err
+// A Report is what the Msgpack codec does to the values of a type that it takes.
+type Report struct {
+	Dropped []string // the unexported fields that are left behind
+	Exact   bool     // nothing else can change, whatever the value
 }
 
-// A place is a type where the encoder meets it.
-type place struct {
-	reflect.Type
-	addressable bool // false for what a map holds directly
+// Check returns an error that names the part of t that cannot make the trip through
+// the Msgpack codec.
+func Check(t reflect.Type) (Report, error) {
+	c := checker{seen: make(map[reflect.Type]bool), Report: Report{Exact: true}}
+	err := c.check(t, t.String())
+	return c.Report, err
 }
+
+// showsAll reports whether the fields of struct t are sure to hold all of it, and to end.
+func showsAll(t reflect.Type) bool {
+	c := checker{seen: make(map[reflect.Type]bool), choosing: true, sureOf: t}
+	return t.NumField() > 0 && c.checkFields(t, "") == nil && len(c.Dropped) == 0
+}
+
+// wrapsPlainly reports whether the unexported fields of struct t can be encoded whole.
+func wrapsPlainly(t reflect.Type) bool {
+	c := checker{seen: make(map[reflect.Type]bool), choosing: true}
+	for field := range t.Fields() {
+		if !Ignored(field) && c.check(field.Type, "") != nil {
+			return false
+		}
+	}
+	return len(c.Dropped) == 0
+}
+
+var errUnsure = errors.New("the type does not say what its values hold")
 
 type checker struct {
-	seen    map[place]bool
-	dropped []string
+	Report
+	seen map[reflect.Type]bool
+	// It works for FormOf, so it must not ask for the form of a type with methods,
+	// which may lead back to the one in question.
+	choosing bool
+	sureOf   reflect.Type // see showsAll
 }
 
-func (c *checker) check(t place, path string) error {
+func (c *checker) check(t reflect.Type, path string) error {
 	if c.seen[t] {
 		return nil
 	}
-	c.seen[t] = true
-	marshal, unmarshal := choose(t.Type, marshalers), choose(t.Type, unmarshalers)
-	if marshal != nil {
-		return c.checkMarshalers(t, path, marshal, unmarshal)
+	switch c.seen[t] = true; {
+	case c.sureOf != nil && (t == c.sureOf || Msgpack.traitsOf(t).unbounded):
+		return errUnsure
+	case c.choosing && marshalsItself(t):
+		return c.checkMarshalers(t, path)
+	case c.choosing && t.Kind() == reflect.Struct && lastResort(t) != ByFields:
+		return nil
 	}
-	isText := t.Kind() == reflect.String || t.Kind() == reflect.Slice && t.Elem().Kind() == reflect.Uint8
-	if unmarshal != nil && unmarshal.form != formMsgpack && !isText {
-		return fmt.Errorf("%s (%v) has %s but no marshaler", path, t, unmarshal.name)
+	switch FormOf(t) {
+	case ByKind:
+		return c.checkKind(t, path)
+	case ByFields:
+		err := c.checkFields(t, path)
+		if err != nil && IsMessage(t) && !errors.Is(err, errMessage) {
+			err = fmt.Errorf("%w: %w", err, errMessage)
+		}
+		return err
+	case ByLibrary:
+		c.Exact = c.Exact && (t.PkgPath() == "" && isBytes(t) || t == reflect.TypeFor[time.Duration]())
+		return c.checkForLibrary(t, path)
 	}
+	c.Exact = c.Exact && Standard(t) == Time
+	return nil
+}
+
+var errMessage = errors.New("it is in a protobuf message, so cache the message with the codec of package codec/protobuf")
+
+func (c *checker) checkKind(t reflect.Type, path string) error {
 	switch t.Kind() {
 	case reflect.Func, reflect.Chan, reflect.Complex64, reflect.Complex128, reflect.Uintptr, reflect.UnsafePointer:
 		return fmt.Errorf("%s is a %v, which cannot be encoded", path, t.Kind())
 	case reflect.Interface:
-		if t.NumMethod() > 0 {
+		if c.Exact = false; t.NumMethod() > 0 {
 			return fmt.Errorf("%s is the interface %v, which cannot be decoded", path, t)
 		}
 	case reflect.Pointer:
-		return c.check(place{t.Elem(), true}, path)
-	case reflect.Slice:
-		return c.check(place{t.Elem(), true}, path+"[]")
-	case reflect.Array:
-		return c.check(place{t.Elem(), t.addressable}, path+"[]")
+		return c.check(t.Elem(), path)
+	case reflect.Slice, reflect.Array:
+		return c.check(t.Elem(), path+"[]")
 	case reflect.Map:
-		return cmp.Or(c.check(place{t.Key(), false}, "a key of "+path), c.check(place{t.Elem(), false}, path+"[]"))
-	case reflect.Struct:
-		return c.checkStruct(t, path)
+		c.Exact = c.Exact && !hasParts(t.Key()) // two keys could come back as one
+		return cmp.Or(c.check(t.Key(), "a key of "+path), c.check(t.Elem(), path+"[]"))
 	}
 	return nil
 }
 
-func (c *checker) checkMarshalers(t place, path string, marshal, unmarshal *method) error {
+func (c *checker) checkForLibrary(t reflect.Type, path string) error {
+	unmarshal := choose(t, unmarshalers)
+	isText := t.Kind() == reflect.String || t.Kind() == reflect.Slice && isBytes(t)
+	switch {
+	case marshalsItself(t):
+		return c.checkMarshalers(t, path)
+	case unmarshal != nil && !unmarshal.is(formMsgpack) && !isText:
+		return fmt.Errorf("%s (%v) has %s but no marshaler", path, t, unmarshal.name)
+	case isBytes(t) || unmarshal == nil && registered(t):
+		return nil
+	case t.Kind() == reflect.Struct:
+		return c.checkFields(t, path)
+	}
+	return c.checkKind(t, path)
+}
+
+func (c *checker) checkMarshalers(t reflect.Type, path string) error {
+	marshal, unmarshal := choose(t, marshalers), choose(t, unmarshalers)
 	switch {
 	case unmarshal == nil:
 		return fmt.Errorf("%s (%v) has %s but no unmarshaler", path, t, marshal.name)
 	case marshal.form != unmarshal.form:
 		return fmt.Errorf("%s (%v) would be written by %s but read by %s", path, t, marshal.name, unmarshal.name)
-	case !t.addressable && !t.Implements(marshal.iface):
-		return fmt.Errorf("%s (%v) is in a map, where its %s needs it to be a pointer", path, t, marshal.name)
 	}
-	return cmp.Or(c.checkPromoted(t.Type, path, marshal), c.checkPromoted(t.Type, path, unmarshal))
+	return cmp.Or(c.checkPromoted(t, path, marshal), c.checkPromoted(t, path, unmarshal))
 }
 
 // checkPromoted refuses a struct that would pass for the field it embeds.
@@ -80,12 +136,8 @@ func (c *checker) checkPromoted(t reflect.Type, path string, m *method) error {
 	}
 	from := path + "." + embedded.Name
 	for field := range t.Fields() {
-		switch name := path + "." + field.Name; {
-		case field.Name == embedded.Name || ignored(field):
-		case Msgpack.writes(field):
-			return fmt.Errorf("%s would be lost, since the %s of the embedded field %s stands for the whole struct", name, m.name, from)
-		default:
-			c.drop(name)
+		if field.Name != embedded.Name && Msgpack.Writes(field) {
+			return fmt.Errorf("%s.%s would be lost, since the %s of the embedded field %s stands for the whole struct", path, field.Name, m.name, from)
 		}
 	}
 	if kind := embedded.Type.Kind(); m == choose(t, unmarshalers) && (kind == reflect.Pointer || kind == reflect.Interface) {
@@ -94,81 +146,39 @@ func (c *checker) checkPromoted(t reflect.Type, path string, m *method) error {
 	return c.checkPromoted(embedded.Type, from, m)
 }
 
-// ignored reports whether field is left out on purpose.
-func ignored(field reflect.StructField) bool {
-	return msgpackSkips(field.Tag) || field.Name == "_" || field.Name == "_msgpack"
-}
-
-func interned(field reflect.StructField) bool {
-	_, options := msgpackTag(field.Tag)
-	return slices.Contains(options, "intern")
-}
-
-func (c *checker) drop(names ...string) {
-	for _, name := range names {
-		if !slices.Contains(c.dropped, name) {
-			c.dropped = append(c.dropped, name)
-		}
-	}
-}
-
-func (c *checker) checkStruct(t place, path string) error {
-	if embedsItself(t.Type) {
+func (c *checker) checkFields(t reflect.Type, path string) error {
+	if embedsItself(t) {
 		return fmt.Errorf("%s (%v) embeds itself", path, t)
 	}
 	var hidden []string
-	written := 0
+	var keys []string
 	for field := range t.Fields() {
-		switch name := path + "." + field.Name; {
-		case ignored(field):
-		case !Msgpack.writes(field):
+		name, tag := path+"."+field.Name, msgpackTag(field.Tag)
+		key := cmp.Or(tag.Name, field.Name)
+		switch {
+		case c.sureOf != nil && msgpackSkips(field.Tag):
+			return errUnsure
+		case Ignored(field):
+		case !Msgpack.Writes(field):
 			hidden = append(hidden, name)
-		case interned(field):
+		case tag.HasOption("intern"):
 			return fmt.Errorf("%s has the msgpack option intern, which is not supported", name)
-		case !field.IsExported() && (field.Type.Kind() != reflect.Struct || marshalsItself(field.Type)):
+		case !field.IsExported() && (field.Type.Kind() != reflect.Struct || marshalsItself(field.Type) || FormOf(field.Type) != ByFields):
 			return fmt.Errorf("%s is embedded and unexported, so it cannot be decoded", name)
+		case slices.Contains(keys, key):
+			return fmt.Errorf("%s (%v) has two fields named %s, and one would be lost", path, t, key)
 		default:
-			written++
-			if err := c.check(place{field.Type, t.addressable}, name); err != nil {
+			keys = append(keys, key)
+			if err := c.check(field.Type, name); err != nil {
 				return err
 			}
 		}
 	}
-	if written == 0 && len(hidden) > 0 {
+	if len(keys) == 0 && len(hidden) > 0 {
 		return fmt.Errorf("%s (%v) has only unexported fields, such as %s, and no marshaler", path, t, hidden[0])
 	}
-	if _, clash := keysOf(t.Type); clash != "" {
-		return fmt.Errorf("%s (%v) has two fields named %s, counting embedded ones, and one would be lost", path, t, clash)
+	if c.Dropped = append(c.Dropped, hidden...); IsMessage(t) {
+		c.Exact = false // its own fields may be among the unexported
 	}
-	c.drop(hidden...)
 	return nil
-}
-
-// keysOf returns the names that msgpack writes t's fields under, and one that it
-// would use twice. An embedded struct is inlined unless an earlier field has one of
-// its names, and its own name is then taken too.
-func keysOf(t reflect.Type) (keys []string, clash string) {
-	taken := make(map[string]bool)
-	isTaken := func(key string) bool { return taken[key] }
-	for field := range t.Fields() {
-		if !Msgpack.writes(field) {
-			continue
-		}
-		name, options := msgpackTag(field.Tag)
-		claims := []string{cmp.Or(name, field.Name)}
-		written := claims
-		if inner := inlined(field); inner != nil && !embedsItself(inner) {
-			if innerKeys, _ := keysOf(inner); slices.Contains(options, "inline") || !slices.ContainsFunc(innerKeys, isTaken) {
-				written, claims = innerKeys, append(claims, innerKeys...)
-			}
-		}
-		for _, key := range claims {
-			if taken[key] {
-				return nil, key
-			}
-			taken[key] = true
-		}
-		keys = append(keys, written...)
-	}
-	return keys, ""
 }

@@ -119,6 +119,12 @@ var (
 )
 
 func TestCheckAcceptsWhatSurvives(t *testing.T) {
+	type (
+		date    time.Time
+		address url.URL
+		wei     big.Int
+		host    netip.Addr
+	)
 	for _, v := range []any{
 		true, int8(-1), uint(1), float32(1.5), "a", []byte{1}, [16]byte{1}, time.Second, struct{}{},
 		instant, &instant, stamp{utc}, json.RawMessage("{}"), tree{[]*tree{{}}}, []any{"a"},
@@ -151,9 +157,17 @@ func TestCheckAcceptsWhatSurvives(t *testing.T) {
 			Hook func()      `msgpack:"-,omitempty"`
 			_    int
 		}{ID: 1},
+
+		date(utc), address(link), address{User: url.UserPassword("a:b", "c@d%")}, wei(*huge), host(netip.MustParseAddr("fe80::1%eth0")),
+		Event{utc, "kept"}, struct{ Event }{Event{utc, "kept"}}, textOverTime{utc, "kept"}, struct{ *big.Int }{huge}, struct{ *big.Int }{},
+		map[int]big.Int{1: *huge}, map[int][1]counter{1: {{2}}}, map[url.URL]int{link: 1}, struct{ Name }{Name{"a"}},
+		struct {
+			Base
+			ID string
+		}{Base{1}, "shadows"},
 	} {
-		if dropped, err := shape.Check(reflect.TypeOf(v)); err != nil || dropped != nil {
-			t.Errorf("%T: refused: %v, %v", v, err, dropped)
+		if report, err := shape.Check(reflect.TypeOf(v)); err != nil || report.Dropped != nil {
+			t.Errorf("%T: refused: %v, %v", v, err, report.Dropped)
 		}
 		if ok, err := survives(v); !ok {
 			t.Errorf("%T does not survive: %v", v, err)
@@ -162,7 +176,7 @@ func TestCheckAcceptsWhatSurvives(t *testing.T) {
 }
 
 func TestCheckRefusesWhatDoesNotSurvive(t *testing.T) {
-	type date time.Time
+	type tally counter
 	for _, c := range []struct {
 		v    any
 		want string
@@ -174,40 +188,28 @@ func TestCheckRefusesWhatDoesNotSurvive(t *testing.T) {
 		{struct{ Err error }{io.EOF}, ".Err is the interface error"},
 		{struct{ Text fmt.Stringer }{time.Second}, ".Text is the interface fmt.Stringer"},
 		{struct{ n int }{1}, "only unexported fields"},
-		{struct{ Day date }{date(instant)}, ".Day (shape_test.date) has only unexported fields"},
+		{struct{ Sum tally }{tally{1}}, ".Sum (shape_test.tally) has only unexported fields"},
 		{struct{ *base }{&base{1}}, ".base is embedded and unexported"},
 		{Scope{}, "embeds itself"},
+		{struct {
+			time.Time
+			Scope
+		}{}, "embeds itself"},
 
-		{Event{utc, "lost"}, "Event.Title would be lost"},
-		{struct{ Event }{Event{utc, "lost"}}, "Event.Title would be lost"},
-		{textOverTime{utc, "lost"}, "Title would be lost, since the MarshalBinary"},
 		{struct {
 			counter
 			Title string
 		}{counter{1}, "lost"}, "Title would be lost"},
-		{struct{ *big.Int }{huge}, "UnmarshalText would be called while it is nil"},
+		{struct{ *counter }{&counter{1}}, "UnmarshalText would be called while it is nil"},
 
 		{writeOnly(1), "MarshalText but no unmarshaler"},
 		{readOnly(1), "UnmarshalText but no marshaler"},
 		{mismatched(1), "written by MarshalText but read by UnmarshalBinary"},
 
-		{map[int]big.Int{1: *huge}, "needs it to be a pointer"},
-		{map[int][1]counter{1: {}}, "needs it to be a pointer"},
-		{map[url.URL]int{link: 1}, "a key of map[url.URL]int"},
 		{struct {
-			First url.URL
-			Rest  map[int]struct{ Link url.URL }
-		}{link, map[int]struct{ Link url.URL }{1: {link}}}, ".Rest[].Link (url.URL) is in a map"},
-
-		{struct {
-			Base
-			ID int
-		}{Base{1}, 2}, "two fields named ID"},
-		{struct {
-			A int `msgpack:"B"`
+			A int `msgpack:"B,omitempty"`
 			B int
-		}{1, 2}, "two fields named B"},
-		{struct{ Name }{Name{"a"}}, "two fields named Name"},
+		}{0, 2}, "two fields named B"},
 	} {
 		if _, err := shape.Check(reflect.TypeOf(c.v)); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%T: got %v, want an error with %q", c.v, err, c.want)
@@ -215,6 +217,18 @@ func TestCheckRefusesWhatDoesNotSurvive(t *testing.T) {
 		// An error comes back with its text, but is no longer the same error.
 		if ok, _ := survives(c.v); ok && !strings.Contains(c.want, "interface error") {
 			t.Errorf("%T survives", c.v)
+		}
+	}
+}
+
+func TestOnlyTypesThatCannotChangeAreExact(t *testing.T) {
+	type level int
+	for v, want := range map[any]bool{
+		new(profile): true, new(tree): true, new(map[string][]byte): true, new([]time.Duration): true, new(struct{ *Base }): true,
+		new([]any): false, new(counter): false, new(struct{ N *big.Int }): false, new(map[time.Time]int): false, new([]level): false,
+	} {
+		if report, err := shape.Check(reflect.TypeOf(v)); err != nil || report.Exact != want {
+			t.Errorf("%T: exact is %t, error %v", v, report.Exact, err)
 		}
 	}
 }
@@ -253,10 +267,10 @@ func TestCheckNamesDroppedFieldsOnce(t *testing.T) {
 		total int
 	}
 	v := order{Lines: []line{{1, 2}}, At: noted{note: "a"}, total: 3}
-	dropped, err := shape.Check(reflect.TypeOf(v))
+	report, err := shape.Check(reflect.TypeOf(v))
 	want := []string{"shape_test.order.Lines[].cost", "shape_test.order.At.note", "shape_test.order.total"}
-	if err != nil || !slices.Equal(dropped, want) {
-		t.Errorf("got %q, %v; want %q", dropped, err, want)
+	if err != nil || !slices.Equal(report.Dropped, want) {
+		t.Errorf("got %q, %v; want %q", report.Dropped, err, want)
 	}
 	if ok, err := survives(v); ok || err != nil {
 		t.Errorf("survives: %t, %v", ok, err)

@@ -17,7 +17,7 @@ func (f *Format) traitsOf(t reflect.Type) *traits {
 	f.explore(t, found, make(map[reflect.Type]bool))
 	if t.Kind() == reflect.Struct {
 		for field := range t.Fields() {
-			if f.writes(field) {
+			if f.Writes(field) {
 				found.written = append(found.written, field.Index[0])
 			}
 		}
@@ -45,7 +45,7 @@ func (f *Format) explore(t reflect.Type, found *traits, open map[reflect.Type]bo
 		f.explore(t.Elem(), found, open)
 	case reflect.Struct:
 		for field := range t.Fields() {
-			if f.writes(field) {
+			if f.Writes(field) {
 				f.explore(field.Type, found, open)
 			}
 		}
@@ -59,9 +59,9 @@ func (f *Format) Endless(t reflect.Type) bool { return f.traitsOf(t).endless }
 
 // Within reports whether an encoder would come to the end of v within about that
 // depth and that many values. Past the end of its stack it would kill the process.
-func (f *Format) Within(v any, depth, values int) bool {
+func (f *Format) Within(v reflect.Value, depth, values int) bool {
 	// A level of nesting can take an interface, a pointer and a container.
-	return f.within(reflect.ValueOf(v), 3*depth+3, &values)
+	return f.within(v, 3*depth+3, &values)
 }
 
 func (f *Format) within(v reflect.Value, steps int, values *int) bool {

@@ -1,6 +1,7 @@
 package shape_test
 
 import (
+	"reflect"
 	"testing"
 
 	"github.com/corral/corral/internal/shape"
@@ -13,14 +14,14 @@ func TestWithinCountsSharedPartsEachTime(t *testing.T) {
 		v = &tree{[]*tree{v, v}}
 	}
 	for _, f := range []*shape.Format{shape.Msgpack, shape.JSON} {
-		if f.Within(v, 1000, 10_000) {
+		if f.Within(reflect.ValueOf(v), 1000, 10_000) {
 			t.Error("the value is within 10,000 values")
 		}
 	}
 }
 
 func TestWithinDoesNotWalkABoundedType(t *testing.T) {
-	if !shape.Msgpack.Within(make([]struct{ A, B Base }, 100), 1, 0) {
+	if !shape.Msgpack.Within(reflect.ValueOf(make([]struct{ A, B Base }, 100)), 1, 0) {
 		t.Error("a type that appears twice was taken for recursive")
 	}
 }

@@ -9,14 +9,22 @@ import (
 // Fingerprint describes what an encoder sees of t: field names, tags and kinds,
 // but not the names of types, unless they encode themselves. Entries in Redis
 // carry its digest, so its output for a type must never change.
-func Fingerprint(t reflect.Type) string {
-	d := description{numbers: make(map[reflect.Type]int)}
+func Fingerprint(t reflect.Type) string { return fingerprint(t, false) }
+
+// DeepFingerprint is Fingerprint with the fields of structs that show none, and are
+// written by methods that msgpack does not know. Such a struct often wraps a type of the
+// program's own. Its output for a type must never change either.
+func DeepFingerprint(t reflect.Type) string { return fingerprint(t, true) }
+
+func fingerprint(t reflect.Type, deep bool) string {
+	d := description{deep: deep, numbers: make(map[reflect.Type]int)}
 	d.describe(t)
 	return d.String()
 }
 
 type description struct {
 	strings.Builder
+	deep bool
 	// A named type with parts is spelled out once, and by its number from then on.
 	// Types that all refer to each other would otherwise take factorial time.
 	numbers map[reflect.Type]int
@@ -63,8 +71,9 @@ func (d *description) describeParts(t reflect.Type) {
 
 func (d *description) describeFields(t reflect.Type) {
 	d.WriteString("{")
+	hidden := d.deep && Standard(t) == nil && !marshalsItself(t) && lastResort(t) != ByFields
 	for field := range t.Fields() {
-		if !field.IsExported() && !field.Anonymous && field.Name != "_msgpack" {
+		if !hidden && !field.IsExported() && !field.Anonymous && field.Name != optionsField {
 			continue
 		}
 		if field.Anonymous {

@@ -1,6 +1,7 @@
 package shape_test
 
 import (
+	"encoding/json"
 	"math/big"
 	"net/netip"
 	"reflect"
@@ -50,6 +51,24 @@ func TestFingerprintText(t *testing.T) {
 		if c[0] != c[1] {
 			t.Errorf("got  %s\nwant %s", c[0], c[1])
 		}
+	}
+}
+
+// wrapped hides a T, as GORM's JSONType does.
+type wrapped[T any] struct{ data T }
+
+func (w wrapped[T]) MarshalJSON() ([]byte, error)     { return json.Marshal(w.data) }
+func (w *wrapped[T]) UnmarshalJSON(data []byte) error { return json.Unmarshal(data, &w.data) }
+
+func TestDeepFingerprintText(t *testing.T) {
+	type row struct {
+		Settings wrapped[struct{ Dark bool }]
+		At       time.Time
+		Sum      counter
+	}
+	const want = "{Settings (wrapped[struct { Dark bool }]){data {Dark bool;};};At (Time){};Sum (counter){};}"
+	if got := shape.DeepFingerprint(reflect.TypeFor[row]()); got != want {
+		t.Errorf("got  %s\nwant %s", got, want)
 	}
 }
 

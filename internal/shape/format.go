@@ -1,19 +1,19 @@
-// Package shape looks at value types by reflection: whether one survives encoding,
-// whether two are laid out alike, how deep a value goes and how much memory it holds.
+// Package shape looks at value types by reflection: how one is encoded and whether it
+// survives that, whether two are laid out alike, how deep a value goes and how much
+// memory it holds.
 package shape
 
 import (
-	"cmp"
 	"encoding"
 	"encoding/json"
 	"fmt"
 	"reflect"
-	"slices"
-	"strings"
 	"sync"
+
+	"github.com/vmihailenco/tagparser/v2"
 )
 
-// A Format is the way an encoder sees types.
+// A Format is the way an encoding library sees types.
 type Format struct {
 	skips  func(reflect.StructTag) bool
 	opaque func(reflect.Type) bool // the type encodes itself
@@ -21,7 +21,7 @@ type Format struct {
 	known  sync.Map                // reflect.Type to *traits
 }
 
-// The formats of the built-in codecs.
+// The formats of the libraries behind the built-in codecs.
 var (
 	Msgpack = &Format{skips: msgpackSkips, opaque: marshalsItself, loops: embedsItself}
 	JSON    = &Format{
@@ -42,77 +42,49 @@ func Name(codec any) string {
 	return fmt.Sprintf("%T", codec)
 }
 
-func (f *Format) writes(field reflect.StructField) bool {
+// Writes reports whether field is encoded with its struct.
+func (f *Format) Writes(field reflect.StructField) bool {
 	return (field.IsExported() || field.Anonymous) && !f.skips(field.Tag)
 }
 
-func msgpackTag(tag reflect.StructTag) (name string, options []string) {
-	parts := strings.Split(tag.Get("msgpack"), ",")
-	return parts[0], parts[1:]
-}
+// Opaque reports whether t encodes itself.
+func (f *Format) Opaque(t reflect.Type) bool { return f.opaque(t) }
 
-func msgpackSkips(tag reflect.StructTag) bool {
-	name, _ := msgpackTag(tag)
-	return name == "-"
-}
-
-// inlined returns the struct whose fields msgpack would write in place of field,
-// or nil.
-func inlined(field reflect.StructField) reflect.Type {
-	_, options := msgpackTag(field.Tag)
-	if !field.Anonymous || msgpackSkips(field.Tag) || slices.Contains(options, "noinline") {
-		return nil
-	}
-	t := field.Type
-	if t.Kind() == reflect.Pointer {
-		t = t.Elem()
-	}
-	if t.Kind() != reflect.Struct || marshalsItself(t) {
-		return nil
-	}
-	return t
-}
-
-// embedsItself reports whether inlining t's embedded structs leads back to t.
-func embedsItself(t reflect.Type) bool {
-	if t.Kind() != reflect.Struct {
-		return false
-	}
-	for found, i := []reflect.Type{t}, 0; i < len(found); i++ {
-		for field := range found[i].Fields() {
-			switch inner := inlined(field); {
-			case inner == t:
-				return true
-			case inner != nil && !slices.Contains(found, inner):
-				found = append(found, inner)
+// Unwritten returns the paths of the fields in t that are not encoded.
+func (f *Format) Unwritten(t reflect.Type) (paths []string) {
+	seen := make(map[reflect.Type]bool)
+	var visit func(t reflect.Type, path string)
+	visit = func(t reflect.Type, path string) {
+		if seen[t] || f.opaque(t) {
+			return
+		}
+		switch seen[t] = true; t.Kind() {
+		case reflect.Pointer:
+			visit(t.Elem(), path)
+		case reflect.Slice, reflect.Array, reflect.Map:
+			visit(t.Elem(), path+"[]")
+		case reflect.Struct:
+			for field := range t.Fields() {
+				if f.Writes(field) {
+					visit(field.Type, path+"."+field.Name)
+				} else if !isBlank(field) {
+					paths = append(paths, path+"."+field.Name)
+				}
 			}
 		}
 	}
-	return false
+	visit(t, t.String())
+	return paths
 }
 
-// A Field is a struct's field as msgpack writes it.
-type Field struct {
-	Key   string
-	Index int
-	Type  reflect.Type
-}
+// Ignored reports whether field is left out of MessagePack on purpose.
+func Ignored(field reflect.StructField) bool { return msgpackSkips(field.Tag) || isBlank(field) }
 
-// PlainFields returns the fields of struct t in the order in which they are written,
-// if msgpack treats t in no special way: no methods, embedding or options but omitempty.
-func PlainFields(t reflect.Type) (fields []Field, ok bool) {
-	if marshalsItself(t) || choose(t, unmarshalers) != nil {
-		return nil, false
-	}
-	for field := range t.Fields() {
-		name, options := msgpackTag(field.Tag)
-		if field.Anonymous || field.Name == "_msgpack" || len(options) > 0 && !slices.Equal(options, []string{"omitempty"}) {
-			return nil, false
-		}
-		if Msgpack.writes(field) {
-			fields = append(fields, Field{cmp.Or(name, field.Name), field.Index[0], field.Type})
-		}
-	}
-	_, clash := keysOf(t)
-	return fields, clash == ""
-}
+func isBlank(field reflect.StructField) bool { return field.Name == "_" || field.Name == optionsField }
+
+// optionsField names the field whose tag has the options of its whole struct.
+const optionsField = "_msgpack"
+
+func msgpackTag(tag reflect.StructTag) *tagparser.Tag { return tagparser.Parse(tag.Get("msgpack")) }
+
+func msgpackSkips(tag reflect.StructTag) bool { return msgpackTag(tag).Name == "-" }

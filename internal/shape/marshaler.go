@@ -55,6 +55,17 @@ func choose(t reflect.Type, methods []method) *method {
 
 func marshalsItself(t reflect.Type) bool { return choose(t, marshalers) != nil }
 
+func (m *method) is(form string) bool { return m != nil && m.form == form }
+
+// inherited reports whether t owes m to an exported field that it embeds.
+func (m *method) inherited(t reflect.Type) bool {
+	if m == nil {
+		return false
+	}
+	field, ok := m.promotedFrom(t)
+	return ok && field.IsExported()
+}
+
 // promotedFrom returns the embedded field to which t owes m, if there is one.
 func (m *method) promotedFrom(t reflect.Type) (reflect.StructField, bool) {
 	if t.Kind() == reflect.Struct && !m.declaredOn(t) && !m.declaredOn(reflect.PointerTo(t)) {

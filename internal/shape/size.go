@@ -3,8 +3,9 @@ package shape
 import (
 	"math/bits"
 	"reflect"
-	"strings"
 	"time"
+
+	"github.com/corral/corral/internal/zone"
 )
 
 const (
@@ -28,17 +29,7 @@ func Sizer[V any]() func(*V) int64 {
 	}
 }
 
-var (
-	timeType     = reflect.TypeFor[time.Time]()
-	locationType = reflect.TypeFor[time.Location]()
-)
-
-// global reports whether what a struct of type t points to belongs to the whole
-// process: a time zone, or the descriptors behind every protobuf message.
-func global(t reflect.Type) bool {
-	return t == timeType || t == locationType ||
-		t.Name() == "MessageState" && strings.HasPrefix(t.PkgPath(), "google.golang.org/protobuf/")
-}
+var zoneType = reflect.TypeFor[*time.Location]()
 
 // flat reports whether t holds no memory of its own.
 func flat(t reflect.Type) bool {
@@ -48,7 +39,7 @@ func flat(t reflect.Type) bool {
 	case reflect.Array:
 		return flat(t.Elem())
 	case reflect.Struct:
-		if global(t) {
+		if isMessageState(t) {
 			return true
 		}
 		for i := range t.NumField() {
@@ -96,7 +87,10 @@ func (s sizer) held(v reflect.Value, depth int) (n int64) {
 	case reflect.String:
 		return allocation(int64(v.Len()))
 	case reflect.Pointer:
-		if !v.IsNil() && s.first(v) {
+		if v.IsNil() || v.Type() == zoneType && zone.Shared((*time.Location)(v.UnsafePointer())) {
+			return 0
+		}
+		if s.first(v) {
 			return allocation(int64(v.Type().Elem().Size())) + s.held(v.Elem(), depth)
 		}
 	case reflect.Interface:
@@ -115,7 +109,7 @@ func (s sizer) held(v reflect.Value, depth int) (n int64) {
 			return mapHeader + s.entries(v, depth)
 		}
 	case reflect.Struct:
-		if global(v.Type()) {
+		if isMessageState(v.Type()) {
 			return 0
 		}
 		for i := range v.NumField() {

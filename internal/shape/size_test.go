@@ -3,10 +3,12 @@ package shape_test
 import (
 	"math/big"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
+	_ "time/tzdata"
 
 	"github.com/corral/corral/codec"
 	"github.com/corral/corral/internal/shape"
@@ -23,7 +25,12 @@ func liveHeap() int64 {
 // checkSize compares the estimate with the heap that decoded copies of v keep.
 func checkSize[V any](t *testing.T, name string, v V) {
 	t.Helper()
-	data, err := codec.Msgpack().Append(nil, &v)
+	checkSizeWith(t, codec.Msgpack(), name, v)
+}
+
+func checkSizeWith[V any](t *testing.T, c codec.Codec, name string, v V) {
+	t.Helper()
+	data, err := c.Append(nil, &v)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -31,7 +38,7 @@ func checkSize[V any](t *testing.T, name string, v V) {
 	copies := make([]V, 1+(1<<20)/sizeOf(&v))
 	before, estimate := liveHeap(), int64(0)
 	for i := range copies {
-		if err := codec.Msgpack().Decode(data, &copies[i]); err != nil {
+		if err := c.Decode(data, &copies[i]); err != nil {
 			t.Fatal(err)
 		}
 		estimate += sizeOf(&copies[i])
@@ -88,6 +95,22 @@ func TestSizerMatchesTheHeap(t *testing.T) {
 	checkSize[any](t, "any", mapOf[any](20, []any{"some text, held in a box", 1.5, mapOf(2, "value")}))
 	checkSize(t, "big.Int", new(big.Int).Lsh(huge, 2000))
 	checkSize(t, "tree", tree{[]*tree{{}, {[]*tree{{}, {}}}}})
+}
+
+func TestSizerChargesForZonesThatAreNotShared(t *testing.T) {
+	type day time.Time
+	kolkata, err := time.LoadLocation("Asia/Kolkata")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, zone := range map[string]*time.Location{
+		"UTC": time.UTC, "+05:30": time.FixedZone("", 19800), "+02:00": time.FixedZone("", 7200), "Kolkata": kolkata,
+	} {
+		times := slices.Repeat([]time.Time{instant.In(zone)}, 20)
+		checkSize(t, "times in "+name, times)
+		checkSize(t, "a defined time in "+name, new(day(times[0])))
+		checkSizeWith(t, codec.JSON(), "JSON times in "+name, times)
+	}
 }
 
 func TestSizerOfAFlatType(t *testing.T) {

@@ -11,11 +11,15 @@ import (
 	"github.com/corral/corral/internal/ledger"
 )
 
-// The layout of an entry. Integers are big-endian. Tag IDs follow, and then the
-// codec's bytes.
+// The layout of an entry. Integers are big-endian. In format 1, tag IDs follow the count,
+// and then the codec's bytes, to the end of the string.
+//
+// Format 2 has the same start, since a release that knows format 1 alone checks the checksum
+// and reads the epoch and the Signature of any entry. It adds its own length, so that another
+// entry can follow it in the string, and notes, which are skipped. Then come tags and value.
 const (
 	atVersion     = 0  // 1 byte
-	atChecksum    = 1  // 4: CRC-32C of all that follows, seeded with the key's ID
+	atChecksum    = 1  // 4: CRC-32C of the rest of the entry, seeded with the key's ID
 	atFlags       = 5  // 1
 	atFingerprint = 6  // 8
 	atEpoch       = 14 // 8
@@ -24,11 +28,17 @@ const (
 	atExpires     = 38 // 8
 	atLoadTime    = 46 // 4, in microseconds
 	atTagCount    = 50 // 2
-	atTags        = 52
+	sizeOfStart   = 52
 
-	formatVersion = 1
-	flagAbsent    = 1
+	atLength    = 52 // 4: of the whole entry
+	atNotesSize = 56 // 1
+	atNotes     = 57
+
+	flagAbsent = 1
 )
+
+// Fingerprints are a cache's own, as each format has it.
+type Fingerprints struct{ Format1, Format2 uint64 }
 
 // MaxTags is the most tags of one entry.
 const MaxTags = 1024
@@ -36,7 +46,7 @@ const MaxTags = 1024
 // Why an entry cannot be read.
 var (
 	ErrDamaged   = errors.New("the entry is damaged, or not Corral's")
-	ErrOtherType = errors.New("the entry is of another Version, value type, codec or format")
+	ErrOtherType = errors.New("the entry is of another Version, key or value type, codec or format")
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -68,13 +78,13 @@ type Header struct {
 // Draft returns room for a header with that many tags. The caller appends the
 // value's bytes and calls Seal.
 func Draft(tags, valueSize int) []byte {
-	return make([]byte, atTags+8*tags, atTags+8*tags+valueSize)
+	return make([]byte, atNotes+8*tags, atNotes+8*tags+valueSize)
 }
 
-// Seal writes h, and the checksum for key, into a draft.
+// Seal makes a draft an entry of format 2, with h and the checksum for key.
 func (h *Header) Seal(draft []byte, key hint.ID) {
 	be := binary.BigEndian
-	draft[atVersion] = formatVersion
+	draft[atVersion] = 2
 	if h.Absent {
 		draft[atFlags] = flagAbsent
 	}
@@ -85,8 +95,9 @@ func (h *Header) Seal(draft []byte, key hint.ID) {
 	be.PutUint64(draft[atExpires:], uint64(h.Expires))
 	be.PutUint32(draft[atLoadTime:], uint32(min(h.LoadTime.Microseconds(), math.MaxUint32)))
 	be.PutUint16(draft[atTagCount:], uint16(len(h.Tags)))
+	be.PutUint32(draft[atLength:], uint32(len(draft)))
 	for i, tag := range h.Tags {
-		be.PutUint64(draft[atTags+8*i:], uint64(tag))
+		be.PutUint64(draft[atNotes+8*i:], uint64(tag))
 	}
 	be.PutUint32(draft[atChecksum:], checksum(draft, key))
 }
@@ -95,60 +106,80 @@ func checksum(entry []byte, key hint.ID) uint32 {
 	return crc32.Update(uint32(key), castagnoli, entry[atFlags:])
 }
 
-// Open checks the entry of key, and returns its header and its value's bytes.
-func Open(entry []byte, key hint.ID, fingerprint uint64) (h Header, value []byte, err error) {
+// Open returns the header and the value's bytes of the first entry in key's string that has
+// the cache's own fingerprint.
+func Open(stored []byte, key hint.ID, own Fingerprints) (h Header, value []byte, err error) {
 	be := binary.BigEndian
-	if len(entry) < atTags || be.Uint32(entry[atChecksum:]) != checksum(entry, key) {
-		return h, nil, ErrDamaged
+	for {
+		entry, atTags, fingerprint := stored, sizeOfStart, own.Format1
+		if len(stored) >= atNotes && stored[atVersion] == 2 {
+			length := be.Uint32(stored[atLength:])
+			if uint64(length) > uint64(len(stored)) {
+				return h, nil, ErrDamaged
+			}
+			entry, atTags, fingerprint = stored[:length], atNotes+int(stored[atNotesSize]), own.Format2
+		}
+		if len(entry) < atTags || be.Uint32(entry[atChecksum:]) != checksum(entry, key) {
+			return h, nil, ErrDamaged
+		}
+		known := entry[atVersion] == 1 || atTags > sizeOfStart
+		if known && entry[atFlags] <= flagAbsent && be.Uint64(entry[atFingerprint:]) == fingerprint {
+			return parse(entry, entry[atTags:])
+		}
+		if stored = stored[len(entry):]; len(stored) == 0 {
+			return h, nil, ErrOtherType
+		}
 	}
-	if entry[atVersion] != formatVersion || entry[atFlags] > flagAbsent || be.Uint64(entry[atFingerprint:]) != fingerprint {
-		return h, nil, ErrOtherType
-	}
-	tags := int(be.Uint16(entry[atTagCount:]))
-	if len(entry) < atTags+8*tags {
+}
+
+// parse reads an entry's start, and the rest of it from its tags on.
+func parse(start, rest []byte) (h Header, value []byte, err error) {
+	be := binary.BigEndian
+	tags := int(be.Uint16(start[atTagCount:]))
+	if len(rest) < 8*tags {
 		return h, nil, ErrDamaged
 	}
 	h = Header{
-		Fingerprint: fingerprint,
-		Absent:      entry[atFlags] == flagAbsent,
-		At:          ledger.Position{Epoch: int64(be.Uint64(entry[atEpoch:])), Seq: int64(be.Uint64(entry[atSeq:]))},
-		Loaded:      Clock(be.Uint64(entry[atLoaded:])),
-		Expires:     Clock(be.Uint64(entry[atExpires:])),
-		LoadTime:    time.Duration(be.Uint32(entry[atLoadTime:])) * time.Microsecond,
+		Fingerprint: be.Uint64(start[atFingerprint:]),
+		Absent:      start[atFlags] == flagAbsent,
+		At:          ledger.Position{Epoch: int64(be.Uint64(start[atEpoch:])), Seq: int64(be.Uint64(start[atSeq:]))},
+		Loaded:      Clock(be.Uint64(start[atLoaded:])),
+		Expires:     Clock(be.Uint64(start[atExpires:])),
+		LoadTime:    time.Duration(be.Uint32(start[atLoadTime:])) * time.Microsecond,
 	}
 	if tags > 0 {
 		h.Tags = make([]hint.ID, tags)
 		for i := range h.Tags {
-			h.Tags[i] = hint.ID(be.Uint64(entry[atTags+8*i:]))
+			h.Tags[i] = hint.ID(be.Uint64(rest[8*i:]))
 		}
 	}
-	return h, entry[atTags+8*tags:], nil
+	return h, rest[8*tags:], nil
 }
 
-// Epoch returns the epoch that an entry claims, unchecked, or 0.
+// Epoch returns the epoch that the first entry in a string claims, unchecked, or 0.
 func Epoch(entry []byte) int64 {
-	if len(entry) < atTags {
+	if len(entry) < sizeOfStart {
 		return 0
 	}
 	return int64(binary.BigEndian.Uint64(entry[atEpoch:]))
 }
 
-// A Print is the start of an entry, which holds its checksum: enough to tell
-// it from the entry that replaces it. The zero Print matches nothing.
-type Print struct {
+// A Signature is the start of an entry, which holds its checksum: enough to tell
+// it from the entry that replaces it. The zero Signature matches nothing.
+type Signature struct {
 	start [7]byte
 	size  uint8 // one more than the bytes in start
 }
 
-// PrintOf returns entry's Print.
-func PrintOf(entry []byte) (p Print) {
-	p.size = uint8(copy(p.start[:], entry)) + 1
-	return p
+// SignatureOf returns entry's Signature.
+func SignatureOf(entry []byte) (s Signature) {
+	s.size = uint8(copy(s.start[:], entry)) + 1
+	return s
 }
 
-func (p Print) String() string {
-	if p.size == 0 {
+func (s Signature) String() string {
+	if s.size == 0 {
 		return ""
 	}
-	return "=" + string(p.start[:p.size-1])
+	return "=" + string(s.start[:s.size-1])
 }

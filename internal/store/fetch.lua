@@ -1,12 +1,15 @@
 -- fetch.lua: for each key, returns its entry, or grants its load lock, or says who has that.
--- This part is all that hits need. For the rest the script goes on, through lock.lua, in claim.lua.
--- KEYS  the ledger (left out on Cluster), then for each key: its entry, its lock
--- ARGV  1 the mode: peek (claim nothing), load, or refresh (respect the backoff after a failure),
+-- Each helper costs a little to define, so it comes in parts that each return if they can: this one for
+-- a lone hit, look.lua for any hits, and claim.lua for the rest.
+-- KEYS  the ledger (left out unless Redis is one server), then for each key: its entry, its lock
+-- ARGV  1 the mode: peek (look at entries only), watch (at locks too), or load (claim those that are free),
 --       2 '1' if the cache has tags, 3 the lease in ms, 4 a nonce, then for each key or for none:
---       "<failure limit> <print>": a limit of 0 is none, and an entry that starts as print does,
---       after its '=', counts as missing
--- Reply for each key: the entry, 0 (missing), {1, token} (granted), {2, token, ms left, failures}
---       (held), {3} (too many failures), {4} (refreshes are backing off), or an error;
+--       "<failure limit> <defers> <signature>": a limit of 0 is none, defers is 1 to respect the backoff
+--       after a failure, and an entry that starts as signature does, after its '=', counts as missing;
+--       last, the room (room.lua)
+-- Reply for each key: the entry, minus its size (no room), 0 (missing), {1, token, 0, failures} (granted),
+--       {2, token, ms left, failures} (held), {3} (too many failures),
+--       {4, '', ms left} (backing off), or an error;
 --       then "<Redis's time: seconds> <microseconds>", and with a ledger " <epoch> <newest tag record>"
 
 local call, try = redis.call, redis.pcall
@@ -16,10 +19,6 @@ local time = call('TIME')
 
 local shared
 if first == 0 then
-  -- A Cluster node that has become a replica runs the scripts of a ReadOnly client without
-  -- redirecting them. A write that changes nothing makes it refuse.
-  local refusal = try('HDEL', KEYS[2], '')
-  if type(refusal) == 'table' and refusal.err and not string.find(refusal.err, 'WRONGTYPE') then return refusal end
   shared = time[1] .. ' ' .. time[2]
 else
   local epoch = try('HGET', KEYS[1], 'epoch')
@@ -28,11 +27,12 @@ else
   shared = time[1] .. ' ' .. time[2] .. ' ' .. (epoch or '0') .. ' ' .. (marked or '0')
 end
 
-local names = {}
-for i = 1, count do names[i] = KEYS[first + 2 * i - 1] end
-local replies = call('MGET', unpack(names)) -- a key of another type reads as missing
-replies[count + 1] = shared
-
-local settled = #ARGV == 4
-for i = 1, count do settled = settled and replies[i] end
-if settled then return replies end
+local replies
+if count == 1 and #ARGV == 5 and ARGV[5] + 0 < 0 then
+  local entry = try('GET', KEYS[first + 1])
+  if not entry then
+    replies, ARGV[5] = {false, shared}, nil
+  elseif type(entry) == 'string' and #entry <= -ARGV[5] and try('HDEL', KEYS[2 - first], '') == 0 then -- see primary.lua
+    return {entry, shared}
+  end
+end

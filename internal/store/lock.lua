@@ -1,8 +1,9 @@
 -- lock.lua: helpers for the load lock, a string "<flag> <failures> <not before> <token>".
 --   flag        'w' once somebody waits for it, else '-'
 --   failures    loads that have failed in a row
---   not before  Redis's time in ms before which no background refresh starts
+--   not before  Redis's time in ms before which only a load that a caller cannot do without starts
 --   token       "<owner>.<Redis's time in microseconds>", so that no two grants are alike;
+--               it starts with 'h' if its holder will hand over what it loads (finish.lua), and is
 --               empty when the lock is free and only remembers failures
 
 -- Returns flag, failures, not before, token. Anything else at the key is a free lock.
@@ -14,13 +15,6 @@ local function readLock(key)
   end
   return '-', 0, 0, ''
 end
-
--- A run can hold one key twice, for two flights that must not both be granted its lock.
-local function ownerOf(nonce, place) return place == 1 and nonce or string.format('%s_%d', nonce, place) end
-
-local function owns(owner, token) return string.sub(token, 1, #owner + 1) == owner .. '.' end
-
-local function newToken(owner, time) return owner .. '.' .. time[1] .. '.' .. time[2] end
 
 -- Returns an error reply if Redis refuses, as it does at maxmemory.
 local function writeLock(key, flag, failures, notBefore, token, ms)

@@ -18,7 +18,7 @@ const (
 	Granted                    // Token is ours
 	Held                       // Token is another's, for Left
 	FailingLoads               // the failure limit is reached
-	BackingOff                 // it is too soon for another background refresh
+	BackingOff                 // a load has failed, and those that can wait should, for Left
 	Found                      // Entry is set
 	Unanswered                 // Err is set
 )

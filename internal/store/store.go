@@ -5,7 +5,9 @@ package store
 
 import (
 	_ "embed" // for the scripts
+	"encoding/binary"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/corral/corral/internal/hint"
@@ -16,8 +18,14 @@ import (
 var (
 	//go:embed lock.lua
 	lockLua string
+	//go:embed token.lua
+	tokenLua string
+	//go:embed room.lua
+	roomLua string
 	//go:embed fetch.lua
 	fetchLua string
+	//go:embed look.lua
+	lookLua string
 	//go:embed claim.lua
 	claimLua string
 	//go:embed finish.lua
@@ -28,12 +36,15 @@ var (
 	eraseLua string
 	//go:embed seize.lua
 	seizeLua string
+	//go:embed collect.lua
+	collectLua string
 
-	fetchScript  = link.NewScript("fetch", fetchLua, lockLua, claimLua)
-	finishScript = link.NewScript("finish", lockLua, finishLua)
-	renewScript  = link.NewScript("renew", lockLua, renewLua)
-	eraseScript  = link.NewScript("erase", eraseLua)
-	seizeScript  = link.NewScript("seize", lockLua, seizeLua)
+	fetchScript   = link.NewScript("fetch", fetchLua, link.PrimaryLua, roomLua, lookLua, lockLua, tokenLua, claimLua)
+	finishScript  = link.NewAnnouncingScript("finish", link.PrimaryLua, lockLua, finishLua)
+	renewScript   = link.NewScript("renew", link.PrimaryLua, lockLua, renewLua)
+	eraseScript   = link.NewScript("erase", eraseLua)
+	seizeScript   = link.NewScript("seize", lockLua, tokenLua, seizeLua)
+	collectScript = link.NewScript("collect", roomLua, collectLua)
 )
 
 const lockSuffix = ":lock"
@@ -45,41 +56,63 @@ type Key struct {
 	redis [2]string // the entry and its lock, which share a Cluster slot
 }
 
+// A Namespace is the start of the names of one cache's keys.
+type Namespace string
+
+// NamespaceOf returns a cache's Namespace.
+func NamespaceOf(prefix, cache string) Namespace { return Namespace(prefix + ":{" + cache + ":") }
+
 // A Store prepares one cache's ops. It is safe for concurrent use.
 type Store struct {
-	keyStart string
+	Namespace
 
-	fetch                       [modes]struct{ plain, picky link.Call }
-	finish, renew, erase, seize link.Call
+	sharded                              func() bool
+	fetch, fetchWithLedger               [modes]struct{ plain, withTerms link.Call }
+	finish, renew, erase, seize, collect link.Call
 }
 
-// New returns the Store of a cache. Unless sharded, a fetch also looks at the
-// ledger: at its epoch, and if tagged at its newest tag record.
-func New(prefix, cache string, lease time.Duration, sharded, tagged bool) *Store {
-	ms := lease.Milliseconds()
+// Config describes a cache to its Store.
+type Config struct {
+	Prefix, Cache string
+	Fingerprint   uint64        // of the entries that it writes
+	Lease, Grace  time.Duration // of its load locks; how long its values stay past their TTL
+	// Unless Sharded, a fetch also looks at the ledger: at its epoch, and if Tagged at its newest tag record.
+	Sharded func() bool
+	Tagged  bool
+}
+
+// New returns the Store of a cache.
+func New(c Config) *Store {
+	ms, fingerprint := c.Lease.Milliseconds(), string(binary.BigEndian.AppendUint64(nil, c.Fingerprint))
 	s := &Store{
-		keyStart: prefix + ":{" + cache + ":",
-		finish:   link.Call{Script: finishScript, Merge: true, Args: []any{hint.Channel(prefix), cache, ms}},
-		renew:    link.Call{Script: renewScript, Merge: true, Args: []any{ms}},
-		erase:    link.Call{Script: eraseScript, Merge: true},
-		seize:    link.Call{Script: seizeScript, Merge: true, Args: []any{ms}, Nonce: true},
+		Namespace: NamespaceOf(c.Prefix, c.Cache),
+		sharded:   c.Sharded,
+		finish:    link.Call{Script: finishScript, Merge: true, Args: []any{hint.Channel(c.Prefix), c.Cache, ms, fingerprint, c.Grace.Milliseconds()}},
+		renew:     link.Call{Script: renewScript, Merge: true, Args: []any{ms}},
+		erase:     link.Call{Script: eraseScript, Merge: true},
+		seize:     link.Call{Script: seizeScript, Merge: true, Args: []any{ms}, Nonce: true},
+		collect:   link.Call{Script: collectScript, Merge: true, Room: true},
 	}
-	for mode, name := range [modes]string{Peek: "peek", Load: "load", Refresh: "refresh"} {
-		call := link.Call{Script: fetchScript, Merge: true, Args: []any{name, tagged, ms}, Nonce: true}
-		if !sharded {
-			call.Keys = []string{ledger.Key(prefix, cache)}
-		}
-		s.fetch[mode].plain, s.fetch[mode].picky = call, call
+	for mode, name := range [modes]string{Peek: "peek", Watch: "watch", Load: "load"} {
+		call := link.Call{Script: fetchScript, Merge: true, Args: []any{name, c.Tagged, ms}, Nonce: true, Room: true}
+		s.fetch[mode].plain, s.fetch[mode].withTerms = call, call
+		call.Keys = []string{ledger.Key(c.Prefix, c.Cache)}
+		s.fetchWithLedger[mode].plain, s.fetchWithLedger[mode].withTerms = call, call
 	}
 	return s
 }
 
 // Key returns the Key with a copy of text.
-func (s *Store) Key(text string) Key {
-	lock := s.keyStart + text + "}" + lockSuffix
+func (n Namespace) Key(text string) Key {
+	lock := string(n) + text + "}" + lockSuffix
 	entry := lock[:len(lock)-len(lockSuffix)]
-	return Key{ID: hint.IDOf(text), Text: entry[len(s.keyStart) : len(entry)-1], redis: [2]string{entry, lock}}
+	return Key{ID: hint.IDOf(text), Text: entry[len(n) : len(entry)-1], redis: [2]string{entry, lock}}
 }
+
+// Name returns the name of k's entry, which tells it from the keys of other caches.
+func (k *Key) Name() string { return k.redis[0] }
+
+func (k *Key) handoff(token string) string { return k.redis[0] + ":for:" + token }
 
 // Size returns the bytes that k.Text keeps alive.
 func (k *Key) Size() int { return len(k.redis[1]) }
@@ -89,25 +122,34 @@ type Mode uint8
 
 // The modes of a fetch.
 const (
-	Peek    Mode = iota // nothing
-	Load                // it claims the lock
-	Refresh             // likewise, unless refreshes are backing off after a failure
+	Peek  Mode = iota // nothing
+	Watch             // it looks at the lock, and leaves one that is free
+	Load              // it claims the lock
 	modes
 )
 
-// Terms narrow a fetch that claims locks. The zero value sets none.
+// Terms narrow a fetch that looks at locks. The zero value sets none.
 type Terms struct {
-	FailureLimit int64 // give up once the lock counts this many failures
-	Unwanted     Print // this entry counts as missing
+	FailureLimit int64     // give up once the lock counts this many failures
+	Defers       bool      // leave the lock while the fleet backs off after a failure
+	Unwanted     Signature // this entry counts as missing
 }
 
 // Fetch reads key's entry.
 func (s *Store) Fetch(key *Key, mode Mode, t Terms) link.Op {
-	if mode == Peek || t == (Terms{}) {
-		return link.Op{Call: &s.fetch[mode].plain, Keys: key.redis[:]}
+	calls := &s.fetchWithLedger[mode]
+	if s.sharded() {
+		calls = &s.fetch[mode]
 	}
-	terms := strconv.FormatInt(t.FailureLimit, 10) + " " + t.Unwanted.String()
-	return link.Op{Call: &s.fetch[mode].picky, Keys: key.redis[:], Args: []any{terms}}
+	if mode == Peek || t == (Terms{}) {
+		return link.Op{Call: &calls.plain, Keys: key.redis[:]}
+	}
+	defers := " 0 "
+	if t.Defers {
+		defers = " 1 "
+	}
+	terms := strconv.FormatInt(t.FailureLimit, 10) + defers + t.Unwanted.String()
+	return link.Op{Call: &calls.withTerms, Keys: key.redis[:], Args: []any{terms}}
 }
 
 // Erase removes key's entry and revokes its lock.
@@ -122,7 +164,7 @@ func (s *Store) Seize(key *Key) link.Op {
 
 // Renew extends a grant.
 func (s *Store) Renew(key *Key, token string) link.Op {
-	return link.Op{Call: &s.renew, Keys: key.redis[1:], Args: []any{token}}
+	return link.Op{Call: &s.renew, Keys: key.redis[:], Args: []any{token}}
 }
 
 // An Outcome is how a load ended.
@@ -131,16 +173,25 @@ type Outcome string
 // Outcomes of a load.
 const (
 	Stored      Outcome = "s"
-	Uncacheable Outcome = "d" // any older entry goes too
+	Uncacheable Outcome = "d" // this version's older entry goes too
 	Failed      Outcome = "f"
 	Abandoned   Outcome = "r"
 )
 
-// Finish ends a grant. entry and life matter only if outcome is Stored.
+// Finish ends a grant. If Stored, the entry stays for life. If Failed, the fleet backs off for that long.
 func (s *Store) Finish(key *Key, token string, outcome Outcome, entry []byte, life time.Duration) link.Op {
 	ms := (life + time.Millisecond - 1).Milliseconds()
-	return link.Op{Call: &s.finish, Keys: key.redis[:], Args: []any{hint.FormatIDs(key.ID), token, string(outcome), ms, entry}}
+	keys := []string{key.redis[0], key.redis[1], key.handoff(token)}
+	return link.Op{Call: &s.finish, Keys: keys, Args: []any{hint.FormatIDs(key.ID), token, string(outcome), ms, entry}}
 }
+
+// Collect reads what the Finish of a grant has left for its waiters. An empty Entry says that the load had nothing to give.
+func (s *Store) Collect(key *Key, token string) link.Op {
+	return link.Op{Call: &s.collect, Keys: []string{key.redis[0], key.handoff(token)}}
+}
+
+// HandsOff reports whether the holder of a grant is of a release that leaves anything to Collect.
+func HandsOff(token string) bool { return strings.HasPrefix(token, "h") }
 
 // Refused reports whether a Finish found its grant gone.
 func Refused(op *link.Op) bool { return op.Reply == int64(0) }

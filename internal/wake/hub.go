@@ -15,7 +15,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/corral/corral/internal/crew"
+	"github.com/corral/corral/internal/tasks"
 )
 
 // reconnectInterval spaces the reconnections that owners ask for.
@@ -23,7 +23,7 @@ const reconnectInterval = 3 * time.Second
 
 // Options configure a Hub.
 type Options struct {
-	// Timeout bounds a connection's handshake, and the wait for a sign of life.
+	// Timeout bounds each step of a connection's handshake, as does one second.
 	Timeout time.Duration
 	// Logger hears of a refused subscription. Default: slog.Default().
 	Logger *slog.Logger
@@ -44,12 +44,14 @@ type Hub struct {
 	rdb     redis.UniversalClient
 	cluster *redis.ClusterClient // rdb, if it is one
 	opts    Options
-	crew    *crew.Crew
-	refused atomic.Bool // and logged
+	tasks   *tasks.Group
+
+	refused           atomic.Bool // since the last confirmation
+	logged, confirmed atomic.Bool // a refusal, ever; a subscription, ever
 
 	mu          sync.Mutex
 	channels    map[string][]*Subscription // each slice is replaced, never changed
-	classic     *line
+	classic     *subscriber
 	shards      *router // nil unless channels are also sharded
 	reconnected time.Time
 }
@@ -64,7 +66,7 @@ type Subscription struct {
 // New returns a Hub over rdb. It connects at the first Subscribe.
 func New(rdb redis.UniversalClient, opts Options) *Hub {
 	opts.Logger = cmp.Or(opts.Logger, slog.Default())
-	h := &Hub{rdb: rdb, opts: opts, crew: crew.New(), channels: make(map[string][]*Subscription)}
+	h := &Hub{rdb: rdb, opts: opts, tasks: tasks.New(), channels: make(map[string][]*Subscription)}
 	h.cluster, _ = rdb.(*redis.ClusterClient)
 	return h
 }
@@ -88,7 +90,7 @@ func (h *Hub) Subscribe(channel string, on Handler) *Subscription {
 }
 
 func (h *Hub) startLocked() {
-	h.classic = h.newLineLocked(false, func(ctx context.Context) (redis.UniversalClient, error) {
+	h.classic = h.newSubscriberLocked(false, func(ctx context.Context) (redis.UniversalClient, error) {
 		if h.cluster == nil {
 			return h.rdb, nil
 		}
@@ -137,6 +139,6 @@ func (h *Hub) Reconnect() {
 
 // Close ends all subscriptions, and waits up to Timeout for the Hub's goroutines.
 func (h *Hub) Close() {
-	h.crew.Stop(nil)
-	h.crew.WaitUpTo(h.opts.Timeout)
+	h.tasks.Stop(nil)
+	h.tasks.WaitUpTo(h.opts.Timeout)
 }

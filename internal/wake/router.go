@@ -9,24 +9,24 @@ import (
 	"github.com/corral/corral/internal/chans"
 )
 
-// A router keeps each sharded channel on a line to the primary of its slot.
+// A router keeps each sharded channel with a subscriber at the primary of its slot.
 type router struct {
 	hub     *Hub
 	changed chan struct{}
 
 	// Under the Hub's mutex.
-	disabled bool // the server has no SSUBSCRIBE
-	dirty    map[string]struct{}
-	lines    map[*redis.Client]*line
-	lineOf   map[string]*line
+	disabled  bool // the server has no SSUBSCRIBE
+	dirty     map[string]struct{}
+	byNode    map[*redis.Client]*subscriber
+	byChannel map[string]*subscriber
 }
 
 func (h *Hub) newRouterLocked() *router {
 	r := &router{
 		hub: h, changed: make(chan struct{}, 1),
-		dirty: make(map[string]struct{}), lines: make(map[*redis.Client]*line), lineOf: make(map[string]*line),
+		dirty: make(map[string]struct{}), byNode: make(map[*redis.Client]*subscriber), byChannel: make(map[string]*subscriber),
 	}
-	h.crew.Go(r.run)
+	h.tasks.Go(r.keepRouting)
 	return r
 }
 
@@ -37,13 +37,13 @@ func (r *router) changedLocked(channel string) {
 	}
 }
 
-func (r *router) run() {
+func (r *router) keepRouting() {
 	h := r.hub
 	review := time.NewTicker(checkInterval)
 	defer review.Stop()
 	for {
 		select {
-		case <-h.crew.Ctx.Done():
+		case <-h.tasks.Ctx.Done():
 			return
 		case <-review.C:
 			r.review()
@@ -53,7 +53,7 @@ func (r *router) run() {
 			r.dirty = make(map[string]struct{})
 			h.mu.Unlock()
 			for channel := range dirty {
-				node, _ := h.cluster.MasterForKey(h.crew.Ctx, channel) // on an error, the review tries again
+				node, _ := h.cluster.MasterForKey(h.tasks.Ctx, channel) // on an error, the review tries again
 				r.place(channel, node)
 			}
 		}
@@ -67,40 +67,40 @@ func (r *router) review() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for channel := range h.channels {
-		if l := r.lineOf[channel]; l == nil || !l.wanted[channel] {
+		if s := r.byChannel[channel]; s == nil || !s.wanted[channel] {
 			r.changedLocked(channel)
 		}
 	}
 	if len(r.dirty) > 0 && !h.refused.Load() {
-		h.cluster.ReloadState(h.crew.Ctx)
+		h.cluster.ReloadState(h.tasks.Ctx)
 	}
-	for node, l := range r.lines {
-		if len(l.wanted) == 0 {
-			l.stop()
-			delete(r.lines, node)
+	for node, s := range r.byNode {
+		if len(s.wanted) == 0 {
+			s.stop()
+			delete(r.byNode, node)
 		}
 	}
 }
 
-// place moves channel to node's line, or off any if node is nil or nobody listens.
+// place moves channel to node's subscriber, or off any if node is nil or nobody listens.
 func (r *router) place(channel string, node *redis.Client) {
 	h := r.hub
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	var to *line
+	var to *subscriber
 	if node != nil && len(h.channels[channel]) > 0 && !r.disabled {
-		if to = r.lines[node]; to == nil {
-			to = h.newLineLocked(true, func(context.Context) (redis.UniversalClient, error) { return node, nil })
-			r.lines[node] = to
+		if to = r.byNode[node]; to == nil {
+			to = h.newSubscriberLocked(true, func(context.Context) (redis.UniversalClient, error) { return node, nil })
+			r.byNode[node] = to
 		}
 	}
-	if from := r.lineOf[channel]; from != nil && from != to {
+	if from := r.byChannel[channel]; from != nil && from != to {
 		from.wantLocked(channel, false)
-		delete(r.lineOf, channel)
+		delete(r.byChannel, channel)
 	}
 	if to != nil {
 		to.wantLocked(channel, true)
-		r.lineOf[channel] = to
+		r.byChannel[channel] = to
 	}
 }
 
@@ -108,9 +108,9 @@ func (r *router) disable() {
 	r.hub.mu.Lock()
 	defer r.hub.mu.Unlock()
 	r.disabled = true
-	for _, l := range r.lines {
-		l.stop()
+	for _, s := range r.byNode {
+		s.stop()
 	}
-	clear(r.lines)
-	clear(r.lineOf)
+	clear(r.byNode)
+	clear(r.byChannel)
 }

@@ -18,6 +18,7 @@ const ShortestLease = 10 * time.Millisecond
 const (
 	maxMargin     = time.Second
 	maxRetryPause = 250 * time.Millisecond
+	briefRenewal  = 50 * time.Millisecond // by which a short hold has ended
 	forever       = -mono.Never
 )
 
@@ -60,11 +61,26 @@ func New(l *link.Link) *Watchdog {
 func (w *Watchdog) Watch(lease time.Duration, sent mono.Time, renew link.Op, lost func()) *Hold {
 	h := &Hold{dog: w, lease: lease, renew: renew, lost: lost, index: -1}
 	h.confirm(sent)
+	return w.add(h)
+}
+
+// WatchBrief is Watch for a lease that Redis has so far granted only for brief. It is renewed almost at once.
+func (w *Watchdog) WatchBrief(lease, brief time.Duration, sent mono.Time, renew link.Op, lost func()) *Hold {
+	return w.add(&Hold{
+		dog: w, lease: lease, renew: renew, lost: lost, index: -1,
+		renewAt: mono.Now().Add(briefRenewal), lostAt: sent.Add(Usable(brief)),
+	})
+}
+
+func (w *Watchdog) add(h *Hold) *Hold {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if !w.closed {
 		heap.Push(&w.holds, h)
 		w.armLocked()
+	}
+	if len(w.holds) > 1 {
+		w.link.SurveySoon() // renewals can share a call only on one server
 	}
 	return h
 }

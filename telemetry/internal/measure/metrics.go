@@ -81,6 +81,8 @@ var cacheFigures = []figure[cache.Stats]{
 		func(s *cache.Stats) float64 { return float64(s.Refreshes) }),
 	perCache(Counter, "stale_answers", "{key}", "Keys answered with a value past its TTL.",
 		func(s *cache.Stats) float64 { return float64(s.StaleAnswers) }),
+	perCache(Counter, "shed_reads", "{key}", "Misses whose load was shed, for overload.",
+		func(s *cache.Stats) float64 { return float64(s.Shed) }),
 	perCache(Counter, "refused_stores", "{key}", "Values not stored, as a write came first or the load lock was lost.",
 		func(s *cache.Stats) float64 { return float64(s.RefusedStores) }),
 	perCache(Counter, "uncacheable_values", "{value}", "Values too large to cache, or not encodable.",

@@ -1,0 +1,71 @@
+package cache
+
+import (
+	"time"
+
+	"github.com/corral/corral/internal/hint"
+	"github.com/corral/corral/internal/ledger"
+	"github.com/corral/corral/internal/local"
+	"github.com/corral/corral/internal/store"
+)
+
+// level1 is L1, as a place for entries.
+type level1[V any] struct {
+	*local.Cache[entry[V]]
+	marks  *ledger.Marks
+	sizeOf func(*V) int64 // nil if L1 is off
+	grace  time.Duration  // how long a value is kept past its TTL
+}
+
+func (l *level1[V]) item(id hint.ID, text string) *item[V] {
+	if it := l.Get(uint64(id)); it != nil && it.Value.key == text {
+		return it
+	}
+	return nil
+}
+
+// resident returns the entry of a key, whatever its age, unless one of its tags has been deleted.
+func (l *level1[V]) resident(key *store.Key) *entry[V] {
+	if it := l.item(key.ID, key.Text); it != nil && l.tagsStand(&it.Value) {
+		return &it.Value
+	}
+	return nil
+}
+
+// tagsStand reports whether none of e's tags has been deleted.
+func (l *level1[V]) tagsStand(e *entry[V]) bool {
+	tick, checked := l.marks.Tick(), ledger.Tick(e.tick.Load())
+	if tick == checked {
+		return true
+	}
+	if l.marks.DeletedSince(checked, e.tags) {
+		return false
+	}
+	e.tick.Store(uint64(tick)) // so that the next hit need not look, and old marks can be forgotten
+	return true
+}
+
+// prepare readies an item that was read at tick, and returns its size. That takes too long
+// for put, which runs under the flight table's mutex.
+func (l *level1[V]) prepare(it *item[V], key *store.Key, tick ledger.Tick) int64 {
+	e := &it.Value
+	if e.tick.Store(uint64(tick)); l.sizeOf == nil {
+		return 0
+	}
+	return l.sizeOf(&e.value) + int64(e.setKey(key)+8*cap(e.tags))
+}
+
+// put is to be followed by Trim, outside that mutex.
+func (l *level1[V]) put(id hint.ID, it *item[V], size int64) {
+	if e := &it.Value; l.sizeOf != nil {
+		l.Put(uint64(id), it, size, e.expires.Add(l.graceOf(e)))
+	}
+}
+
+// graceOf is none for absence, which is never served stale.
+func (l *level1[V]) graceOf(e *entry[V]) time.Duration {
+	if e.absent {
+		return 0
+	}
+	return l.grace
+}

@@ -1,0 +1,44 @@
+package link
+
+import (
+	"time"
+
+	"github.com/corral/corral/internal/mono"
+)
+
+const (
+	roomPerOp     = 512 // bytes, beside lightBytes for the whole pipeline
+	unlimitedRoom = 1 << 30
+	expectLarge   = time.Minute // after a reply did not fit
+)
+
+// room returns the Room of a run for ops, in a pipeline of total ops.
+func (l *Link) room(ops []*Op, total int) any {
+	switch {
+	case ops[0].replyBytes > 0:
+		return unlimitedRoom
+	case total == 1 && mono.Now().Sub(mono.Time(l.postponedAt.Load())) > expectLarge:
+		return -lightBytes
+	}
+	return len(ops) * (roomPerOp + lightBytes/total)
+}
+
+// Postponed reports whether op's reply did not fit its Room.
+func (op *Op) Postponed() bool {
+	n, _ := op.Reply.(int64)
+	return n < 0 && op.Call.Room
+}
+
+// DoPostponed runs again those of ops whose replies did not fit, now with time for their size.
+func (l *Link) DoPostponed(ops ...*Op) {
+	var again []*Op
+	for _, op := range ops {
+		if op.Postponed() {
+			op.replyBytes, again = int(min(-op.Reply.(int64), unlimitedRoom)), append(again, op)
+		}
+	}
+	if len(again) > 0 {
+		l.postponedAt.Store(int64(mono.Now()))
+		l.Do(again...)
+	}
+}

@@ -1,0 +1,173 @@
+package remote
+
+import (
+	"fmt"
+	"log/slog"
+	"maps"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/corral/corral/internal/cycle"
+	"github.com/corral/corral/internal/hint"
+	"github.com/corral/corral/internal/ledger"
+	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/quota"
+	"github.com/corral/corral/internal/store"
+	"github.com/corral/corral/internal/tasks"
+	"github.com/corral/corral/internal/wake"
+	"github.com/corral/corral/internal/watchdog"
+)
+
+// waitLease is how long the waits of a dead instance's loaders are remembered.
+const waitLease = 3 * time.Second
+
+// Options configure a Conn. All are required but OnCall.
+type Options struct {
+	Prefix  string
+	Timeout time.Duration
+	Logger  *slog.Logger
+	OnCall  func(elapsed time.Duration, err error)
+	// Tasks has the redelivery of failed writes. Whoever writes must have entered it.
+	Tasks *tasks.Group
+}
+
+// A conn is the pipelines, the one subscription and the watchdog of a Client.
+type conn struct {
+	Options
+	*cycle.Fleet
+	link           *link.Link
+	hub            *wake.Hub
+	hints          *wake.Subscription
+	watchdog       *watchdog.Watchdog
+	publishRefused atomic.Bool // and logged
+
+	mu     sync.RWMutex
+	caches map[string]*redisL2
+}
+
+// Connect returns a Conn over rdb. It does not wait for Redis.
+func Connect(rdb redis.UniversalClient, opts Options) (_ Conn, err error) {
+	c := &conn{Options: opts, caches: make(map[string]*redisL2)}
+	c.link, err = link.New(rdb, link.Options{
+		Timeout: opts.Timeout, Logger: opts.Logger, OnCall: opts.OnCall, OnPublishRefused: c.onPublishRefused, Scratch: opts.Prefix,
+	})
+	if err != nil {
+		return nil, err
+	}
+	c.watchdog = watchdog.New(c.link)
+	c.Fleet = cycle.NewFleet(c.link, c.watchdog, opts.Prefix, waitLease)
+	c.hub = wake.New(rdb, wake.Options{Timeout: opts.Timeout, Logger: opts.Logger})
+	c.hints = c.hub.Subscribe(hint.Channel(opts.Prefix), wake.Handler{Message: c.route, Ready: c.subscribed})
+	return c, nil
+}
+
+func (c *conn) Reachable() bool { return c.link.Reachable() }
+
+func (c *conn) Close() {
+	c.hub.Close()
+	c.watchdog.Close()
+	c.link.Close()
+}
+
+func (c *conn) route(message string) {
+	name, kind, body := hint.Split(message)
+	c.mu.RLock()
+	r := c.caches[name]
+	c.mu.RUnlock()
+	switch {
+	case r == nil:
+	case kind == hint.Wake:
+		ids, _ := hint.ParseIDs(body)
+		r.Local.Wake(ids)
+	case kind == hint.Record || kind == hint.Acked:
+		r.ledger.Hint(kind, body)
+	case kind == hint.Placed && r.quota != nil:
+		r.quota.Hint(body)
+	}
+}
+
+// subscribed makes up for the hints that were missed.
+func (c *conn) subscribed() {
+	c.mu.RLock()
+	caches := maps.Clone(c.caches)
+	c.mu.RUnlock()
+	for _, r := range caches {
+		r.ledger.Subscribed()
+		r.Local.WakeAll()
+	}
+}
+
+// A redisL2 is one cache's L2 in Redis.
+type redisL2 struct {
+	Config
+	conn    *conn
+	store   *store.Store
+	ledger  *ledger.Ledger
+	quota   *quota.Quota // nil without MaxFleetLoads
+	opened  mono.Time
+	pending pending
+	errors  atomic.Uint64
+}
+
+func (c *conn) Open(cfg Config) L2 {
+	r := &redisL2{Config: cfg, conn: c, opened: mono.Now()}
+	r.store = store.New(store.Config{
+		Prefix: c.Prefix, Cache: cfg.Name, Fingerprint: cfg.Fingerprints.Format2,
+		Lease: cfg.LockLease, Grace: cfg.Grace, Sharded: c.link.Sharded, Tagged: cfg.Tagged,
+	})
+	if cfg.MaxFleetLoads > 0 {
+		r.quota = quota.Start(quota.Config{
+			Link: c.link, Watchdog: c.watchdog, Gate: cfg.Gate, Prefix: c.Prefix, Cache: cfg.Name,
+			Limit: cfg.MaxFleetLoads, Lease: cfg.LockLease, PollInterval: r.PollInterval,
+			OnError: func(err error) { cfg.OnError(fmt.Errorf("MaxLoads alone applies, in place of MaxFleetLoads: %w", err)) },
+		})
+	}
+	follow := ledger.Config{
+		Link: c.link, Owner: follower{cfg.Local, r}, Prefix: c.Prefix, Cache: cfg.Name, MaxLag: cfg.View.MaxLag, Strict: cfg.View.Strict,
+	}
+	if cfg.Tagged {
+		follow.Marks = &cfg.View.Marks
+	}
+	c.mu.Lock() // so that a hint which follows the ledger's first answer finds it
+	defer c.mu.Unlock()
+	r.ledger = ledger.Follow(follow)
+	c.caches[cfg.Name], cfg.View.ledger = r, r.ledger
+	return r
+}
+
+func (r *redisL2) HasLocks() bool            { return true }
+func (r *redisL2) Position() ledger.Position { return r.ledger.Position() }
+func (r *redisL2) CatchUp(t mono.Time) error { return r.ledger.CatchUp(t) }
+
+func (r *redisL2) Close() {
+	if r.quota != nil {
+		r.quota.Close()
+	}
+	r.ledger.Close()
+}
+
+func (r *redisL2) Stats() Stats {
+	asOf := max(r.ledger.AsOf(), r.opened)
+	return Stats{Errors: r.errors.Load(), Pending: int(r.pending.count.Load()), Lag: mono.Now().Sub(asOf)}
+}
+
+// follower is a cache as its ledger sees it.
+type follower struct {
+	Local
+	l2 *redisL2
+}
+
+func (f follower) Failed(err error) { f.l2.OnError(err) }
+func (f follower) HintsMissing()    { f.l2.conn.hub.Reconnect() }
+
+// onPublishRefused says nothing if the subscription is refused too: the hub has.
+func (c *conn) onPublishRefused() {
+	if c.hints.Live() && !c.publishRefused.Swap(true) {
+		c.Logger.Warn("corral: Redis refuses PUBLISH, so other instances notice writes late: grant the user +publish",
+			"channel", hint.Channel(c.Prefix))
+	}
+}

@@ -1,0 +1,188 @@
+package remote
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/corral/corral/internal/hint"
+	"github.com/corral/corral/internal/ledger"
+	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/store"
+)
+
+// Timers that stand in for a wake-up that does not come.
+const (
+	pollSubscribed   = time.Second
+	pollUnsubscribed = 50 * time.Millisecond
+)
+
+var (
+	errUndelivered = errors.New("an earlier write has yet to reach Redis")
+	errLagging     = errors.New("the ledger does not answer")
+)
+
+// A Fetch is a round trip that asks for some keys. One call's fetches reuse one Fetch, which
+// must not be copied.
+type Fetch struct {
+	mode     store.Mode
+	stale    time.Duration
+	sent     mono.Time
+	attempts []*Attempt
+	one      [1]*Attempt // backs attempts, for most
+
+	replied      <-chan struct{} // nil if there is nothing to wait for
+	unread       bool            // the replies have yet to be parsed
+	postponed    []*Attempt      // those whose entries were too large for the first trip
+	uncollected  bool            // there are hand-offs to look for
+	ledgerSilent bool            // it did not answer, so this call asks it no more
+}
+
+// Reset readies f for keys that are read from sent on, and takes entries up to stale past their TTL.
+func (f *Fetch) Reset(mode store.Mode, stale time.Duration, sent mono.Time) {
+	f.mode, f.stale, f.sent, f.attempts, f.postponed = mode, stale, sent, f.one[:0], nil
+}
+
+// Add adds a key to the next Send.
+func (f *Fetch) Add(a *Attempt) { f.attempts = append(f.attempts, a) }
+
+// Replied returns a channel that is closed when the replies have come, or nil if they have.
+func (f *Fetch) Replied() <-chan struct{} { return f.replied }
+
+// An Entry is what a Fetch has Found. Its times are this instance's, and err early.
+type Entry struct {
+	Value          []byte // the codec's; none if Absent
+	Absent         bool
+	Stale          bool
+	Tags           []hint.ID
+	Since, Expires mono.Time
+	TTL, LoadTime  time.Duration
+	Signature      store.Signature
+	// Before, unless 0, says that a write has removed the entry. It is right only for reads that began before then.
+	Before mono.Time
+}
+
+func (r *redisL2) PollInterval() time.Duration {
+	if r.conn.hints.Live() {
+		return pollSubscribed
+	}
+	return pollUnsubscribed
+}
+
+func (r *redisL2) Send(f *Fetch, mayBlock bool) {
+	ops := slices.Grow(make([]*link.Op, 0, 1), len(f.attempts)) // a lone op stays off the heap
+	for _, a := range f.attempts {
+		a.op, a.reply, a.Err = link.Op{}, store.Reply{Status: store.Unanswered}, nil
+		if a.wait != nil {
+			a.wait.handed = 0
+		}
+		switch {
+		case a.SkipL2:
+		case r.pending.covers(a.Key.Text): // L2 may still have what a failed write meant to remove
+			a.Err = errUndelivered
+		default:
+			a.op = r.store.Fetch(&a.Key, f.mode, a.terms())
+			ops = append(ops, &a.op)
+		}
+	}
+	if f.unread = len(ops) > 0; f.unread && (!mayBlock || !r.conn.link.TryHere(ops...)) {
+		f.replied = r.conn.link.Send(ops...)
+	}
+}
+
+func (r *redisL2) Receive(f *Fetch, mayAsk bool) bool {
+	if f.replied != nil {
+		<-f.replied
+	}
+	if f.unread {
+		f.replied, f.unread = nil, false
+		r.readReplies(f, f.attempts)
+	}
+	if !mayAsk && (f.postponed != nil || f.uncollected) {
+		return false
+	}
+	if f.postponed != nil {
+		r.fetchPostponed(f)
+	}
+	if f.uncollected {
+		f.uncollected = false
+		r.collectHandoffs(f)
+	}
+	if f.ledgerSilent || !r.needsLedger(f) {
+		return true
+	}
+	if mayAsk {
+		f.ledgerSilent = r.ledger.CatchUp(mono.Now()) != nil
+	}
+	return mayAsk
+}
+
+func (r *redisL2) fetchPostponed(f *Fetch) {
+	attempts, ops := f.postponed, make([]*link.Op, len(f.postponed))
+	for i, a := range attempts {
+		ops[i] = &a.op
+	}
+	f.postponed = nil
+	r.conn.link.DoPostponed(ops...)
+	r.readReplies(f, attempts)
+}
+
+func (r *redisL2) readReplies(f *Fetch, attempts []*Attempt) {
+	var err error
+	for _, a := range attempts {
+		if a.op.Call == nil {
+			continue
+		}
+		if a.op.Postponed() {
+			f.postponed = append(f.postponed, a)
+			continue
+		}
+		switch a.reply = store.ParseReply(&a.op); a.reply.Status {
+		case store.Granted:
+			r.keepGrant(a, f.sent)
+		case store.Held:
+			a.held(f.sent)
+			r.noteHorizon(f, a)
+		case store.Unanswered:
+			r.errors.Add(1)
+			a.SkipL2, a.Err, err = true, a.reply.Err, a.reply.Err
+		}
+		f.uncollected = f.uncollected || len(a.ended()) > 0
+	}
+	if err != nil {
+		r.OnError(err)
+	}
+}
+
+// keepGrant puts the grant in a's reply under the watchdog.
+func (r *redisL2) keepGrant(a *Attempt, sent mono.Time) {
+	token := a.reply.Token
+	hold := r.conn.watchdog.Watch(r.LockLease, sent, r.store.Renew(&a.Key, token), nil)
+	a.grant = grant{token: token, hold: hold, at: a.reply.Now, sent: sent, received: mono.Now(), failures: a.reply.Failures}
+}
+
+// needsLedger reports whether the replies can be judged, or their loads placed in
+// the cache's history, only after a question to the ledger.
+func (r *redisL2) needsLedger(f *Fetch) bool {
+	var known, checked ledger.Position
+	for _, a := range f.attempts {
+		if a.reply.Status != store.Found && a.reply.Status != store.Granted {
+			continue
+		}
+		if known.Epoch == 0 {
+			if known = r.ledger.Position(); !r.View.Current(r.ledger.AsOf(), mono.Now()) {
+				return true
+			}
+		}
+		at, seen := a.reply.Ledger, a.reply.SawLedger
+		if !seen && store.Epoch(a.reply.Entry) > known.Epoch {
+			return true
+		}
+		if seen && (at != checked || at.Epoch == 0) && r.ledger.Behind(at) {
+			return true
+		}
+		checked = at
+	}
+	return false
+}

@@ -1,0 +1,93 @@
+package remote
+
+import (
+	"time"
+
+	"github.com/corral/corral/internal/hint"
+	"github.com/corral/corral/internal/ledger"
+	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/store"
+)
+
+// After a failed load, those who have an older value leave its key alone for a while.
+// The pause doubles with each failure in a row.
+const (
+	firstBackoff = 250 * time.Millisecond
+	lastBackoff  = 8 * time.Second
+)
+
+// Backoff returns the pause after a failure that followed that many others.
+func Backoff(earlier int64) time.Duration {
+	return min(firstBackoff<<min(max(earlier, 0), 8), lastBackoff)
+}
+
+// A Load is one call of a loader, or one part of a SetMany, that has ended.
+type Load struct {
+	After        ledger.Position // it began after this write
+	Began, Ended mono.Time
+	Results      []Result
+}
+
+// A Result is what a Load has for one key.
+type Result struct {
+	*Attempt
+	Outcome store.Outcome
+
+	// Of a value to be Stored.
+	Draft      []byte // from store.Draft, with the codec's bytes
+	Absent     bool
+	Tags       []hint.ID
+	TTL, Grace time.Duration // the entry stays for both
+
+	// Set by Finish, for a key that had a grant.
+	Signature store.Signature
+	Refused   bool // a write came first, or the lock was lost
+	Failed    bool // Redis gave an error or no answer; a lock that is left expires
+}
+
+func (r *redisL2) Finish(l Load) (err error) {
+	ops := make([]*link.Op, 0, len(l.Results))
+	for i := range l.Results {
+		if res := &l.Results[i]; res.grant.token != "" {
+			res.op = r.finishOp(&l, res)
+			ops = append(ops, &res.op)
+		}
+	}
+	if len(ops) == 0 {
+		return nil
+	}
+	r.conn.link.Do(ops...)
+	for i := range l.Results {
+		res := &l.Results[i]
+		if res.grant.token == "" {
+			continue
+		}
+		res.grant.hold.Stop()
+		if res.Refused, res.Failed = store.Refused(&res.op), res.op.Err != nil; res.Failed {
+			r.errors.Add(1)
+			res.SkipL2, err = true, res.op.Err
+		}
+	}
+	if err != nil {
+		r.OnError(err)
+	}
+	return err
+}
+
+func (r *redisL2) finishOp(l *Load, res *Result) link.Op {
+	var entry []byte
+	var life time.Duration
+	switch g := &res.grant; res.Outcome {
+	case store.Stored:
+		h := store.Header{
+			Fingerprint: r.Fingerprints.Format2, Absent: res.Absent, Tags: res.Tags, At: l.After, LoadTime: l.Ended.Sub(l.Began),
+			Loaded: g.at, Expires: g.at.Add(l.Ended.Sub(g.received) + res.TTL),
+		}
+		h.Seal(res.Draft, res.Key.ID)
+		entry, res.Signature, life = res.Draft, store.SignatureOf(res.Draft), res.TTL+res.Grace
+	case store.Failed:
+		life = Backoff(g.failures)
+	}
+	return r.store.Finish(&res.Key, res.grant.token, res.Outcome, entry, life)
+}

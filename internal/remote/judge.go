@@ -1,0 +1,79 @@
+package remote
+
+import (
+	"cmp"
+
+	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/store"
+)
+
+var neverWaited wait // only read
+
+func (r *redisL2) Judge(f *Fetch, a *Attempt, overtaken bool) (Verdict, Entry) {
+	switch a.reply.Status {
+	case store.Found:
+		return r.judgeEntry(f, a, overtaken)
+	case store.Granted:
+		return Granted, Entry{}
+	case store.Held:
+		if a.wait.contested(f.sent, min(r.LoadTimeout, maxHandoffWait)) {
+			return Contested, Entry{}
+		}
+		return Held, Entry{}
+	case store.FailingLoads:
+		return Failing, Entry{}
+	case store.BackingOff:
+		return BackingOff, Entry{}
+	case store.Missing:
+		return Missing, Entry{}
+	}
+	return Skipped, Entry{}
+}
+
+func (r *redisL2) judgeEntry(f *Fetch, a *Attempt, overtaken bool) (Verdict, Entry) {
+	w := cmp.Or(a.wait, &neverWaited)
+	switch {
+	case f.ledgerSilent && r.View.Strict:
+		a.Err = errLagging
+		return Skipped, Entry{}
+	case overtaken && !a.refetched && w.handed == 0: // it could not go into L1, and may be older than the write
+		a.refetched = true
+		return Again, Entry{}
+	case f.mode == store.Peek && store.SignatureOf(a.reply.Entry) == a.Unwanted:
+		return Missing, Entry{}
+	}
+	h, value, err := store.Open(a.reply.Entry, a.Key.ID, r.Fingerprints)
+	if err != nil {
+		r.OnBadEntry(err)
+		return a.Reject(f), Entry{}
+	}
+	e, asOf := entryOf(&h, value, &a.reply, f.sent), r.ledger.AsOf()
+	if e.Before = w.handed; f.ledgerSilent {
+		asOf = mono.Never
+	}
+	if r.ledger.Superseded(h.At, h.Tags, !f.ledgerSilent) {
+		if !r.withinHorizon(&h, w) {
+			return a.Reject(f), Entry{}
+		}
+		e.Before = min(w.horizon.sent, cmp.Or(e.Before, mono.Forever))
+	}
+	switch {
+	case !r.View.Fresh(e.Since, asOf, f.sent):
+		return a.Reject(f), Entry{}
+	case e.Stale && (e.Absent || f.sent >= e.Expires.Add(f.stale)):
+		return Expired, e
+	}
+	return Found, e
+}
+
+// entryOf moves an entry's times to this instance's clock. Redis read its own after the fetch was
+// sent. Whether the entry has expired is Redis's to say: it must reach this read even if its TTL is
+// shorter than the trip.
+func entryOf(h *store.Header, value []byte, reply *store.Reply, sent mono.Time) Entry {
+	now, ttl := reply.Now, h.Expires.Sub(h.Loaded)
+	return Entry{
+		Value: value, Absent: h.Absent, Stale: h.Expires <= now, Tags: h.Tags, TTL: ttl, LoadTime: h.LoadTime,
+		Since: sent.Add(-max(now.Sub(h.Loaded), 0)), Expires: sent.Add(min(h.Expires.Sub(now), ttl)),
+		Signature: store.SignatureOf(reply.Entry),
+	}
+}

@@ -1,0 +1,164 @@
+package remote
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/corral/corral/internal/hint"
+	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/store"
+)
+
+const (
+	maxPending          = 10_000 // keys and tags of one cache; more become a Clear
+	redeliveryInterval  = 100 * time.Millisecond
+	longestRefusalPause = 4 * time.Second
+)
+
+// A serial orders failures and deliveries: a delivery settles only the failures
+// from before it was sent.
+type serial uint64
+
+// pending is the invalidations that Redis may not have carried out.
+type pending struct {
+	count atomic.Int64 // written under mu
+
+	mu         sync.Mutex
+	serial     serial
+	keys       map[string]serial
+	tags       map[hint.ID]serial
+	all        serial // of a Clear; 0 if there is none
+	delivering bool
+}
+
+// covers reports whether L2 is not to be trusted for a key. Its tags are unknown
+// before it is read, so any pending tag counts.
+func (p *pending) covers(key string) bool {
+	if p.count.Load() == 0 {
+		return false
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.all != 0 || len(p.tags) > 0 || p.keys[key] != 0
+}
+
+func (p *pending) now() serial {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.serial
+}
+
+// change runs fn under the mutex, and keeps the set within its bound.
+func (p *pending) change(fn func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.keys == nil {
+		p.keys, p.tags = make(map[string]serial), make(map[hint.ID]serial)
+	}
+	p.serial++
+	if fn(); len(p.keys)+len(p.tags) > maxPending {
+		p.all, p.keys, p.tags = p.serial, nil, nil
+	}
+	p.count.Store(int64(len(p.keys)+len(p.tags)) + int64(min(p.all, 1)))
+}
+
+func (p *pending) addKey(key string) { p.change(func() { p.keys[key] = p.serial }) }
+func (p *pending) addAll()           { p.change(func() { p.all = p.serial }) }
+
+func (p *pending) addTags(tags []hint.ID) {
+	p.change(func() {
+		for _, tag := range tags {
+			p.tags[tag] = p.serial
+		}
+	})
+}
+
+func (p *pending) settle(fn func()) {
+	if p.count.Load() > 0 {
+		p.change(fn)
+	}
+}
+
+func (p *pending) keyDelivered(key string, sent serial) {
+	p.settle(func() {
+		if p.keys[key] <= sent {
+			delete(p.keys, key)
+		}
+	})
+}
+
+func (p *pending) tagsDelivered(tags []hint.ID, sent serial) {
+	p.settle(func() {
+		for _, tag := range tags {
+			if p.tags[tag] <= sent {
+				delete(p.tags, tag)
+			}
+		}
+	})
+}
+
+func (p *pending) allDelivered(sent serial) {
+	p.settle(func() {
+		maps.DeleteFunc(p.keys, func(_ string, failed serial) bool { return failed <= sent })
+		maps.DeleteFunc(p.tags, func(_ hint.ID, failed serial) bool { return failed <= sent })
+		if p.all <= sent {
+			p.all = 0
+		}
+	})
+}
+
+// startRedelivery retries what is pending until there is none.
+func (r *redisL2) startRedelivery() {
+	p := &r.pending
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.delivering {
+		return
+	}
+	p.delivering = true
+	r.conn.Tasks.Fork(func() {
+		for pause, more := redeliveryInterval, true; more; {
+			select {
+			case <-r.conn.Tasks.Ctx.Done():
+				return
+			case <-time.After(pause):
+			}
+			var err error
+			if more, err = r.redeliver(); err == nil || link.IsPassing(err) {
+				pause = redeliveryInterval
+				continue
+			}
+			if pause == redeliveryInterval {
+				r.OnError(fmt.Errorf("a write stays pending: %w", err))
+			}
+			pause = min(2*pause, longestRefusalPause)
+		}
+	})
+}
+
+// redeliver makes one try, and reports whether there was anything to try.
+func (r *redisL2) redeliver() (more bool, err error) {
+	p := &r.pending
+	p.mu.Lock()
+	all, keys, tags := p.all != 0, slices.Collect(maps.Keys(p.keys)), slices.Collect(maps.Keys(p.tags))
+	p.delivering = p.count.Load() > 0
+	more = p.delivering
+	p.mu.Unlock()
+
+	w := &Write{redelivery: true}
+	if all {
+		r.Clear(w)
+		return more, w.Err
+	}
+	refs := make([]store.Key, len(keys))
+	for i, key := range keys {
+		refs[i] = r.store.Key(key)
+	}
+	r.Delete(w, refs)
+	r.DeleteTags(w, tags)
+	return more, w.Err
+}

@@ -1,0 +1,96 @@
+// Package remote is a cache's L2: its entries, the load locks beside them, the ledger that
+// keeps L1 coherent, and the writes that have yet to be delivered. There are two versions, one
+// over Redis and one that holds nothing, and the cache drives both alike.
+package remote
+
+import (
+	"context"
+	"time"
+
+	"github.com/corral/corral/internal/cycle"
+	"github.com/corral/corral/internal/hint"
+	"github.com/corral/corral/internal/ledger"
+	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/quota"
+	"github.com/corral/corral/internal/store"
+)
+
+// A Conn is what the caches of one Client share.
+type Conn interface {
+	// Open returns a cache's L2. It does not wait for Redis.
+	Open(Config) L2
+	// Reachable reports whether no node is known to be down.
+	Reachable() bool
+	// Wait is cycle.Fleet.Wait.
+	Wait(has, wants []string) (_ *cycle.Cycle, done func(), err error)
+	// Close follows that of each L2.
+	Close()
+}
+
+// Config describes a cache to its L2.
+type Config struct {
+	Name         string
+	View         *View
+	Local        Local
+	Fingerprints store.Fingerprints
+	LockLease    time.Duration
+	LoadTimeout  time.Duration
+	Grace        time.Duration // how long a value stays past its TTL
+	Tagged       bool
+	// If MaxFleetLoads is positive and there is a fleet, Gate gets its places from that.
+	MaxFleetLoads int
+	Gate          quota.Gate
+	// OnError hears of Redis's errors that reach no caller, and OnBadEntry of each entry that cannot be opened.
+	OnError, OnBadEntry func(error)
+}
+
+// Local is what the instance has of a cache: L1 and the flights.
+type Local interface {
+	Drop(ids []hint.ID) // a write of those keys
+	DropAll()
+	Wake(ids []hint.ID) // their load locks may be free
+	WakeAll()
+}
+
+// An L2 is safe for concurrent use. Each Fetch, Attempt and Write is one goroutine's at a time.
+type L2 interface {
+	// Send starts a Fetch. If mayBlock, it may also wait for the replies, which saves two hand-overs.
+	Send(f *Fetch, mayBlock bool)
+	// Receive waits for the replies. If they cannot be judged without another round trip,
+	// it makes that if mayAsk, and else reports false, to be called again.
+	Receive(f *Fetch, mayAsk bool) bool
+	// Judge says what follows for one key of a Fetch that has been received. overtaken says
+	// that a write has come since it was sent.
+	Judge(f *Fetch, a *Attempt, overtaken bool) (Verdict, Entry)
+	// PollInterval returns how long a key that is Held may wait for a wake-up, which can be lost.
+	PollInterval() time.Duration
+	// HasLocks reports whether two flights of one key would meet at its load lock.
+	HasLocks() bool
+
+	// Position returns the newest write that is known here. A load that starts now comes after it.
+	Position() ledger.Position
+	// CatchUp applies every write from before t.
+	CatchUp(t mono.Time) error
+	// Finish stores the results of a load and frees their locks. It returns a Redis error, if there was one.
+	Finish(Load) error
+
+	// These remove things from L2 and this instance, and tell the others.
+	Delete(w *Write, keys []store.Key)
+	DeleteTags(w *Write, tags []hint.ID)
+	Clear(w *Write)
+	// Seize is Delete for a Set, of up to MaxSeized keys. It takes their load locks, or sets their Err.
+	Seize(w *Write, attempts []*Attempt)
+	// EndWrite has what failed retried, or else waits for Strict readers as long as ctx lets it.
+	EndWrite(ctx context.Context, w *Write) error
+
+	Stats() Stats
+	// Close gives up the Strict lease, so L1 must be empty.
+	Close()
+}
+
+// Stats describe an L2.
+type Stats struct {
+	Errors  uint64        // keys whose fetch, store or write Redis did not carry out
+	Pending int           // invalidations still to be delivered
+	Lag     time.Duration // since this instance was last proved current
+}

@@ -1,0 +1,158 @@
+package remote
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/corral/corral/internal/hint"
+	"github.com/corral/corral/internal/ledger"
+	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/store"
+)
+
+// MaxSeized is the most keys in one Seize.
+const MaxSeized = ledger.MaxIDs
+
+// A Write is one call that changes the cache, in as many records as it needs. The zero
+// value is ready to use.
+type Write struct {
+	Err error // the first of Redis's
+
+	last       *ledger.Write // the last record that was added
+	redelivery bool          // of what is pending, which this instance has already dropped
+}
+
+// Position returns that of w's last record.
+func (w *Write) Position() (p ledger.Position) {
+	if w.last != nil {
+		p = w.last.At
+	}
+	return p
+}
+
+func (r *redisL2) EndWrite(ctx context.Context, w *Write) error {
+	if w.Err != nil {
+		r.startRedelivery()
+		return w.Err
+	}
+	if w.last == nil || !w.last.HasReaders() {
+		return nil
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	closing := r.conn.Tasks.Ctx
+	defer context.AfterFunc(closing, func() { cancel(context.Cause(closing)) })()
+	return w.last.AwaitReaders(ctx) // an acknowledgement covers the records before it
+}
+
+// failed notes a Redis error that left n keys or tags unwritten, and reports
+// whether they have yet to be made pending.
+func (r *redisL2) failed(w *Write, err error, n int) bool {
+	if w.Err = cmp.Or(w.Err, err); !w.redelivery {
+		r.errors.Add(uint64(n))
+	}
+	return !w.redelivery
+}
+
+func (r *redisL2) Delete(w *Write, keys []store.Key) {
+	for chunk := range slices.Chunk(keys, ledger.MaxIDs) {
+		r.invalidate(w, chunk, r.store.Erase)
+	}
+}
+
+// Seize carries no value, so a late copy of it is only a delete. A late copy of the Finish
+// that follows is refused.
+func (r *redisL2) Seize(w *Write, attempts []*Attempt) {
+	sent := mono.Now()
+	for i, op := range r.invalidate(w, keysOf(attempts), r.store.Seize) {
+		if a := attempts[i]; op.Err != nil {
+			a.Err = op.Err
+		} else {
+			a.reply = store.ParseReply(&op)
+			r.keepGrant(a, sent)
+		}
+	}
+}
+
+// invalidate runs remove on each key and then adds their record, which also drops
+// them from this instance. Redis comes first, or a read in between would put the
+// older value back into L1. It returns the ops, with an error on each that is pending.
+func (r *redisL2) invalidate(w *Write, keys []store.Key, remove func(*store.Key) link.Op) []link.Op {
+	ops, sending := make([]link.Op, len(keys)), make([]*link.Op, len(keys), len(keys)+1)
+	for i := range keys {
+		ops[i], sending[i] = remove(&keys[i]), &ops[i]
+	}
+	before, record := r.pending.now(), r.ledger.Append(ledger.Keys, idsOf(keys))
+	if l := r.conn.link; !l.Sharded() {
+		l.Do(append(sending, &record.Op)...)
+	} else if l.Do(sending...); slices.ContainsFunc(sending, func(op *link.Op) bool { return op.Err == nil }) {
+		l.Do(&record.Op)
+	} else {
+		record.Op.Err = ops[0].Err
+	}
+	recordErr := record.Finish()
+	if recordErr == nil {
+		w.last = record
+	}
+
+	var undelivered []hint.ID
+	for i := range keys {
+		if ops[i].Err = cmp.Or(ops[i].Err, recordErr); ops[i].Err == nil {
+			r.pending.keyDelivered(keys[i].Text, before)
+		} else if r.failed(w, ops[i].Err, 1) {
+			r.pending.addKey(keys[i].Text)
+			undelivered = append(undelivered, keys[i].ID)
+		}
+	}
+	r.Local.Drop(undelivered) // after they are pending, so that L2 cannot bring them back
+	return ops
+}
+
+func (r *redisL2) DeleteTags(w *Write, tags []hint.ID) {
+	for chunk := range slices.Chunk(tags, ledger.MaxIDs) {
+		before := r.pending.now()
+		if err := r.record(w, ledger.Tags, chunk); err == nil {
+			r.pending.tagsDelivered(chunk, before)
+		} else if r.failed(w, err, len(chunk)) {
+			r.pending.addTags(chunk)
+			r.View.Marks.Add(chunk, ledger.Position{})
+		}
+	}
+}
+
+func (r *redisL2) Clear(w *Write) {
+	before := r.pending.now()
+	if err := r.record(w, ledger.Clear, nil); err == nil {
+		r.pending.allDelivered(before)
+	} else if r.failed(w, err, 1) {
+		r.pending.addAll()
+		r.Local.DropAll()
+	}
+}
+
+func (r *redisL2) record(w *Write, kind ledger.Kind, ids []hint.ID) error {
+	record := r.ledger.Append(kind, ids)
+	err := record.Send()
+	if err == nil {
+		w.last = record
+	}
+	return err
+}
+
+func idsOf(keys []store.Key) []hint.ID {
+	ids := make([]hint.ID, len(keys))
+	for i := range keys {
+		ids[i] = keys[i].ID
+	}
+	return ids
+}
+
+func keysOf(attempts []*Attempt) []store.Key {
+	keys := make([]store.Key, len(attempts))
+	for i, a := range attempts {
+		keys[i] = a.Key
+	}
+	return keys
+}

@@ -1,0 +1,169 @@
+package shape
+
+import (
+	"database/sql"
+	"database/sql/driver"
+	"encoding/gob"
+	"encoding/json"
+	"math/big"
+	"net"
+	"net/netip"
+	"net/url"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+// A Form is the way in which the Msgpack codec carries the values of a type.
+type Form uint8
+
+// The forms. Stored entries depend on which a type has.
+const (
+	ByKind     Form = iota // a predeclared scalar, or a pointer, interface, slice, array or map
+	ByFields               // a struct, as LayoutOf says
+	ByLibrary              // as the msgpack library would, which finds marshalers and registered encoders
+	AsStandard             // as the type that Standard returns
+
+	// These are for structs that show no field, and have methods that msgpack does not know.
+	ByContents // a generic wrapper of the program's own types: its unexported fields
+	ByGob
+	ByJSON
+	BySQL // driver.Valuer and sql.Scanner
+)
+
+// Types of the standard library that keep their state hidden.
+var (
+	Time     = reflect.TypeFor[time.Time]()
+	Userinfo = reflect.TypeFor[url.Userinfo]()
+	BigInt   = reflect.TypeFor[big.Int]()
+	BigRat   = reflect.TypeFor[big.Rat]()
+	BigFloat = reflect.TypeFor[big.Float]()
+	IP       = reflect.TypeFor[net.IP]()
+
+	standardStructs = []reflect.Type{
+		Time, Userinfo, BigInt, BigRat, BigFloat,
+		reflect.TypeFor[netip.Addr](), reflect.TypeFor[netip.AddrPort](), reflect.TypeFor[netip.Prefix](),
+	}
+)
+
+// Standard returns the one of those types that t is, or is defined from, or else nil.
+// A defined type has the fields but not the methods.
+func Standard(t reflect.Type) reflect.Type {
+	if t == IP {
+		return t
+	}
+	if i := slices.IndexFunc(standardStructs, t.ConvertibleTo); i >= 0 && t.Kind() == reflect.Struct {
+		return standardStructs[i]
+	}
+	return nil
+}
+
+// lastResorts are the pairs of methods that msgpack does not know, best first.
+var lastResorts = []struct {
+	form        Form
+	write, read reflect.Type
+}{
+	{ByGob, reflect.TypeFor[gob.GobEncoder](), reflect.TypeFor[gob.GobDecoder]()},
+	{ByJSON, reflect.TypeFor[json.Marshaler](), reflect.TypeFor[json.Unmarshaler]()},
+	{BySQL, reflect.TypeFor[driver.Valuer](), reflect.TypeFor[sql.Scanner]()},
+}
+
+var forms sync.Map // reflect.Type to Form
+
+// FormOf returns t's form. Every type has one, even if Check refuses it.
+func FormOf(t reflect.Type) Form {
+	known, ok := forms.Load(t)
+	if !ok {
+		known, _ = forms.LoadOrStore(t, chooseForm(t))
+	}
+	return known.(Form)
+}
+
+func chooseForm(t reflect.Type) Form {
+	marshal, unmarshal := choose(t, marshalers), choose(t, unmarshalers)
+	var form Form
+	switch standard := Standard(t); {
+	case standard == t:
+		return AsStandard
+	case marshal.is(formMsgpack) || unmarshal.is(formMsgpack):
+		return ByLibrary
+	case standard != nil && marshal == nil || standard == Time && marshal.is(formText):
+		form = AsStandard
+	case t.Kind() == reflect.Struct:
+		form = structForm(t, marshal, unmarshal)
+	case marshal != nil || unmarshal != nil || isBytes(t) || t.PkgPath() != "" && !hasParts(t):
+		return ByLibrary
+	}
+	if form != ByLibrary && registered(t) {
+		return ByLibrary
+	}
+	return form
+}
+
+func structForm(t reflect.Type, marshal, unmarshal *method) Form {
+	switch {
+	case marshal == nil && unmarshal == nil:
+	case marshal.inherited(t) && unmarshal.inherited(t): // they would stand for one field alone
+		return ByFields
+	case (marshal.is(formText) || t == reflect.TypeFor[url.URL]()) && showsAll(t):
+		// Text is made for people, and often says less: NULL and "" look alike in it.
+		return ByFields
+	default:
+		return ByLibrary
+	}
+	for field := range t.Fields() {
+		if Msgpack.Writes(field) && msgpackTag(field.Tag).HasOption("intern") {
+			return ByLibrary
+		}
+	}
+	form := lastResort(t)
+	if form != ByFields && strings.Contains(t.Name(), "[") && wrapsPlainly(t) {
+		return ByContents // JSON would lose what a decimal, a time or an any in it holds
+	}
+	return form
+}
+
+// lastResort returns the form of a struct that has no methods which msgpack knows.
+func lastResort(t reflect.Type) Form {
+	hidden := false
+	for field := range t.Fields() {
+		if Msgpack.Writes(field) {
+			return ByFields
+		}
+		hidden = hidden || !Ignored(field)
+	}
+	for _, pair := range lastResorts {
+		if p := reflect.PointerTo(t); hidden && p.Implements(pair.write) && p.Implements(pair.read) {
+			return pair.form
+		}
+	}
+	return ByFields
+}
+
+// IsRecord reports whether t is a struct that is no more than its fields: it has some,
+// and no method to encode itself in any way.
+func IsRecord(t reflect.Type) bool {
+	if FormOf(t) != ByFields || marshalsItself(t) {
+		return false
+	}
+	for _, pair := range lastResorts {
+		if reflect.PointerTo(t).Implements(pair.write) {
+			return false
+		}
+	}
+	return len(LayoutOf(t).Fields) > 0
+}
+
+func isBytes(t reflect.Type) bool {
+	return (t.Kind() == reflect.Slice || t.Kind() == reflect.Array) && t.Elem().Kind() == reflect.Uint8
+}
+
+func hasParts(t reflect.Type) bool {
+	switch t.Kind() {
+	case reflect.Pointer, reflect.Interface, reflect.Slice, reflect.Array, reflect.Map, reflect.Struct:
+		return true
+	}
+	return false
+}

@@ -1,0 +1,89 @@
+// Package valuetest holds values to the promise that they come back as they went in.
+package valuetest
+
+import (
+	"context"
+	"crypto/rand"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/corral/corral/cache"
+	"github.com/corral/corral/internal/redistest"
+)
+
+// A Pair is two instances on one Redis.
+type Pair struct {
+	Log     redistest.Log // of the first, which loads
+	t       *testing.T
+	clients [2]*cache.Client
+}
+
+// NewPair returns a Pair that is closed with the test.
+func NewPair(t *testing.T, r *redistest.Redis) *Pair {
+	p := &Pair{t: t}
+	for i, log := range []*redistest.Log{&p.Log, new(redistest.Log)} {
+		client, err := cache.NewClient(r.Client(t), cache.ClientOptions{Timeout: 20 * time.Second, Logger: log.Logger()})
+		redistest.Must(t, err)
+		t.Cleanup(func() { _ = client.Close() })
+		p.clients[i] = client
+	}
+	return p
+}
+
+// A Result is what came of reading a value.
+type Result[V any] struct {
+	Values      []V // if it is cached: from the loader, L1, L2 and the other L1
+	Loads       uint64
+	Uncacheable uint64
+	Log         string // what the first instance logged meanwhile
+}
+
+// Reads reads v through a new cache, twice on each instance.
+func Reads[V any](p *Pair, opts cache.Options[int, V], v V) (r Result[V]) {
+	p.t.Helper()
+	name, logged := rand.Text(), len(p.Log.String())
+	opts.TTL, opts.MaxLag = time.Hour, time.Hour
+	for _, client := range p.clients {
+		c, err := cache.New(client, name, opts)
+		redistest.Must(p.t, err)
+		for range 2 {
+			got, err := c.GetOrLoad(p.t.Context(), 1, func(context.Context, int) (V, error) { return v, nil })
+			redistest.Must(p.t, err)
+			r.Values = append(r.Values, got)
+		}
+		r.Loads, r.Uncacheable = r.Loads+c.Stats().Loads, r.Uncacheable+c.Stats().Uncacheable
+	}
+	r.Log = p.Log.String()[logged:]
+	return r
+}
+
+func (r Result[V]) expect(t *testing.T, v V, loads, uncacheable uint64) {
+	t.Helper()
+	if r.Loads != loads || r.Uncacheable != uncacheable {
+		t.Errorf("%s: %d loads, %d uncacheable\n%s", Dump(&v), r.Loads, r.Uncacheable, r.Log)
+	}
+	for i, got := range r.Values {
+		if got, want := Dump(&got), Dump(&v); got != want {
+			t.Errorf("read %d:\ngot  %s\nwant %s", i+1, got, want)
+		}
+	}
+}
+
+// Kept checks that v is cached, without a word, and comes back the same.
+func Kept[V any](p *Pair, v V) {
+	p.t.Helper()
+	r := Reads(p, cache.Options[int, V]{}, v)
+	if r.expect(p.t, v, 1, 0); r.Log != "" {
+		p.t.Errorf("%T: logged %s", v, r.Log)
+	}
+}
+
+// Refused checks that v is not cached, reaches its callers, and has one log line, with path.
+func Refused[V any](p *Pair, v V, path string) {
+	p.t.Helper()
+	r := Reads(p, cache.Options[int, V]{}, v)
+	if r.expect(p.t, v, 4, 4); strings.Count(r.Log, "\n") != 1 || !strings.Contains(r.Log, path) {
+		p.t.Errorf("%s: want one log line with %q, got\n%s", Dump(&v), path, r.Log)
+	}
+}

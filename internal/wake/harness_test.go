@@ -1,0 +1,124 @@
+package wake_test
+
+import (
+	"context"
+	"net"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+	"github.com/redis/go-redis/v9"
+
+	. "github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/wake"
+)
+
+func TestMain(m *testing.M) { Main(m) }
+
+// A rig is a Hub and a miniredis on a virtual clock, where no PING is ever late by chance.
+type rig struct {
+	*wake.Hub
+	server *miniredis.Miniredis
+	newest atomic.Pointer[wire]
+}
+
+// A wire is one connection of the Hub's.
+type wire struct {
+	net.Conn // the server's end
+	silent   atomic.Bool
+}
+
+func withRig(t *testing.T, test func(*testing.T, *rig)) {
+	synctest.Test(t, func(t *testing.T) {
+		r := &rig{server: miniredis.NewMiniRedis()}
+		defer r.server.Close()
+		rdb := redis.NewClient(&redis.Options{Addr: "127.0.0.1:0", Dialer: r.dial})
+		defer rdb.Close()
+		r.Hub = wake.New(rdb, wake.Options{Timeout: 3 * time.Second})
+		defer r.Close()
+		test(t, r)
+	})
+}
+
+func (r *rig) dial(context.Context, string, string) (net.Conn, error) {
+	server, err := r.server.Dial()
+	if err != nil {
+		return nil, err
+	}
+	w := &wire{Conn: server}
+	client, inner := net.Pipe()
+	go w.carry(inner, server)
+	go w.carry(server, inner)
+	r.newest.Store(w)
+	return client, nil
+}
+
+// carry copies through a buffer, which a socket has and a net.Pipe lacks.
+func (w *wire) carry(from, to net.Conn) {
+	buffer := make(chan []byte, 1024)
+	defer close(buffer)
+	go func() {
+		defer to.Close()
+		for data := range buffer {
+			_, _ = to.Write(data)
+		}
+	}()
+	for {
+		data := make([]byte, 1024)
+		n, err := from.Read(data)
+		if err != nil {
+			return
+		}
+		if !w.silent.Load() {
+			buffer <- data[:n]
+		}
+	}
+}
+
+// publish returns how many connections the message went to, once it has arrived.
+func (r *rig) publish(channel, message string) int {
+	defer synctest.Wait()
+	return r.server.Publish(channel, message)
+}
+
+func (r *rig) listen(channel string) *listener {
+	defer synctest.Wait()
+	return listen(r.Hub, channel)
+}
+
+func pass(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
+}
+
+// A listener records a subscription's events: "ready", or a message.
+type listener struct {
+	*wake.Subscription
+	mu     sync.Mutex
+	events []string
+}
+
+func listen(h *wake.Hub, channel string) *listener {
+	l := new(listener)
+	l.Subscription = h.Subscribe(channel, wake.Handler{Message: l.note, Ready: func() { l.note("ready") }})
+	return l
+}
+
+func (l *listener) note(event string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.events = append(l.events, event)
+}
+
+// heard returns the events since it was last called.
+func (l *listener) heard() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	events := l.events
+	l.events = nil
+	return strings.Join(events, " ")
+}

@@ -1,0 +1,160 @@
+package lock_test
+
+import (
+	"context"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/corral/corral/internal/faultnet"
+	. "github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/lock"
+)
+
+func (s *subject) queue() []string {
+	return s.admin.LRange(ctx, s.key("redisson_lock_queue"), 0, -1).Val()
+}
+
+// queues adds a waiter as Redisson does, which counts as dead after wait.
+func (s *subject) queues(owner string, wait time.Duration) {
+	s.admin.RPush(ctx, s.key("redisson_lock_queue"), owner)
+	s.admin.ZAdd(ctx, s.key("redisson_lock_timeout"), redis.Z{Member: owner, Score: float64(time.Now().Add(wait).UnixMilli())})
+}
+
+// queueGo adds waiters that are each on a Client of their own.
+func (s *subject) queueGo(count int) (nodes []*node, waiters []<-chan lock.Result) {
+	for range count {
+		before := len(s.queue())
+		n, m := s.node(lock.Options{})
+		nodes, waiters = append(nodes, n), append(waiters, m.LockAsync(ctx))
+		s.awaitQueue(int64(before + 1))
+	}
+	return nodes, waiters
+}
+
+func (s *subject) serves(waiters []<-chan lock.Result) {
+	s.t.Helper()
+	for _, waiter := range waiters {
+		Must(s.t, granted(s.t, waiter).Unlock(ctx))
+	}
+}
+
+func TestGoDeadlinesCoverALongJavaWait(t *testing.T) {
+	t.Parallel()
+	s := newSubject(t, Start(t), "fair")
+	take(t, s.mutex())
+	ends := time.Now().Add(time.Hour).UnixMilli()
+	s.queues(javaOwner, time.Hour)
+	nodes, _ := s.queueGo(2)
+	looks := nodes[1].net.Count(operation("acquire"))
+	Eventually(t, "it has looked again", func() bool { return looks.Commands.Load() > 2 })
+	for _, owner := range s.queue()[1:] {
+		Equal(t, "its deadline does not wear off", s.admin.ZScore(ctx, s.key("redisson_lock_timeout"), owner).Val() >= float64(ends), true)
+	}
+}
+
+func TestDroppedWaitersKeepTheirOrder(t *testing.T) {
+	EachTopology(t, func(t *testing.T, r *Redis) {
+		for name, dropped := range map[string][]string{
+			"by Java":       {"redisson_lock_queue", "redisson_lock_timeout"},
+			"after a stall": {"redisson_lock_queue", "redisson_lock_timeout", "corral_lock_alive"},
+		} {
+			s := newSubject(t, r, "fair")
+			lease := take(t, s.mutex())
+			nodes, waiters := s.queueGo(4)
+			order := s.queue()
+			var gates []*faultnet.Rule
+			for _, n := range nodes {
+				gates = append(gates, n.net.HoldRequest(operation("acquire")))
+			}
+			for _, gate := range gates {
+				Receive(t, gate.Reached())
+			}
+			var keys []string
+			for _, prefix := range dropped {
+				keys = append(keys, s.key(prefix))
+			}
+			s.admin.Del(ctx, keys...)
+			for _, i := range []int{2, 0, 3, 1} {
+				gates[i].Release()
+				Eventually(t, "it is back", func() bool { return slices.Contains(s.queue(), order[i]) })
+				Equal(t, name+": the first is back with any other", len(dropped) == 3 || s.queue()[0] == order[0], true)
+			}
+			Equal(t, name+": in order", slices.Equal(s.queue(), order), true)
+			Must(t, lease.Unlock(ctx))
+			s.serves(waiters)
+		}
+	})
+}
+
+func TestWhoeverDropsAHeadWakesTheNext(t *testing.T) {
+	EachTopology(t, func(t *testing.T, r *Redis) {
+		s := newSubject(t, r, "fair")
+		heard := s.javaListens(s.channel() + ":" + javaOwner)
+		s.queues("dead:1", -time.Second)
+		s.queues(javaOwner, time.Hour)
+		s.mutex().LockAsync(ctx)
+		heard("0")
+	})
+}
+
+func TestNewHeadListensForJava(t *testing.T) {
+	t.Parallel()
+	s := newSubject(t, Start(t), "fair")
+	s.javaHolds(javaOwner, 1)
+	waiting, giveUp := context.WithCancel(ctx)
+	s.mutex().LockAsync(waiting)
+	s.awaitQueue(1)
+	s.queueGo(1)
+	next := s.queue()[1]
+	told := s.javaListens(s.channel() + ":" + next[:len(next)-len(":1")])
+	giveUp()
+	told(next + " 0")
+	s.awaitListeners(s.channel() + ":" + next)
+}
+
+func TestALookCostsTheSameInAnyQueue(t *testing.T) {
+	t.Parallel()
+	const waiters = 200
+	s := newSubject(t, Real(t), "fair")
+	take(t, s.mutex())
+	s.queues(javaOwner, time.Hour)
+	n, m := s.node(lock.Options{})
+	looks := n.net.Count(operation("acquire"))
+	commands := s.commandsDuring(func() {
+		for range waiters {
+			m.LockAsync(ctx)
+		}
+		Eventually(t, "all have looked a few times", func() bool { return looks.Commands.Load() >= 4*waiters })
+	})
+	each := commands / int(looks.Commands.Load())
+	t.Logf("%d commands a look", each)
+	Equal(t, "30 commands a look at most", each <= 30, true)
+}
+
+func TestQueueKeysExpireButNotUnderJava(t *testing.T) {
+	t.Parallel()
+	s := newSubject(t, Real(t), "fair")
+	s.javaHolds("other", 1)
+	waiting, giveUp := context.WithCancel(ctx)
+	s.mutex().LockAsync(waiting)
+	s.awaitQueue(1)
+	keys := s.admin.Keys(ctx, "*").Val()
+	Equal(t, "keys", len(keys), 5)
+	for _, key := range keys {
+		Equal(t, key+" expires, but not before a Java waiter who comes later", s.admin.PTTL(ctx, key).Val() > 30*time.Minute, true)
+	}
+
+	lives := func() time.Duration {
+		return min(s.admin.PTTL(ctx, s.key("redisson_lock_queue")).Val(), s.admin.PTTL(ctx, s.key("redisson_lock_timeout")).Val())
+	}
+	s.queues(javaOwner, 24*time.Hour)
+	Eventually(t, "the keys outlast Java's wait", func() bool { return lives() > 24*time.Hour })
+	giveUp()
+	s.awaitQueue(1)
+	for _, kind := range []string{"redisson_lock_queue", "redisson_lock_timeout"} {
+		Equal(t, kind+" with Java alone, as Java has it", s.admin.PTTL(ctx, s.key(kind)).Val(), -1)
+	}
+}

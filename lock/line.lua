@@ -1,0 +1,109 @@
+-- line.lua: helpers for the queue of a fair lock. Keys, arguments and replies: fair.lua.
+-- What is only tried here is missing from older ACLs, and the lock works without it.
+
+local QUEUE, DEADLINES, ALIVE, TICKETS = KEYS[3], KEYS[4], KEYS[5], KEYS[6]
+local ALLOWANCE, JAVA_ALLOWANCE = 5000, 300000
+local OUTLAST, OUTLAST_SLACK = 3600000, 60000
+local time = call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+
+local function whole(n) return string.format('%.0f', n) end
+
+local function score(key, waiter) return tonumber(call('ZSCORE', key, waiter) or '') end
+
+local function highest(key) return tonumber(try('ZRANGE', key, -1, -1, 'WITHSCORES')[2] or 0) end
+
+local function ticketed(rank) return try('ZRANGE', TICKETS, rank, rank)[1] end
+
+-- Java gives these keys no expiry, and does not renew ours. So it leaves time for those who join later.
+local function outlast(deadline, anew)
+  local life = math.max(highest(DEADLINES), deadline) - now + OUTLAST
+  if anew or call('PTTL', QUEUE) < life - OUTLAST_SLACK then
+    for i = 3, 6 do call('PEXPIRE', KEYS[i], whole(life)) end
+  end
+end
+
+local function untick(waiter)
+  call('ZREM', ALIVE, waiter)
+  if call('ZREM', TICKETS, waiter) == 1 and call('EXISTS', TICKETS) == 0 then -- nobody is left to renew the expiry
+    try('PERSIST', QUEUE)
+    try('PERSIST', DEADLINES)
+  end
+end
+
+local function dequeue(waiter)
+  call('LREM', QUEUE, 1, waiter)
+  call('ZREM', DEADLINES, waiter)
+  untick(waiter)
+end
+
+-- Puts back the live waiters that Java has taken for dead. It drops only heads, so they have the first tickets,
+-- from waiter's on. Returns true if anything has changed.
+local function restore(waiter)
+  local dropped, changed = {}, false
+  while waiter and not score(DEADLINES, waiter) do
+    changed = true
+    local alive = score(ALIVE, waiter) or 0
+    if alive > now then dropped[#dropped + 1] = {waiter, alive} else untick(waiter) end
+    waiter = ticketed(#dropped)
+  end
+  for i = #dropped, 1, -1 do
+    call('LPUSH', QUEUE, dropped[i][1])
+    call('ZADD', DEADLINES, whole(dropped[i][2]), dropped[i][1])
+  end
+  if #dropped > 0 then outlast(now, true) end
+  return changed
+end
+
+-- Drops dead waiters from the front. Returns the first live one and, if it has a ticket, its deadline.
+local function head()
+  local waiter, first = call('LINDEX', QUEUE, 0), ticketed(0)
+  if first and first ~= waiter and restore(first) then waiter, first = call('LINDEX', QUEUE, 0), ticketed(0) end
+  while waiter do
+    local alive = score(ALIVE, waiter)
+    if waiter == owner or (alive or score(DEADLINES, waiter) or 0) > now then return waiter, waiter == first and alive end
+    dequeue(waiter)
+    waiter, first = call('LINDEX', QUEUE, 0), ticketed(0)
+  end
+  call('DEL', ALIVE) -- Java drops waiters without knowing of this key
+end
+
+local function rankOf(ticket) return call('ZCOUNT', TICKETS, '-inf', '(' .. whole(ticket)) end
+
+-- Queues the owner, and returns its ticket. One that has a ticket was dropped at the head, and so
+-- belongs behind none but those who were dropped before it.
+local function join(ticket)
+  if ticket then
+    local rank = rankOf(ticket)
+    local before = rank > 0 and ticketed(rank - 1)
+    if (before and tonumber(try('LINSERT', QUEUE, 'AFTER', before, owner)) or 0) <= 0 then call('LPUSH', QUEUE, owner) end
+  else
+    ticket = math.max(time[1] * 1000000 + time[2], highest(TICKETS) + 1)
+    call('RPUSH', QUEUE, owner)
+  end
+  call('ZADD', TICKETS, whole(ticket), owner)
+  return ticket
+end
+
+-- Each Java waiter, as it leaves, lowers the deadlines behind it by its own wait, which Redis does not
+-- hold. Returns what to add to the owner's deadline against that, given what is left of the last answer;
+-- and true if it has found that there are waiters ahead, all with tickets.
+local function cover(ticket, left)
+  if left == 0 then return 0 end
+  local rank = rankOf(ticket)
+  if call('LINDEX', QUEUE, rank) == owner then return 0, rank > 0 end
+  if left then return left > 0 and left or JAVA_ALLOWANCE end
+  local others = call('LLEN', QUEUE) - 1 - call('ZCOUNT', ALIVE, whole(now), '+inf')
+  return math.max(others * JAVA_ALLOWANCE, highest(DEADLINES) - now - ALLOWANCE, 0)
+end
+
+-- Keeps the owner's place for another ALLOWANCE. Returns the end of the reply to its acquire.
+local function stay(ticket)
+  local deadline, alive = score(DEADLINES, owner), now + ALLOWANCE
+  ticket = not deadline and join(ticket) or ticket or score(TICKETS, owner) or 0
+  local covered, amongOurs = cover(ticket, deadline and deadline - (score(ALIVE, owner) or deadline))
+  covered = alive + covered
+  local anew = call('ZADD', ALIVE, whole(alive), owner) + call('ZADD', DEADLINES, whole(covered), owner) > 0
+  outlast(covered, anew and not amongOurs) -- those ahead have made the keys
+  return ticket, alive, amongOurs and 1 or 0
+end

@@ -1,0 +1,160 @@
+package lock
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/corral/corral/internal/chans"
+	. "github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/wake"
+)
+
+// A fakeSubscription stands for all that a test's queues subscribe to.
+type fakeSubscription struct {
+	wake.Handler
+	live            bool
+	made, cancelled int
+}
+
+func (s *fakeSubscription) Live() bool { return s.live }
+func (s *fakeSubscription) Cancel()    { s.cancelled++ }
+
+func withQueues(t *testing.T, test func(*testing.T, *localQueues, *fakeSubscription)) {
+	synctest.Test(t, func(t *testing.T) {
+		sub := new(fakeSubscription)
+		qs := &localQueues{copies: 1, byLock: make(map[queueKey]*localQueue)}
+		qs.subscribe = func(_ string, on wake.Handler) subscription {
+			sub.Handler = on
+			if sub.made++; sub.live {
+				on.Ready() // as a Hub does
+			}
+			return sub
+		}
+		test(t, qs, sub)
+	})
+}
+
+var key = queueKey{"a", "channel:{a}"}
+
+func pass(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
+}
+
+func yields(q *localQueue) bool {
+	_, pause := q.next(true)
+	return pause > 0
+}
+
+func TestQueueGivesTurnsInOrder(t *testing.T) {
+	withQueues(t, func(t *testing.T, qs *localQueues, _ *fakeSubscription) {
+		q, first := qs.join(key, true)
+		_, second := qs.join(key, true)
+		_, third := qs.join(key, true)
+		_, fourth := qs.join(key, true)
+		turns := func() [3]bool { return [3]bool{chans.Closed(first), chans.Closed(third), chans.Closed(fourth)} }
+		Equal(t, "at first", turns(), [3]bool{true, false, false})
+
+		_, none := qs.join(key, false)
+		Equal(t, "a reader has no turn", none, nil)
+		q.leave(none)
+		q.leave(second)
+		Equal(t, "after two gave up", turns(), [3]bool{true, false, false})
+		q.leave(first)
+		Equal(t, "after the first left", turns(), [3]bool{true, true, false})
+
+		other, turn := qs.join(queueKey{"{a}", key.channel}, true)
+		Equal(t, "another name on the channel does not wait", chans.Closed(turn), true)
+		other.leave(turn)
+		q.leave(third)
+		q.leave(fourth)
+		Equal(t, "queues left", len(qs.byLock), 0)
+	})
+}
+
+func TestQueueSubscribesOnceAndWakesItsWaiters(t *testing.T) {
+	withQueues(t, func(t *testing.T, qs *localQueues, sub *fakeSubscription) {
+		q, _ := qs.join(key, false)
+		Equal(t, "live before Redis confirms", q.listen(), false)
+		sub.live = true
+		Equal(t, "live", q.listen(), true)
+		Equal(t, "subscriptions", sub.made, 1)
+		for name, event := range map[string]func(){"Ready": sub.Ready, "a message": func() { sub.Message("") }} {
+			woken, _ := q.next(false)
+			Equal(t, "woken before "+name, chans.Closed(woken), false)
+			event()
+			Equal(t, "woken by "+name, chans.Closed(woken), true)
+		}
+	})
+}
+
+func TestEmptyQueueKeepsItsSubscriptionForAWhile(t *testing.T) {
+	withQueues(t, func(t *testing.T, qs *localQueues, sub *fakeSubscription) {
+		sub.live = true
+		q, turn := qs.join(key, true)
+		q.listen()
+		q.leave(turn)
+		pass(emptyQueueLife / 2)
+		again, turn := qs.join(key, true)
+		Equal(t, "the same queue", again, q)
+		pass(2 * emptyQueueLife)
+		Equal(t, "cancelled under a waiter", sub.cancelled, 0)
+		q.leave(turn)
+		pass(emptyQueueLife)
+		Equal(t, "cancelled", sub.cancelled, 1)
+		Equal(t, "queues left", len(qs.byLock), 0)
+	})
+}
+
+func TestQueueYieldsOnceToEachOtherListener(t *testing.T) {
+	for _, copies := range []int64{1, 2} {
+		withQueues(t, func(t *testing.T, qs *localQueues, sub *fakeSubscription) {
+			qs.copies = copies
+			q, _ := qs.join(key, true)
+			q.listen()
+			woken, _ := q.next(true)
+			qs.afterRelease(key, qs.beforeRelease(key), 3, time.Millisecond)
+			Equal(t, "woken without its own message", chans.Closed(woken), true)
+			_, pause := q.next(false)
+			Equal(t, "pause of a kind that does not yield", pause, 0)
+			for range 3 * copies { // its own release, and two others'
+				Equal(t, "yields", yields(q), true)
+				sub.Message("")
+			}
+			Equal(t, "yields once all have had a turn", yields(q), false)
+
+			qs.beforeRelease(key)
+			sub.Message("")
+			Equal(t, "yields when its message overtakes the reply", yields(q), true)
+		})
+	}
+}
+
+func TestReleaseIsRememberedOnlyIfOthersListen(t *testing.T) {
+	withQueues(t, func(t *testing.T, qs *localQueues, _ *fakeSubscription) {
+		qs.afterRelease(key, qs.beforeRelease(key), 0, time.Millisecond)
+		Equal(t, "queues after an uncontended release", len(qs.byLock), 0)
+		qs.afterRelease(key, qs.beforeRelease(key), 1, time.Millisecond)
+		q, turn := qs.join(key, true)
+		Equal(t, "yields on coming back", yields(q), true)
+		q.leave(turn)
+		pass(emptyQueueLife)
+		Equal(t, "queues left", len(qs.byLock), 0)
+	})
+}
+
+func TestQueueKeepsTheStartOfAnOutage(t *testing.T) {
+	withQueues(t, func(t *testing.T, qs *localQueues, _ *fakeSubscription) {
+		q, _ := qs.join(key, true)
+		q.noteTry(ErrNotAcquired, 1)
+		q.noteTry(ErrUnavailable, 2)
+		q.noteTry(ErrUnavailable, 3)
+		since, err := q.outage()
+		Equal(t, "since", since, 2)
+		Equal(t, "error", err, ErrUnavailable)
+		q.noteTry(ErrNotAcquired, 4)
+		_, err = q.outage()
+		Must(t, err)
+	})
+}
