@@ -12,7 +12,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/corral/corral/bench/internal/pgproc/pgtest"
+	"github.com/corral/corral/examples/pgproc/pgtest"
 	"github.com/corral/corral/internal/child"
 	"github.com/corral/corral/internal/redistest"
 )
@@ -173,7 +173,7 @@ func TestHelp(t *testing.T) {
 	t.Parallel()
 	r := finish(t, command(t, "-h"))
 	redistest.Equal(t, "exit code", r.code, 0)
-	contains(t, r.stdout, "-instances", "-postgres", "pages", "hotkey")
+	contains(t, r.stdout, "-instances", "-postgres", "pages", "hotkey", "overload")
 }
 
 // refused checks that cmd prints one line, without the password "sesame", and nothing else.
@@ -199,6 +199,11 @@ func TestBadFlags(t *testing.T) {
 		"-callers 100000 -waves 1000":        "must be at most",
 		"pages -keys 10 -page 11":            "-page is 11",
 		"hotkey -ttl 1h -rate 100000":        "the number of reads",
+		"overload -loads 1,x":                `-loads is "1,x"`,
+		"overload -loads NaN":                "must be numbers from",
+		"overload -load-time 0":              "-load-time must be at least",
+		"overload -pool 6":                   "a multiple of -instances",
+		"overload -duration 1h":              "the number of reads",
 		"redis://:sesame@127.0.0.1:0":        "unknown command",
 		"-keys redis://:sesame@127.0.0.1:0":  "-keys",
 		"-postgres port=0 password=sesame x": "unexpected argument",

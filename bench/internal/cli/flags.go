@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -43,10 +44,34 @@ func (f *Flags) Time(name string, value, least, most time.Duration, usage string
 	return within(f, name, f.Duration(name, value, usage), least, most)
 }
 
+// Numbers declares a flag of numbers with commas between them, each with a range.
+// They are sorted, without repeats.
+func (f *Flags) Numbers(name, value string, least, most float64, usage string) *[]float64 {
+	list, numbers := f.String(name, value, usage), new([]float64)
+	f.Check(func() error {
+		for text := range strings.SplitSeq(*list, ",") {
+			n, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
+			if inRange := n >= least && n <= most; err != nil || !inRange {
+				return fmt.Errorf("-%s is %q, and must be numbers from %v to %v with commas between them", name, *list, least, most)
+			}
+			*numbers = append(*numbers, n)
+		}
+		slices.Sort(*numbers)
+		*numbers = slices.Compact(*numbers)
+		return nil
+	})
+	return numbers
+}
+
 // Scale declares -scale, and returns the function that applies it to a count.
 func (f *Flags) Scale() func(int) int {
 	scale := within(f, "scale", f.Float64("scale", 1, "multiplies the numbers of keys, entries and callers"), 0.001, 10)
 	return func(n int) int { return max(1, int(float64(n)**scale)) }
+}
+
+// RedisTimeout declares -redis-timeout, the Timeout of Corral's clients.
+func (f *Flags) RedisTimeout(usage string) *time.Duration {
+	return f.Time("redis-timeout", 500*time.Millisecond, time.Millisecond, time.Minute, usage)
 }
 
 // Only declares -only, and returns the function that tells whether it picks a name.
@@ -93,9 +118,9 @@ func (f *Flags) UseRedis() {
 	f.redis = f.Secret("redis", "URL", "`URL` of a Redis to use (default: start redis-server, else embed miniredis)")
 }
 
-// UseSVG declares -svg, for a command that fills Report.Stampede.
-func (f *Flags) UseSVG() *string {
-	f.svg = f.File("svg", "write the chart of database queries during a stampede to `file`")
+// UseSVG declares -svg, for a command that fills Report.Stampede or Report.Overload.
+func (f *Flags) UseSVG(subject string) *string {
+	f.svg = f.File("svg", "write the chart of "+subject+" to `file`")
 	return f.svg
 }
 

@@ -32,6 +32,8 @@ type Database interface {
 	Address() Address
 	// Drain returns the queries that ran since it was last called, in order.
 	Drain(ctx context.Context) ([]Query, error)
+	// Begun returns how many queries have begun since Open, those that were then cancelled included.
+	Begun(ctx context.Context) (int, error)
 	// Description names the product, its pool and its latency.
 	Description() string
 	// Close removes all that Open made.
@@ -47,7 +49,8 @@ type Address struct {
 
 // A Conn is an instance's side. It is safe for concurrent use.
 type Conn interface {
-	// Rows runs one query.
+	// Rows runs one query. At ctx's deadline it leaves the queue for a connection,
+	// or is cancelled in the database.
 	Rows(ctx context.Context, ids []int64) (map[int64]row.Row, error)
 }
 

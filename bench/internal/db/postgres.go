@@ -24,12 +24,14 @@ const (
 const (
 	createSQL = `CREATE UNLOGGED TABLE %[1]s (id bigint PRIMARY KEY, name text, email text,
 			created timestamptz, active boolean, roles text[], bio text);
-		CREATE UNLOGGED TABLE %[1]s_log (at timestamptz, ids int)`
+		CREATE UNLOGGED TABLE %[1]s_log (at timestamptz, ids int, n bigserial)`
 	dropSQL = `DROP TABLE IF EXISTS %[1]s, %[1]s_log`
 
-	// The statement logs itself, so it is the server that counts.
-	querySQL = `WITH logged AS (INSERT INTO %[1]s_log VALUES (statement_timestamp(), cardinality($1::bigint[])))
-		SELECT t.* FROM %[1]s t WHERE id = ANY($1) AND (SELECT pg_sleep($2)) IS NOT NULL`
+	// The statement logs itself, so it is the server that counts. It does so before it
+	// sleeps: a cancellation takes back the line, but not the line's number.
+	querySQL = `WITH logged AS (INSERT INTO %[1]s_log VALUES (statement_timestamp(), cardinality($1::bigint[])) RETURNING n)
+		SELECT t.* FROM %[1]s t WHERE id = ANY($1) AND (SELECT pg_sleep($2) FROM logged) IS NOT NULL`
+	begunSQL = `SELECT CASE WHEN is_called THEN last_value ELSE 0 END FROM %[1]s_log_n_seq`
 	drainSQL = `WITH drained AS (DELETE FROM %[1]s_log RETURNING *) SELECT at - $1, ids FROM drained ORDER BY at`
 )
 
@@ -116,6 +118,13 @@ func (p *postgres) Drain(ctx context.Context) ([]Query, error) {
 		return nil, fmt.Errorf("reading PostgreSQL's log of queries: %w", err)
 	}
 	return log, p.pool.QueryRow(ctx, `SELECT now()`).Scan(&p.drained)
+}
+
+func (p *postgres) Begun(ctx context.Context) (n int, err error) {
+	if err := p.pool.QueryRow(ctx, fmt.Sprintf(begunSQL, p.addr.Table)).Scan(&n); err != nil {
+		return 0, fmt.Errorf("reading PostgreSQL's count of queries: %w", err)
+	}
+	return n, nil
 }
 
 func (p *postgres) Description() string {

@@ -2,6 +2,7 @@ package db
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/rpc"
@@ -13,7 +14,7 @@ import (
 )
 
 // simulated serves queries on a loopback port. Each waits for a place in the
-// pool, and holds it for the latency.
+// pool, and holds it for the latency. Its deadline ends either at once, at no cost.
 type simulated struct {
 	cfg      Config
 	listener net.Listener
@@ -22,6 +23,7 @@ type simulated struct {
 	mu      sync.Mutex
 	drained time.Time
 	log     []Query
+	begun   int
 }
 
 func openSimulated(cfg Config) (Database, error) {
@@ -46,16 +48,38 @@ func openSimulated(cfg Config) (Database, error) {
 	return s, nil
 }
 
+// A Request is a query on its way to the simulated database. net/rpc needs it exported.
+type Request struct {
+	IDs      []int64
+	Deadline time.Time // zero: none
+}
+
 // Query is the method that net/rpc calls.
-func (s *simulated) Query(ids []int64, rows *map[int64]row.Row) error {
-	s.pool <- struct{}{}
-	defer func() { <-s.pool }()
+func (s *simulated) Query(r Request, rows *map[int64]row.Row) error {
+	var expired <-chan time.Time
+	if !r.Deadline.IsZero() {
+		expired = time.After(time.Until(r.Deadline))
+	}
+	select {
+	case s.pool <- struct{}{}:
+		defer func() { <-s.pool }()
+	case <-expired:
+		return context.DeadlineExceeded
+	}
+	if expired != nil && time.Now().After(r.Deadline) { // select may have had the choice
+		return context.DeadlineExceeded
+	}
 	s.mu.Lock()
-	s.log = append(s.log, Query{time.Since(s.drained), len(ids)})
+	s.log = append(s.log, Query{time.Since(s.drained), len(r.IDs)})
+	s.begun++
 	s.mu.Unlock()
-	time.Sleep(s.cfg.Latency)
-	*rows = row.Many(ids, s.cfg.RowSize)
-	return nil
+	select {
+	case <-time.After(s.cfg.Latency):
+		*rows = row.Many(r.IDs, s.cfg.RowSize)
+		return nil
+	case <-expired:
+		return context.DeadlineExceeded
+	}
 }
 
 func (s *simulated) Address() Address {
@@ -68,6 +92,12 @@ func (s *simulated) Drain(context.Context) ([]Query, error) {
 	log := s.log
 	s.log, s.drained = nil, time.Now()
 	return log, nil
+}
+
+func (s *simulated) Begun(context.Context) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.begun, nil
 }
 
 func (s *simulated) Description() string {
@@ -85,8 +115,12 @@ func connectSimulated(addr Address) (Conn, error) {
 
 func (c simulatedConn) Rows(ctx context.Context, ids []int64) (map[int64]row.Row, error) {
 	var rows map[int64]row.Row
+	deadline, _ := ctx.Deadline()
 	select {
-	case call := <-c.client.Go("db.Query", ids, &rows, make(chan *rpc.Call, 1)).Done:
+	case call := <-c.client.Go("db.Query", Request{ids, deadline}, &rows, make(chan *rpc.Call, 1)).Done:
+		if errors.Is(call.Error, rpc.ServerError(context.DeadlineExceeded.Error())) { // it travels as text
+			return nil, context.DeadlineExceeded
+		}
 		return rows, call.Error
 	case <-ctx.Done():
 		return nil, ctx.Err()

@@ -8,6 +8,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/bench/internal/strategy"
+	"github.com/corral/corral/internal/history"
 	"github.com/corral/corral/loader"
 	"github.com/corral/corral/lock"
 )
@@ -23,7 +24,7 @@ type baseline struct {
 
 func newBaseline(name strategy.Name, rdb redis.UniversalClient) (*subject, error) {
 	c, err := strategy.New[int, row](name, strategy.Config{Redis: rdb, Prefix: "rows", TTL: func() time.Duration { return ttl }})
-	s := &subject{health: func() flags { return 0 }}
+	s := &subject{health: func() history.Flags { return 0 }}
 	for i := range s.caches {
 		s.caches[i] = baseline{c, i * keysPerCache}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/corral/corral/internal/child"
 	"github.com/corral/corral/internal/faultnet"
+	"github.com/corral/corral/internal/history"
 	"github.com/corral/corral/internal/ledger"
 	"github.com/corral/corral/internal/redisproc"
 )
@@ -20,7 +21,7 @@ type fault struct {
 	name    string
 	only    []string                   // the topologies that it applies to; nil: all
 	late    bool                       // it can make a command run after its sender has moved on
-	loss    loss                       // what it costs Redis, if it changes a primary
+	loss    history.Loss               // what it costs Redis, if it changes a primary
 	onLink  func(*faultnet.Net, order) // runs in the instance
 	onFleet func(*round, target) error // else this runs in the parent
 }
@@ -45,9 +46,9 @@ var allFaults = []fault{
 	{name: "subscriptions killed", onLink: killSubscriptions},
 	{name: "Redis frozen", late: true, onFleet: func(_ *round, t target) error { return freeze(t.primary.Process, t.lasts) }},
 
-	{name: "Redis restarted empty", only: []string{"single"}, loss: lossOfAll, onFleet: restartEmpty},
+	{name: "Redis restarted empty", only: []string{"single"}, loss: history.LossOfAll, onFleet: restartEmpty},
 	{name: "Redis rolled back", only: []string{"single"}, onFleet: rollBack},
-	{name: "primary killed", only: []string{"sentinel", "cluster"}, loss: lossOfUnreplicated, onFleet: killPrimary},
+	{name: "primary killed", only: []string{"sentinel", "cluster"}, loss: history.LossOfUnreplicated, onFleet: killPrimary},
 	{name: "failover", only: []string{"sentinel", "cluster"}, onFleet: func(r *round, t target) error { return r.redis.Failover(t.key) }},
 	{name: "slot migrated", only: []string{"cluster"}, onFleet: migrateSlot},
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/corral/corral/bench/internal/cli"
 	"github.com/corral/corral/bench/internal/strategy"
+	"github.com/corral/corral/internal/history"
 )
 
 var topologyNames = []string{"single", "sentinel", "cluster"}
@@ -56,10 +57,10 @@ func setup(f *cli.Flags) cli.Run {
 			if err != nil {
 				return err
 			}
-			for _, example := range v.examples {
-				s.Progress("%s", example)
+			for _, example := range v.Examples {
+				s.Progress("%s", v.log.Describe(example))
 			}
-			results, violations = append(results, v), violations+v.violations()
+			results, violations = append(results, v), violations+v.Violations()
 		}
 		if violations > 0 {
 			return fmt.Errorf("%d violations with seed %d", violations, *seed)
@@ -73,7 +74,7 @@ func setup(f *cli.Flags) cli.Run {
 func catch(ctx context.Context, baseline strategy.Name, seed uint64) (*verdict, error) {
 	for lasts := 3 * maxLag; lasts < time.Minute; lasts *= 2 {
 		v, err := play(ctx, plan{subject: baseline, topology: "single", seed: seed, atLeast: lasts})
-		if err != nil || v.findings[finding{staleRead, unexcused}] > 0 {
+		if err != nil || v.Findings[history.Finding{Anomaly: history.StaleRead}] > 0 {
 			return v, err
 		}
 	}

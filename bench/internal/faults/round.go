@@ -14,13 +14,14 @@ import (
 	"github.com/corral/corral/bench/internal/strategy"
 	"github.com/corral/corral/internal/child"
 	"github.com/corral/corral/internal/faultnet"
+	"github.com/corral/corral/internal/history"
 	"github.com/corral/corral/internal/redisproc"
 )
 
 const (
-	fleetSize    = 4
-	longestCalm  = time.Second
-	everyProcess = 0 // instances count from 1
+	fleetSize   = 4
+	longestCalm = time.Second
+	stuckAfter  = 20 * time.Second // a call that takes this long counts as one that never returns
 )
 
 var topologies = map[string]func() (*redisproc.Deployment, error){
@@ -50,20 +51,20 @@ func (p plan) name() string {
 // A round owns the processes that carry out a plan.
 type round struct {
 	plan
-	log
+	log       history.Log
 	rng       *rand.Rand
 	redis     *redisproc.Deployment
 	file      *os.File // behind the shared memory
 	instances [fleetSize]*instance
 	launched  uint16
 
-	lineage []string // of the primaries' data, as of settled
-	settled instant  // replicas have every write from before this
+	lineage []string        // of the primaries' data, as of settled
+	settled history.Instant // replicas have every write from before this
 }
 
 // play carries out p and checks its history.
 func play(ctx context.Context, p plan) (_ *verdict, err error) {
-	r := &round{plan: p, rng: rand.New(rand.NewPCG(p.seed, 0)), log: log{deaths: make(map[uint16]instant)}}
+	r := &round{plan: p, rng: rand.New(rand.NewPCG(p.seed, 0)), log: history.Log{Deaths: make(map[uint16]history.Instant)}}
 	if r.file, err = os.CreateTemp("", "corral-faults-"); err != nil {
 		return nil, err
 	}
@@ -78,18 +79,18 @@ func play(ctx context.Context, p plan) (_ *verdict, err error) {
 		return nil, err
 	}
 	defer r.redis.Stop()
-	r.cluster = r.redis.Options().IsClusterMode
+	cluster := r.redis.Options().IsClusterMode
 
 	if err := errors.Join(r.run(ctx, memory), r.stopFleet()); err != nil {
 		return nil, fmt.Errorf("%s on %s: %w", p.subject, p.topology, err)
 	}
-	v := check(memory.history(), r.log)
+	v := judge(memory.history(), cluster, r.log)
 	v.name, v.ops = p.name(), memory.calls.Load()
 	return v, nil
 }
 
 func (r *round) run(ctx context.Context, memory *shared) error {
-	if err := r.settle(ctx, lossOfRecent); err != nil {
+	if err := r.settle(ctx, history.LossOfRecent); err != nil {
 		return err
 	}
 	for slot := range r.instances {
@@ -98,9 +99,9 @@ func (r *round) run(ctx context.Context, memory *shared) error {
 		}
 	}
 	var deck []*fault
-	for until := now() + r.atLeast; len(r.injections) < r.faults || memory.calls.Load() < r.ops || now() < until; {
+	for until := now() + r.atLeast; len(r.log.Injections) < r.faults || memory.calls.Load() < r.ops || now() < until; {
 		time.Sleep(upTo(r.rng, longestCalm))
-		if err := r.settle(ctx, lossOfRecent); err != nil {
+		if err := r.settle(ctx, history.LossOfRecent); err != nil {
 			return err
 		}
 		if r.faults == 0 {
@@ -122,10 +123,10 @@ func (r *round) inject(ctx context.Context, f *fault) (err error) {
 	if t.primary, err = r.redis.Primary(t.key); err != nil {
 		return err
 	}
-	done := injection{fault: f, span: span{start: now()}, process: everyProcess}
+	done := history.Injection{Name: f.name, Late: f.late, Span: history.Span{Start: now()}, Process: history.EveryProcess}
 	if f.onLink != nil {
 		addr := []string{faultnet.All, t.primary.Addr}[r.rng.IntN(2)]
-		done.process = r.instances[t.slot].id
+		done.Process = r.instances[t.slot].id
 		err = r.instances[t.slot].obey(order{f.name, addr, t.lasts})
 	} else {
 		err = f.onFleet(r, t)
@@ -133,14 +134,14 @@ func (r *round) inject(ctx context.Context, f *fault) (err error) {
 	if err == nil {
 		err = r.settle(ctx, f.loss)
 	}
-	done.end = now()
-	r.injections = append(r.injections, done)
+	done.End = now()
+	r.log.Injections = append(r.log.Injections, done)
 	return err
 }
 
 // settle waits for Redis to be whole. If a primary has changed since the last call,
 // by a fault or by itself, it logs a loss. So the checker excuses only what happened.
-func (r *round) settle(ctx context.Context, kind loss) error {
+func (r *round) settle(ctx context.Context, kind history.Loss) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -162,7 +163,7 @@ func (r *round) settle(ctx context.Context, kind loss) error {
 		return len(lineage) > 0 && !slices.Contains(lineage, "")
 	})
 	if r.lineage != nil && !slices.Equal(lineage, r.lineage) {
-		r.upheavals = append(r.upheavals, upheaval{span{r.settled, now()}, kind})
+		r.log.Upheavals = append(r.log.Upheavals, history.Upheaval{Span: history.Span{Start: r.settled, End: now()}, Loss: kind})
 	}
 	r.lineage, r.settled = lineage, healthy
 	return err
@@ -196,7 +197,7 @@ func (r *round) kill(slot int) error {
 	in := r.instances[slot]
 	r.instances[slot] = nil
 	err := in.kill()
-	r.deaths[in.id] = now()
+	r.log.Deaths[in.id] = now()
 	return err
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/corral/corral/bench/internal/strategy"
 	"github.com/corral/corral/cache"
+	"github.com/corral/corral/internal/history"
 	"github.com/corral/corral/loader"
 	"github.com/corral/corral/lock"
 )
@@ -73,8 +74,8 @@ type subject struct {
 	strict [caches]bool
 	// withLock waits up to wait for c, and runs fn under it. Its errors are package lock's.
 	withLock func(c claim, wait time.Duration, fn func(held context.Context, token int64)) error
-	// health describes the time since it was last called, with flagTroubled and flagPending.
-	health func() flags
+	// health describes the time since it was last called, with FlagTroubled and FlagPending.
+	health func() history.Flags
 }
 
 func newSubject(name strategy.Name, rdb redis.UniversalClient, strict bool) (*subject, error) {
@@ -117,20 +118,20 @@ func newCorral(rdb redis.UniversalClient, strict bool) (*subject, error) {
 	return s, nil
 }
 
-func watchHealth(client *cache.Client) func() flags {
+func watchHealth(client *cache.Client) func() history.Flags {
 	var failed atomic.Bool
 	client.AddHooks(cache.Hooks{OnRedis: func(_ time.Duration, err error) {
 		if err != nil {
 			failed.Store(true)
 		}
 	}})
-	return func() (f flags) {
+	return func() (f history.Flags) {
 		status := client.Status()
 		if failed.Swap(false) || !status.Reachable {
-			f |= flagTroubled
+			f |= history.FlagTroubled
 		}
 		if status.Pending > 0 {
-			f |= flagTroubled | flagPending
+			f |= history.FlagTroubled | history.FlagPending
 		}
 		return f
 	}

@@ -7,12 +7,14 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/corral/corral/internal/history"
 )
 
-func now() instant {
+func now() history.Instant {
 	var t unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &t)
-	return instant(t.Nano())
+	return history.Instant(t.Nano())
 }
 
 // mapShared sizes file and maps it.

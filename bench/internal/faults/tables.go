@@ -20,8 +20,8 @@ func roundsTable(results []*verdict) *report.Table {
 	}}
 	for _, v := range results {
 		t.Add(v.name, report.Values{
-			"ops": float64(v.ops), "loads": float64(v.loaded), "holds": float64(v.held),
-			"faults": float64(v.faults), "violations": float64(v.violations()),
+			"ops": float64(v.ops), "loads": float64(v.Loaded), "holds": float64(v.Held),
+			"faults": float64(len(v.log.Injections)), "violations": float64(v.Violations()),
 		})
 	}
 	return t
@@ -32,8 +32,8 @@ func findingsTable(results []*verdict) *report.Table {
 	rows := make(map[string]report.Values)
 	for _, v := range results {
 		t.Columns = append(t.Columns, report.Col(v.name, v.name))
-		for f, n := range v.findings {
-			name := string(f.anomaly) + ": " + string(cmp.Or(f.excuse, "VIOLATION"))
+		for f, n := range v.Findings {
+			name := string(f.Anomaly) + ": " + string(cmp.Or(f.Excuse, "VIOLATION"))
 			if rows[name] == nil {
 				rows[name] = make(report.Values)
 			}

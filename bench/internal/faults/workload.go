@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/cache"
+	"github.com/corral/corral/internal/history"
 	"github.com/corral/corral/loader"
 	"github.com/corral/corral/lock"
 )
@@ -35,7 +36,7 @@ type workload struct {
 
 // start works until ctx ends. wait returns when every call has.
 func (w *workload) start(ctx context.Context, seeds *rand.Rand) (wait func()) {
-	go w.beat(w.begin(kindBeat, 0, 0))
+	go w.beat(w.begin(history.KindBeat, 0, 0))
 	var workers sync.WaitGroup
 	repeat := func(goroutines int, pause time.Duration, step func(*rand.Rand)) {
 		for range goroutines {
@@ -77,34 +78,34 @@ func someKeys(rng *rand.Rand, n int) []int {
 	return keyRange(rng.IntN(caches)*keysPerCache+1+int(u*u*u*float64(keysPerCache-n)), n)
 }
 
-func (w *workload) begin(kind kind, key int, f flags) *event {
-	return w.shared.add(event{span: span{start: now()}, kind: kind, key: uint16(key), process: w.process, flags: f})
+func (w *workload) begin(kind history.Kind, key int, f history.Flags) *history.Event {
+	return w.shared.add(history.Event{Span: history.Span{Start: now()}, Kind: kind, Key: uint16(key), Process: w.process, Flags: f})
 }
 
 // finish ends one call's events. Its error must be nil, or match allowed.
-func (w *workload) finish(err, allowed error, events ...*event) {
+func (w *workload) finish(err, allowed error, events ...*history.Event) {
 	end := now()
-	var outcome flags
+	var outcome history.Flags
 	if err != nil {
-		if outcome = flagNoAnswer; !errors.Is(err, allowed) {
-			outcome |= flagWrong
+		if outcome = history.FlagNoAnswer; !errors.Is(err, allowed) {
+			outcome |= history.FlagWrong
 			fmt.Fprintf(os.Stderr, "instance %d: %v\n", w.process, err)
 		}
 	}
 	for _, e := range events {
-		e.flags |= outcome
-		e.end = end
+		e.Flags |= outcome
+		e.End = end
 	}
 	w.shared.calls.Add(1)
 }
 
 // beat records this process's life from e on, so that its pauses and its outages show.
-func (w *workload) beat(e *event) {
+func (w *workload) beat(e *history.Event) {
 	for {
 		time.Sleep(beatInterval)
-		e.flags = w.health()
-		next := w.begin(kindBeat, 0, 0)
-		e.end, e = next.start, next
+		e.Flags = w.health()
+		next := w.begin(history.KindBeat, 0, 0)
+		e.End, e = next.Start, next
 	}
 }
 
@@ -121,15 +122,15 @@ func (w *workload) readSome(rng *rand.Rand) {
 type readBegan struct{}
 
 func (w *workload) read(ctx context.Context, keys ...int) {
-	c, strict := w.caches[keys[0]/keysPerCache], flags(0)
+	c, strict := w.caches[keys[0]/keysPerCache], history.Flags(0)
 	if w.strict[keys[0]/keysPerCache] {
-		strict = flagStrict
+		strict = history.FlagStrict
 	}
-	events := make([]*event, len(keys))
+	events := make([]*history.Event, len(keys))
 	for i, key := range keys {
-		events[i] = w.begin(kindRead, key, strict)
+		events[i] = w.begin(history.KindRead, key, strict)
 	}
-	ctx = context.WithValue(ctx, readBegan{}, events[0].start)
+	ctx = context.WithValue(ctx, readBegan{}, events[0].Start)
 
 	var err error
 	rows := make(map[int]row)
@@ -143,8 +144,8 @@ func (w *workload) read(ctx context.Context, keys ...int) {
 		if err == nil && (!ok || r.Key != key || r.Version > w.shared.versions[key].Load()) {
 			err = fmt.Errorf("a read of key %d returned %+v", key, r)
 		}
-		if events[i].value = r.Version; r.Set {
-			events[i].flags |= flagSet
+		if events[i].Value = r.Version; r.Set {
+			events[i].Flags |= history.FlagSet
 		}
 	}
 	w.finish(err, ctx.Err(), events...)
@@ -159,10 +160,10 @@ func singly(load loader.BatchFunc[int, row]) loader.Func[int, row] {
 
 // load reads the source of truth and then dawdles, so that writes overtake it.
 func (w *workload) load(ctx context.Context, keys []int) (map[int]row, error) {
-	rows, events := make(map[int]row), make([]*event, len(keys))
+	rows, events := make(map[int]row), make([]*history.Event, len(keys))
 	for i, key := range keys {
-		events[i] = w.begin(kindLoad, key, 0)
-		events[i].value = int64(ctx.Value(readBegan{}).(instant))
+		events[i] = w.begin(history.KindLoad, key, 0)
+		events[i].Value = int64(ctx.Value(readBegan{}).(history.Instant))
 		rows[key] = row{Key: key, Version: w.shared.versions[key].Load()}
 	}
 	if isSlow(keys[0]) {
@@ -171,7 +172,7 @@ func (w *workload) load(ctx context.Context, keys []int) (map[int]row, error) {
 		time.Sleep(time.Duration(1+rows[keys[0]].Version%5) * time.Millisecond)
 	}
 	for _, e := range events {
-		e.end = now()
+		e.End = now()
 	}
 	return rows, nil
 }
@@ -180,19 +181,19 @@ func (w *workload) load(ctx context.Context, keys []int) (map[int]row, error) {
 func (w *workload) writeSome(rng *rand.Rand) {
 	ctx, key := context.Background(), rng.IntN(allKeys)
 	c := w.caches[key/keysPerCache]
-	var events []*event
+	var events []*history.Event
 	var err error
 	switch n := rng.IntN(1000); {
 	case n < 1:
-		events = w.commit(keyRange(key-key%keysPerCache, keysPerCache), flagWide)
+		events = w.commit(keyRange(key-key%keysPerCache, keysPerCache), history.FlagWide)
 		err = c.Clear(ctx)
 	case n < 60:
-		events = w.commit(keyRange(key-key%keysPerTag, keysPerTag), flagWide)
+		events = w.commit(keyRange(key-key%keysPerTag, keysPerTag), history.FlagWide)
 		err = c.DeleteTags(ctx, tagOf(key))
 	case n < 300:
 		key = someKeys(rng, 1)[0]
-		events = w.commit([]int{key}, flagSet)
-		err = w.caches[key/keysPerCache].Set(ctx, key, row{Key: key, Version: events[0].value, Set: true})
+		events = w.commit([]int{key}, history.FlagSet)
+		err = w.caches[key/keysPerCache].Set(ctx, key, row{Key: key, Version: events[0].Value, Set: true})
 	case n < 600:
 		events = w.commit([]int{key}, 0)
 		err = c.Delete(ctx, key)
@@ -209,18 +210,18 @@ func (w *workload) writeSome(rng *rand.Rand) {
 	}
 }
 
-func (w *workload) commit(keys []int, f flags) []*event {
-	events := make([]*event, len(keys))
+func (w *workload) commit(keys []int, f history.Flags) []*history.Event {
+	events := make([]*history.Event, len(keys))
 	for i, key := range keys {
-		events[i] = w.begin(kindWrite, key, f)
-		events[i].value = w.shared.versions[key].Add(1)
+		events[i] = w.begin(history.KindWrite, key, f)
+		events[i].Value = w.shared.versions[key].Add(1)
 	}
 	return events
 }
 
 // lock takes c, and keeps it for d or until ctx ends.
 func (w *workload) lock(ctx context.Context, c claim, d time.Duration) {
-	call := w.begin(kindLock, c.locks[0], 0)
+	call := w.begin(history.KindLock, c.locks[0], 0)
 	err := w.withLock(c, lease/2, func(held context.Context, token int64) { w.hold(ctx, held, c, token, d) })
 	if errors.Is(err, lock.ErrNotAcquired) || errors.Is(err, lock.ErrLost) {
 		err = nil
@@ -235,23 +236,23 @@ func (w *workload) hold(ctx, held context.Context, c claim, token int64, d time.
 	if held.Err() != nil {
 		return
 	}
-	e := event{span: span{granted, granted}, kind: kindHold, process: w.process, value: token}
+	e := history.Event{Span: history.Span{Start: granted, End: granted}, Kind: history.KindHold, Process: w.process, Value: token}
 	if c.shared {
-		e.flags = flagShared
+		e.Flags = history.FlagShared
 	}
-	var events []*event
+	var events []*history.Event
 	for _, key := range c.locks {
-		e.key = uint16(key)
-		events, e.value = append(events, w.shared.add(e)), 0 // the token is the first lock's
+		e.Key = uint16(key)
+		events, e.Value = append(events, w.shared.add(e)), 0 // the token is the first lock's
 	}
 	for t := granted; t < granted+d && ctx.Err() == nil; {
 		time.Sleep(min(d, 5*time.Millisecond))
 		if t = now(); held.Err() != nil {
-			events[0].flags |= flagLost
+			events[0].Flags |= history.FlagLost
 			return
 		}
 		for _, e := range events {
-			e.end = t
+			e.End = t
 		}
 	}
 }

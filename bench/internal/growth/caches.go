@@ -24,7 +24,6 @@ func (b *bench) caches(ctx context.Context) error {
 			report.Col("cpu_percent", "Redis CPU, %"), report.Col("l1_ns", "L1 hit, ns"),
 		},
 	}
-	b.Progress("Redis at rest")
 	resting, err := b.restingCPU(ctx)
 	if err != nil {
 		return err

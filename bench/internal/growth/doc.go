@@ -3,17 +3,8 @@
 //
 //	go run ./bench growth [flags]
 //
-//	-only a,b         parts to run: instances, entries, values, caches
-//	-instances a,b    sizes of the fleet (1,10,100), up to 2000
-//	-strict           make every cache Strict
-//	-maxlag d         the caches' MaxLag (5s), which paces their questions to the ledger
-//	-time d           length of a window in which Redis's work is counted (2.5s)
-//	-scale x          multiplies the numbers of entries, keys, deletes and caches
-//	-json             print JSON in place of tables
-//	-html file        also write a page with charts
-//	-cpuprofile file  write a CPU profile
-//	-redis-timeout d  the caches' Timeout (500ms); a thousand instances on few cores need more
-//	-redis URL        use this server, and not one started for the run
+// -h lists the flags and the parts. A fleet has up to 2000 instances; a thousand on
+// few cores need a longer -redis-timeout.
 //
 // # Method
 //

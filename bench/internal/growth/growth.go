@@ -41,15 +41,16 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 
 func declare(f *cli.Flags) cli.Run {
 	b := new(bench)
-	names := []string{"instances", "entries", "values", "caches"}
-	parts := []func(context.Context) error{b.instances, b.entries, b.values, b.caches}
-
+	_, runParts := f.Parts(
+		cli.Part{Name: "instances", Run: b.instances}, cli.Part{Name: "entries", Run: b.entries},
+		cli.Part{Name: "values", Run: b.values}, cli.Part{Name: "caches", Run: b.caches},
+	)
 	f.UseRedis()
-	picked, scale := f.Only(names), f.Scale()
+	scale := f.Scale()
 	window := f.Time("time", 2500*time.Millisecond, 10*time.Millisecond, 10*time.Minute, "length of a window in which Redis's work is counted")
 	maxLag := f.Time("maxlag", 5*time.Second, 10*time.Millisecond, time.Hour, "the caches' MaxLag, which paces their questions to the ledger")
 	fleets := f.String("instances", "1,10,100", "comma-separated `sizes` of the fleet")
-	timeout := f.Time("redis-timeout", 500*time.Millisecond, time.Millisecond, time.Minute, "how long Corral's caches wait for Redis; raise it on a busy machine")
+	timeout := f.RedisTimeout("how long Corral's caches wait for Redis; raise it on a busy machine")
 	f.BoolVar(&b.strict, "strict", false, "make every cache Strict")
 	f.Check(func() (err error) {
 		b.fleets, err = parseSizes(*fleets)
@@ -60,14 +61,7 @@ func declare(f *cli.Flags) cli.Run {
 			return err
 		}
 		b.Session, b.time, b.maxLag, b.timeout, b.scale = session, *window, *maxLag, *timeout, scale
-		for i, name := range names {
-			if picked(name) {
-				if err := parts[i](ctx); err != nil {
-					return fmt.Errorf("%s: %w", name, err)
-				}
-			}
-		}
-		return nil
+		return runParts(ctx)
 	}
 }
 
@@ -118,6 +112,7 @@ func (b *bench) idle(ctx context.Context) (redisenv.Usage, error) {
 
 // restingCPU returns the share of a core that Redis uses with no keys and no clients of ours.
 func (b *bench) restingCPU(ctx context.Context) (float64, error) {
+	b.Progress("Redis at rest")
 	if err := b.Redis.Sweep(ctx); err != nil {
 		return 0, err
 	}

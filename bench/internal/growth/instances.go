@@ -47,7 +47,6 @@ func (b *bench) instances(ctx context.Context) error {
 			report.Col("script_us", "µs in a question's script"), report.Col("cpu_us", "µs of CPU per question"), report.Col("cpu_percent", "% of a core"),
 		},
 	}}
-	b.Progress("Redis at rest")
 	resting, err := b.restingCPU(ctx)
 	if err != nil {
 		return err
@@ -143,19 +142,12 @@ func (f fleet) herd(ctx context.Context) (report.Values, error) {
 		key.Load()
 		return row.Load(ctx, id)
 	}
-	id := int64(0) // goes down, away from the keys that were deleted
-	mostLoads := 0.0
-	medians, err := measure.Repeat(herds, func() (report.Values, error) {
-		id--
-		values, err := key.Stampede(ctx, f.Redis, herdCallers*len(f.members), func(caller int) error {
-			_, err := f.members[caller%len(f.members)].GetOrLoad(ctx, id, load)
-			return err
-		})
-		mostLoads = max(mostLoads, values["loads"])
-		return values, err
+	medians, err := key.Herds(ctx, f.Redis, herds, herdCallers*len(f.members), func(herd, caller int) error {
+		_, err := f.members[caller%len(f.members)].GetOrLoad(ctx, int64(-herd), load) // away from the keys that were deleted
+		return err
 	})
 	if err == nil {
-		medians["loads"] = mostLoads // a median would hide a rare second load
+		medians["loads"] = key.MostLoads
 	}
 	return medians, err
 }

@@ -11,10 +11,13 @@ import (
 	"github.com/corral/corral/bench/internal/report"
 )
 
-// A ColdKey watches a herd in this process miss one key. Its loader calls Load.
+// A ColdKey watches herds in this process miss a key. Its loader calls Load.
 type ColdKey struct {
 	Latency time.Duration
+	// MostLoads is the most that any herd has caused. A median would hide a rare second load.
+	MostLoads float64
 
+	herds  int // so far
 	mu     sync.Mutex
 	loads  int
 	loaded time.Time // when the first load ended
@@ -30,14 +33,29 @@ func (k *ColdKey) Load() {
 	}
 }
 
-// Stampede releases the callers. Its figures are "loads", "commands", and "p50_ms"
-// and "p99_ms" of the time from the end of the first load to a caller's answer.
-func (k *ColdKey) Stampede(ctx context.Context, server *redisenv.Redis, callers int, read func(caller int) error) (report.Values, error) {
+// Herds releases n herds in turn, or one if n is 0, and returns the medians of
+// "loads", "commands", and "p50_ms" and "p99_ms" of the time from the end of the
+// first load to a caller's answer. herd counts from 1 over all calls, so that read
+// can give each a new key.
+func (k *ColdKey) Herds(ctx context.Context, server *redisenv.Redis, n, callers int, read func(herd, caller int) error) (report.Values, error) {
+	samples := make(Samples, max(n, 1))
+	for i := range samples {
+		k.herds++
+		var err error
+		if samples[i], err = k.release(ctx, server, callers, read); err != nil {
+			return nil, err
+		}
+		k.MostLoads = max(k.MostLoads, samples[i]["loads"])
+	}
+	return samples.Medians(), nil
+}
+
+func (k *ColdKey) release(ctx context.Context, server *redisenv.Redis, callers int, read func(herd, caller int) error) (report.Values, error) {
 	answered, errs := make([]time.Time, callers), make([]error, callers)
 	runtime.GC()
 	usage, err := server.During(ctx, func() error {
 		Herd(callers, time.Now(), func(caller int) {
-			errs[caller] = read(caller)
+			errs[caller] = read(k.herds, caller)
 			answered[caller] = time.Now()
 		})
 		return cmp.Or(errs...)

@@ -116,8 +116,11 @@ func Sleep(ctx context.Context, d time.Duration) error {
 func In(d, unit time.Duration) float64 { return float64(d) / float64(unit) }
 
 // Millis returns the percentile p, from 0 to 100, in milliseconds. It sorts times,
-// of which there must be at least one.
+// and returns NaN if there are none.
 func Millis(times []time.Duration, p float64) float64 {
+	if len(times) == 0 {
+		return math.NaN()
+	}
 	slices.Sort(times)
 	rank := int(math.Ceil(p * float64(len(times)) / 100))
 	return In(times[max(0, rank-1)], time.Millisecond)

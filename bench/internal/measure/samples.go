@@ -22,15 +22,3 @@ func (s Samples) Medians() report.Values {
 	}
 	return medians
 }
-
-// Repeat returns the medians of n runs of sample.
-func Repeat(n int, sample func() (report.Values, error)) (report.Values, error) {
-	samples := make(Samples, max(n, 1))
-	for i := range samples {
-		var err error
-		if samples[i], err = sample(); err != nil {
-			return nil, err
-		}
-	}
-	return samples.Medians(), nil
-}

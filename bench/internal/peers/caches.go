@@ -113,12 +113,11 @@ func newCorral[K comparable](b *bench, s setup, opts cache.Options[K, row.Row]) 
 			return nil, err
 		}
 	}
-	c, err := cache.NewClient(b.goRedis(s.dialer), cache.ClientOptions{Prefix: s.prefix, Timeout: b.timeout})
-	if err != nil {
-		return nil, err
+	c, err := strategy.NewCorral(b.goRedis(s.dialer), cache.ClientOptions{Prefix: s.prefix, Timeout: b.timeout}, opts)
+	if err == nil {
+		b.closeLater(c.Close)
 	}
-	b.closeLater(c.Close)
-	return cache.New(c, "rows", opts)
+	return c.Cache, err
 }
 
 // corralBytes returns the LocalBytes that holds a number of entries, by Corral's

@@ -3,17 +3,8 @@
 //
 //	go run ./bench peers [flags]
 //
-//	-only a,b         parts to run: stampede, l1, l1-options, hit-ratio, l2, l2-one,
-//	                  cold, herd, batch, mixed, lock, contended
-//	-rounds n         turns that each contender gets (5)
-//	-time d           length of a turn (150ms); four times that at the contended lock
-//	-scale x          multiplies the numbers of keys, entries and callers
-//	-json             print JSON in place of tables
-//	-html file        also write a page with charts
-//	-svg file         also write the chart of database queries during the stampede
-//	-cpuprofile file  write a CPU profile, which is best narrowed with -only
-//	-redis-timeout d  the Timeout of Corral's caches (500ms), for a busy machine
-//	-redis URL        use this server, and not one started for the run
+// -h lists the flags and the parts. A turn at the contended lock lasts four times
+// -time, and -cpuprofile is best narrowed with -only.
 //
 // Redis must be 7.0.5 or newer, for rueidis's sake. A missed target is reported,
 // and is no error.
@@ -31,7 +22,8 @@
 // it ever has two holders. Callers pass context.Background(); the lone L2 hit and
 // the uncontended lock are also timed with a cancellable context, which the
 // contended lock always has. Redis counts the commands, those inside scripts
-// included. Allocations are those of the whole process.
+// included. Allocations are those of the whole process. Where a title says that
+// Redis is some time away, every client's writes are delayed by -rtt.
 //
 // # Contenders
 //

@@ -54,14 +54,6 @@ func reading[K comparable](ctx context.Context, get loader.Func[K, row.Row], key
 	}
 }
 
-func readAll[K comparable](ctx context.Context, get loader.Func[K, row.Row], keys []K) error {
-	_, err := measure.Each(ctx, 16, len(keys), func(id int) error {
-		_, err := get(ctx, keys[id])
-		return err
-	})
-	return err
-}
-
 // A source is a loader that counts its loads, and can be shut to prove that
 // what is timed as a hit is one.
 type source struct {
@@ -98,6 +90,17 @@ func (s *source) fill(pass func() error) error {
 	return fmt.Errorf("it still misses after %d passes over the keys", passes)
 }
 
+// cacheAll reads keys through get, which loads from src, until all are hits.
+func cacheAll[K comparable](ctx context.Context, src *source, get loader.Func[K, row.Row], keys []K) error {
+	return src.fill(func() error {
+		_, err := measure.Each(ctx, 16, len(keys), func(id int) error {
+			_, err := get(ctx, keys[id])
+			return err
+		})
+		return err
+	})
+}
+
 // hitting enters a library with its keys cached. The timed reads get readCtx.
 func (b *bench) hitting(readCtx context.Context, lib library, s setup, goroutines int, o *order) contender {
 	return contender{lib.name, func(ctx context.Context) (turn, error) {
@@ -108,6 +111,6 @@ func (b *bench) hitting(readCtx context.Context, lib library, s setup, goroutine
 			return nil, err
 		}
 		keys := c.keys(b.scale(hitKeys))
-		return b.looping(goroutines, 1, reading(readCtx, c.get, keys, o)), src.fill(func() error { return readAll(ctx, c.get, keys) })
+		return b.looping(goroutines, 1, reading(readCtx, c.get, keys, o)), cacheAll(ctx, &src, c.get, keys)
 	}}
 }

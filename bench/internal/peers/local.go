@@ -98,8 +98,7 @@ func (w localWork[K]) contender(name string, open opener[K]) contender {
 		if err != nil {
 			return nil, err
 		}
-		return w.looping(w.goroutines, 1, reading(context.Background(), get, w.keys, w.order)),
-			src.fill(func() error { return readAll(ctx, get, w.keys) })
+		return w.looping(w.goroutines, 1, reading(context.Background(), get, w.keys, w.order)), cacheAll(ctx, &src, get, w.keys)
 	}}
 }
 

@@ -26,31 +26,38 @@ func (b *bench) lockKey() string { return b.Redis.NewPrefix() + ":lock" }
 
 func (b *bench) freeLock(ctx context.Context) error {
 	for _, caller := range callerContexts(ctx) {
-		var contenders []contender
-		for _, l := range []locker{corralSimple, corralReentrant, redsyncDefault, bsmDefault, rueidisLock} {
-			contenders = append(contenders, contender{l.name, func(context.Context) (turn, error) { return b.lockingAlone(caller.ctx, l) }})
-		}
-		table := &report.Table{
-			ID: "lock-" + caller.id, Title: "Uncontended lock, " + caller.title, Chart: "us",
-			Note:    "One goroutine locks and unlocks.",
-			Columns: []report.Column{report.Col("us", "µs per lock and unlock"), allocsColumn},
-		}
-		if err := b.race(ctx, table, contenders); err != nil {
+		if err := b.raceFreeLock(ctx, caller, nil, 1.4); err != nil {
 			return err
 		}
-		table.WantRatio(corralSimple.name, bsmDefault.name, "us", report.AtMost, 1.25)
-		table.WantRatio(corralReentrant.name, bsmDefault.name, "us", report.AtMost, 1.4)
 	}
-	return nil
+	far := callerContext{ctx, "far", fmt.Sprintf("cancellable context, %v away", b.rtt)}
+	return b.raceFreeLock(ctx, far, b.farDialer(), 1.1)
 }
 
-func (b *bench) lockingAlone(lockCtx context.Context, l locker) (turn, error) {
-	take, err := l.open(b, b.lockKey())
-	if err != nil {
-		return nil, err
+// raceFreeLock wants Corral within limit times bsm/redislock's time, and ahead of the rest.
+func (b *bench) raceFreeLock(ctx context.Context, caller callerContext, d *dialer, limit float64) error {
+	ours := []locker{corralSimple, corralReentrant}
+	var contenders []contender
+	for _, l := range slices.Concat(ours, []locker{redsyncDefault, bsmDefault, rueidisLock}) {
+		contenders = append(contenders, contender{l.name, func(context.Context) (turn, error) {
+			take, err := l.openWarm(caller.ctx, b, d, b.lockKey())
+			return b.looping(1, 1, func(int) error { return take.once(caller.ctx) }), err
+		}})
 	}
-	op := func(int) error { return take.once(lockCtx) }
-	return b.looping(1, 1, op), op(0) // connects, and loads scripts
+	table := &report.Table{
+		ID: "lock-" + caller.id, Title: "Uncontended lock, " + caller.title, Chart: "us",
+		Note:    "One goroutine locks and unlocks.",
+		Columns: []report.Column{report.Col("us", "µs per lock and unlock"), allocsColumn},
+	}
+	if err := b.race(ctx, table, contenders); err != nil {
+		return err
+	}
+	for _, l := range ours {
+		table.WantRatio(l.name, bsmDefault.name, "us", report.AtMost, limit)
+		table.WantRatio(l.name, rueidisLock.name, "us", report.AtMost, 1)
+		table.WantRatio(l.name, redsyncDefault.name, "us", report.AtMost, 1)
+	}
+	return nil
 }
 
 func (b *bench) contendedLock(ctx context.Context) error {
@@ -72,21 +79,17 @@ func (b *bench) contendedLock(ctx context.Context) error {
 		return err
 	}
 	for _, l := range ours {
-		table.WantRatio(l.name, bestPeer(table, "per_second"), "per_second", report.Above, 1)
+		table.WantRatio(l.name, bestPeer(table, "per_second"), "per_second", report.AtLeast, 1.15)
 	}
-	table.WantRatio(corralFair.name, handOff.name, "worst_ms", report.AtMost, 2)
+	table.WantRatio(corralFair.name, handOff.name, "worst_ms", report.AtMost, 1.3)
 	return nil
 }
 
-func (b *bench) contending(l locker) (_ turn, err error) {
-	key, clients := b.lockKey(), make([]acquire, instances)
-	for i := range clients {
-		if clients[i], err = l.open(b, key); err != nil {
-			return nil, err
-		}
-		if err := clients[i].once(context.Background()); err != nil { // connects, and loads scripts
-			return nil, err
-		}
+func (b *bench) contending(l locker) (turn, error) {
+	key := b.lockKey()
+	clients, err := openInstances(func() (acquire, error) { return l.openWarm(context.Background(), b, nil, key) })
+	if err != nil {
+		return nil, err
 	}
 	return func(ctx context.Context) (report.Values, error) {
 		lasts := contendedTurns * b.time

@@ -34,7 +34,16 @@ func (take acquire) once(ctx context.Context) error {
 // makes a client with its own connections.
 type locker struct {
 	name string
-	open func(b *bench, key string) (acquire, error)
+	open func(b *bench, d *dialer, key string) (acquire, error)
+}
+
+// openWarm returns a client that has connected and loaded its scripts.
+func (l locker) openWarm(ctx context.Context, b *bench, d *dialer, key string) (acquire, error) {
+	take, err := l.open(b, d, key)
+	if err != nil {
+		return nil, err
+	}
+	return take, take.once(ctx)
 }
 
 var (
@@ -50,8 +59,8 @@ var (
 )
 
 func corralLock(name string, kind func(*lock.Client, string) *lock.Mutex) locker {
-	return locker{name, func(b *bench, key string) (acquire, error) {
-		c, err := lock.NewClient(b.goRedis(nil), lock.Options{})
+	return locker{name, func(b *bench, d *dialer, key string) (acquire, error) {
+		c, err := lock.NewClient(b.goRedis(d), lock.Options{})
 		if err != nil {
 			return nil, err
 		}
@@ -65,8 +74,8 @@ func corralLock(name string, kind func(*lock.Client, string) *lock.Mutex) locker
 }
 
 func redsyncLock(name string, opts ...redsync.Option) locker {
-	return locker{name, func(b *bench, key string) (acquire, error) {
-		c := redsync.New(goredis.NewPool(b.goRedis(nil)))
+	return locker{name, func(b *bench, d *dialer, key string) (acquire, error) {
+		c := redsync.New(goredis.NewPool(b.goRedis(d)))
 		return func(ctx context.Context) (func(context.Context) error, error) {
 			mutex := c.NewMutex(key, opts...) // it has the holder's token, so goroutines cannot share one
 			err := mutex.LockContext(ctx)
@@ -87,8 +96,8 @@ func outOfTries(err error) bool {
 }
 
 func bsmLock(name string, retry time.Duration) locker {
-	return locker{name, func(b *bench, key string) (acquire, error) {
-		c, opts := redislock.New(b.goRedis(nil)), &redislock.Options{RetryStrategy: redislock.LinearBackoff(retry)}
+	return locker{name, func(b *bench, d *dialer, key string) (acquire, error) {
+		c, opts := redislock.New(b.goRedis(d)), &redislock.Options{RetryStrategy: redislock.LinearBackoff(retry)}
 		return func(ctx context.Context) (func(context.Context) error, error) {
 			held, err := c.Obtain(ctx, key, lockTTL, opts)
 			for ctx.Err() == nil && errors.Is(err, redislock.ErrNotObtained) { // it waits one TTL at most
@@ -99,9 +108,9 @@ func bsmLock(name string, retry time.Duration) locker {
 	}}
 }
 
-func (b *bench) openRueidisLock(key string) (acquire, error) {
+func (b *bench) openRueidisLock(d *dialer, key string) (acquire, error) {
 	c, err := rueidislock.NewLocker(rueidislock.LockerOption{
-		ClientOption: b.rueidisOptions(nil), KeyPrefix: key, KeyMajority: 1, NoLoopTracking: true,
+		ClientOption: b.rueidisOptions(d), KeyPrefix: key, KeyMajority: 1, NoLoopTracking: true,
 	})
 	if err != nil {
 		return nil, err
@@ -115,8 +124,8 @@ func (b *bench) openRueidisLock(key string) (acquire, error) {
 
 // openHandOff passes one token through a list. It has no lease, so it is no lock
 // to use, but nothing hands over more cheaply or more fairly.
-func (b *bench) openHandOff(key string) (acquire, error) {
-	rdb := b.goRedis(nil)
+func (b *bench) openHandOff(d *dialer, key string) (acquire, error) {
+	rdb := b.goRedis(d)
 	release := func(ctx context.Context) error { return rdb.RPush(ctx, key, "token").Err() }
 	wait := func(ctx context.Context) (func(context.Context) error, error) {
 		return release, rdb.BLPop(ctx, lockTTL, key).Err()

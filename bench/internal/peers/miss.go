@@ -5,47 +5,14 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"net"
-	"sync/atomic"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/bench/internal/measure"
 	"github.com/corral/corral/bench/internal/report"
 	"github.com/corral/corral/bench/internal/row"
 )
 
-const (
-	instances = 8
-	herdLoad  = 50 * time.Millisecond
-)
-
-// A dialer counts the writes to its connections. For a lone caller, each is a round trip.
-type dialer struct {
-	server *redis.Options
-	writes atomic.Int64
-}
-
-func (b *bench) newDialer() *dialer { return &dialer{server: b.Redis.Admin.Options()} }
-
-func (d *dialer) dial(ctx context.Context) (net.Conn, error) {
-	conn, err := d.server.Dialer(ctx, d.server.Network, d.server.Addr)
-	if err != nil {
-		return nil, err
-	}
-	return countedConn{conn, &d.writes}, nil
-}
-
-type countedConn struct {
-	net.Conn
-	writes *atomic.Int64
-}
-
-func (c countedConn) Write(p []byte) (int, error) {
-	c.writes.Add(1)
-	return c.Conn.Write(p)
-}
+const herdLoad = 50 * time.Millisecond
 
 func (c client) read(ctx context.Context, id int) error {
 	r, err := c.get(ctx, c.key(id))
@@ -112,10 +79,10 @@ func (b *bench) coldMisses(ctx context.Context) error {
 func (b *bench) herd(ctx context.Context) error {
 	callers := b.scale(200)
 	var contenders []contender
-	mostLoads := make([]float64, len(libraries))
+	keys := make([]measure.ColdKey, len(libraries))
 	for i, lib := range libraries {
 		contenders = append(contenders, contender{lib.name, func(ctx context.Context) (turn, error) {
-			return b.herding(ctx, lib, callers, &mostLoads[i])
+			return b.herding(ctx, lib, callers, &keys[i])
 		}})
 	}
 	table := &report.Table{
@@ -129,8 +96,8 @@ func (b *bench) herd(ctx context.Context) error {
 	if err := b.race(ctx, table, contenders); err != nil {
 		return err
 	}
-	for i, loads := range mostLoads { // a median would hide a rare second load
-		table.Rows[i].Values["loads"] = loads
+	for i := range keys {
+		table.Rows[i].Values["loads"] = keys[i].MostLoads
 	}
 	table.Want(corral.name, "loads", report.Exactly, 1)
 	table.WantRatio(corral.name, aside.name, "p50_ms", report.AtMost, 0.6)
@@ -140,27 +107,19 @@ func (b *bench) herd(ctx context.Context) error {
 }
 
 // herding returns a turn of as many herds as fit in it, each on a new key.
-func (b *bench) herding(ctx context.Context, lib library, callers int, mostLoads *float64) (_ turn, err error) {
-	key := &measure.ColdKey{Latency: herdLoad}
+func (b *bench) herding(ctx context.Context, lib library, callers int, key *measure.ColdKey) (turn, error) {
+	key.Latency = herdLoad
 	s := setup{prefix: b.Redis.NewPrefix(), entries: hitKeys, load: func(ctx context.Context, name string) (row.Row, error) {
 		key.Load()
 		return loadRow(ctx, name)
 	}}
-	clients := make([]client, instances)
-	for i := range clients {
-		if clients[i], err = lib.open(b, s); err != nil {
-			return nil, err
-		}
+	clients, err := openInstances(func() (client, error) { return lib.open(b, s) })
+	if err != nil {
+		return nil, err
 	}
-	id := 0
 	herds := func(ctx context.Context) (report.Values, error) {
-		return measure.Repeat(int(b.time/herdLoad), func() (report.Values, error) {
-			id++
-			values, err := key.Stampede(ctx, b.Redis, instances*callers, func(caller int) error {
-				return clients[caller%instances].read(context.Background(), id)
-			})
-			*mostLoads = max(*mostLoads, values["loads"])
-			return values, err
+		return key.Herds(ctx, b.Redis, int(b.time/herdLoad), instances*callers, func(herd, caller int) error {
+			return clients[caller%instances].read(context.Background(), herd)
 		})
 	}
 	_, err = herds(ctx) // connects, and loads scripts

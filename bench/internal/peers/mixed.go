@@ -62,7 +62,7 @@ func (b *bench) mixed(ctx context.Context) error {
 	return nil
 }
 
-func (b *bench) mixing(ctx context.Context, lib mixedLibrary, keys int) (_ turn, err error) {
+func (b *bench) mixing(ctx context.Context, lib mixedLibrary, keys int) (turn, error) {
 	var src source
 	s := setup{prefix: b.Redis.NewPrefix(), load: src.byKey, entries: keys / 10}
 	calls := max(writeEvery, b.scale(int(b.time.Seconds()*mixedPace)))
@@ -70,11 +70,9 @@ func (b *bench) mixing(ctx context.Context, lib mixedLibrary, keys int) (_ turn,
 	if err := lib.fill(ctx, s, touched); err != nil {
 		return nil, err
 	}
-	clients := make([]mixedClient, instances)
-	for i := range clients {
-		if clients[i], err = lib.open(s, &src); err != nil {
-			return nil, err
-		}
+	clients, err := openInstances(func() (mixedClient, error) { return lib.open(s, &src) })
+	if err != nil {
+		return nil, err
 	}
 	hottest := clients[0].keys(s.entries)
 	slices.Reverse(hottest) // the hottest last, as the most recent

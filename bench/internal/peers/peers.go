@@ -14,28 +14,7 @@ import (
 	"github.com/corral/corral/bench/internal/report"
 )
 
-// A part is one kind of work, which -only can pick.
-type part struct {
-	name string
-	run  func(*bench, context.Context) error
-}
-
 const stampedePart = "stampede"
-
-var parts = []part{
-	{stampedePart, (*bench).stampede},
-	{"l1", (*bench).localHits},
-	{"l1-options", (*bench).localHitsWithOptions},
-	{"hit-ratio", (*bench).hitRatios},
-	{"l2", (*bench).remoteHits},
-	{"l2-one", (*bench).loneRemoteHits},
-	{"cold", (*bench).coldMisses},
-	{"herd", (*bench).herd},
-	{"batch", (*bench).batch},
-	{"mixed", (*bench).mixed},
-	{"lock", (*bench).freeLock},
-	{"contended", (*bench).contendedLock},
-}
 
 // A bench is one run.
 type bench struct {
@@ -44,6 +23,7 @@ type bench struct {
 	time    time.Duration // of one contender's turn in a round
 	scale   func(int) int
 	timeout time.Duration // of Corral's calls to Redis
+	rtt     time.Duration // added to a round trip, in the tables that say so
 
 	closers []func() // of the clients that the running part has opened
 }
@@ -54,15 +34,27 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 }
 
 func declare(f *cli.Flags) cli.Run {
-	var names []string
-	for _, p := range parts {
-		names = append(names, p.name)
-	}
+	b := new(bench)
+	picked, runParts := f.Parts(
+		b.part(stampedePart, b.stampede),
+		b.part("l1", b.localHits),
+		b.part("l1-options", b.localHitsWithOptions),
+		b.part("hit-ratio", b.hitRatios),
+		b.part("l2", b.remoteHits),
+		b.part("l2-one", b.loneRemoteHits),
+		b.part("cold", b.coldMisses),
+		b.part("herd", b.herd),
+		b.part("batch", b.batch),
+		b.part("mixed", b.mixed),
+		b.part("lock", b.freeLock),
+		b.part("contended", b.contendedLock),
+	)
 	f.UseRedis()
-	picked, scale, svg := f.Only(names), f.Scale(), f.UseSVG()
+	scale, svg := f.Scale(), f.UseSVG("database queries during a stampede")
 	rounds := f.Count("rounds", 5, 1, 1000, "turns that each contender gets; the median counts")
 	turn := f.Time("time", 150*time.Millisecond, time.Millisecond, time.Minute, "length of a turn")
-	timeout := f.Time("redis-timeout", 500*time.Millisecond, time.Millisecond, time.Minute, "how long Corral's caches wait for Redis; raise it on a busy machine")
+	rtt := f.Time("rtt", 500*time.Microsecond, 0, time.Second, "delay of a round trip, in the tables that say so")
+	timeout := f.RedisTimeout("how long Corral's caches wait for Redis; raise it on a busy machine")
 	f.Check(func() error {
 		if *svg != "" && !picked(stampedePart) {
 			return errors.New("-svg draws the stampede, which -only leaves out")
@@ -73,32 +65,40 @@ func declare(f *cli.Flags) cli.Run {
 		if err := session.Redis.Require(7); err != nil { // as rueidisaside does
 			return err
 		}
-		b := &bench{Session: session, rounds: *rounds, time: *turn, scale: scale, timeout: *timeout}
-		for _, p := range parts {
-			if picked(p.name) {
-				if err := b.runPart(ctx, p); err != nil {
-					return fmt.Errorf("%s: %w", p.name, err)
-				}
-			}
-		}
-		return nil
+		b.Session, b.rounds, b.time, b.scale, b.timeout, b.rtt = session, *rounds, *turn, scale, *timeout, *rtt
+		return runParts(ctx)
 	}
 }
 
-// runPart leaves no client and no key to weigh on the next part.
-func (b *bench) runPart(ctx context.Context, p part) error {
-	err := p.run(b, ctx)
-	for _, closeClient := range slices.Backward(b.closers) {
-		closeClient()
-	}
-	if b.closers = nil; err != nil {
-		return err
-	}
-	return b.Redis.Sweep(ctx)
+// part leaves no client and no key to weigh on the next one.
+func (b *bench) part(name string, run func(context.Context) error) cli.Part {
+	return cli.Part{Name: name, Run: func(ctx context.Context) error {
+		err := run(ctx)
+		for _, closeClient := range slices.Backward(b.closers) {
+			closeClient()
+		}
+		if b.closers = nil; err != nil {
+			return err
+		}
+		return b.Redis.Sweep(ctx)
+	}}
 }
 
 func (b *bench) closeLater(closeClient func() error) {
 	b.closers = append(b.closers, func() { _ = closeClient() })
+}
+
+// instances is the size of a fleet, in the parts that have one.
+const instances = 8
+
+func openInstances[T any](open func() (T, error)) (_ []T, err error) {
+	all := make([]T, instances)
+	for i := range all {
+		if all[i], err = open(); err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
 }
 
 // A turn measures one contender once.

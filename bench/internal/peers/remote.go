@@ -44,11 +44,16 @@ func storeRows(ctx context.Context, rdb *redis.Client, keys []string) error {
 	})
 }
 
+// openBare returns a client for a floor, and keys that Redis has rows for.
+func (b *bench) openBare(ctx context.Context) (*redis.Client, []string, error) {
+	rdb, keys := b.goRedis(nil), client{keyStart: b.Redis.NewPrefix() + ":"}.keys(b.scale(hitKeys))
+	return rdb, keys, storeRows(ctx, rdb, keys)
+}
+
 // bareGets is go-redis alone, with some GETs to a round trip.
 func (b *bench) bareGets(readCtx context.Context, name string, goroutines, perTrip int) contender {
 	return contender{name, func(ctx context.Context) (turn, error) {
-		rdb, c := b.goRedis(nil), client{keyStart: b.Redis.NewPrefix() + ":"}
-		keys := c.keys(b.scale(hitKeys))
+		rdb, keys, err := b.openBare(ctx)
 		return b.looping(goroutines, float64(perTrip), func(n int) error {
 			if perTrip == 1 {
 				return rdb.Get(readCtx, keys[n%len(keys)]).Err()
@@ -59,7 +64,7 @@ func (b *bench) bareGets(readCtx context.Context, name string, goroutines, perTr
 			}
 			_, err := pipe.Exec(readCtx)
 			return err
-		}), storeRows(ctx, rdb, keys)
+		}), err
 	}}
 }
 
@@ -70,13 +75,13 @@ var getLua string
 // runs on another goroutine, as it must for its caller to be able to leave.
 func (b *bench) bareScript(readCtx context.Context) contender {
 	return contender{floor + "GET by script, not decoded", func(ctx context.Context) (turn, error) {
-		rdb, c, script := b.goRedis(nil), client{keyStart: b.Redis.NewPrefix() + ":"}, redis.NewScript(getLua)
-		keys := c.keys(b.scale(hitKeys))
+		rdb, keys, err := b.openBare(ctx)
+		script := redis.NewScript(getLua)
 		get := func(n int) error { return script.Run(readCtx, rdb, []string{keys[n%len(keys)]}).Err() }
 		if readCtx.Done() != nil {
 			get = b.handedOver(get)
 		}
-		return b.looping(1, 1, get), storeRows(ctx, rdb, keys)
+		return b.looping(1, 1, get), err
 	}}
 }
 

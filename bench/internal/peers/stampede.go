@@ -67,19 +67,19 @@ func (b *bench) openFleet(ctx context.Context, database db.Database, name strate
 	}
 	load := db.Loader(conn)
 	cfg := strategy.Config{Prefix: b.Redis.NewPrefix(), TTL: func() time.Duration { return ttl }, Timeout: b.timeout}
-	caches := make([]strategy.Cache[int64, row.Row], instances)
-	for i := range caches {
+	caches, err := openInstances(func() (strategy.Cache[int64, row.Row], error) {
 		cfg.Redis = b.goRedis(nil)
-		if caches[i], err = strategy.New[int64, row.Row](name, cfg); err != nil {
-			return nil, err
+		c, err := strategy.New[int64, row.Row](name, cfg)
+		if err == nil {
+			b.closeLater(c.Close)
 		}
-		b.closeLater(caches[i].Close)
-	}
+		return c, err
+	})
 	return func(caller int, id int64) error {
 		r, err := caches[caller%instances].GetOrLoad(ctx, id, load)
 		if err != nil {
 			return err
 		}
 		return r.Check(id)
-	}, nil
+	}, err
 }

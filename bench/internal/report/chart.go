@@ -55,13 +55,20 @@ func addLabel(p *plot.Plot, at plotter.XY, label string, c color.Color) error {
 	return nil
 }
 
-// render returns p as an svg element.
-func render(p *plot.Plot, width, height, margin vg.Length) (string, error) {
+// addRules draws a faint line across p at each tick of its Y axis.
+func addRules(p *plot.Plot) {
+	grid := plotter.NewGrid()
+	grid.Vertical.Color, grid.Horizontal.Color = nil, rule
+	p.Add(grid)
+}
+
+// render returns what paint draws as an svg element.
+func render(paint func(draw.Canvas), width, height, margin vg.Length) (string, error) {
 	canvas := vgsvg.New(width, height)
 	area := draw.New(canvas)
 	area.SetColor(color.White)
 	area.Fill(area.Path())
-	p.Draw(draw.Crop(area, margin, -margin-8, margin, -margin))
+	paint(draw.Crop(area, margin, -margin-8, margin, -margin))
 	var out strings.Builder
 	if _, err := canvas.WriteTo(&out); err != nil {
 		return "", err
@@ -93,12 +100,16 @@ func (t *Table) bars() (string, error) {
 	}
 	p.NominalY(names...)
 	p.X.Min, p.X.Tick.Marker, p.X.Label.Text = 0, plot.ConstantTicks{}, t.title(t.Chart)
-	return render(p, 620, vg.Length(20*len(names)+28), 2)
+	return render(p.Draw, 620, vg.Length(20*len(names)+28), 2)
 }
 
-// WriteSVG writes the chart of database queries during a stampede.
+// WriteSVG writes the chart of an overload, or else of database queries during a stampede.
 func (r *Report) WriteSVG(w io.Writer) error {
-	svg, err := r.timeline()
+	chart := r.timeline
+	if r.Overload != nil {
+		chart = r.Overload.chart
+	}
+	svg, err := chart()
 	if err == nil {
 		_, err = io.WriteString(w, svg)
 	}
@@ -112,9 +123,7 @@ func (r *Report) timeline() (string, error) {
 	p := newPlot()
 	p.Title.Text, p.Title.Padding = "Database queries during a stampede", 12
 	p.X.Label.Text, p.Y.Label.Text = "milliseconds since the herd was released", "queries so far"
-	grid := plotter.NewGrid()
-	grid.Vertical.Color, grid.Horizontal.Color = nil, rule
-	p.Add(grid)
+	addRules(p)
 
 	// From the lowest line up, so that each label can keep clear of the one below.
 	series := slices.SortedStableFunc(slices.Values(r.Stampede), func(a, b Series) int { return cmp.Compare(len(a.Queries), len(b.Queries)) })
@@ -132,7 +141,7 @@ func (r *Report) timeline() (string, error) {
 		}
 		clear = at.Y + gap
 	}
-	return render(p, 620, 290, 10)
+	return render(p.Draw, 620, 290, 10)
 }
 
 // addSteps draws the running count of events.

@@ -12,6 +12,7 @@ var pageHTML string
 var page = template.Must(template.New("page").Funcs(template.FuncMap{
 	"isCorral": isCorral,
 	"bars":     func(t *Table) (template.HTML, error) { return inline(t.bars()) },
+	"overload": func(o *Overload) (template.HTML, error) { return inline(o.chart()) },
 	"timeline": func(r *Report) (template.HTML, error) { return inline(r.timeline()) },
 }).Parse(pageHTML))
 

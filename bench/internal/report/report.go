@@ -21,6 +21,8 @@ type Report struct {
 	Database string   `json:"database,omitempty"`
 	Tables   []*Table `json:"tables"`
 	Stampede []Series `json:"stampede,omitempty"`
+
+	Overload *Overload `json:"-"` // its figures are in a table too
 }
 
 // New returns an empty Report that describes this machine.

@@ -15,7 +15,7 @@ import (
 func HotKey(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	return cli.Execute(ctx, "hotkey", args, stdout, stderr, func(f *cli.Flags) cli.Run {
 		h := hotKey{
-			settings: declare(f, strategy.CacheAside, strategy.Singleflight, strategy.PolledLock,
+			settings: declare(f, usualSize, strategy.CacheAside, strategy.Singleflight, strategy.PolledLock,
 				strategy.Corral, strategy.CorralRefresh, strategy.CorralStale),
 			rate:     f.Count("rate", 500, 1, 100_000, "reads a second in each instance"),
 			expiries: f.Count("expiries", 10, 1, 10_000, "how many TTLs the reading lasts"),
@@ -45,18 +45,16 @@ func (h hotKey) run(ctx context.Context, s *cli.Session) error {
 			*h.instances, *h.rate, *h.ttl, h.duration()),
 		Columns: []report.Column{colReads, colQueries, colP50, colP99, colP999, colMax, colSent, colErrors},
 	}
-	return h.compare(ctx, s, 1, *h.ttl, func(r *rig, name strategy.Name) error {
-		r.Progress("%s", name)
-		// Every strategy has to wait for the first load, so it is left out.
-		if _, err := herdJob.OnAll(ctx, r.fleet, herd{IDs: []int64{0}}); err != nil {
-			return err
-		}
-		t, err := r.observe(ctx, func(release time.Time) ([]outcome, error) {
-			return streamJob.OnAll(ctx, r.fleet, stream{release, h.reads(), h.interval()})
-		})
-		if err == nil {
-			r.record(table, name, t)
-		}
-		return err
+	return h.compare(ctx, s, table, 1, *h.ttl, h.trial)
+}
+
+func (h hotKey) trial(ctx context.Context, r *rig, name strategy.Name) (tally, error) {
+	r.Progress("%s", name)
+	// Every strategy has to wait for the first load, so it is left out.
+	if _, err := herdJob.OnAll(ctx, r.fleet, herd{IDs: []int64{0}}); err != nil {
+		return tally{}, err
+	}
+	return r.observe(ctx, func(release time.Time) ([]outcome, error) {
+		return streamJob.OnAll(ctx, r.fleet, stream{release, h.reads(), h.interval()})
 	})
 }

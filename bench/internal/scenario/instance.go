@@ -35,6 +35,7 @@ var (
 	adoptJob   = fleet.Define("scenario-adopt", self.adopt)
 	herdJob    = fleet.Define("scenario-herd", self.herd)
 	streamJob  = fleet.Define("scenario-stream", self.stream)
+	floodJob   = fleet.Define("scenario-flood", self.flood)
 )
 
 type servers struct {
@@ -67,6 +68,8 @@ type plan struct {
 	Prefix       string
 	TTL, Timeout time.Duration
 	SpareID      int64 // of a row that no caller reads
+
+	MaxLoads, MaxFleetLoads int // Corral's; zero: its default
 }
 
 // adopt replaces the instance's strategy, and reads the spare row through it, so
@@ -78,7 +81,7 @@ func (in *instance) adopt(ctx context.Context, p plan) (none struct{}, err error
 		}
 	}
 	in.cache, err = strategy.New[int64, row.Row](p.Strategy, strategy.Config{
-		Redis: in.redis, Prefix: p.Prefix, Timeout: p.Timeout,
+		Redis: in.redis, Prefix: p.Prefix, Timeout: p.Timeout, MaxLoads: p.MaxLoads, MaxFleetLoads: p.MaxFleetLoads,
 		TTL: func() time.Duration { return p.TTL },
 	})
 	if err != nil {

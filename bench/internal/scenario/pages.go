@@ -14,14 +14,11 @@ import (
 	"github.com/corral/corral/bench/internal/strategy"
 )
 
-// pagesTTL outlasts any run: nothing expires in this scenario.
-const pagesTTL = time.Hour
-
 // Pages releases a herd on cold list pages that overlap.
 func Pages(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	return cli.Execute(ctx, "pages", args, stdout, stderr, func(f *cli.Flags) cli.Run {
 		p := pages{
-			settings: declare(f, strategy.NoCache, strategy.CacheAside, strategy.Corral),
+			settings: declare(f, usualSize, strategy.NoCache, strategy.CacheAside, strategy.Corral),
 			callers:  f.Count("callers", 50, 1, 100_000, "callers in each instance"),
 			keys:     f.Count("keys", 1000, 1, 1_000_000, "rows in the list"),
 			page:     f.Count("page", 50, 1, 100_000, "rows on a page"),
@@ -55,15 +52,11 @@ func (p pages) run(ctx context.Context, s *cli.Session) error {
 			*p.instances, *p.callers, *p.page, distinct),
 		Columns: []report.Column{colRows, colQueries, colP50, colP99, colSent, colExecuted, colErrors},
 	}
-	return p.compare(ctx, s, *p.keys, pagesTTL, func(r *rig, name strategy.Name) error {
+	return p.compare(ctx, s, table, *p.keys, longTTL, func(ctx context.Context, r *rig, name strategy.Name) (tally, error) {
 		r.Progress("%s", name)
-		t, err := r.observe(ctx, func(release time.Time) ([]outcome, error) {
+		return r.observe(ctx, func(release time.Time) ([]outcome, error) {
 			return herdJob.OnEach(ctx, r.fleet, func(i int) herd { return herd{release, firsts[i], *p.page} })
 		})
-		if err == nil {
-			r.record(table, name, t)
-		}
-		return err
 	})
 }
 

@@ -6,11 +6,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/corral/corral/bench/internal/cli"
 	"github.com/corral/corral/bench/internal/db"
 	"github.com/corral/corral/bench/internal/fleet"
+	"github.com/corral/corral/bench/internal/report"
 	"github.com/corral/corral/bench/internal/row"
 	"github.com/corral/corral/bench/internal/strategy"
 )
@@ -20,6 +22,9 @@ const (
 	maxReads = 5_000_000 // of one strategy
 	maxBytes = 2 << 30   // of the rows in the database, and of those being read
 )
+
+// longTTL outlasts any run, for the scenarios in which nothing expires.
+const longTTL = time.Hour
 
 // shortNames are the strategies as -only calls them.
 var shortNames = map[strategy.Name]string{
@@ -41,22 +46,35 @@ type settings struct {
 	picked                     func(shortName string) bool
 }
 
-func declare(f *cli.Flags, strategies ...strategy.Name) settings {
+// A size has the defaults of the flags that size the fleet and the database.
+type size struct {
+	instances, pool int
+	loadTime        time.Duration
+}
+
+var usualSize = size{instances: 8, pool: 32, loadTime: 20 * time.Millisecond}
+
+func declare(f *cli.Flags, defaults size, strategies ...strategy.Name) settings {
 	var names []string
 	for _, name := range strategies {
 		names = append(names, shortNames[name])
 	}
 	f.UseRedis()
 	return settings{
-		instances:  f.Count("instances", 8, 1, 256, "instances, each a process"),
-		pool:       f.Count("pool", 32, 1, 10_000, "database connections, for all instances together"),
+		instances:  f.Count("instances", defaults.instances, 1, 256, "instances, each a process"),
+		pool:       f.Count("pool", defaults.pool, 1, 10_000, "database connections, for all instances together"),
 		valueSize:  f.Count("value-size", row.Size, row.MinSize, 4<<20, "`bytes` in a row, encoded"),
-		loadTime:   f.Time("load-time", 20*time.Millisecond, 0, 10*time.Second, "how long a query takes, once it has a connection"),
-		timeout:    f.Time("redis-timeout", 500*time.Millisecond, time.Millisecond, time.Minute, "how long Corral waits for Redis before it asks the database"),
+		loadTime:   f.Time("load-time", defaults.loadTime, 0, 10*time.Second, "how long a query takes, once it has a connection"),
+		timeout:    f.RedisTimeout("how long Corral waits for Redis before it asks the database"),
 		dsn:        f.Secret("postgres", "DSN", "`DSN` of a PostgreSQL to query (default: a simulated database)"),
 		strategies: strategies,
 		picked:     f.Only(names),
 	}
+}
+
+// chosen returns the strategies that -only picks.
+func (set settings) chosen() []strategy.Name {
+	return slices.DeleteFunc(slices.Clone(set.strategies), func(name strategy.Name) bool { return !set.picked(shortNames[name]) })
 }
 
 // limit refuses factors whose product is above most.
@@ -74,42 +92,67 @@ func limit(what string, most float64, factors ...int) error {
 // A rig is a running database and fleet.
 type rig struct {
 	*cli.Session
+	settings
 	database db.Database
+	spareID  int64 // of a row for warming up
 	fleet    fleet.Fleet
 }
 
-// compare sets up a database of some rows and a fleet. It then calls trial for
-// each strategy, with the fleet using it and nothing cached.
-func (set settings) compare(ctx context.Context, s *cli.Session, rows int, ttl time.Duration, trial func(*rig, strategy.Name) error) (err error) {
-	r := &rig{Session: s}
+// withRig calls use with a database of some rows, and no fleet yet.
+func (set settings) withRig(ctx context.Context, s *cli.Session, rows int, use func(*rig) error) (err error) {
+	r := &rig{Session: s, settings: set, spareID: int64(rows)}
 	r.database, err = db.Open(ctx, db.Config{
-		DSN: *set.dsn, Rows: rows + 1, RowSize: *set.valueSize, // the last is for warming up
+		DSN: *set.dsn, Rows: rows + 1, RowSize: *set.valueSize,
 		Latency: *set.loadTime, Pool: *set.pool, Instances: *set.instances,
 	})
 	if err != nil {
 		return err
 	}
-	defer func() { err = cmp.Or(err, r.database.Close()) }()
+	defer func() {
+		r.fleet.Stop()
+		err = cmp.Or(err, r.database.Close())
+	}()
 	s.Report.Database = r.database.Description()
+	return use(r)
+}
 
-	if r.fleet, err = fleet.Start(*set.instances); err != nil {
+// newFleet replaces the instances with new ones that have all their connections.
+func (r *rig) newFleet(ctx context.Context) (err error) {
+	r.fleet.Stop()
+	if r.fleet, err = fleet.Start(*r.instances); err != nil {
 		return err
 	}
-	defer r.fleet.Stop()
-	if _, err := connectJob.OnAll(ctx, r.fleet, servers{s.Redis.URL, r.database.Address()}); err != nil {
-		return err
-	}
-	for _, name := range set.strategies {
-		if !set.picked(shortNames[name]) {
-			continue
-		}
-		plan := plan{Strategy: name, Prefix: s.Redis.NewPrefix(), TTL: ttl, Timeout: *set.timeout, SpareID: int64(rows)}
-		if _, err := adoptJob.OnAll(ctx, r.fleet, plan); err != nil {
+	_, err = connectJob.OnAll(ctx, r.fleet, servers{r.Redis.URL, r.database.Address()})
+	return err
+}
+
+// adopt has the fleet follow p, with nothing cached.
+func (r *rig) adopt(ctx context.Context, p plan) error {
+	p.Prefix, p.Timeout, p.SpareID = r.Redis.NewPrefix(), *r.timeout, r.spareID
+	_, err := adoptJob.OnAll(ctx, r.fleet, p)
+	return err
+}
+
+// A trial does a scenario's work with one strategy.
+type trial func(context.Context, *rig, strategy.Name) (tally, error)
+
+// compare sets up a database of some rows and a fleet. It then calls trial for
+// each strategy, with the fleet using it and nothing cached, and adds its row to table.
+func (set settings) compare(ctx context.Context, s *cli.Session, table *report.Table, rows int, ttl time.Duration, trial trial) error {
+	return set.withRig(ctx, s, rows, func(r *rig) error {
+		if err := r.newFleet(ctx); err != nil {
 			return err
 		}
-		if err := trial(r, name); err != nil {
-			return fmt.Errorf("%s: %w", name, err)
+		for _, name := range set.chosen() {
+			if err := r.adopt(ctx, plan{Strategy: name, TTL: ttl}); err != nil {
+				return err
+			}
+			t, err := trial(ctx, r, name)
+			if err != nil {
+				return fmt.Errorf("%s: %w", name, err)
+			}
+			r.record(table, name, t)
 		}
-	}
-	return nil
+		return nil
+	})
 }

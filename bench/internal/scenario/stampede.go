@@ -17,13 +17,13 @@ import (
 func Stampede(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	return cli.Execute(ctx, "stampede", args, stdout, stderr, func(f *cli.Flags) cli.Run {
 		st := stampede{
-			settings: declare(f, strategy.NoCache, strategy.CacheAside, strategy.Singleflight, strategy.PolledLock, strategy.Corral),
+			settings: declare(f, usualSize, strategy.NoCache, strategy.CacheAside, strategy.Singleflight, strategy.PolledLock, strategy.Corral),
 			callers:  f.Count("callers", 200, 1, 100_000, "callers in each instance"),
 			keys:     f.Count("keys", 10, 1, 1_000_000, "keys, which the callers share evenly"),
 			waves:    f.Count("waves", 3, 1, 1000, "herds: the first finds the keys cold, the others find them expired"),
 			ttl:      f.Time("ttl", time.Second, 10*time.Millisecond, time.Hour, "how long a value is cached"),
 		}
-		f.UseSVG()
+		f.UseSVG("database queries during a stampede")
 		f.Check(st.check)
 		return st.run
 	})
@@ -50,13 +50,7 @@ func (st stampede) run(ctx context.Context, s *cli.Session) error {
 			*st.instances, *st.callers, keys, *st.waves, keys**st.waves),
 		Columns: []report.Column{colQueries, colP50, colP99, colSent, colExecuted, colErrors},
 	}
-	return st.compare(ctx, s, keys, *st.ttl, func(r *rig, name strategy.Name) error {
-		total, err := st.trial(ctx, r, name)
-		if err == nil {
-			r.record(table, name, total)
-		}
-		return err
-	})
+	return st.compare(ctx, s, table, keys, *st.ttl, st.trial)
 }
 
 func (st stampede) trial(ctx context.Context, r *rig, name strategy.Name) (total tally, err error) {

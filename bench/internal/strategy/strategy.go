@@ -47,12 +47,17 @@ type Config struct {
 	Prefix  string               // instances with one prefix share their entries
 	TTL     func() time.Duration // asked for each value that is stored
 	Timeout time.Duration        // of one of Corral's calls to Redis; zero: its default
+
+	MaxLoads, MaxFleetLoads int // Corral's options of those names
 }
 
 // New returns the strategy called name.
 func New[K comparable, V any](name Name, cfg Config) (Cache[K, V], error) {
 	plain := aside[K, V]{cfg}
-	opts := cache.Options[K, V]{TTLFunc: func(K, V) time.Duration { return cfg.TTL() }}
+	opts := cache.Options[K, V]{
+		TTLFunc:  func(K, V) time.Duration { return cfg.TTL() },
+		MaxLoads: cfg.MaxLoads, MaxFleetLoads: cfg.MaxFleetLoads,
+	}
 	switch name {
 	case NoCache:
 		return direct[K, V]{}, nil
@@ -70,7 +75,7 @@ func New[K comparable, V any](name Name, cfg Config) (Cache[K, V], error) {
 	default:
 		return nil, fmt.Errorf("no strategy is called %q", name)
 	}
-	return newCorral(cfg.Redis, cache.ClientOptions{Prefix: cfg.Prefix, Timeout: cfg.Timeout}, opts)
+	return NewCorral(cfg.Redis, cache.ClientOptions{Prefix: cfg.Prefix, Timeout: cfg.Timeout}, opts)
 }
 
 // A CorralCache is a Corral cache with a Client of its own.
@@ -81,10 +86,11 @@ type CorralCache[K comparable, V any] struct {
 
 // NewLocalCorral returns a cache with no Redis.
 func NewLocalCorral[K comparable, V any](opts cache.Options[K, V]) (CorralCache[K, V], error) {
-	return newCorral(nil, cache.ClientOptions{}, opts)
+	return NewCorral(nil, cache.ClientOptions{}, opts)
 }
 
-func newCorral[K comparable, V any](rdb redis.UniversalClient, client cache.ClientOptions, opts cache.Options[K, V]) (c CorralCache[K, V], err error) {
+// NewCorral returns a cache called "rows", which is local if rdb is nil.
+func NewCorral[K comparable, V any](rdb redis.UniversalClient, client cache.ClientOptions, opts cache.Options[K, V]) (c CorralCache[K, V], err error) {
 	if rdb == nil {
 		c.Client = cache.NewLocalClient()
 	} else if c.Client, err = cache.NewClient(rdb, client); err != nil {

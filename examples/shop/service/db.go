@@ -1,4 +1,4 @@
-package main
+package service
 
 import (
 	"context"
@@ -19,6 +19,8 @@ type Product struct {
 	Name     string `json:"name"`
 	Category string `json:"category"`
 	Cents    int64  `json:"cents"`
+	// A DATE, which the driver gives as midnight UTC. In another zone it could be the day before.
+	Released time.Time `json:"released"`
 }
 
 // A database has the shop's queries. It knows nothing of the cache, and each
@@ -37,7 +39,7 @@ func openDatabase(ctx context.Context, url string) (database, error) {
 	return database{pool}, nil
 }
 
-const selectProducts = "SELECT id, name, category, cents FROM shop.products "
+const selectProducts = "SELECT id, name, category, cents, released FROM shop.products "
 
 func (db database) product(ctx context.Context, id int64) (Product, error) {
 	rows, _ := db.pool.Query(ctx, selectProducts+"WHERE id = $1", id) // rows carries the error

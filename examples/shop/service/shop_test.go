@@ -1,4 +1,4 @@
-package main
+package service
 
 import (
 	"context"
@@ -14,8 +14,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/corral/corral/bench/internal/pgproc"
-	"github.com/corral/corral/bench/internal/pgproc/pgtest"
+	"github.com/corral/corral/examples/pgproc"
+	"github.com/corral/corral/examples/pgproc/pgtest"
 	"github.com/corral/corral/internal/redisproc"
 	"github.com/corral/corral/internal/redistest"
 	"github.com/corral/corral/lock"
@@ -33,10 +33,10 @@ type fleet struct {
 
 func TestTwoCopies(t *testing.T) {
 	f := &fleet{redis: redistest.Real(t).Servers[0], pg: &pgproc.Server{URL: pgtest.Start(t)}}
-	start := func(name string) *shopCopy {
-		return launch(t, "-redis", "redis://"+f.redis.Addr, "-postgres", f.pg.URL+"&application_name="+name, "-report-every", "250ms")
+	start := func(name, zone string) *shopCopy {
+		return launchIn(t, zone, "-redis", "redis://"+f.redis.Addr, "-postgres", f.pg.URL+"&application_name="+name, "-report-every", "250ms")
 	}
-	f.a, f.b = start("a"), start("b")
+	f.a, f.b = start("a", "America/New_York"), start("b", "Pacific/Kiritimati")
 	f.a.ready(t)
 	f.b.ready(t)
 	var err error
@@ -47,6 +47,7 @@ func TestTwoCopies(t *testing.T) {
 	// The later steps break the fleet, so the order matters.
 	t.Run("a stampede is one query", f.stampede)
 	t.Run("a listing queries its misses only", f.listing)
+	t.Run("a date reads the same in every zone", f.dates)
 	t.Run("absence is cached", f.absence)
 	t.Run("a new price reaches both", f.newPrices)
 	t.Run("bad requests are refused", f.badRequests)
@@ -119,7 +120,17 @@ func (f *fleet) listing(t *testing.T) {
 	redistest.Must(t, f.db.setPrice(t.Context(), 21, 1))
 	for _, c := range []*shopCopy{f.b, f.a} {
 		list := decode[[]Product](t, c.call("GET", "/products?ids=23,21,5000,22"))
-		redistest.Equal(t, "listing", fmt.Sprint(list), "[{23 Product 23 tools 1023} {21 Product 21 games 1021} {22 Product 22 music 1022}]")
+		redistest.Equal(t, "listing", fmt.Sprint(list), strings.ReplaceAll("[{23 Product 23 tools 1023 @} {21 Product 21 games 1021 @} {22 Product 22 music 1022 @}]", "@", "2024-03-01 00:00:00 +0000 UTC"))
+	}
+}
+
+func (f *fleet) dates(t *testing.T) {
+	f.expectQueries(t, 2)
+	for id, copies := range map[string][]*shopCopy{"801": {f.a, f.a, f.b, f.b}, "802": {f.b, f.b, f.a, f.a}} {
+		for _, c := range copies {
+			page := decode[map[string]any](t, c.call("GET", "/products/"+id))
+			redistest.Equal(t, "released", page["released"], "2024-03-01T00:00:00Z")
+		}
 	}
 }
 

@@ -1,4 +1,4 @@
-package main
+package service
 
 import (
 	"encoding/json"
@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"testing"
 	"time"
+	_ "time/tzdata" // for launchIn
 
 	"github.com/corral/corral/internal/child"
 	"github.com/corral/corral/internal/redistest"
@@ -20,7 +21,7 @@ const asShop = "CORRAL_TEST_AS_SHOP"
 
 func TestMain(m *testing.M) {
 	if os.Getenv(asShop) != "" {
-		main()
+		Main()
 		return
 	}
 	redistest.Main(m)
@@ -36,10 +37,15 @@ type shopCopy struct {
 
 func launch(t *testing.T, args ...string) *shopCopy {
 	t.Helper()
+	return launchIn(t, "UTC", args...)
+}
+
+func launchIn(t *testing.T, zone string, args ...string) *shopCopy {
+	t.Helper()
 	self, err := os.Executable()
 	redistest.Must(t, err)
 	c := &shopCopy{cmd: exec.Command(self, append([]string{"-listen", "127.0.0.1:0", "-redis-timeout", "10s"}, args...)...)}
-	c.cmd.Env = append(os.Environ(), asShop+"=1")
+	c.cmd.Env = append(os.Environ(), asShop+"=1", "TZ="+zone)
 	c.cmd.Stdout, c.cmd.Stderr = &c.log, &c.log
 	c.Process, err = child.Start(c.cmd)
 	redistest.Must(t, err)

@@ -10,6 +10,14 @@ CREATE TABLE IF NOT EXISTS shop.products (
     cents    bigint NOT NULL
 );
 
+-- Apart, so that a table made without it gains it too. ADD COLUMN IF NOT EXISTS would
+-- lock the table against the copies that are running, at every start.
+DO $$ BEGIN
+    IF NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = 'shop.products'::regclass AND attname = 'released') THEN
+        ALTER TABLE shop.products ADD COLUMN released date NOT NULL DEFAULT '2024-03-01';
+    END IF;
+END $$;
+
 CREATE TABLE IF NOT EXISTS shop.sales (
     product bigint PRIMARY KEY REFERENCES shop.products,
     stock   bigint NOT NULL,
@@ -26,7 +34,7 @@ CREATE TABLE IF NOT EXISTS shop.reports (
     orders bigint      NOT NULL
 );
 
-INSERT INTO shop.products
+INSERT INTO shop.products (id, name, category, cents)
 SELECT n, 'Product ' || n, (ARRAY['books', 'games', 'music', 'tools'])[1 + n % 4], 1000 + n
 FROM generate_series(1, 1000) n
 ON CONFLICT DO NOTHING;

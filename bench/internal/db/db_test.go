@@ -1,0 +1,57 @@
+package db
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/corral/corral/bench/internal/row"
+	"github.com/corral/corral/examples/pgproc/pgtest"
+	"github.com/corral/corral/internal/redistest"
+)
+
+// endless has one connection, and queries that only a cancellation ends.
+func endless(t *testing.T, dsn string) Database {
+	t.Helper()
+	database, err := Open(t.Context(), Config{DSN: dsn, Rows: 1, RowSize: row.Size, Latency: time.Hour, Pool: 1, Instances: 1})
+	redistest.Must(t, err)
+	t.Cleanup(func() { redistest.Must(t, database.Close()) })
+	return database
+}
+
+func begun(t *testing.T, database Database) int {
+	t.Helper()
+	n, err := database.Begun(t.Context())
+	redistest.Must(t, err)
+	return n
+}
+
+func TestCancelledQueryCountsAndFreesItsConnection(t *testing.T) {
+	for name, start := range map[string]func(testing.TB) string{
+		"simulated":  func(testing.TB) string { return "" },
+		"PostgreSQL": pgtest.Start,
+	} {
+		t.Run(name, func(t *testing.T) {
+			database := endless(t, start(t))
+			conn, err := Connect(t.Context(), database.Address())
+			redistest.Must(t, err)
+			redistest.Equal(t, "queries at first", begun(t, database), 0)
+			redistest.Eventually(t, "a second query on the one connection", func() bool {
+				ctx, cancel := context.WithTimeout(t.Context(), 250*time.Millisecond)
+				defer cancel()
+				if _, err := conn.Rows(ctx, []int64{0}); err == nil {
+					t.Fatal("an endless query ended")
+				}
+				return begun(t, database) >= 2
+			})
+		})
+	}
+}
+
+func TestQueryPastItsDeadlineNeverBegins(t *testing.T) {
+	database := endless(t, "")
+	for range 100 { // the connection is free too, and select picks at random
+		_ = database.(*simulated).Query(Request{Deadline: time.Now().Add(-time.Second)}, nil)
+	}
+	redistest.Equal(t, "queries", begun(t, database), 0)
+}

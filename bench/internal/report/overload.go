@@ -1,0 +1,145 @@
+package report
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"gonum.org/v1/plot"
+	"gonum.org/v1/plot/plotter"
+	"gonum.org/v1/plot/text"
+	"gonum.org/v1/plot/vg"
+	"gonum.org/v1/plot/vg/draw"
+)
+
+// An Overload is how strategies fared as the load rose.
+type Overload struct {
+	Database string
+	Capacity float64 // queries a second
+	Deadline time.Duration
+	Steps    []Step // at least one, from the lowest load up
+}
+
+// A Step is one strategy under one load. A figure that it does not have is NaN.
+type Step struct {
+	Name                  string
+	Load                  float64 // as a multiple of the capacity
+	Useful                float64 // answers a second
+	UsefulP99, RefusedP99 float64 // milliseconds
+	Wasted                float64 // as a share of the queries
+}
+
+// A pen draws one strategy's line.
+type pen struct {
+	name   string
+	line   draw.LineStyle
+	marker draw.GlyphStyle
+}
+
+// pens returns one for each strategy. Lines often coincide, so each is thinner than the one beneath it.
+func (o *Overload) pens() (pens []pen) {
+	for _, s := range o.Steps {
+		if s.Load != o.Steps[0].Load {
+			break
+		}
+		c, width := others[len(pens)%len(others)], vg.Length(max(3.5-2*float64(len(pens)), 1.5))
+		if isCorral(s.Name) {
+			c, width = teal, 1.75
+		}
+		pens = append(pens, pen{s.Name, draw.LineStyle{Color: c, Width: width}, draw.GlyphStyle{Color: c, Radius: width + 0.75, Shape: draw.CircleGlyph{}}})
+	}
+	return pens
+}
+
+func (pen pen) dotted() pen {
+	pen.line.Dashes, pen.marker.Shape = []vg.Length{2, 2}, draw.RingGlyph{}
+	return pen
+}
+
+// trace draws a figure of pen's strategy against the load, and reports whether it had any.
+func (o *Overload) trace(p *plot.Plot, pen pen, figure func(Step) float64) bool {
+	var points plotter.XYs
+	for _, s := range o.Steps {
+		if s.Name == pen.name && !math.IsNaN(figure(s)) {
+			points = append(points, plotter.XY{X: s.Load, Y: figure(s)})
+		}
+	}
+	if len(points) > 0 {
+		p.Add(&plotter.Line{XYs: points, LineStyle: pen.line}, &plotter.Scatter{XYs: points, GlyphStyle: pen.marker})
+	}
+	return len(points) > 0
+}
+
+// panel returns an empty plot against the load, whose Y axis is marked in quarters of top.
+func (o *Overload) panel(title string, top float64) *plot.Plot {
+	p := newPlot()
+	restyle(&p.Title.TextStyle, 11)
+	p.Title.Text, p.Title.Padding, p.X.Label.Text = title, 8, "load, in times the capacity"
+	var loads, quarters plot.ConstantTicks
+	for _, s := range o.Steps {
+		loads = append(loads, plot.Tick{Value: s.Load, Label: fmt.Sprint(s.Load)})
+	}
+	for i := range 5 {
+		quarters = append(quarters, plot.Tick{Value: top * float64(i) / 4, Label: number(top * float64(i) / 4)})
+	}
+	p.X.Scale, p.X.Tick.Marker, p.Y.Tick.Marker = plot.LogScale{}, slices.Compact(loads), quarters
+	p.X.Min, p.X.Max = loads[0].Value/1.1, o.Steps[len(o.Steps)-1].Load*1.1
+	p.Y.Min, p.Y.Max = -top*0.04, top*1.04 // room for markers, so that panels stay level
+	addRules(p)
+	return p
+}
+
+func (o *Overload) chart() (string, error) {
+	useful := o.panel("Useful answers a second", o.Capacity)
+	p99 := o.panel("p99 of useful answers, ms", o.Deadline.Seconds()*1000)
+	wasted := o.panel("Wasted queries, %", 100)
+	var key []pen
+	for _, pen := range o.pens() {
+		key = append(key, pen)
+		o.trace(useful, pen, func(s Step) float64 { return s.Useful })
+		o.trace(p99, pen, func(s Step) float64 { return s.UsefulP99 })
+		o.trace(wasted, pen, func(s Step) float64 { return 100 * s.Wasted })
+		if refusals := pen.dotted(); o.trace(p99, refusals, func(s Step) float64 { return s.RefusedP99 }) {
+			refusals.name += ", p99 of refusals"
+			key = append(key, refusals)
+		}
+	}
+	return render(func(area draw.Canvas) {
+		panels := []*plot.Plot{useful, p99, wasted}
+		tiles := draw.Tiles{Rows: 1, Cols: len(panels), PadX: 18, PadTop: 46, PadBottom: 26}
+		for i, p := range panels {
+			p.Draw(tiles.At(area, i, 0))
+		}
+		o.drawHeading(area)
+		drawKey(area, key)
+	}, 620, 290, 10)
+}
+
+func lettering(size vg.Length, x text.XAlignment) text.Style {
+	style := text.Style{Handler: plot.DefaultTextHandler, XAlign: x, YAlign: text.YCenter}
+	restyle(&style, size)
+	return style
+}
+
+func (o *Overload) drawHeading(area draw.Canvas) {
+	facts := fmt.Sprintf("Database: %s. Capacity: %s queries a second. Deadline: %v.", o.Database, number(o.Capacity), o.Deadline)
+	area.FillText(lettering(13, text.XCenter), vg.Point{X: area.Center().X, Y: area.Max.Y - 7}, "More misses than the database can serve")
+	area.FillText(lettering(10, text.XCenter), vg.Point{X: area.Center().X, Y: area.Max.Y - 25}, facts)
+}
+
+// drawKey names the pens in a row, in the middle of area's bottom edge.
+func drawKey(area draw.Canvas, pens []pen) {
+	const stroke, space, gap = 24, 5, 20
+	style := lettering(10, text.XLeft)
+	at := vg.Point{X: area.Center().X + gap/2, Y: area.Min.Y + 5}
+	for _, pen := range pens {
+		at.X -= (stroke + space + style.Width(pen.name) + gap) / 2
+	}
+	for _, pen := range pens {
+		area.StrokeLine2(pen.line, at.X, at.Y, at.X+stroke, at.Y)
+		area.DrawGlyph(pen.marker, at.Add(vg.Point{X: stroke / 2}))
+		area.FillText(style, at.Add(vg.Point{X: stroke + space}), pen.name)
+		at.X += stroke + space + style.Width(pen.name) + gap
+	}
+}
