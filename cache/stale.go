@@ -48,10 +48,18 @@ func (c *Cache[K, V]) keepSpare(f *flight.Flight[cargo[K, V]], found *remote.Ent
 	}
 }
 
+// spareOf returns f's spare, unless a write has come since it was read.
+func spareOf[K comparable, V any](f *flight.Flight[cargo[K, V]]) *spare[V] {
+	if s := f.Data.spare.Load(); s != nil && s.writes == f.Writes() {
+		return s
+	}
+	return nil
+}
+
 // spareToL1 returns the function that puts f's spare into L1 as f lands, or nil if it has none.
 func (c *Cache[K, V]) spareToL1(f *flight.Flight[cargo[K, V]]) func() {
-	s := f.Data.spare.Load()
-	if s == nil || s.writes != f.Writes() {
+	s := spareOf(f)
+	if s == nil {
 		return nil
 	}
 	return func() { c.l1.put(f.Data.attempt.Key.ID, s.item, s.size) }
@@ -67,7 +75,7 @@ func (c *Cache[K, V]) standsIn(e *entry[V], asOf, now mono.Time) bool {
 func (c *Cache[K, V]) staleValue(f *flight.Flight[cargo[K, V]], key *store.Key) *entry[V] {
 	asOf := c.view.AsOf()
 	e := c.l1.resident(key)
-	if s := f.Data.spare.Load(); s != nil && s.writes == f.Writes() && c.l1.tagsStand(&s.item.Value) {
+	if s := spareOf(f); s != nil && c.l1.tagsStand(&s.item.Value) {
 		if e == nil || e.signature != s.item.Value.signature && e.expires < s.item.Value.expires {
 			e = &s.item.Value
 		}

@@ -212,7 +212,7 @@ func (ln *lane) send(crowded bool) {
 func (ln *lane) tryHere(ops []*Op, limit time.Duration) trip {
 	ln.mu.Lock()
 	brisk := ln.answered && ln.took < cmp.Or(limit, ln.link.opts.Timeout)/briskShare
-	idle := ln.inFlight == 0 && brisk && !ln.down && ln.link.tasks.Ctx.Err() == nil
+	idle := ln.inFlight == 0 && brisk && !ln.down && !ln.link.tasks.Stopped()
 	if idle {
 		ln.inFlight++
 		ln.sent[light]++

@@ -1,13 +1,13 @@
 package local
 
 import (
-	"runtime/debug"
-	"slices"
 	"testing"
+
+	"github.com/corral/corral/internal/redistest"
 )
 
 func TestHotItemsOutlastAScan(t *testing.T) {
-	if build, _ := debug.ReadBuildInfo(); slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if redistest.UnderRaceDetector() {
 		t.Skip("ristretto gathers uses in a sync.Pool, which the race detector keeps emptying")
 	}
 	const hot = 100

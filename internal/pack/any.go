@@ -2,7 +2,6 @@ package pack
 
 import (
 	"reflect"
-	"time"
 
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
 
@@ -75,7 +74,7 @@ func readAny(d *decoder, v reflect.Value) error {
 			t, c = named.Type, named.coder
 		}
 	case d.atZonedTime():
-		t = reflect.TypeFor[time.Time]()
+		t = shape.Time
 	default:
 		x, err := d.DecodeInterface()
 		if err == nil && x != nil {

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9/logging"
+
+	"github.com/corral/corral/internal/redistest"
 )
 
 var (
@@ -30,16 +32,11 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func underRaceDetector() bool {
-	info, ok := debug.ReadBuildInfo()
-	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-}
-
 func TestSimulation(t *testing.T) {
 	seeds := defaultSeeds
 	if *firstSeed != 0 {
 		seeds = 1
-	} else if underRaceDetector() {
+	} else if redistest.UnderRaceDetector() {
 		seeds = raceSeeds
 	}
 	total, began := make(tally), time.Now()

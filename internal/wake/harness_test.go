@@ -13,6 +13,7 @@ import (
 	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/corral/corral/internal/faultnet"
 	. "github.com/corral/corral/internal/redistest"
 	"github.com/corral/corral/internal/wake"
 )
@@ -51,32 +52,24 @@ func (r *rig) dial(context.Context, string, string) (net.Conn, error) {
 	}
 	w := &wire{Conn: server}
 	client, inner := net.Pipe()
-	go w.carry(inner, server)
-	go w.carry(server, inner)
+	go new(faultnet.Line).Relay(inner, w) // for its buffer, which a socket has and a net.Pipe lacks
 	r.newest.Store(w)
 	return client, nil
 }
 
-// carry copies through a buffer, which a socket has and a net.Pipe lacks.
-func (w *wire) carry(from, to net.Conn) {
-	buffer := make(chan []byte, 1024)
-	defer close(buffer)
-	go func() {
-		defer to.Close()
-		for data := range buffer {
-			_, _ = to.Write(data)
-		}
-	}()
+func (w *wire) Read(p []byte) (int, error) {
 	for {
-		data := make([]byte, 1024)
-		n, err := from.Read(data)
-		if err != nil {
-			return
-		}
-		if !w.silent.Load() {
-			buffer <- data[:n]
+		if n, err := w.Conn.Read(p); err != nil || !w.silent.Load() {
+			return n, err
 		}
 	}
+}
+
+func (w *wire) Write(p []byte) (int, error) {
+	if w.silent.Load() {
+		return len(p), nil
+	}
+	return w.Conn.Write(p)
 }
 
 // publish returns how many connections the message went to, once it has arrived.

@@ -19,7 +19,6 @@ const (
 	maxMargin     = time.Second
 	maxRetryPause = 250 * time.Millisecond
 	briefRenewal  = 50 * time.Millisecond // by which a short hold has ended
-	forever       = -mono.Never
 )
 
 // A Watchdog watches leases. It is safe for concurrent use.
@@ -49,7 +48,7 @@ type Hold struct {
 
 // New returns a Watchdog that renews through l.
 func New(l *link.Link) *Watchdog {
-	w := &Watchdog{link: l, firesAt: forever}
+	w := &Watchdog{link: l, firesAt: mono.Forever}
 	w.timer = time.AfterFunc(time.Hour, w.fire)
 	w.timer.Stop()
 	return w
@@ -91,12 +90,12 @@ func Usable(lease time.Duration) time.Duration { return lease - min(lease/10, ma
 
 // confirm notes that Redis granted or renewed the lease some time after sent.
 func (h *Hold) confirm(sent mono.Time) {
-	h.renewAt, h.lostAt = forever, max(h.lostAt, sent.Add(Usable(h.lease)))
+	h.renewAt, h.lostAt = mono.Forever, max(h.lostAt, sent.Add(Usable(h.lease)))
 	if h.renew.Call != nil {
 		h.renewAt = sent.Add(h.lease / 3)
 	}
 	if h.lost == nil {
-		h.lostAt = forever
+		h.lostAt = mono.Forever
 	}
 }
 
@@ -141,7 +140,7 @@ func (w *Watchdog) fire() {
 		h.renewAt = now.Add(h.lease / 6) // again by then, should this one hang
 		heap.Fix(&w.holds, 0)
 	}
-	w.firesAt = forever
+	w.firesAt = mono.Forever
 	w.armLocked()
 	for ops := range w.link.ByNode(ops) {
 		w.renewing.Go(func() { w.renew(ops, holdOf, now) })
