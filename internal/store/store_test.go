@@ -1,6 +1,7 @@
 package store_test
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -24,4 +25,20 @@ func TestOneKeyTwiceInARunIsGrantedOnce(t *testing.T) {
 	Equal(t, "the first", granted.Status, store.Granted)
 	Equal(t, "the second", held.Status, store.Held)
 	Equal(t, "its holder", held.Token, granted.Token)
+}
+
+// A deposed primary lacks the grant, which says nothing of whether a write has revoked it.
+func TestAReplicaDoesNotSayThatAGrantIsGone(t *testing.T) {
+	replica := Replicated(t).Servers[1]
+	l, err := link.New(replica.Admin, link.Options{Timeout: 20 * time.Second, Logger: new(Log).Logger()})
+	Must(t, err)
+	defer l.Close()
+	s := store.New(store.Config{Prefix: t.Name(), Cache: "c", Lease: time.Minute, Sharded: l.Sharded})
+	key := s.Key("k")
+	for name, op := range map[string]link.Op{
+		"finish": s.Finish(&key, "token", store.Stored, []byte("entry"), time.Minute), "renew": s.Renew(&key, "token"),
+	} {
+		l.Do(&op)
+		Equal(t, fmt.Sprint(name, " gives ", op.Reply, ", ", op.Err), link.IsOutage(op.Err), true)
+	}
 }
