@@ -41,9 +41,9 @@ type Cache[K comparable, V any] struct {
 	gate    *admit.Gate
 	l2      remote.L2
 
-	spareMisses sync.Pool
-	counts      counters
-	notices     notices
+	missPool sync.Pool
+	counts   counters
+	notices  notices
 }
 
 // New returns the cache called name, which is up to 128 letters, digits, '.', '_'

@@ -112,7 +112,7 @@ func (k *call[K, V]) mayShare(m *miss[K, V]) bool {
 	case m.background: // L2 may have a stale value, which needs no wait
 		return k.loads() && !k.cache.l2.HasLocks()
 	}
-	return m.loads() == k.loads() && m.stale == k.stale && m.survey == k.survey
+	return m.loads() == k.loads() && m.stale == k.stale && m.preview == k.preview
 }
 
 // await answers rd, unless the outcome of its flight will not do. Then rd.flight stays set.
@@ -171,7 +171,7 @@ func (k *call[K, V]) serves(rd *read[K, V]) bool {
 func (k *call[K, V]) collect(ctx context.Context, rd *read[K, V]) error {
 	c, f := k.cache, &rd.flight.Data
 	rd.flight, rd.entry, rd.shed = nil, f.entry, f.shed
-	if k.survey && f.entry == nil {
+	if k.preview && f.entry == nil {
 		rd.skipL2 = f.attempt.SkipL2
 		return nil
 	}

@@ -40,7 +40,7 @@ func (m *miss[K, V]) receive(mayAsk bool) {
 	for i, f := range flights {
 		attempt := &f.Data.attempt
 		verdict, found := c.l2.Judge(&m.fetch, attempt, f.Overtaken())
-		if verdict == remote.Expired && (m.loads() && !m.background || m.survey) {
+		if verdict == remote.Expired && (m.loads() && !m.background || m.preview) {
 			c.keepSpare(f, &found)
 		}
 		if verdict == remote.Expired || verdict == remote.Found && !m.serve(f, &found) {

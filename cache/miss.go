@@ -80,7 +80,7 @@ type miss[K comparable, V any] struct {
 }
 
 func (c *Cache[K, V]) newMiss(ctx context.Context, p plan[K, V]) *miss[K, V] {
-	m, _ := c.spareMisses.Get().(*miss[K, V])
+	m, _ := c.missPool.Get().(*miss[K, V])
 	if m == nil {
 		m = new(miss[K, V])
 	}
@@ -95,7 +95,7 @@ func (c *Cache[K, V]) newMiss(ctx context.Context, p plan[K, V]) *miss[K, V] {
 func (m *miss[K, V]) recycle() {
 	if c := m.cache; !m.first.Joined() {
 		*m = miss[K, V]{}
-		c.spareMisses.Put(m)
+		c.missPool.Put(m)
 	}
 }
 

@@ -104,7 +104,7 @@ func (c *Cache[K, V]) GetOrLoadMany(ctx context.Context, keys []K, load loader.B
 	k := c.newCall(ctx, p)
 	if len(misses) > c.opts.MaxBatch {
 		// Read them all at once, without locks: a lock is taken only for a load that can start.
-		err = c.resolve(ctx, misses, plan[K, V]{stale: p.stale, survey: true})
+		err = c.resolve(ctx, misses, plan[K, V]{stale: p.stale, preview: true})
 		misses = unresolved(misses)
 	}
 	if err == nil {
@@ -186,7 +186,7 @@ func (c *Cache[K, V]) lookupMany(ctx context.Context, keys []K, stale time.Durat
 				badKey = cmp.Or(badKey, err)
 				continue
 			}
-			rd.ref, rd.named = ref, true
+			rd.ref = ref
 		}
 		reads = append(reads, rd)
 	}

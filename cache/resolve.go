@@ -16,7 +16,7 @@ type plan[K comparable, V any] struct {
 	source[K, V]               // none: it only looks at L2
 	stale        time.Duration // it accepts values this far past their TTL
 	unshared     bool          // it joins no flight, and loads without the lock
-	survey       bool          // a loading read of the same keys follows
+	preview      bool          // a loading read of the same keys follows
 	continues    bool          // an earlier part of its batch has been loaded
 	background   bool          // it is a refresh, which nobody waits for
 }
@@ -34,9 +34,8 @@ const (
 // A read is one caller's wish for one key. Only that caller touches it.
 type read[K comparable, V any] struct {
 	key    K
-	ref    store.Key
-	named  bool // ref is set
-	skipL2 bool // Redis has already cost this read a timeout
+	ref    store.Key // zero until it is needed
+	skipL2 bool      // Redis has already cost this read a timeout
 
 	flight  *flight.Flight[cargo[K, V]] // nil once the read is answered
 	leads   bool
@@ -95,7 +94,7 @@ func (c *Cache[K, V]) check(ctx context.Context, reads []read[K, V], within *loa
 	}
 	for i := range reads {
 		rd := &reads[i]
-		if !rd.named {
+		if rd.ref == (store.Key{}) {
 			if rd.ref, err = c.keyOf(rd.key); err != nil {
 				return err
 			}

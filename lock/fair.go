@@ -8,11 +8,11 @@ import (
 	"github.com/corral/corral/internal/mono"
 )
 
-// fairAllowance is ALLOWANCE in line.lua: how long each look keeps a waiter's place.
+// fairAllowance is ALLOWANCE in fair_queue.lua: how long each look keeps a waiter's place.
 const fairAllowance = 5 * time.Second
 
 var fairKind = &kind{
-	rules: fairRules{}, name: "fair", calls: newCalls("fair", "", lua("line")), channel: redissonChannel, family: "hash", includes: reentrantKind,
+	rules: fairRules{}, name: "fair", calls: newCalls("fair", "", lua("fair_queue")), channel: redissonChannel, family: "hash", includes: reentrantKind,
 	keepsPlaces: true, relayed: true, poll: fairAllowance / 5,
 }
 

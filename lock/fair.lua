@@ -1,4 +1,4 @@
--- fair.lua: Redisson's fair lock: the same hash, behind a queue (line.lua).
+-- fair.lua: Redisson's fair lock: the same hash, behind a queue (fair_queue.lua).
 -- KEYS  3 the queue, 4 Redisson's deadlines, 5 the deadlines of Go waiters, 6 their tickets
 -- ARGV  4, for acquire: 'join', its ticket if it has queued before, or '' (do not queue)
 -- Reply to an acquire that waits: {the ms until the lock may be free, its ticket, its deadline, 1 if only this

@@ -64,8 +64,8 @@ func (ct *contender) standDown() {
 	}
 }
 
-// claimHeir returns the waiter that h's release is to offer the lock to, if any.
-func (h *hold) claimHeir() *heir {
+// chooseHeir returns the waiter that h's release is to offer the lock to, if any.
+func (h *hold) chooseHeir() *heir {
 	if !h.kind.passes || h.streak.passes >= maxPasses || mono.Now().Sub(h.streak.since) > maxStreak {
 		return nil
 	}

@@ -114,7 +114,7 @@ func (h *hold) leave(s *share, wasUsed bool, keepUntil mono.Time) (err error) {
 		h.forget()
 		var heir *heir
 		if keepUntil <= mono.Now() {
-			heir = h.claimHeir()
+			heir = h.chooseHeir()
 		}
 		var held bool
 		held, err = h.release(keepUntil, heir)

@@ -189,11 +189,11 @@ func (g *Gate) enqueueLocked(w *waiter) {
 		if !g.full || !g.pressure.overloaded(w.since, &g.pace) || g.fresh.Len() <= 1 {
 			break
 		}
-		patience := pushAfter
+		mayWait := pushAfter
 		if g.fresh.Len() <= max(g.running, minKept) {
-			patience = max(standingWait, 2*g.pace.typical())
+			mayWait = max(standingWait, 2*g.pace.typical())
 		}
-		if oldest := g.fresh.Front().Value.(*waiter); w.since.Sub(oldest.since) >= patience {
+		if oldest := g.fresh.Front().Value.(*waiter); w.since.Sub(oldest.since) >= mayWait {
 			g.settleLocked(oldest, ErrShed)
 		}
 	}

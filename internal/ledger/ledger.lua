@@ -10,7 +10,7 @@
 
 local LEDGER = KEYS[1]
 local LOG_CAP, TAG_LOG_CAP = 65536, 131072
-local PAGE_BYTES = 224 * 1024 -- with one more record, still a light reply
+local PAGE_BYTES = 224 * 1024 -- with one more record, still within link's lightBytes
 
 local function int(n) return string.format('%.0f', n) end
 
@@ -19,7 +19,7 @@ local function micros()
   return time[1] * 1000000 + time[2]
 end
 
--- Every script opens with a write. A replica or a fenced primary refuses it, and after it a
+-- Every script opens with a write. A replica refuses it, as does a primary short of replicas, and after it a
 -- server at maxmemory lets the script go on, which is safe because the ledger is bounded.
 local function open()
   if type(redis.pcall('HDEL', LEDGER, '')) ~= 'number' then
@@ -33,6 +33,7 @@ local function open()
   return {epoch = 0, head = 0, stamp = '0', tail = 1, size = 0, readers = '', fresh = true}
 end
 
+-- A weight counts IDs, of 16 hex digits each. The rest of a record takes about as much as three.
 local function weight(record) return 3 + math.floor(#string.match(record, '%x*$') / 16) end
 
 -- Returns the records of a log from first on, up to last or until they fill a page.

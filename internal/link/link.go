@@ -111,7 +111,7 @@ func (l *Link) Do(ops ...*Op) {
 }
 
 // TryHere is Do if ops can run on this goroutine, which spares a lone caller
-// two hand-overs. Otherwise it does nothing and reports false.
+// two goroutine switches. Otherwise it does nothing and reports false.
 func (l *Link) TryHere(ops ...*Op) bool {
 	// Only a plain client can be made to keep a deadline.
 	return l.plain && len(ops) > 0 && l.classOf(ops) == light && l.main.tryHere(ops, 0) == carried

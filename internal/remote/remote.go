@@ -54,7 +54,7 @@ type Local interface {
 
 // An L2 is safe for concurrent use. Each Fetch, Attempt and Write is one goroutine's at a time.
 type L2 interface {
-	// Send starts a Fetch. If mayBlock, it may also wait for the replies, which saves two hand-overs.
+	// Send starts a Fetch. If mayBlock, it may also wait for the replies, which saves two goroutine switches.
 	Send(f *Fetch, mayBlock bool)
 	// Receive waits for the replies. If they cannot be judged without another round trip,
 	// it makes that if mayAsk, and else reports false, to be called again.

@@ -85,7 +85,7 @@ var cacheFigures = []figure[cache.Stats]{
 		func(s *cache.Stats) float64 { return float64(s.Shed) }),
 	perCache(Counter, "refused_stores", "{key}", "Values not stored, as a write came first or the load lock was lost.",
 		func(s *cache.Stats) float64 { return float64(s.RefusedStores) }),
-	perCache(Counter, "uncacheable_values", "{value}", "Values too large to cache, or not encodable.",
+	perCache(Counter, "uncacheable_values", "{value}", "Values too large to cache, not encodable, or changed by encoding.",
 		func(s *cache.Stats) float64 { return float64(s.Uncacheable) }),
 	perCache(Counter, "bad_entries", "{entry}", "Entries in Redis that were damaged, foreign, or of another version or shape.",
 		func(s *cache.Stats) float64 { return float64(s.BadEntries) }),

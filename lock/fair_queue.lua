@@ -1,4 +1,4 @@
--- line.lua: helpers for the queue of a fair lock. Keys, arguments and replies: fair.lua.
+-- fair_queue.lua: helpers for the queue of a fair lock. Keys, arguments and replies: fair.lua.
 -- What is only tried here is missing from older ACLs, and the lock works without it.
 
 local QUEUE, DEADLINES, ALIVE, TICKETS = KEYS[3], KEYS[4], KEYS[5], KEYS[6]
