@@ -19,11 +19,11 @@
 //
 // The value is a struct of 300 bytes as msgpack. Every timed answer is checked, a
 // part that measures hits fails if a loader runs, and the contended lock fails if
-// it ever has two holders. Callers pass context.Background(); the lone L2 hit and
-// the uncontended lock are also timed with a cancellable context, which the
-// contended lock always has. Redis counts the commands, those inside scripts
-// included. Allocations are those of the whole process. Where a title says that
-// Redis is some time away, every client's writes are delayed by -rtt.
+// it ever has two holders. Callers pass a cancellable context; the lone L2 hit and
+// the uncontended lock are also timed with context.Background(). Redis counts the
+// commands, those inside scripts included. Allocations are those of the whole process.
+// Where a title says that Redis is some time away, every client's writes are delayed
+// by -rtt.
 //
 // # Contenders
 //
@@ -40,7 +40,7 @@
 //   - rueidislock has KeyMajority 1 and NoLoopTracking, as it advises for one server.
 //   - Floors do less than a two-level cache or a lock, and show what is left to
 //     gain: bare ristretto and otter with a TTL, a plain LRU, GET without decoding
-//     (alone, in pipelines and by script), and a BLPOP hand-off.
+//     (alone and in pipelines), and a BLPOP hand-off.
 //
 // The mixed workload has one peer, since only rueidisaside invalidates other
 // instances' L1. Both make the same calls, a thousand for each millisecond of

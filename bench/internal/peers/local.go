@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"time"
 
 	"github.com/dgraph-io/ristretto/v2"
 	"github.com/dustin/go-humanize/english"
@@ -98,7 +99,7 @@ func (w localWork[K]) contender(name string, open opener[K]) contender {
 		if err != nil {
 			return nil, err
 		}
-		return w.looping(w.goroutines, 1, reading(context.Background(), get, w.keys, w.order)), cacheAll(ctx, &src, get, w.keys)
+		return w.looping(w.goroutines, 1, reading(ctx, get, w.keys, w.order)), cacheAll(ctx, &src, get, w.keys)
 	}}
 }
 
@@ -113,7 +114,7 @@ func (w localWork[K]) table(id, title string) *report.Table {
 func (w localWork[K]) compare(ctx context.Context, keys, mode string, peers ...library) error {
 	contenders := []contender{w.contender(corral.name, corralWith(w.bench, cache.Options[K, row.Row]{}))}
 	for _, lib := range peers {
-		contenders = append(contenders, w.hitting(context.Background(), lib, setup{}, w.goroutines, w.order))
+		contenders = append(contenders, w.hitting(ctx, lib, setup{}, w.goroutines, w.order))
 	}
 	room := 2 * len(w.keys)
 	contenders = append(contenders, w.contender(bareRistretto, ristrettoOf[K](w.bench, room)), w.contender(bareOtter, otterOf[K](w.bench, room)))
@@ -152,8 +153,9 @@ func (b *bench) localHitsWithOptions(ctx context.Context) error {
 		w.contender("Corral, Strict", corralWith(b, options{Strict: true})),
 		w.contender("Corral, Tags", corralWith(b, options{Tags: tags})),
 		w.contender("Corral, RefreshAhead", corralWith(b, options{RefreshAhead: true})),
+		w.contender("Corral, overload options", corralWith(b, options{MaxFleetLoads: 16, StaleIfError: ttl, SoftTimeout: time.Second})),
 	}
-	table := w.table("l1-options", "L1 hit with Strict, tags or refresh")
+	table := w.table("l1-options", "L1 hit with options")
 	if err := b.race(ctx, table, contenders); err != nil {
 		return err
 	}

@@ -30,8 +30,7 @@ func (b *bench) freeLock(ctx context.Context) error {
 			return err
 		}
 	}
-	far := callerContext{ctx, "far", fmt.Sprintf("cancellable context, %v away", b.rtt)}
-	return b.raceFreeLock(ctx, far, b.farDialer(), 1.1)
+	return b.raceFreeLock(ctx, b.farCaller(ctx), b.farDialer(), 1.1)
 }
 
 // raceFreeLock wants Corral within limit times bsm/redislock's time, and ahead of the rest.
@@ -79,7 +78,7 @@ func (b *bench) contendedLock(ctx context.Context) error {
 		return err
 	}
 	for _, l := range ours {
-		table.WantRatio(l.name, bestPeer(table, "per_second"), "per_second", report.AtLeast, 1.15)
+		table.WantRatio(l.name, fastestPeer(table), "per_second", report.AtLeast, 1.15)
 	}
 	table.WantRatio(corralFair.name, handOff.name, "worst_ms", report.AtMost, 1.3)
 	return nil

@@ -28,7 +28,7 @@ func (b *bench) missing(ctx context.Context, lib library, d *dialer) (measure.Op
 	id := 0
 	op := func(int) error {
 		id++
-		return c.read(context.Background(), id)
+		return c.read(ctx, id)
 	}
 	_, err = measure.Each(ctx, 1, 10, op) // connects, and loads scripts
 	return op, err
@@ -119,7 +119,7 @@ func (b *bench) herding(ctx context.Context, lib library, callers int, key *meas
 	}
 	herds := func(ctx context.Context) (report.Values, error) {
 		return key.Herds(ctx, b.Redis, int(b.time/herdLoad), instances*callers, func(herd, caller int) error {
-			return clients[caller%instances].read(context.Background(), herd)
+			return clients[caller%instances].read(ctx, herd)
 		})
 	}
 	_, err = herds(ctx) // connects, and loads scripts

@@ -109,9 +109,9 @@ func (b *bench) mix(ctx context.Context, clients []mixedClient, ids []int, src *
 		rate, err = measure.Each(ctx, mixedGoroutines, len(ids), func(n int) error {
 			c, goroutine, step := &clients[n%instances], n%mixedGoroutines, n/mixedGoroutines
 			if (goroutine+step)%writeEvery == 0 { // so each goroutine has its share
-				return c.delete(context.Background(), c.key(ids[n]))
+				return c.delete(ctx, c.key(ids[n]))
 			}
-			return c.read(context.Background(), ids[n])
+			return c.read(ctx, ids[n])
 		})
 		return err
 	})

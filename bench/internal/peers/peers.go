@@ -42,6 +42,7 @@ func declare(f *cli.Flags) cli.Run {
 		b.part("hit-ratio", b.hitRatios),
 		b.part("l2", b.remoteHits),
 		b.part("l2-one", b.loneRemoteHits),
+		b.part("l2-far", b.farRemoteHits),
 		b.part("cold", b.coldMisses),
 		b.part("herd", b.herd),
 		b.part("batch", b.batch),
@@ -73,6 +74,8 @@ func declare(f *cli.Flags) cli.Run {
 // part leaves no client and no key to weigh on the next one.
 func (b *bench) part(name string, run func(context.Context) error) cli.Part {
 	return cli.Part{Name: name, Run: func(ctx context.Context) error {
+		ctx, cancel := context.WithCancel(ctx) // as a service's are
+		defer cancel()
 		err := run(ctx)
 		for _, closeClient := range slices.Backward(b.closers) {
 			closeClient()
@@ -164,11 +167,11 @@ var (
 
 const floor = "floor: "
 
-// bestPeer names the row with the highest figure, Corral's and the floors aside.
-func bestPeer(table *report.Table, column string) (best string) {
+// fastestPeer names the row with the most calls a second, Corral's and the floors aside.
+func fastestPeer(table *report.Table) (best string) {
 	for _, row := range table.Rows {
 		isPeer := !strings.HasPrefix(row.Name, corral.name) && !strings.HasPrefix(row.Name, floor)
-		if isPeer && (best == "" || row.Values[column] > table.Value(best, column)) {
+		if isPeer && (best == "" || row.Values["per_second"] > table.Value(best, "per_second")) {
 			best = row.Name
 		}
 	}
@@ -184,4 +187,9 @@ type callerContext struct {
 
 func callerContexts(cancellable context.Context) []callerContext {
 	return []callerContext{{context.Background(), "background", "context.Background()"}, {cancellable, "cancellable", "cancellable context"}}
+}
+
+// farCaller is the caller of the tables whose Redis is -rtt away.
+func (b *bench) farCaller(cancellable context.Context) callerContext {
+	return callerContext{cancellable, "far", fmt.Sprintf("cancellable context, %v away", b.rtt)}
 }

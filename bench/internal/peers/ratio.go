@@ -58,6 +58,8 @@ func (b *bench) hitRatios(ctx context.Context) error {
 		}
 		table.Add(c.name, values)
 	}
+	table.WantRatio(corral.name, bareOtter, "zipf", report.AtLeast, 1)
+	table.Want(corral.name, "window", report.AtLeast, 85)
 	b.Report.Add(table)
 	return nil
 }

@@ -3,12 +3,10 @@ package peers
 import (
 	"cmp"
 	"context"
-	_ "embed" // for the script
 	"fmt"
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/corral/corral/bench/internal/measure"
 	"github.com/corral/corral/bench/internal/report"
 	"github.com/corral/corral/bench/internal/row"
 	"github.com/corral/corral/cache"
@@ -19,12 +17,12 @@ const (
 	batchSize    = 100
 )
 
-func (b *bench) hittingL2(readCtx context.Context, goroutines int) (contenders []contender) {
+func (b *bench) hittingL2(readCtx context.Context, d *dialer, goroutines int) (contenders []contender) {
 	o := inTurn(b.scale(hitKeys))
 	for _, lib := range libraries {
-		contenders = append(contenders, b.hitting(readCtx, lib, setup{noL1: true}, goroutines, o))
+		contenders = append(contenders, b.hitting(readCtx, lib, setup{noL1: true, dialer: d}, goroutines, o))
 	}
-	return append(contenders, b.bareGets(readCtx, floor+"GET, not decoded", goroutines, 1))
+	return append(contenders, b.bareGets(readCtx, floor+"GET, not decoded", d, goroutines, 1))
 }
 
 // storeRows writes the rows of keys as plain msgpack, which is also rueidisaside's format.
@@ -44,16 +42,10 @@ func storeRows(ctx context.Context, rdb *redis.Client, keys []string) error {
 	})
 }
 
-// openBare returns a client for a floor, and keys that Redis has rows for.
-func (b *bench) openBare(ctx context.Context) (*redis.Client, []string, error) {
-	rdb, keys := b.goRedis(nil), client{keyStart: b.Redis.NewPrefix() + ":"}.keys(b.scale(hitKeys))
-	return rdb, keys, storeRows(ctx, rdb, keys)
-}
-
 // bareGets is go-redis alone, with some GETs to a round trip.
-func (b *bench) bareGets(readCtx context.Context, name string, goroutines, perTrip int) contender {
+func (b *bench) bareGets(readCtx context.Context, name string, d *dialer, goroutines, perTrip int) contender {
 	return contender{name, func(ctx context.Context) (turn, error) {
-		rdb, keys, err := b.openBare(ctx)
+		rdb, keys := b.goRedis(d), client{keyStart: b.Redis.NewPrefix() + ":"}.keys(b.scale(hitKeys))
 		return b.looping(goroutines, float64(perTrip), func(n int) error {
 			if perTrip == 1 {
 				return rdb.Get(readCtx, keys[n%len(keys)]).Err()
@@ -64,68 +56,73 @@ func (b *bench) bareGets(readCtx context.Context, name string, goroutines, perTr
 			}
 			_, err := pipe.Exec(readCtx)
 			return err
-		}), err
+		}), storeRows(ctx, rdb, keys)
 	}}
 }
 
-//go:embed get.lua
-var getLua string
-
-// bareScript is the least that a read by script costs. If its context can end, it
-// runs on another goroutine, as it must for its caller to be able to leave.
-func (b *bench) bareScript(readCtx context.Context) contender {
-	return contender{floor + "GET by script, not decoded", func(ctx context.Context) (turn, error) {
-		rdb, keys, err := b.openBare(ctx)
-		script := redis.NewScript(getLua)
-		get := func(n int) error { return script.Run(readCtx, rdb, []string{keys[n%len(keys)]}).Err() }
-		if readCtx.Done() != nil {
-			get = b.handedOver(get)
-		}
-		return b.looping(1, 1, get), err
-	}}
-}
-
-// handedOver runs op on a goroutine that stays, for one caller.
-func (b *bench) handedOver(op measure.Op) measure.Op {
-	calls, errs := make(chan int), make(chan error, 1)
-	b.closers = append(b.closers, func() { close(calls) })
-	go func() {
-		for n := range calls {
-			errs <- op(n)
-		}
-	}()
-	return func(n int) error {
-		calls <- n
-		return <-errs
-	}
-}
-
-func (b *bench) remoteHits(ctx context.Context) error {
-	crowd := b.scale(256)
+// raceCrowd times L2 hits by many goroutines, over d unless that is nil.
+func (b *bench) raceCrowd(ctx context.Context, id, title string, d *dialer, goroutines int) (*report.Table, error) {
+	crowd := max(2, b.scale(goroutines))
 	table := &report.Table{
-		ID: "l2", Title: fmt.Sprintf("L2 hits, %d goroutines", crowd), Chart: "per_second",
+		ID: fmt.Sprint(id, "-", goroutines), Title: fmt.Sprintf("L2 hits, %d goroutines%s", crowd, title), Chart: "per_second",
 		Note:    fmt.Sprintf("No L1. Each goroutine goes through %d keys from a start of its own.", b.scale(hitKeys)),
 		Columns: []report.Column{report.Col("per_second", "hits per second"), allocsColumn},
 	}
-	pipelined := b.bareGets(context.Background(), fmt.Sprintf("%sGET in pipelines of %d", floor, pipelineSize), max(1, crowd/pipelineSize), pipelineSize)
-	if err := b.race(ctx, table, append(b.hittingL2(context.Background(), crowd), pipelined)); err != nil {
-		return err
+	perTrip := min(crowd, pipelineSize)
+	pipelined := b.bareGets(ctx, fmt.Sprintf("%sGET in pipelines of %d", floor, perTrip), d, crowd/perTrip, perTrip)
+	return table, b.race(ctx, table, append(b.hittingL2(ctx, d, crowd), pipelined))
+}
+
+// raceLone times one L2 hit at a time, over d unless that is nil.
+func (b *bench) raceLone(ctx context.Context, caller callerContext, d *dialer) (*report.Table, error) {
+	table := &report.Table{
+		ID: "l2-one-" + caller.id, Title: "L2 hit, one goroutine, " + caller.title, Chart: "us",
+		Note:    "No L1. One read at a time, so there is nobody to share a pipeline with.",
+		Columns: []report.Column{report.Col("us", "µs per hit"), allocsColumn},
 	}
-	table.WantRatio(corral.name, bestPeer(table, "per_second"), "per_second", report.AtLeast, 1.5)
+	return table, b.race(ctx, table, b.hittingL2(caller.ctx, d, 1))
+}
+
+func (b *bench) remoteHits(ctx context.Context) error {
+	for _, want := range []struct {
+		goroutines int
+		ratio      float64
+	}{{256, 2}, {16, 1.4}} {
+		table, err := b.raceCrowd(ctx, "l2", "", nil, want.goroutines)
+		if err != nil {
+			return err
+		}
+		table.WantRatio(corral.name, fastestPeer(table), "per_second", report.AtLeast, want.ratio)
+	}
 	return nil
 }
 
 func (b *bench) loneRemoteHits(ctx context.Context) error {
 	for _, caller := range callerContexts(ctx) {
-		table := &report.Table{
-			ID: "l2-one-" + caller.id, Title: "L2 hit, one goroutine, " + caller.title, Chart: "us",
-			Note:    "No L1. One read at a time, so there is nobody to share a pipeline with.",
-			Columns: []report.Column{report.Col("us", "µs per hit"), allocsColumn},
+		table, err := b.raceLone(ctx, caller, nil)
+		switch {
+		case err != nil:
+			return err
+		case caller.ctx.Done() == nil:
+			table.WantRatio(corral.name, goRedisCache.name, "us", report.AtMost, 1.25)
+		default: // the one peer whose caller can leave before the reply
+			table.WantRatio(corral.name, aside.name, "us", report.AtMost, 1.1)
 		}
-		if err := b.race(ctx, table, append(b.hittingL2(caller.ctx, 1), b.bareScript(caller.ctx))); err != nil {
+	}
+	return nil
+}
+
+func (b *bench) farRemoteHits(ctx context.Context) error {
+	table, err := b.raceLone(ctx, b.farCaller(ctx), b.farDialer())
+	if err != nil {
+		return err
+	}
+	table.WantRatio(corral.name, fastestPeer(table), "us", report.AtMost, 1.05)
+	for _, goroutines := range []int{16, 256} {
+		if table, err = b.raceCrowd(ctx, "l2-far", fmt.Sprintf(", %v away", b.rtt), b.farDialer(), goroutines); err != nil {
 			return err
 		}
-		table.WantRatio(corral.name, goRedisCache.name, "us", report.AtMost, 1.3)
+		table.WantRatio(corral.name, fastestPeer(table), "per_second", report.Above, 1)
 	}
 	return nil
 }
@@ -137,10 +134,10 @@ func (b *bench) batch(ctx context.Context) error {
 		Columns: []report.Column{report.Col("per_second", "keys per second"), report.Col("allocs", "allocations per key")},
 	}
 	const batched, single = "Corral, GetOrLoadMany", "Corral, single reads"
-	singles := b.hitting(context.Background(), library{single, corral.open}, setup{noL1: true}, 1, inTurn(b.scale(hitKeys)))
+	singles := b.hitting(ctx, library{single, corral.open}, setup{noL1: true}, 1, inTurn(b.scale(hitKeys)))
 	err := b.race(ctx, table, []contender{
 		b.batching(batched, b.corralBatches), singles, b.batching("sturdyc, GetOrFetchBatch", b.sturdycBatches),
-		b.bareGets(context.Background(), fmt.Sprintf("%sGET in pipelines of %d", floor, batchSize), 1, batchSize),
+		b.bareGets(ctx, fmt.Sprintf("%sGET in pipelines of %d", floor, batchSize), nil, 1, batchSize),
 	})
 	if err != nil {
 		return err
@@ -186,7 +183,7 @@ func (b *bench) batching(name string, open func(setup, *source) (batchReader, er
 		keys := client{}.keys(batches * batchSize)
 		op := func(n int) error {
 			first := n % batches * batchSize
-			rows, err := read(context.Background(), keys[first:first+batchSize])
+			rows, err := read(ctx, keys[first:first+batchSize])
 			for id := first; id < first+batchSize; id++ {
 				r := rows[keys[id]]
 				err = cmp.Or(err, r.Check(int64(id)))
