@@ -56,10 +56,10 @@ func (k *call[K, V]) share(ctx context.Context, reads []read[K, V]) (err error) 
 func (k *call[K, V]) join(ctx context.Context, rd *read[K, V], m *miss[K, V]) *miss[K, V] {
 	c := k.cache
 	inL1 := func() bool {
-		asOf := c.view.AsOf()
+		asOf, asOfForStale := c.view.AsOf(), c.view.AsOfForStale()
 		if e := c.l1.resident(&rd.ref); e != nil {
 			now := mono.Now()
-			if e.servable(now, k.stale) && c.view.Fresh(e.since, asOf, now) || k.loads() && e.backingOff(now) && c.standsIn(e, asOf, now) {
+			if e.servable(now, k.stale) && c.view.Fresh(e.since, asOf, now) || k.loads() && e.backingOff(now) && c.standsIn(e, asOfForStale, now) {
 				rd.entry = e
 			}
 		}

@@ -144,7 +144,7 @@ func (c *Cache[K, V]) WrapMany(load loader.BatchFunc[K, V]) loader.BatchFunc[K, 
 
 // lookup returns key's entry if L1 can serve it, and whether it is due for a refresh.
 func (c *Cache[K, V]) lookup(ctx context.Context, key K, stale time.Duration) (e *entry[V], due bool) {
-	asOf := c.view.AsOf()
+	asOf := c.view.Use()
 	var it *item[V]
 	if c.keys.IsInteger() {
 		it = c.l1.Get(uint64(hint.IDOfInteger(c.keys.Integer(key))))

@@ -66,14 +66,14 @@ func (c *Cache[K, V]) spareToL1(f *flight.Flight[cargo[K, V]]) func() {
 }
 
 // standsIn reports whether e, which no write is known to have removed, may be served in place of a
-// load. This is the one exception to View.Fresh: unless Strict, the ledger need not vouch for it.
+// load. asOf is View.AsOfForStale.
 func (c *Cache[K, V]) standsIn(e *entry[V], asOf, now mono.Time) bool {
-	return c.opts.StaleIfError > 0 && e.servable(now, c.opts.StaleIfError) && (!c.opts.Strict || c.view.Current(asOf, now))
+	return c.opts.StaleIfError > 0 && e.servable(now, c.opts.StaleIfError) && c.view.Fresh(e.since, asOf, now)
 }
 
 // staleValue returns the entry that stands in for the load of f, from L1 or its spare, or nil. It asks Redis nothing.
 func (c *Cache[K, V]) staleValue(f *flight.Flight[cargo[K, V]], key *store.Key) *entry[V] {
-	asOf := c.view.AsOf()
+	asOf := c.view.AsOfForStale()
 	e := c.l1.resident(key)
 	if s := spareOf(f); s != nil && c.l1.tagsStand(&s.item.Value) {
 		if e == nil || e.signature != s.item.Value.signature && e.expires < s.item.Value.expires {
@@ -122,7 +122,7 @@ func (m *miss[K, V]) landStale(flights []*flight.Flight[cargo[K, V]], note func(
 func (k *call[K, V]) settleForStale(ctx context.Context, reads []read[K, V]) []read[K, V] {
 	c := k.cache
 	for i := range reads {
-		asOf := c.view.AsOf()
+		asOf := c.view.AsOfForStale()
 		if e, now := c.l1.resident(&reads[i].ref), mono.Now(); e != nil && c.standsIn(e, asOf, now) {
 			if reads[i].entry = e; now >= e.expires {
 				c.noteStale(ctx)

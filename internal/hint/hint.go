@@ -14,10 +14,11 @@ import (
 
 // Kinds of hint.
 const (
-	Record = "r" // the body is a ledger record
-	Wake   = "w" // the load locks of the IDs in the body have been freed
-	Acked  = "a" // the slowest Strict reader has caught up
-	Placed = "p" // the claims in the body have got places among MaxFleetLoads
+	Record  = "r" // the body is a ledger record
+	Records = "m" // it is several, in a row
+	Wake    = "w" // the load locks of the IDs in the body have been freed
+	Acked   = "a" // the slowest Strict reader has caught up
+	Placed  = "p" // the claims in the body have got places among MaxFleetLoads
 )
 
 // Channel returns the one channel of all caches under a key prefix.
@@ -78,13 +79,16 @@ func FormatIDs(ids ...ID) string {
 
 // ParseIDs reads what FormatIDs wrote.
 func ParseIDs(text string) (ids []ID, ok bool) {
-	raw, err := hex.DecodeString(text)
-	if err != nil || len(text)%idDigits != 0 {
+	if len(text)%idDigits != 0 {
 		return nil, false
 	}
-	ids = make([]ID, 0, len(raw)/8)
-	for ; len(raw) > 0; raw = raw[8:] {
-		ids = append(ids, ID(binary.BigEndian.Uint64(raw)))
+	ids = make([]ID, len(text)/idDigits)
+	for i := range ids {
+		var raw [8]byte
+		if _, err := hex.Decode(raw[:], []byte(text[i*idDigits:][:idDigits])); err != nil {
+			return nil, false
+		}
+		ids[i] = ID(binary.BigEndian.Uint64(raw[:]))
 	}
 	return ids, true
 }

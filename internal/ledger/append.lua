@@ -1,18 +1,18 @@
--- append.lua: adds a record to the ledger and publishes it.
+-- append.lua: adds a record to the ledger and publishes it, or holds it for the next hint.
 -- KEYS  1 the ledger
 -- ARGV  1 channel, 2 cache name, 3 a nonce, 4 kind (k keys, t tags, c clear), 5 ids,
 --       6 the newest epoch that the caller has seen
--- Reply {record, now in ms, {reader, lease expiry in ms, ...}}
+-- Reply {record, now in ms, {reader, lease expiry in ms, ...}, microseconds until the caller is to flush it or 0}
 
-local channel, cache, nonce, kind, ids, seen = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5], tonumber(ARGV[6])
+local kind, ids, seen = ARGV[4], ARGV[5], tonumber(ARGV[6])
 local log = open()
-local record
+local record, flushIn
 
 if kind == 'c' or log.fresh or log.epoch < seen then
-  record = newEpoch(log, seen, nonce, channel, cache)
+  record, flushIn = newEpoch(log, seen)
 end
 if kind ~= 'c' then
-  record = append(log, kind, ids, nonce, channel, cache)
+  record, flushIn = append(log, kind, ids)
 end
 
 if kind == 't' then
@@ -28,6 +28,6 @@ if kind == 't' then
   end
 end
 
-if log.readers == '' then return {record, 0, {}} end
+if log.readers == '' then return {record, 0, {}, flushIn} end
 local now = math.floor(micros() / 1000)
-return {record, now, liveReaders(log, now)}
+return {record, now, liveReaders(log, now), flushIn}

@@ -1,82 +1,41 @@
 package ledger
 
 import (
-	"context"
 	"errors"
 	"time"
 
-	"github.com/corral/corral/internal/chans"
 	"github.com/corral/corral/internal/link"
 	"github.com/corral/corral/internal/mono"
 )
 
-const (
-	questionsPerMaxLag = 4
-	maxInterval        = 2 * time.Second // so that an outage is noticed whatever MaxLag is
-	retryInterval      = 250 * time.Millisecond
-	maxQuestions       = 64 // in one attempt to reach the head
-)
+const maxQuestions = 64 // in one attempt to reach the head
 
 var errOutrun = errors.New("the ledger changes faster than this instance can follow")
 
-// nudge has the next question asked now.
-func (l *Ledger) nudge() { chans.TrySend(l.nudged) }
-
-func (l *Ledger) keepAsking(ctx context.Context) {
-	defer close(l.stopped)
-	interval := min(l.MaxLag/questionsPerMaxLag, maxInterval)
-	beat := time.NewTimer(interval)
-	defer beat.Stop()
-	for ctx.Err() == nil {
-		if err := l.CatchUp(mono.Now()); err != nil {
-			l.Owner.Failed(err)
-			if link.IsPassing(err) { // a refusal is not worth asking again sooner
-				beat.Reset(min(interval, retryInterval))
-			}
-		}
-		select {
-		case <-ctx.Done():
-		case <-l.nudged:
-		case <-beat.C:
-			beat.Reset(interval)
-			l.checkHints()
-		}
-	}
-}
-
-// Subscribed makes up for the hints that were missed before a subscription began.
-func (l *Ledger) Subscribed() {
-	l.mu.Lock()
-	l.resubscribed = true
-	l.mu.Unlock()
-	l.nudge()
-}
-
-// checkHints notices a subscription that is connected yet deaf, as one is that
-// a failover left on the old primary.
-func (l *Ledger) checkHints() {
-	l.mu.Lock()
-	if l.resubscribed {
-		l.heard, l.resubscribed = l.newest.seq, false
-	}
-	missing := l.heard < l.expected
-	l.heard, l.expected = max(l.heard, l.expected), l.newest.seq
-	l.mu.Unlock()
-	if missing {
-		l.Owner.HintsMissing()
-	}
-}
-
 // CatchUp makes this instance current as of t or later. Concurrent callers share
 // their questions.
-func (l *Ledger) CatchUp(t mono.Time) error {
-	for l.AsOf() < t {
-		_, err, _ := l.asking.Do("", func() (any, error) { return nil, l.reachHead() })
-		if err != nil {
-			return err
-		}
+func (l *Ledger) CatchUp(t mono.Time) (err error) {
+	for err == nil && l.AsOf() < t {
+		l.Use() // or the question would not renew a Strict lease
+		err = l.question()
 	}
-	return nil
+	return err
+}
+
+// prove is CatchUp for the follower, which is no reader.
+func (l *Ledger) prove(t mono.Time) (err error) {
+	for err == nil && mono.Time(l.provedAt.Load()) < t {
+		err = l.question()
+	}
+	return err
+}
+
+func (l *Ledger) question() error {
+	_, err, _ := l.asking.Do("", func() (any, error) {
+		defer l.unchecked.Store(false)
+		return nil, l.reachHead()
+	})
+	return err
 }
 
 func (l *Ledger) reachHead() error {
@@ -96,20 +55,21 @@ func (l *Ledger) reachHead() error {
 type answer struct {
 	epoch   int64
 	head    point
-	follows bool // records continue from the cursor
+	told    int64 // the records up to this one have been published
+	follows bool  // records continue from the cursor
 	records []record
 }
 
 func parseAnswer(reply any) (a answer, ok bool) {
 	f, _ := reply.([]any)
-	if len(f) < 3 {
+	if len(f) < 4 {
 		return a, false
 	}
 	a.epoch, _ = f[0].(int64)
 	a.head.seq, _ = f[1].(int64)
 	a.head.stamp, _ = f[2].(string)
-	if len(f) > 3 {
-		a.records, a.follows = parseRecords(f[3]) // a damaged log is a gap
+	if a.told, _ = f[3].(int64); len(f) > 4 {
+		a.records, a.follows = parseRecords(f[4]) // a damaged log is a gap
 	}
 	return a, a.epoch > 0
 }
@@ -129,17 +89,18 @@ func parseRecords(reply any) ([]record, bool) {
 // ask sends one question, and reports whether its answer reached the head.
 func (l *Ledger) ask() (done bool, err error) {
 	var reader string
-	if l.Strict {
+	var lease time.Duration
+	if l.Strict && l.wanted() {
+		reader, lease = l.id, l.leaseTime()
+	} else if l.Strict && l.leased() {
 		reader = l.id
 	}
 	l.mu.Lock()
-	epoch, cursor, newest := l.epoch, l.cursor, l.newest
+	epoch, cursor, newest, owed := l.epoch, l.cursor, l.newest, l.untoldLocked(l.owed)
 	l.mu.Unlock()
 
-	// The lease outlasts this instance's use of it even if the clocks' rates differ a little.
-	lease := l.MaxLag + l.MaxLag/100 + 2*time.Millisecond
 	op := link.Op{Call: &l.calls.ask, Args: []any{
-		epoch, cursor.seq, newest.seq, newest.stamp, cursor.stamp, reader, lease.Milliseconds(),
+		epoch, cursor.seq, newest.seq, newest.stamp, cursor.stamp, reader, lease.Milliseconds(), owed,
 	}}
 	sent := mono.Now()
 	if l.Link.Do(&op); op.Err != nil {
@@ -165,9 +126,12 @@ func (l *Ledger) ask() (done bool, err error) {
 	} else if !l.replayLocked(a) {
 		return false, nil
 	}
-	l.asOf.Store(int64(sent))
-	if l.Strict && (!a.follows || len(a.records) > 0) {
-		l.nudge() // the next question acknowledges them
+	l.told = max(l.told, a.told)
+	if l.provedAt.Store(int64(sent)); !l.Strict || lease > 0 {
+		l.asOf.Store(int64(sent))
+	}
+	if !a.follows || len(a.records) > 0 {
+		l.acknowledge()
 	}
 	return true, nil
 }

@@ -1,12 +1,14 @@
--- ask.lua: returns the records past the caller's cursor, and keeps up its read lease.
+-- ask.lua: returns the records past the caller's cursor, keeps up its read lease, and publishes
+-- held records that are due.
 -- KEYS  1 the ledger
 -- ARGV  1 channel, 2 cache name, 3 a nonce, 4 the caller's epoch (0: none yet), 5 its cursor,
 --       6 and 7 number and stamp of the newest record that it has seen, 8 the cursor's stamp,
---       9 its reader name ('': not Strict), 10 its lease in ms
--- Reply {epoch, head, stamp, {record, ...}}: the records end before the head if there are many
---       {epoch, head, stamp}: the cursor is of no use (first question, gap or new epoch)
+--       9 its reader name ('': not Strict), 10 its lease in ms (0: it only acknowledges),
+--       11 the number of a record that is to be published now (0: none)
+-- Reply {epoch, head, stamp, told, {record, ...}}: the records end before the head if there are many;
+--       those up to told have been published
+--       {epoch, head, stamp, told}: the cursor is of no use (first question, gap or new epoch)
 
-local channel, cache, nonce = ARGV[1], ARGV[2], ARGV[3]
 local epoch, cursor, reader = tonumber(ARGV[4]), tonumber(ARGV[5]), ARGV[9]
 local log = open()
 
@@ -20,7 +22,7 @@ end
 
 if log.fresh or log.epoch < epoch or
     log.epoch == epoch and (lost(tonumber(ARGV[6]), ARGV[7]) or lost(cursor, ARGV[8])) then
-  newEpoch(log, epoch, nonce, channel, cache)
+  newEpoch(log, epoch)
 end
 local follows = log.epoch == epoch and cursor + 1 >= log.tail
 
@@ -42,9 +44,10 @@ if reader ~= '' then
   local newAcked = log.epoch == epoch and math.max(acked, cursor) or acked
   redis.call('HSET', LEDGER, 'l' .. reader, int(math.max(expiry, now + ARGV[10])) .. ' ' .. int(newAcked))
   if newAcked > acked and not anyOtherAt(acked, now) then
-    announce(channel, cache .. ' a')
+    announce(ARGV[1], ARGV[2] .. ' a')
   end
 end
 
-if not follows then return {log.epoch, log.head, log.stamp} end
-return {log.epoch, log.head, log.stamp, page('r', cursor + 1, log.head)}
+local told = flush(log, tonumber(ARGV[11]))
+if not follows then return {log.epoch, log.head, log.stamp, told} end
+return {log.epoch, log.head, log.stamp, told, page('r', cursor + 1, log.head)}

@@ -58,6 +58,7 @@ type instance struct {
 	dropsMu         sync.Mutex
 	drops           []string
 	missing, failed atomic.Int32
+	deaf            atomic.Bool
 }
 
 // follow returns an instance that asks its questions by itself.
@@ -66,7 +67,7 @@ func (f *fleet) follow(cfg Config) *instance {
 	l, err := link.New(rdb, link.Options{Timeout: 30 * time.Second, Logger: new(Log).Logger()})
 	Must(f.t, err)
 	in := &instance{t: f.t, net: net}
-	cfg.Link, cfg.Owner, cfg.Prefix, cfg.Cache, cfg.MaxLag = l, in, "test", "users", cmp.Or(cfg.MaxLag, time.Hour)
+	cfg.Link, cfg.Rota, cfg.Owner, cfg.Prefix, cfg.Cache, cfg.MaxLag = l, new(Rota), in, "test", "users", cmp.Or(cfg.MaxLag, time.Hour)
 	in.Ledger = Follow(cfg)
 	f.t.Cleanup(func() {
 		net.Reset(faultnet.All)
@@ -79,8 +80,7 @@ func (f *fleet) follow(cfg Config) *instance {
 // join returns an instance that is current, and from now on asks only when its test says so.
 func (f *fleet) join(cfg Config) *instance {
 	in := f.follow(cfg)
-	in.stop()
-	<-in.stopped
+	in.stopFollowing()
 	in.catchUp()
 	in.wantDrops("all")
 	in.wantsToAsk()
@@ -89,6 +89,7 @@ func (f *fleet) join(cfg Config) *instance {
 
 func (in *instance) Drop(ids []hint.ID) { in.note(fmt.Sprint(ids[0])) }
 func (in *instance) DropAll()           { in.note("all") }
+func (in *instance) Hears() bool        { return !in.deaf.Load() }
 func (in *instance) HintsMissing()      { in.missing.Add(1) }
 func (in *instance) Failed(error)       { in.failed.Add(1) }
 

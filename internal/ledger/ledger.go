@@ -1,7 +1,7 @@
 // Package ledger keeps the instances of a cache coherent. Every write adds a
 // record to a capped log in one Redis key. Each instance applies records as
 // their hints arrive, and several times per MaxLag asks the primary for those it
-// has missed. An answer proves the instance current as of when it asked.
+// has missed, unless nobody reads the cache. An answer proves the instance current as of when it asked.
 package ledger
 
 import (
@@ -24,6 +24,10 @@ import (
 var (
 	//go:embed ledger.lua
 	helpersLua string
+	//go:embed pace.lua
+	paceLua string
+	//go:embed record.lua
+	recordLua string
 	//go:embed append.lua
 	appendLua string
 	//go:embed ask.lua
@@ -35,11 +39,11 @@ var (
 	//go:embed leave.lua
 	leaveLua string
 
-	appendScript = link.NewAnnouncingScript("append", helpersLua, appendLua)
-	askScript    = link.NewAnnouncingScript("ask", helpersLua, askLua)
+	appendScript = link.NewAnnouncingScript("append", helpersLua, paceLua, recordLua, appendLua)
+	askScript    = link.NewAnnouncingScript("ask", helpersLua, paceLua, recordLua, askLua)
 	marksScript  = link.NewScript("marks", helpersLua, marksLua)
 	acksScript   = link.NewScript("acks", helpersLua, acksLua)
-	leaveScript  = link.NewAnnouncingScript("leave", helpersLua, leaveLua)
+	leaveScript  = link.NewAnnouncingScript("leave", helpersLua, paceLua, leaveLua)
 
 	errBadReply = errors.New("the ledger gave a reply that cannot be read")
 )
@@ -54,6 +58,8 @@ type Owner interface {
 	Drop(ids []hint.ID)
 	// DropAll forgets every key.
 	DropAll()
+	// Hears reports whether hints arrive, as far as it knows.
+	Hears() bool
 	// HintsMissing reports that records were added whose hints never came.
 	HintsMissing()
 	// Failed reports a question that got no answer.
@@ -63,6 +69,7 @@ type Owner interface {
 // Config describes one instance's view of one cache's ledger.
 type Config struct {
 	Link   *link.Link
+	Rota   *Rota
 	Owner  Owner
 	Prefix string
 	Cache  string
@@ -77,22 +84,23 @@ type Ledger struct {
 	id    string // of this instance, as a reader
 	calls struct{ append, ask, marks, acks, leave link.Call }
 
-	asOf    atomic.Int64 // a mono.Time; stored after the records that it vouches for are applied
-	asking  singleflight.Group
-	nudged  chan struct{}
-	stop    context.CancelFunc
-	stopped chan struct{}
+	// Both are a mono.Time, stored after the records that they cover are applied. They differ
+	// for a Strict instance that rests, whose questions do not renew its lease.
+	asOf, provedAt atomic.Int64
+	asking         singleflight.Group
+	follower
 
 	mu sync.Mutex
 	view
 	wrote        Position        // the latest of its own records
+	held, owed   Position        // the latest of those whose hint was held; the latest that it must now have published
 	acked        chans.Broadcast // of an Acked hint
 	resubscribed bool            // since the last check for missing hints
 }
 
 // Follow starts following a ledger. It does not wait for Redis.
 func Follow(cfg Config) *Ledger {
-	l := &Ledger{Config: cfg, id: rand.Text()[:16], nudged: make(chan struct{}, 1), stopped: make(chan struct{})}
+	l := &Ledger{Config: cfg, id: rand.Text()[:16]}
 	keys, args := []string{Key(cfg.Prefix, cfg.Cache)}, []any{hint.Channel(cfg.Prefix), cfg.Cache}
 	l.calls.append = link.Call{Script: appendScript, Keys: keys, Args: args, Nonce: true, Last: true}
 	l.calls.ask = link.Call{Script: askScript, Keys: keys, Args: args, Nonce: true}
@@ -100,21 +108,42 @@ func Follow(cfg Config) *Ledger {
 	l.calls.marks = link.Call{Script: marksScript, Keys: keys}
 	l.calls.acks = link.Call{Script: acksScript, Keys: keys}
 	l.asOf.Store(int64(mono.Never))
+	l.provedAt.Store(int64(mono.Never))
 	l.seen = make(map[int64]applied)
 
-	ctx, stop := context.WithCancel(context.Background())
-	l.stop = stop
-	go l.keepAsking(ctx)
+	l.nudged = make(chan struct{}, 1)
+	l.stopped, l.stop = context.WithCancel(context.Background())
+	l.Use()
 	return l
 }
 
-// Close stops following, and gives up the read lease. The owner must have
-// stopped serving from L1.
+// Close stops following, has its held records published, and gives up the read lease. The
+// owner must have stopped serving from L1.
 func (l *Ledger) Close() {
-	l.stop()
-	<-l.stopped
-	if l.Strict {
-		l.Link.Do(&link.Op{Call: &l.calls.leave, Args: []any{l.id}}) // failing that, the lease runs out
+	l.stopFollowing()
+	l.Rota.remove(l)
+	l.mu.Lock()
+	held := l.untoldLocked(l.held)
+	l.mu.Unlock()
+	var reader string
+	if l.Strict && l.leased() {
+		reader = l.id
+	}
+	if reader != "" || held != 0 {
+		l.Link.Do(&link.Op{Call: &l.calls.leave, Args: []any{reader, held}}) // failing that, timers see to both
+	}
+}
+
+// leaseTime outlasts this instance's use of its lease even if the clocks' rates differ a little.
+func (l *Ledger) leaseTime() time.Duration { return l.MaxLag + l.MaxLag/100 + 2*time.Millisecond }
+
+// leased reports whether writes may be waiting for this instance, if it is Strict.
+func (l *Ledger) leased() bool { return l.wanted() || mono.Now() < l.AsOf().Add(l.leaseTime()) }
+
+// acknowledge has a Strict instance tell the writers that wait for it what it has applied.
+func (l *Ledger) acknowledge() {
+	if l.Strict && l.leased() {
+		l.nudge()
 	}
 }
 

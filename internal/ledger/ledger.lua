@@ -6,6 +6,7 @@
 --   thead, ttail, tsize, t<n>   the tag log: copies of the tag records, kept for longer
 --   floor                 number of the newest tag record that has left the tag log
 --   readers, l<reader>    Strict readers, and each one's lease: "<expiry ms> <acknowledged number>"
+--   pace                  how hints are spaced: see pace.lua
 -- A record is "<kind> <epoch> <seq> <previous stamp> <stamp> <ids>".
 
 local LEDGER = KEYS[1]
@@ -25,12 +26,12 @@ local function open()
   if type(redis.pcall('HDEL', LEDGER, '')) ~= 'number' then
     redis.call('DEL', LEDGER) -- not a hash; or this raises the same refusal
   end
-  local f = redis.call('HMGET', LEDGER, 'epoch', 'head', 'stamp', 'tail', 'size', 'readers')
+  local f = redis.call('HMGET', LEDGER, 'epoch', 'head', 'stamp', 'tail', 'size', 'readers', 'pace')
   local log = {epoch = tonumber(f[1] or ''), head = tonumber(f[2] or ''), stamp = f[3],
-    tail = tonumber(f[4] or ''), size = tonumber(f[5] or ''), readers = f[6] or ''}
+    tail = tonumber(f[4] or ''), size = tonumber(f[5] or ''), readers = f[6] or '', pace = f[7] or ''}
   if log.epoch and log.head and log.stamp and log.tail and log.size then return log end
   redis.call('DEL', LEDGER)
-  return {epoch = 0, head = 0, stamp = '0', tail = 1, size = 0, readers = '', fresh = true}
+  return {epoch = 0, head = 0, stamp = '0', tail = 1, size = 0, readers = '', pace = '', fresh = true}
 end
 
 -- A weight counts IDs, of 16 hex digits each. The rest of a record takes about as much as three.
@@ -60,27 +61,6 @@ local function trim(prefix, tail, head, size, cap)
     tail, size = tail + 1, size - weight(dropped)
   end
   return tail, size, dropped
-end
-
--- Each stamp digests the one before, so a stamp names a whole history. Returns the record.
-local function append(log, kind, ids, nonce, channel, cache)
-  local stamp = string.sub(redis.sha1hex(log.stamp .. nonce), 1, 12)
-  log.head = log.head + 1
-  local record = table.concat({kind, int(log.epoch), int(log.head), log.stamp, stamp, ids}, ' ')
-  log.stamp = stamp
-  log.tail, log.size = trim('r', log.tail, log.head, log.size + weight(record), LOG_CAP)
-  redis.call('HSET', LEDGER, 'r' .. int(log.head), record,
-    'head', int(log.head), 'stamp', stamp, 'tail', int(log.tail), 'size', int(log.size))
-  announce(channel, cache .. ' r ' .. record)
-  return record
-end
-
--- The new epoch is above the ledger's and above any that the caller has seen, so that
--- instances agree on the newest and never reset each other's.
-local function newEpoch(log, seen, nonce, channel, cache)
-  log.epoch = math.max(micros(), log.epoch + 1, seen + 1)
-  redis.call('HSET', LEDGER, 'epoch', int(log.epoch), 'marked', '0')
-  return append(log, 'c', '', nonce, channel, cache)
 end
 
 local function lease(reader)

@@ -21,10 +21,7 @@ type mark struct {
 }
 
 func (m mark) merge(other mark) mark {
-	if m.at.before(other.at) {
-		m.at = other.at
-	}
-	return mark{m.at, max(m.tick, other.tick)}
+	return mark{m.at.max(other.at), max(m.tick, other.tick)}
 }
 
 // Marks remembers when tags were last deleted. The zero value is ready to use.

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"iter"
 	"strconv"
 	"strings"
 
@@ -25,6 +26,13 @@ type Position struct {
 
 func (p Position) before(q Position) bool {
 	return p.Epoch < q.Epoch || p.Epoch == q.Epoch && p.Seq < q.Seq
+}
+
+func (p Position) max(q Position) Position {
+	if p.before(q) {
+		return q
+	}
+	return p
 }
 
 // A point names a record and, through its stamp, every record before it.
@@ -57,4 +65,23 @@ func parseRecord(reply any) (r record, ok bool) {
 	// Stamps are kept, and must not keep a long record alive with them.
 	r = record{Kind(f[0]), epoch, point{seq, strings.Clone(f[4])}, strings.Clone(f[3]), ids}
 	return r, ok && epochErr == nil && seqErr == nil
+}
+
+// parseHint yields a hint's records, up to any that is damaged. The first is whole, and
+// each of the rest is ",<kind> <stamp> <ids>".
+func parseHint(body string) iter.Seq[record] {
+	return func(yield func(record) bool) {
+		text, rest, _ := strings.Cut(body, ",")
+		for r, ok := parseRecord(text); ok && yield(r) && rest != ""; {
+			text, rest, _ = strings.Cut(rest, ",")
+			r, ok = r.parseNext(text)
+		}
+	}
+}
+
+func (r record) parseNext(text string) (record, bool) {
+	kind, text, _ := strings.Cut(text, " ")
+	stamp, text, whole := strings.Cut(text, " ")
+	ids, ok := hint.ParseIDs(text)
+	return record{Kind(kind), r.epoch, point{r.seq + 1, strings.Clone(stamp)}, r.stamp, ids}, ok && whole
 }

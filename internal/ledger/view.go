@@ -18,13 +18,14 @@ type view struct {
 	newest   point             // the highest applied: the witness of a rollback
 	answered int64             // the cursor as of the last answer
 	seen     map[int64]applied // applied records past that
+	told     int64             // the highest record that is known to have been published
 	heard    int64             // the highest record whose hint came
 	expected int64             // the highest whose hint should have come by now
 }
 
 type applied struct{ prev, stamp string }
 
-// Hint handles a Record or Acked hint for this cache.
+// Hint handles a Record, Records or Acked hint for this cache.
 func (l *Ledger) Hint(kind, body string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -32,24 +33,35 @@ func (l *Ledger) Hint(kind, body string) {
 		l.acked.Fire()
 		return
 	}
-	r, ok := parseRecord(body)
+	var last record
+	for r := range parseHint(body) {
+		if r.epoch < l.epoch { // not ours to trust: late, or from another database on this server
+			return
+		}
+		l.hearLocked(r)
+		last = r
+	}
 	switch {
-	case !ok || r.epoch < l.epoch:
-		// Not ours to trust: late, or from another database on this server.
-		return
+	case last.epoch == 0:
+	case last.epoch != l.epoch || last.seq > l.cursor.seq:
+		l.nudge()
+	default:
+		l.acknowledge()
+	}
+}
+
+func (l *Ledger) hearLocked(r record) {
+	switch {
 	case r.epoch == l.epoch:
 		if r.seq > l.answered {
 			l.applyLocked(r)
 		}
 	case r.kind == Clear && r.prev == l.cursor.stamp:
 		l.resetLocked(r.epoch, r.point)
+	default:
+		return
 	}
-	if r.epoch == l.epoch {
-		l.heard = max(l.heard, r.seq)
-	}
-	if l.Strict || r.epoch != l.epoch || r.seq > l.cursor.seq {
-		l.nudge()
-	}
+	l.heard, l.told = max(l.heard, r.seq), max(l.told, r.seq)
 }
 
 // applyLocked applies a record of the current epoch, once.

@@ -51,7 +51,7 @@ func (w *Write) Finish() error {
 		return w.Op.Err
 	}
 	f, _ := w.Op.Reply.([]any)
-	if len(f) != 3 {
+	if len(f) != 4 {
 		return errBadReply
 	}
 	r, ok := parseRecord(f[0])
@@ -62,7 +62,34 @@ func (w *Write) Finish() error {
 	w.At = r.position()
 	w.readers = l.parseReaders(f[1], f[2])
 	l.applyOwn(r)
+	if micros, _ := f[3].(int64); micros > 0 {
+		l.flushAfter(time.Duration(micros)*time.Microsecond, w.At)
+	}
 	return nil
+}
+
+// flushAfter sees to it that a record whose hint was held is published, in case no later write
+// does that. A question carries the request.
+func (l *Ledger) flushAfter(wait time.Duration, p Position) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.held = l.held.max(p)
+	time.AfterFunc(wait, func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if l.untoldLocked(p) != 0 {
+			l.owed = l.owed.max(p)
+			l.nudge()
+		}
+	})
+}
+
+// untoldLocked returns the number of the record at p if that may not have been published, or else 0.
+func (l *Ledger) untoldLocked(p Position) int64 {
+	if (Position{l.epoch, l.told}).before(p) {
+		return p.Seq
+	}
+	return 0
 }
 
 func (l *Ledger) parseReaders(nowReply, leasesReply any) (readers []reader) {
@@ -81,9 +108,7 @@ func (l *Ledger) parseReaders(nowReply, leasesReply any) (readers []reader) {
 func (l *Ledger) applyOwn(r record) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.wrote.before(r.position()) {
-		l.wrote = r.position()
-	}
+	l.wrote = l.wrote.max(r.position())
 	switch {
 	case r.kind != Clear:
 		// Even if its number has been seen: after a rollback that was another record.
@@ -95,8 +120,10 @@ func (l *Ledger) applyOwn(r record) {
 	case r.epoch > l.epoch: // else its hint, or a later Clear, was faster
 		l.resetLocked(r.epoch, r.point)
 	}
-	if l.Strict || r.epoch != l.epoch {
+	if r.epoch != l.epoch {
 		l.nudge()
+	} else {
+		l.acknowledge()
 	}
 }
 

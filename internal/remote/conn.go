@@ -43,6 +43,7 @@ type conn struct {
 	hub            *wake.Hub
 	hints          *wake.Subscription
 	watchdog       *watchdog.Watchdog
+	rota           ledger.Rota
 	publishRefused atomic.Bool // and logged
 
 	mu     sync.RWMutex
@@ -83,7 +84,7 @@ func (c *conn) route(message string) {
 	case kind == hint.Wake:
 		ids, _ := hint.ParseIDs(body)
 		r.Local.Wake(ids)
-	case kind == hint.Record || kind == hint.Acked:
+	case kind == hint.Record || kind == hint.Records || kind == hint.Acked:
 		r.ledger.Hint(kind, body)
 	case kind == hint.Placed && r.quota != nil:
 		r.quota.Hint(body)
@@ -108,13 +109,12 @@ type redisL2 struct {
 	store   *store.Store
 	ledger  *ledger.Ledger
 	quota   *quota.Quota // nil without MaxFleetLoads
-	opened  mono.Time
 	pending pending
 	errors  atomic.Uint64
 }
 
 func (c *conn) Open(cfg Config) L2 {
-	r := &redisL2{Config: cfg, conn: c, opened: mono.Now()}
+	r := &redisL2{Config: cfg, conn: c}
 	r.store = store.New(store.Config{
 		Prefix: c.Prefix, Cache: cfg.Name, Fingerprint: cfg.Fingerprints.Format2,
 		Lease: cfg.LockLease, Grace: cfg.Grace, Sharded: c.link.Sharded, Tagged: cfg.Tagged,
@@ -127,7 +127,7 @@ func (c *conn) Open(cfg Config) L2 {
 		})
 	}
 	follow := ledger.Config{
-		Link: c.link, Owner: follower{cfg.Local, r}, Prefix: c.Prefix, Cache: cfg.Name, MaxLag: cfg.View.MaxLag, Strict: cfg.View.Strict,
+		Link: c.link, Rota: &c.rota, Owner: follower{cfg.Local, r}, Prefix: c.Prefix, Cache: cfg.Name, MaxLag: cfg.View.MaxLag, Strict: cfg.View.Strict,
 	}
 	if cfg.Tagged {
 		follow.Marks = &cfg.View.Marks
@@ -151,8 +151,7 @@ func (r *redisL2) Close() {
 }
 
 func (r *redisL2) Stats() Stats {
-	asOf := max(r.ledger.AsOf(), r.opened)
-	return Stats{Errors: r.errors.Load(), Pending: int(r.pending.count.Load()), Lag: mono.Now().Sub(asOf)}
+	return Stats{Errors: r.errors.Load(), Pending: int(r.pending.count.Load()), Lag: r.ledger.Lag()}
 }
 
 // follower is a cache as its ledger sees it.
@@ -162,6 +161,7 @@ type follower struct {
 }
 
 func (f follower) Failed(err error) { f.l2.OnError(err) }
+func (f follower) Hears() bool      { return f.l2.conn.hints.Live() }
 func (f follower) HintsMissing()    { f.l2.conn.hub.Reconnect() }
 
 // onPublishRefused says nothing if the subscription is refused too: the hub has.

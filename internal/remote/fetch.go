@@ -71,6 +71,7 @@ func (r *redisL2) PollInterval() time.Duration {
 }
 
 func (r *redisL2) Send(f *Fetch, mayBlock bool) {
+	r.ledger.Use()
 	ops := slices.Grow(make([]*link.Op, 0, 1), len(f.attempts)) // a lone op stays off the heap
 	for _, a := range f.attempts {
 		a.op, a.reply, a.Err = link.Op{}, store.Reply{Status: store.Unanswered}, nil

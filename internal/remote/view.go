@@ -26,6 +26,24 @@ func (v *View) AsOf() mono.Time {
 	return v.ledger.AsOf()
 }
 
+// Use is AsOf for a read of the cache, which keeps the ledger from resting.
+func (v *View) Use() mono.Time {
+	if v.ledger == nil {
+		return mono.Forever
+	}
+	v.ledger.Use()
+	return v.ledger.AsOf()
+}
+
+// AsOfForStale is AsOf for a value that stands in for a load. That is the one exception to Fresh:
+// unless Strict, the ledger need not vouch for it, so long as it has not been at rest.
+func (v *View) AsOfForStale() mono.Time {
+	if v.ledger == nil || !v.Strict && !v.ledger.Unchecked() {
+		return mono.Forever
+	}
+	return v.ledger.AsOf()
+}
+
 // Current reports whether, at now, the ledger vouches for all that no record has
 // removed. Under Strict that is while the read lease is held.
 func (v *View) Current(asOf, now mono.Time) bool { return now < asOf.Add(v.MaxLag) }

@@ -1,0 +1,163 @@
+package ledger
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/corral/corral/internal/chans"
+	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/mono"
+)
+
+const (
+	questionsPerMaxLag = 4
+	maxInterval        = 2 * time.Second // so that an outage is noticed whatever MaxLag is
+	retryInterval      = 250 * time.Millisecond
+	restAfter          = 5 * time.Second // without a read
+)
+
+// A follower is the goroutine that asks a Ledger's questions, a few times per MaxLag. Once nobody
+// reads the cache it rests: it ends, and starts again for a read, or for one question. Rest needs no
+// rule of its own for reads, as the Ledger's last answer soon stops vouching for anything.
+type follower struct {
+	used      atomic.Bool  // since the follower last looked
+	usedAt    atomic.Int64 // a mono.Time: when it last found that set
+	unchecked atomic.Bool  // it has rested, and no question has ended since
+	nudged    chan struct{}
+	stopped   context.Context
+	stop      context.CancelFunc
+	running   sync.WaitGroup
+
+	waking sync.Mutex
+	wokeAt mono.Time // 0 while it rests
+}
+
+// Use notes a read of the cache. Every hit calls it.
+func (l *Ledger) Use() {
+	if !l.used.Load() {
+		l.noteUse()
+	}
+}
+
+func (l *Ledger) noteUse() {
+	l.used.Store(true)
+	l.wake()
+}
+
+// wanted reports whether the cache has been read lately.
+func (l *Ledger) wanted() bool {
+	return l.used.Load() || mono.Now().Sub(mono.Time(l.usedAt.Load())) < restAfter
+}
+
+// Unchecked reports whether the Ledger has yet to ask since it rested. If it is not current then,
+// that says nothing of Redis.
+func (l *Ledger) Unchecked() bool { return l.unchecked.Load() }
+
+// Lag returns how long ago the Ledger was last proved current. A rest that has outlasted MaxLag does
+// not count: nothing is served on the strength of an answer from before it.
+func (l *Ledger) Lag() time.Duration {
+	l.waking.Lock()
+	defer l.waking.Unlock()
+	now, proved := mono.Now(), mono.Time(l.provedAt.Load())
+	if restEnd := cmp.Or(l.wokeAt, now); restEnd.Sub(proved) >= l.MaxLag {
+		return now.Sub(restEnd)
+	}
+	return now.Sub(proved)
+}
+
+// nudge has the next question asked now.
+func (l *Ledger) nudge() {
+	chans.TrySend(l.nudged)
+	l.wake()
+}
+
+func (l *Ledger) wake() {
+	l.waking.Lock()
+	defer l.waking.Unlock()
+	if l.wokeAt == 0 && l.stopped.Err() == nil {
+		l.wokeAt = mono.Now()
+		l.running.Go(l.keepAsking)
+	}
+}
+
+func (l *Ledger) keepAsking() {
+	interval := min(l.MaxLag/questionsPerMaxLag, maxInterval)
+	beat := time.NewTimer(interval)
+	defer beat.Stop()
+	for l.stopped.Err() == nil {
+		select {
+		case <-l.nudged: // this question serves for it
+		default:
+		}
+		if l.used.Load() {
+			l.usedAt.Store(int64(mono.Now())) // first, so that wanted holds throughout
+			l.used.Store(false)
+		}
+		switch err := l.prove(mono.Now()); {
+		case err == nil && l.rest():
+			return
+		case err != nil:
+			l.Owner.Failed(err)
+			if link.IsPassing(err) { // a refusal is not worth asking again sooner
+				beat.Reset(min(interval, retryInterval))
+			}
+		}
+		select {
+		case <-l.stopped.Done():
+		case <-l.nudged:
+		case <-beat.C:
+			beat.Reset(interval)
+			l.checkHints()
+		}
+	}
+}
+
+// rest reports whether the follower is to end. Whoever gives it a reason to go on does so before
+// calling wake, so either that is seen here or wake starts another.
+func (l *Ledger) rest() bool {
+	if l.Strict && l.leased() && !l.Owner.Hears() { // nothing would call for the acknowledgement that a write waits for
+		return false
+	}
+	l.waking.Lock()
+	defer l.waking.Unlock()
+	if l.wanted() || len(l.nudged) > 0 {
+		return false
+	}
+	l.wokeAt = 0
+	l.unchecked.Store(true)
+	l.Rota.add(l)
+	return true
+}
+
+func (l *Ledger) stopFollowing() {
+	l.waking.Lock() // so that none starts after Wait has
+	l.stop()
+	l.waking.Unlock()
+	l.running.Wait()
+}
+
+// Subscribed makes up for the hints that were missed before a subscription began.
+func (l *Ledger) Subscribed() {
+	l.mu.Lock()
+	l.resubscribed = true
+	l.mu.Unlock()
+	l.nudge()
+}
+
+// checkHints notices a subscription that is connected yet deaf, as one is that
+// a failover left on the old primary.
+func (l *Ledger) checkHints() {
+	l.mu.Lock()
+	if l.resubscribed {
+		l.heard, l.resubscribed = max(l.heard, l.told), false
+	}
+	missing := l.heard < l.expected
+	l.heard, l.expected = max(l.heard, l.expected), l.told
+	l.mu.Unlock()
+	if missing {
+		l.Owner.HintsMissing()
+	}
+}
