@@ -6,7 +6,10 @@ import (
 	"github.com/corral/corral/internal/store"
 )
 
-// send asks L2 for flights. It claims their locks only if a load could start at once.
+// maxGlanced is the most keys of one call that are read before anything knows their size.
+const maxGlanced = 512
+
+// send asks L2 for flights. It claims their locks only if a miss is likely, and a load could start at once.
 func (m *miss[K, V]) send(flights []*flight.Flight[cargo[K, V]], mayBlock bool) {
 	c := m.cache
 	if c.client.tasks.Stopped() {
@@ -14,12 +17,15 @@ func (m *miss[K, V]) send(flights []*flight.Flight[cargo[K, V]], mayBlock bool) 
 		return
 	}
 	sent, mode := c.beginRead(flights), store.Peek
-	if m.loads() && m.ticket.Try() {
+	glance := m.fetch.IsFirst() && !m.background && len(flights) <= maxGlanced && c.l2.ExpectsHits(sent)
+	if m.loads() && !glance && m.ticket.Try() {
 		mode = store.Load
 	} else if m.loads() {
 		mode = store.Watch
 	}
-	m.fetch.Reset(mode, m.stale, sent)
+	if m.fetch.Reset(mode, m.stale, sent); glance {
+		m.fetch.Glance()
+	}
 	for _, f := range flights {
 		d := &f.Data
 		d.attempt.Defers = m.background || c.opts.StaleIfError > 0 && !d.insists && c.staleValue(f, &d.attempt.Key) != nil

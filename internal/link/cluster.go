@@ -15,11 +15,12 @@ import (
 // client: that keeps WAIT on the connection that wrote, reads off the replicas,
 // and one slow node from holding up the rest.
 type cluster struct {
-	client *redis.ClusterClient
-	mapped atomic.Bool // go-redis has a slot map, so that asking it does not block
-	nodes  sync.Map    // address to *redis.Client, as of the last reload
-	heirs  sync.Map    // the address of a primary in go-redis's map, to that of the one that has replaced it
-	tasks  *tasks.Group
+	client        *redis.ClusterClient
+	readsReplicas bool        // its connections say READONLY, on which a proxy may send reads elsewhere
+	mapped        atomic.Bool // go-redis has a slot map, so that asking it does not block
+	nodes         sync.Map    // address to *redis.Client, as of the last reload
+	heirs         sync.Map    // the address of a primary in go-redis's map, to that of the one that has replaced it
+	tasks         *tasks.Group
 
 	mu       sync.Mutex
 	reloaded chan struct{} // nil unless a reload is under way

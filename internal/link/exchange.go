@@ -20,7 +20,7 @@ const (
 // noScript is the digest of no script.
 const noScript = "0000000000000000000000000000000000000000"
 
-// A command is one run of a script, for one op or for several merged.
+// A command is one run of a script, or a glance, for one op or for several merged.
 type command struct {
 	call *Call
 	ops  []*Op // not read while the exchange runs: their owner may have given up
@@ -30,6 +30,7 @@ type command struct {
 	node   redis.UniversalClient // nil: key's primary
 	asking bool                  // node is importing key's slot
 
+	glance       *glance // nil for a script
 	result       *redis.Cmd
 	err          error
 	unreplicated bool
@@ -44,6 +45,7 @@ type exchange struct {
 	class   class
 	callers int
 	here    bool // it runs on its caller's goroutine
+	glances bool // so go-redis does not repeat its pipelines
 
 	hasPlace bool // among the lane's pipelines in flight; under the lane's mutex
 
@@ -70,7 +72,12 @@ func newExchange(l *Link, p *pipeline, here bool) *exchange {
 		x.group(p.ops)
 	}
 	for _, c := range x.todo {
-		c.key, c.args = c.ops[0].routingKey(), x.argsOf(c, len(p.ops))
+		if c.call.Glance != nil {
+			x.prepareGlance(c, len(p.ops))
+			x.glances = true
+		} else {
+			c.key, c.args = c.ops[0].routingKey(), x.argsOf(c, len(p.ops))
+		}
 	}
 	x.open = x.todo
 	return x
@@ -98,7 +105,7 @@ func (x *exchange) group(ops []*Op) {
 				x.todo = append(x.todo, c)
 			}
 		}
-		if call.Merge && !sharded {
+		if call.Merge && !sharded || call.Glance != nil {
 			open[kind] = c
 			for n < min(len(ops), maxMerged-len(c.ops)) && kindOf(ops[n]) == kind {
 				n++
@@ -197,7 +204,9 @@ func (x *exchange) awaitRound(round int) bool {
 // its handshake is over, and would drop the connection if it could not.
 func (x *exchange) disarm() {
 	for _, c := range x.todo {
-		c.args[0], c.args[1] = "evalsha", noScript
+		if c.glance == nil {
+			c.args[0], c.args[1] = "evalsha", noScript
+		}
 	}
 }
 
@@ -227,11 +236,15 @@ func (x *exchange) pipeline(node redis.UniversalClient, commands []*command) {
 
 	var acks *redis.Cmd
 	var err error
-	if c := commands[0]; len(commands) == 1 && !c.asking && !wait && x.transfer == 0 {
+	if c := commands[0]; len(commands) == 1 && c.glance == nil && !c.asking && !wait && x.transfer == 0 {
 		c.result = runAlone(ctx, node, c.args...)
 	} else { // go-redis has another pool for these, so a large transfer leaves a connection for its probes
 		pipe := node.Pipeline()
 		for _, c := range commands {
+			if c.glance != nil {
+				x.queueGlance(ctx, pipe, c)
+				continue
+			}
 			if c.asking {
 				pipe.Do(ctx, "asking")
 			}
@@ -245,6 +258,10 @@ func (x *exchange) pipeline(node redis.UniversalClient, commands []*command) {
 
 	unreplicated := wait && !x.link.acknowledged(ctx, node, commands[0].key, acks)
 	for _, c := range commands {
+		if c.glance != nil {
+			c.err = c.glance.outcome(err)
+			continue
+		}
 		c.err, c.unreplicated = c.result.Err(), unreplicated && c.call.Replicated
 		switch {
 		case errors.Is(c.err, redis.Nil):
@@ -263,7 +280,14 @@ func (x *exchange) prepareRetry(c *command, round int) bool {
 	if c.err == nil {
 		return false
 	}
-	if redis.HasErrorPrefix(c.err, "NOSCRIPT") {
+	switch {
+	case errors.Is(c.err, ErrNoRoom): // a glance has given up the connection
+		return c.glance == nil || !c.glance.values.refused
+	case x.glances && IsHangUp(c.err):
+		return round < promptRounds-1
+	case c.glance != nil && x.link.cluster != nil: // redirects are left to the script that follows
+		return false
+	case c.glance == nil && redis.HasErrorPrefix(c.err, "NOSCRIPT"):
 		c.args = append([]any{"eval", c.call.Script.source}, c.args[2:]...)
 		return true
 	}

@@ -46,6 +46,8 @@ type Options struct {
 	OnCall func(elapsed time.Duration, err error)
 	// OnPublishRefused, if set, is told when neither a script nor the Link may publish.
 	OnPublishRefused func()
+	// Glances has a survey find out whether the Link may make any.
+	Glances bool
 	// Scratch starts the keys that a survey writes for a moment.
 	Scratch string
 }
@@ -86,7 +88,7 @@ func New(rdb redis.UniversalClient, opts Options) (*Link, error) {
 	case *redis.Client:
 		l.plain = true
 	case *redis.ClusterClient:
-		l.cluster = &cluster{client: rdb, tasks: l.tasks}
+		l.cluster = &cluster{client: rdb, readsReplicas: rdb.Options().ReadOnly, tasks: l.tasks}
 		l.survey.layout.Store(split)
 		l.survey.due.Store(int64(mono.Never))
 	}

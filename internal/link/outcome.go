@@ -72,8 +72,11 @@ var errFewReplies = errors.New("too few replies")
 
 // deliver gives c's ops their results, and returns the error of c as a whole.
 func (c *command) deliver() error {
-	if c.result == nil && c.err == nil || isTimeout(c.err) {
+	if c.result == nil && c.glance == nil && c.err == nil || isTimeout(c.err) {
 		c.err = ErrTimeout
+	}
+	if c.glance != nil {
+		return c.deliverGlance()
 	}
 	if c.err != nil {
 		failOps(c.ops, c.err)

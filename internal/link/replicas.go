@@ -108,7 +108,7 @@ func countOnline(info string) (n int) {
 
 // IsHangUp reports whether the other side closed the connection.
 func IsHangUp(err error) bool {
-	return errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
 
 // hangsUpAt tells a proxy that closes the connection at a command which it does not know from a

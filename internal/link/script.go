@@ -47,8 +47,12 @@ type Call struct {
 	Script *Script
 	// Command, if there is no Script, is a plain command whose keys come before its arguments.
 	Command string
-	Keys    []string
-	Args    []any
+	// Glance, in place of either, makes each op a plain read of its first key, for a Link that Glances.
+	// Its Reply is the value, or 0. The ops of one pipeline share a run of these words, after their
+	// reads, and a check that the node is a primary, on the Call's key or else an op's last.
+	Glance []any
+	Keys   []string
+	Args   []any
 
 	// Merge lets concurrent ops of this Call share one run of the script, unless
 	// the Link is Sharded. KEYS and ARGV are the Call's, then each op's. The script
@@ -73,6 +77,8 @@ type Op struct {
 	Call *Call
 	Keys []string
 	Args []any
+	// Expect is the likely size of a Glance's value. Much more than that fails with ErrNoRoom.
+	Expect int
 
 	// The outcome. Only the Link touches it until the op has ended.
 	Reply        any   // nil, an int64, a string or a []any of those
@@ -98,7 +104,7 @@ func (h hidden) MarshalBinary() ([]byte, error) { return h, nil }
 func (h hidden) String() string                 { return fmt.Sprintf("(%d bytes)", len(h)) }
 
 func (op *Op) valueBytes() int {
-	n := op.replyBytes
+	n := op.replyBytes + max(op.Expect-roomPerOp, 0)
 	for _, arg := range op.Args {
 		if value, ok := arg.([]byte); ok {
 			n += len(value)

@@ -14,6 +14,7 @@ import (
 
 const (
 	surveyKeys  = 64          // a shard with a tenth of the keys gets none of them once in 850 surveys
+	surveyReads = 20          // of those are also read
 	surveyLife  = time.Minute // shards can be added
 	surveyRetry = time.Second
 	// miniredis's pipe has no buffer, and stalls on a pipeline that it cannot read at once.
@@ -28,6 +29,7 @@ var (
 
 	markCall  = &Call{Script: surveyScript, Args: []any{"mark"}}
 	sweepCall = &Call{Script: surveyScript, Args: []any{"sweep"}}
+	readCall  = &Call{Command: "mget"}
 	delCall   = &Call{Command: "del"}
 )
 
@@ -43,9 +45,10 @@ const (
 
 // A survey finds out whether one address is one server. A proxy runs a script on its first key's
 // shard and reports no error, so the test is whether keys that a script wrote are where the
-// endpoint looks for each.
+// endpoint looks for each. A proxy may also send plain reads to a replica, which lacks those keys.
 type survey struct {
 	layout  atomic.Int32
+	reads   atomic.Int32 // a layout: split if a plain read has gone to another server than the script
 	due     atomic.Int64 // a mono.Time; Forever while none is planned
 	running singleflight.Group
 }
@@ -114,27 +117,36 @@ func (l *Link) noteSplit(refusal error) {
 }
 
 func (l *Link) findLayout() (layout, error) {
-	keys, dels := make([]string, surveyKeys), make([]*Op, surveyKeys)
+	keys, ops := make([]string, surveyKeys), make([]*Op, surveyReads+surveyKeys)
+	reads, dels := ops[:surveyReads], ops[surveyReads:]
 	for i := range keys {
 		keys[i] = l.opts.Scratch + ":{" + rand.Text()[:10] + ":}" // it differs between colons too, which some proxies hash
-		dels[i] = &Op{Call: delCall, Keys: keys[i : i+1]}
+		if dels[i] = (&Op{Call: delCall, Keys: keys[i : i+1]}); i < surveyReads {
+			reads[i] = &Op{Call: readCall, Keys: keys[i : i+1]}
+		}
+	}
+	if !l.opts.Glances {
+		ops = dels
 	}
 	mark := &Op{Call: markCall, Keys: keys}
 	if l.Do(mark); mark.Err != nil {
 		return unclear, mark.Err
 	}
 	found := 0
-	for part := range slices.Chunk(dels, max(surveyPipelineBytes/(len(keys[0])+delFraming), 1)) {
+	for part := range slices.Chunk(ops, max(surveyPipelineBytes/(len(keys[0])+delFraming), 1)) {
 		l.Do(part...)
-		for _, del := range part {
-			if del.Err != nil {
-				return unclear, del.Err
-			} else if del.Reply == int64(1) {
+		for _, op := range part {
+			if op.Err != nil && (op.Call == delCall || IsPassing(op.Err)) {
+				return unclear, op.Err
+			} else if op.Reply == int64(1) {
 				found++
 			}
 		}
 	}
 	if found == surveyKeys {
+		if l.opts.Glances {
+			l.noteReads(mark.Reply == int64(1), reads)
+		}
 		return single, nil
 	}
 
@@ -147,4 +159,17 @@ func (l *Link) findLayout() (layout, error) {
 		return single, nil
 	}
 	return unclear, nil
+}
+
+// noteReads judges the plain reads of keys that were all there to be deleted afterwards.
+func (l *Link) noteReads(unreplicated bool, reads []*Op) {
+	missed := slices.ContainsFunc(reads, func(read *Op) bool {
+		values, _ := read.Reply.([]any)
+		return len(values) != 1 || values[0] == nil
+	})
+	if unreplicated && !missed {
+		l.survey.reads.CompareAndSwap(unsurveyed, single)
+	} else if l.survey.reads.Swap(split) != split {
+		l.opts.Logger.Info("corral: plain reads may not reach the primary, so every read is a script")
+	}
 }

@@ -54,7 +54,7 @@ type conn struct {
 func Connect(rdb redis.UniversalClient, opts Options) (_ Conn, err error) {
 	c := &conn{Options: opts, caches: make(map[string]*redisL2)}
 	c.link, err = link.New(rdb, link.Options{
-		Timeout: opts.Timeout, Logger: opts.Logger, OnCall: opts.OnCall, OnPublishRefused: c.onPublishRefused, Scratch: opts.Prefix,
+		Timeout: opts.Timeout, Logger: opts.Logger, OnCall: opts.OnCall, OnPublishRefused: c.onPublishRefused, Scratch: opts.Prefix, Glances: true,
 	})
 	if err != nil {
 		return nil, err
@@ -110,6 +110,7 @@ type redisL2 struct {
 	ledger  *ledger.Ledger
 	quota   *quota.Quota // nil without MaxFleetLoads
 	pending pending
+	outlook outlook
 	errors  atomic.Uint64
 }
 

@@ -27,6 +27,9 @@ var (
 // must not be copied.
 type Fetch struct {
 	mode     store.Mode
+	trips    int // that have been sent
+	glances  bool
+	clock    *reading // for a glance
 	stale    time.Duration
 	sent     mono.Time
 	attempts []*Attempt
@@ -41,8 +44,15 @@ type Fetch struct {
 
 // Reset readies f for keys that are read from sent on, and takes entries up to stale past their TTL.
 func (f *Fetch) Reset(mode store.Mode, stale time.Duration, sent mono.Time) {
-	f.mode, f.stale, f.sent, f.attempts, f.postponed = mode, stale, sent, f.one[:0], nil
+	f.mode, f.stale, f.sent, f.attempts, f.postponed, f.glances = mode, stale, sent, f.one[:0], nil, false
 }
+
+// IsFirst reports whether f has yet to be sent.
+func (f *Fetch) IsFirst() bool { return f.trips == 0 }
+
+// Glance makes the next Send a plain read, which sees no lock. Unless the mode is Peek, a key that
+// it does not find is to be fetched Again.
+func (f *Fetch) Glance() { f.glances = true }
 
 // Add adds a key to the next Send.
 func (f *Fetch) Add(a *Attempt) { f.attempts = append(f.attempts, a) }
@@ -72,6 +82,7 @@ func (r *redisL2) PollInterval() time.Duration {
 
 func (r *redisL2) Send(f *Fetch, mayBlock bool) {
 	r.ledger.Use()
+	f.trips, f.clock = f.trips+1, r.outlook.clock.Load()
 	ops := slices.Grow(make([]*link.Op, 0, 1), len(f.attempts)) // a lone op stays off the heap
 	for _, a := range f.attempts {
 		a.op, a.reply, a.Err = link.Op{}, store.Reply{Status: store.Unanswered}, nil
@@ -82,6 +93,9 @@ func (r *redisL2) Send(f *Fetch, mayBlock bool) {
 		case a.SkipL2:
 		case r.pending.covers(a.Key.Text): // L2 may still have what a failed write meant to remove
 			a.Err = errUndelivered
+		case f.glances:
+			a.op = r.store.Glance(&a.Key, int(r.outlook.entrySize.Load()))
+			ops = append(ops, &a.op)
 		default:
 			a.op = r.store.Fetch(&a.Key, f.mode, a.terms())
 			ops = append(ops, &a.op)
@@ -98,7 +112,9 @@ func (r *redisL2) Receive(f *Fetch, mayAsk bool) bool {
 	}
 	if f.unread {
 		f.replied, f.unread = nil, false
-		r.readReplies(f, f.attempts)
+		if r.readReplies(f, f.attempts); f.trips == 1 {
+			r.outlook.noteFetch(f)
+		}
 	}
 	if !mayAsk && (f.postponed != nil || f.uncollected) {
 		return false

@@ -25,7 +25,12 @@ func (r *redisL2) Judge(f *Fetch, a *Attempt, overtaken bool) (Verdict, Entry) {
 	case store.BackingOff:
 		return BackingOff, Entry{}
 	case store.Missing:
+		if f.glances && f.mode != store.Peek {
+			return Again, Entry{}
+		}
 		return Missing, Entry{}
+	case store.Unread:
+		return Again, Entry{}
 	}
 	return Skipped, Entry{}
 }
@@ -46,6 +51,11 @@ func (r *redisL2) judgeEntry(f *Fetch, a *Attempt, overtaken bool) (Verdict, Ent
 	if err != nil {
 		r.OnBadEntry(err)
 		return a.Reject(f), Entry{}
+	}
+	if f.glances && a.reply.SawLedger { // and so not the time
+		if a.reply.Now = f.clock.latest(f.sent); f.clock.earliest(f.sent) < h.Expires && h.Expires <= a.reply.Now {
+			return Again, Entry{}
+		}
 	}
 	e, asOf := entryOf(&h, value, &a.reply, f.sent), r.ledger.AsOf()
 	if e.Before = w.handed; f.ledgerSilent {

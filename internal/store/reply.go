@@ -2,6 +2,7 @@ package store
 
 import (
 	"errors"
+	"strconv"
 	"time"
 	"unsafe"
 
@@ -9,7 +10,7 @@ import (
 	"github.com/corral/corral/internal/link"
 )
 
-// A Status is what a Fetch or a Seize found.
+// A Status is what a Fetch, a Glance or a Seize found.
 type Status int64
 
 // The first five are numbered as in fetch.lua.
@@ -20,12 +21,13 @@ const (
 	FailingLoads               // the failure limit is reached
 	BackingOff                 // a load has failed, and those that can wait should, for Left
 	Found                      // Entry is set
+	Unread                     // by a Glance, which a Fetch must follow
 	Unanswered                 // Err is set
 )
 
 var errBadReply = errors.New("a script gave a reply that cannot be read")
 
-// A Reply is the outcome of a Fetch or a Seize.
+// A Reply is the outcome of a Fetch, a Glance or a Seize.
 type Reply struct {
 	Status   Status
 	Err      error
@@ -41,7 +43,13 @@ type Reply struct {
 
 // ParseReply reads the outcome of op.
 func ParseReply(op *link.Op) (r Reply) {
-	r.parseShared(op.Shared)
+	if op.Call.Glance == nil {
+		r.parseShared(op.Shared)
+	} else if op.Err == nil {
+		r.parseBeside(op.Shared, len(op.Call.Keys) > 0)
+	} else if errors.Is(op.Err, link.ErrDeclined) || errors.Is(op.Err, link.ErrNoRoom) {
+		return Reply{Status: Unread}
+	}
 	switch reply := op.Reply.(type) {
 	case string:
 		r.Status, r.Entry = Found, unsafe.Slice(unsafe.StringData(reply), len(reply))
@@ -71,6 +79,20 @@ func (r *Reply) parseShared(shared any) {
 		}
 	}
 	r.Now, r.Ledger, r.SawLedger = Clock(n[0]*1e6+n[1]), ledger.Position{Epoch: n[2], Seq: n[3]}, field > 1
+}
+
+// parseBeside reads the numbers that the ops of a Glance share. One that is missing counts as 0.
+func (r *Reply) parseBeside(shared any, ofLedger bool) {
+	fields, _ := shared.([]any)
+	var n [2]int64
+	for i := range min(len(fields), len(n)) {
+		n[i], _ = strconv.ParseInt(item[string](fields, i), 10, 64)
+	}
+	if r.SawLedger = ofLedger; ofLedger {
+		r.Ledger = ledger.Position{Epoch: n[0], Seq: n[1]}
+	} else {
+		r.Now = Clock(n[0]*1e6 + n[1])
+	}
 }
 
 func item[T any](reply []any, i int) (v T) {

@@ -68,6 +68,7 @@ type Store struct {
 
 	sharded                              func() bool
 	fetch, fetchWithLedger               [modes]struct{ plain, withTerms link.Call }
+	glance, glanceWithLedger             link.Call
 	finish, renew, erase, seize, collect link.Call
 }
 
@@ -92,6 +93,12 @@ func New(c Config) *Store {
 		erase:     link.Call{Script: eraseScript, Merge: true},
 		seize:     link.Call{Script: seizeScript, Merge: true, Args: []any{ms}, Nonce: true},
 		collect:   link.Call{Script: collectScript, Merge: true, Room: true},
+	}
+	s.glance.Glance = []any{"time"}
+	s.glanceWithLedger.Keys = []string{ledger.Key(c.Prefix, c.Cache)}
+	s.glanceWithLedger.Glance = []any{"hmget", s.glanceWithLedger.Keys[0], "epoch"}
+	if c.Tagged {
+		s.glanceWithLedger.Glance = append(s.glanceWithLedger.Glance, "marked")
 	}
 	for mode, name := range [modes]string{Peek: "peek", Watch: "watch", Load: "load"} {
 		call := link.Call{Script: fetchScript, Merge: true, Args: []any{name, c.Tagged, ms}, Nonce: true, Room: true}
@@ -150,6 +157,15 @@ func (s *Store) Fetch(key *Key, mode Mode, t Terms) link.Op {
 	}
 	terms := strconv.FormatInt(t.FailureLimit, 10) + defers + t.Unwanted.String()
 	return link.Op{Call: &calls.withTerms, Keys: key.redis[:], Args: []any{terms}}
+}
+
+// Glance reads key's entry, of about that size, with no script. Its Reply has the ledger's position if
+// Redis is one server, and else the time.
+func (s *Store) Glance(key *Key, size int) link.Op {
+	if s.sharded() {
+		return link.Op{Call: &s.glance, Keys: key.redis[:], Expect: size}
+	}
+	return link.Op{Call: &s.glanceWithLedger, Keys: key.redis[:], Expect: size}
 }
 
 // Erase removes key's entry and revokes its lock.

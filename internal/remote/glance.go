@@ -1,0 +1,89 @@
+package remote
+
+import (
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/store"
+)
+
+// A glance saves a script's work on a hit, and costs a miss a round trip. So a cache glances
+// after a hit, if no more than about one of its recent fetches in seven has missed.
+const (
+	missCost    = 6
+	enoughScore = 8
+	bestScore   = 20
+)
+
+const (
+	clockLife   = time.Second // in which two clocks' rates cannot part them by much
+	expectLarge = time.Minute // after an entry did not fit
+)
+
+// An outlook is what a cache's fetches have lately met, which decides whether the next is a glance.
+// Its updates may overwrite each other, as a wrong guess only costs time.
+type outlook struct {
+	score     atomic.Int32
+	missed    atomic.Bool  // the last fetch did
+	entrySize atomic.Int32 // of a recent hit
+	largeAt   atomic.Int64 // a mono.Time
+	clock     atomic.Pointer[reading]
+}
+
+// A reading is Redis's time, as a script gave it. A glance at one server goes by that.
+type reading struct {
+	at             store.Clock
+	sent, received mono.Time
+}
+
+func (r *redisL2) ExpectsHits(now mono.Time) bool {
+	o := &r.outlook
+	if o.missed.Load() || o.score.Load() < enoughScore || now.Sub(mono.Time(o.largeAt.Load())) < expectLarge || !r.conn.link.Glances() {
+		return false
+	}
+	clock := o.clock.Load()
+	return r.conn.link.Sharded() || clock != nil && now.Sub(clock.sent) < clockLife
+}
+
+// noteFetch learns from the first fetch of some keys.
+func (o *outlook) noteFetch(f *Fetch) {
+	missed := false
+	for _, a := range f.attempts {
+		missed = missed || a.reply.Status != store.Found
+		if a.op.Postponed() || a.op.Err != nil && errors.Is(a.op.Err, link.ErrNoRoom) {
+			o.largeAt.Store(int64(f.sent))
+		}
+	}
+	if missed {
+		o.noteMiss()
+		return
+	}
+	// A steady run of hits writes nothing, so its callers do not contend.
+	if score := o.score.Load(); score < bestScore {
+		o.score.Store(score + 1)
+	}
+	if o.missed.Load() {
+		o.missed.Store(false)
+	}
+	reply := &f.attempts[0].reply
+	if size, last := int32(len(reply.Entry)), o.entrySize.Load(); size > last || size < last-last/4 {
+		o.entrySize.Store(size)
+	}
+	if clock := o.clock.Load(); !f.glances && (clock == nil || f.sent.Sub(clock.sent) > clockLife/8) {
+		o.clock.Store(&reading{reply.Now, f.sent, mono.Now()})
+	}
+}
+
+func (o *outlook) noteMiss() {
+	o.missed.Store(true)
+	o.score.Store(max(o.score.Load()-missCost, 0))
+}
+
+// latest returns a time that Redis's clock had not passed at t.
+func (c *reading) latest(t mono.Time) store.Clock { return c.at.Add(t.Sub(c.sent)) }
+
+// earliest returns one that it had reached.
+func (c *reading) earliest(t mono.Time) store.Clock { return c.at.Add(t.Sub(c.received)) }
