@@ -5,12 +5,12 @@
 // so on its own it can miss a new item and bring back a deleted one. Lookups
 // therefore go to an index, and an item is in L1 exactly while it is there. New
 // items first pass through a window, which gives recent keys the time to earn
-// the frequency that ristretto admits by.
+// the frequency that ristretto admits by. The window grows for a workload that
+// reads what is new, and shrinks for one that reads what is popular.
 package local
 
 import (
 	"math"
-	"math/bits"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -19,13 +19,18 @@ import (
 )
 
 const (
-	// overhead is what the index and ristretto spend on an item.
-	overhead = 184
-	// windowShare of the budget, one part in this many, goes to the window.
-	windowShare = 5
-	// ristretto hears of an item's uses 1, 2, 4 and 8, and then of one in every sampleRate.
+	// overhead is what the index, the traces and ristretto spend on an item.
+	overhead = 212
+	// ristretto hears of an item's first uses, and then of one in every sampleRate.
 	firstUses  = 8
 	sampleRate = 64
+)
+
+// The stages of an Item.
+const (
+	inWindow  = iota
+	offered   // to ristretto
+	pushedOut // by ristretto, at least once
 )
 
 // An Item is a value with L1's own bookkeeping. Value must be set before Put.
@@ -33,7 +38,7 @@ type Item[T any] struct {
 	id       uint64
 	next     atomic.Pointer[Item[T]] // in its bucket
 	uses     atomic.Uint32
-	offered  atomic.Bool // it has left the window for ristretto
+	stage    atomic.Uint32
 	Value    T
 	cost     int64
 	deadline mono.Time
@@ -68,9 +73,9 @@ func New[T any](budget int64) *Cache[T] {
 func (c *Cache[T]) newGeneration() *generation[T] {
 	g := new(generation[T])
 	g.index.table.Store(newTable[T](firstBucketBits))
-	g.policy.budget = c.budget - c.budget/windowShare
-	g.policy.onExit = func(item *Item[T]) {
-		if g.index.remove(item.id, item) != nil && mono.Now() < item.deadline && c.current.Load() == g {
+	g.policy.budget, g.policy.index = c.budget, &g.index
+	g.policy.noteOut = func() {
+		if c.current.Load() == g {
 			c.evictions.Add(1)
 		}
 	}
@@ -88,9 +93,10 @@ func (c *Cache[T]) Used(item *Item[T], now mono.Time) {
 }
 
 func (c *Cache[T]) count(item *Item[T]) {
-	if item.uses.Load() >= firstUses || bits.OnesCount32(item.uses.Add(1)) == 1 {
-		c.current.Load().policy.touch(item.id)
+	if item.uses.Load() < firstUses {
+		item.uses.Add(1)
 	}
+	c.current.Load().policy.touch(item.id)
 }
 
 // Put replaces the item with id. size is what the value holds beyond the Item
@@ -98,11 +104,12 @@ func (c *Cache[T]) count(item *Item[T]) {
 func (c *Cache[T]) Put(id uint64, item *Item[T], size int64, deadline mono.Time) {
 	g := c.current.Load()
 	item.id, item.cost, item.deadline = id, size+int64(unsafe.Sizeof(*item))+overhead, deadline
-	if item.cost > g.policy.budget {
+	if item.cost > c.budget-g.policy.percent(firstWindow) {
 		c.Delete(id)
 		return
 	}
-	g.left(g.index.put(item))
+	g.policy.forget(g.index.put(item))
+	g.policy.arrive(item)
 	g.mu.Lock()
 	g.window = append(g.window, item)
 	g.windowBytes += item.cost
@@ -113,9 +120,9 @@ func (c *Cache[T]) Put(id uint64, item *Item[T], size int64, deadline mono.Time)
 // which is why it is apart from Put.
 func (c *Cache[T]) Trim() {
 	g := c.current.Load()
-	for {
+	for room := g.policy.windowRoom(); ; {
 		g.mu.Lock()
-		if len(g.window) == 0 || g.windowBytes <= c.budget/windowShare {
+		if len(g.window) == 0 || g.windowBytes <= room {
 			g.mu.Unlock()
 			return
 		}
@@ -124,7 +131,7 @@ func (c *Cache[T]) Trim() {
 		g.window, g.windowBytes = g.window[1:], g.windowBytes-item.cost
 		g.mu.Unlock()
 
-		item.offered.Store(true)
+		item.stage.Store(offered)
 		if g.index.get(item.id) == item {
 			g.policy.offer(item, typicalCost)
 		}
@@ -134,13 +141,7 @@ func (c *Cache[T]) Trim() {
 // Delete removes the item with id.
 func (c *Cache[T]) Delete(id uint64) {
 	g := c.current.Load()
-	g.left(g.index.remove(id, nil))
-}
-
-func (g *generation[T]) left(item *Item[T]) {
-	if item != nil && item.offered.Load() {
-		g.policy.forget(item.id)
-	}
+	g.policy.forget(g.index.remove(id, nil))
 }
 
 // Clear removes every item, in constant time. It must not run beside Close.

@@ -33,8 +33,13 @@ func use[T any](c *Cache[T], id uint64) {
 	}
 }
 
-// settle waits until ristretto has applied all that is queued.
-func settle[T any](c *Cache[T]) { c.current.Load().policy.cache.Load().Wait() }
+// settle waits until ristretto has applied all that is queued, and the reprieves that follow from that.
+func settle[T any](c *Cache[T]) {
+	for p, before := &c.current.Load().policy, int64(-1); before != p.queued.Load(); {
+		before = p.queued.Load()
+		p.cache.Load().Wait()
+	}
+}
 
 // audit checks a quiet Cache's accounts against its contents and its budget.
 func audit[T any](t *testing.T, c *Cache[T]) {
@@ -104,7 +109,7 @@ func TestAnExpiredItemLeavesWithTheWindow(t *testing.T) {
 
 func TestAnUnusedItemIsAdmittedOnlyWhenItComesAgain(t *testing.T) {
 	c := open[int](t, 1<<20)
-	const newcomer, overTheWindow = 1000, 300 << 10
+	const newcomer, overTheWindow = 1000, 400 << 10
 	for id := range uint64(2) {
 		put(c, id, 0, overTheWindow)
 	}
@@ -166,7 +171,7 @@ func TestALateOfferBringsNothingBack(t *testing.T) {
 func TestALateEvictionSparesTheSuccessor(t *testing.T) {
 	c := open[int](t, 1<<20)
 	old, successor := put(c, 1, 1, 100), put(c, 1, 2, 100)
-	c.current.Load().policy.onExit(old)
+	c.current.Load().policy.drop(old)
 	if c.Get(1) != successor {
 		t.Error("the successor is gone")
 	}

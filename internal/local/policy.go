@@ -9,22 +9,69 @@ import (
 	"github.com/corral/corral/internal/mono"
 )
 
-const countersPerItem = 10 // as ristretto advises
+const (
+	countersPerItem = 10 // as ristretto advises
+	returningUses   = 3  // that an item starts with if it has been here before
+
+	// The window's part of the budget, in percent: until ristretto starts, and from then on.
+	firstWindow, leastWindow, mostWindow = 20, 1, 80
+	windowStep                           = 2 // in items
+)
 
 // policy is ristretto, started when the window first overflows: it costs two
 // goroutines and megabytes that a cache with few items can do without.
 type policy[T any] struct {
-	budget int64
-	onExit func(*Item[T]) // called for each item offered, when it is refused or evicted
+	budget  int64 // for it and the window
+	index   *index[T]
+	noteOut func() // of each item that leaves for lack of room
 
 	start  sync.Once
 	cache  atomic.Pointer[ristretto.Cache[uint64, *Item[T]]]
-	ghosts []atomic.Uint32 // by ID, a trace of the items that were passing by
-	inUse  sync.RWMutex    // ristretto's Close panics beside any other call
-	closed bool            // under inUse
-	queued atomic.Int64    // bytes offered since ristretto's queue was last empty
+	traces *traces      // set before cache
+	window atomic.Int64 // the bytes that it leaves to that
+	inUse  sync.RWMutex // ristretto's Close panics beside any other call
+	closed bool         // under inUse
+	queued atomic.Int64 // bytes offered since ristretto's queue was last empty
 }
 
+func (p *policy[T]) percent(n int64) int64 { return p.budget / 100 * n }
+
+// windowRoom returns the bytes that the window may have now. It changes only as fast as ristretto
+// takes or gives up room, so that no call has many items to move.
+func (p *policy[T]) windowRoom() int64 {
+	cache := p.cache.Load()
+	if cache == nil {
+		return p.percent(firstWindow)
+	}
+	held := cache.MaxCost() - cache.RemainingCost()
+	return max(min(p.window.Load(), p.budget-held), p.percent(firstWindow)-held, p.percent(leastWindow))
+}
+
+// arrive learns from an item that has been here before. If it was refused just now, a larger window
+// would have had it, and if it was evicted just now, a smaller one.
+func (p *policy[T]) arrive(item *Item[T]) {
+	cache := p.cache.Load()
+	if cache == nil {
+		return
+	}
+	found, by, recent := p.traces.find(item.id)
+	if !found { // and ristretto hears nothing, as most keys never come again and would blur its counts
+		return
+	}
+	item.uses.Store(returningUses)
+	if p.touch(item.id); !recent || by == removed {
+		return
+	}
+	step := windowStep * min(item.cost, p.percent(1))
+	if by == evicted {
+		step = -step
+	}
+	window := min(max(p.window.Load()+step, p.percent(leastWindow)), p.percent(mostWindow))
+	p.window.Store(window)
+	cache.UpdateMaxCost(p.budget - window)
+}
+
+// offer takes an item that has left the window.
 func (p *policy[T]) offer(item *Item[T], typicalCost int64) {
 	p.inUse.RLock()
 	defer p.inUse.RUnlock()
@@ -33,42 +80,72 @@ func (p *policy[T]) offer(item *Item[T], typicalCost int64) {
 	}
 	p.start.Do(func() {
 		items := max(p.budget/min(typicalCost, 4096), 100)
-		p.ghosts = make([]atomic.Uint32, items)
+		p.traces = newTraces(items)
+		p.window.Store(p.percent(leastWindow))
 		p.cache.Store(p.newRistretto(items))
 	})
 	cache := p.cache.Load()
 
-	life := item.deadline.Sub(mono.Now())
-	if life <= 0 || p.passingBy(item, cache) || !cache.SetWithTTL(item.id, item, item.cost, life) {
-		p.onExit(item)
+	// Most items have not been used, and are not worth ristretto's time if they would push another out.
+	if item.uses.Load() == 0 && cache.RemainingCost() < item.cost || !p.set(item) {
+		p.drop(item)
 		return
 	}
 	// What is queued is outside the budget, and a full queue drops items.
-	if p.queued.Add(item.cost) > min(p.budget/16, 4<<20) {
+	if p.queued.Add(item.cost) > p.queueRoom() {
 		p.queued.Store(0)
 		cache.Wait()
 	}
 }
 
-// passingBy reports whether item would push another out, though it has not been used
-// and has not been here lately. Most misses are such, and are not worth ristretto's time.
-func (p *policy[T]) passingBy(item *Item[T], cache *ristretto.Cache[uint64, *Item[T]]) bool {
-	if item.uses.Load() > 0 || cache.RemainingCost() >= item.cost {
+func (p *policy[T]) queueRoom() int64 { return min(p.budget/32, 2<<20) }
+
+func (p *policy[T]) set(item *Item[T]) bool {
+	life := item.deadline.Sub(mono.Now())
+	return life > 0 && p.cache.Load().SetWithTTL(item.id, item, item.cost, life)
+}
+
+// reprieve offers an item again, for half its uses. ristretto evicts the least used of five by rough
+// counts, which is often one worth keeping.
+func (p *policy[T]) reprieve(item *Item[T]) bool {
+	uses := item.uses.Load()
+	if uses == 0 || !p.inUse.TryRLock() { // Close calls back under a lock that Set needs
 		return false
 	}
-	trace := uint32(item.id>>32) | 1
-	return p.ghosts[item.id%uint64(len(p.ghosts))].Swap(trace) != trace
+	defer p.inUse.RUnlock()
+	item.uses.Store(uses / 2)
+	return p.index.get(item.id) == item && p.queued.Add(item.cost) <= 2*p.queueRoom() && p.set(item)
+}
+
+// drop takes an item that has left the window out of L1, unless it is gone.
+func (p *policy[T]) drop(item *Item[T]) {
+	if p.index.remove(item.id, item) == nil {
+		return
+	}
+	by := removed
+	if mono.Now() < item.deadline {
+		p.noteOut()
+		if by = refused; item.stage.Load() == pushedOut {
+			by = evicted
+		}
+	}
+	p.traces.leave(item.id, by)
 }
 
 func (p *policy[T]) newRistretto(items int64) *ristretto.Cache[uint64, *Item[T]] {
 	cache, err := ristretto.NewCache(&ristretto.Config[uint64, *Item[T]]{
 		NumCounters:        countersPerItem * items,
-		MaxCost:            p.budget,
+		MaxCost:            p.budget - p.window.Load(),
 		BufferItems:        64,
 		IgnoreInternalCost: true,
+		OnEvict: func(victim *ristretto.Item[*Item[T]]) {
+			if victim.Value != nil {
+				victim.Value.stage.Store(pushedOut)
+			}
+		},
 		OnExit: func(item *Item[T]) {
-			if item != nil {
-				p.onExit(item)
+			if item != nil && !p.reprieve(item) {
+				p.drop(item)
 			}
 		},
 	})
@@ -86,11 +163,18 @@ func (p *policy[T]) touch(id uint64) {
 	}
 }
 
-// forget frees the room of an item that has left the index.
-func (p *policy[T]) forget(id uint64) {
-	if cache := p.cache.Load(); cache != nil && p.inUse.TryRLock() {
-		cache.Del(id)
-		p.inUse.RUnlock()
+// forget frees the room of an item, or nil, that a write has taken out of the index.
+func (p *policy[T]) forget(item *Item[T]) {
+	cache := p.cache.Load()
+	if item == nil || cache == nil || !p.inUse.TryRLock() {
+		return
+	}
+	defer p.inUse.RUnlock()
+	if item.uses.Load() > 0 {
+		p.traces.leave(item.id, removed)
+	}
+	if item.stage.Load() != inWindow {
+		cache.Del(item.id)
 	}
 }
 
