@@ -4,11 +4,14 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io"
+	"slices"
 	"strconv"
-	"unsafe"
 
 	"github.com/redis/go-redis/v9"
 )
+
+const framing = 32 // bytes, that come with a value
 
 // Errors of a Glance. Neither says anything of Redis's health: a script can do what it could not.
 var (
@@ -24,28 +27,43 @@ func (l *Link) Glances() bool {
 	return l.plain && !l.Sharded() && l.survey.reads.Load() == single
 }
 
-// A glance is the commands of one Glance call in one pipeline, in this order.
+// A glance is the commands of one Glance call in one pipeline: a guard, the MGETs, and the Call's own words.
 type glance struct {
-	guard  *redis.Cmd // a write that changes nothing: see primary.lua
-	values values
-	beside *redis.Cmd
+	guard   *redis.Cmd // a write that changes nothing: see primary.lua
+	values  values     // the replies of the rest
+	numbers [2]int64
 }
 
-// values takes the replies of a glance's MGETs as they arrive, so that it can refuse one that
-// is too large before that holds up the pipeline. go-redis then drops the connection.
+// values takes replies as they arrive, so that it can refuse one that is too large before
+// that holds up the pipeline. go-redis then drops the connection.
 type values struct {
-	bytes.Buffer
+	buf            []byte
 	room, expected int // bytes
 	refused        bool
 }
 
 // Write gets the lines of a reply. The bytes of each value then come through ReadFrom.
 func (v *values) Write(line []byte) (int, error) {
-	if size, _ := bulkSize(line); v.Len()+size > v.room {
+	size, _ := bulkSize(line)
+	if len(v.buf)+size > v.room {
 		v.refused = true
 		return 0, ErrNoRoom
 	}
-	return v.Buffer.Write(line)
+	v.buf = append(slices.Grow(v.buf, len(line)+size+framing), line...)
+	return len(line), nil
+}
+
+// ReadFrom is bytes.Buffer's, without the spare 512 bytes that would double a lone glance's garbage.
+func (v *values) ReadFrom(r io.Reader) (total int64, err error) {
+	for n := 0; err == nil; total += int64(n) {
+		v.buf = slices.Grow(v.buf, 1)
+		n, err = r.Read(v.buf[len(v.buf):cap(v.buf)])
+		v.buf = v.buf[:len(v.buf)+n]
+	}
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return total, err
 }
 
 // bulkSize reads the line that comes before a value.
@@ -57,28 +75,27 @@ func bulkSize(line []byte) (size int, isValue bool) {
 	return max(size, 0), err == nil && size >= 0
 }
 
-// next returns the Reply for the next key, or nil.
-func (v *values) next() any {
+// next returns the next value, or nil if that is missing. It reports false for any other reply.
+func (v *values) next() (value []byte, ok bool) {
 	for {
-		line, _, whole := bytes.Cut(v.Bytes(), []byte("\r\n"))
-		if !whole || len(line) == 0 {
-			return nil
+		end := bytes.IndexByte(v.buf, '\n')
+		if end < 2 {
+			return nil, false
 		}
-		v.Next(len(line) + 2)
+		line := v.buf[:end-1]
+		v.buf = v.buf[end+1:]
 		switch size, isValue := bulkSize(line); {
-		case isValue && size+2 <= v.Len():
-			return unsafe.String(&v.Next(size + 2)[0], size)
-		case string(line) == "_" || string(line) == "$-1":
-			return int64(0)
+		case isValue && size+2 <= len(v.buf):
+			value, v.buf = v.buf[:size:size], v.buf[size+2:]
+			return value, true
 		case line[0] != '*':
-			return nil
+			return nil, string(line) == "_" || string(line) == "$-1"
 		}
 	}
 }
 
 // prepareGlance readies c, which is part of a pipeline of total ops.
 func (x *exchange) prepareGlance(c *command, total int) {
-	const framing = 32 // of a value
 	c.glance, c.args = new(glance), make([]any, 0, 1+len(c.ops))
 	v := &c.glance.values
 	for i, op := range c.ops {
@@ -97,8 +114,7 @@ func (x *exchange) prepareGlance(c *command, total int) {
 
 func (x *exchange) queueGlance(ctx context.Context, pipe redis.Pipeliner, c *command) {
 	g, step := c.glance, len(c.args)
-	g.values.Reset()
-	g.values.Grow(g.values.expected + bytes.MinRead)
+	g.values.buf = make([]byte, 0, g.values.expected+3*framing)
 	g.guard = pipe.Do(ctx, "hdel", c.key, "") // first: go-redis drops a replica's connection for its first reply
 	if x.link.cluster != nil {
 		step = 2
@@ -106,20 +122,31 @@ func (x *exchange) queueGlance(ctx context.Context, pipe redis.Pipeliner, c *com
 	for args := c.args; len(args) > 0; args = args[step:] {
 		_ = pipe.Process(ctx, redis.NewRawWriteToCmd(ctx, &g.values, args[:step]...))
 	}
-	g.beside = pipe.Do(ctx, c.call.Glance...)
+	_ = pipe.Process(ctx, redis.NewRawWriteToCmd(ctx, &g.values, c.call.Glance...))
 }
 
-// outcome returns the error of g, given that of its pipeline.
+// outcome returns the error of g, given that of its pipeline, which may be another command's.
 func (g *glance) outcome(pipelineErr error) error {
-	for _, cmd := range []*redis.Cmd{g.guard, g.beside} {
-		switch {
-		case cmd.Err() != nil:
-			return cmd.Err()
-		case cmd.Val() == nil: // a hook failed the pipeline without sending it
-			return pipelineErr
+	if err := g.guard.Err(); err != nil || pipelineErr != nil && isReply(pipelineErr) && g.guard.Val() != nil {
+		return err
+	}
+	return pipelineErr
+}
+
+// read gives ops their values, and reports whether all its replies were as they should be.
+func (g *glance) read(ops []*Op, numbers int) (ok bool) {
+	for _, op := range ops {
+		op.Shared, op.Err = &g.numbers, nil
+		if op.Value, ok = g.values.next(); !ok {
+			return false
 		}
 	}
-	return nil
+	for i := 0; i < numbers && ok; i++ {
+		var digits []byte
+		digits, ok = g.values.next()
+		g.numbers[i], _ = strconv.ParseInt(string(digits), 10, 64)
+	}
+	return ok
 }
 
 // deliverGlance gives c's ops their results, and returns an error that shows an outage.
@@ -127,16 +154,10 @@ func (c *command) deliverGlance() error {
 	switch g := c.glance; {
 	case g.values.refused:
 		failOps(c.ops, ErrNoRoom)
-	case c.err == nil && g.beside != nil:
-		for _, op := range c.ops {
-			if op.Reply, op.Shared, op.Err = g.values.next(), g.beside.Val(), nil; op.Reply == nil {
-				op.Err = ErrDeclined
-			}
-		}
 	case IsOutage(c.err) && !errors.Is(c.err, ErrNoRoom):
 		failOps(c.ops, c.err)
 		return c.err
-	default:
+	case c.err != nil || !g.read(c.ops, c.call.Numbers):
 		failOps(c.ops, ErrDeclined)
 	}
 	return nil

@@ -12,11 +12,12 @@ import (
 )
 
 const (
-	maxInFlight = 4                // pipelines per node; beyond that, ops gather for the next one
-	maxQueued   = 1 << 20          // ops per node
-	maxDetours  = 256              // exchanges per node that follow redirects, and have given up their place
-	briskShare  = 8                // a quick answer takes less than the time allowed, divided by this
-	maxLinger   = time.Millisecond // of a pipeline that waits for more callers
+	maxInFlight = 4       // pipelines per node; beyond that, ops gather for the next one
+	maxQueued   = 1 << 20 // ops per node
+	maxDetours  = 256     // exchanges per node that follow redirects, and have given up their place
+	briskShare  = 8       // a quick answer takes less than the time allowed, divided by this
+
+	maxLinger = time.Millisecond // of a pipeline that waits for more callers
 )
 
 // A lane queues the ops for one node and sends them in pipelines.
@@ -26,6 +27,7 @@ type lane struct {
 	idle    chan bool // idle senders wait here to be told whether the lane is crowded
 	idlers  atomic.Int32
 	heardAt atomic.Int64 // a mono.Time: the last answer of any kind
+	waking  atomic.Int32 // callers whose glances have ended, and who have yet to run
 
 	mu       sync.Mutex
 	queues   [classes][]*pipeline // the last of each takes more ops
@@ -109,12 +111,16 @@ func (ln *lane) nextClassLocked() (class, bool) {
 	return 0, false
 }
 
-// dispatchLocked starts a sender if a pipeline is ready. Beside a crowd in flight, one
-// with few callers would cost a round trip's work for little, so it waits for more.
+// dispatchLocked starts a sender if a pipeline is ready. Beside a crowd, one with few callers would
+// cost a round trip's work for little, so it waits for more: for a crowd in flight until its timer,
+// and for one that has just been woken until that has run, as many of those read again at once.
 func (ln *lane) dispatchLocked() {
 	next, _ := ln.nextClassLocked()
 	switch queue := ln.queues[light]; {
-	case next != light || len(queue) > 1 || queue[0].callers >= ln.callers/2:
+	case next != light || len(queue) > 1:
+		ln.startSenderLocked()
+	case queue[0].callers <= 2*int(ln.waking.Load()): // the last of them dispatches
+	case queue[0].callers >= ln.callers/2:
 		ln.startSenderLocked()
 	case ln.linger == nil:
 		ln.linger = time.AfterFunc(maxLinger, func() {
@@ -212,7 +218,7 @@ func (ln *lane) send(crowded bool) {
 func (ln *lane) tryHere(ops []*Op, limit time.Duration) trip {
 	ln.mu.Lock()
 	brisk := ln.answered && ln.took < cmp.Or(limit, ln.link.opts.Timeout)/briskShare
-	idle := ln.inFlight == 0 && brisk && !ln.down && !ln.link.tasks.Stopped()
+	idle := ln.inFlight == 0 && ln.queued == 0 && ln.waking.Load() == 0 && brisk && !ln.down && !ln.link.tasks.Stopped()
 	if idle {
 		ln.inFlight++
 		ln.sent[light]++
@@ -279,6 +285,7 @@ func (ln *lane) settle(x *exchange, timedOut bool) {
 		onCall(elapsed, x.firstErr)
 	}
 
+	ln.expectBack(commands)
 	ln.mu.Lock()
 	ln.stopWatchingLocked(&x.patience)
 	if x.hasPlace {
@@ -298,5 +305,26 @@ func (ln *lane) settle(x *exchange, timedOut bool) {
 	}
 	if x.outage == nil {
 		ln.link.keepSurveyed(now)
+	}
+}
+
+func (ln *lane) expectBack(commands []*command) {
+	n := 0
+	for _, c := range commands {
+		for _, op := range c.ops {
+			if op.prompt {
+				op.wokenBy, n = ln, n+1
+			}
+		}
+	}
+	ln.waking.Add(int32(n))
+}
+
+// Collect must follow the end of a Glance's op, at once.
+func (op *Op) Collect() {
+	if ln := op.wokenBy; ln != nil && ln.waking.Add(-1) == 0 {
+		ln.mu.Lock()
+		defer ln.mu.Unlock()
+		ln.dispatchLocked()
 	}
 }

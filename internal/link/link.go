@@ -135,10 +135,10 @@ func (l *Link) TryBriefly(ops ...*Op) (done, sent bool) {
 
 // Send starts ops, and returns a channel that is closed when all have ended.
 func (l *Link) Send(ops ...*Op) <-chan struct{} {
-	switch {
-	case len(ops) == 0:
+	if len(ops) == 0 {
 		return ended
-	case l.cluster == nil:
+	}
+	if ops[0].prompt = len(ops) == 1 && ops[0].Call.Glance != nil; l.cluster == nil {
 		return l.main.enqueue(ops, nil)
 	}
 	own := newParty() // another caller's redirects must not hold this one up

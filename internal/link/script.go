@@ -48,11 +48,13 @@ type Call struct {
 	// Command, if there is no Script, is a plain command whose keys come before its arguments.
 	Command string
 	// Glance, in place of either, makes each op a plain read of its first key, for a Link that Glances.
-	// Its Reply is the value, or 0. The ops of one pipeline share a run of these words, after their
-	// reads, and a check that the node is a primary, on the Call's key or else an op's last.
-	Glance []any
-	Keys   []string
-	Args   []any
+	// The ops of one pipeline share a check that the node is a primary, on the Call's key or else an
+	// op's last, and after their reads a run of these words. That returns one or two Numbers, as text,
+	// which are Shared as a *[2]int64.
+	Glance  []any
+	Numbers int
+	Keys    []string
+	Args    []any
 
 	// Merge lets concurrent ops of this Call share one run of the script, unless
 	// the Link is Sharded. KEYS and ARGV are the Call's, then each op's. The script
@@ -81,13 +83,16 @@ type Op struct {
 	Expect int
 
 	// The outcome. Only the Link touches it until the op has ended.
-	Reply        any   // nil, an int64, a string or a []any of those
-	Shared       any   // the extra reply of a merged run
-	Err          error // after an error the op may or may not have run
-	Unreplicated bool  // it ran, the primary has replicas, and none acknowledged
+	Reply        any    // nil, an int64, a string or a []any of those
+	Value        []byte // in its place, for a Glance; nil if there is none
+	Shared       any    // the extra reply of a merged run
+	Err          error  // after an error the op may or may not have run
+	Unreplicated bool   // it ran, the primary has replicas, and none acknowledged
 
 	replyBytes int // once it has been postponed
 	party      *party
+	prompt     bool
+	wokenBy    *lane
 }
 
 func (op *Op) routingKey() string {

@@ -151,7 +151,7 @@ func (r *redisL2) readReplies(f *Fetch, attempts []*Attempt) {
 		if a.op.Call == nil {
 			continue
 		}
-		if a.op.Postponed() {
+		if a.op.Collect(); a.op.Postponed() {
 			f.postponed = append(f.postponed, a)
 			continue
 		}

@@ -2,7 +2,6 @@ package store
 
 import (
 	"errors"
-	"strconv"
 	"time"
 	"unsafe"
 
@@ -43,13 +42,10 @@ type Reply struct {
 
 // ParseReply reads the outcome of op.
 func ParseReply(op *link.Op) (r Reply) {
-	if op.Call.Glance == nil {
-		r.parseShared(op.Shared)
-	} else if op.Err == nil {
-		r.parseBeside(op.Shared, len(op.Call.Keys) > 0)
-	} else if errors.Is(op.Err, link.ErrDeclined) || errors.Is(op.Err, link.ErrNoRoom) {
-		return Reply{Status: Unread}
+	if op.Call.Glance != nil {
+		return parseGlance(op)
 	}
+	r.parseShared(op.Shared)
 	switch reply := op.Reply.(type) {
 	case string:
 		r.Status, r.Entry = Found, unsafe.Slice(unsafe.StringData(reply), len(reply))
@@ -81,18 +77,24 @@ func (r *Reply) parseShared(shared any) {
 	r.Now, r.Ledger, r.SawLedger = Clock(n[0]*1e6+n[1]), ledger.Position{Epoch: n[2], Seq: n[3]}, field > 1
 }
 
-// parseBeside reads the numbers that the ops of a Glance share. One that is missing counts as 0.
-func (r *Reply) parseBeside(shared any, ofLedger bool) {
-	fields, _ := shared.([]any)
-	var n [2]int64
-	for i := range min(len(fields), len(n)) {
-		n[i], _ = strconv.ParseInt(item[string](fields, i), 10, 64)
+func parseGlance(op *link.Op) (r Reply) {
+	switch {
+	case op.Err == nil:
+	case errors.Is(op.Err, link.ErrDeclined) || errors.Is(op.Err, link.ErrNoRoom):
+		return Reply{Status: Unread}
+	default:
+		return Reply{Status: Unanswered, Err: op.Err}
 	}
-	if r.SawLedger = ofLedger; ofLedger {
+	if r.Entry = op.Value; r.Entry != nil {
+		r.Status = Found
+	}
+	n := op.Shared.(*[2]int64)
+	if r.SawLedger = len(op.Call.Keys) > 0; r.SawLedger {
 		r.Ledger = ledger.Position{Epoch: n[0], Seq: n[1]}
 	} else {
 		r.Now = Clock(n[0]*1e6 + n[1])
 	}
+	return r
 }
 
 func item[T any](reply []any, i int) (v T) {

@@ -94,16 +94,16 @@ func New(c Config) *Store {
 		seize:     link.Call{Script: seizeScript, Merge: true, Args: []any{ms}, Nonce: true},
 		collect:   link.Call{Script: collectScript, Merge: true, Room: true},
 	}
-	s.glance.Glance = []any{"time"}
-	s.glanceWithLedger.Keys = []string{ledger.Key(c.Prefix, c.Cache)}
-	s.glanceWithLedger.Glance = []any{"hmget", s.glanceWithLedger.Keys[0], "epoch"}
+	ledgerKey := ledger.Key(c.Prefix, c.Cache)
+	s.glance = link.Call{Glance: []any{"time"}, Numbers: 2}
+	s.glanceWithLedger = link.Call{Keys: []string{ledgerKey}, Glance: []any{"hget", ledgerKey, "epoch"}, Numbers: 1}
 	if c.Tagged {
-		s.glanceWithLedger.Glance = append(s.glanceWithLedger.Glance, "marked")
+		s.glanceWithLedger.Glance, s.glanceWithLedger.Numbers = []any{"hmget", ledgerKey, "epoch", "marked"}, 2
 	}
 	for mode, name := range [modes]string{Peek: "peek", Watch: "watch", Load: "load"} {
 		call := link.Call{Script: fetchScript, Merge: true, Args: []any{name, c.Tagged, ms}, Nonce: true, Room: true}
 		s.fetch[mode].plain, s.fetch[mode].withTerms = call, call
-		call.Keys = []string{ledger.Key(c.Prefix, c.Cache)}
+		call.Keys = []string{ledgerKey}
 		s.fetchWithLedger[mode].plain, s.fetchWithLedger[mode].withTerms = call, call
 	}
 	return s
