@@ -259,7 +259,7 @@ func (x *exchange) pipeline(node redis.UniversalClient, commands []*command) {
 	unreplicated := wait && !x.link.acknowledged(ctx, node, commands[0].key, acks)
 	for _, c := range commands {
 		if c.glance != nil {
-			c.err = c.glance.outcome(err)
+			c.err = x.link.glanceError(c.glance, err)
 			continue
 		}
 		c.err, c.unreplicated = c.result.Err(), unreplicated && c.call.Replicated

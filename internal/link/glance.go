@@ -2,16 +2,24 @@ package link
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"slices"
 	"strconv"
+	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/corral/corral/internal/mono"
 )
 
-const framing = 32 // bytes, that come with a value
+const (
+	framing    = 32 // bytes, that come with a value
+	getexPause = time.Minute
+)
 
 // Errors of a Glance. Neither says anything of Redis's health: a script can do what it could not.
 var (
@@ -28,10 +36,30 @@ func (l *Link) Glances() bool {
 }
 
 // A glance is the commands of one Glance call in one pipeline: a guard, the MGETs, and the Call's own words.
+// For one key, GETEX does for the first two. It counts as a write, and without options changes nothing.
 type glance struct {
-	guard   *redis.Cmd // a write that changes nothing: see primary.lua
+	guard   *redis.Cmd // a write that changes nothing, as in primary.lua; nil with GETEX
 	values  values     // the replies of the rest
 	numbers [2]int64
+}
+
+// getex is what a Link knows of that command, which older servers, proxies and ACLs refuse.
+type getex struct {
+	worked atomic.Bool
+	resume atomic.Int64 // a mono.Time
+}
+
+// note takes the outcome of a try. After a failure the guard takes over, which shows go-redis a
+// replica's connection for what it is.
+func (g *getex) note(worked bool) {
+	switch {
+	case !worked && g.worked.Load():
+		g.resume.Store(int64(mono.Now().Add(getexPause)))
+	case !worked:
+		g.resume.Store(int64(mono.Forever))
+	case !g.worked.Load():
+		g.worked.Store(true)
+	}
 }
 
 // values takes replies as they arrive, so that it can refuse one that is too large before
@@ -113,24 +141,35 @@ func (x *exchange) prepareGlance(c *command, total int) {
 }
 
 func (x *exchange) queueGlance(ctx context.Context, pipe redis.Pipeliner, c *command) {
-	g, step := c.glance, len(c.args)
-	g.values.buf = make([]byte, 0, g.values.expected+3*framing)
-	g.guard = pipe.Do(ctx, "hdel", c.key, "") // first: go-redis drops a replica's connection for its first reply
+	g, step, cmds := c.glance, len(c.args), make([]redis.Cmder, 0, 3)
+	g.guard, g.values.buf = nil, make([]byte, 0, g.values.expected+3*framing)
+	if len(c.args) == 2 && int64(x.began) >= x.link.getex.resume.Load() {
+		c.args[0] = "getex"
+	} else {
+		c.args[0], g.guard = "mget", redis.NewCmd(ctx, "hdel", c.key, "")
+		cmds = append(cmds, g.guard) // first: go-redis drops a replica's connection for a pipeline's first reply
+	}
 	if x.link.cluster != nil {
 		step = 2
 	}
-	for args := c.args; len(args) > 0; args = args[step:] {
-		_ = pipe.Process(ctx, redis.NewRawWriteToCmd(ctx, &g.values, args[:step]...))
+	for args := range slices.Chunk(c.args, step) {
+		cmds = append(cmds, redis.NewRawWriteToCmd(ctx, &g.values, args...))
 	}
-	_ = pipe.Process(ctx, redis.NewRawWriteToCmd(ctx, &g.values, c.call.Glance...))
+	_ = pipe.BatchProcess(ctx, append(cmds, redis.NewRawWriteToCmd(ctx, &g.values, c.call.Glance...))...)
 }
 
-// outcome returns the error of g, given that of its pipeline, which may be another command's.
-func (g *glance) outcome(pipelineErr error) error {
-	if err := g.guard.Err(); err != nil || pipelineErr != nil && isReply(pipelineErr) && g.guard.Val() != nil {
-		return err
+// glanceError returns the error of g, given that of its pipeline, which may be another command's.
+func (l *Link) glanceError(g *glance, err error) error {
+	if err != nil && isReply(err) && len(g.values.buf) > 0 {
+		err = nil
 	}
-	return pipelineErr
+	if g.guard != nil {
+		return cmp.Or(g.guard.Err(), err)
+	}
+	if err == nil || IsHangUp(err) {
+		l.getex.note(err == nil && !bytes.HasPrefix(g.values.buf, []byte("-")))
+	}
+	return err
 }
 
 // read gives ops their values, and reports whether all its replies were as they should be.

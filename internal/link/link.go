@@ -68,6 +68,7 @@ type Link struct {
 	views        atomic.Pointer[views]
 	survey       survey
 	replicas     replicas
+	getex        getex
 	publishAgain atomic.Int64 // a mono.Time, after a refusal
 	postponedAt  atomic.Int64 // a mono.Time
 	lanesDown    atomic.Int32
