@@ -10,12 +10,13 @@ import (
 	"github.com/corral/corral/internal/store"
 )
 
-// A glance saves a script's work on a hit, and costs a miss a round trip. So a cache glances
-// after a hit, if no more than about one of its recent fetches in seven has missed.
+// A glance saves a script's work on a hit, and costs a miss a round trip. So a cache glances while
+// no more than about one of its recent fetches in seven has missed, and not two in a row.
 const (
 	missCost    = 6
 	enoughScore = 8
-	bestScore   = 20
+	bestScore   = 64
+	missesInRow = 2
 )
 
 const (
@@ -27,7 +28,7 @@ const (
 // Its updates may overwrite each other, as a wrong guess only costs time.
 type outlook struct {
 	score     atomic.Int32
-	missed    atomic.Bool  // the last fetch did
+	misses    atomic.Int32 // since the last hit, up to missesInRow
 	entrySize atomic.Int32 // of a recent hit
 	largeAt   atomic.Int64 // a mono.Time
 	clock     atomic.Pointer[reading]
@@ -41,7 +42,7 @@ type reading struct {
 
 func (r *redisL2) ExpectsHits(now mono.Time) bool {
 	o := &r.outlook
-	if o.missed.Load() || o.score.Load() < enoughScore || now.Sub(mono.Time(o.largeAt.Load())) < expectLarge || !r.conn.link.Glances() {
+	if o.misses.Load() >= missesInRow || o.score.Load() < enoughScore || now.Sub(mono.Time(o.largeAt.Load())) < expectLarge || !r.conn.link.Glances() {
 		return false
 	}
 	clock := o.clock.Load()
@@ -58,15 +59,16 @@ func (o *outlook) noteFetch(f *Fetch) {
 		}
 	}
 	if missed {
-		o.noteMiss()
+		o.misses.Store(min(o.misses.Load()+1, missesInRow))
+		o.score.Store(max(o.score.Load()-missCost, 0))
 		return
 	}
 	// A steady run of hits writes nothing, so its callers do not contend.
 	if score := o.score.Load(); score < bestScore {
 		o.score.Store(score + 1)
 	}
-	if o.missed.Load() {
-		o.missed.Store(false)
+	if o.misses.Load() > 0 {
+		o.misses.Store(0)
 	}
 	reply := &f.attempts[0].reply
 	if size, last := int32(len(reply.Entry)), o.entrySize.Load(); size > last || size < last-last/4 {
@@ -75,11 +77,6 @@ func (o *outlook) noteFetch(f *Fetch) {
 	if clock := o.clock.Load(); !f.glances && (clock == nil || f.sent.Sub(clock.sent) > clockLife/8) {
 		o.clock.Store(&reading{reply.Now, f.sent, mono.Now()})
 	}
-}
-
-func (o *outlook) noteMiss() {
-	o.missed.Store(true)
-	o.score.Store(max(o.score.Load()-missCost, 0))
 }
 
 // latest returns a time that Redis's clock had not passed at t.
