@@ -29,7 +29,7 @@ type Stats struct {
 
 	LocalEntries int           // now in L1
 	LocalBytes   int64         // their estimated size
-	Lag          time.Duration // since this instance was last proved to have seen every write; 0 once it has rested for MaxLag
+	Lag          time.Duration // since this instance was last proved to have seen every write; a cache that nobody reads rests, and may show 0
 	Pending      int           // invalidations of failed writes, still to be delivered
 }
 

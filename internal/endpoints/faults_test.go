@@ -42,6 +42,7 @@ func TestNothingIsReadFromAPrimaryWhoseNameHasMoved(t *testing.T) {
 	}
 	reader := f.startOn(byName(), options{LocalBytes: -1, MaxLag: time.Hour})
 	reader.oldest()
+	lone, batch := f.startOn(byName(), options{LocalBytes: -1, MaxLag: time.Hour}), f.startOn(byName(), options{LocalBytes: -1, MaxLag: time.Hour})
 	var askers [3]*lock.Mutex
 	for i := range askers {
 		askers[i] = f.locksOn(byName(), lock.Options{ReplicaWait: -1}).Reentrant(fmt.Sprint("lock ", i))
@@ -53,11 +54,15 @@ func TestNothingIsReadFromAPrimaryWhoseNameHasMoved(t *testing.T) {
 	Must(t, err)
 	Eventually(t, "the replica has it all", func() bool { return heir.Admin.Exists(ctx, "lock 1").Val() == 1 })
 
+	lone.hitOften(lone.first)
+	batch.hitOften(batch.oldest)
 	Must(t, heir.Admin.Do(ctx, "replicaof", "no", "one").Err())
 	detach(t, old.Admin)
 	target.Store(&heir.Addr)
 	version := f.commit()
 	Must(t, f.startOn(byName(), options{}).Delete(ctx, keys...))
+	Equal(t, "a lone plain read after the delete", lone.first(), version)
+	Equal(t, "a batch of them", batch.oldest(), version)
 	Equal(t, "after the delete", reader.oldest(), version)
 
 	heir.Admin.Del(ctx, "lock 0", "lock 1")

@@ -135,6 +135,23 @@ func (in *instance) oldest() int {
 	return least
 }
 
+// first reads one key.
+func (in *instance) first() int {
+	in.fleet.Helper()
+	values, err := in.GetOrLoadMany(ctx, keys[:1], in.fleet.loadMany)
+	Must(in.fleet, err)
+	return values[keys[0]]
+}
+
+// hitOften has an instance with no L1 expect hits, and then reads.
+func (in *instance) hitOften(read func() int) {
+	read()
+	for range 16 {
+		in.first()
+	}
+	read()
+}
+
 // awaitCurrent returns once the instance has applied every write up to now.
 func (in *instance) awaitCurrent() {
 	now := time.Now()

@@ -24,6 +24,7 @@ var promises = map[string]func(*fleet){
 	"one load":             checkOneLoad,
 	"a write beats a load": checkWriteBeatsLoad,
 	"writes reach others":  checkWrites,
+	"after a run of hits":  checkRunOfHits,
 	"MaxFleetLoads":        checkFleetLoads,
 	"locks":                checkLocks,
 	"readers":              checkReaders,
@@ -94,6 +95,23 @@ func checkWrites(f *fleet) {
 		}
 	}
 	Equal(f, "Redis errors", writer.Stats().RedisErrors+strict.Stats().RedisErrors, 0)
+}
+
+// checkRunOfHits meets each write with plain reads, where the endpoint allows those.
+func checkRunOfHits(f *fleet) {
+	writer, reader := f.start(options{}), f.start(options{MaxLag: lease, LocalBytes: -1})
+	for name, write := range writes {
+		for _, read := range []func() int{reader.oldest, reader.first} {
+			reader.hitOften(read)
+			version := f.commit()
+			Must(f, write(writer, version))
+			if name == "Clear" || name == "DeleteTags" { // with shards, only the ledger tells of these
+				reader.awaitCurrent()
+			}
+			Equal(f, "after "+name, read(), version)
+		}
+	}
+	Equal(f, "Redis errors", reader.Stats().RedisErrors, 0)
 }
 
 func checkFleetLoads(f *fleet) {

@@ -26,6 +26,11 @@ func Script(names ...string) Match {
 	}
 }
 
+// Glance matches the commands by which the library reads entries without a script.
+func Glance(args []string) bool {
+	return (args[0] == "getex" || args[0] == "mget") && !strings.HasSuffix(args[1], ":}") // as a survey's keys do
+}
+
 type action int
 
 const (

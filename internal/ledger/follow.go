@@ -56,13 +56,13 @@ func (l *Ledger) wanted() bool {
 // that says nothing of Redis.
 func (l *Ledger) Unchecked() bool { return l.unchecked.Load() }
 
-// Lag returns how long ago the Ledger was last proved current. A rest that has outlasted MaxLag does
-// not count: nothing is served on the strength of an answer from before it.
+// Lag returns how long ago the Ledger was last proved current. A rest of half a MaxLag or more does
+// not count, as it is no sign of trouble.
 func (l *Ledger) Lag() time.Duration {
 	l.waking.Lock()
 	defer l.waking.Unlock()
 	now, proved := mono.Now(), mono.Time(l.provedAt.Load())
-	if restEnd := cmp.Or(l.wokeAt, now); restEnd.Sub(proved) >= l.MaxLag {
+	if restEnd := cmp.Or(l.wokeAt, now); restEnd.Sub(proved) >= l.MaxLag/2 {
 		return now.Sub(restEnd)
 	}
 	return now.Sub(proved)

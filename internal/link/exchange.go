@@ -165,7 +165,11 @@ func (x *exchange) send() bool {
 		if x.Err() != nil {
 			break
 		}
-		paused := slices.ContainsFunc(x.todo, func(c *command) bool { return isTimeout(c.err) }) && x.excused()
+		timedOut := slices.ContainsFunc(x.todo, func(c *command) bool { return isTimeout(c.err) })
+		paused := timedOut && x.excused()
+		if timedOut && !paused && x.glances {
+			x.blameGlances()
+		}
 		var again []*command
 		for _, c := range x.todo {
 			c.again = paused && isTimeout(c.err) || x.prepareRetry(c, round) || c.call.Last && len(again) > 0 && !x.link.Sharded()

@@ -172,6 +172,18 @@ func (l *Link) glanceError(g *glance, err error) error {
 	return err
 }
 
+// blameGlances treats a timeout as a lack of room, if the node has been answering others.
+func (x *exchange) blameGlances() {
+	if !slices.ContainsFunc(x.todo, func(c *command) bool { return c.glance != nil }) || !x.outwaitedLarge() {
+		return
+	}
+	for _, c := range x.todo {
+		if c.err = ErrNoRoom; c.glance != nil {
+			c.glance.values.refused = true
+		}
+	}
+}
+
 // read gives ops their values, and reports whether all its replies were as they should be.
 func (g *glance) read(ops []*Op, numbers int) (ok bool) {
 	for _, op := range ops {

@@ -35,6 +35,7 @@ type patience struct {
 	renewals int
 	lost     time.Duration // to pauses, since then
 	paused   bool          // a pause has renewed it, which the socket of that moment does not know
+	stalled  bool          // likewise the node's answers to others, while a glance waits
 }
 
 type patienceKey struct{}
@@ -143,6 +144,29 @@ func (p *patience) excused() bool {
 	paused := p.paused
 	p.paused = false
 	return paused
+}
+
+// suspectsLarge reports whether p is of a glance that has waited half its time with no word from its
+// node. Redis and some proxies send nothing of a large reply until they have it all, so a node that
+// answers others is not down: then p is renewed, once, to outlast its socket.
+func (p *patience) suspectsLarge(now, heardAt mono.Time) bool {
+	if p.owner == nil || !p.owner.glances {
+		return false
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	halfway := p.since.Add(p.lane.link.opts.Timeout / 2)
+	if !p.stalled && heardAt >= halfway {
+		p.stalled = p.renewLocked(now)
+	}
+	return !p.stalled && now >= halfway
+}
+
+// outwaitedLarge reports whether a socket's timeout is put down to a glance's reply, and then starts p again.
+func (p *patience) outwaitedLarge() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.stalled && p.renewLocked(mono.Now())
 }
 
 // overslept reports whether p met a pause that it could not be renewed for.

@@ -94,10 +94,11 @@ func (ln *lane) noticePauseLocked(now mono.Time) {
 	ln.lookAt = now
 }
 
-// checkNodeLocked gets a sign of life for p, if it is a large transfer and no other call has brought one.
+// checkNodeLocked gets a sign of life for p, if it may be a large transfer and no other call has brought one.
 func (ln *lane) checkNodeLocked(p *patience, now mono.Time) {
-	silence := now.Sub(max(p.began, mono.Time(ln.heardAt.Load())))
-	if p.transfer == 0 || ln.checking || silence < ln.link.opts.Timeout/checksPerTimeout {
+	heardAt := mono.Time(ln.heardAt.Load())
+	silent := now.Sub(max(p.began, heardAt)) >= ln.link.opts.Timeout/checksPerTimeout
+	if needed := p.suspectsLarge(now, heardAt) || p.transfer > 0 && silent; !needed || ln.checking {
 		return
 	}
 	ln.checking = ln.link.tasks.Go(func() {

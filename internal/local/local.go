@@ -11,7 +11,6 @@ package local
 
 import (
 	"math"
-	"math/bits"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -22,7 +21,7 @@ import (
 const (
 	// overhead is what the index, the traces and ristretto spend on an item.
 	overhead = 212
-	// ristretto hears of an item's uses 1, 2, 4 and 8, and then of one in every sampleRate.
+	// ristretto hears of an item's first uses, and then of one in every sampleRate.
 	firstUses  = 8
 	sampleRate = 64
 )
@@ -94,9 +93,10 @@ func (c *Cache[T]) Used(item *Item[T], now mono.Time) {
 }
 
 func (c *Cache[T]) count(item *Item[T]) {
-	if item.uses.Load() >= firstUses || bits.OnesCount32(item.uses.Add(1)) == 1 {
-		c.current.Load().policy.touch(item.id)
+	if item.uses.Load() < firstUses {
+		item.uses.Add(1)
 	}
+	c.current.Load().policy.touch(item.id)
 }
 
 // Put replaces the item with id. size is what the value holds beyond the Item

@@ -139,7 +139,9 @@ func (r *relay) onRequest(bytes []byte, words []string) bool {
 	if name == "subscribe" {
 		r.subscriber.Store(true)
 	}
-	if !isScript(words) {
+	if faultnet.Glance(words) {
+		r.glances.Add(1)
+	} else if !isScript(words) {
 		return true
 	}
 	if r.suffers(commandsLost) != nil && rand.N(4) == 0 {
@@ -155,6 +157,9 @@ func (r *relay) onRequest(bytes []byte, words []string) bool {
 
 func (r *relay) onReply(_ []byte, words []string) bool {
 	if r.subscriber.Load() {
+		if len(words) == 3 && strings.HasPrefix(words[2], "rows m ") {
+			r.sharedHints.Add(1)
+		}
 		return slices.Index(words, "message") != 0 || r.suffers(hintsLost) == nil
 	}
 	if r.greeted.Load() && r.suffers(repliesLost) != nil && rand.N(4) == 0 {

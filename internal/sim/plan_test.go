@@ -34,6 +34,8 @@ type plan struct {
 	SoftTimeout          time.Duration
 	MaxFleetLoads        int
 	RefreshAhead, Tags   bool
+	Bystanders           int          // subscribers that make the fleet a large one
+	Nap                  history.Span // in which nobody reads the last slot's cache
 	Slots                []slot
 }
 
@@ -67,12 +69,16 @@ func pickPlan(rng *rand.Rand) plan {
 	for range 3 + rng.IntN(2) {
 		p.Slots = append(p.Slots, slot{
 			Strict:     anyStrict && oneOf(rng, false, true, true),
-			LocalBytes: oneOf[int64](rng, 1<<20, 1<<20, 1<<20, 1<<20, 2<<10, -1),
+			LocalBytes: oneOf[int64](rng, 1<<20, 1<<20, 1<<20, 1<<20, 2<<10, -1, -1),
 			MaxLoads:   oneOf(rng, -1, -1, -1, 1, 2),
 			MaxBatch:   oneOf(rng, 2, 3, 500),
 		})
 	}
 	p.Slots[0].MaxLoads = oneOf(rng, 2, 4) // it is the one that is overloaded
+	if p.Bystanders = oneOf(rng, 0, 0, 300); rng.IntN(2) == 0 {
+		p.Nap.Start = between(rng, 0, stormStart+2*time.Second)
+		p.Nap.End = p.Nap.Start + between(rng, 7*time.Second, 12*time.Second)
+	}
 	return p
 }
 

@@ -64,6 +64,8 @@ func (t tally) add(w *world, v *history.Verdict) {
 	defer w.mu.Unlock()
 	t["seeds"]++
 	t["faults"] += len(w.faults)
+	t["plain reads"] += int(w.glances.Load())
+	t["hints of several records"] += int(w.sharedHints.Load())
 	t["keys loaded"] += v.Loaded
 	for f, n := range v.Findings {
 		t[fmt.Sprintf("%s (%s)", f.Anomaly, cmp.Or(f.Excuse, "VIOLATION"))] += n

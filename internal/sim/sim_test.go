@@ -63,7 +63,7 @@ func TestSimulation(t *testing.T) {
 		t.Logf("%9d %s", total[name], name)
 	}
 	if total["seeds"] >= defaultSeeds { // or the rules about these would hold for want of cases
-		for _, name := range []string{"failed loads", "failed writes", "refreshes", "stale answers", "hang-ups", "shed reads"} {
+		for _, name := range []string{"failed loads", "failed writes", "refreshes", "stale answers", "hang-ups", "shed reads", "plain reads"} {
 			if total[name] == 0 {
 				t.Errorf("the run had no %s", name)
 			}

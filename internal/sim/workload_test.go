@@ -27,6 +27,10 @@ func (w *world) startWorkload(seeds *rand.Rand) {
 	every(20*ms, func(rng *rand.Rand) { w.anyInstance(rng).readSome(rng) })
 	every(oneOf(seeds, 200*ms, 600*ms), w.writeThenRead)
 	every(700*ms, w.stampede)
+	every(1500*ms, w.runOfHits)
+	if w.plan.Bystanders > 0 {
+		every(5*time.Second, w.streamOfWrites)
+	}
 }
 
 func fork(rng *rand.Rand) *rand.Rand { return rand.New(rand.NewPCG(rng.Uint64(), 0)) }
@@ -95,6 +99,24 @@ func (w *world) stampede(rng *rand.Rand) {
 	}
 }
 
+// runOfHits has an instance read one key over and over. Without L1, it then reads with no script.
+func (w *world) runOfHits(rng *rand.Rand) {
+	fleet, keys := w.fleet(), someKeys(rng, 1)
+	in := fleet[max(slices.IndexFunc(fleet, func(in *instance) bool { return in.LocalBytes < 0 }), 0)]
+	for range 40 {
+		in.read("GetOrLoad", keys, ms, patience{})
+	}
+}
+
+// streamOfWrites comes faster than a large fleet's hints.
+func (w *world) streamOfWrites(rng *rand.Rand) {
+	for range 20 {
+		own := fork(rng)
+		w.drivers.Go(func() { w.writeAndReadBack(oneOf(own, "Delete", "Delete", "Set", "DeleteTags"), someKeys(own, 1), own) })
+		time.Sleep(between(rng, 0, 4*ms))
+	}
+}
+
 func (w *world) writeAndReadBack(name string, keys []int, rng *rand.Rand) {
 	in := w.anyInstance(rng)
 	if in.write(name, keys); rng.IntN(2) == 0 {
@@ -111,7 +133,7 @@ type patience struct {
 // read makes and records one read, whose loader takes a given time.
 func (in *instance) read(name string, keys []int, takes time.Duration, wait patience) {
 	c := &call{kind: history.KindRead, name: name, keys: keys, patience: wait}
-	if !in.open(c, func() {}) {
+	if now := in.now(); in.naps && in.plan.Nap.Start < now && now < in.plan.Nap.End || !in.open(c, func() {}) {
 		return
 	}
 	ctx, hangUp := context.WithCancel(context.Background())

@@ -13,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/cache"
+	"github.com/corral/corral/internal/hint"
 	"github.com/corral/corral/internal/history"
 )
 
@@ -27,7 +28,9 @@ type world struct {
 	origin   time.Time
 	lastRead atomic.Int64 // of the clock
 
-	floodKeys atomic.Int64 // that have been used
+	floodKeys            atomic.Int64 // that have been used
+	bystanders           []*miniredis.Subscriber
+	glances, sharedHints atomic.Int64 // that the network has carried
 
 	drivers sync.WaitGroup // goroutines that make calls or faults
 	tasks   sync.WaitGroup // all the others
@@ -46,6 +49,7 @@ type world struct {
 type instance struct {
 	*world
 	slot
+	naps    bool
 	process uint16
 	network *network
 	rdb     *redis.Client
@@ -88,8 +92,11 @@ func play(seed uint64) *world {
 	for key := range w.rows {
 		w.rows[key] = row{Key: key, Absent: mayBeAbsent(key)}
 	}
-	for _, s := range w.plan.Slots {
-		w.instances = append(w.instances, w.launch(s))
+	for range w.plan.Bystanders {
+		w.addBystander()
+	}
+	for slot := range w.plan.Slots {
+		w.instances = append(w.instances, w.launch(slot))
 	}
 	w.scheduleFaults(rng)
 	w.startWorkload(rng)
@@ -109,10 +116,24 @@ func play(seed uint64) *world {
 	return w
 }
 
+func (w *world) addBystander() {
+	s := w.redis.NewSubscriber()
+	s.Subscribe(hint.Channel("corral"))
+	w.bystanders = append(w.bystanders, s)
+	go func() {
+		for range s.Messages() {
+			continue
+		}
+	}()
+}
+
 // end waits for all that the run started. The bubble fails if the library has left a goroutine.
 func (w *world) end() {
 	w.tasks.Wait()
 	w.redis.Close()
+	for _, s := range w.bystanders {
+		s.Close()
+	}
 	time.Sleep(2 * loadTimeout) // for hung loaders, and go-redis's redialling
 }
 
@@ -122,10 +143,11 @@ func (w *world) fleet() []*instance {
 	return slices.Clone(w.instances)
 }
 
-func (w *world) launch(s slot) *instance {
+func (w *world) launch(slot int) *instance {
+	s := w.plan.Slots[slot]
 	w.mu.Lock()
 	w.launched++
-	in := &instance{world: w, slot: s, process: w.launched}
+	in := &instance{world: w, slot: s, naps: slot == len(w.plan.Slots)-1, process: w.launched}
 	w.mu.Unlock()
 
 	var err error
@@ -149,7 +171,7 @@ func (w *world) launch(s slot) *instance {
 
 // replace ends the instance in a slot, and starts another there.
 func (w *world) replace(slot int, how faultKind) {
-	heir := w.launch(w.plan.Slots[slot])
+	heir := w.launch(slot)
 	w.mu.Lock()
 	in := w.instances[slot]
 	w.instances[slot] = heir
