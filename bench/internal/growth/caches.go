@@ -3,6 +3,7 @@ package growth
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"runtime"
 	"strconv"
 	"time"
@@ -12,16 +13,23 @@ import (
 	"github.com/corral/corral/bench/internal/measure"
 	"github.com/corral/corral/bench/internal/report"
 	"github.com/corral/corral/bench/internal/row"
+	"github.com/corral/corral/cache"
+)
+
+const (
+	idleMaxLag  = time.Second
+	idleWindows = 4 // pass between the last read and the count of unread caches
 )
 
 func (b *bench) caches(ctx context.Context) error {
 	table := &report.Table{
 		ID: "caches", Title: "Caches on one Client", Chart: "commands",
-		Note: "Each cache holds one entry. Redis's work is counted at idle.",
+		Note: fmt.Sprintf("Each cache holds one entry, with a MaxLag of %v. Redis's work is counted just after the last read, and %v after it.", idleMaxLag, idleWindows*b.time),
 		Columns: []report.Column{
 			report.Col("open_ms", "open, ms"), report.Col("heap_kib", "heap, KiB"), report.Col("goroutines", "goroutines"),
 			report.Col("connections", "connections"), report.Col("commands", "commands per second"),
 			report.Col("cpu_percent", "Redis CPU, %"), report.Col("l1_ns", "L1 hit, ns"),
+			report.Col("unread_goroutines", "unread: goroutines"), report.Col("unread_commands", "unread: commands per second"),
 		},
 	}
 	resting, err := b.restingCPU(ctx)
@@ -32,7 +40,7 @@ func (b *bench) caches(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, n := range []int{1, max(2, b.scale(1000))} {
+	for _, n := range []int{1, max(2, b.scale(500))} {
 		name := english.Plural(n, "cache", "")
 		b.Progress("%s", name)
 		values, err := b.measureCaches(ctx, n, resting)
@@ -41,6 +49,8 @@ func (b *bench) caches(ctx context.Context) error {
 		}
 		values["connections"] -= others
 		table.Add(name, values)
+		table.Want(name, "unread_goroutines", report.AtMost, 50)
+		table.Want(name, "unread_commands", report.AtMost, 50)
 	}
 	b.Report.Add(table)
 	return nil
@@ -65,7 +75,7 @@ func (b *bench) measureCaches(ctx context.Context, n int, resting float64) (repo
 
 	reads := make([]measure.Op, n)
 	opening, err := measure.Each(ctx, 1, n, func(i int) error {
-		c, err := b.newCache(client, "cache"+strconv.Itoa(i), 0)
+		c, err := cache.New(client, "cache"+strconv.Itoa(i), cache.Options[int64, row.Row]{TTL: ttl, MaxLag: idleMaxLag, Strict: b.strict})
 		if err != nil {
 			return err
 		}
@@ -84,5 +94,11 @@ func (b *bench) measureCaches(ctx context.Context, n int, resting float64) (repo
 	}
 	hits, err := measure.Loop(ctx, 1, b.time/hitShare, func(i int) error { return reads[i%n](0) })
 	values["l1_ns"] = hits.Per(time.Nanosecond)
-	return values, cmp.Or(idleErr, countErr, err)
+	if err := cmp.Or(idleErr, countErr, err, measure.Sleep(ctx, idleWindows*b.time)); err != nil {
+		return nil, err
+	}
+	values["unread_goroutines"] = float64(runtime.NumGoroutine() - goroutines)
+	usage, err = b.idle(ctx)
+	values["unread_commands"] = usage.Commands / usage.Elapsed.Seconds()
+	return values, err
 }

@@ -1,10 +1,11 @@
-// Package growth measures what Corral costs as instances, entries, values and
-// caches grow.
+// Package growth measures what Corral costs as instances, entries, values, caches
+// and shards grow.
 //
 //	go run ./bench growth [flags]
 //
 // -h lists the flags and the parts. A fleet has up to 2000 instances; a thousand on
-// few cores need a longer -redis-timeout.
+// few cores need a longer -redis-timeout. The shards part starts servers of its own,
+// whatever -redis says.
 //
 // # Method
 //
@@ -19,9 +20,10 @@
 //
 // A cache's ledger is one key, and so one core of one server. "Writes per second
 // at a full core" is what idle questions leave of a second, divided by the CPU time
-// of a write, which grows with the fleet because every instance is sent a hint. It
+// of a write when they come without a pause, and so share hints. It
 // is a ceiling with no reads beside it, computed and not reached. A write's
 // commands and time in scripts include the questions asked meanwhile.
+// Each instance reads a key every second, so that none rests.
 //
 // A Delete is timed from its call until Stats shows every L1 empty. The heap is
 // what is live after two collections, less what was before the Client was made.

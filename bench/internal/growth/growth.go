@@ -43,13 +43,13 @@ func declare(f *cli.Flags) cli.Run {
 	b := new(bench)
 	_, runParts := f.Parts(
 		cli.Part{Name: "instances", Run: b.instances}, cli.Part{Name: "entries", Run: b.entries},
-		cli.Part{Name: "values", Run: b.values}, cli.Part{Name: "caches", Run: b.caches},
+		cli.Part{Name: "values", Run: b.values}, cli.Part{Name: "caches", Run: b.caches}, cli.Part{Name: "shards", Run: b.shards},
 	)
 	f.UseRedis()
 	scale := f.Scale()
 	window := f.Time("time", 2500*time.Millisecond, 10*time.Millisecond, 10*time.Minute, "length of a window in which Redis's work is counted")
 	maxLag := f.Time("maxlag", 5*time.Second, 10*time.Millisecond, time.Hour, "the caches' MaxLag, which paces their questions to the ledger")
-	fleets := f.String("instances", "1,10,100", "comma-separated `sizes` of the fleet")
+	fleets := f.String("instances", "1,10,100,300", "comma-separated `sizes` of the fleet")
 	timeout := f.RedisTimeout("how long Corral's caches wait for Redis; raise it on a busy machine")
 	f.BoolVar(&b.strict, "strict", false, "make every cache Strict")
 	f.Check(func() (err error) {

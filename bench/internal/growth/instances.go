@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"maps"
 	"runtime"
+	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/dustin/go-humanize/english"
@@ -22,26 +24,31 @@ const (
 	herds       = 3
 	deletes     = 100
 	writers     = 8
+	steadyRate  = 1000 // writes a second
+	awakeKey    = -1 << 40
+	streamKeys  = 1 << 40 // and up
 )
 
 func (b *bench) instances(ctx context.Context) error {
 	tables := []*report.Table{{
 		ID: "instances-herd", Title: "Instances: a herd, and a Delete", Chart: "commands",
-		Note: fmt.Sprintf("%d callers in each instance miss one key. A Delete is timed until its key has left every L1.", herdCallers),
+		Note: fmt.Sprintf("%d callers in each instance miss one key. A Delete is timed until its key has left every L1: alone, and among %d a second.", herdCallers, steadyRate),
 		Columns: []report.Column{
 			report.Col("loads", "most loads in a herd"), report.Col("commands", "commands per herd"), report.Col("p99_ms", "past the load, p99 ms"),
 			report.Col("reach_p50_ms", "Delete, p50 ms"), report.Col("reach_p99_ms", "Delete, p99 ms"),
+			report.Col("busy_p50_ms", "among others, p50 ms"), report.Col("busy_p99_ms", "among others, p99 ms"),
 		},
 	}, {
 		ID: "instances-write", Title: "Instances: Redis's work per write", Chart: "cpu_us",
-		Note: fmt.Sprintf("%d goroutines delete keys without a pause. CPU time is beyond that at idle, and includes sending each hint to every instance.", writers),
+		Note: fmt.Sprintf("%d goroutines delete keys without a pause, and then %d a second. CPU time is beyond that at idle, and includes sending hints.", writers, steadyRate),
 		Columns: []report.Column{
 			report.Col("per_second", "writes per second"), report.Col("commands", "commands"), report.Col("script_us", "µs in scripts"),
 			report.Col("cpu_us", "µs of CPU"), report.Col("ceiling", "writes per second at a full core"),
+			report.Col("steady_cpu_us", fmt.Sprint("µs of CPU at ", steadyRate, " a second")),
 		},
 	}, {
 		ID: "instances-idle", Title: "Instances: Redis's work at idle", Chart: "commands",
-		Note: fmt.Sprintf("Nobody reads or writes; each instance questions the ledger, with a MaxLag of %v.", b.maxLag),
+		Note: fmt.Sprintf("Every read is an L1 hit, and nobody writes; each instance questions the ledger, with a MaxLag of %v.", b.maxLag),
 		Columns: []report.Column{
 			report.Col("questions", "questions per second"), report.Col("commands", "commands per second"),
 			report.Col("script_us", "µs in a question's script"), report.Col("cpu_us", "µs of CPU per question"), report.Col("cpu_percent", "% of a core"),
@@ -63,8 +70,22 @@ func (b *bench) instances(ctx context.Context) error {
 		}
 		tables[0].Want(name, "loads", report.Exactly, 1)
 	}
+	b.setFleetTargets(tables[0], tables[1])
 	b.Report.Add(tables...)
 	return nil
+}
+
+func (b *bench) setFleetTargets(reach, cost *report.Table) {
+	name := func(size int) string { return english.Plural(size, "instance", "") }
+	if slices.Contains(b.fleets, 1) && slices.Contains(b.fleets, 300) {
+		cost.WantRatio(name(300), name(1), "cpu_us", report.AtMost, 3)
+		cost.WantRatio(name(300), name(1), "steady_cpu_us", report.AtMost, 3)
+	}
+	if slices.Contains(b.fleets, 1000) {
+		cost.Want(name(1000), "ceiling", report.AtLeast, 5000)
+		reach.Want(name(1000), "reach_p50_ms", report.AtMost, 100)
+		reach.Want(name(1000), "busy_p50_ms", report.AtMost, 100)
+	}
 }
 
 // A fleet is the instances of one cache.
@@ -75,7 +96,7 @@ type fleet struct {
 }
 
 // measureFleet returns a row for each of the three tables.
-func (b *bench) measureFleet(ctx context.Context, size int, resting float64) ([]report.Values, error) {
+func (b *bench) measureFleet(ctx context.Context, size int, resting float64) (_ []report.Values, err error) {
 	f, prefix := fleet{bench: b, resting: resting}, b.Redis.NewPrefix()
 	for range size {
 		c, closeAll, err := b.open(prefix, 0)
@@ -85,10 +106,19 @@ func (b *bench) measureFleet(ctx context.Context, size int, resting float64) ([]
 		defer closeAll()
 		f.members = append(f.members, c)
 	}
-	reach, err := f.deleteReach(ctx) // first, since it needs empty L1s
+	reach, err := f.deleteReach(ctx, "reach") // first, since it needs empty L1s
 	if err != nil {
 		return nil, err
 	}
+	stop := beside(ctx, func(ctx context.Context) error { return f.writeSteadily(ctx, new(atomic.Int64)) })
+	busyReach, err := f.deleteReach(ctx, "busy")
+	if err = errors.Join(err, stop()); err != nil {
+		return nil, err
+	}
+	maps.Copy(reach, busyReach)
+
+	stop = beside(ctx, f.keepAwake)
+	defer func() { err = errors.Join(err, stop()) }()
 	herd, err := f.herd(ctx)
 	if err != nil {
 		return nil, err
@@ -102,7 +132,33 @@ func (b *bench) measureFleet(ctx context.Context, size int, resting float64) ([]
 	return []report.Values{herd, write, idle}, err
 }
 
-func (f fleet) deleteReach(ctx context.Context) (report.Values, error) {
+// beside runs work until the function that it returns is called.
+func beside(ctx context.Context, work func(context.Context) error) (stop func() error) {
+	ctx, cancel := context.WithCancel(ctx)
+	result := make(chan error, 1)
+	go func() { result <- work(ctx) }()
+	return func() error {
+		cancel()
+		if err := <-result; !errors.Is(err, context.Canceled) {
+			return err
+		}
+		return nil
+	}
+}
+
+// keepAwake reads a key in every instance now and then, so that none rests.
+func (f fleet) keepAwake(ctx context.Context) (err error) {
+	for err == nil {
+		_, err = measure.Each(ctx, 16, len(f.members), func(i int) error {
+			_, err := f.members[i].GetOrLoad(ctx, awakeKey, row.Load)
+			return err
+		})
+		err = cmp.Or(err, measure.Sleep(ctx, time.Second))
+	}
+	return err
+}
+
+func (f fleet) deleteReach(ctx context.Context, column string) (report.Values, error) {
 	times := make([]time.Duration, 1+f.scale(deletes))
 	for n := range times {
 		id := int64(n)
@@ -124,7 +180,7 @@ func (f fleet) deleteReach(ctx context.Context) (report.Values, error) {
 		times[n] = time.Since(start)
 	}
 	times = times[1:] // the first loaded the scripts
-	return report.Values{"reach_p50_ms": measure.Millis(times, 50), "reach_p99_ms": measure.Millis(times, 99)}, nil
+	return report.Values{column + "_p50_ms": measure.Millis(times, 50), column + "_p99_ms": measure.Millis(times, 99)}, nil
 }
 
 // bringIntoL1 reads id until c holds it. A new instance drops what it has read
@@ -160,22 +216,5 @@ func (f fleet) idleCost(ctx context.Context) (report.Values, error) {
 		"script_us":   measure.In(usage.ScriptTime, time.Microsecond) / usage.Scripts,
 		"cpu_us":      cpuMicros(usage, f.resting) / usage.Scripts,
 		"cpu_percent": cpuPercent(usage, f.resting),
-	}, err
-}
-
-// writeCost is given the share of a core that the fleet takes at idle.
-func (f fleet) writeCost(ctx context.Context, idle float64) (report.Values, error) {
-	var rate measure.Rate
-	usage, err := f.Redis.During(ctx, func() (err error) {
-		rate, err = measure.Loop(ctx, writers, f.time, func(n int) error { return f.members[n%len(f.members)].Delete(ctx, int64(n)) })
-		return err
-	})
-	cpu := cpuMicros(usage, f.resting+idle) / rate.Ops
-	return report.Values{
-		"per_second": rate.PerSecond(),
-		"commands":   usage.Commands / rate.Ops,
-		"script_us":  measure.In(usage.ScriptTime, time.Microsecond) / rate.Ops,
-		"cpu_us":     cpu,
-		"ceiling":    (1 - idle) * 1e6 / cpu,
 	}, err
 }
