@@ -118,15 +118,17 @@ func (r *relay) delay() time.Duration {
 	if !r.greeted.Load() {
 		return 0
 	}
-	d := r.plan.Latency/2 + rand.N(r.plan.Latency/2)
+	// A frame is held until the end of some fault at most, which the checker relies on.
+	var held time.Duration
 	if f := r.suffers(linkSilent); f != nil {
-		d += f.End - r.now()
-	}
-	if r.suffers(linkSlow) != nil {
-		d += rand.N(timeout * 2 / 3)
+		held = f.End - r.now()
 	}
 	if f := r.suffers(framesLate); f != nil && rand.N(4) == 0 {
-		d += rand.N(max(f.End-r.now(), 1))
+		held = max(held, rand.N(max(f.End-r.now(), 1)))
+	}
+	d := held + r.plan.Latency/2 + rand.N(r.plan.Latency/2)
+	if r.suffers(linkSlow) != nil {
+		d += rand.N(timeout * 2 / 3)
 	}
 	return d
 }
