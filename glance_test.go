@@ -155,6 +155,34 @@ func TestUnansweredGlanceIsFollowedByNoScript(t *testing.T) {
 	Equal(t, "Redis errors", a.Stats().RedisErrors, 1)
 }
 
+func TestHandshakesDoNotExcuseAnUnansweredGlance(t *testing.T) {
+	f := realServer(t)
+	f.timeout = 2 * time.Second
+	a := f.glancing(options{})
+	Must(t, f.admin.Do(ctx, "client", "pause", 60_000, "write").Err()) // the probe's connection still shakes hands
+	defer f.admin.Do(ctx, "client", "unpause")
+	reads := a.net.Count(func(args []string) bool { return faultnet.Glance(args) || isFetch(args) })
+	_, _, err := a.Get(ctx, "warm")
+	is(t, err, cache.ErrUnavailable)
+	Equal(t, "reads", reads.Commands.Load(), 1)
+}
+
+func TestOneLargeHitDoesNotSplitTheNextBatch(t *testing.T) {
+	f := realServer(t)
+	a := f.start(options{})
+	texts, values := a.texts(), map[string]string{"large": noise(200 << 10)}
+	for _, key := range numbered(200) {
+		values[key] = key
+	}
+	Must(t, texts.SetMany(ctx, values))
+	a.untilGlancing(func() { _, _, _ = texts.Get(ctx, "0") })
+	_, _, err := texts.Get(ctx, "large")
+	Must(t, err)
+	reads := a.net.Count(func(args []string) bool { return faultnet.Glance(args) || isFetch(args) })
+	got, err := texts.GetMany(ctx, numbered(200))
+	Equal(t, "values, error and commands", fmt.Sprint(len(got), err, reads.Commands.Load()), "200 <nil> 1")
+}
+
 func TestGlanceThatStallsBesideAHealthyNodeIsLeftToAScript(t *testing.T) {
 	eachTopology(t, func(t *testing.T, f *fleet) {
 		f.timeout = 2 * time.Second

@@ -6,9 +6,6 @@ import (
 	"github.com/corral/corral/internal/store"
 )
 
-// maxGlanced is the most keys of one call that are read before anything knows their size.
-const maxGlanced = 512
-
 // send asks L2 for flights. It claims their locks only if a miss is likely, and a load could start at once.
 func (m *miss[K, V]) send(flights []*flight.Flight[cargo[K, V]], mayBlock bool) {
 	c := m.cache
@@ -17,7 +14,7 @@ func (m *miss[K, V]) send(flights []*flight.Flight[cargo[K, V]], mayBlock bool) 
 		return
 	}
 	sent, mode := c.beginRead(flights), store.Peek
-	glance := m.fetch.IsFirst() && !m.background && len(flights) <= maxGlanced && c.l2.ExpectsHits(sent)
+	glance := m.fetch.IsFirst() && !m.background && c.l2.ExpectsHits(len(flights), sent)
 	if m.loads() && !glance && m.ticket.Try() {
 		mode = store.Load
 	} else if m.loads() {

@@ -56,6 +56,9 @@ func (l *Ledger) wanted() bool {
 // that says nothing of Redis.
 func (l *Ledger) Unchecked() bool { return l.unchecked.Load() }
 
+// NoteFailure says that Redis has failed another call, which does for a question that has.
+func (l *Ledger) NoteFailure() { l.unchecked.Store(false) }
+
 // Lag returns how long ago the Ledger was last proved current. A rest of half a MaxLag or more does
 // not count, as it is no sign of trouble.
 func (l *Ledger) Lag() time.Duration {

@@ -45,7 +45,7 @@ type exchange struct {
 	class   class
 	callers int
 	here    bool // it runs on its caller's goroutine
-	glances bool // so go-redis does not repeat its pipelines
+	glances bool // some of its commands do
 
 	hasPlace bool // among the lane's pipelines in flight; under the lane's mutex
 
@@ -167,12 +167,13 @@ func (x *exchange) send() bool {
 		}
 		timedOut := slices.ContainsFunc(x.todo, func(c *command) bool { return isTimeout(c.err) })
 		paused := timedOut && x.excused()
-		if timedOut && !paused && x.glances {
+		glanced := x.glances && slices.ContainsFunc(x.todo, func(c *command) bool { return c.glance != nil })
+		if timedOut && !paused && glanced {
 			x.blameGlances()
 		}
 		var again []*command
 		for _, c := range x.todo {
-			c.again = paused && isTimeout(c.err) || x.prepareRetry(c, round) || c.call.Last && len(again) > 0 && !x.link.Sharded()
+			c.again = paused && isTimeout(c.err) || x.prepareRetry(c, round, glanced) || c.call.Last && len(again) > 0 && !x.link.Sharded()
 			if c.again {
 				again = append(again, c)
 			}
@@ -278,20 +279,19 @@ func (x *exchange) pipeline(node redis.UniversalClient, commands []*command) {
 	}
 }
 
-// prepareRetry reports whether c is worth sending again, and readies it.
-func (x *exchange) prepareRetry(c *command, round int) bool {
+// prepareRetry reports whether c is worth sending again, and readies it. go-redis has not repeated
+// a pipeline that had a glance.
+func (x *exchange) prepareRetry(c *command, round int, besideGlance bool) bool {
 	ctx := &x.patience
 	if c.err == nil {
 		return false
 	}
 	switch {
-	case errors.Is(c.err, ErrNoRoom): // a glance has given up the connection
-		return c.glance == nil || !c.glance.values.refused
-	case x.glances && IsHangUp(c.err):
-		return round < promptRounds-1
-	case c.glance != nil && x.link.cluster != nil: // redirects are left to the script that follows
-		return false
-	case c.glance == nil && redis.HasErrorPrefix(c.err, "NOSCRIPT"):
+	case c.glance != nil: // anything else is left to the script that follows
+		return IsHangUp(c.err) && round == 0
+	case besideGlance && spoilsGlance(c.err):
+		return true
+	case redis.HasErrorPrefix(c.err, "NOSCRIPT"):
 		c.args = append([]any{"eval", c.call.Script.source}, c.args[2:]...)
 		return true
 	}

@@ -172,9 +172,14 @@ func (l *Link) glanceError(g *glance, err error) error {
 	return err
 }
 
+// spoilsGlance reports whether err has ended a pipeline at once, and may not meet another.
+func spoilsGlance(err error) bool {
+	return errors.Is(err, ErrNoRoom) || IsHangUp(err) || isReply(err) && IsOutage(err)
+}
+
 // blameGlances treats a timeout as a lack of room, if the node has been answering others.
 func (x *exchange) blameGlances() {
-	if !slices.ContainsFunc(x.todo, func(c *command) bool { return c.glance != nil }) || !x.outwaitedLarge() {
+	if !x.outwaitedLarge() {
 		return
 	}
 	for _, c := range x.todo {
@@ -205,7 +210,7 @@ func (c *command) deliverGlance() error {
 	switch g := c.glance; {
 	case g.values.refused:
 		failOps(c.ops, ErrNoRoom)
-	case IsOutage(c.err) && !errors.Is(c.err, ErrNoRoom):
+	case IsOutage(c.err) && !spoilsGlance(c.err):
 		failOps(c.ops, c.err)
 		return c.err
 	case c.err != nil || !g.read(c.ops, c.call.Numbers):

@@ -3,12 +3,15 @@ package link_test
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/corral/corral/internal/faultnet"
 	"github.com/corral/corral/internal/link"
 	. "github.com/corral/corral/internal/redistest"
 )
@@ -40,20 +43,39 @@ func TestGlanceReadsEachKindOfReply(t *testing.T) {
 	}
 }
 
-func TestGlanceWithoutRoomFailsAlone(t *testing.T) {
+func TestGlancesWithoutRoomFailNoScript(t *testing.T) {
 	t.Parallel()
 	rdb := Real(t).Client(t)
-	rdb.MSet(ctx, "large", strings.Repeat("x", mib), "small", "s")
-	l, other := open(t, rdb, time.Minute), *glance
-	large, small, script := glanceAt("large")[0], &link.Op{Call: &other, Keys: []string{"small"}}, writeOp("written", 1)
-	l.Do(large, small, script)
-	Equal(t, "no room", errors.Is(large.Err, link.ErrNoRoom), true)
-	Must(t, errors.Join(small.Err, script.Err))
-	Equal(t, "the other glance, and failures", fmt.Sprint(string(small.Value), l.Failures()), "s0")
+	rdb.Set(ctx, "large", strings.Repeat("x", 8<<10), 0)
+	l, ops := open(t, rdb, time.Minute), glanceAt(slices.Repeat([]string{"large"}, 2000)...)
+	script := writeOp("written", 1)
+	l.Do(append(ops, script)...)
+	Must(t, script.Err)
+	Equal(t, "no room", errors.Is(ops[0].Err, link.ErrNoRoom), true)
+	Equal(t, "those behind it are declined", errors.Is(ops[1999].Err, link.ErrDeclined), true)
+	Equal(t, "failures", l.Failures(), 0)
 
-	large = &link.Op{Call: glance, Keys: []string{"large"}, Expect: mib}
-	l.Do(large)
-	Equal(t, "bytes, when they are expected", len(large.Value), mib)
+	ops = ops[:100]
+	for _, op := range ops {
+		op.Expect = 8 << 10
+	}
+	l.Do(ops...)
+	Equal(t, "bytes, when they are expected", len(ops[99].Value), 8<<10)
+}
+
+func TestScriptBesideAGlanceOutlastsAPoolOfStaleConnections(t *testing.T) {
+	t.Parallel()
+	var refusals atomic.Int32
+	rdb := Real(t).Behind(t, func(args []string) []string {
+		if args[0] == "hdel" || strings.HasPrefix(args[0], "eval") && refusals.Add(1) <= 4 {
+			return faultnet.Refusal("READONLY You can't write against a read only replica.")
+		}
+		return args
+	}).Client(t)
+	ops := append(glanceAt("a", "b"), writeOp("written", 1))
+	open(t, rdb, time.Minute).Do(ops...)
+	Equal(t, "the glance is declined", errors.Is(ops[0].Err, link.ErrDeclined), true)
+	Must(t, ops[2].Err)
 }
 
 func TestWokenCallersHoldUpThePipelineOnlyUntilTheyRun(t *testing.T) {

@@ -148,15 +148,15 @@ func (p *patience) excused() bool {
 
 // suspectsLarge reports whether p is of a glance that has waited half its time with no word from its
 // node. Redis and some proxies send nothing of a large reply until they have it all, so a node that
-// answers others is not down: then p is renewed, once, to outlast its socket.
-func (p *patience) suspectsLarge(now, heardAt mono.Time) bool {
+// serves others is not down: then p is renewed, once, to outlast its socket.
+func (p *patience) suspectsLarge(now, servedAt mono.Time) bool {
 	if p.owner == nil || !p.owner.glances {
 		return false
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	halfway := p.since.Add(p.lane.link.opts.Timeout / 2)
-	if !p.stalled && heardAt >= halfway {
+	if !p.stalled && servedAt >= halfway {
 		p.stalled = p.renewLocked(now)
 	}
 	return !p.stalled && now >= halfway

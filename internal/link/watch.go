@@ -98,7 +98,7 @@ func (ln *lane) noticePauseLocked(now mono.Time) {
 func (ln *lane) checkNodeLocked(p *patience, now mono.Time) {
 	heardAt := mono.Time(ln.heardAt.Load())
 	silent := now.Sub(max(p.began, heardAt)) >= ln.link.opts.Timeout/checksPerTimeout
-	if needed := p.suspectsLarge(now, heardAt) || p.transfer > 0 && silent; !needed || ln.checking {
+	if needed := p.suspectsLarge(now, ln.answeredAt) || p.transfer > 0 && silent; !needed || ln.checking {
 		return
 	}
 	ln.checking = ln.link.tasks.Go(func() {

@@ -120,7 +120,8 @@ func (c *Cache[T]) Put(id uint64, item *Item[T], size int64, deadline mono.Time)
 // which is why it is apart from Put.
 func (c *Cache[T]) Trim() {
 	g := c.current.Load()
-	for room := g.policy.windowRoom(); ; {
+	for {
+		room := g.policy.windowRoom()
 		g.mu.Lock()
 		if len(g.window) == 0 || g.windowBytes <= room {
 			g.mu.Unlock()

@@ -98,6 +98,15 @@ func TestNothingIsEvictedWithinTheBudget(t *testing.T) {
 	}
 }
 
+func TestOneTrimDoesForABatchOverTheBudget(t *testing.T) {
+	c := open[int](t, 1<<20)
+	for id := range uint64(1500) {
+		c.Put(id, new(Item[int]), 1000, mono.Now().Add(time.Hour))
+	}
+	c.Trim()
+	audit(t, c)
+}
+
 func TestAnExpiredItemLeavesWithTheWindow(t *testing.T) {
 	c := open[int](t, 1<<20)
 	c.Put(1, new(Item[int]), 1<<19, mono.Now())

@@ -168,6 +168,7 @@ func (r *redisL2) readReplies(f *Fetch, attempts []*Attempt) {
 		f.uncollected = f.uncollected || len(a.ended()) > 0
 	}
 	if err != nil {
+		r.ledger.NoteFailure()
 		r.OnError(err)
 	}
 }

@@ -19,6 +19,12 @@ const (
 	missesInRow = 2
 )
 
+// Of one call. Beyond these a script measures the entries before it reads them.
+const (
+	maxGlanced      = 512
+	maxGlancedBytes = 256 << 10
+)
+
 const (
 	clockLife   = time.Second // in which two clocks' rates cannot part them by much
 	expectLarge = time.Minute // after an entry did not fit
@@ -40,8 +46,11 @@ type reading struct {
 	sent, received mono.Time
 }
 
-func (r *redisL2) ExpectsHits(now mono.Time) bool {
+func (r *redisL2) ExpectsHits(keys int, now mono.Time) bool {
 	o := &r.outlook
+	if keys > maxGlanced || keys*int(o.entrySize.Load()) > maxGlancedBytes {
+		return false
+	}
 	if o.misses.Load() >= missesInRow || o.score.Load() < enoughScore || now.Sub(mono.Time(o.largeAt.Load())) < expectLarge || !r.conn.link.Glances() {
 		return false
 	}
@@ -72,7 +81,7 @@ func (o *outlook) noteFetch(f *Fetch) {
 	}
 	reply := &f.attempts[0].reply
 	if size, last := int32(len(reply.Entry)), o.entrySize.Load(); size > last || size < last-last/4 {
-		o.entrySize.Store(size)
+		o.entrySize.Store(min(size, max(2*last, 1024))) // one large entry says little of the next
 	}
 	if clock := o.clock.Load(); !f.glances && (clock == nil || f.sent.Sub(clock.sent) > clockLife/8) {
 		o.clock.Store(&reading{reply.Now, f.sent, mono.Now()})

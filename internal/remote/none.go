@@ -22,7 +22,7 @@ func (none) Close()             {}
 
 func (none) Wait(_, _ []string) (*cycle.Cycle, func(), error) { return nil, func() {}, nil }
 
-func (*none) ExpectsHits(mono.Time) bool                    { return false }
+func (*none) ExpectsHits(int, mono.Time) bool               { return false }
 func (*none) Send(*Fetch, bool)                             {}
 func (*none) Receive(*Fetch, bool) bool                     { return true }
 func (*none) Judge(*Fetch, *Attempt, bool) (Verdict, Entry) { return Skipped, Entry{} }

@@ -54,8 +54,8 @@ type Local interface {
 
 // An L2 is safe for concurrent use. Each Fetch, Attempt and Write is one goroutine's at a time.
 type L2 interface {
-	// ExpectsHits reports whether the first fetch of some keys had better be a Glance.
-	ExpectsHits(now mono.Time) bool
+	// ExpectsHits reports whether the first fetch of that many keys had better be a Glance.
+	ExpectsHits(keys int, now mono.Time) bool
 	// Send starts a Fetch. If mayBlock, it may also wait for the replies, which saves two goroutine switches.
 	Send(f *Fetch, mayBlock bool)
 	// Receive waits for the replies. If they cannot be judged without another round trip,
