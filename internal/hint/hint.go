@@ -7,6 +7,7 @@ package hint
 import (
 	"encoding/binary"
 	"encoding/hex"
+	"slices"
 	"strings"
 
 	"github.com/cespare/xxhash/v2"
@@ -78,17 +79,19 @@ func FormatIDs(ids ...ID) string {
 }
 
 // ParseIDs reads what FormatIDs wrote.
-func ParseIDs(text string) (ids []ID, ok bool) {
+func ParseIDs(text string) (ids []ID, ok bool) { return AppendIDs(nil, text) }
+
+// AppendIDs is ParseIDs, in the memory of ids.
+func AppendIDs(ids []ID, text string) (_ []ID, ok bool) {
 	if len(text)%idDigits != 0 {
 		return nil, false
 	}
-	ids = make([]ID, len(text)/idDigits)
-	for i := range ids {
+	for ids = slices.Grow(ids, len(text)/idDigits); text != ""; text = text[idDigits:] {
 		var raw [8]byte
-		if _, err := hex.Decode(raw[:], []byte(text[i*idDigits:][:idDigits])); err != nil {
+		if _, err := hex.Decode(raw[:], []byte(text[:idDigits])); err != nil {
 			return nil, false
 		}
-		ids[i] = ID(binary.BigEndian.Uint64(raw[:]))
+		ids = append(ids, ID(binary.BigEndian.Uint64(raw[:])))
 	}
 	return ids, true
 }

@@ -17,34 +17,44 @@ var errOutrun = errors.New("the ledger changes faster than this instance can fol
 func (l *Ledger) CatchUp(t mono.Time) (err error) {
 	for err == nil && l.AsOf() < t {
 		l.Use() // or the question would not renew a Strict lease
-		err = l.question()
+		err = l.question(false)
 	}
 	return err
 }
 
-// prove is CatchUp for the follower, which is no reader.
-func (l *Ledger) prove(t mono.Time) (err error) {
-	for err == nil && mono.Time(l.provedAt.Load()) < t {
-		err = l.question()
+// keepUp is CatchUp for the follower, which is no reader, and need not have its proof at once.
+func (l *Ledger) keepUp(t mono.Time) (err error) {
+	for err == nil && mono.Time(l.askedAt.Load()) < t {
+		err = l.question(l.canAwaitHints())
 	}
 	return err
 }
 
-func (l *Ledger) question() error {
+// canAwaitHints reports whether hints have been keeping this instance current.
+func (l *Ledger) canAwaitHints() bool {
+	if l.Strict || !l.Owner.Hears() || mono.Now().Sub(mono.Time(l.provedAt.Load())) >= l.interval()*3/2 {
+		return false
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.heard <= l.cursor.seq && !l.resubscribed
+}
+
+func (l *Ledger) question(awaitHints bool) error {
 	_, err, _ := l.asking.Do("", func() (any, error) {
 		defer l.unchecked.Store(false)
-		return nil, l.reachHead()
+		return nil, l.reachHead(awaitHints)
 	})
 	return err
 }
 
-func (l *Ledger) reachHead() error {
+func (l *Ledger) reachHead(awaitHints bool) error {
 	// First, so that a fetch which took one server for several is never judged by an older answer.
 	if err := l.Link.Survey(); err != nil {
 		return err
 	}
 	for range maxQuestions {
-		if done, err := l.ask(); done || err != nil {
+		if done, err := l.ask(awaitHints); done || err != nil {
 			return err
 		}
 	}
@@ -58,6 +68,7 @@ type answer struct {
 	told    int64 // the records up to this one have been published
 	follows bool  // records continue from the cursor
 	records []record
+	byHints bool // they do, but are left out
 }
 
 func parseAnswer(reply any) (a answer, ok bool) {
@@ -69,6 +80,7 @@ func parseAnswer(reply any) (a answer, ok bool) {
 	a.head.seq, _ = f[1].(int64)
 	a.head.stamp, _ = f[2].(string)
 	if a.told, _ = f[3].(int64); len(f) > 4 {
+		a.byHints = f[4] == int64(0)
 		a.records, a.follows = parseRecords(f[4]) // a damaged log is a gap
 	}
 	return a, a.epoch > 0
@@ -87,7 +99,7 @@ func parseRecords(reply any) ([]record, bool) {
 }
 
 // ask sends one question, and reports whether its answer reached the head.
-func (l *Ledger) ask() (done bool, err error) {
+func (l *Ledger) ask(awaitHints bool) (done bool, err error) {
 	var reader string
 	var lease time.Duration
 	if l.Strict && l.wanted() {
@@ -100,7 +112,7 @@ func (l *Ledger) ask() (done bool, err error) {
 	l.mu.Unlock()
 
 	op := link.Op{Call: &l.calls.ask, Args: []any{
-		epoch, cursor.seq, newest.seq, newest.stamp, cursor.stamp, reader, lease.Milliseconds(), owed,
+		epoch, cursor.seq, newest.seq, newest.stamp, cursor.stamp, reader, lease.Milliseconds(), owed, awaitHints,
 	}}
 	sent := mono.Now()
 	if l.Link.Do(&op); op.Err != nil {
@@ -121,12 +133,22 @@ func (l *Ledger) ask() (done bool, err error) {
 	if l.epoch != epoch { // a Clear overtook the answer
 		return false, nil
 	}
-	if !a.follows {
+	switch {
+	case a.byHints:
+		l.told = max(l.told, a.told)
+		l.askedAt.Store(int64(sent))
+		if l.awaited.sent == 0 {
+			l.awaited = proof{a.head, sent}
+		}
+		l.redeemLocked()
+		return true, nil
+	case !a.follows:
 		l.resetLocked(a.epoch, a.head)
-	} else if !l.replayLocked(a) {
+	case !l.replayLocked(a):
 		return false, nil
 	}
-	l.told = max(l.told, a.told)
+	l.told, l.awaited = max(l.told, a.told), proof{}
+	l.askedAt.Store(int64(sent))
 	if l.provedAt.Store(int64(sent)); !l.Strict || lease > 0 {
 		l.asOf.Store(int64(sent))
 	}
@@ -134,6 +156,23 @@ func (l *Ledger) ask() (done bool, err error) {
 		l.acknowledge()
 	}
 	return true, nil
+}
+
+// A proof is an answer without its records. It holds once hints have brought the cursor through its head.
+type proof struct {
+	head point
+	sent mono.Time // 0 if there is none
+}
+
+func (l *Ledger) redeemLocked() {
+	p := l.awaited
+	if p.sent == 0 || !l.passed(p.head) {
+		return
+	}
+	l.awaited = proof{}
+	l.forgetUpToLocked(p.head.seq)
+	l.provedAt.Store(int64(p.sent))
+	l.asOf.Store(int64(p.sent))
 }
 
 // replayLocked applies an answer's records, and reports whether they reach the head.

@@ -4,9 +4,10 @@
 -- ARGV  1 channel, 2 cache name, 3 a nonce, 4 the caller's epoch (0: none yet), 5 its cursor,
 --       6 and 7 number and stamp of the newest record that it has seen, 8 the cursor's stamp,
 --       9 its reader name ('': not Strict), 10 its lease in ms (0: it only acknowledges),
---       11 the number of a record that is to be published now (0: none)
+--       11 the number of a record that is to be published now (0: none), 12 '1' if the caller can wait for hints
 -- Reply {epoch, head, stamp, told, {record, ...}}: the records end before the head if there are many;
 --       those up to told have been published
+--       {epoch, head, stamp, told, 0}: the records are left to the hints, as a large fleet's would be many
 --       {epoch, head, stamp, told}: the cursor is of no use (first question, gap or new epoch)
 
 local epoch, cursor, reader = tonumber(ARGV[4]), tonumber(ARGV[5]), ARGV[9]
@@ -50,4 +51,5 @@ end
 
 local told = flush(log, tonumber(ARGV[11]))
 if not follows then return {log.epoch, log.head, log.stamp, told} end
+if ARGV[12] == '1' and log.pace ~= '' then return {log.epoch, log.head, log.stamp, told, 0} end
 return {log.epoch, log.head, log.stamp, told, page('r', cursor + 1, log.head)}

@@ -86,8 +86,10 @@ func (l *Ledger) wake() {
 	}
 }
 
+func (l *Ledger) interval() time.Duration { return min(l.MaxLag/questionsPerMaxLag, maxInterval) }
+
 func (l *Ledger) keepAsking() {
-	interval := min(l.MaxLag/questionsPerMaxLag, maxInterval)
+	interval := l.interval()
 	beat := time.NewTimer(interval)
 	defer beat.Stop()
 	for l.stopped.Err() == nil {
@@ -99,7 +101,7 @@ func (l *Ledger) keepAsking() {
 			l.usedAt.Store(int64(mono.Now())) // first, so that wanted holds throughout
 			l.used.Store(false)
 		}
-		switch err := l.prove(mono.Now()); {
+		switch err := l.keepUp(mono.Now()); {
 		case err == nil && l.rest():
 			return
 		case err != nil:

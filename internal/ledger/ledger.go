@@ -87,6 +87,7 @@ type Ledger struct {
 	// Both are a mono.Time, stored after the records that they cover are applied. They differ
 	// for a Strict instance that rests, whose questions do not renew its lease.
 	asOf, provedAt atomic.Int64
+	askedAt        atomic.Int64 // a mono.Time: of the last question that was answered, even if hints have yet to bring its records
 	asking         singleflight.Group
 	follower
 
@@ -109,7 +110,8 @@ func Follow(cfg Config) *Ledger {
 	l.calls.acks = link.Call{Script: acksScript, Keys: keys}
 	l.asOf.Store(int64(mono.Never))
 	l.provedAt.Store(int64(mono.Never))
-	l.seen = make(map[int64]applied)
+	l.askedAt.Store(int64(mono.Never))
+	l.ahead = make(map[int64]applied)
 
 	l.nudged = make(chan struct{}, 1)
 	l.stopped, l.stop = context.WithCancel(context.Background())

@@ -24,7 +24,7 @@ end
 local function isDue(p, now) return now >= p.due or p.due > now + p.gap end
 
 -- Notes a hint that has told of all up to p.last. A subscriber costs about 7 microseconds. Hints get a
--- twentieth of Redis's time, or up to an eighth where that keeps them 60 ms apart. After a lull, four may go at once.
+-- thirtieth of Redis's time, or up to an eighth where that keeps them 60 ms apart. After a lull, four may go at once.
 local function noteHint(log, p, subscribers, now)
   if subscribers <= SMALL_FLEET then
     log.pace = ''
@@ -32,7 +32,7 @@ local function noteHint(log, p, subscribers, now)
     return
   end
   local cost = 7 * subscribers
-  p.told, p.held, p.gap = p.last, 0, math.min(20 * cost, math.max(8 * cost, 60000))
+  p.told, p.held, p.gap = p.last, 0, math.min(30 * cost, math.max(8 * cost, 60000))
   p.due = math.min(math.max(p.due, now - 3 * p.gap), now) + p.gap
   writePace(log, p)
 end

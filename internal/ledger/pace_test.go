@@ -9,6 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/internal/hint"
+	"github.com/corral/corral/internal/mono"
 	. "github.com/corral/corral/internal/redistest"
 )
 
@@ -84,7 +85,7 @@ func TestOnlyALargeFleetsHintsAreSpaced(t *testing.T) {
 	f.subscribe(1)
 	writer.writeUpTo(4)
 	Equal(t, "hints in a large one, after a lull", hints.deliver(), "rrrr")
-	Equal(t, "its gap", strings.Fields(f.admin.HGet(ctx, key, "pace").Val())[4], fmt.Sprint(20*7*(smallFleet+1)))
+	Equal(t, "its gap", strings.Fields(f.admin.HGet(ctx, key, "pace").Val())[4], fmt.Sprint(30*7*(smallFleet+1)))
 }
 
 func TestHeldRecordsShareAHint(t *testing.T) {
@@ -188,6 +189,41 @@ func TestHeldHintIsNotMissing(t *testing.T) {
 		reader.checkHints()
 	}
 	Equal(t, "reports", reader.missing.Load(), 0)
+}
+
+func TestLargeFleetsAnswerLeavesItsRecordsToTheHints(t *testing.T) {
+	f := newFleet(t)
+	writer, reader := f.join(Config{}), f.join(Config{})
+	f.holdHints()
+	first, second := writer.write(Keys, 1), writer.write(Keys, 2)
+	before, asked := reader.AsOf(), mono.Now()
+	Must(t, reader.keepUp(asked))
+	reader.hear(first)
+	Equal(t, "as of, short of the head", reader.AsOf(), before)
+	reader.hear(second, writer.write(Keys, 3))
+	Equal(t, "current as of the question", reader.AsOf() >= asked, true)
+	reader.wantDrops("1 2 3")
+
+	writer.write(Keys, 4)
+	reader.provedAt.Store(int64(mono.Never)) // as after a question whose hints never came
+	Must(t, reader.keepUp(mono.Now()))
+	reader.wantDrops("4")
+}
+
+func TestHintsOfAnotherHistoryProveNothing(t *testing.T) {
+	f := newFleet(t)
+	writer, other, reader := f.join(Config{}), f.join(Config{}), f.join(Config{})
+	f.holdHints()
+	restore := f.backup()
+	lost := []*Write{writer.write(Keys, 1), writer.write(Keys, 2)}
+	restore()
+	other.write(Keys, 3)
+	before := reader.AsOf()
+	Must(t, reader.keepUp(mono.Now()))
+	for _, w := range lost {
+		reader.hear(w)
+		Equal(t, "as of", reader.AsOf(), before)
+	}
 }
 
 func TestRollbackOfASharedHintIsNoticed(t *testing.T) {

@@ -62,13 +62,12 @@ func parseRecord(reply any) (r record, ok bool) {
 	epoch, epochErr := strconv.ParseInt(f[1], 10, 64)
 	seq, seqErr := strconv.ParseInt(f[2], 10, 64)
 	ids, ok := hint.ParseIDs(f[5])
-	// Stamps are kept, and must not keep a long record alive with them.
-	r = record{Kind(f[0]), epoch, point{seq, strings.Clone(f[4])}, strings.Clone(f[3]), ids}
+	r = record{Kind(f[0]), epoch, point{seq, f[4]}, f[3], ids}
 	return r, ok && epochErr == nil && seqErr == nil
 }
 
 // parseHint yields a hint's records, up to any that is damaged. The first is whole, and
-// each of the rest is ",<kind> <stamp> <ids>".
+// each of the rest is ",<kind> <stamp> <ids>". They share the memory of their IDs.
 func parseHint(body string) iter.Seq[record] {
 	return func(yield func(record) bool) {
 		text, rest, _ := strings.Cut(body, ",")
@@ -82,6 +81,6 @@ func parseHint(body string) iter.Seq[record] {
 func (r record) parseNext(text string) (record, bool) {
 	kind, text, _ := strings.Cut(text, " ")
 	stamp, text, whole := strings.Cut(text, " ")
-	ids, ok := hint.ParseIDs(text)
-	return record{Kind(kind), r.epoch, point{r.seq + 1, strings.Clone(stamp)}, r.stamp, ids}, ok && whole
+	ids, ok := hint.AppendIDs(r.ids[:0], text)
+	return record{Kind(kind), r.epoch, point{r.seq + 1, stamp}, r.stamp, ids}, ok && whole
 }

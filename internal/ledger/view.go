@@ -1,7 +1,10 @@
 package ledger
 
 import (
-	"maps"
+	"slices"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
 
 	"github.com/corral/corral/internal/hint"
 )
@@ -17,10 +20,12 @@ type view struct {
 	cursor   point             // every record up to here is applied
 	newest   point             // the highest applied: the witness of a rollback
 	answered int64             // the cursor as of the last answer
-	seen     map[int64]applied // applied records past that
-	told     int64             // the highest record that is known to have been published
-	heard    int64             // the highest record whose hint came
-	expected int64             // the highest whose hint should have come by now
+	chain    []uint64          // digests of the stamps from there to the cursor
+	ahead    map[int64]applied // applied records past the cursor
+	awaited  proof
+	told     int64 // the highest record that is known to have been published
+	heard    int64 // the highest record whose hint came
+	expected int64 // the highest whose hint should have come by now
 }
 
 type applied struct{ prev, stamp string }
@@ -41,7 +46,7 @@ func (l *Ledger) Hint(kind, body string) {
 		l.hearLocked(r)
 		last = r
 	}
-	switch {
+	switch l.redeemLocked(); {
 	case last.epoch == 0:
 	case last.epoch != l.epoch || last.seq > l.cursor.seq:
 		l.nudge()
@@ -66,11 +71,16 @@ func (l *Ledger) hearLocked(r record) {
 
 // applyLocked applies a record of the current epoch, once.
 func (l *Ledger) applyLocked(r record) {
-	if l.seen[r.seq].stamp != r.stamp {
+	if !l.passed(r.point) && l.ahead[r.seq].stamp != r.stamp {
 		l.invalidateLocked(r)
-		l.noteLocked(r)
 	}
-	l.advanceLocked()
+	l.noteLocked(r)
+}
+
+// passed reports whether the cursor is known to have come through p.
+func (v *view) passed(p point) bool {
+	back := v.cursor.seq - p.seq
+	return p == v.cursor || back > 0 && back < int64(len(v.chain)) && v.chain[int64(len(v.chain))-1-back] == xxhash.Sum64String(p.stamp)
 }
 
 func (l *Ledger) invalidateLocked(r record) {
@@ -86,36 +96,37 @@ func (l *Ledger) invalidateLocked(r record) {
 	}
 }
 
+// noteLocked moves the cursor over applied records whose stamps chain. It stops
+// where two histories part, so the next question finds the rollback.
 func (l *Ledger) noteLocked(r record) {
-	if len(l.seen) >= maxSeen {
-		clear(l.seen)
-	}
-	l.seen[r.seq] = applied{r.prev, r.stamp}
 	if r.seq > l.newest.seq {
 		l.newest = r.point
 	}
-}
-
-// advanceLocked moves the cursor over applied records whose stamps chain. It
-// stops where two histories part, so the next question finds the rollback.
-func (l *Ledger) advanceLocked() {
-	for {
-		next, ok := l.seen[l.cursor.seq+1]
-		if !ok || next.prev != l.cursor.stamp {
-			return
-		}
-		l.cursor = point{l.cursor.seq + 1, next.stamp}
+	if r.seq <= l.cursor.seq {
+		return
+	}
+	if len(l.chain)+len(l.ahead) >= maxSeen {
+		l.chain = nil
+		clear(l.ahead)
+	}
+	if r.seq > l.cursor.seq+1 || r.prev != l.cursor.stamp {
+		l.ahead[r.seq] = applied{strings.Clone(r.prev), strings.Clone(r.stamp)} // or each would keep a whole hint alive
+		return
+	}
+	for next, ok := (applied{r.prev, r.stamp}), true; ok && next.prev == l.cursor.stamp; next, ok = l.ahead[l.cursor.seq+1] {
+		l.cursor, l.chain = point{l.cursor.seq + 1, next.stamp}, append(l.chain, xxhash.Sum64String(next.stamp))
+		delete(l.ahead, l.cursor.seq)
 	}
 }
 
 func (l *Ledger) forgetUpToLocked(seq int64) {
 	l.answered = max(l.answered, seq)
-	maps.DeleteFunc(l.seen, func(seen int64, _ applied) bool { return seen <= seq })
+	l.chain = slices.Delete(l.chain, 0, max(len(l.chain)-int(l.cursor.seq-seq)-1, 0))
 }
 
 // resetLocked jumps to a point whose past is unknown, so nothing fetched before
 // it may stay.
 func (l *Ledger) resetLocked(epoch int64, at point) {
-	l.view = view{epoch: epoch, cursor: at, newest: at, answered: at.seq, heard: at.seq, seen: make(map[int64]applied)}
+	l.view = view{epoch: epoch, cursor: at, newest: at, answered: at.seq, heard: at.seq, ahead: make(map[int64]applied)}
 	l.Owner.DropAll()
 }

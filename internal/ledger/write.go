@@ -115,7 +115,6 @@ func (l *Ledger) applyOwn(r record) {
 		l.invalidateLocked(r)
 		if r.epoch == l.epoch && r.seq > l.answered {
 			l.noteLocked(r)
-			l.advanceLocked()
 		}
 	case r.epoch > l.epoch: // else its hint, or a later Clear, was faster
 		l.resetLocked(r.epoch, r.point)

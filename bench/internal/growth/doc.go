@@ -19,10 +19,9 @@
 // question from a large fleet, or a long -time.
 //
 // A cache's ledger is one key, and so one core of one server. "Writes per second
-// at a full core" is what idle questions leave of a second, divided by the CPU time
-// of a write when they come without a pause, and so share hints. It
-// is a ceiling with no reads beside it, computed and not reached. A write's
-// commands and time in scripts include the questions asked meanwhile.
+// at a full core" is the writes that were made of 5,000 a second, over all the CPU
+// time that Redis used meanwhile. It is a ceiling with no reads beside it, computed
+// and not reached. A write's commands include the questions asked meanwhile.
 // Each instance reads a key every second, so that none rests.
 //
 // A Delete is timed from its call until Stats shows every L1 empty. The heap is

@@ -23,10 +23,7 @@ const (
 	herdLoad    = 50 * time.Millisecond
 	herds       = 3
 	deletes     = 100
-	writers     = 8
-	steadyRate  = 1000 // writes a second
 	awakeKey    = -1 << 40
-	streamKeys  = 1 << 40 // and up
 )
 
 func (b *bench) instances(ctx context.Context) error {
@@ -40,11 +37,12 @@ func (b *bench) instances(ctx context.Context) error {
 		},
 	}, {
 		ID: "instances-write", Title: "Instances: Redis's work per write", Chart: "cpu_us",
-		Note: fmt.Sprintf("%d goroutines delete keys without a pause, and then %d a second. CPU time is beyond that at idle, and includes sending hints.", writers, steadyRate),
+		Note: fmt.Sprintf("%d goroutines delete keys without a pause; then writes come at a steady rate. A write's CPU time is beyond that at idle, and includes sending hints.", writers),
 		Columns: []report.Column{
-			report.Col("per_second", "writes per second"), report.Col("commands", "commands"), report.Col("script_us", "µs in scripts"),
-			report.Col("cpu_us", "µs of CPU"), report.Col("ceiling", "writes per second at a full core"),
-			report.Col("steady_cpu_us", fmt.Sprint("µs of CPU at ", steadyRate, " a second")),
+			report.Col("per_second", "writes per second"), report.Col("commands", "commands"), report.Col("cpu_us", "µs of CPU"),
+			report.Col("steady_cpu_us", fmt.Sprint("µs at ", steadyRate, " a second")),
+			report.Col("heavy_per_second", fmt.Sprint("made of ", heavyRate, " a second")), report.Col("heavy_percent", "% of a core then"),
+			report.Col("ceiling", "writes per second at a full core"),
 		},
 	}, {
 		ID: "instances-idle", Title: "Instances: Redis's work at idle", Chart: "commands",
@@ -110,7 +108,7 @@ func (b *bench) measureFleet(ctx context.Context, size int, resting float64) (_ 
 	if err != nil {
 		return nil, err
 	}
-	stop := beside(ctx, func(ctx context.Context) error { return f.writeSteadily(ctx, new(atomic.Int64)) })
+	stop := beside(ctx, func(ctx context.Context) error { return f.writeSteadily(ctx, steadyRate, new(atomic.Int64)) })
 	busyReach, err := f.deleteReach(ctx, "busy")
 	if err = errors.Join(err, stop()); err != nil {
 		return nil, err

@@ -8,7 +8,16 @@ import (
 	"time"
 
 	"github.com/corral/corral/bench/internal/measure"
+	"github.com/corral/corral/bench/internal/redisenv"
 	"github.com/corral/corral/bench/internal/report"
+)
+
+const (
+	writers       = 8   // that do not pause
+	steadyWriters = 256 // enough to keep a rate while the instances hold up the process
+	steadyRate    = 1000
+	heavyRate     = 5000
+	streamKeys    = 1 << 40 // and up
 )
 
 // write has the instances take turns at deleting keys that nobody reads.
@@ -16,17 +25,27 @@ func (f fleet) write(ctx context.Context, n int) error {
 	return f.members[n%len(f.members)].Delete(ctx, streamKeys+int64(n))
 }
 
-// writeSteadily makes steadyRate writes a second, and counts them, until ctx ends.
-func (f fleet) writeSteadily(ctx context.Context, made *atomic.Int64) error {
+// writeSteadily offers perSecond writes a second, and counts those that are made, until ctx ends.
+func (f fleet) writeSteadily(ctx context.Context, perSecond time.Duration, made *atomic.Int64) error {
 	start := time.Now()
-	_, err := measure.Each(ctx, writers, math.MaxInt32, func(n int) error {
-		if err := measure.Sleep(ctx, time.Until(start.Add(time.Duration(n)*time.Second/steadyRate))); err != nil {
+	_, err := measure.Each(ctx, steadyWriters, math.MaxInt32, func(n int) error {
+		if err := measure.Sleep(ctx, time.Until(start.Add(time.Duration(n)*time.Second/perSecond))); err != nil {
 			return err
 		}
 		made.Add(1)
 		return f.write(context.WithoutCancel(ctx), n)
 	})
 	return err
+}
+
+// steadyCost returns Redis's work during a window of writeSteadily, and the writes.
+func (f fleet) steadyCost(ctx context.Context, perSecond time.Duration) (_ redisenv.Usage, writes float64, _ error) {
+	var made atomic.Int64
+	usage, err := f.Redis.During(ctx, func() error {
+		stop := beside(ctx, func(ctx context.Context) error { return f.writeSteadily(ctx, perSecond, &made) })
+		return cmp.Or(measure.Sleep(ctx, f.time), stop())
+	})
+	return usage, float64(made.Load()), err
 }
 
 // writeCost is given the share of a core that the fleet takes at idle.
@@ -36,18 +55,15 @@ func (f fleet) writeCost(ctx context.Context, idle float64) (report.Values, erro
 		rate, err = measure.Loop(ctx, writers, f.time, func(n int) error { return f.write(ctx, n) })
 		return err
 	})
-	var made atomic.Int64
-	steady, steadyErr := f.Redis.During(ctx, func() error {
-		stop := beside(ctx, func(ctx context.Context) error { return f.writeSteadily(ctx, &made) })
-		return cmp.Or(measure.Sleep(ctx, f.time), stop())
-	})
-	cpu := cpuMicros(usage, f.resting+idle) / rate.Ops
+	steady, steadyWrites, steadyErr := f.steadyCost(ctx, steadyRate)
+	heavy, heavyWrites, heavyErr := f.steadyCost(ctx, heavyRate)
 	return report.Values{
-		"per_second":    rate.PerSecond(),
-		"commands":      usage.Commands / rate.Ops,
-		"script_us":     measure.In(usage.ScriptTime, time.Microsecond) / rate.Ops,
-		"cpu_us":        cpu,
-		"ceiling":       (1 - idle) * 1e6 / cpu,
-		"steady_cpu_us": cpuMicros(steady, f.resting+idle) / float64(made.Load()),
-	}, cmp.Or(err, steadyErr)
+		"per_second":       rate.PerSecond(),
+		"commands":         usage.Commands / rate.Ops,
+		"cpu_us":           cpuMicros(usage, f.resting+idle) / rate.Ops,
+		"steady_cpu_us":    cpuMicros(steady, f.resting+idle) / steadyWrites,
+		"heavy_per_second": heavyWrites / heavy.Elapsed.Seconds(),
+		"heavy_percent":    cpuPercent(heavy, f.resting),
+		"ceiling":          heavyWrites / heavy.CPU.Seconds(),
+	}, cmp.Or(err, steadyErr, heavyErr)
 }
