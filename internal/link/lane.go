@@ -307,24 +307,3 @@ func (ln *lane) settle(x *exchange, timedOut bool) {
 		ln.link.keepSurveyed(now)
 	}
 }
-
-func (ln *lane) expectBack(commands []*command) {
-	n := 0
-	for _, c := range commands {
-		for _, op := range c.ops {
-			if op.prompt {
-				op.wokenBy, n = ln, n+1
-			}
-		}
-	}
-	ln.waking.Add(int32(n))
-}
-
-// Collect must follow the end of a Glance's op, at once.
-func (op *Op) Collect() {
-	if ln := op.wokenBy; ln != nil && ln.waking.Add(-1) == 0 {
-		ln.mu.Lock()
-		defer ln.mu.Unlock()
-		ln.dispatchLocked()
-	}
-}

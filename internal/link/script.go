@@ -91,8 +91,8 @@ type Op struct {
 
 	replyBytes int // once it has been postponed
 	party      *party
-	prompt     bool
-	wokenBy    *lane
+	prompt     bool  // it is a glance that its caller has sent alone
+	wokenBy    *lane // which then waits for its Collect
 }
 
 func (op *Op) routingKey() string {

@@ -107,8 +107,12 @@ func newCorral(rdb redis.UniversalClient, strict bool) (*subject, error) {
 		}, lock.Wait(wait))
 	}
 	for i := range s.caches {
+		var localBytes int64
+		if !strict && i == 0 { // so it hits L2 often enough to read without scripts
+			localBytes = -1
+		}
 		s.caches[i], err = cache.New(client, cacheName(i), cache.Options[int, row]{
-			TTL: ttl, LockLease: lease, MaxLag: maxLag, Strict: s.strict[i],
+			LocalBytes: localBytes, TTL: ttl, LockLease: lease, MaxLag: maxLag, Strict: s.strict[i],
 			Tags: func(key int, _ row) []string { return []string{tagOf(key)} },
 		})
 		if err != nil {

@@ -36,9 +36,10 @@ func newOrder(next func() int) *order {
 	return o
 }
 
-// inTurn goes through all keys, so that goroutines seldom share a read.
+// inTurn goes through all keys, so that goroutines seldom share a read. It starts in the middle, or a
+// short turn would mostly read the first few, which sturdyc has in L1.
 func inTurn(keys int) *order {
-	n := 0
+	n := keys / 2
 	return newOrder(func() int { n++; return n % keys })
 }
 
