@@ -121,12 +121,13 @@ func TestFirstWriterOfAGapFlushesBeforeTheOthers(t *testing.T) {
 
 func TestLastWriteOfAStreamIsPublishedByItsWriter(t *testing.T) {
 	f := newFleet(t)
-	writer, reader, hints := f.follow(Config{}), f.join(Config{}), f.subscribe(1)
-	writer.catchUp()
+	writer, reader, hints := f.join(Config{}), f.join(Config{}), f.subscribe(1)
 	f.holdHints()
 	w := writer.write(Keys, 1)
 	writer.flushAfter(0, w.At) // its hour is up
-	Eventually(t, "the hint comes", func() bool { return hints.deliver(reader) == "r" })
+	Eventually(t, "it calls for a question", writer.wantsToAsk)
+	writer.catchUp()
+	Equal(t, "hints", hints.deliver(reader), "r")
 	reader.wantDrops("1")
 }
 
