@@ -14,6 +14,9 @@ func (m *miss[K, V]) send(flights []*flight.Flight[cargo[K, V]], mayBlock bool) 
 		return
 	}
 	sent, mode := c.beginRead(flights), store.Peek
+	if m.fetch.IsFirst() && !m.continues {
+		m.ticket.Began = sent
+	}
 	glance := m.fetch.IsFirst() && !m.background && c.l2.ExpectsHits(len(flights), sent)
 	if m.loads() && !glance && m.ticket.Try() {
 		mode = store.Load

@@ -183,7 +183,7 @@ func (g *Gate) enqueueLocked(w *waiter) {
 		w.in = &g.begun
 	}
 	w.element, w.ticket.waiter = w.in.PushBack(w), w
-	g.pressure.arrived(w.since, g.queuedLocked(), max(g.running, 1), w.since.Sub(g.oldestLocked().since))
+	g.pressure.arrived(w.since, w.ticket.Began, g.queuedLocked(), max(g.running, 1), w.since.Sub(g.oldestLocked().since))
 
 	for range maxPushes {
 		if !g.full || !g.pressure.overloaded(w.since, &g.pace) || g.fresh.Len() <= 1 {

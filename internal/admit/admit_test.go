@@ -22,7 +22,7 @@ func wait(ctx context.Context, t *Ticket, wanted func() bool) error {
 var work atomic.Uint64
 
 func newTicket(g *Gate) *Ticket {
-	t := &Ticket{Gate: g, Work: work.Add(1)}
+	t := &Ticket{Gate: g, Work: work.Add(1), Began: mono.Now()}
 	t.Join(mono.Forever)
 	return t
 }
@@ -121,6 +121,23 @@ func TestOrderInAnOverload(t *testing.T) {
 		Must(t, <-partIn)
 		part.Release()
 		Must(t, <-waits[0])
+	})
+}
+
+func TestABurstThatTricklesInIsNotAnOverload(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, _ := full(t)
+		var burst []*Ticket
+		for range 30 {
+			burst = append(burst, newTicket(g))
+		}
+		for _, ticket := range burst {
+			time.Sleep(100 * time.Millisecond)
+			queue(t, ticket)
+		}
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		Equal(t, "still queued", g.queuedLocked(), len(burst))
 	})
 }
 

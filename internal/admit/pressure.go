@@ -23,8 +23,8 @@ type pressure struct {
 	lostAt   mono.Time
 	lostWork map[uint64]bool // a key that impatient readers ask for again and again is one load
 
-	peak   float64 // the backlog at the last rise
-	roseAt mono.Time
+	peak   float64   // the backlog at the last rise
+	roseAt mono.Time // when the read that made it began
 	rises  int
 
 	since mono.Time // when the overload was found; 0 if there is none
@@ -33,10 +33,12 @@ type pressure struct {
 func (p *pressure) idle() bool { return p.rises == 0 }
 
 // arrived notes a new waiter. The backlog has risen if it has grown by the loads that are running.
-func (p *pressure) arrived(now mono.Time, queued, running int, longestWait time.Duration) {
+// A rise is dated by when the read began: a slow Redis, or other instances' locks, can let one
+// burst into the queue a little at a time.
+func (p *pressure) arrived(now, began mono.Time, queued, running int, longestWait time.Duration) {
 	backlog := float64(queued) + p.lost
-	if p.idle() || backlog >= p.peak+float64(running) && now.Sub(p.roseAt) >= riseInterval {
-		p.peak, p.roseAt = backlog, now
+	if p.idle() || backlog >= p.peak+float64(running) && began.Sub(p.roseAt) >= riseInterval {
+		p.peak, p.roseAt = backlog, began
 		p.rises++
 	}
 	rising := p.rises >= risesToOverload && backlog >= p.peak

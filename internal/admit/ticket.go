@@ -18,6 +18,7 @@ const yieldAfter = 500 * time.Millisecond
 type Ticket struct {
 	Gate      *Gate
 	Work      uint64        // the same for Tickets that would load the same
+	Began     mono.Time     // when its read did; 0 if it Continues, as that adds nothing to the backlog
 	Continues bool          // it is for a later part of a batch, which an overload does not push out
 	Yields    bool          // it is for a refresh, which never queues behind a caller's load
 	Waited    time.Duration // in the queue, in all
