@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -97,21 +98,18 @@ func (l *Ledger) ask(awaitHints bool) (done bool, err error) {
 		return false, nil
 	}
 	switch {
-	case a.byHints:
-		l.told = max(l.told, a.told)
-		l.askedAt.Store(int64(sent))
-		if l.awaited.sent == 0 {
-			l.awaited = proof{a.head, sent}
-		}
-		l.redeemLocked()
-		return true, nil
 	case !a.follows:
 		l.resetLocked(a.epoch, a.head)
-	case !l.replayLocked(a):
+	case !a.byHints && !l.replayLocked(a):
 		return false, nil
 	}
-	l.told, l.awaited = max(l.told, a.told), proof{}
-	l.askedAt.Store(int64(sent))
+	l.told = max(l.told, a.told)
+	if l.askedAt.Store(int64(sent)); a.byHints {
+		l.awaited = cmp.Or(l.awaited, proof{a.head, sent})
+		l.redeemLocked()
+		return true, nil
+	}
+	l.awaited = proof{}
 	if l.provedAt.Store(int64(sent)); !l.Strict || lease > 0 {
 		l.asOf.Store(int64(sent))
 	}

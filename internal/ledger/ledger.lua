@@ -11,7 +11,7 @@
 
 local LEDGER = KEYS[1]
 local LOG_CAP, TAG_LOG_CAP = 65536, 131072
-local PAGE_BYTES = 224 * 1024 -- with one more record, still within link's lightBytes
+local PAGE_BYTES = 224 * 1024 -- with one more record, still within link's LightBytes
 
 local function int(n) return string.format('%.0f', n) end
 

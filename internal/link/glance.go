@@ -60,7 +60,7 @@ func (g *getex) note(worked bool) {
 
 // prepareGlance readies c, which is part of a pipeline of total ops.
 func (x *exchange) prepareGlance(c *command, total int) {
-	c.glance, c.args = new(glance), make([]any, 0, 1+len(c.ops))
+	x.glances, c.glance, c.args = true, new(glance), make([]any, 0, 1+len(c.ops))
 	v := &c.glance.values
 	for i, op := range c.ops {
 		if i == 0 || x.link.cluster != nil { // where an MGET keeps to one slot
@@ -68,7 +68,7 @@ func (x *exchange) prepareGlance(c *command, total int) {
 		}
 		c.args, v.expected = append(c.args, op.Keys[0]), v.expected+op.Expect+framing
 	}
-	v.room = 2*v.expected + len(c.ops)*(roomPerOp+lightBytes/total)
+	v.room = 2*v.expected + len(c.ops)*(roomPerOp+LightBytes/total)
 	if keys := c.ops[0].Keys; len(c.call.Keys) == 0 {
 		c.key = keys[len(keys)-1]
 	} else {
@@ -94,7 +94,6 @@ func (x *exchange) queueGlance(ctx context.Context, pipe redis.Pipeliner, c *com
 	_ = pipe.BatchProcess(ctx, append(cmds, redis.NewRawWriteToCmd(ctx, &g.values, c.call.Glance...))...)
 }
 
-// glanceError returns the error of g, given that of its pipeline, which may be another command's.
 func (l *Link) glanceError(g *glance, err error) error {
 	if err != nil && isReply(err) && len(g.values.buf) > 0 {
 		err = nil

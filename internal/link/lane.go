@@ -16,9 +16,10 @@ const (
 	maxQueued   = 1 << 20 // ops per node
 	maxDetours  = 256     // exchanges per node that follow redirects, and have given up their place
 	briskShare  = 8       // a quick answer takes less than the time allowed, divided by this
-
-	maxLinger = time.Millisecond // of a pipeline that waits for more callers
 )
+
+// maxLinger is how long a pipeline may wait for more callers.
+const maxLinger = time.Millisecond
 
 // A lane queues the ops for one node and sends them in pipelines.
 type lane struct {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"sync"
 )
@@ -66,39 +65,4 @@ func (o *outcome) noteLocked(err error) {
 	if o.firstErr = cmp.Or(o.firstErr, err); o.outage == nil && IsOutage(err) && !errors.Is(err, errFewReplies) {
 		o.outage = err
 	}
-}
-
-var errFewReplies = errors.New("too few replies")
-
-// deliver gives c's ops their results, and returns the error of c as a whole.
-func (c *command) deliver() error {
-	if c.result == nil && c.glance == nil && c.err == nil || isTimeout(c.err) {
-		c.err = ErrTimeout
-	}
-	if c.glance != nil {
-		return c.deliverGlance()
-	}
-	if c.err != nil {
-		failOps(c.ops, c.err)
-		return c.err
-	}
-	replies := []any{c.result.Val()}
-	if c.call.Merge {
-		if replies, _ = c.result.Val().([]any); len(replies) < len(c.ops) {
-			c.err = fmt.Errorf("script %s gave %w: %d to %d calls", c.call.Script.name, errFewReplies, len(replies), len(c.ops))
-			failOps(c.ops, c.err)
-			return c.err
-		}
-	}
-	var shared any
-	if len(replies) > len(c.ops) {
-		shared = replies[len(c.ops)]
-	}
-	for i, op := range c.ops {
-		op.Reply, op.Shared, op.Err, op.Unreplicated = replies[i], shared, nil, c.unreplicated
-		if err, failed := op.Reply.(error); failed {
-			op.Reply, op.Err = nil, err
-		}
-	}
-	return nil
 }

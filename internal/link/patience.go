@@ -47,7 +47,7 @@ func patienceOf(ctx context.Context) *patience {
 
 func (p *patience) begin(ln *lane, bytes int) {
 	p.lane, p.began, p.start, p.spent = ln, mono.Now(), time.Now(), make(chan struct{})
-	if bytes > lightBytes {
+	if bytes > LightBytes {
 		p.transfer = time.Duration(bytes) * time.Second / slowestRate
 	}
 	p.since, p.deadline = p.began, p.began.Add(p.socketTime())

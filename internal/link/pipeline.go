@@ -8,7 +8,7 @@ const MaxPipeline = 2048
 // Limits on the values in one pipeline, there and back.
 const (
 	maxPipelineBytes = 4 << 20
-	lightBytes       = 256 << 10 // more than this may take longer than Timeout
+	LightBytes       = 256 << 10 // more than this may take longer than Timeout
 )
 
 // A class is how long one Do or Send may take. Each has a queue of its own, so that no call
@@ -17,7 +17,7 @@ type class int
 
 const (
 	bulk    class = iota // it takes several pipelines
-	heavy                // it has more than lightBytes
+	heavy                // it has more than LightBytes
 	awaited              // it waits for a replica, which may be frozen
 	light
 	classes
@@ -30,7 +30,7 @@ func (l *Link) classOf(ops []*Op) class {
 	switch n, bytes := fitting(ops); {
 	case n < len(ops):
 		return bulk
-	case bytes > lightBytes:
+	case bytes > LightBytes:
 		return heavy
 	case ops[0].Call.Replicated && l.replicas.seen.Load():
 		return awaited

@@ -7,20 +7,22 @@ import (
 )
 
 const (
-	roomPerOp     = 512 // bytes, beside lightBytes for the whole pipeline
+	roomPerOp     = 512 // bytes, beside LightBytes for the whole pipeline
 	unlimitedRoom = 1 << 30
-	expectLarge   = time.Minute // after a reply did not fit
 )
+
+// ExpectLarge is how long more large replies are expected, after one did not fit.
+const ExpectLarge = time.Minute
 
 // room returns the Room of a run for ops, in a pipeline of total ops.
 func (l *Link) room(ops []*Op, total int) any {
 	switch {
 	case ops[0].replyBytes > 0:
 		return unlimitedRoom
-	case total == 1 && mono.Now().Sub(mono.Time(l.postponedAt.Load())) > expectLarge:
-		return -lightBytes
+	case total == 1 && mono.Now().Sub(mono.Time(l.postponedAt.Load())) > ExpectLarge:
+		return -LightBytes
 	}
-	return len(ops) * (roomPerOp + lightBytes/total)
+	return len(ops) * (roomPerOp + LightBytes/total)
 }
 
 // Postponed reports whether op's reply did not fit its Room.

@@ -19,15 +19,9 @@ const (
 	missesInRow = 2
 )
 
-// Of one call. Beyond these a script measures the entries before it reads them.
 const (
-	maxGlanced      = 512
-	maxGlancedBytes = 256 << 10
-)
-
-const (
-	clockLife   = time.Second // in which two clocks' rates cannot part them by much
-	expectLarge = time.Minute // after an entry did not fit
+	maxGlanced = 512         // keys of one call; beyond that a script measures the entries before it reads them
+	clockLife  = time.Second // in which two clocks' rates cannot part them by much
 )
 
 // An outlook is what a cache's fetches have lately met, which decides whether the next is a glance.
@@ -48,10 +42,10 @@ type reading struct {
 
 func (r *redisL2) ExpectsHits(keys int, now mono.Time) bool {
 	o := &r.outlook
-	if keys > maxGlanced || keys*int(o.entrySize.Load()) > maxGlancedBytes {
+	if keys > maxGlanced || keys*int(o.entrySize.Load()) > link.LightBytes {
 		return false
 	}
-	if o.misses.Load() >= missesInRow || o.score.Load() < enoughScore || now.Sub(mono.Time(o.largeAt.Load())) < expectLarge || !r.conn.link.Glances() {
+	if o.misses.Load() >= missesInRow || o.score.Load() < enoughScore || now.Sub(mono.Time(o.largeAt.Load())) < link.ExpectLarge || !r.conn.link.Glances() {
 		return false
 	}
 	clock := o.clock.Load()
