@@ -12,8 +12,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/corral/corral/examples/pgproc/pgtest"
 	"github.com/corral/corral/internal/child"
+	"github.com/corral/corral/internal/pgproc/pgtest"
 	"github.com/corral/corral/internal/redistest"
 )
 

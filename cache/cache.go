@@ -42,6 +42,7 @@ type Cache[K comparable, V any] struct {
 	l2      remote.L2
 
 	missPool sync.Pool
+	auditor  auditor
 	counts   counters
 	notices  notices
 }

@@ -56,10 +56,11 @@ func (k *call[K, V]) share(ctx context.Context, reads []read[K, V]) (err error) 
 func (k *call[K, V]) join(ctx context.Context, rd *read[K, V], m *miss[K, V]) *miss[K, V] {
 	c := k.cache
 	inL1 := func() bool {
-		asOf, asOfForStale := c.view.AsOf(), c.view.AsOfForStale()
+		asOf, asOfForStale, lapse := c.view.AsOf(), c.view.AsOfForStale(), c.view.Followed.Lapse()
 		if e := c.l1.resident(&rd.ref); e != nil {
 			now := mono.Now()
-			if e.servable(now, k.stale) && c.view.Fresh(e.since, asOf, now) || k.loads() && e.backingOff(now) && c.standsIn(e, asOfForStale, now) {
+			fresh := e.servable(now, k.stale) && c.view.Fresh(e.since, asOf, now) && c.followed(e, lapse, now)
+			if fresh || k.loads() && e.backingOff(now) && c.standsIn(e, asOfForStale, now) {
 				rd.entry = e
 			}
 		}
@@ -71,7 +72,7 @@ func (k *call[K, V]) join(ctx context.Context, rd *read[K, V], m *miss[K, V]) *m
 		}
 		now := mono.Now()
 		since, reading := f.ReadSince()
-		rd.vouched = c.view.Current(c.view.AsOf(), now)
+		rd.vouched = c.view.Current(c.view.AsOf(), now) && now < c.view.Followed.Lapse()
 		return !reading || rd.vouched || now < since.Add(c.opts.MaxLag)
 	}
 	lead := func() *flight.Flight[cargo[K, V]] {
@@ -85,7 +86,7 @@ func (k *call[K, V]) join(ctx context.Context, rd *read[K, V], m *miss[K, V]) *m
 	}
 	switch rd.flight, rd.leads = c.flights.Join(flightKey(&rd.ref), inL1, suits, lead); {
 	case rd.flight == nil:
-		if c.counts.localHits.Inc(); c.l1.grace > 0 && mono.Now() >= rd.entry.expires {
+		if c.counts.localHits.Inc(); c.l1.grace > 0 && mono.Now() >= c.staleFrom(rd.entry) {
 			c.noteStale(ctx)
 		}
 	case !rd.leads:
@@ -125,7 +126,7 @@ func (k *call[K, V]) await(ctx context.Context, rd *read[K, V]) error {
 		}
 		switch {
 		case rd.entry != nil:
-			if err = nil; mono.Now() >= rd.entry.expires {
+			if err = nil; mono.Now() >= c.staleFrom(rd.entry) {
 				c.noteStale(ctx)
 			}
 		case err == nil:
@@ -178,6 +179,7 @@ func (k *call[K, V]) collect(ctx context.Context, rd *read[K, V]) error {
 	switch {
 	case f.origin == fromL2:
 		c.counts.remoteHits.Add(1)
+		rd.picked = c.picksForAudit()
 	case f.origin == fromOthersLoad || f.origin == fromOwnLoad && !rd.leads:
 		c.counts.loadsAvoided.Add(1)
 		fallthrough

@@ -23,8 +23,9 @@ const (
 // A Client is one instance's connection to the fleet: the pipelines, the one
 // subscription and the watchdog that its caches share. It is safe for concurrent use.
 type Client struct {
-	opts  ClientOptions
-	hooks hooks.List[Hooks]
+	opts      ClientOptions
+	hooks     hooks.List[Hooks]
+	followers hooks.List[follower]
 
 	conn  remote.Conn
 	tasks *tasks.Group // its calls and their loads
@@ -36,6 +37,7 @@ type Client struct {
 // A member is a Cache of any type, as its Client sees it.
 type member interface {
 	Stats() Stats
+	remove(context.Context, *remote.Removal) error
 	close()
 }
 

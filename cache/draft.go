@@ -51,7 +51,9 @@ type draft[V any] struct {
 // absence prepares the entry of an absent key.
 func (m *entryMaker[K, V]) absence() draft[V] {
 	d := draft[V]{item: new(item[V]), ttl: m.jitter(m.opts.NotFoundTTL)}
-	d.item.Value.absent = true
+	if d.item.Value.absent = true; m.opts.Tags != nil {
+		d.item.Value.tags = remote.AbsenceTag
+	}
 	if d.ttl > 0 {
 		d.encoded = store.Draft(0, 0)
 	}

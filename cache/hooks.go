@@ -20,13 +20,22 @@ type Hooks struct {
 	// OnError is called for errors that reach no caller: a failed background
 	// refresh, a value that cannot be cached, a bad entry, an unanswered ledger.
 	OnError func(cache string, err error)
+	// OnWrong is called for each entry that Options.Audit has found wrong, and removed.
+	OnWrong func(WrongInfo)
+}
+
+// WrongInfo describes an entry that differed from what its loader returns.
+type WrongInfo struct {
+	Cache string // the cache's name
+	Key   string // the key's text
+	Field string // the first that differed, such as "shop.User.Email"; the type alone if one side is absent
 }
 
 // LoadInfo describes one call of a loader.
 type LoadInfo struct {
 	Cache      string // the cache's name
 	Keys       int    // how many keys the loader is given
-	Background bool   // a refresh, which no caller asked for
+	Background bool   // a refresh or an audit, which no caller asked for
 }
 
 // AddHooks adds h to the Client's hooks, for its present and future caches, until
@@ -45,6 +54,14 @@ func (c *Client) onError(cache string, err error) {
 	c.hooks.Each(func(h *Hooks) {
 		if h.OnError != nil {
 			h.OnError(cache, err)
+		}
+	})
+}
+
+func (c *Client) onWrong(info WrongInfo) {
+	c.hooks.Each(func(h *Hooks) {
+		if h.OnWrong != nil {
+			h.OnWrong(info)
 		}
 	})
 }

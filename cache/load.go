@@ -3,6 +3,7 @@ package cache
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/corral/corral/internal/admit"
@@ -45,7 +46,10 @@ func (m *miss[K, V]) startLoad(flights []*flight.Flight[cargo[K, V]]) {
 func (m *miss[K, V]) load(flights []*flight.Flight[cargo[K, V]], place admit.Place, timeout time.Duration) {
 	c := m.cache
 	l := remote.Load{Began: c.beginRead(flights), After: c.l2.Position()}
-	drafts, err := m.superviseLoader(flights, timeout)
+	if m.background {
+		c.counts.refreshes.Add(uint64(len(flights)))
+	}
+	drafts, err := m.superviseLoader(c.client.tasks.Ctx, flights, timeout)
 	if err == nil {
 		c.gate.Observe(mono.Now().Sub(l.Began) + 2*flights[0].Data.attempt.RoundTrip())
 	}
@@ -68,9 +72,9 @@ func (m *miss[K, V]) load(flights []*flight.Flight[cargo[K, V]], place admit.Pla
 }
 
 // superviseLoader gives the loader its context, its hooks, and a goroutine that it may hang or panic on.
-func (m *miss[K, V]) superviseLoader(flights []*flight.Flight[cargo[K, V]], timeout time.Duration) ([]draft[V], error) {
+func (m *miss[K, V]) superviseLoader(life context.Context, flights []*flight.Flight[cargo[K, V]], timeout time.Duration) ([]draft[V], error) {
 	c := m.cache
-	base := &loadContext{Context: c.client.tasks.Ctx, values: m.values, alone: &m.leaderLeft, cache: c.view, ticket: &m.ticket}
+	base := &loadContext{Context: life, values: m.values, alone: &m.leaderLeft, cache: c.view, ticket: &m.ticket}
 	if !m.leaderLeft.Load() {
 		base.outer = enclosingLoad(m.values)
 	}
@@ -97,51 +101,56 @@ func (m *miss[K, V]) superviseLoader(flights []*flight.Flight[cargo[K, V]], time
 		return nil, context.Cause(ctx)
 	}
 
-	if c.counts.loads.Add(uint64(len(flights))); m.background {
-		c.counts.refreshes.Add(uint64(len(flights)))
-	}
+	c.counts.loads.Add(uint64(len(flights)))
 	ctx, done := c.client.onLoad(ctx, LoadInfo{Cache: c.name, Keys: len(flights), Background: m.background})
-	drafts, err := contain.Run(ctx, func(ctx context.Context) ([]draft[V], error) { return m.callLoader(ctx, flights) })
+	drafts, err := contain.Run(ctx, func(ctx context.Context) ([]draft[V], error) { return m.draftsOf(ctx, flights) })
 	done(err)
 	return drafts, err
 }
 
-// callLoader returns a draft for each flight. It may outlive its load, so it changes none of them.
-func (m *miss[K, V]) callLoader(ctx context.Context, flights []*flight.Flight[cargo[K, V]]) ([]draft[V], error) {
-	c, s := m.cache, m.source
-	if s.one != nil {
-		key := flights[0].Data.key
-		v, err := s.one(ctx, key)
-		switch {
-		case err == nil:
-			return []draft[V]{c.entries.value(key, v)}, nil
-		case c.absent.reportedBy(err):
-			return []draft[V]{c.entries.absence()}, nil
-		}
-		return nil, err
-	}
-	keys := make([]K, len(flights))
+// draftsOf returns a draft for each flight. It may outlive its load, so it changes none of them.
+func (m *miss[K, V]) draftsOf(ctx context.Context, flights []*flight.Flight[cargo[K, V]]) ([]draft[V], error) {
+	c, keys, drafts := m.cache, make([]K, len(flights)), make([]draft[V], len(flights))
 	for i, f := range flights {
 		keys[i] = f.Data.key
 	}
-	values, err := s.many(ctx, keys)
-	switch {
-	case err == nil:
-	case !c.absent.reportedBy(err):
-		return nil, err
-	case len(keys) > 1: // as text, or it would pass for absence
-		return nil, fmt.Errorf("corral/cache: a BatchFunc must leave absent keys out of its map, but failed with: %s", err.Error())
-	}
-	drafts := make([]draft[V], len(flights))
-	results := keytext.NewResults(values)
-	for i, f := range flights {
-		if v, ok := results.Find(f.Data.key, &c.opts.KeyFunc); ok {
-			drafts[i] = c.entries.value(f.Data.key, v)
+	err := c.callLoader(ctx, m.source, keys, func(i int, v V, found bool) {
+		if found {
+			drafts[i] = c.entries.value(keys[i], v)
 		} else {
 			drafts[i] = c.entries.absence()
 		}
+	})
+	if err != nil {
+		return nil, err
 	}
 	return drafts, nil
+}
+
+// callLoader gives take what the loader says of each key, unless it fails.
+func (c *Cache[K, V]) callLoader(ctx context.Context, s source[K, V], keys []K, take func(i int, v V, found bool)) error {
+	if s.one != nil {
+		v, err := s.one(ctx, keys[0])
+		if err != nil && !c.absent.reportedBy(err) {
+			return err
+		}
+		take(0, v, err == nil)
+		return nil
+	}
+	values, err := s.many(ctx, slices.Clone(keys)) // it may sort them
+	switch {
+	case err == nil:
+	case !c.absent.reportedBy(err):
+		return err
+	case len(keys) > 1: // as text, or it would pass for absence
+		return fmt.Errorf("corral/cache: a BatchFunc must leave absent keys out of its map, but failed with: %s", err.Error())
+	}
+	results := keytext.NewResults(values)
+	for i, key := range keys {
+		v, found := results.Find(key, &c.opts.KeyFunc)
+		take(i, v, found)
+	}
+	return nil
 }
 
 // commit stores drafts under their flights' grants, and lands the flights. It returns a Redis

@@ -22,6 +22,8 @@ const (
 	noticeUncacheable notice = "corral: a value cannot be cached, so each read loads it"
 	noticeBadEntry    notice = "corral: an entry cannot be read, and is loaded again"
 	noticeRefresh     notice = "corral: a background refresh failed"
+	noticeAudit       notice = "corral: an audit's load failed"
+	noticeWrong       notice = "corral: an audit found a wrong entry, and removed it: some write does not invalidate"
 	noticeMemory      notice = "corral: Redis is at maxmemory and refuses entries: raise it, or set maxmemory-policy to allkeys-lru"
 	noticeDenied      notice = "corral: Redis denies a command: check the user's ACL against the documented one"
 	noticeRefused     notice = "corral: Redis refuses a command"
@@ -51,6 +53,10 @@ func (n *notices) report(kind notice, err error) {
 	if _, namesKeys := errors.AsType[*cycleError](err); namesKeys {
 		err = errCycle
 	}
+	n.log(kind, err)
+}
+
+func (n *notices) log(kind notice, err error) {
 	now := time.Now()
 	last, logged := n.logged.LoadOrStore(kind, now)
 	if !logged || now.Sub(last.(time.Time)) >= noticeInterval && n.logged.CompareAndSwap(kind, last, now) {

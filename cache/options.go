@@ -104,7 +104,7 @@ type Options[K comparable, V any] struct {
 	// StaleWhileRevalidate is how long past its TTL a value is served at once
 	// while it is reloaded in the background.
 	StaleWhileRevalidate time.Duration
-	// RefreshContext is given the context of the read that starts a refresh, and
+	// RefreshContext is given the context of the read that starts a refresh or an audit, and
 	// returns the one whose values the loader gets. By default it gets all of the
 	// read's but its locks. Drop here what ends with a request, such as a transaction.
 	RefreshContext func(read context.Context) context.Context
@@ -116,6 +116,9 @@ type Options[K comparable, V any] struct {
 	SoftTimeout time.Duration
 	// Tags names the groups that DeleteTags can remove a value with, 1024 at most.
 	Tags func(K, V) []string
+	// Audit is the share of hits, from 0 to 1, that is checked against the loader in the background.
+	// A difference that outlasts MaxLag is counted in Stats.Wrong, told to Hooks.OnWrong, and removed.
+	Audit float64
 }
 
 func checkDuration(name string, d, least time.Duration) error {
@@ -138,6 +141,9 @@ func (o *Options[K, V]) check() error {
 	}
 	if !(o.Jitter < 1) {
 		return fmt.Errorf("option Jitter is %v, and must be a share below 1", o.Jitter)
+	}
+	if !(o.Audit >= 0 && o.Audit <= 1) {
+		return fmt.Errorf("option Audit is %v, and must be a share from 0 to 1", o.Audit)
 	}
 	return cmp.Or(
 		checkDuration("TTL", o.TTL, time.Millisecond),

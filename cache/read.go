@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/corral/corral/internal/caller"
 	"github.com/corral/corral/internal/hint"
 	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/loader"
@@ -31,14 +32,14 @@ func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load loader.Func[K, 
 }
 
 // plainHit reports whether a lookup leaves nothing to do but return e's value.
-func (c *Cache[K, V]) plainHit(e *entry[V], due bool) bool {
-	return e != nil && !due && !e.absent && c.opts.Clone == nil
+func (c *Cache[K, V]) plainHit(e *entry[V], due chores) bool {
+	return e != nil && due == 0 && !e.absent && c.opts.Clone == nil
 }
 
 // answer is the rest of GetOrLoad, after any other lookup.
-func (c *Cache[K, V]) answer(ctx context.Context, key K, e *entry[V], due bool, load loader.Func[K, V]) (v V, err error) {
-	reads := []read[K, V]{{key: key, entry: e}}
-	if e == nil || due {
+func (c *Cache[K, V]) answer(ctx context.Context, key K, e *entry[V], due chores, load loader.Func[K, V]) (v V, err error) {
+	reads := []read[K, V]{{key: key, entry: e, picked: due&toAudit != 0}}
+	if e == nil || due != 0 {
 		if load == nil {
 			return v, errNilLoader
 		}
@@ -46,7 +47,7 @@ func (c *Cache[K, V]) answer(ctx context.Context, key K, e *entry[V], due bool, 
 		if err := c.resolve(ctx, unresolved(reads), p); err != nil { // a hit that is due has nothing to resolve
 			return v, err
 		}
-		c.refreshDue(ctx, reads, p.source)
+		c.doChores(ctx, reads, p.source)
 	}
 	if reads[0].entry.absent {
 		return v, c.absent
@@ -110,7 +111,7 @@ func (c *Cache[K, V]) GetOrLoadMany(ctx context.Context, keys []K, load loader.B
 	if err == nil {
 		err = k.resolveInParts(ctx, misses)
 	}
-	c.refreshDue(ctx, reads, p.source)
+	c.doChores(ctx, reads, p.source)
 	return c.valuesOf(reads), joinErrors(err, badKey)
 }
 
@@ -122,7 +123,7 @@ func (k *call[K, V]) resolveInParts(ctx context.Context, reads []read[K, V]) err
 		reads = reads[len(part):]
 		err, untried := k.resolve(ctx, part), len(reads)
 		shed := slices.ContainsFunc(part, func(rd read[K, V]) bool { return rd.shed })
-		if (err != nil || shed || mono.Now() >= k.staleAt) && !errors.Is(ctx.Err(), context.Canceled) {
+		if (err != nil || shed || mono.Now() >= k.staleAt) && !errors.Is(ctx.Err(), context.Canceled) && !caller.Bypasses(ctx) {
 			reads = k.settleForStale(ctx, reads)
 		}
 		if err == nil {
@@ -142,9 +143,25 @@ func (c *Cache[K, V]) WrapMany(load loader.BatchFunc[K, V]) loader.BatchFunc[K, 
 	return func(ctx context.Context, keys []K) (map[K]V, error) { return c.GetOrLoadMany(ctx, keys, load) }
 }
 
-// lookup returns key's entry if L1 can serve it, and whether it is due for a refresh.
-func (c *Cache[K, V]) lookup(ctx context.Context, key K, stale time.Duration) (e *entry[V], due bool) {
-	asOf := c.view.Use()
+// chores are the background work that a hit calls for.
+type chores uint8
+
+const (
+	toRefresh chores = 1 << iota
+	toAudit
+)
+
+func (c *Cache[K, V]) doChores(ctx context.Context, reads []read[K, V], load source[K, V]) {
+	c.refreshDue(ctx, reads, load)
+	c.auditPicked(ctx, reads, load)
+}
+
+// lookup returns key's entry if L1 can serve it.
+func (c *Cache[K, V]) lookup(ctx context.Context, key K, stale time.Duration) (e *entry[V], due chores) {
+	if caller.Bypasses(ctx) {
+		return nil, 0
+	}
+	asOf, lapse := c.view.Use(), c.view.Followed.Lapse()
 	var it *item[V]
 	if c.keys.IsInteger() {
 		it = c.l1.Get(uint64(hint.IDOfInteger(c.keys.Integer(key))))
@@ -154,19 +171,30 @@ func (c *Cache[K, V]) lookup(ctx context.Context, key K, stale time.Duration) (e
 		it = c.l1.item(hint.IDOf(text), text)
 	}
 	if it == nil {
-		return nil, false
+		return nil, 0
 	}
 	e, now := &it.Value, mono.Now()
 	// Without the option no entry has tags: the fingerprint sees to that.
-	if !e.servable(now, stale) || !c.view.Fresh(e.since, asOf, now) || c.opts.Tags != nil && !c.l1.tagsStand(e) {
-		return nil, false
+	if !e.servable(now, stale) || !c.view.Fresh(e.since, asOf, now) || !c.followed(e, lapse, now) || c.opts.Tags != nil && !c.l1.tagsStand(e) {
+		return nil, 0
 	}
 	c.l1.Used(it, now)
 	c.counts.localHits.Inc()
 	if now >= e.expires {
 		c.noteStale(ctx)
 	}
-	return e, now >= mono.Time(e.refreshAt.Load())
+	if now >= mono.Time(e.refreshAt.Load()) {
+		due = toRefresh
+	}
+	if c.picksForAudit() {
+		due |= toAudit
+	}
+	return e, due
+}
+
+// followed reports whether e may be served for all that is known of the database's changes. lapse is ledger.Followed's.
+func (c *Cache[K, V]) followed(e *entry[V], lapse, now mono.Time) bool {
+	return now < lapse || now < c.view.Followed.LapseOf(e.since, lapse)
 }
 
 // lookupMany returns a read for each distinct key, and the part of them that L1
@@ -179,8 +207,9 @@ func (c *Cache[K, V]) lookupMany(ctx context.Context, keys []K, stale time.Durat
 			continue
 		}
 		seen[key] = struct{}{}
-		rd := read[K, V]{key: key}
-		if rd.entry, _ = c.lookup(ctx, key, stale); rd.entry == nil {
+		e, due := c.lookup(ctx, key, stale)
+		rd := read[K, V]{key: key, entry: e, picked: due&toAudit != 0}
+		if e == nil {
 			ref, err := c.keyOf(key)
 			if err != nil {
 				badKey = cmp.Or(badKey, err)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/corral/corral/internal/caller"
 	"github.com/corral/corral/internal/cycle"
 	"github.com/corral/corral/internal/flight"
 	"github.com/corral/corral/internal/ledger"
@@ -42,8 +43,9 @@ type read[K comparable, V any] struct {
 	joined  ledger.Tick // as of its first flight
 	vouched bool        // the ledger vouched for the flight when the read joined it
 
-	entry *entry[V]
-	shed  bool
+	entry  *entry[V]
+	shed   bool
+	picked bool // it is a hit that is to be audited
 }
 
 // resolve answers reads that L1 could not, and returns the first error. It is the
@@ -55,7 +57,7 @@ func (c *Cache[K, V]) resolve(ctx context.Context, reads []read[K, V], p plan[K,
 
 func (c *Cache[K, V]) newCall(ctx context.Context, p plan[K, V]) call[K, V] {
 	k := call[K, V]{cache: c, plan: p, began: mono.Now(), deadline: mono.Forever}
-	if p.loads() {
+	if p.loads() && !caller.Bypasses(ctx) {
 		k.within = enclosingLoad(ctx)
 		if deadline, ok := ctx.Deadline(); ok {
 			k.deadline = k.began.Add(min(time.Until(deadline), mono.Longest))
@@ -69,6 +71,9 @@ func (k call[K, V]) resolve(ctx context.Context, reads []read[K, V]) error {
 	c := k.cache
 	if err := c.check(ctx, reads, k.within); err != nil {
 		return err
+	}
+	if caller.Bypasses(ctx) {
+		return k.bypass(ctx, reads)
 	}
 
 	// Two batches' loaders can each ask for a key of the other, though no key needs itself. Such a

@@ -19,7 +19,8 @@ const maxMargin = 100 * time.Millisecond
 type staleKey struct{ caller.Bound }
 
 // TrackStale returns a context for reads, and a function that reports whether any
-// read under that context has been answered with a value past its TTL.
+// read under that context has been answered with a stale value: one past its TTL, or past
+// the bound of a cache that nobody is following.
 func TrackStale(ctx context.Context) (_ context.Context, wasStale func() bool) {
 	stale := new(atomic.Bool)
 	return context.WithValue(ctx, staleKey{}, stale), stale.Load
@@ -65,10 +66,17 @@ func (c *Cache[K, V]) spareToL1(f *flight.Flight[cargo[K, V]]) func() {
 	return func() { c.l1.put(f.Data.attempt.Key.ID, s.item, s.size) }
 }
 
+// staleFrom returns when e goes stale: at its TTL, or sooner if its database is no longer being followed.
+func (c *Cache[K, V]) staleFrom(e *entry[V]) mono.Time {
+	return min(e.expires, c.view.Followed.LapseOf(e.since, c.view.Followed.Lapse()))
+}
+
 // standsIn reports whether e, which no write is known to have removed, may be served in place of a
 // load. asOf is View.AsOfForStale.
 func (c *Cache[K, V]) standsIn(e *entry[V], asOf, now mono.Time) bool {
-	return c.opts.StaleIfError > 0 && e.servable(now, c.opts.StaleIfError) && c.view.Fresh(e.since, asOf, now)
+	staleFrom := c.staleFrom(e)
+	usable := now < staleFrom || !e.absent && now < staleFrom.Add(c.opts.StaleIfError)
+	return c.opts.StaleIfError > 0 && usable && c.view.Fresh(e.since, asOf, now)
 }
 
 // staleValue returns the entry that stands in for the load of f, from L1 or its spare, or nil. It asks Redis nothing.
@@ -112,7 +120,7 @@ func (m *miss[K, V]) landStale(flights []*flight.Flight[cargo[K, V]], note func(
 			updateL1 = c.spareToL1(f)
 		}
 		note(d.entry, d)
-		d.stale = began >= d.entry.expires
+		d.stale = began >= c.staleFrom(d.entry)
 		c.flights.Land(f, updateL1)
 	}
 	return rest
@@ -124,7 +132,7 @@ func (k *call[K, V]) settleForStale(ctx context.Context, reads []read[K, V]) []r
 	for i := range reads {
 		asOf := c.view.AsOfForStale()
 		if e, now := c.l1.resident(&reads[i].ref), mono.Now(); e != nil && c.standsIn(e, asOf, now) {
-			if reads[i].entry = e; now >= e.expires {
+			if reads[i].entry = e; now >= c.staleFrom(e) {
 				c.noteStale(ctx)
 			}
 		}

@@ -14,12 +14,14 @@ type Stats struct {
 	LocalHits    uint64 // answered from L1
 	RemoteHits   uint64 // answered from L2, without waiting for a load
 	Misses       uint64 // the rest
-	Loads        uint64 // given to a loader in this instance, refreshes included
+	Loads        uint64 // given to a loader in this instance, refreshes and audits included
 	LoadErrors   uint64 // of Loads, those that failed
 	LoadsAvoided uint64 // of Misses, those answered by another caller's load, here or elsewhere
-	Refreshes    uint64 // of Loads, those made in the background
-	StaleAnswers uint64 // answered with a value past its TTL
+	Refreshes    uint64 // of Loads, those that replace an entry in the background
+	StaleAnswers uint64 // answered with a stale value, as TrackStale tells
 	Shed         uint64 // of Misses, those whose load was shed: they got a stale value or ErrOverloaded
+	Audited      uint64 // of the hits, those that Audit checked against the loader
+	Wrong        uint64 // of Audited, those that differed for longer than MaxLag, with no write to explain it
 
 	RefusedStores uint64 // loaded or Set, but not stored: a write came first, or the lock was lost
 	Uncacheable   uint64 // too large, not encodable, or changed by encoding
@@ -43,6 +45,8 @@ func (s *Stats) add(t Stats) {
 	s.Refreshes += t.Refreshes
 	s.StaleAnswers += t.StaleAnswers
 	s.Shed += t.Shed
+	s.Audited += t.Audited
+	s.Wrong += t.Wrong
 	s.RefusedStores += t.RefusedStores
 	s.Uncacheable += t.Uncacheable
 	s.BadEntries += t.BadEntries
@@ -57,7 +61,7 @@ func (s *Stats) add(t Stats) {
 type counters struct {
 	localHits *xsync.Counter // striped: every hit on every core adds to it
 
-	remoteHits, misses, loads, loadErrors, loadsAvoided, refreshes, staleAnswers, shed, refusedStores atomic.Uint64
+	remoteHits, misses, loads, loadErrors, loadsAvoided, refreshes, staleAnswers, shed, audited, wrong, refusedStores atomic.Uint64
 }
 
 // Stats returns the cache's figures.
@@ -73,6 +77,8 @@ func (c *Cache[K, V]) Stats() Stats {
 		Refreshes:     n.refreshes.Load(),
 		StaleAnswers:  n.staleAnswers.Load(),
 		Shed:          n.shed.Load(),
+		Audited:       n.audited.Load(),
+		Wrong:         n.wrong.Load(),
 		RefusedStores: n.refusedStores.Load(),
 		Uncacheable:   c.notices.uncached.Load(),
 		BadEntries:    c.notices.badEntries.Load(),
@@ -88,6 +94,14 @@ func (c *Cache[K, V]) Stats() Stats {
 type ClientStats struct {
 	Stats                   // their sum; Lag is the longest
 	Caches map[string]Stats // each, by name
+	// Followers has those of package follow that keep the Client's caches, by name.
+	Followers map[string]FollowerStats
+}
+
+// FollowerStats are the Leader and Lag of a follow.Status.
+type FollowerStats struct {
+	Leader bool
+	Lag    time.Duration
 }
 
 // Stats returns the figures of all the Client's caches.
@@ -101,6 +115,13 @@ func (c *Client) Stats() ClientStats {
 		all.Caches[name] = cache.Stats()
 		all.add(all.Caches[name])
 	}
+	c.followers.Each(func(f *follower) {
+		if all.Followers == nil {
+			all.Followers = make(map[string]FollowerStats)
+		}
+		leader, lag := f.status()
+		all.Followers[f.name] = FollowerStats{leader, lag}
+	})
 	return all
 }
 

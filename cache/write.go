@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/corral/corral/internal/flight"
 	"github.com/corral/corral/internal/hint"
@@ -16,7 +18,7 @@ import (
 //
 // Like every write, it does its work even if ctx has ended: ctx bounds only the
 // wait for Strict instances. If it returns ErrUnavailable, the Client goes on
-// trying in the background.
+// trying in the background. Under [InTransaction] it waits for the end of that.
 func (c *Cache[K, V]) Delete(ctx context.Context, keys ...K) error {
 	refs := make([]store.Key, 0, len(keys))
 	var badKey error // such a key has no entry, and must not keep the others alive
@@ -27,7 +29,7 @@ func (c *Cache[K, V]) Delete(ctx context.Context, keys ...K) error {
 		}
 		badKey = cmp.Or(badKey, err)
 	}
-	return cmp.Or(c.write(ctx, func(w *remote.Write) { c.l2.Delete(w, refs) }), badKey)
+	return cmp.Or(c.removeOrNote(ctx, &remote.Removal{Keys: refs}), badKey)
 }
 
 // DeleteTags removes the values that carry any of tags, in constant time per tag.
@@ -38,13 +40,13 @@ func (c *Cache[K, V]) DeleteTags(ctx context.Context, tags ...string) error {
 	for i, tag := range tags {
 		ids[i] = hint.IDOf(tag)
 	}
-	return c.write(ctx, func(w *remote.Write) { c.l2.DeleteTags(w, ids) })
+	return c.removeOrNote(ctx, &remote.Removal{Tags: ids})
 }
 
 // Clear removes every entry, in constant time. Their memory in Redis is freed as
 // they expire.
 func (c *Cache[K, V]) Clear(ctx context.Context) error {
-	return c.write(ctx, c.l2.Clear)
+	return c.removeOrNote(ctx, &remote.Removal{All: true})
 }
 
 // Set replaces key's value on every instance. Prefer Delete after a database
@@ -57,6 +59,9 @@ func (c *Cache[K, V]) Set(ctx context.Context, key K, v V) error {
 // SetMany is Set for many keys. It is not atomic. To warm a cache, use
 // GetOrLoadMany, which cannot undo a concurrent write.
 func (c *Cache[K, V]) SetMany(ctx context.Context, values map[K]V) error {
+	if transactionOf(ctx) != nil { // also once that has ended, as the values may be of one that was rolled back
+		return c.Delete(ctx, slices.Collect(maps.Keys(values))...)
+	}
 	var badInput error
 	err := c.write(ctx, func(w *remote.Write) {
 		var flights []*flight.Flight[cargo[K, V]]
@@ -100,6 +105,18 @@ func (c *Cache[K, V]) set(w *remote.Write, flights []*flight.Flight[cargo[K, V]]
 	err := c.commit(flights[:n], drafts[:n], remote.Load{After: w.Position(), Began: c.beginRead(flights[:n])})
 	w.Err = cmp.Or(w.Err, err) // the older values are gone, so nothing is pending
 	c.l1.Trim()
+}
+
+// removeOrNote leaves r to the end of ctx's transaction, if it has one.
+func (c *Cache[K, V]) removeOrNote(ctx context.Context, r *remote.Removal) error {
+	if !c.client.tasks.Stopped() && transactionOf(ctx).note(c, r) {
+		return nil
+	}
+	return c.remove(ctx, r)
+}
+
+func (c *Cache[K, V]) remove(ctx context.Context, r *remote.Removal) error {
+	return c.write(ctx, func(w *remote.Write) { r.From(c.l2, w) })
 }
 
 func (c *Cache[K, V]) write(ctx context.Context, do func(*remote.Write)) error {

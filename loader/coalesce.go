@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/corral/corral/internal/caller"
 	"github.com/corral/corral/internal/contain"
 	"github.com/corral/corral/internal/keytext"
 )
@@ -27,7 +28,8 @@ type CoalesceOptions struct {
 //
 // load's context has the values of the batch's first caller, and ends when all its
 // callers have left, or after the Timeout. A caller's cancellation ends its own wait
-// only. An error or a panic in load is an error for each caller of the batch.
+// only. An error or a panic in load is an error for each caller of the batch. A call under
+// cache.Bypass or cache.InTransaction makes a query of its own.
 func Coalesce[K comparable, V any](load BatchFunc[K, V], opts CoalesceOptions) Func[K, V] {
 	c := &coalescer[K, V]{load: load, opts: CoalesceOptions{
 		MaxBatch: positiveOr(opts.MaxBatch, 100),
@@ -70,6 +72,9 @@ func (c *coalescer[K, V]) get(ctx context.Context, key K) (v V, err error) {
 	if err := ctx.Err(); err != nil {
 		return v, err
 	}
+	if caller.Bypasses(ctx) {
+		return c.alone(ctx, key)
+	}
 	b := c.join(ctx, key)
 	select {
 	case <-b.done:
@@ -80,7 +85,23 @@ func (c *coalescer[K, V]) get(ctx context.Context, key K) (v V, err error) {
 	if b.err != nil {
 		return v, b.err
 	}
-	v, ok := b.values.Find(key, keytext.FuncFor(ctx, key))
+	return find(ctx, b.values, key)
+}
+
+// alone is for a caller whose context may have a transaction.
+func (c *coalescer[K, V]) alone(ctx context.Context, key K) (v V, err error) {
+	defer contain.Recover(&err)
+	ctx, cancel := context.WithTimeout(ctx, c.opts.Timeout)
+	defer cancel()
+	values, err := c.load(ctx, []K{key})
+	if err != nil {
+		return v, err
+	}
+	return find(ctx, keytext.NewResults(values), key)
+}
+
+func find[K comparable, V any](ctx context.Context, values *keytext.Results[K, V], key K) (V, error) {
+	v, ok := values.Find(key, keytext.FuncFor(ctx, key))
 	if !ok {
 		return v, ErrNotFound
 	}

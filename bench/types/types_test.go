@@ -20,7 +20,7 @@ import (
 	"gorm.io/datatypes"
 	"gorm.io/gorm"
 
-	"github.com/corral/corral/examples/pgproc/pgtest"
+	"github.com/corral/corral/internal/pgproc/pgtest"
 	. "github.com/corral/corral/internal/redistest"
 	"github.com/corral/corral/internal/valuetest"
 )

@@ -49,6 +49,7 @@ type Gate struct {
 	begun    list.List // likewise, of Tickets that continue a batch
 	pressure pressure
 	pace     pace
+	onFull   func() // nil unless a load would give way
 }
 
 // NewGate returns a Gate with that many places, or no limit if that is not positive.
@@ -79,6 +80,21 @@ func (g *Gate) TryRefresh() (_ Place, ok bool) {
 		return Place{}, false
 	}
 	return Place{g.freeRefresh}, true
+}
+
+// WhenFull has giveWay called, under the Gate's mutex, if a load finds no place before stop is
+// called. It serves one holder at a time.
+func (g *Gate) WhenFull(giveWay func()) (stop func()) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.onFull = giveWay; g.full {
+		giveWay()
+	}
+	return func() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.onFull = nil
+	}
 }
 
 // Observe notes how long a load took, from getting its place to answering its callers.
@@ -117,7 +133,9 @@ func (g *Gate) noteFullLocked() {
 	if g.full || g.queuedLocked() == 0 {
 		return
 	}
-	g.full = true
+	if g.full = true; g.onFull != nil {
+		g.onFull()
+	}
 	for _, queue := range []*list.List{&g.fresh, &g.begun} {
 		for e := queue.Front(); e != nil; e = e.Next() {
 			chans.TrySend(e.Value.(*waiter).changed)

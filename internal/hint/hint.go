@@ -20,6 +20,7 @@ const (
 	Wake    = "w" // the load locks of the IDs in the body have been freed
 	Acked   = "a" // the slowest Strict reader has caught up
 	Placed  = "p" // the claims in the body have got places among MaxFleetLoads
+	Follow  = "f" // it is for the followers of a database, whose topic stands in place of a cache's name
 )
 
 // Channel returns the one channel of all caches under a key prefix.

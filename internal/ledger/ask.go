@@ -78,6 +78,12 @@ func (l *Ledger) ask(awaitHints bool) (done bool, err error) {
 	op := link.Op{Call: &l.calls.ask, Args: []any{
 		epoch, cursor.seq, newest.seq, newest.stamp, cursor.stamp, reader, lease.Milliseconds(), owed, awaitHints,
 	}}
+	need := l.Followed.Need()
+	if need != nil {
+		for _, rule := range need.Rules {
+			op.Args = append(op.Args, rule)
+		}
+	}
 	sent := mono.Now()
 	if l.Link.Do(&op); op.Err != nil {
 		return false, op.Err
@@ -103,13 +109,15 @@ func (l *Ledger) ask(awaitHints bool) (done bool, err error) {
 	case !a.byHints && !l.replayLocked(a):
 		return false, nil
 	}
+	p := proof{a.head, sent, need, sent.Add(-a.age)}
 	l.told = max(l.told, a.told)
 	if l.askedAt.Store(int64(sent)); a.byHints {
-		l.awaited = cmp.Or(l.awaited, proof{a.head, sent})
+		l.awaited = cmp.Or(l.awaited, p)
 		l.redeemLocked()
 		return true, nil
 	}
 	l.awaited = proof{}
+	l.Followed.Learn(p.need, p.followed)
 	if l.provedAt.Store(int64(sent)); !l.Strict || lease > 0 {
 		l.asOf.Store(int64(sent))
 	}
@@ -121,8 +129,10 @@ func (l *Ledger) ask(awaitHints bool) (done bool, err error) {
 
 // A proof is an answer without its records. It holds once hints have brought the cursor through its head.
 type proof struct {
-	head point
-	sent mono.Time // 0 if there is none
+	head     point
+	sent     mono.Time // 0 if there is none
+	need     *Need
+	followed mono.Time
 }
 
 func (l *Ledger) redeemLocked() {
@@ -132,6 +142,7 @@ func (l *Ledger) redeemLocked() {
 	}
 	l.awaited = proof{}
 	l.forgetUpToLocked(p.head.seq)
+	l.Followed.Learn(p.need, p.followed)
 	l.provedAt.Store(int64(p.sent))
 	l.asOf.Store(int64(p.sent))
 }

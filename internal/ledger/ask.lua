@@ -4,25 +4,18 @@
 -- ARGV  1 channel, 2 cache name, 3 a nonce, 4 the caller's epoch (0: none yet), 5 its cursor,
 --       6 and 7 number and stamp of the newest record that it has seen, 8 the cursor's stamp,
 --       9 its reader name ('': not Strict), 10 its lease in ms (0: it only acknowledges),
---       11 the number of a record that is to be published now (0: none), 12 '1' if the caller can wait for hints
--- Reply {epoch, head, stamp, told, {record, ...}}: the records end before the head if there are many;
---       those up to told have been published
---       {epoch, head, stamp, told, 0}: the records are left to the hints, as a large fleet's would be many
---       {epoch, head, stamp, told}: the cursor is of no use (first question, gap or new epoch)
+--       11 the number of a record that is to be published now (0: none), 12 '1' if the caller can wait for hints,
+--       then the rules by which it follows a database
+-- Reply {epoch, head, stamp, told, age, {record, ...}}: the records end before the head if there are many;
+--       those up to told have been published; age is that of the rules' oldest voucher, in microseconds
+--       {epoch, head, stamp, told, age, 0}: the records are left to the hints, as a large fleet's would be many
+--       {epoch, head, stamp, told, age}: the cursor is of no use (first question, gap or new epoch)
 
 local epoch, cursor, reader = tonumber(ARGV[4]), tonumber(ARGV[5]), ARGV[9]
 local log = open()
 
--- A record that the caller saw is missing or different: Redis has been rolled back.
-local function lost(seq, stamp)
-  if seq >= log.head then return seq > log.head or stamp ~= log.stamp end
-  if seq + 1 < log.tail then return false end
-  local following = redis.call('HGET', LEDGER, 'r' .. int(seq + 1)) or ''
-  return string.match(following, '^%S+ %d+ %d+ (%S+)') ~= stamp
-end
-
 if log.fresh or log.epoch < epoch or
-    log.epoch == epoch and (lost(tonumber(ARGV[6]), ARGV[7]) or lost(cursor, ARGV[8])) then
+    log.epoch == epoch and (lost(log, tonumber(ARGV[6]), ARGV[7]) or lost(log, cursor, ARGV[8])) then
   newEpoch(log, epoch)
 end
 local follows = log.epoch == epoch and cursor + 1 >= log.tail
@@ -50,6 +43,8 @@ if reader ~= '' then
 end
 
 local told = flush(log, tonumber(ARGV[11]))
-if not follows then return {log.epoch, log.head, log.stamp, told} end
-if ARGV[12] == '1' and log.pace ~= '' then return {log.epoch, log.head, log.stamp, told, 0} end
-return {log.epoch, log.head, log.stamp, told, page('r', cursor + 1, log.head)}
+local age, now = 0, ARGV[13] and micros()
+for i = 13, #ARGV do age = math.max(age, now - vouchedAt(ARGV[i], now)) end
+if not follows then return {log.epoch, log.head, log.stamp, told, age} end
+if ARGV[12] == '1' and log.pace ~= '' then return {log.epoch, log.head, log.stamp, told, age, 0} end
+return {log.epoch, log.head, log.stamp, told, age, page('r', cursor + 1, log.head)}

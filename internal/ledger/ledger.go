@@ -5,6 +5,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	_ "embed" // for the scripts
@@ -30,6 +31,10 @@ var (
 	recordLua string
 	//go:embed append.lua
 	appendLua string
+	//go:embed witness.lua
+	witnessLua string
+	//go:embed vouch.lua
+	vouchLua string
 	//go:embed ask.lua
 	askLua string
 	//go:embed marks.lua
@@ -40,7 +45,8 @@ var (
 	leaveLua string
 
 	appendScript = link.NewAnnouncingScript("append", helpersLua, paceLua, recordLua, appendLua)
-	askScript    = link.NewAnnouncingScript("ask", helpersLua, paceLua, recordLua, askLua)
+	askScript    = link.NewAnnouncingScript("ask", helpersLua, paceLua, recordLua, witnessLua, askLua)
+	vouchScript  = link.NewScript("vouch", helpersLua, witnessLua, vouchLua)
 	marksScript  = link.NewScript("marks", helpersLua, marksLua)
 	acksScript   = link.NewScript("acks", helpersLua, acksLua)
 	leaveScript  = link.NewAnnouncingScript("leave", helpersLua, paceLua, leaveLua)
@@ -68,21 +74,22 @@ type Owner interface {
 
 // Config describes one instance's view of one cache's ledger.
 type Config struct {
-	Link   *link.Link
-	Rota   *Rota
-	Owner  Owner
-	Prefix string
-	Cache  string
-	MaxLag time.Duration
-	Strict bool   // hold a read lease
-	Marks  *Marks // nil if the cache has no tags
+	Link     *link.Link
+	Rota     *Rota
+	Owner    Owner
+	Prefix   string
+	Cache    string
+	MaxLag   time.Duration
+	Strict   bool   // hold a read lease
+	Marks    *Marks // nil if the cache has no tags
+	Followed *Followed
 }
 
 // A Ledger follows and adds to a cache's log. It is safe for concurrent use.
 type Ledger struct {
 	Config
 	id    string // of this instance, as a reader
-	calls struct{ append, ask, marks, acks, leave link.Call }
+	calls struct{ append, ask, vouch, marks, acks, leave link.Call }
 
 	// Both are a mono.Time, stored after the records that they cover are applied. They differ
 	// for a Strict instance that rests, whose questions do not renew its lease.
@@ -101,11 +108,13 @@ type Ledger struct {
 
 // Follow starts following a ledger. It does not wait for Redis.
 func Follow(cfg Config) *Ledger {
+	cfg.Followed = cmp.Or(cfg.Followed, new(Followed))
 	l := &Ledger{Config: cfg, id: rand.Text()[:16]}
 	keys, args := []string{Key(cfg.Prefix, cfg.Cache)}, []any{hint.Channel(cfg.Prefix), cfg.Cache}
 	l.calls.append = link.Call{Script: appendScript, Keys: keys, Args: args, Nonce: true, Last: true}
 	l.calls.ask = link.Call{Script: askScript, Keys: keys, Args: args, Nonce: true}
 	l.calls.leave = link.Call{Script: leaveScript, Keys: keys, Args: args}
+	l.calls.vouch = link.Call{Script: vouchScript, Keys: keys}
 	l.calls.marks = link.Call{Script: marksScript, Keys: keys}
 	l.calls.acks = link.Call{Script: acksScript, Keys: keys}
 	l.asOf.Store(int64(mono.Never))

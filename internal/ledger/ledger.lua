@@ -7,6 +7,7 @@
 --   floor                 number of the newest tag record that has left the tag log
 --   readers, l<reader>    Strict readers, and each one's lease: "<expiry ms> <acknowledged number>"
 --   pace                  how hints are spaced: see pace.lua
+--   rules, v<rule>        the rules that follow a database, and each one's voucher: "<time in microseconds> <mark>"
 -- A record is "<kind> <epoch> <seq> <previous stamp> <stamp> <ids>".
 
 local LEDGER = KEYS[1]

@@ -23,7 +23,7 @@ type Verdict uint8
 // The verdicts.
 const (
 	Found      Verdict = iota // there is an Entry to serve
-	Expired                   // there is an Entry, too far past its TTL for this Fetch: Reject it
+	Expired                   // there is an Entry, too stale for this Fetch: Reject it
 	Granted                   // the Attempt has the load lock, until Finish
 	Held                      // another has it: wait for a wake-up, and fetch again
 	Missing                   // there is nothing to serve, and the lock was not asked for

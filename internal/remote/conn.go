@@ -12,6 +12,7 @@ import (
 
 	"github.com/corral/corral/internal/cycle"
 	"github.com/corral/corral/internal/hint"
+	"github.com/corral/corral/internal/hooks"
 	"github.com/corral/corral/internal/ledger"
 	"github.com/corral/corral/internal/link"
 	"github.com/corral/corral/internal/mono"
@@ -45,6 +46,7 @@ type conn struct {
 	watchdog       *watchdog.Watchdog
 	rota           ledger.Rota
 	publishRefused atomic.Bool // and logged
+	listeners      hooks.List[listener]
 
 	mu     sync.RWMutex
 	caches map[string]*redisL2
@@ -80,6 +82,8 @@ func (c *conn) route(message string) {
 	r := c.caches[name]
 	c.mu.RUnlock()
 	switch {
+	case kind == hint.Follow:
+		c.listeners.Each(func(l *listener) { l.tell(name, body) })
 	case r == nil:
 	case kind == hint.Wake:
 		ids, _ := hint.ParseIDs(body)
@@ -129,6 +133,7 @@ func (c *conn) Open(cfg Config) L2 {
 	}
 	follow := ledger.Config{
 		Link: c.link, Rota: &c.rota, Owner: follower{cfg.Local, r}, Prefix: c.Prefix, Cache: cfg.Name, MaxLag: cfg.View.MaxLag, Strict: cfg.View.Strict,
+		Followed: &cfg.View.Followed,
 	}
 	if cfg.Tagged {
 		follow.Marks = &cfg.View.Marks

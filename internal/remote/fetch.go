@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -26,14 +27,14 @@ var (
 // A Fetch is a round trip that asks for some keys. One call's fetches reuse one Fetch, which
 // must not be copied.
 type Fetch struct {
-	mode     store.Mode
-	trips    int // that have been sent
-	glances  bool
-	clock    *reading // for a glance
-	stale    time.Duration
-	sent     mono.Time
-	attempts []*Attempt
-	one      [1]*Attempt // backs attempts, for most
+	mode        store.Mode
+	trips       int // that have been sent
+	glances     bool
+	clock       *reading // for a glance
+	stale       time.Duration
+	began, sent mono.Time // its first trip, and its last
+	attempts    []*Attempt
+	one         [1]*Attempt // backs attempts, for most
 
 	replied      <-chan struct{} // nil if there is nothing to wait for
 	unread       bool            // the replies have yet to be parsed
@@ -45,6 +46,7 @@ type Fetch struct {
 // Reset readies f for keys that are read from sent on, and takes entries up to stale past their TTL.
 func (f *Fetch) Reset(mode store.Mode, stale time.Duration, sent mono.Time) {
 	f.mode, f.stale, f.sent, f.attempts, f.postponed, f.glances = mode, stale, sent, f.one[:0], nil, false
+	f.began = cmp.Or(f.began, sent)
 }
 
 // IsFirst reports whether f has yet to be sent.
@@ -69,7 +71,7 @@ type Entry struct {
 	Since, Expires mono.Time
 	TTL, LoadTime  time.Duration
 	Signature      store.Signature
-	// Before, unless 0, says that a write has removed the entry. It is right only for reads that began before then.
+	// Before, unless 0, says that a write has removed the entry, or may have. It is right only for reads that began before then.
 	Before mono.Time
 }
 
@@ -189,7 +191,8 @@ func (r *redisL2) needsLedger(f *Fetch) bool {
 			continue
 		}
 		if known.Epoch == 0 {
-			if known = r.ledger.Position(); !r.View.Current(r.ledger.AsOf(), mono.Now()) {
+			now := mono.Now()
+			if known = r.ledger.Position(); !r.View.Current(r.ledger.AsOf(), now) || r.ledger.FollowingUnchecked(now) {
 				return true
 			}
 		}

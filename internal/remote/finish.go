@@ -84,6 +84,9 @@ func (r *redisL2) finishOp(l *Load, res *Result) link.Op {
 			Fingerprint: r.Fingerprints.Format2, Absent: res.Absent, Tags: res.Tags, At: l.After, LoadTime: l.Ended.Sub(l.Began),
 			Loaded: g.at, Expires: g.at.Add(l.Ended.Sub(g.received) + res.TTL),
 		}
+		if res.Absent {
+			h.Tags = nil
+		}
 		h.Seal(res.Draft, res.Key.ID)
 		entry, res.Signature, life = res.Draft, store.SignatureOf(res.Draft), res.TTL+res.Grace
 	case store.Failed:

@@ -52,6 +52,9 @@ func (r *redisL2) judgeEntry(f *Fetch, a *Attempt, overtaken bool) (Verdict, Ent
 		r.OnBadEntry(err)
 		return a.Reject(f), Entry{}
 	}
+	if h.Absent && r.Tagged {
+		h.Tags = AbsenceTag
+	}
 	if f.glances && a.reply.SawLedger { // and so not the time
 		if a.reply.Now = f.clock.latest(f.sent); f.clock.earliest(f.sent) < h.Expires && h.Expires <= a.reply.Now {
 			return Again, Entry{}
@@ -67,11 +70,13 @@ func (r *redisL2) judgeEntry(f *Fetch, a *Attempt, overtaken bool) (Verdict, Ent
 		}
 		e.Before = min(w.horizon.sent, cmp.Or(e.Before, mono.Forever))
 	}
-	switch {
+	switch lapse := r.View.Followed.LapseOf(e.Since, r.View.Followed.Lapse()); {
 	case !r.View.Fresh(e.Since, asOf, f.sent):
 		return a.Reject(f), Entry{}
-	case e.Stale && (e.Absent || f.sent >= e.Expires.Add(f.stale)):
+	case e.Stale && (e.Absent || f.sent >= e.Expires.Add(f.stale)), f.began >= lapse:
 		return Expired, e
+	case f.sent >= lapse: // so that a load which outlasts the bound still serves those who waited for it
+		e.Before = min(lapse, cmp.Or(e.Before, mono.Forever))
 	}
 	return Found, e
 }

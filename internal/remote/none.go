@@ -14,11 +14,17 @@ import (
 // None returns the Conn of a Client with no Redis. Its L2s hold nothing, and never fail.
 func None() Conn { return none{} }
 
-type none struct{ Config }
+type none struct {
+	Config
+	vouchers *ownVouchers
+}
 
-func (none) Open(cfg Config) L2 { return &none{cfg} }
-func (none) Reachable() bool    { return true }
-func (none) Close()             {}
+func (none) Open(cfg Config) L2 {
+	return &none{cfg, &ownVouchers{byRule: make(map[string]ledger.Voucher)}}
+}
+
+func (none) Reachable() bool { return true }
+func (none) Close()          {}
 
 func (none) Wait(_, _ []string) (*cycle.Cycle, func(), error) { return nil, func() {}, nil }
 

@@ -7,6 +7,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/corral/corral/internal/board"
 	"github.com/corral/corral/internal/cycle"
 	"github.com/corral/corral/internal/hint"
 	"github.com/corral/corral/internal/ledger"
@@ -23,6 +24,8 @@ type Conn interface {
 	Reachable() bool
 	// Wait is cycle.Fleet.Wait.
 	Wait(has, wants []string) (_ *cycle.Cycle, done func(), err error)
+	// Board returns a follower's way to the board called name. hear gets its hints until leave is called, and must not block.
+	Board(name string, hear func(body string)) (_ *board.Board, leave func())
 	// Close follows that of each L2.
 	Close()
 }
@@ -84,6 +87,10 @@ type L2 interface {
 	Seize(w *Write, attempts []*Attempt)
 	// EndWrite has what failed retried, or else waits for Strict readers as long as ctx lets it.
 	EndWrite(ctx context.Context, w *Write) error
+
+	// These are ledger.Ledger's.
+	Vouchers(rules []string) (now int64, _ []ledger.Voucher, _ error)
+	Vouch([]ledger.Voucher) error
 
 	Stats() Stats
 	// Close gives up the Strict lease, so L1 must be empty.

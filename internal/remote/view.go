@@ -10,9 +10,10 @@ import (
 // A View is how far this instance has seen a cache's writes. Every hit asks it, so it is
 // apart from L2, where a call would cost more.
 type View struct {
-	MaxLag time.Duration
-	Strict bool
-	Marks  ledger.Marks // when tags were last deleted
+	MaxLag   time.Duration
+	Strict   bool
+	Marks    ledger.Marks // when tags were last deleted
+	Followed ledger.Followed
 
 	ledger *ledger.Ledger // set by Open; nil if nobody else writes
 }

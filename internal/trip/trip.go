@@ -92,7 +92,7 @@ func (r *Route) Take(dst []byte, v, back any) (_ []byte, err error) {
 	if r.terms.Exact || r.warned.Load() {
 		return whole, nil
 	}
-	switch err := r.compare(v, back); {
+	switch err := r.checkTrip(v, back); {
 	case err != nil && r.terms.Faithful:
 		return nil, err
 	case err != nil && !r.warned.Swap(true):
@@ -101,7 +101,17 @@ func (r *Route) Take(dst []byte, v, back any) (_ []byte, err error) {
 	return whole, nil
 }
 
-func (r *Route) compare(v, back any) error {
+// Name returns that of the values' type, with which the path of a Finding starts.
+func (r *Route) Name() string { return r.name }
+
+// Compare returns the first difference between two decoded values, as a *diff.Finding.
+func (r *Route) Compare(a, b any) (err error) {
+	defer contain.Recover(&err)
+	_, err = r.terms.Rules.Compare(a, b)
+	return r.located(err)
+}
+
+func (r *Route) checkTrip(v, back any) error {
 	excuses, err := r.terms.Rules.Compare(v, back)
 	for _, excuse := range excuses {
 		if _, logged := r.excused.LoadOrStore(excuse.Type, true); !logged {

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/bench/internal/row"
-	"github.com/corral/corral/examples/pgproc/pgtest"
+	"github.com/corral/corral/internal/pgproc/pgtest"
 	"github.com/corral/corral/internal/redistest"
 )
 

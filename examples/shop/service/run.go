@@ -17,7 +17,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/corral/corral/examples/pgproc"
+	"github.com/corral/corral/internal/pgproc"
 	"github.com/corral/corral/internal/redisproc"
 )
 

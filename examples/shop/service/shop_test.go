@@ -14,8 +14,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/corral/corral/examples/pgproc"
-	"github.com/corral/corral/examples/pgproc/pgtest"
+	"github.com/corral/corral/internal/pgproc"
+	"github.com/corral/corral/internal/pgproc/pgtest"
 	"github.com/corral/corral/internal/redisproc"
 	"github.com/corral/corral/internal/redistest"
 	"github.com/corral/corral/lock"

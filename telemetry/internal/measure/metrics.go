@@ -30,10 +30,11 @@ type Label struct{ Prometheus, OTel string }
 
 // The labels.
 var (
-	CacheLabel   = Label{"cache", "corral.cache.name"}
-	ResultLabel  = Label{"result", "corral.cache.result"}
-	KindLabel    = Label{"kind", "corral.lock.kind"}
-	OutcomeLabel = Label{"outcome", "corral.outcome"}
+	CacheLabel    = Label{"cache", "corral.cache.name"}
+	ResultLabel   = Label{"result", "corral.cache.result"}
+	FollowerLabel = Label{"follower", "corral.follower.name"}
+	KindLabel     = Label{"kind", "corral.lock.kind"}
+	OutcomeLabel  = Label{"outcome", "corral.outcome"}
 )
 
 // Buckets are the bounds of every histogram, in seconds.
@@ -64,6 +65,9 @@ var (
 	loadDuration       = newMetric(Histogram, "cache.load.duration", "s", "Duration of a call of a loader.", CacheLabel, OutcomeLabel)
 	cacheRedisDuration = newMetric(Histogram, "cache.redis.duration", "s", "Duration of a round trip to Redis.", OutcomeLabel)
 
+	followLeader = newMetric(Level, "follow.leader", "", "1 if this instance leads the following of a database.", FollowerLabel)
+	followLag    = newMetric(Gauge, "follow.lag", "s", "Time since all that was committed is known to have left the caches.", FollowerLabel)
+
 	lockErrors        = newMetric(Counter, "lock.background.errors", "{error}", "Leases lost, and releases given up.")
 	waitDuration      = newMetric(Histogram, "lock.wait.duration", "s", "Duration of a call that acquires.", KindLabel, OutcomeLabel)
 	lockRedisDuration = newMetric(Histogram, "lock.redis.duration", "s", "Duration of a round trip to Redis.", OutcomeLabel)
@@ -83,6 +87,10 @@ var cacheFigures = []figure[cache.Stats]{
 		func(s *cache.Stats) float64 { return float64(s.StaleAnswers) }),
 	perCache(Counter, "shed_reads", "{key}", "Misses whose load was shed, for overload.",
 		func(s *cache.Stats) float64 { return float64(s.Shed) }),
+	perCache(Counter, "audited_reads", "{key}", "Hits that were checked against the loader.",
+		func(s *cache.Stats) float64 { return float64(s.Audited) }),
+	perCache(Counter, "wrong_entries", "{entry}", "Audited hits that differed from the loader's value for longer than MaxLag.",
+		func(s *cache.Stats) float64 { return float64(s.Wrong) }),
 	perCache(Counter, "refused_stores", "{key}", "Values not stored, as a write came first or the load lock was lost.",
 		func(s *cache.Stats) float64 { return float64(s.RefusedStores) }),
 	perCache(Counter, "uncacheable_values", "{value}", "Values too large to cache, not encodable, or changed by encoding.",

@@ -28,7 +28,7 @@ func NewSource(caches *cache.Client, locks *lock.Client) *Source {
 // Metrics returns all that Read and Watch report.
 func (s *Source) Metrics() (all []*Metric) {
 	if s.caches != nil {
-		all = append(all, reads, cacheErrors, reachable, loadDuration, cacheRedisDuration)
+		all = append(all, reads, cacheErrors, reachable, loadDuration, cacheRedisDuration, followLeader, followLag)
 		for _, f := range cacheFigures {
 			all = append(all, f.Metric)
 		}
@@ -60,7 +60,8 @@ func (s *Source) Read(emit Emit) {
 }
 
 func (s *Source) readCaches(emit Emit) {
-	for name, stats := range s.caches.Stats().Caches {
+	all := s.caches.Stats()
+	for name, stats := range all.Caches {
 		emit(reads, float64(stats.LocalHits), name, "local_hit")
 		emit(reads, float64(stats.RemoteHits), name, "remote_hit")
 		emit(reads, float64(stats.Misses), name, "miss")
@@ -70,11 +71,18 @@ func (s *Source) readCaches(emit Emit) {
 		errs, _ := s.cacheErrors.Load(name)
 		emit(cacheErrors, float64(errs), name)
 	}
-	up := 0.0
-	if s.caches.Status().Reachable {
-		up = 1
+	for name, f := range all.Followers {
+		emit(followLeader, oneIf(f.Leader), name)
+		emit(followLag, f.Lag.Seconds(), name)
 	}
-	emit(reachable, up)
+	emit(reachable, oneIf(s.caches.Status().Reachable))
+}
+
+func oneIf(is bool) float64 {
+	if is {
+		return 1
+	}
+	return 0
 }
 
 // An Observe takes one duration for the histogram m, with a value for each of m's labels.

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/corral/corral/examples/pgproc"
+	"github.com/corral/corral/internal/pgproc"
 	"github.com/corral/corral/internal/redistest"
 )
 

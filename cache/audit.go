@@ -1,0 +1,198 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/corral/corral/internal/diff"
+	"github.com/corral/corral/internal/hint"
+	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/remote"
+	"github.com/corral/corral/internal/store"
+)
+
+// maxAudited is how many keys of a cache are under audit at once. Other hits go unchecked meanwhile.
+const maxAudited = 1024
+
+var errAuditYields = errors.New("corral/cache: an audit's load gave way to a caller's")
+
+// An auditor has the keys that are under audit, and lets their loads run one at a time.
+type auditor struct {
+	turn sync.Mutex
+
+	mu   sync.Mutex
+	keys map[hint.ID]bool
+}
+
+func (a *auditor) begin(id hint.ID) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.keys[id] || len(a.keys) == maxAudited {
+		return false
+	}
+	if a.keys == nil {
+		a.keys = make(map[hint.ID]bool)
+	}
+	a.keys[id] = true
+	return true
+}
+
+func (a *auditor) end(id hint.ID) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	delete(a.keys, id)
+}
+
+// A suspect is a hit under audit.
+type suspect[K comparable, V any] struct {
+	key    K
+	ref    store.Key
+	cached *entry[V]
+	loaded *entry[V] // by the last load that differed
+	field  string
+}
+
+// picksForAudit decides for one hit.
+func (c *Cache[K, V]) picksForAudit() bool { return c.opts.Audit > 0 && rand.Float64() < c.opts.Audit }
+
+// auditPicked checks the hits among reads that were picked, in the background.
+func (c *Cache[K, V]) auditPicked(ctx context.Context, reads []read[K, V], load source[K, V]) {
+	var suspects []suspect[K, V]
+	for i := range reads {
+		if rd := &reads[i]; rd.picked && mono.Now() < rd.entry.expires {
+			if ref, err := c.keyOf(rd.key); err == nil && c.auditor.begin(ref.ID) {
+				suspects = append(suspects, suspect[K, V]{key: rd.key, ref: ref, cached: rd.entry})
+			}
+		}
+	}
+	for chunk := range slices.Chunk(suspects, c.opts.MaxBatch) {
+		values := c.refreshValues(ctx)
+		c.client.tasks.Go(func() { c.audit(values, chunk, load) })
+	}
+}
+
+// audit takes a difference for a finding only once it has outlasted MaxLag, in which a write would have
+// removed the entry. It then loads again, in case the loader was the one that lagged. A value that has
+// changed once more gets its own MaxLag.
+func (c *Cache[K, V]) audit(values context.Context, suspects []suspect[K, V], load source[K, V]) {
+	// keep ends the audit of the suspects that fail a test.
+	keep := func(test func(*suspect[K, V]) bool) {
+		var kept []suspect[K, V]
+		for _, s := range suspects {
+			if test(&s) {
+				kept = append(kept, s)
+			} else {
+				c.auditor.end(s.ref.ID)
+			}
+		}
+		suspects = kept
+	}
+	for round := 0; round < 2 && len(suspects) > 0; round++ {
+		drafts, loadedAt := c.reload(values, suspects, load), mono.Now()
+		keep(func(s *suspect[K, V]) bool {
+			if drafts == nil {
+				return false
+			}
+			d := &drafts[0]
+			if drafts = drafts[1:]; round == 0 {
+				c.counts.audited.Add(1)
+			}
+			return c.differs(s, d)
+		})
+		caughtUp := len(suspects) > 0 && c.outwait(loadedAt)
+		keep(func(s *suspect[K, V]) bool { return caughtUp && c.stillServed(s) })
+	}
+	keep(func(s *suspect[K, V]) bool {
+		c.reportWrong(s)
+		return false
+	})
+}
+
+// differs reports whether s remains a suspect after another load. If that repeats the last, s is wrong.
+func (c *Cache[K, V]) differs(s *suspect[K, V], d *draft[V]) bool {
+	loaded, last := &d.item.Value, s.loaded
+	if s.loaded, s.field = loaded, c.difference(s.cached, loaded); s.field == "" || d.err != nil {
+		return false
+	}
+	if last == nil || c.difference(last, loaded) != "" {
+		return true
+	}
+	c.reportWrong(s)
+	return false
+}
+
+// difference returns the first field in which two entries differ, or "".
+func (c *Cache[K, V]) difference(a, b *entry[V]) string {
+	switch {
+	case a.absent != b.absent:
+		return c.entries.route.Name()
+	case a.absent:
+		return ""
+	}
+	if finding, ok := errors.AsType[*diff.Finding](c.entries.route.Compare(&a.value, &b.value)); ok {
+		return finding.Path
+	}
+	return ""
+}
+
+// reload returns a draft for each suspect, or nil. It takes only a place that is free, and gives that
+// up for a caller's load.
+func (c *Cache[K, V]) reload(values context.Context, suspects []suspect[K, V], load source[K, V]) []draft[V] {
+	c.auditor.turn.Lock()
+	defer c.auditor.turn.Unlock()
+	m := c.newMiss(values, plan[K, V]{source: load, background: true})
+	m.leaderLeft.Store(true)
+	m.ticket.Join(mono.Forever)
+	for _, s := range suspects {
+		m.newFlight(s.key, s.ref) // which no table has, so nobody joins it
+	}
+	ctx, cancel := context.WithCancelCause(c.client.tasks.Ctx)
+	defer cancel(nil)
+	defer m.ticket.Release()
+	if !m.ticket.Try() {
+		if _, err := m.ticket.Wait(ctx, c.opts.LoadTimeout, func() bool { return true }); err != nil {
+			return nil
+		}
+	}
+	defer c.gate.WhenFull(func() { cancel(errAuditYields) })()
+	drafts, err := m.superviseLoader(ctx, m.flights, c.opts.LoadTimeout)
+	if err != nil && ctx.Err() == nil {
+		c.counts.loadErrors.Add(uint64(len(suspects)))
+		c.notices.report(noticeAudit, err)
+	}
+	return drafts
+}
+
+// outwait waits for MaxLag, and reports whether every write and change from before t has then been applied here.
+func (c *Cache[K, V]) outwait(t mono.Time) bool {
+	select {
+	case <-time.After(c.opts.MaxLag):
+	case <-c.client.tasks.Ctx.Done():
+		return false
+	}
+	return c.l2.CatchUp(mono.Now()) == nil && c.view.Followed.AsOf() >= t && c.l2.Stats().Pending == 0
+}
+
+// stillServed reports whether the very entry that s was a hit of is in L1 or L2.
+func (c *Cache[K, V]) stillServed(s *suspect[K, V]) bool {
+	if c.l1.resident(&s.ref) == s.cached {
+		return mono.Now() < s.cached.expires
+	}
+	found, ok := remote.Peek(c.l2, s.ref)
+	return ok && found.Signature == s.cached.signature
+}
+
+func (c *Cache[K, V]) reportWrong(s *suspect[K, V]) {
+	err := c.remove(c.client.tasks.Ctx, &remote.Removal{Keys: []store.Key{s.ref}})
+	if errors.Is(err, ErrClosed) {
+		return
+	}
+	c.counts.wrong.Add(1)
+	c.notices.log(noticeWrong, fmt.Errorf("it differs in %s", s.field))
+	c.client.onWrong(WrongInfo{Cache: c.name, Key: s.ref.Text, Field: s.field})
+}

@@ -1,0 +1,42 @@
+// Package inside lets the module's other packages reach parts of a cache that its API leaves out.
+package inside
+
+import (
+	"log/slog"
+	"time"
+
+	"github.com/corral/corral/internal/remote"
+	"github.com/corral/corral/internal/store"
+	"github.com/corral/corral/internal/tasks"
+)
+
+// A Client is the inside of a cache.Client.
+type Client struct {
+	Prefix string
+	Logger *slog.Logger
+	Conn   remote.Conn
+	Tasks  *tasks.Group // whoever writes to an L2 must have entered it
+	// ShowFollower puts a follower into the Client's Stats, until remove is called.
+	ShowFollower func(name string, status func() (leader bool, lag time.Duration)) (remove func())
+}
+
+// A Cache is the inside of a cache.Cache. Its View stands for it.
+type Cache struct {
+	Client
+	Name, Version string
+	Tagged        bool
+	L2            remote.L2
+	View          *remote.View
+}
+
+// Keyed is a Cache with its keys.
+type Keyed[K comparable] struct {
+	Cache
+	KeyOf func(K) (store.Key, error)
+}
+
+// Expose is set by package cache. It takes a *cache.Cache, and returns its Keyed.
+var Expose func(cache any) any
+
+// Of returns the inside of a *cache.Cache whose keys are of type K.
+func Of[K comparable](cache any) Keyed[K] { return Expose(cache).(Keyed[K]) }

@@ -1,0 +1,52 @@
+package remote
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/corral/corral/internal/hint"
+	"github.com/corral/corral/internal/store"
+)
+
+// A Removal is what is to leave one cache. The zero value is nothing.
+type Removal struct {
+	All  bool
+	Keys []store.Key
+	Tags []hint.ID
+}
+
+// Len returns how many keys and tags r lists.
+func (r *Removal) Len() int { return len(r.Keys) + len(r.Tags) }
+
+// Add adds other to r, which becomes All if it would list more than limit different things.
+func (r *Removal) Add(other *Removal, limit int) {
+	if r.All = r.All || other.All; !r.All {
+		r.Keys, r.Tags = append(r.Keys, other.Keys...), append(r.Tags, other.Tags...)
+	}
+	if r.Len() > 2*limit { // only now, so that each sort is paid for by as many additions
+		r.Compact(limit)
+	}
+	if r.All {
+		r.Keys, r.Tags = nil, nil
+	}
+}
+
+// Compact drops what r lists twice, and makes it All if more than limit things are left.
+func (r *Removal) Compact(limit int) {
+	slices.SortFunc(r.Keys, func(a, b store.Key) int { return cmp.Or(cmp.Compare(a.ID, b.ID), strings.Compare(a.Text, b.Text)) })
+	slices.Sort(r.Tags)
+	if r.Keys, r.Tags = slices.Compact(r.Keys), slices.Compact(r.Tags); r.Len() > limit {
+		*r = Removal{All: true}
+	}
+}
+
+// From carries r out, as part of w.
+func (r *Removal) From(l2 L2, w *Write) {
+	if r.All {
+		l2.Clear(w)
+		return
+	}
+	l2.Delete(w, r.Keys)
+	l2.DeleteTags(w, r.Tags)
+}
