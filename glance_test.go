@@ -3,6 +3,7 @@ package corral_test
 import (
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -279,4 +280,21 @@ func TestNoGlanceForAClusterClientThatReadsFromReplicas(t *testing.T) {
 		a.read("k")
 	}
 	Equal(t, "glances", glances.Commands.Load(), 0)
+}
+
+func TestNoGlanceWhereTheSurveysKeysReachReplicas(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, Real(t).Behind(t, func(args []string) []string {
+		if strings.HasPrefix(args[0], "eval") && args[len(args)-1] == "mark" { // as on a server without set_repl
+			return append([]string{"eval", "for _, key in ipairs(KEYS) do redis.call('SET', key, '1') end return 0"}, args[2:]...)
+		}
+		return args
+	}))
+	a := f.start(noL1)
+	glances := a.net.Count(faultnet.Glance)
+	for range 30 {
+		a.readMany("a", "b")
+	}
+	Equal(t, "glances", glances.Commands.Load(), 0)
+	Equal(t, "it says so", a.log.Count("every read is a script"), 1)
 }

@@ -3,6 +3,7 @@ package ledger
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/corral/corral/internal/link"
@@ -72,11 +73,11 @@ func (l *Ledger) ask(awaitHints bool) (done bool, err error) {
 		reader = l.id
 	}
 	l.mu.Lock()
-	epoch, cursor, newest, owed := l.epoch, l.cursor, l.newest, l.untoldLocked(l.owed)
+	epoch, cursor, witness, owed := l.epoch, l.cursor, l.witnessLocked(), l.untoldLocked(l.owed)
 	l.mu.Unlock()
 
 	op := link.Op{Call: &l.calls.ask, Args: []any{
-		epoch, cursor.seq, newest.seq, newest.stamp, cursor.stamp, reader, lease.Milliseconds(), owed, awaitHints,
+		epoch, cursor.seq, witness, reader, lease.Milliseconds(), owed, awaitHints,
 	}}
 	need := l.Followed.Need()
 	if need != nil {
@@ -106,11 +107,11 @@ func (l *Ledger) ask(awaitHints bool) (done bool, err error) {
 	switch {
 	case !a.follows:
 		l.resetLocked(a.epoch, a.head)
-	case !a.byHints && !l.replayLocked(a):
+	case !a.byHints && !l.replayLocked(a), l.forked:
 		return false, nil
 	}
 	p := proof{a.head, sent, need, sent.Add(-a.age)}
-	l.told = max(l.told, a.told)
+	l.noteToldLocked(a)
 	if l.askedAt.Store(int64(sent)); a.byHints {
 		l.awaited = cmp.Or(l.awaited, p)
 		l.redeemLocked()
@@ -125,6 +126,24 @@ func (l *Ledger) ask(awaitHints bool) (done bool, err error) {
 		l.acknowledge()
 	}
 	return true, nil
+}
+
+// witnessLocked names the records whose loss this instance must notice, as witness.lua takes them.
+func (l *Ledger) witnessLocked() string {
+	newest := l.newest
+	if l.forked {
+		newest.stamp = "-" // of no history
+	}
+	const format = "%d %d %s %d %d %s %d %d %s"
+	return fmt.Sprintf(format, l.epoch, l.cursor.seq, cmp.Or(l.cursor.stamp, "-"), l.epoch, newest.seq, cmp.Or(newest.stamp, "-"),
+		l.wrote.Epoch, l.wrote.Seq, l.wroteStamp)
+}
+
+// noteToldLocked also forgets what was told of records that a rollback has taken before they came here.
+func (l *Ledger) noteToldLocked(a answer) {
+	known := max(a.head.seq, l.newest.seq)
+	l.heard, l.expected = min(l.heard, known), min(l.expected, known)
+	l.told = max(a.told, min(l.told, l.heard))
 }
 
 // A proof is an answer without its records. It holds once hints have brought the cursor through its head.

@@ -2,22 +2,19 @@
 -- held records that are due.
 -- KEYS  1 the ledger
 -- ARGV  1 channel, 2 cache name, 3 a nonce, 4 the caller's epoch (0: none yet), 5 its cursor,
---       6 and 7 number and stamp of the newest record that it has seen, 8 the cursor's stamp,
---       9 its reader name ('': not Strict), 10 its lease in ms (0: it only acknowledges),
---       11 the number of a record that is to be published now (0: none), 12 '1' if the caller can wait for hints,
+--       6 its witness (witness.lua), 7 its reader name ('': not Strict), 8 its lease in ms (0: it only acknowledges),
+--       9 the number of a record that is to be published now (0: none), 10 '1' if the caller can wait for hints,
 --       then the rules by which it follows a database
 -- Reply {epoch, head, stamp, told, age, {record, ...}}: the records end before the head if there are many;
 --       those up to told have been published; age is that of the rules' oldest voucher, in microseconds
 --       {epoch, head, stamp, told, age, 0}: the records are left to the hints, as a large fleet's would be many
 --       {epoch, head, stamp, told, age}: the cursor is of no use (first question, gap or new epoch)
 
-local epoch, cursor, reader = tonumber(ARGV[4]), tonumber(ARGV[5]), ARGV[9]
+local epoch, cursor, reader = tonumber(ARGV[4]), tonumber(ARGV[5]), ARGV[7]
 local log = open()
 
-if log.fresh or log.epoch < epoch or
-    log.epoch == epoch and (lost(log, tonumber(ARGV[6]), ARGV[7]) or lost(log, cursor, ARGV[8])) then
-  newEpoch(log, epoch)
-end
+local lostAny, seen = rolledBack(log, ARGV[6])
+if lostAny then newEpoch(log, seen) end
 local follows = log.epoch == epoch and cursor + 1 >= log.tail
 
 local function anyOtherAt(acked, now)
@@ -36,15 +33,15 @@ if reader ~= '' then
     redis.call('HSET', LEDGER, 'readers', log.readers .. ' ' .. reader)
   end
   local newAcked = log.epoch == epoch and math.max(acked, cursor) or acked
-  redis.call('HSET', LEDGER, 'l' .. reader, int(math.max(expiry, now + ARGV[10])) .. ' ' .. int(newAcked))
+  redis.call('HSET', LEDGER, 'l' .. reader, int(math.max(expiry, now + ARGV[8])) .. ' ' .. int(newAcked))
   if newAcked > acked and not anyOtherAt(acked, now) then
     announce(ARGV[1], ARGV[2] .. ' a')
   end
 end
 
-local told = flush(log, tonumber(ARGV[11]))
-local age, now = 0, ARGV[13] and micros()
-for i = 13, #ARGV do age = math.max(age, now - vouchedAt(ARGV[i], now)) end
+local told = flush(log, tonumber(ARGV[9]))
+local age, now = 0, ARGV[11] and micros()
+for i = 11, #ARGV do age = math.max(age, now - vouchedAt(ARGV[i], now)) end
 if not follows then return {log.epoch, log.head, log.stamp, told, age} end
-if ARGV[12] == '1' and log.pace ~= '' then return {log.epoch, log.head, log.stamp, told, age, 0} end
+if ARGV[10] == '1' and log.pace ~= '' then return {log.epoch, log.head, log.stamp, told, age, 0} end
 return {log.epoch, log.head, log.stamp, told, age, page('r', cursor + 1, log.head)}

@@ -100,7 +100,8 @@ type Ledger struct {
 
 	mu sync.Mutex
 	view
-	wrote        Position        // the latest of its own records
+	wrote        Position // the latest of its own records
+	wroteStamp   string
 	held, owed   Position        // the latest of those whose hint was held; the latest that it must now have published
 	acked        chans.Broadcast // of an Acked hint
 	resubscribed bool            // since the last check for missing hints

@@ -23,6 +23,7 @@ type view struct {
 	chain    []uint64          // digests of the stamps from there to the cursor
 	ahead    map[int64]applied // applied records past the cursor
 	awaited  proof
+	forked   bool  // it has applied two records of one number, so one of them is lost
 	told     int64 // the highest record that is known to have been published
 	heard    int64 // the highest record whose hint came
 	expected int64 // the highest whose hint should have come by now
@@ -105,6 +106,10 @@ func (l *Ledger) noteLocked(r record) {
 	if r.seq <= l.cursor.seq {
 		return
 	}
+	if other, ok := l.ahead[r.seq]; ok && other.stamp != r.stamp {
+		l.forked = true
+		l.nudge()
+	}
 	if len(l.chain)+len(l.ahead) >= maxSeen {
 		l.chain = nil
 		clear(l.ahead)
@@ -128,5 +133,6 @@ func (l *Ledger) forgetUpToLocked(seq int64) {
 // it may stay.
 func (l *Ledger) resetLocked(epoch int64, at point) {
 	l.view = view{epoch: epoch, cursor: at, newest: at, answered: at.seq, heard: at.seq, ahead: make(map[int64]applied)}
+	l.chain = []uint64{xxhash.Sum64String(at.stamp)}
 	l.Owner.DropAll()
 }

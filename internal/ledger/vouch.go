@@ -41,7 +41,7 @@ func (l *Ledger) Vouch(vouchers []Voucher) error {
 
 func (l *Ledger) exchangeVouchers(vouchers []Voucher) (now int64, _ error) {
 	l.mu.Lock()
-	op := link.Op{Call: &l.calls.vouch, Args: []any{l.epoch, l.newest.seq, l.newest.stamp, vouchers[0].At}}
+	op := link.Op{Call: &l.calls.vouch, Args: []any{l.epoch, l.witnessLocked(), vouchers[0].At}}
 	l.mu.Unlock()
 	for _, v := range vouchers {
 		op.Args = append(op.Args, v.Rule, v.Mark)

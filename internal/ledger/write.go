@@ -108,7 +108,9 @@ func (l *Ledger) parseReaders(nowReply, leasesReply any) (readers []reader) {
 func (l *Ledger) applyOwn(r record) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.wrote = l.wrote.max(r.position())
+	if l.wrote.before(r.position()) {
+		l.wrote, l.wroteStamp = r.position(), r.stamp
+	}
 	switch {
 	case r.kind != Clear:
 		// Even if its number has been seen: after a rollback that was another record.
