@@ -41,6 +41,7 @@ const (
 // A Notice is what a follower posts.
 type Notice struct {
 	Wish     Wish
+	From     string        // the holder that a Claim is against
 	Lease    time.Duration // under 10 s
 	Report   string        // it counts if the follower has the seat
 	ReportAt mono.Time
@@ -81,7 +82,7 @@ func (b *Board) Post(n Notice) (s Seat, _ error) {
 		return Seat{Holder: b.ID, Mine: true}, nil
 	}
 	sent := mono.Now()
-	op := link.Op{Call: &b.call, Args: []any{string(n.Wish), n.Lease.Microseconds(), n.Report, sent.Sub(n.ReportAt).Microseconds(), n.Urgent}}
+	op := link.Op{Call: &b.call, Args: []any{string(n.Wish), n.Lease.Microseconds(), n.Report, sent.Sub(n.ReportAt).Microseconds(), n.Urgent, n.From}}
 	if b.link.Do(&op); op.Err != nil {
 		return s, op.Err
 	}

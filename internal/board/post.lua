@@ -5,7 +5,8 @@
 --   report, at     the holder's last report, and the time that it speaks of
 -- KEYS  1 the board
 -- ARGV  1 channel, 2 topic, 3 the caller's id, 4 its wish (stand, claim, lead, fail or leave), 5 its lease,
---       6 a report ('': none), 7 the age of that, 8 '1' if it waits for the leader's next report
+--       6 a report ('': none), 7 the age of that, 8 '1' if it waits for the leader's next report,
+--       9 the holder that a claim is against
 -- Reply {now, holder, heir, how many standbys are known, report, at}
 
 local MAX_STANDBYS, KEEP_MS = 8, 3600000
@@ -28,8 +29,8 @@ local f = redis.call('HMGET', KEYS[1], 'holder', 'heir', 'standbys', 'pause', 'r
 local holder, heir, pause, report, at = f[1] or '', f[2] or '', tonumber(f[4] or 0) or 0, f[5] or '', tonumber(f[6] or 0) or 0
 local mine, leaving = me .. ':' .. int(now + lease), wish == 'fail' or wish == 'leave'
 
-if wish == 'claim' and (live(heir) == '' or live(heir) == me) then
-  if live(heir) == '' then announce(ARGV[1], ARGV[2] .. ' f look') end
+if wish == 'claim' and live(heir) == '' and live(holder) == ARGV[9] then
+  announce(ARGV[1], ARGV[2] .. ' f look')
   heir = mine
 end
 local vacant = live(holder) == '' and (live(heir) == '' or live(heir) == me) and (urgent or not ahead(pause))

@@ -19,16 +19,18 @@ import (
 	"github.com/corral/corral/internal/child"
 )
 
-const stopTimeout = 10 * time.Second
+const stopTimeout = 30 * time.Second
 
 // ErrNoServer means that PostgreSQL is not installed.
 var ErrNoServer = errors.New("no PostgreSQL: initdb is neither on PATH nor in /usr/lib/postgresql/*/bin")
 
 // A Server is one PostgreSQL, with its files in a temporary directory.
 type Server struct {
-	URL string // of its superuser, whose password is random
+	URL  string // of its superuser, whose password is random
+	Addr string
 
 	bin, dir string
+	port     int
 	settings []string
 	account  account
 	cmd      *exec.Cmd
@@ -41,7 +43,7 @@ func Start(settings ...string) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{bin: bin, settings: append([]string{"max_connections=300", "shared_preload_libraries=pg_stat_statements"}, settings...)}
+	s := &Server{bin: bin, settings: append([]string{"max_connections=300", "wal_level=logical", "shared_preload_libraries=pg_stat_statements"}, settings...)}
 	if err := s.start(); err != nil {
 		s.Stop()
 		return nil, fmt.Errorf("starting PostgreSQL: %w", err)
@@ -52,7 +54,8 @@ func Start(settings ...string) (*Server, error) {
 // BinDir returns the directory of PostgreSQL's programs, or ErrNoServer.
 func BinDir() (string, error) {
 	if initdb, err := exec.LookPath("initdb"); err == nil {
-		return filepath.Dir(initdb), nil
+		initdb, err = filepath.EvalSymlinks(initdb)
+		return filepath.Dir(initdb), err
 	}
 	if found, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb"); len(found) > 0 {
 		return filepath.Dir(found[len(found)-1]), nil
@@ -72,12 +75,12 @@ func (s *Server) start() (err error) {
 		return err
 	}
 	for range 3 { // another process may take the port first
-		var port int
-		if port, err = child.FreePort(); err != nil {
+		if s.port, err = child.FreePort(); err != nil {
 			return err
 		}
-		s.URL = fmt.Sprintf("postgres://postgres:%s@%s/postgres?sslmode=disable", password, child.Loopback(port))
-		if err = s.launch(port); !errors.Is(err, child.ErrExited) {
+		s.Addr = child.Loopback(s.port)
+		s.URL = fmt.Sprintf("postgres://postgres:%s@%s/postgres?sslmode=disable", password, s.Addr)
+		if err = s.launch(); !errors.Is(err, child.ErrExited) {
 			break
 		}
 	}
@@ -105,13 +108,13 @@ func (s *Server) initialize(password string) error {
 
 var ready = regexp.MustCompile("ready to accept connections")
 
-func (s *Server) launch(port int) error {
+func (s *Server) launch() error {
 	log, err := os.Create(filepath.Join(s.dir, "log"))
 	if err != nil {
 		return err
 	}
 	defer log.Close()
-	s.cmd = s.command("postgres", "-D", "data", "-h", "127.0.0.1", "-p", strconv.Itoa(port), "-k", "", "-F")
+	s.cmd = s.command("postgres", "-D", "data", "-h", "127.0.0.1", "-p", strconv.Itoa(s.port), "-k", "", "-F")
 	for _, setting := range s.settings {
 		s.cmd.Args = append(s.cmd.Args, "-c", setting)
 	}
@@ -143,17 +146,44 @@ func (s *Server) connected(ctx context.Context, use func(*pgx.Conn) error) error
 	return use(conn)
 }
 
+// ShutDown asks for a fast shutdown, and reports whether that was enough.
+func (s *Server) ShutDown() bool { return s.end(syscall.SIGINT) }
+
+// Crash ends the server with no checkpoint. Unlike a kill, it lets it end its backends and free its shared memory.
+func (s *Server) Crash() { s.end(syscall.SIGQUIT) }
+
+func (s *Server) end(signal os.Signal) (obeyed bool) {
+	if s.process == nil {
+		return true
+	}
+	if s.cmd.Process.Signal(signal) == nil {
+		select {
+		case <-s.process.Exited():
+			obeyed = true
+		case <-time.After(stopTimeout):
+		}
+	}
+	s.process.Kill()
+	s.process = nil
+	return obeyed
+}
+
+// Age gives the ids of transactions more than 32 bits, as on an old server. It must have been shut down.
+func (s *Server) Age() error {
+	if out, err := s.command("pg_resetwal", "-e", "7", "data").CombinedOutput(); err != nil {
+		return fmt.Errorf("pg_resetwal: %w: %s", err, child.Tail(out))
+	}
+	return nil
+}
+
+// Restart starts a server that has ended, on the same port and data, with any more settings.
+func (s *Server) Restart(settings ...string) error {
+	s.settings = append(s.settings, settings...)
+	return s.launch()
+}
+
 // Stop ends the server and removes its files.
 func (s *Server) Stop() {
-	if s.process != nil {
-		// Unlike a kill, this lets it end its backends and free its shared memory.
-		if s.cmd.Process.Signal(syscall.SIGQUIT) == nil {
-			select {
-			case <-s.process.Exited():
-			case <-time.After(stopTimeout):
-			}
-		}
-		s.process.Kill()
-	}
+	s.Crash()
 	_ = os.RemoveAll(s.dir)
 }

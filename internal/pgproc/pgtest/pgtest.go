@@ -9,15 +9,23 @@ import (
 	"github.com/corral/corral/internal/redistest"
 )
 
-// Start returns the URL of a server that ends with the test. Without PostgreSQL
-// it skips the test, or fails it if CI=true.
-func Start(t testing.TB) (url string) {
+// Start returns the URL of a Server.
+func Start(t testing.TB) (url string) { return Server(t).URL }
+
+// Server returns one that ends with the test. Without PostgreSQL it skips the test, or fails it if CI=true.
+func Server(t testing.TB, settings ...string) *pgproc.Server {
 	t.Helper()
-	server, err := pgproc.Start()
+	server, err := pgproc.Start(settings...)
+	Must(t, err)
+	t.Cleanup(server.Stop)
+	return server
+}
+
+// Must is for the error of pgproc.Start.
+func Must(t testing.TB, err error) {
+	t.Helper()
 	if errors.Is(err, pgproc.ErrNoServer) {
 		redistest.Missing(t, err)
 	}
 	redistest.Must(t, err)
-	t.Cleanup(server.Stop)
-	return server.URL
 }

@@ -1,0 +1,209 @@
+package follow
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/corral/corral/cache"
+	"github.com/corral/corral/internal/board"
+	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/internal/mono"
+)
+
+const (
+	ticksPerLease = 3
+	claimAgain    = 30 * time.Second // so that three sets of rules cannot keep deposing each other
+	closeWait     = 3 * time.Second  // for a successor, at Close
+	longestLinger = 10 * time.Minute // for one at any other time: meanwhile the database keeps its log
+)
+
+// A campaign is the goroutine that visits the board each tick, and starts and ends this instance's times as leader.
+type campaign struct {
+	*Follower
+	reign     *reign    // nil unless it leads, or is trying to
+	postedAt  mono.Time // when the board last answered
+	nextClaim mono.Time // none before then
+
+	// A Term that has resigned lingers, so that its successor can continue from it.
+	lingering    context.Context
+	endLingering context.CancelFunc
+}
+
+// A reign is one try at leading.
+type reign struct {
+	cancel context.CancelFunc
+	began  mono.Time
+	ended  chan struct{}
+
+	// To be read once it has ended.
+	term feed.Term // nil if it never led
+	err  error
+}
+
+func (c *campaign) run() {
+	c.lingering, c.endLingering = context.WithCancel(context.Background())
+	defer c.retire()
+	for c.life.Err() == nil {
+		c.visit()
+		var ended <-chan struct{}
+		if c.reign != nil {
+			ended = c.reign.ended
+		}
+		select {
+		case <-c.life.Done():
+		case <-c.wantsPost:
+		case <-ended:
+			c.fail()
+			c.pause()
+		case <-time.After(c.plan.Tick - rand.N(c.plan.Tick/4)): // uneven, so that a failing instance is not always next
+		}
+	}
+}
+
+func (c *campaign) pause() {
+	select {
+	case <-c.life.Done():
+	case <-c.wantsPost:
+	case <-time.After(c.plan.Tick):
+	}
+}
+
+func (c *campaign) post(n board.Notice) (seat board.Seat, err error) {
+	n.Lease, n.Urgent = ticksPerLease*c.plan.Tick, c.urgent.Swap(false)
+	n.Report, n.ReportAt = c.outgoing(c.board.ID)
+	err = c.book.targets[0].use(func() error {
+		seat, err = c.board.Post(n)
+		return err
+	})
+	if c.incoming(seat, err); err == nil {
+		c.postedAt = mono.Now()
+	}
+	return seat, err
+}
+
+func (c *campaign) visit() {
+	wish := board.Stand
+	if c.leading.Load() {
+		wish = board.Lead
+	}
+	switch seat, err := c.post(board.Notice{Wish: wish}); {
+	case errors.Is(err, cache.ErrClosed):
+		c.stop(err)
+	case c.reign != nil:
+		if seat.Claimed || mono.Now().Sub(c.postedAt) > c.plan.Patience { // another may still reach Redis
+			c.resign()
+		}
+	case seat.Mine:
+		c.begin()
+	case err == nil && !seat.Claimed && mono.Now() >= c.nextClaim && c.outranks(seat):
+		c.claim(seat.Holder)
+	}
+}
+
+// claim asks the leader to give way, unless this instance could not take its place.
+func (c *campaign) claim(leader string) {
+	ctx, cancel := context.WithTimeout(c.life, c.plan.Patience)
+	defer cancel()
+	began := mono.Now()
+	if err := c.db.Probe(ctx); err != nil {
+		c.noteInability(began, err)
+		c.nextClaim = mono.Now().Add(c.plan.Patience)
+		return
+	}
+	c.nextClaim = mono.Now().Add(claimAgain)
+	_, _ = c.post(board.Notice{Wish: board.Claim, From: leader})
+}
+
+// outranks reports whether the leader lacks one of this instance's rules, and should give way. Where each
+// has rules that the other lacks, those of the later start are taken for the newer.
+func (c *campaign) outranks(seat board.Seat) bool {
+	theirs, ok := parseReport(seat.Report)
+	if !ok || theirs.By != seat.Holder {
+		return false
+	}
+	shared := len(slices.DeleteFunc(slices.Clone(c.book.rules), func(r *rule) bool { return !theirs.has(r) }))
+	return shared < len(c.book.rules) && (shared == len(theirs.Rules) || c.startedAt() > theirs.Started)
+}
+
+func (c *campaign) begin() {
+	ctx, cancel := context.WithCancel(c.life)
+	r := &reign{cancel: cancel, began: mono.Now(), ended: make(chan struct{})}
+	c.reign = r
+	c.starting.Store(true)
+	go func() {
+		defer close(r.ended)
+		r.term, r.err = c.db.Lead(ctx, c.book)
+		if c.starting.Store(false); r.err == nil {
+			c.plan.Logger.Info("corral: this instance now leads the following of a database")
+			c.leading.Store(true)
+			defer c.leading.Store(false)
+			r.err = c.lead(ctx, r.term)
+		}
+	}()
+}
+
+// end returns the Term of the reign, if there is one, after letting another lead.
+func (c *campaign) end() feed.Term {
+	r := c.reign
+	if c.reign = nil; r == nil {
+		return nil
+	}
+	r.cancel()
+	if <-r.ended; r.term != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), closeWait)
+		defer cancel()
+		r.term.Resign(ctx)
+	}
+	return r.term
+}
+
+// fail follows a reign that has ended by itself. Its Term is in no state to be continued from.
+func (c *campaign) fail() {
+	if c.life.Err() != nil {
+		return
+	}
+	r := c.reign
+	if term := c.end(); term != nil {
+		ctx, cancel := context.WithCancel(context.Background())
+		cancel()
+		term.Close(ctx)
+	}
+	problems := make(map[*rule]error)
+	for _, rule := range c.book.rules {
+		problems[rule] = r.err
+	}
+	at := r.began
+	if r.term != nil {
+		at = mono.Now()
+	}
+	c.file(at, problems)
+	select {
+	case <-c.wantsPost: // this post serves for it
+	default:
+	}
+	_, _ = c.post(board.Notice{Wish: board.Fail})
+}
+
+// resign reports whether another instance may be about to take over.
+func (c *campaign) resign() (standbys bool) {
+	if term := c.end(); term != nil {
+		c.running.Go(func() {
+			ctx, cancel := context.WithTimeout(c.lingering, longestLinger)
+			defer cancel()
+			term.Close(ctx)
+		})
+	}
+	seat, _ := c.post(board.Notice{Wish: board.Leave})
+	return seat.Standbys
+}
+
+func (c *campaign) retire() {
+	if c.resign() {
+		time.AfterFunc(closeWait, c.endLingering)
+	} else {
+		c.endLingering()
+	}
+}

@@ -1,0 +1,114 @@
+package follow
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/corral/corral/internal/board"
+	"github.com/corral/corral/internal/chans"
+	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/internal/ledger"
+	"github.com/corral/corral/internal/mono"
+)
+
+const (
+	ticksPerMaxLag = 4
+	longestTick    = time.Second
+	leastPatience  = 3 * time.Second
+	mostPatience   = 10 * time.Second
+)
+
+// ErrClosed is returned by Sync once the Follower is closed.
+var ErrClosed = errors.New("corral/follow: the follower is closed")
+
+// A Follower keeps some caches in step with a database. It is safe for concurrent use.
+type Follower struct {
+	book  *rulebook
+	plan  feed.Plan
+	db    feed.Database
+	board *board.Board
+	state
+
+	wantsPost, wantsRound chan struct{}
+	urgent                atomic.Bool // a Sync waits, and the board has yet to hear of it
+
+	life    context.Context
+	stop    context.CancelCauseFunc
+	running sync.WaitGroup
+	undo    []func()
+	closing sync.Once
+}
+
+// Start has the caches of rules follow source, until Close. It refuses a rule that cannot work. It waits
+// for neither the database nor Redis, so a fault in the database's set-up shows in Sync, Status and the log.
+func Start(source Source, opts Options, rules ...Rule) (*Follower, error) {
+	opts, err := opts.withDefaults()
+	if err != nil {
+		return nil, fmt.Errorf("corral/follow: %w", err)
+	}
+	f, err := configure(source, opts, rules)
+	if err != nil {
+		return nil, fmt.Errorf("corral/follow: %w", err)
+	}
+	var leave func()
+	f.board, leave = f.book.targets[0].Conn.Board(opts.Name, f.hear)
+	f.undo = append(f.undo, leave)
+	for _, t := range f.book.targets {
+		f.undo = append(f.undo,
+			t.View.Followed.Add(&ledger.Need{Rules: t.ids, Bound: max(opts.MaxLag, t.View.MaxLag)}),
+			t.ShowFollower(opts.Name, func() (bool, time.Duration) {
+				s := f.Status()
+				return s.Leader, s.Lag
+			}))
+	}
+	f.life, f.stop = context.WithCancelCause(context.Background())
+	f.running.Go((&campaign{Follower: f}).run)
+	return f, nil
+}
+
+func configure(source Source, opts Options, rules []Rule) (_ *Follower, err error) {
+	if source == nil {
+		return nil, errors.New("the Source is nil")
+	}
+	f := &Follower{wantsPost: make(chan struct{}, 1), wantsRound: make(chan struct{}, 1)}
+	if f.book, err = newRulebook(opts, rules); err != nil {
+		return nil, err
+	}
+	bound := mono.Longest
+	for _, t := range f.book.targets {
+		bound = min(bound, max(opts.MaxLag, t.View.MaxLag))
+	}
+	f.plan = feed.Plan{
+		Name: opts.Name, Tables: f.book.tables, Logger: f.book.targets[0].Logger.With("follower", opts.Name),
+		Tick: min(bound/ticksPerMaxLag, longestTick), Patience: min(max(2*bound, leastPatience), mostPatience),
+	}
+	f.began, f.book.onFailure = mono.Now(), f.noteRuleFailure
+	f.db, err = source.Open(f.plan)
+	return f, err
+}
+
+func (f *Follower) hear(body string) {
+	switch {
+	case body == board.LookAgain:
+		chans.TrySend(f.wantsPost)
+	case body == board.ReportNow && f.leading.Load():
+		chans.TrySend(f.wantsRound)
+	}
+}
+
+// Close stops following, and lifts the bound on this instance's caches. A leader hands over without a
+// Clear, for which it waits a few seconds at most. Close it before the caches' Client.
+func (f *Follower) Close() error {
+	f.closing.Do(func() {
+		f.stop(ErrClosed)
+		f.running.Wait()
+		for _, undo := range f.undo {
+			undo()
+		}
+	})
+	return nil
+}

@@ -1,0 +1,177 @@
+package follow
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/corral/corral/cache"
+	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/internal/ledger"
+	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/remote"
+)
+
+const writersPoll = 5 * time.Millisecond
+
+var (
+	errUndelivered = errors.New("removals have yet to reach Redis")
+	errUnsettled   = errors.New("it waits for transactions that were writing its table when following began")
+)
+
+// A leader has a Term's changes delivered, and in each round vouches for the rules whose caches are right.
+type leader struct {
+	*Follower
+	term   feed.Term
+	trusts map[*rule]*trust
+}
+
+// A trust is what a leader knows of one rule's cache.
+type trust struct {
+	signature string // of its table, when last seen
+	whole     bool   // the cache has missed no change
+
+	// Otherwise it is cleared once these have ended. A load before that could miss one of their commits.
+	writers []string
+	doubted bool // they are known
+}
+
+// lead returns when the Term fails or ctx ends.
+func (f *Follower) lead(ctx context.Context, term feed.Term) error {
+	l := &leader{Follower: f, term: term, trusts: make(map[*rule]*trust)}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return term.Stream(ctx) })
+	group.Go(func() error {
+		for {
+			next := time.After(f.plan.Tick)
+			if err := l.round(ctx); err != nil {
+				return err
+			}
+			select {
+			case <-ctx.Done():
+				return nil
+			case <-f.wantsRound:
+			case <-next:
+			}
+		}
+	})
+	return group.Wait()
+}
+
+// A reading is a cache's vouchers, and the time beside them.
+type reading struct {
+	now      int64
+	vouchers []ledger.Voucher
+	err      error
+}
+
+// round reads each cache's time, waits for all that was committed by then, and vouches for that time.
+// It fails only for the database: what Redis refuses is in its report.
+func (l *leader) round(ctx context.Context) error {
+	began, readings := mono.Now(), make([]reading, len(l.book.targets))
+	_ = l.book.eachTarget(func(i int, t *target) (err error) {
+		r := &readings[i]
+		r.now, r.vouchers, r.err = t.L2.Vouchers(t.ids)
+		return nil
+	})
+	point, err := l.term.Barrier(ctx)
+	if err != nil {
+		return err
+	}
+
+	problems, clears := make(map[*rule]error), make([]bool, len(readings))
+	for i, t := range l.book.targets {
+		if readings[i].now == 0 {
+			continue
+		}
+		for j, r := range t.rules {
+			if err := l.judge(ctx, r, readings[i].vouchers[j], point, &clears[i]); err != nil {
+				return err
+			}
+			if problems[r] = r.problemAt(point); problems[r] == nil && !l.trusts[r].whole {
+				problems[r] = errUnsettled
+			}
+		}
+	}
+	failures := make([]error, len(readings))
+	err = l.book.eachTarget(func(i int, t *target) error {
+		failures[i] = l.vouch(t, readings[i], point, clears[i])
+		return failures[i]
+	})
+	if err == nil { // only now, so that a successor finds each voucher at or past where it starts
+		l.term.Confirm(point.Position)
+	}
+	for _, r := range l.book.rules {
+		problems[r] = cmp.Or(problems[r], unavailable(failures[r.targetAt]))
+	}
+	if errors.Is(err, cache.ErrClosed) {
+		return err
+	}
+	l.file(began, problems)
+	return nil
+}
+
+// judge brings r's trust up to date, and sets clear if its cache is to be cleared before anything is vouched for.
+func (l *leader) judge(ctx context.Context, r *rule, last ledger.Voucher, point feed.Point, clear *bool) (err error) {
+	signature, broken, t := digest(point.Tables[r.tableAt].Signature), r.problemAt(point) != nil, l.trusts[r]
+	if t == nil {
+		seen, position, _ := strings.Cut(last.Mark, " ")
+		t = &trust{signature: seen, whole: l.term.Continues(position)}
+		l.trusts[r] = t
+	}
+	if broken || t.signature != signature {
+		*t = trust{signature: signature}
+	}
+	if t.whole || broken {
+		return nil
+	}
+
+	first := !t.doubted
+	for deadline := time.Now().Add(l.plan.Tick / 4); ; time.Sleep(writersPoll) {
+		writers, err := l.term.Writers(ctx, r.tableAt)
+		if err != nil {
+			return err
+		}
+		if t.doubted {
+			writers = slices.DeleteFunc(writers, func(w string) bool { return !slices.Contains(t.writers, w) })
+		}
+		if t.writers, t.doubted, t.whole = writers, true, len(writers) == 0; t.whole || !first || time.Now().After(deadline) {
+			break
+		}
+	}
+	if t.whole {
+		l.forgetFailure(r) // it may have been mended
+	}
+	*clear = *clear || t.whole || first // if the wait is long, what is known to be wrong goes now
+	return nil
+}
+
+func (l *leader) vouch(t *target, read reading, point feed.Point, clear bool) error {
+	if read.err != nil {
+		return read.err
+	}
+	if clear {
+		l.plan.Logger.Info("corral: a cache is cleared, as it may have missed changes: following has begun anew, or a table was altered", "cache", t.Name)
+		if err := t.remove(&remote.Removal{All: true}); err != nil {
+			return err
+		}
+	}
+	if t.L2.Stats().Pending > 0 {
+		return errUndelivered
+	}
+	var vouchers []ledger.Voucher
+	for _, r := range t.rules {
+		if trust := l.trusts[r]; trust.whole {
+			vouchers = append(vouchers, ledger.Voucher{Rule: r.id, At: read.now, Mark: trust.signature + " " + point.Position})
+		}
+	}
+	if len(vouchers) == 0 {
+		return nil
+	}
+	return t.L2.Vouch(vouchers)
+}

@@ -1,0 +1,127 @@
+package follow
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/corral/corral/cache"
+	"github.com/corral/corral/internal/contain"
+	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/internal/hint"
+	"github.com/corral/corral/internal/inside"
+	"github.com/corral/corral/internal/keytext"
+	"github.com/corral/corral/internal/remote"
+)
+
+// A Rule says what leaves a cache when a row of a table changes. A table is named as the database
+// spells it, with its schema or without: "users", "shop.users", or `shop."odd.name"`.
+//
+// A rule that fails or panics clears its cache, and shows in Status. Change the cache's Version
+// when a rule's function changes, so that instances with the new one come to lead.
+type Rule struct {
+	cache   inside.Cache
+	table   feed.TableName
+	columns []feed.KeyColumn
+	method  string // rules with one method, cache and table remove the same
+
+	remove     func(Row, *remote.Removal) error // nil to clear the cache
+	endsAbsent bool                             // a new row removes all cached absence
+	err        error                            // why it cannot work
+}
+
+func newRule[K comparable, V any](c *cache.Cache[K, V], table string) (Rule, inside.Keyed[K]) {
+	if c == nil {
+		return Rule{err: errors.New("its cache is nil")}, inside.Keyed[K]{}
+	}
+	in := inside.Of[K](c)
+	r := Rule{cache: in.Cache, table: feed.ParseTable(table)}
+	if table == "" || strings.ContainsRune(table, 0) {
+		r.err = fmt.Errorf("%q is no table's name", table)
+	}
+	return r, in
+}
+
+// Keys removes the key that columns spell. K is a string, an integer, a bool, a [16]byte such as a
+// UUID, or a flat struct of those, which takes a column for each field, in order. NULL is the zero value.
+func Keys[K comparable, V any](c *cache.Cache[K, V], table string, columns ...string) Rule {
+	reader, err := newKeyReader[K](columns)
+	r := KeysFunc(c, table, reader.read)
+	if r.columns, r.method = reader.columns, fmt.Sprintf("keys %q %s", columns, keytext.Shape[K]()); r.err == nil {
+		r.err = err
+	}
+	return r
+}
+
+// KeysFunc removes the keys that keys returns.
+func KeysFunc[K comparable, V any](c *cache.Cache[K, V], table string, keys func(Row) ([]K, error)) Rule {
+	r, in := newRule(c, table)
+	if keys == nil {
+		r.err = errors.New("its function is nil")
+	}
+	r.method, r.remove = "func "+in.Version, func(row Row, removal *remote.Removal) error {
+		found, err := keys(row)
+		for _, key := range found {
+			if ref, err := in.KeyOf(key); err == nil { // else it is too long to have an entry
+				removal.Keys = append(removal.Keys, ref)
+			}
+		}
+		return err
+	}
+	return r
+}
+
+// Tags removes the values with the tags that tags returns, from a cache with Options.Tags. An insert or an
+// update also removes all of the cache's absence, which has no tags of its own.
+func Tags[K comparable, V any](c *cache.Cache[K, V], table string, tags func(Row) []string) Rule {
+	r, in := newRule(c, table)
+	switch {
+	case r.err != nil:
+	case tags == nil:
+		r.err = errors.New("its function is nil")
+	case !in.Tagged:
+		r.err = errors.New("its cache has no Options.Tags")
+	}
+	r.method, r.endsAbsent, r.remove = "tags "+in.Version, true, func(row Row, removal *remote.Removal) error {
+		for _, tag := range tags(row) {
+			removal.Tags = append(removal.Tags, hint.IDOf(tag))
+		}
+		return nil
+	}
+	return r
+}
+
+// All clears the cache at any change of the table.
+func All[K comparable, V any](c *cache.Cache[K, V], table string) Rule {
+	r, _ := newRule(c, table)
+	r.method = "all"
+	return r
+}
+
+func (r *Rule) describe() string {
+	return fmt.Sprintf("the rule for cache %q and table %q", r.cache.Name, r.table)
+}
+
+// apply returns what a changed row removes. After an error that is all.
+func (r *Rule) apply(before, after *feed.Row) (removal remote.Removal, err error) {
+	removal.All = true
+	if r.remove == nil {
+		return removal, nil
+	}
+	defer contain.Recover(&err)
+	var lacked error
+	for _, row := range [...]*feed.Row{before, after} {
+		if row == nil {
+			continue
+		}
+		if err = r.remove(Row{row, &lacked}, &removal); lacked != nil {
+			return removal, lacked
+		} else if err != nil {
+			return removal, err
+		}
+	}
+	if removal.All = false; r.endsAbsent && after != nil {
+		removal.Tags = append(removal.Tags, remote.AbsenceTag...)
+	}
+	return removal, nil
+}

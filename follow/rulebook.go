@@ -1,0 +1,189 @@
+package follow
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/corral/corral/cache"
+	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/internal/inside"
+	"github.com/corral/corral/internal/remote"
+)
+
+// A rulebook is a Follower's rules, by table and by cache. It is its source's feed.Sink, and does not change.
+type rulebook struct {
+	rules   []*rule
+	tables  []feed.Table
+	byTable [][]*rule
+	targets []*target
+
+	maxKeys   int
+	onFailure func(*rule, error)
+}
+
+type rule struct {
+	Rule
+	id                string // the same on every instance that has it
+	tableAt, targetAt int
+	keysAt            int // where its columns start among the table's Keys
+}
+
+// problemAt returns why the catalogue does not let r work.
+func (r *rule) problemAt(point feed.Point) error {
+	table := point.Tables[r.tableAt]
+	if table.Err != nil {
+		return table.Err
+	}
+	return cmp.Or(table.KeyErrs[r.keysAt:][:len(r.columns)]...)
+}
+
+// A target is a cache that rules keep.
+type target struct {
+	inside.Cache
+	rules []*rule
+	ids   []string
+}
+
+func newRulebook(opts Options, rules []Rule) (*rulebook, error) {
+	if len(rules) == 0 {
+		return nil, errors.New("there are no rules")
+	}
+	b := &rulebook{maxKeys: opts.MaxKeys}
+	for i, r := range rules {
+		switch {
+		case r.cache.View == nil:
+			return nil, fmt.Errorf("rule %d has no cache", i+1)
+		case r.err != nil:
+			return nil, fmt.Errorf("%s: %w", r.describe(), r.err)
+		case r.cache.Tasks.Stopped():
+			return nil, cache.ErrClosed
+		}
+		b.add(opts.Name, &rule{Rule: r})
+	}
+	return b, nil
+}
+
+func (b *rulebook) add(name string, r *rule) {
+	if r.tableAt = slices.IndexFunc(b.tables, func(t feed.Table) bool { return t.TableName == r.table }); r.tableAt < 0 {
+		r.tableAt, b.tables, b.byTable = len(b.tables), append(b.tables, feed.Table{TableName: r.table}), append(b.byTable, nil)
+	}
+	if r.targetAt = slices.IndexFunc(b.targets, func(t *target) bool { return t.View == r.cache.View }); r.targetAt < 0 {
+		r.targetAt, b.targets = len(b.targets), append(b.targets, &target{Cache: r.cache})
+	}
+	t, table := b.targets[r.targetAt], &b.tables[r.tableAt]
+	for alike := 0; r.id == "" || slices.Contains(t.ids, r.id); alike++ { // functions cannot be told apart, only counted
+		r.id = digest(name, t.Prefix, t.Name, r.table.Schema, r.table.Name, r.method, strconv.Itoa(alike))
+	}
+	r.keysAt = len(table.Keys)
+	t.rules, t.ids, table.Keys = append(t.rules, r), append(t.ids, r.id), append(table.Keys, r.columns...)
+	b.rules, b.byTable[r.tableAt] = append(b.rules, r), append(b.byTable[r.tableAt], r)
+}
+
+// digest names rules and schemas in Redis, so its output must never change.
+func digest(parts ...string) string {
+	return strconv.FormatUint(xxhash.Sum64(fmt.Appendf(nil, "%q", parts)), 16)
+}
+
+// eachTarget runs do for all targets at once, each with its Client kept open.
+func (b *rulebook) eachTarget(do func(int, *target) error) error {
+	errs := make([]error, len(b.targets))
+	var running sync.WaitGroup
+	for i, t := range b.targets {
+		if one := func() { errs[i] = t.use(func() error { return do(i, t) }) }; i < len(b.targets)-1 {
+			running.Go(one)
+		} else {
+			one()
+		}
+	}
+	running.Wait()
+	return cmp.Or(errs...)
+}
+
+func (t *target) use(do func() error) error {
+	if !t.Tasks.Enter() {
+		return cache.ErrClosed
+	}
+	defer t.Tasks.Leave()
+	return unavailable(do())
+}
+
+func unavailable(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %s", cache.ErrUnavailable, err.Error())
+}
+
+// remove does not wait for Strict readers: no writer waits for it. What fails stays pending.
+func (t *target) remove(r *remote.Removal) error {
+	w := new(remote.Write)
+	r.From(t.L2, w)
+	if w.Err == nil {
+		return nil
+	}
+	return t.L2.EndWrite(t.Tasks.Ctx, w)
+}
+
+// changes are what one transaction removes.
+type changes struct {
+	book     *rulebook
+	removals []remote.Removal // by target; nil until there are any
+}
+
+func (b *rulebook) Begin() feed.Changes { return &changes{book: b} }
+
+func (c *changes) from(r *rule) *remote.Removal {
+	if c.removals == nil {
+		c.removals = make([]remote.Removal, len(c.book.targets))
+	}
+	return &c.removals[r.targetAt]
+}
+
+func (c *changes) Row(table int, before, after *feed.Row) {
+	for _, r := range c.book.byTable[table] {
+		if sum := c.from(r); !sum.All {
+			removal, err := r.apply(before, after)
+			if sum.Add(&removal, c.book.maxKeys); err != nil {
+				c.book.onFailure(r, fmt.Errorf("%s failed, so that cache was cleared: %w", r.describe(), err))
+			}
+		}
+	}
+}
+
+func (c *changes) Table(table int) {
+	for _, r := range c.book.byTable[table] {
+		*c.from(r) = remote.Removal{All: true}
+	}
+}
+
+func (c *changes) Len() (n int) {
+	for i := range c.removals {
+		if n += c.removals[i].Len(); c.removals[i].All {
+			n++
+		}
+	}
+	return n
+}
+
+func (b *rulebook) Deliver(transactions ...feed.Changes) error {
+	const unlimited = 1 << 29 // the source bounds what it has at once
+	sums := make([]remote.Removal, len(b.targets))
+	for _, tx := range transactions {
+		for i, removal := range tx.(*changes).removals {
+			if removal.Len() > b.maxKeys {
+				removal.Compact(b.maxKeys)
+			}
+			sums[i].Add(&removal, unlimited)
+		}
+	}
+	return b.eachTarget(func(i int, t *target) error {
+		sums[i].Compact(unlimited)
+		return t.remove(&sums[i])
+	})
+}

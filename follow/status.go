@@ -1,0 +1,215 @@
+package follow
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/corral/corral/internal/board"
+	"github.com/corral/corral/internal/chans"
+	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/internal/mono"
+)
+
+// failureShown is how long a rule's failure stays in Status.
+const failureShown = time.Minute
+
+var (
+	errBehind   = errors.New("no leader has caught up with the database lately")
+	errStarting = errors.New("this instance is about to lead, and waits for the database: for a connection, or for transactions that are open")
+)
+
+// Status is a Follower's health.
+type Status struct {
+	Leader bool          // this instance reads the database's changes
+	Lag    time.Duration // since all that was committed is known to have left the caches; under MaxLag while all is well
+	Err    error         // why this instance's rules are not being followed, or one that has failed here in the last minute
+}
+
+// A report is what a round, or a failed try at leading, has found. Neighbouring releases read each other's.
+type report struct {
+	By      string
+	Started int64              // when that instance did, by the board's clock
+	Rules   map[string]problem // by id
+}
+
+// A problem keeps a rule from being vouched for. The zero value is none.
+type problem struct {
+	Text  string `json:",omitempty"`
+	Setup bool   `json:",omitempty"`
+}
+
+func parseReport(text string) (r report, ok bool) { return r, json.Unmarshal([]byte(text), &r) == nil }
+
+func (r *report) has(rule *rule) bool {
+	_, has := r.Rules[rule.id]
+	return has
+}
+
+// state is what a Follower knows of how it is followed, from its own rounds or from the board.
+type state struct {
+	began             mono.Time
+	starting, leading atomic.Bool
+
+	mu         sync.Mutex
+	started    int64 // began, by the board's clock
+	own        map[string]problem
+	ownAt      mono.Time
+	followedAt mono.Time
+	verdict    finding // of the latest report
+	inability  finding // why this instance could not take over
+	failure    finding
+	failed     *rule // whose that is
+	boardErr   error
+	logged     error
+}
+
+type finding struct {
+	err error
+	at  mono.Time // it was found no earlier
+}
+
+func isSetup(err error) bool {
+	_, is := errors.AsType[*feed.SetupError](err)
+	return is
+}
+
+// Status asks neither the database nor Redis.
+func (f *Follower) Status() Status {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	s := Status{Leader: f.leading.Load(), Lag: mono.Now().Sub(max(f.followedAt, f.began))}
+	if f.life.Err() != nil {
+		s.Err = context.Cause(f.life)
+	} else if err := f.troubleLocked(); err != nil {
+		s.Err = fmt.Errorf("corral/follow: %w", err)
+	} else if f.failure.err != nil && mono.Now().Sub(f.failure.at) < failureShown {
+		s.Err = fmt.Errorf("corral/follow: %w", f.failure.err)
+	}
+	return s
+}
+
+// troubleLocked returns why the rules are not being followed.
+func (f *Follower) troubleLocked() error {
+	err := cmp.Or(f.boardErr, f.inability.err, f.verdict.err)
+	switch {
+	case err != nil || mono.Now().Sub(max(f.followedAt, f.began)) < ticksPerMaxLag*f.plan.Tick:
+		return err
+	case f.starting.Load():
+		return errStarting
+	}
+	return errBehind
+}
+
+// logLocked says when following stops and resumes, and each fault of the set-up.
+func (f *Follower) logLocked() {
+	switch err, last := f.troubleLocked(), f.logged; {
+	case f.life.Err() != nil:
+	case err == nil && last != nil:
+		f.logged = nil
+		f.plan.Logger.Info("corral: the database is being followed again")
+	case err != nil && (last == nil || isSetup(err) && err.Error() != last.Error()):
+		f.logged = err
+		f.plan.Logger.Warn("corral: the database is not being followed, so entries go stale after MaxLag", "error", err)
+	}
+}
+
+func (f *Follower) noteRuleFailure(r *rule, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.failure.err == nil || mono.Now().Sub(f.failure.at) >= failureShown {
+		f.plan.Logger.Warn("corral: a rule has failed", "error", err)
+	}
+	f.failure, f.failed = finding{err, mono.Now()}, r
+}
+
+func (f *Follower) forgetFailure(r *rule) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.failed == r {
+		f.failure = finding{}
+	}
+}
+
+func (f *Follower) noteInability(at mono.Time, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.inability = finding{fmt.Errorf("the leader lacks one of this instance's rules, and it cannot take over: %w", err), at}
+	f.logLocked()
+}
+
+// file takes this instance's own report, of a time, and has it posted.
+func (f *Follower) file(at mono.Time, problems map[*rule]error) {
+	defer chans.TrySend(f.wantsPost)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.own, f.ownAt = make(map[string]problem), at
+	for r, err := range problems {
+		if f.own[r.id] = (problem{}); err != nil {
+			f.own[r.id] = problem{err.Error(), isSetup(err)}
+		}
+	}
+	f.inability = finding{}
+	f.judgeLocked(at, func(r *rule) error { return problems[r] })
+}
+
+// judgeLocked takes a report's word on each rule. A fault of the set-up comes first.
+func (f *Follower) judgeLocked(at mono.Time, problemOf func(*rule) error) {
+	var worst error
+	for _, r := range f.book.rules {
+		if err := problemOf(r); err != nil && (worst == nil || isSetup(err) && !isSetup(worst)) {
+			worst = err
+		}
+	}
+	if f.verdict = (finding{worst, at}); worst == nil {
+		f.followedAt, f.inability = max(f.followedAt, at), finding{}
+	}
+	f.logLocked()
+}
+
+// outgoing returns this instance's report for the board, unless a later one is known.
+func (f *Follower) outgoing(by string) (string, mono.Time) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.own == nil || f.ownAt < f.verdict.at {
+		return "", 0
+	}
+	text, _ := json.Marshal(report{by, f.started, f.own}) // of strings and numbers, so it cannot fail
+	return string(text), f.ownAt
+}
+
+func (f *Follower) startedAt() int64 {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.started
+}
+
+// incoming takes the outcome of a post.
+func (f *Follower) incoming(seat board.Seat, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	defer f.logLocked()
+	if f.boardErr = err; err == nil && f.started == 0 {
+		f.started = seat.Now - mono.Now().Sub(f.began).Microseconds()
+	}
+	theirs, ok := parseReport(seat.Report)
+	if !ok || theirs.By == f.board.ID || f.leading.Load() || seat.ReportAt < max(f.verdict.at, f.began.Add(-ticksPerLease*f.plan.Tick)) {
+		return
+	}
+	f.judgeLocked(seat.ReportAt, func(r *rule) error {
+		switch p := theirs.Rules[r.id]; {
+		case !theirs.has(r):
+			return fmt.Errorf("the leader lacks %s", r.describe())
+		case p.Setup:
+			return &feed.SetupError{Cause: p.Text}
+		case p.Text != "":
+			return errors.New(p.Text)
+		}
+		return nil
+	})
+}
