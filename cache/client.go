@@ -11,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/internal/hooks"
+	"github.com/corral/corral/internal/inside"
 	"github.com/corral/corral/internal/remote"
 	"github.com/corral/corral/internal/tasks"
 )
@@ -25,7 +26,7 @@ const (
 type Client struct {
 	opts      ClientOptions
 	hooks     hooks.List[Hooks]
-	followers hooks.List[follower]
+	followers hooks.List[inside.Follower]
 
 	conn  remote.Conn
 	tasks *tasks.Group // its calls and their loads

@@ -1,10 +1,6 @@
 package cache
 
-import (
-	"time"
-
-	"github.com/corral/corral/internal/inside"
-)
+import "github.com/corral/corral/internal/inside"
 
 func init() {
 	inside.Expose = func(cache any) any { return cache.(interface{ expose() any }).expose() }
@@ -12,21 +8,21 @@ func init() {
 
 func (c *Cache[K, V]) expose() any {
 	return inside.Keyed[K]{KeyOf: c.keyOf, Cache: inside.Cache{
-		Client: c.client.expose(), Name: c.name, Version: c.opts.Version, Tagged: c.opts.Tags != nil, L2: c.l2, View: c.view,
+		Client: c.client.expose(), Name: c.name, Version: c.opts.Version, Tagged: c.opts.Tags != nil,
+		HasKeyFunc: c.opts.KeyFunc != nil, L2: c.l2, View: c.view,
 	}}
 }
 
 func (c *Client) expose() inside.Client {
-	return inside.Client{
-		Prefix: c.opts.Prefix, Logger: c.opts.Logger, Conn: c.conn, Tasks: c.tasks,
-		ShowFollower: func(name string, status func() (bool, time.Duration)) func() {
-			return c.followers.Add(follower{name, status})
-		},
-	}
+	return inside.Client{Prefix: c.opts.Prefix, Logger: c.opts.Logger, Conn: c.conn, Tasks: c.tasks, AddFollower: c.addFollower}
 }
 
-// A follower is a follow.Follower of the Client's caches.
-type follower struct {
-	name   string
-	status func() (leader bool, lag time.Duration)
+func (c *Client) addFollower(f inside.Follower) (remove func(), ok bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	ok = true
+	if c.followers.Each(func(other *inside.Follower) { ok = ok && (other.Group != f.Group || other.Server == f.Server) }); !ok {
+		return nil, false
+	}
+	return c.followers.Add(f), true
 }

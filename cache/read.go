@@ -152,6 +152,9 @@ const (
 )
 
 func (c *Cache[K, V]) doChores(ctx context.Context, reads []read[K, V], load source[K, V]) {
+	if caller.Bypasses(ctx) { // its entries are in no cache, and its values may hold a transaction
+		return
+	}
 	c.refreshDue(ctx, reads, load)
 	c.auditPicked(ctx, reads, load)
 }

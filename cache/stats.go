@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/puzpuzpuz/xsync/v4"
+
+	"github.com/corral/corral/internal/inside"
 )
 
 // Stats describe a cache since it was made. They count keys: each key of each
@@ -115,12 +117,13 @@ func (c *Client) Stats() ClientStats {
 		all.Caches[name] = cache.Stats()
 		all.add(all.Caches[name])
 	}
-	c.followers.Each(func(f *follower) {
+	c.followers.Each(func(f *inside.Follower) {
 		if all.Followers == nil {
 			all.Followers = make(map[string]FollowerStats)
 		}
-		leader, lag := f.status()
-		all.Followers[f.name] = FollowerStats{leader, lag}
+		leader, lag := f.Status()
+		namesake := all.Followers[f.Name]
+		all.Followers[f.Name] = FollowerStats{leader || namesake.Leader, max(lag, namesake.Lag)}
 	})
 	return all
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/corral/corral/internal/board"
 	"github.com/corral/corral/internal/chans"
 	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/internal/inside"
 	"github.com/corral/corral/internal/ledger"
 	"github.com/corral/corral/internal/mono"
 )
@@ -54,18 +55,11 @@ func Start(source Source, opts Options, rules ...Rule) (*Follower, error) {
 	if err != nil {
 		return nil, fmt.Errorf("corral/follow: %w", err)
 	}
-	var leave func()
-	f.board, leave = f.book.targets[0].Conn.Board(opts.Name, f.hear)
-	f.undo = append(f.undo, leave)
-	for _, t := range f.book.targets {
-		f.undo = append(f.undo,
-			t.View.Followed.Add(&ledger.Need{Rules: t.ids, Bound: max(opts.MaxLag, t.View.MaxLag)}),
-			t.ShowFollower(opts.Name, func() (bool, time.Duration) {
-				s := f.Status()
-				return s.Leader, s.Lag
-			}))
-	}
 	f.life, f.stop = context.WithCancelCause(context.Background())
+	if err := f.attach(opts); err != nil {
+		_ = f.Close()
+		return nil, fmt.Errorf("corral/follow: %w", err)
+	}
 	f.running.Go((&campaign{Follower: f}).run)
 	return f, nil
 }
@@ -89,6 +83,27 @@ func configure(source Source, opts Options, rules []Rule) (_ *Follower, err erro
 	f.began, f.book.onFailure = mono.Now(), f.noteRuleFailure
 	f.db, err = source.Open(f.plan)
 	return f, err
+}
+
+// attach makes f known to its caches and their Clients.
+func (f *Follower) attach(opts Options) error {
+	database, server := f.db.Place()
+	group := opts.Name + ":" + digest(database)
+	f.book.identify(group)
+	for _, t := range f.book.targets {
+		hide, ok := t.AddFollower(inside.Follower{Name: opts.Name, Group: group, Server: server, Status: func() (bool, time.Duration) {
+			s := f.Status()
+			return s.Leader, s.Lag
+		}})
+		if !ok {
+			return fmt.Errorf("the Client of cache %q has a follower called %q of another database: give each database a Name of its own", t.Name, opts.Name)
+		}
+		f.undo = append(f.undo, hide, t.View.Followed.Add(&ledger.Need{Rules: t.ids, Bound: max(opts.MaxLag, t.View.MaxLag)}))
+	}
+	var leave func()
+	f.board, leave = f.book.targets[0].Conn.Board(group, f.hear)
+	f.undo = append(f.undo, leave)
+	return nil
 }
 
 func (f *Follower) hear(body string) {

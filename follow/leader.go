@@ -34,6 +34,7 @@ type leader struct {
 // A trust is what a leader knows of one rule's cache.
 type trust struct {
 	signature string // of its table, when last seen
+	inherits  bool   // whether it is whole has yet to be read from the last leader's voucher
 	whole     bool   // the cache has missed no change
 
 	// Otherwise it is cleared once these have ended. A load before that could miss one of their commits.
@@ -86,10 +87,10 @@ func (l *leader) round(ctx context.Context) error {
 
 	problems, clears := make(map[*rule]error), make([]bool, len(readings))
 	for i, t := range l.book.targets {
-		if readings[i].now == 0 {
-			continue
-		}
 		for j, r := range t.rules {
+			if l.observe(r, point); readings[i].now == 0 {
+				continue
+			}
 			if err := l.judge(ctx, r, readings[i].vouchers[j], point, &clears[i]); err != nil {
 				return err
 			}
@@ -116,18 +117,22 @@ func (l *leader) round(ctx context.Context) error {
 	return nil
 }
 
+// observe takes the catalogue's word, whether or not Redis answers: the stream goes by it from now on.
+func (l *leader) observe(r *rule, point feed.Point) {
+	signature, broken := digest(point.Tables[r.tableAt].Signature), r.problemAt(point) != nil
+	if t := l.trusts[r]; t == nil || broken || t.signature != signature {
+		l.trusts[r] = &trust{signature: signature, inherits: t == nil && !broken}
+	}
+}
+
 // judge brings r's trust up to date, and sets clear if its cache is to be cleared before anything is vouched for.
 func (l *leader) judge(ctx context.Context, r *rule, last ledger.Voucher, point feed.Point, clear *bool) (err error) {
-	signature, broken, t := digest(point.Tables[r.tableAt].Signature), r.problemAt(point) != nil, l.trusts[r]
-	if t == nil {
+	t := l.trusts[r]
+	if t.inherits {
 		seen, position, _ := strings.Cut(last.Mark, " ")
-		t = &trust{signature: seen, whole: l.term.Continues(position)}
-		l.trusts[r] = t
+		t.whole, t.inherits = seen == t.signature && l.term.Continues(position), false
 	}
-	if broken || t.signature != signature {
-		*t = trust{signature: signature}
-	}
-	if t.whole || broken {
+	if t.whole || r.problemAt(point) != nil {
 		return nil
 	}
 

@@ -18,7 +18,7 @@ type Source interface {
 // Options configure a Follower. Only Name must be set.
 type Options struct {
 	// Name is the one that was given to SetupSQL: 1 to 40 of a-z, 0-9 and '_'. Followers of one name
-	// and database have one leader, and must share a Redis and a Prefix.
+	// have one leader, and must share a database, a Redis and a Prefix.
 	Name string
 	// MaxLag is how old an entry may be, and be served as fresh, while nobody is following. Default, and
 	// at least: each cache's own MaxLag. Negative: no limit but the TTL.

@@ -18,7 +18,7 @@ import (
 // spells it, with its schema or without: "users", "shop.users", or `shop."odd.name"`.
 //
 // A rule that fails or panics clears its cache, and shows in Status. Change the cache's Version
-// when a rule's function changes, so that instances with the new one come to lead.
+// when a rule's function or its KeyFunc changes, so that instances with the new one come to lead.
 type Rule struct {
 	cache   inside.Cache
 	table   feed.TableName
@@ -49,6 +49,9 @@ func Keys[K comparable, V any](c *cache.Cache[K, V], table string, columns ...st
 	r := KeysFunc(c, table, reader.read)
 	if r.columns, r.method = reader.columns, fmt.Sprintf("keys %q %s", columns, keytext.Shape[K]()); r.err == nil {
 		r.err = err
+	}
+	if r.cache.HasKeyFunc {
+		r.method += " " + r.cache.Version
 	}
 	return r
 }

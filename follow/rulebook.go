@@ -64,12 +64,12 @@ func newRulebook(opts Options, rules []Rule) (*rulebook, error) {
 		case r.cache.Tasks.Stopped():
 			return nil, cache.ErrClosed
 		}
-		b.add(opts.Name, &rule{Rule: r})
+		b.add(&rule{Rule: r})
 	}
 	return b, nil
 }
 
-func (b *rulebook) add(name string, r *rule) {
+func (b *rulebook) add(r *rule) {
 	if r.tableAt = slices.IndexFunc(b.tables, func(t feed.Table) bool { return t.TableName == r.table }); r.tableAt < 0 {
 		r.tableAt, b.tables, b.byTable = len(b.tables), append(b.tables, feed.Table{TableName: r.table}), append(b.byTable, nil)
 	}
@@ -77,12 +77,21 @@ func (b *rulebook) add(name string, r *rule) {
 		r.targetAt, b.targets = len(b.targets), append(b.targets, &target{Cache: r.cache})
 	}
 	t, table := b.targets[r.targetAt], &b.tables[r.tableAt]
-	for alike := 0; r.id == "" || slices.Contains(t.ids, r.id); alike++ { // functions cannot be told apart, only counted
-		r.id = digest(name, t.Prefix, t.Name, r.table.Schema, r.table.Name, r.method, strconv.Itoa(alike))
-	}
 	r.keysAt = len(table.Keys)
-	t.rules, t.ids, table.Keys = append(t.rules, r), append(t.ids, r.id), append(table.Keys, r.columns...)
+	t.rules, table.Keys = append(t.rules, r), append(table.Keys, r.columns...)
 	b.rules, b.byTable[r.tableAt] = append(b.rules, r), append(b.byTable[r.tableAt], r)
+}
+
+// identify gives each rule its id, among those of a group of followers.
+func (b *rulebook) identify(group string) {
+	for _, t := range b.targets {
+		for _, r := range t.rules {
+			for alike := 0; r.id == "" || slices.Contains(t.ids, r.id); alike++ { // functions cannot be told apart, only counted
+				r.id = digest(group, t.Prefix, t.Name, r.table.Schema, r.table.Name, r.method, strconv.Itoa(alike))
+			}
+			t.ids = append(t.ids, r.id)
+		}
+	}
 }
 
 // digest names rules and schemas in Redis, so its output must never change.

@@ -257,6 +257,17 @@ func TestDatabaseThatLostCommitsClears(t *testing.T) {
 	})
 }
 
+func TestOutboxThatWasTruncatedClears(t *testing.T) {
+	eachKind(t, func(t *testing.T, s *site) {
+		s.setUp(users)
+		a := s.Start()
+		a.Want(1, "Ada")
+		Must(t, a.Close())
+		s.Run("UPDATE users SET name = 'Ada 2' WHERE id = 1", "TRUNCATE shop_outbox")
+		s.Start().Want(1, "Ada 2")
+	})
+}
+
 func TestPartitionsOnPostgres(t *testing.T) {
 	s := on(t, onPostgres)
 	s.Run("CREATE TABLE parts (id int) PARTITION BY RANGE (id)", "CREATE TABLE low PARTITION OF parts FOR VALUES FROM (0) TO (10)")

@@ -103,13 +103,13 @@ func (b *box) qualified(name string) string {
 // createLeader is the same everywhere. Its one row is the leader's lease.
 func (b *box) createLeader(tableOptions string) []string {
 	return []string{
-		fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s (id int PRIMARY KEY, term varchar(32) NOT NULL, round bigint NOT NULL, expires bigint NOT NULL)%s", b.leader(), tableOptions),
+		fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s (id int PRIMARY KEY, term varchar(32) NOT NULL, round bigint NOT NULL, settled bigint NOT NULL, expires bigint NOT NULL)%s", b.leader(), tableOptions),
 		b.insertLeader(),
 	}
 }
 
 func (b *box) insertLeader() string {
-	return fmt.Sprintf("INSERT INTO %s SELECT 1, '', 0, 0 FROM (SELECT count(*) AS n FROM %[1]s) present WHERE n = 0", b.leader())
+	return fmt.Sprintf("INSERT INTO %s SELECT 1, '', 0, 0, 0 FROM (SELECT count(*) AS n FROM %[1]s) present WHERE n = 0", b.leader())
 }
 
 type querier interface {

@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -11,6 +12,10 @@ import (
 
 func (t *term) readCatalog(ctx context.Context) (states []feed.TableState, routes map[string][]route, _ error) {
 	states, routes = make([]feed.TableState, len(t.Tables)), make(map[string][]route)
+	outbox, err := t.describe(ctx, feed.TableName{Schema: t.box.schema, Name: t.box.outboxName()})
+	if outbox == nil {
+		return nil, nil, cmp.Or(err, t.noOutbox(ctx, t.box, t.box.outboxName()))
+	}
 	for i, want := range t.Tables {
 		found, err := t.describe(ctx, want.TableName)
 		if err != nil {
@@ -20,7 +25,7 @@ func (t *term) readCatalog(ctx context.Context) (states []feed.TableState, route
 			continue
 		}
 		signature, _ := json.Marshal(found) // of strings, so it cannot fail
-		states[i] = feed.TableState{Signature: string(signature), Err: t.check(found, want)}
+		states[i] = feed.TableState{Signature: fmt.Sprint(outbox.Storage, string(signature)), Err: t.check(found, want)}
 		for _, key := range want.Keys {
 			states[i].KeyErrs = append(states[i].KeyErrs, t.checkKey(found, want, key))
 		}

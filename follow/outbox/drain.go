@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -34,13 +35,15 @@ type row struct {
 
 func (t *term) Stream(ctx context.Context) error {
 	var awaited barrier
-	for pause := time.Duration(0); ; {
+	for poll := (<-chan time.Time)(nil); ; { // nothing is read before the first barrier
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		case awaited = <-t.barriers:
-			t.routes = awaited.routes
-		case <-time.After(pause):
+			if err := t.reroute(ctx, awaited.routes); err != nil {
+				return t.explain(ctx, err)
+			}
+		case <-poll:
 		}
 		drained, delivered, err := t.step(ctx)
 		reached := drained && awaited.reached != nil
@@ -55,10 +58,22 @@ func (t *term) Stream(ctx context.Context) error {
 			awaited.reached <- t.id + "@" + strconv.FormatInt(t.round, 10)
 			awaited = barrier{}
 		}
-		if pause = 0; drained || !delivered {
+		var pause time.Duration
+		if drained || !delivered {
 			pause = min(t.opts.Poll, t.Tick)
 		}
+		poll = time.After(pause)
 	}
+}
+
+// reroute voids the vouchers so far, for a successor, before it drops the rows of a table that has gone.
+func (t *term) reroute(ctx context.Context, routes map[string][]route) error {
+	last := t.routes
+	if t.routes = routes; last == nil || maps.EqualFunc(last, routes, func(a, b []route) bool { return len(a) == len(b) }) {
+		return nil
+	}
+	t.settled.Store(t.round + 1)
+	return t.within(ctx, func(ctx context.Context) error { return t.setLease(ctx, t.id, t.round) })
 }
 
 func (t *term) within(ctx context.Context, do func(context.Context) error) error {

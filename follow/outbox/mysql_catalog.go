@@ -38,8 +38,8 @@ func (m mysql) describe(ctx context.Context, name feed.TableName) (_ *table, err
 	if err := m.readColumns(ctx, t); err != nil || len(t.Columns) == 0 {
 		return nil, err
 	}
-	if name.Name == m.b.outboxName() || name.Name == m.b.leaderName() { // it is enough that they exist
-		return t, nil
+	if name.Name == m.b.outboxName() || name.Name == m.b.leaderName() { // they have no triggers, and are often empty
+		return t, m.readStorage(ctx, t)
 	}
 	// Tables are added to this as the loop finds cascades from them.
 	for i, tables := 0, []feed.TableName{name}; i < len(tables); i++ {
@@ -57,7 +57,12 @@ func (m mysql) describe(ctx context.Context, name feed.TableName) (_ *table, err
 			}
 		}
 	}
-	return t, m.readStorage(ctx, t)
+	if err := m.readStorage(ctx, t); err != nil || len(t.Storage) > 0 {
+		return t, err
+	}
+	m.b.warn("corral: a TRUNCATE is noticed only if the table stays empty for a moment: use InnoDB, and GRANT PROCESS ON *.* to this user", "table", t.String())
+	t.Storage, err = collect(ctx, m.b.db, itself[string], fmt.Sprintf("SELECT 'has rows' FROM %s LIMIT 1", t.Quoted(backticks)))
+	return t, err
 }
 
 func (m mysql) readColumns(ctx context.Context, t *table) error {
@@ -110,7 +115,7 @@ func (m mysql) readCascades(ctx context.Context, child feed.TableName) (cascades
 	return cascades, err
 }
 
-// readStorage is all that shows a TRUNCATE, which fires no trigger.
+// readStorage is all that shows a TRUNCATE, which fires no trigger. It finds nothing without the PROCESS right.
 func (m mysql) readStorage(ctx context.Context, t *table) (err error) {
 	view := "innodb_tables"
 	if m.maria {
@@ -119,10 +124,8 @@ func (m mysql) readStorage(ctx context.Context, t *table) (err error) {
 	name := oddCharacters.ReplaceAllString(t.Schema, "%") + "/" + oddCharacters.ReplaceAllString(t.Name, "%")
 	query := "SELECT table_id FROM information_schema." + view + " WHERE name LIKE ? OR name LIKE ? ORDER BY table_id"
 	t.Storage, err = collect(ctx, m.b.db, itself[string], query, name, name+"#%")
-	if len(t.Storage) > 0 || err != nil && !strings.Contains(err.Error(), "PROCESS") {
-		return err
+	if err != nil && strings.Contains(err.Error(), "PROCESS") {
+		return nil
 	}
-	m.b.warn("corral: a TRUNCATE is noticed only if the table stays empty for a moment: use InnoDB, and GRANT PROCESS ON *.* to this user", "table", t.String())
-	t.Storage, err = collect(ctx, m.b.db, itself[string], fmt.Sprintf("SELECT 'has rows' FROM %s LIMIT 1", t.Quoted(backticks)))
 	return err
 }

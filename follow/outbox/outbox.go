@@ -73,6 +73,8 @@ func (db *database) warnOnce(message string, args ...any) {
 	}
 }
 
+func (db *database) Place() (name, server string) { return "", fmt.Sprintf("%p", db.db) }
+
 func (db *database) Probe(ctx context.Context) error {
 	_, err := db.connect(ctx)
 	return err

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/corral/corral/internal/feed"
@@ -35,6 +36,7 @@ type term struct {
 	id       string
 	previous lease
 	barriers chan barrier
+	settled  atomic.Int64 // a round: a cache that was last vouched for before it has missed rows that are gone
 
 	// Stream's alone.
 	round     int64
@@ -45,6 +47,7 @@ type term struct {
 type lease struct {
 	term    string
 	round   int64
+	settled int64
 	expired bool
 }
 
@@ -62,10 +65,7 @@ func (db *database) Lead(ctx context.Context, sink feed.Sink) (feed.Term, error)
 		return nil, err
 	}
 	t := &term{database: db, dialect: b.dialect, box: b, sink: sink, id: rand.Text(), barriers: make(chan barrier)}
-	if _, t.routes, err = t.readCatalog(ctx); err == nil {
-		err = t.takeLease(ctx)
-	}
-	if err != nil {
+	if err := t.takeLease(ctx); err != nil {
 		return nil, t.explain(ctx, err)
 	}
 	return t, nil
@@ -77,8 +77,8 @@ func (t *term) expiry() string {
 
 func (t *term) takeLease(ctx context.Context) error {
 	last := &t.previous
-	query := fmt.Sprintf("SELECT term, round, expires < %s FROM %s WHERE id = 1", t.nowMillis(), t.box.leader())
-	switch err := t.db.QueryRowContext(ctx, query).Scan(&last.term, &last.round, &last.expired); {
+	query := fmt.Sprintf("SELECT term, round, settled, expires < %s FROM %s WHERE id = 1", t.nowMillis(), t.box.leader())
+	switch err := t.db.QueryRowContext(ctx, query).Scan(&last.term, &last.round, &last.settled, &last.expired); {
 	case errors.Is(err, sql.ErrNoRows) || err == nil && !validTerm.MatchString(last.term):
 		return feed.Wrong(script([]string{"DELETE FROM " + t.box.leader(), t.box.insertLeader()}), "table %s has lost its row", t.box.leader())
 	case err != nil:
@@ -97,8 +97,8 @@ func (t *term) takeLease(ctx context.Context) error {
 // setLease starts the term's next round, if the lease is as expected.
 func (t *term) setLease(ctx context.Context, holder string, round int64) error {
 	began := time.Now()
-	result, err := t.db.ExecContext(ctx, fmt.Sprintf("UPDATE %s SET term = '%s', round = %d, expires = %s WHERE id = 1 AND term = '%s' AND round = %d",
-		t.box.leader(), t.id, t.round+1, t.expiry(), holder, round))
+	result, err := t.db.ExecContext(ctx, fmt.Sprintf("UPDATE %s SET term = '%s', round = %d, settled = %d, expires = %s WHERE id = 1 AND term = '%s' AND round = %d",
+		t.box.leader(), t.id, t.round+1, t.settled.Load(), t.expiry(), holder, round))
 	if err != nil {
 		return err
 	}
@@ -125,7 +125,7 @@ func (t *term) Barrier(ctx context.Context) (point feed.Point, err error) {
 	defer cancel()
 	b := barrier{reached: make(chan string, 1)}
 	if point.Tables, b.routes, err = t.readCatalog(reading); err != nil {
-		return point, err
+		return point, t.explain(ctx, err)
 	}
 	for barriers := t.barriers; ; {
 		select {
@@ -141,19 +141,28 @@ func (t *term) Barrier(ctx context.Context) (point feed.Point, err error) {
 
 // Continues needs the position to be of the term just before: a leader in between may have lacked a rule.
 func (t *term) Continues(position string) bool {
-	id, text, _ := strings.Cut(position, "@")
-	round, err := strconv.ParseInt(text, 10, 64)
-	return err == nil && id == t.previous.term && round <= t.previous.round
+	id, round := parsePosition(position)
+	return round > 0 && id == t.previous.term && t.previous.settled <= round && round <= t.previous.round
+}
+
+func parsePosition(position string) (term string, round int64) {
+	term, text, _ := strings.Cut(position, "@")
+	round, _ = strconv.ParseInt(text, 10, 64)
+	return term, round
 }
 
 // Writers finds none, as making a trigger waits for a table's writers.
 func (*term) Writers(context.Context, int) ([]string, error) { return nil, nil }
 
-// Confirm has nothing to do, as a row is deleted once it is delivered.
-func (*term) Confirm(string) {}
+// Confirm only takes note for the lease, as a row is deleted once it is delivered. A successor so
+// notices a Redis that has gone back to an older voucher.
+func (t *term) Confirm(position string) {
+	_, round := parsePosition(position)
+	t.settled.Store(round)
+}
 
 func (t *term) Resign(ctx context.Context) { // failing that, the lease runs out
-	_, _ = t.db.ExecContext(ctx, fmt.Sprintf("UPDATE %s SET expires = 0 WHERE id = 1 AND term = '%s'", t.box.leader(), t.id))
+	_, _ = t.db.ExecContext(ctx, fmt.Sprintf("UPDATE %s SET settled = %d, expires = 0 WHERE id = 1 AND term = '%s'", t.box.leader(), t.settled.Load(), t.id))
 }
 
 func (*term) Close(context.Context) {}

@@ -7,8 +7,10 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"strings"
 
@@ -60,6 +62,10 @@ func (s source) Open(plan feed.Plan) (feed.Database, error) {
 	config.DefaultQueryExecMode = pgx.QueryExecModeCacheStatement
 	config.StatementCacheCapacity = max(config.StatementCacheCapacity, 16)
 	return &database{Plan: plan, config: config, permanent: s.permanent}, nil
+}
+
+func (db *database) Place() (name, server string) {
+	return cmp.Or(db.config.Database, db.config.User), fmt.Sprint(db.config.Host, ":", db.config.Port)
 }
 
 func (db *database) Probe(ctx context.Context) error {

@@ -1,16 +1,21 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/jackc/pglogrepl"
 
+	"github.com/corral/corral/internal/chans"
 	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/pgsql"
 )
 
@@ -33,6 +38,29 @@ func (t *term) takeSlot(ctx context.Context) error {
 		}
 	}
 	return t.createSlot(ctx)
+}
+
+// whileStreamLasts runs a wait that has no time limit, and ends it if the server has dropped the stream's
+// connection. On a link that has gone silent, it would keep every other instance from leading.
+func (t *term) whileStreamLasts(ctx context.Context, wait func(context.Context) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	defer cancel(nil)
+	pid := int64(t.stream.PID())
+	watching.Go(func() {
+		// A proxy makes up its own ids, so one that was never there proves nothing.
+		for seen, there := false, false; t.scan(ctx, "SELECT count(*) > 0 FROM pg_stat_activity WHERE pid = $1", []any{pid}, &there) == nil; seen = there {
+			if seen && !there {
+				cancel(errors.New("the replication connection was lost while the slot was being made"))
+			}
+			chans.Await(ctx, nil, mono.Now().Add(t.Tick))
+		}
+	})
+	if err := wait(ctx); err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	return nil
 }
 
 // temporarySlots returns those of this name's terms that are ready, the furthest behind first.

@@ -74,3 +74,25 @@ func TestOnACluster(t *testing.T) {
 	b.Synced().Want(1, "Ada 2")
 	b.WantCleared(false)
 }
+
+func TestOneNameInTwoDatabases(t *testing.T) {
+	f := onSharedServer(t)
+	f.Start()
+	other := *f
+	other.Database = setUp(t, sharedServer(t), postgres.Source)
+	b := other.Start()
+	b.Want(1, "Ada")
+	other.Run("UPDATE users SET name = 'Ada 2' WHERE id = 1")
+	b.Synced().Want(1, "Ada 2")
+}
+
+func TestLinkThatGoesSilentWhileTheSlotIsMade(t *testing.T) {
+	f, _ := onOwnServer(t)
+	f.MaxLag = ShortLag
+	writer := f.Open("SELECT pg_current_xact_id()")
+	a := f.Launch().Follow()
+	Eventually(t, "the slot is begun", func() bool { return slots(f) == 1 })
+	a.Relay.Hold("replication")
+	Must(t, writer.Commit())
+	f.Start()
+}

@@ -30,6 +30,7 @@ type term struct {
 	start   pglogrepl.LSN
 
 	catalog   atomic.Pointer[catalog]
+	cataloged chan struct{} // closed once there is one
 	marker    atomic.Pointer[marker]
 	confirmed atomic.Uint64 // an LSN
 
@@ -48,7 +49,7 @@ func (db *database) Lead(ctx context.Context, sink feed.Sink) (feed.Term, error)
 	if err != nil {
 		return nil, err
 	}
-	t := &term{control: c, sink: sink}
+	t := &term{control: c, sink: sink, cataloged: make(chan struct{})}
 	ctx, cancel := t.whileAlive(ctx)
 	defer cancel()
 	if err := t.begin(ctx); err != nil {
@@ -82,7 +83,7 @@ func (t *term) begin(ctx context.Context) (err error) {
 	if t.stream, err = t.connectForReplication(ctx); err != nil {
 		return err
 	}
-	if err := t.takeSlot(ctx); err != nil {
+	if err := t.whileStreamLasts(ctx, t.takeSlot); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, t.Patience)
@@ -112,14 +113,17 @@ func (t *term) startStream(ctx context.Context) error {
 		return err
 	}
 	t.confirmed.Store(uint64(t.start))
-	tables, err := t.readCatalog(ctx)
-	t.catalog.Store(tables)
-	return err
+	return nil
 }
 
 func (t *term) Stream(ctx context.Context) error {
 	ctx, cancel := t.whileAlive(ctx)
 	defer cancel()
+	select {
+	case <-t.cataloged:
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	commits := newQueue()
 	group.Go(func() error { return t.read(ctx, commits) })
@@ -135,7 +139,9 @@ func (t *term) Barrier(ctx context.Context) (feed.Point, error) {
 	if err != nil {
 		return feed.Point{}, err
 	}
-	t.catalog.Store(tables)
+	if t.catalog.Swap(tables) == nil {
+		close(t.cataloged)
+	}
 	m := &marker{content: rand.Text(), reached: make(chan pglogrepl.LSN, 1)}
 	t.marker.Store(m)
 	// A commit of its own, unlike a position in the WAL, also comes after those that were not flushed.

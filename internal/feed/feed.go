@@ -22,6 +22,9 @@ type Plan struct {
 
 // A Database is one follower's way to its source.
 type Database interface {
+	// Place returns what the settings say of the database: its name, which is the same on every
+	// instance, or ""; and its server, which tells two apart within a process.
+	Place() (name, server string)
 	// Probe reports whether this instance could lead.
 	Probe(context.Context) error
 	// Lead makes this instance the leader, or fails with ErrTaken.
@@ -31,7 +34,7 @@ type Database interface {
 // A Term is one time as the leader. Stream runs beside the next four methods, and the last two follow all.
 type Term interface {
 	// Stream delivers changes until it fails or its context ends. It delivers none before other
-	// connections can see it.
+	// connections can see it, and takes each by a catalogue that some Barrier reports.
 	Stream(context.Context) error
 
 	// Barrier returns once all that was committed before the call has been delivered.

@@ -35,6 +35,9 @@ func Promises(t *testing.T, open func(t *testing.T, ownServer bool) Database) {
 		"quiet database":       checkQuietDatabase,
 		"silent database":      checkSilentDatabase,
 		"missing parts":        checkMissingParts,
+		"a new KeyFunc":        checkNewKeyFunc,
+		"Redis goes back":      checkRedisGoesBack,
+		"renamed for a while":  checkRenamedForAWhile,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -381,4 +384,42 @@ func checkMissingParts(f *Fleet) {
 	}
 	f.Run("UPDATE users SET name = 'Ada 3' WHERE id = 1")
 	a.Synced().Want(1, "Ada 3") // the other rules go on
+}
+
+func checkNewKeyFunc(f *Fleet) {
+	start := func(version string) (*Instance, *cache.Cache[int64, string]) {
+		in := f.Launch()
+		c := NewCache(in, "c", cache.Options[int64, string]{Version: version, KeyFunc: func(id int64) string { return fmt.Sprint(version, id) }})
+		return in.Follow(follow.Keys(c, "users", "id")).Synced(), c
+	}
+	start("old")
+	newer, c := start("new")
+	Fill(newer, c, 1)
+	f.Run("UPDATE users SET name = 'Ada 2' WHERE id = 1")
+	WantLeft(newer.Synced(), c, "[]", 1)
+}
+
+// No instance is left that saw what Redis has lost.
+func checkRedisGoesBack(f *Fleet) {
+	f.Redis = redistest.Real(f.T)
+	a, server := f.Start(), f.Redis.Servers[0]
+	a.Want(1, "Ada")
+	redistest.Must(f.T, server.Admin.Save(f.T.Context()).Err())
+	f.Run("UPDATE users SET name = 'Ada 2' WHERE id = 1")
+	a.Synced().Synced()
+	redistest.Must(f.T, errors.Join(a.Close(), a.Client.Close(), server.Restart()))
+	f.Start().Want(1, "Ada 2")
+}
+
+// The leader drops the change, and its successor finds the table as it was.
+func checkRenamedForAWhile(f *Fleet) {
+	a := f.Start()
+	a.Want(1, "Ada")
+	f.Run("ALTER TABLE users RENAME TO people")
+	a.WantWrongSetup("RENAME TO")
+	f.Run("UPDATE people SET name = 'Ada 2' WHERE id = 1")
+	a.WantWrongSetup("RENAME TO")
+	redistest.Must(f.T, a.Close())
+	f.Run("ALTER TABLE people RENAME TO users")
+	f.Start().Want(1, "Ada 2")
 }

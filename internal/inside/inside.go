@@ -16,8 +16,15 @@ type Client struct {
 	Logger *slog.Logger
 	Conn   remote.Conn
 	Tasks  *tasks.Group // whoever writes to an L2 must have entered it
-	// ShowFollower puts a follower into the Client's Stats, until remove is called.
-	ShowFollower func(name string, status func() (leader bool, lag time.Duration)) (remove func())
+	// AddFollower puts a follower into the Client's Stats, until remove is called. It refuses one
+	// whose Group is there with another Server, as each would take the other's word.
+	AddFollower func(Follower) (remove func(), ok bool)
+}
+
+// A Follower is a follow.Follower, as the Client of its caches sees it.
+type Follower struct {
+	Name, Group, Server string
+	Status              func() (leader bool, lag time.Duration)
 }
 
 // A Cache is the inside of a cache.Cache. Its View stands for it.
@@ -25,6 +32,7 @@ type Cache struct {
 	Client
 	Name, Version string
 	Tagged        bool
+	HasKeyFunc    bool
 	L2            remote.L2
 	View          *remote.View
 }

@@ -19,8 +19,11 @@ local function rolledBack(log, witness)
   return any, seen
 end
 
--- Returns the time of a rule's voucher, or 0. One from the future is by the clock of an earlier primary.
+-- Returns the time of a rule's voucher, or 0. One from the future is by the clock of an earlier primary,
+-- and must be gone before this clock reaches it.
 local function vouchedAt(rule, now)
   local at = tonumber(string.match(redis.call('HGET', LEDGER, 'v' .. rule) or '', '^%d+') or 0)
-  return at <= now and at or 0
+  if at <= now then return at end
+  redis.call('HDEL', LEDGER, 'v' .. rule)
+  return 0
 end

@@ -1,0 +1,258 @@
+package follow_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/corral/corral/cache"
+	"github.com/corral/corral/follow"
+	"github.com/corral/corral/internal/faultnet"
+	"github.com/corral/corral/internal/feed"
+	. "github.com/corral/corral/internal/redistest"
+)
+
+func TestMain(m *testing.M) { Main(m) }
+
+var shop = follow.Options{Name: "shop"}
+
+// A script is a database whose barriers a test answers, so that it decides what each round finds.
+type script struct {
+	server   string
+	asked    chan struct{} // a round waits at its barrier
+	answers  chan feed.TableState
+	deliver  chan func(feed.Sink)
+	finished chan struct{}
+}
+
+func newScript() *script {
+	return &script{asked: make(chan struct{}), answers: make(chan feed.TableState), deliver: make(chan func(feed.Sink)), finished: make(chan struct{})}
+}
+
+func (s *script) Open(feed.Plan) (feed.Database, error) { return s, nil }
+func (s *script) Place() (name, server string)          { return "", s.server }
+func (*script) Probe(context.Context) error             { return nil }
+func (s *script) Lead(_ context.Context, sink feed.Sink) (feed.Term, error) {
+	return scriptedTerm{s, sink}, nil
+}
+
+type scriptedTerm struct {
+	*script
+	sink feed.Sink
+}
+
+func (scriptedTerm) Continues(string) bool                          { return false }
+func (scriptedTerm) Writers(context.Context, int) ([]string, error) { return nil, nil }
+func (scriptedTerm) Confirm(string)                                 {}
+func (scriptedTerm) Resign(context.Context)                         {}
+func (scriptedTerm) Close(context.Context)                          {}
+
+func (t scriptedTerm) Stream(ctx context.Context) error {
+	for {
+		select {
+		case do := <-t.deliver:
+			do(t.sink)
+			t.finished <- struct{}{}
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func (t scriptedTerm) Barrier(ctx context.Context) (feed.Point, error) {
+	for asked := t.asked; ; {
+		select {
+		case asked <- struct{}{}:
+			asked = nil
+		case state := <-t.answers:
+			state.KeyErrs = make([]error, 8)
+			return feed.Point{Position: "here", Tables: []feed.TableState{state}}, nil
+		case <-ctx.Done():
+			return feed.Point{}, ctx.Err()
+		}
+	}
+}
+
+// round lets one round end, and returns when the next waits at its barrier.
+func (s *script) round(t *testing.T, state feed.TableState) {
+	s.answers <- state
+	Receive(t, s.asked)
+}
+
+// insert delivers a row whose columns are a, b and so on. "NULL" is NULL.
+func (s *script) insert(t *testing.T, values ...string) {
+	row := &feed.Row{Lacks: func(column string) error { return errors.New("no " + column) }}
+	for i, v := range values {
+		row.Columns, row.Values = append(row.Columns, string(rune('a'+i))), append(row.Values, feed.Value{Text: v, Known: true, Null: v == "NULL"})
+	}
+	s.deliver <- func(sink feed.Sink) {
+		changes := sink.Begin()
+		changes.Row(0, nil, row)
+		_ = sink.Deliver(changes)
+	}
+	Receive(t, s.finished)
+}
+
+func newCache[K comparable](t *testing.T, client *cache.Client, opts cache.Options[K, string]) *cache.Cache[K, string] {
+	if client == nil {
+		client = cache.NewLocalClient()
+	}
+	t.Cleanup(func() { _ = client.Close() })
+	opts.TTL = time.Hour
+	c, err := cache.New(client, "c", opts)
+	Must(t, err)
+	return c
+}
+
+func start(t *testing.T, s *script, opts follow.Options, rules ...follow.Rule) *follow.Follower {
+	f, err := follow.Start(s, opts, rules...)
+	Must(t, err)
+	t.Cleanup(func() { _ = f.Close() })
+	return f
+}
+
+func has[K comparable](t *testing.T, c *cache.Cache[K, string], key K) bool {
+	_, ok, err := c.Get(t.Context(), key)
+	Must(t, err)
+	return ok
+}
+
+func TestStartRefusesWhatCannotWork(t *testing.T) {
+	type pair struct{ A, B int }
+	ints, pairs := newCache(t, nil, cache.Options[int, string]{}), newCache(t, nil, cache.Options[pair, string]{})
+	floats := newCache(t, nil, cache.Options[float64, string]{KeyFunc: func(f float64) string { return fmt.Sprint(f) }})
+	closed := cache.NewLocalClient()
+	ofClosed := newCache(t, closed, cache.Options[int, string]{})
+	Must(t, closed.Close())
+	refused := func(cause string, source follow.Source, opts follow.Options, rules ...follow.Rule) {
+		t.Helper()
+		if _, err := follow.Start(source, opts, rules...); !strings.Contains(fmt.Sprint(err), cause) {
+			t.Errorf("got %v, want %q", err, cause)
+		}
+	}
+	for cause, rule := range map[string]follow.Rule{
+		"names 2 columns, and a key of type int takes 1": follow.Keys(ints, "t", "a", "b"),
+		"names 1 columns":     follow.Keys(pairs, "t", "a"),
+		"use KeysFunc":        follow.Keys(floats, "t", "a"),
+		"no table's name":     follow.All(ints, ""),
+		"function is nil":     follow.KeysFunc(ints, "t", nil),
+		"has no Options.Tags": follow.Tags(ints, "t", func(follow.Row) []string { return nil }),
+		"rule 1 has no cache": follow.Keys[int, string](nil, "t", "a"),
+		"closed":              follow.All(ofClosed, "t"),
+	} {
+		refused(cause, newScript(), shop, rule)
+	}
+	all := follow.All(ints, "t")
+	refused("no rules", newScript(), shop)
+	refused("Source is nil", nil, shop, all)
+	refused("1 to 40 of", newScript(), follow.Options{Name: "My-shop"}, all)
+	refused("MaxKeys", newScript(), follow.Options{Name: "shop", MaxKeys: -1}, all)
+
+	start(t, newScript(), shop, all)
+	shard := newScript()
+	shard.server = "another"
+	refused("a Name of its own", shard, shop, all)
+}
+
+func TestColumnsAreReadIntoAKey(t *testing.T) {
+	type key struct {
+		small  uint8
+		Code   string
+		Active bool
+		ID     [16]byte
+	}
+	c, s := newCache(t, nil, cache.Options[key, string]{KeyFunc: func(k key) string { return fmt.Sprint(k) }}), newScript()
+	f := start(t, s, shop, follow.Keys(c, "t", "a", "b", "c", "d"))
+	const uuid = "ff000000-0000-0000-0000-000000000001"
+	id, bystander := [16]byte{0: 0xff, 15: 1}, key{small: 9}
+	for removed, row := range map[key][]string{
+		{255, "x", true, id}:   {"255", "x", "t", uuid},
+		{1, "x", false, id}:    {"1", "x  ", "0", `\x` + strings.ReplaceAll(uuid, "-", "")},
+		{2, "x  ", false, id}:  {"2", "x  ", "f", uuid},
+		{0, "", true, id}:      {"NULL", "NULL", "1", uuid},
+		{3, "NULL ", true, id}: {"3", "NULL ", "t", uuid},
+	} {
+		Must(t, c.SetMany(t.Context(), map[key]string{removed: "", bystander: ""}))
+		s.insert(t, row...)
+		Equal(t, fmt.Sprint("left after ", row), [2]bool{has(t, c, removed), has(t, c, bystander)}, [2]bool{false, true})
+	}
+	for _, row := range [][]string{{"256", "x", "t", uuid}, {"1", "x", "maybe", uuid}, {"1", "x", "t", "ff"}, {"1"}} {
+		Must(t, c.Set(t.Context(), bystander, ""))
+		s.insert(t, row...)
+		Equal(t, fmt.Sprint("left after ", row), has(t, c, bystander), false)
+	}
+	Equal(t, "Status has an error", f.Status().Err != nil, true)
+}
+
+func TestBoundHoldsFromTheStartOfARound(t *testing.T) {
+	for bound, opts := range map[time.Duration]follow.Options{time.Second: shop, 3 * time.Second: {Name: "shop", MaxLag: 3 * time.Second}} {
+		synctest.Test(t, func(t *testing.T) {
+			c, s := newCache(t, nil, cache.Options[int, string]{MaxLag: time.Second}), newScript()
+			f := start(t, s, opts, follow.Keys(c, "t", "a"))
+			s.round(t, feed.TableState{})
+			Must(t, c.Set(t.Context(), 1, ""))
+			for range 20 {
+				s.round(t, feed.TableState{})
+				Equal(t, "served while it is followed", has(t, c, 1), true)
+			}
+			time.Sleep(bound / 2) // a slow round vouches only for the time at which it began
+			s.answers <- feed.TableState{}
+			time.Sleep(bound/2 - time.Millisecond)
+			Equal(t, "served within the bound", has(t, c, 1), true)
+			time.Sleep(2 * time.Millisecond)
+			Equal(t, "served past it", has(t, c, 1), false)
+			Equal(t, "Lag is past it", f.Status().Lag > bound, true)
+			Must(t, f.Close())
+			Equal(t, "served after Close", has(t, c, 1), true)
+		})
+	}
+}
+
+// onRedis returns a cache with an entry, whose follower's next round waits at its barrier.
+func onRedis(t *testing.T, r *Redis) (*cache.Cache[int, string], *script, *follow.Follower, *faultnet.Net) {
+	rdb, net := r.FaultyClient(t)
+	client, err := cache.NewClient(rdb, cache.ClientOptions{Timeout: 20 * time.Second, Logger: new(Log).Logger()})
+	Must(t, err)
+	c, s := newCache(t, client, cache.Options[int, string]{MaxLag: time.Hour}), newScript()
+	f := start(t, s, shop, follow.Keys(c, "t", "a"))
+	s.round(t, feed.TableState{})
+	Must(t, c.Set(t.Context(), 1, ""))
+	return c, s, f, net
+}
+
+func TestTableThatIsGoneWhileRedisIsNotForgotten(t *testing.T) {
+	t.Parallel()
+	c, s, f, net := onRedis(t, Real(t))
+	net.Reset(faultnet.All)
+	s.round(t, feed.TableState{}) // so that the next has no reading
+	net.Heal()
+	s.round(t, feed.TableState{Err: errors.New("it was renamed")})
+	for synced := Go(func() error { return f.Sync(t.Context()) }); ; {
+		select {
+		case s.answers <- feed.TableState{}:
+		case err := <-synced:
+			Must(t, err)
+			Equal(t, "the entry is left", has(t, c, 1), false)
+			return
+		}
+	}
+}
+
+func TestVoucherFromAnEarlierPrimarysClockIsDropped(t *testing.T) {
+	t.Parallel()
+	r := Real(t)
+	_, _, f, _ := onRedis(t, r)
+	admin, ctx := r.Client(t), t.Context()
+	const ledger = "corral:{c}:ledger"
+	voucher := "v" + admin.HGet(ctx, ledger, "rules").Val()
+	Equal(t, "it is there", admin.HExists(ctx, ledger, voucher).Val(), true)
+	Must(t, admin.HSet(ctx, ledger, voucher, fmt.Sprint(time.Now().Add(time.Hour).UnixMicro(), " mark")).Err())
+	synced := Go(func() error { return f.Sync(ctx) })
+	Eventually(t, "it is gone", func() bool { return !admin.HExists(ctx, ledger, voucher).Val() })
+	Must(t, f.Close())
+	Equal(t, "Sync", Receive(t, synced), follow.ErrClosed)
+}
