@@ -43,8 +43,9 @@ func (c *catalog) list(ctx context.Context, ids []int64) ([]Product, error) {
 	return list, nil
 }
 
-// setPrice, like discount, invalidates even if the update fails: a statement
-// whose reply was lost may have committed.
+// setPrice, like discount, does not leave it to the follower, so that the writer reads
+// its own write. It invalidates even if the update fails: a statement whose reply was
+// lost may have committed.
 func (c *catalog) setPrice(ctx context.Context, id, cents int64) error {
 	ctx, cancel := uninterrupted(ctx)
 	defer cancel()

@@ -8,6 +8,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/corral/corral/follow/postgres"
 )
 
 //go:embed schema.sql
@@ -37,6 +39,14 @@ func openDatabase(ctx context.Context, url string) (database, error) {
 		return database{}, fmt.Errorf("creating the tables: %w", err)
 	}
 	return database{pool}, nil
+}
+
+// publish sets the products up to be followed, in turn with other copies. It is apart
+// from the schema, because the shop also runs for a role that may not do it.
+func (db database) publish(ctx context.Context) error {
+	const takeTurns = "SELECT pg_advisory_xact_lock(hashtext('shop schema'));"
+	_, err := db.pool.Exec(ctx, takeTurns+postgres.SetupSQL(followerName, "shop.products"))
+	return err
 }
 
 const selectProducts = "SELECT id, name, category, cents, released FROM shop.products "

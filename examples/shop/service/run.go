@@ -122,10 +122,13 @@ func open(ctx context.Context, cfg config, listener net.Listener) error {
 		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)
+	following, stopFollowing := context.WithCancel(context.Background()) // the last requests need it too
 	var jobs sync.WaitGroup
+	jobs.Go(func() { s.followDatabase(following, cfg.postgres) })
 	jobs.Go(func() { s.reportEvery(ctx, cfg.reportPeriod) })
 	err = serve(ctx, listener, s.routes())
 	cancel()
+	stopFollowing()
 	jobs.Wait()
 	return errors.Join(err, s.shutdown(context.Background()))
 }

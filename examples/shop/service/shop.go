@@ -1,6 +1,6 @@
 // Package service is the whole of the example shop. shop.go has its parts,
-// catalog.go its use of the cache, sale.go and report.go that of locks, and run.go
-// its start and its shutdown.
+// catalog.go and following.go its use of the cache, sale.go and report.go that of
+// locks, and run.go its start and its shutdown.
 package service
 
 import (

@@ -31,20 +31,31 @@ type fleet struct {
 	db    database
 }
 
-func TestTwoCopies(t *testing.T) {
-	f := &fleet{redis: redistest.Real(t).Servers[0], pg: &pgproc.Server{URL: pgtest.Start(t)}}
+// startFleet returns once both copies have printed settled.
+func startFleet(t *testing.T, pg *pgproc.Server, settled string) *fleet {
+	f := &fleet{redis: redistest.Real(t).Servers[0], pg: pg}
 	start := func(name, zone string) *shopCopy {
 		return launchIn(t, zone, "-redis", "redis://"+f.redis.Addr, "-postgres", f.pg.URL+"&application_name="+name, "-report-every", "250ms")
 	}
 	f.a, f.b = start("a", "America/New_York"), start("b", "Pacific/Kiritimati")
-	f.a.ready(t)
-	f.b.ready(t)
+	f.a.ready(t).await(t, "("+settled+")")
+	f.b.ready(t).await(t, "("+settled+")")
 	var err error
 	f.db, err = openDatabase(t.Context(), f.pg.URL)
 	redistest.Must(t, err)
 	t.Cleanup(f.db.pool.Close)
+	return f
+}
+
+// TestTwoCopies has a database that cannot be followed, so that the shop's own writes do all the invalidating.
+func TestTwoCopies(t *testing.T) {
+	f := startFleet(t, pgtest.Server(t, "wal_level=replica"), notFollowing)
 
 	// The later steps break the fleet, so the order matters.
+	t.Run("each says once why it is not following", func(t *testing.T) {
+		f.a.expectNotFollowing(t, "wal_level is replica")
+		f.b.expectNotFollowing(t, "wal_level is replica")
+	})
 	t.Run("a stampede is one query", f.stampede)
 	t.Run("a listing queries its misses only", f.listing)
 	t.Run("a date reads the same in every zone", f.dates)

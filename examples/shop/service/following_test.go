@@ -1,0 +1,88 @@
+package service
+
+import (
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/corral/corral/internal/pgproc/pgtest"
+	"github.com/corral/corral/internal/redistest"
+)
+
+const leads = `corral_follow_leader{follower="shop"}`
+
+func TestFollowing(t *testing.T) {
+	f := startFleet(t, pgtest.Server(t), "INFO following the database")
+	redistest.Equal(t, "leaders", f.a.metric(t, leads)+f.b.metric(t, leads), 1)
+	if f.b.metric(t, leads) == 1 {
+		f.a, f.b = f.b, f.a
+	}
+
+	t.Run("an UPDATE behind its back reaches both", f.foreignUpdate)
+	t.Run("a writer reads its own write", f.newPrices)
+	t.Run("a leader that stops hands over", f.handover)
+	t.Run("pages outlive Redis", f.outage)
+}
+
+// expectFollowed changes a price in the database alone. The bystander is cached first and
+// never loaded again, so neither age nor a Clear is what brings the new price. meanwhile
+// returns the copies that are still running.
+func (f *fleet) expectFollowed(t *testing.T, id, bystander string, meanwhile func() []*shopCopy) {
+	f.expectQueries(t, 3)
+	for _, c := range []*shopCopy{f.a, f.b} {
+		c.price(t, bystander)
+		c.price(t, id)
+	}
+	copies := meanwhile()
+	_, err := f.db.pool.Exec(t.Context(), "UPDATE shop.products SET cents = 1 WHERE id = "+id)
+	redistest.Must(t, err)
+	for _, c := range copies {
+		redistest.Eventually(t, "a copy has the price", func() bool { return c.price(t, id) == 1 })
+		c.price(t, bystander)
+	}
+}
+
+func (f *fleet) foreignUpdate(t *testing.T) {
+	f.expectFollowed(t, "7", "9", func() []*shopCopy { return []*shopCopy{f.a, f.b} })
+}
+
+func (f *fleet) handover(t *testing.T) {
+	f.expectFollowed(t, "11", "13", func() []*shopCopy {
+		redistest.Must(t, f.a.cmd.Process.Signal(syscall.SIGTERM))
+		redistest.Equal(t, "exit code", f.a.exitCode(t), 0)
+		return []*shopCopy{f.b}
+	})
+	redistest.Equal(t, "the other copy leads", f.b.metric(t, leads), 1)
+}
+
+func TestRolesThatCannotFollow(t *testing.T) {
+	for cause, setup := range map[string]string{
+		"lacks the REPLICATION right":  "",
+		"must be owner of publication": "CREATE PUBLICATION shop",
+	} {
+		t.Run(cause, func(t *testing.T) {
+			pg := pgtest.Server(t)
+			admin, err := pgx.Connect(t.Context(), pg.URL)
+			redistest.Must(t, err)
+			defer admin.Close(t.Context())
+			_, err = admin.Exec(t.Context(), "CREATE ROLE clerk LOGIN PASSWORD 'clerk'; GRANT CREATE ON DATABASE postgres TO clerk;"+setup)
+			redistest.Must(t, err)
+
+			c := launch(t, "-redis", "redis://"+redistest.Real(t).Servers[0].Addr, "-postgres", pg.URL+"&user=clerk&password=clerk").ready(t)
+			c.expectNotFollowing(t, cause)
+			redistest.Equal(t, "price at first", c.price(t, "40"), 1040)
+			redistest.Equal(t, "the writer's price", decode[Product](t, c.call("PUT", "/products/40/price?cents=500")).Cents, 500)
+		})
+	}
+}
+
+func (c *shopCopy) expectNotFollowing(t *testing.T, cause string) {
+	t.Helper()
+	c.await(t, "("+notFollowing+")")
+	redistest.Eventually(t, "the follower is closed, and its bound lifted", func() bool {
+		return !strings.Contains(c.call("GET", "/metrics").body, leads)
+	})
+	redistest.Equal(t, "times that the cause is logged", c.log.Count(cause), 1)
+}
