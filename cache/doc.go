@@ -16,6 +16,7 @@
 //   - A caller that leaves, or a loader that panics or hangs, hurts no other key or caller.
 //   - An entry that is damaged, or of another shape or Version, is a miss.
 //   - In an overload, the loads that run reach their callers, and the rest are shed early.
+//   - With package follow, a committed change leaves the cache, whoever made it.
 //
 // docs/promises.md has the exact terms and their limits.
 //

@@ -19,8 +19,8 @@ const maxNoted = 100_000
 // Delete. They are done when fn ends, however it ends: a commit that reports an error may have
 // happened. A nested call joins the outer one.
 //
-// It returns fn's error, joined with those of the writes. Theirs, such as ErrUnavailable, say nothing
-// of the commit: do not run fn again for one.
+// It returns fn's error, joined with those of the writes. Theirs match ErrUnavailable or ErrClosed, and say
+// nothing of the commit: do not run fn again for one.
 func InTransaction(ctx context.Context, fn func(context.Context) error) (err error) {
 	inner, tx := ctx, transactionOf(ctx)
 	outermost := tx == nil || !tx.join()
@@ -31,7 +31,7 @@ func InTransaction(ctx context.Context, fn func(context.Context) error) (err err
 	defer func() {
 		for c, removal := range tx.leave(outermost) {
 			removal.Compact(maxNoted)
-			if failed := c.remove(ctx, removal); failed != nil {
+			if failed := c.remove(context.WithoutCancel(ctx), removal); failed != nil {
 				err = joinErrors(err, fmt.Errorf("corral/cache: invalidating after the transaction: %w", failed))
 			}
 		}

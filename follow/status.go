@@ -115,7 +115,7 @@ func (f *Follower) logLocked() {
 		f.plan.Logger.Info("corral: the database is being followed again")
 	case err != nil && (last == nil || isSetup(err) && err.Error() != last.Error()):
 		f.logged = err
-		f.plan.Logger.Warn("corral: the database is not being followed, so entries go stale after MaxLag", "error", err)
+		f.plan.Logger.Warn("corral: the database is not being followed, so until it is, or the follower closes, entries go stale after MaxLag", "error", err)
 	}
 }
 

@@ -44,6 +44,17 @@ func TestCodeInTheDocsIsFromCodeThatCompiles(t *testing.T) {
 	}
 }
 
+func TestDocumentedACLHasEveryCommandOfTheScripts(t *testing.T) {
+	manual, calls := readAll(t, ".md")[filepath.Join(root, "docs/production.md")], regexp.MustCompile(`redis\.p?call\('(\w+)'`)
+	for path, script := range readAll(t, ".lua") {
+		for _, call := range calls.FindAllStringSubmatch(script, -1) {
+			if !regexp.MustCompile(`(?i)\+` + call[1] + `\b`).MatchString(manual) {
+				t.Errorf("%s calls %s", path, call[1])
+			}
+		}
+	}
+}
+
 func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
 	links := regexp.MustCompile(`\]\(([\w./-]+\.(?:md|svg|go))[)#]`)
 	for path, page := range readAll(t, ".md") {

@@ -67,6 +67,8 @@ func TestReportsTheWork(t *testing.T) {
 		corral_cache_background_errors_total{cache="users"} 1
 		corral_cache_local_entries{cache="users"} 2
 		corral_cache_redis_up 1
+		corral_follow_leader{follower="shop"} 1
+		corral_follow_lag_seconds{follower="shop"} 2
 		corral_cache_load_duration_seconds_count{cache="users",outcome="ok"} 1
 		corral_cache_load_duration_seconds_count{cache="users",outcome="error"} 1
 		corral_lock_acquisitions_total 2

@@ -83,7 +83,7 @@ var cacheFigures = []figure[cache.Stats]{
 		func(s *cache.Stats) float64 { return float64(s.LoadsAvoided) }),
 	perCache(Counter, "refreshes", "{key}", "Keys loaded in the background.",
 		func(s *cache.Stats) float64 { return float64(s.Refreshes) }),
-	perCache(Counter, "stale_answers", "{key}", "Keys answered with a value past its TTL.",
+	perCache(Counter, "stale_answers", "{key}", "Keys answered with a stale value.",
 		func(s *cache.Stats) float64 { return float64(s.StaleAnswers) }),
 	perCache(Counter, "shed_reads", "{key}", "Misses whose load was shed, for overload.",
 		func(s *cache.Stats) float64 { return float64(s.Shed) }),

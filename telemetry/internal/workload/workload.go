@@ -11,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/cache"
+	"github.com/corral/corral/internal/inside"
 	"github.com/corral/corral/internal/redistest"
 	"github.com/corral/corral/lock"
 )
@@ -54,9 +55,10 @@ func Users(t *testing.T, c *cache.Client) *cache.Cache[string, string] {
 }
 
 // Read has the cache "users" miss twice, hit L1 three times and hit L2 once. One
-// miss finds a bad entry, and its load fails. Each load calls inLoad.
+// miss finds a bad entry, and its load fails. Each load calls inLoad. The follower "shop" leads, 2 s behind.
 func (w *Work) Read(ctx context.Context, t *testing.T, inLoad func(context.Context)) {
 	users := Users(t, w.Caches)
+	inside.Of[string](users).AddFollower(inside.Follower{Name: "shop", Status: func() (bool, time.Duration) { return true, 2 * time.Second }})
 	// Another instance loads it. Its Set would invalidate here, at a moment of its own.
 	_, err := Users(t, w.cacheClient(t)).GetOrLoad(context.Background(), Private+"-remote", func(context.Context, string) (string, error) { return "Bo", nil })
 	redistest.Must(t, err)

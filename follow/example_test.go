@@ -1,0 +1,52 @@
+package follow_test
+
+import (
+	"context"
+	"database/sql"
+	"log"
+	"os"
+
+	"github.com/corral/corral/cache"
+	"github.com/corral/corral/follow"
+	"github.com/corral/corral/follow/outbox"
+	"github.com/corral/corral/follow/postgres"
+)
+
+var (
+	ctx = context.Background()
+	dsn = os.Getenv("DATABASE_URL")
+	db  *sql.DB
+
+	users    *cache.Cache[int64, string]
+	lists    *cache.Cache[int64, []string]
+	settings *cache.Cache[string, string]
+)
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func Example() {
+	_, err := db.ExecContext(ctx, postgres.SetupSQL("shop", "users", "items", "settings")) // once, as their owner
+	check(err)
+
+	f, err := follow.Start(postgres.Source(dsn), follow.Options{Name: "shop"}, // on every instance; one leads
+		follow.Keys(users, "users", "id"),
+		follow.Tags(lists, "items", func(r follow.Row) []string { return []string{"owner:" + r.Text("owner_id")} }),
+		follow.All(settings, "settings"))
+	check(err)
+	defer f.Close()
+}
+
+func Example_outbox() {
+	setup, err := outbox.SetupSQL(ctx, db, "shop", outbox.Table{Name: "users", Columns: []string{"id"}})
+	check(err)
+	_, err = db.ExecContext(ctx, setup) // once, as the table's owner
+	check(err)
+
+	f, err := follow.Start(outbox.Source(db, outbox.Options{}), follow.Options{Name: "shop"}, follow.Keys(users, "users", "id"))
+	check(err)
+	defer f.Close()
+}
