@@ -46,12 +46,16 @@ type postgres struct {
 }
 
 // newPool returns a pool with all its connections made, so that no query waits for a dial.
-func newPool(ctx context.Context, dsn string, size int) (*pgxpool.Pool, error) {
+// Its default schema is the DSN's, unless one is given.
+func newPool(ctx context.Context, dsn, schema string, size int) (*pgxpool.Pool, error) {
 	cfg, err := pgxpool.ParseConfig(dsn)
 	if err != nil || strayPassword(dsn) {
 		return nil, errBadDSN
 	}
 	cfg.MaxConns, cfg.ConnConfig.ConnectTimeout = int32(size), connectTimeout
+	if schema != "" {
+		cfg.ConnConfig.RuntimeParams["search_path"] = schema
+	}
 	pool, err := pgxpool.NewWithConfig(ctx, cfg)
 	if err != nil {
 		return nil, err
@@ -81,12 +85,14 @@ func dial(ctx context.Context, pool *pgxpool.Pool, n int) error {
 	return nil
 }
 
+func newName() string { return "corral_bench_" + strings.ToLower(rand.Text()[:8]) }
+
 func openPostgres(ctx context.Context, cfg Config) (Database, error) {
-	pool, err := newPool(ctx, cfg.DSN, 1)
+	pool, err := newPool(ctx, cfg.DSN, "", 1)
 	if err != nil {
 		return nil, err
 	}
-	p := &postgres{addr: Address{Config: cfg, Table: "corral_bench_" + strings.ToLower(rand.Text()[:8])}, pool: pool}
+	p := &postgres{addr: Address{Config: cfg, Table: newName()}, pool: pool}
 	if err := p.create(ctx); err != nil {
 		_ = p.Close()
 		return nil, fmt.Errorf("creating table %s: %w", p.addr.Table, err)
@@ -151,7 +157,7 @@ type postgresConn struct {
 }
 
 func connectPostgres(ctx context.Context, addr Address) (Conn, error) {
-	pool, err := newPool(ctx, addr.DSN, addr.share())
+	pool, err := newPool(ctx, addr.DSN, "", addr.share())
 	return postgresConn{pool, fmt.Sprintf(querySQL, addr.Table), addr.Latency}, err
 }
 

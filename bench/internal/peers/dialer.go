@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/corral/corral/bench/internal/measure"
 )
 
 // A dialer counts the writes to its connections, and can delay them. For a lone caller, each is a round trip.
@@ -84,7 +86,7 @@ func (c *delayedConn) deliver() {
 	for {
 		select {
 		case p := <-c.queue:
-			sleepUntil(p.due)
+			measure.SleepUntil(p.due)
 			if _, err := c.Conn.Write(p.bytes); err != nil {
 				return
 			}

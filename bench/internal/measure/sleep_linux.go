@@ -1,12 +1,12 @@
-package peers
+package measure
 
 import (
 	"syscall"
 	"time"
 )
 
-// sleepUntil leaves Go's timers aside: on Linux they round an idle process's sleep up to a millisecond.
-func sleepUntil(due time.Time) {
+// SleepUntil leaves Go's timers aside: on Linux they round an idle process's sleep up to a millisecond.
+func SleepUntil(due time.Time) {
 	for left := time.Until(due); left > 0; left = time.Until(due) {
 		span := syscall.NsecToTimespec(left.Nanoseconds())
 		_ = syscall.Nanosleep(&span, nil)

@@ -1,0 +1,18 @@
+package following
+
+import (
+	"testing"
+	"time"
+
+	"github.com/corral/corral/internal/redistest"
+)
+
+func TestGrowth(t *testing.T) {
+	steady, rising := make([]time.Duration, 30), make([]time.Duration, 30)
+	for i := range rising {
+		steady[i], rising[i] = time.Millisecond, time.Duration(i)*floodGap/100
+	}
+	steady[29] = time.Second
+	redistest.Equal(t, "with one spike", growth(steady), 0)
+	redistest.Equal(t, "of a follower that is 1% too slow", growth(rising), 10)
+}
