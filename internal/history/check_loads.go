@@ -6,6 +6,9 @@ package history
 func (c *checker) checkLoads(key int) {
 	loads := c.loads[key]
 	c.Loaded += len(loads)
+	if c.Followed { // a gap in following costs loads, and no event shows a gap
+		return
+	}
 	for i := 1; i < len(loads); i++ {
 		first, second := &loads[i-1], &loads[i]
 		between := Span{Instant(min(first.Value, second.Value)), second.Start}

@@ -37,7 +37,7 @@ func (c *checker) drained(process uint16, t Instant) (_ Instant, died bool) {
 	return c.Deaths[process], true
 }
 
-// checkRead holds a read to promises 2 to 4, and a failed write to promise 5. A read
+// checkRead holds a read to promises 2 to 4 or 11, and a failed write to promise 5. A read
 // is stale if any newer write binds it, and excused only if each such write is.
 func (c *checker) checkRead(read *Event) {
 	writes := c.writes[read.Key]
@@ -64,7 +64,7 @@ func (c *checker) checkRead(read *Event) {
 
 // binds reports whether read must see w's version, or a later one.
 func (c *checker) binds(w *write, read *Event, strict bool) bool {
-	if !w.died && !w.Is(FlagNoAnswer) && (strict || read.Process == w.Process) {
+	if !c.Followed && !w.died && !w.Is(FlagNoAnswer) && (strict || read.Process == w.Process) {
 		return read.Start > w.delivered
 	}
 	return read.Start > w.delivered+c.MaxLag
@@ -72,6 +72,12 @@ func (c *checker) binds(w *write, read *Event, strict bool) bool {
 
 func (c *checker) excuseRead(read *Event, w, set *write) Excuse {
 	switch writing := (Span{w.Start, w.delivered}); {
+	case c.Followed && read.Is(FlagStale):
+		return markedStale
+	case c.Followed && c.upheaved(Span{read.Start - c.MaxLag, read.End}, LossOfRecent):
+		return justRolledBack
+	case c.Followed:
+		return Unexcused
 	case w.died:
 		return writerDied
 	case set != nil && w.Start < set.End:

@@ -61,6 +61,15 @@ func TestChecker(t *testing.T) {
 		"StaleIfError with Redis up":   {[]Event{deleted, fallback}, Log{}, Finding{StaleRead, Unexcused}},
 		"an outage with the loader up": {[]Event{deleted, troubled, lateRead}, Log{}, Finding{StaleRead, Unexcused}},
 
+		"followed: the writer lags within MaxLag": {history: []Event{deleted, at(KindRead, 1, 1100, 1101, 0, FlagStrict)}},
+		"followed: a lag past MaxLag":             {[]Event{deleted, lateRead}, Log{}, Finding{StaleRead, Unexcused}},
+		"followed: just after a rollback":         {[]Event{deleted, lateRead}, Log{Upheavals: failover}, Finding{StaleRead, justRolledBack}},
+		"followed: long after a rollback":         {[]Event{deleted, at(KindRead, 2, 1501, 1502, 0, 0)}, Log{Upheavals: failover}, Finding{StaleRead, Unexcused}},
+		"followed: just after an empty restart":   {[]Event{deleted, lateRead}, Log{Upheavals: restart}, Finding{StaleRead, Unexcused}},
+		"followed: an answer marked stale":        {[]Event{deleted, at(KindRead, 2, 1200, 1201, 0, FlagStale)}, Log{}, Finding{StaleRead, markedStale}},
+		"followed: no write between loads":        {history: []Event{loadAt(1, 200), loadAt(2, 2000)}},
+		"a mark does not excuse a Delete":         {[]Event{deleted, at(KindRead, 2, 1200, 1201, 0, FlagStale)}, Log{}, Finding{StaleRead, Unexcused}},
+
 		"a load after expiry":         {history: []Event{loadAt(1, 50), loadAt(2, 10_060)}},
 		"a load after a failed one":   {history: []Event{failing, loadAt(2, 501)}},
 		"a load beside a failing one": {[]Event{failing, loadAt(2, 400)}, Log{}, Finding{ExtraLoad, Unexcused}},
@@ -86,7 +95,7 @@ func TestChecker(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			settings := Settings{
 				Keys: 1, Locks: 1, MaxLag: time.Second, Lease: time.Second, Timeout: 250 * ms,
-				StuckAfter: 20 * time.Second, Cluster: strings.HasSuffix(name, "on Cluster"),
+				StuckAfter: 20 * time.Second, Cluster: strings.HasSuffix(name, "on Cluster"), Followed: strings.HasPrefix(name, "followed"),
 				FreshFor: func(time.Duration) time.Duration { return 10 * time.Second },
 			}
 			test.log.Deaths = map[uint16]Instant{1: time.Minute, 2: time.Minute}

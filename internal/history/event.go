@@ -25,7 +25,7 @@ type Kind uint8
 // The kinds of event.
 const (
 	KindRead  Kind = iota + 1 // value: the version that it returned
-	KindWrite                 // a commit and then a cache write; value: the version that it committed
+	KindWrite                 // a commit and then, unless it is followed, a cache write; value: the version that it committed
 	KindLoad                  // value: when the read that caused it began
 	KindLock                  // a wait for a lock, the hold and the release
 	KindHold                  // from a grant until its holder last saw it alive; value: the fencing token, if any
@@ -51,11 +51,12 @@ const (
 	FlagTroubled                   // a beat in which Redis failed the cache, or had yet to get a failed write
 	FlagPending                    // a beat at whose end failed writes were still to be delivered
 	FlagFallback                   // a read under StaleIfError, around a failed load
+	FlagStale                      // a read that TrackStale reported
 )
 
 func (f Flags) String() string {
 	var set []string
-	for i, name := range []string{"strict", "set", "wide", "no-answer", "wrong", "shared", "lost", "troubled", "pending", "fallback"} {
+	for i, name := range []string{"strict", "set", "wide", "no-answer", "wrong", "shared", "lost", "troubled", "pending", "fallback", "stale"} {
 		if f&(1<<i) != 0 {
 			set = append(set, name)
 		}

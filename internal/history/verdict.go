@@ -30,6 +30,8 @@ const (
 	strictAfterLoss  Excuse = "Strict just after Redis lost data"
 	writeLost        Excuse = "a failover or rollback lost the write"
 	bothFailed       Excuse = "Redis and the loader both failed"
+	markedStale      Excuse = "the answer was marked stale"
+	justRolledBack   Excuse = "Redis had just been rolled back"
 	redisUnreachable Excuse = "Redis was unreachable"
 	entryLost        Excuse = "Redis lost the entry or its lock"
 	writeRanLate     Excuse = "a write ran again, late"

@@ -36,7 +36,7 @@ type target struct {
 
 var allFaults = []fault{
 	{name: "instance killed", onFleet: killInstance},
-	{name: "instance frozen", onFleet: func(r *round, t target) error { return freeze(r.instances[t.slot].Process, t.lasts) }},
+	{name: "instance frozen", onFleet: freezeInstance},
 	{name: "link silent", late: true, onLink: func(n *faultnet.Net, o order) { n.Cut(o.Addr); time.Sleep(o.For) }},
 	{name: "link reset", onLink: func(n *faultnet.Net, o order) { n.Reset(o.Addr); time.Sleep(o.For) }},
 	{name: "replies lost", onLink: loseReplies},
@@ -46,11 +46,18 @@ var allFaults = []fault{
 	{name: "subscriptions killed", onLink: killSubscriptions},
 	{name: "Redis frozen", late: true, onFleet: func(_ *round, t target) error { return freeze(t.primary.Process, t.lasts) }},
 
-	{name: "Redis restarted empty", only: []string{"single"}, loss: history.LossOfAll, onFleet: restartEmpty},
-	{name: "Redis rolled back", only: []string{"single"}, onFleet: rollBack},
+	{name: "Redis restarted empty", only: []string{"single", followed}, loss: history.LossOfAll, onFleet: restartEmpty},
+	{name: "Redis rolled back", only: []string{"single", followed}, onFleet: rollBack},
 	{name: "primary killed", only: []string{"sentinel", "cluster"}, loss: history.LossOfUnreplicated, onFleet: killPrimary},
 	{name: "failover", only: []string{"sentinel", "cluster"}, onFleet: func(r *round, t target) error { return r.redis.Failover(t.key) }},
 	{name: "slot migrated", only: []string{"cluster"}, onFleet: migrateSlot},
+
+	{name: "leader killed", only: []string{followed}, onFleet: onLeader(killInstance)},
+	{name: "leader frozen", only: []string{followed}, onFleet: onLeader(freezeInstance)},
+	{name: "stream stalled", only: []string{followed}, onFleet: stallStream},
+	{name: "stream cut", only: []string{followed}, onFleet: cutStream},
+	{name: "PostgreSQL crashed", only: []string{followed}, onFleet: crashDatabase},
+	{name: "both servers crashed", only: []string{followed}, loss: history.LossOfAll, onFleet: crashBoth},
 }
 
 func faultNamed(name string) *fault {
@@ -59,13 +66,14 @@ func faultNamed(name string) *fault {
 
 // deal returns every fault that applies to topology once, and then the common ones
 // again: the others take long, and the checker must excuse more around them.
+// A followed round is there for its own faults, so its first deck has no others.
 func deal(rng *rand.Rand, topology string) []*fault {
 	var first, second []*fault
 	for i, f := range allFaults {
 		if f.only == nil {
 			second = append(second, &allFaults[i])
 		}
-		if f.only == nil || slices.Contains(f.only, topology) {
+		if f.only == nil && topology != followed || slices.Contains(f.only, topology) {
 			first = append(first, &allFaults[i])
 		}
 	}
@@ -96,6 +104,8 @@ func killInstance(r *round, t target) error {
 	time.Sleep(t.lasts)
 	return r.launch(t.slot)
 }
+
+func freezeInstance(r *round, t target) error { return freeze(r.instances[t.slot].Process, t.lasts) }
 
 func freeze(p *child.Process, d time.Duration) error {
 	err := p.Pause()

@@ -1,10 +1,11 @@
 // Package faults is the fault run. Instance processes read, write and lock against
-// a versioned source of truth while it breaks them, their links and their Redis.
+// a versioned source of truth while it breaks them, their links and their servers.
 // A checker then holds the recorded history to the library's promises.
 package faults
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -13,9 +14,10 @@ import (
 	"github.com/corral/corral/bench/internal/cli"
 	"github.com/corral/corral/bench/internal/strategy"
 	"github.com/corral/corral/internal/history"
+	"github.com/corral/corral/internal/pgproc"
 )
 
-var topologyNames = []string{"single", "sentinel", "cluster"}
+var topologyNames = []string{"single", "sentinel", "cluster", followed}
 
 // Run is the faults command. It fails on a violation, and if the checker misses a baseline.
 //
@@ -54,7 +56,10 @@ func setup(f *cli.Flags) cli.Run {
 			}
 			s.Progress("Corral: %s", topology)
 			v, err := play(ctx, plan{subject: strategy.Corral, topology: topology, seed: *seed + uint64(i)<<32, faults: *faults, ops: int64(*ops)})
-			if err != nil {
+			if errors.Is(err, pgproc.ErrNoServer) {
+				s.Progress("skipped: %v", err)
+				continue
+			} else if err != nil {
 				return err
 			}
 			for _, example := range v.Examples {

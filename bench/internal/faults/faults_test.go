@@ -12,6 +12,8 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/corral/corral/bench/internal/report"
+	"github.com/corral/corral/internal/pgproc"
+	"github.com/corral/corral/internal/pgproc/pgtest"
 	"github.com/corral/corral/internal/redisproc"
 	"github.com/corral/corral/internal/redistest"
 )
@@ -29,7 +31,7 @@ func TestMain(m *testing.M) {
 }
 
 // run returns the tables of a run that must succeed.
-func run(t *testing.T, args string) (rounds, findings *report.Table) {
+func run(t *testing.T, args string) (rounds, findings, last *report.Table) {
 	t.Helper()
 	if _, err := redisproc.Binary(); err != nil {
 		redistest.Missing(t, err)
@@ -42,12 +44,12 @@ func run(t *testing.T, args string) (rounds, findings *report.Table) {
 	if len(r.Tables) < 2 {
 		t.Fatalf("too few tables in %s", &out)
 	}
-	return r.Tables[0], r.Tables[1]
+	return r.Tables[0], r.Tables[1], r.Tables[len(r.Tables)-1]
 }
 
 // Twelve faults are one of each kind that applies to a single server.
 func TestShortRunHasNoViolations(t *testing.T) {
-	rounds, _ := run(t, "-only single -faults 12 -ops 10000")
+	rounds, _, _ := run(t, "-only single -faults 12 -ops 10000")
 	redistest.Equal(t, "violations", rounds.Value("Corral, single", "violations"), 0)
 	for _, column := range []string{"ops", "loads", "holds", "faults"} {
 		if n := rounds.Value("Corral, single", column); !(n > 0) {
@@ -56,8 +58,19 @@ func TestShortRunHasNoViolations(t *testing.T) {
 	}
 }
 
+// Eight faults are one of each kind that a followed round starts with. With this seed the stall,
+// the cut and the leader's absence are long ones, and most others short.
+func TestShortFollowedRunHasNoViolations(t *testing.T) {
+	_, err := pgproc.BinDir()
+	pgtest.Must(t, err)
+	rounds, _, effects := run(t, "-only followed -faults 8 -ops 0 -seed 11")
+	redistest.Equal(t, "violations", rounds.Value("Corral, followed", "violations"), 0)
+	redistest.Equal(t, "kinds of fault", len(effects.Rows), 8)
+	redistest.Equal(t, "rows changed in the stall", effects.Value("stream stalled", "writes") < 100, true)
+}
+
 func TestCheckerCatchesTheBaselines(t *testing.T) {
-	_, findings := run(t, "-only baselines")
+	_, findings, _ := run(t, "-only baselines")
 	for _, name := range baselines {
 		if n := findings.Value("stale read: VIOLATION", string(name)); !(n > 0) {
 			t.Errorf("%s had %v stale reads", name, n)

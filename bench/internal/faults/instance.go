@@ -28,6 +28,7 @@ type instanceConfig struct {
 	Addrs            []string
 	MasterName       string
 	Cluster          bool
+	Followed         *databaseAddress // nil unless the round is
 }
 
 // An order has an instance break its own links. Orders go to its standard input,
@@ -110,9 +111,9 @@ func serve(configText string, acks io.Writer) error {
 	if err != nil {
 		return err
 	}
-	subject, err := newSubject(config.Subject, redis.NewUniversalClient(&redis.UniversalOptions{
+	subject, err := newSubject(config, redis.NewUniversalClient(&redis.UniversalOptions{
 		Addrs: config.Addrs, MasterName: config.MasterName, IsClusterMode: config.Cluster, ReadOnly: config.ReadOnly, Dialer: net.Dial,
-	}), config.Strict)
+	}))
 	if err != nil {
 		return err
 	}

@@ -28,6 +28,7 @@ var topologies = map[string]func() (*redisproc.Deployment, error){
 	"single":   func() (*redisproc.Deployment, error) { return redisproc.Single() },
 	"sentinel": redisproc.Sentinel,
 	"cluster":  func() (*redisproc.Deployment, error) { return redisproc.Cluster(true) },
+	followed:   func() (*redisproc.Deployment, error) { return redisproc.Single() },
 }
 
 // A plan describes a round: one subject on one topology. It goes on until it has
@@ -54,6 +55,8 @@ type round struct {
 	log       history.Log
 	rng       *rand.Rand
 	redis     *redisproc.Deployment
+	database  *database // nil unless it is followed
+	memory    *shared
 	file      *os.File // behind the shared memory
 	instances [fleetSize]*instance
 	launched  uint16
@@ -70,26 +73,31 @@ func play(ctx context.Context, p plan) (_ *verdict, err error) {
 	}
 	defer r.file.Close()
 	_ = os.Remove(r.file.Name()) // it lasts while it is open
-	memory, unmap, err := mapShared(r.file)
-	if err != nil {
+	var unmap func()
+	if r.memory, unmap, err = mapShared(r.file); err != nil {
 		return nil, err
 	}
 	defer unmap()
+	if p.topology == followed {
+		if r.database, err = startDatabase(ctx); err != nil {
+			return nil, err
+		}
+		defer r.database.stop()
+	}
 	if r.redis, err = topologies[p.topology](); err != nil {
 		return nil, err
 	}
 	defer r.redis.Stop()
-	cluster := r.redis.Options().IsClusterMode
 
-	if err := errors.Join(r.run(ctx, memory), r.stopFleet()); err != nil {
+	if err := errors.Join(r.run(ctx), r.stopFleet()); err != nil {
 		return nil, fmt.Errorf("%s on %s: %w", p.subject, p.topology, err)
 	}
-	v := judge(memory.history(), cluster, r.log)
-	v.name, v.ops = p.name(), memory.calls.Load()
+	v := judge(r.memory.history(), r.redis.Options().IsClusterMode, r.database != nil, r.log)
+	v.name, v.ops = p.name(), r.memory.calls.Load()
 	return v, nil
 }
 
-func (r *round) run(ctx context.Context, memory *shared) error {
+func (r *round) run(ctx context.Context) error {
 	if err := r.settle(ctx, history.LossOfRecent); err != nil {
 		return err
 	}
@@ -98,8 +106,11 @@ func (r *round) run(ctx context.Context, memory *shared) error {
 			return err
 		}
 	}
+	if err := r.awaitFollowing(); err != nil {
+		return err
+	}
 	var deck []*fault
-	for until := now() + r.atLeast; len(r.log.Injections) < r.faults || memory.calls.Load() < r.ops || now() < until; {
+	for until := now() + r.atLeast; len(r.log.Injections) < r.faults || r.memory.calls.Load() < r.ops || now() < until; {
 		time.Sleep(upTo(r.rng, longestCalm))
 		if err := r.settle(ctx, history.LossOfRecent); err != nil {
 			return err
@@ -133,6 +144,9 @@ func (r *round) inject(ctx context.Context, f *fault) (err error) {
 	}
 	if err == nil {
 		err = r.settle(ctx, f.loss)
+	}
+	if err == nil {
+		err = r.awaitFollowing()
 	}
 	done.End = now()
 	r.log.Injections = append(r.log.Injections, done)
@@ -186,10 +200,14 @@ func replicated(ctx context.Context, primary *redisproc.Server) bool {
 func (r *round) launch(slot int) (err error) {
 	r.launched++
 	o := r.redis.Options()
-	r.instances[slot], err = startInstance(instanceConfig{
+	config := instanceConfig{
 		Subject: r.subject, Process: r.launched, Seed: r.seed, Strict: slot > 0, ReadOnly: o.IsClusterMode && slot%2 == 1,
 		Addrs: o.Addrs, MasterName: o.MasterName, Cluster: o.IsClusterMode,
-	}, r.file)
+	}
+	if r.database != nil {
+		config.Followed = &r.database.address
+	}
+	r.instances[slot], err = startInstance(config, r.file)
 	return err
 }
 

@@ -15,10 +15,12 @@ const maxFaults = 400
 // shared is the memory that all the processes of a round map: the source of truth
 // and the history. What a process has put there outlives its kill -9.
 type shared struct {
-	versions [allKeys]atomic.Int64
-	calls    atomic.Int64
-	used     atomic.Int64
-	events   [maxEvents]history.Event // each is written by one goroutine, and read once its process has ended
+	versions   [allKeys]atomic.Int64 // in a followed round PostgreSQL has the truth, which is no higher
+	leader     atomic.Uint32         // the process that last led the following
+	followedAt atomic.Int64          // the Instant that it had caught up with
+	calls      atomic.Int64
+	used       atomic.Int64
+	events     [maxEvents]history.Event // each is written by one goroutine, and read once its process has ended
 }
 
 // add records e, and returns the place where its outcome goes.

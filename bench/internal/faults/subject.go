@@ -9,8 +9,10 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/corral/corral/bench/internal/db"
 	"github.com/corral/corral/bench/internal/strategy"
 	"github.com/corral/corral/cache"
+	"github.com/corral/corral/follow"
 	"github.com/corral/corral/internal/history"
 	"github.com/corral/corral/loader"
 	"github.com/corral/corral/lock"
@@ -76,19 +78,23 @@ type subject struct {
 	withLock func(c claim, wait time.Duration, fn func(held context.Context, token int64)) error
 	// health describes the time since it was last called, with FlagTroubled and FlagPending.
 	health func() history.Flags
+
+	// Both are nil unless the round is followed.
+	table    *db.Versions
+	follower *follow.Follower
 }
 
-func newSubject(name strategy.Name, rdb redis.UniversalClient, strict bool) (*subject, error) {
-	if name == strategy.Corral {
-		return newCorral(rdb, strict)
+func newSubject(config instanceConfig, rdb redis.UniversalClient) (*subject, error) {
+	if config.Subject == strategy.Corral {
+		return newCorral(rdb, config.Strict, config.Followed)
 	}
-	return newBaseline(name, rdb)
+	return newBaseline(config.Subject, rdb)
 }
 
 func cacheName(i int) string { return "rows" + strconv.Itoa(i) }
 func lockName(i int) string  { return "lock" + strconv.Itoa(i) }
 
-func newCorral(rdb redis.UniversalClient, strict bool) (*subject, error) {
+func newCorral(rdb redis.UniversalClient, strict bool, database *databaseAddress) (*subject, error) {
 	quiet := slog.New(slog.DiscardHandler)
 	client, err := cache.NewClient(rdb, cache.ClientOptions{Timeout: timeout, Logger: quiet})
 	if err != nil {
@@ -106,20 +112,29 @@ func newCorral(rdb redis.UniversalClient, strict bool) (*subject, error) {
 			return nil
 		}, lock.Wait(wait))
 	}
-	for i := range s.caches {
+	var made [caches]*cache.Cache[int, row]
+	for i := range made {
 		var localBytes int64
 		if !strict && i == 0 { // so it hits L2 often enough to read without scripts
 			localBytes = -1
 		}
-		s.caches[i], err = cache.New(client, cacheName(i), cache.Options[int, row]{
-			LocalBytes: localBytes, TTL: ttl, LockLease: lease, MaxLag: maxLag, Strict: s.strict[i],
+		var staleIfError time.Duration
+		if database != nil && i == 0 {
+			staleIfError = ttl
+		}
+		made[i], err = cache.New(client, cacheName(i), cache.Options[int, row]{
+			LocalBytes: localBytes, TTL: ttl, LockLease: lease, MaxLag: maxLag, Strict: s.strict[i], StaleIfError: staleIfError,
 			Tags: func(key int, _ row) []string { return []string{tagOf(key)} },
 		})
 		if err != nil {
 			return nil, err
 		}
+		s.caches[i] = made[i]
 	}
-	return s, nil
+	if database != nil {
+		err = s.follow(database, made)
+	}
+	return s, err
 }
 
 func watchHealth(client *cache.Client) func() history.Flags {

@@ -9,7 +9,7 @@ import (
 )
 
 func tables(results []*verdict) []*report.Table {
-	all := []*report.Table{roundsTable(results), findingsTable(results), effectsTable(results)}
+	all := []*report.Table{roundsTable(results), findingsTable(results), effectsTable(results, false), effectsTable(results, true)}
 	return slices.DeleteFunc(all, func(t *report.Table) bool { return len(t.Rows) == 0 })
 }
 
@@ -46,7 +46,8 @@ func findingsTable(results []*verdict) *report.Table {
 	return t
 }
 
-func effectsTable(results []*verdict) *report.Table {
+// effectsTable keeps the followed round apart, as its writes are another thing.
+func effectsTable(results []*verdict, followed bool) *report.Table {
 	t := &report.Table{
 		ID: "effects", Title: "What callers saw", Note: "Calls that began under each fault, on all instances. A write counts once per key.",
 		Columns: []report.Column{
@@ -54,10 +55,15 @@ func effectsTable(results []*verdict) *report.Table {
 			report.Col("writes", "failed writes (%)"), report.Col("locks", "failed locks"), report.Col("leases", "lost leases"),
 		},
 	}
+	if followed {
+		t.ID, t.Title = "followed-effects", "What callers saw while following PostgreSQL, where a write is a commit"
+	}
 	for _, f := range allFaults {
 		var all effect
 		for _, v := range results {
-			all.add(v.effectOf(f.name))
+			if v.followed == followed {
+				all.add(v.effectOf(f.name))
+			}
 		}
 		if all.count > 0 {
 			t.Add(f.name, report.Values{

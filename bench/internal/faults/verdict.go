@@ -26,17 +26,18 @@ func (e *effect) add(other *effect) {
 // A verdict is the outcome of a round.
 type verdict struct {
 	*history.Verdict
-	name    string
-	ops     int64
-	log     history.Log
-	effects map[string]*effect // by fault
+	name     string
+	ops      int64
+	followed bool
+	log      history.Log
+	effects  map[string]*effect // by fault
 }
 
-func judge(events []history.Event, cluster bool, log history.Log) *verdict {
+func judge(events []history.Event, cluster, followed bool, log history.Log) *verdict {
 	settings := history.Settings{
-		Keys: allKeys, Locks: allLocks, MaxLag: maxLag, Lease: lease, Timeout: timeout, StuckAfter: stuckAfter, Cluster: cluster,
+		Keys: allKeys, Locks: allLocks, MaxLag: maxLag, Lease: lease, Timeout: timeout, StuckAfter: stuckAfter, Cluster: cluster, Followed: followed,
 	}
-	v := &verdict{Verdict: history.Check(events, settings, log), log: log, effects: make(map[string]*effect)}
+	v := &verdict{Verdict: history.Check(events, settings, log), followed: followed, log: log, effects: make(map[string]*effect)}
 	for _, in := range log.Injections {
 		v.effectOf(in.Name).count++
 	}

@@ -51,7 +51,12 @@ func (w *workload) start(ctx context.Context, seeds *rand.Rand) (wait func()) {
 	}
 	repeat(8, 10*time.Millisecond, w.readSome)
 	repeat(1, 50*time.Millisecond, func(rng *rand.Rand) { w.read(context.Background(), rng.IntN(caches)*keysPerCache) })
-	repeat(2, 80*time.Millisecond, w.writeSome)
+	if w.follower == nil {
+		repeat(2, 80*time.Millisecond, w.writeSome)
+	} else {
+		repeat(2, 80*time.Millisecond, w.updateSome)
+		repeat(1, beatInterval, func(*rand.Rand) { w.showLeader() })
+	}
 	repeat(2, 30*time.Millisecond, func(rng *rand.Rand) { w.lock(ctx, claims[rng.IntN(len(claims))], upTo(rng, 4*time.Millisecond)) })
 	for leader := leaderLock; leader < allLocks; leader++ {
 		repeat(1, 10*time.Millisecond, func(*rand.Rand) { w.lock(ctx, claim{locks: []int{leader}}, leaderTerm) })
@@ -131,6 +136,7 @@ func (w *workload) read(ctx context.Context, keys ...int) {
 		events[i] = w.begin(history.KindRead, key, strict)
 	}
 	ctx = context.WithValue(ctx, readBegan{}, events[0].Start)
+	ctx, wasStale := cache.TrackStale(ctx)
 
 	var err error
 	rows := make(map[int]row)
@@ -147,8 +153,15 @@ func (w *workload) read(ctx context.Context, keys ...int) {
 		if events[i].Value = r.Version; r.Set {
 			events[i].Flags |= history.FlagSet
 		}
+		if wasStale() {
+			events[i].Flags |= history.FlagStale
+		}
 	}
-	w.finish(err, ctx.Err(), events...)
+	allowed := ctx.Err()
+	if w.table != nil && isDatabaseError(err) {
+		allowed = err
+	}
+	w.finish(err, allowed, events...)
 }
 
 func singly(load loader.BatchFunc[int, row]) loader.Func[int, row] {
@@ -166,6 +179,10 @@ func (w *workload) load(ctx context.Context, keys []int) (map[int]row, error) {
 		events[i].Value = int64(ctx.Value(readBegan{}).(history.Instant))
 		rows[key] = row{Key: key, Version: w.shared.versions[key].Load()}
 	}
+	var err error
+	if w.table != nil {
+		rows, err = w.query(ctx, keys)
+	}
 	if isSlow(keys[0]) {
 		time.Sleep(slowLoad)
 	} else {
@@ -174,7 +191,7 @@ func (w *workload) load(ctx context.Context, keys []int) (map[int]row, error) {
 	for _, e := range events {
 		e.End = now()
 	}
-	return rows, nil
+	return rows, err
 }
 
 // writeSome commits new versions of some keys, and then tells the cache.

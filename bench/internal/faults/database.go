@@ -1,0 +1,107 @@
+package faults
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/corral/corral/bench/internal/db"
+	"github.com/corral/corral/internal/child"
+	"github.com/corral/corral/internal/faultnet"
+	"github.com/corral/corral/internal/history"
+	"github.com/corral/corral/internal/pgproc"
+)
+
+// followed is the topology of one Redis, and a PostgreSQL that is the source of truth.
+const followed = "followed"
+
+// A databaseAddress tells an instance where a followed round's PostgreSQL is.
+type databaseAddress struct {
+	db.VersionsAddress
+	RelayDSN string // for followers alone, so that commits and loads go on while the stream is cut
+}
+
+// A database is the PostgreSQL that a round has started, and so may crash.
+type database struct {
+	server  *pgproc.Server
+	relay   *faultnet.Relay
+	address databaseAddress
+}
+
+func startDatabase(ctx context.Context) (_ *database, err error) {
+	d := new(database)
+	if d.server, err = pgproc.Start(); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			d.stop()
+		}
+	}()
+	if d.relay, err = faultnet.NewRelay(d.server.Addr); err != nil {
+		return nil, err
+	}
+	table, err := db.CreateVersions(ctx, d.server.URL, allKeys, 1)
+	if err != nil {
+		return nil, err
+	}
+	defer table.Close()
+	d.address = databaseAddress{table.VersionsAddress, strings.Replace(d.server.URL, d.server.Addr, d.relay.Addr().String(), 1)}
+	return d, table.Publish(ctx)
+}
+
+func (d *database) stop() {
+	if d.relay != nil {
+		d.relay.Stop()
+	}
+	d.server.Stop()
+}
+
+// awaitFollowing fails a fleet that has stopped following for good, which would still keep the bound.
+func (r *round) awaitFollowing() error {
+	if r.database == nil {
+		return nil
+	}
+	since := now()
+	return child.Await("a leader to catch up with the database", func(context.Context) bool {
+		return history.Instant(r.memory.followedAt.Load()) > since
+	})
+}
+
+// onLeader aims a fault of an instance at the one that leads.
+func onLeader(inject func(*round, target) error) func(*round, target) error {
+	return func(r *round, t target) error {
+		leader := uint16(r.memory.leader.Load())
+		if t.slot = slices.IndexFunc(r.instances[:], func(in *instance) bool { return in.id == leader }); t.slot < 0 {
+			return errors.New("no instance leads")
+		}
+		return inject(r, t)
+	}
+}
+
+// stallStream always outlasts the bound, and half of the time the leader's patience too.
+func stallStream(r *round, t target) error {
+	r.database.relay.Hold("replication")
+	time.Sleep(maxLag + 2*t.lasts)
+	r.database.relay.Release()
+	return nil
+}
+
+func cutStream(r *round, t target) error {
+	during(t.lasts, r.database.relay.HangUp)
+	return nil
+}
+
+func crashDatabase(r *round, t target) error {
+	r.database.server.Crash()
+	time.Sleep(t.lasts)
+	return r.database.server.Restart()
+}
+
+// crashBoth brings the database back first, so that it commits while Redis is down.
+func crashBoth(r *round, t target) error {
+	t.primary.Kill()
+	return errors.Join(crashDatabase(r, t), restartEmpty(r, t))
+}

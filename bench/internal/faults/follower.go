@@ -1,0 +1,80 @@
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+
+	"github.com/corral/corral/bench/internal/db"
+	"github.com/corral/corral/cache"
+	"github.com/corral/corral/follow"
+	"github.com/corral/corral/follow/postgres"
+	"github.com/corral/corral/internal/history"
+)
+
+const databaseConns = 4 // of each instance
+
+var errDatabase = errors.New("PostgreSQL failed")
+
+// isDatabaseError reports whether a read failed because a query did, here or in other instances.
+func isDatabaseError(err error) bool {
+	return errors.Is(err, errDatabase) || errors.Is(err, cache.ErrLoadFailed)
+}
+
+// follow has the first cache follow the database by keys, and the second by tags.
+func (s *subject) follow(addr *databaseAddress, c [caches]*cache.Cache[int, row]) (err error) {
+	if s.table, err = db.ConnectVersions(context.Background(), addr.VersionsAddress, databaseConns); err != nil {
+		return err
+	}
+	s.follower, err = follow.Start(postgres.Source(addr.RelayDSN), follow.Options{Name: addr.Name},
+		follow.Keys(c[0], addr.Table(), "id"),
+		follow.Tags(c[1], addr.Table(), func(r follow.Row) []string {
+			key, _ := strconv.Atoi(r.Text("id"))
+			return []string{tagOf(key)}
+		}))
+	return err
+}
+
+// showLeader tells the parent whom to kill, and when the fleet has recovered.
+func (w *workload) showLeader() {
+	if at, status := now(), w.follower.Status(); status.Leader && status.Err == nil {
+		w.shared.leader.Store(uint32(w.process))
+		w.shared.followedAt.Store(int64(at - status.Lag))
+	}
+}
+
+// query does not hang up with its caller, which would cost pgx a connection.
+func (w *workload) query(ctx context.Context, keys []int) (map[int]row, error) {
+	versions, err := w.table.Read(context.WithoutCancel(ctx), keys)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", errDatabase, err)
+	}
+	rows := make(map[int]row)
+	for key, version := range versions {
+		rows[key] = row{Key: key, Version: version}
+	}
+	return rows, nil
+}
+
+// updateSome commits new versions of some keys, and tells no cache. A commit that
+// fails may have happened all the same, so it gets no version and binds no read.
+func (w *workload) updateSome(rng *rand.Rand) {
+	keys := []int{rng.IntN(allKeys)}
+	if rng.IntN(2) == 0 {
+		keys = someKeys(rng, 1+rng.IntN(3))
+	}
+	events := make([]*history.Event, len(keys))
+	for i, key := range keys {
+		events[i] = w.begin(history.KindWrite, key, 0)
+		w.shared.versions[key].Add(1)
+	}
+	versions, err := w.table.Raise(context.Background(), keys...)
+	if err == nil {
+		for i, e := range events {
+			e.Value = versions[i]
+		}
+	}
+	w.finish(err, err, events...)
+}
