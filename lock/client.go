@@ -34,10 +34,11 @@ type Client struct {
 	hooks     hooks.List[Hooks]
 	counts    counters
 	queues    localQueues
+	nameplate *nameplate
 
 	warnedOfToken atomic.Bool
 
-	tasks *tasks.Group // acquisitions, and releases that are being retried
+	tasks *tasks.Group // acquisitions, releases that are being retried, and the nameplate
 
 	mu    sync.Mutex
 	holds map[*hold]struct{}
@@ -57,9 +58,10 @@ func NewClient(rdb redis.UniversalClient, opts Options) (*Client, error) {
 		queues:  localQueues{copies: 1, byLock: make(map[queueKey]*localQueue)},
 		holds:   make(map[*hold]struct{}),
 	}
+	c.nameplate = newNameplate(c)
 	c.link, err = link.New(rdb, link.Options{
-		Timeout: opts.Timeout, SendWithin: opts.latchLife() - opts.Timeout, ReplicaWait: opts.ReplicaWait, Logger: opts.Logger, OnCall: c.onRedis,
-		Scratch: latchPrefix,
+		Timeout: opts.Timeout, SendWithin: opts.latchLife() - opts.Timeout, ReplicaWait: opts.ReplicaWait, Logger: opts.Logger,
+		OnCall: c.afterRoundTrip, Scratch: latchPrefix,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("corral/lock: %w", err)
@@ -71,6 +73,11 @@ func NewClient(rdb redis.UniversalClient, opts Options) (*Client, error) {
 		c.queues.copies = 2 // a release is published both plain and sharded
 	}
 	return c, nil
+}
+
+func (c *Client) afterRoundTrip(elapsed time.Duration, err error) {
+	c.nameplate.refresh()
+	c.onRedis(elapsed, err)
 }
 
 // newOwner returns a name that no other acquisition has, in Redisson's form.

@@ -185,6 +185,7 @@ func (ct *contender) try(s *share) bool {
 	c := ct.client
 	op := &link.Op{Call: &ct.kind.calls.acquire, Keys: ct.keys, Args: append([]any{ct.owner, millis(ct.life)}, ct.kind.acquireArgs(*ct)...)}
 	ctx, sent := ct.ctx, mono.Now()
+	c.nameplate.keepUntil(sent.Add(ct.life))
 	if left := ct.left(); ct.queue != nil && left < c.opts.Timeout {
 		// The wait's end cuts a try short too, after enough time for a healthy one.
 		var cancel context.CancelFunc

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/lockname"
 	"github.com/corral/corral/internal/mono"
 )
 
@@ -12,7 +13,7 @@ import (
 const fairAllowance = 5 * time.Second
 
 var fairKind = &kind{
-	rules: fairRules{}, name: "fair", calls: newCalls("fair", "", lua("fair_queue")), channel: redissonChannel, family: "hash", includes: reentrantKind,
+	rules: fairRules{}, name: "fair", calls: newCalls("fair", "", lua("fair_queue")), channel: lockname.HashChannel, family: "hash", includes: reentrantKind,
 	keepsPlaces: true, relayed: true, poll: fairAllowance / 5,
 }
 
@@ -39,9 +40,7 @@ func (p place) handedOver() string { return "handed " + strconv.FormatInt(p.dead
 
 type fairRules struct{ plainRules }
 
-func (fairRules) moreKeys(m *member, _ string) []string {
-	return []string{"redisson_lock_queue:" + m.tag, "redisson_lock_timeout:" + m.tag, "corral_lock_alive:" + m.tag, m.ownKey("corral_lock_tickets:")}
-}
+func (fairRules) moreKeys(m *member, _ string) []string { return m.names().FairKeys() }
 
 // A release wakes only the first in the queue.
 func (fairRules) waitsOn(channel, owner string) string { return channel + ":" + owner }

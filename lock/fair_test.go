@@ -141,7 +141,7 @@ func TestQueueKeysExpireButNotUnderJava(t *testing.T) {
 	waiting, giveUp := context.WithCancel(ctx)
 	s.mutex().LockAsync(waiting)
 	s.awaitQueue(1)
-	keys := s.admin.Keys(ctx, "*").Val()
+	keys := s.admin.Keys(ctx, "*"+s.name+"*").Val()
 	Equal(t, "keys", len(keys), 5)
 	for _, key := range keys {
 		Equal(t, key+" expires, but not before a Java waiter who comes later", s.admin.PTTL(ctx, key).Val() > 30*time.Minute, true)

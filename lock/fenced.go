@@ -5,17 +5,18 @@ import (
 	"fmt"
 
 	"github.com/corral/corral/internal/caller"
+	"github.com/corral/corral/internal/lockname"
 )
 
 var fencedKind = &kind{
-	rules: fencedRules{}, name: "fenced", calls: reentrantKind.calls, channel: redissonChannel, poll: usualPoll, family: "hash",
+	rules: fencedRules{}, name: "fenced", calls: reentrantKind.calls, channel: lockname.HashChannel, poll: usualPoll, family: "hash",
 	includes: reentrantKind, inTurns: true, passes: true, hasToken: true,
 }
 
 type fencedRules struct{ plainRules }
 
 func (fencedRules) moreKeys(m *member, _ string) []string {
-	return []string{"redisson_lock_token:" + m.tag}
+	return []string{m.names().Counter()}
 }
 
 func (fencedRules) acquireArgs(ct contender) []any {

@@ -35,6 +35,7 @@ func newHold(a acquisition, g grant, t terms, s *share) bool {
 		h.streak.since = g.sent
 	}
 	c.checkToken(a.name, g.token)
+	c.nameplate.keepUntil(g.sent.Add(a.life)) // an heir may have made no try
 	renew, lost := link.Op{Call: &c.prolong, Keys: a.kind.renewedKeys(a.keys), Args: []any{a.owner}}, func() { h.end(ErrLost) }
 
 	c.mu.Lock()

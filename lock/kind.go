@@ -2,12 +2,10 @@ package lock
 
 import (
 	"embed"
-	"errors"
-	"fmt"
-	"strings"
 	"time"
 
 	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/lockname"
 )
 
 var (
@@ -18,13 +16,8 @@ var (
 	kinds         = []*kind{simpleKind, reentrantKind, fencedKind, fairKind, readKind, writeKind}
 )
 
-const (
-	maxNameBytes = 1024
-	// redissonChannel is where the release of a plain hash lock is published.
-	redissonChannel = "redisson_lock__channel:"
-	// usualPoll is how often a subscribed waiter looks, in case a message was lost.
-	usualPoll = 3 * time.Second
-)
+// usualPoll is how often a subscribed waiter looks, in case a message was lost.
+const usualPoll = 3 * time.Second
 
 // A kind is one sort of lock. Each is declared in its own file, with its rules.
 type kind struct {
@@ -102,26 +95,8 @@ type member struct {
 }
 
 func (c *Client) mutex(k *kind, name string) *Mutex {
-	tag, err := tagOf(name)
-	return &Mutex{members: []*member{{c, k, name, tag, k.channel + tag}}, err: err}
+	n, err := lockname.Parse(name)
+	return &Mutex{members: []*member{{c, k, name, n.Tag, k.channel + n.Tag}}, err: err}
 }
 
-// ownKey names a key of Corral's own. Unlike Redisson's, it tells "a" from "{a}".
-func (m *member) ownKey(prefix string) string { return prefix + m.tag + ":" + m.name }
-
-func tagOf(name string) (string, error) {
-	if name == "" {
-		return "", errors.New("corral/lock: the name is empty")
-	}
-	if len(name) > maxNameBytes {
-		return "", fmt.Errorf("corral/lock: a name of %d bytes is over the limit of %d", len(name), maxNameBytes)
-	}
-	_, afterBrace, braced := strings.Cut(name, "{")
-	switch {
-	case braced && strings.Index(afterBrace, "}") > 0:
-		return name, nil
-	case !braced && !strings.Contains(name, "}"):
-		return "{" + name + "}", nil
-	}
-	return "", fmt.Errorf("corral/lock: the braces in name %q form no hash tag, so its keys would lie in different Cluster slots", name)
-}
+func (m *member) names() lockname.Name { return lockname.Name{Key: m.name, Tag: m.tag} }

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/corral/corral/internal/instance"
 	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/watchdog"
 )
@@ -22,6 +23,9 @@ type Options struct {
 	// where the primary has any. Half of Timeout bounds it too. Default 1s;
 	// negative: grants do not wait.
 	ReplicaWait time.Duration
+	// Instance names this process to an operator who looks at a lock that it holds
+	// or waits for. Java does not see it. Up to 256 bytes. Default host:pid.
+	Instance string
 	// Logger hears of changes of state, never of each call. Default slog.Default().
 	Logger *slog.Logger
 }
@@ -37,7 +41,9 @@ func (o Options) withDefaults() (Options, error) {
 	if o.Timeout < time.Millisecond {
 		return o, fmt.Errorf("option Timeout is %v, and must be at least 1ms", o.Timeout)
 	}
-	return o, nil
+	var err error
+	o.Instance, err = instance.Name(o.Instance)
+	return o, err
 }
 
 // latchLife is longer than a command can be on its way.

@@ -4,11 +4,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/corral/corral/internal/lockname"
 	"github.com/corral/corral/internal/mono"
 )
 
 const (
-	readWriteChannel = "redisson_rwlock:"
 	// A reader gives way to a writer for givingWay at most, as the writer may be waiting for that very reader.
 	givingWay = 3 * time.Second
 	// wantedFor is how long a writer's look keeps new readers out.
@@ -17,19 +17,19 @@ const (
 
 var (
 	readKind = &kind{
-		rules: readRules{}, name: "read", calls: newCalls("read", "", lua("holders")), channel: readWriteChannel, poll: usualPoll, family: "read",
+		rules: readRules{}, name: "read", calls: newCalls("read", "", lua("holders")), channel: lockname.ReadWriteChannel, poll: usualPoll, family: "read",
 		shared: true,
 	}
 	writeKind = &kind{
-		rules: writeRules{}, name: "write", calls: newCalls("write", "", lua("holders")), channel: readWriteChannel, poll: usualPoll, family: "write",
-		includes: readKind, suffix: ":write", inTurns: true, keepsPlaces: true,
+		rules: writeRules{}, name: "write", calls: newCalls("write", "", lua("holders")), channel: lockname.ReadWriteChannel, poll: usualPoll, family: "write",
+		includes: readKind, suffix: lockname.WriterSuffix, inTurns: true, keepsPlaces: true,
 	}
 )
 
 type writeRules struct{ plainRules }
 
 func (writeRules) moreKeys(m *member, _ string) []string {
-	return []string{m.ownKey("corral_lock_ends:"), m.ownKey("corral_lock_wanted:")}
+	return []string{m.names().Ends(), m.names().Wanted()}
 }
 
 // A writer that holds the read side waits for itself, and must not keep others out meanwhile.
@@ -44,7 +44,7 @@ type readRules struct{ plainRules }
 
 // Each reader has a key of its own, which expires with its lease.
 func (readRules) moreKeys(m *member, owner string) []string {
-	return append(writeRules{}.moreKeys(m, owner), m.tag+":"+owner+":rwlock_timeout:1")
+	return append(writeRules{}.moreKeys(m, owner), m.names().Marker(owner, "1"))
 }
 
 func (readRules) renewedKeys(keys []string) []string {

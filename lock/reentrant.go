@@ -1,7 +1,9 @@
 package lock
 
+import "github.com/corral/corral/internal/lockname"
+
 var reentrantKind = &kind{
-	rules: plainRules{}, name: "reentrant", calls: newCalls("reentrant", lua("reentrant_quick"), ""), channel: redissonChannel,
+	rules: plainRules{}, name: "reentrant", calls: newCalls("reentrant", lua("reentrant_quick"), ""), channel: lockname.HashChannel,
 	poll: usualPoll, family: "hash", inTurns: true, passes: true,
 }
 

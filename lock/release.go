@@ -24,6 +24,7 @@ func (a acquisition) release(keepUntil mono.Time, heir *heir) (held bool, err er
 		a.client.tasks.Go(func() { a.keepReleasing(keepUntil) })
 	}
 	if keep > 0 {
+		a.client.nameplate.keepUntil(keepUntil)
 		a.tidyIn(keep + expiryMargin)
 	}
 	return held, err

@@ -1,9 +1,13 @@
 package lock
 
-import "time"
+import (
+	"time"
+
+	"github.com/corral/corral/internal/lockname"
+)
 
 var simpleKind = &kind{
-	rules: plainRules{}, name: "simple", calls: newCalls("simple", lua("simple_quick"), ""), channel: "corral_lock__channel:",
+	rules: plainRules{}, name: "simple", calls: newCalls("simple", lua("simple_quick"), ""), channel: lockname.SimpleChannel,
 	inTurns: true, passes: true,
 	mayBeSilent: true, poll: 100 * time.Millisecond, // other SET NX locks publish nothing
 }
