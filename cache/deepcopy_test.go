@@ -1,0 +1,32 @@
+package cache_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"time"
+
+	"github.com/corral/corral/cache"
+	"github.com/corral/corral/internal/redistest"
+)
+
+func ExampleDeepCopy() {
+	rdb, stop := redistest.ForExample()
+	defer stop()
+	client, err := cache.NewClient(rdb, cache.ClientOptions{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer client.Close()
+	roles, err := cache.New(client, "roles", cache.Options[string, []string]{TTL: time.Minute, Clone: cache.DeepCopy[[]string]})
+	if err != nil {
+		log.Fatal(err)
+	}
+	load := func(context.Context, string) ([]string, error) { return []string{"reader"}, nil }
+
+	mine, _ := roles.GetOrLoad(context.Background(), "ada", load)
+	mine[0] = "admin"
+	yours, _ := roles.GetOrLoad(context.Background(), "ada", load)
+	fmt.Println(mine, yours)
+	// Output: [admin] [reader]
+}

@@ -1,0 +1,244 @@
+package clone
+
+import (
+	"container/list"
+	"io"
+	"math/big"
+	"net/netip"
+	"reflect"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+	"unique"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/descriptorpb"
+	gofeatures "google.golang.org/protobuf/types/gofeaturespb"
+	"google.golang.org/protobuf/types/known/structpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	. "github.com/corral/corral/internal/redistest"
+)
+
+type (
+	decimal struct { // as shopspring's
+		value *big.Int
+		exp   int32
+	}
+	ref   *int
+	mixed struct {
+		bytes, empty, none []byte
+		rows               [][]int
+		byName, blank, nix map[string]*int
+		price              decimal
+		pair               [2]ref
+		anything           []any
+		idle               chan int
+		_                  *int
+	}
+)
+
+func newMixed() mixed {
+	return mixed{
+		bytes: []byte{1}, empty: make([]byte, 0, 1), rows: [][]int{{1}, nil, {}}, byName: map[string]*int{"a": new(1), "b": nil}, blank: map[string]*int{},
+		price: decimal{big.NewInt(150), -2}, pair: [2]ref{new(1)}, none: nil, nix: nil, idle: nil,
+		anything: []any{nil, 1, (*int)(nil), map[string]any{"a": []int{1}}, decimal{big.NewInt(1), 0}, [1]*int{new(1)}},
+	}
+}
+
+func TestACopyIsEqualAndApart(t *testing.T) {
+	v := newMixed()
+	c := Of(v)
+	Equal(t, "equal", reflect.DeepEqual(c, v), true)
+	c.bytes[0], c.rows[0][0], *c.byName["a"], c.blank["a"], *c.pair[0] = 2, 2, 2, nil, 2
+	c.empty = append(c.empty, 2)
+	c.price.value.Add(c.price.value, big.NewInt(1))
+	c.anything[3].(map[string]any)["a"].([]int)[0] = 2
+	c.anything[4].(decimal).value.SetInt64(2)
+	*c.anything[5].([1]*int)[0] = 2
+	Equal(t, "the source is as it was", reflect.DeepEqual(v, newMixed()) && v.empty[:1][0] == 0, true)
+	Equal(t, "nils", Of[any](nil) == nil && Of[*mixed](nil) == nil && Of[[]int](nil) == nil && Of[map[int]int](nil) == nil, true)
+}
+
+func TestWhatIsKnownByItsAddressStaysEqual(t *testing.T) {
+	type date time.Time
+	now := time.Now()
+	for _, v := range []any{
+		now, now.UTC(), now.In(time.FixedZone("x", 60)), date(now), time.Local, netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("fe80::1%a"),
+		netip.MustParsePrefix("192.0.2.0/24"), unique.Make("a"), reflect.TypeFor[int](), struct{ err error }{io.EOF}, make(chan int),
+	} {
+		Equal(t, "the copy", Of([]any{v})[0], v)
+	}
+	Equal(t, "a time as a key", Of(map[time.Time]int{now: 1})[now], 1)
+}
+
+func TestCyclesAndSharingAreKept(t *testing.T) {
+	type node struct {
+		parent   *node
+		children []node
+		a, b     *int
+	}
+	root := &node{a: new(1)}
+	root.b, root.children = root.a, []node{{parent: root, children: make([]node, 1)}}
+	root.children[0].children[0].parent = &root.children[0]
+	c := Of(root)
+	Equal(t, "shared", c.a == c.b && c.a != root.a, true)
+	Equal(t, "parents", c != root && c.children[0].parent == c && c.children[0].children[0].parent == &c.children[0], true)
+
+	m, s := map[string]any{}, make([]any, 1)
+	m["m"], m["s"], s[0] = m, s, s
+	cm := Of(m)
+	cm["new"] = 1
+	cs := cm["s"].([]any)
+	Equal(t, "a map in itself", [2]int{len(cm["m"].(map[string]any)), len(m)}, [2]int{3, 2})
+	Equal(t, "a slice in itself", &cs[0].([]any)[0] == &cs[0] && &cs[0] != &s[0], true)
+}
+
+func TestPointersIntoAValueFollowIt(t *testing.T) {
+	type orderedMap struct {
+		index map[int]*list.Element // first, so that the list's root is met before the list
+		order list.List
+		text  strings.Builder
+	}
+	v := &orderedMap{index: map[int]*list.Element{}}
+	for i := range 3 {
+		v.index[i] = v.order.PushBack(i)
+	}
+	v.text.WriteString("a")
+	c := Of(v)
+	c.order.MoveToBack(c.index[0])
+	c.text.WriteString("b")
+	order := func(m *orderedMap) (all []any) {
+		for e := m.order.Front(); e != nil && len(all) < 9; e = e.Next() {
+			all = append(all, e.Value)
+		}
+		return append(all, m.text.String(), len(m.index))
+	}
+	Equal(t, "the copy", reflect.DeepEqual(order(c), []any{1, 2, 0, "ab", 3}), true)
+	Equal(t, "the source", reflect.DeepEqual(order(v), []any{0, 1, 2, "a", 3}), true)
+}
+
+func TestLocksComeOutOpen(t *testing.T) {
+	type guarded struct {
+		mu     sync.Mutex
+		locks  [1]*sync.RWMutex
+		n      int
+		once   sync.Once
+		memo   sync.Map
+		latest atomic.Pointer[[]int]
+		none   atomic.Pointer[guarded]
+	}
+	v := &guarded{n: 1, locks: [1]*sync.RWMutex{{}}}
+	v.mu.Lock()
+	v.locks[0].RLock()
+	v.once.Do(func() {})
+	v.memo.Store("a", []int{1})
+	v.latest.Store(&[]int{1})
+	c := Of(v)
+	Equal(t, "open", c.mu.TryLock() && c.locks[0].TryLock() && c.n == 1 && c.none.Load() == nil, true)
+	c.once.Do(func() { t.Error("it ran twice") })
+	copied, _ := c.memo.Load("a")
+	copied.([]int)[0]++
+	(*c.latest.Load())[0]++
+	original, _ := v.memo.Load("a")
+	Equal(t, "apart", [4]int{original.([]int)[0], copied.([]int)[0], (*v.latest.Load())[0], (*c.latest.Load())[0]}, [4]int{1, 2, 1, 2})
+}
+
+func newMessage() *structpb.Struct {
+	m, _ := structpb.NewStruct(map[string]any{"name": "Ada", "tags": []any{"a", 1}})
+	m.ProtoReflect().SetUnknown([]byte{0x78, 1})
+	return m
+}
+
+func TestAMessageIsCopiedWithoutItsDescriptors(t *testing.T) {
+	m := newMessage()
+	_, err := proto.Marshal(m)
+	Must(t, err)
+	c := Of(m)
+	Equal(t, "equal", proto.Equal(c, m) && c.ProtoReflect().Descriptor() == m.ProtoReflect().Descriptor(), true)
+	c.Fields["tags"].GetListValue().Values[0].Kind.(*structpb.Value_StringValue).StringValue = "longer"
+	wire, err := proto.Marshal(c)
+	Must(t, err)
+	back := new(structpb.Struct)
+	Must(t, proto.Unmarshal(wire, back))
+	Equal(t, "usable, and apart", proto.Equal(back, c) && proto.Equal(m, newMessage()), true)
+	Equal(t, "few allocations", testing.AllocsPerRun(10, func() { Of(m) }) < 100, true)
+}
+
+func TestAnExtensionIsCopiedToo(t *testing.T) {
+	set, decoded := new(descriptorpb.FeatureSet), new(descriptorpb.FeatureSet)
+	proto.SetExtension(set, gofeatures.E_Go, &gofeatures.GoFeatures{LegacyUnmarshalJsonEnum: new(true)})
+	wire, err := proto.Marshal(set)
+	Must(t, err)
+	Must(t, proto.Unmarshal(wire, decoded))
+	flag := func(m proto.Message) *bool {
+		return proto.GetExtension(m, gofeatures.E_Go).(*gofeatures.GoFeatures).LegacyUnmarshalJsonEnum
+	}
+	for _, m := range []proto.Message{set, decoded} {
+		c := Of(m)
+		Equal(t, "equal", proto.Equal(c, m), true)
+		*flag(c) = false
+		Equal(t, "apart", *flag(m) && !*flag(c), true)
+		Equal(t, "few allocations", testing.AllocsPerRun(10, func() { Of(m) }) < 100, true)
+	}
+}
+
+// It is for the race detector: a reader writes to a mutex, and to a message.
+func TestCopiesMayRunBesideReaders(t *testing.T) {
+	for range 50 {
+		v := &struct {
+			mu    sync.RWMutex
+			mixed mixed
+			at    *timestamppb.Timestamp
+		}{mixed: newMixed(), at: timestamppb.Now()}
+		var all sync.WaitGroup
+		for range 3 {
+			all.Go(func() { Of(v).mixed.bytes[0]++ })
+		}
+		all.Go(func() {
+			v.mu.RLock()
+			defer v.mu.RUnlock()
+			_, _ = proto.Marshal(v.at)
+		})
+		all.Wait()
+	}
+}
+
+func TestAValueWithoutReferencesCostsNoAllocation(t *testing.T) {
+	v := struct {
+		name string
+		at   time.Time
+	}{"Ada", time.Now()}
+	Equal(t, "allocations", testing.AllocsPerRun(10, func() { Of(v) }), 0)
+}
+
+func bench[V any](b *testing.B, name string, v V, clone func(V) V) {
+	b.Run(name, func(b *testing.B) {
+		b.ReportAllocs()
+		for b.Loop() {
+			clone(v)
+		}
+	})
+}
+
+func BenchmarkOf(b *testing.B) {
+	type line struct {
+		SKU string
+		N   int
+	}
+	type order struct {
+		ID    int64
+		Name  string
+		At    time.Time
+		Tags  []string
+		Lines []line
+		Attrs map[string]string
+		Note  *string
+	}
+	bench(b, "flat", line{"a", 1}, Of)
+	bench(b, "order", &order{1, "Ada", time.Now(), []string{"a", "b", "c"}, make([]line, 10), map[string]string{"a": "b", "c": "d"}, new("x")}, Of)
+	bench[proto.Message](b, "message", newMessage(), Of)
+	bench[proto.Message](b, "message by proto.Clone", newMessage(), proto.Clone)
+}
