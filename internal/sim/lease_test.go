@@ -7,6 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/corral/corral/internal/embedded"
 	"github.com/corral/corral/internal/redistest"
 	"github.com/corral/corral/lock"
 )
@@ -14,7 +15,7 @@ import (
 // A bubble's clock starts before the process did, and users' tests run in bubbles too.
 func TestFixedLeaseEndsInABubble(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{plan: plan{Latency: ms}, redis: newRedis(), origin: time.Now()}
+		w := &world{plan: plan{Latency: ms}, redis: embedded.NewServer(), origin: time.Now()}
 		defer w.end()
 		rdb, network := w.connect(1)
 		defer network.unplug()

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/cache"
+	"github.com/corral/corral/internal/embedded"
 	"github.com/corral/corral/internal/history"
 	"github.com/corral/corral/internal/redistest"
 )
@@ -26,7 +27,7 @@ const readerProcess = 1
 
 func inQuietFleet(t *testing.T, test func(*quietFleet)) {
 	synctest.Test(t, func(t *testing.T) {
-		f := &quietFleet{world: &world{plan: plan{Latency: ms}, redis: newRedis(), origin: time.Now()}, t: t}
+		f := &quietFleet{world: &world{plan: plan{Latency: ms}, redis: embedded.NewServer(), origin: time.Now()}, t: t}
 		defer f.end()
 		for i, client := range []**cache.Client{&f.reader, &f.writer} {
 			rdb, network := f.connect(uint16(readerProcess + i))

@@ -13,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/cache"
+	"github.com/corral/corral/internal/embedded"
 	"github.com/corral/corral/internal/hint"
 	"github.com/corral/corral/internal/history"
 )
@@ -23,7 +24,7 @@ const beatInterval = 50 * ms
 type world struct {
 	seed  uint64
 	plan  plan
-	redis *miniredis.Miniredis
+	redis *embedded.Server
 
 	origin   time.Time
 	lastRead atomic.Int64 // of the clock
@@ -67,28 +68,16 @@ func (w *world) now() history.Instant {
 	}
 }
 
-// newRedis returns a miniredis whose TTLs run by the bubble's clock.
-func newRedis() *miniredis.Miniredis {
-	m := miniredis.NewMiniRedis()
-	m.ClockTTL(true)
-	return m
-}
-
 // connect returns a client with a network of its own.
 func (w *world) connect(process uint16) (*redis.Client, *network) {
 	n := &network{world: w, process: process, conns: make(map[*relay]bool)}
-	return redis.NewClient(&redis.Options{
-		Addr:   "127.0.0.1:1", // never dialled, but go-redis would resolve a name
-		Dialer: n.dial,
-		// A full pool waits on a timer that go-redis shares between bubbles.
-		PoolSize: 64,
-	}), n
+	return embedded.NewClient(n.dial), n
 }
 
 // play runs a seed to its end. It must be called in a bubble.
 func play(seed uint64) *world {
 	rng := rand.New(rand.NewPCG(seed, 0))
-	w := &world{seed: seed, plan: pickPlan(rng), redis: newRedis(), origin: time.Now(), deaths: make(map[uint16]history.Instant)}
+	w := &world{seed: seed, plan: pickPlan(rng), redis: embedded.NewServer(), origin: time.Now(), deaths: make(map[uint16]history.Instant)}
 	for key := range w.rows {
 		w.rows[key] = row{Key: key, Absent: mayBeAbsent(key)}
 	}

@@ -1,0 +1,69 @@
+// Package cachetest gives a test several instances of a service that share one Redis.
+// That Redis is miniredis, inside the test's process: it needs no server and no port.
+package cachetest
+
+import (
+	"fmt"
+	"io"
+	"log/slog"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/corral/corral/cache"
+	"github.com/corral/corral/internal/embedded"
+)
+
+// timeout keeps a busy machine, or the race detector, from passing for an outage.
+const timeout = 10 * time.Second
+
+// Fleet returns n Clients, each with an L1 of its own, over a new and empty Redis. Their
+// Instances are "instance-0" and so on, and they log to t. All is closed when t ends.
+//
+// Inside [testing/synctest.Test], call it with the bubble's t. TTLs then pass in virtual time,
+// and [testing/synctest.Wait] lets a write reach the other instances. Outside a bubble that
+// takes a moment, as in production, unless the cache is Strict.
+//
+// The embedded Redis visits every key at each command, so it suits up to a few thousand.
+func Fleet(t testing.TB, n int) []*cache.Client {
+	t.Helper()
+	if n < 1 {
+		t.Fatalf("cachetest: a Fleet needs at least one instance, and n is %d", n)
+	}
+	log := &testLog{out: t.Output()}
+	t.Cleanup(log.end)
+	server := embedded.NewServer()
+	t.Cleanup(server.Close)
+
+	clients := make([]*cache.Client, n)
+	for i := range clients {
+		rdb, name := embedded.NewClient(server.Connect), fmt.Sprint("instance-", i)
+		t.Cleanup(func() { _ = rdb.Close() })
+		logger := slog.New(slog.NewTextHandler(log, nil)).With("instance", name)
+		client, err := cache.NewClient(rdb, cache.ClientOptions{Instance: name, Timeout: timeout, Logger: logger})
+		if err != nil {
+			t.Fatalf("cachetest: %v", err)
+		}
+		t.Cleanup(func() { _ = client.Close() })
+		clients[i] = client
+	}
+	return clients
+}
+
+// A testLog writes to a test until that ends. A loader can outlive it, and a later write would panic.
+type testLog struct {
+	mu  sync.Mutex
+	out io.Writer
+}
+
+func (l *testLog) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.out.Write(p)
+}
+
+func (l *testLog) end() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.out = io.Discard
+}
