@@ -14,6 +14,7 @@ import (
 	"github.com/corral/corral/internal/flight"
 	"github.com/corral/corral/internal/keytext"
 	"github.com/corral/corral/internal/local"
+	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/remote"
 	"github.com/corral/corral/internal/shape"
 	"github.com/corral/corral/internal/store"
@@ -106,8 +107,13 @@ func fingerprints[K comparable, V any](o *Options[K, V], schema string) store.Fi
 }
 
 func (c *Cache[K, V]) start() member {
+	ttl := min(c.opts.TTL, mono.Longest)
+	if c.opts.TTLFunc != nil { // which may go by the present time, and so says nothing of an earlier load
+		ttl = mono.Longest
+	}
 	c.l2 = c.client.conn.Open(remote.Config{
 		Name: c.name, View: c.view, Local: c.flights, LockLease: c.opts.LockLease, Tagged: c.opts.Tags != nil,
+		TTL: ttl, NotFoundTTL: min(max(c.opts.NotFoundTTL, 0), mono.Longest),
 		LoadTimeout: c.opts.LoadTimeout, Grace: c.l1.grace, MaxFleetLoads: c.opts.MaxFleetLoads, Gate: c.gate,
 		Fingerprints: fingerprints(&c.opts, c.entries.route.Schema()), OnError: c.notices.redis, OnBadEntry: c.notices.badEntry,
 	})

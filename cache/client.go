@@ -50,7 +50,9 @@ func NewClient(rdb redis.UniversalClient, opts ClientOptions) (*Client, error) {
 		return nil, fmt.Errorf("corral/cache: %w", err)
 	}
 	c := newClient(opts)
-	c.conn, err = remote.Connect(rdb, remote.Options{Prefix: opts.Prefix, Timeout: opts.Timeout, Logger: opts.Logger, OnCall: c.onRedis, Tasks: c.tasks})
+	c.conn, err = remote.Connect(rdb, remote.Options{
+		Prefix: opts.Prefix, Instance: opts.Instance, Timeout: opts.Timeout, Logger: opts.Logger, OnCall: c.onRedis, Tasks: c.tasks,
+	})
 	if err != nil {
 		return nil, fmt.Errorf("corral/cache: %w", err)
 	}

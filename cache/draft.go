@@ -55,7 +55,7 @@ func (m *entryMaker[K, V]) absence() draft[V] {
 		d.item.Value.tags = remote.AbsenceTag
 	}
 	if d.ttl > 0 {
-		d.encoded = store.Draft(0, 0)
+		d.encoded = store.Draft(0, false, 0)
 	}
 	return d
 }
@@ -87,7 +87,7 @@ func (m *entryMaker[K, V]) roundTrip(v *V, e *entry[V]) ([]byte, error) {
 	if len(e.tags) > store.MaxTags {
 		return nil, fmt.Errorf("a value has %d tags, over the limit of %d", len(e.tags), store.MaxTags)
 	}
-	return m.route.Take(store.Draft(len(e.tags), usualSize), v, &e.value)
+	return m.route.Take(store.Draft(len(e.tags), false, usualSize), v, &e.value)
 }
 
 func (m *entryMaker[K, V]) jitter(ttl time.Duration) time.Duration {

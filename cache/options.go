@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/codec"
-
+	"github.com/corral/corral/internal/instance"
 	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/watchdog"
 )
@@ -24,9 +24,11 @@ type ClientOptions struct {
 	Timeout time.Duration
 	// Logger hears of changes of state, never of each call. Default slog.Default().
 	Logger *slog.Logger
+	// Instance names this process to an operator, as the one that is loading a key. Default host:pid.
+	Instance string
 }
 
-func (o ClientOptions) withDefaults() (ClientOptions, error) {
+func (o ClientOptions) withDefaults() (_ ClientOptions, err error) {
 	if strings.ContainsAny(o.Prefix, "{}") {
 		return o, fmt.Errorf("option Prefix %q has a brace, which would decide the Cluster slot of every key", o.Prefix)
 	}
@@ -36,13 +38,15 @@ func (o ClientOptions) withDefaults() (ClientOptions, error) {
 	o.Prefix = cmp.Or(o.Prefix, "corral")
 	o.Timeout = cmp.Or(o.Timeout, 500*time.Millisecond)
 	o.Logger = cmp.Or(o.Logger, slog.Default())
-	return o, nil
+	o.Instance, err = instance.Name(o.Instance)
+	return o, err
 }
 
 // Options configure a Cache. The zero value of each is its default, and only TTL
 // or TTLFunc must be set.
 type Options[K comparable, V any] struct {
-	// TTL is how long a value is served. It is required unless TTLFunc is set.
+	// TTL is how long a value is served. It is required unless TTLFunc is set. Lowering it also cuts
+	// short the entries that are stored already.
 	TTL time.Duration
 	// TTLFunc gives each value its own TTL. Zero or negative: do not cache this value.
 	TTLFunc func(K, V) time.Duration

@@ -51,6 +51,18 @@ func (t *Table[T]) Join(key Key, inL1 func() bool, suits func(*Flight[T]) bool, 
 	return f, true
 }
 
+// Any reports whether a flight of key passes a test, which runs under the mutex.
+func (t *Table[T]) Any(key Key, test func(*Flight[T]) bool) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for f := t.byID[key.ID]; f != nil; f = f.next {
+		if f.key == key && test(f) {
+			return true
+		}
+	}
+	return false
+}
+
 // Add starts f, whatever other flights key has.
 func (t *Table[T]) Add(key Key, f *Flight[T]) {
 	t.mu.Lock()

@@ -28,10 +28,11 @@ const waitLease = 3 * time.Second
 
 // Options configure a Conn. All are required but OnCall.
 type Options struct {
-	Prefix  string
-	Timeout time.Duration
-	Logger  *slog.Logger
-	OnCall  func(elapsed time.Duration, err error)
+	Prefix   string
+	Instance string
+	Timeout  time.Duration
+	Logger   *slog.Logger
+	OnCall   func(elapsed time.Duration, err error)
 	// Tasks has the redelivery of failed writes. Whoever writes must have entered it.
 	Tasks *tasks.Group
 }
@@ -121,7 +122,7 @@ type redisL2 struct {
 func (c *conn) Open(cfg Config) L2 {
 	r := &redisL2{Config: cfg, conn: c}
 	r.store = store.New(store.Config{
-		Prefix: c.Prefix, Cache: cfg.Name, Fingerprint: cfg.Fingerprints.Format2,
+		Prefix: c.Prefix, Cache: cfg.Name, Instance: c.Instance, Fingerprint: cfg.Fingerprints.Format2,
 		Lease: cfg.LockLease, Grace: cfg.Grace, Sharded: c.link.Sharded, Tagged: cfg.Tagged,
 	})
 	if cfg.MaxFleetLoads > 0 {

@@ -52,9 +52,7 @@ func (r *redisL2) judgeEntry(f *Fetch, a *Attempt, overtaken bool) (Verdict, Ent
 		r.OnBadEntry(err)
 		return a.Reject(f), Entry{}
 	}
-	if h.Absent && r.Tagged {
-		h.Tags = AbsenceTag
-	}
+	r.adopt(&h)
 	if f.glances && a.reply.SawLedger { // and so not the time
 		if a.reply.Now = f.clock.latest(f.sent); f.clock.earliest(f.sent) < h.Expires && h.Expires <= a.reply.Now {
 			return Again, Entry{}
@@ -79,6 +77,19 @@ func (r *redisL2) judgeEntry(f *Fetch, a *Attempt, overtaken bool) (Verdict, Ent
 		e.Before = min(lapse, cmp.Or(e.Before, mono.Forever))
 	}
 	return Found, e
+}
+
+// adopt applies the cache's options to an entry, which may have been stored under others.
+func (r *redisL2) adopt(h *store.Header) {
+	ttl := r.TTL
+	if h.Absent {
+		if ttl = r.NotFoundTTL; r.Tagged {
+			h.Tags = AbsenceTag
+		}
+	}
+	if !h.OwnTTL {
+		h.Expires = min(h.Expires, h.Loaded.Add(h.LoadTime+ttl))
+	}
 }
 
 // entryOf moves an entry's times to this instance's clock. Redis read its own after the fetch was

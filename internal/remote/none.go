@@ -38,6 +38,7 @@ func (*none) Position() ledger.Position                     { return ledger.Posi
 func (*none) CatchUp(mono.Time) error                       { return nil }
 func (*none) Finish(Load) error                             { return nil }
 func (*none) EndWrite(context.Context, *Write) error        { return nil }
+func (*none) Inspect(store.Key) (Inspection, error)         { return Inspection{}, nil }
 func (*none) Stats() Stats                                  { return Stats{} }
 
 func (n *none) Delete(_ *Write, keys []store.Key)   { n.Local.Drop(idsOf(keys)) }

@@ -39,7 +39,9 @@ type Config struct {
 	LockLease    time.Duration
 	LoadTimeout  time.Duration
 	Grace        time.Duration // how long a value stays past its TTL
-	Tagged       bool
+	// These also cut short what was stored with longer ones, unless it has a TTL of its own.
+	TTL, NotFoundTTL time.Duration
+	Tagged           bool
 	// If MaxFleetLoads is positive and there is a fleet, Gate gets its places from that.
 	MaxFleetLoads int
 	Gate          quota.Gate
@@ -87,6 +89,9 @@ type L2 interface {
 	Seize(w *Write, attempts []*Attempt)
 	// EndWrite has what failed retried, or else waits for Strict readers as long as ctx lets it.
 	EndWrite(ctx context.Context, w *Write) error
+
+	// Inspect changes nothing.
+	Inspect(store.Key) (Inspection, error)
 
 	// These are ledger.Ledger's.
 	Vouchers(rules []string) (now int64, _ []ledger.Voucher, _ error)

@@ -48,7 +48,7 @@ func (in *instance) await(event string) {
 func open(t *testing.T, conn remote.Conn) *instance {
 	in := &instance{t: t, view: remote.View{MaxLag: time.Hour}}
 	ignore := func(error) {}
-	in.L2 = conn.Open(remote.Config{Name: "c", View: &in.view, Local: in, LockLease: time.Hour, LoadTimeout: time.Hour, Tagged: true, OnError: ignore, OnBadEntry: ignore})
+	in.L2 = conn.Open(remote.Config{Name: "c", View: &in.view, Local: in, LockLease: time.Hour, LoadTimeout: time.Hour, TTL: time.Hour, Tagged: true, OnError: ignore, OnBadEntry: ignore})
 	return in
 }
 
@@ -102,7 +102,7 @@ func (in *instance) claim() *remote.Attempt {
 // finish ends a's load, and reports whether its grant still stood.
 func (in *instance) finish(a *remote.Attempt, outcome store.Outcome) bool {
 	in.t.Helper()
-	results := []remote.Result{{Attempt: a, Outcome: outcome, Draft: append(store.Draft(1, 0), "value"...), Tags: []hint.ID{7}, TTL: time.Hour}}
+	results := []remote.Result{{Attempt: a, Outcome: outcome, Draft: append(store.Draft(1, false, 0), "value"...), Tags: []hint.ID{7}, TTL: time.Hour}}
 	Must(in.t, in.Finish(remote.Load{After: in.Position(), Began: mono.Now(), Ended: mono.Now(), Results: results}))
 	return !results[0].Refused
 }

@@ -15,7 +15,7 @@ local function claim(key, owner, limit, defers)
     local pause = math.ceil(notBefore - time[1] * 1000 - time[2] / 1000)
     if defers and pause > 0 then return {4, '', pause} end
     if ARGV[1] == 'watch' then return 0 end
-    token = newToken(owner, time)
+    token = newToken(owner, time, string.sub(ARGV[1], #'load@' + 1))
   end
   local refusal = writeLock(key, flag, failures, 0, token, ARGV[3])
   wrote = wrote or not refusal

@@ -16,7 +16,7 @@ import (
 //
 // Format 2 has the same start, since a release that knows format 1 alone checks the checksum
 // and reads the epoch and the Signature of any entry. It adds its own length, so that another
-// entry can follow it in the string, and notes, which are skipped. Then come tags and value.
+// entry can follow it in the string, and notes, which a reader may skip. Then come tags and value.
 const (
 	atVersion     = 0  // 1 byte
 	atChecksum    = 1  // 4: CRC-32C of the rest of the entry, seeded with the key's ID
@@ -35,6 +35,7 @@ const (
 	atNotes     = 57
 
 	flagAbsent = 1
+	noteOwnTTL = 1 // as the first byte of the notes
 )
 
 // Fingerprints are a cache's own, as each format has it.
@@ -68,6 +69,7 @@ func (c Clock) Sub(d Clock) time.Duration {
 type Header struct {
 	Fingerprint uint64
 	Absent      bool
+	OwnTTL      bool            // its TTL was given for it alone, and not by the cache's options
 	At          ledger.Position // the load began after this
 	Loaded      Clock           // and after this
 	Expires     Clock           // past this the entry is stale
@@ -76,9 +78,13 @@ type Header struct {
 }
 
 // Draft returns room for a header with that many tags. The caller appends the
-// value's bytes and calls Seal.
-func Draft(tags, valueSize int) []byte {
-	return make([]byte, atNotes+8*tags, atNotes+8*tags+valueSize)
+// value's bytes and calls Seal, which leaves OwnTTL as it is given here.
+func Draft(tags int, ownTTL bool, valueSize int) []byte {
+	draft := make([]byte, atNotes, atNotes+1+8*tags+valueSize)
+	if ownTTL {
+		draft[atNotesSize], draft = 1, append(draft, noteOwnTTL)
+	}
+	return draft[:len(draft)+8*tags]
 }
 
 // Seal makes a draft an entry of format 2, with h and the checksum for key.
@@ -97,7 +103,7 @@ func (h *Header) Seal(draft []byte, key hint.ID) {
 	be.PutUint16(draft[atTagCount:], uint16(len(h.Tags)))
 	be.PutUint32(draft[atLength:], uint32(len(draft)))
 	for i, tag := range h.Tags {
-		be.PutUint64(draft[atNotes+8*i:], uint64(tag))
+		be.PutUint64(draft[atNotes+int(draft[atNotesSize])+8*i:], uint64(tag))
 	}
 	be.PutUint32(draft[atChecksum:], checksum(draft, key))
 }
@@ -109,22 +115,13 @@ func checksum(entry []byte, key hint.ID) uint32 {
 // Open returns the header and the value's bytes of the first entry in key's string that has
 // the cache's own fingerprint.
 func Open(stored []byte, key hint.ID, own Fingerprints) (h Header, value []byte, err error) {
-	be := binary.BigEndian
 	for {
-		entry, atTags, fingerprint := stored, sizeOfStart, own.Format1
-		if len(stored) >= atNotes && stored[atVersion] == 2 {
-			length := be.Uint32(stored[atLength:])
-			if uint64(length) > uint64(len(stored)) {
-				return h, nil, ErrDamaged
-			}
-			entry, atTags, fingerprint = stored[:length], atNotes+int(stored[atNotesSize]), own.Format2
+		entry, atTags, err := first(stored, key)
+		if err != nil {
+			return h, nil, err
 		}
-		if len(entry) < atTags || be.Uint32(entry[atChecksum:]) != checksum(entry, key) {
-			return h, nil, ErrDamaged
-		}
-		known := entry[atVersion] == 1 || atTags > sizeOfStart
-		if known && entry[atFlags] <= flagAbsent && be.Uint64(entry[atFingerprint:]) == fingerprint {
-			return parse(entry, entry[atTags:])
+		if knownFormat(entry, atTags) && own.match(entry) {
+			return parse(entry, atTags)
 		}
 		if stored = stored[len(entry):]; len(stored) == 0 {
 			return h, nil, ErrOtherType
@@ -132,9 +129,35 @@ func Open(stored []byte, key hint.ID, own Fingerprints) (h Header, value []byte,
 	}
 }
 
-// parse reads an entry's start, and the rest of it from its tags on.
-func parse(start, rest []byte) (h Header, value []byte, err error) {
-	be := binary.BigEndian
+// first returns the first entry in a string, if it is whole, and where its tags start.
+func first(stored []byte, key hint.ID) (entry []byte, atTags int, _ error) {
+	entry, atTags = stored, sizeOfStart
+	if len(stored) >= atNotes && stored[atVersion] == 2 {
+		length := binary.BigEndian.Uint32(stored[atLength:])
+		if uint64(length) > uint64(len(stored)) {
+			return nil, 0, ErrDamaged
+		}
+		entry, atTags = stored[:length], atNotes+int(stored[atNotesSize])
+	}
+	if len(entry) < atTags || binary.BigEndian.Uint32(entry[atChecksum:]) != checksum(entry, key) {
+		return nil, 0, ErrDamaged
+	}
+	return entry, atTags, nil
+}
+
+func knownFormat(entry []byte, atTags int) bool {
+	return (entry[atVersion] == 1 || atTags > sizeOfStart) && entry[atFlags] <= flagAbsent
+}
+
+func (own Fingerprints) match(entry []byte) bool {
+	if entry[atVersion] == 1 {
+		return binary.BigEndian.Uint64(entry[atFingerprint:]) == own.Format1
+	}
+	return binary.BigEndian.Uint64(entry[atFingerprint:]) == own.Format2
+}
+
+func parse(start []byte, atTags int) (h Header, value []byte, err error) {
+	be, rest := binary.BigEndian, start[atTags:]
 	tags := int(be.Uint16(start[atTagCount:]))
 	if len(rest) < 8*tags {
 		return h, nil, ErrDamaged
@@ -147,6 +170,7 @@ func parse(start, rest []byte) (h Header, value []byte, err error) {
 		Expires:     Clock(be.Uint64(start[atExpires:])),
 		LoadTime:    time.Duration(be.Uint32(start[atLoadTime:])) * time.Microsecond,
 	}
+	h.OwnTTL = atTags > atNotes && start[atNotes] == noteOwnTTL
 	if tags > 0 {
 		h.Tags = make([]hint.ID, tags)
 		for i := range h.Tags {

@@ -2,7 +2,7 @@
 --   flag        'w' once somebody waits for it, else '-'
 --   failures    loads that have failed in a row
 --   not before  Redis's time in ms before which only a load that a caller cannot do without starts
---   token       "<owner>.<Redis's time: seconds>.<microseconds>", so that no two grants are alike;
+--   token       "<owner>.<Redis's time: seconds>.<microseconds>@<instance>", so that no two grants are alike;
 --               it starts with 'h' if its holder will hand over what it loads (finish.lua), and is
 --               empty when the lock is free and only remembers failures
 

@@ -6,6 +6,7 @@ package store
 import (
 	_ "embed" // for the scripts
 	"encoding/binary"
+	"net/url"
 	"strconv"
 	"strings"
 	"time"
@@ -38,6 +39,8 @@ var (
 	seizeLua string
 	//go:embed collect.lua
 	collectLua string
+	//go:embed inspect.lua
+	inspectLua string
 
 	fetchScript   = link.NewScript("fetch", fetchLua, link.PrimaryLua, roomLua, lookLua, lockLua, tokenLua, claimLua)
 	finishScript  = link.NewAnnouncingScript("finish", link.PrimaryLua, lockLua, finishLua)
@@ -45,6 +48,7 @@ var (
 	eraseScript   = link.NewScript("erase", eraseLua)
 	seizeScript   = link.NewScript("seize", lockLua, tokenLua, seizeLua)
 	collectScript = link.NewScript("collect", roomLua, collectLua)
+	inspectScript = link.NewScript("inspect", link.PrimaryLua, roomLua, lockLua, inspectLua)
 )
 
 const lockSuffix = ":lock"
@@ -70,11 +74,13 @@ type Store struct {
 	fetch, fetchWithLedger               [modes]struct{ plain, withTerms link.Call }
 	glance, glanceWithLedger             link.Call
 	finish, renew, erase, seize, collect link.Call
+	inspect                              link.Call
 }
 
 // Config describes a cache to its Store.
 type Config struct {
 	Prefix, Cache string
+	Instance      string        // goes into its load locks
 	Fingerprint   uint64        // of the entries that it writes
 	Lease, Grace  time.Duration // of its load locks; how long its values stay past their TTL
 	// Unless Sharded, a fetch also looks at the ledger: at its epoch, and if Tagged at its newest tag record.
@@ -84,6 +90,7 @@ type Config struct {
 
 // New returns the Store of a cache.
 func New(c Config) *Store {
+	instance := url.PathEscape(c.Instance) // a token has no space
 	ms, fingerprint := c.Lease.Milliseconds(), string(binary.BigEndian.AppendUint64(nil, c.Fingerprint))
 	s := &Store{
 		Namespace: NamespaceOf(c.Prefix, c.Cache),
@@ -91,8 +98,9 @@ func New(c Config) *Store {
 		finish:    link.Call{Script: finishScript, Merge: true, Args: []any{hint.Channel(c.Prefix), c.Cache, ms, fingerprint, c.Grace.Milliseconds()}},
 		renew:     link.Call{Script: renewScript, Merge: true, Args: []any{ms}},
 		erase:     link.Call{Script: eraseScript, Merge: true},
-		seize:     link.Call{Script: seizeScript, Merge: true, Args: []any{ms}, Nonce: true},
+		seize:     link.Call{Script: seizeScript, Merge: true, Args: []any{ms, instance}, Nonce: true},
 		collect:   link.Call{Script: collectScript, Merge: true, Room: true},
+		inspect:   link.Call{Script: inspectScript, Room: true},
 	}
 	ledgerKey := ledger.Key(c.Prefix, c.Cache)
 	s.glance = link.Call{Glance: []any{"time"}, Numbers: 2}
@@ -100,7 +108,7 @@ func New(c Config) *Store {
 	if c.Tagged {
 		s.glanceWithLedger.Glance, s.glanceWithLedger.Numbers = []any{"hmget", ledgerKey, "epoch", "marked"}, 2
 	}
-	for mode, name := range [modes]string{Peek: "peek", Watch: "watch", Load: "load"} {
+	for mode, name := range [modes]string{Peek: "peek", Watch: "watch", Load: "load@" + instance} {
 		call := link.Call{Script: fetchScript, Merge: true, Args: []any{name, c.Tagged, ms}, Nonce: true, Room: true}
 		s.fetch[mode].plain, s.fetch[mode].withTerms = call, call
 		call.Keys = []string{ledgerKey}

@@ -5,4 +5,4 @@ local function ownerOf(nonce, index) return index == 1 and 'h' .. nonce or strin
 
 local function owns(owner, token) return string.sub(token, 1, #owner + 1) == owner .. '.' end
 
-local function newToken(owner, time) return owner .. '.' .. time[1] .. '.' .. time[2] end
+local function newToken(owner, time, instance) return owner .. '.' .. time[1] .. '.' .. time[2] .. '@' .. instance end
