@@ -1,0 +1,155 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/corral/corral/internal/hint"
+	"github.com/corral/corral/internal/inside"
+	"github.com/corral/corral/internal/remote"
+	"github.com/corral/corral/internal/untyped"
+)
+
+type keyReport struct {
+	Cache      string  `json:"cache"`
+	Key        string  `json:"key"`
+	Hash       string  `json:"hash"`
+	Entries    []entry `json:"entries"`
+	Unreadable string  `json:"unreadable,omitempty"`
+	Loading    *load   `json:"loading,omitempty"`
+	Failures   int64   `json:"failed_loads,omitempty"`
+}
+
+type load struct {
+	Instance string `json:"instance"`
+	Left     span   `json:"lease_seconds"`
+}
+
+type entry struct {
+	NotServed   string   `json:"not_served,omitempty"`
+	Age         span     `json:"age_seconds"`
+	Left        span     `json:"left_seconds"`
+	LoadTime    span     `json:"load_seconds"`
+	Size        int      `json:"bytes"`
+	Format      int      `json:"format"`
+	Fingerprint string   `json:"fingerprint"`
+	Tags        []target `json:"tags,omitempty"`
+	Absent      bool     `json:"absent,omitempty"`
+	*untyped.Reading
+	Others []untyped.Reading `json:"other_readings,omitempty"`
+}
+
+func (s *session) get(ctx context.Context, operands []string) error {
+	name, text := operands[0], operands[1]
+	if _, err := s.findCache(ctx, name); err != nil {
+		return err
+	}
+	return s.withCache(name, func(c *anyCache) error {
+		in := inside.Of[string](c)
+		key, err := in.KeyOf(text)
+		if err != nil {
+			return err
+		}
+		found, err := in.L2.Inspect(key)
+		if err != nil {
+			return fmt.Errorf("cannot read the entry: %w", err)
+		}
+		r := keyReport{Cache: name, Key: text, Hash: hint.FormatIDs(key.ID), Entries: []entry{}, Failures: found.Failures}
+		for _, e := range found.Entries {
+			r.Entries = append(r.Entries, entryOf(&e))
+		}
+		if found.Unreadable != nil {
+			r.Unreadable = found.Unreadable.Error()
+		}
+		if found.Loading {
+			r.Loading = &load{found.Loader, span(found.LockLeft)}
+		}
+		s.print(r)
+		return nil
+	})
+}
+
+func entryOf(in *remote.Inspected) entry {
+	e := entry{
+		Age: span(in.Age), Left: span(in.TTL), LoadTime: span(in.LoadTime), Size: in.Size, Format: in.Format,
+		Fingerprint: fmt.Sprintf("%016x", in.Fingerprint), Tags: targetsOf(in.Tags), Absent: in.Absent,
+	}
+	if err := in.Refusal(); err != nil {
+		e.NotServed = err.Error()
+	}
+	if !in.Absent {
+		readings := untyped.Read(in.Value)
+		e.Reading, e.Others = &readings[0], readings[1:]
+	}
+	return e
+}
+
+func (r keyReport) table() (t table) {
+	t.add("cache", r.Cache)
+	t.add("key", quote(r.Key))
+	t.add("hash", "#"+r.Hash)
+	if r.Loading != nil {
+		t.add("loading", fmt.Sprintf("by %s, with %v of its lease left", quote(cmp.Or(r.Loading.Instance, "(unnamed)")), r.Loading.Left))
+	}
+	if r.Failures > 0 {
+		t.add("failed", count(int(r.Failures), "load")+" in a row")
+	}
+	if len(r.Entries) == 0 && r.Unreadable == "" {
+		t.add("entry", "none in Redis")
+	}
+	for _, e := range r.Entries {
+		t.add()
+		e.addTo(&t)
+	}
+	if r.Unreadable != "" {
+		t.add()
+		t.add("served", "no: "+r.Unreadable)
+	}
+	return t
+}
+
+func (e entry) addTo(t *table) {
+	if e.NotServed == "" {
+		t.add("served", "yes, to instances with this fingerprint")
+	} else {
+		t.add("served", "no: "+e.NotServed)
+	}
+	t.add("age", fmt.Sprintf("%v; its load took %v", e.Age, time.Duration(e.LoadTime)))
+	if e.Left > 0 {
+		t.add("time left", e.Left.String())
+	} else {
+		t.add("time left", fmt.Sprintf("none: stale for %v", -e.Left))
+	}
+	t.add("size", count(e.Size, "byte"))
+	t.add("format", fmt.Sprint(e.Format))
+	t.add("fingerprint", e.Fingerprint)
+	if len(e.Tags) > 0 {
+		t.add("tags", joinTargets(e.Tags))
+	}
+	if e.Absent {
+		t.add("value", "none: the loader did not find the key")
+		return
+	}
+	t.add("codec", e.Codec+", by its look")
+	addValue(t, "value", e.Reading)
+	for _, other := range e.Others {
+		addValue(t, "or as "+other.Codec, &other)
+	}
+}
+
+func addValue(t *table, label string, r *untyped.Reading) {
+	var text bytes.Buffer
+	_ = json.Indent(&text, r.Value, "", "  ")
+	for line := range strings.SplitSeq(text.String(), "\n") {
+		t.add(label, line)
+		label = ""
+	}
+	if r.Cut {
+		t.add("", "(cut short)")
+	}
+}

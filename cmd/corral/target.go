@@ -1,0 +1,35 @@
+package main
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/corral/corral/internal/hint"
+)
+
+// A target is a key or a tag, of which records and entries have only the ID.
+type target struct {
+	Hash string `json:"hash"`
+	Text string `json:"text,omitempty"` // of an integer
+}
+
+func targetsOf(ids []hint.ID) []target {
+	targets := make([]target, len(ids))
+	for i, id := range ids {
+		targets[i].Hash = hint.FormatIDs(id)
+		if n, ok := id.Integer(); ok {
+			targets[i].Text = strconv.FormatInt(n, 10)
+		}
+	}
+	return targets
+}
+
+func joinTargets(targets []target) string {
+	names := make([]string, len(targets))
+	for i, t := range targets {
+		if names[i] = t.Text; t.Text == "" {
+			names[i] = "#" + t.Hash
+		}
+	}
+	return strings.Join(names, " ")
+}
