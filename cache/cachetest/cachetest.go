@@ -22,7 +22,7 @@ const timeout = 10 * time.Second
 //
 // Inside [testing/synctest.Test], call it with the bubble's t. TTLs then pass in virtual time,
 // and [testing/synctest.Wait] lets a write reach the other instances. Outside a bubble, or
-// among more than 16 instances, that may take up to MaxLag, unless the cache is Strict.
+// among 32 instances or more, that may take up to MaxLag, unless the cache is Strict.
 //
 // The embedded Redis visits every key at each command, so it suits up to a few thousand.
 func Fleet(t testing.TB, n int) []*cache.Client {
