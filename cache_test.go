@@ -172,7 +172,7 @@ func TestRenewalDoesNotRecreateALock(t *testing.T) {
 func TestLateSetCannotUndoADelete(t *testing.T) {
 	eachTopology(t, func(t *testing.T, f *fleet) {
 		a := f.start(options{})
-		steps := []*faultnet.Rule{a.net.Capture(faultnet.Script("seize")), a.net.Capture(faultnet.Script("finish"))}
+		steps := []*faultnet.Rule{a.net.Capture(faultnet.Script("seize")), a.net.Capture(faultnet.Script("replace"))}
 		Must(t, a.Set(ctx, "k", 7))
 		Equal(t, "stored", f.inL2("k"), true)
 		Must(t, a.Delete(ctx, "k"))
@@ -590,7 +590,7 @@ func TestRoundTrips(t *testing.T) {
 	a.update("warm") // so that Redis has the scripts
 	a.read("warm")
 	trips := func(in *instance, do func()) int64 {
-		count := in.net.Count(faultnet.Script("fetch", "finish", "erase", "seize", "append", "renew", "acks"))
+		count := in.net.Count(faultnet.Script("fetch", "finish", "erase", "seize", "replace", "append", "renew", "acks"))
 		do()
 		return count.Trips.Load()
 	}
@@ -598,6 +598,8 @@ func TestRoundTrips(t *testing.T) {
 	Equal(t, "L1 hit", trips(a, func() { a.read("k") }), 0)
 	Equal(t, "L2 hit", trips(b, func() { b.read("k") }), 1)
 	Equal(t, "Delete", trips(a, func() { a.update("k") }), 1)
+	Must(t, a.Set(ctx, "warm", 1))
+	Equal(t, "Set", trips(a, func() { Must(t, a.Set(ctx, "k", 1)) }), 2)
 	Equal(t, "Delete of 100", trips(a, func() { Must(t, a.Delete(ctx, numbered(100)...)) }), 1)
 	many := func(in *instance) func() {
 		return func() { _, err := in.GetOrLoadMany(ctx, numbered(300)[100:], f.db.loadMany); Must(t, err) }

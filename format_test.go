@@ -3,6 +3,7 @@ package corral_test
 import (
 	"encoding/hex"
 	"fmt"
+	"math"
 	"regexp"
 	"testing"
 	"time"
@@ -40,7 +41,7 @@ func TestStoredEntriesAndLedgerOpen(t *testing.T) {
 		Must(t, err)
 		f.admin.Set(ctx, f.entryKey(key), bytes, time.Hour)
 	}
-	a := f.start(tagged(options{}))
+	a := f.start(tagged(options{TTL: math.MaxInt64})) // a shorter one would apply to them
 	Equal(t, "the entry", a.read("8"), 5)
 	Equal(t, "the entry whose tag was deleted", a.read("7"), 0)
 	Equal(t, "bad entries", a.Stats().BadEntries, 0)

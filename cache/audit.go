@@ -72,7 +72,7 @@ func (c *Cache[K, V]) auditPicked(ctx context.Context, reads []read[K, V], load 
 	}
 	for chunk := range slices.Chunk(suspects, c.opts.MaxBatch) {
 		values := c.refreshValues(ctx)
-		c.client.tasks.Go(func() { c.audit(values, chunk, load) })
+		c.tasks.Go(func() { c.audit(values, chunk, load) })
 	}
 }
 
@@ -151,7 +151,7 @@ func (c *Cache[K, V]) reload(values context.Context, suspects []suspect[K, V], l
 	for _, s := range suspects {
 		m.newFlight(s.key, s.ref) // which no table has, so nobody joins it
 	}
-	ctx, cancel := context.WithCancelCause(c.client.tasks.Ctx)
+	ctx, cancel := context.WithCancelCause(c.tasks.Ctx)
 	defer cancel(nil)
 	defer m.ticket.Release()
 	if !m.ticket.Try() {
@@ -172,7 +172,7 @@ func (c *Cache[K, V]) reload(values context.Context, suspects []suspect[K, V], l
 func (c *Cache[K, V]) outwait(t mono.Time) bool {
 	select {
 	case <-time.After(c.opts.MaxLag):
-	case <-c.client.tasks.Ctx.Done():
+	case <-c.tasks.Ctx.Done():
 		return false
 	}
 	return c.l2.CatchUp(mono.Now()) == nil && c.view.Followed.AsOf() >= t && c.l2.Stats().Pending == 0
@@ -183,12 +183,12 @@ func (c *Cache[K, V]) stillServed(s *suspect[K, V]) bool {
 	if c.l1.resident(&s.ref) == s.cached {
 		return mono.Now() < s.cached.expires
 	}
-	found, ok := remote.Peek(c.l2, s.ref)
-	return ok && found.Signature == s.cached.signature
+	found, verdict := remote.Peek(c.l2, s.ref)
+	return verdict == remote.Found && found.Signature == s.cached.signature
 }
 
 func (c *Cache[K, V]) reportWrong(s *suspect[K, V]) {
-	err := c.remove(c.client.tasks.Ctx, &remote.Removal{Keys: []store.Key{s.ref}})
+	err := c.remove(c.tasks.Ctx, &remote.Removal{Keys: []store.Key{s.ref}})
 	if errors.Is(err, ErrClosed) {
 		return
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/corral/corral/internal/remote"
 	"github.com/corral/corral/internal/shape"
 	"github.com/corral/corral/internal/store"
+	"github.com/corral/corral/internal/tasks"
 	"github.com/corral/corral/internal/trip"
 )
 
@@ -31,6 +32,9 @@ type Cache[K comparable, V any] struct {
 	name   string
 	opts   Options[K, V]
 	absent *absence
+
+	tasks  *tasks.Group           // its calls and their loads
+	closed func() <-chan struct{} // starts to close it, once
 
 	keys      keytext.Encoder[K]
 	namespace store.Namespace
@@ -49,7 +53,7 @@ type Cache[K comparable, V any] struct {
 }
 
 // New returns the cache called name, which is up to 128 letters, digits, '.', '_'
-// and '-'. A Client has one cache per name.
+// and '-'. A Client has one cache per name, until that is closed.
 func New[K comparable, V any](client *Client, name string, opts Options[K, V]) (*Cache[K, V], error) {
 	c, err := configure(client, name, opts)
 	if err != nil {
@@ -111,8 +115,9 @@ func (c *Cache[K, V]) start() member {
 	if c.opts.TTLFunc != nil { // which may go by the present time, and so says nothing of an earlier load
 		ttl = mono.Longest
 	}
+	c.tasks, c.closed = tasks.Under(c.client.tasks.Ctx), sync.OnceValue(c.startClosing)
 	c.l2 = c.client.conn.Open(remote.Config{
-		Name: c.name, View: c.view, Local: c.flights, LockLease: c.opts.LockLease, Tagged: c.opts.Tags != nil,
+		Name: c.name, Life: c.tasks.Ctx, View: c.view, Local: c.flights, LockLease: c.opts.LockLease, Tagged: c.opts.Tags != nil,
 		TTL: ttl, NotFoundTTL: min(max(c.opts.NotFoundTTL, 0), mono.Longest),
 		LoadTimeout: c.opts.LoadTimeout, Grace: c.l1.grace, MaxFleetLoads: c.opts.MaxFleetLoads, Gate: c.gate,
 		Fingerprints: fingerprints(&c.opts, c.entries.route.Schema()), OnError: c.notices.redis, OnBadEntry: c.notices.badEntry,
@@ -120,11 +125,29 @@ func (c *Cache[K, V]) start() member {
 	return c
 }
 
-// close empties L1 first, so that every later read misses and meets ErrClosed.
-func (c *Cache[K, V]) close() {
-	c.flights.Close()
-	c.l2.Close()
+// Close cancels the cache's loads, and frees its memory and its name. Later calls return ErrClosed. Its
+// entries stay in Redis, and the Client goes on retrying its failed writes. A hook may call it.
+func (c *Cache[K, V]) Close() error {
+	c.client.hooks.Await(c.close())
+	return nil
 }
+
+func (c *Cache[K, V]) close() <-chan struct{} { return c.closed() }
+
+func (c *Cache[K, V]) startClosing() <-chan struct{} {
+	c.tasks.Stop(ErrClosed)
+	closed := make(chan struct{})
+	go func() {
+		defer close(closed)
+		c.tasks.Wait()    // first, or a late question would take a Strict lease again
+		c.flights.Close() // so that every later read misses, and meets ErrClosed
+		c.l2.Close()
+		c.client.unregister(c.name)
+	}()
+	return closed
+}
+
+func (c *Cache[K, V]) hasTags() bool { return c.opts.Tags != nil }
 
 // keyOf returns key in the forms that Redis and the ledger need.
 func (c *Cache[K, V]) keyOf(key K) (store.Key, error) {

@@ -1,7 +1,9 @@
 package cache
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -29,7 +31,7 @@ type Client struct {
 	followers hooks.List[inside.Follower]
 
 	conn  remote.Conn
-	tasks *tasks.Group // its calls and their loads
+	tasks *tasks.Group // what outlives a cache: failed writes and followers
 
 	mu     sync.RWMutex
 	caches map[string]member
@@ -38,8 +40,10 @@ type Client struct {
 // A member is a Cache of any type, as its Client sees it.
 type member interface {
 	Stats() Stats
+	DeleteTags(context.Context, ...string) error
+	hasTags() bool
 	remove(context.Context, *remote.Removal) error
-	close()
+	close() <-chan struct{}
 }
 
 // NewClient returns a Client over rdb: a single server, Sentinel or Cluster. It
@@ -84,10 +88,33 @@ func (c *Client) register(name string, start func() member) error {
 	return nil
 }
 
+func (c *Client) unregister(name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.tasks.Stopped() { // the Stats of a closed Client keep its caches
+		delete(c.caches, name)
+	}
+}
+
 func (c *Client) members() []member {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	return slices.Collect(maps.Values(c.caches))
+}
+
+// DeleteTags is [Cache.DeleteTags] in each of the Client's caches that has Options.Tags, so that one
+// tag can cover a user by id, by email and in lists. It does not reach a cache that only other Clients have.
+func (c *Client) DeleteTags(ctx context.Context, tags ...string) error {
+	tagged := slices.DeleteFunc(c.members(), func(cache member) bool { return !cache.hasTags() })
+	errs := make([]error, len(tagged))
+	var writes sync.WaitGroup
+	for i, cache := range tagged {
+		writes.Go(func() { errs[i] = cache.DeleteTags(ctx, tags...) })
+	}
+	if writes.Wait(); c.tasks.Stopped() {
+		return ErrClosed
+	}
+	return cmp.Or(slices.DeleteFunc(errs, func(err error) bool { return errors.Is(err, ErrClosed) })...)
 }
 
 // Shutdown waits until the invalidations of failed writes have been delivered,
@@ -120,7 +147,7 @@ func (c *Client) Close() error {
 		c.tasks.Wait() // first, or a late question would take a Strict lease again
 		var closing sync.WaitGroup
 		for _, cache := range c.members() {
-			closing.Go(cache.close)
+			closing.Go(func() { <-cache.close() })
 		}
 		closing.Wait()
 		c.conn.Close()

@@ -61,10 +61,10 @@ func (k *call[K, V]) watchForCycle(ctx context.Context, reads []read[K, V]) (_ c
 				names = append(names, f.Data.attempt.Key.Name())
 			}
 		}
-		if len(names) == 0 || !c.client.tasks.Enter() {
+		if len(names) == 0 || !c.tasks.Enter() {
 			return
 		}
-		defer c.client.tasks.Leave()
+		defer c.tasks.Leave()
 		found, done, err := c.client.conn.Wait(within.names(), names)
 		defer done()
 		if found != nil {
@@ -74,7 +74,7 @@ func (k *call[K, V]) watchForCycle(ctx context.Context, reads []read[K, V]) (_ c
 		}
 		select {
 		case <-wait.Done():
-		case <-c.client.tasks.Ctx.Done():
+		case <-c.tasks.Ctx.Done():
 		}
 	})
 	return wait, func() {

@@ -48,23 +48,28 @@ type draft[V any] struct {
 	err     error // why it cannot be cached
 }
 
-// absence prepares the entry of an absent key.
-func (m *entryMaker[K, V]) absence() draft[V] {
+// absence prepares the entry of an absent key. ownTTL, unless nil, replaces the options'.
+func (m *entryMaker[K, V]) absence(ownTTL *time.Duration) draft[V] {
 	d := draft[V]{item: new(item[V]), ttl: m.jitter(m.opts.NotFoundTTL)}
+	if ownTTL != nil && d.ttl > 0 {
+		d.ttl = m.jitter(*ownTTL)
+	}
 	if d.item.Value.absent = true; m.opts.Tags != nil {
 		d.item.Value.tags = remote.AbsenceTag
 	}
 	if d.ttl > 0 {
-		d.encoded = store.Draft(0, false, 0)
+		d.encoded = store.Draft(0, ownTTL != nil, 0)
 	}
 	return d
 }
 
 // value prepares v's entry. The entry holds v as decoded again, so that every
 // caller sees the same value, and none shares memory with the loader.
-func (m *entryMaker[K, V]) value(key K, v V) draft[V] {
+func (m *entryMaker[K, V]) value(key K, v V, ownTTL *time.Duration) draft[V] {
 	d := draft[V]{item: new(item[V]), ttl: m.opts.TTL}
-	if m.opts.TTLFunc != nil {
+	if ownTTL != nil {
+		d.ttl = *ownTTL
+	} else if m.opts.TTLFunc != nil {
 		d.ttl = m.opts.TTLFunc(key, v)
 	}
 	e := &d.item.Value
@@ -74,7 +79,7 @@ func (m *entryMaker[K, V]) value(key K, v V) draft[V] {
 		}
 	}
 	if d.ttl = m.jitter(d.ttl); d.ttl > 0 {
-		d.encoded, d.err = m.roundTrip(&v, e)
+		d.encoded, d.err = m.roundTrip(&v, e, ownTTL != nil)
 	}
 	if d.encoded == nil {
 		e.value = v
@@ -82,12 +87,12 @@ func (m *entryMaker[K, V]) value(key K, v V) draft[V] {
 	return d
 }
 
-func (m *entryMaker[K, V]) roundTrip(v *V, e *entry[V]) ([]byte, error) {
+func (m *entryMaker[K, V]) roundTrip(v *V, e *entry[V], ownTTL bool) ([]byte, error) {
 	const usualSize = 400
 	if len(e.tags) > store.MaxTags {
 		return nil, fmt.Errorf("a value has %d tags, over the limit of %d", len(e.tags), store.MaxTags)
 	}
-	return m.route.Take(store.Draft(len(e.tags), false, usualSize), v, &e.value)
+	return m.route.Take(store.Draft(len(e.tags), ownTTL, usualSize), v, &e.value)
 }
 
 func (m *entryMaker[K, V]) jitter(ttl time.Duration) time.Duration {

@@ -17,8 +17,8 @@ var (
 	// ErrUnavailable matches the error of a call that needed Redis and did not
 	// get its answer. A write that returns it may or may not have taken effect.
 	ErrUnavailable = errors.New("corral/cache: Redis is unavailable")
-	// ErrClosed is returned by calls on a closed Client.
-	ErrClosed = errors.New("corral/cache: the client is closed")
+	// ErrClosed is returned by calls on a closed Client or Cache.
+	ErrClosed = errors.New("corral/cache: the cache or its client is closed")
 	// ErrOverloaded is returned when a load is shed: misses keep coming faster than
 	// MaxLoads or MaxFleetLoads lets them be loaded, or the queue would leave it too little time.
 	ErrOverloaded = errors.New("corral/cache: too many loads are queued")

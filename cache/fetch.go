@@ -9,7 +9,7 @@ import (
 // send asks L2 for flights. It claims their locks only if a miss is likely, and a load could start at once.
 func (m *miss[K, V]) send(flights []*flight.Flight[cargo[K, V]], mayBlock bool) {
 	c := m.cache
-	if c.client.tasks.Stopped() {
+	if c.tasks.Stopped() {
 		m.fail(flights, ErrClosed)
 		return
 	}

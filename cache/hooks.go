@@ -2,9 +2,11 @@ package cache
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/corral/corral/internal/hooks"
+	"github.com/corral/corral/internal/remote"
 )
 
 // Hooks let a program watch a Client at work. Any of them may be nil. They run on
@@ -14,6 +16,9 @@ type Hooks struct {
 	// OnLoad is called before a loader. The loader gets the context that it
 	// returns, and done, unless nil, gets the outcome. Absence is no error.
 	OnLoad func(ctx context.Context, load LoadInfo) (_ context.Context, done func(error))
+	// OnWrite is called before each write, and done, unless nil, gets the outcome. A write under
+	// InTransaction is told as that ends. Those of package follow, and retries, are not told.
+	OnWrite func(ctx context.Context, write WriteInfo) (_ context.Context, done func(error))
 	// OnRedis is called after each round trip, which several calls may share. err
 	// matches ErrUnavailable if Redis could not serve it, and is else Redis's refusal.
 	OnRedis func(elapsed time.Duration, err error)
@@ -22,6 +27,15 @@ type Hooks struct {
 	OnError func(cache string, err error)
 	// OnWrong is called for each entry that Options.Audit has found wrong, and removed.
 	OnWrong func(WrongInfo)
+}
+
+// WriteInfo describes one write.
+type WriteInfo struct {
+	Cache string   // the cache's name
+	Keys  []string // the texts of the keys that it removes, or sets
+	Tags  []string // those that it removes
+	Set   bool     // it gives Keys new values
+	Clear bool     // it removes everything
 }
 
 // WrongInfo describes an entry that differed from what its loader returns.
@@ -44,6 +58,17 @@ func (c *Client) AddHooks(h Hooks) (remove func()) { return c.hooks.Add(h) }
 
 func (c *Client) onLoad(ctx context.Context, load LoadInfo) (context.Context, func(error)) {
 	return hooks.Begin(ctx, &c.hooks, load, func(h *Hooks) hooks.Span[LoadInfo] { return h.OnLoad })
+}
+
+func (c *Client) onWrite(ctx context.Context, cache string, what *remote.Removal, set bool) (context.Context, func(error)) {
+	info := WriteInfo{Cache: cache, Set: set, Clear: what.All}
+	if !c.hooks.Empty() {
+		info.Tags = slices.Clone(what.Tags)
+		for i := range what.Keys {
+			info.Keys = append(info.Keys, what.Keys[i].Text)
+		}
+	}
+	return hooks.Begin(ctx, &c.hooks, info, func(h *Hooks) hooks.Span[WriteInfo] { return h.OnWrite })
 }
 
 func (c *Client) onRedis(elapsed time.Duration, err error) {

@@ -38,10 +38,10 @@ func (c *Cache[K, V]) Inspect(ctx context.Context, key K) (EntryInfo, error) {
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return EntryInfo{}, err
 	}
-	if !c.client.tasks.Enter() {
+	if !c.tasks.Enter() {
 		return EntryInfo{}, ErrClosed
 	}
-	defer c.client.tasks.Leave()
+	defer c.tasks.Leave()
 
 	found, err := c.l2.Inspect(ref)
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/admit"
+	"github.com/corral/corral/internal/caller"
 	"github.com/corral/corral/internal/contain"
 	"github.com/corral/corral/internal/cycle"
 	"github.com/corral/corral/internal/flight"
@@ -36,7 +37,7 @@ func (m *miss[K, V]) startLoad(flights []*flight.Flight[cargo[K, V]]) {
 		m.load(flights, place, timeout)
 		return
 	}
-	c.client.tasks.Fork(func() {
+	c.tasks.Fork(func() {
 		m.load(flights, place, timeout)
 		c.l1.Trim()
 	})
@@ -49,17 +50,17 @@ func (m *miss[K, V]) load(flights []*flight.Flight[cargo[K, V]], place admit.Pla
 	if m.background {
 		c.counts.refreshes.Add(uint64(len(flights)))
 	}
-	drafts, err := m.superviseLoader(c.client.tasks.Ctx, flights, timeout)
+	drafts, err := m.superviseLoader(c.tasks.Ctx, flights, timeout)
 	if err == nil {
 		c.gate.Observe(mono.Now().Sub(l.Began) + 2*flights[0].Data.attempt.RoundTrip())
 	}
 	if place.Release(); err == nil {
-		_ = c.commit(flights, drafts, l) // callers get their values all the same
+		c.commit(flights, drafts, l)
 		return
 	}
 
 	outcome := store.Failed
-	if c.client.tasks.Stopped() {
+	if c.tasks.Stopped() {
 		outcome, err = store.Abandoned, ErrClosed
 	} else if c.counts.loadErrors.Add(uint64(len(flights))); m.background {
 		c.notices.report(noticeRefresh, err)
@@ -95,6 +96,10 @@ func (m *miss[K, V]) superviseLoader(life context.Context, flights []*flight.Fli
 	if c.opts.KeyFunc != nil && len(flights) == 1 {
 		base.loading = keytext.Loading[K]{Key: flights[0].Data.key, Text: &c.opts.KeyFunc}
 	}
+	if d := &flights[0].Data; len(flights) == 1 && (!m.background || d.refreshing != nil) { // an audit must not be told what to find
+		key, redisFailed := &d.attempt.Key, d.attempt.SkipL2
+		base.told.Old = func() any { return c.previous(key, redisFailed) }
+	}
 	ctx, cancel := context.WithTimeoutCause(base, timeout, errLoadTimeout)
 	defer cancel()
 	if base.ended = ctx; ctx.Err() != nil {
@@ -103,22 +108,22 @@ func (m *miss[K, V]) superviseLoader(life context.Context, flights []*flight.Fli
 
 	c.counts.loads.Add(uint64(len(flights)))
 	ctx, done := c.client.onLoad(ctx, LoadInfo{Cache: c.name, Keys: len(flights), Background: m.background})
-	drafts, err := contain.Run(ctx, func(ctx context.Context) ([]draft[V], error) { return m.draftsOf(ctx, flights) })
+	drafts, err := contain.Run(ctx, func(ctx context.Context) ([]draft[V], error) { return m.draftsOf(ctx, flights, &base.told) })
 	done(err)
 	return drafts, err
 }
 
 // draftsOf returns a draft for each flight. It may outlive its load, so it changes none of them.
-func (m *miss[K, V]) draftsOf(ctx context.Context, flights []*flight.Flight[cargo[K, V]]) ([]draft[V], error) {
+func (m *miss[K, V]) draftsOf(ctx context.Context, flights []*flight.Flight[cargo[K, V]], told *caller.Load) ([]draft[V], error) {
 	c, keys, drafts := m.cache, make([]K, len(flights)), make([]draft[V], len(flights))
 	for i, f := range flights {
 		keys[i] = f.Data.key
 	}
 	err := c.callLoader(ctx, m.source, keys, func(i int, v V, found bool) {
-		if found {
-			drafts[i] = c.entries.value(keys[i], v)
+		if ttl := told.TTL(); found {
+			drafts[i] = c.entries.value(keys[i], v, ttl)
 		} else {
-			drafts[i] = c.entries.absence()
+			drafts[i] = c.entries.absence(ttl)
 		}
 	})
 	if err != nil {
@@ -153,9 +158,17 @@ func (c *Cache[K, V]) callLoader(ctx context.Context, s source[K, V], keys []K, 
 	return nil
 }
 
-// commit stores drafts under their flights' grants, and lands the flights. It returns a Redis
-// error, if there was one.
-func (c *Cache[K, V]) commit(flights []*flight.Flight[cargo[K, V]], drafts []draft[V], l remote.Load) error {
+// commit stores drafts under their flights' grants, and lands the flights. Callers get their values whatever Redis says.
+func (c *Cache[K, V]) commit(flights []*flight.Flight[cargo[K, V]], drafts []draft[V], l remote.Load) {
+	l = c.resultsOf(flights, drafts, l)
+	_ = c.l2.Finish(l)
+	for i, f := range flights {
+		c.flights.Land(f, c.settle(f, &drafts[i], &l.Results[i], !f.Data.contested))
+	}
+}
+
+// resultsOf returns l, ended now with drafts.
+func (c *Cache[K, V]) resultsOf(flights []*flight.Flight[cargo[K, V]], drafts []draft[V], l remote.Load) remote.Load {
 	l.Ended, l.Results = mono.Now(), make([]remote.Result, len(flights))
 	for i, f := range flights {
 		d, e := &drafts[i], &drafts[i].item.Value
@@ -169,27 +182,22 @@ func (c *Cache[K, V]) commit(flights []*flight.Flight[cargo[K, V]], drafts []dra
 			l.Results[i].Outcome = store.Uncacheable
 		}
 	}
-	err := c.l2.Finish(l)
+	return l
+}
 
-	for i, f := range flights {
-		it, res, isSet := drafts[i].item, &l.Results[i], f.Data.miss == nil
-		it.Value.signature, f.Data.entry, f.Data.origin = res.Signature, &it.Value, fromOwnLoad
-		var updateL1 func()
-		switch {
-		case res.Outcome == store.Uncacheable:
-			c.notices.uncacheable(drafts[i].err)
-			updateL1 = func() { c.l1.Delete(uint64(res.Key.ID)) } // an older value must not live on as a stale one
-		case res.Refused:
-			c.counts.refusedStores.Add(1)
-		case !f.Data.contested && (!isSet || !res.Failed):
-			size := c.l1.prepare(it, &res.Key, f.Data.tick)
-			updateL1 = func() { c.l1.put(res.Key.ID, it, size) }
-		}
-		if isSet {
-			c.flights.LandWrite(f, updateL1)
-		} else {
-			c.flights.Land(f, updateL1)
-		}
+// settle gives f its outcome, and returns what is to become of L1 as it lands, or nil.
+func (c *Cache[K, V]) settle(f *flight.Flight[cargo[K, V]], d *draft[V], res *remote.Result, mayKeep bool) (updateL1 func()) {
+	it, id := d.item, res.Key.ID
+	it.Value.signature, f.Data.entry, f.Data.origin = res.Signature, &it.Value, fromOwnLoad
+	switch {
+	case res.Outcome == store.Uncacheable:
+		c.notices.uncacheable(d.err)
+		return func() { c.l1.Delete(uint64(id)) } // an older value must not live on as a stale one
+	case res.Refused:
+		c.counts.refusedStores.Add(1)
+	case mayKeep:
+		size := c.l1.prepare(it, &res.Key, f.Data.tick)
+		return func() { c.l1.put(id, it, size) }
 	}
-	return err
+	return nil
 }

@@ -141,7 +141,7 @@ func (m *miss[K, V]) next() (first state, taken []*flight.Flight[cargo[K, V]]) {
 // is for an L2 hit. What could block for longer than ctx and until allow goes to a goroutine.
 func (m *miss[K, V]) start(ctx context.Context, until mono.Time) (ended bool) {
 	_, flights := m.next()
-	if !m.cache.client.tasks.Enter() {
+	if !m.cache.tasks.Enter() {
 		m.fail(flights, ErrClosed)
 		return false
 	}
@@ -187,7 +187,7 @@ func (m *miss[K, V]) end() {
 	m.ticket.Release()
 	m.refresh.Release()
 	m.cache.l1.Trim()
-	m.cache.client.tasks.Leave()
+	m.cache.tasks.Leave()
 }
 
 // queue waits until the miss may load, and returns the flights that are still to be loaded then.
@@ -198,7 +198,7 @@ func (m *miss[K, V]) queue(flights []*flight.Flight[cargo[K, V]]) []*flight.Flig
 	c := m.cache
 	c.flights.Pause(flights)
 	wanted := func() bool { return slices.ContainsFunc(flights, (*flight.Flight[cargo[K, V]]).Wanted) }
-	switch delayed, err := m.ticket.Wait(c.client.tasks.Ctx, c.opts.LoadTimeout, wanted); {
+	switch delayed, err := m.ticket.Wait(c.tasks.Ctx, c.opts.LoadTimeout, wanted); {
 	case err == nil && delayed:
 		return m.stillWanted(flights)
 	case err == nil:
@@ -255,7 +255,7 @@ func (m *miss[K, V]) wait(flights []*flight.Flight[cargo[K, V]]) {
 	for _, f := range flights {
 		limit = min(limit, f.Data.attempt.HeldUntil().Sub(now)+margin)
 	}
-	woken, rest := c.flights.Sleep(c.client.tasks.Ctx, flights, limit)
+	woken, rest := c.flights.Sleep(c.tasks.Ctx, flights, limit)
 	if len(woken) == 0 {
 		m.fail(rest, ErrClosed)
 		return

@@ -13,7 +13,7 @@ import (
 	"github.com/corral/corral/internal/store"
 )
 
-// A loadContext is what a loader runs under. It ends with the Client, has the
+// A loadContext is what a loader runs under. It ends with the Cache, has the
 // values of the caller that led the load, and knows which keys are being loaded.
 type loadContext struct {
 	context.Context
@@ -26,6 +26,7 @@ type loadContext struct {
 	ticket  *admit.Ticket
 	loader  *cycle.Loader // outer's, if the load is unshared: nobody else can wait for it
 	loading any           // a keytext.Loading, or nil
+	told    caller.Load
 }
 
 type loadKey struct{ caller.Bound }
@@ -34,10 +35,12 @@ func (l *loadContext) Value(key any) any {
 	switch key {
 	case loadKey{}:
 		return l
+	case caller.LoadKey{}:
+		return &l.told
 	case keytext.LoadingKey{}: // never an outer load's
 		return l.loading
 	}
-	// The Client's context answers only the context package's own key, which
+	// The Cache's context answers only the context package's own key, which
 	// must not lead to the caller's cancellation.
 	if v := l.Context.Value(key); v != nil {
 		return v

@@ -28,7 +28,7 @@ func (c *Cache[K, V]) refreshDue(ctx context.Context, reads []read[K, V], load s
 	for chunk := range slices.Chunk(due, c.opts.MaxBatch) {
 		values := c.refreshValues(ctx)
 		place, ok := c.gate.TryRefresh()
-		if !ok || !c.client.tasks.Enter() {
+		if !ok || !c.tasks.Enter() {
 			place.Release()
 			return
 		}

@@ -94,7 +94,7 @@ func (k call[K, V]) resolve(ctx context.Context, reads []read[K, V]) error {
 
 // check refuses a call that cannot be served, before anything is sent.
 func (c *Cache[K, V]) check(ctx context.Context, reads []read[K, V], within *loadContext) (err error) {
-	if c.client.tasks.Stopped() {
+	if c.tasks.Stopped() {
 		return ErrClosed
 	}
 	for i := range reads {

@@ -101,7 +101,7 @@ func (m *miss[K, V]) landStale(flights []*flight.Flight[cargo[K, V]], note func(
 	hasValue := func(f *flight.Flight[cargo[K, V]]) bool {
 		return f.Data.spare.Load() != nil || c.l1.resident(&f.Data.attempt.Key) != nil
 	}
-	if c.opts.StaleIfError == 0 || !m.loads() || c.client.tasks.Stopped() || !slices.ContainsFunc(flights, hasValue) {
+	if c.opts.StaleIfError == 0 || !m.loads() || c.tasks.Stopped() || !slices.ContainsFunc(flights, hasValue) {
 		return flights
 	}
 	began := c.beginRead(flights)

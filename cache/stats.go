@@ -57,7 +57,6 @@ func (s *Stats) add(t Stats) {
 	s.LocalEntries += t.LocalEntries
 	s.LocalBytes += t.LocalBytes
 	s.Lag = max(s.Lag, t.Lag)
-	s.Pending += t.Pending
 }
 
 type counters struct {
@@ -94,7 +93,7 @@ func (c *Cache[K, V]) Stats() Stats {
 
 // ClientStats describe a Client's caches.
 type ClientStats struct {
-	Stats                   // their sum; Lag is the longest
+	Stats                   // their sum; Lag is the longest, and Pending includes closed caches'
 	Caches map[string]Stats // each, by name
 	// Followers has those of package follow that keep the Client's caches, by name.
 	Followers map[string]FollowerStats
@@ -117,6 +116,7 @@ func (c *Client) Stats() ClientStats {
 		all.Caches[name] = cache.Stats()
 		all.add(all.Caches[name])
 	}
+	all.Pending = c.conn.Undelivered()
 	c.followers.Each(func(f *inside.Follower) {
 		if all.Followers == nil {
 			all.Followers = make(map[string]FollowerStats)

@@ -256,3 +256,33 @@ func TestVoucherFromAnEarlierPrimarysClockIsDropped(t *testing.T) {
 	Must(t, f.Close())
 	Equal(t, "Sync", Receive(t, synced), follow.ErrClosed)
 }
+
+func TestNothingIsVouchedForWhileARemovalIsUndelivered(t *testing.T) {
+	t.Parallel()
+	r := Real(t)
+	c, s, f, _ := onRedis(t, r)
+	Must(t, r.Client(t).Do(t.Context(), "ACL", "SETUSER", "default", "-del").Err())
+	s.insert(t, "1")
+	s.round(t, feed.TableState{})
+	Equal(t, "Pending", c.Stats().Pending, 1)
+	Equal(t, fmt.Sprint(f.Status().Err, " is of that"), strings.Contains(fmt.Sprint(f.Status().Err), "yet to reach Redis"), true)
+}
+
+// No question comes by the clock for a while, and the subscription is kept from coming back.
+func TestRedisThatRestartsFromASnapshotIsAskedFirst(t *testing.T) {
+	t.Parallel()
+	r := Real(t)
+	c, s, _, net := onRedis(t, r)
+	server := r.Servers[0]
+	Eventually(t, "it has subscribed", func() bool { return len(server.Admin.PubSubChannels(t.Context(), "*").Val()) > 0 })
+	Must(t, server.Admin.Save(t.Context()).Err())
+	s.insert(t, "1")
+	s.round(t, feed.TableState{})
+	Must(t, c.Set(t.Context(), 2, ""))
+	_, err := c.Inspect(t.Context(), 2) // so that it knows itself followed
+	Must(t, err)
+	subscribing := net.HoldRequest(func(args []string) bool { return args[0] == "subscribe" })
+	Must(t, server.Restart())
+	Receive(t, subscribing.Reached())
+	Equal(t, "the removed entry is back", has(t, c, 1), false)
+}

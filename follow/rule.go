@@ -8,7 +8,6 @@ import (
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/internal/contain"
 	"github.com/corral/corral/internal/feed"
-	"github.com/corral/corral/internal/hint"
 	"github.com/corral/corral/internal/inside"
 	"github.com/corral/corral/internal/keytext"
 	"github.com/corral/corral/internal/remote"
@@ -86,9 +85,7 @@ func Tags[K comparable, V any](c *cache.Cache[K, V], table string, tags func(Row
 		r.err = errors.New("its cache has no Options.Tags")
 	}
 	r.method, r.endsAbsent, r.remove = "tags "+in.Version, true, func(row Row, removal *remote.Removal) error {
-		for _, tag := range tags(row) {
-			removal.Tags = append(removal.Tags, hint.IDOf(tag))
-		}
+		removal.Tags = append(removal.Tags, tags(row)...)
 		return nil
 	}
 	return r
@@ -124,7 +121,7 @@ func (r *Rule) apply(before, after *feed.Row) (removal remote.Removal, err error
 		}
 	}
 	if removal.All = false; r.endsAbsent && after != nil {
-		removal.Tags = append(removal.Tags, remote.AbsenceTag...)
+		removal.Tags = append(removal.Tags, remote.Absence)
 	}
 	return removal, nil
 }

@@ -61,7 +61,7 @@ func newRulebook(opts Options, rules []Rule) (*rulebook, error) {
 			return nil, fmt.Errorf("rule %d has no cache", i+1)
 		case r.err != nil:
 			return nil, fmt.Errorf("%s: %w", r.describe(), r.err)
-		case r.cache.Tasks.Stopped():
+		case r.cache.Closed():
 			return nil, cache.ErrClosed
 		}
 		b.add(&rule{Rule: r})

@@ -69,7 +69,9 @@ func (w *syncWait) look(t *target) error {
 	if slices.ContainsFunc(vouchers, func(v ledger.Voucher) bool { return v.At <= w.since }) {
 		return nil
 	}
-	err = t.L2.CatchUp(mono.Now())
+	if !t.Closed() {
+		err = t.L2.CatchUp(mono.Now())
+	}
 	w.done = err == nil
 	return err
 }

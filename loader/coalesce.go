@@ -66,6 +66,7 @@ type batch[K comparable, V any] struct {
 	done   chan struct{}
 	values *keytext.Results[K, V]
 	err    error
+	told   caller.Load // for every caller's load, not the first one's alone
 }
 
 func (c *coalescer[K, V]) get(ctx context.Context, key K) (v V, err error) {
@@ -85,6 +86,7 @@ func (c *coalescer[K, V]) get(ctx context.Context, key K) (v V, err error) {
 	if b.err != nil {
 		return v, b.err
 	}
+	caller.LoadOf(ctx).SetTTL(b.told.TTL())
 	return find(ctx, b.values, key)
 }
 
@@ -156,7 +158,7 @@ func (c *coalescer[K, V]) run(ctx context.Context, b *batch[K, V]) {
 	c.closeLocked(b)
 	c.mu.Unlock()
 
-	ctx, cancel := context.WithTimeout(ctx, c.opts.Timeout)
+	ctx, cancel := context.WithTimeout(caller.WithLoad(ctx, &b.told), c.opts.Timeout)
 	defer cancel()
 	values, err := contain.Run(ctx, func(ctx context.Context) (map[K]V, error) {
 		return c.load(ctx, slices.Collect(maps.Keys(b.keys)))

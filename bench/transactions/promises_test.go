@@ -3,7 +3,6 @@ package transactions
 import (
 	"context"
 	"errors"
-	"strings"
 	"testing"
 	"time"
 
@@ -128,10 +127,7 @@ func (f *fleet) cancelledCommit(t *testing.T) {
 	cancel()
 	f.expectServed(t, 3, "old")
 	f.exec(t, "SELECT pg_advisory_unlock(1)")
-	// Only the wait for the invalidation may be cut short, and it is delivered all the same.
-	if err := Receive(t, ended); err != nil && !strings.HasPrefix(err.Error(), "corral/cache: invalidating") {
-		t.Fatalf("the COMMIT was given up: %v", err)
-	}
+	Must(t, Receive(t, ended))
 	Eventually(t, "both instances have the new name", func() bool {
 		return f.read(t.Context(), t, f.writer, 3) == "new" && f.read(t.Context(), t, f.other, 3) == "new"
 	})

@@ -31,6 +31,7 @@ type Flight[T any] struct {
 	readSince mono.Time     // when that last began
 	overtaken atomic.Bool   // a write has: what it reads must reach neither L1 nor new callers
 	writes    atomic.Uint32 // of its key, reading or not
+	record    int64         // of those writes, if they are all one; else Unrecorded
 	callers   atomic.Int32  // that have joined or led it, and not left
 	woken     bool          // since it last began to read
 	joined    bool          // by a second caller

@@ -77,13 +77,13 @@ func TestCallersShareAFlightUntilItLands(t *testing.T) {
 
 func TestAWriteOvertakesWhatIsBeingRead(t *testing.T) {
 	for name, write := range map[string]func(*rig){
-		"Drop":    func(r *rig) { r.Drop([]hint.ID{a.ID}) },
+		"Drop":    func(r *rig) { r.Drop([]hint.ID{a.ID}, 1) },
 		"DropAll": func(r *rig) { r.DropAll() },
 		"Set": func(r *rig) {
 			set := new(named)
 			r.Add(a, set)
 			r.BeginRead(flights{set})
-			r.LandWrite(set, nil)
+			r.LandWrite(set, 1, nil)
 		},
 	} {
 		r := newRig()
@@ -101,14 +101,14 @@ func TestAWriteSparesWhatHasReadNothingYet(t *testing.T) {
 	r := newRig()
 	paused, other := r.reading(a, "paused"), r.reading(b, "other")
 	r.Pause(flights{paused})
-	r.Drop([]hint.ID{a.ID})
+	r.Drop([]hint.ID{a.ID}, 1)
 	Equal(t, "overtaken", paused.Overtaken() || other.Overtaken(), false)
 
-	r.Drop([]hint.ID{b.ID})
+	r.Drop([]hint.ID{b.ID}, 1)
 	r.BeginRead(flights{other})
 	r.Land(other, r.keep(b, other))
 	Equal(t, "what was read again after the write", r.l1[2], "other")
-	r.Drop([]hint.ID{b.ID})
+	r.Drop([]hint.ID{b.ID}, 1)
 	Equal(t, "and after the next", r.l1[2], "")
 }
 
@@ -127,7 +127,7 @@ func TestSleepEndsAtOnceForWhatIsWoken(t *testing.T) {
 	}{
 		"Wake":    {func(r *rig) { r.Wake([]hint.ID{a.ID}) }, 1},
 		"WakeAll": {func(r *rig) { r.WakeAll() }, 2},
-		"Drop":    {func(r *rig) { r.Drop([]hint.ID{a.ID}) }, 1},
+		"Drop":    {func(r *rig) { r.Drop([]hint.ID{a.ID}, 1) }, 1},
 		"DropAll": {func(r *rig) { r.DropAll() }, 2},
 	} {
 		for _, early := range []bool{false, true} { // between the fetch and the sleep

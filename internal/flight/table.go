@@ -99,19 +99,26 @@ func (t *Table[T]) Pause(flights []*Flight[T]) {
 }
 
 // Land ends f. Unless a write has overtaken it, updateL1, which may be nil, runs first.
-func (t *Table[T]) Land(f *Flight[T], updateL1 func()) { t.land(f, false, updateL1) }
-
-// LandWrite is Land for the flight of a Set, which overtakes the others of its key: what
-// they have read meanwhile is older than its value.
-func (t *Table[T]) LandWrite(f *Flight[T], updateL1 func()) { t.land(f, true, updateL1) }
-
-func (t *Table[T]) land(f *Flight[T], isWrite bool, updateL1 func()) {
+func (t *Table[T]) Land(f *Flight[T], updateL1 func()) {
 	t.mu.Lock()
 	t.removeLocked(f)
-	if isWrite && !f.Overtaken() {
-		overtake(t.byID[f.key.ID])
+	t.landAndUnlock(f, !f.Overtaken(), updateL1)
+}
+
+// LandWrite is Land for the flight of a Set, which its own record does not overtake. It overtakes the
+// others of its key: what they have read meanwhile may be older than its value.
+func (t *Table[T]) LandWrite(f *Flight[T], record int64, updateL1 func()) {
+	t.mu.Lock()
+	t.removeLocked(f)
+	stands := !f.Overtaken() || record != Unrecorded && f.record == record
+	if stands {
+		overtake(t.byID[f.key.ID], Unrecorded)
 	}
-	if updateL1 != nil && !f.Overtaken() && !t.closed {
+	t.landAndUnlock(f, stands, updateL1)
+}
+
+func (t *Table[T]) landAndUnlock(f *Flight[T], stands bool, updateL1 func()) {
+	if updateL1 != nil && stands && !t.closed {
 		updateL1()
 	}
 	f.landed.Store(true)
@@ -152,20 +159,27 @@ func (t *Table[T]) Await(ctx context.Context, f *Flight[T], until mono.Time) boo
 
 // overtake applies a write to a chain of flights, under the mutex. The write has also
 // revoked the lock that they may be waiting for.
-func overtake[T any](chain *Flight[T]) {
+func overtake[T any](chain *Flight[T], record int64) {
 	for f := chain; f != nil; f = f.next {
 		f.overtaken.Store(f.reading)
-		f.writes.Add(1)
+		if f.writes.Add(1) == 1 {
+			f.record = record
+		} else if f.record != record {
+			f.record = Unrecorded
+		}
 	}
 	wake(chain)
 }
 
-// Drop applies a write of some keys.
-func (t *Table[T]) Drop(ids []hint.ID) {
+// Unrecorded stands for the number of a write that has none.
+const Unrecorded = 0
+
+// Drop applies a write of some keys, which is the ledger's record of that number.
+func (t *Table[T]) Drop(ids []hint.ID, record int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, id := range ids {
-		overtake(t.byID[id])
+		overtake(t.byID[id], record)
 		t.l1.Delete(uint64(id))
 	}
 }
@@ -175,7 +189,7 @@ func (t *Table[T]) DropAll() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, chain := range t.byID {
-		overtake(chain)
+		overtake(chain, Unrecorded)
 	}
 	if !t.closed {
 		t.l1.Clear()

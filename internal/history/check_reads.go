@@ -74,8 +74,6 @@ func (c *checker) excuseRead(read *Event, w, set *write) Excuse {
 	switch writing := (Span{w.Start, w.delivered}); {
 	case c.Followed && read.Is(FlagStale):
 		return markedStale
-	case c.Followed && c.upheaved(Span{read.Start - c.MaxLag, read.End}, LossOfRecent):
-		return justRolledBack
 	case c.Followed:
 		return Unexcused
 	case w.died:

@@ -63,9 +63,7 @@ func TestChecker(t *testing.T) {
 
 		"followed: the writer lags within MaxLag": {history: []Event{deleted, at(KindRead, 1, 1100, 1101, 0, FlagStrict)}},
 		"followed: a lag past MaxLag":             {[]Event{deleted, lateRead}, Log{}, Finding{StaleRead, Unexcused}},
-		"followed: just after a rollback":         {[]Event{deleted, lateRead}, Log{Upheavals: failover}, Finding{StaleRead, justRolledBack}},
-		"followed: long after a rollback":         {[]Event{deleted, at(KindRead, 2, 1501, 1502, 0, 0)}, Log{Upheavals: failover}, Finding{StaleRead, Unexcused}},
-		"followed: just after an empty restart":   {[]Event{deleted, lateRead}, Log{Upheavals: restart}, Finding{StaleRead, Unexcused}},
+		"followed: just after a rollback":         {[]Event{deleted, lateRead}, Log{Upheavals: failover}, Finding{StaleRead, Unexcused}},
 		"followed: an answer marked stale":        {[]Event{deleted, at(KindRead, 2, 1200, 1201, 0, FlagStale)}, Log{}, Finding{StaleRead, markedStale}},
 		"followed: no write between loads":        {history: []Event{loadAt(1, 200), loadAt(2, 2000)}},
 		"a mark does not excuse a Delete":         {[]Event{deleted, at(KindRead, 2, 1200, 1201, 0, FlagStale)}, Log{}, Finding{StaleRead, Unexcused}},

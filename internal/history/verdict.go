@@ -31,7 +31,6 @@ const (
 	writeLost        Excuse = "a failover or rollback lost the write"
 	bothFailed       Excuse = "Redis and the loader both failed"
 	markedStale      Excuse = "the answer was marked stale"
-	justRolledBack   Excuse = "Redis had just been rolled back"
 	redisUnreachable Excuse = "Redis was unreachable"
 	entryLost        Excuse = "Redis lost the entry or its lock"
 	writeRanLate     Excuse = "a write ran again, late"

@@ -45,6 +45,9 @@ func (l *List[H]) sets() []*H {
 	return nil
 }
 
+// Empty reports whether there are no hooks.
+func (l *List[H]) Empty() bool { return len(l.sets()) == 0 }
+
 // Each gives call the sets, oldest first.
 func (l *List[H]) Each(call func(*H)) {
 	for _, h := range l.sets() {
@@ -61,8 +64,7 @@ func (l *List[H]) run(hook func()) {
 // hookLook is how often Close looks whether it may be waiting for its own caller.
 const hookLook = 250 * time.Millisecond
 
-// Close closes the List's client, once: stop ends its work, and wait waits for that. Close returns when
-// wait has, or when it finds a hook running. That hook may be its caller, which wait would wait for.
+// Close closes the List's client, once: stop ends its work, and wait waits for that. Close returns as Await does.
 func (l *List[H]) Close(stop, wait func()) {
 	l.closeOnce.Do(func() {
 		stop()
@@ -72,9 +74,15 @@ func (l *List[H]) Close(stop, wait func()) {
 			wait()
 		}()
 	})
+	l.Await(l.closed)
+}
+
+// Await returns when some work has ended, or when it finds a hook running. That hook may be its caller,
+// which the work would wait for.
+func (l *List[H]) Await(ended <-chan struct{}) {
 	for {
 		select {
-		case <-l.closed:
+		case <-ended:
 			return
 		case <-time.After(hookLook):
 			if l.running.Load() > 0 {

@@ -34,6 +34,7 @@ type Cache struct {
 	Tagged        bool
 	HasKeyFunc    bool
 	L2            remote.L2
+	Closed        func() bool // its L2 then still takes writes
 	View          *remote.View
 }
 

@@ -18,6 +18,9 @@ var errOutrun = errors.New("the ledger changes faster than this instance can fol
 // their questions.
 func (l *Ledger) CatchUp(t mono.Time) (err error) {
 	for err == nil && l.AsOf() < t {
+		if l.closed.Load() {
+			return link.ErrClosed
+		}
 		l.Use() // or the question would not renew a Strict lease
 		err = l.question(false)
 	}
@@ -47,6 +50,9 @@ func (l *Ledger) question(awaitHints bool) error {
 		defer l.unchecked.Store(false)
 		return nil, l.reachHead(awaitHints)
 	})
+	if err != nil {
+		l.Followed.Doubt()
+	}
 	return err
 }
 

@@ -49,7 +49,7 @@ func (l *Ledger) noteUse() {
 
 // wanted reports whether the cache has been read lately.
 func (l *Ledger) wanted() bool {
-	return l.used.Load() || mono.Now().Sub(mono.Time(l.usedAt.Load())) < restAfter
+	return !l.closed.Load() && (l.used.Load() || mono.Now().Sub(mono.Time(l.usedAt.Load())) < restAfter)
 }
 
 // Unchecked reports whether the Ledger has yet to ask since it rested. If it is not current then,
@@ -57,7 +57,10 @@ func (l *Ledger) wanted() bool {
 func (l *Ledger) Unchecked() bool { return l.unchecked.Load() }
 
 // NoteFailure says that Redis has failed another call, which does for a question that has.
-func (l *Ledger) NoteFailure() { l.unchecked.Store(false) }
+func (l *Ledger) NoteFailure() {
+	l.unchecked.Store(false)
+	l.Followed.Doubt()
+}
 
 // Lag returns how long ago the Ledger was last proved current. A rest of half a MaxLag or more does
 // not count, as it is no sign of trouble.

@@ -20,6 +20,7 @@ type Need struct {
 type Followed struct {
 	shortOf atomic.Int64 // mono.Forever less the time of the lapse
 	bound   atomic.Int64
+	doubted atomic.Int64 // a mono.Time, or 0
 
 	mu        sync.Mutex
 	needs     []*Need
@@ -102,9 +103,19 @@ func (f *Followed) LapseOf(since, lapse mono.Time) mono.Time {
 	return max(lapse, since.Add(time.Duration(f.bound.Load())))
 }
 
-// FollowingUnchecked reports whether following has lapsed as far as this instance knows, and it has not asked lately.
+// Doubt notes that Redis may come back with an earlier state, and so with entries that changes had removed.
+func (f *Followed) Doubt() {
+	if f.Need() != nil {
+		f.doubted.Store(int64(mono.Now()))
+	}
+}
+
+// FollowingUnchecked reports whether this instance has not asked since a Doubt, or not lately while following has lapsed.
 func (l *Ledger) FollowingUnchecked(now mono.Time) bool {
 	f := l.Followed
+	if doubted := mono.Time(f.doubted.Load()); doubted != 0 && l.AsOf() < doubted {
+		return true
+	}
 	if now < f.Lapse() {
 		return false
 	}

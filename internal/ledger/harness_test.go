@@ -87,11 +87,11 @@ func (f *fleet) join(cfg Config) *instance {
 	return in
 }
 
-func (in *instance) Drop(ids []hint.ID) { in.note(fmt.Sprint(ids[0])) }
-func (in *instance) DropAll()           { in.note("all") }
-func (in *instance) Hears() bool        { return !in.deaf.Load() }
-func (in *instance) HintsMissing()      { in.missing.Add(1) }
-func (in *instance) Failed(error)       { in.failed.Add(1) }
+func (in *instance) Drop(ids []hint.ID, _ int64) { in.note(fmt.Sprint(ids[0])) }
+func (in *instance) DropAll()                    { in.note("all") }
+func (in *instance) Hears() bool                 { return !in.deaf.Load() }
+func (in *instance) HintsMissing()               { in.missing.Add(1) }
+func (in *instance) Failed(error)                { in.failed.Add(1) }
 
 func (in *instance) note(drop string) {
 	in.dropsMu.Lock()

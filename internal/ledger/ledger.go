@@ -37,6 +37,8 @@ var (
 	vouchLua string
 	//go:embed ask.lua
 	askLua string
+	//go:embed head.lua
+	headLua string
 	//go:embed marks.lua
 	marksLua string
 	//go:embed acks.lua
@@ -47,6 +49,7 @@ var (
 	appendScript = link.NewAnnouncingScript("append", helpersLua, paceLua, recordLua, appendLua)
 	askScript    = link.NewAnnouncingScript("ask", helpersLua, paceLua, recordLua, witnessLua, askLua)
 	vouchScript  = link.NewScript("vouch", helpersLua, witnessLua, vouchLua)
+	headScript   = link.NewScript("head", helpersLua, headLua)
 	marksScript  = link.NewScript("marks", helpersLua, marksLua)
 	acksScript   = link.NewScript("acks", helpersLua, acksLua)
 	leaveScript  = link.NewAnnouncingScript("leave", helpersLua, paceLua, leaveLua)
@@ -60,8 +63,8 @@ func Key(prefix, cache string) string { return prefix + ":{" + cache + "}:ledger
 // An Owner is the cache that a Ledger keeps current. Drop and DropAll run under
 // the Ledger's mutex.
 type Owner interface {
-	// Drop forgets keys: in L1 and in flight.
-	Drop(ids []hint.ID)
+	// Drop forgets keys, in L1 and in flight, for the record of that number. It may come twice.
+	Drop(ids []hint.ID, record int64)
 	// DropAll forgets every key.
 	DropAll()
 	// Hears reports whether hints arrive, as far as it knows.
@@ -89,13 +92,14 @@ type Config struct {
 type Ledger struct {
 	Config
 	id    string // of this instance, as a reader
-	calls struct{ append, ask, vouch, marks, acks, leave link.Call }
+	calls struct{ append, ask, vouch, head, marks, acks, leave link.Call }
 
 	// Both are a mono.Time, stored after the records that they cover are applied. They differ
 	// for a Strict instance that rests, whose questions do not renew its lease.
 	asOf, provedAt atomic.Int64
 	askedAt        atomic.Int64 // a mono.Time: of the last question that was answered, even if hints have yet to bring its records
 	asking         singleflight.Group
+	closed         atomic.Bool // so no question may take a lease
 	follower
 
 	mu sync.Mutex
@@ -116,6 +120,7 @@ func Follow(cfg Config) *Ledger {
 	l.calls.ask = link.Call{Script: askScript, Keys: keys, Args: args, Nonce: true}
 	l.calls.leave = link.Call{Script: leaveScript, Keys: keys, Args: args}
 	l.calls.vouch = link.Call{Script: vouchScript, Keys: keys}
+	l.calls.head = link.Call{Script: headScript, Keys: keys}
 	l.calls.marks = link.Call{Script: marksScript, Keys: keys}
 	l.calls.acks = link.Call{Script: acksScript, Keys: keys}
 	l.asOf.Store(int64(mono.Never))
@@ -130,15 +135,17 @@ func Follow(cfg Config) *Ledger {
 }
 
 // Close stops following, has its held records published, and gives up the read lease. The
-// owner must have stopped serving from L1.
+// owner must have stopped serving from L1. It can still write.
 func (l *Ledger) Close() {
 	l.stopFollowing()
+	leased := l.leased()
+	l.closed.Store(true)
 	l.Rota.remove(l)
 	l.mu.Lock()
 	held := l.untoldLocked(l.held)
 	l.mu.Unlock()
 	var reader string
-	if l.Strict && l.leased() {
+	if l.Strict && leased {
 		reader = l.id
 	}
 	if reader != "" || held != 0 {
@@ -169,6 +176,23 @@ func (l *Ledger) Position() Position {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return Position{l.epoch, l.newest.seq}
+}
+
+// Head returns an op that reads the ledger's own position, for PositionBy.
+func (l *Ledger) Head() link.Op { return link.Op{Call: &l.calls.head} }
+
+// PositionBy returns a position past every write from before a Head was sent, unless Redis fails.
+func (l *Ledger) PositionBy(head *link.Op) Position {
+	known := l.Position()
+	f, _ := head.Reply.([]any)
+	if len(f) != 2 {
+		return known
+	}
+	if seq, _ := f[1].(int64); f[0] == known.Epoch && known.Epoch != 0 {
+		return Position{known.Epoch, seq}
+	}
+	_ = l.CatchUp(mono.Now()) // an earlier position only makes an entry a miss
+	return l.Position()
 }
 
 // Heard is Position, or this instance's own last write if that is of an epoch which it has yet to reach.

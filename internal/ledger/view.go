@@ -87,7 +87,7 @@ func (v *view) passed(p point) bool {
 func (l *Ledger) invalidateLocked(r record) {
 	switch r.kind {
 	case Keys:
-		l.Owner.Drop(r.ids)
+		l.Owner.Drop(r.ids, r.seq)
 	case Tags:
 		if l.Marks != nil {
 			l.Marks.Add(r.ids, r.position())

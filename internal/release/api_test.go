@@ -19,7 +19,7 @@ const root = "../.."
 
 var (
 	update   = flag.Bool("update", false, "add new names to api.txt")
-	packages = []string{"cache", "codec", "codec/protobuf", "follow", "follow/outbox", "follow/postgres", "loader", "lock", "redisson", "telemetry/otel", "telemetry/prom"}
+	packages = []string{"cache", "cache/cachetest", "codec", "codec/protobuf", "follow", "follow/outbox", "follow/postgres", "loader", "lock", "redisson", "telemetry/otel", "telemetry/prom"}
 )
 
 func TestAPIOnlyGrows(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 func TestAProgramLinksOnlyWhatItAsksFor(t *testing.T) {
 	owners := map[string]string{
 		"github.com/prometheus/": "telemetry/prom", "go.opentelemetry.io/": "telemetry/otel", "github.com/jackc/": "follow/postgres",
+		"github.com/alicebob/miniredis": "cache/cachetest",
 	}
 	for _, pkg := range packages {
 		out, err := exec.Command("go", "list", "-deps", root+"/"+pkg).CombinedOutput()

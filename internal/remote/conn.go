@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -33,7 +34,7 @@ type Options struct {
 	Timeout  time.Duration
 	Logger   *slog.Logger
 	OnCall   func(elapsed time.Duration, err error)
-	// Tasks has the redelivery of failed writes. Whoever writes must have entered it.
+	// Tasks has the redelivery of failed writes.
 	Tasks *tasks.Group
 }
 
@@ -51,11 +52,12 @@ type conn struct {
 
 	mu     sync.RWMutex
 	caches map[string]*redisL2
+	left   map[string]*pending // by caches that have closed
 }
 
 // Connect returns a Conn over rdb. It does not wait for Redis.
 func Connect(rdb redis.UniversalClient, opts Options) (_ Conn, err error) {
-	c := &conn{Options: opts, caches: make(map[string]*redisL2)}
+	c := &conn{Options: opts, caches: make(map[string]*redisL2), left: make(map[string]*pending)}
 	c.link, err = link.New(rdb, link.Options{
 		Timeout: opts.Timeout, Logger: opts.Logger, OnCall: opts.OnCall, OnPublishRefused: c.onPublishRefused, Scratch: opts.Prefix, Glances: true,
 	})
@@ -65,7 +67,7 @@ func Connect(rdb redis.UniversalClient, opts Options) (_ Conn, err error) {
 	c.watchdog = watchdog.New(c.link)
 	c.Fleet = cycle.NewFleet(c.link, c.watchdog, opts.Prefix, waitLease)
 	c.hub = wake.New(rdb, wake.Options{Timeout: opts.Timeout, Logger: opts.Logger})
-	c.hints = c.hub.Subscribe(hint.Channel(opts.Prefix), wake.Handler{Message: c.route, Ready: c.subscribed})
+	c.hints = c.hub.Subscribe(hint.Channel(opts.Prefix), wake.Handler{Message: c.route, Ready: c.subscribed, Lost: c.cutOff})
 	return c, nil
 }
 
@@ -107,6 +109,15 @@ func (c *conn) subscribed() {
 	}
 }
 
+// cutOff is the first sign of a restart, and for a cache that nobody reads meanwhile the only one.
+func (c *conn) cutOff() {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for _, r := range c.caches {
+		r.View.Followed.Doubt()
+	}
+}
+
 // A redisL2 is one cache's L2 in Redis.
 type redisL2 struct {
 	Config
@@ -114,7 +125,7 @@ type redisL2 struct {
 	store   *store.Store
 	ledger  *ledger.Ledger
 	quota   *quota.Quota // nil without MaxFleetLoads
-	pending pending
+	pending *pending
 	outlook outlook
 	errors  atomic.Uint64
 }
@@ -141,6 +152,8 @@ func (c *conn) Open(cfg Config) L2 {
 	}
 	c.mu.Lock() // so that a hint which follows the ledger's first answer finds it
 	defer c.mu.Unlock()
+	r.pending = cmp.Or(c.left[cfg.Name], new(pending)) // or it would trust what its namesake failed to remove
+	delete(c.left, cfg.Name)
 	r.ledger = ledger.Follow(follow)
 	c.caches[cfg.Name], cfg.View.ledger = r, r.ledger
 	return r
@@ -155,6 +168,24 @@ func (r *redisL2) Close() {
 		r.quota.Close()
 	}
 	r.ledger.Close()
+	c := r.conn
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.caches, r.Name)
+	c.left[r.Name] = r.pending
+	maps.DeleteFunc(c.left, func(_ string, p *pending) bool { return p.count.Load() == 0 })
+}
+
+func (c *conn) Undelivered() (n int) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for _, r := range c.caches {
+		n += int(r.pending.count.Load())
+	}
+	for _, p := range c.left {
+		n += int(p.count.Load())
+	}
+	return n
 }
 
 func (r *redisL2) Stats() Stats {

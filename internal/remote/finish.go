@@ -40,7 +40,7 @@ type Result struct {
 	Tags       []hint.ID
 	TTL, Grace time.Duration // the entry stays for both
 
-	// Set by Finish, for a key that had a grant.
+	// Set by Finish or Replace, for a key that had a grant.
 	Signature store.Signature
 	Refused   bool // a write came first, or the lock was lost
 	Failed    bool // Redis gave an error or no answer; a lock that is left expires
@@ -50,7 +50,8 @@ func (r *redisL2) Finish(l Load) (err error) {
 	ops := make([]*link.Op, 0, len(l.Results))
 	for i := range l.Results {
 		if res := &l.Results[i]; res.grant.token != "" {
-			res.op = r.finishOp(&l, res)
+			entry, life := r.seal(&l, res)
+			res.op = r.store.Finish(&res.Key, res.grant.token, res.Outcome, entry, life)
 			ops = append(ops, &res.op)
 		}
 	}
@@ -75,9 +76,8 @@ func (r *redisL2) Finish(l Load) (err error) {
 	return err
 }
 
-func (r *redisL2) finishOp(l *Load, res *Result) link.Op {
-	var entry []byte
-	var life time.Duration
+// seal returns the entry of a result, if it has one, and how long that or its failure lasts.
+func (r *redisL2) seal(l *Load, res *Result) (entry []byte, life time.Duration) {
 	switch g := &res.grant; res.Outcome {
 	case store.Stored:
 		h := store.Header{
@@ -92,5 +92,5 @@ func (r *redisL2) finishOp(l *Load, res *Result) link.Op {
 	case store.Failed:
 		life = Backoff(g.failures)
 	}
-	return r.store.Finish(&res.Key, res.grant.token, res.Outcome, entry, life)
+	return entry, life
 }

@@ -10,8 +10,11 @@ import (
 	"github.com/corral/corral/internal/mono"
 )
 
-// AbsenceTag is on all cached absence in a cache with tags. It is implied, and not stored.
-var AbsenceTag = []hint.ID{hint.IDOf("\x00absence")}
+// Absence is a tag on all cached absence in a cache with tags. It is implied, and not stored.
+const Absence = "\x00absence"
+
+// AbsenceTag is the tags of such an entry.
+var AbsenceTag = []hint.ID{hint.IDOf(Absence)}
 
 // A listener hears the hints of one board.
 type listener struct {

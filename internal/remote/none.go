@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/cycle"
+	"github.com/corral/corral/internal/flight"
 	"github.com/corral/corral/internal/hint"
 	"github.com/corral/corral/internal/ledger"
 	"github.com/corral/corral/internal/mono"
@@ -23,8 +24,9 @@ func (none) Open(cfg Config) L2 {
 	return &none{cfg, &ownVouchers{byRule: make(map[string]ledger.Voucher)}}
 }
 
-func (none) Reachable() bool { return true }
-func (none) Close()          {}
+func (none) Reachable() bool  { return true }
+func (none) Undelivered() int { return 0 }
+func (none) Close()           {}
 
 func (none) Wait(_, _ []string) (*cycle.Cycle, func(), error) { return nil, func() {}, nil }
 
@@ -37,13 +39,14 @@ func (*none) HasLocks() bool                                { return false }
 func (*none) Position() ledger.Position                     { return ledger.Position{} }
 func (*none) CatchUp(mono.Time) error                       { return nil }
 func (*none) Finish(Load) error                             { return nil }
+func (*none) Seize(*Write, []*Attempt) ledger.Position      { return ledger.Position{} }
+func (*none) Replace(*Write, Load) int64                    { return flight.Unrecorded }
 func (*none) EndWrite(context.Context, *Write) error        { return nil }
 func (*none) Inspect(store.Key) (Inspection, error)         { return Inspection{}, nil }
 func (*none) Stats() Stats                                  { return Stats{} }
 
-func (n *none) Delete(_ *Write, keys []store.Key)   { n.Local.Drop(idsOf(keys)) }
-func (n *none) Seize(w *Write, attempts []*Attempt) { n.Delete(w, keysOf(attempts)) }
-func (n *none) Clear(*Write)                        { n.Local.DropAll() }
+func (n *none) Delete(_ *Write, keys []store.Key) { n.Local.Drop(idsOf(keys), flight.Unrecorded) }
+func (n *none) Clear(*Write)                      { n.Local.DropAll() }
 
 func (n *none) DeleteTags(_ *Write, tags []hint.ID) {
 	if len(tags) > 0 {

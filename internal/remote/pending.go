@@ -113,14 +113,14 @@ func (p *pending) allDelivered(sent serial) {
 
 // startRedelivery retries what is pending until there is none.
 func (r *redisL2) startRedelivery() {
-	p := &r.pending
+	p := r.pending
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.delivering {
 		return
 	}
 	p.delivering = true
-	r.conn.Tasks.Fork(func() {
+	r.conn.Tasks.Go(func() {
 		for pause, more := redeliveryInterval, true; more; {
 			select {
 			case <-r.conn.Tasks.Ctx.Done():
@@ -142,7 +142,7 @@ func (r *redisL2) startRedelivery() {
 
 // redeliver makes one try, and reports whether there was anything to try.
 func (r *redisL2) redeliver() (more bool, err error) {
-	p := &r.pending
+	p := r.pending
 	p.mu.Lock()
 	all, keys, tags := p.all != 0, slices.Collect(maps.Keys(p.keys)), slices.Collect(maps.Keys(p.tags))
 	p.delivering = p.count.Load() > 0

@@ -22,6 +22,8 @@ type Conn interface {
 	Open(Config) L2
 	// Reachable reports whether no node is known to be down.
 	Reachable() bool
+	// Undelivered counts what its L2s have pending, also those that have closed.
+	Undelivered() int
 	// Wait is cycle.Fleet.Wait.
 	Wait(has, wants []string) (_ *cycle.Cycle, done func(), err error)
 	// Board returns a follower's way to the board called name. hear gets its hints until leave is called, and must not block.
@@ -33,6 +35,7 @@ type Conn interface {
 // Config describes a cache to its L2.
 type Config struct {
 	Name         string
+	Life         context.Context // it ends as the cache begins to close
 	View         *View
 	Local        Local
 	Fingerprints store.Fingerprints
@@ -51,7 +54,7 @@ type Config struct {
 
 // Local is what the instance has of a cache: L1 and the flights.
 type Local interface {
-	Drop(ids []hint.ID) // a write of those keys
+	Drop(ids []hint.ID, record int64) // a write of those keys
 	DropAll()
 	Wake(ids []hint.ID) // their load locks may be free
 	WakeAll()
@@ -85,8 +88,11 @@ type L2 interface {
 	Delete(w *Write, keys []store.Key)
 	DeleteTags(w *Write, tags []hint.ID)
 	Clear(w *Write)
-	// Seize is Delete for a Set, of up to MaxSeized keys. It takes their load locks, or sets their Err.
-	Seize(w *Write, attempts []*Attempt)
+	// Seize begins a Set of up to MaxSeized keys. It takes their load locks, or sets their Err, and
+	// returns a position past every earlier write.
+	Seize(w *Write, attempts []*Attempt) ledger.Position
+	// Replace ends it as Finish ends a load, tells the others, and returns the number of that record.
+	Replace(w *Write, l Load) (record int64)
 	// EndWrite has what failed retried, or else waits for Strict readers as long as ctx lets it.
 	EndWrite(ctx context.Context, w *Write) error
 
@@ -98,7 +104,7 @@ type L2 interface {
 	Vouch([]ledger.Voucher) error
 
 	Stats() Stats
-	// Close gives up the Strict lease, so L1 must be empty.
+	// Close gives up the Strict lease, so L1 must be empty, and frees the name. What is pending is still delivered.
 	Close()
 }
 

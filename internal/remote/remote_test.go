@@ -35,10 +35,10 @@ func (in *instance) note(event string, ids []hint.ID) {
 	}
 }
 
-func (in *instance) Drop(ids []hint.ID) { in.note("dropped", ids) }
-func (in *instance) Wake(ids []hint.ID) { in.note("woken", ids) }
-func (in *instance) DropAll()           { fmt.Fprintln(&in.events, "emptied") }
-func (in *instance) WakeAll()           { fmt.Fprintln(&in.events, "subscribed") }
+func (in *instance) Drop(ids []hint.ID, _ int64) { in.note("dropped", ids) }
+func (in *instance) Wake(ids []hint.ID)          { in.note("woken", ids) }
+func (in *instance) DropAll()                    { fmt.Fprintln(&in.events, "emptied") }
+func (in *instance) WakeAll()                    { fmt.Fprintln(&in.events, "subscribed") }
 
 func (in *instance) await(event string) {
 	in.t.Helper()
@@ -48,7 +48,7 @@ func (in *instance) await(event string) {
 func open(t *testing.T, conn remote.Conn) *instance {
 	in := &instance{t: t, view: remote.View{MaxLag: time.Hour}}
 	ignore := func(error) {}
-	in.L2 = conn.Open(remote.Config{Name: "c", View: &in.view, Local: in, LockLease: time.Hour, LoadTimeout: time.Hour, TTL: time.Hour, Tagged: true, OnError: ignore, OnBadEntry: ignore})
+	in.L2 = conn.Open(remote.Config{Name: "c", Life: t.Context(), View: &in.view, Local: in, LockLease: time.Hour, LoadTimeout: time.Hour, TTL: time.Hour, Tagged: true, OnError: ignore, OnBadEntry: ignore})
 	return in
 }
 
@@ -140,9 +140,11 @@ func TestEachWriteRemovesTheEntry(t *testing.T) {
 		func(w *remote.Write) { b.DeleteTags(w, []hint.ID{7}) },
 		b.Clear,
 	} {
-		set := attempt()
-		Must(t, a.write(func(w *remote.Write) { a.Seize(w, []*remote.Attempt{set}) }))
-		a.finish(set, store.Stored)
+		set := remote.Result{Attempt: attempt(), Outcome: store.Stored, Draft: store.Draft(1, false, 0), Tags: []hint.ID{7}, TTL: time.Hour}
+		Must(t, a.write(func(w *remote.Write) {
+			after := a.Seize(w, []*remote.Attempt{set.Attempt})
+			a.Replace(w, remote.Load{After: after, Began: mono.Now(), Ended: mono.Now(), Results: []remote.Result{set}})
+		}))
 		a.fetch(attempt(), store.Peek, remote.Found)
 		Must(t, b.write(write))
 		a.fetch(attempt(), store.Peek, remote.Missing)

@@ -13,7 +13,7 @@ import (
 type Removal struct {
 	All  bool
 	Keys []store.Key
-	Tags []hint.ID
+	Tags []string
 }
 
 // Len returns how many keys and tags r lists.
@@ -48,5 +48,9 @@ func (r *Removal) From(l2 L2, w *Write) {
 		return
 	}
 	l2.Delete(w, r.Keys)
-	l2.DeleteTags(w, r.Tags)
+	ids := make([]hint.ID, len(r.Tags))
+	for i, tag := range r.Tags {
+		ids[i] = hint.IDOf(tag)
+	}
+	l2.DeleteTags(w, ids)
 }

@@ -5,15 +5,12 @@ import (
 	"context"
 	"slices"
 
+	"github.com/corral/corral/internal/flight"
 	"github.com/corral/corral/internal/hint"
 	"github.com/corral/corral/internal/ledger"
 	"github.com/corral/corral/internal/link"
-	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/store"
 )
-
-// MaxSeized is the most keys in one Seize.
-const MaxSeized = ledger.MaxIDs
 
 // A Write is one call that changes the cache, in as many records as it needs. The zero
 // value is ready to use.
@@ -22,14 +19,6 @@ type Write struct {
 
 	last       *ledger.Write // the last record that was added
 	redelivery bool          // of what is pending, which this instance has already dropped
-}
-
-// Position returns that of w's last record.
-func (w *Write) Position() (p ledger.Position) {
-	if w.last != nil {
-		p = w.last.At
-	}
-	return p
 }
 
 func (r *redisL2) EndWrite(ctx context.Context, w *Write) error {
@@ -42,7 +31,7 @@ func (r *redisL2) EndWrite(ctx context.Context, w *Write) error {
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	closing := r.conn.Tasks.Ctx
+	closing := r.Life
 	defer context.AfterFunc(closing, func() { cancel(context.Cause(closing)) })()
 	return w.last.AwaitReaders(ctx) // an acknowledgement covers the records before it
 }
@@ -58,34 +47,24 @@ func (r *redisL2) failed(w *Write, err error, n int) bool {
 
 func (r *redisL2) Delete(w *Write, keys []store.Key) {
 	for chunk := range slices.Chunk(keys, ledger.MaxIDs) {
-		r.invalidate(w, chunk, r.store.Erase)
-	}
-}
-
-// Seize carries no value, so a late copy of it is only a delete. A late copy of the Finish
-// that follows is refused.
-func (r *redisL2) Seize(w *Write, attempts []*Attempt) {
-	sent := mono.Now()
-	for i, op := range r.invalidate(w, keysOf(attempts), r.store.Seize) {
-		if a := attempts[i]; op.Err != nil {
-			a.Err = op.Err
-		} else {
-			a.reply = store.ParseReply(&op)
-			r.keepGrant(a, sent)
+		ops := make([]link.Op, len(chunk))
+		for i := range chunk {
+			ops[i] = r.store.Erase(&chunk[i])
 		}
+		r.invalidate(w, chunk, ops, true)
 	}
 }
 
-// invalidate runs remove on each key and then adds their record, which also drops
-// them from this instance. Redis comes first, or a read in between would put the
-// older value back into L1. It returns the ops, with an error on each that is pending.
-func (r *redisL2) invalidate(w *Write, keys []store.Key, remove func(*store.Key) link.Op) []link.Op {
-	ops, sending := make([]link.Op, len(keys)), make([]*link.Op, len(keys), len(keys)+1)
-	for i := range keys {
-		ops[i], sending[i] = remove(&keys[i]), &ops[i]
+// invalidate runs the op that removes or replaces each key and then adds their record, which also
+// drops them from this instance. Redis comes first, or a read in between would put the older value
+// back into L1. It returns the record's number, and leaves an error on each op that is pending.
+func (r *redisL2) invalidate(w *Write, keys []store.Key, ops []link.Op, light bool) int64 {
+	sending := make([]*link.Op, len(keys), len(keys)+1)
+	for i := range ops {
+		sending[i] = &ops[i]
 	}
 	before, record := r.pending.now(), r.ledger.Append(ledger.Keys, idsOf(keys))
-	if l := r.conn.link; !l.Sharded() {
+	if l := r.conn.link; light && !l.Sharded() {
 		l.Do(append(sending, &record.Op)...)
 	} else if l.Do(sending...); slices.ContainsFunc(sending, func(op *link.Op) bool { return op.Err == nil }) {
 		l.Do(&record.Op)
@@ -97,17 +76,23 @@ func (r *redisL2) invalidate(w *Write, keys []store.Key, remove func(*store.Key)
 		w.last = record
 	}
 
-	var undelivered []hint.ID
+	var undelivered []store.Key
 	for i := range keys {
 		if ops[i].Err = cmp.Or(ops[i].Err, recordErr); ops[i].Err == nil {
 			r.pending.keyDelivered(keys[i].Text, before)
 		} else if r.failed(w, ops[i].Err, 1) {
-			r.pending.addKey(keys[i].Text)
-			undelivered = append(undelivered, keys[i].ID)
+			undelivered = append(undelivered, keys[i])
 		}
 	}
-	r.Local.Drop(undelivered) // after they are pending, so that L2 cannot bring them back
-	return ops
+	r.keepPending(undelivered)
+	return record.At.Seq
+}
+
+func (r *redisL2) keepPending(keys []store.Key) {
+	for i := range keys {
+		r.pending.addKey(keys[i].Text)
+	}
+	r.Local.Drop(idsOf(keys), flight.Unrecorded) // after they are pending, so that L2 cannot bring them back
 }
 
 func (r *redisL2) DeleteTags(w *Write, tags []hint.ID) {
@@ -147,12 +132,4 @@ func idsOf(keys []store.Key) []hint.ID {
 		ids[i] = keys[i].ID
 	}
 	return ids
-}
-
-func keysOf(attempts []*Attempt) []store.Key {
-	keys := make([]store.Key, len(attempts))
-	for i, a := range attempts {
-		keys[i] = a.Key
-	}
-	return keys
 }

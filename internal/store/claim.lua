@@ -15,7 +15,7 @@ local function claim(key, owner, limit, defers)
     local pause = math.ceil(notBefore - time[1] * 1000 - time[2] / 1000)
     if defers and pause > 0 then return {4, '', pause} end
     if ARGV[1] == 'watch' then return 0 end
-    token = newToken(owner, time, string.sub(ARGV[1], #'load@' + 1))
+    token = newToken(owner, time)
   end
   local refusal = writeLock(key, flag, failures, 0, token, ARGV[3])
   wrote = wrote or not refusal
@@ -28,7 +28,7 @@ for i = 1, count do
   if ARGV[1] == 'peek' then
     replies[i] = entry or 0
   elseif not entry or unwanted and unwanted == '=' .. string.sub(entry, 1, 7) then
-    replies[i] = claim(KEYS[first + 2 * i], ownerOf(ARGV[4], i), tonumber(limit), defers == '1')
+    replies[i] = claim(KEYS[first + 2 * i], ownerOf(ARGV[4], i, string.sub(ARGV[1], #'load ' + 1)), tonumber(limit), defers == '1')
   end
 end
 return wrote and replies or answer()

@@ -7,7 +7,7 @@
 --       f failed, r release), a time in ms (s: the TTL; f: the backoff), the entry
 -- Reply for each key: 1, 0 (the grant was revoked or has expired), or an error (not stored)
 
-local HANDOFF_MS, MAX_OTHERS, HEADER = 3000, 2, 57
+local HANDOFF_MS, MAX_OTHERS = 3000, 2
 
 local function micros()
   local time = redis.call('TIME')
@@ -16,14 +16,9 @@ end
 
 -- Returns the entries at key that other versions of the program can still use, end to end.
 local function others(key)
-  local function integer(text, from, to)
-    local n = 0
-    for at = from, to do n = n * 256 + string.byte(text, at) end
-    return n
-  end
   local stored, kept, at = redis.pcall('GET', key), {}, 0
   while type(stored) == 'string' and #kept < MAX_OTHERS and #stored - at >= HEADER and string.byte(stored, at + 1) == 2 do
-    local length = integer(stored, at + 53, at + 56)
+    local length = lengthAt(stored, at)
     if length < HEADER or at + length > #stored then break end
     if string.sub(stored, at + 7, at + 14) ~= ARGV[4] and integer(stored, at + 39, at + 46) + ARGV[5] * 1000 > micros() then
       kept[#kept + 1] = string.sub(stored, at + 1, at + length)

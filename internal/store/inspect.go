@@ -1,12 +1,14 @@
 package store
 
 import (
-	"net/url"
-	"strings"
+	"encoding/hex"
+	"regexp"
 	"time"
 
 	"github.com/corral/corral/internal/link"
 )
+
+var instanceInToken = regexp.MustCompile(`^[[:alnum:]]+_\d+_(\w+)\..*|.*`)
 
 // A Snapshot is all that Redis has of a key.
 type Snapshot struct {
@@ -32,13 +34,12 @@ func ParseSnapshot(op *link.Op) (Snapshot, error) {
 	} else if len(f) != 6 {
 		return Snapshot{}, errBadReply
 	}
-	millis := func(i int) time.Duration { return time.Duration(max(item[int64](f, i), 0)) * time.Millisecond }
+	left := func(i int) time.Duration { return time.Duration(max(item[int64](f, i), 0)) * time.Millisecond }
 	token := item[string](f, 2)
-	_, escaped, _ := strings.Cut(token, "@")
-	loader, _ := url.PathUnescape(escaped)
+	loader, _ := hex.DecodeString(instanceInToken.ReplaceAllString(token, "$1"))
 	return Snapshot{
-		Exists: item[int64](f, 1) != -2, Stored: []byte(item[string](f, 0)), Life: millis(1), Now: Clock(item[int64](f, 5)),
-		Loading: token != "", Loader: loader, LockLeft: millis(3), Failures: item[int64](f, 4),
+		Exists: item[int64](f, 1) != -2, Stored: []byte(item[string](f, 0)), Life: left(1), Now: Clock(item[int64](f, 5)),
+		Loading: token != "", Loader: string(loader), LockLeft: left(3), Failures: item[int64](f, 4),
 	}, nil
 }
 

@@ -6,7 +6,7 @@ package store
 import (
 	_ "embed" // for the scripts
 	"encoding/binary"
-	"net/url"
+	"encoding/hex"
 	"strconv"
 	"strings"
 	"time"
@@ -37,16 +37,21 @@ var (
 	eraseLua string
 	//go:embed seize.lua
 	seizeLua string
+	//go:embed header.lua
+	headerLua string
+	//go:embed replace.lua
+	replaceLua string
 	//go:embed collect.lua
 	collectLua string
 	//go:embed inspect.lua
 	inspectLua string
 
 	fetchScript   = link.NewScript("fetch", fetchLua, link.PrimaryLua, roomLua, lookLua, lockLua, tokenLua, claimLua)
-	finishScript  = link.NewAnnouncingScript("finish", link.PrimaryLua, lockLua, finishLua)
+	finishScript  = link.NewAnnouncingScript("finish", link.PrimaryLua, lockLua, headerLua, finishLua)
 	renewScript   = link.NewScript("renew", link.PrimaryLua, lockLua, renewLua)
 	eraseScript   = link.NewScript("erase", eraseLua)
 	seizeScript   = link.NewScript("seize", lockLua, tokenLua, seizeLua)
+	replaceScript = link.NewScript("replace", link.PrimaryLua, lockLua, headerLua, replaceLua)
 	collectScript = link.NewScript("collect", roomLua, collectLua)
 	inspectScript = link.NewScript("inspect", link.PrimaryLua, roomLua, lockLua, inspectLua)
 )
@@ -74,7 +79,7 @@ type Store struct {
 	fetch, fetchWithLedger               [modes]struct{ plain, withTerms link.Call }
 	glance, glanceWithLedger             link.Call
 	finish, renew, erase, seize, collect link.Call
-	inspect                              link.Call
+	replace, inspect                     link.Call
 }
 
 // Config describes a cache to its Store.
@@ -90,7 +95,7 @@ type Config struct {
 
 // New returns the Store of a cache.
 func New(c Config) *Store {
-	instance := url.PathEscape(c.Instance) // a token has no space
+	instance := hex.EncodeToString([]byte(c.Instance))
 	ms, fingerprint := c.Lease.Milliseconds(), string(binary.BigEndian.AppendUint64(nil, c.Fingerprint))
 	s := &Store{
 		Namespace: NamespaceOf(c.Prefix, c.Cache),
@@ -99,6 +104,7 @@ func New(c Config) *Store {
 		renew:     link.Call{Script: renewScript, Merge: true, Args: []any{ms}},
 		erase:     link.Call{Script: eraseScript, Merge: true},
 		seize:     link.Call{Script: seizeScript, Merge: true, Args: []any{ms, instance}, Nonce: true},
+		replace:   link.Call{Script: replaceScript, Merge: true},
 		collect:   link.Call{Script: collectScript, Merge: true, Room: true},
 		inspect:   link.Call{Script: inspectScript, Room: true},
 	}
@@ -108,7 +114,7 @@ func New(c Config) *Store {
 	if c.Tagged {
 		s.glanceWithLedger.Glance, s.glanceWithLedger.Numbers = []any{"hmget", ledgerKey, "epoch", "marked"}, 2
 	}
-	for mode, name := range [modes]string{Peek: "peek", Watch: "watch", Load: "load@" + instance} {
+	for mode, name := range [modes]string{Peek: "peek", Watch: "watch", Load: "load " + instance} {
 		call := link.Call{Script: fetchScript, Merge: true, Args: []any{name, c.Tagged, ms}, Nonce: true, Room: true}
 		s.fetch[mode].plain, s.fetch[mode].withTerms = call, call
 		call.Keys = []string{ledgerKey}
@@ -181,10 +187,17 @@ func (s *Store) Erase(key *Key) link.Op {
 	return link.Op{Call: &s.erase, Keys: key.redis[:]}
 }
 
-// Seize removes key's entry and takes its lock.
+// Seize takes key's lock for a Set.
 func (s *Store) Seize(key *Key) link.Op {
 	return link.Op{Call: &s.seize, Keys: key.redis[:]}
 }
+
+// Replace ends a Set whose Seize was granted at a time. The entry, unless nil, stays for life.
+func (s *Store) Replace(key *Key, token string, granted Clock, entry []byte, life time.Duration) link.Op {
+	return link.Op{Call: &s.replace, Keys: key.redis[:], Args: []any{token, int64(granted), millis(life), entry}}
+}
+
+func millis(d time.Duration) int64 { return (d + time.Millisecond - 1).Milliseconds() }
 
 // Renew extends a grant.
 func (s *Store) Renew(key *Key, token string) link.Op {
@@ -204,9 +217,8 @@ const (
 
 // Finish ends a grant. If Stored, the entry stays for life. If Failed, the fleet backs off for that long.
 func (s *Store) Finish(key *Key, token string, outcome Outcome, entry []byte, life time.Duration) link.Op {
-	ms := (life + time.Millisecond - 1).Milliseconds()
 	keys := []string{key.redis[0], key.redis[1], key.handoff(token)}
-	return link.Op{Call: &s.finish, Keys: keys, Args: []any{hint.FormatIDs(key.ID), token, string(outcome), ms, entry}}
+	return link.Op{Call: &s.finish, Keys: keys, Args: []any{hint.FormatIDs(key.ID), token, string(outcome), millis(life), entry}}
 }
 
 // Collect reads what the Finish of a grant has left for its waiters. An empty Entry says that the load had nothing to give.
@@ -217,5 +229,5 @@ func (s *Store) Collect(key *Key, token string) link.Op {
 // HandsOff reports whether the holder of a grant is of a release that leaves anything to Collect.
 func HandsOff(token string) bool { return strings.HasPrefix(token, "h") }
 
-// Refused reports whether a Finish found its grant gone.
+// Refused reports whether a Finish found its grant gone, or a Replace a later write.
 func Refused(op *link.Op) bool { return op.Reply == int64(0) }

@@ -18,9 +18,12 @@ type Group struct {
 }
 
 // New returns a Group with no work.
-func New() *Group {
+func New() *Group { return Under(context.Background()) }
+
+// Under returns a Group that also stops when parent ends. Its own Stop must still come before Wait.
+func Under(parent context.Context) *Group {
 	g := new(Group)
-	g.Ctx, g.cancel = context.WithCancelCause(context.Background())
+	g.Ctx, g.cancel = context.WithCancelCause(parent)
 	return g
 }
 

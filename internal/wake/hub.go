@@ -31,12 +31,14 @@ type Options struct {
 	Sharded bool
 }
 
-// A Handler receives a channel's events. Both functions are required, and must not block.
+// A Handler receives a channel's events. Its functions must not block.
 type Handler struct {
 	Message func(payload string)
 	// Ready is called each time messages begin to arrive, by Subscribe itself if
 	// they already do. Earlier ones were missed.
 	Ready func()
+	// Lost, unless nil, is called when the connection that they arrived on has ended.
+	Lost func()
 }
 
 // A Hub holds a client's subscriptions. It is safe for concurrent use.

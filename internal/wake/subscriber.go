@@ -104,12 +104,21 @@ func (s *subscriber) connect(ctx context.Context) (hungUp bool) {
 	_ = conn.Close() // only this ends a receive
 	<-reading
 
+	var lost []*Subscription
 	h.mu.Lock()
-	defer h.mu.Unlock()
-	for channel := range s.wanted {
-		s.wanted[channel] = false
+	for channel, live := range s.wanted {
+		if s.wanted[channel] = false; live {
+			lost = append(lost, h.channels[channel]...)
+		}
 	}
-	return hungUp && len(s.wanted) > 0
+	hungUp = hungUp && len(s.wanted) > 0
+	h.mu.Unlock()
+	for _, sub := range lost {
+		if sub.on.Lost != nil {
+			sub.on.Lost()
+		}
+	}
+	return hungUp
 }
 
 // maintain sends changes as they come, and a PING each second that must be answered by the next.

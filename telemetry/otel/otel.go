@@ -64,7 +64,7 @@ func Instrument(caches *cache.Client, locks *lock.Client, opts Options) (stop fu
 	}
 
 	// Spans come first, so that a duration's exemplar names its span.
-	stopSpans := e.source.AddHooks(cache.Hooks{OnLoad: e.traceLoad}, lock.Hooks{OnWait: e.traceWait})
+	stopSpans := e.source.AddHooks(cache.Hooks{OnLoad: e.traceLoad, OnWrite: e.traceWrite}, lock.Hooks{OnWait: e.traceWait})
 	stopDurations := e.source.Watch(e.observe)
 	return func() error {
 		stopSpans()

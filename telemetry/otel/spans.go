@@ -19,6 +19,15 @@ func (e *exporter) traceLoad(ctx context.Context, load cache.LoadInfo) (context.
 		attribute.Bool("corral.cache.load.background", load.Background))
 }
 
+func (e *exporter) traceWrite(ctx context.Context, write cache.WriteInfo) (context.Context, func(error)) {
+	return e.span(ctx, "corral.write "+write.Cache,
+		attribute.String(measure.CacheLabel.OTel, write.Cache),
+		attribute.Int("corral.cache.write.keys", len(write.Keys)),
+		attribute.Int("corral.cache.write.tags", len(write.Tags)),
+		attribute.Bool("corral.cache.write.set", write.Set),
+		attribute.Bool("corral.cache.write.clear", write.Clear))
+}
+
 func (e *exporter) traceWait(ctx context.Context, info lock.Info) (context.Context, func(error)) {
 	return e.span(ctx, "corral.lock "+info.Kind, attribute.String(measure.KindLabel.OTel, info.Kind))
 }

@@ -1,0 +1,54 @@
+package cache
+
+import (
+	"context"
+	"time"
+
+	"github.com/corral/corral/internal/caller"
+	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/remote"
+	"github.com/corral/corral/internal/store"
+)
+
+// SetTTL, called with a loader's context, gives all that this load returns a TTL in place of the cache's,
+// such as an upstream's max-age. Zero or negative: do not cache it. Anywhere else it does nothing.
+func SetTTL(ctx context.Context, ttl time.Duration) { caller.LoadOf(ctx).SetTTL(&ttl) }
+
+// Previous, called with a loader's context, returns the value that this load replaces, for a conditional
+// request. V is the cache's. There is none if a write has removed it, if it has left both levels, or in a
+// load of several keys or an audit. StaleIfError keeps a value past its TTL. It may ask Redis.
+func Previous[V any](ctx context.Context) (v V, ok bool) {
+	if l := caller.LoadOf(ctx); l != nil && l.Old != nil {
+		if old, ok := l.Old().(*V); ok {
+			return *old, true
+		}
+	}
+	return v, false
+}
+
+// previous returns a pointer to key's value, however stale, or nil.
+func (c *Cache[K, V]) previous(key *store.Key, redisFailed bool) any {
+	if !c.tasks.Enter() {
+		return nil
+	}
+	defer c.tasks.Leave()
+	if !redisFailed && c.l1.resident(key) != nil { // the load may be for a write whose hint has yet to come
+		redisFailed = c.l2.CatchUp(mono.Now()) != nil
+	}
+	asOf := c.view.AsOf()
+	e := c.l1.resident(key)
+	if e != nil && !c.view.Fresh(e.since, asOf, mono.Now()) {
+		e = nil
+	}
+	if e == nil && !redisFailed {
+		if found, verdict := remote.Peek(c.l2, *key); verdict == remote.Found || verdict == remote.Expired {
+			if it, err := c.entries.decode(&found); err == nil {
+				e = &it.Value
+			}
+		}
+	}
+	if e == nil || e.absent {
+		return nil
+	}
+	return new(c.valueOf(e))
+}

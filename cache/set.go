@@ -1,0 +1,88 @@
+package cache
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/corral/corral/internal/flight"
+	"github.com/corral/corral/internal/remote"
+)
+
+// Set replaces key's value on every instance, with no moment at which it has none. Prefer Delete after a
+// database write: two Sets may reach Redis in another order than their commits. A value
+// that cannot be cached gives an error, and the older one is removed all the same.
+func (c *Cache[K, V]) Set(ctx context.Context, key K, v V) error {
+	return c.setAll(ctx, map[K]V{key: v}, nil)
+}
+
+// SetFor is Set with a TTL in place of the cache's. With zero or less, it only removes the older value.
+func (c *Cache[K, V]) SetFor(ctx context.Context, key K, v V, ttl time.Duration) error {
+	return c.setAll(ctx, map[K]V{key: v}, &ttl)
+}
+
+// SetMany is Set for many keys. It is not atomic. To warm a cache, use
+// GetOrLoadMany, which cannot undo a concurrent write.
+func (c *Cache[K, V]) SetMany(ctx context.Context, values map[K]V) error {
+	return c.setAll(ctx, values, nil)
+}
+
+func (c *Cache[K, V]) setAll(ctx context.Context, values map[K]V, ownTTL *time.Duration) error {
+	if transactionOf(ctx) != nil { // also once that has ended, as the values may be of one that was rolled back
+		return c.Delete(ctx, slices.Collect(maps.Keys(values))...)
+	}
+	keys := make([]K, 0, len(values))
+	var replaced remote.Removal
+	var badInput error
+	for key := range values {
+		ref, err := c.keyOf(key)
+		if badInput = cmp.Or(badInput, err); err == nil {
+			keys, replaced.Keys = append(keys, key), append(replaced.Keys, ref)
+		}
+	}
+	err := c.write(ctx, &replaced, true, func(w *remote.Write) {
+		var flights []*flight.Flight[cargo[K, V]]
+		var drafts []draft[V]
+		for i, key := range keys {
+			f, d := new(flight.Flight[cargo[K, V]]), c.entries.value(key, values[key], ownTTL)
+			if d.err != nil && badInput == nil {
+				badInput = fmt.Errorf("corral/cache: cache %q: %w", c.name, d.err)
+			}
+			f.Data.attempt.Key, flights, drafts = replaced.Keys[i], append(flights, f), append(drafts, d)
+			if len(flights) == remote.MaxSeized || i == len(keys)-1 {
+				c.set(w, flights, drafts)
+				flights, drafts = nil, nil
+			}
+		}
+	})
+	return cmp.Or(err, badInput)
+}
+
+// set takes the flights' load locks, and then stores much as a loader does.
+func (c *Cache[K, V]) set(w *remote.Write, flights []*flight.Flight[cargo[K, V]], drafts []draft[V]) {
+	attempts := make([]*remote.Attempt, len(flights))
+	for i, f := range flights {
+		attempts[i] = &f.Data.attempt
+	}
+	tick := c.view.Marks.Tick() // before the position, so that L1 keeps nothing that a tag delete takes from L2
+	after := c.l2.Seize(w, attempts)
+
+	n := 0
+	for i, f := range flights {
+		if attempts[i].Err == nil {
+			c.flights.Add(flightKey(&attempts[i].Key), f)
+			flights[n], drafts[n], n = f, drafts[i], n+1
+		}
+	}
+	flights, drafts = flights[:n], drafts[:n]
+	l := c.resultsOf(flights, drafts, remote.Load{After: after, Began: c.beginRead(flights)})
+	record := c.l2.Replace(w, l)
+	for i, f := range flights {
+		f.Data.tick = tick
+		c.flights.LandWrite(f, record, c.settle(f, &drafts[i], &l.Results[i], !l.Results[i].Failed))
+	}
+	c.l1.Trim()
+}

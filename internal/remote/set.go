@@ -1,0 +1,51 @@
+package remote
+
+import (
+	"github.com/corral/corral/internal/ledger"
+	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/store"
+)
+
+// MaxSeized is the most keys in one Seize.
+const MaxSeized = ledger.MaxIDs
+
+func (r *redisL2) Seize(w *Write, attempts []*Attempt) ledger.Position {
+	sent, head := mono.Now(), r.ledger.Head()
+	ops := []*link.Op{&head}
+	for _, a := range attempts {
+		a.op = r.store.Seize(&a.Key)
+		ops = append(ops, &a.op)
+	}
+	r.conn.link.Do(ops...)
+
+	var failed []store.Key
+	for _, a := range attempts {
+		if a.reply = store.ParseReply(&a.op); a.reply.Status == store.Granted {
+			r.keepGrant(a, sent)
+		} else if a.Err = a.reply.Err; r.failed(w, a.Err, 1) {
+			failed = append(failed, a.Key)
+		}
+	}
+	r.keepPending(failed)
+	return r.ledger.PositionBy(&head)
+}
+
+func (r *redisL2) Replace(w *Write, l Load) (record int64) {
+	if len(l.Results) == 0 {
+		return 0
+	}
+	keys, ops, bytes := make([]store.Key, len(l.Results)), make([]link.Op, len(l.Results)), 0
+	for i := range l.Results {
+		res := &l.Results[i]
+		entry, life := r.seal(&l, res)
+		keys[i], ops[i], bytes = res.Key, r.store.Replace(&res.Key, res.grant.token, res.grant.at, entry, life), bytes+len(entry)
+	}
+	record = r.invalidate(w, keys, ops, bytes <= link.LightBytes)
+	for i := range l.Results {
+		res := &l.Results[i]
+		res.grant.hold.Stop()
+		res.Refused, res.Failed = store.Refused(&ops[i]), ops[i].Err != nil
+	}
+	return record
+}
