@@ -13,7 +13,6 @@ import (
 	"github.com/corral/corral/internal/admit"
 	"github.com/corral/corral/internal/flight"
 	"github.com/corral/corral/internal/keytext"
-	"github.com/corral/corral/internal/local"
 	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/remote"
 	"github.com/corral/corral/internal/shape"
@@ -92,10 +91,8 @@ func configure[K comparable, V any](client *Client, name string, opts Options[K,
 		counts: counters{localHits: xsync.NewCounter()}, notices: notices{client: client, cache: name},
 	}
 	c.entries = entryMaker[K, V]{&c.opts, route}
-	c.l1 = level1[V]{Cache: local.New[entry[V]](opts.LocalBytes), marks: &c.view.Marks, grace: max(opts.StaleWhileRevalidate, opts.StaleIfError)}
-	if opts.LocalBytes > 0 {
-		c.l1.sizeOf = shape.Sizer[V]()
-	}
+	c.l1 = level1[V]{marks: &c.view.Marks, grace: max(opts.StaleWhileRevalidate, opts.StaleIfError)}
+	c.l1.open(client, opts.LocalBytes)
 	c.flights = flight.NewTable[cargo[K, V]](c.l1.Cache)
 	return c, nil
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/corral/corral/internal/hooks"
 	"github.com/corral/corral/internal/inside"
+	"github.com/corral/corral/internal/local"
 	"github.com/corral/corral/internal/remote"
 	"github.com/corral/corral/internal/tasks"
 )
@@ -30,8 +31,9 @@ type Client struct {
 	hooks     hooks.List[Hooks]
 	followers hooks.List[inside.Follower]
 
-	conn  remote.Conn
-	tasks *tasks.Group // what outlives a cache: failed writes and followers
+	budget *local.Budget // for the caches with no LocalBytes of their own, if the Client has any
+	conn   remote.Conn
+	tasks  *tasks.Group // what outlives a cache: failed writes and followers
 
 	mu     sync.RWMutex
 	caches map[string]member
@@ -71,7 +73,7 @@ func NewLocalClient() *Client {
 }
 
 func newClient(opts ClientOptions) *Client {
-	return &Client{opts: opts, conn: remote.None(), tasks: tasks.New(), caches: make(map[string]member)}
+	return &Client{opts: opts, budget: local.NewBudget(opts.LocalBytes), conn: remote.None(), tasks: tasks.New(), caches: make(map[string]member)}
 }
 
 // register adds the cache that start returns, if its name is free.
@@ -150,6 +152,7 @@ func (c *Client) Close() error {
 			closing.Go(func() { <-cache.close() })
 		}
 		closing.Wait()
+		c.budget.Close()
 		c.conn.Close()
 		if left := c.Status().Pending; left > 0 {
 			c.opts.Logger.Warn("corral: closed with invalidations undelivered; those entries stay until their TTL", "count", left)

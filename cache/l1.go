@@ -1,11 +1,13 @@
 package cache
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/corral/corral/internal/hint"
 	"github.com/corral/corral/internal/ledger"
 	"github.com/corral/corral/internal/local"
+	"github.com/corral/corral/internal/shape"
 	"github.com/corral/corral/internal/store"
 )
 
@@ -15,6 +17,21 @@ type level1[V any] struct {
 	marks  *ledger.Marks
 	sizeOf func(*V) int64 // nil if L1 is off
 	grace  time.Duration  // how long a value is kept past its TTL
+}
+
+const defaultLocalBytes = 64 << 20
+
+// open makes L1 with a budget of its own, or else the Client's.
+func (l *level1[V]) open(client *Client, ownBytes int64) {
+	bytes := cmp.Or(ownBytes, client.opts.LocalBytes, defaultLocalBytes)
+	if bytes > 0 {
+		l.sizeOf = shape.Sizer[V]()
+	}
+	if ownBytes == 0 && client.opts.LocalBytes > 0 {
+		l.Cache = local.Within[entry[V]](client.budget)
+	} else {
+		l.Cache = local.New[entry[V]](max(bytes, 0))
+	}
 }
 
 func (l *level1[V]) item(id hint.ID, text string) *item[V] {

@@ -24,6 +24,9 @@ type ClientOptions struct {
 	Timeout time.Duration
 	// Logger hears of changes of state, never of each call. Default slog.Default().
 	Logger *slog.Logger
+	// LocalBytes is one L1 budget for all the caches that set none of their own. Their entries compete
+	// for it, so it goes to those that are in use. Default: 64 MiB for each; negative: no L1.
+	LocalBytes int64
 	// Instance names this process to an operator, as the one that is loading a key. Default host:pid.
 	Instance string
 }
@@ -65,8 +68,8 @@ type Options[K comparable, V any] struct {
 	// Clone copies a value for each caller. If it is nil, callers share a value
 	// and must not change it. Values are always copied on the way in.
 	Clone func(V) V
-	// LocalBytes is the L1 budget, by an estimate of decoded size. Default
-	// 64 MiB; negative: no L1.
+	// LocalBytes is the L1 budget, by an estimate of decoded size. Default: a share
+	// of the Client's, or else 64 MiB. Negative: no L1.
 	LocalBytes int64
 	// MaxKeyBytes limits a key's text. A longer key is an error. Default 1024.
 	MaxKeyBytes int
@@ -166,7 +169,6 @@ func (o *Options[K, V]) check() error {
 
 func (o *Options[K, V]) fillDefaults() {
 	o.Jitter = max(cmp.Or(o.Jitter, 0.1), 0)
-	o.LocalBytes = max(cmp.Or(o.LocalBytes, 64<<20), 0)
 	o.MaxKeyBytes = cmp.Or(o.MaxKeyBytes, 1024)
 	o.MaxValueBytes = cmp.Or(o.MaxValueBytes, 8<<20)
 	o.NotFoundTTL = cmp.Or(o.NotFoundTTL, min(cmp.Or(o.TTL, mono.Longest), 30*time.Second))

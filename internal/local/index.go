@@ -70,11 +70,11 @@ func (x *index[T]) put(item *Item[T]) *Item[T] {
 }
 
 // remove takes out the item with id, and returns it. Unless only is nil, it takes no other.
-func (x *index[T]) remove(id uint64, only *Item[T]) *Item[T] {
+func (x *index[T]) remove(id uint64, only *slot) *Item[T] {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	item, link := x.table.Load().find(id)
-	if item == nil || only != nil && item != only {
+	if item == nil || only != nil && &item.slot != only {
 		return nil
 	}
 	link.Store(item.next.Load()) // item keeps its own link, for a lookup that is passing through
@@ -94,6 +94,20 @@ func (x *index[T]) growLocked(old *table[T]) {
 		}
 	}
 	x.table.Store(t)
+}
+
+// drain takes out every item, and returns them.
+func (x *index[T]) drain() []*Item[T] {
+	x.mu.Lock()
+	items, old := make([]*Item[T], 0, x.items), x.table.Swap(newTable[T](firstBucketBits))
+	x.items, x.bytes = 0, 0
+	x.mu.Unlock()
+	for i := range old.buckets {
+		for item := old.buckets[i].Load(); item != nil; item = item.next.Load() {
+			items = append(items, item)
+		}
+	}
+	return items
 }
 
 func (x *index[T]) usage() (items int, bytes int64) {

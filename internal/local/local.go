@@ -11,6 +11,7 @@ package local
 
 import (
 	"math"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -35,18 +36,45 @@ const (
 
 // An Item is a value with L1's own bookkeeping. Value must be set before Put.
 type Item[T any] struct {
-	id       uint64
-	next     atomic.Pointer[Item[T]] // in its bucket
-	uses     atomic.Uint32
-	stage    atomic.Uint32
-	Value    T
+	slot
+	next  atomic.Pointer[Item[T]] // in its bucket
+	Value T
+}
+
+// A slot is an Item as a policy sees it, whatever its type. What a hit reads comes last, beside the Value.
+type slot struct {
+	home     *home
 	cost     int64
 	deadline mono.Time
+	id       uint64
+	uses     atomic.Uint32
+	stage    atomic.Uint32
 }
+
+// key tells s from the items of other homes that have its ID.
+func (s *slot) key() uint64 { return s.id ^ s.home.salt }
+
+// A home is a generation, as a policy sees it.
+type home struct {
+	salt    uint64
+	holds   func(*slot) bool
+	evict   func(*slot) bool // it reports whether the item was there
+	noteOut func()           // of each item that leaves for lack of room
+}
+
+// A Budget is room that several Caches share. Their items compete for it as those of one Cache do.
+type Budget struct{ policy policy }
+
+// NewBudget returns a Budget of about that many bytes.
+func NewBudget(bytes int64) *Budget { return &Budget{policy{budget: bytes}} }
+
+// Close stops the Budget's goroutines, after its Caches have closed.
+func (b *Budget) Close() { b.policy.close() }
 
 // A Cache holds items by ID. It is safe for concurrent use.
 type Cache[T any] struct {
 	budget    int64
+	shared    *Budget // nil if the budget is its own
 	current   atomic.Pointer[generation[T]]
 	evictions atomic.Uint64
 	retiring  sync.WaitGroup
@@ -54,18 +82,20 @@ type Cache[T any] struct {
 
 // A generation is the contents of a Cache between two Clears.
 type generation[T any] struct {
-	index index[T]
-
-	mu          sync.Mutex
-	window      []*Item[T] // oldest first; deleted items stay, and count, until they leave
-	windowBytes int64
-
-	policy policy[T]
+	index  index[T]
+	policy *policy
+	home   home
 }
 
 // New returns a Cache of about budget bytes. With none, it holds nothing.
-func New[T any](budget int64) *Cache[T] {
-	c := &Cache[T]{budget: budget}
+func New[T any](budget int64) *Cache[T] { return (&Cache[T]{budget: budget}).start() }
+
+// Within returns a Cache that shares b.
+func Within[T any](b *Budget) *Cache[T] {
+	return (&Cache[T]{budget: b.policy.budget, shared: b}).start()
+}
+
+func (c *Cache[T]) start() *Cache[T] {
 	c.current.Store(c.newGeneration())
 	return c
 }
@@ -73,8 +103,17 @@ func New[T any](budget int64) *Cache[T] {
 func (c *Cache[T]) newGeneration() *generation[T] {
 	g := new(generation[T])
 	g.index.table.Store(newTable[T](firstBucketBits))
-	g.policy.budget, g.policy.index = c.budget, &g.index
-	g.policy.noteOut = func() {
+	if c.shared == nil {
+		g.policy = &policy{budget: c.budget}
+	} else {
+		g.policy, g.home.salt = &c.shared.policy, rand.Uint64()
+	}
+	g.home.holds = func(s *slot) bool {
+		item := g.index.get(s.id)
+		return item != nil && &item.slot == s
+	}
+	g.home.evict = func(s *slot) bool { return g.index.remove(s.id, s) != nil }
+	g.home.noteOut = func() {
 		if c.current.Load() == g {
 			c.evictions.Add(1)
 		}
@@ -96,58 +135,59 @@ func (c *Cache[T]) count(item *Item[T]) {
 	if item.uses.Load() < firstUses {
 		item.uses.Add(1)
 	}
-	c.current.Load().policy.touch(item.id)
+	g := c.current.Load()
+	g.policy.touch(item.id ^ g.home.salt)
 }
 
 // Put replaces the item with id. size is what the value holds beyond the Item
 // itself, and deadline is when it is of no more use. Call Trim afterwards.
 func (c *Cache[T]) Put(id uint64, item *Item[T], size int64, deadline mono.Time) {
 	g := c.current.Load()
-	item.id, item.cost, item.deadline = id, size+int64(unsafe.Sizeof(*item))+overhead, deadline
+	item.home, item.id, item.cost, item.deadline = &g.home, id, size+int64(unsafe.Sizeof(*item))+overhead, deadline
 	if item.cost > c.budget-g.policy.percent(firstWindow) {
 		c.Delete(id)
 		return
 	}
-	g.policy.forget(g.index.put(item))
-	g.policy.arrive(item)
-	g.mu.Lock()
-	g.window = append(g.window, item)
-	g.windowBytes += item.cost
-	g.mu.Unlock()
+	g.forget(g.index.put(item))
+	g.policy.arrive(&item.slot)
+	g.policy.newest.add(&item.slot)
+}
+
+func (g *generation[T]) forget(item *Item[T]) {
+	if item != nil {
+		g.policy.forget(&item.slot)
+	}
 }
 
 // Trim brings the Cache back within its budget. It may wait for ristretto,
 // which is why it is apart from Put.
-func (c *Cache[T]) Trim() {
-	g := c.current.Load()
-	for {
-		room := g.policy.windowRoom()
-		g.mu.Lock()
-		if len(g.window) == 0 || g.windowBytes <= room {
-			g.mu.Unlock()
-			return
-		}
-		item, typicalCost := g.window[0], g.windowBytes/int64(len(g.window))
-		g.window[0] = nil
-		g.window, g.windowBytes = g.window[1:], g.windowBytes-item.cost
-		g.mu.Unlock()
-
-		item.stage.Store(offered)
-		if g.index.get(item.id) == item {
-			g.policy.offer(item, typicalCost)
-		}
-	}
-}
+func (c *Cache[T]) Trim() { c.current.Load().policy.trim() }
 
 // Delete removes the item with id.
 func (c *Cache[T]) Delete(id uint64) {
 	g := c.current.Load()
-	g.policy.forget(g.index.remove(id, nil))
+	g.forget(g.index.remove(id, nil))
 }
 
 // Clear removes every item, in constant time. It must not run beside Close.
 func (c *Cache[T]) Clear() {
-	c.retiring.Go(c.current.Swap(c.newGeneration()).policy.close)
+	if old := c.current.Swap(c.newGeneration()); c.shared == nil {
+		c.retiring.Go(old.policy.close)
+	} else {
+		c.retiring.Go(old.leaveBudget)
+	}
+}
+
+// leaveBudget gives g's room to the other Caches.
+func (g *generation[T]) leaveBudget() {
+	var bytes int64
+	for _, item := range g.index.drain() {
+		g.forget(item)
+		bytes += item.cost
+	}
+	if bytes > g.policy.percent(leastWindow) { // fewer are not worth a walk through all the others' items
+		g.policy.newest.sweep(&g.home)
+	}
 }
 
 // Close stops the Cache's goroutines. No Put may follow.

@@ -35,7 +35,7 @@ func use[T any](c *Cache[T], id uint64) {
 
 // settle waits until ristretto has applied all that is queued, and the reprieves that follow from that.
 func settle[T any](c *Cache[T]) {
-	for p, before := &c.current.Load().policy, int64(-1); before != p.queued.Load(); {
+	for p, before := c.current.Load().policy, int64(-1); before != p.queued.Load(); {
 		before = p.queued.Load()
 		p.cache.Load().Wait()
 	}
@@ -170,7 +170,7 @@ func TestALateOfferBringsNothingBack(t *testing.T) {
 	c := open[int](t, 1<<20)
 	old := put(c, 1, 1, 100)
 	c.Delete(1)
-	c.current.Load().policy.offer(old, old.cost)
+	c.current.Load().policy.offer(&old.slot, old.cost)
 	settle(c)
 	if item := c.Get(1); item != nil {
 		t.Errorf("%d is back", item.Value)
@@ -180,7 +180,7 @@ func TestALateOfferBringsNothingBack(t *testing.T) {
 func TestALateEvictionSparesTheSuccessor(t *testing.T) {
 	c := open[int](t, 1<<20)
 	old, successor := put(c, 1, 1, 100), put(c, 1, 2, 100)
-	c.current.Load().policy.drop(old)
+	c.current.Load().policy.drop(&old.slot)
 	if c.Get(1) != successor {
 		t.Error("the successor is gone")
 	}
@@ -270,7 +270,7 @@ func TestAnOfferAfterCloseStartsNothing(t *testing.T) {
 	c := New[int](1 << 20)
 	g, item := c.current.Load(), put(c, 1, 1, 100)
 	c.Close()
-	if g.policy.offer(item, item.cost); g.policy.cache.Load() != nil {
+	if g.policy.offer(&item.slot, item.cost); g.policy.cache.Load() != nil {
 		t.Error("ristretto is running")
 	}
 }

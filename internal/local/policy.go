@@ -20,13 +20,12 @@ const (
 
 // policy is ristretto, started when the window first overflows: it costs two
 // goroutines and megabytes that a cache with few items can do without.
-type policy[T any] struct {
-	budget  int64 // for it and the window
-	index   *index[T]
-	noteOut func() // of each item that leaves for lack of room
+type policy struct {
+	budget int64 // for it and the window
+	newest window
 
 	start  sync.Once
-	cache  atomic.Pointer[ristretto.Cache[uint64, *Item[T]]]
+	cache  atomic.Pointer[ristretto.Cache[uint64, *slot]]
 	traces *traces      // set before cache
 	window atomic.Int64 // the bytes that it leaves to that
 	inUse  sync.RWMutex // ristretto's Close panics beside any other call
@@ -34,11 +33,11 @@ type policy[T any] struct {
 	queued atomic.Int64 // bytes offered since ristretto's queue was last empty
 }
 
-func (p *policy[T]) percent(n int64) int64 { return p.budget / 100 * n }
+func (p *policy) percent(n int64) int64 { return p.budget / 100 * n }
 
 // windowRoom returns the bytes that the window may have now. It changes only as fast as ristretto
 // takes or gives up room, so that no call has many items to move.
-func (p *policy[T]) windowRoom() int64 {
+func (p *policy) windowRoom() int64 {
 	cache := p.cache.Load()
 	if cache == nil {
 		return p.percent(firstWindow)
@@ -49,17 +48,17 @@ func (p *policy[T]) windowRoom() int64 {
 
 // arrive learns from an item that has been here before. If it was refused just now, a larger window
 // would have had it, and if it was evicted just now, a smaller one.
-func (p *policy[T]) arrive(item *Item[T]) {
+func (p *policy) arrive(item *slot) {
 	cache := p.cache.Load()
 	if cache == nil {
 		return
 	}
-	found, by, recent := p.traces.find(item.id)
+	found, by, recent := p.traces.find(item.key())
 	if !found { // and ristretto hears nothing, as most keys never come again and would blur its counts
 		return
 	}
 	item.uses.Store(returningUses)
-	if p.touch(item.id); !recent || by == removed {
+	if p.touch(item.key()); !recent || by == removed {
 		return
 	}
 	step := windowStep * min(item.cost, p.percent(1))
@@ -71,8 +70,21 @@ func (p *policy[T]) arrive(item *Item[T]) {
 	cache.UpdateMaxCost(p.budget - window)
 }
 
+// trim offers what overflows the window.
+func (p *policy) trim() {
+	for {
+		item, typicalCost := p.newest.overflow(p.windowRoom())
+		if item == nil {
+			return
+		}
+		if item.stage.Store(offered); item.home.holds(item) {
+			p.offer(item, typicalCost)
+		}
+	}
+}
+
 // offer takes an item that has left the window.
-func (p *policy[T]) offer(item *Item[T], typicalCost int64) {
+func (p *policy) offer(item *slot, typicalCost int64) {
 	p.inUse.RLock()
 	defer p.inUse.RUnlock()
 	if p.closed {
@@ -98,52 +110,52 @@ func (p *policy[T]) offer(item *Item[T], typicalCost int64) {
 	}
 }
 
-func (p *policy[T]) queueRoom() int64 { return min(p.budget/32, 2<<20) }
+func (p *policy) queueRoom() int64 { return min(p.budget/32, 2<<20) }
 
-func (p *policy[T]) set(item *Item[T]) bool {
+func (p *policy) set(item *slot) bool {
 	life := item.deadline.Sub(mono.Now())
-	return life > 0 && p.cache.Load().SetWithTTL(item.id, item, item.cost, life)
+	return life > 0 && p.cache.Load().SetWithTTL(item.key(), item, item.cost, life)
 }
 
 // reprieve offers an item again, for half its uses. ristretto evicts the least used of five by rough
 // counts, which is often one worth keeping.
-func (p *policy[T]) reprieve(item *Item[T]) bool {
+func (p *policy) reprieve(item *slot) bool {
 	uses := item.uses.Load()
 	if uses == 0 || !p.inUse.TryRLock() { // Close calls back under a lock that Set needs
 		return false
 	}
 	defer p.inUse.RUnlock()
 	item.uses.Store(uses / 2)
-	return p.index.get(item.id) == item && p.queued.Add(item.cost) <= 2*p.queueRoom() && p.set(item)
+	return item.home.holds(item) && p.queued.Add(item.cost) <= 2*p.queueRoom() && p.set(item)
 }
 
 // drop takes an item that has left the window out of L1, unless it is gone.
-func (p *policy[T]) drop(item *Item[T]) {
-	if p.index.remove(item.id, item) == nil {
+func (p *policy) drop(item *slot) {
+	if !item.home.evict(item) {
 		return
 	}
 	by := removed
 	if mono.Now() < item.deadline {
-		p.noteOut()
+		item.home.noteOut()
 		if by = refused; item.stage.Load() == pushedOut {
 			by = evicted
 		}
 	}
-	p.traces.leave(item.id, by)
+	p.traces.leave(item.key(), by)
 }
 
-func (p *policy[T]) newRistretto(items int64) *ristretto.Cache[uint64, *Item[T]] {
-	cache, err := ristretto.NewCache(&ristretto.Config[uint64, *Item[T]]{
+func (p *policy) newRistretto(items int64) *ristretto.Cache[uint64, *slot] {
+	cache, err := ristretto.NewCache(&ristretto.Config[uint64, *slot]{
 		NumCounters:        countersPerItem * items,
 		MaxCost:            p.budget - p.window.Load(),
 		BufferItems:        64,
 		IgnoreInternalCost: true,
-		OnEvict: func(victim *ristretto.Item[*Item[T]]) {
+		OnEvict: func(victim *ristretto.Item[*slot]) {
 			if victim.Value != nil {
 				victim.Value.stage.Store(pushedOut)
 			}
 		},
-		OnExit: func(item *Item[T]) {
+		OnExit: func(item *slot) {
 			if item != nil && !p.reprieve(item) {
 				p.drop(item)
 			}
@@ -156,29 +168,29 @@ func (p *policy[T]) newRistretto(items int64) *ristretto.Cache[uint64, *Item[T]]
 }
 
 // touch counts a use of id.
-func (p *policy[T]) touch(id uint64) {
+func (p *policy) touch(id uint64) {
 	if cache := p.cache.Load(); cache != nil && p.inUse.TryRLock() {
 		cache.Get(id)
 		p.inUse.RUnlock()
 	}
 }
 
-// forget frees the room of an item, or nil, that a write has taken out of the index.
-func (p *policy[T]) forget(item *Item[T]) {
+// forget frees the room of an item that a write has taken out of the index.
+func (p *policy) forget(item *slot) {
 	cache := p.cache.Load()
-	if item == nil || cache == nil || !p.inUse.TryRLock() {
+	if cache == nil || !p.inUse.TryRLock() {
 		return
 	}
 	defer p.inUse.RUnlock()
 	if item.uses.Load() > 0 {
-		p.traces.leave(item.id, removed)
+		p.traces.leave(item.key(), removed)
 	}
 	if item.stage.Load() != inWindow {
-		cache.Del(item.id)
+		cache.Del(item.key())
 	}
 }
 
-func (p *policy[T]) close() {
+func (p *policy) close() {
 	p.inUse.Lock()
 	defer p.inUse.Unlock()
 	p.closed = true

@@ -71,7 +71,7 @@ func TestWindowGrowsForReadsOfRecentKeys(t *testing.T) {
 func TestWindowMovesForAnItemThatHasJustLeft(t *testing.T) {
 	c := open[int](t, 1<<20)
 	put(c, 1, 0, 400<<10)
-	p := &c.current.Load().policy
+	p := c.current.Load().policy
 	for _, step := range []struct {
 		by    exit
 		later uint64 // items that have left so since
@@ -80,7 +80,7 @@ func TestWindowMovesForAnItemThatHasJustLeft(t *testing.T) {
 		before := p.window.Load()
 		p.traces.leave(7, step.by)
 		p.traces.taken[step.by].Add(step.later)
-		if p.arrive(&Item[int]{id: 7, cost: 100}); cmp.Compare(p.window.Load(), before) != step.want {
+		if p.arrive(&slot{home: new(home), id: 7, cost: 100}); cmp.Compare(p.window.Load(), before) != step.want {
 			t.Errorf("%+v: the window went from %d to %d", step, before, p.window.Load())
 		}
 	}
@@ -89,11 +89,11 @@ func TestWindowMovesForAnItemThatHasJustLeft(t *testing.T) {
 func TestAnItemIsReprievedForHalfItsUses(t *testing.T) {
 	c := open[int](t, 1<<20)
 	put(c, 1, 0, 400<<10)
-	p := &c.current.Load().policy
+	p := c.current.Load().policy
 	for uses, left := range map[uint32]uint32{0: 0, 1: 0, 8: 4} {
 		item := put(c, uint64(10+uses), 0, 100)
 		item.uses.Store(uses)
-		if reprieved := p.reprieve(item); reprieved != (uses > 0) || item.uses.Load() != left {
+		if reprieved := p.reprieve(&item.slot); reprieved != (uses > 0) || item.uses.Load() != left {
 			t.Errorf("with %d uses: reprieved %t, and %d are left", uses, reprieved, item.uses.Load())
 		}
 	}
