@@ -9,7 +9,9 @@ import (
 
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/internal/directory"
+	"github.com/corral/corral/internal/inside"
 	"github.com/corral/corral/internal/ledger"
+	"github.com/corral/corral/internal/remote"
 )
 
 // findCache returns the ledger of a cache that exists.
@@ -49,5 +51,6 @@ func (s *session) withCache(name string, use func(*anyCache) error) error {
 	if err != nil {
 		return err
 	}
+	remote.Unlist(inside.Of[string](c).Conn)
 	return use(c)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/internal/cycle"
+	"github.com/corral/corral/internal/directory"
 	"github.com/corral/corral/internal/hint"
 	"github.com/corral/corral/internal/hooks"
 	"github.com/corral/corral/internal/ledger"
@@ -46,6 +47,7 @@ type conn struct {
 	hub            *wake.Hub
 	hints          *wake.Subscription
 	watchdog       *watchdog.Watchdog
+	directory      *directory.Keeper
 	rota           ledger.Rota
 	publishRefused atomic.Bool // and logged
 	listeners      hooks.List[listener]
@@ -67,6 +69,9 @@ func Connect(rdb redis.UniversalClient, opts Options) (_ Conn, err error) {
 	c.watchdog = watchdog.New(c.link)
 	c.Fleet = cycle.NewFleet(c.link, c.watchdog, opts.Prefix, waitLease)
 	c.hub = wake.New(rdb, wake.Options{Timeout: opts.Timeout, Logger: opts.Logger})
+	c.directory = &directory.Keeper{Config: directory.Config{
+		Redis: rdb, Link: c.link, Hub: c.hub, Prefix: opts.Prefix, Timeout: opts.Timeout, Names: c.cacheNames,
+	}}
 	c.hints = c.hub.Subscribe(hint.Channel(opts.Prefix), wake.Handler{Message: c.route, Ready: c.subscribed, Lost: c.cutOff})
 	return c, nil
 }
@@ -74,6 +79,7 @@ func Connect(rdb redis.UniversalClient, opts Options) (_ Conn, err error) {
 func (c *conn) Reachable() bool { return c.link.Reachable() }
 
 func (c *conn) Close() {
+	c.directory.Close()
 	c.hub.Close()
 	c.watchdog.Close()
 	c.link.Close()
@@ -156,6 +162,7 @@ func (c *conn) Open(cfg Config) L2 {
 	delete(c.left, cfg.Name)
 	r.ledger = ledger.Follow(follow)
 	c.caches[cfg.Name], cfg.View.ledger = r, r.ledger
+	c.directory.Opened()
 	return r
 }
 
