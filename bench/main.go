@@ -2,7 +2,33 @@
 //
 //	go run ./bench [command] [flags]
 //
-// docs/benchmarks.md describes the commands.
+// -h lists the commands, and a command's -h its flags. Progress goes to standard
+// error, and the tables to standard output. docs/benchmarks.md, docs/performance.md
+// and docs/faults.md have the figures.
+//
+// # Redis
+//
+// A command uses the first of these that it has, and its output says which:
+//
+//  1. The server given by -redis, as redis://[user:password@]host:port[/db] or
+//     rediss://, which must not be a Cluster. The run writes only under a random
+//     prefix, corral-bench-…, and at the end finds those keys with SCAN and deletes
+//     them. It never flushes.
+//  2. A redis-server from PATH, or the one that CORRAL_REDIS_SERVER names, started
+//     on a free loopback port.
+//  3. An embedded miniredis. It runs scripts far more slowly than Redis, so its
+//     times say little.
+//
+// # Exit codes
+//
+//	0    The run finished. Failed reads and missed targets are in the tables.
+//	1    A server could not be used, the run failed, or faults found a violation.
+//	2    A command or flag is wrong.
+//	130  Ctrl-C or SIGTERM. What the run started is stopped, and its keys and tables removed.
+//
+// A failure is reported in one line, without the password of a URL or DSN. If the
+// command is killed outright its instances end too, but its keys and tables stay on
+// a server that was given.
 package main
 
 import (

@@ -1,5 +1,3 @@
-// Package history is the record of what a fleet's callers saw, and the checker that
-// holds it to the library's promises. The fault run and the simulation share it.
 package history
 
 import (

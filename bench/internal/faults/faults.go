@@ -1,6 +1,3 @@
-// Package faults is the fault run. Instance processes read, write and lock against
-// a versioned source of truth while it breaks them, their links and their servers.
-// A checker then holds the recorded history to the library's promises.
 package faults
 
 import (

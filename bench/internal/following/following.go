@@ -1,5 +1,3 @@
-// Package following is the follow command. It times a commit's way to every instance, with
-// a follower and with an explicit Delete, at rest and while PostgreSQL commits all that it can.
 package following
 
 import (

@@ -26,4 +26,27 @@
 //
 // A Delete is timed from its call until Stats shows every L1 empty. The heap is
 // what is live after two collections, less what was before the Client was made.
+//
+// # Reading the results
+//
+// An L1 that has been over a fifth full keeps ristretto's two goroutines, read or not.
+//
+// On a Cluster a hit costs more, as each key is a command of its own, and a write is two
+// round trips. The shards of this command also share one machine's cores.
+//
+// Hints are spaced for each cache by itself, so several busy caches each take their
+// share of Redis's time. Strict turns the spacing off. One record holds up to 1,024 keys.
+//
+// # A fleet of 10,000
+//
+// This has not been run. On one server, from the run in docs/performance.md:
+//
+//   - Questions are the first limit: 8,000 a second for each cache that is being read,
+//     and 5,000 however long MaxLag is. At 150 µs each, that is 75% to 120% of a core.
+//   - There are 20,000 to 50,000 connections, where Redis allows 10,000 by default. Each
+//     subscription also sends a PING a second.
+//   - A hint takes about 70 ms, in which other commands wait, and one goes every 560 ms.
+//     Shards divide both, as each serves its own subscribers.
+//   - A record is 32 bytes for each instance: 320 MB/s at 1,000 writes a second.
+//   - A herd is about 140,000 commands, and a wake-up that is not spaced.
 package growth

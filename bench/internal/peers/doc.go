@@ -47,4 +47,25 @@
 // -time, so that their loads compare. Each L1 has room for a tenth of the keys, by
 // its library's own account of an entry, and starts full of the hottest. L2 starts
 // with every key that will be read.
+//
+// # Profiles
+//
+// docs/performance.md has the figures, their hardware, and the main reason for each
+// missed target. -cpuprofile, perf and INFO show this besides:
+//
+//   - In a lone L2 hit, half the client's time is system calls and scheduling, a quarter
+//     go-redis, and under a tenth decoding. With MGET and a guard in place of GETEX it
+//     takes a tenth longer. A cancellable context adds two goroutine switches a call.
+//   - In crowded L2 hits, Redis has a fifth of the time and the kernel's work for the
+//     client a tenth. Other sizes and numbers of pipelines are no faster, nor is a
+//     shortcut for integers in the decoder.
+//   - In the mixed workload, a plain DEL in place of a write's first script saves 2%. In
+//     the client, pipelines take about a fifth, ristretto a fifth, hints a tenth and L1
+//     lookups a tenth.
+//   - A lock and unlock take Redis about 30 µs, and the client 23 µs, partly for a context
+//     and a watchdog entry. A lone try runs on its caller's goroutine even if that can be
+//     cancelled, which costs a connection when Redis is slow.
+//   - A release can hand a contended lock to a waiter of its own Client, which spares that
+//     waiter a round trip. Each of Fair's scripts takes Redis 120 µs, and its release
+//     often waits behind another's joining.
 package peers

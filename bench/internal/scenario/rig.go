@@ -1,5 +1,3 @@
-// Package scenario has the commands that set a fleet of instances on one Redis and
-// one database, once for each strategy.
 package scenario
 
 import (

@@ -1,0 +1,42 @@
+// Package history is the record of what a fleet's callers saw, and the checker that
+// holds it to the library's promises. The fault run and the simulation share it.
+//
+// # Anomalies
+//
+//   - A stale read began after a newer version's write had returned: at once for the
+//     writer and for Strict, else after MaxLag. A failed write counts from when its
+//     instance has nothing pending. In a followed history, it is always after MaxLag.
+//   - An extra load came with no write of its key under way since the last, whose
+//     instance had not died, and whose entry was not due.
+//   - Two lock holders both saw their lease's context alive at once, and not both as readers.
+//   - A token did not rise if it was no higher than the previous holder's.
+//   - A call never returned if it took StuckAfter.
+//   - A wrong value or error is a read that failed or gave another key's value, or a
+//     write or lock that gave an error that it may not.
+//
+// # Excuses
+//
+// An anomaly is a violation unless the history shows a cause at that time. For a stale read:
+//
+//   - Its value came from a Set that had not returned when the later write began.
+//   - The writer was killed before the write returned, or while a failed one was pending.
+//   - The write overlapped a change of primary, or a restart from a snapshot.
+//   - A Strict read kept promise 3, and the write came within MaxLag of a loss of data.
+//   - StaleIfError served it on an instance that is neither Strict nor the writer,
+//     while Redis and the loader both failed.
+//   - In a followed history, only this: the answer was marked stale.
+//
+// For an extra load:
+//
+//   - One of the two instances had Redis errors, an open breaker or pending writes.
+//   - A primary restarted or changed between the loads.
+//   - A fault delayed or repeated commands during a write of that key.
+//   - A loading instance stood still for a tenth of a lease.
+//   - On Cluster, the first load began within MaxLag of a Clear or DeleteTags.
+//
+// For two holders, or a token that did not rise:
+//
+//   - Redis restarted, or the old primary survived a failover. A killed one is no excuse.
+//   - A holder stood still for a tenth of a lease at the handover. That does not
+//     excuse equal tokens.
+package history
