@@ -1,11 +1,3 @@
-// Package codec turns values into bytes and back, for a cache's L2.
-//
-// The default is Snappy(Msgpack()). The codecs here treat their input as untrusted:
-// forged lengths, deep nesting, cyclic values and a panic in a type's own marshaler
-// are errors. [Limits] makes the same codecs with other limits.
-//
-// A codec of your own needs the two methods of [Codec]. Give it a String method too
-// if its format has versions: a cache takes entries of another name for misses.
 package codec
 
 import (
@@ -39,10 +31,11 @@ type Limits struct {
 // went in or else does not cache it: docs/values.md has the exceptions.
 func Msgpack() Codec { return Limits{}.Msgpack() }
 
-// JSON returns a codec that uses encoding/json.
+// JSON returns a codec that uses encoding/json. cache.New warns of the fields that it
+// leaves out.
 func JSON() Codec { return Limits{}.JSON() }
 
-// Raw returns a codec that stores a string or a []byte as it is.
+// Raw returns a codec that stores a string or a []byte as it is. Other types are errors.
 func Raw() Codec { return Limits{}.Raw() }
 
 // Snappy returns a codec that compresses what inner makes, unless that is small

@@ -103,7 +103,8 @@ func (c *Client) send(ctx context.Context, op *link.Op) (ended, twice bool) {
 }
 
 // Close ends waits with ErrClosed, and leases with that cause. It lets their locks
-// expire, since code may still be running under them. rdb stays open. A hook may call it.
+// expire, since code may still be running under them. rdb stays open. A hook may call it:
+// it then returns after a quarter of a second, and the rest of the closing follows the hook.
 func (c *Client) Close() error {
 	c.hooks.Close(func() {
 		c.tasks.Stop(ErrClosed)

@@ -58,4 +58,9 @@ func (fairRules) acquireArgs(ct contender) []any {
 // Fair returns the same lock as Redisson's getFairLock(name): waiters get it in
 // the order in which they reached Redis. One that dies holds up the rest for
 // about five seconds.
+//
+// A waiter renews its place every second. One that is dropped alive returns to its
+// place among Go waiters, by a ticket. Whoever finds the lock free wakes the head.
+// The queue's keys expire an hour after its last deadline, and not at all once the
+// last Go waiter has left it to Java's.
 func (c *Client) Fair(name string) *Mutex { return c.mutex(fairKind, name) }

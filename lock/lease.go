@@ -120,7 +120,8 @@ func (s *share) reenter(outer *share, w *wait) error {
 }
 
 // Context returns a context with the values of Lock's. It ends at Unlock, or with
-// cause ErrLost before expiry can give the lock to anyone else.
+// cause ErrLost before expiry can give the lock to anyone else. The lease is counted
+// from when the last acknowledged renewal was sent.
 func (l *Lease) Context() context.Context { return l.ctx }
 
 // Unlock releases the lock, even if ctx has ended, and waits for a silent Redis for

@@ -21,7 +21,7 @@ type Options struct {
 	Timeout time.Duration
 	// ReplicaWait is how long a grant waits for one replica to acknowledge it,
 	// where the primary has any. Half of Timeout bounds it too. Default 1s;
-	// negative: grants do not wait.
+	// negative: grants do not wait. Where Redis does not allow the wait, one line is logged.
 	ReplicaWait time.Duration
 	// Instance names this process to an operator who looks at a lock that it holds
 	// or waits for. Java does not see it. Up to 256 bytes. Default host:pid.

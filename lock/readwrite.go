@@ -66,6 +66,9 @@ func (readRules) acquireArgs(ct contender) []any {
 // getReadWriteLock(name). While a Go writer waits, new Go readers give way to it, each
 // for three seconds at most. A writer may also take the read side, with its lease's
 // context; a reader that asks for the write side waits for itself.
+//
+// Re-entries and a writer's own reads never give way. After a writer's turn, readers
+// and writers compete alike.
 func (c *Client) ReadWrite(name string) (read, write *Mutex) {
 	return c.mutex(readKind, name), c.mutex(writeKind, name)
 }

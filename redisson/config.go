@@ -111,11 +111,18 @@ func (c *Config) NewRedis() (redis.UniversalClient, error) {
 
 // Codec returns the Go codec most like the file's, or else the cache's default.
 // Cached values are not shared with Java, whichever it is.
+//
+//	SnappyCodec, SnappyCodecV2, or unset      codec.Snappy(codec.Msgpack())
+//	MsgPackJacksonCodec                       codec.Msgpack()
+//	JsonJacksonCodec, TypedJsonJacksonCodec,
+//	and their Jackson3 forms                  codec.JSON()
+//	StringCodec, ByteArrayCodec               codec.Raw(), for caches of string or []byte
+//	any other, such as Kryo or LZ4            the default, with a warning
 func (c *Config) Codec() codec.Codec { return c.codec }
 
 // LockOptions returns the settings for [lock.NewClient]: Lease from
-// lockWatchdogTimeout, Timeout from timeout, and ReplicaWait from slavesSyncTimeout
-// and checkLockSyncedSlaves.
+// lockWatchdogTimeout (30000 ms by default), Timeout from timeout, and ReplicaWait from
+// slavesSyncTimeout (1000), or off if checkLockSyncedSlaves is false.
 func (c *Config) LockOptions() lock.Options { return c.lock }
 
 // Warnings names the settings that are unknown or have no effect in Go, and those

@@ -7,6 +7,8 @@ import (
 
 // Keys of every Redisson generation that have no effect in Go, wherever nothing has
 // asked for them. They tune Netty, Java's pools, or objects that Corral does not have.
+// Corral keeps its own subscriptions, on a cluster both plain and sharded. It looks a host
+// up at each dial and sizes its own batches, and its fair waiters renew their place.
 var (
 	idleTopKeys = strings.Fields(`
 		threads nettyThreads transportMode referenceEnabled keepPubSubOrder useThreadClassLoader

@@ -34,9 +34,12 @@ var (
 //
 // Data that was written with any other schema does not decode, so a cache takes it for a
 // miss. Wrap the codec in codec.Snappy to compress large messages.
+//
+// Messages may nest 1000 deep, and an Any counts as 50.
 func Codec() codec.Codec { return protobufCodec{} }
 
 // Its bytes are none for nil, and else a digest of the schema and the message's wire form.
+// The digest takes 8 bytes, and covers the schemas of any Any or extension in the message.
 type protobufCodec struct{}
 
 func (protobufCodec) String() string { return "protobuf" }

@@ -1,4 +1,7 @@
 // Package clone makes deep copies. What a type needs is worked out once, since a cache copies at every hit.
+//
+// It is Corral's own because the copying libraries that were tried break time.Local or netip.Addr, or mishandle
+// protobuf messages: they copy the descriptor tables, or race with a reader of the message.
 package clone
 
 import (

@@ -17,7 +17,7 @@ const (
 )
 
 // Sizer returns a function that estimates the heap bytes that a V holds, beyond
-// the V itself.
+// the V itself. Unexported fields and time zones count.
 func Sizer[V any]() func(*V) int64 {
 	if flat(reflect.TypeFor[V]()) {
 		return func(*V) int64 { return 0 }

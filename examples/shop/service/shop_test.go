@@ -23,7 +23,8 @@ import (
 
 const crowdSize = 20
 
-// A fleet is two copies on one Redis and one PostgreSQL.
+// A fleet is two copies on one Redis and one PostgreSQL. Each is a process in a time zone
+// of its own. Counts of queries are PostgreSQL's, from pg_stat_statements.
 type fleet struct {
 	a, b  *shopCopy
 	redis *redisproc.Server
