@@ -198,4 +198,5 @@ func TestAuditBlamesNoWriteThatItHasYetToHearOf(t *testing.T) {
 	close(release)
 	elapse(4 * maxLag)
 	Equal(t, "Audited and Wrong", fmt.Sprint(a.Stats().Audited, a.Stats().Wrong), "1 0")
+	Equal(t, "the audit's loads", len(loading), 1)
 }

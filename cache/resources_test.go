@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -169,4 +170,23 @@ func TestFrozenRedisPilesNothingUp(t *testing.T) {
 	}
 	Equal(t, "few more goroutines", runtime.NumGoroutine()-goroutines < 60, true)
 	Equal(t, "little more heap", heap()-bytes < 8<<20, true)
+}
+
+func TestClosedCachesLeaveNothingBehind(t *testing.T) {
+	client, err := cache.NewClient(Real(t).Client(t), cache.ClientOptions{Timeout: 20 * time.Second, LocalBytes: 64 << 20})
+	Must(t, err)
+	defer client.Close()
+	var freed atomic.Int64
+	const tenants = 20
+	for i := range int64(tenants) {
+		c, err := cache.New(client, "tenant", cache.Options[int, User]{TTL: time.Hour, LocalBytes: i % 2 * 4096, Strict: true, MaxFleetLoads: 4})
+		Must(t, err)
+		for key := range 10 {
+			_, err = c.GetOrLoad(ctx, key, loadUser[int])
+			Must(t, err)
+		}
+		runtime.AddCleanup(c, func(int) { freed.Add(1) }, 0)
+		Must(t, c.Close())
+	}
+	Eventually(t, "they are collected", func() bool { runtime.GC(); return freed.Load() >= tenants-1 })
 }

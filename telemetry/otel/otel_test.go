@@ -165,3 +165,14 @@ func TestGlobalProvidersAreTheDefault(t *testing.T) {
 	redistest.Equal(t, "locks", s.collect(t)["corral.lock.acquisitions {call} counter []"], 2)
 	redistest.Equal(t, "spans", len(s.spans.Ended()), 3)
 }
+
+func TestWriteHasASpanWithoutItsKeys(t *testing.T) {
+	s := newSDK()
+	w, _ := instrument(t, s.Options)
+	ctx, request := s.TracerProvider.Tracer("test").Start(t.Context(), "request")
+	redistest.Must(t, workload.Users(t, w.Caches).Delete(ctx, workload.Private))
+	span := s.spans.Ended()[0]
+	redistest.Equal(t, "its parent", span.Parent().SpanID(), request.SpanContext().SpanID())
+	redistest.Equal(t, "the span", span.Name()+" "+text(attribute.NewSet(span.Attributes()...)),
+		"corral.write users cache.name=users,cache.write.clear=false,cache.write.keys=1,cache.write.set=false,cache.write.tags=0,outcome=ok")
+}
