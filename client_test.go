@@ -66,7 +66,43 @@ func TestHookMayCloseItsCache(t *testing.T) {
 		return ctx, nil
 	}})
 	Receive(t, a.goRead("k"))
-	Eventually(t, "its name is free", func() bool { return len(a.client.Stats().Caches) == 0 })
+	newCache(t, a, "c", options{})
+}
+
+func TestTransactionOutlastsItsCache(t *testing.T) {
+	f := oneServer(t)
+	for _, reopen := range []bool{false, true} {
+		a := f.start(options{MaxLag: time.Hour})
+		a.net.DropMessages()
+		before := a.read("k")
+		Must(t, cache.InTransaction(ctx, func(inner context.Context) error {
+			Must(t, a.Delete(inner, "k"))
+			if Must(t, a.Close()); reopen {
+				a.Cache = newCache(t, a, "c", options{MaxLag: time.Hour})
+				a.read("k")
+			}
+			f.db.commit("k")
+			return nil
+		}))
+		if !reopen {
+			a = f.start(options{})
+		}
+		Equal(t, "after the commit", a.read("k"), before+1)
+	}
+}
+
+func TestWriteWaitsForStrictReadersThoughItsCacheCloses(t *testing.T) {
+	f := oneServer(t)
+	a, strict := f.start(tagged(options{})), f.start(tagged(options{Strict: true, MaxLag: time.Second}))
+	strict.read("k")
+	strict.net.Reset(faultnet.All)
+	f.db.commit("k")
+	recorded := a.net.Capture(faultnet.Script("append"))
+	ended := Go(func() error { return a.client.DeleteTags(ctx, "all") })
+	Receive(t, recorded.Reached())
+	Must(t, a.Close())
+	Must(t, Receive(t, ended))
+	Equal(t, "the reader", strict.read("k"), 1)
 }
 
 func TestClientDeletesTagsInEachCache(t *testing.T) {

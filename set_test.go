@@ -3,6 +3,7 @@ package corral_test
 import (
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -54,6 +55,7 @@ func TestSetsThatOverlap(t *testing.T) {
 			earlier, later := a.holdSet(1), b.holdSet(2)
 			earlier()
 			Equal(t, "after the earlier", l2.stored(), "1")
+			Equal(t, "the later keeps its lock", f.lock("k") != "", true)
 			later()
 			Equal(t, "after both", l2.stored(), "2")
 
@@ -182,4 +184,36 @@ func TestSetOfALargeValueReachesRedisBeforeItsRecord(t *testing.T) {
 		got, ok, err := b.Get(ctx, "k")
 		Equal(t, "a Strict reader", strings.TrimSpace(fmt.Sprintln(ok, err, got[:1])), fmt.Sprintf("true <nil> [%d]", version))
 	}
+}
+
+func TestSetRevokesALoadThoughItsOwnLockWasLost(t *testing.T) {
+	f := oneServer(t)
+	a, b := f.start(options{}), f.start(options{})
+	load := b.holdLoad("k")
+	held := f.lock("k")
+	f.db.commit("k")
+	finish := a.holdSet(1)
+	Must(t, f.admin.Set(ctx, f.entryKey("k")+":lock", held, time.Hour).Err()) // as a failover would
+	finish()
+	load.finish(nil)
+	Equal(t, "afterwards", f.start(options{}).read("k"), 1)
+}
+
+// Redis's clock stands still, so that it cannot tell which came first.
+func TestSetsInOneInstant(t *testing.T) {
+	opts := options{TTL: time.Hour, LocalBytes: -1}
+	inVirtualTime(t, func(t *testing.T, caches []*intCache) {
+		for round := range 100 {
+			var writers sync.WaitGroup
+			for _, c := range caches {
+				writers.Go(func() {
+					err := c.Set(ctx, "k", round)
+					if v, ok, _ := c.Get(ctx, "k"); v != round || !ok || err != nil {
+						t.Errorf("round %d: got %d, %t, %v", round, v, ok, err)
+					}
+				})
+			}
+			writers.Wait()
+		}
+	}, opts, opts, opts)
 }

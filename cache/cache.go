@@ -114,7 +114,7 @@ func (c *Cache[K, V]) start() member {
 	}
 	c.tasks, c.closed = tasks.Under(c.client.tasks.Ctx), sync.OnceValue(c.startClosing)
 	c.l2 = c.client.conn.Open(remote.Config{
-		Name: c.name, Life: c.tasks.Ctx, View: c.view, Local: c.flights, LockLease: c.opts.LockLease, Tagged: c.opts.Tags != nil,
+		Name: c.name, View: c.view, Local: c.flights, LockLease: c.opts.LockLease, Tagged: c.opts.Tags != nil,
 		TTL: ttl, NotFoundTTL: min(max(c.opts.NotFoundTTL, 0), mono.Longest),
 		LoadTimeout: c.opts.LoadTimeout, Grace: c.l1.grace, MaxFleetLoads: c.opts.MaxFleetLoads, Gate: c.gate,
 		Fingerprints: fingerprints(&c.opts, c.entries.route.Schema()), OnError: c.notices.redis, OnBadEntry: c.notices.badEntry,
@@ -133,17 +133,18 @@ func (c *Cache[K, V]) close() <-chan struct{} { return c.closed() }
 
 func (c *Cache[K, V]) startClosing() <-chan struct{} {
 	c.tasks.Stop(ErrClosed)
+	c.flights.Close() // so that every later read misses, and meets ErrClosed
 	closed := make(chan struct{})
 	go func() {
 		defer close(closed)
-		c.tasks.Wait()    // first, or a late question would take a Strict lease again
-		c.flights.Close() // so that every later read misses, and meets ErrClosed
+		c.tasks.Wait() // first, or a late question would take a Strict lease again
 		c.l2.Close()
 		c.client.unregister(c.name)
 	}()
 	return closed
 }
 
+func (c *Cache[K, V]) closing() bool { return c.tasks.Stopped() }
 func (c *Cache[K, V]) hasTags() bool { return c.opts.Tags != nil }
 
 // keyOf returns key in the forms that Redis and the ledger need.

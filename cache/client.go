@@ -3,7 +3,6 @@ package cache
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,9 +11,11 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/corral/corral/internal/chans"
 	"github.com/corral/corral/internal/hooks"
 	"github.com/corral/corral/internal/inside"
 	"github.com/corral/corral/internal/local"
+	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/remote"
 	"github.com/corral/corral/internal/tasks"
 )
@@ -33,7 +34,7 @@ type Client struct {
 
 	budget *local.Budget // for the caches with no LocalBytes of their own, if the Client has any
 	conn   remote.Conn
-	tasks  *tasks.Group // what outlives a cache: failed writes and followers
+	tasks  *tasks.Group // what outlives a cache: removals and followers
 
 	mu     sync.RWMutex
 	caches map[string]member
@@ -42,8 +43,8 @@ type Client struct {
 // A member is a Cache of any type, as its Client sees it.
 type member interface {
 	Stats() Stats
-	DeleteTags(context.Context, ...string) error
 	hasTags() bool
+	closing() bool
 	remove(context.Context, *remote.Removal) error
 	close() <-chan struct{}
 }
@@ -78,6 +79,9 @@ func newClient(opts ClientOptions) *Client {
 
 // register adds the cache that start returns, if its name is free.
 func (c *Client) register(name string, start func() member) error {
+	if namesake := c.member(name); namesake != nil && namesake.closing() { // its Close may have left that to a goroutine
+		chans.Await(c.tasks.Ctx, namesake.close(), mono.Now().Add(defaultShutdown))
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.tasks.Stopped() {
@@ -98,6 +102,12 @@ func (c *Client) unregister(name string) {
 	}
 }
 
+func (c *Client) member(name string) member {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.caches[name]
+}
+
 func (c *Client) members() []member {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
@@ -107,16 +117,17 @@ func (c *Client) members() []member {
 // DeleteTags is [Cache.DeleteTags] in each of the Client's caches that has Options.Tags, so that one
 // tag can cover a user by id, by email and in lists. It does not reach a cache that only other Clients have.
 func (c *Client) DeleteTags(ctx context.Context, tags ...string) error {
+	if c.tasks.Stopped() {
+		return ErrClosed
+	}
 	tagged := slices.DeleteFunc(c.members(), func(cache member) bool { return !cache.hasTags() })
 	errs := make([]error, len(tagged))
 	var writes sync.WaitGroup
 	for i, cache := range tagged {
-		writes.Go(func() { errs[i] = cache.DeleteTags(ctx, tags...) })
+		writes.Go(func() { errs[i] = removeOrNote(ctx, cache, &remote.Removal{Tags: tags}) })
 	}
-	if writes.Wait(); c.tasks.Stopped() {
-		return ErrClosed
-	}
-	return cmp.Or(slices.DeleteFunc(errs, func(err error) bool { return errors.Is(err, ErrClosed) })...)
+	writes.Wait()
+	return cmp.Or(errs...)
 }
 
 // Shutdown waits until the invalidations of failed writes have been delivered,

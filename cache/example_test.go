@@ -170,3 +170,65 @@ func ExampleOptions_ttlFunc() {
 	fmt.Println(cached, err)
 	// Output: false <nil>
 }
+
+// A user is cached by id and by email, and one tag removes both.
+func ExampleClient_DeleteTags() {
+	client := cache.NewLocalClient()
+	defer client.Close()
+	tagsOf := func(u User) []string { return []string{fmt.Sprint("user:", u.ID)} }
+	byID, err := cache.New(client, "users", cache.Options[int64, User]{
+		TTL: time.Hour, Tags: func(_ int64, u User) []string { return tagsOf(u) },
+	})
+	check(err)
+	byEmail, err := cache.New(client, "users-by-email", cache.Options[string, User]{
+		TTL: time.Hour, Tags: func(_ string, u User) []string { return tagsOf(u) },
+	})
+	check(err)
+	check(byID.Set(ctx, 42, table[42]))
+	check(byEmail.Set(ctx, "ada@example.com", table[42]))
+
+	check(client.DeleteTags(ctx, "user:42"))      // in each cache that has Tags
+	check(byEmail.Delete(ctx, "new@example.com")) // absence has no tags
+	_, hasID, _ := byID.Get(ctx, 42)
+	_, hasEmail, _ := byEmail.Get(ctx, "ada@example.com")
+	fmt.Println(hasID, hasEmail)
+	// Output: false false
+}
+
+type Page struct{ ETag, Body string }
+
+// fetch stands for a GET with If-None-Match.
+func fetch(_ context.Context, _, etag string) (_ Page, maxAge time.Duration, modified bool, _ error) {
+	fmt.Printf("If-None-Match: %q\n", etag)
+	if etag == "v1" {
+		return Page{}, time.Hour, false, nil
+	}
+	return Page{"v1", "hello"}, time.Millisecond, true, nil
+}
+
+// A page lasts as long as its upstream says, and is then fetched again only if it has changed.
+func ExamplePrevious() {
+	client := cache.NewLocalClient()
+	defer client.Close()
+	pages, err := cache.New(client, "pages", cache.Options[string, Page]{TTL: time.Minute, StaleIfError: time.Hour})
+	check(err)
+
+	getPage := pages.Wrap(func(ctx context.Context, url string) (Page, error) {
+		old, _ := cache.Previous[Page](ctx)
+		page, maxAge, modified, err := fetch(ctx, url, old.ETag) // with If-None-Match
+		cache.SetTTL(ctx, maxAge)
+		if !modified {
+			page = old
+		}
+		return page, err
+	})
+	for range 2 {
+		fmt.Println(getPage(ctx, "/"))
+		time.Sleep(2 * time.Millisecond)
+	}
+	// Output:
+	// If-None-Match: ""
+	// {v1 hello} <nil>
+	// If-None-Match: "v1"
+	// {v1 hello} <nil>
+}

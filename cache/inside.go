@@ -9,7 +9,7 @@ func init() {
 func (c *Cache[K, V]) expose() any {
 	return inside.Keyed[K]{KeyOf: c.keyOf, Cache: inside.Cache{
 		Client: c.client.expose(), Name: c.name, Version: c.opts.Version, Tagged: c.opts.Tags != nil,
-		HasKeyFunc: c.opts.KeyFunc != nil, Closed: c.tasks.Stopped, L2: c.l2, View: c.view,
+		HasKeyFunc: c.opts.KeyFunc != nil, Closed: c.closing, L2: c.l2, View: c.view,
 	}}
 }
 

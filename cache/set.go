@@ -43,7 +43,7 @@ func (c *Cache[K, V]) setAll(ctx context.Context, values map[K]V, ownTTL *time.D
 			keys, replaced.Keys = append(keys, key), append(replaced.Keys, ref)
 		}
 	}
-	err := c.write(ctx, &replaced, true, func(w *remote.Write) {
+	err := c.write(ctx, c.tasks, &replaced, true, func(w *remote.Write) {
 		var flights []*flight.Flight[cargo[K, V]]
 		var drafts []draft[V]
 		for i, key := range keys {

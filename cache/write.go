@@ -6,6 +6,7 @@ import (
 
 	"github.com/corral/corral/internal/remote"
 	"github.com/corral/corral/internal/store"
+	"github.com/corral/corral/internal/tasks"
 )
 
 // Delete removes keys from every instance, and keeps loads that are under way from
@@ -42,22 +43,35 @@ func (c *Cache[K, V]) Clear(ctx context.Context) error {
 
 // removeOrNote leaves r to the end of ctx's transaction, if it has one.
 func (c *Cache[K, V]) removeOrNote(ctx context.Context, r *remote.Removal) error {
-	if !c.tasks.Stopped() && transactionOf(ctx).note(c, r) {
+	if c.closing() {
+		return ErrClosed
+	}
+	return removeOrNote(ctx, c, r)
+}
+
+func removeOrNote(ctx context.Context, c member, r *remote.Removal) error {
+	if transactionOf(ctx).note(c, r) {
 		return nil
 	}
 	return c.remove(ctx, r)
 }
 
+// remove works for as long as the Client is open, since a transaction can outlast its caches.
 func (c *Cache[K, V]) remove(ctx context.Context, r *remote.Removal) error {
-	return c.write(ctx, r, false, func(w *remote.Write) { r.From(c.l2, w) })
+	if c.closing() {
+		if namesake := c.client.member(c.name); namesake != nil && !namesake.closing() {
+			return namesake.remove(ctx, r)
+		}
+	}
+	return c.write(ctx, c.client.tasks, r, false, func(w *remote.Write) { r.From(c.l2, w) })
 }
 
 // write has do remove some things, or replace them for a Set, between its hooks.
-func (c *Cache[K, V]) write(ctx context.Context, what *remote.Removal, set bool, do func(*remote.Write)) (err error) {
-	if !c.tasks.Enter() {
+func (c *Cache[K, V]) write(ctx context.Context, work *tasks.Group, what *remote.Removal, set bool, do func(*remote.Write)) (err error) {
+	if !work.Enter() {
 		return ErrClosed
 	}
-	defer c.tasks.Leave()
+	defer work.Leave()
 	ctx, done := c.client.onWrite(ctx, c.name, what, set)
 	defer func() { done(err) }()
 	w := new(remote.Write)

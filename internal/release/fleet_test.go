@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	_ "github.com/corral/corral/cache" // so that go test runs these again when it changes
@@ -148,5 +149,20 @@ func TestThisReleaseAndFormat1ShareARedis(t *testing.T) {
 	next.expect("get bob", "1 loads, "+asLoaded)
 	old.expect("delete bob", "<nil>")
 	next.expect("get bob", "1 loads, "+asLoaded)
+	const unborn = ": born Jan 1 +0000, seen Jan 1 +0000, <nil> <nil>, visits 0 0"
+	old.expect("set bob", "<nil>")
+	next.expect("get bob", "0 loads, by Set"+unborn)
+	for _, pair := range [][2]*instance{{old, next}, {next, old}} {
+		loader, writer := pair[0], pair[1]
+		for _, write := range []string{"set cy", "delete cy", "clear"} { // each beats the other release's load
+			writer.expect("delete cy", "<nil>")
+			loader.expect("hold cy", "loading")
+			writer.expect(write, "<nil>")
+			loader.expect("", "1 loads, by Hold"+unborn)
+			writer.ask("get cy")
+			redistest.Receive(t, redistest.Go(writer.answers.Scan))
+			redistest.Equal(t, write+", and then "+writer.answers.Text(), strings.Contains(writer.answers.Text(), "Hold"), false)
+		}
+	}
 	redistest.Equal(t, "what they logged", old.log.String()+next.log.String(), "")
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"weak"
 
 	"github.com/redis/go-redis/v9"
 
@@ -54,12 +55,14 @@ type conn struct {
 
 	mu     sync.RWMutex
 	caches map[string]*redisL2
-	left   map[string]*pending // by caches that have closed
+	// By name, for as long as any L2 has it: one that has closed goes on delivering, and its namesake
+	// must not trust what it has failed to remove.
+	pendings map[string]weak.Pointer[pending]
 }
 
 // Connect returns a Conn over rdb. It does not wait for Redis.
 func Connect(rdb redis.UniversalClient, opts Options) (_ Conn, err error) {
-	c := &conn{Options: opts, caches: make(map[string]*redisL2), left: make(map[string]*pending)}
+	c := &conn{Options: opts, caches: make(map[string]*redisL2), pendings: make(map[string]weak.Pointer[pending])}
 	c.link, err = link.New(rdb, link.Options{
 		Timeout: opts.Timeout, Logger: opts.Logger, OnCall: opts.OnCall, OnPublishRefused: c.onPublishRefused, Scratch: opts.Prefix, Glances: true,
 	})
@@ -158,8 +161,8 @@ func (c *conn) Open(cfg Config) L2 {
 	}
 	c.mu.Lock() // so that a hint which follows the ledger's first answer finds it
 	defer c.mu.Unlock()
-	r.pending = cmp.Or(c.left[cfg.Name], new(pending)) // or it would trust what its namesake failed to remove
-	delete(c.left, cfg.Name)
+	r.pending = cmp.Or(c.pendings[cfg.Name].Value(), new(pending))
+	c.pendings[cfg.Name] = weak.Make(r.pending)
 	r.ledger = ledger.Follow(follow)
 	c.caches[cfg.Name], cfg.View.ledger = r, r.ledger
 	c.directory.Opened()
@@ -179,18 +182,16 @@ func (r *redisL2) Close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.caches, r.Name)
-	c.left[r.Name] = r.pending
-	maps.DeleteFunc(c.left, func(_ string, p *pending) bool { return p.count.Load() == 0 })
+	maps.DeleteFunc(c.pendings, func(_ string, p weak.Pointer[pending]) bool { return p.Value() == nil })
 }
 
 func (c *conn) Undelivered() (n int) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	for _, r := range c.caches {
-		n += int(r.pending.count.Load())
-	}
-	for _, p := range c.left {
-		n += int(p.count.Load())
+	for _, p := range c.pendings {
+		if p := p.Value(); p != nil {
+			n += int(p.count.Load())
+		}
 	}
 	return n
 }

@@ -35,7 +35,6 @@ type Conn interface {
 // Config describes a cache to its L2.
 type Config struct {
 	Name         string
-	Life         context.Context // it ends as the cache begins to close
 	View         *View
 	Local        Local
 	Fingerprints store.Fingerprints

@@ -31,7 +31,7 @@ func (r *redisL2) EndWrite(ctx context.Context, w *Write) error {
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	closing := r.Life
+	closing := r.conn.Tasks.Ctx
 	defer context.AfterFunc(closing, func() { cancel(context.Cause(closing)) })()
 	return w.last.AwaitReaders(ctx) // an acknowledgement covers the records before it
 }

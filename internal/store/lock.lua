@@ -2,7 +2,7 @@
 --   flag        'w' once somebody waits for it, else '-'
 --   failures    loads that have failed in a row
 --   not before  Redis's time in ms before which only a load that a caller cannot do without starts; or,
---               while a Set has the lock, its time in microseconds since when only Sets have had it
+--               while a Set has the lock, its time in microseconds since when no write has taken effect
 --   token       "<owner>.<Redis's time: seconds>.<microseconds>", so that no two grants are alike;
 --               the owner is "<nonce>_<index>_<its instance, in hex>", or of an older release its first parts;
 --               it starts with 'h' if its holder will hand over what it loads (finish.lua), and is

@@ -25,15 +25,16 @@ local replies, refusal = {}, nil -- after one, DEL has lifted maxmemory for this
 for i = 1, #KEYS / 2 do
   local entry, lock = KEYS[2 * i - 1], KEYS[2 * i]
   local mine, granted, ms, value = unpack(ARGV, 4 * i - 3, 4 * i)
-  local _, _, since, token = readLock(lock)
+  local flag, _, since, token = readLock(lock)
+  local ofASet = token ~= '' and since > 0
   local stores, removes = token == mine, token == mine
   if not stores then
-    -- Every other write removes the entry and the lock. So if only later Sets, still under way, have
-    -- had the lock since, or an older entry is there, no write has taken effect since this one began.
+    -- Every other write removes the entry and the lock. So if later Sets have had the lock and stored
+    -- nothing, or an older entry is there, no write has taken effect since this one began.
     local loaded, began = loadedAt(entry), tonumber(granted)
-    local onlySets = token ~= '' and since > 0 and since <= began
     removes = loaded and (loaded < began or began > now)
-    stores = began <= now and (onlySets and (removes or not loaded) or removes and loaded > 0)
+    stores = began <= now and (ofASet and since <= began or removes and loaded > 0)
+    removes = removes or stores
   end
 
   replies[i] = stores and 1 or 0
@@ -43,6 +44,12 @@ for i = 1, #KEYS / 2 do
     removes = reply.err
   end
   if removes then redis.call('DEL', entry) end
-  if stores or removes then redis.call('DEL', lock) end
+  if token == mine or not ofASet then -- a load's lock may be older than a seize that a failover lost
+    redis.call('DEL', lock)
+  elseif stores or removes then
+    local left = math.max(redis.call('PTTL', lock), 1)
+    redis.call('DEL', lock) -- as in seize.lua
+    writeLock(lock, flag, 0, now, token, left)
+  end
 end
 return writeRefusal(KEYS[2]) or replies

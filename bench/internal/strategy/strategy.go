@@ -102,6 +102,9 @@ func NewCorral[K comparable, V any](rdb redis.UniversalClient, client cache.Clie
 	return c, err
 }
 
+// Close closes the Client.
+func (c CorralCache[K, V]) Close() error { return c.Client.Close() }
+
 // Stats returns the cache's figures.
 func (c CorralCache[K, V]) Stats() cache.Stats { return c.Cache.Stats() }
 

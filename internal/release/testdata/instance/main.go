@@ -1,5 +1,5 @@
 // Command instance is built once with each release. It takes a Redis address, and answers
-// the lines "get KEY", "delete KEY", "lock KIND" and "unlock" with a line each.
+// the lines "get KEY", "hold KEY", "set KEY", "delete KEY", "clear", "lock KIND" and "unlock" with a line each.
 package main
 
 import (
@@ -64,6 +64,12 @@ func main() {
 		case "delete":
 			fmt.Println(people.Delete(ctx, key{"t", name}))
 			continue
+		case "set":
+			fmt.Println(people.Set(ctx, key{"t", name}, person{Audit: &Audit{"Set"}}))
+			continue
+		case "clear":
+			fmt.Println(people.Clear(ctx))
+			continue
 		case "lock":
 			lease, err = mutexes[name].Lock(ctx)
 			fmt.Println(err)
@@ -72,7 +78,14 @@ func main() {
 			fmt.Println(lease.Unlock(ctx))
 			continue
 		}
-		before := people.Stats().Loads
+		before, load := people.Stats().Loads, load
+		if command == "hold" { // until the next line
+			load = func(ctx context.Context, _ key) (person, error) {
+				fmt.Println("loading")
+				lines.Scan()
+				return person{Audit: &Audit{"Hold"}}, ctx.Err()
+			}
+		}
 		p, err := people.GetOrLoad(ctx, key{"t", name}, load)
 		check(err)
 		const day = "Jan 2 -0700"
