@@ -17,9 +17,8 @@ var (
 	dsn = os.Getenv("DATABASE_URL")
 	db  *sql.DB
 
-	users    *cache.Cache[int64, string]
-	lists    *cache.Cache[int64, []string]
-	settings *cache.Cache[string, string]
+	users *cache.Cache[int64, string]
+	lists *cache.Cache[int64, []string]
 )
 
 func check(err error) {
@@ -29,13 +28,12 @@ func check(err error) {
 }
 
 func Example() {
-	_, err := db.ExecContext(ctx, postgres.SetupSQL("shop", "users", "items", "settings")) // once, as their owner
+	_, err := db.ExecContext(ctx, postgres.SetupSQL("shop", "users", "items")) // once, as their owner
 	check(err)
 
 	f, err := follow.Start(postgres.Source(dsn), follow.Options{Name: "shop"}, // on every instance; one leads
 		follow.Keys(users, "users", "id"),
-		follow.Tags(lists, "items", func(r follow.Row) []string { return []string{"owner:" + r.Text("owner_id")} }),
-		follow.All(settings, "settings"))
+		follow.Tags(lists, "items", func(r follow.Row) []string { return []string{"owner:" + r.Text("owner_id")} }))
 	check(err)
 	defer f.Close()
 }

@@ -36,7 +36,7 @@ func TestCodeInTheDocsIsFromCodeThatCompiles(t *testing.T) {
 	for path, page := range readAll(t, ".md") {
 		for _, block := range blocks.FindAllStringSubmatch(page, -1) {
 			for line := range strings.Lines(block[1]) {
-				if !compiled[squeeze(line)] {
+				if !compiled[squeeze(strings.TrimPrefix(line, "import "))] {
 					t.Errorf("%s: no Go file has the line %q", path, squeeze(line))
 				}
 			}
@@ -56,7 +56,7 @@ func TestDocumentedACLHasEveryCommandOfTheScripts(t *testing.T) {
 }
 
 func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
-	links := regexp.MustCompile(`\]\(([\w./-]+\.(?:md|svg|go))[)#]`)
+	links := regexp.MustCompile(`\]\(([\w./-]+\.(?:md|svg|go|yml))[)#]`)
 	for path, page := range readAll(t, ".md") {
 		for _, link := range links.FindAllStringSubmatch(page, -1) {
 			if _, err := os.Stat(filepath.Join(filepath.Dir(path), link[1])); err != nil {
