@@ -51,6 +51,7 @@ type conn struct {
 	directory      *directory.Keeper
 	rota           ledger.Rota
 	publishRefused atomic.Bool // and logged
+	undelivered    sync.Map    // each *pending that is being retried, or was at Close, so that it stays counted
 	listeners      hooks.List[listener]
 
 	mu     sync.RWMutex

@@ -120,6 +120,7 @@ func (r *redisL2) startRedelivery() {
 		return
 	}
 	p.delivering = true
+	r.conn.undelivered.Store(p, nil)
 	r.conn.Tasks.Go(func() {
 		for pause, more := redeliveryInterval, true; more; {
 			select {
@@ -146,7 +147,9 @@ func (r *redisL2) redeliver() (more bool, err error) {
 	p.mu.Lock()
 	all, keys, tags := p.all != 0, slices.Collect(maps.Keys(p.keys)), slices.Collect(maps.Keys(p.tags))
 	p.delivering = p.count.Load() > 0
-	more = p.delivering
+	if more = p.delivering; !more {
+		r.conn.undelivered.Delete(p)
+	}
 	p.mu.Unlock()
 
 	w := &Write{redelivery: true}
