@@ -43,6 +43,9 @@ func TestAPrimaryDeposedDuringAGrantGivesNone(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, Replicated(t))
 	primary := f.redis.Servers[0]
+	// So that Redis has the script. Else the WAIT behind its refusal could wait for the Client's earlier write.
+	_, err := f.locks(lock.Options{ReplicaWait: -1}).Reentrant("other").TryLock(ctx)
+	Must(t, err)
 	Must(t, f.redis.Servers[1].Pause())
 	mutex := f.locks(lock.Options{ReplicaWait: time.Hour, Timeout: time.Hour}).Reentrant("job")
 	granted := Go(func() error { _, err := mutex.TryLock(ctx); return err })
