@@ -2,6 +2,7 @@ version: "2"
 linters:
   default: standard
   enable: [copyloopvar, errorlint, misspell, nolintlint, revive, unconvert]
+  disable: [govet] # CI runs go vet itself
   settings:
     revive:
       rules:

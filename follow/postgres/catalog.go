@@ -48,9 +48,10 @@ func (c *control) checkServer(ctx context.Context) error {
 
 // A table is what the catalogue says of one that rules follow. Its JSON is its signature.
 type table struct {
-	name    feed.TableName
-	Columns []feed.Column
-	Members []member // itself, its partitions and its children
+	name        feed.TableName
+	publication string
+	Columns     []feed.Column
+	Members     []member // itself, its partitions and its children
 }
 
 type member struct {
@@ -61,6 +62,8 @@ type member struct {
 	File      uint32 // it changes when the rows are rewritten or truncated
 	Full      bool   // its replica identity is
 	Identity  []string
+	Virtual   bool     // it has such a column, so that Full makes its updates fail
+	Unsent    bool     // it has a stored generated column that the publication leaves out, which from version 18 on does so too
 	Line      []uint32 // itself and what it is a partition of, under any of which its changes may come
 	Published []string // the versions of the catalogue's rows that publish it
 	Narrowed  []string // the tables of Line that have a row filter or a list of columns
@@ -69,7 +72,7 @@ type member struct {
 const tableQuery = pgsql.Family + `, line AS (
 	SELECT oid AS member, oid FROM member
 	UNION SELECT line.member, inhparent FROM line JOIN pg_class c ON c.oid = line.oid AND c.relispartition JOIN pg_inherits ON inhrelid = c.oid
-), publication AS (SELECT oid, xmin, puballtables FROM pg_publication WHERE pubname = $3::text::name)
+), publication AS (SELECT oid, xmin, puballtables, to_jsonb(p) ->> 'pubgencols' AS gencols FROM pg_publication p WHERE pubname = $3::text::name)
 SELECT json_build_object('Columns', ` + pgsql.Columns + `, 'Members', (
 	SELECT json_agg(json_build_object(
 		'OID', c.oid::int8, 'Name', format('%I.%I', n.nspname, c.relname), 'Kind', c.relkind, 'Logged', c.relpersistence = 'p',
@@ -78,6 +81,8 @@ SELECT json_build_object('Columns', ` + pgsql.Columns + `, 'Members', (
 			SELECT attname FROM pg_index i JOIN pg_attribute ON attrelid = c.oid AND attnum = ANY (i.indkey[0:i.indnkeyatts - 1])
 			WHERE indrelid = c.oid AND indimmediate AND indisvalid
 				AND (c.relreplident = 'd' AND indisprimary OR c.relreplident = 'i' AND indisreplident) ORDER BY 1),
+		'Virtual', EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND NOT attisdropped AND attgenerated = 'v'),
+		'Unsent', EXISTS (SELECT FROM pg_attribute, publication WHERE attrelid = c.oid AND NOT attisdropped AND attgenerated = 's' AND gencols = 'n'),
 		'Line', own.line::int8[],
 		'Published', ARRAY(
 			SELECT p.xmin::text FROM publication p WHERE puballtables
@@ -113,7 +118,7 @@ func (c *control) readCatalog(ctx context.Context) (*catalog, error) {
 	n := len(c.Tables)
 	all := &catalog{tables: make([]*table, n), states: make([]feed.TableState, n), byOID: make(map[uint32][]int)}
 	for i, want := range c.Tables {
-		state, t := &all.states[i], &table{name: want.TableName}
+		state, t := &all.states[i], &table{name: want.TableName, publication: c.Name}
 		err := c.scan(ctx, query, []any{want.Schema, want.Name, c.Name}, &state.Signature)
 		if errors.Is(err, pgx.ErrNoRows) {
 			state.Err = pgsql.Spelling.Missing(want.TableName, setupSQL(c.Name, want.TableName))
@@ -150,7 +155,7 @@ func (t *table) checkKey(key feed.KeyColumn) error {
 }
 
 func (m *member) check(publication string) error {
-	alter, full := "ALTER PUBLICATION "+pgsql.Name(publication), "ALTER TABLE "+m.Name+" REPLICA IDENTITY FULL;"
+	alter, full := "ALTER PUBLICATION "+pgsql.Name(publication), m.logWholeRows(publication)
 	add, identified := alter+" ADD TABLE "+m.Name+";", m.Full || len(m.Identity) > 0
 	switch {
 	case m.Kind == "p": // its partitions have the rows
@@ -158,8 +163,10 @@ func (m *member) check(publication string) error {
 		return feed.Wrong("", "%s is a view or a foreign table, which has no changes of its own: name the tables under it", m.Name)
 	case !m.Logged:
 		return feed.Wrong("ALTER TABLE "+m.Name+" SET LOGGED; "+add, "table %s is unlogged", m.Name)
+	case m.Virtual && (m.Full || !identified):
+		return feed.Wrong("ALTER TABLE "+m.Name+" REPLICA IDENTITY DEFAULT;", "table %s has a virtual column, so it can be published and updated only with a primary key as its replica identity", m.Name)
 	case len(m.Published) == 0:
-		if !identified { // or the application's updates would fail
+		if !identified || m.Full && m.Unsent { // or the application's updates would fail
 			add = full + " " + add
 		}
 		return feed.Wrong(add, "table %s is not in publication %s", m.Name, pgsql.Name(publication))
@@ -168,8 +175,18 @@ func (m *member) check(publication string) error {
 			"publication %s has a row filter or a list of columns for table %s", pgsql.Name(publication), m.Name)
 	case !identified:
 		return feed.Wrong(full, "table %s has no replica identity, so its updates and deletes fail", m.Name)
+	case m.Full && m.Unsent:
+		return feed.Wrong(full, "table %s has a generated column that is not published, so its updates and deletes fail", m.Name)
 	}
 	return nil
+}
+
+// logWholeRows returns the SQL for that.
+func (m *member) logWholeRows(publication string) (sql string) {
+	if m.Unsent {
+		sql = "ALTER PUBLICATION " + pgsql.Name(publication) + " SET (publish_generated_columns = stored); "
+	}
+	return sql + "ALTER TABLE " + m.Name + " REPLICA IDENTITY FULL;"
 }
 
 // logsOld reports whether every change says what a column was before.
@@ -194,8 +211,10 @@ func (t *table) lacks(column string) error {
 	}
 	var mends []string
 	for _, m := range t.Members {
-		if m.hides(column) {
-			mends = append(mends, "ALTER TABLE "+m.Name+" REPLICA IDENTITY FULL;")
+		if m.hides(column) && m.Virtual {
+			return feed.Wrong("", "table %s has a virtual column, so it cannot log the old values of column %s: use follow/outbox", m.Name, name)
+		} else if m.hides(column) {
+			mends = append(mends, m.logWholeRows(t.publication))
 		}
 	}
 	if len(mends) == 0 {

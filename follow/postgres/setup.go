@@ -8,6 +8,8 @@ import (
 	"github.com/corral/corral/internal/pgsql"
 )
 
+// From version 18 on, a table that logs whole rows cannot be updated unless its generated columns are
+// published, which virtual ones cannot be.
 const setupBody = `DECLARE
   part record;
 BEGIN
@@ -18,10 +20,19 @@ BEGIN
     WITH RECURSIVE member AS (
       SELECT unnest(ARRAY[%[3]s]::regclass[])::oid AS oid, true AS named
       UNION SELECT inhrelid, false FROM member JOIN pg_inherits ON inhparent = oid)
-    SELECT oid::regclass AS name, relkind, relreplident, named OR NOT relispartition AS listed
+    SELECT oid::regclass AS name, relkind, relreplident, named OR NOT relispartition AS listed,
+      ARRAY(SELECT attgenerated::text FROM pg_attribute WHERE attrelid = oid AND NOT attisdropped) AS generated,
+      relreplident = 'i' OR relreplident = 'd' AND EXISTS (SELECT FROM pg_index WHERE indrelid = oid AND indisprimary AND indimmediate) AS keyed
     FROM member JOIN pg_class USING (oid) ORDER BY named
   LOOP
-    IF part.relkind = 'r' AND part.relreplident <> 'f' THEN
+    IF 's' = ANY (part.generated) AND (SELECT to_jsonb(p) ->> 'pubgencols' = 'n' FROM pg_publication p WHERE pubname = %[1]s) THEN
+      EXECUTE format('ALTER PUBLICATION %%I SET (publish_generated_columns = stored)', %[1]s);
+    END IF;
+    IF part.relkind = 'r' AND 'v' = ANY (part.generated) THEN
+      IF NOT part.keyed THEN
+        RAISE 'table %% has a virtual column, so its replica identity must be a primary key or an index', part.name;
+      END IF;
+    ELSIF part.relkind = 'r' AND part.relreplident <> 'f' THEN
       EXECUTE format('ALTER TABLE %%s REPLICA IDENTITY FULL', part.name);
     END IF;
     IF part.listed AND NOT EXISTS (
@@ -36,7 +47,7 @@ END`
 // SetupSQL returns one statement for the tables' owner to run. It makes a publication called name, adds
 // tables to it, and has them and their partitions log whole old rows, which is enough for any rule. That
 // locks each for a moment. It can be run again, with more tables or after adding a partition, and then
-// leaves alone what is right.
+// leaves alone what is right. A table with a virtual generated column goes on logging its key alone.
 func SetupSQL(name string, tables ...string) string {
 	names := make([]feed.TableName, len(tables))
 	for i, table := range tables {

@@ -189,3 +189,24 @@ func TestValuesOfManyTypes(t *testing.T) {
 	b := f.Launch()
 	b.Follow(follow.Keys(b.Users, "typed", "twice")).WantWrongSetup("is generated")
 }
+
+func TestTablesWithGeneratedColumnsStayWritable(t *testing.T) {
+	f := onSharedServer(t)
+	if f.Count("SELECT current_setting('server_version_num')::int") < 180000 {
+		t.Skip("before PostgreSQL 18 nothing can go wrong")
+	}
+	a := f.Start()
+	f.Run("ALTER TABLE users ADD twice bigint GENERATED ALWAYS AS (2 * id) STORED")
+	f.Run(a.WantWrongSetup("generated column that is not published"), "UPDATE users SET name = 'Ada 2' WHERE id = 1")
+	a.Synced().Want(1, "Ada 2")
+
+	f.Run("ALTER TABLE users ADD thrice bigint GENERATED ALWAYS AS (3 * id) VIRTUAL")
+	f.Run(a.WantWrongSetup("virtual column"), postgres.SetupSQL(Name, "users"))
+	a.Synced().Want(1, "Ada 2")
+	f.Run("UPDATE users SET name = 'Ada 3' WHERE id = 1")
+	a.Synced().Want(1, "Ada 3")
+
+	f.Run("CREATE TABLE keyless (a int, b int GENERATED ALWAYS AS (a) VIRTUAL)")
+	_, err := f.Exec(postgres.SetupSQL(Name, "keyless"))
+	Equal(t, "SetupSQL refuses a table that it would make unwritable", err != nil, true)
+}

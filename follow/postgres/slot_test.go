@@ -36,7 +36,9 @@ func TestPermanentSlot(t *testing.T) {
 	c := f.Start()
 	Must(t, b.Close())
 	c.Synced().WantCleared(false)
-	NewFleet(t, setUp(t, server, postgres.PermanentSource)).Launch().Follow().WantWrongSetup("another database's")
+	stranger := NewFleet(t, setUp(t, server, postgres.PermanentSource)).Launch().Follow()
+	stranger.WantWrongSetup("another database's")
+	Must(t, stranger.Close()) // or it would take the name once that is free
 
 	// The slot cannot get past a change from a time without the publication.
 	Must(t, c.Close())
