@@ -58,7 +58,7 @@ type suspect[K comparable, V any] struct {
 }
 
 // picksForAudit decides for one hit.
-func (c *Cache[K, V]) picksForAudit() bool { return c.opts.Audit > 0 && rand.Float64() < c.opts.Audit }
+func (c *Cache[K, V]) picksForAudit() bool { return rand.Float64() < c.opts.Audit }
 
 // auditPicked checks the hits among reads that were picked, in the background.
 func (c *Cache[K, V]) auditPicked(ctx context.Context, reads []read[K, V], load source[K, V]) {

@@ -179,7 +179,7 @@ func (k *call[K, V]) collect(ctx context.Context, rd *read[K, V]) error {
 	switch {
 	case f.origin == fromL2:
 		c.counts.remoteHits.Add(1)
-		rd.picked = c.picksForAudit()
+		rd.picked = c.opts.Audit > 0 && c.picksForAudit()
 	case f.origin == fromOthersLoad || f.origin == fromOwnLoad && !rd.leads:
 		c.counts.loadsAvoided.Add(1)
 		fallthrough

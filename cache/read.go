@@ -164,7 +164,7 @@ func (c *Cache[K, V]) lookup(ctx context.Context, key K, stale time.Duration) (e
 	if caller.Bypasses(ctx) {
 		return nil, 0
 	}
-	asOf, lapse := c.view.Use(), c.view.Followed.Lapse()
+	asOf, lapse := c.view.Use()
 	var it *item[V]
 	if c.keys.IsInteger() {
 		it = c.l1.Get(uint64(hint.IDOfInteger(c.keys.Integer(key))))
@@ -189,7 +189,7 @@ func (c *Cache[K, V]) lookup(ctx context.Context, key K, stale time.Duration) (e
 	if now >= mono.Time(e.refreshAt.Load()) {
 		due = toRefresh
 	}
-	if c.picksForAudit() {
+	if c.opts.Audit > 0 && c.picksForAudit() { // which spares most hits a call
 		due |= toAudit
 	}
 	return e, due

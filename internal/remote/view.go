@@ -27,13 +27,13 @@ func (v *View) AsOf() mono.Time {
 	return v.ledger.AsOf()
 }
 
-// Use is AsOf for a read of the cache, which keeps the ledger from resting.
-func (v *View) Use() mono.Time {
+// Use is AsOf and Followed.Lapse for a read of the cache, which keeps the ledger from resting.
+func (v *View) Use() (asOf, lapse mono.Time) {
 	if v.ledger == nil {
-		return mono.Forever
+		return mono.Forever, v.Followed.Lapse()
 	}
 	v.ledger.Use()
-	return v.ledger.AsOf()
+	return v.ledger.AsOf(), v.Followed.Lapse()
 }
 
 // AsOfForStale is AsOf for a value that stands in for a load. That is the one exception to Fresh:
