@@ -216,7 +216,7 @@ func ExamplePrevious() {
 	getPage := pages.Wrap(func(ctx context.Context, url string) (Page, error) {
 		old, _ := cache.Previous[Page](ctx)
 		page, maxAge, modified, err := fetch(ctx, url, old.ETag) // with If-None-Match
-		cache.SetTTL(ctx, max(maxAge, time.Millisecond)) // zero would keep nothing
+		cache.SetTTL(ctx, max(maxAge, time.Millisecond))         // zero would keep nothing
 		if !modified {
 			page = old
 		}
