@@ -196,6 +196,7 @@ func TestAuditBlamesNoWriteThatItHasYetToHearOf(t *testing.T) {
 	a.net.Reset(faultnet.All)
 	writer.update("k")
 	close(release)
+	Eventually(t, "its load has ended", func() bool { return a.Stats().Audited > 0 })
 	elapse(4 * maxLag)
 	Equal(t, "Audited and Wrong", fmt.Sprint(a.Stats().Audited, a.Stats().Wrong), "1 0")
 	Equal(t, "the audit's loads", len(loading), 1)

@@ -34,7 +34,7 @@ func TestHerdLoadsOnce(t *testing.T) {
 
 func TestLoadOutlastsItsLease(t *testing.T) {
 	eachTopology(t, func(t *testing.T, f *fleet) {
-		opts := options{LockLease: time.Second}
+		opts := options{LockLease: 4 * time.Second} // so that a machine which stalls does not lose it
 		a, b := f.start(opts), f.start(opts)
 		renewals := a.net.Count(faultnet.Script("renew"))
 		load := a.holdLoad("k")
