@@ -2,6 +2,7 @@ package corral_test
 
 import (
 	"fmt"
+	"math"
 	"strings"
 	"sync"
 	"testing"
@@ -216,4 +217,12 @@ func TestSetsInOneInstant(t *testing.T) {
 			writers.Wait()
 		}
 	}, opts, opts, opts)
+}
+
+func TestSetOfAKeyThatDoesNotEqualItself(t *testing.T) {
+	opts := cache.Options[float64, int]{KeyFunc: func(k float64) string { return fmt.Sprint(k) }}
+	c := newCache(t, oneServer(t).start(options{}), "floats", opts)
+	Must(t, c.Set(ctx, math.NaN(), 7))
+	v, ok, err := c.Get(ctx, math.NaN())
+	Equal(t, "its value", fmt.Sprint(v, ok, err), "7 true <nil>")
 }

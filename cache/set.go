@@ -34,20 +34,20 @@ func (c *Cache[K, V]) setAll(ctx context.Context, values map[K]V, ownTTL *time.D
 	if transactionOf(ctx) != nil { // also once that has ended, as the values may be of one that was rolled back
 		return c.Delete(ctx, slices.Collect(maps.Keys(values))...)
 	}
-	keys := make([]K, 0, len(values))
+	keys, given := make([]K, 0, len(values)), make([]V, 0, len(values))
 	var replaced remote.Removal
 	var badInput error
-	for key := range values {
+	for key, v := range values {
 		ref, err := c.keyOf(key)
 		if badInput = cmp.Or(badInput, err); err == nil {
-			keys, replaced.Keys = append(keys, key), append(replaced.Keys, ref)
+			keys, given, replaced.Keys = append(keys, key), append(given, v), append(replaced.Keys, ref)
 		}
 	}
 	err := c.write(ctx, c.tasks, &replaced, true, func(w *remote.Write) {
 		var flights []*flight.Flight[cargo[K, V]]
 		var drafts []draft[V]
 		for i, key := range keys {
-			f, d := new(flight.Flight[cargo[K, V]]), c.entries.value(key, values[key], ownTTL)
+			f, d := new(flight.Flight[cargo[K, V]]), c.entries.value(key, given[i], ownTTL)
 			if d.err != nil && badInput == nil {
 				badInput = fmt.Errorf("corral/cache: cache %q: %w", c.name, d.err)
 			}

@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"github.com/corral/corral/internal/flight"
 	"github.com/corral/corral/internal/ledger"
 	"github.com/corral/corral/internal/link"
 	"github.com/corral/corral/internal/mono"
@@ -33,7 +34,7 @@ func (r *redisL2) Seize(w *Write, attempts []*Attempt) ledger.Position {
 
 func (r *redisL2) Replace(w *Write, l Load) (record int64) {
 	if len(l.Results) == 0 {
-		return 0
+		return flight.Unrecorded
 	}
 	keys, ops, bytes := make([]store.Key, len(l.Results)), make([]link.Op, len(l.Results)), 0
 	for i := range l.Results {
