@@ -264,3 +264,39 @@ func ChangeURL(t testing.TB, dsn, addr, database string, user *url.Userinfo) str
 	u.Host, u.Path, u.User = cmp.Or(addr, u.Host), cmp.Or(database, u.Path), cmp.Or(user, u.User)
 	return u.String()
 }
+
+func constant[K comparable](context.Context, K) (string, error) { return "cached", nil }
+
+// Fill caches something under each key.
+func Fill[K comparable](in *Instance, c *cache.Cache[K, string], keys ...K) {
+	for _, key := range keys {
+		Read(in, c, key, constant)
+	}
+}
+
+// WantLeft checks which of keys c still has.
+func WantLeft[K comparable](in *Instance, c *cache.Cache[K, string], want string, keys ...K) {
+	in.Fleet.T.Helper()
+	var left []K
+	for _, key := range keys {
+		if Has(in, c, key) {
+			left = append(left, key)
+		}
+	}
+	redistest.Equal(in.Fleet.T, "keys left", fmt.Sprint(left), want)
+}
+
+func ownerTags(r follow.Row) []string { return []string{"owner:" + r.Text("owner_id")} }
+
+// Lists adds a cache of owners' items, and returns it with its rule.
+func Lists(in *Instance) (*cache.Cache[int, string], follow.Rule) {
+	lists := NewCache(in, "lists", cache.Options[int, string]{Tags: func(owner int, _ string) []string { return []string{fmt.Sprint("owner:", owner)} }})
+	return lists, follow.Tags(lists, "items", ownerTags)
+}
+
+// Crash ends in's dealings with both servers at once, as the death of its process would.
+func (in *Instance) Crash() {
+	in.Net.Reset(faultnet.All)
+	in.Relay.Stop()
+	_ = in.Close()
+}
