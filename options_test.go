@@ -39,7 +39,8 @@ func TestWrongSettingsAreNamed(t *testing.T) {
 	defer client.Close()
 	for want, opts := range map[string]options{
 		"TTLFunc": {}, "TTL is -1ns": {TTL: -1}, "Jitter": {TTL: time.Hour, Jitter: 1}, "MaxLag": {TTL: time.Hour, MaxLag: 5},
-		"MaxBatch": {TTL: time.Hour, MaxBatch: -1}, "LockLease": {TTL: time.Hour, LockLease: -1},
+		"Shared and Clone": {TTL: time.Hour, Shared: true, Clone: cache.DeepCopy[int]},
+		"MaxBatch":         {TTL: time.Hour, MaxBatch: -1}, "LockLease": {TTL: time.Hour, LockLease: -1},
 	} {
 		_, err := cache.New(client, "c", opts)
 		says(t, err, want)
@@ -146,8 +147,8 @@ func TestValuesComeBackTheSame(t *testing.T) {
 	original := &value{[]string{"x"}, time.Unix(1, 2).In(time.FixedZone("far", 3600)), 3}
 	for _, c := range []*cache.Cache[int, *value]{first, first, second, second} {
 		v, err := c.GetOrLoad(ctx, 1, func(context.Context, int) (*value, error) { return original, nil })
-		Equal(t, "value", fmt.Sprint(v.Tags, v.At.UnixNano(), v.hidden, err), "[x] 1000000002 0 <nil>")
-		v.Tags[0], original.Tags[0] = "changed", "changed"
+		Equal(t, "value", fmt.Sprint(v.Tags, v.At.UnixNano(), v.hidden, err), "[x] 1000000002 3 <nil>")
+		v.Tags[0] = "changed"
 		v, err = c.GetOrLoad(ctx, 2, func(context.Context, int) (*value, error) { return nil, nil })
 		Equal(t, "nil is a value", v == nil && err == nil, true)
 	}
@@ -158,9 +159,7 @@ func TestUncacheableValueReachesItsCallers(t *testing.T) {
 	f := oneServer(t)
 	a := f.start(options{})
 	c := newCache(t, a, "any", cache.Options[string, any]{MaxValueBytes: 100, Codec: codec.Msgpack()})
-	cycle := map[string]any{}
-	cycle["self"] = cycle
-	for _, bad := range []any{strings.Repeat("x", 200), make(chan int), cycle} {
+	for _, bad := range []any{strings.Repeat("x", 200), make([]byte, 200), make([]any, 200)} {
 		v, err := c.GetOrLoad(ctx, "k", func(context.Context, string) (any, error) { return bad, nil })
 		Must(t, err)
 		Equal(t, "type", fmt.Sprintf("%T", v), fmt.Sprintf("%T", bad))

@@ -84,9 +84,9 @@ func TestMapsFindTheirTimes(t *testing.T) {
 	}
 	now := time.Now()
 	Equal(t, "loads with a monotonic reading", valuetest.Reads(p, cache.Options[int, map[time.Time]int]{}, map[time.Time]int{now: 1}).Loads, 1)
-	valuetest.Refused(p, struct{ Twins map[time.Time]int }{map[time.Time]int{now: 1, now.Round(0): 2}}, ".Twins")
+	valuetest.KeptLocally(p, struct{ Twins map[time.Time]int }{map[time.Time]int{now: 1, now.Round(0): 2}}, ".Twins")
 	twoAddresses := map[time.Time]int{noon: 1, noon.Add(time.Hour).In(time.FixedZone("IST", 19800)): 2}
-	valuetest.Refused(p, struct{ Parsed map[time.Time]int }{twoAddresses}, ".Parsed[]: it has a key whose time")
+	valuetest.KeptLocally(p, struct{ Parsed map[time.Time]int }{twoAddresses}, ".Parsed[]: it has a key whose time")
 }
 
 // nullable is as guregu's null.String: its text does not tell NULL from "".
@@ -230,7 +230,7 @@ type failing int
 func (failing) MarshalText() ([]byte, error) { return nil, errors.New("no text") }
 func (*failing) UnmarshalText([]byte) error  { return nil }
 
-func TestValuesThatWouldChangeAreNotCached(t *testing.T) {
+func TestValuesThatWouldChangeStayInL1(t *testing.T) {
 	p := pair(t)
 	type level int
 	type line struct{ Extra map[string]any }
@@ -238,15 +238,15 @@ func TestValuesThatWouldChangeAreNotCached(t *testing.T) {
 	for _, v := range []any{
 		uuid{1}, rounded{100}, level(1), []level{1}, nullable{}, sql.NullInt64{}, errLoad, []Base{{}}, (*Base)(nil), make(chan int), map[level]int{1: 1},
 	} {
-		valuetest.Refused(p, order{[]line{{}, {map[string]any{"a secret": v}}}}, "order.Lines[].Extra[]")
+		valuetest.KeptLocally(p, order{[]line{{}, {map[string]any{"a secret": v}}}}, "order.Lines[].Extra[]")
 	}
 	valuetest.Kept(p, struct{ Price rounded }{rounded{200}})
-	valuetest.Refused(p, struct{ Price *rounded }{&rounded{250}}, ".Price.cents")
-	valuetest.Refused(p, struct{ Sent stamped }{stamped{noon}}, ".Sent.At: it comes back in another time zone")
-	valuetest.Refused(p, struct{ State failing }{}, ".State: no text")
+	valuetest.KeptLocally(p, struct{ Price *rounded }{&rounded{250}}, ".Price.cents")
+	valuetest.KeptLocally(p, struct{ Sent stamped }{stamped{noon}}, ".Sent.At: it comes back in another time zone")
+	valuetest.KeptLocally(p, struct{ State failing }{}, ".State: no text")
 	type login struct{ Name, hash string }
 	valuetest.Kept(p, document[login]{login{Name: "by JSON"}})
-	valuetest.Refused(p, struct{ Login document[login] }{document[login]{login{hash: "a secret"}}}, ".Login.data.hash")
+	valuetest.KeptLocally(p, struct{ Login document[login] }{document[login]{login{hash: "a secret"}}}, ".Login.data.hash")
 	Equal(t, "log lines with a map's key or a value", p.Log.Count("secret"), 0)
 }
 
@@ -260,14 +260,12 @@ func TestEachFieldToBlameIsLoggedOnce(t *testing.T) {
 		got, err := c.GetOrLoadMany(ctx, []int{1, 2, 3}, func(context.Context, []int) (map[int]row, error) { return rows, nil })
 		Equal(t, "the batch", err == nil && reflect.DeepEqual(got, rows), true)
 	}
-	Equal(t, "loads, and those uncacheable", fmt.Sprint(c.Stats().Loads, c.Stats().Uncacheable), "7 6")
+	Equal(t, "loads, and those for L1 alone", fmt.Sprint(c.Stats().Loads, c.Stats().LocalOnly), "3 2")
+	Must(t, c.Set(ctx, 3, rows[1]))
 	Equal(t, "log lines", fmt.Sprint(a.log.Count("row.A"), a.log.Count("row.B")), "1 1")
-
-	says(t, c.Set(ctx, 3, rows[1]), "row.A")
-	Equal(t, "the older value", fmt.Sprint(c.Get(ctx, 3)), "{<nil> <nil>} false <nil>")
 }
 
-func TestAStructInAnInterfaceIsWarnedOfOnce(t *testing.T) {
+func TestAStructInAnInterfaceKeepsItsType(t *testing.T) {
 	p := pair(t)
 	type event struct {
 		Base
@@ -276,12 +274,9 @@ func TestAStructInAnInterfaceIsWarnedOfOnce(t *testing.T) {
 	}
 	type envelope struct{ Bodies []any }
 	sent := event{Base{Note: "a"}, midnight, new([]int)}
-	r := valuetest.Reads(p, cache.Options[int, envelope]{}, envelope{[]any{sent, sent}})
-	Equal(t, "loads", r.Loads, 1)
-	for _, got := range r.Values {
-		Equal(t, "as a map", reflect.DeepEqual(got.Bodies[1], map[string]any{"Note": "a", "At": midnight, "None": nil}), true)
-	}
-	Equal(t, "warnings", strings.Count(r.Log, "envelope.Bodies[]: the corral_test.event"), 1)
+	valuetest.KeptLocally(p, envelope{[]any{sent, &sent}}, "envelope.Bodies[]: the corral_test.event")
+	valuetest.KeptLocally[any](p, sent, "the corral_test.event")
+	valuetest.KeptLocally(p, map[string]any{"a": map[string]any{"b": &sent}}, "the *corral_test.event")
 }
 
 // hexadecimal is defined from a type that has a coder of its own, and has other methods.
@@ -349,9 +344,7 @@ func TestAValueIsComparedUnderItsOwnLock(t *testing.T) {
 		return true
 	})
 	for range 20 {
-		if err := c.Set(ctx, 1, set); err != nil {
-			says(t, err, "it is locked")
-		}
+		Must(t, c.Set(ctx, 1, set))
 	}
 	Receive(t, changed)
 	Must(t, c.Set(ctx, 1, set))
@@ -372,7 +365,7 @@ func (f *fraction) UnmarshalText(text []byte) error {
 func TestATypesOwnEqualExcusesNoLoss(t *testing.T) {
 	p := pair(t)
 	valuetest.Kept(p, fraction{1, 2})
-	valuetest.Refused(p, fraction{2, 4}, "fraction.num")
+	valuetest.KeptLocally(p, fraction{2, 4}, "fraction.num")
 }
 
 func TestAnotherCodecSaysWhatItChanges(t *testing.T) {

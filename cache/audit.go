@@ -62,16 +62,23 @@ func (c *Cache[K, V]) picksForAudit() bool { return rand.Float64() < c.opts.Audi
 
 // auditPicked checks the hits among reads that were picked, in the background.
 func (c *Cache[K, V]) auditPicked(ctx context.Context, reads []read[K, V], load source[K, V]) {
+	if !slices.ContainsFunc(reads, func(rd read[K, V]) bool { return rd.picked }) {
+		return
+	}
+	values, err := c.refreshValues(ctx)
+	if err != nil {
+		c.notices.report(noticeAudit, err)
+		return
+	}
 	var suspects []suspect[K, V]
 	for i := range reads {
 		if rd := &reads[i]; rd.picked && mono.Now() < rd.entry.expires {
 			if ref, err := c.keyOf(rd.key); err == nil && c.auditor.begin(ref.ID) {
-				suspects = append(suspects, suspect[K, V]{key: rd.key, ref: ref, cached: rd.entry})
+				suspects = append(suspects, suspect[K, V]{key: c.keys.Detach(rd.key, ref.Text), ref: ref, cached: rd.entry})
 			}
 		}
 	}
 	for chunk := range slices.Chunk(suspects, c.opts.MaxBatch) {
-		values := c.refreshValues(ctx)
 		c.tasks.Go(func() { c.audit(values, chunk, load) })
 	}
 }

@@ -5,12 +5,15 @@ import (
 	"fmt"
 	"reflect"
 	"regexp"
+	"strings"
 	"sync"
 
 	"github.com/cespare/xxhash/v2"
 	"github.com/puzpuzpuz/xsync/v4"
 
+	"github.com/corral/corral/internal/absence"
 	"github.com/corral/corral/internal/admit"
+	"github.com/corral/corral/internal/clone"
 	"github.com/corral/corral/internal/flight"
 	"github.com/corral/corral/internal/keytext"
 	"github.com/corral/corral/internal/mono"
@@ -30,7 +33,7 @@ type Cache[K comparable, V any] struct {
 	client *Client
 	name   string
 	opts   Options[K, V]
-	absent *absence
+	absent *absence.Error
 
 	tasks  *tasks.Group           // its calls and their loads
 	closed func() <-chan struct{} // starts to close it, once
@@ -38,6 +41,7 @@ type Cache[K comparable, V any] struct {
 	keys      keytext.Encoder[K]
 	namespace store.Namespace
 	entries   entryMaker[K, V]
+	deepCopy  func(*V) V // It is nil if callers get the entry's own value, or Options.Clone's.
 
 	l1      level1[V]
 	view    *remote.View // which writes this instance has seen
@@ -54,6 +58,7 @@ type Cache[K comparable, V any] struct {
 // New returns the cache called name, which is up to 128 letters, digits, '.', '_'
 // and '-'. A Client has one cache per name, until that is closed.
 func New[K comparable, V any](client *Client, name string, opts Options[K, V]) (*Cache[K, V], error) {
+	name = strings.Clone(name) // It may be part of a request, as a tenant's name is.
 	c, err := configure(client, name, opts)
 	if err != nil {
 		return nil, fmt.Errorf("corral/cache: cache %q: %w", name, err)
@@ -85,14 +90,17 @@ func configure[K comparable, V any](client *Client, name string, opts Options[K,
 	}
 
 	c := &Cache[K, V]{
-		client: client, name: name, opts: opts, absent: newAbsence(opts.NotFound),
+		client: client, name: name, opts: opts, absent: absence.New(opts.NotFound),
 		keys: keys, namespace: store.NamespaceOf(client.opts.Prefix, name),
 		view: &remote.View{MaxLag: opts.MaxLag, Strict: opts.Strict}, gate: admit.NewGate(opts.MaxLoads),
 		counts: counters{localHits: xsync.NewCounter()}, notices: notices{client: client, cache: name},
 	}
-	c.entries = entryMaker[K, V]{&c.opts, route}
+	if !opts.Shared && opts.Clone == nil {
+		c.deepCopy = clone.Func[V]()
+	}
 	c.l1 = level1[V]{marks: &c.view.Marks, grace: max(opts.StaleWhileRevalidate, opts.StaleIfError)}
 	c.l1.open(client, opts.LocalBytes)
+	c.entries = entryMaker[K, V]{opts: &c.opts, route: route, hasL1: c.l1.sizeOf != nil}
 	c.flights = flight.NewTable[cargo[K, V]](c.l1.Cache)
 	return c, nil
 }
@@ -125,7 +133,7 @@ func (c *Cache[K, V]) start() member {
 // Close cancels the cache's loads, and frees its memory and its name. Later calls return ErrClosed. Its
 // entries stay in Redis, and the Client goes on retrying its failed writes. A hook may call it.
 func (c *Cache[K, V]) Close() error {
-	c.client.hooks.Await(c.close())
+	<-c.close()
 	return nil
 }
 
@@ -150,7 +158,10 @@ func (c *Cache[K, V]) hasTags() bool { return c.opts.Tags != nil }
 // keyOf returns key in the forms that Redis and the ledger need.
 func (c *Cache[K, V]) keyOf(key K) (store.Key, error) {
 	var buf [keyBuffer]byte
-	text := c.keys.Text(buf[:0], key)
+	text, err := c.keys.Text(buf[:0], key)
+	if err != nil {
+		return store.Key{}, fmt.Errorf("corral/cache: cache %q: KeyFunc: %w", c.name, err)
+	}
 	if len(text) > c.opts.MaxKeyBytes {
 		return store.Key{}, fmt.Errorf("corral/cache: cache %q: a key of %d bytes is over MaxKeyBytes, %d", c.name, len(text), c.opts.MaxKeyBytes)
 	}

@@ -29,12 +29,13 @@ const (
 // subscription and the watchdog that its caches share. It is safe for concurrent use.
 type Client struct {
 	opts      ClientOptions
-	hooks     hooks.List[Hooks]
+	hooks     hooks.Runner[Hooks]
 	followers hooks.List[inside.Follower]
 
 	budget *local.Budget // for the caches with no LocalBytes of their own, if the Client has any
 	conn   remote.Conn
 	tasks  *tasks.Group // what outlives a cache: removals and followers
+	closed sync.Once
 
 	mu     sync.RWMutex
 	caches map[string]member
@@ -74,12 +75,14 @@ func NewLocalClient() *Client {
 }
 
 func newClient(opts ClientOptions) *Client {
-	return &Client{opts: opts, budget: local.NewBudget(opts.LocalBytes), conn: remote.None(), tasks: tasks.New(), caches: make(map[string]member)}
+	c := &Client{opts: opts, budget: local.NewBudget(opts.LocalBytes), conn: remote.None(), tasks: tasks.New(), caches: make(map[string]member)}
+	c.hooks.Logger = opts.Logger
+	return c
 }
 
 // register adds the cache that start returns, if its name is free.
 func (c *Client) register(name string, start func() member) error {
-	if namesake := c.member(name); namesake != nil && namesake.closing() { // its Close may have left that to a goroutine
+	if namesake := c.member(name); namesake != nil && namesake.closing() { // another goroutine is closing it
 		chans.Await(c.tasks.Ctx, namesake.close(), mono.Now().Add(defaultShutdown))
 	}
 	c.mu.Lock()
@@ -156,7 +159,8 @@ func (c *Client) Shutdown(ctx context.Context) error {
 // Later calls on its caches return ErrClosed. Invalidations that are still
 // pending are logged and lost: Shutdown waits for them. rdb stays open. A hook may call it.
 func (c *Client) Close() error {
-	c.hooks.Close(func() { c.tasks.Stop(ErrClosed) }, func() {
+	c.closed.Do(func() {
+		c.tasks.Stop(ErrClosed)
 		c.tasks.Wait() // first, or a late question would take a Strict lease again
 		var closing sync.WaitGroup
 		for _, cache := range c.members() {

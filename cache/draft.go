@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/corral/corral/internal/clone"
 	"github.com/corral/corral/internal/hint"
 	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/remote"
@@ -16,6 +17,7 @@ import (
 type entryMaker[K comparable, V any] struct {
 	opts  *Options[K, V]
 	route *trip.Route
+	hasL1 bool
 }
 
 func (m *entryMaker[K, V]) decode(found *remote.Entry) (it *item[V], err error) {
@@ -23,7 +25,7 @@ func (m *entryMaker[K, V]) decode(found *remote.Entry) (it *item[V], err error) 
 	e := &it.Value
 	e.absent, e.tags, e.since, e.signature = found.Absent, found.Tags, found.Since, found.Signature
 	if m.schedule(e, found.Expires, found.TTL, found.LoadTime); !e.absent {
-		err = m.route.Decode(found.Value, &e.value)
+		err = m.route.Decode(found.Value, found.Checked, &e.value)
 	}
 	return it, err
 }
@@ -43,10 +45,15 @@ func (m *entryMaker[K, V]) schedule(e *entry[V], expires mono.Time, ttl, loadTim
 // A draft is a value on its way into the cache.
 type draft[V any] struct {
 	item    *item[V]
-	encoded []byte // with room for the header; nil if it is not to be cached
+	encoded []byte // It has room for the header, and is nil if the value is not to go to Redis.
 	ttl     time.Duration
-	err     error // why it cannot be cached
+
+	localOnly error // It says why the value is for L1 alone, if it is.
+	err       error // It says why the value cannot be cached at all, if it cannot.
 }
+
+// isCached reports whether d is to enter either level.
+func (d *draft[V]) isCached() bool { return d.encoded != nil || d.localOnly != nil }
 
 // absence prepares the entry of an absent key. ownTTL, unless nil, replaces the options'.
 func (m *entryMaker[K, V]) absence(ownTTL *time.Duration) draft[V] {
@@ -58,13 +65,12 @@ func (m *entryMaker[K, V]) absence(ownTTL *time.Duration) draft[V] {
 		d.item.Value.tags = remote.AbsenceTag
 	}
 	if d.ttl > 0 {
-		d.encoded = store.Draft(0, ownTTL != nil, 0)
+		d.encoded = store.Draft(0, store.Notes{OwnTTL: ownTTL != nil}, 0)
 	}
 	return d
 }
 
-// value prepares v's entry. The entry holds v as decoded again, so that every
-// caller sees the same value, and none shares memory with the loader.
+// value prepares v's entry.
 func (m *entryMaker[K, V]) value(key K, v V, ownTTL *time.Duration) draft[V] {
 	d := draft[V]{item: new(item[V]), ttl: m.opts.TTL}
 	if ownTTL != nil {
@@ -78,21 +84,44 @@ func (m *entryMaker[K, V]) value(key K, v V, ownTTL *time.Duration) draft[V] {
 			e.tags = append(e.tags, hint.IDOf(tag))
 		}
 	}
-	if d.ttl = m.jitter(d.ttl); d.ttl > 0 {
-		d.encoded, d.err = m.roundTrip(&v, e, ownTTL != nil)
+	d.ttl = m.jitter(d.ttl)
+	if len(e.tags) > store.MaxTags && d.ttl > 0 {
+		d.err = fmt.Errorf("a value has %d tags, over the limit of %d", len(e.tags), store.MaxTags)
 	}
-	if d.encoded == nil {
-		e.value = v
+	if d.ttl <= 0 || d.err != nil {
+		e.value = m.uncached(v)
+		return d
 	}
+	m.encode(&d, &v, ownTTL != nil)
 	return d
 }
 
-func (m *entryMaker[K, V]) roundTrip(v *V, e *entry[V], ownTTL bool) ([]byte, error) {
+// encode decides where v can be cached, and gives d's entry a value that shares no memory with v.
+// That is v as decoded again, if that has all of it, and else a copy.
+func (m *entryMaker[K, V]) encode(d *draft[V], v *V, ownTTL bool) {
 	const usualSize = 400
-	if len(e.tags) > store.MaxTags {
-		return nil, fmt.Errorf("a value has %d tags, over the limit of %d", len(e.tags), store.MaxTags)
+	e := &d.item.Value
+	header := store.Draft(len(e.tags), store.Notes{OwnTTL: ownTTL, Checked: m.route.NotesChecks()}, usualSize)
+	encoded, outcome, err := m.route.Take(header, v, &e.value)
+	d.encoded = encoded
+	switch {
+	case outcome == trip.Whole:
+	case outcome == trip.WithoutHandles, outcome == trip.LocalOnly && m.hasL1:
+		e.value = clone.With(clone.Stored, *v)
+		d.localOnly = err
+	default:
+		e.value = m.uncached(*v)
+		d.err = err
 	}
-	return m.route.Take(store.Draft(len(e.tags), ownTTL, usualSize), v, &e.value)
+}
+
+// uncached returns the value for an entry that only the callers of one load see. Each of them
+// copies it without taking its locks, so it must not be the loader's own.
+func (m *entryMaker[K, V]) uncached(v V) V {
+	if m.opts.Shared {
+		return v
+	}
+	return clone.With(clone.Detached, v)
 }
 
 func (m *entryMaker[K, V]) jitter(ttl time.Duration) time.Duration {

@@ -3,10 +3,10 @@ package cache
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 
+	"github.com/corral/corral/internal/contain"
 	"github.com/corral/corral/internal/link"
 	"github.com/corral/corral/loader"
 )
@@ -29,6 +29,7 @@ var (
 	errLoadTimeout = fmt.Errorf("corral/cache: the load outlasted LoadTimeout: %w", context.DeadlineExceeded)
 	errCycle       = errors.New("corral/cache: a cycle of loaders, in which one waits for a key that it is itself loading")
 	errAbandoned   = errors.New("the load was abandoned") // it reaches no caller
+	errDecoderExit = fmt.Errorf("corral/cache: decoding an entry: %w", contain.ErrGoexit)
 	errNilLoader   = errors.New("corral/cache: the loader is nil")
 )
 
@@ -47,28 +48,4 @@ func joinErrors(a, b error) error {
 		return cmp.Or(a, b)
 	}
 	return errors.Join(a, b)
-}
-
-// absence is the error of an absent key, the same from the loader, L1 and L2.
-type absence struct{ matches []error }
-
-func newAbsence(own error) *absence {
-	a := &absence{[]error{ErrNotFound, sql.ErrNoRows}}
-	if own != nil {
-		a.matches = append(a.matches, own)
-	}
-	return a
-}
-
-func (a *absence) Error() string   { return ErrNotFound.Error() }
-func (a *absence) Unwrap() []error { return a.matches }
-
-// reportedBy reports whether a loader's error means absence.
-func (a *absence) reportedBy(err error) bool {
-	for _, match := range a.matches {
-		if errors.Is(err, match) {
-			return true
-		}
-	}
-	return false
 }

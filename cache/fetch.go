@@ -1,6 +1,8 @@
 package cache
 
 import (
+	"slices"
+
 	"github.com/corral/corral/internal/flight"
 	"github.com/corral/corral/internal/remote"
 	"github.com/corral/corral/internal/store"
@@ -43,6 +45,12 @@ func (m *miss[K, V]) receive(mayAsk bool) {
 		return
 	}
 	m.fetching = nil
+	unjudged := flights
+	defer func() {
+		if len(unjudged) > 0 {
+			m.abort(unjudged)
+		}
+	}()
 	for i, f := range flights {
 		attempt := &f.Data.attempt
 		verdict, found := c.l2.Judge(&m.fetch, attempt, f.Overtaken())
@@ -76,7 +84,17 @@ func (m *miss[K, V]) receive(mayAsk bool) {
 			f.Data.contested = verdict == remote.Contested
 			m.put(toLoad, f)
 		}
+		unjudged = flights[i+1:]
 	}
+}
+
+// abort fails all of the miss's flights and frees their locks, after an unmarshaler or a codec has
+// ended the goroutine that drives them.
+func (m *miss[K, V]) abort(unjudged []*flight.Flight[cargo[K, V]]) {
+	flights := slices.Concat(unjudged, m.flights)
+	m.flights = nil
+	m.release(flights, store.Abandoned)
+	m.fail(flights, errDecoderExit)
 }
 
 // serve lands f with an entry from L2, if that decodes.

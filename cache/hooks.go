@@ -2,16 +2,16 @@ package cache
 
 import (
 	"context"
-	"slices"
+	"strings"
 	"time"
 
 	"github.com/corral/corral/internal/hooks"
 	"github.com/corral/corral/internal/remote"
 )
 
-// Hooks let a program watch a Client at work. Any of them may be nil. They run on
-// whichever goroutine does the work, a caller's or the Client's own, and hold it up. So
-// they must be quick and safe for concurrent use.
+// Hooks let a program watch a Client at work. Any of them may be nil. The work waits for them, so
+// they must be quick, and safe for concurrent use. Each call runs on a goroutine of its own. If it
+// panics, or has not returned after a second, that is logged and the work goes on without it.
 type Hooks struct {
 	// OnLoad is called before a loader. The loader gets the context that it
 	// returns, and done, unless nil, gets the outcome. Absence is no error.
@@ -57,18 +57,20 @@ type LoadInfo struct {
 func (c *Client) AddHooks(h Hooks) (remove func()) { return c.hooks.Add(h) }
 
 func (c *Client) onLoad(ctx context.Context, load LoadInfo) (context.Context, func(error)) {
-	return hooks.Begin(ctx, &c.hooks, load, func(h *Hooks) hooks.Span[LoadInfo] { return h.OnLoad })
+	return hooks.Begin(ctx, &c.hooks, "OnLoad", load, func(h *Hooks) hooks.Span[LoadInfo] { return h.OnLoad })
 }
 
 func (c *Client) onWrite(ctx context.Context, cache string, what *remote.Removal, set bool) (context.Context, func(error)) {
 	info := WriteInfo{Cache: cache, Set: set, Clear: what.All}
-	if !c.hooks.Empty() {
-		info.Tags = slices.Clone(what.Tags)
+	if len(c.hooks.All()) > 0 {
+		for _, tag := range what.Tags {
+			info.Tags = append(info.Tags, strings.Clone(tag)) // A hook may keep it past the call.
+		}
 		for i := range what.Keys {
 			info.Keys = append(info.Keys, what.Keys[i].Text)
 		}
 	}
-	return hooks.Begin(ctx, &c.hooks, info, func(h *Hooks) hooks.Span[WriteInfo] { return h.OnWrite })
+	return hooks.Begin(ctx, &c.hooks, "OnWrite", info, func(h *Hooks) hooks.Span[WriteInfo] { return h.OnWrite })
 }
 
 func (c *Client) onRedis(elapsed time.Duration, err error) {
@@ -78,7 +80,7 @@ func (c *Client) onRedis(elapsed time.Duration, err error) {
 func (c *Client) onError(cache string, err error) {
 	c.hooks.Each(func(h *Hooks) {
 		if h.OnError != nil {
-			h.OnError(cache, err)
+			c.hooks.Run("OnError", func() { h.OnError(cache, err) })
 		}
 	})
 }
@@ -86,7 +88,7 @@ func (c *Client) onError(cache string, err error) {
 func (c *Client) onWrong(info WrongInfo) {
 	c.hooks.Each(func(h *Hooks) {
 		if h.OnWrong != nil {
-			h.OnWrong(info)
+			c.hooks.Run("OnWrong", func() { h.OnWrong(info) })
 		}
 	})
 }

@@ -50,5 +50,9 @@ func (c *Cache[K, V]) previous(key *store.Key, redisFailed bool) any {
 	if e == nil || e.absent {
 		return nil
 	}
-	return new(c.valueOf(e))
+	v, err := c.valueOf(e)
+	if err != nil {
+		return nil
+	}
+	return &v
 }

@@ -2,7 +2,6 @@ package cache
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -65,17 +64,24 @@ func (m *miss[K, V]) load(flights []*flight.Flight[cargo[K, V]], place admit.Pla
 	} else if c.counts.loadErrors.Add(uint64(len(flights))); m.background {
 		c.notices.report(noticeRefresh, err)
 	}
+	m.release(flights, outcome)
+	m.fail(flights, err)
+}
+
+// release frees the load locks of flights that have no value.
+func (m *miss[K, V]) release(flights []*flight.Flight[cargo[K, V]], outcome store.Outcome) {
+	var l remote.Load
 	for _, f := range flights {
 		l.Results = append(l.Results, remote.Result{Attempt: &f.Data.attempt, Outcome: outcome})
 	}
-	_ = c.l2.Finish(l) // the loader's error is the one that matters
-	m.fail(flights, err)
+	_ = m.cache.l2.Finish(l) // Callers get the error that left the flights without a value.
 }
 
 // superviseLoader gives the loader its context, its hooks, and a goroutine that it may hang or panic on.
 func (m *miss[K, V]) superviseLoader(life context.Context, flights []*flight.Flight[cargo[K, V]], timeout time.Duration) ([]draft[V], error) {
 	c := m.cache
 	base := &loadContext{Context: life, values: m.values, alone: &m.leaderLeft, cache: c.view, ticket: &m.ticket}
+	base.told.Absence = c.absent
 	if !m.leaderLeft.Load() {
 		base.outer = enclosingLoad(m.values)
 	}
@@ -107,8 +113,9 @@ func (m *miss[K, V]) superviseLoader(life context.Context, flights []*flight.Fli
 	}
 
 	c.counts.loads.Add(uint64(len(flights)))
-	ctx, done := c.client.onLoad(ctx, LoadInfo{Cache: c.name, Keys: len(flights), Background: m.background})
-	drafts, err := contain.Run(ctx, func(ctx context.Context) ([]draft[V], error) { return m.draftsOf(ctx, flights, &base.told) })
+	// The load ends with ctx, since the context of a hook need not keep its deadline.
+	hooked, done := c.client.onLoad(ctx, LoadInfo{Cache: c.name, Keys: len(flights), Background: m.background})
+	drafts, err := contain.Run(ctx, func(context.Context) ([]draft[V], error) { return m.draftsOf(hooked, flights, &base.told) })
 	done(err)
 	return drafts, err
 }
@@ -136,19 +143,15 @@ func (m *miss[K, V]) draftsOf(ctx context.Context, flights []*flight.Flight[carg
 func (c *Cache[K, V]) callLoader(ctx context.Context, s source[K, V], keys []K, take func(i int, v V, found bool)) error {
 	if s.one != nil {
 		v, err := s.one(ctx, keys[0])
-		if err != nil && !c.absent.reportedBy(err) {
+		if err != nil && !c.absent.ReportedBy(err) {
 			return err
 		}
 		take(0, v, err == nil)
 		return nil
 	}
 	values, err := s.many(ctx, slices.Clone(keys)) // it may sort them
-	switch {
-	case err == nil:
-	case !c.absent.reportedBy(err):
-		return err
-	case len(keys) > 1: // as text, or it would pass for absence
-		return fmt.Errorf("corral/cache: a BatchFunc must leave absent keys out of its map, but failed with: %s", err.Error())
+	if err != nil {
+		return c.absent.OfBatch(err)
 	}
 	results := keytext.NewResults(values)
 	for i, key := range keys {
@@ -163,7 +166,9 @@ func (c *Cache[K, V]) commit(flights []*flight.Flight[cargo[K, V]], drafts []dra
 	l = c.resultsOf(flights, drafts, l)
 	_ = c.l2.Finish(l)
 	for i, f := range flights {
-		c.flights.Land(f, c.settle(f, &drafts[i], &l.Results[i], !f.Data.contested))
+		// Each instance must load a value that stays out of Redis, and most do so without the lock.
+		mayKeep := !f.Data.contested || drafts[i].localOnly != nil
+		c.flights.Land(f, c.settle(f, &drafts[i], &l.Results[i], mayKeep))
 	}
 }
 
@@ -175,11 +180,14 @@ func (c *Cache[K, V]) resultsOf(flights []*flight.Flight[cargo[K, V]], drafts []
 		l.Results[i] = remote.Result{
 			Attempt: &f.Data.attempt, Outcome: store.Stored, Draft: d.encoded, Absent: e.absent, Tags: e.tags, TTL: d.ttl, Grace: c.l1.graceOf(e),
 		}
-		if e.since = l.Began; d.encoded != nil {
+		e.since = l.Began
+		if d.encoded == nil {
+			l.Results[i].Outcome = store.Uncacheable
+		}
+		if d.isCached() {
 			c.entries.schedule(e, l.Ended.Add(d.ttl), d.ttl, l.Ended.Sub(l.Began))
 		} else {
 			e.refreshAt.Store(int64(mono.Forever))
-			l.Results[i].Outcome = store.Uncacheable
 		}
 	}
 	return l
@@ -189,8 +197,11 @@ func (c *Cache[K, V]) resultsOf(flights []*flight.Flight[cargo[K, V]], drafts []
 func (c *Cache[K, V]) settle(f *flight.Flight[cargo[K, V]], d *draft[V], res *remote.Result, mayKeep bool) (updateL1 func()) {
 	it, id := d.item, res.Key.ID
 	it.Value.signature, f.Data.entry, f.Data.origin = res.Signature, &it.Value, fromOwnLoad
+	if d.localOnly != nil {
+		c.notices.localOnly(d.localOnly)
+	}
 	switch {
-	case res.Outcome == store.Uncacheable:
+	case !d.isCached():
 		c.notices.uncacheable(d.err)
 		return func() { c.l1.Delete(uint64(id)) } // an older value must not live on as a stale one
 	case res.Refused:

@@ -34,7 +34,7 @@ const (
 // A cargo is what the cache keeps on a flight. Go 1.26 crashes on a generic alias for the two.
 type cargo[K comparable, V any] struct {
 	// Fixed before the flight starts, so that anybody may read them.
-	key        K
+	key        K           // It is set if the flight may load, and shares no memory with the caller's.
 	miss       *miss[K, V] // nil for a Set
 	refreshing *entry[V]   // the entry that a background flight replaces
 
@@ -107,7 +107,10 @@ func (m *miss[K, V]) newFlight(key K, ref store.Key) *flight.Flight[cargo[K, V]]
 	} else {
 		m.ticket.Work = uint64(ref.ID)
 	}
-	f.Waker, f.Data.key, f.Data.miss, f.Data.attempt.Key = &m.waker, key, m, ref
+	f.Waker, f.Data.miss, f.Data.attempt.Key = &m.waker, m, ref
+	if m.loads() {
+		f.Data.key = m.cache.keys.Detach(key, ref.Text)
+	}
 	m.put(toFetch, f)
 	return f
 }
@@ -150,9 +153,8 @@ func (m *miss[K, V]) start(ctx context.Context, until mono.Time) (ended bool) {
 		go m.drive()
 		return false
 	}
-	switch m.receive(false); {
-	case len(m.flights)+len(m.fetching) == 0:
-		m.end()
+	switch {
+	case m.receiveOrEnd():
 		return true
 	case stays:
 		m.drive()
@@ -160,6 +162,19 @@ func (m *miss[K, V]) start(ctx context.Context, until mono.Time) (ended bool) {
 		go m.drive()
 	}
 	return false
+}
+
+// receiveOrEnd takes the first replies, and ends the miss if nothing is left to do. It defers
+// that, since users' code that decodes a value may end this goroutine.
+func (m *miss[K, V]) receiveOrEnd() (ended bool) {
+	defer func() {
+		ended = len(m.flights)+len(m.fetching) == 0
+		if ended {
+			m.end()
+		}
+	}()
+	m.receive(false)
+	return
 }
 
 // drive works until every flight has landed or is being loaded.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/corral/corral/internal/diff"
 	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/pack"
 	"github.com/corral/corral/internal/store"
 )
 
@@ -20,6 +21,7 @@ type notice string
 
 const (
 	noticeUncacheable notice = "corral: a value cannot be cached, so each read loads it"
+	noticeLocalOnly   notice = "corral: a value cannot pass through Redis whole, so each instance loads it and keeps it in L1 alone"
 	noticeBadEntry    notice = "corral: an entry cannot be read, and is loaded again"
 	noticeRefresh     notice = "corral: a background refresh failed"
 	noticeAudit       notice = "corral: an audit's load failed"
@@ -40,11 +42,11 @@ type notices struct {
 	client *Client
 	cache  string
 
-	uncached, badEntries atomic.Uint64
-	logged               sync.Map // notice to the time.Time it was last logged
+	uncached, keptLocal, badEntries atomic.Uint64
+	logged                          sync.Map // notice to the time.Time it was last logged
 
 	mu     sync.Mutex
-	fields []string // those logged as keeping a value out of the cache
+	fields []string // those logged as keeping a value out of Redis
 }
 
 // report passes on an error that no caller gets.
@@ -81,6 +83,19 @@ func (n *notices) uncacheable(err error) {
 	}
 }
 
+// localOnly counts a value that stays out of Redis because of err. Each field that is to blame is
+// logged once, with the way to share it.
+func (n *notices) localOnly(err error) {
+	n.keptLocal.Add(1)
+	var path string
+	if finding, hasField := errors.AsType[*diff.Finding](err); hasField {
+		path = finding.Path
+	}
+	if n.firstMention(path) {
+		n.client.opts.Logger.Warn(string(noticeLocalOnly), "cache", n.cache, "error", err, "to_share", diff.Remedy(err))
+	}
+}
+
 // firstMention reports whether path is new, and there was room for it.
 func (n *notices) firstMention(path string) bool {
 	n.mu.Lock()
@@ -94,7 +109,7 @@ func (n *notices) firstMention(path string) bool {
 
 func (n *notices) badEntry(err error) {
 	n.badEntries.Add(1)
-	if !errors.Is(err, store.ErrOtherType) { // that one is usual during a deploy
+	if !errors.Is(err, store.ErrOtherType) && !errors.Is(err, pack.ErrUnchecked) { // those are usual during a deploy
 		n.report(noticeBadEntry, err)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/codec"
+	"github.com/corral/corral/internal/contain"
 	"github.com/corral/corral/internal/instance"
 	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/watchdog"
@@ -40,7 +41,7 @@ func (o ClientOptions) withDefaults() (_ ClientOptions, err error) {
 	}
 	o.Prefix = cmp.Or(o.Prefix, "corral")
 	o.Timeout = cmp.Or(o.Timeout, 500*time.Millisecond)
-	o.Logger = cmp.Or(o.Logger, slog.Default())
+	o.Logger = contain.Logger(cmp.Or(o.Logger, slog.Default()))
 	o.Instance, err = instance.Name(o.Instance)
 	return o, err
 }
@@ -58,15 +59,17 @@ type Options[K comparable, V any] struct {
 	Jitter float64
 	// KeyFunc gives a key's text. It is needed unless K is a string, an integer,
 	// [16]byte or a flat struct of those. Keys with one text are one key, also in
-	// the map that a BatchFunc returns.
+	// the map that a BatchFunc returns. A loader gets a deep copy of the key.
 	KeyFunc func(K) string
 	// Codec encodes values. Default codec.Snappy(codec.Msgpack()).
 	Codec codec.Codec
 	// Version makes entries of any other Version misses, as are those of another
 	// shape of V. Change it when a value's meaning changes but its shape does not.
 	Version string
-	// Clone copies a value for each caller. If it is nil, callers share a value
-	// and must not change it. Values are always copied on the way in.
+	// Shared gives every caller the one value that L1 holds, which saves a copy at each read.
+	// Callers must then not change it. By default each caller gets its own copy.
+	Shared bool
+	// Clone copies a value for each caller, in place of [DeepCopy]. It must not change the value.
 	Clone func(V) V
 	// LocalBytes is the L1 budget, by an estimate of decoded size. Default: a share
 	// of the Client's, or else 64 MiB. Negative: no L1.
@@ -145,6 +148,9 @@ func checkCount(name string, n int) error {
 func (o *Options[K, V]) check() error {
 	if o.TTL == 0 && o.TTLFunc == nil {
 		return errors.New("option TTL or TTLFunc is required")
+	}
+	if o.Shared && o.Clone != nil {
+		return errors.New("options Shared and Clone are both set, but a value is either shared or copied")
 	}
 	if !(o.Jitter < 1) {
 		return fmt.Errorf("option Jitter is %v, and must be a share below 1", o.Jitter)

@@ -21,17 +21,21 @@ const keyBuffer = 128
 //
 // load's context has the first caller's values but not its deadline: ctx ends this
 // caller's wait only. Under overload the error may be ErrOverloaded.
-// Whatever selects the value belongs in the key. If load reports
+// Whatever selects the value belongs in the key, and load should use the key that it is given,
+// since it can outlast this call. If load reports
 // absence, the error matches ErrNotFound, sql.ErrNoRows and Options.NotFound.
 func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load loader.Func[K, V]) (V, error) {
 	e, due := c.lookup(ctx, key, c.opts.StaleWhileRevalidate)
-	if c.plainHit(e, due) {
-		return e.value, nil
+	if !c.plainHit(e, due) {
+		return c.answer(ctx, key, e, due, load)
 	}
-	return c.answer(ctx, key, e, due, load)
+	if c.deepCopy != nil {
+		return c.deepCopy(&e.value), nil
+	}
+	return e.value, nil
 }
 
-// plainHit reports whether a lookup leaves nothing to do but return e's value.
+// plainHit reports whether a lookup leaves nothing to do but return e's value, or a deep copy.
 func (c *Cache[K, V]) plainHit(e *entry[V], due chores) bool {
 	return e != nil && due == 0 && !e.absent && c.opts.Clone == nil
 }
@@ -52,17 +56,20 @@ func (c *Cache[K, V]) answer(ctx context.Context, key K, e *entry[V], due chores
 	if reads[0].entry.absent {
 		return v, c.absent
 	}
-	return c.valueOf(reads[0].entry), nil
+	return c.valueOf(reads[0].entry)
 }
 
 // Wrap returns load, cached.
 func (c *Cache[K, V]) Wrap(load loader.Func[K, V]) loader.Func[K, V] {
 	return func(ctx context.Context, key K) (V, error) { // calling GetOrLoad would copy the value once more
 		e, due := c.lookup(ctx, key, c.opts.StaleWhileRevalidate)
-		if c.plainHit(e, due) {
-			return e.value, nil
+		if !c.plainHit(e, due) {
+			return c.answer(ctx, key, e, due, load)
 		}
-		return c.answer(ctx, key, e, due, load)
+		if c.deepCopy != nil {
+			return c.deepCopy(&e.value), nil
+		}
+		return e.value, nil
 	}
 }
 
@@ -78,7 +85,8 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K) (v V, ok bool, err error) 
 	if e == nil || e.absent {
 		return v, false, err
 	}
-	return c.valueOf(e), true, nil
+	v, err = c.valueOf(e)
+	return v, err == nil, err
 }
 
 // GetMany is Get for many keys, in one round trip per Redis node. The map has the
@@ -86,7 +94,8 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K) (v V, ok bool, err error) 
 func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 	reads, misses, badKey := c.lookupMany(ctx, keys, 0)
 	err := c.resolve(ctx, misses, plan[K, V]{})
-	return c.valuesOf(reads), joinErrors(err, badKey)
+	values, cloneErr := c.valuesOf(reads)
+	return values, joinErrors(err, cmp.Or(badKey, cloneErr))
 }
 
 // GetOrLoadMany is GetOrLoad for many keys. Duplicates are merged, and load gets
@@ -112,7 +121,8 @@ func (c *Cache[K, V]) GetOrLoadMany(ctx context.Context, keys []K, load loader.B
 		err = k.resolveInParts(ctx, misses)
 	}
 	c.doChores(ctx, reads, p.source)
-	return c.valuesOf(reads), joinErrors(err, badKey)
+	values, cloneErr := c.valuesOf(reads)
+	return values, joinErrors(err, cmp.Or(badKey, cloneErr))
 }
 
 // resolveInParts resolves MaxBatch reads at a time, until a part fails. Once one has failed, been
@@ -170,7 +180,10 @@ func (c *Cache[K, V]) lookup(ctx context.Context, key K, stale time.Duration) (e
 		it = c.l1.Get(uint64(hint.IDOfInteger(c.keys.Integer(key))))
 	} else {
 		var buf [keyBuffer]byte
-		text := c.keys.Text(buf[:0], key)
+		text, err := c.keys.Text(buf[:0], key)
+		if err != nil { // The miss reports it.
+			return nil, 0
+		}
 		it = c.l1.item(hint.IDOf(text), text)
 	}
 	if it == nil {
@@ -237,21 +250,4 @@ func unresolved[K comparable, V any](reads []read[K, V]) []read[K, V] {
 		}
 	}
 	return reads[:n]
-}
-
-func (c *Cache[K, V]) valueOf(e *entry[V]) V {
-	if c.opts.Clone != nil {
-		return c.opts.Clone(e.value)
-	}
-	return e.value
-}
-
-func (c *Cache[K, V]) valuesOf(reads []read[K, V]) map[K]V {
-	values := make(map[K]V, len(reads))
-	for i := range reads {
-		if e := reads[i].entry; e != nil && !e.absent {
-			values[reads[i].key] = c.valueOf(e)
-		}
-	}
-	return values
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/corral/corral/internal/contain"
 	"github.com/corral/corral/internal/flight"
 	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/store"
@@ -26,7 +27,11 @@ func (c *Cache[K, V]) refreshDue(ctx context.Context, reads []read[K, V], load s
 		}
 	}
 	for chunk := range slices.Chunk(due, c.opts.MaxBatch) {
-		values := c.refreshValues(ctx)
+		values, err := c.refreshValues(ctx)
+		if err != nil {
+			c.notices.report(noticeRefresh, err)
+			return
+		}
 		place, ok := c.gate.TryRefresh()
 		if !ok || !c.tasks.Enter() {
 			place.Release()
@@ -66,12 +71,14 @@ func (e *entry[V]) takeRefresh(now mono.Time) bool {
 }
 
 // refreshValues returns the context whose values a refresh gets, less those that are bound to a caller.
-func (c *Cache[K, V]) refreshValues(ctx context.Context) context.Context {
+// It fails only if Options.RefreshContext panics.
+func (c *Cache[K, V]) refreshValues(ctx context.Context) (_ context.Context, err error) {
 	if c.opts.RefreshContext == nil {
-		return ctx
+		return ctx, nil
 	}
+	defer contain.Recover(&err)
 	if values := c.opts.RefreshContext(ctx); values != nil {
-		return values
+		return values, nil
 	}
-	return context.Background()
+	return context.Background(), nil
 }

@@ -8,13 +8,15 @@ import (
 	"slices"
 	"time"
 
+	"github.com/corral/corral/internal/contain"
 	"github.com/corral/corral/internal/flight"
 	"github.com/corral/corral/internal/remote"
 )
 
 // Set replaces key's value on every instance, with no moment at which it has none. Prefer Delete after a
 // database write: two Sets may reach Redis in another order than their commits. A value
-// that cannot be cached gives an error, and the older one is removed all the same.
+// that cannot pass through Redis whole is kept in this instance alone, and is a miss on the others.
+// One that cannot be cached at all gives an error, and the older one is removed all the same.
 func (c *Cache[K, V]) Set(ctx context.Context, key K, v V) error {
 	return c.setAll(ctx, map[K]V{key: v}, nil)
 }
@@ -47,7 +49,7 @@ func (c *Cache[K, V]) setAll(ctx context.Context, values map[K]V, ownTTL *time.D
 		var flights []*flight.Flight[cargo[K, V]]
 		var drafts []draft[V]
 		for i, key := range keys {
-			f, d := new(flight.Flight[cargo[K, V]]), c.entries.value(key, given[i], ownTTL)
+			f, d := new(flight.Flight[cargo[K, V]]), c.draftToSet(key, given[i], ownTTL)
 			if d.err != nil && badInput == nil {
 				badInput = fmt.Errorf("corral/cache: cache %q: %w", c.name, d.err)
 			}
@@ -59,6 +61,18 @@ func (c *Cache[K, V]) setAll(ctx context.Context, values map[K]V, ownTTL *time.D
 		}
 	})
 	return cmp.Or(err, badInput)
+}
+
+// draftToSet takes a panic in Options.Tags or TTLFunc for a value that cannot be cached, so that
+// the older value is still removed.
+func (c *Cache[K, V]) draftToSet(key K, v V, ownTTL *time.Duration) (d draft[V]) {
+	defer func() {
+		if d.item == nil {
+			d.item = new(item[V])
+		}
+	}()
+	defer contain.Recover(&d.err)
+	return c.entries.value(key, v, ownTTL)
 }
 
 // set takes the flights' load locks, and then stores much as a loader does.

@@ -26,7 +26,8 @@ type Stats struct {
 	Wrong        uint64 // of Audited, those that differed for longer than MaxLag, with no write to explain it
 
 	RefusedStores uint64 // loaded or Set, but not stored: a write came first, or the lock was lost
-	Uncacheable   uint64 // too large, not encodable, or changed by encoding
+	Uncacheable   uint64 // loaded or Set, but kept in neither level: too large, or not encodable
+	LocalOnly     uint64 // loaded or Set, but kept in L1 alone, as they cannot pass through Redis whole
 	BadEntries    uint64 // found in L2 damaged, foreign, or of another Version or shape
 	Evictions     uint64 // left L1, or were not admitted, for lack of room
 	RedisErrors   uint64 // whose fetch, store or write Redis did not carry out
@@ -51,6 +52,7 @@ func (s *Stats) add(t Stats) {
 	s.Wrong += t.Wrong
 	s.RefusedStores += t.RefusedStores
 	s.Uncacheable += t.Uncacheable
+	s.LocalOnly += t.LocalOnly
 	s.BadEntries += t.BadEntries
 	s.Evictions += t.Evictions
 	s.RedisErrors += t.RedisErrors
@@ -82,6 +84,7 @@ func (c *Cache[K, V]) Stats() Stats {
 		Wrong:         n.wrong.Load(),
 		RefusedStores: n.refusedStores.Load(),
 		Uncacheable:   c.notices.uncached.Load(),
+		LocalOnly:     c.notices.keptLocal.Load(),
 		BadEntries:    c.notices.badEntries.Load(),
 		RedisErrors:   l2.Errors,
 		Pending:       l2.Pending,

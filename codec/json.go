@@ -19,7 +19,7 @@ func (c jsonCodec) Terms(_ string, t reflect.Type) (trip.Terms, error) {
 	return trip.Terms{Codec: c, Rules: jsonRules, Dropped: shape.JSON.Unwritten(t)}, nil
 }
 
-var jsonRules = &diff.Rules{Format: shape.JSON, Opaque: shape.JSON.Opaque}
+var jsonRules = &diff.Rules{Format: shape.JSON, Drops: true, Opaque: shape.JSON.Opaque}
 
 func (c jsonCodec) Append(dst []byte, v any) (_ []byte, err error) {
 	if !shape.JSON.Within(reflect.ValueOf(v), c.limits.MaxDepth, c.limits.MaxBytes) {

@@ -37,6 +37,9 @@ func (c snappyCodec) String() string { return "snappy(" + shape.Name(c.inner) + 
 func (c snappyCodec) Terms(cache string, t reflect.Type) (trip.Terms, error) {
 	terms, err := trip.TermsOf(c.inner, cache, t)
 	terms.Codec = snappyCodec{c.limits, terms.Codec}
+	if terms.ForUnchecked != nil {
+		terms.ForUnchecked = snappyCodec{c.limits, terms.ForUnchecked}
+	}
 	return terms, err
 }
 

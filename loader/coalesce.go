@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/caller"
+	"github.com/corral/corral/internal/clone"
 	"github.com/corral/corral/internal/contain"
 	"github.com/corral/corral/internal/keytext"
 )
@@ -28,8 +29,9 @@ type CoalesceOptions struct {
 //
 // load's context has the values of the batch's first caller, and ends when all its
 // callers have left, or after the Timeout. A caller's cancellation ends its own wait
-// only. An error or a panic in load is an error for each caller of the batch. A call under
-// cache.Bypass or cache.InTransaction makes a query of its own.
+// only. An error or a panic in load is an error for each caller of the batch, and never means
+// absence. Callers of one key each get their own copy of its value. A call under cache.Bypass or
+// cache.InTransaction makes a query of its own.
 func Coalesce[K comparable, V any](load BatchFunc[K, V], opts CoalesceOptions) Func[K, V] {
 	c := &coalescer[K, V]{load: load, opts: CoalesceOptions{
 		MaxBatch: positiveOr(opts.MaxBatch, 100),
@@ -59,7 +61,7 @@ type batch[K comparable, V any] struct {
 	full   chan struct{}
 
 	// Under the coalescer's mutex.
-	keys    map[K]struct{}
+	keys    map[K]int // It counts the callers that have asked for each.
 	callers int
 
 	// To be read once done is closed.
@@ -76,7 +78,7 @@ func (c *coalescer[K, V]) get(ctx context.Context, key K) (v V, err error) {
 	if caller.Bypasses(ctx) {
 		return c.alone(ctx, key)
 	}
-	b := c.join(ctx, key)
+	b := c.join(ctx, clone.With(clone.Strings, key)) // The batch goes on if this caller leaves.
 	select {
 	case <-b.done:
 	case <-ctx.Done():
@@ -84,10 +86,14 @@ func (c *coalescer[K, V]) get(ctx context.Context, key K) (v V, err error) {
 		return v, ctx.Err()
 	}
 	if b.err != nil {
-		return v, b.err
+		return v, caller.LoadOf(ctx).BatchError(b.err)
 	}
 	caller.LoadOf(ctx).SetTTL(b.told.TTL())
-	return find(ctx, b.values, key)
+	v, err = find(ctx, b.values, key)
+	if b.keys[key] > 1 {
+		v = clone.With(clone.Detached, v)
+	}
+	return v, err
 }
 
 // alone is for a caller whose context may have a transaction.
@@ -97,7 +103,7 @@ func (c *coalescer[K, V]) alone(ctx context.Context, key K) (v V, err error) {
 	defer cancel()
 	values, err := c.load(ctx, []K{key})
 	if err != nil {
-		return v, err
+		return v, caller.LoadOf(ctx).BatchError(err)
 	}
 	return find(ctx, keytext.NewResults(values), key)
 }
@@ -116,11 +122,11 @@ func (c *coalescer[K, V]) join(ctx context.Context, key K) *batch[K, V] {
 	b := c.open
 	if b == nil {
 		ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-		b = &batch[K, V]{cancel: cancel, full: make(chan struct{}), keys: make(map[K]struct{}), done: make(chan struct{})}
+		b = &batch[K, V]{cancel: cancel, full: make(chan struct{}), keys: make(map[K]int), done: make(chan struct{})}
 		c.open = b
 		go c.run(ctx, b)
 	}
-	b.keys[key] = struct{}{}
+	b.keys[key]++
 	if b.callers++; len(b.keys) >= c.opts.MaxBatch {
 		c.open = nil
 		close(b.full)

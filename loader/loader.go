@@ -7,17 +7,19 @@ package loader
 
 import (
 	"context"
-	"errors"
+
+	"github.com/corral/corral/internal/absence"
 )
 
 // ErrNotFound is what a Func returns, perhaps wrapped, for a key that has no value.
-// sql.ErrNoRows means the same to a cache.
-var ErrNotFound = errors.New("corral: not found")
+// sql.ErrNoRows means the same to a cache. Joined with any other error, either is a failure.
+var ErrNotFound = absence.ErrNotFound
 
 // A Func loads the value of one key.
 type Func[K comparable, V any] = func(ctx context.Context, key K) (V, error)
 
-// A BatchFunc loads the values of keys. A key that it leaves out is absent.
+// A BatchFunc loads the values of keys. A key that it leaves out is absent, and any error
+// that it returns is a failure, even ErrNotFound.
 type BatchFunc[K comparable, V any] = func(ctx context.Context, keys []K) (map[K]V, error)
 
 // FromSlice returns a BatchFunc that runs query and files each row under its key.

@@ -31,7 +31,8 @@ type Client struct {
 	latchLife any       // in ms, boxed once
 	id        string
 	serial    atomic.Uint64
-	hooks     hooks.List[Hooks]
+	hooks     hooks.Runner[Hooks]
+	closed    sync.Once
 	counts    counters
 	queues    localQueues
 	nameplate *nameplate
@@ -58,6 +59,7 @@ func NewClient(rdb redis.UniversalClient, opts Options) (*Client, error) {
 		queues:  localQueues{copies: 1, byLock: make(map[queueKey]*localQueue)},
 		holds:   make(map[*hold]struct{}),
 	}
+	c.hooks.Logger = opts.Logger
 	c.nameplate = newNameplate(c)
 	c.link, err = link.New(rdb, link.Options{
 		Timeout: opts.Timeout, SendWithin: opts.latchLife() - opts.Timeout, ReplicaWait: opts.ReplicaWait, Logger: opts.Logger,
@@ -106,7 +108,7 @@ func (c *Client) send(ctx context.Context, op *link.Op) (ended, twice bool) {
 // expire, since code may still be running under them. rdb stays open. A hook may call it:
 // it then returns after a quarter of a second, and the rest of the closing follows the hook.
 func (c *Client) Close() error {
-	c.hooks.Close(func() {
+	c.closed.Do(func() {
 		c.tasks.Stop(ErrClosed)
 		c.mu.Lock()
 		holds := maps.Clone(c.holds)
@@ -114,7 +116,6 @@ func (c *Client) Close() error {
 		for h := range holds {
 			h.end(ErrClosed)
 		}
-	}, func() {
 		c.tasks.Wait()
 		c.watchdog.Close()
 		c.hub.Close()

@@ -7,8 +7,9 @@ import (
 	"github.com/corral/corral/internal/hooks"
 )
 
-// Hooks let a program watch a Client at work. Any of them may be nil. They must be
-// quick and safe for concurrent use.
+// Hooks let a program watch a Client at work. Any of them may be nil. The work waits for them, so
+// they must be quick, and safe for concurrent use. Each call runs on a goroutine of its own. If it
+// panics, or has not returned after a second, that is logged and the work goes on without it.
 type Hooks struct {
 	// OnWait is called as a call begins to acquire. The wait, but not the lease, goes on
 	// under the context that it returns, and done, unless nil, gets the outcome.
@@ -33,13 +34,13 @@ type Info struct {
 func (c *Client) AddHooks(h Hooks) (remove func()) { return c.hooks.Add(h) }
 
 func (c *Client) onWait(ctx context.Context, lock Info) (context.Context, func(error)) {
-	return hooks.Begin(ctx, &c.hooks, lock, func(h *Hooks) hooks.Span[Info] { return h.OnWait })
+	return hooks.Begin(ctx, &c.hooks, "OnWait", lock, func(h *Hooks) hooks.Span[Info] { return h.OnWait })
 }
 
 func (c *Client) onUnlock(ctx context.Context, lock Info, held time.Duration, err error) {
 	c.hooks.Each(func(h *Hooks) {
 		if h.OnUnlock != nil {
-			h.OnUnlock(ctx, lock, held, err)
+			c.hooks.Run("OnUnlock", func() { h.OnUnlock(ctx, lock, held, err) })
 		}
 	})
 }
@@ -51,7 +52,7 @@ func (c *Client) onRedis(elapsed time.Duration, err error) {
 func (c *Client) onError(err error) {
 	c.hooks.Each(func(h *Hooks) {
 		if h.OnError != nil {
-			h.OnError(err)
+			c.hooks.Run("OnError", func() { h.OnError(err) })
 		}
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/corral/corral/internal/contain"
 	"github.com/corral/corral/internal/instance"
 	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/watchdog"
@@ -34,7 +35,7 @@ func (o Options) withDefaults() (Options, error) {
 	o.Lease = min(cmp.Or(o.Lease, 30*time.Second), mono.Longest)
 	o.Timeout = min(cmp.Or(o.Timeout, 3*time.Second), time.Hour)
 	o.ReplicaWait = cmp.Or(o.ReplicaWait, time.Second)
-	o.Logger = cmp.Or(o.Logger, slog.Default())
+	o.Logger = contain.Logger(cmp.Or(o.Logger, slog.Default()))
 	if o.Lease < watchdog.ShortestLease {
 		return o, fmt.Errorf("option Lease is %v, and must be at least %v", o.Lease, watchdog.ShortestLease)
 	}

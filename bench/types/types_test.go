@@ -69,7 +69,7 @@ func TestGORM(t *testing.T) {
 	Equal[any](t, "what a JSONMap holds", m.Extra["age"], json.Number("42"))
 	valuetest.Kept(p, m)
 	valuetest.Kept(p, map[datatypes.Date]*member{m.Born: &m})
-	valuetest.Refused(p, member{Extra: datatypes.JSONMap{"born": m.Born}}, "member.Extra[]")
+	valuetest.KeptLocally(p, member{Extra: datatypes.JSONMap{"born": m.Born}}, "member.Extra[]")
 }
 
 func TestNullable(t *testing.T) {
@@ -97,7 +97,7 @@ func TestDecimalsAndIdentifiers(t *testing.T) {
 	valuetest.Kept(p, []language.Tag{{}, language.English, language.MustParse("de-CH-1996")})
 	valuetest.Kept(p, struct{ Pattern *regexp.Regexp }{regexp.MustCompile(`^a+$`)})
 	for _, v := range []any{id, price, decimal.Decimal{}, null.StringFrom("a"), pgtype.Numeric{Int: big.NewInt(1), Valid: true}} {
-		valuetest.Refused(p, struct{ Cell any }{v}, ".Cell")
+		valuetest.KeptLocally(p, struct{ Cell any }{v}, ".Cell")
 	}
 }
 

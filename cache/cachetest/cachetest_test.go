@@ -187,11 +187,12 @@ func TestAnEmptyFleetFails(t *testing.T) {
 }
 
 func TestEachInstanceLogsToTheTest(t *testing.T) {
-	type partlyHidden struct{ Shown, hidden int } //nolint:unused // New warns of it
+	type partlyHidden struct{ Shown, hidden int }
 	s := &spy{TB: t}
 	for i, client := range cachetest.Fleet(s, 2) {
-		_, err := cache.New(client, "c", cache.Options[int, partlyHidden]{TTL: time.Hour})
+		c, err := cache.New(client, "c", cache.Options[int, partlyHidden]{TTL: time.Hour})
 		Must(t, err)
+		Must(t, c.Set(t.Context(), 1, partlyHidden{1, 2}))
 		Equal(t, "its warning", s.log.Count(fmt.Sprint("instance=instance-", i)) > 0, true)
 	}
 }

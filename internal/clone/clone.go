@@ -1,7 +1,9 @@
-// Package clone makes deep copies. What a type needs is worked out once, since a cache copies at every hit.
+// Package clone makes deep copies. What a type needs is worked out once, since a cache copies at
+// every hit.
 //
-// It is Corral's own because the copying libraries that were tried break time.Local or netip.Addr, or mishandle
-// protobuf messages: they copy the descriptor tables, or race with a reader of the message.
+// It is Corral's own because the copying libraries that were tried break time.Local or netip.Addr,
+// or mishandle protobuf messages: they copy the descriptor tables, or race with a reader of the
+// message.
 package clone
 
 import (
@@ -10,80 +12,73 @@ import (
 	"unsafe"
 )
 
-// Of returns a deep copy of v, which it only reads. cache.DeepCopy has the rules.
-func Of[V any](v V) V {
-	if p := planOf(reflect.TypeFor[V]()); p.copy != nil {
-		return by(p, v) // apart, or v would go to the heap on both paths
-	}
-	return v
+// Rules say how much of a value a copy replaces. All of them leave handles alone, and
+// cache.DeepCopy lists what else they share.
+type Rules struct {
+	references bool // It copies what pointers, slices and maps lead to.
+	strings    bool // It copies strings, which may point into a buffer that is used again.
+	locks      bool // It takes a struct's mutex while it reads the struct.
+	omits      bool // It leaves the fields that are tagged `msgpack:"-"` zero.
+
+	plans sync.Map // reflect.Type to *plan
 }
 
-func by[V any](p *plan, v V) V {
-	pair := &struct{ dst, src V }{src: v}
-	dst, src := reflect.ValueOf(&pair.dst).Elem(), reflect.ValueOf(&pair.src).Elem()
-	w := walks.Get().(*walk)
-	for range maxRounds {
-		w.round, w.misplaced = w.round+1, false
-		if p.copy(w, dst, src); !w.misplaced {
-			break
-		}
-	}
-	if len(w.made) <= maxReused {
-		clear(w.made)
-		walks.Put(w)
-	}
-	return pair.dst
-}
-
-const (
-	maxReused = 1 << 10 // replicas of a pooled walk, which every later copy has to clear
-	maxRounds = 4       // slices that overlap give a value two places, and never settle
+var (
+	// Deep is for a value that nobody is changing.
+	Deep = &Rules{references: true}
+	// Detached is for a value that its owner may be changing, or may reuse the memory of.
+	Detached = &Rules{references: true, strings: true, locks: true}
+	// Stored is Detached, without the fields that the Msgpack codec is told to leave out.
+	Stored = &Rules{references: true, strings: true, locks: true, omits: true}
+	// Strings gives a copy that is == to the original.
+	Strings = &Rules{strings: true}
 )
 
-var walks = sync.Pool{New: func() any { return &walk{made: make(map[origin]replica)} }}
+// Of returns a Deep copy of v.
+func Of[V any](v V) V { return With(Deep, v) }
 
-// A walk is one copy in the making. It remembers what it has copied, so that cycles end and what was shared stays so.
-type walk struct {
-	made map[origin]replica
-	// misplaced means that a pointer's target was copied alone, and then found inside another value, as the root of a
-	// container/list is. Another round, over the same replicas, points to the right place.
-	misplaced bool
-	round     int
-}
-
-// An origin is a part of the source.
-type origin struct {
-	at     unsafe.Pointer
-	plan   *plan // stands for its type
-	length int   // of a slice; alone for the target of a pointer
-}
-
-const alone = -1
-
-// A replica is the pointer, slice or map that stands for an origin in the copy.
-type replica struct {
-	value reflect.Value
-	round int // in which it was filled
-}
-
-// replicaOf sets dst to o's replica, which it makes if there is none, and reports whether that must now be filled.
-func (w *walk) replicaOf(o origin, dst reflect.Value, create func() reflect.Value) (fill bool) {
-	r, found := w.made[o]
-	if !found {
-		r.value = create()
+// With returns a copy of v by the given rules.
+func With[V any](rules *Rules, v V) V {
+	p := rules.planOf(reflect.TypeFor[V]())
+	if p.copy == nil {
+		return v
 	}
-	dst.Set(r.value)
-	if fill = r.round != w.round; fill {
-		r.round = w.round
-		w.made[o] = r
-	}
-	return fill
+	src := new(V) // This keeps v itself off the heap where there is nothing to copy.
+	*src = v
+	return copyBy(p, src)
 }
 
-// settle notes that pointers to src are to lead to dst.
-func (w *walk) settle(p *plan, dst, src reflect.Value) {
-	o := origin{unsafe.Pointer(src.UnsafeAddr()), p, alone}
-	if r, found := w.made[o]; !found || r.value.Pointer() != dst.UnsafeAddr() {
-		w.made[o], w.misplaced = replica{dst.Addr(), w.round}, w.misplaced || found
+// Func returns a function that makes Deep copies without looking up V's plan each time. It
+// returns nil if an assignment copies all of a V.
+func Func[V any]() func(*V) V {
+	p := Deep.planOf(reflect.TypeFor[V]())
+	if p.copy == nil {
+		return nil
 	}
+	return func(src *V) V { return copyBy(p, src) }
+}
+
+// A workspace is where a copy is put together. It is reused, so that a copy allocates only what
+// it returns.
+type workspace[V any] struct {
+	walk
+	dst V
+}
+
+func copyBy[V any](p *plan, src *V) V {
+	w, _ := p.workspaces.Get().(*workspace[V])
+	if w == nil {
+		w = new(workspace[V])
+	}
+	if !p.guarded {
+		w.dst = *src
+	}
+	w.run(p, unsafe.Pointer(&w.dst), unsafe.Pointer(src))
+	v := w.dst
+	if !p.pointedInto && w.reset() {
+		var zero V
+		w.dst = zero
+		p.workspaces.Put(w)
+	}
+	return v
 }

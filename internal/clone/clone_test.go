@@ -6,12 +6,15 @@ import (
 	"math/big"
 	"net/netip"
 	"reflect"
+	"runtime/debug"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 	"unique"
+	"unsafe"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/descriptorpb"
@@ -122,15 +125,22 @@ func TestPointersIntoAValueFollowIt(t *testing.T) {
 
 func TestLocksComeOutOpen(t *testing.T) {
 	type guarded struct {
-		mu     sync.Mutex
-		locks  [1]*sync.RWMutex
+		mu    sync.Mutex
+		locks *[1]struct {
+			sync.RWMutex
+			n int
+		}
 		n      int
 		once   sync.Once
 		memo   sync.Map
 		latest atomic.Pointer[[]int]
 		none   atomic.Pointer[guarded]
 	}
-	v := &guarded{n: 1, locks: [1]*sync.RWMutex{{}}}
+	v := &guarded{n: 1}
+	v.locks = new([1]struct {
+		sync.RWMutex
+		n int
+	})
 	v.mu.Lock()
 	v.locks[0].RLock()
 	v.once.Do(func() {})
@@ -241,4 +251,68 @@ func BenchmarkOf(b *testing.B) {
 	bench(b, "order", &order{1, "Ada", time.Now(), []string{"a", "b", "c"}, make([]line, 10), map[string]string{"a": "b", "c": "d"}, new("x")}, Of)
 	bench[proto.Message](b, "message", newMessage(), Of)
 	bench[proto.Message](b, "message by proto.Clone", newMessage(), proto.Clone)
+}
+
+func TestALongListNeedsNoDeepStack(t *testing.T) {
+	type node struct {
+		next *node
+		n    int
+	}
+	var head *node
+	for n := range 50 * maxDepth {
+		head = &node{head, n}
+	}
+	defer debug.SetMaxStack(debug.SetMaxStack(8 << 20))
+	for a, b := head, Of(head); a != nil; a, b = a.next, b.next {
+		Equal(t, "an equal node apart", a != b && a.n == b.n, true)
+	}
+}
+
+func TestAReusedWorkspaceKeepsNothingOfTheLastCopy(t *testing.T) {
+	for _, n := range []int{3 * maxScanned, 2, 2 * maxScanned, 2 * maxReused, 1} {
+		v := make([]*int, 2*n)
+		for i := range n {
+			v[i] = new(i)
+			v[n+i] = v[i]
+		}
+		first, second := Of(v), Of(v)
+		for i := range n {
+			Equal(t, "apart, and shared within", first[i] != second[i] && first[i] != v[i] && second[i] == second[n+i] && *second[i] == i, true)
+		}
+	}
+}
+
+func TestRulesOtherThanDeep(t *testing.T) {
+	type value struct {
+		Text   string
+		Held   any
+		Parts  *[]string
+		Tagged string `msgpack:"-"`
+	}
+	buffer := []byte("a")
+	text := unsafe.String(&buffer[0], 1)
+	v := value{text, text, &[]string{text}, text}
+	detached, stored, shallow := With(Detached, v), With(Stored, v), With(Strings, v)
+	Equal(t, "Strings keeps ==", shallow, v)
+	buffer[0] = 'b'
+	spell := func(v value) string { return v.Text + v.Held.(string) + (*v.Parts)[0] + v.Tagged }
+	Equal(t, "copies", [3]string{spell(detached), spell(stored), spell(shallow)}, [3]string{"aaaa", "aaa", "aaba"})
+}
+
+func TestDetachedTakesAValuesLock(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		v := &struct {
+			mu sync.Mutex
+			n  []int
+		}{}
+		v.mu.Lock()
+		go func() {
+			time.Sleep(lockWait / 2)
+			v.n = []int{1}
+			v.mu.Unlock()
+		}()
+		Equal(t, "elements after the wait", len(With(Detached, v).n), 1)
+		v.mu.Lock()
+		Equal(t, "a copy under the caller's own lock is open", With(Detached, v).mu.TryLock(), true)
+	})
 }

@@ -2,154 +2,96 @@ package clone
 
 import (
 	"reflect"
+	"strings"
 	"sync"
-
-	"github.com/corral/corral/internal/shape"
+	"unsafe"
 )
 
-// A copier makes dst a copy of src. dst is zero, or has src's own bits, or an earlier copy. A struct or an array has an address.
-type copier func(w *walk, dst, src reflect.Value)
+// A copier completes the copy at dst of the value at src. dst has src's own bits or an earlier
+// copy, except that it starts as zero if the plan is guarded.
+type copier func(w *walk, dst, src unsafe.Pointer)
 
 // A plan is how one type is copied.
 type plan struct {
-	copy copier // nil if an assignment does it
-	// guarded means that parts of it must not even be read, since others may be changing them: a mutex, for one.
+	reflect.Type
+	copy copier // It is nil if an assignment does all.
+	// guarded means that parts of the type must not even be read, since others may be changing
+	// them. A mutex is one.
 	guarded bool
+	// pointedInto means that a value can hold a pointer to itself, or to one of its fields.
+	pointedInto bool
+
+	workspaces sync.Pool
 }
 
-var plans sync.Map // by reflect.Type
-
-func planOf(t reflect.Type) *plan {
-	p, found := plans.Load(t)
+func (r *Rules) planOf(t reflect.Type) *plan {
+	p, found := r.plans.Load(t)
 	if !found {
-		p, _ = plans.LoadOrStore(t, newPlan(t))
+		p, _ = r.plans.LoadOrStore(t, r.newPlan(t))
 	}
 	return p.(*plan)
 }
 
 // later puts off planning until the first use, which lets a type contain itself.
-func later(t reflect.Type) func() *plan { return sync.OnceValue(func() *plan { return planOf(t) }) }
+func (r *Rules) later(t reflect.Type) func() *plan {
+	return sync.OnceValue(func() *plan { return r.planOf(t) })
+}
 
-func (p *plan) into(w *walk, dst, src reflect.Value) {
-	if p.copy == nil {
-		dst.Set(src)
-	} else {
+// at returns the value of p's type at an address.
+func (p *plan) at(address unsafe.Pointer) reflect.Value {
+	return reflect.NewAt(p.Type, address).Elem()
+}
+
+// into copies the value at src to dst, which is zero or has an earlier copy.
+func (p *plan) into(w *walk, dst, src unsafe.Pointer) {
+	if !p.guarded {
+		p.at(dst).Set(p.at(src))
+	}
+	if p.copy != nil {
 		p.copy(w, dst, src)
 	}
 }
 
-func newPlan(t reflect.Type) *plan {
-	p := specialPlan(t)
-	if p != nil {
-		return p
-	}
-	switch p = new(plan); t.Kind() {
-	case reflect.Pointer:
-		p.copy = pointerCopier(t.Elem())
-	case reflect.Interface:
-		p.copy = copyInterface
-	case reflect.Slice:
-		p.copy = sliceCopier(p, t)
-	case reflect.Map:
-		p.copy = mapCopier(p, t)
-	case reflect.Array:
-		if elem := planOf(t.Elem()); elem.copy != nil {
-			p.copy, p.guarded = elem.copyElements, elem.guarded
-		}
-	case reflect.Struct:
-		p.planStruct(t)
+func (r *Rules) newPlan(t reflect.Type) *plan {
+	p := &plan{Type: t}
+	switch kind := t.Kind(); {
+	case r.planSpecial(p):
+	case kind == reflect.String && r.strings:
+		p.copy = copyString
+	case kind == reflect.Struct:
+		r.planStruct(p)
+	case kind == reflect.Array:
+		r.planArray(p)
+	case kind == reflect.Interface:
+		p.copy = r.interfaceCopier(t, nil)
+	case kind == reflect.Pointer && r.references:
+		p.copy = r.pointerCopier(t)
+	case kind == reflect.Slice && r.references:
+		p.copy = r.sliceCopier(p)
+	case kind == reflect.Map && r.references:
+		p.copy = r.mapCopier(p)
 	}
 	return p
 }
 
-func pointerCopier(target reflect.Type) copier {
-	elem := later(target)
-	return func(w *walk, dst, src reflect.Value) {
-		if !src.IsNil() && w.replicaOf(origin{src.UnsafePointer(), elem(), alone}, dst, func() reflect.Value { return reflect.New(target) }) {
-			elem().into(w, dst.Elem(), src.Elem())
-		}
-	}
+func copyString(_ *walk, dst, src unsafe.Pointer) {
+	*(*string)(dst) = strings.Clone(*(*string)(src))
 }
 
-func copyInterface(w *walk, dst, src reflect.Value) {
-	if src.IsNil() {
+func (r *Rules) planArray(p *plan) {
+	elem := r.planOf(p.Elem())
+	if elem.copy == nil {
 		return
 	}
-	held := src.Elem()
-	p := planOf(held.Type())
-	if p.copy == nil {
-		dst.Set(src)
-		return
-	}
-	if held.Kind() == reflect.Struct || held.Kind() == reflect.Array {
-		held = shape.Addressable(held)
-	}
-	box := reflect.New(held.Type()).Elem()
-	p.copy(w, box, held)
-	dst.Set(box)
+	p.guarded = elem.guarded
+	p.pointedInto = elem.pointedInto
+	p.copy = func(w *walk, dst, src unsafe.Pointer) { elem.copyElements(w, dst, src, p.Len()) }
 }
 
-func sliceCopier(p *plan, t reflect.Type) copier {
-	elem := later(t.Elem())
-	return func(w *walk, dst, src reflect.Value) {
-		switch n := src.Len(); {
-		case src.IsNil():
-		case n == 0:
-			dst.Set(reflect.MakeSlice(t, 0, 0))
-		case elem().copy == nil:
-			dst.SetZero()
-			dst.Grow(n) // unlike MakeSlice, it allocates no header
-			dst.SetLen(n)
-			dst.SetCap(n)
-			reflect.Copy(dst, src)
-		case w.replicaOf(origin{src.UnsafePointer(), p, n}, dst, func() reflect.Value { return reflect.MakeSlice(t, n, n) }):
-			elem().copyElements(w, dst, src)
-		}
+// copyElements completes the copies of n values of p's type that lie side by side.
+func (p *plan) copyElements(w *walk, dst, src unsafe.Pointer, n int) {
+	size := p.Size()
+	for i := range uintptr(n) {
+		p.copy(w, unsafe.Add(dst, i*size), unsafe.Add(src, i*size))
 	}
-}
-
-// copyElements copies a slice or an array of p's type.
-func (p *plan) copyElements(w *walk, dst, src reflect.Value) {
-	for i := range src.Len() {
-		p.copy(w, dst.Index(i), src.Index(i))
-	}
-}
-
-func mapCopier(p *plan, t reflect.Type) copier {
-	key, elem := later(t.Key()), later(t.Elem())
-	return func(w *walk, dst, src reflect.Value) {
-		if src.IsNil() || !w.replicaOf(origin{src.UnsafePointer(), p, 0}, dst, func() reflect.Value { return reflect.MakeMapWithSize(t, src.Len()) }) {
-			return
-		}
-		dst.Clear() // of an earlier round
-		k, v := newScratch(key(), t.Key()), newScratch(elem(), t.Elem())
-		for it := src.MapRange(); it.Next(); {
-			k.src.SetIterKey(it)
-			v.src.SetIterValue(it)
-			dst.SetMapIndex(k.copied(w), v.copied(w))
-		}
-	}
-}
-
-// A scratch gives the keys or the elements of a map an address, one after another.
-type scratch struct {
-	plan     *plan
-	dst, src reflect.Value
-}
-
-func newScratch(p *plan, t reflect.Type) scratch {
-	s := scratch{plan: p, src: reflect.New(t).Elem()}
-	if p.copy != nil {
-		s.dst = reflect.New(t).Elem()
-	}
-	return s
-}
-
-func (s scratch) copied(w *walk) reflect.Value {
-	if s.plan.copy == nil {
-		return s.src
-	}
-	s.dst.SetZero()
-	s.plan.copy(w, s.dst, s.src)
-	return s.dst
 }

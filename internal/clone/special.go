@@ -1,7 +1,9 @@
 package clone
 
 import (
+	"io"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -14,69 +16,97 @@ import (
 // protobuf's types are known by name, so that no program has to link them.
 const protobufInternals = "google.golang.org/protobuf/internal/"
 
-var leftZero = &plan{copy: func(*walk, reflect.Value, reflect.Value) {}, guarded: true}
+// leftZero is the plan of a field that the copy does not have.
+var leftZero = &plan{copy: copyNothing, guarded: true}
 
-// specialPlan returns the plan of a type that a copy of each part would break, or nil.
-func specialPlan(t reflect.Type) *plan {
-	switch {
+func copyNothing(*walk, unsafe.Pointer, unsafe.Pointer) {}
+
+// startFresh are the types whose state belongs to the goroutines that use the original.
+var startFresh = []reflect.Type{
+	reflect.TypeFor[sync.Mutex](), reflect.TypeFor[sync.RWMutex](),
+	reflect.TypeFor[sync.WaitGroup](), reflect.TypeFor[sync.Pool](),
+}
+
+// planSpecial plans a type that a copy of each part would break, and reports whether p's is one.
+func (r *Rules) planSpecial(p *plan) bool {
+	switch t := p.Type; {
 	case isShared(t):
-		return new(plan)
-	case t == reflect.TypeFor[sync.Mutex](), t == reflect.TypeFor[sync.RWMutex](), t == reflect.TypeFor[sync.WaitGroup](), t == reflect.TypeFor[sync.Pool]():
-		return leftZero
+		return true
+	case !r.references:
+		return false
+	case slices.Contains(startFresh, t):
+		p.copy = copyNothing
 	case t == reflect.TypeFor[sync.Map]():
-		return &plan{copy: copySyncMap, guarded: true}
+		p.copy = r.copySyncMap
 	case t.PkgPath() == "sync/atomic" && strings.HasPrefix(t.Name(), "Pointer["):
-		return &plan{copy: atomicPointerCopier(t), guarded: true}
+		p.copy = r.atomicPointerCopier(t)
 	case t.PkgPath() == protobufInternals+"impl" && t.Name() == "ExtensionField":
-		return &plan{copy: copyExtension, guarded: true}
+		p.copy = r.extensionCopier(p)
+	default:
+		return false
 	}
-	return nil
+	p.guarded = true
+	return true
 }
 
-// isShared reports whether a t is known by its address, or belongs to the whole process.
+// isShared reports whether a t is a handle, is known by its address, or belongs to the whole
+// process.
 func isShared(t reflect.Type) bool {
-	if t.Kind() == reflect.Pointer {
-		to := t.Elem()
-		return to == reflect.TypeFor[time.Location]() || t.Implements(reflect.TypeFor[reflect.Type]()) || strings.HasPrefix(to.PkgPath(), protobufInternals)
+	switch t.Kind() {
+	case reflect.Pointer:
+		return shape.IsHandle(t) ||
+			t == reflect.TypeFor[*time.Location]() ||
+			t == reflect.TypeOf(io.EOF) || // This is what errors.New returns.
+			t.Implements(reflect.TypeFor[reflect.Type]()) ||
+			strings.HasPrefix(t.Elem().PkgPath(), protobufInternals)
+	case reflect.Interface:
+		return shape.IsHandle(t) || t == reflect.TypeFor[error]()
 	}
-	return t == reflect.TypeFor[error]() || t == reflect.TypeFor[reflect.Value]() || t.PkgPath() == "unique" // as in a netip.Addr
+	return t == reflect.TypeFor[reflect.Value]() || t.PkgPath() == "unique" // A netip.Addr has one.
 }
 
-// isMessageBookkeeping reports whether f is what protobuf writes even while it reads a message, and fills in where it is zero.
+// isMessageBookkeeping reports whether f is what protobuf writes even while it reads a message,
+// and fills in where it is zero.
 func isMessageBookkeeping(t reflect.Type, f reflect.StructField) bool {
 	return shape.IsMessage(t) && (f.Index[0] == 0 || f.Name == "sizeCache")
 }
 
-func copySyncMap(w *walk, dst, src reflect.Value) {
-	copied := func(v any) (c any) {
-		copyInterface(w, reflect.ValueOf(&c).Elem(), reflect.ValueOf(&v).Elem())
-		return c
-	}
-	to := dst.Addr().Interface().(*sync.Map)
-	to.Clear() // of an earlier round
-	for k, v := range src.Addr().Interface().(*sync.Map).Range {
-		to.Store(copied(k), copied(v))
+// copyAny returns a copy of what v holds.
+func (r *Rules) copyAny(w *walk, v any) (copied any) {
+	r.planOf(reflect.TypeFor[any]()).into(w, unsafe.Pointer(&copied), unsafe.Pointer(&v))
+	return copied
+}
+
+func (r *Rules) copySyncMap(w *walk, dst, src unsafe.Pointer) {
+	to := (*sync.Map)(dst)
+	to.Clear() // It may have the entries of an earlier round.
+	for k, v := range (*sync.Map)(src).Range {
+		to.Store(r.copyAny(w, k), r.copyAny(w, v))
 	}
 }
 
-// atomicPointerCopier counts on an atomic.Pointer[T] being a *T in memory, and on its first field being a [0]*T.
-func atomicPointerCopier(t reflect.Type) copier {
-	pointer := t.Field(0).Type.Elem()
-	p := later(pointer)
-	return func(w *walk, dst, src reflect.Value) {
-		target := atomic.LoadPointer((*unsafe.Pointer)(src.Addr().UnsafePointer()))
-		p().into(w, reflect.NewAt(pointer, dst.Addr().UnsafePointer()).Elem(), reflect.NewAt(pointer.Elem(), target))
+// atomicPointerCopier counts on an atomic.Pointer[T] being a *T in memory, and on its first field
+// being a [0]*T.
+func (r *Rules) atomicPointerCopier(t reflect.Type) copier {
+	pointer := r.later(t.Field(0).Type.Elem())
+	return func(w *walk, dst, src unsafe.Pointer) {
+		target := atomic.LoadPointer((*unsafe.Pointer)(src))
+		pointer().into(w, dst, unsafe.Pointer(&target))
 	}
 }
 
-// copyExtension goes through the methods of a proto2 extension, whose value lies behind an unsafe.Pointer.
-func copyExtension(w *walk, dst, src reflect.Value) {
-	kind := src.Addr().MethodByName("Type").Call(nil)[0]
-	if kind.IsNil() {
-		return
+// extensionCopier goes through the methods of a proto2 extension, whose value lies behind an
+// unsafe.Pointer.
+func (r *Rules) extensionCopier(p *plan) copier {
+	return func(w *walk, dst, src unsafe.Pointer) {
+		to, from := reflect.NewAt(p.Type, dst), reflect.NewAt(p.Type, src)
+		kind := from.MethodByName("Type").Call(nil)[0]
+		if kind.IsNil() {
+			return
+		}
+		native := kind.MethodByName("InterfaceOf").Call(from.MethodByName("Value").Call(nil))[0]
+		copied := reflect.ValueOf(r.copyAny(w, native.Interface()))
+		value := kind.MethodByName("ValueOf").Call([]reflect.Value{copied})[0]
+		to.MethodByName("Set").Call([]reflect.Value{kind, value})
 	}
-	native := kind.MethodByName("InterfaceOf").Call(src.Addr().MethodByName("Value").Call(nil))[0]
-	copied := reflect.New(native.Type()).Elem()
-	copyInterface(w, copied, native)
-	dst.Addr().MethodByName("Set").Call([]reflect.Value{kind, kind.MethodByName("ValueOf").Call([]reflect.Value{copied})[0]})
 }

@@ -8,7 +8,8 @@ import (
 	"runtime/debug"
 )
 
-var errGoexit = errors.New("corral: the loader called runtime.Goexit")
+// ErrGoexit is the error of a function that ended its goroutine.
+var ErrGoexit = errors.New("corral: the function called runtime.Goexit")
 
 // Recover turns a panic into *err. It must be deferred directly.
 func Recover(err *error) {
@@ -17,11 +18,25 @@ func Recover(err *error) {
 	}
 }
 
+// Go calls fn on a goroutine of its own. The channel gets nil if fn returns, and an error if it
+// panics or calls runtime.Goexit.
+func Go(fn func()) <-chan error {
+	outcome := make(chan error, 1)
+	go func() {
+		err := ErrGoexit
+		defer func() { outcome <- err }()
+		defer Recover(&err)
+		fn()
+		err = nil
+	}()
+	return outcome
+}
+
 // Run calls fn on a goroutine of its own. A panic or Goexit in fn is an error, and
 // so is the end of ctx, after which Run no longer waits for fn.
 func Run[T any](ctx context.Context, fn func(context.Context) (T, error)) (T, error) {
 	var value, zero T
-	err, done := errGoexit, make(chan struct{})
+	err, done := ErrGoexit, make(chan struct{})
 	go func() {
 		defer close(done)
 		defer Recover(&err)

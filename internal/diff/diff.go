@@ -8,12 +8,9 @@ package diff
 import (
 	"bytes"
 	"cmp"
-	"errors"
-	"fmt"
 	"math"
 	"math/big"
 	"reflect"
-	"slices"
 	"time"
 	"unsafe"
 
@@ -27,37 +24,30 @@ const (
 	fewReferences = 1000
 )
 
-var (
-	errValue   = errors.New("it comes back with another value")
-	errNil     = errors.New("it comes back nil")
-	errNotNil  = errors.New("it is nil, and does not come back so")
-	errLength  = errors.New("it comes back with another length")
-	errKey     = errors.New("it comes back without one of its keys")
-	errZone    = errors.New("it comes back in another time zone")
-	errKeyZone = errors.New("it has a key whose time comes back with another *time.Location, so look-ups would miss it")
-	errLocked  = errors.New("it is locked, so it cannot be compared")
-	errTooDeep = errors.New("it is nested too deep to compare")
-)
-
-// An Excuse is a struct in an interface that came back as another type, as the Rules allow.
-type Excuse struct {
-	Type reflect.Type
-	*Finding
+// A Trip is what Rules.CheckTrip found in a value that came back equal.
+type Trip struct {
+	// LostHandles means that the value has unexported handles, which did not come back.
+	LostHandles bool
 }
 
-// Compare returns the first difference between what sent and got point to, as a *Finding.
-// If there is none, it returns an Excuse for each type that needed one.
-func (r *Rules) Compare(sent, got any) ([]Excuse, error) {
+// CheckTrip returns the first difference between a value and its decoded encoding, as a *Finding.
+// It takes pointers to the two.
+func (r *Rules) CheckTrip(sent, got any) (Trip, error) {
+	c := comparison{rules: r, isTrip: true}
+	err := c.compare("", reflect.ValueOf(sent).Elem(), reflect.ValueOf(got).Elem(), place{})
+	return c.trip, err
+}
+
+// Compare returns the first difference between what a and b point to, as a *Finding.
+func (r *Rules) Compare(a, b any) error {
 	c := comparison{rules: r}
-	if err := c.compare("", reflect.ValueOf(sent).Elem(), reflect.ValueOf(got).Elem(), place{}); err != nil {
-		return nil, err
-	}
-	return c.excuses, nil
+	return c.compare("", reflect.ValueOf(a).Elem(), reflect.ValueOf(b).Elem(), place{})
 }
 
 type comparison struct {
 	rules      *Rules
-	excuses    []Excuse
+	isTrip     bool
+	trip       Trip
 	references int
 	visited    map[visit]bool
 	order      []visit // of visited, for a trial to take back
@@ -73,6 +63,7 @@ type visit struct {
 type place struct {
 	depth  int
 	opaque bool // inside a type that encodes itself
+	hidden bool // inside a field that the codec does not write
 	inKey  bool // part of what a map compares with ==
 }
 
@@ -81,12 +72,7 @@ func (c *comparison) compare(step string, a, b reflect.Value, at place) error {
 	if at.depth++; at.depth > maxDepth {
 		return In(step, errTooDeep)
 	}
-	before := len(c.excuses)
-	err := c.compareHere(a, b, at)
-	for i := before; i < len(c.excuses); i++ {
-		c.excuses[i].Finding = in(step, c.excuses[i].Finding)
-	}
-	return In(step, err)
+	return In(step, c.compareHere(a, b, at))
 }
 
 func (c *comparison) compareHere(a, b reflect.Value, at place) error {
@@ -116,7 +102,10 @@ func (c *comparison) compareHere(a, b reflect.Value, at place) error {
 	switch a.Kind() {
 	case reflect.Pointer:
 		if a.Type() == reflect.TypeFor[*time.Location]() { // it remembers when it was loaded
-			return compareZones(a.Interface().(*time.Location), b.Interface().(*time.Location))
+			return c.compareZones(a.Interface().(*time.Location), b.Interface().(*time.Location))
+		}
+		if at.inKey && c.isTrip {
+			return errKeyPointer
 		}
 		at.inKey = false
 		return c.compare("", a.Elem(), b.Elem(), at)
@@ -165,20 +154,15 @@ func (c *comparison) seen(a, b reflect.Value, at place) bool {
 }
 
 // seesAll reports whether the comparison reads fields that an encoder may not have.
-func (c *comparison) seesAll(at place) bool { return at.opaque || c.rules.Format == nil }
+func (c *comparison) seesAll(at place) bool {
+	return at.opaque || at.hidden || c.rules.Format == nil
+}
 
 func (c *comparison) compareHeld(a, b reflect.Value, at place) error {
 	if a.Type() == b.Type() {
 		return c.compare("", shape.Addressable(a), shape.Addressable(b), at)
 	}
-	err := fmt.Errorf("the %v in this interface comes back as a %v", a.Type(), b.Type())
-	if record := reflect.Indirect(a); at.opaque || !record.IsValid() || !c.rules.planOf(record.Type()).loosened {
-		return err
-	}
-	if !slices.ContainsFunc(c.excuses, func(e Excuse) bool { return e.Type == a.Type() }) {
-		c.excuses = append(c.excuses, Excuse{a.Type(), in("", err)})
-	}
-	return nil
+	return typeChange{a.Type(), b.Type()}
 }
 
 func (c *comparison) compareLists(a, b reflect.Value, at place) error {
@@ -199,7 +183,7 @@ func (c *comparison) compareLists(a, b reflect.Value, at place) error {
 func (c *comparison) compareStructs(a, b reflect.Value, p *plan, at place) error {
 	switch x, y := a.Addr().UnsafePointer(), b.Addr().UnsafePointer(); p.standard {
 	case shape.Time:
-		return compareTimes(*(*time.Time)(x), *(*time.Time)(y), at)
+		return c.compareTimes(*(*time.Time)(x), *(*time.Time)(y), at)
 	case shape.BigInt:
 		return unless((*big.Int)(x).Cmp((*big.Int)(y)) == 0, errValue)
 	case shape.BigRat:
@@ -208,32 +192,60 @@ func (c *comparison) compareStructs(a, b reflect.Value, p *plan, at place) error
 		f, g := (*big.Float)(x), (*big.Float)(y)
 		return unless(f.Cmp(g) == 0 && f.Prec() == g.Prec() && f.Mode() == g.Mode() && f.Signbit() == g.Signbit(), errValue)
 	}
-	if c.seesAll(at) {
-		for _, i := range p.locks {
-			unlock, ok := tryLock(shape.Opened(a.Field(i)))
-			if !ok {
-				return errLocked
-			}
-			defer unlock()
+	for _, i := range p.locks {
+		if lock := a.Field(i); lock.Kind() == reflect.Pointer && !lock.IsNil() && b.Field(i).IsNil() {
+			c.trip.LostHandles = true
 		}
-	}
-	for _, f := range p.fields {
-		if f.leftOut && !at.opaque {
+		if !c.seesAll(at) {
 			continue
 		}
-		if err := c.compare(f.step, shape.Opened(a.Field(f.index)), shape.Opened(b.Field(f.index)), at); err != nil {
+		unlock, ok := shape.TryLock(shape.MutexIn(a.Field(i)))
+		if !ok {
+			return errLocked
+		}
+		defer unlock()
+	}
+	for _, f := range p.fields {
+		if err := c.compareFields(f, shape.Opened(a.Field(f.index)), shape.Opened(b.Field(f.index)), at); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func compareZones(a, b *time.Location) error {
-	t := time.Now()
-	return cmp.Or(unless(a.String() == b.String(), errZone), compareTimes(t.In(a), t.In(b), place{}))
+func (c *comparison) compareFields(f field, a, b reflect.Value, at place) error {
+	if f.leftOut && !at.opaque {
+		return nil
+	}
+	if !f.hidden && !at.hidden {
+		return c.compare(f.step, a, b, at)
+	}
+	if holdsHandle(a) {
+		c.trip.LostHandles = c.trip.LostHandles || !a.IsZero() && b.IsZero()
+		return nil
+	}
+	unencoded := !at.opaque && !at.hidden && c.rules.Format != nil
+	at.hidden = true
+	err := c.compare(f.step, a, b, at)
+	if err != nil && unencoded {
+		return In(f.step, f.whyUnencoded)
+	}
+	return err
 }
 
-func compareTimes(a, b time.Time, at place) error {
+func holdsHandle(v reflect.Value) bool {
+	if v.Kind() == reflect.Interface && !v.IsNil() && shape.IsHandle(v.Elem().Type()) {
+		return true
+	}
+	return shape.IsHandle(v.Type())
+}
+
+func (c *comparison) compareZones(a, b *time.Location) error {
+	t := time.Now()
+	return cmp.Or(unless(a.String() == b.String(), errZone), c.compareTimes(t.In(a), t.In(b), place{}))
+}
+
+func (c *comparison) compareTimes(a, b time.Time, at place) error {
 	_, offsetA := a.Zone()
 	_, offsetB := b.Zone()
 	if !a.Round(0).Equal(b.Round(0)) {
@@ -242,5 +254,17 @@ func compareTimes(a, b time.Time, at place) error {
 	if at.inKey && offsetA == offsetB && a.Location() != b.Location() {
 		return errKeyZone
 	}
-	return unless(offsetA == offsetB && (a.Location() != time.UTC || b.Location() == time.UTC), errZone)
+	return unless(offsetA == offsetB && c.keepsZone(a.Location(), b.Location()), errZone)
+}
+
+// keepsZone reports whether a time in zone a may come back in zone b, at the same offset. A zone's
+// name matters because its rules decide what a date six months on is.
+func (c *comparison) keepsZone(a, b *time.Location) bool {
+	switch {
+	case a == time.UTC:
+		return b == time.UTC
+	case !c.rules.ZoneNames || a == time.Local || a.String() == "":
+		return true
+	}
+	return a.String() == b.String()
 }

@@ -12,8 +12,7 @@ import (
 )
 
 func compare[V any](a, b V) string {
-	_, err := new(diff.Rules).Compare(&a, &b)
-	return fmt.Sprint(err)
+	return fmt.Sprint(new(diff.Rules).Compare(&a, &b))
 }
 
 func TestDifferences(t *testing.T) {

@@ -53,10 +53,10 @@ func (c *comparison) compareMaps(a, b reflect.Value, at place) error {
 func (c *comparison) match(p pair, candidates []pair, at place) (int, error) {
 	why := errKey
 	for i, candidate := range candidates {
-		visits, excuses, inKey := len(c.order), len(c.excuses), at
+		visits, inKey := len(c.order), at
 		inKey.inKey = true
 		err := c.compare("[]", p.key, candidate.key, inKey)
-		if err == nil || errors.Is(err, errKeyZone) {
+		if err == nil || errors.Is(err, errKeyZone) || errors.Is(err, errKeyPointer) {
 			if why = cmp.Or(err, c.compare("[]", p.elem, candidate.elem, at)); why == nil {
 				return i, nil
 			}
@@ -64,7 +64,7 @@ func (c *comparison) match(p pair, candidates []pair, at place) (int, error) {
 		for _, v := range c.order[visits:] { // they were taken for equal, and may not be
 			delete(c.visited, v)
 		}
-		c.order, c.excuses = c.order[:visits], c.excuses[:excuses]
+		c.order = c.order[:visits]
 	}
 	return 0, why
 }
@@ -103,7 +103,7 @@ func (c *comparison) digest(v reflect.Value, depth int) (sum uint64) {
 			return 0
 		}
 		for _, f := range p.fields {
-			if !f.leftOut || p.opaque {
+			if !f.hidden || p.opaque && !shape.IsHandle(v.Field(f.index).Type()) {
 				sum = 31*sum + c.digest(shape.Opened(v.Field(f.index)), depth)
 			}
 		}

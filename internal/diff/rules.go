@@ -8,15 +8,17 @@ import (
 	"github.com/corral/corral/internal/shape"
 )
 
-// Rules say which differences are expected of a codec. The zero value expects none.
-// Fields tagged `msgpack:"-"`, locks and monotonic readings are never compared.
+// Rules say which differences are expected of a codec. The zero value expects none. Fields tagged
+// `msgpack:"-"`, unexported handles and monotonic readings are never compared.
 type Rules struct {
-	// Format says which fields the codec leaves out. They are not compared, except
-	// inside an Opaque type, which encodes itself and is to come back whole.
+	// Format says which fields the codec does not write.
 	Format *shape.Format
+	// Drops means that those fields are not compared, except inside an Opaque type, which encodes
+	// itself and is to come back whole.
+	Drops  bool
 	Opaque func(reflect.Type) bool
-	// Loosened reports whether a struct in an interface may come back as another type.
-	Loosened func(reflect.Type) bool
+	// ZoneNames means that a time must keep its named zone, and not just its offset.
+	ZoneNames bool
 
 	plans sync.Map // reflect.Type to *plan
 }
@@ -24,16 +26,17 @@ type Rules struct {
 // A plan is what the Rules make of a type.
 type plan struct {
 	opaque   bool
-	loosened bool
 	standard reflect.Type
 	fields   []field
 	locks    []int // the fields that guard the others
 }
 
 type field struct {
-	index   int
-	step    string
-	leftOut bool
+	index        int
+	step         string
+	hidden       bool  // The codec does not write it.
+	leftOut      bool  // It is hidden, and expected to come back zero.
+	whyUnencoded error // It is what to report if the field is hidden, and not zero.
 }
 
 func (r *Rules) planOf(t reflect.Type) *plan {
@@ -42,19 +45,29 @@ func (r *Rules) planOf(t reflect.Type) *plan {
 	}
 	p := &plan{opaque: r.Opaque != nil && r.Opaque(t), standard: shape.Standard(t)}
 	if t.Kind() == reflect.Struct {
-		p.loosened = r.Loosened != nil && r.Loosened(t)
 		for f := range t.Fields() {
 			if shape.IsLock(f.Type) {
 				p.locks = append(p.locks, f.Index[0])
 			} else if !isBookkeeping(t, f) {
-				// A message of protobuf's opaque API has nothing but these.
-				leftOut := r.Format != nil && !r.Format.Writes(f) && !strings.HasPrefix(f.Name, "xxx_hidden_")
-				p.fields = append(p.fields, field{f.Index[0], "." + f.Name, leftOut})
+				p.fields = append(p.fields, r.planField(t, f))
 			}
 		}
 	}
 	r.plans.Store(t, p)
 	return p
+}
+
+func (r *Rules) planField(t reflect.Type, f reflect.StructField) field {
+	planned := field{index: f.Index[0], step: "." + f.Name, hidden: !f.IsExported(), whyUnencoded: errUnexported}
+	if r.Format != nil {
+		planned.hidden = !r.Format.Writes(f)
+	}
+	// A message of protobuf's opaque API has nothing but such fields.
+	planned.leftOut = planned.hidden && r.Drops && !strings.HasPrefix(f.Name, "xxx_hidden_")
+	if shape.IsMessage(t) {
+		planned.whyUnencoded = errInMessage
+	}
+	return planned
 }
 
 // isBookkeeping reports whether f, of struct t, is no part of t's value.

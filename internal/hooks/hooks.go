@@ -1,115 +1,100 @@
-// Package hooks keeps the hooks of a client, at the cost of one atomic load
-// while there are none.
+// Package hooks keeps a client's hooks, and calls them so that a faulty one harms nothing else.
 package hooks
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"slices"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/corral/corral/internal/contain"
 	"github.com/corral/corral/internal/link"
 )
 
-// A List holds sets of hooks. The zero value is empty, and safe for concurrent use.
-type List[H any] struct {
-	mu  sync.Mutex // of changes
-	all atomic.Pointer[[]*H]
+const (
+	// maxWait is how long work waits for a hook. Without it a hook that blocks would keep a load
+	// lock for ever, and one that calls Close would wait for itself.
+	maxWait = time.Second
+	// maxOverdue is how many calls may be running past maxWait. While that many are, no hook is
+	// called.
+	maxOverdue = 1024
+)
 
-	running   atomic.Int64 // calls of hooks
-	closeOnce sync.Once
-	closed    chan struct{}
+var errOverdue = errors.New("it has not returned after " + maxWait.String())
+
+// A Runner has a client's sets of hooks, of type H. It is safe for concurrent use.
+type Runner[H any] struct {
+	List[H]
+	Logger *slog.Logger
+
+	overdue atomic.Int32
+	logged  sync.Map // It has the names of the hooks whose failure has been logged.
 }
 
-// Add appends h, and returns the function that removes it.
-func (l *List[H]) Add(h H) (remove func()) {
-	l.change(func(all []*H) []*H { return append(all, &h) })
-	return func() {
-		l.change(func(all []*H) []*H { return slices.DeleteFunc(all, func(other *H) bool { return other == &h }) })
+// Run calls the hook with the given name, on a goroutine that it may panic, exit or block on. It
+// reports whether the hook returned within maxWait.
+func (r *Runner[H]) Run(name string, hook func()) (returned bool) {
+	if r.overdue.Load() >= maxOverdue {
+		return false
+	}
+	outcome := contain.Go(hook)
+	timer := time.NewTimer(maxWait)
+	defer timer.Stop()
+	select {
+	case err := <-outcome:
+		r.log(name, err)
+		return err == nil
+	case <-timer.C:
+	}
+	r.log(name, errOverdue)
+	r.overdue.Add(1)
+	go func() {
+		<-outcome
+		r.overdue.Add(-1)
+	}()
+	return false
+}
+
+func (r *Runner[H]) log(name string, err error) {
+	if err == nil {
+		return
+	}
+	if _, again := r.logged.LoadOrStore(name, true); !again {
+		r.Logger.Warn("corral: a hook has failed, and the work goes on without it", "hook", name, "error", err)
 	}
 }
 
-func (l *List[H]) change(edit func([]*H) []*H) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	all := edit(slices.Clone(l.sets()))
-	l.all.Store(&all)
-}
-
-func (l *List[H]) sets() []*H {
-	if all := l.all.Load(); all != nil {
-		return *all
-	}
-	return nil
-}
-
-// Empty reports whether there are no hooks.
-func (l *List[H]) Empty() bool { return len(l.sets()) == 0 }
-
-// Each gives call the sets, oldest first.
-func (l *List[H]) Each(call func(*H)) {
-	for _, h := range l.sets() {
-		l.run(func() { call(h) })
-	}
-}
-
-func (l *List[H]) run(hook func()) {
-	l.running.Add(1)
-	defer l.running.Add(-1)
-	hook()
-}
-
-// hookLook is how often Close looks whether it may be waiting for its own caller.
-const hookLook = 250 * time.Millisecond
-
-// Close closes the List's client, once: stop ends its work, and wait waits for that. Close returns as Await does.
-func (l *List[H]) Close(stop, wait func()) {
-	l.closeOnce.Do(func() {
-		stop()
-		l.closed = make(chan struct{})
-		go func() {
-			defer close(l.closed)
-			wait()
-		}()
-	})
-	l.Await(l.closed)
-}
-
-// Await returns when some work has ended, or when it finds a hook running. That hook may be its caller,
-// which the work would wait for.
-func (l *List[H]) Await(ended <-chan struct{}) {
-	for {
-		select {
-		case <-ended:
-			return
-		case <-time.After(hookLook):
-			if l.running.Load() > 0 {
-				return
-			}
-		}
-	}
-}
-
-// A Span is a hook that is called as something begins, and returns the function
-// to call as it ends.
+// A Span is a hook that is called as something begins, and returns the function to call as it
+// ends.
 type Span[I any] = func(context.Context, I) (context.Context, func(error))
 
-// Begin calls the Span that pick finds in each set. The function that it returns
-// ends them, in reverse.
-func Begin[H, I any](ctx context.Context, l *List[H], info I, pick func(*H) Span[I]) (context.Context, func(error)) {
+// Begin calls the Span that pick finds in each set. The function that it returns ends them, in
+// reverse. A Span that fails or is overdue has no say in the context, and is not ended.
+func Begin[H, I any](ctx context.Context, r *Runner[H], name string, info I, pick func(*H) Span[I]) (context.Context, func(error)) {
 	end := nothing
-	for _, h := range l.sets() {
+	for _, h := range r.All() {
 		span := pick(h)
 		if span == nil {
 			continue
 		}
+		var inner context.Context
 		var done func(error)
-		l.run(func() { ctx, done = span(ctx, info) })
-		if inner := done; inner != nil {
-			outer := end
-			end = func(err error) { l.run(func() { inner(err) }); outer(err) }
+		outer := ctx
+		if !r.Run(name, func() { inner, done = span(outer, info) }) {
+			continue
+		}
+		if inner != nil {
+			ctx = inner
+		}
+		if done != nil {
+			endOuter := end
+			end = func(err error) {
+				r.Run(name, func() { done(err) })
+				endOuter(err)
+			}
 		}
 	}
 	return ctx, end
@@ -119,13 +104,16 @@ func nothing(error) {}
 
 // OnRedis calls the hook that pick finds in each set. If Redis could not serve a
 // round trip, the error that they get matches unavailable.
-func OnRedis[H any](l *List[H], elapsed time.Duration, err, unavailable error, pick func(*H) func(time.Duration, error)) {
-	if link.IsPassing(err) {
-		err = fmt.Errorf("%w: %w", unavailable, err)
-	}
-	l.Each(func(h *H) {
-		if hook := pick(h); hook != nil {
-			hook(elapsed, err)
+func OnRedis[H any](r *Runner[H], elapsed time.Duration, err, unavailable error, pick func(*H) func(time.Duration, error)) {
+	for _, h := range r.All() {
+		hook := pick(h)
+		if hook == nil {
+			continue
 		}
-	})
+		told := err
+		if link.IsPassing(err) {
+			told = fmt.Errorf("%w: %w", unavailable, err)
+		}
+		r.Run("OnRedis", func() { hook(elapsed, told) })
+	}
 }

@@ -8,6 +8,9 @@ import (
 	"reflect"
 	"strconv"
 	"unsafe"
+
+	"github.com/corral/corral/internal/clone"
+	"github.com/corral/corral/internal/contain"
 )
 
 // A part is a key, or one field of it. Reading it by offset, and not through
@@ -78,13 +81,13 @@ func (e *Encoder[K]) IsInteger() bool { return e.integer.size > 0 }
 func (e *Encoder[K]) Integer(key K) uint64 { return e.integer.widen(unsafe.Pointer(&key)) }
 
 // Text returns key's text. It may be built in buf, and is then valid only until
-// buf is used again.
-func (e *Encoder[K]) Text(buf []byte, key K) string {
+// buf is used again. It fails only if the custom function panics.
+func (e *Encoder[K]) Text(buf []byte, key K) (string, error) {
 	switch {
 	case e.isString:
-		return *(*string)(unsafe.Pointer(&key))
+		return *(*string)(unsafe.Pointer(&key)), nil
 	case e.custom != nil:
-		return e.custom(key)
+		return e.customText(key)
 	}
 	for i, p := range e.parts {
 		if i > 0 {
@@ -102,7 +105,25 @@ func (e *Encoder[K]) Text(buf []byte, key K) string {
 			buf = appendEscaped(buf, *(*string)(at))
 		}
 	}
-	return unsafe.String(unsafe.SliceData(buf), len(buf))
+	return unsafe.String(unsafe.SliceData(buf), len(buf)), nil
+}
+
+func (e *Encoder[K]) customText(key K) (_ string, err error) {
+	defer contain.Recover(&err)
+	return e.custom(key), nil
+}
+
+// Detach returns a key that shares no memory with the given one, for work that may outlast its
+// caller. A web framework's strings can point into a buffer that the next request overwrites.
+// text is a copy of the key's text, which a string key can use as it is.
+func (e *Encoder[K]) Detach(key K, text string) K {
+	switch {
+	case e.isString:
+		return *(*K)(unsafe.Pointer(&text))
+	case e.IsInteger():
+		return key
+	}
+	return clone.With(clone.Detached, key)
 }
 
 // widen reads the integer at a part's address as 64 bits.

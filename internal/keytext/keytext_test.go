@@ -23,7 +23,7 @@ func encoder[K comparable](t *testing.T, custom func(K) string) keytext.Encoder[
 func checkText[K comparable](t *testing.T, key K, want string) {
 	t.Helper()
 	e := encoder[K](t, nil)
-	if got := e.Text(nil, key); got != want {
+	if got := textOf(&e, nil, key); got != want {
 		t.Errorf("%T: got %q, want %q", key, got, want)
 	}
 	if e.IsInteger() && hint.IDOfInteger(e.Integer(key)) != hint.IDOf(want) {
@@ -31,7 +31,7 @@ func checkText[K comparable](t *testing.T, key K, want string) {
 	}
 	if n := testing.AllocsPerRun(100, func() {
 		var buf [128]byte
-		if e.Text(buf[:0], key) != want {
+		if textOf(&e, buf[:0], key) != want {
 			t.Errorf("%T: another text in a buffer", key)
 		}
 	}); n != 0 {
@@ -77,7 +77,7 @@ func TestText(t *testing.T) {
 func TestTextOutgrowsItsBuffer(t *testing.T) {
 	type key struct{ A, B string }
 	e, long := encoder[key](t, nil), strings.Repeat("a", 500)
-	if got := e.Text(make([]byte, 0, 8), key{long, "b"}); got != long+":b" {
+	if got := textOf(&e, make([]byte, 0, 8), key{long, "b"}); got != long+":b" {
 		t.Errorf("got %q", got)
 	}
 }
@@ -98,7 +98,7 @@ func TestNoTwoKeysShareAText(t *testing.T) {
 		for _, b := range words {
 			for _, n := range []int8{-1, 1, 11} {
 				k := key{a, b, n}
-				text := e.Text(nil, k)
+				text := textOf(&e, nil, k)
 				if other, ok := seen[text]; ok {
 					t.Fatalf("%#v and %#v are both %q", k, other, text)
 				}
@@ -110,7 +110,7 @@ func TestNoTwoKeysShareAText(t *testing.T) {
 
 func TestCustomTextComesFirst(t *testing.T) {
 	upper, day := encoder(t, strings.ToUpper), encoder(t, func(k time.Time) string { return k.Format(time.DateOnly) })
-	if got := upper.Text(nil, "a") + " " + day.Text(nil, time.Time{}); got != "A 0001-01-01" {
+	if got := textOf(&upper, nil, "a") + " " + textOf(&day, nil, time.Time{}); got != "A 0001-01-01" {
 		t.Errorf("got %q", got)
 	}
 }
@@ -131,4 +131,12 @@ func TestOtherKindsAreRefused(t *testing.T) {
 	checkRefused[[16]int8](t, "[16]int8")
 	checkRefused[time.Time](t, "time.Time")
 	checkRefused[struct{ Inner struct{ ID int } }](t, "field Inner")
+}
+
+func textOf[K comparable](e *keytext.Encoder[K], buf []byte, key K) string {
+	text, err := e.Text(buf, key)
+	if err != nil {
+		return err.Error()
+	}
+	return text
 }

@@ -83,6 +83,9 @@ func readAny(d *decoder, v reflect.Value) error {
 		return err
 	}
 	if c == nil {
+		if d.unchecked && t != shape.Time { // A struct was written as such a map or list too.
+			return ErrUnchecked
+		}
 		c = coderOf(t)
 	}
 	x := reflect.New(t).Elem()

@@ -52,6 +52,8 @@ func (m maker) choose(t reflect.Type) coder {
 		return m.ofKind(t)
 	case shape.ByFields:
 		return m.ofStruct(t)
+	case shape.ByText:
+		return m.ofText(t)
 	case shape.ByContents:
 		return m.ofWrapper(t)
 	case shape.AsStandard:

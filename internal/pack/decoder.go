@@ -58,6 +58,8 @@ type decoder struct {
 	in    source
 	cache zone.Scope
 	inKey bool // what it reads is part of a map's key
+
+	unchecked bool // This is Codec.Unchecked.
 }
 
 var decoders = sync.Pool{New: func() any { return &decoder{Decoder: msgpack.NewDecoder(nil)} }}
@@ -66,6 +68,7 @@ func newDecoder(data []byte, c Codec) (*decoder, error) {
 	d := decoders.Get().(*decoder)
 	fences, err := c.scan(data, d.in.fences[:0])
 	d.in, d.cache = source{data: slices.Clip(data), fences: fences}, c.Cache
+	d.unchecked = c.Unchecked
 	d.Reset(&d.in)
 	return d, err
 }

@@ -1,9 +1,15 @@
 package pack
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+)
 
 // MaxPooled is the largest buffer to keep for reuse, so that one huge value pins none.
 const MaxPooled = 2 << 20
+
+// ErrTooLarge matches the error of a value past MaxBytes.
+var ErrTooLarge = errors.New("codec: the value is larger than Limits.MaxBytes")
 
 // Limits are a codec.Limits with its defaults filled in.
 type Limits struct{ MaxBytes, MaxDepth int }
@@ -11,7 +17,7 @@ type Limits struct{ MaxBytes, MaxDepth int }
 // CheckSize returns an error if n bytes are too many.
 func (l Limits) CheckSize(n int) error {
 	if n > l.MaxBytes {
-		return fmt.Errorf("codec: the value is larger than Limits.MaxBytes, %d", l.MaxBytes)
+		return fmt.Errorf("%w, %d", ErrTooLarge, l.MaxBytes)
 	}
 	return nil
 }

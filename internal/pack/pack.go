@@ -8,6 +8,7 @@
 package pack
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
 
@@ -28,7 +29,14 @@ type Codec struct {
 	// Cache is the one that it works for. Its readers may be in other zones, so a time in
 	// time.Local carries its offset. With none, that is MessagePack's own timestamp.
 	Cache zone.Scope
+	// Unchecked is for reading entries whose writer did not check that the value came back whole.
+	// Such a writer dropped unexported fields, made maps of the structs in an interface, and wrote
+	// fields that a marshaler hides. Where it may have, Decode returns ErrUnchecked.
+	Unchecked bool
 }
+
+// ErrUnchecked matches the error of data that an Unchecked Codec cannot trust.
+var ErrUnchecked = errors.New("codec: an earlier release wrote the entry, and may have changed the value")
 
 // Append appends the encoding of v, or of what v points to, to dst.
 func (c Codec) Append(dst []byte, v any) (_ []byte, err error) {

@@ -63,6 +63,7 @@ type structCoder struct {
 	fields  []field
 	byKey   map[string]*field // the aliases too
 	asArray bool
+	hides   bool // The struct has unexported data.
 }
 
 func (m maker) ofStruct(t reflect.Type) coder {
@@ -72,7 +73,7 @@ func (m maker) ofStruct(t reflect.Type) coder {
 		key, _ := msgpack.Marshal(f.Key) // a string cannot fail
 		all = append(all, field{f, m.coder(f.Type), key, "." + f.Path})
 	}
-	s := &structCoder{all[:len(layout.Fields)], make(map[string]*field), layout.AsArray}
+	s := &structCoder{all[:len(layout.Fields)], make(map[string]*field), layout.AsArray, shape.HidesData(t)}
 	for i := range slices.Backward(all) {
 		s.byKey[all[i].Key] = &all[i]
 	}
@@ -108,6 +109,8 @@ func (s *structCoder) write(e *encoder, v reflect.Value) (err error) {
 
 func (s *structCoder) read(d *decoder, v reflect.Value) error {
 	switch first := d.peek(); {
+	case s.hides && d.unchecked:
+		return ErrUnchecked
 	case isMap(first):
 		return s.readMap(d, v)
 	case isArray(first) && s.asArray:

@@ -1,6 +1,7 @@
 package pack
 
 import (
+	"errors"
 	"reflect"
 	"slices"
 
@@ -8,8 +9,12 @@ import (
 	"github.com/corral/corral/internal/shape"
 )
 
-// ofWrapper returns a coder that writes the unexported fields of t, as an array.
+var errHiddenContents = errors.New("codec: its fields are unexported, and its marshaler may encrypt or mask them")
+
+// ofWrapper returns a coder that writes the unexported fields of t, as an array. It refuses a
+// value whose own marshaler does not show them as they are.
 func (m maker) ofWrapper(t reflect.Type) coder {
+	form := shape.LastResort(t)
 	fields := slices.DeleteFunc(slices.Collect(t.Fields()), shape.Ignored)
 	parts := make([]*coder, len(fields))
 	for i, f := range fields {
@@ -24,6 +29,9 @@ func (m maker) ofWrapper(t reflect.Type) coder {
 		return err
 	}
 	write := func(e *encoder, v reflect.Value) error {
+		if !isZero(v) && !hidesNothing(v, form) {
+			return errHiddenContents
+		}
 		if err := e.EncodeArrayLen(len(fields)); err != nil {
 			return err
 		}
@@ -33,7 +41,13 @@ func (m maker) ofWrapper(t reflect.Type) coder {
 		if n, err := d.DecodeArrayLen(); err != nil || n != len(fields) {
 			return errFieldCount
 		}
-		return each(v, d.read)
+		if err := each(v, d.read); err != nil {
+			return err
+		}
+		if d.unchecked && !isZero(v) && !hidesNothing(v, form) {
+			return ErrUnchecked
+		}
+		return nil
 	}
 	return coder{write, read}
 }

@@ -65,6 +65,7 @@ func (f *Fetch) Replied() <-chan struct{} { return f.replied }
 // An Entry is what a Fetch has Found. Its times are this instance's, and err early.
 type Entry struct {
 	Value          []byte // the codec's; none if Absent
+	Checked        bool   // It has the note store.Notes.Checked.
 	Absent         bool
 	Stale          bool
 	Tags           []hint.ID

@@ -98,7 +98,7 @@ func (r *redisL2) adopt(h *store.Header) {
 func entryOf(h *store.Header, value []byte, reply *store.Reply, sent mono.Time) Entry {
 	now, ttl := reply.Now, h.Expires.Sub(h.Loaded)
 	return Entry{
-		Value: value, Absent: h.Absent, Stale: h.Expires <= now, Tags: h.Tags, TTL: ttl, LoadTime: h.LoadTime,
+		Value: value, Checked: h.Checked, Absent: h.Absent, Stale: h.Expires <= now, Tags: h.Tags, TTL: ttl, LoadTime: h.LoadTime,
 		Since: sent.Add(-max(now.Sub(h.Loaded), 0)), Expires: sent.Add(min(h.Expires.Sub(now), ttl)),
 		Signature: store.SignatureOf(reply.Entry),
 	}

@@ -102,7 +102,7 @@ func (in *instance) claim() *remote.Attempt {
 // finish ends a's load, and reports whether its grant still stood.
 func (in *instance) finish(a *remote.Attempt, outcome store.Outcome) bool {
 	in.t.Helper()
-	results := []remote.Result{{Attempt: a, Outcome: outcome, Draft: append(store.Draft(1, false, 0), "value"...), Tags: []hint.ID{7}, TTL: time.Hour}}
+	results := []remote.Result{{Attempt: a, Outcome: outcome, Draft: append(store.Draft(1, store.Notes{}, 0), "value"...), Tags: []hint.ID{7}, TTL: time.Hour}}
 	Must(in.t, in.Finish(remote.Load{After: in.Position(), Began: mono.Now(), Ended: mono.Now(), Results: results}))
 	return !results[0].Refused
 }
@@ -140,7 +140,7 @@ func TestEachWriteRemovesTheEntry(t *testing.T) {
 		func(w *remote.Write) { b.DeleteTags(w, []hint.ID{7}) },
 		b.Clear,
 	} {
-		set := remote.Result{Attempt: attempt(), Outcome: store.Stored, Draft: store.Draft(1, false, 0), Tags: []hint.ID{7}, TTL: time.Hour}
+		set := remote.Result{Attempt: attempt(), Outcome: store.Stored, Draft: store.Draft(1, store.Notes{}, 0), Tags: []hint.ID{7}, TTL: time.Hour}
 		Must(t, a.write(func(w *remote.Write) {
 			after := a.Seize(w, []*remote.Attempt{set.Attempt})
 			a.Replace(w, remote.Load{After: after, Began: mono.Now(), Ended: mono.Now(), Results: []remote.Result{set}})

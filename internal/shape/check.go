@@ -11,8 +11,10 @@ import (
 
 // A Report is what the Msgpack codec does to the values of a type that it takes.
 type Report struct {
-	Dropped []string // the unexported fields that are left behind
-	Exact   bool     // nothing else can change, whatever the value
+	Exact bool // nothing can change, whatever the value
+	// UnusualText means that a struct is written as text, though the msgpack library would read it
+	// with another of its unmarshalers.
+	UnusualText bool
 }
 
 // Check returns an error that names the part of t that cannot make the trip through
@@ -26,7 +28,7 @@ func Check(t reflect.Type) (Report, error) {
 // showsAll reports whether the fields of struct t are sure to hold all of it, and to end.
 func showsAll(t reflect.Type) bool {
 	c := checker{seen: make(map[reflect.Type]bool), choosing: true, sureOf: t}
-	return t.NumField() > 0 && c.checkFields(t, "") == nil && len(c.Dropped) == 0
+	return t.NumField() > 0 && c.checkFields(t, "") == nil && !c.hides
 }
 
 // wrapsPlainly reports whether the unexported fields of struct t can be encoded whole.
@@ -37,14 +39,15 @@ func wrapsPlainly(t reflect.Type) bool {
 			return false
 		}
 	}
-	return len(c.Dropped) == 0
+	return !c.hides
 }
 
 var errUnsure = errors.New("the type does not say what its values hold")
 
 type checker struct {
 	Report
-	seen map[reflect.Type]bool
+	hides bool // it has met an unexported field, which the codec does not write
+	seen  map[reflect.Type]bool
 	// It works for FormOf, so it must not ask for the form of a type with methods,
 	// which may lead back to the one in question.
 	choosing bool
@@ -60,7 +63,7 @@ func (c *checker) check(t reflect.Type, path string) error {
 		return errUnsure
 	case c.choosing && marshalsItself(t):
 		return c.checkMarshalers(t, path)
-	case c.choosing && t.Kind() == reflect.Struct && lastResort(t) != ByFields:
+	case c.choosing && t.Kind() == reflect.Struct && LastResort(t) != ByFields:
 		return nil
 	}
 	switch FormOf(t) {
@@ -72,6 +75,9 @@ func (c *checker) check(t reflect.Type, path string) error {
 			err = fmt.Errorf("%w: %w", err, errMessage)
 		}
 		return err
+	case ByText:
+		c.Exact = false
+		c.UnusualText = c.UnusualText || !choose(t, unmarshalers).is(formText) && choose(t, unmarshalers) != nil
 	case ByLibrary:
 		c.Exact = c.Exact && (t.PkgPath() == "" && isBytes(t) || t == reflect.TypeFor[time.Duration]())
 		return c.checkForLibrary(t, path)
@@ -91,6 +97,9 @@ func (c *checker) checkKind(t reflect.Type, path string) error {
 			return fmt.Errorf("%s is the interface %v, which cannot be decoded", path, t)
 		}
 	case reflect.Pointer:
+		if isConnection(t) {
+			return fmt.Errorf("%s is a connection (%v), which cannot be encoded", path, t)
+		}
 		return c.check(t.Elem(), path)
 	case reflect.Slice, reflect.Array:
 		return c.check(t.Elem(), path+"[]")
@@ -161,6 +170,8 @@ func (c *checker) checkFields(t reflect.Type, path string) error {
 		case Ignored(field):
 		case !Msgpack.Writes(field):
 			hidden = append(hidden, name)
+			c.hides = true
+			c.Exact = c.Exact && IsLock(field.Type) && field.Type.Kind() != reflect.Pointer
 		case tag.HasOption("intern"):
 			return fmt.Errorf("%s has the msgpack option intern, which is not supported", name)
 		case !field.IsExported() && (field.Type.Kind() != reflect.Struct || marshalsItself(field.Type) || FormOf(field.Type) != ByFields):
@@ -174,11 +185,8 @@ func (c *checker) checkFields(t reflect.Type, path string) error {
 			}
 		}
 	}
-	if len(keys) == 0 && len(hidden) > 0 {
-		return fmt.Errorf("%s (%v) has only unexported fields, such as %s, and no marshaler", path, t, hidden[0])
-	}
-	if c.Dropped = append(c.Dropped, hidden...); IsMessage(t) {
-		c.Exact = false // its own fields may be among the unexported
+	if len(keys) == 0 && len(hidden) > 0 && IsMessage(t) {
+		return fmt.Errorf("%s (%v) has only unexported fields, such as %s", path, t, hidden[0])
 	}
 	return nil
 }

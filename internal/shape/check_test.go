@@ -10,8 +10,8 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
+	"os"
 	"reflect"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -159,15 +159,15 @@ func TestCheckAcceptsWhatSurvives(t *testing.T) {
 		}{ID: 1},
 
 		date(utc), address(link), address{User: url.UserPassword("a:b", "c@d%")}, wei(*huge), host(netip.MustParseAddr("fe80::1%eth0")),
-		Event{utc, "kept"}, struct{ Event }{Event{utc, "kept"}}, textOverTime{utc, "kept"}, struct{ *big.Int }{huge}, struct{ *big.Int }{},
+		Event{utc, "kept"}, struct{ Event }{Event{utc, "kept"}}, textOverTime{Title: "kept"}, struct{ *big.Int }{huge}, struct{ *big.Int }{},
 		map[int]big.Int{1: *huge}, map[int][1]counter{1: {{2}}}, map[url.URL]int{link: 1}, struct{ Name }{Name{"a"}},
 		struct {
 			Base
 			ID string
 		}{Base{1}, "shadows"},
 	} {
-		if report, err := shape.Check(reflect.TypeOf(v)); err != nil || report.Dropped != nil {
-			t.Errorf("%T: refused: %v, %v", v, err, report.Dropped)
+		if _, err := shape.Check(reflect.TypeOf(v)); err != nil {
+			t.Errorf("%T: refused: %v", v, err)
 		}
 		if ok, err := survives(v); !ok {
 			t.Errorf("%T does not survive: %v", v, err)
@@ -176,7 +176,6 @@ func TestCheckAcceptsWhatSurvives(t *testing.T) {
 }
 
 func TestCheckRefusesWhatDoesNotSurvive(t *testing.T) {
-	type tally counter
 	for _, c := range []struct {
 		v    any
 		want string
@@ -187,8 +186,7 @@ func TestCheckRefusesWhatDoesNotSurvive(t *testing.T) {
 		{uintptr(1), "is a uintptr"},
 		{struct{ Err error }{io.EOF}, ".Err is the interface error"},
 		{struct{ Text fmt.Stringer }{time.Second}, ".Text is the interface fmt.Stringer"},
-		{struct{ n int }{1}, "only unexported fields"},
-		{struct{ Sum tally }{tally{1}}, ".Sum (shape_test.tally) has only unexported fields"},
+		{struct{ Log *os.File }{os.Stderr}, ".Log is a connection"},
 		{struct{ *base }{&base{1}}, ".base is embedded and unexported"},
 		{Scope{}, "embeds itself"},
 		{struct {
@@ -226,6 +224,7 @@ func TestOnlyTypesThatCannotChangeAreExact(t *testing.T) {
 	for v, want := range map[any]bool{
 		new(profile): true, new(tree): true, new(map[string][]byte): true, new([]time.Duration): true, new(struct{ *Base }): true,
 		new([]any): false, new(counter): false, new(struct{ N *big.Int }): false, new(map[time.Time]int): false, new([]level): false,
+		new(struct{ n int }): false, new(struct{ mu *sync.Mutex }): false, new(struct{ mu sync.Mutex }): true,
 	} {
 		if report, err := shape.Check(reflect.TypeOf(v)); err != nil || report.Exact != want {
 			t.Errorf("%T: exact is %t, error %v", v, report.Exact, err)
@@ -251,28 +250,5 @@ func TestAnErrorLosesItsIdentity(t *testing.T) {
 	}
 	if err := codec.Msgpack().Decode(data, &out); err != nil || out.Err == nil || errors.Is(out.Err, io.EOF) {
 		t.Errorf("got %v, %v", out.Err, err)
-	}
-}
-
-func TestCheckNamesDroppedFieldsOnce(t *testing.T) {
-	type line struct{ Price, cost int }
-	type noted struct {
-		time.Time
-		note string
-	}
-	type order struct {
-		Lines []line
-		More  []*line
-		At    noted
-		total int
-	}
-	v := order{Lines: []line{{1, 2}}, At: noted{note: "a"}, total: 3}
-	report, err := shape.Check(reflect.TypeOf(v))
-	want := []string{"shape_test.order.Lines[].cost", "shape_test.order.At.note", "shape_test.order.total"}
-	if err != nil || !slices.Equal(report.Dropped, want) {
-		t.Errorf("got %q, %v; want %q", report.Dropped, err, want)
-	}
-	if ok, err := survives(v); ok || err != nil {
-		t.Errorf("survives: %t, %v", ok, err)
 	}
 }

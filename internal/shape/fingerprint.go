@@ -71,7 +71,7 @@ func (d *description) describeParts(t reflect.Type) {
 
 func (d *description) describeFields(t reflect.Type) {
 	d.WriteString("{")
-	hidden := d.deep && Standard(t) == nil && !marshalsItself(t) && lastResort(t) != ByFields
+	hidden := d.deep && Standard(t) == nil && !marshalsItself(t) && LastResort(t) != ByFields
 	for field := range t.Fields() {
 		if !hidden && !field.IsExported() && !field.Anonymous && field.Name != optionsField {
 			continue

@@ -25,6 +25,7 @@ const (
 	ByFields               // a struct, as LayoutOf says
 	ByLibrary              // as the msgpack library would, which finds marshalers and registered encoders
 	AsStandard             // as the type that Standard returns
+	ByText                 // by its MarshalText, or by its fields where that text shows them as they are
 
 	// These are for structs that show no field, and have methods that msgpack does not know.
 	ByContents // a generic wrapper of the program's own types: its unexported fields
@@ -89,8 +90,10 @@ func chooseForm(t reflect.Type) Form {
 		return AsStandard
 	case marshal.is(formMsgpack) || unmarshal.is(formMsgpack):
 		return ByLibrary
-	case standard != nil && marshal == nil || standard == Time && marshal.is(formText):
+	case standard != nil && marshal == nil:
 		form = AsStandard
+	case standard == Time && marshal.is(formText):
+		form = ByText
 	case t.Kind() == reflect.Struct:
 		form = structForm(t, marshal, unmarshal)
 	case marshal != nil || unmarshal != nil || isBytes(t) || t.PkgPath() != "" && !hasParts(t):
@@ -106,10 +109,14 @@ func structForm(t reflect.Type, marshal, unmarshal *method) Form {
 	switch {
 	case marshal == nil && unmarshal == nil:
 	case marshal.inherited(t) && unmarshal.inherited(t): // they would stand for one field alone
+		if declaresText(t) {
+			return ByText
+		}
 		return ByFields
-	case (marshal.is(formText) || t == reflect.TypeFor[url.URL]()) && showsAll(t):
-		// Text is made for people, and often says less: NULL and "" look alike in it.
+	case t == reflect.TypeFor[url.URL]():
 		return ByFields
+	case marshal.is(formText) && showsAll(t):
+		return ByText
 	default:
 		return ByLibrary
 	}
@@ -118,15 +125,15 @@ func structForm(t reflect.Type, marshal, unmarshal *method) Form {
 			return ByLibrary
 		}
 	}
-	form := lastResort(t)
+	form := LastResort(t)
 	if form != ByFields && strings.Contains(t.Name(), "[") && wrapsPlainly(t) {
 		return ByContents // JSON would lose what a decimal, a time or an any in it holds
 	}
 	return form
 }
 
-// lastResort returns the form of a struct that has no methods which msgpack knows.
-func lastResort(t reflect.Type) Form {
+// LastResort returns the form of a struct that has no methods which msgpack knows.
+func LastResort(t reflect.Type) Form {
 	hidden := false
 	for field := range t.Fields() {
 		if Msgpack.Writes(field) {
@@ -142,18 +149,15 @@ func lastResort(t reflect.Type) Form {
 	return ByFields
 }
 
-// IsRecord reports whether t is a struct that is no more than its fields: it has some,
-// and no method to encode itself in any way.
-func IsRecord(t reflect.Type) bool {
-	if FormOf(t) != ByFields || marshalsItself(t) {
-		return false
-	}
+// HasMarshaler reports whether t has a method that encodes it, in any of the ways that the
+// Msgpack codec can use.
+func HasMarshaler(t reflect.Type) bool {
 	for _, pair := range lastResorts {
 		if reflect.PointerTo(t).Implements(pair.write) {
-			return false
+			return true
 		}
 	}
-	return len(LayoutOf(t).Fields) > 0
+	return marshalsItself(t)
 }
 
 func isBytes(t reflect.Type) bool {

@@ -44,7 +44,7 @@ func Name(codec any) string {
 
 // Writes reports whether field is encoded with its struct.
 func (f *Format) Writes(field reflect.StructField) bool {
-	return (field.IsExported() || field.Anonymous) && !f.skips(field.Tag)
+	return (field.IsExported() || field.Anonymous && !IsHandle(field.Type)) && !f.skips(field.Tag)
 }
 
 // Opaque reports whether t encodes itself.

@@ -2,6 +2,7 @@ package shape
 
 import (
 	"reflect"
+	"runtime"
 	"sync"
 )
 
@@ -21,4 +22,39 @@ func HasLock(t reflect.Type) bool {
 		}
 	}
 	return false
+}
+
+// MutexIn returns a pointer to the mutex that an addressable field is, or points to.
+func MutexIn(field reflect.Value) any {
+	field = Opened(field)
+	switch {
+	case field.Kind() != reflect.Pointer:
+		return field.Addr().Interface()
+	case field.IsNil():
+		return nil
+	}
+	return field.Interface()
+}
+
+// TryLock takes a mutex from MutexIn for reading. A struct that has one may be changed by other
+// goroutines while Corral reads it, and reading a map then would end the process. TryLock does
+// not wait, because the cache's own caller may hold the mutex.
+func TryLock(mutex any) (unlock func(), ok bool) {
+	var try func() bool
+	switch mu := mutex.(type) {
+	case *sync.Mutex:
+		try, unlock = mu.TryLock, mu.Unlock
+	case *sync.RWMutex:
+		try, unlock = mu.TryRLock, mu.RUnlock
+	default:
+		return func() {}, true
+	}
+	const tries = 100
+	for range tries {
+		if try() {
+			return unlock, true
+		}
+		runtime.Gosched()
+	}
+	return nil, false
 }

@@ -111,3 +111,9 @@ func (m *method) of(t reflect.Type) (reflect.Method, bool) {
 	}
 	return t.MethodByName("UnmarshalText")
 }
+
+// declaresText reports whether t has a MarshalText of its own, and not one that it inherits.
+func declaresText(t reflect.Type) bool {
+	text := &marshalers[len(marshalers)-1]
+	return text.declaredOn(t) || text.declaredOn(reflect.PointerTo(t))
+}

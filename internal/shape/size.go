@@ -17,7 +17,7 @@ const (
 )
 
 // Sizer returns a function that estimates the heap bytes that a V holds, beyond
-// the V itself. Unexported fields and time zones count.
+// the V itself. Unexported fields and time zones count, and handles do not.
 func Sizer[V any]() func(*V) int64 {
 	if flat(reflect.TypeFor[V]()) {
 		return func(*V) int64 { return 0 }
@@ -90,10 +90,13 @@ func (s sizer) held(v reflect.Value, depth int) (n int64) {
 		if v.IsNil() || v.Type() == zoneType && zone.Shared((*time.Location)(v.UnsafePointer())) {
 			return 0
 		}
-		if s.first(v) {
+		if !IsHandle(v.Type()) && s.first(v) {
 			return allocation(int64(v.Type().Elem().Size())) + s.held(v.Elem(), depth)
 		}
 	case reflect.Interface:
+		if v.Type().NumMethod() > 0 && IsHandle(v.Type()) {
+			return 0
+		}
 		if v = v.Elem(); v.IsValid() && v.Kind() != reflect.Pointer && v.Kind() != reflect.Map {
 			n = allocation(int64(v.Type().Size())) // the box
 		}
@@ -113,10 +116,24 @@ func (s sizer) held(v reflect.Value, depth int) (n int64) {
 			return 0
 		}
 		for i := range v.NumField() {
-			n += s.held(v.Field(i), depth)
+			if field := v.Field(i); !holdsService(v.Type(), field) {
+				n += s.held(field, depth)
+			}
 		}
 	}
 	return n
+}
+
+// holdsService reports whether a field leads to an object that the cache does not own, and that
+// others may be changing.
+func holdsService(holder reflect.Type, field reflect.Value) bool {
+	if field.CanInterface() {
+		return false
+	}
+	if field.Kind() == reflect.Interface {
+		field = field.Elem()
+	}
+	return field.Kind() == reflect.Pointer && field.Type() != zoneType && IsService(holder, field.Type())
 }
 
 func (s sizer) elements(v reflect.Value, depth int) (n int64) {

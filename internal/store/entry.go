@@ -35,8 +35,33 @@ const (
 	atNotes     = 57
 
 	flagAbsent = 1
-	noteOwnTTL = 1 // as the first byte of the notes
 )
+
+// Notes are what an entry of format 2 may say of itself. Each is a byte that is 1 if it holds, in
+// the order of these fields. The bytes after the last that holds are left out.
+type Notes struct {
+	// OwnTTL means that the entry's TTL was given for it alone, and not by the cache's options.
+	OwnTTL bool
+	// Checked means that its writer made sure that the value comes back whole, unexported fields
+	// and the types in interfaces included. It is written only for types that could differ.
+	Checked bool
+}
+
+func (n Notes) append(dst []byte) []byte {
+	switch {
+	case n.Checked && n.OwnTTL:
+		return append(dst, 1, 1)
+	case n.Checked:
+		return append(dst, 0, 1)
+	case n.OwnTTL:
+		return append(dst, 1)
+	}
+	return dst
+}
+
+func parseNotes(notes []byte) Notes {
+	return Notes{OwnTTL: len(notes) > 0 && notes[0] == 1, Checked: len(notes) > 1 && notes[1] == 1}
+}
 
 // Fingerprints are a cache's own, as each format has it.
 type Fingerprints struct{ Format1, Format2 uint64 }
@@ -67,9 +92,9 @@ func (c Clock) Sub(d Clock) time.Duration {
 
 // A Header describes an entry.
 type Header struct {
+	Notes
 	Fingerprint uint64
 	Absent      bool
-	OwnTTL      bool            // its TTL was given for it alone, and not by the cache's options
 	At          ledger.Position // the load began after this
 	Loaded      Clock           // and after this
 	Expires     Clock           // past this the entry is stale
@@ -78,12 +103,11 @@ type Header struct {
 }
 
 // Draft returns room for a header with that many tags. The caller appends the
-// value's bytes and calls Seal, which leaves OwnTTL as it is given here.
-func Draft(tags int, ownTTL bool, valueSize int) []byte {
-	draft := make([]byte, atNotes, atNotes+1+8*tags+valueSize)
-	if ownTTL {
-		draft[atNotesSize], draft = 1, append(draft, noteOwnTTL)
-	}
+// value's bytes and calls Seal, which leaves the notes as they are given here.
+func Draft(tags int, notes Notes, valueSize int) []byte {
+	const maxNotes = 2
+	draft := notes.append(make([]byte, atNotes, atNotes+maxNotes+8*tags+valueSize))
+	draft[atNotesSize] = byte(len(draft) - atNotes)
 	return draft[:len(draft)+8*tags]
 }
 
@@ -170,7 +194,9 @@ func parse(start []byte, atTags int) (h Header, value []byte, err error) {
 		Expires:     Clock(be.Uint64(start[atExpires:])),
 		LoadTime:    time.Duration(be.Uint32(start[atLoadTime:])) * time.Microsecond,
 	}
-	h.OwnTTL = atTags > atNotes && start[atNotes] == noteOwnTTL
+	if atTags > atNotes {
+		h.Notes = parseNotes(start[atNotes:atTags])
+	}
 	if tags > 0 {
 		h.Tags = make([]hint.ID, tags)
 		for i := range h.Tags {

@@ -34,7 +34,7 @@ var sampleHeader = store.Header{
 }
 
 func sealed(h store.Header, value string) []byte {
-	entry := append(store.Draft(len(h.Tags), h.OwnTTL, len(value)), value...)
+	entry := append(store.Draft(len(h.Tags), h.Notes, len(value)), value...)
 	h.Seal(entry, entryKey)
 	return entry
 }
@@ -140,7 +140,7 @@ func TestOpenSaysWhy(t *testing.T) {
 		entry[at] = to
 		return withChecksum(entry)
 	}
-	ofOtherKey := store.Draft(2, false, 0)
+	ofOtherKey := store.Draft(2, store.Notes{}, 0)
 	sampleHeader.Seal(ofOtherKey, entryKey+1)
 	for name, c := range map[string]struct {
 		entry []byte

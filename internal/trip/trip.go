@@ -3,13 +3,14 @@
 package trip
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
-	"sync"
 	"sync/atomic"
 
 	"github.com/corral/corral/internal/contain"
 	"github.com/corral/corral/internal/diff"
+	"github.com/corral/corral/internal/pack"
 )
 
 // A Codec is a codec.Codec.
@@ -25,7 +26,11 @@ type Terms struct {
 	Dropped  []string    // fields that come back zero
 	Rules    *diff.Rules // which other differences are to be expected
 	Exact    bool        // there are no others, so values need not be compared
-	Faithful bool        // a value with any other is not to be cached
+	Faithful bool        // a value with any other is to stay out of Redis
+
+	// ForUnchecked, unless nil, decodes the entries that lack the note store.Notes.Checked. The
+	// cache must then put that note on its own.
+	ForUnchecked Codec
 }
 
 var unknownRules diff.Rules
@@ -49,8 +54,7 @@ type Route struct {
 	maxBytes int
 	warn     func(message string, args ...any)
 
-	warned  atomic.Bool // of a difference that an unfaithful codec made
-	excused sync.Map    // the types whose excuse has been logged
+	warned atomic.Bool // of a difference that an unfaithful codec made
 }
 
 // New returns the Route of a cache's values, of type t, through c. warn hears once of each
@@ -69,36 +73,69 @@ func New(c Codec, cache string, t reflect.Type, maxBytes int, warn func(message 
 // Schema returns what the codec's bytes depend on, beyond its name and the type.
 func (r *Route) Schema() string { return r.terms.Schema }
 
-// Decode reads data into the zero value that v points to.
-func (r *Route) Decode(data []byte, v any) (err error) {
+// NotesChecks reports whether the cache's entries are to carry the note store.Notes.Checked.
+func (r *Route) NotesChecks() bool { return r.terms.ForUnchecked != nil }
+
+// Decode reads data into the zero value that v points to. checked is the note of its entry.
+func (r *Route) Decode(data []byte, checked bool, v any) (err error) {
 	defer contain.Recover(&err)
+	if !checked && r.NotesChecks() {
+		return r.located(r.terms.ForUnchecked.Decode(data, v))
+	}
 	return r.located(r.terms.Codec.Decode(data, v))
 }
 
-// Take appends v's encoding to dst, and decodes it into back. After an error v must not
-// be cached. One about a part of v is a *diff.Finding.
-func (r *Route) Take(dst []byte, v, back any) (_ []byte, err error) {
+// An Outcome says what may become of a value that Take has tried.
+type Outcome uint8
+
+// These are the outcomes.
+const (
+	Whole          Outcome = iota // The decoded value equals the original.
+	WithoutHandles                // It does, but for the original's unexported handles.
+	LocalOnly                     // The value must stay out of Redis, and a copy of it may be kept in L1.
+	Refused                       // The value must not be cached at all.
+)
+
+// Take appends v's encoding to dst, and decodes it into back. If the outcome is LocalOnly or
+// Refused, the error says why. One about a part of v is a *diff.Finding.
+func (r *Route) Take(dst []byte, v, back any) ([]byte, Outcome, error) {
+	encoded, trip, err := r.roundTrip(dst, v, back)
+	switch {
+	case err == nil && trip.LostHandles && r.terms.Faithful:
+		return encoded, WithoutHandles, nil
+	case err == nil:
+		return encoded, Whole, nil
+	case !r.terms.Faithful || errors.Is(err, errTooLarge) || errors.Is(err, pack.ErrTooLarge):
+		return nil, Refused, err
+	}
+	return nil, LocalOnly, err
+}
+
+var errTooLarge = errors.New("over MaxValueBytes")
+
+func (r *Route) roundTrip(dst []byte, v, back any) (_ []byte, trip diff.Trip, err error) {
 	defer contain.Recover(&err)
-	whole, err := r.terms.Codec.Append(dst, v)
+	encoded, err := r.terms.Codec.Append(dst, v)
 	if err != nil {
-		return nil, r.located(err)
+		return nil, trip, r.located(err)
 	}
-	if size := len(whole) - len(dst); size > r.maxBytes {
-		return nil, fmt.Errorf("a value of %d bytes is over MaxValueBytes, %d", size, r.maxBytes)
+	if size := len(encoded) - len(dst); size > r.maxBytes {
+		return nil, trip, fmt.Errorf("a value of %d bytes is %w, %d", size, errTooLarge, r.maxBytes)
 	}
-	if err := r.Decode(whole[len(dst):], back); err != nil {
-		return nil, err
+	if err := r.Decode(encoded[len(dst):], true, back); err != nil {
+		return nil, trip, err
 	}
 	if r.terms.Exact || r.warned.Load() {
-		return whole, nil
+		return encoded, trip, nil
 	}
-	switch err := r.checkTrip(v, back); {
+	trip, err = r.terms.Rules.CheckTrip(v, back)
+	switch {
 	case err != nil && r.terms.Faithful:
-		return nil, err
+		return nil, trip, r.located(err)
 	case err != nil && !r.warned.Swap(true):
-		r.warn("corral: the codec changes a value, which is cached as changed", "difference", err)
+		r.warn("corral: the codec changes a value, which is cached as changed", "difference", r.located(err))
 	}
-	return whole, nil
+	return encoded, trip, nil
 }
 
 // Name returns that of the values' type, with which the path of a Finding starts.
@@ -107,18 +144,7 @@ func (r *Route) Name() string { return r.name }
 // Compare returns the first difference between two decoded values, as a *diff.Finding.
 func (r *Route) Compare(a, b any) (err error) {
 	defer contain.Recover(&err)
-	_, err = r.terms.Rules.Compare(a, b)
-	return r.located(err)
-}
-
-func (r *Route) checkTrip(v, back any) error {
-	excuses, err := r.terms.Rules.Compare(v, back)
-	for _, excuse := range excuses {
-		if _, logged := r.excused.LoadOrStore(excuse.Type, true); !logged {
-			r.warn("corral: a struct in an interface comes back as a map, and is cached all the same", "difference", r.located(excuse.Finding))
-		}
-	}
-	return r.located(err)
+	return r.located(r.terms.Rules.Compare(a, b))
 }
 
 // located starts the path of a Finding with the type's name.

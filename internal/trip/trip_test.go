@@ -44,9 +44,9 @@ func another(v any) any { return reflect.New(reflect.TypeOf(v).Elem()).Interface
 func TestRandomValuesAreCachedAndEqual(t *testing.T) {
 	eachValue(t, false, func(seed uint64, route *trip.Route, v any) {
 		want, loaded, fetched := valuetest.Dump(v), another(v), another(v)
-		data, err := route.Take(nil, v, loaded)
+		data, _, err := route.Take(nil, v, loaded)
 		if err == nil {
-			err = route.Decode(data, fetched)
+			err = route.Decode(data, true, fetched)
 		}
 		for _, got := range []any{v, loaded, fetched} {
 			if err != nil || valuetest.Dump(got) != want {
@@ -60,7 +60,7 @@ func TestRandomValuesAreRefusedIfAndOnlyIfTheyChange(t *testing.T) {
 	var kept, refused int
 	eachValue(t, true, func(seed uint64, route *trip.Route, v any) {
 		back := another(v)
-		_, err := route.Take(nil, v, back)
+		_, _, err := route.Take(nil, v, back)
 		if _, located := errors.AsType[*diff.Finding](err); err == nil {
 			kept++
 		} else if refused++; !located {
@@ -92,7 +92,7 @@ func TestRandomValuesOfTheLibraryReadAsItReadsThem(t *testing.T) {
 			return
 		}
 		compared++
-		if err := route.Decode(append([]byte{0}, data...), got); err != nil || valuetest.Dump(got) != valuetest.Dump(want) {
+		if err := route.Decode(append([]byte{0}, data...), true, got); err != nil || valuetest.Dump(got) != valuetest.Dump(want) {
 			t.Errorf("seed %d, %T: %v\ngot  %s\nwant %s", seed, v, err, valuetest.Dump(got), valuetest.Dump(want))
 		}
 	})

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/internal/redistest"
 )
@@ -16,12 +18,13 @@ import (
 type Pair struct {
 	Log     redistest.Log // of the first, which loads
 	t       *testing.T
+	admin   redis.UniversalClient
 	clients [2]*cache.Client
 }
 
 // NewPair returns a Pair that is closed with the test.
 func NewPair(t *testing.T, r *redistest.Redis) *Pair {
-	p := &Pair{t: t}
+	p := &Pair{t: t, admin: r.Client(t)}
 	for i, log := range []*redistest.Log{&p.Log, new(redistest.Log)} {
 		client, err := cache.NewClient(r.Client(t), cache.ClientOptions{Timeout: 20 * time.Second, Logger: log.Logger()})
 		redistest.Must(t, err)
@@ -33,10 +36,11 @@ func NewPair(t *testing.T, r *redistest.Redis) *Pair {
 
 // A Result is what came of reading a value.
 type Result[V any] struct {
-	Values      []V // if it is cached: from the loader, L1, L2 and the other L1
-	Loads       uint64
-	Uncacheable uint64
-	Log         string // what the first instance logged meanwhile
+	Values    []V // if it is cached: from the loader, L1, L2 and the other L1
+	Loads     uint64
+	LocalOnly uint64
+	Stored    string // what Redis had after each instance's reads
+	Log       string // what the first instance logged meanwhile
 }
 
 // Reads reads v through a new cache, twice on each instance.
@@ -52,16 +56,18 @@ func Reads[V any](p *Pair, opts cache.Options[int, V], v V) (r Result[V]) {
 			redistest.Must(p.t, err)
 			r.Values = append(r.Values, got)
 		}
-		r.Loads, r.Uncacheable = r.Loads+c.Stats().Loads, r.Uncacheable+c.Stats().Uncacheable
+		r.Loads += c.Stats().Loads
+		r.LocalOnly += c.Stats().LocalOnly
+		r.Stored += p.admin.Get(p.t.Context(), "corral:{"+name+":1}").Val()
 	}
 	r.Log = p.Log.String()[logged:]
 	return r
 }
 
-func (r Result[V]) expect(t *testing.T, v V, loads, uncacheable uint64) {
+func (r Result[V]) expect(t *testing.T, v V, loads, localOnly uint64) {
 	t.Helper()
-	if r.Loads != loads || r.Uncacheable != uncacheable {
-		t.Errorf("%s: %d loads, %d uncacheable\n%s", Dump(&v), r.Loads, r.Uncacheable, r.Log)
+	if r.Loads != loads || r.LocalOnly != localOnly {
+		t.Errorf("%s: %d loads, %d for L1 alone\n%s", Dump(&v), r.Loads, r.LocalOnly, r.Log)
 	}
 	for i, got := range r.Values {
 		if got, want := Dump(&got), Dump(&v); got != want {
@@ -79,11 +85,16 @@ func Kept[V any](p *Pair, v V) {
 	}
 }
 
-// Refused checks that v is not cached, reaches its callers, and has one log line, with path.
-func Refused[V any](p *Pair, v V, path string) {
+// KeptLocally checks that v comes back the same, is loaded once by each instance, and stays out of
+// Redis. One log line must have path, and the way to share it.
+func KeptLocally[V any](p *Pair, v V, path string) {
 	p.t.Helper()
 	r := Reads(p, cache.Options[int, V]{}, v)
-	if r.expect(p.t, v, 4, 4); strings.Count(r.Log, "\n") != 1 || !strings.Contains(r.Log, path) {
+	r.expect(p.t, v, 2, 2)
+	if strings.Count(r.Log, "\n") != 1 || !strings.Contains(r.Log, path) || !strings.Contains(r.Log, "to_share=") {
 		p.t.Errorf("%s: want one log line with %q, got\n%s", Dump(&v), path, r.Log)
+	}
+	if r.Stored != "" {
+		p.t.Errorf("%s: Redis has %q", Dump(&v), r.Stored)
 	}
 }

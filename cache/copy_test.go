@@ -10,7 +10,7 @@ import (
 	"github.com/corral/corral/internal/redistest"
 )
 
-func ExampleDeepCopy() {
+func ExampleCache_GetOrLoad_ownCopy() {
 	rdb, stop := redistest.ForExample()
 	defer stop()
 	client, err := cache.NewClient(rdb, cache.ClientOptions{})
@@ -18,7 +18,7 @@ func ExampleDeepCopy() {
 		log.Fatal(err)
 	}
 	defer client.Close()
-	roles, err := cache.New(client, "roles", cache.Options[string, []string]{TTL: time.Minute, Clone: cache.DeepCopy[[]string]})
+	roles, err := cache.New(client, "roles", cache.Options[string, []string]{TTL: time.Minute})
 	if err != nil {
 		log.Fatal(err)
 	}

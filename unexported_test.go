@@ -1,0 +1,239 @@
+package corral_test
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"log/slog"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/corral/corral/cache"
+	. "github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/valuetest"
+)
+
+// Promise 9 for unexported fields: data stays out of Redis and is not lost, and handles are not data.
+
+type order struct {
+	ID    int
+	cents int64
+}
+
+func TestUnexportedDataStaysInL1(t *testing.T) {
+	p := pair(t)
+	type money struct{ cents int64 }
+	type audit struct{ by *string }
+	valuetest.KeptLocally(p, order{1, 1999}, "order.cents: it is unexported")
+	valuetest.KeptLocally(p, []*order{{1, 0}, {2, 1999}}, "order[].cents")
+	valuetest.KeptLocally(p, map[order]bool{{1, 1999}: true}, "map[corral_test.order]bool")
+	valuetest.KeptLocally(p, struct{ Price money }{money{1999}}, ".Price.cents")
+	valuetest.KeptLocally(p, struct{ audit }{audit{new("")}}, ".audit.by")
+	valuetest.KeptLocally(p, struct{ seen map[string]bool }{map[string]bool{}}, ".seen")
+	valuetest.KeptLocally(p, struct{ at time.Time }{noon}, ".at")
+	valuetest.KeptLocally(p, struct{ text fmt.Stringer }{time.Second}, ".text")
+	valuetest.KeptLocally(p, struct{ ByOwner map[*Base]int }{map[*Base]int{{ID: 1}: 1}}, ".ByOwner[]: it has a key with a pointer")
+	Equal(t, "values in the log", p.Log.Count("=1999")+p.Log.Count(" 1999"), 0)
+
+	valuetest.Kept(p, order{ID: 1})
+}
+
+func TestACyclicValueStaysInL1(t *testing.T) {
+	type node struct{ Parent, Child *node }
+	root := &node{}
+	root.Child = &node{Parent: root}
+	r := valuetest.Reads(pair(t), cache.Options[int, *node]{}, root)
+	Equal(t, "loads", r.Loads, 2)
+	for _, got := range r.Values {
+		Equal(t, "a copy with its cycle", got != root && got.Child.Parent == got, true)
+	}
+}
+
+func TestWritesReachAValueInL1Alone(t *testing.T) {
+	eachTopology(t, func(t *testing.T, f *fleet) {
+		opts := cache.Options[string, order]{Strict: true, Tags: func(string, order) []string { return []string{"all"} }}
+		a, b := newCache(t, f.start(options{}), "orders", opts), newCache(t, f.start(options{}), "orders", opts)
+		read := func(c *cache.Cache[string, order]) int64 {
+			got, err := c.GetOrLoad(ctx, "k", func(ctx context.Context, key string) (order, error) {
+				version, err := f.db.load(ctx, key)
+				return order{1, int64(version) + 1}, err
+			})
+			Must(t, err)
+			return got.cents
+		}
+		for i, write := range []func() error{
+			func() error { return b.Delete(ctx, "k") },
+			func() error { return b.DeleteTags(ctx, "all") },
+			func() error { return b.Clear(ctx) },
+			func() error { return b.Set(ctx, "k", order{1, 5}) },
+		} {
+			Eventually(t, "L1 has the value", func() bool {
+				hits := a.Stats().LocalHits
+				return read(a) == int64(i+1) && a.Stats().LocalHits > hits
+			})
+			f.db.commit("k")
+			Must(t, write())
+			Equal(t, "after the write", read(a), int64(i+2))
+		}
+	})
+}
+
+func TestSetKeepsAValueInL1AloneAndRemovesTheOlder(t *testing.T) {
+	f := oneServer(t)
+	a := newCache(t, f.start(options{}), "c2", cache.Options[int, order]{MaxLag: time.Hour})
+	noL1 := newCache(t, f.start(options{}), "c2", cache.Options[int, order]{LocalBytes: -1})
+	Must(t, a.Set(ctx, 1, order{ID: 1}))
+	Must(t, a.Set(ctx, 1, order{1, 1999}))
+	Equal(t, "here", fmt.Sprint(a.Get(ctx, 1)), "{1 1999} true <nil>")
+	Equal(t, "elsewhere", fmt.Sprint(noL1.Get(ctx, 1)), "{0 0} false <nil>")
+	says(t, noL1.Set(ctx, 1, order{1, 5}), "order.cents")
+}
+
+// Each instance must load such a value. One that has waited for two others loads without the lock.
+func TestAValueLoadedWithoutTheLockStaysInL1(t *testing.T) {
+	f := oneServer(t)
+	loading, release := make(chan int), make(chan struct{})
+	var caches []*cache.Cache[string, order]
+	var reads []<-chan error
+	for i := range 3 {
+		in := f.start(options{})
+		Must(t, in.Close())
+		c := newCache(t, in, "c", cache.Options[string, order]{})
+		_, _, _ = c.Get(ctx, "")
+		caches = append(caches, c)
+		reads = append(reads, Go(func() error {
+			_, err := c.GetOrLoad(ctx, "k", func(context.Context, string) (order, error) {
+				loading <- i
+				<-release
+				return order{1, 1999}, nil
+			})
+			return err
+		}))
+		if i == 0 {
+			Receive(t, loading)
+			continue
+		}
+		f.awaitWaiter("k")
+		if i == 1 { // Take the mark off again, so that the next waiter shows too.
+			f.admin.SetRange(ctx, f.entryKey("k")+":lock", 0, "-")
+		}
+	}
+	for range 2 {
+		release <- struct{}{}
+		Receive(t, loading)
+		if f.lock("k") != "" && caches[1].Stats().Loads+caches[2].Stats().Loads == 1 {
+			f.awaitWaiter("k")
+		}
+	}
+	close(release)
+	for i, c := range caches {
+		Must(t, Receive(t, reads[i]))
+		Equal(t, "from L1", fmt.Sprint(c.Get(ctx, "k")), "{1 1999} true <nil>")
+	}
+}
+
+// connection is as an ORM's driver.
+type connection struct {
+	mu      sync.Mutex
+	queries int
+}
+
+func (c *connection) Close() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.queries = 0
+	return nil
+}
+
+type (
+	repository struct{ db *sql.DB }
+	config     struct {
+		driver any
+		debug  bool
+		log    func(...any)
+		hooks  *struct{ OnSave []func() }
+	}
+	entity struct {
+		config
+		sync.Mutex
+		Roles  []string
+		Viewer string `msgpack:"-"`
+
+		mu      *sync.RWMutex
+		once    sync.Once
+		changed chan int
+		ctx     context.Context
+		db      *sql.DB
+		repo    *repository
+		logger  *slog.Logger
+	}
+)
+
+func TestHandlesAreNotData(t *testing.T) {
+	db := new(sql.DB)
+	e := &entity{
+		config: config{new(connection), false, func(...any) {}, &struct{ OnSave []func() }{}}, Roles: []string{"a"}, Viewer: "of one request",
+		mu: new(sync.RWMutex), changed: make(chan int), ctx: t.Context(), db: db, repo: &repository{db}, logger: slog.Default(),
+	}
+	e.once.Do(func() {})
+	r := valuetest.Reads(pair(t), cache.Options[int, *entity]{}, e)
+	Equal(t, "loads and log", fmt.Sprint(r.Loads, r.Log), "1")
+	for i, got := range r.Values {
+		Equal(t, "data", fmt.Sprint(got.Roles, got.Viewer, got != e, got.TryLock()), "[a]true true")
+		same := got.driver == e.driver && got.log != nil && got.hooks == e.hooks && got.mu == e.mu && got.changed == e.changed &&
+			got.ctx == e.ctx && got.db == db && got.repo == e.repo && got.logger == e.logger
+		Equal(t, "the handles are the loader's, on its instance", same, i < 2)
+	}
+}
+
+// registry may be a handle or data, so it is neither copied nor dropped.
+type registry struct {
+	mu    sync.Mutex
+	names map[int]string
+}
+
+// supportTicket has a Close method, and is data all the same.
+type supportTicket struct{ closed bool }
+
+func (s *supportTicket) Close() error {
+	s.closed = true
+	return nil
+}
+
+func TestWhatMayBeDataIsNeverDropped(t *testing.T) {
+	p := pair(t)
+	type page struct {
+		ID     int
+		names  *registry
+		held   any
+		ticket *supportTicket
+	}
+	names := &registry{names: map[int]string{}}
+	stop := make(chan struct{})
+	defer close(stop)
+	go func() { // The race detector is the judge of whether Corral reads the map.
+		for {
+			select {
+			case <-stop:
+				return
+			case <-time.After(100 * time.Microsecond):
+				names.mu.Lock()
+				names.names[1] = "a"
+				names.mu.Unlock()
+			}
+		}
+	}()
+	v := page{1, names, names, new(supportTicket)}
+	r := valuetest.Reads(p, cache.Options[int, page]{}, v)
+	Equal(t, "loads", r.Loads, 2)
+	for _, got := range r.Values {
+		Equal(t, "the registry is shared", got.names == names && got.held == names, true)
+		Equal(t, "the ticket is copied", got.ticket != nil && got.ticket != v.ticket, true)
+	}
+
+	own := &registry{names: map[int]string{1: "a"}}
+	for _, got := range valuetest.Reads(p, cache.Options[int, *registry]{}, own).Values {
+		Equal(t, "a registry that is itself the value is copied", got != own && got.names[1] == "a", true)
+	}
+}

@@ -1,0 +1,193 @@
+package corral_test
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"runtime"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/corral/corral/cache"
+	"github.com/corral/corral/codec"
+	. "github.com/corral/corral/internal/redistest"
+)
+
+// Promise 6: no hook or function of the user's can strand a key or end the process.
+
+// eachHook returns, for each kind of hook that a read or a write calls, a set with only that one.
+func eachHook(hook func()) map[string]cache.Hooks {
+	return map[string]cache.Hooks{
+		"OnLoad": {OnLoad: func(ctx context.Context, _ cache.LoadInfo) (context.Context, func(error)) {
+			hook()
+			return ctx, nil
+		}},
+		"OnLoad's done": {OnLoad: func(ctx context.Context, _ cache.LoadInfo) (context.Context, func(error)) {
+			return ctx, func(error) { hook() }
+		}},
+		"OnWrite": {OnWrite: func(ctx context.Context, _ cache.WriteInfo) (context.Context, func(error)) {
+			hook()
+			return ctx, func(error) { hook() }
+		}},
+		"OnRedis": {OnRedis: func(time.Duration, error) { hook() }},
+		"OnError": {OnError: func(string, error) { hook() }},
+	}
+}
+
+func TestAFaultyHookHarmsNothing(t *testing.T) {
+	t.Parallel()
+	r := Start(t)
+	var calls []<-chan string
+	for fault, hook := range map[string]func(){
+		"panics": func() { panic("a bug") },
+		"exits":  runtime.Goexit,
+		"blocks": func() { <-t.Context().Done() },
+	} {
+		for name, hooks := range eachHook(hook) {
+			f := newFleet(t, r)
+			a, b := f.start(options{LockLease: time.Hour}), f.start(options{})
+			f.admin.Set(ctx, f.entryKey("k"), "damaged, which OnError is told", 0)
+			a.client.AddHooks(hooks)
+			calls = append(calls, Go(func() string { // Side by side, since each blocked hook takes a second.
+				before := a.tryRead("k")
+				f.db.commit("k")
+				err := a.Delete(ctx, "k")
+				got := fmt.Sprint(before, err, b.tryRead("k"), a.log.Count("a hook has failed"))
+				if got != "{0 <nil>} <nil> {1 <nil>} 1" {
+					return fmt.Sprintf("%s %s: %s", name, fault, got)
+				}
+				return ""
+			}))
+		}
+	}
+	for _, call := range calls {
+		Equal(t, "what went wrong", Receive(t, call), "")
+	}
+}
+
+func TestAHooksContextCannotLiftLoadTimeout(t *testing.T) {
+	for _, replacement := range []context.Context{nil, context.Background()} {
+		f := newFleet(t, Start(t))
+		a := f.start(options{LoadTimeout: 50 * time.Millisecond, LockLease: time.Hour})
+		a.client.AddHooks(cache.Hooks{OnLoad: func(context.Context, cache.LoadInfo) (context.Context, func(error)) { return replacement, nil }})
+		is(t, Receive(t, Go(func() error {
+			_, err := a.GetOrLoad(ctx, "k", func(context.Context, string) (int, error) {
+				<-t.Context().Done()
+				return 0, nil
+			})
+			return err
+		})), context.DeadlineExceeded)
+		Equal(t, "another instance", f.start(options{}).read("k"), 0)
+	}
+}
+
+func TestCloseFinishesBesideAHook(t *testing.T) {
+	for name, closeIt := range map[string]func(*instance) error{
+		"Client": func(in *instance) error { return in.client.Close() },
+		"Cache":  func(in *instance) error { return in.Close() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := oneServer(t)
+			a := f.start(options{LockLease: time.Hour})
+			inHook := make(chan struct{})
+			a.client.AddHooks(eachHook(func() {
+				close(inHook)
+				<-t.Context().Done()
+			})["OnLoad"])
+			read := a.goRead("k")
+			Receive(t, inHook)
+			Must(t, closeIt(a))
+			Equal(t, "the load lock", f.lock("k"), "")
+			Receive(t, read)
+		})
+	}
+}
+
+func TestAPanicInAnOptionsFunctionIsAnError(t *testing.T) {
+	var broken atomic.Bool
+	fault := func() {
+		if broken.Load() {
+			panic("a bug")
+		}
+	}
+	for name, opts := range map[string]options{
+		"KeyFunc": {KeyFunc: func(key string) string { fault(); return key }},
+		"Clone":   {Clone: func(v int) int { fault(); return v }},
+		"TTLFunc": {TTLFunc: func(string, int) time.Duration { fault(); return time.Hour }},
+		"Tags":    {Tags: func(string, int) []string { fault(); return nil }},
+	} {
+		f := newFleet(t, Start(t))
+		opts.LockLease = time.Hour
+		a := f.start(opts)
+		a.read("old")
+		broken.Store(true)
+		says(t, a.tryRead("k").err, "a bug")
+		_, err := a.GetOrLoadMany(ctx, numbered(2), f.db.loadMany)
+		says(t, err, "a bug")
+		if err := a.Set(ctx, "old", 5); name == "TTLFunc" || name == "Tags" {
+			says(t, err, "a bug")
+			Equal(t, name+": the older value is left", f.inL2("old"), false)
+		}
+		broken.Store(false)
+		Equal(t, name+": afterwards", a.read("k"), 0)
+	}
+}
+
+func TestAPanicInRefreshContextCostsOnlyTheRefresh(t *testing.T) {
+	a := oneServer(t).start(options{
+		TTL: time.Millisecond, StaleWhileRevalidate: time.Hour, RefreshContext: func(context.Context) context.Context { panic("a bug") },
+	})
+	a.read("k")
+	elapse(time.Millisecond)
+	Equal(t, "the stale value", a.read("k"), 0)
+	Equal(t, "log lines", a.log.Count("a background refresh failed"), 1)
+}
+
+// exitingCodec ends the goroutine that decodes with it.
+type exitingCodec struct {
+	codec.Codec
+	exits *atomic.Bool
+}
+
+func (c exitingCodec) Decode(data []byte, v any) error {
+	if c.exits.Load() {
+		runtime.Goexit()
+	}
+	return c.Codec.Decode(data, v)
+}
+
+func TestADecoderThatExitsStrandsNoKey(t *testing.T) {
+	f := oneServer(t)
+	opts := options{Codec: exitingCodec{codec.Msgpack(), new(atomic.Bool)}, LockLease: time.Hour, LocalBytes: -1}
+	a := f.start(opts)
+	a.read("0")
+	opts.Codec.(exitingCodec).exits.Store(true)
+	exited := make(chan struct{})
+	go func() {
+		defer close(exited)
+		_, _ = a.GetOrLoadMany(ctx, []string{"1", "0", "2"}, f.db.loadMany)
+	}()
+	Receive(t, exited)
+	opts.Codec.(exitingCodec).exits.Store(false)
+	for _, key := range numbered(3) {
+		Equal(t, "afterwards", Receive(t, a.goRead(key)), result{})
+	}
+	Must(t, Receive(t, Go(a.client.Close)))
+}
+
+type panickingWriter struct{}
+
+func (panickingWriter) Write([]byte) (int, error) { panic("a bug") }
+
+func TestALoggerThatPanicsHarmsNothing(t *testing.T) {
+	f := oneServer(t)
+	client, err := cache.NewClient(f.admin, cache.ClientOptions{
+		Prefix: f.prefix, Timeout: f.timeout, Logger: slog.New(slog.NewTextHandler(panickingWriter{}, nil)),
+	})
+	Must(t, err)
+	defer client.Close()
+	orders := newCache(t, &instance{client: client}, "orders", cache.Options[int, order]{})
+	got, err := orders.GetOrLoad(t.Context(), 1, func(context.Context, int) (order, error) { return order{1, 1999}, nil })
+	Equal(t, "a value that is logged", fmt.Sprint(got, err), "{1 1999} <nil>")
+}
