@@ -142,12 +142,17 @@ func (b *bench) openGoRedisCache(s setup) (client, error) {
 	if !s.noL1 {
 		opts.LocalCache = rediscache.NewTinyLFU(cmp.Or(s.entries, plenty), ttl)
 	}
+	return client{s.prefix + ":", onceOf(opts, s.load)}, nil
+}
+
+// onceOf puts go-redis/cache in front of load.
+func onceOf[V any](opts *rediscache.Options, load loader.Func[string, V]) loader.Func[string, V] {
 	c := rediscache.New(opts)
-	load := func(item *rediscache.Item) (any, error) { return s.load(item.Ctx, item.Key) }
-	return client{s.prefix + ":", func(ctx context.Context, key string) (r row.Row, err error) {
-		err = c.Once(&rediscache.Item{Ctx: ctx, Key: key, Value: &r, TTL: ttl, Do: load})
-		return r, err
-	}}, nil
+	do := func(item *rediscache.Item) (any, error) { return load(item.Ctx, item.Key) }
+	return func(ctx context.Context, key string) (v V, err error) {
+		err = c.Once(&rediscache.Item{Ctx: ctx, Key: key, Value: &v, TTL: ttl, Do: do})
+		return v, err
+	}
 }
 
 // asideEntryBytes is what rueidis counts for a row under one of these keys: its
@@ -163,19 +168,23 @@ type typedAside = rueidisaside.TypedCacheAsideClient[row.Row]
 func (b *bench) newAside(s setup) (typedAside, error) {
 	opts := b.rueidisOptions(s.dialer)
 	opts.DisableCache, opts.CacheSizeEachConn = s.noL1, s.entries*asideEntryBytes/asideConnections()
-	c, err := rueidisaside.NewClient(rueidisaside.ClientOption{ClientOption: opts})
+	return newTypedAside[row.Row](b, rueidisaside.ClientOption{ClientOption: opts})
+}
+
+func newTypedAside[V any](b *bench, opts rueidisaside.ClientOption) (rueidisaside.TypedCacheAsideClient[V], error) {
+	c, err := rueidisaside.NewClient(opts)
 	if err != nil {
 		return nil, err
 	}
 	b.closers = append(b.closers, c.Close)
-	return rueidisaside.NewTypedCacheAsideClient(c, encodeRow, func(text string) (*row.Row, error) {
-		r := new(row.Row)
-		return r, msgpack.Unmarshal([]byte(text), r)
+	return rueidisaside.NewTypedCacheAsideClient(c, encode[V], func(text string) (*V, error) {
+		v := new(V)
+		return v, msgpack.Unmarshal([]byte(text), v)
 	}), nil
 }
 
-func encodeRow(r *row.Row) (string, error) {
-	data, err := msgpack.Marshal(r)
+func encode[V any](v *V) (string, error) {
+	data, err := msgpack.Marshal(v)
 	return rueidis.BinaryString(data), err
 }
 
@@ -185,17 +194,22 @@ func (b *bench) openAside(s setup) (client, error) {
 }
 
 func asideClient(c typedAside, s setup) client {
-	load := func(ctx context.Context, key string) (*row.Row, error) {
-		r, err := s.load(ctx, key)
-		return &r, err
+	return client{s.prefix + ":", asideGetter(c, s.load)}
+}
+
+// asideGetter puts rueidisaside in front of load.
+func asideGetter[V any](c rueidisaside.TypedCacheAsideClient[V], load loader.Func[string, V]) loader.Func[string, V] {
+	loadPointer := func(ctx context.Context, key string) (*V, error) {
+		v, err := load(ctx, key)
+		return &v, err
 	}
-	return client{s.prefix + ":", func(ctx context.Context, key string) (row.Row, error) {
-		r, err := c.Get(ctx, ttl, key, load)
+	return func(ctx context.Context, key string) (zero V, _ error) {
+		v, err := c.Get(ctx, ttl, key, loadPointer)
 		if err != nil {
-			return row.Row{}, err
+			return zero, err
 		}
-		return *r, nil
-	}}
+		return *v, nil
+	}
 }
 
 func (b *bench) newSturdyc(s setup) *sturdyc.Client[row.Row] {

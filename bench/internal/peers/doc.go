@@ -27,7 +27,9 @@
 //
 // # Contenders
 //
-// Corral and every Redis client have default options, but for the size of L1.
+// Corral and every Redis client have default options, but for the size of L1. So Corral gives
+// each caller its own value, as go-redis/cache and rueidisaside do by decoding. sturdyc and the
+// floors share theirs, as Corral does in the rows marked Shared.
 //
 //   - go-redis/cache reads through Once, with its TinyLFU as L1.
 //   - rueidisaside is its typed client with msgpack. Its L1 is rueidis's

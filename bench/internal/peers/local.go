@@ -17,6 +17,7 @@ import (
 )
 
 const (
+	corralShared  = "Corral, Shared"
 	bareRistretto = floor + "bare ristretto"
 	bareOtter     = floor + "bare otter"
 )
@@ -112,7 +113,10 @@ func (w localWork[K]) table(id, title string) *report.Table {
 
 // compare races Corral and the floors, and peers that take this type of key.
 func (w localWork[K]) compare(ctx context.Context, keys, mode string, peers ...library) error {
-	contenders := []contender{w.contender(corral.name, corralWith(w.bench, cache.Options[K, row.Row]{}))}
+	contenders := []contender{
+		w.contender(corral.name, corralWith(w.bench, cache.Options[K, row.Row]{})),
+		w.contender(corralShared, corralWith(w.bench, cache.Options[K, row.Row]{Shared: true})),
+	}
 	for _, lib := range peers {
 		contenders = append(contenders, w.hitting(ctx, lib, setup{}, w.goroutines, w.order))
 	}
@@ -123,9 +127,13 @@ func (w localWork[K]) compare(ctx context.Context, keys, mode string, peers ...l
 	if err := w.race(ctx, table, contenders); err != nil {
 		return err
 	}
-	table.Want(corral.name, "allocs", report.Exactly, 0)
-	table.WantRatio(corral.name, bareRistretto, "ns", report.AtMost, 1)
-	table.WantRatio(corral.name, bareOtter, "ns", report.AtMost, 1)
+	// The floors share their values, as sturdyc does.
+	table.Want(corralShared, "allocs", report.Exactly, 0)
+	table.WantRatio(corralShared, bareRistretto, "ns", report.AtMost, 1)
+	table.WantRatio(corralShared, bareOtter, "ns", report.AtMost, 1)
+	if len(peers) > 0 {
+		wantCopyFasterThanDecoding(table)
+	}
 	return nil
 }
 

@@ -38,6 +38,7 @@ func declare(f *cli.Flags) cli.Run {
 	picked, runParts := f.Parts(
 		b.part(stampedePart, b.stampede),
 		b.part("l1", b.localHits),
+		b.part("l1-list", b.listHits),
 		b.part("l1-options", b.localHitsWithOptions),
 		b.part("hit-ratio", b.hitRatios),
 		b.part("l2", b.remoteHits),

@@ -31,12 +31,12 @@ func TestEveryPartAtTinySize(t *testing.T) {
 	var r report.Report
 	redistest.Must(t, json.Unmarshal([]byte(stdout.String()), &r))
 
-	redistest.Equal(t, "tables", len(r.Tables), 22)
+	redistest.Equal(t, "tables", len(r.Tables), 23)
 	targets := 0
 	for _, table := range r.Tables {
 		targets += len(table.Targets)
 	}
-	redistest.Equal(t, "targets", targets, 56)
+	redistest.Equal(t, "targets", targets, 62)
 
 	for _, want := range []struct {
 		table, row, column string
@@ -59,7 +59,7 @@ func TestEveryPartAtTinySize(t *testing.T) {
 		}
 	}
 
-	for file, charts := range map[string]int{page: 22, chart: 1} {
+	for file, charts := range map[string]int{page: 23, chart: 1} {
 		content, err := os.ReadFile(file)
 		redistest.Must(t, err)
 		redistest.Equal(t, "charts in "+filepath.Base(file), strings.Count(string(content), "<svg"), charts)

@@ -31,7 +31,7 @@ func storeRows(ctx context.Context, rdb *redis.Client, keys []string) error {
 		pipe := rdb.Pipeline()
 		for _, key := range keys {
 			r := row.New(idOf(key), row.Size)
-			text, err := encodeRow(&r)
+			text, err := encode(&r)
 			if err != nil {
 				return err
 			}
