@@ -55,6 +55,13 @@ func Func[V any]() func(*V) V {
 	if p.copy == nil {
 		return nil
 	}
+	if flat := p.flat; flat != nil {
+		return func(src *V) V {
+			v := *src
+			flat.detach(unsafe.Pointer(&v), 1, 0)
+			return v
+		}
+	}
 	return func(src *V) V { return copyBy(p, src) }
 }
 

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"reflect"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -247,7 +248,19 @@ func BenchmarkOf(b *testing.B) {
 		Attrs map[string]string
 		Note  *string
 	}
+	type user struct {
+		Name, Email string
+		Created     time.Time
+		Roles       []string
+	}
+	ada := user{Roles: []string{"read", "edit"}}
+	copyUser := Func[user]()
 	bench(b, "flat", line{"a", 1}, Of)
+	bench(b, "user", &ada, func(u *user) *user {
+		_ = copyUser(u)
+		return u
+	})
+	bench(b, "50 users", slices.Repeat([]user{ada}, 50), Of)
 	bench(b, "order", &order{1, "Ada", time.Now(), []string{"a", "b", "c"}, make([]line, 10), map[string]string{"a": "b", "c": "d"}, new("x")}, Of)
 	bench[proto.Message](b, "message", newMessage(), Of)
 	bench[proto.Message](b, "message by proto.Clone", newMessage(), proto.Clone)
@@ -315,4 +328,27 @@ func TestDetachedTakesAValuesLock(t *testing.T) {
 		v.mu.Lock()
 		Equal(t, "a copy under the caller's own lock is open", With(Detached, v).mu.TryLock(), true)
 	})
+}
+
+func TestFlatSlicesAreApartFromEachOther(t *testing.T) {
+	type inner struct{ Scores []float64 }
+	type row struct {
+		A, B, Empty, None []string
+		IDs               [][2]int16
+		Bytes, NoBytes    []byte
+		inner
+	}
+	newRow := func() row {
+		return row{[]string{"a"}, []string{"b"}, []string{}, nil, [][2]int16{{1, 2}}, []byte{}, nil, inner{[]float64{1.5}}}
+	}
+	rows := []row{newRow(), newRow()}
+	copies := append(Of(rows), Func[row]()(&rows[0]))
+	for i := range copies {
+		c := &copies[i]
+		Equal(t, "equal", reflect.DeepEqual(*c, newRow()), true)
+		_, _, _ = append(c.A, "x"), append(c.B, "x"), append(c.Empty, "x")
+		Equal(t, "equal after appends", reflect.DeepEqual(*c, newRow()), true)
+		c.A[0], c.IDs[0][1], c.Scores[0] = "x", 0, 0
+	}
+	Equal(t, "the source is as it was", reflect.DeepEqual(rows, []row{newRow(), newRow()}), true)
 }

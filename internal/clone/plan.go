@@ -15,6 +15,8 @@ type copier func(w *walk, dst, src unsafe.Pointer)
 type plan struct {
 	reflect.Type
 	copy copier // It is nil if an assignment does all.
+	// flat is set if copy does no more than replace those slices.
+	flat *flatSlices
 	// guarded means that parts of the type must not even be read, since others may be changing
 	// them. A mutex is one.
 	guarded bool
@@ -68,6 +70,9 @@ func (r *Rules) newPlan(t reflect.Type) *plan {
 		p.copy = r.pointerCopier(t)
 	case kind == reflect.Slice && r.references:
 		p.copy = r.sliceCopier(p)
+		if p.flat = r.flatSliceOf(t); p.flat != nil {
+			p.copy = p.flat.copyOne
+		}
 	case kind == reflect.Map && r.references:
 		p.copy = r.mapCopier(p)
 	}
@@ -91,6 +96,10 @@ func (r *Rules) planArray(p *plan) {
 // copyElements completes the copies of n values of p's type that lie side by side.
 func (p *plan) copyElements(w *walk, dst, src unsafe.Pointer, n int) {
 	size := p.Size()
+	if p.flat != nil {
+		p.flat.detach(dst, uintptr(n), size)
+		return
+	}
 	for i := range uintptr(n) {
 		p.copy(w, unsafe.Add(dst, i*size), unsafe.Add(src, i*size))
 	}

@@ -51,13 +51,6 @@ type sliceHeader struct {
 }
 
 func (r *Rules) sliceCopier(p *plan) copier {
-	// The two usual slices skip reflection, which would double the cost of copying a small struct.
-	switch kind := p.Elem().Kind(); {
-	case kind == reflect.Uint8:
-		return copyFlatSlice[byte]
-	case kind == reflect.String && !r.strings:
-		return copyFlatSlice[string]
-	}
 	elem := r.later(p.Elem())
 	return func(w *walk, dst, src unsafe.Pointer) {
 		from, each := *(*sliceHeader)(src), elem()
@@ -81,14 +74,6 @@ func (r *Rules) sliceCopier(p *plan) copier {
 			reflect.Copy(p.at(dst), p.at(src))
 		}
 		each.copyElements(w, made.copy, from.data, from.len)
-	}
-}
-
-func copyFlatSlice[E any](_ *walk, dst, src unsafe.Pointer) {
-	if from := *(*[]E)(src); from != nil {
-		to := make([]E, len(from))
-		copy(to, from)
-		*(*[]E)(dst) = to
 	}
 }
 

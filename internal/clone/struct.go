@@ -38,6 +38,11 @@ func (r *Rules) planStruct(p *plan) {
 	if len(fields) == 0 && !p.guarded {
 		return
 	}
+	if flat := flatSlicesOf(fields); flat != nil && !p.guarded && len(locks) == 0 {
+		p.flat = flat
+		p.copy = flat.copyOne
+		return
+	}
 	pointsToItself := shape.LeadsTo(p.Type, p.Type)
 	p.pointedInto = p.pointedInto || pointsToItself
 	p.copy = func(w *walk, dst, src unsafe.Pointer) {
