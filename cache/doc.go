@@ -13,7 +13,7 @@
 //   - An instance sees its own writes at once, and others' in about a round trip,
 //     or within MaxLag if it is cut off. With Strict, it sees those at once too.
 //   - If Redis fails, reads go to L1 and the loader, and writes are retried.
-//   - A caller that leaves, or a loader that panics or hangs, hurts no other key or caller.
+//   - A caller that leaves, or a loader or a hook that panics or hangs, hurts no other key or caller.
 //   - An entry that is damaged, or of another shape or Version, is a miss.
 //   - In an overload, the loads that run reach their callers, and the rest are shed early.
 //   - With package follow, a committed change leaves the cache, whoever made it.
@@ -22,8 +22,7 @@
 //
 // # Values
 //
-// L1 holds decoded values, and callers share them: do not change one, or set
-// [Options.Clone]. With the default codec, every caller gets a value equal to the
-// loader's. One that would come back changed is not cached, and its field is logged.
-// docs/values.md has the few exceptions.
+// Each caller gets its own copy of a value, unless [Options.Shared] is set. With the default codec
+// that copy equals the loader's value. One that cannot pass through Redis whole, such as a struct
+// with unexported data, is kept in L1 alone, and its field is logged. docs/values.md has the rules.
 package cache

@@ -28,7 +28,7 @@ type Limits struct {
 
 // Msgpack returns a MessagePack codec. It writes exported fields by name, obeys
 // `msgpack` tags and ignores `json` tags. With it, a cache gives a value back as it
-// went in or else does not cache it: docs/values.md has the exceptions.
+// went in, and keeps it out of Redis if it would not: docs/values.md has the exceptions.
 func Msgpack() Codec { return Limits{}.Msgpack() }
 
 // JSON returns a codec that uses encoding/json. cache.New warns of the fields that it

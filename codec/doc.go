@@ -14,9 +14,9 @@
 // the order in which marshalers are chosen. These are the finer points.
 //
 // An L1 hit decodes nothing, and an L2 hit decodes once. A load encodes and decodes once, and
-// compares the two values if the type has an any, a marshaler, a named scalar or a map with
-// composite keys. The log names a field that differs once, as in shop.Order.Lines[].Extra[],
-// and up to 100 fields for a cache. The cache's Hooks.OnError hears of all.
+// compares the two values if the type has an any, a marshaler, an unexported field, a named scalar
+// or a map with composite keys. A value that differs is kept in L1 alone. The log names each field
+// that differs once, as in shop.Order.Lines[].Extra[], and up to 100 fields for a cache.
 //
 // Structs may be embedded or recursive. Nil and empty stay apart under omitempty too. A type
 // defined from time.Time is kept as that is, and UTC stays UTC. A process shares 4,096 time
@@ -24,19 +24,21 @@
 //
 // An any keeps the type of Go's basic types, of what encoding/json decodes into, of time.Time,
 // time.Duration, big.Int, net.IP, netip.Addr and netip.Prefix, and of pointers, slices, maps
-// and arrays of those. An array may take 256 bytes, and a larger one is not cached. Nor is a
+// and arrays of those. An array may take 256 bytes, and a larger one stays in L1. So does a
 // decimal or a UUID in an any. A process knows 4,096 such types, and further ones are misses.
 //
 // A map finds a time.Time key by the address of its zone. A key in a zone of your own comes
 // back with the *time.Location that this cache last stored such a key with, in this process;
 // until it has, the entry is a miss. So is an entry with keys in time.Local, where that differs
-// from the writer's. A map with two Locations for one zone is not cached.
+// from the writer's. A map with two Locations for one zone stays in L1.
 //
 // # Marshalers
 //
 // Among msgpack, binary and text marshalers, those with value receivers come first. A generic
 // struct with no exported field, such as GORM's JSONType[T], is written by its unexported fields
-// where they can be encoded whole, and its layout is part of an entry's fingerprint.
+// where they can be encoded whole, and its layout is part of an entry's fingerprint. That is done
+// only if its MarshalJSON or Value shows its contents as they are. If that masks or encrypts them,
+// the value stays in L1, as does a struct that has MarshalText without UnmarshalText.
 //
 // The comparison reads unexported fields, under the struct's mutex if it has one. It does not
 // ask a type's Equal, which may overlook a loss.
@@ -51,8 +53,7 @@
 //
 //   - A func, channel, complex number, uintptr or unsafe.Pointer. Tag it `msgpack:"-"`.
 //   - An interface with methods, error included. Use a concrete type, or a code and a message.
-//   - A struct with only unexported fields and no marshaler, such as sync.Mutex. Tag it, or give
-//     it marshalers.
+//   - A connection in an exported field, such as a *sql.DB. Tag it, or unexport it.
 //   - An embedded unexported type that is not a plain struct, a struct that embeds itself, and an
 //     inherited EncodeMsgpack beside other fields. Name the field.
 //   - Two fields with one msgpack name, or the intern option. Change the tag.
@@ -63,8 +64,8 @@
 // The codecs' names are msgpack, json, raw and snappy(inner). Snappy writes 0x00 and inner's
 // bytes, or 0x01 and one Snappy block of them.
 //
-// Msgpack writes a struct as a map from field names, what a text or binary marshaler gives as
-// bin, and what gob or JSON gives as str. A time is extension -67, whose format is in
+// Msgpack writes a struct as a map from field names, what a marshaler gives as bin, and what
+// gob, JSON or the MarshalText of a struct with exported fields gives as str. A time is extension -67, whose format is in
 // internal/zone. A value in an any whose type MessagePack does not tell is an array of
 // extension -68, which holds the type's name, and the value. It also reads all that the msgpack
 // library writes. Called directly, or from a codec of your own, it writes a time in time.Local

@@ -42,6 +42,7 @@ func buildRelease(t *testing.T, commit string) string {
 	redistest.Must(t, err)
 	checkout := t.TempDir()
 	redistest.Must(t, os.CopyFS(checkout, files))
+	redistest.Must(t, os.RemoveAll(filepath.Join(checkout, instanceSource)))
 	redistest.Must(t, os.CopyFS(filepath.Join(checkout, instanceSource), os.DirFS(filepath.Join(root, instanceSource))))
 	return build(t, checkout)
 }

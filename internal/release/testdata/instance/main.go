@@ -1,5 +1,5 @@
 // Command instance is built once with each release. It takes a Redis address, and answers
-// the lines "get KEY", "hold KEY", "set KEY", "delete KEY", "clear", "lock KIND" and "unlock" with a line each.
+// the lines "get KEY", "hold KEY", "set KEY", "delete KEY", "clear", "value KIND", "lock KIND" and "unlock" with a line each.
 package main
 
 import (
@@ -66,6 +66,12 @@ func main() {
 			continue
 		case "set":
 			fmt.Println(people.Set(ctx, key{"t", name}, person{Audit: &Audit{"Set"}}))
+			continue
+		case "value":
+			fresh, err := cache.NewClient(rdb, cache.ClientOptions{Timeout: 20 * time.Second, Logger: logger}) // Its L1 is empty.
+			check(err)
+			fmt.Println(readValue(fresh, name))
+			check(fresh.Close())
 			continue
 		case "clear":
 			fmt.Println(people.Clear(ctx))

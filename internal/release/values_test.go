@@ -1,0 +1,41 @@
+package release
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/corral/corral/internal/redistest"
+)
+
+// lastRelease wrote format 2 without checking that a value comes back whole.
+const lastRelease = "81049aa"
+
+func TestThisReleaseAndTheLastShareValues(t *testing.T) {
+	r := redistest.Real(t)
+	old, next := start(t, buildRelease(t, lastRelease), r, "UTC"), start(t, build(t, root), r, "UTC")
+
+	// What the last release stored rightly stays a hit.
+	for kind, value := range map[string]string{"mutex": "&{1 {{} {0 0}}}", "number-in-any": "[1]"} {
+		old.expect("value "+kind, "1 loads, "+value)
+		next.expect("value "+kind, "0 loads, "+value)
+	}
+
+	// What it has changed is a miss.
+	old.expect("value unexported", "1 loads, {1 0}")
+	next.expect("value unexported", "1 loads, {1 1999}")
+	old.expect("value struct-in-any", "1 loads, [map[By:Ada]]")
+	next.expect("value struct-in-any", "1 loads, [{Ada}]")
+
+	// What it may have changed, or has laid open, is loaded once more. The fleet then settles.
+	for kind, value := range map[string]string{
+		"unexported-zero": "{1 0}", "map-in-any": "[map[By:Ada]]", "encrypted": "{a-secret}", "dated": "a-secret",
+	} {
+		old.expect("value "+kind, "1 loads, "+value)
+		next.expect("value "+kind, "1 loads, "+value)
+		for _, in := range []*instance{old, next, old} {
+			in.expect("value "+kind, "0 loads, "+value)
+		}
+	}
+	stored := r.Servers[0].Admin.Get(t.Context(), "corral:{encrypted:1}").Val()
+	redistest.Equal(t, "the plain text is left in Redis", stored == "" || strings.Contains(stored, "a-secret"), false)
+}
