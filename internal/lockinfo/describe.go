@@ -18,6 +18,7 @@ import (
 const (
 	maxFields     = 10_001 // the readers that are read at once, and the mode
 	maxOwnerBytes = 256
+	maxHolds      = 1000 // of one reader, whose leases are read
 )
 
 var (
@@ -128,21 +129,28 @@ func (i *Info) takeSides() {
 	slices.SortFunc(i.Holders, func(a, b Holder) int { return cmp.Or(cmp.Compare(b.Side, a.Side), cmp.Compare(a.ID, b.ID)) })
 }
 
-// readLeases gives each reader the time left of its latest hold.
+// readLeases gives each reader the time left of its longest hold. Each of a Java reader's
+// re-entries has a lease of its own.
 func (i *Info) readLeases(ctx context.Context, rdb redis.UniversalClient, n lockname.Name) error {
-	var readers []*Holder
+	var readerOf []*Holder // for each marker
 	keys := []string{n.Key}
-	for at, h := range i.Holders {
-		if h.Side == Read {
-			readers, keys = append(readers, &i.Holders[at]), append(keys, n.Marker(h.ID, strconv.FormatInt(h.Count, 10)))
+	for at := range i.Holders {
+		reader := &i.Holders[at]
+		if reader.Side != Read {
+			continue
+		}
+		reader.Left = 0
+		for hold := range min(reader.Count, maxHolds) {
+			readerOf = append(readerOf, reader)
+			keys = append(keys, n.Marker(reader.ID, strconv.FormatInt(hold+1, 10)))
 		}
 	}
-	if len(readers) == 0 {
+	if len(readerOf) == 0 {
 		return nil
 	}
 	left, err := rdb.Eval(ctx, markersLua, keys).Int64Slice()
-	for at := range min(len(left), len(readers)) {
-		readers[at].Left = timeLeft(left[at])
+	for at := range min(len(left), len(readerOf)) {
+		readerOf[at].Left = max(readerOf[at].Left, timeLeft(left[at]))
 	}
 	return err
 }

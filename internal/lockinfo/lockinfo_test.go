@@ -211,6 +211,28 @@ func TestJavaIsToldFromGo(t *testing.T) {
 	})
 }
 
+func TestReaderShowsItsLongestHold(t *testing.T) {
+	EachTopology(t, func(t *testing.T, r *Redis) {
+		// A hold with no lease here has run out.
+		for _, leases := range [][]time.Duration{{time.Hour, 0}, {time.Hour, time.Minute}, {0, time.Hour, time.Minute}} {
+			s := newScene(t, r)
+			s.javaHolds("mode", "read", java, len(leases))
+			for i, lease := range leases {
+				if lease > 0 {
+					s.rdb.Set(ctx, fmt.Sprintf("{%s}:%s:rwlock_timeout:%d", s.name, java, i+1), 1, lease)
+				}
+			}
+			info, err := Describe(ctx, s.rdb, s.name)
+			Must(t, err)
+			Equal(t, "time left", info.Holders[0].Left.Round(10*time.Minute), time.Hour)
+		}
+
+		s := newScene(t, r)
+		s.javaHolds("mode", "read", java, 1<<40)
+		s.shows("read java*1099511627776 (read) (over)") // it reads only so many markers
+	})
+}
+
 func TestOtherDataIsNotTakenForALock(t *testing.T) {
 	r := Start(t)
 	for _, c := range []struct {
