@@ -3,7 +3,8 @@
 -- ARGV  1 the operation, 2 the owner, 3 milliseconds, 4 one more, and for all that publish:
 --       5 the channel, 6 '1' to publish on the sharded channel too
 --   acquire  3 is the lease, 4 the kind's own.
---            Reply the fencing token as a string, or '0'; if it is taken, the ms until it may be free, or below 0
+--            Reply the fencing token as a string, or '0'; if it is taken, the ms until it may be free, or below 0.
+--            A kind whose waiters take turns replies {those ms, 'foreign'} if the holder is not Corral's
 --   release  3 is how long the lock is to stay taken, 4 the latch's life. To offer the lock to a waiter:
 --            7 that heir, 8 its lease, 9 the channel that Corral's listeners are counted on; its latch ends KEYS.
 --            Reply the subscribers told, NOT_HELD if the owner did not hold it, or what the heir's acquire would
@@ -30,7 +31,10 @@ if over or operation == 'peek' then
 end
 
 -- Every acquire that fails returns through this.
-local function taken(left) return writeRefusal(LATCH) or left end
+local function taken(left, foreign) return writeRefusal(LATCH) or foreign and {left, 'foreign'} or left end
+
+-- Reports whether a holder or waiter is Corral's, by the form of its Client's id. Java's is a UUID.
+local function isCorrals(id) return string.find(id, '^[A-Z2-7]+:') ~= nil end
 
 -- A user without channel rights must still be able to unlock.
 local function publish(to, payload)

@@ -26,9 +26,16 @@ type wait struct {
 	ctx       context.Context
 	began     mono.Time
 	contended bool // it did not get the lock at once
+	// letGoAt is when a Multi stops waiting for a member, so as to release those that it holds.
+	letGoAt mono.Time
 }
 
 func (w *wait) left() time.Duration { return w.began.Add(w.maxWait).Sub(mono.Now()) }
+
+// sleepLeft returns how long the caller may still sleep for the member that it is taking.
+func (w *wait) sleepLeft() time.Duration {
+	return min(w.began.Add(w.maxWait), w.letGoAt).Sub(mono.Now())
+}
 
 // gaveUp returns err, joined with the context's error if that is what ended the wait.
 func (w *wait) gaveUp(err error) error {
@@ -93,7 +100,7 @@ func (ct *contender) contend(s *share) bool {
 		woken, yield := ct.queue.next(ct.kind.inTurns) // before the try, so that no message falls in between
 		if g := ct.inheritance(); g != nil && ct.canUse(g) {
 			return newHold(ct.acquisition, *g, ct.terms, s)
-		} else if g == nil && yield > 0 && yield < ct.left() {
+		} else if g == nil && yield > 0 && yield < ct.sleepLeft() {
 			if !ct.sleep(woken, yield) {
 				return false
 			}
@@ -133,7 +140,7 @@ func (ct *contender) awaitTurn(turn chan struct{}) bool {
 // sleep waits for woken or for pause to pass. It returns false if the wait is over.
 func (ct *contender) sleep(woken <-chan struct{}, pause time.Duration) bool {
 	ct.contended = true
-	left := ct.left()
+	left := ct.sleepLeft()
 	timer := time.NewTimer(min(pause, left))
 	defer timer.Stop()
 	select {
@@ -222,6 +229,9 @@ func (ct *contender) try(s *share) bool {
 	}
 	if ct.queue != nil {
 		ct.queue.noteTry(ct.lastErr, sent)
+		if heldByAnotherProgram(op) {
+			ct.queue.noteForeignHolder()
+		}
 	}
 	return granted && err == nil && newHold(ct.acquisition, grant{token: n, sent: sent, streak: ct.streak()}, ct.terms, s)
 }

@@ -28,6 +28,10 @@
 // other listening Client has had a turn. That needs Redis's count of listeners, so it is
 // weaker without channel rights, and on a Cluster older than Redis 7.
 //
+// That count lacks Java waiters that subscribe on a replica, or on another node of a Cluster.
+// Where there can be any, a Client that keeps a lock busy pauses for them for a fortieth of
+// the time, and after every release while they take the lock in those pauses.
+//
 // # Handing over
 //
 // A release can give the lock straight to the next waiter, which saves that one a round trip.
@@ -37,10 +41,10 @@
 // row within 50ms, after which it is released to all.
 //
 // Nothing is handed over while a Java waiter or an older Corral listens for the lock, nor on
-// Cluster or without PUBSUB NUMSUB, where that cannot be seen. Waiters that only poll, such
-// as bsm/redislock's, cannot be seen either: a busy lock is free for them after every fifth
-// hold at least. Where there are replicas, the new holder still asks once, to have its grant
-// acknowledged.
+// Cluster or without PUBSUB NUMSUB, where that cannot be seen, nor before a pause for
+// uncounted Java waiters. Waiters that only poll, such as bsm/redislock's, cannot be seen
+// either: a busy lock is free for them after every fifth hold at least. Where there are
+// replicas, the new holder still asks once, to have its grant acknowledged.
 //
 // # In Redis
 //
@@ -54,7 +58,8 @@
 //
 //	redisson_lock_token:T              the fencing counter
 //	redisson_lock_queue:T              a fair lock's waiters
-//	redisson_lock_timeout:T            their deadlines
+//	redisson_lock_timeout:T            their deadlines; a Go waiter's ends in .5, which shows
+//	                                   which Java waiters have inherited it
 //	T:<owner>:rwlock_timeout:<n>       the lease of one read hold
 //	redisson_lock__channel:T           releases, to all
 //	redisson_lock__channel:T:<owner>   releases, to one fair waiter
@@ -67,7 +72,8 @@
 //	corral_lock_alive:T                the deadlines of Go waiters in a fair queue
 //	corral_lock_tickets:T:<name>       their order
 //	corral_lock_ends:T:<name>          when each Go hold of a read-write lock ends, so that a
-//	                                   release need not look at every reader
+//	                                   release need not look at every reader, and a hold that
+//	                                   Java has cut short can be restored
 //	corral_lock_wanted:T:<name>        the writer that waits for readers, for 4s after its last look
 //	corral_lock_instance:<client>      Options.Instance, with a TTL that outlasts the Client's locks
 //	corral_lock__channel:T             releases of a Simple lock

@@ -7,13 +7,6 @@
 -- "<channel>:<client>" for "<owner> 0", or "<owner> handed <its deadline>" if the lock is now its own
 -- until then. The rest: common.lua.
 
-local function tell(waiter, news) return publish(channel .. ':' .. string.match(waiter, '^[^:]*'), waiter .. ' ' .. news) end
-
-local function wake(waiter)
-  if score(TICKETS, waiter) then return tell(waiter, '0') end
-  return publish(channel .. ':' .. waiter, '0')
-end
-
 if operation == 'acquire' then
   if call('HEXISTS', LOCK, owner) == 0 then
     local first, left = head(), call('PTTL', LOCK)
@@ -47,8 +40,14 @@ end
 
 local held = (operation == 'release' and try('HEXISTS', LOCK, owner) == 1) or (operation == 'force' and call('HLEN', LOCK) > 0)
 local wasHead = not held and call('LINDEX', QUEUE, 0) == owner
-if held then free(LOCK) else dequeue(owner) end
-local waiter, alive = head()
+if operation == 'force' then
+  dropDeadJavaWaiters(not held)
+elseif not held then
+  correctInherited()
+  dequeue(owner)
+end
+local waiter, alive = head() -- while the lock still shows the lease that Java's waiters sleep for
+if held then free(LOCK) end
 if waiter and not (held and operation == 'release' and ms == '0' and alive and handTo(waiter, alive)) then
   -- A new head with a ticket must start to listen for Java, even while the lock is held.
   if held or wasHead and score(TICKETS, waiter) or call('EXISTS', LOCK) == 0 then wake(waiter) end

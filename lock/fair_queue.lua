@@ -15,6 +15,15 @@ local function highest(key) return tonumber(try('ZRANGE', key, -1, -1, 'WITHSCOR
 
 local function ticketed(rank) return try('ZRANGE', TICKETS, rank, rank)[1] end
 
+local function clientOf(waiter) return string.match(waiter, '^[^:]*') end
+
+local function tell(waiter, news) return publish(channel .. ':' .. clientOf(waiter), waiter .. ' ' .. news) end
+
+local function wake(waiter)
+  if score(TICKETS, waiter) then return tell(waiter, '0') end
+  return publish(channel .. ':' .. waiter, '0')
+end
+
 -- Java gives these keys no expiry, and does not renew ours. So it leaves time for those who join later.
 local function outlast(deadline, anew)
   local life = math.max(highest(DEADLINES), deadline) - now + OUTLAST
@@ -37,6 +46,42 @@ local function dequeue(waiter)
   untick(waiter)
 end
 
+-- A Go waiter's entry in DEADLINES ends in half a millisecond. A Java waiter that joins adds its own
+-- wait to the last waiter's deadline, so the half shows that it has inherited one of ours.
+local function marked(deadline) return whole(deadline) .. '.5' end
+
+local function hasInherited(waiter) return not isCorrals(waiter) and (score(DEADLINES, waiter) or 0) % 1 ~= 0 end
+
+-- Our deadlines are no base for Java's. They can be minutes too late (see cover), and then a Java
+-- waiter that dies blocks the queue. They can be too early for one that sleeps until the holder's
+-- lease ends, and then Java drops it without waking it. So the newest waiters get the deadlines that
+-- they would have among Java's alone. This must run before a Go waiter's deadline changes or goes.
+local function correctInherited()
+  local last = call('LINDEX', QUEUE, -1)
+  if not last or not hasInherited(last) then return end
+  local waiters = call('LRANGE', QUEUE, 0, -1)
+  local from = #waiters
+  while from > 1 and hasInherited(waiters[from - 1]) do from = from - 1 end
+  local javaAhead = from - 1
+  while javaAhead > 0 and isCorrals(waiters[javaAhead]) do javaAhead = javaAhead - 1 end
+
+  local inherited = javaAhead < from - 1 and score(DEADLINES, waiters[from - 1])
+  local corrected = javaAhead > 0 and score(DEADLINES, waiters[javaAhead]) or 0
+  local leaseEnd = now + math.max(call('PTTL', LOCK), 0)
+  for i = from, #waiters do
+    local deadline = score(DEADLINES, waiters[i])
+    if inherited and deadline > inherited then
+      local wait = deadline - inherited
+      -- A wait below Java's default is a tryLock's, which does not sleep beyond it.
+      corrected = math.max(corrected, wait < JAVA_ALLOWANCE and now or leaseEnd) + wait
+    else -- the Go waiter has gone, and with it the means to tell this one's wait
+      corrected = deadline
+    end
+    inherited = deadline
+    call('ZADD', DEADLINES, whole(corrected), waiters[i])
+  end
+end
+
 -- Puts back the live waiters that Java has taken for dead. It drops only heads, so they have the first tickets,
 -- from waiter's on. Returns true if anything has changed.
 local function restore(waiter)
@@ -49,7 +94,7 @@ local function restore(waiter)
   end
   for i = #dropped, 1, -1 do
     call('LPUSH', QUEUE, dropped[i][1])
-    call('ZADD', DEADLINES, whole(dropped[i][2]), dropped[i][1])
+    call('ZADD', DEADLINES, marked(dropped[i][2]), dropped[i][1])
   end
   if #dropped > 0 then outlast(now, true) end
   return changed
@@ -58,14 +103,30 @@ end
 -- Drops dead waiters from the front. Returns the first live one and, if it has a ticket, its deadline.
 local function head()
   local waiter, first = call('LINDEX', QUEUE, 0), ticketed(0)
+  if waiter then correctInherited() end
   if first and first ~= waiter and restore(first) then waiter, first = call('LINDEX', QUEUE, 0), ticketed(0) end
   while waiter do
     local alive = score(ALIVE, waiter)
     if waiter == owner or (alive or score(DEADLINES, waiter) or 0) > now then return waiter, waiter == first and alive end
+    wake(waiter) -- if it is only asleep, it joins again
     dequeue(waiter)
     waiter, first = call('LINDEX', QUEUE, 0), ticketed(0)
   end
   call('DEL', ALIVE) -- Java drops waiters without knowing of this key
+end
+
+-- Drops the Java waiters that seem dead, wherever they stand: those that do not listen, and all of a
+-- client whose waiter has left the free lock untaken, as a lost machine stays subscribed for minutes.
+-- Each is woken, so one that is alive but listens on another node joins again.
+local function dropDeadJavaWaiters(lockWasFree)
+  local first = head()
+  if not first then return end
+  for _, waiter in ipairs(call('LRANGE', QUEUE, 0, -1)) do
+    if not isCorrals(waiter) then
+      local listeners = wake(waiter)
+      if listeners == 0 or lockWasFree and clientOf(waiter) == clientOf(first) then dequeue(waiter) end
+    end
+  end
 end
 
 local function rankOf(ticket) return call('ZCOUNT', TICKETS, '-inf', '(' .. whole(ticket)) end
@@ -101,9 +162,9 @@ end
 local function stay(ticket)
   local deadline, alive = score(DEADLINES, owner), now + ALLOWANCE
   ticket = not deadline and join(ticket) or ticket or score(TICKETS, owner) or 0
-  local covered, amongOurs = cover(ticket, deadline and deadline - (score(ALIVE, owner) or deadline))
+  local covered, amongOurs = cover(ticket, deadline and math.floor(deadline - (score(ALIVE, owner) or deadline)))
   covered = alive + covered
-  local anew = call('ZADD', ALIVE, whole(alive), owner) + call('ZADD', DEADLINES, whole(covered), owner) > 0
+  local anew = call('ZADD', ALIVE, whole(alive), owner) + call('ZADD', DEADLINES, marked(covered), owner) > 0
   outlast(covered, anew and not amongOurs) -- those ahead have made the keys
   return ticket, alive, amongOurs and 1 or 0
 end

@@ -18,6 +18,7 @@ type hold struct {
 	acquisition
 	token  int64
 	streak streak
+	since  mono.Time // when the grant arrived
 
 	mu        sync.Mutex
 	watch     *watchdog.Hold
@@ -30,7 +31,7 @@ type hold struct {
 // newHold gives s the lock that Redis granted to a.
 func newHold(a acquisition, g grant, t terms, s *share) bool {
 	c := a.client
-	h := &hold{acquisition: a, token: g.token, streak: g.streak, shares: []*share{s}}
+	h := &hold{acquisition: a, token: g.token, streak: g.streak, since: mono.Now(), shares: []*share{s}}
 	if h.streak.passes == 0 {
 		h.streak.since = g.sent
 	}
@@ -52,8 +53,10 @@ func newHold(a acquisition, g grant, t terms, s *share) bool {
 	case t.fixed:
 		h.watch = c.watchdog.Watch(t.lease, g.sent, link.Op{}, lost)
 		if renew.Call = &c.uphold; a.kind.shared {
-			h.upheld = c.watchdog.Watch(c.opts.Lease, g.sent, renew, lost)
+			h.upheld = c.watchReader(g.sent, renew, lost)
 		}
+	case a.kind.shared:
+		h.watch = c.watchReader(g.sent, renew, lost)
 	default:
 		h.watch = c.watchdog.Watch(c.opts.Lease, g.sent, renew, lost)
 	}
@@ -113,8 +116,9 @@ func (h *hold) leave(s *share, wasUsed bool, keepUntil mono.Time) (err error) {
 			stood = h.upheld.Stop() && stood
 		}
 		h.forget()
+		probe := h.mayHaveUnseenWaiters() && h.client.queues.planRelease(h.queueKey(), h.since)
 		var heir *heir
-		if keepUntil <= mono.Now() {
+		if keepUntil <= mono.Now() && !probe {
 			heir = h.chooseHeir()
 		}
 		var held bool

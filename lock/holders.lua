@@ -1,7 +1,7 @@
 -- holders.lua: what the two sides of Redisson's read-write lock share. The lock is a hash of its mode and
 -- its holders, with a marker key for each read hold that carries that hold's own lease.
--- KEYS  3 when each of our holds ends, which spares a release the markers; 4 the writer that waits for
---       readers; then markers. Arguments and replies: common.lua.
+-- KEYS  3 when each of our holds ends, which Java cannot change, and which spares a release the markers;
+--       4 the writer that waits for readers; then markers. Arguments and replies: common.lua.
 
 local ENDS, WANTED = KEYS[3], KEYS[4]
 local SLACK = 100 -- ms by which the lock may outlast its holders
@@ -27,9 +27,12 @@ end
 local function holdFor()
   local left = call('PTTL', LOCK)
   if left < tonumber(ms) then call('PEXPIRE', LOCK, ms) end
-  if not lastEnd() then return end
-  call('ZADD', ENDS, string.format('%.0f', now() + ms), owner)
-  call('PEXPIRE', ENDS, string.format('%.0f', math.max(left, ms + 0)))
+  local last = lastEnd()
+  if not last then return end
+  local at = now()
+  call('ZADD', ENDS, string.format('%.0f', at + ms), owner)
+  -- Java may have cut the lock's expiry short, so that alone does not say how long ENDS is needed.
+  call('PEXPIRE', ENDS, string.format('%.0f', math.max(left, ms + 0, last - at)))
 end
 
 -- Forgets our holds that have ended. Returns true if the writer's was one.

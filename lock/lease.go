@@ -107,7 +107,7 @@ func (s *share) reenter(outer *share, w *wait) error {
 			return nil
 		case <-w.ctx.Done():
 			return w.gaveUp(ErrNotAcquired)
-		case <-time.After(w.left()):
+		case <-time.After(w.sleepLeft()):
 			return ErrNotAcquired
 		}
 	}

@@ -5,12 +5,27 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
+
+	"github.com/corral/corral/internal/mono"
+)
+
+const (
+	// firstPatience is how long a Multi first waits for a member while it holds others.
+	firstPatience = 1500 * time.Millisecond
+	// outOfOrderPatience replaces it for a member that comes before one that is held. It is short
+	// because another Multi may hold that member, and be waiting for ours.
+	outOfOrderPatience = 100 * time.Millisecond
 )
 
 // Multi returns a lock that takes all of locks or none, as Redisson's getMultiLock
 // does. It takes them in name order, so two Multis cannot deadlock, and merges
 // duplicates. Locks of one name on several Clients are taken in the order given.
 // It can be re-entered if all its members can.
+//
+// Other code may take the same locks in another order. So if a member stays taken for
+// 1.5s, Multi releases those that it holds, waits for that member alone, and then takes
+// the rest. The 1.5s double each time, so that busy members cannot keep it out for good.
 func Multi(locks ...*Mutex) *Mutex {
 	multi := new(Mutex)
 	for _, m := range locks {
@@ -41,4 +56,47 @@ func Multi(locks ...*Mutex) *Mutex {
 	}
 	multi.members = merged
 	return multi
+}
+
+// A round is one attempt to take all the members of a Mutex.
+type round struct {
+	first    int           // the member that is waited for with nothing held; the rest follow in order
+	patience time.Duration // how long each later member is waited for
+}
+
+// take adds the members to lease. If it fails, stoppedAt is the member that it could not get.
+func (r round) take(lease *Lease, w *wait) (stoppedAt int, err error) {
+	members := lease.mutex.members
+	w.letGoAt = mono.Forever
+	if err := lease.take(members[r.first], w); err != nil {
+		return r.first, err
+	}
+	for i, member := range members {
+		switch {
+		case i == r.first:
+			continue
+		case i < r.first:
+			w.letGoAt = mono.Now().Add(outOfOrderPatience)
+		default:
+			w.letGoAt = mono.Now().Add(r.patience)
+		}
+		if err := lease.take(member, w); err != nil {
+			return i, err
+		}
+	}
+	return 0, nil
+}
+
+// after returns the round that follows r, which has waited too long for the member stoppedAt.
+func (r round) after(stoppedAt int) round {
+	if stoppedAt < r.first {
+		return round{patience: r.patience} // back to name order, in which Multis do not collide
+	}
+	return round{first: stoppedAt, patience: min(2*r.patience, mono.Longest)}
+}
+
+// mustLetGo reports whether err ended only the wait for one member, and the call has time to go on.
+func (w *wait) mustLetGo(err error) bool {
+	mayPass := errors.Is(err, ErrNotAcquired) || errors.Is(err, ErrUnavailable)
+	return mayPass && mono.Now() >= w.letGoAt && w.left() > 0 && w.ctx.Err() == nil
 }

@@ -45,23 +45,24 @@ func (m *Mutex) takeAll(ctx context.Context, w *wait) (*Lease, error) {
 		}
 		defer member.client.tasks.Leave()
 	}
-	for {
+	for next := (round{patience: firstPatience}); ; {
 		lease := newLease(ctx, m)
-		var err error
-		for i := 0; i < len(m.members) && err == nil; i++ {
-			err = lease.take(m.members[i], w)
-		}
+		stoppedAt, err := next.take(lease, w)
 		if err == nil && (len(m.members) == 1 || lease.ctx.Err() == nil) {
 			lease.granted, lease.atLeast = mono.Now(), w.holdAtLeast
 			return lease, nil
 		}
-		lease.abandon()
-		if err != nil {
+		if err != nil && !w.mustLetGo(err) {
+			lease.abandon()
 			return nil, err
 		}
-		// A member ran out while a later one was waited for.
+		// The wait for a member was too long, or another ran out meanwhile.
+		lease.abandon()
 		if w.left() <= 0 || ctx.Err() != nil {
 			return nil, w.gaveUp(ErrNotAcquired)
+		}
+		if err != nil {
+			next = next.after(stoppedAt)
 		}
 	}
 }
@@ -128,6 +129,9 @@ func (m *Mutex) TryDo(ctx context.Context, fn func(context.Context) error, opts 
 
 // ForceUnlock frees the lock whoever has it, and reports whether anybody did. The
 // holder learns of it at its next renewal.
+//
+// Held or not, a Fair lock's queue also loses the Java waiters that seem dead. A live one
+// that is taken for dead, as when it listens on a replica, is woken and joins at the back.
 func (m *Mutex) ForceUnlock(ctx context.Context) (bool, error) {
 	held, _, err := m.each(ctx, func(c *calls) *link.Call { return &c.force })
 	return held, err

@@ -15,7 +15,7 @@ import (
 // Options configure a Client. The zero value of each is its default.
 type Options struct {
 	// Lease is how long a lock outlives its holder's process. The watchdog renews
-	// it every third of that. Default 30s.
+	// it every third of that, and a read lock at least every 10s. Default 30s.
 	Lease time.Duration
 	// Timeout is how long a call waits for a Redis that is silent, whatever the
 	// go-redis client's own settings. Default 3s.

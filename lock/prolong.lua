@@ -9,32 +9,41 @@ if refusal then return refusal end
 
 local lease, replies, now = tonumber(ARGV[1]), {}, nil
 
--- Returns how long key now has.
+local function whole(n) return string.format('%.0f', n) end
+
 local function prolong(key, ms)
-  local left = redis.call('PTTL', key)
-  if left >= ms then return left end
-  redis.call('PEXPIRE', key, string.format('%.0f', ms))
-  return ms
+  if redis.call('PTTL', key) < ms then redis.call('PEXPIRE', key, whole(ms)) end
 end
 
--- A Java reader's renewal sets the lock's expiry to its own lease, even if that is before ours ends.
+-- A Java reader's renewal gives its own lease to the lock and, up to Redisson 4.3, to every
+-- reader's marker. Java does not know of ends, so both are restored from that. Only under an ACL
+-- that keeps a hold out of ends does its marker count. Returns false if the hold is over.
 local function prolongReader(lock, marker, ends, owner)
-  local left = math.max(prolong(marker, math.max(lease, 1)), 1)
   if not now then
     local time = redis.call('TIME')
     now = time[1] * 1000 + math.floor(time[2] / 1000)
   end
-  redis.call('ZADD', ends, 'XX', string.format('%.0f', now + left), owner)
+  local recordedEnd = redis.call('ZSCORE', ends, owner)
+  local left = recordedEnd and recordedEnd - now or redis.call('PTTL', marker)
+  if left <= 0 then return false end
+  left = math.max(left, lease)
+  redis.call('SET', marker, '1', 'PX', whole(left))
+  redis.call('ZADD', ends, 'XX', whole(now + left), owner)
   prolong(ends, left)
   prolong(lock, left)
+  return true
 end
 
 for i = 1, #ARGV - 1 do
   local lock, latch, marker, ends = unpack(KEYS, 4 * i - 3, 4 * i)
   local owner = ARGV[i + 1]
   local held = (redis.pcall('HEXISTS', lock, owner) == 1 or redis.pcall('GET', lock) == owner) and
-    redis.call('EXISTS', latch) == 0 and (marker == lock or redis.call('EXISTS', marker) == 1)
-  if held and marker == lock then prolong(lock, lease) elseif held then prolongReader(lock, marker, ends, owner) end
+    redis.call('EXISTS', latch) == 0
+  if held and marker == lock then
+    prolong(lock, lease)
+  elseif held then
+    held = prolongReader(lock, marker, ends, owner)
+  end
   replies[i] = held and 1 or 0
 end
 return replies

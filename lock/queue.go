@@ -60,6 +60,7 @@ type localQueue struct {
 	heard, yieldUntil int64
 	others            int64
 	yieldPause        time.Duration
+	unseen            unseenWaiters
 }
 
 func (qs *localQueues) ofLocked(key queueKey) *localQueue {
@@ -104,7 +105,7 @@ func (q *localQueue) leave(turn chan struct{}) {
 func (q *localQueue) tidyLocked() {
 	switch {
 	case q.waiters > 0:
-	case !q.subscribed && q.others == 0:
+	case !q.subscribed && q.others == 0 && q.unseen.lastProbe == 0:
 		delete(q.all.byLock, q.key)
 	case q.cleanup != nil:
 		q.cleanup.Reset(emptyQueueLife)
@@ -191,7 +192,9 @@ func (q *localQueue) relayFrom(key queueKey, owner string) (stop func()) {
 func (q *localQueue) next(yields bool) (woken <-chan struct{}, yield time.Duration) {
 	q.all.mu.Lock()
 	defer q.all.mu.Unlock()
-	if yields && q.others > 0 && q.heard < q.yieldUntil {
+	if yields && q.unseen.probing {
+		yield = q.probeYieldLocked()
+	} else if yields && q.others > 0 && q.heard < q.yieldUntil {
 		yield = q.yieldPause
 	}
 	return q.woken.Next(), yield
@@ -206,8 +209,14 @@ func (qs *localQueues) beforeRelease(key queueKey) (heard int64) {
 	if q == nil {
 		return 0
 	}
-	q.yieldUntil = q.heard + qs.copies*(q.others+1)
+	q.startYieldingLocked(q.heard)
 	return q.heard
+}
+
+// startYieldingLocked has q yield until, after heard messages, it has heard its own release and one
+// of each other listener's.
+func (q *localQueue) startYieldingLocked(heard int64) {
+	q.yieldUntil = heard + q.all.copies*(q.others+1)
 }
 
 // afterRelease notes how many subscribers a release reached, and how long it took.
@@ -221,8 +230,9 @@ func (qs *localQueues) afterRelease(key queueKey, heard, told int64, trip time.D
 	if q.others = told; q.subscribed {
 		q.others = max(told-1, 0)
 	}
-	q.yieldUntil = heard + qs.copies*(q.others+1)
+	q.startYieldingLocked(heard)
 	q.yieldPause = time.Millisecond + 2*min(trip, 50*time.Millisecond)
+	q.unseen.pauseEnd = mono.Now().Add(q.probePause())
 	if q.heard == heard { // its message has not come, and may never
 		q.woken.Fire()
 	}

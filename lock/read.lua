@@ -20,13 +20,17 @@ end
 
 if operation == 'release' then
   local own = call('PTTL', MARKER)
+  if own == -2 then -- a Java reader's renewal may have made the marker expire before the hold
+    local left = (call('ZSCORE', ENDS, owner) or 0) - now()
+    if left > 0 then own = left end
+  end
   if ms == '0' then
     if call('HDEL', LOCK, owner) == 0 then return latch(NOT_HELD) end
     call('DEL', MARKER)
     call('ZREM', ENDS, owner)
   else
     if call('HEXISTS', LOCK, owner) == 0 then return latch(NOT_HELD) end
-    call('PEXPIRE', MARKER, ms)
+    call('SET', MARKER, '1', 'PX', ms)
     holdFor()
   end
   local news, needed = settle(own >= 0 and own)

@@ -4,8 +4,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/corral/corral/internal/link"
 	"github.com/corral/corral/internal/lockname"
 	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/watchdog"
 )
 
 const (
@@ -13,6 +15,8 @@ const (
 	givingWay = 3 * time.Second
 	// wantedFor is how long a writer's look keeps new readers out.
 	wantedFor = usualPoll + time.Second
+	// javaLease is Redisson's default lease, to which a Java reader's renewal cuts every read hold.
+	javaLease = 30 * time.Second
 )
 
 var (
@@ -60,6 +64,22 @@ func (readRules) acquireArgs(ct contender) []any {
 		right = "insist"
 	}
 	return []any{right, ct.channel, ct.client.link.MayBeCluster()}
+}
+
+// watchReader sends renew for a read hold often enough to undo a Java reader's renewal in time,
+// however long the Client's own Lease is.
+func (c *Client) watchReader(sent mono.Time, renew link.Op, lost func()) *watchdog.Hold {
+	return c.watchdog.WatchEvery(c.opts.Lease, min(c.opts.Lease, javaLease)/3, sent, renew, lost)
+}
+
+// upholdUntil goes on undoing Java's renewals for a read hold that was released under HoldAtLeast.
+func (a acquisition) upholdUntil(end mono.Time) {
+	c := a.client
+	keys := a.kind.renewedKeys(a.keys)
+	keys[1] = a.newAcquisition().keys[1] // the hold's own latch is set, which would stop the script
+	uphold := link.Op{Call: &c.uphold, Keys: keys, Args: []any{a.owner}}
+	watch := c.watchReader(mono.Now(), uphold, nil)
+	time.AfterFunc(end.Sub(mono.Now()), func() { watch.Stop() })
 }
 
 // ReadWrite returns the two sides of the same lock as Redisson's

@@ -5,7 +5,8 @@
 local COUNTER = KEYS[3]
 
 if operation == 'acquire' then
-  if call('HLEN', LOCK) == 0 then
+  local holders = call('HLEN', LOCK)
+  if holders == 0 then
     if COUNTER then
       local last = extra and (call('GET', COUNTER) or '0') -- tokens stay text: Lua would round them
       if last and (#last < #extra or #last == #extra and last < extra) then call('SET', COUNTER, extra) end
@@ -13,7 +14,8 @@ if operation == 'acquire' then
     end
     call('HSET', LOCK, owner, '1')
   elseif call('HEXISTS', LOCK, owner) == 0 then
-    return taken(call('PTTL', LOCK))
+    local holder = holders == 1 and try('HGETALL', LOCK)[1]
+    return taken(call('PTTL', LOCK), holder and not isCorrals(holder))
   end
   call('PEXPIRE', LOCK, ms)
   return COUNTER and call('GET', COUNTER) or '0'

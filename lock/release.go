@@ -26,6 +26,9 @@ func (a acquisition) release(keepUntil mono.Time, heir *heir) (held bool, err er
 	if keep > 0 {
 		a.client.nameplate.keepUntil(keepUntil)
 		a.tidyIn(keep + expiryMargin)
+		if a.kind.shared {
+			a.upholdUntil(keepUntil)
+		}
 	}
 	return held, err
 }

@@ -39,6 +39,9 @@ type replicaCount struct {
 // AwaitsReplicas reports whether a Replicated call may have a replica to wait for.
 func (l *Link) AwaitsReplicas() bool { return l.replicas.seen.Load() }
 
+// MayHaveReplicas reports whether a replica has been seen, or Redis has not been asked for any.
+func (l *Link) MayHaveReplicas() bool { return l.replicas.seen.Load() || !l.replicas.informed.Load() }
+
 func (l *Link) replicaWaitMillis() int64 {
 	return max(1, min(l.opts.ReplicaWait, l.opts.Timeout/2).Milliseconds()) // zero would wait for ever
 }

@@ -37,6 +37,7 @@ type Watchdog struct {
 type Hold struct {
 	dog   *Watchdog
 	lease time.Duration
+	every time.Duration // between renewals
 	renew link.Op
 	lost  func()
 
@@ -58,7 +59,12 @@ func New(l *link.Link) *Watchdog {
 // 1 while the lease stands, is sent every third of it; with no Call it is a fixed
 // lease. lost must not block. If it is nil, renewal goes on until Redis says no.
 func (w *Watchdog) Watch(lease time.Duration, sent mono.Time, renew link.Op, lost func()) *Hold {
-	h := &Hold{dog: w, lease: lease, renew: renew, lost: lost, index: -1}
+	return w.WatchEvery(lease, lease/3, sent, renew, lost)
+}
+
+// WatchEvery is Watch with its own time between renewals, which is a third of the lease at most.
+func (w *Watchdog) WatchEvery(lease, every time.Duration, sent mono.Time, renew link.Op, lost func()) *Hold {
+	h := &Hold{dog: w, lease: lease, every: every, renew: renew, lost: lost, index: -1}
 	h.confirm(sent)
 	return w.add(h)
 }
@@ -66,7 +72,7 @@ func (w *Watchdog) Watch(lease time.Duration, sent mono.Time, renew link.Op, los
 // WatchBrief is Watch for a lease that Redis has so far granted only for brief. It is renewed almost at once.
 func (w *Watchdog) WatchBrief(lease, brief time.Duration, sent mono.Time, renew link.Op, lost func()) *Hold {
 	return w.add(&Hold{
-		dog: w, lease: lease, renew: renew, lost: lost, index: -1,
+		dog: w, lease: lease, every: lease / 3, renew: renew, lost: lost, index: -1,
 		renewAt: mono.Now().Add(briefRenewal), lostAt: sent.Add(Usable(brief)),
 	})
 }
@@ -92,7 +98,7 @@ func Usable(lease time.Duration) time.Duration { return lease - min(lease/10, ma
 func (h *Hold) confirm(sent mono.Time) {
 	h.renewAt, h.lostAt = mono.Forever, max(h.lostAt, sent.Add(Usable(h.lease)))
 	if h.renew.Call != nil {
-		h.renewAt = sent.Add(h.lease / 3)
+		h.renewAt = sent.Add(h.every)
 	}
 	if h.lost == nil {
 		h.lostAt = mono.Forever
@@ -132,12 +138,12 @@ func (w *Watchdog) fire() {
 			lost = append(lost, heap.Pop(&w.holds).(*Hold))
 			continue
 		}
-		if h.renewAt > now.Add(h.lease/24) {
+		if h.renewAt > now.Add(h.every/8) {
 			break
 		}
 		op := h.renew
 		ops, holdOf[&op] = append(ops, &op), h
-		h.renewAt = now.Add(h.lease / 6) // again by then, should this one hang
+		h.renewAt = now.Add(h.every / 2) // again by then, should this one hang
 		heap.Fix(&w.holds, 0)
 	}
 	w.firesAt = mono.Forever
@@ -157,7 +163,7 @@ func (w *Watchdog) renew(ops []*link.Op, holdOf map[*link.Op]*Hold, sent mono.Ti
 		switch h := holdOf[op]; {
 		case h.index < 0:
 		case op.Err != nil:
-			h.renewAt = min(h.renewAt, mono.Now().Add(min(h.lease/12, maxRetryPause)))
+			h.renewAt = min(h.renewAt, mono.Now().Add(min(h.every/4, maxRetryPause)))
 			heap.Fix(&w.holds, h.index)
 		case op.Reply == int64(1):
 			h.confirm(sent)

@@ -1,0 +1,106 @@
+package lock_test
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	. "github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/lock"
+)
+
+// takeIfFree stands for the acquire of a Java thread that does not hold the lock.
+// KEYS  1 the lock
+// ARGV  the fields and values of its hash
+// Reply 1 if it has taken the lock, or else 0
+var takeIfFree = redis.NewScript(`
+if redis.call('HLEN', KEYS[1]) > 0 then return 0 end
+redis.call('HSET', KEYS[1], unpack(ARGV))
+return redis.call('PEXPIRE', KEYS[1], 30000)`)
+
+// javaTakesATurn locks, works and unlocks as Redisson does: it tries, subscribes on node, and tries
+// again at once and after each message.
+func (s *subject) javaTakesATurn(node *redis.PubSub, work time.Duration) {
+	fields, payload := []any{javaOwner, 1}, "0"
+	if s.kind == "write" {
+		fields, payload = []any{"mode", "write", javaOwner + ":write", 1}, "1"
+	}
+	try := func() bool { return takeIfFree.Run(ctx, s.admin, []string{s.name}, fields...).Val() == int64(1) }
+	if !try() {
+		Must(s.t, node.Subscribe(ctx, s.channel()))
+		for granted := false; !granted; granted = try() {
+			_, err := node.ReceiveTimeout(ctx, time.Minute)
+			Must(s.t, err)
+		}
+		Must(s.t, node.Unsubscribe(ctx, s.channel()))
+	}
+	time.Sleep(work)
+	unlock := s.admin.TxPipeline()
+	unlock.Del(ctx, s.name)
+	unlock.Publish(ctx, s.channel(), payload)
+	_, err := unlock.Exec(ctx)
+	Must(s.t, err)
+}
+
+// keepBusy has goroutines on each of several Clients take turns until the test ends, and counts the turns.
+func (s *subject) keepBusy(clients, goroutines int, work time.Duration) *atomic.Int64 {
+	var turns atomic.Int64
+	var workers sync.WaitGroup
+	running, stop := context.WithCancel(ctx)
+	for range clients {
+		_, m := s.node(lock.Options{})
+		for range goroutines {
+			workers.Go(func() {
+				for running.Err() == nil {
+					_ = m.Do(running, func(context.Context) error {
+						turns.Add(1)
+						time.Sleep(work)
+						return nil
+					})
+				}
+			})
+		}
+	}
+	s.t.Cleanup(func() {
+		stop()
+		workers.Wait()
+	})
+	Eventually(s.t, "the goroutines are at work", func() bool { return turns.Load() > 10 })
+	return &turns
+}
+
+func TestJavaWaiterOnAReplicaGetsItsShare(t *testing.T) {
+	const work, javaTurns = 5 * time.Millisecond, 20
+	r := Replicated(t)
+	for name, c := range map[string]struct {
+		kind                string
+		clients, goroutines int
+	}{
+		"a crowd":       {"reentrant", 1, 8},
+		"writers":       {"write", 1, 8},
+		"two Clients":   {"fenced", 2, 4},
+		"one goroutine": {"reentrant", 1, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSubject(t, r, c.kind)
+			replica := r.Servers[1].Admin.Subscribe(ctx)
+			defer replica.Close()
+			goTurns := s.keepBusy(c.clients, c.goroutines, work)
+			Eventually(t, "Java has about as many turns as each Client", func() bool {
+				before := goTurns.Load()
+				for range javaTurns {
+					s.javaTakesATurn(replica, work)
+					time.Sleep(work / 2) // so that Java waits for each turn, and does not just keep the lock
+					if goTurns.Load()-before > int64(c.clients*javaTurns*3/2) {
+						return false
+					}
+				}
+				return true
+			})
+		})
+	}
+}

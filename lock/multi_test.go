@@ -1,0 +1,81 @@
+package lock_test
+
+import (
+	"context"
+	"slices"
+	"testing"
+	"time"
+
+	. "github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/lock"
+)
+
+// A lockPair is two locks of one kind. Multi takes a before b.
+type lockPair struct {
+	a, b *subject
+	node *node // that runs the Multi
+}
+
+func newLockPair(t *testing.T, r *Redis, kind string) lockPair {
+	p := lockPair{newSubject(t, r, kind), newSubject(t, r, kind), newNode(t, r, lock.Options{})}
+	p.b.name = p.a.name + "b"
+	return p
+}
+
+func (p lockPair) multi() *lock.Mutex {
+	return lock.Multi(exclusiveKinds[p.b.kind](p.node, p.b.name), exclusiveKinds[p.a.kind](p.node, p.a.name))
+}
+
+func TestMultiLetsGoForOneWhoLocksInAnotherOrder(t *testing.T) {
+	EachTopology(t, func(t *testing.T, r *Redis) {
+		for _, kind := range []string{"simple", "reentrant", "fenced", "fair", "write"} {
+			t.Run(kind, func(t *testing.T) {
+				t.Parallel()
+				p := newLockPair(t, r, kind)
+				b := take(t, p.b.mutex())
+				multi := p.multi().LockAsync(ctx)
+				Eventually(t, "the Multi has a", p.a.exists)
+				a := take(t, p.a.mutex())
+
+				// Now the Multi gets b and not a, and must let go again.
+				asksForA := p.node.net.Capture(func(args []string) bool {
+					return operation("acquire")(args) && slices.Contains(args, p.a.name)
+				})
+				Must(t, b.Unlock(ctx))
+				Receive(t, asksForA.Reached())
+				Must(t, take(t, p.b.mutex()).Unlock(ctx))
+				Must(t, a.Unlock(ctx))
+				lease := granted(t, multi)
+				Equal(t, "it has both", p.a.exists() && p.b.exists(), true)
+				Must(t, lease.Unlock(ctx))
+				Equal(t, "it has either", p.a.exists() || p.b.exists(), false)
+			})
+		}
+	})
+}
+
+func TestMultiWakesJavaAsItLetsGo(t *testing.T) {
+	t.Parallel()
+	p := newLockPair(t, Real(t), "reentrant")
+	p.b.javaHolds(javaOwner, 1)
+	heard := p.a.javaListens(p.a.channel())
+	waiting, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	multi := p.multi().LockAsync(waiting)
+	heard("0")
+	Equal(t, "a is held while the Multi waits for b", p.a.exists(), false)
+	giveUp()
+	is(t, Receive(t, multi).Err, lock.ErrNotAcquired, context.Canceled)
+}
+
+func TestMultiWaitsOutItsWholeWait(t *testing.T) {
+	t.Parallel()
+	const wait = 2 * time.Second
+	p := newLockPair(t, Real(t), "reentrant")
+	p.b.javaHolds(javaOwner, 1)
+	began := time.Now()
+	_, err := p.multi().Lock(ctx, lock.Wait(wait))
+	is(t, err, lock.ErrNotAcquired)
+	Equal(t, "it gave up early", time.Since(began) < wait, false)
+	Equal(t, "a is held", p.a.exists(), false)
+}
