@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	. "github.com/corral/corral/internal/redistest"
 	"github.com/corral/corral/lock"
 )
@@ -58,6 +60,30 @@ func TestUnlockAsks(t *testing.T) {
 	Must(t, err)
 	s.pipe("Y\r\n", "unlock", "job").expect(0, "1 client listening", "unlocked")
 	Equal(t, "Java's wake-up", Receive(t, waiter.Channel()).Payload, "0")
+}
+
+func TestUnlockClearsADeadJavaWaiter(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, Real(t))
+	const queue, deadlines = "redisson_lock_queue:{job}", "redisson_lock_timeout:{job}"
+	for outcome, held := range map[string]bool{"unlocked": true, "nobody had it": false} {
+		if held {
+			s.lockAsJava("job", javaOwner+"0")
+		}
+		deadline := float64(time.Now().Add(330 * time.Second).UnixMilli())
+		Must(t, s.rdb.ZAdd(ctx, deadlines, redis.Z{Member: javaOwner, Score: deadline}).Err())
+		Must(t, s.rdb.RPush(ctx, queue, javaOwner).Err())
+		waiter := s.locks("web-1").Fair("job").LockAsync(ctx)
+		s.awaitLock("job", "web-1")
+
+		s.pipe("n\n", "unlock", "job").expect(1, "[y/N]", "left as it is")
+		Equal(t, "waiters after a no", s.rdb.LLen(ctx, queue).Val(), 2)
+		s.run("unlock", "-yes", "job").expect(0, outcome, "dead Java waiters")
+		result := Receive(t, waiter)
+		Must(t, result.Err)
+		Must(t, result.Lease.Unlock(ctx))
+	}
+	s.run("unlock", "job").expect(0, "nobody had it").lacks("queue")
 }
 
 func TestUnlockSparesData(t *testing.T) {

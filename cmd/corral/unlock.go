@@ -15,14 +15,16 @@ import (
 )
 
 type unlocked struct {
-	Freed bool       `json:"freed"`
-	Was   lockReport `json:"was"`
+	Freed bool `json:"freed"`
+	// QueueChecked means that the lock had a fair queue, which is now rid of dead Java waiters.
+	QueueChecked bool       `json:"queue_checked,omitempty"`
+	Was          lockReport `json:"was"`
 }
 
 func (s *session) unlock(ctx context.Context, operands []string) error {
 	info, err := s.describeLock(ctx, operands[0])
 	switch {
-	case err != nil || info.Kind == lockinfo.Free:
+	case err != nil || info.Idle():
 	case !s.yes:
 		info, err = s.confirm(ctx, info)
 	case info.Doubtful:
@@ -32,7 +34,8 @@ func (s *session) unlock(ctx context.Context, operands []string) error {
 		return err
 	}
 	result := unlocked{Was: lockReportOf(info)}
-	if info.Kind != lockinfo.Free {
+	if !info.Idle() {
+		result.QueueChecked = info.Kind == lockinfo.Fair || info.Kind == lockinfo.Free
 		if result.Freed, err = s.force(ctx, info); err != nil {
 			return err
 		}
@@ -43,7 +46,11 @@ func (s *session) unlock(ctx context.Context, operands []string) error {
 
 // confirm asks, and returns the lock as it is after the answer, which may have taken minutes.
 func (s *session) confirm(ctx context.Context, shown lockinfo.Info) (lockinfo.Info, error) {
-	fmt.Fprint(s.stderr, lockReportOf(shown).table(), "A holder that is alive goes on working until its next renewal. Force it? [y/N] ")
+	question := "A holder that is alive goes on working until its next renewal. Force it?"
+	if shown.Kind == lockinfo.Free {
+		question = "Nobody holds it. Drop the Java waiters that seem dead from its queue?"
+	}
+	fmt.Fprint(s.stderr, lockReportOf(shown).table(), question+" [y/N] ")
 	answer, _ := interruptible(ctx, func() (string, error) { return bufio.NewReader(io.LimitReader(s.stdin, 64)).ReadString('\n') })
 	if !isTerminal(s.stdin) || !strings.HasSuffix(answer, "\n") {
 		fmt.Fprintln(s.stderr)
@@ -71,8 +78,12 @@ func (s *session) force(ctx context.Context, info lockinfo.Info) (bool, error) {
 }
 
 func (u unlocked) table() table {
+	outcome := "nobody had it"
 	if u.Freed {
-		return table{{quote(u.Was.Name) + ": unlocked"}}
+		outcome = "unlocked"
 	}
-	return table{{quote(u.Was.Name) + ": nobody had it"}}
+	if u.QueueChecked {
+		outcome += "; any dead Java waiters were dropped from its queue"
+	}
+	return table{{quote(u.Was.Name) + ": " + outcome}}
 }

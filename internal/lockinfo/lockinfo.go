@@ -51,7 +51,8 @@ type Holder struct {
 	// Count is Java's holds, re-entries included. Corral counts those in its process, so its Count is always 1.
 	Count int64
 	Side  Kind // Read or Write, in a read-write lock; else empty
-	// Left is a reader's own lease, and else the lock's. It is zero for a reader that has run out and is still listed.
+	// Left is the longest lease among a reader's first 1,000 holds, and else the lock's. It is zero
+	// for a reader that has run out and is still listed.
 	Left time.Duration
 }
 
@@ -86,9 +87,15 @@ type Info struct {
 	InstanceErr error
 }
 
-// Mutex returns the lock whose ForceUnlock frees this one and wakes its waiters, or nil if it is Free or NotALock.
+// Idle reports whether nobody holds the lock and nobody stands in its fair queue.
+func (i Info) Idle() bool { return i.Kind == Free && i.QueueLength == 0 }
+
+// Mutex returns the lock whose ForceUnlock frees this one and wakes its waiters, or nil if it is Idle or NotALock.
 // That of Read ends every reader's hold, and that of Write also the writer's own read holds.
 func (i Info) Mutex(c *lock.Client) *lock.Mutex {
+	if i.Kind == Free && !i.Idle() {
+		return c.Fair(i.Name)
+	}
 	read, write := c.ReadWrite(i.Name)
 	return map[Kind]*lock.Mutex{
 		Simple: c.Simple(i.Name), Reentrant: c.Reentrant(i.Name), Fenced: c.Fenced(i.Name), Fair: c.Fair(i.Name), Read: read, Write: write,
