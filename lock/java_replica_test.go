@@ -35,6 +35,7 @@ func (s *subject) javaTakesATurn(node *redis.PubSub, work time.Duration) {
 		for granted := false; !granted; granted = try() {
 			_, err := node.ReceiveTimeout(ctx, time.Minute)
 			Must(s.t, err)
+			time.Sleep(time.Millisecond) // a Java thread wakes later than a goroutine beside the holder
 		}
 		Must(s.t, node.Unsubscribe(ctx, s.channel()))
 	}

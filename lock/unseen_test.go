@@ -53,11 +53,16 @@ func TestProbesAreRareUntilAnotherProgramTakesTheLock(t *testing.T) {
 
 func TestOnlyASlowHoldIsRemembered(t *testing.T) {
 	withQueues(t, func(t *testing.T, qs *localQueues, _ *fakeSubscription) {
+		queues := func() int {
+			qs.mu.Lock()
+			defer qs.mu.Unlock()
+			return len(qs.byLock)
+		}
 		qs.planRelease(key, mono.Now())
-		Equal(t, "queues after a quick hold", len(qs.byLock), 0)
+		Equal(t, "queues after a quick hold", queues(), 0)
 		qs.planRelease(key, mono.Now().Add(-slowHold))
-		Equal(t, "queues after a slow hold", len(qs.byLock), 1)
+		Equal(t, "queues after a slow hold", queues(), 1)
 		pass(emptyQueueLife)
-		Equal(t, "queues left", len(qs.byLock), 0)
+		Equal(t, "queues left", queues(), 0)
 	})
 }
