@@ -163,6 +163,7 @@ func (q *localQueue) wakeLocked(messages int64, message string) {
 	q.heard, q.message = q.heard+messages, message
 	q.woken.Fire()
 	if messages == 0 {
+		q.unseen.ownMessages = q.heard // what was published before this subscription will never come
 		for _, member := range q.members {
 			member.woken.Fire()
 		}
@@ -232,7 +233,7 @@ func (qs *localQueues) afterRelease(key queueKey, heard, told int64, trip time.D
 	}
 	q.startYieldingLocked(heard)
 	q.yieldPause = time.Millisecond + 2*min(trip, 50*time.Millisecond)
-	q.unseen.pauseEnd = mono.Now().Add(q.probePause())
+	q.noteReleaseLocked(heard)
 	if q.heard == heard { // its message has not come, and may never
 		q.woken.Fire()
 	}

@@ -32,6 +32,11 @@ type unseenWaiters struct {
 	lastProbe mono.Time // when the last probe began, or else the first release; zero before that
 	probing   bool      // the last release was a probe, and no other program has had the lock since
 	pauseEnd  mono.Time // of that probe, for a Client that has no counted listener to wait for
+
+	// The Client's own releases can be heard late, and must not pass for another program's. These
+	// are what the queue's count of messages will be once it has heard them.
+	ownMessages   int64 // for those that Redis has answered
+	probeMessages int64 // for those up to and including the probe
 }
 
 // mayHaveUnseenWaiters reports whether Java can wait for m where m's primary does not count it.
@@ -68,6 +73,7 @@ func (qs *localQueues) planRelease(key queueKey, heldSince mono.Time) (probe boo
 	if u.probing {
 		u.lastProbe = now
 		u.pauseEnd = mono.Forever // until the release has been answered
+		u.probeMessages = max(u.ownMessages, q.heard) + qs.copies
 		q.startYieldingLocked(q.heard)
 	}
 	q.tidyLocked()
@@ -80,17 +86,23 @@ func (q *localQueue) probePause() time.Duration {
 
 // probeYieldLocked returns how long q's first waiter is to pause during a probe.
 func (q *localQueue) probeYieldLocked() time.Duration {
-	extraRelease := q.heard > q.yieldUntil
 	switch {
-	case extraRelease && q.others == 0: // it was not ours, and no other Client listens
+	case q.others > 0 && q.heard > q.yieldUntil: // there has been one more release than listeners
+		return 0
+	case q.others > 0:
+		return q.probePause()
+	case q.heard > q.unseen.probeMessages: // a release was not ours, and no other Client listens
 		q.unseen.noteTurn()
 		return 0
-	case extraRelease:
-		return 0
-	case q.others == 0:
-		return min(q.probePause(), q.unseen.pauseEnd.Sub(mono.Now()))
 	}
-	return q.probePause()
+	return min(q.probePause(), q.unseen.pauseEnd.Sub(mono.Now()))
+}
+
+// noteReleaseLocked notes an announced release, before which q had heard so many messages.
+func (q *localQueue) noteReleaseLocked(heard int64) {
+	u := &q.unseen
+	u.ownMessages = max(u.ownMessages, heard) + q.all.copies
+	u.pauseEnd = mono.Now().Add(q.probePause())
 }
 
 // noteTurn records that another program has had the lock, which ends a probe.

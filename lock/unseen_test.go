@@ -51,6 +51,18 @@ func TestProbesAreRareUntilAnotherProgramTakesTheLock(t *testing.T) {
 	}
 }
 
+func TestOwnLateMessageIsNotTakenForAnotherProgram(t *testing.T) {
+	withQueues(t, func(t *testing.T, qs *localQueues, sub *fakeSubscription) {
+		q, _ := qs.join(key, true)
+		q.listen()
+		qs.afterRelease(key, qs.beforeRelease(key), 1, 0)
+		Equal(t, "a probe", releaseAfter(time.Second, qs, sub), true)
+		sub.Message("")
+		Equal(t, "it still pauses", yields(q), true)
+		Equal(t, "the next release is a probe", releaseAfter(time.Millisecond, qs, sub), false)
+	})
+}
+
 func TestOnlyASlowHoldIsRemembered(t *testing.T) {
 	withQueues(t, func(t *testing.T, qs *localQueues, _ *fakeSubscription) {
 		queues := func() int {
