@@ -28,6 +28,12 @@ type statusError int
 func (s statusError) Error() string        { return fmt.Sprint("status ", int(s)) }
 func (s statusError) Is(target error) bool { return s == 404 && target == cache.ErrNotFound } //nolint:errorlint // This is an Is method.
 
+// delegating answers for the error that it wraps.
+type delegating struct{ error }
+
+func (d delegating) Is(target error) bool { return errors.Is(d.error, target) }
+func (d delegating) Unwrap() error        { return d.error }
+
 func TestAbsenceJoinedWithAFailureIsAFailure(t *testing.T) {
 	f := oneServer(t)
 	a := f.start(options{NotFound: errNoRecord})
@@ -43,6 +49,7 @@ func TestAbsenceJoinedWithAFailureIsAFailure(t *testing.T) {
 		{fmt.Errorf("%w, and then %w", sql.ErrNoRows, errLoad), false},
 		{errors.Join(ofAnotherCache, errLoad), false},
 		{aggregate{sql.ErrNoRows, errLoad}, false},
+		{delegating{errors.Join(errLoad, sql.ErrNoRows)}, false},
 		{errors.Join(nil, sql.ErrNoRows), true},
 		{errors.Join(errNoRecord, fmt.Errorf("row: %w", sql.ErrNoRows)), true},
 		{fmt.Errorf("inner: %w", ofAnotherCache), true},

@@ -5,7 +5,9 @@ import (
 	"database/sql"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -21,6 +23,13 @@ type order struct {
 	cents int64
 }
 
+// A step has a method that connections have too.
+type step interface{ Exec() int }
+
+type addition struct{ N int }
+
+func (a *addition) Exec() int { return a.N }
+
 func TestUnexportedDataStaysInL1(t *testing.T) {
 	p := pair(t)
 	type money struct{ cents int64 }
@@ -33,10 +42,43 @@ func TestUnexportedDataStaysInL1(t *testing.T) {
 	valuetest.KeptLocally(p, struct{ seen map[string]bool }{map[string]bool{}}, ".seen")
 	valuetest.KeptLocally(p, struct{ at time.Time }{noon}, ".at")
 	valuetest.KeptLocally(p, struct{ text fmt.Stringer }{time.Second}, ".text")
+	valuetest.KeptLocally(p, struct{ steps []step }{[]step{&addition{3}}}, ".steps")
 	valuetest.KeptLocally(p, struct{ ByOwner map[*Base]int }{map[*Base]int{{ID: 1}: 1}}, ".ByOwner[]: it has a key with a pointer")
 	Equal(t, "values in the log", p.Log.Count("=1999")+p.Log.Count(" 1999"), 0)
 
 	valuetest.Kept(p, order{ID: 1})
+}
+
+func TestDataInAnAtomicPointerStaysInL1(t *testing.T) {
+	type settings struct{ Limit atomic.Pointer[int] }
+	v := new(settings)
+	v.Limit.Store(new(7))
+	for _, got := range valuetest.Reads(pair(t), cache.Options[int, *settings]{}, v).Values {
+		Equal(t, "a copy of the limit", got.Limit.Load() != v.Limit.Load() && *got.Limit.Load() == 7, true)
+	}
+}
+
+func TestAnEntryFromBeforeAnUnexportedFieldIsAMiss(t *testing.T) {
+	type before struct{ Extra any }
+	type after struct {
+		Extra any
+		cents int64
+	}
+	f := oneServer(t)
+	Must(t, newCache(t, f.start(options{}), "orders", cache.Options[int, before]{}).Set(ctx, 1, before{}))
+	got, err := newCache(t, f.start(options{}), "orders", cache.Options[int, after]{}).GetOrLoad(ctx, 1,
+		func(context.Context, int) (after, error) { return after{cents: 1999}, nil })
+	Must(t, err)
+	Equal(t, "cents", got.cents, 1999)
+}
+
+func TestAValueThatStaysLockedIsHandedOverUnread(t *testing.T) {
+	own := &registry{names: map[int]string{}}
+	own.mu.Lock()
+	r := valuetest.Reads(pair(t), cache.Options[int, *registry]{}, own)
+	Equal(t, "loads", r.Loads, 4)
+	Equal(t, "it is the loader's own", r.Values[0], own)
+	Equal(t, "the log says why", strings.Count(r.Log, "stays locked"), 1)
 }
 
 func TestACyclicValueStaysInL1(t *testing.T) {
@@ -139,11 +181,11 @@ type connection struct {
 	queries int
 }
 
-func (c *connection) Close() error {
+func (c *connection) Close() error { return nil }
+func (c *connection) Exec(string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.queries = 0
-	return nil
+	c.queries++
 }
 
 type (
@@ -192,6 +234,8 @@ type registry struct {
 	mu    sync.Mutex
 	names map[int]string
 }
+
+func (*registry) Close() error { return nil }
 
 // supportTicket has a Close method, and is data all the same.
 type supportTicket struct{ closed bool }

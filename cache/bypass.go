@@ -34,7 +34,8 @@ func (k *call[K, V]) bypass(ctx context.Context, reads []read[K, V]) error {
 	err := func() (err error) {
 		defer contain.Recover(&err)
 		return c.callLoader(ctx, k.source, keys, func(i int, v V, found bool) {
-			reads[i].entry = &entry[V]{value: c.entries.uncached(v), absent: !found}
+			reads[i].entry = &entry[V]{absent: !found}
+			c.entries.fillUncached(reads[i].entry, v)
 		})
 	}()
 	if done(err); err != nil {

@@ -72,6 +72,9 @@ func (k *call[K, V]) join(ctx context.Context, rd *read[K, V], m *miss[K, V]) *m
 		}
 		now := mono.Now()
 		since, reading := f.ReadSince()
+		if reading && now >= since.Add(c.opts.LoadTimeout) { // It is stuck, as in an unmarshaler that blocks.
+			return false
+		}
 		rd.vouched = c.view.Current(c.view.AsOf(), now) && now < c.view.Followed.Lapse()
 		return !reading || rd.vouched || now < since.Add(c.opts.MaxLag)
 	}

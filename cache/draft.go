@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"time"
@@ -89,15 +90,15 @@ func (m *entryMaker[K, V]) value(key K, v V, ownTTL *time.Duration) draft[V] {
 		d.err = fmt.Errorf("a value has %d tags, over the limit of %d", len(e.tags), store.MaxTags)
 	}
 	if d.ttl <= 0 || d.err != nil {
-		e.value = m.uncached(v)
+		m.fillUncached(e, v)
 		return d
 	}
 	m.encode(&d, &v, ownTTL != nil)
 	return d
 }
 
-// encode decides where v can be cached, and gives d's entry a value that shares no memory with v.
-// That is v as decoded again, if that has all of it, and else a copy.
+// encode decides where v can be cached, and fills in d's entry. The entry gets the decoded value if
+// nothing was lost on the way, and else a copy of v, so that the loader cannot change it.
 func (m *entryMaker[K, V]) encode(d *draft[V], v *V, ownTTL bool) {
 	const usualSize = 400
 	e := &d.item.Value
@@ -106,22 +107,35 @@ func (m *entryMaker[K, V]) encode(d *draft[V], v *V, ownTTL bool) {
 	d.encoded = encoded
 	switch {
 	case outcome == trip.Whole:
-	case outcome == trip.WithoutHandles, outcome == trip.LocalOnly && m.hasL1:
-		e.value = clone.With(clone.Stored, *v)
-		d.localOnly = err
+	case outcome == trip.WithoutHandles:
+		if withHandles, copied := clone.With(clone.Stored, *v); copied {
+			e.value = withHandles
+		}
+	case outcome == trip.LocalOnly && m.hasL1:
+		var copied bool
+		if e.value, copied = clone.With(clone.Stored, *v); copied {
+			d.localOnly = err
+		} else {
+			e.locked = true
+			d.err = errStaysLocked
+		}
 	default:
-		e.value = m.uncached(*v)
+		m.fillUncached(e, *v)
 		d.err = err
 	}
 }
 
-// uncached returns the value for an entry that only the callers of one load see. Each of them
-// copies it without taking its locks, so it must not be the loader's own.
-func (m *entryMaker[K, V]) uncached(v V) V {
-	if m.opts.Shared {
-		return v
+var errStaysLocked = errors.New("a value cannot be copied, because a mutex in it stays locked")
+
+// fillUncached gives v to an entry that only the callers of one load see. Each of them copies the
+// entry's value without taking its locks, so that must not be the loader's own.
+func (m *entryMaker[K, V]) fillUncached(e *entry[V], v V) {
+	e.value = v
+	if !m.opts.Shared {
+		var copied bool
+		e.value, copied = clone.With(clone.Detached, v)
+		e.locked = !copied
 	}
-	return clone.With(clone.Detached, v)
 }
 
 func (m *entryMaker[K, V]) jitter(ttl time.Duration) time.Duration {

@@ -22,6 +22,7 @@ type entry[V any] struct {
 	refreshAt atomic.Int64 // a mono.Time: from then on, a read starts a refresh
 	since     mono.Time    // its load began no earlier
 	absent    bool
+	locked    bool // value is the loader's own, which could not be copied
 	value     V
 
 	tick      atomic.Uint64 // a ledger.Tick: none of its tags was deleted up to then

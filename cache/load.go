@@ -166,7 +166,8 @@ func (c *Cache[K, V]) commit(flights []*flight.Flight[cargo[K, V]], drafts []dra
 	l = c.resultsOf(flights, drafts, l)
 	_ = c.l2.Finish(l)
 	for i, f := range flights {
-		// Each instance must load a value that stays out of Redis, and most do so without the lock.
+		// A value that stays out of Redis is kept even if it was loaded without the lock, because
+		// every instance must load it, and only one at a time can have the lock.
 		mayKeep := !f.Data.contested || drafts[i].localOnly != nil
 		c.flights.Land(f, c.settle(f, &drafts[i], &l.Results[i], mayKeep))
 	}

@@ -63,8 +63,8 @@ func (c *Cache[K, V]) setAll(ctx context.Context, values map[K]V, ownTTL *time.D
 	return cmp.Or(err, badInput)
 }
 
-// draftToSet takes a panic in Options.Tags or TTLFunc for a value that cannot be cached, so that
-// the older value is still removed.
+// draftToSet prepares v's entry. If Options.Tags or TTLFunc panics, the draft has that as its error,
+// so that the Set goes on to remove the older value.
 func (c *Cache[K, V]) draftToSet(key K, v V, ownTTL *time.Duration) (d draft[V]) {
 	defer func() {
 		if d.item == nil {

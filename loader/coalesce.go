@@ -78,7 +78,8 @@ func (c *coalescer[K, V]) get(ctx context.Context, key K) (v V, err error) {
 	if caller.Bypasses(ctx) {
 		return c.alone(ctx, key)
 	}
-	b := c.join(ctx, clone.With(clone.Strings, key)) // The batch goes on if this caller leaves.
+	key, _ = clone.With(clone.Strings, key) // The batch goes on if this caller leaves.
+	b := c.join(ctx, key)
 	select {
 	case <-b.done:
 	case <-ctx.Done():
@@ -91,7 +92,7 @@ func (c *coalescer[K, V]) get(ctx context.Context, key K) (v V, err error) {
 	caller.LoadOf(ctx).SetTTL(b.told.TTL())
 	v, err = find(ctx, b.values, key)
 	if b.keys[key] > 1 {
-		v = clone.With(clone.Detached, v)
+		v, _ = clone.With(clone.Detached, v)
 	}
 	return v, err
 }

@@ -2,6 +2,7 @@ package lock
 
 import (
 	"embed"
+	"strings"
 	"time"
 
 	"github.com/corral/corral/internal/link"
@@ -95,6 +96,7 @@ type member struct {
 }
 
 func (c *Client) mutex(k *kind, name string) *Mutex {
+	name = strings.Clone(name) // It may point into a request's buffer, which a lease can outlast.
 	n, err := lockname.Parse(name)
 	return &Mutex{members: []*member{{c, k, name, n.Tag, k.channel + n.Tag}}, err: err}
 }

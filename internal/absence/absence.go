@@ -31,6 +31,7 @@ func (e *Error) Unwrap() []error { return e.sentinels }
 // several does so only if each of them does: a query that lost its connection has found no rows
 // either.
 func (e *Error) ReportedBy(err error) bool {
+	claimed := false // An Is method may answer for a join further down, which then decides.
 	for ; err != nil; err = errors.Unwrap(err) {
 		if _, ofACache := err.(*Error); ofACache || e.isSentinel(err) { //nolint:errorlint // This loop unwraps.
 			return true
@@ -39,10 +40,10 @@ func (e *Error) ReportedBy(err error) bool {
 			return !slices.ContainsFunc(parts, func(part error) bool { return part != nil && !e.ReportedBy(part) })
 		}
 		if own, ok := err.(interface{ Is(error) bool }); ok && slices.ContainsFunc(e.sentinels, own.Is) {
-			return true
+			claimed = true
 		}
 	}
-	return false
+	return claimed
 }
 
 func (e *Error) isSentinel(err error) bool {

@@ -35,17 +35,24 @@ var (
 )
 
 // Of returns a Deep copy of v.
-func Of[V any](v V) V { return With(Deep, v) }
+func Of[V any](v V) V {
+	v, _ = With(Deep, v)
+	return v
+}
 
-// With returns a copy of v by the given rules.
-func With[V any](rules *Rules, v V) V {
+// With returns a copy of v by the given rules. If they have it take a mutex that stays locked, it
+// may return v itself, and false.
+func With[V any](rules *Rules, v V) (_ V, copied bool) {
 	p := rules.planOf(reflect.TypeFor[V]())
 	if p.copy == nil {
-		return v
+		return v, true
 	}
 	src := new(V) // This keeps v itself off the heap where there is nothing to copy.
 	*src = v
-	return copyBy(p, src)
+	if c, complete := copyBy(p, src); complete {
+		return c, true
+	}
+	return v, false
 }
 
 // Func returns a function that makes Deep copies without looking up V's plan each time. It
@@ -62,7 +69,10 @@ func Func[V any]() func(*V) V {
 			return v
 		}
 	}
-	return func(src *V) V { return copyBy(p, src) }
+	return func(src *V) V {
+		v, _ := copyBy(p, src)
+		return v
+	}
 }
 
 // A workspace is where a copy is put together. It is reused, so that a copy allocates only what
@@ -72,7 +82,7 @@ type workspace[V any] struct {
 	dst V
 }
 
-func copyBy[V any](p *plan, src *V) V {
+func copyBy[V any](p *plan, src *V) (v V, complete bool) {
 	w, _ := p.workspaces.Get().(*workspace[V])
 	if w == nil {
 		w = new(workspace[V])
@@ -81,11 +91,12 @@ func copyBy[V any](p *plan, src *V) V {
 		w.dst = *src
 	}
 	w.run(p, unsafe.Pointer(&w.dst), unsafe.Pointer(src))
-	v := w.dst
+	v = w.dst
+	complete = !w.abandoned
 	if !p.pointedInto && w.reset() {
 		var zero V
 		w.dst = zero
 		p.workspaces.Put(w)
 	}
-	return v
+	return v, complete
 }

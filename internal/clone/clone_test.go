@@ -305,7 +305,7 @@ func TestRulesOtherThanDeep(t *testing.T) {
 	buffer := []byte("a")
 	text := unsafe.String(&buffer[0], 1)
 	v := value{text, text, &[]string{text}, text}
-	detached, stored, shallow := With(Detached, v), With(Stored, v), With(Strings, v)
+	detached, stored, shallow := by(Detached, v), by(Stored, v), by(Strings, v)
 	Equal(t, "Strings keeps ==", shallow, v)
 	buffer[0] = 'b'
 	spell := func(v value) string { return v.Text + v.Held.(string) + (*v.Parts)[0] + v.Tagged }
@@ -324,10 +324,54 @@ func TestDetachedTakesAValuesLock(t *testing.T) {
 			v.n = []int{1}
 			v.mu.Unlock()
 		}()
-		Equal(t, "elements after the wait", len(With(Detached, v).n), 1)
+		Equal(t, "elements after the wait", len(by(Detached, v).n), 1)
 		v.mu.Lock()
-		Equal(t, "a copy under the caller's own lock is open", With(Detached, v).mu.TryLock(), true)
+		Equal(t, "a copy under the caller's own lock is open", by(Detached, v).mu.TryLock(), true)
+
+		withMap := &struct {
+			mu sync.Mutex
+			m  map[int]int
+		}{}
+		withMap.mu.Lock()
+		got, copied := With(Detached, withMap)
+		Equal(t, "a map is not read without its lock", got == withMap && !copied, true)
 	})
+}
+
+func by[V any](rules *Rules, v V) V {
+	v, _ = With(rules, v)
+	return v
+}
+
+func TestAOnceIsResetWithTheFieldThatItFilled(t *testing.T) {
+	v := &struct {
+		once sync.Once
+		memo string `msgpack:"-"`
+	}{}
+	v.once.Do(func() { v.memo = "a" })
+	c := by(Stored, v)
+	c.once.Do(func() { c.memo = "a" })
+	Equal(t, "the memo", c.memo, "a")
+}
+
+type (
+	lockedWhole struct {
+		mu    sync.Mutex
+		parts []*part
+	}
+	part struct {
+		whole *lockedWhole
+		timer *time.Timer
+	}
+)
+
+func TestAServiceIsCopiedOnlyAsTheValueItself(t *testing.T) {
+	whole := new(lockedWhole)
+	whole.parts = []*part{{whole, time.NewTimer(time.Hour)}}
+	c := Of(whole)
+	Equal(t, "the part points to its own whole", c != whole && c.parts[0].whole == c && c.mu.TryLock(), true)
+	alone := Of(whole.parts[0])
+	Equal(t, "a part alone shares its whole and its timer", *alone, *whole.parts[0])
 }
 
 func TestFlatSlicesAreApartFromEachOther(t *testing.T) {

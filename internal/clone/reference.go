@@ -26,12 +26,23 @@ func (r *Rules) pointerCopier(t reflect.Type) copier {
 	}
 }
 
+// serviceCopier leaves a pointer to a service as it is, unless that service is itself being copied,
+// as the whole that a part points back to is.
+func (r *Rules) serviceCopier(t reflect.Type) copier {
+	elem := r.later(t.Elem())
+	return func(w *walk, dst, src unsafe.Pointer) {
+		if i := w.find(origin{*(*unsafe.Pointer)(src), elem(), alone}); i >= 0 {
+			*(*unsafe.Pointer)(dst) = w.replicas[i].copy
+		}
+	}
+}
+
 // interfaceCopier copies what an interface of type t holds. If the interface is an unexported
 // field, holder is its struct.
 func (r *Rules) interfaceCopier(t, holder reflect.Type) copier {
 	return func(w *walk, dst, src unsafe.Pointer) {
 		held := reflect.NewAt(t, src).Elem().Elem()
-		if !held.IsValid() || holder != nil && shape.IsService(holder, held.Type()) {
+		if !held.IsValid() || holder != nil && shape.IsService(holder, t, held.Type()) {
 			return
 		}
 		p := r.planOf(held.Type())

@@ -3,7 +3,7 @@ package clone
 import (
 	"reflect"
 	"slices"
-	"time"
+	"sync"
 	"unsafe"
 
 	"github.com/corral/corral/internal/shape"
@@ -17,7 +17,7 @@ type field struct {
 // planStruct has a struct assigned whole, and then copies the fields that need more. A guarded
 // struct is copied field by field.
 func (r *Rules) planStruct(p *plan) {
-	if r.omits && shape.HasMarshaler(p.Type) { // Its marshaler may keep the fields that are tagged.
+	if r.omits && shape.EncodesItself(p.Type) { // Its marshaler may keep the fields that are tagged.
 		whole := Detached.planOf(p.Type)
 		p.copy = whole.copy
 		p.guarded = whole.guarded
@@ -43,7 +43,7 @@ func (r *Rules) planStruct(p *plan) {
 		p.copy = flat.copyOne
 		return
 	}
-	pointsToItself := shape.LeadsTo(p.Type, p.Type)
+	pointsToItself := shape.Reaches(p.Type, func(t reflect.Type) bool { return t.Kind() == reflect.Pointer && t.Elem() == p.Type })
 	p.pointedInto = p.pointedInto || pointsToItself
 	p.copy = func(w *walk, dst, src unsafe.Pointer) {
 		if pointsToItself {
@@ -58,7 +58,7 @@ func (r *Rules) planStruct(p *plan) {
 		}
 	}
 	for _, lock := range locks {
-		p.copy = underLock(lock, p.copy)
+		p.copy = underLock(lock, p.copy, shape.Reaches(p.Type, mayBeMap))
 	}
 }
 
@@ -67,47 +67,14 @@ func (r *Rules) planField(holder reflect.Type, f reflect.StructField) *plan {
 	switch {
 	case isMessageBookkeeping(holder, f), r.omits && shape.Ignored(f):
 		return leftZero
+	case r.omits && f.Type == reflect.TypeFor[sync.Once]() && slices.ContainsFunc(slices.Collect(holder.Fields()), shape.Ignored):
+		return leftZero // It may have filled in a field that the copy lacks.
 	case own.copy == nil, f.IsExported() && !shape.Ignored(f):
 		return own
 	case f.Type.Kind() == reflect.Interface:
 		return &plan{Type: f.Type, copy: r.interfaceCopier(f.Type, holder)}
-	case shape.IsService(holder, f.Type):
-		return &plan{Type: f.Type}
+	case shape.IsService(holder, f.Type, f.Type):
+		return &plan{Type: f.Type, copy: r.serviceCopier(f.Type)}
 	}
 	return own
-}
-
-// lockWait is how long a copy waits for a struct's mutex. One that stays locked for longer is
-// most likely held by the caller that waits for the copy, so the copy goes on without it.
-const lockWait = 100 * time.Millisecond
-
-// underLock returns a copier that runs inner while it holds one of the struct's mutexes.
-func underLock(lock field, inner copier) copier {
-	return func(w *walk, dst, src unsafe.Pointer) {
-		mutex := shape.MutexIn(lock.plan.at(unsafe.Add(src, lock.offset)))
-		if unlock := w.lock(mutex); unlock != nil {
-			defer unlock()
-		}
-		inner(w, dst, src)
-	}
-}
-
-// lock takes a mutex for reading. It returns nil if the walk has it already, or cannot get it.
-func (w *walk) lock(mutex any) (unlock func()) {
-	if slices.Contains(w.locked, mutex) {
-		return nil
-	}
-	release, ok := shape.TryLock(mutex)
-	for began := time.Now(); !ok && !w.impatient; release, ok = shape.TryLock(mutex) {
-		time.Sleep(time.Millisecond)
-		w.impatient = time.Since(began) >= lockWait
-	}
-	if !ok {
-		return nil
-	}
-	w.locked = append(w.locked, mutex)
-	return func() {
-		w.locked = slices.Delete(w.locked, len(w.locked)-1, len(w.locked))
-		release()
-	}
 }

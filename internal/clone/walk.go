@@ -8,7 +8,7 @@ import (
 const (
 	maxScanned = 8       // A walk with more replicas than this looks them up in a map.
 	maxReused  = 1 << 10 // A walk with more replicas than this is not worth clearing.
-	maxRounds  = 4       // Slices that overlap give a value two places, and never settle.
+	maxRounds  = 4       // Slices that overlap give a value two places, so its pointers would move for ever.
 	maxDepth   = 1000    // Pointers deeper than this wait, so that a long list needs no deep stack.
 )
 
@@ -29,6 +29,7 @@ type walk struct {
 
 	locked    []any // These are the mutexes that the walk holds.
 	impatient bool  // It has waited for a mutex in vain, and waits for no other.
+	abandoned bool  // It has left out a struct that it could not lock.
 }
 
 // An origin is a part of the source.
@@ -82,6 +83,7 @@ func (w *walk) reset() bool {
 		w.postponed = nil
 	}
 	w.impatient = false
+	w.abandoned = false
 	return true
 }
 

@@ -5,8 +5,8 @@ import (
 	"log/slog"
 )
 
-// Logger returns a logger that writes to l, and drops a line if l's handler panics. Corral logs
-// from goroutines of its own, where nobody else could recover.
+// Logger returns a logger that writes to l, and drops a line if l's handler panics or ends its
+// goroutine. Corral logs from goroutines of its own, where nobody else could recover.
 func Logger(l *slog.Logger) *slog.Logger { return slog.New(handler{l.Handler()}) }
 
 type handler struct{ slog.Handler }
@@ -16,9 +16,8 @@ func (h handler) Enabled(ctx context.Context, level slog.Level) bool {
 	return h.Handler.Enabled(ctx, level)
 }
 
-func (h handler) Handle(ctx context.Context, record slog.Record) (err error) {
-	defer Recover(&err)
-	return h.Handler.Handle(ctx, record)
+func (h handler) Handle(ctx context.Context, record slog.Record) error {
+	return <-Go(func() { _ = h.Handler.Handle(ctx, record) }) // slog.Logger ignores that error too.
 }
 
 func (h handler) WithAttrs(attrs []slog.Attr) slog.Handler {

@@ -123,7 +123,8 @@ func (e *Encoder[K]) Detach(key K, text string) K {
 	case e.IsInteger():
 		return key
 	}
-	return clone.With(clone.Detached, key)
+	key, _ = clone.With(clone.Detached, key)
+	return key
 }
 
 // widen reads the integer at a part's address as 64 bits.

@@ -6,22 +6,24 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 )
 
 // A Report is what the Msgpack codec does to the values of a type that it takes.
 type Report struct {
 	Exact bool // nothing can change, whatever the value
-	// UnusualText means that a struct is written as text, though the msgpack library would read it
-	// with another of its unmarshalers.
-	UnusualText bool
+	// Schema is what the type's entries depend on beyond its fingerprint, and is usually empty. It
+	// names the unexported data, since an entry of a version without such a field says nothing of
+	// it. It also names the structs whose text the msgpack library would misread.
+	Schema string
 }
 
 // Check returns an error that names the part of t that cannot make the trip through
 // the Msgpack codec.
 func Check(t reflect.Type) (Report, error) {
-	c := checker{seen: make(map[reflect.Type]bool), Report: Report{Exact: true}}
-	err := c.check(t, t.String())
+	c := checker{seen: make(map[reflect.Type]bool), root: t.String(), Report: Report{Exact: true}}
+	err := c.check(t, c.root)
 	return c.Report, err
 }
 
@@ -46,7 +48,8 @@ var errUnsure = errors.New("the type does not say what its values hold")
 
 type checker struct {
 	Report
-	hides bool // it has met an unexported field, which the codec does not write
+	root  string // the start of every path
+	hides bool   // it has met an unexported field, which the codec does not write
 	seen  map[reflect.Type]bool
 	// It works for FormOf, so it must not ask for the form of a type with methods,
 	// which may lead back to the one in question.
@@ -77,13 +80,20 @@ func (c *checker) check(t reflect.Type, path string) error {
 		return err
 	case ByText:
 		c.Exact = false
-		c.UnusualText = c.UnusualText || !choose(t, unmarshalers).is(formText) && choose(t, unmarshalers) != nil
+		if unmarshal := choose(t, unmarshalers); unmarshal != nil && !unmarshal.is(formText) {
+			c.addToSchema("text", path)
+		}
 	case ByLibrary:
 		c.Exact = c.Exact && (t.PkgPath() == "" && isBytes(t) || t == reflect.TypeFor[time.Duration]())
 		return c.checkForLibrary(t, path)
 	}
 	c.Exact = c.Exact && Standard(t) == Time
 	return nil
+}
+
+// addToSchema leaves the type's own name out, so that renaming it keeps its entries.
+func (c *checker) addToSchema(what, path string) {
+	c.Schema += what + " " + strings.Replace(path, c.root, "", 1) + ";"
 }
 
 var errMessage = errors.New("it is in a protobuf message, so cache the message with the codec of package codec/protobuf")
@@ -171,6 +181,9 @@ func (c *checker) checkFields(t reflect.Type, path string) error {
 		case !Msgpack.Writes(field):
 			hidden = append(hidden, name)
 			c.hides = true
+			if isData(field) {
+				c.addToSchema("unexported", name)
+			}
 			c.Exact = c.Exact && IsLock(field.Type) && field.Type.Kind() != reflect.Pointer
 		case tag.HasOption("intern"):
 			return fmt.Errorf("%s has the msgpack option intern, which is not supported", name)

@@ -149,9 +149,15 @@ func LastResort(t reflect.Type) Form {
 	return ByFields
 }
 
-// HasMarshaler reports whether t has a method that encodes it, in any of the ways that the
+// EncodesItself reports whether the Msgpack codec may write a t other than by its parts.
+func EncodesItself(t reflect.Type) bool {
+	form := FormOf(t)
+	return form != ByKind && form != ByFields
+}
+
+// hasMarshaler reports whether t has a method that encodes it, in any of the ways that the
 // Msgpack codec can use.
-func HasMarshaler(t reflect.Type) bool {
+func hasMarshaler(t reflect.Type) bool {
 	for _, pair := range lastResorts {
 		if reflect.PointerTo(t).Implements(pair.write) {
 			return true

@@ -130,10 +130,11 @@ func holdsService(holder reflect.Type, field reflect.Value) bool {
 	if field.CanInterface() {
 		return false
 	}
+	held := field
 	if field.Kind() == reflect.Interface {
-		field = field.Elem()
+		held = field.Elem()
 	}
-	return field.Kind() == reflect.Pointer && field.Type() != zoneType && IsService(holder, field.Type())
+	return held.Kind() == reflect.Pointer && held.Type() != zoneType && IsService(holder, field.Type(), held.Type())
 }
 
 func (s sizer) elements(v reflect.Value, depth int) (n int64) {

@@ -1,0 +1,43 @@
+package shape
+
+import (
+	"reflect"
+	"slices"
+	"sync"
+)
+
+// A service is an object that many goroutines seem to use, such as a registry or a repository. It
+// may be a handle or data. So it is not copied, and a value that points to one stays out of Redis.
+
+var services sync.Map // [3]reflect.Type to bool
+
+// IsService reports whether an unexported field of struct holder points to a service. The field is
+// declared as one type, and holds another if that is an interface.
+func IsService(holder, declared, held reflect.Type) bool {
+	if held.Kind() != reflect.Pointer || held.Elem().Kind() != reflect.Struct {
+		return false
+	}
+	key := [3]reflect.Type{holder, declared, held}
+	known, ok := services.Load(key)
+	if !ok {
+		known, _ = services.LoadOrStore(key, isService(holder, declared, held.Elem()))
+	}
+	return known.(bool)
+}
+
+func isService(holder, declared, target reflect.Type) bool {
+	// What a marshaler encodes is data, and so is the next node of a list or a tree.
+	if EncodesItself(holder) || target == holder || IsMessage(target) || EncodesItself(target) {
+		return false
+	}
+	if declared.Kind() == reflect.Interface && connectionMethods(declared) > 0 {
+		return true
+	}
+	return slices.ContainsFunc(slices.Collect(target.Fields()), isSynchronized) && !exportsData(target, nil)
+}
+
+// isSynchronized reports whether a field shows that several goroutines use its struct.
+func isSynchronized(field reflect.StructField) bool {
+	t := field.Type
+	return IsLock(t) || t.Kind() == reflect.Chan || t.PkgPath() == "sync/atomic" || t == reflect.TypeFor[sync.Map]()
+}
