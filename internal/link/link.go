@@ -10,7 +10,6 @@ import (
 	"iter"
 	"log/slog"
 	"maps"
-	"reflect"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -77,15 +76,13 @@ type Link struct {
 
 // New returns a Link over rdb. It sends nothing.
 func New(rdb redis.UniversalClient, opts Options) (*Link, error) {
-	if v := reflect.ValueOf(rdb); rdb == nil || v.Kind() == reflect.Pointer && v.IsNil() {
-		return nil, errors.New("the Redis client is nil")
+	if err := checkClient(rdb); err != nil {
+		return nil, err
 	}
 	opts.Logger = cmp.Or(opts.Logger, slog.Default())
 	l := &Link{opts: opts, rdb: rdb, tasks: tasks.New(), id: rand.Text()[:16]}
 	l.survey.due.Store(int64(mono.Forever))
 	switch rdb := rdb.(type) {
-	case *redis.Ring:
-		return nil, errors.New("a redis.Ring is not supported, as its shards do not share pub/sub: use one server, Sentinel or Cluster")
 	case *redis.Client:
 		l.plain = true
 	case *redis.ClusterClient:
