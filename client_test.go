@@ -129,7 +129,7 @@ func TestClientDeletesTagsInEachCache(t *testing.T) {
 
 	a.net.Reset(faultnet.All)
 	is(t, a.client.DeleteTags(ctx, "all"), cache.ErrUnavailable)
-	Equal(t, "Pending", a.client.Status().Pending, 2)
+	Equal(t, "Pending, in two caches here and in any elsewhere", a.client.Status().Pending, 3)
 	Must(t, a.client.Close())
 	is(t, a.client.DeleteTags(ctx, "all"), cache.ErrClosed)
 }

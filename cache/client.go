@@ -1,7 +1,6 @@
 package cache
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -59,6 +58,7 @@ func NewClient(rdb redis.UniversalClient, opts ClientOptions) (*Client, error) {
 	c := newClient(opts)
 	c.conn, err = remote.Connect(rdb, remote.Options{
 		Prefix: opts.Prefix, Instance: opts.Instance, Timeout: opts.Timeout, Logger: opts.Logger, OnCall: c.onRedis, Tasks: c.tasks,
+		OnError: c.onBackgroundError,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("corral/cache: %w", err)
@@ -112,22 +112,6 @@ func (c *Client) members() []member {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	return slices.Collect(maps.Values(c.caches))
-}
-
-// DeleteTags is [Cache.DeleteTags] in each of the Client's caches that has Options.Tags, so that one
-// tag can cover a user by id, by email and in lists. It does not reach a cache that only other Clients have.
-func (c *Client) DeleteTags(ctx context.Context, tags ...string) error {
-	if c.tasks.Stopped() {
-		return ErrClosed
-	}
-	tagged := slices.DeleteFunc(c.members(), func(cache member) bool { return !cache.hasTags() })
-	errs := make([]error, len(tagged))
-	var writes sync.WaitGroup
-	for i, cache := range tagged {
-		writes.Go(func() { errs[i] = removeOrNote(ctx, cache, &remote.Removal{Tags: tags}) })
-	}
-	writes.Wait()
-	return cmp.Or(errs...)
 }
 
 // Shutdown waits until the invalidations of failed writes have been delivered,

@@ -31,7 +31,7 @@ type Hooks struct {
 
 // WriteInfo describes one write.
 type WriteInfo struct {
-	Cache string   // the cache's name
+	Cache string   // the cache's name; empty if Client.DeleteTags could not find out which caches there are
 	Keys  []string // the texts of the keys that it removes, or sets
 	Tags  []string // those that it removes
 	Set   bool     // it gives Keys new values

@@ -4,6 +4,7 @@ import "github.com/corral/corral/internal/inside"
 
 func init() {
 	inside.Expose = func(cache any) any { return cache.(interface{ expose() any }).expose() }
+	inside.OfClient = func(client any) inside.Client { return client.(*Client).expose() }
 }
 
 func (c *Cache[K, V]) expose() any {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/corral/corral/internal/caller"
@@ -29,12 +30,7 @@ func InTransaction(ctx context.Context, fn func(context.Context) error) (err err
 		inner = context.WithValue(Bypass(ctx), transactionKey{}, tx)
 	}
 	defer func() {
-		for c, removal := range tx.leave(outermost) {
-			removal.Compact(maxNoted)
-			if failed := c.remove(context.WithoutCancel(ctx), removal); failed != nil {
-				err = joinErrors(err, fmt.Errorf("corral/cache: invalidating after the transaction: %w", failed))
-			}
-		}
+		err = joinErrors(err, tx.leave(outermost).carryOut(context.WithoutCancel(ctx)))
 	}()
 	return fn(inner)
 }
@@ -53,7 +49,30 @@ func transactionOf(ctx context.Context) *transaction {
 type transaction struct {
 	mu    sync.Mutex
 	calls int // of InTransaction that are running; once 0, writes are done at once
-	noted map[member]*remote.Removal
+	noted notedWrites
+}
+
+// notedWrites are the writes of a transaction. The zero value has none.
+type notedWrites struct {
+	byCache  map[member]*remote.Removal
+	byClient map[*Client]*remote.Removal // These are the tags of Client.DeleteTags.
+}
+
+// carryOut does the writes, and returns all their errors.
+func (n notedWrites) carryOut(ctx context.Context) (err error) {
+	report := func(failure error) {
+		if failure != nil {
+			err = joinErrors(err, fmt.Errorf("corral/cache: invalidating after the transaction: %w", failure))
+		}
+	}
+	// The Clients go first, since they take along the removals of their caches that have tags.
+	for client, removal := range n.byClient {
+		report(client.deleteTags(ctx, removal, n.byCache))
+	}
+	for cache, removal := range n.byCache {
+		report(cache.remove(ctx, removal))
+	}
+	return err
 }
 
 func (tx *transaction) join() bool {
@@ -67,38 +86,60 @@ func (tx *transaction) join() bool {
 
 // leave returns the writes to do now. A nested call on another goroutine may outlast the outermost,
 // and either may be the one that commits, so then both do them.
-func (tx *transaction) leave(outermost bool) map[member]*remote.Removal {
+func (tx *transaction) leave(outermost bool) notedWrites {
 	tx.mu.Lock()
 	defer tx.mu.Unlock()
-	if tx.calls--; tx.calls > 0 && !outermost {
-		return nil
+	tx.calls--
+	if tx.calls > 0 && !outermost {
+		return notedWrites{}
 	}
-	due := maps.Clone(tx.noted)
-	for c, r := range due {
-		due[c] = &remote.Removal{All: r.All, Keys: slices.Clone(r.Keys), Tags: slices.Clone(r.Tags)}
-	}
+	due := notedWrites{byCache: compactCopies(tx.noted.byCache), byClient: compactCopies(tx.noted.byClient)}
 	if tx.calls == 0 {
-		tx.noted = nil
+		tx.noted = notedWrites{}
 	}
 	return due
 }
 
+// compactCopies returns a copy of each removal, without what it lists twice.
+func compactCopies[T comparable](removals map[T]*remote.Removal) map[T]*remote.Removal {
+	copies := maps.Clone(removals)
+	for target, r := range removals {
+		copies[target] = &remote.Removal{All: r.All, Keys: slices.Clone(r.Keys), Tags: slices.Clone(r.Tags)}
+		copies[target].Compact(maxNoted)
+	}
+	return copies
+}
+
 // note reports whether tx, which may be nil, has taken on a removal from c.
 func (tx *transaction) note(c member, r *remote.Removal) bool {
-	if tx == nil {
-		return false
-	}
+	return tx != nil && noteIn(tx, &tx.noted.byCache, c, r)
+}
+
+// noteTags reports whether tx, which may be nil, has taken on a Client.DeleteTags.
+func (tx *transaction) noteTags(c *Client, tags []string) bool {
+	return tx != nil && noteIn(tx, &tx.noted.byClient, c, &remote.Removal{Tags: tags})
+}
+
+// noteIn adds r to target's removal in one of tx's maps, unless tx has ended.
+func noteIn[T comparable](tx *transaction, removals *map[T]*remote.Removal, target T, r *remote.Removal) bool {
 	tx.mu.Lock()
 	defer tx.mu.Unlock()
 	if tx.calls == 0 {
 		return false
 	}
-	if tx.noted == nil {
-		tx.noted = make(map[member]*remote.Removal)
+	if *removals == nil {
+		*removals = make(map[T]*remote.Removal)
 	}
-	if tx.noted[c] == nil {
-		tx.noted[c] = new(remote.Removal)
+	if (*removals)[target] == nil {
+		(*removals)[target] = new(remote.Removal)
 	}
-	tx.noted[c].Add(r, maxNoted)
+
+	// The caller's tags may point into a buffer that it reuses before the transaction ends.
+	// The texts of the keys are copies already.
+	tags := make([]string, len(r.Tags))
+	for i, tag := range r.Tags {
+		tags[i] = strings.Clone(tag)
+	}
+	(*removals)[target].Add(&remote.Removal{All: r.All, Keys: r.Keys, Tags: tags}, maxNoted)
 	return true
 }

@@ -110,11 +110,39 @@ func TestKeysOnStandardInput(t *testing.T) {
 	s.pipe("1\n2\x00\n", "del", "users").expect(1, "nothing was deleted", "NUL")
 	s.pipe(strings.Repeat("1\n", maxInputLines+1), "del", "users").expect(1, "over 1000000 lines")
 	s.pipe(strings.Repeat("1", maxInputBytes+1), "del", "users").expect(1, "over 64 MiB")
-	s.pipe("1 \n", "del", "users").expect(0, "spaces count")
 	s.pipe("1\n", "del", "users", "--", "-").expect(0)
 	Equal(t, "after bad input", s.read(c, "1", "new"), "old")
 	s.pipe("old\r\n", "del-tags", "users", "-json").expect(0, `"tags":1`)
 	Equal(t, "after a tag", s.read(c, "1", "new"), "new")
+}
+
+func TestKeysAndTagsAsPeopleSaveThem(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, Real(t))
+	c := s.open("users")
+	s.read(c, "bystander", "old")
+	for _, given := range []struct{ line, meant string }{
+		{"42 ", "42"}, {"42\t \r", "42"}, {"  42", "42"}, {" a b ", "a b"}, {"\u200b42\u00a0", "42"},
+		{"42,", "42"}, {"42 ;;", "42"}, {`"42"`, "42"}, {`"a,""b""", `, `a,"b"`}, {`" 42 "`, "42"},
+		{"\x1b[01;31m\x1b[K42\x1b[m\x1b[K", "42"},
+		{"Zoe\u0308 ", "Zo\u00eb"}, {"Zo\u00eb", "Zoe\u0308"}, {"Zo\xeb", "Zo\u00eb"},
+
+		// These keys really are as odd as they look.
+		{"42 ", "42 "}, {" 42 ", " 42 "}, {" 42 ", " 42"}, {`" 42 "`, " 42 "}, {`"42"`, `"42"`}, {"42,", "42,"}, {"Zo\xeb", "Zo\xeb"},
+	} {
+		for name, remove := range map[string]func() outcome{
+			"a key in a file": func() outcome { return s.pipe(given.line+"\n", "del", "users") },
+			"a tag in a file": func() outcome { return s.pipe(given.line+"\n", "del-tags", "users") },
+			"an argument":     func() outcome { return s.run("del", "users", given.line) },
+		} {
+			s.read(c, given.meant, given.meant) // Its name is also its tag.
+			remove().expect(0, "deleted 1 ")
+			_, cached, err := c.Get(ctx, given.meant)
+			Must(t, err)
+			Equal(t, fmt.Sprintf("%q is cached after %q as %s", given.meant, given.line, name), cached, false)
+		}
+	}
+	Equal(t, "another key", s.read(c, "bystander", "new"), "old")
 }
 
 func TestAWriteWaitsForAStrictReaderThatIsCutOff(t *testing.T) {

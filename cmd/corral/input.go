@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -17,6 +18,15 @@ const (
 	maxInputLines = 1_000_000
 	maxInputBytes = 64 << 20
 )
+
+// targets returns the keys or tags in operands, or else those on standard input.
+func (s *session) targets(ctx context.Context, operands []string, noun string) (targetList, error) {
+	if len(operands) > 1 || len(operands) == 1 && (operands[0] != "-" || s.literal) {
+		return spell(operands), nil
+	}
+	lines, err := s.readTargets(ctx, noun)
+	return spell(lines), err
+}
 
 // readTargets reads all of standard input first, so that bad input deletes nothing.
 func (s *session) readTargets(ctx context.Context, noun string) ([]string, error) {
@@ -29,8 +39,8 @@ func (s *session) readTargets(ctx context.Context, noun string) ([]string, error
 	} else if len(lines) == 0 {
 		return nil, misuse("no %s was given, as an argument or on standard input", noun)
 	}
-	if i := slices.IndexFunc(lines, func(line string) bool { return line != strings.TrimSpace(line) }); i >= 0 {
-		s.note("spaces count as part of a %s, as in %.80q", noun, lines[i])
+	if i := slices.IndexFunc(lines, func(line string) bool { return !utf8.ValidString(line) }); i >= 0 {
+		s.note("%.80q is not UTF-8, so it is taken both as it is and as Windows-1252: save any other encoding as UTF-8", lines[i])
 	}
 	return lines, nil
 }

@@ -39,7 +39,7 @@ type anyCache = cache.Cache[string, string]
 
 // withCache opens a cache that findCache has found: opening any other would create it.
 func (s *session) withCache(name string, use func(*anyCache) error) error {
-	client, err := cache.NewClient(s.rdb, cache.ClientOptions{Prefix: s.prefix, Timeout: s.timeout, Logger: slog.New(slog.DiscardHandler)})
+	client, err := s.newClient()
 	if err != nil {
 		return err
 	}
@@ -51,6 +51,20 @@ func (s *session) withCache(name string, use func(*anyCache) error) error {
 	if err != nil {
 		return err
 	}
-	remote.Unlist(inside.Of[string](c).Conn)
 	return use(c)
+}
+
+// newClient returns a Client that does not list the caches which it opens, since the command does
+// not know whether they have tags.
+func (s *session) newClient() (*cache.Client, error) {
+	client, err := cache.NewClient(s.rdb, cache.ClientOptions{Prefix: s.prefix, Timeout: s.timeout, Logger: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		return nil, err
+	}
+	directoryOf(client).KeepOut()
+	return client, nil
+}
+
+func directoryOf(client *cache.Client) *directory.Directory {
+	return remote.DirectoryOf(inside.OfClient(client).Conn)
 }

@@ -16,7 +16,7 @@ type options struct {
 	url, config, prefix string
 	caCert, cert, key   string
 	timeout             time.Duration
-	json, yes           bool
+	json, yes, all      bool
 	literal             bool // there was a "--"
 }
 
@@ -32,6 +32,7 @@ func (o *options) flags() *flag.FlagSet {
 	flags.DurationVar(&o.timeout, "timeout", 3*time.Second, "")
 	flags.BoolVar(&o.json, "json", false, "")
 	flags.BoolVar(&o.yes, "yes", false, "")
+	flags.BoolVar(&o.all, "all", false, "")
 	return flags
 }
 

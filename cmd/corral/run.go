@@ -75,7 +75,14 @@ func (s *session) dispatch(ctx context.Context, args []string, env func(string) 
 	if err != nil {
 		return err
 	}
-	if n := len(words) - 1; n < c.least || n > c.most {
+	n := len(words) - 1
+	if s.all {
+		if c.name != "del-tags" {
+			return misuse("only del-tags takes -all")
+		}
+		n++ // The flag stands in for the cache.
+	}
+	if n < c.least || n > c.most {
 		return misuse("%s takes %s", c.name, cmp.Or(c.operands, "no arguments"))
 	}
 	if err := s.connect(ctx); err != nil {

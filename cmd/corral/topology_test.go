@@ -5,7 +5,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/corral/corral/cache"
 	"github.com/corral/corral/internal/directory"
 	"github.com/corral/corral/internal/doctor"
 	"github.com/corral/corral/internal/hint"
@@ -31,7 +33,9 @@ func TestEveryCommandOnEveryTopology(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := topology.start(t)
-			t.Run("caches", func(t *testing.T) { checkCaches(newSite(t, r), topology.proxy) })
+			t.Run("caches", func(t *testing.T) { checkCaches(newSite(t, r)) })
+			t.Run("untagged caches", func(t *testing.T) { checkUntaggedCaches(newSite(t, r), topology.proxy) })
+			t.Run("tags in all", func(t *testing.T) { checkTagsInAll(newSite(t, r)) })
 			t.Run("writes", func(t *testing.T) { checkWrites(newSite(t, r)) })
 			t.Run("watch", func(t *testing.T) { checkWatch(newSite(t, r)) })
 			t.Run("locks", func(t *testing.T) { checkLocks(newSite(t, r)) })
@@ -40,7 +44,7 @@ func TestEveryCommandOnEveryTopology(t *testing.T) {
 	}
 }
 
-func checkCaches(s *site, proxy bool) {
+func checkCaches(s *site) {
 	Equal(s, "at first", s.run("caches", "-json").expect(0, "no cache was found").stdout, "[]\n")
 	want := []string{"a", "b", "c", "d", "orders", "users"}
 	for _, name := range want {
@@ -49,12 +53,39 @@ func checkCaches(s *site, proxy bool) {
 	Eventually(s, "every cache to be listed", func() bool {
 		return slices.EqualFunc(decode[[]listedCache](s.run("caches", "-json")), want, func(c listedCache, name string) bool { return c.Name == name })
 	})
-	Equal(s, "there is a directory", slices.Contains(s.keys(), directory.Key(s.prefix)), proxy)
 
 	for _, args := range [][]string{{"get", "usres", "1"}, {"del", "usres", "1"}, {"del-tags", "usres", "t"}, {"clear", "usres"}, {"watch", "usres"}} {
 		s.run(args...).expect(1, `no cache "usres"`, "near it: users")
 	}
 	Equal(s, "keys of the mistyped cache", strings.Contains(strings.Join(s.keys(), " "), "usres"), false)
+}
+
+func checkUntaggedCaches(s *site, proxy bool) {
+	c, err := cache.New(s.client("web-1"), "plain", cache.Options[string, user]{TTL: time.Hour})
+	Must(s, err)
+	s.read(c, "1", "Ada")
+	Eventually(s, "the cache to be listed", func() bool { return strings.Contains(s.run("caches").stdout, "plain") })
+	s.run("del", "plain", "2").expect(0)
+	Equal(s, "there is a directory", slices.Contains(s.keys(), directory.Key(s.prefix)), proxy)
+}
+
+func checkTagsInAll(s *site) {
+	s.run("del-tags", "-all", "Ada").expect(1, "no cache under the prefix")
+	Equal(s, "keys under a wrong prefix", len(s.keys()), 0)
+
+	byID, byEmail := s.open("by-id"), s.open("by-email")
+	read := func(key, stored string) string { return s.read(byID, key, stored) + " " + s.read(byEmail, key, stored) }
+	read("1", "Ada")
+	read("2", "Bob")
+	s.run("del-tags", "-all", "Ada").expect(0, "deleted 1 tag in by-email, by-id")
+	Equal(s, "values with the tag", read("1", "Cy"), "Cy Cy")
+	Equal(s, "values without it", read("2", "Di"), "Bob Bob")
+
+	s.pipe("Bob \r\nCy\r\n", "del-tags", "-all", "-json").expect(0, `{"caches":["by-email","by-id"],"tags":2}`)
+	Equal(s, "after tags from standard input", read("1", "Di")+" "+read("2", "Di"), "Di Di Di Di")
+
+	s.run("clear", "-all", "by-id").expect(2, "only del-tags takes -all")
+	s.run("del-tags", "-all").expect(2, "no tag was given")
 }
 
 func checkWrites(s *site) {

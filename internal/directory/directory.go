@@ -1,90 +1,176 @@
-// Package directory finds the caches under a prefix. SCAN finds their ledgers, except behind a proxy,
-// which has no SCAN or shows it one shard. There each Client keeps the names of its caches in a hash.
+// Package directory keeps the names of the caches under a prefix in one Redis hash, so that a
+// process can delete tags in caches that it has not opened.
+//
+// Redis can lose the hash, and an older release does not write to it. Three rules make up for that:
+//
+//   - A cache with tags is listed before it uses L2, and its Client checks each second that it
+//     still is (keeper.go).
+//   - A cache that is listed only after tags have been deleted by the directory is cleared, since
+//     those deletes have missed it.
+//   - The first process to delete tags by a new directory adds the caches that SCAN finds. If it
+//     cannot, it gives the Clients that are running time to list theirs (tagged.go).
+//
+// Behind a proxy, where the corral command cannot SCAN, caches without tags are listed too.
 package directory
 
 import (
 	"context"
-	"maps"
+	_ "embed" // for the scripts
+	"errors"
+	"log/slog"
 	"regexp"
 	"slices"
-	"strings"
 	"sync"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/corral/corral/internal/ledger"
 	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/wake"
 )
 
-const scanStep = 2000
+// namesPerCall bounds how long one script that writes holds up Redis.
+const namesPerCall = 256
 
 var (
-	validName   = regexp.MustCompile(`^[A-Za-z0-9._-]{1,128}$`)
-	globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)
+	//go:embed directory.lua
+	directoryLua string
+	//go:embed add.lua
+	addLua string
+	//go:embed mark.lua
+	markLua string
+	//go:embed tagged.lua
+	taggedLua string
+
+	addCall    = &link.Call{Script: link.NewScript("directory-add", directoryLua, addLua), Nonce: true}
+	markCall   = &link.Call{Script: link.NewScript("directory-mark", directoryLua, markLua), Nonce: true}
+	taggedCall = &link.Call{Script: link.NewScript("directory-tagged", directoryLua, taggedLua), Nonce: true}
+
+	errBadReply = errors.New("the directory of caches gave a reply that cannot be read")
+
+	validName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,128}$`)
 )
 
-// Key returns the Redis key of the hash, whose fields are names.
+// Key returns the Redis key of the hash. directory.lua describes its fields.
 func Key(prefix string) string { return prefix + ":{:caches}" }
 
 // IsName reports whether a cache can have that name.
 func IsName(name string) bool { return validName.MatchString(name) }
 
-// A Finder lists caches. It writes nothing.
-type Finder struct {
-	Redis  redis.UniversalClient
-	Prefix string
-	NoScan error // the refusal of SCAN, after which only the hash is read
+// distinctNames sorts texts, and drops repeats and those that no cache can be called.
+func distinctNames(texts []string) []string {
+	slices.Sort(texts)
+	return slices.DeleteFunc(slices.Compact(texts), func(text string) bool { return !IsName(text) })
 }
 
-// List returns the ledgers that exist, by name.
-func (f *Finder) List(ctx context.Context) (found []ledger.State, err error) {
-	var names []string
-	if f.NoScan == nil {
-		if names, err = scan(ctx, f.Redis, f.Prefix); isRefusal(err) {
-			f.NoScan = err
-		} else if err != nil {
-			return nil, err
-		}
-	}
-	listed, err := f.Redis.HGetAll(ctx, Key(f.Prefix)).Result()
-	if err != nil && (f.NoScan != nil || !isRefusal(err)) {
-		return nil, err
-	} else if redis.IsPermissionError(f.NoScan) && len(listed) == 0 {
-		return nil, f.NoScan
-	}
-	names = slices.AppendSeq(names, maps.Keys(listed))
-	slices.Sort(names)
-	names = slices.DeleteFunc(slices.Compact(names), func(name string) bool { return !IsName(name) })
-	for _, state := range ledger.Observe(ctx, f.Redis, f.Prefix, names...) {
-		if state.Err != nil {
-			return nil, state.Err
-		} else if state.Exists {
-			found = append(found, state)
-		}
-	}
-	return found, nil
+// Config describes a Client to its Directory.
+type Config struct {
+	Redis   redis.UniversalClient
+	Link    *link.Link
+	Hub     *wake.Hub
+	Prefix  string
+	Timeout time.Duration
+	Logger  *slog.Logger
+	// Closing ends when the Client starts to close.
+	Closing context.Context
+	// OpenCaches returns the names of the Client's open caches, with and without tags.
+	OpenCaches func() (tagged, untagged []string)
+	// Clear clears the named caches, which need not be open.
+	Clear func(names []string) error
 }
 
-// isRefusal counts a hang-up, which is twemproxy's answer to a command that it does not know.
-func isRefusal(err error) bool { return err != nil && (link.IsHangUp(err) || !link.IsPassing(err)) }
+// A Directory is one Client's access to the hash. It is safe for concurrent use.
+type Directory struct {
+	Config
+	keeper  keeper
+	scanner scanner
 
-func scan(ctx context.Context, rdb redis.UniversalClient, prefix string) (names []string, err error) {
-	var mu sync.Mutex
-	scanNode := func(ctx context.Context, node redis.Cmdable) error {
-		keys := node.Scan(ctx, 0, ledger.Key(globEscaper.Replace(prefix), "*"), scanStep).Iterator()
-		for key := range keys.Vals(ctx) {
-			_, tag, _ := strings.Cut(key, "{")
-			name, _, _ := strings.Cut(tag, "}")
-			mu.Lock()
-			names = append(names, name)
-			mu.Unlock()
+	mu     sync.Mutex
+	lastID string // The id of the hash in the latest reply. A change shows that Redis lost it.
+}
+
+// A listing is the outcome of adding names.
+type listing struct {
+	id      string   // The hash had this id at first.
+	stamps  []string // It had these stamps, one for each call of the script.
+	toClear []string // These caches may have missed a tag delete.
+}
+
+// add adds names to the hash. With no names, it only reads the id and the stamp.
+func (d *Directory) add(names []string, tagged bool) (listing, error) {
+	ops := d.inChunks(addCall, []any{d.lastSeenID(), tagged}, names)
+	d.Link.Do(ops...)
+
+	var result listing
+	for i, op := range ops {
+		reply, err := d.readReply(op, 3)
+		if err != nil {
+			return listing{}, err
 		}
-		return keys.Err()
+		if i == 0 {
+			result.id, _ = reply[0].(string)
+		}
+		stamp, _ := reply[1].(string)
+		result.stamps = append(result.stamps, stamp)
+		result.toClear = append(result.toClear, namesIn(reply[2])...)
 	}
-	if cluster, ok := rdb.(*redis.ClusterClient); ok {
-		err = cluster.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error { return scanNode(ctx, node) })
-	} else {
-		err = scanNode(ctx, rdb)
+	return result, nil
+}
+
+// mark sets fields of the hash to "ok", unless the hash with that id has been lost.
+func (d *Directory) mark(id string, fields []string) error {
+	ops := d.inChunks(markCall, []any{id}, fields)
+	d.Link.Do(ops...)
+	for _, op := range ops {
+		if op.Err != nil {
+			return op.Err
+		}
 	}
-	return names, err
+	return nil
+}
+
+// inChunks returns at least one op of call. Each has args, and then its share of words.
+func (d *Directory) inChunks(call *link.Call, args []any, words []string) []*link.Op {
+	var ops []*link.Op
+	for len(ops) == 0 || len(words) > 0 {
+		op := &link.Op{Call: call, Keys: []string{Key(d.Prefix)}, Args: slices.Clone(args)}
+		n := min(len(words), namesPerCall)
+		for _, word := range words[:n] {
+			op.Args = append(op.Args, word)
+		}
+		words = words[n:]
+		ops = append(ops, op)
+	}
+	return ops
+}
+
+// readReply returns op's reply, which must have that many items, and remembers the id in the first.
+func (d *Directory) readReply(op *link.Op, items int) ([]any, error) {
+	if op.Err != nil {
+		return nil, op.Err
+	}
+	reply, _ := op.Reply.([]any)
+	if len(reply) != items {
+		return nil, errBadReply
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.lastID, _ = reply[0].(string)
+	return reply, nil
+}
+
+func (d *Directory) lastSeenID() string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.lastID
+}
+
+// namesIn returns the names in a list that a script returned.
+func namesIn(reply any) []string {
+	items, _ := reply.([]any)
+	names := make([]string, len(items))
+	for i, item := range items {
+		names[i], _ = item.(string)
+	}
+	return distinctNames(names)
 }

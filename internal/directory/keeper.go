@@ -1,117 +1,164 @@
 package directory
 
 import (
-	"context"
+	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
-
-	"github.com/redis/go-redis/v9"
-
-	"github.com/corral/corral/internal/link"
-	"github.com/corral/corral/internal/wake"
 )
 
 const (
-	firstPause   = 5 * time.Millisecond
-	rewriteAfter = time.Minute // the hash may have been evicted
-	namesPerCall = 256
+	// firstPause is short, so that a process which soon exits still lists its caches without tags.
+	firstPause    = 5 * time.Millisecond
+	checkInterval = time.Second
 )
 
-var hsetCall = &link.Call{Command: "hset"}
-
-// Config describes a Client to its Keeper.
-type Config struct {
-	Redis   redis.UniversalClient
-	Link    *link.Link
-	Hub     *wake.Hub
-	Prefix  string
-	Timeout time.Duration
-	Names   func() []string // of the caches that are open
-}
-
-// A Keeper lists a Client's caches in the hash, in the background, once it knows that SCAN cannot
-// find them. Anywhere else it sends nothing. It is safe for concurrent use.
-type Keeper struct {
-	Config
+// A keeper is the state of the background check that a Client's caches are still listed.
+type keeper struct {
+	readOnly atomic.Bool // The Client lists none of its caches.
+	changed  atomic.Bool // A cache has been opened or listed since the last check.
 
 	mu      sync.Mutex
-	timer   *time.Timer // nil until a cache is opened
+	timer   *time.Timer // It is nil until a cache is opened.
 	pause   time.Duration
 	stopped bool
 
-	looking       sync.Mutex
-	tried, noScan bool
-	listed        map[string]bool
-	rewritten     time.Time
+	checking  sync.Mutex
+	checkedAt time.Time
+	complete  string // The hash had all the open caches when it last had this id and stamp.
 }
 
-// Opened says that there is a new cache.
-func (k *Keeper) Opened() {
+// Opened says that the Client has a new cache. It returns the function to call before that cache
+// takes a position in its ledger, without which it neither trusts L2 nor stores a valid entry.
+// For a cache with tags, the function lists it, unless it has done so already.
+func (d *Directory) Opened(name string, tagged bool) (ensureListed func() error) {
+	k := &d.keeper
+	k.changed.Store(true)
+	d.checkSoon()
+
+	var listed atomic.Bool
+	return func() error {
+		if !tagged || listed.Load() || k.readOnly.Load() {
+			return nil
+		}
+		if _, err := d.listTagged([]string{name}); err != nil {
+			return fmt.Errorf("listing the cache in %s: %w", Key(d.Prefix), err)
+		}
+		listed.Store(true)
+		k.changed.Store(true) // A rollback could now bring back the stamp of the last check.
+		return nil
+	}
+}
+
+// KeepOut keeps the caches that the Client opens from now on out of the directory.
+func (d *Directory) KeepOut() { d.keeper.readOnly.Store(true) }
+
+// Close stops the background check.
+func (d *Directory) Close() {
+	k := &d.keeper
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if _, cluster := k.Redis.(*redis.ClusterClient); cluster || k.stopped || k.pause == firstPause {
+	k.stopped = true
+	if k.timer != nil {
+		k.timer.Stop()
+	}
+}
+
+// listTagged lists caches that have tags, and clears those that may have missed a tag delete. The
+// hash records that they must be cleared until that is done, in case this process dies first.
+func (d *Directory) listTagged(names []string) (listing, error) {
+	added, err := d.add(names, true)
+	if err != nil || len(added.toClear) == 0 {
+		return added, err
+	}
+	if err := d.Clear(added.toClear); err != nil {
+		return added, err
+	}
+	fields := make([]string, len(added.toClear))
+	for i, name := range added.toClear {
+		fields[i] = "#" + name
+	}
+	return added, d.mark(added.id, fields)
+}
+
+func (d *Directory) checkSoon() {
+	k := &d.keeper
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.stopped || k.readOnly.Load() || k.pause == firstPause {
 		return
 	}
-	if k.pause = firstPause; k.timer == nil {
-		k.timer = time.AfterFunc(k.pause, k.look)
+	k.pause = firstPause
+	if k.timer == nil {
+		k.checkedAt = time.Now()
+		k.timer = time.AfterFunc(k.pause, d.tick)
 	} else {
 		k.timer.Reset(k.pause)
 	}
 }
 
-// Close stops the Keeper.
-func (k *Keeper) Close() {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.stopped = true; k.timer != nil {
-		k.timer.Stop()
-	}
-}
-
-// look runs after pauses that grow, since the Link takes a while to learn what the endpoint is.
-func (k *Keeper) look() {
+// tick runs after pauses that grow to checkInterval, since the Link and the Hub take a while to
+// learn whether the endpoint is a proxy.
+func (d *Directory) tick() {
+	k := &d.keeper
 	k.mu.Lock()
 	stopped := k.stopped
-	if k.pause = min(2*k.pause, rewriteAfter); !stopped {
+	if !stopped {
+		k.pause = min(2*k.pause, checkInterval)
 		k.timer.Reset(k.pause)
 	}
 	k.mu.Unlock()
-	if stopped || !k.looking.TryLock() {
+	if stopped || !k.checking.TryLock() {
 		return
 	}
-	defer k.looking.Unlock()
-	if k.Link.Reachable() && (k.Link.HidesShards() || k.lacksScan()) {
-		k.list()
+	defer k.checking.Unlock()
+
+	mayBeProxy := d.Link.HidesShards() || d.Hub.Refused()
+	due := time.Since(k.checkedAt) >= checkInterval*3/4
+	if !due && (!mayBeProxy || !k.changed.Load()) {
+		return
+	}
+	k.checkedAt = time.Now()
+	tagged, untagged := d.OpenCaches()
+	if !mayBeProxy {
+		untagged = nil
+	}
+	if len(tagged)+len(untagged) > 0 {
+		// The next tick tries again after an error. The Link reports it, and logs an outage.
+		_ = d.check(mayBeProxy)
 	}
 }
 
-// lacksScan tries SCAN only where a refused subscription suggests a proxy: elsewhere an ACL would log each try.
-func (k *Keeper) lacksScan() bool {
-	if !k.tried && k.Hub.Refused() {
-		ctx, cancel := context.WithTimeout(context.Background(), k.Timeout)
-		defer cancel()
-		err := link.WithDeadlines(k.Redis, k.Timeout).Scan(ctx, 0, Key(globEscaper.Replace(k.Prefix)), 1).Err()
-		k.tried, k.noScan = err == nil || isRefusal(err), isRefusal(err) && !redis.IsPermissionError(err)
+// check lists the open caches again if the hash has changed, as it does when Redis loses it or
+// rolls it back. Otherwise it is one small script, however many caches there are.
+func (d *Directory) check(withUntagged bool) error {
+	k := &d.keeper
+	now, err := d.add(nil, false)
+	if err != nil {
+		return err
 	}
-	return k.noScan
-}
+	state := now.id + " " + now.stamps[0]
+	changed := k.changed.Swap(false)
+	if !changed && state == k.complete {
+		return nil
+	}
 
-func (k *Keeper) list() {
-	if time.Since(k.rewritten) >= rewriteAfter {
-		k.listed, k.rewritten = make(map[string]bool), time.Now()
-	}
-	unlisted := slices.DeleteFunc(k.Names(), func(name string) bool { return k.listed[name] })
-	for names := range slices.Chunk(unlisted, namesPerCall) {
-		op := link.Op{Call: hsetCall, Keys: []string{Key(k.Prefix)}}
-		for _, name := range names {
-			op.Args = append(op.Args, name, "")
-		}
-		if k.Link.Do(&op); link.IsPassing(op.Err) {
-			return
-		}
-		for _, name := range names { // a refusal is not worth trying again sooner
-			k.listed[name] = true
+	k.complete = ""
+	tagged, untagged := d.OpenCaches()
+	if withUntagged && len(untagged) > 0 {
+		if _, err := d.add(untagged, false); err != nil {
+			return err
 		}
 	}
+	added, err := d.listTagged(tagged)
+	if err != nil {
+		return err
+	}
+	// If a name was added just now, the hash was not complete with the earlier stamp, which a
+	// rollback can bring back. The next check then lists them all once more.
+	if !slices.ContainsFunc(added.stamps, func(stamp string) bool { return stamp != now.stamps[0] }) {
+		k.complete = state
+	}
+	return nil
 }

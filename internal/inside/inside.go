@@ -47,5 +47,8 @@ type Keyed[K comparable] struct {
 // Expose is set by package cache. It takes a *cache.Cache, and returns its Keyed.
 var Expose func(cache any) any
 
+// OfClient is set by package cache. It returns the inside of a *cache.Client.
+var OfClient func(client any) Client
+
 // Of returns the inside of a *cache.Cache whose keys are of type K.
 func Of[K comparable](cache any) Keyed[K] { return Expose(cache).(Keyed[K]) }

@@ -61,6 +61,11 @@ func (l *Ledger) reachHead(awaitHints bool) error {
 	if err := l.Link.Survey(); err != nil {
 		return err
 	}
+	if l.BeforeQuestion != nil {
+		if err := l.BeforeQuestion(); err != nil {
+			return err
+		}
+	}
 	for range maxQuestions {
 		if done, err := l.ask(awaitHints); done || err != nil {
 			return err

@@ -86,6 +86,11 @@ type Config struct {
 	Strict   bool   // hold a read lease
 	Marks    *Marks // nil if the cache has no tags
 	Followed *Followed
+
+	// BeforeQuestion, unless nil, is called before each question, which fails with its error.
+	BeforeQuestion func() error
+	// WriteOnly makes a Ledger that adds records, and asks no questions.
+	WriteOnly bool
 }
 
 // A Ledger follows and adds to a cache's log. It is safe for concurrent use.
@@ -130,6 +135,9 @@ func Follow(cfg Config) *Ledger {
 
 	l.nudged = make(chan struct{}, 1)
 	l.stopped, l.stop = context.WithCancel(context.Background())
+	if cfg.WriteOnly {
+		l.stop()
+	}
 	l.Use()
 	return l
 }

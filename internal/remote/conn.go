@@ -36,6 +36,8 @@ type Options struct {
 	Timeout  time.Duration
 	Logger   *slog.Logger
 	OnCall   func(elapsed time.Duration, err error)
+	// OnError hears of Redis's errors that reach no caller, for caches that need not be open.
+	OnError func(cache string, err error)
 	// Tasks has the redelivery of failed writes.
 	Tasks *tasks.Group
 }
@@ -48,7 +50,8 @@ type conn struct {
 	hub            *wake.Hub
 	hints          *wake.Subscription
 	watchdog       *watchdog.Watchdog
-	directory      *directory.Keeper
+	directory      *directory.Directory
+	pendingTags    *pending // Tag deletes that wait for the directory to be read.
 	rota           ledger.Rota
 	publishRefused atomic.Bool // and logged
 	undelivered    sync.Map    // each *pending that is being retried, or was at Close, so that it stays counted
@@ -73,9 +76,12 @@ func Connect(rdb redis.UniversalClient, opts Options) (_ Conn, err error) {
 	c.watchdog = watchdog.New(c.link)
 	c.Fleet = cycle.NewFleet(c.link, c.watchdog, opts.Prefix, waitLease)
 	c.hub = wake.New(rdb, wake.Options{Timeout: opts.Timeout, Logger: opts.Logger})
-	c.directory = &directory.Keeper{Config: directory.Config{
-		Redis: rdb, Link: c.link, Hub: c.hub, Prefix: opts.Prefix, Timeout: opts.Timeout, Names: c.cacheNames,
+	c.directory = &directory.Directory{Config: directory.Config{
+		Redis: rdb, Link: c.link, Hub: c.hub, Prefix: opts.Prefix, Timeout: opts.Timeout, Logger: opts.Logger,
+		Closing: opts.Tasks.Ctx, OpenCaches: c.openCaches, Clear: c.clearCaches,
 	}}
+	c.pendingTags = new(pending)
+	c.pendings[AnyCache] = weak.Make(c.pendingTags)
 	c.hints = c.hub.Subscribe(hint.Channel(opts.Prefix), wake.Handler{Message: c.route, Ready: c.subscribed, Lost: c.cutOff})
 	return c, nil
 }
@@ -164,9 +170,10 @@ func (c *conn) Open(cfg Config) L2 {
 	defer c.mu.Unlock()
 	r.pending = cmp.Or(c.pendings[cfg.Name].Value(), new(pending))
 	c.pendings[cfg.Name] = weak.Make(r.pending)
+	follow.BeforeQuestion = c.directory.Opened(cfg.Name, cfg.Tagged)
 	r.ledger = ledger.Follow(follow)
 	c.caches[cfg.Name], cfg.View.ledger = r, r.ledger
-	c.directory.Opened()
+	r.inheritPendingTags()
 	return r
 }
 

@@ -1,19 +1,48 @@
 package remote
 
 import (
-	"maps"
-	"slices"
+	"cmp"
+	"sync"
+
+	"github.com/corral/corral/internal/directory"
 )
 
-// Unlist keeps c's caches out of the directory, for an onlooker that must change nothing.
-func Unlist(c Conn) {
-	if c, ok := c.(*conn); ok {
-		c.directory.Close()
-	}
-}
+// DirectoryOf returns the directory of c, which must come from Connect. It is for the corral command.
+func DirectoryOf(c Conn) *directory.Directory { return c.(*conn).directory }
 
-func (c *conn) cacheNames() []string {
+// openCaches returns the names of the open caches, for the directory.
+func (c *conn) openCaches() (tagged, untagged []string) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	return slices.Collect(maps.Keys(c.caches))
+	for name, r := range c.caches {
+		if r.Tagged {
+			tagged = append(tagged, name)
+		} else {
+			untagged = append(untagged, name)
+		}
+	}
+	return tagged, untagged
+}
+
+// clearCaches clears caches by name, for the directory, which tries again after an error.
+func (c *conn) clearCaches(names []string) error {
+	errs := make([]error, len(names))
+	c.inEach(names, func(i int, r *redisL2) {
+		w := &Write{redelivery: true} // This keeps a failure from becoming pending as well.
+		r.Clear(w)
+		errs[i] = w.Err
+	})
+	return cmp.Or(errs...)
+}
+
+// inEach calls write for all the named caches at once, so that their commands share pipelines.
+func (c *conn) inEach(names []string, write func(i int, r *redisL2)) {
+	var writes sync.WaitGroup
+	for i, r := range c.openForWrites(names) {
+		writes.Go(func() {
+			defer r.ledger.Close()
+			write(i, r)
+		})
+	}
+	writes.Wait()
 }

@@ -112,46 +112,56 @@ func (p *pending) allDelivered(sent serial) {
 }
 
 // startRedelivery retries what is pending until there is none.
-func (r *redisL2) startRedelivery() {
-	p := r.pending
+func (r *redisL2) startRedelivery() { r.conn.startRedelivery(r.pending, r.redeliver, r.OnError) }
+
+// startRedelivery calls redeliver until it reports that p had nothing to try.
+func (c *conn) startRedelivery(p *pending, redeliver func() (more bool, err error), onError func(error)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.delivering {
 		return
 	}
 	p.delivering = true
-	r.conn.undelivered.Store(p, nil)
-	r.conn.Tasks.Go(func() {
+	c.undelivered.Store(p, nil)
+	c.Tasks.Go(func() {
 		for pause, more := redeliveryInterval, true; more; {
 			select {
-			case <-r.conn.Tasks.Ctx.Done():
+			case <-c.Tasks.Ctx.Done():
 				return
 			case <-time.After(pause):
 			}
 			var err error
-			if more, err = r.redeliver(); err == nil || link.IsPassing(err) {
+			if more, err = redeliver(); err == nil || link.IsPassing(err) {
 				pause = redeliveryInterval
 				continue
 			}
 			if pause == redeliveryInterval {
-				r.OnError(fmt.Errorf("a write stays pending: %w", err))
+				onError(fmt.Errorf("a write stays pending: %w", err))
 			}
 			pause = min(2*pause, longestRefusalPause)
 		}
 	})
 }
 
+func (p *pending) contentsLocked() (all bool, keys []string, tags []hint.ID) {
+	return p.all != 0, slices.Collect(maps.Keys(p.keys)), slices.Collect(maps.Keys(p.tags))
+}
+
+// nextRedelivery returns what p holds. If that is nothing, more is false, and p's retries are over.
+func (c *conn) nextRedelivery(p *pending) (all bool, keys []string, tags []hint.ID, more bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	all, keys, tags = p.contentsLocked()
+	p.delivering = p.count.Load() > 0
+	if !p.delivering {
+		c.undelivered.Delete(p)
+	}
+	return all, keys, tags, p.delivering
+}
+
 // redeliver makes one try, and reports whether there was anything to try.
 func (r *redisL2) redeliver() (more bool, err error) {
-	p := r.pending
-	p.mu.Lock()
-	all, keys, tags := p.all != 0, slices.Collect(maps.Keys(p.keys)), slices.Collect(maps.Keys(p.tags))
-	p.delivering = p.count.Load() > 0
-	if more = p.delivering; !more {
-		r.conn.undelivered.Delete(p)
-	}
-	p.mu.Unlock()
-
+	all, keys, tags, more := r.conn.nextRedelivery(r.pending)
 	w := &Write{redelivery: true}
 	if all {
 		r.Clear(w)

@@ -24,6 +24,8 @@ type Conn interface {
 	Reachable() bool
 	// Undelivered counts what its L2s have pending, also those that have closed.
 	Undelivered() int
+	// DeleteTagsElsewhere carries out a TagDelete. What fails is retried, and counts as Undelivered.
+	DeleteTagsElsewhere(context.Context, TagDelete) error
 	// Wait is cycle.Fleet.Wait.
 	Wait(has, wants []string) (_ *cycle.Cycle, done func(), err error)
 	// Board returns a follower's way to the board called name. hear gets its hints until leave is called, and must not block.

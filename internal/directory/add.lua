@@ -1,0 +1,25 @@
+-- add.lua: adds caches to the directory. With no names, it only returns the directory's state.
+-- KEYS  1 the directory
+-- ARGV  1 and 2 as in directory.lua, 3 '1' if the caches may have tags, then their names
+-- Reply {id, stamp, {the name of each of them that must be cleared, ...}}
+
+local count, toClear = directory.count, {}
+for i = 4, #ARGV do
+  local name = ARGV[i]
+  local isNew = redis.call('HSET', DIRECTORY, name, '') == 1
+  if ARGV[3] == '1' then
+    local state = redis.call('HGET', DIRECTORY, '#' .. name)
+    if not state then
+      count = count + 1
+      redis.call('HSET', DIRECTORY, ':' .. int(count), name)
+    end
+    if isNew or not state then
+      -- Any tags that were deleted by this directory have not been deleted in this cache.
+      state = directory.used and 'clear' or 'ok'
+      directory.stamp = ARGV[1]
+      redis.call('HSET', DIRECTORY, '#' .. name, state, ':count', int(count), ':stamp', directory.stamp)
+    end
+    if state == 'clear' then toClear[#toClear + 1] = name end
+  end
+end
+return {directory.id, directory.stamp, toClear}
