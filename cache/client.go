@@ -44,6 +44,7 @@ type member interface {
 	Stats() Stats
 	hasTags() bool
 	closing() bool
+	whileOpen() context.Context
 	remove(context.Context, *remote.Removal) error
 	close() <-chan struct{}
 }

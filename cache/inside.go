@@ -1,6 +1,10 @@
 package cache
 
-import "github.com/corral/corral/internal/inside"
+import (
+	"context"
+
+	"github.com/corral/corral/internal/inside"
+)
 
 func init() {
 	inside.Expose = func(cache any) any { return cache.(interface{ expose() any }).expose() }
@@ -15,8 +19,20 @@ func (c *Cache[K, V]) expose() any {
 }
 
 func (c *Client) expose() inside.Client {
-	return inside.Client{Prefix: c.opts.Prefix, Logger: c.opts.Logger, Conn: c.conn, Tasks: c.tasks, AddFollower: c.addFollower}
+	return inside.Client{
+		Prefix: c.opts.Prefix, Logger: c.opts.Logger, Conn: c.conn, Tasks: c.tasks,
+		AddFollower: c.addFollower, WhileOpen: c.whileOpen,
+	}
 }
+
+func (c *Client) whileOpen(name string) context.Context {
+	if cache := c.member(name); cache != nil {
+		return cache.whileOpen()
+	}
+	return nil
+}
+
+func (c *Cache[K, V]) whileOpen() context.Context { return c.tasks.Ctx }
 
 func (c *Client) addFollower(f inside.Follower) (remove func(), ok bool) {
 	c.mu.Lock()

@@ -2,6 +2,7 @@
 package inside
 
 import (
+	"context"
 	"log/slog"
 	"time"
 
@@ -19,6 +20,8 @@ type Client struct {
 	// AddFollower puts a follower into the Client's Stats, until remove is called. It refuses one
 	// whose Group is there with another Server, as each would take the other's word.
 	AddFollower func(Follower) (remove func(), ok bool)
+	// WhileOpen returns a context that ends when the cache with that name closes, or nil if there is none.
+	WhileOpen func(cache string) context.Context
 }
 
 // A Follower is a follow.Follower, as the Client of its caches sees it.

@@ -52,7 +52,7 @@ func Instrument(caches *cache.Client, locks *lock.Client, opts Options) (stop fu
 		opts.TracerProvider = global.GetTracerProvider()
 	}
 	e := &exporter{
-		source:      measure.NewSource(caches, locks),
+		source:      measure.NewSource(caches, locks, nil), // OpenTelemetry cannot remove a histogram's series.
 		common:      slices.Clone(opts.Attributes),
 		tracer:      opts.TracerProvider.Tracer(scope),
 		observables: make(map[*measure.Metric]metric.Float64Observable),

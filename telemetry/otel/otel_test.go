@@ -176,3 +176,31 @@ func TestWriteHasASpanWithoutItsKeys(t *testing.T) {
 	redistest.Equal(t, "the span", span.Name()+" "+text(attribute.NewSet(span.Attributes()...)),
 		"corral.write users cache.name=users,cache.write.clear=false,cache.write.keys=1,cache.write.set=false,cache.write.tags=0,outcome=ok")
 }
+
+func TestTheSeriesOfWhatHasClosedGo(t *testing.T) {
+	delta := func(sdkmetric.InstrumentKind) metricdata.Temporality { return metricdata.DeltaTemporality }
+	for name, temporality := range map[string]sdkmetric.TemporalitySelector{"cumulative": sdkmetric.DefaultTemporalitySelector, "delta": delta} {
+		t.Run(name, func(t *testing.T) {
+			s := &sdk{reader: sdkmetric.NewManualReader(sdkmetric.WithTemporalitySelector(temporality))}
+			s.MeterProvider = sdkmetric.NewMeterProvider(sdkmetric.WithReader(s.reader))
+			w, _ := instrument(t, s.Options)
+			w.Read(t.Context(), t, func(context.Context) {})
+			w.OpenAndClose(t, 20)
+			left := func(text string) (n int) {
+				for series := range s.collect(t) {
+					keptBySDK := name == "cumulative" && strings.Contains(series, " histogram ")
+					if strings.Contains(series, text) && !keptBySDK {
+						n++
+					}
+				}
+				return n
+			}
+			redistest.Equal(t, "an open cache has series", left("name=users") > 0, true)
+			redistest.Equal(t, "series of closed caches", left("name=tenant"), 0)
+
+			redistest.Must(t, w.Caches.Close())
+			s.collect(t) // This takes the last durations.
+			redistest.Equal(t, "series of a closed Client", left("corral.cache.")+left("corral.follow."), 0)
+		})
+	}
+}

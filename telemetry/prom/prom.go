@@ -25,16 +25,19 @@ type collector struct {
 }
 
 // NewCollector returns a collector of the two clients, either of which may be nil.
-// It covers caches that are made later too, and a scrape asks Redis nothing.
+// It covers caches that are made later too, drops the series of those that close, and asks Redis
+// nothing.
 //
 // It adds hooks that last as long as the clients, so call it once for each. To have
 // several in one registry, label them with [prometheus.WrapRegistererWith].
 func NewCollector(caches *cache.Client, locks *lock.Client) prometheus.Collector {
 	c := &collector{
-		source:     measure.NewSource(caches, locks),
 		descs:      make(map[*measure.Metric]*prometheus.Desc),
 		histograms: make(map[*measure.Metric]*prometheus.HistogramVec),
 	}
+	c.source = measure.NewSource(caches, locks, func(m *measure.Metric, labels ...string) {
+		c.histograms[m].DeleteLabelValues(labels...)
+	})
 	for _, m := range c.source.Metrics() {
 		var labels []string
 		for _, label := range m.Labels {

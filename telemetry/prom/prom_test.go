@@ -123,3 +123,53 @@ func TestClientsShareARegistry(t *testing.T) {
 		corral_cache_loads_total{cache="users",client="west"} 0
 		corral_lock_held 0`)
 }
+
+func TestTheSeriesOfWhatHasClosedGo(t *testing.T) {
+	w, registry := start(t)
+	w.Read(t.Context(), t, func(context.Context) {})
+	w.OpenAndClose(t, 500)
+	page := scrape(t, registry)
+	redistest.Equal(t, "series of closed caches", strings.Count(page, `cache="tenant`), 0)
+	expectLines(t, page, `corral_cache_load_duration_seconds_count{cache="users",outcome="ok"} 1`)
+
+	redistest.Must(t, w.Caches.Close())
+	page = scrape(t, registry)
+	redistest.Equal(t, "series of a closed Client", strings.Count(page, "corral_cache_")+strings.Count(page, "corral_follow_"), 0)
+	expectLines(t, page, "corral_lock_held 0")
+}
+
+func TestAReusedNameStartsFromZero(t *testing.T) {
+	w, registry := start(t)
+	load := func(context.Context, string) (string, error) { return "Ann", nil }
+	first := workload.Users(t, w.Caches)
+	redistest.Must(t, w.Redis.Servers[0].Admin.Set(t.Context(), "corral:{users:1}", "not an entry", 0).Err())
+	_, err := first.GetOrLoad(t.Context(), "1", load)
+	redistest.Must(t, err)
+	expectLines(t, scrape(t, registry), `corral_cache_background_errors_total{cache="users"} 1`)
+
+	// This load ends only because its cache closes.
+	_, err = first.GetOrLoad(t.Context(), "2", func(ctx context.Context, _ string) (string, error) {
+		go first.Close()
+		<-ctx.Done()
+		return "", ctx.Err()
+	})
+	redistest.Equal(t, "the load failed", err != nil, true)
+
+	_, err = workload.Users(t, w.Caches).GetOrLoad(t.Context(), "3", load)
+	redistest.Must(t, err)
+	page := scrape(t, registry)
+	expectLines(t, page, `
+		corral_cache_background_errors_total{cache="users"} 0
+		corral_cache_load_duration_seconds_count{cache="users",outcome="ok"} 1`)
+	redistest.Equal(t, "outcomes of loads", strings.Count(page, "corral_cache_load_duration_seconds_count"), 1)
+}
+
+func TestWritesPendingInNoOpenCacheAreReported(t *testing.T) {
+	w, registry := start(t)
+	users := workload.Users(t, w.Caches)
+	w.Redis.Servers[0].Kill()
+	_ = users.Delete(t.Context(), "ann")
+	redistest.Must(t, users.Close())
+	_ = w.Caches.DeleteTags(t.Context(), "team:red")
+	expectLines(t, scrape(t, registry), `corral_cache_pending_invalidations{cache=""} 2`)
+}

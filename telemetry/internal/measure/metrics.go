@@ -65,6 +65,9 @@ var (
 	loadDuration       = newMetric(Histogram, "cache.load.duration", "s", "Duration of a call of a loader.", CacheLabel, OutcomeLabel)
 	cacheRedisDuration = newMetric(Histogram, "cache.redis.duration", "s", "Duration of a round trip to Redis.", OutcomeLabel)
 
+	pending = newMetric(Level, "cache.pending_invalidations", "{invalidation}",
+		"Invalidations of failed writes, still to be delivered.", CacheLabel)
+
 	followLeader = newMetric(Level, "follow.leader", "", "1 if this instance leads the following of a database.", FollowerLabel)
 	followLag    = newMetric(Gauge, "follow.lag", "s", "Time since all that was committed is known to have left the caches.", FollowerLabel)
 
@@ -105,8 +108,7 @@ var cacheFigures = []figure[cache.Stats]{
 		func(s *cache.Stats) float64 { return float64(s.LocalEntries) }),
 	perCache(Level, "local.size", "By", "Estimated size of the entries in L1.",
 		func(s *cache.Stats) float64 { return float64(s.LocalBytes) }),
-	perCache(Level, "pending_invalidations", "{invalidation}", "Invalidations of failed writes, still to be delivered.",
-		func(s *cache.Stats) float64 { return float64(s.Pending) }),
+	{pending, func(s *cache.Stats) float64 { return float64(s.Pending) }},
 	perCache(Gauge, "lag", "s", "Time since this instance was last proved to have seen every write.",
 		func(s *cache.Stats) float64 { return s.Lag.Seconds() }),
 }

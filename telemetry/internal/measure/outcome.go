@@ -15,6 +15,9 @@ const (
 	NotAcquired = "not_acquired"
 )
 
+// otherError is the outcome of an error that has no word of its own.
+const otherError = "error"
+
 // An error may match several of these. The first counts.
 var outcomes = []struct {
 	match error
@@ -42,5 +45,14 @@ func Outcome(err error) string {
 			return o.name
 		}
 	}
-	return "error"
+	return otherError
+}
+
+// allOutcomes returns every word that Outcome can return, some more than once.
+func allOutcomes() []string {
+	all := []string{OK, otherError}
+	for _, o := range outcomes {
+		all = append(all, o.name)
+	}
+	return all
 }

@@ -5,29 +5,73 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/puzpuzpuz/xsync/v4"
-
 	"github.com/corral/corral/cache"
+	"github.com/corral/corral/internal/inside"
 	"github.com/corral/corral/lock"
 )
 
 // A Source is the pair of clients that an exporter reports on.
 type Source struct {
-	caches *cache.Client
-	locks  *lock.Client
+	hasCaches bool
+	// caches is set to nil when that Client closes, since it keeps its closed caches for Stats, and
+	// an exporter often lasts as long as the process.
+	caches atomic.Pointer[cacheClient]
+	scopes scopes
 
-	cacheErrors *xsync.Map[string, uint64] // by cache
-	lockErrors  atomic.Uint64
+	locks      *lock.Client
+	lockErrors atomic.Uint64
 }
 
-// NewSource returns the Source of two clients, either of which may be nil.
-func NewSource(caches *cache.Client, locks *lock.Client) *Source {
-	return &Source{caches: caches, locks: locks, cacheErrors: xsync.NewMap[string, uint64]()}
+// A cacheClient is a cache.Client with the parts of it that its API leaves out.
+type cacheClient struct {
+	*cache.Client
+	inside inside.Client
+}
+
+// A Forget removes the series of the histogram m that has those values for m's labels, if there
+// is one.
+type Forget func(m *Metric, labels ...string)
+
+// NewSource returns the Source of two clients, either of which may be nil. Unless forget is nil, it
+// is called for the histograms of each cache that closes, and those of the cache.Client.
+func NewSource(caches *cache.Client, locks *lock.Client, forget Forget) *Source {
+	s := &Source{hasCaches: caches != nil, locks: locks}
+	s.scopes.byName = make(map[string]*scope)
+	s.scopes.forget = func(name string) {
+		if forget != nil {
+			forgetHistograms(name, forget)
+		}
+	}
+	if caches != nil {
+		client := &cacheClient{caches, inside.OfClient(caches)}
+		s.caches.Store(client)
+		context.AfterFunc(client.inside.Tasks.Ctx, func() { s.caches.Store(nil) })
+	}
+	return s
+}
+
+func forgetHistograms(name string, forget Forget) {
+	for _, outcome := range allOutcomes() {
+		if name == wholeClient {
+			forget(cacheRedisDuration, outcome)
+		} else {
+			forget(loadDuration, name, outcome)
+		}
+	}
+}
+
+// openCaches returns the cache.Client, or nil if there is none or it has closed.
+func (s *Source) openCaches() *cacheClient {
+	client := s.caches.Load()
+	if client == nil || client.inside.Tasks.Stopped() {
+		return nil
+	}
+	return client
 }
 
 // Metrics returns all that Read and Watch report.
 func (s *Source) Metrics() (all []*Metric) {
-	if s.caches != nil {
+	if s.hasCaches {
 		all = append(all, reads, cacheErrors, reachable, loadDuration, cacheRedisDuration, followLeader, followLag)
 		for _, f := range cacheFigures {
 			all = append(all, f.Metric)
@@ -45,10 +89,12 @@ func (s *Source) Metrics() (all []*Metric) {
 // An Emit takes one value of m, with a value for each of m's labels.
 type Emit func(m *Metric, value float64, labels ...string)
 
-// Read emits the present value of every metric but the histograms. It asks Redis nothing.
+// Read emits the present value of every metric but the histograms. It leaves out whatever has
+// closed, and asks Redis nothing.
 func (s *Source) Read(emit Emit) {
-	if s.caches != nil {
-		s.readCaches(emit)
+	s.scopes.removeClosed()
+	if client := s.openCaches(); client != nil {
+		s.readCaches(client, emit)
 	}
 	if s.locks != nil {
 		stats := s.locks.Stats()
@@ -59,8 +105,9 @@ func (s *Source) Read(emit Emit) {
 	}
 }
 
-func (s *Source) readCaches(emit Emit) {
-	all := s.caches.Stats()
+func (s *Source) readCaches(client *cacheClient, emit Emit) {
+	all := client.Stats()
+	pendingElsewhere := all.Pending
 	for name, stats := range all.Caches {
 		emit(reads, float64(stats.LocalHits), name, "local_hit")
 		emit(reads, float64(stats.RemoteHits), name, "remote_hit")
@@ -68,14 +115,23 @@ func (s *Source) readCaches(emit Emit) {
 		for _, f := range cacheFigures {
 			emit(f.Metric, f.read(&stats), name)
 		}
-		errs, _ := s.cacheErrors.Load(name)
-		emit(cacheErrors, float64(errs), name)
+		emit(cacheErrors, float64(s.scopes.errorsOf(name)), name)
+		pendingElsewhere -= stats.Pending
 	}
+
+	// A write can fail in a cache that has since closed, or that only other processes have opened.
+	if pendingElsewhere > 0 {
+		emit(pending, float64(pendingElsewhere), wholeClient)
+	}
+	if errs := s.scopes.errorsOf(wholeClient); errs > 0 {
+		emit(cacheErrors, float64(errs), wholeClient)
+	}
+
 	for name, f := range all.Followers {
 		emit(followLeader, oneIf(f.Leader), name)
 		emit(followLag, f.Lag.Seconds(), name)
 	}
-	emit(reachable, oneIf(s.caches.Status().Reachable))
+	emit(reachable, oneIf(client.Status().Reachable))
 }
 
 func oneIf(is bool) float64 {
@@ -90,38 +146,71 @@ type Observe func(ctx context.Context, m *Metric, elapsed time.Duration, labels 
 
 // Watch adds the hooks that time the clients and count their background errors.
 func (s *Source) Watch(observe Observe) (stop func()) {
-	timed := func(ctx context.Context, m *Metric, label string) (context.Context, func(error)) {
-		began := time.Now()
-		return ctx, func(err error) { observe(ctx, m, time.Since(began), label, Outcome(err)) }
-	}
-	roundTrips := func(m *Metric) func(time.Duration, error) {
-		return func(elapsed time.Duration, err error) { observe(context.Background(), m, elapsed, Outcome(err)) }
-	}
 	return s.AddHooks(cache.Hooks{
 		OnLoad: func(ctx context.Context, load cache.LoadInfo) (context.Context, func(error)) {
-			return timed(ctx, loadDuration, load.Cache)
+			return ctx, s.timeLoad(ctx, load.Cache, observe)
 		},
-		OnRedis: roundTrips(cacheRedisDuration),
-		OnError: func(name string, _ error) {
-			s.cacheErrors.Compute(name, func(n uint64, _ bool) (uint64, xsync.ComputeOp) { return n + 1, xsync.UpdateOp })
+		OnRedis: func(elapsed time.Duration, err error) {
+			s.withinClient(func(*scope) { observe(context.Background(), cacheRedisDuration, elapsed, Outcome(err)) })
 		},
+		OnError: func(name string, _ error) { s.countError(name) },
 	}, lock.Hooks{
 		OnWait: func(ctx context.Context, info lock.Info) (context.Context, func(error)) {
-			return timed(ctx, waitDuration, info.Kind)
+			began := time.Now()
+			return ctx, func(err error) { observe(ctx, waitDuration, time.Since(began), info.Kind, Outcome(err)) }
 		},
 		OnUnlock: func(ctx context.Context, info lock.Info, held time.Duration, err error) {
 			observe(ctx, holdDuration, held, info.Kind, Outcome(err))
 		},
-		OnRedis: roundTrips(lockRedisDuration),
+		OnRedis: func(elapsed time.Duration, err error) {
+			observe(context.Background(), lockRedisDuration, elapsed, Outcome(err))
+		},
 		OnError: func(error) { s.lockErrors.Add(1) },
 	})
+}
+
+// timeLoad returns the function that records a load's duration, unless its cache has closed by then.
+func (s *Source) timeLoad(ctx context.Context, name string, observe Observe) (done func(error)) {
+	open := s.whileOpen(name)
+	if open == nil {
+		return nil
+	}
+	began := time.Now()
+	return func(err error) {
+		s.scopes.within(open, name, func(*scope) { observe(ctx, loadDuration, time.Since(began), name, Outcome(err)) })
+	}
+}
+
+// countError counts a background error for its cache, or if that is not open, for the Client.
+func (s *Source) countError(name string) {
+	count := func(sc *scope) { sc.errors.Add(1) }
+	if open := s.whileOpen(name); open != nil {
+		s.scopes.within(open, name, count)
+	} else {
+		s.withinClient(count)
+	}
+}
+
+// whileOpen returns a context that ends when the cache called name closes, or nil if there is none.
+func (s *Source) whileOpen(name string) context.Context {
+	client := s.openCaches()
+	if client == nil {
+		return nil
+	}
+	return client.inside.WhileOpen(name)
+}
+
+func (s *Source) withinClient(record func(*scope)) {
+	if client := s.openCaches(); client != nil {
+		s.scopes.within(client.inside.Tasks.Ctx, wholeClient, record)
+	}
 }
 
 // AddHooks adds hooks to whichever clients there are.
 func (s *Source) AddHooks(onCaches cache.Hooks, onLocks lock.Hooks) (remove func()) {
 	fromCaches, fromLocks := func() {}, func() {}
-	if s.caches != nil {
-		fromCaches = s.caches.AddHooks(onCaches)
+	if client := s.openCaches(); client != nil {
+		fromCaches = client.AddHooks(onCaches)
 	}
 	if s.locks != nil {
 		fromLocks = s.locks.AddHooks(onLocks)

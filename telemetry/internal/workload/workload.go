@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"strconv"
 	"testing"
 	"time"
 
@@ -93,4 +94,15 @@ func (w *Work) Lock(ctx context.Context, t *testing.T) {
 	redistest.Must(t, err)
 	redistest.Must(t, w.rdb.Del(ctx, Private+"-simple").Err())
 	redistest.Equal(t, "the lock is lost", errors.Is(lease.Unlock(ctx), lock.ErrNotHeld), true)
+}
+
+// OpenAndClose makes n caches whose names start with "tenant", loads a key in each, and closes it.
+func (w *Work) OpenAndClose(t *testing.T, n int) {
+	for i := range n {
+		c, err := cache.New(w.Caches, "tenant-"+strconv.Itoa(i), cache.Options[int, int]{TTL: time.Hour})
+		redistest.Must(t, err)
+		_, err = c.GetOrLoad(t.Context(), 1, func(context.Context, int) (int, error) { return 1, nil })
+		redistest.Must(t, err)
+		redistest.Must(t, c.Close())
+	}
 }

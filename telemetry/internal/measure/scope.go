@@ -1,0 +1,88 @@
+package measure
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+)
+
+// wholeClient names the scope of what belongs to no open cache. No cache has this name.
+const wholeClient = ""
+
+// A scope is what the exporter keeps for one cache, or for the Client as a whole, while that is
+// open. A later cache of the same name has a new scope.
+type scope struct {
+	open   context.Context // It ends when the cache or the Client closes.
+	errors atomic.Uint64
+}
+
+// scopes makes sure that nothing outlives the cache that it was recorded for.
+type scopes struct {
+	// forget removes the exporter's own series for a name. It is called with mu held.
+	forget func(name string)
+
+	mu     sync.RWMutex
+	byName map[string]*scope
+}
+
+// within calls record with name's scope, unless open has ended. The scope cannot be removed
+// meanwhile, so a hook that ends late does not bring back a series that has gone.
+func (s *scopes) within(open context.Context, name string, record func(*scope)) {
+	if s.withinExisting(open, name, record) {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.removeIfClosedLocked(name)
+	if open.Err() != nil {
+		return
+	}
+	if s.byName[name] == nil {
+		s.byName[name] = &scope{open: open}
+		context.AfterFunc(open, func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.removeIfClosedLocked(name)
+		})
+	}
+	record(s.byName[name])
+}
+
+// withinExisting is the usual case of within, for which concurrent hooks need not take turns.
+func (s *scopes) withinExisting(open context.Context, name string, record func(*scope)) bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	existing := s.byName[name]
+	if existing == nil || existing.open != open {
+		return false
+	}
+	record(existing)
+	return true
+}
+
+// removeClosed does at once what would follow in a moment, so that a collection which starts after
+// Close has returned shows nothing of that cache.
+func (s *scopes) removeClosed() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for name := range s.byName {
+		s.removeIfClosedLocked(name)
+	}
+}
+
+func (s *scopes) removeIfClosedLocked(name string) {
+	if existing := s.byName[name]; existing != nil && existing.open.Err() != nil {
+		delete(s.byName, name)
+		s.forget(name)
+	}
+}
+
+// errorsOf returns how many background errors name's scope has counted.
+func (s *scopes) errorsOf(name string) uint64 {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if existing := s.byName[name]; existing != nil {
+		return existing.errors.Load()
+	}
+	return 0
+}
