@@ -10,6 +10,6 @@ import (
 func TestAClosedFollowerLeavesTheStats(t *testing.T) {
 	a := onSharedServer(t).Start()
 	Equal(t, "followers", len(a.Client.Stats().Followers), 1)
-	Must(t, a.Follower.Close())
+	Must(t, a.Close())
 	Equal(t, "followers after Close", len(a.Client.Stats().Followers), 0)
 }

@@ -24,6 +24,10 @@ type keeper struct {
 	pause   time.Duration
 	stopped bool
 
+	// listing keeps the check from listing a cache while its first listing is under way. Both would
+	// clear it, and the second could remove its first entries.
+	listing sync.RWMutex
+
 	checking  sync.Mutex
 	checkedAt time.Time
 	complete  string // The hash had all the open caches when it last had this id and stamp.
@@ -42,6 +46,8 @@ func (d *Directory) Opened(name string, tagged bool) (ensureListed func() error)
 		if !tagged || listed.Load() || k.readOnly.Load() {
 			return nil
 		}
+		k.listing.RLock()
+		defer k.listing.RUnlock()
 		if _, err := d.listTagged([]string{name}); err != nil {
 			return fmt.Errorf("listing the cache in %s: %w", Key(d.Prefix), err)
 		}
@@ -151,7 +157,9 @@ func (d *Directory) check(withUntagged bool) error {
 			return err
 		}
 	}
+	k.listing.Lock()
 	added, err := d.listTagged(tagged)
+	k.listing.Unlock()
 	if err != nil {
 		return err
 	}
