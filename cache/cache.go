@@ -118,6 +118,7 @@ func (c *Cache[K, V]) start() member {
 		TTL: ttl, NotFoundTTL: min(max(c.opts.NotFoundTTL, 0), mono.Longest),
 		LoadTimeout: c.opts.LoadTimeout, Grace: c.l1.grace, MaxFleetLoads: c.opts.MaxFleetLoads, Gate: c.gate,
 		Fingerprints: fingerprints(&c.opts, c.entries.route.Schema()), OnError: c.notices.redis, OnBadEntry: c.notices.badEntry,
+		KeySpelling: keytext.Spelling[K](c.opts.KeyFunc != nil),
 	})
 	return c
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/corral/corral/internal/hint"
 	"github.com/corral/corral/internal/inside"
+	"github.com/corral/corral/internal/keytext"
 	"github.com/corral/corral/internal/remote"
 	"github.com/corral/corral/internal/untyped"
 )
@@ -50,8 +51,8 @@ func (s *session) get(ctx context.Context, operands []string) error {
 		return err
 	}
 	return s.withCache(name, func(c *anyCache) error {
-		in := inside.Of[string](c)
-		key, err := in.KeyOf(text)
+		in := inside.Of[keytext.Verbatim](c)
+		key, err := in.KeyOf(keytext.Verbatim(text))
 		if err != nil {
 			return err
 		}

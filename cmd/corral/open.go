@@ -10,6 +10,7 @@ import (
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/internal/directory"
 	"github.com/corral/corral/internal/inside"
+	"github.com/corral/corral/internal/keytext"
 	"github.com/corral/corral/internal/ledger"
 	"github.com/corral/corral/internal/remote"
 )
@@ -35,7 +36,7 @@ func (s *session) findCache(ctx context.Context, name string) (ledger.State, err
 }
 
 // An anyCache can write to a cache of any types, since a delete goes by a key's text alone.
-type anyCache = cache.Cache[string, string]
+type anyCache = cache.Cache[keytext.Verbatim, string]
 
 // withCache opens a cache that findCache has found: opening any other would create it.
 func (s *session) withCache(name string, use func(*anyCache) error) error {
@@ -44,13 +45,13 @@ func (s *session) withCache(name string, use func(*anyCache) error) error {
 		return err
 	}
 	defer client.Close()
-	c, err := cache.New(client, name, cache.Options[string, string]{
+	c, err := cache.New(client, name, cache.Options[keytext.Verbatim, string]{
 		TTL: time.Hour, LocalBytes: -1, MaxKeyBytes: maxInputBytes,
-		Tags: func(string, string) []string { return nil }, // so that it follows tag deletes
+		Tags: func(keytext.Verbatim, string) []string { return nil }, // so that it follows tag deletes
 	})
 	if err != nil {
 		return err
 	}
-	remote.Unlist(inside.Of[string](c).Conn)
+	remote.Unlist(inside.Of[keytext.Verbatim](c).Conn)
 	return use(c)
 }

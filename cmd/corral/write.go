@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/corral/corral/cache"
+	"github.com/corral/corral/internal/keytext"
 )
 
 type written struct {
@@ -20,7 +21,11 @@ func (s *session) del(ctx context.Context, operands []string) error {
 	if err != nil {
 		return err
 	}
-	return s.apply(written{Cache: operands[0], Keys: len(keys)}, func(c *anyCache) error { return c.Delete(ctx, keys...) })
+	texts := make([]keytext.Verbatim, len(keys))
+	for i, key := range keys {
+		texts[i] = keytext.Verbatim(key)
+	}
+	return s.apply(written{Cache: operands[0], Keys: len(keys)}, func(c *anyCache) error { return c.Delete(ctx, texts...) })
 }
 
 func (s *session) delTags(ctx context.Context, operands []string) error {

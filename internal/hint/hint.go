@@ -18,7 +18,7 @@ const (
 	Record  = "r" // the body is a ledger record
 	Records = "m" // it is several, in a row
 	Wake    = "w" // the load locks of the IDs in the body have been freed
-	Acked   = "a" // the slowest Strict reader has caught up
+	Acked   = "a" // the slowest Strict reader has caught up, or one has come or gone
 	Placed  = "p" // the claims in the body have got places among MaxFleetLoads
 	Follow  = "f" // it is for the followers of a database, whose topic stands in place of a cache's name
 )

@@ -8,6 +8,7 @@ type answer struct {
 	head    point
 	told    int64         // the records up to this one have been published
 	age     time.Duration // of the oldest voucher that was asked about
+	leases  string        // their summary
 	follows bool          // records continue from the cursor
 	records []record
 	byHints bool // they do, but are left out
@@ -15,7 +16,7 @@ type answer struct {
 
 func parseAnswer(reply any) (a answer, ok bool) {
 	f, _ := reply.([]any)
-	if len(f) < 5 {
+	if len(f) < 6 {
 		return a, false
 	}
 	a.epoch, _ = f[0].(int64)
@@ -23,9 +24,11 @@ func parseAnswer(reply any) (a answer, ok bool) {
 	a.head.stamp, _ = f[2].(string)
 	a.told, _ = f[3].(int64)
 	micros, _ := f[4].(int64)
-	if a.age = time.Duration(micros) * time.Microsecond; len(f) > 5 {
-		a.byHints = f[5] == int64(0)
-		a.records, a.follows = parseRecords(f[5]) // a damaged log is a gap
+	a.age = time.Duration(micros) * time.Microsecond
+	a.leases, _ = f[5].(string)
+	if len(f) > 6 {
+		a.byHints = f[6] == int64(0)
+		a.records, a.follows = parseRecords(f[6]) // a damaged log is a gap
 	}
 	return a, a.epoch > 0
 }

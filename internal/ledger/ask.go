@@ -82,8 +82,9 @@ func (l *Ledger) ask(awaitHints bool) (done bool, err error) {
 	epoch, cursor, witness, owed := l.epoch, l.cursor, l.witnessLocked(), l.untoldLocked(l.owed)
 	l.mu.Unlock()
 
+	leases := l.leases.summary()
 	op := link.Op{Call: &l.calls.ask, Args: []any{
-		epoch, cursor.seq, witness, reader, lease.Milliseconds(), owed, awaitHints,
+		epoch, cursor.seq, witness, reader, lease.Milliseconds(), owed, awaitHints, leases.text, l.spelling,
 	}}
 	need := l.Followed.Need()
 	if need != nil {
@@ -96,8 +97,11 @@ func (l *Ledger) ask(awaitHints bool) (done bool, err error) {
 		return false, op.Err
 	}
 	a, ok := parseAnswer(op.Reply)
-	if !ok {
+	if !ok || !l.leases.learn(leases, a.leases) {
 		return false, errBadReply
+	}
+	if lease > 0 {
+		l.showPresence()
 	}
 	if !a.follows && l.Marks != nil {
 		if ok, err := l.readMarks(a.epoch); !ok {

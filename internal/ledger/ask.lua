@@ -4,17 +4,23 @@
 -- ARGV  1 channel, 2 cache name, 3 a nonce, 4 the caller's epoch (0: none yet), 5 its cursor,
 --       6 its witness (witness.lua), 7 its reader name ('': not Strict), 8 its lease in ms (0: it only acknowledges),
 --       9 the number of a record that is to be published now (0: none), 10 '1' if the caller can wait for hints,
+--       11 its summary of leases (leases.lua), 12 its spelling of keys (spellings.lua),
 --       then the rules by which it follows a database
--- Reply {epoch, head, stamp, told, age, {record, ...}}: the records end before the head if there are many;
---       those up to told have been published; age is that of the rules' oldest voucher, in microseconds
---       {epoch, head, stamp, told, age, 0}: the records are left to the hints, as a large fleet's would be many
---       {epoch, head, stamp, told, age}: the cursor is of no use (first question, gap or new epoch)
+-- Reply {epoch, head, stamp, told, age, leases, {record, ...}}: the records end before the head if there are many;
+--       those up to told have been published; age is that of the rules' oldest voucher, in microseconds;
+--       leases is their summary
+--       {epoch, head, stamp, told, age, leases, 0}: the records are left to the hints, as a large fleet's would be many
+--       {epoch, head, stamp, told, age, leases}: the cursor is of no use (first question, gap or new epoch)
 
 local epoch, cursor, reader = tonumber(ARGV[4]), tonumber(ARGV[5]), ARGV[7]
 local log = open()
 
 local lostAny, seen = rolledBack(log, ARGV[6])
-if lostAny then newEpoch(log, seen) end
+coverLostLeases(log, ARGV[11], lostAny)
+-- An instance that could not reach the ledger may have loaded while its spelling was not listed,
+-- and so the writes of another spelling may have missed its entries.
+local anyOther, wasListed = noteSpelling(log, ARGV[12])
+if lostAny or anyOther and not wasListed and log.epoch == epoch then newEpoch(log, seen) end
 local follows = log.epoch == epoch and cursor + 1 >= log.tail
 
 local function anyOtherAt(acked, now)
@@ -28,20 +34,18 @@ end
 if reader ~= '' then
   local now = math.floor(micros() / 1000)
   local expiry, acked = lease(reader)
-  if expiry == 0 then
-    liveReaders(log, now)
-    redis.call('HSET', LEDGER, 'readers', log.readers .. ' ' .. reader)
-  end
   local newAcked = log.epoch == epoch and math.max(acked, cursor) or acked
-  redis.call('HSET', LEDGER, 'l' .. reader, int(math.max(expiry, now + ARGV[8])) .. ' ' .. int(newAcked))
-  if newAcked > acked and not anyOtherAt(acked, now) then
+  grant(log, reader, now, tonumber(ARGV[8]), newAcked)
+  local joins = expiry <= now and ARGV[8] ~= '0' -- the hint makes writers that know of no lease ask
+  if joins or newAcked > acked and not anyOtherAt(acked, now) then
     announce(ARGV[1], ARGV[2] .. ' a')
   end
 end
 
 local told = flush(log, tonumber(ARGV[9]))
-local age, now = 0, ARGV[11] and micros()
-for i = 11, #ARGV do age = math.max(age, now - vouchedAt(ARGV[i], now)) end
-if not follows then return {log.epoch, log.head, log.stamp, told, age} end
-if ARGV[10] == '1' and log.pace ~= '' then return {log.epoch, log.head, log.stamp, told, age, 0} end
-return {log.epoch, log.head, log.stamp, told, age, page('r', cursor + 1, log.head)}
+local age, now = 0, ARGV[13] and micros()
+for i = 13, #ARGV do age = math.max(age, now - vouchedAt(ARGV[i], now)) end
+local leases = summarize(log)
+if not follows then return {log.epoch, log.head, log.stamp, told, age, leases} end
+if ARGV[10] == '1' and log.pace ~= '' then return {log.epoch, log.head, log.stamp, told, age, leases, 0} end
+return {log.epoch, log.head, log.stamp, told, age, leases, page('r', cursor + 1, log.head)}

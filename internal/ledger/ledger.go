@@ -27,6 +27,10 @@ var (
 	helpersLua string
 	//go:embed pace.lua
 	paceLua string
+	//go:embed leases.lua
+	leasesLua string
+	//go:embed spellings.lua
+	spellingsLua string
 	//go:embed record.lua
 	recordLua string
 	//go:embed append.lua
@@ -46,12 +50,12 @@ var (
 	//go:embed leave.lua
 	leaveLua string
 
-	appendScript = link.NewAnnouncingScript("append", helpersLua, paceLua, recordLua, appendLua)
-	askScript    = link.NewAnnouncingScript("ask", helpersLua, paceLua, recordLua, witnessLua, askLua)
+	appendScript = link.NewAnnouncingScript("append", helpersLua, paceLua, leasesLua, spellingsLua, recordLua, appendLua)
+	askScript    = link.NewAnnouncingScript("ask", helpersLua, paceLua, leasesLua, spellingsLua, recordLua, witnessLua, askLua)
 	vouchScript  = link.NewScript("vouch", helpersLua, witnessLua, vouchLua)
-	headScript   = link.NewScript("head", helpersLua, headLua)
+	headScript   = link.NewScript("head", helpersLua, spellingsLua, headLua)
 	marksScript  = link.NewScript("marks", helpersLua, marksLua)
-	acksScript   = link.NewScript("acks", helpersLua, acksLua)
+	acksScript   = link.NewScript("acks", helpersLua, leasesLua, acksLua)
 	leaveScript  = link.NewAnnouncingScript("leave", helpersLua, paceLua, leaveLua)
 
 	errBadReply = errors.New("the ledger gave a reply that cannot be read")
@@ -86,6 +90,9 @@ type Config struct {
 	Strict   bool   // hold a read lease
 	Marks    *Marks // nil if the cache has no tags
 	Followed *Followed
+	Spelling Spelling
+	// Subscribe, unless nil, subscribes to a channel whose messages do not matter. It must not block.
+	Subscribe func(channel string) (cancel func())
 }
 
 // A Ledger follows and adds to a cache's log. It is safe for concurrent use.
@@ -93,6 +100,10 @@ type Ledger struct {
 	Config
 	id    string // of this instance, as a reader
 	calls struct{ append, ask, vouch, head, marks, acks, leave link.Call }
+
+	spelling string // as its scripts take it
+	leases   *leaseMemory
+	presence presence
 
 	// Both are a mono.Time, stored after the records that they cover are applied. They differ
 	// for a Strict instance that rests, whose questions do not renew its lease.
@@ -115,12 +126,19 @@ type Ledger struct {
 func Follow(cfg Config) *Ledger {
 	cfg.Followed = cmp.Or(cfg.Followed, new(Followed))
 	l := &Ledger{Config: cfg, id: rand.Text()[:16]}
+	l.spelling = l.spellingArg(cfg.Spelling.Life)
+	var ownLease time.Duration
+	if cfg.Strict {
+		ownLease = l.leaseTime()
+	}
+	l.leases = newLeaseMemory(ownLease)
+
 	keys, args := []string{Key(cfg.Prefix, cfg.Cache)}, []any{hint.Channel(cfg.Prefix), cfg.Cache}
 	l.calls.append = link.Call{Script: appendScript, Keys: keys, Args: args, Nonce: true, Last: true}
 	l.calls.ask = link.Call{Script: askScript, Keys: keys, Args: args, Nonce: true}
 	l.calls.leave = link.Call{Script: leaveScript, Keys: keys, Args: args}
 	l.calls.vouch = link.Call{Script: vouchScript, Keys: keys}
-	l.calls.head = link.Call{Script: headScript, Keys: keys}
+	l.calls.head = link.Call{Script: headScript, Keys: keys, Args: []any{l.spelling}}
 	l.calls.marks = link.Call{Script: marksScript, Keys: keys}
 	l.calls.acks = link.Call{Script: acksScript, Keys: keys}
 	l.asOf.Store(int64(mono.Never))
@@ -141,6 +159,7 @@ func (l *Ledger) Close() {
 	leased := l.leased()
 	l.closed.Store(true)
 	l.Rota.remove(l)
+	l.presence.end()
 	l.mu.Lock()
 	held := l.untoldLocked(l.held)
 	l.mu.Unlock()
@@ -185,7 +204,7 @@ func (l *Ledger) Head() link.Op { return link.Op{Call: &l.calls.head} }
 func (l *Ledger) PositionBy(head *link.Op) Position {
 	known := l.Position()
 	f, _ := head.Reply.([]any)
-	if len(f) != 2 {
+	if len(f) != 3 {
 		return known
 	}
 	if seq, _ := f[1].(int64); f[0] == known.Epoch && known.Epoch != 0 {
@@ -193,6 +212,12 @@ func (l *Ledger) PositionBy(head *link.Op) Position {
 	}
 	_ = l.CatchUp(mono.Now()) // an earlier position only makes an entry a miss
 	return l.Position()
+}
+
+// HasOtherSpelling reports whether a Head found that another Spelling may have entries.
+func HasOtherSpelling(head *link.Op) bool {
+	f, _ := head.Reply.([]any)
+	return len(f) == 3 && f[2] == int64(1)
 }
 
 // Heard is Position, or this instance's own last write if that is of an epoch which it has yet to reach.

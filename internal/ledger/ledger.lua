@@ -6,6 +6,8 @@
 --   thead, ttail, tsize, t<n>   the tag log: copies of the tag records, kept for longer
 --   floor                 number of the newest tag record that has left the tag log
 --   readers, l<reader>    Strict readers, and each one's lease: "<expiry ms> <acknowledged number>"
+--   leases                what shows a loss of leases: see leases.lua
+--   spellings             how instances turn keys into text: see spellings.lua
 --   pace                  how hints are spaced: see pace.lua
 --   rules, v<rule>        the rules that follow a database, and each one's voucher: "<time in microseconds> <mark>"
 -- A record is "<kind> <epoch> <seq> <previous stamp> <stamp> <ids>".
@@ -27,12 +29,13 @@ local function open()
   if type(redis.pcall('HDEL', LEDGER, '')) ~= 'number' then
     redis.call('DEL', LEDGER) -- not a hash; or this raises the same refusal
   end
-  local f = redis.call('HMGET', LEDGER, 'epoch', 'head', 'stamp', 'tail', 'size', 'readers', 'pace')
+  local f = redis.call('HMGET', LEDGER, 'epoch', 'head', 'stamp', 'tail', 'size', 'readers', 'pace', 'leases', 'spellings')
   local log = {epoch = tonumber(f[1] or ''), head = tonumber(f[2] or ''), stamp = f[3],
-    tail = tonumber(f[4] or ''), size = tonumber(f[5] or ''), readers = f[6] or '', pace = f[7] or ''}
+    tail = tonumber(f[4] or ''), size = tonumber(f[5] or ''), readers = f[6] or '', pace = f[7] or '',
+    leases = f[8] or '', spellings = f[9] or ''}
   if log.epoch and log.head and log.stamp and log.tail and log.size then return log end
   redis.call('DEL', LEDGER)
-  return {epoch = 0, head = 0, stamp = '0', tail = 1, size = 0, readers = '', pace = '', fresh = true}
+  return {epoch = 0, head = 0, stamp = '0', tail = 1, size = 0, readers = '', pace = '', leases = '', spellings = '', fresh = true}
 end
 
 -- A weight counts IDs, of 16 hex digits each. The rest of a record takes about as much as three.

@@ -159,7 +159,8 @@ func TestWhatEndsAHold(t *testing.T) {
 			end(f, writer)
 			hints.deliver(reader)
 			Equal(t, "position", reader.Position(), writer.Position())
-			Equal(t, "calls for a question", reader.wantsToAsk(), false)
+			// The first Strict reader makes the others ask for its lease. Nothing else calls for a question.
+			Equal(t, "calls for a question", reader.wantsToAsk(), name == "a Strict reader")
 		})
 	}
 }

@@ -37,6 +37,9 @@ func (l *Ledger) Hint(kind, body string) {
 	defer l.mu.Unlock()
 	if kind == hint.Acked {
 		l.acked.Fire()
+		if l.leases.summary().longest == 0 { // it must know of the sender's lease before Redis can lose it
+			l.nudge()
+		}
 		return
 	}
 	var last record

@@ -20,11 +20,12 @@ type Write struct {
 
 	// Set by a Finish that succeeds.
 	At      Position
+	Cleared bool // the record is a Clear, which it also is in place of keys that others spell differently
 	readers []reader
+	leases  string // their summary at the record
 
 	ledger *Ledger
-	kind   Kind
-	ids    []hint.ID
+	known  leaseSummary // as it was sent
 }
 
 // A reader held a lease when a record was added.
@@ -35,8 +36,23 @@ type reader struct {
 
 // Append prepares a record of up to MaxIDs keys or tags.
 func (l *Ledger) Append(kind Kind, ids []hint.ID) *Write {
-	args := []any{string(kind), hint.FormatIDs(ids...), l.Position().Epoch}
-	return &Write{Op: link.Op{Call: &l.calls.append, Args: args}, ledger: l, kind: kind, ids: ids}
+	return l.prepare(kind, ids, l.spelling, false)
+}
+
+// AppendKeys is Append for a write of keys that has stored entries for up to life. If the write has
+// already cleared the cache, no other Spelling has anything older, and the record stays precise.
+func (l *Ledger) AppendKeys(ids []hint.ID, life time.Duration, alreadyCleared bool) *Write {
+	spelling := l.spelling
+	if life > l.Spelling.Life {
+		spelling = l.spellingArg(life)
+	}
+	return l.prepare(Keys, ids, spelling, alreadyCleared)
+}
+
+func (l *Ledger) prepare(kind Kind, ids []hint.ID, spelling string, alreadyCleared bool) *Write {
+	known := l.leases.summary()
+	args := []any{string(kind), hint.FormatIDs(ids...), l.Position().Epoch, known.text, spelling, alreadyCleared}
+	return &Write{Op: link.Op{Call: &l.calls.append, Args: args}, ledger: l, known: known}
 }
 
 // Send sends the record by itself, and finishes.
@@ -51,15 +67,17 @@ func (w *Write) Finish() error {
 		return w.Op.Err
 	}
 	f, _ := w.Op.Reply.([]any)
-	if len(f) != 4 {
-		return errBadReply
-	}
-	r, ok := parseRecord(f[0])
-	if !ok {
+	if len(f) != 5 {
 		return errBadReply
 	}
 	l := w.ledger
+	w.leases, _ = f[4].(string)
+	r, ok := parseRecord(f[0])
+	if !ok || !l.leases.learn(w.known, w.leases) {
+		return errBadReply
+	}
 	w.At = r.position()
+	w.Cleared = r.kind == Clear
 	w.readers = l.parseReaders(f[1], f[2])
 	l.applyOwn(r)
 	if micros, _ := f[3].(int64); micros > 0 {
@@ -139,7 +157,7 @@ func (w *Write) AwaitReaders(ctx context.Context) error {
 		l.mu.Unlock()
 
 		var err error
-		if readers, err = l.stillBehind(ctx, w.At.Seq, readers); err != nil || len(readers) == 0 {
+		if readers, err = w.stillBehind(ctx, readers); err != nil || len(readers) == 0 {
 			return err
 		}
 		select {
@@ -157,8 +175,9 @@ func (w *Write) HasReaders() bool { return len(w.readers) > 0 }
 
 // stillBehind returns the readers that a write must go on waiting for. If Redis
 // cannot say, time alone releases them.
-func (l *Ledger) stillBehind(ctx context.Context, seq int64, readers []reader) ([]reader, error) {
-	op := &link.Op{Call: &l.calls.acks, Args: []any{seq}}
+func (w *Write) stillBehind(ctx context.Context, readers []reader) ([]reader, error) {
+	l := w.ledger
+	op := &link.Op{Call: &l.calls.acks, Args: []any{w.At.Seq, w.leases}}
 	for _, r := range readers {
 		op.Args = append(op.Args, r.name)
 	}

@@ -46,6 +46,7 @@ type conn struct {
 	*cycle.Fleet
 	link           *link.Link
 	hub            *wake.Hub
+	presence       *wake.Hub // see presenceHub
 	hints          *wake.Subscription
 	watchdog       *watchdog.Watchdog
 	directory      *directory.Keeper
@@ -73,6 +74,7 @@ func Connect(rdb redis.UniversalClient, opts Options) (_ Conn, err error) {
 	c.watchdog = watchdog.New(c.link)
 	c.Fleet = cycle.NewFleet(c.link, c.watchdog, opts.Prefix, waitLease)
 	c.hub = wake.New(rdb, wake.Options{Timeout: opts.Timeout, Logger: opts.Logger})
+	c.presence = presenceHub(rdb, c.hub, opts.Timeout)
 	c.directory = &directory.Keeper{Config: directory.Config{
 		Redis: rdb, Link: c.link, Hub: c.hub, Prefix: opts.Prefix, Timeout: opts.Timeout, Names: c.cacheNames,
 	}}
@@ -85,6 +87,9 @@ func (c *conn) Reachable() bool { return c.link.Reachable() }
 func (c *conn) Close() {
 	c.directory.Close()
 	c.hub.Close()
+	if c.presence != c.hub {
+		c.presence.Close()
+	}
 	c.watchdog.Close()
 	c.link.Close()
 }
@@ -138,6 +143,8 @@ type redisL2 struct {
 	pending *pending
 	outlook outlook
 	errors  atomic.Uint64
+
+	loggedSpellings atomic.Bool
 }
 
 func (c *conn) Open(cfg Config) L2 {
@@ -155,7 +162,7 @@ func (c *conn) Open(cfg Config) L2 {
 	}
 	follow := ledger.Config{
 		Link: c.link, Rota: &c.rota, Owner: follower{cfg.Local, r}, Prefix: c.Prefix, Cache: cfg.Name, MaxLag: cfg.View.MaxLag, Strict: cfg.View.Strict,
-		Followed: &cfg.View.Followed,
+		Followed: &cfg.View.Followed, Spelling: cfg.spelling(), Subscribe: c.showPresence,
 	}
 	if cfg.Tagged {
 		follow.Marks = &cfg.View.Marks

@@ -38,6 +38,7 @@ type Config struct {
 	View         *View
 	Local        Local
 	Fingerprints store.Fingerprints
+	KeySpelling  string // from keytext.Spelling
 	LockLease    time.Duration
 	LoadTimeout  time.Duration
 	Grace        time.Duration // how long a value stays past its TTL

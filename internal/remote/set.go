@@ -1,6 +1,8 @@
 package remote
 
 import (
+	"time"
+
 	"github.com/corral/corral/internal/flight"
 	"github.com/corral/corral/internal/ledger"
 	"github.com/corral/corral/internal/link"
@@ -29,6 +31,9 @@ func (r *redisL2) Seize(w *Write, attempts []*Attempt) ledger.Position {
 		}
 	}
 	r.keepPending(failed)
+	if ledger.HasOtherSpelling(&head) && !w.clearedOthers {
+		r.clearBeforeSet(w)
+	}
 	return r.ledger.PositionBy(&head)
 }
 
@@ -37,12 +42,14 @@ func (r *redisL2) Replace(w *Write, l Load) (record int64) {
 		return flight.Unrecorded
 	}
 	keys, ops, bytes := make([]store.Key, len(l.Results)), make([]link.Op, len(l.Results)), 0
+	var longestLife time.Duration
 	for i := range l.Results {
 		res := &l.Results[i]
 		entry, life := r.seal(&l, res)
+		longestLife = max(longestLife, life)
 		keys[i], ops[i], bytes = res.Key, r.store.Replace(&res.Key, res.grant.token, res.grant.at, entry, life), bytes+len(entry)
 	}
-	record = r.invalidate(w, keys, ops, bytes <= link.LightBytes)
+	record = r.invalidate(w, keys, ops, bytes <= link.LightBytes, longestLife)
 	for i := range l.Results {
 		res := &l.Results[i]
 		res.grant.hold.Stop()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/corral/corral/internal/flight"
 	"github.com/corral/corral/internal/hint"
@@ -19,6 +20,8 @@ type Write struct {
 
 	last       *ledger.Write // the last record that was added
 	redelivery bool          // of what is pending, which this instance has already dropped
+
+	clearedOthers bool // it has cleared the cache, to reach other spellings of its keys
 }
 
 func (r *redisL2) EndWrite(ctx context.Context, w *Write) error {
@@ -51,19 +54,20 @@ func (r *redisL2) Delete(w *Write, keys []store.Key) {
 		for i := range chunk {
 			ops[i] = r.store.Erase(&chunk[i])
 		}
-		r.invalidate(w, chunk, ops, true)
+		r.invalidate(w, chunk, ops, true, 0)
 	}
 }
 
 // invalidate runs the op that removes or replaces each key and then adds their record, which also
 // drops them from this instance. Redis comes first, or a read in between would put the older value
 // back into L1. It returns the record's number, and leaves an error on each op that is pending.
-func (r *redisL2) invalidate(w *Write, keys []store.Key, ops []link.Op, light bool) int64 {
+// life is the longest that an op stores an entry for.
+func (r *redisL2) invalidate(w *Write, keys []store.Key, ops []link.Op, light bool, life time.Duration) int64 {
 	sending := make([]*link.Op, len(keys), len(keys)+1)
 	for i := range ops {
 		sending[i] = &ops[i]
 	}
-	before, record := r.pending.now(), r.ledger.Append(ledger.Keys, idsOf(keys))
+	before, record := r.pending.now(), r.ledger.AppendKeys(idsOf(keys), life, w.clearedOthers)
 	if l := r.conn.link; light && !l.Sharded() {
 		l.Do(append(sending, &record.Op)...)
 	} else if l.Do(sending...); slices.ContainsFunc(sending, func(op *link.Op) bool { return op.Err == nil }) {
@@ -74,6 +78,9 @@ func (r *redisL2) invalidate(w *Write, keys []store.Key, ops []link.Op, light bo
 	recordErr := record.Finish()
 	if recordErr == nil {
 		w.last = record
+	}
+	if record.Cleared {
+		r.noteClearForOthers(w)
 	}
 
 	var undelivered []store.Key

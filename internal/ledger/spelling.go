@@ -1,0 +1,27 @@
+package ledger
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+// A Spelling describes how an instance turns keys into text. While the ledger lists another one,
+// a write of keys clears the cache, since it cannot name the other's entries. The zero value is
+// that of a caller who is given key texts and stores nothing: it neither clears nor causes Clears.
+type Spelling struct {
+	// Name is equal on two instances only if they give each key the same text.
+	Name string
+	// LoadTime bounds a load, and Life how long its entry is kept afterwards, in L1 or L2.
+	LoadTime, Life time.Duration
+}
+
+// spellingArg returns this instance's Spelling as spellings.lua takes it, for entries of that life.
+func (l *Ledger) spellingArg(life time.Duration) string {
+	if l.Spelling.Name == "" {
+		return ""
+	}
+	retention := l.Spelling.LoadTime.Milliseconds() + life.Milliseconds()
+	return fmt.Sprintf("%x %d %d", xxhash.Sum64String(l.Spelling.Name), l.leaseTime().Milliseconds(), retention)
+}

@@ -1,0 +1,24 @@
+package remote
+
+import (
+	"log/slog"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/corral/corral/internal/wake"
+)
+
+// presenceHub returns the Hub on which Strict caches show that they are there. A script counts
+// the subscribers of its own node alone, so on Cluster that takes a Hub of sharded channels,
+// which connects only if it is used. The Hub of hints already logs a refusal.
+func presenceHub(rdb redis.UniversalClient, hints *wake.Hub, timeout time.Duration) *wake.Hub {
+	if _, isCluster := rdb.(*redis.ClusterClient); !isCluster {
+		return hints
+	}
+	return wake.New(rdb, wake.Options{Timeout: timeout, Logger: slog.New(slog.DiscardHandler), Sharded: true})
+}
+
+func (c *conn) showPresence(channel string) (cancel func()) {
+	return c.presence.Subscribe(channel, wake.Handler{Message: func(string) {}, Ready: func() {}}).Cancel
+}
