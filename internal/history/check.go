@@ -130,5 +130,10 @@ func (c *checker) upheaved(s Span, losses ...Loss) bool {
 
 // lostData reports whether s meets any upheaval, or the MaxLag that instances have to notice it.
 func (c *checker) lostData(s Span) bool {
+	return c.upheaved(Span{s.Start - c.MaxLag, s.End}, LossOfRecent, LossOfUnreplicated, LossOfAll, LossOfAllKnown)
+}
+
+// lostLeases is lostData for the upheavals after which a writer may not know of a Strict reader.
+func (c *checker) lostLeases(s Span) bool {
 	return c.upheaved(Span{s.Start - c.MaxLag, s.End}, LossOfRecent, LossOfUnreplicated, LossOfAll)
 }

@@ -44,7 +44,7 @@ func (c *checker) excuseToken(earlier, later *Event) Excuse {
 func (c *checker) excuseHolds(earlier, later *Event) Excuse {
 	handover := Span{later.Start - 2*c.pauseAfter(), later.Start}
 	switch {
-	case c.upheaved(Span{earlier.Start - c.Timeout, later.Start}, LossOfRecent, LossOfAll):
+	case c.upheaved(Span{earlier.Start - c.Timeout, later.Start}, LossOfRecent, LossOfAll, LossOfAllKnown):
 		return lockLost
 	case c.paused(earlier.Process, handover) || c.paused(later.Process, handover):
 		return processPaused

@@ -80,7 +80,7 @@ func (c *checker) excuseRead(read *Event, w, set *write) Excuse {
 		return writerDied
 	case set != nil && w.Start < set.End:
 		return racingSet
-	case !c.binds(w, read, false) && c.lostData(writing):
+	case !c.binds(w, read, false) && c.lostLeases(writing):
 		return strictAfterLoss
 	case c.upheaved(writing, LossOfRecent, LossOfUnreplicated):
 		return writeLost

@@ -21,7 +21,8 @@
 //   - Its value came from a Set that had not returned when the later write began.
 //   - The writer was killed before the write returned, or while a failed one was pending.
 //   - The write overlapped a change of primary, or a restart from a snapshot.
-//   - A Strict read kept promise 3, and the write came within MaxLag of a loss of data.
+//   - A Strict read kept promise 3, and the write came within MaxLag of a loss of data,
+//     unless every writer had seen the leases that were lost.
 //   - StaleIfError served it on an instance that is neither Strict nor the writer,
 //     while Redis and the loader both failed.
 //   - In a followed history, only this: the answer was marked stale.

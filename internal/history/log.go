@@ -34,6 +34,7 @@ const (
 	LossOfRecent       Loss = iota // any write around then: Redis was rolled back, or a deposed primary lived on
 	LossOfUnreplicated             // the primary died; lock grants had waited for its replica
 	LossOfAll                      // Redis came back empty, so nothing stale can be in it
+	LossOfAllKnown                 // the same, and every writer had seen the read leases, so Strict holds
 )
 
 // LastInjection returns the last one to start by t, or nil.

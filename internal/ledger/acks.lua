@@ -5,9 +5,9 @@
 -- Reply for each reader, 1 if it holds a lease and has not acknowledged that record, else 0;
 --       {} if leases have been lost since, so that a missing one says nothing of its reader
 
-local state = readLeases(open())
-local origin, renewed = readSummary(ARGV[2])
-if state.origin ~= origin or state.renewed < renewed then return {} end
+local origin, renewed = readLeases(open())
+local knownOrigin, knownRenewed = readSummary(ARGV[2])
+if origin ~= knownOrigin or renewed < knownRenewed then return {} end
 
 local behind = {}
 for i = 3, #ARGV do

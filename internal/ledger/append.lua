@@ -1,18 +1,20 @@
 -- append.lua: adds a record to the ledger and publishes it, or holds it for the next hint.
+-- It starts in append_plain.lua, which reads the arguments and opens the ledger.
 -- KEYS  1 the ledger
 -- ARGV  1 channel, 2 cache name, 3 a nonce, 4 kind (k keys, t tags, c clear), 5 ids,
 --       6 the newest epoch that the caller has seen, 7 its summary of leases (leases.lua),
---       8 its spelling of keys (spellings.lua), 9 '1' if its write has already cleared other spellings
+--       8 its spelling of keys (spellings.lua), 9 '1' if its write has already cleared other spellings,
+--       10 '1' if it has stored entries that may outlive its spelling's place in the list
 -- Reply {record, now in ms, {reader, lease expiry in ms, ...}, microseconds until the caller is to flush it or 0,
 --       summary of leases}: the record is a Clear in place of keys if another spelling may have entries
 
-local kind, ids, seen = ARGV[4], ARGV[5], tonumber(ARGV[6])
-local log = open()
 local record, flushIn
 
 coverLostLeases(log, ARGV[7], log.epoch < seen)
-local anyOtherSpelling = kind ~= 't' and noteSpelling(log, ARGV[8])
-if anyOtherSpelling and ARGV[9] ~= '1' then kind = 'c' end
+if kind ~= 't' then
+  local anyOther = noteSpelling(log, ARGV[8])
+  if anyOther and ARGV[9] ~= '1' then kind = 'c' end
+end
 if kind == 'c' then forgetUnusedSpellings(log) end
 
 if kind == 'c' or log.fresh or log.epoch < seen then

@@ -4,5 +4,5 @@
 -- Reply {epoch, head, 1 if another spelling may have entries or else 0}, all 0 if there is no ledger
 
 local log = open()
-local anyOther = not log.fresh and noteSpelling(log, ARGV[1])
+local anyOther = not log.fresh and not isSoleSpelling(log, ARGV[1]) and noteSpelling(log, ARGV[1])
 return {log.epoch, log.head, anyOther and 1 or 0}

@@ -4,24 +4,28 @@
 -- a placeholder lease, which nobody acknowledges, for as long as a lost one can last. Writes wait
 -- for it as they do for the lease of a dead reader.
 --
--- The ledger's field leases is "<origin> <renewed> <longest> <longest until>":
+-- The ledger's field leases is "<origin> <renewed>", and its field longest is "<length> <until>":
 --   origin           since this time in microseconds, the ledger is not known to have lost a lease
 --   renewed          the time of the newest grant in microseconds, which rises with each
---   longest, until   the length of the longest lease, and its expiry, both in ms
+--   length, until    the length of the longest lease, and its expiry, both in ms
 -- Scripts return a summary, "<origin> <renewed> <length of the longest live lease>". An instance
 -- sends the newest one back, which shows a loss and says how long the placeholder must last.
 
 local PLACEHOLDER = 'lost'
 
 local function readLeases(log)
-  local origin, renewed, longest, longestUntil = string.match(log.leases, '^(%d+) (%d+) (%d+) (%d+)$')
-  if not origin then return {origin = 0, renewed = 0, longest = 0, longestUntil = 0} end
-  return {origin = origin + 0, renewed = renewed + 0, longest = longest + 0, longestUntil = longestUntil + 0}
+  local origin, renewed = string.match(log.leases, '^(%d+) (%d+)$')
+  return tonumber(origin or 0), tonumber(renewed or 0)
 end
 
-local function writeLeases(log, state)
-  log.leases = string.format('%.0f %.0f %.0f %.0f', state.origin, state.renewed, state.longest, state.longestUntil)
+local function writeLeases(log, origin, renewed)
+  log.leases = int(origin) .. ' ' .. int(renewed)
   redis.call('HSET', LEDGER, 'leases', log.leases)
+end
+
+local function readLongest()
+  local length, expiry = string.match(redis.call('HGET', LEDGER, 'longest') or '', '^(%d+) (%d+)$')
+  return tonumber(length or 0), tonumber(expiry or 0)
 end
 
 -- Returns the origin, the time of the newest grant and the length in a summary.
@@ -32,13 +36,13 @@ end
 
 -- Returns the summary of the ledger's leases.
 local function summarize(log)
-  local prefix = string.match(log.leases, '^%d+ %d+ ')
-  if log.readers == '' then return prefix .. '0' end
-  local state, now = readLeases(log), math.floor(micros() / 1000)
-  if state.longestUntil > now then return prefix .. int(state.longest) end
+  if log.readers == '' then return log.leases .. ' 0' end
+  local now = math.floor(micros() / 1000)
+  local longest, longestUntil = readLongest()
+  if longestUntil > now then return log.leases .. ' ' .. int(longest) end
   local live, length = liveReaders(log, now), 0
-  for i = 2, #live, 2 do length = math.max(length, state.longest, live[i] - now) end
-  return prefix .. int(length)
+  for i = 2, #live, 2 do length = math.max(length, longest, live[i] - now) end
+  return log.leases .. ' ' .. int(length)
 end
 
 -- Makes a reader's lease last for at least length ms from now, and stores what it has acknowledged.
@@ -52,13 +56,12 @@ local function grant(log, reader, now, length, acked)
   redis.call('HSET', LEDGER, 'l' .. reader, int(math.max(expiry, now + length)) .. ' ' .. int(acked))
   if now + length <= math.max(expiry, now) then return end
 
-  local state = readLeases(log)
-  state.renewed = math.max(now * 1000, state.renewed + 1)
-  if length >= state.longest or state.longestUntil <= now or log.readers == ' ' .. reader then
-    state.longest = length
-    state.longestUntil = now + length
+  local origin, renewed = readLeases(log)
+  writeLeases(log, origin, math.max(now * 1000, renewed + 1))
+  local longest, longestUntil = readLongest()
+  if length >= longest or longestUntil <= now or log.readers == ' ' .. reader then
+    redis.call('HSET', LEDGER, 'longest', int(length) .. ' ' .. int(now + length))
   end
-  writeLeases(log, state)
 end
 
 -- Returns the length of the longest lease that a subscription shows, or 0. Subscriptions outlive
@@ -86,23 +89,22 @@ end
 -- Adds or extends the placeholder if the caller's summary, or a rollback of the log, shows a loss.
 -- Every lost lease was granted before the origin, so all callers count from there.
 local function coverLostLeases(log, summary, logRolledBack)
-  if not logRolledBack and log.leases ~= '' and string.match(summary, '^%d+ %d+ ') == string.match(log.leases, '^%d+ %d+ ') then
-    return -- the usual case, in which nothing has changed
-  end
-  local state, lostLength = readLeases(log), 0
+  if not logRolledBack and summary == log.leases .. ' 0' then return end -- usual with no Strict reader
+  local origin, renewed = readLeases(log)
   local knownOrigin, knownRenewed, knownLength = readSummary(summary)
-  local wentBack = state.origin < knownOrigin or state.origin == knownOrigin and state.renewed < knownRenewed
-  if state.origin == 0 or wentBack or logRolledBack then
-    state.origin = math.max(micros(), state.origin + 1, knownOrigin + 1)
-    writeLeases(log, state)
+  local wentBack = origin < knownOrigin or origin == knownOrigin and renewed < knownRenewed
+  local lostLength = 0
+  if origin == 0 or wentBack or logRolledBack then
+    origin = math.max(micros(), origin + 1, knownOrigin + 1)
+    writeLeases(log, origin, renewed)
     lostLength = longestSubscribed()
   end
-  if knownOrigin ~= 0 and knownOrigin ~= state.origin then
+  if knownOrigin ~= 0 and knownOrigin ~= origin then
     lostLength = math.max(lostLength, knownLength)
   end
   if lostLength == 0 then return end
 
   local now = math.floor(micros() / 1000)
-  local left = math.min(math.floor(state.origin / 1000), now) + lostLength - now
+  local left = math.min(math.floor(origin / 1000), now) + lostLength - now
   if left > 0 then grant(log, PLACEHOLDER, now, left, 0) end
 end

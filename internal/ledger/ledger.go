@@ -33,6 +33,8 @@ var (
 	spellingsLua string
 	//go:embed record.lua
 	recordLua string
+	//go:embed append_plain.lua
+	appendPlainLua string
 	//go:embed append.lua
 	appendLua string
 	//go:embed witness.lua
@@ -50,7 +52,7 @@ var (
 	//go:embed leave.lua
 	leaveLua string
 
-	appendScript = link.NewAnnouncingScript("append", helpersLua, paceLua, leasesLua, spellingsLua, recordLua, appendLua)
+	appendScript = link.NewAnnouncingScript("append", helpersLua, paceLua, recordLua, appendPlainLua, leasesLua, spellingsLua, appendLua)
 	askScript    = link.NewAnnouncingScript("ask", helpersLua, paceLua, leasesLua, spellingsLua, recordLua, witnessLua, askLua)
 	vouchScript  = link.NewScript("vouch", helpersLua, witnessLua, vouchLua)
 	headScript   = link.NewScript("head", helpersLua, spellingsLua, headLua)

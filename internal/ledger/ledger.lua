@@ -6,7 +6,7 @@
 --   thead, ttail, tsize, t<n>   the tag log: copies of the tag records, kept for longer
 --   floor                 number of the newest tag record that has left the tag log
 --   readers, l<reader>    Strict readers, and each one's lease: "<expiry ms> <acknowledged number>"
---   leases                what shows a loss of leases: see leases.lua
+--   leases, longest       what shows a loss of leases: see leases.lua
 --   spellings             how instances turn keys into text: see spellings.lua
 --   pace                  how hints are spaced: see pace.lua
 --   rules, v<rule>        the rules that follow a database, and each one's voucher: "<time in microseconds> <mark>"
@@ -65,6 +65,11 @@ local function trim(prefix, tail, head, size, cap)
     tail, size = tail + 1, size - weight(dropped)
   end
   return tail, size, dropped
+end
+
+-- Reports whether the caller's spelling is the only one listed. Every write asks, so it parses little.
+local function isSoleSpelling(log, spelling)
+  return string.sub(log.spellings, 2, 17) == string.sub(spelling, 1, 16) and not string.find(log.spellings, ' ', 2, true)
 end
 
 local function lease(reader)

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/cespare/xxhash/v2"
+
+	"github.com/corral/corral/internal/mono"
 )
 
 // A Spelling describes how an instance turns keys into text. While the ledger lists another one,
@@ -23,5 +25,11 @@ func (l *Ledger) spellingArg(life time.Duration) string {
 		return ""
 	}
 	retention := l.Spelling.LoadTime.Milliseconds() + life.Milliseconds()
-	return fmt.Sprintf("%x %d %d", xxhash.Sum64String(l.Spelling.Name), l.leaseTime().Milliseconds(), retention)
+	return fmt.Sprintf("%016x %d %d", xxhash.Sum64String(l.Spelling.Name), l.leaseTime().Milliseconds(), retention)
+}
+
+// outlivesListing reports whether entries that are stored now for life may outlast the listing of
+// this instance's Spelling. Each question renews that for the entries of the next MaxLag.
+func (l *Ledger) outlivesListing(life time.Duration) bool {
+	return life > l.Spelling.Life || life > 0 && mono.Now() >= mono.Time(l.askedAt.Load()).Add(l.MaxLag)
 }

@@ -55,6 +55,15 @@ func TestSpellingStaysListedWhileItMayHaveEntries(t *testing.T) {
 	}
 }
 
+func TestSetRenewsTheSpellingOfAnInstanceThatHasNotAsked(t *testing.T) {
+	f := newFleet(t)
+	idle := f.join(spelling("old", briefLag, time.Hour))
+	listed := f.admin.HGet(ctx, key, "spellings").Val()
+	outliveBriefLag()
+	Must(t, idle.AppendKeys([]hint.ID{1}, time.Hour, false).Send())
+	Equal(t, "renewed", f.admin.HGet(ctx, key, "spellings").Val() > listed, true)
+}
+
 func TestInstanceThatWasNotListedClearsOnItsReturn(t *testing.T) {
 	f := newFleet(t)
 	cutOff, writer := f.join(spelling("a", briefLag, time.Hour)), f.join(spelling("b", time.Hour, time.Hour))

@@ -5,6 +5,7 @@
 --   in use   until then an instance may begin a load without asking the ledger first
 --   stored   until then an entry may be left, in L1 or L2
 -- A caller gives its own as "<id> <lease> <retention>" (spelling.go), or '' if it was given key texts.
+-- An id is 16 hex digits. A spelling leaves the list with its entries, so there is no other limit.
 
 local function readSpellings(log)
   local list = {}

@@ -36,22 +36,25 @@ type reader struct {
 
 // Append prepares a record of up to MaxIDs keys or tags.
 func (l *Ledger) Append(kind Kind, ids []hint.ID) *Write {
-	return l.prepare(kind, ids, l.spelling, false)
+	return l.prepare(kind, ids, 0, false)
 }
 
 // AppendKeys is Append for a write of keys that has stored entries for up to life. If the write has
 // already cleared the cache, no other Spelling has anything older, and the record stays precise.
 func (l *Ledger) AppendKeys(ids []hint.ID, life time.Duration, alreadyCleared bool) *Write {
+	return l.prepare(Keys, ids, life, alreadyCleared)
+}
+
+func (l *Ledger) prepare(kind Kind, ids []hint.ID, life time.Duration, alreadyCleared bool) *Write {
 	spelling := l.spelling
 	if life > l.Spelling.Life {
 		spelling = l.spellingArg(life)
 	}
-	return l.prepare(Keys, ids, spelling, alreadyCleared)
-}
-
-func (l *Ledger) prepare(kind Kind, ids []hint.ID, spelling string, alreadyCleared bool) *Write {
 	known := l.leases.summary()
-	args := []any{string(kind), hint.FormatIDs(ids...), l.Position().Epoch, known.text, spelling, alreadyCleared}
+	args := []any{
+		string(kind), hint.FormatIDs(ids...), l.Position().Epoch,
+		known.text, spelling, alreadyCleared, l.outlivesListing(life),
+	}
 	return &Write{Op: link.Op{Call: &l.calls.append, Args: args}, ledger: l, known: known}
 }
 

@@ -29,6 +29,7 @@
 //   - A cancelled read that went on waiting, or an instance that was troubled 5 s after
 //     its last fault.
 //   - A value that outlived its TTL with no option to allow it, or a wrong TrackStale.
+//   - A Strict read of the older value after Redis restarted, unless an instance started then too.
 //   - An instance that served the older value after its own write had failed.
 //   - A caller that had waited through two failed loads, and started another.
 //   - MaxLoads, MaxFleetLoads or MaxBatch exceeded.

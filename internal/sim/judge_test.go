@@ -85,10 +85,22 @@ func (w *world) log() history.Log {
 	for _, f := range w.faults {
 		log.Injections = append(log.Injections, f.Injection)
 		if f.kind == redisRestarted {
-			log.Upheavals = append(log.Upheavals, history.Upheaval{Span: f.Span, Loss: history.LossOfAll})
+			log.Upheavals = append(log.Upheavals, history.Upheaval{Span: f.Span, Loss: w.lossAt(f)})
 		}
 	}
 	return log
+}
+
+// lossAt says what a restart of Redis excuses. A Strict read may lag only if an instance started so
+// close to it that it may have seen no read lease.
+func (w *world) lossAt(restart *fault) history.Loss {
+	for _, f := range w.faults {
+		replaced := f.kind == instanceKilled || f.kind == instanceClosed
+		if replaced && f.Meets(restart.Widened(w.plan.MaxLag)) {
+			return history.LossOfAll
+		}
+	}
+	return history.LossOfAllKnown
 }
 
 func (j *judge) fail(a history.Anomaly, c *call, key int) { j.Note(a, history.Unexcused, c.event(key)) }
