@@ -451,3 +451,14 @@ func TestTagDeletesElsewhereAreToldToTheHook(t *testing.T) {
 	slices.Sort(told)
 	Equal(t, "writes", strings.Join(told, ", "), `[a] "c" true, [a] "own" true, [b] "" false, [b] "own" false`)
 }
+
+func TestClientDeleteTagsReachesAStrictReaderWhoseLedgerIsLost(t *testing.T) {
+	f := realServer(t)
+	reader, writer := f.start(strictWithTags), f.bare()
+	for version := range 5 {
+		Equal(t, "value", reader.read("k"), version)
+		f.db.commit("k")
+		Must(t, f.admin.Del(ctx, f.ledgerKey()).Err())
+		Must(t, writer.client.DeleteTags(ctx, "tag of k"))
+	}
+}

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/corral/corral/cache"
+	"github.com/corral/corral/internal/keytext"
 )
 
 type written struct {
@@ -27,7 +28,11 @@ func (s *session) del(ctx context.Context, operands []string) error {
 	if err != nil {
 		return err
 	}
-	err = s.withCache(operands[0], func(c *anyCache) error { return c.Delete(ctx, keys.spellings...) })
+	texts := make([]keytext.Verbatim, len(keys.spellings))
+	for i, key := range keys.spellings {
+		texts[i] = keytext.Verbatim(key)
+	}
+	err = s.withCache(operands[0], func(c *anyCache) error { return c.Delete(ctx, texts...) })
 	return s.report(written{Cache: operands[0], Keys: keys.given}, err)
 }
 
