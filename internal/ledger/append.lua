@@ -4,13 +4,13 @@
 -- ARGV  1 channel, 2 cache name, 3 a nonce, 4 kind (k keys, t tags, c clear), 5 ids,
 --       6 the newest epoch that the caller has seen, 7 its summary of leases (leases.lua),
 --       8 its spelling of keys (spellings.lua), 9 '1' if its write has already cleared other spellings,
---       10 '1' if it has stored entries that may outlive its spelling's place in the list
+--       10 '1' if it has stored entries that may outlive its spelling's place in the list, 11 '1' on Cluster
 -- Reply {record, now in ms, {reader, lease expiry in ms, ...}, microseconds until the caller is to flush it or 0,
 --       summary of leases}: the record is a Clear in place of keys if another spelling may have entries
 
 local record, flushIn
 
-coverLostLeases(log, ARGV[7], log.epoch < seen)
+coverLostLeases(log, ARGV[7], log.epoch < seen, ARGV[11] == '1')
 if kind ~= 't' then
   local anyOther = noteSpelling(log, ARGV[8])
   if anyOther and ARGV[9] ~= '1' then kind = 'c' end

@@ -73,7 +73,8 @@ func (l *Ledger) reachHead(awaitHints bool) error {
 func (l *Ledger) ask(awaitHints bool) (done bool, err error) {
 	var reader string
 	var lease time.Duration
-	if l.Strict && l.wanted() {
+	wanted := l.wanted()
+	if l.Strict && wanted {
 		reader, lease = l.id, l.leaseTime()
 	} else if l.Strict && l.leased() {
 		reader = l.id
@@ -84,7 +85,8 @@ func (l *Ledger) ask(awaitHints bool) (done bool, err error) {
 
 	leases := l.leases.summary()
 	op := link.Op{Call: &l.calls.ask, Args: []any{
-		epoch, cursor.seq, witness, reader, lease.Milliseconds(), owed, awaitHints, leases.text, l.spelling,
+		epoch, cursor.seq, witness, reader, lease.Milliseconds(), owed, awaitHints,
+		leases.text, l.spelling, wanted, l.OnCluster,
 	}}
 	need := l.Followed.Need()
 	if need != nil {
@@ -99,6 +101,9 @@ func (l *Ledger) ask(awaitHints bool) (done bool, err error) {
 	a, ok := parseAnswer(op.Reply)
 	if !ok || !l.leases.learn(leases, a.leases) {
 		return false, errBadReply
+	}
+	if wanted {
+		l.listedAt.Store(int64(sent))
 	}
 	if lease > 0 {
 		l.showPresence()

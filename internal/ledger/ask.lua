@@ -5,7 +5,7 @@
 --       6 its witness (witness.lua), 7 its reader name ('': not Strict), 8 its lease in ms (0: it only acknowledges),
 --       9 the number of a record that is to be published now (0: none), 10 '1' if the caller can wait for hints,
 --       11 its summary of leases (leases.lua), 12 its spelling of keys (spellings.lua),
---       then the rules by which it follows a database
+--       13 '1' if its cache is being read, 14 '1' on Cluster, then the rules by which it follows a database
 -- Reply {epoch, head, stamp, told, age, leases, {record, ...}}: the records end before the head if there are many;
 --       those up to told have been published; age is that of the rules' oldest voucher, in microseconds;
 --       leases is their summary
@@ -16,10 +16,13 @@ local epoch, cursor, reader = tonumber(ARGV[4]), tonumber(ARGV[5]), ARGV[7]
 local log = open()
 
 local lostAny, seen = rolledBack(log, ARGV[6])
-coverLostLeases(log, ARGV[11], lostAny)
+coverLostLeases(log, ARGV[11], lostAny, ARGV[14] == '1')
 -- An instance that could not reach the ledger may have loaded while its spelling was not listed,
 -- and so the writes of another spelling may have missed its entries.
-local anyOther, wasListed = noteSpelling(log, ARGV[12])
+local anyOther, wasListed = false, true
+if ARGV[13] == '1' or not isSoleSpelling(log, ARGV[12]) then -- so that a resting cache writes nothing
+  anyOther, wasListed = noteSpelling(log, ARGV[12])
+end
 if lostAny or anyOther and not wasListed and log.epoch == epoch then newEpoch(log, seen) end
 local follows = log.epoch == epoch and cursor + 1 >= log.tail
 
@@ -43,8 +46,8 @@ if reader ~= '' then
 end
 
 local told = flush(log, tonumber(ARGV[9]))
-local age, now = 0, ARGV[13] and micros()
-for i = 13, #ARGV do age = math.max(age, now - vouchedAt(ARGV[i], now)) end
+local age, now = 0, ARGV[15] and micros()
+for i = 15, #ARGV do age = math.max(age, now - vouchedAt(ARGV[i], now)) end
 local leases = summarize(log)
 if not follows then return {log.epoch, log.head, log.stamp, told, age, leases} end
 if ARGV[10] == '1' and log.pace ~= '' then return {log.epoch, log.head, log.stamp, told, age, leases, 0} end

@@ -23,8 +23,8 @@ local function writeLeases(log, origin, renewed)
   redis.call('HSET', LEDGER, 'leases', log.leases)
 end
 
-local function readLongest()
-  local length, expiry = string.match(redis.call('HGET', LEDGER, 'longest') or '', '^(%d+) (%d+)$')
+local function readLongest(log)
+  local length, expiry = string.match(log.longest, '^(%d+) (%d+)$')
   return tonumber(length or 0), tonumber(expiry or 0)
 end
 
@@ -38,7 +38,7 @@ end
 local function summarize(log)
   if log.readers == '' then return log.leases .. ' 0' end
   local now = math.floor(micros() / 1000)
-  local longest, longestUntil = readLongest()
+  local longest, longestUntil = readLongest(log)
   if longestUntil > now then return log.leases .. ' ' .. int(longest) end
   local live, length = liveReaders(log, now), 0
   for i = 2, #live, 2 do length = math.max(length, longest, live[i] - now) end
@@ -58,17 +58,19 @@ local function grant(log, reader, now, length, acked)
 
   local origin, renewed = readLeases(log)
   writeLeases(log, origin, math.max(now * 1000, renewed + 1))
-  local longest, longestUntil = readLongest()
+  local longest, longestUntil = readLongest(log)
   if length >= longest or longestUntil <= now or log.readers == ' ' .. reader then
-    redis.call('HSET', LEDGER, 'longest', int(length) .. ' ' .. int(now + length))
+    log.longest = int(length) .. ' ' .. int(now + length)
+    redis.call('HSET', LEDGER, 'longest', log.longest)
   end
 end
 
 -- Returns the length of the longest lease that a subscription shows, or 0. Subscriptions outlive
 -- the data, and presence.go names their channels. PUBLISH counts them, as the ACL may lack PUBSUB.
-local function longestSubscribed()
+local function longestSubscribed(onCluster)
   local function count(channel)
-    return (tonumber(redis.pcall('PUBLISH', channel, '')) or 0) + (tonumber(redis.pcall('SPUBLISH', channel, '')) or 0)
+    local sharded = onCluster and tonumber(redis.pcall('SPUBLISH', channel, '')) or 0
+    return sharded + (tonumber(redis.pcall('PUBLISH', channel, '')) or 0)
   end
   local base = LEDGER .. ':strict'
   local subscribers = count(base)
@@ -88,7 +90,7 @@ end
 
 -- Adds or extends the placeholder if the caller's summary, or a rollback of the log, shows a loss.
 -- Every lost lease was granted before the origin, so all callers count from there.
-local function coverLostLeases(log, summary, logRolledBack)
+local function coverLostLeases(log, summary, logRolledBack, onCluster)
   if not logRolledBack and summary == log.leases .. ' 0' then return end -- usual with no Strict reader
   local origin, renewed = readLeases(log)
   local knownOrigin, knownRenewed, knownLength = readSummary(summary)
@@ -97,7 +99,7 @@ local function coverLostLeases(log, summary, logRolledBack)
   if origin == 0 or wentBack or logRolledBack then
     origin = math.max(micros(), origin + 1, knownOrigin + 1)
     writeLeases(log, origin, renewed)
-    lostLength = longestSubscribed()
+    lostLength = longestSubscribed(onCluster)
   end
   if knownOrigin ~= 0 and knownOrigin ~= origin then
     lostLength = math.max(lostLength, knownLength)

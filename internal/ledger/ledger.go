@@ -95,6 +95,7 @@ type Config struct {
 	Spelling Spelling
 	// Subscribe, unless nil, subscribes to a channel whose messages do not matter. It must not block.
 	Subscribe func(channel string) (cancel func())
+	OnCluster bool // those subscriptions are sharded
 }
 
 // A Ledger follows and adds to a cache's log. It is safe for concurrent use.
@@ -103,7 +104,8 @@ type Ledger struct {
 	id    string // of this instance, as a reader
 	calls struct{ append, ask, vouch, head, marks, acks, leave link.Call }
 
-	spelling string // as its scripts take it
+	spelling string       // as its scripts take it
+	listedAt atomic.Int64 // a mono.Time: of the last question that renewed its listing
 	leases   *leaseMemory
 	presence presence
 
@@ -146,6 +148,7 @@ func Follow(cfg Config) *Ledger {
 	l.asOf.Store(int64(mono.Never))
 	l.provedAt.Store(int64(mono.Never))
 	l.askedAt.Store(int64(mono.Never))
+	l.listedAt.Store(int64(mono.Never))
 	l.ahead = make(map[int64]applied)
 
 	l.nudged = make(chan struct{}, 1)

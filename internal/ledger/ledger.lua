@@ -29,13 +29,14 @@ local function open()
   if type(redis.pcall('HDEL', LEDGER, '')) ~= 'number' then
     redis.call('DEL', LEDGER) -- not a hash; or this raises the same refusal
   end
-  local f = redis.call('HMGET', LEDGER, 'epoch', 'head', 'stamp', 'tail', 'size', 'readers', 'pace', 'leases', 'spellings')
+  local f = redis.call('HMGET', LEDGER, 'epoch', 'head', 'stamp', 'tail', 'size', 'readers', 'pace', 'leases', 'longest', 'spellings')
   local log = {epoch = tonumber(f[1] or ''), head = tonumber(f[2] or ''), stamp = f[3],
     tail = tonumber(f[4] or ''), size = tonumber(f[5] or ''), readers = f[6] or '', pace = f[7] or '',
-    leases = f[8] or '', spellings = f[9] or ''}
+    leases = f[8] or '', longest = f[9] or '', spellings = f[10] or ''}
   if log.epoch and log.head and log.stamp and log.tail and log.size then return log end
   redis.call('DEL', LEDGER)
-  return {epoch = 0, head = 0, stamp = '0', tail = 1, size = 0, readers = '', pace = '', leases = '', spellings = '', fresh = true}
+  return {epoch = 0, head = 0, stamp = '0', tail = 1, size = 0, readers = '', pace = '',
+    leases = '', longest = '', spellings = '', fresh = true}
 end
 
 -- A weight counts IDs, of 16 hex digits each. The rest of a record takes about as much as three.

@@ -29,7 +29,7 @@ func (l *Ledger) spellingArg(life time.Duration) string {
 }
 
 // outlivesListing reports whether entries that are stored now for life may outlast the listing of
-// this instance's Spelling. Each question renews that for the entries of the next MaxLag.
+// this instance's Spelling. While the cache is read, each question renews that for one MaxLag.
 func (l *Ledger) outlivesListing(life time.Duration) bool {
-	return life > l.Spelling.Life || life > 0 && mono.Now() >= mono.Time(l.askedAt.Load()).Add(l.MaxLag)
+	return life > l.Spelling.Life || life > 0 && mono.Now() >= mono.Time(l.listedAt.Load()).Add(l.MaxLag)
 }

@@ -53,7 +53,7 @@ func (l *Ledger) prepare(kind Kind, ids []hint.ID, life time.Duration, alreadyCl
 	known := l.leases.summary()
 	args := []any{
 		string(kind), hint.FormatIDs(ids...), l.Position().Epoch,
-		known.text, spelling, alreadyCleared, l.outlivesListing(life),
+		known.text, spelling, alreadyCleared, l.outlivesListing(life), l.OnCluster,
 	}
 	return &Write{Op: link.Op{Call: &l.calls.append, Args: args}, ledger: l, known: known}
 }

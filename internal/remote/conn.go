@@ -87,7 +87,7 @@ func (c *conn) Reachable() bool { return c.link.Reachable() }
 func (c *conn) Close() {
 	c.directory.Close()
 	c.hub.Close()
-	if c.presence != c.hub {
+	if c.onCluster() {
 		c.presence.Close()
 	}
 	c.watchdog.Close()
@@ -162,7 +162,7 @@ func (c *conn) Open(cfg Config) L2 {
 	}
 	follow := ledger.Config{
 		Link: c.link, Rota: &c.rota, Owner: follower{cfg.Local, r}, Prefix: c.Prefix, Cache: cfg.Name, MaxLag: cfg.View.MaxLag, Strict: cfg.View.Strict,
-		Followed: &cfg.View.Followed, Spelling: cfg.spelling(), Subscribe: c.showPresence,
+		Followed: &cfg.View.Followed, Spelling: cfg.spelling(), Subscribe: c.showPresence, OnCluster: c.onCluster(),
 	}
 	if cfg.Tagged {
 		follow.Marks = &cfg.View.Marks

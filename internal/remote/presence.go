@@ -19,6 +19,8 @@ func presenceHub(rdb redis.UniversalClient, hints *wake.Hub, timeout time.Durati
 	return wake.New(rdb, wake.Options{Timeout: timeout, Logger: slog.New(slog.DiscardHandler), Sharded: true})
 }
 
+func (c *conn) onCluster() bool { return c.presence != c.hub }
+
 func (c *conn) showPresence(channel string) (cancel func()) {
 	return c.presence.Subscribe(channel, wake.Handler{Message: func(string) {}, Ready: func() {}}).Cancel
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -58,11 +59,24 @@ func (f *quietFleet) read(c *cache.Cache[int, int64]) int64 {
 	return v
 }
 
+// countGoroutines leaves out the server's and the network's. Those come with each connection, and
+// the scheduling decides how many connections a pool opens.
+func countGoroutines() (n int) {
+	stacks := make([]byte, 4<<20)
+	stacks = stacks[:runtime.Stack(stacks, true)]
+	for stack := range strings.SplitSeq(string(stacks), "\n\n") {
+		if !strings.Contains(stack, "miniredis") && !strings.Contains(stack, "(*relay)") {
+			n++
+		}
+	}
+	return n
+}
+
 func TestUnreadCachesCostTheSameHoweverMany(t *testing.T) {
 	const caches, seconds = 40, 10
 	inQuietFleet(t, func(f *quietFleet) {
 		time.Sleep(time.Second)
-		goroutines := runtime.NumGoroutine()
+		goroutines := countGoroutines()
 		for i := range caches {
 			f.read(f.open(f.reader, fmt.Sprint(i), cache.Options[int, int64]{Strict: i%2 == 0}))
 		}
@@ -72,7 +86,7 @@ func TestUnreadCachesCostTheSameHoweverMany(t *testing.T) {
 		if perSecond := (f.redis.CommandCount() - commands) / seconds; perSecond > 20 {
 			t.Errorf("%d commands a second", perSecond)
 		}
-		if more := runtime.NumGoroutine() - goroutines; more >= caches {
+		if more := countGoroutines() - goroutines; more >= caches {
 			t.Errorf("%d more goroutines", more)
 		}
 		status := f.reader.Status()
