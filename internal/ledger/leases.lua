@@ -40,8 +40,11 @@ local function summarize(log)
   local now = math.floor(micros() / 1000)
   local longest, longestUntil = readLongest(log)
   if longestUntil > now then return log.leases .. ' ' .. int(longest) end
-  local live, length = liveReaders(log, now), 0
-  for i = 2, #live, 2 do length = math.max(length, longest, live[i] - now) end
+  local length = 0
+  for reader in string.gmatch(log.readers, '%S+') do
+    local left = lease(reader) - now
+    if left > 0 then length = math.max(length, longest, left) end
+  end
   return log.leases .. ' ' .. int(length)
 end
 
