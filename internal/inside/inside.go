@@ -2,6 +2,7 @@
 package inside
 
 import (
+	"context"
 	"log/slog"
 	"time"
 
@@ -19,6 +20,8 @@ type Client struct {
 	// AddFollower puts a follower into the Client's Stats, until remove is called. It refuses one
 	// whose Group is there with another Server, as each would take the other's word.
 	AddFollower func(Follower) (remove func(), ok bool)
+	// WhileOpen returns a context that ends when the cache with that name closes, or nil if there is none.
+	WhileOpen func(cache string) context.Context
 }
 
 // A Follower is a follow.Follower, as the Client of its caches sees it.
@@ -46,6 +49,9 @@ type Keyed[K comparable] struct {
 
 // Expose is set by package cache. It takes a *cache.Cache, and returns its Keyed.
 var Expose func(cache any) any
+
+// OfClient is set by package cache. It returns the inside of a *cache.Client.
+var OfClient func(client any) Client
 
 // Of returns the inside of a *cache.Cache whose keys are of type K.
 func Of[K comparable](cache any) Keyed[K] { return Expose(cache).(Keyed[K]) }

@@ -61,6 +61,11 @@ func (l *Ledger) reachHead(awaitHints bool) error {
 	if err := l.Link.Survey(); err != nil {
 		return err
 	}
+	if l.BeforeQuestion != nil {
+		if err := l.BeforeQuestion(); err != nil {
+			return err
+		}
+	}
 	for range maxQuestions {
 		if done, err := l.ask(awaitHints); done || err != nil {
 			return err
@@ -73,7 +78,8 @@ func (l *Ledger) reachHead(awaitHints bool) error {
 func (l *Ledger) ask(awaitHints bool) (done bool, err error) {
 	var reader string
 	var lease time.Duration
-	if l.Strict && l.wanted() {
+	wanted := l.wanted()
+	if l.Strict && wanted {
 		reader, lease = l.id, l.leaseTime()
 	} else if l.Strict && l.leased() {
 		reader = l.id
@@ -82,8 +88,10 @@ func (l *Ledger) ask(awaitHints bool) (done bool, err error) {
 	epoch, cursor, witness, owed := l.epoch, l.cursor, l.witnessLocked(), l.untoldLocked(l.owed)
 	l.mu.Unlock()
 
+	leases := l.leases.summary()
 	op := link.Op{Call: &l.calls.ask, Args: []any{
 		epoch, cursor.seq, witness, reader, lease.Milliseconds(), owed, awaitHints,
+		leases.text, l.spelling, wanted, l.OnCluster,
 	}}
 	need := l.Followed.Need()
 	if need != nil {
@@ -96,8 +104,14 @@ func (l *Ledger) ask(awaitHints bool) (done bool, err error) {
 		return false, op.Err
 	}
 	a, ok := parseAnswer(op.Reply)
-	if !ok {
+	if !ok || !l.leases.learn(leases, a.leases) {
 		return false, errBadReply
+	}
+	if wanted {
+		l.listedAt.Store(int64(sent))
+	}
+	if lease > 0 {
+		l.showPresence()
 	}
 	if !a.follows && l.Marks != nil {
 		if ok, err := l.readMarks(a.epoch); !ok {

@@ -36,6 +36,8 @@ type Options struct {
 	Timeout  time.Duration
 	Logger   *slog.Logger
 	OnCall   func(elapsed time.Duration, err error)
+	// OnError hears of Redis's errors that reach no caller, for caches that need not be open.
+	OnError func(cache string, err error)
 	// Tasks has the redelivery of failed writes.
 	Tasks *tasks.Group
 }
@@ -46,9 +48,11 @@ type conn struct {
 	*cycle.Fleet
 	link           *link.Link
 	hub            *wake.Hub
+	presence       *wake.Hub // see presenceHub
 	hints          *wake.Subscription
 	watchdog       *watchdog.Watchdog
-	directory      *directory.Keeper
+	directory      *directory.Directory
+	pendingTags    *pending // Tag deletes that wait for the directory to be read.
 	rota           ledger.Rota
 	publishRefused atomic.Bool // and logged
 	undelivered    sync.Map    // each *pending that is being retried, or was at Close, so that it stays counted
@@ -73,9 +77,13 @@ func Connect(rdb redis.UniversalClient, opts Options) (_ Conn, err error) {
 	c.watchdog = watchdog.New(c.link)
 	c.Fleet = cycle.NewFleet(c.link, c.watchdog, opts.Prefix, waitLease)
 	c.hub = wake.New(rdb, wake.Options{Timeout: opts.Timeout, Logger: opts.Logger})
-	c.directory = &directory.Keeper{Config: directory.Config{
-		Redis: rdb, Link: c.link, Hub: c.hub, Prefix: opts.Prefix, Timeout: opts.Timeout, Names: c.cacheNames,
+	c.presence = presenceHub(rdb, c.hub, opts.Timeout)
+	c.directory = &directory.Directory{Config: directory.Config{
+		Redis: rdb, Link: c.link, Hub: c.hub, Prefix: opts.Prefix, Timeout: opts.Timeout, Logger: opts.Logger,
+		Closing: opts.Tasks.Ctx, OpenCaches: c.openCaches, Clear: c.clearCaches,
 	}}
+	c.pendingTags = new(pending)
+	c.pendings[AnyCache] = weak.Make(c.pendingTags)
 	c.hints = c.hub.Subscribe(hint.Channel(opts.Prefix), wake.Handler{Message: c.route, Ready: c.subscribed, Lost: c.cutOff})
 	return c, nil
 }
@@ -85,6 +93,9 @@ func (c *conn) Reachable() bool { return c.link.Reachable() }
 func (c *conn) Close() {
 	c.directory.Close()
 	c.hub.Close()
+	if c.onCluster() {
+		c.presence.Close()
+	}
 	c.watchdog.Close()
 	c.link.Close()
 }
@@ -138,6 +149,8 @@ type redisL2 struct {
 	pending *pending
 	outlook outlook
 	errors  atomic.Uint64
+
+	loggedSpellings atomic.Bool
 }
 
 func (c *conn) Open(cfg Config) L2 {
@@ -155,7 +168,7 @@ func (c *conn) Open(cfg Config) L2 {
 	}
 	follow := ledger.Config{
 		Link: c.link, Rota: &c.rota, Owner: follower{cfg.Local, r}, Prefix: c.Prefix, Cache: cfg.Name, MaxLag: cfg.View.MaxLag, Strict: cfg.View.Strict,
-		Followed: &cfg.View.Followed,
+		Followed: &cfg.View.Followed, Spelling: cfg.spelling(), Subscribe: c.showPresence, OnCluster: c.onCluster(),
 	}
 	if cfg.Tagged {
 		follow.Marks = &cfg.View.Marks
@@ -164,9 +177,10 @@ func (c *conn) Open(cfg Config) L2 {
 	defer c.mu.Unlock()
 	r.pending = cmp.Or(c.pendings[cfg.Name].Value(), new(pending))
 	c.pendings[cfg.Name] = weak.Make(r.pending)
+	follow.BeforeQuestion = c.directory.Opened(cfg.Name, cfg.Tagged)
 	r.ledger = ledger.Follow(follow)
 	c.caches[cfg.Name], cfg.View.ledger = r, r.ledger
-	c.directory.Opened()
+	r.inheritPendingTags()
 	return r
 }
 
