@@ -106,6 +106,19 @@ func TestShutdownReportsWhatIsLeft(t *testing.T) {
 	is(t, a.tryRead("a").err, cache.ErrClosed)
 }
 
+func TestCloseTriesOnceMoreToDeliver(t *testing.T) {
+	f := realServer(t)
+	a := f.start(options{})
+	a.read("k")
+	Must(t, f.admin.Do(ctx, "ACL", "SETUSER", "default", "-del").Err())
+	is(t, a.Delete(ctx, "k"), cache.ErrUnavailable)
+	// A refused retry doubles the pause before the next, so Close comes first.
+	Eventually(t, "a retry has been refused", func() bool { return a.log.Count("a write stays pending") > 0 })
+	Must(t, f.admin.Do(ctx, "ACL", "SETUSER", "default", "+del").Err())
+	Must(t, a.client.Close())
+	Equal(t, "left in L2", f.inL2("k"), false)
+}
+
 func TestRedisLosesData(t *testing.T) {
 	t.Parallel()
 	for name, lose := range map[string]func(*fleet) error{

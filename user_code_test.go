@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/corral/corral/cache"
@@ -190,4 +191,52 @@ func TestALoggerThatPanicsHarmsNothing(t *testing.T) {
 	orders := newCache(t, &instance{client: client}, "orders", cache.Options[int, order]{})
 	got, err := orders.GetOrLoad(t.Context(), 1, func(context.Context, int) (order, error) { return order{1, 1999}, nil })
 	Equal(t, "a value that is logged", fmt.Sprint(got, err), "{1 1999} <nil>")
+}
+
+func TestCloseSaysThatItHasNotFinished(t *testing.T) {
+	var release chan struct{}
+	opts := options{TTL: time.Hour, Tags: func(string, int) []string {
+		<-release
+		return nil
+	}}
+	inBubble(t, opts, func(t *testing.T, c *cache.Cache[string, int]) {
+		release = make(chan struct{}) // Only a channel of the bubble lets its time pass.
+		set := Go(func() error { return c.Set(ctx, "k", 1) })
+		synctest.Wait()
+		says(t, c.Close(), "has not finished")
+		close(release)
+		Must(t, Receive(t, set))
+		Must(t, c.Close())
+	})
+}
+
+// blockingCodec lets a test hold up one decode.
+type blockingCodec struct {
+	codec.Codec
+	gate *atomic.Pointer[func()]
+}
+
+func (c blockingCodec) Decode(data []byte, v any) error {
+	if gate := c.gate.Swap(nil); gate != nil {
+		(*gate)()
+	}
+	return c.Codec.Decode(data, v)
+}
+
+func TestADecoderThatBlocksHoldsUpAKeyForLoadTimeoutAtMost(t *testing.T) {
+	const timeout = 50 * time.Millisecond
+	f := oneServer(t)
+	opts := options{Codec: blockingCodec{codec.Msgpack(), new(atomic.Pointer[func()])}, LocalBytes: -1, LoadTimeout: timeout}
+	a := f.start(opts)
+	Must(t, a.Set(ctx, "k", 5))
+	blocked, release := make(chan struct{}), make(chan struct{})
+	defer close(release)
+	opts.Codec.(blockingCodec).gate.Store(new(func() {
+		close(blocked)
+		<-release
+	}))
+	a.goRead("k")
+	Receive(t, blocked)
+	elapse(timeout)
+	Equal(t, "a later read", Receive(t, a.goRead("k")), result{value: 5})
 }

@@ -133,10 +133,8 @@ func (c *Cache[K, V]) start() member {
 
 // Close cancels the cache's loads, and frees its memory and its name. Later calls return ErrClosed. Its
 // entries stay in Redis, and the Client goes on retrying its failed writes. A hook may call it.
-func (c *Cache[K, V]) Close() error {
-	<-c.close()
-	return nil
-}
+// Its error is as that of [Client.Close].
+func (c *Cache[K, V]) Close() error { return c.client.awaitClosed(c.close()) }
 
 func (c *Cache[K, V]) close() <-chan struct{} { return c.closed() }
 

@@ -33,8 +33,8 @@ type Client struct {
 
 	budget *local.Budget // for the caches with no LocalBytes of their own, if the Client has any
 	conn   remote.Conn
-	tasks  *tasks.Group // what outlives a cache: removals and followers
-	closed sync.Once
+	tasks  *tasks.Group           // what outlives a cache: removals and followers
+	closed func() <-chan struct{} // starts to close it, once
 
 	mu     sync.RWMutex
 	caches map[string]member
@@ -78,6 +78,7 @@ func NewLocalClient() *Client {
 func newClient(opts ClientOptions) *Client {
 	c := &Client{opts: opts, budget: local.NewBudget(opts.LocalBytes), conn: remote.None(), tasks: tasks.New(), caches: make(map[string]member)}
 	c.hooks.Logger = opts.Logger
+	c.closed = sync.OnceValue(c.startClosing)
 	return c
 }
 
@@ -133,19 +134,34 @@ func (c *Client) Shutdown(ctx context.Context) error {
 		case <-time.After(shutdownPoll):
 		}
 	}
-	_ = c.Close()
+	err := c.Close()
 	if left := c.Status().Pending; left > 0 {
-		return fmt.Errorf("%w: %d invalidations were not delivered", ErrUnavailable, left)
+		return joinErrors(fmt.Errorf("%w: %d invalidations were not delivered", ErrUnavailable, left), err)
+	}
+	return err
+}
+
+// Close cancels loads, frees their locks, and stops the Client's goroutines. Later calls on its
+// caches return ErrClosed. Invalidations that are still pending get one more try, and are then
+// logged and lost: Shutdown waits for them. rdb stays open. A hook may call Close.
+//
+// It returns an error only if it has not finished after 5s and ten times the Timeout, as when an
+// unmarshaler blocks. The closing then goes on in the background.
+func (c *Client) Close() error { return c.awaitClosed(c.closed()) }
+
+func (c *Client) awaitClosed(closed <-chan struct{}) error {
+	limit := defaultShutdown + 10*min(c.opts.Timeout, time.Hour)
+	if !chans.Await(context.Background(), closed, mono.Now().Add(limit)) {
+		return fmt.Errorf("corral/cache: Close has not finished after %v, so load locks may still be held: a codec or a function of the options may be blocked", limit)
 	}
 	return nil
 }
 
-// Close cancels loads, frees their locks, and stops the Client's goroutines.
-// Later calls on its caches return ErrClosed. Invalidations that are still
-// pending are logged and lost: Shutdown waits for them. rdb stays open. A hook may call it.
-func (c *Client) Close() error {
-	c.closed.Do(func() {
-		c.tasks.Stop(ErrClosed)
+func (c *Client) startClosing() <-chan struct{} {
+	c.tasks.Stop(ErrClosed)
+	closed := make(chan struct{})
+	go func() {
+		defer close(closed)
 		c.tasks.Wait() // first, or a late question would take a Strict lease again
 		var closing sync.WaitGroup
 		for _, cache := range c.members() {
@@ -157,6 +173,6 @@ func (c *Client) Close() error {
 		if left := c.Status().Pending; left > 0 {
 			c.opts.Logger.Warn("corral: closed with invalidations undelivered; those entries stay until their TTL", "count", left)
 		}
-	})
-	return nil
+	}()
+	return closed
 }

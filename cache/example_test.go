@@ -187,7 +187,7 @@ func ExampleClient_DeleteTags() {
 	check(byID.Set(ctx, 42, table[42]))
 	check(byEmail.Set(ctx, "ada@example.com", table[42]))
 
-	check(client.DeleteTags(ctx, "user:42"))      // in each cache that has Tags
+	check(client.DeleteTags(ctx, "user:42"))      // in every cache under the prefix that has Tags
 	check(byEmail.Delete(ctx, "new@example.com")) // absence has no tags
 	_, hasID, _ := byID.Get(ctx, 42)
 	_, hasEmail, _ := byEmail.Get(ctx, "ada@example.com")

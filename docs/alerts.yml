@@ -41,7 +41,7 @@ groups:
         expr: rate(corral_cache_uncacheable_values_total[5m]) > 0
         for: 10m
         labels: {severity: warning}
-        annotations: {summary: "Some keys of {{ $labels.cache }} are loaded at every read. The log names the field."}
+        annotations: {summary: "Some keys of {{ $labels.cache }} are loaded at every read. The log says why."}
       - alert: CorralBadEntries
         expr: rate(corral_cache_bad_entries_total[5m]) > 0
         for: 1h

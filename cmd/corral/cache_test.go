@@ -107,6 +107,7 @@ func TestKeysOnStandardInput(t *testing.T) {
 
 	s.read(c, "1", "old")
 	s.pipe("\n\n", "del", "users").expect(2, "no key was given")
+	s.pipe("1\nZo\xeb\n", "del", "users").expect(1, "nothing was deleted", "not UTF-8")
 	s.pipe("1\n2\x00\n", "del", "users").expect(1, "nothing was deleted", "NUL")
 	s.pipe(strings.Repeat("1\n", maxInputLines+1), "del", "users").expect(1, "over 1000000 lines")
 	s.pipe(strings.Repeat("1", maxInputBytes+1), "del", "users").expect(1, "over 64 MiB")
@@ -125,10 +126,10 @@ func TestKeysAndTagsAsPeopleSaveThem(t *testing.T) {
 		{"42 ", "42"}, {"42\t \r", "42"}, {"  42", "42"}, {" a b ", "a b"}, {"\u200b42\u00a0", "42"},
 		{"42,", "42"}, {"42 ;;", "42"}, {`"42"`, "42"}, {`"a,""b""", `, `a,"b"`}, {`" 42 "`, "42"},
 		{"\x1b[01;31m\x1b[K42\x1b[m\x1b[K", "42"},
-		{"Zoe\u0308 ", "Zo\u00eb"}, {"Zo\u00eb", "Zoe\u0308"}, {"Zo\xeb", "Zo\u00eb"},
+		{"Zoe\u0308 ", "Zo\u00eb"}, {"Zo\u00eb", "Zoe\u0308"},
 
 		// These keys really are as odd as they look.
-		{"42 ", "42 "}, {" 42 ", " 42 "}, {" 42 ", " 42"}, {`" 42 "`, " 42 "}, {`"42"`, `"42"`}, {"42,", "42,"}, {"Zo\xeb", "Zo\xeb"},
+		{"42 ", "42 "}, {" 42 ", " 42 "}, {" 42 ", " 42"}, {`" 42 "`, " 42 "}, {`"42"`, `"42"`}, {"42,", "42,"},
 	} {
 		for name, remove := range map[string]func() outcome{
 			"a key in a file": func() outcome { return s.pipe(given.line+"\n", "del", "users") },

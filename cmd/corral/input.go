@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -39,9 +38,6 @@ func (s *session) readTargets(ctx context.Context, noun string) ([]string, error
 	} else if len(lines) == 0 {
 		return nil, misuse("no %s was given, as an argument or on standard input", noun)
 	}
-	if i := slices.IndexFunc(lines, func(line string) bool { return !utf8.ValidString(line) }); i >= 0 {
-		s.note("%.80q is not UTF-8, so it is taken both as it is and as Windows-1252: save any other encoding as UTF-8", lines[i])
-	}
 	return lines, nil
 }
 
@@ -62,6 +58,9 @@ func readLines(in io.Reader) (lines []string, _ error) {
 	for line := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == '\n' || r == '\r' }) {
 		if line = strings.TrimPrefix(line, "\ufeff"); strings.TrimSpace(line) == "" { // files that were joined have several marks
 			continue
+		}
+		if !utf8.ValidString(line) {
+			return nil, fmt.Errorf("%.80q is not UTF-8: save the text as UTF-8, or give a key of raw bytes as an argument", line)
 		}
 		if lines = append(lines, line); len(lines) > maxInputLines {
 			return nil, fmt.Errorf("it has over %d lines", maxInputLines)

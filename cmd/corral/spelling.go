@@ -5,9 +5,7 @@ import (
 	"slices"
 	"strings"
 	"unicode"
-	"unicode/utf8"
 
-	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/unicode/norm"
 )
 
@@ -21,7 +19,6 @@ var colourCode = regexp.MustCompile("\x1b\\[[0-9;]*[mK]")
 
 // cleanups undo, in order, what terminals, editors and spreadsheets do to a line.
 var cleanups = []func(string) string{
-	fromWindows1252,
 	withoutColours,
 	func(text string) string { return strings.TrimRightFunc(text, isBlank) },
 	func(text string) string { return strings.TrimLeftFunc(text, isBlank) },
@@ -57,17 +54,8 @@ func spell(texts []string) targetList {
 // isBlank includes characters without width, which come along with text from a web page.
 func isBlank(r rune) bool { return unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) }
 
-// fromWindows1252 reads text that is not UTF-8 as Excel saves it in western countries.
-func fromWindows1252(text string) string {
-	if utf8.ValidString(text) {
-		return text
-	}
-	decoded, _ := charmap.Windows1252.NewDecoder().String(text) // Every byte can be decoded.
-	return decoded
-}
-
 func withoutColours(text string) string {
-	if !strings.Contains(text, "\x1b") {
+	if !strings.Contains(text, "\x1b") { // This spares a million lines the regular expression.
 		return text
 	}
 	return colourCode.ReplaceAllString(text, "")

@@ -127,6 +127,7 @@ func (c *conn) startRedelivery(p *pending, redeliver func() (more bool, err erro
 		for pause, more := redeliveryInterval, true; more; {
 			select {
 			case <-c.Tasks.Ctx.Done():
+				_, _ = redeliver() // Redis may be back, and what is left after this is lost.
 				return
 			case <-time.After(pause):
 			}

@@ -10,9 +10,17 @@ import (
 // lastRelease wrote format 2 without checking that a value comes back whole.
 const lastRelease = "81049aa"
 
-func TestThisReleaseAndTheLastShareValues(t *testing.T) {
-	r := redistest.Real(t)
-	old, next := start(t, buildRelease(t, lastRelease), r, "UTC"), start(t, build(t, root), r, "UTC")
+func TestThisReleaseAndTheLastShareARedis(t *testing.T) {
+	r, program := redistest.Real(t), build(t, root)
+	old, next := start(t, buildRelease(t, lastRelease), r, "UTC"), start(t, program, r, "UTC")
+
+	shareLocks(t, r, old, next, start(t, program, r, "UTC"))
+	for _, pair := range [][2]*instance{{old, next}, {next, old}} {
+		const loaded = " loads, by UTC: born Mar 1 +0000, seen Mar 1 +0000, int 300, visits 0 0"
+		pair[0].expect("get ada", "1"+loaded)
+		pair[1].expect("get ada", "0"+loaded)
+		pair[1].expect("delete ada", "<nil>")
+	}
 
 	// What the last release stored rightly stays a hit.
 	for kind, value := range map[string]string{"mutex": "&{1 {{} {0 0}}}", "number-in-any": "[1]"} {
