@@ -41,7 +41,7 @@ type Cache[K comparable, V any] struct {
 	keys      keytext.Encoder[K]
 	namespace store.Namespace
 	entries   entryMaker[K, V]
-	deepCopy  func(*V) V // It is nil if callers get the entry's own value, or Options.Clone's.
+	copier    *clone.Copier[V] // It is nil if callers get the entry's own value, or Options.Clone's.
 
 	l1      level1[V]
 	view    *remote.View // which writes this instance has seen
@@ -96,7 +96,7 @@ func configure[K comparable, V any](client *Client, name string, opts Options[K,
 		counts: counters{localHits: xsync.NewCounter()}, notices: notices{client: client, cache: name},
 	}
 	if !opts.Shared && opts.Clone == nil {
-		c.deepCopy = clone.Func[V]()
+		c.copier = clone.For[V]()
 	}
 	c.l1 = level1[V]{marks: &c.view.Marks, grace: max(opts.StaleWhileRevalidate, opts.StaleIfError)}
 	c.l1.open(client, opts.LocalBytes)

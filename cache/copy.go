@@ -23,8 +23,9 @@ func (c *Cache[K, V]) valueOf(e *entry[V]) (v V, err error) {
 	case c.opts.Clone != nil:
 		defer contain.Recover(&err)
 		return c.opts.Clone(e.value), nil
-	case c.deepCopy != nil && !e.locked:
-		return c.deepCopy(&e.value), nil
+	case c.copier != nil && !e.locked:
+		c.copier.Copy(&v, &e.value)
+		return v, nil
 	}
 	return e.value, nil
 }

@@ -24,13 +24,14 @@ const keyBuffer = 128
 // Whatever selects the value belongs in the key, and load should use the key that it is given,
 // since it can outlast this call. If load reports
 // absence, the error matches ErrNotFound, sql.ErrNoRows and Options.NotFound.
-func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load loader.Func[K, V]) (V, error) {
+func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load loader.Func[K, V]) (v V, _ error) {
 	e, due := c.lookup(ctx, key, c.opts.StaleWhileRevalidate)
 	if !c.plainHit(e, due) {
 		return c.answer(ctx, key, e, due, load)
 	}
-	if c.deepCopy != nil {
-		return c.deepCopy(&e.value), nil
+	if c.copier != nil {
+		c.copier.Copy(&v, &e.value)
+		return v, nil
 	}
 	return e.value, nil
 }
@@ -61,13 +62,14 @@ func (c *Cache[K, V]) answer(ctx context.Context, key K, e *entry[V], due chores
 
 // Wrap returns load, cached.
 func (c *Cache[K, V]) Wrap(load loader.Func[K, V]) loader.Func[K, V] {
-	return func(ctx context.Context, key K) (V, error) { // calling GetOrLoad would copy the value once more
+	return func(ctx context.Context, key K) (v V, _ error) { // calling GetOrLoad would copy the value once more
 		e, due := c.lookup(ctx, key, c.opts.StaleWhileRevalidate)
 		if !c.plainHit(e, due) {
 			return c.answer(ctx, key, e, due, load)
 		}
-		if c.deepCopy != nil {
-			return c.deepCopy(&e.value), nil
+		if c.copier != nil {
+			c.copier.Copy(&v, &e.value)
+			return v, nil
 		}
 		return e.value, nil
 	}

@@ -55,24 +55,26 @@ func With[V any](rules *Rules, v V) (_ V, copied bool) {
 	return v, false
 }
 
-// Func returns a function that makes Deep copies without looking up V's plan each time. It
-// returns nil if an assignment copies all of a V.
-func Func[V any]() func(*V) V {
+// A Copier makes Deep copies of a V, without looking up its plan each time.
+type Copier[V any] struct{ plan *plan }
+
+// For returns the Copier of V, or nil if an assignment copies all of a V.
+func For[V any]() *Copier[V] {
 	p := Deep.planOf(reflect.TypeFor[V]())
 	if p.copy == nil {
 		return nil
 	}
-	if flat := p.flat; flat != nil {
-		return func(src *V) V {
-			v := *src
-			flat.detach(unsafe.Pointer(&v), 1, 0)
-			return v
-		}
+	return &Copier[V]{p}
+}
+
+// Copy sets *dst to a copy of *src. It keeps neither pointer, so dst may be on the stack.
+func (c *Copier[V]) Copy(dst, src *V) {
+	if flat := c.plan.flat; flat != nil {
+		*dst = *src
+		flat.detach(unsafe.Pointer(dst), 1, 0)
+		return
 	}
-	return func(src *V) V {
-		v, _ := copyBy(p, src)
-		return v
-	}
+	*dst, _ = copyBy(c.plan, src)
 }
 
 // A workspace is where a copy is put together. It is reused, so that a copy allocates only what

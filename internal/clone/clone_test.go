@@ -254,10 +254,11 @@ func BenchmarkOf(b *testing.B) {
 		Roles       []string
 	}
 	ada := user{Roles: []string{"read", "edit"}}
-	copyUser := Func[user]()
+	copier := For[user]()
 	bench(b, "flat", line{"a", 1}, Of)
 	bench(b, "user", &ada, func(u *user) *user {
-		_ = copyUser(u)
+		var copied user
+		copier.Copy(&copied, u)
 		return u
 	})
 	bench(b, "50 users", slices.Repeat([]user{ada}, 50), Of)
@@ -386,7 +387,8 @@ func TestFlatSlicesAreApartFromEachOther(t *testing.T) {
 		return row{[]string{"a"}, []string{"b"}, []string{}, nil, [][2]int16{{1, 2}}, []byte{}, nil, inner{[]float64{1.5}}}
 	}
 	rows := []row{newRow(), newRow()}
-	copies := append(Of(rows), Func[row]()(&rows[0]))
+	copies := append(Of(rows), row{})
+	For[row]().Copy(&copies[2], &rows[0])
 	for i := range copies {
 		c := &copies[i]
 		Equal(t, "equal", reflect.DeepEqual(*c, newRow()), true)
