@@ -9,7 +9,6 @@ import (
 	"sync"
 
 	"github.com/cespare/xxhash/v2"
-	"github.com/puzpuzpuz/xsync/v4"
 
 	"github.com/corral/corral/internal/absence"
 	"github.com/corral/corral/internal/admit"
@@ -20,6 +19,7 @@ import (
 	"github.com/corral/corral/internal/remote"
 	"github.com/corral/corral/internal/shape"
 	"github.com/corral/corral/internal/store"
+	"github.com/corral/corral/internal/striped"
 	"github.com/corral/corral/internal/tasks"
 	"github.com/corral/corral/internal/trip"
 )
@@ -93,7 +93,7 @@ func configure[K comparable, V any](client *Client, name string, opts Options[K,
 		client: client, name: name, opts: opts, absent: absence.New(opts.NotFound),
 		keys: keys, namespace: store.NamespaceOf(client.opts.Prefix, name),
 		view: &remote.View{MaxLag: opts.MaxLag, Strict: opts.Strict}, gate: admit.NewGate(opts.MaxLoads),
-		counts: counters{localHits: xsync.NewCounter()}, notices: notices{client: client, cache: name},
+		counts: counters{localHits: striped.NewCounter()}, notices: notices{client: client, cache: name},
 	}
 	if !opts.Shared && opts.Clone == nil {
 		c.copier = clone.For[V]()

@@ -5,9 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/puzpuzpuz/xsync/v4"
-
 	"github.com/corral/corral/internal/inside"
+	"github.com/corral/corral/internal/striped"
 )
 
 // Stats describe a cache since it was made. They count keys: each key of each
@@ -62,7 +61,7 @@ func (s *Stats) add(t Stats) {
 }
 
 type counters struct {
-	localHits *xsync.Counter // striped: every hit on every core adds to it
+	localHits striped.Counter // every hit on every core adds to it
 
 	remoteHits, misses, loads, loadErrors, loadsAvoided, refreshes, staleAnswers, shed, audited, wrong, refusedStores atomic.Uint64
 }
@@ -71,7 +70,7 @@ type counters struct {
 func (c *Cache[K, V]) Stats() Stats {
 	n, l2 := &c.counts, c.l2.Stats()
 	s := Stats{
-		LocalHits:     uint64(n.localHits.Value()),
+		LocalHits:     n.localHits.Value(),
 		RemoteHits:    n.remoteHits.Load(),
 		Misses:        n.misses.Load(),
 		Loads:         n.loads.Load(),
