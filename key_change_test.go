@@ -195,6 +195,29 @@ func TestDeleteReachesAVersionThatIsRolledBackTo(t *testing.T) {
 	Equal(t, "after the rollback", startVersion(f, byTenant, opts).row(1), 1)
 }
 
+func TestDeleteReachesAnEntryThatItsLoaderGaveALongerTTL(t *testing.T) {
+	f := oneServer(t)
+	opts := cache.Options[tenantFirst, int]{TTL: time.Millisecond, LoadTimeout: 500 * time.Millisecond, MaxLag: 50 * time.Millisecond}
+	read := func() int {
+		in := f.start(options{})
+		c, err := cache.New(in.client, "rows", opts)
+		Must(t, err)
+		v, err := c.GetOrLoad(ctx, byTenant(1), func(ctx context.Context, _ tenantFirst) (int, error) {
+			cache.SetTTL(ctx, time.Hour)
+			return f.db.load(ctx, "1")
+		})
+		Must(t, err)
+		loaded := time.Now()
+		Eventually(t, "it has asked the ledger since", func() bool { return time.Since(loaded) > c.Stats().Lag })
+		Must(t, in.client.Close())
+		return v
+	}
+	read()
+	elapse(opts.LoadTimeout + 2*opts.MaxLag)
+	startVersion(f, byUser, cache.Options[userFirst, int]{}).updateRow(1)
+	Equal(t, "after the rollback", read(), 1)
+}
+
 func TestKeysWithOneTextAreNeverCleared(t *testing.T) {
 	type renamed struct{ Tenant, User uint32 }
 	f := oneServer(t)

@@ -2,6 +2,7 @@ package corral_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -370,6 +371,23 @@ func TestASlowScanGoesOnInTheBackground(t *testing.T) {
 	close(stalled.release)
 	Must(t, client.Shutdown(ctx))
 	old.awaitValue("k", 1)
+}
+
+func TestATransactionsKeysDoNotWaitForTheDirectory(t *testing.T) {
+	f := realServer(t)
+	stalled := &stallScan{release: make(chan struct{})}
+	rdb, net := f.redis.FaultyClient(t)
+	rdb.AddHook(stalled)
+	a := f.launch(options{}, rdb, net)
+	a.read("k")
+	ended := Go(func() error {
+		return cache.InTransaction(ctx, func(ctx context.Context) error {
+			return errors.Join(a.client.DeleteTags(ctx, "a tag"), a.Delete(ctx, "k"))
+		})
+	})
+	Eventually(t, "the key is deleted", func() bool { return !f.inL2("k") })
+	close(stalled.release)
+	Must(t, Receive(t, ended))
 }
 
 type stallScan struct{ release chan struct{} }

@@ -65,7 +65,14 @@ func (n notedWrites) carryOut(ctx context.Context) (err error) {
 			err = joinErrors(err, fmt.Errorf("corral/cache: invalidating after the transaction: %w", failure))
 		}
 	}
-	// The Clients go first, since they take along the removals of their caches that have tags.
+	// A Client's tags may have to wait for the directory of caches, so they go after the caches that
+	// they cannot concern. They take along the removals of the Client's caches that have tags.
+	for cache, removal := range n.byCache {
+		if !cache.hasTags() {
+			delete(n.byCache, cache)
+			report(cache.remove(ctx, removal))
+		}
+	}
 	for client, removal := range n.byClient {
 		report(client.deleteTags(ctx, removal, n.byCache))
 	}

@@ -105,8 +105,7 @@ func (c *Client) send(ctx context.Context, op *link.Op) (ended, twice bool) {
 }
 
 // Close ends waits with ErrClosed, and leases with that cause. It lets their locks
-// expire, since code may still be running under them. rdb stays open. A hook may call it:
-// it then returns after a quarter of a second, and the rest of the closing follows the hook.
+// expire, since code may still be running under them. rdb stays open. A hook may call it.
 func (c *Client) Close() error {
 	c.closed.Do(func() {
 		c.tasks.Stop(ErrClosed)

@@ -25,7 +25,8 @@ const (
 //
 // Other code may take the same locks in another order. So if a member stays taken for
 // 1.5s, Multi releases those that it holds, waits for that member alone, and then takes
-// the rest. The 1.5s double each time, so that busy members cannot keep it out for good.
+// the rest. That limit doubles each time, so that busy members cannot keep it out for good.
+// Each time, it also goes to the back of a Fair member's queue.
 func Multi(locks ...*Mutex) *Mutex {
 	multi := new(Mutex)
 	for _, m := range locks {

@@ -23,7 +23,7 @@ const (
 	maxOverdue = 1024
 )
 
-var errOverdue = errors.New("it has not returned after " + maxWait.String())
+var errOverdue = errors.New("corral: the hook has not returned after " + maxWait.String())
 
 // A Runner has a client's sets of hooks, of type H. It is safe for concurrent use.
 type Runner[H any] struct {
@@ -35,10 +35,10 @@ type Runner[H any] struct {
 }
 
 // Run calls the hook with the given name, on a goroutine that it may panic, exit or block on. It
-// reports whether the hook returned within maxWait.
-func (r *Runner[H]) Run(name string, hook func()) (returned bool) {
+// waits for the hook for maxWait at most.
+func (r *Runner[H]) Run(name string, hook func()) {
 	if r.overdue.Load() >= maxOverdue {
-		return false
+		return
 	}
 	outcome := contain.Go(hook)
 	timer := time.NewTimer(maxWait)
@@ -46,7 +46,7 @@ func (r *Runner[H]) Run(name string, hook func()) (returned bool) {
 	select {
 	case err := <-outcome:
 		r.log(name, err)
-		return err == nil
+		return
 	case <-timer.C:
 	}
 	r.log(name, errOverdue)
@@ -55,7 +55,6 @@ func (r *Runner[H]) Run(name string, hook func()) (returned bool) {
 		<-outcome
 		r.overdue.Add(-1)
 	}()
-	return false
 }
 
 func (r *Runner[H]) log(name string, err error) {
@@ -72,7 +71,7 @@ func (r *Runner[H]) log(name string, err error) {
 type Span[I any] = func(context.Context, I) (context.Context, func(error))
 
 // Begin calls the Span that pick finds in each set. The function that it returns ends them, in
-// reverse. A Span that fails or is overdue has no say in the context, and is not ended.
+// reverse. A Span that is overdue has no say in the context, and is ended as soon as it returns.
 func Begin[H, I any](ctx context.Context, r *Runner[H], name string, info I, pick func(*H) Span[I]) (context.Context, func(error)) {
 	end := nothing
 	for _, h := range r.All() {
@@ -80,12 +79,7 @@ func Begin[H, I any](ctx context.Context, r *Runner[H], name string, info I, pic
 		if span == nil {
 			continue
 		}
-		var inner context.Context
-		var done func(error)
-		outer := ctx
-		if !r.Run(name, func() { inner, done = span(outer, info) }) {
-			continue
-		}
+		inner, done := begin(ctx, r, name, info, span)
 		if inner != nil {
 			ctx = inner
 		}
@@ -98,6 +92,23 @@ func Begin[H, I any](ctx context.Context, r *Runner[H], name string, info I, pic
 		}
 	}
 	return ctx, end
+}
+
+// begin returns what span does, or nils if it fails or is overdue.
+func begin[H, I any](ctx context.Context, r *Runner[H], name string, info I, span Span[I]) (context.Context, func(error)) {
+	var inner context.Context
+	var done func(error)
+	var decided atomic.Bool // The hook's return or the end of the wait sets it, whichever is first.
+	r.Run(name, func() {
+		inner, done = span(ctx, info)
+		if late := decided.Swap(true); late && done != nil {
+			done(errOverdue)
+		}
+	})
+	if returned := decided.Swap(true); !returned {
+		return nil, nil
+	}
+	return inner, done
 }
 
 func nothing(error) {}

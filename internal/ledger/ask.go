@@ -91,7 +91,7 @@ func (l *Ledger) ask(awaitHints bool) (done bool, err error) {
 	leases := l.leases.summary()
 	op := link.Op{Call: &l.calls.ask, Args: []any{
 		epoch, cursor.seq, witness, reader, lease.Milliseconds(), owed, awaitHints,
-		leases.text, l.spelling, wanted, l.OnCluster,
+		leases.text, l.spellingToList(), wanted, l.OnCluster,
 	}}
 	need := l.Followed.Need()
 	if need != nil {

@@ -109,10 +109,11 @@ type Ledger struct {
 	id    string // of this instance, as a reader
 	calls struct{ append, ask, vouch, head, marks, acks, leave link.Call }
 
-	spelling string       // as its scripts take it
-	listedAt atomic.Int64 // a mono.Time: of the last question that renewed its listing
-	leases   *leaseMemory
-	presence presence
+	spelling      string       // as its scripts take it
+	longestLoaded atomic.Int64 // It is a time.Duration: the longest life of an entry that NoteLoaded was told of.
+	listedAt      atomic.Int64 // a mono.Time: of the last question that renewed its listing
+	leases        *leaseMemory
+	presence      presence
 
 	// Both are a mono.Time, stored after the records that they cover are applied. They differ
 	// for a Strict instance that rests, whose questions do not renew its lease.

@@ -28,6 +28,28 @@ func (l *Ledger) spellingArg(life time.Duration) string {
 	return fmt.Sprintf("%016x %d %d", xxhash.Sum64String(l.Spelling.Name), l.leaseTime().Milliseconds(), retention)
 }
 
+// NoteLoaded keeps this instance's Spelling listed for the life of an entry that it has loaded. A
+// loader can give an entry a longer one than Spelling.Life.
+func (l *Ledger) NoteLoaded(life time.Duration) {
+	for life > l.Spelling.Life {
+		longest := l.longestLoaded.Load()
+		if int64(life) <= longest {
+			return
+		}
+		if l.longestLoaded.CompareAndSwap(longest, int64(life)) {
+			l.nudge()
+		}
+	}
+}
+
+// spellingToList returns the argument by which a question renews this instance's Spelling.
+func (l *Ledger) spellingToList() string {
+	if longest := l.longestLoaded.Load(); longest > 0 {
+		return l.spellingArg(time.Duration(longest))
+	}
+	return l.spelling
+}
+
 // outlivesListing reports whether entries that are stored now for life may outlast the listing of
 // this instance's Spelling. While the cache is read, each question renews that for one MaxLag.
 func (l *Ledger) outlivesListing(life time.Duration) bool {

@@ -51,6 +51,7 @@ func (r *redisL2) Finish(l Load) (err error) {
 	for i := range l.Results {
 		if res := &l.Results[i]; res.grant.token != "" {
 			entry, life := r.seal(&l, res)
+			r.ledger.NoteLoaded(res.TTL + res.Grace)
 			res.op = r.store.Finish(&res.Key, res.grant.token, res.Outcome, entry, life)
 			ops = append(ops, &res.op)
 		}

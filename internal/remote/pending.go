@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -162,6 +163,11 @@ func (c *conn) nextRedelivery(p *pending) (all bool, keys []string, tags []hint.
 
 // redeliver makes one try, and reports whether there was anything to try.
 func (r *redisL2) redeliver() (more bool, err error) {
+	// Every L2 of a name has the same pending writes, but only an open one knows the keys' spelling.
+	r.conn.mu.RLock()
+	r = cmp.Or(r.conn.caches[r.Name], r)
+	r.conn.mu.RUnlock()
+
 	all, keys, tags, more := r.conn.nextRedelivery(r.pending)
 	w := &Write{redelivery: true}
 	if all {
