@@ -26,7 +26,7 @@ func (a aggregate) Is(target error) bool { return errors.Is(errors.Join(a...), t
 type statusError int
 
 func (s statusError) Error() string        { return fmt.Sprint("status ", int(s)) }
-func (s statusError) Is(target error) bool { return s == 404 && target == cache.ErrNotFound } //nolint:errorlint // This is an Is method.
+func (s statusError) Is(target error) bool { return s == 404 && target == cache.ErrNotFound }
 
 // delegating answers for the error that it wraps.
 type delegating struct{ error }

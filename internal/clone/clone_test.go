@@ -368,7 +368,7 @@ type (
 
 func TestAServiceIsCopiedOnlyAsTheValueItself(t *testing.T) {
 	whole := new(lockedWhole)
-	whole.parts = []*part{{whole, time.NewTimer(time.Hour)}}
+	whole.parts = []*part{{whole: whole, timer: time.NewTimer(time.Hour)}}
 	c := Of(whole)
 	Equal(t, "the part points to its own whole", c != whole && c.parts[0].whole == c && c.mu.TryLock(), true)
 	alone := Of(whole.parts[0])
