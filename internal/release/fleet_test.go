@@ -22,10 +22,13 @@ const format1Release = "102c76f"
 
 const instanceSource = "internal/release/testdata/instance"
 
+// unoptimised more than halves the time that it takes to compile a release.
+const unoptimised = "-gcflags=github.com/corral/corral/...=-dwarf=false -N -l"
+
 // build compiles the instance program in a checkout.
 func build(t *testing.T, checkout string) string {
 	program := filepath.Join(t.TempDir(), "instance.exe")
-	cmd := exec.Command("go", "build", "-o", program, "./"+instanceSource)
+	cmd := exec.Command("go", "build", unoptimised, "-o", program, "./"+instanceSource)
 	cmd.Dir, cmd.Env = checkout, append(os.Environ(), "GOWORK=off")
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
