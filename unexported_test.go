@@ -132,47 +132,28 @@ func TestSetKeepsAValueInL1AloneAndRemovesTheOlder(t *testing.T) {
 	says(t, noL1.Set(ctx, 1, order{1, 5}), "order.cents")
 }
 
-// Each instance must load such a value. One that has waited for two others loads without the lock.
+// Every instance must load such a value. One that has waited in vain for two others, and finds the
+// lock with a third, loads without it.
 func TestAValueLoadedWithoutTheLockStaysInL1(t *testing.T) {
 	f := oneServer(t)
-	loading, release := make(chan int), make(chan struct{})
-	var caches []*cache.Cache[string, order]
-	var reads []<-chan error
-	for i := range 3 {
-		in := f.start(options{})
-		Must(t, in.Close())
-		c := newCache(t, in, "c", cache.Options[string, order]{})
-		_, _, _ = c.Get(ctx, "")
-		caches = append(caches, c)
-		reads = append(reads, Go(func() error {
-			_, err := c.GetOrLoad(ctx, "k", func(context.Context, string) (order, error) {
-				loading <- i
-				<-release
-				return order{1, 1999}, nil
-			})
-			return err
-		}))
-		if i == 0 {
-			Receive(t, loading)
-			continue
-		}
+	c := newCache(t, f.bare(), "c", cache.Options[string, order]{})
+	Must(t, c.Set(ctx, "first", order{})) // A Set waits for the cache's first answer from Redis.
+	grantTo := func(token string) {
+		Must(t, f.admin.Set(ctx, f.entryKey("k")+":lock", "- 0 0 "+token, time.Hour).Err())
+	}
+	holders := []string{"ha.1.1", "hb.1.1", "hc.1.1"}
+	grantTo(holders[0])
+	read := Go(func() error {
+		_, err := c.GetOrLoad(ctx, "k", func(context.Context, string) (order, error) { return order{1, 1999}, nil })
+		return err
+	})
+	for i, next := range holders[1:] {
 		f.awaitWaiter("k")
-		if i == 1 { // Take the mark off again, so that the next waiter shows too.
-			f.admin.SetRange(ctx, f.entryKey("k")+":lock", 0, "-")
-		}
+		Must(t, f.admin.Set(ctx, f.entryKey("k")+":for:"+holders[i], "", time.Hour).Err()) // Its load had nothing to hand over.
+		grantTo(next)
 	}
-	for range 2 {
-		release <- struct{}{}
-		Receive(t, loading)
-		if f.lock("k") != "" && caches[1].Stats().Loads+caches[2].Stats().Loads == 1 {
-			f.awaitWaiter("k")
-		}
-	}
-	close(release)
-	for i, c := range caches {
-		Must(t, Receive(t, reads[i]))
-		Equal(t, "from L1", fmt.Sprint(c.Get(ctx, "k")), "{1 1999} true <nil>")
-	}
+	Must(t, Receive(t, read))
+	Equal(t, "from L1", fmt.Sprint(c.Get(ctx, "k")), "{1 1999} true <nil>")
 }
 
 // connection is as an ORM's driver.
