@@ -170,7 +170,7 @@ func TestRetriedDeleteReachesAnotherKey(t *testing.T) {
 func TestLargeSetKeepsAllItsValuesBesideAnotherKey(t *testing.T) {
 	f := oneServer(t)
 	startVersion(f, byTenant, cache.Options[tenantFirst, int]{}).row(1)
-	writer := startVersion(f, byUser, cache.Options[userFirst, int]{LocalBytes: -1})
+	writer := startVersion(f, byUser, cache.Options[userFirst, int]{LocalBytes: -1, LockLease: time.Hour})
 	values := make(map[int]int)
 	for user := range 1100 { // That takes two records.
 		values[user] = 5

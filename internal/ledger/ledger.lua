@@ -70,6 +70,7 @@ end
 
 -- Reports whether the caller's spelling is the only one listed. Every write asks, so it parses little.
 local function isSoleSpelling(log, spelling)
+  if log.spellings == '' then return spelling == '' end -- The Lua of miniredis cannot search past a string's end.
   return string.sub(log.spellings, 2, 17) == string.sub(spelling, 1, 16) and not string.find(log.spellings, ' ', 2, true)
 end
 
