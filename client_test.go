@@ -136,7 +136,7 @@ func TestClientDeletesTagsInEachCache(t *testing.T) {
 
 func TestCachesShareTheClientsBudget(t *testing.T) {
 	const budget = 1 << 20
-	f := oneServer(t)
+	f := realServer(t) // miniredis takes minutes over so many keys.
 	client, err := cache.NewClient(f.admin, cache.ClientOptions{Prefix: f.prefix, Timeout: f.timeout, LocalBytes: budget})
 	Must(t, err)
 	defer client.Close()
