@@ -181,7 +181,9 @@ func checkOutage(f *fleet) {
 	in.oldest()
 	net.Reset(faultnet.All)
 	version := f.commit()
-	Equal(f, "the write fails", errors.Is(in.Delete(ctx, keys...), cache.ErrUnavailable), true)
+	if err := in.Delete(ctx, keys...); !errors.Is(err, cache.ErrUnavailable) {
+		f.Fatalf("Delete in an outage returned %v, want ErrUnavailable", err)
+	}
 	Equal(f, "from the loader", in.oldest(), version)
 	net.Heal()
 	Eventually(f, "the write is delivered", func() bool { return in.client.Status().Pending == 0 })

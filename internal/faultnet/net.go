@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+
+	"github.com/corral/corral/internal/chans"
 )
 
 // All stands for every server where an address is asked for.
@@ -47,11 +49,9 @@ func New() (*Net, error) {
 // Dial connects to addr through the Net. The client gets a real socket, so its
 // deadlines work as ever.
 func (n *Net) Dial(ctx context.Context, network, addr string) (net.Conn, error) {
-	n.mu.Lock()
-	refused := n.refused[All] || n.refused[addr]
-	n.mu.Unlock()
-	if !n.passable(addr, ctx.Done()) || refused {
-		return nil, &net.OpError{Op: "dial", Net: network, Err: syscall.ECONNREFUSED}
+	refusal := &net.OpError{Op: "dial", Net: network, Err: syscall.ECONNREFUSED}
+	if !n.passable(addr, ctx.Done()) || n.refuses(addr) {
+		return nil, refusal
 	}
 	server, err := new(net.Dialer).DialContext(ctx, network, addr)
 	if err == nil {
@@ -66,17 +66,32 @@ func (n *Net) Dial(ctx context.Context, network, addr string) (net.Conn, error) 
 		return nil, err
 	}
 	c := &conn{net: n, addr: addr, client: inner, server: server, asked: make(chan *Rule, 1<<14)}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	select {
-	case <-n.closed:
+	if !n.admit(c) {
 		c.close()
-	default:
-		n.conns[c] = struct{}{}
-		n.pumps.Go(c.pumpRequests)
-		n.pumps.Go(c.pumpReplies)
+		_ = outer.Close()
+		return nil, refusal
 	}
 	return outer, nil
+}
+
+func (n *Net) refuses(addr string) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.refused[All] || n.refused[addr]
+}
+
+// admit starts to relay c, unless a Reset or Close came while c was being dialed. Those end only
+// the connections that have been admitted.
+func (n *Net) admit(c *conn) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.refused[All] || n.refused[c.addr] || chans.Closed(n.closed) {
+		return false
+	}
+	n.conns[c] = struct{}{}
+	n.pumps.Go(c.pumpRequests)
+	n.pumps.Go(c.pumpReplies)
+	return true
 }
 
 func (n *Net) socketPair() (outer, inner net.Conn, err error) {
