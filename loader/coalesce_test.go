@@ -110,6 +110,28 @@ func TestCallsWithinTheWindowShareAQuery(t *testing.T) {
 	}
 }
 
+func TestCallersOfOneKeyGetTheirOwnCopies(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		queries := 0
+		load := loader.Coalesce(func(context.Context, []int) (map[int][]string, error) {
+			queries++
+			return map[int][]string{1: {"loaded"}}, nil
+		}, loader.CoalesceOptions{})
+		values := make(chan []string)
+		for range 2 {
+			go func() {
+				v, _ := load(t.Context(), 1)
+				values <- v
+			}()
+		}
+		first, second := <-values, <-values
+		first[0] = "changed"
+		if queries != 1 || second[0] != "loaded" {
+			t.Errorf("after %d queries the second caller has %q, want one query and the loaded value", queries, second)
+		}
+	})
+}
+
 func TestAFullBatchGoesAtOnce(t *testing.T) {
 	for setting, size := range map[int]int{1: 1, 3: 3, 0: 100} {
 		withRig(t, loader.CoalesceOptions{MaxBatch: setting}, func(r rig) {

@@ -87,6 +87,17 @@ func TestAMessageWithNoOneofStillTakesTheDefaultCodec(t *testing.T) {
 	Equal(t, "loads, and the value from L2", fmt.Sprint(r.Loads, r.Values[2].AsDuration()), "1 1m0s")
 }
 
+// The default codec cannot write unknown fields, so such a message stays in L1.
+func TestTheDefaultCodecKeepsUnknownFields(t *testing.T) {
+	sent := durationpb.New(time.Minute)
+	sent.ProtoReflect().SetUnknown([]byte{0xa0, 0x06, 0x01}) // field 100
+	r := valuetest.Reads(valuetest.NewPair(t, Start(t)), cache.Options[int, *durationpb.Duration]{}, sent)
+	Equal(t, "loads, one for each instance", r.Loads, 2)
+	for _, got := range r.Values {
+		Equal(t, "the message is equal, and a copy", proto.Equal(got, sent) && got != sent, true)
+	}
+}
+
 // The two have one wire form, and one layout in Go.
 func TestAnotherMessagesDataDoesNotDecode(t *testing.T) {
 	data, err := protobuf.Codec().Append(nil, new(durationpb.New(time.Second)))
