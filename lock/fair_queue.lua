@@ -72,8 +72,7 @@ local function correctInherited()
     local deadline = score(DEADLINES, waiters[i])
     if inherited and deadline > inherited then
       local wait = deadline - inherited
-      -- A wait below Java's default is a tryLock's, which does not sleep beyond it.
-      corrected = math.max(corrected, wait < JAVA_ALLOWANCE and now or leaseEnd) + wait
+      corrected = math.max(corrected, leaseEnd) + wait
     else -- the Go waiter has gone, and with it the means to tell this one's wait
       corrected = deadline
     end

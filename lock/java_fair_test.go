@@ -139,14 +139,16 @@ func TestDeadJavaWaiterBehindGoBlocksNoLongerThanAmongJava(t *testing.T) {
 	})
 }
 
-func TestTimedJavaWaiterBehindGoGetsOnlyItsWait(t *testing.T) {
+// Later Java waiters build on a tryLock's deadline, and Java drops them unwoken if that is too early.
+func TestTimedJavaWaiterBehindGoCountsFromTheEndOfTheLease(t *testing.T) {
 	t.Parallel()
+	const lease, wait = 15 * time.Minute, time.Minute
 	s := newSubject(t, Real(t), "fair")
-	s.javaHolds(secondJava, 1)
+	take(t, s.mutex(), lock.FixedLease(lease))
 	s.queueGo(1)
-	s.javaJoins(javaOwner, time.Minute)
+	s.javaJoins(javaOwner, wait)
 	s.queueGo(1)
-	s.awaitDeadline(javaOwner, time.Now().Add(time.Minute))
+	s.awaitDeadline(javaOwner, time.Now().Add(lease+wait))
 }
 
 func TestForceUnlockDropsDeadJavaWaiters(t *testing.T) {
