@@ -47,7 +47,8 @@ func grantOf(op *link.Op) (granted bool, n int64) {
 // op prepares any operation but an acquire.
 func (a acquisition) op(call *link.Call, keep time.Duration) *link.Op {
 	c := a.client
-	return &link.Op{Call: call, Keys: a.keys, Args: []any{a.owner, millis(keep), c.latchLife, a.channel, c.link.MayBeCluster()}}
+	args := []any{a.owner, millis(keep), c.latchLife, a.channel, c.link.MayBeCluster(), a.signsReleases()}
+	return &link.Op{Call: call, Keys: a.keys, Args: args}
 }
 
 // heldOf reads the reply to an op.

@@ -1,12 +1,12 @@
 -- common.lua: the start of every kind's script.
 -- KEYS  1 the lock, 2 the latch of this acquisition, then the kind's own
 -- ARGV  1 the operation, 2 the owner, 3 milliseconds, 4 one more, and for all that publish:
---       5 the channel, 6 '1' to publish on the sharded channel too
+--       5 the channel, 6 '1' to publish on the sharded channel too,
+--       7 '1' to say on "<channel>:corral" that the next message on the channel is Corral's
 --   acquire  3 is the lease, 4 the kind's own.
 --            Reply the fencing token as a string, or '0'; if it is taken, the ms until it may be free, or below 0.
---            A kind whose waiters take turns replies {those ms, 'foreign'} if the holder is not Corral's
 --   release  3 is how long the lock is to stay taken, 4 the latch's life. To offer the lock to a waiter:
---            7 that heir, 8 its lease, 9 the channel that Corral's listeners are counted on; its latch ends KEYS.
+--            8 that heir, 9 its lease, 10 the channel that Corral's listeners are counted on; its latch ends KEYS.
 --            Reply the subscribers told, NOT_HELD if the owner did not hold it, or what the heir's acquire would
 --   force    4 is the latch's life. Reply the subscribers told, or NOT_HELD
 --   peek     Reply the ms left, -1 if it has no expiry, or NOT_HELD
@@ -20,7 +20,7 @@
 local call, try = redis.call, redis.pcall
 local LOCK, LATCH, NOT_HELD = KEYS[1], KEYS[2], -2
 local operation, owner, ms, extra, channel = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
-local heir, heirsLatch = ARGV[7], ARGV[7] and table.remove(KEYS)
+local heir, heirsLatch = ARGV[8], ARGV[8] and table.remove(KEYS)
 
 local over = call('GET', LATCH)
 if over or operation == 'peek' then
@@ -31,13 +31,11 @@ if over or operation == 'peek' then
 end
 
 -- Every acquire that fails returns through this.
-local function taken(left, foreign) return writeRefusal(LATCH) or foreign and {left, 'foreign'} or left end
-
--- Reports whether a holder or waiter is Corral's, by the form of its Client's id. Java's is a UUID.
-local function isCorrals(id) return string.find(id, '^[A-Z2-7]+:') ~= nil end
+local function taken(left) return writeRefusal(LATCH) or left end
 
 -- A user without channel rights must still be able to unlock.
 local function publish(to, payload)
+  if ARGV[7] == '1' and to == channel then publish(channel .. ':corral', '') end
   local told = announce(to, payload)
   if ARGV[6] == '1' then told = math.max(told, tonumber(try('SPUBLISH', to, payload)) or 0) end
   return told

@@ -37,6 +37,15 @@ func (w *wait) sleepLeft() time.Duration {
 	return min(w.began.Add(w.maxWait), w.letGoAt).Sub(mono.Now())
 }
 
+// canYield reports whether the caller would still have time for a try after pause, which is itself
+// longer than a round trip.
+func (w *wait) canYield(pause time.Duration) bool {
+	if deadline, has := w.ctx.Deadline(); has && time.Until(deadline) < 2*pause {
+		return false
+	}
+	return pause < w.sleepLeft()
+}
+
 // gaveUp returns err, joined with the context's error if that is what ended the wait.
 func (w *wait) gaveUp(err error) error {
 	if ctxErr := w.ctx.Err(); ctxErr != nil {
@@ -100,7 +109,10 @@ func (ct *contender) contend(s *share) bool {
 		woken, yield := ct.queue.next(ct.kind.inTurns) // before the try, so that no message falls in between
 		if g := ct.inheritance(); g != nil && ct.canUse(g) {
 			return newHold(ct.acquisition, *g, ct.terms, s)
-		} else if g == nil && yield > 0 && yield < ct.sleepLeft() {
+		} else if g == nil && yield > 0 && ct.canYield(yield) {
+			if ct.mayHaveUnseenWaiters() {
+				ct.listen() // A short turn of Java's shows only in its release.
+			}
 			if !ct.sleep(woken, yield) {
 				return false
 			}
@@ -179,6 +191,9 @@ func (ct *contender) nextPause() (pause time.Duration, goOn bool) {
 
 // listen subscribes to what ct must hear, and reports whether that reaches it.
 func (ct *contender) listen() bool {
+	if ct.mayHaveUnseenWaiters() {
+		ct.queue.listenForSignatures()
+	}
 	relay := ct.queue.relay
 	if relay == nil {
 		return ct.queue.listen()
@@ -229,9 +244,6 @@ func (ct *contender) try(s *share) bool {
 	}
 	if ct.queue != nil {
 		ct.queue.noteTry(ct.lastErr, sent)
-		if heldByAnotherProgram(op) {
-			ct.queue.noteForeignHolder()
-		}
 	}
 	return granted && err == nil && newHold(ct.acquisition, grant{token: n, sent: sent, streak: ct.streak()}, ct.terms, s)
 }

@@ -30,7 +30,8 @@
 //
 // That count lacks Java waiters that subscribe on a replica, or on another node of a Cluster.
 // Where there can be any, a Client that keeps a lock busy pauses for them for a fortieth of
-// the time, and after every release while they take the lock in those pauses.
+// the time, and after every release while they take the lock in those pauses. It learns of
+// their turns from their releases, which lack the signature that precedes each of Corral's.
 //
 // # Handing over
 //
@@ -79,6 +80,8 @@
 //	corral_lock__channel:T             releases of a Simple lock
 //	redisson_lock__channel:T:<client>  releases to one Client's fair waiters, which spares each
 //	                                   a subscription
+//	redisson_lock__channel:T:corral,   the signatures: an empty message before each of Corral's
+//	redisson_rwlock:T:corral           releases, where there may be replicas or a Cluster
 //	corral_lock__listeners:T           nothing: its subscribers are counted, to tell Corral's
 //	                                   waiters from others
 package lock

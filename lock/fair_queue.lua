@@ -17,6 +17,9 @@ local function ticketed(rank) return try('ZRANGE', TICKETS, rank, rank)[1] end
 
 local function clientOf(waiter) return string.match(waiter, '^[^:]*') end
 
+-- Reports whether a waiter is Corral's, by the form of its Client's id. Java's is a UUID.
+local function isCorrals(waiter) return string.find(waiter, '^[A-Z2-7]+:') ~= nil end
+
 local function tell(waiter, news) return publish(channel .. ':' .. clientOf(waiter), waiter .. ' ' .. news) end
 
 local function wake(waiter)

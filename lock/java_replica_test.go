@@ -80,11 +80,13 @@ func TestJavaWaiterOnAReplicaGetsItsShare(t *testing.T) {
 	for name, c := range map[string]struct {
 		kind                string
 		clients, goroutines int
+		javaWork            time.Duration
 	}{
-		"a crowd":       {"reentrant", 1, 8},
-		"writers":       {"write", 1, 8},
-		"two Clients":   {"fenced", 2, 4},
-		"one goroutine": {"reentrant", 1, 1},
+		"a crowd":                        {"reentrant", 1, 8, work},
+		"writers":                        {"write", 1, 8, work},
+		"two Clients":                    {"fenced", 2, 4, work},
+		"two Clients, and Java is quick": {"reentrant", 2, 4, 0},
+		"one goroutine":                  {"reentrant", 1, 1, work},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newSubject(t, r, c.kind)
@@ -94,7 +96,7 @@ func TestJavaWaiterOnAReplicaGetsItsShare(t *testing.T) {
 			Eventually(t, "Java has about as many turns as each Client", func() bool {
 				before := goTurns.Load()
 				for range javaTurns {
-					s.javaTakesATurn(replica, work)
+					s.javaTakesATurn(replica, c.javaWork)
 					time.Sleep(work / 2) // so that Java waits for each turn, and does not just keep the lock
 					if goTurns.Load()-before > int64(c.clients*javaTurns*3/2) {
 						return false
@@ -103,5 +105,33 @@ func TestJavaWaiterOnAReplicaGetsItsShare(t *testing.T) {
 				return true
 			})
 		})
+	}
+}
+
+// An unsigned release would be taken for Java's, and make every other Client pause.
+func TestEveryReleaseIsSignedWhereJavaCanBeUnseen(t *testing.T) {
+	r := Replicated(t)
+	for _, kind := range []string{"reentrant", "fenced", "write"} {
+		s := newSubject(t, r, kind)
+		n, m := s.node(lock.Options{})
+		heard := s.admin.PSubscribe(ctx, s.channel()+"*")
+		_, err := heard.Receive(ctx)
+		Must(t, err)
+		isSigned := func(what string) {
+			t.Helper()
+			Equal(t, kind+", "+what+": the first message", Receive(t, heard.Channel()).Channel, s.channel()+":corral")
+			Equal(t, kind+", "+what+": the second", Receive(t, heard.Channel()).Channel, s.channel())
+		}
+		Must(t, take(t, m).Unlock(ctx))
+		isSigned("Unlock")
+		if kind == "write" {
+			Must(t, take(t, n.read(s.name)).Unlock(ctx))
+			isSigned("a reader's Unlock")
+		}
+		take(t, m)
+		_, err = m.ForceUnlock(ctx)
+		Must(t, err)
+		isSigned("ForceUnlock")
+		Must(t, heard.Close())
 	}
 }

@@ -115,7 +115,7 @@ func (q *localQueue) tidyLocked() {
 			defer q.all.mu.Unlock()
 			if q.waiters == 0 && q.all.byLock[q.key] == q {
 				delete(q.all.byLock, q.key)
-				for _, sub := range []subscription{q.counted, q.sub} { // in this order, so that it never hides another listener
+				for _, sub := range []subscription{q.unseen.sub, q.counted, q.sub} { // in this order, so that it never hides another listener
 					if sub != nil {
 						sub.Cancel()
 					}
@@ -163,11 +163,14 @@ func (q *localQueue) wakeLocked(messages int64, message string) {
 	q.heard, q.message = q.heard+messages, message
 	q.woken.Fire()
 	if messages == 0 {
-		q.unseen.ownMessages = q.heard // what was published before this subscription will never come
+		q.unseen.signatures = 0 // what was published before this subscription will never come
 		for _, member := range q.members {
 			member.woken.Fire()
 		}
-	} else if owner, news, _ := strings.Cut(message, " "); q.members[owner] != nil {
+		return
+	}
+	q.unseen.hearRelease()
+	if owner, news, _ := strings.Cut(message, " "); q.members[owner] != nil {
 		q.members[owner].wakeLocked(messages, news)
 	}
 }
@@ -233,7 +236,7 @@ func (qs *localQueues) afterRelease(key queueKey, heard, told int64, trip time.D
 	}
 	q.startYieldingLocked(heard)
 	q.yieldPause = time.Millisecond + 2*min(trip, 50*time.Millisecond)
-	q.noteReleaseLocked(heard)
+	q.unseen.pauseEnd = mono.Now().Add(q.probePause())
 	if q.heard == heard { // its message has not come, and may never
 		q.woken.Fire()
 	}

@@ -63,7 +63,7 @@ func (readRules) acquireArgs(ct contender) []any {
 	} else if mono.Now() >= ct.began.Add(givingWay) {
 		right = "insist"
 	}
-	return []any{right, ct.channel, ct.client.link.MayBeCluster()}
+	return []any{right, ct.channel, ct.client.link.MayBeCluster(), ct.signsReleases()}
 }
 
 // watchReader sends renew for a read hold often enough to undo a Java reader's renewal in time,

@@ -5,8 +5,7 @@
 local COUNTER = KEYS[3]
 
 if operation == 'acquire' then
-  local holders = call('HLEN', LOCK)
-  if holders == 0 then
+  if call('HLEN', LOCK) == 0 then
     if COUNTER then
       local last = extra and (call('GET', COUNTER) or '0') -- tokens stay text: Lua would round them
       if last and (#last < #extra or #last == #extra and last < extra) then call('SET', COUNTER, extra) end
@@ -14,8 +13,7 @@ if operation == 'acquire' then
     end
     call('HSET', LOCK, owner, '1')
   elseif call('HEXISTS', LOCK, owner) == 0 then
-    local holder = holders == 1 and try('HGETALL', LOCK)[1]
-    return taken(call('PTTL', LOCK), holder and not isCorrals(holder))
+    return taken(call('PTTL', LOCK))
   end
   call('PEXPIRE', LOCK, ms)
   return COUNTER and call('GET', COUNTER) or '0'
@@ -32,10 +30,10 @@ elseif (operation == 'release' and try('HEXISTS', LOCK, owner) == 1) or (operati
 else
   return latch(NOT_HELD)
 end
-if heir and mayHandOver(ARGV[9]) and call('EXISTS', LOCK) == 0 then
+if heir and mayHandOver(ARGV[10]) and call('EXISTS', LOCK) == 0 then
   if COUNTER then call('INCR', COUNTER) end
   call('HSET', LOCK, heir, '1')
-  call('PEXPIRE', LOCK, ARGV[8])
+  call('PEXPIRE', LOCK, ARGV[9])
   return latch(COUNTER and call('GET', COUNTER) or '0')
 end
 return latch(publish(channel, '0'))

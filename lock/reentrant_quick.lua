@@ -6,7 +6,8 @@ if ARGV[1] == 'acquire' then
     redis.call('PEXPIRE', KEYS[1], ARGV[3])
     return '0'
   end
-elseif ARGV[1] == 'release' and ARGV[3] == '0' and ARGV[#ARGV] == '0' and redis.pcall('HDEL', KEYS[1], ARGV[2]) == 1 then
+elseif ARGV[1] == 'release' and ARGV[3] == '0' and ARGV[6] == '0' and not ARGV[8] and redis.pcall('HDEL', KEYS[1], ARGV[2]) == 1 then
   redis.pcall('SET', KEYS[2], '1', 'PX', ARGV[4])
+  if ARGV[7] == '1' then announce(ARGV[5] .. ':corral', '') end
   return announce(ARGV[5], '0')
 end

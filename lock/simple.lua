@@ -13,8 +13,8 @@ if operation == 'tidy' then return call('EXISTS', LOCK) == 0 and publish(channel
 
 if (operation == 'release' and try('GET', LOCK) == owner) or (operation == 'force' and call('GET', LOCK)) then
   free(LOCK)
-  if heir and mayHandOver(ARGV[9]) then
-    call('SET', LOCK, heir, 'PX', ARGV[8])
+  if heir and mayHandOver(ARGV[10]) then
+    call('SET', LOCK, heir, 'PX', ARGV[9])
     return latch('0')
   end
   return latch(publish(channel, '0'))

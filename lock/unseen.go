@@ -3,8 +3,8 @@ package lock
 import (
 	"time"
 
-	"github.com/corral/corral/internal/link"
 	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/wake"
 )
 
 const (
@@ -19,12 +19,17 @@ const (
 	// After a hold of slowHold, a Client remembers the lock even if nobody is known to wait for it.
 	// Shorter holds leave it free for much of the time anyway.
 	slowHold = time.Millisecond
+	// signatureSuffix turns a lock's channel into the one on which Corral signs its releases.
+	signatureSuffix = ":corral"
 )
 
 // unseenWaiters decides when a Client makes room for waiters that Redis does not count. Java's are
 // such if they subscribe on a replica, or on another node of a Cluster. They leave no trace until
 // they get the lock. So a Client that keeps a lock busy probes now and then: it releases the lock to
 // all, and pauses as for one more listener. If another program takes it, every release does so.
+//
+// Java's release message is the same as Corral's. So Corral signs each of its own, with a message
+// on a second channel just before it, and a release with no signature is another program's.
 //
 // Each localQueue has one, under the queue's mutex.
 type unseenWaiters struct {
@@ -33,22 +38,60 @@ type unseenWaiters struct {
 	probing   bool      // the last release was a probe, and no other program has had the lock since
 	pauseEnd  mono.Time // of that probe, for a Client that has no counted listener to wait for
 
-	// The Client's own releases can be heard late, and must not pass for another program's. These
-	// are what the queue's count of messages will be once it has heard them.
-	ownMessages   int64 // for those that Redis has answered
-	probeMessages int64 // for those up to and including the probe
+	subscribed bool         // sub is set, or about to be
+	sub        subscription // to the signatures
+	listening  bool         // signatures have begun to arrive
+	signatures int          // those whose release has not been heard yet
 }
 
 // mayHaveUnseenWaiters reports whether Java can wait for m where m's primary does not count it.
 func (m *member) mayHaveUnseenWaiters() bool {
-	l := m.client.link
-	return m.kind.inTurns && m.kind != simpleKind && (l.MayHaveReplicas() || l.MayBeCluster())
+	return m.kind.inTurns && m.signsReleases()
 }
 
-// heldByAnotherProgram reads the reply to an acquire that has failed.
-func heldByAnotherProgram(op *link.Op) bool {
-	reply, _ := op.Reply.([]any)
-	return len(reply) == 2 && reply[1] == "foreign"
+// signsReleases reports whether a Client that probes for Java's waiters may hear m's releases.
+func (m *member) signsReleases() bool {
+	l := m.client.link
+	return m.kind != simpleKind && m.kind != fairKind && (l.MayHaveReplicas() || l.MayBeCluster())
+}
+
+// listenForSignatures makes sure that q is subscribed to them.
+func (q *localQueue) listenForSignatures() {
+	u := &q.unseen
+	q.all.mu.Lock()
+	first := !u.subscribed
+	u.subscribed = true
+	q.all.mu.Unlock()
+	if !first {
+		return
+	}
+	sub := q.all.subscribe(q.key.channel+signatureSuffix, wake.Handler{
+		Message: func(string) {
+			q.all.mu.Lock()
+			defer q.all.mu.Unlock()
+			u.signatures++
+		},
+		Ready: func() {
+			q.all.mu.Lock()
+			defer q.all.mu.Unlock()
+			u.listening = true
+			u.signatures = 0
+		},
+	})
+	q.all.mu.Lock()
+	defer q.all.mu.Unlock()
+	u.sub = sub
+}
+
+// hearRelease notes a message on the lock's channel. One that is not signed ends a probe.
+func (u *unseenWaiters) hearRelease() {
+	switch {
+	case u.signatures > 0:
+		u.signatures--
+	case u.listening:
+		u.lastTurn = mono.Now()
+		u.probing = false
+	}
 }
 
 // planRelease decides whether the release of a hold that began at heldSince is a probe.
@@ -69,11 +112,11 @@ func (qs *localQueues) planRelease(key queueKey, heldSince mono.Time) (probe boo
 	if u.lastTurn != 0 {
 		interval = min(interval, now.Sub(u.lastTurn)/backoffShare)
 	}
-	u.probing = now.Sub(u.lastProbe) >= interval
+	// A hold that outlasts an empty queue could never add up to the interval, as that queue is gone.
+	u.probing = now.Sub(u.lastProbe) >= interval || now.Sub(heldSince) >= emptyQueueLife
 	if u.probing {
 		u.lastProbe = now
 		u.pauseEnd = mono.Forever // until the release has been answered
-		u.probeMessages = max(u.ownMessages, q.heard) + qs.copies
 		q.startYieldingLocked(q.heard)
 	}
 	q.tidyLocked()
@@ -91,29 +134,6 @@ func (q *localQueue) probeYieldLocked() time.Duration {
 		return 0
 	case q.others > 0:
 		return q.probePause()
-	case q.heard > q.unseen.probeMessages: // a release was not ours, and no other Client listens
-		q.unseen.noteTurn()
-		return 0
 	}
 	return min(q.probePause(), q.unseen.pauseEnd.Sub(mono.Now()))
-}
-
-// noteReleaseLocked notes an announced release, before which q had heard so many messages.
-func (q *localQueue) noteReleaseLocked(heard int64) {
-	u := &q.unseen
-	u.ownMessages = max(u.ownMessages, heard) + q.all.copies
-	u.pauseEnd = mono.Now().Add(q.probePause())
-}
-
-// noteTurn records that another program has had the lock, which ends a probe.
-func (u *unseenWaiters) noteTurn() {
-	u.lastTurn = mono.Now()
-	u.probing = false
-}
-
-// noteForeignHolder tells q that a try has found the lock held by another program.
-func (q *localQueue) noteForeignHolder() {
-	q.all.mu.Lock()
-	defer q.all.mu.Unlock()
-	q.unseen.noteTurn()
 }

@@ -1,27 +1,56 @@
 package lock
 
 import (
+	"context"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/corral/corral/internal/mono"
 	. "github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/wake"
 )
 
-// releaseAfter holds the lock for a while and releases it, as a Client does that alone listens. It
-// reports whether that was a probe.
-func releaseAfter(hold time.Duration, qs *localQueues, sub *fakeSubscription) bool {
+// A busyLock is the queue of a Client that keeps a lock busy, and listens to both of its channels.
+type busyLock struct {
+	*localQueue
+	releases, signatures wake.Handler
+}
+
+func withBusyLock(t *testing.T, test func(*testing.T, busyLock)) {
+	withQueues(t, func(t *testing.T, qs *localQueues, sub *fakeSubscription) {
+		var l busyLock
+		sub.live = true
+		l.localQueue, _ = qs.join(key, true)
+		l.listenForSignatures()
+		l.signatures = sub.Handler
+		l.listen()
+		l.releases = sub.Handler
+		test(t, l)
+	})
+}
+
+func (l busyLock) corralReleases() {
+	l.signatures.Message("")
+	l.releases.Message("0")
+}
+
+func (l busyLock) javaReleases() { l.releases.Message("0") }
+
+// releaseAfter holds the lock for a while, and releases it to so many listening Clients. It reports
+// whether that was a probe.
+func (l busyLock) releaseAfter(hold time.Duration, clients int64) bool {
 	since := mono.Now()
 	pass(hold)
-	probe := qs.planRelease(key, since)
-	qs.afterRelease(key, qs.beforeRelease(key), 1, 0)
-	sub.Message("")
+	probe := l.all.planRelease(key, since)
+	l.all.afterRelease(key, l.all.beforeRelease(key), clients, 0)
+	l.corralReleases()
 	return probe
 }
 
-func probesIn(releases int, qs *localQueues, sub *fakeSubscription) (probes int) {
+func (l busyLock) probesIn(releases int) (probes int) {
 	for range releases {
-		if releaseAfter(time.Millisecond, qs, sub) {
+		if l.releaseAfter(time.Millisecond, 1) {
 			probes++
 		}
 	}
@@ -29,37 +58,49 @@ func probesIn(releases int, qs *localQueues, sub *fakeSubscription) (probes int)
 }
 
 func TestProbesAreRareUntilAnotherProgramTakesTheLock(t *testing.T) {
-	for name, takesATurn := range map[string]func(*localQueue, *fakeSubscription){
-		"a try finds it there": func(q *localQueue, _ *fakeSubscription) { q.noteForeignHolder() },
-		"its release is heard": func(_ *localQueue, sub *fakeSubscription) { sub.Message("") },
-	} {
-		withQueues(t, func(t *testing.T, qs *localQueues, sub *fakeSubscription) {
-			q, _ := qs.join(key, true)
-			q.listen()
-			Equal(t, "probes in 1.2s", probesIn(1200, qs, sub), 10)
-			for range 5 {
-				Equal(t, "it pauses for a probe", yields(q), true)
-				takesATurn(q, sub)
-				Equal(t, name+": it pauses after the turn", yields(q), false)
-				Equal(t, name+": the next release is a probe", releaseAfter(time.Millisecond, qs, sub), true)
-			}
-			pass(q.probePause())
-			Equal(t, "it pauses after a probe has ended", yields(q), false)
-			probesIn(1200, qs, sub)
-			Equal(t, "probes once the other has gone", probesIn(1200, qs, sub), 10)
-		})
-	}
+	withBusyLock(t, func(t *testing.T, l busyLock) {
+		Equal(t, "probes in 1.2s", l.probesIn(1200), 10)
+		for range 5 {
+			Equal(t, "it pauses for a probe", yields(l.localQueue), true)
+			l.javaReleases()
+			Equal(t, "it pauses after the turn", yields(l.localQueue), false)
+			Equal(t, "the next release is a probe", l.releaseAfter(time.Millisecond, 1), true)
+		}
+		pass(l.probePause())
+		Equal(t, "it pauses after a probe has ended", yields(l.localQueue), false)
+		l.probesIn(1200)
+		Equal(t, "probes once the other has gone", l.probesIn(1200), 10)
+	})
 }
 
-func TestOwnLateMessageIsNotTakenForAnotherProgram(t *testing.T) {
-	withQueues(t, func(t *testing.T, qs *localQueues, sub *fakeSubscription) {
-		q, _ := qs.join(key, true)
-		q.listen()
-		qs.afterRelease(key, qs.beforeRelease(key), 1, 0)
-		Equal(t, "a probe", releaseAfter(time.Second, qs, sub), true)
-		sub.Message("")
-		Equal(t, "it still pauses", yields(q), true)
-		Equal(t, "the next release is a probe", releaseAfter(time.Millisecond, qs, sub), false)
+// No try sees a hold that is shorter than the pause, so only its release can tell whose it was.
+func TestJavasShortTurnIsToldFromAnotherClients(t *testing.T) {
+	withBusyLock(t, func(t *testing.T, l busyLock) {
+		Equal(t, "a probe", l.releaseAfter(time.Second, 2), true)
+		l.corralReleases()
+		l.corralReleases()
+		Equal(t, "a probe after another Client's two turns", l.releaseAfter(time.Millisecond, 2), false)
+		l.corralReleases()
+		l.javaReleases()
+		Equal(t, "a probe after Java's turn", l.releaseAfter(time.Millisecond, 2), true)
+	})
+}
+
+func TestALongHoldEndsInAProbe(t *testing.T) {
+	withQueues(t, func(t *testing.T, qs *localQueues, _ *fakeSubscription) {
+		Equal(t, "a probe", qs.planRelease(key, mono.Now().Add(-emptyQueueLife)), true)
+	})
+}
+
+func TestACallerNearItsDeadlineDoesNotYield(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const pause = 3 * time.Millisecond
+		for left, want := range map[time.Duration]bool{pause: false, time.Second: true} {
+			ctx, cancel := context.WithTimeout(t.Context(), left)
+			w := wait{terms: terms{maxWait: time.Hour}, ctx: ctx, began: mono.Now(), letGoAt: mono.Forever}
+			Equal(t, "it yields with "+left.String()+" left", w.canYield(pause), want)
+			cancel()
+		}
 	})
 }
 

@@ -1,22 +1,13 @@
 -- write.lua: the write side of Redisson's read-write lock (holders.lua). Its owner ends in ':write'.
 -- ARGV  4, for acquire: for how many ms new readers are to give way, if at all. The rest: common.lua.
 
--- Reports whether another program is seen to hold the lock, without reading a crowd of holders.
-local function hasForeignHolder()
-  local fields = call('HLEN', LOCK) <= 8 and try('HGETALL', LOCK) or {}
-  for i = 1, #fields, 2 do
-    if fields[i] ~= 'mode' and not isCorrals(fields[i]) then return true end
-  end
-  return false
-end
-
 if operation == 'acquire' then
   if not mode and call('EXISTS', LOCK) == 0 then
     call('HSET', LOCK, 'mode', 'write', owner, '1')
     call('DEL', WANTED) -- those who gave way compete again after this writer
   elseif call('HEXISTS', LOCK, owner) == 0 then
     if extra and mode == 'read' then try('SET', WANTED, owner, 'PX', extra) end
-    return taken(call('PTTL', LOCK), hasForeignHolder())
+    return taken(call('PTTL', LOCK))
   end
   if call('PTTL', LOCK) < tonumber(ms) then call('PEXPIRE', LOCK, ms) end -- a late copy must not cut its read holds short
   return '0'
