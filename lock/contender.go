@@ -27,7 +27,8 @@ type wait struct {
 	began     mono.Time
 	contended bool // it did not get the lock at once
 	// letGoAt is when a Multi stops waiting for a member, so as to release those that it holds.
-	letGoAt mono.Time
+	letGoAt  mono.Time
+	patience time.Duration // how far letGoAt is from the start of that wait, or from its last progress
 }
 
 func (w *wait) left() time.Duration { return w.began.Add(w.maxWait).Sub(mono.Now()) }
@@ -140,8 +141,19 @@ func (ct *contender) contend(s *share) bool {
 }
 
 func (ct *contender) awaitTurn(turn chan struct{}) bool {
-	if turn == nil || chans.Closed(turn) || ct.sleep(turn, mono.Longest) {
+	if turn == nil || chans.Closed(turn) {
 		return true
+	}
+	for ahead := ct.queue.ahead(turn); ; ct.movedUp() {
+		if ct.sleep(turn, mono.Longest) {
+			ct.movedUp()
+			return true
+		}
+		before := ahead
+		ahead = ct.queue.ahead(turn)
+		if ahead == before || ct.left() <= 0 || ct.interrupted() {
+			break
+		}
 	}
 	if _, err := ct.queue.outage(); err != nil {
 		ct.lastErr = err
@@ -238,7 +250,12 @@ func (ct *contender) try(s *share) bool {
 		if n >= 0 {
 			ct.freeAt = mono.Now().Add(time.Duration(min(n, mono.Longest.Milliseconds())) * time.Millisecond)
 		}
-		ct.place, ct.mayOwn = placeOf(op, sent), ct.mayOwn || ct.kind.keepsPlaces && ct.queue != nil
+		before := ct.place
+		ct.place = placeOf(op, sent)
+		if ct.place.ahead < before.ahead {
+			ct.movedUp()
+		}
+		ct.mayOwn = ct.mayOwn || ct.kind.keepsPlaces && ct.queue != nil
 	default:
 		ct.lastErr, ct.mayOwn = ErrNotAcquired, true
 	}

@@ -21,16 +21,18 @@ var fairKind = &kind{
 type place struct {
 	ticket   int64 // its order among Go waiters, which it keeps if it is dropped
 	deadline int64 // by Redis's clock, and so only a name for that try
+	ahead    int64 // how many Go waiters come before it
 	sent     mono.Time
 	// Only Go waiters are ahead, so the Client's channel will do, and it need not yet subscribe to its own.
 	amongOurs bool
 }
 
 func placeOf(op *link.Op, sent mono.Time) (p place) {
-	if reply, _ := op.Reply.([]any); len(reply) == 4 {
+	if reply, _ := op.Reply.([]any); len(reply) == 5 {
 		p.ticket, _ = reply[1].(int64)
 		p.deadline, _ = reply[2].(int64)
-		p.sent, p.amongOurs = sent, reply[3] == int64(1)
+		p.ahead, _ = reply[3].(int64)
+		p.sent, p.amongOurs = sent, reply[4] == int64(1)
 	}
 	return p
 }

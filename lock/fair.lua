@@ -1,8 +1,8 @@
 -- fair.lua: Redisson's fair lock: the same hash, behind a queue (fair_queue.lua).
 -- KEYS  3 the queue, 4 Redisson's deadlines, 5 the deadlines of Go waiters, 6 their tickets
 -- ARGV  4, for acquire: 'join', its ticket if it has queued before, or '' (do not queue)
--- Reply to an acquire that waits: {the ms until the lock may be free, its ticket, its deadline, 1 if only this
---       script can come before it}
+-- Reply to an acquire that waits: {the ms until the lock may be free, its ticket, its deadline, how many Go
+--       waiters are ahead, 1 if only this script can come before it}
 -- Redisson wakes a waiter with '0' on "<channel>:<owner>". One with a ticket also listens on its Client's
 -- "<channel>:<client>" for "<owner> 0", or "<owner> handed <its deadline>" if the lock is now its own
 -- until then. The rest: common.lua.

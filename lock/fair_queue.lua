@@ -151,9 +151,8 @@ end
 -- Each Java waiter, as it leaves, lowers the deadlines behind it by its own wait, which Redis does not
 -- hold. Returns what to add to the owner's deadline against that, given what is left of the last answer;
 -- and true if it has found that there are waiters ahead, all with tickets.
-local function cover(ticket, left)
+local function cover(rank, left)
   if left == 0 then return 0 end
-  local rank = rankOf(ticket)
   if call('LINDEX', QUEUE, rank) == owner then return 0, rank > 0 end
   if left then return left > 0 and left or JAVA_ALLOWANCE end
   local others = call('LLEN', QUEUE) - 1 - call('ZCOUNT', ALIVE, whole(now), '+inf')
@@ -164,9 +163,10 @@ end
 local function stay(ticket)
   local deadline, alive = score(DEADLINES, owner), now + ALLOWANCE
   ticket = not deadline and join(ticket) or ticket or score(TICKETS, owner) or 0
-  local covered, amongOurs = cover(ticket, deadline and math.floor(deadline - (score(ALIVE, owner) or deadline)))
+  local rank = rankOf(ticket)
+  local covered, amongOurs = cover(rank, deadline and math.floor(deadline - (score(ALIVE, owner) or deadline)))
   covered = alive + covered
   local anew = call('ZADD', ALIVE, whole(alive), owner) + call('ZADD', DEADLINES, marked(covered), owner) > 0
   outlast(covered, anew and not amongOurs) -- those ahead have made the keys
-  return ticket, alive, amongOurs and 1 or 0
+  return ticket, alive, rank, amongOurs and 1 or 0
 end

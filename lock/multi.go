@@ -23,10 +23,10 @@ const (
 // duplicates. Locks of one name on several Clients are taken in the order given.
 // It can be re-entered if all its members can.
 //
-// Other code may take the same locks in another order. So if a member stays taken for
-// 1.5s, Multi releases those that it holds, waits for that member alone, and then takes
-// the rest. That limit doubles each time, so that busy members cannot keep it out for good.
-// Each time, it also goes to the back of a Fair member's queue.
+// Other code may take the same locks in another order. So if a member stays taken for 1.5s, and the
+// Multi has not moved up its queue in that time, it releases those that it holds. It waits for that
+// member alone, and then takes the rest, or starts again if an earlier one stays taken for 100ms.
+// The 1.5s double each time, so that busy members cannot keep it out for good.
 func Multi(locks ...*Mutex) *Mutex {
 	multi := new(Mutex)
 	for _, m := range locks {
@@ -68,7 +68,7 @@ type round struct {
 // take adds the members to lease. If it fails, stoppedAt is the member that it could not get.
 func (r round) take(lease *Lease, w *wait) (stoppedAt int, err error) {
 	members := lease.mutex.members
-	w.letGoAt = mono.Forever
+	w.letGoAfter(mono.Longest)
 	if err := lease.take(members[r.first], w); err != nil {
 		return r.first, err
 	}
@@ -77,13 +77,17 @@ func (r round) take(lease *Lease, w *wait) (stoppedAt int, err error) {
 		case i == r.first:
 			continue
 		case i < r.first:
-			w.letGoAt = mono.Now().Add(outOfOrderPatience)
+			w.letGoAfter(outOfOrderPatience)
 		default:
-			w.letGoAt = mono.Now().Add(r.patience)
+			w.letGoAfter(r.patience)
 		}
 		if err := lease.take(member, w); err != nil {
 			return i, err
 		}
+	}
+	// Token takes the first share with a name, so the shares must always be in the members' order.
+	if r.first > 0 {
+		lease.shares = slices.Insert(lease.shares[1:], r.first, lease.shares[0])
 	}
 	return 0, nil
 }
@@ -95,6 +99,16 @@ func (r round) after(stoppedAt int) round {
 	}
 	return round{first: stoppedAt, patience: min(2*r.patience, mono.Longest)}
 }
+
+// letGoAfter limits the wait for the next member.
+func (w *wait) letGoAfter(patience time.Duration) {
+	w.patience = patience
+	w.movedUp()
+}
+
+// movedUp starts that limit anew. A queue that moves is not deadlocked, and letting go would only
+// send the Multi to its back. The wait stays bounded, as there are only so many waiters ahead.
+func (w *wait) movedUp() { w.letGoAt = mono.Now().Add(w.patience) }
 
 // mustLetGo reports whether err ended only the wait for one member, and the call has time to go on.
 func (w *wait) mustLetGo(err error) bool {

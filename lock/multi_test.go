@@ -79,3 +79,56 @@ func TestMultiWaitsOutItsWholeWait(t *testing.T) {
 	Equal(t, "it gave up early", time.Since(began) < wait, false)
 	Equal(t, "a is held", p.a.exists(), false)
 }
+
+// Each server has its own counter, so a token from the other one would not rise.
+func TestMultiGivesTheSameServersTokenAfterLettingGo(t *testing.T) {
+	t.Parallel()
+	first, second := newSubject(t, Real(t), "fenced"), newSubject(t, Real(t), "fenced")
+	second.name = first.name
+	Must(t, first.admin.Set(ctx, first.key("redisson_lock_token"), 1000, 0).Err())
+	holder := take(t, second.mutex())
+	letsGo := first.javaListens(first.channel())
+	multi := lock.Multi(first.mutex(), second.mutex()).LockAsync(ctx)
+	letsGo("0")
+	Must(t, holder.Unlock(ctx))
+	token, _ := lock.Token(granted(t, multi).Context(), first.name)
+	Equal(t, "the token is the first server's", token > 1000, true)
+}
+
+func TestMultiKeepsItsPlaceInAQueueThatMoves(t *testing.T) {
+	t.Parallel()
+	const waiters, hold = 4, 500 * time.Millisecond
+	r := Real(t)
+	for _, kind := range []string{"fair", "reentrant"} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			// A stall of the machine can make one attempt let go. Together the holds outlast the
+			// Multi's first limit, so one that ignores the queue's progress lets go every time.
+			Eventually(t, "the Multi has kept a while it waited for b", func() bool {
+				p := newLockPair(t, r, kind)
+				b := exclusiveKinds[kind](p.node, p.b.name)
+				holder := take(t, b)
+				for range waiters {
+					go func() {
+						_ = b.Do(ctx, func(context.Context) error {
+							time.Sleep(hold)
+							return nil
+						})
+					}()
+				}
+				Eventually(t, "they wait", func() bool { return p.node.Stats().Waiting == waiters })
+				if kind == "fair" {
+					p.b.awaitQueue(waiters)
+				}
+				releasesOfA := p.node.net.Count(func(args []string) bool {
+					return operation("release")(args) && slices.Contains(args, p.a.name)
+				})
+				multi := p.multi().LockAsync(ctx)
+				Eventually(t, "the Multi has a", p.a.exists)
+				Must(t, holder.Unlock(ctx))
+				granted(t, multi)
+				return releasesOfA.Commands.Load() == 0
+			})
+		})
+	}
+}

@@ -87,6 +87,13 @@ func (qs *localQueues) join(key queueKey, inTurns bool) (q *localQueue, turn cha
 	return q, turn
 }
 
+// ahead returns how many waiters have their turn before turn.
+func (q *localQueue) ahead(turn chan struct{}) int {
+	q.all.mu.Lock()
+	defer q.all.mu.Unlock()
+	return slices.Index(q.turns, turn)
+}
+
 func (q *localQueue) leave(turn chan struct{}) {
 	q.all.mu.Lock()
 	defer q.all.mu.Unlock()
