@@ -7,6 +7,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -51,7 +52,19 @@ func TestTheDocumentedACLWorksAsWritten(t *testing.T) {
 	})
 }
 
-var quoted = regexp.MustCompile(`"((?:[^"\\]|\\.)*)"`)
+// monitoredWords returns the quoted words of a line of MONITOR. A regexp would be too slow to keep
+// up under the race detector.
+func monitoredWords(line string) (words []string) {
+	_, rest, _ := strings.Cut(line, "] ")
+	for {
+		word, err := strconv.QuotedPrefix(rest)
+		if err != nil {
+			return words
+		}
+		words = append(words, word[1:len(word)-1])
+		rest = strings.TrimPrefix(rest[len(word):], " ")
+	}
+}
 
 func TestScriptsDeclareAllTheirKeys(t *testing.T) {
 	t.Parallel()
@@ -60,15 +73,14 @@ func TestScriptsDeclareAllTheirKeys(t *testing.T) {
 	Must(t, err)
 	fmt.Fprint(monitor, "MONITOR\r\n")
 	lines := bufio.NewScanner(monitor)
+	lines.Buffer(nil, 1<<20) // A line can hold a whole script.
 	lines.Scan()
 	checked := Go(func() (n int) {
 		var declared []string
 		for lines.Scan() && !strings.Contains(lines.Text(), "no more commands") {
-			var words []string
-			for _, match := range quoted.FindAllStringSubmatch(lines.Text(), -1) {
-				words = append(words, match[1])
-			}
-			switch {
+			switch words := monitoredWords(lines.Text()); {
+			case len(words) == 0:
+				t.Errorf("MONITOR sent %q", lines.Text())
 			case strings.HasPrefix(words[0], "eval"):
 				var count int
 				_, _ = fmt.Sscan(words[2], &count)
@@ -79,6 +91,9 @@ func TestScriptsDeclareAllTheirKeys(t *testing.T) {
 			default:
 				n++
 			}
+		}
+		if err := lines.Err(); err != nil {
+			t.Error(err)
 		}
 		return n
 	})

@@ -84,7 +84,7 @@ func Twemproxy(hashTag string) (*Deployment, error) {
 		return nil, err
 	}
 	proxy := program{
-		binary: binary, ready: regexp.MustCompile(`started on pid`),
+		binary: binary, ready: regexp.MustCompile(`started on pid`), logsBeforeListening: true,
 		args: func() []string {
 			return []string{"-c", configFile, "-o", logFile, "-p", "pid", "-a", "127.0.0.1", "-s", strconv.Itoa(freePort())}
 		},
@@ -106,6 +106,6 @@ func Twemproxy(hashTag string) (*Deployment, error) {
 			return err
 		}
 		d.Servers[0], d.Servers[3] = d.Servers[3], d.Servers[0]
-		return child.Await("the proxy to listen", func(context.Context) bool { return !isFree(d.Servers[0].port) })
+		return nil
 	})
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/corral/corral/internal/chans"
 	"github.com/corral/corral/internal/child"
 )
 
@@ -56,6 +57,8 @@ type program struct {
 	args   func() []string
 	config func(port int) string
 	ready  *regexp.Regexp // matches the log once it has started
+
+	logsBeforeListening bool // so its log does not show that it has got its port
 }
 
 func redisServer(args []string, config ...string) program {
@@ -124,7 +127,26 @@ func (s *Server) launch() error {
 	if s.Process, err = child.Start(cmd); err != nil {
 		return err
 	}
-	return s.AwaitLog(log.Name(), s.program.ready)
+	if err := s.AwaitLog(log.Name(), s.program.ready); err != nil || !s.program.logsBeforeListening {
+		return err
+	}
+	return s.awaitPort()
+}
+
+// awaitPort waits until the server takes a connection. Asking isFree would not do, since that holds
+// the port for a moment, and a server that wants it just then exits.
+func (s *Server) awaitPort() error {
+	err := child.Await("the server to listen", func(context.Context) bool {
+		conn, err := net.Dial("tcp", s.Addr)
+		if err == nil {
+			_ = conn.Close()
+		}
+		return err == nil || chans.Closed(s.Exited())
+	})
+	if chans.Closed(s.Exited()) {
+		return fmt.Errorf("the server at %s %w before it listened", s.Addr, child.ErrExited)
+	}
+	return err
 }
 
 // Restart kills the server if it runs, and starts it on the same port with the
