@@ -79,6 +79,33 @@ func TestAMarshalerThatEncryptsIsUsed(t *testing.T) {
 	valuetest.KeptLocally[any](p, secret, "Encrypted")
 }
 
+// interval is generic, and its marshaler does more than show one field.
+type interval[T any] struct{ low, high T }
+
+func (i interval[T]) MarshalJSON() ([]byte, error) { return json.Marshal([2]T{i.low, i.high}) }
+func (i *interval[T]) UnmarshalJSON(data []byte) error {
+	var ends [2]T
+	err := json.Unmarshal(data, &ends)
+	i.low, i.high = ends[0], ends[1]
+	return err
+}
+
+// sealed is generic, and encrypts its contents.
+type sealed[T ~string] struct{ value T }
+
+func (s sealed[T]) GobEncode() ([]byte, error) { return encrypt(string(s.value)), nil }
+func (s *sealed[T]) GobDecode(data []byte) error {
+	text, err := decrypt(data)
+	s.value = T(text)
+	return err
+}
+
+func TestAGenericTypeIsWrittenByItsOwnMarshaler(t *testing.T) {
+	p := pair(t)
+	valuetest.Kept(p, &interval[int]{1, 2})
+	sharedWithoutPlainText(t, p, &sealed[string]{plainText})
+}
+
 type cardNumber string
 
 func (cardNumber) String() string { return "****" }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/cache"
+	"github.com/corral/corral/codec"
 	. "github.com/corral/corral/internal/redistest"
 	"github.com/corral/corral/internal/valuetest"
 )
@@ -82,13 +83,20 @@ func TestAValueThatStaysLockedIsHandedOverUnread(t *testing.T) {
 }
 
 func TestACyclicValueStaysInL1(t *testing.T) {
-	type node struct{ Parent, Child *node }
-	root := &node{}
-	root.Child = &node{Parent: root}
-	r := valuetest.Reads(pair(t), cache.Options[int, *node]{}, root)
-	Equal(t, "loads", r.Loads, 2)
-	for _, got := range r.Values {
-		Equal(t, "a copy with its cycle", got != root && got.Child.Parent == got, true)
+	type node struct {
+		Text          string
+		Parent, Child *node
+	}
+	p := pair(t)
+	// With the longer text, the encoder meets its limit on bytes before the one on depth.
+	for _, text := range []string{"", strings.Repeat("x", 10<<10)} {
+		root := &node{Text: text}
+		root.Child = &node{Parent: root}
+		r := valuetest.Reads(p, cache.Options[int, *node]{Codec: codec.Limits{MaxBytes: 1 << 20}.Msgpack()}, root)
+		Equal(t, "loads", r.Loads, 2)
+		for _, got := range r.Values {
+			Equal(t, "a copy with its cycle", got != root && got.Child.Parent == got, true)
+		}
 	}
 }
 
@@ -171,7 +179,14 @@ func (c *connection) Exec(string) {
 
 type (
 	repository struct{ db *sql.DB }
-	config     struct {
+	// queries is as sqlc generates it.
+	queries struct {
+		db interface {
+			ExecContext(context.Context, string, ...any) (sql.Result, error)
+			QueryContext(context.Context, string, ...any) (*sql.Rows, error)
+		}
+	}
+	config struct {
 		driver any
 		debug  bool
 		log    func(...any)
@@ -189,6 +204,7 @@ type (
 		ctx     context.Context
 		db      *sql.DB
 		repo    *repository
+		queries *queries
 		logger  *slog.Logger
 	}
 )
@@ -197,7 +213,8 @@ func TestHandlesAreNotData(t *testing.T) {
 	db := new(sql.DB)
 	e := &entity{
 		config: config{new(connection), false, func(...any) {}, &struct{ OnSave []func() }{}}, Roles: []string{"a"}, Viewer: "of one request",
-		mu: new(sync.RWMutex), changed: make(chan int), ctx: t.Context(), db: db, repo: &repository{db}, logger: slog.Default(),
+		mu: new(sync.RWMutex), changed: make(chan int), ctx: t.Context(), db: db, repo: &repository{db},
+		queries: &queries{db}, logger: slog.Default(),
 	}
 	e.once.Do(func() {})
 	r := valuetest.Reads(pair(t), cache.Options[int, *entity]{}, e)
@@ -205,7 +222,7 @@ func TestHandlesAreNotData(t *testing.T) {
 	for i, got := range r.Values {
 		Equal(t, "data", fmt.Sprint(got.Roles, got.Viewer, got != e, got.TryLock()), "[a]true true")
 		same := got.driver == e.driver && got.log != nil && got.hooks == e.hooks && got.mu == e.mu && got.changed == e.changed &&
-			got.ctx == e.ctx && got.db == db && got.repo == e.repo && got.logger == e.logger
+			got.ctx == e.ctx && got.db == db && got.repo == e.repo && got.queries == e.queries && got.logger == e.logger
 		Equal(t, "the handles are the loader's, on its instance", same, i < 2)
 	}
 }
@@ -219,11 +236,14 @@ type registry struct {
 func (*registry) Close() error { return nil }
 
 // supportTicket has a Close method, and is data all the same.
-type supportTicket struct{ closed bool }
+type supportTicket struct {
+	closed bool
+	reason error
+}
 
 func (s *supportTicket) Close() error {
 	s.closed = true
-	return nil
+	return s.reason
 }
 
 func TestWhatMayBeDataIsNeverDropped(t *testing.T) {

@@ -11,8 +11,8 @@ import (
 // lead to one copy. A mutex that is part of v comes out unlocked.
 //
 // Handles are shared with v: funcs, channels, pointers to mutexes, contexts, connections and
-// loggers. So is what is known by its address: time zones, unique handles such as netip's, and
-// anything held as an error. docs/values.md has the exact rules.
+// loggers. So is what is known by its address: time zones, elliptic curves, unique handles such as
+// netip's, and anything held as an error. docs/values.md has the exact rules.
 //
 // It takes none of v's locks. Any number of goroutines may copy v, while none changes it.
 func DeepCopy[V any](v V) V { return clone.Of(v) }

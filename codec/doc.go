@@ -37,8 +37,9 @@
 // Among msgpack, binary and text marshalers, those with value receivers come first. A generic
 // struct with no exported field, such as GORM's JSONType[T], is written by its unexported fields
 // where they can be encoded whole, and its layout is part of an entry's fingerprint. That is done
-// only if its MarshalJSON or Value shows its contents as they are. If that masks or encrypts them,
-// the value stays in L1, as does a struct that has MarshalText without UnmarshalText.
+// only if its MarshalJSON or Value shows its contents as they are. Otherwise its GobEncode or
+// MarshalJSON is used. If it has only Value, it stays in L1, as does a struct that has MarshalText
+// without UnmarshalText.
 //
 // The comparison reads unexported fields, under the struct's mutex if it has one. It does not
 // ask a type's Equal, which may overlook a loss.

@@ -2,8 +2,12 @@ package clone
 
 import (
 	"container/list"
+	"crypto/ecdh"
+	"crypto/elliptic"
+	"fmt"
 	"io"
 	"math/big"
+	"net/http"
 	"net/netip"
 	"reflect"
 	"runtime/debug"
@@ -72,6 +76,7 @@ func TestWhatIsKnownByItsAddressStaysEqual(t *testing.T) {
 	for _, v := range []any{
 		now, now.UTC(), now.In(time.FixedZone("x", 60)), date(now), time.Local, netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("fe80::1%a"),
 		netip.MustParsePrefix("192.0.2.0/24"), unique.Make("a"), reflect.TypeFor[int](), struct{ err error }{io.EOF}, make(chan int),
+		elliptic.P256(), elliptic.P256().Params(), ecdh.X25519(),
 	} {
 		Equal(t, "the copy", Of([]any{v})[0], v)
 	}
@@ -365,6 +370,75 @@ type (
 		timer *time.Timer
 	}
 )
+
+// A copy of a Transport's pool of connections would panic at its first request.
+func TestAnHTTPClientKeepsItsTransport(t *testing.T) {
+	type clients struct {
+		byValue   http.Client
+		transport *http.Transport
+		tripper   http.RoundTripper
+	}
+	transport := new(http.Transport)
+	wrapped := &struct{ http.RoundTripper }{transport}
+	v := clients{http.Client{Transport: wrapped}, transport, transport}
+	c := Of(v)
+	Equal(t, "of a Client that is held by value", c.byValue.Transport, v.byValue.Transport)
+	Equal(t, "in a field", c.transport, transport)
+	Equal(t, "in an interface", c.tripper, v.tripper)
+}
+
+type (
+	saver      interface{ Save(string) }
+	namedStore struct {
+		Name string
+		mu   sync.Mutex
+		rows []string
+	}
+	lockedSet struct {
+		mu    sync.RWMutex
+		items map[string]bool
+	}
+	account struct {
+		balance int64
+		events  []fmt.Stringer
+	}
+	worker struct {
+		mu   sync.Mutex
+		jobs chan int
+		done int
+	}
+)
+
+func (s *namedStore) Save(row string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.rows = append(s.rows, row)
+}
+
+func (a *account) Close() { a.balance = 0 }
+
+func TestServicesAreToldFromData(t *testing.T) {
+	type entity struct {
+		store   saver
+		worker  *worker
+		tags    *lockedSet
+		account *account
+	}
+	v := entity{
+		store:   &namedStore{Name: "users"},
+		worker:  &worker{jobs: make(chan int), done: 1},
+		tags:    &lockedSet{items: map[string]bool{"a": true}},
+		account: &account{balance: 1999, events: []fmt.Stringer{time.Second}},
+	}
+	c := Of(v)
+	Equal(t, "a dependency behind an interface is shared", c.store, v.store)
+	Equal(t, "a worker is shared", c.worker, v.worker)
+	clear(c.tags.items)
+	Equal(t, "a set with a mutex is copied", v.tags.items["a"], true)
+	Equal(t, "the copy's balance", c.account.balance, 1999)
+	c.account.Close()
+	Equal(t, "data with a Close method is copied", v.account.balance, 1999)
+}
 
 func TestAServiceIsCopiedOnlyAsTheValueItself(t *testing.T) {
 	whole := new(lockedWhole)

@@ -16,6 +16,10 @@ import (
 // protobuf's types are known by name, so that no program has to link them.
 const protobufInternals = "google.golang.org/protobuf/internal/"
 
+// curvePackages have the elliptic curves, which the standard library tells apart by their addresses.
+// A key whose curve is a copy is unusable.
+var curvePackages = []string{"crypto/elliptic", "crypto/ecdh"}
+
 // leftZero is the plan of a field that the copy does not have.
 var leftZero = &plan{copy: copyNothing, guarded: true}
 
@@ -58,11 +62,12 @@ func isShared(t reflect.Type) bool {
 			t == reflect.TypeFor[*time.Location]() ||
 			t == reflect.TypeOf(io.EOF) || // This is what errors.New returns.
 			t.Implements(reflect.TypeFor[reflect.Type]()) ||
+			slices.Contains(curvePackages, t.Elem().PkgPath()) ||
 			strings.HasPrefix(t.Elem().PkgPath(), protobufInternals)
 	case reflect.Interface:
 		return shape.IsHandle(t) || t == reflect.TypeFor[error]()
 	}
-	return t == reflect.TypeFor[reflect.Value]() || t.PkgPath() == "unique" // A netip.Addr has one.
+	return shape.IsKnownHandle(t) || t == reflect.TypeFor[reflect.Value]() || t.PkgPath() == "unique" // A netip.Addr has one.
 }
 
 // isMessageBookkeeping reports whether f is what protobuf writes even while it reads a message,

@@ -54,6 +54,10 @@ func (c Codec) Append(dst []byte, v any) (_ []byte, err error) {
 	if err == nil {
 		_, err = c.scan(e.out.buf[len(dst):], nil) // a marshaler may have written anything
 	}
+	// A cycle through large parts reaches the limit on bytes before the one on depth.
+	if errors.Is(err, ErrTooLarge) && shape.Msgpack.TooDeep(reflect.ValueOf(v), c.MaxDepth, c.MaxBytes) {
+		return nil, c.TooDeep()
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -5,16 +5,24 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/vmihailenco/msgpack/v5/msgpcode"
+
 	"github.com/corral/corral/internal/diff"
 	"github.com/corral/corral/internal/shape"
 )
 
 var errHiddenContents = errors.New("codec: its fields are unexported, and its marshaler may encrypt or mask them")
 
-// ofWrapper returns a coder that writes the unexported fields of t, as an array. It refuses a
-// value whose own marshaler does not show them as they are.
+// ownCoders are the marshalers that can stand in for a wrapper's fields, since they write a string.
+// A driver.Valuer's result is written as an array, which a reader could take for the fields.
+var ownCoders = map[shape.Form]coder{shape.ByGob: gobCoder, shape.ByJSON: jsonCoder}
+
+// ofWrapper returns a coder that writes the unexported fields of t, as an array. If a value's own
+// marshaler does not show them as they are, it may encrypt or mask them, and is used in their place.
 func (m maker) ofWrapper(t reflect.Type) coder {
 	form := shape.LastResort(t)
+	own, hasOwn := ownCoders[form]
+	own = byMethods(t, own)
 	fields := slices.DeleteFunc(slices.Collect(t.Fields()), shape.Ignored)
 	parts := make([]*coder, len(fields))
 	for i, f := range fields {
@@ -30,6 +38,9 @@ func (m maker) ofWrapper(t reflect.Type) coder {
 	}
 	write := func(e *encoder, v reflect.Value) error {
 		if !isZero(v) && !hidesNothing(v, form) {
+			if hasOwn {
+				return own.write(e, v)
+			}
 			return errHiddenContents
 		}
 		if err := e.EncodeArrayLen(len(fields)); err != nil {
@@ -38,6 +49,9 @@ func (m maker) ofWrapper(t reflect.Type) coder {
 		return each(v, e.write)
 	}
 	read := func(d *decoder, v reflect.Value) error {
+		if hasOwn && !d.unchecked && msgpcode.IsString(d.peek()) {
+			return own.read(d, v)
+		}
 		if n, err := d.DecodeArrayLen(); err != nil || n != len(fields) {
 			return errFieldCount
 		}

@@ -64,6 +64,11 @@ func (f *Format) Within(v reflect.Value, depth, values int) bool {
 	return f.within(v, 3*depth+3, &values)
 }
 
+// TooDeep is like the opposite of Within, but is false if v only has too many values.
+func (f *Format) TooDeep(v reflect.Value, depth, values int) bool {
+	return !f.within(v, 3*depth+3, &values) && values >= 0
+}
+
 func (f *Format) within(v reflect.Value, steps int, values *int) bool {
 	if !v.IsValid() {
 		return true

@@ -18,9 +18,15 @@ var synchronizers = []reflect.Type{
 // knownHandles are common handles that neither their fields nor their methods give away. They are
 // known by name, so that no program has to link their packages.
 var knownHandles = []string{
-	"time.Timer", "time.Ticker", "net/http.Client",
+	"time.Timer", "time.Ticker", "net/http.Client", "net/http.Transport",
 	"gorm.io/gorm.DB", "entgo.io/ent.Interceptor", "github.com/jmoiron/sqlx.DB", "github.com/jmoiron/sqlx.Tx",
 	"log.Logger", "log/slog.Logger", "go.uber.org/zap.Logger", "go.uber.org/zap.SugaredLogger",
+}
+
+// IsKnownHandle reports whether t is one of the knownHandles, which is a handle as a whole, whatever
+// its parts look like.
+func IsKnownHandle(t reflect.Type) bool {
+	return slices.Contains(knownHandles, t.PkgPath()+"."+t.Name())
 }
 
 var handles sync.Map // reflect.Type to bool
@@ -36,7 +42,7 @@ func IsHandle(t reflect.Type) bool {
 
 // isHandle is IsHandle for a type that is part of each of outer.
 func isHandle(t reflect.Type, outer []reflect.Type) bool {
-	if slices.Contains(synchronizers, t) || slices.Contains(knownHandles, t.PkgPath()+"."+t.Name()) {
+	if slices.Contains(synchronizers, t) || IsKnownHandle(t) {
 		return true
 	}
 	if slices.Contains(outer, t) || hasMarshaler(t) {
@@ -47,7 +53,7 @@ func isHandle(t reflect.Type, outer []reflect.Type) bool {
 	case reflect.Func, reflect.Chan:
 		return true
 	case reflect.Interface: // Any other is judged by what it holds.
-		return t.Implements(contextType)
+		return t.Implements(contextType) || connectionMethods(t) > 1
 	case reflect.Pointer:
 		return isConnection(t) || isHandle(t.Elem(), outer)
 	case reflect.Slice, reflect.Array:
@@ -76,14 +82,14 @@ var contextType = reflect.TypeFor[context.Context]()
 
 // isConnection reports whether pointer type t stands for a context, or for something that is open:
 // a connection, a pool, a transaction or a file. An account or a ticket can have a Close method
-// too, so one such method is not enough for a struct of plain data.
+// too, so with one such method the struct must also lead to something that is open.
 func isConnection(t reflect.Type) bool {
 	target := t.Elem()
 	if target.Kind() != reflect.Struct || hasMarshaler(target) || exportsData(target, nil) {
 		return false
 	}
 	methods := connectionMethods(t)
-	return t.Implements(contextType) || methods > 1 || methods == 1 && Reaches(target, isBehaviour)
+	return t.Implements(contextType) || methods > 1 || methods == 1 && Reaches(target, isOpen)
 }
 
 // connectionMethods counts those of t's methods that connections tend to have. It asks for each by
@@ -129,10 +135,11 @@ func exportsData(t reflect.Type, outer []reflect.Type) bool {
 	return false
 }
 
-// isBehaviour reports whether t is something that plain data does not have.
-func isBehaviour(t reflect.Type) bool {
+// isOpen reports whether t is a channel, another connection, or the raw pointer that a file or a
+// socket has.
+func isOpen(t reflect.Type) bool {
 	kind := t.Kind()
-	return kind == reflect.Func || kind == reflect.Chan || kind == reflect.UnsafePointer || kind == reflect.Interface && t.NumMethod() > 0
+	return kind == reflect.Chan || kind == reflect.UnsafePointer || kind == reflect.Interface && connectionMethods(t) > 0
 }
 
 // HidesData reports whether struct t has unexported data, which the Msgpack codec does not write.

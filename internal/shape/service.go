@@ -30,11 +30,23 @@ func isService(holder, declared, target reflect.Type) bool {
 	if EncodesItself(holder) || target == holder || IsMessage(target) || EncodesItself(target) {
 		return false
 	}
-	if declared.Kind() == reflect.Interface && connectionMethods(declared) > 0 {
+	synchronized := slices.ContainsFunc(slices.Collect(target.Fields()), isSynchronized)
+	// An interface with methods is how a program passes its dependencies around.
+	if declared.Kind() == reflect.Interface && declared.NumMethod() > 0 && (synchronized || connectionMethods(declared) > 0) {
 		return true
 	}
-	return slices.ContainsFunc(slices.Collect(target.Fields()), isSynchronized) && !exportsData(target, nil)
+	if exportsData(target, nil) {
+		return false
+	}
+	// Data can show any one of these signs, as a set with a mutex does, or a ticket that can be
+	// closed. So it takes two.
+	hasMethod := connectionMethods(reflect.PointerTo(target)) > 0
+	active := Reaches(target, isActive)
+	return synchronized && hasMethod || synchronized && active || hasMethod && active
 }
+
+// isActive reports whether t does something, where data only is something.
+func isActive(t reflect.Type) bool { return t.Kind() == reflect.Func || isOpen(t) }
 
 // isSynchronized reports whether a field shows that several goroutines use its struct.
 func isSynchronized(field reflect.StructField) bool {
