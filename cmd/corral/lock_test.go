@@ -78,7 +78,7 @@ func TestUnlockClearsADeadJavaWaiter(t *testing.T) {
 
 		s.pipe("n\n", "unlock", "job").expect(1, "[y/N]", "left as it is")
 		Equal(t, "waiters after a no", s.rdb.LLen(ctx, queue).Val(), 2)
-		s.run("unlock", "-yes", "job").expect(0, outcome, "dead Java waiters")
+		s.run("unlock", "-yes", "job").expect(0, outcome, "Java waiters that seem dead")
 		result := Receive(t, waiter)
 		Must(t, result.Err)
 		Must(t, result.Lease.Unlock(ctx))

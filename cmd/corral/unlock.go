@@ -16,7 +16,7 @@ import (
 
 type unlocked struct {
 	Freed bool `json:"freed"`
-	// QueueChecked means that the lock had a fair queue, which is now rid of dead Java waiters.
+	// QueueChecked means that the lock had a fair queue, which is now rid of the Java waiters that seem dead.
 	QueueChecked bool       `json:"queue_checked,omitempty"`
 	Was          lockReport `json:"was"`
 }
@@ -83,7 +83,7 @@ func (u unlocked) table() table {
 		outcome = "unlocked"
 	}
 	if u.QueueChecked {
-		outcome += "; any dead Java waiters were dropped from its queue"
+		outcome += "; Java waiters that seem dead were dropped from its queue. If that still does not move, run this again"
 	}
 	return table{{quote(u.Was.Name) + ": " + outcome}}
 }
