@@ -30,7 +30,7 @@ func (k *call[K, V]) bypass(ctx context.Context, reads []read[K, V]) error {
 	if c.opts.KeyFunc != nil && n == 1 {
 		ctx = context.WithValue(ctx, keytext.LoadingKey{}, keytext.Loading[K]{Key: keys[0], Text: &c.opts.KeyFunc})
 	}
-	ctx, done := c.client.onLoad(caller.WithLoad(ctx, &caller.Load{Absence: c.absent}), LoadInfo{Cache: c.name, Keys: len(keys)})
+	ctx, done := c.client.onLoad(caller.WithLoad(ctx, nil), LoadInfo{Cache: c.name, Keys: len(keys)})
 	err := func() (err error) {
 		defer contain.Recover(&err)
 		return c.callLoader(ctx, k.source, keys, func(i int, v V, found bool) {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/corral/corral/internal/absence"
 	"github.com/corral/corral/internal/admit"
 	"github.com/corral/corral/internal/caller"
 	"github.com/corral/corral/internal/contain"
@@ -81,7 +82,6 @@ func (m *miss[K, V]) release(flights []*flight.Flight[cargo[K, V]], outcome stor
 func (m *miss[K, V]) superviseLoader(life context.Context, flights []*flight.Flight[cargo[K, V]], timeout time.Duration) ([]draft[V], error) {
 	c := m.cache
 	base := &loadContext{Context: life, values: m.values, alone: &m.leaderLeft, cache: c.view, ticket: &m.ticket}
-	base.told.Absence = c.absent
 	if !m.leaderLeft.Load() {
 		base.outer = enclosingLoad(m.values)
 	}
@@ -144,6 +144,9 @@ func (c *Cache[K, V]) callLoader(ctx context.Context, s source[K, V], keys []K, 
 	if s.one != nil {
 		v, err := s.one(ctx, keys[0])
 		if err != nil && !c.absent.ReportedBy(err) {
+			if absence.IsOfBatch(err) { // Whoever marked it did not know this cache's NotFound.
+				return c.absent.OfBatch(err)
+			}
 			return err
 		}
 		take(0, v, err == nil)

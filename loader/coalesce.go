@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/corral/corral/internal/absence"
 	"github.com/corral/corral/internal/caller"
 	"github.com/corral/corral/internal/clone"
 	"github.com/corral/corral/internal/contain"
@@ -87,7 +88,7 @@ func (c *coalescer[K, V]) get(ctx context.Context, key K) (v V, err error) {
 		return v, ctx.Err()
 	}
 	if b.err != nil {
-		return v, caller.LoadOf(ctx).BatchError(b.err)
+		return v, b.err
 	}
 	caller.LoadOf(ctx).SetTTL(b.told.TTL())
 	v, err = find(ctx, b.values, key)
@@ -102,11 +103,20 @@ func (c *coalescer[K, V]) alone(ctx context.Context, key K) (v V, err error) {
 	defer contain.Recover(&err)
 	ctx, cancel := context.WithTimeout(ctx, c.opts.Timeout)
 	defer cancel()
-	values, err := c.load(ctx, []K{key})
+	values, err := c.query(ctx, []K{key})
 	if err != nil {
-		return v, caller.LoadOf(ctx).BatchError(err)
+		return v, err
 	}
 	return find(ctx, keytext.NewResults(values), key)
+}
+
+// query calls load, and keeps its error from passing for the absence of a key.
+func (c *coalescer[K, V]) query(ctx context.Context, keys []K) (map[K]V, error) {
+	values, err := c.load(ctx, keys)
+	if err != nil {
+		return nil, absence.New(nil).OfBatch(err)
+	}
+	return values, nil
 }
 
 func find[K comparable, V any](ctx context.Context, values *keytext.Results[K, V], key K) (V, error) {
@@ -168,7 +178,7 @@ func (c *coalescer[K, V]) run(ctx context.Context, b *batch[K, V]) {
 	ctx, cancel := context.WithTimeout(caller.WithLoad(ctx, &b.told), c.opts.Timeout)
 	defer cancel()
 	values, err := contain.Run(ctx, func(ctx context.Context) (map[K]V, error) {
-		return c.load(ctx, slices.Collect(maps.Keys(b.keys)))
+		return c.query(ctx, slices.Collect(maps.Keys(b.keys)))
 	})
 	b.values, b.err = keytext.NewResults(values), err
 }

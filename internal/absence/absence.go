@@ -29,14 +29,17 @@ func (e *Error) Unwrap() []error { return e.sentinels }
 
 // ReportedBy reports whether a loader's error means absence and nothing else. An error that joins
 // several does so only if each of them does: a query that lost its connection has found no rows
-// either.
+// either. A batch's error never does.
 func (e *Error) ReportedBy(err error) bool {
 	claimed := false // An Is method may answer for a join further down, which then decides.
 	for ; err != nil; err = errors.Unwrap(err) {
+		if _, ofABatch := err.(*batchError); ofABatch { //nolint:errorlint // This loop unwraps.
+			return false
+		}
 		if _, ofACache := err.(*Error); ofACache || e.isSentinel(err) { //nolint:errorlint // This loop unwraps.
 			return true
 		}
-		if parts := partsOf(err); len(parts) > 0 {
+		if parts := partsOf(err); slices.ContainsFunc(parts, func(part error) bool { return part != nil }) {
 			return !slices.ContainsFunc(parts, func(part error) bool { return part != nil && !e.ReportedBy(part) })
 		}
 		if own, ok := err.(interface{ Is(error) bool }); ok && slices.ContainsFunc(e.sentinels, own.Is) {
@@ -63,27 +66,40 @@ func partsOf(err error) []error {
 	return nil
 }
 
-// OfBatch returns the error of a BatchFunc so that it cannot pass for absence. It says that the
-// query failed, and not which keys have no value.
+// OfBatch marks the error of a BatchFunc, so that no cache takes it for absence, whatever its
+// Options.NotFound. Such an error says that the query failed, and not which keys have no value.
+// The result also matches none of e's errors, so that a caller is not misled either.
 func (e *Error) OfBatch(err error) error {
 	if slices.ContainsFunc(e.sentinels, func(sentinel error) bool { return errors.Is(err, sentinel) }) {
-		return &batchError{err, e}
+		err = &maskedError{err, e}
 	}
-	return err
+	return &batchError{err}
 }
 
-// A batchError matches all that its cause matches, except absence.
-type batchError struct {
+// IsOfBatch reports whether err is, or wraps, an error from OfBatch.
+func IsOfBatch(err error) bool {
+	_, marked := errors.AsType[*batchError](err)
+	return marked
+}
+
+// A batchError is the mark that OfBatch puts on its cause.
+type batchError struct{ cause error }
+
+func (e *batchError) Error() string { return e.cause.Error() }
+func (e *batchError) Unwrap() error { return e.cause }
+
+// A maskedError matches all that its cause matches, except absence.
+type maskedError struct {
 	cause   error
 	absence *Error
 }
 
-func (e *batchError) Error() string {
+func (e *maskedError) Error() string {
 	return "corral: a BatchFunc must leave absent keys out of its map, but failed with: " + e.cause.Error()
 }
 
-func (e *batchError) Is(target error) bool {
+func (e *maskedError) Is(target error) bool {
 	return !e.absence.ReportedBy(target) && errors.Is(e.cause, target)
 }
 
-func (e *batchError) As(target any) bool { return errors.As(e.cause, target) }
+func (e *maskedError) As(target any) bool { return errors.As(e.cause, target) }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"sync/atomic"
 	"time"
-
-	"github.com/corral/corral/internal/absence"
 )
 
 // LoadKey is the context key of the innermost Load.
@@ -15,8 +13,6 @@ type LoadKey struct{}
 type Load struct {
 	// Old, unless nil, returns a pointer to the value that the load replaces, or nil.
 	Old func() any
-	// Absence knows the errors that the cache takes for absence.
-	Absence *absence.Error
 
 	ttl atomic.Pointer[time.Duration]
 }
@@ -37,15 +33,6 @@ func (l *Load) SetTTL(ttl *time.Duration) {
 	if l != nil && ttl != nil {
 		l.ttl.Store(ttl)
 	}
-}
-
-// BatchError returns the error of a BatchFunc so that it cannot pass for absence, with the cache
-// that is loading or with any other caller.
-func (l *Load) BatchError(err error) error {
-	if l == nil || l.Absence == nil {
-		return absence.New(nil).OfBatch(err)
-	}
-	return l.Absence.OfBatch(err)
 }
 
 // TTL returns the one that was set last, or nil.
