@@ -43,6 +43,7 @@ func spell(texts []string) targetList {
 			text = clean(text)
 			add(text)
 		}
+		add(asBytesKey(text))
 		// An accent can be part of its letter or a character of its own.
 		add(norm.NFC.String(text))
 		add(norm.NFD.String(text))
@@ -65,10 +66,34 @@ func withoutEmptyColumns(text string) string {
 	return strings.TrimRightFunc(text, func(r rune) bool { return r == ',' || r == ';' || isBlank(r) })
 }
 
-// withoutQuotes undoes the quoting of a CSV field.
+// quotePairs are the quotes that a shell, a program or a word processor puts around a text.
+var quotePairs = [][2]string{{"'", "'"}, {"‘", "’"}, {"“", "”"}}
+
+// withoutQuotes undoes the quoting of a CSV field, or takes off one of quotePairs.
 func withoutQuotes(text string) string {
-	if len(text) < 2 || text[0] != '"' || text[len(text)-1] != '"' {
+	if inner, quoted := between(text, `"`, `"`); quoted {
+		return strings.ReplaceAll(inner, `""`, `"`)
+	}
+	for _, pair := range quotePairs {
+		if inner, quoted := between(text, pair[0], pair[1]); quoted {
+			return inner
+		}
+	}
+	return text
+}
+
+func between(text, opening, closing string) (inner string, found bool) {
+	inner, opens := strings.CutPrefix(text, opening)
+	inner, closes := strings.CutSuffix(inner, closing)
+	return inner, opens && closes
+}
+
+var uuid = regexp.MustCompile(`^[[:xdigit:]]{8}(-?[[:xdigit:]]{4}){3}-?[[:xdigit:]]{12}$`)
+
+// asBytesKey returns a UUID as the text of a [16]byte key, which is lower-case hex without dashes.
+func asBytesKey(text string) string {
+	if !uuid.MatchString(text) {
 		return text
 	}
-	return strings.ReplaceAll(text[1:len(text)-1], `""`, `"`)
+	return strings.ToLower(strings.ReplaceAll(text, "-", ""))
 }
