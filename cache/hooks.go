@@ -12,6 +12,7 @@ import (
 // Hooks let a program watch a Client at work. Any of them may be nil. The work waits for them, so
 // they must be quick, and safe for concurrent use. Each call runs on a goroutine of its own. If it
 // panics, or has not returned after a second, that is logged and the work goes on without it.
+// A context that a hook returns cannot take away the caller's deadline, cancellation or values.
 type Hooks struct {
 	// OnLoad is called before a loader. The loader gets the context that it
 	// returns, and done, unless nil, gets the outcome. Absence is no error.
@@ -62,7 +63,7 @@ func (c *Client) onLoad(ctx context.Context, load LoadInfo) (context.Context, fu
 
 func (c *Client) onWrite(ctx context.Context, cache string, what *remote.Removal, set bool) (context.Context, func(error)) {
 	info := WriteInfo{Cache: cache, Set: set, Clear: what.All}
-	if len(c.hooks.All()) > 0 {
+	if !c.hooks.Empty() {
 		for _, tag := range what.Tags {
 			info.Tags = append(info.Tags, strings.Clone(tag)) // A hook may keep it past the call.
 		}
@@ -78,17 +79,17 @@ func (c *Client) onRedis(elapsed time.Duration, err error) {
 }
 
 func (c *Client) onError(cache string, err error) {
-	c.hooks.Each(func(h *Hooks) {
-		if h.OnError != nil {
-			c.hooks.Run("OnError", func() { h.OnError(cache, err) })
+	c.hooks.Each(func(set *hooks.Set[Hooks]) {
+		if set.Hooks.OnError != nil {
+			set.Run("OnError", func() { set.Hooks.OnError(cache, err) })
 		}
 	})
 }
 
 func (c *Client) onWrong(info WrongInfo) {
-	c.hooks.Each(func(h *Hooks) {
-		if h.OnWrong != nil {
-			c.hooks.Run("OnWrong", func() { h.OnWrong(info) })
+	c.hooks.Each(func(set *hooks.Set[Hooks]) {
+		if set.Hooks.OnWrong != nil {
+			set.Run("OnWrong", func() { set.Hooks.OnWrong(info) })
 		}
 	})
 }

@@ -10,6 +10,7 @@ import (
 // Hooks let a program watch a Client at work. Any of them may be nil. The work waits for them, so
 // they must be quick, and safe for concurrent use. Each call runs on a goroutine of its own. If it
 // panics, or has not returned after a second, that is logged and the work goes on without it.
+// A context that a hook returns cannot take away the caller's deadline, cancellation or values.
 type Hooks struct {
 	// OnWait is called as a call begins to acquire. The wait, but not the lease, goes on
 	// under the context that it returns, and done, unless nil, gets the outcome.
@@ -38,9 +39,9 @@ func (c *Client) onWait(ctx context.Context, lock Info) (context.Context, func(e
 }
 
 func (c *Client) onUnlock(ctx context.Context, lock Info, held time.Duration, err error) {
-	c.hooks.Each(func(h *Hooks) {
-		if h.OnUnlock != nil {
-			c.hooks.Run("OnUnlock", func() { h.OnUnlock(ctx, lock, held, err) })
+	c.hooks.Each(func(set *hooks.Set[Hooks]) {
+		if set.Hooks.OnUnlock != nil {
+			set.Run("OnUnlock", func() { set.Hooks.OnUnlock(ctx, lock, held, err) })
 		}
 	})
 }
@@ -50,9 +51,9 @@ func (c *Client) onRedis(elapsed time.Duration, err error) {
 }
 
 func (c *Client) onError(err error) {
-	c.hooks.Each(func(h *Hooks) {
-		if h.OnError != nil {
-			c.hooks.Run("OnError", func() { h.OnError(err) })
+	c.hooks.Each(func(set *hooks.Set[Hooks]) {
+		if set.Hooks.OnError != nil {
+			set.Run("OnError", func() { set.Hooks.OnError(err) })
 		}
 	})
 }

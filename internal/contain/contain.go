@@ -11,25 +11,37 @@ import (
 // ErrGoexit is the error of a function that ended its goroutine.
 var ErrGoexit = errors.New("corral: the function called runtime.Goexit")
 
-// Recover turns a panic into *err. It must be deferred directly.
+// ErrPanic matches the error of a function that panicked.
+var ErrPanic = errors.New("corral: panic")
+
+// Recover turns a panic into *err. It also replaces an error whose own methods panic, such as a
+// join that has a nil pointer in it, so that code further on can inspect *err freely. It must be
+// deferred directly.
 func Recover(err *error) {
 	if p := recover(); p != nil {
-		*err = fmt.Errorf("corral: panic: %v\n\n%s", p, debug.Stack())
+		*err = fmt.Errorf("%w: %v\n\n%s", ErrPanic, p, debug.Stack())
+	} else if *err != nil {
+		replaceIfFaulty(err)
 	}
 }
 
-// Go calls fn on a goroutine of its own. The channel gets nil if fn returns, and an error if it
-// panics or calls runtime.Goexit.
-func Go(fn func()) <-chan error {
-	outcome := make(chan error, 1)
-	go func() {
-		err := ErrGoexit
-		defer func() { outcome <- err }()
-		defer Recover(&err)
-		fn()
-		err = nil
+// A probeError matches no other error, so a search for it visits every part of one.
+type probeError struct{}
+
+func (probeError) Error() string { return "corral: a probe" }
+
+func replaceIfFaulty(err *error) {
+	suspect := *err
+	*err = ErrGoexit // It stays if a method ends the goroutine.
+	defer func() {
+		if p := recover(); p != nil {
+			*err = fmt.Errorf("%w in a method of an error of type %T: %v\n\n%s", ErrPanic, suspect, p, debug.Stack())
+		}
 	}()
-	return outcome
+	_ = errors.Is(suspect, probeError{})
+	_, _ = errors.AsType[probeError](suspect)
+	_ = suspect.Error()
+	*err = suspect
 }
 
 // Run calls fn on a goroutine of its own. A panic or Goexit in fn is an error, and
@@ -41,12 +53,12 @@ func Run[T any](ctx context.Context, fn func(context.Context) (T, error)) (T, er
 		defer close(done)
 		defer Recover(&err)
 		value, err = fn(ctx)
+		if err != nil && ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+			value, err = zero, context.Cause(ctx)
+		}
 	}()
 	select {
 	case <-done:
-		if err != nil && ctx.Err() != nil && errors.Is(err, ctx.Err()) {
-			return zero, context.Cause(ctx)
-		}
 		return value, err
 	case <-ctx.Done():
 		return zero, context.Cause(ctx)

@@ -3,24 +3,37 @@ package contain
 import (
 	"context"
 	"log/slog"
+	"slices"
 )
 
-// Logger returns a logger that writes to l, and drops a line if l's handler panics or ends its
-// goroutine. Corral logs from goroutines of its own, where nobody else could recover.
-func Logger(l *slog.Logger) *slog.Logger { return slog.New(handler{l.Handler()}) }
+// Logger returns a logger that writes to l, and goes on without a line if l's handler panics, ends
+// its goroutine or blocks. Corral logs from goroutines of its own, where nobody else could recover,
+// and while it holds load locks.
+func Logger(l *slog.Logger) *slog.Logger { return slog.New(handler{l.Handler, new(Waiter)}) }
 
-type handler struct{ slog.Handler }
-
-func (h handler) Enabled(ctx context.Context, level slog.Level) bool {
-	defer Recover(new(error))
-	return h.Handler.Enabled(ctx, level)
+// A handler puts off every call of the user's handler until Handle, so that one wait covers them
+// all. That is cheap enough, since Corral seldom logs.
+type handler struct {
+	inner  func() slog.Handler
+	waiter *Waiter
 }
 
+func (handler) Enabled(context.Context, slog.Level) bool { return true }
+
 func (h handler) Handle(ctx context.Context, record slog.Record) error {
-	return <-Go(func() { _ = h.Handler.Handle(ctx, record) }) // slog.Logger ignores that error too.
+	record = record.Clone() // The call may outlast this one.
+	return h.waiter.Call(func() {
+		if inner := h.inner(); inner.Enabled(ctx, record.Level) {
+			_ = inner.Handle(ctx, record) // slog.Logger ignores that error too.
+		}
+	})
 }
 
 func (h handler) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return handler{h.Handler.WithAttrs(attrs)}
+	// A handler owns the slice that it is given, so each gets a copy.
+	return handler{func() slog.Handler { return h.inner().WithAttrs(slices.Clone(attrs)) }, h.waiter}
 }
-func (h handler) WithGroup(name string) slog.Handler { return handler{h.Handler.WithGroup(name)} }
+
+func (h handler) WithGroup(name string) slog.Handler {
+	return handler{func() slog.Handler { return h.inner().WithGroup(name) }, h.waiter}
+}

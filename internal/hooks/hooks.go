@@ -3,7 +3,6 @@ package hooks
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -14,55 +13,46 @@ import (
 	"github.com/corral/corral/internal/link"
 )
 
-const (
-	// maxWait is how long work waits for a hook. Without it a hook that blocks would keep a load
-	// lock for ever, and one that calls Close would wait for itself.
-	maxWait = time.Second
-	// maxOverdue is how many calls may be running past maxWait. While that many are, no hook is
-	// called.
-	maxOverdue = 1024
-)
-
-var errOverdue = errors.New("corral: the hook has not returned after " + maxWait.String())
-
 // A Runner has a client's sets of hooks, of type H. It is safe for concurrent use.
 type Runner[H any] struct {
-	List[H]
 	Logger *slog.Logger
 
-	overdue atomic.Int32
-	logged  sync.Map // It has the names of the hooks whose failure has been logged.
+	sets List[*Set[H]]
 }
 
-// Run calls the hook with the given name, on a goroutine that it may panic, exit or block on. It
-// waits for the hook for maxWait at most.
-func (r *Runner[H]) Run(name string, hook func()) {
-	if r.overdue.Load() >= maxOverdue {
-		return
-	}
-	outcome := contain.Go(hook)
-	timer := time.NewTimer(maxWait)
-	defer timer.Stop()
-	select {
-	case err := <-outcome:
-		r.log(name, err)
-		return
-	case <-timer.C:
-	}
-	r.log(name, errOverdue)
-	r.overdue.Add(1)
-	go func() {
-		<-outcome
-		r.overdue.Add(-1)
-	}()
+// Add appends a set, and returns the function that removes it.
+func (r *Runner[H]) Add(hooks H) (remove func()) {
+	return r.sets.Add(&Set[H]{Hooks: hooks, logger: r.Logger})
 }
 
-func (r *Runner[H]) log(name string, err error) {
+// Empty reports whether there is no set.
+func (r *Runner[H]) Empty() bool { return len(r.sets.All()) == 0 }
+
+// Each gives call the sets, oldest first.
+func (r *Runner[H]) Each(call func(*Set[H])) {
+	for _, s := range r.sets.All() {
+		call(*s)
+	}
+}
+
+// A Set is the hooks that were added together. Each set has its own Waiter, so that one that
+// blocks does not silence the others.
+type Set[H any] struct {
+	Hooks H
+
+	logger *slog.Logger
+	waiter contain.Waiter
+	logged sync.Map // It has the names of the hooks whose failure has been logged.
+}
+
+// Run calls the hook with the given name, which may panic, exit or block.
+func (s *Set[H]) Run(name string, hook func()) {
+	err := s.waiter.Call(hook)
 	if err == nil {
 		return
 	}
-	if _, again := r.logged.LoadOrStore(name, true); !again {
-		r.Logger.Warn("corral: a hook has failed, and the work goes on without it", "hook", name, "error", err)
+	if _, again := s.logged.LoadOrStore(name, true); !again {
+		s.logger.Warn("corral: a hook has failed, and the work goes on without it", "hook", name, "error", err)
 	}
 }
 
@@ -71,44 +61,55 @@ func (r *Runner[H]) log(name string, err error) {
 type Span[I any] = func(context.Context, I) (context.Context, func(error))
 
 // Begin calls the Span that pick finds in each set. The function that it returns ends them, in
-// reverse. A Span that is overdue has no say in the context, and is ended as soon as it returns.
+// reverse. A Span can add to the context, but cannot take away its deadline, its cancellation or
+// its values. One that is overdue has no say in it, and is ended as soon as it returns.
 func Begin[H, I any](ctx context.Context, r *Runner[H], name string, info I, pick func(*H) Span[I]) (context.Context, func(error)) {
 	end := nothing
-	for _, h := range r.All() {
-		span := pick(h)
+	r.Each(func(s *Set[H]) {
+		span := pick(&s.Hooks)
 		if span == nil {
-			continue
+			return
 		}
-		inner, done := begin(ctx, r, name, info, span)
-		if inner != nil {
-			ctx = inner
+		inner, release, done := begin(ctx, s, name, info, span)
+		if inner == nil {
+			return
 		}
-		if done != nil {
-			endOuter := end
-			end = func(err error) {
-				r.Run(name, func() { done(err) })
-				endOuter(err)
+		endOuter := end
+		ctx = inner
+		end = func(err error) {
+			if done != nil {
+				s.Run(name, func() { done(err) })
 			}
+			release()
+			endOuter(err)
 		}
-	}
+	})
 	return ctx, end
 }
 
-// begin returns what span does, or nils if it fails or is overdue.
-func begin[H, I any](ctx context.Context, r *Runner[H], name string, info I, span Span[I]) (context.Context, func(error)) {
+// begin returns the context to go on under, the function that releases it, and span's own
+// function. They are all nil if span fails or is overdue.
+func begin[H, I any](ctx context.Context, s *Set[H], name string, info I, span Span[I]) (context.Context, func(), func(error)) {
 	var inner context.Context
+	var release func()
 	var done func(error)
 	var decided atomic.Bool // The hook's return or the end of the wait sets it, whichever is first.
-	r.Run(name, func() {
-		inner, done = span(ctx, info)
-		if late := decided.Swap(true); late && done != nil {
-			done(errOverdue)
+	s.Run(name, func() {
+		given := &givenContext{ctx}
+		inner, done = span(given, info)
+		inner, release = given.restore(inner)
+		if late := decided.Swap(true); !late {
+			return
+		}
+		defer release()
+		if done != nil {
+			done(contain.ErrOverdue)
 		}
 	})
 	if returned := decided.Swap(true); !returned {
-		return nil, nil
+		return nil, nil, nil
 	}
-	return inner, done
+	return inner, release, done
 }
 
 func nothing(error) {}
@@ -116,15 +117,15 @@ func nothing(error) {}
 // OnRedis calls the hook that pick finds in each set. If Redis could not serve a
 // round trip, the error that they get matches unavailable.
 func OnRedis[H any](r *Runner[H], elapsed time.Duration, err, unavailable error, pick func(*H) func(time.Duration, error)) {
-	for _, h := range r.All() {
-		hook := pick(h)
+	r.Each(func(s *Set[H]) {
+		hook := pick(&s.Hooks)
 		if hook == nil {
-			continue
+			return
 		}
 		told := err
 		if link.IsPassing(err) {
 			told = fmt.Errorf("%w: %w", unavailable, err)
 		}
-		r.Run("OnRedis", func() { hook(elapsed, told) })
-	}
+		s.Run("OnRedis", func() { hook(elapsed, told) })
+	})
 }
