@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -285,4 +286,36 @@ func TestRedisThatRestartsFromASnapshotIsAskedFirst(t *testing.T) {
 	Must(t, server.Restart())
 	Receive(t, subscribing.Reached())
 	Equal(t, "the removed entry is back", has(t, c, 1), false)
+}
+
+func TestAFaultInARuleOrAKeyFuncClearsTheCache(t *testing.T) {
+	for want, fault := range map[string]func(){"a bug": func() { panic("a bug") }, "Goexit": runtime.Goexit} {
+		for _, faulty := range []string{"rule", "KeyFunc"} {
+			t.Run(faulty+" "+want, func(t *testing.T) {
+				c := newCache(t, nil, cache.Options[string, string]{KeyFunc: func(key string) string {
+					if key == "KeyFunc" {
+						fault()
+					}
+					return key
+				}})
+				s := newScript()
+				f := start(t, s, shop, follow.KeysFunc(c, "t", func(row follow.Row) ([]string, error) {
+					if row.Text("a") == "rule" {
+						fault()
+					}
+					return []string{row.Text("a")}, nil
+				}))
+				Must(t, c.Set(t.Context(), "k", ""))
+				s.insert(t, strings.Repeat("long", 1000))
+				Equal(t, "left after a key that is too long", has(t, c, "k"), true)
+				s.insert(t, faulty)
+				Equal(t, "left after the fault", has(t, c, "k"), false)
+				Equal(t, "Status says why", strings.Contains(fmt.Sprint(f.Status().Err), want), true)
+
+				Must(t, c.Set(t.Context(), "k", ""))
+				s.insert(t, "k")
+				Equal(t, "left after its own change", has(t, c, "k"), false)
+			})
+		}
+	}
 }

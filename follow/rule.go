@@ -1,6 +1,7 @@
 package follow
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -64,7 +65,11 @@ func KeysFunc[K comparable, V any](c *cache.Cache[K, V], table string, keys func
 	r.method, r.remove = "func "+in.Version, func(row Row, removal *remote.Removal) error {
 		found, err := keys(row)
 		for _, key := range found {
-			if ref, err := in.KeyOf(key); err == nil { // else it is too long to have an entry
+			ref, keyErr := in.KeyOf(key)
+			if errors.Is(keyErr, contain.ErrPanic) {
+				return keyErr
+			}
+			if keyErr == nil { // Otherwise the key is too long to have an entry.
 				removal.Keys = append(removal.Keys, ref)
 			}
 		}
@@ -103,12 +108,21 @@ func (r *Rule) describe() string {
 }
 
 // apply returns what a changed row removes. After an error that is all.
-func (r *Rule) apply(before, after *feed.Row) (removal remote.Removal, err error) {
-	removal.All = true
+func (r *Rule) apply(before, after *feed.Row) (remote.Removal, error) {
 	if r.remove == nil {
-		return removal, nil
+		return remote.Removal{All: true}, nil
 	}
-	defer contain.Recover(&err)
+	// The rule gets a goroutine of its own, because it may end the one that it runs on.
+	removal, err := contain.Run(context.Background(), func(context.Context) (remote.Removal, error) {
+		return r.removalOf(before, after)
+	})
+	if err != nil {
+		return remote.Removal{All: true}, err
+	}
+	return removal, nil
+}
+
+func (r *Rule) removalOf(before, after *feed.Row) (removal remote.Removal, err error) {
 	var lacked error
 	for _, row := range [...]*feed.Row{before, after} {
 		if row == nil {
@@ -120,7 +134,7 @@ func (r *Rule) apply(before, after *feed.Row) (removal remote.Removal, err error
 			return removal, err
 		}
 	}
-	if removal.All = false; r.endsAbsent && after != nil {
+	if r.endsAbsent && after != nil {
 		removal.Tags = append(removal.Tags, remote.Absence)
 	}
 	return removal, nil
