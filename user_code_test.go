@@ -2,7 +2,9 @@ package corral_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"runtime"
 	"sync/atomic"
@@ -12,6 +14,7 @@ import (
 
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/codec"
+	"github.com/corral/corral/internal/faultnet"
 	. "github.com/corral/corral/internal/redistest"
 )
 
@@ -239,4 +242,98 @@ func TestADecoderThatBlocksHoldsUpAKeyForLoadTimeoutAtMost(t *testing.T) {
 	Receive(t, blocked)
 	elapse(timeout)
 	Equal(t, "a later read", Receive(t, a.goRead("k")), result{value: 5})
+}
+
+// errFaulty panics in Error and in Unwrap.
+var errFaulty = errors.Join(errLoad, (*fs.PathError)(nil))
+
+func TestALoadersFaultyErrorIsReplaced(t *testing.T) {
+	a := oneServer(t).start(firstVersionExpires(options{StaleWhileRevalidate: time.Hour}))
+	load := a.holdLoad("shared")
+	joined := a.join("shared")
+	says(t, load.finish(errFaulty).err, "nil pointer")
+	says(t, Receive(t, joined).err, "nil pointer")
+
+	failing := func(context.Context, string) (int, error) { return 0, errFaulty }
+	_, err := a.GetOrLoad(cache.Bypass(ctx), "k", failing)
+	says(t, err, "nil pointer")
+
+	a.expire("k")
+	_, err = a.GetOrLoad(ctx, "k", failing)
+	Must(t, err)
+	Eventually(t, "the refresh is logged", func() bool { return a.log.Count("a background refresh failed") == 1 })
+}
+
+// faultyCodec fails with errFaulty, in one direction.
+type faultyCodec struct {
+	codec.Codec
+	encodes bool
+}
+
+func (c faultyCodec) Append(dst []byte, v any) ([]byte, error) {
+	if !c.encodes {
+		return nil, errFaulty
+	}
+	return c.Codec.Append(dst, v)
+}
+
+func (faultyCodec) Decode([]byte, any) error { return errFaulty }
+
+func TestACodecsFaultyErrorIsReplaced(t *testing.T) {
+	t.Parallel()
+	for _, encodes := range []bool{false, true} {
+		a := newFleet(t, Start(t)).start(options{Codec: faultyCodec{codec.Msgpack(), encodes}})
+		Equal(t, "the loaded value", a.read("k"), 0)
+		says(t, a.Set(ctx, "k", 1), "nil pointer")
+	}
+}
+
+// blockedWriter is a pipe that nobody reads until the channel is closed.
+type blockedWriter <-chan struct{}
+
+func (w blockedWriter) Write(p []byte) (int, error) {
+	<-w
+	return len(p), nil
+}
+
+func TestALoggerThatBlocksHarmsNothing(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, Start(t))
+	rdb, net := f.redis.FaultyClient(t)
+	client, err := cache.NewClient(rdb, cache.ClientOptions{
+		Prefix: f.prefix, Timeout: f.timeout, Logger: slog.New(slog.NewTextHandler(blockedWriter(t.Context().Done()), nil)),
+	})
+	Must(t, err)
+	defer client.Close()
+	a := &instance{fleet: f, client: client}
+	a.Cache = newCache(t, a, "c", options{LockLease: time.Hour})
+	client.AddHooks(eachHook(func() { panic("a bug") })["OnLoad"])
+	Equal(t, "a read whose hook's failure is logged", Receive(t, a.goRead("k")), result{})
+
+	net.Reset(faultnet.All)
+	Eventually(t, "the outage is noticed", func() bool { return a.Delete(ctx, "k") != nil && !client.Status().Reachable })
+	net.Heal()
+	Eventually(t, "the outage ends", func() bool { return a.Delete(ctx, "k") == nil })
+}
+
+func TestCloseSaysThatALockIsStillHeld(t *testing.T) {
+	for name, closeIt := range map[string]func(*instance) error{
+		"Client":   func(in *instance) error { return in.client.Close() },
+		"Shutdown": func(in *instance) error { return in.client.Shutdown(ctx) },
+		"Cache":    func(in *instance) error { return in.Close() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := oneServer(t)
+			a, idle := f.start(options{LockLease: time.Hour}), f.start(options{})
+			a.holdLoad("k")
+			a.net.Reset(faultnet.All)
+			is(t, closeIt(a), cache.ErrUnavailable)
+			Equal(t, "the lock is held", f.lock("k") != "", true)
+
+			earlier := idle.holdLoad("other")
+			idle.net.Reset(faultnet.All)
+			is(t, earlier.finish(errLoad).err, errLoad)
+			Must(t, closeIt(idle))
+		})
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -37,6 +38,8 @@ type Cache[K comparable, V any] struct {
 
 	tasks  *tasks.Group           // its calls and their loads
 	closed func() <-chan struct{} // starts to close it, once
+
+	lockLeft atomic.Pointer[error] // It says why closing left a load lock held, if it did.
 
 	keys      keytext.Encoder[K]
 	namespace store.Namespace
@@ -134,7 +137,10 @@ func (c *Cache[K, V]) start() member {
 // Close cancels the cache's loads, and frees its memory and its name. Later calls return ErrClosed. Its
 // entries stay in Redis, and the Client goes on retrying its failed writes. A hook may call it.
 // Its error is as that of [Client.Close].
-func (c *Cache[K, V]) Close() error { return c.client.awaitClosed(c.close()) }
+func (c *Cache[K, V]) Close() error {
+	err := c.client.awaitClosed(c.close())
+	return joinErrors(err, c.closeError())
+}
 
 func (c *Cache[K, V]) close() <-chan struct{} { return c.closed() }
 

@@ -48,6 +48,7 @@ type member interface {
 	whileOpen() context.Context
 	remove(context.Context, *remote.Removal) error
 	close() <-chan struct{}
+	closeError() error
 }
 
 // NewClient returns a Client over rdb: a single server, Sentinel or Cluster. It
@@ -145,9 +146,17 @@ func (c *Client) Shutdown(ctx context.Context) error {
 // caches return ErrClosed. Invalidations that are still pending get one more try, and are then
 // logged and lost: Shutdown waits for them. rdb stays open. A hook may call Close.
 //
-// It returns an error only if it has not finished after 5s and ten times the Timeout, as when an
-// unmarshaler blocks. The closing then goes on in the background.
-func (c *Client) Close() error { return c.awaitClosed(c.closed()) }
+// Its error matches ErrUnavailable if a load that it cancelled could not free its lock. Other
+// instances then wait for that key until the LockLease ends. It also returns an error if it has not
+// finished after 5s and ten times the Timeout, as when an unmarshaler blocks. The closing then goes
+// on in the background.
+func (c *Client) Close() error {
+	err := c.awaitClosed(c.closed())
+	for _, cache := range c.members() {
+		err = joinErrors(err, cache.closeError())
+	}
+	return err
+}
 
 func (c *Client) awaitClosed(closed <-chan struct{}) error {
 	limit := defaultShutdown + 10*min(c.opts.Timeout, time.Hour)

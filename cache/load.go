@@ -2,6 +2,7 @@ package cache
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -75,7 +76,21 @@ func (m *miss[K, V]) release(flights []*flight.Flight[cargo[K, V]], outcome stor
 	for _, f := range flights {
 		l.Results = append(l.Results, remote.Result{Attempt: &f.Data.attempt, Outcome: outcome})
 	}
-	_ = m.cache.l2.Finish(l) // Callers get the error that left the flights without a value.
+	// Callers get the error that left the flights without a value, so only Close reports this one.
+	c := m.cache
+	if err := c.l2.Finish(l); err != nil && c.closing() {
+		err = fmt.Errorf("%w: cache %q could not free a load lock, which stays until its LockLease ends: %s",
+			ErrUnavailable, c.name, err.Error())
+		c.lockLeft.Store(&err)
+	}
+}
+
+// closeError reports, once the cache has closed, a lock that a cancelled load could not free.
+func (c *Cache[K, V]) closeError() error {
+	if err := c.lockLeft.Load(); err != nil {
+		return *err
+	}
+	return nil
 }
 
 // superviseLoader gives the loader its context, its hooks, and a goroutine that it may hang or panic on.
@@ -113,8 +128,8 @@ func (m *miss[K, V]) superviseLoader(life context.Context, flights []*flight.Fli
 	}
 
 	c.counts.loads.Add(uint64(len(flights)))
-	// The load ends with ctx, since the context of a hook need not keep its deadline.
 	hooked, done := c.client.onLoad(ctx, LoadInfo{Cache: c.name, Keys: len(flights), Background: m.background})
+	// The wait is under ctx, whose cause says why the load was cut short.
 	drafts, err := contain.Run(ctx, func(context.Context) ([]draft[V], error) { return m.draftsOf(hooked, flights, &base.told) })
 	done(err)
 	return drafts, err
