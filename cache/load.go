@@ -2,9 +2,11 @@ package cache
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
+	"github.com/corral/corral/internal/absence"
 	"github.com/corral/corral/internal/admit"
 	"github.com/corral/corral/internal/caller"
 	"github.com/corral/corral/internal/contain"
@@ -74,14 +76,27 @@ func (m *miss[K, V]) release(flights []*flight.Flight[cargo[K, V]], outcome stor
 	for _, f := range flights {
 		l.Results = append(l.Results, remote.Result{Attempt: &f.Data.attempt, Outcome: outcome})
 	}
-	_ = m.cache.l2.Finish(l) // Callers get the error that left the flights without a value.
+	// Callers get the error that left the flights without a value, so only Close reports this one.
+	c := m.cache
+	if err := c.l2.Finish(l); err != nil && c.closing() {
+		err = fmt.Errorf("%w: cache %q could not free a load lock, which stays until its LockLease ends: %s",
+			ErrUnavailable, c.name, err.Error())
+		c.lockLeft.Store(&err)
+	}
+}
+
+// closeError reports, once the cache has closed, a lock that a cancelled load could not free.
+func (c *Cache[K, V]) closeError() error {
+	if err := c.lockLeft.Load(); err != nil {
+		return *err
+	}
+	return nil
 }
 
 // superviseLoader gives the loader its context, its hooks, and a goroutine that it may hang or panic on.
 func (m *miss[K, V]) superviseLoader(life context.Context, flights []*flight.Flight[cargo[K, V]], timeout time.Duration) ([]draft[V], error) {
 	c := m.cache
 	base := &loadContext{Context: life, values: m.values, alone: &m.leaderLeft, cache: c.view, ticket: &m.ticket}
-	base.told.Absence = c.absent
 	if !m.leaderLeft.Load() {
 		base.outer = enclosingLoad(m.values)
 	}
@@ -113,8 +128,8 @@ func (m *miss[K, V]) superviseLoader(life context.Context, flights []*flight.Fli
 	}
 
 	c.counts.loads.Add(uint64(len(flights)))
-	// The load ends with ctx, since the context of a hook need not keep its deadline.
 	hooked, done := c.client.onLoad(ctx, LoadInfo{Cache: c.name, Keys: len(flights), Background: m.background})
+	// The wait is under ctx, whose cause says why the load was cut short.
 	drafts, err := contain.Run(ctx, func(context.Context) ([]draft[V], error) { return m.draftsOf(hooked, flights, &base.told) })
 	done(err)
 	return drafts, err
@@ -144,6 +159,9 @@ func (c *Cache[K, V]) callLoader(ctx context.Context, s source[K, V], keys []K, 
 	if s.one != nil {
 		v, err := s.one(ctx, keys[0])
 		if err != nil && !c.absent.ReportedBy(err) {
+			if absence.IsOfBatch(err) { // Whoever marked it did not know this cache's NotFound.
+				return c.absent.OfBatch(err)
+			}
 			return err
 		}
 		take(0, v, err == nil)
