@@ -192,6 +192,54 @@ func TestAnOwedClearOutlivesTheInstanceThatLearntOfIt(t *testing.T) {
 	Equal(t, "value", f.bare().open(tagged(options{})).read("k"), 1)
 }
 
+func (in *instance) wantStored(key string, want int) {
+	in.fleet.t.Helper()
+	got, found, err := in.Get(ctx, key)
+	Must(in.fleet.t, err)
+	Equal(in.fleet.t, "the value of "+key+" is there", found, true)
+	Equal(in.fleet.t, "the value of "+key, got, want)
+}
+
+func TestInstancesThatListANewCacheTogetherClearItOnce(t *testing.T) {
+	eachTopology(t, func(t *testing.T, f *fleet) {
+		Must(t, f.bare().client.DeleteTags(ctx, "unrelated"))
+		slow := f.bare()
+		clearing := slow.net.HoldRequest(faultnet.Script("append"))
+		slow.open(tagged(options{}))
+		Receive(t, clearing.Reached())
+
+		Must(t, f.bare().open(tagged(options{})).Set(ctx, "k", 7))
+		clearing.Release()
+		slow.wantStored("k", 7)
+	})
+}
+
+func TestASetFollowsTheClearOfItsCachesListing(t *testing.T) {
+	f := oneServer(t)
+	Must(t, f.bare().client.DeleteTags(ctx, "unrelated"))
+	a := f.bare()
+	listing := a.net.HoldRequest(faultnet.Script("directory-add"))
+	a.open(tagged(options{MaxLag: time.Hour}))
+	Receive(t, listing.Reached())
+
+	// Its own Clear gives the instance a position, so the Set needs no answer from the ledger.
+	Must(t, a.Clear(ctx))
+	Must(t, a.Set(ctx, "k", 7))
+	listing.Release()
+	f.bare().open(tagged(options{})).wantStored("k", 7)
+}
+
+func TestASetFailsIfItsCacheCannotBeListed(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, Real(t).Behind(t, func(args []string) []string {
+		if faultnet.Script("directory-add")(args) {
+			return faultnet.Refusal("ERR refused")
+		}
+		return args
+	}))
+	is(t, f.bare().open(tagged(options{})).Set(ctx, "k", 7), cache.ErrUnavailable)
+}
+
 func TestClientDeletesTagsAfterTheDirectoryIsLost(t *testing.T) {
 	eachWayToFindCaches(t, func(t *testing.T, f *fleet) {
 		reader := f.bare().open(tagged(options{Strict: true}))

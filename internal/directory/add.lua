@@ -1,7 +1,7 @@
 -- add.lua: adds caches to the directory. With no names, it only returns the directory's state.
 -- KEYS  1 the directory
 -- ARGV  1 and 2 as in directory.lua, 3 '1' if the caches may have tags, then their names
--- Reply {id, stamp, {the name of each of them that must be cleared, ...}}
+-- Reply {id, stamp, {name, token, ...} of those that must be cleared}
 
 local count, toClear = directory.count, {}
 for i = 4, #ARGV do
@@ -15,11 +15,14 @@ for i = 4, #ARGV do
     end
     if isNew or not state then
       -- Any tags that were deleted by this directory have not been deleted in this cache.
-      state = directory.used and 'clear' or 'ok'
+      state = directory.used and ARGV[1] .. int(now) or 'ok'
       directory.stamp = ARGV[1]
       redis.call('HSET', DIRECTORY, '#' .. name, state, ':count', int(count), ':stamp', directory.stamp)
     end
-    if state == 'clear' then toClear[#toClear + 1] = name end
+    if state ~= 'ok' then
+      toClear[#toClear + 1] = name
+      toClear[#toClear + 1] = state
+    end
   end
 end
 return {directory.id, directory.stamp, toClear}

@@ -6,7 +6,8 @@
 //   - A cache with tags is listed before it uses L2, and its Client checks each second that it
 //     still is (keeper.go).
 //   - A cache that is listed only after tags have been deleted by the directory is cleared, since
-//     those deletes have missed it.
+//     those deletes have missed it. Every instance that lists it meanwhile asks for that Clear with
+//     the same token, so that only the first takes effect.
 //   - The first process to delete tags by a new directory adds the caches that SCAN finds. If it
 //     cannot, it gives the Clients that are running time to list theirs (tagged.go).
 //
@@ -75,8 +76,8 @@ type Config struct {
 	Closing context.Context
 	// OpenCaches returns the names of the Client's open caches, with and without tags.
 	OpenCaches func() (tagged, untagged []string)
-	// Clear clears the named caches, which need not be open.
-	Clear func(names []string) error
+	// ClearOnce clears caches, which need not be open, once for each token. The map is by name.
+	ClearOnce func(tokens map[string]string) error
 }
 
 // A Directory is one Client's access to the hash. It is safe for concurrent use.
@@ -91,9 +92,9 @@ type Directory struct {
 
 // A listing is the outcome of adding names.
 type listing struct {
-	id      string   // The hash had this id at first.
-	stamps  []string // It had these stamps, one for each call of the script.
-	toClear []string // These caches may have missed a tag delete.
+	id      string            // The hash had this id at first.
+	stamps  []string          // It had these stamps, one for each call of the script.
+	toClear map[string]string // These caches may have missed a tag delete. The values are tokens.
 }
 
 // add adds names to the hash. With no names, it only reads the id and the stamp.
@@ -101,7 +102,7 @@ func (d *Directory) add(names []string, tagged bool) (listing, error) {
 	ops := d.inChunks(addCall, []any{d.lastSeenID(), tagged}, names)
 	d.Link.Do(ops...)
 
-	var result listing
+	result := listing{toClear: make(map[string]string)}
 	for i, op := range ops {
 		reply, err := d.readReply(op, 3)
 		if err != nil {
@@ -112,7 +113,10 @@ func (d *Directory) add(names []string, tagged bool) (listing, error) {
 		}
 		stamp, _ := reply[1].(string)
 		result.stamps = append(result.stamps, stamp)
-		result.toClear = append(result.toClear, namesIn(reply[2])...)
+		for pairs, _ := reply[2].([]any); len(pairs) >= 2; pairs = pairs[2:] {
+			name, _ := pairs[0].(string)
+			result.toClear[name], _ = pairs[1].(string)
+		}
 	}
 	return result, nil
 }

@@ -1,6 +1,6 @@
 -- directory.lua: opens the directory, for each of its scripts. It is the hash at KEYS[1]:
 --   <name>          a cache; removing this field retires it
---   #<name>         present if it may have tags: 'clear' if it must be cleared before use, or else 'ok'
+--   #<name>         present if it may have tags: 'ok', or the token of a Clear that must come first
 --   :count, :<n>    the names of those, by number, since an ACL may deny HGETALL
 --   :id, :created   which directory this is, and since when in ms; both change if it is lost
 --   :stamp          changes whenever a cache with tags is added

@@ -24,18 +24,14 @@ type keeper struct {
 	pause   time.Duration
 	stopped bool
 
-	// listing keeps the check from listing a cache while its first listing is under way. Both would
-	// clear it, and the second could remove its first entries.
-	listing sync.RWMutex
-
 	checking  sync.Mutex
 	checkedAt time.Time
 	complete  string // The hash had all the open caches when it last had this id and stamp.
 }
 
 // Opened says that the Client has a new cache. It returns the function to call before that cache
-// takes a position in its ledger, without which it neither trusts L2 nor stores a valid entry.
-// For a cache with tags, the function lists it, unless it has done so already.
+// asks its ledger a question, without which it does not trust L2, and before a Set. For a cache
+// with tags, the function lists it, and so may clear it, unless it has done so already.
 func (d *Directory) Opened(name string, tagged bool) (ensureListed func() error) {
 	k := &d.keeper
 	k.changed.Store(true)
@@ -46,8 +42,6 @@ func (d *Directory) Opened(name string, tagged bool) (ensureListed func() error)
 		if !tagged || listed.Load() || k.readOnly.Load() {
 			return nil
 		}
-		k.listing.RLock()
-		defer k.listing.RUnlock()
 		if _, err := d.listTagged([]string{name}); err != nil {
 			return fmt.Errorf("listing the cache in %s: %w", Key(d.Prefix), err)
 		}
@@ -78,12 +72,12 @@ func (d *Directory) listTagged(names []string) (listing, error) {
 	if err != nil || len(added.toClear) == 0 {
 		return added, err
 	}
-	if err := d.Clear(added.toClear); err != nil {
+	if err := d.ClearOnce(added.toClear); err != nil {
 		return added, err
 	}
-	fields := make([]string, len(added.toClear))
-	for i, name := range added.toClear {
-		fields[i] = "#" + name
+	var fields []string
+	for name := range added.toClear {
+		fields = append(fields, "#"+name)
 	}
 	return added, d.mark(added.id, fields)
 }
@@ -157,9 +151,7 @@ func (d *Directory) check(withUntagged bool) error {
 			return err
 		}
 	}
-	k.listing.Lock()
 	added, err := d.listTagged(tagged)
-	k.listing.Unlock()
 	if err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@
 --   marked                number of the newest tag record in this epoch
 --   thead, ttail, tsize, t<n>   the tag log: copies of the tag records, kept for longer
 --   floor                 number of the newest tag record that has left the tag log
+--   cleared               the token of the last Clear that was to happen only once
 --   readers, l<reader>    Strict readers, and each one's lease: "<expiry ms> <acknowledged number>"
 --   leases, longest       what shows a loss of leases: see leases.lua
 --   spellings             how instances turn keys into text: see spellings.lua

@@ -45,6 +45,15 @@ func (l *Ledger) AppendKeys(ids []hint.ID, life time.Duration, alreadyCleared bo
 	return l.prepare(Keys, ids, life, alreadyCleared)
 }
 
+// ClearOnce adds a Clear, unless the last call on any instance had the same token. It is for a
+// WriteOnly Ledger, as it neither applies the record here nor waits for Strict readers.
+func (l *Ledger) ClearOnce(token string) error {
+	op := &l.Append(Clear, nil).Op
+	op.Args = append(op.Args, token)
+	l.Link.Do(op)
+	return op.Err
+}
+
 func (l *Ledger) prepare(kind Kind, ids []hint.ID, life time.Duration, alreadyCleared bool) *Write {
 	spelling := l.spelling
 	if life > l.Spelling.Life {

@@ -80,7 +80,7 @@ func Connect(rdb redis.UniversalClient, opts Options) (_ Conn, err error) {
 	c.presence = presenceHub(rdb, c.hub, opts.Timeout)
 	c.directory = &directory.Directory{Config: directory.Config{
 		Redis: rdb, Link: c.link, Hub: c.hub, Prefix: opts.Prefix, Timeout: opts.Timeout, Logger: opts.Logger,
-		Closing: opts.Tasks.Ctx, OpenCaches: c.openCaches, Clear: c.clearCaches,
+		Closing: opts.Tasks.Ctx, OpenCaches: c.openCaches, ClearOnce: c.clearOnce,
 	}}
 	c.pendingTags = new(pending)
 	c.pendings[AnyCache] = weak.Make(c.pendingTags)
@@ -150,6 +150,7 @@ type redisL2 struct {
 	outlook outlook
 	errors  atomic.Uint64
 
+	ensureListed    func() error // It comes from Directory.Opened.
 	loggedSpellings atomic.Bool
 }
 
@@ -177,7 +178,8 @@ func (c *conn) Open(cfg Config) L2 {
 	defer c.mu.Unlock()
 	r.pending = cmp.Or(c.pendings[cfg.Name].Value(), new(pending))
 	c.pendings[cfg.Name] = weak.Make(r.pending)
-	follow.BeforeQuestion = c.directory.Opened(cfg.Name, cfg.Tagged)
+	r.ensureListed = c.directory.Opened(cfg.Name, cfg.Tagged)
+	follow.BeforeQuestion = r.ensureListed
 	r.ledger = ledger.Follow(follow)
 	c.caches[cfg.Name], cfg.View.ledger = r, r.ledger
 	r.inheritPendingTags()

@@ -2,6 +2,8 @@ package remote
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 	"sync"
 
 	"github.com/corral/corral/internal/directory"
@@ -24,13 +26,12 @@ func (c *conn) openCaches() (tagged, untagged []string) {
 	return tagged, untagged
 }
 
-// clearCaches clears caches by name, for the directory, which tries again after an error.
-func (c *conn) clearCaches(names []string) error {
+// clearOnce clears caches by name, for the directory, which tries again after an error.
+func (c *conn) clearOnce(tokens map[string]string) error {
+	names := slices.Collect(maps.Keys(tokens))
 	errs := make([]error, len(names))
 	c.inEach(names, func(i int, r *redisL2) {
-		w := &Write{redelivery: true} // This keeps a failure from becoming pending as well.
-		r.Clear(w)
-		errs[i] = w.Err
+		errs[i] = r.ledger.ClearOnce(tokens[r.Name])
 	})
 	return cmp.Or(errs...)
 }

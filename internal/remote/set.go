@@ -14,6 +14,12 @@ import (
 const MaxSeized = ledger.MaxIDs
 
 func (r *redisL2) Seize(w *Write, attempts []*Attempt) ledger.Position {
+	// Listing the cache may clear it, which must not remove what this Set stores.
+	if err := r.ensureListed(); err != nil {
+		r.failSet(w, attempts, err)
+		return ledger.Position{}
+	}
+
 	sent, head := mono.Now(), r.ledger.Head()
 	ops := []*link.Op{&head}
 	for _, a := range attempts {
@@ -35,6 +41,18 @@ func (r *redisL2) Seize(w *Write, attempts []*Attempt) ledger.Position {
 		r.clearBeforeSet(w)
 	}
 	return r.ledger.PositionBy(&head)
+}
+
+// failSet ends a Set that has taken no lock. The older values are then removed in the background.
+func (r *redisL2) failSet(w *Write, attempts []*Attempt, err error) {
+	keys := make([]store.Key, len(attempts))
+	for i, a := range attempts {
+		a.Err = err
+		keys[i] = a.Key
+	}
+	if r.failed(w, err, len(keys)) {
+		r.keepPending(keys)
+	}
 }
 
 func (r *redisL2) Replace(w *Write, l Load) (record int64) {
