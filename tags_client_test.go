@@ -250,6 +250,125 @@ func TestClientDeletesTagsAfterTheDirectoryIsLost(t *testing.T) {
 	})
 }
 
+// awaitStrictSubscriber returns once the directory's node has the subscription of a Strict instance.
+func (f *fleet) awaitStrictSubscriber() {
+	channel := directory.Key(f.prefix) + ":strict"
+	Eventually(f.t, "the reader has subscribed", func() bool {
+		cluster, ok := f.admin.(*redis.ClusterClient)
+		if !ok {
+			return f.admin.PubSubNumSub(ctx, channel).Val()[channel] > 0
+		}
+		node, err := cluster.MasterForKey(ctx, channel)
+		Must(f.t, err)
+		return node.PubSubShardNumSub(ctx, channel).Val()[channel] > 0
+	})
+}
+
+// loseDirectoryAndLedger is a FLUSHALL that spares the other tests on a shared Redis.
+func (f *fleet) loseDirectoryAndLedger() {
+	Must(f.t, f.admin.Del(ctx, f.ledgerKey()).Err())
+	f.loseDirectory()
+}
+
+// wouldWait reports whether a DeleteTags would now wait for instances to list their caches. It
+// dates the directory ahead, which then counts as just created however slowly the test runs.
+func (in *instance) wouldWait() bool {
+	f := in.fleet
+	d := remote.DirectoryOf(inside.OfClient(in.client).Conn)
+	_, err := d.Tagged(ctx)
+	Must(f.t, err)
+	Must(f.t, f.admin.HSet(ctx, directory.Key(f.prefix), ":created", time.Now().Add(time.Hour).UnixMilli()).Err())
+	listed, err := d.Tagged(ctx)
+	Must(f.t, err)
+	return !listed.MoreUntil.IsZero()
+}
+
+func TestClientDeleteTagsReachesAStrictReaderAfterAFlush(t *testing.T) {
+	eachTopology(t, func(t *testing.T, f *fleet) {
+		reader := f.start(strictWithTags)
+		f.awaitStrictSubscriber()
+		reader.readAndCommit()
+		f.loseDirectoryAndLedger()
+		Must(t, f.bare().client.DeleteTags(ctx, "tag of k"))
+		Equal(t, "value", reader.read("k"), 1)
+	})
+}
+
+func TestClientDeleteTagsDoesNotWaitAfterAFlushWithoutStrictReaders(t *testing.T) {
+	check := func(t *testing.T, f *fleet) {
+		writer := f.start(tagged(options{}))
+		newCache(t, writer, "untagged", options{Strict: true})
+		Equal(t, "it waits at first", writer.wouldWait(), false)
+		f.loseDirectoryAndLedger()
+		Equal(t, "it waits after a flush", writer.wouldWait(), false)
+	}
+	t.Run("with SCAN", func(t *testing.T) { eachTopology(t, check) })
+	t.Run("with a subscriber by pattern", func(t *testing.T) {
+		f := realServer(t)
+		monitor := f.admin.PSubscribe(ctx, f.prefix+":*")
+		defer monitor.Close()
+		_, err := monitor.Receive(ctx)
+		Must(t, err)
+		check(t, f)
+	})
+	t.Run("without SCAN", func(t *testing.T) {
+		t.Parallel()
+		check(t, newFleet(t, serverWithoutScan(t)))
+	})
+}
+
+func TestClientDeleteTagsDoesNotWaitForTheFirstDirectory(t *testing.T) {
+	eachTopology(t, func(t *testing.T, f *fleet) {
+		f.start(strictWithTags)
+		f.awaitStrictSubscriber()
+		Equal(t, "it waits", f.bare().wouldWait(), false)
+	})
+}
+
+func TestClientDeleteTagsWaitsForAStrictReaderThatItRemembers(t *testing.T) {
+	f := oneServer(t)
+	reader, writer := f.start(strictWithTags), f.bare()
+	Equal(t, "it waits at first", writer.wouldWait(), false)
+	reader.net.Reset(faultnet.All)
+	channel := directory.StrictChannel(f.prefix)
+	Eventually(t, "the subscription has ended", func() bool { return f.admin.PubSubNumSub(ctx, channel).Val()[channel] == 0 })
+	f.loseDirectoryAndLedger()
+	Equal(t, "it waits after the loss", writer.wouldWait(), true)
+}
+
+func TestClientDeleteTagsWaitsWhereSubscribersCannotBeCounted(t *testing.T) {
+	t.Parallel()
+	for name, start := range map[string]func(testing.TB) *Redis{
+		"proxy":               proxyOfOneServer,
+		"ACL without PUBLISH": func(t testing.TB) *Redis { return Real(t, aclWithoutScan+" -publish").With(asApp) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			Equal(t, "it waits", newFleet(t, start(t)).bare().wouldWait(), true)
+		})
+	}
+}
+
+// A tag delete that misses a cache takes effect at the next check of the directory, so those checks
+// must keep pace with the questions by which an instance stays within MaxLag.
+func TestTheDirectoryIsCheckedWithinMaxLag(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, serverWithoutScan(t))
+	reader := f.start(tagged(options{MaxLag: 100 * time.Millisecond}))
+	checks := reader.net.Count(faultnet.Script("directory-add"))
+	questions := reader.net.Count(faultnet.Script("ask"))
+	Eventually(t, "the reader has asked for ten times MaxLag", func() bool {
+		reader.read("other")
+		return questions.Commands.Load() >= 40
+	})
+	Equal(t, "there is a check for every few questions", checks.Commands.Load() >= 5, true)
+
+	reader.readAndCommit()
+	f.loseDirectory()
+	Must(t, f.bare().client.DeleteTags(ctx, "tag of k"))
+	reader.awaitValue("k", 1)
+}
+
 func TestALostDirectoryIsRebuiltAtNoCost(t *testing.T) {
 	f := oneServer(t)
 	key := directory.Key(f.prefix)

@@ -13,8 +13,9 @@ import (
 // whether or not this process has opened it. So one tag can cover a user by id, by email and in lists.
 //
 // It finds the caches in a directory in Redis, which costs one more round trip. If that directory
-// is new, or Redis has lost it, one call runs a SCAN, and calls in its first 2.5s may wait for
-// other instances to list their caches. ctx bounds that wait, as it does the one for Strict instances.
+// is new, or Redis has lost it, one call runs a SCAN. Calls made within 2.5s of its creation also
+// wait for Strict instances to list their caches again, if there are any, or if the endpoint cannot
+// show that there are none. ctx bounds that wait, as it does any other for Strict instances.
 func (c *Client) DeleteTags(ctx context.Context, tags ...string) error {
 	if c.tasks.Stopped() {
 		return ErrClosed

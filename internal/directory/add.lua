@@ -1,13 +1,19 @@
 -- add.lua: adds caches to the directory. With no names, it only returns the directory's state.
 -- KEYS  1 the directory
--- ARGV  1 and 2 as in directory.lua, 3 '1' if the caches may have tags, then their names
--- Reply {id, stamp, {name, token, ...} of those that must be cleared}
+-- ARGV  1 to 4 as in directory.lua, 5 '1' if the caches may have tags, 6 '1' if one is also Strict,
+--       then their names
+-- Reply {id, 1 if it has :strict, stamp, {name, token, ...} of those that must be cleared}
+
+if ARGV[6] == '1' and not directory.strict then
+  directory.strict = true
+  redis.call('HSET', DIRECTORY, ':strict', '')
+end
 
 local count, toClear = directory.count, {}
-for i = 4, #ARGV do
+for i = 7, #ARGV do
   local name = ARGV[i]
   local isNew = redis.call('HSET', DIRECTORY, name, '') == 1
-  if ARGV[3] == '1' then
+  if ARGV[5] == '1' then
     local state = redis.call('HGET', DIRECTORY, '#' .. name)
     if not state then
       count = count + 1
@@ -25,4 +31,4 @@ for i = 4, #ARGV do
     end
   end
 end
-return {directory.id, directory.stamp, toClear}
+return {directory.id, directory.strict and 1 or 0, directory.stamp, toClear}

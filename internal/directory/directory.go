@@ -1,15 +1,16 @@
 // Package directory keeps the names of the caches under a prefix in one Redis hash, so that a
 // process can delete tags in caches that it has not opened.
 //
-// Redis can lose the hash, and an older release does not write to it. Three rules make up for that:
+// Redis can lose the hash, and an older release does not write to it. Four rules make up for that:
 //
-//   - A cache with tags is listed before it uses L2, and its Client checks each second that it
-//     still is (keeper.go).
+//   - A cache with tags is listed before it uses L2, and its Client checks that it still is, each
+//     second and at least four times per MaxLag (keeper.go).
 //   - A cache that is listed only after tags have been deleted by the directory is cleared, since
 //     those deletes have missed it. Every instance that lists it meanwhile asks for that Clear with
 //     the same token, so that only the first takes effect.
-//   - The first process to delete tags by a new directory adds the caches that SCAN finds. If it
-//     cannot, it gives the Clients that are running time to list theirs (tagged.go).
+//   - The first process to delete tags by a new directory adds the caches that SCAN finds.
+//   - If Strict instances may have outlived an earlier directory, a tag delete gives them time to
+//     list their caches in the new one (tagged.go).
 //
 // Behind a proxy, where the corral command cannot SCAN, caches without tags are listed too.
 package directory
@@ -55,6 +56,10 @@ var (
 // Key returns the Redis key of the hash. directory.lua describes its fields.
 func Key(prefix string) string { return prefix + ":{:caches}" }
 
+// StrictChannel returns the channel to which an instance subscribes once it has listed a Strict
+// cache. Subscriptions outlive the hash, so directory.lua counts them.
+func StrictChannel(prefix string) string { return Key(prefix) + ":strict" }
+
 // IsName reports whether a cache can have that name.
 func IsName(name string) bool { return validName.MatchString(name) }
 
@@ -74,10 +79,18 @@ type Config struct {
 	Logger  *slog.Logger
 	// Closing ends when the Client starts to close.
 	Closing context.Context
-	// OpenCaches returns the names of the Client's open caches, with and without tags.
-	OpenCaches func() (tagged, untagged []string)
+	// OpenCaches describes the Client's open caches.
+	OpenCaches func() []Cache
 	// ClearOnce clears caches, which need not be open, once for each token. The map is by name.
 	ClearOnce func(tokens map[string]string) error
+}
+
+// A Cache describes an open cache.
+type Cache struct {
+	Name   string
+	Tagged bool
+	Strict bool
+	MaxLag time.Duration
 }
 
 // A Directory is one Client's access to the hash. It is safe for concurrent use.
@@ -86,8 +99,8 @@ type Directory struct {
 	keeper  keeper
 	scanner scanner
 
-	mu     sync.Mutex
-	lastID string // The id of the hash in the latest reply. A change shows that Redis lost it.
+	mu       sync.Mutex
+	strictID string // The id of the hash in the latest reply, if that hash had a Strict cache.
 }
 
 // A listing is the outcome of adding names.
@@ -98,22 +111,22 @@ type listing struct {
 }
 
 // add adds names to the hash. With no names, it only reads the id and the stamp.
-func (d *Directory) add(names []string, tagged bool) (listing, error) {
-	ops := d.inChunks(addCall, []any{d.lastSeenID(), tagged}, names)
+func (d *Directory) add(names []string, tagged, strict bool) (listing, error) {
+	ops := d.inChunks(addCall, []any{tagged, strict}, names)
 	d.Link.Do(ops...)
 
 	result := listing{toClear: make(map[string]string)}
 	for i, op := range ops {
-		reply, err := d.readReply(op, 3)
+		reply, err := d.readReply(op, 4)
 		if err != nil {
 			return listing{}, err
 		}
 		if i == 0 {
 			result.id, _ = reply[0].(string)
 		}
-		stamp, _ := reply[1].(string)
+		stamp, _ := reply[2].(string)
 		result.stamps = append(result.stamps, stamp)
-		for pairs, _ := reply[2].([]any); len(pairs) >= 2; pairs = pairs[2:] {
+		for pairs, _ := reply[3].([]any); len(pairs) >= 2; pairs = pairs[2:] {
 			name, _ := pairs[0].(string)
 			result.toClear[name], _ = pairs[1].(string)
 		}
@@ -137,7 +150,7 @@ func (d *Directory) mark(id string, fields []string) error {
 func (d *Directory) inChunks(call *link.Call, args []any, words []string) []*link.Op {
 	var ops []*link.Op
 	for len(ops) == 0 || len(words) > 0 {
-		op := &link.Op{Call: call, Keys: []string{Key(d.Prefix)}, Args: slices.Clone(args)}
+		op := d.newOp(call, args...)
 		n := min(len(words), namesPerCall)
 		for _, word := range words[:n] {
 			op.Args = append(op.Args, word)
@@ -148,7 +161,17 @@ func (d *Directory) inChunks(call *link.Call, args []any, words []string) []*lin
 	return ops
 }
 
-// readReply returns op's reply, which must have that many items, and remembers the id in the first.
+// newOp returns an op with the arguments of directory.lua, and then args.
+func (d *Directory) newOp(call *link.Call, args ...any) *link.Op {
+	_, onCluster := d.Redis.(*redis.ClusterClient)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	shared := []any{d.strictID, relistTime.Milliseconds(), onCluster}
+	return &link.Op{Call: call, Keys: []string{Key(d.Prefix)}, Args: append(shared, args...)}
+}
+
+// readReply returns op's reply, which must have that many items. It remembers what the first two
+// say, so that it can tell a later hash that Strict instances may be running.
 func (d *Directory) readReply(op *link.Op, items int) ([]any, error) {
 	if op.Err != nil {
 		return nil, op.Err
@@ -159,14 +182,11 @@ func (d *Directory) readReply(op *link.Op, items int) ([]any, error) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.lastID, _ = reply[0].(string)
+	d.strictID = ""
+	if reply[1] == int64(1) {
+		d.strictID, _ = reply[0].(string)
+	}
 	return reply, nil
-}
-
-func (d *Directory) lastSeenID() string {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.lastID
 }
 
 // namesIn returns the names in a list that a script returned.

@@ -12,6 +12,9 @@ const (
 	// firstPause is short, so that a process which soon exits still lists its caches without tags.
 	firstPause    = 5 * time.Millisecond
 	checkInterval = time.Second
+	// checksPerMaxLag keeps promise 3 for a cache that a tag delete has missed, since no writer waits
+	// for an instance that is not Strict.
+	checksPerMaxLag = 4
 )
 
 // A keeper is the state of the background check that a Client's caches are still listed.
@@ -32,17 +35,17 @@ type keeper struct {
 // Opened says that the Client has a new cache. It returns the function to call before that cache
 // asks its ledger a question, without which it does not trust L2, and before a Set. For a cache
 // with tags, the function lists it, and so may clear it, unless it has done so already.
-func (d *Directory) Opened(name string, tagged bool) (ensureListed func() error) {
+func (d *Directory) Opened(c Cache) (ensureListed func() error) {
 	k := &d.keeper
 	k.changed.Store(true)
 	d.checkSoon()
 
 	var listed atomic.Bool
 	return func() error {
-		if !tagged || listed.Load() || k.readOnly.Load() {
+		if !c.Tagged || listed.Load() || k.readOnly.Load() {
 			return nil
 		}
-		if _, err := d.listTagged([]string{name}); err != nil {
+		if _, err := d.listTagged([]string{c.Name}, c.Strict); err != nil {
 			return fmt.Errorf("listing the cache in %s: %w", Key(d.Prefix), err)
 		}
 		listed.Store(true)
@@ -67,8 +70,8 @@ func (d *Directory) Close() {
 
 // listTagged lists caches that have tags, and clears those that may have missed a tag delete. The
 // hash records that they must be cleared until that is done, in case this process dies first.
-func (d *Directory) listTagged(names []string) (listing, error) {
-	added, err := d.add(names, true)
+func (d *Directory) listTagged(names []string, anyStrict bool) (listing, error) {
+	added, err := d.add(names, true, anyStrict)
 	if err != nil || len(added.toClear) == 0 {
 		return added, err
 	}
@@ -98,14 +101,36 @@ func (d *Directory) checkSoon() {
 	}
 }
 
-// tick runs after pauses that grow to checkInterval, since the Link and the Hub take a while to
-// learn whether the endpoint is a proxy.
+// openCaches is a summary of the Client's open caches.
+type openCaches struct {
+	tagged, untagged []string
+	anyStrict        bool          // One of those with tags is Strict.
+	interval         time.Duration // They need a check this often.
+}
+
+func (d *Directory) summarizeOpen() openCaches {
+	open := openCaches{interval: checkInterval}
+	for _, c := range d.OpenCaches() {
+		if !c.Tagged {
+			open.untagged = append(open.untagged, c.Name)
+			continue
+		}
+		open.tagged = append(open.tagged, c.Name)
+		open.anyStrict = open.anyStrict || c.Strict
+		open.interval = min(open.interval, c.MaxLag/checksPerMaxLag)
+	}
+	return open
+}
+
+// tick runs after pauses that grow to the interval between checks, since the Link and the Hub take
+// a while to learn whether the endpoint is a proxy.
 func (d *Directory) tick() {
 	k := &d.keeper
+	open := d.summarizeOpen()
 	k.mu.Lock()
 	stopped := k.stopped
 	if !stopped {
-		k.pause = min(2*k.pause, checkInterval)
+		k.pause = min(2*k.pause, open.interval)
 		k.timer.Reset(k.pause)
 	}
 	k.mu.Unlock()
@@ -115,16 +140,12 @@ func (d *Directory) tick() {
 	defer k.checking.Unlock()
 
 	mayBeProxy := d.Link.HidesShards() || d.Hub.Refused()
-	due := time.Since(k.checkedAt) >= checkInterval*3/4
+	due := time.Since(k.checkedAt) >= open.interval*3/4
 	if !due && (!mayBeProxy || !k.changed.Load()) {
 		return
 	}
 	k.checkedAt = time.Now()
-	tagged, untagged := d.OpenCaches()
-	if !mayBeProxy {
-		untagged = nil
-	}
-	if len(tagged)+len(untagged) > 0 {
+	if len(open.tagged) > 0 || mayBeProxy && len(open.untagged) > 0 {
 		// The next tick tries again after an error. The Link reports it, and logs an outage.
 		_ = d.check(mayBeProxy)
 	}
@@ -134,7 +155,7 @@ func (d *Directory) tick() {
 // rolls it back. Otherwise it is one small script, however many caches there are.
 func (d *Directory) check(withUntagged bool) error {
 	k := &d.keeper
-	now, err := d.add(nil, false)
+	now, err := d.add(nil, false, false)
 	if err != nil {
 		return err
 	}
@@ -145,13 +166,13 @@ func (d *Directory) check(withUntagged bool) error {
 	}
 
 	k.complete = ""
-	tagged, untagged := d.OpenCaches()
-	if withUntagged && len(untagged) > 0 {
-		if _, err := d.add(untagged, false); err != nil {
+	open := d.summarizeOpen()
+	if withUntagged && len(open.untagged) > 0 {
+		if _, err := d.add(open.untagged, false, false); err != nil {
 			return err
 		}
 	}
-	added, err := d.listTagged(tagged)
+	added, err := d.listTagged(open.tagged, open.anyStrict)
 	if err != nil {
 		return err
 	}

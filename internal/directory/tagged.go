@@ -26,8 +26,8 @@ var errStillScanning = errors.New("the SCAN for caches has not finished")
 // Tagged is the caches under the prefix that may have tags.
 type Tagged struct {
 	Names []string
-	// MoreWithin, unless zero, is how long running instances may still need to list their caches.
-	MoreWithin time.Duration
+	// MoreUntil, unless zero, is when Strict instances that may be missing will have listed theirs.
+	MoreUntil time.Time
 
 	id      string
 	scanned bool
@@ -60,34 +60,34 @@ func (d *Directory) Tagged(ctx context.Context) (Tagged, error) {
 
 // Include adds caches that a Finder has found, and that may have tags.
 func (d *Directory) Include(names []string) error {
-	_, err := d.add(names, true)
+	_, err := d.add(names, true, false)
 	return err
 }
 
 // readTagged reads the names. Redis notes that tags are deleted by them if the hash has been
 // scanned, or if no SCAN is to be tried first.
 func (d *Directory) readTagged(triedScan bool) (Tagged, error) {
-	id := d.lastSeenID()
 	s := &d.scanner
 	s.mu.Lock()
-	// Behind a proxy, an older release lists its caches without saying which have tags.
-	everyName := s.proxy
+	proxy := s.proxy
 	final := triedScan || s.refusedID != ""
 	s.mu.Unlock()
 
-	op := &link.Op{Call: taggedCall, Keys: []string{Key(d.Prefix)}, Args: []any{id, final, everyName}}
+	// Behind a proxy, an older release lists its caches without saying which have tags.
+	op := d.newOp(taggedCall, final, proxy)
 	d.Link.Do(op)
-	reply, err := d.readReply(op, 5)
+	reply, err := d.readReply(op, 6)
 	if err != nil {
 		return Tagged{}, err
 	}
-	found := Tagged{Names: namesIn(reply[4]), scanned: reply[2] == int64(1)}
+	found := Tagged{Names: namesIn(reply[5]), scanned: reply[2] == int64(1)}
 	found.id, _ = reply[0].(string)
 
-	// Even a SCAN misses a running cache whose ledger was lost with the hash.
-	if lost := reply[3] == int64(1); lost || !found.scanned {
-		ageMillis, _ := reply[1].(int64)
-		found.MoreWithin = max(relistTime-time.Duration(ageMillis)*time.Millisecond, 0)
+	// Even a SCAN misses a running cache whose ledger was lost with the hash. The script's count of
+	// subscribers proves nothing behind a proxy, or where instances cannot subscribe.
+	mayMissStrict := reply[3] == int64(1) || proxy || d.Hub.Refused()
+	if newForMillis, _ := reply[4].(int64); mayMissStrict && newForMillis > 0 {
+		found.MoreUntil = time.Now().Add(time.Duration(newForMillis) * time.Millisecond)
 	}
 	return found, nil
 }

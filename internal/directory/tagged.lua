@@ -1,8 +1,9 @@
 -- tagged.lua: returns the caches that may have tags, to a caller that is about to delete tags.
 -- KEYS  1 the directory
--- ARGV  1 and 2 as in directory.lua, 3 '1' if the caller goes on even if there has been no SCAN,
---       4 '1' if it then wants every name in the hash, as far as the ACL allows
--- Reply {id, age in ms, 1 if it has been scanned, 1 if one is known to have been lost, {name, ...}}
+-- ARGV  1 to 4 as in directory.lua, 5 '1' if the caller goes on even if there has been no SCAN,
+--       6 '1' if it then wants every name in the hash, as far as the ACL allows
+-- Reply {id, 1 if it has :strict, 1 if it has :scanned, 1 if it has :awaited,
+--       for how many more ms it counts as new, {name, ...}}
 
 local STEP = 500
 local names = {}
@@ -18,14 +19,15 @@ for first = 1, directory.count, STEP do
   end
 end
 
-if not directory.scanned and ARGV[4] == '1' then
+if not directory.scanned and ARGV[6] == '1' then
   local all = redis.pcall('HGETALL', DIRECTORY)
   for i = 1, type(all) == 'table' and #all or 0, 2 do
     if not string.find(all[i], '^[:#]') then names[#names + 1] = all[i] end
   end
 end
 
-if not directory.used and (directory.scanned or ARGV[3] == '1') then
+if not directory.used and (directory.scanned or ARGV[5] == '1') then
   redis.call('HSET', DIRECTORY, ':used', '')
 end
-return {directory.id, now - directory.created, directory.scanned and 1 or 0, directory.lost and 1 or 0, names}
+return {directory.id, directory.strict and 1 or 0, directory.scanned and 1 or 0,
+  directory.awaited and 1 or 0, directory.newFor, names}

@@ -96,6 +96,8 @@ type Config struct {
 	// Subscribe, unless nil, subscribes to a channel whose messages do not matter. It must not block.
 	Subscribe func(channel string) (cancel func())
 	OnCluster bool // those subscriptions are sharded
+	// ExtraChannel, unless empty, is one more channel on which a Strict instance shows its presence.
+	ExtraChannel string
 
 	// BeforeQuestion, unless nil, is called before each question, which fails with its error.
 	BeforeQuestion func() error

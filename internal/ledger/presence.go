@@ -37,6 +37,9 @@ func (l *Ledger) showPresence() {
 		return
 	}
 	p.settled = true
+	if l.ExtraChannel != "" {
+		p.cancels = append(p.cancels, l.Subscribe(l.ExtraChannel))
+	}
 	for _, channel := range presenceChannels(Key(l.Prefix, l.Cache), l.leaseTime()) {
 		p.cancels = append(p.cancels, l.Subscribe(channel))
 	}

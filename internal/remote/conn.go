@@ -173,12 +173,13 @@ func (c *conn) Open(cfg Config) L2 {
 	}
 	if cfg.Tagged {
 		follow.Marks = &cfg.View.Marks
+		follow.ExtraChannel = directory.StrictChannel(c.Prefix)
 	}
 	c.mu.Lock() // so that a hint which follows the ledger's first answer finds it
 	defer c.mu.Unlock()
 	r.pending = cmp.Or(c.pendings[cfg.Name].Value(), new(pending))
 	c.pendings[cfg.Name] = weak.Make(r.pending)
-	r.ensureListed = c.directory.Opened(cfg.Name, cfg.Tagged)
+	r.ensureListed = c.directory.Opened(cfg.forDirectory())
 	follow.BeforeQuestion = r.ensureListed
 	r.ledger = ledger.Follow(follow)
 	c.caches[cfg.Name], cfg.View.ledger = r, r.ledger

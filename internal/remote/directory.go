@@ -12,18 +12,19 @@ import (
 // DirectoryOf returns the directory of c, which must come from Connect. It is for the corral command.
 func DirectoryOf(c Conn) *directory.Directory { return c.(*conn).directory }
 
-// openCaches returns the names of the open caches, for the directory.
-func (c *conn) openCaches() (tagged, untagged []string) {
+func (c *Config) forDirectory() directory.Cache {
+	return directory.Cache{Name: c.Name, Tagged: c.Tagged, Strict: c.View.Strict, MaxLag: c.View.MaxLag}
+}
+
+// openCaches describes the open caches, for the directory.
+func (c *conn) openCaches() []directory.Cache {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	for name, r := range c.caches {
-		if r.Tagged {
-			tagged = append(tagged, name)
-		} else {
-			untagged = append(untagged, name)
-		}
+	open := make([]directory.Cache, 0, len(c.caches))
+	for _, r := range c.caches {
+		open = append(open, r.forDirectory())
 	}
-	return tagged, untagged
+	return open
 }
 
 // clearOnce clears caches by name, for the directory, which tries again after an error.

@@ -28,15 +28,15 @@ func (none) DeleteTagsElsewhere(context.Context, TagDelete) error { return nil }
 
 func (c *conn) DeleteTagsElsewhere(ctx context.Context, d TagDelete) error {
 	reached := make(map[string]bool)
-	moreWithin, err := c.deleteTagsInListed(ctx, d, reached)
-	if moreWithin == 0 {
+	moreUntil, err := c.deleteTagsInListed(ctx, d, reached)
+	if moreUntil.IsZero() {
 		return err
 	}
 
 	// The directory is new, so a Strict instance that is not yet in it may be serving these tags.
 	// If the wait is cut short, such an instance clears its cache when it lists it.
 	select {
-	case <-time.After(moreWithin):
+	case <-time.After(time.Until(moreUntil)):
 	case <-ctx.Done():
 		return cmp.Or(err, context.Cause(ctx))
 	case <-c.Tasks.Ctx.Done():
@@ -47,8 +47,8 @@ func (c *conn) DeleteTagsElsewhere(ctx context.Context, d TagDelete) error {
 }
 
 // deleteTagsInListed carries d out in the caches that are listed now and have not been reached, and
-// adds those to reached. It returns how long more caches may take to be listed.
-func (c *conn) deleteTagsInListed(ctx context.Context, d TagDelete, reached map[string]bool) (time.Duration, error) {
+// adds those to reached. It returns the directory's MoreUntil.
+func (c *conn) deleteTagsInListed(ctx context.Context, d TagDelete, reached map[string]bool) (time.Time, error) {
 	listed, listErr := c.directory.Tagged(ctx)
 	names := slices.DeleteFunc(listed.Names, func(name string) bool { return d.Skip[name] || reached[name] })
 	for _, name := range names {
@@ -63,11 +63,11 @@ func (c *conn) deleteTagsInListed(ctx context.Context, d TagDelete, reached map[
 		})
 	})
 	if listErr == nil {
-		return listed.MoreWithin, cmp.Or(errs...)
+		return listed.MoreUntil, cmp.Or(errs...)
 	}
 
 	c.keepPendingForAnyCache(d.Removal)
-	return 0, d.Run(AnyCache, func(_ context.Context, w *Write) error {
+	return time.Time{}, d.Run(AnyCache, func(_ context.Context, w *Write) error {
 		w.Err = fmt.Errorf("finding the caches that have tags: %w", listErr)
 		return w.Err
 	})
