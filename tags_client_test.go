@@ -250,7 +250,7 @@ func TestClientDeletesTagsAfterTheDirectoryIsLost(t *testing.T) {
 	})
 }
 
-// awaitStrictSubscriber returns once the directory's node has the subscription of a Strict instance.
+// awaitStrictSubscriber returns once the directory's node has a Strict instance's subscription.
 func (f *fleet) awaitStrictSubscriber() {
 	channel := directory.Key(f.prefix) + ":strict"
 	Eventually(f.t, "the reader has subscribed", func() bool {

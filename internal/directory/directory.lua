@@ -62,8 +62,8 @@ local function mayHaveStrictSubscriber()
   return count > 0 and count > (subscribers(DIRECTORY .. ':strict:none') or 0)
 end
 
--- An instance subscribes only after it has listed its Strict cache. So until one is listed here, any
--- subscriber is from an earlier directory. A restart ends subscriptions, but callers remember.
+-- An instance subscribes only after it has listed its Strict cache. So until one is listed here,
+-- any subscriber is from an earlier directory. A restart ends subscriptions, but callers remember.
 directory.newFor = math.max(directory.created + tonumber(ARGV[3]) - now, 0)
 if directory.newFor > 0 and not directory.awaited then
   local remembered = ARGV[2] ~= '' and ARGV[2] ~= directory.id

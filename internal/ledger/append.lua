@@ -4,8 +4,8 @@
 -- ARGV  1 channel, 2 cache name, 3 a nonce, 4 kind (k keys, t tags, c clear), 5 ids,
 --       6 the newest epoch that the caller has seen, 7 its summary of leases (leases.lua),
 --       8 its spelling of keys (spellings.lua), 9 '1' if its write has already cleared other spellings,
---       10 '1' if it has stored entries that may outlive its spelling's place in the list, 11 '1' on Cluster,
---       12, if given, the token of a Clear that is to happen only once
+--       10 '1' if it has stored entries that may outlive its spelling's place in the list,
+--       11 '1' on Cluster, 12, if given, the token of a Clear that is to happen only once
 -- Reply {record, now in ms, {reader, lease expiry in ms, ...}, microseconds until the caller is to flush it or 0,
 --       summary of leases}: the record is a Clear in place of keys if another spelling may have entries
 --       0: the Clear with that token has already happened
