@@ -1,13 +1,19 @@
 -- add.lua: adds caches to the directory. With no names, it only returns the directory's state.
 -- KEYS  1 the directory
--- ARGV  1 and 2 as in directory.lua, 3 '1' if the caches may have tags, then their names
--- Reply {id, stamp, {the name of each of them that must be cleared, ...}}
+-- ARGV  1 to 4 as in directory.lua, 5 '1' if the caches may have tags, 6 '1' if one is also Strict,
+--       then their names
+-- Reply {id, 1 if it has :strict, stamp, {name, token, ...} of those that must be cleared}
+
+if ARGV[6] == '1' and not directory.strict then
+  directory.strict = true
+  redis.call('HSET', DIRECTORY, ':strict', '')
+end
 
 local count, toClear = directory.count, {}
-for i = 4, #ARGV do
+for i = 7, #ARGV do
   local name = ARGV[i]
   local isNew = redis.call('HSET', DIRECTORY, name, '') == 1
-  if ARGV[3] == '1' then
+  if ARGV[5] == '1' then
     local state = redis.call('HGET', DIRECTORY, '#' .. name)
     if not state then
       count = count + 1
@@ -15,11 +21,14 @@ for i = 4, #ARGV do
     end
     if isNew or not state then
       -- Any tags that were deleted by this directory have not been deleted in this cache.
-      state = directory.used and 'clear' or 'ok'
+      state = directory.used and ARGV[1] .. int(now) or 'ok'
       directory.stamp = ARGV[1]
       redis.call('HSET', DIRECTORY, '#' .. name, state, ':count', int(count), ':stamp', directory.stamp)
     end
-    if state == 'clear' then toClear[#toClear + 1] = name end
+    if state ~= 'ok' then
+      toClear[#toClear + 1] = name
+      toClear[#toClear + 1] = state
+    end
   end
 end
-return {directory.id, directory.stamp, toClear}
+return {directory.id, directory.strict and 1 or 0, directory.stamp, toClear}

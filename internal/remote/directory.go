@@ -2,6 +2,8 @@ package remote
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 	"sync"
 
 	"github.com/corral/corral/internal/directory"
@@ -10,27 +12,27 @@ import (
 // DirectoryOf returns the directory of c, which must come from Connect. It is for the corral command.
 func DirectoryOf(c Conn) *directory.Directory { return c.(*conn).directory }
 
-// openCaches returns the names of the open caches, for the directory.
-func (c *conn) openCaches() (tagged, untagged []string) {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	for name, r := range c.caches {
-		if r.Tagged {
-			tagged = append(tagged, name)
-		} else {
-			untagged = append(untagged, name)
-		}
-	}
-	return tagged, untagged
+func (c *Config) forDirectory() directory.Cache {
+	return directory.Cache{Name: c.Name, Tagged: c.Tagged, Strict: c.View.Strict, MaxLag: c.View.MaxLag}
 }
 
-// clearCaches clears caches by name, for the directory, which tries again after an error.
-func (c *conn) clearCaches(names []string) error {
+// openCaches describes the open caches, for the directory.
+func (c *conn) openCaches() []directory.Cache {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	open := make([]directory.Cache, 0, len(c.caches))
+	for _, r := range c.caches {
+		open = append(open, r.forDirectory())
+	}
+	return open
+}
+
+// clearOnce clears caches by name, for the directory, which tries again after an error.
+func (c *conn) clearOnce(tokens map[string]string) error {
+	names := slices.Collect(maps.Keys(tokens))
 	errs := make([]error, len(names))
 	c.inEach(names, func(i int, r *redisL2) {
-		w := &Write{redelivery: true} // This keeps a failure from becoming pending as well.
-		r.Clear(w)
-		errs[i] = w.Err
+		errs[i] = r.ledger.ClearOnce(tokens[r.Name])
 	})
 	return cmp.Or(errs...)
 }
