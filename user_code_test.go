@@ -337,3 +337,17 @@ func TestCloseSaysThatALockIsStillHeld(t *testing.T) {
 		})
 	}
 }
+
+func TestCloseSaysThatAFinishedLoadHasLeftItsLock(t *testing.T) {
+	f := oneServer(t)
+	a := f.start(options{LockLease: time.Hour})
+	storing := a.net.HoldRequest(faultnet.Script("finish"))
+	read := Go(func() error { return a.tryRead("k").err })
+	Receive(t, storing.Reached())
+	closed := Go(a.client.Close)
+	Eventually(t, "Close has begun", func() bool { return errors.Is(a.Delete(ctx), cache.ErrClosed) })
+	a.net.Reset(faultnet.All)
+	is(t, Receive(t, closed), cache.ErrUnavailable)
+	Equal(t, "the lock is held", f.lock("k") != "", true)
+	_ = Receive(t, read)
+}

@@ -146,7 +146,7 @@ func (c *Client) Shutdown(ctx context.Context) error {
 // caches return ErrClosed. Invalidations that are still pending get one more try, and are then
 // logged and lost: Shutdown waits for them. rdb stays open. A hook may call Close.
 //
-// Its error matches ErrUnavailable if a load that it cancelled could not free its lock. Other
+// Its error matches ErrUnavailable if a load that was under way could not free its lock. Other
 // instances then wait for that key until the LockLease ends. It also returns an error if it has not
 // finished after 5s and ten times the Timeout, as when an unmarshaler blocks. The closing then goes
 // on in the background.

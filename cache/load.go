@@ -76,8 +76,12 @@ func (m *miss[K, V]) release(flights []*flight.Flight[cargo[K, V]], outcome stor
 	for _, f := range flights {
 		l.Results = append(l.Results, remote.Result{Attempt: &f.Data.attempt, Outcome: outcome})
 	}
-	// Callers get the error that left the flights without a value, so only Close reports this one.
-	c := m.cache
+	m.cache.finish(l)
+}
+
+// finish stores a load's results and frees its locks. Its callers get the loader's value or error
+// whatever Redis says, so only Close reports a failure.
+func (c *Cache[K, V]) finish(l remote.Load) {
 	if err := c.l2.Finish(l); err != nil && c.closing() {
 		err = fmt.Errorf("%w: cache %q could not free a load lock, which stays until its LockLease ends: %s",
 			ErrUnavailable, c.name, err.Error())
@@ -85,7 +89,7 @@ func (m *miss[K, V]) release(flights []*flight.Flight[cargo[K, V]], outcome stor
 	}
 }
 
-// closeError reports, once the cache has closed, a lock that a cancelled load could not free.
+// closeError reports, once the cache has closed, a lock that a load could not free meanwhile.
 func (c *Cache[K, V]) closeError() error {
 	if err := c.lockLeft.Load(); err != nil {
 		return *err
@@ -182,7 +186,7 @@ func (c *Cache[K, V]) callLoader(ctx context.Context, s source[K, V], keys []K, 
 // commit stores drafts under their flights' grants, and lands the flights. Callers get their values whatever Redis says.
 func (c *Cache[K, V]) commit(flights []*flight.Flight[cargo[K, V]], drafts []draft[V], l remote.Load) {
 	l = c.resultsOf(flights, drafts, l)
-	_ = c.l2.Finish(l)
+	c.finish(l)
 	for i, f := range flights {
 		// A value that stays out of Redis is kept even if it was loaded without the lock, because
 		// every instance must load it, and only one at a time can have the lock.

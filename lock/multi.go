@@ -26,7 +26,8 @@ const (
 // Other code may take the same locks in another order. So if a member stays taken for 1.5s, and the
 // Multi has not moved up its queue in that time, it releases those that it holds. It waits for that
 // member alone, and then takes the rest, or starts again if an earlier one stays taken for 100ms.
-// The 1.5s double each time, so that busy members cannot keep it out for good.
+// The first limit doubles each time that it runs out, so that busy members cannot keep it out for
+// good. Only Go waiters count towards its place in a queue.
 func Multi(locks ...*Mutex) *Mutex {
 	multi := new(Mutex)
 	for _, m := range locks {

@@ -4,11 +4,14 @@ import (
 	"container/list"
 	"crypto/ecdh"
 	"crypto/elliptic"
+	"crypto/tls"
 	"fmt"
 	"io"
 	"math/big"
+	"net"
 	"net/http"
 	"net/netip"
+	"os"
 	"reflect"
 	"runtime/debug"
 	"slices"
@@ -371,6 +374,16 @@ type (
 	}
 )
 
+// A copy of a descriptor would outlive Close, and then stand for whatever is opened next.
+func TestFilesAndSocketsAreNeverCopied(t *testing.T) {
+	for _, open := range []io.Closer{
+		new(os.File), new(net.TCPConn), new(net.UDPConn), new(net.UnixConn), new(net.TCPListener),
+		new(tls.Conn), new(io.PipeReader),
+	} {
+		Equal(t, fmt.Sprintf("the copy of a %T is the original", open), Of(open) == open, true)
+	}
+}
+
 // A copy of a Transport's pool of connections would panic at its first request.
 func TestAnHTTPClientKeepsItsTransport(t *testing.T) {
 	type clients struct {
@@ -423,17 +436,22 @@ func TestServicesAreToldFromData(t *testing.T) {
 		worker  *worker
 		tags    *lockedSet
 		account *account
+		views   *atomic.Int64
 	}
 	v := entity{
 		store:   &namedStore{Name: "users"},
 		worker:  &worker{jobs: make(chan int), done: 1},
 		tags:    &lockedSet{items: map[string]bool{"a": true}},
 		account: &account{balance: 1999, events: []fmt.Stringer{time.Second}},
+		views:   new(atomic.Int64),
 	}
 	c := Of(v)
+	Equal(t, "a counter is shared", c.views, v.views)
 	Equal(t, "a dependency behind an interface is shared", c.store, v.store)
-	Equal(t, "a worker is shared", c.worker, v.worker)
+	Equal(t, "a worker is shared", &c.worker.mu, &v.worker.mu)
+	c.tags.mu.Lock()
 	clear(c.tags.items)
+	c.tags.mu.Unlock()
 	Equal(t, "a set with a mutex is copied", v.tags.items["a"], true)
 	Equal(t, "the copy's balance", c.account.balance, 1999)
 	c.account.Close()

@@ -135,11 +135,16 @@ func exportsData(t reflect.Type, outer []reflect.Type) bool {
 	return false
 }
 
-// isOpen reports whether t is a channel, another connection, or the raw pointer that a file or a
-// socket has.
+// isOpen reports whether t is a channel, a raw pointer, another connection, or the descriptor of a
+// file or a socket.
 func isOpen(t reflect.Type) bool {
-	kind := t.Kind()
-	return kind == reflect.Chan || kind == reflect.UnsafePointer || kind == reflect.Interface && connectionMethods(t) > 0
+	switch t.Kind() {
+	case reflect.Chan, reflect.UnsafePointer:
+		return true
+	case reflect.Interface:
+		return connectionMethods(t) > 0
+	}
+	return t.PkgPath() == "internal/poll"
 }
 
 // HidesData reports whether struct t has unexported data, which the Msgpack codec does not write.

@@ -30,13 +30,18 @@ func isService(holder, declared, target reflect.Type) bool {
 	if EncodesItself(holder) || target == holder || IsMessage(target) || EncodesItself(target) {
 		return false
 	}
-	synchronized := slices.ContainsFunc(slices.Collect(target.Fields()), isSynchronized)
+	fields := slices.Collect(target.Fields())
+	synchronized := slices.ContainsFunc(fields, isSynchronized)
 	// An interface with methods is how a program passes its dependencies around.
 	if declared.Kind() == reflect.Interface && declared.NumMethod() > 0 && (synchronized || connectionMethods(declared) > 0) {
 		return true
 	}
 	if exportsData(target, nil) {
 		return false
+	}
+	// The point of a counter behind a pointer is that all its holders add to it.
+	if slices.ContainsFunc(fields, isAtomic) {
+		return true
 	}
 	// Data can show any one of these signs, as a set with a mutex does, or a ticket that can be
 	// closed. So it takes two.
@@ -51,5 +56,7 @@ func isActive(t reflect.Type) bool { return t.Kind() == reflect.Func || isOpen(t
 // isSynchronized reports whether a field shows that several goroutines use its struct.
 func isSynchronized(field reflect.StructField) bool {
 	t := field.Type
-	return IsLock(t) || t.Kind() == reflect.Chan || t.PkgPath() == "sync/atomic" || t == reflect.TypeFor[sync.Map]()
+	return IsLock(t) || t.Kind() == reflect.Chan || isAtomic(field) || t == reflect.TypeFor[sync.Map]()
 }
+
+func isAtomic(field reflect.StructField) bool { return field.Type.PkgPath() == "sync/atomic" }
