@@ -105,6 +105,10 @@ func startMySQL(t *testing.T) *server {
 	if own != "" {
 		install, flags = exec.Command(binary, append(common, "--initialize")...), []string{"--mysqlx=off", "--skip-log-bin"}
 	}
+	if install.Err != nil { // The server can be installed without its installer.
+		_ = os.RemoveAll(dir)
+		Missing(t, install.Err)
+	}
 	if out, err := install.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, child.Tail(out))
 	}
