@@ -168,7 +168,7 @@ func (c *Cache[K, V]) keyOf(key K) (store.Key, error) {
 		return store.Key{}, fmt.Errorf("corral/cache: cache %q: KeyFunc: %w", c.name, err)
 	}
 	if len(text) > c.opts.MaxKeyBytes {
-		return store.Key{}, fmt.Errorf("corral/cache: cache %q: a key of %d bytes is over MaxKeyBytes, %d", c.name, len(text), c.opts.MaxKeyBytes)
+		return store.Key{}, fmt.Errorf("corral/cache: cache %q: a key of %d bytes is %w, %d", c.name, len(text), keytext.ErrTooLong, c.opts.MaxKeyBytes)
 	}
 	return c.namespace.Key(text), nil
 }

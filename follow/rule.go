@@ -66,12 +66,13 @@ func KeysFunc[K comparable, V any](c *cache.Cache[K, V], table string, keys func
 		found, err := keys(row)
 		for _, key := range found {
 			ref, keyErr := in.KeyOf(key)
-			if errors.Is(keyErr, contain.ErrPanic) {
+			if errors.Is(keyErr, keytext.ErrTooLong) { // There is no entry to remove.
+				continue
+			}
+			if keyErr != nil {
 				return keyErr
 			}
-			if keyErr == nil { // Otherwise the key is too long to have an entry.
-				removal.Keys = append(removal.Keys, ref)
-			}
+			removal.Keys = append(removal.Keys, ref)
 		}
 		return err
 	}

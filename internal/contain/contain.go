@@ -11,35 +11,33 @@ import (
 // ErrGoexit is the error of a function that ended its goroutine.
 var ErrGoexit = errors.New("corral: the function called runtime.Goexit")
 
-// ErrPanic matches the error of a function that panicked.
-var ErrPanic = errors.New("corral: panic")
-
 // Recover turns a panic into *err. It also replaces an error whose own methods panic, such as a
 // join that has a nil pointer in it, so that code further on can inspect *err freely. It must be
 // deferred directly.
 func Recover(err *error) {
 	if p := recover(); p != nil {
-		*err = fmt.Errorf("%w: %v\n\n%s", ErrPanic, p, debug.Stack())
+		*err = fmt.Errorf("corral: panic: %v\n\n%s", p, debug.Stack())
 	} else if *err != nil {
 		replaceIfFaulty(err)
 	}
 }
 
-// A probeError matches no other error, so a search for it visits every part of one.
-type probeError struct{}
+// An unmatchedError matches no other error, so a search for it visits every part of one.
+type unmatchedError struct{}
 
-func (probeError) Error() string { return "corral: a probe" }
+func (unmatchedError) Error() string { return "corral: an error that matches no other" }
 
+// replaceIfFaulty calls the methods of *err that later code may call, and replaces it if one panics.
 func replaceIfFaulty(err *error) {
 	suspect := *err
 	*err = ErrGoexit // It stays if a method ends the goroutine.
 	defer func() {
 		if p := recover(); p != nil {
-			*err = fmt.Errorf("%w in a method of an error of type %T: %v\n\n%s", ErrPanic, suspect, p, debug.Stack())
+			*err = fmt.Errorf("corral: panic in a method of an error of type %T: %v\n\n%s", suspect, p, debug.Stack())
 		}
 	}()
-	_ = errors.Is(suspect, probeError{})
-	_, _ = errors.AsType[probeError](suspect)
+	_ = errors.Is(suspect, unmatchedError{})
+	_, _ = errors.AsType[unmatchedError](suspect)
 	_ = suspect.Error()
 	*err = suspect
 }

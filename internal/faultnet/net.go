@@ -77,15 +77,17 @@ func (n *Net) Dial(ctx context.Context, network, addr string) (net.Conn, error) 
 func (n *Net) refuses(addr string) bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.refused[All] || n.refused[addr]
+	return n.refusesLocked(addr)
 }
+
+func (n *Net) refusesLocked(addr string) bool { return n.refused[All] || n.refused[addr] }
 
 // admit starts to relay c, unless a Reset or Close came while c was being dialed. Those end only
 // the connections that have been admitted.
 func (n *Net) admit(c *conn) bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.refused[All] || n.refused[c.addr] || chans.Closed(n.closed) {
+	if n.refusesLocked(c.addr) || chans.Closed(n.closed) {
 		return false
 	}
 	n.conns[c] = struct{}{}

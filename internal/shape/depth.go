@@ -60,14 +60,17 @@ func (f *Format) Endless(t reflect.Type) bool { return f.traitsOf(t).endless }
 // Within reports whether an encoder would come to the end of v within about that
 // depth and that many values. Past the end of its stack it would kill the process.
 func (f *Format) Within(v reflect.Value, depth, values int) bool {
-	// A level of nesting can take an interface, a pointer and a container.
-	return f.within(v, 3*depth+3, &values)
+	return f.within(v, stepsFor(depth), &values)
 }
 
-// TooDeep is like the opposite of Within, but is false if v only has too many values.
+// TooDeep reports whether v is cyclic, or nested deeper than about that depth. It looks at no more
+// than that many values, and is false if those are not enough to tell.
 func (f *Format) TooDeep(v reflect.Value, depth, values int) bool {
-	return !f.within(v, 3*depth+3, &values) && values >= 0
+	return !f.within(v, stepsFor(depth), &values) && values >= 0
 }
+
+// stepsFor allows each level of nesting an interface, a pointer and a container.
+func stepsFor(depth int) int { return 3*depth + 3 }
 
 func (f *Format) within(v reflect.Value, steps int, values *int) bool {
 	if !v.IsValid() {
