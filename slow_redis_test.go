@@ -9,6 +9,7 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -149,6 +150,9 @@ func TestLargeValueOfARevokedLoadReachesItsWaiter(t *testing.T) {
 // pausedJob makes the test binary the instance of TestPausedProcess. It holds "<context> <Redis address>".
 const pausedJob = "CORRAL_TEST_PAUSED"
 
+// blockedClient captures the id and address of a blocked connection in the reply to CLIENT LIST.
+var blockedClient = regexp.MustCompile(`(?m)^(id=\d+ addr=\S+) .* flags=\S*b`)
+
 func TestPausedProcess(t *testing.T) {
 	const timeout = 3 * time.Second
 	if kind, addr, isInstance := strings.Cut(os.Getenv(pausedJob), " "); isInstance {
@@ -181,10 +185,12 @@ func TestPausedProcess(t *testing.T) {
 			Eventually(t, "the read is in flight", func() bool { return server.Info(ctx, "blocked_clients") != "0" })
 			Must(t, instance.Pause())
 			elapse(timeout)
-			connections := server.Info(ctx, "total_connections_received")
+			blocked := blockedClient.FindStringSubmatch(server.Admin.ClientList(ctx).Val())
+			Equal(t, "a connection is blocked", blocked != nil, true)
 			Must(t, instance.Resume())
+			// The retry may use an idle connection, so only the end of the old one shows the timeout.
 			Eventually(t, "its socket has timed out", func() bool {
-				return len(loads) > 0 || server.Info(ctx, "total_connections_received") != connections
+				return len(loads) > 0 || !strings.Contains(server.Admin.ClientList(ctx).Val(), blocked[1])
 			})
 			Must(t, server.Admin.Do(ctx, "client", "unpause").Err())
 			Equal(t, "loads", Receive(t, loads), before)
