@@ -189,8 +189,12 @@ func TestPausedProcess(t *testing.T) {
 			Equal(t, "a connection is blocked", blocked != nil, true)
 			Must(t, instance.Resume())
 			// The retry may use an idle connection, so only the end of the old one shows the timeout.
+			// If the pause came before the socket got its deadline, there is no timeout to wait for, and
+			// Redis must answer well within the new one.
+			resumed := time.Now()
 			Eventually(t, "its socket has timed out", func() bool {
-				return len(loads) > 0 || !strings.Contains(server.Admin.ClientList(ctx).Val(), blocked[1])
+				ended := !strings.Contains(server.Admin.ClientList(ctx).Val(), blocked[1])
+				return ended || len(loads) > 0 || time.Since(resumed) > timeout/4
 			})
 			Must(t, server.Admin.Do(ctx, "client", "unpause").Err())
 			Equal(t, "loads", Receive(t, loads), before)
