@@ -70,25 +70,27 @@ func (p postgres) createTriggers(t *table, columns []string) (statements []strin
 	return statements
 }
 
-const describeQuery = pgsql.Family + `, part AS (
+var describeQuery = pgsql.TablesQuery(`, part AS (
 	SELECT c.oid, format('%I.%I', nspname, relname) AS name, relkind, relfilenode, relispartition AND c.oid NOT IN (SELECT oid FROM root) AS inherited
 	FROM member JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
-)
-SELECT json_build_object('Schema', nspname, 'Columns', ` + pgsql.Columns + `,
+)`, `json_build_object('Schema', nspname, 'Columns', `+pgsql.Columns+`,
 	'Storage', ARRAY(SELECT oid || ' ' || relfilenode FROM part ORDER BY oid),
 	'Members', ARRAY(SELECT json_build_object('Name', name, 'Kind', relkind, 'Inherited', inherited) FROM part ORDER BY oid),
 	'Triggers', ARRAY(
 		SELECT json_build_object('Name', tgname, 'Table', name, 'Version', t.xmin::text, 'Body', encode(tgargs, 'hex'))
-		FROM part JOIN pg_trigger t ON tgrelid = part.oid WHERE tgname = $3::text::name AND tgenabled IN ('O', 'A') ORDER BY t.oid))::text
-FROM root`
+		FROM part JOIN pg_trigger t ON tgrelid = part.oid WHERE tgname = $2::text::name AND tgenabled IN ('O', 'A') ORDER BY t.oid))`)
 
 func (p postgres) describe(ctx context.Context, name feed.TableName) (*table, error) {
-	found, err := collect(ctx, p.b.db, itself[string], describeQuery, name.Schema, name.Name, p.rowTrigger())
+	found, err := collect(ctx, p.b.db, itself[string], describeQuery, pgsql.TablesArgument([]feed.TableName{name}), p.rowTrigger())
 	if len(found) == 0 {
 		return nil, err
 	}
+	tables, err := pgsql.ParseTables(found[0])
+	if err != nil || tables[0].Description == "" {
+		return nil, err
+	}
 	t := &table{TableName: name}
-	return t, json.Unmarshal([]byte(found[0]), t)
+	return t, json.Unmarshal([]byte(tables[0].Description), t)
 }
 
 // argument returns one as it stands in a trigger's Body.

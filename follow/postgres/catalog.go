@@ -4,13 +4,10 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
-
-	"github.com/jackc/pgx/v5"
 
 	"github.com/corral/corral/internal/feed"
 	"github.com/corral/corral/internal/pgsql"
@@ -69,11 +66,12 @@ type member struct {
 	Narrowed  []string // the tables of Line that have a row filter or a list of columns
 }
 
-const tableQuery = pgsql.Family + `, line AS (
+const tableCTEs = `, line AS (
 	SELECT oid AS member, oid FROM member
 	UNION SELECT line.member, inhparent FROM line JOIN pg_class c ON c.oid = line.oid AND c.relispartition JOIN pg_inherits ON inhrelid = c.oid
-), publication AS (SELECT oid, xmin, puballtables, to_jsonb(p) ->> 'pubgencols' AS gencols FROM pg_publication p WHERE pubname = $3::text::name)
-SELECT json_build_object('Columns', ` + pgsql.Columns + `, 'Members', (
+), publication AS (SELECT oid, xmin, puballtables, to_jsonb(p) ->> 'pubgencols' AS gencols FROM pg_publication p WHERE pubname = $2::text::name)`
+
+const tableDescription = `json_build_object('Columns', ` + pgsql.Columns + `, 'Members', (
 	SELECT json_agg(json_build_object(
 		'OID', c.oid::int8, 'Name', format('%I.%I', n.nspname, c.relname), 'Kind', c.relkind, 'Logged', c.relpersistence = 'p',
 		'File', c.relfilenode::int8, 'Full', c.relreplident = 'f',
@@ -93,8 +91,9 @@ SELECT json_build_object('Columns', ` + pgsql.Columns + `, 'Members', (
 			WHERE prrelid = ANY (own.line) AND coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL)
 	) ORDER BY c.oid)
 	FROM (SELECT member, array_agg(oid ORDER BY oid) AS line FROM line GROUP BY member) own
-	JOIN pg_class c ON c.oid = own.member JOIN pg_namespace n ON n.oid = c.relnamespace))::text
-FROM root`
+	JOIN pg_class c ON c.oid = own.member JOIN pg_namespace n ON n.oid = c.relnamespace))`
+
+var tableQuery = pgsql.TablesQuery(tableCTEs, tableDescription)
 
 // tableQuery15 is for servers that can publish a whole schema.
 var tableQuery15 = strings.Replace(tableQuery, "/* schemas */", `UNION SELECT p.xmin || ' ' || s.oid FROM publication p
@@ -117,17 +116,26 @@ func (c *control) readCatalog(ctx context.Context) (*catalog, error) {
 	}
 	n := len(c.Tables)
 	all := &catalog{tables: make([]*table, n), states: make([]feed.TableState, n), byOID: make(map[uint32][]int)}
+	names := make([]feed.TableName, n)
+	for i, want := range c.Tables {
+		names[i] = want.TableName
+	}
+	var result string
+	if err := c.scan(ctx, query, []any{pgsql.TablesArgument(names), c.Name}, &result); err != nil {
+		return nil, err
+	}
+	found, err := pgsql.ParseTables(result)
+	if err != nil {
+		return nil, err
+	}
 	for i, want := range c.Tables {
 		state, t := &all.states[i], &table{name: want.TableName, publication: c.Name}
-		err := c.scan(ctx, query, []any{want.Schema, want.Name, c.Name}, &state.Signature)
-		if errors.Is(err, pgx.ErrNoRows) {
+		if found[i].Description == "" {
 			state.Err = pgsql.Spelling.Missing(want.TableName, setupSQL(c.Name, want.TableName))
 			continue
 		}
-		if err == nil {
-			err = json.Unmarshal([]byte(state.Signature), t)
-		}
-		if err != nil {
+		state.Signature = found[i].Description + found[i].Types
+		if err := json.Unmarshal([]byte(found[i].Description), t); err != nil {
 			return nil, err
 		}
 		all.tables[i] = t

@@ -89,6 +89,12 @@ type Row struct {
 	Values  []Value
 	// Lacks returns the error for a column that is not Known.
 	Lacks func(column string) error
+	// Inexact lists the columns that a query finds under more than one spelling, such as those
+	// that ignore case. It includes every column that is not text, since "007" finds the number 7.
+	Inexact []string
+	// Changed may be set on the new row of an update. It returns the columns whose values the
+	// update may have changed, among all of the table's, or else why the source cannot tell.
+	Changed func() ([]string, error)
 }
 
 // A Value is a column's, as text.

@@ -1,0 +1,57 @@
+package pgsql
+
+import "strings"
+
+// setupProgram gives up each try well within deadlock_timeout, which is a second by default. An
+// application's transaction that waits in a cycle with it is therefore never the one to fail.
+// Leaving the inner block by an exception frees the locks that the try has taken.
+const setupProgram = `DECLARE
+  statements text[] := '{}';
+  relations oid[] := '{}';
+  statement text;
+  deadline timestamptz;
+  usual_timeout text := current_setting('lock_timeout');
+BEGIN
+  -- Set-ups take turns, and the application never waits for this lock.
+  PERFORM set_config('lock_timeout', '60s', true);
+  PERFORM pg_advisory_xact_lock(hashtextextended('corral set-up', 0));
+  PERFORM set_config('lock_timeout', '1s', true);
+
+  /* plan */
+
+  FOR try IN 1..3 LOOP
+    BEGIN
+      deadline := clock_timestamp() + interval '300 ms';
+      FOREACH statement IN ARRAY statements LOOP
+        PERFORM set_config('lock_timeout',
+          greatest(1000 * extract(epoch FROM deadline - clock_timestamp()), 10)::int::text, true);
+        EXECUTE statement;
+      END LOOP;
+      EXIT;
+    EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+      IF try = 3 THEN
+        RAISE lock_not_available USING MESSAGE = format(
+          'the set-up changed nothing, because it could not get a lock within a second: run it again once these have ended: %s',
+          coalesce((
+            SELECT string_agg(DISTINCT format('%s on table %s',
+              coalesce('the transaction of process ' || pid, 'a prepared transaction'), relation::regclass), ', ')
+            FROM pg_locks
+            WHERE granted AND relation = ANY (relations) AND pid IS DISTINCT FROM pg_backend_pid()
+              AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+          ), 'the transactions that use its tables'));
+      END IF;
+      PERFORM pg_sleep(0.05);
+    END;
+  END LOOP;
+  PERFORM set_config('lock_timeout', usual_timeout, true);
+END`
+
+// Setup returns one statement that makes changes without holding up the application. It makes all
+// of them or none, waits about a second in all for locks, and may run in several sessions at once.
+//
+// plan is PL/pgSQL that only reads the catalogue. It appends the SQL for whatever is missing to
+// the text array "statements", and the tables that those lock to the oid array "relations". It
+// raises an exception to refuse the set-up.
+func Setup(plan string) string {
+	return "DO " + Body(strings.Replace(setupProgram, "/* plan */", plan, 1)) + ";"
+}
