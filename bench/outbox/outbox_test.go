@@ -52,7 +52,10 @@ func (s *site) setUp(tables ...outbox.Table) {
 	s.Run(text)
 }
 
-var users, items = outbox.Table{Name: "users"}, outbox.Table{Name: "items"}
+var (
+	users = outbox.Table{Name: "users", Columns: []string{"id", "email", "name"}}
+	items = outbox.Table{Name: "items"}
+)
 
 func on(t *testing.T, k *kind) *site {
 	t.Parallel()

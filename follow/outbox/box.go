@@ -5,115 +5,124 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
+	"time"
 
 	"github.com/corral/corral/internal/feed"
 )
 
+var errReadOnly = errors.New("the database is read-only, as an old primary is after a switch-over: the pool must lead to the present primary")
+
 // A box is the outbox of one name, in one database.
 type box struct {
 	dialect
-	db           *sql.DB
 	schema, name string
+	queryLimit   time.Duration // The server should give up on a query after this long.
+	settingUp    bool          // SetupSQL is reading the catalogue, and not a follower.
 	warn         func(message string, args ...any)
 }
 
 // A dialect is what differs between databases.
 type dialect interface {
 	spelling() feed.Spelling
-	// nowMillis is an expression for the database's clock.
-	nowMillis() string
-	// deleteFrom starts a DELETE by id, that waits for no row but those.
-	deleteFrom(table string) string
-
 	// grantee quotes what current_user is, for a GRANT.
 	grantee(user string) string
+	// nowMillis is an expression for the database's clock.
+	nowMillis() string
+	// writable is a condition that keeps a statement from changing a read-only server.
+	writable() string
+	// deleteRows returns a DELETE from the outbox that waits for no other row. It ends in a WHERE
+	// clause, which the caller extends.
+	deleteRows(ids []string) string
+	// runQuery selects some text that differs for every server and after every restart, and
+	// whether the server is a primary that takes writes.
+	runQuery() string
 
-	create() []string
-	// createTriggers has t's triggers record some columns, or the default ones.
-	createTriggers(t *table, columns []string) []string
-	// describe returns nil for a table that does not exist.
-	describe(context.Context, feed.TableName) (*table, error)
-	// checkTriggers returns what is wrong with t's, or "".
-	checkTriggers(t *table) string
-	// records reports whether t's triggers record a column.
-	records(t *table, column string) bool
+	// describe returns a table for each name, or nil where there is none. Its number of queries
+	// does not grow with the number of names.
+	describe(context.Context, querier, []feed.TableName) ([]*table, error)
+	// approve returns plans as this user can carry them out, or says why it cannot.
+	approve(context.Context, querier, []tablePlan) ([]tablePlan, error)
+	// script returns the SQL that makes the outbox and carries out plans.
+	script(plans []tablePlan) string
+
+	idSource
 }
 
-// A table is what the catalogue says of one. Its JSON is its signature.
-type table struct {
-	feed.TableName // with its schema
-	Columns        []feed.Column
-	Storage        []string // it differs once the rows are truncated or rewritten
-	Triggers       []trigger
-
-	Members  []member  `json:",omitempty"` // on PostgreSQL
-	Cascades []cascade `json:",omitempty"` // on MySQL
-	large    []string  // on MySQL: the columns that are left out by default
-}
-
-// A trigger is one of an outbox's, and is enabled.
-type trigger struct {
-	Name, Table string
-	Version     string
-	Body        string
-}
-
-func (t *table) has(column string) bool {
-	return slices.ContainsFunc(t.Columns, func(c feed.Column) bool { return c.Name == column })
-}
-
-func openBox(ctx context.Context, db *sql.DB, name string) (*box, error) {
-	if db == nil {
-		return nil, errors.New("the *sql.DB is nil")
-	}
-	var version string
-	if err := db.QueryRowContext(ctx, "SELECT version()").Scan(&version); err != nil {
-		return nil, err
-	}
-	b, schemaQuery := &box{db: db, name: name, warn: func(string, ...any) {}}, "SELECT database()"
-	switch {
-	case strings.HasPrefix(version, "PostgreSQL"):
-		b.dialect, schemaQuery = postgres{b}, "SELECT current_schema()"
-	case strings.IndexAny(version, "123456789") == 0:
-		b.dialect = mysql{b, strings.Contains(version, "MariaDB")}
-	default:
-		return nil, feed.Wrong("", "the database is %q, and not PostgreSQL, MySQL or MariaDB", version)
-	}
-	var schema sql.NullString
-	if err := db.QueryRowContext(ctx, schemaQuery).Scan(&schema); err != nil {
-		return nil, err
-	}
-	if b.schema = schema.String; b.schema == "" {
-		return nil, feed.Wrong("", "the connection has no default schema or database, which is where the outbox is")
-	}
-	return b, nil
-}
-
-func (b *box) outboxName() string { return b.name + "_outbox" }
-func (b *box) leaderName() string { return b.name + "_leader" }
-func (b *box) outbox() string     { return b.qualified(b.outboxName()) }
-func (b *box) leader() string     { return b.qualified(b.leaderName()) }
-
-func (b *box) qualified(name string) string {
-	return feed.TableName{Schema: b.schema, Name: name}.Quoted(b.spelling().Quote)
-}
-
-// createLeader is the same everywhere. Its one row is the leader's lease.
-func (b *box) createLeader(tableOptions string) []string {
-	return []string{
-		fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s (id int PRIMARY KEY, term varchar(32) NOT NULL, round bigint NOT NULL, settled bigint NOT NULL, expires bigint NOT NULL)%s", b.leader(), tableOptions),
-		b.insertLeader(),
-	}
-}
-
-func (b *box) insertLeader() string {
-	return fmt.Sprintf("INSERT INTO %s SELECT 1, '', 0, 0, 0 FROM (SELECT count(*) AS n FROM %[1]s) present WHERE n = 0", b.leader())
-}
-
+// A querier is a pool, a connection or a transaction.
 type querier interface {
 	QueryContext(context.Context, string, ...any) (*sql.Rows, error)
+	QueryRowContext(context.Context, string, ...any) *sql.Row
+}
+
+func openBox(ctx context.Context, q querier, name string, queryLimit time.Duration) (b *box, err error) {
+	var version string
+	if err := q.QueryRowContext(ctx, "SELECT version()").Scan(&version); err != nil {
+		return nil, err
+	}
+	b = &box{name: name, queryLimit: queryLimit, warn: func(string, ...any) {}}
+	switch {
+	case strings.HasPrefix(version, "PostgreSQL"):
+		b.dialect, err = openPostgres(ctx, q, b)
+	case strings.IndexAny(version, "123456789") == 0:
+		b.dialect, err = openMySQL(ctx, q, b, strings.Contains(version, "MariaDB"))
+	default:
+		err = feed.Wrong("", "the database is %q, and not PostgreSQL, MySQL or MariaDB", version)
+	}
+	if err == nil && b.schema == "" {
+		err = feed.Wrong("", "the connection has no default schema or database, which is where the outbox is")
+	}
+	return b, err
+}
+
+// identify names the server's present run, from its start to its end. Only within one run is a
+// commit that could be read sure to last: a failover or a crash can undo the latest ones.
+func (b *box) identify(ctx context.Context, c *sql.Conn) (run string, err error) {
+	var writable bool
+	err = inTransaction(ctx, c, sql.LevelReadCommitted, func(tx *sql.Tx) error {
+		return tx.QueryRowContext(ctx, b.runQuery()).Scan(&run, &writable)
+	})
+	if err == nil && !writable {
+		err = errReadOnly
+	}
+	return digest(run), err
+}
+
+func (b *box) outboxName() feed.TableName {
+	return feed.TableName{Schema: b.schema, Name: b.name + "_outbox"}
+}
+
+func (b *box) leaderName() feed.TableName {
+	return feed.TableName{Schema: b.schema, Name: b.name + "_leader"}
+}
+
+func (b *box) owns(t feed.TableName) bool { return t == b.outboxName() || t == b.leaderName() }
+
+func (b *box) outbox() string { return b.outboxName().Quoted(b.spelling().Quote) }
+func (b *box) leader() string { return b.leaderName().Quoted(b.spelling().Quote) }
+
+// createLeader is the same everywhere. The table's one row is the leader's lease.
+func (b *box) createLeader() string {
+	return fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s (id int PRIMARY KEY, term varchar(32) NOT NULL, "+
+		"round bigint NOT NULL, settled bigint NOT NULL, expires bigint NOT NULL)", b.leader())
+}
+
+// firstLease is the row of a leader table that no follower has used yet.
+const firstLease = "VALUES (1, '', 0, 0, 0)"
+
+func script(statements ...string) string { return strings.Join(statements, ";\n") + ";" }
+
+// inTransaction runs read in a transaction, which a proxy sends to the primary.
+func inTransaction(ctx context.Context, c *sql.Conn, level sql.IsolationLevel, read func(*sql.Tx) error) error {
+	tx, err := c.BeginTx(ctx, &sql.TxOptions{Isolation: level})
+	if err != nil {
+		return err
+	}
+	if err := read(tx); err != nil {
+		_ = tx.Rollback() // The caller discards the connection.
+		return err
+	}
+	return tx.Commit()
 }
 
 // collect returns a T for each row, which is scanned into what fields returns.

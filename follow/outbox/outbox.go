@@ -17,7 +17,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -35,6 +34,7 @@ type Options struct {
 }
 
 // Source returns the changes in db's outbox. db must reach the primary, and stays open at Close.
+// The leader keeps one of db's connections, so that it never queues behind the service's queries.
 func Source(db *sql.DB, opts Options) follow.Source { return source{db, opts} }
 
 type source struct {
@@ -76,82 +76,62 @@ func (db *database) warnOnce(message string, args ...any) {
 func (db *database) Place() (name, server string) { return "", fmt.Sprintf("%p", db.db) }
 
 func (db *database) Probe(ctx context.Context) error {
-	_, err := db.connect(ctx)
+	conn := &connection{pool: db.db, plan: db.Plan}
+	defer conn.release()
+	_, _, err := db.connect(ctx, conn)
 	return err
 }
 
-// connect returns the outbox, if it is there.
-func (db *database) connect(ctx context.Context) (*box, error) {
-	b, err := openBox(ctx, db.db, db.Name)
-	if err != nil {
-		return nil, err
-	}
-	b.warn = db.warnOnce
-	for _, name := range []string{b.outboxName(), b.leaderName()} {
-		if t, err := b.describe(ctx, feed.TableName{Schema: b.schema, Name: name}); err != nil {
-			return nil, err
-		} else if t == nil {
-			return nil, db.noOutbox(ctx, b, name)
+// connect returns the outbox and the server's run, if the outbox is there and can be written.
+func (db *database) connect(ctx context.Context, conn *connection) (b *box, run string, err error) {
+	var own []*table
+	err = conn.use(ctx, func(ctx context.Context, c *sql.Conn) error {
+		if b, err = openBox(ctx, c, db.Name, db.Patience); err != nil {
+			return err
 		}
-	}
-	return b, nil
-}
-
-func (db *database) noOutbox(ctx context.Context, b *box, name string) error {
-	statements := b.create()
-	for _, want := range db.Tables {
-		if t, _ := b.describe(ctx, want.TableName); t != nil && db.needsTriggers(want.TableName) {
-			statements = append(statements, b.createTriggers(t, nil)...)
+		b.warn = db.warnOnce
+		if run, err = b.identify(ctx, c); err != nil {
+			return err
 		}
+		own, err = b.describe(ctx, c, []feed.TableName{b.outboxName(), b.leaderName()})
+		return err
+	})
+	switch {
+	case err != nil:
+		return nil, "", err
+	case own[0] == nil:
+		return nil, "", db.missing(ctx, conn, b, b.outbox())
+	case own[1] == nil:
+		return nil, "", db.missing(ctx, conn, b, b.leader())
 	}
-	return feed.Wrong(script(statements), "table %s does not exist, or this user has no rights on it", b.qualified(name))
+	return b, run, nil
 }
 
-func script(statements []string) string { return strings.Join(statements, ";\n") + ";" }
-
-// A Table is one to put triggers on.
-type Table struct {
-	// Name is as a follow.Rule takes it.
-	Name string
-	// Columns are those that rules read. Default: all, but on MySQL the unindexed TEXT, BLOB, JSON and
-	// spatial ones. There, a table cannot be written once a column that its triggers name is dropped
-	// or renamed, so list as few as will do.
-	Columns []string
-}
-
-// SetupSQL returns the statements that make the outbox of the follower called name, in db's default
-// schema, and the triggers of tables. It reads db's catalogue, and changes nothing. The tables' owner
-// runs them, and may run them again; MySQL's driver needs multiStatements=true for that.
-func SetupSQL(ctx context.Context, db *sql.DB, name string, tables ...Table) (string, error) {
-	text, err := setupSQL(ctx, db, name, tables)
-	if err != nil {
-		return "", fmt.Errorf("corral/follow/outbox: %w", err)
-	}
-	return text, nil
-}
-
-func setupSQL(ctx context.Context, db *sql.DB, name string, tables []Table) (string, error) {
-	if err := feed.CheckName(name); err != nil {
-		return "", err
-	}
-	b, err := openBox(ctx, db, name)
-	if err != nil {
-		return "", err
-	}
-	statements := b.create()
-	for _, want := range tables {
-		t, err := b.describe(ctx, feed.ParseTable(want.Name))
-		if err != nil {
-			return "", err
-		} else if t == nil {
-			return "", fmt.Errorf("table %q does not exist", want.Name)
-		}
-		for _, column := range want.Columns {
-			if !t.has(column) {
-				return "", fmt.Errorf("table %q has no column %q", want.Name, column)
+// missing returns the error for a table of the outbox's own that does not exist.
+func (db *database) missing(ctx context.Context, conn *connection, b *box, name string) error {
+	// An error has to stay readable. Any further table gets an error of its own afterwards.
+	const maxTables = 10
+	wanted := db.Tables[:min(len(db.Tables), maxTables)]
+	var plans []tablePlan
+	err := conn.use(ctx, func(ctx context.Context, c *sql.Conn) error {
+		found, err := b.describe(ctx, c, namesOf(wanted))
+		for i, t := range found {
+			if t != nil && t.unfit == "" && db.needsTriggers(wanted[i].TableName) {
+				plans = append(plans, repairPlan(t, wanted[i]))
 			}
 		}
-		statements = append(statements, b.createTriggers(t, want.Columns)...)
+		return err
+	})
+	if err != nil {
+		return err
 	}
-	return script(statements), nil
+	return feed.Wrong(b.script(plans), "table %s does not exist, or this user has no rights on it", name)
+}
+
+func namesOf(tables []feed.Table) []feed.TableName {
+	names := make([]feed.TableName, len(tables))
+	for i, t := range tables {
+		names[i] = t.TableName
+	}
+	return names
 }

@@ -18,30 +18,38 @@ import (
 const (
 	ticksPerLease = 4
 	shortestLease = time.Second
+
+	// A term's id is random characters, and then the server's run. The ids of commit 81049aa are
+	// shorter, and have no run.
+	randomIDLength = 20
+	idLength       = 32
 )
 
 var (
-	errDeposed = errors.New("the lease in the database has passed to another leader, or was rolled back")
-	validTerm  = regexp.MustCompile(`^\w*$`)
-	denial     = regexp.MustCompile(`permission denied|command denied`)
+	errDeposed   = errors.New("the lease in the database has passed to another leader, was rolled back, or can no longer be written")
+	errRestarted = errors.New("the database has restarted or failed over")
+	validTerm    = regexp.MustCompile(`^\w*$`)
+	denial       = regexp.MustCompile(`permission denied|command denied`)
 )
 
-// A term is one time as the leader, which a lease in the database decides. The lease counts its renewals
-// as rounds, so a database that has lost commits shows that.
+// A term is one time as the leader, which a lease in the database decides. The lease counts its
+// renewals as rounds, so a database that has lost commits shows that.
 type term struct {
 	*database
-	dialect
 	box      *box
 	sink     feed.Sink
+	run      string // The term ends with this run of the server.
 	id       string
 	previous lease
-	barriers chan barrier
-	settled  atomic.Int64 // a round: a cache that was last vouched for before it has missed rows that are gone
+	barriers chan chan feed.Point // Each asks Stream for the next point.
+	settled  atomic.Int64         // A cache that was last confirmed before this round has missed rows that are gone.
 
-	// Stream's alone.
+	// While Stream runs, these are its own.
+	conn      *connection
 	round     int64
 	renewedAt time.Time
-	routes    map[string][]route // by each name that an outbox row may give a table
+	routes    map[string][]*route // The key is any name that an outbox row may give a table.
+	ids       idTracker
 }
 
 type lease struct {
@@ -51,99 +59,135 @@ type lease struct {
 	expired bool
 }
 
-// A barrier asks Stream to take some routes, and to say when the outbox has been drained since.
-type barrier struct {
-	routes  map[string][]route
-	reached chan string
-}
-
 func (db *database) Lead(ctx context.Context, sink feed.Sink) (feed.Term, error) {
-	ctx, cancel := context.WithTimeout(ctx, db.Patience)
-	defer cancel()
-	b, err := db.connect(ctx)
-	if err != nil {
+	t := &term{database: db, sink: sink, barriers: make(chan chan feed.Point)}
+	t.conn = &connection{pool: db.db, plan: db.Plan}
+	if err := t.begin(ctx); err != nil {
+		t.conn.release()
 		return nil, err
-	}
-	t := &term{database: db, dialect: b.dialect, box: b, sink: sink, id: rand.Text(), barriers: make(chan barrier)}
-	if err := t.takeLease(ctx); err != nil {
-		return nil, t.explain(ctx, err)
 	}
 	return t, nil
 }
 
-func (t *term) expiry() string {
-	return fmt.Sprintf("%s + %d", t.nowMillis(), max(ticksPerLease*t.Tick, shortestLease).Milliseconds())
+func (t *term) begin(ctx context.Context) (err error) {
+	if t.box, t.run, err = t.connect(ctx, t.conn); err != nil {
+		return err
+	}
+	t.id = rand.Text()[:randomIDLength] + t.run
+	return t.explain(ctx, t.takeLease(ctx))
 }
 
 func (t *term) takeLease(ctx context.Context) error {
 	last := &t.previous
-	query := fmt.Sprintf("SELECT term, round, settled, expires < %s FROM %s WHERE id = 1", t.nowMillis(), t.box.leader())
-	switch err := t.db.QueryRowContext(ctx, query).Scan(&last.term, &last.round, &last.settled, &last.expired); {
+	query := fmt.Sprintf("SELECT term, round, settled, expires < %s FROM %s WHERE id = 1", t.box.nowMillis(), t.box.leader())
+	err := t.conn.use(ctx, func(ctx context.Context, c *sql.Conn) error {
+		return c.QueryRowContext(ctx, query).Scan(&last.term, &last.round, &last.settled, &last.expired)
+	})
+	switch {
 	case errors.Is(err, sql.ErrNoRows) || err == nil && !validTerm.MatchString(last.term):
-		return feed.Wrong(script([]string{"DELETE FROM " + t.box.leader(), t.box.insertLeader()}), "table %s has lost its row", t.box.leader())
+		repair := script("DELETE FROM "+t.box.leader(), "INSERT INTO "+t.box.leader()+" "+firstLease)
+		return feed.Wrong(repair, "table %s has lost its row, or row security hides it", t.box.leader())
 	case err != nil:
 		return err
 	case !last.expired && last.term != t.lastTerm:
 		return feed.ErrTaken
 	}
 	t.lastTerm = t.id
-	err := t.setLease(ctx, last.term, last.round)
+	err = t.setLease(ctx, last.term, last.round)
 	if errors.Is(err, errDeposed) {
 		return feed.ErrTaken
 	}
 	return err
 }
 
+// renew starts the term's next round.
+func (t *term) renew(ctx context.Context) error { return t.setLease(ctx, t.id, t.round) }
+
 // setLease starts the term's next round, if the lease is as expected.
 func (t *term) setLease(ctx context.Context, holder string, round int64) error {
 	began := time.Now()
-	result, err := t.db.ExecContext(ctx, fmt.Sprintf("UPDATE %s SET term = '%s', round = %d, settled = %d, expires = %s WHERE id = 1 AND term = '%s' AND round = %d",
-		t.box.leader(), t.id, t.round+1, t.settled.Load(), t.expiry(), holder, round))
+	length := max(ticksPerLease*t.Tick, shortestLease).Milliseconds()
+	changed, err := t.exec(ctx, fmt.Sprintf(
+		"UPDATE %s SET term = '%s', round = %d, settled = %d, expires = %s + %d WHERE id = 1 AND term = '%s' AND round = %d",
+		t.box.leader(), t.id, t.round+1, t.settled.Load(), t.box.nowMillis(), length, holder, round))
 	if err != nil {
 		return err
 	}
-	if changed, err := result.RowsAffected(); err != nil || changed != 1 {
+	if changed != 1 {
 		return errDeposed
 	}
-	t.round, t.renewedAt = t.round+1, began
+	t.round++
+	t.renewedAt = began
 	return nil
 }
 
-// explain gives a refusal the SQL that mends it.
-func (t *term) explain(ctx context.Context, err error) error {
-	var user string
-	if err == nil || !denial.MatchString(err.Error()) || t.db.QueryRowContext(ctx, "SELECT current_user").Scan(&user) != nil {
+// exec runs a statement that ends in a WHERE clause, and returns how many rows it has changed.
+func (t *term) exec(ctx context.Context, statement string) (changed int64, err error) {
+	err = t.conn.use(ctx, func(ctx context.Context, c *sql.Conn) error {
+		result, err := c.ExecContext(ctx, statement+" AND "+t.box.writable())
+		if err == nil {
+			changed, err = result.RowsAffected()
+		}
 		return err
-	}
-	grantee := t.grantee(user)
-	grants := []string{"GRANT SELECT, DELETE ON " + t.box.outbox() + " TO " + grantee, "GRANT SELECT, UPDATE ON " + t.box.leader() + " TO " + grantee}
-	return feed.Wrong(script(grants), "user %s lacks a right: %v", grantee, err)
+	})
+	return changed, err
 }
 
-func (t *term) Barrier(ctx context.Context) (point feed.Point, err error) {
-	reading, cancel := context.WithTimeout(ctx, t.Patience)
-	defer cancel()
-	b := barrier{reached: make(chan string, 1)}
-	if point.Tables, b.routes, err = t.readCatalog(reading); err != nil {
-		return point, t.explain(ctx, err)
+// checkRun fails if the term's server is no longer the primary. A proxy can change servers without
+// breaking the connection.
+func (t *term) checkRun(ctx context.Context) error {
+	return t.conn.use(ctx, func(ctx context.Context, c *sql.Conn) error {
+		run, err := t.box.identify(ctx, c)
+		if err == nil && run != t.run {
+			return errRestarted
+		}
+		return err
+	})
+}
+
+// explain gives a refusal the SQL that mends it.
+func (t *term) explain(ctx context.Context, refusal error) error {
+	if refusal == nil || !denial.MatchString(refusal.Error()) {
+		return refusal
 	}
+	var user string
+	err := t.conn.use(ctx, func(ctx context.Context, c *sql.Conn) error {
+		return c.QueryRowContext(ctx, "SELECT current_user").Scan(&user)
+	})
+	if err != nil {
+		return refusal
+	}
+	grantee := t.box.grantee(user)
+	grants := script(
+		"GRANT SELECT, DELETE ON "+t.box.outbox()+" TO "+grantee,
+		"GRANT SELECT, UPDATE ON "+t.box.leader()+" TO "+grantee)
+	return feed.Wrong(grants, "user %s lacks a right: %v", grantee, refusal)
+}
+
+func (t *term) Barrier(ctx context.Context) (feed.Point, error) {
+	reached := make(chan feed.Point, 1)
 	for barriers := t.barriers; ; {
 		select {
-		case barriers <- b:
+		case barriers <- reached:
 			barriers = nil
-		case point.Position = <-b.reached:
+		case point := <-reached:
 			return point, nil
 		case <-ctx.Done():
-			return point, context.Cause(ctx)
+			return feed.Point{}, context.Cause(ctx)
 		}
 	}
 }
 
-// Continues needs the position to be of the term just before: a leader in between may have lacked a rule.
+// Continues needs the position to be of the term just before, since a leader in between may have
+// lacked a rule. It must also be of this run of the server. A commit that was lost with an earlier
+// run took its outbox row along, and a loader may have cached it all the same.
 func (t *term) Continues(position string) bool {
 	id, round := parsePosition(position)
-	return round > 0 && id == t.previous.term && t.previous.settled <= round && round <= t.previous.round
+	sameRun := len(id) != idLength || strings.HasSuffix(id, t.run)
+	return sameRun && round > 0 && id == t.previous.term && t.previous.settled <= round && round <= t.previous.round
 }
+
+func (t *term) position() string { return t.id + "@" + strconv.FormatInt(t.round, 10) }
 
 func parsePosition(position string) (term string, round int64) {
 	term, text, _ := strings.Cut(position, "@")
@@ -155,14 +199,16 @@ func parsePosition(position string) (term string, round int64) {
 func (*term) Writers(context.Context, int) ([]string, error) { return nil, nil }
 
 // Confirm only takes note for the lease, as a row is deleted once it is delivered. A successor so
-// notices a Redis that has gone back to an older voucher.
+// notices a Redis that has gone back to an older checkpoint.
 func (t *term) Confirm(position string) {
 	_, round := parsePosition(position)
 	t.settled.Store(round)
 }
 
-func (t *term) Resign(ctx context.Context) { // failing that, the lease runs out
-	_, _ = t.db.ExecContext(ctx, fmt.Sprintf("UPDATE %s SET settled = %d, expires = 0 WHERE id = 1 AND term = '%s'", t.box.leader(), t.settled.Load(), t.id))
+// Resign ignores a failure, since the lease then runs out.
+func (t *term) Resign(ctx context.Context) {
+	defer t.conn.release()
+	_, _ = t.exec(ctx, fmt.Sprintf("UPDATE %s SET settled = %d, expires = 0 WHERE id = 1 AND term = '%s'", t.box.leader(), t.settled.Load(), t.id))
 }
 
-func (*term) Close(context.Context) {}
+func (t *term) Close(context.Context) { t.conn.release() }

@@ -1,0 +1,159 @@
+package outbox
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/corral/corral/internal/feed"
+)
+
+// triggerBody computes its values apart from the INSERT, where any error can be ignored. A column
+// that was dropped or renamed then leaves its variable NULL, and the write goes on. Error 1146 means
+// that the outbox is gone, which the follower reports.
+const triggerBody = `BEGIN
+  DECLARE %s LONGTEXT CHARACTER SET utf8mb4;
+  DECLARE CONTINUE HANDLER FOR 1146 BEGIN END;
+  BEGIN
+    DECLARE CONTINUE HANDLER FOR SQLEXCEPTION BEGIN END;%s
+  END;
+  IF %s THEN
+    INSERT INTO %s (table_name, old_row, new_row) VALUES (%s, %s, %s);
+  END IF;
+END`
+
+// versionVariable starts the name of a variable that says which text a trigger was made from. The
+// server does not keep that text exactly, and the triggers of commit 81049aa have no such variable.
+const versionVariable = "corral_version_"
+
+// A mysqlTrigger is one that a table needs, on itself or on a table that it cascades from.
+type mysqlTrigger struct {
+	name    string
+	on      feed.TableName
+	event   string
+	cascade *cascade // It is nil for a trigger on the table itself.
+}
+
+// neededTriggers returns t's triggers for INSERT, UPDATE and DELETE, and then those for cascades.
+func (m *mysql) neededTriggers(t *table) (all []mysqlTrigger) {
+	add := func(on feed.TableName, event string, c *cascade) {
+		g := mysqlTrigger{on: on, event: event, cascade: c}
+		// Every release has to find the triggers by these names.
+		g.name = fmt.Sprintf("%s_%016x", m.b.name, xxhash.Sum64(fmt.Appendf(nil, "%q %q %s %q", t.TableName, on, event, g.purpose())))
+		all = append(all, g)
+	}
+	for _, event := range []string{"INSERT", "UPDATE", "DELETE"} {
+		add(t.TableName, event, nil)
+	}
+	for _, c := range t.Cascades {
+		if c.OnDelete {
+			add(c.Parent, "DELETE", &c)
+		}
+		if c.OnUpdate {
+			add(c.Parent, "UPDATE", &c)
+		}
+	}
+	return all
+}
+
+func (g mysqlTrigger) purpose() string {
+	if g.cascade == nil {
+		return ""
+	}
+	return ", for the cascade of " + backticks(g.cascade.Constraint)
+}
+
+// variables are the local variables of a trigger, with the statements that set them.
+type variables struct {
+	names      []string
+	statements strings.Builder
+}
+
+// set returns the name of a new variable, which has the value of expression, or NULL if that fails.
+func (v *variables) set(expression string) string {
+	name := fmt.Sprint("part_", len(v.names)+1)
+	v.names = append(v.names, name)
+	fmt.Fprintf(&v.statements, "\n    SET %s = %s;", name, expression)
+	return name
+}
+
+// merge returns an expression for one JSON object, made of those of objects that do not fail.
+func (v *variables) merge(objects []string) string {
+	if len(objects) == 0 {
+		return "'{}'"
+	}
+	parts := make([]string, len(objects))
+	for i, object := range objects {
+		parts[i] = "COALESCE(" + v.set(object) + ", '{}')"
+	}
+	return "COALESCE(" + v.set("JSON_MERGE_PRESERVE('{}', "+strings.Join(parts, ", ")+")") + ", '{}')"
+}
+
+// body returns a trigger's text, and the name of its version variable.
+func (m *mysql) body(g mysqlTrigger, plan tablePlan) (text, version string) {
+	var v variables
+	condition, before, after := "TRUE", "NULL", "NULL"
+	switch {
+	case g.cascade == nil:
+		if g.event != "INSERT" {
+			before = v.merge(columnObjects(plan, "OLD"))
+		}
+		if g.event == "INSERT" {
+			after = v.merge(columnObjects(plan, "NEW"))
+		} else if g.event == "UPDATE" {
+			after = v.merge(append(columnObjects(plan, "NEW"), mysqlChanges(plan.table)))
+		}
+	// A cascade fires none of the table's own triggers, so it counts as a change of any row.
+	case g.event == "UPDATE":
+		same := make([]string, len(g.cascade.Columns))
+		for i, column := range g.cascade.Columns {
+			same[i] = fmt.Sprintf("CAST(OLD.%s AS BINARY) <=> CAST(NEW.%[1]s AS BINARY)", backticks(column))
+		}
+		condition = "NOT (" + v.set(strings.Join(same, " AND ")) + " <=> '1')"
+	}
+	format := func(names []string) string {
+		return fmt.Sprintf(triggerBody, strings.Join(names, ", "), v.statements.String(), condition, m.b.outbox(), mysqlText(plan.String()), before, after)
+	}
+	version = versionVariable + digest(format(v.names))
+	return format(append([]string{version}, v.names...)), version
+}
+
+// columnObjects returns an expression for each column that plan records, as a JSON object.
+func columnObjects(plan tablePlan, row string) (objects []string) {
+	for _, name := range plan.columns {
+		c := plan.column(name)
+		value := row + "." + backticks(name)
+		switch {
+		case c.Kind == feed.Bytes:
+			value = "CONCAT(CHAR(92 USING utf8mb4), 'x', LOWER(HEX(" + value + ")))"
+		case c.Kind == feed.Integer: // The sum makes a number of BIT, and drops the zeros of ZEROFILL.
+			value += " + 0"
+		case c.Type == "timestamp": // Its text would be in the writer's time zone, and this is in UTC.
+			value = "CONVERT(TIMESTAMP '1970-01-01 00:00:00' + INTERVAL UNIX_TIMESTAMP(" + value + ") SECOND USING utf8mb4)"
+		default:
+			value = "CONVERT(" + value + " USING utf8mb4)"
+		}
+		objects = append(objects, "JSON_OBJECT("+mysqlText(name)+", "+value+")")
+	}
+	return objects
+}
+
+// mysqlChanges returns an expression for the changesField, as a JSON object.
+func mysqlChanges(t *table) string {
+	marks := make([]string, len(t.Columns))
+	for i, c := range t.Columns {
+		var same string
+		switch {
+		case c.Kind == feed.Integer || c.Kind == feed.Decimal || c.Type == "float" || c.Type == "double":
+			same = "OLD.%[1]s <=> NEW.%[1]s"
+		case c.Type == "timestamp": // Two instants have the same local time when the clocks go back.
+			same = "UNIX_TIMESTAMP(OLD.%[1]s) <=> UNIX_TIMESTAMP(NEW.%[1]s)"
+		default: // A collation may ignore a change. A cast gives NULL for a value that is too large.
+			same = "OLD.%[1]s IS NULL AND NEW.%[1]s IS NULL OR CAST(OLD.%[1]s AS BINARY) = CAST(NEW.%[1]s AS BINARY)"
+		}
+		marks[i] = fmt.Sprintf("\n      IF(%s, '%s', '%s')", fmt.Sprintf(same, backticks(c.Name)), markSame, markChanged)
+	}
+	// MariaDB can take an empty literal for NULL, so the field's name is computed.
+	return fmt.Sprintf("JSON_OBJECT(SPACE(0), CONCAT('%s:',%s))", t.layout(), strings.Join(marks, ","))
+}

@@ -1,0 +1,138 @@
+package outbox
+
+import (
+	"cmp"
+	"context"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/internal/pgsql"
+)
+
+// A member is a table itself, or a partition or child of it.
+type member struct {
+	Name      string // It is quoted.
+	Kind      string
+	Inherited bool // It gets its parent's triggers for rows.
+}
+
+// describeQuery takes the name of the row triggers as $2, and the outbox's quoted name as $3.
+var describeQuery = pgsql.TablesQuery(`, part AS (
+	SELECT c.oid, format('%I.%I', nspname, relname) AS name, relkind, relfilenode,
+		relispartition AND c.oid NOT IN (SELECT oid FROM root) AS inherited
+	FROM member JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
+), own_trigger AS (
+	SELECT t.oid, t.xmin::text AS version, tgname, part.name, tgargs, tgenabled, tgfoid
+	FROM part JOIN pg_trigger t ON tgrelid = part.oid WHERE tgname = $2::text::name AND tgenabled IN ('O', 'A')
+)`, `json_build_object('Schema', nspname, 'Columns', `+pgsql.Columns+`,
+	'Storage', ARRAY(SELECT oid || ' ' || relfilenode FROM part ORDER BY oid),
+	'Members', ARRAY(SELECT json_build_object('Name', name, 'Kind', relkind, 'Inherited', inherited) FROM part ORDER BY oid),
+	'Triggers', ARRAY(
+		SELECT json_build_object('Name', tgname, 'Table', name, 'Version', version, 'Body', encode(tgargs, 'hex'))
+		FROM own_trigger ORDER BY oid),
+
+	'NotAlways', ARRAY(SELECT name FROM own_trigger WHERE tgenabled <> 'A' ORDER BY oid),
+	'Functions', ARRAY(
+		SELECT json_build_object('Name', proname, 'Owner', proowner::regrole::text,
+			'MayInsert', has_table_privilege(proowner, to_regclass($3), 'INSERT'),
+			'ComparesLarge', strpos(prosrc, '`+comparesLargeMark+`') > 0)
+		FROM pg_proc WHERE oid IN (SELECT tgfoid FROM own_trigger) ORDER BY oid),
+	'Indexed', ARRAY(
+		SELECT attname FROM pg_attribute WHERE attrelid = root.oid AND attnum IN (
+			SELECT unnest(conkey) FROM pg_constraint WHERE conrelid = root.oid AND contype IN ('p', 'u', 'f')
+			UNION ALL
+			SELECT refobjsubid FROM pg_index JOIN pg_class i ON i.oid = indexrelid JOIN pg_am ON pg_am.oid = i.relam
+				JOIN pg_depend ON classid = 'pg_class'::regclass AND objid = indexrelid AND refobjid = indrelid
+			WHERE indrelid = root.oid AND amname IN ('btree', 'hash')
+		) AND atttypid NOT IN ('json'::regtype, 'jsonb'::regtype)),
+	'Virtual', ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = root.oid AND attgenerated = 'v'),
+	'RowSecurity', row_security_active(root.oid))`)
+
+// postgresDetails are the parts of a table's description that are not in its signature.
+type postgresDetails struct {
+	NotAlways []string // These members' triggers do not fire under session_replication_role=replica.
+	Functions []struct {
+		Name, Owner              string
+		MayInsert, ComparesLarge bool
+	}
+	Indexed, Virtual []string
+	RowSecurity      bool
+}
+
+func (p postgres) describe(ctx context.Context, q querier, names []feed.TableName) ([]*table, error) {
+	var result string
+	err := q.QueryRowContext(ctx, describeQuery, pgsql.TablesArgument(names), p.rowTrigger(), p.b.outbox()).Scan(&result)
+	if err != nil {
+		return nil, err
+	}
+	found, err := pgsql.ParseTables(result)
+	if err != nil {
+		return nil, err
+	}
+	tables := make([]*table, len(names))
+	for i, entry := range found {
+		if entry.Description == "" {
+			continue
+		}
+		t := &table{TableName: names[i], types: entry.Types, inexact: entry.Inexact}
+		description := struct {
+			*table
+			postgresDetails
+		}{table: t}
+		if err := json.Unmarshal([]byte(entry.Description), &description); err != nil {
+			return nil, err
+		}
+		p.interpret(t, description.postgresDetails)
+		tables[i] = t
+	}
+	return tables, nil
+}
+
+// interpret fills in t's unexported fields.
+func (p postgres) interpret(t *table, details postgresDetails) {
+	t.indexed = details.Indexed
+	t.virtual = details.Virtual
+	if p.b.owns(t.TableName) && details.RowSecurity {
+		t.unfit = fmt.Sprintf("row security can hide the rows of table %q from the follower: disable it, or follow as the table's owner", t.TableName)
+	}
+	// TRUNCATE shows in the table's Storage, so its trigger only makes that quicker and is not checked.
+	for _, m := range t.Members {
+		found := slices.ContainsFunc(t.Triggers, func(g trigger) bool { return g.Table == m.Name && arguments(g)[0] == t.String() })
+		if m.Kind != "r" && m.Kind != "p" {
+			t.unfit = m.Name + " is a view or a foreign table, which has no changes of its own: name the tables under it"
+		} else if !found {
+			t.fault = cmp.Or(t.fault, "the trigger on "+m.Name+" is missing, is disabled, or was made for another name")
+		}
+	}
+	if len(details.NotAlways) > 0 {
+		t.fault = cmp.Or(t.fault, "the trigger on "+details.NotAlways[0]+
+			" misses writes under session_replication_role=replica, as it does after ENABLE TRIGGER ALL")
+	}
+	for _, f := range details.Functions {
+		t.outdated = t.outdated || f.Name == p.b.outboxName().Name
+		t.comparesLarge = f.ComparesLarge
+		if !f.MayInsert {
+			t.fault = cmp.Or(t.fault, fmt.Sprintf("role %s owns the trigger's function %q, and may not insert into %s", f.Owner, f.Name, p.b.outbox()))
+		}
+	}
+	for _, c := range t.Columns {
+		leftOut := slices.ContainsFunc(t.Triggers, func(g trigger) bool {
+			listed := arguments(g)[1:]
+			recordsAll := t.outdated && len(listed) == 0
+			return !recordsAll && !slices.Contains(listed, c.Name)
+		})
+		if len(t.Triggers) > 0 && !leftOut && !slices.Contains(t.virtual, c.Name) {
+			t.recorded = append(t.recorded, c.Name)
+		}
+	}
+}
+
+// arguments returns a trigger's, which are the table's name and then the columns to record.
+func arguments(g trigger) []string {
+	text, _ := hex.DecodeString(g.Body) // The server has encoded it.
+	return strings.Split(strings.TrimSuffix(string(text), "\x00"), "\x00")
+}
