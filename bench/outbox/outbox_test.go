@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"database/sql"
 	"fmt"
 	"strings"
 	"testing"
@@ -16,14 +17,16 @@ import (
 type site struct {
 	*Fleet
 	kind     *kind
+	server   *server
 	database string
 	user     string
 	opts     outbox.Options
 }
 
 // newSite returns one whose database has the tables, and is not set up.
-func newSite(t *testing.T, k *kind, ownServer bool) *site {
-	server, s := k.server(t, ownServer), &site{kind: k, database: uniqueName()}
+func newSite(t *testing.T, k *kind, ownServer bool, settings ...string) *site {
+	server := k.server(t, ownServer, settings...)
+	s := &site{kind: k, server: server, database: uniqueName()}
 	_, err := server.connect(t, "", "", "").Exec("CREATE DATABASE " + s.database)
 	Must(t, err)
 	db := Database{
@@ -37,6 +40,13 @@ func newSite(t *testing.T, k *kind, ownServer bool) *site {
 			Must(t, server.restart())
 		},
 	}
+	db.SetUp = func(names ...string) error {
+		tables := make([]outbox.Table, len(names))
+		for i, name := range names {
+			tables[i].Name = name
+		}
+		return setUp(t, db.DB, tables...)
+	}
 	if ownServer {
 		db.SetMaxIdleConns(0) // which a restart would break
 	}
@@ -45,11 +55,17 @@ func newSite(t *testing.T, k *kind, ownServer bool) *site {
 	return s
 }
 
+func setUp(t *testing.T, db *sql.DB, tables ...outbox.Table) error {
+	text, err := outbox.SetupSQL(t.Context(), db, Name, tables...)
+	if err == nil {
+		_, err = db.Exec(text)
+	}
+	return err
+}
+
 func (s *site) setUp(tables ...outbox.Table) {
 	s.T.Helper()
-	text, err := outbox.SetupSQL(s.T.Context(), s.DB, Name, tables...)
-	Must(s.T, err)
-	s.Run(text)
+	Must(s.T, setUp(s.T, s.DB, tables...))
 }
 
 var (
@@ -60,6 +76,14 @@ var (
 func on(t *testing.T, k *kind) *site {
 	t.Parallel()
 	s := newSite(t, k, false)
+	s.Fleet = NewFleet(t, s.Database)
+	return s
+}
+
+// onOwn is for a test that changes the server, or counts what it does.
+func onOwn(t *testing.T, k *kind, settings ...string) *site {
+	t.Parallel()
+	s := newSite(t, k, true, settings...)
 	s.Fleet = NewFleet(t, s.Database)
 	return s
 }

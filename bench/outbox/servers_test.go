@@ -29,13 +29,14 @@ type server struct {
 	addr        string
 	crash, stop func()
 	restart     func() error
-	// open takes "" for the superuser, and otherwise a user whose password is its name.
-	open func(addr, database, user string) (*sql.DB, error)
+	driver      string
+	// dsn takes "" for the superuser, and otherwise a user whose password is its name.
+	dsn func(addr, database, user string) string
 }
 
 type kind struct {
 	name  string
-	start func(*testing.T) *server
+	start func(t *testing.T, settings ...string) *server
 
 	mu     sync.Mutex
 	shared *server
@@ -57,9 +58,9 @@ func TestMain(m *testing.M) {
 	}
 }
 
-func (k *kind) server(t *testing.T, own bool) *server {
+func (k *kind) server(t *testing.T, own bool, settings ...string) *server {
 	if own {
-		s := k.start(t)
+		s := k.start(t, settings...)
 		t.Cleanup(s.stop)
 		return s
 	}
@@ -71,23 +72,24 @@ func (k *kind) server(t *testing.T, own bool) *server {
 	return k.shared
 }
 
-func startPostgres(t *testing.T) *server {
-	pg, err := pgproc.Start("wal_level=replica")
+func startPostgres(t *testing.T, settings ...string) *server {
+	pg, err := pgproc.Start(append([]string{"wal_level=replica"}, settings...)...)
 	pgtest.Must(t, err)
 	return &server{
 		addr: pg.Addr, crash: pg.Crash, stop: pg.Stop, restart: func() error { return pg.Restart() },
-		open: func(addr, database, user string) (*sql.DB, error) {
+		driver: "pgx",
+		dsn: func(addr, database, user string) string {
 			var info *url.Userinfo
 			if user != "" {
 				info = url.UserPassword(user, user)
 			}
-			return sql.Open("pgx", followtest.ChangeURL(t, pg.URL, addr, database, info))
+			return followtest.ChangeURL(t, pg.URL, addr, database, info)
 		},
 	}
 }
 
 // startMySQL starts MariaDB, or the MySQL that CORRAL_MYSQL_SERVER names.
-func startMySQL(t *testing.T) *server {
+func startMySQL(t *testing.T, settings ...string) *server {
 	own := os.Getenv("CORRAL_MYSQL_SERVER")
 	binary, err := exec.LookPath(cmp.Or(own, "mariadbd"))
 	if err != nil {
@@ -105,6 +107,7 @@ func startMySQL(t *testing.T) *server {
 	if own != "" {
 		install, flags = exec.Command(binary, append(common, "--initialize")...), []string{"--mysqlx=off", "--skip-log-bin"}
 	}
+	flags = append(flags, settings...)
 	if install.Err != nil { // The server can be installed without its installer.
 		_ = os.RemoveAll(dir)
 		Missing(t, install.Err)
@@ -115,7 +118,7 @@ func startMySQL(t *testing.T) *server {
 
 	var port int
 	var process *child.Process
-	s := &server{crash: func() { process.Kill() }}
+	s := &server{driver: "mysql", crash: func() { process.Kill() }}
 	s.stop = func() {
 		s.crash()
 		_ = os.RemoveAll(dir)
@@ -134,9 +137,9 @@ func startMySQL(t *testing.T) *server {
 		}
 		return process.AwaitLog(log.Name(), regexp.MustCompile("ready for connections"))
 	}
-	s.open = func(addr, database, user string) (*sql.DB, error) {
+	s.dsn = func(addr, database, user string) string {
 		secret := cmp.Or(user, password)
-		return sql.Open("mysql", fmt.Sprintf("%s:%s@tcp(%s)/%s?multiStatements=true", cmp.Or(user, "admin"), secret, cmp.Or(addr, s.addr), database))
+		return fmt.Sprintf("%s:%s@tcp(%s)/%s?multiStatements=true", cmp.Or(user, "admin"), secret, cmp.Or(addr, s.addr), database)
 	}
 	for range 3 { // another process may take the port first
 		port, err = child.FreePort()
@@ -150,7 +153,7 @@ func startMySQL(t *testing.T) *server {
 }
 
 func (s *server) connect(t *testing.T, addr, database, user string) *sql.DB {
-	db, err := s.open(addr, database, user)
+	db, err := sql.Open(s.driver, s.dsn(addr, database, user))
 	Must(t, err)
 	t.Cleanup(func() { _ = db.Close() })
 	return db

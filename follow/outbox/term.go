@@ -45,11 +45,12 @@ type term struct {
 	settled  atomic.Int64         // A cache that was last confirmed before this round has missed rows that are gone.
 
 	// While Stream runs, these are its own.
-	conn      *connection
-	round     int64
-	renewedAt time.Time
-	routes    map[string][]*route // The key is any name that an outbox row may give a table.
-	ids       idTracker
+	conn       *connection
+	round      int64
+	renewedAt  time.Time
+	routes     map[string][]*route // The key is any name that an outbox row may give a table.
+	ids        idTracker
+	rolledBack bool
 }
 
 type lease struct {
@@ -101,7 +102,15 @@ func (t *term) takeLease(ctx context.Context) error {
 }
 
 // renew starts the term's next round.
-func (t *term) renew(ctx context.Context) error { return t.setLease(ctx, t.id, t.round) }
+func (t *term) renew(ctx context.Context) error {
+	err := t.setLease(ctx, t.id, t.round)
+	if errors.Is(err, errDeposed) {
+		// If the lease is still this term's, it was rolled back, and changes may have been too.
+		// Resign then tells the successor not to continue from any checkpoint.
+		t.rolledBack = true
+	}
+	return err
+}
 
 // setLease starts the term's next round, if the lease is as expected.
 func (t *term) setLease(ctx context.Context, holder string, round int64) error {
@@ -208,6 +217,9 @@ func (t *term) Confirm(position string) {
 // Resign ignores a failure, since the lease then runs out.
 func (t *term) Resign(ctx context.Context) {
 	defer t.conn.release()
+	if t.rolledBack {
+		t.settled.Store(t.round + 1)
+	}
 	_, _ = t.exec(ctx, fmt.Sprintf("UPDATE %s SET settled = %d, expires = 0 WHERE id = 1 AND term = '%s'", t.box.leader(), t.settled.Load(), t.id))
 }
 

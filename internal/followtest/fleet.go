@@ -33,6 +33,8 @@ type Database struct {
 	Addr string
 	// Source returns one that reaches the server at addr.
 	Source func(addr string) follow.Source
+	// SetUp runs the source's set-up for more tables, with its defaults.
+	SetUp func(tables ...string) error
 	// Restart crashes the server, and runs meanwhile before it starts again. It is nil on a shared server.
 	Restart func(meanwhile func())
 	// AwaitForgotten returns once no later leader can be sent what a Sync has covered.

@@ -44,6 +44,7 @@ func Promises(t *testing.T, open func(t *testing.T, ownServer bool) Database) {
 			check(NewFleet(t, open(t, name == "database restart")))
 		})
 	}
+	runDatabaseChecks(t, open)
 }
 
 func checkRows(f *Fleet) {

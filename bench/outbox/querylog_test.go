@@ -1,0 +1,67 @@
+package outbox
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"strings"
+	"sync"
+
+	"github.com/corral/corral/follow"
+	"github.com/corral/corral/follow/outbox"
+)
+
+// A queryLog keeps the text of every statement that goes through the pools that it opens.
+type queryLog struct {
+	driver driver.Driver
+	dsn    string
+
+	mu      sync.Mutex
+	queries []string
+}
+
+// logQueries has the site's followers use pools that keep a log.
+func (s *site) logQueries() *queryLog {
+	log := &queryLog{driver: s.Driver(), dsn: s.server.dsn("", s.database, "")}
+	s.Source = func(string) follow.Source {
+		pool := sql.OpenDB(log)
+		s.T.Cleanup(func() { _ = pool.Close() })
+		return outbox.Source(pool, s.opts)
+	}
+	return log
+}
+
+func (l *queryLog) count(text string) (n int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, query := range l.queries {
+		if strings.Contains(query, text) {
+			n++
+		}
+	}
+	return n
+}
+
+func (l *queryLog) Driver() driver.Driver { return l.driver }
+
+func (l *queryLog) Connect(context.Context) (driver.Conn, error) {
+	conn, err := l.driver.Open(l.dsn)
+	if err != nil {
+		return nil, err
+	}
+	return loggedConn{conn, conn.(driver.ConnBeginTx), l}, nil
+}
+
+// A loggedConn hides the driver's shortcuts, so that every statement is prepared.
+type loggedConn struct {
+	driver.Conn
+	driver.ConnBeginTx
+	log *queryLog
+}
+
+func (c loggedConn) Prepare(query string) (driver.Stmt, error) {
+	c.log.mu.Lock()
+	c.log.queries = append(c.log.queries, query)
+	c.log.mu.Unlock()
+	return c.Conn.Prepare(query)
+}
