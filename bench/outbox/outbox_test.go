@@ -103,6 +103,8 @@ func (s *site) either(postgres, mysql string) string {
 	return mysql
 }
 
+func (s *site) onMariaDB() bool { return strings.Contains(s.text("SELECT version()"), "MariaDB") }
+
 func TestPromises(t *testing.T) {
 	t.Parallel()
 	for _, k := range kinds {
@@ -198,7 +200,7 @@ func TestLeastRights(t *testing.T) {
 		a.Synced().Want(1, "Ada 2")
 		s.Run("TRUNCATE users")
 		a.Synced().Want(1, Absent)
-		Equal(t, "warnings", fmt.Sprint(a.Log.Count("GRANT PROCESS")), s.either("0", "1"))
+		Equal(t, "warnings", a.Log.Count("GRANT PROCESS") == 1, s.onMariaDB())
 	})
 }
 

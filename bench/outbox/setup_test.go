@@ -73,7 +73,7 @@ func TestTheSameScriptRunsSeveralTimesAtOnce(t *testing.T) {
 		}
 		a := s.Start()
 		a.SetCanary()
-		if s.OnPostgres() || strings.Contains(s.text("SELECT version()"), "MariaDB") { // MySQL cannot decide as the script runs.
+		if s.OnPostgres() || s.onMariaDB() { // MySQL cannot decide as the script runs.
 			s.Open("UPDATE users SET name = 'Ada 2' WHERE id = 1")
 		}
 		Must(t, run())
@@ -162,7 +162,8 @@ func TestVirtualColumnOnPostgres(t *testing.T) {
 	s.Run("INSERT INTO notes VALUES (1)", "UPDATE notes SET id = 3")
 	WantLeft(a.Synced(), c, "[2]", 1, 2)
 	wantError(t, setUp(t, s.DB, outbox.Table{Name: "notes", Columns: []string{"twice_id"}}), "is virtual")
-	s.Launch().Follow(follow.Keys(c, "notes", "twice_id")).WantWrongSetup("is virtual")
+	b := s.Launch()
+	b.Follow(follow.Keys(b.Users, "notes", "twice_id")).WantWrongSetup("is virtual")
 }
 
 func (s *site) setUpAndCreate(table, definition string) (*Instance, *cache.Cache[int, string]) {

@@ -49,10 +49,16 @@ type dialect interface {
 	idSource
 }
 
-// A querier is a pool, a connection or a transaction.
+// A querier is a pool or a connection.
 type querier interface {
-	QueryContext(context.Context, string, ...any) (*sql.Rows, error)
+	rowsQuerier
 	QueryRowContext(context.Context, string, ...any) *sql.Row
+	BeginTx(context.Context, *sql.TxOptions) (*sql.Tx, error)
+}
+
+// A rowsQuerier may also be a transaction.
+type rowsQuerier interface {
+	QueryContext(context.Context, string, ...any) (*sql.Rows, error)
 }
 
 func openBox(ctx context.Context, q querier, name string, queryLimit time.Duration) (b *box, err error) {
@@ -113,20 +119,20 @@ const firstLease = "VALUES (1, '', 0, 0, 0)"
 func script(statements ...string) string { return strings.Join(statements, ";\n") + ";" }
 
 // inTransaction runs read in a transaction, which a proxy sends to the primary.
-func inTransaction(ctx context.Context, c *sql.Conn, level sql.IsolationLevel, read func(*sql.Tx) error) error {
-	tx, err := c.BeginTx(ctx, &sql.TxOptions{Isolation: level})
+func inTransaction(ctx context.Context, q querier, level sql.IsolationLevel, read func(*sql.Tx) error) error {
+	tx, err := q.BeginTx(ctx, &sql.TxOptions{Isolation: level})
 	if err != nil {
 		return err
 	}
 	if err := read(tx); err != nil {
-		_ = tx.Rollback() // The caller discards the connection.
+		_ = tx.Rollback() // The first error is the one that matters.
 		return err
 	}
 	return tx.Commit()
 }
 
 // collect returns a T for each row, which is scanned into what fields returns.
-func collect[T any](ctx context.Context, q querier, fields func(*T) []any, query string, args ...any) (all []T, _ error) {
+func collect[T any](ctx context.Context, q rowsQuerier, fields func(*T) []any, query string, args ...any) (all []T, _ error) {
 	rows, err := q.QueryContext(ctx, query, args...)
 	if err != nil {
 		return nil, err

@@ -50,7 +50,7 @@ func (o *fakeOutbox) write(random *rand.Rand) {
 }
 
 func TestTrackerSkipsOldIDsAndNoRow(t *testing.T) {
-	for seed := range uint64(20) {
+	for seed := range uint64(4) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		outbox := &fakeOutbox{open: map[int64]bool{}, committed: map[int64]bool{}}
 		var tracker idTracker

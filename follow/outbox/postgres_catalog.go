@@ -3,6 +3,7 @@ package outbox
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
@@ -65,7 +66,15 @@ type postgresDetails struct {
 
 func (p postgres) describe(ctx context.Context, q querier, names []feed.TableName) ([]*table, error) {
 	var result string
-	err := q.QueryRowContext(ctx, describeQuery, pgsql.TablesArgument(names), p.rowTrigger(), p.b.outbox()).Scan(&result)
+	err := inTransaction(ctx, q, sql.LevelReadCommitted, func(tx *sql.Tx) error {
+		// Left to itself, the server compiles this query at every run, which takes longer than
+		// the query does, and scans whole catalogues once for each table.
+		const settings = "SELECT set_config('jit', 'off', true), set_config('enable_seqscan', 'off', true)"
+		if _, err := tx.ExecContext(ctx, settings); err != nil {
+			return err
+		}
+		return tx.QueryRowContext(ctx, describeQuery, pgsql.TablesArgument(names), p.rowTrigger(), p.b.outbox()).Scan(&result)
+	})
 	if err != nil {
 		return nil, err
 	}
