@@ -59,6 +59,49 @@ func TestLeaderLeavesASmallPoolToTheService(t *testing.T) {
 	})
 }
 
+func TestSeveralLeadersLeaveThePoolToTheService(t *testing.T) {
+	s := on(t, onPostgres)
+	pool := s.sharePool(3)
+	for _, name := range []string{"one", "two", "three"} {
+		text, err := outbox.SetupSQL(t.Context(), s.DB, name, users)
+		Must(t, err)
+		s.Run(text)
+		s.Launch().FollowWith(follow.Options{Name: name}).Synced()
+	}
+	Must(t, Receive(t, Go(pool.Ping)))
+}
+
+// The leader's DELETE would complete a chain of conflicts with the outbox rows of both writers.
+func TestLeaderFailsNoSerializableTransaction(t *testing.T) {
+	s := on(t, onPostgres)
+	s.setUp(users)
+	s.Run("ALTER DATABASE " + s.database + " SET default_transaction_isolation = 'serializable'")
+	s.SetMaxIdleConns(0)
+	a := s.Start()
+	reader := s.Open("SELECT name FROM users WHERE id = 1")
+	s.Run("UPDATE users SET name = 'Ada 2' WHERE id = 1")
+	a.Synced()
+	_, err := reader.Exec("UPDATE users SET name = 'Bob 2' WHERE id = 2")
+	Must(t, err)
+	Must(t, reader.Commit())
+}
+
+func TestMySQLSettingsThatDoNotStopTheLeader(t *testing.T) {
+	s := on(t, onMySQL)
+	s.setUp(users)
+	s.user, _ = s.newOwner()
+	s.Source = func(string) follow.Source {
+		pool, err := sql.Open("mysql", s.server.dsn("", s.database, s.user)+"&sql_safe_updates=1&lc_messages=de_DE")
+		Must(t, err)
+		t.Cleanup(func() { _ = pool.Close() })
+		return outbox.Source(pool, s.opts)
+	}
+	a := s.Start()
+	a.Want(1, "Ada")
+	s.Run("UPDATE users SET name = 'changed' WHERE id < 3")
+	a.Synced().Want(1, "changed")
+}
+
 // The follower never sees the commit, and so only the server's restart shows that it may be lost.
 func TestCommitThatACrashUndoes(t *testing.T) {
 	s := onOwn(t, onPostgres, "wal_writer_delay=10s")

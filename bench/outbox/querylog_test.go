@@ -52,16 +52,25 @@ func (l *queryLog) Connect(context.Context) (driver.Conn, error) {
 	return loggedConn{conn, conn.(driver.ConnBeginTx), l}, nil
 }
 
-// A loggedConn hides the driver's shortcuts, so that every statement is prepared.
+// A loggedConn hides the driver's shortcut for queries, so that each of those is prepared.
 type loggedConn struct {
 	driver.Conn
 	driver.ConnBeginTx
 	log *queryLog
 }
 
+func (l *queryLog) add(query string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.queries = append(l.queries, query)
+}
+
 func (c loggedConn) Prepare(query string) (driver.Stmt, error) {
-	c.log.mu.Lock()
-	c.log.queries = append(c.log.queries, query)
-	c.log.mu.Unlock()
+	c.log.add(query)
 	return c.Conn.Prepare(query)
+}
+
+func (c loggedConn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
+	c.log.add(query)
+	return c.Conn.(driver.ExecerContext).ExecContext(ctx, query, args)
 }

@@ -29,6 +29,11 @@ func (s *site) newUser(grants string) (name string, _ *sql.DB) {
 	return name, s.server.connect(s.T, "", s.database, name)
 }
 
+// newOwner makes a MySQL account that has every right on the site's database.
+func (s *site) newOwner() (name string, _ *sql.DB) {
+	return s.newUser("GRANT ALL ON " + s.database + ".* TO %[1]s; GRANT SELECT ON performance_schema.* TO %[1]s")
+}
+
 func wantError(t *testing.T, err error, cause string) (mend string) {
 	t.Helper()
 	if !strings.Contains(fmt.Sprint(err), cause) {
@@ -62,6 +67,10 @@ func TestDefaultColumns(t *testing.T) {
 
 func TestTheSameScriptRunsSeveralTimesAtOnce(t *testing.T) {
 	eachKind(t, func(t *testing.T, s *site) {
+		if s.kind == onPostgres {
+			s.Run("ALTER DATABASE " + s.database + " SET default_transaction_isolation = 'repeatable read'")
+			s.SetMaxIdleConns(0)
+		}
 		text, err := outbox.SetupSQL(t.Context(), s.DB, Name, users, items)
 		Must(t, err)
 		run := func() error {
@@ -88,6 +97,14 @@ func TestSetupLeavesItsConnectionAsItWas(t *testing.T) {
 		before := s.text(timeout)
 		s.setUp(users)
 		Equal(t, "the limit on lock waits", s.text(timeout), before)
+
+		writer, err := s.server.connect(t, "", s.database, "").Begin()
+		Must(t, err)
+		defer func() { _ = writer.Rollback() }()
+		_, err = writer.Exec("INSERT INTO items VALUES (1, 1)")
+		Must(t, err)
+		wantError(t, setUp(t, s.DB, items), "run it again")
+		Equal(t, "the limit after a failure", s.text(timeout), before)
 	})
 }
 
@@ -127,10 +144,16 @@ func TestRightsOfThePostgresFunction(t *testing.T) {
 	s.Run(a.WantWrongSetup("role " + migrator + " owns"))
 	a.Synced().Want(1, "Ada 2")
 
-	s.user, _ = s.newUser("GRANT ALL ON shop_outbox, shop_leader TO %[1]s")
-	Must(t, a.Close())
-	s.Run("ALTER TABLE shop_outbox ENABLE ROW LEVEL SECURITY")
-	s.Launch().Follow().WantWrongSetup("row security")
+	// The right is gone only within this transaction, so the follower never sees it missing.
+	s.Run("REVOKE INSERT ON shop_outbox FROM " + migrator + "; UPDATE users SET name = 'Ada 3' WHERE id = 1; GRANT INSERT ON shop_outbox TO " + migrator)
+	a.Synced().Want(1, "Ada 3")
+
+	s.Run("REVOKE ALL ON SCHEMA public FROM PUBLIC", "UPDATE users SET name = 'Ada 4' WHERE id = 1")
+	s.Run(a.WantWrongSetup("role " + migrator + " owns"))
+	a.Synced().Want(1, "Ada 4")
+
+	s.Run("ALTER TABLE shop_outbox ENABLE ROW LEVEL SECURITY", "UPDATE users SET name = 'Ada 5' WHERE id = 1")
+	a.WantWrongSetup("row security")
 }
 
 func TestPostgresTriggerReadsNoLargeValue(t *testing.T) {
@@ -198,30 +221,31 @@ func TestUpgradeByLogicalReplication(t *testing.T) {
 
 func TestMySQLDefiner(t *testing.T) {
 	s := on(t, onMySQL)
-	owner, asOwner := s.newUser("GRANT ALL ON " + s.database + ".* TO %[1]s")
+	owner, asOwner := s.newOwner()
 	wantError(t, setUp(t, asOwner, users), "is dropped")
 	Equal(t, "triggers after a refusal", s.Count("SELECT count(*) FROM information_schema.triggers WHERE trigger_schema = database()"), 0)
-	wantError(t, setUp(t, s.DB, outbox.Table{Name: "users", Definer: "nobody@%"}), "does not exist")
 
 	admin, asAdmin := s.newUser("GRANT ALL ON *.* TO %[1]s WITH GRANT OPTION")
 	Must(t, setUp(t, asAdmin, users))
 	Must(t, setUp(t, asOwner, users)) // A service that sets up at each start needs no more rights.
-	Must(t, setUp(t, asOwner, outbox.Table{Name: "items", Definer: owner + "@%"}))
+	Must(t, setUp(t, asOwner, outbox.Table{Name: "items", RunAsCurrentUser: true}))
 	a := s.Launch()
 	_, rule := Lists(a)
 	a.Follow(rule).Synced().Want(1, "Ada")
 	s.Run("DROP USER "+admin, "UPDATE users SET name = 'Ada 2' WHERE id = 1")
 	a.Synced().Want(1, "Ada 2")
 
-	s.Run("DROP USER " + owner)
+	s.Run("REVOKE ALL ON " + s.database + ".* FROM corral_outbox@localhost")
+	s.setUp(users)
+	s.Run("UPDATE users SET name = 'Ada 3' WHERE id = 1", "DROP USER "+owner)
 	s.Run(a.WantWrongSetup("who does not exist"), "INSERT INTO items VALUES (1, 1)")
 	a.Synced()
 }
 
 func TestMySQLWithABinaryLog(t *testing.T) {
 	s := onOwn(t, onMySQL, "--log-bin=binlog", "--server-id=1")
-	owner, asOwner := s.newUser("GRANT ALL ON " + s.database + ".* TO %[1]s")
-	own := outbox.Table{Name: "users", Definer: owner + "@%"}
+	_, asOwner := s.newOwner()
+	own := outbox.Table{Name: "users", RunAsCurrentUser: true}
 	wantError(t, setUp(t, asOwner, own), "log_bin_trust_function_creators")
 	s.Run(wantError(t, setUp(t, asOwner, users), "needs an administrator"))
 	Must(t, setUp(t, asOwner, users))

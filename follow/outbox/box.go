@@ -13,7 +13,7 @@ import (
 
 var errReadOnly = errors.New("the database is read-only, as an old primary is after a switch-over: the pool must lead to the present primary")
 
-// A box is the outbox of one name, in one database.
+// A box is the outbox table and the leader table of one follower's name, in one database.
 type box struct {
 	dialect
 	schema, name string
@@ -29,14 +29,15 @@ type dialect interface {
 	grantee(user string) string
 	// nowMillis is an expression for the database's clock.
 	nowMillis() string
-	// writable is a condition that keeps a statement from changing a read-only server.
-	writable() string
+	// safely adapts one of the leader's writes, which ends in a WHERE clause, so that it neither
+	// changes a read-only server nor disturbs the application's transactions.
+	safely(statement string) string
 	// deleteRows returns a DELETE from the outbox that waits for no other row. It ends in a WHERE
 	// clause, which the caller extends.
 	deleteRows(ids []string) string
-	// runQuery selects some text that differs for every server and after every restart, and
+	// serverQuery selects some text that differs for every server and after every restart, and
 	// whether the server is a primary that takes writes.
-	runQuery() string
+	serverQuery() string
 
 	// describe returns a table for each name, or nil where there is none. Its number of queries
 	// does not grow with the number of names.
@@ -81,17 +82,17 @@ func openBox(ctx context.Context, q querier, name string, queryLimit time.Durati
 	return b, err
 }
 
-// identify names the server's present run, from its start to its end. Only within one run is a
-// commit that could be read sure to last: a failover or a crash can undo the latest ones.
-func (b *box) identify(ctx context.Context, c *sql.Conn) (run string, err error) {
+// identify returns an id for the server, which also changes when it restarts. A failover or a crash
+// can undo the latest commits, even after they were read.
+func (b *box) identify(ctx context.Context, c *sql.Conn) (serverID string, err error) {
 	var writable bool
 	err = inTransaction(ctx, c, sql.LevelReadCommitted, func(tx *sql.Tx) error {
-		return tx.QueryRowContext(ctx, b.runQuery()).Scan(&run, &writable)
+		return tx.QueryRowContext(ctx, b.serverQuery()).Scan(&serverID, &writable)
 	})
 	if err == nil && !writable {
 		err = errReadOnly
 	}
-	return digest(run), err
+	return digest(serverID), err
 }
 
 func (b *box) outboxName() feed.TableName {

@@ -70,7 +70,8 @@ func (t *term) readCatalog(ctx context.Context) ([]feed.TableState, error) {
 	return states, t.reroute(ctx, routes)
 }
 
-// reroute voids the checkpoints so far, for a successor, before it drops the rows of a table that has gone.
+// reroute replaces the routes. If a table has gone, its rows are dropped from now on, so the lease
+// must first say that no successor may continue from an earlier checkpoint.
 func (t *term) reroute(ctx context.Context, routes map[string][]*route) error {
 	last := t.routes
 	t.routes = routes

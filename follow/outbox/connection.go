@@ -5,14 +5,15 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/corral/corral/internal/feed"
 )
 
 const (
-	// smallPool is the size of a pool that cannot spare a connection for good.
-	smallPool = 2
+	// leftToService is how many of a pool's connections the leaders never keep.
+	leftToService = 2
 	// swapEvery is how often the leader trades its connection for another. The pool can then
 	// retire the old one, as it must for a changed address or password to take effect.
 	swapEvery = 30 * time.Second
@@ -39,17 +40,39 @@ func (c *connection) use(ctx context.Context, do func(context.Context, *sql.Conn
 	ctx, cancel := context.WithTimeout(ctx, c.plan.Patience)
 	defer cancel()
 	err := do(ctx, c.held)
-	if err != nil {
+	switch {
+	case err != nil && ctx.Err() != nil: // The driver closes a connection whose query was abandoned.
+		c.release()
+	case err != nil:
 		c.discard()
-	} else if c.poolIsSmall() && time.Now().After(c.keepUntil) {
+	case c.poolIsSmall() && time.Now().After(c.keepUntil):
 		c.release()
 	}
 	return err
 }
 
+// heldFrom counts the connections that this process's leaders have out of each pool.
+var heldFrom = struct {
+	sync.Mutex
+	pools map[*sql.DB]int
+}{pools: make(map[*sql.DB]int)}
+
+// countHeld adds change to the pool's count, and returns the sum.
+func (c *connection) countHeld(change int) int {
+	heldFrom.Lock()
+	defer heldFrom.Unlock()
+	count := heldFrom.pools[c.pool] + change
+	heldFrom.pools[c.pool] = count
+	if count == 0 {
+		delete(heldFrom.pools, c.pool)
+	}
+	return count
+}
+
+// poolIsSmall reports whether keeping the connection would leave the service too few.
 func (c *connection) poolIsSmall() bool {
 	size := c.pool.Stats().MaxOpenConnections
-	return size > 0 && size <= smallPool
+	return size > 0 && size-c.countHeld(0) < leftToService
 }
 
 func (c *connection) acquire(ctx context.Context) error {
@@ -69,6 +92,7 @@ func (c *connection) acquire(ctx context.Context) error {
 	case err == nil:
 		c.release()
 		c.held = next
+		c.countHeld(1)
 	case c.held == nil:
 		return err
 	}
@@ -84,6 +108,7 @@ func (c *connection) release() {
 	if c.held != nil {
 		_ = c.held.Close() // It fails only if the connection is closed already.
 		c.held = nil
+		c.countHeld(-1)
 	}
 }
 

@@ -15,7 +15,8 @@ import (
 
 const (
 	batchRows = 1000
-	// A table with backlogRows in the outbox counts as changed whole, and up to sweptRows of those go unread.
+	// Once the outbox has over backlogRows, the leader takes the oldest sweptRows without their
+	// contents. Each table that has a batch or more among those has its caches cleared.
 	backlogRows = 50_000
 	sweptRows   = 200_000
 
@@ -72,7 +73,7 @@ func (t *term) stream(ctx context.Context) (err error) {
 // reach answers a barrier once the outbox is drained. If the lease still stands then, no other
 // leader has taken rows from under the read.
 func (t *term) reach(ctx context.Context, b *barrier) error {
-	if err := t.checkRun(ctx); err != nil {
+	if err := t.checkServer(ctx); err != nil {
 		return err
 	}
 	if err := t.renew(ctx); err != nil {

@@ -55,10 +55,10 @@ type idTracker struct {
 
 // openGaps are the gaps up to some id, on their way to being skipped.
 type openGaps struct {
-	upTo    int64
-	foundAt time.Time
-	asked   bool
-	writers []string // Once asked is set, only these transactions can fill a gap.
+	upTo         int64
+	foundAt      time.Time
+	writersKnown bool
+	writers      []string // Once they are known, only these transactions can fill a gap.
 }
 
 // toRead returns the ranges that a read must cover.
@@ -84,7 +84,7 @@ func (t *idTracker) noteDrained(ranges []idRange, began time.Time, took time.Dur
 	if slices.Equal(ranges, allIDs) {
 		t.fullReadAt = began.Add(max(fullReadEvery, fullReadShare*took))
 	}
-	if g := t.gaps; g != nil && g.asked && len(g.writers) == 0 {
+	if g := t.gaps; g != nil && g.writersKnown && len(g.writers) == 0 {
 		t.add(idRange{math.MinInt64, g.upTo})
 		t.gaps = nil
 	}
@@ -130,14 +130,15 @@ func (t *idTracker) review(ctx context.Context, c *sql.Conn, source idSource, no
 	case g == nil && t.done[0] != idRange{math.MinInt64, highest}:
 		t.gaps = &openGaps{upTo: highest, foundAt: now}
 	case g != nil && now.Sub(g.foundAt) >= insertWithin:
-		open, err := source.openWriters(ctx, c, complement(longest(append(below(t.done, g.upTo), idRange{g.upTo + 1, math.MaxInt64}), skippedRanges)))
+		gaps := below(complement(longest(t.done, skippedRanges)), g.upTo)
+		open, err := source.openWriters(ctx, c, gaps)
 		if err != nil {
 			return err
 		}
-		if g.asked {
+		if g.writersKnown {
 			open = slices.DeleteFunc(open, func(writer string) bool { return !slices.Contains(g.writers, writer) })
 		}
-		g.asked = true
+		g.writersKnown = true
 		g.writers = open
 	}
 	return nil

@@ -60,8 +60,25 @@ func (*mysql) nowMillis() string {
 	return "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000"
 }
 
-// writable is needed because read_only does not stop an administrator's account.
-func (*mysql) writable() string { return "CAST(@@read_only AS CHAR) IN ('0', 'OFF')" }
+const mysqlWritable = "CAST(@@read_only AS CHAR) IN ('0', 'OFF')"
+
+// safely checks read_only itself, because that does not stop an administrator's account. It also
+// lifts sql_safe_updates, which takes a join for a statement without a key.
+func (m *mysql) safely(statement string) string {
+	statement += " AND " + mysqlWritable
+	if m.maria {
+		return "SET STATEMENT sql_safe_updates = 0 FOR " + statement
+	}
+	return strings.Replace(statement, " ", " /*+ SET_VAR(sql_safe_updates = 0) */ ", 1)
+}
+
+// local leaves out the default schema, so that a dump can be restored under another name.
+func (m *mysql) local(name feed.TableName) string {
+	if name.Schema == m.b.schema {
+		name.Schema = ""
+	}
+	return name.Quoted(backticks)
+}
 
 // deleteRows looks up each id by itself. For a list after IN, the server may scan a range, and then
 // it waits for any open transaction that has a row in that range or just after it.
@@ -70,15 +87,15 @@ func (m *mysql) deleteRows(ids []string) string {
 		m.b.outbox(), ids[0]+" AS id"+strings.Join(append([]string{""}, ids[1:]...), " UNION ALL SELECT "))
 }
 
-// runQuery finds the second at which the server started. Both of its terms count from the start of
+// serverQuery finds the second at which the server started. Both of its terms count from the start of
 // the statement, so their difference never varies.
-func (m *mysql) runQuery() string {
+func (m *mysql) serverQuery() string {
 	status := "performance_schema.global_status"
 	if m.maria {
 		status = "information_schema.global_status"
 	}
 	return fmt.Sprintf("SELECT CONCAT_WS(' ', @@server_id, @@hostname, @@port, "+
-		"(SELECT UNIX_TIMESTAMP() - variable_value FROM %s WHERE variable_name = 'Uptime')), %s", status, m.writable())
+		"(SELECT UNIX_TIMESTAMP() - variable_value FROM %s WHERE variable_name = 'Uptime')), %s", status, mysqlWritable)
 }
 
 // limited has the server give up on a SELECT. It would go on with one whose client has left.
@@ -91,6 +108,11 @@ func (m *mysql) limited(query string) string {
 
 // lastID reads the table's definition, since information_schema may give a cached number.
 func (m *mysql) lastID(ctx context.Context, q querier) (int64, error) {
+	// A cluster with several primaries, each of which has ids of its own, raises this step.
+	var step int
+	if err := q.QueryRowContext(ctx, "SELECT @@auto_increment_increment").Scan(&step); err != nil || step > 1 {
+		return 0, err
+	}
 	var name, definition string
 	if err := q.QueryRowContext(ctx, "SHOW CREATE TABLE "+m.b.outbox()).Scan(&name, &definition); err != nil {
 		return 0, err

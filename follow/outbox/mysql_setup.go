@@ -2,114 +2,12 @@ package outbox
 
 import (
 	"cmp"
-	"context"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/corral/corral/internal/feed"
 )
-
-// ownDefiner is the account that triggers run as by default. A trigger fails every write once its
-// definer is dropped, so that must not be the account of a person or of a migration.
-const ownDefiner = "corral_outbox@localhost"
-
-var globalGrant = regexp.MustCompile(`^GRANT (.+?) ON \*\.\* TO `)
-
-// A mysqlUser is the account that SetupSQL is connected as.
-type mysqlUser struct {
-	account    string
-	rights     []string // These are its global rights, with those of its roles.
-	needsSuper bool     // The binary log is on, and only SUPER may make a trigger.
-}
-
-func (m *mysql) readUser(ctx context.Context, q querier) (u mysqlUser, err error) {
-	const query = "SELECT current_user, @@log_bin AND NOT @@log_bin_trust_function_creators"
-	if err := q.QueryRowContext(ctx, query).Scan(&u.account, &u.needsSuper); err != nil {
-		return u, err
-	}
-	grants, err := collect(ctx, q, itself[string], "SHOW GRANTS")
-	for _, grant := range grants {
-		if match := globalGrant.FindStringSubmatch(grant); match != nil {
-			for right := range strings.SplitSeq(match[1], ",") {
-				u.rights = append(u.rights, strings.TrimSpace(right))
-			}
-		}
-		if strings.Contains(grant, "WITH GRANT OPTION") {
-			u.rights = append(u.rights, "GRANT OPTION")
-		}
-	}
-	return u, err
-}
-
-// has reports whether u has any of rights.
-func (u mysqlUser) has(rights ...string) bool {
-	return slices.ContainsFunc(u.rights, func(right string) bool { return right == "ALL PRIVILEGES" || slices.Contains(rights, right) })
-}
-
-// whyNot returns why u cannot make triggers that run as definer, or "".
-func (u mysqlUser) whyNot(definer string) string {
-	maySetDefiner := u.has("SUPER", "SET USER", "SET_USER_ID", "SET_ANY_DEFINER")
-	switch {
-	case u.needsSuper && !u.has("SUPER"):
-		return "the binary log is on, so making a trigger takes the SUPER right or log_bin_trust_function_creators=ON (error 1419)"
-	case definer == ownDefiner && !(maySetDefiner && u.has("CREATE USER") && slices.Contains(u.rights, "GRANT OPTION")):
-		return fmt.Sprintf("a trigger fails every write once the account that made it is dropped (error 1449), and this user cannot give "+
-			"the triggers an account of their own: if %[1]s will never be dropped, set Definer to %[1]q in each outbox.Table", u.account)
-	case definer != u.account && !maySetDefiner:
-		return fmt.Sprintf("this user may not make triggers that run as %s", definer)
-	}
-	return ""
-}
-
-func (m *mysql) approve(ctx context.Context, q querier, plans []tablePlan) (approved []tablePlan, _ error) {
-	user, err := m.readUser(ctx, q)
-	if err != nil {
-		return nil, err
-	}
-	for _, plan := range plans {
-		// Triggers that run as this user already are no worse off for being replaced.
-		if plan.definer == "" && plan.table.definer == user.account && user.whyNot(ownDefiner) != "" {
-			plan.definer = user.account
-		}
-		if err := m.checkPlan(ctx, q, plan); err != nil {
-			return nil, err
-		}
-		reason := user.whyNot(cmp.Or(plan.definer, ownDefiner))
-		otherColumns := plan.listed && !slices.Equal(plan.columns, plan.inOrder(plan.recorded))
-		switch {
-		case reason == "":
-			approved = append(approved, plan)
-		case plan.fault != "" || otherColumns:
-			return nil, feed.Wrong(m.script(plans), "the set-up needs an administrator, because %s", reason)
-		}
-		// Otherwise the table's triggers work, and a service that cannot improve them still starts.
-	}
-	return approved, nil
-}
-
-// checkPlan refuses triggers that the server would accept, and that would then fail every write.
-func (m *mysql) checkPlan(ctx context.Context, q querier, plan tablePlan) error {
-	if plan.definer != "" && !strings.Contains(plan.definer, "@") {
-		return fmt.Errorf("the Definer %q is not written as user@host", plan.definer)
-	}
-	if gone, err := m.missingAccounts(ctx, q, []string{plan.definer}); err != nil {
-		return err
-	} else if len(gone) > 0 && plan.definer != "" && plan.definer != ownDefiner {
-		return fmt.Errorf("the Definer %q does not exist", plan.definer)
-	}
-	if m.maria {
-		return nil
-	}
-	const query = `SELECT engine FROM information_schema.tables
-		WHERE table_schema = ? AND table_name = ? AND engine <> 'InnoDB' AND @@enforce_gtid_consistency = 'ON'`
-	engines, err := collect(ctx, q, itself[string], query, plan.Schema, plan.Name)
-	if len(engines) > 0 {
-		return fmt.Errorf("table %q uses %s, and enforce_gtid_consistency would fail each write that also fills an InnoDB outbox: convert it to InnoDB", plan.TableName, engines[0])
-	}
-	return err
-}
 
 // script leaves out the triggers that are right already, because MySQL locks a table even for
 // CREATE TRIGGER IF NOT EXISTS.
@@ -118,21 +16,15 @@ func (m *mysql) script(plans []tablePlan) string {
 	for _, plan := range plans {
 		plan.definer = cmp.Or(plan.definer, ownDefiner)
 		for _, g := range m.neededTriggers(plan.table) {
-			statements := m.createTrigger(g, plan)
-			triggers = append(triggers, statements...)
-			if plan.definer == ownDefiner && (len(statements) > 0 || plan.table.definer == "") {
+			triggers = append(triggers, m.createTrigger(g, plan)...)
+			if plan.definer == ownDefiner {
 				// A right on the table alone would not follow it when it is renamed.
 				grants = append(grants, "GRANT SELECT, TRIGGER ON "+backticks(g.on.Schema)+".* TO "+m.grantee(ownDefiner))
 			}
 		}
 	}
-	if len(triggers) > 0 && !m.maria {
-		triggers = slices.Concat(
-			[]string{"SET @corral_lock_wait = COALESCE(@corral_lock_wait, @@lock_wait_timeout), lock_wait_timeout = 1"},
-			triggers,
-			[]string{"SET lock_wait_timeout = @corral_lock_wait, @corral_lock_wait = NULL"})
-	}
-	return script(slices.Concat(m.createTables(), m.createDefiner(grants), triggers)...)
+	use := []string{"USE " + backticks(m.b.schema)}
+	return script(slices.Concat(use, m.createTables(), m.createDefiner(grants), triggers)...)
 }
 
 func (m *mysql) createTables() []string {
@@ -172,25 +64,79 @@ func (m *mysql) createTrigger(g mysqlTrigger, plan tablePlan) []string {
 	if existing != nil && strings.Contains(existing.Body, version) && existing.definer == plan.definer {
 		return nil
 	}
-	name := feed.TableName{Schema: g.on.Schema, Name: g.name}.Quoted(backticks)
-	drop := "DROP TRIGGER IF EXISTS " + name
-	create := fmt.Sprintf("CREATE DEFINER = %s TRIGGER IF NOT EXISTS %s AFTER %s ON %s FOR EACH ROW %s",
-		m.grantee(plan.definer), name, g.event, g.on.Quoted(backticks), body)
-	statements := []string{create}
-	if existing != nil || slices.Contains(plan.strayTriggers, g.name) {
-		statements = []string{drop, create}
+	definer := m.grantee(plan.definer)
+	if plan.asCurrentUser { // Whoever may make the trigger also has the rights that it needs.
+		definer = "CURRENT_USER"
+	}
+	name := m.local(feed.TableName{Schema: g.on.Schema, Name: g.name})
+	definition := fmt.Sprintf("%s AFTER %s ON %s FOR EACH ROW %s", name, g.event, m.local(g.on), body)
+	statements := []string{"CREATE DEFINER = " + definer + " TRIGGER IF NOT EXISTS " + definition}
+	switch {
+	case existing != nil && m.maria: // This leaves no moment without the trigger.
+		statements = []string{"CREATE OR REPLACE DEFINER = " + definer + " TRIGGER " + definition}
+	case existing != nil || slices.Contains(plan.strayTriggers, g.name):
+		statements = slices.Insert(statements, 0, "DROP TRIGGER IF EXISTS "+name)
 	}
 	if !m.maria {
-		return statements
+		return whenUnusedOnMySQL(g.on, statements)
 	}
+	// MariaDB can check again as the script runs, so the same script may run twice.
+	isRight := fmt.Sprintf(`SELECT 1 FROM information_schema.triggers
+    WHERE event_object_schema = %s AND event_object_table = %s AND trigger_name = '%s'
+      AND INSTR(action_statement, '%s') AND definer = %s`,
+		mysqlText(g.on.Schema), mysqlText(g.on.Name), g.name, version, mysqlText(plan.definer))
+	return []string{whenUnusedOnMariaDB(g.on, isRight, statements)}
+}
 
-	// MariaDB can check again when the script runs, and limit the wait of a single statement.
-	for i, statement := range statements {
-		statements[i] = "EXECUTE IMMEDIATE " + mysqlText("SET STATEMENT lock_wait_timeout = 1 FOR "+statement) + ";\n"
+// A change of triggers must not queue for its table's lock. If a transaction that has read the table
+// goes on to write it, the two would be deadlocked, and the server always fails the transaction.
+// So the change waits for a moment when no transaction is using the table, for about a second.
+
+// inUse returns the message of a set-up that gives up. MySQL takes no comma in it.
+func inUse(t feed.TableName) string {
+	return mysqlText(fmt.Sprintf("the set-up got no lock on table %.40s: run it again when no transaction is using that", strings.ReplaceAll(t.Name, ",", " ")))
+}
+
+// whenUnusedOnMariaDB tries statements without waiting, until they succeed or isDone finds a row.
+func whenUnusedOnMariaDB(t feed.TableName, isDone string, statements []string) string {
+	const block = `BEGIN NOT ATOMIC
+  DECLARE message TEXT CHARACTER SET utf8mb4 DEFAULT %s;
+  DECLARE give_up DOUBLE DEFAULT UNIX_TIMESTAMP(NOW(3)) + 1;
+  trying: WHILE NOT EXISTS (%s) DO
+    IF UNIX_TIMESTAMP(NOW(3)) > give_up THEN
+      SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = 1205, MESSAGE_TEXT = message;
+    END IF;
+    BEGIN
+      DECLARE EXIT HANDLER FOR 1205, 1213 DO SLEEP(0.002);%s
+      LEAVE trying;
+    END;
+  END WHILE;
+END`
+	var executes strings.Builder
+	for _, statement := range statements {
+		executes.WriteString("\n      EXECUTE IMMEDIATE " + mysqlText("SET STATEMENT lock_wait_timeout = 0 FOR "+statement) + ";")
 	}
-	return []string{fmt.Sprintf(`BEGIN NOT ATOMIC IF NOT EXISTS (SELECT 1 FROM information_schema.triggers
-  WHERE event_object_schema = %s AND event_object_table = %s AND trigger_name = '%s'
-    AND INSTR(action_statement, '%s') AND definer = %s
-) THEN
-%sEND IF; END`, mysqlText(g.on.Schema), mysqlText(g.on.Name), g.name, version, mysqlText(plan.definer), strings.Join(statements, ""))}
+	return fmt.Sprintf(block, inUse(t), isDone, executes.String())
+}
+
+// usersOfTable selects the open transactions that have used a table, given its schema and its name.
+const usersOfTable = `SELECT 1 FROM performance_schema.metadata_locks
+    JOIN performance_schema.events_transactions_current t ON t.thread_id = owner_thread_id
+    WHERE object_type = 'TABLE' AND object_schema = %s AND object_name = %s AND t.state = 'ACTIVE' AND t.autocommit = 'NO'`
+
+// whenUnusedOnMySQL looks for the table's users before each statement, since MySQL cannot try for a
+// lock without waiting. Nor can a script raise an error there, except by giving a setting a bad value.
+func whenUnusedOnMySQL(t feed.TableName, statements []string) (all []string) {
+	look := fmt.Sprintf(`SET @corral_busy = (WITH RECURSIVE looks (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM looks
+  WHERE n < 100 AND IF(EXISTS (`+usersOfTable+` AND n >= 0), SLEEP(0.01) = 0, FALSE)) SELECT max(n) = 100 FROM looks)`,
+		mysqlText(t.Schema), mysqlText(t.Name))
+	for _, statement := range statements {
+		all = append(all,
+			look,
+			"SET sql_mode = IF(@corral_busy, "+inUse(t)+", @@sql_mode)",
+			"SET @corral_lock_wait = COALESCE(@corral_lock_wait, @@lock_wait_timeout), lock_wait_timeout = 1",
+			statement,
+			"SET lock_wait_timeout = @corral_lock_wait, @corral_lock_wait = NULL")
+	}
+	return all
 }

@@ -23,7 +23,7 @@ func (m *mysql) readStorage(ctx context.Context, q querier, tables []*table) (er
 	} else {
 		err = m.readTablespaces(ctx, q, tables)
 	}
-	if err != nil && strings.Contains(err.Error(), "PROCESS") {
+	if err != nil && (denial.MatchString(err.Error()) || strings.Contains(err.Error(), "PROCESS")) {
 		m.storageHidden = true
 	} else if err != nil {
 		return err

@@ -112,8 +112,12 @@ func (m *mysql) body(g mysqlTrigger, plan tablePlan) (text, version string) {
 		}
 		condition = "NOT (" + v.set(strings.Join(same, " AND ")) + " <=> '1')"
 	}
+	outbox := m.b.outbox()
+	if g.on.Schema == m.b.schema { // A trigger's own schema is the default in its body.
+		outbox = m.local(m.b.outboxName())
+	}
 	format := func(names []string) string {
-		return fmt.Sprintf(triggerBody, strings.Join(names, ", "), v.statements.String(), condition, m.b.outbox(), mysqlText(plan.String()), before, after)
+		return fmt.Sprintf(triggerBody, strings.Join(names, ", "), v.statements.String(), condition, outbox, mysqlText(plan.String()), before, after)
 	}
 	version = versionVariable + digest(format(v.names))
 	return format(append([]string{version}, v.names...)), version
@@ -129,6 +133,8 @@ func columnObjects(plan tablePlan, row string) (objects []string) {
 			value = "CONCAT(CHAR(92 USING utf8mb4), 'x', LOWER(HEX(" + value + ")))"
 		case c.Kind == feed.Integer: // The sum makes a number of BIT, and drops the zeros of ZEROFILL.
 			value += " + 0"
+		case c.Kind == feed.Decimal:
+			value = "CONVERT(" + value + " + 0 USING utf8mb4)"
 		case c.Type == "timestamp": // Its text would be in the writer's time zone, and this is in UTC.
 			value = "CONVERT(TIMESTAMP '1970-01-01 00:00:00' + INTERVAL UNIX_TIMESTAMP(" + value + ") SECOND USING utf8mb4)"
 		default:

@@ -47,8 +47,8 @@ type database struct {
 	feed.Plan
 	source
 
-	warned   sync.Map // the texts that have been logged
-	lastTerm string   // of this instance, whose lease it need not wait out; Lead's alone
+	warned   sync.Map // Its keys are the messages that have been logged.
+	lastTerm string   // This instance need not wait out the lease of its own last term. Only Lead uses it.
 }
 
 func (s source) Open(plan feed.Plan) (feed.Database, error) {
@@ -82,15 +82,15 @@ func (db *database) Probe(ctx context.Context) error {
 	return err
 }
 
-// connect returns the outbox and the server's run, if the outbox is there and can be written.
-func (db *database) connect(ctx context.Context, conn *connection) (b *box, run string, err error) {
+// connect returns the outbox and the server's id, if the outbox is there and can be written.
+func (db *database) connect(ctx context.Context, conn *connection) (b *box, serverID string, err error) {
 	var own []*table
 	err = conn.use(ctx, func(ctx context.Context, c *sql.Conn) error {
 		if b, err = openBox(ctx, c, db.Name, db.Patience); err != nil {
 			return err
 		}
 		b.warn = db.warnOnce
-		if run, err = b.identify(ctx, c); err != nil {
+		if serverID, err = b.identify(ctx, c); err != nil {
 			return err
 		}
 		own, err = b.describe(ctx, c, []feed.TableName{b.outboxName(), b.leaderName()})
@@ -104,7 +104,7 @@ func (db *database) connect(ctx context.Context, conn *connection) (b *box, run 
 	case own[1] == nil:
 		return nil, "", db.missing(ctx, conn, b, b.leader())
 	}
-	return b, run, nil
+	return b, serverID, nil
 }
 
 // missing returns the error for a table of the outbox's own that does not exist.

@@ -26,8 +26,11 @@ func (postgres) spelling() feed.Spelling    { return pgsql.Spelling }
 func (postgres) grantee(user string) string { return pgsql.Name(user) }
 func (postgres) nowMillis() string          { return "(extract(epoch FROM clock_timestamp()) * 1000)::bigint" }
 
-// writable is always true, because PostgreSQL refuses the statement by itself.
-func (postgres) writable() string { return "true" }
+// safely keeps the statement out of the application's serializable transactions, which it could
+// otherwise make fail. The two statements are sent together, and so form one transaction.
+func (postgres) safely(statement string) string {
+	return "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; " + statement
+}
 
 func (p postgres) deleteRows(ids []string) string {
 	return fmt.Sprintf("DELETE FROM %s WHERE id IN (%s)", p.b.outbox(), strings.Join(ids, ","))
@@ -44,14 +47,14 @@ const postgresWritable = `current_setting('transaction_read_only') = 'off' AND C
 THEN (SELECT source IN ('client', 'session') FROM pg_settings WHERE name = 'default_transaction_read_only')
 ELSE true END`
 
-func (p postgres) runQuery() string {
-	run := "extract(epoch FROM pg_postmaster_start_time())::text"
+func (p postgres) serverQuery() string {
+	id := "extract(epoch FROM pg_postmaster_start_time())::text"
 	if p.version >= 150000 {
 		// When one backend crashes, the server recovers without a new postmaster, but it does
 		// reset its statistics. Before version 15, reading those can take seconds.
-		run = "concat(" + run + ", ' ', extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()))"
+		id = "concat(" + id + ", ' ', extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()))"
 	}
-	return "SELECT " + run + ", " + postgresWritable
+	return "SELECT " + id + ", " + postgresWritable
 }
 
 // lastID can tell only if it may read the sequence, and if no connection draws ids in advance.

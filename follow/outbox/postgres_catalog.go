@@ -39,19 +39,27 @@ var describeQuery = pgsql.TablesQuery(`, part AS (
 	'NotAlways', ARRAY(SELECT name FROM own_trigger WHERE tgenabled <> 'A' ORDER BY oid),
 	'Functions', ARRAY(
 		SELECT json_build_object('Name', proname, 'Owner', proowner::regrole::text,
-			'MayInsert', has_table_privilege(proowner, to_regclass($3), 'INSERT'),
+			'MayInsert', (
+				SELECT has_table_privilege(proowner, oid, 'INSERT') AND has_schema_privilege(proowner, relnamespace, 'USAGE')
+				FROM pg_class WHERE oid = to_regclass($3)),
+			'OwnerMayExecute', (
+				SELECT relkind <> 'p' OR has_function_privilege(relowner, pg_proc.oid, 'EXECUTE') FROM pg_class WHERE oid = root.oid),
 			'ComparesLarge', strpos(prosrc, '`+comparesLargeMark+`') > 0)
 		FROM pg_proc WHERE oid IN (SELECT tgfoid FROM own_trigger) ORDER BY oid),
 	'Indexed', ARRAY(
 		SELECT attname FROM pg_attribute WHERE attrelid = root.oid AND attnum IN (
 			SELECT unnest(conkey) FROM pg_constraint WHERE conrelid = root.oid AND contype IN ('p', 'u', 'f')
 			UNION ALL
-			SELECT refobjsubid FROM pg_index JOIN pg_class i ON i.oid = indexrelid JOIN pg_am ON pg_am.oid = i.relam
-				JOIN pg_depend ON classid = 'pg_class'::regclass AND objid = indexrelid AND refobjid = indrelid
-			WHERE indrelid = root.oid AND amname IN ('btree', 'hash')
+			SELECT unnest(indkey[0:indnkeyatts - 1]) FROM pg_index JOIN pg_class i ON i.oid = indexrelid JOIN pg_am ON pg_am.oid = i.relam
+			WHERE indrelid = root.oid AND amname = 'btree'
 		) AND atttypid NOT IN ('json'::regtype, 'jsonb'::regtype)),
 	'Virtual', ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = root.oid AND attgenerated = 'v'),
-	'RowSecurity', row_security_active(root.oid))`)
+	'Rights', (SELECT c.xmin || ' ' || n.xmin FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = root.oid),
+	'RowSecurity', row_security_active(root.oid) OR (
+		SELECT relrowsecurity AND (relforcerowsecurity OR EXISTS (
+			SELECT FROM pg_proc WHERE proname ~ ('^' || $2::text || '_[0-9a-f]{12}$') AND pronamespace = relnamespace
+				AND NOT pg_has_role(proowner, relowner, 'USAGE')))
+		FROM pg_class WHERE oid = root.oid))`)
 
 // postgresDetails are the parts of a table's description that are not in its signature.
 type postgresDetails struct {
@@ -59,9 +67,11 @@ type postgresDetails struct {
 	Functions []struct {
 		Name, Owner              string
 		MayInsert, ComparesLarge bool
+		OwnerMayExecute          bool // The table's owner may execute it, or need not.
 	}
 	Indexed, Virtual []string
-	RowSecurity      bool
+	Rights           string
+	RowSecurity      bool // It applies to the follower, or to a trigger's function.
 }
 
 func (p postgres) describe(ctx context.Context, q querier, names []feed.TableName) ([]*table, error) {
@@ -105,8 +115,9 @@ func (p postgres) describe(ctx context.Context, q querier, names []feed.TableNam
 func (p postgres) interpret(t *table, details postgresDetails) {
 	t.indexed = details.Indexed
 	t.virtual = details.Virtual
+	t.rights = details.Rights
 	if p.b.owns(t.TableName) && details.RowSecurity {
-		t.unfit = fmt.Sprintf("row security can hide the rows of table %q from the follower: disable it, or follow as the table's owner", t.TableName)
+		t.unfit = fmt.Sprintf("row security on table %q can hide its rows from the follower, or keep the triggers from adding any: disable it", t.TableName)
 	}
 	// TRUNCATE shows in the table's Storage, so its trigger only makes that quicker and is not checked.
 	for _, m := range t.Members {
@@ -124,6 +135,9 @@ func (p postgres) interpret(t *table, details postgresDetails) {
 	for _, f := range details.Functions {
 		t.outdated = t.outdated || f.Name == p.b.outboxName().Name
 		t.comparesLarge = f.ComparesLarge
+		if !f.OwnerMayExecute {
+			p.b.warn("corral: a table's owner may not execute its trigger's function, and so cannot add a partition: run outbox.SetupSQL again", "table", t.String())
+		}
 		if !f.MayInsert {
 			t.fault = cmp.Or(t.fault, fmt.Sprintf("role %s owns the trigger's function %q, and may not insert into %s", f.Owner, f.Name, p.b.outbox()))
 		}

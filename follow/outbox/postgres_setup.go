@@ -51,7 +51,8 @@ func (p postgres) script(plans []tablePlan) string {
 
 func (p postgres) addLeader(steps *program) {
 	leader := p.b.leader()
-	insert := "INSERT INTO " + leader + " " + firstLease + " ON CONFLICT DO NOTHING"
+	// ON CONFLICT would fail under REPEATABLE READ, if another set-up has just added the row.
+	insert := "DO " + pgsql.Literal("BEGIN INSERT INTO "+leader+" "+firstLease+"; EXCEPTION WHEN unique_violation THEN NULL; END")
 	// If this database becomes a subscriber, the publisher's lease has to replace its own.
 	// Otherwise the subscription would stick on the primary key.
 	replace := "BEGIN DELETE FROM " + leader + " WHERE id = NEW.id; RETURN NEW; END"
@@ -80,6 +81,17 @@ func (p postgres) addOutbox(steps *program) {
 	// The triggers of commit 81049aa shared one function, which had the outbox's name.
 	steps.when("has_function_privilege('public', "+procedure(outbox)+", 'EXECUTE')",
 		"REVOKE EXECUTE ON FUNCTION "+outbox+"() FROM PUBLIC")
+	steps.letOwnersExecute(outbox, "SELECT tgrelid FROM pg_trigger WHERE tgfoid = "+procedure(outbox))
+}
+
+// letOwnersExecute grants a function to the owners of the partitioned ones among some tables. They
+// need that to add a partition, which gets a copy of the trigger.
+func (p *program) letOwnersExecute(function, tables string) {
+	fmt.Fprintf(p, `statements := statements || ARRAY(
+    SELECT format('GRANT EXECUTE ON FUNCTION %%s() TO %%s', %[1]s, relowner::regrole) FROM pg_class
+    WHERE oid IN (%[2]s) AND relkind = 'p' AND (
+      has_function_privilege(relowner, %[3]s, 'EXECUTE') AND NOT has_function_privilege('public', %[3]s, 'EXECUTE')) IS NOT TRUE);
+  `, pgsql.Literal(function), tables, procedure(function))
 }
 
 func (p postgres) addFunction(steps *program, plan tablePlan) {
@@ -90,16 +102,16 @@ func (p postgres) addFunction(steps *program, plan tablePlan) {
 	steps.when("has_function_privilege('public', "+procedure(name)+", 'EXECUTE') IS NOT FALSE",
 		"REVOKE EXECUTE ON FUNCTION "+name+"() FROM PUBLIC")
 
-	// The function's owner has to insert into the outbox. The table's owner has to execute the
-	// function, because a new partition gets a copy of the trigger.
+	steps.letOwnersExecute(name, relation(plan.Quoted(pgsql.Name)))
+
+	// The function's owner need not be the outbox's, and has to insert into it.
 	fmt.Fprintf(steps, `statements := statements || ARRAY(
-    SELECT format('GRANT INSERT ON %%s TO %%s', %[1]s, proowner::regrole) FROM pg_proc
-    WHERE oid = %[2]s AND NOT has_table_privilege(proowner, %[1]s, 'INSERT')
+    SELECT format('GRANT INSERT ON %%s TO %%s', oid::regclass, proowner::regrole) FROM (%[1]s) outbox
+    WHERE NOT has_table_privilege(proowner, oid, 'INSERT')
     UNION ALL
-    SELECT format('GRANT EXECUTE ON FUNCTION %%s() TO %%s', %[3]s, relowner::regrole) FROM pg_class
-    WHERE oid = %[4]s AND relkind = 'p' AND (
-      has_function_privilege(relowner, %[2]s, 'EXECUTE') AND NOT has_function_privilege('public', %[2]s, 'EXECUTE')) IS NOT TRUE);
-  `, relation(p.b.outbox()), procedure(name), pgsql.Literal(name), relation(plan.Quoted(pgsql.Name)))
+    SELECT format('GRANT USAGE ON SCHEMA %%s TO %%s', relnamespace::regnamespace, proowner::regrole) FROM (%[1]s) outbox
+    WHERE NOT has_schema_privilege(proowner, relnamespace, 'USAGE'));
+  `, "SELECT c.oid, relnamespace, proowner FROM pg_class c, pg_proc p WHERE c.oid = "+relation(p.b.outbox())+" AND p.oid = "+procedure(name))
 }
 
 func (p postgres) addTriggers(steps *program, plan tablePlan) {

@@ -24,15 +24,19 @@ SET bytea_output = 'hex' SET lc_monetary = 'C'`
 // functionBody names each column, because converting the whole row would read every large value,
 // and fails on some JSON. Its exception blocks write nothing, so they use up no transaction ids.
 const functionBody = `DECLARE
-  outbox regclass := to_regclass({outbox name});
-  old_values jsonb;
-  new_values jsonb;
+  outbox regclass;
+  old_pairs text[] := '{}';
+  new_pairs text[] := '{}';
+  retyped text[] := '{}';
   column_name text;
   old_text text;
   new_text text;
 BEGIN
-  -- Without its outbox the follower reports a fault, and the write must go on.
-  IF has_table_privilege(outbox, 'INSERT') IS NOT TRUE THEN
+  -- If the outbox cannot be written, the follower reports that, and the application's write goes on.
+  IF has_schema_privilege(to_regnamespace({schema name}), 'USAGE') THEN
+    outbox := to_regclass({outbox name});
+  END IF;
+  IF (has_table_privilege(outbox, 'INSERT') AND NOT row_security_active(outbox)) IS NOT TRUE THEN
     RETURN NULL;
   END IF;
   -- A subscription, whose workers have no query, may bring the publisher's outbox rows already.
@@ -42,29 +46,17 @@ BEGIN
     END IF;
   END IF;
 
-  IF TG_LEVEL = 'ROW' THEN
-    BEGIN
-      old_values := {old values};
-      new_values := {new values};
-    EXCEPTION WHEN OTHERS THEN
-      -- A migration has dropped, renamed or retyped a column. The others are still recorded.
-      old_values := '{}';
-      new_values := '{}';
-      FOR column_name IN SELECT attname FROM pg_attribute WHERE attrelid = TG_RELID AND attname = ANY (TG_ARGV[1:]) LOOP
-        EXECUTE format('SELECT {any texts}', column_name) INTO old_text, new_text USING OLD, NEW;
-        old_values := old_values || jsonb_build_object(column_name, old_text);
-        new_values := new_values || jsonb_build_object(column_name, new_text);
-      END LOOP;
-    END;
-  END IF;
-  IF TG_OP = 'INSERT' THEN
-    old_values := NULL;
-  ELSIF TG_OP = 'DELETE' THEN
-    new_values := NULL;
-  ELSIF TG_OP = 'UPDATE' THEN
+  -- A column that was dropped or renamed is left out. One whose type has changed fails in the
+  -- sessions that ran this function before, and is then read by a new statement.{columns}
+  FOREACH column_name IN ARRAY retyped LOOP
+    EXECUTE format('SELECT {any texts}', column_name) INTO old_text, new_text USING OLD, NEW;
+    old_pairs := old_pairs || ARRAY[column_name, old_text];
+    new_pairs := new_pairs || ARRAY[column_name, new_text];
+  END LOOP;
+  IF TG_OP = 'UPDATE' THEN
     BEGIN
       -- The follower learns which columns have changed, but not their values.
-      new_values := new_values || jsonb_build_object({changes field}, {changes});
+      new_pairs := new_pairs || ARRAY[{changes field}, {changes}];
     EXCEPTION WHEN OTHERS THEN
       NULL;
     END;
@@ -72,11 +64,21 @@ BEGIN
 
   -- An id is taken if rows were copied to this database without their sequence.
   LOOP
-    INSERT INTO {outbox} (table_name, old_row, new_row) VALUES (TG_ARGV[0], old_values, new_values) ON CONFLICT DO NOTHING;
+    INSERT INTO {outbox} (table_name, old_row, new_row) VALUES (TG_ARGV[0],
+      CASE WHEN TG_OP IN ('UPDATE', 'DELETE') THEN jsonb_object(old_pairs) END,
+      CASE WHEN TG_OP IN ('UPDATE', 'INSERT') THEN jsonb_object(new_pairs) END) ON CONFLICT DO NOTHING;
     EXIT WHEN FOUND;
   END LOOP;
   RETURN NULL;
 END`
+
+// columnBlock records one column in a functionBody. It takes the column's name and its two texts.
+const columnBlock = `
+  BEGIN
+    old_pairs := old_pairs || ARRAY[%[1]s, %[2]s];
+    new_pairs := new_pairs || ARRAY[%[1]s, %[3]s];
+  EXCEPTION WHEN undefined_column THEN NULL; WHEN datatype_mismatch THEN retyped := array_append(retyped, %[1]s);
+  END;`
 
 // function returns the quoted name of the function that t's triggers call.
 func (p postgres) function(t *table) string {
@@ -84,12 +86,17 @@ func (p postgres) function(t *table) string {
 }
 
 func (p postgres) functionBody(plan tablePlan) string {
+	var columns strings.Builder
+	for _, column := range plan.columns {
+		name := pgsql.Name(column)
+		fmt.Fprintf(&columns, columnBlock, pgsql.Literal(column), textOf("OLD."+name, "'%s'"), textOf("NEW."+name, "'%s'"))
+	}
 	anyTexts := textOf("($1).%1$I", "''%%s''") + ", " + textOf("($2).%1$I", "''%%s''")
 	body := strings.NewReplacer(
 		"{outbox}", p.b.outbox(),
 		"{outbox name}", pgsql.Literal(p.b.outbox()),
-		"{old values}", valuesOf("OLD", plan.columns),
-		"{new values}", valuesOf("NEW", plan.columns),
+		"{schema name}", pgsql.Literal(pgsql.Name(p.b.schema)),
+		"{columns}", columns.String(),
 		"{any texts}", anyTexts,
 		"{changes field}", pgsql.Literal(changesField),
 		"{changes}", postgresChanges(plan),
@@ -104,15 +111,6 @@ func (p postgres) functionBody(plan tablePlan) string {
 // always give. placeholder is the literal '%s', quoted as the surrounding text needs.
 func textOf(value, placeholder string) string {
 	return "CASE WHEN num_nulls(" + value + ") = 0 THEN format(" + placeholder + ", " + value + ") END"
-}
-
-// valuesOf returns an expression for some columns of a row, as a JSON object of strings.
-func valuesOf(row string, columns []string) string {
-	pairs := make([]string, len(columns))
-	for i, column := range columns {
-		pairs[i] = "\n        " + pgsql.Literal(column) + ", " + textOf(row+"."+pgsql.Name(column), "'%s'")
-	}
-	return "jsonb_object(ARRAY[" + strings.Join(pairs, ",") + "]::text[])"
 }
 
 // postgresChanges returns an expression for the changesField. It compares stored bytes, since some

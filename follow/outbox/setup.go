@@ -17,7 +17,7 @@ const setupQueryLimit = time.Minute
 
 var (
 	idColumn     = regexp.MustCompile(`(?i:(^|_)id)$|[a-z]I[dD]$`)
-	secretColumn = regexp.MustCompile(`(?i)passw|secret`)
+	secretColumn = regexp.MustCompile(`(?i)passw|(^|_)secrets?($|_)`)
 )
 
 // A Table is one to put triggers on.
@@ -32,10 +32,10 @@ type Table struct {
 	// CompareLarge has PostgreSQL's trigger read values of over 2 kB, to see whether an update has
 	// changed them. Without it they count as changed, so Rule.Ignore spares no row that has one.
 	CompareLarge bool
-	// Definer is the account that MySQL's triggers run as, written "user@host". The table cannot
-	// be written once that account is dropped. The default is corral_outbox@localhost, a locked
-	// account that the set-up makes, which takes an administrator.
-	Definer string
+	// RunAsCurrentUser has MySQL's triggers run as the account that makes them, which must then
+	// never be dropped, or every write fails. By default they run as corral_outbox@localhost, a
+	// locked account that the set-up makes, which takes an administrator.
+	RunAsCurrentUser bool
 }
 
 // SetupSQL returns the statements that make the outbox of the follower called name, in db's default
@@ -109,14 +109,15 @@ func (b *box) checkTable(t *table, want Table) error {
 // A tablePlan is the triggers that one table should have.
 type tablePlan struct {
 	*table
-	columns      []string // The triggers record these.
-	listed       bool     // The user has asked for those columns by name.
-	compareLarge bool
-	definer      string // It is empty for the default.
+	columns       []string // The triggers record these.
+	listed        bool     // The user has asked for those columns by name.
+	compareLarge  bool
+	asCurrentUser bool
+	definer       string // On MySQL the triggers run as this account. It is empty for the default.
 }
 
 func setupPlan(t *table, want Table) tablePlan {
-	plan := tablePlan{table: t, listed: len(want.Columns) > 0, compareLarge: want.CompareLarge, definer: want.Definer}
+	plan := tablePlan{table: t, listed: len(want.Columns) > 0, compareLarge: want.CompareLarge, asCurrentUser: want.RunAsCurrentUser}
 	if plan.listed {
 		plan.columns = t.inOrder(want.Columns)
 		return plan
@@ -153,8 +154,7 @@ func addPlan(plans []tablePlan, plan tablePlan) []tablePlan {
 // likelyColumns returns the columns that a rule is likely to read.
 func (t *table) likelyColumns() (names []string) {
 	for _, c := range t.Columns {
-		looksUp := slices.Contains(t.indexed, c.Name) || idColumn.MatchString(c.Name)
-		if looksUp && !secretColumn.MatchString(c.Name) {
+		if t.looksUpBy(c.Name) && !secretColumn.MatchString(c.Name) {
 			names = append(names, c.Name)
 		}
 	}
@@ -162,12 +162,15 @@ func (t *table) likelyColumns() (names []string) {
 }
 
 // keptColumns returns the recorded columns that new triggers take over. The triggers of commit
-// 81049aa recorded every column by default, so nobody need have asked for the secrets among those.
+// 81049aa recorded every column by default, so a secret is dropped unless rows are looked up by it.
 func (t *table) keptColumns() []string {
-	if !t.outdated {
-		return t.recorded
-	}
-	return slices.DeleteFunc(slices.Clone(t.recorded), secretColumn.MatchString)
+	return slices.DeleteFunc(slices.Clone(t.recorded), func(column string) bool {
+		return t.outdated && secretColumn.MatchString(column) && !t.looksUpBy(column)
+	})
+}
+
+func (t *table) looksUpBy(column string) bool {
+	return slices.Contains(t.indexed, column) || idColumn.MatchString(column)
 }
 
 // inOrder returns the columns that a trigger can record, of those in any list, in the table's order.

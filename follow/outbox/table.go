@@ -22,6 +22,7 @@ type table struct {
 	Cascades       []cascade `json:",omitempty"` // On MySQL only.
 
 	types   string   // It differs once a type under a column is altered.
+	rights  string   // It differs once a right on the table or on its schema is granted or revoked.
 	indexed []string // These columns are in an index or a foreign key.
 	inexact []string // It is for the field of that name in a feed.Row.
 	virtual []string // PostgreSQL does not compute these columns for a trigger.
@@ -59,7 +60,12 @@ func (t *table) records(column string) bool { return slices.Contains(t.recorded,
 // signature differs if the table's rows may have changed without the outbox showing it.
 func (t *table) signature(outbox *table) string {
 	text, _ := json.Marshal(t) // Strings cannot fail to marshal.
-	return fmt.Sprint(outbox.Storage, string(text)) + t.types
+	signature := fmt.Sprint(outbox.Storage, string(text)) + t.types
+	if len(t.Triggers) > 0 && !t.outdated {
+		// These triggers record nothing while they lack a right on the outbox.
+		signature += outbox.rights
+	}
+	return signature
 }
 
 // layout names the table's list of columns. A trigger says which columns an update has changed by

@@ -19,8 +19,8 @@ const (
 	ticksPerLease = 4
 	shortestLease = time.Second
 
-	// A term's id is random characters, and then the server's run. The ids of commit 81049aa are
-	// shorter, and have no run.
+	// A term's id is random characters, and then the server's id. The terms of commit 81049aa
+	// have shorter ids, which are all random.
 	randomIDLength = 20
 	idLength       = 32
 )
@@ -29,7 +29,7 @@ var (
 	errDeposed   = errors.New("the lease in the database has passed to another leader, was rolled back, or can no longer be written")
 	errRestarted = errors.New("the database has restarted or failed over")
 	validTerm    = regexp.MustCompile(`^\w*$`)
-	denial       = regexp.MustCompile(`permission denied|command denied`)
+	denial       = regexp.MustCompile(`permission denied|command denied|SQLSTATE 42501|Error (1044|1142|1143|1227)\b`)
 )
 
 // A term is one time as the leader, which a lease in the database decides. The lease counts its
@@ -38,11 +38,11 @@ type term struct {
 	*database
 	box      *box
 	sink     feed.Sink
-	run      string // The term ends with this run of the server.
+	serverID string // The term ends if the server's id changes.
 	id       string
 	previous lease
 	barriers chan chan feed.Point // Each asks Stream for the next point.
-	settled  atomic.Int64         // A cache that was last confirmed before this round has missed rows that are gone.
+	settled  atomic.Int64         // It is a round. A successor must not continue from a checkpoint before it.
 
 	// While Stream runs, these are its own.
 	conn       *connection
@@ -71,10 +71,10 @@ func (db *database) Lead(ctx context.Context, sink feed.Sink) (feed.Term, error)
 }
 
 func (t *term) begin(ctx context.Context) (err error) {
-	if t.box, t.run, err = t.connect(ctx, t.conn); err != nil {
+	if t.box, t.serverID, err = t.connect(ctx, t.conn); err != nil {
 		return err
 	}
-	t.id = rand.Text()[:randomIDLength] + t.run
+	t.id = rand.Text()[:randomIDLength] + t.serverID
 	return t.explain(ctx, t.takeLease(ctx))
 }
 
@@ -133,7 +133,7 @@ func (t *term) setLease(ctx context.Context, holder string, round int64) error {
 // exec runs a statement that ends in a WHERE clause, and returns how many rows it has changed.
 func (t *term) exec(ctx context.Context, statement string) (changed int64, err error) {
 	err = t.conn.use(ctx, func(ctx context.Context, c *sql.Conn) error {
-		result, err := c.ExecContext(ctx, statement+" AND "+t.box.writable())
+		result, err := c.ExecContext(ctx, t.box.safely(statement))
 		if err == nil {
 			changed, err = result.RowsAffected()
 		}
@@ -142,12 +142,12 @@ func (t *term) exec(ctx context.Context, statement string) (changed int64, err e
 	return changed, err
 }
 
-// checkRun fails if the term's server is no longer the primary. A proxy can change servers without
+// checkServer fails if the term's server is no longer the primary. A proxy can change servers without
 // breaking the connection.
-func (t *term) checkRun(ctx context.Context) error {
+func (t *term) checkServer(ctx context.Context) error {
 	return t.conn.use(ctx, func(ctx context.Context, c *sql.Conn) error {
-		run, err := t.box.identify(ctx, c)
-		if err == nil && run != t.run {
+		serverID, err := t.box.identify(ctx, c)
+		if err == nil && serverID != t.serverID {
 			return errRestarted
 		}
 		return err
@@ -188,12 +188,12 @@ func (t *term) Barrier(ctx context.Context) (feed.Point, error) {
 }
 
 // Continues needs the position to be of the term just before, since a leader in between may have
-// lacked a rule. It must also be of this run of the server. A commit that was lost with an earlier
-// run took its outbox row along, and a loader may have cached it all the same.
+// lacked a rule. The server must not have restarted or failed over since then, either. A commit
+// that is lost that way takes its outbox row along, and a loader may have cached it all the same.
 func (t *term) Continues(position string) bool {
 	id, round := parsePosition(position)
-	sameRun := len(id) != idLength || strings.HasSuffix(id, t.run)
-	return sameRun && round > 0 && id == t.previous.term && t.previous.settled <= round && round <= t.previous.round
+	sameServer := len(id) != idLength || strings.HasSuffix(id, t.serverID)
+	return sameServer && round > 0 && id == t.previous.term && t.previous.settled <= round && round <= t.previous.round
 }
 
 func (t *term) position() string { return t.id + "@" + strconv.FormatInt(t.round, 10) }

@@ -78,7 +78,7 @@ func (f *Fleet) Create(table, definition string) (*Instance, *cache.Cache[int, s
 func awaitBlockedSetup(f *Fleet, ended <-chan error) {
 	waiting := f.Either(
 		"SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation'",
-		"SELECT count(*) FROM information_schema.processlist WHERE db = database() AND state LIKE '%metadata lock'")
+		"SELECT count(*) FROM information_schema.processlist WHERE db = database() AND (state LIKE '%metadata lock' OR state = 'User sleep')")
 	redistest.Eventually(f.T, "the set-up waits or ends", func() bool { return len(ended) > 0 || f.Count(waiting) > 0 })
 }
 
@@ -114,10 +114,14 @@ func checkSetupBesideAReader(f *Fleet) {
 	reader := f.Open("SELECT * FROM notes")
 	ended := startSetup(f, "notes")
 	awaitBlockedSetup(f, ended)
-	redistest.Must(f.T, redistest.Receive(f.T, redistest.Go(func() error {
+	inserted := redistest.Go(func() error {
 		_, err := f.Exec("INSERT INTO notes VALUES (1)")
 		return err
-	})))
+	})
+	// The reader now writes, which deadlocks it with any set-up that queues for its table's lock.
+	_, err := reader.Exec("INSERT INTO notes VALUES (2)")
+	redistest.Must(f.T, err)
+	redistest.Must(f.T, redistest.Receive(f.T, inserted))
 	if err := redistest.Receive(f.T, ended); err != nil && !strings.Contains(strings.ToLower(err.Error()), "lock") {
 		f.T.Errorf("the set-up failed with %q, which does not name the cause", err)
 	}
