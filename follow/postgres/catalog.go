@@ -1,11 +1,8 @@
 package postgres
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -13,42 +10,16 @@ import (
 	"github.com/corral/corral/internal/pgsql"
 )
 
-var standbyName = regexp.MustCompile(`"(?:[^"]|"")*"|[^\s,()]+`)
-
-// checkServer checks what a reload or an ALTER can change under a running stream.
-func (c *control) checkServer(ctx context.Context) error {
-	const query = `SELECT current_setting('synchronous_standby_names'), current_setting('application_name'),
-		(SELECT pubinsert AND pubupdate AND pubdelete AND pubtruncate FROM pg_publication WHERE pubname = $1::text::name)`
-	var standbys, me string
-	var publishesAll *bool
-	if err := c.scan(ctx, query, []any{c.Name}, &standbys, &me, &publishesAll); err != nil {
-		return err
-	}
-	for _, name := range standbyName.FindAllString(standbys, -1) {
-		if name = feed.ParseTable(name).String(); name == "*" || strings.EqualFold(name, me) {
-			return feed.Wrong("ALTER SYSTEM SET synchronous_standby_names = 'your_replicas'; SELECT pg_reload_conf();",
-				"synchronous_standby_names has %s, so the follower would pass for a replica, and release commits that none has", name)
-		}
-	}
-	switch name := pgsql.Name(c.Name); {
-	case publishesAll == nil:
-		var tables []feed.TableName
-		for _, t := range c.Tables {
-			tables = append(tables, t.TableName)
-		}
-		return feed.Wrong(setupSQL(c.Name, tables...), "publication %s does not exist", name)
-	case !*publishesAll:
-		return feed.Wrong("ALTER PUBLICATION "+name+" SET (publish = 'insert, update, delete, truncate');", "publication %s leaves out some kinds of change", name)
-	}
-	return nil
-}
-
 // A table is what the catalogue says of one that rules follow. Its JSON is its signature.
 type table struct {
+	Columns []feed.Column
+	Members []member // itself, its partitions and its children
+
 	name        feed.TableName
 	publication string
-	Columns     []feed.Column
-	Members     []member // itself, its partitions and its children
+	version     int // This is the server's.
+	inexact     []string
+	inputs      []input
 }
 
 type member struct {
@@ -64,6 +35,27 @@ type member struct {
 	Line      []uint32 // itself and what it is a partition of, under any of which its changes may come
 	Published []string // the versions of the catalogue's rows that publish it
 	Narrowed  []string // the tables of Line that have a row filter or a list of columns
+
+	details
+}
+
+// details are what decides how a member is mended. A change in them clears no cache.
+type details struct {
+	HasKey     bool   // It has a primary key that can be its replica identity.
+	Listed     bool   // The follower's publication names it, and not only its root or schema.
+	ColumnList string // This is a publication that has a list of columns for it, if any does.
+	FullFault  string // This is why REPLICA IDENTITY FULL makes its updates fail, if it does.
+}
+
+// An input is a column that a generated column is computed from.
+type input struct{ Column, Of string }
+
+// A description is the result of tableDescription.
+type description struct {
+	Signature string
+	Unlogged  string // It changes with the DDL that alters what a query finds, but no row.
+	Details   []details
+	Inputs    []input
 }
 
 const tableCTEs = `, line AS (
@@ -71,7 +63,8 @@ const tableCTEs = `, line AS (
 	UNION SELECT line.member, inhparent FROM line JOIN pg_class c ON c.oid = line.oid AND c.relispartition JOIN pg_inherits ON inhrelid = c.oid
 ), publication AS (SELECT oid, xmin, puballtables, to_jsonb(p) ->> 'pubgencols' AS gencols FROM pg_publication p WHERE pubname = $2::text::name)`
 
-const tableDescription = `json_build_object('Columns', ` + pgsql.Columns + `, 'Members', (
+// tableSignature is stored in Redis as a digest, so its output must never change.
+const tableSignature = `json_build_object('Columns', ` + pgsql.Columns + `, 'Members', (
 	SELECT json_agg(json_build_object(
 		'OID', c.oid::int8, 'Name', format('%I.%I', n.nspname, c.relname), 'Kind', c.relkind, 'Logged', c.relpersistence = 'p',
 		'File', c.relfilenode::int8, 'Full', c.relreplident = 'f',
@@ -93,6 +86,39 @@ const tableDescription = `json_build_object('Columns', ` + pgsql.Columns + `, 'M
 	FROM (SELECT member, array_agg(oid ORDER BY oid) AS line FROM line GROUP BY member) own
 	JOIN pg_class c ON c.oid = own.member JOIN pg_namespace n ON n.oid = c.relnamespace))`
 
+// unloggedState covers the expressions of virtual columns, partitions that are half detached, and
+// row security. It is NULL for a table that has none of them.
+const unloggedState = `(SELECT md5(string_agg(part, ' ' ORDER BY part)) FROM (
+	SELECT d.oid::text FROM member JOIN pg_attrdef d ON adrelid = member.oid
+		JOIN pg_attribute ON attrelid = adrelid AND attnum = adnum WHERE attgenerated = 'v'
+	UNION ALL
+	SELECT inhrelid::text FROM member JOIN pg_inherits ON inhrelid = oid WHERE inhdetachpending
+	UNION ALL
+	SELECT concat_ws(' ', relforcerowsecurity, p.oid, p.xmin) FROM pg_class c
+		LEFT JOIN pg_policy p ON polrelid = c.oid WHERE c.oid = root.oid AND relrowsecurity
+) parts (part))`
+
+// generatedInputs searches each expression's tree, since pg_depend differs between versions.
+const generatedInputs = `(
+	SELECT json_agg(DISTINCT jsonb_build_object('Column', a.attname, 'Of', g.attname))
+	FROM member JOIN pg_attrdef ON adrelid = member.oid
+	JOIN pg_attribute g ON g.attrelid = adrelid AND g.attnum = adnum AND g.attgenerated <> ''
+	JOIN pg_attribute a ON a.attrelid = adrelid AND strpos(adbin::text, ':varattno ' || a.attnum || ' ') > 0)`
+
+var tableDescription = `json_build_object(
+	'Signature', (` + tableSignature + `)::text,
+	'Unlogged', ` + unloggedState + `,
+	'Inputs', ` + generatedInputs + `,
+	'Details', (
+		SELECT json_agg(json_build_object(
+			'HasKey', ` + hasKey + `,
+			'Listed', (SELECT true FROM publication p JOIN pg_publication_rel ON prpubid = p.oid WHERE prrelid = c.oid),
+			'ColumnList', ` + columnList + `,
+			'FullFault', ` + fullFault("$2::text::name") + `
+		) ORDER BY c.oid)
+		FROM (SELECT member, array_agg(oid) AS line FROM line GROUP BY member) own
+		JOIN pg_class c ON c.oid = own.member))`
+
 var tableQuery = pgsql.TablesQuery(tableCTEs, tableDescription)
 
 // tableQuery15 is for servers that can publish a whole schema.
@@ -107,6 +133,9 @@ type catalog struct {
 }
 
 func (c *control) readCatalog(ctx context.Context) (*catalog, error) {
+	if err := c.checkStillPrimary(ctx); err != nil {
+		return nil, err
+	}
 	if err := c.checkServer(ctx); err != nil {
 		return nil, err
 	}
@@ -114,87 +143,65 @@ func (c *control) readCatalog(ctx context.Context) (*catalog, error) {
 	if c.version >= 150000 {
 		query = tableQuery15
 	}
-	n := len(c.Tables)
-	all := &catalog{tables: make([]*table, n), states: make([]feed.TableState, n), byOID: make(map[uint32][]int)}
-	names := make([]feed.TableName, n)
-	for i, want := range c.Tables {
-		names[i] = want.TableName
-	}
 	var result string
-	if err := c.scan(ctx, query, []any{pgsql.TablesArgument(names), c.Name}, &result); err != nil {
+	if err := c.scan(ctx, query, []any{pgsql.TablesArgument(c.tableNames()), c.Name}, &result); err != nil {
 		return nil, err
 	}
 	found, err := pgsql.ParseTables(result)
 	if err != nil {
 		return nil, err
 	}
+	all := &catalog{
+		tables: make([]*table, len(found)),
+		states: make([]feed.TableState, len(found)),
+		byOID:  make(map[uint32][]int),
+	}
 	for i, want := range c.Tables {
-		state, t := &all.states[i], &table{name: want.TableName, publication: c.Name}
+		state := &all.states[i]
 		if found[i].Description == "" {
 			state.Err = pgsql.Spelling.Missing(want.TableName, setupSQL(c.Name, want.TableName))
 			continue
 		}
-		state.Signature = found[i].Description + found[i].Types
-		if err := json.Unmarshal([]byte(found[i].Description), t); err != nil {
+		t := &table{name: want.TableName, publication: c.Name, version: c.version}
+		if state.Signature, err = t.parse(found[i]); err != nil {
 			return nil, err
 		}
-		all.tables[i] = t
+		state.Err = t.check()
 		for _, key := range want.Keys {
 			state.KeyErrs = append(state.KeyErrs, t.checkKey(key))
 		}
-		for _, m := range t.Members {
-			state.Err = cmp.Or(state.Err, m.check(c.Name))
-			for _, oid := range m.Line {
-				if !slices.Contains(all.byOID[oid], i) {
-					all.byOID[oid] = append(all.byOID[oid], i)
-				}
-			}
-		}
+		all.add(i, t)
+		c.warnOfKeylessRoot(i, t)
 	}
 	return all, nil
 }
 
-func (t *table) checkKey(key feed.KeyColumn) error {
-	column, err := pgsql.Spelling.Column(t.name, t.Columns, key)
-	if err == nil && (column.Generated || !t.logsOld(key.Name)) {
-		return t.lacks(key.Name)
+// parse fills t in, and returns its signature.
+func (t *table) parse(found pgsql.Table) (signature string, err error) {
+	var d description
+	if err := json.Unmarshal([]byte(found.Description), &d); err != nil {
+		return "", err
 	}
-	return err
+	if err := json.Unmarshal([]byte(d.Signature), t); err != nil {
+		return "", err
+	}
+	for i := range t.Members {
+		t.Members[i].details = d.Details[i]
+	}
+	t.inexact = found.Inexact
+	t.inputs = d.Inputs
+	return d.Signature + found.Types + d.Unlogged, nil
 }
 
-func (m *member) check(publication string) error {
-	alter, full := "ALTER PUBLICATION "+pgsql.Name(publication), m.logWholeRows(publication)
-	add, identified := alter+" ADD TABLE "+m.Name+";", m.Full || len(m.Identity) > 0
-	switch {
-	case m.Kind == "p": // its partitions have the rows
-	case m.Kind != "r":
-		return feed.Wrong("", "%s is a view or a foreign table, which has no changes of its own: name the tables under it", m.Name)
-	case !m.Logged:
-		return feed.Wrong("ALTER TABLE "+m.Name+" SET LOGGED; "+add, "table %s is unlogged", m.Name)
-	case m.Virtual && (m.Full || !identified):
-		return feed.Wrong("ALTER TABLE "+m.Name+" REPLICA IDENTITY DEFAULT;", "table %s has a virtual column, so it can be published and updated only with a primary key as its replica identity", m.Name)
-	case len(m.Published) == 0:
-		if !identified || m.Full && m.Unsent { // or the application's updates would fail
-			add = full + " " + add
+func (c *catalog) add(index int, t *table) {
+	c.tables[index] = t
+	for _, m := range t.Members {
+		for _, oid := range m.Line {
+			if !slices.Contains(c.byOID[oid], index) {
+				c.byOID[oid] = append(c.byOID[oid], index)
+			}
 		}
-		return feed.Wrong(add, "table %s is not in publication %s", m.Name, pgsql.Name(publication))
-	case len(m.Narrowed) > 0:
-		return feed.Wrong(fmt.Sprintf("%s DROP TABLE ONLY %s; %[1]s ADD TABLE ONLY %[2]s;", alter, m.Narrowed[0]),
-			"publication %s has a row filter or a list of columns for table %s", pgsql.Name(publication), m.Name)
-	case !identified:
-		return feed.Wrong(full, "table %s has no replica identity, so its updates and deletes fail", m.Name)
-	case m.Full && m.Unsent:
-		return feed.Wrong(full, "table %s has a generated column that is not published, so its updates and deletes fail", m.Name)
 	}
-	return nil
-}
-
-// logWholeRows returns the SQL for that.
-func (m *member) logWholeRows(publication string) (sql string) {
-	if m.Unsent {
-		sql = "ALTER PUBLICATION " + pgsql.Name(publication) + " SET (publish_generated_columns = stored); "
-	}
-	return sql + "ALTER TABLE " + m.Name + " REPLICA IDENTITY FULL;"
 }
 
 // logsOld reports whether every change says what a column was before.
@@ -204,29 +211,4 @@ func (t *table) logsOld(column string) bool {
 
 func (m *member) hides(column string) bool {
 	return m.Kind == "r" && !m.Full && !slices.Contains(m.Identity, column)
-}
-
-// lacks returns why a row has no value for a column.
-func (t *table) lacks(column string) error {
-	table, name := t.name.Quoted(pgsql.Name), pgsql.Name(column)
-	i := slices.IndexFunc(t.Columns, func(c feed.Column) bool { return c.Name == column })
-	if i < 0 {
-		return pgsql.Spelling.NoColumn(t.name, column)
-	}
-	if t.Columns[i].Generated {
-		return feed.Wrong(fmt.Sprintf("ALTER TABLE %s ALTER COLUMN %s DROP EXPRESSION;", table, name),
-			"column %s of table %s is generated, and so not in the stream: compute it with follow.KeysFunc, or make it an ordinary one", name, table)
-	}
-	var mends []string
-	for _, m := range t.Members {
-		if m.hides(column) && m.Virtual {
-			return feed.Wrong("", "table %s has a virtual column, so it cannot log the old values of column %s: use follow/outbox", m.Name, name)
-		} else if m.hides(column) {
-			mends = append(mends, m.logWholeRows(t.publication))
-		}
-	}
-	if len(mends) == 0 {
-		return fmt.Errorf("a change of table %s came without column %s, which it had yet to have or to log", table, name)
-	}
-	return feed.Wrong(strings.Join(mends, " "), "the replica identity of table %s leaves out column %s, so its old values are not logged", table, name)
 }

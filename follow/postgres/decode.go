@@ -13,6 +13,9 @@ type decoder struct {
 	*term
 	relations map[uint32]*relation
 	open      *commit
+
+	marks      bool          // The open transaction is a marker, of this term or of an earlier one.
+	lastMarker pglogrepl.LSN // This is where the last such transaction ended.
 }
 
 // A relation is the stream's description of a table, as it was at that point of the WAL.
@@ -22,12 +25,14 @@ type relation struct {
 
 	// What one catalog makes of it.
 	catalog *catalog
-	routes  []route
+	routes  []*route
 }
 
 // A route leads a relation's rows to one of the Plan's tables.
 type route struct {
-	table   int
+	index   int // This is the table's place in the Plan.
+	table   *table
+	columns []string
 	logsOld []bool // by column
 	lacks   func(column string) error
 }
@@ -41,7 +46,8 @@ func (d *decoder) decode(message pglogrepl.Message) (ended *commit) {
 		}
 		d.relations[m.RelationID] = r
 	case *pglogrepl.BeginMessage:
-		d.open = &commit{xid: m.Xid, at: m.FinalLSN, changes: d.sink.Begin()}
+		d.open = &commit{xid: m.Xid, lastMarker: d.lastMarker, changes: d.sink.Begin()}
+		d.marks = false
 	case *pglogrepl.InsertMessage:
 		d.row(m.RelationID, nil, m.Tuple, true)
 	case *pglogrepl.UpdateMessage:
@@ -55,13 +61,33 @@ func (d *decoder) decode(message pglogrepl.Message) (ended *commit) {
 			}
 		}
 	case *pglogrepl.LogicalDecodingMessage:
-		if awaited := d.marker.Load(); m.Transactional && awaited != nil && string(m.Content) == awaited.content {
+		if !m.Transactional || m.Prefix != d.messagePrefix() {
+			break
+		}
+		d.marks = true
+		if awaited := d.marker.Load(); awaited != nil && string(m.Content) == awaited.content {
 			d.open.marker = awaited
 		}
 	case *pglogrepl.CommitMessage:
-		if d.open.end = m.TransactionEndLSN; d.open.marker != nil || d.open.changes.Len() > 0 {
-			return d.open
-		}
+		return d.end(m.TransactionEndLSN)
+	}
+	return nil
+}
+
+// end returns the open transaction, unless there is nothing to deliver for it.
+func (d *decoder) end(at pglogrepl.LSN) *commit {
+	d.open.end = at
+	if d.marks {
+		d.lastMarker = at
+	}
+	switch {
+	case d.open.marker != nil:
+		d.caughtUp = true
+		return d.open
+	case d.marks:
+		d.replayed.add(at)
+	case d.open.changes.Len() > 0:
+		return d.open
 	}
 	return nil
 }
@@ -72,14 +98,13 @@ func (d *decoder) row(oid uint32, oldTuple, newTuple *pglogrepl.TupleData, inser
 	for _, route := range r.routes {
 		var before, after *feed.Row
 		if newTuple != nil {
-			after = &feed.Row{Columns: r.columns, Values: valuesOf(newTuple), Lacks: route.lacks}
+			after = route.newRow(valuesOf(newTuple))
 		}
 		if !inserted {
-			before = &feed.Row{Columns: r.columns, Lacks: route.lacks}
 			if oldTuple != nil {
-				before.Values = valuesOf(oldTuple)
+				before = route.newRow(valuesOf(oldTuple))
 			} else { // the replica identity has not changed
-				before.Values = slices.Clone(after.Values)
+				before = route.newRow(slices.Clone(after.Values))
 			}
 			for i, logged := range route.logsOld {
 				if !logged { // it comes as NULL
@@ -89,8 +114,40 @@ func (d *decoder) row(oid uint32, oldTuple, newTuple *pglogrepl.TupleData, inser
 				}
 			}
 		}
-		d.open.changes.Row(route.table, before, after)
+		if before != nil && after != nil {
+			after.Changed = func() ([]string, error) { return route.changed(before, after) }
+		}
+		if d.asciiOnly {
+			withholdNonASCII(before)
+			withholdNonASCII(after)
+		}
+		d.open.changes.Row(route.index, before, after)
 	}
+}
+
+func (r *route) newRow(values []feed.Value) *feed.Row {
+	return &feed.Row{Columns: r.columns, Values: values, Lacks: r.lacks, Inexact: r.table.inexact}
+}
+
+// changed returns the columns that an update may have changed.
+func (r *route) changed(before, after *feed.Row) ([]string, error) {
+	var changed []string
+	for i, column := range r.columns {
+		if !r.logsOld[i] {
+			return nil, r.table.lacksOld(column)
+		}
+		if before.Values[i] != after.Values[i] {
+			changed = append(changed, column)
+		}
+	}
+	// A generated column that the stream leaves out goes by the columns that it is computed from.
+	for _, input := range r.table.inputs {
+		known := slices.Contains(r.columns, input.Of) || slices.Contains(changed, input.Of)
+		if !known && slices.Contains(changed, input.Column) {
+			changed = append(changed, input.Of)
+		}
+	}
+	return changed, nil
 }
 
 // follow brings r's routes up to date. A table that the catalog has yet to know of gets none, and its
@@ -107,7 +164,9 @@ func (r *relation) follow(oid uint32, c *catalog) {
 		for j, column := range r.columns {
 			logsOld[j] = (viaRoot || logsOld[j]) && t.logsOld(column)
 		}
-		r.routes = append(r.routes, route{i, logsOld, t.lacks})
+		r.routes = append(r.routes, &route{
+			index: i, table: t, columns: r.columns, logsOld: logsOld, lacks: t.lacks,
+		})
 	}
 }
 

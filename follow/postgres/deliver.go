@@ -22,10 +22,11 @@ const (
 
 // A commit is a transaction from the stream.
 type commit struct {
-	xid     uint32
-	at, end pglogrepl.LSN // of its commit record
-	changes feed.Changes
-	marker  *marker // nil unless it is the leader's own
+	xid        uint32
+	end        pglogrepl.LSN // This is the end of its commit record.
+	lastMarker pglogrepl.LSN // This is the end of the marker before it, or the term's start.
+	changes    feed.Changes
+	marker     *marker // nil unless it is the leader's own
 }
 
 func (c *commit) weight() int64 { return min(int64(commitWeight+c.changes.Len()), queueWeight/2) }
@@ -105,8 +106,8 @@ func (t *term) deliverVisible(ctx context.Context, q *queue, commits []*commit) 
 	_ = t.sink.Deliver(changes...) // nothing is vouched for or confirmed until that has succeeded
 	if q.room.Release(weight); reached != nil {
 		position := reached.end
-		if len(unseen) > 0 {
-			position = min(position, unseen[0].at)
+		if len(unseen) > 0 { // A successor must be sent those again.
+			position = min(position, unseen[0].lastMarker)
 		}
 		reached.marker.reached <- position
 	}

@@ -1,15 +1,23 @@
 package postgres_test
 
 import (
+	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/x509"
 	"encoding/pem"
+	"errors"
 	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/jackc/pgx/v5"
 
 	"github.com/corral/corral/follow"
 	"github.com/corral/corral/follow/postgres"
@@ -58,4 +66,54 @@ func selfSigned(t *testing.T) (certificate, key string) {
 	Must(t, err)
 	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificateDER})),
 		string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}))
+}
+
+func TestPassfileIsReadForEachConnection(t *testing.T) {
+	f, dsn := withDSN(t)
+	role := newRole(f)
+	passfile := filepath.Join(t.TempDir(), "passfile")
+	rotate := func(password string) {
+		f.Run("ALTER ROLE " + role + " PASSWORD '" + password + "'")
+		Must(t, os.WriteFile(passfile, []byte("*:*:*:"+role+":"+password+"\n"), 0o600))
+	}
+	f.Source = func(addr string) follow.Source {
+		return postgres.Source(ChangeURL(t, dsn, addr, "", url.User(role)) + "&passfile=" + passfile)
+	}
+	rotate("first")
+	a := f.Start()
+	rotate("second")
+	a.Relay.HangUp()
+	a.Synced()
+}
+
+func TestBeforeConnect(t *testing.T) {
+	f, dsn := withDSN(t)
+	f.MaxLag = time.Second
+	role := newRole(f)
+	var hook atomic.Value
+	f.Source = func(addr string) follow.Source {
+		return postgres.NewSource(ChangeURL(t, dsn, addr, "", url.User(role)), postgres.Options{
+			BeforeConnect: func(_ context.Context, config *pgx.ConnConfig) error {
+				password, err := hook.Load().(func() (string, error))()
+				config.Password = password
+				return err
+			},
+		})
+	}
+	hook.Store(func() (string, error) { return role, nil })
+	a := f.Start()
+
+	f.Run("ALTER ROLE " + role + " PASSWORD 'rotated'")
+	hook.Store(func() (string, error) { return "", errors.New("no token") })
+	a.Relay.HangUp()
+	a.AwaitErr("BeforeConnect failed: no token")
+	hook.Store(func() (string, error) { panic("worse") })
+	a.AwaitErr("panic: worse")
+	hook.Store(func() (string, error) {
+		<-t.Context().Done()
+		return "", nil
+	})
+	a.AwaitErr("BeforeConnect failed: context deadline exceeded")
+	hook.Store(func() (string, error) { return "rotated", nil })
+	a.Synced()
 }

@@ -3,6 +3,8 @@ package postgres_test
 import (
 	"crypto/rand"
 	"database/sql"
+	"fmt"
+	"net/url"
 	"strings"
 	"sync"
 	"testing"
@@ -48,9 +50,9 @@ func connect(t *testing.T, url string) *sql.DB {
 }
 
 // newDatabase returns one that has the tables, and is not set up.
-func newDatabase(t *testing.T, server *pgproc.Server, source func(dsn string) follow.Source) (_ Database, url string) {
+func newDatabase(t *testing.T, server *pgproc.Server, source func(dsn string) follow.Source, options ...string) (_ Database, url string) {
 	name := "d" + strings.ToLower(rand.Text()[:8])
-	_, err := connect(t, server.URL).Exec("CREATE DATABASE " + name)
+	_, err := connect(t, server.URL).Exec("CREATE DATABASE " + name + " " + strings.Join(options, " "))
 	Must(t, err)
 	url = ChangeURL(t, server.URL, "", name, nil)
 	db := Database{
@@ -77,9 +79,88 @@ func newDatabase(t *testing.T, server *pgproc.Server, source func(dsn string) fo
 
 func setUp(t *testing.T, server *pgproc.Server, source func(dsn string) follow.Source) Database {
 	db, _ := newDatabase(t, server, source)
-	_, err := db.Exec(postgres.SetupSQL(Name, "users", "public.items"))
-	Must(t, err)
+	publish(t, db)
 	return db
+}
+
+// publish sets db's tables up with whole old rows, which SetupSQL leaves to the user from version 18 on.
+func publish(t *testing.T, db Database) {
+	_, err := db.Exec(postgres.SetupSQL(Name, "users", "public.items") + wholeRows("users", "items"))
+	Must(t, err)
+}
+
+func wholeRows(tables ...string) (sql string) {
+	for _, table := range tables {
+		sql += "ALTER TABLE " + table + " REPLICA IDENTITY FULL;"
+	}
+	return sql
+}
+
+func version(f *Fleet) int { return f.Count("SHOW server_version_num") / 10000 }
+
+func needVersion(f *Fleet, least int) {
+	if version(f) < least {
+		f.T.Skipf("it takes PostgreSQL %d", least)
+	}
+}
+
+// text returns the one value that a query does.
+func text(f *Fleet, query string) (value string) {
+	f.T.Helper()
+	Must(f.T, f.QueryRow(query).Scan(&value))
+	return value
+}
+
+func wantText(t *testing.T, got any, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(fmt.Sprint(got), part) {
+			t.Fatalf("got %q, want %q in it", fmt.Sprint(got), part)
+		}
+	}
+}
+
+// newRole returns a role that may log in and replicate. Its password is its name.
+func newRole(f *Fleet) string {
+	role := "r" + strings.ToLower(rand.Text()[:8])
+	f.Run("CREATE ROLE " + role + " LOGIN REPLICATION PASSWORD '" + role + "'")
+	return role
+}
+
+// followAs has f's instances connect as a role from newRole, with more parameters in their DSN.
+func followAs(f *Fleet, dsn, role, params string) {
+	f.Source = func(addr string) follow.Source {
+		return postgres.Source(ChangeURL(f.T, dsn, addr, "", url.UserPassword(role, role)) + params)
+	}
+}
+
+// withDSN is onSharedServer for a test that needs the database's URL.
+func withDSN(t *testing.T) (f *Fleet, dsn string) {
+	t.Parallel()
+	db, dsn := newDatabase(t, sharedServer(t), postgres.Source)
+	publish(t, db)
+	return NewFleet(t, db), dsn
+}
+
+// waitsFor reports whether a slot is waiting for tx.
+func waitsFor(f *Fleet, tx *sql.Tx) bool {
+	var xid string
+	Must(f.T, tx.QueryRow(takeXID).Scan(&xid))
+	return f.Count("SELECT count(*) FROM pg_locks WHERE NOT granted AND transactionid::text = '"+xid+"'") > 0
+}
+
+const takeXID = "SELECT pg_current_xact_id()::xid::text"
+
+// blockNewSlot returns an instance whose WAL sender waits for writer. A leader first waits for the
+// open transactions without one, so writer begins during that wait.
+func blockNewSlot(f *Fleet) (_ *Instance, writer *sql.Tx) {
+	earlier := f.Open(takeXID)
+	in := f.Launch().Follow()
+	in.AwaitErr("transactions that are writing")
+	writer = f.Open(takeXID)
+	Must(f.T, earlier.Commit())
+	Eventually(f.T, "the slot waits", func() bool { return waitsFor(f, writer) })
+	return in, writer
 }
 
 func onSharedServer(t *testing.T) *Fleet {

@@ -11,8 +11,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 
@@ -23,49 +24,77 @@ import (
 // Source returns the changes of the database at dsn, a URL or key=value pairs as pgx takes them. Its
 // slot is temporary: once every follower is dead the database keeps no WAL for them, and the next to
 // lead clears the caches.
-func Source(dsn string) follow.Source { return source{dsn: dsn} }
+//
+// A passfile or a certificate that dsn names is read again for each connection. If dsn has several
+// hosts, the first that takes writes is followed.
+func Source(dsn string) follow.Source { return NewSource(dsn, Options{}) }
 
-// PermanentSource is Source with a permanent slot, named as the follower is. No crash or restart then
-// clears a cache, but the database keeps WAL while nobody follows, until its disk is full: set
-// max_slot_wal_keep_size, and drop the slot when you stop following for good.
-func PermanentSource(dsn string) follow.Source { return source{dsn: dsn, permanent: true} }
+// PermanentSource is Source with a permanent slot, named as the follower is. A crash or a restart
+// then clears no cache, unless it may have lost commits. But the database keeps WAL while nobody
+// follows, until its disk is full: set max_slot_wal_keep_size, and drop the slot when you stop
+// following for good.
+func PermanentSource(dsn string) follow.Source { return NewSource(dsn, Options{Permanent: true}) }
+
+// Options configure a source. The zero value gives what [Source] does.
+type Options struct {
+	// Permanent gives the source a permanent slot, as [PermanentSource] describes.
+	Permanent bool
+	// BeforeConnect is called before each connection, and may change its settings, for example to
+	// supply a password that expires. If it fails, panics or outlasts its context, that connection
+	// is not made: Status has the reason, and the follower tries again.
+	BeforeConnect func(context.Context, *pgx.ConnConfig) error
+}
+
+// NewSource is [Source] with options.
+func NewSource(dsn string, opts Options) follow.Source { return source{dsn: dsn, opts: opts} }
 
 type source struct {
-	dsn       string
-	permanent bool
+	dsn  string
+	opts Options
 }
 
 // String keeps the password out of a log that is given a Source.
 func (source) String() string   { return "a PostgreSQL source" }
 func (source) GoString() string { return "postgres.Source(...)" }
 
-// A database is a source, for one follower.
+// A database is a source, for one follower. It has what the follower remembers between its terms.
 type database struct {
 	feed.Plan
-	config    *pgx.ConnConfig
-	permanent bool
+	source
+	name, server string // These are as the DSN has them.
+
+	hooks          chan struct{} // It has an element for each BeforeConnect that is running.
+	writers        writerHistory
+	failures       failureCount
+	untranslatable atomic.Bool // The stream has met a character that UTF-8 lacks.
+	warned         sync.Map    // Its keys are the indexes of the tables that were warned of.
 }
 
 func (s source) Open(plan feed.Plan) (feed.Database, error) {
 	if strings.TrimSpace(s.dsn) == "" {
 		return nil, errors.New("the DSN is empty")
 	}
-	config, err := pgx.ParseConfig(s.dsn)
-	if err != nil { // its text can have the password
-		return nil, errors.New("the DSN is neither a URL like postgres://user@host:5432/database nor key=value pairs, or one of its settings is wrong")
+	config, err := s.parse()
+	if err != nil {
+		return nil, err
 	}
-	params := config.RuntimeParams
-	maps.DeleteFunc(params, func(name, _ string) bool { return name == "replication" || strings.HasPrefix(name, "pool_") })
-	if params["application_name"] == "" {
-		params["application_name"] = "corral_" + plan.Name
-	}
-	config.DefaultQueryExecMode = pgx.QueryExecModeCacheStatement
-	config.StatementCacheCapacity = max(config.StatementCacheCapacity, 16)
-	return &database{Plan: plan, config: config, permanent: s.permanent}, nil
+	return &database{
+		Plan:   plan,
+		source: s,
+		name:   cmp.Or(config.Database, config.User),
+		server: fmt.Sprint(config.Host, ":", config.Port),
+		hooks:  make(chan struct{}, mostHooks),
+	}, nil
 }
 
-func (db *database) Place() (name, server string) {
-	return cmp.Or(db.config.Database, db.config.User), fmt.Sprint(db.config.Host, ":", db.config.Port)
+func (db *database) Place() (name, server string) { return db.name, db.server }
+
+func (db *database) tableNames() []feed.TableName {
+	names := make([]feed.TableName, len(db.Tables))
+	for i, table := range db.Tables {
+		names[i] = table.TableName
+	}
+	return names
 }
 
 func (db *database) Probe(ctx context.Context) error {
@@ -74,7 +103,7 @@ func (db *database) Probe(ctx context.Context) error {
 		return err
 	}
 	defer c.close()
-	stream, err := db.connectForReplication(ctx)
+	stream, err := c.connectForReplication(ctx)
 	if err == nil {
 		closeQuickly(stream)
 	}

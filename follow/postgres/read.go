@@ -19,7 +19,7 @@ func (t *term) read(ctx context.Context, commits *queue) (err error) {
 	defer contain.Recover(&err) // pglogrepl trusts the lengths in a message
 	socket := t.stream.Conn()
 	defer context.AfterFunc(ctx, func() { _ = socket.SetReadDeadline(time.Now()) })()
-	d := decoder{term: t, relations: make(map[uint32]*relation)}
+	d := decoder{term: t, relations: make(map[uint32]*relation), lastMarker: t.start}
 	for heardAt, reportAt := time.Now(), (time.Time{}); ctx.Err() == nil; {
 		if now := time.Now(); !now.Before(reportAt) {
 			reportAt = now.Add(t.Tick)
@@ -30,6 +30,9 @@ func (t *term) read(ctx context.Context, commits *queue) (err error) {
 		}
 		message, err := t.stream.ReceiveMessage(context.Background()) // a context would cost a goroutine for each
 		if errors.Is(err, os.ErrDeadlineExceeded) {
+			if time.Since(heardAt) > t.Patience/2 && t.senderIsBusy(ctx) {
+				heardAt = time.Now()
+			}
 			if time.Since(heardAt) > t.Patience {
 				return fmt.Errorf("the replication stream has been silent for %v", t.Patience)
 			}
@@ -47,6 +50,19 @@ func (t *term) read(ctx context.Context, commits *queue) (err error) {
 		heardAt = time.Now()
 	}
 	return context.Cause(ctx)
+}
+
+// senderIsBusy tells a WAL sender that is at work from one that is cut off. Before version 16 it
+// sends nothing while it skips the rows of a rewritten table, which can take any length of time.
+// The server does not time the leader out meanwhile, since it first reads the reports that wait.
+func (t *term) senderIsBusy(ctx context.Context) bool {
+	const query = `SELECT EXISTS (
+		SELECT FROM pg_replication_slots JOIN pg_stat_activity ON pid = active_pid
+		WHERE slot_name = $1::text::name AND state = 'active'
+			AND coalesce(wait_event_type, '') NOT IN ('Client', 'Activity'))`
+	var busy bool
+	err := t.scan(ctx, query, []any{t.slot}, &busy)
+	return err == nil && busy
 }
 
 // reportProgress is also what keeps the server from taking the leader for gone.

@@ -78,6 +78,7 @@ func TestNamesStayText(t *testing.T) {
 	f := onSharedServer(t)
 	f.Run(`CREATE SCHEMA "Odd.schema"`, `CREATE TABLE "Odd.schema"."x""; DROP TABLE users; --'\ $corral$ %s" ("a b" int)`)
 	const table = `"Odd.schema".x"; DROP TABLE users; --'\ $corral$ %s`
+	f.Run(`ALTER TABLE "Odd.schema"."x""; DROP TABLE users; --'\ $corral$ %s" ADD PRIMARY KEY ("a b")`)
 	f.Run(postgres.SetupSQL(Name, table), postgres.SetupSQL(Name, table, "users"), postgres.SetupSQL(Name))
 	a := f.Launch()
 	c := NewCache(a, "odd", cache.Options[int, string]{})
@@ -113,7 +114,7 @@ func TestPartitions(t *testing.T) {
 				CREATE TABLE low PARTITION OF parts FOR VALUES FROM (0) TO (10);
 				CREATE TABLE high PARTITION OF parts FOR VALUES FROM (10) TO (20);
 				INSERT INTO parts VALUES (1, 1), (11, 3);
-				ALTER PUBLICATION shop SET (publish_via_partition_root = `+viaRoot+")", postgres.SetupSQL(Name, "parts"))
+				ALTER PUBLICATION shop SET (publish_via_partition_root = `+viaRoot+")", postgres.SetupSQL(Name, "parts"), wholeRows("low", "high"))
 			a := f.Launch()
 			c := NewCache(a, "owners", cache.Options[int, string]{})
 			a.Follow(follow.Keys(c, "parts", "owner")).Synced()
@@ -128,7 +129,10 @@ func TestPartitions(t *testing.T) {
 				WantLeft(a.Synced(), c, step.left, 1, 2, 3)
 			}
 			f.Run("ALTER TABLE parts REPLICA IDENTITY FULL", "CREATE TABLE later PARTITION OF parts FOR VALUES FROM (20) TO (30)")
-			Equal(t, "the mend", a.WantWrongSetup("replica identity"), "ALTER TABLE public.later REPLICA IDENTITY FULL;")
+			mend := a.WantWrongSetup("replica identity")
+			wantText(t, mend, "ALTER TABLE public.later REPLICA IDENTITY FULL;")
+			f.Run(mend)
+			a.Synced()
 		})
 	}
 }
@@ -162,7 +166,7 @@ func TestValuesOfManyTypes(t *testing.T) {
 			twice int GENERATED ALWAYS AS (2 * n) STORED);
 		ALTER TABLE typed ALTER large SET STORAGE EXTERNAL;
 		INSERT INTO typed VALUES ('01000000-0000-0000-0000-0000000000ff', '\x02000000000000000000000000000000', 'ab', true, 7, '2024-03-01',
-			'2024-03-01 12:00+02', '`+large+`', 1)`, postgres.SetupSQL(Name, "typed"))
+			'2024-03-01 12:00+02', '`+large+`', 1)`, wholeRows("typed"), postgres.SetupSQL(Name, "typed"))
 	a := f.Launch()
 	c := NewCache(a, "typed", cache.Options[key, string]{KeyFunc: func(k key) string { return fmt.Sprint(k) }})
 	texts := NewCache(a, "texts", cache.Options[string, string]{})
@@ -196,6 +200,7 @@ func TestTablesWithGeneratedColumnsStayWritable(t *testing.T) {
 		t.Skip("before PostgreSQL 18 nothing can go wrong")
 	}
 	a := f.Start()
+	f.Run("ALTER PUBLICATION shop SET (publish_generated_columns = none)")
 	f.Run("ALTER TABLE users ADD twice bigint GENERATED ALWAYS AS (2 * id) STORED")
 	f.Run(a.WantWrongSetup("generated column that is not published"), "UPDATE users SET name = 'Ada 2' WHERE id = 1")
 	a.Synced().Want(1, "Ada 2")

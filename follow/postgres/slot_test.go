@@ -91,9 +91,7 @@ func TestOneNameInTwoDatabases(t *testing.T) {
 func TestLinkThatGoesSilentWhileTheSlotIsMade(t *testing.T) {
 	f, _ := onOwnServer(t)
 	f.MaxLag = ShortLag
-	writer := f.Open("SELECT pg_current_xact_id()")
-	a := f.Launch().Follow()
-	Eventually(t, "the slot is begun", func() bool { return slots(f) == 1 })
+	a, writer := blockNewSlot(f)
 	a.Relay.Hold("replication")
 	Must(t, writer.Commit())
 	f.Start()

@@ -1,10 +1,11 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -23,18 +24,28 @@ type term struct {
 	sink   feed.Sink
 	stream *pgconn.PgConn // one goroutine's at a time
 
-	// Fixed once it leads.
-	slot    string
-	resumed bool // the slot goes on from an earlier term's
-	history string
-	start   pglogrepl.LSN
+	// The slot may still be in the making when Lead returns. These fields, and stream, are set once
+	// opened is closed.
+	opened      chan struct{}
+	stopOpening context.CancelFunc
+	openErr     error
+	slot        string
+	resumed     bool // The slot goes on from an earlier term's.
+	asciiOnly   bool // Other text is in an encoding that the application's keys may not have.
+	history     string
+	start       pglogrepl.LSN
+
+	began        time.Time
+	loggedWriter bool // The log has named a transaction that the slot waits for.
 
 	catalog   atomic.Pointer[catalog]
 	cataloged chan struct{} // closed once there is one
 	marker    atomic.Pointer[marker]
 	confirmed atomic.Uint64 // an LSN
 
-	stuck      bool     // the slot's past cannot be decoded; set as Stream ends
+	replayed markerSet
+	caughtUp bool // The reader has come to one of this term's markers.
+
 	slotsAtEnd []string // set by Resign; nil if there is nothing to hand over
 }
 
@@ -49,7 +60,7 @@ func (db *database) Lead(ctx context.Context, sink feed.Sink) (feed.Term, error)
 	if err != nil {
 		return nil, err
 	}
-	t := &term{control: c, sink: sink, cataloged: make(chan struct{})}
+	t := &term{control: c, sink: sink, cataloged: make(chan struct{}), began: time.Now()}
 	ctx, cancel := t.whileAlive(ctx)
 	defer cancel()
 	if err := t.begin(ctx); err != nil {
@@ -73,25 +84,39 @@ func (t *term) lockKey() int64 { return int64(xxhash.Sum64String("corral follow 
 
 func (t *term) messagePrefix() string { return "corral:" + t.Name }
 
-func (t *term) begin(ctx context.Context) (err error) {
+func (t *term) begin(ctx context.Context) error {
 	var locked bool
 	if err := t.scan(ctx, "SELECT pg_try_advisory_lock($1)", []any{t.lockKey()}, &locked); err != nil {
 		return err
 	} else if !locked {
 		return feed.ErrTaken
 	}
-	if t.stream, err = t.connectForReplication(ctx); err != nil {
-		return err
-	}
-	if err := t.whileStreamLasts(ctx, t.takeSlot); err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, t.Patience)
+	t.opened = make(chan struct{})
+	resuming, cancel := context.WithTimeout(ctx, t.Patience)
 	defer cancel()
-	return t.startStream(ctx)
+	if err := t.resume(resuming); err != nil {
+		return err
+	}
+	if !t.resumed {
+		return t.beginNewSlot(ctx)
+	}
+	close(t.opened)
+	err := t.startStream(ctx)
+	if _, refused := errors.AsType[*pgconn.PgError](err); refused {
+		t.failures.add(t.start, err)
+	}
+	return err
+}
+
+func (t *term) openStream(ctx context.Context) (err error) {
+	t.asciiOnly = t.streamsASCIIOnly()
+	t.stream, err = t.connectForReplication(ctx)
+	return err
 }
 
 func (t *term) startStream(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, t.Patience)
+	defer cancel()
 	system, err := pglogrepl.IdentifySystem(ctx, t.stream)
 	if err != nil {
 		return err
@@ -116,28 +141,50 @@ func (t *term) startStream(ctx context.Context) error {
 	return nil
 }
 
-func (t *term) Stream(ctx context.Context) error {
-	ctx, cancel := t.whileAlive(ctx)
+func (t *term) Stream(leading context.Context) error {
+	ctx, cancel := t.whileAlive(leading)
 	defer cancel()
-	select {
-	case <-t.cataloged:
-	case <-ctx.Done():
-		return context.Cause(ctx)
+	for _, ready := range []chan struct{}{t.opened, t.cataloged} {
+		select {
+		case <-ready:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+		if t.openErr != nil {
+			return t.openErr
+		}
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	commits := newQueue()
 	group.Go(func() error { return t.read(ctx, commits) })
 	group.Go(func() error { return t.deliver(ctx, commits) })
 	err := group.Wait()
-	t.stuck = hasCode(err, undefinedObject) // a change from a time when the publication was missing
+	if hasCode(err, untranslatableCharacter) || hasCode(err, invalidCharacter) {
+		t.untranslatable.Store(true)
+	}
+	stopped := leading.Err() != nil && t.alive.Err() == nil
+	if !t.caughtUp && !stopped {
+		t.failures.add(t.start, err)
+	}
 	return err
 }
 
 // Barrier reads the catalogue first, so that the changes after its marker are all taken by that.
+// While the slot waits for a transaction, it gives that as the reason why no table is followed.
 func (t *term) Barrier(ctx context.Context) (feed.Point, error) {
+	obstacle, err := t.awaitSlot(ctx)
+	if err != nil {
+		return feed.Point{}, err
+	}
 	tables, err := t.readCatalog(ctx)
 	if err != nil {
 		return feed.Point{}, err
+	}
+	if obstacle != nil {
+		for i := range tables.states {
+			tables.states[i].Err = cmp.Or(tables.states[i].Err, obstacle)
+		}
+		return feed.Point{Tables: tables.states}, nil
 	}
 	if t.catalog.Swap(tables) == nil {
 		close(t.cataloged)
@@ -150,26 +197,9 @@ func (t *term) Barrier(ctx context.Context) (feed.Point, error) {
 	}
 	select {
 	case lsn := <-m.reached:
-		return feed.Point{Position: t.history + lsn.String(), Tables: tables.states}, nil
+		return feed.Point{Position: t.position(lsn), Tables: tables.states}, nil
 	case <-ctx.Done():
 		return feed.Point{}, context.Cause(ctx)
-	}
-}
-
-func (t *term) parsePosition(position string) (pglogrepl.LSN, bool) {
-	text, sameHistory := strings.CutPrefix(position, t.history)
-	lsn, err := pglogrepl.ParseLSN(text)
-	return lsn, sameHistory && err == nil
-}
-
-func (t *term) Continues(position string) bool {
-	lsn, ok := t.parsePosition(position)
-	return ok && t.resumed && lsn >= t.start
-}
-
-func (t *term) Confirm(position string) {
-	if lsn, ok := t.parsePosition(position); ok {
-		t.confirmed.Store(uint64(lsn))
 	}
 }
 
@@ -188,9 +218,12 @@ func (t *term) Writers(ctx context.Context, table int) (writers []string, err er
 
 // Resign leaves it to Close if anything fails.
 func (t *term) Resign(ctx context.Context) {
-	if t.permanent {
+	t.endOpening()
+	switch {
+	case t.openErr != nil: // There is no slot to hand over.
+	case t.opts.Permanent:
 		t.freeSlot(ctx)
-	} else if !t.stuck {
+	default:
 		t.slotsAtEnd, _ = t.temporarySlots(ctx)
 	}
 	_ = t.scan(ctx, "SELECT pg_advisory_unlock($1)", []any{t.lockKey()}, nil)
@@ -206,12 +239,10 @@ func (t *term) freeSlot(ctx context.Context) {
 			return
 		}
 	}
-	if t.stuck {
-		_ = t.scan(ctx, dropSlot(t.slot), nil, nil)
-	}
 }
 
 func (t *term) Close(ctx context.Context) {
+	t.endOpening()
 	if t.slotsAtEnd != nil {
 		t.awaitSuccessor(ctx)
 	}

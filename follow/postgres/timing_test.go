@@ -2,7 +2,6 @@ package postgres_test
 
 import (
 	"context"
-	"database/sql"
 	"testing"
 
 	"github.com/corral/corral/follow/postgres"
@@ -67,20 +66,10 @@ func awaitConfirmation(f *Fleet) {
 
 func TestCommitDuringTheCreationOfTheSlot(t *testing.T) {
 	f, _ := onOwnServer(t, "synchronous_commit=local")
-	const myID = "SELECT pg_current_xact_id()::xid::text"
-	awaitSlotWaitsFor := func(tx *sql.Tx) {
-		var xid string
-		Must(t, tx.QueryRow(myID).Scan(&xid))
-		Eventually(t, "the slot waits", func() bool {
-			return f.Count("SELECT count(*) FROM pg_locks WHERE NOT granted AND transactionid::text = '"+xid+"'") == 1
-		})
-	}
-	first := f.Open(myID)
-	a := f.Launch().Follow()
-	awaitSlotWaitsFor(first)
-	second := f.Open(myID)
+	a, first := blockNewSlot(f)
+	second := f.Open(takeXID)
 	Must(t, first.Commit())
-	awaitSlotWaitsFor(second)
+	Eventually(t, "the slot waits again", func() bool { return waitsFor(f, second) })
 	release := holdCommit(f, "UPDATE users SET name = 'Ada 2' WHERE id = 1") // it is never streamed
 	Must(t, second.Commit())
 

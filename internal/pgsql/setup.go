@@ -21,7 +21,7 @@ BEGIN
 
   FOR try IN 1..3 LOOP
     BEGIN
-      deadline := clock_timestamp() + interval '300 ms';
+      deadline := clock_timestamp() + least('300 ms', current_setting('deadlock_timeout')::interval / 3);
       FOREACH statement IN ARRAY statements LOOP
         PERFORM set_config('lock_timeout',
           greatest(1000 * extract(epoch FROM deadline - clock_timestamp()), 10)::int::text, true);

@@ -1,0 +1,49 @@
+package postgres
+
+// PostgreSQL refuses the updates and deletes of a published table whose replica identity does not
+// suit each of its publications. These SQL expressions say what suits, for the set-up and for the
+// follower alike. Each is about the row "c" of pg_class, and "own.line" is an array of that table
+// and those that it is a partition of. Columns that version 14 lacks are read through to_jsonb.
+
+// hasKey is true if the table has a primary key that can be its replica identity.
+const hasKey = `EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND indimmediate AND indisvalid)`
+
+// identifiedByKey is true if the table's replica identity is an index that exists.
+const identifiedByKey = `EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indimmediate AND indisvalid
+  AND (c.relreplident = 'd' AND indisprimary OR c.relreplident = 'i' AND indisreplident))`
+
+// publishesWholesale is true if publication "p" has all tables, or all in the table's schema.
+const publishesWholesale = `(p.puballtables OR EXISTS (
+  SELECT FROM pg_depend a JOIN pg_depend b USING (classid, objid) JOIN pg_class k ON k.relnamespace = b.refobjid
+  WHERE a.refclassid = 'pg_publication'::regclass AND a.refobjid = p.oid
+    AND b.refclassid = 'pg_namespace'::regclass AND k.oid = ANY (own.line)))`
+
+// publishes is true if publication "p" has the table in any way.
+const publishes = `(EXISTS (SELECT FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = ANY (own.line))
+  OR ` + publishesWholesale + `)`
+
+const fromColumnLists = `FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid
+  WHERE prrelid = ANY (own.line) AND to_jsonb(r) ->> 'prattrs' IS NOT NULL`
+
+// columnList is the name of a publication that has a list of columns for the table, or NULL.
+const columnList = `(SELECT min(pubname::text) ` + fromColumnLists + `)`
+
+// fullFault says why REPLICA IDENTITY FULL makes the table's writes fail, or is NULL. It assumes
+// that the follower's publication, whose name is the expression ours, has the table and its stored
+// generated columns.
+func fullFault(ours string) string {
+	return `coalesce(
+  (SELECT min(format('publication %I has a list of columns for it', pubname)) ` + fromColumnLists + `
+    AND (pubupdate OR pubdelete) AND (prrelid = c.oid OR pubviaroot)),
+  CASE (SELECT max(attgenerated::text) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
+      AND current_setting('server_version_num')::int >= 180000)
+    WHEN 'v' THEN 'it has a virtual column'
+    WHEN 's' THEN (SELECT min(format('publication %I leaves out its generated columns', pubname)) FROM pg_publication p
+      WHERE pubname <> ` + ours + ` AND (pubupdate OR pubdelete) AND to_jsonb(p) ->> 'pubgencols' = 'n' AND ` + publishes + `)
+  END)`
+}
+
+// partitionLine is an expression for own.line, given the table's oid.
+func partitionLine(oid string) string {
+	return "ARRAY(SELECT relid::oid FROM pg_partition_ancestors(" + oid + ") UNION SELECT " + oid + ")"
+}

@@ -1,0 +1,225 @@
+package postgres
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/internal/pgsql"
+)
+
+const (
+	// mendWait is how long the SQL in an error waits for locks, in all. It is well within the default
+	// deadlock_timeout, so that the mend gives way before a transaction of the application is ended.
+	mendWait = 300 * time.Millisecond
+	// mostMended is how many partitions one error has SQL for. The next error has the rest.
+	mostMended = 30
+)
+
+// A fault is what is wrong with a table. The zero value is none.
+type fault struct {
+	cause      string
+	statements []string // These mend it. There are none if no SQL is harmless.
+	rewrites   bool     // The statements rewrite the table.
+}
+
+func (f fault) err() error {
+	switch {
+	case f.cause == "":
+		return nil
+	case len(f.statements) == 0:
+		return feed.Wrong("", "%s", f.cause)
+	case f.rewrites:
+		return feed.Wrong("SET statement_timeout = '1s'; "+gently(f.statements...)+" RESET statement_timeout;",
+			"%s (the SQL below rewrites the table, and gives up after a second, "+
+				"so a large table needs a planned migration)", f.cause)
+	}
+	return feed.Wrong(gently(f.statements...), "%s", f.cause)
+}
+
+// gently returns one statement that runs all of statements, or none if their locks are not free.
+func gently(statements ...string) string {
+	wait := max(mendWait.Milliseconds()/int64(len(statements)), 1)
+	body := fmt.Sprintf("BEGIN SET LOCAL lock_timeout = %d; %s END", wait, strings.Join(statements, " "))
+	return "DO " + strings.ReplaceAll(pgsql.Body(body), "\n"+body+"\n", " "+body+" ") + ";" // It fits on one line.
+}
+
+// firstFault returns the first fault that find has for a member, with the SQL for the others' too.
+func (t *table) firstFault(find func(*member) fault) error {
+	var first fault
+	mended := 0
+	for i := 0; i < len(t.Members) && mended < mostMended; i++ {
+		f := find(&t.Members[i])
+		switch {
+		case f.cause == "":
+			continue
+		case len(f.statements) == 0 || f.rewrites:
+			return f.err()
+		case first.cause == "":
+			first = f
+		default:
+			first.statements = append(first.statements, f.statements...)
+		}
+		mended++
+	}
+	return first.err()
+}
+
+// check returns why t cannot be followed, or cannot be written.
+func (t *table) check() error { return t.firstFault(t.faultOf) }
+
+func (t *table) faultOf(m *member) fault {
+	publication := pgsql.Name(t.publication)
+	switch {
+	case m.Kind == "p": // Its partitions have the rows.
+		return fault{}
+	case m.Kind != "r":
+		return fault{cause: m.Name + " is a view or a foreign table, which has no changes of its own: " +
+			"name the tables under it"}
+	}
+
+	// Whatever else is wrong, the table must be writable once it is published.
+	f := t.identityFault(m)
+	if f.cause != "" && len(f.statements) == 0 {
+		return f
+	}
+	var cause string
+	if len(m.Published) == 0 {
+		cause = fmt.Sprintf("table %s is not in publication %s", m.Name, publication)
+		f.statements = append(f.statements, t.alterPublication("ADD TABLE ONLY "+m.Name))
+	} else if len(m.Narrowed) > 0 && f.cause == "" {
+		cause = fmt.Sprintf("publication %s has a row filter or a list of columns for table %s", publication, m.Name)
+		f.statements = append(f.statements,
+			t.alterPublication("DROP TABLE ONLY "+m.Narrowed[0]), t.alterPublication("ADD TABLE ONLY "+m.Narrowed[0]))
+	}
+	if !m.Logged {
+		cause = fmt.Sprintf("table %s is unlogged", m.Name)
+		f.statements = slices.Insert(f.statements, 0, "ALTER TABLE "+m.Name+" SET LOGGED;")
+		f.rewrites = true
+	}
+	if cause != "" && f.cause != "" {
+		cause += ", and "
+	}
+	f.cause = cause + f.cause
+	return f
+}
+
+// identityFault returns why m's updates and deletes fail while it is published.
+func (t *table) identityFault(m *member) fault {
+	const fails = ", so its updates and deletes fail while it is published"
+	switch {
+	case m.Full && m.FullFault != "":
+		f := fault{cause: fmt.Sprintf("table %s has REPLICA IDENTITY FULL though %s%s", m.Name, m.FullFault, fails)}
+		if m.HasKey {
+			f.statements = append(t.publishGenerated(m), "ALTER TABLE "+m.Name+" REPLICA IDENTITY DEFAULT;")
+			return f
+		}
+		f.cause += ": give it a primary key, or use follow/outbox"
+		if m.Virtual && m.Listed {
+			f.cause += ", and meanwhile take it out of the publication"
+			f.statements = []string{t.alterPublication("DROP TABLE ONLY " + m.Name)}
+		}
+		return f
+	case !m.Full && len(m.Identity) == 0:
+		cause := "table " + m.Name + " has no replica identity" + fails
+		f := t.logWholeRows(m, cause)
+		if m.HasKey && (len(f.statements) == 0 || t.version >= 180000) {
+			return fault{cause: cause, statements: append(t.publishGenerated(m),
+				"ALTER TABLE "+m.Name+" REPLICA IDENTITY DEFAULT;")}
+		}
+		return f
+	case m.Unsent && (m.Full || slices.ContainsFunc(m.Identity, t.isGenerated)):
+		return fault{
+			cause:      "table " + m.Name + " has a generated column that is not published" + fails,
+			statements: t.publishGenerated(m),
+		}
+	}
+	return fault{}
+}
+
+func (t *table) isGenerated(column string) bool {
+	return slices.ContainsFunc(t.Columns, func(c feed.Column) bool { return c.Name == column && c.Generated })
+}
+
+func (t *table) alterPublication(action string) string {
+	return "ALTER PUBLICATION " + pgsql.Name(t.publication) + " " + action + ";"
+}
+
+func (t *table) publishGenerated(m *member) []string {
+	if !m.Unsent {
+		return nil
+	}
+	return []string{t.alterPublication("SET (publish_generated_columns = stored)")}
+}
+
+// logWholeRows returns a fault that REPLICA IDENTITY FULL mends, unless that could break m's writes.
+func (t *table) logWholeRows(m *member, cause string) fault {
+	obstacle := m.FullFault
+	if obstacle == "" && m.ColumnList != "" {
+		obstacle = "publication " + pgsql.Name(m.ColumnList) + " has a list of columns for it"
+	}
+	if obstacle != "" {
+		return fault{cause: fmt.Sprintf("%s, and %s cannot log whole old rows, since %s: "+
+			"give it a key that has the columns which rules read, or use follow/outbox", cause, m.Name, obstacle)}
+	}
+	if t.version >= 180000 {
+		cause += " (with REPLICA IDENTITY FULL, updates fail once the table has a virtual generated column, " +
+			"or a stored one that a publication leaves out, so go back to DEFAULT before adding one)"
+	}
+	return fault{cause: cause, statements: append(t.publishGenerated(m), "ALTER TABLE "+m.Name+" REPLICA IDENTITY FULL;")}
+}
+
+func (t *table) checkKey(key feed.KeyColumn) error {
+	column, err := pgsql.Spelling.Column(t.name, t.Columns, key)
+	if wrong, ok := errors.AsType[*feed.SetupError](err); ok {
+		retypes := slices.ContainsFunc(t.Columns, func(c feed.Column) bool { return c.Name == key.Name })
+		return fault{cause: wrong.Cause, statements: []string{wrong.SQL}, rewrites: retypes}.err()
+	}
+	if err == nil && (column.Generated || !t.logsOld(key.Name)) {
+		return t.lacks(key.Name)
+	}
+	return err
+}
+
+// lacks returns why a row has no value for a column.
+func (t *table) lacks(column string) error {
+	if !slices.ContainsFunc(t.Columns, func(c feed.Column) bool { return c.Name == column }) {
+		return t.checkKey(feed.KeyColumn{Name: column})
+	}
+	if t.isGenerated(column) {
+		return feed.Wrong("", "column %s of table %s is generated, and so not in the stream: "+
+			"compute it with follow.KeysFunc, or make it an ordinary one", pgsql.Name(column), t.name.Quoted(pgsql.Name))
+	}
+	return t.lacksOld(column)
+}
+
+// lacksOld returns why a change does not say what a column was before.
+func (t *table) lacksOld(column string) error {
+	table, name := t.name.Quoted(pgsql.Name), pgsql.Name(column)
+	cause := fmt.Sprintf("the replica identity of table %s leaves out column %s, so its old values are not logged", table, name)
+	err := t.firstFault(func(m *member) fault {
+		if !m.hides(column) {
+			return fault{}
+		}
+		return t.logWholeRows(m, cause)
+	})
+	if err == nil {
+		return fmt.Errorf("a change of table %s came without column %s, which it had yet to have or to log", table, name)
+	}
+	return err
+}
+
+// warnOfKeylessRoot logs, once for each table, a set-up that works until a partition is added.
+func (db *database) warnOfKeylessRoot(index int, t *table) {
+	i := slices.IndexFunc(t.Members, func(m member) bool { return m.Kind == "p" && m.Listed && !m.HasKey })
+	if i < 0 {
+		return
+	}
+	if _, warned := db.warned.LoadOrStore(index, true); !warned {
+		db.Logger.Warn("corral: a partitioned table with no primary key is published as a whole, so the updates "+
+			"of a partition that is added later will fail: run postgres.SetupSQL again", "table", t.Members[i].Name)
+	}
+}

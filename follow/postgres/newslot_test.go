@@ -1,0 +1,93 @@
+package postgres_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/corral/corral/follow/postgres"
+	. "github.com/corral/corral/internal/followtest"
+	"github.com/corral/corral/internal/pgproc/pgtest"
+	. "github.com/corral/corral/internal/redistest"
+)
+
+func senders(f *Fleet) int {
+	return f.Count("SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'walsender'")
+}
+
+func TestOpenWriterIsNamedAndTakesNoSender(t *testing.T) {
+	t.Parallel()
+	db, dsn := newDatabase(t, pgtest.Server(t, "max_prepared_transactions=1"), postgres.Source)
+	publish(t, db)
+	f := NewFleet(t, db)
+	f.MaxLag = 200 * time.Millisecond // The instances take over from each other quickly.
+	writer := f.Open("SET application_name = 'nightly'", "UPDATE users SET name = 'top-secret' WHERE id = 2")
+	var pid int
+	Must(t, writer.QueryRow("SELECT pg_backend_pid() -- top-secret").Scan(&pid))
+	named := fmt.Sprintf(`process %d (application "nightly"`, pid)
+
+	for range 10 {
+		a := f.Launch().Follow()
+		Eventually(t, "it leads", func() bool { return a.Status().Leader })
+		a.Crash()
+		Equal(t, "WAL senders", senders(f), 0)
+	}
+
+	f.MaxLag = ShortLag
+	a, b := f.Launch().Follow(), f.Launch().Follow()
+	for _, in := range []*Instance{a, b} {
+		in.AwaitErr(named)
+		ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+		err := in.Sync(ctx)
+		cancel()
+		wantText(t, err, named, "has been open for")
+		Equal(t, "Sync waits it out", errors.Is(err, context.DeadlineExceeded), true)
+		Equal(t, "it gives the query", strings.Contains(err.Error(), "top-secret"), false)
+	}
+	wantText(t, a.Log.String()+b.Log.String(), fmt.Sprint("process ", pid))
+	Must(t, errors.Join(a.Close(), b.Close()))
+
+	followAs(f, dsn, newRole(f), "")
+	c := f.Launch().Follow()
+	c.AwaitErr(named) // A role with no rights sees this much.
+	_, err := writer.Exec("PREPARE TRANSACTION 'transfer'")
+	Must(t, err)
+	c.AwaitErr("prepared transaction 'transfer'")
+	f.Run("ROLLBACK PREPARED 'transfer'")
+	c.Synced()
+}
+
+func TestSlotIsMadeThoughSomeWriterIsAlwaysOpen(t *testing.T) {
+	f, _ := onOwnServer(t)
+	f.MaxLag = ShortLag
+	a, writer := blockNewSlot(f)
+	next := f.Open(takeXID)
+	Must(t, writer.Commit())
+	Eventually(t, "the slot waits again", func() bool { return waitsFor(f, next) })
+	f.Open(takeXID)
+	Must(t, next.Commit())
+	a.Synced()
+}
+
+func TestSenderThatMakesASlotEndsWithItsLeader(t *testing.T) {
+	t.Parallel()
+	for name, leave := range map[string]func(*Fleet, *Instance){
+		"closed": func(f *Fleet, in *Instance) { Must(f.T, in.Close()) },
+		"killed": func(_ *Fleet, in *Instance) { in.Crash() },
+		"vanished": func(f *Fleet, in *Instance) {
+			in.Relay.Hold("") // The server sees no hang-up, so the next leader has to end the sender.
+			f.Launch().Follow()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f, _ := onOwnServer(t)
+			f.MaxLag = ShortLag
+			a, _ := blockNewSlot(f)
+			leave(f, a)
+			Eventually(t, "no sender or slot is left", func() bool { return senders(f)+slots(f) == 0 })
+		})
+	}
+}

@@ -1,0 +1,105 @@
+package postgres
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/corral/corral/internal/pgsql"
+)
+
+// A planned switch-over can leave the old primary up, with its transactions read-only by default.
+// Markers still pass through it, so it would pass for a quiet database. The follower's own setting
+// is no guide: its role may be read-only by design, and an open connection keeps the settings that
+// it began with. So the follower asks what a new connection of each role that writes would get.
+
+const readOnlySetting = "default_transaction_read_only"
+
+var errReadOnly = errors.New("the database is read-only (" + readOnlySetting + "), as an old primary " +
+	"is after a switch-over: the DSN must lead to the server that takes the writes")
+
+// writersQuery returns a query for a JSON object that says, for each role that writes the tables
+// in $1, whether it is read-only. A superuser counts only if it owns one of them.
+//
+// overridden says that the follower's own setting hides the server's. That is then read from the
+// configuration files, if the role may read them.
+func writersQuery(overridden, readsFiles bool) string {
+	server := "current_setting('" + readOnlySetting + "')"
+	switch {
+	case overridden && readsFiles:
+		server = "(SELECT setting FROM pg_file_settings WHERE lower(name) = '" + readOnlySetting + "' AND applied)"
+	case overridden:
+		server = "NULL"
+	}
+	return `WITH followed AS (
+		SELECT min(c.oid) AS oid, relowner FROM json_array_elements($1::text::json) wanted (name)
+		JOIN pg_class c ON c.relname = (wanted.name ->> 'Name')::name
+		JOIN pg_namespace n ON n.oid = c.relnamespace
+		WHERE CASE WHEN wanted.name ->> 'Schema' = '' THEN pg_table_is_visible(c.oid)
+			ELSE n.nspname = (wanted.name ->> 'Schema')::name END
+		GROUP BY relowner, relacl::text
+	), configured AS (
+		SELECT setrole, setdatabase, split_part(setting, '=', 2) AS value
+		FROM pg_db_role_setting, unnest(setconfig) setting
+		WHERE setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+			AND lower(split_part(setting, '=', 1)) = '` + readOnlySetting + `'
+	)
+	SELECT coalesce(json_object_agg(rolname, coalesce(
+		(SELECT value FROM configured WHERE setrole IN (0, r.oid) ORDER BY setrole DESC, setdatabase DESC LIMIT 1),
+		` + server + `, 'off')::bool), '{}')::text
+	FROM pg_roles r
+	WHERE EXISTS (SELECT FROM followed WHERE relowner = r.oid
+		OR rolcanlogin AND NOT rolsuper AND has_table_privilege(r.oid, followed.oid, 'INSERT, UPDATE, DELETE'))`
+}
+
+// checkPrimary is checkStillPrimary for a connection that is being made.
+func (c *control) checkPrimary(ctx context.Context, conn *pgconn.PgConn) error {
+	result, err := queryValue(ctx, conn, c.writersQuery, pgsql.TablesArgument(c.tableNames()))
+	if err != nil {
+		return err
+	}
+	return c.writers.judge(result)
+}
+
+// checkStillPrimary fails if the application can no longer write to this server.
+func (c *control) checkStillPrimary(ctx context.Context) error {
+	var result string
+	if err := c.scan(ctx, c.writersQuery, []any{pgsql.TablesArgument(c.tableNames())}, &result); err != nil {
+		return err
+	}
+	return c.writers.judge(result)
+}
+
+// A writerHistory has the roles that could write when the follower last accepted a server.
+type writerHistory struct {
+	mu       sync.Mutex
+	readOnly map[string]bool // by role
+}
+
+// judge takes the result of a writersQuery. It refuses a server on which all the roles are
+// read-only, or one that could write before. A role that always was read-only is so by design.
+func (h *writerHistory) judge(result string) error {
+	var now map[string]bool
+	if err := json.Unmarshal([]byte(result), &now); err != nil {
+		return err
+	}
+	if len(now) > 0 && !slices.Contains(slices.Collect(maps.Values(now)), false) {
+		return errReadOnly
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, role := range slices.Sorted(maps.Keys(now)) {
+		if was, known := h.readOnly[role]; known && !was && now[role] {
+			return fmt.Errorf("for role %s, %w; if the role is meant to stay read-only, "+
+				"revoke its rights to write, or restart the service", pgsql.Name(role), errReadOnly)
+		}
+	}
+	h.readOnly = now
+	return nil
+}
