@@ -92,7 +92,7 @@ const unloggedState = `(SELECT md5(string_agg(part, ' ' ORDER BY part)) FROM (
 	SELECT d.oid::text FROM member JOIN pg_attrdef d ON adrelid = member.oid
 		JOIN pg_attribute ON attrelid = adrelid AND attnum = adnum WHERE attgenerated = 'v'
 	UNION ALL
-	SELECT inhrelid::text FROM member JOIN pg_inherits ON inhrelid = oid WHERE inhdetachpending
+	SELECT oid::text FROM member WHERE (SELECT bool_or(inhdetachpending) FROM pg_inherits WHERE inhrelid = member.oid)
 	UNION ALL
 	SELECT concat_ws(' ', relforcerowsecurity, p.oid, p.xmin) FROM pg_class c
 		LEFT JOIN pg_policy p ON polrelid = c.oid WHERE c.oid = root.oid AND relrowsecurity

@@ -31,6 +31,16 @@ var valueSettings = map[string]string{
 	"quote_all_identifiers": "off",
 }
 
+// plannerSettings have the control's queries planned once, and go by the catalogue's indexes. With
+// the stale statistics that follow a migration, a plan could scan a catalogue for each table.
+var plannerSettings = map[string]string{
+	"jit":              "off",
+	"plan_cache_mode":  "force_generic_plan",
+	"enable_seqscan":   "off",
+	"enable_hashjoin":  "off",
+	"enable_mergejoin": "off",
+}
+
 // parse reads the DSN, and the files that it names.
 func (s source) parse() (*pgx.ConnConfig, error) {
 	config, err := pgx.ParseConfig(s.dsn)
@@ -110,7 +120,7 @@ func (db *database) connect(ctx context.Context) (*control, error) {
 		return nil, err
 	}
 	config.RuntimeParams["statement_timeout"] = db.patienceMillis()
-	config.RuntimeParams["jit"] = "off"
+	maps.Copy(config.RuntimeParams, plannerSettings)
 	config.DefaultQueryExecMode = pgx.QueryExecModeCacheStatement
 	config.StatementCacheCapacity = max(config.StatementCacheCapacity, 32)
 

@@ -10,7 +10,11 @@ DECLARE
   part record;
   wanted text;
   obstacle text;
+  usual_jit text := current_setting('jit');
+  usual_seqscan text := current_setting('enable_seqscan');
 BEGIN
+  -- The query below would take seconds to compile, or to scan the catalogue for each partition.
+  PERFORM set_config('jit', 'off', true), set_config('enable_seqscan', 'off', true);
   IF NOT EXISTS (SELECT FROM pg_publication WHERE pubname = ours) THEN
     statements := statements || (format('CREATE PUBLICATION %I', ours)
       || CASE WHEN strict_generated THEN ' WITH (publish_generated_columns = stored)' ELSE '' END);
@@ -76,14 +80,17 @@ BEGIN
     CONTINUE WHEN wanted IS NULL AND NOT part.line && added;
     relations := relations || part.oid;
 
-    -- The server has the last word: if it would refuse a write, the whole set-up is undone.
-    IF part.relkind = 'r' AND has_table_privilege(part.oid, 'DELETE') THEN
+    -- Where more than the identity decides, the server has the last word: if it would refuse a
+    -- write, the whole set-up is undone.
+    CONTINUE WHEN part.relkind <> 'r' OR NOT (part.shared OR part.generates OR wanted IS NOT DISTINCT FROM 'DEFAULT');
+    IF has_table_privilege(part.oid, 'DELETE') THEN
       trials := trials || format('EXPLAIN DELETE FROM ONLY %s WHERE false', part.name);
     END IF;
-    IF part.relkind = 'r' AND has_table_privilege(part.oid, 'UPDATE') AND part.any_column IS NOT NULL THEN
+    IF has_table_privilege(part.oid, 'UPDATE') AND part.any_column IS NOT NULL THEN
       trials := trials || format('EXPLAIN UPDATE ONLY %s SET %I = DEFAULT WHERE false', part.name, part.any_column);
     END IF;
   END LOOP;
+  PERFORM set_config('jit', usual_jit, true), set_config('enable_seqscan', usual_seqscan, true);
 
   -- A snapshot from before this set-up's turn does not show what the last one did.
   IF current_setting('transaction_isolation') <> 'read committed' THEN
