@@ -21,14 +21,13 @@ const mostHooks = 16
 
 // valueSettings decide how the stream spells values.
 var valueSettings = map[string]string{
-	"datestyle":             "ISO",
-	"timezone":              "UTC",
-	"intervalstyle":         "postgres",
-	"extra_float_digits":    "1",
-	"bytea_output":          "hex",
-	"lc_monetary":           "C",
-	"search_path":           "pg_catalog",
-	"quote_all_identifiers": "off",
+	"datestyle":          "ISO",
+	"timezone":           "UTC",
+	"intervalstyle":      "postgres",
+	"extra_float_digits": "1",
+	"bytea_output":       "hex",
+	"lc_monetary":        "C",
+	"search_path":        "pg_catalog",
 }
 
 // plannerSettings have the control's queries planned once, and go by the catalogue's indexes. With
@@ -73,6 +72,7 @@ func (db *database) configure(ctx context.Context) (*pgx.ConnConfig, error) {
 		}
 	}
 	params["default_transaction_isolation"] = "read committed"
+	params["quote_all_identifiers"] = "off" // It would change the names that the catalogue gives.
 	params["lock_timeout"] = "0"
 	params["idle_in_transaction_session_timeout"] = "0"
 	params["idle_session_timeout"] = db.patienceMillis() // A leader that vanishes loses its lock.

@@ -60,34 +60,57 @@ func TestOpenWriterIsNamedAndTakesNoSender(t *testing.T) {
 	c.Synced()
 }
 
-func TestSlotIsMadeThoughSomeWriterIsAlwaysOpen(t *testing.T) {
-	f, _ := onOwnServer(t)
-	f.MaxLag = ShortLag
-	a, writer := blockNewSlot(f)
-	next := f.Open(takeXID)
-	Must(t, writer.Commit())
-	Eventually(t, "the slot waits again", func() bool { return waitsFor(f, next) })
-	f.Open(takeXID)
-	Must(t, next.Commit())
-	a.Synced()
-}
-
-func TestSenderThatMakesASlotEndsWithItsLeader(t *testing.T) {
+// The cases take turns on one server, since an open writer holds up every new slot there.
+func TestSenderThatMakesASlot(t *testing.T) {
 	t.Parallel()
-	for name, leave := range map[string]func(*Fleet, *Instance){
-		"closed": func(f *Fleet, in *Instance) { Must(f.T, in.Close()) },
-		"killed": func(_ *Fleet, in *Instance) { in.Crash() },
-		"vanished": func(f *Fleet, in *Instance) {
-			in.Relay.Hold("") // The server sees no hang-up, so the next leader has to end the sender.
-			f.Launch().Follow()
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			f, _ := onOwnServer(t)
-			f.MaxLag = ShortLag
-			a, _ := blockNewSlot(f)
-			leave(f, a)
-			Eventually(t, "no sender or slot is left", func() bool { return senders(f)+slots(f) == 0 })
-		})
+	db, dsn := newDatabase(t, pgtest.Server(t), postgres.Source)
+	publish(t, db)
+	open := func(t *testing.T) *Fleet {
+		f := NewFleet(t, db)
+		f.MaxLag = ShortLag
+		return f
 	}
+	awaitNone := func(f *Fleet) {
+		Eventually(f.T, "no sender or slot is left", func() bool { return senders(f)+slots(f) == 0 })
+	}
+	t.Run("closed", func(t *testing.T) {
+		f := open(t)
+		a, _ := blockNewSlot(f)
+		Must(t, a.Close())
+		awaitNone(f)
+	})
+	t.Run("killed", func(t *testing.T) {
+		f := open(t)
+		a, _ := blockNewSlot(f)
+		a.Crash()
+		awaitNone(f)
+	})
+	t.Run("vanished", func(t *testing.T) {
+		f := open(t)
+		role := newRole(f)
+		a, _ := blockNewSlot(f)
+		a.Relay.Hold("") // The server sees no hang-up, so the next leader has to end the sender.
+		asSuperuser := *f
+
+		followAs(f, dsn, role, "")
+		b := f.Launch().Follow()
+		Eventually(t, "a role that may not end it leads", func() bool {
+			return b.Log.Count("following waits for a transaction") > 0
+		})
+		Equal(t, "WAL senders", senders(f), 1)
+		Must(t, b.Close())
+
+		asSuperuser.Launch().Follow()
+		awaitNone(f)
+	})
+	t.Run("a slot is made though some writer is always open", func(t *testing.T) {
+		f := open(t)
+		a, writer := blockNewSlot(f)
+		next := f.Open(takeXID)
+		Must(t, writer.Commit())
+		Eventually(t, "the slot waits again", func() bool { return waitsFor(f, next) })
+		f.Open(takeXID)
+		Must(t, next.Commit())
+		a.Synced()
+	})
 }

@@ -102,16 +102,20 @@ func TestChangesThatWriteNoRowClear(t *testing.T) {
 		before, change string
 		least          int
 	}{
-		"an enum":              {before: mood + "ALTER TABLE users ADD c mood", change: rename},
-		"an array":             {before: mood + "ALTER TABLE users ADD c mood[]", change: rename},
-		"a domain":             {before: mood + "CREATE DOMAIN d AS mood[]; ALTER TABLE users ADD c d[]", change: rename},
-		"a multirange":         {before: mood + "CREATE TYPE r AS RANGE (subtype = mood); ALTER TABLE users ADD c r_multirange", change: rename},
-		"a composite":          {before: mood + pair, change: rename},
-		"a renamed attribute":  {before: mood + pair, change: "ALTER TYPE pair RENAME ATTRIBUTE a TO z"},
-		"a dropped attribute":  {before: mood + pair, change: "ALTER TYPE pair DROP ATTRIBUTE a"},
-		"row security":         {before: "SELECT", change: "ALTER TABLE users ENABLE ROW LEVEL SECURITY"},
-		"a policy":             {before: "ALTER TABLE users ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON users USING (true)", change: "ALTER POLICY p ON users USING (false)"},
-		"a virtual expression": {before: "ALTER TABLE users REPLICA IDENTITY DEFAULT, ADD c bigint GENERATED ALWAYS AS (id)", change: "ALTER TABLE users ALTER c SET EXPRESSION AS (-id)", least: 18},
+		"an enum":             {before: mood + "ALTER TABLE users ADD c mood", change: rename},
+		"an array":            {before: mood + "ALTER TABLE users ADD c mood[]", change: rename},
+		"a domain":            {before: mood + "CREATE DOMAIN d AS mood[]; ALTER TABLE users ADD c d[]", change: rename},
+		"a multirange":        {before: mood + "CREATE TYPE r AS RANGE (subtype = mood); ALTER TABLE users ADD c r_multirange", change: rename},
+		"a composite":         {before: mood + pair, change: rename},
+		"a renamed attribute": {before: mood + pair, change: "ALTER TYPE pair RENAME ATTRIBUTE a TO z"},
+		"a dropped attribute": {before: mood + pair, change: "ALTER TYPE pair DROP ATTRIBUTE a"},
+		"row security":        {before: "SELECT", change: "ALTER TABLE users ENABLE ROW LEVEL SECURITY"},
+		"a policy":            {before: "ALTER TABLE users ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON users USING (true)", change: "ALTER POLICY p ON users USING (false)"},
+		"a virtual expression": { // The server refuses the change for a table that a publication names.
+			before: `ALTER TABLE users REPLICA IDENTITY DEFAULT, ADD c bigint GENERATED ALWAYS AS (id);
+				DROP PUBLICATION shop; CREATE PUBLICATION shop FOR ALL TABLES`,
+			change: "ALTER TABLE users ALTER c SET EXPRESSION AS (-id)", least: 18,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := onSharedServer(t)
