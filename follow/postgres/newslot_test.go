@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/follow/postgres"
+	"github.com/corral/corral/internal/faultnet"
 	. "github.com/corral/corral/internal/followtest"
 	"github.com/corral/corral/internal/pgproc/pgtest"
 	. "github.com/corral/corral/internal/redistest"
@@ -90,6 +91,7 @@ func TestSenderThatMakesASlot(t *testing.T) {
 		role := newRole(f)
 		a, _ := blockNewSlot(f)
 		a.Relay.Hold("") // The server sees no hang-up, so the next leader has to end the sender.
+		a.Net.Reset(faultnet.All)
 		asSuperuser := *f
 
 		followAs(f, dsn, role, "")
