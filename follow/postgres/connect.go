@@ -161,13 +161,13 @@ func (c *control) connectForReplication(ctx context.Context) (*pgconn.PgConn, er
 	addValidation(config, c.checkSameServer)
 
 	conn, err := pgconn.ConnectConfig(ctx, &config.Config)
-	switch role := pgsql.Name(config.User); {
+	switch {
 	case hasCode(err, insufficientPrivilege):
+		role := pgsql.Name(config.User)
 		return nil, feed.Wrong("ALTER ROLE "+role+" WITH REPLICATION;",
 			"role %s lacks the REPLICATION right, which on RDS is the role rds_replication", role)
 	case hasCode(err, tooManyConnections):
-		return nil, feed.Wrong("ALTER SYSTEM SET max_wal_senders = 20;",
-			"max_wal_senders is used up, and raising it takes a restart")
+		return nil, c.reportUsedUp(ctx, "max_wal_senders")
 	case err != nil:
 		return nil, err
 	}

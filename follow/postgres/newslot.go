@@ -80,7 +80,7 @@ func (t *term) openNewSlot(ctx context.Context) error {
 }
 
 // endOrphans ends the WAL senders that are still making a slot for an earlier leader, as they do
-// when its host has vanished. One that the role may not end is waited for, so that they never add up.
+// when its host has vanished. One that the role may not end is waited for, so that none add up.
 func (t *term) endOrphans(ctx context.Context) error {
 	const query = `SELECT count(pg_terminate_backend(active_pid)) = 0 FROM pg_replication_slots
 		WHERE database = current_database() AND confirmed_flush_lsn IS NULL
@@ -147,7 +147,7 @@ func (t *term) createSlot(ctx context.Context) error {
 	_, err := pglogrepl.CreateReplicationSlot(ctx, t.stream, pgsql.Name(t.slot), "pgoutput", options)
 	switch {
 	case hasCode(err, limitExceeded):
-		return feed.Wrong("ALTER SYSTEM SET max_replication_slots = 20;", "max_replication_slots is used up, and raising it takes a restart")
+		return t.reportUsedUp(ctx, "max_replication_slots")
 	case hasCode(err, duplicateObject):
 		return feed.ErrTaken
 	}

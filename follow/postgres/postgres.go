@@ -3,7 +3,8 @@
 // the publication that [SetupSQL] makes.
 //
 // The leader has two connections, which must reach the primary itself and not a pooler. The other
-// instances have none.
+// instances have none. About once a second the leader commits a marker, a logical decoding message
+// with the prefix "corral:NAME", which other logical slots of the database can see.
 package postgres
 
 import (

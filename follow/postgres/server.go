@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"fmt"
 	"regexp"
 	"strings"
 
@@ -41,6 +42,17 @@ func (c *control) checkServer(ctx context.Context) error {
 		return c.reportMissingKinds(ctx)
 	}
 	return nil
+}
+
+// reportUsedUp returns the error for a limit of the server's. Its SQL goes by the present value,
+// because a lower one can keep the server from starting.
+func (c *control) reportUsedUp(ctx context.Context, setting string) error {
+	var limit int
+	if err := c.scan(ctx, "SELECT current_setting($1)::int", []any{setting}, &limit); err != nil {
+		return err
+	}
+	return feed.Wrong(fmt.Sprintf("ALTER SYSTEM SET %s = %d;", setting, limit+10),
+		"%s is used up, and raising it takes a restart, on any standbys first", setting)
 }
 
 // unfitTableQuery finds a table of publication $1 whose updates might fail if those were published.

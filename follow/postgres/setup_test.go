@@ -61,9 +61,12 @@ func TestWrongServerAndRights(t *testing.T) {
 	Equal(t, "the mend", a.WantWrongSetup("wal_level is replica"), "ALTER SYSTEM SET wal_level = logical;")
 
 	server.ShutDown()
-	Must(t, server.Restart("wal_level=logical"))
+	Must(t, server.Restart("wal_level=logical", "max_replication_slots=21"))
+	f.Run("SELECT pg_create_physical_replication_slot('s' || n) FROM generate_series(1, 21) n")
 	f.Run(a.WantWrongSetup("publication"))
 	f.Run(a.WantWrongSetup("REPLICATION right"))
+	Equal(t, "the mend", a.WantWrongSetup("is used up"), "ALTER SYSTEM SET max_replication_slots = 31;")
+	f.Run("SELECT pg_drop_replication_slot('s1')")
 	a.Synced() // with no right on any table
 
 	for _, bad := range []string{"postgres://app:" + password + "@host:port/db", "password=" + password + " port=none", password} {

@@ -68,7 +68,8 @@ func (t *term) resumePermanent(ctx context.Context) error {
 	if err := t.scan(ctx, query, []any{t.slot}, &foreign, &lost, &t.start); err != nil {
 		return err
 	}
-	switch stuck := t.failures.stuckAt(t.start); {
+	stuck := t.failures.stuckAt(t.start)
+	switch {
 	case foreign:
 		return feed.Wrong("", "slot %q is another database's or another program's: "+
 			"choose another Name, or drop the slot if nothing uses it", t.slot)
