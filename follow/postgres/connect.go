@@ -171,9 +171,9 @@ func (c *control) connectForReplication(ctx context.Context) (*pgconn.PgConn, er
 	case err != nil:
 		return nil, err
 	}
-	// This has a WAL sender that waits or works notice that its client has gone. Only an SQL statement
-	// starts the timer, which then runs on through the replication commands that follow. A server
-	// whose platform lacks the check refuses it, and endOrphans then sets the limit.
+	// This has a WAL sender that waits or works notice that its client has gone. Only an SQL
+	// statement starts the timer, which then runs on through the replication commands that follow.
+	// A server whose platform lacks the check refuses it, and endOrphans then sets the limit.
 	_, _ = conn.Exec(ctx, "SET client_connection_check_interval = '1s'; SELECT").ReadAll()
 	return conn, nil
 }

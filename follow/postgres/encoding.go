@@ -11,7 +11,8 @@ import (
 // UTF8 database, and in an SQL_ASCII one, which converts nothing. In any other, it depends on the
 // application's client_encoding, for which the DSN's is the only evidence.
 
-// streamsASCIIOnly reports whether only ASCII text is sure to be spelt as the application spells it.
+// streamsASCIIOnly reports whether only ASCII text is sure to be spelt as the application spells
+// it.
 func (c *control) streamsASCIIOnly() bool {
 	if c.serverEncoding == "UTF8" || c.serverEncoding == "SQL_ASCII" {
 		return false

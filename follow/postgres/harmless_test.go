@@ -229,8 +229,8 @@ func TestSetUpGivesWay(t *testing.T) {
 		lock = "LOCK items IN SHARE MODE"
 	}
 
-	// The application closes a cycle while the set-up has one table and waits for the other. With the
-	// shorter timeout, it does so only once the set-up's own check for deadlocks has passed.
+	// The application closes a cycle while the set-up has one table and waits for the other. With
+	// the shorter timeout, it does so only once the set-up's own check for deadlocks has passed.
 	for _, c := range []struct{ deadlockTimeout, waited string }{{"1s", "0"}, {"100ms", "110ms"}} {
 		set(f, "deadlock_timeout", c.deadlockTimeout)
 		app := f.Open(lock)

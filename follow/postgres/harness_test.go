@@ -83,7 +83,8 @@ func setUp(t *testing.T, server *pgproc.Server, source func(dsn string) follow.S
 	return db
 }
 
-// publish sets db's tables up with whole old rows, which SetupSQL leaves to the user from version 18 on.
+// publish sets db's tables up with whole old rows, which SetupSQL leaves to the user from version
+// 18 on.
 func publish(t *testing.T, db Database) {
 	_, err := db.Exec(postgres.SetupSQL(Name, "users", "public.items") + wholeRows("users", "items"))
 	Must(t, err)

@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	// mendWait is how long the SQL in an error waits for locks, in all. It is well within the default
-	// deadlock_timeout, so that the mend gives way before a transaction of the application is ended.
+	// mendWait is how long the SQL in an error waits for locks, in all. It is well within the
+	// default deadlock_timeout, so that the mend gives way before a transaction of the application
+	// is ended.
 	mendWait = 300 * time.Millisecond
 	// mostMended is how many partitions one error has SQL for. The next error has the rest.
 	mostMended = 30
@@ -155,7 +156,8 @@ func (t *table) publishGenerated(m *member) []string {
 	return []string{t.alterPublication("SET (publish_generated_columns = stored)")}
 }
 
-// logWholeRows returns a fault that REPLICA IDENTITY FULL mends, unless that could break m's writes.
+// logWholeRows returns a fault that REPLICA IDENTITY FULL mends, unless that could break m's
+// writes.
 func (t *table) logWholeRows(m *member, cause string) fault {
 	obstacle := m.FullFault
 	if obstacle == "" && m.ColumnList != "" {

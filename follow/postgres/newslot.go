@@ -118,8 +118,9 @@ func (t *term) poll(ctx context.Context, done func() (bool, error)) error {
 	}
 }
 
-// whileStreamLasts runs a wait that has no time limit, and ends it if the server has dropped the stream's
-// connection. On a link that has gone silent, it would keep every other instance from leading.
+// whileStreamLasts runs a wait that has no time limit, and ends it if the server has dropped the
+// stream's connection. On a link that has gone silent, it would keep every other instance from
+// leading.
 func (t *term) whileStreamLasts(ctx context.Context, wait func(context.Context) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	var watching sync.WaitGroup

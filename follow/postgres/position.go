@@ -8,13 +8,14 @@ import (
 	"github.com/jackc/pglogrepl"
 )
 
-// A position is "SYSTEM.TIMELINE@LSN". The LSN is the end of a marker, or where a slot began. With a
-// permanent slot, ",LASTCRASH" follows, and then ",async" if commits could be lost in a crash.
+// A position is "SYSTEM.TIMELINE@LSN". The LSN is the end of a marker, or where a slot began. With
+// a permanent slot, ",LASTCRASH" follows, and then ",async" if commits could be lost in a crash.
 // Releases that know only the first part ignore the rest.
 
 const (
 	asynchronousFlag = "async"
-	// mostReplayed limits a markerSet. A position further than this from the slot's clears the caches.
+	// mostReplayed limits a markerSet. A position further than this from the slot's clears the
+	// caches.
 	mostReplayed = 1 << 18
 )
 

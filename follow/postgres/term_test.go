@@ -24,7 +24,8 @@ func (s rowSink) Row(_ int, before, after *feed.Row) { s <- [2]*feed.Row{before,
 func (s rowSink) Table(int)                          {}
 func (s rowSink) Len() int                           { return 0 }
 
-// lead returns a term that streams into sink, and has passed a Barrier. It has no rounds of its own.
+// lead returns a term that streams into sink, and has passed a Barrier. It has no rounds of its
+// own.
 func lead(f *Fleet, sink feed.Sink, tables ...string) feed.Term {
 	plan := feed.Plan{Name: Name, Tick: time.Minute, Patience: time.Hour, Logger: slog.New(slog.DiscardHandler)}
 	for _, table := range tables {
