@@ -78,8 +78,10 @@ func (p postgres) describe(ctx context.Context, q querier, names []feed.TableNam
 	var result string
 	err := inTransaction(ctx, q, sql.LevelReadCommitted, func(tx *sql.Tx) error {
 		// Left to itself, the server compiles this query at every run, which takes longer than
-		// the query does, and scans whole catalogues once for each table.
-		const settings = "SELECT set_config('jit', 'off', true), set_config('enable_seqscan', 'off', true)"
+		// the query does, and scans whole catalogues once for each table. Quoted names would
+		// change the signature.
+		const settings = `SELECT set_config(name, 'off', true)
+			FROM unnest(ARRAY['jit', 'enable_seqscan', 'enable_hashjoin', 'enable_mergejoin', 'quote_all_identifiers']) name`
 		if _, err := tx.ExecContext(ctx, settings); err != nil {
 			return err
 		}
@@ -97,7 +99,7 @@ func (p postgres) describe(ctx context.Context, q querier, names []feed.TableNam
 		if entry.Description == "" {
 			continue
 		}
-		t := &table{TableName: names[i], types: entry.Types, inexact: entry.Inexact}
+		t := &table{TableName: names[i], definitions: entry.Definitions, inexact: entry.Inexact}
 		description := struct {
 			*table
 			postgresDetails

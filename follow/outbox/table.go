@@ -21,12 +21,12 @@ type table struct {
 	Members        []member  `json:",omitempty"` // On PostgreSQL only.
 	Cascades       []cascade `json:",omitempty"` // On MySQL only.
 
-	types   string   // It differs once a type under a column is altered.
-	rights  string   // It differs once a right on the table or on its schema is granted or revoked.
-	indexed []string // These columns are in an index or a foreign key.
-	inexact []string // It is for the field of that name in a feed.Row.
-	virtual []string // PostgreSQL does not compute these columns for a trigger.
-	unfit   string   // It says why the table cannot have triggers, or for the outbox, be read.
+	definitions string   // It is the field of that name in a pgsql.Table.
+	rights      string   // It differs once a right on the table or on its schema is granted or revoked.
+	indexed     []string // These columns are in an index or a foreign key.
+	inexact     []string // It is for the field of that name in a feed.Row.
+	virtual     []string // PostgreSQL does not compute these columns for a trigger.
+	unfit       string   // It says why the table cannot have triggers, or for the outbox, be read.
 
 	// These describe the table's triggers.
 	fault         string   // It says why they do not work.
@@ -60,7 +60,7 @@ func (t *table) records(column string) bool { return slices.Contains(t.recorded,
 // signature differs if the table's rows may have changed without the outbox showing it.
 func (t *table) signature(outbox *table) string {
 	text, _ := json.Marshal(t) // Strings cannot fail to marshal.
-	signature := fmt.Sprint(outbox.Storage, string(text)) + t.types
+	signature := fmt.Sprint(outbox.Storage, string(text)) + t.definitions
 	if len(t.Triggers) > 0 && !t.outdated {
 		// These triggers record nothing while they lack a right on the outbox.
 		signature += outbox.rights

@@ -53,7 +53,6 @@ type input struct{ Column, Of string }
 // A description is the result of tableDescription.
 type description struct {
 	Signature string
-	Unlogged  string // It changes with the DDL that alters what a query finds, but no row.
 	Details   []details
 	Inputs    []input
 }
@@ -86,18 +85,6 @@ const tableSignature = `json_build_object('Columns', ` + pgsql.Columns + `, 'Mem
 	FROM (SELECT member, array_agg(oid ORDER BY oid) AS line FROM line GROUP BY member) own
 	JOIN pg_class c ON c.oid = own.member JOIN pg_namespace n ON n.oid = c.relnamespace))`
 
-// unloggedState covers the expressions of virtual columns, partitions that are half detached, and
-// row security. It is NULL for a table that has none of them.
-const unloggedState = `(SELECT md5(string_agg(part, ' ' ORDER BY part)) FROM (
-	SELECT d.oid::text FROM member JOIN pg_attrdef d ON adrelid = member.oid
-		JOIN pg_attribute ON attrelid = adrelid AND attnum = adnum WHERE attgenerated = 'v'
-	UNION ALL
-	SELECT oid::text FROM member WHERE (SELECT bool_or(inhdetachpending) FROM pg_inherits WHERE inhrelid = member.oid)
-	UNION ALL
-	SELECT concat_ws(' ', relforcerowsecurity, p.oid, p.xmin) FROM pg_class c
-		LEFT JOIN pg_policy p ON polrelid = c.oid WHERE c.oid = root.oid AND relrowsecurity
-) parts (part))`
-
 // generatedInputs searches each expression's tree, since pg_depend differs between versions.
 const generatedInputs = `(
 	SELECT json_agg(DISTINCT jsonb_build_object('Column', a.attname, 'Of', g.attname))
@@ -107,7 +94,6 @@ const generatedInputs = `(
 
 var tableDescription = `json_build_object(
 	'Signature', (` + tableSignature + `)::text,
-	'Unlogged', ` + unloggedState + `,
 	'Inputs', ` + generatedInputs + `,
 	'Details', (
 		SELECT json_agg(json_build_object(
@@ -190,7 +176,7 @@ func (t *table) parse(found pgsql.Table) (signature string, err error) {
 	}
 	t.inexact = found.Inexact
 	t.inputs = d.Inputs
-	return d.Signature + found.Types + d.Unlogged, nil
+	return d.Signature + found.Definitions, nil
 }
 
 func (c *catalog) add(index int, t *table) {

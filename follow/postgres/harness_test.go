@@ -64,6 +64,10 @@ func newDatabase(t *testing.T, server *pgproc.Server, source func(dsn string) fo
 			Must(t, server.Restart())
 		},
 	}
+	db.SetUp = func(tables ...string) error {
+		_, err := db.Exec(postgres.SetupSQL(Name, tables...))
+		return err
+	}
 	db.AwaitForgotten = func() {
 		var now string
 		Must(t, db.QueryRow("SELECT pg_current_wal_lsn()::text").Scan(&now))

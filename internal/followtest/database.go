@@ -25,7 +25,7 @@ func runDatabaseChecks(t *testing.T, open func(t *testing.T, ownServer bool) Dat
 		{name: "migrations", check: checkMigrations},
 		{name: "awkward values", check: checkAwkwardValues},
 		{name: "a later partition", check: checkLaterPartition},
-		{name: "a renamed label", check: checkRenamedLabel},
+		{name: "DDL that changes no row", check: checkDDLThatChangesNoRow},
 		{name: "triggers enabled again", check: checkTriggersEnabledAgain},
 		{name: "the writer's settings", check: checkWritersSettings},
 		{name: "open transactions and a read-only primary", ownServer: true, check: func(f *Fleet) {
@@ -235,12 +235,16 @@ func checkLaterPartition(f *Fleet) {
 	WantLeft(a.Synced(), c, "[2]", 1, 2)
 }
 
-func checkRenamedLabel(f *Fleet) {
+func checkDDLThatChangesNoRow(f *Fleet) {
 	f.needPostgres()
 	f.Run("CREATE TYPE mood AS ENUM ('sad')", "CREATE DOMAIN moods AS mood[]")
 	a, c := f.Create("notes", "(id int PRIMARY KEY, felt moods)")
 	f.Run("ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'")
 	WantLeft(a.Synced(), c, "[]", 1, 2)
+
+	Fill(a, c, 1)
+	f.Run("ALTER TABLE notes ENABLE ROW LEVEL SECURITY")
+	WantLeft(a.Synced(), c, "[]", 1)
 }
 
 func checkTriggersEnabledAgain(f *Fleet) {

@@ -10,9 +10,9 @@ import (
 type Table struct {
 	// Description is the source's own JSON about the table. It is empty if there is no such table.
 	Description string
-	// Types changes when a type under one of the columns is altered, as when an enum's label is
-	// renamed. It is empty if the table uses no enum and no composite type.
-	Types string
+	// Definitions changes with the DDL that alters what a query finds without changing a row, such
+	// as renaming an enum's label or altering a policy. It is empty for most tables.
+	Definitions string
 	// Inexact is for the field of that name in a feed.Row.
 	Inexact []string
 }
@@ -26,7 +26,7 @@ type Table struct {
 func TablesQuery(moreCTEs, description string) string {
 	return `SELECT coalesce(json_agg((` + family + moreCTEs + `
 	SELECT json_build_object(
-		'Description', (` + description + `)::text, 'Types', ` + types + `, 'Inexact', ` + inexact + `)
+		'Description', (` + description + `)::text, 'Definitions', ` + definitions + `, 'Inexact', ` + inexact + `)
 	FROM root) ORDER BY wanted.place), '[]')::text
 FROM json_array_elements($1::text::json) WITH ORDINALITY AS wanted (name, place)`
 }
@@ -53,9 +53,10 @@ WITH RECURSIVE root AS (
 	SELECT oid FROM root UNION SELECT inhrelid FROM member JOIN pg_inherits ON inhparent = oid
 )`
 
-// types goes from root's columns through domains, arrays, ranges and composite types. The types
-// that are built in have object ids below 16384, and never change.
-const types = `(
+// definitions covers enums, composite types, the expressions of virtual columns, partitions that are
+// half detached, and row security. It finds types through domains, arrays and ranges too. Those that
+// are built in have object ids below 16384, and never change.
+const definitions = `(
 	WITH RECURSIVE used (oid) AS (
 		SELECT atttypid FROM pg_attribute WHERE attrelid = root.oid AND atttypid >= 16384
 		UNION
@@ -72,6 +73,15 @@ const types = `(
 		UNION ALL
 		SELECT concat_ws(' ', attrelid, attnum, attname, atttypid)
 		FROM used JOIN pg_type t USING (oid) JOIN pg_attribute ON attrelid = t.typrelid AND attnum > 0
+		UNION ALL
+		SELECT d.oid::text FROM member JOIN pg_attrdef d ON adrelid = member.oid
+			JOIN pg_attribute ON attrelid = adrelid AND attnum = adnum WHERE attgenerated = 'v'
+		UNION ALL
+		SELECT oid::text FROM member WHERE (
+			SELECT bool_or(to_jsonb(i) ->> 'inhdetachpending' = 'true') FROM pg_inherits i WHERE inhrelid = member.oid)
+		UNION ALL
+		SELECT concat_ws(' ', relforcerowsecurity, p.oid, p.xmin) FROM pg_class c
+			LEFT JOIN pg_policy p ON polrelid = c.oid WHERE c.oid = root.oid AND relrowsecurity
 	) parts (definition))`
 
 // inexact goes by a type's output function, which a domain shares with the type under it.
