@@ -191,7 +191,11 @@ func (c *Cache[K, V]) stillServed(s *suspect[K, V]) bool {
 		return mono.Now() < s.cached.expires
 	}
 	found, verdict := remote.Peek(c.l2, s.ref)
-	return verdict == remote.Found && found.Signature == s.cached.signature
+	if verdict != remote.Found || found.Signature != s.cached.signature {
+		return false
+	}
+	goesWithAbsence := slices.Contains(s.cached.tags, remote.AbsenceTag[0])
+	return !goesWithAbsence || c.l2.JudgeAsAbsence(new(remote.Attempt), &found)
 }
 
 func (c *Cache[K, V]) reportWrong(s *suspect[K, V]) {

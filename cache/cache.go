@@ -103,7 +103,8 @@ func configure[K comparable, V any](client *Client, name string, opts Options[K,
 	}
 	c.l1 = level1[V]{marks: &c.view.Marks, grace: max(opts.StaleWhileRevalidate, opts.StaleIfError)}
 	c.l1.open(client, opts.LocalBytes)
-	c.entries = entryMaker[K, V]{opts: &c.opts, route: route, hasL1: c.l1.sizeOf != nil}
+	tagging := remote.Tagging{Tagged: opts.Tags != nil, TextKeys: keytext.HasString(reflect.TypeFor[K]())}
+	c.entries = entryMaker[K, V]{opts: &c.opts, route: route, tagging: tagging, hasL1: c.l1.sizeOf != nil}
 	c.flights = flight.NewTable[cargo[K, V]](c.l1.Cache)
 	return c, nil
 }
@@ -125,7 +126,7 @@ func (c *Cache[K, V]) start() member {
 	}
 	c.tasks, c.closed = tasks.Under(c.client.tasks.Ctx), sync.OnceValue(c.startClosing)
 	c.l2 = c.client.conn.Open(remote.Config{
-		Name: c.name, View: c.view, Local: c.flights, LockLease: c.opts.LockLease, Tagged: c.opts.Tags != nil,
+		Name: c.name, View: c.view, Local: c.flights, LockLease: c.opts.LockLease, Tagging: c.entries.tagging,
 		TTL: ttl, NotFoundTTL: min(max(c.opts.NotFoundTTL, 0), mono.Longest),
 		LoadTimeout: c.opts.LoadTimeout, Grace: c.l1.grace, MaxFleetLoads: c.opts.MaxFleetLoads, Gate: c.gate,
 		Fingerprints: fingerprints(&c.opts, c.entries.route.Schema()), OnError: c.notices.redis, OnBadEntry: c.notices.badEntry,
@@ -163,10 +164,24 @@ func (c *Cache[K, V]) hasTags() bool { return c.opts.Tags != nil }
 // keyOf returns key in the forms that Redis and the ledger need.
 func (c *Cache[K, V]) keyOf(key K) (store.Key, error) {
 	var buf [keyBuffer]byte
-	text, err := c.keys.Text(buf[:0], key)
+	text, err := c.textOf(buf[:0], key)
 	if err != nil {
-		return store.Key{}, fmt.Errorf("corral/cache: cache %q: KeyFunc: %w", c.name, err)
+		return store.Key{}, err
 	}
+	return c.keyOfText(text)
+}
+
+// textOf returns key's text, which may be built in buf.
+func (c *Cache[K, V]) textOf(buf []byte, key K) (string, error) {
+	text, err := c.keys.Text(buf, key)
+	if err != nil {
+		return "", fmt.Errorf("corral/cache: cache %q: KeyFunc: %w", c.name, err)
+	}
+	return text, nil
+}
+
+// keyOfText fails only for a text that is too long.
+func (c *Cache[K, V]) keyOfText(text string) (store.Key, error) {
 	if len(text) > c.opts.MaxKeyBytes {
 		return store.Key{}, fmt.Errorf("corral/cache: cache %q: a key of %d bytes is %w, %d", c.name, len(text), keytext.ErrTooLong, c.opts.MaxKeyBytes)
 	}

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"reflect"
+	"slices"
 	"time"
 
 	"github.com/corral/corral/internal/clone"
@@ -16,9 +18,10 @@ import (
 
 // An entryMaker makes a cache's entries, of what L2 has or of what a loader returns.
 type entryMaker[K comparable, V any] struct {
-	opts  *Options[K, V]
-	route *trip.Route
-	hasL1 bool
+	opts    *Options[K, V]
+	route   *trip.Route
+	tagging remote.Tagging
+	hasL1   bool
 }
 
 func (m *entryMaker[K, V]) decode(found *remote.Entry) (it *item[V], err error) {
@@ -62,9 +65,7 @@ func (m *entryMaker[K, V]) absence(ownTTL *time.Duration) draft[V] {
 	if ownTTL != nil && d.ttl > 0 {
 		d.ttl = m.jitter(*ownTTL)
 	}
-	if d.item.Value.absent = true; m.opts.Tags != nil {
-		d.item.Value.tags = remote.AbsenceTag
-	}
+	d.item.Value.absent = true
 	if d.ttl > 0 {
 		d.encoded = store.Draft(0, store.Notes{OwnTTL: ownTTL != nil}, 0)
 	}
@@ -80,14 +81,14 @@ func (m *entryMaker[K, V]) value(key K, v V, ownTTL *time.Duration) draft[V] {
 		d.ttl = m.opts.TTLFunc(key, v)
 	}
 	e := &d.item.Value
+	var tags []string
 	if m.opts.Tags != nil {
-		for _, tag := range m.opts.Tags(key, v) {
-			e.tags = append(e.tags, hint.IDOf(tag))
-		}
+		tags = m.opts.Tags(key, v)
 	}
+	e.tags = tagIDs(tags)
 	d.ttl = m.jitter(d.ttl)
-	if len(e.tags) > store.MaxTags && d.ttl > 0 {
-		d.err = fmt.Errorf("a value has %d tags, over the limit of %d", len(e.tags), store.MaxTags)
+	if len(tags) > store.MaxTags && d.ttl > 0 {
+		d.err = fmt.Errorf("a value has %d tags, over the limit of %d", len(tags), store.MaxTags)
 	}
 	if d.ttl <= 0 || d.err != nil {
 		m.fillUncached(e, v)
@@ -95,6 +96,32 @@ func (m *entryMaker[K, V]) value(key K, v V, ownTTL *time.Duration) draft[V] {
 	}
 	m.encode(&d, &v, ownTTL != nil)
 	return d
+}
+
+// tagIDs returns what is stored of a value's tags. The tags of their canonical forms are stored
+// too, because a reader sees only IDs, and so could not imply them.
+func tagIDs(tags []string) []hint.ID {
+	var ids []hint.ID
+	for _, tag := range tags {
+		ids = append(ids, hint.IDOf(tag))
+	}
+	for _, tag := range tags {
+		ids = remote.AppendFormTags(ids, tag)
+	}
+	return ids
+}
+
+// implyAbsence adds the tag Absence to an entry whose value stands for "no row", and reports
+// whether it did. A value that is locked is still the loader's, so it must not be read.
+func (m *entryMaker[K, V]) implyAbsence(e *entry[V]) bool {
+	if !m.tagging.Tagged || e.locked || slices.Contains(e.tags, remote.AbsenceTag[0]) {
+		return false
+	}
+	if !standsForNoRow(reflect.ValueOf(&e.value)) {
+		return false
+	}
+	e.tags = slices.Concat(e.tags, remote.AbsenceTag)
+	return true
 }
 
 // encode decides where v can be cached, and fills in d's entry. The entry gets the decoded value if

@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/corral/corral/internal/flight"
@@ -97,10 +98,23 @@ func (m *miss[K, V]) abort(unjudged []*flight.Flight[cargo[K, V]]) {
 	m.fail(flights, errDecoderExit)
 }
 
-// serve lands f with an entry from L2, if that decodes.
+// decode returns the item of an entry from L2. Only then does it show whether the value stands for
+// "no row", so the error is ErrTagDeleted if a row may have come since.
+func (c *Cache[K, V]) decode(attempt *remote.Attempt, found *remote.Entry) (*item[V], error) {
+	it, err := c.entries.decode(found)
+	if err == nil && c.entries.implyAbsence(&it.Value) && !c.l2.JudgeAsAbsence(attempt, found) {
+		return nil, remote.ErrTagDeleted
+	}
+	return it, err
+}
+
+// serve lands f with an entry from L2, if that decodes and still stands.
 func (m *miss[K, V]) serve(f *flight.Flight[cargo[K, V]], found *remote.Entry) bool {
 	c, d := m.cache, &f.Data
-	it, err := c.entries.decode(found)
+	it, err := c.decode(&d.attempt, found)
+	if errors.Is(err, remote.ErrTagDeleted) {
+		return false
+	}
 	if err != nil {
 		c.notices.badEntry(err)
 		return false

@@ -12,9 +12,10 @@ func init() {
 }
 
 func (c *Cache[K, V]) expose() any {
-	return inside.Keyed[K]{KeyOf: c.keyOf, Cache: inside.Cache{
-		Client: c.client.expose(), Name: c.name, Version: c.opts.Version, Tagged: c.opts.Tags != nil,
-		HasKeyFunc: c.opts.KeyFunc != nil, Closed: c.closing, L2: c.l2, View: c.view,
+	textOf := func(key K) (string, error) { return c.textOf(nil, key) }
+	return inside.Keyed[K]{KeyOf: c.keyOf, TextOf: textOf, Cache: inside.Cache{
+		Client: c.client.expose(), Name: c.name, Version: c.opts.Version, Tagging: c.entries.tagging,
+		HasKeyFunc: c.opts.KeyFunc != nil, KeyOfText: c.keyOfText, Closed: c.closing, L2: c.l2, View: c.view,
 	}}
 }
 

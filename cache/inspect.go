@@ -67,7 +67,8 @@ func (c *Cache[K, V]) describeL2(found *remote.Inspection) EntryInfo {
 		return EntryInfo{NotServed: found.Entries[i].Removed.Error()}
 	}
 	e, now := &found.Entries[i], mono.Now()
-	it, err := c.entries.decode(&remote.Entry{Value: e.Value, Checked: e.Checked, Absent: e.Absent, Since: now.Add(-e.Age), Expires: now.Add(e.TTL)})
+	fetched := e.Entry(now)
+	it, err := c.decode(new(remote.Attempt), &fetched)
 	if err != nil {
 		return EntryInfo{NotServed: err.Error()}
 	}

@@ -52,7 +52,7 @@ func (l *level1[V]) resident(key *store.Key) *entry[V] {
 // tagsStand reports whether none of e's tags has been deleted.
 func (l *level1[V]) tagsStand(e *entry[V]) bool {
 	tick, checked := l.marks.Tick(), ledger.Tick(e.tick.Load())
-	if tick == checked {
+	if tick == checked || len(e.tags) == 0 {
 		return true
 	}
 	if l.marks.DeletedSince(checked, e.tags) {

@@ -192,8 +192,8 @@ func (c *Cache[K, V]) lookup(ctx context.Context, key K, stale time.Duration) (e
 		return nil, 0
 	}
 	e, now := &it.Value, mono.Now()
-	// Without the option no entry has tags: the fingerprint sees to that.
-	if !e.servable(now, stale) || !c.view.Fresh(e.since, asOf, now) || !c.followed(e, lapse, now) || c.opts.Tags != nil && !c.l1.tagsStand(e) {
+	// Most caches never see a tag delete, and their hits are spared a look at the entry's tags.
+	if !e.servable(now, stale) || !c.view.Fresh(e.since, asOf, now) || !c.followed(e, lapse, now) || c.view.Marks.Tick() != 0 && !c.l1.tagsStand(e) {
 		return nil, 0
 	}
 	c.l1.Used(it, now)

@@ -44,7 +44,7 @@ func (c *Cache[K, V]) keepSpare(f *flight.Flight[cargo[K, V]], found *remote.Ent
 	if c.opts.StaleIfError == 0 || found.Absent || found.Before != 0 {
 		return
 	}
-	if it, err := c.entries.decode(found); err == nil {
+	if it, err := c.decode(&f.Data.attempt, found); err == nil && found.Before == 0 {
 		f.Data.spare.Store(&spare[V]{it, c.l1.prepare(it, &f.Data.attempt.Key, f.Data.tick), f.Data.writes})
 	}
 }

@@ -38,6 +38,15 @@ func Example() {
 	defer f.Close()
 }
 
+func ExampleRule_Ignore() {
+	// Each login updates its user's row, and the cached name has no need to go then.
+	rule := follow.Keys(users, "users", "id").Ignore("last_login", "login_count")
+
+	f, err := follow.Start(postgres.Source(dsn), follow.Options{Name: "shop"}, rule)
+	check(err)
+	defer f.Close()
+}
+
 func Example_outbox() {
 	setup, err := outbox.SetupSQL(ctx, db, "shop", outbox.Table{Name: "users", Columns: []string{"id"}})
 	check(err)

@@ -65,6 +65,10 @@ func (r keyReader[K]) read(row Row) ([]K, error) {
 		if value.Null || !value.Known {
 			continue
 		}
+		if column.Kind == feed.Text {
+			// Text notes an inexact column. Only a string needs that, as other parts have one spelling.
+			value.Text = row.Text(column.Name)
+		}
 		for k, text := range [...]string{value.Text, strings.TrimRight(value.Text, " ")} {
 			// By address, as the field may be unexported.
 			if !parse(reflect.NewAt(part.Type, unsafe.Add(unsafe.Pointer(&keys[k]), part.Offset)).Elem(), text) {

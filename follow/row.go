@@ -9,12 +9,27 @@ import (
 // A Row is one row of a table, as it was before a change or is after it. A rule is called for
 // both. If it asks for a column that the Row lacks, its cache is cleared.
 type Row struct {
-	row    *feed.Row
-	lacked *error // the first such column
+	row     *feed.Row
+	reading *rowReading
+}
+
+// A rowReading is what one call of a rule has asked of its Row.
+type rowReading struct {
+	lacked  error // It is the error for the first column that the Row lacks.
+	inexact []inexactValue
 }
 
 // Text returns a column's value as the database spells it, or "" for NULL.
-func (r Row) Text(column string) string { return r.value(column).Text }
+func (r Row) Text(column string) string {
+	value := r.value(column)
+	if value.Known && !value.Null && slices.Contains(r.row.Inexact, column) {
+		read := inexactValue{column, value.Text}
+		if !slices.Contains(r.reading.inexact, read) {
+			r.reading.inexact = append(r.reading.inexact, read)
+		}
+	}
+	return value.Text
+}
 
 // IsNull reports whether a column is NULL.
 func (r Row) IsNull(column string) bool { return r.value(column).Null }
@@ -26,8 +41,8 @@ func (r Row) value(column string) feed.Value {
 	if i := slices.Index(r.row.Columns, column); i >= 0 && r.row.Values[i].Known {
 		return r.row.Values[i]
 	}
-	if *r.lacked == nil {
-		*r.lacked = r.row.Lacks(column)
+	if r.reading.lacked == nil {
+		r.reading.lacked = r.row.Lacks(column)
 	}
 	return feed.Value{}
 }

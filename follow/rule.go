@@ -1,6 +1,7 @@
 package follow
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,6 +28,7 @@ type Rule struct {
 
 	remove     func(Row, *remote.Removal) error // nil to clear the cache
 	endsAbsent bool                             // a new row removes all cached absence
+	ignoring   *ignoring                        // nil unless Ignore was called
 	err        error                            // why it cannot work
 }
 
@@ -44,6 +46,10 @@ func newRule[K comparable, V any](c *cache.Cache[K, V], table string) (Rule, ins
 
 // Keys removes the key that columns spell. K is a string, an integer, a bool, a [16]byte such as a
 // UUID, or a flat struct of those, which takes a column for each field, in order. NULL is the zero value.
+//
+// Where a query finds a row under several spellings of a string, as when its column ignores case,
+// accents or trailing spaces, or holds a number or a UUID, all of them are removed. The rule fails
+// if the cache's KeyFunc hides them, by hashing a key without folding its case first.
 func Keys[K comparable, V any](c *cache.Cache[K, V], table string, columns ...string) Rule {
 	reader, err := newKeyReader[K](columns)
 	r := KeysFunc(c, table, reader.read)
@@ -56,7 +62,8 @@ func Keys[K comparable, V any](c *cache.Cache[K, V], table string, columns ...st
 	return r
 }
 
-// KeysFunc removes the keys that keys returns.
+// KeysFunc removes the keys that keys returns. If that reads a column which a query finds under
+// several spellings, they are removed under all their spellings, as by [Keys].
 func KeysFunc[K comparable, V any](c *cache.Cache[K, V], table string, keys func(Row) ([]K, error)) Rule {
 	r, in := newRule(c, table)
 	if keys == nil {
@@ -65,22 +72,20 @@ func KeysFunc[K comparable, V any](c *cache.Cache[K, V], table string, keys func
 	r.method, r.remove = "func "+in.Version, func(row Row, removal *remote.Removal) error {
 		found, err := keys(row)
 		for _, key := range found {
-			ref, keyErr := in.KeyOf(key)
-			if errors.Is(keyErr, keytext.ErrTooLong) { // There is no entry to remove.
-				continue
+			if err := removeKey(in, key, row, removal); err != nil {
+				return err
 			}
-			if keyErr != nil {
-				return keyErr
-			}
-			removal.Keys = append(removal.Keys, ref)
 		}
 		return err
 	}
 	return r
 }
 
-// Tags removes the values with the tags that tags returns, from a cache with Options.Tags. An insert or an
-// update also removes all of the cache's absence, which has no tags of its own.
+// Tags removes the values with the tags that tags returns, from a cache with Options.Tags. If
+// tags reads a column which a query finds under several spellings, their other spellings count too.
+//
+// An insert or an update also removes all that may stand for "no row", since no tag of that names
+// the row: cached absence, nil pointers, empty structs, and any value that has no tags.
 func Tags[K comparable, V any](c *cache.Cache[K, V], table string, tags func(Row) []string) Rule {
 	r, in := newRule(c, table)
 	switch {
@@ -91,7 +96,7 @@ func Tags[K comparable, V any](c *cache.Cache[K, V], table string, tags func(Row
 		r.err = errors.New("its cache has no Options.Tags")
 	}
 	r.method, r.endsAbsent, r.remove = "tags "+in.Version, true, func(row Row, removal *remote.Removal) error {
-		removal.Tags = append(removal.Tags, tags(row)...)
+		removeTags(in.Cache, tags(row), row, removal)
 		return nil
 	}
 	return r
@@ -111,7 +116,7 @@ func (r *Rule) describe() string {
 // apply returns what a changed row removes. After an error that is all.
 func (r *Rule) apply(before, after *feed.Row) (remote.Removal, error) {
 	if r.remove == nil {
-		return remote.Removal{All: true}, nil
+		return remote.Removal{All: !r.ignores(before, after)}, nil
 	}
 	// The rule gets a goroutine of its own, because it may end the one that it runs on.
 	removal, err := contain.Run(context.Background(), func(context.Context) (remote.Removal, error) {
@@ -123,20 +128,33 @@ func (r *Rule) apply(before, after *feed.Row) (remote.Removal, error) {
 	return removal, nil
 }
 
-func (r *Rule) removalOf(before, after *feed.Row) (removal remote.Removal, err error) {
-	var lacked error
-	for _, row := range [...]*feed.Row{before, after} {
-		if row == nil {
-			continue
-		}
-		if err = r.remove(Row{row, &lacked}, &removal); lacked != nil {
-			return removal, lacked
-		} else if err != nil {
-			return removal, err
-		}
+func (r *Rule) removalOf(before, after *feed.Row) (remote.Removal, error) {
+	// The function runs for an ignored update too, because it may read an ignored column.
+	removal, err := r.removalOfRow(before)
+	if err != nil {
+		return removal, err
 	}
+	ofNew, err := r.removalOfRow(after)
+	if err != nil {
+		return removal, err
+	}
+	if r.ignores(before, after) && removeAlike(&removal, &ofNew) {
+		return remote.Removal{}, nil
+	}
+
+	removal.Keys = append(removal.Keys, ofNew.Keys...)
+	removal.Tags = append(removal.Tags, ofNew.Tags...)
 	if r.endsAbsent && after != nil {
 		removal.Tags = append(removal.Tags, remote.Absence)
 	}
 	return removal, nil
+}
+
+func (r *Rule) removalOfRow(row *feed.Row) (removal remote.Removal, err error) {
+	if row == nil {
+		return removal, nil
+	}
+	var reading rowReading
+	err = r.remove(Row{row, &reading}, &removal)
+	return removal, cmp.Or(reading.lacked, err)
 }

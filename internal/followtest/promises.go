@@ -22,6 +22,10 @@ func Promises(t *testing.T, open func(t *testing.T, ownServer bool) Database) {
 	for name, check := range map[string]func(*Fleet){
 		"rows":                 checkRows,
 		"tags":                 checkTags,
+		"case is ignored":      checkColumnThatIgnoresCase,
+		"numbers as strings":   checkStringKeysOfANumber,
+		"nil for no row":       checkNilForNoRow,
+		"ignored columns":      checkIgnoredColumns,
 		"whole tables":         checkWholeTables,
 		"failing rules":        checkFailingRules,
 		"handover":             checkHandover,

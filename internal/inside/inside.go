@@ -34,17 +34,19 @@ type Follower struct {
 type Cache struct {
 	Client
 	Name, Version string
-	Tagged        bool
-	HasKeyFunc    bool
-	L2            remote.L2
-	Closed        func() bool // its L2 then still takes writes
-	View          *remote.View
+	remote.Tagging
+	HasKeyFunc bool
+	KeyOfText  func(string) (store.Key, error) // It fails only for a text that is too long.
+	L2         remote.L2
+	Closed     func() bool // its L2 then still takes writes
+	View       *remote.View
 }
 
 // Keyed is a Cache with its keys.
 type Keyed[K comparable] struct {
 	Cache
-	KeyOf func(K) (store.Key, error)
+	KeyOf  func(K) (store.Key, error)
+	TextOf func(K) (string, error) // It fails only if the KeyFunc panics.
 }
 
 // Expose is set by package cache. It takes a *cache.Cache, and returns its Keyed.

@@ -12,6 +12,8 @@ type answer struct {
 	follows bool          // records continue from the cursor
 	records []record
 	byHints bool // they do, but are left out
+
+	unmarked bool // The records do not follow, and the tag log has nothing of this epoch to read.
 }
 
 func parseAnswer(reply any) (a answer, ok bool) {
@@ -26,7 +28,8 @@ func parseAnswer(reply any) (a answer, ok bool) {
 	micros, _ := f[4].(int64)
 	a.age = time.Duration(micros) * time.Microsecond
 	a.leases, _ = f[5].(string)
-	if len(f) > 6 {
+	a.unmarked = len(f) > 6 && f[6] == "unmarked"
+	if len(f) > 6 && !a.unmarked {
 		a.byHints = f[6] == int64(0)
 		a.records, a.follows = parseRecords(f[6]) // a damaged log is a gap
 	}

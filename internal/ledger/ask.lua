@@ -11,6 +11,7 @@
 --       leases is their summary
 --       {epoch, head, stamp, told, age, leases, 0}: the records are left to the hints, as a large fleet's would be many
 --       {epoch, head, stamp, told, age, leases}: the cursor is of no use (first question, gap or new epoch)
+--       {epoch, head, stamp, told, age, leases, 'unmarked'}: the same, and no tag has been deleted in this epoch
 
 local epoch, cursor, reader = tonumber(ARGV[4]), tonumber(ARGV[5]), ARGV[7]
 local log = open()
@@ -49,6 +50,9 @@ local told = flush(log, tonumber(ARGV[9]))
 local age, now = 0, ARGV[15] and micros()
 for i = 15, #ARGV do age = math.max(age, now - vouchedAt(ARGV[i], now)) end
 local leases = summarize(log)
-if not follows then return {log.epoch, log.head, log.stamp, told, age, leases} end
+if not follows then
+  local unmarked = redis.call('HGET', LEDGER, 'marked') == '0'
+  return {log.epoch, log.head, log.stamp, told, age, leases, unmarked and 'unmarked' or nil}
+end
 if ARGV[10] == '1' and log.pace ~= '' then return {log.epoch, log.head, log.stamp, told, age, leases, 0} end
 return {log.epoch, log.head, log.stamp, told, age, leases, page('r', cursor + 1, log.head)}

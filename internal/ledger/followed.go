@@ -63,6 +63,9 @@ func (f *Followed) publishLocked() {
 	f.shortOf.Store(int64(mono.Forever - lapse))
 }
 
+// Began reports whether the cache has ever had a Need.
+func (f *Followed) Began() bool { return f.bound.Load() != 0 }
+
 // Need returns the sum of the needs, or nil.
 func (f *Followed) Need() *Need {
 	f.mu.Lock()

@@ -90,7 +90,7 @@ type Config struct {
 	Cache    string
 	MaxLag   time.Duration
 	Strict   bool   // hold a read lease
-	Marks    *Marks // nil if the cache has no tags
+	Marks    *Marks // nil if the cache's entries have no tags, of their own or implied
 	Followed *Followed
 	Spelling Spelling
 	// Subscribe, unless nil, subscribes to a channel whose messages do not matter. It must not block.

@@ -158,7 +158,7 @@ func (c *conn) Open(cfg Config) L2 {
 	r := &redisL2{Config: cfg, conn: c}
 	r.store = store.New(store.Config{
 		Prefix: c.Prefix, Cache: cfg.Name, Instance: c.Instance, Fingerprint: cfg.Fingerprints.Format2,
-		Lease: cfg.LockLease, Grace: cfg.Grace, Sharded: c.link.Sharded, Tagged: cfg.Tagged,
+		Lease: cfg.LockLease, Grace: cfg.Grace, Sharded: c.link.Sharded, WatchesTags: r.watchesTags,
 	})
 	if cfg.MaxFleetLoads > 0 {
 		r.quota = quota.Start(quota.Config{
@@ -171,8 +171,10 @@ func (c *conn) Open(cfg Config) L2 {
 		Link: c.link, Rota: &c.rota, Owner: follower{cfg.Local, r}, Prefix: c.Prefix, Cache: cfg.Name, MaxLag: cfg.View.MaxLag, Strict: cfg.View.Strict,
 		Followed: &cfg.View.Followed, Spelling: cfg.spelling(), Subscribe: c.showPresence, OnCluster: c.onCluster(),
 	}
-	if cfg.Tagged {
+	if cfg.Tagged || cfg.TextKeys {
 		follow.Marks = &cfg.View.Marks
+	}
+	if cfg.Tagged {
 		follow.ExtraChannel = directory.StrictChannel(c.Prefix)
 	}
 	c.mu.Lock() // so that a hint which follows the ledger's first answer finds it

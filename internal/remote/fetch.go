@@ -74,6 +74,9 @@ type Entry struct {
 	Signature      store.Signature
 	// Before, unless 0, says that a write has removed the entry, or may have. It is right only for reads that began before then.
 	Before mono.Time
+
+	at        ledger.Position // Its load began after this write.
+	loadEnded store.Clock
 }
 
 func (r *redisL2) PollInterval() time.Duration {

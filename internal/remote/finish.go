@@ -37,7 +37,7 @@ type Result struct {
 	// Of a value to be Stored.
 	Draft      []byte // from store.Draft, with the codec's bytes
 	Absent     bool
-	Tags       []hint.ID
+	Tags       []hint.ID     // without those that are implied
 	TTL, Grace time.Duration // the entry stays for both
 
 	// Set by Finish or Replace, for a key that had a grant.
@@ -84,9 +84,6 @@ func (r *redisL2) seal(l *Load, res *Result) (entry []byte, life time.Duration) 
 		h := store.Header{
 			Fingerprint: r.Fingerprints.Format2, Absent: res.Absent, Tags: res.Tags, At: l.After, LoadTime: l.Ended.Sub(l.Began),
 			Loaded: g.at, Expires: g.at.Add(l.Ended.Sub(g.received) + res.TTL),
-		}
-		if res.Absent {
-			h.Tags = nil
 		}
 		h.Seal(res.Draft, res.Key.ID)
 		entry, res.Signature, life = res.Draft, store.SignatureOf(res.Draft), res.TTL+res.Grace

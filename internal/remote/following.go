@@ -5,16 +5,9 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/board"
-	"github.com/corral/corral/internal/hint"
 	"github.com/corral/corral/internal/ledger"
 	"github.com/corral/corral/internal/mono"
 )
-
-// Absence is a tag on all cached absence in a cache with tags. It is implied, and not stored.
-const Absence = "\x00absence"
-
-// AbsenceTag is the tags of such an entry.
-var AbsenceTag = []hint.ID{hint.IDOf(Absence)}
 
 // A listener hears the hints of one board.
 type listener struct {

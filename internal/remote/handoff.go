@@ -66,7 +66,7 @@ func (r *redisL2) noteHorizon(f *Fetch, a *Attempt) {
 	case a.reply.SawLedger && a.reply.Ledger.Epoch != 0:
 		w.horizon = horizon{a.reply.Ledger, a.reply.Now, f.sent}
 	case !a.reply.SawLedger && r.View.Current(r.ledger.AsOf(), f.sent): // with shards, what the instance has heard counts
-		if w.horizon = (horizon{r.ledger.Heard(), a.reply.Now, f.sent}); !r.Tagged {
+		if w.horizon = (horizon{r.ledger.Heard(), a.reply.Now, f.sent}); !r.watchesTags() {
 			w.horizon.at.Seq = 0
 		}
 	}
@@ -74,6 +74,6 @@ func (r *redisL2) noteHorizon(f *Fetch, a *Attempt) {
 
 // withinHorizon reports whether an entry that has been superseded was right when w began. One whose
 // load had ended by then was not there to be seen, so only a rollback can have brought it back.
-func (r *redisL2) withinHorizon(h *store.Header, w *wait) bool {
-	return w.horizon.sent != 0 && r.ledger.Since(h.At, w.horizon.at) && h.Loaded.Add(h.LoadTime) >= w.horizon.now
+func (r *redisL2) withinHorizon(e *Entry, w *wait) bool {
+	return w.horizon.sent != 0 && r.ledger.Since(e.at, w.horizon.at) && e.loadEnded >= w.horizon.now
 }

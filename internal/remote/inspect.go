@@ -30,6 +30,14 @@ type Inspected struct {
 	Removed  error         // by a write that leaves its bytes: ErrCleared, ErrTagDeleted, or one that is pending
 }
 
+// Entry returns what a fetch at now would find of e, apart from its tags.
+func (e *Inspected) Entry(now mono.Time) Entry {
+	return Entry{
+		Value: e.Value, Checked: e.Checked, Absent: e.Absent,
+		Since: now.Add(-e.Age), Expires: now.Add(e.TTL), at: e.At,
+	}
+}
+
 // Refusal returns why a cache with e's fingerprint would not serve it as fresh, or nil.
 func (e *Inspected) Refusal() error {
 	if e.TTL <= 0 {
@@ -62,10 +70,7 @@ func (r *redisL2) Inspect(key store.Key) (in Inspection, err error) {
 }
 
 func (r *redisL2) removal(key *store.Key, h *store.Header) error {
-	tags := h.Tags
-	if h.Absent {
-		tags = AbsenceTag
-	}
+	tags := r.Implied(key.Text, h.Tags)
 	switch {
 	case r.ledger.Superseded(h.At, nil, true):
 		return ErrCleared

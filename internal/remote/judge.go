@@ -3,6 +3,7 @@ package remote
 import (
 	"cmp"
 
+	"github.com/corral/corral/internal/hint"
 	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/store"
 )
@@ -62,11 +63,9 @@ func (r *redisL2) judgeEntry(f *Fetch, a *Attempt, overtaken bool) (Verdict, Ent
 	if e.Before = w.handed; f.ledgerSilent {
 		asOf = mono.Never
 	}
-	if r.ledger.Superseded(h.At, h.Tags, !f.ledgerSilent) {
-		if !r.withinHorizon(&h, w) {
-			return a.Reject(f), Entry{}
-		}
-		e.Before = min(w.horizon.sent, cmp.Or(e.Before, mono.Forever))
+	e.Tags = r.Implied(a.Key.Text, h.Tags)
+	if !r.stands(&e, e.Tags, w, !f.ledgerSilent) {
+		return a.Reject(f), Entry{}
 	}
 	switch lapse := r.View.Followed.LapseOf(e.Since, r.View.Followed.Lapse()); {
 	case !r.View.Fresh(e.Since, asOf, f.sent):
@@ -79,13 +78,28 @@ func (r *redisL2) judgeEntry(f *Fetch, a *Attempt, overtaken bool) (Verdict, Ent
 	return Found, e
 }
 
+func (r *redisL2) JudgeAsAbsence(a *Attempt, e *Entry) bool {
+	return r.stands(e, AbsenceTag, cmp.Or(a.wait, &neverWaited), false)
+}
+
+// stands reports whether e may be served, for all the Clears and the deletes of tags that are
+// known. If it is right only for the reads that have waited for it, stands sets its Before.
+func (r *redisL2) stands(e *Entry, tags []hint.ID, w *wait, caughtUp bool) bool {
+	if !r.ledger.Superseded(e.at, tags, caughtUp) {
+		return true
+	}
+	if !r.withinHorizon(e, w) {
+		return false
+	}
+	e.Before = min(w.horizon.sent, cmp.Or(e.Before, mono.Forever))
+	return true
+}
+
 // adopt applies the cache's options to an entry, which may have been stored under others.
 func (r *redisL2) adopt(h *store.Header) {
 	ttl := r.TTL
 	if h.Absent {
-		if ttl = r.NotFoundTTL; r.Tagged {
-			h.Tags = AbsenceTag
-		}
+		ttl = r.NotFoundTTL
 	}
 	if !h.OwnTTL {
 		h.Expires = min(h.Expires, h.Loaded.Add(h.LoadTime+ttl))
@@ -98,8 +112,8 @@ func (r *redisL2) adopt(h *store.Header) {
 func entryOf(h *store.Header, value []byte, reply *store.Reply, sent mono.Time) Entry {
 	now, ttl := reply.Now, h.Expires.Sub(h.Loaded)
 	return Entry{
-		Value: value, Checked: h.Checked, Absent: h.Absent, Stale: h.Expires <= now, Tags: h.Tags, TTL: ttl, LoadTime: h.LoadTime,
+		Value: value, Checked: h.Checked, Absent: h.Absent, Stale: h.Expires <= now, TTL: ttl, LoadTime: h.LoadTime,
 		Since: sent.Add(-max(now.Sub(h.Loaded), 0)), Expires: sent.Add(min(h.Expires.Sub(now), ttl)),
-		Signature: store.SignatureOf(reply.Entry),
+		Signature: store.SignatureOf(reply.Entry), at: h.At, loadEnded: h.Loaded.Add(h.LoadTime),
 	}
 }

@@ -34,6 +34,7 @@ func (*none) ExpectsHits(int, mono.Time) bool               { return false }
 func (*none) Send(*Fetch, bool)                             {}
 func (*none) Receive(*Fetch, bool) bool                     { return true }
 func (*none) Judge(*Fetch, *Attempt, bool) (Verdict, Entry) { return Skipped, Entry{} }
+func (*none) JudgeAsAbsence(*Attempt, *Entry) bool          { return true }
 func (*none) PollInterval() time.Duration                   { return 0 }
 func (*none) HasLocks() bool                                { return false }
 func (*none) Position() ledger.Position                     { return ledger.Position{} }

@@ -46,7 +46,7 @@ type Config struct {
 	Grace        time.Duration // how long a value stays past its TTL
 	// These also cut short what was stored with longer ones, unless it has a TTL of its own.
 	TTL, NotFoundTTL time.Duration
-	Tagged           bool
+	Tagging
 	// If MaxFleetLoads is positive and there is a fleet, Gate gets its places from that.
 	MaxFleetLoads int
 	Gate          quota.Gate
@@ -74,6 +74,9 @@ type L2 interface {
 	// Judge says what follows for one key of a Fetch that has been received. overtaken says
 	// that a write has come since it was sent.
 	Judge(f *Fetch, a *Attempt, overtaken bool) (Verdict, Entry)
+	// JudgeAsAbsence reports whether an Entry that Judge has returned still stands, now that its
+	// value has turned out to carry the tag Absence. It may set the Entry's Before.
+	JudgeAsAbsence(a *Attempt, e *Entry) bool
 	// PollInterval returns how long a key that is Held may wait for a wake-up, which can be lost.
 	PollInterval() time.Duration
 	// HasLocks reports whether two flights of one key would meet at its load lock.

@@ -48,7 +48,7 @@ func (in *instance) await(event string) {
 func open(t *testing.T, conn remote.Conn) *instance {
 	in := &instance{t: t, view: remote.View{MaxLag: time.Hour}}
 	ignore := func(error) {}
-	in.L2 = conn.Open(remote.Config{Name: "c", View: &in.view, Local: in, LockLease: time.Hour, LoadTimeout: time.Hour, TTL: time.Hour, Tagged: true, OnError: ignore, OnBadEntry: ignore})
+	in.L2 = conn.Open(remote.Config{Name: "c", View: &in.view, Local: in, LockLease: time.Hour, LoadTimeout: time.Hour, TTL: time.Hour, Tagging: remote.Tagging{Tagged: true}, OnError: ignore, OnBadEntry: ignore})
 	return in
 }
 

@@ -3,7 +3,7 @@
 -- a lone hit, look.lua for any hits, and claim.lua for the rest.
 -- KEYS  the ledger (left out unless Redis is one server), then for each key: its entry, its lock
 -- ARGV  1 the mode: peek (look at entries only), watch (at locks too), or "load <instance>" (claim those that are free),
---       2 '1' if the cache has tags, 3 the lease in ms, 4 a nonce, then for each key or for none:
+--       2 '1' if the cache watches for tag deletes, 3 the lease in ms, 4 a nonce, then for each key or for none:
 --       "<failure limit> <defers> <signature>": a limit of 0 is none, defers is 1 to respect the backoff
 --       after a failure, and an entry that starts as signature does, after its '=', counts as missing;
 --       last, the room (room.lua)

@@ -75,11 +75,11 @@ func NamespaceOf(prefix, cache string) Namespace { return Namespace(prefix + ":{
 type Store struct {
 	Namespace
 
-	sharded                              func() bool
-	fetch, fetchWithLedger               [modes]struct{ plain, withTerms link.Call }
-	glance, glanceWithLedger             link.Call
-	finish, renew, erase, seize, collect link.Call
-	replace, inspect                     link.Call
+	sharded, watchesTags                     func() bool
+	fetch, fetchWithLedger, fetchWithTags    [modes]struct{ plain, withTerms link.Call }
+	glance, glanceWithLedger, glanceWithTags link.Call
+	finish, renew, erase, seize, collect     link.Call
+	replace, inspect                         link.Call
 }
 
 // Config describes a cache to its Store.
@@ -88,9 +88,10 @@ type Config struct {
 	Instance      string        // goes into its load locks
 	Fingerprint   uint64        // of the entries that it writes
 	Lease, Grace  time.Duration // of its load locks; how long its values stay past their TTL
-	// Unless Sharded, a fetch also looks at the ledger: at its epoch, and if Tagged at its newest tag record.
-	Sharded func() bool
-	Tagged  bool
+	// Unless Sharded, a fetch also looks at the ledger: at its epoch, and while WatchesTags
+	// at its newest tag record. WatchesTags may be nil.
+	Sharded     func() bool
+	WatchesTags func() bool
 }
 
 // New returns the Store of a cache.
@@ -98,27 +99,28 @@ func New(c Config) *Store {
 	instance := hex.EncodeToString([]byte(c.Instance))
 	ms, fingerprint := c.Lease.Milliseconds(), string(binary.BigEndian.AppendUint64(nil, c.Fingerprint))
 	s := &Store{
-		Namespace: NamespaceOf(c.Prefix, c.Cache),
-		sharded:   c.Sharded,
-		finish:    link.Call{Script: finishScript, Merge: true, Args: []any{hint.Channel(c.Prefix), c.Cache, ms, fingerprint, c.Grace.Milliseconds()}},
-		renew:     link.Call{Script: renewScript, Merge: true, Args: []any{ms}},
-		erase:     link.Call{Script: eraseScript, Merge: true},
-		seize:     link.Call{Script: seizeScript, Merge: true, Args: []any{ms, instance}, Nonce: true},
-		replace:   link.Call{Script: replaceScript, Merge: true},
-		collect:   link.Call{Script: collectScript, Merge: true, Room: true},
-		inspect:   link.Call{Script: inspectScript, Room: true},
+		Namespace:   NamespaceOf(c.Prefix, c.Cache),
+		sharded:     c.Sharded,
+		watchesTags: c.WatchesTags,
+		finish:      link.Call{Script: finishScript, Merge: true, Args: []any{hint.Channel(c.Prefix), c.Cache, ms, fingerprint, c.Grace.Milliseconds()}},
+		renew:       link.Call{Script: renewScript, Merge: true, Args: []any{ms}},
+		erase:       link.Call{Script: eraseScript, Merge: true},
+		seize:       link.Call{Script: seizeScript, Merge: true, Args: []any{ms, instance}, Nonce: true},
+		replace:     link.Call{Script: replaceScript, Merge: true},
+		collect:     link.Call{Script: collectScript, Merge: true, Room: true},
+		inspect:     link.Call{Script: inspectScript, Room: true},
 	}
 	ledgerKey := ledger.Key(c.Prefix, c.Cache)
 	s.glance = link.Call{Glance: []any{"time"}, Numbers: 2}
 	s.glanceWithLedger = link.Call{Keys: []string{ledgerKey}, Glance: []any{"hget", ledgerKey, "epoch"}, Numbers: 1}
-	if c.Tagged {
-		s.glanceWithLedger.Glance, s.glanceWithLedger.Numbers = []any{"hmget", ledgerKey, "epoch", "marked"}, 2
-	}
+	s.glanceWithTags = link.Call{Keys: []string{ledgerKey}, Glance: []any{"hmget", ledgerKey, "epoch", "marked"}, Numbers: 2}
 	for mode, name := range [modes]string{Peek: "peek", Watch: "watch", Load: "load " + instance} {
-		call := link.Call{Script: fetchScript, Merge: true, Args: []any{name, c.Tagged, ms}, Nonce: true, Room: true}
+		call := link.Call{Script: fetchScript, Merge: true, Args: []any{name, false, ms}, Nonce: true, Room: true}
 		s.fetch[mode].plain, s.fetch[mode].withTerms = call, call
 		call.Keys = []string{ledgerKey}
 		s.fetchWithLedger[mode].plain, s.fetchWithLedger[mode].withTerms = call, call
+		call.Args = []any{name, true, ms}
+		s.fetchWithTags[mode].plain, s.fetchWithTags[mode].withTerms = call, call
 	}
 	return s
 }
@@ -161,6 +163,8 @@ func (s *Store) Fetch(key *Key, mode Mode, t Terms) link.Op {
 	calls := &s.fetchWithLedger[mode]
 	if s.sharded() {
 		calls = &s.fetch[mode]
+	} else if s.watchesTags != nil && s.watchesTags() {
+		calls = &s.fetchWithTags[mode]
 	}
 	if mode == Peek || t == (Terms{}) {
 		return link.Op{Call: &calls.plain, Keys: key.redis[:]}
@@ -178,6 +182,9 @@ func (s *Store) Fetch(key *Key, mode Mode, t Terms) link.Op {
 func (s *Store) Glance(key *Key, size int) link.Op {
 	if s.sharded() {
 		return link.Op{Call: &s.glance, Keys: key.redis[:], Expect: size}
+	}
+	if s.watchesTags != nil && s.watchesTags() {
+		return link.Op{Call: &s.glanceWithTags, Keys: key.redis[:], Expect: size}
 	}
 	return link.Op{Call: &s.glanceWithLedger, Keys: key.redis[:], Expect: size}
 }

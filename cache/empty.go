@@ -1,0 +1,58 @@
+package cache
+
+import (
+	"reflect"
+	"time"
+)
+
+// maxEmptyDepth bounds the search of a value, which may lead back to itself.
+const maxEmptyDepth = 16
+
+// standsForNoRow reports whether v is what a loader returns for "no row" if it returns no error: a
+// nil pointer or interface, an empty struct, or a pointer to one of those. Any tags that such a
+// value has were made from zeros, so they do not name the row that may come.
+func standsForNoRow(v reflect.Value) bool {
+	for range maxEmptyDepth {
+		if v.Kind() != reflect.Pointer && v.Kind() != reflect.Interface {
+			return v.Kind() == reflect.Struct && isEmpty(v, maxEmptyDepth)
+		}
+		if v.IsNil() {
+			return true
+		}
+		v = v.Elem()
+	}
+	return false
+}
+
+// isEmpty is like IsZero, but it gives one answer for a value before and after its trip through a
+// codec, which may make a slice non-nil or give a time another zone.
+func isEmpty(v reflect.Value, depth int) bool {
+	switch v.Kind() {
+	case reflect.Slice, reflect.Map:
+		return v.Len() == 0
+	case reflect.Pointer, reflect.Interface:
+		return v.IsNil() || depth > 0 && isEmpty(v.Elem(), depth-1)
+	case reflect.Struct:
+		return isEmptyStruct(v, depth)
+	}
+	return v.IsZero()
+}
+
+// isEmptyStruct goes by the exported fields if there are any, because the others may be
+// bookkeeping, as in a protobuf message.
+func isEmptyStruct(v reflect.Value, depth int) bool {
+	if v.Type() == reflect.TypeFor[time.Time]() && v.CanInterface() {
+		t, _ := reflect.TypeAssert[time.Time](v)
+		return t.IsZero()
+	}
+	anyExported := false
+	for i := range v.NumField() {
+		field := v.Field(i)
+		exported := field.CanInterface()
+		if (exported || v.Type().Field(i).Anonymous) && !isEmpty(field, depth) {
+			return false
+		}
+		anyExported = anyExported || exported
+	}
+	return anyExported || v.IsZero()
+}

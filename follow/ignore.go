@@ -1,0 +1,81 @@
+package follow
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+
+	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/internal/remote"
+)
+
+var errChangesUnknown = errors.New("the source does not say which columns an update has changed")
+
+// ignoring is what Ignore adds to a Rule.
+type ignoring struct {
+	columns []string  // They are sorted, and each is there once.
+	method  string    // It is the Rule's, from before it ignored anything.
+	warning sync.Once // It logs that the source cannot tell what has changed.
+}
+
+// Ignore returns a rule like r, for which an update that changes only these columns removes
+// nothing. Use it for columns that the cached values lack or need not keep up with, such as a view
+// counter or the time of the last login. Calls add up, and r itself stays as it is.
+//
+// An update that gives the row other keys or tags still removes them, and Start refuses to ignore
+// a column that Keys reads. If the source cannot tell which columns an update has changed, the rule
+// removes as usual, and logs once why, with any SQL that mends it.
+func (r Rule) Ignore(columns ...string) Rule {
+	if len(columns) == 0 {
+		return r
+	}
+	next := &ignoring{columns: slices.Clone(columns), method: r.method}
+	if r.ignoring != nil {
+		next.columns = append(next.columns, r.ignoring.columns...)
+		next.method = r.ignoring.method
+	}
+	slices.Sort(next.columns)
+	next.columns = slices.Compact(next.columns)
+	r.ignoring = next
+	r.method = fmt.Sprintf("ignore %q %s", next.columns, next.method)
+
+	for _, key := range r.columns {
+		if r.err == nil && slices.Contains(columns, key.Name) {
+			r.err = fmt.Errorf("it cannot ignore column %q, which its keys are made from", key.Name)
+		}
+	}
+	return r
+}
+
+// ignores reports whether a change is an update of none but r's ignored columns.
+func (r *Rule) ignores(before, after *feed.Row) bool {
+	if r.ignoring == nil || before == nil || after == nil {
+		return false
+	}
+	changed, err := changedColumns(after)
+	if err != nil {
+		r.ignoring.warning.Do(func() {
+			r.cache.Logger.Warn("corral: a rule cannot tell whether an update is of ignored columns alone, so it removes as usual",
+				"cache", r.cache.Name, "table", r.table.String(), "error", err)
+		})
+		return false
+	}
+	counts := func(column string) bool { return !slices.Contains(r.ignoring.columns, column) }
+	return !slices.ContainsFunc(changed, counts)
+}
+
+func changedColumns(after *feed.Row) ([]string, error) {
+	if after.Changed == nil {
+		return nil, errChangesUnknown
+	}
+	return after.Changed()
+}
+
+// removeAlike reports whether a and b list the same keys and tags. It sorts them.
+func removeAlike(a, b *remote.Removal) bool {
+	a.Compact(math.MaxInt)
+	b.Compact(math.MaxInt)
+	return slices.Equal(a.Keys, b.Keys) && slices.Equal(a.Tags, b.Tags)
+}

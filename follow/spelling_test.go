@@ -1,0 +1,287 @@
+package follow_test
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/corral/corral/cache"
+	"github.com/corral/corral/follow"
+	"github.com/corral/corral/internal/faultnet"
+	"github.com/corral/corral/internal/feed"
+	. "github.com/corral/corral/internal/redistest"
+)
+
+// exactRow returns a row whose columns are a, b and so on.
+func exactRow(values ...string) *feed.Row {
+	row := &feed.Row{Lacks: func(column string) error { return errors.New("no " + column) }}
+	for i, text := range values {
+		row.Columns = append(row.Columns, string(rune('a'+i)))
+		row.Values = append(row.Values, feed.Value{Text: text, Known: true})
+	}
+	return row
+}
+
+// inexactRow is exactRow for columns that a query finds under several spellings.
+func inexactRow(values ...string) *feed.Row {
+	row := exactRow(values...)
+	row.Inexact = row.Columns
+	return row
+}
+
+// commitRow delivers one changed row, and returns when its removals have been made.
+func (s *script) commitRow(t *testing.T, before, after *feed.Row) {
+	s.deliver <- func(sink feed.Sink) {
+		changes := sink.Begin()
+		changes.Row(0, before, after)
+		_ = sink.Deliver(changes)
+	}
+	Receive(t, s.finished)
+}
+
+// cacheOn returns the cache of one more instance, which has no Redis if r is nil. Nothing in it
+// ages out during a test.
+func cacheOn[K comparable, V any](t *testing.T, r *Redis, opts cache.Options[K, V]) *cache.Cache[K, V] {
+	client := cache.NewLocalClient()
+	if r != nil {
+		client = clientOn(t, r)
+	}
+	t.Cleanup(func() { _ = client.Close() })
+	return cacheOf(t, client, opts)
+}
+
+// testPrefixes has a Prefix for each test, which its instances share and other tests do not.
+var testPrefixes sync.Map
+
+func patientOptions(t *testing.T) cache.ClientOptions {
+	prefix, _ := testPrefixes.LoadOrStore(t, rand.Text()[:8])
+	return cache.ClientOptions{Prefix: prefix.(string), Timeout: 20 * time.Second, Logger: new(Log).Logger()}
+}
+
+func clientOn(t *testing.T, r *Redis) *cache.Client {
+	client, err := cache.NewClient(r.Client(t), patientOptions(t))
+	Must(t, err)
+	return client
+}
+
+func cacheOf[K comparable, V any](t *testing.T, client *cache.Client, opts cache.Options[K, V]) *cache.Cache[K, V] {
+	opts.TTL = time.Hour
+	opts.NotFoundTTL = time.Hour
+	opts.MaxLag = time.Hour
+	c, err := cache.New(client, "c", opts)
+	Must(t, err)
+	return c
+}
+
+func cacheKeys[K comparable](t *testing.T, c *cache.Cache[K, string], keys ...K) {
+	for _, key := range keys {
+		_, err := c.GetOrLoad(t.Context(), key, func(context.Context, K) (string, error) { return "old", nil })
+		Must(t, err)
+	}
+}
+
+func keysLeft[K comparable](t *testing.T, c *cache.Cache[K, string], keys ...K) string {
+	var left []K
+	for _, key := range keys {
+		if has(t, c, key) {
+			left = append(left, key)
+		}
+	}
+	return fmt.Sprint(left)
+}
+
+func TestEverySpellingLeavesEveryInstance(t *testing.T) {
+	check := func(t *testing.T, r *Redis, opts cache.Options[string, string]) {
+		ctx := t.Context()
+		keys := []string{"ann", "Ann", "ANN", "änn", "ann ", "aNN", "Bob", "bob"}
+		leader := cacheOn(t, r, opts)
+		other := leader
+		if r != nil {
+			other = cacheOn(t, r, opts) // It has no follower of its own.
+		}
+
+		// The entries come in every way, and from before the follower starts.
+		Must(t, other.Set(ctx, "Ann", "old"))
+		_, err := other.GetOrLoadMany(ctx, []string{"ANN", "änn"}, func(context.Context, []string) (map[string]string, error) {
+			return map[string]string{"ANN": "old", "änn": "old"}, nil
+		})
+		Must(t, err)
+		_, err = other.GetOrLoad(ctx, "Änn", func(context.Context, string) (string, error) { return "", cache.ErrNotFound })
+		Equal(t, "absence is reported", errors.Is(err, cache.ErrNotFound), true)
+		cacheKeys(t, leader, keys...)
+		cacheKeys(t, other, keys...)
+
+		s := newScript()
+		start(t, s, shop, follow.Keys(leader, "t", "a"))
+		s.commitRow(t, nil, inexactRow("aNN"))
+		Equal(t, "left on the leader", keysLeft(t, leader, keys...), "[Bob bob]")
+		Eventually(t, "they leave another instance", func() bool { return keysLeft(t, other, keys...) == "[Bob bob]" })
+		if r != nil {
+			Equal(t, "left for a new instance", keysLeft(t, cacheOn(t, r, opts), keys...), "[Bob bob]")
+		}
+
+		cacheKeys(t, other, "Änn")
+		Equal(t, "a later load is cached", has(t, leader, "Änn"), true)
+	}
+	t.Run("no Redis", func(t *testing.T) { check(t, nil, cache.Options[string, string]{}) })
+	EachTopology(t, func(t *testing.T, r *Redis) {
+		t.Run("plain", func(t *testing.T) { check(t, r, cache.Options[string, string]{}) })
+		t.Run("no L1", func(t *testing.T) { check(t, r, cache.Options[string, string]{LocalBytes: -1}) })
+		t.Run("Strict", func(t *testing.T) { check(t, r, cache.Options[string, string]{Strict: true}) })
+	})
+}
+
+func TestASpellingLeavesL2BeforeItsHintComes(t *testing.T) {
+	t.Parallel()
+	r := Real(t)
+	opts := cache.Options[string, string]{LocalBytes: -1}
+	leader, s := cacheOn(t, r, opts), newScript()
+	start(t, s, shop, follow.Keys(leader, "t", "a"))
+	s.commitRow(t, nil, exactRow("so that it leads"))
+
+	rdb, net := r.FaultyClient(t)
+	net.HoldRequest(func(args []string) bool { return args[0] == "subscribe" })
+	client, err := cache.NewClient(rdb, patientOptions(t))
+	Must(t, err)
+	t.Cleanup(func() {
+		net.Reset(faultnet.All)
+		_ = client.Close()
+	})
+	deaf := cacheOf(t, client, opts)
+	start(t, newScript(), follow.Options{Name: "shop", MaxLag: -1}, follow.Keys(deaf, "t", "a"))
+
+	for _, hits := range []int{1, 50} { // After many hits, a read uses no script.
+		for range hits {
+			cacheKeys(t, deaf, "Ann")
+		}
+		s.commitRow(t, inexactRow("ann"), nil)
+		Equal(t, fmt.Sprint("left after ", hits, " hits"), has(t, deaf, "Ann"), false)
+	}
+}
+
+func TestALoadOfAnotherSpellingIsOvertaken(t *testing.T) {
+	t.Parallel()
+	for name, r := range map[string]*Redis{"no Redis": nil, "Redis": Start(t)} {
+		t.Run(name, func(t *testing.T) {
+			c, s := cacheOn(t, r, cache.Options[string, string]{}), newScript()
+			start(t, s, shop, follow.Keys(c, "t", "a"))
+			reading, resume := make(chan struct{}), make(chan struct{})
+			loaded := Go(func() error {
+				_, err := c.GetOrLoad(t.Context(), "Ann", func(context.Context, string) (string, error) {
+					close(reading)
+					<-resume
+					return "old", nil
+				})
+				return err
+			})
+			Receive(t, reading)
+			s.commitRow(t, inexactRow("ann"), nil)
+			close(resume)
+			Must(t, Receive(t, loaded))
+			Equal(t, "the old value is cached", has(t, c, "Ann"), false)
+		})
+	}
+}
+
+func TestOnlyInexactStringsOfAKeyAreFolded(t *testing.T) {
+	type key struct {
+		Code   string
+		Tenant int
+	}
+	c, s := cacheOn(t, nil, cache.Options[key, string]{}), newScript()
+	start(t, s, shop, follow.Keys(c, "t", "a", "b"))
+	keys := []key{{"ab", 1}, {"AB", 1}, {"Ab ", 1}, {"AB", 2}}
+	cacheKeys(t, c, keys...)
+
+	row := exactRow("AB", "1")
+	row.Inexact = []string{"b"}
+	s.commitRow(t, row, nil)
+	Equal(t, "left by an exact string", keysLeft(t, c, keys...), "[{ab 1} {Ab  1} {AB 2}]")
+	s.commitRow(t, inexactRow("AB", "1"), nil)
+	Equal(t, "left by an inexact one", keysLeft(t, c, keys...), "[{AB 2}]")
+}
+
+func TestKeysFuncFoldsIfItReadsAnInexactColumn(t *testing.T) {
+	c, s := cacheOn(t, nil, cache.Options[string, string]{MaxKeyBytes: 20}), newScript()
+	start(t, s, shop, follow.KeysFunc(c, "t", func(row follow.Row) ([]string, error) {
+		return []string{"id:" + row.Text("a")}, nil
+	}))
+	keys := []string{"id:7", "id:007", "id:+7", "id:70"}
+	cacheKeys(t, c, keys...)
+
+	row := exactRow("7", "unread")
+	row.Inexact = []string{"b"}
+	s.commitRow(t, row, nil)
+	Equal(t, "left by an exact column", keysLeft(t, c, keys...), "[id:007 id:+7 id:70]")
+	cacheKeys(t, c, keys...)
+	s.commitRow(t, inexactRow(strings.Repeat("0", 20)+"7"), nil)
+	Equal(t, "left by a spelling that is too long for a key", keysLeft(t, c, keys...), "[id:70]")
+}
+
+func TestAKeyFuncThatHidesSpellingsFailsTheRule(t *testing.T) {
+	hash := func(key string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(key))) }
+	for name, test := range map[string]struct {
+		keyFunc func(string) string
+		row     *feed.Row
+		left    string
+		fails   bool
+	}{
+		"prefix":         {func(key string) string { return "user/" + key }, inexactRow("änn"), "[Bob]", false},
+		"folded hash":    {func(key string) string { return hash(strings.ToLower(key)) }, inexactRow("änn"), "[Bob]", false},
+		"hash":           {hash, inexactRow("änn"), "[]", true},
+		"hash, capitals": {hash, inexactRow("ÄNN"), "[]", true},
+		"escapes":        {url.QueryEscape, inexactRow("änn"), "[]", true},
+		"hash, exact":    {hash, exactRow("änn"), "[Änn Bob]", false},
+		"hash, a number": {hash, inexactRow("7"), "[änn Änn Bob]", false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c, s := cacheOn(t, nil, cache.Options[string, string]{KeyFunc: test.keyFunc}), newScript()
+			f := start(t, s, shop, follow.Keys(c, "t", "a"))
+			keys := []string{"änn", "Änn", "Bob"}
+			cacheKeys(t, c, keys...)
+			s.commitRow(t, test.row, nil)
+			Equal(t, "left", keysLeft(t, c, keys...), test.left)
+			named := strings.Contains(fmt.Sprint(f.Status().Err), "hash(strings.ToLower(key))")
+			Equal(t, "Status names the KeyFunc that mends it", named, test.fails)
+		})
+	}
+}
+
+func TestAKeyFuncIsTriedWithACopyOfTheKey(t *testing.T) {
+	type query struct{ email string }
+	hex := func(q *query) string { return fmt.Sprintf("%x", q.email) }
+	c, s := cacheOn(t, nil, cache.Options[*query, string]{KeyFunc: hex}), newScript()
+	key := &query{"ann"}
+	f := start(t, s, shop, follow.KeysFunc(c, "t", func(row follow.Row) ([]*query, error) {
+		row.Text("a")
+		return []*query{key}, nil
+	}))
+	s.commitRow(t, inexactRow("n"), nil)
+	Equal(t, "a letter that is only part of the key fails it", f.Status().Err, nil)
+	s.commitRow(t, inexactRow("ann"), nil)
+	Equal(t, "the rule has failed", strings.Contains(fmt.Sprint(f.Status().Err), "KeyFunc"), true)
+	Equal(t, "the rule's own key", key.email, "ann")
+}
+
+func TestTagsGoUnderEverySpelling(t *testing.T) {
+	t.Parallel()
+	r := Start(t)
+	opts := cache.Options[string, string]{Tags: func(key, _ string) []string { return []string{"owner:" + key} }}
+	c, s := cacheOn(t, r, opts), newScript()
+	start(t, s, shop, follow.Tags(c, "t", func(row follow.Row) []string { return []string{"owner:" + row.Text("a")} }))
+	keys := []string{"ann", "Ann", "ANN", "Änn", "Bob"}
+	cacheKeys(t, cacheOn(t, r, opts), keys...)
+
+	s.commitRow(t, exactRow("ann"), nil)
+	Equal(t, "left by an exact column", keysLeft(t, c, keys...), "[Ann ANN Änn Bob]")
+	cacheKeys(t, c, keys...)
+	s.commitRow(t, inexactRow("ANN"), nil)
+	Equal(t, "left by an inexact one", keysLeft(t, c, keys...), "[Bob]")
+}

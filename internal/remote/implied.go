@@ -1,0 +1,56 @@
+package remote
+
+import (
+	"slices"
+
+	"github.com/corral/corral/internal/fold"
+	"github.com/corral/corral/internal/hint"
+)
+
+// Absence is a tag on all that may stand for "no row" in a cache with tags, which a follower's Tags
+// rule deletes when a row comes. It is implied, and not stored.
+const Absence = "\x00absence"
+
+// AbsenceTag is the tags of an entry that has no others. It must not be written to.
+var AbsenceTag = []hint.ID{hint.IDOf(Absence)}
+
+// FormTag returns the tag that stands for every spelling of a canonical form but the form itself.
+// A follower deletes it when a row changes that a query finds under any of them.
+func FormTag(form string) string { return "\x00form:" + form }
+
+// AppendFormTags appends the FormTags of a key's or a tag's text. A canonical text has none.
+func AppendFormTags(tags []hint.ID, text string) []hint.ID {
+	for _, form := range fold.OtherForms(text) {
+		tags = append(tags, hint.IDOf(FormTag(form)))
+	}
+	return tags
+}
+
+// A Tagging says which tags a cache's entries can have.
+type Tagging struct {
+	Tagged   bool // The cache has Options.Tags.
+	TextKeys bool // Its keys have strings in them, so a row can be cached under several spellings.
+}
+
+// Implied returns all the tags of a key's entry, given those that are stored with it. Each reader
+// implies the rest, so they hold whichever instance or release stored the entry.
+//
+// An entry with no tags of its own gets Absence, since a Tags rule could not remove it otherwise.
+// That covers cached absence, and an empty list whose tags would have come from its items.
+func (t Tagging) Implied(key string, stored []hint.ID) []hint.ID {
+	tags := stored
+	if t.Tagged && len(stored) == 0 {
+		tags = AbsenceTag
+	}
+	if t.TextKeys {
+		tags = AppendFormTags(slices.Clip(tags), key)
+	}
+	return tags
+}
+
+// watchesTags reports whether a read of L2 is to look for tag deletes that this instance has yet
+// to hear of. That costs Redis a little, so a cache whose only tags are implied goes without until
+// it has a follower or has seen a tag delete.
+func (c *Config) watchesTags() bool {
+	return c.Tagged || c.TextKeys && (c.View.Followed.Began() || c.View.Marks.Tick() != 0)
+}
