@@ -81,8 +81,8 @@ func KeysFunc[K comparable, V any](c *cache.Cache[K, V], table string, keys func
 	return r
 }
 
-// Tags removes the values with the tags that tags returns, from a cache with Options.Tags. If
-// tags reads a column which a query finds under several spellings, their other spellings count too.
+// Tags removes the values with the tags that tags returns, from a cache with Options.Tags. If tags
+// reads a column which a query finds under several spellings, the tags' other spellings count too.
 //
 // An insert or an update also removes all that may stand for "no row", since no tag of that names
 // the row: cached absence, nil pointers, empty structs, and any value that has no tags.
