@@ -9,6 +9,7 @@ import (
 
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/internal/board"
+	"github.com/corral/corral/internal/chans"
 	"github.com/corral/corral/internal/feed"
 	"github.com/corral/corral/internal/mono"
 )
@@ -26,6 +27,11 @@ type campaign struct {
 	reign     *reign    // nil unless it leads, or is trying to
 	postedAt  mono.Time // when the board last answered
 	nextClaim mono.Time // none before then
+	claimEnds mono.Time // until then its own claim may yet succeed
+
+	// These follow a time when it gave way.
+	standsAgain mono.Time // it takes no free seat before then, so that another does
+	nextGiveWay mono.Time
 
 	// A Term that has resigned lingers, so that its successor can continue from it.
 	lingering    context.Context
@@ -37,6 +43,9 @@ type reign struct {
 	cancel context.CancelFunc
 	began  mono.Time
 	ended  chan struct{}
+
+	progress   int64     // the rulebook's, when last seen
+	progressAt mono.Time // when that was seen to change
 
 	// To be read once it has ended.
 	term feed.Term // nil if it never led
@@ -74,20 +83,35 @@ func (c *campaign) pause() {
 func (c *campaign) post(n board.Notice) (seat board.Seat, err error) {
 	n.Lease, n.Urgent = ticksPerLease*c.plan.Tick, c.urgent.Swap(false)
 	n.Report, n.ReportAt = c.outgoing(c.board.ID)
+	if inner := c.relayed.Load(); inner != nil {
+		n.Queue = inner.name
+	}
 	err = c.book.targets[0].use(func() error {
 		seat, err = c.board.Post(n)
 		return err
 	})
 	if c.incoming(seat, err); err == nil {
 		c.postedAt = mono.Now()
+		c.noteSubscribers(seat.Queues)
 	}
 	return seat, err
+}
+
+// noteSubscribers passes the board's queues to the leader's rounds, and starts one for a new queue.
+func (c *campaign) noteSubscribers(queues []string) {
+	slices.Sort(queues)
+	last := c.subscribers.Swap(&queues)
+	if last != nil && !slices.Equal(*last, queues) && c.leading.Load() {
+		chans.TrySend(c.wantsRound)
+	}
 }
 
 func (c *campaign) visit() {
 	wish := board.Stand
 	if c.leading.Load() {
 		wish = board.Lead
+	} else if mono.Now() < c.standsAgain {
+		wish = board.Wait
 	}
 	switch seat, err := c.post(board.Notice{Wish: wish}); {
 	case errors.Is(err, cache.ErrClosed):
@@ -95,11 +119,17 @@ func (c *campaign) visit() {
 	case c.reign != nil:
 		if seat.Claimed || mono.Now().Sub(c.postedAt) > c.plan.Patience { // another may still reach Redis
 			c.resign()
+		} else {
+			c.giveWayIfUnfit(seat)
 		}
 	case seat.Mine:
+		c.endRelay()
 		c.begin()
-	case err == nil && !seat.Claimed && mono.Now() >= c.nextClaim && c.outranks(seat):
+	case err != nil || seat.Claimed:
+	case mono.Now() >= c.nextClaim && c.outranks(seat):
 		c.claim(seat.Holder)
+	case mono.Now() >= c.claimEnds: // A relay starts with a clear, so none starts just before a handover.
+		c.arrangeRelay(seat)
 	}
 }
 
@@ -114,6 +144,7 @@ func (c *campaign) claim(leader string) {
 		return
 	}
 	c.nextClaim = mono.Now().Add(claimAgain)
+	c.claimEnds = mono.Now().Add(ticksPerLease * c.plan.Tick)
 	_, _ = c.post(board.Notice{Wish: board.Claim, From: leader})
 }
 
@@ -130,14 +161,21 @@ func (c *campaign) outranks(seat board.Seat) bool {
 
 func (c *campaign) begin() {
 	ctx, cancel := context.WithCancel(c.life)
-	r := &reign{cancel: cancel, began: mono.Now(), ended: make(chan struct{})}
+	r := &reign{cancel: cancel, began: mono.Now(), progressAt: mono.Now(), ended: make(chan struct{})}
 	c.reign = r
+	c.ruleHung.Store(false)
+	c.book.hung.Store(false)
+	c.book.unrelayable.Clear()
 	c.starting.Store(true)
 	go func() {
 		defer close(r.ended)
 		r.term, r.err = c.db.Lead(ctx, c.book)
 		if c.starting.Store(false); r.err == nil {
-			c.plan.Logger.Info("corral: this instance now leads the following of a database")
+			if c.book.isRelayed {
+				c.plan.Logger.Info("corral: this instance now runs the rules that the leader lacks, on rows that the leader relays")
+			} else {
+				c.plan.Logger.Info("corral: this instance now leads the following of a database")
+			}
 			c.leading.Store(true)
 			defer c.leading.Store(false)
 			r.err = c.lead(ctx, r.term)
@@ -201,6 +239,7 @@ func (c *campaign) resign() (standbys bool) {
 }
 
 func (c *campaign) retire() {
+	c.endRelay()
 	if c.resign() {
 		time.AfterFunc(closeWait, c.endLingering)
 	} else {

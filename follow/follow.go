@@ -14,6 +14,8 @@ import (
 	"github.com/corral/corral/internal/inside"
 	"github.com/corral/corral/internal/ledger"
 	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/relay"
+	"github.com/corral/corral/internal/remote"
 )
 
 const (
@@ -31,8 +33,13 @@ type Follower struct {
 	book  *rulebook
 	plan  feed.Plan
 	db    feed.Database
+	group string // the name of its board
 	board *board.Board
 	state
+
+	stallLimit  time.Duration
+	ruleHung    atomic.Bool              // the cache of a rule that hung has been cleared
+	subscribers atomic.Pointer[[]string] // the queues that the board asks the leader to fill
 
 	wantsPost, wantsRound chan struct{}
 	urgent                atomic.Bool // a Sync waits, and the board has yet to hear of it
@@ -64,11 +71,18 @@ func Start(source Source, opts Options, rules ...Rule) (*Follower, error) {
 	return f, nil
 }
 
+func newFollower() *Follower {
+	f := &Follower{wantsPost: make(chan struct{}, 1), wantsRound: make(chan struct{}, 1)}
+	f.began = mono.Now()
+	return f
+}
+
 func configure(source Source, opts Options, rules []Rule) (_ *Follower, err error) {
 	if source == nil {
 		return nil, errors.New("the Source is nil")
 	}
-	f := &Follower{wantsPost: make(chan struct{}, 1), wantsRound: make(chan struct{}, 1)}
+	f := newFollower()
+	f.stallLimit = stallLimit
 	if f.book, err = newRulebook(opts, rules); err != nil {
 		return nil, err
 	}
@@ -80,7 +94,7 @@ func configure(source Source, opts Options, rules []Rule) (_ *Follower, err erro
 		Name: opts.Name, Tables: f.book.tables, Logger: f.book.targets[0].Logger.With("follower", opts.Name),
 		Tick: min(bound/ticksPerMaxLag, longestTick), Patience: min(max(2*bound, leastPatience), mostPatience),
 	}
-	f.began, f.book.onFailure = mono.Now(), f.noteRuleFailure
+	f.book.onFailure = f.noteRuleFailure
 	f.db, err = source.Open(f.plan)
 	return f, err
 }
@@ -100,10 +114,18 @@ func (f *Follower) attach(opts Options) error {
 		}
 		f.undo = append(f.undo, hide, t.View.Followed.Add(&ledger.Need{Rules: t.ids, Bound: max(opts.MaxLag, t.View.MaxLag)}))
 	}
-	var leave func()
-	f.board, leave = f.book.targets[0].Conn.Board(group, f.hear)
-	f.undo = append(f.undo, leave)
+	f.joinBoard(f.book.targets[0].Conn, group)
 	return nil
+}
+
+// joinBoard is the last step before f's campaign runs.
+func (f *Follower) joinBoard(conn remote.Conn, group string) {
+	var leave func()
+	f.group = group
+	f.board, leave = conn.Board(group, f.hear)
+	f.undo = append(f.undo, leave)
+	f.book.life = f.life
+	f.book.sender = relay.NewSender(f.board, f.book.tables)
 }
 
 func (f *Follower) hear(body string) {
@@ -112,6 +134,10 @@ func (f *Follower) hear(body string) {
 		chans.TrySend(f.wantsPost)
 	case body == board.ReportNow && f.leading.Load():
 		chans.TrySend(f.wantsRound)
+	case body == board.Appended:
+		if inner := f.relayed.Load(); inner != nil {
+			inner.source.Wake()
+		}
 	}
 }
 

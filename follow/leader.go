@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"strings"
 	"time"
 
@@ -14,10 +13,9 @@ import (
 	"github.com/corral/corral/internal/feed"
 	"github.com/corral/corral/internal/ledger"
 	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/relay"
 	"github.com/corral/corral/internal/remote"
 )
-
-const writersPoll = 5 * time.Millisecond
 
 var (
 	errUndelivered = errors.New("removals have yet to reach Redis")
@@ -37,14 +35,13 @@ type trust struct {
 	inherits  bool   // whether it is whole has yet to be read from the last leader's voucher
 	whole     bool   // the cache has missed no change
 
-	// Otherwise it is cleared once these have ended. A load before that could miss one of their commits.
-	writers []string
-	doubted bool // they are known
+	writers relay.WriterWait // otherwise it is cleared once this is over
 }
 
 // lead returns when the Term fails or ctx ends.
 func (f *Follower) lead(ctx context.Context, term feed.Term) error {
 	l := &leader{Follower: f, term: term, trusts: make(map[*rule]*trust)}
+	defer f.book.sender.Stop()
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return term.Stream(ctx) })
 	group.Go(func() error {
@@ -80,9 +77,14 @@ func (l *leader) round(ctx context.Context) error {
 		r.now, r.vouchers, r.err = t.L2.Vouchers(t.ids)
 		return nil
 	})
+	subscriptions := l.book.sender.Poll(ctx, *l.subscribers.Load())
+	hung := l.book.hung.Swap(false)
 	point, err := l.term.Barrier(ctx)
 	if err != nil {
 		return err
+	}
+	if l.life.Err() != nil { // Close may have cut a rule's call short, and its removals are not made.
+		return context.Cause(l.life)
 	}
 
 	problems, clears := make(map[*rule]error), make([]bool, len(readings))
@@ -94,7 +96,7 @@ func (l *leader) round(ctx context.Context) error {
 			if err := l.judge(ctx, r, readings[i].vouchers[j], point, &clears[i]); err != nil {
 				return err
 			}
-			if problems[r] = r.problemAt(point); problems[r] == nil && !l.trusts[r].whole {
+			if problems[r] = l.problem(r, point); problems[r] == nil && !l.trusts[r].whole {
 				problems[r] = errUnsettled
 			}
 		}
@@ -113,13 +115,31 @@ func (l *leader) round(ctx context.Context) error {
 	if errors.Is(err, cache.ErrClosed) {
 		return err
 	}
+	// The leader gives way only now that it is past the row, or its successor would hang on it too.
+	if hung {
+		l.ruleHung.Store(true)
+	}
+	l.book.progress.Add(1)
 	l.file(began, problems)
+	for _, s := range subscriptions {
+		if err := s.Checkpoint(ctx, l.term, point, l.writersPatience()); err != nil {
+			return err
+		}
+	}
 	return nil
+}
+
+// writersPatience is how long a round waits for the writers of a table that is newly in doubt.
+func (l *leader) writersPatience() time.Duration { return l.plan.Tick / 4 }
+
+// problem returns why r cannot be vouched for, whatever its cache holds.
+func (l *leader) problem(r *rule, point feed.Point) error {
+	return cmp.Or(r.problemAt(point), l.book.givenUp(r))
 }
 
 // observe takes the catalogue's word, whether or not Redis answers: the stream goes by it from now on.
 func (l *leader) observe(r *rule, point feed.Point) {
-	signature, broken := digest(point.Tables[r.tableAt].Signature), r.problemAt(point) != nil
+	signature, broken := digest(point.Tables[r.tableAt].Signature), l.problem(r, point) != nil
 	if t := l.trusts[r]; t == nil || broken || t.signature != signature {
 		l.trusts[r] = &trust{signature: signature, inherits: t == nil && !broken}
 	}
@@ -132,23 +152,15 @@ func (l *leader) judge(ctx context.Context, r *rule, last ledger.Voucher, point 
 		seen, position, _ := strings.Cut(last.Mark, " ")
 		t.whole, t.inherits = seen == t.signature && l.term.Continues(position), false
 	}
-	if t.whole || r.problemAt(point) != nil {
+	if t.whole || l.problem(r, point) != nil {
 		return nil
 	}
 
-	first := !t.doubted
-	for deadline := time.Now().Add(l.plan.Tick / 4); ; time.Sleep(writersPoll) {
-		writers, err := l.term.Writers(ctx, r.tableAt)
-		if err != nil {
-			return err
-		}
-		if t.doubted {
-			writers = slices.DeleteFunc(writers, func(w string) bool { return !slices.Contains(t.writers, w) })
-		}
-		if t.writers, t.doubted, t.whole = writers, true, len(writers) == 0; t.whole || !first || time.Now().After(deadline) {
-			break
-		}
+	first := !t.writers.Begun()
+	if err := t.writers.Look(ctx, l.term, r.tableAt, l.writersPatience()); err != nil {
+		return err
 	}
+	t.whole = t.writers.Over()
 	if t.whole {
 		l.forgetFailure(r) // it may have been mended
 	}

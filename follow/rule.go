@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/corral/corral/cache"
-	"github.com/corral/corral/internal/contain"
 	"github.com/corral/corral/internal/feed"
 	"github.com/corral/corral/internal/inside"
 	"github.com/corral/corral/internal/keytext"
@@ -109,12 +108,11 @@ func (r *Rule) describe() string {
 }
 
 // apply returns what a changed row removes. After an error that is all.
-func (r *Rule) apply(before, after *feed.Row) (remote.Removal, error) {
+func (r *Rule) apply(ctx context.Context, g *guard, before, after *feed.Row) (remote.Removal, error) {
 	if r.remove == nil {
 		return remote.Removal{All: true}, nil
 	}
-	// The rule gets a goroutine of its own, because it may end the one that it runs on.
-	removal, err := contain.Run(context.Background(), func(context.Context) (remote.Removal, error) {
+	removal, err := g.call(ctx, func() (remote.Removal, error) {
 		return r.removalOf(before, after)
 	})
 	if err != nil {

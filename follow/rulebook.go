@@ -2,21 +2,24 @@ package follow
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/internal/feed"
 	"github.com/corral/corral/internal/inside"
+	"github.com/corral/corral/internal/relay"
 	"github.com/corral/corral/internal/remote"
 )
 
-// A rulebook is a Follower's rules, by table and by cache. It is its source's feed.Sink, and does not change.
+// A rulebook is a Follower's rules, by table and by cache. It is its source's feed.Sink.
 type rulebook struct {
 	rules   []*rule
 	tables  []feed.Table
@@ -25,6 +28,14 @@ type rulebook struct {
 
 	maxKeys   int
 	onFailure func(*rule, error)
+	life      context.Context // the Follower's: once it ends, no rule is waited for
+	sender    *relay.Sender
+
+	progress atomic.Int64 // it rises with each change that is read, and each round
+	hung     atomic.Bool  // a rule has hung since the last round began
+
+	isRelayed   bool     // its rows come from the leader, and not from the database
+	unrelayable sync.Map // the error of each *rule that has read a column that was not relayed
 }
 
 type rule struct {
@@ -32,6 +43,7 @@ type rule struct {
 	id                string // the same on every instance that has it
 	tableAt, targetAt int
 	keysAt            int // where its columns start among the table's Keys
+	guard             *guard
 }
 
 // problemAt returns why the catalogue does not let r work.
@@ -64,7 +76,7 @@ func newRulebook(opts Options, rules []Rule) (*rulebook, error) {
 		case r.cache.Closed():
 			return nil, cache.ErrClosed
 		}
-		b.add(&rule{Rule: r})
+		b.add(&rule{Rule: r, guard: &guard{limit: callLimit}})
 	}
 	return b, nil
 }
@@ -142,10 +154,12 @@ func (t *target) remove(r *remote.Removal) error {
 // changes are what one transaction removes.
 type changes struct {
 	book     *rulebook
-	removals []remote.Removal // by target; nil until there are any
+	removals []remote.Removal   // by target; nil until there are any
+	relay    *relay.Transaction // nil unless other instances subscribe
+	cutShort bool               // the Follower closed during a rule's call, so removals are missing
 }
 
-func (b *rulebook) Begin() feed.Changes { return &changes{book: b} }
+func (b *rulebook) Begin() feed.Changes { return &changes{book: b, relay: b.sender.Begin()} }
 
 func (c *changes) from(r *rule) *remote.Removal {
 	if c.removals == nil {
@@ -155,17 +169,41 @@ func (c *changes) from(r *rule) *remote.Removal {
 }
 
 func (c *changes) Row(table int, before, after *feed.Row) {
+	c.book.progress.Add(1)
+	if c.relay.Wants(table) {
+		c.applyAndRelay(table, before, after)
+		return
+	}
 	for _, r := range c.book.byTable[table] {
-		if sum := c.from(r); !sum.All {
-			removal, err := r.apply(before, after)
-			if sum.Add(&removal, c.book.maxKeys); err != nil {
-				c.book.onFailure(r, fmt.Errorf("%s failed, so that cache was cleared: %w", r.describe(), err))
-			}
+		switch {
+		case c.from(r).All:
+		case c.book.isRelayed:
+			c.applyRelayed(r, before, after)
+		default:
+			removal, err := r.apply(c.book.life, r.guard, before, after)
+			c.add(r, removal, err)
 		}
 	}
 }
 
+// add takes the outcome of a rule's call.
+func (c *changes) add(r *rule, removal remote.Removal, err error) {
+	if err != nil && c.book.life.Err() != nil {
+		c.cutShort = true
+		return
+	}
+	c.from(r).Add(&removal, c.book.maxKeys)
+	if errors.Is(err, errHung) {
+		c.book.hung.Store(true)
+	}
+	if err != nil {
+		c.book.onFailure(r, fmt.Errorf("%s failed, so that cache was cleared: %w", r.describe(), err))
+	}
+}
+
 func (c *changes) Table(table int) {
+	c.book.progress.Add(1)
+	c.relay.Table(table)
 	for _, r := range c.book.byTable[table] {
 		*c.from(r) = remote.Removal{All: true}
 	}
@@ -177,13 +215,18 @@ func (c *changes) Len() (n int) {
 			n++
 		}
 	}
-	return n
+	return n + c.relay.Len()
 }
 
 func (b *rulebook) Deliver(transactions ...feed.Changes) error {
 	const unlimited = 1 << 29 // the source bounds what it has at once
 	sums := make([]remote.Removal, len(b.targets))
 	for _, tx := range transactions {
+		// Nothing is confirmed after Close, so the next leader makes these removals, or clears.
+		if tx.(*changes).cutShort {
+			return ErrClosed
+		}
+		b.sender.Deliver(tx.(*changes).relay)
 		for i, removal := range tx.(*changes).removals {
 			if removal.Len() > b.maxKeys {
 				removal.Compact(b.maxKeys)

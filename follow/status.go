@@ -14,6 +14,7 @@ import (
 	"github.com/corral/corral/internal/chans"
 	"github.com/corral/corral/internal/feed"
 	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/relay"
 )
 
 // failureShown is how long a rule's failure stays in Status.
@@ -36,6 +37,7 @@ type report struct {
 	By      string
 	Started int64              // when that instance did, by the board's clock
 	Rules   map[string]problem // by id
+	Relay   int                `json:",omitempty"` // the relay.Format in which it relays rows; 0 if it does not
 }
 
 // A problem keeps a rule from being vouched for. The zero value is none.
@@ -55,18 +57,20 @@ func (r *report) has(rule *rule) bool {
 type state struct {
 	began             mono.Time
 	starting, leading atomic.Bool
+	relayed           atomic.Pointer[relayed] // nil unless the leader lacks some rules; its mu is taken after this one
 
-	mu         sync.Mutex
-	started    int64 // began, by the board's clock
-	own        map[string]problem
-	ownAt      mono.Time
-	followedAt mono.Time
-	verdict    finding // of the latest report
-	inability  finding // why this instance could not take over
-	failure    finding
-	failed     *rule // whose that is
-	boardErr   error
-	logged     error
+	mu          sync.Mutex
+	started     int64 // began, by the board's clock
+	own         map[string]problem
+	ownAt       mono.Time
+	followedAt  mono.Time
+	unrelayedAt mono.Time // as followedAt, of the rules that are not relayed, while others are
+	verdict     finding   // of the latest report
+	inability   finding   // why this instance could not take over
+	failure     finding
+	failed      *rule // whose that is
+	boardErr    error
+	logged      error
 }
 
 type finding struct {
@@ -83,7 +87,7 @@ func isSetup(err error) bool {
 func (f *Follower) Status() Status {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	s := Status{Leader: f.leading.Load(), Lag: mono.Now().Sub(max(f.followedAt, f.began))}
+	s := Status{Leader: f.leading.Load(), Lag: f.lagLocked()}
 	if f.life.Err() != nil {
 		s.Err = context.Cause(f.life)
 	} else if err := f.troubleLocked(); err != nil {
@@ -94,11 +98,23 @@ func (f *Follower) Status() Status {
 	return s
 }
 
+func (f *Follower) lagLocked() time.Duration {
+	return mono.Now().Sub(max(f.followedAtLocked(), f.began))
+}
+
+// inabilityLocked returns why this instance cannot take over, unless the relay makes up for that.
+func (f *Follower) inabilityLocked() finding {
+	if inner := f.relayed.Load(); inner != nil && inner.trouble() == nil {
+		return finding{}
+	}
+	return f.inability
+}
+
 // troubleLocked returns why the rules are not being followed.
 func (f *Follower) troubleLocked() error {
-	err := cmp.Or(f.boardErr, f.inability.err, f.verdict.err)
+	err := cmp.Or(f.boardErr, f.inabilityLocked().err, f.verdict.err, f.relayed.Load().trouble())
 	switch {
-	case err != nil || mono.Now().Sub(max(f.followedAt, f.began)) < ticksPerMaxLag*f.plan.Tick:
+	case err != nil || f.lagLocked() < ticksPerMaxLag*f.plan.Tick:
 		return err
 	case f.starting.Load():
 		return errStarting
@@ -110,6 +126,7 @@ func (f *Follower) troubleLocked() error {
 func (f *Follower) logLocked() {
 	switch err, last := f.troubleLocked(), f.logged; {
 	case f.life.Err() != nil:
+	case f.book.isRelayed: // The outer Follower logs its trouble.
 	case err == nil && last != nil:
 		f.logged = nil
 		f.plan.Logger.Info("corral: the database is being followed again")
@@ -131,7 +148,7 @@ func (f *Follower) noteRuleFailure(r *rule, err error) {
 func (f *Follower) forgetFailure(r *rule) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.failed == r {
+	if f.failed == r && !errors.Is(f.failure.err, errHung) { // No change of a table mends a hang.
 		f.failure = finding{}
 	}
 }
@@ -166,8 +183,14 @@ func (f *Follower) judgeLocked(at mono.Time, problemOf func(*rule) error) {
 			worst = err
 		}
 	}
-	if f.verdict = (finding{worst, at}); worst == nil {
-		f.followedAt, f.inability = max(f.followedAt, at), finding{}
+	f.verdict = finding{worst, at}
+	switch {
+	case worst != nil:
+	case f.relayed.Load() != nil:
+		f.unrelayedAt = max(f.unrelayedAt, at)
+	default:
+		f.followedAt = max(f.followedAt, at)
+		f.inability = finding{}
 	}
 	f.logLocked()
 }
@@ -179,7 +202,7 @@ func (f *Follower) outgoing(by string) (string, mono.Time) {
 	if f.own == nil || f.ownAt < f.verdict.at {
 		return "", 0
 	}
-	text, _ := json.Marshal(report{by, f.started, f.own}) // of strings and numbers, so it cannot fail
+	text, _ := json.Marshal(report{by, f.started, f.own, relay.Format}) // of strings and numbers, so it cannot fail
 	return string(text), f.ownAt
 }
 
@@ -203,6 +226,7 @@ func (f *Follower) incoming(seat board.Seat, err error) {
 	}
 	f.judgeLocked(seat.ReportAt, func(r *rule) error {
 		switch p := theirs.Rules[r.id]; {
+		case !f.relayed.Load().lacks(r): // The inner Follower speaks for it.
 		case !theirs.has(r):
 			return fmt.Errorf("the leader lacks %s", r.describe())
 		case p.Setup:

@@ -78,6 +78,9 @@ func (w *syncWait) look(t *target) error {
 
 // urge has the leader start a round now, or somebody try to lead.
 func (f *Follower) urge() {
+	if inner := f.relayed.Load(); inner != nil {
+		inner.urge()
+	}
 	if f.leading.Load() {
 		chans.TrySend(f.wantsRound)
 		return
@@ -88,9 +91,14 @@ func (f *Follower) urge() {
 
 // wrongSetup returns a fault that was found since t. An earlier one may have been mended.
 func (f *Follower) wrongSetup(t mono.Time) error {
+	if inner := f.relayed.Load(); inner != nil {
+		if err := inner.wrongSetup(t); err != nil {
+			return err
+		}
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for _, found := range []finding{f.inability, f.verdict} {
+	for _, found := range []finding{f.inabilityLocked(), f.verdict} {
 		if found.at >= t && isSetup(found.err) {
 			return found.err
 		}
@@ -100,6 +108,9 @@ func (f *Follower) wrongSetup(t mono.Time) error {
 
 // noteFollowed spares Status the wait for the report that a Sync has seen the effect of.
 func (f *Follower) noteFollowed(t mono.Time) {
+	if inner := f.relayed.Load(); inner != nil {
+		inner.noteFollowed(t)
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.followedAt = max(f.followedAt, t); f.verdict.at <= t {

@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	_ "embed" // for the script
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/corral/corral/internal/hint"
@@ -22,8 +23,9 @@ var (
 
 // The bodies of a board's hints.
 const (
-	LookAgain = "look"   // the seat is free, or claimed
-	ReportNow = "report" // somebody waits for the leader's next report
+	LookAgain = "look"     // the seat is free, or claimed
+	ReportNow = "report"   // somebody waits for the leader's next report
+	Appended  = "appended" // one of the board's queues has a new entry
 )
 
 // A Wish is what a follower wants of the leader's seat.
@@ -32,6 +34,7 @@ type Wish string
 // The wishes.
 const (
 	Stand Wish = "stand" // it, if it is free
+	Wait  Wish = "wait"  // not yet, even if it is free
 	Claim Wish = "claim" // it, from its holder
 	Lead  Wish = "lead"  // it, as the database has let the caller lead
 	Fail  Wish = "fail"  // to give it up, and that nobody tries for a moment
@@ -45,7 +48,8 @@ type Notice struct {
 	Lease    time.Duration // under 10 s
 	Report   string        // it counts if the follower has the seat
 	ReportAt mono.Time
-	Urgent   bool // the follower waits for the next report
+	Urgent   bool   // the follower waits for the next report
+	Queue    string // the one that it wants the leader to fill, if any: letters and digits
 }
 
 // A Seat is the board, as one follower finds it.
@@ -57,6 +61,7 @@ type Seat struct {
 	Standbys bool // some are known
 	Report   string
 	ReportAt mono.Time // it errs early
+	Queues   []string  // those that followers want the leader to fill
 }
 
 // A Board is one follower's way to its board.
@@ -82,18 +87,20 @@ func (b *Board) Post(n Notice) (s Seat, _ error) {
 		return Seat{Holder: b.ID, Mine: true}, nil
 	}
 	sent := mono.Now()
-	op := link.Op{Call: &b.call, Args: []any{string(n.Wish), n.Lease.Microseconds(), n.Report, sent.Sub(n.ReportAt).Microseconds(), n.Urgent, n.From}}
+	op := link.Op{Call: &b.call, Args: []any{string(n.Wish), n.Lease.Microseconds(), n.Report, sent.Sub(n.ReportAt).Microseconds(), n.Urgent, n.From, n.Queue}}
 	if b.link.Do(&op); op.Err != nil {
 		return s, op.Err
 	}
 	f, _ := op.Reply.([]any)
-	if len(f) != 6 {
+	if len(f) != 7 {
 		return s, errors.New("the board gave a reply that cannot be read")
 	}
 	s.Now, _ = f[0].(int64)
 	s.Holder, _ = f[1].(string)
 	s.Report, _ = f[4].(string)
 	at, _ := f[5].(int64)
+	queues, _ := f[6].(string)
+	s.Queues = strings.Fields(queues)
 	s.Mine, s.Claimed, s.Standbys = s.Holder == b.ID, f[2] != "" && f[2] != b.ID, f[3] != int64(0)
 	if s.ReportAt = sent.Add(-time.Duration(s.Now-at) * time.Microsecond); at > s.Now {
 		s.Report = ""

@@ -38,6 +38,12 @@ func Promises(t *testing.T, open func(t *testing.T, ownServer bool) Database) {
 		"a new KeyFunc":        checkNewKeyFunc,
 		"Redis goes back":      checkRedisGoesBack,
 		"renamed for a while":  checkRenamedForAWhile,
+		"a hung rule":          checkHungRule,
+		"a canary":             checkCanary,
+		"three Versions":       checkThreeVersions,
+		"two KeyFuncs":         checkChangedKeyFunc,
+		"relay's reader dies":  checkRelayReaderDies,
+		"relaying leader dies": checkRelayingLeaderDies,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -1,0 +1,289 @@
+package follow_test
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/corral/corral/cache"
+	"github.com/corral/corral/follow"
+	"github.com/corral/corral/internal/feed"
+	. "github.com/corral/corral/internal/redistest"
+)
+
+// A trap blocks the calls that are given the key "hang", until it is released.
+type trap struct {
+	caught   atomic.Int32
+	released context.Context
+	release  context.CancelFunc
+}
+
+func newTrap(t *testing.T) *trap {
+	tr := new(trap)
+	tr.released, tr.release = context.WithCancel(t.Context())
+	return tr
+}
+
+func (tr *trap) pass(key string) string {
+	if key == "hang" {
+		tr.caught.Add(1)
+		<-tr.released.Done()
+	}
+	return key
+}
+
+func (tr *trap) rule(c *cache.Cache[string, string]) follow.Rule {
+	return follow.KeysFunc(c, "t", func(row follow.Row) ([]string, error) {
+		return []string{tr.pass(row.Text("a"))}, nil
+	})
+}
+
+// rowOf returns a row whose columns are a, b and so on.
+func rowOf(values ...string) *feed.Row {
+	row := &feed.Row{Lacks: func(column string) error { return fmt.Errorf("no %s", column) }}
+	for i, v := range values {
+		row.Columns = append(row.Columns, string(rune('a'+i)))
+		row.Values = append(row.Values, feed.Value{Text: v, Known: true})
+	}
+	return row
+}
+
+func says(f *follow.Follower, text string) bool {
+	return strings.Contains(fmt.Sprint(f.Status().Err), text)
+}
+
+func TestHungRuleClearsItsCacheAndRecovers(t *testing.T) {
+	for _, hanging := range []string{"rule", "KeyFunc"} {
+		synctest.Test(t, func(t *testing.T) {
+			tr, s := newTrap(t), newScript()
+			c := newCache(t, nil, cache.Options[string, string]{MaxLag: time.Hour, KeyFunc: tr.pass})
+			rule := follow.Keys(c, "t", "a")
+			if hanging == "rule" {
+				rule = tr.rule(c)
+			}
+			f := start(t, s, shop, rule)
+			Must(t, c.Set(t.Context(), "bystander", ""))
+			began := time.Now()
+			for range 100 {
+				s.insert(t, "hang")
+			}
+			Equal(t, "the time for 100 transactions", time.Since(began), 3*time.Second)
+			Equal(t, "left after the hang", has(t, c, "bystander"), false)
+			s.round(t, feed.TableState{})
+			Equal(t, "Status says why", says(f, "has not returned within 3s"), true)
+
+			time.Sleep(6 * time.Second) // The first call never returns.
+			s.round(t, feed.TableState{})
+			Equal(t, "a lone instance leads", f.Status().Leader, true)
+			Must(t, c.SetMany(t.Context(), map[string]string{"k": "", "bystander": ""}))
+			s.insert(t, "k")
+			Equal(t, "left after recovery", [2]bool{has(t, c, "k"), has(t, c, "bystander")}, [2]bool{false, true})
+		})
+	}
+}
+
+func TestAbandonedCallsAreBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tr, s := newTrap(t), newScript()
+		c := newCache(t, nil, cache.Options[string, string]{MaxLag: time.Hour})
+		start(t, s, shop, tr.rule(c))
+		for range 2 * follow.MaxAbandoned {
+			s.insert(t, "hang")
+			time.Sleep(follow.LongestRest)
+		}
+		Equal(t, "calls left running", tr.caught.Load(), follow.MaxAbandoned)
+
+		tr.release()
+		synctest.Wait()
+		Must(t, c.Set(t.Context(), "bystander", ""))
+		s.insert(t, "k")
+		Equal(t, "left once they have returned", has(t, c, "bystander"), true)
+	})
+}
+
+func TestCloseNeitherWaitsForAHungRuleNorClears(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tr, s := newTrap(t), newScript()
+		c := newCache(t, nil, cache.Options[string, string]{MaxLag: time.Hour})
+		f := start(t, s, shop, tr.rule(c))
+		Must(t, c.Set(t.Context(), "bystander", ""))
+		var delivery error
+		s.deliver <- func(sink feed.Sink) {
+			changes := sink.Begin()
+			changes.Row(0, nil, rowOf("hang"))
+			delivery = sink.Deliver(changes)
+		}
+		synctest.Wait()
+		began := time.Now()
+		closed := Go(f.Close)
+		Receive(t, s.finished)
+		Must(t, Receive(t, closed))
+		Equal(t, "the time to close", time.Since(began), 0)
+		Equal(t, "what the source is told", delivery, follow.ErrClosed)
+		Equal(t, "left", has(t, c, "bystander"), true)
+	})
+}
+
+// A lateBarrier is a source whose barriers are reached just as their context ends.
+type lateBarrier struct {
+	*script
+	feed.Term
+	confirmed atomic.Bool
+}
+
+func (l *lateBarrier) Open(feed.Plan) (feed.Database, error) { return l, nil }
+func (l *lateBarrier) Confirm(string)                        { l.confirmed.Store(true) }
+
+func (l *lateBarrier) Lead(ctx context.Context, sink feed.Sink) (_ feed.Term, err error) {
+	l.Term, err = l.script.Lead(ctx, sink)
+	return l, err
+}
+
+func (l *lateBarrier) Barrier(ctx context.Context) (feed.Point, error) {
+	l.asked <- struct{}{}
+	<-ctx.Done()
+	return feed.Point{Position: "here", Tables: []feed.TableState{{}}}, nil
+}
+
+// That barrier may be past a row whose call Close has cut short.
+func TestBarrierThatIsReachedAfterCloseIsNotConfirmed(t *testing.T) {
+	source := &lateBarrier{script: newScript()}
+	f, err := follow.Start(source, shop, follow.All(newCache(t, nil, cache.Options[int, string]{}), "t"))
+	Must(t, err)
+	Receive(t, source.asked)
+	Must(t, f.Close())
+	Equal(t, "confirmed", source.confirmed.Load(), false)
+}
+
+// answer ends each round of s with a table that has not changed, until stop is called.
+func (s *script) answer(t *testing.T) (stop func()) {
+	ctx, cancel := context.WithCancel(t.Context())
+	stopped := Go(func() error {
+		for {
+			select {
+			case s.answers <- feed.TableState{}:
+			case <-ctx.Done():
+				return nil
+			}
+		}
+	})
+	return func() {
+		cancel()
+		Receive(t, stopped)
+	}
+}
+
+func syncs(t *testing.T, f *follow.Follower) {
+	t.Helper()
+	Must(t, Receive(t, Go(func() error { return f.Sync(t.Context()) })))
+}
+
+// A member is one of several instances on one Redis. Its ticks are 250 ms.
+type member struct {
+	*follow.Follower
+	*script
+	log *Log
+}
+
+func join(t *testing.T, r *Redis, tr *trap) member {
+	m := member{script: newScript(), log: new(Log)}
+	client, err := cache.NewClient(r.Client(t), cache.ClientOptions{Timeout: 20 * time.Second, Logger: m.log.Logger()})
+	Must(t, err)
+	m.Follower = start(t, m.script, shop, tr.rule(newCache(t, client, cache.Options[string, string]{MaxLag: time.Second})))
+	return m
+}
+
+const gaveWay = "lets another lead"
+
+// awaitVisits returns once the board has had some more posts from each of two instances.
+func awaitVisits(t *testing.T, r *Redis) {
+	admin, board := r.Servers[0].Admin, boardOf(t, r)
+	for range 3 {
+		for _, field := range []string{"holder", "standbys"} {
+			last := admin.HGet(t.Context(), board, field).Val()
+			Eventually(t, "another post", func() bool { return admin.HGet(t.Context(), board, field).Val() != last })
+		}
+	}
+}
+
+func TestLeaderWhoseRuleHangsGivesWayOncePastTheRow(t *testing.T) {
+	follow.SetLimits(t, 100*time.Millisecond, time.Hour)
+	r, tr := Real(t), newTrap(t)
+	a := join(t, r, tr)
+	a.round(t, feed.TableState{})
+	b := join(t, r, tr)
+	b.answer(t)
+	a.insert(t, "hang")
+	a.round(t, feed.TableState{}) // It began before the row.
+	awaitVisits(t, r)
+	Equal(t, "it has given way before a round has covered the row", a.log.Count(gaveWay), 0)
+
+	a.answer(t)
+	Eventually(t, "the other leads", func() bool { return b.Status().Leader && !a.Status().Leader })
+	syncs(t, a.Follower)
+	Equal(t, "Status says why", says(a.Follower, "has not returned"), true)
+}
+
+func TestLeaderWhoseRoundsStopGivesWayUnlessItHasABacklog(t *testing.T) {
+	const stallLimit = time.Second
+	follow.SetLimits(t, time.Hour, stallLimit)
+	r, tr := Real(t), newTrap(t)
+	a := join(t, r, tr)
+	a.round(t, feed.TableState{})
+	b := join(t, r, tr)
+	b.answer(t)
+	a.deliver <- func(sink feed.Sink) { // No barrier is reached meanwhile.
+		changes := sink.Begin()
+		for began := time.Now(); time.Since(began) < 2*stallLimit; time.Sleep(time.Millisecond) {
+			changes.Row(0, nil, rowOf("k"))
+		}
+	}
+	Receive(t, a.finished)
+	Equal(t, "it has given way during the backlog", a.log.Count(gaveWay), 0)
+	syncs(t, b.Follower)
+	Equal(t, "it has given way after it", a.log.Count("its rounds have stopped"), 1)
+}
+
+// The database may be decoding one large transaction, which each leader must begin again.
+func TestSuccessorOfAStalledLeaderGetsLonger(t *testing.T) {
+	follow.SetLimits(t, time.Hour, time.Millisecond)
+	r, tr := Real(t), newTrap(t)
+	a := join(t, r, tr)
+	a.round(t, feed.TableState{})
+	anHourAgo := time.Now().Add(-time.Hour).UnixMicro()
+	Must(t, a.Close())
+	Must(t, r.Client(t).HSet(t.Context(), boardOf(t, r), "at", anHourAgo).Err())
+
+	b := join(t, r, tr)
+	Receive(t, b.asked)
+	join(t, r, tr)
+	awaitVisits(t, r)
+	Equal(t, "it has given way", b.log.Count(gaveWay), 0)
+}
+
+func boardOf(t *testing.T, r *Redis) string {
+	return r.Servers[0].Admin.Keys(t.Context(), "corral:{:follow:*}").Val()[0]
+}
+
+type blockedWriter struct{ until context.Context }
+
+func (w blockedWriter) Write(p []byte) (int, error) {
+	<-w.until.Done()
+	return len(p), nil
+}
+
+func TestBlockedLoggerStopsNoRound(t *testing.T) {
+	t.Parallel()
+	logger := slog.New(slog.NewTextHandler(blockedWriter{t.Context()}, nil))
+	client, err := cache.NewClient(Real(t).Client(t), cache.ClientOptions{Timeout: 20 * time.Second, Logger: logger})
+	Must(t, err)
+	s := newScript()
+	f := start(t, s, shop, follow.All(newCache(t, client, cache.Options[int, string]{}), "t"))
+	s.answer(t)
+	syncs(t, f)
+}

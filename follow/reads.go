@@ -1,0 +1,54 @@
+package follow
+
+import (
+	"sync/atomic"
+
+	"github.com/corral/corral/internal/feed"
+)
+
+// applyAndRelay runs a table's rules on a row, and relays the columns that they have read. It
+// relays no other, or whoever can write to Redis could subscribe to a password hash.
+func (c *changes) applyAndRelay(table int, before, after *feed.Row) {
+	beforeReads := watchReads(before)
+	afterReads := watchReads(after)
+	for _, r := range c.book.byTable[table] { // A rule whose cache is to be cleared runs too, to read.
+		removal, err := r.apply(c.book.life, r.guard, beforeReads.row, afterReads.row)
+		c.add(r, removal, err)
+		if err != nil { // The rule may have stopped short of a column that it needs.
+			c.relay.Table(table)
+		}
+	}
+	if c.relay.Wants(table) {
+		c.relay.Row(table, beforeReads.onlyRead(), afterReads.onlyRead())
+	}
+}
+
+// reads notes which columns of a row the rules ask for.
+type reads struct {
+	row  *feed.Row     // the one to give them; nil if there is none
+	read []atomic.Bool // atomic, as a call that has been abandoned may still be reading
+}
+
+func watchReads(row *feed.Row) reads {
+	if row == nil {
+		return reads{}
+	}
+	watched := *row
+	r := reads{&watched, make([]atomic.Bool, len(row.Columns))}
+	return r
+}
+
+// onlyRead returns the row with no Known values but those that have been read.
+func (r reads) onlyRead() *feed.Row {
+	if r.row == nil {
+		return nil
+	}
+	trimmed := *r.row
+	trimmed.Values = make([]feed.Value, len(r.read))
+	for i := range r.read {
+		if r.read[i].Load() {
+			trimmed.Values[i] = r.row.Values[i]
+		}
+	}
+	return &trimmed
+}

@@ -1,0 +1,250 @@
+package follow_test
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/corral/corral/cache"
+	"github.com/corral/corral/follow"
+	"github.com/corral/corral/internal/faultnet"
+	"github.com/corral/corral/internal/feed"
+	. "github.com/corral/corral/internal/redistest"
+)
+
+// A build is an instance whose cache has a Version, and whose rule removes the key in one column.
+type build struct {
+	*follow.Follower
+	*script
+	t     *testing.T
+	cache *cache.Cache[string, string]
+	net   *faultnet.Net
+}
+
+// unable is a source that cannot lead.
+type unable struct{ *script }
+
+func (u unable) Open(feed.Plan) (feed.Database, error) { return u, nil }
+func (unable) Probe(context.Context) error             { return errors.New("no connection") }
+
+func (unable) Lead(context.Context, feed.Sink) (feed.Term, error) {
+	return nil, errors.New("no connection")
+}
+
+func keyIn(column string) func(follow.Row) ([]string, error) {
+	return func(row follow.Row) ([]string, error) { return []string{row.Text(column)}, nil }
+}
+
+// deploy starts a build. Only Version "new" can lead.
+func deploy(t *testing.T, r *Redis, version, table string, keys func(follow.Row) ([]string, error)) *build {
+	rdb, net := r.FaultyClient(t)
+	client, err := cache.NewClient(rdb, cache.ClientOptions{Timeout: 20 * time.Second, Logger: new(Log).Logger()})
+	Must(t, err)
+	b := &build{script: newScript(), t: t, net: net}
+	b.cache = newCache(t, client, cache.Options[string, string]{Version: version, MaxLag: time.Hour})
+	var source follow.Source = unable{b.script}
+	if version == "new" {
+		source = b.script
+	}
+	b.Follower, err = follow.Start(source, shop, follow.KeysFunc(b.cache, table, keys))
+	Must(t, err)
+	t.Cleanup(func() { _ = b.Close() })
+	return b
+}
+
+// lead returns a leader whose rounds end by themselves, until stop is called.
+func lead(t *testing.T, r *Redis, keys func(follow.Row) ([]string, error)) (b *build, stop func()) {
+	b = deploy(t, r, "new", "t", keys)
+	stop = b.answer(t)
+	syncs(t, b.Follower)
+	return b, stop
+}
+
+func (b *build) fill(keys ...string) {
+	for _, key := range keys {
+		Must(b.t, b.cache.Set(b.t.Context(), key, ""))
+	}
+}
+
+// wantLeft checks which of keys are left after a Sync.
+func (b *build) wantLeft(want string, keys ...string) {
+	b.t.Helper()
+	syncs(b.t, b.Follower)
+	var left []string
+	for _, key := range keys {
+		if has(b.t, b.cache, key) {
+			left = append(left, key)
+		}
+	}
+	Equal(b.t, "keys left", strings.Join(left, " "), want)
+}
+
+// wantNoSync checks that a Sync does not return while the leader completes some rounds.
+func (b *build) wantNoSync(leader *build) {
+	b.t.Helper()
+	ctx, cancel := context.WithCancel(b.t.Context())
+	synced := Go(func() error { return b.Sync(ctx) })
+	for range 20 {
+		syncs(b.t, leader.Follower)
+	}
+	cancel()
+	Equal(b.t, "Sync was still waiting", errors.Is(Receive(b.t, synced), context.Canceled), true)
+}
+
+func TestOnlyColumnsThatTheLeaderReadsReachRedis(t *testing.T) {
+	t.Parallel()
+	r := Real(t)
+	leader, _ := lead(t, r, func(row follow.Row) ([]string, error) {
+		if row.Text("a") == "public" {
+			row.Text("b")
+		}
+		return nil, nil
+	})
+	old := deploy(t, r, "old", "t", keyIn("a"))
+	syncs(t, old.Follower)
+	sent := func(text string) *faultnet.Counter {
+		encoded := base64.StdEncoding.EncodeToString([]byte(text))
+		return leader.net.Count(func(args []string) bool { return strings.Contains(strings.Join(args, " "), encoded) })
+	}
+	read, readElsewhere, unread := sent("read"), sent("read in another row"), sent("password")
+	old.fill("public", "private", "bystander")
+	leader.insert(t, "public", "read", "password")
+	leader.insert(t, "private", "read in another row", "password")
+	old.wantLeft("bystander", "public", "private", "bystander")
+	Equal(t, "a column that was read is sent", read.Commands.Load() > 0, true)
+	Equal(t, "sent of the others", readElsewhere.Commands.Load()+unread.Commands.Load(), 0)
+	Equal(t, "Status, though it cannot take over", old.Status().Err, nil)
+}
+
+func TestRelayedRuleThatReadsAnotherColumnIsNotFollowedAndClearsNothing(t *testing.T) {
+	t.Parallel()
+	r := Real(t)
+	leader, _ := lead(t, r, keyIn("a"))
+	old := deploy(t, r, "old", "t", func(row follow.Row) ([]string, error) {
+		return []string{row.Text("b")[:1]}, nil // It panics for want of the value.
+	})
+	syncs(t, old.Follower)
+	leader.fill("bystander")
+	for i := range 3 {
+		leader.insert(t, strconv.Itoa(i), "b")
+	}
+	Eventually(t, "Status says why", func() bool { return says(old.Follower, `reads column "b", which the leader's rules do not`) })
+	old.wantNoSync(leader)
+	leader.wantLeft("bystander", "bystander")
+}
+
+func TestRelayedRuleOfAnotherTableIsNotFollowedAndClearsNothing(t *testing.T) {
+	t.Parallel()
+	r := Real(t)
+	leader, _ := lead(t, r, keyIn("a"))
+	leader.fill("bystander")
+	old := deploy(t, r, "old", "other", keyIn("a"))
+	Eventually(t, "the relay has answered", func() bool {
+		boards := r.Servers[0].Admin.Keys(t.Context(), "corral:{:follow:*:relay:*}").Val()
+		return len(boards) > 0 && strings.Contains(r.Servers[0].Admin.HGet(t.Context(), boards[0], "report").Val(), "does not follow table")
+	})
+	Equal(t, "Status says so", says(old.Follower, "the leader lacks"), true)
+	old.wantNoSync(leader)
+	leader.wantLeft("bystander", "bystander")
+}
+
+func TestFailureOfTheLeadersRuleClearsForRelayedOnes(t *testing.T) {
+	t.Parallel()
+	r := Real(t)
+	leader, _ := lead(t, r, func(row follow.Row) ([]string, error) {
+		if row.Text("a") == "bad" {
+			return nil, errors.New("it fails before it reads b")
+		}
+		return keyIn("b")(row)
+	})
+	old := deploy(t, r, "old", "t", keyIn("b"))
+	syncs(t, old.Follower)
+	leader.insert(t, "bad", "k")
+	syncs(t, old.Follower) // It has not been given up for want of b.
+	old.fill("k", "bystander")
+	leader.insert(t, "good", "k")
+	old.wantLeft("bystander", "k", "bystander")
+}
+
+func TestRelayedSyncWaitsForARoundThatBeganAfterIt(t *testing.T) {
+	t.Parallel()
+	r := Real(t)
+	leader, stop := lead(t, r, func(row follow.Row) ([]string, error) {
+		row.Text("a")
+		return nil, nil
+	})
+	old := deploy(t, r, "old", "t", keyIn("a"))
+	syncs(t, old.Follower)
+	old.fill("k")
+	stop()
+	Receive(t, leader.asked)
+
+	// A row commits here. The round that waits at its barrier began too early to cover it.
+	synced := Go(func() error { return old.Sync(t.Context()) })
+	leader.round(t, feed.TableState{})
+	select {
+	case err := <-synced:
+		t.Fatalf("Sync returned %v", err)
+	default:
+	}
+	leader.insert(t, "k")
+	leader.answer(t)
+	Must(t, Receive(t, synced))
+	Equal(t, "the entry is left", has(t, old.cache, "k"), false)
+}
+
+func TestRelayWorksWithoutHints(t *testing.T) {
+	t.Parallel()
+	r := Real(t)
+	Must(t, r.Servers[0].Admin.Do(t.Context(), "ACL", "SETUSER", "default", "resetchannels").Err())
+	leader, _ := lead(t, r, func(row follow.Row) ([]string, error) {
+		row.Text("a")
+		return nil, nil
+	})
+	old := deploy(t, r, "old", "t", keyIn("a"))
+	syncs(t, old.Follower)
+	old.fill("k", "bystander")
+	leader.insert(t, "k")
+	old.wantLeft("bystander", "k", "bystander")
+}
+
+func TestNothingIsRelayedForOneSetOfRules(t *testing.T) {
+	t.Parallel()
+	r := Real(t)
+	leader, _ := lead(t, r, keyIn("a"))
+	calls := leader.net.Count(faultnet.Script("queue"))
+	standby := deploy(t, r, "new", "t", keyIn("a"))
+	syncs(t, standby.Follower)
+	leader.insert(t, "k")
+	awaitVisits(t, r)
+	Equal(t, "uses of a queue", calls.Commands.Load(), 0)
+	Equal(t, "keys of a relay", fmt.Sprint(r.Servers[0].Admin.Keys(t.Context(), "*relay*").Val()), "[]")
+}
+
+func TestLeaderThatDoesNotRelayIsReportedAsLackingTheRule(t *testing.T) {
+	t.Parallel()
+	r := Real(t)
+	first, _ := lead(t, r, keyIn("a"))
+	Must(t, first.Close())
+	admin, board := r.Servers[0].Admin, boardOf(t, r)
+	post := func() { // The last release posts this.
+		now := time.Now()
+		holder := fmt.Sprint("earlier:", now.Add(9*time.Second).UnixMicro())
+		report := `{"By":"earlier","Started":1,"Rules":{"abc":{}}}`
+		Must(t, admin.HSet(t.Context(), board, "holder", holder, "report", report, "at", now.UnixMicro()).Err())
+	}
+	post()
+	old := deploy(t, r, "old", "t", keyIn("a"))
+	posts := old.net.Count(faultnet.Script("post"))
+	Eventually(t, "it has visited the board a few times", func() bool {
+		post()
+		return posts.Commands.Load() >= 3
+	})
+	Equal(t, "Status says so", says(old.Follower, "the leader lacks"), true)
+	Equal(t, "keys of a relay", fmt.Sprint(admin.Keys(t.Context(), "*relay*").Val()), "[]")
+}
