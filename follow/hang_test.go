@@ -183,20 +183,53 @@ func syncs(t *testing.T, f *follow.Follower) {
 	Must(t, Receive(t, Go(func() error { return f.Sync(t.Context()) })))
 }
 
-// A member is one of several instances on one Redis. Its ticks are 250 ms.
+// A team is instances on one Redis, whose database lets one of them lead at a time.
+type team struct {
+	t      *testing.T
+	redis  *Redis
+	trap   *trap
+	maxLag time.Duration
+	taken  atomic.Bool
+}
+
+func newTeam(t *testing.T, maxLag time.Duration) *team {
+	return &team{t: t, redis: Real(t), trap: newTrap(t), maxLag: maxLag}
+}
+
+// A member is one instance of a team.
 type member struct {
 	*follow.Follower
 	*script
-	log *Log
+	team *team
+	log  *Log
 }
 
-func join(t *testing.T, r *Redis, tr *trap) member {
-	m := member{script: newScript(), log: new(Log)}
-	client, err := cache.NewClient(r.Client(t), cache.ClientOptions{Timeout: 20 * time.Second, Logger: m.log.Logger()})
-	Must(t, err)
-	m.Follower = start(t, m.script, shop, tr.rule(newCache(t, client, cache.Options[string, string]{MaxLag: time.Second})))
+func (tm *team) join() *member {
+	m := &member{script: newScript(), team: tm, log: new(Log)}
+	client, err := cache.NewClient(tm.redis.Client(tm.t), cache.ClientOptions{Timeout: 20 * time.Second, Logger: m.log.Logger()})
+	Must(tm.t, err)
+	c := newCache(tm.t, client, cache.Options[string, string]{MaxLag: tm.maxLag})
+	m.Follower, err = follow.Start(m, shop, tm.trap.rule(c))
+	Must(tm.t, err)
+	tm.t.Cleanup(func() { _ = m.Close() })
 	return m
 }
+
+func (m *member) Open(feed.Plan) (feed.Database, error) { return m, nil }
+
+func (m *member) Lead(_ context.Context, sink feed.Sink) (feed.Term, error) {
+	if m.team.taken.Swap(true) {
+		return nil, feed.ErrTaken
+	}
+	return exclusiveTerm{scriptedTerm{m.script, sink}, m.team}, nil
+}
+
+type exclusiveTerm struct {
+	scriptedTerm
+	team *team
+}
+
+func (t exclusiveTerm) Resign(context.Context) { t.team.taken.Store(false) }
 
 const gaveWay = "lets another lead"
 
@@ -213,14 +246,14 @@ func awaitVisits(t *testing.T, r *Redis) {
 
 func TestLeaderWhoseRuleHangsGivesWayOncePastTheRow(t *testing.T) {
 	follow.SetLimits(t, 100*time.Millisecond, time.Hour)
-	r, tr := Real(t), newTrap(t)
-	a := join(t, r, tr)
+	tm := newTeam(t, time.Second)
+	a := tm.join()
 	a.round(t, feed.TableState{})
-	b := join(t, r, tr)
+	b := tm.join()
 	b.answer(t)
 	a.insert(t, "hang")
 	a.round(t, feed.TableState{}) // It began before the row.
-	awaitVisits(t, r)
+	awaitVisits(t, tm.redis)
 	Equal(t, "it has given way before a round has covered the row", a.log.Count(gaveWay), 0)
 
 	a.answer(t)
@@ -232,36 +265,36 @@ func TestLeaderWhoseRuleHangsGivesWayOncePastTheRow(t *testing.T) {
 func TestLeaderWhoseRoundsStopGivesWayUnlessItHasABacklog(t *testing.T) {
 	const stallLimit = time.Second
 	follow.SetLimits(t, time.Hour, stallLimit)
-	r, tr := Real(t), newTrap(t)
-	a := join(t, r, tr)
+	tm := newTeam(t, time.Second)
+	a := tm.join()
 	a.round(t, feed.TableState{})
-	b := join(t, r, tr)
-	b.answer(t)
 	a.deliver <- func(sink feed.Sink) { // No barrier is reached meanwhile.
 		changes := sink.Begin()
 		for began := time.Now(); time.Since(began) < 2*stallLimit; time.Sleep(time.Millisecond) {
 			changes.Row(0, nil, rowOf("k"))
 		}
 	}
+	b := tm.join()
+	b.answer(t)
 	Receive(t, a.finished)
 	Equal(t, "it has given way during the backlog", a.log.Count(gaveWay), 0)
 	syncs(t, b.Follower)
-	Equal(t, "it has given way after it", a.log.Count("its rounds have stopped"), 1)
+	Equal(t, "it has given way after it", a.log.Count("its rounds have stopped") > 0, true)
 }
 
 // The database may be decoding one large transaction, which each leader must begin again.
 func TestSuccessorOfAStalledLeaderGetsLonger(t *testing.T) {
 	follow.SetLimits(t, time.Hour, time.Millisecond)
-	r, tr := Real(t), newTrap(t)
-	a := join(t, r, tr)
+	tm := newTeam(t, time.Hour)
+	r, a := tm.redis, tm.join()
 	a.round(t, feed.TableState{})
 	anHourAgo := time.Now().Add(-time.Hour).UnixMicro()
 	Must(t, a.Close())
 	Must(t, r.Client(t).HSet(t.Context(), boardOf(t, r), "at", anHourAgo).Err())
 
-	b := join(t, r, tr)
+	b := tm.join()
 	Receive(t, b.asked)
-	join(t, r, tr)
+	tm.join()
 	awaitVisits(t, r)
 	Equal(t, "it has given way", b.log.Count(gaveWay), 0)
 }

@@ -97,7 +97,7 @@ func (r *relayed) trouble() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if err := r.troubleLocked(); err != nil {
-		return fmt.Errorf("the leader lacks one of this instance's rules, and relaying does not make up for it: %w", err)
+		return fmt.Errorf("the leader lacks a rule that cannot be followed through it: %w", err)
 	}
 	return nil
 }

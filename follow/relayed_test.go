@@ -144,11 +144,7 @@ func TestRelayedRuleOfAnotherTableIsNotFollowedAndClearsNothing(t *testing.T) {
 	leader, _ := lead(t, r, keyIn("a"))
 	leader.fill("bystander")
 	old := deploy(t, r, "old", "other", keyIn("a"))
-	Eventually(t, "the relay has answered", func() bool {
-		boards := r.Servers[0].Admin.Keys(t.Context(), "corral:{:follow:*:relay:*}").Val()
-		return len(boards) > 0 && strings.Contains(r.Servers[0].Admin.HGet(t.Context(), boards[0], "report").Val(), "does not follow table")
-	})
-	Equal(t, "Status says so", says(old.Follower, "the leader lacks"), true)
+	Eventually(t, "Status says why", func() bool { return says(old.Follower, `does not follow table "other"`) })
 	old.wantNoSync(leader)
 	leader.wantLeft("bystander", "bystander")
 }

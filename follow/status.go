@@ -112,7 +112,11 @@ func (f *Follower) inabilityLocked() finding {
 
 // troubleLocked returns why the rules are not being followed.
 func (f *Follower) troubleLocked() error {
-	err := cmp.Or(f.boardErr, f.inabilityLocked().err, f.verdict.err, f.relayed.Load().trouble())
+	inability, relayErr := f.inabilityLocked().err, f.relayed.Load().trouble()
+	if inability != nil && relayErr != nil { // Mending either would do.
+		inability = fmt.Errorf("%w; %w", relayErr, inability)
+	}
+	err := cmp.Or(f.boardErr, inability, f.verdict.err, relayErr)
 	switch {
 	case err != nil || f.lagLocked() < ticksPerMaxLag*f.plan.Tick:
 		return err

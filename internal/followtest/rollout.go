@@ -111,7 +111,9 @@ func checkRelayReaderDies(f *Fleet) {
 	old := []*build{f.tagged(1, "owner:"), f.tagged(1, "owner:")}
 	canary := f.tagged(2, "of:")
 	f.wantFollowed(old[0], old[1], canary)
-	if old[0].Log.Count("on rows that the leader relays") == 0 {
+	reads := []*faultnet.Counter{old[0].Net.Count(faultnet.Script("queue")), old[1].Net.Count(faultnet.Script("queue"))}
+	redistest.Eventually(f.T, "one reads the queue", func() bool { return reads[0].Commands.Load()+reads[1].Commands.Load() > 0 })
+	if reads[0].Commands.Load() == 0 {
 		slices.Reverse(old)
 	}
 	reader, survivor := old[0], old[1]

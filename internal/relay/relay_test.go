@@ -383,6 +383,19 @@ func TestAppendMayRunTwiceOrLate(t *testing.T) {
 	Equal(t, "the signature stays though a row was refused", r.signature() == signature, false)
 }
 
+func TestBoardListsQueuesAndLeavesItsSeatFreeForOneThatWaits(t *testing.T) {
+	t.Parallel()
+	g := newRig(t, Real(t))
+	waiting, _ := g.board()
+	standing, _ := g.board()
+	seat, err := waiting.Post(board.Notice{Wish: board.Wait, Lease: 9 * time.Second, Queue: "q"})
+	Must(t, err)
+	Equal(t, "the holder", seat.Holder, "")
+	seat, err = standing.Post(board.Notice{Wish: board.Stand, Lease: 9 * time.Second})
+	Must(t, err)
+	Equal(t, "the other's seat", fmt.Sprint(seat.Mine, seat.Standbys, seat.Queues), "true true [q]")
+}
+
 func TestSubscriptionEndsWithItsQueue(t *testing.T) {
 	t.Parallel()
 	g := newRig(t, Real(t))
