@@ -43,27 +43,31 @@ func (g *guard) call(ctx context.Context, fn func() (remote.Removal, error)) (re
 	if g.resting() {
 		return remote.Removal{}, g.hung()
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, g.limit, errHung)
-	defer cancel()
-
-	// The call and its caller race to set this. If the caller wins, the call counts as abandoned.
-	var over atomic.Bool
-	removal, err := contain.Run(ctx, func(context.Context) (remote.Removal, error) {
-		defer func() {
-			if over.Swap(true) {
-				g.abandoned.Add(-1)
-			}
-		}()
-		return fn()
-	})
-	if !over.Swap(true) {
-		g.abandoned.Add(1)
+	// This is contain.Run with a timer, which costs each row less than a context would.
+	var removal remote.Removal
+	err := contain.ErrGoexit
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		defer contain.Recover(&err)
+		removal, err = fn()
+	}()
+	timer := time.NewTimer(g.limit)
+	defer timer.Stop()
+	select {
+	case <-done:
+		return removal, err
+	case <-ctx.Done():
+		return remote.Removal{}, context.Cause(ctx)
+	case <-timer.C:
 	}
-	if errors.Is(err, errHung) {
-		g.hungAt.Store(int64(mono.Now()))
-		return removal, g.hung()
-	}
-	return removal, err
+	g.hungAt.Store(int64(mono.Now()))
+	g.abandoned.Add(1)
+	go func() {
+		<-done
+		g.abandoned.Add(-1)
+	}()
+	return remote.Removal{}, g.hung()
 }
 
 func (g *guard) hung() error { return fmt.Errorf("%w within %v", errHung, g.limit) }
@@ -75,7 +79,7 @@ func (g *guard) resting() bool {
 	if hungAt == 0 {
 		return false
 	}
-	abandoned := max(g.abandoned.Load(), 0) // A call may uncount itself just before it is counted.
+	abandoned := g.abandoned.Load()
 	if abandoned >= maxAbandoned {
 		return true
 	}

@@ -174,7 +174,7 @@ func (s *script) answer(t *testing.T) (stop func()) {
 	})
 	return func() {
 		cancel()
-		Receive(t, stopped)
+		Must(t, Receive(t, stopped))
 	}
 }
 

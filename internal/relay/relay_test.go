@@ -116,7 +116,7 @@ func (g *rig) open(tables ...feed.Table) *reader {
 }
 
 func (r *reader) stream() *reader {
-	r.ended = Go(func() error { return r.Term.Stream(r.t.Context()) })
+	r.ended = Go(func() error { return r.Stream(r.t.Context()) })
 	return r
 }
 
@@ -144,7 +144,7 @@ func (r *reader) took() string {
 
 func (r *reader) ask() <-chan feed.Point {
 	return Go(func() feed.Point {
-		point, _ := r.Term.Barrier(r.t.Context())
+		point, _ := r.Barrier(r.t.Context())
 		return point
 	})
 }
@@ -306,7 +306,7 @@ func TestNextReaderContinuesOnlyFromWhatIsKept(t *testing.T) {
 	older := first.barrier()
 	g.insert("1")
 	newer := first.barrier()
-	first.Term.Confirm(newer.Position)
+	first.Confirm(newer.Position)
 	first.barrier()
 	g.insert("2")
 
@@ -315,7 +315,7 @@ func TestNextReaderContinuesOnlyFromWhatIsKept(t *testing.T) {
 	Equal(t, "the signature", second.signature(), newer.Tables[0].Signature)
 	Equal(t, "rows", second.took(), "2")
 	for position, want := range map[string]bool{newer.Position: true, older.Position: false, "relay.other.99": false, "term@99": false, "": false} {
-		Equal(t, "continues from "+position, second.Term.Continues(position), want)
+		Equal(t, "continues from "+position, second.Continues(position), want)
 	}
 }
 
