@@ -35,6 +35,7 @@ func watchReads(row *feed.Row) reads {
 	}
 	watched := *row
 	r := reads{&watched, make([]atomic.Bool, len(row.Columns))}
+	watched.OnRead = func(column int) { r.read[column].Store(true) }
 	return r
 }
 

@@ -39,6 +39,9 @@ func (r Row) value(column string) feed.Value {
 		return feed.Value{Null: true}
 	}
 	if i := slices.Index(r.row.Columns, column); i >= 0 && r.row.Values[i].Known {
+		if r.row.OnRead != nil {
+			r.row.OnRead(i)
+		}
 		return r.row.Values[i]
 	}
 	if r.reading.lacked == nil {

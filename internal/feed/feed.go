@@ -95,6 +95,9 @@ type Row struct {
 	// Changed may be set on the new row of an update. It returns the columns whose values the
 	// update may have changed, among all of the table's, or else why the source cannot tell.
 	Changed func() ([]string, error)
+	// OnRead, unless it is nil, is told the index of each Known column that a rule reads. Package
+	// follow sets it, and no source does.
+	OnRead func(column int)
 }
 
 // A Value is a column's, as text.
