@@ -10,12 +10,14 @@ import (
 	"github.com/corral/corral/internal/child"
 )
 
-// A Relay stands before a server of any protocol, and can hold bytes back or hang up.
+// A Relay stands before a server of any protocol, and can hold bytes back, hang up, or send new
+// connections to another server.
 type Relay struct {
 	net.Listener
 	running sync.WaitGroup
 
 	mu       sync.Mutex
+	server   string // the address that new connections go to
 	held     []byte // nil, or what the first bytes of the connections that are held contain
 	released chans.Broadcast
 	life     context.Context // of the present connections
@@ -28,7 +30,7 @@ func NewRelay(addr string) (*Relay, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Relay{Listener: listener}
+	r := &Relay{Listener: listener, server: addr}
 	r.life, r.hangUp = context.WithCancel(context.Background())
 	r.running.Go(func() {
 		for {
@@ -38,8 +40,9 @@ func NewRelay(addr string) (*Relay, error) {
 			}
 			r.mu.Lock()
 			life := r.life
+			server := r.server
 			r.mu.Unlock()
-			r.running.Go(func() { r.serve(life, client, addr) })
+			r.running.Go(func() { r.serve(life, client, server) })
 		}
 	})
 	return r, nil
@@ -102,6 +105,14 @@ func (r *Relay) Release() {
 	defer r.mu.Unlock()
 	r.held = nil
 	r.released.Fire()
+}
+
+// Redirect sends later connections to the server at addr, as a changed DNS record does. The
+// present connections stay with the server that they have.
+func (r *Relay) Redirect(addr string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.server = addr
 }
 
 // HangUp closes the present connections.

@@ -31,6 +31,7 @@ type Server struct {
 
 	bin, dir string
 	port     int
+	password string
 	settings []string
 	account  account
 	cmd      *exec.Cmd
@@ -44,7 +45,8 @@ func Start(settings ...string) (*Server, error) {
 		return nil, err
 	}
 	s := &Server{bin: bin, settings: append([]string{"max_connections=300", "wal_level=logical", "shared_preload_libraries=pg_stat_statements"}, settings...)}
-	if err := s.start(); err != nil {
+	s.password = rand.Text()
+	if err := s.start(s.initialize); err != nil {
 		s.Stop()
 		return nil, fmt.Errorf("starting PostgreSQL: %w", err)
 	}
@@ -63,15 +65,18 @@ func BinDir() (string, error) {
 	return "", ErrNoServer
 }
 
-func (s *Server) start() (err error) {
+// start makes the server's directory, has createData fill it, and launches the server.
+func (s *Server) start(createData func() error) (err error) {
 	if s.account, err = serverAccount(); err != nil {
 		return err
 	}
 	if s.dir, err = os.MkdirTemp("", "corral-postgres-"); err != nil {
 		return err
 	}
-	password := rand.Text()
-	if err := s.initialize(password); err != nil {
+	if err := s.account.own(s.dir); err != nil {
+		return err
+	}
+	if err := createData(); err != nil {
 		return err
 	}
 	for range 3 { // another process may take the port first
@@ -79,7 +84,7 @@ func (s *Server) start() (err error) {
 			return err
 		}
 		s.Addr = child.Loopback(s.port)
-		s.URL = fmt.Sprintf("postgres://postgres:%s@%s/postgres?sslmode=disable", password, s.Addr)
+		s.URL = fmt.Sprintf("postgres://postgres:%s@%s/postgres?sslmode=disable", s.password, s.Addr)
 		if err = s.launch(); !errors.Is(err, child.ErrExited) {
 			break
 		}
@@ -93,9 +98,9 @@ func (s *Server) command(name string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-func (s *Server) initialize(password string) error {
+func (s *Server) initialize() error {
 	file := filepath.Join(s.dir, "password")
-	if err := errors.Join(os.WriteFile(file, []byte(password), 0o600), s.account.own(file), s.account.own(s.dir)); err != nil {
+	if err := errors.Join(os.WriteFile(file, []byte(s.password), 0o600), s.account.own(file)); err != nil {
 		return err
 	}
 	out, err := s.command("initdb", "-D", "data", "-U", "postgres", "-A", "password", "--pwfile", file,
@@ -106,7 +111,7 @@ func (s *Server) initialize(password string) error {
 	return nil
 }
 
-var ready = regexp.MustCompile("ready to accept connections")
+var ready = regexp.MustCompile("ready to accept (read.only )?connections")
 
 func (s *Server) launch() error {
 	log, err := os.Create(filepath.Join(s.dir, "log"))
