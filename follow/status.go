@@ -36,6 +36,7 @@ type report struct {
 	By      string
 	Started int64              // when that instance did, by the board's clock
 	Rules   map[string]problem // by id
+	board.Details
 }
 
 // A problem keeps a rule from being vouched for. The zero value is none.
@@ -58,6 +59,7 @@ type state struct {
 
 	mu         sync.Mutex
 	started    int64 // began, by the board's clock
+	complete   int64 // the last time, by that clock, when a report had no problem
 	own        map[string]problem
 	ownAt      mono.Time
 	followedAt mono.Time
@@ -179,7 +181,12 @@ func (f *Follower) outgoing(by string) (string, mono.Time) {
 	if f.own == nil || f.ownAt < f.verdict.at {
 		return "", 0
 	}
-	text, _ := json.Marshal(report{by, f.started, f.own}) // of strings and numbers, so it cannot fail
+	var failure error
+	if mono.Now().Sub(f.failure.at) < failureShown {
+		failure = f.failure.err
+	}
+	details := board.NewDetails(f.complete, failure)
+	text, _ := json.Marshal(report{by, f.started, f.own, details}) // of strings and numbers, so it cannot fail
 	return string(text), f.ownAt
 }
 
@@ -197,6 +204,7 @@ func (f *Follower) incoming(seat board.Seat, err error) {
 	if f.boardErr = err; err == nil && f.started == 0 {
 		f.started = seat.Now - mono.Now().Sub(f.began).Microseconds()
 	}
+	f.complete = cmp.Or(seat.CompleteAt(), f.complete)
 	theirs, ok := parseReport(seat.Report)
 	if !ok || theirs.By == f.board.ID || f.leading.Load() || seat.ReportAt < max(f.verdict.at, f.began.Add(-ticksPerLease*f.plan.Tick)) {
 		return

@@ -27,6 +27,7 @@ var commands = []command{
 	{"del-tags", "CACHE [TAG...]", 1, math.MaxInt, (*session).delTags},
 	{"clear", "CACHE", 1, 1, (*session).clear},
 	{"watch", "[CACHE]", 0, 1, (*session).watch},
+	{"followers", "", 0, 0, (*session).followers},
 	{"lock", "NAME", 1, 1, (*session).lock},
 	{"unlock", "NAME", 1, 1, (*session).unlock},
 	{"doctor", "", 0, 0, (*session).doctor},

@@ -1,0 +1,160 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/corral/corral/internal/board"
+	"github.com/corral/corral/internal/link"
+)
+
+type followerList []listedFollower
+
+type listedFollower struct {
+	Name       string          `json:"name"`
+	Board      string          `json:"board"`
+	Leader     *followerMember `json:"leader"`      // nil if nobody leads
+	Lag        *span           `json:"lag_seconds"` // nil if it is unknown
+	LagAtLeast bool            `json:"lag_is_lower_bound,omitempty"`
+	Standbys   int             `json:"standbys"`
+	Reporter   *followerMember `json:"reported_by,omitempty"`
+	ReportAge  *span           `json:"report_age_seconds,omitempty"`
+	Errors     []string        `json:"errors"`
+}
+
+// A followerMember is one instance among those that run a follower.
+type followerMember struct {
+	ID       string `json:"id"`
+	Instance string `json:"instance,omitempty"`
+}
+
+func (s *session) followers(ctx context.Context, _ []string) error {
+	boards, err := board.Observe(ctx, s.rdb, s.prefix)
+	switch {
+	case err == nil:
+	case redis.IsPermissionError(err):
+		return fmt.Errorf("listing followers takes +scan +eval +hmget +time: %w", err)
+	case ctx.Err() == nil && (link.IsHangUp(err) || !link.IsPassing(err)):
+		return fmt.Errorf("cannot list the followers, which takes SCAN; behind a proxy that refuses it, give Redis's own address: %w", err)
+	default:
+		return fmt.Errorf("cannot list the followers: %w", err)
+	}
+	list := followerList{}
+	for _, b := range boards {
+		list = append(list, followerOf(b))
+	}
+	s.print(list)
+	if len(list) == 0 {
+		s.note("no follower was found under the prefix %s: check -prefix, and the URL's database", quote(s.prefix))
+	}
+	return nil
+}
+
+func followerOf(b board.State) listedFollower {
+	name, _, _ := strings.Cut(b.Name, ":")
+	f := listedFollower{Name: name, Board: b.Name, Standbys: b.Standbys, Errors: []string{}}
+	if b.Holder != "" {
+		f.Leader = &followerMember{ID: b.Holder}
+	}
+	r := b.Report
+	if r == nil {
+		return f
+	}
+
+	f.Reporter = &followerMember{ID: r.By, Instance: r.Instance}
+	if f.Leader != nil && f.Leader.ID == r.By {
+		f.Leader = f.Reporter
+	}
+	f.Errors = append(f.Errors, r.Problems...)
+	if r.Failure != "" && !slices.Contains(f.Errors, r.Failure) {
+		f.Errors = append(f.Errors, r.Failure)
+	}
+
+	since := func(t time.Time) *span {
+		if t.IsZero() {
+			return nil
+		}
+		return new(span(b.Now.Sub(t)))
+	}
+	f.ReportAge = since(r.At)
+	f.Lag = since(r.Complete)
+	// A reporter that gives its name also passes on the last time when following was complete. If
+	// it has none, following has not been complete since that reporter started.
+	if f.Lag == nil && r.Instance != "" && len(r.Problems) > 0 {
+		f.Lag = since(r.Started)
+		f.LagAtLeast = f.Lag != nil
+	}
+	return f
+}
+
+func (list followerList) table() (t table) {
+	for i, f := range list {
+		if i > 0 {
+			t.add()
+		}
+		t.add("follower", quote(f.Name)+" (board "+quote(f.Board)+")")
+		t.add("leader", f.leaderText())
+		t.add("lag", f.lagText())
+		t.add("standbys", f.standbysText())
+		t.add("last report", f.reportText())
+		for _, text := range f.Errors {
+			// An error keeps its lines, so that its SQL can be copied.
+			label := "error"
+			for line := range strings.SplitSeq(text, "\n") {
+				t.add(label, line)
+				label = ""
+			}
+		}
+	}
+	return t
+}
+
+func (f listedFollower) leaderText() string {
+	switch {
+	case f.Leader == nil:
+		return "none"
+	case f.Reporter == nil || f.Reporter.ID != f.Leader.ID:
+		return f.Leader.String() + ", which has yet to report"
+	}
+	return f.Leader.String()
+}
+
+func (f listedFollower) lagText() string {
+	switch {
+	case f.Lag == nil:
+		return "unknown: nothing shows when following was last complete"
+	case f.LagAtLeast:
+		return "at least " + f.Lag.String() + ": following is not known to have been complete"
+	}
+	return f.Lag.String()
+}
+
+func (f listedFollower) standbysText() string {
+	if f.Standbys >= board.MaxStandbys {
+		return strconv.Itoa(f.Standbys) + " or more"
+	}
+	return strconv.Itoa(f.Standbys)
+}
+
+func (f listedFollower) reportText() string {
+	switch {
+	case f.Reporter == nil:
+		return "none"
+	case f.ReportAge == nil:
+		return "by " + f.Reporter.String()
+	}
+	return f.ReportAge.String() + " ago, by " + f.Reporter.String()
+}
+
+func (m followerMember) String() string {
+	if m.Instance == "" {
+		return "unnamed (" + quote(m.ID) + ")"
+	}
+	return quote(m.Instance) + " (" + quote(m.ID) + ")"
+}
