@@ -85,7 +85,17 @@ func (v *Versions) Description(ctx context.Context) (text string, err error) {
 
 // Read returns the versions of ids.
 func (v *Versions) Read(ctx context.Context, ids []int) (map[int]int64, error) {
-	rows, _ := v.pool.Query(ctx, "SELECT id, version FROM versions WHERE id = ANY($1)", ids) // rows carries the error
+	return readVersions(ctx, v.pool, ids)
+}
+
+// A querier is a pool or one connection.
+type querier interface {
+	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
+	SendBatch(ctx context.Context, batch *pgx.Batch) pgx.BatchResults
+}
+
+func readVersions(ctx context.Context, q querier, ids []int) (map[int]int64, error) {
+	rows, _ := q.Query(ctx, "SELECT id, version FROM versions WHERE id = ANY($1)", ids) // rows carries the error
 	versions := make(map[int]int64, len(ids))
 	var id int
 	var version int64
@@ -99,13 +109,17 @@ func (v *Versions) Read(ctx context.Context, ids []int) (map[int]int64, error) {
 // Raise commits the next version of each of ids, in one transaction and one round trip, and
 // returns those versions. ids must ascend, or two calls could deadlock.
 func (v *Versions) Raise(ctx context.Context, ids ...int) ([]int64, error) {
+	return raiseVersions(ctx, v.pool, ids)
+}
+
+func raiseVersions(ctx context.Context, q querier, ids []int) ([]int64, error) {
 	var batch pgx.Batch
 	versions := make([]int64, len(ids))
 	for i, id := range ids {
 		batch.Queue("UPDATE versions SET version = version + 1 WHERE id = $1 RETURNING version", id).
 			QueryRow(func(r pgx.Row) error { return r.Scan(&versions[i]) })
 	}
-	return versions, v.pool.SendBatch(ctx, &batch).Close()
+	return versions, q.SendBatch(ctx, &batch).Close()
 }
 
 // Close leaves the table in place.

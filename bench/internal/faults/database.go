@@ -3,6 +3,7 @@ package faults
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -14,13 +15,22 @@ import (
 	"github.com/corral/corral/internal/pgproc"
 )
 
-// followed is the topology of one Redis, and a PostgreSQL that is the source of truth.
-const followed = "followed"
+// The followed topologies have one Redis, and a PostgreSQL that is the source of truth. Each is
+// named after the source that its instances follow.
+const (
+	byReplication = "replication"
+	byOutbox      = "outbox"
+)
+
+var followed = []string{byReplication, byOutbox}
+
+func isFollowed(topology string) bool { return slices.Contains(followed, topology) }
 
 // A databaseAddress tells an instance where a followed round's PostgreSQL is.
 type databaseAddress struct {
 	db.VersionsAddress
-	RelayDSN string // for followers alone, so that commits and loads go on while the stream is cut
+	RelayDSN string // for replication alone, so that commits and loads go on while the stream is cut
+	Outbox   bool   // the instances follow an outbox, and not replication
 }
 
 // A database is the PostgreSQL that a round has started, and so may crash.
@@ -30,7 +40,7 @@ type database struct {
 	address databaseAddress
 }
 
-func startDatabase(ctx context.Context) (_ *database, err error) {
+func startDatabase(ctx context.Context, topology string) (_ *database, err error) {
 	d := new(database)
 	if d.server, err = pgproc.Start(); err != nil {
 		return nil, err
@@ -48,7 +58,14 @@ func startDatabase(ctx context.Context) (_ *database, err error) {
 		return nil, err
 	}
 	defer table.Close()
-	d.address = databaseAddress{table.VersionsAddress, strings.Replace(d.server.URL, d.server.Addr, d.relay.Addr().String(), 1)}
+	d.address = databaseAddress{
+		VersionsAddress: table.VersionsAddress,
+		RelayDSN:        strings.Replace(d.server.URL, d.server.Addr, d.relay.Addr().String(), 1),
+		Outbox:          topology == byOutbox,
+	}
+	if d.address.Outbox {
+		return d, table.AddOutbox(ctx)
+	}
 	return d, table.Publish(ctx)
 }
 
@@ -57,6 +74,16 @@ func (d *database) stop() {
 		d.relay.Stop()
 	}
 	d.server.Stop()
+}
+
+// announcePrimary tells the instances' loaders and writers where the primary is.
+func (r *round) announcePrimary() error {
+	addr, err := netip.ParseAddrPort(r.database.server.Addr)
+	if err != nil {
+		return err
+	}
+	r.memory.primaryPort.Store(uint32(addr.Port()))
+	return nil
 }
 
 // awaitFollowing fails a fleet that has stopped following for good, which would still keep the bound.

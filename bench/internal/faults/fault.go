@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/corral/corral/internal/child"
@@ -24,6 +25,8 @@ type fault struct {
 	loss    history.Loss               // what it costs Redis, if it changes a primary
 	onLink  func(*faultnet.Net, order) // runs in the instance
 	onFleet func(*round, target) error // else this runs in the parent
+	// onService runs in each instance that onFleet gives an order to.
+	onService func(*workload, order) error
 }
 
 // A target is what the seed picked for one fault.
@@ -46,19 +49,24 @@ var allFaults = []fault{
 	{name: "subscriptions killed", onLink: killSubscriptions},
 	{name: "Redis frozen", late: true, onFleet: func(_ *round, t target) error { return freeze(t.primary.Process, t.lasts) }},
 
-	{name: "Redis restarted empty", only: []string{"single", followed}, loss: history.LossOfAll, onFleet: restartEmpty},
-	{name: "Redis rolled back", only: []string{"single", followed}, onFleet: rollBack},
+	{name: "Redis restarted empty", only: []string{"single", byReplication, byOutbox}, loss: history.LossOfAll, onFleet: restartEmpty},
+	{name: "Redis rolled back", only: []string{"single", byReplication, byOutbox}, onFleet: rollBack},
 	{name: "primary killed", only: []string{"sentinel", "cluster"}, loss: history.LossOfUnreplicated, onFleet: killPrimary},
 	{name: "failover", only: []string{"sentinel", "cluster"}, onFleet: func(r *round, t target) error { return r.redis.Failover(t.key) }},
 	{name: "slot migrated", only: []string{"cluster"}, onFleet: migrateSlot},
 
-	{name: "leader killed", only: []string{followed}, onFleet: onLeader(killInstance)},
-	{name: "leader frozen", only: []string{followed}, onFleet: onLeader(freezeInstance)},
-	{name: "stream stalled", only: []string{followed}, onFleet: stallStream},
-	{name: "stream cut", only: []string{followed}, onFleet: cutStream},
-	{name: "PostgreSQL crashed", only: []string{followed}, onFleet: crashDatabase},
-	{name: "both servers crashed", only: []string{followed}, loss: history.LossOfAll, onFleet: crashBoth},
+	{name: "leader killed", only: followed, onFleet: onLeader(killInstance)},
+	{name: "leader frozen", only: followed, onFleet: onLeader(freezeInstance)},
+	{name: "stream stalled", only: []string{byReplication}, onFleet: stallStream},
+	{name: "stream cut", only: []string{byReplication}, onFleet: cutStream},
+	{name: "PostgreSQL crashed", only: followed, onFleet: crashDatabase},
+	{name: "both servers crashed", only: followed, loss: history.LossOfAll, onFleet: crashBoth},
+	{name: "switch-over", only: followed, onFleet: switchOver},
+	{name: poolBlocked, only: followed, onFleet: blockPools, onService: (*workload).blockPool},
 }
+
+// flagName returns the name of f as -kinds takes it.
+func (f *fault) flagName() string { return strings.ReplaceAll(f.name, " ", "-") }
 
 func faultNamed(name string) *fault {
 	return &allFaults[slices.IndexFunc(allFaults, func(f fault) bool { return f.name == name })]
@@ -67,13 +75,17 @@ func faultNamed(name string) *fault {
 // deal returns every fault that applies to topology once, and then the common ones
 // again: the others take long, and the checker must excuse more around them.
 // A followed round is there for its own faults, so its first deck has no others.
-func deal(rng *rand.Rand, topology string) []*fault {
+// If kinds has any names, only those faults are dealt.
+func deal(rng *rand.Rand, topology string, kinds []string) []*fault {
 	var first, second []*fault
 	for i, f := range allFaults {
+		if len(kinds) > 0 && !slices.Contains(kinds, f.flagName()) {
+			continue
+		}
 		if f.only == nil {
 			second = append(second, &allFaults[i])
 		}
-		if f.only == nil && topology != followed || slices.Contains(f.only, topology) {
+		if f.only == nil && !isFollowed(topology) || slices.Contains(f.only, topology) {
 			first = append(first, &allFaults[i])
 		}
 	}

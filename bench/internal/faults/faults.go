@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/corral/corral/bench/internal/cli"
@@ -14,7 +16,7 @@ import (
 	"github.com/corral/corral/internal/pgproc"
 )
 
-var topologyNames = []string{"single", "sentinel", "cluster", followed}
+var topologyNames = []string{"single", "sentinel", "cluster", byReplication, byOutbox}
 
 // Run is the faults command. It fails on a violation, and if the checker misses a baseline.
 //
@@ -30,7 +32,8 @@ func setup(f *cli.Flags) cli.Run {
 	seed := f.Uint64("seed", 1, "picks the faults, their targets and the calls")
 	ops := f.Count("ops", 3_400_000, 0, maxEvents/4, "operations on each topology, at least")
 	faults := f.Count("faults", 67, 0, maxFaults, "faults on each topology, at least; 0: none")
-	picked := f.Only(append([]string{"baselines"}, topologyNames...))
+	picked := f.Only(append([]string{"baselines", "followed"}, topologyNames...))
+	kinds := kindsFlag(f)
 
 	return func(ctx context.Context, s *cli.Session) error {
 		var results []*verdict
@@ -48,11 +51,11 @@ func setup(f *cli.Flags) cli.Run {
 		}
 		violations := 0
 		for i, topology := range topologyNames {
-			if !picked(topology) {
+			if !picked(topology) && (!isFollowed(topology) || !picked("followed")) {
 				continue
 			}
 			s.Progress("Corral: %s", topology)
-			v, err := play(ctx, plan{subject: strategy.Corral, topology: topology, seed: *seed + uint64(i)<<32, faults: *faults, ops: int64(*ops)})
+			v, err := play(ctx, plan{subject: strategy.Corral, topology: topology, seed: *seed + uint64(i)<<32, kinds: *kinds, faults: *faults, ops: int64(*ops)})
 			if errors.Is(err, pgproc.ErrNoServer) {
 				s.Progress("skipped: %v", err)
 				continue
@@ -69,6 +72,27 @@ func setup(f *cli.Flags) cli.Run {
 		}
 		return nil
 	}
+}
+
+// kindsFlag declares -kinds, whose value is empty if every kind of fault is wanted.
+func kindsFlag(f *cli.Flags) *[]string {
+	var names []string
+	for _, fault := range allFaults {
+		names = append(names, fault.flagName())
+	}
+	all := strings.Join(names, ", ")
+	list := f.String("kinds", "", "comma-separated `faults` to use, of: "+all)
+	kinds := new([]string)
+	f.Check(func() error {
+		for _, name := range strings.FieldsFunc(*list, func(r rune) bool { return r == ',' || r == ' ' }) {
+			if !slices.Contains(names, name) {
+				return fmt.Errorf("-kinds has %q, which is none of: %s", name, all)
+			}
+			*kinds = append(*kinds, name)
+		}
+		return nil
+	})
+	return kinds
 }
 
 // catch runs a baseline, with no faults, until the checker sees it serve a stale

@@ -58,15 +58,29 @@ func TestShortRunHasNoViolations(t *testing.T) {
 	}
 }
 
-// Eight faults are one of each kind that a followed round starts with. With this seed the stall,
-// the cut and the leader's absence are long ones, and most others short.
-func TestShortFollowedRunHasNoViolations(t *testing.T) {
+// These are the faults that a followed round starts with, but for the blocked pool, which
+// replication does not use. With this seed the stall, the cut and the leader's absence are long
+// ones, and most others short.
+func TestShortReplicationRunHasNoViolations(t *testing.T) {
 	_, err := pgproc.BinDir()
 	pgtest.Must(t, err)
-	rounds, _, effects := run(t, "-only followed -faults 8 -ops 0 -seed 11")
-	redistest.Equal(t, "violations", rounds.Value("Corral, followed", "violations"), 0)
-	redistest.Equal(t, "kinds of fault", len(effects.Rows), 8)
+	const kinds = "Redis-restarted-empty,Redis-rolled-back,leader-killed,leader-frozen,stream-stalled,stream-cut," +
+		"PostgreSQL-crashed,both-servers-crashed,switch-over"
+	rounds, _, effects := run(t, "-only replication -faults 9 -ops 0 -seed 310 -kinds "+kinds)
+	redistest.Equal(t, "violations", rounds.Value("Corral, replication", "violations"), 0)
+	redistest.Equal(t, "kinds of fault", len(effects.Rows), 9)
 	redistest.Equal(t, "rows changed in the stall", effects.Value("stream stalled", "writes") < 100, true)
+	redistest.Equal(t, "rows changed after the switch-over", effects.Value("switch-over", "writes") < 100, true)
+}
+
+// These are the two faults that bear on the connections which an outbox shares with its service.
+func TestShortOutboxRunHasNoViolations(t *testing.T) {
+	_, err := pgproc.BinDir()
+	pgtest.Must(t, err)
+	rounds, _, effects := run(t, "-only outbox -faults 2 -ops 0 -kinds switch-over,pool-blocked")
+	redistest.Equal(t, "violations", rounds.Value("Corral, outbox", "violations"), 0)
+	redistest.Equal(t, "kinds of fault", len(effects.Rows), 2)
+	redistest.Equal(t, "hits came back", effects.Value("pool blocked", "hits") > 0, true)
 }
 
 func TestCheckerCatchesTheBaselines(t *testing.T) {

@@ -10,11 +10,18 @@ import (
 	"github.com/corral/corral/bench/internal/db"
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/follow"
+	"github.com/corral/corral/follow/outbox"
 	"github.com/corral/corral/follow/postgres"
 	"github.com/corral/corral/internal/history"
 )
 
-const databaseConns = 4 // of each instance
+// Each instance has two pools. An outbox shares the loaders' pool, as in a service that has only
+// one. The writers stand for other programs, and go on while that pool is blocked.
+const (
+	loaderConns = 4
+	writerConns = 2
+	writersName = "writers" // their application_name
+)
 
 var errDatabase = errors.New("PostgreSQL failed")
 
@@ -23,12 +30,25 @@ func isDatabaseError(err error) bool {
 	return errors.Is(err, errDatabase) || errors.Is(err, cache.ErrLoadFailed)
 }
 
-// follow has the first cache follow the database by keys, and the second by tags.
-func (s *subject) follow(addr *databaseAddress, c [caches]*cache.Cache[int, row]) (err error) {
-	if s.table, err = db.ConnectVersions(context.Background(), addr.VersionsAddress, databaseConns); err != nil {
+// follow has the first cache follow the database by keys, and the second by tags. It also makes
+// the cache of pages.
+func (s *subject) follow(addr *databaseAddress, memory *shared, client *cache.Client, c [caches]*cache.Cache[int, row]) (err error) {
+	primaryPort := func() int { return int(memory.primaryPort.Load()) }
+	if s.loaders, err = db.OpenServicePool(addr.VersionsAddress, "loaders", loaderConns, primaryPort); err != nil {
 		return err
 	}
-	s.follower, err = follow.Start(postgres.Source(addr.RelayDSN), follow.Options{Name: addr.Name},
+	if s.writers, err = db.OpenServicePool(addr.VersionsAddress, writersName, writerConns, primaryPort); err != nil {
+		return err
+	}
+	if s.pages, err = cache.New(client, "pages", cache.Options[int, int]{TTL: ttl, LockLease: lease, MaxLag: maxLag}); err != nil {
+		return err
+	}
+	source := postgres.Source(addr.RelayDSN)
+	if addr.Outbox {
+		source = outbox.Source(s.loaders.DB, outbox.Options{})
+	}
+	s.follower, err = follow.Start(source, follow.Options{Name: addr.Name},
+		follow.Keys(s.pages, addr.Table(), "id"),
 		follow.Keys(c[0], addr.Table(), "id"),
 		follow.Tags(c[1], addr.Table(), func(r follow.Row) []string {
 			key, _ := strconv.Atoi(r.Text("id"))
@@ -47,7 +67,7 @@ func (w *workload) showLeader() {
 
 // query does not hang up with its caller, which would cost pgx a connection.
 func (w *workload) query(ctx context.Context, keys []int) (map[int]row, error) {
-	versions, err := w.table.Read(context.WithoutCancel(ctx), keys)
+	versions, err := w.loaders.Read(context.WithoutCancel(ctx), keys)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errDatabase, err)
 	}
@@ -70,7 +90,7 @@ func (w *workload) updateSome(rng *rand.Rand) {
 		events[i] = w.begin(history.KindWrite, key, 0)
 		w.shared.versions[key].Add(1)
 	}
-	versions, err := w.table.Raise(context.Background(), keys...)
+	versions, err := w.writers.Raise(context.Background(), keys...)
 	if err == nil {
 		for i, e := range events {
 			e.Value = versions[i]

@@ -31,11 +31,12 @@ type instanceConfig struct {
 	Followed         *databaseAddress // nil unless the round is
 }
 
-// An order has an instance break its own links. Orders go to its standard input,
+// An order has an instance break its own links or block its pool. Orders go to its standard input,
 // whose end stops it. It writes a byte when it has started, and after each order.
 type order struct {
 	Fault string
 	Addr  string
+	Slot  int // of the instance, where it has an outcome to record
 	For   time.Duration
 }
 
@@ -113,7 +114,7 @@ func serve(configText string, acks io.Writer) error {
 	}
 	subject, err := newSubject(config, redis.NewUniversalClient(&redis.UniversalOptions{
 		Addrs: config.Addrs, MasterName: config.MasterName, IsClusterMode: config.Cluster, ReadOnly: config.ReadOnly, Dialer: net.Dial,
-	}))
+	}), memory)
 	if err != nil {
 		return err
 	}
@@ -126,10 +127,15 @@ func serve(configText string, acks io.Writer) error {
 		if _, err := acks.Write([]byte{'\n'}); err != nil || orders.Decode(&o) != nil {
 			break
 		}
-		faultNamed(o.Fault).onLink(net, o)
-		net.Heal()
+		f := faultNamed(o.Fault)
+		if f.onLink != nil {
+			f.onLink(net, o)
+			net.Heal()
+		} else if err = f.onService(w, o); err != nil {
+			break
+		}
 	}
 	stop()
 	wait()
-	return nil
+	return err
 }

@@ -25,10 +25,11 @@ const (
 )
 
 var topologies = map[string]func() (*redisproc.Deployment, error){
-	"single":   func() (*redisproc.Deployment, error) { return redisproc.Single() },
-	"sentinel": redisproc.Sentinel,
-	"cluster":  func() (*redisproc.Deployment, error) { return redisproc.Cluster(true) },
-	followed:   func() (*redisproc.Deployment, error) { return redisproc.Single() },
+	"single":      func() (*redisproc.Deployment, error) { return redisproc.Single() },
+	"sentinel":    redisproc.Sentinel,
+	"cluster":     func() (*redisproc.Deployment, error) { return redisproc.Cluster(true) },
+	byReplication: func() (*redisproc.Deployment, error) { return redisproc.Single() },
+	byOutbox:      func() (*redisproc.Deployment, error) { return redisproc.Single() },
 }
 
 // A plan describes a round: one subject on one topology. It goes on until it has
@@ -37,6 +38,7 @@ type plan struct {
 	subject  strategy.Name
 	topology string
 	seed     uint64
+	kinds    []string // of fault; empty: all that apply
 	faults   int
 	ops      int64
 	atLeast  time.Duration
@@ -61,6 +63,8 @@ type round struct {
 	instances [fleetSize]*instance
 	launched  uint16
 
+	recoveries []recovery // from blocked pools
+
 	lineage []string        // of the primaries' data, as of settled
 	settled history.Instant // replicas have every write from before this
 }
@@ -78,11 +82,14 @@ func play(ctx context.Context, p plan) (_ *verdict, err error) {
 		return nil, err
 	}
 	defer unmap()
-	if p.topology == followed {
-		if r.database, err = startDatabase(ctx); err != nil {
+	if isFollowed(p.topology) {
+		if r.database, err = startDatabase(ctx, p.topology); err != nil {
 			return nil, err
 		}
 		defer r.database.stop()
+		if err := r.announcePrimary(); err != nil {
+			return nil, err
+		}
 	}
 	if r.redis, err = topologies[p.topology](); err != nil {
 		return nil, err
@@ -93,6 +100,7 @@ func play(ctx context.Context, p plan) (_ *verdict, err error) {
 		return nil, fmt.Errorf("%s on %s: %w", p.subject, p.topology, err)
 	}
 	v := judge(r.memory.history(), r.redis.Options().IsClusterMode, r.database != nil, r.log)
+	v.judgeRecoveries(r.recoveries)
 	v.name, v.ops = p.name(), r.memory.calls.Load()
 	return v, nil
 }
@@ -119,7 +127,10 @@ func (r *round) run(ctx context.Context) error {
 			continue
 		}
 		if len(deck) == 0 {
-			deck = deal(r.rng, r.topology)
+			deck = deal(r.rng, r.topology, r.kinds)
+		}
+		if len(deck) == 0 {
+			return errors.New("no fault in -kinds applies to this topology")
 		}
 		if err := r.inject(ctx, deck[0]); err != nil {
 			return fmt.Errorf("fault %q: %w", deck[0].name, err)
@@ -138,7 +149,7 @@ func (r *round) inject(ctx context.Context, f *fault) (err error) {
 	if f.onLink != nil {
 		addr := []string{faultnet.All, t.primary.Addr}[r.rng.IntN(2)]
 		done.Process = r.instances[t.slot].id
-		err = r.instances[t.slot].obey(order{f.name, addr, t.lasts})
+		err = r.instances[t.slot].obey(order{Fault: f.name, Addr: addr, For: t.lasts})
 	} else {
 		err = f.onFleet(r, t)
 	}

@@ -15,12 +15,20 @@ const maxFaults = 400
 // shared is the memory that all the processes of a round map: the source of truth
 // and the history. What a process has put there outlives its kill -9.
 type shared struct {
-	versions   [allKeys]atomic.Int64 // in a followed round PostgreSQL has the truth, which is no higher
-	leader     atomic.Uint32         // the process that last led the following
-	followedAt atomic.Int64          // the Instant that it had caught up with
-	calls      atomic.Int64
-	used       atomic.Int64
-	events     [maxEvents]history.Event // each is written by one goroutine, and read once its process has ended
+	versions    [allKeys]atomic.Int64     // in a followed round PostgreSQL has the truth, which is no higher
+	leader      atomic.Uint32             // the process that last led the following
+	followedAt  atomic.Int64              // the Instant that it had caught up with
+	primaryPort atomic.Uint32             // of PostgreSQL; it changes in a switch-over
+	recoveries  [fleetSize]sharedRecovery // from the last blocked pool, by slot
+	calls       atomic.Int64
+	used        atomic.Int64
+	events      [maxEvents]history.Event // each is written by one goroutine, and read once its process has ended
+}
+
+// A sharedRecovery is a recovery, as an instance records it for the parent.
+type sharedRecovery struct {
+	start, end atomic.Int64 // Instants
+	hitsBack   atomic.Bool
 }
 
 // add records e, and returns the place where its outcome goes.

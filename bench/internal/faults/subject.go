@@ -79,14 +79,15 @@ type subject struct {
 	// health describes the time since it was last called, with FlagTroubled and FlagPending.
 	health func() history.Flags
 
-	// Both are nil unless the round is followed.
-	table    *db.Versions
-	follower *follow.Follower
+	// These are nil unless the round is followed.
+	loaders, writers *db.ServicePool
+	pages            *cache.Cache[int, int] // read only around a blocked pool
+	follower         *follow.Follower
 }
 
-func newSubject(config instanceConfig, rdb redis.UniversalClient) (*subject, error) {
+func newSubject(config instanceConfig, rdb redis.UniversalClient, memory *shared) (*subject, error) {
 	if config.Subject == strategy.Corral {
-		return newCorral(rdb, config.Strict, config.Followed)
+		return newCorral(rdb, config.Strict, config.Followed, memory)
 	}
 	return newBaseline(config.Subject, rdb)
 }
@@ -94,7 +95,7 @@ func newSubject(config instanceConfig, rdb redis.UniversalClient) (*subject, err
 func cacheName(i int) string { return "rows" + strconv.Itoa(i) }
 func lockName(i int) string  { return "lock" + strconv.Itoa(i) }
 
-func newCorral(rdb redis.UniversalClient, strict bool, database *databaseAddress) (*subject, error) {
+func newCorral(rdb redis.UniversalClient, strict bool, database *databaseAddress, memory *shared) (*subject, error) {
 	quiet := slog.New(slog.DiscardHandler)
 	client, err := cache.NewClient(rdb, cache.ClientOptions{Timeout: timeout, Logger: quiet})
 	if err != nil {
@@ -132,7 +133,7 @@ func newCorral(rdb redis.UniversalClient, strict bool, database *databaseAddress
 		s.caches[i] = made[i]
 	}
 	if database != nil {
-		err = s.follow(database, made)
+		err = s.follow(database, memory, client, made)
 	}
 	return s, err
 }

@@ -46,7 +46,7 @@ func findingsTable(results []*verdict) *report.Table {
 	return t
 }
 
-// effectsTable keeps the followed round apart, as its writes are another thing.
+// effectsTable keeps the followed rounds apart, as their writes are another thing.
 func effectsTable(results []*verdict, followed bool) *report.Table {
 	t := &report.Table{
 		ID: "effects", Title: "What callers saw", Note: "Calls that began under each fault, on all instances. A write counts once per key.",
@@ -57,6 +57,7 @@ func effectsTable(results []*verdict, followed bool) *report.Table {
 	}
 	if followed {
 		t.ID, t.Title = "followed-effects", "What callers saw while following PostgreSQL, where a write is a commit"
+		t.Columns = append(t.Columns, report.Col("hits", "hits back within (ms)"))
 	}
 	for _, f := range allFaults {
 		var all effect
@@ -66,10 +67,14 @@ func effectsTable(results []*verdict, followed bool) *report.Table {
 			}
 		}
 		if all.count > 0 {
-			t.Add(f.name, report.Values{
+			values := report.Values{
 				"times": float64(all.count), "read": float64(all.slowestRead.Milliseconds()), "write": float64(all.slowestWrite.Milliseconds()),
 				"writes": 100 * float64(all.failedWrites) / float64(all.writes), "locks": float64(all.failedLocks), "leases": float64(all.lostLeases),
-			})
+			}
+			if all.slowestRecovery > 0 {
+				values["hits"] = float64(all.slowestRecovery.Milliseconds())
+			}
+			t.Add(f.name, values)
 		}
 	}
 	return t

@@ -12,10 +12,12 @@ type effect struct {
 	slowestRead, slowestWrite time.Duration
 	writes, failedWrites      int
 	failedLocks, lostLeases   int
+	slowestRecovery           time.Duration // of hits after a blocked pool, where they came back
 }
 
 func (e *effect) add(other *effect) {
 	e.slowestRead, e.slowestWrite = max(e.slowestRead, other.slowestRead), max(e.slowestWrite, other.slowestWrite)
+	e.slowestRecovery = max(e.slowestRecovery, other.slowestRecovery)
 	e.count += other.count
 	e.writes += other.writes
 	e.failedWrites += other.failedWrites
@@ -45,6 +47,19 @@ func judge(events []history.Event, cluster, followed bool, log history.Log) *ver
 		v.measure(&events[i])
 	}
 	return v
+}
+
+// judgeRecoveries counts a violation for each time that an instance's hits did not come back.
+func (v *verdict) judgeRecoveries(recoveries []recovery) {
+	for _, r := range recoveries {
+		if r.hitsBack {
+			effect := v.effectOf(poolBlocked)
+			effect.slowestRecovery = max(effect.slowestRecovery, r.End-r.Start)
+		} else {
+			reads := &history.Event{Span: r.Span, Kind: history.KindRead, Key: allKeys, Process: r.process}
+			v.Note(noHits, history.Unexcused, reads)
+		}
+	}
 }
 
 func (v *verdict) effectOf(fault string) *effect {

@@ -158,7 +158,7 @@ func (w *workload) read(ctx context.Context, keys ...int) {
 		}
 	}
 	allowed := ctx.Err()
-	if w.table != nil && isDatabaseError(err) {
+	if w.loaders != nil && isDatabaseError(err) {
 		allowed = err
 	}
 	w.finish(err, allowed, events...)
@@ -180,7 +180,7 @@ func (w *workload) load(ctx context.Context, keys []int) (map[int]row, error) {
 		rows[key] = row{Key: key, Version: w.shared.versions[key].Load()}
 	}
 	var err error
-	if w.table != nil {
+	if w.loaders != nil {
 		rows, err = w.query(ctx, keys)
 	}
 	if isSlow(keys[0]) {
