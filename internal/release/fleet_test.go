@@ -26,9 +26,11 @@ const instanceSource = "internal/release/testdata/instance"
 const unoptimised = "-gcflags=github.com/corral/corral/...=-dwarf=false -N -l"
 
 // build compiles the instance program in a checkout.
-func build(t *testing.T, checkout string) string {
-	program := filepath.Join(t.TempDir(), "instance.exe")
-	cmd := exec.Command("go", "build", unoptimised, "-o", program, "./"+instanceSource)
+func build(t *testing.T, checkout string) string { return buildProgram(t, checkout, instanceSource) }
+
+func buildProgram(t *testing.T, checkout, source string) string {
+	program := filepath.Join(t.TempDir(), "program.exe")
+	cmd := exec.Command("go", "build", unoptimised, "-o", program, "./"+source)
 	cmd.Dir, cmd.Env = checkout, append(os.Environ(), "GOWORK=off")
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
@@ -36,7 +38,8 @@ func build(t *testing.T, checkout string) string {
 	return program
 }
 
-func buildRelease(t *testing.T, commit string) string {
+// checkOut returns a directory with the files of a commit, and this tree's test programs.
+func checkOut(t *testing.T, commit string) string {
 	archive, err := exec.Command("git", "-C", root, "archive", "--format=zip", commit).Output()
 	if err != nil {
 		t.Skipf("this checkout has no history back to %s: %v", commit, err)
@@ -45,28 +48,37 @@ func buildRelease(t *testing.T, commit string) string {
 	redistest.Must(t, err)
 	checkout := t.TempDir()
 	redistest.Must(t, os.CopyFS(checkout, files))
-	redistest.Must(t, os.RemoveAll(filepath.Join(checkout, instanceSource)))
-	redistest.Must(t, os.CopyFS(filepath.Join(checkout, instanceSource), os.DirFS(filepath.Join(root, instanceSource))))
-	return build(t, checkout)
+	for _, source := range []string{instanceSource, followerSource} {
+		redistest.Must(t, os.RemoveAll(filepath.Join(checkout, source)))
+		redistest.Must(t, os.CopyFS(filepath.Join(checkout, source), os.DirFS(filepath.Join(root, source))))
+	}
+	return checkout
 }
 
 type instance struct {
 	t       *testing.T
+	process *child.Process
 	input   io.Writer
 	answers *bufio.Scanner
 	log     redistest.Log
 }
 
 func start(t *testing.T, program string, r *redistest.Redis, zone string) *instance {
-	in, cmd := &instance{t: t}, exec.Command(program, r.Servers[0].Addr)
-	cmd.Env, cmd.Stderr = append(os.Environ(), "TZ="+zone), &in.log
+	cmd := exec.Command(program, r.Servers[0].Addr)
+	cmd.Env = append(os.Environ(), "TZ="+zone)
+	return launch(t, cmd)
+}
+
+func launch(t *testing.T, cmd *exec.Cmd) *instance {
+	in := &instance{t: t}
+	cmd.Stderr = &in.log
 	output, err := cmd.StdoutPipe()
 	redistest.Must(t, err)
 	in.input, err = cmd.StdinPipe()
 	redistest.Must(t, err)
-	process, err := child.Start(cmd)
+	in.process, err = child.Start(cmd)
 	redistest.Must(t, err)
-	t.Cleanup(process.Kill)
+	t.Cleanup(in.process.Kill)
 	in.answers = bufio.NewScanner(output)
 	return in
 }
@@ -133,7 +145,7 @@ func shareLocks(t *testing.T, r *redistest.Redis, old, next, other *instance) {
 func TestThisReleaseAndFormat1ShareARedis(t *testing.T) {
 	r := redistest.Real(t)
 	program := build(t, root)
-	old, next := start(t, buildRelease(t, format1Release), r, "UTC"), start(t, program, r, "UTC")
+	old, next := start(t, build(t, checkOut(t, format1Release)), r, "UTC"), start(t, program, r, "UTC")
 	shareLocks(t, r, old, next, start(t, program, r, "UTC"))
 	const (
 		asBefore = "by UTC: born Mar 1 +0000, seen Mar 1 +0000, uint16 300, visits 0 0"

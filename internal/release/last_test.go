@@ -10,9 +10,25 @@ import (
 // lastRelease wrote format 2 without checking that a value comes back whole.
 const lastRelease = "81049aa"
 
-func TestThisReleaseAndTheLastShareARedis(t *testing.T) {
+// The subtests share one checkout, so that the last release's packages are compiled once.
+func TestThisReleaseAndTheLast(t *testing.T) {
+	checkout := checkOut(t, lastRelease)
+	t.Run("share a Redis", func(t *testing.T) { shareARedis(t, checkout) })
+	t.Run("hand over following", func(t *testing.T) {
+		old := buildProgram(t, checkout, followerSource)
+		next := buildProgram(t, root, followerSource)
+		for _, source := range []string{"replication", "outbox"} {
+			t.Run(source, func(t *testing.T) {
+				t.Parallel()
+				handOverFollowing(t, old, next, source)
+			})
+		}
+	})
+}
+
+func shareARedis(t *testing.T, checkout string) {
 	r, program := redistest.Real(t), build(t, root)
-	old, next := start(t, buildRelease(t, lastRelease), r, "UTC"), start(t, program, r, "UTC")
+	old, next := start(t, build(t, checkout), r, "UTC"), start(t, program, r, "UTC")
 
 	shareLocks(t, r, old, next, start(t, program, r, "UTC"))
 	for _, pair := range [][2]*instance{{old, next}, {next, old}} {
