@@ -36,7 +36,7 @@
 //   - In a switch-over a streaming standby is promoted, with no commit lost. Loaders,
 //     writers and new connections go to it. The old primary stays up and read-only, and
 //     keeps its connections, until MaxLag has passed twice and a leader has caught up.
-//   - A blocked pool is every instance's, for 4 s. Meanwhile 64 more callers in each
+//   - A blocked pool is every instance's, for 4 s. Meanwhile 32 more callers in each
 //     read a cache that is too large to be reloaded within MaxLag. Within 10 s of the
 //     block's end, 90% of an instance's reads of it must hit for a whole second, or that
 //     is a violation. The time that is reported includes that second.

@@ -23,12 +23,12 @@ const (
 const noHits history.Anomaly = "hits did not come back"
 
 // While the pool is blocked, and afterwards, each instance also reads a third cache, which is too
-// large to be reloaded within MaxLag: the fleet's 16 connections load 400 of its keys a second.
+// large to be reloaded within MaxLag: the fleet's 16 connections load 200 of its keys a second.
 // So its hits come back only if following does, and until then its loads keep the pools busy.
 const (
-	pageKeys     = 1024 // they come after allKeys, so no row changes them
-	pageReaders  = 64
-	pageLoadTime = 40 * time.Millisecond
+	pageKeys     = 512 // they come after allKeys, so no row changes them
+	pageReaders  = 32
+	pageLoadTime = 80 * time.Millisecond
 	pagePause    = 50 * time.Millisecond // between one reader's reads, on average
 )
 
