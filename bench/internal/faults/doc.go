@@ -36,10 +36,10 @@
 //   - In a switch-over a streaming standby is promoted, with no commit lost. Loaders,
 //     writers and new connections go to it. The old primary stays up and read-only, and
 //     keeps its connections, until MaxLag has passed twice and a leader has caught up.
-//   - A blocked pool is every instance's, for 4 s. Meanwhile 32 more callers in each
-//     read a cache that is too large to be reloaded within MaxLag. Within 10 s of the
-//     block's end, 90% of an instance's reads of it must hit for a whole second, or that
-//     is a violation. The time that is reported includes that second.
+//   - A blocked pool is every instance's, for 4 s. Meanwhile 48 more callers in each
+//     read a cache that is too large to be reloaded within its MaxLag of 3 s. Within
+//     15 s of the block's end, 90% of an instance's reads of it must hit for a whole
+//     second, or that is a violation. The time that is reported includes that second.
 //
 // After a change to the checker or the workload, take a guard out of the library and
 // see the run fail. It catches each of these: storing without checking the grant, not

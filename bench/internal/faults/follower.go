@@ -40,7 +40,7 @@ func (s *subject) follow(addr *databaseAddress, memory *shared, client *cache.Cl
 	if s.writers, err = db.OpenServicePool(addr.VersionsAddress, writersName, writerConns, primaryPort); err != nil {
 		return err
 	}
-	if s.pages, err = cache.New(client, "pages", cache.Options[int, int]{TTL: ttl, LockLease: lease, MaxLag: maxLag}); err != nil {
+	if s.pages, err = cache.New(client, "pages", cache.Options[int, int]{TTL: ttl, MaxLag: pageMaxLag}); err != nil {
 		return err
 	}
 	source := postgres.Source(addr.RelayDSN)

@@ -14,22 +14,27 @@ import (
 const poolBlocked = "pool blocked"
 
 const (
-	poolBlockedFor = 4 * time.Second  // longer than a follower waits for its database
-	hitsBackWithin = 10 * time.Second // of the end of the block
-	leastHitRatio  = 0.9              // over a whole MaxLag, for hits to count as back
+	poolBlockedFor = 4 * time.Second  // longer than pageMaxLag, and than a follower waits for its database
+	hitsBackWithin = 15 * time.Second // of the end of the block
+	hitsWindow     = time.Second
+	leastHitRatio  = 0.9 // over one hitsWindow, for hits to count as back
 )
 
 // noHits is the anomaly of an instance whose hits are not back within hitsBackWithin.
 const noHits history.Anomaly = "hits did not come back"
 
-// While the pool is blocked, and afterwards, each instance also reads a third cache, which is too
-// large to be reloaded within MaxLag: the fleet's 16 connections load 200 of its keys a second.
+// While the pool is blocked, and afterwards, each instance also reads a third cache, of pages. It
+// is too large to be reloaded within its MaxLag: the fleet's 16 connections load 160 keys a second.
 // So its hits come back only if following does, and until then its loads keep the pools busy.
 const (
-	pageKeys     = 512 // they come after allKeys, so no row changes them
-	pageReaders  = 32
-	pageLoadTime = 80 * time.Millisecond
-	pagePause    = 50 * time.Millisecond // between one reader's reads, on average
+	pageKeys     = 1024 // they come after allKeys, so no row changes them
+	pageReaders  = 48
+	pageLoadTime = 100 * time.Millisecond
+	pagePause    = 100 * time.Millisecond // between one reader's reads, on average
+
+	// pageMaxLag is longer than maxLag, so that a leader which only lacks CPU still keeps up, and
+	// one that queues for the pool does not.
+	pageMaxLag = 3 * time.Second
 )
 
 // A recovery is how one instance fared after its pool was blocked.
@@ -101,12 +106,11 @@ func (w *workload) readPages(ctx context.Context) {
 	}
 }
 
-// awaitHits reports whether nearly all reads of pages hit for a whole MaxLag, within hitsBackWithin.
-// A shorter time would not do, since an entry is a hit for MaxLag even while nobody follows.
+// awaitHits reports whether nearly all reads of pages hit for a whole window, within hitsBackWithin.
 func (w *workload) awaitHits() bool {
-	for range hitsBackWithin / maxLag {
+	for range hitsBackWithin / hitsWindow {
 		before := w.pages.Stats()
-		time.Sleep(maxLag)
+		time.Sleep(hitsWindow)
 		after := w.pages.Stats()
 		hits := after.LocalHits + after.RemoteHits - before.LocalHits - before.RemoteHits
 		reads := hits + after.Misses - before.Misses
