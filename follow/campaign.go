@@ -29,7 +29,7 @@ type campaign struct {
 	nextClaim mono.Time // none before then
 	claimEnds mono.Time // until then its own claim may yet succeed
 
-	// These follow a time when it gave way.
+	// These follow a time when it gave way or failed.
 	standsAgain mono.Time // it takes no free seat before then, so that another does
 	nextGiveWay mono.Time
 
@@ -44,8 +44,9 @@ type reign struct {
 	began  mono.Time
 	ended  chan struct{}
 
-	progress   int64     // the rulebook's, when last seen
-	progressAt mono.Time // when that was seen to change
+	hasStandbys bool      // Other instances could lead, as of the last visit to the board.
+	progress    int64     // the rulebook's, when last seen
+	progressAt  mono.Time // when that was seen to change
 
 	// To be read once it has ended.
 	term feed.Term // nil if it never led
@@ -117,6 +118,7 @@ func (c *campaign) visit() {
 	case errors.Is(err, cache.ErrClosed):
 		c.stop(err)
 	case c.reign != nil:
+		c.reign.hasStandbys = seat.Standbys
 		if seat.Claimed || mono.Now().Sub(c.postedAt) > c.plan.Patience { // another may still reach Redis
 			c.resign()
 		} else {
@@ -156,7 +158,12 @@ func (c *campaign) outranks(seat board.Seat) bool {
 		return false
 	}
 	shared := len(slices.DeleteFunc(slices.Clone(c.book.rules), func(r *rule) bool { return !theirs.has(r) }))
-	return shared < len(c.book.rules) && (shared == len(theirs.Rules) || c.startedAt() > theirs.Started)
+	if shared < len(c.book.rules) {
+		return shared == len(theirs.Rules) || c.startedAt() > theirs.Started
+	}
+	// A leader of commit 81049aa, which does not relay, removes only one spelling of a key or a tag.
+	hasSpellings := func(r *rule) bool { return r.remove != nil && (r.cache.TextKeys || r.endsAbsent) }
+	return theirs.Relay == 0 && shared == len(theirs.Rules) && slices.ContainsFunc(c.book.rules, hasSpellings)
 }
 
 func (c *campaign) begin() {
@@ -223,6 +230,11 @@ func (c *campaign) fail() {
 	default:
 	}
 	_, _ = c.post(board.Notice{Wish: board.Fail})
+	// This instance may be cut off from the database, and each of its tries would then keep a
+	// healthy one waiting. A quick failure costs the others little, and they would share a bad set-up.
+	if r.hasStandbys && !isSetup(r.err) && mono.Now().Sub(r.began) >= c.plan.Patience {
+		c.standsAgain = mono.Now().Add(ticksPerLease * c.plan.Tick)
+	}
 }
 
 // resign reports whether another instance may be about to take over.
