@@ -12,6 +12,7 @@ import (
 	"github.com/corral/corral/follow"
 	"github.com/corral/corral/follow/outbox"
 	. "github.com/corral/corral/internal/followtest"
+	"github.com/corral/corral/internal/pgproc/pgtest"
 	. "github.com/corral/corral/internal/redistest"
 )
 
@@ -115,6 +116,53 @@ func TestCommitThatACrashUndoes(t *testing.T) {
 	b := s.Start()
 	b.Want(1, s.text("SELECT name FROM users WHERE id = 1"))
 	b.WantCleared(true)
+}
+
+func TestFailoverThatLosesACommit(t *testing.T) {
+	t.Parallel()
+	primary := pgtest.Server(t)
+	open := func(url string) *sql.DB {
+		db, err := sql.Open("pgx", url)
+		Must(t, err)
+		t.Cleanup(func() { _ = db.Close() })
+		return db
+	}
+	f := NewFleet(t, Database{DB: open(primary.URL), Addr: primary.Addr, Source: func(addr string) follow.Source {
+		return outbox.Source(open(ChangeURL(t, primary.URL, addr, "", nil)), outbox.Options{})
+	}})
+	f.Run(Schema...)
+	Must(t, setUp(t, f.DB, users))
+	standby, err := primary.Standby()
+	Must(t, err)
+	t.Cleanup(standby.Stop)
+	a := f.Start()
+
+	// The follower has its lease and its checkpoint on both servers, and never sees the commit.
+	a.Relay.Hold("")
+	Must(t, standby.CatchUp(t.Context(), primary))
+	Must(t, standby.Promote(t.Context()))
+	f.Run("UPDATE users SET name = 'lost' WHERE id = 1")
+	a.Want(1, "lost")
+	primary.Crash()
+	f.DB = open(standby.URL)
+	a.Relay.Redirect(standby.Addr)
+	a.Relay.HangUp()
+	a.Relay.Release()
+	a.Synced().Want(1, "Ada")
+}
+
+func TestOutboxOfPostgresStaysBoundedWhileNobodyFollows(t *testing.T) {
+	s := on(t, onPostgres)
+	s.setUp(users, items)
+	a := s.Start()
+	a.Want(1, "Ada")
+	Must(t, a.Close())
+	s.Run("UPDATE users SET name = 'Ada 2' WHERE id = 1")
+	s.insertItems(0, 500)
+	s.Run("SELECT setval('shop_outbox_id_seq', 1000999)") // A million changes have come since.
+	s.insertItems(500, 1)
+	Equal(t, "rows left: the newest, and one for each table", s.Count("SELECT count(*) FROM shop_outbox"), 3)
+	s.Start().Want(1, "Ada 2")
 }
 
 func TestMySQLRestartClears(t *testing.T) {

@@ -7,7 +7,8 @@
 //	INSERT INTO shop_outbox (table_name, old_row, new_row) VALUES ('users', '{"id": 42}', '{"id": 42}')
 //
 // old_row is NULL for an insert and new_row for a delete. With neither, any row may have changed.
-// The leader deletes what it has delivered, so the table grows while nobody follows.
+// The leader deletes what it has delivered, so the table grows while nobody follows. On PostgreSQL
+// the triggers keep it to about a million rows.
 package outbox
 
 import (

@@ -22,7 +22,8 @@ SET TimeZone = 'UTC' SET DateStyle = 'ISO' SET IntervalStyle = 'postgres' SET ex
 SET bytea_output = 'hex' SET lc_monetary = 'C'`
 
 // functionBody names each column, because converting the whole row would read every large value,
-// and fails on some JSON. Its exception blocks write nothing, so they use up no transaction ids.
+// and fails on some JSON. The exception blocks that run for every row write nothing, so they use up
+// no transaction ids.
 const functionBody = `DECLARE
   outbox regclass;
   old_pairs text[] := '{}';
@@ -31,6 +32,7 @@ const functionBody = `DECLARE
   column_name text;
   old_text text;
   new_text text;
+  new_id bigint;
 BEGIN
   -- If the outbox cannot be written, the follower reports that, and the application's write goes on.
   IF has_schema_privilege(to_regnamespace({schema name}), 'USAGE') THEN
@@ -66,9 +68,25 @@ BEGIN
   LOOP
     INSERT INTO {outbox} (table_name, old_row, new_row) VALUES (TG_ARGV[0],
       CASE WHEN TG_OP IN ('UPDATE', 'DELETE') THEN jsonb_object(old_pairs) END,
-      CASE WHEN TG_OP IN ('UPDATE', 'INSERT') THEN jsonb_object(new_pairs) END) ON CONFLICT DO NOTHING;
+      CASE WHEN TG_OP IN ('UPDATE', 'INSERT') THEN jsonb_object(new_pairs) END)
+      ON CONFLICT DO NOTHING RETURNING id INTO new_id;
     EXIT WHEN FOUND;
   END LOOP;
+
+  -- While nobody follows, the outbox must not fill the disk. So now and then, rows that are a
+  -- million ids old give way to one row for each of their tables, which clears its caches.
+  -- A serializable transaction is spared this, since reading the outbox could make it fail.
+  IF new_id % 1000 = 0 AND current_setting('transaction_isolation') <> 'serializable' THEN
+    BEGIN
+      WITH old_rows AS (
+        DELETE FROM {outbox} WHERE id = ANY (ARRAY(
+          SELECT id FROM {outbox} WHERE id BETWEEN new_id - 1020000 AND new_id - 1000000 FOR UPDATE SKIP LOCKED))
+        RETURNING table_name)
+      INSERT INTO {outbox} (table_name) SELECT DISTINCT table_name FROM old_rows;
+    EXCEPTION WHEN OTHERS THEN
+      NULL;
+    END;
+  END IF;
   RETURN NULL;
 END`
 
