@@ -19,7 +19,8 @@ type rowReading struct {
 	inexact []inexactValue
 }
 
-// Text returns a column's value as the database spells it, or "" for NULL.
+// Text returns a column's value as the database prints it, or "" for NULL. The text is the same
+// from every source, whatever the writer's settings: times are in UTC, and bytes are hexadecimal.
 func (r Row) Text(column string) string {
 	value := r.value(column)
 	if value.Known && !value.Null && slices.Contains(r.row.Inexact, column) {
