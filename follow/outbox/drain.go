@@ -153,7 +153,8 @@ func (t *term) read(ctx context.Context, ranges []idRange, contents string, limi
 	return rows, err
 }
 
-// sweepIfBehind returns batch, or else the many rows of the tables that have a backlog, without their contents.
+// sweepIfBehind returns batch, or else the many rows of the tables that have a backlog, without
+// their contents.
 func (t *term) sweepIfBehind(ctx context.Context, ranges []idRange, batch []row) ([]row, error) {
 	if far, err := t.read(ctx, ranges, withoutContents, 1, backlogRows); len(far) == 0 {
 		return batch, err

@@ -87,8 +87,8 @@ func (m *mysql) deleteRows(ids []string) string {
 		m.b.outbox(), ids[0]+" AS id"+strings.Join(append([]string{""}, ids[1:]...), " UNION ALL SELECT "))
 }
 
-// serverQuery finds the second at which the server started. Both of its terms count from the start of
-// the statement, so their difference never varies.
+// serverQuery finds the second at which the server started. Both of its terms count from the start
+// of the statement, so their difference never varies.
 func (m *mysql) serverQuery() string {
 	status := "performance_schema.global_status"
 	if m.maria {

@@ -11,7 +11,8 @@ import (
 	"github.com/corral/corral/internal/feed"
 )
 
-// A cascade is a foreign key by which a change of Parent reaches a table, at once or through others.
+// A cascade is a foreign key by which a change of Parent reaches a table, at once or through
+// others.
 type cascade struct {
 	Constraint         string
 	Parent             feed.TableName

@@ -63,10 +63,11 @@ func (u mysqlUser) has(rights ...string) bool {
 // whyNot returns why u cannot make triggers that run as definer, or "".
 func (u mysqlUser) whyNot(definer string) string {
 	maySetDefiner := u.has("SUPER", "SET USER", "SET_USER_ID", "SET_ANY_DEFINER")
+	mayMakeDefiner := maySetDefiner && u.has("CREATE USER") && slices.Contains(u.rights, "GRANT OPTION")
 	switch {
 	case u.needsSuper && !u.has("SUPER"):
 		return "the binary log is on, so making a trigger takes the SUPER right or log_bin_trust_function_creators=ON (error 1419)"
-	case definer == ownDefiner && !(maySetDefiner && u.has("CREATE USER") && slices.Contains(u.rights, "GRANT OPTION")):
+	case definer == ownDefiner && !mayMakeDefiner:
 		return fmt.Sprintf("a trigger fails every write once the account that made it is dropped (error 1449), and this user cannot give "+
 			"the triggers an account of their own: if %s will never be dropped, set RunAsCurrentUser in each outbox.Table", u.account)
 	case definer != u.account && !maySetDefiner:

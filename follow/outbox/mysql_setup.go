@@ -88,9 +88,10 @@ func (m *mysql) createTrigger(g mysqlTrigger, plan tablePlan) []string {
 	return []string{whenUnusedOnMariaDB(g.on, isRight, statements)}
 }
 
-// A change of triggers must not queue for its table's lock. If a transaction that has read the table
-// goes on to write it, the two would be deadlocked, and the server always fails the transaction.
-// So the change waits for a moment when no transaction is using the table, for about a second.
+// A change of triggers must not queue for its table's lock. If a transaction that has read the
+// table goes on to write it, the two would be deadlocked, and the server always fails the
+// transaction. So the change waits for a moment when no transaction is using the table, for about a
+// second.
 
 // inUse returns the message of a set-up that gives up. MySQL takes no comma in it.
 func inUse(t feed.TableName) string {
@@ -125,7 +126,8 @@ const usersOfTable = `SELECT 1 FROM performance_schema.metadata_locks
     WHERE object_type = 'TABLE' AND object_schema = %s AND object_name = %s AND t.state = 'ACTIVE' AND t.autocommit = 'NO'`
 
 // whenUnusedOnMySQL looks for the table's users before each statement, since MySQL cannot try for a
-// lock without waiting. Nor can a script raise an error there, except by giving a setting a bad value.
+// lock without waiting. Nor can a script raise an error there, except by giving a setting a bad
+// value.
 func whenUnusedOnMySQL(t feed.TableName, statements []string) (all []string) {
 	look := fmt.Sprintf(`SET @corral_busy = (WITH RECURSIVE looks (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM looks
   WHERE n < 100 AND IF(EXISTS (`+usersOfTable+` AND n >= 0), SLEEP(0.01) = 0, FALSE)) SELECT max(n) = 100 FROM looks)`,

@@ -10,8 +10,8 @@ import (
 )
 
 // triggerBody computes its values apart from the INSERT, where any error can be ignored. A column
-// that was dropped or renamed then leaves its variable NULL, and the write goes on. Error 1146 means
-// that the outbox is gone, which the follower reports.
+// that was dropped or renamed then leaves its variable NULL, and the write goes on. Error 1146
+// means that the outbox is gone, which the follower reports.
 const triggerBody = `BEGIN
   DECLARE %s LONGTEXT CHARACTER SET utf8mb4;
   DECLARE CONTINUE HANDLER FOR 1146 BEGIN END;
@@ -95,15 +95,13 @@ func (m *mysql) body(g mysqlTrigger, plan tablePlan) (text, version string) {
 	var v variables
 	condition, before, after := "TRUE", "NULL", "NULL"
 	switch {
+	case g.cascade == nil && g.event == "INSERT":
+		after = v.merge(columnObjects(plan, "NEW"))
+	case g.cascade == nil && g.event == "DELETE":
+		before = v.merge(columnObjects(plan, "OLD"))
 	case g.cascade == nil:
-		if g.event != "INSERT" {
-			before = v.merge(columnObjects(plan, "OLD"))
-		}
-		if g.event == "INSERT" {
-			after = v.merge(columnObjects(plan, "NEW"))
-		} else if g.event == "UPDATE" {
-			after = v.merge(append(columnObjects(plan, "NEW"), mysqlChanges(plan.table)))
-		}
+		before = v.merge(columnObjects(plan, "OLD"))
+		after = v.merge(append(columnObjects(plan, "NEW"), mysqlChanges(plan.table)))
 	// A cascade fires none of the table's own triggers, so it counts as a change of any row.
 	case g.event == "UPDATE":
 		same := make([]string, len(g.cascade.Columns))

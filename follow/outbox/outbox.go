@@ -1,8 +1,8 @@
 // Package outbox lets package follow read a table of changes, through database/sql, on PostgreSQL,
 // MySQL or MariaDB. It needs no replication rights, works through a pooler, and links no driver.
 //
-// The triggers that [SetupSQL] makes fill the table NAME_outbox. Any program may also insert into it, in
-// the transaction that makes the change:
+// The triggers that [SetupSQL] makes fill the table NAME_outbox. Any program may also insert into
+// it, in the transaction that makes the change:
 //
 //	INSERT INTO shop_outbox (table_name, old_row, new_row) VALUES ('users', '{"id": 42}', '{"id": 42}')
 //

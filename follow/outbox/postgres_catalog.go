@@ -121,7 +121,8 @@ func (p postgres) interpret(t *table, details postgresDetails) {
 	if p.b.owns(t.TableName) && details.RowSecurity {
 		t.unfit = fmt.Sprintf("row security on table %q can hide its rows from the follower, or keep the triggers from adding any: disable it", t.TableName)
 	}
-	// TRUNCATE shows in the table's Storage, so its trigger only makes that quicker and is not checked.
+	// TRUNCATE shows in the table's Storage, so its trigger only makes that quicker and is not
+	// checked.
 	for _, m := range t.Members {
 		found := slices.ContainsFunc(t.Triggers, func(g trigger) bool { return g.Table == m.Name && arguments(g)[0] == t.String() })
 		if m.Kind != "r" && m.Kind != "p" {

@@ -173,7 +173,8 @@ func (t *table) looksUpBy(column string) bool {
 	return slices.Contains(t.indexed, column) || idColumn.MatchString(column)
 }
 
-// inOrder returns the columns that a trigger can record, of those in any list, in the table's order.
+// inOrder returns the columns that a trigger can record, of those in any list, in the table's
+// order.
 func (t *table) inOrder(lists ...[]string) (names []string) {
 	listed := slices.Concat(lists...)
 	for _, c := range t.Columns {

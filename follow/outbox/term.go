@@ -142,8 +142,8 @@ func (t *term) exec(ctx context.Context, statement string) (changed int64, err e
 	return changed, err
 }
 
-// checkServer fails if the term's server is no longer the primary. A proxy can change servers without
-// breaking the connection.
+// checkServer fails if the term's server is no longer the primary. A proxy can change servers
+// without breaking the connection.
 func (t *term) checkServer(ctx context.Context) error {
 	return t.conn.use(ctx, func(ctx context.Context, c *sql.Conn) error {
 		serverID, err := t.box.identify(ctx, c)

@@ -74,7 +74,8 @@ func (f *Fleet) Create(table, definition string) (*Instance, *cache.Cache[int, s
 	return in, c
 }
 
-// awaitBlockedSetup returns once the set-up waits for a lock or has ended, and keeps its outcome in ended.
+// awaitBlockedSetup returns once the set-up waits for a lock or has ended, and keeps its outcome in
+// ended.
 func awaitBlockedSetup(f *Fleet, ended <-chan error) {
 	waiting := f.Either(
 		"SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation'",
@@ -108,7 +109,8 @@ func checkSetupsAtOnce(f *Fleet) {
 	WantLeft(a.Synced(), c, "[2]", 1, 2)
 }
 
-// The reader stays open throughout, so a set-up that waited for it would hold up the query for ever.
+// The reader stays open throughout, so a set-up that waited for it would hold up the query for
+// ever.
 func checkSetupBesideAReader(f *Fleet) {
 	f.Run("CREATE TABLE notes (id int PRIMARY KEY)")
 	reader := f.Open("SELECT * FROM notes")

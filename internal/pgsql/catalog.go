@@ -53,9 +53,9 @@ WITH RECURSIVE root AS (
 	SELECT oid FROM root UNION SELECT inhrelid FROM member JOIN pg_inherits ON inhparent = oid
 )`
 
-// definitions covers enums, composite types, the expressions of virtual columns, partitions that are
-// half detached, and row security. It finds types through domains, arrays and ranges too. Those that
-// are built in have object ids below 16384, and never change.
+// definitions covers enums, composite types, the expressions of virtual columns, partitions that
+// are half detached, and row security. It finds types through domains, arrays and ranges too. Those
+// that are built in have object ids below 16384, and never change.
 const definitions = `(
 	WITH RECURSIVE used (oid) AS (
 		SELECT atttypid FROM pg_attribute WHERE attrelid = root.oid AND atttypid >= 16384
