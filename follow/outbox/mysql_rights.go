@@ -35,7 +35,7 @@ func (m *mysql) readUser(ctx context.Context, q querier) (u mysqlUser, err error
 	}
 	u.seesLocks = true
 	if !m.maria {
-		_, err := collect(ctx, q, itself[int], fmt.Sprintf(usersOfTable, "''", "''"))
+		_, err := collect(ctx, q, itself[int], fmt.Sprintf(usersOfTables, "('', '')"))
 		if err != nil && !denial.MatchString(err.Error()) {
 			return u, err
 		}
