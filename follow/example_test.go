@@ -28,7 +28,7 @@ func check(err error) {
 }
 
 func Example() {
-	_, err := db.ExecContext(ctx, postgres.SetupSQL("shop", "users", "items")) // once, as their owner
+	_, err := db.ExecContext(ctx, postgres.SetupSQL("shop", "users", "items")) // as their owner
 	check(err)
 
 	f, err := follow.Start(postgres.Source(dsn), follow.Options{Name: "shop"}, // on every instance; one leads
@@ -50,7 +50,7 @@ func ExampleRule_Ignore() {
 func Example_outbox() {
 	setup, err := outbox.SetupSQL(ctx, db, "shop", outbox.Table{Name: "users", Columns: []string{"id"}})
 	check(err)
-	_, err = db.ExecContext(ctx, setup) // once, as the table's owner
+	_, err = db.ExecContext(ctx, setup) // as the table's owner
 	check(err)
 
 	f, err := follow.Start(outbox.Source(db, outbox.Options{}), follow.Options{Name: "shop"}, follow.Keys(users, "users", "id"))

@@ -20,7 +20,8 @@ type rowReading struct {
 }
 
 // Text returns a column's value as the database prints it, or "" for NULL. The text is the same
-// from every source, whatever the writer's settings: times are in UTC, and bytes are hexadecimal.
+// from every source, whatever the writer's settings: a time that has a zone is in UTC, and bytes
+// are hexadecimal.
 func (r Row) Text(column string) string {
 	value := r.value(column)
 	if value.Known && !value.Null && slices.Contains(r.row.Inexact, column) {

@@ -64,7 +64,7 @@ func (t *term) readCatalog(ctx context.Context) ([]feed.TableState, error) {
 			routes[name] = append(routes[name], r)
 		}
 		if r.table.outdated {
-			t.warnOnce("corral: the outbox's triggers are from an older release, and some migrations and values can make them fail a write: run outbox.SetupSQL again", "table", r.table.String())
+			t.warnOnce("corral: the outbox's triggers are from an older release, and some migrations and values can make them fail a write: run outbox.SetupSQL again, on MySQL as an administrator", "table", r.table.String())
 		}
 	}
 	return states, t.reroute(ctx, routes)

@@ -35,7 +35,8 @@ type Options struct {
 }
 
 // Source returns the changes in db's outbox. db must reach the primary, and stays open at Close.
-// The leader keeps one of db's connections, so that it never queues behind the service's queries.
+// The leader keeps one of db's connections, so that it does not queue behind the service's
+// queries, unless that would leave the service fewer than two.
 func Source(db *sql.DB, opts Options) follow.Source { return source{db, opts} }
 
 type source struct {

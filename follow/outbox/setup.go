@@ -26,11 +26,13 @@ type Table struct {
 	Name string
 	// Columns are those that rules read, and the only ones whose values reach the outbox. The
 	// default is the columns that are indexed, are foreign keys or are named like owner_id, and
-	// those that the table's triggers record already. It leaves out passwords and secrets.
+	// those that the table's triggers record already. It leaves out those named like password or
+	// secret.
 	Columns []string
 
 	// CompareLarge has PostgreSQL's trigger read values of over 2 kB, to see whether an update has
-	// changed them. Without it they count as changed, so Rule.Ignore spares no row that has one.
+	// changed them. Without it they count as changed, so Rule.Ignore has no effect on a row
+	// that has one.
 	CompareLarge bool
 	// RunAsCurrentUser has MySQL's triggers run as the account that makes them, which must then
 	// never be dropped, or every write fails. By default they run as corral_outbox@localhost, a
@@ -40,11 +42,12 @@ type Table struct {
 
 // SetupSQL returns the statements that make the outbox of the follower called name, in db's default
 // schema, and the triggers of tables. It reads db's catalogue, and changes nothing. If the
-// statements could not work, or could make a write fail, it returns an error that says why.
+// statements could make a write fail, or on MySQL if the user lacks a right, it returns an error
+// that says why.
 //
 // The statements change only what is missing, and give up on a lock after about a second. So a
 // service may call SetupSQL and run the result at every start, on several instances at once.
-// MySQL's driver needs multiStatements=true for that.
+// MySQL's driver needs multiStatements=true to run the script.
 func SetupSQL(ctx context.Context, db *sql.DB, name string, tables ...Table) (string, error) {
 	text, err := setupSQL(ctx, db, name, tables)
 	if err != nil {
