@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/corral/corral/follow"
 	"github.com/corral/corral/follow/postgres"
 	. "github.com/corral/corral/internal/followtest"
 	"github.com/corral/corral/internal/pgproc"
@@ -104,4 +105,31 @@ func copyDirectory(t *testing.T, from, to string) {
 	if err != nil {
 		t.Fatalf("cp: %v: %s", err, out)
 	}
+}
+
+// Each term reads the row of items, and the lock then keeps it from catching up, as a backlog does.
+func TestSlotOutlastsCutsWhileItCatchesUp(t *testing.T) {
+	f, _ := withPermanentSlot(t)
+	f.MaxLag = ShortLag
+	f.Run("ALTER TABLE users ADD language regconfig DEFAULT 'english'")
+	a := f.Launch()
+	reading := make(chan struct{}, 100)
+	a.FollowWith(unbounded, follow.KeysFunc(a.Users, "items", func(follow.Row) ([]int64, error) {
+		reading <- struct{}{}
+		return nil, nil
+	})).Synced()
+	update := f.Open("INSERT INTO items VALUES (1, 1)", "UPDATE users SET name = 'Ada 2' WHERE id = 1")
+	lock := f.Open("LOCK pg_ts_config")
+	Must(t, update.Commit())
+	for cut := range 4 {
+		Receive(t, reading)
+		if cut == 1 {
+			f.Run("SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots")
+		} else {
+			a.Relay.HangUp()
+		}
+	}
+	Must(t, lock.Commit())
+	a.Synced().Want(1, "Ada 2")
+	Equal(t, "slots replaced", a.Log.Count("could not get past a point"), 0)
 }

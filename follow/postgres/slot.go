@@ -6,17 +6,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
-
-	"github.com/jackc/pglogrepl"
 
 	"github.com/corral/corral/internal/feed"
 	"github.com/corral/corral/internal/pgsql"
 )
-
-// mostFailures is how often a permanent slot may fail from one position before it is given up.
-const mostFailures = 3
 
 // resume gives the term the slot of an earlier one, if there is any, and then sets t.resumed. A
 // temporary slot is copied, so that a term depends on no other, even if two lead for a moment.
@@ -91,38 +85,6 @@ func (t *term) resumePermanent(ctx context.Context) error {
 
 func (t *term) dropSlot(ctx context.Context) error {
 	return t.scan(ctx, "SELECT pg_drop_replication_slot($1::text::name)", []any{t.slot}, nil)
-}
-
-// A failureCount counts the terms that began at one position, and failed before they caught up.
-type failureCount struct {
-	mu    sync.Mutex
-	start pglogrepl.LSN
-	count int
-	last  error
-}
-
-func (f *failureCount) add(start pglogrepl.LSN, err error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if start != f.start {
-		f.start = start
-		f.count = 0
-	}
-	f.count++
-	f.last = err
-	if hasCode(err, undefinedObject) { // A change is from a time when the publication was missing.
-		f.count = mostFailures
-	}
-}
-
-// stuckAt returns the last failure if it is no use to begin at start again, and otherwise nil.
-func (f *failureCount) stuckAt(start pglogrepl.LSN) error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if start != f.start || f.count < mostFailures {
-		return nil
-	}
-	return f.last
 }
 
 // awaitSuccessor keeps the slot until another term has one, or ctx ends.

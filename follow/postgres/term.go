@@ -103,7 +103,7 @@ func (t *term) begin(ctx context.Context) error {
 	close(t.opened)
 	err := t.startStream(ctx)
 	if _, refused := errors.AsType[*pgconn.PgError](err); refused {
-		t.failures.add(t.start, err)
+		t.failures.add(t.start, t.lastCrash, err)
 	}
 	return err
 }
@@ -163,8 +163,10 @@ func (t *term) Stream(leading context.Context) error {
 		t.untranslatable.Store(true)
 	}
 	stopped := leading.Err() != nil && t.alive.Err() == nil
-	if !t.caughtUp && !stopped {
-		t.failures.add(t.start, err)
+	if t.caughtUp {
+		t.failures.reset()
+	} else if !stopped {
+		t.failures.add(t.start, t.lastCrash, err)
 	}
 	return err
 }
