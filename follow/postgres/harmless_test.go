@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"net/url"
 	"testing"
 
 	"github.com/corral/corral/cache"
@@ -133,6 +134,21 @@ func TestSetUpLeavesTablesWritable(t *testing.T) {
 			Equal(t, "the catalogue after a second run", catalogState(f), state)
 			f.Run(c.after + ";" + writes)
 		})
+	}
+}
+
+// The set-up has the server plan a write, which can fail for reasons that the application lacks.
+func TestSetUpBesideAPolicyThatNeedsASetting(t *testing.T) {
+	f, dsn := withDSN(t)
+	role := newRole(f)
+	f.Run(keyedTable+`ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+		CREATE POLICY tenants ON t USING (id = current_setting('app.tenant')::int);
+		CREATE PUBLICATION other FOR ALL TABLES`,
+		"ALTER TABLE t OWNER TO "+role, "ALTER PUBLICATION shop OWNER TO "+role)
+	owner := connect(t, ChangeURL(t, dsn, "", "", url.UserPassword(role, role)))
+	for _, statement := range []string{postgres.SetupSQL(Name, "t"), "SET app.tenant = 1;" + writes} {
+		_, err := owner.Exec(statement)
+		Must(t, err)
 	}
 }
 

@@ -92,6 +92,14 @@ BEGIN
   END LOOP;
   PERFORM set_config('jit', usual_jit, true), set_config('enable_seqscan', usual_seqscan, true);
 
+  -- Only a fault in the replica identity or a lock fails a trial. Any other error is this session's
+  -- own, as when a row security policy reads a setting that only the application makes.
+  trials := ARRAY(
+    SELECT format('DO %L', format('BEGIN EXECUTE %L; EXCEPTION
+      WHEN invalid_column_reference OR object_not_in_prerequisite_state OR lock_not_available OR deadlock_detected THEN RAISE;
+      WHEN OTHERS THEN NULL; END', trial))
+    FROM unnest(trials) trial);
+
   -- A snapshot from before this set-up's turn does not show what the last one did.
   IF current_setting('transaction_isolation') <> 'read committed' THEN
     statements := ARRAY(
