@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 
@@ -24,8 +23,15 @@ const readOnlySetting = "default_transaction_read_only"
 var errReadOnly = errors.New("the database is read-only (" + readOnlySetting + "), as an old primary " +
 	"is after a switch-over: the DSN must lead to the server that takes the writes")
 
-// writersQuery returns a query for a JSON object that says, for each role that writes the tables
-// in $1, whether it is read-only. A superuser counts only if it owns one of them.
+// A writingRole is a role that has the right to write a followed table.
+type writingRole struct {
+	Name      string
+	ReadOnly  bool // Its new connections are read-only by default.
+	Connected bool // It has a connection to this database.
+}
+
+// writersQuery returns a query for the JSON of a []writingRole, for the tables in $1. A superuser
+// counts only if it owns one of them.
 //
 // overridden says that the follower's own setting hides the server's. That is then read from the
 // configuration files, if the role may read them.
@@ -50,9 +56,13 @@ func writersQuery(overridden, readsFiles bool) string {
 		WHERE setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
 			AND lower(split_part(setting, '=', 1)) = '` + readOnlySetting + `'
 	)
-	SELECT coalesce(json_object_agg(rolname, coalesce(
-		(SELECT value FROM configured WHERE setrole IN (0, r.oid) ORDER BY setrole DESC, setdatabase DESC LIMIT 1),
-		` + server + `, 'off')::bool), '{}')::text
+	SELECT coalesce(json_agg(json_build_object(
+		'Name', rolname,
+		'ReadOnly', coalesce(
+			(SELECT value FROM configured WHERE setrole IN (0, r.oid) ORDER BY setrole DESC, setdatabase DESC LIMIT 1),
+			` + server + `, 'off')::bool,
+		'Connected', r.oid IN (SELECT usesysid FROM pg_stat_activity WHERE datname = current_database())
+	) ORDER BY rolname), '[]')::text
 	FROM pg_roles r
 	WHERE EXISTS (SELECT FROM followed WHERE relowner = r.oid
 		OR rolcanlogin AND NOT rolsuper AND has_table_privilege(r.oid, followed.oid, 'INSERT, UPDATE, DELETE'))`
@@ -76,30 +86,38 @@ func (c *control) checkStillPrimary(ctx context.Context) error {
 	return c.writers.judge(result)
 }
 
-// A writerHistory has the roles that could write when the follower last accepted a server.
+// A writerHistory has the roles that may be the application's, as of the last time that this
+// instance accepted a server. A role that appears later is among them only once it has connected,
+// since one for reports can write for a moment, between the statements that make it.
 type writerHistory struct {
-	mu       sync.Mutex
-	readOnly map[string]bool // by role
+	mu    sync.Mutex
+	roles map[string]bool
 }
 
 // judge takes the result of a writersQuery. It refuses a server on which all the roles are
-// read-only, or one that could write before. A role that always was read-only is so by design.
+// read-only, or one in the history is. A role that always was read-only is so by design.
 func (h *writerHistory) judge(result string) error {
-	var now map[string]bool
-	if err := json.Unmarshal([]byte(result), &now); err != nil {
+	var roles []writingRole
+	if err := json.Unmarshal([]byte(result), &roles); err != nil {
 		return err
 	}
-	if len(now) > 0 && !slices.Contains(slices.Collect(maps.Values(now)), false) {
+	if len(roles) > 0 && !slices.ContainsFunc(roles, func(role writingRole) bool { return !role.ReadOnly }) {
 		return errReadOnly
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for _, role := range slices.Sorted(maps.Keys(now)) {
-		if was, known := h.readOnly[role]; known && !was && now[role] {
+	first := len(h.roles) == 0
+	kept := make(map[string]bool)
+	for _, role := range roles {
+		known := h.roles[role.Name]
+		if role.ReadOnly && known {
 			return fmt.Errorf("for role %s, %w; if the role is meant to stay read-only, "+
-				"revoke its rights to write, or restart the service", pgsql.Name(role), errReadOnly)
+				"revoke its rights to write, or restart the service", pgsql.Name(role.Name), errReadOnly)
+		}
+		if !role.ReadOnly && (first || known || role.Connected) {
+			kept[role.Name] = true
 		}
 	}
-	h.readOnly = now
+	h.roles = kept
 	return nil
 }

@@ -1,6 +1,7 @@
 package postgres_test
 
 import (
+	"net/url"
 	"strings"
 	"testing"
 
@@ -94,4 +95,24 @@ func TestRoleThatIsReadOnlyByDesign(t *testing.T) {
 	a.Want(1, "Ada")
 	f.Run("UPDATE users SET name = 'Ada 2' WHERE id = 1")
 	a.Synced().Want(1, "Ada 2")
+}
+
+// A role for reports can write for a moment, between the statements that make it.
+func TestNewRoleThatIsMadeReadOnly(t *testing.T) {
+	f, dsn := withDSN(t)
+	term := lead(f, make(rowSink), "users")
+	reports, app := newRole(f), newRole(f)
+	f.Run("GRANT ALL ON users TO " + reports + ", " + app)
+	conn, err := connect(t, ChangeURL(t, dsn, "", "", url.UserPassword(app, app))).Conn(t.Context())
+	Must(t, err)
+	barrier(f, term)
+	Must(t, conn.Close())
+
+	f.Run("ALTER ROLE " + reports + " SET default_transaction_read_only = on")
+	barrier(f, term)
+
+	// A new role that has been in use may be the application's.
+	f.Run("ALTER ROLE " + app + " SET default_transaction_read_only = on")
+	_, err = term.Barrier(t.Context())
+	wantText(t, err, app, "the database is read-only")
 }
