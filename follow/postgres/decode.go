@@ -94,7 +94,7 @@ func (d *decoder) end(at pglogrepl.LSN) *commit {
 
 func (d *decoder) row(oid uint32, oldTuple, newTuple *pglogrepl.TupleData, inserted bool) {
 	r := d.relations[oid]
-	r.follow(oid, d.catalog.Load())
+	r.updateRoutes(oid, d.catalog.Load())
 	for _, route := range r.routes {
 		var before, after *feed.Row
 		if newTuple != nil {
@@ -150,9 +150,9 @@ func (r *route) changed(before, after *feed.Row) ([]string, error) {
 	return changed, nil
 }
 
-// follow brings r's routes up to date. A table that the catalog has yet to know of gets none, and its
-// caches are cleared once it does.
-func (r *relation) follow(oid uint32, c *catalog) {
+// updateRoutes makes r's routes agree with c. A table that c has yet to know of gets no route, and
+// its caches are cleared once a catalog has it.
+func (r *relation) updateRoutes(oid uint32, c *catalog) {
 	if r.catalog == c {
 		return
 	}

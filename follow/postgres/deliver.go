@@ -16,6 +16,7 @@ const (
 	queueWeight  = 1 << 18
 	commitWeight = 16 // beside its keys and tags
 
+	// These bound the pause between two checks of whether a streamed commit has become visible.
 	firstLookAgain   = 50 * time.Microsecond
 	longestLookAgain = 20 * time.Millisecond
 )
@@ -69,7 +70,8 @@ func (t *term) deliver(ctx context.Context, q *queue) (err error) {
 			return context.Cause(ctx)
 		case <-lookAgain:
 		case c := <-q.commits:
-			waiting, pause = append(waiting, c), 0
+			waiting = append(waiting, c)
+			pause = 0
 		}
 		for range len(q.commits) {
 			waiting = append(waiting, <-q.commits)
@@ -103,8 +105,10 @@ func (t *term) deliverVisible(ctx context.Context, q *queue, commits []*commit) 
 		}
 		weight += c.weight()
 	}
-	_ = t.sink.Deliver(changes...) // nothing is vouched for or confirmed until that has succeeded
-	if q.room.Release(weight); reached != nil {
+	// The sink retries a delivery that fails, and no position is confirmed until it has succeeded.
+	_ = t.sink.Deliver(changes...)
+	q.room.Release(weight)
+	if reached != nil {
 		position := reached.end
 		if len(unseen) > 0 { // A successor must be sent those again.
 			position = min(position, unseen[0].lastMarker)
@@ -114,7 +118,8 @@ func (t *term) deliverVisible(ctx context.Context, q *queue, commits []*commit) 
 	return unseen, nil
 }
 
-// A snapshot has ids of 64 bits, and the stream their low halves.
+// A snapshot says which transactions have ended. Its ids have 64 bits, of which the stream gives
+// only the low 32.
 type snapshot struct {
 	next    int64 // those from here on have not ended
 	running []int64

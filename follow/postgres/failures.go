@@ -10,7 +10,7 @@ import (
 )
 
 // A permanent slot that cannot get past a point in the WAL would fill the disk, so it is replaced.
-// That clears the caches, so these limits say how often its stream may first fail from one position.
+// That clears the caches, so its stream may first fail this often from one position.
 const (
 	// mostServerFaults is for the errors and crashes of the server, which are likely to recur.
 	mostServerFaults = 3

@@ -128,11 +128,14 @@ func (t *term) whileStreamLasts(ctx context.Context, wait func(context.Context) 
 	defer cancel(nil)
 	pid := int64(t.stream.PID())
 	watching.Go(func() {
-		// A proxy makes up its own ids, so one that was never there proves nothing.
-		for seen, there := false, false; t.scan(ctx, "SELECT count(*) > 0 FROM pg_stat_activity WHERE pid = $1", []any{pid}, &there) == nil; seen = there {
+		const query = "SELECT count(*) > 0 FROM pg_stat_activity WHERE pid = $1"
+		var seen, there bool
+		for t.scan(ctx, query, []any{pid}, &there) == nil {
+			// A proxy makes up its own process ids, so one that was never there proves nothing.
 			if seen && !there {
 				cancel(errors.New("the replication connection was lost while the slot was being made"))
 			}
+			seen = there
 			chans.Await(ctx, nil, mono.Now().Add(t.Tick))
 		}
 	})

@@ -38,8 +38,9 @@ func (t *term) parsePosition(position string) (pglogrepl.LSN, bool) {
 	return lsn, sameHistory && err == nil
 }
 
-// Continues wants to have met the position's marker in the stream. A database that was restored
-// from a snapshot has the same timeline and slot, and soon has other WAL at the same LSN.
+// Continues accepts only the slot's start, or a marker that this term has read from the stream. To
+// compare LSNs is not enough: a database that was restored from a snapshot has the same timeline
+// and slot, and soon has other WAL at the same LSN.
 func (t *term) Continues(position string) bool {
 	lsn, ok := t.parsePosition(position)
 	if !ok || !t.resumed || t.mayHaveLostCommits(position) {

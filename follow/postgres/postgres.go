@@ -65,7 +65,7 @@ type database struct {
 	name, server string // These are as the DSN has them.
 
 	hooks          chan struct{} // It has an element for each BeforeConnect that is running.
-	writers        writerHistory
+	roles          roleHistory
 	failures       failureCount
 	untranslatable atomic.Bool // The stream has met a character that UTF-8 lacks.
 	warned         sync.Map    // Its keys are the indexes of the tables that were warned of.

@@ -30,12 +30,12 @@ type writingRole struct {
 	Connected bool // It has a connection to this database.
 }
 
-// writersQuery returns a query for the JSON of a []writingRole, for the tables in $1. A superuser
+// rolesQuery returns a query for the JSON of a []writingRole, for the tables in $1. A superuser
 // counts only if it owns one of them.
 //
 // overridden says that the follower's own setting hides the server's. That is then read from the
 // configuration files, if the role may read them.
-func writersQuery(overridden, readsFiles bool) string {
+func rolesQuery(overridden, readsFiles bool) string {
 	server := "current_setting('" + readOnlySetting + "')"
 	switch {
 	case overridden && readsFiles:
@@ -70,33 +70,33 @@ func writersQuery(overridden, readsFiles bool) string {
 
 // checkPrimary is checkStillPrimary for a connection that is being made.
 func (c *control) checkPrimary(ctx context.Context, conn *pgconn.PgConn) error {
-	result, err := queryValue(ctx, conn, c.writersQuery, pgsql.TablesArgument(c.tableNames()))
+	result, err := queryValue(ctx, conn, c.rolesQuery, pgsql.TablesArgument(c.tableNames()))
 	if err != nil {
 		return err
 	}
-	return c.writers.judge(result)
+	return c.roles.judge(result)
 }
 
 // checkStillPrimary fails if the application can no longer write to this server.
 func (c *control) checkStillPrimary(ctx context.Context) error {
 	var result string
-	if err := c.scan(ctx, c.writersQuery, []any{pgsql.TablesArgument(c.tableNames())}, &result); err != nil {
+	if err := c.scan(ctx, c.rolesQuery, []any{pgsql.TablesArgument(c.tableNames())}, &result); err != nil {
 		return err
 	}
-	return c.writers.judge(result)
+	return c.roles.judge(result)
 }
 
-// A writerHistory has the roles that may be the application's, as of the last time that this
+// A roleHistory has the roles that may be the application's, as of the last time that this
 // instance accepted a server. A role that appears later is among them only once it has connected,
 // since one for reports can write for a moment, between the statements that make it.
-type writerHistory struct {
+type roleHistory struct {
 	mu    sync.Mutex
 	roles map[string]bool
 }
 
-// judge takes the result of a writersQuery. It refuses a server on which all the roles are
+// judge takes the result of a rolesQuery. It refuses a server on which all the roles are
 // read-only, or one in the history is. A role that always was read-only is so by design.
-func (h *writerHistory) judge(result string) error {
+func (h *roleHistory) judge(result string) error {
 	var roles []writingRole
 	if err := json.Unmarshal([]byte(result), &roles); err != nil {
 		return err

@@ -12,10 +12,10 @@ import (
 type session struct {
 	version                        int
 	serverEncoding, clientEncoding string
-	started                        string // The time at which it started tells servers apart.
+	started                        string // The server's start time tells it from other servers.
 	lastCrash                      string // This text changes with each crash.
 	asynchronous                   bool   // Some commits are visible before they are on disk.
-	writersQuery                   string
+	rolesQuery                     string
 }
 
 const startedExpression = "extract(epoch FROM pg_postmaster_start_time())::text"
@@ -71,7 +71,7 @@ func (c *control) inspect(ctx context.Context, conn *pgconn.PgConn) error {
 		started:        found.Started,
 		lastCrash:      found.LastCrash,
 		asynchronous:   found.Asynchronous,
-		writersQuery:   writersQuery(found.Overridden, found.ReadsFiles),
+		rolesQuery:     rolesQuery(found.Overridden, found.ReadsFiles),
 	}
 	if err := c.checkPrimary(ctx, conn); err != nil {
 		return err

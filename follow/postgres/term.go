@@ -171,7 +171,7 @@ func (t *term) Stream(leading context.Context) error {
 	return err
 }
 
-// Barrier reads the catalogue first, so that the changes after its marker are all taken by that.
+// Barrier reads the catalogue first, so that every change after its marker is decoded with it.
 // While the slot waits for a transaction, it gives that as the reason why no table is followed.
 func (t *term) Barrier(ctx context.Context) (feed.Point, error) {
 	obstacle, err := t.awaitSlot(ctx)
@@ -193,7 +193,7 @@ func (t *term) Barrier(ctx context.Context) (feed.Point, error) {
 	}
 	m := &marker{content: rand.Text(), reached: make(chan pglogrepl.LSN, 1)}
 	t.marker.Store(m)
-	// A commit of its own, unlike a position in the WAL, also comes after those that were not flushed.
+	// The marker is a commit, so it also comes after the commits that have yet to be flushed.
 	if err := t.scan(ctx, "SELECT pg_logical_emit_message(true, $1::text, $2::text)", []any{t.messagePrefix(), m.content}, nil); err != nil {
 		return feed.Point{}, err
 	}
@@ -205,7 +205,7 @@ func (t *term) Barrier(ctx context.Context) (feed.Point, error) {
 	}
 }
 
-// Writers goes by locks, which a transaction keeps until others can see its commit.
+// Writers looks at the locks on the table, which a transaction keeps until its commit is visible.
 func (t *term) Writers(ctx context.Context, table int) (writers []string, err error) {
 	const query = `SELECT ARRAY(SELECT DISTINCT virtualtransaction FROM pg_locks
 		WHERE granted AND mode IN ('RowExclusiveLock', 'AccessExclusiveLock') AND relation::int8 = ANY ($1::int8[])
@@ -218,7 +218,7 @@ func (t *term) Writers(ctx context.Context, table int) (writers []string, err er
 	return writers, err
 }
 
-// Resign leaves it to Close if anything fails.
+// Resign ignores errors, since Close then frees the lock and the slot by closing the connections.
 func (t *term) Resign(ctx context.Context) {
 	t.endOpening()
 	switch {
@@ -233,7 +233,7 @@ func (t *term) Resign(ctx context.Context) {
 
 // freeSlot returns once the server has let go of the permanent slot.
 func (t *term) freeSlot(ctx context.Context) {
-	_ = t.reportProgress(false) // or the next term replays a little more
+	_ = t.reportProgress(false) // If this fails, the next term replays a little more.
 	pid := int64(t.stream.PID())
 	closeQuickly(t.stream)
 	for active := true; active; time.Sleep(time.Millisecond) {
