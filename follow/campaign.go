@@ -12,11 +12,12 @@ import (
 	"github.com/corral/corral/internal/chans"
 	"github.com/corral/corral/internal/feed"
 	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/relay"
 )
 
 const (
 	ticksPerLease = 3
-	claimAgain    = 30 * time.Second // so that three sets of rules cannot keep deposing each other
+	claimAgain    = 30 * time.Second // the least time between two claims by one instance
 	closeWait     = 3 * time.Second  // for a successor, at Close
 	longestLinger = 10 * time.Minute // for one at any other time: meanwhile the database keeps its log
 )
@@ -28,6 +29,7 @@ type campaign struct {
 	postedAt  mono.Time // when the board last answered
 	nextClaim mono.Time // none before then
 	claimEnds mono.Time // until then its own claim may yet succeed
+	deposed   bool      // Another instance has once claimed the seat from this one.
 
 	// These follow a time when it gave way or failed.
 	standsAgain mono.Time // it takes no free seat before then, so that another does
@@ -119,6 +121,7 @@ func (c *campaign) visit() {
 		c.stop(err)
 	case c.reign != nil:
 		c.reign.hasStandbys = seat.Standbys
+		c.deposed = c.deposed || seat.Claimed
 		if seat.Claimed || mono.Now().Sub(c.postedAt) > c.plan.Patience { // another may still reach Redis
 			c.resign()
 		} else {
@@ -157,11 +160,16 @@ func (c *campaign) outranks(seat board.Seat) bool {
 	if !ok || theirs.By != seat.Holder {
 		return false
 	}
+	// Three sets of rules can outrank each other in a circle, and each handover clears a cache. So
+	// an instance that has lost the seat makes do with the relay for as long as that works.
+	if c.deposed && theirs.Relay == relay.Format && c.relayed.Load().trouble() == nil {
+		return false
+	}
 	shared := len(slices.DeleteFunc(slices.Clone(c.book.rules), func(r *rule) bool { return !theirs.has(r) }))
 	if shared < len(c.book.rules) {
 		return shared == len(theirs.Rules) || c.startedAt() > theirs.Started
 	}
-	// A leader of commit 81049aa, which does not relay, removes only one spelling of a key or a tag.
+	// A leader of a release that does not relay also removes only one spelling of a key or a tag.
 	hasSpellings := func(r *rule) bool { return r.remove != nil && (r.cache.TextKeys || r.endsAbsent) }
 	return theirs.Relay == 0 && shared == len(theirs.Rules) && slices.ContainsFunc(c.book.rules, hasSpellings)
 }
