@@ -32,28 +32,6 @@ type Status struct {
 	Err    error         // why this instance's rules are not being followed, or one that has failed here in the last minute
 }
 
-// A report is what a round, or a failed try at leading, has found. Neighbouring releases read each other's.
-type report struct {
-	By      string
-	Started int64              // when that instance did, by the board's clock
-	Rules   map[string]problem // by id
-	Relay   int                `json:",omitempty"` // the relay.Format in which it relays rows; 0 if it does not
-	board.Details
-}
-
-// A problem keeps a rule from being vouched for. The zero value is none.
-type problem struct {
-	Text  string `json:",omitempty"`
-	Setup bool   `json:",omitempty"`
-}
-
-func parseReport(text string) (r report, ok bool) { return r, json.Unmarshal([]byte(text), &r) == nil }
-
-func (r *report) has(rule *rule) bool {
-	_, has := r.Rules[rule.id]
-	return has
-}
-
 // state is what a Follower knows of how it is followed, from its own rounds or from the board.
 type state struct {
 	began             mono.Time
@@ -171,12 +149,8 @@ func (f *Follower) file(at mono.Time, problems map[*rule]error) {
 	defer chans.TrySend(f.wantsPost)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.own, f.ownAt = make(map[string]problem), at
-	for r, err := range problems {
-		if f.own[r.id] = (problem{}); err != nil {
-			f.own[r.id] = problem{err.Error(), isSetup(err)}
-		}
-	}
+	f.own = packProblems(f.book.rules, problems)
+	f.ownAt = at
 	f.inability = finding{}
 	f.judgeLocked(at, func(r *rule) error { return problems[r] })
 }
@@ -237,15 +211,12 @@ func (f *Follower) incoming(seat board.Seat, err error) {
 		return
 	}
 	f.judgeLocked(seat.ReportAt, func(r *rule) error {
-		switch p := theirs.Rules[r.id]; {
+		switch {
 		case !f.relayed.Load().lacks(r): // The inner Follower speaks for it.
+			return nil
 		case !theirs.has(r):
 			return fmt.Errorf("the leader lacks %s", r.describe())
-		case p.Setup:
-			return &feed.SetupError{Cause: p.Text}
-		case p.Text != "":
-			return errors.New(p.Text)
 		}
-		return nil
+		return theirs.problemOf(r)
 	})
 }

@@ -48,7 +48,7 @@ type report struct {
 	Details
 	By      string
 	Started int64
-	Rules   map[string]struct{ Text string }
+	Rules   map[string]struct{ Text, SameAs string }
 }
 
 func parseReport(text string) (r report, ok bool) {
@@ -60,7 +60,7 @@ func parseReport(text string) (r report, ok bool) {
 func (r report) problems() []string {
 	var texts []string
 	for _, problem := range r.Rules {
-		if problem.Text != "" {
+		if problem.Text != "" && problem.SameAs == "" {
 			texts = append(texts, problem.Text)
 		}
 	}
