@@ -101,6 +101,10 @@ func packRow(r *feed.Row) *row {
 	}
 	if r.Changed != nil {
 		changed, err := r.Changed()
+		// The SQL can take kilobytes for each row, and a transaction that is too large clears caches.
+		if setup, ok := errors.AsType[*feed.SetupError](err); ok {
+			err = &feed.SetupError{Cause: setup.Cause}
+		}
 		packed.Update = &update{slices.Clone(changed), problemOf(err)}
 	}
 	return packed

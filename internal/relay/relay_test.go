@@ -189,9 +189,25 @@ func TestRowsArriveAsTheyWere(t *testing.T) {
 			Equal(t, "the row", fmt.Sprint(r.last.Columns, r.last.Values[1], r.last.Inexact), "[id null] { true true} [id]")
 			changed, err := r.last.Changed()
 			_, isSetup := errors.AsType[*feed.SetupError](err)
-			Equal(t, "Changed", fmt.Sprint(changed, err, isSetup), "[unread] cause. To mend it, run: SQL true")
+			Equal(t, "Changed", fmt.Sprint(changed, err, isSetup), "[unread] cause true")
 		})
 	}
+}
+
+// An outbox whose triggers cannot compare columns gives each update the SQL for new triggers.
+func TestSQLOfAnUpdatesErrorDoesNotFillATransaction(t *testing.T) {
+	t.Parallel()
+	g := newRig(t, Real(t))
+	r := g.open().stream()
+	r.barrier()
+	cannotTell := feed.Wrong(strings.Repeat("SELECT 1; ", 400), "the triggers are old")
+	tx := g.sender.Begin()
+	for range 1000 {
+		after := rowOf("1")
+		after.Changed = func() ([]string, error) { return nil, cannotTell }
+		tx.Row(1, rowOf("1"), after)
+	}
+	Equal(t, "tables that count as changed whole", len(tx.whole), 0)
 }
 
 func TestBarrierIgnoresACheckpointWhoseRoundBeganEarlier(t *testing.T) {
