@@ -44,7 +44,7 @@ func (c *campaign) arrangeRelay(seat board.Seat) {
 }
 
 func (f *Follower) startRelayed(rules []*rule) *relayed {
-	book := &rulebook{maxKeys: f.book.maxKeys, onFailure: f.noteRuleFailure, isRelayed: true}
+	book := &rulebook{maxKeys: f.book.maxKeys, isRelayed: true}
 	// The order is the same on every instance, whatever order Start was given.
 	slices.SortFunc(rules, func(a, b *rule) int { return strings.Compare(a.id, b.id) })
 	var ids []string
@@ -58,6 +58,10 @@ func (f *Follower) startRelayed(rules []*rule) *relayed {
 
 	inner := &relayed{Follower: newFollower(), name: digest(append(ids, relay.Tables(book.tables))...)}
 	inner.book = book
+	book.onFailure = func(r *rule, err error) {
+		f.noteRuleFailure(r, err)     // The outer Follower logs it, and shows it in Status.
+		inner.noteRuleFailure(r, err) // The inner one reports it on the relay's board.
+	}
 	inner.plan = f.plan
 	inner.plan.Tables = book.tables
 	inner.plan.Logger = f.plan.Logger.With("relay", inner.name)
@@ -65,7 +69,7 @@ func (f *Follower) startRelayed(rules []*rule) *relayed {
 	inner.source = relay.NewSource(f.board.Queue(inner.name), inner.plan)
 	inner.db = inner.source
 	inner.life, inner.stop = context.WithCancelCause(f.life)
-	inner.joinBoard(f.book.targets[0].Conn, f.group+":relay:"+inner.name)
+	inner.joinBoard(f.book.targets[0].Conn, board.RelayName(f.group, inner.name))
 	inner.running.Go((&campaign{Follower: inner.Follower}).run)
 	return inner
 }

@@ -123,7 +123,8 @@ func (f *Follower) logLocked() {
 func (f *Follower) noteRuleFailure(r *rule, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.failure.err == nil || mono.Now().Sub(f.failure.at) >= failureShown {
+	isNew := f.failure.err == nil || mono.Now().Sub(f.failure.at) >= failureShown
+	if isNew && !f.book.isRelayed {
 		f.plan.Logger.Warn("corral: a rule has failed", "error", err)
 	}
 	f.failure, f.failed = finding{err, mono.Now()}, r

@@ -19,6 +19,7 @@ type followerList []listedFollower
 type listedFollower struct {
 	Name       string          `json:"name"`
 	Board      string          `json:"board"`
+	Relay      bool            `json:"relay,omitempty"`
 	Leader     *followerMember `json:"leader"`      // nil if nobody leads
 	Lag        *span           `json:"lag_seconds"` // nil if it is unknown
 	LagAtLeast bool            `json:"lag_is_lower_bound,omitempty"`
@@ -58,7 +59,7 @@ func (s *session) followers(ctx context.Context, _ []string) error {
 
 func followerOf(b board.State) listedFollower {
 	name, _, _ := strings.Cut(b.Name, ":")
-	f := listedFollower{Name: name, Board: b.Name, Standbys: b.Standbys, Errors: []string{}}
+	f := listedFollower{Name: name, Board: b.Name, Relay: b.IsRelay, Standbys: b.Standbys, Errors: []string{}}
 	if b.Holder != "" {
 		f.Leader = &followerMember{ID: b.Holder}
 	}
@@ -98,7 +99,7 @@ func (list followerList) table() (t table) {
 		if i > 0 {
 			t.add()
 		}
-		t.add("follower", quote(f.Name)+" (board "+quote(f.Board)+")")
+		t.add("follower", f.nameText())
 		t.add("leader", f.leaderText())
 		t.add("lag", f.lagText())
 		t.add("standbys", f.standbysText())
@@ -113,6 +114,14 @@ func (list followerList) table() (t table) {
 		}
 	}
 	return t
+}
+
+func (f listedFollower) nameText() string {
+	name := quote(f.Name)
+	if f.Relay {
+		name += ", for rules that its leader lacks"
+	}
+	return name + " (board " + quote(f.Board) + ")"
 }
 
 func (f listedFollower) leaderText() string {

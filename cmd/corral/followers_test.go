@@ -91,6 +91,7 @@ func (s *site) follow(name string, db *fakeDatabase) *follow.Follower {
 // A shownFollower is an element of the command's JSON, as a script reads it.
 type shownFollower struct {
 	Name, Board string
+	Relay       bool
 	Leader      *struct{ ID, Instance string }
 	Reporter    *struct{ ID, Instance string } `json:"reported_by"`
 	Lag         *float64                       `json:"lag_seconds"`
@@ -224,6 +225,35 @@ func TestLagOfAFollowerThatHasNeverWorked(t *testing.T) {
 	f := s.awaitFollower("the error shows", hasErrors)
 	Equal(t, "the lag is a lower bound", f.Lag != nil && f.LowerBound, true)
 	s.run("followers").expect(0, "at least ")
+}
+
+func TestRelayIsListedWithItsRulesFailureOnlyWhileItIsInUse(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, Real(t))
+	start := func(db *fakeDatabase, rule follow.Rule) *follow.Follower {
+		f, err := follow.Start(db, follow.Options{Name: "shop"}, rule)
+		Must(t, err)
+		t.Cleanup(func() { _ = f.Close() })
+		Eventually(t, "it leads", func() bool { return f.Status().Leader })
+		return f
+	}
+	failing := func(follow.Row) ([]string, error) { return nil, errors.New("a bug in the rule") }
+	old := start(newFakeDatabase(), follow.KeysFunc(s.open("users"), "users", failing))
+	db := newFakeDatabase()
+	start(db, follow.All(s.open("users"), "users"))
+	Eventually(t, "the relay is in step", func() bool {
+		all := s.followers()
+		return len(all) == 2 && !all[0].Relay && all[1].Relay && inStep(all[1])
+	})
+	s.run("followers").expect(0, "shop, for rules that its leader lacks (board shop:")
+
+	db.inserted <- struct{}{}
+	Eventually(t, "the relayed rule's failure shows", func() bool {
+		return strings.Contains(fmt.Sprint(s.followers()), "a bug in the rule")
+	})
+
+	Must(t, old.Close())
+	Equal(t, "boards that are listed afterwards", len(s.followers()), 1)
 }
 
 func (s *site) boardKey(name string) string { return s.prefix + ":{" + board.Topic(name) + "}" }

@@ -29,6 +29,7 @@ var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`
 // A State is a board as it is seen from outside. Its times are by the clock of the board's server.
 type State struct {
 	Name     string
+	IsRelay  bool // The board is that of the instances that read one queue.
 	Now      time.Time
 	Holder   string // the id of the follower that leads or is trying to; "" if there is none
 	Standbys int    // at most MaxStandbys
@@ -46,7 +47,8 @@ type Summary struct {
 	Failure  string    // of a rule, lately
 }
 
-// Observe returns the boards under prefix, sorted by name. It writes nothing.
+// Observe returns the boards under prefix, sorted by name. It writes nothing. It leaves out the
+// board of a relay that no instance uses any more, as every rollout leaves one behind.
 func Observe(ctx context.Context, rdb redis.UniversalClient, prefix string) ([]State, error) {
 	keyStart := prefix + ":{" + Topic("")
 	keys, err := scan(ctx, rdb, globEscaper.Replace(keyStart)+"*}")
@@ -67,6 +69,10 @@ func Observe(ctx context.Context, rdb redis.UniversalClient, prefix string) ([]S
 			return nil, err
 		}
 		state.Name = strings.TrimSuffix(strings.TrimPrefix(key, keyStart), "}")
+		state.IsRelay = strings.Contains(state.Name, relayInfix)
+		if state.IsRelay && state.Holder == "" && state.Standbys == 0 {
+			continue
+		}
 		states = append(states, state)
 	}
 	slices.SortFunc(states, func(a, b State) int { return strings.Compare(a.Name, b.Name) })

@@ -14,6 +14,8 @@ var (
 	queueScript = link.NewAnnouncingScript("queue", queueLua)
 )
 
+const relayInfix = ":relay:"
+
 // The refusals of a Queue.
 var (
 	ErrQueueFull = errors.New("the relay's queue is full")
@@ -41,10 +43,13 @@ type Reader struct {
 	Keep time.Duration // how long the Queue outlasts each of its calls
 }
 
+// RelayName returns the name of the board where the readers of another board's queue meet.
+func RelayName(board, queue string) string { return board + relayInfix + queue }
+
 // Queue returns the way to the board's queue called name. The board must have a Redis.
 func (b *Board) Queue(name string) *Queue {
 	channelAndTopic := b.call.Args[:2:2]
-	key := b.call.Keys[0] + ":relay:" + name
+	key := b.call.Keys[0] + relayInfix + name
 	return &Queue{b.link, link.Call{Script: queueScript, Keys: []string{key}, Args: channelAndTopic}}
 }
 
