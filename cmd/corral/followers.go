@@ -11,7 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/internal/board"
-	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/directory"
 )
 
 type followerList []listedFollower
@@ -41,7 +41,7 @@ func (s *session) followers(ctx context.Context, _ []string) error {
 	case err == nil:
 	case redis.IsPermissionError(err):
 		return fmt.Errorf("listing followers takes +scan +eval +hmget +time: %w", err)
-	case ctx.Err() == nil && (link.IsHangUp(err) || !link.IsPassing(err)):
+	case ctx.Err() == nil && directory.IsRefusal(err):
 		return fmt.Errorf("cannot list the followers, which takes SCAN; behind a proxy that refuses it, give Redis's own address: %w", err)
 	default:
 		return fmt.Errorf("cannot list the followers: %w", err)

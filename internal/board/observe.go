@@ -7,24 +7,20 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/corral/corral/internal/directory"
 )
 
 // MaxStandbys is how many standbys a board keeps track of, as in post.lua.
 const MaxStandbys = 8
 
-const (
-	longestLease = 10 * time.Second // as in post.lua
-	scanStep     = 2000
-)
+const longestLease = 10 * time.Second // as in post.lua
 
 //go:embed observe.lua
 var observeLua string
-
-var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)
 
 // A State is a board as it is seen from outside. Its times are by the clock of the board's server.
 type State struct {
@@ -51,7 +47,7 @@ type Summary struct {
 // board of a relay that no instance uses any more, as every rollout leaves one behind.
 func Observe(ctx context.Context, rdb redis.UniversalClient, prefix string) ([]State, error) {
 	keyStart := prefix + ":{" + Topic("")
-	keys, err := scan(ctx, rdb, globEscaper.Replace(keyStart)+"*}")
+	keys, err := directory.ScanKeys(ctx, rdb, keyStart, "*}", 0)
 	if err != nil {
 		return nil, err
 	}
@@ -77,29 +73,6 @@ func Observe(ctx context.Context, rdb redis.UniversalClient, prefix string) ([]S
 	}
 	slices.SortFunc(states, func(a, b State) int { return strings.Compare(a.Name, b.Name) })
 	return states, nil
-}
-
-// scan returns the distinct keys that match pattern, from every primary.
-func scan(ctx context.Context, rdb redis.UniversalClient, pattern string) (keys []string, err error) {
-	var mu sync.Mutex
-	scanNode := func(ctx context.Context, node redis.UniversalClient) error {
-		found := node.Scan(ctx, 0, pattern, scanStep).Iterator()
-		for key := range found.Vals(ctx) {
-			mu.Lock()
-			keys = append(keys, key)
-			mu.Unlock()
-		}
-		return found.Err()
-	}
-	if cluster, ok := rdb.(*redis.ClusterClient); ok {
-		err = cluster.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error {
-			return scanNode(ctx, node)
-		})
-	} else {
-		err = scanNode(ctx, rdb)
-	}
-	slices.Sort(keys)
-	return slices.Compact(keys), err
 }
 
 // parseState reads the reply of observe.lua.

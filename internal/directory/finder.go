@@ -21,14 +21,14 @@ type Finder struct {
 func (f *Finder) List(ctx context.Context) (found []ledger.State, err error) {
 	var names []string
 	if f.NoScan == nil {
-		if names, err = scan(ctx, f.Redis, f.Prefix, 0); isRefusal(err) {
+		if names, err = scan(ctx, f.Redis, f.Prefix, 0); IsRefusal(err) {
 			f.NoScan = err
 		} else if err != nil {
 			return nil, err
 		}
 	}
 	listed, err := f.Redis.HGetAll(ctx, Key(f.Prefix)).Result()
-	if err != nil && (f.NoScan != nil || !isRefusal(err)) {
+	if err != nil && (f.NoScan != nil || !IsRefusal(err)) {
 		return nil, err
 	} else if redis.IsPermissionError(f.NoScan) && len(listed) == 0 {
 		return nil, f.NoScan

@@ -128,7 +128,7 @@ func (d *Directory) addScanned(id string) error {
 	}
 
 	names, err := scan(d.Closing, d.Redis, d.Prefix, d.Timeout)
-	if isRefusal(err) {
+	if IsRefusal(err) {
 		d.Logger.Info("corral: Redis refuses SCAN, so Client.DeleteTags reaches only caches that have listed themselves",
 			"refusal", err)
 		s.noteRefusal(id, !redis.IsPermissionError(err))
