@@ -29,9 +29,9 @@ var errHung = errors.New("its function or its cache's KeyFunc has not returned")
 // A guard calls one rule's function, and survives whatever that does. After a call has hung, the
 // rule rests: its rows fail at once, so that a backlog does not wait out the limit for each row.
 type guard struct {
-	limit     time.Duration
-	hungAt    atomic.Int64 // a mono.Time; 0 if no call has hung
-	abandoned atomic.Int32 // how many calls have hung and are still running
+	limit   time.Duration
+	hungAt  atomic.Int64 // It is the mono.Time when a call last hung, or 0.
+	running atomic.Int32 // Between calls, it counts those that were abandoned and have not ended.
 }
 
 // call runs fn on a goroutine of its own, which fn may end or block. It stops waiting for fn at the
@@ -43,31 +43,18 @@ func (g *guard) call(ctx context.Context, fn func() (remote.Removal, error)) (re
 	if g.resting() {
 		return remote.Removal{}, g.hung()
 	}
-	// This is contain.Run with a timer, which costs each row less than a context would.
-	var removal remote.Removal
-	err := contain.ErrGoexit
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		defer contain.Recover(&err)
-		removal, err = fn()
-	}()
-	timer := time.NewTimer(g.limit)
-	defer timer.Stop()
-	select {
-	case <-done:
-		return removal, err
-	case <-ctx.Done():
-		return remote.Removal{}, context.Cause(ctx)
-	case <-timer.C:
+	ctx, cancel := context.WithTimeoutCause(ctx, g.limit, errHung)
+	defer cancel()
+	g.running.Add(1)
+	removal, err := contain.Run(ctx, func(context.Context) (remote.Removal, error) {
+		defer g.running.Add(-1)
+		return fn()
+	})
+	if errors.Is(err, errHung) {
+		g.hungAt.Store(int64(mono.Now()))
+		return remote.Removal{}, g.hung()
 	}
-	g.hungAt.Store(int64(mono.Now()))
-	g.abandoned.Add(1)
-	go func() {
-		<-done
-		g.abandoned.Add(-1)
-	}()
-	return remote.Removal{}, g.hung()
+	return removal, err
 }
 
 func (g *guard) hung() error { return fmt.Errorf("%w within %v", errHung, g.limit) }
@@ -79,7 +66,7 @@ func (g *guard) resting() bool {
 	if hungAt == 0 {
 		return false
 	}
-	abandoned := g.abandoned.Load()
+	abandoned := g.running.Load()
 	if abandoned >= maxAbandoned {
 		return true
 	}
