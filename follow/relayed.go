@@ -20,6 +20,7 @@ type relayed struct {
 	*Follower
 	name   string // of its queue
 	source *relay.Source
+	leader string // It is the seat's holder as last seen. Only the outer campaign uses it.
 }
 
 // arrangeRelay starts, replaces or ends the inner Follower, to suit the rules of the seat's holder.
@@ -34,12 +35,18 @@ func (c *campaign) arrangeRelay(seat board.Seat) {
 		return
 	}
 	if inner := c.relayed.Load(); inner != nil {
-		if len(lacked) == len(inner.book.rules) && !slices.ContainsFunc(lacked, inner.lacks) {
+		sameRules := len(lacked) == len(inner.book.rules) && !slices.ContainsFunc(lacked, inner.lacks)
+		// Another leader's rules may read the column for want of which a rule was given up.
+		tryAgain := inner.leader != seat.Holder && inner.book.hasGivenUp()
+		if sameRules && !tryAgain {
+			inner.leader = seat.Holder
 			return
 		}
 		c.endRelay()
 	}
-	c.relayed.Store(c.startRelayed(lacked))
+	inner := c.startRelayed(lacked)
+	inner.leader = seat.Holder
+	c.relayed.Store(inner)
 	chans.TrySend(c.wantsPost) // The leader learns of the queue from the board.
 }
 
@@ -149,4 +156,8 @@ func (b *rulebook) givenUp(r *rule) error {
 	found, _ := b.unrelayable.Load(r)
 	err, _ := found.(error)
 	return err
+}
+
+func (b *rulebook) hasGivenUp() bool {
+	return slices.ContainsFunc(b.rules, func(r *rule) bool { return b.givenUp(r) != nil })
 }

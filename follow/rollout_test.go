@@ -55,3 +55,18 @@ func TestThreeSetsOfRulesSettleOnOneLeader(t *testing.T) {
 	last.insert(t, "k", "l")
 	first.awaitLead()
 }
+
+func TestRuleThatWasGivenUpIsTriedAgainUnderTheNextLeader(t *testing.T) {
+	t.Parallel()
+	tm := newTeam(t, time.Hour)
+	old := tm.joinWith("1", "b")
+	old.awaitLead()
+	canary := tm.joinWith("2", "a")
+	canary.awaitLead()
+	syncs(t, old.Follower)
+	canary.insert(t, "k", "l")
+	Eventually(t, "Status says why", func() bool { return says(old.Follower, `reads column "b"`) })
+
+	tm.joinWith("3", "b").awaitLead()
+	syncs(t, old.Follower)
+}
