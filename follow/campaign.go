@@ -17,7 +17,7 @@ import (
 
 const (
 	ticksPerLease = 3
-	claimAgain    = 30 * time.Second // the least time between two claims by one instance
+	claimAgain    = 30 * time.Second // An instance claims the seat at most this often.
 	closeWait     = 3 * time.Second  // for a successor, at Close
 	longestLinger = 10 * time.Minute // for one at any other time: meanwhile the database keeps its log
 )
@@ -31,9 +31,8 @@ type campaign struct {
 	claimEnds mono.Time // until then its own claim may yet succeed
 	deposed   bool      // Another instance has once claimed the seat from this one.
 
-	// These follow a time when it gave way or failed.
-	standsAgain mono.Time // it takes no free seat before then, so that another does
-	nextGiveWay mono.Time
+	standsAgain mono.Time // After it gave way or failed, it leaves a free seat to others until then.
+	nextGiveWay mono.Time // It does not give way for a hung rule before then.
 
 	// A Term that has resigned lingers, so that its successor can continue from it.
 	lingering    context.Context
@@ -47,8 +46,8 @@ type reign struct {
 	ended  chan struct{}
 
 	hasStandbys bool      // Other instances could lead, as of the last visit to the board.
-	progress    int64     // the rulebook's, when last seen
-	progressAt  mono.Time // when that was seen to change
+	progress    int64     // It is the rulebook's progress, as last seen.
+	progressAt  mono.Time // It is when that last changed.
 
 	// To be read once it has ended.
 	term feed.Term // nil if it never led

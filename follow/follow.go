@@ -33,13 +33,13 @@ type Follower struct {
 	book  *rulebook
 	plan  feed.Plan
 	db    feed.Database
-	group string // the name of its board
+	group string // It is the name of its board.
 	board *board.Board
 	state
 
 	stallLimit  time.Duration
-	ruleHung    atomic.Bool              // the cache of a rule that hung has been cleared
-	subscribers atomic.Pointer[[]string] // the queues that the board asks the leader to fill
+	ruleHung    atomic.Bool              // A rule has hung, and a round has since passed its row.
+	subscribers atomic.Pointer[[]string] // They name the queues that the leader is asked to fill.
 
 	wantsPost, wantsRound chan struct{}
 	urgent                atomic.Bool // a Sync waits, and the board has yet to hear of it
@@ -118,7 +118,7 @@ func (f *Follower) attach(opts Options) error {
 	return nil
 }
 
-// joinBoard is the last step before f's campaign runs.
+// joinBoard connects f to the board called group. It must come before f's campaign runs.
 func (f *Follower) joinBoard(conn remote.Conn, group string) {
 	var leave func()
 	f.group = group

@@ -35,7 +35,7 @@ type trust struct {
 	inherits  bool   // whether it is whole has yet to be read from the last leader's voucher
 	whole     bool   // the cache has missed no change
 
-	writers relay.WriterWait // otherwise it is cleared once this is over
+	writers relay.WriterWait // A cache that is not whole is cleared once this wait is over.
 }
 
 // lead returns when the Term fails or ctx ends.

@@ -11,7 +11,8 @@ import (
 func (c *changes) applyAndRelay(table int, before, after *feed.Row) {
 	beforeReads := watchReads(before)
 	afterReads := watchReads(after)
-	for _, r := range c.book.byTable[table] { // A rule whose cache is to be cleared runs too, to read.
+	// A rule runs even if its cache is to be cleared, since what it reads is what is relayed.
+	for _, r := range c.book.byTable[table] {
 		removal, err := r.apply(c.book.life, r.guard, beforeReads.row, afterReads.row)
 		c.add(r, removal, err)
 		if err != nil { // The rule may have stopped short of a column that it needs.
@@ -25,8 +26,8 @@ func (c *changes) applyAndRelay(table int, before, after *feed.Row) {
 
 // reads notes which columns of a row the rules ask for.
 type reads struct {
-	row  *feed.Row     // the one to give them; nil if there is none
-	read []atomic.Bool // atomic, as a call that has been abandoned may still be reading
+	row  *feed.Row     // The rules are given this copy. It is nil if there is no row.
+	read []atomic.Bool // They are atomic, as an abandoned call may still be reading.
 }
 
 func watchReads(row *feed.Row) reads {

@@ -18,7 +18,7 @@ import (
 // own, so one of them does the work.
 type relayed struct {
 	*Follower
-	name   string // of its queue
+	name   string // It names the queue.
 	source *relay.Source
 	leader string // It is the seat's holder as last seen. Only the outer campaign uses it.
 }
@@ -50,6 +50,7 @@ func (c *campaign) arrangeRelay(seat board.Seat) {
 	chans.TrySend(c.wantsPost) // The leader learns of the queue from the board.
 }
 
+// startRelayed starts an inner Follower for some of f's rules.
 func (f *Follower) startRelayed(rules []*rule) *relayed {
 	book := &rulebook{maxKeys: f.book.maxKeys, isRelayed: true}
 	// The order is the same on every instance, whatever order Start was given.

@@ -28,14 +28,14 @@ type rulebook struct {
 
 	maxKeys   int
 	onFailure func(*rule, error)
-	life      context.Context // the Follower's: once it ends, no rule is waited for
+	life      context.Context // It ends when the Follower closes, and no rule is then waited for.
 	sender    *relay.Sender
 
-	progress atomic.Int64 // it rises with each change that is read, and each round
-	hung     atomic.Bool  // a rule has hung since the last round began
+	progress atomic.Int64 // It rises with each change that is read, and each round.
+	hung     atomic.Bool  // A rule has hung since the last round began.
 
-	isRelayed   bool     // its rows come from the leader, and not from the database
-	unrelayable sync.Map // the error of each *rule that has read a column that was not relayed
+	isRelayed   bool     // Its rows come from the leader, and not from the database.
+	unrelayable sync.Map // It maps each *rule that has read a column that was not relayed to its error.
 }
 
 type rule struct {
@@ -155,8 +155,8 @@ func (t *target) remove(r *remote.Removal) error {
 type changes struct {
 	book     *rulebook
 	removals []remote.Removal   // by target; nil until there are any
-	relay    *relay.Transaction // nil unless other instances subscribe
-	cutShort bool               // the Follower closed during a rule's call, so removals are missing
+	relay    *relay.Transaction // It is nil unless other instances subscribe.
+	cutShort bool               // The Follower closed during a rule's call, so removals are missing.
 }
 
 func (b *rulebook) Begin() feed.Changes { return &changes{book: b, relay: b.sender.Begin()} }

@@ -36,15 +36,18 @@ type Status struct {
 type state struct {
 	began             mono.Time
 	starting, leading atomic.Bool
-	relayed           atomic.Pointer[relayed] // nil unless the leader lacks some rules; its mu is taken after this one
+
+	// relayed is the inner Follower, or nil unless the leader lacks some rules. Its mutex may be
+	// taken while mu is held, and never the other way round.
+	relayed atomic.Pointer[relayed]
 
 	mu          sync.Mutex
 	started     int64 // began, by the board's clock
-	complete    int64 // the last time, by that clock, when a report had no problem
+	complete    int64 // It is the last time, by that clock, when a report had no problem.
 	own         map[string]problem
 	ownAt       mono.Time
 	followedAt  mono.Time
-	unrelayedAt mono.Time // as followedAt, of the rules that are not relayed, while others are
+	unrelayedAt mono.Time // While some rules are relayed, it is followedAt for the others.
 	verdict     finding   // of the latest report
 	inability   finding   // why this instance could not take over
 	failure     finding

@@ -24,24 +24,24 @@ const Format = 1
 // An entry is one element of a queue, as JSON.
 type entry struct {
 	Transactions [][]change  `json:",omitempty"`
-	Checkpoint   *checkpoint `json:",omitempty"` // it comes after the transactions
+	Checkpoint   *checkpoint `json:",omitempty"` // It comes after the transactions.
 }
 
 // A change with neither row is of the whole table.
 type change struct {
-	Table  int  // an index among the subscribed tables
+	Table  int  // It is an index among the subscribed tables.
 	Before *row `json:",omitempty"`
 	After  *row `json:",omitempty"`
 }
 
 type row struct {
 	Columns []column `json:",omitempty"`
-	Update  *update  `json:",omitempty"` // nil if feed.Row.Changed is
+	Update  *update  `json:",omitempty"` // It is nil if feed.Row.Changed is.
 }
 
 type column struct {
 	Name    string
-	Text    []byte `json:",omitempty"` // not a string, whose JSON would spoil what is not UTF-8
+	Text    []byte `json:",omitempty"` // A string's JSON would spoil bytes that are not UTF-8.
 	Null    bool   `json:",omitempty"`
 	Inexact bool   `json:",omitempty"`
 }

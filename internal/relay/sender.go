@@ -21,7 +21,7 @@ type Sender struct {
 	board  *board.Board
 	tables []feed.Table
 
-	subscriptions atomic.Pointer[[]*Subscription] // each list is never changed
+	subscriptions atomic.Pointer[[]*Subscription] // A list is replaced, and never changed.
 	running       sync.WaitGroup
 }
 
@@ -44,7 +44,8 @@ func (s *Sender) Begin() *Transaction {
 	return &Transaction{subscriptions: subscriptions}
 }
 
-// Deliver has what Begin returned sent, nil included. It does not wait for Redis.
+// Deliver queues a Transaction from Begin for each subscription, and does not wait for Redis. It
+// must be given a nil one too, since a subscription may have started after that Begin.
 func (s *Sender) Deliver(t *Transaction) {
 	for _, subscription := range s.current() {
 		subscription.add(t.changesFor(subscription))

@@ -82,14 +82,14 @@ type term struct {
 	*Source
 	sink   feed.Sink
 	reader board.Reader
-	next   board.Cursor // Stream's alone
-	tables []tableState // as the last Barrier found them
+	next   board.Cursor // Only Stream and Resign use it.
+	tables []tableState // They are as the last Barrier found them.
 
 	mu        sync.Mutex
-	start     board.Cursor // every entry of its stream from here on is delivered
+	start     board.Cursor // Every entry of its stream from here on is delivered.
 	confirmed board.Cursor
 	token     string
-	reached   chan arrival // nil once the token has been echoed
+	reached   chan arrival // It is nil once the token has been echoed.
 }
 
 // An arrival is a checkpoint that a Barrier waits for.

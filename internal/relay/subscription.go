@@ -32,16 +32,16 @@ type Subscription struct {
 	name     string
 	queue    *board.Queue
 	stream   string
-	wanted   []feed.Table // the reader's tables
-	followed []feed.Table // the leader's
-	sources  []int        // for each wanted table, its index in followed, or -1
+	wanted   []feed.Table // These are the reader's tables.
+	followed []feed.Table // These are the leader's tables.
+	sources  []int        // It has each wanted table's index in followed, or -1.
 	stop     context.CancelFunc
-	lost     atomic.Bool // the queue no longer continues the stream
+	lost     atomic.Bool // The queue no longer continues the stream.
 	hasWork  chan struct{}
 
 	// These belong to the goroutine of the leader's rounds.
 	token   string
-	watches []watch // for each wanted table
+	watches []watch // There is one for each wanted table.
 
 	mu          sync.Mutex
 	backlog     entry

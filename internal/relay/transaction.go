@@ -17,9 +17,9 @@ const (
 // A Transaction collects what one of the leader's transactions has to relay. Its tables are those
 // of the leader's Plan. A nil Transaction wants nothing.
 type Transaction struct {
-	subscriptions []*Subscription // those that there were when it began
+	subscriptions []*Subscription // These are the ones that there were when it began.
 	rows          []change
-	whole         []int // the tables that have changed whole
+	whole         []int // Any row of these tables may have changed.
 	size          int
 }
 
