@@ -18,8 +18,9 @@ import (
 // own, so one of them does the work.
 type relayed struct {
 	*Follower
-	name   string // of its queue
+	name   string // It names the queue.
 	source *relay.Source
+	leader string // It is the seat's holder as last seen. Only the outer campaign uses it.
 }
 
 // arrangeRelay starts, replaces or ends the inner Follower, to suit the rules of the seat's holder.
@@ -34,17 +35,24 @@ func (c *campaign) arrangeRelay(seat board.Seat) {
 		return
 	}
 	if inner := c.relayed.Load(); inner != nil {
-		if len(lacked) == len(inner.book.rules) && !slices.ContainsFunc(lacked, inner.lacks) {
+		sameRules := len(lacked) == len(inner.book.rules) && !slices.ContainsFunc(lacked, inner.lacks)
+		// Another leader's rules may read the column for want of which a rule was given up.
+		tryAgain := inner.leader != seat.Holder && inner.book.hasGivenUp()
+		if sameRules && !tryAgain {
+			inner.leader = seat.Holder
 			return
 		}
 		c.endRelay()
 	}
-	c.relayed.Store(c.startRelayed(lacked))
+	inner := c.startRelayed(lacked)
+	inner.leader = seat.Holder
+	c.relayed.Store(inner)
 	chans.TrySend(c.wantsPost) // The leader learns of the queue from the board.
 }
 
+// startRelayed starts an inner Follower for some of f's rules.
 func (f *Follower) startRelayed(rules []*rule) *relayed {
-	book := &rulebook{maxKeys: f.book.maxKeys, onFailure: f.noteRuleFailure, isRelayed: true}
+	book := &rulebook{maxKeys: f.book.maxKeys, isRelayed: true}
 	// The order is the same on every instance, whatever order Start was given.
 	slices.SortFunc(rules, func(a, b *rule) int { return strings.Compare(a.id, b.id) })
 	var ids []string
@@ -58,6 +66,10 @@ func (f *Follower) startRelayed(rules []*rule) *relayed {
 
 	inner := &relayed{Follower: newFollower(), name: digest(append(ids, relay.Tables(book.tables))...)}
 	inner.book = book
+	book.onFailure = func(r *rule, err error) {
+		f.noteRuleFailure(r, err)     // The outer Follower logs it, and shows it in Status.
+		inner.noteRuleFailure(r, err) // The inner one reports it on the relay's board.
+	}
 	inner.plan = f.plan
 	inner.plan.Tables = book.tables
 	inner.plan.Logger = f.plan.Logger.With("relay", inner.name)
@@ -65,7 +77,7 @@ func (f *Follower) startRelayed(rules []*rule) *relayed {
 	inner.source = relay.NewSource(f.board.Queue(inner.name), inner.plan)
 	inner.db = inner.source
 	inner.life, inner.stop = context.WithCancelCause(f.life)
-	inner.joinBoard(f.book.targets[0].Conn, f.group+":relay:"+inner.name)
+	inner.joinBoard(f.book.targets[0].Conn, board.RelayName(f.group, inner.name))
 	inner.running.Go((&campaign{Follower: inner.Follower}).run)
 	return inner
 }
@@ -145,4 +157,8 @@ func (b *rulebook) givenUp(r *rule) error {
 	found, _ := b.unrelayable.Load(r)
 	err, _ := found.(error)
 	return err
+}
+
+func (b *rulebook) hasGivenUp() bool {
+	return slices.ContainsFunc(b.rules, func(r *rule) bool { return b.givenUp(r) != nil })
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/internal/board"
-	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/directory"
 )
 
 type followerList []listedFollower
@@ -19,6 +19,7 @@ type followerList []listedFollower
 type listedFollower struct {
 	Name       string          `json:"name"`
 	Board      string          `json:"board"`
+	Relay      bool            `json:"relay,omitempty"`
 	Leader     *followerMember `json:"leader"`      // nil if nobody leads
 	Lag        *span           `json:"lag_seconds"` // nil if it is unknown
 	LagAtLeast bool            `json:"lag_is_lower_bound,omitempty"`
@@ -40,7 +41,7 @@ func (s *session) followers(ctx context.Context, _ []string) error {
 	case err == nil:
 	case redis.IsPermissionError(err):
 		return fmt.Errorf("listing followers takes +scan +eval +hmget +time: %w", err)
-	case ctx.Err() == nil && (link.IsHangUp(err) || !link.IsPassing(err)):
+	case ctx.Err() == nil && directory.IsRefusal(err):
 		return fmt.Errorf("cannot list the followers, which takes SCAN; behind a proxy that refuses it, give Redis's own address: %w", err)
 	default:
 		return fmt.Errorf("cannot list the followers: %w", err)
@@ -58,7 +59,7 @@ func (s *session) followers(ctx context.Context, _ []string) error {
 
 func followerOf(b board.State) listedFollower {
 	name, _, _ := strings.Cut(b.Name, ":")
-	f := listedFollower{Name: name, Board: b.Name, Standbys: b.Standbys, Errors: []string{}}
+	f := listedFollower{Name: name, Board: b.Name, Relay: b.IsRelay, Standbys: b.Standbys, Errors: []string{}}
 	if b.Holder != "" {
 		f.Leader = &followerMember{ID: b.Holder}
 	}
@@ -98,7 +99,7 @@ func (list followerList) table() (t table) {
 		if i > 0 {
 			t.add()
 		}
-		t.add("follower", quote(f.Name)+" (board "+quote(f.Board)+")")
+		t.add("follower", f.nameText())
 		t.add("leader", f.leaderText())
 		t.add("lag", f.lagText())
 		t.add("standbys", f.standbysText())
@@ -113,6 +114,14 @@ func (list followerList) table() (t table) {
 		}
 	}
 	return t
+}
+
+func (f listedFollower) nameText() string {
+	name := quote(f.Name)
+	if f.Relay {
+		name += ", for rules that its leader lacks"
+	}
+	return name + " (board " + quote(f.Board) + ")"
 }
 
 func (f listedFollower) leaderText() string {

@@ -7,28 +7,25 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/corral/corral/internal/directory"
 )
 
 // MaxStandbys is how many standbys a board keeps track of, as in post.lua.
 const MaxStandbys = 8
 
-const (
-	longestLease = 10 * time.Second // as in post.lua
-	scanStep     = 2000
-)
+const longestLease = 10 * time.Second // as in post.lua
 
 //go:embed observe.lua
 var observeLua string
 
-var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)
-
 // A State is a board as it is seen from outside. Its times are by the clock of the board's server.
 type State struct {
 	Name     string
+	IsRelay  bool // The board is that of the instances that read one queue.
 	Now      time.Time
 	Holder   string // the id of the follower that leads or is trying to; "" if there is none
 	Standbys int    // at most MaxStandbys
@@ -46,10 +43,11 @@ type Summary struct {
 	Failure  string    // of a rule, lately
 }
 
-// Observe returns the boards under prefix, sorted by name. It writes nothing.
+// Observe returns the boards under prefix, sorted by name. It writes nothing. It leaves out the
+// board of a relay that no instance uses any more, as every rollout leaves one behind.
 func Observe(ctx context.Context, rdb redis.UniversalClient, prefix string) ([]State, error) {
 	keyStart := prefix + ":{" + Topic("")
-	keys, err := scan(ctx, rdb, globEscaper.Replace(keyStart)+"*}")
+	keys, err := directory.ScanKeys(ctx, rdb, keyStart, "*}", 0)
 	if err != nil {
 		return nil, err
 	}
@@ -67,33 +65,14 @@ func Observe(ctx context.Context, rdb redis.UniversalClient, prefix string) ([]S
 			return nil, err
 		}
 		state.Name = strings.TrimSuffix(strings.TrimPrefix(key, keyStart), "}")
+		state.IsRelay = strings.Contains(state.Name, relayInfix)
+		if state.IsRelay && state.Holder == "" && state.Standbys == 0 {
+			continue
+		}
 		states = append(states, state)
 	}
 	slices.SortFunc(states, func(a, b State) int { return strings.Compare(a.Name, b.Name) })
 	return states, nil
-}
-
-// scan returns the distinct keys that match pattern, from every primary.
-func scan(ctx context.Context, rdb redis.UniversalClient, pattern string) (keys []string, err error) {
-	var mu sync.Mutex
-	scanNode := func(ctx context.Context, node redis.UniversalClient) error {
-		found := node.Scan(ctx, 0, pattern, scanStep).Iterator()
-		for key := range found.Vals(ctx) {
-			mu.Lock()
-			keys = append(keys, key)
-			mu.Unlock()
-		}
-		return found.Err()
-	}
-	if cluster, ok := rdb.(*redis.ClusterClient); ok {
-		err = cluster.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error {
-			return scanNode(ctx, node)
-		})
-	} else {
-		err = scanNode(ctx, rdb)
-	}
-	slices.Sort(keys)
-	return slices.Compact(keys), err
 }
 
 // parseState reads the reply of observe.lua.
