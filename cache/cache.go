@@ -104,6 +104,7 @@ func configure[K comparable, V any](client *Client, name string, opts Options[K,
 	c.l1 = level1[V]{marks: &c.view.Marks, grace: max(opts.StaleWhileRevalidate, opts.StaleIfError)}
 	c.l1.open(client, opts.LocalBytes)
 	tagging := remote.Tagging{Tagged: opts.Tags != nil, TextKeys: keytext.HasString(reflect.TypeFor[K]())}
+	c.view.Marks.OnlyForms = !tagging.Tagged
 	c.entries = entryMaker[K, V]{opts: &c.opts, route: route, tagging: tagging, hasL1: c.l1.sizeOf != nil}
 	c.flights = flight.NewTable[cargo[K, V]](c.l1.Cache)
 	return c, nil

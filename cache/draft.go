@@ -28,6 +28,7 @@ func (m *entryMaker[K, V]) decode(found *remote.Entry) (it *item[V], err error) 
 	it = new(item[V])
 	e := &it.Value
 	e.absent, e.tags, e.since, e.signature = found.Absent, found.Tags, found.Since, found.Signature
+	e.unfolded = found.FormsDeferred
 	if m.schedule(e, found.Expires, found.TTL, found.LoadTime); !e.absent {
 		err = m.route.Decode(found.Value, found.Checked, &e.value)
 	}

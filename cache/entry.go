@@ -23,6 +23,7 @@ type entry[V any] struct {
 	since     mono.Time    // its load began no earlier
 	absent    bool
 	locked    bool // value is the loader's own, which could not be copied
+	unfolded  bool // tags is empty, whatever the key implies. See remote.Tagging.DefersForms.
 	value     V
 
 	tick      atomic.Uint64 // a ledger.Tick: none of its tags was deleted up to then
@@ -40,6 +41,14 @@ func (e *entry[V]) setKey(key *store.Key) int {
 	}
 	e.key = unsafe.String(&e.shortKey[0], copy(e.shortKey[:], key.Text))
 	return 0
+}
+
+// allTags returns the tags of e, which is the entry of key.
+func (e *entry[V]) allTags(key string) []hint.ID {
+	if e.unfolded {
+		return remote.Tagging{TextKeys: true}.Implied(key, nil)
+	}
+	return e.tags
 }
 
 type item[V any] = local.Item[entry[V]]

@@ -43,19 +43,19 @@ func (l *level1[V]) item(id hint.ID, text string) *item[V] {
 
 // resident returns the entry of a key, whatever its age, unless one of its tags has been deleted.
 func (l *level1[V]) resident(key *store.Key) *entry[V] {
-	if it := l.item(key.ID, key.Text); it != nil && l.tagsStand(&it.Value) {
+	if it := l.item(key.ID, key.Text); it != nil && l.tagsStand(&it.Value, key.Text) {
 		return &it.Value
 	}
 	return nil
 }
 
-// tagsStand reports whether none of e's tags has been deleted.
-func (l *level1[V]) tagsStand(e *entry[V]) bool {
+// tagsStand reports whether none of the tags of key's entry e has been deleted.
+func (l *level1[V]) tagsStand(e *entry[V], key string) bool {
 	tick, checked := l.marks.Tick(), ledger.Tick(e.tick.Load())
-	if tick == checked || len(e.tags) == 0 {
+	if tick == checked || len(e.tags) == 0 && !e.unfolded {
 		return true
 	}
-	if l.marks.DeletedSince(checked, e.tags) {
+	if l.marks.DeletedSince(checked, e.allTags(key)) {
 		return false
 	}
 	e.tick.Store(uint64(tick)) // so that the next hit need not look, and old marks can be forgotten

@@ -193,7 +193,7 @@ func (c *Cache[K, V]) lookup(ctx context.Context, key K, stale time.Duration) (e
 	}
 	e, now := &it.Value, mono.Now()
 	// Most caches never see a tag delete, and their hits are spared a look at the entry's tags.
-	if !e.servable(now, stale) || !c.view.Fresh(e.since, asOf, now) || !c.followed(e, lapse, now) || c.view.Marks.Tick() != 0 && !c.l1.tagsStand(e) {
+	if !e.servable(now, stale) || !c.view.Fresh(e.since, asOf, now) || !c.followed(e, lapse, now) || c.view.Marks.Tick() != 0 && !c.l1.tagsStand(e, e.key) {
 		return nil, 0
 	}
 	c.l1.Used(it, now)

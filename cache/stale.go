@@ -83,7 +83,7 @@ func (c *Cache[K, V]) standsIn(e *entry[V], asOf, now mono.Time) bool {
 func (c *Cache[K, V]) staleValue(f *flight.Flight[cargo[K, V]], key *store.Key) *entry[V] {
 	asOf := c.view.AsOfForStale()
 	e := c.l1.resident(key)
-	if s := spareOf(f); s != nil && c.l1.tagsStand(&s.item.Value) {
+	if s := spareOf(f); s != nil && c.l1.tagsStand(&s.item.Value, key.Text) {
 		if e == nil || e.signature != s.item.Value.signature && e.expires < s.item.Value.expires {
 			e = &s.item.Value
 		}

@@ -14,6 +14,15 @@ type answer struct {
 	byHints bool // they do, but are left out
 
 	unmarked bool // The records do not follow, and the tag log has nothing of this epoch to read.
+	formless bool // The records do not follow, and the tag log has no FormID of this epoch.
+}
+
+// needsTagLog reports whether marks, which may be nil, can lack deletes that the answer skips.
+func (a *answer) needsTagLog(marks *Marks) bool {
+	if a.follows || a.unmarked || marks == nil {
+		return false
+	}
+	return !a.formless || !marks.OnlyForms
 }
 
 func parseAnswer(reply any) (a answer, ok bool) {
@@ -29,7 +38,8 @@ func parseAnswer(reply any) (a answer, ok bool) {
 	a.age = time.Duration(micros) * time.Microsecond
 	a.leases, _ = f[5].(string)
 	a.unmarked = len(f) > 6 && f[6] == "unmarked"
-	if len(f) > 6 && !a.unmarked {
+	a.formless = len(f) > 6 && f[6] == "formless"
+	if len(f) > 6 && !a.unmarked && !a.formless {
 		a.byHints = f[6] == int64(0)
 		a.records, a.follows = parseRecords(f[6]) // a damaged log is a gap
 	}

@@ -1,7 +1,8 @@
 -- append.lua: adds a record to the ledger and publishes it, or holds it for the next hint.
 -- It starts in append_plain.lua, which reads the arguments and opens the ledger.
 -- KEYS  1 the ledger
--- ARGV  1 channel, 2 cache name, 3 a nonce, 4 kind (k keys, t tags, c clear), 5 ids,
+-- ARGV  1 channel, 2 cache name, 3 a nonce, 4 kind (k keys, t tags, c clear, or
+--       f for a record of kind t that has the tag of a canonical form), 5 ids,
 --       6 the newest epoch that the caller has seen, 7 its summary of leases (leases.lua),
 --       8 its spelling of keys (spellings.lua), 9 '1' if its write has already cleared other spellings,
 --       10 '1' if it has stored entries that may outlive its spelling's place in the list,
@@ -16,6 +17,8 @@ if ARGV[12] then
 end
 
 local record, flushIn
+local hasForm = kind == 'f'
+if hasForm then kind = 't' end
 
 coverLostLeases(log, ARGV[7], log.epoch < seen, ARGV[11] == '1')
 if kind ~= 't' then
@@ -39,6 +42,7 @@ if kind == 't' then
   tail, size, dropped = trim('t', tonumber(f[2] or '') or 1, head, size, TAG_LOG_CAP)
   redis.call('HSET', LEDGER, 't' .. int(head), record,
     'thead', int(head), 'ttail', int(tail), 'tsize', int(size), 'marked', int(log.head))
+  if hasForm then redis.call('HSET', LEDGER, 'forms', int(log.epoch)) end
   if dropped then
     redis.call('HSET', LEDGER, 'floor', string.match(dropped, '^t %d+ (%d+)') or int(log.head))
   end

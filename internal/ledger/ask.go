@@ -113,7 +113,7 @@ func (l *Ledger) ask(awaitHints bool) (done bool, err error) {
 	if lease > 0 {
 		l.showPresence()
 	}
-	if !a.follows && !a.unmarked && l.Marks != nil {
+	if a.needsTagLog(l.Marks) {
 		if ok, err := l.readMarks(a.epoch); !ok {
 			return false, err
 		}

@@ -12,6 +12,7 @@
 --       {epoch, head, stamp, told, age, leases, 0}: the records are left to the hints, as a large fleet's would be many
 --       {epoch, head, stamp, told, age, leases}: the cursor is of no use (first question, gap or new epoch)
 --       {epoch, head, stamp, told, age, leases, 'unmarked'}: the same, and no tag has been deleted in this epoch
+--       {epoch, head, stamp, told, age, leases, 'formless'}: the same, and some have, but none of a canonical form
 
 local epoch, cursor, reader = tonumber(ARGV[4]), tonumber(ARGV[5]), ARGV[7]
 local log = open()
@@ -51,8 +52,9 @@ local age, now = 0, ARGV[15] and micros()
 for i = 15, #ARGV do age = math.max(age, now - vouchedAt(ARGV[i], now)) end
 local leases = summarize(log)
 if not follows then
-  local unmarked = redis.call('HGET', LEDGER, 'marked') == '0'
-  return {log.epoch, log.head, log.stamp, told, age, leases, unmarked and 'unmarked' or nil}
+  local f = redis.call('HMGET', LEDGER, 'marked', 'forms')
+  local tagLog = f[1] == '0' and 'unmarked' or f[2] ~= int(log.epoch) and 'formless' or nil
+  return {log.epoch, log.head, log.stamp, told, age, leases, tagLog}
 end
 if ARGV[10] == '1' and log.pace ~= '' then return {log.epoch, log.head, log.stamp, told, age, leases, 0} end
 return {log.epoch, log.head, log.stamp, told, age, leases, page('r', cursor + 1, log.head)}

@@ -3,6 +3,7 @@
 --   head, stamp           number and stamp of the newest record
 --   tail, size, r<seq>    the log: its oldest number, its weight, its records
 --   marked                number of the newest tag record in this epoch
+--   forms                 the last epoch in which the tag of a canonical form was deleted
 --   thead, ttail, tsize, t<n>   the tag log: copies of the tag records, kept for longer
 --   floor                 number of the newest tag record that has left the tag log
 --   cleared               the token of the last Clear that was to happen only once

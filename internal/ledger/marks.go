@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -26,6 +27,9 @@ func (m mark) merge(other mark) mark {
 
 // Marks remembers when tags were last deleted. The zero value is ready to use.
 type Marks struct {
+	// OnlyForms ignores the deletes that have no FormID. It must be set before the first use.
+	OnlyForms bool
+
 	tick atomic.Uint64 // written under mu
 
 	mu        sync.RWMutex
@@ -41,6 +45,9 @@ func (m *Marks) Tick() Tick { return Tick(m.tick.Load()) }
 
 // Add notes that tags were deleted by the record at a position: zero if there is no record.
 func (m *Marks) Add(tags []hint.ID, at Position) {
+	if m.OnlyForms && !slices.ContainsFunc(tags, IsFormID) {
+		return
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	next := mark{at, Tick(m.tick.Add(1))}

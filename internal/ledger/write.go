@@ -59,9 +59,13 @@ func (l *Ledger) prepare(kind Kind, ids []hint.ID, life time.Duration, alreadyCl
 	if life > l.Spelling.Life {
 		spelling = l.spellingArg(life)
 	}
+	kindArg := string(kind)
+	if kind == Tags && slices.ContainsFunc(ids, IsFormID) {
+		kindArg = "f"
+	}
 	known := l.leases.summary()
 	args := []any{
-		string(kind), hint.FormatIDs(ids...), l.Position().Epoch,
+		kindArg, hint.FormatIDs(ids...), l.Position().Epoch,
 		known.text, spelling, alreadyCleared, l.outlivesListing(life), l.OnCluster,
 	}
 	return &Write{Op: link.Op{Call: &l.calls.append, Args: args}, ledger: l, known: known}

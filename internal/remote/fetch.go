@@ -69,6 +69,7 @@ type Entry struct {
 	Absent         bool
 	Stale          bool
 	Tags           []hint.ID
+	FormsDeferred  bool // Tags is empty, whatever the key implies. See Tagging.DefersForms.
 	Since, Expires mono.Time
 	TTL, LoadTime  time.Duration
 	Signature      store.Signature

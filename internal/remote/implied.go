@@ -2,9 +2,11 @@ package remote
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/corral/corral/internal/fold"
 	"github.com/corral/corral/internal/hint"
+	"github.com/corral/corral/internal/ledger"
 )
 
 // Absence is a tag on all that may stand for "no row" in a cache with tags, which a follower's Tags
@@ -14,14 +16,24 @@ const Absence = "\x00absence"
 // AbsenceTag is the tags of an entry that has no others. It must not be written to.
 var AbsenceTag = []hint.ID{hint.IDOf(Absence)}
 
+const formPrefix = "\x00form:"
+
 // FormTag returns the tag that stands for every spelling of a canonical form but the form itself.
 // A follower deletes it when a row changes that a query finds under any of them.
-func FormTag(form string) string { return "\x00form:" + form }
+func FormTag(form string) string { return formPrefix + form }
+
+// tagID returns the ID of any tag that a Removal may list.
+func tagID(tag string) hint.ID {
+	if strings.HasPrefix(tag, formPrefix) {
+		return ledger.FormID(hint.IDOf(tag))
+	}
+	return hint.IDOf(tag)
+}
 
 // AppendFormTags appends the FormTags of a key's or a tag's text. A canonical text has none.
 func AppendFormTags(tags []hint.ID, text string) []hint.ID {
 	for _, form := range fold.OtherForms(text) {
-		tags = append(tags, hint.IDOf(FormTag(form)))
+		tags = append(tags, tagID(FormTag(form)))
 	}
 	return tags
 }
@@ -48,9 +60,14 @@ func (t Tagging) Implied(key string, stored []hint.ID) []hint.ID {
 	return tags
 }
 
+// DefersForms reports whether the tags that a key implies can be left out for now. They are of no
+// use until the cache has a follower or has seen one of them deleted, and most caches never do.
+func (t Tagging) DefersForms(view *View) bool {
+	return t.TextKeys && !t.Tagged && !view.Followed.Began() && view.Marks.Tick() == 0
+}
+
 // watchesTags reports whether a read of L2 is to look for tag deletes that this instance has yet
-// to hear of. That costs Redis a little, so a cache whose only tags are implied goes without until
-// it has a follower or has seen a tag delete.
+// to hear of. That costs Redis a little, so a cache goes without while it DefersForms.
 func (c *Config) watchesTags() bool {
-	return c.Tagged || c.TextKeys && (c.View.Followed.Began() || c.View.Marks.Tick() != 0)
+	return c.Tagged || c.TextKeys && !c.DefersForms(c.View)
 }

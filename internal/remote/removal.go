@@ -50,7 +50,7 @@ func (r *Removal) From(l2 L2, w *Write) {
 	l2.Delete(w, r.Keys)
 	ids := make([]hint.ID, len(r.Tags))
 	for i, tag := range r.Tags {
-		ids[i] = hint.IDOf(tag)
+		ids[i] = tagID(tag)
 	}
 	l2.DeleteTags(w, ids)
 }

@@ -1,0 +1,72 @@
+package cache_test
+
+import (
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/corral/corral/cache"
+	"github.com/corral/corral/internal/faultnet"
+	. "github.com/corral/corral/internal/redistest"
+)
+
+// These tests show that a cache which nobody follows pays nothing for the spellings of its keys.
+
+func TestOtherCachesTagDeletesLeaveACacheWithoutTagsAlone(t *testing.T) {
+	r, name := Real(t), "without-tags"
+	opts := cache.Options[string, User]{TTL: time.Hour, MaxLag: time.Hour}
+	clientOpts := cache.ClientOptions{Prefix: "scanned", Timeout: 20 * time.Second}
+	open := func() (*cache.Cache[string, User], *faultnet.Counter) {
+		rdb, net := r.FaultyClient(t)
+		tagLogReads := net.Count(faultnet.Script("marks"))
+		client, err := cache.NewClient(rdb, clientOpts)
+		Must(t, err)
+		t.Cleanup(func() { _ = client.Close() })
+		c, err := cache.New(client, name, opts)
+		Must(t, err)
+		return c, tagLogReads
+	}
+	running, _ := open()
+	Must(t, running.Set(ctx, "Ann", User{ID: 1}))
+
+	// This Client finds the cache by SCAN, which does not show that it has no tags.
+	writer, err := cache.NewClient(r.Client(t), clientOpts)
+	Must(t, err)
+	defer writer.Close()
+	moreThanAreRemembered := make([]string, 140_000)
+	for i := range moreThanAreRemembered {
+		moreThanAreRemembered[i] = "tag" + strconv.Itoa(i)
+	}
+	Must(t, writer.DeleteTags(ctx, moreThanAreRemembered...))
+
+	started, tagLogReads := open()
+	for which, c := range map[string]*cache.Cache[string, User]{"running": running, "new": started} {
+		info, err := c.Inspect(ctx, "Ann")
+		Must(t, err)
+		Equal(t, "why a "+which+" instance does not serve it", info.NotServed, "")
+	}
+	Equal(t, "reads of the tag log", tagLogReads.Commands.Load(), 0)
+}
+
+func TestAKeysSpellingCostsNoAllocations(t *testing.T) {
+	client := cache.NewLocalClient()
+	defer client.Close()
+	opts := cache.Options[string, User]{TTL: time.Hour, LocalBytes: -1}
+	local, err := cache.New(client, "c", opts)
+	Must(t, err)
+	remote, err := cache.New(connect(t, Real(t)), "spellings", opts)
+	Must(t, err)
+
+	for path, c := range map[string]*cache.Cache[string, User]{"load": local, "L2 hit": remote} {
+		get := c.Wrap(loadUser[string])
+		allocations := func(key string) float64 {
+			return testing.AllocsPerRun(200, func() { _, _ = get(ctx, key) })
+		}
+		odd := strings.Repeat("Müßig 😀", 4)
+		got, plain := allocations(odd), allocations(strings.Repeat("a", len(odd)))
+		if got > plain+2 { // Work in the background counts too.
+			t.Errorf("a %s makes %v allocations, and with a plain key %v", path, got, plain)
+		}
+	}
+}
