@@ -67,6 +67,13 @@ func (m *Marks) DeletedSince(tick Tick, tags []hint.ID) bool {
 	return len(tags) > 0 && m.latest(tags).tick > tick
 }
 
+// Remembers reports whether a delete of tag is known, and has not been forgotten.
+func (m *Marks) Remembers(tag hint.ID) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.young[tag].merge(m.old[tag]).tick != 0
+}
+
 func (m *Marks) latest(tags []hint.ID) mark {
 	m.mu.RLock()
 	defer m.mu.RUnlock()

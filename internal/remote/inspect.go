@@ -3,8 +3,11 @@ package remote
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"time"
 
+	"github.com/corral/corral/internal/hint"
+	"github.com/corral/corral/internal/ledger"
 	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/store"
 )
@@ -64,17 +67,24 @@ func (r *redisL2) Inspect(key store.Key) (in Inspection, err error) {
 		if v.Own {
 			r.adopt(&v.Header)
 		}
-		in.Entries = append(in.Entries, Inspected{v, in.Now.Sub(v.Loaded), v.Expires.Sub(in.Now), r.removal(&key, &v.Header)})
+		removed := r.removal(&key, &v)
+		v.Tags = slices.DeleteFunc(v.Tags, ledger.IsFormID) // They would pass for the value's own.
+		in.Entries = append(in.Entries, Inspected{v, in.Now.Sub(v.Loaded), v.Expires.Sub(in.Now), removed})
 	}
 	return in, nil
 }
 
-func (r *redisL2) removal(key *store.Key, h *store.Header) error {
-	tags := r.Implied(key.Text, h.Tags)
+func (r *redisL2) removal(key *store.Key, v *store.Variant) error {
+	tags := r.Implied(key.Text, v.Tags)
+	if !v.Own && len(v.Tags) == 0 {
+		// The entry's cache may imply no tags, so only one that is known to be deleted counts.
+		unknown := func(tag hint.ID) bool { return !r.View.Marks.Remembers(tag) }
+		tags = slices.DeleteFunc(slices.Clone(tags), unknown)
+	}
 	switch {
-	case r.ledger.Superseded(h.At, nil, true):
+	case r.ledger.Superseded(v.At, nil, true):
 		return ErrCleared
-	case r.ledger.Superseded(h.At, tags, true):
+	case r.ledger.Superseded(v.At, tags, true):
 		return ErrTagDeleted
 	case r.pending.covers(key.Text):
 		return errUndelivered
