@@ -42,7 +42,7 @@ func (c *Cache[K, V]) previous(key *store.Key, redisFailed bool) any {
 	}
 	if e == nil && !redisFailed {
 		if found, verdict := remote.Peek(c.l2, *key); verdict == remote.Found || verdict == remote.Expired {
-			if it, err := c.entries.decode(&found); err == nil {
+			if it, err := c.decode(new(remote.Attempt), &found); err == nil {
 				e = &it.Value
 			}
 		}

@@ -14,7 +14,7 @@ import (
 
 // A query can find a row under many spellings of a column, as when that ignores case, and each
 // spelling has an entry of its own. All of them share a canonical form. An entry is either under
-// that form or has its remote.FormTag, so removing those two removes every spelling.
+// that form's remote.PlainKeys or has its remote.FormTag, so removing those removes every spelling.
 
 // removeKey adds a key that a rule has made from row, under every spelling that finds the row.
 func removeKey[K comparable](c inside.Keyed[K], key K, row Row, removal *remote.Removal) error {
@@ -29,8 +29,10 @@ func removeKey[K comparable](c inside.Keyed[K], key K, row Row, removal *remote.
 
 	forms := fold.Forms(text)
 	for _, form := range forms {
-		if form != text {
-			removeText(c.Cache, form, removal)
+		for _, plain := range remote.PlainKeys(form) {
+			if plain != text {
+				removeText(c.Cache, plain, removal)
+			}
 		}
 		removal.Tags = append(removal.Tags, remote.FormTag(form))
 	}

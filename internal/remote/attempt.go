@@ -88,6 +88,8 @@ type horizon struct {
 	at   ledger.Position
 	now  store.Clock
 	sent mono.Time // 0 if there is none
+
+	ignoresTags bool // Its fetch did not look for tag deletes, so it says nothing of them.
 }
 
 func (a *Attempt) waiting() *wait {

@@ -30,6 +30,7 @@ type Fetch struct {
 	mode        store.Mode
 	trips       int // that have been sent
 	glances     bool
+	watchesTags bool     // Its last trip is sure to have looked for tag deletes.
 	clock       *reading // for a glance
 	stale       time.Duration
 	began, sent mono.Time // its first trip, and its last
@@ -90,6 +91,7 @@ func (r *redisL2) PollInterval() time.Duration {
 func (r *redisL2) Send(f *Fetch, mayBlock bool) {
 	r.ledger.Use()
 	f.trips, f.clock = f.trips+1, r.outlook.clock.Load()
+	f.watchesTags = r.watchesTags()
 	ops := slices.Grow(make([]*link.Op, 0, 1), len(f.attempts)) // a lone op stays off the heap
 	for _, a := range f.attempts {
 		a.op, a.reply, a.Err = link.Op{}, store.Reply{Status: store.Unanswered}, nil
@@ -205,10 +207,17 @@ func (r *redisL2) needsLedger(f *Fetch) bool {
 		if !seen && store.Epoch(a.reply.Entry) > known.Epoch {
 			return true
 		}
-		if seen && (at != checked || at.Epoch == 0) && r.ledger.Behind(at) {
+		if !seen || at == checked && at.Epoch != 0 {
+			continue
+		}
+		if !r.ledger.Behind(at) {
+			checked = at
+			continue
+		}
+		// No tag delete can concern a key whose entry has no tags, so only the epoch counts for it.
+		if len(r.Implied(a.Key.Text, nil)) > 0 || r.ledger.Behind(ledger.Position{Epoch: at.Epoch}) {
 			return true
 		}
-		checked = at
 	}
 	return false
 }

@@ -64,9 +64,10 @@ func (r *redisL2) noteHorizon(f *Fetch, a *Attempt) {
 	switch {
 	case w.horizon.sent != 0:
 	case a.reply.SawLedger && a.reply.Ledger.Epoch != 0:
-		w.horizon = horizon{a.reply.Ledger, a.reply.Now, f.sent}
+		w.horizon = horizon{at: a.reply.Ledger, now: a.reply.Now, sent: f.sent, ignoresTags: !f.watchesTags}
 	case !a.reply.SawLedger && r.View.Current(r.ledger.AsOf(), f.sent): // with shards, what the instance has heard counts
-		if w.horizon = (horizon{r.ledger.Heard(), a.reply.Now, f.sent}); !r.watchesTags() {
+		w.horizon = horizon{at: r.ledger.Heard(), now: a.reply.Now, sent: f.sent}
+		if !r.watchesTags() {
 			w.horizon.at.Seq = 0
 		}
 	}

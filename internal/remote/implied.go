@@ -3,6 +3,7 @@ package remote
 import (
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/corral/corral/internal/fold"
 	"github.com/corral/corral/internal/hint"
@@ -30,7 +31,7 @@ func tagID(tag string) hint.ID {
 	return hint.IDOf(tag)
 }
 
-// AppendFormTags appends the FormTags of a key's or a tag's text. A canonical text has none.
+// AppendFormTags appends the FormTags of a tag's text. A canonical text has none.
 func AppendFormTags(tags []hint.ID, text string) []hint.ID {
 	for _, form := range fold.OtherForms(text) {
 		tags = append(tags, tagID(FormTag(form)))
@@ -55,7 +56,22 @@ func (t Tagging) Implied(key string, stored []hint.ID) []hint.ID {
 		tags = AbsenceTag
 	}
 	if t.TextKeys {
-		tags = AppendFormTags(slices.Clip(tags), key)
+		tags = appendKeyFormTags(slices.Clip(tags), key)
+	}
+	return tags
+}
+
+// PlainKeys returns the spellings of a canonical form that a follower deletes by key: the form,
+// and the form in capitals, as a ULID is. Their entries need no FormTag, which spares them from
+// being dropped when old tag deletes are forgotten.
+func PlainKeys(form string) [2]string { return [...]string{form, strings.ToUpper(form)} }
+
+// appendKeyFormTags appends the FormTags of those forms of key whose PlainKeys lack it.
+func appendKeyFormTags(tags []hint.ID, key string) []hint.ID {
+	for _, form := range fold.OtherForms(key) {
+		if strings.ContainsFunc(key, unicode.IsLower) || key != PlainKeys(form)[1] {
+			tags = append(tags, tagID(FormTag(form)))
+		}
 	}
 	return tags
 }

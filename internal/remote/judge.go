@@ -91,7 +91,7 @@ func (r *redisL2) stands(e *Entry, tags []hint.ID, w *wait, caughtUp bool) bool 
 	if !r.ledger.Superseded(e.at, tags, caughtUp) {
 		return true
 	}
-	if !r.withinHorizon(e, w) {
+	if !r.withinHorizon(e, w) || w.horizon.ignoresTags && len(tags) > 0 {
 		return false
 	}
 	e.Before = min(w.horizon.sent, cmp.Or(e.Before, mono.Forever))

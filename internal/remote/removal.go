@@ -14,6 +14,8 @@ type Removal struct {
 	All  bool
 	Keys []store.Key
 	Tags []string
+
+	compacted int // It is the Len that the last Compact left.
 }
 
 // Len returns how many keys and tags r lists.
@@ -24,7 +26,7 @@ func (r *Removal) Add(other *Removal, limit int) {
 	if r.All = r.All || other.All; !r.All {
 		r.Keys, r.Tags = append(r.Keys, other.Keys...), append(r.Tags, other.Tags...)
 	}
-	if r.Len() > 2*limit { // only now, so that each sort is paid for by as many additions
+	if r.Len() > 2*max(limit, r.compacted) { // only now, so that each sort is paid for by as many additions
 		r.Compact(limit)
 	}
 	if r.All {
@@ -36,9 +38,25 @@ func (r *Removal) Add(other *Removal, limit int) {
 func (r *Removal) Compact(limit int) {
 	slices.SortFunc(r.Keys, func(a, b store.Key) int { return cmp.Or(cmp.Compare(a.ID, b.ID), strings.Compare(a.Text, b.Text)) })
 	slices.Sort(r.Tags)
-	if r.Keys, r.Tags = slices.Compact(r.Keys), slices.Compact(r.Tags); r.Len() > limit {
+	r.Keys = slices.Compact(r.Keys)
+	r.Tags = slices.Compact(r.Tags)
+	r.compacted = r.Len()
+	if r.lenWithoutSpellings() > limit {
 		*r = Removal{All: true}
 	}
+}
+
+// lenWithoutSpellings counts a key or a tag and its other spellings as one thing. It can err low,
+// but Len is at most four times as much.
+func (r *Removal) lenWithoutSpellings() int {
+	const mostPerForm = 3 // They are its FormTag and its PlainKeys.
+	forms := 0
+	for _, tag := range r.Tags {
+		if strings.HasPrefix(tag, formPrefix) {
+			forms++
+		}
+	}
+	return max(r.Len()-mostPerForm*forms, forms)
 }
 
 // From carries r out, as part of w.

@@ -1,0 +1,164 @@
+package follow_test
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/corral/corral/cache"
+	"github.com/corral/corral/follow"
+	"github.com/corral/corral/internal/faultnet"
+	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/internal/inside"
+	"github.com/corral/corral/internal/ledger"
+	. "github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/remote"
+)
+
+// deafCacheOn returns the cache of an instance that hears no hints, and its network.
+func deafCacheOn(t *testing.T, r *Redis, opts cache.Options[string, string]) (*cache.Cache[string, string], *faultnet.Net) {
+	rdb, net := r.FaultyClient(t)
+	net.HoldRequest(func(args []string) bool { return args[0] == "subscribe" })
+	client, err := cache.NewClient(rdb, patientOptions(t))
+	Must(t, err)
+	t.Cleanup(func() {
+		net.Reset(faultnet.All)
+		_ = client.Close()
+	})
+	return cacheOf(t, client, opts), net
+}
+
+func TestAHitOnAPlainKeyNeedNotCatchUpWithSpellings(t *testing.T) {
+	t.Parallel()
+	r, opts := Real(t), cache.Options[string, string]{LocalBytes: -1}
+	leader, s := cacheOn(t, r, opts), newScript()
+	start(t, s, shop, follow.Keys(leader, "t", "a"))
+	s.commitRow(t, nil, inexactRow("first"))
+	deaf, net := deafCacheOn(t, r, opts)
+	cacheKeys(t, deaf, "ann")
+
+	const reads = 20
+	questions := net.Count(faultnet.Script("ask"))
+	for range reads {
+		s.commitRow(t, inexactRow("bob"), nil)
+		Equal(t, "a hit", has(t, deaf, "ann"), true)
+	}
+	if n := questions.Commands.Load(); n >= reads { // Some are asked on a timer.
+		t.Errorf("%d hits asked the ledger %d questions", reads, n)
+	}
+}
+
+func TestKeysInOneCaseOutlastAnyNumberOfOtherRows(t *testing.T) {
+	t.Parallel()
+	r, opts := Real(t), cache.Options[string, string]{LocalBytes: -1}
+	c, s := cacheOn(t, r, opts), newScript()
+	start(t, s, shop, follow.Keys(c, "t", "a"))
+	keys := []string{"01ARZ3NDEKTSV4RRFFQ69G5FAV", "01arz3ndektsv4rrffq69g5fav", "ann@example.com", "Ann"}
+	cacheKeys(t, c, keys...)
+
+	// These are the tags that so many rows remove. Their keys would only slow the test.
+	var moreThanAreRemembered remote.Removal
+	for i := range 140_000 {
+		moreThanAreRemembered.Tags = append(moreThanAreRemembered.Tags, remote.FormTag(strconv.Itoa(i)))
+	}
+	w := new(remote.Write)
+	moreThanAreRemembered.From(inside.Of[string](c).L2, w)
+	Must(t, w.Err)
+	Equal(t, "left", keysLeft(t, c, keys...), fmt.Sprint(keys[:3]))
+	Equal(t, "left for a new instance", keysLeft(t, cacheOn(t, r, opts), keys...), fmt.Sprint(keys[:3]))
+
+	s.commitRow(t, inexactRow("01Arz3ndektsv4rrffq69g5fav"), nil)
+	Equal(t, "left by their own row", keysLeft(t, c, keys...), "[ann@example.com]")
+}
+
+func TestSpellingsDoNotCountTowardsMaxKeys(t *testing.T) {
+	const maxKeys = 10
+	opts := cache.Options[string, string]{Tags: func(key, _ string) []string { return []string{key} }}
+	for name, ruleOf := range map[string]func(*cache.Cache[string, string]) follow.Rule{
+		"Keys": func(c *cache.Cache[string, string]) follow.Rule { return follow.Keys(c, "t", "a") },
+		"Tags": func(c *cache.Cache[string, string]) follow.Rule {
+			return follow.Tags(c, "t", func(row follow.Row) []string { return []string{row.Text("a")} })
+		},
+	} {
+		for _, prefix := range []string{"user", "User"} {
+			c, s := cacheOn(t, nil, opts), newScript()
+			start(t, s, follow.Options{Name: "shop", MaxKeys: maxKeys}, ruleOf(c))
+			for _, rows := range []int{maxKeys, maxKeys + 1} {
+				cacheKeys(t, c, "other")
+				s.deliver <- func(sink feed.Sink) {
+					changes := sink.Begin()
+					for i := range rows {
+						changes.Row(0, inexactRow(prefix+strconv.Itoa(i)), nil)
+					}
+					_ = sink.Deliver(changes)
+				}
+				Receive(t, s.finished)
+				what := fmt.Sprintf("%s: another key is left by %d rows like %q", name, rows, prefix)
+				Equal(t, what, has(t, c, "other"), rows <= maxKeys)
+			}
+		}
+	}
+}
+
+func TestANewInstanceDoesNotWaitForARemovedSpelling(t *testing.T) {
+	t.Parallel()
+	r, opts := Real(t), cache.Options[string, string]{}
+	leader, s := cacheOn(t, r, opts), newScript()
+	start(t, s, shop, follow.Keys(leader, "t", "a"))
+	reading, resume := make(chan struct{}), make(chan struct{})
+	loaded := Go(func() error {
+		_, err := leader.GetOrLoad(t.Context(), "Ann", func(context.Context, string) (string, error) {
+			close(reading)
+			<-resume
+			return "old", nil
+		})
+		return err
+	})
+	Receive(t, reading)
+	s.commitRow(t, inexactRow("ann"), nil)
+
+	// The instance sends its first fetch before it knows of any removal.
+	rdb, net := r.FaultyClient(t)
+	tagLog := net.HoldReply(faultnet.Script("marks"))
+	fetch := net.HoldReply(faultnet.Script("fetch"))
+	client, err := cache.NewClient(rdb, patientOptions(t))
+	Must(t, err)
+	t.Cleanup(func() { _ = client.Close() })
+	started := cacheOf(t, client, opts)
+	Receive(t, tagLog.Reached())
+	read := Go(func() string {
+		v, _ := started.GetOrLoad(t.Context(), "Ann", func(context.Context, string) (string, error) { return "new", nil })
+		return v
+	})
+	Receive(t, fetch.Reached())
+	fetch.Release()
+	tagLog.Release()
+	Eventually(t, "it knows of the removal", func() bool {
+		return inside.Of[string](started).View.Marks.Tick() != ledger.Tick(0)
+	})
+	// An entry understates when its load ended, and one that had ended is refused for that reason.
+	time.Sleep(200 * time.Millisecond)
+	close(resume)
+	Must(t, Receive(t, loaded))
+	Equal(t, "the value", Receive(t, read), "new")
+}
+
+func TestNoRowIsNotThePreviousValueOnceARowHasCome(t *testing.T) {
+	t.Parallel()
+	opts := cache.Options[int, *account]{Tags: func(int, *account) []string { return []string{"id:0"} }}
+	c, s := cacheOn(t, Start(t), opts), newScript()
+	start(t, s, shop, follow.Tags(c, "t", tagsOfNoValue))
+	Must(t, c.Set(t.Context(), 1, &account{}))
+	s.commitRow(t, nil, exactRow())
+
+	got, err := c.GetOrLoad(t.Context(), 1, func(ctx context.Context, _ int) (*account, error) {
+		if old, ok := cache.Previous[*account](ctx); ok {
+			return old, nil
+		}
+		return &account{ID: 1}, nil
+	})
+	Must(t, err)
+	Equal(t, "the account", got.ID, 1)
+}
