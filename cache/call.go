@@ -165,7 +165,7 @@ func (k *call[K, V]) serves(rd *read[K, V]) bool {
 		return true
 	case f.before != 0:
 		return k.began < f.before
-	case rd.joined > f.tick && c.view.Marks.DeletedSince(f.tick, f.entry.allTags(rd.ref.Text)):
+	case rd.joined > f.tick && c.view.Marks.DeletedSince(f.tick, f.entry.allTags(&c.view.Marks, rd.ref.Text)):
 		return false // the value's tags were not known when the read joined
 	}
 	return rd.vouched || k.began <= readSince || c.view.Fresh(f.entry.since, mono.Never, k.began)

@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/corral/corral/internal/hint"
+	"github.com/corral/corral/internal/ledger"
 	"github.com/corral/corral/internal/local"
 	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/remote"
@@ -23,7 +24,7 @@ type entry[V any] struct {
 	since     mono.Time    // its load began no earlier
 	absent    bool
 	locked    bool // value is the loader's own, which could not be copied
-	unfolded  bool // tags is empty, whatever the key implies. See remote.Tagging.DefersForms.
+	unfolded  bool // tags lacks those of the key's forms: see remote.Tagging.ImpliedSoFar
 	value     V
 
 	tick      atomic.Uint64 // a ledger.Tick: none of its tags was deleted up to then
@@ -43,10 +44,10 @@ func (e *entry[V]) setKey(key *store.Key) int {
 	return 0
 }
 
-// allTags returns the tags of e, which is the entry of key.
-func (e *entry[V]) allTags(key string) []hint.ID {
+// allTags returns the tags to look up in marks for e, which is the entry of key.
+func (e *entry[V]) allTags(marks *ledger.Marks, key string) []hint.ID {
 	if e.unfolded {
-		return remote.Tagging{TextKeys: true}.Implied(key, nil)
+		return remote.WithDeferred(marks, key, e.tags)
 	}
 	return e.tags
 }

@@ -55,7 +55,7 @@ func (l *level1[V]) tagsStand(e *entry[V], key string) bool {
 	if tick == checked || len(e.tags) == 0 && !e.unfolded {
 		return true
 	}
-	if l.marks.DeletedSince(checked, e.allTags(key)) {
+	if l.marks.DeletedSince(checked, e.allTags(l.marks, key)) {
 		return false
 	}
 	e.tick.Store(uint64(tick)) // so that the next hit need not look, and old marks can be forgotten

@@ -204,10 +204,7 @@ func (c *Cache[K, V]) resultsOf(flights []*flight.Flight[cargo[K, V]], drafts []
 			Attempt: &f.Data.attempt, Outcome: store.Stored, Draft: d.encoded, Absent: e.absent, Tags: e.tags, TTL: d.ttl, Grace: c.l1.graceOf(e),
 		}
 		e.since = l.Began
-		e.unfolded = c.entries.tagging.DefersForms(c.view)
-		if !e.unfolded {
-			e.tags = c.entries.tagging.Implied(f.Data.attempt.Key.Text, e.tags)
-		}
+		e.tags, e.unfolded = c.entries.tagging.ImpliedSoFar(c.view, f.Data.attempt.Key.Text, e.tags)
 		c.entries.implyAbsence(e)
 		if d.encoded == nil {
 			l.Results[i].Outcome = store.Uncacheable

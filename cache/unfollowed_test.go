@@ -57,8 +57,13 @@ func TestAKeysSpellingCostsNoAllocations(t *testing.T) {
 	Must(t, err)
 	remote, err := cache.New(connect(t, Real(t)), "spellings", opts)
 	Must(t, err)
+	opts.Tags = func(string, User) []string { return []string{"tag"} }
+	tagged, err := cache.New(connect(t, Real(t)), "tagged-spellings", opts)
+	Must(t, err)
+	Must(t, tagged.DeleteTags(ctx, "another"))
 
-	for path, c := range map[string]*cache.Cache[string, User]{"load": local, "L2 hit": remote} {
+	paths := map[string]*cache.Cache[string, User]{"load": local, "hit in L2": remote, "hit with tags": tagged}
+	for path, c := range paths {
 		get := c.Wrap(loadUser[string])
 		allocations := func(key string) float64 {
 			return testing.AllocsPerRun(200, func() { _, _ = get(ctx, key) })

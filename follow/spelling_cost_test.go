@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/corral/corral/cache"
@@ -161,4 +162,28 @@ func TestNoRowIsNotThePreviousValueOnceARowHasCome(t *testing.T) {
 	})
 	Must(t, err)
 	Equal(t, "the account", got.ID, 1)
+}
+
+func TestAReadJoinsNoLoadOfASpellingThatWasRemovedBefore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := cacheOn(t, nil, cache.Options[string, string]{})
+		resume := make(chan struct{})
+		read := func(value string) <-chan string {
+			return Go(func() string {
+				v, _ := c.GetOrLoad(t.Context(), "Ann", func(context.Context, string) (string, error) {
+					<-resume
+					return value, nil
+				})
+				return v
+			})
+		}
+		first := read("old")
+		synctest.Wait()
+		removal := remote.Removal{Tags: []string{remote.FormTag("ann")}}
+		removal.From(inside.Of[string](c).L2, new(remote.Write))
+		second := read("new")
+		synctest.Wait()
+		close(resume)
+		Equal(t, "the reads", <-first+" "+<-second, "old new")
+	})
 }

@@ -134,6 +134,9 @@ func TestEverySpellingLeavesEveryInstance(t *testing.T) {
 	EachTopology(t, func(t *testing.T, r *Redis) {
 		t.Run("plain", func(t *testing.T) { check(t, r, cache.Options[string, string]{}) })
 		t.Run("no L1", func(t *testing.T) { check(t, r, cache.Options[string, string]{LocalBytes: -1}) })
+		t.Run("tags", func(t *testing.T) {
+			check(t, r, cache.Options[string, string]{Tags: func(string, string) []string { return []string{"t"} }})
+		})
 		t.Run("Strict", func(t *testing.T) { check(t, r, cache.Options[string, string]{Strict: true}) })
 	})
 }

@@ -30,7 +30,8 @@ type Marks struct {
 	// OnlyForms ignores the deletes that have no FormID. It must be set before the first use.
 	OnlyForms bool
 
-	tick atomic.Uint64 // written under mu
+	tick     atomic.Uint64 // written under mu
+	hasForms atomic.Bool   // It is set before the tick that it belongs to.
 
 	mu        sync.RWMutex
 	young     map[hint.ID]mark
@@ -43,9 +44,14 @@ type Marks struct {
 // Tick returns the current Tick.
 func (m *Marks) Tick() Tick { return Tick(m.tick.Load()) }
 
+// HasForms reports whether any delete so far has had a FormID.
+func (m *Marks) HasForms() bool { return m.hasForms.Load() }
+
 // Add notes that tags were deleted by the record at a position: zero if there is no record.
 func (m *Marks) Add(tags []hint.ID, at Position) {
-	if m.OnlyForms && !slices.ContainsFunc(tags, IsFormID) {
+	if slices.ContainsFunc(tags, IsFormID) {
+		m.hasForms.Store(true)
+	} else if m.OnlyForms {
 		return
 	}
 	m.mu.Lock()

@@ -70,7 +70,7 @@ type Entry struct {
 	Absent         bool
 	Stale          bool
 	Tags           []hint.ID
-	FormsDeferred  bool // Tags is empty, whatever the key implies. See Tagging.DefersForms.
+	FormsDeferred  bool // Tags lacks the FormTags of the key. See Tagging.ImpliedSoFar.
 	Since, Expires mono.Time
 	TTL, LoadTime  time.Duration
 	Signature      store.Signature

@@ -76,14 +76,28 @@ func appendKeyFormTags(tags []hint.ID, key string) []hint.ID {
 	return tags
 }
 
-// DefersForms reports whether the tags that a key implies can be left out for now. They are of no
-// use until the cache has a follower or has seen one of them deleted, and most caches never do.
-func (t Tagging) DefersForms(view *View) bool {
-	return t.TextKeys && !t.Tagged && !view.Followed.Began() && view.Marks.Tick() == 0
+// ImpliedSoFar is Implied, but it leaves out the FormTags of key while they cannot matter, and then
+// reports that they are deferred. So a cache that nobody follows never folds a key.
+func (t Tagging) ImpliedSoFar(view *View, key string, stored []hint.ID) (_ []hint.ID, deferred bool) {
+	if t.TextKeys && !view.formsMatter() {
+		return Tagging{Tagged: t.Tagged}.Implied(key, stored), true
+	}
+	return t.Implied(key, stored), false
 }
 
-// watchesTags reports whether a read of L2 is to look for tag deletes that this instance has yet
-// to hear of. That costs Redis a little, so a cache goes without while it DefersForms.
-func (c *Config) watchesTags() bool {
-	return c.Tagged || c.TextKeys && !c.DefersForms(c.View)
+// WithDeferred returns tags with the FormTags that ImpliedSoFar has left out, once any FormTag has
+// been deleted.
+func WithDeferred(marks *ledger.Marks, key string, tags []hint.ID) []hint.ID {
+	if !marks.HasForms() {
+		return tags
+	}
+	return appendKeyFormTags(slices.Clip(tags), key)
 }
+
+// formsMatter reports whether the cache has had a follower here, or shows signs of one elsewhere.
+func (v *View) formsMatter() bool { return v.Followed.Began() || v.Marks.HasForms() }
+
+// watchesTags reports whether a read of L2 is to look for tag deletes that this instance has yet
+// to hear of. That costs Redis a little, so a cache whose only tags are FormTags goes without until
+// those matter.
+func (c *Config) watchesTags() bool { return c.Tagged || c.TextKeys && c.View.formsMatter() }

@@ -63,10 +63,8 @@ func (r *redisL2) judgeEntry(f *Fetch, a *Attempt, overtaken bool) (Verdict, Ent
 	if e.Before = w.handed; f.ledgerSilent {
 		asOf = mono.Never
 	}
-	e.FormsDeferred = r.DefersForms(r.View) // This comes after asOf, so it reflects what that covers.
-	if !e.FormsDeferred {
-		e.Tags = r.Implied(a.Key.Text, h.Tags)
-	}
+	// This follows the reading of asOf, so that it goes by every delete which that covers.
+	e.Tags, e.FormsDeferred = r.ImpliedSoFar(r.View, a.Key.Text, h.Tags)
 	if !r.stands(&e, e.Tags, w, !f.ledgerSilent) {
 		return a.Reject(f), Entry{}
 	}
