@@ -194,8 +194,11 @@ func (c *Cache[K, V]) stillServed(s *suspect[K, V]) bool {
 	if verdict != remote.Found || found.Signature != s.cached.signature {
 		return false
 	}
-	goesWithAbsence := slices.Contains(s.cached.tags, remote.AbsenceTag[0])
-	return !goesWithAbsence || c.l2.JudgeAsAbsence(new(remote.Attempt), &found)
+	if !slices.Contains(s.cached.tags, remote.AbsenceTag[0]) {
+		return true
+	}
+	_, stands := c.l2.JudgeAsAbsence(new(remote.Attempt), found)
+	return stands
 }
 
 func (c *Cache[K, V]) reportWrong(s *suspect[K, V]) {

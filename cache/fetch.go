@@ -102,10 +102,15 @@ func (m *miss[K, V]) abort(unjudged []*flight.Flight[cargo[K, V]]) {
 // "no row", so the error is ErrTagDeleted if a row may have come since.
 func (c *Cache[K, V]) decode(attempt *remote.Attempt, found *remote.Entry) (*item[V], error) {
 	it, err := c.entries.decode(found)
-	if err == nil && c.entries.implyAbsence(&it.Value) && !c.l2.JudgeAsAbsence(attempt, found) {
+	if err != nil || !c.entries.implyAbsence(&it.Value) {
+		return it, err
+	}
+	before, stands := c.l2.JudgeAsAbsence(attempt, *found)
+	if !stands {
 		return nil, remote.ErrTagDeleted
 	}
-	return it, err
+	found.Before = before
+	return it, nil
 }
 
 // serve lands f with an entry from L2, if that decodes and still stands.

@@ -79,8 +79,9 @@ func (r *redisL2) judgeEntry(f *Fetch, a *Attempt, overtaken bool) (Verdict, Ent
 	return Found, e
 }
 
-func (r *redisL2) JudgeAsAbsence(a *Attempt, e *Entry) bool {
-	return r.stands(e, AbsenceTag, cmp.Or(a.wait, &neverWaited), false)
+func (r *redisL2) JudgeAsAbsence(a *Attempt, e Entry) (before mono.Time, stands bool) {
+	stands = r.stands(&e, AbsenceTag, cmp.Or(a.wait, &neverWaited), false)
+	return e.Before, stands
 }
 
 // stands reports whether e may be served, for all the Clears and the deletes of tags that are

@@ -30,21 +30,21 @@ func (none) Close()           {}
 
 func (none) Wait(_, _ []string) (*cycle.Cycle, func(), error) { return nil, func() {}, nil }
 
-func (*none) ExpectsHits(int, mono.Time) bool               { return false }
-func (*none) Send(*Fetch, bool)                             {}
-func (*none) Receive(*Fetch, bool) bool                     { return true }
-func (*none) Judge(*Fetch, *Attempt, bool) (Verdict, Entry) { return Skipped, Entry{} }
-func (*none) JudgeAsAbsence(*Attempt, *Entry) bool          { return true }
-func (*none) PollInterval() time.Duration                   { return 0 }
-func (*none) HasLocks() bool                                { return false }
-func (*none) Position() ledger.Position                     { return ledger.Position{} }
-func (*none) CatchUp(mono.Time) error                       { return nil }
-func (*none) Finish(Load) error                             { return nil }
-func (*none) Seize(*Write, []*Attempt) ledger.Position      { return ledger.Position{} }
-func (*none) Replace(*Write, Load) int64                    { return flight.Unrecorded }
-func (*none) EndWrite(context.Context, *Write) error        { return nil }
-func (*none) Inspect(store.Key) (Inspection, error)         { return Inspection{}, nil }
-func (*none) Stats() Stats                                  { return Stats{} }
+func (*none) ExpectsHits(int, mono.Time) bool                  { return false }
+func (*none) Send(*Fetch, bool)                                {}
+func (*none) Receive(*Fetch, bool) bool                        { return true }
+func (*none) Judge(*Fetch, *Attempt, bool) (Verdict, Entry)    { return Skipped, Entry{} }
+func (*none) JudgeAsAbsence(*Attempt, Entry) (mono.Time, bool) { return 0, true }
+func (*none) PollInterval() time.Duration                      { return 0 }
+func (*none) HasLocks() bool                                   { return false }
+func (*none) Position() ledger.Position                        { return ledger.Position{} }
+func (*none) CatchUp(mono.Time) error                          { return nil }
+func (*none) Finish(Load) error                                { return nil }
+func (*none) Seize(*Write, []*Attempt) ledger.Position         { return ledger.Position{} }
+func (*none) Replace(*Write, Load) int64                       { return flight.Unrecorded }
+func (*none) EndWrite(context.Context, *Write) error           { return nil }
+func (*none) Inspect(store.Key) (Inspection, error)            { return Inspection{}, nil }
+func (*none) Stats() Stats                                     { return Stats{} }
 
 func (n *none) Delete(_ *Write, keys []store.Key) { n.Local.Drop(idsOf(keys), flight.Unrecorded) }
 func (n *none) Clear(*Write)                      { n.Local.DropAll() }

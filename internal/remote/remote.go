@@ -75,8 +75,9 @@ type L2 interface {
 	// that a write has come since it was sent.
 	Judge(f *Fetch, a *Attempt, overtaken bool) (Verdict, Entry)
 	// JudgeAsAbsence reports whether an Entry that Judge has returned still stands, now that its
-	// value has turned out to carry the tag Absence. It may set the Entry's Before.
-	JudgeAsAbsence(a *Attempt, e *Entry) bool
+	// value has turned out to carry the tag Absence. It returns the Entry's new Before. A pointer
+	// in place of that would move every fetched Entry to the heap.
+	JudgeAsAbsence(a *Attempt, e Entry) (before mono.Time, stands bool)
 	// PollInterval returns how long a key that is Held may wait for a wake-up, which can be lost.
 	PollInterval() time.Duration
 	// HasLocks reports whether two flights of one key would meet at its load lock.
