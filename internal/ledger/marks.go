@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -26,7 +27,11 @@ func (m mark) merge(other mark) mark {
 
 // Marks remembers when tags were last deleted. The zero value is ready to use.
 type Marks struct {
-	tick atomic.Uint64 // written under mu
+	// OnlyForms ignores the deletes that have no FormID. It must be set before the first use.
+	OnlyForms bool
+
+	tick     atomic.Uint64 // written under mu
+	hasForms atomic.Bool   // It is set before the tick that it belongs to.
 
 	mu        sync.RWMutex
 	young     map[hint.ID]mark
@@ -39,8 +44,16 @@ type Marks struct {
 // Tick returns the current Tick.
 func (m *Marks) Tick() Tick { return Tick(m.tick.Load()) }
 
+// HasForms reports whether any delete so far has had a FormID.
+func (m *Marks) HasForms() bool { return m.hasForms.Load() }
+
 // Add notes that tags were deleted by the record at a position: zero if there is no record.
 func (m *Marks) Add(tags []hint.ID, at Position) {
+	if slices.ContainsFunc(tags, IsFormID) {
+		m.hasForms.Store(true)
+	} else if m.OnlyForms {
+		return
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	next := mark{at, Tick(m.tick.Add(1))}
@@ -58,6 +71,13 @@ func (m *Marks) Add(tags []hint.ID, at Position) {
 // DeletedSince reports whether any of tags was deleted after tick.
 func (m *Marks) DeletedSince(tick Tick, tags []hint.ID) bool {
 	return len(tags) > 0 && m.latest(tags).tick > tick
+}
+
+// Remembers reports whether a delete of tag is known, and has not been forgotten.
+func (m *Marks) Remembers(tag hint.ID) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.young[tag].merge(m.old[tag]).tick != 0
 }
 
 func (m *Marks) latest(tags []hint.ID) mark {

@@ -2,9 +2,12 @@ package remote
 
 import (
 	"slices"
+	"strings"
+	"unicode"
 
 	"github.com/corral/corral/internal/fold"
 	"github.com/corral/corral/internal/hint"
+	"github.com/corral/corral/internal/ledger"
 )
 
 // Absence is a tag on all that may stand for "no row" in a cache with tags, which a follower's Tags
@@ -14,14 +17,24 @@ const Absence = "\x00absence"
 // AbsenceTag is the tags of an entry that has no others. It must not be written to.
 var AbsenceTag = []hint.ID{hint.IDOf(Absence)}
 
+const formPrefix = "\x00form:"
+
 // FormTag returns the tag that stands for every spelling of a canonical form but the form itself.
 // A follower deletes it when a row changes that a query finds under any of them.
-func FormTag(form string) string { return "\x00form:" + form }
+func FormTag(form string) string { return formPrefix + form }
 
-// AppendFormTags appends the FormTags of a key's or a tag's text. A canonical text has none.
+// tagID returns the ID of any tag that a Removal may list.
+func tagID(tag string) hint.ID {
+	if strings.HasPrefix(tag, formPrefix) {
+		return ledger.FormID(hint.IDOf(tag))
+	}
+	return hint.IDOf(tag)
+}
+
+// AppendFormTags appends the FormTags of a tag's text. A canonical text has none.
 func AppendFormTags(tags []hint.ID, text string) []hint.ID {
 	for _, form := range fold.OtherForms(text) {
-		tags = append(tags, hint.IDOf(FormTag(form)))
+		tags = append(tags, tagID(FormTag(form)))
 	}
 	return tags
 }
@@ -43,14 +56,48 @@ func (t Tagging) Implied(key string, stored []hint.ID) []hint.ID {
 		tags = AbsenceTag
 	}
 	if t.TextKeys {
-		tags = AppendFormTags(slices.Clip(tags), key)
+		tags = appendKeyFormTags(slices.Clip(tags), key)
 	}
 	return tags
 }
 
-// watchesTags reports whether a read of L2 is to look for tag deletes that this instance has yet
-// to hear of. That costs Redis a little, so a cache whose only tags are implied goes without until
-// it has a follower or has seen a tag delete.
-func (c *Config) watchesTags() bool {
-	return c.Tagged || c.TextKeys && (c.View.Followed.Began() || c.View.Marks.Tick() != 0)
+// PlainKeys returns the spellings of a canonical form that a follower deletes by key: the form,
+// and the form in capitals, as a ULID is. Their entries need no FormTag, which spares them from
+// being dropped when old tag deletes are forgotten.
+func PlainKeys(form string) [2]string { return [...]string{form, strings.ToUpper(form)} }
+
+// appendKeyFormTags appends the FormTags of those forms of key whose PlainKeys lack it.
+func appendKeyFormTags(tags []hint.ID, key string) []hint.ID {
+	for _, form := range fold.OtherForms(key) {
+		if strings.ContainsFunc(key, unicode.IsLower) || key != PlainKeys(form)[1] {
+			tags = append(tags, tagID(FormTag(form)))
+		}
+	}
+	return tags
 }
+
+// ImpliedSoFar is Implied, but it leaves out the FormTags of key while they cannot matter, and then
+// reports that they are deferred. So a cache that nobody follows never folds a key.
+func (t Tagging) ImpliedSoFar(view *View, key string, stored []hint.ID) (_ []hint.ID, deferred bool) {
+	if t.TextKeys && !view.formsMatter() {
+		return Tagging{Tagged: t.Tagged}.Implied(key, stored), true
+	}
+	return t.Implied(key, stored), false
+}
+
+// WithDeferred returns tags with the FormTags that ImpliedSoFar has left out, once any FormTag has
+// been deleted.
+func WithDeferred(marks *ledger.Marks, key string, tags []hint.ID) []hint.ID {
+	if !marks.HasForms() {
+		return tags
+	}
+	return appendKeyFormTags(slices.Clip(tags), key)
+}
+
+// formsMatter reports whether the cache has had a follower here, or shows signs of one elsewhere.
+func (v *View) formsMatter() bool { return v.Followed.Began() || v.Marks.HasForms() }
+
+// watchesTags reports whether a read of L2 is to look for tag deletes that this instance has yet
+// to hear of. That costs Redis a little, so a cache whose only tags are FormTags goes without until
+// those matter.
+func (c *Config) watchesTags() bool { return c.Tagged || c.TextKeys && c.View.formsMatter() }

@@ -63,7 +63,8 @@ func (r *redisL2) judgeEntry(f *Fetch, a *Attempt, overtaken bool) (Verdict, Ent
 	if e.Before = w.handed; f.ledgerSilent {
 		asOf = mono.Never
 	}
-	e.Tags = r.Implied(a.Key.Text, h.Tags)
+	// This follows the reading of asOf, so that it goes by every delete which that covers.
+	e.Tags, e.FormsDeferred = r.ImpliedSoFar(r.View, a.Key.Text, h.Tags)
 	if !r.stands(&e, e.Tags, w, !f.ledgerSilent) {
 		return a.Reject(f), Entry{}
 	}
@@ -78,8 +79,9 @@ func (r *redisL2) judgeEntry(f *Fetch, a *Attempt, overtaken bool) (Verdict, Ent
 	return Found, e
 }
 
-func (r *redisL2) JudgeAsAbsence(a *Attempt, e *Entry) bool {
-	return r.stands(e, AbsenceTag, cmp.Or(a.wait, &neverWaited), false)
+func (r *redisL2) JudgeAsAbsence(a *Attempt, e Entry) (before mono.Time, stands bool) {
+	stands = r.stands(&e, AbsenceTag, cmp.Or(a.wait, &neverWaited), false)
+	return e.Before, stands
 }
 
 // stands reports whether e may be served, for all the Clears and the deletes of tags that are
@@ -88,7 +90,7 @@ func (r *redisL2) stands(e *Entry, tags []hint.ID, w *wait, caughtUp bool) bool 
 	if !r.ledger.Superseded(e.at, tags, caughtUp) {
 		return true
 	}
-	if !r.withinHorizon(e, w) {
+	if !r.withinHorizon(e, w) || w.horizon.ignoresTags && len(tags) > 0 {
 		return false
 	}
 	e.Before = min(w.horizon.sent, cmp.Or(e.Before, mono.Forever))
