@@ -16,7 +16,7 @@ import (
 const followerSource = "internal/release/testdata/follower"
 
 // handOverFollowing has the last release set a source up and lead. The lead then passes to this
-// release and back. User 1 changes while nobody leads, and user 2 never does, so it shows a Clear.
+// release and back. User 1 changes during each handover, and user 2 never does, so it shows a Clear.
 func handOverFollowing(t *testing.T, oldProgram, nextProgram, source string) {
 	r, url := redistest.Real(t), pgtest.Start(t)
 	conn, err := pgx.Connect(t.Context(), url)
@@ -47,28 +47,27 @@ func handOverFollowing(t *testing.T, oldProgram, nextProgram, source string) {
 	old.expect("get 1", "load Ada, load Ada")
 	old.expect("get 2", "load Bob, load Bob")
 
-	for _, step := range []struct {
-		leader, successor *instance
-		name              string
-	}{{old, next, "Cy"}, {next, old, "Di"}} {
-		leader, successor := step.leader, step.successor
-		successor.expect("start", "<nil>")
-		successor.expect("sync", "leader: false")
-		awaitBoard("there is a standby, and the leader's report shows no lag", func(b board.State) bool {
-			return b.Standbys == 1 && b.Report != nil && b.Report.By == b.Holder && !b.Report.Complete.IsZero()
-		})
+	// This release takes over by itself, since the last one's Tags rule removes too little.
+	awaitBoard("the last release has reported", func(b board.State) bool { return b.Report != nil && b.Report.By == b.Holder })
+	next.expect("start", "<nil>")
+	execute(rename, "Cy")
+	awaitBoard("this release leads, with a standby and no lag", func(b board.State) bool {
+		return b.Standbys == 1 && b.Report != nil && b.Report.By == b.Holder && b.Report.Instance != "" && !b.Report.Complete.IsZero()
+	})
+	next.expect("sync", "leader: true")
+	next.expect("get 1", "load Cy, load Cy")
+	next.expect("get 2", "hit Bob, hit Bob")
+	old.expect("sync", "leader: false")
 
-		redistest.Must(t, successor.process.Pause())
-		leader.ask("close")
-		awaitBoard("nobody leads", func(b board.State) bool { return b.Holder == "" })
-		execute(rename, step.name)
-		redistest.Must(t, successor.process.Resume())
-		leader.answer("close", "<nil>")
-
-		successor.expect("sync", "leader: true")
-		successor.expect("get 1", "load "+step.name+", load "+step.name)
-		successor.expect("get 2", "hit Bob, hit Bob")
-	}
+	redistest.Must(t, old.process.Pause())
+	next.ask("close")
+	awaitBoard("nobody leads", func(b board.State) bool { return b.Holder == "" })
+	execute(rename, "Di")
+	redistest.Must(t, old.process.Resume())
+	next.answer("close", "<nil>")
+	old.expect("sync", "leader: true")
+	old.expect("get 1", "load Di, load Di")
+	old.expect("get 2", "hit Bob, hit Bob")
 
 	// A new instance may run its own set-up while the last release still leads.
 	next.expect("setup", "<nil>")
