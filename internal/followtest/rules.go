@@ -4,19 +4,11 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"strings"
 
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/follow"
 	"github.com/corral/corral/internal/redistest"
 )
-
-// isPostgres reports whether the Fleet's database is PostgreSQL, and not MySQL or MariaDB.
-func isPostgres(f *Fleet) bool {
-	var version string
-	redistest.Must(f.T, f.QueryRow("SELECT version()").Scan(&version))
-	return strings.HasPrefix(version, "PostgreSQL")
-}
 
 // namesBy returns a function that reads a user's name through c, by a column.
 func namesBy(in *Instance, c *cache.Cache[string, string], column string) func(key string) string {
@@ -29,7 +21,10 @@ func namesBy(in *Instance, c *cache.Cache[string, string], column string) func(k
 }
 
 func checkColumnThatIgnoresCase(f *Fleet) {
-	if isPostgres(f) { // The others ignore case and accents by default.
+	if f.OnPostgres() { // The others ignore case and accents by default.
+		if f.Count("SELECT count(*) FROM pg_collation WHERE collprovider = 'i'") == 0 {
+			f.T.Skip("this PostgreSQL was built without ICU")
+		}
 		f.Run("CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level1', deterministic = false)",
 			"ALTER TABLE users ALTER email TYPE varchar(100) COLLATE loose")
 	}
