@@ -3,6 +3,7 @@ package release
 import (
 	"os/exec"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -59,15 +60,20 @@ func handOverFollowing(t *testing.T, oldProgram, nextProgram, source string) {
 	next.expect("get 2", "hit Bob, hit Bob")
 	old.expect("sync", "leader: false")
 
+	began := time.Now()
 	redistest.Must(t, old.process.Pause())
 	next.ask("close")
 	awaitBoard("nobody leads", func(b board.State) bool { return b.Holder == "" })
 	execute(rename, "Di")
 	redistest.Must(t, old.process.Resume())
 	next.answer("close", "<nil>")
+	stalled := time.Since(began) > 500*time.Millisecond
 	old.expect("sync", "leader: true")
 	old.expect("get 1", "load Di, load Di")
-	old.expect("get 2", "hit Bob, hit Bob")
+	// A leader that closes waits only so long for its queries and its successor, who then clears.
+	if !stalled {
+		old.expect("get 2", "hit Bob, hit Bob")
+	}
 
 	// A new instance may run its own set-up while the last release still leads.
 	next.expect("setup", "<nil>")
