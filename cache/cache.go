@@ -184,7 +184,7 @@ func (c *Cache[K, V]) textOf(buf []byte, key K) (string, error) {
 // keyOfText fails only for a text that is too long.
 func (c *Cache[K, V]) keyOfText(text string) (store.Key, error) {
 	if len(text) > c.opts.MaxKeyBytes {
-		return store.Key{}, fmt.Errorf("corral/cache: cache %q: a key of %d bytes is %w, %d", c.name, len(text), keytext.ErrTooLong, c.opts.MaxKeyBytes)
+		return store.Key{}, fmt.Errorf("corral/cache: cache %q: a key of %d bytes is over MaxKeyBytes, %d", c.name, len(text), c.opts.MaxKeyBytes)
 	}
 	return c.namespace.Key(text), nil
 }

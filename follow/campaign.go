@@ -239,7 +239,7 @@ func (c *campaign) fail() {
 	_, _ = c.post(board.Notice{Wish: board.Fail})
 	// This instance may be cut off from the database, and each of its tries would then keep a
 	// healthy one waiting. A quick failure costs the others little, and they would share a bad set-up.
-	if r.hasStandbys && !isSetup(r.err) && mono.Now().Sub(r.began) >= c.plan.Patience {
+	if r.hasStandbys && !feed.IsSetup(r.err) && mono.Now().Sub(r.began) >= c.plan.Patience {
 		c.standsAgain = mono.Now().Add(ticksPerLease * c.plan.Tick)
 	}
 }

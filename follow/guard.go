@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// longestRest is the longest time between two tries of a rule that hangs.
-	longestRest = time.Minute
+	// longestBackoff is the longest time between two tries of a rule that hangs.
+	longestBackoff = time.Minute
 	// maxAbandoned is how many calls of one rule may be left running. While that many are, the rule
 	// is not called.
 	maxAbandoned = 32
@@ -27,7 +27,8 @@ var callLimit = 3 * time.Second
 var errHung = errors.New("its function or its cache's KeyFunc has not returned")
 
 // A guard calls one rule's function, and survives whatever that does. After a call has hung, the
-// rule rests: its rows fail at once, so that a backlog does not wait out the limit for each row.
+// guard backs off: the rule's rows fail at once, so that a backlog does not wait out the limit for
+// each row.
 type guard struct {
 	limit   time.Duration
 	hungAt  atomic.Int64 // It is the mono.Time when a call last hung, or 0.
@@ -40,7 +41,7 @@ func (g *guard) call(ctx context.Context, fn func() (remote.Removal, error)) (re
 	if ctx.Err() != nil {
 		return remote.Removal{}, context.Cause(ctx)
 	}
-	if g.resting() {
+	if g.backingOff() {
 		return remote.Removal{}, g.hung()
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, g.limit, errHung)
@@ -59,9 +60,9 @@ func (g *guard) call(ctx context.Context, fn func() (remote.Removal, error)) (re
 
 func (g *guard) hung() error { return fmt.Errorf("%w within %v", errHung, g.limit) }
 
-// resting reports whether the rule is not to be called now. The rest doubles with each call that
-// is still running, since each may hold one of the database's connections.
-func (g *guard) resting() bool {
+// backingOff reports whether the rule is not to be called now. The backoff doubles with each call
+// that is still running, since each may hold one of the database's connections.
+func (g *guard) backingOff() bool {
 	hungAt := mono.Time(g.hungAt.Load())
 	if hungAt == 0 {
 		return false
@@ -70,6 +71,6 @@ func (g *guard) resting() bool {
 	if abandoned >= maxAbandoned {
 		return true
 	}
-	rest := min(g.limit<<min(abandoned, 16), longestRest)
-	return mono.Now().Sub(hungAt) < rest
+	backoff := min(g.limit<<min(abandoned, 16), longestBackoff)
+	return mono.Now().Sub(hungAt) < backoff
 }

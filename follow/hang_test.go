@@ -94,7 +94,7 @@ func TestAbandonedCallsAreBounded(t *testing.T) {
 		start(t, s, shop, tr.rule(c))
 		for range 2 * follow.MaxAbandoned {
 			s.insert(t, "hang")
-			time.Sleep(follow.LongestRest)
+			time.Sleep(follow.LongestBackoff)
 		}
 		Equal(t, "calls left running", tr.caught.Load(), follow.MaxAbandoned)
 

@@ -15,6 +15,6 @@ func SetLimits(t *testing.T, call, stall time.Duration) {
 
 // The limits, for tests outside the package.
 const (
-	MaxAbandoned = maxAbandoned
-	LongestRest  = longestRest
+	MaxAbandoned   = maxAbandoned
+	LongestBackoff = longestBackoff
 )

@@ -3,7 +3,6 @@ package follow
 import (
 	"encoding/json"
 	"errors"
-	"strings"
 
 	"github.com/corral/corral/internal/board"
 	"github.com/corral/corral/internal/feed"
@@ -69,7 +68,7 @@ func packProblems(rules []*rule, errs map[*rule]error) map[string]problem {
 			continue
 		}
 		text := err.Error()
-		p := problem{Text: text, Setup: isSetup(err), SameAs: firstWith[text]}
+		p := problem{Text: text, Setup: feed.IsSetup(err), SameAs: firstWith[text]}
 		if p.SameAs != "" || size >= maxFullProblems {
 			p.Text = abridge(err)
 		}
@@ -85,12 +84,5 @@ func packProblems(rules []*rule, errs map[*rule]error) map[string]problem {
 // abridge returns the start of an error's text. It drops all of the SQL, since a part of that must
 // not be run.
 func abridge(err error) string {
-	if setup, ok := errors.AsType[*feed.SetupError](err); ok {
-		err = &feed.SetupError{Cause: setup.Cause}
-	}
-	text := err.Error()
-	if len(text) > maxAbridged {
-		return strings.ToValidUTF8(text[:maxAbridged], "") + "…"
-	}
-	return text
+	return board.Shorten(feed.WithoutSQL(err).Error(), maxAbridged)
 }

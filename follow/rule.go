@@ -17,7 +17,10 @@ import (
 // A Rule says what leaves a cache when a row of a table changes. A table is named as the database
 // spells it, with its schema or without: "users", "shop.users", or `shop."odd.name"`.
 //
-// A rule that fails or panics clears its cache, and shows in Status. Change the cache's Version
+// A rule that fails, panics or takes over 3 s for a row clears its cache, and shows in Status. A
+// call that takes too long is left running, so it can overlap later ones.
+//
+// Change the cache's Version
 // when a rule's function or its KeyFunc changes, so that instances with the new one come to lead.
 type Rule struct {
 	cache   inside.Cache

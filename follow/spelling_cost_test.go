@@ -108,16 +108,7 @@ func TestANewInstanceDoesNotWaitForARemovedSpelling(t *testing.T) {
 	r, opts := Real(t), cache.Options[string, string]{}
 	leader, s := cacheOn(t, r, opts), newScript()
 	start(t, s, shop, follow.Keys(leader, "t", "a"))
-	reading, resume := make(chan struct{}), make(chan struct{})
-	loaded := Go(func() error {
-		_, err := leader.GetOrLoad(t.Context(), "Ann", func(context.Context, string) (string, error) {
-			close(reading)
-			<-resume
-			return "old", nil
-		})
-		return err
-	})
-	Receive(t, reading)
+	resume, loaded := holdLoad(t, leader)
 	s.commitRow(t, inexactRow("ann"), nil)
 
 	// The instance sends its first fetch before it knows of any removal.

@@ -175,16 +175,7 @@ func TestALoadOfAnotherSpellingIsOvertaken(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c, s := cacheOn(t, r, cache.Options[string, string]{}), newScript()
 			start(t, s, shop, follow.Keys(c, "t", "a"))
-			reading, resume := make(chan struct{}), make(chan struct{})
-			loaded := Go(func() error {
-				_, err := c.GetOrLoad(t.Context(), "Ann", func(context.Context, string) (string, error) {
-					close(reading)
-					<-resume
-					return "old", nil
-				})
-				return err
-			})
-			Receive(t, reading)
+			resume, loaded := holdLoad(t, c)
 			s.commitRow(t, inexactRow("ann"), nil)
 			close(resume)
 			Must(t, Receive(t, loaded))
@@ -287,4 +278,19 @@ func TestTagsGoUnderEverySpelling(t *testing.T) {
 	cacheKeys(t, c, keys...)
 	s.commitRow(t, inexactRow("ANN"), nil)
 	Equal(t, "left by an inexact one", keysLeft(t, c, keys...), "[Bob]")
+}
+
+// holdLoad returns once a load of "Ann" has begun. It gives "old" when resume is closed.
+func holdLoad(t *testing.T, c *cache.Cache[string, string]) (chan<- struct{}, <-chan error) {
+	reading, resume := make(chan struct{}), make(chan struct{})
+	loaded := Go(func() error {
+		_, err := c.GetOrLoad(t.Context(), "Ann", func(context.Context, string) (string, error) {
+			close(reading)
+			<-resume
+			return "old", nil
+		})
+		return err
+	})
+	Receive(t, reading)
+	return resume, loaded
 }

@@ -61,11 +61,6 @@ type finding struct {
 	at  mono.Time // it was found no earlier
 }
 
-func isSetup(err error) bool {
-	_, is := errors.AsType[*feed.SetupError](err)
-	return is
-}
-
 // Status asks neither the database nor Redis.
 func (f *Follower) Status() Status {
 	f.mu.Lock()
@@ -117,7 +112,7 @@ func (f *Follower) logLocked() {
 	case err == nil && last != nil:
 		f.logged = nil
 		f.plan.Logger.Info("corral: the database is being followed again")
-	case err != nil && (last == nil || isSetup(err) && err.Error() != last.Error()):
+	case err != nil && (last == nil || feed.IsSetup(err) && err.Error() != last.Error()):
 		f.logged = err
 		f.plan.Logger.Warn("corral: the database is not being followed, so until it is, or the follower closes, entries go stale after MaxLag", "error", err)
 	}
@@ -163,7 +158,7 @@ func (f *Follower) file(at mono.Time, problems map[*rule]error) {
 func (f *Follower) judgeLocked(at mono.Time, problemOf func(*rule) error) {
 	var worst error
 	for _, r := range f.book.rules {
-		if err := problemOf(r); err != nil && (worst == nil || isSetup(err) && !isSetup(worst)) {
+		if err := problemOf(r); err != nil && (worst == nil || feed.IsSetup(err) && !feed.IsSetup(worst)) {
 			worst = err
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/chans"
+	"github.com/corral/corral/internal/feed"
 	"github.com/corral/corral/internal/ledger"
 	"github.com/corral/corral/internal/mono"
 )
@@ -99,7 +100,7 @@ func (f *Follower) wrongSetup(t mono.Time) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, found := range []finding{f.inabilityLocked(), f.verdict} {
-		if found.at >= t && isSetup(found.err) {
+		if found.at >= t && feed.IsSetup(found.err) {
 			return found.err
 		}
 	}

@@ -33,7 +33,7 @@ type route struct {
 func (t *term) readCatalog(ctx context.Context) ([]feed.TableState, error) {
 	var found []*table
 	err := t.conn.use(ctx, func(ctx context.Context, c *sql.Conn) (err error) {
-		found, err = t.box.describe(ctx, c, append(namesOf(t.Tables), t.box.outboxName()))
+		found, err = t.box.describe(ctx, c, append(feed.Names(t.Tables), t.box.outboxName()))
 		return err
 	})
 	if err != nil {

@@ -116,7 +116,7 @@ func (db *database) missing(ctx context.Context, conn *connection, b *box, name 
 	wanted := db.Tables[:min(len(db.Tables), maxTables)]
 	var plans []tablePlan
 	err := conn.use(ctx, func(ctx context.Context, c *sql.Conn) error {
-		found, err := b.describe(ctx, c, namesOf(wanted))
+		found, err := b.describe(ctx, c, feed.Names(wanted))
 		for i, t := range found {
 			if t != nil && t.unfit == "" && db.needsTriggers(wanted[i].TableName) {
 				plans = append(plans, repairPlan(t, wanted[i]))
@@ -128,12 +128,4 @@ func (db *database) missing(ctx context.Context, conn *connection, b *box, name 
 		return err
 	}
 	return feed.Wrong(b.script(plans), "table %s does not exist, or this user has no rights on it", name)
-}
-
-func namesOf(tables []feed.Table) []feed.TableName {
-	names := make([]feed.TableName, len(tables))
-	for i, t := range tables {
-		names[i] = t.TableName
-	}
-	return names
 }

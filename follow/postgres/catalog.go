@@ -130,7 +130,7 @@ func (c *control) readCatalog(ctx context.Context) (*catalog, error) {
 		query = tableQuery15
 	}
 	var result string
-	if err := c.scan(ctx, query, []any{pgsql.TablesArgument(c.tableNames()), c.Name}, &result); err != nil {
+	if err := c.scan(ctx, query, []any{pgsql.TablesArgument(feed.Names(c.Tables)), c.Name}, &result); err != nil {
 		return nil, err
 	}
 	found, err := pgsql.ParseTables(result)

@@ -90,14 +90,6 @@ func (s source) Open(plan feed.Plan) (feed.Database, error) {
 
 func (db *database) Place() (name, server string) { return db.name, db.server }
 
-func (db *database) tableNames() []feed.TableName {
-	names := make([]feed.TableName, len(db.Tables))
-	for i, table := range db.Tables {
-		names[i] = table.TableName
-	}
-	return names
-}
-
 func (db *database) Probe(ctx context.Context) error {
 	c, err := db.connect(ctx)
 	if err != nil {

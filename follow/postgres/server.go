@@ -37,7 +37,7 @@ func (c *control) checkServer(ctx context.Context) error {
 	}
 	switch {
 	case publishesAll == nil:
-		return feed.Wrong(setupSQL(c.Name, c.tableNames()...), "publication %s does not exist", pgsql.Name(c.Name))
+		return feed.Wrong(setupSQL(c.Name, feed.Names(c.Tables)...), "publication %s does not exist", pgsql.Name(c.Name))
 	case !*publishesAll:
 		return c.reportMissingKinds(ctx)
 	}

@@ -35,12 +35,17 @@ var processName = sync.OnceValue(func() string {
 func NewDetails(complete int64, failure error) Details {
 	d := Details{Instance: processName(), Complete: complete}
 	if failure != nil {
-		d.Failure = failure.Error()
-	}
-	if len(d.Failure) > maxFailureBytes {
-		d.Failure = strings.ToValidUTF8(d.Failure[:maxFailureBytes], "") + "…"
+		d.Failure = Shorten(failure.Error(), maxFailureBytes)
 	}
 	return d
+}
+
+// Shorten cuts a text for a report after limit bytes, and marks the cut.
+func Shorten(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	return strings.ToValidUTF8(text[:limit], "") + "…"
 }
 
 // A report holds the fields that this package reads of the JSON that package follow posts.

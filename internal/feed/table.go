@@ -1,6 +1,7 @@
 package feed
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"strings"
@@ -54,6 +55,15 @@ type Table struct {
 	Keys []KeyColumn // those that rules are known to read
 }
 
+// Names returns the names of tables, in order.
+func Names(tables []Table) []TableName {
+	names := make([]TableName, len(tables))
+	for i, t := range tables {
+		names[i] = t.TableName
+	}
+	return names
+}
+
 // A KeyColumn is read into a key, or into a field of one.
 type KeyColumn struct {
 	Name   string
@@ -97,6 +107,20 @@ func (e *SetupError) Error() string {
 		return e.Cause
 	}
 	return e.Cause + ". To mend it, run: " + e.SQL
+}
+
+// IsSetup reports whether err is a SetupError, or wraps one.
+func IsSetup(err error) bool {
+	_, is := errors.AsType[*SetupError](err)
+	return is
+}
+
+// WithoutSQL returns a SetupError with its cause alone, and any other error as it is.
+func WithoutSQL(err error) error {
+	if setup, ok := errors.AsType[*SetupError](err); ok {
+		return &SetupError{Cause: setup.Cause}
+	}
+	return err
 }
 
 // Wrong returns a SetupError.

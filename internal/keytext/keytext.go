@@ -4,7 +4,6 @@ package keytext
 
 import (
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"reflect"
 	"strconv"
@@ -13,9 +12,6 @@ import (
 	"github.com/corral/corral/internal/clone"
 	"github.com/corral/corral/internal/contain"
 )
-
-// ErrTooLong matches the error for a key whose text is over its cache's limit. Such a key has no entry.
-var ErrTooLong = errors.New("over MaxKeyBytes")
 
 // A part is a key, or one field of it. Reading it by offset, and not through
 // reflect, keeps the key off the heap.

@@ -74,8 +74,7 @@ func problemOf(err error) *problem {
 	if err == nil {
 		return nil
 	}
-	_, setup := errors.AsType[*feed.SetupError](err)
-	return &problem{err.Error(), setup}
+	return &problem{err.Error(), feed.IsSetup(err)}
 }
 
 func (p *problem) err() error {
@@ -102,10 +101,7 @@ func packRow(r *feed.Row) *row {
 	if r.Changed != nil {
 		changed, err := r.Changed()
 		// The SQL can take kilobytes for each row, and a transaction that is too large clears caches.
-		if setup, ok := errors.AsType[*feed.SetupError](err); ok {
-			err = &feed.SetupError{Cause: setup.Cause}
-		}
-		packed.Update = &update{slices.Clone(changed), problemOf(err)}
+		packed.Update = &update{slices.Clone(changed), problemOf(feed.WithoutSQL(err))}
 	}
 	return packed
 }

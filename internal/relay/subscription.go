@@ -15,6 +15,7 @@ import (
 	"github.com/corral/corral/internal/board"
 	"github.com/corral/corral/internal/chans"
 	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/internal/mono"
 )
 
 const (
@@ -168,23 +169,15 @@ func (s *Subscription) send(ctx context.Context) {
 				s.lost.Store(true)
 				return
 			}
-			if !sleep(ctx, appendAgain) {
+			chans.Await(ctx, nil, mono.Now().Add(appendAgain))
+			if ctx.Err() != nil {
 				return
 			}
 		}
 		at.Number++
-		if !sleep(ctx, appendGap) {
+		chans.Await(ctx, nil, mono.Now().Add(appendGap))
+		if ctx.Err() != nil {
 			return
 		}
-	}
-}
-
-// sleep reports false if ctx has ended first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }
