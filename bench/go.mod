@@ -20,7 +20,6 @@ require (
 	github.com/redis/rueidis v1.0.80
 	github.com/redis/rueidis/rueidisaside v1.0.74
 	github.com/corral/corral v0.0.0
-	github.com/corral/corral/examples v0.0.0
 	github.com/shopspring/decimal v1.6.0
 	github.com/viccon/sturdyc v1.1.5
 	github.com/vmihailenco/msgpack/v5 v5.4.1
@@ -66,7 +65,4 @@ require (
 	gorm.io/driver/mysql v1.5.7 // indirect
 )
 
-replace (
-	github.com/corral/corral => ../
-	github.com/corral/corral/examples => ../examples
-)
+replace github.com/corral/corral => ../

@@ -7,9 +7,156 @@
 // A listing takes up to 1,000 ids. The report runs at midnight UTC, or as -report-every
 // says, and /metrics includes the follower's leader and lag.
 //
-// Its code is in the package service, which bench/shop runs too.
+// Start reading at shop.go.
 package main
 
-import "github.com/corral/corral/examples/shop/service"
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+	"time"
 
-func main() { service.Main() }
+	"github.com/redis/go-redis/v9"
+
+	"github.com/corral/corral/internal/pgproc"
+	"github.com/corral/corral/internal/redisproc"
+)
+
+// drainTimeout is how long requests get to finish at shutdown.
+const drainTimeout = 25 * time.Second
+
+type config struct {
+	listen, redis, postgres    string
+	redisTimeout, reportPeriod time.Duration
+}
+
+// main runs the shop with the flags of the command line, until SIGTERM or Ctrl-C.
+// It exits the process if that fails.
+func main() {
+	var cfg config
+	flag.StringVar(&cfg.listen, "listen", "127.0.0.1:8080", "`address` to serve on; the shop has no authentication")
+	flag.StringVar(&cfg.redis, "redis", "", "`URL` of Redis, as redis://host:port (default: start one)")
+	flag.StringVar(&cfg.postgres, "postgres", "", "`URL` of a database to keep the schema \"shop\" in (default: start one)")
+	flag.DurationVar(&cfg.redisTimeout, "redis-timeout", 0, "limit of one Redis call (default: the library's)")
+	flag.DurationVar(&cfg.reportPeriod, "report-every", 24*time.Hour, "period of the report job")
+	flag.Parse()
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	if err := run(ctx, cfg); err != nil {
+		fmt.Fprintln(os.Stderr, "shop:", err)
+		os.Exit(1)
+	}
+}
+
+// run starts the servers that cfg does not name, and the shop on them.
+func run(ctx context.Context, cfg config) error {
+	if flag.NArg() > 0 {
+		return errors.New("it takes flags only: see -help")
+	}
+	if cfg.reportPeriod < 100*time.Millisecond {
+		return errors.New("-report-every must be at least 100ms")
+	}
+	listener, err := net.Listen("tcp", cfg.listen)
+	if err != nil {
+		return fmt.Errorf("-listen: %w", err)
+	}
+	defer listener.Close()
+
+	if cfg.redis == "" {
+		server, err := redisproc.Start()
+		if err != nil {
+			return fmt.Errorf("starting Redis, since -redis names none: %w", err)
+		}
+		defer server.Stop()
+		cfg.redis = "redis://" + server.Addr
+		fmt.Printf("started Redis: -redis %s\n", cfg.redis)
+	}
+	if cfg.postgres == "" {
+		server, err := pgproc.Start()
+		if err != nil {
+			return fmt.Errorf("starting PostgreSQL, since -postgres names none: %w", err)
+		}
+		defer server.Stop()
+		cfg.postgres = server.URL
+		file, err := writePrivate(server.URL)
+		if err != nil {
+			return err
+		}
+		defer os.Remove(file)
+		fmt.Printf("started PostgreSQL: -postgres \"$(cat '%s')\"\n", file)
+	}
+	return open(ctx, cfg, listener)
+}
+
+// writePrivate puts a URL in a file that only this user can read, so that a second
+// copy can be given it without its password being printed.
+func writePrivate(url string) (path string, err error) {
+	file, err := os.CreateTemp("", "corral-shop-")
+	if err != nil {
+		return "", err
+	}
+	_, err = file.WriteString(url)
+	return file.Name(), errors.Join(err, file.Close())
+}
+
+// open runs the shop until ctx ends, then closes each part after those that use it.
+func open(ctx context.Context, cfg config, listener net.Listener) error {
+	options, err := redis.ParseURL(cfg.redis)
+	if _, quotesURL := errors.AsType[*url.Error](err); quotesURL {
+		err = errors.New("not a URL like redis://host:port") // its own text has the password
+	}
+	if err != nil {
+		return fmt.Errorf("-redis: %w", err)
+	}
+	rdb := redis.NewClient(options)
+	defer rdb.Close()
+
+	db, err := openDatabase(ctx, cfg.postgres)
+	if err != nil {
+		return err
+	}
+	defer db.pool.Close()
+
+	s, err := newShop(db, rdb, cfg.redisTimeout)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	following, stopFollowing := context.WithCancel(context.Background()) // the last requests need it too
+	var jobs sync.WaitGroup
+	jobs.Go(func() { s.followDatabase(following, cfg.postgres) })
+	jobs.Go(func() { s.reportEvery(ctx, cfg.reportPeriod) })
+	err = serve(ctx, listener, s.routes())
+	cancel()
+	stopFollowing()
+	jobs.Wait()
+	return errors.Join(err, s.shutdown(context.Background()))
+}
+
+// serve answers requests until ctx ends, and then finishes those under way.
+func serve(ctx context.Context, listener net.Listener, handler http.Handler) error {
+	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
+	defer server.Close()
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	fmt.Printf("listening on http://%s\n", listener.Addr())
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+	}
+	slog.Info("shutting down")
+	drain, cancel := context.WithTimeout(context.Background(), drainTimeout)
+	defer cancel()
+	return server.Shutdown(drain)
+}

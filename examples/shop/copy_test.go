@@ -1,4 +1,4 @@
-package service
+package main
 
 import (
 	"encoding/json"
@@ -21,7 +21,7 @@ const asShop = "CORRAL_TEST_AS_SHOP"
 
 func TestMain(m *testing.M) {
 	if os.Getenv(asShop) != "" {
-		Main()
+		main()
 		return
 	}
 	redistest.Main(m)

@@ -1,7 +1,4 @@
-// Package service is the whole of the example shop. shop.go has its parts,
-// catalog.go and following.go its use of the cache, sale.go and report.go that of
-// locks, and run.go its start and its shutdown.
-package service
+package main
 
 import (
 	"context"
