@@ -8,8 +8,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/corral/corral/bench/internal/report"
-	"github.com/corral/corral/internal/pgproc/pgtest"
-	"github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/testenv/pgtest"
+	"github.com/corral/corral/internal/testenv/redistest"
 )
 
 const briefFollow = "follow -instances 2 -commits 5 -writers 2 -duration 300ms -redis-timeout 1m -json"

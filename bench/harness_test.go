@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/bench/internal/report"
-	"github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/testenv/redistest"
 )
 
 const (

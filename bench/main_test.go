@@ -12,9 +12,9 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/corral/corral/internal/child"
-	"github.com/corral/corral/internal/pgproc/pgtest"
-	"github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/testenv/child"
+	"github.com/corral/corral/internal/testenv/pgtest"
+	"github.com/corral/corral/internal/testenv/redistest"
 )
 
 const (

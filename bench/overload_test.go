@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/testenv/redistest"
 )
 
 // twentyASecond is a database of that capacity.

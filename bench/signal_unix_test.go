@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/testenv/redistest"
 )
 
 // underWay starts a long run in a process group of its own, as a shell does, and

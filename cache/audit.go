@@ -9,11 +9,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/corral/corral/internal/diff"
-	"github.com/corral/corral/internal/hint"
-	"github.com/corral/corral/internal/mono"
-	"github.com/corral/corral/internal/remote"
-	"github.com/corral/corral/internal/store"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/keys/keyid"
+	"github.com/corral/corral/internal/l2"
+	"github.com/corral/corral/internal/l2/store"
+	"github.com/corral/corral/internal/value/diff"
 )
 
 // maxAudited is how many keys of a cache are under audit at once. Other hits go unchecked meanwhile.
@@ -26,23 +26,23 @@ type auditor struct {
 	turn sync.Mutex
 
 	mu   sync.Mutex
-	keys map[hint.ID]bool
+	keys map[keyid.ID]bool
 }
 
-func (a *auditor) begin(id hint.ID) bool {
+func (a *auditor) begin(id keyid.ID) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.keys[id] || len(a.keys) == maxAudited {
 		return false
 	}
 	if a.keys == nil {
-		a.keys = make(map[hint.ID]bool)
+		a.keys = make(map[keyid.ID]bool)
 	}
 	a.keys[id] = true
 	return true
 }
 
-func (a *auditor) end(id hint.ID) {
+func (a *auditor) end(id keyid.ID) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	delete(a.keys, id)
@@ -72,7 +72,7 @@ func (c *Cache[K, V]) auditPicked(ctx context.Context, reads []read[K, V], load 
 	}
 	var suspects []suspect[K, V]
 	for i := range reads {
-		if rd := &reads[i]; rd.picked && mono.Now() < rd.entry.expires {
+		if rd := &reads[i]; rd.picked && monotime.Now() < rd.entry.expires {
 			if ref, err := c.keyOf(rd.key); err == nil && c.auditor.begin(ref.ID) {
 				suspects = append(suspects, suspect[K, V]{key: c.keys.Detach(rd.key, ref.Text), ref: ref, cached: rd.entry})
 			}
@@ -100,7 +100,7 @@ func (c *Cache[K, V]) audit(values context.Context, suspects []suspect[K, V], lo
 		suspects = kept
 	}
 	for round := 0; round < 2 && len(suspects) > 0; round++ {
-		drafts, loadedAt := c.reload(values, suspects, load), mono.Now()
+		drafts, loadedAt := c.reload(values, suspects, load), monotime.Now()
 		keep(func(s *suspect[K, V]) bool {
 			if drafts == nil {
 				return false
@@ -141,7 +141,7 @@ func (c *Cache[K, V]) difference(a, b *entry[V]) string {
 	case a.absent:
 		return ""
 	}
-	if finding, ok := errors.AsType[*diff.Finding](c.entries.route.Compare(&a.value, &b.value)); ok {
+	if finding, ok := errors.AsType[*diff.Difference](c.entries.route.Compare(&a.value, &b.value)); ok {
 		return finding.Path
 	}
 	return ""
@@ -154,14 +154,14 @@ func (c *Cache[K, V]) reload(values context.Context, suspects []suspect[K, V], l
 	defer c.auditor.turn.Unlock()
 	m := c.newMiss(values, plan[K, V]{source: load, background: true})
 	m.leaderLeft.Store(true)
-	m.ticket.Join(mono.Forever)
+	m.ticket.AddWaiter(monotime.Forever)
 	for _, s := range suspects {
 		m.newFlight(s.key, s.ref) // which no table has, so nobody joins it
 	}
 	ctx, cancel := context.WithCancelCause(c.tasks.Ctx)
 	defer cancel(nil)
 	defer m.ticket.Release()
-	if !m.ticket.Try() {
+	if !m.ticket.TryAcquire() {
 		if _, err := m.ticket.Wait(ctx, c.opts.LoadTimeout, func() bool { return true }); err != nil {
 			return nil
 		}
@@ -176,33 +176,33 @@ func (c *Cache[K, V]) reload(values context.Context, suspects []suspect[K, V], l
 }
 
 // outwait waits for MaxLag, and reports whether every write and change from before t has then been applied here.
-func (c *Cache[K, V]) outwait(t mono.Time) bool {
+func (c *Cache[K, V]) outwait(t monotime.Time) bool {
 	select {
 	case <-time.After(c.opts.MaxLag):
 	case <-c.tasks.Ctx.Done():
 		return false
 	}
-	return c.l2.CatchUp(mono.Now()) == nil && c.view.Followed.AsOf() >= t && c.l2.Stats().Pending == 0
+	return c.l2.CatchUp(monotime.Now()) == nil && c.view.Follower.Watermark() >= t && c.l2.Stats().Pending == 0
 }
 
 // stillServed reports whether the very entry that s was a hit of is in L1 or L2.
 func (c *Cache[K, V]) stillServed(s *suspect[K, V]) bool {
 	if c.l1.resident(&s.ref) == s.cached {
-		return mono.Now() < s.cached.expires
+		return monotime.Now() < s.cached.expires
 	}
-	found, verdict := remote.Peek(c.l2, s.ref)
-	if verdict != remote.Found || found.Signature != s.cached.signature {
+	found, verdict := l2.Peek(c.l2, s.ref)
+	if verdict != l2.Found || found.Revision != s.cached.signature {
 		return false
 	}
-	if !slices.Contains(s.cached.tags, remote.AbsenceTag[0]) {
+	if !slices.Contains(s.cached.tags, l2.AbsenceTag[0]) {
 		return true
 	}
-	_, stands := c.l2.JudgeAsAbsence(new(remote.Attempt), found)
+	_, stands := c.l2.CheckAbsence(new(l2.Attempt), found)
 	return stands
 }
 
 func (c *Cache[K, V]) reportWrong(s *suspect[K, V]) {
-	err := c.remove(c.tasks.Ctx, &remote.Removal{Keys: []store.Key{s.ref}})
+	err := c.remove(c.tasks.Ctx, &l2.Removal{Keys: []store.Key{s.ref}})
 	if errors.Is(err, ErrClosed) {
 		return
 	}

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/cache"
-	. "github.com/corral/corral/internal/redistest"
+	. "github.com/corral/corral/internal/testenv/redistest"
 	"github.com/corral/corral/loader"
 )
 

@@ -3,15 +3,15 @@ package cache
 import (
 	"context"
 
-	"github.com/corral/corral/internal/caller"
-	"github.com/corral/corral/internal/contain"
-	"github.com/corral/corral/internal/keytext"
+	"github.com/corral/corral/internal/base/callctx"
+	"github.com/corral/corral/internal/base/safecall"
+	"github.com/corral/corral/internal/keys/keytext"
 )
 
 // Bypass returns a context whose reads call their loader, and use, fill and share nothing. The loader
 // runs on the caller's goroutine, with its deadline, and outside MaxLoads and LoadTimeout. Get and
 // GetMany find nothing. Writes are as ever.
-func Bypass(ctx context.Context) context.Context { return caller.Bypass(ctx) }
+func Bypass(ctx context.Context) context.Context { return callctx.Bypass(ctx) }
 
 // bypass answers reads from the loader alone.
 func (k *call[K, V]) bypass(ctx context.Context, reads []read[K, V]) error {
@@ -30,9 +30,9 @@ func (k *call[K, V]) bypass(ctx context.Context, reads []read[K, V]) error {
 	if c.opts.KeyFunc != nil && n == 1 {
 		ctx = context.WithValue(ctx, keytext.LoadingKey{}, keytext.Loading[K]{Key: keys[0], Text: &c.opts.KeyFunc})
 	}
-	ctx, done := c.client.onLoad(caller.WithLoad(ctx, nil), LoadInfo{Cache: c.name, Keys: len(keys)})
+	ctx, done := c.client.onLoad(callctx.WithLoad(ctx, nil), LoadInfo{Cache: c.name, Keys: len(keys)})
 	err := func() (err error) {
-		defer contain.Recover(&err)
+		defer safecall.Recover(&err)
 		return c.callLoader(ctx, k.source, keys, func(i int, v V, found bool) {
 			reads[i].entry = &entry[V]{absent: !found}
 			c.entries.fillUncached(reads[i].entry, v)

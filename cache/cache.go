@@ -11,18 +11,17 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/corral/corral/internal/absence"
-	"github.com/corral/corral/internal/admit"
-	"github.com/corral/corral/internal/clone"
-	"github.com/corral/corral/internal/flight"
-	"github.com/corral/corral/internal/keytext"
-	"github.com/corral/corral/internal/mono"
-	"github.com/corral/corral/internal/remote"
-	"github.com/corral/corral/internal/shape"
-	"github.com/corral/corral/internal/store"
-	"github.com/corral/corral/internal/striped"
-	"github.com/corral/corral/internal/tasks"
-	"github.com/corral/corral/internal/trip"
+	"github.com/corral/corral/cache/internal/limiter"
+	"github.com/corral/corral/cache/internal/singleflight"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/base/notfound"
+	"github.com/corral/corral/internal/base/syncx"
+	"github.com/corral/corral/internal/keys/keytext"
+	"github.com/corral/corral/internal/l2"
+	"github.com/corral/corral/internal/l2/store"
+	"github.com/corral/corral/internal/value/deepcopy"
+	"github.com/corral/corral/internal/value/roundtrip"
+	"github.com/corral/corral/internal/value/typeinfo"
 )
 
 var validName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,128}$`)
@@ -34,9 +33,9 @@ type Cache[K comparable, V any] struct {
 	client *Client
 	name   string
 	opts   Options[K, V]
-	absent *absence.Error
+	absent *notfound.Error
 
-	tasks  *tasks.Group           // its calls and their loads
+	tasks  *syncx.Group           // its calls and their loads
 	closed func() <-chan struct{} // starts to close it, once
 
 	lockLeft atomic.Pointer[error] // It says why closing left a load lock held, if it did.
@@ -44,13 +43,13 @@ type Cache[K comparable, V any] struct {
 	keys      keytext.Encoder[K]
 	namespace store.Namespace
 	entries   entryMaker[K, V]
-	copier    *clone.Copier[V] // It is nil if callers get the entry's own value, or Options.Clone's.
+	copier    *deepcopy.Copier[V] // It is nil if callers get the entry's own value, or Options.Clone's.
 
 	l1      level1[V]
-	view    *remote.View // which writes this instance has seen
-	flights *flight.Table[cargo[K, V]]
-	gate    *admit.Gate
-	l2      remote.L2
+	view    *l2.View // which writes this instance has seen
+	flights *singleflight.Table[cargo[K, V]]
+	gate    *limiter.Limiter
+	l2      l2.L2
 
 	missPool sync.Pool
 	auditor  auditor
@@ -87,51 +86,51 @@ func configure[K comparable, V any](client *Client, name string, opts Options[K,
 		return nil, fmt.Errorf("%w: set KeyFunc", err)
 	}
 	opts.fillDefaults()
-	route, err := trip.New(opts.Codec, name, reflect.TypeFor[V](), opts.MaxValueBytes, client.opts.Logger.With("cache", name).Warn)
+	route, err := roundtrip.New(opts.Codec, name, reflect.TypeFor[V](), opts.MaxValueBytes, client.opts.Logger.With("cache", name).Warn)
 	if err != nil {
 		return nil, fmt.Errorf("%w: change the type, or use another Codec", err)
 	}
 
 	c := &Cache[K, V]{
-		client: client, name: name, opts: opts, absent: absence.New(opts.NotFound),
+		client: client, name: name, opts: opts, absent: notfound.New(opts.NotFound),
 		keys: keys, namespace: store.NamespaceOf(client.opts.Prefix, name),
-		view: &remote.View{MaxLag: opts.MaxLag, Strict: opts.Strict}, gate: admit.NewGate(opts.MaxLoads),
-		counts: counters{localHits: striped.NewCounter()}, notices: notices{client: client, cache: name},
+		view: &l2.View{MaxLag: opts.MaxLag, Strict: opts.Strict}, gate: limiter.New(opts.MaxLoads),
+		counts: counters{localHits: syncx.NewCounter()}, notices: notices{client: client, cache: name},
 	}
 	if !opts.Shared && opts.Clone == nil {
-		c.copier = clone.For[V]()
+		c.copier = deepcopy.For[V]()
 	}
-	c.l1 = level1[V]{marks: &c.view.Marks, grace: max(opts.StaleWhileRevalidate, opts.StaleIfError)}
+	c.l1 = level1[V]{marks: &c.view.Tombstones, grace: max(opts.StaleWhileRevalidate, opts.StaleIfError)}
 	c.l1.open(client, opts.LocalBytes)
-	tagging := remote.Tagging{Tagged: opts.Tags != nil, TextKeys: keytext.HasString(reflect.TypeFor[K]())}
-	c.view.Marks.OnlyForms = !tagging.Tagged
+	tagging := l2.Tagging{Tagged: opts.Tags != nil, TextKeys: keytext.HasString(reflect.TypeFor[K]())}
+	c.view.Tombstones.OnlyForms = !tagging.Tagged
 	c.entries = entryMaker[K, V]{opts: &c.opts, route: route, tagging: tagging, hasL1: c.l1.sizeOf != nil}
-	c.flights = flight.NewTable[cargo[K, V]](c.l1.Cache)
+	c.flights = singleflight.NewTable[cargo[K, V]](c.l1.Cache)
 	return c, nil
 }
 
 // fingerprints digest all that decides whether an entry's bytes mean the same to
 // two instances. An entry made without Tags would escape DeleteTags.
 func fingerprints[K comparable, V any](o *Options[K, V], schema string) store.Fingerprints {
-	value, rest := reflect.TypeFor[V](), fmt.Sprintf("%q %q %t", shape.Name(o.Codec), o.Version, o.Tags != nil)
+	value, rest := reflect.TypeFor[V](), fmt.Sprintf("%q %q %t", typeinfo.Name(o.Codec), o.Version, o.Tags != nil)
 	return store.Fingerprints{
-		Format1: xxhash.Sum64(fmt.Appendf(nil, "%q %s", shape.Fingerprint(value), rest)),
-		Format2: xxhash.Sum64(fmt.Appendf(nil, "%q %s %q %q", shape.DeepFingerprint(value), rest, schema, keytext.Shape[K]())),
+		Format1: xxhash.Sum64(fmt.Appendf(nil, "%q %s", typeinfo.Fingerprint(value), rest)),
+		Format2: xxhash.Sum64(fmt.Appendf(nil, "%q %s %q %q", typeinfo.DeepFingerprint(value), rest, schema, keytext.Shape[K]())),
 	}
 }
 
 func (c *Cache[K, V]) start() member {
-	ttl := min(c.opts.TTL, mono.Longest)
+	ttl := min(c.opts.TTL, monotime.Longest)
 	if c.opts.TTLFunc != nil { // which may go by the present time, and so says nothing of an earlier load
-		ttl = mono.Longest
+		ttl = monotime.Longest
 	}
-	c.tasks, c.closed = tasks.Under(c.client.tasks.Ctx), sync.OnceValue(c.startClosing)
-	c.l2 = c.client.conn.Open(remote.Config{
+	c.tasks, c.closed = syncx.NewGroupUnder(c.client.tasks.Ctx), sync.OnceValue(c.startClosing)
+	c.l2 = c.client.conn.Open(l2.Config{
 		Name: c.name, View: c.view, Local: c.flights, LockLease: c.opts.LockLease, Tagging: c.entries.tagging,
-		TTL: ttl, NotFoundTTL: min(max(c.opts.NotFoundTTL, 0), mono.Longest),
-		LoadTimeout: c.opts.LoadTimeout, Grace: c.l1.grace, MaxFleetLoads: c.opts.MaxFleetLoads, Gate: c.gate,
+		TTL: ttl, NotFoundTTL: min(max(c.opts.NotFoundTTL, 0), monotime.Longest),
+		LoadTimeout: c.opts.LoadTimeout, Grace: c.l1.grace, MaxFleetLoads: c.opts.MaxFleetLoads, Limiter: c.gate,
 		Fingerprints: fingerprints(&c.opts, c.entries.route.Schema()), OnError: c.notices.redis, OnBadEntry: c.notices.badEntry,
-		KeySpelling: keytext.Spelling[K](c.opts.KeyFunc != nil),
+		KeyFormat: keytext.Format[K](c.opts.KeyFunc != nil),
 	})
 	return c
 }
@@ -189,4 +188,4 @@ func (c *Cache[K, V]) keyOfText(text string) (store.Key, error) {
 	return c.namespace.Key(text), nil
 }
 
-func flightKey(key *store.Key) flight.Key { return flight.Key{ID: key.ID, Text: key.Text} }
+func flightKey(key *store.Key) singleflight.Key { return singleflight.Key{ID: key.ID, Text: key.Text} }

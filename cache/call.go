@@ -5,8 +5,8 @@ import (
 	"context"
 	"errors"
 
-	"github.com/corral/corral/internal/flight"
-	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/cache/internal/singleflight"
+	"github.com/corral/corral/internal/base/monotime"
 )
 
 // A call is one caller's wait for the reads that L1 could not answer. Only that caller touches it.
@@ -14,10 +14,10 @@ type call[K comparable, V any] struct {
 	cache *Cache[K, V]
 	plan[K, V]
 	within   *loadContext // the load whose loader makes the call, if any
-	began    mono.Time
-	deadline mono.Time // the caller's own
-	staleAt  mono.Time // from then on, a value within StaleIfError will do
-	metBatch bool      // its wait was part of a cycle through a batch's loader
+	began    monotime.Time
+	deadline monotime.Time // the caller's own
+	staleAt  monotime.Time // from then on, a value within StaleIfError will do
+	metBatch bool          // its wait was part of a cycle through a batch's loader
 }
 
 // share puts reads on flights, starts those that are new, and waits for them all.
@@ -27,7 +27,7 @@ func (k *call[K, V]) share(ctx context.Context, reads []read[K, V]) (err error) 
 		for i := range reads {
 			if rd := &reads[i]; first {
 				m = k.join(ctx, rd, m)
-				rd.joined = k.cache.view.Marks.Tick()
+				rd.joined = k.cache.view.Tombstones.Version()
 			} else if rd.flight != nil {
 				m = k.join(ctx, rd, m)
 			}
@@ -56,9 +56,9 @@ func (k *call[K, V]) share(ctx context.Context, reads []read[K, V]) (err error) 
 func (k *call[K, V]) join(ctx context.Context, rd *read[K, V], m *miss[K, V]) *miss[K, V] {
 	c := k.cache
 	inL1 := func() bool {
-		asOf, asOfForStale, lapse := c.view.AsOf(), c.view.AsOfForStale(), c.view.Followed.Lapse()
+		asOf, asOfForStale, lapse := c.view.Watermark(), c.view.WatermarkForStale(), c.view.Follower.StaleAt()
 		if e := c.l1.resident(&rd.ref); e != nil {
-			now := mono.Now()
+			now := monotime.Now()
 			fresh := e.servable(now, k.stale) && c.view.Fresh(e.since, asOf, now) && c.followed(e, lapse, now)
 			if fresh || k.loads() && e.backingOff(now) && c.standsIn(e, asOfForStale, now) {
 				rd.entry = e
@@ -66,19 +66,19 @@ func (k *call[K, V]) join(ctx context.Context, rd *read[K, V], m *miss[K, V]) *m
 		}
 		return rd.entry != nil
 	}
-	suits := func(f *flight.Flight[cargo[K, V]]) bool {
+	suits := func(f *singleflight.Flight[cargo[K, V]]) bool {
 		if !k.mayShare(f.Data.miss) {
 			return false
 		}
-		now := mono.Now()
+		now := monotime.Now()
 		since, reading := f.ReadSince()
 		if reading && now >= since.Add(c.opts.LoadTimeout) { // It is stuck, as in an unmarshaler that blocks.
 			return false
 		}
-		rd.vouched = c.view.Current(c.view.AsOf(), now) && now < c.view.Followed.Lapse()
+		rd.vouched = c.view.Current(c.view.Watermark(), now) && now < c.view.Follower.StaleAt()
 		return !reading || rd.vouched || now < since.Add(c.opts.MaxLag)
 	}
-	lead := func() *flight.Flight[cargo[K, V]] {
+	lead := func() *singleflight.Flight[cargo[K, V]] {
 		if m == nil {
 			m = c.newMiss(ctx, k.plan)
 			k.waitFor(m)
@@ -89,7 +89,7 @@ func (k *call[K, V]) join(ctx context.Context, rd *read[K, V], m *miss[K, V]) *m
 	}
 	switch rd.flight, rd.leads = c.flights.Join(flightKey(&rd.ref), inL1, suits, lead); {
 	case rd.flight == nil:
-		if c.counts.localHits.Inc(); c.l1.grace > 0 && mono.Now() >= c.staleFrom(rd.entry) {
+		if c.counts.localHits.Inc(); c.l1.grace > 0 && monotime.Now() >= c.staleFrom(rd.entry) {
 			c.noteStale(ctx)
 		}
 	case !rd.leads:
@@ -101,11 +101,11 @@ func (k *call[K, V]) join(ctx context.Context, rd *read[K, V], m *miss[K, V]) *m
 // waitFor tells m's ticket of the call, and of the callers of a loader that makes it.
 func (k *call[K, V]) waitFor(m *miss[K, V]) {
 	if k.within == nil {
-		m.ticket.Join(k.deadline)
+		m.ticket.AddWaiter(k.deadline)
 		return
 	}
-	m.ticket.Join(min(k.deadline, k.within.ticket.Until()))
-	m.ticket.Under(k.within.ticket.Gate)
+	m.ticket.AddWaiter(min(k.deadline, k.within.ticket.Deadline()))
+	m.ticket.SetParent(k.within.ticket.Limiter)
 }
 
 // mayShare reports whether the call may join a flight of m.
@@ -124,12 +124,12 @@ func (k *call[K, V]) await(ctx context.Context, rd *read[K, V]) error {
 	c := k.cache
 	for until := k.staleAt; !c.flights.Await(ctx, rd.flight, until); until = k.nextLook() {
 		err := ctx.Err()
-		if k.staleAt < mono.Forever && !errors.Is(err, context.Canceled) {
+		if k.staleAt < monotime.Forever && !errors.Is(err, context.Canceled) {
 			rd.entry = c.staleValue(rd.flight, &rd.ref)
 		}
 		switch {
 		case rd.entry != nil:
-			if err = nil; mono.Now() >= c.staleFrom(rd.entry) {
+			if err = nil; monotime.Now() >= c.staleFrom(rd.entry) {
 				c.noteStale(ctx)
 			}
 		case err == nil:
@@ -148,7 +148,7 @@ func (k *call[K, V]) await(ctx context.Context, rd *read[K, V]) error {
 // leave takes rd off a flight that has yet to land.
 func (k *call[K, V]) leave(rd *read[K, V]) {
 	if rd.flight.Leave() {
-		rd.flight.Data.miss.ticket.Deserted()
+		rd.flight.Data.miss.ticket.WaiterLeft()
 	}
 	rd.flight = nil
 }
@@ -165,10 +165,10 @@ func (k *call[K, V]) serves(rd *read[K, V]) bool {
 		return true
 	case f.before != 0:
 		return k.began < f.before
-	case rd.joined > f.tick && c.view.Marks.DeletedSince(f.tick, f.entry.allTags(&c.view.Marks, rd.ref.Text)):
+	case rd.joined > f.tick && c.view.Tombstones.DeletedSince(f.tick, f.entry.allTags(&c.view.Tombstones, rd.ref.Text)):
 		return false // the value's tags were not known when the read joined
 	}
-	return rd.vouched || k.began <= readSince || c.view.Fresh(f.entry.since, mono.Never, k.began)
+	return rd.vouched || k.began <= readSince || c.view.Fresh(f.entry.since, monotime.Never, k.began)
 }
 
 // collect gives a read the outcome of its flight, and counts it.

@@ -10,13 +10,12 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/corral/corral/internal/chans"
-	"github.com/corral/corral/internal/hooks"
-	"github.com/corral/corral/internal/inside"
-	"github.com/corral/corral/internal/local"
-	"github.com/corral/corral/internal/mono"
-	"github.com/corral/corral/internal/remote"
-	"github.com/corral/corral/internal/tasks"
+	"github.com/corral/corral/cache/internal/l1"
+	"github.com/corral/corral/internal/base/hooks"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/base/syncx"
+	"github.com/corral/corral/internal/cacheaccess"
+	"github.com/corral/corral/internal/l2"
 )
 
 const (
@@ -29,11 +28,11 @@ const (
 type Client struct {
 	opts      ClientOptions
 	hooks     hooks.Runner[Hooks]
-	followers hooks.List[inside.Follower]
+	followers hooks.List[cacheaccess.Follower]
 
-	budget *local.Budget // for the caches with no LocalBytes of their own, if the Client has any
-	conn   remote.Conn
-	tasks  *tasks.Group           // what outlives a cache: removals and followers
+	budget *l1.Budget // for the caches with no LocalBytes of their own, if the Client has any
+	conn   l2.Conn
+	tasks  *syncx.Group           // what outlives a cache: removals and followers
 	closed func() <-chan struct{} // starts to close it, once
 
 	mu     sync.RWMutex
@@ -46,7 +45,7 @@ type member interface {
 	hasTags() bool
 	closing() bool
 	whileOpen() context.Context
-	remove(context.Context, *remote.Removal) error
+	remove(context.Context, *l2.Removal) error
 	close() <-chan struct{}
 	closeError() error
 }
@@ -59,7 +58,7 @@ func NewClient(rdb redis.UniversalClient, opts ClientOptions) (*Client, error) {
 		return nil, fmt.Errorf("corral/cache: %w", err)
 	}
 	c := newClient(opts)
-	c.conn, err = remote.Connect(rdb, remote.Options{
+	c.conn, err = l2.Connect(rdb, l2.Options{
 		Prefix: opts.Prefix, Instance: opts.Instance, Timeout: opts.Timeout, Logger: opts.Logger, OnCall: c.onRedis, Tasks: c.tasks,
 		OnError: c.onBackgroundError,
 	})
@@ -77,7 +76,7 @@ func NewLocalClient() *Client {
 }
 
 func newClient(opts ClientOptions) *Client {
-	c := &Client{opts: opts, budget: local.NewBudget(opts.LocalBytes), conn: remote.None(), tasks: tasks.New(), caches: make(map[string]member)}
+	c := &Client{opts: opts, budget: l1.NewBudget(opts.LocalBytes), conn: l2.NoRedis(), tasks: syncx.NewGroup(), caches: make(map[string]member)}
 	c.hooks.Logger = opts.Logger
 	c.closed = sync.OnceValue(c.startClosing)
 	return c
@@ -86,7 +85,7 @@ func newClient(opts ClientOptions) *Client {
 // register adds the cache that start returns, if its name is free.
 func (c *Client) register(name string, start func() member) error {
 	if namesake := c.member(name); namesake != nil && namesake.closing() { // another goroutine is closing it
-		chans.Await(c.tasks.Ctx, namesake.close(), mono.Now().Add(defaultShutdown))
+		syncx.Await(c.tasks.Ctx, namesake.close(), monotime.Now().Add(defaultShutdown))
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -160,7 +159,7 @@ func (c *Client) Close() error {
 
 func (c *Client) awaitClosed(closed <-chan struct{}) error {
 	limit := defaultShutdown + 10*min(c.opts.Timeout, time.Hour)
-	if !chans.Await(context.Background(), closed, mono.Now().Add(limit)) {
+	if !syncx.Await(context.Background(), closed, monotime.Now().Add(limit)) {
 		return fmt.Errorf("corral/cache: Close has not finished after %v, so load locks may still be held: a codec or a function of the options may be blocked", limit)
 	}
 	return nil

@@ -1,8 +1,8 @@
 package cache
 
 import (
-	"github.com/corral/corral/internal/clone"
-	"github.com/corral/corral/internal/contain"
+	"github.com/corral/corral/internal/base/safecall"
+	"github.com/corral/corral/internal/value/deepcopy"
 )
 
 // DeepCopy returns the copy of v that a cache gives each caller by default. It is for use inside an
@@ -15,13 +15,13 @@ import (
 // netip's, and anything held as an error. docs/values.md has the exact rules.
 //
 // It takes none of v's locks. Any number of goroutines may copy v, while none changes it.
-func DeepCopy[V any](v V) V { return clone.Of(v) }
+func DeepCopy[V any](v V) V { return deepcopy.Of(v) }
 
 // valueOf returns e's value for one caller. It fails only if Options.Clone panics.
 func (c *Cache[K, V]) valueOf(e *entry[V]) (v V, err error) {
 	switch {
 	case c.opts.Clone != nil:
-		defer contain.Recover(&err)
+		defer safecall.Recover(&err)
 		return c.opts.Clone(e.value), nil
 	case c.copier != nil && !e.locked:
 		c.copier.Copy(&v, &e.value)

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/corral/corral/internal/cycle"
-	"github.com/corral/corral/internal/flight"
+	"github.com/corral/corral/cache/internal/singleflight"
+	"github.com/corral/corral/internal/l2/cycle"
 )
 
 // fleetCheckAfter is how long a loader waits for a key before Redis is told, so that quick reads cost it nothing.
@@ -41,11 +41,11 @@ func (k *call[K, V]) watchForCycle(ctx context.Context, reads []read[K, V]) (_ c
 	if k.within == nil || k.unshared {
 		return ctx, func() {}
 	}
-	var wants []cycle.Want
-	var flights []*flight.Flight[cargo[K, V]]
+	var wants []cycle.Dependency
+	var flights []*singleflight.Flight[cargo[K, V]]
 	for i := range reads {
 		if f := reads[i].flight; f != nil {
-			wants, flights = append(wants, cycle.Want{Name: reads[i].ref.Name(), Node: &f.Data.loader}), append(flights, f)
+			wants, flights = append(wants, cycle.Dependency{Name: reads[i].ref.Name(), Node: &f.Data.loader}), append(flights, f)
 		}
 	}
 	c, within := k.cache, k.within
@@ -57,7 +57,7 @@ func (k *call[K, V]) watchForCycle(ctx context.Context, reads []read[K, V]) (_ c
 	timer := time.AfterFunc(fleetCheckAfter, func() {
 		var names []string
 		for _, f := range flights {
-			if !f.Landed() {
+			if !f.Completed() {
 				names = append(names, f.Data.attempt.Key.Name())
 			}
 		}

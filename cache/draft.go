@@ -8,26 +8,26 @@ import (
 	"slices"
 	"time"
 
-	"github.com/corral/corral/internal/clone"
-	"github.com/corral/corral/internal/hint"
-	"github.com/corral/corral/internal/mono"
-	"github.com/corral/corral/internal/remote"
-	"github.com/corral/corral/internal/store"
-	"github.com/corral/corral/internal/trip"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/keys/keyid"
+	"github.com/corral/corral/internal/l2"
+	"github.com/corral/corral/internal/l2/store"
+	"github.com/corral/corral/internal/value/deepcopy"
+	"github.com/corral/corral/internal/value/roundtrip"
 )
 
 // An entryMaker makes a cache's entries, of what L2 has or of what a loader returns.
 type entryMaker[K comparable, V any] struct {
 	opts    *Options[K, V]
-	route   *trip.Route
-	tagging remote.Tagging
+	route   *roundtrip.CheckedCodec
+	tagging l2.Tagging
 	hasL1   bool
 }
 
-func (m *entryMaker[K, V]) decode(found *remote.Entry) (it *item[V], err error) {
+func (m *entryMaker[K, V]) decode(found *l2.Entry) (it *item[V], err error) {
 	it = new(item[V])
 	e := &it.Value
-	e.absent, e.tags, e.since, e.signature = found.Absent, found.Tags, found.Since, found.Signature
+	e.absent, e.tags, e.since, e.signature = found.Absent, found.Tags, found.LoadBegan, found.Revision
 	e.unfolded = found.FormsDeferred
 	if m.schedule(e, found.Expires, found.TTL, found.LoadTime); !e.absent {
 		err = m.route.Decode(found.Value, found.Checked, &e.value)
@@ -38,7 +38,7 @@ func (m *entryMaker[K, V]) decode(found *remote.Entry) (it *item[V], err error) 
 // schedule sets when e expires and when it is refreshed. Early refresh is drawn
 // from an exponential distribution, scaled by the time that the load took, so
 // that one instance tends to go first.
-func (m *entryMaker[K, V]) schedule(e *entry[V], expires mono.Time, ttl, loadTime time.Duration) {
+func (m *entryMaker[K, V]) schedule(e *entry[V], expires monotime.Time, ttl, loadTime time.Duration) {
 	e.expires = expires
 	var lead time.Duration
 	if m.opts.RefreshAhead {
@@ -68,7 +68,7 @@ func (m *entryMaker[K, V]) absence(ownTTL *time.Duration) draft[V] {
 	}
 	d.item.Value.absent = true
 	if d.ttl > 0 {
-		d.encoded = store.Draft(0, store.Notes{OwnTTL: ownTTL != nil}, 0)
+		d.encoded = store.NewEntryBuffer(0, store.Flags{OwnTTL: ownTTL != nil}, 0)
 	}
 	return d
 }
@@ -101,13 +101,13 @@ func (m *entryMaker[K, V]) value(key K, v V, ownTTL *time.Duration) draft[V] {
 
 // tagIDs returns what is stored of a value's tags. The tags of their canonical forms are stored
 // too, because a reader sees only IDs, and so could not imply them.
-func tagIDs(tags []string) []hint.ID {
-	var ids []hint.ID
+func tagIDs(tags []string) []keyid.ID {
+	var ids []keyid.ID
 	for _, tag := range tags {
-		ids = append(ids, hint.IDOf(tag))
+		ids = append(ids, keyid.Of(tag))
 	}
 	for _, tag := range tags {
-		ids = remote.AppendFormTags(ids, tag)
+		ids = l2.AppendFormTags(ids, tag)
 	}
 	return ids
 }
@@ -115,13 +115,13 @@ func tagIDs(tags []string) []hint.ID {
 // implyAbsence adds the tag Absence to an entry whose value stands for "no row", and reports
 // whether it did. A value that is locked is still the loader's, so it must not be read.
 func (m *entryMaker[K, V]) implyAbsence(e *entry[V]) bool {
-	if !m.tagging.Tagged || e.locked || slices.Contains(e.tags, remote.AbsenceTag[0]) {
+	if !m.tagging.Tagged || e.locked || slices.Contains(e.tags, l2.AbsenceTag[0]) {
 		return false
 	}
 	if !standsForNoRow(reflect.ValueOf(&e.value)) {
 		return false
 	}
-	e.tags = slices.Concat(e.tags, remote.AbsenceTag)
+	e.tags = slices.Concat(e.tags, l2.AbsenceTag)
 	return true
 }
 
@@ -130,18 +130,18 @@ func (m *entryMaker[K, V]) implyAbsence(e *entry[V]) bool {
 func (m *entryMaker[K, V]) encode(d *draft[V], v *V, ownTTL bool) {
 	const usualSize = 400
 	e := &d.item.Value
-	header := store.Draft(len(e.tags), store.Notes{OwnTTL: ownTTL, Checked: m.route.NotesChecks()}, usualSize)
-	encoded, outcome, err := m.route.Take(header, v, &e.value)
+	header := store.NewEntryBuffer(len(e.tags), store.Flags{OwnTTL: ownTTL, Checked: m.route.MarksChecked()}, usualSize)
+	encoded, outcome, err := m.route.Encode(header, v, &e.value)
 	d.encoded = encoded
 	switch {
-	case outcome == trip.Whole:
-	case outcome == trip.WithoutHandles:
-		if withHandles, copied := clone.With(clone.Stored, *v); copied {
+	case outcome == roundtrip.Whole:
+	case outcome == roundtrip.WithoutHandles:
+		if withHandles, copied := deepcopy.With(deepcopy.Stored, *v); copied {
 			e.value = withHandles
 		}
-	case outcome == trip.LocalOnly && m.hasL1:
+	case outcome == roundtrip.LocalOnly && m.hasL1:
 		var copied bool
-		if e.value, copied = clone.With(clone.Stored, *v); copied {
+		if e.value, copied = deepcopy.With(deepcopy.Stored, *v); copied {
 			d.localOnly = err
 		} else {
 			e.locked = true
@@ -161,7 +161,7 @@ func (m *entryMaker[K, V]) fillUncached(e *entry[V], v V) {
 	e.value = v
 	if !m.opts.Shared {
 		var copied bool
-		e.value, copied = clone.With(clone.Detached, v)
+		e.value, copied = deepcopy.With(deepcopy.Detached, v)
 		e.locked = !copied
 	}
 }
@@ -170,6 +170,6 @@ func (m *entryMaker[K, V]) jitter(ttl time.Duration) time.Duration {
 	if ttl <= 0 {
 		return 0
 	}
-	ttl = min(ttl, mono.Longest)
+	ttl = min(ttl, monotime.Longest)
 	return ttl - time.Duration(float64(ttl)*m.opts.Jitter*rand.Float64())
 }

@@ -6,8 +6,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/corral/corral/internal/contain"
-	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/base/safecall"
+	"github.com/corral/corral/internal/redisx"
 	"github.com/corral/corral/loader"
 )
 
@@ -29,14 +29,14 @@ var (
 	errLoadTimeout = fmt.Errorf("corral/cache: the load outlasted LoadTimeout: %w", context.DeadlineExceeded)
 	errCycle       = errors.New("corral/cache: a cycle of loaders, in which one waits for a key that it is itself loading")
 	errAbandoned   = errors.New("the load was abandoned") // it reaches no caller
-	errDecoderExit = fmt.Errorf("corral/cache: decoding an entry: %w", contain.ErrGoexit)
+	errDecoderExit = fmt.Errorf("corral/cache: decoding an entry: %w", safecall.ErrGoexit)
 	errNilLoader   = errors.New("corral/cache: the loader is nil")
 )
 
 // unavailable keeps the cause as text only: a socket's timeout must not pass for
 // the end of the caller's context.
 func unavailable(cause error) error {
-	if errors.Is(cause, link.ErrClosed) {
+	if errors.Is(cause, redisx.ErrClosed) {
 		return ErrClosed
 	}
 	return fmt.Errorf("%w: %s", ErrUnavailable, cause.Error())

@@ -4,34 +4,34 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/corral/corral/internal/flight"
-	"github.com/corral/corral/internal/remote"
-	"github.com/corral/corral/internal/store"
+	"github.com/corral/corral/cache/internal/singleflight"
+	"github.com/corral/corral/internal/l2"
+	"github.com/corral/corral/internal/l2/store"
 )
 
 // send asks L2 for flights. It claims their locks only if a miss is likely, and a load could start at once.
-func (m *miss[K, V]) send(flights []*flight.Flight[cargo[K, V]], mayBlock bool) {
+func (m *miss[K, V]) send(flights []*singleflight.Flight[cargo[K, V]], mayBlock bool) {
 	c := m.cache
 	if c.tasks.Stopped() {
 		m.fail(flights, ErrClosed)
 		return
 	}
-	sent, mode := c.beginRead(flights), store.Peek
+	sent, mode := c.beginRead(flights), store.ReadOnly
 	if m.fetch.IsFirst() && !m.continues {
 		m.ticket.Began = sent
 	}
 	glance := m.fetch.IsFirst() && !m.background && c.l2.ExpectsHits(len(flights), sent)
-	if m.loads() && !glance && m.ticket.Try() {
-		mode = store.Load
+	if m.loads() && !glance && m.ticket.TryAcquire() {
+		mode = store.AcquireLock
 	} else if m.loads() {
-		mode = store.Watch
+		mode = store.CheckLock
 	}
 	if m.fetch.Reset(mode, m.stale, sent); glance {
-		m.fetch.Glance()
+		m.fetch.UsePlainRead()
 	}
 	for _, f := range flights {
 		d := &f.Data
-		d.attempt.Defers = m.background || c.opts.StaleIfError > 0 && !d.insists && c.staleValue(f, &d.attempt.Key) != nil
+		d.attempt.HonorsBackoff = m.background || c.opts.StaleIfError > 0 && !d.insists && c.staleValue(f, &d.attempt.Key) != nil
 		m.fetch.Add(&d.attempt)
 	}
 	m.fetching = flights
@@ -54,35 +54,35 @@ func (m *miss[K, V]) receive(mayAsk bool) {
 	}()
 	for i, f := range flights {
 		attempt := &f.Data.attempt
-		verdict, found := c.l2.Judge(&m.fetch, attempt, f.Overtaken())
-		if verdict == remote.Expired && (m.loads() && !m.background || m.preview) {
+		verdict, found := c.l2.Classify(&m.fetch, attempt, f.Invalidated())
+		if verdict == l2.Expired && (m.loads() && !m.background || m.preview) {
 			c.keepSpare(f, &found)
 		}
-		if verdict == remote.Expired || verdict == remote.Found && !m.serve(f, &found) {
+		if verdict == l2.Expired || verdict == l2.Found && !m.serve(f, &found) {
 			verdict = attempt.Reject(&m.fetch)
 		}
 		switch {
-		case verdict == remote.Found:
-		case verdict == remote.Again:
+		case verdict == l2.Found:
+		case verdict == l2.Refetch:
 			m.put(toFetch, f)
 		case !m.loads():
 			if attempt.Err != nil {
 				f.Data.err = unavailable(attempt.Err)
 			}
-			c.flights.Land(f, c.spareToL1(f))
-		case verdict == remote.Missing:
+			c.flights.Complete(f, c.spareToL1(f))
+		case verdict == l2.Missing:
 			m.put(toQueue, f)
-		case verdict == remote.Held:
+		case verdict == l2.Held:
 			m.put(toWait, f)
-		case verdict == remote.Failing, m.background && (verdict == remote.Contested || verdict == remote.BackingOff):
+		case verdict == l2.Failing, m.background && (verdict == l2.Contested || verdict == l2.BackingOff):
 			m.put(toFail, f)
-		case verdict == remote.BackingOff:
+		case verdict == l2.BackingOff:
 			m.put(toBackOff, f)
-		case verdict == remote.Granted:
+		case verdict == l2.Acquired:
 			m.put(toLoad, f)
 		default: // Skipped or Contested. It holds nothing, so a write before its load need not cause another.
 			c.flights.Pause(flights[i : i+1])
-			f.Data.contested = verdict == remote.Contested
+			f.Data.contested = verdict == l2.Contested
 			m.put(toLoad, f)
 		}
 		unjudged = flights[i+1:]
@@ -91,7 +91,7 @@ func (m *miss[K, V]) receive(mayAsk bool) {
 
 // abort fails all of the miss's flights and frees their locks, after an unmarshaler or a codec has
 // ended the goroutine that drives them.
-func (m *miss[K, V]) abort(unjudged []*flight.Flight[cargo[K, V]]) {
+func (m *miss[K, V]) abort(unjudged []*singleflight.Flight[cargo[K, V]]) {
 	flights := slices.Concat(unjudged, m.flights)
 	m.flights = nil
 	m.release(flights, store.Abandoned)
@@ -100,24 +100,24 @@ func (m *miss[K, V]) abort(unjudged []*flight.Flight[cargo[K, V]]) {
 
 // decode returns the item of an entry from L2. Only then does it show whether the value stands for
 // "no row", so the error is ErrTagDeleted if a row may have come since.
-func (c *Cache[K, V]) decode(attempt *remote.Attempt, found *remote.Entry) (*item[V], error) {
+func (c *Cache[K, V]) decode(attempt *l2.Attempt, found *l2.Entry) (*item[V], error) {
 	it, err := c.entries.decode(found)
 	if err != nil || !c.entries.implyAbsence(&it.Value) {
 		return it, err
 	}
-	before, stands := c.l2.JudgeAsAbsence(attempt, *found)
+	before, stands := c.l2.CheckAbsence(attempt, *found)
 	if !stands {
-		return nil, remote.ErrTagDeleted
+		return nil, l2.ErrTagDeleted
 	}
-	found.Before = before
+	found.OnlyForReadsBefore = before
 	return it, nil
 }
 
 // serve lands f with an entry from L2, if that decodes and still stands.
-func (m *miss[K, V]) serve(f *flight.Flight[cargo[K, V]], found *remote.Entry) bool {
+func (m *miss[K, V]) serve(f *singleflight.Flight[cargo[K, V]], found *l2.Entry) bool {
 	c, d := m.cache, &f.Data
 	it, err := c.decode(&d.attempt, found)
-	if errors.Is(err, remote.ErrTagDeleted) {
+	if errors.Is(err, l2.ErrTagDeleted) {
 		return false
 	}
 	if err != nil {
@@ -127,11 +127,11 @@ func (m *miss[K, V]) serve(f *flight.Flight[cargo[K, V]], found *remote.Entry) b
 	if d.entry, d.stale, d.origin = &it.Value, found.Stale, fromL2; d.attempt.Waited() {
 		d.origin = fromOthersLoad
 	}
-	if d.before = found.Before; d.before != 0 {
-		c.flights.Land(f, nil)
+	if d.before = found.OnlyForReadsBefore; d.before != 0 {
+		c.flights.Complete(f, nil)
 		return true
 	}
 	size := c.l1.prepare(it, &d.attempt.Key, d.tick)
-	c.flights.Land(f, func() { c.l1.put(d.attempt.Key.ID, it, size) })
+	c.flights.Complete(f, func() { c.l1.put(d.attempt.Key.ID, it, size) })
 	return true
 }

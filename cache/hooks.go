@@ -5,8 +5,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/corral/corral/internal/hooks"
-	"github.com/corral/corral/internal/remote"
+	"github.com/corral/corral/internal/base/hooks"
+	"github.com/corral/corral/internal/l2"
 )
 
 // Hooks let a program watch a Client at work. Any of them may be nil. The work waits for them, so
@@ -61,7 +61,7 @@ func (c *Client) onLoad(ctx context.Context, load LoadInfo) (context.Context, fu
 	return hooks.Begin(ctx, &c.hooks, "OnLoad", load, func(h *Hooks) hooks.Span[LoadInfo] { return h.OnLoad })
 }
 
-func (c *Client) onWrite(ctx context.Context, cache string, what *remote.Removal, set bool) (context.Context, func(error)) {
+func (c *Client) onWrite(ctx context.Context, cache string, what *l2.Removal, set bool) (context.Context, func(error)) {
 	info := WriteInfo{Cache: cache, Set: set, Clear: what.All}
 	if !c.hooks.Empty() {
 		for _, tag := range what.Tags {

@@ -4,22 +4,22 @@ import (
 	"context"
 	"time"
 
-	"github.com/corral/corral/internal/caller"
-	"github.com/corral/corral/internal/mono"
-	"github.com/corral/corral/internal/remote"
-	"github.com/corral/corral/internal/store"
+	"github.com/corral/corral/internal/base/callctx"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/l2"
+	"github.com/corral/corral/internal/l2/store"
 )
 
 // SetTTL is for a loader, with its context. It gives all that this load returns a TTL in place of the
 // cache's, such as an upstream's max-age. Zero or negative: do not cache it. Anywhere else it does nothing.
-func SetTTL(ctx context.Context, ttl time.Duration) { caller.LoadOf(ctx).SetTTL(&ttl) }
+func SetTTL(ctx context.Context, ttl time.Duration) { callctx.LoadOf(ctx).SetTTL(&ttl) }
 
 // Previous is for a loader, with its context. It returns the value that this load replaces, for a
 // conditional request. V is the cache's. There is none if a write has removed it, if it has left both levels, or in a
 // load of several keys or an audit. StaleIfError keeps a value past its TTL. It may ask Redis.
 func Previous[V any](ctx context.Context) (v V, ok bool) {
-	if l := caller.LoadOf(ctx); l != nil && l.Old != nil {
-		if old, ok := l.Old().(*V); ok {
+	if l := callctx.LoadOf(ctx); l != nil && l.Previous != nil {
+		if old, ok := l.Previous().(*V); ok {
 			return *old, true
 		}
 	}
@@ -33,16 +33,16 @@ func (c *Cache[K, V]) previous(key *store.Key, redisFailed bool) any {
 	}
 	defer c.tasks.Leave()
 	if !redisFailed && c.l1.resident(key) != nil { // the load may be for a write whose hint has yet to come
-		redisFailed = c.l2.CatchUp(mono.Now()) != nil
+		redisFailed = c.l2.CatchUp(monotime.Now()) != nil
 	}
-	asOf := c.view.AsOf()
+	asOf := c.view.Watermark()
 	e := c.l1.resident(key)
-	if e != nil && !c.view.Fresh(e.since, asOf, mono.Now()) {
+	if e != nil && !c.view.Fresh(e.since, asOf, monotime.Now()) {
 		e = nil
 	}
 	if e == nil && !redisFailed {
-		if found, verdict := remote.Peek(c.l2, *key); verdict == remote.Found || verdict == remote.Expired {
-			if it, err := c.decode(new(remote.Attempt), &found); err == nil {
+		if found, verdict := l2.Peek(c.l2, *key); verdict == l2.Found || verdict == l2.Expired {
+			if it, err := c.decode(new(l2.Attempt), &found); err == nil {
 				e = &it.Value
 			}
 		}

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/corral/corral/internal/flight"
-	"github.com/corral/corral/internal/mono"
-	"github.com/corral/corral/internal/remote"
-	"github.com/corral/corral/internal/store"
+	"github.com/corral/corral/cache/internal/singleflight"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/l2"
+	"github.com/corral/corral/internal/l2/store"
 )
 
 var (
@@ -50,14 +50,14 @@ func (c *Cache[K, V]) Inspect(ctx context.Context, key K) (EntryInfo, error) {
 	info := c.describeL2(&found)
 	c.describeL1(&ref, &info)
 	info.Loading, info.Loader = found.Loading, found.Loader
-	if !info.Loading && c.flights.Any(flightKey(&ref), func(f *flight.Flight[cargo[K, V]]) bool { return f.Data.loader.Load() != nil }) {
+	if !info.Loading && c.flights.Any(flightKey(&ref), func(f *singleflight.Flight[cargo[K, V]]) bool { return f.Data.loader.Load() != nil }) {
 		info.Loading, info.Loader = true, c.client.opts.Instance
 	}
 	return info, err
 }
 
-func (c *Cache[K, V]) describeL2(found *remote.Inspection) EntryInfo {
-	i := slices.IndexFunc(found.Entries, func(e remote.Inspected) bool { return e.Own })
+func (c *Cache[K, V]) describeL2(found *l2.Inspection) EntryInfo {
+	i := slices.IndexFunc(found.Entries, func(e l2.InspectedEntry) bool { return e.Own })
 	switch {
 	case i < 0 && len(found.Entries) > 0:
 		return EntryInfo{NotServed: cmp.Or(found.Unreadable, store.ErrOtherType).Error()}
@@ -66,18 +66,18 @@ func (c *Cache[K, V]) describeL2(found *remote.Inspection) EntryInfo {
 	case found.Entries[i].Removed != nil:
 		return EntryInfo{NotServed: found.Entries[i].Removed.Error()}
 	}
-	e, now := &found.Entries[i], mono.Now()
+	e, now := &found.Entries[i], monotime.Now()
 	fetched := e.Entry(now)
-	it, err := c.decode(new(remote.Attempt), &fetched)
+	it, err := c.decode(new(l2.Attempt), &fetched)
 	if err != nil {
 		return EntryInfo{NotServed: err.Error()}
 	}
-	return EntryInfo{Remote: true, Age: e.Age, TTL: e.TTL, Absent: e.Absent, Size: e.Size, NotServed: c.refusal(&it.Value, mono.Forever, now)}
+	return EntryInfo{Remote: true, Age: e.Age, TTL: e.TTL, Absent: e.Absent, Size: e.Size, NotServed: c.refusal(&it.Value, monotime.Forever, now)}
 }
 
 func (c *Cache[K, V]) describeL1(ref *store.Key, info *EntryInfo) {
-	asOf := c.view.AsOf()
-	e, now := c.l1.resident(ref), mono.Now()
+	asOf := c.view.Watermark()
+	e, now := c.l1.resident(ref), monotime.Now()
 	if e == nil || now >= e.expires.Add(c.l1.graceOf(e)) {
 		return
 	}
@@ -88,13 +88,13 @@ func (c *Cache[K, V]) describeL1(ref *store.Key, info *EntryInfo) {
 }
 
 // refusal returns why e is not fresh, or "".
-func (c *Cache[K, V]) refusal(e *entry[V], asOf, now mono.Time) string {
+func (c *Cache[K, V]) refusal(e *entry[V], asOf, now monotime.Time) string {
 	switch {
 	case now >= e.expires:
-		return remote.ErrStale.Error()
+		return l2.ErrStale.Error()
 	case !c.view.Fresh(e.since, asOf, now):
 		return errUnproved.Error()
-	case !c.followed(e, c.view.Followed.Lapse(), now):
+	case !c.followed(e, c.view.Follower.StaleAt(), now):
 		return errUnfollowed.Error()
 	}
 	return ""

@@ -4,17 +4,17 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/corral/corral/internal/hint"
-	"github.com/corral/corral/internal/ledger"
-	"github.com/corral/corral/internal/local"
-	"github.com/corral/corral/internal/shape"
-	"github.com/corral/corral/internal/store"
+	"github.com/corral/corral/cache/internal/l1"
+	"github.com/corral/corral/internal/keys/keyid"
+	"github.com/corral/corral/internal/l2/invalidation"
+	"github.com/corral/corral/internal/l2/store"
+	"github.com/corral/corral/internal/value/typeinfo"
 )
 
 // level1 is L1, as a place for entries.
 type level1[V any] struct {
-	*local.Cache[entry[V]]
-	marks  *ledger.Marks
+	*l1.Cache[entry[V]]
+	marks  *invalidation.Tombstones
 	sizeOf func(*V) int64 // nil if L1 is off
 	grace  time.Duration  // how long a value is kept past its TTL
 }
@@ -25,16 +25,16 @@ const defaultLocalBytes = 64 << 20
 func (l *level1[V]) open(client *Client, ownBytes int64) {
 	bytes := cmp.Or(ownBytes, client.opts.LocalBytes, defaultLocalBytes)
 	if bytes > 0 {
-		l.sizeOf = shape.Sizer[V]()
+		l.sizeOf = typeinfo.Sizer[V]()
 	}
 	if ownBytes == 0 && client.opts.LocalBytes > 0 {
-		l.Cache = local.Within[entry[V]](client.budget)
+		l.Cache = l1.Within[entry[V]](client.budget)
 	} else {
-		l.Cache = local.New[entry[V]](max(bytes, 0))
+		l.Cache = l1.New[entry[V]](max(bytes, 0))
 	}
 }
 
-func (l *level1[V]) item(id hint.ID, text string) *item[V] {
+func (l *level1[V]) item(id keyid.ID, text string) *item[V] {
 	if it := l.Get(uint64(id)); it != nil && it.Value.key == text {
 		return it
 	}
@@ -51,7 +51,7 @@ func (l *level1[V]) resident(key *store.Key) *entry[V] {
 
 // tagsStand reports whether none of the tags of key's entry e has been deleted.
 func (l *level1[V]) tagsStand(e *entry[V], key string) bool {
-	tick, checked := l.marks.Tick(), ledger.Tick(e.tick.Load())
+	tick, checked := l.marks.Version(), invalidation.TombstoneVersion(e.tick.Load())
 	if tick == checked || len(e.tags) == 0 && !e.unfolded {
 		return true
 	}
@@ -64,7 +64,7 @@ func (l *level1[V]) tagsStand(e *entry[V], key string) bool {
 
 // prepare readies an item that was read at tick, and returns its size. That takes too long
 // for put, which runs under the flight table's mutex.
-func (l *level1[V]) prepare(it *item[V], key *store.Key, tick ledger.Tick) int64 {
+func (l *level1[V]) prepare(it *item[V], key *store.Key, tick invalidation.TombstoneVersion) int64 {
 	e := &it.Value
 	if e.tick.Store(uint64(tick)); l.sizeOf == nil {
 		return 0
@@ -73,7 +73,7 @@ func (l *level1[V]) prepare(it *item[V], key *store.Key, tick ledger.Tick) int64
 }
 
 // put is to be followed by Trim, outside that mutex.
-func (l *level1[V]) put(id hint.ID, it *item[V], size int64) {
+func (l *level1[V]) put(id keyid.ID, it *item[V], size int64) {
 	if e := &it.Value; l.sizeOf != nil {
 		l.Put(uint64(id), it, size, e.expires.Add(l.graceOf(e)))
 	}

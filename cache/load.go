@@ -6,16 +6,16 @@ import (
 	"slices"
 	"time"
 
-	"github.com/corral/corral/internal/absence"
-	"github.com/corral/corral/internal/admit"
-	"github.com/corral/corral/internal/caller"
-	"github.com/corral/corral/internal/contain"
-	"github.com/corral/corral/internal/cycle"
-	"github.com/corral/corral/internal/flight"
-	"github.com/corral/corral/internal/keytext"
-	"github.com/corral/corral/internal/mono"
-	"github.com/corral/corral/internal/remote"
-	"github.com/corral/corral/internal/store"
+	"github.com/corral/corral/cache/internal/limiter"
+	"github.com/corral/corral/cache/internal/singleflight"
+	"github.com/corral/corral/internal/base/callctx"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/base/notfound"
+	"github.com/corral/corral/internal/base/safecall"
+	"github.com/corral/corral/internal/keys/keytext"
+	"github.com/corral/corral/internal/l2"
+	"github.com/corral/corral/internal/l2/cycle"
+	"github.com/corral/corral/internal/l2/store"
 	"github.com/corral/corral/loader"
 )
 
@@ -28,12 +28,12 @@ type source[K comparable, V any] struct {
 func (s source[K, V]) loads() bool { return s.one != nil || s.many != nil }
 
 // startLoad loads flights, beside whatever else the miss has to do.
-func (m *miss[K, V]) startLoad(flights []*flight.Flight[cargo[K, V]]) {
+func (m *miss[K, V]) startLoad(flights []*singleflight.Flight[cargo[K, V]]) {
 	if flights = m.queue(flights); len(flights) == 0 { // those with a grant have had a place since before it
 		return
 	}
 	c := m.cache
-	place, timeout := m.ticket.HandOver(), c.opts.LoadTimeout-m.ticket.Waited
+	place, timeout := m.ticket.TakePermit(), c.opts.LoadTimeout-m.ticket.Waited
 	if len(m.flights) == 0 {
 		m.load(flights, place, timeout)
 		return
@@ -45,15 +45,15 @@ func (m *miss[K, V]) startLoad(flights []*flight.Flight[cargo[K, V]]) {
 }
 
 // load calls the loader and lands flights. It uses no field of m that changes.
-func (m *miss[K, V]) load(flights []*flight.Flight[cargo[K, V]], place admit.Place, timeout time.Duration) {
+func (m *miss[K, V]) load(flights []*singleflight.Flight[cargo[K, V]], place limiter.Permit, timeout time.Duration) {
 	c := m.cache
-	l := remote.Load{Began: c.beginRead(flights), After: c.l2.Position()}
+	l := l2.Load{Began: c.beginRead(flights), After: c.l2.Position()}
 	if m.background {
 		c.counts.refreshes.Add(uint64(len(flights)))
 	}
 	drafts, err := m.superviseLoader(c.tasks.Ctx, flights, timeout)
 	if err == nil {
-		c.gate.Observe(mono.Now().Sub(l.Began) + 2*flights[0].Data.attempt.RoundTrip())
+		c.gate.Observe(monotime.Now().Sub(l.Began) + 2*flights[0].Data.attempt.RoundTrip())
 	}
 	if place.Release(); err == nil {
 		c.commit(flights, drafts, l)
@@ -71,17 +71,17 @@ func (m *miss[K, V]) load(flights []*flight.Flight[cargo[K, V]], place admit.Pla
 }
 
 // release frees the load locks of flights that have no value.
-func (m *miss[K, V]) release(flights []*flight.Flight[cargo[K, V]], outcome store.Outcome) {
-	var l remote.Load
+func (m *miss[K, V]) release(flights []*singleflight.Flight[cargo[K, V]], outcome store.Outcome) {
+	var l l2.Load
 	for _, f := range flights {
-		l.Results = append(l.Results, remote.Result{Attempt: &f.Data.attempt, Outcome: outcome})
+		l.Results = append(l.Results, l2.Result{Attempt: &f.Data.attempt, Outcome: outcome})
 	}
 	m.cache.finish(l)
 }
 
 // finish stores a load's results and frees its locks. Its callers get the loader's value or error
 // whatever Redis says, so only Close reports a failure.
-func (c *Cache[K, V]) finish(l remote.Load) {
+func (c *Cache[K, V]) finish(l l2.Load) {
 	if err := c.l2.Finish(l); err != nil && c.closing() {
 		err = fmt.Errorf("%w: cache %q could not free a load lock, which stays until its LockLease ends: %s",
 			ErrUnavailable, c.name, err.Error())
@@ -98,7 +98,7 @@ func (c *Cache[K, V]) closeError() error {
 }
 
 // superviseLoader gives the loader its context, its hooks, and a goroutine that it may hang or panic on.
-func (m *miss[K, V]) superviseLoader(life context.Context, flights []*flight.Flight[cargo[K, V]], timeout time.Duration) ([]draft[V], error) {
+func (m *miss[K, V]) superviseLoader(life context.Context, flights []*singleflight.Flight[cargo[K, V]], timeout time.Duration) ([]draft[V], error) {
 	c := m.cache
 	base := &loadContext{Context: life, values: m.values, alone: &m.leaderLeft, cache: c.view, ticket: &m.ticket}
 	if !m.leaderLeft.Load() {
@@ -123,7 +123,7 @@ func (m *miss[K, V]) superviseLoader(life context.Context, flights []*flight.Fli
 	}
 	if d := &flights[0].Data; len(flights) == 1 && (!m.background || d.refreshing != nil) { // an audit must not be told what to find
 		key, redisFailed := &d.attempt.Key, d.attempt.SkipL2
-		base.told.Old = func() any { return c.previous(key, redisFailed) }
+		base.told.Previous = func() any { return c.previous(key, redisFailed) }
 	}
 	ctx, cancel := context.WithTimeoutCause(base, timeout, errLoadTimeout)
 	defer cancel()
@@ -134,13 +134,13 @@ func (m *miss[K, V]) superviseLoader(life context.Context, flights []*flight.Fli
 	c.counts.loads.Add(uint64(len(flights)))
 	hooked, done := c.client.onLoad(ctx, LoadInfo{Cache: c.name, Keys: len(flights), Background: m.background})
 	// The wait is under ctx, whose cause says why the load was cut short.
-	drafts, err := contain.Run(ctx, func(context.Context) ([]draft[V], error) { return m.draftsOf(hooked, flights, &base.told) })
+	drafts, err := safecall.Run(ctx, func(context.Context) ([]draft[V], error) { return m.draftsOf(hooked, flights, &base.told) })
 	done(err)
 	return drafts, err
 }
 
 // draftsOf returns a draft for each flight. It may outlive its load, so it changes none of them.
-func (m *miss[K, V]) draftsOf(ctx context.Context, flights []*flight.Flight[cargo[K, V]], told *caller.Load) ([]draft[V], error) {
+func (m *miss[K, V]) draftsOf(ctx context.Context, flights []*singleflight.Flight[cargo[K, V]], told *callctx.Load) ([]draft[V], error) {
 	c, keys, drafts := m.cache, make([]K, len(flights)), make([]draft[V], len(flights))
 	for i, f := range flights {
 		keys[i] = f.Data.key
@@ -163,7 +163,7 @@ func (c *Cache[K, V]) callLoader(ctx context.Context, s source[K, V], keys []K, 
 	if s.one != nil {
 		v, err := s.one(ctx, keys[0])
 		if err != nil && !c.absent.ReportedBy(err) {
-			if absence.IsOfBatch(err) { // Whoever marked it did not know this cache's NotFound.
+			if notfound.IsOfBatch(err) { // Whoever marked it did not know this cache's NotFound.
 				return c.absent.OfBatch(err)
 			}
 			return err
@@ -184,24 +184,24 @@ func (c *Cache[K, V]) callLoader(ctx context.Context, s source[K, V], keys []K, 
 }
 
 // commit stores drafts under their flights' grants, and lands the flights. Callers get their values whatever Redis says.
-func (c *Cache[K, V]) commit(flights []*flight.Flight[cargo[K, V]], drafts []draft[V], l remote.Load) {
+func (c *Cache[K, V]) commit(flights []*singleflight.Flight[cargo[K, V]], drafts []draft[V], l l2.Load) {
 	l = c.resultsOf(flights, drafts, l)
 	c.finish(l)
 	for i, f := range flights {
 		// A value that stays out of Redis is kept even if it was loaded without the lock, because
 		// every instance must load it, and only one at a time can have the lock.
 		mayKeep := !f.Data.contested || drafts[i].localOnly != nil
-		c.flights.Land(f, c.settle(f, &drafts[i], &l.Results[i], mayKeep))
+		c.flights.Complete(f, c.settle(f, &drafts[i], &l.Results[i], mayKeep))
 	}
 }
 
 // resultsOf returns l, ended now with drafts.
-func (c *Cache[K, V]) resultsOf(flights []*flight.Flight[cargo[K, V]], drafts []draft[V], l remote.Load) remote.Load {
-	l.Ended, l.Results = mono.Now(), make([]remote.Result, len(flights))
+func (c *Cache[K, V]) resultsOf(flights []*singleflight.Flight[cargo[K, V]], drafts []draft[V], l l2.Load) l2.Load {
+	l.Ended, l.Results = monotime.Now(), make([]l2.Result, len(flights))
 	for i, f := range flights {
 		d, e := &drafts[i], &drafts[i].item.Value
-		l.Results[i] = remote.Result{
-			Attempt: &f.Data.attempt, Outcome: store.Stored, Draft: d.encoded, Absent: e.absent, Tags: e.tags, TTL: d.ttl, Grace: c.l1.graceOf(e),
+		l.Results[i] = l2.Result{
+			Attempt: &f.Data.attempt, Outcome: store.Stored, Encoded: d.encoded, Absent: e.absent, Tags: e.tags, TTL: d.ttl, Grace: c.l1.graceOf(e),
 		}
 		e.since = l.Began
 		e.tags, e.unfolded = c.entries.tagging.ImpliedSoFar(c.view, f.Data.attempt.Key.Text, e.tags)
@@ -212,16 +212,16 @@ func (c *Cache[K, V]) resultsOf(flights []*flight.Flight[cargo[K, V]], drafts []
 		if d.isCached() {
 			c.entries.schedule(e, l.Ended.Add(d.ttl), d.ttl, l.Ended.Sub(l.Began))
 		} else {
-			e.refreshAt.Store(int64(mono.Forever))
+			e.refreshAt.Store(int64(monotime.Forever))
 		}
 	}
 	return l
 }
 
 // settle gives f its outcome, and returns what is to become of L1 as it lands, or nil.
-func (c *Cache[K, V]) settle(f *flight.Flight[cargo[K, V]], d *draft[V], res *remote.Result, mayKeep bool) (updateL1 func()) {
+func (c *Cache[K, V]) settle(f *singleflight.Flight[cargo[K, V]], d *draft[V], res *l2.Result, mayKeep bool) (updateL1 func()) {
 	it, id := d.item, res.Key.ID
-	it.Value.signature, f.Data.entry, f.Data.origin = res.Signature, &it.Value, fromOwnLoad
+	it.Value.signature, f.Data.entry, f.Data.origin = res.Revision, &it.Value, fromOwnLoad
 	if d.localOnly != nil {
 		c.notices.localOnly(d.localOnly)
 	}

@@ -7,14 +7,14 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/corral/corral/internal/admit"
-	"github.com/corral/corral/internal/chans"
-	"github.com/corral/corral/internal/cycle"
-	"github.com/corral/corral/internal/flight"
-	"github.com/corral/corral/internal/ledger"
-	"github.com/corral/corral/internal/mono"
-	"github.com/corral/corral/internal/remote"
-	"github.com/corral/corral/internal/store"
+	"github.com/corral/corral/cache/internal/limiter"
+	"github.com/corral/corral/cache/internal/singleflight"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/base/syncx"
+	"github.com/corral/corral/internal/l2"
+	"github.com/corral/corral/internal/l2/cycle"
+	"github.com/corral/corral/internal/l2/invalidation"
+	"github.com/corral/corral/internal/l2/store"
 )
 
 // A state is what a flight needs next. A miss serves them in this order, which keeps batches
@@ -44,7 +44,7 @@ type cargo[K comparable, V any] struct {
 
 	// Only the goroutine that drives or loads the flight changes these.
 	state     state
-	attempt   remote.Attempt
+	attempt   l2.Attempt
 	contested bool   // it loads without the lock, and caches nothing
 	insists   bool   // its older value turned out to be gone, so it loads whatever the backoff
 	writes    uint32 // the flight's count when it last began to read
@@ -55,8 +55,8 @@ type cargo[K comparable, V any] struct {
 	origin origin
 	stale  bool
 	shed   bool
-	before mono.Time   // unless 0, the entry is right only for reads that began before then
-	tick   ledger.Tick // the tag deletes that were known when it last began to read
+	before monotime.Time                 // unless 0, the entry is right only for reads that began before then
+	tick   invalidation.TombstoneVersion // the tag deletes that were known when it last began to read
 }
 
 // A miss takes the flights that one call leads through L2, the load lock and the loader, so a
@@ -67,16 +67,16 @@ type miss[K comparable, V any] struct {
 	values     context.Context // the leading caller's, for its values only
 	leaderLeft atomic.Bool     // that caller waits no longer
 
-	flights  []*flight.Flight[cargo[K, V]] // each with its state
-	fetching []*flight.Flight[cargo[K, V]] // those in fetch
-	fetch    remote.Fetch
-	ticket   admit.Ticket
-	refresh  admit.Place // held by a background miss
-	waker    flight.Waker
+	flights  []*singleflight.Flight[cargo[K, V]] // each with its state
+	fetching []*singleflight.Flight[cargo[K, V]] // those in fetch
+	fetch    l2.Fetch
+	ticket   limiter.Request
+	refresh  limiter.Permit // held by a background miss
+	waker    singleflight.Waker
 
 	// Most misses have one flight, which so needs no memory of its own.
-	first flight.Flight[cargo[K, V]]
-	list  [1]*flight.Flight[cargo[K, V]]
+	first singleflight.Flight[cargo[K, V]]
+	list  [1]*singleflight.Flight[cargo[K, V]]
 }
 
 func (c *Cache[K, V]) newMiss(ctx context.Context, p plan[K, V]) *miss[K, V] {
@@ -84,8 +84,8 @@ func (c *Cache[K, V]) newMiss(ctx context.Context, p plan[K, V]) *miss[K, V] {
 	if m == nil {
 		m = new(miss[K, V])
 	}
-	m.cache, m.plan, m.values, m.flights, m.ticket.Gate = c, p, ctx, m.list[:0], c.gate
-	m.ticket.Continues, m.ticket.Yields = p.continues, p.background
+	m.cache, m.plan, m.values, m.flights, m.ticket.Limiter = c, p, ctx, m.list[:0], c.gate
+	m.ticket.ContinuesBatch, m.ticket.Background = p.continues, p.background
 	return m
 }
 
@@ -100,12 +100,12 @@ func (m *miss[K, V]) recycle() {
 }
 
 // newFlight returns a flight for the table to start.
-func (m *miss[K, V]) newFlight(key K, ref store.Key) *flight.Flight[cargo[K, V]] {
+func (m *miss[K, V]) newFlight(key K, ref store.Key) *singleflight.Flight[cargo[K, V]] {
 	f := &m.first
 	if f.Waker != nil {
-		f = new(flight.Flight[cargo[K, V]])
+		f = new(singleflight.Flight[cargo[K, V]])
 	} else {
-		m.ticket.Work = uint64(ref.ID)
+		m.ticket.KeyID = uint64(ref.ID)
 	}
 	f.Waker, f.Data.miss, f.Data.attempt.Key = &m.waker, m, ref
 	if m.loads() {
@@ -115,14 +115,14 @@ func (m *miss[K, V]) newFlight(key K, ref store.Key) *flight.Flight[cargo[K, V]]
 	return f
 }
 
-func (m *miss[K, V]) put(s state, flights ...*flight.Flight[cargo[K, V]]) {
+func (m *miss[K, V]) put(s state, flights ...*singleflight.Flight[cargo[K, V]]) {
 	for _, f := range flights {
 		f.Data.state, m.flights = s, append(m.flights, f)
 	}
 }
 
 // next takes out the flights in the most urgent state.
-func (m *miss[K, V]) next() (first state, taken []*flight.Flight[cargo[K, V]]) {
+func (m *miss[K, V]) next() (first state, taken []*singleflight.Flight[cargo[K, V]]) {
 	first, last := toWait, toFetch
 	for _, f := range m.flights {
 		first, last = min(first, f.Data.state), max(last, f.Data.state)
@@ -131,7 +131,7 @@ func (m *miss[K, V]) next() (first state, taken []*flight.Flight[cargo[K, V]]) {
 		taken, m.flights = m.flights, nil
 		return first, taken
 	}
-	m.flights = slices.DeleteFunc(m.flights, func(f *flight.Flight[cargo[K, V]]) bool {
+	m.flights = slices.DeleteFunc(m.flights, func(f *singleflight.Flight[cargo[K, V]]) bool {
 		if f.Data.state == first {
 			taken = append(taken, f)
 		}
@@ -142,14 +142,14 @@ func (m *miss[K, V]) next() (first state, taken []*flight.Flight[cargo[K, V]]) {
 
 // start makes the first fetch on the caller's goroutine, and reports whether that was all, as it
 // is for an L2 hit. What could block for longer than ctx and until allow goes to a goroutine.
-func (m *miss[K, V]) start(ctx context.Context, until mono.Time) (ended bool) {
+func (m *miss[K, V]) start(ctx context.Context, until monotime.Time) (ended bool) {
 	_, flights := m.next()
 	if !m.cache.tasks.Enter() {
 		m.fail(flights, ErrClosed)
 		return false
 	}
-	stays := ctx.Done() == nil && until == mono.Forever
-	if m.send(flights, stays); !stays && m.fetch.Replied() != nil && !chans.Await(ctx, m.fetch.Replied(), until) {
+	stays := ctx.Done() == nil && until == monotime.Forever
+	if m.send(flights, stays); !stays && m.fetch.Replied() != nil && !syncx.Await(ctx, m.fetch.Replied(), until) {
 		go m.drive()
 		return false
 	}
@@ -206,19 +206,19 @@ func (m *miss[K, V]) end() {
 }
 
 // queue waits until the miss may load, and returns the flights that are still to be loaded then.
-func (m *miss[K, V]) queue(flights []*flight.Flight[cargo[K, V]]) []*flight.Flight[cargo[K, V]] {
-	if m.ticket.Try() || flights[0].Data.attempt.Unreachable() && m.ticket.TryWithoutFleet() {
+func (m *miss[K, V]) queue(flights []*singleflight.Flight[cargo[K, V]]) []*singleflight.Flight[cargo[K, V]] {
+	if m.ticket.TryAcquire() || flights[0].Data.attempt.Unreachable() && m.ticket.TryAcquireLocally() {
 		return flights
 	}
 	c := m.cache
 	c.flights.Pause(flights)
-	wanted := func() bool { return slices.ContainsFunc(flights, (*flight.Flight[cargo[K, V]]).Wanted) }
+	wanted := func() bool { return slices.ContainsFunc(flights, (*singleflight.Flight[cargo[K, V]]).HasCallers) }
 	switch delayed, err := m.ticket.Wait(c.tasks.Ctx, c.opts.LoadTimeout, wanted); {
 	case err == nil && delayed:
 		return m.stillWanted(flights)
 	case err == nil:
 		return flights
-	case errors.Is(err, admit.ErrShed) && !m.background:
+	case errors.Is(err, limiter.ErrShed) && !m.background:
 		for _, f := range flights {
 			f.Data.shed = true
 		}
@@ -232,9 +232,9 @@ func (m *miss[K, V]) queue(flights []*flight.Flight[cargo[K, V]]) []*flight.Flig
 }
 
 // stillWanted ends the flights whose callers have all left while they waited, and returns the rest.
-func (m *miss[K, V]) stillWanted(flights []*flight.Flight[cargo[K, V]]) (wanted []*flight.Flight[cargo[K, V]]) {
+func (m *miss[K, V]) stillWanted(flights []*singleflight.Flight[cargo[K, V]]) (wanted []*singleflight.Flight[cargo[K, V]]) {
 	for _, f := range flights {
-		if f.Wanted() {
+		if f.HasCallers() {
 			wanted = append(wanted, f)
 		} else {
 			m.abandon(f)
@@ -244,17 +244,17 @@ func (m *miss[K, V]) stillWanted(flights []*flight.Flight[cargo[K, V]]) (wanted 
 }
 
 // abandon lands flights with no outcome. A caller that has just joined one takes the next.
-func (m *miss[K, V]) abandon(flights ...*flight.Flight[cargo[K, V]]) {
+func (m *miss[K, V]) abandon(flights ...*singleflight.Flight[cargo[K, V]]) {
 	for _, f := range flights {
 		f.Data.err = errAbandoned
-		m.cache.flights.Land(f, nil)
+		m.cache.flights.Complete(f, nil)
 	}
 }
 
 // backOff answers flights with their older values, while the fleet leaves their keys alone.
-func (m *miss[K, V]) backOff(flights []*flight.Flight[cargo[K, V]]) {
+func (m *miss[K, V]) backOff(flights []*singleflight.Flight[cargo[K, V]]) {
 	m.ticket.Release()
-	for _, f := range m.landStale(flights, func(e *entry[V], d *cargo[K, V]) { e.backOff(d.attempt.Pause()) }) {
+	for _, f := range m.landStale(flights, func(e *entry[V], d *cargo[K, V]) { e.backOff(d.attempt.BackoffLeft()) }) {
 		f.Data.insists = true
 		m.put(toFetch, f)
 	}
@@ -262,11 +262,11 @@ func (m *miss[K, V]) backOff(flights []*flight.Flight[cargo[K, V]]) {
 
 // wait blocks until some flights are worth fetching again: they were woken, a lease has run
 // out, or a wake-up may have been lost.
-func (m *miss[K, V]) wait(flights []*flight.Flight[cargo[K, V]]) {
+func (m *miss[K, V]) wait(flights []*singleflight.Flight[cargo[K, V]]) {
 	const margin = 2 * time.Millisecond // Redis expires keys by the millisecond
 	c := m.cache
 	m.ticket.Release()
-	limit, now := c.l2.PollInterval(), mono.Now()
+	limit, now := c.l2.PollInterval(), monotime.Now()
 	for _, f := range flights {
 		limit = min(limit, f.Data.attempt.HeldUntil().Sub(now)+margin)
 	}
@@ -280,7 +280,7 @@ func (m *miss[K, V]) wait(flights []*flight.Flight[cargo[K, V]]) {
 }
 
 // fail lands flights that have no value: with a stale one if StaleIfError allows, else with err.
-func (m *miss[K, V]) fail(flights []*flight.Flight[cargo[K, V]], err error) {
+func (m *miss[K, V]) fail(flights []*singleflight.Flight[cargo[K, V]], err error) {
 	if m.background {
 		for _, f := range flights {
 			f.Data.refreshing.loadFailed()
@@ -295,13 +295,13 @@ func (m *miss[K, V]) fail(flights []*flight.Flight[cargo[K, V]], err error) {
 	}
 	for _, f := range m.landStale(flights, backOff) {
 		f.Data.err = err
-		m.cache.flights.Land(f, nil)
+		m.cache.flights.Complete(f, nil)
 	}
 }
 
 // beginRead marks flights as about to read, from L2 or the loader.
-func (c *Cache[K, V]) beginRead(flights []*flight.Flight[cargo[K, V]]) mono.Time {
-	tick := c.view.Marks.Tick()
+func (c *Cache[K, V]) beginRead(flights []*singleflight.Flight[cargo[K, V]]) monotime.Time {
+	tick := c.view.Tombstones.Version()
 	for _, f := range flights {
 		f.Data.tick, f.Data.writes = tick, f.Writes()
 	}

@@ -5,12 +5,12 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/corral/corral/internal/admit"
-	"github.com/corral/corral/internal/caller"
-	"github.com/corral/corral/internal/cycle"
-	"github.com/corral/corral/internal/keytext"
-	"github.com/corral/corral/internal/remote"
-	"github.com/corral/corral/internal/store"
+	"github.com/corral/corral/cache/internal/limiter"
+	"github.com/corral/corral/internal/base/callctx"
+	"github.com/corral/corral/internal/keys/keytext"
+	"github.com/corral/corral/internal/l2"
+	"github.com/corral/corral/internal/l2/cycle"
+	"github.com/corral/corral/internal/l2/store"
 )
 
 // A loadContext is what a loader runs under. It ends with the Cache, has the
@@ -20,22 +20,22 @@ type loadContext struct {
 	values  context.Context
 	alone   *atomic.Bool // that caller waits no longer, or never did
 	outer   *loadContext // the load whose loader made that call
-	cache   *remote.View // stands for it
+	cache   *l2.View     // stands for it
 	keys    []*store.Key
 	ended   context.Context
-	ticket  *admit.Ticket
+	ticket  *limiter.Request
 	loader  *cycle.Loader // outer's, if the load is unshared: nobody else can wait for it
 	loading any           // a keytext.Loading, or nil
-	told    caller.Load
+	told    callctx.Load
 }
 
-type loadKey struct{ caller.Bound }
+type loadKey struct{ callctx.Scoped }
 
 func (l *loadContext) Value(key any) any {
 	switch key {
 	case loadKey{}:
 		return l
-	case caller.LoadKey{}:
+	case callctx.LoadKey{}:
 		return &l.told
 	case keytext.LoadingKey{}: // never an outer load's
 		return l.loading
@@ -45,7 +45,7 @@ func (l *loadContext) Value(key any) any {
 	if v := l.Context.Value(key); v != nil {
 		return v
 	}
-	if caller.IsBound(key) && l.alone.Load() { // a lock's lease would let the loader in beside its holder
+	if callctx.IsScoped(key) && l.alone.Load() { // a lock's lease would let the loader in beside its holder
 		return nil
 	}
 	return l.values.Value(key)
@@ -60,7 +60,7 @@ func enclosingLoad(ctx context.Context) *loadContext {
 }
 
 // wayFrom returns the keys from key's load down to l, if l or a load that waits for it is loading key.
-func (l *loadContext) wayFrom(in *remote.View, key *store.Key) []string {
+func (l *loadContext) wayFrom(in *l2.View, key *store.Key) []string {
 	if l == nil || l.ended.Err() != nil {
 		return nil
 	}
@@ -86,6 +86,6 @@ func (l *loadContext) names() []string {
 }
 
 // inBatchOf reports whether l, or a load that waits for it, has several keys of a cache.
-func (l *loadContext) inBatchOf(in *remote.View) bool {
+func (l *loadContext) inBatchOf(in *l2.View) bool {
 	return l != nil && l.ended.Err() == nil && (l.cache == in && len(l.keys) > 1 || l.outer.inBatchOf(in))
 }

@@ -10,10 +10,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/corral/corral/internal/diff"
-	"github.com/corral/corral/internal/link"
-	"github.com/corral/corral/internal/pack"
-	"github.com/corral/corral/internal/store"
+	"github.com/corral/corral/internal/l2/store"
+	"github.com/corral/corral/internal/redisx"
+	"github.com/corral/corral/internal/value/diff"
+	"github.com/corral/corral/internal/value/msgpack"
 )
 
 // A notice is a kind of trouble that is logged once a minute at most, per cache.
@@ -73,7 +73,7 @@ func (n *notices) uncacheable(err error) {
 		return
 	}
 	n.uncached.Add(1)
-	finding, hasField := errors.AsType[*diff.Finding](err)
+	finding, hasField := errors.AsType[*diff.Difference](err)
 	if err = fmt.Errorf("corral/cache: %w", err); !hasField {
 		n.report(noticeUncacheable, err)
 		return
@@ -88,7 +88,7 @@ func (n *notices) uncacheable(err error) {
 func (n *notices) localOnly(err error) {
 	n.keptLocal.Add(1)
 	var path string
-	if finding, hasField := errors.AsType[*diff.Finding](err); hasField {
+	if finding, hasField := errors.AsType[*diff.Difference](err); hasField {
 		path = finding.Path
 	}
 	if n.firstMention(path) {
@@ -109,7 +109,7 @@ func (n *notices) firstMention(path string) bool {
 
 func (n *notices) badEntry(err error) {
 	n.badEntries.Add(1)
-	if !errors.Is(err, store.ErrOtherType) && !errors.Is(err, pack.ErrUnchecked) { // those are usual during a deploy
+	if !errors.Is(err, store.ErrOtherType) && !errors.Is(err, msgpack.ErrUnchecked) { // those are usual during a deploy
 		n.report(noticeBadEntry, err)
 	}
 }
@@ -117,8 +117,8 @@ func (n *notices) badEntry(err error) {
 // redis passes on a Redis error that no caller gets. The link logs outages.
 func (n *notices) redis(err error) {
 	switch {
-	case errors.Is(err, link.ErrDown) || errors.Is(err, link.ErrClosed):
-	case link.IsPassing(err):
+	case errors.Is(err, redisx.ErrDown) || errors.Is(err, redisx.ErrClosed):
+	case redisx.IsTransient(err):
 		n.client.onError(n.cache, unavailable(err))
 	case strings.Contains(err.Error(), "OOM "): // inside a script, older servers wrap it
 		n.report(noticeMemory, err)

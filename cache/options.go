@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/corral/corral/codec"
-	"github.com/corral/corral/internal/contain"
-	"github.com/corral/corral/internal/instance"
-	"github.com/corral/corral/internal/mono"
-	"github.com/corral/corral/internal/watchdog"
+	"github.com/corral/corral/internal/base/instance"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/base/safecall"
+	"github.com/corral/corral/internal/redisx/watchdog"
 )
 
 // ClientOptions configure a Client. The zero value of each is its default.
@@ -41,7 +41,7 @@ func (o ClientOptions) withDefaults() (_ ClientOptions, err error) {
 	}
 	o.Prefix = cmp.Or(o.Prefix, "corral")
 	o.Timeout = cmp.Or(o.Timeout, 500*time.Millisecond)
-	o.Logger = contain.Logger(cmp.Or(o.Logger, slog.Default()))
+	o.Logger = safecall.Logger(cmp.Or(o.Logger, slog.Default()))
 	o.Instance, err = instance.Name(o.Instance)
 	return o, err
 }
@@ -177,7 +177,7 @@ func (o *Options[K, V]) fillDefaults() {
 	o.Jitter = max(cmp.Or(o.Jitter, 0.1), 0)
 	o.MaxKeyBytes = cmp.Or(o.MaxKeyBytes, 1024)
 	o.MaxValueBytes = cmp.Or(o.MaxValueBytes, 8<<20)
-	o.NotFoundTTL = cmp.Or(o.NotFoundTTL, min(cmp.Or(o.TTL, mono.Longest), 30*time.Second))
+	o.NotFoundTTL = cmp.Or(o.NotFoundTTL, min(cmp.Or(o.TTL, monotime.Longest), 30*time.Second))
 	o.LoadTimeout = cmp.Or(o.LoadTimeout, 30*time.Second)
 	o.LockLease = cmp.Or(o.LockLease, 3*time.Second)
 	o.MaxLoads = cmp.Or(o.MaxLoads, 128)
@@ -187,6 +187,6 @@ func (o *Options[K, V]) fillDefaults() {
 		o.Codec = codec.Snappy(codec.Msgpack())
 	}
 	for _, d := range []*time.Duration{&o.LoadTimeout, &o.LockLease, &o.MaxLag, &o.StaleWhileRevalidate, &o.StaleIfError, &o.SoftTimeout} {
-		*d = min(*d, mono.Longest)
+		*d = min(*d, monotime.Longest)
 	}
 }

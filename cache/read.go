@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/corral/corral/internal/caller"
-	"github.com/corral/corral/internal/hint"
-	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/base/callctx"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/keys/keyid"
 	"github.com/corral/corral/loader"
 )
 
@@ -135,7 +135,7 @@ func (k *call[K, V]) resolveInParts(ctx context.Context, reads []read[K, V]) err
 		reads = reads[len(part):]
 		err, untried := k.resolve(ctx, part), len(reads)
 		shed := slices.ContainsFunc(part, func(rd read[K, V]) bool { return rd.shed })
-		if (err != nil || shed || mono.Now() >= k.staleAt) && !errors.Is(ctx.Err(), context.Canceled) && !caller.Bypasses(ctx) {
+		if (err != nil || shed || monotime.Now() >= k.staleAt) && !errors.Is(ctx.Err(), context.Canceled) && !callctx.Bypasses(ctx) {
 			reads = k.settleForStale(ctx, reads)
 		}
 		if err == nil {
@@ -164,7 +164,7 @@ const (
 )
 
 func (c *Cache[K, V]) doChores(ctx context.Context, reads []read[K, V], load source[K, V]) {
-	if caller.Bypasses(ctx) { // its entries are in no cache, and its values may hold a transaction
+	if callctx.Bypasses(ctx) { // its entries are in no cache, and its values may hold a transaction
 		return
 	}
 	c.refreshDue(ctx, reads, load)
@@ -173,27 +173,27 @@ func (c *Cache[K, V]) doChores(ctx context.Context, reads []read[K, V], load sou
 
 // lookup returns key's entry if L1 can serve it.
 func (c *Cache[K, V]) lookup(ctx context.Context, key K, stale time.Duration) (e *entry[V], due chores) {
-	if caller.Bypasses(ctx) {
+	if callctx.Bypasses(ctx) {
 		return nil, 0
 	}
 	asOf, lapse := c.view.Use()
 	var it *item[V]
 	if c.keys.IsInteger() {
-		it = c.l1.Get(uint64(hint.IDOfInteger(c.keys.Integer(key))))
+		it = c.l1.Get(uint64(keyid.OfInteger(c.keys.Integer(key))))
 	} else {
 		var buf [keyBuffer]byte
 		text, err := c.keys.Text(buf[:0], key)
 		if err != nil { // The miss reports it.
 			return nil, 0
 		}
-		it = c.l1.item(hint.IDOf(text), text)
+		it = c.l1.item(keyid.Of(text), text)
 	}
 	if it == nil {
 		return nil, 0
 	}
-	e, now := &it.Value, mono.Now()
+	e, now := &it.Value, monotime.Now()
 	// Most caches never see a tag delete, and their hits are spared a look at the entry's tags.
-	if !e.servable(now, stale) || !c.view.Fresh(e.since, asOf, now) || !c.followed(e, lapse, now) || c.view.Marks.Tick() != 0 && !c.l1.tagsStand(e, e.key) {
+	if !e.servable(now, stale) || !c.view.Fresh(e.since, asOf, now) || !c.followed(e, lapse, now) || c.view.Tombstones.Version() != 0 && !c.l1.tagsStand(e, e.key) {
 		return nil, 0
 	}
 	c.l1.Used(it, now)
@@ -201,7 +201,7 @@ func (c *Cache[K, V]) lookup(ctx context.Context, key K, stale time.Duration) (e
 	if now >= e.expires {
 		c.noteStale(ctx)
 	}
-	if now >= mono.Time(e.refreshAt.Load()) {
+	if now >= monotime.Time(e.refreshAt.Load()) {
 		due = toRefresh
 	}
 	if c.opts.Audit > 0 && c.picksForAudit() { // which spares most hits a call
@@ -211,8 +211,8 @@ func (c *Cache[K, V]) lookup(ctx context.Context, key K, stale time.Duration) (e
 }
 
 // followed reports whether e may be served for all that is known of the database's changes. lapse is ledger.Followed's.
-func (c *Cache[K, V]) followed(e *entry[V], lapse, now mono.Time) bool {
-	return now < lapse || now < c.view.Followed.LapseOf(e.since, lapse)
+func (c *Cache[K, V]) followed(e *entry[V], lapse, now monotime.Time) bool {
+	return now < lapse || now < c.view.Follower.EntryStaleAt(e.since, lapse)
 }
 
 // lookupMany returns a read for each distinct key, and the part of them that L1

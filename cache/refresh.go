@@ -5,10 +5,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/corral/corral/internal/contain"
-	"github.com/corral/corral/internal/flight"
-	"github.com/corral/corral/internal/mono"
-	"github.com/corral/corral/internal/store"
+	"github.com/corral/corral/cache/internal/singleflight"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/base/safecall"
+	"github.com/corral/corral/internal/l2/store"
 )
 
 // refreshRetry is how long an entry waits for its refresh before a read may start another.
@@ -20,7 +20,7 @@ func (c *Cache[K, V]) refreshDue(ctx context.Context, reads []read[K, V], load s
 		return
 	}
 	var due []read[K, V]
-	now := mono.Now()
+	now := monotime.Now()
 	for i := range reads {
 		if e := reads[i].entry; e != nil && e.servable(now, c.opts.StaleWhileRevalidate) && e.takeRefresh(now) {
 			due = append(due, reads[i])
@@ -38,7 +38,7 @@ func (c *Cache[K, V]) refreshDue(ctx context.Context, reads []read[K, V], load s
 			return
 		}
 		m := c.newMiss(values, plan[K, V]{source: load, background: true})
-		m.ticket.Join(mono.Forever)
+		m.ticket.AddWaiter(monotime.Forever)
 		m.refresh = place
 		m.leaderLeft.Store(true)
 		for _, rd := range chunk {
@@ -56,8 +56,8 @@ func (m *miss[K, V]) addRefresh(key K, ref store.Key, e *entry[V]) {
 		present := m.cache.l1.resident(&ref)
 		return present != nil && present != e
 	}
-	isRefresh := func(f *flight.Flight[cargo[K, V]]) bool { return f.Data.refreshing != nil }
-	m.cache.flights.Join(flightKey(&ref), replaced, isRefresh, func() *flight.Flight[cargo[K, V]] {
+	isRefresh := func(f *singleflight.Flight[cargo[K, V]]) bool { return f.Data.refreshing != nil }
+	m.cache.flights.Join(flightKey(&ref), replaced, isRefresh, func() *singleflight.Flight[cargo[K, V]] {
 		f := m.newFlight(key, ref)
 		f.Data.refreshing, f.Data.attempt.Unwanted = e, e.signature
 		return f
@@ -65,9 +65,9 @@ func (m *miss[K, V]) addRefresh(key K, ref store.Key, e *entry[V]) {
 }
 
 // takeRefresh reports whether e is due, to one caller at a time.
-func (e *entry[V]) takeRefresh(now mono.Time) bool {
+func (e *entry[V]) takeRefresh(now monotime.Time) bool {
 	at := e.refreshAt.Load()
-	return now >= mono.Time(at) && e.refreshAt.CompareAndSwap(at, int64(now.Add(refreshRetry)))
+	return now >= monotime.Time(at) && e.refreshAt.CompareAndSwap(at, int64(now.Add(refreshRetry)))
 }
 
 // refreshValues returns the context whose values a refresh gets, less those that are bound to a caller.
@@ -76,7 +76,7 @@ func (c *Cache[K, V]) refreshValues(ctx context.Context) (_ context.Context, err
 	if c.opts.RefreshContext == nil {
 		return ctx, nil
 	}
-	defer contain.Recover(&err)
+	defer safecall.Recover(&err)
 	if values := c.opts.RefreshContext(ctx); values != nil {
 		return values, nil
 	}

@@ -4,12 +4,12 @@ import (
 	"context"
 	"time"
 
-	"github.com/corral/corral/internal/caller"
-	"github.com/corral/corral/internal/cycle"
-	"github.com/corral/corral/internal/flight"
-	"github.com/corral/corral/internal/ledger"
-	"github.com/corral/corral/internal/mono"
-	"github.com/corral/corral/internal/store"
+	"github.com/corral/corral/cache/internal/singleflight"
+	"github.com/corral/corral/internal/base/callctx"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/l2/cycle"
+	"github.com/corral/corral/internal/l2/invalidation"
+	"github.com/corral/corral/internal/l2/store"
 )
 
 // A plan says what a read may do about a miss.
@@ -38,10 +38,10 @@ type read[K comparable, V any] struct {
 	ref    store.Key // zero until it is needed
 	skipL2 bool      // Redis has already cost this read a timeout
 
-	flight  *flight.Flight[cargo[K, V]] // nil once the read is answered
+	flight  *singleflight.Flight[cargo[K, V]] // nil once the read is answered
 	leads   bool
-	joined  ledger.Tick // as of its first flight
-	vouched bool        // the ledger vouched for the flight when the read joined it
+	joined  invalidation.TombstoneVersion // as of its first flight
+	vouched bool                          // the ledger vouched for the flight when the read joined it
 
 	entry  *entry[V]
 	shed   bool
@@ -56,11 +56,11 @@ func (c *Cache[K, V]) resolve(ctx context.Context, reads []read[K, V], p plan[K,
 }
 
 func (c *Cache[K, V]) newCall(ctx context.Context, p plan[K, V]) call[K, V] {
-	k := call[K, V]{cache: c, plan: p, began: mono.Now(), deadline: mono.Forever}
-	if p.loads() && !caller.Bypasses(ctx) {
+	k := call[K, V]{cache: c, plan: p, began: monotime.Now(), deadline: monotime.Forever}
+	if p.loads() && !callctx.Bypasses(ctx) {
 		k.within = enclosingLoad(ctx)
 		if deadline, ok := ctx.Deadline(); ok {
-			k.deadline = k.began.Add(min(time.Until(deadline), mono.Longest))
+			k.deadline = k.began.Add(min(time.Until(deadline), monotime.Longest))
 		}
 	}
 	k.staleAt = k.softLimit()
@@ -72,7 +72,7 @@ func (k call[K, V]) resolve(ctx context.Context, reads []read[K, V]) error {
 	if err := c.check(ctx, reads, k.within); err != nil {
 		return err
 	}
-	if caller.Bypasses(ctx) {
+	if callctx.Bypasses(ctx) {
 		return k.bypass(ctx, reads)
 	}
 

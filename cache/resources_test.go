@@ -15,14 +15,10 @@ import (
 
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/codec"
-	. "github.com/corral/corral/internal/redistest"
+	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
 // These tests measure the whole process, so none is parallel.
-
-func TestMain(m *testing.M) { Main(m) }
-
-var ctx = context.Background()
 
 func connect(t testing.TB, r *Redis) *cache.Client {
 	client, err := cache.NewClient(r.Client(t), cache.ClientOptions{Timeout: 20 * time.Second})
@@ -118,7 +114,7 @@ func TestCloseUnderTraffic(t *testing.T) {
 	Must(t, rdb.Ping(ctx).Err())
 	before := goleak.IgnoreCurrent()
 	for range 5 {
-		client, err := cache.NewClient(rdb, cache.ClientOptions{Timeout: 20 * time.Second, Logger: new(Log).Logger()})
+		client, err := cache.NewClient(rdb, cache.ClientOptions{Timeout: 20 * time.Second, Logger: new(LogBuffer).Logger()})
 		Must(t, err)
 		c, err := cache.New(client, "c", cache.Options[string, User]{
 			TTL: 5 * time.Millisecond, StaleWhileRevalidate: time.Hour, LocalBytes: 20_000, Strict: true, MaxLoads: 4,
@@ -156,7 +152,7 @@ func TestCloseUnderTraffic(t *testing.T) {
 
 func TestFrozenRedisPilesNothingUp(t *testing.T) {
 	r := Real(t)
-	client, err := cache.NewClient(r.Client(t), cache.ClientOptions{Timeout: 50 * time.Millisecond, Logger: new(Log).Logger()})
+	client, err := cache.NewClient(r.Client(t), cache.ClientOptions{Timeout: 50 * time.Millisecond, Logger: new(LogBuffer).Logger()})
 	Must(t, err)
 	defer client.Close()
 	c, err := cache.New(client, "c", cache.Options[int, User]{TTL: time.Hour, LocalBytes: 1 << 20})

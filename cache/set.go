@@ -8,9 +8,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/corral/corral/internal/contain"
-	"github.com/corral/corral/internal/flight"
-	"github.com/corral/corral/internal/remote"
+	"github.com/corral/corral/cache/internal/singleflight"
+	"github.com/corral/corral/internal/base/safecall"
+	"github.com/corral/corral/internal/l2"
 )
 
 // Set replaces key's value on every instance, with no moment at which it has none. Prefer Delete after a
@@ -37,7 +37,7 @@ func (c *Cache[K, V]) setAll(ctx context.Context, values map[K]V, ownTTL *time.D
 		return c.Delete(ctx, slices.Collect(maps.Keys(values))...)
 	}
 	keys, given := make([]K, 0, len(values)), make([]V, 0, len(values))
-	var replaced remote.Removal
+	var replaced l2.Removal
 	var badInput error
 	for key, v := range values {
 		ref, err := c.keyOf(key)
@@ -45,16 +45,16 @@ func (c *Cache[K, V]) setAll(ctx context.Context, values map[K]V, ownTTL *time.D
 			keys, given, replaced.Keys = append(keys, key), append(given, v), append(replaced.Keys, ref)
 		}
 	}
-	err := c.write(ctx, c.tasks, &replaced, true, func(w *remote.Write) {
-		var flights []*flight.Flight[cargo[K, V]]
+	err := c.write(ctx, c.tasks, &replaced, true, func(w *l2.Write) {
+		var flights []*singleflight.Flight[cargo[K, V]]
 		var drafts []draft[V]
 		for i, key := range keys {
-			f, d := new(flight.Flight[cargo[K, V]]), c.draftToSet(key, given[i], ownTTL)
+			f, d := new(singleflight.Flight[cargo[K, V]]), c.draftToSet(key, given[i], ownTTL)
 			if d.err != nil && badInput == nil {
 				badInput = fmt.Errorf("corral/cache: cache %q: %w", c.name, d.err)
 			}
 			f.Data.attempt.Key, flights, drafts = replaced.Keys[i], append(flights, f), append(drafts, d)
-			if len(flights) == remote.MaxSeized || i == len(keys)-1 {
+			if len(flights) == l2.MaxSetKeys || i == len(keys)-1 {
 				c.set(w, flights, drafts)
 				flights, drafts = nil, nil
 			}
@@ -71,18 +71,18 @@ func (c *Cache[K, V]) draftToSet(key K, v V, ownTTL *time.Duration) (d draft[V])
 			d.item = new(item[V])
 		}
 	}()
-	defer contain.Recover(&d.err)
+	defer safecall.Recover(&d.err)
 	return c.entries.value(key, v, ownTTL)
 }
 
 // set takes the flights' load locks, and then stores much as a loader does.
-func (c *Cache[K, V]) set(w *remote.Write, flights []*flight.Flight[cargo[K, V]], drafts []draft[V]) {
-	attempts := make([]*remote.Attempt, len(flights))
+func (c *Cache[K, V]) set(w *l2.Write, flights []*singleflight.Flight[cargo[K, V]], drafts []draft[V]) {
+	attempts := make([]*l2.Attempt, len(flights))
 	for i, f := range flights {
 		attempts[i] = &f.Data.attempt
 	}
-	tick := c.view.Marks.Tick() // before the position, so that L1 keeps nothing that a tag delete takes from L2
-	after := c.l2.Seize(w, attempts)
+	tick := c.view.Tombstones.Version() // before the position, so that L1 keeps nothing that a tag delete takes from L2
+	after := c.l2.BeginSet(w, attempts)
 
 	n := 0
 	for i, f := range flights {
@@ -92,11 +92,11 @@ func (c *Cache[K, V]) set(w *remote.Write, flights []*flight.Flight[cargo[K, V]]
 		}
 	}
 	flights, drafts = flights[:n], drafts[:n]
-	l := c.resultsOf(flights, drafts, remote.Load{After: after, Began: c.beginRead(flights)})
-	record := c.l2.Replace(w, l)
+	l := c.resultsOf(flights, drafts, l2.Load{After: after, Began: c.beginRead(flights)})
+	record := c.l2.CommitSet(w, l)
 	for i, f := range flights {
 		f.Data.tick = tick
-		c.flights.LandWrite(f, record, c.settle(f, &drafts[i], &l.Results[i], !l.Results[i].Failed))
+		c.flights.CompleteSet(f, record, c.settle(f, &drafts[i], &l.Results[i], !l.Results[i].Failed))
 	}
 	c.l1.Trim()
 }

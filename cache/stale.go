@@ -6,17 +6,17 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/corral/corral/internal/caller"
-	"github.com/corral/corral/internal/flight"
-	"github.com/corral/corral/internal/mono"
-	"github.com/corral/corral/internal/remote"
-	"github.com/corral/corral/internal/store"
+	"github.com/corral/corral/cache/internal/singleflight"
+	"github.com/corral/corral/internal/base/callctx"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/l2"
+	"github.com/corral/corral/internal/l2/store"
 )
 
 // A stale answer leaves its caller a tenth of its time, up to maxMargin.
 const maxMargin = 100 * time.Millisecond
 
-type staleKey struct{ caller.Bound }
+type staleKey struct{ callctx.Scoped }
 
 // TrackStale returns a context for reads, and a function that reports whether any
 // read under that context has been answered with a stale value: one past its TTL, or past
@@ -40,17 +40,17 @@ type spare[V any] struct {
 	writes uint32 // the flight's count before it was read
 }
 
-func (c *Cache[K, V]) keepSpare(f *flight.Flight[cargo[K, V]], found *remote.Entry) {
-	if c.opts.StaleIfError == 0 || found.Absent || found.Before != 0 {
+func (c *Cache[K, V]) keepSpare(f *singleflight.Flight[cargo[K, V]], found *l2.Entry) {
+	if c.opts.StaleIfError == 0 || found.Absent || found.OnlyForReadsBefore != 0 {
 		return
 	}
-	if it, err := c.decode(&f.Data.attempt, found); err == nil && found.Before == 0 {
+	if it, err := c.decode(&f.Data.attempt, found); err == nil && found.OnlyForReadsBefore == 0 {
 		f.Data.spare.Store(&spare[V]{it, c.l1.prepare(it, &f.Data.attempt.Key, f.Data.tick), f.Data.writes})
 	}
 }
 
 // spareOf returns f's spare, unless a write has come since it was read.
-func spareOf[K comparable, V any](f *flight.Flight[cargo[K, V]]) *spare[V] {
+func spareOf[K comparable, V any](f *singleflight.Flight[cargo[K, V]]) *spare[V] {
 	if s := f.Data.spare.Load(); s != nil && s.writes == f.Writes() {
 		return s
 	}
@@ -58,7 +58,7 @@ func spareOf[K comparable, V any](f *flight.Flight[cargo[K, V]]) *spare[V] {
 }
 
 // spareToL1 returns the function that puts f's spare into L1 as f lands, or nil if it has none.
-func (c *Cache[K, V]) spareToL1(f *flight.Flight[cargo[K, V]]) func() {
+func (c *Cache[K, V]) spareToL1(f *singleflight.Flight[cargo[K, V]]) func() {
 	s := spareOf(f)
 	if s == nil {
 		return nil
@@ -67,28 +67,28 @@ func (c *Cache[K, V]) spareToL1(f *flight.Flight[cargo[K, V]]) func() {
 }
 
 // staleFrom returns when e goes stale: at its TTL, or sooner if its database is no longer being followed.
-func (c *Cache[K, V]) staleFrom(e *entry[V]) mono.Time {
-	return min(e.expires, c.view.Followed.LapseOf(e.since, c.view.Followed.Lapse()))
+func (c *Cache[K, V]) staleFrom(e *entry[V]) monotime.Time {
+	return min(e.expires, c.view.Follower.EntryStaleAt(e.since, c.view.Follower.StaleAt()))
 }
 
 // standsIn reports whether e, which no write is known to have removed, may be served in place of a
 // load. asOf is View.AsOfForStale.
-func (c *Cache[K, V]) standsIn(e *entry[V], asOf, now mono.Time) bool {
+func (c *Cache[K, V]) standsIn(e *entry[V], asOf, now monotime.Time) bool {
 	staleFrom := c.staleFrom(e)
 	usable := now < staleFrom || !e.absent && now < staleFrom.Add(c.opts.StaleIfError)
 	return c.opts.StaleIfError > 0 && usable && c.view.Fresh(e.since, asOf, now)
 }
 
 // staleValue returns the entry that stands in for the load of f, from L1 or its spare, or nil. It asks Redis nothing.
-func (c *Cache[K, V]) staleValue(f *flight.Flight[cargo[K, V]], key *store.Key) *entry[V] {
-	asOf := c.view.AsOfForStale()
+func (c *Cache[K, V]) staleValue(f *singleflight.Flight[cargo[K, V]], key *store.Key) *entry[V] {
+	asOf := c.view.WatermarkForStale()
 	e := c.l1.resident(key)
 	if s := spareOf(f); s != nil && c.l1.tagsStand(&s.item.Value, key.Text) {
 		if e == nil || e.signature != s.item.Value.signature && e.expires < s.item.Value.expires {
 			e = &s.item.Value
 		}
 	}
-	if e == nil || !c.standsIn(e, asOf, mono.Now()) {
+	if e == nil || !c.standsIn(e, asOf, monotime.Now()) {
 		return nil
 	}
 	return e
@@ -96,16 +96,16 @@ func (c *Cache[K, V]) staleValue(f *flight.Flight[cargo[K, V]], key *store.Key) 
 
 // landStale lands the flights that have a value within StaleIfError, after passing it to note, and
 // returns the rest. It asks the ledger first, because a write may have come during the load.
-func (m *miss[K, V]) landStale(flights []*flight.Flight[cargo[K, V]], note func(*entry[V], *cargo[K, V])) (rest []*flight.Flight[cargo[K, V]]) {
+func (m *miss[K, V]) landStale(flights []*singleflight.Flight[cargo[K, V]], note func(*entry[V], *cargo[K, V])) (rest []*singleflight.Flight[cargo[K, V]]) {
 	c := m.cache
-	hasValue := func(f *flight.Flight[cargo[K, V]]) bool {
+	hasValue := func(f *singleflight.Flight[cargo[K, V]]) bool {
 		return f.Data.spare.Load() != nil || c.l1.resident(&f.Data.attempt.Key) != nil
 	}
 	if c.opts.StaleIfError == 0 || !m.loads() || c.tasks.Stopped() || !slices.ContainsFunc(flights, hasValue) {
 		return flights
 	}
 	began := c.beginRead(flights)
-	redisFailed := slices.ContainsFunc(flights, func(f *flight.Flight[cargo[K, V]]) bool { return f.Data.attempt.SkipL2 }) || c.l2.CatchUp(began) != nil
+	redisFailed := slices.ContainsFunc(flights, func(f *singleflight.Flight[cargo[K, V]]) bool { return f.Data.attempt.SkipL2 }) || c.l2.CatchUp(began) != nil
 	if redisFailed && c.opts.Strict {
 		return flights
 	}
@@ -121,7 +121,7 @@ func (m *miss[K, V]) landStale(flights []*flight.Flight[cargo[K, V]], note func(
 		}
 		note(d.entry, d)
 		d.stale = began >= c.staleFrom(d.entry)
-		c.flights.Land(f, updateL1)
+		c.flights.Complete(f, updateL1)
 	}
 	return rest
 }
@@ -130,8 +130,8 @@ func (m *miss[K, V]) landStale(flights []*flight.Flight[cargo[K, V]], note func(
 func (k *call[K, V]) settleForStale(ctx context.Context, reads []read[K, V]) []read[K, V] {
 	c := k.cache
 	for i := range reads {
-		asOf := c.view.AsOfForStale()
-		if e, now := c.l1.resident(&reads[i].ref), mono.Now(); e != nil && c.standsIn(e, asOf, now) {
+		asOf := c.view.WatermarkForStale()
+		if e, now := c.l1.resident(&reads[i].ref), monotime.Now(); e != nil && c.standsIn(e, asOf, now) {
 			if reads[i].entry = e; now >= c.staleFrom(e) {
 				c.noteStale(ctx)
 			}
@@ -141,29 +141,29 @@ func (k *call[K, V]) settleForStale(ctx context.Context, reads []read[K, V]) []r
 }
 
 // softLimit returns when the call stops waiting for a load that a stale value can stand in for.
-func (k *call[K, V]) softLimit() mono.Time {
+func (k *call[K, V]) softLimit() monotime.Time {
 	opts := &k.cache.opts
 	switch {
 	case opts.StaleIfError == 0 || !k.loads():
-		return mono.Forever
+		return monotime.Forever
 	case opts.SoftTimeout == 0:
 		return k.nearDeadline()
 	}
 	return min(k.began.Add(opts.SoftTimeout), k.nearDeadline())
 }
 
-func (k *call[K, V]) nearDeadline() mono.Time {
-	if k.deadline == mono.Forever {
-		return mono.Forever
+func (k *call[K, V]) nearDeadline() monotime.Time {
+	if k.deadline == monotime.Forever {
+		return monotime.Forever
 	}
 	return k.deadline.Add(-min(k.deadline.Sub(k.began)/10, maxMargin))
 }
 
 // nextLook returns when to look again for a stale value, which L2 may have yet to send.
-func (k *call[K, V]) nextLook() mono.Time {
-	now, last := mono.Now(), k.nearDeadline()
+func (k *call[K, V]) nextLook() monotime.Time {
+	now, last := monotime.Now(), k.nearDeadline()
 	if now >= last {
-		return mono.Forever
+		return monotime.Forever
 	}
 	return min(now.Add(max(now.Sub(k.began)/2, time.Millisecond)), last)
 }

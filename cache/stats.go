@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/corral/corral/internal/inside"
-	"github.com/corral/corral/internal/striped"
+	"github.com/corral/corral/internal/base/syncx"
+	"github.com/corral/corral/internal/cacheaccess"
 )
 
 // Stats describe a cache since it was made. They count keys: each key of each
@@ -61,7 +61,7 @@ func (s *Stats) add(t Stats) {
 }
 
 type counters struct {
-	localHits striped.Counter // every hit on every core adds to it
+	localHits syncx.Counter // every hit on every core adds to it
 
 	remoteHits, misses, loads, loadErrors, loadsAvoided, refreshes, staleAnswers, shed, audited, wrong, refusedStores atomic.Uint64
 }
@@ -119,7 +119,7 @@ func (c *Client) Stats() ClientStats {
 		all.add(all.Caches[name])
 	}
 	all.Pending = c.conn.Undelivered()
-	c.followers.Each(func(f *inside.Follower) {
+	c.followers.Each(func(f *cacheaccess.Follower) {
 		if all.Followers == nil {
 			all.Followers = make(map[string]FollowerStats)
 		}

@@ -6,7 +6,7 @@ import (
 	"maps"
 	"sync"
 
-	"github.com/corral/corral/internal/remote"
+	"github.com/corral/corral/internal/l2"
 )
 
 // DeleteTags is [Cache.DeleteTags] in every cache under the Client's Prefix that has Options.Tags,
@@ -23,12 +23,12 @@ func (c *Client) DeleteTags(ctx context.Context, tags ...string) error {
 	if transactionOf(ctx).noteTags(c, tags) {
 		return nil
 	}
-	return c.deleteTags(ctx, &remote.Removal{Tags: tags}, nil)
+	return c.deleteTags(ctx, &l2.Removal{Tags: tags}, nil)
 }
 
 // deleteTags carries out r in every cache that has tags. Any removal that noted has for one of
 // those becomes part of the same write, and is taken out of noted.
-func (c *Client) deleteTags(ctx context.Context, r *remote.Removal, noted map[member]*remote.Removal) error {
+func (c *Client) deleteTags(ctx context.Context, r *l2.Removal, noted map[member]*l2.Removal) error {
 	if !c.tasks.Enter() {
 		return ErrClosed
 	}
@@ -62,7 +62,7 @@ func (c *Client) taggedMembers() map[string]member {
 }
 
 // removeFromEach writes to all of caches at once, so that their commands share pipelines.
-func removeFromEach(ctx context.Context, caches map[string]member, r *remote.Removal, noted map[member]*remote.Removal) error {
+func removeFromEach(ctx context.Context, caches map[string]member, r *l2.Removal, noted map[member]*l2.Removal) error {
 	errs := make(chan error, len(caches))
 	var writes sync.WaitGroup
 	for _, cache := range caches {
@@ -85,14 +85,14 @@ func removeFromEach(ctx context.Context, caches map[string]member, r *remote.Rem
 }
 
 // deleteTagsElsewhere carries out r in the caches with tags that are not among open.
-func (c *Client) deleteTagsElsewhere(ctx context.Context, r *remote.Removal, open map[string]member) error {
+func (c *Client) deleteTagsElsewhere(ctx context.Context, r *l2.Removal, open map[string]member) error {
 	skip := make(map[string]bool, len(open))
 	for name := range open {
 		skip[name] = true
 	}
-	betweenHooks := func(cache string, write func(context.Context, *remote.Write) error) error {
+	betweenHooks := func(cache string, write func(context.Context, *l2.Write) error) error {
 		ctx, done := c.onWrite(ctx, cache, r, false)
-		w := new(remote.Write)
+		w := new(l2.Write)
 		err := write(ctx, w)
 		if w.Err != nil {
 			err = unavailable(err)
@@ -100,7 +100,7 @@ func (c *Client) deleteTagsElsewhere(ctx context.Context, r *remote.Removal, ope
 		done(err)
 		return err
 	}
-	return c.conn.DeleteTagsElsewhere(ctx, remote.TagDelete{Removal: r, Skip: skip, Run: betweenHooks})
+	return c.conn.DeleteTagsElsewhere(ctx, l2.TagDelete{Removal: r, Skip: skip, Run: betweenHooks})
 }
 
 // onBackgroundError reports Redis's refusal of a retry for a cache that need not be open here.

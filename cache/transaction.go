@@ -8,8 +8,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/corral/corral/internal/caller"
-	"github.com/corral/corral/internal/remote"
+	"github.com/corral/corral/internal/base/callctx"
+	"github.com/corral/corral/internal/l2"
 )
 
 // maxNoted is the keys and tags of one cache that a transaction lists. More become a Clear.
@@ -38,7 +38,7 @@ func InTransaction(ctx context.Context, fn func(context.Context) error) (err err
 type transactionKey struct{}
 
 func transactionOf(ctx context.Context) *transaction {
-	if !caller.Bypasses(ctx) {
+	if !callctx.Bypasses(ctx) {
 		return nil
 	}
 	tx, _ := ctx.Value(transactionKey{}).(*transaction)
@@ -54,8 +54,8 @@ type transaction struct {
 
 // notedWrites are the writes of a transaction. The zero value has none.
 type notedWrites struct {
-	byCache  map[member]*remote.Removal
-	byClient map[*Client]*remote.Removal // These are the tags of Client.DeleteTags.
+	byCache  map[member]*l2.Removal
+	byClient map[*Client]*l2.Removal // These are the tags of Client.DeleteTags.
 }
 
 // carryOut does the writes, and returns all their errors.
@@ -108,37 +108,37 @@ func (tx *transaction) leave(outermost bool) notedWrites {
 }
 
 // compactCopies returns a copy of each removal, without what it lists twice.
-func compactCopies[T comparable](removals map[T]*remote.Removal) map[T]*remote.Removal {
+func compactCopies[T comparable](removals map[T]*l2.Removal) map[T]*l2.Removal {
 	copies := maps.Clone(removals)
 	for target, r := range removals {
-		copies[target] = &remote.Removal{All: r.All, Keys: slices.Clone(r.Keys), Tags: slices.Clone(r.Tags)}
+		copies[target] = &l2.Removal{All: r.All, Keys: slices.Clone(r.Keys), Tags: slices.Clone(r.Tags)}
 		copies[target].Compact(maxNoted)
 	}
 	return copies
 }
 
 // note reports whether tx, which may be nil, has taken on a removal from c.
-func (tx *transaction) note(c member, r *remote.Removal) bool {
+func (tx *transaction) note(c member, r *l2.Removal) bool {
 	return tx != nil && noteIn(tx, &tx.noted.byCache, c, r)
 }
 
 // noteTags reports whether tx, which may be nil, has taken on a Client.DeleteTags.
 func (tx *transaction) noteTags(c *Client, tags []string) bool {
-	return tx != nil && noteIn(tx, &tx.noted.byClient, c, &remote.Removal{Tags: tags})
+	return tx != nil && noteIn(tx, &tx.noted.byClient, c, &l2.Removal{Tags: tags})
 }
 
 // noteIn adds r to target's removal in one of tx's maps, unless tx has ended.
-func noteIn[T comparable](tx *transaction, removals *map[T]*remote.Removal, target T, r *remote.Removal) bool {
+func noteIn[T comparable](tx *transaction, removals *map[T]*l2.Removal, target T, r *l2.Removal) bool {
 	tx.mu.Lock()
 	defer tx.mu.Unlock()
 	if tx.calls == 0 {
 		return false
 	}
 	if *removals == nil {
-		*removals = make(map[T]*remote.Removal)
+		*removals = make(map[T]*l2.Removal)
 	}
 	if (*removals)[target] == nil {
-		(*removals)[target] = new(remote.Removal)
+		(*removals)[target] = new(l2.Removal)
 	}
 
 	// The caller's tags may point into a buffer that it reuses before the transaction ends.
@@ -147,6 +147,6 @@ func noteIn[T comparable](tx *transaction, removals *map[T]*remote.Removal, targ
 	for i, tag := range r.Tags {
 		tags[i] = strings.Clone(tag)
 	}
-	(*removals)[target].Add(&remote.Removal{All: r.All, Keys: r.Keys, Tags: tags}, maxNoted)
+	(*removals)[target].Add(&l2.Removal{All: r.All, Keys: r.Keys, Tags: tags}, maxNoted)
 	return true
 }

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/corral/corral/cache"
-	"github.com/corral/corral/internal/faultnet"
-	. "github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/testenv/faultnet"
+	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
 // These tests show that a cache which nobody follows pays nothing for the spellings of its keys.

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/corral/corral/internal/remote"
-	"github.com/corral/corral/internal/store"
-	"github.com/corral/corral/internal/tasks"
+	"github.com/corral/corral/internal/base/syncx"
+	"github.com/corral/corral/internal/l2"
+	"github.com/corral/corral/internal/l2/store"
 )
 
 // Delete removes keys from every instance, and keeps loads that are under way from
@@ -25,31 +25,31 @@ func (c *Cache[K, V]) Delete(ctx context.Context, keys ...K) error {
 		}
 		badKey = cmp.Or(badKey, err)
 	}
-	return cmp.Or(c.removeOrNote(ctx, &remote.Removal{Keys: refs}), badKey)
+	return cmp.Or(c.removeOrNote(ctx, &l2.Removal{Keys: refs}), badKey)
 }
 
 // DeleteTags removes the values that carry any of tags, in constant time per tag.
 // After tens of thousands of tag deletes it may drop older, unrelated entries too.
 // Cached absence has no tags.
 func (c *Cache[K, V]) DeleteTags(ctx context.Context, tags ...string) error {
-	return c.removeOrNote(ctx, &remote.Removal{Tags: tags})
+	return c.removeOrNote(ctx, &l2.Removal{Tags: tags})
 }
 
 // Clear removes every entry, in constant time. Their memory in Redis is freed as
 // they expire.
 func (c *Cache[K, V]) Clear(ctx context.Context) error {
-	return c.removeOrNote(ctx, &remote.Removal{All: true})
+	return c.removeOrNote(ctx, &l2.Removal{All: true})
 }
 
 // removeOrNote leaves r to the end of ctx's transaction, if it has one.
-func (c *Cache[K, V]) removeOrNote(ctx context.Context, r *remote.Removal) error {
+func (c *Cache[K, V]) removeOrNote(ctx context.Context, r *l2.Removal) error {
 	if c.closing() {
 		return ErrClosed
 	}
 	return removeOrNote(ctx, c, r)
 }
 
-func removeOrNote(ctx context.Context, c member, r *remote.Removal) error {
+func removeOrNote(ctx context.Context, c member, r *l2.Removal) error {
 	if transactionOf(ctx).note(c, r) {
 		return nil
 	}
@@ -57,24 +57,24 @@ func removeOrNote(ctx context.Context, c member, r *remote.Removal) error {
 }
 
 // remove works for as long as the Client is open, since a transaction can outlast its caches.
-func (c *Cache[K, V]) remove(ctx context.Context, r *remote.Removal) error {
+func (c *Cache[K, V]) remove(ctx context.Context, r *l2.Removal) error {
 	if c.closing() {
 		if namesake := c.client.member(c.name); namesake != nil && !namesake.closing() {
 			return namesake.remove(ctx, r)
 		}
 	}
-	return c.write(ctx, c.client.tasks, r, false, func(w *remote.Write) { r.From(c.l2, w) })
+	return c.write(ctx, c.client.tasks, r, false, func(w *l2.Write) { r.ApplyTo(c.l2, w) })
 }
 
 // write has do remove some things, or replace them for a Set, between its hooks.
-func (c *Cache[K, V]) write(ctx context.Context, work *tasks.Group, what *remote.Removal, set bool, do func(*remote.Write)) (err error) {
+func (c *Cache[K, V]) write(ctx context.Context, work *syncx.Group, what *l2.Removal, set bool, do func(*l2.Write)) (err error) {
 	if !work.Enter() {
 		return ErrClosed
 	}
 	defer work.Leave()
 	ctx, done := c.client.onWrite(ctx, c.name, what, set)
 	defer func() { done(err) }()
-	w := new(remote.Write)
+	w := new(l2.Write)
 	do(w)
 	if err = c.l2.EndWrite(ctx, w); w.Err != nil {
 		return unavailable(err)

@@ -3,7 +3,7 @@ package codec
 import (
 	"sync"
 
-	"github.com/corral/corral/internal/pack"
+	"github.com/corral/corral/internal/value/msgpack"
 )
 
 // A Codec encodes and decodes values. It must be safe for concurrent use. A cache
@@ -43,7 +43,7 @@ func Raw() Codec { return Limits{}.Raw() }
 func Snappy(inner Codec) Codec { return Limits{}.Snappy(inner) }
 
 // Msgpack is the function Msgpack with these limits.
-func (l Limits) Msgpack() Codec { return msgpackCodec{pack.Codec{Limits: l.withDefaults()}} }
+func (l Limits) Msgpack() Codec { return msgpackCodec{msgpack.Codec{Limits: l.withDefaults()}} }
 
 // JSON is the function JSON with these limits.
 func (l Limits) JSON() Codec { return jsonCodec{l.withDefaults()} }
@@ -54,7 +54,7 @@ func (l Limits) Raw() Codec { return rawCodec{l.withDefaults()} }
 // Snappy is the function Snappy with these limits. inner keeps its own.
 func (l Limits) Snappy(inner Codec) Codec { return snappyCodec{l.withDefaults(), inner} }
 
-func (l Limits) withDefaults() pack.Limits {
+func (l Limits) withDefaults() msgpack.Limits {
 	if l.MaxBytes <= 0 {
 		l.MaxBytes = 64 << 20
 	}
@@ -62,7 +62,7 @@ func (l Limits) withDefaults() pack.Limits {
 		l.MaxDepth = 1000
 	}
 	l.MaxDepth = min(l.MaxDepth, 10_000) // as in encoding/json, and well within a stack
-	return pack.Limits(l)
+	return msgpack.Limits(l)
 }
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
@@ -77,7 +77,7 @@ func borrow(size int) *[]byte {
 }
 
 func giveBack(buf *[]byte) {
-	if cap(*buf) <= pack.MaxPooled {
+	if cap(*buf) <= msgpack.MaxPooled {
 		buffers.Put(buf)
 	}
 }

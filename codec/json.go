@@ -4,28 +4,28 @@ import (
 	"encoding/json"
 	"reflect"
 
-	"github.com/corral/corral/internal/contain"
-	"github.com/corral/corral/internal/diff"
-	"github.com/corral/corral/internal/pack"
-	"github.com/corral/corral/internal/shape"
-	"github.com/corral/corral/internal/trip"
+	"github.com/corral/corral/internal/base/safecall"
+	"github.com/corral/corral/internal/value/diff"
+	"github.com/corral/corral/internal/value/msgpack"
+	"github.com/corral/corral/internal/value/roundtrip"
+	"github.com/corral/corral/internal/value/typeinfo"
 )
 
-type jsonCodec struct{ limits pack.Limits }
+type jsonCodec struct{ limits msgpack.Limits }
 
 func (jsonCodec) String() string { return "json" }
 
-func (c jsonCodec) Terms(_ string, t reflect.Type) (trip.Terms, error) {
-	return trip.Terms{Codec: c, Rules: jsonRules, Dropped: shape.JSON.Unwritten(t)}, nil
+func (c jsonCodec) Terms(_ string, t reflect.Type) (roundtrip.Guarantees, error) {
+	return roundtrip.Guarantees{Codec: c, Rules: jsonRules, Dropped: typeinfo.JSON.Unwritten(t)}, nil
 }
 
-var jsonRules = &diff.Rules{Format: shape.JSON, Drops: true, Opaque: shape.JSON.Opaque}
+var jsonRules = &diff.Rules{Format: typeinfo.JSON, Drops: true, Opaque: typeinfo.JSON.Opaque}
 
 func (c jsonCodec) Append(dst []byte, v any) (_ []byte, err error) {
-	if !shape.JSON.Within(reflect.ValueOf(v), c.limits.MaxDepth, c.limits.MaxBytes) {
+	if !typeinfo.JSON.Within(reflect.ValueOf(v), c.limits.MaxDepth, c.limits.MaxBytes) {
 		return nil, c.limits.TooDeep()
 	}
-	defer contain.Recover(&err)
+	defer safecall.Recover(&err)
 	data, err := json.Marshal(v)
 	if err == nil {
 		err = c.validate(data)
@@ -40,7 +40,7 @@ func (c jsonCodec) Decode(data []byte, v any) (err error) {
 	if err := c.validate(data); err != nil {
 		return err
 	}
-	defer contain.Recover(&err)
+	defer safecall.Recover(&err)
 	return json.Unmarshal(data, v)
 }
 

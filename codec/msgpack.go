@@ -3,21 +3,21 @@ package codec
 import (
 	"reflect"
 
-	"github.com/corral/corral/internal/diff"
-	"github.com/corral/corral/internal/pack"
-	"github.com/corral/corral/internal/shape"
-	"github.com/corral/corral/internal/trip"
-	"github.com/corral/corral/internal/zone"
+	"github.com/corral/corral/internal/value/diff"
+	"github.com/corral/corral/internal/value/msgpack"
+	"github.com/corral/corral/internal/value/roundtrip"
+	"github.com/corral/corral/internal/value/timezone"
+	"github.com/corral/corral/internal/value/typeinfo"
 )
 
-type msgpackCodec struct{ pack.Codec }
+type msgpackCodec struct{ msgpack.Codec }
 
 func (msgpackCodec) String() string { return "msgpack" }
 
-func (c msgpackCodec) Terms(cache string, t reflect.Type) (trip.Terms, error) {
-	report, err := shape.Check(t)
-	c.Cache = zone.Scope(cache)
-	terms := trip.Terms{Codec: c, Schema: report.Schema, Rules: msgpackRules, Exact: report.Exact, Faithful: true}
+func (c msgpackCodec) Terms(cache string, t reflect.Type) (roundtrip.Guarantees, error) {
+	report, err := typeinfo.Check(t)
+	c.Cache = timezone.Scope(cache)
+	terms := roundtrip.Guarantees{Codec: c, Schema: report.Schema, Rules: msgpackRules, Exact: report.Exact, Faithful: true}
 	if !report.Exact {
 		c.Unchecked = true
 		terms.ForUnchecked = c
@@ -25,4 +25,4 @@ func (c msgpackCodec) Terms(cache string, t reflect.Type) (trip.Terms, error) {
 	return terms, err
 }
 
-var msgpackRules = &diff.Rules{Format: shape.Msgpack, Opaque: shape.EncodesItself, ZoneNames: true}
+var msgpackRules = &diff.Rules{Format: typeinfo.Msgpack, Opaque: typeinfo.EncodesItself, ZoneNames: true}

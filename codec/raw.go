@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"reflect"
 
-	"github.com/corral/corral/internal/pack"
+	"github.com/corral/corral/internal/value/msgpack"
 )
 
-type rawCodec struct{ limits pack.Limits }
+type rawCodec struct{ limits msgpack.Limits }
 
 func (rawCodec) String() string { return "raw" }
 

@@ -6,9 +6,9 @@ import (
 
 	"github.com/golang/snappy"
 
-	"github.com/corral/corral/internal/pack"
-	"github.com/corral/corral/internal/shape"
-	"github.com/corral/corral/internal/trip"
+	"github.com/corral/corral/internal/value/msgpack"
+	"github.com/corral/corral/internal/value/roundtrip"
+	"github.com/corral/corral/internal/value/typeinfo"
 )
 
 // The first byte says how the rest is stored.
@@ -28,14 +28,14 @@ var (
 )
 
 type snappyCodec struct {
-	limits pack.Limits
+	limits msgpack.Limits
 	inner  Codec
 }
 
-func (c snappyCodec) String() string { return "snappy(" + shape.Name(c.inner) + ")" }
+func (c snappyCodec) String() string { return "snappy(" + typeinfo.Name(c.inner) + ")" }
 
-func (c snappyCodec) Terms(cache string, t reflect.Type) (trip.Terms, error) {
-	terms, err := trip.TermsOf(c.inner, cache, t)
+func (c snappyCodec) Terms(cache string, t reflect.Type) (roundtrip.Guarantees, error) {
+	terms, err := roundtrip.GuaranteesOf(c.inner, cache, t)
 	terms.Codec = snappyCodec{c.limits, terms.Codec}
 	if terms.ForUnchecked != nil {
 		terms.ForUnchecked = snappyCodec{c.limits, terms.ForUnchecked}

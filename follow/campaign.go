@@ -8,11 +8,11 @@ import (
 	"time"
 
 	"github.com/corral/corral/cache"
-	"github.com/corral/corral/internal/board"
-	"github.com/corral/corral/internal/chans"
-	"github.com/corral/corral/internal/feed"
-	"github.com/corral/corral/internal/mono"
-	"github.com/corral/corral/internal/relay"
+	"github.com/corral/corral/follow/internal/relay"
+	"github.com/corral/corral/follow/internal/source"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/base/syncx"
+	"github.com/corral/corral/internal/l2/election"
 )
 
 const (
@@ -25,14 +25,14 @@ const (
 // A campaign is the goroutine that visits the board each tick, and starts and ends this instance's times as leader.
 type campaign struct {
 	*Follower
-	reign     *reign    // nil unless it leads, or is trying to
-	postedAt  mono.Time // when the board last answered
-	nextClaim mono.Time // none before then
-	claimEnds mono.Time // until then its own claim may yet succeed
-	deposed   bool      // Another instance has once claimed the seat from this one.
+	reign     *reign        // nil unless it leads, or is trying to
+	postedAt  monotime.Time // when the board last answered
+	nextClaim monotime.Time // none before then
+	claimEnds monotime.Time // until then its own claim may yet succeed
+	deposed   bool          // Another instance has once claimed the seat from this one.
 
-	standsAgain mono.Time // After it gave way or failed, it leaves a free seat to others until then.
-	nextGiveWay mono.Time // It does not give way for a hung rule before then.
+	standsAgain monotime.Time // After it gave way or failed, it leaves a free seat to others until then.
+	nextGiveWay monotime.Time // It does not give way for a hung rule before then.
 
 	// A Term that has resigned lingers, so that its successor can continue from it.
 	lingering    context.Context
@@ -42,15 +42,15 @@ type campaign struct {
 // A reign is one try at leading.
 type reign struct {
 	cancel context.CancelFunc
-	began  mono.Time
+	began  monotime.Time
 	ended  chan struct{}
 
-	hasStandbys bool      // Other instances could lead, as of the last visit to the board.
-	progress    int64     // It is the rulebook's progress, as last seen.
-	progressAt  mono.Time // It is when that last changed.
+	hasStandbys bool          // Other instances could lead, as of the last visit to the board.
+	progress    int64         // It is the rulebook's progress, as last seen.
+	progressAt  monotime.Time // It is when that last changed.
 
 	// To be read once it has ended.
-	term feed.Term // nil if it never led
+	term source.Term // nil if it never led
 	err  error
 }
 
@@ -69,7 +69,7 @@ func (c *campaign) run() {
 		case <-ended:
 			c.fail()
 			c.pause()
-		case <-time.After(c.plan.Tick - rand.N(c.plan.Tick/4)): // uneven, so that a failing instance is not always next
+		case <-time.After(c.plan.BarrierInterval - rand.N(c.plan.BarrierInterval/4)): // uneven, so that a failing instance is not always next
 		}
 	}
 }
@@ -78,12 +78,12 @@ func (c *campaign) pause() {
 	select {
 	case <-c.life.Done():
 	case <-c.wantsPost:
-	case <-time.After(c.plan.Tick):
+	case <-time.After(c.plan.BarrierInterval):
 	}
 }
 
-func (c *campaign) post(n board.Notice) (seat board.Seat, err error) {
-	n.Lease, n.Urgent = ticksPerLease*c.plan.Tick, c.urgent.Swap(false)
+func (c *campaign) post(n election.Notice) (seat election.Seat, err error) {
+	n.Lease, n.Urgent = ticksPerLease*c.plan.BarrierInterval, c.urgent.Swap(false)
 	n.Report, n.ReportAt = c.outgoing(c.board.ID)
 	if inner := c.relayed.Load(); inner != nil {
 		n.Queue = inner.name
@@ -93,7 +93,7 @@ func (c *campaign) post(n board.Notice) (seat board.Seat, err error) {
 		return err
 	})
 	if c.incoming(seat, err); err == nil {
-		c.postedAt = mono.Now()
+		c.postedAt = monotime.Now()
 		c.noteSubscribers(seat.Queues)
 	}
 	return seat, err
@@ -104,24 +104,24 @@ func (c *campaign) noteSubscribers(queues []string) {
 	slices.Sort(queues)
 	last := c.subscribers.Swap(&queues)
 	if last != nil && !slices.Equal(*last, queues) && c.leading.Load() {
-		chans.TrySend(c.wantsRound)
+		syncx.TrySend(c.wantsRound)
 	}
 }
 
 func (c *campaign) visit() {
-	wish := board.Stand
+	wish := election.Stand
 	if c.leading.Load() {
-		wish = board.Lead
-	} else if mono.Now() < c.standsAgain {
-		wish = board.Wait
+		wish = election.Lead
+	} else if monotime.Now() < c.standsAgain {
+		wish = election.Wait
 	}
-	switch seat, err := c.post(board.Notice{Wish: wish}); {
+	switch seat, err := c.post(election.Notice{Wish: wish}); {
 	case errors.Is(err, cache.ErrClosed):
 		c.stop(err)
 	case c.reign != nil:
 		c.reign.hasStandbys = seat.Standbys
 		c.deposed = c.deposed || seat.Claimed
-		if seat.Claimed || mono.Now().Sub(c.postedAt) > c.plan.Patience { // another may still reach Redis
+		if seat.Claimed || monotime.Now().Sub(c.postedAt) > c.plan.IdleTimeout { // another may still reach Redis
 			c.resign()
 		} else {
 			c.giveWayIfUnfit(seat)
@@ -130,31 +130,31 @@ func (c *campaign) visit() {
 		c.endRelay()
 		c.begin()
 	case err != nil || seat.Claimed:
-	case mono.Now() >= c.nextClaim && c.outranks(seat):
+	case monotime.Now() >= c.nextClaim && c.outranks(seat):
 		c.claim(seat.Holder)
-	case mono.Now() >= c.claimEnds: // A relay starts with a clear, so none starts just before a handover.
+	case monotime.Now() >= c.claimEnds: // A relay starts with a clear, so none starts just before a handover.
 		c.arrangeRelay(seat)
 	}
 }
 
 // claim asks the leader to give way, unless this instance could not take its place.
 func (c *campaign) claim(leader string) {
-	ctx, cancel := context.WithTimeout(c.life, c.plan.Patience)
+	ctx, cancel := context.WithTimeout(c.life, c.plan.IdleTimeout)
 	defer cancel()
-	began := mono.Now()
+	began := monotime.Now()
 	if err := c.db.Probe(ctx); err != nil {
 		c.noteInability(began, err)
-		c.nextClaim = mono.Now().Add(c.plan.Patience)
+		c.nextClaim = monotime.Now().Add(c.plan.IdleTimeout)
 		return
 	}
-	c.nextClaim = mono.Now().Add(claimAgain)
-	c.claimEnds = mono.Now().Add(ticksPerLease * c.plan.Tick)
-	_, _ = c.post(board.Notice{Wish: board.Claim, From: leader})
+	c.nextClaim = monotime.Now().Add(claimAgain)
+	c.claimEnds = monotime.Now().Add(ticksPerLease * c.plan.BarrierInterval)
+	_, _ = c.post(election.Notice{Wish: election.Claim, From: leader})
 }
 
 // outranks reports whether the leader lacks one of this instance's rules, and should give way. Where each
 // has rules that the other lacks, those of the later start are taken for the newer.
-func (c *campaign) outranks(seat board.Seat) bool {
+func (c *campaign) outranks(seat election.Seat) bool {
 	theirs, ok := parseReport(seat.Report)
 	if !ok || theirs.By != seat.Holder {
 		return false
@@ -175,7 +175,7 @@ func (c *campaign) outranks(seat board.Seat) bool {
 
 func (c *campaign) begin() {
 	ctx, cancel := context.WithCancel(c.life)
-	r := &reign{cancel: cancel, began: mono.Now(), progressAt: mono.Now(), ended: make(chan struct{})}
+	r := &reign{cancel: cancel, began: monotime.Now(), progressAt: monotime.Now(), ended: make(chan struct{})}
 	c.reign = r
 	c.ruleHung.Store(false)
 	c.book.hung.Store(false)
@@ -198,7 +198,7 @@ func (c *campaign) begin() {
 }
 
 // end returns the Term of the reign, if there is one, after letting another lead.
-func (c *campaign) end() feed.Term {
+func (c *campaign) end() source.Term {
 	r := c.reign
 	if c.reign = nil; r == nil {
 		return nil
@@ -229,18 +229,18 @@ func (c *campaign) fail() {
 	}
 	at := r.began
 	if r.term != nil {
-		at = mono.Now()
+		at = monotime.Now()
 	}
 	c.file(at, problems)
 	select {
 	case <-c.wantsPost: // this post serves for it
 	default:
 	}
-	_, _ = c.post(board.Notice{Wish: board.Fail})
+	_, _ = c.post(election.Notice{Wish: election.Fail})
 	// This instance may be cut off from the database, and each of its tries would then keep a
 	// healthy one waiting. A quick failure costs the others little, and they would share a bad set-up.
-	if r.hasStandbys && !feed.IsSetup(r.err) && mono.Now().Sub(r.began) >= c.plan.Patience {
-		c.standsAgain = mono.Now().Add(ticksPerLease * c.plan.Tick)
+	if r.hasStandbys && !source.IsSetup(r.err) && monotime.Now().Sub(r.began) >= c.plan.IdleTimeout {
+		c.standsAgain = monotime.Now().Add(ticksPerLease * c.plan.BarrierInterval)
 	}
 }
 
@@ -253,7 +253,7 @@ func (c *campaign) resign() (standbys bool) {
 			term.Close(ctx)
 		})
 	}
-	seat, _ := c.post(board.Notice{Wish: board.Leave})
+	seat, _ := c.post(election.Notice{Wish: election.Leave})
 	return seat.Standbys
 }
 

@@ -11,14 +11,14 @@ import (
 
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/follow"
-	"github.com/corral/corral/internal/faultnet"
-	"github.com/corral/corral/internal/feed"
-	. "github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/follow/internal/source"
+	"github.com/corral/corral/internal/testenv/faultnet"
+	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
 func faultyCache(t *testing.T, r *Redis, maxLag time.Duration) (*cache.Cache[string, string], *faultnet.Net) {
 	rdb, net := r.FaultyClient(t)
-	client, err := cache.NewClient(rdb, cache.ClientOptions{Timeout: 20 * time.Second, Logger: new(Log).Logger()})
+	client, err := cache.NewClient(rdb, cache.ClientOptions{Timeout: 20 * time.Second, Logger: new(LogBuffer).Logger()})
 	Must(t, err)
 	return newCache(t, client, cache.Options[string, string]{MaxLag: maxLag}), net
 }
@@ -30,7 +30,7 @@ func TestInstanceTakesOverFromALeaderThatRemovesOneSpelling(t *testing.T) {
 	c, _ := faultyCache(t, r, time.Hour)
 	s := newScript()
 	first := start(t, s, shop, follow.Keys(c, "t", "a"))
-	s.round(t, feed.TableState{})
+	s.round(t, source.TableState{})
 	var key string
 	var report map[string]any
 	Eventually(t, "there is a report", func() bool {
@@ -58,17 +58,17 @@ func TestInstanceTakesOverFromALeaderThatRemovesOneSpelling(t *testing.T) {
 // cutOff is a source whose tries at leading time out when a test says so.
 type cutOff struct {
 	*script
-	plan    feed.Plan
+	plan    source.Plan
 	trying  chan struct{}
 	timeOut chan struct{}
 }
 
-func (c *cutOff) Open(plan feed.Plan) (feed.Database, error) {
+func (c *cutOff) Open(plan source.Plan) (source.Database, error) {
 	c.plan = plan
 	return c, nil
 }
 
-func (c *cutOff) Lead(ctx context.Context, _ feed.Sink) (feed.Term, error) {
+func (c *cutOff) Lead(ctx context.Context, _ source.Sink) (source.Term, error) {
 	c.trying <- struct{}{}
 	select {
 	case <-c.timeOut:
@@ -89,7 +89,7 @@ func TestInstanceThatCannotReachTheDatabaseLetsAnotherTry(t *testing.T) {
 	// A standby is known, but never takes the seat.
 	admin, ctx := r.Client(t), t.Context()
 	key := admin.Keys(ctx, "*:follow:*").Val()[0]
-	time.Sleep(source.plan.Patience) // A try that fails sooner is no sign of a cut.
+	time.Sleep(source.plan.IdleTimeout) // A try that fails sooner is no sign of a cut.
 	Must(t, admin.HSet(ctx, key, "standbys", fmt.Sprint("other:", time.Now().Add(9*time.Second).UnixMicro())).Err())
 	posts := net.Count(faultnet.Script("post"))
 	Eventually(t, "it has seen the standby", func() bool { return posts.Commands.Load() > 1 })

@@ -8,14 +8,14 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/corral/corral/internal/board"
-	"github.com/corral/corral/internal/chans"
-	"github.com/corral/corral/internal/feed"
-	"github.com/corral/corral/internal/inside"
-	"github.com/corral/corral/internal/ledger"
-	"github.com/corral/corral/internal/mono"
-	"github.com/corral/corral/internal/relay"
-	"github.com/corral/corral/internal/remote"
+	"github.com/corral/corral/follow/internal/relay"
+	"github.com/corral/corral/follow/internal/source"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/base/syncx"
+	"github.com/corral/corral/internal/cacheaccess"
+	"github.com/corral/corral/internal/l2"
+	"github.com/corral/corral/internal/l2/election"
+	"github.com/corral/corral/internal/l2/invalidation"
 )
 
 const (
@@ -31,10 +31,10 @@ var ErrClosed = errors.New("corral/follow: the follower is closed")
 // A Follower keeps some caches in step with a database. It is safe for concurrent use.
 type Follower struct {
 	book  *rulebook
-	plan  feed.Plan
-	db    feed.Database
+	plan  source.Plan
+	db    source.Database
 	group string // It is the name of its board.
-	board *board.Board
+	board *election.Election
 	state
 
 	stallLimit  time.Duration
@@ -53,12 +53,12 @@ type Follower struct {
 
 // Start has the caches of rules follow source, until Close. It refuses a rule that cannot work. It waits
 // for neither the database nor Redis, so a fault in the database's set-up shows in Sync, Status and the log.
-func Start(source Source, opts Options, rules ...Rule) (*Follower, error) {
+func Start(src Source, opts Options, rules ...Rule) (*Follower, error) {
 	opts, err := opts.withDefaults()
 	if err != nil {
 		return nil, fmt.Errorf("corral/follow: %w", err)
 	}
-	f, err := configure(source, opts, rules)
+	f, err := configure(src, opts, rules)
 	if err != nil {
 		return nil, fmt.Errorf("corral/follow: %w", err)
 	}
@@ -73,12 +73,12 @@ func Start(source Source, opts Options, rules ...Rule) (*Follower, error) {
 
 func newFollower() *Follower {
 	f := &Follower{wantsPost: make(chan struct{}, 1), wantsRound: make(chan struct{}, 1)}
-	f.began = mono.Now()
+	f.began = monotime.Now()
 	return f
 }
 
-func configure(source Source, opts Options, rules []Rule) (_ *Follower, err error) {
-	if source == nil {
+func configure(src Source, opts Options, rules []Rule) (_ *Follower, err error) {
+	if src == nil {
 		return nil, errors.New("the Source is nil")
 	}
 	f := newFollower()
@@ -86,43 +86,43 @@ func configure(source Source, opts Options, rules []Rule) (_ *Follower, err erro
 	if f.book, err = newRulebook(opts, rules); err != nil {
 		return nil, err
 	}
-	bound := mono.Longest
+	bound := monotime.Longest
 	for _, t := range f.book.targets {
 		bound = min(bound, max(opts.MaxLag, t.View.MaxLag))
 	}
-	f.plan = feed.Plan{
+	f.plan = source.Plan{
 		Name: opts.Name, Tables: f.book.tables, Logger: f.book.targets[0].Logger.With("follower", opts.Name),
-		Tick: min(bound/ticksPerMaxLag, longestTick), Patience: min(max(2*bound, leastPatience), mostPatience),
+		BarrierInterval: min(bound/ticksPerMaxLag, longestTick), IdleTimeout: min(max(2*bound, leastPatience), mostPatience),
 	}
 	f.book.onFailure = f.noteRuleFailure
-	f.db, err = source.Open(f.plan)
+	f.db, err = src.Open(f.plan)
 	return f, err
 }
 
 // attach makes f known to its caches and their Clients.
 func (f *Follower) attach(opts Options) error {
-	database, server := f.db.Place()
+	database, server := f.db.Identity()
 	group := opts.Name + ":" + digest(database)
 	f.book.identify(group)
 	for _, t := range f.book.targets {
-		hide, ok := t.AddFollower(inside.Follower{Name: opts.Name, Group: group, Server: server, Status: func() (bool, time.Duration) {
+		hide, ok := t.AddFollower(cacheaccess.Follower{Name: opts.Name, Group: group, Server: server, Status: func() (bool, time.Duration) {
 			s := f.Status()
 			return s.Leader, s.Lag
 		}})
 		if !ok {
 			return fmt.Errorf("the Client of cache %q has a follower called %q of another database: give each database a Name of its own", t.Name, opts.Name)
 		}
-		f.undo = append(f.undo, hide, t.View.Followed.Add(&ledger.Need{Rules: t.ids, Bound: max(opts.MaxLag, t.View.MaxLag)}))
+		f.undo = append(f.undo, hide, t.View.Follower.Add(&invalidation.FollowerRules{Rules: t.ids, MaxLag: max(opts.MaxLag, t.View.MaxLag)}))
 	}
 	f.joinBoard(f.book.targets[0].Conn, group)
 	return nil
 }
 
 // joinBoard connects f to the board called group. It must come before f's campaign runs.
-func (f *Follower) joinBoard(conn remote.Conn, group string) {
+func (f *Follower) joinBoard(conn l2.Conn, group string) {
 	var leave func()
 	f.group = group
-	f.board, leave = conn.Board(group, f.hear)
+	f.board, leave = conn.Election(group, f.hear)
 	f.undo = append(f.undo, leave)
 	f.book.life = f.life
 	f.book.sender = relay.NewSender(f.board, f.book.tables)
@@ -130,11 +130,11 @@ func (f *Follower) joinBoard(conn remote.Conn, group string) {
 
 func (f *Follower) hear(body string) {
 	switch {
-	case body == board.LookAgain:
-		chans.TrySend(f.wantsPost)
-	case body == board.ReportNow && f.leading.Load():
-		chans.TrySend(f.wantsRound)
-	case body == board.Appended:
+	case body == election.Recheck:
+		syncx.TrySend(f.wantsPost)
+	case body == election.ReportNow && f.leading.Load():
+		syncx.TrySend(f.wantsRound)
+	case body == election.Appended:
 		if inner := f.relayed.Load(); inner != nil {
 			inner.source.Wake()
 		}

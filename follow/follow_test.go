@@ -12,9 +12,9 @@ import (
 
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/follow"
-	"github.com/corral/corral/internal/faultnet"
-	"github.com/corral/corral/internal/feed"
-	. "github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/follow/internal/source"
+	"github.com/corral/corral/internal/testenv/faultnet"
+	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
 func TestMain(m *testing.M) { Main(m) }
@@ -25,25 +25,25 @@ var shop = follow.Options{Name: "shop"}
 type script struct {
 	server   string
 	asked    chan struct{} // a round waits at its barrier
-	answers  chan feed.TableState
-	deliver  chan func(feed.Sink)
+	answers  chan source.TableState
+	deliver  chan func(source.Sink)
 	finished chan struct{}
 }
 
 func newScript() *script {
-	return &script{asked: make(chan struct{}), answers: make(chan feed.TableState), deliver: make(chan func(feed.Sink)), finished: make(chan struct{})}
+	return &script{asked: make(chan struct{}), answers: make(chan source.TableState), deliver: make(chan func(source.Sink)), finished: make(chan struct{})}
 }
 
-func (s *script) Open(feed.Plan) (feed.Database, error) { return s, nil }
-func (s *script) Place() (name, server string)          { return "", s.server }
-func (*script) Probe(context.Context) error             { return nil }
-func (s *script) Lead(_ context.Context, sink feed.Sink) (feed.Term, error) {
+func (s *script) Open(source.Plan) (source.Database, error) { return s, nil }
+func (s *script) Identity() (name, server string)           { return "", s.server }
+func (*script) Probe(context.Context) error                 { return nil }
+func (s *script) Lead(_ context.Context, sink source.Sink) (source.Term, error) {
 	return scriptedTerm{s, sink}, nil
 }
 
 type scriptedTerm struct {
 	*script
-	sink feed.Sink
+	sink source.Sink
 }
 
 func (scriptedTerm) Continues(string) bool                          { return false }
@@ -64,33 +64,33 @@ func (t scriptedTerm) Stream(ctx context.Context) error {
 	}
 }
 
-func (t scriptedTerm) Barrier(ctx context.Context) (feed.Point, error) {
+func (t scriptedTerm) Barrier(ctx context.Context) (source.Snapshot, error) {
 	for asked := t.asked; ; {
 		select {
 		case asked <- struct{}{}:
 			asked = nil
 		case state := <-t.answers:
 			state.KeyErrs = make([]error, 8)
-			return feed.Point{Position: "here", Tables: []feed.TableState{state}}, nil
+			return source.Snapshot{Position: "here", Tables: []source.TableState{state}}, nil
 		case <-ctx.Done():
-			return feed.Point{}, ctx.Err()
+			return source.Snapshot{}, ctx.Err()
 		}
 	}
 }
 
 // round lets one round end, and returns when the next waits at its barrier.
-func (s *script) round(t *testing.T, state feed.TableState) {
+func (s *script) round(t *testing.T, state source.TableState) {
 	s.answers <- state
 	Receive(t, s.asked)
 }
 
 // insert delivers a row whose columns are a, b and so on. "NULL" is NULL.
 func (s *script) insert(t *testing.T, values ...string) {
-	row := &feed.Row{Lacks: func(column string) error { return errors.New("no " + column) }}
+	row := &source.Row{Lacks: func(column string) error { return errors.New("no " + column) }}
 	for i, v := range values {
-		row.Columns, row.Values = append(row.Columns, string(rune('a'+i))), append(row.Values, feed.Value{Text: v, Known: true, Null: v == "NULL"})
+		row.Columns, row.Values = append(row.Columns, string(rune('a'+i))), append(row.Values, source.Value{Text: v, Known: true, Null: v == "NULL"})
 	}
-	s.deliver <- func(sink feed.Sink) {
+	s.deliver <- func(sink source.Sink) {
 		changes := sink.Begin()
 		changes.Row(0, nil, row)
 		_ = sink.Deliver(changes)
@@ -194,14 +194,14 @@ func TestBoundHoldsFromTheStartOfARound(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			c, s := newCache(t, nil, cache.Options[int, string]{MaxLag: time.Second}), newScript()
 			f := start(t, s, opts, follow.Keys(c, "t", "a"))
-			s.round(t, feed.TableState{})
+			s.round(t, source.TableState{})
 			Must(t, c.Set(t.Context(), 1, ""))
 			for range 20 {
-				s.round(t, feed.TableState{})
+				s.round(t, source.TableState{})
 				Equal(t, "served while it is followed", has(t, c, 1), true)
 			}
 			time.Sleep(bound / 2) // a slow round vouches only for the time at which it began
-			s.answers <- feed.TableState{}
+			s.answers <- source.TableState{}
 			time.Sleep(bound/2 - time.Millisecond)
 			Equal(t, "served within the bound", has(t, c, 1), true)
 			time.Sleep(2 * time.Millisecond)
@@ -216,11 +216,11 @@ func TestBoundHoldsFromTheStartOfARound(t *testing.T) {
 // onRedis returns a cache with an entry, whose follower's next round waits at its barrier.
 func onRedis(t *testing.T, r *Redis) (*cache.Cache[int, string], *script, *follow.Follower, *faultnet.Net) {
 	rdb, net := r.FaultyClient(t)
-	client, err := cache.NewClient(rdb, cache.ClientOptions{Timeout: 20 * time.Second, Logger: new(Log).Logger()})
+	client, err := cache.NewClient(rdb, cache.ClientOptions{Timeout: 20 * time.Second, Logger: new(LogBuffer).Logger()})
 	Must(t, err)
 	c, s := newCache(t, client, cache.Options[int, string]{MaxLag: time.Hour}), newScript()
 	f := start(t, s, shop, follow.Keys(c, "t", "a"))
-	s.round(t, feed.TableState{})
+	s.round(t, source.TableState{})
 	Must(t, c.Set(t.Context(), 1, ""))
 	return c, s, f, net
 }
@@ -229,12 +229,12 @@ func TestTableThatIsGoneWhileRedisIsNotForgotten(t *testing.T) {
 	t.Parallel()
 	c, s, f, net := onRedis(t, Real(t))
 	net.Reset(faultnet.All)
-	s.round(t, feed.TableState{}) // so that the next has no reading
+	s.round(t, source.TableState{}) // so that the next has no reading
 	net.Heal()
-	s.round(t, feed.TableState{Err: errors.New("it was renamed")})
+	s.round(t, source.TableState{Err: errors.New("it was renamed")})
 	for synced := Go(func() error { return f.Sync(t.Context()) }); ; {
 		select {
-		case s.answers <- feed.TableState{}:
+		case s.answers <- source.TableState{}:
 		case err := <-synced:
 			Must(t, err)
 			Equal(t, "the entry is left", has(t, c, 1), false)
@@ -264,7 +264,7 @@ func TestNothingIsVouchedForWhileARemovalIsUndelivered(t *testing.T) {
 	c, s, f, _ := onRedis(t, r)
 	Must(t, r.Client(t).Do(t.Context(), "ACL", "SETUSER", "default", "-del").Err())
 	s.insert(t, "1")
-	s.round(t, feed.TableState{})
+	s.round(t, source.TableState{})
 	Equal(t, "Pending", c.Stats().Pending, 1)
 	Equal(t, fmt.Sprint(f.Status().Err, " is of that"), strings.Contains(fmt.Sprint(f.Status().Err), "yet to reach Redis"), true)
 }
@@ -278,7 +278,7 @@ func TestRedisThatRestartsFromASnapshotIsAskedFirst(t *testing.T) {
 	Eventually(t, "it has subscribed", func() bool { return len(server.Admin.PubSubChannels(t.Context(), "*").Val()) > 0 })
 	Must(t, server.Admin.Save(t.Context()).Err())
 	s.insert(t, "1")
-	s.round(t, feed.TableState{})
+	s.round(t, source.TableState{})
 	Must(t, c.Set(t.Context(), 2, ""))
 	_, err := c.Inspect(t.Context(), 2) // so that it knows itself followed
 	Must(t, err)

@@ -3,8 +3,8 @@ package follow
 import (
 	"time"
 
-	"github.com/corral/corral/internal/board"
-	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/l2/election"
 )
 
 // giveWayAgain is the least time between two handovers by one instance for a rule that hangs. The
@@ -16,8 +16,8 @@ const giveWayAgain = 30 * time.Second
 var stallLimit = 2 * time.Minute
 
 // giveWayIfUnfit hands the seat to a standby if this leader has a fault whose cause may be local.
-func (c *campaign) giveWayIfUnfit(seat board.Seat) {
-	hung := c.ruleHung.Swap(false) && mono.Now() >= c.nextGiveWay
+func (c *campaign) giveWayIfUnfit(seat election.Seat) {
+	hung := c.ruleHung.Swap(false) && monotime.Now() >= c.nextGiveWay
 	stalled := c.stalled(seat)
 	if !seat.Standbys || !hung && !stalled {
 		return
@@ -28,8 +28,8 @@ func (c *campaign) giveWayIfUnfit(seat board.Seat) {
 	}
 	c.plan.Logger.Warn("corral: this instance lets another lead the following of a database", "reason", reason)
 	c.resign()
-	now := mono.Now()
-	c.standsAgain = now.Add(ticksPerLease * c.plan.Tick)
+	now := monotime.Now()
+	c.standsAgain = now.Add(ticksPerLease * c.plan.BarrierInterval)
 	c.nextGiveWay = now.Add(giveWayAgain)
 	c.nextClaim = now.Add(claimAgain)
 }
@@ -40,17 +40,17 @@ func (c *campaign) giveWayIfUnfit(seat board.Seat) {
 // A source may also be silent because the database is decoding a large transaction, which a
 // successor must begin again. So a leader gets at least as long as the fleet had gone without a
 // report when it took over. The limit thus doubles with each handover, until it is enough.
-func (c *campaign) stalled(seat board.Seat) bool {
+func (c *campaign) stalled(seat election.Seat) bool {
 	r := c.reign
 	progress := c.book.progress.Load()
 	if !c.leading.Load() || progress != r.progress {
 		r.progress = progress
-		r.progressAt = mono.Now()
+		r.progressAt = monotime.Now()
 		return false
 	}
 	limit := c.stallLimit
 	if seat.Report != "" {
 		limit = max(limit, r.began.Sub(seat.ReportAt))
 	}
-	return mono.Now().Sub(r.progressAt) > limit
+	return monotime.Now().Sub(r.progressAt) > limit
 }

@@ -7,9 +7,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/corral/corral/internal/contain"
-	"github.com/corral/corral/internal/mono"
-	"github.com/corral/corral/internal/remote"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/base/safecall"
+	"github.com/corral/corral/internal/l2"
 )
 
 const (
@@ -37,23 +37,23 @@ type guard struct {
 
 // call runs fn on a goroutine of its own, which fn may end or block. It stops waiting for fn at the
 // limit, or when ctx ends.
-func (g *guard) call(ctx context.Context, fn func() (remote.Removal, error)) (remote.Removal, error) {
+func (g *guard) call(ctx context.Context, fn func() (l2.Removal, error)) (l2.Removal, error) {
 	if ctx.Err() != nil {
-		return remote.Removal{}, context.Cause(ctx)
+		return l2.Removal{}, context.Cause(ctx)
 	}
 	if g.backingOff() {
-		return remote.Removal{}, g.hung()
+		return l2.Removal{}, g.hung()
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, g.limit, errHung)
 	defer cancel()
 	g.running.Add(1)
-	removal, err := contain.Run(ctx, func(context.Context) (remote.Removal, error) {
+	removal, err := safecall.Run(ctx, func(context.Context) (l2.Removal, error) {
 		defer g.running.Add(-1)
 		return fn()
 	})
 	if errors.Is(err, errHung) {
-		g.hungAt.Store(int64(mono.Now()))
-		return remote.Removal{}, g.hung()
+		g.hungAt.Store(int64(monotime.Now()))
+		return l2.Removal{}, g.hung()
 	}
 	return removal, err
 }
@@ -63,7 +63,7 @@ func (g *guard) hung() error { return fmt.Errorf("%w within %v", errHung, g.limi
 // backingOff reports whether the rule is not to be called now. The backoff doubles with each call
 // that is still running, since each may hold one of the database's connections.
 func (g *guard) backingOff() bool {
-	hungAt := mono.Time(g.hungAt.Load())
+	hungAt := monotime.Time(g.hungAt.Load())
 	if hungAt == 0 {
 		return false
 	}
@@ -72,5 +72,5 @@ func (g *guard) backingOff() bool {
 		return true
 	}
 	backoff := min(g.limit<<min(abandoned, 16), longestBackoff)
-	return mono.Now().Sub(hungAt) < backoff
+	return monotime.Now().Sub(hungAt) < backoff
 }

@@ -12,8 +12,8 @@ import (
 
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/follow"
-	"github.com/corral/corral/internal/feed"
-	. "github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/follow/internal/source"
+	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
 // A trap blocks the calls that are given the key "hang", until it is released.
@@ -44,11 +44,11 @@ func (tr *trap) rule(c *cache.Cache[string, string]) follow.Rule {
 }
 
 // rowOf returns a row whose columns are a, b and so on.
-func rowOf(values ...string) *feed.Row {
-	row := &feed.Row{Lacks: func(column string) error { return fmt.Errorf("no %s", column) }}
+func rowOf(values ...string) *source.Row {
+	row := &source.Row{Lacks: func(column string) error { return fmt.Errorf("no %s", column) }}
 	for i, v := range values {
 		row.Columns = append(row.Columns, string(rune('a'+i)))
-		row.Values = append(row.Values, feed.Value{Text: v, Known: true})
+		row.Values = append(row.Values, source.Value{Text: v, Known: true})
 	}
 	return row
 }
@@ -74,11 +74,11 @@ func TestHungRuleClearsItsCacheAndRecovers(t *testing.T) {
 			}
 			Equal(t, "the time for 100 transactions", time.Since(began), 3*time.Second)
 			Equal(t, "left after the hang", has(t, c, "bystander"), false)
-			s.round(t, feed.TableState{})
+			s.round(t, source.TableState{})
 			Equal(t, "Status says why", says(f, "has not returned within 3s"), true)
 
 			time.Sleep(6 * time.Second) // The first call never returns.
-			s.round(t, feed.TableState{})
+			s.round(t, source.TableState{})
 			Equal(t, "a lone instance leads", f.Status().Leader, true)
 			Must(t, c.SetMany(t.Context(), map[string]string{"k": "", "bystander": ""}))
 			s.insert(t, "k")
@@ -113,7 +113,7 @@ func TestCloseNeitherWaitsForAHungRuleNorClears(t *testing.T) {
 		f := start(t, s, shop, tr.rule(c))
 		Must(t, c.Set(t.Context(), "bystander", ""))
 		var delivery error
-		s.deliver <- func(sink feed.Sink) {
+		s.deliver <- func(sink source.Sink) {
 			changes := sink.Begin()
 			changes.Row(0, nil, rowOf("hang"))
 			delivery = sink.Deliver(changes)
@@ -132,22 +132,22 @@ func TestCloseNeitherWaitsForAHungRuleNorClears(t *testing.T) {
 // A lateBarrier is a source whose barriers are reached just as their context ends.
 type lateBarrier struct {
 	*script
-	feed.Term
+	source.Term
 	confirmed atomic.Bool
 }
 
-func (l *lateBarrier) Open(feed.Plan) (feed.Database, error) { return l, nil }
-func (l *lateBarrier) Confirm(string)                        { l.confirmed.Store(true) }
+func (l *lateBarrier) Open(source.Plan) (source.Database, error) { return l, nil }
+func (l *lateBarrier) Confirm(string)                            { l.confirmed.Store(true) }
 
-func (l *lateBarrier) Lead(ctx context.Context, sink feed.Sink) (_ feed.Term, err error) {
+func (l *lateBarrier) Lead(ctx context.Context, sink source.Sink) (_ source.Term, err error) {
 	l.Term, err = l.script.Lead(ctx, sink)
 	return l, err
 }
 
-func (l *lateBarrier) Barrier(ctx context.Context) (feed.Point, error) {
+func (l *lateBarrier) Barrier(ctx context.Context) (source.Snapshot, error) {
 	l.asked <- struct{}{}
 	<-ctx.Done()
-	return feed.Point{Position: "here", Tables: []feed.TableState{{}}}, nil
+	return source.Snapshot{Position: "here", Tables: []source.TableState{{}}}, nil
 }
 
 // That barrier may be past a row whose call Close has cut short.
@@ -166,7 +166,7 @@ func (s *script) answer(t *testing.T) (stop func()) {
 	stopped := Go(func() error {
 		for {
 			select {
-			case s.answers <- feed.TableState{}:
+			case s.answers <- source.TableState{}:
 			case <-ctx.Done():
 				return nil
 			}
@@ -201,11 +201,11 @@ type member struct {
 	*follow.Follower
 	*script
 	team *team
-	log  *Log
+	log  *LogBuffer
 }
 
 func (tm *team) join() *member {
-	m := &member{script: newScript(), team: tm, log: new(Log)}
+	m := &member{script: newScript(), team: tm, log: new(LogBuffer)}
 	client, err := cache.NewClient(tm.redis.Client(tm.t), cache.ClientOptions{Timeout: 20 * time.Second, Logger: m.log.Logger()})
 	Must(tm.t, err)
 	c := newCache(tm.t, client, cache.Options[string, string]{MaxLag: tm.maxLag})
@@ -215,11 +215,11 @@ func (tm *team) join() *member {
 	return m
 }
 
-func (m *member) Open(feed.Plan) (feed.Database, error) { return m, nil }
+func (m *member) Open(source.Plan) (source.Database, error) { return m, nil }
 
-func (m *member) Lead(_ context.Context, sink feed.Sink) (feed.Term, error) {
+func (m *member) Lead(_ context.Context, sink source.Sink) (source.Term, error) {
 	if m.team.taken.Swap(true) {
-		return nil, feed.ErrTaken
+		return nil, source.ErrTaken
 	}
 	return exclusiveTerm{scriptedTerm{m.script, sink}, m.team}, nil
 }
@@ -248,11 +248,11 @@ func TestLeaderWhoseRuleHangsGivesWayOncePastTheRow(t *testing.T) {
 	follow.SetLimits(t, 100*time.Millisecond, time.Hour)
 	tm := newTeam(t, time.Second)
 	a := tm.join()
-	a.round(t, feed.TableState{})
+	a.round(t, source.TableState{})
 	b := tm.join()
 	b.answer(t)
 	a.insert(t, "hang")
-	a.round(t, feed.TableState{}) // It began before the row.
+	a.round(t, source.TableState{}) // It began before the row.
 	awaitVisits(t, tm.redis)
 	Equal(t, "it has given way before a round has covered the row", a.log.Count(gaveWay), 0)
 
@@ -267,8 +267,8 @@ func TestLeaderWhoseRoundsStopGivesWayUnlessItHasABacklog(t *testing.T) {
 	follow.SetLimits(t, time.Hour, stallLimit)
 	tm := newTeam(t, time.Second)
 	a := tm.join()
-	a.round(t, feed.TableState{})
-	a.deliver <- func(sink feed.Sink) { // No barrier is reached meanwhile.
+	a.round(t, source.TableState{})
+	a.deliver <- func(sink source.Sink) { // No barrier is reached meanwhile.
 		changes := sink.Begin()
 		for began := time.Now(); time.Since(began) < 2*stallLimit; time.Sleep(time.Millisecond) {
 			changes.Row(0, nil, rowOf("k"))
@@ -287,7 +287,7 @@ func TestSuccessorOfAStalledLeaderGetsLonger(t *testing.T) {
 	follow.SetLimits(t, time.Hour, time.Millisecond)
 	tm := newTeam(t, time.Hour)
 	r, a := tm.redis, tm.join()
-	a.round(t, feed.TableState{})
+	a.round(t, source.TableState{})
 	anHourAgo := time.Now().Add(-time.Hour).UnixMicro()
 	Must(t, a.Close())
 	Must(t, r.Client(t).HSet(t.Context(), boardOf(t, r), "at", anHourAgo).Err())

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/corral/corral/internal/feed"
-	"github.com/corral/corral/internal/remote"
+	"github.com/corral/corral/follow/internal/source"
+	"github.com/corral/corral/internal/l2"
 )
 
 var errChangesUnknown = errors.New("the source does not say which columns an update has changed")
@@ -50,7 +50,7 @@ func (r Rule) Ignore(columns ...string) Rule {
 }
 
 // ignores reports whether a change is an update of none but r's ignored columns.
-func (r *Rule) ignores(before, after *feed.Row) bool {
+func (r *Rule) ignores(before, after *source.Row) bool {
 	if r.ignoring == nil || before == nil || after == nil {
 		return false
 	}
@@ -66,7 +66,7 @@ func (r *Rule) ignores(before, after *feed.Row) bool {
 	return !slices.ContainsFunc(changed, counts)
 }
 
-func changedColumns(after *feed.Row) ([]string, error) {
+func changedColumns(after *source.Row) ([]string, error) {
 	if after.Changed == nil {
 		return nil, errChangesUnknown
 	}
@@ -74,7 +74,7 @@ func changedColumns(after *feed.Row) ([]string, error) {
 }
 
 // removeAlike reports whether a and b list the same keys and tags. It sorts them.
-func removeAlike(a, b *remote.Removal) bool {
+func removeAlike(a, b *l2.Removal) bool {
 	a.Compact(math.MaxInt)
 	b.Compact(math.MaxInt)
 	return slices.Equal(a.Keys, b.Keys) && slices.Equal(a.Tags, b.Tags)

@@ -8,12 +8,12 @@ import (
 
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/follow"
-	"github.com/corral/corral/internal/feed"
-	. "github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/follow/internal/source"
+	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
 // updatedRow returns the new row of an update, whose column a has a value.
-func updatedRow(a string, changed ...string) *feed.Row {
+func updatedRow(a string, changed ...string) *source.Row {
 	row := exactRow(a)
 	row.Changed = func() ([]string, error) { return changed, nil }
 	return row
@@ -41,7 +41,7 @@ func TestAnUpdateOfIgnoredColumnsRemovesNothing(t *testing.T) {
 			views := ruleOf(c).Ignore("views", "missing")
 			_ = views.Ignore("name") // It must not alter views.
 			f := start(t, s, shop, views.Ignore("seen"))
-			left := func(before, after *feed.Row) bool {
+			left := func(before, after *source.Row) bool {
 				cacheKeys(t, c, "k")
 				s.commitRow(t, before, after)
 				return has(t, c, "k")
@@ -76,10 +76,10 @@ func TestARuleThatCannotTellWhatChangedRemovesAsUsual(t *testing.T) {
 	const mend = "ALTER TABLE t REPLICA IDENTITY FULL"
 	for reason, changed := range map[string]func() ([]string, error){
 		"does not say": nil,
-		mend:           func() ([]string, error) { return nil, feed.Wrong(mend, "old rows are not logged") },
+		mend:           func() ([]string, error) { return nil, source.NewSetupError(mend, "old rows are not logged") },
 	} {
 		t.Run(reason, func(t *testing.T) {
-			log, opts := new(Log), patientOptions(t)
+			log, opts := new(LogBuffer), patientOptions(t)
 			opts.Logger = log.Logger()
 			client, err := cache.NewClient(Start(t).Client(t), opts)
 			Must(t, err)
@@ -116,7 +116,7 @@ func TestTheIgnoredColumnsArePartOfARulesID(t *testing.T) {
 		f := start(t, s, shop, rule)
 		for synced := Go(func() error { return f.Sync(t.Context()) }); ; {
 			select {
-			case s.answers <- feed.TableState{}:
+			case s.answers <- source.TableState{}:
 			case err := <-synced:
 				Must(t, err)
 				Must(t, f.Close())

@@ -8,13 +8,13 @@ import (
 	"strings"
 	"unsafe"
 
-	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 // A keyReader reads keys from rows, a column for each part of K.
 type keyReader[K comparable] struct {
 	parts   []reflect.StructField // K itself, unless that is a struct
-	columns []feed.KeyColumn
+	columns []source.KeyColumn
 }
 
 func newKeyReader[K comparable](columns []string) (r keyReader[K], _ error) {
@@ -29,7 +29,7 @@ func newKeyReader[K comparable](columns []string) (r keyReader[K], _ error) {
 		}
 	}
 	for _, part := range r.parts {
-		if kindOf(part.Type) == feed.Other {
+		if kindOf(part.Type) == source.Other {
 			return r, fmt.Errorf("a column cannot be read into %v, in a key of type %v: use KeysFunc", part.Type, t)
 		}
 	}
@@ -37,23 +37,23 @@ func newKeyReader[K comparable](columns []string) (r keyReader[K], _ error) {
 		return r, fmt.Errorf("it names %d columns, and a key of type %v takes %d", len(columns), t, len(r.parts))
 	}
 	for i, part := range r.parts {
-		r.columns = append(r.columns, feed.KeyColumn{Name: columns[i], Kind: kindOf(part.Type), GoType: part.Type.String()})
+		r.columns = append(r.columns, source.KeyColumn{Name: columns[i], Kind: kindOf(part.Type), GoType: part.Type.String()})
 	}
 	return r, nil
 }
 
-func kindOf(t reflect.Type) feed.Kind {
+func kindOf(t reflect.Type) source.Kind {
 	switch zero := reflect.Zero(t); {
 	case zero.CanInt() || zero.CanUint():
-		return feed.Integer
+		return source.Integer
 	case t.Kind() == reflect.String:
-		return feed.Text
+		return source.Text
 	case t.Kind() == reflect.Bool:
-		return feed.Bool
+		return source.Bool
 	case t.Kind() == reflect.Array && t.Len() == 16 && t.Elem().Kind() == reflect.Uint8:
-		return feed.UUID
+		return source.UUID
 	}
-	return feed.Other
+	return source.Other
 }
 
 // read returns a row's key. char(n) is padded, and a query finds it either way, so a key with
@@ -65,7 +65,7 @@ func (r keyReader[K]) read(row Row) ([]K, error) {
 		if value.Null || !value.Known {
 			continue
 		}
-		if column.Kind == feed.Text {
+		if column.Kind == source.Text {
 			// Text notes an inexact column. Only a string needs that, as other parts have one spelling.
 			value.Text = row.Text(column.Name)
 		}

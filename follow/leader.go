@@ -10,11 +10,11 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/corral/corral/cache"
-	"github.com/corral/corral/internal/feed"
-	"github.com/corral/corral/internal/ledger"
-	"github.com/corral/corral/internal/mono"
-	"github.com/corral/corral/internal/relay"
-	"github.com/corral/corral/internal/remote"
+	"github.com/corral/corral/follow/internal/relay"
+	"github.com/corral/corral/follow/internal/source"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/l2"
+	"github.com/corral/corral/internal/l2/invalidation"
 )
 
 var (
@@ -25,7 +25,7 @@ var (
 // A leader has a Term's changes delivered, and in each round vouches for the rules whose caches are right.
 type leader struct {
 	*Follower
-	term   feed.Term
+	term   source.Term
 	trusts map[*rule]*trust
 }
 
@@ -39,14 +39,14 @@ type trust struct {
 }
 
 // lead returns when the Term fails or ctx ends.
-func (f *Follower) lead(ctx context.Context, term feed.Term) error {
+func (f *Follower) lead(ctx context.Context, term source.Term) error {
 	l := &leader{Follower: f, term: term, trusts: make(map[*rule]*trust)}
 	defer f.book.sender.Stop()
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return term.Stream(ctx) })
 	group.Go(func() error {
 		for {
-			next := time.After(f.plan.Tick)
+			next := time.After(f.plan.BarrierInterval)
 			if err := l.round(ctx); err != nil {
 				return err
 			}
@@ -64,17 +64,17 @@ func (f *Follower) lead(ctx context.Context, term feed.Term) error {
 // A reading is a cache's vouchers, and the time beside them.
 type reading struct {
 	now      int64
-	vouchers []ledger.Voucher
+	vouchers []invalidation.Checkpoint
 	err      error
 }
 
 // round reads each cache's time, waits for all that was committed by then, and vouches for that time.
 // It fails only for the database: what Redis refuses is in its report.
 func (l *leader) round(ctx context.Context) error {
-	began, readings := mono.Now(), make([]reading, len(l.book.targets))
+	began, readings := monotime.Now(), make([]reading, len(l.book.targets))
 	_ = l.book.eachTarget(func(i int, t *target) (err error) {
 		r := &readings[i]
-		r.now, r.vouchers, r.err = t.L2.Vouchers(t.ids)
+		r.now, r.vouchers, r.err = t.L2.Checkpoints(t.ids)
 		return nil
 	})
 	subscriptions := l.book.sender.Poll(ctx, *l.subscribers.Load())
@@ -130,15 +130,15 @@ func (l *leader) round(ctx context.Context) error {
 }
 
 // writersPatience is how long a round waits for the writers of a table that is newly in doubt.
-func (l *leader) writersPatience() time.Duration { return l.plan.Tick / 4 }
+func (l *leader) writersPatience() time.Duration { return l.plan.BarrierInterval / 4 }
 
 // problem returns why r cannot be vouched for, whatever its cache holds.
-func (l *leader) problem(r *rule, point feed.Point) error {
+func (l *leader) problem(r *rule, point source.Snapshot) error {
 	return cmp.Or(r.problemAt(point), l.book.givenUp(r))
 }
 
 // observe takes the catalogue's word, whether or not Redis answers: the stream goes by it from now on.
-func (l *leader) observe(r *rule, point feed.Point) {
+func (l *leader) observe(r *rule, point source.Snapshot) {
 	signature, broken := digest(point.Tables[r.tableAt].Signature), l.problem(r, point) != nil
 	if t := l.trusts[r]; t == nil || broken || t.signature != signature {
 		l.trusts[r] = &trust{signature: signature, inherits: t == nil && !broken}
@@ -146,10 +146,10 @@ func (l *leader) observe(r *rule, point feed.Point) {
 }
 
 // judge brings r's trust up to date, and sets clear if its cache is to be cleared before anything is vouched for.
-func (l *leader) judge(ctx context.Context, r *rule, last ledger.Voucher, point feed.Point, clear *bool) (err error) {
+func (l *leader) judge(ctx context.Context, r *rule, last invalidation.Checkpoint, point source.Snapshot, clear *bool) (err error) {
 	t := l.trusts[r]
 	if t.inherits {
-		seen, position, _ := strings.Cut(last.Mark, " ")
+		seen, position, _ := strings.Cut(last.SourcePosition, " ")
 		t.whole, t.inherits = seen == t.signature && l.term.Continues(position), false
 	}
 	if t.whole || l.problem(r, point) != nil {
@@ -168,27 +168,27 @@ func (l *leader) judge(ctx context.Context, r *rule, last ledger.Voucher, point 
 	return nil
 }
 
-func (l *leader) vouch(t *target, read reading, point feed.Point, clear bool) error {
+func (l *leader) vouch(t *target, read reading, point source.Snapshot, clear bool) error {
 	if read.err != nil {
 		return read.err
 	}
 	if clear {
 		l.plan.Logger.Info("corral: a cache is cleared, as it may have missed changes: following has begun anew, or a table was altered", "cache", t.Name)
-		if err := t.remove(&remote.Removal{All: true}); err != nil {
+		if err := t.remove(&l2.Removal{All: true}); err != nil {
 			return err
 		}
 	}
 	if t.L2.Stats().Pending > 0 {
 		return errUndelivered
 	}
-	var vouchers []ledger.Voucher
+	var vouchers []invalidation.Checkpoint
 	for _, r := range t.rules {
 		if trust := l.trusts[r]; trust.whole {
-			vouchers = append(vouchers, ledger.Voucher{Rule: r.id, At: read.now, Mark: trust.signature + " " + point.Position})
+			vouchers = append(vouchers, invalidation.Checkpoint{Rule: r.id, At: read.now, SourcePosition: trust.signature + " " + point.Position})
 		}
 	}
 	if len(vouchers) == 0 {
 		return nil
 	}
-	return t.L2.Vouch(vouchers)
+	return t.L2.SaveCheckpoints(vouchers)
 }

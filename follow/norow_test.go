@@ -11,7 +11,7 @@ import (
 
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/follow"
-	. "github.com/corral/corral/internal/redistest"
+	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
 type account struct {

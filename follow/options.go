@@ -5,14 +5,14 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/corral/corral/internal/feed"
-	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/follow/internal/source"
+	"github.com/corral/corral/internal/base/monotime"
 )
 
 // A Source is a database's changes. Packages follow/postgres and follow/outbox make them, and no other can.
 type Source interface {
 	// Open checks the Source's own settings. It does not wait for the database.
-	Open(feed.Plan) (feed.Database, error)
+	Open(source.Plan) (source.Database, error)
 }
 
 // Options configure a Follower. Only Name must be set.
@@ -32,8 +32,8 @@ func (o Options) withDefaults() (Options, error) {
 		return o, fmt.Errorf("option MaxKeys is %d, and must not be negative", o.MaxKeys)
 	}
 	if o.MaxLag < 0 {
-		o.MaxLag = mono.Longest
+		o.MaxLag = monotime.Longest
 	}
-	o.MaxLag, o.MaxKeys = min(o.MaxLag, mono.Longest), min(cmp.Or(o.MaxKeys, 50_000), 1<<29)
-	return o, feed.CheckName(o.Name)
+	o.MaxLag, o.MaxKeys = min(o.MaxLag, monotime.Longest), min(cmp.Or(o.MaxKeys, 50_000), 1<<29)
+	return o, source.CheckName(o.Name)
 }

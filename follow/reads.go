@@ -3,12 +3,12 @@ package follow
 import (
 	"sync/atomic"
 
-	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 // applyAndRelay runs a table's rules on a row, and relays the columns that they have read. It
 // relays no other, or whoever can write to Redis could subscribe to a password hash.
-func (c *changes) applyAndRelay(table int, before, after *feed.Row) {
+func (c *changes) applyAndRelay(table int, before, after *source.Row) {
 	beforeReads := watchReads(before)
 	afterReads := watchReads(after)
 	// A rule runs even if its cache is to be cleared, since what it reads is what is relayed.
@@ -26,11 +26,11 @@ func (c *changes) applyAndRelay(table int, before, after *feed.Row) {
 
 // reads notes which columns of a row the rules ask for.
 type reads struct {
-	row  *feed.Row     // The rules are given this copy. It is nil if there is no row.
+	row  *source.Row   // The rules are given this copy. It is nil if there is no row.
 	read []atomic.Bool // They are atomic, as an abandoned call may still be reading.
 }
 
-func watchReads(row *feed.Row) reads {
+func watchReads(row *source.Row) reads {
 	if row == nil {
 		return reads{}
 	}
@@ -41,12 +41,12 @@ func watchReads(row *feed.Row) reads {
 }
 
 // onlyRead returns the row with no Known values but those that have been read.
-func (r reads) onlyRead() *feed.Row {
+func (r reads) onlyRead() *source.Row {
 	if r.row == nil {
 		return nil
 	}
 	trimmed := *r.row
-	trimmed.Values = make([]feed.Value, len(r.read))
+	trimmed.Values = make([]source.Value, len(r.read))
 	for i := range r.read {
 		if r.read[i].Load() {
 			trimmed.Values[i] = r.row.Values[i]

@@ -6,11 +6,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/corral/corral/internal/board"
-	"github.com/corral/corral/internal/chans"
-	"github.com/corral/corral/internal/feed"
-	"github.com/corral/corral/internal/mono"
-	"github.com/corral/corral/internal/relay"
+	"github.com/corral/corral/follow/internal/relay"
+	"github.com/corral/corral/follow/internal/source"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/base/syncx"
+	"github.com/corral/corral/internal/l2/election"
 )
 
 // A relayed is a standby's inner Follower, for those of its rules that the leader lacks. Its source
@@ -24,7 +24,7 @@ type relayed struct {
 }
 
 // arrangeRelay starts, replaces or ends the inner Follower, to suit the rules of the seat's holder.
-func (c *campaign) arrangeRelay(seat board.Seat) {
+func (c *campaign) arrangeRelay(seat election.Seat) {
 	theirs, ok := parseReport(seat.Report)
 	if c.book.isRelayed || !ok || theirs.By != seat.Holder {
 		return
@@ -47,7 +47,7 @@ func (c *campaign) arrangeRelay(seat board.Seat) {
 	inner := c.startRelayed(lacked)
 	inner.leader = seat.Holder
 	c.relayed.Store(inner)
-	chans.TrySend(c.wantsPost) // The leader learns of the queue from the board.
+	syncx.TrySend(c.wantsPost) // The leader learns of the queue from the board.
 }
 
 // startRelayed starts an inner Follower for some of f's rules.
@@ -77,7 +77,7 @@ func (f *Follower) startRelayed(rules []*rule) *relayed {
 	inner.source = relay.NewSource(f.board.Queue(inner.name), inner.plan)
 	inner.db = inner.source
 	inner.life, inner.stop = context.WithCancelCause(f.life)
-	inner.joinBoard(f.book.targets[0].Conn, board.RelayName(f.group, inner.name))
+	inner.joinBoard(f.book.targets[0].Conn, election.RelayName(f.group, inner.name))
 	inner.running.Go((&campaign{Follower: inner.Follower}).run)
 	return inner
 }
@@ -116,7 +116,7 @@ func (r *relayed) trouble() error {
 
 // followedAtLocked returns the time as of which all of the rules, relayed or not, are known to have
 // been followed.
-func (f *Follower) followedAtLocked() mono.Time {
+func (f *Follower) followedAtLocked() monotime.Time {
 	inner := f.relayed.Load()
 	if inner == nil {
 		return f.followedAt
@@ -129,12 +129,12 @@ func (f *Follower) followedAtLocked() mono.Time {
 // applyRelayed runs a rule on a relayed row. If the rule asks for a column that the leader has not
 // sent, it is given up for the rest of the term: nothing vouches for it, so MaxLag bounds its
 // entries. A clear at each change would empty the cache for the leader's instances too.
-func (c *changes) applyRelayed(r *rule, before, after *feed.Row) {
+func (c *changes) applyRelayed(r *rule, before, after *source.Row) {
 	if c.book.givenUp(r) != nil {
 		return
 	}
 	// The error of the call does not tell, since a function may panic or hang for want of the value.
-	watch := func(row *feed.Row) *feed.Row {
+	watch := func(row *source.Row) *source.Row {
 		if row == nil {
 			return nil
 		}

@@ -12,9 +12,9 @@ import (
 
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/follow"
-	"github.com/corral/corral/internal/faultnet"
-	"github.com/corral/corral/internal/feed"
-	. "github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/follow/internal/source"
+	"github.com/corral/corral/internal/testenv/faultnet"
+	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
 // A build is an instance whose cache has a Version, and whose rule removes the key in one column.
@@ -29,10 +29,10 @@ type build struct {
 // unable is a source that cannot lead.
 type unable struct{ *script }
 
-func (u unable) Open(feed.Plan) (feed.Database, error) { return u, nil }
-func (unable) Probe(context.Context) error             { return errors.New("no connection") }
+func (u unable) Open(source.Plan) (source.Database, error) { return u, nil }
+func (unable) Probe(context.Context) error                 { return errors.New("no connection") }
 
-func (unable) Lead(context.Context, feed.Sink) (feed.Term, error) {
+func (unable) Lead(context.Context, source.Sink) (source.Term, error) {
 	return nil, errors.New("no connection")
 }
 
@@ -43,7 +43,7 @@ func keyIn(column string) func(follow.Row) ([]string, error) {
 // deploy starts a build. Only Version "new" can lead.
 func deploy(t *testing.T, r *Redis, version, table string, keys func(follow.Row) ([]string, error)) *build {
 	rdb, net := r.FaultyClient(t)
-	client, err := cache.NewClient(rdb, cache.ClientOptions{Timeout: 20 * time.Second, Logger: new(Log).Logger()})
+	client, err := cache.NewClient(rdb, cache.ClientOptions{Timeout: 20 * time.Second, Logger: new(LogBuffer).Logger()})
 	Must(t, err)
 	b := &build{script: newScript(), t: t, net: net}
 	b.cache = newCache(t, client, cache.Options[string, string]{Version: version, MaxLag: time.Hour})
@@ -182,7 +182,7 @@ func TestRelayedSyncWaitsForARoundThatBeganAfterIt(t *testing.T) {
 
 	// A row commits here. The round that waits at its barrier began too early to cover it.
 	synced := Go(func() error { return old.Sync(t.Context()) })
-	leader.round(t, feed.TableState{})
+	leader.round(t, source.TableState{})
 	select {
 	case err := <-synced:
 		t.Fatalf("Sync returned %v", err)

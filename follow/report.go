@@ -4,8 +4,8 @@ import (
 	"encoding/json"
 	"errors"
 
-	"github.com/corral/corral/internal/board"
-	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/follow/internal/source"
+	"github.com/corral/corral/internal/l2/election"
 )
 
 // Every instance reads the report at each tick, and one error can hold the SQL for every table.
@@ -22,7 +22,7 @@ type report struct {
 	Started int64              // when that instance did, by the board's clock
 	Rules   map[string]problem // by id
 	Relay   int                `json:",omitempty"` // the relay.Format in which it relays rows; 0 if it does not
-	board.Details
+	election.Details
 }
 
 // A problem keeps a rule from being vouched for. The zero value is none.
@@ -49,7 +49,7 @@ func (r *report) problemOf(rule *rule) error {
 	}
 	switch {
 	case p.Setup:
-		return &feed.SetupError{Cause: p.Text}
+		return &source.SetupError{Cause: p.Text}
 	case p.Text != "":
 		return errors.New(p.Text)
 	}
@@ -68,7 +68,7 @@ func packProblems(rules []*rule, errs map[*rule]error) map[string]problem {
 			continue
 		}
 		text := err.Error()
-		p := problem{Text: text, Setup: feed.IsSetup(err), SameAs: firstWith[text]}
+		p := problem{Text: text, Setup: source.IsSetup(err), SameAs: firstWith[text]}
 		if p.SameAs != "" || size >= maxFullProblems {
 			p.Text = abridge(err)
 		}
@@ -84,5 +84,5 @@ func packProblems(rules []*rule, errs map[*rule]error) map[string]problem {
 // abridge returns the start of an error's text. It drops all of the SQL, since a part of that must
 // not be run.
 func abridge(err error) string {
-	return board.Shorten(feed.WithoutSQL(err).Error(), maxAbridged)
+	return election.Shorten(source.WithoutSQL(err).Error(), maxAbridged)
 }

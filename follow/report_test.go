@@ -8,33 +8,33 @@ import (
 	"time"
 
 	"github.com/corral/corral/follow"
-	"github.com/corral/corral/internal/board"
-	"github.com/corral/corral/internal/feed"
-	. "github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/follow/internal/source"
+	"github.com/corral/corral/internal/l2/election"
+	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
 // A brokenTables is a source in which every table has a fault.
 type brokenTables struct {
 	*script
-	feed.Term
-	plan    feed.Plan
+	source.Term
+	plan    source.Plan
 	faultOf func(table string) error
 }
 
-func (b *brokenTables) Open(plan feed.Plan) (feed.Database, error) {
+func (b *brokenTables) Open(plan source.Plan) (source.Database, error) {
 	b.plan = plan
 	return b, nil
 }
 
-func (b *brokenTables) Lead(ctx context.Context, sink feed.Sink) (_ feed.Term, err error) {
+func (b *brokenTables) Lead(ctx context.Context, sink source.Sink) (_ source.Term, err error) {
 	b.Term, err = b.script.Lead(ctx, sink)
 	return b, err
 }
 
-func (b *brokenTables) Barrier(context.Context) (feed.Point, error) {
-	point := feed.Point{Position: "here"}
+func (b *brokenTables) Barrier(context.Context) (source.Snapshot, error) {
+	point := source.Snapshot{Position: "here"}
 	for _, table := range b.plan.Tables {
-		point.Tables = append(point.Tables, feed.TableState{Err: b.faultOf(table.Name)})
+		point.Tables = append(point.Tables, source.TableState{Err: b.faultOf(table.Name)})
 	}
 	return point, nil
 }
@@ -49,8 +49,8 @@ func TestReportOfManyRulesStaysSmall(t *testing.T) {
 		standby  string // This is how the error of a standby with only the last rule ends.
 		problems int
 	}{
-		"one fault":    {func(string) error { return feed.Wrong(sql, "nothing is set up") }, sql, 1},
-		"a fault each": {func(table string) error { return feed.Wrong(sql, "%s is not set up", table) }, "t199 is not set up", tables},
+		"one fault":    {func(string) error { return source.NewSetupError(sql, "nothing is set up") }, sql, 1},
+		"a fault each": {func(table string) error { return source.NewSetupError(sql, "%s is not set up", table) }, "t199 is not set up", tables},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := Real(t)
@@ -73,7 +73,7 @@ func TestReportOfManyRulesStaysSmall(t *testing.T) {
 			admin := r.Servers[0].Admin
 			size := len(admin.HGet(t.Context(), boardOf(t, r), "report").Val())
 			Equal(t, fmt.Sprint("a report of ", size, " bytes is small"), size < 128<<10, true)
-			boards, err := board.Observe(t.Context(), admin, "corral")
+			boards, err := election.Observe(t.Context(), admin, "corral")
 			Must(t, err)
 			Equal(t, "problems that an operator sees", len(boards[0].Report.Problems), c.problems)
 		})

@@ -6,12 +6,12 @@ import (
 
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/follow"
-	. "github.com/corral/corral/internal/redistest"
+	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
 // joinWith starts a member whose cache has a Version, with a rule for each of some columns.
 func (tm *team) joinWith(version string, columns ...string) *member {
-	m := &member{script: newScript(), team: tm, log: new(Log)}
+	m := &member{script: newScript(), team: tm, log: new(LogBuffer)}
 	options := cache.ClientOptions{Timeout: 20 * time.Second, Logger: m.log.Logger()}
 	client, err := cache.NewClient(tm.redis.Client(tm.t), options)
 	Must(tm.t, err)

@@ -3,13 +3,13 @@ package follow
 import (
 	"slices"
 
-	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 // A Row is one row of a table, as it was before a change or is after it. A rule is called for
 // both. If it asks for a column that the Row lacks, its cache is cleared.
 type Row struct {
-	row     *feed.Row
+	row     *source.Row
 	reading *rowReading
 }
 
@@ -36,9 +36,9 @@ func (r Row) Text(column string) string {
 // IsNull reports whether a column is NULL.
 func (r Row) IsNull(column string) bool { return r.value(column).Null }
 
-func (r Row) value(column string) feed.Value {
+func (r Row) value(column string) source.Value {
 	if r.row == nil {
-		return feed.Value{Null: true}
+		return source.Value{Null: true}
 	}
 	if i := slices.Index(r.row.Columns, column); i >= 0 && r.row.Values[i].Known {
 		if r.row.OnRead != nil {
@@ -49,5 +49,5 @@ func (r Row) value(column string) feed.Value {
 	if r.reading.lacked == nil {
 		r.reading.lacked = r.row.Lacks(column)
 	}
-	return feed.Value{}
+	return source.Value{}
 }

@@ -8,10 +8,10 @@ import (
 	"strings"
 
 	"github.com/corral/corral/cache"
-	"github.com/corral/corral/internal/feed"
-	"github.com/corral/corral/internal/inside"
-	"github.com/corral/corral/internal/keytext"
-	"github.com/corral/corral/internal/remote"
+	"github.com/corral/corral/follow/internal/source"
+	"github.com/corral/corral/internal/cacheaccess"
+	"github.com/corral/corral/internal/keys/keytext"
+	"github.com/corral/corral/internal/l2"
 )
 
 // A Rule says what leaves a cache when a row of a table changes. A table is named as the database
@@ -23,23 +23,23 @@ import (
 // Change the cache's Version
 // when a rule's function or its KeyFunc changes, so that instances with the new one come to lead.
 type Rule struct {
-	cache   inside.Cache
-	table   feed.TableName
-	columns []feed.KeyColumn
+	cache   cacheaccess.Cache
+	table   source.TableName
+	columns []source.KeyColumn
 	method  string // rules with one method, cache and table remove the same
 
-	remove     func(Row, *remote.Removal) error // nil to clear the cache
-	endsAbsent bool                             // a new row removes all cached absence
-	ignoring   *ignoring                        // nil unless Ignore was called
-	err        error                            // why it cannot work
+	remove     func(Row, *l2.Removal) error // nil to clear the cache
+	endsAbsent bool                         // a new row removes all cached absence
+	ignoring   *ignoring                    // nil unless Ignore was called
+	err        error                        // why it cannot work
 }
 
-func newRule[K comparable, V any](c *cache.Cache[K, V], table string) (Rule, inside.Keyed[K]) {
+func newRule[K comparable, V any](c *cache.Cache[K, V], table string) (Rule, cacheaccess.KeyedCache[K]) {
 	if c == nil {
-		return Rule{err: errors.New("its cache is nil")}, inside.Keyed[K]{}
+		return Rule{err: errors.New("its cache is nil")}, cacheaccess.KeyedCache[K]{}
 	}
-	in := inside.Of[K](c)
-	r := Rule{cache: in.Cache, table: feed.ParseTable(table)}
+	in := cacheaccess.Of[K](c)
+	r := Rule{cache: in.Cache, table: source.ParseTable(table)}
 	if table == "" || strings.ContainsRune(table, 0) {
 		r.err = fmt.Errorf("%q is no table's name", table)
 	}
@@ -71,7 +71,7 @@ func KeysFunc[K comparable, V any](c *cache.Cache[K, V], table string, keys func
 	if keys == nil {
 		r.err = errors.New("its function is nil")
 	}
-	r.method, r.remove = "func "+in.Version, func(row Row, removal *remote.Removal) error {
+	r.method, r.remove = "func "+in.Version, func(row Row, removal *l2.Removal) error {
 		found, err := keys(row)
 		for _, key := range found {
 			if err := removeKey(in, key, row, removal); err != nil {
@@ -97,7 +97,7 @@ func Tags[K comparable, V any](c *cache.Cache[K, V], table string, tags func(Row
 	case !in.Tagged:
 		r.err = errors.New("its cache has no Options.Tags")
 	}
-	r.method, r.endsAbsent, r.remove = "tags "+in.Version, true, func(row Row, removal *remote.Removal) error {
+	r.method, r.endsAbsent, r.remove = "tags "+in.Version, true, func(row Row, removal *l2.Removal) error {
 		removeTags(in.Cache, tags(row), row, removal)
 		return nil
 	}
@@ -116,20 +116,20 @@ func (r *Rule) describe() string {
 }
 
 // apply returns what a changed row removes. After an error that is all.
-func (r *Rule) apply(ctx context.Context, g *guard, before, after *feed.Row) (remote.Removal, error) {
+func (r *Rule) apply(ctx context.Context, g *guard, before, after *source.Row) (l2.Removal, error) {
 	if r.remove == nil {
-		return remote.Removal{All: !r.ignores(before, after)}, nil
+		return l2.Removal{All: !r.ignores(before, after)}, nil
 	}
-	removal, err := g.call(ctx, func() (remote.Removal, error) {
+	removal, err := g.call(ctx, func() (l2.Removal, error) {
 		return r.removalOf(before, after)
 	})
 	if err != nil {
-		return remote.Removal{All: true}, err
+		return l2.Removal{All: true}, err
 	}
 	return removal, nil
 }
 
-func (r *Rule) removalOf(before, after *feed.Row) (remote.Removal, error) {
+func (r *Rule) removalOf(before, after *source.Row) (l2.Removal, error) {
 	// The function runs for an ignored update too, because it may read an ignored column.
 	removal, err := r.removalOfRow(before)
 	if err != nil {
@@ -140,18 +140,18 @@ func (r *Rule) removalOf(before, after *feed.Row) (remote.Removal, error) {
 		return removal, err
 	}
 	if r.ignores(before, after) && removeAlike(&removal, &ofNew) {
-		return remote.Removal{}, nil
+		return l2.Removal{}, nil
 	}
 
 	removal.Keys = append(removal.Keys, ofNew.Keys...)
 	removal.Tags = append(removal.Tags, ofNew.Tags...)
 	if r.endsAbsent && after != nil {
-		removal.Tags = append(removal.Tags, remote.Absence)
+		removal.Tags = append(removal.Tags, l2.Absence)
 	}
 	return removal, nil
 }
 
-func (r *Rule) removalOfRow(row *feed.Row) (removal remote.Removal, err error) {
+func (r *Rule) removalOfRow(row *source.Row) (removal l2.Removal, err error) {
 	if row == nil {
 		return removal, nil
 	}

@@ -13,16 +13,16 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/corral/corral/cache"
-	"github.com/corral/corral/internal/feed"
-	"github.com/corral/corral/internal/inside"
-	"github.com/corral/corral/internal/relay"
-	"github.com/corral/corral/internal/remote"
+	"github.com/corral/corral/follow/internal/relay"
+	"github.com/corral/corral/follow/internal/source"
+	"github.com/corral/corral/internal/cacheaccess"
+	"github.com/corral/corral/internal/l2"
 )
 
 // A rulebook is a Follower's rules, by table and by cache. It is its source's feed.Sink.
 type rulebook struct {
 	rules   []*rule
-	tables  []feed.Table
+	tables  []source.Table
 	byTable [][]*rule
 	targets []*target
 
@@ -47,7 +47,7 @@ type rule struct {
 }
 
 // problemAt returns why the catalogue does not let r work.
-func (r *rule) problemAt(point feed.Point) error {
+func (r *rule) problemAt(point source.Snapshot) error {
 	table := point.Tables[r.tableAt]
 	if table.Err != nil {
 		return table.Err
@@ -57,7 +57,7 @@ func (r *rule) problemAt(point feed.Point) error {
 
 // A target is a cache that rules keep.
 type target struct {
-	inside.Cache
+	cacheaccess.Cache
 	rules []*rule
 	ids   []string
 }
@@ -82,8 +82,8 @@ func newRulebook(opts Options, rules []Rule) (*rulebook, error) {
 }
 
 func (b *rulebook) add(r *rule) {
-	if r.tableAt = slices.IndexFunc(b.tables, func(t feed.Table) bool { return t.TableName == r.table }); r.tableAt < 0 {
-		r.tableAt, b.tables, b.byTable = len(b.tables), append(b.tables, feed.Table{TableName: r.table}), append(b.byTable, nil)
+	if r.tableAt = slices.IndexFunc(b.tables, func(t source.Table) bool { return t.TableName == r.table }); r.tableAt < 0 {
+		r.tableAt, b.tables, b.byTable = len(b.tables), append(b.tables, source.Table{TableName: r.table}), append(b.byTable, nil)
 	}
 	if r.targetAt = slices.IndexFunc(b.targets, func(t *target) bool { return t.View == r.cache.View }); r.targetAt < 0 {
 		r.targetAt, b.targets = len(b.targets), append(b.targets, &target{Cache: r.cache})
@@ -142,9 +142,9 @@ func unavailable(err error) error {
 }
 
 // remove does not wait for Strict readers: no writer waits for it. What fails stays pending.
-func (t *target) remove(r *remote.Removal) error {
-	w := new(remote.Write)
-	r.From(t.L2, w)
+func (t *target) remove(r *l2.Removal) error {
+	w := new(l2.Write)
+	r.ApplyTo(t.L2, w)
 	if w.Err == nil {
 		return nil
 	}
@@ -154,21 +154,21 @@ func (t *target) remove(r *remote.Removal) error {
 // changes are what one transaction removes.
 type changes struct {
 	book     *rulebook
-	removals []remote.Removal   // by target; nil until there are any
+	removals []l2.Removal       // by target; nil until there are any
 	relay    *relay.Transaction // It is nil unless other instances subscribe.
 	cutShort bool               // The Follower closed during a rule's call, so removals are missing.
 }
 
-func (b *rulebook) Begin() feed.Changes { return &changes{book: b, relay: b.sender.Begin()} }
+func (b *rulebook) Begin() source.Changes { return &changes{book: b, relay: b.sender.Begin()} }
 
-func (c *changes) from(r *rule) *remote.Removal {
+func (c *changes) from(r *rule) *l2.Removal {
 	if c.removals == nil {
-		c.removals = make([]remote.Removal, len(c.book.targets))
+		c.removals = make([]l2.Removal, len(c.book.targets))
 	}
 	return &c.removals[r.targetAt]
 }
 
-func (c *changes) Row(table int, before, after *feed.Row) {
+func (c *changes) Row(table int, before, after *source.Row) {
 	c.book.progress.Add(1)
 	if c.relay.Wants(table) {
 		c.applyAndRelay(table, before, after)
@@ -187,7 +187,7 @@ func (c *changes) Row(table int, before, after *feed.Row) {
 }
 
 // add takes the outcome of a rule's call.
-func (c *changes) add(r *rule, removal remote.Removal, err error) {
+func (c *changes) add(r *rule, removal l2.Removal, err error) {
 	if err != nil && c.book.life.Err() != nil {
 		c.cutShort = true
 		return
@@ -205,7 +205,7 @@ func (c *changes) Table(table int) {
 	c.book.progress.Add(1)
 	c.relay.Table(table)
 	for _, r := range c.book.byTable[table] {
-		*c.from(r) = remote.Removal{All: true}
+		*c.from(r) = l2.Removal{All: true}
 	}
 }
 
@@ -218,9 +218,9 @@ func (c *changes) Len() (n int) {
 	return n + c.relay.Len()
 }
 
-func (b *rulebook) Deliver(transactions ...feed.Changes) error {
+func (b *rulebook) Deliver(transactions ...source.Changes) error {
 	const unlimited = 1 << 29 // the source bounds what it has at once
-	sums := make([]remote.Removal, len(b.targets))
+	sums := make([]l2.Removal, len(b.targets))
 	for _, tx := range transactions {
 		// Nothing is confirmed after Close, so the next leader makes these removals, or clears.
 		if tx.(*changes).cutShort {

@@ -6,10 +6,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/corral/corral/internal/fold"
-	"github.com/corral/corral/internal/inside"
-	"github.com/corral/corral/internal/keytext"
-	"github.com/corral/corral/internal/remote"
+	"github.com/corral/corral/internal/cacheaccess"
+	"github.com/corral/corral/internal/keys/fold"
+	"github.com/corral/corral/internal/keys/keytext"
+	"github.com/corral/corral/internal/l2"
 )
 
 // A query can find a row under many spellings of a column, as when that ignores case, and each
@@ -17,7 +17,7 @@ import (
 // that form's remote.PlainKeys or has its remote.FormTag, so removing those removes every spelling.
 
 // removeKey adds a key that a rule has made from row, under every spelling that finds the row.
-func removeKey[K comparable](c inside.Keyed[K], key K, row Row, removal *remote.Removal) error {
+func removeKey[K comparable](c cacheaccess.KeyedCache[K], key K, row Row, removal *l2.Removal) error {
 	text, err := c.TextOf(key)
 	if err != nil {
 		return err
@@ -29,12 +29,12 @@ func removeKey[K comparable](c inside.Keyed[K], key K, row Row, removal *remote.
 
 	forms := fold.Forms(text)
 	for _, form := range forms {
-		for _, plain := range remote.PlainKeys(form) {
+		for _, plain := range l2.PlainKeys(form) {
 			if plain != text {
 				removeText(c.Cache, plain, removal)
 			}
 		}
-		removal.Tags = append(removal.Tags, remote.FormTag(form))
+		removal.Tags = append(removal.Tags, l2.FormTag(form))
 	}
 	if c.HasKeyFunc {
 		return checkKeyFunc(c, key, forms, row.reading.inexact)
@@ -42,7 +42,7 @@ func removeKey[K comparable](c inside.Keyed[K], key K, row Row, removal *remote.
 	return nil
 }
 
-func removeText(c inside.Cache, text string, removal *remote.Removal) {
+func removeText(c cacheaccess.Cache, text string, removal *l2.Removal) {
 	if ref, err := c.KeyOfText(text); err == nil { // A key that is too long has no entry.
 		removal.Keys = append(removal.Keys, ref)
 	}
@@ -50,7 +50,7 @@ func removeText(c inside.Cache, text string, removal *remote.Removal) {
 
 // checkKeyFunc fails if the KeyFunc gives another spelling of key a text that has none of its
 // forms, as a hash does. No rule can find the entry of such a spelling.
-func checkKeyFunc[K comparable](c inside.Keyed[K], key K, forms []string, read []inexactValue) error {
+func checkKeyFunc[K comparable](c cacheaccess.KeyedCache[K], key K, forms []string, read []inexactValue) error {
 	isForm := func(form string) bool { return slices.Contains(forms, form) }
 	for _, value := range read {
 		respelled, changed := keytext.MapStrings(key, value.respellIn)
@@ -88,7 +88,7 @@ func (v inexactValue) respellIn(s string) string {
 }
 
 // removeTags adds the tags that a rule has made from row, under every spelling that finds the row.
-func removeTags(c inside.Cache, tags []string, row Row, removal *remote.Removal) {
+func removeTags(c cacheaccess.Cache, tags []string, row Row, removal *l2.Removal) {
 	removal.Tags = append(removal.Tags, tags...)
 
 	// An integer has other spellings only where a caller gives it as a string.
@@ -101,7 +101,7 @@ func removeTags(c inside.Cache, tags []string, row Row, removal *remote.Removal)
 			if form != tag {
 				removal.Tags = append(removal.Tags, form)
 			}
-			removal.Tags = append(removal.Tags, remote.FormTag(form))
+			removal.Tags = append(removal.Tags, l2.FormTag(form))
 		}
 	}
 }

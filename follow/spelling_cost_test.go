@@ -10,12 +10,12 @@ import (
 
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/follow"
-	"github.com/corral/corral/internal/faultnet"
-	"github.com/corral/corral/internal/feed"
-	"github.com/corral/corral/internal/inside"
-	"github.com/corral/corral/internal/ledger"
-	. "github.com/corral/corral/internal/redistest"
-	"github.com/corral/corral/internal/remote"
+	"github.com/corral/corral/follow/internal/source"
+	"github.com/corral/corral/internal/cacheaccess"
+	"github.com/corral/corral/internal/l2"
+	"github.com/corral/corral/internal/l2/invalidation"
+	"github.com/corral/corral/internal/testenv/faultnet"
+	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
 // deafCacheOn returns the cache of an instance that hears no hints, and its network.
@@ -60,12 +60,12 @@ func TestKeysInOneCaseOutlastAnyNumberOfOtherRows(t *testing.T) {
 	cacheKeys(t, c, keys...)
 
 	// These are the tags that so many rows remove. Their keys would only slow the test.
-	var moreThanAreRemembered remote.Removal
+	var moreThanAreRemembered l2.Removal
 	for i := range 140_000 {
-		moreThanAreRemembered.Tags = append(moreThanAreRemembered.Tags, remote.FormTag(strconv.Itoa(i)))
+		moreThanAreRemembered.Tags = append(moreThanAreRemembered.Tags, l2.FormTag(strconv.Itoa(i)))
 	}
-	w := new(remote.Write)
-	moreThanAreRemembered.From(inside.Of[string](c).L2, w)
+	w := new(l2.Write)
+	moreThanAreRemembered.ApplyTo(cacheaccess.Of[string](c).L2, w)
 	Must(t, w.Err)
 	Equal(t, "left", keysLeft(t, c, keys...), fmt.Sprint(keys[:3]))
 	Equal(t, "left for a new instance", keysLeft(t, cacheOn(t, r, opts), keys...), fmt.Sprint(keys[:3]))
@@ -88,7 +88,7 @@ func TestSpellingsDoNotCountTowardsMaxKeys(t *testing.T) {
 			start(t, s, follow.Options{Name: "shop", MaxKeys: maxKeys}, ruleOf(c))
 			for _, rows := range []int{maxKeys, maxKeys + 1} {
 				cacheKeys(t, c, "other")
-				s.deliver <- func(sink feed.Sink) {
+				s.deliver <- func(sink source.Sink) {
 					changes := sink.Begin()
 					for i := range rows {
 						changes.Row(0, inexactRow(prefix+strconv.Itoa(i)), nil)
@@ -128,7 +128,7 @@ func TestANewInstanceDoesNotWaitForARemovedSpelling(t *testing.T) {
 	fetch.Release()
 	tagLog.Release()
 	Eventually(t, "it knows of the removal", func() bool {
-		return inside.Of[string](started).View.Marks.Tick() != ledger.Tick(0)
+		return cacheaccess.Of[string](started).View.Tombstones.Version() != invalidation.TombstoneVersion(0)
 	})
 	// An entry understates when its load ended, and one that had ended is refused for that reason.
 	time.Sleep(200 * time.Millisecond)
@@ -170,8 +170,8 @@ func TestAReadJoinsNoLoadOfASpellingThatWasRemovedBefore(t *testing.T) {
 		}
 		first := read("old")
 		synctest.Wait()
-		removal := remote.Removal{Tags: []string{remote.FormTag("ann")}}
-		removal.From(inside.Of[string](c).L2, new(remote.Write))
+		removal := l2.Removal{Tags: []string{l2.FormTag("ann")}}
+		removal.ApplyTo(cacheaccess.Of[string](c).L2, new(l2.Write))
 		second := read("new")
 		synctest.Wait()
 		close(resume)

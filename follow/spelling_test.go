@@ -14,31 +14,31 @@ import (
 
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/follow"
-	"github.com/corral/corral/internal/faultnet"
-	"github.com/corral/corral/internal/feed"
-	. "github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/follow/internal/source"
+	"github.com/corral/corral/internal/testenv/faultnet"
+	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
 // exactRow returns a row whose columns are a, b and so on.
-func exactRow(values ...string) *feed.Row {
-	row := &feed.Row{Lacks: func(column string) error { return errors.New("no " + column) }}
+func exactRow(values ...string) *source.Row {
+	row := &source.Row{Lacks: func(column string) error { return errors.New("no " + column) }}
 	for i, text := range values {
 		row.Columns = append(row.Columns, string(rune('a'+i)))
-		row.Values = append(row.Values, feed.Value{Text: text, Known: true})
+		row.Values = append(row.Values, source.Value{Text: text, Known: true})
 	}
 	return row
 }
 
 // inexactRow is exactRow for columns that a query finds under several spellings.
-func inexactRow(values ...string) *feed.Row {
+func inexactRow(values ...string) *source.Row {
 	row := exactRow(values...)
 	row.Inexact = row.Columns
 	return row
 }
 
 // commitRow delivers one changed row, and returns when its removals have been made.
-func (s *script) commitRow(t *testing.T, before, after *feed.Row) {
-	s.deliver <- func(sink feed.Sink) {
+func (s *script) commitRow(t *testing.T, before, after *source.Row) {
+	s.deliver <- func(sink source.Sink) {
 		changes := sink.Begin()
 		changes.Row(0, before, after)
 		_ = sink.Deliver(changes)
@@ -62,7 +62,7 @@ var testPrefixes sync.Map
 
 func patientOptions(t *testing.T) cache.ClientOptions {
 	prefix, _ := testPrefixes.LoadOrStore(t, rand.Text()[:8])
-	return cache.ClientOptions{Prefix: prefix.(string), Timeout: 20 * time.Second, Logger: new(Log).Logger()}
+	return cache.ClientOptions{Prefix: prefix.(string), Timeout: 20 * time.Second, Logger: new(LogBuffer).Logger()}
 }
 
 func clientOn(t *testing.T, r *Redis) *cache.Client {
@@ -223,7 +223,7 @@ func TestAKeyFuncThatHidesSpellingsFailsTheRule(t *testing.T) {
 	hash := func(key string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(key))) }
 	for name, test := range map[string]struct {
 		keyFunc func(string) string
-		row     *feed.Row
+		row     *source.Row
 		left    string
 		fails   bool
 	}{

@@ -10,11 +10,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/corral/corral/internal/board"
-	"github.com/corral/corral/internal/chans"
-	"github.com/corral/corral/internal/feed"
-	"github.com/corral/corral/internal/mono"
-	"github.com/corral/corral/internal/relay"
+	"github.com/corral/corral/follow/internal/relay"
+	"github.com/corral/corral/follow/internal/source"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/base/syncx"
+	"github.com/corral/corral/internal/l2/election"
 )
 
 // failureShown is how long a rule's failure stays in Status.
@@ -34,7 +34,7 @@ type Status struct {
 
 // state is what a Follower knows of how it is followed, from its own rounds or from the board.
 type state struct {
-	began             mono.Time
+	began             monotime.Time
 	starting, leading atomic.Bool
 
 	// relayed is the inner Follower, or nil unless the leader lacks some rules. Its mutex may be
@@ -45,11 +45,11 @@ type state struct {
 	started     int64 // began, by the board's clock
 	complete    int64 // It is the last time, by that clock, when a report had no problem.
 	own         map[string]problem
-	ownAt       mono.Time
-	followedAt  mono.Time
-	unrelayedAt mono.Time // While some rules are relayed, it is followedAt for the others.
-	verdict     finding   // of the latest report
-	inability   finding   // why this instance could not take over
+	ownAt       monotime.Time
+	followedAt  monotime.Time
+	unrelayedAt monotime.Time // While some rules are relayed, it is followedAt for the others.
+	verdict     finding       // of the latest report
+	inability   finding       // why this instance could not take over
 	failure     finding
 	failed      *rule // whose that is
 	boardErr    error
@@ -58,7 +58,7 @@ type state struct {
 
 type finding struct {
 	err error
-	at  mono.Time // it was found no earlier
+	at  monotime.Time // it was found no earlier
 }
 
 // Status asks neither the database nor Redis.
@@ -70,14 +70,14 @@ func (f *Follower) Status() Status {
 		s.Err = context.Cause(f.life)
 	} else if err := f.troubleLocked(); err != nil {
 		s.Err = fmt.Errorf("corral/follow: %w", err)
-	} else if f.failure.err != nil && mono.Now().Sub(f.failure.at) < failureShown {
+	} else if f.failure.err != nil && monotime.Now().Sub(f.failure.at) < failureShown {
 		s.Err = fmt.Errorf("corral/follow: %w", f.failure.err)
 	}
 	return s
 }
 
 func (f *Follower) lagLocked() time.Duration {
-	return mono.Now().Sub(max(f.followedAtLocked(), f.began))
+	return monotime.Now().Sub(max(f.followedAtLocked(), f.began))
 }
 
 // inabilityLocked returns why this instance cannot take over, unless the relay makes up for that.
@@ -96,7 +96,7 @@ func (f *Follower) troubleLocked() error {
 	}
 	err := cmp.Or(f.boardErr, inability, f.verdict.err, relayErr)
 	switch {
-	case err != nil || f.lagLocked() < ticksPerMaxLag*f.plan.Tick:
+	case err != nil || f.lagLocked() < ticksPerMaxLag*f.plan.BarrierInterval:
 		return err
 	case f.starting.Load():
 		return errStarting
@@ -112,7 +112,7 @@ func (f *Follower) logLocked() {
 	case err == nil && last != nil:
 		f.logged = nil
 		f.plan.Logger.Info("corral: the database is being followed again")
-	case err != nil && (last == nil || feed.IsSetup(err) && err.Error() != last.Error()):
+	case err != nil && (last == nil || source.IsSetup(err) && err.Error() != last.Error()):
 		f.logged = err
 		f.plan.Logger.Warn("corral: the database is not being followed, so until it is, or the follower closes, entries go stale after MaxLag", "error", err)
 	}
@@ -121,11 +121,11 @@ func (f *Follower) logLocked() {
 func (f *Follower) noteRuleFailure(r *rule, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	isNew := f.failure.err == nil || mono.Now().Sub(f.failure.at) >= failureShown
+	isNew := f.failure.err == nil || monotime.Now().Sub(f.failure.at) >= failureShown
 	if isNew && !f.book.isRelayed {
 		f.plan.Logger.Warn("corral: a rule has failed", "error", err)
 	}
-	f.failure, f.failed = finding{err, mono.Now()}, r
+	f.failure, f.failed = finding{err, monotime.Now()}, r
 }
 
 func (f *Follower) forgetFailure(r *rule) {
@@ -136,7 +136,7 @@ func (f *Follower) forgetFailure(r *rule) {
 	}
 }
 
-func (f *Follower) noteInability(at mono.Time, err error) {
+func (f *Follower) noteInability(at monotime.Time, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.inability = finding{fmt.Errorf("the leader lacks one of this instance's rules, and it cannot take over: %w", err), at}
@@ -144,8 +144,8 @@ func (f *Follower) noteInability(at mono.Time, err error) {
 }
 
 // file takes this instance's own report, of a time, and has it posted.
-func (f *Follower) file(at mono.Time, problems map[*rule]error) {
-	defer chans.TrySend(f.wantsPost)
+func (f *Follower) file(at monotime.Time, problems map[*rule]error) {
+	defer syncx.TrySend(f.wantsPost)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.own = packProblems(f.book.rules, problems)
@@ -155,10 +155,10 @@ func (f *Follower) file(at mono.Time, problems map[*rule]error) {
 }
 
 // judgeLocked takes a report's word on each rule. A fault of the set-up comes first.
-func (f *Follower) judgeLocked(at mono.Time, problemOf func(*rule) error) {
+func (f *Follower) judgeLocked(at monotime.Time, problemOf func(*rule) error) {
 	var worst error
 	for _, r := range f.book.rules {
-		if err := problemOf(r); err != nil && (worst == nil || feed.IsSetup(err) && !feed.IsSetup(worst)) {
+		if err := problemOf(r); err != nil && (worst == nil || source.IsSetup(err) && !source.IsSetup(worst)) {
 			worst = err
 		}
 	}
@@ -175,17 +175,17 @@ func (f *Follower) judgeLocked(at mono.Time, problemOf func(*rule) error) {
 }
 
 // outgoing returns this instance's report for the board, unless a later one is known.
-func (f *Follower) outgoing(by string) (string, mono.Time) {
+func (f *Follower) outgoing(by string) (string, monotime.Time) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.own == nil || f.ownAt < f.verdict.at {
 		return "", 0
 	}
 	var failure error
-	if mono.Now().Sub(f.failure.at) < failureShown {
+	if monotime.Now().Sub(f.failure.at) < failureShown {
 		failure = f.failure.err
 	}
-	details := board.NewDetails(f.complete, failure)
+	details := election.NewDetails(f.complete, failure)
 	text, _ := json.Marshal(report{by, f.started, f.own, relay.Format, details}) // of strings and numbers, so it cannot fail
 	return string(text), f.ownAt
 }
@@ -197,16 +197,16 @@ func (f *Follower) startedAt() int64 {
 }
 
 // incoming takes the outcome of a post.
-func (f *Follower) incoming(seat board.Seat, err error) {
+func (f *Follower) incoming(seat election.Seat, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	defer f.logLocked()
 	if f.boardErr = err; err == nil && f.started == 0 {
-		f.started = seat.Now - mono.Now().Sub(f.began).Microseconds()
+		f.started = seat.Now - monotime.Now().Sub(f.began).Microseconds()
 	}
 	f.complete = cmp.Or(seat.CompleteAt(), f.complete)
 	theirs, ok := parseReport(seat.Report)
-	if !ok || theirs.By == f.board.ID || f.leading.Load() || seat.ReportAt < max(f.verdict.at, f.began.Add(-ticksPerLease*f.plan.Tick)) {
+	if !ok || theirs.By == f.board.ID || f.leading.Load() || seat.ReportAt < max(f.verdict.at, f.began.Add(-ticksPerLease*f.plan.BarrierInterval)) {
 		return
 	}
 	f.judgeLocked(seat.ReportAt, func(r *rule) error {

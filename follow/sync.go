@@ -6,10 +6,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/corral/corral/internal/chans"
-	"github.com/corral/corral/internal/feed"
-	"github.com/corral/corral/internal/ledger"
-	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/follow/internal/source"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/base/syncx"
+	"github.com/corral/corral/internal/l2/invalidation"
 )
 
 const (
@@ -22,7 +22,7 @@ const (
 // waits out a change of leader and an outage, for as long as ctx lets it. If the database's set-up is
 // wrong, its error names the cause and the SQL that mends it.
 func (f *Follower) Sync(ctx context.Context) error {
-	began, urgedAt := mono.Now(), mono.Never
+	began, urgedAt := monotime.Now(), monotime.Never
 	waits := make([]syncWait, len(f.book.targets))
 	for pause := firstSyncPause; f.life.Err() == nil; pause = min(pause+pause/2, longestSyncPause) {
 		_ = f.book.eachTarget(func(i int, t *target) error { return waits[i].look(t) }) // Status has the reason, if it lasts
@@ -33,7 +33,7 @@ func (f *Follower) Sync(ctx context.Context) error {
 		if err := f.wrongSetup(began); err != nil {
 			return fmt.Errorf("corral/follow: %w", err)
 		}
-		if now := mono.Now(); now.Sub(urgedAt) >= urgeAgain {
+		if now := monotime.Now(); now.Sub(urgedAt) >= urgeAgain {
 			urgedAt = now
 			f.urge()
 		}
@@ -60,18 +60,18 @@ func (w *syncWait) look(t *target) error {
 	if w.done {
 		return nil
 	}
-	now, vouchers, err := t.L2.Vouchers(t.ids)
+	now, vouchers, err := t.L2.Checkpoints(t.ids)
 	if err != nil {
 		return err
 	}
 	if w.since == 0 || w.since > now { // or the ledger has moved to another clock
 		w.since = now
 	}
-	if slices.ContainsFunc(vouchers, func(v ledger.Voucher) bool { return v.At <= w.since }) {
+	if slices.ContainsFunc(vouchers, func(v invalidation.Checkpoint) bool { return v.At <= w.since }) {
 		return nil
 	}
 	if !t.Closed() {
-		err = t.L2.CatchUp(mono.Now())
+		err = t.L2.CatchUp(monotime.Now())
 	}
 	w.done = err == nil
 	return err
@@ -83,15 +83,15 @@ func (f *Follower) urge() {
 		inner.urge()
 	}
 	if f.leading.Load() {
-		chans.TrySend(f.wantsRound)
+		syncx.TrySend(f.wantsRound)
 		return
 	}
 	f.urgent.Store(true)
-	chans.TrySend(f.wantsPost)
+	syncx.TrySend(f.wantsPost)
 }
 
 // wrongSetup returns a fault that was found since t. An earlier one may have been mended.
-func (f *Follower) wrongSetup(t mono.Time) error {
+func (f *Follower) wrongSetup(t monotime.Time) error {
 	if inner := f.relayed.Load(); inner != nil {
 		if err := inner.wrongSetup(t); err != nil {
 			return err
@@ -100,7 +100,7 @@ func (f *Follower) wrongSetup(t mono.Time) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, found := range []finding{f.inabilityLocked(), f.verdict} {
-		if found.at >= t && feed.IsSetup(found.err) {
+		if found.at >= t && source.IsSetup(found.err) {
 			return found.err
 		}
 	}
@@ -108,7 +108,7 @@ func (f *Follower) wrongSetup(t mono.Time) error {
 }
 
 // noteFollowed spares Status the wait for the report that a Sync has seen the effect of.
-func (f *Follower) noteFollowed(t mono.Time) {
+func (f *Follower) noteFollowed(t monotime.Time) {
 	if inner := f.relayed.Load(); inner != nil {
 		inner.noteFollowed(t)
 	}

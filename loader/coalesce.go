@@ -7,11 +7,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/corral/corral/internal/absence"
-	"github.com/corral/corral/internal/caller"
-	"github.com/corral/corral/internal/clone"
-	"github.com/corral/corral/internal/contain"
-	"github.com/corral/corral/internal/keytext"
+	"github.com/corral/corral/internal/base/callctx"
+	"github.com/corral/corral/internal/base/notfound"
+	"github.com/corral/corral/internal/base/safecall"
+	"github.com/corral/corral/internal/keys/keytext"
+	"github.com/corral/corral/internal/value/deepcopy"
 )
 
 // CoalesceOptions configure Coalesce. Zero or less is the default of each.
@@ -69,17 +69,17 @@ type batch[K comparable, V any] struct {
 	done   chan struct{}
 	values *keytext.Results[K, V]
 	err    error
-	told   caller.Load // for every caller's load, not the first one's alone
+	told   callctx.Load // for every caller's load, not the first one's alone
 }
 
 func (c *coalescer[K, V]) get(ctx context.Context, key K) (v V, err error) {
 	if err := ctx.Err(); err != nil {
 		return v, err
 	}
-	if caller.Bypasses(ctx) {
+	if callctx.Bypasses(ctx) {
 		return c.alone(ctx, key)
 	}
-	key, _ = clone.With(clone.Strings, key) // The batch goes on if this caller leaves.
+	key, _ = deepcopy.With(deepcopy.Strings, key) // The batch goes on if this caller leaves.
 	b := c.join(ctx, key)
 	select {
 	case <-b.done:
@@ -90,17 +90,17 @@ func (c *coalescer[K, V]) get(ctx context.Context, key K) (v V, err error) {
 	if b.err != nil {
 		return v, b.err
 	}
-	caller.LoadOf(ctx).SetTTL(b.told.TTL())
+	callctx.LoadOf(ctx).SetTTL(b.told.TTL())
 	v, err = find(ctx, b.values, key)
 	if b.keys[key] > 1 {
-		v, _ = clone.With(clone.Detached, v)
+		v, _ = deepcopy.With(deepcopy.Detached, v)
 	}
 	return v, err
 }
 
 // alone is for a caller whose context may have a transaction.
 func (c *coalescer[K, V]) alone(ctx context.Context, key K) (v V, err error) {
-	defer contain.Recover(&err)
+	defer safecall.Recover(&err)
 	ctx, cancel := context.WithTimeout(ctx, c.opts.Timeout)
 	defer cancel()
 	values, err := c.query(ctx, []K{key})
@@ -114,7 +114,7 @@ func (c *coalescer[K, V]) alone(ctx context.Context, key K) (v V, err error) {
 func (c *coalescer[K, V]) query(ctx context.Context, keys []K) (map[K]V, error) {
 	values, err := c.load(ctx, keys)
 	if err != nil {
-		return nil, absence.New(nil).OfBatch(err)
+		return nil, notfound.New(nil).OfBatch(err)
 	}
 	return values, nil
 }
@@ -175,9 +175,9 @@ func (c *coalescer[K, V]) run(ctx context.Context, b *batch[K, V]) {
 	c.closeLocked(b)
 	c.mu.Unlock()
 
-	ctx, cancel := context.WithTimeout(caller.WithLoad(ctx, &b.told), c.opts.Timeout)
+	ctx, cancel := context.WithTimeout(callctx.WithLoad(ctx, &b.told), c.opts.Timeout)
 	defer cancel()
-	values, err := contain.Run(ctx, func(ctx context.Context) (map[K]V, error) {
+	values, err := safecall.Run(ctx, func(ctx context.Context) (map[K]V, error) {
 		return c.query(ctx, slices.Collect(maps.Keys(b.keys)))
 	})
 	b.values, b.err = keytext.NewResults(values), err

@@ -8,12 +8,12 @@ package loader
 import (
 	"context"
 
-	"github.com/corral/corral/internal/absence"
+	"github.com/corral/corral/internal/base/notfound"
 )
 
 // ErrNotFound is what a Func returns, perhaps wrapped, for a key that has no value.
 // sql.ErrNoRows means the same to a cache. Joined with any other error, either is a failure.
-var ErrNotFound = absence.ErrNotFound
+var ErrNotFound = notfound.ErrNotFound
 
 // A Func loads the value of one key.
 type Func[K comparable, V any] = func(ctx context.Context, key K) (V, error)

@@ -4,7 +4,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/redisx"
 )
 
 const (
@@ -31,7 +31,7 @@ func (m *member) newAcquisition() acquisition {
 
 // grantOf reads the reply to an acquire. n is the fencing token or, if the lock is
 // taken, the milliseconds until it may be free.
-func grantOf(op *link.Op) (granted bool, n int64) {
+func grantOf(op *redisx.Op) (granted bool, n int64) {
 	switch reply := op.Reply.(type) {
 	case string:
 		n, _ = strconv.ParseInt(reply, 10, 64)
@@ -45,14 +45,14 @@ func grantOf(op *link.Op) (granted bool, n int64) {
 }
 
 // op prepares any operation but an acquire.
-func (a acquisition) op(call *link.Call, keep time.Duration) *link.Op {
+func (a acquisition) op(call *redisx.Call, keep time.Duration) *redisx.Op {
 	c := a.client
 	args := []any{a.owner, millis(keep), c.latchLife, a.channel, c.link.MayBeCluster(), a.signsReleases()}
-	return &link.Op{Call: call, Keys: a.keys, Args: args}
+	return &redisx.Op{Call: call, Keys: a.keys, Args: args}
 }
 
 // heldOf reads the reply to an op.
-func heldOf(op *link.Op) (held bool, n int64) {
+func heldOf(op *redisx.Op) (held bool, n int64) {
 	n, ok := op.Reply.(int64)
 	return ok && n != notHeld, n
 }

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	. "github.com/corral/corral/internal/redistest"
+	. "github.com/corral/corral/internal/testenv/redistest"
 	"github.com/corral/corral/lock"
 )
 

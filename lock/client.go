@@ -12,23 +12,23 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/corral/corral/internal/hooks"
-	"github.com/corral/corral/internal/link"
-	"github.com/corral/corral/internal/tasks"
-	"github.com/corral/corral/internal/wake"
-	"github.com/corral/corral/internal/watchdog"
+	"github.com/corral/corral/internal/base/hooks"
+	"github.com/corral/corral/internal/base/syncx"
+	"github.com/corral/corral/internal/redisx"
+	"github.com/corral/corral/internal/redisx/pubsub"
+	"github.com/corral/corral/internal/redisx/watchdog"
 )
 
 // A Client makes locks, and has the pipelines, the subscriptions and the watchdog
 // that they share. It is safe for concurrent use.
 type Client struct {
 	opts      Options
-	link      *link.Link
-	hub       *wake.Hub
+	link      *redisx.Executor
+	hub       *pubsub.Hub
 	watchdog  *watchdog.Watchdog
-	prolong   link.Call
-	uphold    link.Call // prolong, for a lease that is not renewed
-	latchLife any       // in ms, boxed once
+	prolong   redisx.Call
+	uphold    redisx.Call // prolong, for a lease that is not renewed
+	latchLife any         // in ms, boxed once
 	id        string
 	serial    atomic.Uint64
 	hooks     hooks.Runner[Hooks]
@@ -39,7 +39,7 @@ type Client struct {
 
 	warnedOfToken atomic.Bool
 
-	tasks *tasks.Group // acquisitions, releases that are being retried, and the nameplate
+	tasks *syncx.Group // acquisitions, releases that are being retried, and the nameplate
 
 	mu    sync.Mutex
 	holds map[*hold]struct{}
@@ -53,15 +53,15 @@ func NewClient(rdb redis.UniversalClient, opts Options) (*Client, error) {
 		return nil, fmt.Errorf("corral/lock: %w", err)
 	}
 	c := &Client{
-		opts: opts, id: rand.Text(), tasks: tasks.New(), latchLife: millis(opts.latchLife()),
-		prolong: link.Call{Script: prolongScript, Merge: true, Args: []any{millis(opts.Lease)}},
-		uphold:  link.Call{Script: prolongScript, Merge: true, Args: []any{0}},
+		opts: opts, id: rand.Text(), tasks: syncx.NewGroup(), latchLife: millis(opts.latchLife()),
+		prolong: redisx.Call{Script: prolongScript, Merge: true, Args: []any{millis(opts.Lease)}},
+		uphold:  redisx.Call{Script: prolongScript, Merge: true, Args: []any{0}},
 		queues:  localQueues{copies: 1, byLock: make(map[queueKey]*localQueue)},
 		holds:   make(map[*hold]struct{}),
 	}
 	c.hooks.Logger = opts.Logger
 	c.nameplate = newNameplate(c)
-	c.link, err = link.New(rdb, link.Options{
+	c.link, err = redisx.New(rdb, redisx.Options{
 		Timeout: opts.Timeout, SendWithin: opts.latchLife() - opts.Timeout, ReplicaWait: opts.ReplicaWait, Logger: opts.Logger,
 		OnCall: c.afterRoundTrip, Scratch: latchPrefix,
 	})
@@ -69,8 +69,8 @@ func NewClient(rdb redis.UniversalClient, opts Options) (*Client, error) {
 		return nil, fmt.Errorf("corral/lock: %w", err)
 	}
 	c.watchdog = watchdog.New(c.link)
-	c.hub = wake.New(rdb, wake.Options{Timeout: opts.Timeout, Logger: opts.Logger, Sharded: true})
-	c.queues.subscribe = func(channel string, on wake.Handler) subscription { return c.hub.Subscribe(channel, on) }
+	c.hub = pubsub.New(rdb, pubsub.Options{Timeout: opts.Timeout, Logger: opts.Logger, Sharded: true})
+	c.queues.subscribe = func(channel string, on pubsub.Handler) subscription { return c.hub.Subscribe(channel, on) }
 	if c.link.MayBeCluster() {
 		c.queues.copies = 2 // a release is published both plain and sharded
 	}
@@ -87,11 +87,11 @@ func (c *Client) newOwner() string { return c.id + ":" + strconv.FormatUint(c.se
 
 // send gives op to Redis, and reports whether it ended before ctx did. If not, op must be left alone.
 // If twice, a copy of op may still be on its way.
-func (c *Client) send(ctx context.Context, op *link.Op) (ended, twice bool) {
+func (c *Client) send(ctx context.Context, op *redisx.Op) (ended, twice bool) {
 	if ctx.Done() == nil {
-		ended = c.link.TryHere(op)
-	} else if deadline, has := ctx.Deadline(); !has || time.Until(deadline) > link.Brief {
-		ended, twice = c.link.TryBriefly(op)
+		ended = c.link.TryInline(op)
+	} else if deadline, has := ctx.Deadline(); !has || time.Until(deadline) > redisx.BriefTimeout {
+		ended, twice = c.link.TryInlineBriefly(op)
 	}
 	if ended || twice && ctx.Err() != nil {
 		return ended, false

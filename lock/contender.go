@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/corral/corral/internal/chans"
-	"github.com/corral/corral/internal/link"
-	"github.com/corral/corral/internal/mono"
-	"github.com/corral/corral/internal/watchdog"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/base/syncx"
+	"github.com/corral/corral/internal/redisx"
+	"github.com/corral/corral/internal/redisx/watchdog"
 )
 
 const (
@@ -24,18 +24,18 @@ const (
 type wait struct {
 	terms
 	ctx       context.Context
-	began     mono.Time
+	began     monotime.Time
 	contended bool // it did not get the lock at once
 	// letGoAt is when a Multi stops waiting for a member, so as to release those that it holds.
-	letGoAt  mono.Time
+	letGoAt  monotime.Time
 	patience time.Duration // how far letGoAt is from the start of that wait, or from its last progress
 }
 
-func (w *wait) left() time.Duration { return w.began.Add(w.maxWait).Sub(mono.Now()) }
+func (w *wait) left() time.Duration { return w.began.Add(w.maxWait).Sub(monotime.Now()) }
 
 // sleepLeft returns how long the caller may still sleep for the member that it is taking.
 func (w *wait) sleepLeft() time.Duration {
-	return min(w.began.Add(w.maxWait), w.letGoAt).Sub(mono.Now())
+	return min(w.began.Add(w.maxWait), w.letGoAt).Sub(monotime.Now())
 }
 
 // canYield reports whether the caller would still have time for a try after pause, which is itself
@@ -61,11 +61,11 @@ type contender struct {
 	*wait
 	queue *localQueue // nil for a single try
 
-	lastErr error     // ErrNotAcquired, or why the last try has no answer
-	mayOwn  bool      // Redis may have the lock, or a place in its queue, under this owner
-	place   place     // in a fair lock's queue
-	heir    *heir     // once it stands for that
-	freeAt  mono.Time // when the lock expires, as last seen
+	lastErr error         // ErrNotAcquired, or why the last try has no answer
+	mayOwn  bool          // Redis may have the lock, or a place in its queue, under this owner
+	place   place         // in a fair lock's queue
+	heir    *heir         // once it stands for that
+	freeAt  monotime.Time // when the lock expires, as last seen
 }
 
 // acquire gets m from Redis, and gives it to s. The caller has entered the Client.
@@ -117,13 +117,13 @@ func (ct *contender) contend(s *share) bool {
 			if !ct.sleep(woken, yield) {
 				return false
 			}
-			if chans.Closed(woken) {
+			if syncx.Closed(woken) {
 				continue
 			}
 		}
 		freeAt := ct.freeAt
 		if ct.try(s) {
-			if timedOut && mono.Now() < freeAt && !ct.kind.mayBeSilent && !chans.Closed(woken) {
+			if timedOut && monotime.Now() < freeAt && !ct.kind.mayBeSilent && !syncx.Closed(woken) {
 				ct.client.hub.Reconnect() // it was released, and no message said so
 			}
 			return true
@@ -136,16 +136,16 @@ func (ct *contender) contend(s *share) bool {
 		if !goOn || !ct.sleep(woken, pause) {
 			return false
 		}
-		timedOut = !chans.Closed(woken) && pause >= ct.kind.poll
+		timedOut = !syncx.Closed(woken) && pause >= ct.kind.poll
 	}
 }
 
 func (ct *contender) awaitTurn(turn chan struct{}) bool {
-	if turn == nil || chans.Closed(turn) {
+	if turn == nil || syncx.Closed(turn) {
 		return true
 	}
 	for ahead := ct.queue.ahead(turn); ; ct.movedUp() {
-		if ct.sleep(turn, mono.Longest) {
+		if ct.sleep(turn, monotime.Longest) {
 			ct.movedUp()
 			return true
 		}
@@ -185,7 +185,7 @@ func (ct *contender) nextPause() (pause time.Duration, goOn bool) {
 	switch {
 	case errors.Is(ct.lastErr, ErrUnavailable):
 		since, _ := ct.queue.outage()
-		return retryPause, mono.Now().Sub(max(since, ct.began)) < ct.client.opts.Lease
+		return retryPause, monotime.Now().Sub(max(since, ct.began)) < ct.client.opts.Lease
 	case !errors.Is(ct.lastErr, ErrNotAcquired):
 		return 0, false
 	}
@@ -195,10 +195,10 @@ func (ct *contender) nextPause() (pause time.Duration, goOn bool) {
 	} else if ct.kind.passes && !ct.client.link.MayBeCluster() {
 		ct.queue.beCounted(ct.tag)
 	}
-	if insistsIn := ct.began.Add(givingWay).Sub(mono.Now()); ct.kind.shared && insistsIn > -retryPause {
+	if insistsIn := ct.began.Add(givingWay).Sub(monotime.Now()); ct.kind.shared && insistsIn > -retryPause {
 		pause = min(pause, max(insistsIn, retryPause))
 	}
-	return min(pause, ct.freeAt.Sub(mono.Now())+time.Millisecond), true
+	return min(pause, ct.freeAt.Sub(monotime.Now())+time.Millisecond), true
 }
 
 // listen subscribes to what ct must hear, and reports whether that reaches it.
@@ -217,8 +217,8 @@ func (ct *contender) listen() bool {
 // try asks Redis once. The owner stays the same, so a try may be repeated.
 func (ct *contender) try(s *share) bool {
 	c := ct.client
-	op := &link.Op{Call: &ct.kind.calls.acquire, Keys: ct.keys, Args: append([]any{ct.owner, millis(ct.life)}, ct.kind.acquireArgs(*ct)...)}
-	ctx, sent := ct.ctx, mono.Now()
+	op := &redisx.Op{Call: &ct.kind.calls.acquire, Keys: ct.keys, Args: append([]any{ct.owner, millis(ct.life)}, ct.kind.acquireArgs(*ct)...)}
+	ctx, sent := ct.ctx, monotime.Now()
 	c.nameplate.keepUntil(sent.Add(ct.life))
 	if left := ct.left(); ct.queue != nil && left < c.opts.Timeout {
 		// The wait's end cuts a try short too, after enough time for a healthy one.
@@ -228,8 +228,8 @@ func (ct *contender) try(s *share) bool {
 	}
 	ended, twice := c.send(ctx, op)
 	if ct.mayOwn = ct.mayOwn || twice; !ended {
-		if ct.mayOwn = true; mono.Now().Sub(sent) >= shortestTry || ct.freeAt == 0 && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			ct.lastErr = explain(ct.name, link.ErrTimeout)
+		if ct.mayOwn = true; monotime.Now().Sub(sent) >= shortestTry || ct.freeAt == 0 && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			ct.lastErr = explain(ct.name, redisx.ErrTimeout)
 		}
 		return false
 	}
@@ -238,17 +238,17 @@ func (ct *contender) try(s *share) bool {
 	err := op.Err
 	if granted && op.Unreplicated {
 		err = errUnreplicated
-	} else if granted && mono.Now() >= sent.Add(watchdog.Usable(ct.leaseLength())) {
+	} else if granted && monotime.Now() >= sent.Add(watchdog.Usable(ct.leaseLength())) {
 		err = errLateGrant
 	}
 	switch {
 	case err != nil:
 		ct.lastErr = explain(ct.name, err)
-		ct.mayOwn = ct.mayOwn || errors.Is(ct.lastErr, ErrUnavailable) && !errors.Is(err, link.ErrDown)
+		ct.mayOwn = ct.mayOwn || errors.Is(ct.lastErr, ErrUnavailable) && !errors.Is(err, redisx.ErrDown)
 	case !granted:
-		ct.lastErr, ct.freeAt = ErrNotAcquired, mono.Now().Add(mono.Longest)
+		ct.lastErr, ct.freeAt = ErrNotAcquired, monotime.Now().Add(monotime.Longest)
 		if n >= 0 {
-			ct.freeAt = mono.Now().Add(time.Duration(min(n, mono.Longest.Milliseconds())) * time.Millisecond)
+			ct.freeAt = monotime.Now().Add(time.Duration(min(n, monotime.Longest.Milliseconds())) * time.Millisecond)
 		}
 		before := ct.place
 		ct.place = placeOf(op, sent)

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/redisx"
 )
 
 var (
@@ -32,9 +32,9 @@ var (
 // socket's timeout must not pass for the end of the caller's context.
 func explain(name string, err error) error {
 	switch {
-	case errors.Is(err, link.ErrClosed):
+	case errors.Is(err, redisx.ErrClosed):
 		return ErrClosed
-	case link.IsPassing(err):
+	case redisx.IsTransient(err):
 		return fmt.Errorf("%w: %s", ErrUnavailable, err.Error())
 	case strings.Contains(err.Error(), "WRONGTYPE"):
 		return fmt.Errorf("%w: %q holds something else (WRONGTYPE)", errWrongType, name)

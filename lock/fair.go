@@ -4,9 +4,9 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/corral/corral/internal/link"
-	"github.com/corral/corral/internal/lockname"
-	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/keys/lockname"
+	"github.com/corral/corral/internal/redisx"
 )
 
 // fairAllowance is ALLOWANCE in fair_queue.lua: how long each look keeps a waiter's place.
@@ -22,12 +22,12 @@ type place struct {
 	ticket   int64 // its order among Go waiters, which it keeps if it is dropped
 	deadline int64 // by Redis's clock, and so only a name for that try
 	ahead    int64 // how many Go waiters come before it
-	sent     mono.Time
+	sent     monotime.Time
 	// Only Go waiters are ahead, so the Client's channel will do, and it need not yet subscribe to its own.
 	amongOurs bool
 }
 
-func placeOf(op *link.Op, sent mono.Time) (p place) {
+func placeOf(op *redisx.Op, sent monotime.Time) (p place) {
 	if reply, _ := op.Reply.([]any); len(reply) == 5 {
 		p.ticket, _ = reply[1].(int64)
 		p.deadline, _ = reply[2].(int64)

@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/corral/corral/internal/caller"
-	"github.com/corral/corral/internal/lockname"
+	"github.com/corral/corral/internal/base/callctx"
+	"github.com/corral/corral/internal/keys/lockname"
 )
 
 var fencedKind = &kind{
@@ -51,7 +51,7 @@ func (c *Client) checkToken(name string, token int64) {
 func (c *Client) Fenced(name string) *Mutex { return c.mutex(fencedKind, name) }
 
 type tokenKey struct {
-	caller.Bound
+	callctx.Scoped
 	name string
 }
 

@@ -4,9 +4,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/corral/corral/internal/link"
-	"github.com/corral/corral/internal/mono"
-	"github.com/corral/corral/internal/watchdog"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/redisx"
+	"github.com/corral/corral/internal/redisx/watchdog"
 )
 
 // A release can give the lock to the next waiter, which saves that one's round trip. A fair lock goes
@@ -21,15 +21,15 @@ const (
 
 // A streak is the holds since a lock was last free.
 type streak struct {
-	since  mono.Time
+	since  monotime.Time
 	passes int
 }
 
 // A grant is what a hold starts from.
 type grant struct {
 	token  int64
-	sent   mono.Time // before Redis made it
-	brief  bool      // it lasts for fairAllowance, until it is renewed
+	sent   monotime.Time // before Redis made it
+	brief  bool          // it lasts for fairAllowance, until it is renewed
 	streak streak
 }
 
@@ -66,7 +66,7 @@ func (ct *contender) standDown() {
 
 // chooseHeir returns the waiter that h's release is to offer the lock to, if any.
 func (h *hold) chooseHeir() *heir {
-	if !h.kind.passes || h.streak.passes >= maxPasses || mono.Now().Sub(h.streak.since) > maxStreak {
+	if !h.kind.passes || h.streak.passes >= maxPasses || monotime.Now().Sub(h.streak.since) > maxStreak {
 		return nil
 	}
 	qs := &h.client.queues
@@ -81,13 +81,13 @@ func (h *hold) chooseHeir() *heir {
 }
 
 // addTo makes a release offer the lock to e.
-func (e *heir) addTo(release *link.Op) {
+func (e *heir) addTo(release *redisx.Op) {
 	release.Keys = append(slices.Clip(release.Keys), e.keys[1])
 	release.Args = append(release.Args, e.owner, millis(e.life), listenersChannel+e.tag)
 }
 
 // hear tells e the outcome of that release, and reports whether e has the lock.
-func (e *heir) hear(release *link.Op, sent mono.Time) bool {
+func (e *heir) hear(release *redisx.Op, sent monotime.Time) bool {
 	granted, token := grantOf(release)
 	e.queue.all.mu.Lock()
 	defer e.queue.all.mu.Unlock()
@@ -135,5 +135,5 @@ func (ct *contender) canUse(g *grant) bool {
 		}
 		lease = fairAllowance
 	}
-	return !ct.client.link.AwaitsReplicas() && mono.Now() < g.sent.Add(watchdog.Usable(lease)/2)
+	return !ct.client.link.AwaitsReplicas() && monotime.Now() < g.sent.Add(watchdog.Usable(lease)/2)
 }

@@ -12,8 +12,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/corral/corral/internal/faultnet"
-	. "github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/testenv/faultnet"
+	. "github.com/corral/corral/internal/testenv/redistest"
 	"github.com/corral/corral/lock"
 )
 
@@ -30,13 +30,13 @@ var ctx = context.Background()
 type node struct {
 	*lock.Client
 	net *faultnet.Net
-	log *Log
+	log *LogBuffer
 }
 
 func newNode(t *testing.T, r *Redis, opts lock.Options, changes ...func(*redis.UniversalOptions)) *node {
 	t.Helper()
 	rdb, net := r.FaultyClient(t, changes...)
-	n := &node{net: net, log: new(Log)}
+	n := &node{net: net, log: new(LogBuffer)}
 	opts.Logger, opts.Timeout = n.log.Logger(), cmp.Or(opts.Timeout, 20*time.Second)
 	var err error
 	n.Client, err = lock.NewClient(rdb, opts)

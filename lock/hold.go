@@ -6,9 +6,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/corral/corral/internal/link"
-	"github.com/corral/corral/internal/mono"
-	"github.com/corral/corral/internal/watchdog"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/redisx"
+	"github.com/corral/corral/internal/redisx/watchdog"
 )
 
 var errLostLease = fmt.Errorf("%w: %w", ErrNotHeld, ErrLost)
@@ -18,26 +18,26 @@ type hold struct {
 	acquisition
 	token  int64
 	streak streak
-	since  mono.Time // when the grant arrived
+	since  monotime.Time // when the grant arrived
 
 	mu        sync.Mutex
-	watch     *watchdog.Hold
-	upheld    *watchdog.Hold // beside a fixed lease that others can cut short
+	watch     *watchdog.Lease
+	upheld    *watchdog.Lease // beside a fixed lease that others can cut short
 	shares    []*share
-	keepUntil mono.Time // the latest HoldAtLeast of the shares that have left
-	ended     error     // why, if not by the last Unlock
+	keepUntil monotime.Time // the latest HoldAtLeast of the shares that have left
+	ended     error         // why, if not by the last Unlock
 }
 
 // newHold gives s the lock that Redis granted to a.
 func newHold(a acquisition, g grant, t terms, s *share) bool {
 	c := a.client
-	h := &hold{acquisition: a, token: g.token, streak: g.streak, since: mono.Now(), shares: []*share{s}}
+	h := &hold{acquisition: a, token: g.token, streak: g.streak, since: monotime.Now(), shares: []*share{s}}
 	if h.streak.passes == 0 {
 		h.streak.since = g.sent
 	}
 	c.checkToken(a.name, g.token)
 	c.nameplate.keepUntil(g.sent.Add(a.life)) // an heir may have made no try
-	renew, lost := link.Op{Call: &c.prolong, Keys: a.kind.renewedKeys(a.keys), Args: []any{a.owner}}, func() { h.end(ErrLost) }
+	renew, lost := redisx.Op{Call: &c.prolong, Keys: a.kind.renewedKeys(a.keys), Args: []any{a.owner}}, func() { h.end(ErrLost) }
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -51,7 +51,7 @@ func newHold(a acquisition, g grant, t terms, s *share) bool {
 	case g.brief:
 		h.watch = c.watchdog.WatchBrief(c.opts.Lease, fairAllowance, g.sent, renew, lost)
 	case t.fixed:
-		h.watch = c.watchdog.Watch(t.lease, g.sent, link.Op{}, lost)
+		h.watch = c.watchdog.Watch(t.lease, g.sent, redisx.Op{}, lost)
 		if renew.Call = &c.uphold; a.kind.shared {
 			h.upheld = c.watchReader(g.sent, renew, lost)
 		}
@@ -99,7 +99,7 @@ func (h *hold) forget() {
 }
 
 // leave ends s. The last share to leave releases the lock, which stays taken until keepUntil.
-func (h *hold) leave(s *share, wasUsed bool, keepUntil mono.Time) (err error) {
+func (h *hold) leave(s *share, wasUsed bool, keepUntil monotime.Time) (err error) {
 	h.mu.Lock()
 	h.shares = slices.DeleteFunc(h.shares, func(other *share) bool { return other == s })
 	h.keepUntil = max(h.keepUntil, keepUntil)
@@ -118,7 +118,7 @@ func (h *hold) leave(s *share, wasUsed bool, keepUntil mono.Time) (err error) {
 		h.forget()
 		probe := h.mayHaveUnseenWaiters() && h.client.queues.planRelease(h.queueKey(), h.since)
 		var heir *heir
-		if keepUntil <= mono.Now() && !probe {
+		if keepUntil <= monotime.Now() && !probe {
 			heir = h.chooseHeir()
 		}
 		var held bool

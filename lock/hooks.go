@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/corral/corral/internal/hooks"
+	"github.com/corral/corral/internal/base/hooks"
 )
 
 // Hooks let a program watch a Client at work. Any of them may be nil. The work waits for them, so

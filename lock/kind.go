@@ -5,15 +5,15 @@ import (
 	"strings"
 	"time"
 
-	"github.com/corral/corral/internal/link"
-	"github.com/corral/corral/internal/lockname"
+	"github.com/corral/corral/internal/keys/lockname"
+	"github.com/corral/corral/internal/redisx"
 )
 
 var (
 	//go:embed *.lua
 	luaFiles embed.FS
 
-	prolongScript = link.NewScript("prolong", link.PrimaryLua, lua("prolong"))
+	prolongScript = redisx.NewScript("prolong", redisx.PrimaryLua, lua("prolong"))
 	kinds         = []*kind{simpleKind, reentrantKind, fencedKind, fairKind, readKind, writeKind}
 )
 
@@ -75,13 +75,13 @@ func lua(name string) string {
 }
 
 // calls are a kind's script, once for each operation.
-type calls struct{ acquire, release, force, peek, tidy link.Call }
+type calls struct{ acquire, release, force, peek, tidy redisx.Call }
 
 // newCalls joins a kind's script: a start that needs no helpers, the common ones, its own, and the file called name.
 func newCalls(name, start, helpers string) *calls {
-	script := link.NewAnnouncingScript(name, start, link.PrimaryLua, lua("common"), helpers, lua(name))
-	call := func(operation string) link.Call {
-		return link.Call{Script: script, Args: []any{operation}, Replicated: operation == "acquire"}
+	script := redisx.NewPublishingScript(name, start, redisx.PrimaryLua, lua("common"), helpers, lua(name))
+	call := func(operation string) redisx.Call {
+		return redisx.Call{Script: script, Args: []any{operation}, Replicated: operation == "acquire"}
 	}
 	return &calls{call("acquire"), call("release"), call("force"), call("peek"), call("tidy")}
 }

@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/corral/corral/internal/caller"
-	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/base/callctx"
+	"github.com/corral/corral/internal/base/monotime"
 )
 
 // A Lease is one holder's hold on a Mutex. It is safe for concurrent use.
@@ -17,7 +17,7 @@ type Lease struct {
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
 	shares   []*share // fixed once Lock has returned
-	granted  mono.Time
+	granted  monotime.Time
 	atLeast  time.Duration // HoldAtLeast
 	unlocked atomic.Bool
 }
@@ -31,7 +31,7 @@ type share struct {
 }
 
 type shareKey struct {
-	caller.Bound
+	callctx.Scoped
 	client       *Client
 	name, family string
 }
@@ -132,7 +132,7 @@ func (l *Lease) Unlock(ctx context.Context) error {
 		return ErrNotHeld
 	}
 	err := l.end(true)
-	c, held := l.mutex.members[0].client, mono.Now().Sub(l.granted)
+	c, held := l.mutex.members[0].client, monotime.Now().Sub(l.granted)
 	c.counts.holdTime.Add(int64(held))
 	c.onUnlock(ctx, l.mutex.info(), held, err)
 	return err
@@ -143,7 +143,7 @@ func (l *Lease) abandon() { _ = l.end(false) }
 
 func (l *Lease) end(wasUsed bool) (err error) {
 	l.cancel(nil) // before anybody else can have the lock
-	var keepUntil mono.Time
+	var keepUntil monotime.Time
 	if wasUsed {
 		keepUntil = l.granted.Add(l.atLeast)
 	}

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/base/monotime"
 )
 
 const (
@@ -69,7 +69,7 @@ type round struct {
 // take adds the members to lease. If it fails, stoppedAt is the member that it could not get.
 func (r round) take(lease *Lease, w *wait) (stoppedAt int, err error) {
 	members := lease.mutex.members
-	w.letGoAfter(mono.Longest)
+	w.letGoAfter(monotime.Longest)
 	if err := lease.take(members[r.first], w); err != nil {
 		return r.first, err
 	}
@@ -98,7 +98,7 @@ func (r round) after(stoppedAt int) round {
 	if stoppedAt < r.first {
 		return round{patience: r.patience} // back to name order, in which Multis do not collide
 	}
-	return round{first: stoppedAt, patience: min(2*r.patience, mono.Longest)}
+	return round{first: stoppedAt, patience: min(2*r.patience, monotime.Longest)}
 }
 
 // letGoAfter limits the wait for the next member.
@@ -109,10 +109,10 @@ func (w *wait) letGoAfter(patience time.Duration) {
 
 // movedUp starts that limit anew. A queue that moves is not deadlocked, and letting go would only
 // send the Multi to its back. The wait stays bounded, as there are only so many waiters ahead.
-func (w *wait) movedUp() { w.letGoAt = mono.Now().Add(w.patience) }
+func (w *wait) movedUp() { w.letGoAt = monotime.Now().Add(w.patience) }
 
 // mustLetGo reports whether err ended only the wait for one member, and the call has time to go on.
 func (w *wait) mustLetGo(err error) bool {
 	mayPass := errors.Is(err, ErrNotAcquired) || errors.Is(err, ErrUnavailable)
-	return mayPass && mono.Now() >= w.letGoAt && w.left() > 0 && w.ctx.Err() == nil
+	return mayPass && monotime.Now() >= w.letGoAt && w.left() > 0 && w.ctx.Err() == nil
 }

@@ -6,8 +6,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/corral/corral/internal/link"
-	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/redisx"
 )
 
 // A Mutex is a named lock, or several. It holds no state, costs nothing to make,
@@ -27,7 +27,7 @@ func (m *Mutex) Lock(ctx context.Context, opts ...Option) (*Lease, error) {
 		return nil, err
 	}
 	c := m.members[0].client
-	w := &wait{terms: t, began: mono.Now()}
+	w := &wait{terms: t, began: monotime.Now()}
 	var done func(error)
 	w.ctx, done = c.onWait(ctx, m.info())
 	c.counts.waiting.Add(1)
@@ -49,7 +49,7 @@ func (m *Mutex) takeAll(ctx context.Context, w *wait) (*Lease, error) {
 		lease := newLease(ctx, m)
 		stoppedAt, err := next.take(lease, w)
 		if err == nil && (len(m.members) == 1 || lease.ctx.Err() == nil) {
-			lease.granted, lease.atLeast = mono.Now(), w.holdAtLeast
+			lease.granted, lease.atLeast = monotime.Now(), w.holdAtLeast
 			return lease, nil
 		}
 		if err != nil && !w.mustLetGo(err) {
@@ -133,20 +133,20 @@ func (m *Mutex) TryDo(ctx context.Context, fn func(context.Context) error, opts 
 // Held or not, a Fair lock's queue also loses the Java waiters that seem dead. A live one
 // that is taken for dead, as when it listens on a replica, is woken and joins at the back.
 func (m *Mutex) ForceUnlock(ctx context.Context) (bool, error) {
-	held, _, err := m.each(ctx, func(c *calls) *link.Call { return &c.force })
+	held, _, err := m.each(ctx, func(c *calls) *redisx.Call { return &c.force })
 	return held, err
 }
 
 // Held reports whether anybody has the lock, and when it expires unless it is
 // renewed; left is negative if it has no expiry. A Multi is held if any member is.
 func (m *Mutex) Held(ctx context.Context) (held bool, left time.Duration, err error) {
-	held, ms, err := m.each(ctx, func(c *calls) *link.Call { return &c.peek })
+	held, ms, err := m.each(ctx, func(c *calls) *redisx.Call { return &c.peek })
 	return held, time.Duration(ms) * time.Millisecond, err
 }
 
 // each runs an operation on every member. It returns whether any said yes, and the
 // largest number of those that did.
-func (m *Mutex) each(ctx context.Context, pick func(*calls) *link.Call) (some bool, most int64, err error) {
+func (m *Mutex) each(ctx context.Context, pick func(*calls) *redisx.Call) (some bool, most int64, err error) {
 	if err := cmp.Or(m.err, ctx.Err()); err != nil {
 		return false, 0, err
 	}

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"unsafe"
 
-	. "github.com/corral/corral/internal/redistest"
+	. "github.com/corral/corral/internal/testenv/redistest"
 	"github.com/corral/corral/lock"
 )
 

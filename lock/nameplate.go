@@ -4,14 +4,14 @@ import (
 	"sync"
 	"time"
 
-	"github.com/corral/corral/internal/link"
-	"github.com/corral/corral/internal/lockname"
-	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/keys/lockname"
+	"github.com/corral/corral/internal/redisx"
 )
 
 const nameplateRetry = time.Second
 
-var nameplateCall = &link.Call{Script: link.NewScript("nameplate", lua("nameplate"))}
+var nameplateCall = &redisx.Call{Script: redisx.NewScript("nameplate", lua("nameplate"))}
 
 // A nameplate is the key that gives a Client's Instance. It stands apart from the locks, which Java reads, and is
 // written in the background, so no lock waits for it. It has no timer: a Client that holds or waits makes round
@@ -22,9 +22,9 @@ type nameplate struct {
 	period time.Duration
 
 	mu       sync.Mutex
-	needed   mono.Time // when the last of the leases that were asked for ends; zero before the first
-	lastsTo  mono.Time
-	dueAt    mono.Time
+	needed   monotime.Time // when the last of the leases that were asked for ends; zero before the first
+	lastsTo  monotime.Time
+	dueAt    monotime.Time
 	updating bool
 }
 
@@ -33,7 +33,7 @@ func newNameplate(c *Client) *nameplate {
 }
 
 // keepUntil makes the nameplate outlast a lease that ends at end.
-func (p *nameplate) keepUntil(end mono.Time) {
+func (p *nameplate) keepUntil(end monotime.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.needed = max(p.needed, end); p.needed > p.lastsTo {
@@ -43,7 +43,7 @@ func (p *nameplate) keepUntil(end mono.Time) {
 
 // refresh follows each round trip, which may have renewed a lease. A Client that has never tried for a lock has no nameplate.
 func (p *nameplate) refresh() {
-	now := mono.Now()
+	now := monotime.Now()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.needed != 0 && now >= p.dueAt && !p.updating {
@@ -63,9 +63,9 @@ func (p *nameplate) update() {
 	c := p.client
 	for again := true; again; {
 		sent, end := p.plan()
-		op := &link.Op{Call: nameplateCall, Keys: []string{lockname.Nameplate(c.id)}, Args: []any{c.opts.Instance, millis(end.Sub(sent))}}
+		op := &redisx.Op{Call: nameplateCall, Keys: []string{lockname.InstanceNameKey(c.id)}, Args: []any{c.opts.Instance, millis(end.Sub(sent))}}
 		c.link.Do(op)
-		answered := !link.IsPassing(op.Err) // a refusal stands until the next period
+		answered := !redisx.IsTransient(op.Err) // a refusal stands until the next period
 		if !answered {
 			select {
 			case <-c.tasks.Ctx.Done():
@@ -78,20 +78,20 @@ func (p *nameplate) update() {
 }
 
 // plan leaves a period until the next write is due, and another for the round trip that starts it.
-func (p *nameplate) plan() (now, end mono.Time) {
+func (p *nameplate) plan() (now, end monotime.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	now = mono.Now()
+	now = monotime.Now()
 	return now, max(p.needed, now.Add(p.period)).Add(2 * p.period)
 }
 
 // note records a write, and reports whether another must follow.
-func (p *nameplate) note(answered bool, sent, end mono.Time) bool {
+func (p *nameplate) note(answered bool, sent, end monotime.Time) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if answered {
 		p.lastsTo, p.dueAt = end, sent.Add(p.period)
 	}
-	p.updating = p.needed > mono.Now() && (!answered || p.needed > p.lastsTo)
+	p.updating = p.needed > monotime.Now() && (!answered || p.needed > p.lastsTo)
 	return p.updating
 }

@@ -6,10 +6,10 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/corral/corral/internal/contain"
-	"github.com/corral/corral/internal/instance"
-	"github.com/corral/corral/internal/mono"
-	"github.com/corral/corral/internal/watchdog"
+	"github.com/corral/corral/internal/base/instance"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/base/safecall"
+	"github.com/corral/corral/internal/redisx/watchdog"
 )
 
 // Options configure a Client. The zero value of each is its default.
@@ -32,10 +32,10 @@ type Options struct {
 }
 
 func (o Options) withDefaults() (Options, error) {
-	o.Lease = min(cmp.Or(o.Lease, 30*time.Second), mono.Longest)
+	o.Lease = min(cmp.Or(o.Lease, 30*time.Second), monotime.Longest)
 	o.Timeout = min(cmp.Or(o.Timeout, 3*time.Second), time.Hour)
 	o.ReplicaWait = cmp.Or(o.ReplicaWait, time.Second)
-	o.Logger = contain.Logger(cmp.Or(o.Logger, slog.Default()))
+	o.Logger = safecall.Logger(cmp.Or(o.Logger, slog.Default()))
 	if o.Lease < watchdog.ShortestLease {
 		return o, fmt.Errorf("option Lease is %v, and must be at least %v", o.Lease, watchdog.ShortestLease)
 	}
@@ -64,20 +64,20 @@ type terms struct {
 
 // Wait gives up after d with ErrNotAcquired. Zero or less: try once.
 func Wait(d time.Duration) Option {
-	return func(t *terms) { t.maxWait = min(d, mono.Longest) }
+	return func(t *terms) { t.maxWait = min(d, monotime.Longest) }
 }
 
 // FixedLease makes the lock expire after d, never renewed. The lease's context ends
 // a tenth of d earlier, or a second if that is less. A read lock must also be confirmed
 // within each Options.Lease, as a Java reader can cut it short.
 func FixedLease(d time.Duration) Option {
-	return func(t *terms) { t.fixed, t.lease = true, min(d, mono.Longest) }
+	return func(t *terms) { t.fixed, t.lease = true, min(d, monotime.Longest) }
 }
 
 // HoldAtLeast keeps the lock taken for d after the grant, even after Unlock or a
 // crash, so that an instance whose clock is late does not run a short job again.
 func HoldAtLeast(d time.Duration) Option {
-	return func(t *terms) { t.holdAtLeast = min(d, mono.Longest) }
+	return func(t *terms) { t.holdAtLeast = min(d, monotime.Longest) }
 }
 
 // maxTokenAbove leaves a counter room to rise.
@@ -93,7 +93,7 @@ func TokenAbove(n int64) Option {
 }
 
 func termsOf(opts []Option) (terms, error) {
-	t := terms{maxWait: mono.Longest}
+	t := terms{maxWait: monotime.Longest}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&t)

@@ -7,9 +7,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/corral/corral/internal/chans"
-	"github.com/corral/corral/internal/mono"
-	"github.com/corral/corral/internal/wake"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/base/syncx"
+	"github.com/corral/corral/internal/redisx/pubsub"
 )
 
 // emptyQueueLife keeps an empty queue for a Client that is about to come back.
@@ -17,7 +17,7 @@ const emptyQueueLife = 100 * time.Millisecond
 
 // localQueues are where one Client's goroutines wait. They are safe for concurrent use.
 type localQueues struct {
-	subscribe func(channel string, on wake.Handler) subscription
+	subscribe func(channel string, on pubsub.Handler) subscription
 	copies    int64 // how often each release is heard
 
 	mu     sync.Mutex
@@ -41,7 +41,7 @@ type localQueue struct {
 
 	waiters    int
 	turns      []chan struct{} // in order; the first is closed, and its owner asks Redis
-	woken      chans.Broadcast // by each message
+	woken      syncx.Broadcast // by each message
 	message    string          // the last
 	heir       *heir           // the first waiter, if it can be handed the lock
 	subscribed bool            // sub is set, or about to be
@@ -52,7 +52,7 @@ type localQueue struct {
 	relay   *localQueue            // of a fair waiter, which alone touches it
 	members map[string]*localQueue // of a relay, by owner
 
-	failingSince mono.Time
+	failingSince monotime.Time
 	failure      error // of the last try, if Redis did not answer it
 
 	// After its own release a Client lets each other listener go first, once: until
@@ -139,7 +139,7 @@ func (q *localQueue) listen() bool {
 	q.subscribed = true
 	q.all.mu.Unlock() // subscribe may call Ready
 	if first {
-		sub = q.all.subscribe(q.key.channel, wake.Handler{Message: func(message string) { q.wake(1, message) }, Ready: func() { q.wake(0, "") }})
+		sub = q.all.subscribe(q.key.channel, pubsub.Handler{Message: func(message string) { q.wake(1, message) }, Ready: func() { q.wake(0, "") }})
 		q.all.mu.Lock()
 		q.sub = sub
 		q.all.mu.Unlock()
@@ -153,7 +153,7 @@ func (q *localQueue) beCounted(tag string) {
 	due := q.counted == nil && (q.heard > 0 || q.waiters > 1)
 	q.all.mu.Unlock()
 	if due {
-		sub := q.all.subscribe(listenersChannel+tag, wake.Handler{Message: func(string) {}, Ready: func() {}})
+		sub := q.all.subscribe(listenersChannel+tag, pubsub.Handler{Message: func(string) {}, Ready: func() {}})
 		q.all.mu.Lock()
 		defer q.all.mu.Unlock()
 		q.counted = sub
@@ -243,7 +243,7 @@ func (qs *localQueues) afterRelease(key queueKey, heard, told int64, trip time.D
 	}
 	q.startYieldingLocked(heard)
 	q.yieldPause = time.Millisecond + 2*min(trip, 50*time.Millisecond)
-	q.unseen.pauseEnd = mono.Now().Add(q.probePause())
+	q.unseen.pauseEnd = monotime.Now().Add(q.probePause())
 	if q.heard == heard { // its message has not come, and may never
 		q.woken.Fire()
 	}
@@ -251,7 +251,7 @@ func (qs *localQueues) afterRelease(key queueKey, heard, told int64, trip time.D
 }
 
 // noteTry keeps the start of an outage for all of q's waiters.
-func (q *localQueue) noteTry(err error, sent mono.Time) {
+func (q *localQueue) noteTry(err error, sent monotime.Time) {
 	q.all.mu.Lock()
 	defer q.all.mu.Unlock()
 	if !errors.Is(err, ErrUnavailable) {
@@ -263,7 +263,7 @@ func (q *localQueue) noteTry(err error, sent mono.Time) {
 	q.failure = err
 }
 
-func (q *localQueue) outage() (since mono.Time, err error) {
+func (q *localQueue) outage() (since monotime.Time, err error) {
 	q.all.mu.Lock()
 	defer q.all.mu.Unlock()
 	return q.failingSince, q.failure

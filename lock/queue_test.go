@@ -5,14 +5,14 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/corral/corral/internal/chans"
-	. "github.com/corral/corral/internal/redistest"
-	"github.com/corral/corral/internal/wake"
+	"github.com/corral/corral/internal/base/syncx"
+	"github.com/corral/corral/internal/redisx/pubsub"
+	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
 // A fakeSubscription stands for all that a test's queues subscribe to.
 type fakeSubscription struct {
-	wake.Handler
+	pubsub.Handler
 	live            bool
 	made, cancelled int
 }
@@ -24,7 +24,7 @@ func withQueues(t *testing.T, test func(*testing.T, *localQueues, *fakeSubscript
 	synctest.Test(t, func(t *testing.T) {
 		sub := new(fakeSubscription)
 		qs := &localQueues{copies: 1, byLock: make(map[queueKey]*localQueue)}
-		qs.subscribe = func(_ string, on wake.Handler) subscription {
+		qs.subscribe = func(_ string, on pubsub.Handler) subscription {
 			sub.Handler = on
 			if sub.made++; sub.live {
 				on.Ready() // as a Hub does
@@ -53,7 +53,7 @@ func TestQueueGivesTurnsInOrder(t *testing.T) {
 		_, second := qs.join(key, true)
 		_, third := qs.join(key, true)
 		_, fourth := qs.join(key, true)
-		turns := func() [3]bool { return [3]bool{chans.Closed(first), chans.Closed(third), chans.Closed(fourth)} }
+		turns := func() [3]bool { return [3]bool{syncx.Closed(first), syncx.Closed(third), syncx.Closed(fourth)} }
 		Equal(t, "at first", turns(), [3]bool{true, false, false})
 
 		_, none := qs.join(key, false)
@@ -65,7 +65,7 @@ func TestQueueGivesTurnsInOrder(t *testing.T) {
 		Equal(t, "after the first left", turns(), [3]bool{true, true, false})
 
 		other, turn := qs.join(queueKey{"{a}", key.channel}, true)
-		Equal(t, "another name on the channel does not wait", chans.Closed(turn), true)
+		Equal(t, "another name on the channel does not wait", syncx.Closed(turn), true)
 		other.leave(turn)
 		q.leave(third)
 		q.leave(fourth)
@@ -82,9 +82,9 @@ func TestQueueSubscribesOnceAndWakesItsWaiters(t *testing.T) {
 		Equal(t, "subscriptions", sub.made, 1)
 		for name, event := range map[string]func(){"Ready": sub.Ready, "a message": func() { sub.Message("") }} {
 			woken, _ := q.next(false)
-			Equal(t, "woken before "+name, chans.Closed(woken), false)
+			Equal(t, "woken before "+name, syncx.Closed(woken), false)
 			event()
-			Equal(t, "woken by "+name, chans.Closed(woken), true)
+			Equal(t, "woken by "+name, syncx.Closed(woken), true)
 		}
 	})
 }
@@ -115,7 +115,7 @@ func TestQueueYieldsOnceToEachOtherListener(t *testing.T) {
 			q.listen()
 			woken, _ := q.next(true)
 			qs.afterRelease(key, qs.beforeRelease(key), 3, time.Millisecond)
-			Equal(t, "woken without its own message", chans.Closed(woken), true)
+			Equal(t, "woken without its own message", syncx.Closed(woken), true)
 			_, pause := q.next(false)
 			Equal(t, "pause of a kind that does not yield", pause, 0)
 			for range 3 * copies { // its own release, and two others'

@@ -4,10 +4,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/corral/corral/internal/link"
-	"github.com/corral/corral/internal/lockname"
-	"github.com/corral/corral/internal/mono"
-	"github.com/corral/corral/internal/watchdog"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/keys/lockname"
+	"github.com/corral/corral/internal/redisx"
+	"github.com/corral/corral/internal/redisx/watchdog"
 )
 
 const (
@@ -60,7 +60,7 @@ func (readRules) acquireArgs(ct contender) []any {
 	var right string
 	if s := liveShare(ct.ctx, ct.member, writeKind.family); s != nil {
 		right = strings.TrimSuffix(s.hold.owner, writeKind.suffix)
-	} else if mono.Now() >= ct.began.Add(givingWay) {
+	} else if monotime.Now() >= ct.began.Add(givingWay) {
 		right = "insist"
 	}
 	return []any{right, ct.channel, ct.client.link.MayBeCluster(), ct.signsReleases()}
@@ -68,18 +68,18 @@ func (readRules) acquireArgs(ct contender) []any {
 
 // watchReader sends renew for a read hold often enough to undo a Java reader's renewal in time,
 // however long the Client's own Lease is.
-func (c *Client) watchReader(sent mono.Time, renew link.Op, lost func()) *watchdog.Hold {
+func (c *Client) watchReader(sent monotime.Time, renew redisx.Op, lost func()) *watchdog.Lease {
 	return c.watchdog.WatchEvery(c.opts.Lease, min(c.opts.Lease, javaLease)/3, sent, renew, lost)
 }
 
 // upholdUntil goes on undoing Java's renewals for a read hold that was released under HoldAtLeast.
-func (a acquisition) upholdUntil(end mono.Time) {
+func (a acquisition) upholdUntil(end monotime.Time) {
 	c := a.client
 	keys := a.kind.renewedKeys(a.keys)
 	keys[1] = a.newAcquisition().keys[1] // the hold's own latch is set, which would stop the script
-	uphold := link.Op{Call: &c.uphold, Keys: keys, Args: []any{a.owner}}
-	watch := c.watchReader(mono.Now(), uphold, nil)
-	time.AfterFunc(end.Sub(mono.Now()), func() { watch.Stop() })
+	uphold := redisx.Op{Call: &c.uphold, Keys: keys, Args: []any{a.owner}}
+	watch := c.watchReader(monotime.Now(), uphold, nil)
+	time.AfterFunc(end.Sub(monotime.Now()), func() { watch.Stop() })
 }
 
 // ReadWrite returns the two sides of the same lock as Redisson's

@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/corral/corral/internal/faultnet"
-	. "github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/testenv/faultnet"
+	. "github.com/corral/corral/internal/testenv/redistest"
 	"github.com/corral/corral/lock"
 )
 

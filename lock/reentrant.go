@@ -1,6 +1,6 @@
 package lock
 
-import "github.com/corral/corral/internal/lockname"
+import "github.com/corral/corral/internal/keys/lockname"
 
 var reentrantKind = &kind{
 	rules: plainRules{}, name: "reentrant", calls: newCalls("reentrant", lua("reentrant_quick"), ""), channel: lockname.HashChannel,

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/base/monotime"
 )
 
 const (
@@ -18,8 +18,8 @@ const (
 // release ends the acquisition in Redis, and reports whether it held the lock. If Redis does not
 // answer, that goes on in the background, for as long as the lock could last. The lock stays taken
 // until keepUntil, or else may go to heir.
-func (a acquisition) release(keepUntil mono.Time, heir *heir) (held bool, err error) {
-	keep := keepUntil.Sub(mono.Now())
+func (a acquisition) release(keepUntil monotime.Time, heir *heir) (held bool, err error) {
+	keep := keepUntil.Sub(monotime.Now())
 	if held, err = a.tryRelease(keep, heir); errors.Is(err, ErrUnavailable) {
 		a.client.tasks.Go(func() { a.keepReleasing(keepUntil) })
 	}
@@ -41,9 +41,9 @@ func (a acquisition) tidyIn(d time.Duration) {
 	})
 }
 
-func (a acquisition) keepReleasing(keepUntil mono.Time) {
+func (a acquisition) keepReleasing(keepUntil monotime.Time) {
 	err := a.retry(retryPause, func() error {
-		_, err := a.tryRelease(keepUntil.Sub(mono.Now()), nil)
+		_, err := a.tryRelease(keepUntil.Sub(monotime.Now()), nil)
 		return err
 	})
 	if err != nil {
@@ -53,13 +53,13 @@ func (a acquisition) keepReleasing(keepUntil mono.Time) {
 
 // retry calls try after pause, and again while Redis is unavailable and the lock could last.
 func (a acquisition) retry(pause time.Duration, try func() error) error {
-	for giveUp := mono.Now().Add(a.life); ; pause = retryPause {
+	for giveUp := monotime.Now().Add(a.life); ; pause = retryPause {
 		select {
 		case <-a.client.tasks.Ctx.Done():
 			return nil
 		case <-time.After(pause):
 		}
-		if err := try(); !errors.Is(err, ErrUnavailable) || mono.Now() >= giveUp {
+		if err := try(); !errors.Is(err, ErrUnavailable) || monotime.Now() >= giveUp {
 			return err
 		}
 	}
@@ -72,7 +72,7 @@ func (a acquisition) tryRelease(keep time.Duration, heir *heir) (held bool, err 
 		heir.addTo(op)
 	}
 	heard := c.queues.beforeRelease(a.queueKey())
-	sent := mono.Now()
+	sent := monotime.Now()
 	if c.link.Do(op); heir != nil && heir.hear(op, sent) {
 		return true, nil
 	}
@@ -90,7 +90,7 @@ func (a acquisition) tryRelease(keep time.Duration, heir *heir) (held bool, err 
 	}
 	held, told := heldOf(op)
 	if held {
-		c.queues.afterRelease(a.queueKey(), heard, told, mono.Now().Sub(sent))
+		c.queues.afterRelease(a.queueKey(), heard, told, monotime.Now().Sub(sent))
 	}
 	return held, nil
 }

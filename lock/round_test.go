@@ -3,7 +3,7 @@ package lock
 import (
 	"testing"
 
-	. "github.com/corral/corral/internal/redistest"
+	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
 func TestMultiGrowsPatientAndReturnsToNameOrder(t *testing.T) {

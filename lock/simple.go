@@ -3,7 +3,7 @@ package lock
 import (
 	"time"
 
-	"github.com/corral/corral/internal/lockname"
+	"github.com/corral/corral/internal/keys/lockname"
 )
 
 var simpleKind = &kind{

@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/base/monotime"
 )
 
 // Stats describe a Client since it was made. A Multi counts as one lock, on its
@@ -30,7 +30,7 @@ type counters struct {
 }
 
 func (n *counters) waitEnded(w *wait, err error) {
-	n.waitTime.Add(int64(mono.Now().Sub(w.began)))
+	n.waitTime.Add(int64(monotime.Now().Sub(w.began)))
 	if w.contended {
 		n.waits.Add(1)
 	}

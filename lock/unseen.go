@@ -3,8 +3,8 @@ package lock
 import (
 	"time"
 
-	"github.com/corral/corral/internal/mono"
-	"github.com/corral/corral/internal/wake"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/redisx/pubsub"
 )
 
 const (
@@ -33,10 +33,10 @@ const (
 //
 // Each localQueue has one, under the queue's mutex.
 type unseenWaiters struct {
-	lastTurn  mono.Time // when another program last had the lock; zero if never
-	lastProbe mono.Time // when the last probe began, or else the first release; zero before that
-	probing   bool      // the last release was a probe, and no other program has had the lock since
-	pauseEnd  mono.Time // of that probe, for a Client that has no counted listener to wait for
+	lastTurn  monotime.Time // when another program last had the lock; zero if never
+	lastProbe monotime.Time // when the last probe began, or else the first release; zero before that
+	probing   bool          // the last release was a probe, and no other program has had the lock since
+	pauseEnd  monotime.Time // of that probe, for a Client that has no counted listener to wait for
 
 	subscribed bool         // sub is set, or about to be
 	sub        subscription // to the signatures
@@ -65,7 +65,7 @@ func (q *localQueue) listenForSignatures() {
 	if !first {
 		return
 	}
-	sub := q.all.subscribe(q.key.channel+signatureSuffix, wake.Handler{
+	sub := q.all.subscribe(q.key.channel+signatureSuffix, pubsub.Handler{
 		Message: func(string) {
 			q.all.mu.Lock()
 			defer q.all.mu.Unlock()
@@ -89,14 +89,14 @@ func (u *unseenWaiters) hearRelease() {
 	case u.signatures > 0:
 		u.signatures--
 	case u.listening:
-		u.lastTurn = mono.Now()
+		u.lastTurn = monotime.Now()
 		u.probing = false
 	}
 }
 
 // planRelease decides whether the release of a hold that began at heldSince is a probe.
-func (qs *localQueues) planRelease(key queueKey, heldSince mono.Time) (probe bool) {
-	now := mono.Now()
+func (qs *localQueues) planRelease(key queueKey, heldSince monotime.Time) (probe bool) {
+	now := monotime.Now()
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
 	if qs.byLock[key] == nil && now.Sub(heldSince) < slowHold {
@@ -116,7 +116,7 @@ func (qs *localQueues) planRelease(key queueKey, heldSince mono.Time) (probe boo
 	u.probing = now.Sub(u.lastProbe) >= interval || now.Sub(heldSince) >= emptyQueueLife
 	if u.probing {
 		u.lastProbe = now
-		u.pauseEnd = mono.Forever // until the release has been answered
+		u.pauseEnd = monotime.Forever // until the release has been answered
 		q.startYieldingLocked(q.heard)
 	}
 	q.tidyLocked()
@@ -135,5 +135,5 @@ func (q *localQueue) probeYieldLocked() time.Duration {
 	case q.others > 0:
 		return q.probePause()
 	}
-	return min(q.probePause(), q.unseen.pauseEnd.Sub(mono.Now()))
+	return min(q.probePause(), q.unseen.pauseEnd.Sub(monotime.Now()))
 }

@@ -6,15 +6,15 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/corral/corral/internal/mono"
-	. "github.com/corral/corral/internal/redistest"
-	"github.com/corral/corral/internal/wake"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/redisx/pubsub"
+	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
 // A busyLock is the queue of a Client that keeps a lock busy, and listens to both of its channels.
 type busyLock struct {
 	*localQueue
-	releases, signatures wake.Handler
+	releases, signatures pubsub.Handler
 }
 
 func withBusyLock(t *testing.T, test func(*testing.T, busyLock)) {
@@ -40,7 +40,7 @@ func (l busyLock) javaReleases() { l.releases.Message("0") }
 // releaseAfter holds the lock for a while, and releases it to so many listening Clients. It reports
 // whether that was a probe.
 func (l busyLock) releaseAfter(hold time.Duration, clients int64) bool {
-	since := mono.Now()
+	since := monotime.Now()
 	pass(hold)
 	probe := l.all.planRelease(key, since)
 	l.all.afterRelease(key, l.all.beforeRelease(key), clients, 0)
@@ -88,7 +88,7 @@ func TestJavasShortTurnIsToldFromAnotherClients(t *testing.T) {
 
 func TestALongHoldEndsInAProbe(t *testing.T) {
 	withQueues(t, func(t *testing.T, qs *localQueues, _ *fakeSubscription) {
-		Equal(t, "a probe", qs.planRelease(key, mono.Now().Add(-emptyQueueLife)), true)
+		Equal(t, "a probe", qs.planRelease(key, monotime.Now().Add(-emptyQueueLife)), true)
 	})
 }
 
@@ -97,7 +97,7 @@ func TestACallerNearItsDeadlineDoesNotYield(t *testing.T) {
 		const pause = 3 * time.Millisecond
 		for left, want := range map[time.Duration]bool{pause: false, time.Second: true} {
 			ctx, cancel := context.WithTimeout(t.Context(), left)
-			w := wait{terms: terms{maxWait: time.Hour}, ctx: ctx, began: mono.Now(), letGoAt: mono.Forever}
+			w := wait{terms: terms{maxWait: time.Hour}, ctx: ctx, began: monotime.Now(), letGoAt: monotime.Forever}
 			Equal(t, "it yields with "+left.String()+" left", w.canYield(pause), want)
 			cancel()
 		}
@@ -111,9 +111,9 @@ func TestOnlyASlowHoldIsRemembered(t *testing.T) {
 			defer qs.mu.Unlock()
 			return len(qs.byLock)
 		}
-		qs.planRelease(key, mono.Now())
+		qs.planRelease(key, monotime.Now())
 		Equal(t, "queues after a quick hold", queues(), 0)
-		qs.planRelease(key, mono.Now().Add(-slowHold))
+		qs.planRelease(key, monotime.Now().Add(-slowHold))
 		Equal(t, "queues after a slow hold", queues(), 1)
 		pass(emptyQueueLife)
 		Equal(t, "queues left", queues(), 0)

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/testenv/redistest"
 )
 
 func TestAVariableMayListAddresses(t *testing.T) {

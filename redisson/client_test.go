@@ -14,8 +14,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/cache"
-	"github.com/corral/corral/internal/redisproc"
-	"github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/testenv/redisproc"
+	"github.com/corral/corral/internal/testenv/redistest"
 	"github.com/corral/corral/lock"
 )
 

@@ -8,7 +8,7 @@ import (
 	"log"
 	"os"
 
-	"github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/testenv/redistest"
 	"github.com/corral/corral/lock"
 	"github.com/corral/corral/redisson"
 )

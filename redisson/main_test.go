@@ -9,8 +9,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/corral/corral/internal/redisproc"
-	"github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/testenv/redisproc"
+	"github.com/corral/corral/internal/testenv/redistest"
 )
 
 func TestMain(m *testing.M) { redistest.Main(m) }

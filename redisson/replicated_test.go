@@ -7,8 +7,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/corral/corral/internal/redisproc"
-	"github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/testenv/redisproc"
+	"github.com/corral/corral/internal/testenv/redistest"
 )
 
 const never = 3_600_000 // a scanInterval that leaves a test to the other signs of a failover

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/testenv/redistest"
 )
 
 // nested ends on line 4, so that its configuration starts on line 5.

@@ -18,8 +18,8 @@ import (
 
 	"software.sslmate.com/src/go-pkcs12"
 
-	"github.com/corral/corral/internal/redisproc"
-	"github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/testenv/redisproc"
+	"github.com/corral/corral/internal/testenv/redistest"
 )
 
 type identity struct {

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/cache"
-	"github.com/corral/corral/internal/embedded"
+	"github.com/corral/corral/internal/redisx/embedded"
 )
 
 // timeout keeps a busy machine, or the race detector, from passing for an outage.

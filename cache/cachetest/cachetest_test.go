@@ -17,7 +17,7 @@ import (
 
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/cache/cachetest"
-	. "github.com/corral/corral/internal/redistest"
+	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -168,7 +168,7 @@ func TestABubbleMayEndAtOnceOrInALoad(t *testing.T) {
 // A spy is a test whose output and failure can be read.
 type spy struct {
 	testing.TB
-	log Log
+	log LogBuffer
 }
 
 func (s *spy) Output() io.Writer { return &s.log }

@@ -13,9 +13,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/corral/corral/internal/faultnet"
-	"github.com/corral/corral/internal/redisproc"
-	. "github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/testenv/faultnet"
+	"github.com/corral/corral/internal/testenv/redisproc"
+	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
 const password = "hunter2"

@@ -13,10 +13,10 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/corral/corral/cache"
-	"github.com/corral/corral/internal/directory"
-	"github.com/corral/corral/internal/faultnet"
-	"github.com/corral/corral/internal/ledger"
-	. "github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/l2/directory"
+	"github.com/corral/corral/internal/l2/invalidation"
+	"github.com/corral/corral/internal/testenv/faultnet"
+	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
 const hostile = "a\x1b[2J\a\r\n\t\x7f\u009b\u202e\u2066\u2028\U000e0041z"
@@ -76,7 +76,9 @@ func TestLookingChangesNothing(t *testing.T) {
 	s.read(c, "1", "Ada")
 	Must(t, client.Close())
 	s.rdb.Del(ctx, directory.Key(s.prefix))
-	contents := func() string { return fmt.Sprint(s.keys(), s.rdb.HGetAll(ctx, ledger.Key(s.prefix, "users")).Val()) }
+	contents := func() string {
+		return fmt.Sprint(s.keys(), s.rdb.HGetAll(ctx, invalidation.Key(s.prefix, "users")).Val())
+	}
 	before := contents()
 	for _, args := range [][]string{{"caches"}, {"get", "users", "1"}, {"get", "users", "2"}, {"lock", s.prefix}} {
 		s.run(args...).expect(0)
@@ -183,7 +185,7 @@ func TestWatchSaysWhatItMissed(t *testing.T) {
 		}
 		return args
 	})).url
-	var out Log
+	var out LogBuffer
 	stderr := s.watch(&out, "users")
 
 	cutOff.Store(true)
@@ -195,11 +197,11 @@ func TestWatchSaysWhatItMissed(t *testing.T) {
 
 	cutOff.Store(true)
 	Must(t, c.Delete(ctx, "2"))
-	Must(t, c.DeleteTags(ctx, slices.Repeat([]string{"3"}, 66*ledger.MaxIDs)...))
+	Must(t, c.DeleteTags(ctx, slices.Repeat([]string{"3"}, 66*invalidation.MaxIDs)...))
 	cutOff.Store(false)
 	s.await(&out, "overrun  4 writes")
 
-	Must(t, s.rdb.Del(ctx, ledger.Key(s.prefix, "users")).Err())
+	Must(t, s.rdb.Del(ctx, invalidation.Key(s.prefix, "users")).Err())
 	Must(t, c.Delete(ctx, "4"))
 	s.await(&out, "lost or rolled back")
 }

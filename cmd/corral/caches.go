@@ -8,8 +8,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/corral/corral/internal/directory"
-	"github.com/corral/corral/internal/ledger"
+	"github.com/corral/corral/internal/l2/directory"
+	"github.com/corral/corral/internal/l2/invalidation"
 )
 
 type cacheList []listedCache
@@ -39,7 +39,7 @@ func (s *session) finder() *directory.Finder {
 	return &directory.Finder{Redis: s.rdb, Prefix: s.prefix}
 }
 
-func (s *session) listCaches(ctx context.Context, finder *directory.Finder) ([]ledger.State, error) {
+func (s *session) listCaches(ctx context.Context, finder *directory.Finder) ([]invalidation.State, error) {
 	found, err := finder.List(ctx)
 	if redis.IsPermissionError(err) {
 		return nil, fmt.Errorf("listing caches takes +scan +hgetall +hmget: %w", err)

@@ -9,7 +9,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/redisx"
 	"github.com/corral/corral/redisson"
 )
 
@@ -62,7 +62,7 @@ func (s *session) connectByConfig(ctx context.Context) error {
 
 // ping closes the client if it fails.
 func (s *session) ping(ctx context.Context) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, s.timeout, link.ErrTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, s.timeout, redisx.ErrTimeout)
 	defer cancel()
 	err := s.rdb.Ping(ctx).Err()
 	if err == nil || redis.IsPermissionError(err) {
@@ -96,7 +96,7 @@ func advice(err error) string {
 		return ". Name the server's authority with -cacert"
 	case errors.As(err, new(tls.RecordHeaderError)):
 		return ". Without TLS, use redis://"
-	case strings.HasPrefix(text, "cannot connect") && (link.IsHangUp(err) || errors.Is(err, link.ErrTimeout) || strings.Contains(text, "timeout")):
+	case strings.HasPrefix(text, "cannot connect") && (redisx.IsHangUp(err) || errors.Is(err, redisx.ErrTimeout) || strings.Contains(text, "timeout")):
 		return ". Check the address, whether it needs rediss:// or redis://, and that a proxy answers HELLO"
 	case strings.Contains(text, "NOAUTH"):
 		return ". Put the password in the URL; with Sentinel, the primary's goes after password="

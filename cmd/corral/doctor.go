@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/corral/corral/internal/doctor"
+	"github.com/corral/corral/cmd/corral/internal/doctor"
 )
 
 type findings []doctor.Finding

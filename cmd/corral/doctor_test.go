@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	. "github.com/corral/corral/internal/redistest"
+	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
 func TestDoctorNamesWhatToChange(t *testing.T) {

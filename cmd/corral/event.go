@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/corral/corral/internal/ledger"
+	"github.com/corral/corral/internal/l2/invalidation"
 )
 
 // An event is a line of watch's.
@@ -16,11 +16,11 @@ type event struct {
 	Missed  int64     `json:"missed,omitempty"`
 }
 
-var kindNames = map[ledger.Kind]string{ledger.Keys: "keys", ledger.Tags: "tags", ledger.Clear: "clear"}
+var kindNames = map[invalidation.Kind]string{invalidation.Keys: "keys", invalidation.Tags: "tags", invalidation.Clear: "clear"}
 
-func eventOf(cache string, e ledger.Event) event {
+func eventOf(cache string, e invalidation.Event) event {
 	kind := cmp.Or(kindNames[e.Kind], string(e.Kind))
-	if e.Kind == ledger.Clear && e.Seq == 1 {
+	if e.Kind == invalidation.Clear && e.Seq == 1 {
 		kind = "created"
 	}
 	return event{time.Now(), cache, kind, targetsOf(e.IDs), e.Missed}
@@ -29,9 +29,9 @@ func eventOf(cache string, e ledger.Event) event {
 func (e event) table() table {
 	line := []string{e.Seen.Format("15:04:05.000"), e.Cache, e.Kind}
 	switch {
-	case e.Kind == string(ledger.Overrun):
+	case e.Kind == string(invalidation.Overrun):
 		line = append(line, count(int(e.Missed), "write")+" left the log before they were read")
-	case e.Kind == string(ledger.Replaced):
+	case e.Kind == string(invalidation.Replaced):
 		line = append(line, "the ledger was lost or rolled back, so writes may have been missed")
 	case len(e.Targets) > 0:
 		line = append(line, joinTargets(e.Targets))

@@ -10,8 +10,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/corral/corral/internal/board"
-	"github.com/corral/corral/internal/directory"
+	"github.com/corral/corral/internal/l2/directory"
+	"github.com/corral/corral/internal/l2/election"
 )
 
 type followerList []listedFollower
@@ -36,7 +36,7 @@ type followerMember struct {
 }
 
 func (s *session) followers(ctx context.Context, _ []string) error {
-	boards, err := board.Observe(ctx, s.rdb, s.prefix)
+	boards, err := election.Observe(ctx, s.rdb, s.prefix)
 	switch {
 	case err == nil:
 	case redis.IsPermissionError(err):
@@ -57,7 +57,7 @@ func (s *session) followers(ctx context.Context, _ []string) error {
 	return nil
 }
 
-func followerOf(b board.State) listedFollower {
+func followerOf(b election.State) listedFollower {
 	name, _, _ := strings.Cut(b.Name, ":")
 	f := listedFollower{Name: name, Board: b.Name, Relay: b.IsRelay, Standbys: b.Standbys, Errors: []string{}}
 	if b.Holder != "" {
@@ -145,7 +145,7 @@ func (f listedFollower) lagText() string {
 }
 
 func (f listedFollower) standbysText() string {
-	if f.Standbys >= board.MaxStandbys {
+	if f.Standbys >= election.MaxStandbys {
 		return strconv.Itoa(f.Standbys) + " or more"
 	}
 	return strconv.Itoa(f.Standbys)

@@ -9,11 +9,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/corral/corral/internal/hint"
-	"github.com/corral/corral/internal/inside"
-	"github.com/corral/corral/internal/keytext"
-	"github.com/corral/corral/internal/remote"
-	"github.com/corral/corral/internal/untyped"
+	"github.com/corral/corral/cmd/corral/internal/untyped"
+	"github.com/corral/corral/internal/cacheaccess"
+	"github.com/corral/corral/internal/keys/keyid"
+	"github.com/corral/corral/internal/keys/keytext"
+	"github.com/corral/corral/internal/l2"
 )
 
 type keyReport struct {
@@ -51,7 +51,7 @@ func (s *session) get(ctx context.Context, operands []string) error {
 		return err
 	}
 	return s.withCache(name, func(c *anyCache) error {
-		in := inside.Of[keytext.Verbatim](c)
+		in := cacheaccess.Of[keytext.Verbatim](c)
 		key, err := in.KeyOf(keytext.Verbatim(text))
 		if err != nil {
 			return err
@@ -60,7 +60,7 @@ func (s *session) get(ctx context.Context, operands []string) error {
 		if err != nil {
 			return fmt.Errorf("cannot read the entry: %w", err)
 		}
-		r := keyReport{Cache: name, Key: text, Hash: hint.FormatIDs(key.ID), Entries: []entry{}, Failures: found.Failures}
+		r := keyReport{Cache: name, Key: text, Hash: keyid.Format(key.ID), Entries: []entry{}, Failures: found.Failures}
 		for _, e := range found.Entries {
 			r.Entries = append(r.Entries, entryOf(&e))
 		}
@@ -75,12 +75,12 @@ func (s *session) get(ctx context.Context, operands []string) error {
 	})
 }
 
-func entryOf(in *remote.Inspected) entry {
+func entryOf(in *l2.InspectedEntry) entry {
 	e := entry{
 		Age: span(in.Age), Left: span(in.TTL), LoadTime: span(in.LoadTime), Size: in.Size, Format: in.Format,
 		Fingerprint: fmt.Sprintf("%016x", in.Fingerprint), Tags: targetsOf(in.Tags), Absent: in.Absent,
 	}
-	if err := in.Refusal(); err != nil {
+	if err := in.NotServed(); err != nil {
 		e.NotServed = err.Error()
 	}
 	if !in.Absent {

@@ -16,9 +16,9 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/cache"
-	"github.com/corral/corral/internal/faultnet"
-	"github.com/corral/corral/internal/redisproc"
-	. "github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/testenv/faultnet"
+	"github.com/corral/corral/internal/testenv/redisproc"
+	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
 const asProgram = "CORRAL_TEST_RUNS_MAIN"
@@ -150,9 +150,9 @@ func (s *site) read(c *users, key, stored string) string {
 }
 
 // watch starts the command, and returns its output so far once it has begun.
-func (s *site) watch(stdout io.Writer, args ...string) (stderr *Log) {
+func (s *site) watch(stdout io.Writer, args ...string) (stderr *LogBuffer) {
 	ctx, stop := context.WithCancel(ctx)
-	stderr = new(Log)
+	stderr = new(LogBuffer)
 	status := Go(func() int {
 		return run(ctx, append([]string{"watch", "-redis", s.url, "-prefix", s.prefix}, args...), nil, stdout, stderr, nil)
 	})
@@ -164,7 +164,7 @@ func (s *site) watch(stdout io.Writer, args ...string) (stderr *Log) {
 	return stderr
 }
 
-func (s *site) await(log *Log, text string) {
+func (s *site) await(log *LogBuffer, text string) {
 	s.Helper()
 	defer func() {
 		if s.Failed() {

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/cache"
-	. "github.com/corral/corral/internal/redistest"
+	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
 func TestGetShowsOnlyAValuesOwnTags(t *testing.T) {

@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/corral/corral/internal/lockinfo"
+	"github.com/corral/corral/cmd/corral/internal/lockinfo"
 )
 
 type lockReport struct {

@@ -8,19 +8,19 @@ import (
 	"time"
 
 	"github.com/corral/corral/cache"
-	"github.com/corral/corral/internal/directory"
-	"github.com/corral/corral/internal/inside"
-	"github.com/corral/corral/internal/keytext"
-	"github.com/corral/corral/internal/ledger"
-	"github.com/corral/corral/internal/remote"
+	"github.com/corral/corral/internal/cacheaccess"
+	"github.com/corral/corral/internal/keys/keytext"
+	"github.com/corral/corral/internal/l2"
+	"github.com/corral/corral/internal/l2/directory"
+	"github.com/corral/corral/internal/l2/invalidation"
 )
 
 // findCache returns the ledger of a cache that exists.
-func (s *session) findCache(ctx context.Context, name string) (ledger.State, error) {
+func (s *session) findCache(ctx context.Context, name string) (invalidation.State, error) {
 	if !directory.IsName(name) {
-		return ledger.State{}, misuse("a cache's name is 1 to 128 letters, digits, '.', '_' and '-', which %q is not", withoutURL(name))
+		return invalidation.State{}, misuse("a cache's name is 1 to 128 letters, digits, '.', '_' and '-', which %q is not", withoutURL(name))
 	}
-	state := ledger.Observe(ctx, s.rdb, s.prefix, name)[0]
+	state := invalidation.Observe(ctx, s.rdb, s.prefix, name)[0]
 	if state.Exists || state.Err != nil {
 		return state, state.Err
 	}
@@ -67,5 +67,5 @@ func (s *session) newClient() (*cache.Client, error) {
 }
 
 func directoryOf(client *cache.Client) *directory.Directory {
-	return remote.DirectoryOf(inside.OfClient(client).Conn)
+	return l2.DirectoryOf(cacheaccess.OfClient(client).Conn)
 }

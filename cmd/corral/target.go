@@ -4,7 +4,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/corral/corral/internal/hint"
+	"github.com/corral/corral/internal/keys/keyid"
 )
 
 // A target is a key or a tag, of which records and entries have only the ID.
@@ -13,10 +13,10 @@ type target struct {
 	Text string `json:"text,omitempty"` // of an integer
 }
 
-func targetsOf(ids []hint.ID) []target {
+func targetsOf(ids []keyid.ID) []target {
 	targets := make([]target, len(ids))
 	for i, id := range ids {
-		targets[i].Hash = hint.FormatIDs(id)
+		targets[i].Hash = keyid.Format(id)
 		if n, ok := id.Integer(); ok {
 			targets[i].Text = strconv.FormatInt(n, 10)
 		}

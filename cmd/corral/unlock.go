@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/corral/corral/internal/lockinfo"
+	"github.com/corral/corral/cmd/corral/internal/lockinfo"
 	"github.com/corral/corral/lock"
 )
 

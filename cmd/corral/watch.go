@@ -9,11 +9,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/corral/corral/internal/chans"
-	"github.com/corral/corral/internal/directory"
-	"github.com/corral/corral/internal/hint"
-	"github.com/corral/corral/internal/ledger"
-	"github.com/corral/corral/internal/wake"
+	"github.com/corral/corral/internal/base/syncx"
+	"github.com/corral/corral/internal/l2/directory"
+	"github.com/corral/corral/internal/l2/invalidation"
+	"github.com/corral/corral/internal/l2/notification"
+	"github.com/corral/corral/internal/redisx/pubsub"
 )
 
 const (
@@ -30,7 +30,7 @@ type watcher struct {
 	*session
 	only    string // the one cache to watch, if any
 	lister  *directory.Finder
-	cursors map[string]*ledger.Cursor
+	cursors map[string]*invalidation.Cursor
 	failing bool
 	woken   chan struct{}
 
@@ -41,7 +41,7 @@ type watcher struct {
 func (s *session) watch(ctx context.Context, operands []string) error {
 	w := &watcher{
 		session: s, lister: s.finder(),
-		cursors: make(map[string]*ledger.Cursor), due: make(map[string]bool), woken: make(chan struct{}, 1),
+		cursors: make(map[string]*invalidation.Cursor), due: make(map[string]bool), woken: make(chan struct{}, 1),
 	}
 	began := time.Now()
 	if err := w.start(ctx, operands); err != nil {
@@ -54,9 +54,9 @@ func (s *session) watch(ctx context.Context, operands []string) error {
 	if w.only == "" {
 		listing.Go(func() { w.keepListing(ctx, began) })
 	}
-	hub := wake.New(s.rdb, wake.Options{Timeout: s.timeout, Logger: slog.New(slog.DiscardHandler)})
+	hub := pubsub.New(s.rdb, pubsub.Options{Timeout: s.timeout, Logger: slog.New(slog.DiscardHandler)})
 	defer hub.Close()
-	hints := hub.Subscribe(hint.Channel(s.prefix), wake.Handler{Message: w.hear, Ready: func() {}})
+	hints := hub.Subscribe(notification.Channel(s.prefix), pubsub.Handler{Message: w.hear, Ready: func() {}})
 
 	s.note("watching %s under the prefix %s", cmp.Or(w.only, "every cache"), quote(s.prefix))
 	poll := time.NewTicker(pollInterval)
@@ -78,11 +78,11 @@ func (s *session) watch(ctx context.Context, operands []string) error {
 
 // start puts a cursor at the end of each ledger. One that is found later is read from its beginning.
 func (w *watcher) start(ctx context.Context, operands []string) (err error) {
-	var found []ledger.State
+	var found []invalidation.State
 	if len(operands) == 0 {
 		found, err = w.listCaches(ctx, w.lister)
 	} else {
-		w.only, found = operands[0], make([]ledger.State, 1)
+		w.only, found = operands[0], make([]invalidation.State, 1)
 		found[0], err = w.findCache(ctx, w.only)
 	}
 	for _, state := range found {
@@ -109,8 +109,8 @@ func (w *watcher) keepListing(ctx context.Context, lastBegan time.Time) {
 }
 
 func (w *watcher) hear(message string) {
-	name, kind, _ := hint.Split(message)
-	if (kind == hint.Record || kind == hint.Records) && (name == w.only || w.only == "" && directory.IsName(name)) {
+	name, kind, _ := notification.Split(message)
+	if (kind == notification.LogRecord || kind == notification.LogRecords) && (name == w.only || w.only == "" && directory.IsName(name)) {
 		w.markDue(name)
 	}
 }
@@ -121,7 +121,7 @@ func (w *watcher) markDue(names ...string) {
 	for _, name := range names {
 		w.due[name] = true
 	}
-	chans.TrySend(w.woken)
+	syncx.TrySend(w.woken)
 }
 
 func (w *watcher) readDue(ctx context.Context) {
@@ -131,7 +131,7 @@ func (w *watcher) readDue(ctx context.Context) {
 	w.mu.Unlock()
 
 	var failure error
-	for _, state := range ledger.Observe(ctx, w.rdb, w.prefix, names...) {
+	for _, state := range invalidation.Observe(ctx, w.rdb, w.prefix, names...) {
 		failure = cmp.Or(failure, w.read(ctx, state))
 	}
 	if ctx.Err() != nil {
@@ -147,8 +147,8 @@ func (w *watcher) readDue(ctx context.Context) {
 	w.failing = w.failing || failure != nil
 }
 
-func (w *watcher) read(ctx context.Context, state ledger.State) error {
-	cursor := cmp.Or(w.cursors[state.Cache], new(ledger.Cursor))
+func (w *watcher) read(ctx context.Context, state invalidation.State) error {
+	cursor := cmp.Or(w.cursors[state.Cache], new(invalidation.Cursor))
 	if w.cursors[state.Cache] = cursor; state.Err != nil {
 		return state.Err
 	}

@@ -9,7 +9,7 @@ import (
 	"sync"
 
 	"github.com/corral/corral/cache"
-	"github.com/corral/corral/internal/keytext"
+	"github.com/corral/corral/internal/keys/keytext"
 )
 
 type written struct {

@@ -14,8 +14,8 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/corral/corral/codec"
-	"github.com/corral/corral/internal/contain"
-	"github.com/corral/corral/internal/trip"
+	"github.com/corral/corral/internal/base/safecall"
+	"github.com/corral/corral/internal/value/roundtrip"
 )
 
 const (
@@ -44,12 +44,12 @@ type protobufCodec struct{}
 
 func (protobufCodec) String() string { return "protobuf" }
 
-func (c protobufCodec) Terms(_ string, t reflect.Type) (trip.Terms, error) {
+func (c protobufCodec) Terms(_ string, t reflect.Type) (roundtrip.Guarantees, error) {
 	descriptor, err := describe(t)
 	if err != nil {
-		return trip.Terms{}, err
+		return roundtrip.Guarantees{}, err
 	}
-	return trip.Terms{Codec: c, Schema: fmt.Sprintf("%016x", schemaOf(descriptor).digest), Exact: true}, nil
+	return roundtrip.Guarantees{Codec: c, Schema: fmt.Sprintf("%016x", schemaOf(descriptor).digest), Exact: true}, nil
 }
 
 // describe returns the descriptor that all messages of type t have.
@@ -67,7 +67,7 @@ func describe(t reflect.Type) (descriptor protoreflect.MessageDescriptor, err er
 
 // ownDescriptor returns nil for a dynamic message, or a struct that only embeds a message.
 func ownDescriptor(m proto.Message) protoreflect.MessageDescriptor {
-	defer contain.Recover(new(error))
+	defer safecall.Recover(new(error))
 	if reflection := m.ProtoReflect(); reflect.TypeOf(reflection.Interface()) == reflect.TypeOf(m) {
 		return reflection.Descriptor()
 	}
@@ -85,7 +85,7 @@ func messageAt(v any) (reflect.Value, error) {
 }
 
 func (protobufCodec) Append(dst []byte, v any) (_ []byte, err error) {
-	defer contain.Recover(&err)
+	defer safecall.Recover(&err)
 	place, err := messageAt(v)
 	if err != nil || place.IsNil() {
 		return dst, err
@@ -102,7 +102,7 @@ func (protobufCodec) Append(dst []byte, v any) (_ []byte, err error) {
 var unmarshal = proto.UnmarshalOptions{AllowPartial: true, RecursionLimit: 2*maxDepth + 1}.Unmarshal
 
 func (protobufCodec) Decode(data []byte, v any) (err error) {
-	defer contain.Recover(&err)
+	defer safecall.Recover(&err)
 	place, err := messageAt(v)
 	if err != nil || len(data) == 0 {
 		return err

@@ -12,8 +12,8 @@ import (
 	"time"
 	_ "time/tzdata" // for launchIn
 
-	"github.com/corral/corral/internal/child"
-	"github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/testenv/child"
+	"github.com/corral/corral/internal/testenv/redistest"
 )
 
 // asShop, set in its environment, makes the test binary the shop.
@@ -31,7 +31,7 @@ func TestMain(m *testing.M) {
 type shopCopy struct {
 	*child.Process
 	cmd *exec.Cmd
-	log redistest.Log
+	log redistest.LogBuffer
 	url string
 }
 

@@ -7,8 +7,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/corral/corral/internal/pgproc/pgtest"
-	"github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/testenv/pgtest"
+	"github.com/corral/corral/internal/testenv/redistest"
 )
 
 const leads = `corral_follow_leader{follower="shop"}`

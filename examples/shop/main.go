@@ -27,8 +27,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/corral/corral/internal/pgproc"
-	"github.com/corral/corral/internal/redisproc"
+	"github.com/corral/corral/internal/testenv/pgproc"
+	"github.com/corral/corral/internal/testenv/redisproc"
 )
 
 // drainTimeout is how long requests get to finish at shutdown.

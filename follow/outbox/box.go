@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 var errReadOnly = errors.New("the database is read-only, as an old primary is after a switch-over: the pool must lead to the present primary")
@@ -24,7 +24,7 @@ type box struct {
 
 // A dialect is what differs between databases.
 type dialect interface {
-	spelling() feed.Spelling
+	spelling() source.Dialect
 	// grantee quotes what current_user is, for a GRANT.
 	grantee(user string) string
 	// nowMillis is an expression for the database's clock.
@@ -41,7 +41,7 @@ type dialect interface {
 
 	// describe returns a table for each name, or nil where there is none. Its number of queries
 	// does not grow with the number of names.
-	describe(context.Context, querier, []feed.TableName) ([]*table, error)
+	describe(context.Context, querier, []source.TableName) ([]*table, error)
 	// approve returns plans as this user can carry them out, or says why it cannot.
 	approve(context.Context, querier, []tablePlan) ([]tablePlan, error)
 	// script returns the SQL that makes the outbox and carries out plans.
@@ -74,10 +74,10 @@ func openBox(ctx context.Context, q querier, name string, queryLimit time.Durati
 	case strings.IndexAny(version, "123456789") == 0:
 		b.dialect, err = openMySQL(ctx, q, b, strings.Contains(version, "MariaDB"))
 	default:
-		err = feed.Wrong("", "the database is %q, and not PostgreSQL, MySQL or MariaDB", version)
+		err = source.NewSetupError("", "the database is %q, and not PostgreSQL, MySQL or MariaDB", version)
 	}
 	if err == nil && b.schema == "" {
-		err = feed.Wrong("", "the connection has no default schema or database, which is where the outbox is")
+		err = source.NewSetupError("", "the connection has no default schema or database, which is where the outbox is")
 	}
 	return b, err
 }
@@ -95,15 +95,15 @@ func (b *box) identify(ctx context.Context, c *sql.Conn) (serverID string, err e
 	return digest(serverID), err
 }
 
-func (b *box) outboxName() feed.TableName {
-	return feed.TableName{Schema: b.schema, Name: b.name + "_outbox"}
+func (b *box) outboxName() source.TableName {
+	return source.TableName{Schema: b.schema, Name: b.name + "_outbox"}
 }
 
-func (b *box) leaderName() feed.TableName {
-	return feed.TableName{Schema: b.schema, Name: b.name + "_leader"}
+func (b *box) leaderName() source.TableName {
+	return source.TableName{Schema: b.schema, Name: b.name + "_leader"}
 }
 
-func (b *box) owns(t feed.TableName) bool { return t == b.outboxName() || t == b.leaderName() }
+func (b *box) owns(t source.TableName) bool { return t == b.outboxName() || t == b.leaderName() }
 
 func (b *box) outbox() string { return b.outboxName().Quoted(b.spelling().Quote) }
 func (b *box) leader() string { return b.leaderName().Quoted(b.spelling().Quote) }

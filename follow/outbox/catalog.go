@@ -9,14 +9,14 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 // A route leads the outbox's rows to one of the Plan's tables. It does not change.
 type route struct {
 	box         *box
 	index       int // It is the table's place in the Plan.
-	want        feed.Table
+	want        source.Table
 	table       *table
 	hasTriggers bool
 	layout      string
@@ -30,10 +30,10 @@ type route struct {
 }
 
 // readCatalog returns the state of each table, and routes later rows by what it has found.
-func (t *term) readCatalog(ctx context.Context) ([]feed.TableState, error) {
+func (t *term) readCatalog(ctx context.Context) ([]source.TableState, error) {
 	var found []*table
 	err := t.conn.use(ctx, func(ctx context.Context, c *sql.Conn) (err error) {
-		found, err = t.box.describe(ctx, c, append(feed.Names(t.Tables), t.box.outboxName()))
+		found, err = t.box.describe(ctx, c, append(source.Names(t.Tables), t.box.outboxName()))
 		return err
 	})
 	if err != nil {
@@ -44,11 +44,11 @@ func (t *term) readCatalog(ctx context.Context) ([]feed.TableState, error) {
 		return nil, t.missing(ctx, t.conn, t.box, t.box.outbox())
 	}
 	if outbox.unfit != "" {
-		return nil, feed.Wrong("", "%s", outbox.unfit)
+		return nil, source.NewSetupError("", "%s", outbox.unfit)
 	}
 	t.ids.noteStorage(outbox.Storage)
 
-	states := make([]feed.TableState, len(t.Tables))
+	states := make([]source.TableState, len(t.Tables))
 	routes := make(map[string][]*route)
 	for i, want := range t.Tables {
 		if found[i] == nil {
@@ -56,7 +56,7 @@ func (t *term) readCatalog(ctx context.Context) ([]feed.TableState, error) {
 			continue
 		}
 		r := t.newRoute(i, found[i])
-		states[i] = feed.TableState{Signature: r.table.signature(outbox), Err: r.check()}
+		states[i] = source.TableState{Signature: r.table.signature(outbox), Err: r.check()}
 		for _, key := range want.Keys {
 			states[i].KeyErrs = append(states[i].KeyErrs, r.checkKey(key))
 		}
@@ -96,10 +96,10 @@ func (t *term) newRoute(index int, found *table) *route {
 	r.largeValuesError = sync.OnceValue(func() error {
 		plan := repairPlan(found, want)
 		plan.compareLarge = true
-		return feed.Wrong(t.box.script([]tablePlan{plan}), "the triggers of table %s do not compare values of over 2 kB: set CompareLarge in its outbox.Table", r.name())
+		return source.NewSetupError(t.box.script([]tablePlan{plan}), "the triggers of table %s do not compare values of over 2 kB: set CompareLarge in its outbox.Table", r.name())
 	})
 	r.layoutError = sync.OnceValue(func() error {
-		return feed.Wrong(r.repair(), "the triggers of table %s were not made for its present columns, so they cannot say which ones an update has changed", r.name())
+		return source.NewSetupError(r.repair(), "the triggers of table %s were not made for its present columns, so they cannot say which ones an update has changed", r.name())
 	})
 	return r
 }
@@ -115,14 +115,14 @@ func (r *route) check() error {
 	switch {
 	case !r.hasTriggers:
 	case r.table.unfit != "":
-		return feed.Wrong("", "%s", r.table.unfit)
+		return source.NewSetupError("", "%s", r.table.unfit)
 	case r.table.fault != "":
-		return feed.Wrong(r.repair(), "%s", r.table.fault)
+		return source.NewSetupError(r.repair(), "%s", r.table.fault)
 	}
 	return nil
 }
 
-func (r *route) checkKey(key feed.KeyColumn) error {
+func (r *route) checkKey(key source.KeyColumn) error {
 	_, err := r.box.spelling().Column(r.table.TableName, r.table.Columns, key)
 	if err == nil && r.hasTriggers && r.table.fault == "" && !r.table.records(key.Name) {
 		return r.lacks(key.Name)
@@ -139,9 +139,9 @@ func (r *route) lacks(column string) error {
 	case r.hasTriggers && slices.Contains(r.table.virtual, column):
 		return virtualColumnError(r.table, column)
 	case slices.Contains(r.localTimes, column):
-		return feed.Wrong(r.repair(column), "the triggers of table %s record column %s in each writer's own time zone", r.name(), name)
+		return source.NewSetupError(r.repair(column), "the triggers of table %s record column %s in each writer's own time zone", r.name(), name)
 	case !r.hasTriggers || r.table.records(column):
 		return fmt.Errorf("a row of the outbox lacks column %s", name)
 	}
-	return feed.Wrong(r.repair(column), "the triggers of table %s leave out column %s, which belongs in the Columns of its outbox.Table", r.name(), name)
+	return source.NewSetupError(r.repair(column), "the triggers of table %s leave out column %s, which belongs in the Columns of its outbox.Table", r.name(), name)
 }

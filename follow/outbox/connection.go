@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 const (
@@ -24,7 +24,7 @@ const (
 // pool, and the leader would never catch up. It is for one goroutine at a time.
 type connection struct {
 	pool *sql.DB
-	plan feed.Plan
+	plan source.Plan
 
 	held      *sql.Conn
 	heldSince time.Time
@@ -37,7 +37,7 @@ func (c *connection) use(ctx context.Context, do func(context.Context, *sql.Conn
 	if err := c.acquire(ctx); err != nil {
 		return fmt.Errorf("the pool gave the follower no connection: %w", err)
 	}
-	ctx, cancel := context.WithTimeout(ctx, c.plan.Patience)
+	ctx, cancel := context.WithTimeout(ctx, c.plan.IdleTimeout)
 	defer cancel()
 	err := do(ctx, c.held)
 	switch {
@@ -77,12 +77,12 @@ func (c *connection) poolIsSmall() bool {
 
 func (c *connection) acquire(ctx context.Context) error {
 	began := time.Now()
-	limit := c.plan.Patience
+	limit := c.plan.IdleTimeout
 	if c.held != nil {
 		if began.Sub(c.heldSince) < swapEvery {
 			return nil
 		}
-		limit = c.plan.Tick / 2
+		limit = c.plan.BarrierInterval / 2
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
@@ -97,8 +97,8 @@ func (c *connection) acquire(ctx context.Context) error {
 		return err
 	}
 	// After a long wait, even a small pool has to let the leader finish a few rounds.
-	if c.heldSince.Sub(began) > c.plan.Tick/4 {
-		c.keepUntil = c.heldSince.Add(min(4*c.plan.Tick, time.Second))
+	if c.heldSince.Sub(began) > c.plan.BarrierInterval/4 {
+		c.keepUntil = c.heldSince.Add(min(4*c.plan.BarrierInterval, time.Second))
 	}
 	return nil
 }

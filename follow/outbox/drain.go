@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 const (
@@ -26,8 +26,8 @@ const (
 
 // A barrier waits for the outbox to be drained.
 type barrier struct {
-	tables  []feed.TableState
-	reached chan feed.Point
+	tables  []source.TableState
+	reached chan source.Snapshot
 }
 
 func (t *term) Stream(ctx context.Context) error { return t.explain(ctx, t.stream(ctx)) }
@@ -56,13 +56,13 @@ func (t *term) stream(ctx context.Context) (err error) {
 		case result == drained && awaited != nil:
 			err = t.reach(ctx, awaited)
 			awaited = nil
-		case time.Since(t.renewedAt) >= t.Tick:
+		case time.Since(t.renewedAt) >= t.BarrierInterval:
 			err = t.renew(ctx)
 		}
 		if err != nil {
 			return err
 		}
-		pause := min(t.opts.Poll, t.Tick)
+		pause := min(t.opts.Poll, t.BarrierInterval)
 		if result == moreRows {
 			pause = 0
 		}
@@ -79,7 +79,7 @@ func (t *term) reach(ctx context.Context, b *barrier) error {
 	if err := t.renew(ctx); err != nil {
 		return err
 	}
-	b.reached <- feed.Point{Position: t.position(), Tables: b.tables}
+	b.reached <- source.Snapshot{Position: t.position(), Tables: b.tables}
 	return nil
 }
 

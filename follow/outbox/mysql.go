@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 var nextAutoIncrement = regexp.MustCompile(`\bAUTO_INCREMENT=(\d+)`)
@@ -40,9 +40,9 @@ func mysqlText(text string) string {
 	return "'" + strings.ReplaceAll(text, "'", "''") + "'"
 }
 
-func (*mysql) spelling() feed.Spelling {
-	return feed.Spelling{Quote: backticks, Retype: func(column string, to feed.Kind) string {
-		name := map[feed.Kind]string{feed.Integer: "bigint", feed.Text: "varchar(255)", feed.UUID: "binary(16)", feed.Bool: "boolean"}[to]
+func (*mysql) spelling() source.Dialect {
+	return source.Dialect{Quote: backticks, Retype: func(column string, to source.Kind) string {
+		name := map[source.Kind]string{source.Integer: "bigint", source.Text: "varchar(255)", source.UUID: "binary(16)", source.Bool: "boolean"}[to]
 		return "MODIFY " + column + " " + name
 	}}
 }
@@ -73,7 +73,7 @@ func (m *mysql) safely(statement string) string {
 }
 
 // local leaves out the default schema, so that a dump can be restored under another name.
-func (m *mysql) local(name feed.TableName) string {
+func (m *mysql) local(name source.TableName) string {
 	if name.Schema == m.b.schema {
 		name.Schema = ""
 	}

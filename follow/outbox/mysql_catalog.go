@@ -8,24 +8,24 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 // A cascade is a foreign key by which a change of Parent reaches a table, at once or through
 // others.
 type cascade struct {
 	Constraint         string
-	Parent             feed.TableName
+	Parent             source.TableName
 	Columns            []string // They are Parent's.
 	OnDelete, OnUpdate bool
 }
 
 var (
-	mysqlKinds = map[string]feed.Kind{
-		"tinyint": feed.Integer, "smallint": feed.Integer, "mediumint": feed.Integer, "int": feed.Integer, "bigint": feed.Integer, "bit": feed.Integer,
-		"decimal": feed.Decimal, "date": feed.Date, "uuid": feed.UUID,
-		"char": feed.Text, "varchar": feed.Text, "enum": feed.Text, "tinytext": feed.Text, "text": feed.Text, "mediumtext": feed.Text, "longtext": feed.Text,
-		"binary": feed.Bytes, "varbinary": feed.Bytes, "tinyblob": feed.Bytes, "blob": feed.Bytes, "mediumblob": feed.Bytes, "longblob": feed.Bytes,
+	mysqlKinds = map[string]source.Kind{
+		"tinyint": source.Integer, "smallint": source.Integer, "mediumint": source.Integer, "int": source.Integer, "bigint": source.Integer, "bit": source.Integer,
+		"decimal": source.Decimal, "date": source.Date, "uuid": source.UUID,
+		"char": source.Text, "varchar": source.Text, "enum": source.Text, "tinytext": source.Text, "text": source.Text, "mediumtext": source.Text, "longtext": source.Text,
+		"binary": source.Bytes, "varbinary": source.Bytes, "tinyblob": source.Bytes, "blob": source.Bytes, "mediumblob": source.Bytes, "longblob": source.Bytes,
 	}
 	// The other binary collations ignore spaces at the end.
 	exactCollation = regexp.MustCompile(`_(nopad|0900)_bin$`)
@@ -33,18 +33,18 @@ var (
 )
 
 // byTable holds catalogue rows under the key of the table that they are about.
-type byTable[T any] map[feed.TableName][]T
+type byTable[T any] map[source.TableName][]T
 
-func (m *mysql) key(name feed.TableName) feed.TableName {
+func (m *mysql) key(name source.TableName) source.TableName {
 	if m.ignoresCase {
-		return feed.TableName{Schema: strings.ToLower(name.Schema), Name: strings.ToLower(name.Name)}
+		return source.TableName{Schema: strings.ToLower(name.Schema), Name: strings.ToLower(name.Name)}
 	}
 	return name
 }
 
 // readByTable runs a query once for each schema among names. The query selects a table's name
 // first. Each {schema} in it stands for the schema, and is followed by {tables} for its tables.
-func readByTable[T any](ctx context.Context, m *mysql, q querier, names []feed.TableName, query string, fields func(*T) []any) (byTable[T], error) {
+func readByTable[T any](ctx context.Context, m *mysql, q querier, names []source.TableName, query string, fields func(*T) []any) (byTable[T], error) {
 	bySchema := make(map[string][]any)
 	for _, name := range names {
 		bySchema[name.Schema] = append(bySchema[name.Schema], name.Name)
@@ -65,14 +65,14 @@ func readByTable[T any](ctx context.Context, m *mysql, q querier, names []feed.T
 			return nil, err
 		}
 		for _, e := range entries {
-			key := m.key(feed.TableName{Schema: schema, Name: e.table})
+			key := m.key(source.TableName{Schema: schema, Name: e.table})
 			found[key] = append(found[key], e.value)
 		}
 	}
 	return found, nil
 }
 
-func (m *mysql) describe(ctx context.Context, q querier, names []feed.TableName) ([]*table, error) {
+func (m *mysql) describe(ctx context.Context, q querier, names []source.TableName) ([]*table, error) {
 	names = slices.Clone(names)
 	for i := range names {
 		names[i].Schema = cmp.Or(names[i].Schema, m.b.schema)
@@ -95,11 +95,11 @@ func (m *mysql) describe(ctx context.Context, q querier, names []feed.TableName)
 	return tables, m.readStorage(ctx, q, existing)
 }
 
-func (m *mysql) readColumns(ctx context.Context, q querier, names []feed.TableName) ([]*table, error) {
+func (m *mysql) readColumns(ctx context.Context, q querier, names []source.TableName) ([]*table, error) {
 	const query = `SELECT table_name, column_name, data_type, column_type, coalesce(collation_name, '') FROM information_schema.columns
 		WHERE table_schema = {schema} AND table_name IN {tables} ORDER BY ordinal_position`
 	type column struct {
-		feed.Column
+		source.Column
 		collation string
 	}
 	columns, err := readByTable(ctx, m, q, names, query, func(c *column) []any { return []any{&c.Name, &c.Type, &c.Version, &c.collation} })
@@ -110,9 +110,9 @@ func (m *mysql) readColumns(ctx context.Context, q querier, names []feed.TableNa
 		}
 		t := &table{TableName: name}
 		for _, c := range columns[m.key(name)] {
-			c.Kind = cmp.Or(mysqlKinds[c.Type], feed.Other)
+			c.Kind = cmp.Or(mysqlKinds[c.Type], source.Other)
 			t.Columns = append(t.Columns, c.Column)
-			if c.Kind != feed.Bytes && !exactCollation.MatchString(c.collation) {
+			if c.Kind != source.Bytes && !exactCollation.MatchString(c.collation) {
 				t.inexact = append(t.inexact, c.Name)
 			}
 		}
@@ -123,7 +123,7 @@ func (m *mysql) readColumns(ctx context.Context, q querier, names []feed.TableNa
 
 // readCascades returns the cascades into some tables and, in turn, into their parents. It also
 // returns all the tables that it has looked at.
-func (m *mysql) readCascades(ctx context.Context, q querier, children []feed.TableName) (byTable[cascade], []feed.TableName, error) {
+func (m *mysql) readCascades(ctx context.Context, q querier, children []source.TableName) (byTable[cascade], []source.TableName, error) {
 	const query = `SELECT r.table_name, r.constraint_name, k.referenced_table_schema, k.referenced_table_name, k.referenced_column_name,
 			r.delete_rule NOT IN ('RESTRICT', 'NO ACTION'), r.update_rule NOT IN ('RESTRICT', 'NO ACTION')
 		FROM information_schema.referential_constraints r
@@ -181,7 +181,7 @@ func (m *mysql) readTriggers(ctx context.Context, q querier, tables []*table) er
 	var definers []string
 	for _, t := range tables {
 		// The list grows as the loop finds the parents of the tables in it.
-		for i, sources := 0, []feed.TableName{t.TableName}; i < len(sources); i++ {
+		for i, sources := 0, []source.TableName{t.TableName}; i < len(sources); i++ {
 			for _, g := range triggers[m.key(sources[i])] {
 				g.Table = sources[i].String()
 				t.Triggers = append(t.Triggers, g)
@@ -237,7 +237,7 @@ func (m *mysql) interpret(t *table, droppedAccounts []string) {
 		for _, match := range namedColumn.FindAllStringSubmatch(g.Body, -1) {
 			column := strings.ReplaceAll(match[1], "``", "`")
 			t.recorded = append(t.recorded, column)
-			if t.outdated && !slices.ContainsFunc(t.Columns, func(c feed.Column) bool { return strings.EqualFold(c.Name, column) }) {
+			if t.outdated && !slices.ContainsFunc(t.Columns, func(c source.Column) bool { return strings.EqualFold(c.Name, column) }) {
 				t.fault = cmp.Or(t.fault, fmt.Sprintf("%s names column %s, which is gone, so the table cannot be written", subject, backticks(column)))
 			}
 		}
@@ -295,8 +295,8 @@ func (m *mysql) readStrayTriggers(ctx context.Context, q querier, tables []*tabl
 	return nil
 }
 
-func tableNames(tables []*table) []feed.TableName {
-	names := make([]feed.TableName, len(tables))
+func tableNames(tables []*table) []source.TableName {
+	names := make([]source.TableName, len(tables))
 	for i, t := range tables {
 		names[i] = t.TableName
 	}

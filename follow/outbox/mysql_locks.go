@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 // A change of triggers must not queue for its table's lock. If a transaction that has read the
@@ -13,7 +13,7 @@ import (
 // second.
 
 // inUse returns the message of a set-up that gives up. MySQL takes no comma in it.
-func inUse(tables ...feed.TableName) string {
+func inUse(tables ...source.TableName) string {
 	names := make([]string, len(tables))
 	for i, t := range tables {
 		names[i] = strings.ReplaceAll(t.Name, ",", " ")
@@ -22,7 +22,7 @@ func inUse(tables ...feed.TableName) string {
 }
 
 // whenUnusedOnMariaDB tries statements without waiting, until they succeed or isDone finds a row.
-func whenUnusedOnMariaDB(t feed.TableName, isDone string, statements []string) string {
+func whenUnusedOnMariaDB(t source.TableName, isDone string, statements []string) string {
 	const block = `BEGIN NOT ATOMIC
   DECLARE message TEXT CHARACTER SET utf8mb4 DEFAULT %s;
   DECLARE give_up DOUBLE DEFAULT UNIX_TIMESTAMP(NOW(3)) + 1;
@@ -56,7 +56,7 @@ const quietLooks = 150
 
 // awaitUnusedOnMySQL returns statements that fail unless some looks in a row find tables unused.
 // A script cannot raise an error on MySQL, except by giving a setting a bad value.
-func awaitUnusedOnMySQL(tables []feed.TableName, looks int) []string {
+func awaitUnusedOnMySQL(tables []source.TableName, looks int) []string {
 	const watch = `SET @corral_busy = (WITH RECURSIVE looks (n, quiet) AS (SELECT 0, 0 UNION ALL
   SELECT n + 1, IF(EXISTS (%[1]s AND n >= 0), 0, quiet + 1)
   FROM looks WHERE IF(n < 450 AND quiet < %[2]d, SLEEP(0.002) = 0, FALSE)) SELECT max(quiet) < %[2]d FROM looks)`
@@ -71,9 +71,9 @@ func awaitUnusedOnMySQL(tables []feed.TableName, looks int) []string {
 }
 
 // whenUnusedOnMySQL looks for the table's users before each statement, and limits its wait.
-func whenUnusedOnMySQL(t feed.TableName, statements []string) (all []string) {
+func whenUnusedOnMySQL(t source.TableName, statements []string) (all []string) {
 	for _, statement := range statements {
-		all = append(all, awaitUnusedOnMySQL([]feed.TableName{t}, 1)...)
+		all = append(all, awaitUnusedOnMySQL([]source.TableName{t}, 1)...)
 		all = append(all,
 			"SET @corral_lock_wait = COALESCE(@corral_lock_wait, @@lock_wait_timeout), lock_wait_timeout = 1",
 			statement,

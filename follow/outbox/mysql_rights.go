@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 // A trigger fails every write once the account that it runs as is dropped, so that must not be the
@@ -108,7 +108,7 @@ func (m *mysql) approve(ctx context.Context, q querier, plans []tablePlan) (appr
 		case reason == "":
 			approved = append(approved, plan)
 		case plan.fault != "" || otherColumns:
-			return nil, feed.Wrong(m.script(plans), "the set-up needs an administrator, because %s", reason)
+			return nil, source.NewSetupError(m.script(plans), "the set-up needs an administrator, because %s", reason)
 		}
 		// Otherwise the table's triggers work, and a service that cannot improve them still starts.
 	}

@@ -6,14 +6,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 // script leaves out the triggers that are right already, because MySQL locks a table even for
 // CREATE TRIGGER IF NOT EXISTS.
 func (m *mysql) script(plans []tablePlan) string {
 	var grants, triggers []string
-	var changed []feed.TableName
+	var changed []source.TableName
 	for _, plan := range plans {
 		plan.definer = cmp.Or(plan.definer, ownDefiner)
 		for _, g := range m.neededTriggers(plan.table) {
@@ -76,7 +76,7 @@ func (m *mysql) createTrigger(g mysqlTrigger, plan tablePlan) []string {
 	if plan.asCurrentUser { // Whoever may make the trigger also has the rights that it needs.
 		definer = "CURRENT_USER"
 	}
-	name := m.local(feed.TableName{Schema: g.on.Schema, Name: g.name})
+	name := m.local(source.TableName{Schema: g.on.Schema, Name: g.name})
 	definition := fmt.Sprintf("%s AFTER %s ON %s FOR EACH ROW %s", name, g.event, m.local(g.on), body)
 	statements := []string{"CREATE DEFINER = " + definer + " TRIGGER IF NOT EXISTS " + definition}
 	switch {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 // triggerBody computes its values apart from the INSERT, where any error can be ignored. A column
@@ -30,14 +30,14 @@ const versionVariable = "corral_version_"
 // A mysqlTrigger is one that a table needs, on itself or on a table that it cascades from.
 type mysqlTrigger struct {
 	name    string
-	on      feed.TableName
+	on      source.TableName
 	event   string
 	cascade *cascade // It is nil for a trigger on the table itself.
 }
 
 // neededTriggers returns t's triggers for INSERT, UPDATE and DELETE, and then those for cascades.
 func (m *mysql) neededTriggers(t *table) (all []mysqlTrigger) {
-	add := func(on feed.TableName, event string, c *cascade) {
+	add := func(on source.TableName, event string, c *cascade) {
 		g := mysqlTrigger{on: on, event: event, cascade: c}
 		// Every release has to find the triggers by these names.
 		g.name = fmt.Sprintf("%s_%016x", m.b.name, xxhash.Sum64(fmt.Appendf(nil, "%q %q %s %q", t.TableName, on, event, g.purpose())))
@@ -127,11 +127,11 @@ func columnObjects(plan tablePlan, row string) (objects []string) {
 		c := plan.column(name)
 		value := row + "." + backticks(name)
 		switch {
-		case c.Kind == feed.Bytes:
+		case c.Kind == source.Bytes:
 			value = "CONCAT(CHAR(92 USING utf8mb4), 'x', LOWER(HEX(" + value + ")))"
-		case c.Kind == feed.Integer: // The sum makes a number of BIT, and drops the zeros of ZEROFILL.
+		case c.Kind == source.Integer: // The sum makes a number of BIT, and drops the zeros of ZEROFILL.
 			value += " + 0"
-		case c.Kind == feed.Decimal:
+		case c.Kind == source.Decimal:
 			value = "CONVERT(" + value + " + 0 USING utf8mb4)"
 		case c.Type == "timestamp": // Its text would be in the writer's time zone, and this is in UTC.
 			value = "CONVERT(TIMESTAMP '1970-01-01 00:00:00' + INTERVAL UNIX_TIMESTAMP(" + value + ") SECOND USING utf8mb4)"
@@ -149,7 +149,7 @@ func mysqlChanges(t *table) string {
 	for i, c := range t.Columns {
 		var same string
 		switch {
-		case c.Kind == feed.Integer || c.Kind == feed.Decimal || c.Type == "float" || c.Type == "double":
+		case c.Kind == source.Integer || c.Kind == source.Decimal || c.Type == "float" || c.Type == "double":
 			same = "OLD.%[1]s <=> NEW.%[1]s"
 		case c.Type == "timestamp": // Two instants have the same local time when the clocks go back.
 			same = "UNIX_TIMESTAMP(OLD.%[1]s) <=> UNIX_TIMESTAMP(NEW.%[1]s)"

@@ -22,7 +22,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/follow"
-	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 // Options configure a Source. The zero value of each is its default.
@@ -37,23 +37,23 @@ type Options struct {
 // Source returns the changes in db's outbox. db must reach the primary, and stays open at Close.
 // The leader keeps one of db's connections, so that it does not queue behind the service's
 // queries, unless that would leave the service fewer than two.
-func Source(db *sql.DB, opts Options) follow.Source { return source{db, opts} }
+func Source(db *sql.DB, opts Options) follow.Source { return sqlSource{db, opts} }
 
-type source struct {
+type sqlSource struct {
 	db   *sql.DB
 	opts Options
 }
 
 // A database is a source, for one follower.
 type database struct {
-	feed.Plan
-	source
+	source.Plan
+	sqlSource
 
 	warned   sync.Map // Its keys are the messages that have been logged.
 	lastTerm string   // This instance need not wait out the lease of its own last term. Only Lead uses it.
 }
 
-func (s source) Open(plan feed.Plan) (feed.Database, error) {
+func (s sqlSource) Open(plan source.Plan) (source.Database, error) {
 	switch {
 	case s.db == nil:
 		return nil, errors.New("the outbox's *sql.DB is nil")
@@ -61,11 +61,11 @@ func (s source) Open(plan feed.Plan) (feed.Database, error) {
 		return nil, fmt.Errorf("option Poll is %v, and must not be negative", s.opts.Poll)
 	}
 	s.opts.Poll = cmp.Or(s.opts.Poll, 50*time.Millisecond)
-	return &database{Plan: plan, source: s}, nil
+	return &database{Plan: plan, sqlSource: s}, nil
 }
 
-func (db *database) needsTriggers(t feed.TableName) bool {
-	return !slices.ContainsFunc(db.opts.WithoutTriggers, func(name string) bool { return feed.ParseTable(name) == t })
+func (db *database) needsTriggers(t source.TableName) bool {
+	return !slices.ContainsFunc(db.opts.WithoutTriggers, func(name string) bool { return source.ParseTable(name) == t })
 }
 
 // warnOnce logs a message once, whatever its arguments.
@@ -75,7 +75,7 @@ func (db *database) warnOnce(message string, args ...any) {
 	}
 }
 
-func (db *database) Place() (name, server string) { return "", fmt.Sprintf("%p", db.db) }
+func (db *database) Identity() (name, server string) { return "", fmt.Sprintf("%p", db.db) }
 
 func (db *database) Probe(ctx context.Context) error {
 	conn := &connection{pool: db.db, plan: db.Plan}
@@ -88,14 +88,14 @@ func (db *database) Probe(ctx context.Context) error {
 func (db *database) connect(ctx context.Context, conn *connection) (b *box, serverID string, err error) {
 	var own []*table
 	err = conn.use(ctx, func(ctx context.Context, c *sql.Conn) error {
-		if b, err = openBox(ctx, c, db.Name, db.Patience); err != nil {
+		if b, err = openBox(ctx, c, db.Name, db.IdleTimeout); err != nil {
 			return err
 		}
 		b.warn = db.warnOnce
 		if serverID, err = b.identify(ctx, c); err != nil {
 			return err
 		}
-		own, err = b.describe(ctx, c, []feed.TableName{b.outboxName(), b.leaderName()})
+		own, err = b.describe(ctx, c, []source.TableName{b.outboxName(), b.leaderName()})
 		return err
 	})
 	switch {
@@ -116,7 +116,7 @@ func (db *database) missing(ctx context.Context, conn *connection, b *box, name 
 	wanted := db.Tables[:min(len(db.Tables), maxTables)]
 	var plans []tablePlan
 	err := conn.use(ctx, func(ctx context.Context, c *sql.Conn) error {
-		found, err := b.describe(ctx, c, feed.Names(wanted))
+		found, err := b.describe(ctx, c, source.Names(wanted))
 		for i, t := range found {
 			if t != nil && t.unfit == "" && db.needsTriggers(wanted[i].TableName) {
 				plans = append(plans, repairPlan(t, wanted[i]))
@@ -127,5 +127,5 @@ func (db *database) missing(ctx context.Context, conn *connection, b *box, name 
 	if err != nil {
 		return err
 	}
-	return feed.Wrong(b.script(plans), "table %s does not exist, or this user has no rights on it", name)
+	return source.NewSetupError(b.script(plans), "table %s does not exist, or this user has no rights on it", name)
 }

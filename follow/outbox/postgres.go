@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/corral/corral/internal/feed"
-	"github.com/corral/corral/internal/pgsql"
+	"github.com/corral/corral/follow/internal/pgsql"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 type postgres struct {
@@ -22,7 +22,7 @@ func openPostgres(ctx context.Context, q querier, b *box) (postgres, error) {
 	return p, err
 }
 
-func (postgres) spelling() feed.Spelling    { return pgsql.Spelling }
+func (postgres) spelling() source.Dialect   { return pgsql.Dialect }
 func (postgres) grantee(user string) string { return pgsql.Name(user) }
 func (postgres) nowMillis() string          { return "(extract(epoch FROM clock_timestamp()) * 1000)::bigint" }
 

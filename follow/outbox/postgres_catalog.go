@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/corral/corral/internal/feed"
-	"github.com/corral/corral/internal/pgsql"
+	"github.com/corral/corral/follow/internal/pgsql"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 // A member is a table itself, or a partition or child of it.
@@ -74,7 +74,7 @@ type postgresDetails struct {
 	RowSecurity      bool // It applies to the follower, or to a trigger's function.
 }
 
-func (p postgres) describe(ctx context.Context, q querier, names []feed.TableName) ([]*table, error) {
+func (p postgres) describe(ctx context.Context, q querier, names []source.TableName) ([]*table, error) {
 	var result string
 	err := inTransaction(ctx, q, sql.LevelReadCommitted, func(tx *sql.Tx) error {
 		// Left to itself, the server compiles this query at every run, which takes longer than

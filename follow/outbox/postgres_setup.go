@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/corral/corral/internal/pgsql"
+	"github.com/corral/corral/follow/internal/pgsql"
 )
 
 func (p postgres) rowTrigger() string      { return p.b.name + "_outbox" }

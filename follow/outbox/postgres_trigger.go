@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/corral/corral/internal/pgsql"
+	"github.com/corral/corral/follow/internal/pgsql"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 // changesField is where an update's trigger says which columns have changed. No column can have
@@ -29,7 +29,7 @@ type row struct {
 	before, after []byte
 }
 
-func (t *term) add(changes feed.Changes, r row) {
+func (t *term) add(changes source.Changes, r row) {
 	routes := t.routes[r.table]
 	if len(routes) == 0 {
 		t.warnOnce("corral: the outbox has rows of a table that no rule names, which are dropped", "table", r.table)
@@ -54,7 +54,7 @@ func (t *term) add(changes feed.Changes, r row) {
 
 // parse returns nil for NULL. It refuses bytes that are not UTF-8, since JSON would replace them,
 // and the rules would then remove the wrong key.
-func (r *route) parse(text []byte) (_ *feed.Row, ok bool) {
+func (r *route) parse(text []byte) (_ *source.Row, ok bool) {
 	if text == nil {
 		return nil, true
 	}
@@ -65,7 +65,7 @@ func (r *route) parse(text []byte) (_ *feed.Row, ok bool) {
 	if object == nil {
 		return nil, true
 	}
-	parsed := &feed.Row{Lacks: r.lacks, Inexact: r.table.inexact}
+	parsed := &source.Row{Lacks: r.lacks, Inexact: r.table.inexact}
 	for column, raw := range object {
 		v := parseValue(raw)
 		switch {
@@ -73,7 +73,7 @@ func (r *route) parse(text []byte) (_ *feed.Row, ok bool) {
 		case slices.Contains(r.times, column):
 			v.Text = respellTime(v.Text)
 		case slices.Contains(r.localTimes, column):
-			v = feed.Value{}
+			v = source.Value{}
 		}
 		parsed.Columns = append(parsed.Columns, column)
 		parsed.Values = append(parsed.Values, v)
@@ -81,15 +81,15 @@ func (r *route) parse(text []byte) (_ *feed.Row, ok bool) {
 	return parsed, true
 }
 
-func parseValue(raw json.RawMessage) feed.Value {
-	v := feed.Value{Text: string(raw), Known: true}
+func parseValue(raw json.RawMessage) source.Value {
+	v := source.Value{Text: string(raw), Known: true}
 	switch raw[0] {
 	case '"':
 		_ = json.Unmarshal(raw, &v.Text) // The whole row has been checked.
 	case 't', 'f': // PostgreSQL spells true and false with one letter.
 		v.Text = v.Text[:1]
 	case 'n':
-		v = feed.Value{Known: true, Null: true}
+		v = source.Value{Known: true, Null: true}
 	}
 	return v
 }
@@ -103,16 +103,16 @@ func respellTime(text string) string {
 	return strings.Replace(text, "T", " ", 1)
 }
 
-func valueOf(r *feed.Row, column string) feed.Value {
+func valueOf(r *source.Row, column string) source.Value {
 	if i := slices.Index(r.Columns, column); i >= 0 {
 		return r.Values[i]
 	}
-	return feed.Value{}
+	return source.Value{}
 }
 
 // changed returns the columns that an update has changed. It goes by the trigger's marks, or else
 // by the values, if the rows have them all.
-func (r *route) changed(before, after *feed.Row) (columns []string, _ error) {
+func (r *route) changed(before, after *source.Row) (columns []string, _ error) {
 	layout, marks, _ := strings.Cut(valueOf(after, changesField).Text, ":")
 	marked := layout == r.layout && len(marks) == len(r.table.Columns)
 	for i, c := range r.table.Columns {

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 // setupQueryLimit is how long the server may work on one of SetupSQL's catalogue queries.
@@ -57,7 +57,7 @@ func SetupSQL(ctx context.Context, db *sql.DB, name string, tables ...Table) (st
 }
 
 func setupSQL(ctx context.Context, db *sql.DB, name string, tables []Table) (string, error) {
-	if err := feed.CheckName(name); err != nil {
+	if err := source.CheckName(name); err != nil {
 		return "", err
 	}
 	if db == nil {
@@ -68,9 +68,9 @@ func setupSQL(ctx context.Context, db *sql.DB, name string, tables []Table) (str
 		return "", err
 	}
 	b.settingUp = true
-	names := make([]feed.TableName, len(tables))
+	names := make([]source.TableName, len(tables))
 	for i, want := range tables {
-		names[i] = feed.ParseTable(want.Name)
+		names[i] = source.ParseTable(want.Name)
 	}
 	found, err := b.describe(ctx, db, names)
 	if err != nil {
@@ -132,7 +132,7 @@ func setupPlan(t *table, want Table) tablePlan {
 }
 
 // repairPlan returns triggers that record what they did before, the rules' keys, and more columns.
-func repairPlan(t *table, want feed.Table, more ...string) tablePlan {
+func repairPlan(t *table, want source.Table, more ...string) tablePlan {
 	for _, key := range want.Keys {
 		more = append(more, key.Name)
 	}

@@ -7,19 +7,19 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 // A table is what the catalogue says of one.
 type table struct {
 	// The exported fields make up the signature. A leader compares that with its predecessor's,
 	// which may be of another release, so a new exported field would clear every cache once.
-	feed.TableName // It has its schema.
-	Columns        []feed.Column
-	Storage        []string // It differs once the rows are truncated or rewritten.
-	Triggers       []trigger
-	Members        []member  `json:",omitempty"` // On PostgreSQL only.
-	Cascades       []cascade `json:",omitempty"` // On MySQL only.
+	source.TableName // It has its schema.
+	Columns          []source.Column
+	Storage          []string // It differs once the rows are truncated or rewritten.
+	Triggers         []trigger
+	Members          []member  `json:",omitempty"` // On PostgreSQL only.
+	Cascades         []cascade `json:",omitempty"` // On MySQL only.
 
 	definitions string   // It is the field of that name in a pgsql.Table.
 	rights      string   // It differs once a right on the table or on its schema is granted or revoked.
@@ -47,12 +47,12 @@ type trigger struct {
 }
 
 func (t *table) has(column string) bool {
-	return slices.ContainsFunc(t.Columns, func(c feed.Column) bool { return c.Name == column })
+	return slices.ContainsFunc(t.Columns, func(c source.Column) bool { return c.Name == column })
 }
 
 // column returns one that t has.
-func (t *table) column(name string) feed.Column {
-	return t.Columns[slices.IndexFunc(t.Columns, func(c feed.Column) bool { return c.Name == name })]
+func (t *table) column(name string) source.Column {
+	return t.Columns[slices.IndexFunc(t.Columns, func(c source.Column) bool { return c.Name == name })]
 }
 
 func (t *table) records(column string) bool { return slices.Contains(t.recorded, column) }
@@ -84,5 +84,5 @@ func digest(parts ...string) string {
 }
 
 func virtualColumnError(t *table, column string) error {
-	return feed.Wrong("", "column %q of table %q is virtual, so a trigger cannot read it: compute it with follow.KeysFunc", column, t.TableName)
+	return source.NewSetupError("", "column %q of table %q is virtual, so a trigger cannot read it: compute it with follow.KeysFunc", column, t.TableName)
 }

@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 const (
@@ -37,12 +37,12 @@ var (
 type term struct {
 	*database
 	box      *box
-	sink     feed.Sink
+	sink     source.Sink
 	serverID string // The term ends if the server's id changes.
 	id       string
 	previous lease
-	barriers chan chan feed.Point // Each asks Stream for the next point.
-	settled  atomic.Int64         // It is a round. A successor must not continue from a checkpoint before it.
+	barriers chan chan source.Snapshot // Each asks Stream for the next point.
+	settled  atomic.Int64              // It is a round. A successor must not continue from a checkpoint before it.
 
 	// While Stream runs, these are its own.
 	conn       *connection
@@ -60,8 +60,8 @@ type lease struct {
 	expired bool
 }
 
-func (db *database) Lead(ctx context.Context, sink feed.Sink) (feed.Term, error) {
-	t := &term{database: db, sink: sink, barriers: make(chan chan feed.Point)}
+func (db *database) Lead(ctx context.Context, sink source.Sink) (source.Term, error) {
+	t := &term{database: db, sink: sink, barriers: make(chan chan source.Snapshot)}
 	t.conn = &connection{pool: db.db, plan: db.Plan}
 	if err := t.begin(ctx); err != nil {
 		t.conn.release()
@@ -87,16 +87,16 @@ func (t *term) takeLease(ctx context.Context) error {
 	switch {
 	case errors.Is(err, sql.ErrNoRows) || err == nil && !validTerm.MatchString(last.term):
 		repair := script("DELETE FROM "+t.box.leader(), "INSERT INTO "+t.box.leader()+" "+firstLease)
-		return feed.Wrong(repair, "table %s has lost its row, or row security hides it", t.box.leader())
+		return source.NewSetupError(repair, "table %s has lost its row, or row security hides it", t.box.leader())
 	case err != nil:
 		return err
 	case !last.expired && last.term != t.lastTerm:
-		return feed.ErrTaken
+		return source.ErrTaken
 	}
 	t.lastTerm = t.id
 	err = t.setLease(ctx, last.term, last.round)
 	if errors.Is(err, errDeposed) {
-		return feed.ErrTaken
+		return source.ErrTaken
 	}
 	return err
 }
@@ -115,7 +115,7 @@ func (t *term) renew(ctx context.Context) error {
 // setLease starts the term's next round, if the lease is as expected.
 func (t *term) setLease(ctx context.Context, holder string, round int64) error {
 	began := time.Now()
-	length := max(ticksPerLease*t.Tick, shortestLease).Milliseconds()
+	length := max(ticksPerLease*t.BarrierInterval, shortestLease).Milliseconds()
 	changed, err := t.exec(ctx, fmt.Sprintf(
 		"UPDATE %s SET term = '%s', round = %d, settled = %d, expires = %s + %d WHERE id = 1 AND term = '%s' AND round = %d",
 		t.box.leader(), t.id, t.round+1, t.settled.Load(), t.box.nowMillis(), length, holder, round))
@@ -170,11 +170,11 @@ func (t *term) explain(ctx context.Context, refusal error) error {
 	grants := script(
 		"GRANT SELECT, DELETE ON "+t.box.outbox()+" TO "+grantee,
 		"GRANT SELECT, UPDATE ON "+t.box.leader()+" TO "+grantee)
-	return feed.Wrong(grants, "user %s lacks a right: %v", grantee, refusal)
+	return source.NewSetupError(grants, "user %s lacks a right: %v", grantee, refusal)
 }
 
-func (t *term) Barrier(ctx context.Context) (feed.Point, error) {
-	reached := make(chan feed.Point, 1)
+func (t *term) Barrier(ctx context.Context) (source.Snapshot, error) {
+	reached := make(chan source.Snapshot, 1)
 	for barriers := t.barriers; ; {
 		select {
 		case barriers <- reached:
@@ -182,7 +182,7 @@ func (t *term) Barrier(ctx context.Context) (feed.Point, error) {
 		case point := <-reached:
 			return point, nil
 		case <-ctx.Done():
-			return feed.Point{}, context.Cause(ctx)
+			return source.Snapshot{}, context.Cause(ctx)
 		}
 	}
 }

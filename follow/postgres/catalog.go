@@ -6,16 +6,16 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/corral/corral/internal/feed"
-	"github.com/corral/corral/internal/pgsql"
+	"github.com/corral/corral/follow/internal/pgsql"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 // A table is what the catalogue says of one that rules follow. Its JSON is its signature.
 type table struct {
-	Columns []feed.Column
+	Columns []source.Column
 	Members []member // itself, its partitions and its children
 
-	name        feed.TableName
+	name        source.TableName
 	publication string
 	version     int // This is the server's.
 	inexact     []string
@@ -114,7 +114,7 @@ var tableQuery15 = strings.Replace(tableQuery, "/* schemas */", `UNION SELECT p.
 // A catalog is all the tables at one time. It does not change.
 type catalog struct {
 	tables []*table // as in the Plan; nil for one that does not exist
-	states []feed.TableState
+	states []source.TableState
 	byOID  map[uint32][]int
 }
 
@@ -130,7 +130,7 @@ func (c *control) readCatalog(ctx context.Context) (*catalog, error) {
 		query = tableQuery15
 	}
 	var result string
-	if err := c.scan(ctx, query, []any{pgsql.TablesArgument(feed.Names(c.Tables)), c.Name}, &result); err != nil {
+	if err := c.scan(ctx, query, []any{pgsql.TablesArgument(source.Names(c.Tables)), c.Name}, &result); err != nil {
 		return nil, err
 	}
 	found, err := pgsql.ParseTables(result)
@@ -139,13 +139,13 @@ func (c *control) readCatalog(ctx context.Context) (*catalog, error) {
 	}
 	all := &catalog{
 		tables: make([]*table, len(found)),
-		states: make([]feed.TableState, len(found)),
+		states: make([]source.TableState, len(found)),
 		byOID:  make(map[uint32][]int),
 	}
 	for i, want := range c.Tables {
 		state := &all.states[i]
 		if found[i].Description == "" {
-			state.Err = pgsql.Spelling.Missing(want.TableName, setupSQL(c.Name, want.TableName))
+			state.Err = pgsql.Dialect.Missing(want.TableName, setupSQL(c.Name, want.TableName))
 			continue
 		}
 		t := &table{name: want.TableName, publication: c.Name, version: c.version}

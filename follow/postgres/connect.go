@@ -11,9 +11,9 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/corral/corral/internal/contain"
-	"github.com/corral/corral/internal/feed"
-	"github.com/corral/corral/internal/pgsql"
+	"github.com/corral/corral/follow/internal/pgsql"
+	"github.com/corral/corral/follow/internal/source"
+	"github.com/corral/corral/internal/base/safecall"
 )
 
 // mostHooks is how many calls of BeforeConnect may hang before no more are made.
@@ -41,7 +41,7 @@ var plannerSettings = map[string]string{
 }
 
 // parse reads the DSN, and the files that it names.
-func (s source) parse() (*pgx.ConnConfig, error) {
+func (s dsnSource) parse() (*pgx.ConnConfig, error) {
 	config, err := pgx.ParseConfig(s.dsn)
 	if err != nil { // The error's text can have the password.
 		return nil, errors.New("the DSN is neither a URL like postgres://user@host:5432/database " +
@@ -80,7 +80,9 @@ func (db *database) configure(ctx context.Context) (*pgx.ConnConfig, error) {
 	return config, nil
 }
 
-func (db *database) patienceMillis() string { return strconv.FormatInt(db.Patience.Milliseconds(), 10) }
+func (db *database) patienceMillis() string {
+	return strconv.FormatInt(db.IdleTimeout.Milliseconds(), 10)
+}
 
 func (db *database) callHook(ctx context.Context, config *pgx.ConnConfig) error {
 	if db.opts.BeforeConnect == nil {
@@ -91,7 +93,7 @@ func (db *database) callHook(ctx context.Context, config *pgx.ConnConfig) error 
 	default:
 		return fmt.Errorf("%d earlier calls have not returned", mostHooks)
 	}
-	_, err := contain.Run(ctx, func(ctx context.Context) (struct{}, error) {
+	_, err := safecall.Run(ctx, func(ctx context.Context) (struct{}, error) {
 		defer func() { <-db.hooks }()
 		return struct{}{}, db.opts.BeforeConnect(ctx, config)
 	})
@@ -113,7 +115,7 @@ func addValidation(config *pgx.ConnConfig, validate pgconn.ValidateConnectFunc) 
 
 // connect returns a control, if the server and the publication are as they should be.
 func (db *database) connect(ctx context.Context) (*control, error) {
-	dialling, cancel := context.WithTimeout(ctx, db.Patience)
+	dialling, cancel := context.WithTimeout(ctx, db.IdleTimeout)
 	defer cancel()
 	config, err := db.configure(dialling)
 	if err != nil {
@@ -128,7 +130,7 @@ func (db *database) connect(ctx context.Context) (*control, error) {
 	addValidation(config, c.inspect)
 	c.conn, err = pgx.ConnectConfig(dialling, config)
 	if hasCode(err, undefinedObject) && strings.Contains(err.Error(), "idle_session_timeout") {
-		return nil, feed.Wrong("", "PostgreSQL is older than version 14: upgrade it, or use follow/outbox")
+		return nil, source.NewSetupError("", "PostgreSQL is older than version 14: upgrade it, or use follow/outbox")
 	} else if err != nil {
 		return nil, err
 	}
@@ -143,7 +145,7 @@ func (db *database) connect(ctx context.Context) (*control, error) {
 
 // connectForReplication returns a replication connection to the server that c is connected to.
 func (c *control) connectForReplication(ctx context.Context) (*pgconn.PgConn, error) {
-	ctx, cancel := context.WithTimeout(ctx, c.Patience)
+	ctx, cancel := context.WithTimeout(ctx, c.IdleTimeout)
 	defer cancel()
 	config, err := c.configure(ctx)
 	if err != nil {
@@ -164,7 +166,7 @@ func (c *control) connectForReplication(ctx context.Context) (*pgconn.PgConn, er
 	switch {
 	case hasCode(err, insufficientPrivilege):
 		role := pgsql.Name(config.User)
-		return nil, feed.Wrong("ALTER ROLE "+role+" WITH REPLICATION;",
+		return nil, source.NewSetupError("ALTER ROLE "+role+" WITH REPLICATION;",
 			"role %s lacks the REPLICATION right, which on RDS is the role rds_replication", role)
 	case hasCode(err, tooManyConnections):
 		return nil, c.reportUsedUp(ctx, "max_wal_senders")

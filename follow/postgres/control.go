@@ -54,7 +54,7 @@ func (c *control) ping() {
 		select {
 		case <-c.alive.Done():
 			return
-		case <-time.After(c.Tick):
+		case <-time.After(c.BarrierInterval):
 		}
 		if err := c.scan(c.alive, "SELECT 1", nil, nil); err != nil {
 			c.die(err)
@@ -72,7 +72,7 @@ func (c *control) scan(ctx context.Context, sql string, args []any, into ...any)
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	query, cancel := context.WithTimeout(context.Background(), c.Patience)
+	query, cancel := context.WithTimeout(context.Background(), c.IdleTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(queryGrace, cancel) })()
 	err := c.conn.QueryRow(query, sql, args...).Scan(into...)

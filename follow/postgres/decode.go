@@ -5,7 +5,7 @@ import (
 
 	"github.com/jackc/pglogrepl"
 
-	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 // A decoder gives the rows of pgoutput's messages to the rules.
@@ -96,7 +96,7 @@ func (d *decoder) row(oid uint32, oldTuple, newTuple *pglogrepl.TupleData, inser
 	r := d.relations[oid]
 	r.updateRoutes(oid, d.catalog.Load())
 	for _, route := range r.routes {
-		var before, after *feed.Row
+		var before, after *source.Row
 		if newTuple != nil {
 			after = route.newRow(valuesOf(newTuple))
 		}
@@ -108,7 +108,7 @@ func (d *decoder) row(oid uint32, oldTuple, newTuple *pglogrepl.TupleData, inser
 			}
 			for i, logged := range route.logsOld {
 				if !logged { // it comes as NULL
-					before.Values[i] = feed.Value{}
+					before.Values[i] = source.Value{}
 				} else if after != nil && !after.Values[i].Known { // a large value that has not changed
 					after.Values[i] = before.Values[i]
 				}
@@ -125,12 +125,12 @@ func (d *decoder) row(oid uint32, oldTuple, newTuple *pglogrepl.TupleData, inser
 	}
 }
 
-func (r *route) newRow(values []feed.Value) *feed.Row {
-	return &feed.Row{Columns: r.columns, Values: values, Lacks: r.lacks, Inexact: r.table.inexact}
+func (r *route) newRow(values []source.Value) *source.Row {
+	return &source.Row{Columns: r.columns, Values: values, Lacks: r.lacks, Inexact: r.table.inexact}
 }
 
 // changed returns the columns that an update may have changed.
-func (r *route) changed(before, after *feed.Row) ([]string, error) {
+func (r *route) changed(before, after *source.Row) ([]string, error) {
 	var changed []string
 	for i, column := range r.columns {
 		if !r.logsOld[i] {
@@ -170,10 +170,10 @@ func (r *relation) updateRoutes(oid uint32, c *catalog) {
 	}
 }
 
-func valuesOf(tuple *pglogrepl.TupleData) []feed.Value {
-	values := make([]feed.Value, len(tuple.Columns))
+func valuesOf(tuple *pglogrepl.TupleData) []source.Value {
+	values := make([]source.Value, len(tuple.Columns))
 	for i, column := range tuple.Columns {
-		values[i] = feed.Value{
+		values[i] = source.Value{
 			Text: string(column.Data), Known: column.DataType != pglogrepl.TupleDataTypeToast, Null: column.DataType == pglogrepl.TupleDataTypeNull,
 		}
 	}

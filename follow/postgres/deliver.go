@@ -8,7 +8,7 @@ import (
 	"github.com/jackc/pglogrepl"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 const (
@@ -26,7 +26,7 @@ type commit struct {
 	xid        uint32
 	end        pglogrepl.LSN // This is the end of its commit record.
 	lastMarker pglogrepl.LSN // This is the end of the marker before it, or the term's start.
-	changes    feed.Changes
+	changes    source.Changes
 	marker     *marker // nil unless it is the leader's own
 }
 
@@ -90,7 +90,7 @@ func (t *term) deliverVisible(ctx context.Context, q *queue, commits []*commit) 
 	if err := t.scan(ctx, query, nil, &now.next, &now.running); err != nil {
 		return nil, err
 	}
-	var changes []feed.Changes
+	var changes []source.Changes
 	var reached *commit
 	var weight int64
 	for _, c := range commits {

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 // A key must come from the stream with the bytes that the application has for it. That is so in a
@@ -29,7 +29,7 @@ func (c *control) streamEncoding() string {
 }
 
 // withholdNonASCII makes a rule that reads such a value of row clear its cache.
-func withholdNonASCII(row *feed.Row) {
+func withholdNonASCII(row *source.Row) {
 	if row == nil {
 		return
 	}
@@ -44,7 +44,7 @@ func withholdNonASCII(row *feed.Row) {
 			if column != withheld {
 				return lacks(column)
 			}
-			return feed.Wrong("", "column %q has text that is not ASCII, in a database that is not UTF8: "+
+			return source.NewSetupError("", "column %q has text that is not ASCII, in a database that is not UTF8: "+
 				"such text can be read only if the DSN has client_encoding=UTF8, as the application's "+
 				"must too, and no row has a character that UTF-8 lacks", column)
 		}

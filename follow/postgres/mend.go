@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/corral/corral/internal/feed"
-	"github.com/corral/corral/internal/pgsql"
+	"github.com/corral/corral/follow/internal/pgsql"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 const (
@@ -32,13 +32,13 @@ func (f fault) err() error {
 	case f.cause == "":
 		return nil
 	case len(f.statements) == 0:
-		return feed.Wrong("", "%s", f.cause)
+		return source.NewSetupError("", "%s", f.cause)
 	case f.rewrites:
-		return feed.Wrong("SET statement_timeout = '1s'; "+gently(f.statements...)+" RESET statement_timeout;",
+		return source.NewSetupError("SET statement_timeout = '1s'; "+gently(f.statements...)+" RESET statement_timeout;",
 			"%s (the SQL below rewrites the table, and gives up after a second, "+
 				"so a large table needs a planned migration)", f.cause)
 	}
-	return feed.Wrong(gently(f.statements...), "%s", f.cause)
+	return source.NewSetupError(gently(f.statements...), "%s", f.cause)
 }
 
 // gently returns one statement that runs all of statements, or none if their locks are not free.
@@ -142,7 +142,7 @@ func (t *table) identityFault(m *member) fault {
 }
 
 func (t *table) isGenerated(column string) bool {
-	return slices.ContainsFunc(t.Columns, func(c feed.Column) bool { return c.Name == column && c.Generated })
+	return slices.ContainsFunc(t.Columns, func(c source.Column) bool { return c.Name == column && c.Generated })
 }
 
 func (t *table) alterPublication(action string) string {
@@ -174,10 +174,10 @@ func (t *table) logWholeRows(m *member, cause string) fault {
 	return fault{cause: cause, statements: append(t.publishGenerated(m), "ALTER TABLE "+m.Name+" REPLICA IDENTITY FULL;")}
 }
 
-func (t *table) checkKey(key feed.KeyColumn) error {
-	column, err := pgsql.Spelling.Column(t.name, t.Columns, key)
-	if wrong, ok := errors.AsType[*feed.SetupError](err); ok {
-		retypes := slices.ContainsFunc(t.Columns, func(c feed.Column) bool { return c.Name == key.Name })
+func (t *table) checkKey(key source.KeyColumn) error {
+	column, err := pgsql.Dialect.Column(t.name, t.Columns, key)
+	if wrong, ok := errors.AsType[*source.SetupError](err); ok {
+		retypes := slices.ContainsFunc(t.Columns, func(c source.Column) bool { return c.Name == key.Name })
 		return fault{cause: wrong.Cause, statements: []string{wrong.SQL}, rewrites: retypes}.err()
 	}
 	if err == nil && (column.Generated || !t.logsOld(key.Name)) {
@@ -188,11 +188,11 @@ func (t *table) checkKey(key feed.KeyColumn) error {
 
 // lacks returns why a row has no value for a column.
 func (t *table) lacks(column string) error {
-	if !slices.ContainsFunc(t.Columns, func(c feed.Column) bool { return c.Name == column }) {
-		return t.checkKey(feed.KeyColumn{Name: column})
+	if !slices.ContainsFunc(t.Columns, func(c source.Column) bool { return c.Name == column }) {
+		return t.checkKey(source.KeyColumn{Name: column})
 	}
 	if t.isGenerated(column) {
-		return feed.Wrong("", "column %s of table %s is generated, and so not in the stream: "+
+		return source.NewSetupError("", "column %s of table %s is generated, and so not in the stream: "+
 			"compute it with follow.KeysFunc, or make it an ordinary one", pgsql.Name(column), t.name.Quoted(pgsql.Name))
 	}
 	return t.lacksOld(column)

@@ -11,10 +11,10 @@ import (
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/corral/corral/internal/chans"
-	"github.com/corral/corral/internal/feed"
-	"github.com/corral/corral/internal/mono"
-	"github.com/corral/corral/internal/pgsql"
+	"github.com/corral/corral/follow/internal/pgsql"
+	"github.com/corral/corral/follow/internal/source"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/base/syncx"
 )
 
 // A new slot waits for the transactions that are writing, in any database of the server, and
@@ -50,7 +50,7 @@ func (t *term) beginNewSlot(ctx context.Context) error {
 		return t.openErr
 	case <-ctx.Done():
 		return context.Cause(ctx)
-	case <-time.After(t.Tick):
+	case <-time.After(t.BarrierInterval):
 		return nil
 	}
 }
@@ -89,7 +89,7 @@ func (t *term) endOrphans(ctx context.Context) error {
 		err = t.scan(ctx, query, []any{t.temporaryPattern(), t.slot}, &gone)
 		if hasCode(err, insufficientPrivilege) {
 			// Each refusal is a line in the server's log.
-			chans.Await(ctx, nil, mono.Now().Add(t.Tick))
+			syncx.Await(ctx, nil, monotime.Now().Add(t.BarrierInterval))
 			return false, nil
 		}
 		return gone, err
@@ -114,7 +114,7 @@ func (t *term) poll(ctx context.Context, done func() (bool, error)) error {
 		if ok, err := done(); ok || err != nil {
 			return err
 		}
-		chans.Await(ctx, nil, mono.Now().Add(pause))
+		syncx.Await(ctx, nil, monotime.Now().Add(pause))
 	}
 }
 
@@ -136,7 +136,7 @@ func (t *term) whileStreamLasts(ctx context.Context, wait func(context.Context) 
 				cancel(errors.New("the replication connection was lost while the slot was being made"))
 			}
 			seen = there
-			chans.Await(ctx, nil, mono.Now().Add(t.Tick))
+			syncx.Await(ctx, nil, monotime.Now().Add(t.BarrierInterval))
 		}
 	})
 	if err := wait(ctx); err != nil {
@@ -153,7 +153,7 @@ func (t *term) createSlot(ctx context.Context) error {
 	case hasCode(err, limitExceeded):
 		return t.reportUsedUp(ctx, "max_replication_slots")
 	case hasCode(err, duplicateObject):
-		return feed.ErrTaken
+		return source.ErrTaken
 	}
 	return err
 }
@@ -167,7 +167,7 @@ func (t *term) awaitSlot(ctx context.Context) (obstacle, err error) {
 			return nil, t.openErr
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
-		case <-time.After(t.Tick):
+		case <-time.After(t.BarrierInterval):
 			obstacle, err = t.oldestWriter(ctx)
 		}
 	}

@@ -19,7 +19,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/corral/corral/follow"
-	"github.com/corral/corral/internal/feed"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 // Source returns the changes of the database at dsn, a URL or key=value pairs as pgx takes them. Its
@@ -47,21 +47,21 @@ type Options struct {
 }
 
 // NewSource is [Source] with options.
-func NewSource(dsn string, opts Options) follow.Source { return source{dsn: dsn, opts: opts} }
+func NewSource(dsn string, opts Options) follow.Source { return dsnSource{dsn: dsn, opts: opts} }
 
-type source struct {
+type dsnSource struct {
 	dsn  string
 	opts Options
 }
 
 // String keeps the password out of a log that is given a Source.
-func (source) String() string   { return "a PostgreSQL source" }
-func (source) GoString() string { return "postgres.Source(...)" }
+func (dsnSource) String() string   { return "a PostgreSQL source" }
+func (dsnSource) GoString() string { return "postgres.Source(...)" }
 
 // A database is a source, for one follower. It has what the follower remembers between its terms.
 type database struct {
-	feed.Plan
-	source
+	source.Plan
+	dsnSource
 	name, server string // These are as the DSN has them.
 
 	hooks          chan struct{} // It has an element for each BeforeConnect that is running.
@@ -71,7 +71,7 @@ type database struct {
 	warned         sync.Map    // Its keys are the indexes of the tables that were warned of.
 }
 
-func (s source) Open(plan feed.Plan) (feed.Database, error) {
+func (s dsnSource) Open(plan source.Plan) (source.Database, error) {
 	if strings.TrimSpace(s.dsn) == "" {
 		return nil, errors.New("the DSN is empty")
 	}
@@ -80,15 +80,15 @@ func (s source) Open(plan feed.Plan) (feed.Database, error) {
 		return nil, err
 	}
 	return &database{
-		Plan:   plan,
-		source: s,
-		name:   cmp.Or(config.Database, config.User),
-		server: fmt.Sprint(config.Host, ":", config.Port),
-		hooks:  make(chan struct{}, mostHooks),
+		Plan:      plan,
+		dsnSource: s,
+		name:      cmp.Or(config.Database, config.User),
+		server:    fmt.Sprint(config.Host, ":", config.Port),
+		hooks:     make(chan struct{}, mostHooks),
 	}, nil
 }
 
-func (db *database) Place() (name, server string) { return db.name, db.server }
+func (db *database) Identity() (name, server string) { return db.name, db.server }
 
 func (db *database) Probe(ctx context.Context) error {
 	c, err := db.connect(ctx)

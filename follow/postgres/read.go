@@ -11,18 +11,18 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
-	"github.com/corral/corral/internal/contain"
+	"github.com/corral/corral/internal/base/safecall"
 )
 
 // read takes the stream's transactions, and keeps the server told of its progress.
 func (t *term) read(ctx context.Context, commits *queue) (err error) {
-	defer contain.Recover(&err) // pglogrepl trusts the lengths in a message
+	defer safecall.Recover(&err) // pglogrepl trusts the lengths in a message
 	socket := t.stream.Conn()
 	defer context.AfterFunc(ctx, func() { _ = socket.SetReadDeadline(time.Now()) })()
 	d := decoder{term: t, relations: make(map[uint32]*relation), lastMarker: t.start}
 	for heardAt, reportAt := time.Now(), (time.Time{}); ctx.Err() == nil; {
 		if now := time.Now(); !now.Before(reportAt) {
-			reportAt = now.Add(t.Tick)
+			reportAt = now.Add(t.BarrierInterval)
 			if err := errors.Join(t.reportProgress(true), socket.SetReadDeadline(reportAt)); err != nil {
 				return err
 			}
@@ -30,18 +30,18 @@ func (t *term) read(ctx context.Context, commits *queue) (err error) {
 		}
 		message, err := t.stream.ReceiveMessage(context.Background()) // a context would cost a goroutine for each
 		if errors.Is(err, os.ErrDeadlineExceeded) {
-			if time.Since(heardAt) > t.Patience/2 && t.senderIsBusy(ctx) {
+			if time.Since(heardAt) > t.IdleTimeout/2 && t.senderIsBusy(ctx) {
 				heardAt = time.Now()
 			}
-			if time.Since(heardAt) > t.Patience {
-				return fmt.Errorf("the replication stream has been silent for %v", t.Patience)
+			if time.Since(heardAt) > t.IdleTimeout {
+				return fmt.Errorf("the replication stream has been silent for %v", t.IdleTimeout)
 			}
 			continue
 		} else if err != nil {
 			return fmt.Errorf("the replication stream broke: %w", err)
 		}
 		c, err := d.take(message)
-		for c != nil && err == nil && ctx.Err() == nil && !commits.put(ctx, c, t.Tick) {
+		for c != nil && err == nil && ctx.Err() == nil && !commits.put(ctx, c, t.BarrierInterval) {
 			err = t.reportProgress(false)
 		}
 		if err != nil {
@@ -67,7 +67,7 @@ func (t *term) senderIsBusy(ctx context.Context) bool {
 
 // reportProgress is also what keeps the server from taking the leader for gone.
 func (t *term) reportProgress(wantReply bool) error {
-	if err := t.stream.Conn().SetWriteDeadline(time.Now().Add(t.Patience)); err != nil {
+	if err := t.stream.Conn().SetWriteDeadline(time.Now().Add(t.IdleTimeout)); err != nil {
 		return err
 	}
 	update := pglogrepl.StandbyStatusUpdate{WALWritePosition: pglogrepl.LSN(t.confirmed.Load()), ReplyRequested: wantReply}

@@ -10,8 +10,8 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/corral/corral/internal/feed"
-	"github.com/corral/corral/internal/pgsql"
+	"github.com/corral/corral/follow/internal/pgsql"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 // A planned switch-over can leave the old primary up, with its transactions read-only by default.
@@ -71,7 +71,7 @@ func rolesQuery(overridden, readsFiles bool) string {
 
 // checkPrimary is checkStillPrimary for a connection that is being made.
 func (c *control) checkPrimary(ctx context.Context, conn *pgconn.PgConn) error {
-	result, err := queryValue(ctx, conn, c.rolesQuery, pgsql.TablesArgument(feed.Names(c.Tables)))
+	result, err := queryValue(ctx, conn, c.rolesQuery, pgsql.TablesArgument(source.Names(c.Tables)))
 	if err != nil {
 		return err
 	}
@@ -81,7 +81,7 @@ func (c *control) checkPrimary(ctx context.Context, conn *pgconn.PgConn) error {
 // checkStillPrimary fails if the application can no longer write to this server.
 func (c *control) checkStillPrimary(ctx context.Context) error {
 	var result string
-	if err := c.scan(ctx, c.rolesQuery, []any{pgsql.TablesArgument(feed.Names(c.Tables))}, &result); err != nil {
+	if err := c.scan(ctx, c.rolesQuery, []any{pgsql.TablesArgument(source.Names(c.Tables))}, &result); err != nil {
 		return err
 	}
 	return c.roles.judge(result)

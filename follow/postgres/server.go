@@ -6,8 +6,8 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/corral/corral/internal/feed"
-	"github.com/corral/corral/internal/pgsql"
+	"github.com/corral/corral/follow/internal/pgsql"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 var standbyName = regexp.MustCompile(`"(?:[^"]|"")*"|[^\s,()]+`)
@@ -24,20 +24,20 @@ func (c *control) checkServer(ctx context.Context) error {
 		return err
 	}
 	if level != "logical" {
-		return feed.Wrong("ALTER SYSTEM SET wal_level = logical;",
+		return source.NewSetupError("ALTER SYSTEM SET wal_level = logical;",
 			"wal_level is %s, and must be logical, which takes a restart", level)
 	}
 	for _, name := range standbyName.FindAllString(standbys, -1) {
-		name = feed.ParseTable(name).String()
+		name = source.ParseTable(name).String()
 		if name == "*" || strings.EqualFold(name, me) {
 			// No SQL is offered, because a wrong name there would make every commit wait.
-			return feed.Wrong("", "synchronous_standby_names has %s, so the follower would pass for a replica, "+
+			return source.NewSetupError("", "synchronous_standby_names has %s, so the follower would pass for a replica, "+
 				"and release commits that none has: list the replicas there by name", name)
 		}
 	}
 	switch {
 	case publishesAll == nil:
-		return feed.Wrong(setupSQL(c.Name, feed.Names(c.Tables)...), "publication %s does not exist", pgsql.Name(c.Name))
+		return source.NewSetupError(setupSQL(c.Name, source.Names(c.Tables)...), "publication %s does not exist", pgsql.Name(c.Name))
 	case !*publishesAll:
 		return c.reportMissingKinds(ctx)
 	}
@@ -51,7 +51,7 @@ func (c *control) reportUsedUp(ctx context.Context, setting string) error {
 	if err := c.scan(ctx, "SELECT current_setting($1)::int", []any{setting}, &limit); err != nil {
 		return err
 	}
-	return feed.Wrong(fmt.Sprintf("ALTER SYSTEM SET %s = %d;", setting, limit+10),
+	return source.NewSetupError(fmt.Sprintf("ALTER SYSTEM SET %s = %d;", setting, limit+10),
 		"%s is used up, and raising it takes a restart, on any standbys first", setting)
 }
 
@@ -74,9 +74,9 @@ func (c *control) reportMissingKinds(ctx context.Context) error {
 	}
 	name := pgsql.Name(c.Name)
 	if unfit != "" {
-		return feed.Wrong("", "publication %s leaves out some kinds of change, and adding them could make "+
+		return source.NewSetupError("", "publication %s leaves out some kinds of change, and adding them could make "+
 			"the updates of table %s fail: give the follower a Name, and so a publication, of its own", name, unfit)
 	}
-	return feed.Wrong(gently("ALTER PUBLICATION "+name+" SET (publish = 'insert, update, delete, truncate');"),
+	return source.NewSetupError(gently("ALTER PUBLICATION "+name+" SET (publish = 'insert, update, delete, truncate');"),
 		"publication %s leaves out some kinds of change", name)
 }

@@ -4,8 +4,8 @@ import (
 	_ "embed" // The set-up's plan is a file of its own.
 	"strings"
 
-	"github.com/corral/corral/internal/feed"
-	"github.com/corral/corral/internal/pgsql"
+	"github.com/corral/corral/follow/internal/pgsql"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 // setupPlan is the plan for pgsql.Setup. setupSQL fills in the names that it has in braces.
@@ -27,14 +27,14 @@ var setupPlan string
 // A partitioned table with no primary key has its partitions published one by one, so that a later
 // one stays writable. Run the statement again after adding one.
 func SetupSQL(name string, tables ...string) string {
-	names := make([]feed.TableName, len(tables))
+	names := make([]source.TableName, len(tables))
 	for i, table := range tables {
-		names[i] = feed.ParseTable(table)
+		names[i] = source.ParseTable(table)
 	}
 	return setupSQL(name, names...)
 }
 
-func setupSQL(name string, tables ...feed.TableName) string {
+func setupSQL(name string, tables ...source.TableName) string {
 	literals := make([]string, len(tables))
 	for i, table := range tables {
 		literals[i] = pgsql.Literal(table.Quoted(pgsql.Name))

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/corral/corral/internal/feed"
-	"github.com/corral/corral/internal/pgsql"
+	"github.com/corral/corral/follow/internal/pgsql"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 // resume gives the term the slot of an earlier one, if there is any, and then sets t.resumed. A
@@ -65,7 +65,7 @@ func (t *term) resumePermanent(ctx context.Context) error {
 	stuck := t.failures.stuckAt(t.start)
 	switch {
 	case foreign:
-		return feed.Wrong("", "slot %q is another database's or another program's: "+
+		return source.NewSetupError("", "slot %q is another database's or another program's: "+
 			"choose another Name, or drop the slot if nothing uses it", t.slot)
 	case lost:
 		return t.dropSlot(ctx)
@@ -89,7 +89,7 @@ func (t *term) dropSlot(ctx context.Context) error {
 
 // awaitSuccessor keeps the slot until another term has one, or ctx ends.
 func (t *term) awaitSuccessor(ctx context.Context) {
-	for pause := 2 * time.Millisecond; t.reportProgress(false) == nil; pause = min(2*pause, t.Tick) {
+	for pause := 2 * time.Millisecond; t.reportProgress(false) == nil; pause = min(2*pause, t.BarrierInterval) {
 		slots, err := t.temporarySlots(ctx)
 		if err != nil || slices.ContainsFunc(slots, func(slot string) bool { return !slices.Contains(t.slotsAtEnd, slot) }) {
 			return

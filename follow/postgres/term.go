@@ -14,14 +14,14 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/corral/corral/internal/feed"
-	"github.com/corral/corral/internal/pgsql"
+	"github.com/corral/corral/follow/internal/pgsql"
+	"github.com/corral/corral/follow/internal/source"
 )
 
 // A term is one time as the leader, which an advisory lock on its control decides.
 type term struct {
 	*control
-	sink   feed.Sink
+	sink   source.Sink
 	stream *pgconn.PgConn // one goroutine's at a time
 
 	// The slot may still be in the making when Lead returns. These fields, and stream, are set once
@@ -55,7 +55,7 @@ type marker struct {
 	reached chan pglogrepl.LSN // gets the position up to which all is delivered
 }
 
-func (db *database) Lead(ctx context.Context, sink feed.Sink) (feed.Term, error) {
+func (db *database) Lead(ctx context.Context, sink source.Sink) (source.Term, error) {
 	c, err := db.connect(ctx)
 	if err != nil {
 		return nil, err
@@ -89,10 +89,10 @@ func (t *term) begin(ctx context.Context) error {
 	if err := t.scan(ctx, "SELECT pg_try_advisory_lock($1)", []any{t.lockKey()}, &locked); err != nil {
 		return err
 	} else if !locked {
-		return feed.ErrTaken
+		return source.ErrTaken
 	}
 	t.opened = make(chan struct{})
-	resuming, cancel := context.WithTimeout(ctx, t.Patience)
+	resuming, cancel := context.WithTimeout(ctx, t.IdleTimeout)
 	defer cancel()
 	if err := t.resume(resuming); err != nil {
 		return err
@@ -115,7 +115,7 @@ func (t *term) openStream(ctx context.Context) (err error) {
 }
 
 func (t *term) startStream(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, t.Patience)
+	ctx, cancel := context.WithTimeout(ctx, t.IdleTimeout)
 	defer cancel()
 	system, err := pglogrepl.IdentifySystem(ctx, t.stream)
 	if err != nil {
@@ -125,7 +125,7 @@ func (t *term) startStream(ctx context.Context) error {
 	options := []string{"proto_version '1'", "messages 'true'", "publication_names " + pgsql.Literal(pgsql.Name(t.Name))}
 	err = pglogrepl.StartReplication(ctx, t.stream, pgsql.Name(t.slot), 0, pglogrepl.StartReplicationOptions{PluginArgs: options})
 	if hasCode(err, objectInUse) {
-		return feed.ErrTaken
+		return source.ErrTaken
 	} else if err != nil {
 		return err
 	}
@@ -173,20 +173,20 @@ func (t *term) Stream(leading context.Context) error {
 
 // Barrier reads the catalogue first, so that every change after its marker is decoded with it.
 // While the slot waits for a transaction, it gives that as the reason why no table is followed.
-func (t *term) Barrier(ctx context.Context) (feed.Point, error) {
+func (t *term) Barrier(ctx context.Context) (source.Snapshot, error) {
 	obstacle, err := t.awaitSlot(ctx)
 	if err != nil {
-		return feed.Point{}, err
+		return source.Snapshot{}, err
 	}
 	tables, err := t.readCatalog(ctx)
 	if err != nil {
-		return feed.Point{}, err
+		return source.Snapshot{}, err
 	}
 	if obstacle != nil {
 		for i := range tables.states {
 			tables.states[i].Err = cmp.Or(tables.states[i].Err, obstacle)
 		}
-		return feed.Point{Tables: tables.states}, nil
+		return source.Snapshot{Tables: tables.states}, nil
 	}
 	if t.catalog.Swap(tables) == nil {
 		close(t.cataloged)
@@ -195,13 +195,13 @@ func (t *term) Barrier(ctx context.Context) (feed.Point, error) {
 	t.marker.Store(m)
 	// The marker is a commit, so it also comes after the commits that have yet to be flushed.
 	if err := t.scan(ctx, "SELECT pg_logical_emit_message(true, $1::text, $2::text)", []any{t.messagePrefix(), m.content}, nil); err != nil {
-		return feed.Point{}, err
+		return source.Snapshot{}, err
 	}
 	select {
 	case lsn := <-m.reached:
-		return feed.Point{Position: t.position(lsn), Tables: tables.states}, nil
+		return source.Snapshot{Position: t.position(lsn), Tables: tables.states}, nil
 	case <-ctx.Done():
-		return feed.Point{}, context.Cause(ctx)
+		return source.Snapshot{}, context.Cause(ctx)
 	}
 }
 

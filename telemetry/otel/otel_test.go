@@ -15,7 +15,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/testenv/redistest"
 	"github.com/corral/corral/telemetry/internal/workload"
 	"github.com/corral/corral/telemetry/otel"
 )

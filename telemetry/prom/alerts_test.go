@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/testenv/redistest"
 )
 
 const alertsFile = "../../docs/alerts.yml"

@@ -13,7 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
 	"github.com/corral/corral/cache"
-	"github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/testenv/redistest"
 	"github.com/corral/corral/telemetry/internal/workload"
 	"github.com/corral/corral/telemetry/prom"
 )

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/corral/corral/bench/internal/row"
-	"github.com/corral/corral/internal/pgproc/pgtest"
-	"github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/testenv/pgtest"
+	"github.com/corral/corral/internal/testenv/redistest"
 )
 
 // endless has one connection, and queries that only a cancellation ends.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/bench/internal/row"
-	"github.com/corral/corral/internal/child"
+	"github.com/corral/corral/internal/testenv/child"
 )
 
 // simulated serves queries on a loopback port. Each waits for a place in the

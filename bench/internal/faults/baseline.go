@@ -8,7 +8,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/bench/internal/strategy"
-	"github.com/corral/corral/internal/history"
+	"github.com/corral/corral/internal/testenv/history"
 	"github.com/corral/corral/loader"
 	"github.com/corral/corral/lock"
 )

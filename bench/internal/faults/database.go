@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/corral/corral/bench/internal/db"
-	"github.com/corral/corral/internal/child"
-	"github.com/corral/corral/internal/faultnet"
-	"github.com/corral/corral/internal/history"
-	"github.com/corral/corral/internal/pgproc"
+	"github.com/corral/corral/internal/testenv/child"
+	"github.com/corral/corral/internal/testenv/faultnet"
+	"github.com/corral/corral/internal/testenv/history"
+	"github.com/corral/corral/internal/testenv/pgproc"
 )
 
 // The followed topologies have one Redis, and a PostgreSQL that is the source of truth. Each is

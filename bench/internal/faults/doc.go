@@ -21,7 +21,7 @@
 //
 // The source of truth is a version per key. It and the history are in shared memory,
 // so kill -9 loses no record, and times come from one monotonic clock. The library's
-// internal/history has the checker's rules.
+// internal/testenv/history has the checker's rules.
 //
 // The baselines run with no faults, to show that the checker can fail. Their locks
 // are SET NX locks that nothing renews.

@@ -10,11 +10,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/corral/corral/internal/child"
-	"github.com/corral/corral/internal/faultnet"
-	"github.com/corral/corral/internal/history"
-	"github.com/corral/corral/internal/ledger"
-	"github.com/corral/corral/internal/redisproc"
+	"github.com/corral/corral/internal/l2/invalidation"
+	"github.com/corral/corral/internal/testenv/child"
+	"github.com/corral/corral/internal/testenv/faultnet"
+	"github.com/corral/corral/internal/testenv/history"
+	"github.com/corral/corral/internal/testenv/redisproc"
 )
 
 // A fault is one way to break things. It has undone its damage when it returns.
@@ -103,7 +103,7 @@ func someDuration(rng *rand.Rand) time.Duration {
 // someRedisKey returns the key of a ledger, a lock or the hottest entry.
 func someRedisKey(rng *rand.Rand) string {
 	keys := []string{
-		ledger.Key("corral", cacheName(0)), ledger.Key("corral", cacheName(1)),
+		invalidation.Key("corral", cacheName(0)), invalidation.Key("corral", cacheName(1)),
 		lockName(fencedLock), lockName(leaderLock), "corral:{" + cacheName(0) + ":1}",
 	}
 	return keys[rng.IntN(len(keys))]

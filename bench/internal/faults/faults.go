@@ -12,8 +12,8 @@ import (
 
 	"github.com/corral/corral/bench/internal/cli"
 	"github.com/corral/corral/bench/internal/strategy"
-	"github.com/corral/corral/internal/history"
-	"github.com/corral/corral/internal/pgproc"
+	"github.com/corral/corral/internal/testenv/history"
+	"github.com/corral/corral/internal/testenv/pgproc"
 )
 
 var topologyNames = []string{"single", "sentinel", "cluster", byReplication, byOutbox}

@@ -12,10 +12,10 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/corral/corral/bench/internal/report"
-	"github.com/corral/corral/internal/pgproc"
-	"github.com/corral/corral/internal/pgproc/pgtest"
-	"github.com/corral/corral/internal/redisproc"
-	"github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/testenv/pgproc"
+	"github.com/corral/corral/internal/testenv/pgtest"
+	"github.com/corral/corral/internal/testenv/redisproc"
+	"github.com/corral/corral/internal/testenv/redistest"
 )
 
 // TestMain lets the test binary stand in for the command, which instances are started as.

@@ -12,7 +12,7 @@ import (
 	"github.com/corral/corral/follow"
 	"github.com/corral/corral/follow/outbox"
 	"github.com/corral/corral/follow/postgres"
-	"github.com/corral/corral/internal/history"
+	"github.com/corral/corral/internal/testenv/history"
 )
 
 // Each instance has two pools. An outbox shares the loaders' pool, as in a service that has only

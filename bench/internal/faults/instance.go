@@ -13,8 +13,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/bench/internal/strategy"
-	"github.com/corral/corral/internal/child"
-	"github.com/corral/corral/internal/faultnet"
+	"github.com/corral/corral/internal/testenv/child"
+	"github.com/corral/corral/internal/testenv/faultnet"
 )
 
 // instanceVariable makes a process an instance. It holds an instanceConfig.

@@ -12,10 +12,10 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/bench/internal/strategy"
-	"github.com/corral/corral/internal/child"
-	"github.com/corral/corral/internal/faultnet"
-	"github.com/corral/corral/internal/history"
-	"github.com/corral/corral/internal/redisproc"
+	"github.com/corral/corral/internal/testenv/child"
+	"github.com/corral/corral/internal/testenv/faultnet"
+	"github.com/corral/corral/internal/testenv/history"
+	"github.com/corral/corral/internal/testenv/redisproc"
 )
 
 const (

@@ -3,7 +3,7 @@ package faults
 import (
 	"sync/atomic"
 
-	"github.com/corral/corral/internal/history"
+	"github.com/corral/corral/internal/testenv/history"
 )
 
 // maxEvents limits one round's history, to 2 GiB. Only the part in use takes room.

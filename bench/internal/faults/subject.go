@@ -13,7 +13,7 @@ import (
 	"github.com/corral/corral/bench/internal/strategy"
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/follow"
-	"github.com/corral/corral/internal/history"
+	"github.com/corral/corral/internal/testenv/history"
 	"github.com/corral/corral/loader"
 	"github.com/corral/corral/lock"
 )

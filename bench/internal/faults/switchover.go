@@ -6,8 +6,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/corral/corral/internal/child"
-	"github.com/corral/corral/internal/pgproc"
+	"github.com/corral/corral/internal/testenv/child"
+	"github.com/corral/corral/internal/testenv/pgproc"
 )
 
 const switchOverTimeout = time.Minute

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"os"
 
-	"github.com/corral/corral/internal/history"
+	"github.com/corral/corral/internal/testenv/history"
 )
 
 func now() history.Instant { return 0 }

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/corral/corral/internal/history"
+	"github.com/corral/corral/internal/testenv/history"
 )
 
 func now() history.Instant {

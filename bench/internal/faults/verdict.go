@@ -3,7 +3,7 @@ package faults
 import (
 	"time"
 
-	"github.com/corral/corral/internal/history"
+	"github.com/corral/corral/internal/testenv/history"
 )
 
 // An effect is what callers saw during the injections of one fault. A batch counts once per key.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/cache"
-	"github.com/corral/corral/internal/history"
+	"github.com/corral/corral/internal/testenv/history"
 	"github.com/corral/corral/loader"
 	"github.com/corral/corral/lock"
 )

@@ -12,7 +12,7 @@ import (
 	"os/exec"
 	"os/signal"
 
-	"github.com/corral/corral/internal/child"
+	"github.com/corral/corral/internal/testenv/child"
 )
 
 const instanceVariable = "CORRAL_BENCH_INSTANCE"

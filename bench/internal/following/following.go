@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/bench/internal/cli"
-	"github.com/corral/corral/internal/pgproc"
+	"github.com/corral/corral/internal/testenv/pgproc"
 )
 
 // A way is how a commit reaches the caches.

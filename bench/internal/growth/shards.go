@@ -14,7 +14,7 @@ import (
 	"github.com/corral/corral/bench/internal/report"
 	"github.com/corral/corral/bench/internal/row"
 	"github.com/corral/corral/cache"
-	"github.com/corral/corral/internal/redisproc"
+	"github.com/corral/corral/internal/testenv/redisproc"
 )
 
 const (

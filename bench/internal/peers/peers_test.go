@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/corral/corral/bench/internal/report"
-	"github.com/corral/corral/internal/redisproc"
-	"github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/testenv/redisproc"
+	"github.com/corral/corral/internal/testenv/redistest"
 )
 
 func TestMain(m *testing.M) { redistest.Main(m) }

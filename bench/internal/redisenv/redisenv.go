@@ -15,7 +15,7 @@ import (
 	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/corral/corral/internal/redisproc"
+	"github.com/corral/corral/internal/testenv/redisproc"
 )
 
 const (

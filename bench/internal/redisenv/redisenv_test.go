@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/testenv/redistest"
 )
 
 func TestKeysExpireOnMiniredis(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/cache"
-	"github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/testenv/redistest"
 )
 
 func TestOnlyARowInTimeIsUseful(t *testing.T) {

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/corral/corral/internal/link"
-	"github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/redisx"
+	"github.com/corral/corral/internal/testenv/redistest"
 	"github.com/corral/corral/lock"
 )
 
@@ -38,7 +38,7 @@ func TestOutcome(t *testing.T) {
 	for err, want := range map[error]string{
 		nil:                          "ok",
 		errors.New("no row for ann"): "error",
-		link.ErrTimeout:              "timeout",
+		redisx.ErrTimeout:            "timeout",
 		lock.ErrNotHeld:              "lost",
 		fmt.Errorf("query: %w", context.DeadlineExceeded):          "timeout",
 		errors.Join(lock.ErrNotAcquired, context.DeadlineExceeded): "not_acquired",

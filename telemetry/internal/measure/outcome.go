@@ -5,7 +5,7 @@ import (
 	"errors"
 
 	"github.com/corral/corral/cache"
-	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/redisx"
 	"github.com/corral/corral/lock"
 )
 
@@ -25,7 +25,7 @@ var outcomes = []struct {
 }{
 	{lock.ErrClosed, "closed"},
 	{cache.ErrClosed, "closed"},
-	{link.ErrTimeout, "timeout"},
+	{redisx.ErrTimeout, "timeout"},
 	{lock.ErrUnavailable, "unavailable"},
 	{cache.ErrUnavailable, "unavailable"},
 	{lock.ErrNotAcquired, NotAcquired},

@@ -9,7 +9,7 @@ import (
 	"weak"
 
 	"github.com/corral/corral/cache"
-	"github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/testenv/redistest"
 )
 
 func TestNothingOfAClosedCacheIsKeptEvenIfNobodyCollects(t *testing.T) {

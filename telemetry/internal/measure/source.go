@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/cache"
-	"github.com/corral/corral/internal/inside"
+	"github.com/corral/corral/internal/cacheaccess"
 	"github.com/corral/corral/lock"
 )
 
@@ -25,7 +25,7 @@ type Source struct {
 // A cacheClient is a cache.Client with the parts of it that its API leaves out.
 type cacheClient struct {
 	*cache.Client
-	inside inside.Client
+	inside cacheaccess.Client
 }
 
 // A Forget removes the series of the histogram m that has those values for m's labels, if there
@@ -43,7 +43,7 @@ func NewSource(caches *cache.Client, locks *lock.Client, forget Forget) *Source 
 		}
 	}
 	if caches != nil {
-		client := &cacheClient{caches, inside.OfClient(caches)}
+		client := &cacheClient{caches, cacheaccess.OfClient(caches)}
 		s.caches.Store(client)
 		context.AfterFunc(client.inside.Tasks.Ctx, func() { s.caches.Store(nil) })
 	}

@@ -12,8 +12,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/cache"
-	"github.com/corral/corral/internal/inside"
-	"github.com/corral/corral/internal/redistest"
+	"github.com/corral/corral/internal/cacheaccess"
+	"github.com/corral/corral/internal/testenv/redistest"
 	"github.com/corral/corral/lock"
 )
 
@@ -59,7 +59,7 @@ func Users(t *testing.T, c *cache.Client) *cache.Cache[string, string] {
 // miss finds a bad entry, and its load fails. Each load calls inLoad. The follower "shop" leads, 2 s behind.
 func (w *Work) Read(ctx context.Context, t *testing.T, inLoad func(context.Context)) {
 	users := Users(t, w.Caches)
-	inside.Of[string](users).AddFollower(inside.Follower{Name: "shop", Status: func() (bool, time.Duration) { return true, 2 * time.Second }})
+	cacheaccess.Of[string](users).AddFollower(cacheaccess.Follower{Name: "shop", Status: func() (bool, time.Duration) { return true, 2 * time.Second }})
 	// Another instance loads it. Its Set would invalidate here, at a moment of its own.
 	_, err := Users(t, w.cacheClient(t)).GetOrLoad(context.Background(), Private+"-remote", func(context.Context, string) (string, error) { return "Bo", nil })
 	redistest.Must(t, err)

@@ -1,0 +1,89 @@
+package l1
+
+import (
+	"math/rand/v2"
+	"sync"
+	"testing"
+)
+
+func shared(t *testing.T, bytes int64) (*Cache[int], *Cache[int], *Cache[string]) {
+	b := NewBudget(bytes)
+	x, y, z := Within[int](b), Within[int](b), Within[string](b)
+	t.Cleanup(func() { x.Close(); y.Close(); z.Close(); b.Close() })
+	return x, y, z
+}
+
+func bytesOf[T any](c *Cache[T]) int64 {
+	_, bytes, _ := c.Usage()
+	return bytes
+}
+
+// work reads n items, some rounds over, and returns how many of the last round hit.
+func work(c *Cache[int], n uint64, rounds int) (hits uint64) {
+	for range rounds {
+		hits = 0
+		for id := range n {
+			if use(c, id); c.Get(id) != nil {
+				hits++
+			} else {
+				put(c, id, 0, 700)
+			}
+		}
+		settle(c)
+	}
+	return hits
+}
+
+func TestABudgetGoesToTheCacheInUse(t *testing.T) {
+	const budget, items = 2 << 20, 1500 // which take 70% of it
+	first, second, idle := shared(t, budget)
+	put(idle, 1, "", 100)
+	for _, c := range []*Cache[int]{first, second, first} {
+		if hits := work(c, items, 40); hits < items*9/10 {
+			t.Errorf("%d of %d reads hit", hits, items)
+		}
+		if sum := bytesOf(first) + bytesOf(second) + bytesOf(idle); sum > budget {
+			t.Errorf("the caches hold %d bytes", sum)
+		}
+	}
+}
+
+func TestCloseGivesItsRoomBack(t *testing.T) {
+	const items = 1500
+	closed, other, _ := shared(t, 2<<20)
+	work(closed, items, 10)
+	closed.Close()
+	if hits := work(other, items, 2); hits != items {
+		t.Errorf("%d of %d reads hit", hits, items)
+	}
+}
+
+func TestCachesOfOneBudgetKeepTheirOwnItems(t *testing.T) {
+	x, y, _ := shared(t, 200<<10)
+	var wg sync.WaitGroup
+	for owner, c := range []*Cache[int]{x, y} {
+		wg.Go(func() {
+			rng, latest := rand.New(rand.NewPCG(uint64(owner), 0)), make(map[uint64]*Item[int])
+			for step := range 20_000 {
+				id := rng.Uint64N(200)
+				if item := c.Get(id); item != nil && item != latest[id] {
+					t.Errorf("step %d sees the item of step %d", step, item.Value)
+					return
+				}
+				switch use(c, id); {
+				case step%3000 == 0:
+					c.Clear()
+					clear(latest)
+				case step%5 == 0:
+					c.Delete(id)
+					delete(latest, id)
+				default:
+					latest[id] = put(c, id, step, rng.Int64N(2000))
+				}
+			}
+		})
+	}
+	wg.Wait()
+	audit(t, x)
+	audit(t, y)
+}

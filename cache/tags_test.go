@@ -1,0 +1,97 @@
+package cache_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/corral/corral/internal/testenv/faultnet"
+	. "github.com/corral/corral/internal/testenv/redistest"
+)
+
+func TestDeleteTagsRemovesItsGroupOnly(t *testing.T) {
+	eachTopology(t, func(t *testing.T, f *fleet) {
+		a, b := f.start(tagged(options{})), f.start(tagged(options{}))
+		for _, key := range numbered(50) {
+			a.read(key)
+		}
+		for _, tag := range numbered(100) {
+			Must(t, b.DeleteTags(ctx, "unrelated "+tag))
+		}
+		Must(t, b.DeleteTags(ctx, "tag of 7"))
+		for _, in := range []*instance{b, f.start(tagged(options{}))} {
+			for _, key := range numbered(50) {
+				in.read(key)
+			}
+		}
+		Equal(t, "loads of the tagged key", f.db.loadsOf("7"), 2)
+		Equal(t, "loads of others", b.Stats().Loads, 1)
+
+		f.db.commit("8")
+		Must(t, a.DeleteTags(ctx, "all"))
+		Equal(t, "by a shared tag", a.read("8"), 1)
+	})
+}
+
+func TestUnrelatedTagDeleteDoesNotSpoilALoad(t *testing.T) {
+	f := oneServer(t)
+	a := f.start(tagged(options{}))
+	load := a.holdLoad("k")
+	Must(t, a.DeleteTags(ctx, "unrelated"))
+	joiner := a.join("k")
+	load.finish(nil)
+	Receive(t, joiner)
+	f.start(tagged(options{})).read("k")
+	Equal(t, "loads", f.db.loadsOf("k"), 1)
+}
+
+func TestL2IsOnlyAsFreshAsTheMarks(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, SharedCluster(t))
+	opts := tagged(options{MaxLag: 500 * time.Millisecond})
+	a, lagging := f.start(opts), f.start(opts)
+	ledgerNode, err := f.redis.Primary(f.ledgerKey())
+	Must(t, err)
+	key := f.keyAwayFrom(ledgerNode.Addr)
+	a.read(key)
+
+	lagging.net.DropMessages()
+	lagging.net.Reset(ledgerNode.Addr)
+	f.db.commit(key)
+	Must(t, a.DeleteTags(ctx, "all"))
+	elapse(opts.MaxLag)
+	Equal(t, "value", lagging.read(key), 1)
+}
+
+func (f *fleet) keyAwayFrom(addr string) string {
+	for _, key := range numbered(100) {
+		if node, err := f.redis.Primary(f.entryKey(key)); err == nil && node.Addr != addr {
+			return key
+		}
+	}
+	f.t.Fatal("every key is on one node")
+	return ""
+}
+
+func TestManyTagsStayBoundedAndDeleted(t *testing.T) {
+	f := realServer(t)
+	a := f.start(tagged(options{}))
+	a.read("k")
+	f.db.commit("k")
+	Must(t, a.DeleteTags(ctx, "tag of k"))
+	Must(t, a.DeleteTags(ctx, numbered(1_000_000)...))
+
+	size := f.admin.MemoryUsage(ctx, f.ledgerKey(), 0).Val()
+	Equal(t, "the ledger is under 8 MiB", size > 0 && size < 8<<20, true)
+	later := f.start(tagged(options{}))
+	Equal(t, "a delete that has left the tag log", later.read("k"), 1)
+	Equal(t, "on the instance that has forgotten it", a.read("k"), 1)
+	Equal(t, "loads", f.db.loadsOf("k"), 2)
+}
+
+func TestUntaggedCacheReadsNoMarks(t *testing.T) {
+	f := oneServer(t)
+	rdb, net := f.redis.FaultyClient(t)
+	marks := net.Count(faultnet.Script("marks"))
+	f.launch(options{}, rdb, net).read("k")
+	Equal(t, "reads of the tag log", marks.Commands.Load(), 0)
+}

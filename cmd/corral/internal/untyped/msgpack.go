@@ -1,0 +1,103 @@
+package untyped
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	vmsgpack "github.com/vmihailenco/msgpack/v5"
+	"github.com/vmihailenco/msgpack/v5/msgpcode"
+
+	"github.com/corral/corral/internal/value/msgpack"
+	"github.com/corral/corral/internal/value/timezone"
+)
+
+// An unpacker reads MessagePack that has been checked, so its reads cannot fail.
+type unpacker struct {
+	*vmsgpack.Decoder
+	data []byte
+	in   *bytes.Reader
+}
+
+func (b *builder) msgpack(data []byte) {
+	in := bytes.NewReader(data)
+	unpacker{vmsgpack.NewDecoder(in), data, in}.value(b)
+}
+
+func (u unpacker) rest() []byte { return u.data[len(u.data)-u.in.Len():] }
+
+func (u unpacker) value(b *builder) {
+	for u.atTypePair() {
+		_, _ = u.DecodeArrayLen()
+		_ = u.Skip()
+	}
+	switch first := u.rest()[0]; {
+	case msgpcode.IsFixedMap(first) || first == msgpcode.Map16 || first == msgpcode.Map32:
+		n, _ := u.DecodeMapLen()
+		for b.begin('{', '}'); n > 0 && !b.cut; n-- {
+			if u.key(b); !b.cut {
+				u.value(b)
+			}
+		}
+		b.end()
+	case msgpcode.IsFixedArray(first) || first == msgpcode.Array16 || first == msgpcode.Array32:
+		n, _ := u.DecodeArrayLen()
+		for b.begin('[', ']'); n > 0 && !b.cut; n-- {
+			u.value(b)
+		}
+		b.end()
+	case msgpcode.IsString(first):
+		text, _ := u.DecodeString()
+		b.text(text)
+	case msgpcode.IsBin(first):
+		data, _ := u.DecodeBytes()
+		b.bytes(data)
+	case msgpcode.IsExt(first):
+		u.extension(b)
+	default:
+		v, _ := u.DecodeInterface()
+		b.scalar(v)
+	}
+}
+
+// atTypePair reports whether the next value comes with the name of its Go type.
+func (u unpacker) atTypePair() bool {
+	next := u.rest()
+	return next[0] == msgpcode.FixedArrayLow|2 && next[1] == msgpcode.Ext8 && int8(next[3]) == msgpack.ExtType
+}
+
+func (u unpacker) key(b *builder) {
+	key := builder{outer: b.depth(), room: b.room}
+	u.value(&key)
+	spelt := key.finish()
+	text := string(spelt)
+	if spelt[0] == '"' {
+		_ = json.Unmarshal(spelt, &text)
+	}
+	b.scalar(text)
+	b.cut = b.cut || key.cut
+}
+
+func (u unpacker) extension(b *builder) {
+	const timestamp = -1
+	start := u.rest()
+	id, size, _ := u.DecodeExtHeader()
+	body := make([]byte, size)
+	_ = u.ReadFull(body)
+	var t time.Time
+	switch {
+	case id == timestamp && vmsgpack.Unmarshal(start, &t) == nil:
+		b.scalar(t.UTC().Format(time.RFC3339Nano))
+		return
+	case id == msgpack.ExtTime:
+		if t, err := timezone.Parse(body); err == nil {
+			b.scalar(t.Format(time.RFC3339Nano))
+			return
+		}
+	}
+	b.begin('{', '}')
+	b.scalar(fmt.Sprint("extension ", id))
+	b.bytes(body)
+	b.end()
+}

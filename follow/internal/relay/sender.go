@@ -1,0 +1,111 @@
+package relay
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/corral/corral/follow/internal/source"
+	"github.com/corral/corral/internal/l2/election"
+)
+
+// maxSubscriptions is how many sets of rules a leader relays to. Further sets are not followed.
+const maxSubscriptions = 8
+
+// A Sender is the leader's side of the relay. Begin and Deliver may be called at any time, and the
+// other methods by one goroutine. With no subscriptions it asks nothing of Redis.
+type Sender struct {
+	board  *election.Election
+	tables []source.Table
+
+	subscriptions atomic.Pointer[[]*Subscription] // A list is replaced, and never changed.
+	running       sync.WaitGroup
+}
+
+// NewSender returns the Sender of a leader that follows tables.
+func NewSender(b *election.Election, tables []source.Table) *Sender {
+	return &Sender{board: b, tables: tables}
+}
+
+func (s *Sender) current() []*Subscription {
+	if list := s.subscriptions.Load(); list != nil {
+		return *list
+	}
+	return nil
+}
+
+// Begin returns the Transaction for a new one of the database's, or nil if nobody subscribes.
+func (s *Sender) Begin() *Transaction {
+	subscriptions := s.current()
+	if len(subscriptions) == 0 {
+		return nil
+	}
+	return &Transaction{subscriptions: subscriptions}
+}
+
+// Deliver queues a Transaction from Begin for each subscription, and does not wait for Redis. It
+// must be given a nil one too, since a subscription may have started after that Begin.
+func (s *Sender) Deliver(t *Transaction) {
+	for _, subscription := range s.current() {
+		subscription.add(t.changesFor(subscription))
+	}
+}
+
+// Poll returns the subscriptions, each with its reader's latest token. It must come before the
+// barrier whose Point they are to be given. It starts those in names that are new, which then run
+// until their queue expires, ctx ends or Stop is called.
+func (s *Sender) Poll(ctx context.Context, names []string) []*Subscription {
+	var polled []*Subscription
+	for _, subscription := range s.current() {
+		if subscription.poll() {
+			polled = append(polled, subscription)
+		} else {
+			subscription.stop()
+		}
+	}
+	for _, name := range names {
+		known := slices.ContainsFunc(polled, func(s *Subscription) bool { return s.name == name })
+		if known || len(polled) >= maxSubscriptions {
+			continue
+		}
+		if subscription := s.subscribe(ctx, name); subscription != nil {
+			polled = append(polled, subscription)
+		}
+	}
+	s.subscriptions.Store(&polled)
+	return polled
+}
+
+// subscribe starts a new stream. It returns nil if the queue has no reader, or cannot be read now.
+func (s *Sender) subscribe(ctx context.Context, name string) *Subscription {
+	queue := s.board.Queue(name)
+	text, token, err := queue.Peek()
+	var wanted []source.Table
+	if err != nil || json.Unmarshal([]byte(text), &wanted) != nil {
+		return nil
+	}
+	subscription := &Subscription{
+		name: name, queue: queue, stream: rand.Text()[:16], token: token,
+		wanted: wanted, followed: s.tables, watches: make([]watch, len(wanted)),
+		hasWork: make(chan struct{}, 1),
+	}
+	for _, table := range wanted {
+		at := slices.IndexFunc(s.tables, func(t source.Table) bool { return t.TableName == table.TableName })
+		subscription.sources = append(subscription.sources, at)
+	}
+	ctx, subscription.stop = context.WithCancel(ctx)
+	s.running.Go(func() { subscription.send(ctx) })
+	return subscription
+}
+
+// Stop ends every stream, as the end of a leader's term must. The Sender may be used again.
+func (s *Sender) Stop() {
+	for _, subscription := range s.current() {
+		subscription.stop()
+	}
+	s.subscriptions.Store(nil)
+	s.running.Wait()
+}

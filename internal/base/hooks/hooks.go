@@ -1,0 +1,131 @@
+// Package hooks keeps a client's hooks, and calls them so that a faulty one harms nothing else.
+package hooks
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/corral/corral/internal/base/safecall"
+	"github.com/corral/corral/internal/redisx"
+)
+
+// A Runner has a client's sets of hooks, of type H. It is safe for concurrent use.
+type Runner[H any] struct {
+	Logger *slog.Logger
+
+	sets List[*Set[H]]
+}
+
+// Add appends a set, and returns the function that removes it.
+func (r *Runner[H]) Add(hooks H) (remove func()) {
+	return r.sets.Add(&Set[H]{Hooks: hooks, logger: r.Logger})
+}
+
+// Empty reports whether there is no set.
+func (r *Runner[H]) Empty() bool { return len(r.sets.All()) == 0 }
+
+// Each gives call the sets, oldest first.
+func (r *Runner[H]) Each(call func(*Set[H])) {
+	for _, s := range r.sets.All() {
+		call(*s)
+	}
+}
+
+// A Set is the hooks that were added together. Each set has its own Waiter, so that one that
+// blocks does not silence the others.
+type Set[H any] struct {
+	Hooks H
+
+	logger *slog.Logger
+	waiter safecall.Waiter
+	logged sync.Map // It has the names of the hooks whose failure has been logged.
+}
+
+// Run calls the hook with the given name, which may panic, exit or block.
+func (s *Set[H]) Run(name string, hook func()) {
+	err := s.waiter.Call(hook)
+	if err == nil {
+		return
+	}
+	if _, again := s.logged.LoadOrStore(name, true); !again {
+		s.logger.Warn("corral: a hook has failed, and the work goes on without it", "hook", name, "error", err)
+	}
+}
+
+// A Span is a hook that is called as something begins, and returns the function to call as it
+// ends.
+type Span[I any] = func(context.Context, I) (context.Context, func(error))
+
+// Begin calls the Span that pick finds in each set. The function that it returns ends them, in
+// reverse. A Span can add to the context, but cannot take away its deadline, its cancellation or
+// its values. One that is overdue has no say in it, and is ended as soon as it returns.
+func Begin[H, I any](ctx context.Context, r *Runner[H], name string, info I, pick func(*H) Span[I]) (context.Context, func(error)) {
+	end := nothing
+	r.Each(func(s *Set[H]) {
+		span := pick(&s.Hooks)
+		if span == nil {
+			return
+		}
+		inner, release, done := begin(ctx, s, name, info, span)
+		if inner == nil {
+			return
+		}
+		endOuter := end
+		ctx = inner
+		end = func(err error) {
+			if done != nil {
+				s.Run(name, func() { done(err) })
+			}
+			release()
+			endOuter(err)
+		}
+	})
+	return ctx, end
+}
+
+// begin returns the context to go on under, the function that releases it, and span's own
+// function. They are all nil if span fails or is overdue.
+func begin[H, I any](ctx context.Context, s *Set[H], name string, info I, span Span[I]) (context.Context, func(), func(error)) {
+	var inner context.Context
+	var release func()
+	var done func(error)
+	var decided atomic.Bool // The hook's return or the end of the wait sets it, whichever is first.
+	s.Run(name, func() {
+		given := &givenContext{ctx}
+		inner, done = span(given, info)
+		inner, release = given.restore(inner)
+		if late := decided.Swap(true); !late {
+			return
+		}
+		defer release()
+		if done != nil {
+			done(safecall.ErrOverdue)
+		}
+	})
+	if returned := decided.Swap(true); !returned {
+		return nil, nil, nil
+	}
+	return inner, release, done
+}
+
+func nothing(error) {}
+
+// OnRedis calls the hook that pick finds in each set. If Redis could not serve a
+// round trip, the error that they get matches unavailable.
+func OnRedis[H any](r *Runner[H], elapsed time.Duration, err, unavailable error, pick func(*H) func(time.Duration, error)) {
+	r.Each(func(s *Set[H]) {
+		hook := pick(&s.Hooks)
+		if hook == nil {
+			return
+		}
+		told := err
+		if redisx.IsTransient(err) {
+			told = fmt.Errorf("%w: %w", unavailable, err)
+		}
+		s.Run("OnRedis", func() { hook(elapsed, told) })
+	})
+}

@@ -1,8 +1,0 @@
-// Package endpoints is test code alone. It holds one suite of the promises to every kind of
-// endpoint that can be started on loopback, and forces the faults of hosted ones.
-//
-//	go test -v ./internal/endpoints
-//
-// That runs them all, and skips by name those whose program is not on PATH: nutcracker,
-// valkey-server and kvrocks. docs/production.md has the results by product.
-package endpoints

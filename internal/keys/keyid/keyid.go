@@ -1,0 +1,85 @@
+// Package keyid hashes the text of a key or a tag to a 64-bit ID.
+package keyid
+
+import (
+	"encoding/binary"
+	"encoding/hex"
+	"slices"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+// An ID stands for a key or a tag in hints and in the ledger, which so stay
+// small and free of users' text. Two keys with one ID invalidate each other.
+type ID uint64
+
+const idDigits = 16
+
+// Of returns the ID of a key's or a tag's text: that of the integer which it
+// spells, or else its xxHash64.
+func Of(text string) ID {
+	if text == "" || text[0] > '9' { // most texts
+		return ID(xxhash.Sum64String(text))
+	}
+	digits, negative := strings.CutPrefix(text, "-")
+	if digits == "" || len(digits) > 20 || digits[0] == '0' && text != "0" {
+		return ID(xxhash.Sum64String(text))
+	}
+	var n uint64
+	for i := range len(digits) {
+		digit := digits[i] - '0'
+		if digit > 9 {
+			return ID(xxhash.Sum64String(text))
+		}
+		n = 10*n + uint64(digit)
+	}
+	if negative {
+		n = -n
+	}
+	return OfInteger(n)
+}
+
+// OfInteger returns the ID of an integer, given in two's complement. No two have
+// the same, so an integer key can be looked up without its text.
+func OfInteger(n uint64) ID {
+	n *= 0x9e3779b97f4a7c15
+	return ID(n ^ n>>32)
+}
+
+// Format writes ids end to end, each as 16 hex digits.
+func Format(ids ...ID) string {
+	text := make([]byte, 0, len(ids)*idDigits)
+	for _, id := range ids {
+		text = hex.AppendEncode(text, binary.BigEndian.AppendUint64(make([]byte, 0, 8), uint64(id)))
+	}
+	return string(text)
+}
+
+// Parse reads what Format wrote.
+func Parse(text string) (ids []ID, ok bool) { return AppendParsed(nil, text) }
+
+// AppendParsed is Parse, in the memory of ids.
+func AppendParsed(ids []ID, text string) (_ []ID, ok bool) {
+	if len(text)%idDigits != 0 {
+		return nil, false
+	}
+	for ids = slices.Grow(ids, len(text)/idDigits); text != ""; text = text[idDigits:] {
+		var raw [8]byte
+		if _, err := hex.Decode(raw[:], []byte(text[:idDigits])); err != nil {
+			return nil, false
+		}
+		ids = append(ids, ID(binary.BigEndian.Uint64(raw[:])))
+	}
+	return ids, true
+}
+
+// likelyInteger bounds the integers that an ID is taken for. One hash in two million passes for one.
+const likelyInteger = 1 << 42
+
+// Integer returns the integer whose ID this is, unless that is so large that id is more likely a text's hash.
+func (id ID) Integer() (n int64, ok bool) {
+	const inverse = 0xf1de83e19937733d // of OfInteger's multiplier
+	n = int64(uint64(id^id>>32) * inverse)
+	return n, -likelyInteger < n && n < likelyInteger
+}

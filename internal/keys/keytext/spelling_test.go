@@ -1,0 +1,32 @@
+package keytext_test
+
+import (
+	"testing"
+
+	"github.com/corral/corral/internal/keys/keytext"
+)
+
+func TestSpellingAsReleasesCompareIt(t *testing.T) {
+	type userID uint16
+	type key struct {
+		Tenant string
+		_      int
+		User   userID
+	}
+	for _, test := range [][2]string{
+		{keytext.Format[string](false), "string"},
+		{keytext.Format[int64](false), "integer"},
+		{keytext.Format[userID](false), "integer"},
+		{keytext.Format[[16]byte](false), "array"},
+		{keytext.Format[key](false), "{Tenant string,User integer}"},
+		{keytext.Format[string](true), "func string"},
+		{keytext.Format[*key](true), "func {Tenant string,User integer}"},
+		{keytext.Format[struct{ Of key }](true), "func {Of {Tenant string,User integer}}"},
+		{keytext.Format[any](true), "func interface"},
+		{keytext.Format[keytext.Verbatim](false), ""},
+	} {
+		if got, want := test[0], test[1]; got != want {
+			t.Errorf("got the spelling %q, want %q", got, want)
+		}
+	}
+}

@@ -1,0 +1,75 @@
+package invalidation
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/testenv/faultnet"
+	. "github.com/corral/corral/internal/testenv/redistest"
+)
+
+// await starts AwaitReaders, and returns its outcome's channel.
+func await(ctx context.Context, w *Write) <-chan error {
+	return Go(func() error { return w.AwaitReaders(ctx) })
+}
+
+// wantWaiting sees a write ask three times more, so at least one fresh answer has not released it.
+func (in *instance) wantWaiting(done <-chan error) {
+	in.t.Helper()
+	asked := in.net.Count(faultnet.Script("acks"))
+	Eventually(in.t, "the write asks again", func() bool { return len(done) > 0 || asked.Commands.Load() >= 3 })
+	Equal(in.t, "the write has returned", len(done) > 0, false)
+}
+
+func TestWriteWaitsUntilEveryStrictReaderAcknowledges(t *testing.T) {
+	f := newFleet(t)
+	writer, first, second := f.join(Config{}), f.join(Config{Strict: true}), f.join(Config{Strict: true})
+	w := writer.write(Keys, 1)
+	done := await(ctx, w)
+
+	first.hear(w)
+	Equal(t, "a hint calls for an acknowledgement", first.wantsToAsk(), true)
+	first.catchUp()
+	second.catchUp() // this question brings the record, and only the next acknowledges it
+	Equal(t, "an answer calls for an acknowledgement", second.wantsToAsk(), true)
+	writer.wantWaiting(done)
+	second.catchUp()
+	Must(t, Receive(t, done))
+}
+
+func TestWriteWaitsOnlyForOthersThatHeldALease(t *testing.T) {
+	f := newFleet(t)
+	writer := f.join(Config{Strict: true})
+	f.join(Config{})
+	w := writer.write(Keys, 1)
+	f.join(Config{Strict: true})
+	Equal(t, "has readers", w.HasReaders(), false)
+	Must(t, w.AwaitReaders(ctx))
+}
+
+func TestWaitEndsWithItsContextOrWhenTheReaderCloses(t *testing.T) {
+	f := newFleet(t)
+	writer, reader := f.join(Config{}), f.join(Config{Strict: true})
+	w := writer.write(Keys, 1)
+	cancelled, cancel := context.WithCancel(ctx)
+	cancel()
+	Equal(t, "cancelled", errors.Is(w.AwaitReaders(cancelled), context.Canceled), true)
+
+	done := await(ctx, w)
+	writer.wantWaiting(done)
+	reader.Close()
+	Must(t, Receive(t, done))
+}
+
+func TestWriteOutwaitsASilentReaderEvenWithoutRedis(t *testing.T) {
+	const maxLag = 300 * time.Millisecond
+	f := newFleet(t)
+	writer, reader := f.join(Config{}), f.join(Config{Strict: true, MaxLag: maxLag})
+	w := writer.write(Keys, 1)
+	writer.net.Reset(faultnet.All)
+	Must(t, Receive(t, await(ctx, w)))
+	Equal(t, "the reader may still serve", monotime.Now() < reader.Watermark().Add(maxLag), false)
+}

@@ -1,0 +1,44 @@
+package store_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/corral/corral/internal/l2/store"
+	"github.com/corral/corral/internal/redisx"
+	. "github.com/corral/corral/internal/testenv/redistest"
+)
+
+func TestMain(m *testing.M) { Main(m) }
+
+func TestOneKeyTwiceInARunIsGrantedOnce(t *testing.T) {
+	l, err := redisx.New(Start(t).Client(t), redisx.Options{Timeout: time.Minute})
+	Must(t, err)
+	defer l.Close()
+	Must(t, l.ProbeTopology())
+	s := store.New(store.Config{Prefix: t.Name(), Cache: "c", Lease: time.Minute, Sharded: l.Sharded})
+	key := s.Key("k")
+	first, second := s.Fetch(&key, store.AcquireLock, store.FetchOptions{}), s.Fetch(&key, store.AcquireLock, store.FetchOptions{})
+	l.Do(&first, &second)
+	granted, held := store.ParseReply(&first), store.ParseReply(&second)
+	Equal(t, "the first", granted.Status, store.Acquired)
+	Equal(t, "the second", held.Status, store.Held)
+	Equal(t, "its holder", held.Token, granted.Token)
+}
+
+// A deposed primary lacks the grant, which says nothing of whether a write has revoked it.
+func TestAReplicaDoesNotSayThatAGrantIsGone(t *testing.T) {
+	replica := Replicated(t).Servers[1]
+	l, err := redisx.New(replica.Admin, redisx.Options{Timeout: 20 * time.Second, Logger: new(LogBuffer).Logger()})
+	Must(t, err)
+	defer l.Close()
+	s := store.New(store.Config{Prefix: t.Name(), Cache: "c", Lease: time.Minute, Sharded: l.Sharded})
+	key := s.Key("k")
+	for name, op := range map[string]redisx.Op{
+		"finish": s.Finish(&key, "token", store.Stored, []byte("entry"), time.Minute), "renew": s.Renew(&key, "token"),
+	} {
+		l.Do(&op)
+		Equal(t, fmt.Sprint(name, " gives ", op.Reply, ", ", op.Err), redisx.IsOutage(op.Err), true)
+	}
+}

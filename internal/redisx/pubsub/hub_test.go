@@ -1,0 +1,151 @@
+package pubsub_test
+
+import (
+	"crypto/rand"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/corral/corral/internal/redisx/pubsub"
+	. "github.com/corral/corral/internal/testenv/redistest"
+)
+
+func TestMessagesReachTheirChannelsSubscriptionsInOrder(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		pass(time.Minute)
+		Equal(t, "connection before the first Subscribe", r.newest.Load(), nil)
+		first, second, other := r.listen("a"), r.listen("a"), r.listen("b")
+		r.publish("a", "1")
+		r.publish("b", "2")
+		r.publish("a", "3")
+		pass(time.Minute)
+		Equal(t, "first", first.heard(), "ready 1 3")
+		Equal(t, "second", second.heard(), "ready 1 3")
+		Equal(t, "other", other.heard(), "ready 2")
+		Equal(t, "connections, a quiet minute later", r.server.TotalConnectionCount(), 1)
+	})
+}
+
+func TestCancelEndsOneSubscriptionAndTheLastUnsubscribes(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		first, second := r.listen("a"), r.listen("a")
+		first.Cancel()
+		first.Cancel()
+		synctest.Wait()
+		r.publish("a", "1")
+		second.Cancel()
+		synctest.Wait()
+		Equal(t, "subscribers in Redis", r.publish("a", "2"), 0)
+		Equal(t, "first", first.heard(), "ready")
+		Equal(t, "second", second.heard(), "ready 1")
+
+		again := r.listen("a")
+		r.publish("a", "3")
+		Equal(t, "a new subscription", again.heard(), "ready 3")
+	})
+}
+
+func TestReadyComesAgainAfterABrokenConnection(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		a, b := r.listen("a"), r.listen("b")
+		Must(t, r.newest.Load().Close())
+		synctest.Wait()
+		Equal(t, "live while broken", a.Live(), false)
+		r.publish("a", "missed")
+		pass(time.Second)
+		Equal(t, "live", a.Live(), true)
+		r.publish("a", "1")
+		Equal(t, "a", a.heard(), "ready ready 1")
+		Equal(t, "b", b.heard(), "ready ready")
+	})
+}
+
+func TestSilentConnectionIsReplaced(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		before := r.listen("a")
+		r.newest.Load().silent.Store(true)
+		during := r.listen("b")
+		Equal(t, "live without Redis's word", during.Live(), false)
+		r.publish("a", "missed")
+		pass(3 * time.Second)
+		r.publish("a", "1")
+		r.publish("b", "2")
+		Equal(t, "before", before.heard(), "ready ready 1")
+		Equal(t, "during", during.heard(), "ready 2")
+	})
+}
+
+func TestReconnectionsAreSpaced(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.Reconnect() // nothing to replace yet
+		l := r.listen("a")
+		Equal(t, "at first", l.heard(), "ready")
+		for _, want := range []string{"ready", "", "", "ready"} {
+			r.Reconnect()
+			pass(time.Second)
+			Equal(t, "after Reconnect", l.heard(), want)
+		}
+	})
+}
+
+func TestCloseHangsUpForGood(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		before := r.listen("a")
+		r.Close()
+		after := r.listen("a")
+		pass(time.Minute)
+		Equal(t, "connections", r.server.CurrentConnectionCount(), 0)
+		Equal(t, "live", before.Live(), false)
+		Equal(t, "a late subscription", after.heard(), "")
+	})
+}
+
+func TestRefusalIsLoggedOnceAndOtherChannelsWork(t *testing.T) {
+	t.Parallel()
+	r, log := Real(t), new(LogBuffer)
+	admin := r.Client(t)
+	if err := admin.Do(t.Context(), "acl", "setuser", "app", "on", ">pw", "+@all", "resetchannels", "&open").Err(); err != nil {
+		t.Skip("the server has no channel rights: ", err)
+	}
+	rdb := r.Client(t, func(o *redis.UniversalOptions) { o.Username, o.Password = "app", "pw" })
+	h := pubsub.New(rdb, pubsub.Options{Timeout: 20 * time.Second, Logger: log.Logger()})
+	defer h.Close()
+	refused, _ := listen(h, "shut"), listen(h, "shut too")
+	Eventually(t, "the refusal is logged", func() bool { return log.Count("refuses") > 0 })
+	Eventually(t, "the other channel is live", listen(h, "open").Live)
+	Equal(t, "live", refused.Live(), false)
+	Equal(t, "warnings", log.Count("refuses"), 1)
+}
+
+func TestClusterIsHeardPlainAndSharded(t *testing.T) {
+	t.Parallel()
+	r := SharedCluster(t)
+	admin := r.Client(t)
+	h := pubsub.New(r.Client(t), pubsub.Options{Timeout: 20 * time.Second, Sharded: true})
+	defer h.Close()
+	publishers := map[string]func(string) *redis.IntCmd{
+		"plain":   func(channel string) *redis.IntCmd { return admin.Publish(t.Context(), channel, "plain") },
+		"sharded": func(channel string) *redis.IntCmd { return admin.SPublish(t.Context(), channel, "sharded") },
+	}
+	if redis.HasErrorPrefix(publishers["sharded"]("probe").Err(), "unknown command") {
+		delete(publishers, "sharded")
+	}
+	for _, tag := range []string{"{a}", "{b}", "{c}"} { // one on each primary
+		channel := tag + rand.Text()
+		l := listen(h, channel)
+		for way, publish := range publishers {
+			// Again and again, as a starved process may reconnect and miss one.
+			Eventually(t, "a "+way+" message arrives", func() bool {
+				Must(t, publish(channel).Err())
+				return strings.Contains(l.heard(), way)
+			})
+		}
+		l.Cancel()
+		if publish := publishers["sharded"]; publish != nil {
+			Eventually(t, "the shard has no subscriber", func() bool { return publish(channel).Val() == 0 })
+		}
+	}
+}

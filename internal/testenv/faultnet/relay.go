@@ -1,0 +1,133 @@
+package faultnet
+
+import (
+	"bytes"
+	"context"
+	"net"
+	"sync"
+
+	"github.com/corral/corral/internal/base/syncx"
+	"github.com/corral/corral/internal/testenv/child"
+)
+
+// A Relay stands before a server of any protocol, and can hold bytes back, hang up, or send new
+// connections to another server.
+type Relay struct {
+	net.Listener
+	running sync.WaitGroup
+
+	mu       sync.Mutex
+	server   string // the address that new connections go to
+	held     []byte // nil, or what the first bytes of the connections that are held contain
+	released syncx.Broadcast
+	life     context.Context // of the present connections
+	hangUp   context.CancelFunc
+}
+
+// NewRelay listens on a free loopback port, for the server at addr.
+func NewRelay(addr string) (*Relay, error) {
+	listener, err := net.Listen("tcp", child.Loopback(0))
+	if err != nil {
+		return nil, err
+	}
+	r := &Relay{Listener: listener, server: addr}
+	r.life, r.hangUp = context.WithCancel(context.Background())
+	r.running.Go(func() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			r.mu.Lock()
+			life := r.life
+			server := r.server
+			r.mu.Unlock()
+			r.running.Go(func() { r.serve(life, client, server) })
+		}
+	})
+	return r, nil
+}
+
+func (r *Relay) serve(life context.Context, client net.Conn, addr string) {
+	defer client.Close()
+	defer context.AfterFunc(life, func() { _ = client.Close() })()
+	server, err := net.Dial("tcp", addr)
+	if err != nil {
+		return
+	}
+	defer context.AfterFunc(life, func() { _ = server.Close() })()
+	var first sync.Once
+	var greeting []byte
+	carry := func(from, to net.Conn) {
+		defer to.Close()
+		for buf := make([]byte, chunkBytes); ; {
+			n, err := from.Read(buf)
+			first.Do(func() { greeting = bytes.Clone(buf[:n]) })
+			if !r.pass(life, greeting) || err != nil { // a hang-up is held too
+				return
+			}
+			_, _ = to.Write(buf[:n])
+		}
+	}
+	var requests sync.WaitGroup
+	requests.Go(func() { carry(client, server) })
+	carry(server, client)
+	requests.Wait()
+}
+
+// pass waits while a connection is held, and reports whether it is to go on.
+func (r *Relay) pass(life context.Context, greeting []byte) bool {
+	for life.Err() == nil {
+		r.mu.Lock()
+		held, released := r.held != nil && bytes.Contains(greeting, r.held), r.released.Next()
+		r.mu.Unlock()
+		if !held {
+			return true
+		}
+		select {
+		case <-released:
+		case <-life.Done():
+		}
+	}
+	return false
+}
+
+// Hold silences the connections, present and later, whose first bytes contain text.
+func (r *Relay) Hold(text string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.held = append([]byte{}, text...)
+}
+
+// Release undoes Hold.
+func (r *Relay) Release() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.held = nil
+	r.released.Fire()
+}
+
+// Redirect sends later connections to the server at addr, as a changed DNS record does. The
+// present connections stay with the server that they have.
+func (r *Relay) Redirect(addr string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.server = addr
+}
+
+// HangUp closes the present connections.
+func (r *Relay) HangUp() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.hangUp()
+	r.life, r.hangUp = context.WithCancel(context.Background())
+}
+
+// Stop ends the Relay and its connections.
+func (r *Relay) Stop() {
+	_ = r.Close()
+	r.mu.Lock()
+	r.hangUp()
+	r.mu.Unlock()
+	r.running.Wait()
+}

@@ -1,0 +1,15 @@
+package postgres_test
+
+import (
+	"testing"
+
+	. "github.com/corral/corral/internal/testenv/redistest"
+)
+
+// The exporters of metrics report the followers that Stats has.
+func TestAClosedFollowerLeavesTheStats(t *testing.T) {
+	a := onSharedServer(t).Start()
+	Equal(t, "followers", len(a.Client.Stats().Followers), 1)
+	Must(t, a.Close())
+	Equal(t, "followers after Close", len(a.Client.Stats().Followers), 0)
+}

@@ -1,0 +1,184 @@
+package release
+
+import (
+	"archive/zip"
+	"bufio"
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	_ "github.com/corral/corral/cache" // so that go test runs these again when it changes
+	"github.com/corral/corral/internal/testenv/child"
+	"github.com/corral/corral/internal/testenv/redistest"
+)
+
+// format1Release is the last commit that wrote format 1.
+const format1Release = "102c76f"
+
+const instanceSource = "test/release/testdata/instance"
+
+// unoptimised more than halves the time that it takes to compile a release.
+const unoptimised = "-gcflags=github.com/corral/corral/...=-dwarf=false -N -l"
+
+// build compiles the instance program in a checkout.
+func build(t *testing.T, checkout string) string { return buildProgram(t, checkout, instanceSource) }
+
+func buildProgram(t *testing.T, checkout, source string) string {
+	program := filepath.Join(t.TempDir(), "program.exe")
+	cmd := exec.Command("go", "build", unoptimised, "-o", program, "./"+source)
+	cmd.Dir, cmd.Env = checkout, append(os.Environ(), "GOWORK=off")
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	return program
+}
+
+// checkOut returns a directory with the files of a commit, and this tree's test programs.
+func checkOut(t *testing.T, commit string) string {
+	archive, err := exec.Command("git", "-C", root, "archive", "--format=zip", commit).Output()
+	if err != nil {
+		t.Skipf("this checkout has no history back to %s: %v", commit, err)
+	}
+	files, err := zip.NewReader(bytes.NewReader(archive), int64(len(archive)))
+	redistest.Must(t, err)
+	checkout := t.TempDir()
+	redistest.Must(t, os.CopyFS(checkout, files))
+	for _, source := range []string{instanceSource, followerSource} {
+		redistest.Must(t, os.RemoveAll(filepath.Join(checkout, source)))
+		redistest.Must(t, os.CopyFS(filepath.Join(checkout, source), os.DirFS(filepath.Join(root, source))))
+	}
+	return checkout
+}
+
+type instance struct {
+	t       *testing.T
+	process *child.Process
+	input   io.Writer
+	answers *bufio.Scanner
+	log     redistest.LogBuffer
+}
+
+func start(t *testing.T, program string, r *redistest.Redis, zone string) *instance {
+	cmd := exec.Command(program, r.Servers[0].Addr)
+	cmd.Env = append(os.Environ(), "TZ="+zone)
+	return launch(t, cmd)
+}
+
+func launch(t *testing.T, cmd *exec.Cmd) *instance {
+	in := &instance{t: t}
+	cmd.Stderr = &in.log
+	output, err := cmd.StdoutPipe()
+	redistest.Must(t, err)
+	in.input, err = cmd.StdinPipe()
+	redistest.Must(t, err)
+	in.process, err = child.Start(cmd)
+	redistest.Must(t, err)
+	t.Cleanup(in.process.Kill)
+	in.answers = bufio.NewScanner(output)
+	return in
+}
+
+func (in *instance) expect(command, answer string) {
+	in.t.Helper()
+	in.ask(command)
+	in.answer(command, answer)
+}
+
+func (in *instance) ask(command string) { fmt.Fprintln(in.input, command) }
+
+func (in *instance) answer(command, answer string) {
+	in.t.Helper()
+	redistest.Receive(in.t, redistest.Go(in.answers.Scan))
+	redistest.Equal(in.t, command+"\n"+in.log.String(), in.answers.Text(), answer)
+}
+
+func TestInstancesInOtherZonesAgree(t *testing.T) {
+	r, program := redistest.Real(t), build(t, root)
+	west, east := start(t, program, r, "America/New_York"), start(t, program, r, "Asia/Tokyo")
+	const fromWest = "by America/New_York: born Mar 1 +0000, seen Feb 29 -0500, int 300, visits "
+	west.expect("get ada", "1 loads, "+fromWest+"0 0")
+	east.expect("get ada", "0 loads, "+fromWest+"0 0")
+
+	// A process finds times in a map by the address of its own zone, which its first load shows.
+	const fromEast = "by Asia/Tokyo: born Mar 1 +0000, seen Mar 1 +0900, int 300, visits "
+	west.expect("get visitor", "1 loads, "+fromWest+"1 0")
+	east.expect("get visitor", "1 loads, "+fromEast+"1 0")
+	west.expect("get visitor", "0 loads, "+fromEast+"1 0")
+
+	// A key in time.Local can keep its offset and be found only where that is the same.
+	west.expect("get neighbour", "1 loads, "+fromWest+"0 2")
+	start(t, program, r, "America/Toronto").expect("get neighbour", "0 loads, "+fromWest+"0 2")
+	east.expect("get neighbour", "1 loads, "+fromEast+"0 2")
+}
+
+func shareLocks(t *testing.T, r *redistest.Redis, old, next, other *instance) {
+	admin := r.Servers[0].Admin
+	next.expect("lock fair", "<nil>")
+	for i, waiter := range []*instance{old, other} {
+		waiter.ask("lock fair")
+		redistest.Eventually(t, "it has queued", func() bool { return admin.LLen(t.Context(), "redisson_lock_queue:{fair}").Val() == int64(i+1) })
+	}
+	next.expect("unlock", "<nil>")
+	for _, waiter := range []*instance{old, other} {
+		waiter.answer("lock fair", "<nil>")
+		waiter.expect("unlock", "<nil>")
+	}
+
+	for _, readers := range [][]*instance{{old, next}, {next, old}} {
+		old.expect("lock read", "<nil>")
+		next.expect("lock read", "<nil>")
+		other.ask("lock write")
+		for _, reader := range readers {
+			redistest.Equal(t, "mode", admin.HGet(t.Context(), "rw", "mode").Val(), "read")
+			reader.expect("unlock", "<nil>")
+		}
+		other.answer("lock write", "<nil>")
+		other.expect("unlock", "<nil>")
+	}
+}
+
+func TestThisReleaseAndFormat1ShareARedis(t *testing.T) {
+	r := redistest.Real(t)
+	program := build(t, root)
+	old, next := start(t, build(t, checkOut(t, format1Release)), r, "UTC"), start(t, program, r, "UTC")
+	shareLocks(t, r, old, next, start(t, program, r, "UTC"))
+	const (
+		asBefore = "by UTC: born Mar 1 +0000, seen Mar 1 +0000, uint16 300, visits 0 0"
+		asLoaded = "by UTC: born Mar 1 +0000, seen Mar 1 +0000, int 300, visits 0 0"
+	)
+	old.expect("get ada", "1 loads, "+asBefore)
+	next.expect("get ada", "0 loads, "+asBefore)
+
+	next.expect("delete ada", "<nil>")
+	next.expect("get ada", "1 loads, "+asLoaded)
+	old.expect("get ada", "1 loads, "+asBefore) // a miss, and from here on the fleet has settled
+	for range 3 {
+		next.expect("get ada", "0 loads, "+asBefore)
+		old.expect("get ada", "0 loads, "+asBefore)
+	}
+
+	next.expect("get bob", "1 loads, "+asLoaded)
+	old.expect("delete bob", "<nil>")
+	next.expect("get bob", "1 loads, "+asLoaded)
+	const unborn = ": born Jan 1 +0000, seen Jan 1 +0000, <nil> <nil>, visits 0 0"
+	old.expect("set bob", "<nil>")
+	next.expect("get bob", "0 loads, by Set"+unborn)
+	for _, pair := range [][2]*instance{{old, next}, {next, old}} {
+		loader, writer := pair[0], pair[1]
+		for _, write := range []string{"set cy", "delete cy", "clear"} { // each beats the other release's load
+			writer.expect("delete cy", "<nil>")
+			loader.expect("hold cy", "loading")
+			writer.expect(write, "<nil>")
+			loader.expect("", "1 loads, by Hold"+unborn)
+			writer.ask("get cy")
+			redistest.Receive(t, redistest.Go(writer.answers.Scan))
+			redistest.Equal(t, write+", and then "+writer.answers.Text(), strings.Contains(writer.answers.Text(), "Hold"), false)
+		}
+	}
+	redistest.Equal(t, "what they logged", old.log.String()+next.log.String(), "")
+}

@@ -1,0 +1,65 @@
+package release
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/corral/corral/internal/testenv/redistest"
+)
+
+// lastRelease wrote format 2 without checking that a value comes back whole.
+const lastRelease = "81049aa"
+
+// The subtests share one checkout, so that the last release's packages are compiled once.
+func TestThisReleaseAndTheLast(t *testing.T) {
+	checkout := checkOut(t, lastRelease)
+	t.Run("share a Redis", func(t *testing.T) { shareARedis(t, checkout) })
+	t.Run("hand over following", func(t *testing.T) {
+		old := buildProgram(t, checkout, followerSource)
+		next := buildProgram(t, root, followerSource)
+		for _, source := range []string{"replication", "outbox"} {
+			t.Run(source, func(t *testing.T) {
+				t.Parallel()
+				handOverFollowing(t, old, next, source)
+			})
+		}
+	})
+}
+
+func shareARedis(t *testing.T, checkout string) {
+	r, program := redistest.Real(t), build(t, root)
+	old, next := start(t, build(t, checkout), r, "UTC"), start(t, program, r, "UTC")
+
+	shareLocks(t, r, old, next, start(t, program, r, "UTC"))
+	for _, pair := range [][2]*instance{{old, next}, {next, old}} {
+		const loaded = " loads, by UTC: born Mar 1 +0000, seen Mar 1 +0000, int 300, visits 0 0"
+		pair[0].expect("get ada", "1"+loaded)
+		pair[1].expect("get ada", "0"+loaded)
+		pair[1].expect("delete ada", "<nil>")
+	}
+
+	// What the last release stored rightly stays a hit.
+	for kind, value := range map[string]string{"mutex": "&{1 {{} {0 0}}}", "number-in-any": "[1]"} {
+		old.expect("value "+kind, "1 loads, "+value)
+		next.expect("value "+kind, "0 loads, "+value)
+	}
+
+	// What it has changed is a miss.
+	old.expect("value unexported", "1 loads, {1 0}")
+	next.expect("value unexported", "1 loads, {1 1999}")
+	old.expect("value struct-in-any", "1 loads, [map[By:Ada]]")
+	next.expect("value struct-in-any", "1 loads, [{Ada}]")
+
+	// What it may have changed, or has laid open, is loaded once more. The fleet then settles.
+	for kind, value := range map[string]string{
+		"unexported-zero": "{1 0}", "map-in-any": "[map[By:Ada]]", "encrypted": "{a-secret}", "dated": "a-secret",
+	} {
+		old.expect("value "+kind, "1 loads, "+value)
+		next.expect("value "+kind, "1 loads, "+value)
+		for _, in := range []*instance{old, next, old} {
+			in.expect("value "+kind, "0 loads, "+value)
+		}
+	}
+	stored := r.Servers[0].Admin.Get(t.Context(), "corral:{encrypted:1}").Val()
+	redistest.Equal(t, "the plain text is left in Redis", stored == "" || strings.Contains(stored, "a-secret"), false)
+}

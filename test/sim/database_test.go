@@ -1,0 +1,103 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"time"
+
+	"github.com/corral/corral/cache"
+	"github.com/corral/corral/internal/testenv/history"
+)
+
+var errDatabase = errors.New("the database failed")
+
+// inBackground is the context key under which a loader learns that it is a refresh.
+type inBackground struct{}
+
+// commitLocked gives c's keys new versions.
+func (w *world) commitLocked(c *call) {
+	for _, key := range c.keys {
+		r := &w.rows[key]
+		r.Version++
+		r.Absent = mayBeAbsent(key) && c.flags&history.FlagSet == 0 && r.Version%3 != 1
+		c.rows[key] = row{Key: key, Version: r.Version, Absent: r.Absent, Source: c.id}
+	}
+}
+
+// load reads the database and then dawdles, so that writes overtake it.
+func (in *instance) load(ctx context.Context, keys []int, cause *call, takes time.Duration) (map[int]row, error) {
+	c := &call{kind: history.KindLoad, name: "load", keys: keys, cause: cause, ctx: ctx, background: ctx.Value(inBackground{}) == true}
+	found := make(map[int]row)
+	if !in.open(c, func() {
+		in.checkLimitsLocked(c)
+		for _, key := range keys {
+			r := row{Key: key}
+			if !c.inFlood() {
+				r = in.rows[key]
+			}
+			r.Source = c.id
+			if c.rows[key] = r; !r.Absent {
+				found[key] = r
+			}
+		}
+	}) {
+		<-ctx.Done()
+		return nil, ctx.Err()
+	}
+
+	var err error
+	hangs := in.faultOn(in.process, loaderHangs) != nil && c.id%2 == 0
+	switch {
+	case hangs:
+		takes = 2 * loadTimeout
+	case in.faultOn(in.process, loaderFails) != nil:
+		err = errDatabase
+	case in.faultOn(in.process, loaderSlow) != nil:
+		takes += in.plan.Lease * time.Duration(c.id%4) / 2
+	}
+	select {
+	case <-time.After(takes):
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	in.whileAlive(func() {
+		c.End, c.err = in.now(), err
+		// At its deadline a load has failed, whichever goroutine notices first.
+		if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
+			err = context.DeadlineExceeded
+			c.End, c.err = deadline.Sub(in.origin), err
+		}
+	})
+
+	switch {
+	case hangs:
+		time.Sleep(loadTimeout) // it ignores its context
+	case errors.Is(err, errDatabase) && c.id%8 == 0:
+		panic(err)
+	case errors.Is(err, errDatabase) && c.id%8 == 1:
+		runtime.Goexit()
+	}
+	return found, err
+}
+
+func (in *instance) loadOne(ctx context.Context, key int, cause *call, takes time.Duration) (row, error) {
+	rows, err := in.load(ctx, []int{key}, cause, takes)
+	if _, found := rows[key]; err == nil && !found {
+		err = cache.ErrNotFound
+	}
+	return rows[key], err
+}
+
+// checkLimitsLocked holds a load that starts to MaxLoads and MaxBatch.
+func (in *instance) checkLimitsLocked(load *call) {
+	running := 0
+	for _, c := range in.calls {
+		if c.by == in && c.kind == history.KindLoad && c.End == 0 && c.ctx.Err() == nil {
+			running++
+		}
+	}
+	if in.MaxLoads > 0 && running > in.MaxLoads || len(load.keys) > in.MaxBatch {
+		load.flags |= history.FlagWrong
+	}
+}

@@ -1,0 +1,136 @@
+package sim
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"github.com/corral/corral/internal/testenv/history"
+)
+
+type faultKind string
+
+const (
+	linkSilent        faultKind = "link silent" // what is sent meanwhile arrives when it ends
+	linkSlow          faultKind = "link slow"   // round trips take about Timeout, some more and some less
+	linkReset         faultKind = "link reset"
+	framesLate        faultKind = "commands and replies late"
+	commandsLost      faultKind = "commands lost"
+	repliesLost       faultKind = "replies lost"
+	commandsRepeated  faultKind = "commands repeated"
+	hintsLost         faultKind = "hints lost"
+	subscribersKilled faultKind = "subscriptions killed"
+	redisRestarted    faultKind = "Redis restarted empty"
+
+	instanceKilled faultKind = "instance killed"
+	instanceClosed faultKind = "instance closed"
+
+	loaderSlow  faultKind = "loader slow"
+	loaderFails faultKind = "loader fails"
+	loaderHangs faultKind = "loader hangs"
+	overload    faultKind = "overload"
+)
+
+var (
+	// stormFaults come between stormStart and stormEnd. Some are listed twice, to come more often.
+	stormFaults = []faultKind{
+		linkSilent, linkSilent, linkSlow, linkReset, linkReset, framesLate, commandsLost, repliesLost,
+		commandsRepeated, hintsLost, hintsLost, subscribersKilled, instanceKilled,
+	}
+	// anytimeFaults excuse no late wake-up, so they come in the calm too.
+	anytimeFaults = []faultKind{loaderSlow, loaderFails, loaderFails, loaderHangs, instanceClosed}
+)
+
+// A fault is an injection of some kind.
+type fault struct {
+	history.Injection
+	kind faultKind
+}
+
+// breaksLinks reports whether f comes between instances and Redis.
+func (f *fault) breaksLinks() bool {
+	return !f.breaksLoader() && f.kind != instanceKilled && f.kind != instanceClosed && f.kind != overload
+}
+
+func (f *fault) breaksLoader() bool {
+	return f.kind == loaderSlow || f.kind == loaderFails || f.kind == loaderHangs
+}
+
+func (f *fault) hits(process uint16) bool {
+	return f.Process == process || f.Process == history.EveryProcess
+}
+
+// scheduleFaults starts a goroutine for each fault, so that they overlap.
+func (w *world) scheduleFaults(rng *rand.Rand) {
+	const longest = 4 * time.Second
+	someTime := func() time.Duration {
+		return oneOf(rng, between(rng, 20*ms, timeout), between(rng, timeout, w.plan.MaxLag), between(rng, w.plan.MaxLag, longest))
+	}
+	schedule := func(kind faultKind, lasts time.Duration, from, until history.Instant) {
+		start, slot, everyone := between(rng, from, until-lasts), rng.IntN(len(w.plan.Slots)), rng.IntN(5) == 0
+		w.drivers.Go(func() {
+			time.Sleep(start)
+			w.inject(kind, slot, everyone, lasts)
+		})
+	}
+	schedule(oneOf(rng, linkSilent, linkReset), longest, stormStart, stormEnd) // every run has an outage that outlasts MaxLag
+	for range 3 + rng.IntN(8) {
+		schedule(oneOf(rng, stormFaults...), someTime(), stormStart, stormEnd)
+	}
+	if rng.IntN(6) == 0 {
+		schedule(redisRestarted, someTime(), stormStart, stormEnd)
+	}
+	for range 2 + rng.IntN(4) {
+		schedule(oneOf(rng, anytimeFaults...), someTime(), 0, runEnd)
+	}
+	start, own := oneOf(rng, 0, between(rng, 0, runEnd-longest)), fork(rng)
+	w.drivers.Go(func() {
+		time.Sleep(start)
+		victim, f := w.fleet()[0], &fault{kind: overload}
+		f.Process = victim.process
+		w.begin(f, longest)
+		victim.flood(own, f.End)
+	})
+}
+
+func (w *world) inject(kind faultKind, slot int, everyone bool, lasts time.Duration) {
+	if kind == instanceKilled || kind == instanceClosed {
+		w.replace(slot, kind)
+		return
+	}
+	f := &fault{kind: kind}
+	victims := w.fleet()
+	if !everyone && !f.breaksLoader() && kind != redisRestarted {
+		victims, f.Process = victims[slot:slot+1], victims[slot].process
+	}
+	f.Late = kind == linkSilent || kind == linkSlow || kind == framesLate || kind == commandsRepeated
+	w.begin(f, lasts)
+	if kind == linkReset || kind == subscribersKilled || kind == redisRestarted {
+		for _, in := range victims {
+			in.network.hangUp(kind == subscribersKilled)
+		}
+	}
+	if kind == redisRestarted {
+		w.redis.FlushAll()
+	}
+}
+
+// begin turns f on.
+func (w *world) begin(f *fault, lasts time.Duration) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	f.Name, f.Start = string(f.kind), w.now()
+	f.End = f.Start + lasts
+	w.faults = append(w.faults, f)
+}
+
+// faultOn returns the fault of that kind that process suffers now, or nil.
+func (w *world) faultOn(process uint16, kind faultKind) *fault {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, f := range w.faults {
+		if f.kind == kind && f.hits(process) && w.now() < f.End {
+			return f
+		}
+	}
+	return nil
+}

@@ -1,0 +1,120 @@
+package sim
+
+import (
+	"math/rand/v2"
+	"strconv"
+	"time"
+
+	"github.com/corral/corral/cache"
+	"github.com/corral/corral/internal/testenv/history"
+)
+
+const (
+	ms = time.Millisecond
+
+	keyCount    = 16
+	timeout     = 250 * ms
+	loadTimeout = 3 * time.Second
+	jitter      = 0.1
+	recovery    = 5 * time.Second // promise 5
+	stuckAfter  = time.Minute     // a batch can meet several LoadTimeouts for each of its parts
+
+	// A run is calm, then has faults, then recovers, and then is calm again.
+	stormStart = 6 * time.Second
+	stormEnd   = stormStart + 10*time.Second
+	runEnd     = stormEnd + recovery + 3*time.Second
+)
+
+// A plan is the options that a seed picked for the whole fleet.
+type plan struct {
+	Latency              time.Duration // of a frame, one way, at most
+	MaxLag, Lease, TTL   time.Duration
+	StaleWhileRevalidate time.Duration
+	StaleIfError         time.Duration
+	SoftTimeout          time.Duration
+	MaxFleetLoads        int
+	RefreshAhead, Tags   bool
+	Bystanders           int          // subscribers that make the fleet a large one
+	Nap                  history.Span // in which nobody reads the last slot's cache
+	Slots                []slot
+}
+
+// A slot is the options of one instance, and of those that replace it.
+type slot struct {
+	Strict             bool
+	LocalBytes         int64
+	MaxLoads, MaxBatch int
+}
+
+func oneOf[T any](rng *rand.Rand, choices ...T) T { return choices[rng.IntN(len(choices))] }
+
+func between(rng *rand.Rand, least, most time.Duration) time.Duration {
+	return least + time.Duration(rng.Int64N(int64(most-least)))
+}
+
+func pickPlan(rng *rand.Rand) plan {
+	p := plan{
+		Latency:              oneOf(rng, ms/4, ms, 3*ms),
+		MaxLag:               oneOf(rng, time.Second, time.Second, 2*time.Second),
+		Lease:                oneOf(rng, time.Second, time.Second, 2*time.Second),
+		TTL:                  oneOf(rng, 2*time.Second, 4*time.Second, time.Hour),
+		StaleWhileRevalidate: oneOf(rng, 0, 0, time.Second),
+		StaleIfError:         oneOf(rng, 0, 4*time.Second),
+		SoftTimeout:          oneOf(rng, 0, 0, 40*ms),
+		MaxFleetLoads:        oneOf(rng, 0, 0, 4),
+		RefreshAhead:         oneOf(rng, false, false, true),
+		Tags:                 oneOf(rng, false, true, true),
+	}
+	anyStrict := oneOf(rng, false, true)
+	for range 3 + rng.IntN(2) {
+		p.Slots = append(p.Slots, slot{
+			Strict:     anyStrict && oneOf(rng, false, true, true),
+			LocalBytes: oneOf[int64](rng, 1<<20, 1<<20, 1<<20, 1<<20, 2<<10, -1, -1),
+			MaxLoads:   oneOf(rng, -1, -1, -1, 1, 2),
+			MaxBatch:   oneOf(rng, 2, 3, 500),
+		})
+	}
+	p.Slots[0].MaxLoads = oneOf(rng, 2, 4) // it is the one that is overloaded
+	if p.Bystanders = oneOf(rng, 0, 0, 300); rng.IntN(2) == 0 {
+		p.Nap.Start = between(rng, 0, stormStart+2*time.Second)
+		p.Nap.End = p.Nap.Start + between(rng, 7*time.Second, 12*time.Second)
+	}
+	return p
+}
+
+func (p plan) options(s slot) cache.Options[int, row] {
+	o := cache.Options[int, row]{
+		TTL: p.TTL, NotFoundTTL: p.TTL, Jitter: jitter, MaxLag: p.MaxLag, LockLease: p.Lease, LoadTimeout: loadTimeout,
+		RefreshAhead: p.RefreshAhead, StaleWhileRevalidate: p.StaleWhileRevalidate, StaleIfError: p.StaleIfError,
+		Strict: s.Strict, LocalBytes: s.LocalBytes, MaxLoads: s.MaxLoads, MaxBatch: s.MaxBatch,
+		SoftTimeout: p.SoftTimeout, MaxFleetLoads: p.MaxFleetLoads,
+	}
+	if p.Tags {
+		o.Tags = func(key int, _ row) []string { return tagsOf(key) }
+	}
+	return o
+}
+
+func (p plan) settings() history.Settings {
+	return history.Settings{Keys: keyCount, MaxLag: p.MaxLag, Lease: p.Lease, Timeout: timeout, StuckAfter: stuckAfter, FreshFor: p.freshFor}
+}
+
+func (p plan) freshFor(took time.Duration) time.Duration {
+	// The loader's instance and the reader's each err early, by a round trip at most.
+	fresh := time.Duration(float64(p.TTL)*(1-jitter)) - 2*timeout
+	if p.RefreshAhead {
+		fresh -= max(p.TTL/20, 2*took) + 5*took // the random part passes this twice in a billion draws
+	}
+	return max(fresh, 0)
+}
+
+// mayBeAbsent is true of the keys whose rows come and go. They have no tags, as
+// DeleteTags does not remove cached absence.
+func mayBeAbsent(key int) bool { return key%4 == 3 }
+
+func tagsOf(key int) []string {
+	if mayBeAbsent(key) {
+		return nil
+	}
+	return []string{"row" + strconv.Itoa(key/4), "column" + strconv.Itoa(key%4)}
+}

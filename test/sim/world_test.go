@@ -1,0 +1,217 @@
+package sim
+
+import (
+	"context"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/corral/corral/cache"
+	"github.com/corral/corral/internal/l2/notification"
+	"github.com/corral/corral/internal/redisx/embedded"
+	"github.com/corral/corral/internal/testenv/history"
+)
+
+const beatInterval = 50 * ms
+
+// A world is one seed's run: Redis, the database, the instances, and the record of what they did.
+type world struct {
+	seed  uint64
+	plan  plan
+	redis *embedded.Server
+
+	origin   time.Time
+	lastRead atomic.Int64 // of the clock
+
+	floodKeys            atomic.Int64 // that have been used
+	bystanders           []*miniredis.Subscriber
+	glances, sharedHints atomic.Int64 // that the network has carried
+
+	drivers sync.WaitGroup // goroutines that make calls or faults
+	tasks   sync.WaitGroup // all the others
+
+	mu        sync.Mutex
+	rows      [keyCount]row
+	instances []*instance // by slot
+	faults    []*fault
+	deaths    map[uint16]history.Instant
+	launched  uint16
+	calls     []*call
+	beats     []history.Event
+}
+
+// An instance is one process of the service.
+type instance struct {
+	*world
+	slot
+	naps    bool
+	process uint16
+	network *network
+	rdb     *redis.Client
+	client  *cache.Client
+	cache   *cache.Cache[int, row]
+}
+
+// now never gives one reading twice, so that what happens in one instant of the bubble keeps its order.
+func (w *world) now() history.Instant {
+	for {
+		last := w.lastRead.Load()
+		if next := max(int64(time.Since(w.origin)), last+1); w.lastRead.CompareAndSwap(last, next) {
+			return history.Instant(next)
+		}
+	}
+}
+
+// connect returns a client with a network of its own.
+func (w *world) connect(process uint16) (*redis.Client, *network) {
+	n := &network{world: w, process: process, conns: make(map[*relay]bool)}
+	return embedded.NewClient(n.dial), n
+}
+
+// play runs a seed to its end. It must be called in a bubble.
+func play(seed uint64) *world {
+	rng := rand.New(rand.NewPCG(seed, 0))
+	w := &world{seed: seed, plan: pickPlan(rng), redis: embedded.NewServer(), origin: time.Now(), deaths: make(map[uint16]history.Instant)}
+	for key := range w.rows {
+		w.rows[key] = row{Key: key, Absent: mayBeAbsent(key)}
+	}
+	for range w.plan.Bystanders {
+		w.addBystander()
+	}
+	for slot := range w.plan.Slots {
+		w.instances = append(w.instances, w.launch(slot))
+	}
+	w.scheduleFaults(rng)
+	w.startWorkload(rng)
+
+	finished := make(chan struct{})
+	w.tasks.Go(func() { w.drivers.Wait(); close(finished) })
+	select {
+	case <-finished:
+	case <-time.After(runEnd + stuckAfter + time.Second): // the checker finds the call that is stuck
+	}
+	for _, in := range w.fleet() {
+		w.mu.Lock()
+		w.deaths[in.process] = w.now()
+		w.mu.Unlock()
+		in.close()
+	}
+	return w
+}
+
+func (w *world) addBystander() {
+	s := w.redis.NewSubscriber()
+	s.Subscribe(notification.Channel("corral"))
+	w.bystanders = append(w.bystanders, s)
+	go func() {
+		for range s.Messages() {
+			continue
+		}
+	}()
+}
+
+// end waits for all that the run started. The bubble fails if the library has left a goroutine.
+func (w *world) end() {
+	w.tasks.Wait()
+	w.redis.Close()
+	for _, s := range w.bystanders {
+		s.Close()
+	}
+	time.Sleep(2 * loadTimeout) // for hung loaders, and go-redis's redialling
+}
+
+func (w *world) fleet() []*instance {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Clone(w.instances)
+}
+
+func (w *world) launch(slot int) *instance {
+	s := w.plan.Slots[slot]
+	w.mu.Lock()
+	w.launched++
+	in := &instance{world: w, slot: s, naps: slot == len(w.plan.Slots)-1, process: w.launched}
+	w.mu.Unlock()
+
+	var err error
+	in.rdb, in.network = w.connect(in.process)
+	if in.client, err = cache.NewClient(in.rdb, cache.ClientOptions{Timeout: timeout, Logger: slog.New(slog.DiscardHandler)}); err != nil {
+		panic(err)
+	}
+	failed := new(atomic.Bool)
+	in.client.AddHooks(cache.Hooks{
+		OnRedis: func(_ time.Duration, err error) { failed.CompareAndSwap(false, err != nil) },
+		OnLoad: func(ctx context.Context, load cache.LoadInfo) (context.Context, func(error)) {
+			return context.WithValue(ctx, inBackground{}, load.Background), nil
+		},
+	})
+	if in.cache, err = cache.New(in.client, "rows", w.plan.options(s)); err != nil {
+		panic(err)
+	}
+	w.tasks.Go(func() { in.beat(failed) })
+	return in
+}
+
+// replace ends the instance in a slot, and starts another there.
+func (w *world) replace(slot int, how faultKind) {
+	heir := w.launch(slot)
+	w.mu.Lock()
+	in := w.instances[slot]
+	w.instances[slot] = heir
+	w.deaths[in.process] = w.now()
+	// What it has sent may arrive after its death.
+	w.faults = append(w.faults, &fault{kind: how, Injection: history.Injection{
+		Span: history.Span{Start: w.deaths[in.process], End: w.now()}, Name: string(how), Process: in.process, Late: true,
+	}})
+	w.mu.Unlock()
+	if how == instanceKilled {
+		in.network.unplug()
+	}
+	in.close()
+}
+
+func (in *instance) close() {
+	_ = in.client.Close()
+	_ = in.rdb.Close()
+	in.network.unplug()
+}
+
+// whileAlive runs record under the world's mutex, unless the instance has died: a dead
+// instance's goroutines live on for a moment, but what they do is no part of the history.
+func (in *instance) whileAlive(record func()) bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	_, dead := in.deaths[in.process]
+	if !dead {
+		record()
+	}
+	return !dead
+}
+
+// beat records the instance's own report of its health.
+func (in *instance) beat(failed *atomic.Bool) {
+	for start, alive := in.now(), true; alive; {
+		time.Sleep(beatInterval)
+		e := history.Event{Kind: history.KindBeat, Process: in.process, Span: history.Span{Start: start, End: in.now()}}
+		status := in.client.Status()
+		if failed.Swap(false) || !status.Reachable || status.Lag >= in.plan.MaxLag {
+			e.Flags |= history.FlagTroubled
+		}
+		if status.Pending > 0 {
+			e.Flags |= history.FlagTroubled | history.FlagPending
+		}
+		if alive = in.whileAlive(func() { in.beats = append(in.beats, e) }); !alive {
+			in.mu.Lock()
+			e.End = 0 // it had no time to report
+			in.beats = append(in.beats, e)
+			in.mu.Unlock()
+		}
+		start = e.End
+	}
+}
