@@ -14,7 +14,8 @@ import (
 
 const briefFollow = "follow -instances 2 -commits 5 -writers 2 -duration 300ms -redis-timeout 1m -json"
 
-// finishFollow runs the follow command, which must show no password and leave nothing in the database.
+// finishFollow runs the follow command, which must show no password and leave nothing in the
+// database.
 func finishFollow(t *testing.T, dsn string) result {
 	t.Helper()
 	r := finish(t, command(t, briefFollow, "-postgres", dsn))
@@ -42,7 +43,8 @@ func TestFollow(t *testing.T) {
 	}
 	var all report.Report
 	redistest.Must(t, json.Unmarshal([]byte(r.stdout), &all))
-	rest, flood := figures{Table: all.Tables[0], result: r}, figures{Table: all.Tables[1], result: r}
+	rest := figures{Table: all.Tables[0], result: r}
+	flood := figures{Table: all.Tables[1], result: r}
 	for _, way := range []string{"replication", "explicit Delete", "outbox"} {
 		rest.exactly(t, way, "loads", 5)
 		flood.exactly(t, way, "cleared", 0)

@@ -46,7 +46,8 @@ type result struct {
 func finish(t *testing.T, cmd *exec.Cmd) result {
 	t.Helper()
 	var stdout, stderr strings.Builder
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	cmd.Stdout = &stdout
+	cmd.Stderr = &stderr
 	redistest.Must(t, cmd.Start())
 	_ = cmd.Wait()                                      // the exit code tells
 	if strings.Contains(stderr.String(), "DATA RACE") { // an instance's race changes no exit code

@@ -136,7 +136,8 @@ func TestHotKey(t *testing.T) {
 
 func TestTextAndFiles(t *testing.T) {
 	t.Parallel()
-	page, chart := filepath.Join(t.TempDir(), "run.html"), filepath.Join(t.TempDir(), "run.svg")
+	page := filepath.Join(t.TempDir(), "run.html")
+	chart := filepath.Join(t.TempDir(), "run.svg")
 	r := finish(t, command(t, brief, "-html", page, "-svg", chart))
 	redistest.Equal(t, "exit code", r.code, 0)
 	contains(t, r.stdout, "Redis", "simulated", "DB queries", "p50 ms", "p99 ms", "Redis commands", "errors", "polled SET NX lock")

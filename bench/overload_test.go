@@ -26,7 +26,8 @@ func TestPatientCallersWasteNothing(t *testing.T) {
 
 func TestOverloadAccountsForEveryRead(t *testing.T) {
 	t.Parallel()
-	page, chart := filepath.Join(t.TempDir(), "run.html"), filepath.Join(t.TempDir(), "run.svg")
+	page := filepath.Join(t.TempDir(), "run.html")
+	chart := filepath.Join(t.TempDir(), "run.svg")
 	f := measured(t, command(t, twentyASecond+" -only aside,corral -loads 10 -duration 1s -deadline 1s", "-html", page, "-svg", chart))
 	const (
 		aside, corral = "cache-aside at 10x", "Corral at 10x"

@@ -15,7 +15,8 @@ import (
 	"github.com/corral/corral/lock"
 )
 
-// documentedCommands returns the grants of the manual's ACL, such as "+get", that come before until.
+// documentedCommands returns the grants of the manual's ACL, such as "+get", that come before
+// until.
 func documentedCommands(t *testing.T, until string) []string {
 	manual, err := os.ReadFile("../docs/production.md")
 	Must(t, err)
@@ -24,7 +25,10 @@ func documentedCommands(t *testing.T, until string) []string {
 	return regexp.MustCompile(`\+[a-z|]+`).FindAllString(rules, -1)
 }
 
-func asApp(o *redis.UniversalOptions) { o.Username, o.Password = "app", "secret" }
+func asApp(o *redis.UniversalOptions) {
+	o.Username = "app"
+	o.Password = "secret"
+}
 
 func TestUserWithoutChannelRights(t *testing.T) {
 	f := realServer(t, "user app on >secret ~* resetchannels -@all "+strings.Join(documentedCommands(t, "# locks"), " "))
@@ -71,7 +75,8 @@ func TestDocumentedACLIsEnoughOnCluster(t *testing.T) {
 		Must(t, write(a))
 	}
 	limited := f.start(options{MaxFleetLoads: 1}, asApp)
-	load, queued := limited.holdLoad("outer"), limited.goRead("queued")
+	load := limited.holdLoad("outer")
+	queued := limited.goRead("queued")
 	f.awaitClaims(2)
 	load.finish(nil)
 	Must(t, Receive(t, queued).err)

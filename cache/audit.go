@@ -16,7 +16,8 @@ import (
 	"github.com/corral/corral/internal/value/diff"
 )
 
-// maxAudited is how many keys of a cache are under audit at once. Other hits go unchecked meanwhile.
+// maxAudited is how many keys of a cache are under audit at once. Other hits go unchecked
+// meanwhile.
 const maxAudited = 1024
 
 var errAuditYields = errors.New("corral/cache: an audit's load gave way to a caller's")
@@ -83,9 +84,9 @@ func (c *Cache[K, V]) auditPicked(ctx context.Context, reads []read[K, V], load 
 	}
 }
 
-// audit takes a difference for a finding only once it has outlasted MaxLag, in which a write would have
-// removed the entry. It then loads again, in case the loader was the one that lagged. A value that has
-// changed once more gets its own MaxLag.
+// audit takes a difference for a finding only once it has outlasted MaxLag, in which a write would
+// have removed the entry. It then loads again, in case the loader was the one that lagged. A value
+// that has changed once more gets its own MaxLag.
 func (c *Cache[K, V]) audit(values context.Context, suspects []suspect[K, V], load source[K, V]) {
 	// keep ends the audit of the suspects that fail a test.
 	keep := func(test func(*suspect[K, V]) bool) {
@@ -100,13 +101,15 @@ func (c *Cache[K, V]) audit(values context.Context, suspects []suspect[K, V], lo
 		suspects = kept
 	}
 	for round := 0; round < 2 && len(suspects) > 0; round++ {
-		drafts, loadedAt := c.reload(values, suspects, load), monotime.Now()
+		drafts := c.reload(values, suspects, load)
+		loadedAt := monotime.Now()
 		keep(func(s *suspect[K, V]) bool {
 			if drafts == nil {
 				return false
 			}
 			d := &drafts[0]
-			if drafts = drafts[1:]; round == 0 {
+			drafts = drafts[1:]
+			if round == 0 {
 				c.counts.audited.Add(1)
 			}
 			return c.differs(s, d)
@@ -120,10 +123,12 @@ func (c *Cache[K, V]) audit(values context.Context, suspects []suspect[K, V], lo
 	})
 }
 
-// differs reports whether s remains a suspect after another load. If that repeats the last, s is wrong.
+// differs reports whether s remains a suspect after another load. If that repeats the last, s is
+// wrong.
 func (c *Cache[K, V]) differs(s *suspect[K, V], d *draft[V]) bool {
 	loaded, last := &d.item.Value, s.loaded
-	if s.loaded, s.field = loaded, c.difference(s.cached, loaded); s.field == "" || d.err != nil {
+	s.loaded, s.field = loaded, c.difference(s.cached, loaded)
+	if s.field == "" || d.err != nil {
 		return false
 	}
 	if last == nil || c.difference(last, loaded) != "" {
@@ -147,8 +152,8 @@ func (c *Cache[K, V]) difference(a, b *entry[V]) string {
 	return ""
 }
 
-// reload returns a draft for each suspect, or nil. It takes only a place that is free, and gives that
-// up for a caller's load.
+// reload returns a draft for each suspect, or nil. It takes only a place that is free, and gives
+// that up for a caller's load.
 func (c *Cache[K, V]) reload(values context.Context, suspects []suspect[K, V], load source[K, V]) []draft[V] {
 	c.auditor.turn.Lock()
 	defer c.auditor.turn.Unlock()
@@ -175,7 +180,8 @@ func (c *Cache[K, V]) reload(values context.Context, suspects []suspect[K, V], l
 	return drafts
 }
 
-// outwait waits for MaxLag, and reports whether every write and change from before t has then been applied here.
+// outwait waits for MaxLag, and reports whether every write and change from before t has then been
+// applied here.
 func (c *Cache[K, V]) outwait(t monotime.Time) bool {
 	select {
 	case <-time.After(c.opts.MaxLag):

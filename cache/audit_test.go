@@ -29,14 +29,18 @@ const auditLag = time.Second
 
 func withAudit(t *testing.T, opts cache.Options[string, account], test func(*testing.T, *audited)) {
 	synctest.Test(t, func(t *testing.T) {
-		client, a := cache.NewLocalClient(), &audited{t: t, row: &account{"Ada", "ada@example.com"}}
+		client := cache.NewLocalClient()
+		a := &audited{t: t, row: &account{"Ada", "ada@example.com"}}
 		defer client.Close()
 		client.AddHooks(cache.Hooks{OnWrong: func(info cache.WrongInfo) {
 			a.mu.Lock()
 			defer a.mu.Unlock()
 			a.findings = append(a.findings, info)
 		}})
-		if opts.TTL, opts.NotFoundTTL, opts.MaxLag = time.Hour, time.Hour, auditLag; opts.Audit == 0 {
+		opts.TTL = time.Hour
+		opts.NotFoundTTL = time.Hour
+		opts.MaxLag = auditLag
+		if opts.Audit == 0 {
 			opts.Audit = 1
 		}
 		var err error
@@ -180,9 +184,11 @@ func TestAuditRemovesAWrongEntryEverywhere(t *testing.T) {
 func TestAuditBlamesNoWriteThatItHasYetToHearOf(t *testing.T) {
 	f := oneServer(t)
 	const maxLag = 200 * time.Millisecond
-	a, writer := f.start(options{Audit: 1, MaxLag: maxLag}), f.start(options{})
+	a := f.start(options{Audit: 1, MaxLag: maxLag})
+	writer := f.start(options{})
 	a.read("k")
-	loading, release := make(chan struct{}, 2), make(chan struct{})
+	loading := make(chan struct{}, 2)
+	release := make(chan struct{})
 	Eventually(t, "an audit loads", func() bool {
 		_, err := a.GetOrLoad(ctx, "k", func(ctx context.Context, key string) (int, error) {
 			loading <- struct{}{}

@@ -140,7 +140,8 @@ func TestBatchLoadersThatAskForEachOthersKeys(t *testing.T) {
 			return err
 		})
 	}
-	first, second := batch("parent 1", "child 1", "parent 2"), batch("parent 2", "child 2", "parent 1")
+	first := batch("parent 1", "child 1", "parent 2")
+	second := batch("parent 2", "child 2", "parent 1")
 	Must(t, Receive(t, first))
 	Must(t, Receive(t, second))
 }

@@ -24,7 +24,8 @@ func benchGetter[K comparable](b *testing.B, opts cache.Options[K, User]) loader
 
 func benchHits[K comparable](b *testing.B, opts cache.Options[K, User], keyOf func(int) K, goroutines int) {
 	get := benchGetter(b, opts)
-	zipf, keys := rand.NewZipf(rand.New(rand.NewPCG(1, 1)), 1.01, 1, 9999), make([]K, 1<<14)
+	zipf := rand.NewZipf(rand.New(rand.NewPCG(1, 1)), 1.01, 1, 9999)
+	keys := make([]K, 1<<14)
 	for i := range keys {
 		keys[i] = keyOf(int(zipf.Uint64()))
 		_, _ = get(ctx, keys[i])

@@ -8,9 +8,9 @@ import (
 	"github.com/corral/corral/internal/keys/keytext"
 )
 
-// Bypass returns a context whose reads call their loader, and use, fill and share nothing. The loader
-// runs on the caller's goroutine, with its deadline, and outside MaxLoads and LoadTimeout. Get and
-// GetMany find nothing. Writes are as ever.
+// Bypass returns a context whose reads call their loader, and use, fill and share nothing. The
+// loader runs on the caller's goroutine, with its deadline, and outside MaxLoads and LoadTimeout.
+// Get and GetMany find nothing. Writes are as ever.
 func Bypass(ctx context.Context) context.Context { return callctx.Bypass(ctx) }
 
 // bypass answers reads from the loader alone.
@@ -19,7 +19,8 @@ func (k *call[K, V]) bypass(ctx context.Context, reads []read[K, V]) error {
 	if k.preview || n == 0 {
 		return nil
 	}
-	if c.counts.misses.Add(n); !k.loads() {
+	c.counts.misses.Add(n)
+	if !k.loads() {
 		return nil
 	}
 	c.counts.loads.Add(n)
@@ -38,7 +39,8 @@ func (k *call[K, V]) bypass(ctx context.Context, reads []read[K, V]) error {
 			c.entries.fillUncached(reads[i].entry, v)
 		})
 	}()
-	if done(err); err != nil {
+	done(err)
+	if err != nil {
 		c.counts.loadErrors.Add(n)
 	}
 	return err

@@ -112,7 +112,8 @@ func configure[K comparable, V any](client *Client, name string, opts Options[K,
 // fingerprints digest all that decides whether an entry's bytes mean the same to
 // two instances. An entry made without Tags would escape DeleteTags.
 func fingerprints[K comparable, V any](o *Options[K, V], schema string) store.Fingerprints {
-	value, rest := reflect.TypeFor[V](), fmt.Sprintf("%q %q %t", typeinfo.Name(o.Codec), o.Version, o.Tags != nil)
+	value := reflect.TypeFor[V]()
+	rest := fmt.Sprintf("%q %q %t", typeinfo.Name(o.Codec), o.Version, o.Tags != nil)
 	return store.Fingerprints{
 		Format1: xxhash.Sum64(fmt.Appendf(nil, "%q %s", typeinfo.Fingerprint(value), rest)),
 		Format2: xxhash.Sum64(fmt.Appendf(nil, "%q %s %q %q", typeinfo.DeepFingerprint(value), rest, schema, keytext.Shape[K]())),
@@ -135,8 +136,8 @@ func (c *Cache[K, V]) start() member {
 	return c
 }
 
-// Close cancels the cache's loads, and frees its memory and its name. Later calls return ErrClosed. Its
-// entries stay in Redis, and the Client goes on retrying its failed writes. A hook may call it.
+// Close cancels the cache's loads, and frees its memory and its name. Later calls return ErrClosed.
+// Its entries stay in Redis, and the Client goes on retrying its failed writes. A hook may call it.
 // Its error is as that of [Client.Close].
 func (c *Cache[K, V]) Close() error {
 	err := c.client.awaitClosed(c.close())

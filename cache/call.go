@@ -37,12 +37,14 @@ func (k *call[K, V]) share(ctx context.Context, reads []read[K, V]) (err error) 
 		left = 0
 		for i := range reads {
 			if rd := &reads[i]; rd.flight != nil {
-				if err = cmp.Or(err, k.await(wait, rd)); rd.flight != nil {
+				err = cmp.Or(err, k.await(wait, rd))
+				if rd.flight != nil {
 					left++
 				}
 			}
 		}
-		if unwatch(); m != nil && !ended {
+		unwatch()
+		if m != nil && !ended {
 			m.leaderLeft.Store(true)
 		} else if ended && len(reads) == 1 && k.within == nil {
 			m.recycle()
@@ -56,7 +58,9 @@ func (k *call[K, V]) share(ctx context.Context, reads []read[K, V]) (err error) 
 func (k *call[K, V]) join(ctx context.Context, rd *read[K, V], m *miss[K, V]) *miss[K, V] {
 	c := k.cache
 	inL1 := func() bool {
-		asOf, asOfForStale, lapse := c.view.Watermark(), c.view.WatermarkForStale(), c.view.Follower.StaleAt()
+		asOf := c.view.Watermark()
+		asOfForStale := c.view.WatermarkForStale()
+		lapse := c.view.Follower.StaleAt()
 		if e := c.l1.resident(&rd.ref); e != nil {
 			now := monotime.Now()
 			fresh := e.servable(now, k.stale) && c.view.Fresh(e.since, asOf, now) && c.followed(e, lapse, now)
@@ -87,9 +91,11 @@ func (k *call[K, V]) join(ctx context.Context, rd *read[K, V], m *miss[K, V]) *m
 		f.Data.attempt.SkipL2 = rd.skipL2 || k.unshared
 		return f
 	}
-	switch rd.flight, rd.leads = c.flights.Join(flightKey(&rd.ref), inL1, suits, lead); {
+	rd.flight, rd.leads = c.flights.Join(flightKey(&rd.ref), inL1, suits, lead)
+	switch {
 	case rd.flight == nil:
-		if c.counts.localHits.Inc(); c.l1.grace > 0 && monotime.Now() >= c.staleFrom(rd.entry) {
+		c.counts.localHits.Inc()
+		if c.l1.grace > 0 && monotime.Now() >= c.staleFrom(rd.entry) {
 			c.noteStale(ctx)
 		}
 	case !rd.leads:
@@ -129,7 +135,8 @@ func (k *call[K, V]) await(ctx context.Context, rd *read[K, V]) error {
 		}
 		switch {
 		case rd.entry != nil:
-			if err = nil; monotime.Now() >= c.staleFrom(rd.entry) {
+			err = nil
+			if monotime.Now() >= c.staleFrom(rd.entry) {
 				c.noteStale(ctx)
 			}
 		case err == nil:
@@ -174,7 +181,9 @@ func (k *call[K, V]) serves(rd *read[K, V]) bool {
 // collect gives a read the outcome of its flight, and counts it.
 func (k *call[K, V]) collect(ctx context.Context, rd *read[K, V]) error {
 	c, f := k.cache, &rd.flight.Data
-	rd.flight, rd.entry, rd.shed = nil, f.entry, f.shed
+	rd.flight = nil
+	rd.entry = f.entry
+	rd.shed = f.shed
 	if k.preview && f.entry == nil {
 		rd.skipL2 = f.attempt.SkipL2
 		return nil

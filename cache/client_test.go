@@ -14,7 +14,8 @@ import (
 
 func TestClosedCacheFreesItsName(t *testing.T) {
 	f := oneServer(t)
-	a, b := f.start(options{Strict: true, MaxLag: time.Hour, LockLease: time.Hour}), f.start(options{})
+	a := f.start(options{Strict: true, MaxLag: time.Hour, LockLease: time.Hour})
+	b := f.start(options{})
 	other := newCache(t, a, "other", options{})
 	a.read("kept")
 	load := a.holdLoad("k")
@@ -77,7 +78,8 @@ func TestTransactionOutlastsItsCache(t *testing.T) {
 		before := a.read("k")
 		Must(t, cache.InTransaction(ctx, func(inner context.Context) error {
 			Must(t, a.Delete(inner, "k"))
-			if Must(t, a.Close()); reopen {
+			Must(t, a.Close())
+			if reopen {
 				a.Cache = newCache(t, a, "c", options{MaxLag: time.Hour})
 				a.read("k")
 			}
@@ -93,7 +95,8 @@ func TestTransactionOutlastsItsCache(t *testing.T) {
 
 func TestWriteWaitsForStrictReadersThoughItsCacheCloses(t *testing.T) {
 	f := oneServer(t)
-	a, strict := f.start(tagged(options{})), f.start(tagged(options{Strict: true, MaxLag: time.Second}))
+	a := f.start(tagged(options{}))
+	strict := f.start(tagged(options{Strict: true, MaxLag: time.Second}))
 	strict.read("k")
 	strict.net.Reset(faultnet.All)
 	f.db.commit("k")

@@ -12,7 +12,8 @@ import (
 	"github.com/corral/corral/internal/l2/cycle"
 )
 
-// fleetCheckAfter is how long a loader waits for a key before Redis is told, so that quick reads cost it nothing.
+// fleetCheckAfter is how long a loader waits for a key before Redis is told, so that quick reads
+// cost it nothing.
 const fleetCheckAfter = 100 * time.Millisecond
 
 // A cycleError ends a read whose loader, if it went on waiting, would wait for itself.
@@ -45,7 +46,8 @@ func (k *call[K, V]) watchForCycle(ctx context.Context, reads []read[K, V]) (_ c
 	var flights []*singleflight.Flight[cargo[K, V]]
 	for i := range reads {
 		if f := reads[i].flight; f != nil {
-			wants, flights = append(wants, cycle.Dependency{Name: reads[i].ref.Name(), Node: &f.Data.loader}), append(flights, f)
+			wants = append(wants, cycle.Dependency{Name: reads[i].ref.Name(), Node: &f.Data.loader})
+			flights = append(flights, f)
 		}
 	}
 	c, within := k.cache, k.within

@@ -27,9 +27,13 @@ type entryMaker[K comparable, V any] struct {
 func (m *entryMaker[K, V]) decode(found *l2.Entry) (it *item[V], err error) {
 	it = new(item[V])
 	e := &it.Value
-	e.absent, e.tags, e.since, e.signature = found.Absent, found.Tags, found.LoadBegan, found.Revision
+	e.absent = found.Absent
+	e.tags = found.Tags
+	e.since = found.LoadBegan
+	e.signature = found.Revision
 	e.unfolded = found.FormsDeferred
-	if m.schedule(e, found.Expires, found.TTL, found.LoadTime); !e.absent {
+	m.schedule(e, found.Expires, found.TTL, found.LoadTime)
+	if !e.absent {
 		err = m.route.Decode(found.Value, found.Checked, &e.value)
 	}
 	return it, err

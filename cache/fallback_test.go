@@ -99,7 +99,8 @@ func TestStaleValueFromL2StandsInForAnothersLoad(t *testing.T) {
 	eachTopology(t, func(t *testing.T, f *fleet) {
 		opts := firstVersionExpires(options{StaleIfError: time.Hour})
 		loading := f.start(opts)
-		opts.SoftTimeout, opts.LocalBytes = ms, -1
+		opts.SoftTimeout = ms
+		opts.LocalBytes = -1
 		waiting := f.start(opts)
 		loading.expire("k", "own")
 		load := loading.holdLoad("k")

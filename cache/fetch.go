@@ -9,7 +9,8 @@ import (
 	"github.com/corral/corral/internal/l2/store"
 )
 
-// send asks L2 for flights. It claims their locks only if a miss is likely, and a load could start at once.
+// send asks L2 for flights. It claims their locks only if a miss is likely, and a load could start
+// at once.
 func (m *miss[K, V]) send(flights []*singleflight.Flight[cargo[K, V]], mayBlock bool) {
 	c := m.cache
 	if c.tasks.Stopped() {
@@ -26,7 +27,8 @@ func (m *miss[K, V]) send(flights []*singleflight.Flight[cargo[K, V]], mayBlock 
 	} else if m.loads() {
 		mode = store.CheckLock
 	}
-	if m.fetch.Reset(mode, m.stale, sent); glance {
+	m.fetch.Reset(mode, m.stale, sent)
+	if glance {
 		m.fetch.UsePlainRead()
 	}
 	for _, f := range flights {
@@ -124,10 +126,14 @@ func (m *miss[K, V]) serve(f *singleflight.Flight[cargo[K, V]], found *l2.Entry)
 		c.notices.badEntry(err)
 		return false
 	}
-	if d.entry, d.stale, d.origin = &it.Value, found.Stale, fromL2; d.attempt.Waited() {
+	d.entry = &it.Value
+	d.stale = found.Stale
+	d.origin = fromL2
+	if d.attempt.Waited() {
 		d.origin = fromOthersLoad
 	}
-	if d.before = found.OnlyForReadsBefore; d.before != 0 {
+	d.before = found.OnlyForReadsBefore
+	if d.before != 0 {
 		c.flights.Complete(f, nil)
 		return true
 	}

@@ -29,7 +29,8 @@ func TestMaxFleetLoadsBoundsTheFleet(t *testing.T) {
 		)
 		load := func(ctx context.Context, key string) (int, error) {
 			mu.Lock()
-			if running++; running > peak {
+			running++
+			if running > peak {
 				if peak = running; peak == limit {
 					close(full)
 				}

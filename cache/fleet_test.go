@@ -38,7 +38,8 @@ type fleet struct {
 
 func newFleet(t *testing.T, r *Redis) *fleet {
 	f := &fleet{t: t, redis: r, admin: r.Client(t), prefix: rand.Text()[:8], timeout: 20 * time.Second}
-	f.db.versions, f.db.loads = make(map[string]int), make(map[string]int)
+	f.db.versions = make(map[string]int)
+	f.db.loads = make(map[string]int)
 	return f
 }
 
@@ -227,7 +228,8 @@ type database struct {
 func (db *database) load(_ context.Context, key string) (int, error) {
 	db.mu.Lock()
 	defer db.mu.Unlock()
-	if db.loads[key]++; db.down {
+	db.loads[key]++
+	if db.down {
 		return 0, errLoad
 	}
 	return db.versions[key], nil

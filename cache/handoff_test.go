@@ -92,7 +92,9 @@ func TestLoadFromBeforeAClearAnswersOnlyThoseWhoBeganBeforeIt(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			eachTopology(t, func(t *testing.T, f *fleet) {
 				opts := tagged(options{LockLease: time.Hour, MaxLag: time.Hour})
-				loading, early, late := f.start(opts), f.start(opts), f.start(opts)
+				loading := f.start(opts)
+				early := f.start(opts)
+				late := f.start(opts)
 				load := loading.holdLoad("k")
 				before := early.goRead("k")
 				f.awaitWaiter("k")
@@ -164,7 +166,8 @@ func TestVersionsLoadOnceEach(t *testing.T) {
 
 func TestAnotherVersionsEntryKeepsItsOwnTTL(t *testing.T) {
 	f := oneServer(t)
-	brief, long := f.start(options{Version: "1", TTL: briefTTL, LocalBytes: -1}), f.start(options{Version: "2", LocalBytes: -1})
+	brief := f.start(options{Version: "1", TTL: briefTTL, LocalBytes: -1})
+	long := f.start(options{Version: "2", LocalBytes: -1})
 	long.read("k")
 	brief.read("k")
 	elapse(briefTTL)

@@ -10,13 +10,15 @@ import (
 	"github.com/corral/corral/internal/l2/store"
 )
 
-// SetTTL is for a loader, with its context. It gives all that this load returns a TTL in place of the
-// cache's, such as an upstream's max-age. Zero or negative: do not cache it. Anywhere else it does nothing.
+// SetTTL is for a loader, with its context. It gives all that this load returns a TTL in place of
+// the cache's, such as an upstream's max-age. Zero or negative: do not cache it. Anywhere else it
+// does nothing.
 func SetTTL(ctx context.Context, ttl time.Duration) { callctx.LoadOf(ctx).SetTTL(&ttl) }
 
 // Previous is for a loader, with its context. It returns the value that this load replaces, for a
-// conditional request. V is the cache's. There is none if a write has removed it, if it has left both levels, or in a
-// load of several keys or an audit. StaleIfError keeps a value past its TTL. It may ask Redis.
+// conditional request. V is the cache's. There is none if a write has removed it, if it has left
+// both levels, or in a load of several keys or an audit. StaleIfError keeps a value past its TTL.
+// It may ask Redis.
 func Previous[V any](ctx context.Context) (v V, ok bool) {
 	if l := callctx.LoadOf(ctx); l != nil && l.Previous != nil {
 		if old, ok := l.Previous().(*V); ok {

@@ -39,7 +39,8 @@ func (c *Client) addFollower(f cacheaccess.Follower) (remove func(), ok bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	ok = true
-	if c.followers.Each(func(other *cacheaccess.Follower) { ok = ok && (other.Group != f.Group || other.Server == f.Server) }); !ok {
+	c.followers.Each(func(other *cacheaccess.Follower) { ok = ok && (other.Group != f.Group || other.Server == f.Server) })
+	if !ok {
 		return nil, false
 	}
 	return c.followers.Add(f), true

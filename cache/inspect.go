@@ -19,8 +19,8 @@ var (
 	errUnfollowed = errors.New("the entry is older than MaxLag, and nobody is following its database")
 )
 
-// EntryInfo describes what a cache has of one key. Where both levels have an entry, it is of the one
-// that a read would get.
+// EntryInfo describes what a cache has of one key. Where both levels have an entry, it is of the
+// one that a read would get.
 type EntryInfo struct {
 	Local, Remote bool          // it is in this instance's L1; in L2. One that a write has removed is in neither
 	Age, TTL      time.Duration // since its load began; until it goes stale, or negative
@@ -49,9 +49,11 @@ func (c *Cache[K, V]) Inspect(ctx context.Context, key K) (EntryInfo, error) {
 	}
 	info := c.describeL2(&found)
 	c.describeL1(&ref, &info)
-	info.Loading, info.Loader = found.Loading, found.Loader
+	info.Loading = found.Loading
+	info.Loader = found.Loader
 	if !info.Loading && c.flights.Any(flightKey(&ref), func(f *singleflight.Flight[cargo[K, V]]) bool { return f.Data.loader.Load() != nil }) {
-		info.Loading, info.Loader = true, c.client.opts.Instance
+		info.Loading = true
+		info.Loader = c.client.opts.Instance
 	}
 	return info, err
 }
@@ -82,8 +84,12 @@ func (c *Cache[K, V]) describeL1(ref *store.Key, info *EntryInfo) {
 		return
 	}
 	refusal := c.refusal(e, asOf, now)
-	if info.Local = true; refusal == "" || !info.Remote {
-		info.Age, info.TTL, info.Absent, info.NotServed = now.Sub(e.since), e.expires.Sub(now), e.absent, refusal
+	info.Local = true
+	if refusal == "" || !info.Remote {
+		info.Age = now.Sub(e.since)
+		info.TTL = e.expires.Sub(now)
+		info.Absent = e.absent
+		info.NotServed = refusal
 	}
 }
 

@@ -68,7 +68,8 @@ func TestInspectTellsAges(t *testing.T) {
 
 func TestInspectSaysWhyAnEntryIsNotServed(t *testing.T) {
 	f := oneServer(t)
-	a, b := f.start(tagged(options{})), f.start(tagged(options{}))
+	a := f.start(tagged(options{}))
+	b := f.start(tagged(options{}))
 	for write, why := range map[string]string{"Delete": "no entry", "DeleteTags": "tags has been deleted", "Clear": "cleared"} {
 		a.read("k")
 		Must(t, writes[write](a))

@@ -38,7 +38,8 @@ func lowerCaseRows(_ context.Context, keys []string) (map[string]int, error) {
 
 func TestALoadersKeysAreMatchedByTheirText(t *testing.T) {
 	f := oneServer(t)
-	a, b := f.start(options{KeyFunc: strings.ToLower}), f.start(options{KeyFunc: strings.ToLower})
+	a := f.start(options{KeyFunc: strings.ToLower})
+	b := f.start(options{KeyFunc: strings.ToLower})
 	values, err := a.GetOrLoadMany(ctx, []string{"Bob", "BOB", "al", "Nobody"}, lowerCaseRows)
 	Equal(t, "the batch", fmt.Sprint(values, err), "map[BOB:3 Bob:3 al:2] <nil>")
 	Equal(t, "elsewhere", fmt.Sprint(b.Get(ctx, "bob")), "3 true <nil>")

@@ -66,7 +66,8 @@ func (l *level1[V]) tagsStand(e *entry[V], key string) bool {
 // for put, which runs under the flight table's mutex.
 func (l *level1[V]) prepare(it *item[V], key *store.Key, tick invalidation.TombstoneVersion) int64 {
 	e := &it.Value
-	if e.tick.Store(uint64(tick)); l.sizeOf == nil {
+	e.tick.Store(uint64(tick))
+	if l.sizeOf == nil {
 		return 0
 	}
 	return l.sizeOf(&e.value) + int64(e.setKey(key)+8*cap(e.tags))

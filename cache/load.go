@@ -33,7 +33,8 @@ func (m *miss[K, V]) startLoad(flights []*singleflight.Flight[cargo[K, V]]) {
 		return
 	}
 	c := m.cache
-	place, timeout := m.ticket.TakePermit(), c.opts.LoadTimeout-m.ticket.Waited
+	place := m.ticket.TakePermit()
+	timeout := c.opts.LoadTimeout - m.ticket.Waited
 	if len(m.flights) == 0 {
 		m.load(flights, place, timeout)
 		return
@@ -55,7 +56,8 @@ func (m *miss[K, V]) load(flights []*singleflight.Flight[cargo[K, V]], place lim
 	if err == nil {
 		c.gate.Observe(monotime.Now().Sub(l.Began) + 2*flights[0].Data.attempt.RoundTrip())
 	}
-	if place.Release(); err == nil {
+	place.Release()
+	if err == nil {
 		c.commit(flights, drafts, l)
 		return
 	}
@@ -97,7 +99,8 @@ func (c *Cache[K, V]) closeError() error {
 	return nil
 }
 
-// superviseLoader gives the loader its context, its hooks, and a goroutine that it may hang or panic on.
+// superviseLoader gives the loader its context, its hooks, and a goroutine that it may hang or
+// panic on.
 func (m *miss[K, V]) superviseLoader(life context.Context, flights []*singleflight.Flight[cargo[K, V]], timeout time.Duration) ([]draft[V], error) {
 	c := m.cache
 	base := &loadContext{Context: life, values: m.values, alone: &m.leaderLeft, cache: c.view, ticket: &m.ticket}
@@ -127,7 +130,8 @@ func (m *miss[K, V]) superviseLoader(life context.Context, flights []*singleflig
 	}
 	ctx, cancel := context.WithTimeoutCause(base, timeout, errLoadTimeout)
 	defer cancel()
-	if base.ended = ctx; ctx.Err() != nil {
+	base.ended = ctx
+	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
 
@@ -141,7 +145,9 @@ func (m *miss[K, V]) superviseLoader(life context.Context, flights []*singleflig
 
 // draftsOf returns a draft for each flight. It may outlive its load, so it changes none of them.
 func (m *miss[K, V]) draftsOf(ctx context.Context, flights []*singleflight.Flight[cargo[K, V]], told *callctx.Load) ([]draft[V], error) {
-	c, keys, drafts := m.cache, make([]K, len(flights)), make([]draft[V], len(flights))
+	c := m.cache
+	keys := make([]K, len(flights))
+	drafts := make([]draft[V], len(flights))
 	for i, f := range flights {
 		keys[i] = f.Data.key
 	}
@@ -183,7 +189,8 @@ func (c *Cache[K, V]) callLoader(ctx context.Context, s source[K, V], keys []K, 
 	return nil
 }
 
-// commit stores drafts under their flights' grants, and lands the flights. Callers get their values whatever Redis says.
+// commit stores drafts under their flights' grants, and lands the flights. Callers get their values
+// whatever Redis says.
 func (c *Cache[K, V]) commit(flights []*singleflight.Flight[cargo[K, V]], drafts []draft[V], l l2.Load) {
 	l = c.resultsOf(flights, drafts, l)
 	c.finish(l)
@@ -197,7 +204,8 @@ func (c *Cache[K, V]) commit(flights []*singleflight.Flight[cargo[K, V]], drafts
 
 // resultsOf returns l, ended now with drafts.
 func (c *Cache[K, V]) resultsOf(flights []*singleflight.Flight[cargo[K, V]], drafts []draft[V], l l2.Load) l2.Load {
-	l.Ended, l.Results = monotime.Now(), make([]l2.Result, len(flights))
+	l.Ended = monotime.Now()
+	l.Results = make([]l2.Result, len(flights))
 	for i, f := range flights {
 		d, e := &drafts[i], &drafts[i].item.Value
 		l.Results[i] = l2.Result{
@@ -221,7 +229,9 @@ func (c *Cache[K, V]) resultsOf(flights []*singleflight.Flight[cargo[K, V]], dra
 // settle gives f its outcome, and returns what is to become of L1 as it lands, or nil.
 func (c *Cache[K, V]) settle(f *singleflight.Flight[cargo[K, V]], d *draft[V], res *l2.Result, mayKeep bool) (updateL1 func()) {
 	it, id := d.item, res.Key.ID
-	it.Value.signature, f.Data.entry, f.Data.origin = res.Revision, &it.Value, fromOwnLoad
+	it.Value.signature = res.Revision
+	f.Data.entry = &it.Value
+	f.Data.origin = fromOwnLoad
 	if d.localOnly != nil {
 		c.notices.localOnly(d.localOnly)
 	}

@@ -60,7 +60,8 @@ type cargo[K comparable, V any] struct {
 }
 
 // A miss takes the flights that one call leads through L2, the load lock and the loader, so a
-// single key is a batch of one. It outlives that call if it must. One goroutine at a time drives it.
+// single key is a batch of one. It outlives that call if it must. One goroutine at a time drives
+// it.
 type miss[K comparable, V any] struct {
 	cache *Cache[K, V]
 	plan[K, V]
@@ -84,8 +85,13 @@ func (c *Cache[K, V]) newMiss(ctx context.Context, p plan[K, V]) *miss[K, V] {
 	if m == nil {
 		m = new(miss[K, V])
 	}
-	m.cache, m.plan, m.values, m.flights, m.ticket.Limiter = c, p, ctx, m.list[:0], c.gate
-	m.ticket.ContinuesBatch, m.ticket.Background = p.continues, p.background
+	m.cache = c
+	m.plan = p
+	m.values = ctx
+	m.flights = m.list[:0]
+	m.ticket.Limiter = c.gate
+	m.ticket.ContinuesBatch = p.continues
+	m.ticket.Background = p.background
 	return m
 }
 
@@ -107,7 +113,9 @@ func (m *miss[K, V]) newFlight(key K, ref store.Key) *singleflight.Flight[cargo[
 	} else {
 		m.ticket.KeyID = uint64(ref.ID)
 	}
-	f.Waker, f.Data.miss, f.Data.attempt.Key = &m.waker, m, ref
+	f.Waker = &m.waker
+	f.Data.miss = m
+	f.Data.attempt.Key = ref
 	if m.loads() {
 		f.Data.key = m.cache.keys.Detach(key, ref.Text)
 	}
@@ -125,10 +133,12 @@ func (m *miss[K, V]) put(s state, flights ...*singleflight.Flight[cargo[K, V]]) 
 func (m *miss[K, V]) next() (first state, taken []*singleflight.Flight[cargo[K, V]]) {
 	first, last := toWait, toFetch
 	for _, f := range m.flights {
-		first, last = min(first, f.Data.state), max(last, f.Data.state)
+		first = min(first, f.Data.state)
+		last = max(last, f.Data.state)
 	}
 	if first == last {
-		taken, m.flights = m.flights, nil
+		taken = m.flights
+		m.flights = nil
 		return first, taken
 	}
 	m.flights = slices.DeleteFunc(m.flights, func(f *singleflight.Flight[cargo[K, V]]) bool {
@@ -149,7 +159,8 @@ func (m *miss[K, V]) start(ctx context.Context, until monotime.Time) (ended bool
 		return false
 	}
 	stays := ctx.Done() == nil && until == monotime.Forever
-	if m.send(flights, stays); !stays && m.fetch.Replied() != nil && !syncx.Await(ctx, m.fetch.Replied(), until) {
+	m.send(flights, stays)
+	if !stays && m.fetch.Replied() != nil && !syncx.Await(ctx, m.fetch.Replied(), until) {
 		go m.drive()
 		return false
 	}

@@ -59,7 +59,8 @@ func enclosingLoad(ctx context.Context) *loadContext {
 	return nil
 }
 
-// wayFrom returns the keys from key's load down to l, if l or a load that waits for it is loading key.
+// wayFrom returns the keys from key's load down to l, if l or a load that waits for it is loading
+// key.
 func (l *loadContext) wayFrom(in *l2.View, key *store.Key) []string {
 	if l == nil || l.ended.Err() != nil {
 		return nil

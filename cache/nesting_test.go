@@ -94,7 +94,8 @@ func TestLoadersOnTwoInstancesThatWaitForEachOther(t *testing.T) {
 			}
 			return Go(func() error { _, err := in.GetOrLoad(ctx, key, load); return err })
 		}
-		first, second := request(f.start(opts), "A"), request(f.start(opts), "B\n\"")
+		first := request(f.start(opts), "A")
+		second := request(f.start(opts), "B\n\"")
 		namesCycle(t, []error{Receive(t, first), Receive(t, second)}, "c:A", `c:B\n\"`)
 		Eventually(t, "no wait is left in Redis", func() bool { return f.admin.Exists(ctx, f.prefix+":{:waits}").Val() == 0 })
 	})
@@ -143,7 +144,8 @@ func TestLoadersThatWaitForOneKeyAreNoCycle(t *testing.T) {
 
 type requestKey struct{}
 
-// tryInLoader returns a loader that, after gate, reports whether it got mutex, and the request that it belongs to.
+// tryInLoader returns a loader that, after gate, reports whether it got mutex, and the request that
+// it belongs to.
 func tryInLoader(mutex *lock.Mutex, gate <-chan struct{}) (func(context.Context, string) (int, error), <-chan string) {
 	seen := make(chan string, 1)
 	return func(ctx context.Context, _ string) (int, error) {

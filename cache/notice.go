@@ -74,11 +74,13 @@ func (n *notices) uncacheable(err error) {
 	}
 	n.uncached.Add(1)
 	finding, hasField := errors.AsType[*diff.Difference](err)
-	if err = fmt.Errorf("corral/cache: %w", err); !hasField {
+	err = fmt.Errorf("corral/cache: %w", err)
+	if !hasField {
 		n.report(noticeUncacheable, err)
 		return
 	}
-	if n.client.onError(n.cache, err); n.firstMention(finding.Path) {
+	n.client.onError(n.cache, err)
+	if n.firstMention(finding.Path) {
 		n.client.opts.Logger.Warn(string(noticeUncacheable), "cache", n.cache, "error", err)
 	}
 }

@@ -25,10 +25,12 @@ type ClientOptions struct {
 	Timeout time.Duration
 	// Logger hears of changes of state, never of each call. Default slog.Default().
 	Logger *slog.Logger
-	// LocalBytes is one L1 budget for all the caches that set none of their own. Their entries compete
-	// for it, so it goes to those that are in use. Default: 64 MiB for each; negative: no L1.
+	// LocalBytes is one L1 budget for all the caches that set none of their own. Their entries
+	// compete for it, so it goes to those that are in use. Default: 64 MiB for each; negative: no
+	// L1.
 	LocalBytes int64
-	// Instance names this process to an operator, as the one that is loading a key. Default host:pid.
+	// Instance names this process to an operator, as the one that is loading a key. Default
+	// host:pid.
 	Instance string
 }
 
@@ -49,8 +51,8 @@ func (o ClientOptions) withDefaults() (_ ClientOptions, err error) {
 // Options configure a Cache. The zero value of each is its default, and only TTL
 // or TTLFunc must be set.
 type Options[K comparable, V any] struct {
-	// TTL is how long a value is served. It is required unless TTLFunc is set. Lowering it also cuts
-	// short the entries that are stored already.
+	// TTL is how long a value is served. It is required unless TTLFunc is set. Lowering it also
+	// cuts short the entries that are stored already.
 	TTL time.Duration
 	// TTLFunc gives each value its own TTL. Zero or negative: do not cache this value.
 	TTLFunc func(K, V) time.Duration
@@ -126,8 +128,9 @@ type Options[K comparable, V any] struct {
 	SoftTimeout time.Duration
 	// Tags names the groups that DeleteTags can remove a value with, 1024 at most.
 	Tags func(K, V) []string
-	// Audit is the share of hits, from 0 to 1, that is checked against the loader in the background.
-	// A difference that outlasts MaxLag is counted in Stats.Wrong, told to Hooks.OnWrong, and removed.
+	// Audit is the share of hits, from 0 to 1, that is checked against the loader in the
+	// background. A difference that outlasts MaxLag is counted in Stats.Wrong, told to
+	// Hooks.OnWrong, and removed.
 	Audit float64
 }
 

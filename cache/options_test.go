@@ -69,7 +69,8 @@ func TestWrongSettingsAreNamed(t *testing.T) {
 func TestAbsence(t *testing.T) {
 	f := oneServer(t)
 	noRow := errors.New("no row")
-	a, b := f.start(options{NotFound: noRow}), f.start(options{NotFound: noRow})
+	a := f.start(options{NotFound: noRow})
+	b := f.start(options{NotFound: noRow})
 	for i, reported := range []error{cache.ErrNotFound, sql.ErrNoRows, noRow} {
 		key := fmt.Sprint(i)
 		for _, in := range []*instance{a, a, b} {
@@ -143,7 +144,8 @@ func TestValuesComeBackTheSame(t *testing.T) {
 		}
 		return v
 	}}
-	first, second := newCache(t, a, "v", opts), newCache(t, b, "v", opts)
+	first := newCache(t, a, "v", opts)
+	second := newCache(t, b, "v", opts)
 	original := &value{[]string{"x"}, time.Unix(1, 2).In(time.FixedZone("far", 3600)), 3}
 	for _, c := range []*cache.Cache[int, *value]{first, first, second, second} {
 		v, err := c.GetOrLoad(ctx, 1, func(context.Context, int) (*value, error) { return original, nil })

@@ -64,7 +64,8 @@ func TestFrozenRedis(t *testing.T) {
 
 func TestFailedWriteIsDeliveredBeforeL2IsTrusted(t *testing.T) {
 	eachWrite(t, func(t *testing.T, f *fleet, write func(*instance) error) {
-		a, b := f.start(tagged(options{})), f.start(tagged(options{}))
+		a := f.start(tagged(options{}))
+		b := f.start(tagged(options{}))
 		a.read("k")
 		b.read("k")
 		a.net.Reset(faultnet.All)
@@ -132,7 +133,9 @@ func TestRedisLosesData(t *testing.T) {
 			t.Run(name+" after "+write, func(t *testing.T) {
 				f := realServer(t)
 				opts := options{MaxLag: 400 * time.Millisecond}
-				a, b, cut := f.start(opts), f.start(opts), f.start(opts)
+				a := f.start(opts)
+				b := f.start(opts)
+				cut := f.start(opts)
 				cut.read("k")
 				Must(t, f.admin.Save(ctx).Err())
 				cut.net.Reset(faultnet.All)
@@ -165,7 +168,8 @@ func TestRedisAtMaxmemory(t *testing.T) {
 	} {
 		t.Run(policy, func(t *testing.T) {
 			f := realServer(t, "maxmemory-policy "+policy)
-			a, b := f.start(options{MaxLag: time.Second}), f.start(options{MaxLag: time.Second})
+			a := f.start(options{MaxLag: time.Second})
+			b := f.start(options{MaxLag: time.Second})
 			b.read("k")
 			Must(t, f.admin.ConfigSet(ctx, "maxmemory", "1").Err())
 			for version := 1; version <= 3; version++ {
@@ -209,7 +213,8 @@ func TestDeadShardLeavesTheRestWorking(t *testing.T) {
 
 func TestDeafSubscriberReconnects(t *testing.T) {
 	f := oneServer(t)
-	a, b := f.start(options{}), f.start(options{MaxLag: 100 * time.Millisecond})
+	a := f.start(options{})
+	b := f.start(options{MaxLag: 100 * time.Millisecond})
 	b.net.DropMessages()
 	resubscribed := b.net.HoldRequest(func(args []string) bool { return args[0] == "subscribe" })
 	Eventually(t, "it subscribes again", func() bool {
@@ -242,7 +247,8 @@ func TestPromisesThroughTopologyChanges(t *testing.T) {
 			f := newFleet(t, c.start(t))
 			f.timeout = 3 * time.Second
 			fromReplicas := func(o *redis.UniversalOptions) { o.ReadOnly = o.IsClusterMode }
-			a, b := f.start(options{}, fromReplicas), f.start(options{MaxLag: time.Second}, fromReplicas)
+			a := f.start(options{}, fromReplicas)
+			b := f.start(options{MaxLag: time.Second}, fromReplicas)
 			changed := Go(func() error { return errors.Join(c.change(f), f.redis.AwaitHealthy()) })
 			for version := 1; len(changed) == 0; version++ {
 				f.db.commit("k")

@@ -117,7 +117,9 @@ func failed(o outcome) bool { return o.err != nil }
 func inRush(t *testing.T, opts options, r *rush, test func(*testing.T)) {
 	opts.TTL = time.Hour
 	inBubble(t, opts, func(t *testing.T, c *cache.Cache[string, int]) {
-		r.cache, r.began, r.rng = c, time.Now(), rand.New(rand.NewPCG(1, 0))
+		r.cache = c
+		r.began = time.Now()
+		r.rng = rand.New(rand.NewPCG(1, 0))
 		test(t)
 	})
 }

@@ -22,13 +22,18 @@ var (
 	isFetch = faultnet.Script("fetch")
 )
 
-// untilGlancing repeats read, which hits, until one is a plain read alone, and has been for a while.
+// untilGlancing repeats read, which hits, until one is a plain read alone, and has been for a
+// while.
 func (in *instance) untilGlancing(read func()) {
 	in.fleet.t.Helper()
-	scripts, glances, run := in.net.Count(isFetch), in.net.Count(faultnet.PlainRead), 0
+	scripts := in.net.Count(isFetch)
+	glances := in.net.Count(faultnet.PlainRead)
+	run := 0
 	Eventually(in.fleet.t, "hits need no script", func() bool {
-		before, trips := scripts.Commands.Load(), glances.Trips.Load()
-		if read(); scripts.Commands.Load() == before && glances.Trips.Load() > trips {
+		before := scripts.Commands.Load()
+		trips := glances.Trips.Load()
+		read()
+		if scripts.Commands.Load() == before && glances.Trips.Load() > trips {
 			run++
 		}
 		return run > 20
@@ -45,7 +50,8 @@ func (in *instance) readMany(keys ...string) map[string]int {
 // glancing returns an instance with no L1 whose next read is likely to be a glance.
 func (f *fleet) glancing(opts options, changes ...func(*redis.UniversalOptions)) *instance {
 	f.t.Helper()
-	opts.LocalBytes, opts.MaxLag = -1, time.Hour
+	opts.LocalBytes = -1
+	opts.MaxLag = time.Hour
 	in := f.start(opts, changes...)
 	in.untilGlancing(func() { in.read("warm") })
 	return in
@@ -72,7 +78,8 @@ func TestMissesInARowTakeTwoRoundTrips(t *testing.T) {
 			f.start(options{}).read("elsewhere " + key[:1])
 		}
 		a := f.glancing(options{})
-		glances, scripts := a.net.Count(faultnet.PlainRead), a.net.Count(faultnet.Script("fetch", "finish"))
+		glances := a.net.Count(faultnet.PlainRead)
+		scripts := a.net.Count(faultnet.Script("fetch", "finish"))
 		for _, key := range numbered(20) {
 			a.read(key)
 		}
@@ -93,7 +100,8 @@ func TestGlanceSeesAWriteThatNoHintHasTold(t *testing.T) {
 	for name, write := range writes {
 		t.Run(name, func(t *testing.T) {
 			f := oneServer(t)
-			writer, reader := f.start(tagged(options{})), f.glancing(tagged(options{}))
+			writer := f.start(tagged(options{}))
+			reader := f.glancing(tagged(options{}))
 			reader.net.DropMessages()
 			reader.untilGlancing(func() { reader.read("k") })
 			f.db.commit("k")
@@ -171,7 +179,8 @@ func TestHandshakesDoNotExcuseAnUnansweredGlance(t *testing.T) {
 func TestOneLargeHitDoesNotSplitTheNextBatch(t *testing.T) {
 	f := realServer(t)
 	a := f.start(options{})
-	texts, values := a.texts(), map[string]string{"large": noise(200 << 10)}
+	texts := a.texts()
+	values := map[string]string{"large": noise(200 << 10)}
 	for _, key := range numbered(200) {
 		values[key] = key
 	}

@@ -189,7 +189,10 @@ func TestLateSetCannotUndoADelete(t *testing.T) {
 func TestWritesReachEveryL1(t *testing.T) {
 	eachWrite(t, func(t *testing.T, f *fleet, write func(*instance) error) {
 		opts := tagged(options{MaxLag: time.Second})
-		writer, hinted, deaf, cut := f.start(opts), f.start(tagged(options{MaxLag: time.Hour})), f.start(opts), f.start(opts)
+		writer := f.start(opts)
+		hinted := f.start(tagged(options{MaxLag: time.Hour}))
+		deaf := f.start(opts)
+		cut := f.start(opts)
 		for _, in := range []*instance{writer, hinted, deaf, cut} {
 			in.read("k")
 		}
@@ -463,7 +466,8 @@ func TestWaitersOfAFailedLoadCauseOneMore(t *testing.T) {
 
 func TestWaiterOutlivesNonStopWrites(t *testing.T) {
 	f := oneServer(t)
-	waiter, busy := f.start(options{LoadTimeout: 2 * time.Second}), f.start(options{LockLease: time.Hour})
+	waiter := f.start(options{LoadTimeout: 2 * time.Second})
+	busy := f.start(options{LockLease: time.Hour})
 	busy.holdLoad("k") // none of these ever ends, so none has a value to hand over
 	read := waiter.goRead("k")
 	for range 2 { // each time, another load has the lock before the waiter can ask
@@ -564,7 +568,8 @@ func TestBadEntriesAreReloaded(t *testing.T) {
 
 func TestOtherVersionsMissYetShareDeletes(t *testing.T) {
 	f := oneServer(t)
-	old, next := f.start(options{}), f.start(options{Version: "2"})
+	old := f.start(options{})
+	next := f.start(options{Version: "2"})
 	Must(t, old.Set(ctx, "k", 9))
 	Equal(t, "another Version", next.read("k"), 0)
 

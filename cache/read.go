@@ -141,10 +141,12 @@ func (k *call[K, V]) resolveInParts(ctx context.Context, reads []read[K, V]) err
 		if err == nil {
 			untried -= len(reads)
 		}
-		if c.counts.misses.Add(uint64(untried)); shed {
+		c.counts.misses.Add(uint64(untried))
+		if shed {
 			c.counts.shed.Add(uint64(untried))
 		}
-		if k.continues = !shed; err != nil || len(reads) == 0 {
+		k.continues = !shed
+		if err != nil || len(reads) == 0 {
 			return err
 		}
 	}
@@ -210,7 +212,8 @@ func (c *Cache[K, V]) lookup(ctx context.Context, key K, stale time.Duration) (e
 	return e, due
 }
 
-// followed reports whether e may be served for all that is known of the database's changes. lapse is ledger.Followed's.
+// followed reports whether e may be served for all that is known of the database's changes. lapse
+// is ledger.Followed's.
 func (c *Cache[K, V]) followed(e *entry[V], lapse, now monotime.Time) bool {
 	return now < lapse || now < c.view.Follower.EntryStaleAt(e.since, lapse)
 }

@@ -50,7 +50,8 @@ func (c *Cache[K, V]) refreshDue(ctx context.Context, reads []read[K, V], load s
 	}
 }
 
-// addRefresh has m refresh e, unless another refresh has just replaced it, or is at it and not overtaken.
+// addRefresh has m refresh e, unless another refresh has just replaced it, or is at it and not
+// overtaken.
 func (m *miss[K, V]) addRefresh(key K, ref store.Key, e *entry[V]) {
 	replaced := func() bool {
 		present := m.cache.l1.resident(&ref)
@@ -59,7 +60,8 @@ func (m *miss[K, V]) addRefresh(key K, ref store.Key, e *entry[V]) {
 	isRefresh := func(f *singleflight.Flight[cargo[K, V]]) bool { return f.Data.refreshing != nil }
 	m.cache.flights.Join(flightKey(&ref), replaced, isRefresh, func() *singleflight.Flight[cargo[K, V]] {
 		f := m.newFlight(key, ref)
-		f.Data.refreshing, f.Data.attempt.Unwanted = e, e.signature
+		f.Data.refreshing = e
+		f.Data.attempt.Unwanted = e.signature
 		return f
 	})
 }
@@ -70,8 +72,8 @@ func (e *entry[V]) takeRefresh(now monotime.Time) bool {
 	return now >= monotime.Time(at) && e.refreshAt.CompareAndSwap(at, int64(now.Add(refreshRetry)))
 }
 
-// refreshValues returns the context whose values a refresh gets, less those that are bound to a caller.
-// It fails only if Options.RefreshContext panics.
+// refreshValues returns the context whose values a refresh gets, less those that are bound to a
+// caller. It fails only if Options.RefreshContext panics.
 func (c *Cache[K, V]) refreshValues(ctx context.Context) (_ context.Context, err error) {
 	if c.opts.RefreshContext == nil {
 		return ctx, nil

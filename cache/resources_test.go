@@ -30,7 +30,8 @@ func connect(t testing.TB, r *Redis) *cache.Client {
 func loadUser[K comparable](context.Context, K) (User, error) { return User{ID: 1, Name: "Ada"}, nil }
 
 func hitAllocations[K comparable](t *testing.T, client *cache.Client, name string, key K, opts cache.Options[K, User]) {
-	opts.TTL, opts.MaxLag = time.Hour, time.Hour
+	opts.TTL = time.Hour
+	opts.MaxLag = time.Hour
 	c, err := cache.New(client, name, opts)
 	Must(t, err)
 	get := c.Wrap(loadUser[K])
@@ -102,7 +103,8 @@ func TestTimesInAZoneAreChargedFor(t *testing.T) {
 			Must(t, days.Set(ctx, key, times))
 		}
 		ratio := float64(heap()-before) / float64(days.Stats().LocalBytes)
-		if t.Logf("%v: %.2f", c, ratio); ratio > 1.5 || ratio < 1/1.5 {
+		t.Logf("%v: %.2f", c, ratio)
+		if ratio > 1.5 || ratio < 1/1.5 {
 			t.Errorf("%v: the heap is %.2f times what is charged", c, ratio)
 		}
 		Must(t, client.Close())

@@ -13,15 +13,16 @@ import (
 	"github.com/corral/corral/internal/l2"
 )
 
-// Set replaces key's value on every instance, with no moment at which it has none. Prefer Delete after a
-// database write: two Sets may reach Redis in another order than their commits. A value
+// Set replaces key's value on every instance, with no moment at which it has none. Prefer Delete
+// after a database write: two Sets may reach Redis in another order than their commits. A value
 // that cannot pass through Redis whole is kept in this instance alone, and is a miss on the others.
 // One that cannot be cached at all gives an error, and the older one is removed all the same.
 func (c *Cache[K, V]) Set(ctx context.Context, key K, v V) error {
 	return c.setAll(ctx, map[K]V{key: v}, nil)
 }
 
-// SetFor is Set with a TTL in place of the cache's. With zero or less, it only removes the older value.
+// SetFor is Set with a TTL in place of the cache's. With zero or less, it only removes the older
+// value.
 func (c *Cache[K, V]) SetFor(ctx context.Context, key K, v V, ttl time.Duration) error {
 	return c.setAll(ctx, map[K]V{key: v}, &ttl)
 }
@@ -36,20 +37,25 @@ func (c *Cache[K, V]) setAll(ctx context.Context, values map[K]V, ownTTL *time.D
 	if transactionOf(ctx) != nil { // also once that has ended, as the values may be of one that was rolled back
 		return c.Delete(ctx, slices.Collect(maps.Keys(values))...)
 	}
-	keys, given := make([]K, 0, len(values)), make([]V, 0, len(values))
+	keys := make([]K, 0, len(values))
+	given := make([]V, 0, len(values))
 	var replaced l2.Removal
 	var badInput error
 	for key, v := range values {
 		ref, err := c.keyOf(key)
-		if badInput = cmp.Or(badInput, err); err == nil {
-			keys, given, replaced.Keys = append(keys, key), append(given, v), append(replaced.Keys, ref)
+		badInput = cmp.Or(badInput, err)
+		if err == nil {
+			keys = append(keys, key)
+			given = append(given, v)
+			replaced.Keys = append(replaced.Keys, ref)
 		}
 	}
 	err := c.write(ctx, c.tasks, &replaced, true, func(w *l2.Write) {
 		var flights []*singleflight.Flight[cargo[K, V]]
 		var drafts []draft[V]
 		for i, key := range keys {
-			f, d := new(singleflight.Flight[cargo[K, V]]), c.draftToSet(key, given[i], ownTTL)
+			f := new(singleflight.Flight[cargo[K, V]])
+			d := c.draftToSet(key, given[i], ownTTL)
 			if d.err != nil && badInput == nil {
 				badInput = fmt.Errorf("corral/cache: cache %q: %w", c.name, d.err)
 			}
@@ -63,8 +69,8 @@ func (c *Cache[K, V]) setAll(ctx context.Context, values map[K]V, ownTTL *time.D
 	return cmp.Or(err, badInput)
 }
 
-// draftToSet prepares v's entry. If Options.Tags or TTLFunc panics, the draft has that as its error,
-// so that the Set goes on to remove the older value.
+// draftToSet prepares v's entry. If Options.Tags or TTLFunc panics, the draft has that as its
+// error, so that the Set goes on to remove the older value.
 func (c *Cache[K, V]) draftToSet(key K, v V, ownTTL *time.Duration) (d draft[V]) {
 	defer func() {
 		if d.item == nil {
@@ -88,7 +94,9 @@ func (c *Cache[K, V]) set(w *l2.Write, flights []*singleflight.Flight[cargo[K, V
 	for i, f := range flights {
 		if attempts[i].Err == nil {
 			c.flights.Add(flightKey(&attempts[i].Key), f)
-			flights[n], drafts[n], n = f, drafts[i], n+1
+			flights[n] = f
+			drafts[n] = drafts[i]
+			n = n + 1
 		}
 	}
 	flights, drafts = flights[:n], drafts[:n]

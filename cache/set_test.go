@@ -17,7 +17,8 @@ import (
 func (in *instance) stored() string {
 	in.fleet.t.Helper()
 	v, ok, err := in.Get(ctx, "k")
-	if Must(in.fleet.t, err); !ok {
+	Must(in.fleet.t, err)
+	if !ok {
 		return "missing"
 	}
 	return fmt.Sprint(v)
@@ -25,7 +26,8 @@ func (in *instance) stored() string {
 
 // holdSet starts a Set of "k", and returns between its two halves. finish lets it end.
 func (in *instance) holdSet(v int) (finish func()) {
-	t, second := in.fleet.t, in.net.HoldRequest(faultnet.Script("replace"))
+	t := in.fleet.t
+	second := in.net.HoldRequest(faultnet.Script("replace"))
 	ended := Go(func() error { return in.Set(ctx, "k", v) })
 	Receive(t, second.Reached())
 	return func() {
@@ -37,7 +39,8 @@ func (in *instance) holdSet(v int) (finish func()) {
 
 func TestSetLeavesNoGap(t *testing.T) {
 	eachTopology(t, func(t *testing.T, f *fleet) {
-		a, l2 := f.start(options{}), f.start(options{LocalBytes: -1})
+		a := f.start(options{})
+		l2 := f.start(options{LocalBytes: -1})
 		Must(t, a.Set(ctx, "k", 1))
 		finish := a.holdSet(2)
 		Equal(t, "in the middle", l2.stored()+a.stored(), "11")
@@ -50,7 +53,9 @@ func TestSetLeavesNoGap(t *testing.T) {
 
 func TestSetsThatOverlap(t *testing.T) {
 	eachTopology(t, func(t *testing.T, f *fleet) {
-		a, b, l2 := f.start(options{}), f.start(options{}), f.start(options{LocalBytes: -1})
+		a := f.start(options{})
+		b := f.start(options{})
+		l2 := f.start(options{LocalBytes: -1})
 		for _, before := range []string{"missing", "4"} {
 			Equal(t, "before", l2.stored(), before)
 			earlier, later := a.holdSet(1), b.holdSet(2)
@@ -99,7 +104,8 @@ func TestSetIsNoMissUnderAStreamOfSets(t *testing.T) {
 
 func TestSetLosesToAWriteInItsMiddle(t *testing.T) {
 	eachWrite(t, func(t *testing.T, f *fleet, write func(*instance) error) {
-		a, b := f.start(tagged(options{})), f.start(tagged(options{}))
+		a := f.start(tagged(options{}))
+		b := f.start(tagged(options{}))
 		a.read("k")
 		finish := a.holdSet(7)
 		Must(t, write(b))
@@ -126,9 +132,11 @@ func TestSetKeepsOutOfL1WhatALaterWriteRemoved(t *testing.T) {
 
 func TestCopiesOfASetUndoNoLaterOne(t *testing.T) {
 	eachTopology(t, func(t *testing.T, f *fleet) {
-		a, l2 := f.start(options{}), f.start(options{LocalBytes: -1})
+		a := f.start(options{})
+		l2 := f.start(options{LocalBytes: -1})
 		Must(t, a.Set(ctx, "warm", 0))
-		seize, replace := a.net.Capture(faultnet.Script("seize")), a.net.Capture(faultnet.Script("replace"))
+		seize := a.net.Capture(faultnet.Script("seize"))
+		replace := a.net.Capture(faultnet.Script("replace"))
 		Must(t, a.Set(ctx, "k", 1))
 		Must(t, a.Set(ctx, "k", 2))
 		for _, step := range []*faultnet.Rule{replace, seize, replace} {
@@ -145,7 +153,8 @@ func TestCopiesOfASetUndoNoLaterOne(t *testing.T) {
 
 func TestSetWhoseLockIsLostLeavesNoOlderValue(t *testing.T) {
 	f := oneServer(t)
-	a, other := f.start(options{}), f.start(options{Version: "other", LocalBytes: -1})
+	a := f.start(options{})
+	other := f.start(options{Version: "other", LocalBytes: -1})
 	for _, versions := range [][]*instance{{a}, {a, other}} {
 		Must(t, a.Delete(ctx, "k"))
 		for _, in := range versions {
@@ -175,7 +184,8 @@ func TestSetComesAfterWritesThatItHasNotHeardOf(t *testing.T) {
 func TestSetOfALargeValueReachesRedisBeforeItsRecord(t *testing.T) {
 	f := oneServer(t)
 	opts := cache.Options[string, []int]{Strict: true}
-	a, b := newCache(t, f.start(options{}), "large", opts), newCache(t, f.start(options{}), "large", opts)
+	a := newCache(t, f.start(options{}), "large", opts)
+	b := newCache(t, f.start(options{}), "large", opts)
 	for version := range 3 {
 		value := make([]int, 200_000)
 		for i := range value {

@@ -116,7 +116,9 @@ func TestLargeEntriesComeApartFromSmallOnes(t *testing.T) {
 
 func TestLargeValueOfARevokedLoadReachesItsWaiter(t *testing.T) {
 	f := oneServer(t)
-	a, b, c := f.start(options{}), f.start(options{}), f.start(options{})
+	a := f.start(options{})
+	b := f.start(options{})
+	c := f.start(options{})
 	load := func(texts *cache.Cache[string, string], loading chan<- struct{}, value <-chan string) <-chan string {
 		return Go(func() string {
 			got, _ := texts.GetOrLoad(ctx, "k", func(context.Context, string) (string, error) {
@@ -126,7 +128,10 @@ func TestLargeValueOfARevokedLoadReachesItsWaiter(t *testing.T) {
 			return got
 		})
 	}
-	loading, first, second, large := make(chan struct{}), make(chan string, 1), make(chan string), noise(1<<20)
+	loading := make(chan struct{})
+	first := make(chan string, 1)
+	second := make(chan string)
+	large := noise(1 << 20)
 	revoked := load(a.texts(), loading, first)
 	Receive(t, loading)
 	waits := b.net.HoldReply(faultnet.Script("fetch"))
@@ -147,7 +152,8 @@ func TestLargeValueOfARevokedLoadReachesItsWaiter(t *testing.T) {
 	Receive(t, reloaded)
 }
 
-// pausedJob makes the test binary the instance of TestPausedProcess. It holds "<context> <Redis address>".
+// pausedJob makes the test binary the instance of TestPausedProcess. It holds "<context> <Redis
+// address>".
 const pausedJob = "CORRAL_TEST_PAUSED"
 
 // blockedClient captures the id and address of a blocked connection in the reply to CLIENT LIST.
@@ -188,9 +194,9 @@ func TestPausedProcess(t *testing.T) {
 			blocked := blockedClient.FindStringSubmatch(server.Admin.ClientList(ctx).Val())
 			Equal(t, "a connection is blocked", blocked != nil, true)
 			Must(t, instance.Resume())
-			// The retry may use an idle connection, so only the end of the old one shows the timeout.
-			// If the pause came before the socket got its deadline, there is no timeout to wait for, and
-			// Redis must answer well within the new one.
+			// The retry may use an idle connection, so only the end of the old one shows the
+			// timeout. If the pause came before the socket got its deadline, there is no timeout to
+			// wait for, and Redis must answer well within the new one.
 			resumed := time.Now()
 			Eventually(t, "its socket has timed out", func() bool {
 				ended := !strings.Contains(server.Admin.ClientList(ctx).Val(), blocked[1])

@@ -66,7 +66,8 @@ func (c *Cache[K, V]) spareToL1(f *singleflight.Flight[cargo[K, V]]) func() {
 	return func() { c.l1.put(f.Data.attempt.Key.ID, s.item, s.size) }
 }
 
-// staleFrom returns when e goes stale: at its TTL, or sooner if its database is no longer being followed.
+// staleFrom returns when e goes stale: at its TTL, or sooner if its database is no longer being
+// followed.
 func (c *Cache[K, V]) staleFrom(e *entry[V]) monotime.Time {
 	return min(e.expires, c.view.Follower.EntryStaleAt(e.since, c.view.Follower.StaleAt()))
 }
@@ -79,7 +80,8 @@ func (c *Cache[K, V]) standsIn(e *entry[V], asOf, now monotime.Time) bool {
 	return c.opts.StaleIfError > 0 && usable && c.view.Fresh(e.since, asOf, now)
 }
 
-// staleValue returns the entry that stands in for the load of f, from L1 or its spare, or nil. It asks Redis nothing.
+// staleValue returns the entry that stands in for the load of f, from L1 or its spare, or nil. It
+// asks Redis nothing.
 func (c *Cache[K, V]) staleValue(f *singleflight.Flight[cargo[K, V]], key *store.Key) *entry[V] {
 	asOf := c.view.WatermarkForStale()
 	e := c.l1.resident(key)
@@ -111,7 +113,8 @@ func (m *miss[K, V]) landStale(flights []*singleflight.Flight[cargo[K, V]], note
 	}
 	for _, f := range flights {
 		d := &f.Data
-		if d.entry = c.staleValue(f, &d.attempt.Key); d.entry == nil {
+		d.entry = c.staleValue(f, &d.attempt.Key)
+		if d.entry == nil {
 			rest = append(rest, f)
 			continue
 		}
@@ -132,7 +135,8 @@ func (k *call[K, V]) settleForStale(ctx context.Context, reads []read[K, V]) []r
 	for i := range reads {
 		asOf := c.view.WatermarkForStale()
 		if e, now := c.l1.resident(&reads[i].ref), monotime.Now(); e != nil && c.standsIn(e, asOf, now) {
-			if reads[i].entry = e; now >= c.staleFrom(e) {
+			reads[i].entry = e
+			if now >= c.staleFrom(e) {
 				c.noteStale(ctx)
 			}
 		}

@@ -48,7 +48,8 @@ func (f *fleet) awaitPresence() {
 
 func TestStrictHoldsForEachWriteWhenTheLedgerIsEvicted(t *testing.T) {
 	eachWrite(t, func(t *testing.T, f *fleet, write func(*instance) error) {
-		writer, reader := f.start(strictForASecond), f.start(strictForASecond)
+		writer := f.start(strictForASecond)
+		reader := f.start(strictForASecond)
 		reader.read("k")
 		reader.net.Reset(faultnet.All)
 		Must(t, f.admin.Del(ctx, f.ledgerKey()).Err())

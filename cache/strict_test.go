@@ -14,7 +14,9 @@ import (
 func TestStrictReaderNeverSeesTheOlderValue(t *testing.T) {
 	eachWrite(t, func(t *testing.T, f *fleet, write func(*instance) error) {
 		opts := tagged(options{Strict: true, MaxLag: time.Second})
-		writer, deaf, cut := f.start(tagged(options{})), f.start(opts), f.start(opts)
+		writer := f.start(tagged(options{}))
+		deaf := f.start(opts)
+		cut := f.start(opts)
 		deaf.read("k")
 		cut.read("k")
 		deaf.net.DropMessages()
@@ -28,7 +30,9 @@ func TestStrictReaderNeverSeesTheOlderValue(t *testing.T) {
 func TestStrictWritesNeedOnlyAcknowledgements(t *testing.T) {
 	eachTopology(t, func(t *testing.T, f *fleet) {
 		opts := options{Strict: true, MaxLag: time.Hour} // a write that waited for a lease would hang
-		a, b, closed := f.start(opts), f.start(opts), f.start(opts)
+		a := f.start(opts)
+		b := f.start(opts)
+		closed := f.start(opts)
 		Must(t, closed.client.Close())
 		for version := range 50 {
 			Equal(t, "value", b.read("k"), version)
@@ -43,7 +47,8 @@ func TestStrictWritesNeedOnlyAcknowledgements(t *testing.T) {
 
 func TestDeadStrictReaderDelaysWritesOnce(t *testing.T) {
 	f := oneServer(t)
-	writer, dead := f.start(options{}), f.start(options{Strict: true, MaxLag: 300 * time.Millisecond})
+	writer := f.start(options{})
+	dead := f.start(options{Strict: true, MaxLag: 300 * time.Millisecond})
 	dead.net.Reset(faultnet.All)
 	Eventually(t, "a write has nobody to ask after", func() bool {
 		checks := writer.net.Count(faultnet.Script("acks"))
@@ -59,7 +64,8 @@ func TestDeadStrictReaderDelaysWritesOnce(t *testing.T) {
 
 func TestWriteThatStopsWaitingSaysSo(t *testing.T) {
 	f := oneServer(t)
-	writer, reader := f.start(options{}), f.start(options{Strict: true, MaxLag: time.Hour})
+	writer := f.start(options{})
+	reader := f.start(options{Strict: true, MaxLag: time.Hour})
 	reader.read("k")
 	reader.net.Reset(faultnet.All)
 	ended, cancel := context.WithCancel(ctx)

@@ -10,7 +10,8 @@ import (
 )
 
 // DeleteTags is [Cache.DeleteTags] in every cache under the Client's Prefix that has Options.Tags,
-// whether or not this process has opened it. So one tag can cover a user by id, by email and in lists.
+// whether or not this process has opened it. So one tag can cover a user by id, by email and in
+// lists.
 //
 // It finds the caches in a directory in Redis, which costs one more round trip. If that directory
 // is new, or Redis has lost it, one call runs a SCAN. Calls made within 2.5s of its creation also

@@ -585,7 +585,8 @@ func TestClientDeleteTagsWaitsForAStrictReaderElsewhere(t *testing.T) {
 
 func TestClientDeleteTagsInATransaction(t *testing.T) {
 	f := oneServer(t)
-	reader, writer := f.start(strictWithTags), f.start(strictWithTags)
+	reader := f.start(strictWithTags)
+	writer := f.start(strictWithTags)
 	for name, deleteTags := range map[string]func(context.Context, ...string) error{
 		"a Client with no cache": f.bare().client.DeleteTags,
 		"a Client":               writer.client.DeleteTags,

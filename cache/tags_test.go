@@ -10,7 +10,8 @@ import (
 
 func TestDeleteTagsRemovesItsGroupOnly(t *testing.T) {
 	eachTopology(t, func(t *testing.T, f *fleet) {
-		a, b := f.start(tagged(options{})), f.start(tagged(options{}))
+		a := f.start(tagged(options{}))
+		b := f.start(tagged(options{}))
 		for _, key := range numbered(50) {
 			a.read(key)
 		}

@@ -20,8 +20,8 @@ const maxNoted = 100_000
 // Delete. They are done when fn ends, however it ends: a commit that reports an error may have
 // happened. A nested call joins the outer one.
 //
-// It returns fn's error, joined with those of the writes. Theirs match ErrUnavailable or ErrClosed, and say
-// nothing of the commit: do not run fn again for one.
+// It returns fn's error, joined with those of the writes. Theirs match ErrUnavailable or ErrClosed,
+// and say nothing of the commit: do not run fn again for one.
 func InTransaction(ctx context.Context, fn func(context.Context) error) (err error) {
 	inner, tx := ctx, transactionOf(ctx)
 	outermost := tx == nil || !tx.join()
@@ -65,8 +65,8 @@ func (n notedWrites) carryOut(ctx context.Context) (err error) {
 			err = joinErrors(err, fmt.Errorf("corral/cache: invalidating after the transaction: %w", failure))
 		}
 	}
-	// A Client's tags may have to wait for the directory of caches, so they go after the caches that
-	// they cannot concern. They take along the removals of the Client's caches that have tags.
+	// A Client's tags may have to wait for the directory of caches, so they go after the caches
+	// that they cannot concern. They take along the removals of the Client's caches that have tags.
 	for cache, removal := range n.byCache {
 		if !cache.hasTags() {
 			delete(n.byCache, cache)

@@ -85,7 +85,8 @@ func TestWritesWaitForTheEndOfATransaction(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := oneServer(t)
-			a, b := f.start(tagged(options{})), f.start(tagged(options{Strict: true}))
+			a := f.start(tagged(options{}))
+			b := f.start(tagged(options{Strict: true}))
 			for how, end := range ends {
 				before := b.read("k")
 				err := func() (err error) {

@@ -54,7 +54,10 @@ func lasting(ttl time.Duration) func(context.Context) {
 func TestLoweredTTLAppliesToStoredEntries(t *testing.T) {
 	byValue := func(string, int) time.Duration { return time.Hour }
 	inVirtualTime(t, func(t *testing.T, c []*intCache) {
-		old, lowered, stale, byFunc := c[0], c[1], c[2], c[3]
+		old := c[0]
+		lowered := c[1]
+		stale := c[2]
+		byFunc := c[3]
 		for _, key := range []string{"young", "old", "stale", "by func"} {
 			loadOf(old, key, 1)
 		}
@@ -97,7 +100,8 @@ func TestATTLOfItsOwnHoldsOnEveryInstance(t *testing.T) {
 
 func TestSetTTLIsOfOneLoad(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T, caches []*intCache) {
-		c, never := caches[0], func(ctx context.Context, _ string) (int, error) { cache.SetTTL(ctx, 0); return 1, nil }
+		c := caches[0]
+		never := func(ctx context.Context, _ string) (int, error) { cache.SetTTL(ctx, 0); return 1, nil }
 		cache.SetTTL(ctx, 0)
 		loadOf(c, "outer", 1, func(ctx context.Context) {
 			_, _ = c.GetOrLoad(ctx, "inner", never)

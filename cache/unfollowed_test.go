@@ -75,7 +75,8 @@ func TestAKeysSpellingCostsNoAllocations(t *testing.T) {
 			return slices.Min(runs)
 		}
 		odd := strings.Repeat("Müßig 😀", 4)
-		got, plain := allocations(odd), allocations(strings.Repeat("a", len(odd)))
+		got := allocations(odd)
+		plain := allocations(strings.Repeat("a", len(odd)))
 		if got > plain+10 { // Folding this key takes over 40.
 			t.Errorf("a %s makes %v allocations, and with a plain key %v", path, got, plain)
 		}

@@ -50,7 +50,8 @@ func TestAFaultyHookHarmsNothing(t *testing.T) {
 	} {
 		for name, hooks := range eachHook(hook) {
 			f := newFleet(t, r)
-			a, b := f.start(options{LockLease: time.Hour}), f.start(options{})
+			a := f.start(options{LockLease: time.Hour})
+			b := f.start(options{})
 			f.admin.Set(ctx, f.entryKey("k"), "damaged, which OnError is told", 0)
 			a.client.AddHooks(hooks)
 			calls = append(calls, Go(func() string { // Side by side, since each blocked hook takes a second.
@@ -328,7 +329,8 @@ func TestCloseSaysThatALockIsStillHeld(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := oneServer(t)
-			a, idle := f.start(options{LockLease: time.Hour}), f.start(options{})
+			a := f.start(options{LockLease: time.Hour})
+			idle := f.start(options{})
 			a.holdLoad("k")
 			a.net.Reset(faultnet.All)
 			is(t, closeIt(a), cache.ErrUnavailable)

@@ -76,7 +76,8 @@ func (c *Cache[K, V]) write(ctx context.Context, work *syncx.Group, what *l2.Rem
 	defer func() { done(err) }()
 	w := new(l2.Write)
 	do(w)
-	if err = c.l2.EndWrite(ctx, w); w.Err != nil {
+	err = c.l2.EndWrite(ctx, w)
+	if w.Err != nil {
 		return unavailable(err)
 	}
 	return err

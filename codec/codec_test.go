@@ -166,7 +166,8 @@ func leavesDataAlone(t *testing.T, s subject) {
 }
 
 func obeysMaxBytes(t *testing.T, s subject) {
-	c, large := s.with(codec.Limits{MaxBytes: 1000}), strings.Repeat("a", 1001)
+	c := s.with(codec.Limits{MaxBytes: 1000})
+	large := strings.Repeat("a", 1001)
 	if _, err := c.Append(make([]byte, 5000), large[:990]); err != nil {
 		t.Errorf("dst counts against the limit: %v", err)
 	}
@@ -232,7 +233,8 @@ func keepsStructuredValues(t *testing.T, s subject) {
 
 	want := sampleUser()
 	got := trip(t, c, want)
-	if got.CreatedAt = got.CreatedAt.UTC(); !reflect.DeepEqual(got, want) {
+	got.CreatedAt = got.CreatedAt.UTC()
+	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
@@ -265,7 +267,8 @@ func refusesTrailingBytes(t *testing.T, s subject) {
 
 func obeysMaxDepth(t *testing.T, s subject) {
 	for setting, limit := range map[int]int{5: 5, 0: 1000, math.MaxInt: 10_000} {
-		c, text := s.with(codec.Limits{MaxDepth: setting}), fmt.Sprint("MaxDepth, ", limit)
+		c := s.with(codec.Limits{MaxDepth: setting})
+		text := fmt.Sprint("MaxDepth, ", limit)
 		keeps(t, c, chain(limit))
 		for _, depth := range []int{limit + 1, 10 * limit} {
 			_, err := c.Append(nil, chain(depth))
@@ -278,7 +281,10 @@ func obeysMaxDepth(t *testing.T, s subject) {
 }
 
 func refusesCycles(t *testing.T, s subject) {
-	pointer, slice, table, box := &node{}, make([]any, 2), map[string]any{}, new(any)
+	pointer := &node{}
+	slice := make([]any, 2)
+	table := map[string]any{}
+	box := new(any)
 	pointer.Next, slice[0], slice[1], table["self"], *box = pointer, slice, slice, table, box
 	for _, v := range []any{pointer, slice, table, box, struct{ Any any }{pointer}} {
 		_, err := s.plain().Append(nil, v)

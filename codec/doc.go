@@ -66,9 +66,9 @@
 // bytes, or 0x01 and one Snappy block of them.
 //
 // Msgpack writes a struct as a map from field names, what a marshaler gives as bin, and what
-// gob, JSON or the MarshalText of a struct with exported fields gives as str. A time is extension -67, whose format is in
-// internal/value/timezone. A value in an any whose type MessagePack does not tell is an array of
-// extension -68, which holds the type's name, and the value. It also reads all that the msgpack
-// library writes. Called directly, or from a codec of your own, it writes a time in time.Local
-// as a plain timestamp, which takes its reader's zone.
+// gob, JSON or the MarshalText of a struct with exported fields gives as str. A time is extension
+// -67, whose format is in internal/value/timezone. A value in an any whose type MessagePack does
+// not tell is an array of extension -68, which holds the type's name, and the value. It also reads
+// all that the msgpack library writes. Called directly, or from a codec of your own, it writes a
+// time in time.Local as a plain timestamp, which takes its reader's zone.
 package codec

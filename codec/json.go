@@ -58,7 +58,8 @@ func (c jsonCodec) validate(data []byte) error {
 			i++
 		case quoted:
 		case b == '[' || b == '{':
-			if depth++; depth > c.limits.MaxDepth {
+			depth++
+			if depth > c.limits.MaxDepth {
 				return c.limits.TooDeep()
 			}
 		case b == ']' || b == '}':

@@ -53,9 +53,19 @@ func randomVaried(rng *rand.Rand) *varied {
 	if rng.IntN(3) > 0 {
 		when := time.Unix(rng.Int64N(1<<35), rng.Int64N(2))
 		home := address{text(), text(), rng.Int()}
-		v.Flag, v.Small, v.Span, v.When, v.Perhaps = true, -5, time.Hour, when, &when
-		v.Bytes, v.Words, v.Homes, v.Home = []byte(text()), []string{text(), text()}, []address{home, {}}, &home
-		v.Shouted, v.Shouts, v.Embedded.address, v.Labels = shouted{"quiet"}, []*shouted{{"a"}, nil}, home, map[string]int{"a": 1}
+		v.Flag = true
+		v.Small = -5
+		v.Span = time.Hour
+		v.When = when
+		v.Perhaps = &when
+		v.Bytes = []byte(text())
+		v.Words = []string{text(), text()}
+		v.Homes = []address{home, {}}
+		v.Home = &home
+		v.Shouted = shouted{"quiet"}
+		v.Shouts = []*shouted{{"a"}, nil}
+		v.Embedded.address = home
+		v.Labels = map[string]int{"a": 1}
 		v.Next = randomVaried(rng)
 	}
 	return v

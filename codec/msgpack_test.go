@@ -169,7 +169,9 @@ func TestMsgpackUnhashableKey(t *testing.T) {
 func TestWhatChangesOnTheTrip(t *testing.T) {
 	type Base struct{ ID int }
 	type private struct{ Shown, hidden int }
-	mp, js, now := codec.Msgpack(), codec.JSON(), time.Now()
+	mp := codec.Msgpack()
+	js := codec.JSON()
+	now := time.Now()
 	zoned := now.In(time.FixedZone("Far", 5400))
 	shared := new(int)
 	pointers := trip(t, mp, []*int{shared, shared})

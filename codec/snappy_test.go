@@ -10,7 +10,8 @@ import (
 
 func TestSnappyBytes(t *testing.T) {
 	c := codec.Snappy(codec.Raw())
-	// A block is its length, here 512, the literal "a", and copies of 64 and 63 bytes from one byte back.
+	// A block is its length, here 512, the literal "a", and copies of 64 and 63 bytes from one byte
+	// back.
 	block := "\x80\x04" + "\x00a" + strings.Repeat("\xfe\x01\x00", 7) + "\xfa\x01\x00"
 	mostlyNoise := string(noise(4000)) + strings.Repeat("a", 400)
 	for name, tc := range map[string]struct{ value, data string }{
@@ -45,7 +46,8 @@ func TestSnappyRefusesForeignData(t *testing.T) {
 }
 
 func TestSnappyHasItsOwnMaxBytes(t *testing.T) {
-	c, large := codec.Limits{MaxBytes: 1000}.Snappy(codec.Raw()), strings.Repeat("a", 1001)
+	c := codec.Limits{MaxBytes: 1000}.Snappy(codec.Raw())
+	large := strings.Repeat("a", 1001)
 	_, err := c.Append(nil, large)
 	wantError(t, "Append", err, "MaxBytes")
 	wantError(t, "Decode", c.Decode(encode(t, codec.Snappy(codec.Raw()), large), new(string)), "MaxBytes")

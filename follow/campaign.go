@@ -22,7 +22,8 @@ const (
 	longestLinger = 10 * time.Minute // for one at any other time: meanwhile the database keeps its log
 )
 
-// A campaign is the goroutine that visits the board each tick, and starts and ends this instance's times as leader.
+// A campaign is the goroutine that visits the board each tick, and starts and ends this instance's
+// times as leader.
 type campaign struct {
 	*Follower
 	reign     *reign        // nil unless it leads, or is trying to
@@ -83,7 +84,8 @@ func (c *campaign) pause() {
 }
 
 func (c *campaign) post(n election.Notice) (seat election.Seat, err error) {
-	n.Lease, n.Urgent = ticksPerLease*c.plan.BarrierInterval, c.urgent.Swap(false)
+	n.Lease = ticksPerLease * c.plan.BarrierInterval
+	n.Urgent = c.urgent.Swap(false)
 	n.Report, n.ReportAt = c.outgoing(c.board.ID)
 	if inner := c.relayed.Load(); inner != nil {
 		n.Queue = inner.name
@@ -92,7 +94,8 @@ func (c *campaign) post(n election.Notice) (seat election.Seat, err error) {
 		seat, err = c.board.Post(n)
 		return err
 	})
-	if c.incoming(seat, err); err == nil {
+	c.incoming(seat, err)
+	if err == nil {
 		c.postedAt = monotime.Now()
 		c.noteSubscribers(seat.Queues)
 	}
@@ -152,8 +155,8 @@ func (c *campaign) claim(leader string) {
 	_, _ = c.post(election.Notice{Wish: election.Claim, From: leader})
 }
 
-// outranks reports whether the leader lacks one of this instance's rules, and should give way. Where each
-// has rules that the other lacks, those of the later start are taken for the newer.
+// outranks reports whether the leader lacks one of this instance's rules, and should give way.
+// Where each has rules that the other lacks, those of the later start are taken for the newer.
 func (c *campaign) outranks(seat election.Seat) bool {
 	theirs, ok := parseReport(seat.Report)
 	if !ok || theirs.By != seat.Holder {
@@ -184,7 +187,8 @@ func (c *campaign) begin() {
 	go func() {
 		defer close(r.ended)
 		r.term, r.err = c.db.Lead(ctx, c.book)
-		if c.starting.Store(false); r.err == nil {
+		c.starting.Store(false)
+		if r.err == nil {
 			if c.book.isRelayed {
 				c.plan.Logger.Info("corral: this instance now runs the rules that the leader lacks, on rows that the leader relays")
 			} else {
@@ -200,11 +204,13 @@ func (c *campaign) begin() {
 // end returns the Term of the reign, if there is one, after letting another lead.
 func (c *campaign) end() source.Term {
 	r := c.reign
-	if c.reign = nil; r == nil {
+	c.reign = nil
+	if r == nil {
 		return nil
 	}
 	r.cancel()
-	if <-r.ended; r.term != nil {
+	<-r.ended
+	if r.term != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), closeWait)
 		defer cancel()
 		r.term.Resign(ctx)
@@ -238,7 +244,8 @@ func (c *campaign) fail() {
 	}
 	_, _ = c.post(election.Notice{Wish: election.Fail})
 	// This instance may be cut off from the database, and each of its tries would then keep a
-	// healthy one waiting. A quick failure costs the others little, and they would share a bad set-up.
+	// healthy one waiting. A quick failure costs the others little, and they would share a bad
+	// set-up.
 	if r.hasStandbys && !source.IsSetup(r.err) && monotime.Now().Sub(r.began) >= c.plan.IdleTimeout {
 		c.standsAgain = monotime.Now().Add(ticksPerLease * c.plan.BarrierInterval)
 	}

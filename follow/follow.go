@@ -51,8 +51,9 @@ type Follower struct {
 	closing sync.Once
 }
 
-// Start has the caches of rules follow source, until Close. It refuses a rule that cannot work. It waits
-// for neither the database nor Redis, so a fault in the database's set-up shows in Sync, Status and the log.
+// Start has the caches of rules follow source, until Close. It refuses a rule that cannot work. It
+// waits for neither the database nor Redis, so a fault in the database's set-up shows in Sync,
+// Status and the log.
 func Start(src Source, opts Options, rules ...Rule) (*Follower, error) {
 	opts, err := opts.withDefaults()
 	if err != nil {
@@ -141,8 +142,8 @@ func (f *Follower) hear(body string) {
 	}
 }
 
-// Close stops following, and lifts the bound on this instance's caches. A leader hands over without a
-// Clear, for which it waits a few seconds at most. Close it before the caches' Client.
+// Close stops following, and lifts the bound on this instance's caches. A leader hands over without
+// a Clear, for which it waits a few seconds at most. Close it before the caches' Client.
 func (f *Follower) Close() error {
 	f.closing.Do(func() {
 		f.stop(ErrClosed)

@@ -124,7 +124,8 @@ func has[K comparable](t *testing.T, c *cache.Cache[K, string], key K) bool {
 
 func TestStartRefusesWhatCannotWork(t *testing.T) {
 	type pair struct{ A, B int }
-	ints, pairs := newCache(t, nil, cache.Options[int, string]{}), newCache(t, nil, cache.Options[pair, string]{})
+	ints := newCache(t, nil, cache.Options[int, string]{})
+	pairs := newCache(t, nil, cache.Options[pair, string]{})
 	floats := newCache(t, nil, cache.Options[float64, string]{KeyFunc: func(f float64) string { return fmt.Sprint(f) }})
 	closed := cache.NewLocalClient()
 	ofClosed := newCache(t, closed, cache.Options[int, string]{})
@@ -166,7 +167,8 @@ func TestColumnsAreReadIntoAKey(t *testing.T) {
 		Active bool
 		ID     [16]byte
 	}
-	c, s := newCache(t, nil, cache.Options[key, string]{KeyFunc: func(k key) string { return fmt.Sprint(k) }}), newScript()
+	c := newCache(t, nil, cache.Options[key, string]{KeyFunc: func(k key) string { return fmt.Sprint(k) }})
+	s := newScript()
 	f := start(t, s, shop, follow.Keys(c, "t", "a", "b", "c", "d"))
 	const uuid = "ff000000-0000-0000-0000-000000000001"
 	id, bystander := [16]byte{0: 0xff, 15: 1}, key{small: 9}
@@ -192,7 +194,8 @@ func TestColumnsAreReadIntoAKey(t *testing.T) {
 func TestBoundHoldsFromTheStartOfARound(t *testing.T) {
 	for bound, opts := range map[time.Duration]follow.Options{time.Second: shop, 3 * time.Second: {Name: "shop", MaxLag: 3 * time.Second}} {
 		synctest.Test(t, func(t *testing.T) {
-			c, s := newCache(t, nil, cache.Options[int, string]{MaxLag: time.Second}), newScript()
+			c := newCache(t, nil, cache.Options[int, string]{MaxLag: time.Second})
+			s := newScript()
 			f := start(t, s, opts, follow.Keys(c, "t", "a"))
 			s.round(t, source.TableState{})
 			Must(t, c.Set(t.Context(), 1, ""))
@@ -218,7 +221,8 @@ func onRedis(t *testing.T, r *Redis) (*cache.Cache[int, string], *script, *follo
 	rdb, net := r.FaultyClient(t)
 	client, err := cache.NewClient(rdb, cache.ClientOptions{Timeout: 20 * time.Second, Logger: new(LogBuffer).Logger()})
 	Must(t, err)
-	c, s := newCache(t, client, cache.Options[int, string]{MaxLag: time.Hour}), newScript()
+	c := newCache(t, client, cache.Options[int, string]{MaxLag: time.Hour})
+	s := newScript()
 	f := start(t, s, shop, follow.Keys(c, "t", "a"))
 	s.round(t, source.TableState{})
 	Must(t, c.Set(t.Context(), 1, ""))

@@ -84,7 +84,8 @@ func TestARuleThatCannotTellWhatChangedRemovesAsUsual(t *testing.T) {
 			client, err := cache.NewClient(Start(t).Client(t), opts)
 			Must(t, err)
 			t.Cleanup(func() { _ = client.Close() })
-			c, s := cacheOf(t, client, cache.Options[string, string]{}), newScript()
+			c := cacheOf(t, client, cache.Options[string, string]{})
+			s := newScript()
 			f := start(t, s, shop, follow.Keys(c, "t", "a").Ignore("views"))
 
 			after := exactRow("k")
@@ -109,7 +110,8 @@ func TestStartRefusesToIgnoreAKeysColumn(t *testing.T) {
 func TestTheIgnoredColumnsArePartOfARulesID(t *testing.T) {
 	t.Parallel()
 	r := Real(t)
-	admin, ledger := r.Client(t), patientOptions(t).Prefix+":{c}:ledger"
+	admin := r.Client(t)
+	ledger := patientOptions(t).Prefix + ":{c}:ledger"
 	rule := follow.Keys(cacheOn(t, r, taggedByKey), "t", "a")
 	idsAfter := func(rule follow.Rule) int {
 		s := newScript()

@@ -66,7 +66,8 @@ func (r keyReader[K]) read(row Row) ([]K, error) {
 			continue
 		}
 		if column.Kind == source.Text {
-			// Text notes an inexact column. Only a string needs that, as other parts have one spelling.
+			// Text notes an inexact column. Only a string needs that, as other parts have one
+			// spelling.
 			value.Text = row.Text(column.Name)
 		}
 		for k, text := range [...]string{value.Text, strings.TrimRight(value.Text, " ")} {

@@ -22,7 +22,8 @@ var (
 	errUnsettled   = errors.New("it waits for transactions that were writing its table when following began")
 )
 
-// A leader has a Term's changes delivered, and in each round vouches for the rules whose caches are right.
+// A leader has a Term's changes delivered, and in each round vouches for the rules whose caches are
+// right.
 type leader struct {
 	*Follower
 	term   source.Term
@@ -68,10 +69,11 @@ type reading struct {
 	err      error
 }
 
-// round reads each cache's time, waits for all that was committed by then, and vouches for that time.
-// It fails only for the database: what Redis refuses is in its report.
+// round reads each cache's time, waits for all that was committed by then, and vouches for that
+// time. It fails only for the database: what Redis refuses is in its report.
 func (l *leader) round(ctx context.Context) error {
-	began, readings := monotime.Now(), make([]reading, len(l.book.targets))
+	began := monotime.Now()
+	readings := make([]reading, len(l.book.targets))
 	_ = l.book.eachTarget(func(i int, t *target) (err error) {
 		r := &readings[i]
 		r.now, r.vouchers, r.err = t.L2.Checkpoints(t.ids)
@@ -87,16 +89,19 @@ func (l *leader) round(ctx context.Context) error {
 		return context.Cause(l.life)
 	}
 
-	problems, clears := make(map[*rule]error), make([]bool, len(readings))
+	problems := make(map[*rule]error)
+	clears := make([]bool, len(readings))
 	for i, t := range l.book.targets {
 		for j, r := range t.rules {
-			if l.observe(r, point); readings[i].now == 0 {
+			l.observe(r, point)
+			if readings[i].now == 0 {
 				continue
 			}
 			if err := l.judge(ctx, r, readings[i].vouchers[j], point, &clears[i]); err != nil {
 				return err
 			}
-			if problems[r] = l.problem(r, point); problems[r] == nil && !l.trusts[r].whole {
+			problems[r] = l.problem(r, point)
+			if problems[r] == nil && !l.trusts[r].whole {
 				problems[r] = errUnsettled
 			}
 		}
@@ -137,20 +142,24 @@ func (l *leader) problem(r *rule, point source.Snapshot) error {
 	return cmp.Or(r.problemAt(point), l.book.givenUp(r))
 }
 
-// observe takes the catalogue's word, whether or not Redis answers: the stream goes by it from now on.
+// observe takes the catalogue's word, whether or not Redis answers: the stream goes by it from now
+// on.
 func (l *leader) observe(r *rule, point source.Snapshot) {
-	signature, broken := digest(point.Tables[r.tableAt].Signature), l.problem(r, point) != nil
+	signature := digest(point.Tables[r.tableAt].Signature)
+	broken := l.problem(r, point) != nil
 	if t := l.trusts[r]; t == nil || broken || t.signature != signature {
 		l.trusts[r] = &trust{signature: signature, inherits: t == nil && !broken}
 	}
 }
 
-// judge brings r's trust up to date, and sets clear if its cache is to be cleared before anything is vouched for.
+// judge brings r's trust up to date, and sets clear if its cache is to be cleared before anything
+// is vouched for.
 func (l *leader) judge(ctx context.Context, r *rule, last invalidation.Checkpoint, point source.Snapshot, clear *bool) (err error) {
 	t := l.trusts[r]
 	if t.inherits {
 		seen, position, _ := strings.Cut(last.SourcePosition, " ")
-		t.whole, t.inherits = seen == t.signature && l.term.Continues(position), false
+		t.whole = seen == t.signature && l.term.Continues(position)
+		t.inherits = false
 	}
 	if t.whole || l.problem(r, point) != nil {
 		return nil

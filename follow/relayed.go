@@ -133,7 +133,8 @@ func (c *changes) applyRelayed(r *rule, before, after *source.Row) {
 	if c.book.givenUp(r) != nil {
 		return
 	}
-	// The error of the call does not tell, since a function may panic or hang for want of the value.
+	// The error of the call does not tell, since a function may panic or hang for want of the
+	// value.
 	watch := func(row *source.Row) *source.Row {
 		if row == nil {
 			return nil

@@ -111,7 +111,9 @@ func TestOnlyColumnsThatTheLeaderReadsReachRedis(t *testing.T) {
 		encoded := base64.StdEncoding.EncodeToString([]byte(text))
 		return leader.net.Count(func(args []string) bool { return strings.Contains(strings.Join(args, " "), encoded) })
 	}
-	read, readElsewhere, unread := sent("read"), sent("read in another row"), sent("password")
+	read := sent("read")
+	readElsewhere := sent("read in another row")
+	unread := sent("password")
 	old.fill("public", "private", "bystander")
 	leader.insert(t, "public", "read", "password")
 	leader.insert(t, "private", "read in another row", "password")

@@ -16,7 +16,8 @@ const (
 	maxAbridged = 256
 )
 
-// A report is what a round, or a failed try at leading, has found. Neighbouring releases read each other's.
+// A report is what a round, or a failed try at leading, has found. Neighbouring releases read each
+// other's.
 type report struct {
 	By      string
 	Started int64              // when that instance did, by the board's clock

@@ -47,7 +47,8 @@ func newRule[K comparable, V any](c *cache.Cache[K, V], table string) (Rule, cac
 }
 
 // Keys removes the key that columns spell. K is a string, an integer, a bool, a [16]byte such as a
-// UUID, or a flat struct of those, which takes a column for each field, in order. NULL is the zero value.
+// UUID, or a flat struct of those, which takes a column for each field, in order. NULL is the zero
+// value.
 //
 // Where a query finds a row under several spellings of a string, as when its column ignores case,
 // accents or trailing spaces, or holds a number or a UUID, all of them are removed. The rule fails
@@ -55,7 +56,9 @@ func newRule[K comparable, V any](c *cache.Cache[K, V], table string) (Rule, cac
 func Keys[K comparable, V any](c *cache.Cache[K, V], table string, columns ...string) Rule {
 	reader, err := newKeyReader[K](columns)
 	r := KeysFunc(c, table, reader.read)
-	if r.columns, r.method = reader.columns, fmt.Sprintf("keys %q %s", columns, keytext.Shape[K]()); r.err == nil {
+	r.columns = reader.columns
+	r.method = fmt.Sprintf("keys %q %s", columns, keytext.Shape[K]())
+	if r.err == nil {
 		r.err = err
 	}
 	if r.cache.HasKeyFunc {
@@ -71,7 +74,8 @@ func KeysFunc[K comparable, V any](c *cache.Cache[K, V], table string, keys func
 	if keys == nil {
 		r.err = errors.New("its function is nil")
 	}
-	r.method, r.remove = "func "+in.Version, func(row Row, removal *l2.Removal) error {
+	r.method = "func " + in.Version
+	r.remove = func(row Row, removal *l2.Removal) error {
 		found, err := keys(row)
 		for _, key := range found {
 			if err := removeKey(in, key, row, removal); err != nil {
@@ -97,7 +101,9 @@ func Tags[K comparable, V any](c *cache.Cache[K, V], table string, tags func(Row
 	case !in.Tagged:
 		r.err = errors.New("its cache has no Options.Tags")
 	}
-	r.method, r.endsAbsent, r.remove = "tags "+in.Version, true, func(row Row, removal *l2.Removal) error {
+	r.method = "tags " + in.Version
+	r.endsAbsent = true
+	r.remove = func(row Row, removal *l2.Removal) error {
 		removeTags(in.Cache, tags(row), row, removal)
 		return nil
 	}

@@ -82,15 +82,18 @@ func newRulebook(opts Options, rules []Rule) (*rulebook, error) {
 }
 
 func (b *rulebook) add(r *rule) {
-	if r.tableAt = slices.IndexFunc(b.tables, func(t source.Table) bool { return t.TableName == r.table }); r.tableAt < 0 {
+	r.tableAt = slices.IndexFunc(b.tables, func(t source.Table) bool { return t.TableName == r.table })
+	if r.tableAt < 0 {
 		r.tableAt, b.tables, b.byTable = len(b.tables), append(b.tables, source.Table{TableName: r.table}), append(b.byTable, nil)
 	}
-	if r.targetAt = slices.IndexFunc(b.targets, func(t *target) bool { return t.View == r.cache.View }); r.targetAt < 0 {
+	r.targetAt = slices.IndexFunc(b.targets, func(t *target) bool { return t.View == r.cache.View })
+	if r.targetAt < 0 {
 		r.targetAt, b.targets = len(b.targets), append(b.targets, &target{Cache: r.cache})
 	}
 	t, table := b.targets[r.targetAt], &b.tables[r.tableAt]
 	r.keysAt = len(table.Keys)
-	t.rules, table.Keys = append(t.rules, r), append(table.Keys, r.columns...)
+	t.rules = append(t.rules, r)
+	table.Keys = append(table.Keys, r.columns...)
 	b.rules, b.byTable[r.tableAt] = append(b.rules, r), append(b.byTable[r.tableAt], r)
 }
 
@@ -211,7 +214,8 @@ func (c *changes) Table(table int) {
 
 func (c *changes) Len() (n int) {
 	for i := range c.removals {
-		if n += c.removals[i].Len(); c.removals[i].All {
+		n += c.removals[i].Len()
+		if c.removals[i].All {
 			n++
 		}
 	}

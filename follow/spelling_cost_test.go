@@ -33,7 +33,8 @@ func deafCacheOn(t *testing.T, r *Redis, opts cache.Options[string, string]) (*c
 
 func TestAHitOnAPlainKeyNeedNotCatchUpWithSpellings(t *testing.T) {
 	t.Parallel()
-	r, opts := Real(t), cache.Options[string, string]{LocalBytes: -1}
+	r := Real(t)
+	opts := cache.Options[string, string]{LocalBytes: -1}
 	leader, s := cacheOn(t, r, opts), newScript()
 	start(t, s, shop, follow.Keys(leader, "t", "a"))
 	s.commitRow(t, nil, inexactRow("first"))
@@ -53,7 +54,8 @@ func TestAHitOnAPlainKeyNeedNotCatchUpWithSpellings(t *testing.T) {
 
 func TestKeysInOneCaseOutlastAnyNumberOfOtherRows(t *testing.T) {
 	t.Parallel()
-	r, opts := Real(t), cache.Options[string, string]{LocalBytes: -1}
+	r := Real(t)
+	opts := cache.Options[string, string]{LocalBytes: -1}
 	c, s := cacheOn(t, r, opts), newScript()
 	start(t, s, shop, follow.Keys(c, "t", "a"))
 	keys := []string{"01ARZ3NDEKTSV4RRFFQ69G5FAV", "01arz3ndektsv4rrffq69g5fav", "ann@example.com", "Ann"}

@@ -173,7 +173,8 @@ func TestALoadOfAnotherSpellingIsOvertaken(t *testing.T) {
 	t.Parallel()
 	for name, r := range map[string]*Redis{"no Redis": nil, "Redis": Start(t)} {
 		t.Run(name, func(t *testing.T) {
-			c, s := cacheOn(t, r, cache.Options[string, string]{}), newScript()
+			c := cacheOn(t, r, cache.Options[string, string]{})
+			s := newScript()
 			start(t, s, shop, follow.Keys(c, "t", "a"))
 			resume, loaded := holdLoad(t, c)
 			s.commitRow(t, inexactRow("ann"), nil)
@@ -189,7 +190,8 @@ func TestOnlyInexactStringsOfAKeyAreFolded(t *testing.T) {
 		Code   string
 		Tenant int
 	}
-	c, s := cacheOn(t, nil, cache.Options[key, string]{}), newScript()
+	c := cacheOn(t, nil, cache.Options[key, string]{})
+	s := newScript()
 	start(t, s, shop, follow.Keys(c, "t", "a", "b"))
 	keys := []key{{"ab", 1}, {"AB", 1}, {"Ab ", 1}, {"AB", 2}}
 	cacheKeys(t, c, keys...)
@@ -203,7 +205,8 @@ func TestOnlyInexactStringsOfAKeyAreFolded(t *testing.T) {
 }
 
 func TestKeysFuncFoldsIfItReadsAnInexactColumn(t *testing.T) {
-	c, s := cacheOn(t, nil, cache.Options[string, string]{MaxKeyBytes: 20}), newScript()
+	c := cacheOn(t, nil, cache.Options[string, string]{MaxKeyBytes: 20})
+	s := newScript()
 	start(t, s, shop, follow.KeysFunc(c, "t", func(row follow.Row) ([]string, error) {
 		return []string{"id:" + row.Text("a")}, nil
 	}))
@@ -236,7 +239,8 @@ func TestAKeyFuncThatHidesSpellingsFailsTheRule(t *testing.T) {
 		"hash, a number": {hash, inexactRow("7"), "[änn Änn Bob]", false},
 	} {
 		t.Run(name, func(t *testing.T) {
-			c, s := cacheOn(t, nil, cache.Options[string, string]{KeyFunc: test.keyFunc}), newScript()
+			c := cacheOn(t, nil, cache.Options[string, string]{KeyFunc: test.keyFunc})
+			s := newScript()
 			f := start(t, s, shop, follow.Keys(c, "t", "a"))
 			keys := []string{"änn", "Änn", "Bob"}
 			cacheKeys(t, c, keys...)
@@ -251,7 +255,8 @@ func TestAKeyFuncThatHidesSpellingsFailsTheRule(t *testing.T) {
 func TestAKeyFuncIsTriedWithACopyOfTheKey(t *testing.T) {
 	type query struct{ email string }
 	hex := func(q *query) string { return fmt.Sprintf("%x", q.email) }
-	c, s := cacheOn(t, nil, cache.Options[*query, string]{KeyFunc: hex}), newScript()
+	c := cacheOn(t, nil, cache.Options[*query, string]{KeyFunc: hex})
+	s := newScript()
 	key := &query{"ann"}
 	f := start(t, s, shop, follow.KeysFunc(c, "t", func(row follow.Row) ([]*query, error) {
 		row.Text("a")

@@ -90,7 +90,8 @@ func (f *Follower) inabilityLocked() finding {
 
 // troubleLocked returns why the rules are not being followed.
 func (f *Follower) troubleLocked() error {
-	inability, relayErr := f.inabilityLocked().err, f.relayed.Load().trouble()
+	inability := f.inabilityLocked().err
+	relayErr := f.relayed.Load().trouble()
 	if inability != nil && relayErr != nil { // Mending either would do.
 		inability = fmt.Errorf("%w; %w", relayErr, inability)
 	}
@@ -125,7 +126,8 @@ func (f *Follower) noteRuleFailure(r *rule, err error) {
 	if isNew && !f.book.isRelayed {
 		f.plan.Logger.Warn("corral: a rule has failed", "error", err)
 	}
-	f.failure, f.failed = finding{err, monotime.Now()}, r
+	f.failure = finding{err, monotime.Now()}
+	f.failed = r
 }
 
 func (f *Follower) forgetFailure(r *rule) {
@@ -201,7 +203,8 @@ func (f *Follower) incoming(seat election.Seat, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	defer f.logLocked()
-	if f.boardErr = err; err == nil && f.started == 0 {
+	f.boardErr = err
+	if err == nil && f.started == 0 {
 		f.started = seat.Now - monotime.Now().Sub(f.began).Microseconds()
 	}
 	f.complete = cmp.Or(seat.CompleteAt(), f.complete)

@@ -19,8 +19,8 @@ const (
 )
 
 // Sync returns once all that was committed before the call has left L2 and this instance's L1. It
-// waits out a change of leader and an outage, for as long as ctx lets it. If the database's set-up is
-// wrong, its error names the cause and the SQL that mends it.
+// waits out a change of leader and an outage, for as long as ctx lets it. If the database's set-up
+// is wrong, its error names the cause and the SQL that mends it.
 func (f *Follower) Sync(ctx context.Context) error {
 	began, urgedAt := monotime.Now(), monotime.Never
 	waits := make([]syncWait, len(f.book.targets))
@@ -114,7 +114,10 @@ func (f *Follower) noteFollowed(t monotime.Time) {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.followedAt = max(f.followedAt, t); f.verdict.at <= t {
-		f.verdict, f.inability, f.boardErr = finding{at: f.verdict.at}, finding{}, nil
+	f.followedAt = max(f.followedAt, t)
+	if f.verdict.at <= t {
+		f.verdict = finding{at: f.verdict.at}
+		f.inability = finding{}
+		f.boardErr = nil
 	}
 }

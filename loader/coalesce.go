@@ -138,7 +138,8 @@ func (c *coalescer[K, V]) join(ctx context.Context, key K) *batch[K, V] {
 		go c.run(ctx, b)
 	}
 	b.keys[key]++
-	if b.callers++; len(b.keys) >= c.opts.MaxBatch {
+	b.callers++
+	if len(b.keys) >= c.opts.MaxBatch {
 		c.open = nil
 		close(b.full)
 	}
@@ -148,7 +149,8 @@ func (c *coalescer[K, V]) join(ctx context.Context, key K) *batch[K, V] {
 func (c *coalescer[K, V]) leave(b *batch[K, V]) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if b.callers--; b.callers == 0 {
+	b.callers--
+	if b.callers == 0 {
 		c.closeLocked(b)
 		b.cancel()
 	}
@@ -180,5 +182,6 @@ func (c *coalescer[K, V]) run(ctx context.Context, b *batch[K, V]) {
 	values, err := safecall.Run(ctx, func(ctx context.Context) (map[K]V, error) {
 		return c.query(ctx, slices.Collect(maps.Keys(b.keys)))
 	})
-	b.values, b.err = keytext.NewResults(values), err
+	b.values = keytext.NewResults(values)
+	b.err = err
 }

@@ -61,7 +61,8 @@ func (r rig) call(ctx context.Context, key int) <-chan result {
 // sent returns the query that must have been sent by now.
 func (r rig) sent(keys ...int) query {
 	r.Helper()
-	if synctest.Wait(); len(r.queries) == 0 {
+	synctest.Wait()
+	if len(r.queries) == 0 {
 		r.Fatalf("no query for %v", keys)
 	}
 	q := <-r.queries
@@ -73,7 +74,8 @@ func (r rig) sent(keys ...int) query {
 
 func (r rig) noQuery() {
 	r.Helper()
-	if synctest.Wait(); len(r.queries) > 0 {
+	synctest.Wait()
+	if len(r.queries) > 0 {
 		r.Fatalf("a query for %v", (<-r.queries).keys)
 	}
 }
@@ -81,7 +83,8 @@ func (r rig) noQuery() {
 // returned checks a call that must have returned by now.
 func (r rig) returned(call <-chan result, value string, err error) {
 	r.Helper()
-	if synctest.Wait(); len(call) == 0 {
+	synctest.Wait()
+	if len(call) == 0 {
 		r.Fatalf("a caller still waits for %q, %v", value, err)
 	}
 	if got := <-call; got.value != value || !errors.Is(got.err, err) {
@@ -98,7 +101,9 @@ func TestCallsWithinTheWindowShareAQuery(t *testing.T) {
 		withRig(t, loader.CoalesceOptions{Window: setting}, func(r rig) {
 			first := r.call(r.Context(), 1)
 			time.Sleep(window - 1)
-			again, empty, absent := r.call(r.Context(), 1), r.call(r.Context(), 2), r.call(r.Context(), 3)
+			again := r.call(r.Context(), 1)
+			empty := r.call(r.Context(), 2)
+			absent := r.call(r.Context(), 3)
 			r.noQuery()
 			time.Sleep(time.Nanosecond) // later callers do not extend the window
 			r.sent(1, 2, 3).reply(map[int]string{1: "one", 2: "", 9: "unasked"}, nil)
@@ -172,7 +177,9 @@ func TestCancellationEndsOnlyItsOwnWait(t *testing.T) {
 		firstCtx, stop := context.WithTimeout(context.WithValue(r.Context(), traceKey{}, "first"), window/2)
 		defer stop()
 		secondCtx, cancel := context.WithCancel(r.Context())
-		first, second, third := r.call(firstCtx, 1), r.call(secondCtx, 1), r.call(r.Context(), 1)
+		first := r.call(firstCtx, 1)
+		second := r.call(secondCtx, 1)
+		third := r.call(r.Context(), 1)
 		time.Sleep(window / 2)
 		r.returned(first, "", context.DeadlineExceeded)
 		time.Sleep(window / 2)
@@ -242,7 +249,8 @@ func TestAHungQueryTimesOut(t *testing.T) {
 			call := r.call(r.Context(), 1)
 			defer r.sent(1).reply(nil, nil)
 			time.Sleep(timeout - 1)
-			if synctest.Wait(); len(call) > 0 {
+			synctest.Wait()
+			if len(call) > 0 {
 				r.Fatal("gave up early")
 			}
 			time.Sleep(time.Nanosecond)

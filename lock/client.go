@@ -85,8 +85,8 @@ func (c *Client) afterRoundTrip(elapsed time.Duration, err error) {
 // newOwner returns a name that no other acquisition has, in Redisson's form.
 func (c *Client) newOwner() string { return c.id + ":" + strconv.FormatUint(c.serial.Add(1), 10) }
 
-// send gives op to Redis, and reports whether it ended before ctx did. If not, op must be left alone.
-// If twice, a copy of op may still be on its way.
+// send gives op to Redis, and reports whether it ended before ctx did. If not, op must be left
+// alone. If twice, a copy of op may still be on its way.
 func (c *Client) send(ctx context.Context, op *redisx.Op) (ended, twice bool) {
 	if ctx.Done() == nil {
 		ended = c.link.TryInline(op)

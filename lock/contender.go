@@ -74,7 +74,8 @@ func (m *member) acquire(w *wait, s *share) error {
 		return w.gaveUp(ErrNotAcquired)
 	}
 	ct := &contender{acquisition: m.newAcquisition(), wait: w, lastErr: ErrNotAcquired}
-	if ct.life = max(ct.leaseLength(), ct.holdAtLeast); ct.contend(s) {
+	ct.life = max(ct.leaseLength(), ct.holdAtLeast)
+	if ct.contend(s) {
 		return nil
 	}
 	if ct.mayOwn {
@@ -95,7 +96,8 @@ func (ct *contender) contend(s *share) bool {
 	}
 	queue, turn := ct.client.queues.join(queueKey{ct.name, ct.kind.waitsOn(ct.channel, ct.owner)}, ct.kind.inTurns)
 	defer queue.leave(turn)
-	if ct.queue = queue; !ct.awaitTurn(turn) {
+	ct.queue = queue
+	if !ct.awaitTurn(turn) {
 		return false
 	}
 	if ct.kind.relayed {
@@ -227,8 +229,10 @@ func (ct *contender) try(s *share) bool {
 		defer cancel()
 	}
 	ended, twice := c.send(ctx, op)
-	if ct.mayOwn = ct.mayOwn || twice; !ended {
-		if ct.mayOwn = true; monotime.Now().Sub(sent) >= shortestTry || ct.freeAt == 0 && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+	ct.mayOwn = ct.mayOwn || twice
+	if !ended {
+		ct.mayOwn = true
+		if monotime.Now().Sub(sent) >= shortestTry || ct.freeAt == 0 && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			ct.lastErr = explain(ct.name, redisx.ErrTimeout)
 		}
 		return false
@@ -246,7 +250,8 @@ func (ct *contender) try(s *share) bool {
 		ct.lastErr = explain(ct.name, err)
 		ct.mayOwn = ct.mayOwn || errors.Is(ct.lastErr, ErrUnavailable) && !errors.Is(err, redisx.ErrDown)
 	case !granted:
-		ct.lastErr, ct.freeAt = ErrNotAcquired, monotime.Now().Add(monotime.Longest)
+		ct.lastErr = ErrNotAcquired
+		ct.freeAt = monotime.Now().Add(monotime.Longest)
 		if n >= 0 {
 			ct.freeAt = monotime.Now().Add(time.Duration(min(n, monotime.Longest.Milliseconds())) * time.Millisecond)
 		}
@@ -257,7 +262,8 @@ func (ct *contender) try(s *share) bool {
 		}
 		ct.mayOwn = ct.mayOwn || ct.kind.keepsPlaces && ct.queue != nil
 	default:
-		ct.lastErr, ct.mayOwn = ErrNotAcquired, true
+		ct.lastErr = ErrNotAcquired
+		ct.mayOwn = true
 	}
 	if ct.queue != nil {
 		ct.queue.noteTry(ct.lastErr, sent)

@@ -23,7 +23,8 @@ type place struct {
 	deadline int64 // by Redis's clock, and so only a name for that try
 	ahead    int64 // how many Go waiters come before it
 	sent     monotime.Time
-	// Only Go waiters are ahead, so the Client's channel will do, and it need not yet subscribe to its own.
+	// Only Go waiters are ahead, so the Client's channel will do, and it need not yet subscribe to
+	// its own.
 	amongOurs bool
 }
 
@@ -32,12 +33,14 @@ func placeOf(op *redisx.Op, sent monotime.Time) (p place) {
 		p.ticket, _ = reply[1].(int64)
 		p.deadline, _ = reply[2].(int64)
 		p.ahead, _ = reply[3].(int64)
-		p.sent, p.amongOurs = sent, reply[4] == int64(1)
+		p.sent = sent
+		p.amongOurs = reply[4] == int64(1)
 	}
 	return p
 }
 
-// handedOver returns the message which says that the lock is the waiter's, for what is left of its place.
+// handedOver returns the message which says that the lock is the waiter's, for what is left of its
+// place.
 func (p place) handedOver() string { return "handed " + strconv.FormatInt(p.deadline, 10) }
 
 type fairRules struct{ plainRules }

@@ -28,7 +28,8 @@ func (s *subject) queueGo(count int) (nodes []*node, waiters []<-chan lock.Resul
 	for range count {
 		before := len(s.queue())
 		n, m := s.node(lock.Options{})
-		nodes, waiters = append(nodes, n), append(waiters, m.LockAsync(ctx))
+		nodes = append(nodes, n)
+		waiters = append(waiters, m.LockAsync(ctx))
 		s.awaitQueue(int64(before + 1))
 	}
 	return nodes, waiters

@@ -36,7 +36,8 @@ func (fencedRules) checkReentry(outer *hold, t terms) error {
 	return nil
 }
 
-// largestJavaToken is the last that Redisson's script, which holds it in a double, gives out exactly.
+// largestJavaToken is the last that Redisson's script, which holds it in a double, gives out
+// exactly.
 const largestJavaToken = 1 << 53
 
 func (c *Client) checkToken(name string, token int64) {

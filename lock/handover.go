@@ -9,13 +9,14 @@ import (
 	"github.com/corral/corral/internal/redisx/watchdog"
 )
 
-// A release can give the lock to the next waiter, which saves that one's round trip. A fair lock goes
-// to the head of its queue, which is told by a message. Others go to the Client's own first waiter,
-// in short streaks, since other Clients and those who only poll must have their chance.
+// A release can give the lock to the next waiter, which saves that one's round trip. A fair lock
+// goes to the head of its queue, which is told by a message. Others go to the Client's own first
+// waiter, in short streaks, since other Clients and those who only poll must have their chance.
 const (
 	maxPasses = 4
 	maxStreak = 50 * time.Millisecond
-	// listenersChannel carries nothing. Corral's waiters subscribe to it, to be told from Java's by count.
+	// listenersChannel carries nothing. Corral's waiters subscribe to it, to be told from Java's by
+	// count.
 	listenersChannel = "corral_lock__listeners:"
 )
 
@@ -44,7 +45,8 @@ type heir struct {
 	grant   *grant
 }
 
-// stand offers ct as the heir of its Client's holder. A fixed lease may end before others expect it to.
+// stand offers ct as the heir of its Client's holder. A fixed lease may end before others expect it
+// to.
 func (ct *contender) stand() {
 	if ct.heir != nil || !ct.kind.passes || ct.fixed || ct.tokenAbove > 0 || ct.client.link.MayBeCluster() {
 		return
@@ -60,7 +62,8 @@ func (ct *contender) standDown() {
 	if ct.heir != nil {
 		ct.queue.all.mu.Lock()
 		defer ct.queue.all.mu.Unlock()
-		ct.queue.heir, ct.mayOwn = nil, ct.mayOwn || ct.heir.offered
+		ct.queue.heir = nil
+		ct.mayOwn = ct.mayOwn || ct.heir.offered
 	}
 }
 
@@ -76,7 +79,8 @@ func (h *hold) chooseHeir() *heir {
 	if q == nil || q.heir == nil || q.heir.kind != h.kind {
 		return nil
 	}
-	q.heir.offered, q.heir.streak = true, streak{h.streak.since, h.streak.passes + 1}
+	q.heir.offered = true
+	q.heir.streak = streak{h.streak.since, h.streak.passes + 1}
 	return q.heir
 }
 
@@ -101,7 +105,8 @@ func (e *heir) hear(release *redisx.Op, sent monotime.Time) bool {
 	return granted
 }
 
-// streak returns the streak that a grant to ct goes on with: its own try may find a lock that was passed to it.
+// streak returns the streak that a grant to ct goes on with: its own try may find a lock that was
+// passed to it.
 func (ct *contender) streak() streak {
 	if ct.heir == nil {
 		return streak{}
@@ -119,14 +124,17 @@ func (ct *contender) inheritance() (g *grant) {
 	ct.queue.all.mu.Lock()
 	defer ct.queue.all.mu.Unlock()
 	if ct.heir != nil {
-		g, ct.heir.grant = ct.heir.grant, nil
+		g = ct.heir.grant
+		ct.heir.grant = nil
 	} else if ct.queue.message == ct.place.handedOver() { // which an older one, for a lock since expired, does not match
-		g, ct.queue.message = &grant{sent: ct.place.sent, brief: true}, ""
+		g = &grant{sent: ct.place.sent, brief: true}
+		ct.queue.message = ""
 	}
 	return g
 }
 
-// canUse reports whether g will do as it is. If not, a try finds the lock its own, and completes it.
+// canUse reports whether g will do as it is. If not, a try finds the lock its own, and completes
+// it.
 func (ct *contender) canUse(g *grant) bool {
 	lease := ct.leaseLength()
 	if g.brief {

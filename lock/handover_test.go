@@ -27,7 +27,8 @@ type succession struct {
 	unlocked <-chan error
 }
 
-// succeed brings one about. Only a young hold makes the offer, so a slow machine may need several goes.
+// succeed brings one about. Only a young hold makes the offer, so a slow machine may need several
+// goes.
 func (s *subject) succeed() (next succession) {
 	n, m := s.node(lock.Options{})
 	next = succession{node: n, release: n.net.HoldRequest(offers)}

@@ -37,14 +37,16 @@ func newHold(a acquisition, g grant, t terms, s *share) bool {
 	}
 	c.checkToken(a.name, g.token)
 	c.nameplate.keepUntil(g.sent.Add(a.life)) // an heir may have made no try
-	renew, lost := redisx.Op{Call: &c.prolong, Keys: a.kind.renewedKeys(a.keys), Args: []any{a.owner}}, func() { h.end(ErrLost) }
+	renew := redisx.Op{Call: &c.prolong, Keys: a.kind.renewedKeys(a.keys), Args: []any{a.owner}}
+	lost := func() { h.end(ErrLost) }
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.tasks.Stopped() {
 		return false
 	}
-	c.holds[h], s.hold = struct{}{}, h
+	c.holds[h] = struct{}{}
+	s.hold = h
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	switch {
@@ -52,7 +54,8 @@ func newHold(a acquisition, g grant, t terms, s *share) bool {
 		h.watch = c.watchdog.WatchBrief(c.opts.Lease, fairAllowance, g.sent, renew, lost)
 	case t.fixed:
 		h.watch = c.watchdog.Watch(t.lease, g.sent, redisx.Op{}, lost)
-		if renew.Call = &c.uphold; a.kind.shared {
+		renew.Call = &c.uphold
+		if a.kind.shared {
 			h.upheld = c.watchReader(g.sent, renew, lost)
 		}
 	case a.kind.shared:
@@ -103,7 +106,9 @@ func (h *hold) leave(s *share, wasUsed bool, keepUntil monotime.Time) (err error
 	h.mu.Lock()
 	h.shares = slices.DeleteFunc(h.shares, func(other *share) bool { return other == s })
 	h.keepUntil = max(h.keepUntil, keepUntil)
-	last, ended, keepUntil := len(h.shares) == 0, h.ended, h.keepUntil
+	last := len(h.shares) == 0
+	ended := h.ended
+	keepUntil = h.keepUntil
 	h.mu.Unlock()
 
 	if errors.Is(ended, ErrClosed) && wasUsed {

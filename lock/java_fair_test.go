@@ -42,7 +42,8 @@ func (s *subject) javaJoins(owner string, wait time.Duration) {
 	Eventually(s.t, "Java has joined", func() bool { return s.admin.Watch(ctx, join, queue, s.deadlines()) == nil })
 }
 
-// javaGivesUp removes the head of the queue as Redisson does, which lowers the other deadlines by its wait.
+// javaGivesUp removes the head of the queue as Redisson does, which lowers the other deadlines by
+// its wait.
 func (s *subject) javaGivesUp(wait time.Duration) {
 	waiters := s.queue()
 	leave := s.admin.TxPipeline()
@@ -87,7 +88,8 @@ func TestDroppedJavaWaiterIsWoken(t *testing.T) {
 	})
 }
 
-// Java drops an overdue waiter without waking it, so one that sleeps out a long lease must not be overdue.
+// Java drops an overdue waiter without waking it, so one that sleeps out a long lease must not be
+// overdue.
 func TestJavaWaiterBehindGoOutlastsTheHoldersLease(t *testing.T) {
 	EachTopology(t, func(t *testing.T, r *Redis) {
 		for _, goLeaves := range []string{"never", "gives up", "is served"} {
@@ -139,7 +141,8 @@ func TestDeadJavaWaiterBehindGoBlocksNoLongerThanAmongJava(t *testing.T) {
 	})
 }
 
-// Later Java waiters build on a tryLock's deadline, and Java drops them unwoken if that is too early.
+// Later Java waiters build on a tryLock's deadline, and Java drops them unwoken if that is too
+// early.
 func TestTimedJavaWaiterBehindGoCountsFromTheEndOfTheLease(t *testing.T) {
 	t.Parallel()
 	const lease, wait = 15 * time.Minute, time.Minute
@@ -167,7 +170,8 @@ func TestForceUnlockDropsDeadJavaWaiters(t *testing.T) {
 	heard("0")
 	Equal(t, "the live ones keep their order", slices.Equal(s.queue(), live), true)
 
-	// The head is still subscribed, as after the loss of its machine, and leaves the free lock untaken.
+	// The head is still subscribed, as after the loss of its machine, and leaves the free lock
+	// untaken.
 	held, err = s.mutex().ForceUnlock(ctx)
 	Must(t, err)
 	Equal(t, "held", held, false)

@@ -19,8 +19,8 @@ func (s *subject) markers() (keys []string) {
 	return keys
 }
 
-// oldJavaReaderPasses does what a reader of Redisson 4.3 or older does that renews once and unlocks.
-// It leaves Java's lease on the lock, and on the marker of every other reader.
+// oldJavaReaderPasses does what a reader of Redisson 4.3 or older does that renews once and
+// unlocks. It leaves Java's lease on the lock, and on the marker of every other reader.
 func (s *subject) oldJavaReaderPasses(lease time.Duration) {
 	renewal := s.admin.TxPipeline()
 	for _, key := range append(s.markers(), s.name) {

@@ -27,7 +27,8 @@ return redis.call('PEXPIRE', KEYS[1], 30000)`)
 func (s *subject) javaTakesATurn(node *redis.PubSub, work time.Duration) {
 	fields, payload := []any{javaOwner, 1}, "0"
 	if s.kind == "write" {
-		fields, payload = []any{"mode", "write", javaOwner + ":write", 1}, "1"
+		fields = []any{"mode", "write", javaOwner + ":write", 1}
+		payload = "1"
 	}
 	try := func() bool { return takeIfFree.Run(ctx, s.admin, []string{s.name}, fields...).Val() == int64(1) }
 	if !try() {
@@ -47,7 +48,8 @@ func (s *subject) javaTakesATurn(node *redis.PubSub, work time.Duration) {
 	Must(s.t, err)
 }
 
-// keepBusy has goroutines on each of several Clients take turns until the test ends, and counts the turns.
+// keepBusy has goroutines on each of several Clients take turns until the test ends, and counts the
+// turns.
 func (s *subject) keepBusy(clients, goroutines int, work time.Duration) *atomic.Int64 {
 	var turns atomic.Int64
 	var workers sync.WaitGroup

@@ -91,7 +91,8 @@ func TestJavaAndGoExcludeAndWakeEachOther(t *testing.T) {
 				s := newSubject(t, r, kind)
 				fields, payload := []any{javaOwner, 2}, "0"
 				if kind == "write" {
-					fields, payload = []any{"mode", "write", javaOwner + ":write", 1}, "1"
+					fields = []any{"mode", "write", javaOwner + ":write", 1}
+					payload = "1"
 				}
 				s.javaHolds(fields...)
 				s.admin.Set(ctx, s.key("redisson_lock_token"), "9007199254740993", 0)
@@ -165,7 +166,8 @@ func TestFairQueueIsSharedWithJava(t *testing.T) {
 	EachTopology(t, func(t *testing.T, r *Redis) {
 		const allowance = 300_000
 		s := newSubject(t, r, "fair")
-		queue, deadlines := s.key("redisson_lock_queue"), s.key("redisson_lock_timeout")
+		queue := s.key("redisson_lock_queue")
+		deadlines := s.key("redisson_lock_timeout")
 		now := func() float64 { return float64(time.Now().UnixMilli()) }
 		lease := take(t, s.mutex())
 		s.admin.RPush(ctx, queue, javaOwner)

@@ -77,7 +77,8 @@ func lua(name string) string {
 // calls are a kind's script, once for each operation.
 type calls struct{ acquire, release, force, peek, tidy redisx.Call }
 
-// newCalls joins a kind's script: a start that needs no helpers, the common ones, its own, and the file called name.
+// newCalls joins a kind's script: a start that needs no helpers, the common ones, its own, and the
+// file called name.
 func newCalls(name, start, helpers string) *calls {
 	script := redisx.NewPublishingScript(name, start, redisx.PrimaryLua, lua("common"), helpers, lua(name))
 	call := func(operation string) redisx.Call {

@@ -132,7 +132,8 @@ func (l *Lease) Unlock(ctx context.Context) error {
 		return ErrNotHeld
 	}
 	err := l.end(true)
-	c, held := l.mutex.members[0].client, monotime.Now().Sub(l.granted)
+	c := l.mutex.members[0].client
+	held := monotime.Now().Sub(l.granted)
 	c.counts.holdTime.Add(int64(held))
 	c.onUnlock(ctx, l.mutex.info(), held, err)
 	return err

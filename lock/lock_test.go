@@ -339,7 +339,8 @@ func TestBadInput(t *testing.T) {
 func TestReadWrite(t *testing.T) {
 	EachTopology(t, func(t *testing.T, r *Redis) {
 		name := newSubject(t, r, "").name
-		a, b := newNode(t, r, lock.Options{}), newNode(t, r, lock.Options{})
+		a := newNode(t, r, lock.Options{})
+		b := newNode(t, r, lock.Options{})
 		readers := []*lock.Lease{take(t, a.read(name)), take(t, a.read(name)), take(t, b.read(name))}
 		for _, reader := range readers {
 			busy(t, reader.Context(), b.write(name))
@@ -410,7 +411,8 @@ func TestRepeatedForceUnlockSparesTheNextHolder(t *testing.T) {
 func TestMultiReportsALossBesideAnOutage(t *testing.T) {
 	t.Parallel()
 	r := Start(t)
-	short, long := newNode(t, r, lock.Options{Lease: time.Second}), newNode(t, r, lock.Options{Lease: time.Hour})
+	short := newNode(t, r, lock.Options{Lease: time.Second})
+	long := newNode(t, r, lock.Options{Lease: time.Hour})
 	is(t, lock.Multi(short.Simple("a"), long.Simple("b")).Do(ctx, func(ctx context.Context) error {
 		short.net.Reset(faultnet.All)
 		long.net.Reset(faultnet.All)

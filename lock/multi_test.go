@@ -83,7 +83,8 @@ func TestMultiWaitsOutItsWholeWait(t *testing.T) {
 // Each server has its own counter, so a token from the other one would not rise.
 func TestMultiGivesTheSameServersTokenAfterLettingGo(t *testing.T) {
 	t.Parallel()
-	first, second := newSubject(t, Real(t), "fenced"), newSubject(t, Real(t), "fenced")
+	first := newSubject(t, Real(t), "fenced")
+	second := newSubject(t, Real(t), "fenced")
 	second.name = first.name
 	Must(t, first.admin.Set(ctx, first.key("redisson_lock_token"), 1000, 0).Err())
 	holder := take(t, second.mutex())

@@ -49,7 +49,8 @@ func (m *Mutex) takeAll(ctx context.Context, w *wait) (*Lease, error) {
 		lease := newLease(ctx, m)
 		stoppedAt, err := next.take(lease, w)
 		if err == nil && (len(m.members) == 1 || lease.ctx.Err() == nil) {
-			lease.granted, lease.atLeast = monotime.Now(), w.holdAtLeast
+			lease.granted = monotime.Now()
+			lease.atLeast = w.holdAtLeast
 			return lease, nil
 		}
 		if err != nil && !w.mustLetGo(err) {
@@ -85,7 +86,8 @@ func (m *Mutex) LockAsync(ctx context.Context, opts ...Option) <-chan Result {
 	results := make(chan Result, 1)
 	go func() {
 		lease, err := m.Lock(ctx, opts...)
-		if results <- (Result{lease, err}); err != nil {
+		results <- (Result{lease, err})
+		if err != nil {
 			return
 		}
 		select {

@@ -13,12 +13,13 @@ const nameplateRetry = time.Second
 
 var nameplateCall = &redisx.Call{Script: redisx.NewScript("nameplate", lua("nameplate"))}
 
-// A nameplate is the key that gives a Client's Instance. It stands apart from the locks, which Java reads, and is
-// written in the background, so no lock waits for it. It has no timer: a Client that holds or waits makes round
-// trips, and those refresh it. It is safe for concurrent use.
+// A nameplate is the key that gives a Client's Instance. It stands apart from the locks, which Java
+// reads, and is written in the background, so no lock waits for it. It has no timer: a Client that
+// holds or waits makes round trips, and those refresh it. It is safe for concurrent use.
 type nameplate struct {
 	client *Client
-	// period is how often it is written: the longest that a renewal, or a waiter's look, makes anything last.
+	// period is how often it is written: the longest that a renewal, or a waiter's look, makes
+	// anything last.
 	period time.Duration
 
 	mu       sync.Mutex
@@ -36,12 +37,14 @@ func newNameplate(c *Client) *nameplate {
 func (p *nameplate) keepUntil(end monotime.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.needed = max(p.needed, end); p.needed > p.lastsTo {
+	p.needed = max(p.needed, end)
+	if p.needed > p.lastsTo {
 		p.startLocked()
 	}
 }
 
-// refresh follows each round trip, which may have renewed a lease. A Client that has never tried for a lock has no nameplate.
+// refresh follows each round trip, which may have renewed a lease. A Client that has never tried
+// for a lock has no nameplate.
 func (p *nameplate) refresh() {
 	now := monotime.Now()
 	p.mu.Lock()

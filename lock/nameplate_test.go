@@ -36,14 +36,16 @@ func TestInstanceHasADefaultAndALimit(t *testing.T) {
 func TestNoLockWaitsForTheNameplate(t *testing.T) {
 	t.Parallel()
 	n, m := newSubject(t, Start(t), "reentrant").node(lock.Options{Lease: time.Hour})
-	writes, gate := n.net.Count(nameplateWrite), n.net.HoldRequest(nameplateWrite)
+	writes := n.net.Count(nameplateWrite)
+	gate := n.net.HoldRequest(nameplateWrite)
 	_, _, err := m.Held(ctx)
 	Must(t, err)
 	Equal(t, "writes by a Client that only looks", writes.Commands.Load(), 0)
 	Must(t, take(t, m).Unlock(ctx))
 	Receive(t, gate.Reached())
 	for i := range 100 {
-		if Must(t, take(t, m).Unlock(ctx)); i == 10 {
+		Must(t, take(t, m).Unlock(ctx))
+		if i == 10 {
 			gate.Release()
 		}
 	}

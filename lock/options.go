@@ -71,7 +71,10 @@ func Wait(d time.Duration) Option {
 // a tenth of d earlier, or a second if that is less. A read lock must also be confirmed
 // within each Options.Lease, as a Java reader can cut it short.
 func FixedLease(d time.Duration) Option {
-	return func(t *terms) { t.fixed, t.lease = true, min(d, monotime.Longest) }
+	return func(t *terms) {
+		t.fixed = true
+		t.lease = min(d, monotime.Longest)
+	}
 }
 
 // HoldAtLeast keeps the lock taken for d after the grant, even after Unlock or a

@@ -75,7 +75,8 @@ func startJob(t *testing.T, r *Redis, job string) (p *child.Process, nextLine fu
 	out, in, err := os.Pipe()
 	Must(t, err)
 	cmd := exec.Command(os.Args[0])
-	cmd.Env, cmd.Stdout = append(os.Environ(), jobVariable+"="+job+" "+r.Servers[0].Addr), in
+	cmd.Env = append(os.Environ(), jobVariable+"="+job+" "+r.Servers[0].Addr)
+	cmd.Stdout = in
 	p, err = child.Start(cmd)
 	Must(t, errors.Join(err, in.Close()))
 	t.Cleanup(func() {

@@ -78,9 +78,11 @@ func (qs *localQueues) join(key queueKey, inTurns bool) (q *localQueue, turn cha
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
 	q = qs.ofLocked(key)
-	if q.waiters++; inTurns {
+	q.waiters++
+	if inTurns {
 		turn = make(chan struct{})
-		if q.turns = append(q.turns, turn); len(q.turns) == 1 {
+		q.turns = append(q.turns, turn)
+		if len(q.turns) == 1 {
 			close(turn)
 		}
 	}
@@ -100,7 +102,8 @@ func (q *localQueue) leave(turn chan struct{}) {
 	if i := slices.Index(q.turns, turn); i > 0 {
 		q.turns = slices.Delete(q.turns, i, i+1)
 	} else if i == 0 {
-		if q.turns = q.turns[1:]; len(q.turns) > 0 {
+		q.turns = q.turns[1:]
+		if len(q.turns) > 0 {
 			close(q.turns[0])
 		}
 	}
@@ -147,7 +150,8 @@ func (q *localQueue) listen() bool {
 	return sub != nil && sub.Live()
 }
 
-// beCounted subscribes q to listenersChannel, once there is a crowd. Only its first waiter calls it, after listen.
+// beCounted subscribes q to listenersChannel, once there is a crowd. Only its first waiter calls
+// it, after listen.
 func (q *localQueue) beCounted(tag string) {
 	q.all.mu.Lock()
 	due := q.counted == nil && (q.heard > 0 || q.waiters > 1)
@@ -167,7 +171,8 @@ func (q *localQueue) wake(messages int64, message string) {
 }
 
 func (q *localQueue) wakeLocked(messages int64, message string) {
-	q.heard, q.message = q.heard+messages, message
+	q.heard = q.heard + messages
+	q.message = message
 	q.woken.Fire()
 	if messages == 0 {
 		q.unseen.signatures = 0 // what was published before this subscription will never come
@@ -238,7 +243,8 @@ func (qs *localQueues) afterRelease(key queueKey, heard, told int64, trip time.D
 		return
 	}
 	q := qs.ofLocked(key)
-	if q.others = told; q.subscribed {
+	q.others = told
+	if q.subscribed {
 		q.others = max(told-1, 0)
 	}
 	q.startYieldingLocked(heard)

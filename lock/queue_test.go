@@ -26,7 +26,8 @@ func withQueues(t *testing.T, test func(*testing.T, *localQueues, *fakeSubscript
 		qs := &localQueues{copies: 1, byLock: make(map[queueKey]*localQueue)}
 		qs.subscribe = func(_ string, on pubsub.Handler) subscription {
 			sub.Handler = on
-			if sub.made++; sub.live {
+			sub.made++
+			if sub.live {
 				on.Ready() // as a Hub does
 			}
 			return sub

@@ -11,7 +11,8 @@ import (
 )
 
 const (
-	// A reader gives way to a writer for givingWay at most, as the writer may be waiting for that very reader.
+	// A reader gives way to a writer for givingWay at most, as the writer may be waiting for that
+	// very reader.
 	givingWay = 3 * time.Second
 	// wantedFor is how long a writer's look keeps new readers out.
 	wantedFor = usualPoll + time.Second

@@ -73,7 +73,8 @@ func (a acquisition) tryRelease(keep time.Duration, heir *heir) (held bool, err 
 	}
 	heard := c.queues.beforeRelease(a.queueKey())
 	sent := monotime.Now()
-	if c.link.Do(op); heir != nil && heir.hear(op, sent) {
+	c.link.Do(op)
+	if heir != nil && heir.hear(op, sent) {
 		return true, nil
 	}
 	if reply, _ := op.Reply.([]any); len(reply) > 0 {

@@ -25,8 +25,8 @@ const (
 
 // unseenWaiters decides when a Client makes room for waiters that Redis does not count. Java's are
 // such if they subscribe on a replica, or on another node of a Cluster. They leave no trace until
-// they get the lock. So a Client that keeps a lock busy probes now and then: it releases the lock to
-// all, and pauses as for one more listener. If another program takes it, every release does so.
+// they get the lock. So a Client that keeps a lock busy probes now and then: it releases the lock
+// to all, and pauses as for one more listener. If another program takes it, every release does so.
 //
 // Java's release message is the same as Corral's. So Corral signs each of its own, with a message
 // on a second channel just before it, and a release with no signature is another program's.
@@ -112,7 +112,8 @@ func (qs *localQueues) planRelease(key queueKey, heldSince monotime.Time) (probe
 	if u.lastTurn != 0 {
 		interval = min(interval, now.Sub(u.lastTurn)/backoffShare)
 	}
-	// A hold that outlasts an empty queue could never add up to the interval, as that queue is gone.
+	// A hold that outlasts an empty queue could never add up to the interval, as that queue is
+	// gone.
 	u.probing = now.Sub(u.lastProbe) >= interval || now.Sub(heldSince) >= emptyQueueLife
 	if u.probing {
 		u.lastProbe = now

@@ -173,7 +173,10 @@ func TestTenThousandNames(t *testing.T) {
 func TestUserWithoutChannels(t *testing.T) {
 	t.Parallel()
 	s := newSubject(t, Real(t, "user app on >secret ~* resetchannels +@all"), "")
-	n := newNode(t, s.redis, lock.Options{}, func(o *redis.UniversalOptions) { o.Username, o.Password = "app", "secret" })
+	n := newNode(t, s.redis, lock.Options{}, func(o *redis.UniversalOptions) {
+		o.Username = "app"
+		o.Password = "secret"
+	})
 	lease := take(t, newNode(t, s.redis, lock.Options{}).Reentrant(s.name))
 	waiter := n.Reentrant(s.name).LockAsync(ctx)
 	Eventually(t, "it says what to fix", func() bool { return n.log.Count("allchannels") == 1 })
@@ -238,7 +241,10 @@ func TestFailoverAndMigration(t *testing.T) {
 func TestLocksWorkWithoutTheCommandsThatAreOnlyTried(t *testing.T) {
 	t.Parallel()
 	r := Real(t, "user app on >secret ~* allchannels +@all -zrange -linsert -persist -pubsub").
-		With(func(o *redis.UniversalOptions) { o.Username, o.Password = "app", "secret" })
+		With(func(o *redis.UniversalOptions) {
+			o.Username = "app"
+			o.Password = "secret"
+		})
 	s := newSubject(t, r, "fair")
 	lease := take(t, s.mutex())
 	_, waiters := s.queueGo(3)

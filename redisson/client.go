@@ -14,7 +14,8 @@ func (d *deployment) newClient() redis.UniversalClient {
 		opts := o.Cluster()
 		// A Cluster client retries through MaxRedirects, and a slot that is on the move
 		// takes two of those.
-		opts.MaxRetries, opts.MaxRedirects = -1, max(o.MaxRetries, 2)
+		opts.MaxRetries = -1
+		opts.MaxRedirects = max(o.MaxRetries, 2)
 		opts.ClusterStateReloadInterval = d.scanInterval
 		return redis.NewClusterClient(opts)
 	case sentinel:
@@ -25,7 +26,8 @@ func (d *deployment) newClient() redis.UniversalClient {
 		return redis.NewFailoverClient(opts)
 	case replicated:
 		opts := o.Simple()
-		opts.Addr, opts.Dialer = "ReplicatedClient", (&primaryFinder{deployment: d}).dial
+		opts.Addr = "ReplicatedClient"
+		opts.Dialer = (&primaryFinder{deployment: d}).dial
 		return redis.NewClient(opts)
 	default:
 		return redis.NewClient(o.Simple())
@@ -36,7 +38,8 @@ func (d *deployment) newClient() redis.UniversalClient {
 func (d *deployment) universalOptions() *redis.UniversalOptions {
 	o := d.options
 	o.Addrs = slices.Clone(o.Addrs)
-	o.Dialer, o.TLSConfig = d.dialer.dial, d.dialer.tls
+	o.Dialer = d.dialer.dial
+	o.TLSConfig = d.dialer.tls
 	// These make the constructor wait for DNS, and move connections behind the dialer's back.
 	o.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
 	return &o

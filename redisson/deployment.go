@@ -105,7 +105,8 @@ func (d *deployment) readTimings(section *value) {
 		least = v.millis(least)
 		most = least
 	}
-	o.MinRetryBackoff, o.MaxRetryBackoff = cmp.Or(least, none), cmp.Or(most, none)
+	o.MinRetryBackoff = cmp.Or(least, none)
+	o.MaxRetryBackoff = cmp.Or(most, none)
 	o.DialerRetryTimeout, _ = section.get("reconnectionDelay").delay(100*time.Millisecond, 0)
 }
 
@@ -121,7 +122,8 @@ func (v *value) delay(least, most time.Duration) (_, _ time.Duration) {
 		least = v.get("delay").duration(defaultLeast)
 		most = least
 	case "EqualJitterDelay", "FullJitterDelay":
-		least, most = v.get("baseDelay").duration(defaultLeast), v.get("maxDelay").duration(defaultMost)
+		least = v.get("baseDelay").duration(defaultLeast)
+		most = v.get("maxDelay").duration(defaultMost)
 	case "DecorrelatedJitterDelay": // its field is minDelay, which the loader calls baseDelay
 		least = overriding(v.get("baseDelay"), v.get("minDelay")).duration(defaultLeast)
 		most = v.get("maxDelay").duration(defaultMost)
@@ -137,9 +139,11 @@ func (v *value) delay(least, most time.Duration) (_, _ time.Duration) {
 }
 
 func (d *deployment) readPool(section *value) {
-	sizeKey, idleKey := "masterConnectionPoolSize", "masterConnectionMinimumIdleSize"
+	sizeKey := "masterConnectionPoolSize"
+	idleKey := "masterConnectionMinimumIdleSize"
 	if d.mode == single {
-		sizeKey, idleKey = "connectionPoolSize", "connectionMinimumIdleSize"
+		sizeKey = "connectionPoolSize"
+		idleKey = "connectionMinimumIdleSize"
 	}
 	size, o := section.get(sizeKey), &d.options
 	o.PoolSize = size.numberUpTo(maxPoolSize, 64)
@@ -194,11 +198,13 @@ func (d *deployment) readCredentials(s scope, inAddress credentials) {
 	if d.mode == sentinel { // the addresses are the Sentinels', and so are their credentials
 		own := credentials{s.mode.get("sentinelUsername").verbatim(), s.mode.get("sentinelPassword").verbatim()}
 		own = own.overriddenBy(inAddress)
-		o.SentinelUsername, o.SentinelPassword = own.username, own.password
+		o.SentinelUsername = own.username
+		o.SentinelPassword = own.password
 	} else {
 		c = c.overriddenBy(inAddress)
 	}
-	o.Username, o.Password = c.username, c.password
+	o.Username = c.username
+	o.Password = c.password
 	// Sending nothing would log in as the default user, who may be allowed more.
 	o.AuthEmptyPassword = c.username != "" && c.username != "default" && c.password == ""
 }
@@ -234,7 +240,8 @@ func (d *deployment) readTopology(section *value) {
 func (d *deployment) readReadMode(v *value) {
 	readMode := v.oneOf("SLAVE", "MASTER", "MASTER_SLAVE")
 	if d.mode == cluster {
-		d.options.ReadOnly, d.options.RouteRandomly = readMode != "MASTER", readMode == "MASTER_SLAVE"
+		d.options.ReadOnly = readMode != "MASTER"
+		d.options.RouteRandomly = readMode == "MASTER_SLAVE"
 	} else if v.isSet() && readMode != "MASTER" {
 		// Under Sentinel, go-redis's ReadOnly would send the writes to a replica too.
 		v.warn("has no effect in Go outside a cluster: every command goes to the primary")

@@ -123,7 +123,8 @@ func (b *builder) fill(v *value, n *yaml.Node, depth int) {
 	if depth > maxDepth {
 		v.fail("nests deeper than the limit of %d, or has an alias of itself", maxDepth)
 	}
-	if b.spend(v, nodeBytes); v.report.err != nil {
+	b.spend(v, nodeBytes)
+	if v.report.err != nil {
 		return
 	}
 	if n.Style&yaml.TaggedStyle != 0 && (!strings.HasPrefix(n.Tag, "!!") || strings.Contains(n.Tag, ".")) {
@@ -149,7 +150,8 @@ func (b *builder) fillScalar(v *value, n *yaml.Node) {
 		v.fail("put a value that starts with & or ! in quotes")
 	}
 	if n.ShortTag() != "!!null" {
-		v.text, v.filled = b.unmask(v, n.Value), b.vars.appearIn(n.Value)
+		v.text = b.unmask(v, n.Value)
+		v.filled = b.vars.appearIn(n.Value)
 	}
 }
 
@@ -213,7 +215,8 @@ func (b *builder) unmask(v *value, masked string) string {
 }
 
 func (b *builder) spend(v *value, bytes int) {
-	if b.room -= bytes; b.room < 0 {
+	b.room -= bytes
+	if b.room < 0 {
 		v.fail("%v", errGrows)
 	}
 }

@@ -20,9 +20,13 @@ func (d *deployment) newScanner() *scanner {
 	s := &scanner{timeout: d.options.ReadTimeout}
 	for _, addr := range d.options.Addrs {
 		opts := d.universalOptions().Simple()
-		opts.Addr, opts.DB, opts.DisableIdentity = addr, 0, true
-		opts.MinIdleConns, opts.PipelinePoolSize = 0, -1
-		opts.MaxRetries, opts.DialerRetries = -1, 1
+		opts.Addr = addr
+		opts.DB = 0
+		opts.DisableIdentity = true
+		opts.MinIdleConns = 0
+		opts.PipelinePoolSize = -1
+		opts.MaxRetries = -1
+		opts.DialerRetries = 1
 		s.nodes = append(s.nodes, redis.NewClient(opts))
 	}
 	return s

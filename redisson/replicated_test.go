@@ -84,7 +84,9 @@ func TestReplicatedOutlivesItsPrimary(t *testing.T) {
 
 func TestScanRanksRivalPrimaries(t *testing.T) {
 	t.Parallel()
-	a, b, c := redistest.Real(t).Servers[0], redistest.Real(t).Servers[0], redistest.Real(t).Servers[0]
+	a := redistest.Real(t).Servers[0]
+	b := redistest.Real(t).Servers[0]
+	c := redistest.Real(t).Servers[0]
 	nodes := deploymentOf(t, "replicatedServersConfig: {timeout: 20000, nodeAddresses: "+addressList(a, b, c)+"}").newScanner()
 	defer nodes.close()
 	scan := func(current string) string {
@@ -101,7 +103,8 @@ func TestScanRanksRivalPrimaries(t *testing.T) {
 
 func TestReplicatedSaysWhyThereIsNoPrimary(t *testing.T) {
 	t.Parallel()
-	replica, guarded := redistest.Replicated(t).Servers[1], redistest.Real(t, "requirepass other").Servers[0]
+	replica := redistest.Replicated(t).Servers[1]
+	guarded := redistest.Real(t, "requirepass other").Servers[0]
 	rdb := connect(t, "replicatedServersConfig: {nodeAddresses: %s, password: %s, retryAttempts: 0}", addressList(replica, guarded), secret)
 	err := rdb.Ping(t.Context()).Err()
 	wantError(t, err, replica.Addr+": it is a replica")

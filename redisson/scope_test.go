@@ -63,7 +63,8 @@ func TestWhichPlaceWins(t *testing.T) {
 		{"tcpKeepAliveCount: 0", "tcpKeepAliveCount: 2", "{true 0s 0s 2}"},
 	} {
 		text := inBothPlaces(c[0], c[1])
-		d, top := deploymentOf(t, text), readDocument([]byte(text), new(report))
+		d := deploymentOf(t, text)
+		top := readDocument([]byte(text), new(report))
 		verify := readVerificationMode(scope{top, top.get(string(single))})
 		redistest.Equal(t, "skips Go's check", d.dialer.tls.InsecureSkipVerify, verify != "STRICT")
 		got := fmt.Sprintf("auth=%s:%s; tls=%x; verify=%s noDelay=%t alive=%v", d.options.Username, d.options.Password,

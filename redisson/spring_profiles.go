@@ -32,7 +32,8 @@ func applyProfiles(docs []properties, r *report) (*environment, error) {
 		}
 	}
 	env := newEnvironment(common)
-	active, platform := env.activeProfiles(), env.lookup("spring.main.cloud-platform").value
+	active := env.activeProfiles()
+	platform := env.lookup("spring.main.cloud-platform").value
 	only, onlyCondition := soleConfig(docs)
 
 	all, matched := make(properties), false

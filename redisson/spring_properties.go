@@ -64,9 +64,11 @@ func (f *flattener) add(doc properties, p property, depth int) error {
 	}
 	if p.node.Kind != yaml.MappingNode {
 		p.text = strings.ReplaceAll(textOf(p.node), f.at, "@")
-		doc[p.name], doc[relaxed(p.name)] = p, p
+		doc[p.name] = p
+		doc[relaxed(p.name)] = p
 	}
-	if f.room -= nodeBytes + len(p.name) + len(p.text) + len(p.node.Content); f.room < 0 {
+	f.room -= nodeBytes + len(p.name) + len(p.text) + len(p.node.Content)
+	if f.room < 0 {
 		return fmt.Errorf("line %d: %w", p.line, errGrows)
 	}
 	for _, child := range p.children() {
@@ -157,7 +159,8 @@ func (e *environment) resolve(p property) (string, error) {
 	vars := newVariables(e.lookup)
 	masked := vars.mask(p.text)
 	text, err := vars.unmask(masked, e.room)
-	if e.room -= len(text); e.room < 0 {
+	e.room -= len(text)
+	if e.room < 0 {
 		return "", errGrows
 	}
 	// Not wrapped: p is set, so a default in the placeholder that names it must not apply.

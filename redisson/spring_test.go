@@ -164,7 +164,8 @@ func TestSpringMessages(t *testing.T) {
 }
 
 func TestSpringLimits(t *testing.T) {
-	aliases, variables := inline("h")+"a0: &a0 {k: v}\n", inline("${a40}")+"a0: text\n"
+	aliases := inline("h") + "a0: &a0 {k: v}\n"
+	variables := inline("${a40}") + "a0: text\n"
 	for i := 1; i <= 40; i++ {
 		variables += fmt.Sprintf("a%d: ${a%d}${a%[2]d}\n", i, i-1)
 	}

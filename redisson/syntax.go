@@ -37,7 +37,8 @@ func syntaxError(err error, text string, lineOf func(int) int) error {
 	if at, open := jsonFault(text); open {
 		line, problem = at, "a string lacks its closing quote"
 	} else if at > line {
-		line, problem = at, "a comma, colon, quote or bracket is missing or out of place"
+		line = at
+		problem = "a comma, colon, quote or bracket is missing or out of place"
 	}
 	line = min(line, lineAt(text, len(strings.TrimRight(text, " \t\r\n"))))
 	message := fmt.Sprintf("not valid YAML or JSON: line %d: %s", lineOf(line), problem)

@@ -60,7 +60,8 @@ func readVerificationMode(s scope) string {
 
 // verificationKey picks from two keys that set one field in Java, where the later counts.
 func verificationKey(section *value) *value {
-	mode, older := section.get("sslVerificationMode"), section.get("sslEnableEndpointIdentification")
+	mode := section.get("sslVerificationMode")
+	older := section.get("sslEnableEndpointIdentification")
 	switch {
 	case mode.isSet() && older.flag(true) == (mode.verificationMode() == "STRICT"):
 		return mode // they agree, as in a dump, and this one says more
@@ -107,7 +108,8 @@ func readProtocols(v *value, config *tls.Config) {
 		}
 	}
 	if len(versions) > 0 {
-		config.MinVersion, config.MaxVersion = slices.Min(versions), slices.Max(versions)
+		config.MinVersion = slices.Min(versions)
+		config.MaxVersion = slices.Max(versions)
 	} else if v.isSet() {
 		v.fail("must allow TLSv1.2 or TLSv1.3")
 	}
@@ -128,13 +130,16 @@ func readCiphers(v *value, config *tls.Config) []uint16 {
 			continue
 		}
 		if version := slices.Max(known[i].SupportedVersions); config.MinVersion <= version && version <= config.MaxVersion {
-			suites, versions = append(suites, known[i].ID), append(versions, version)
+			suites = append(suites, known[i].ID)
+			versions = append(versions, version)
 		}
 	}
 	if len(suites) == 0 {
 		v.fail("has no suite that Go can use with the allowed protocols; names look like TLS_AES_128_GCM_SHA256")
 		return nil
 	}
-	config.CipherSuites, config.MinVersion, config.MaxVersion = suites, slices.Min(versions), slices.Max(versions)
+	config.CipherSuites = suites
+	config.MinVersion = slices.Min(versions)
+	config.MaxVersion = slices.Max(versions)
 	return suites
 }

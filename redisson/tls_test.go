@@ -137,7 +137,8 @@ func TestTLS(t *testing.T) {
 
 func TestReplicatedOverTLS(t *testing.T) {
 	t.Parallel()
-	ca, servers := issue(t, nil), redistest.Replicated(t).Servers
+	ca := issue(t, nil)
+	servers := redistest.Replicated(t).Servers
 	rdb := connect(t, "replicatedServersConfig: {nodeAddresses: ['rediss://%s', 'rediss://%s'], scanInterval: 20, retryAttempts: 0, clientName: svc, sslKeystore: %s, sslTruststore: %s}",
 		listenTLS(t, servers[0], ca, loopback), listenTLS(t, servers[1], ca, loopback), issue(t, ca).pemFile(t), tempFile(t, ca.certPEM()))
 	wantWriteOn(t, rdb, servers[0])

@@ -61,7 +61,9 @@ func (v *variables) mask(text string) string {
 	for range maxNesting {
 		text = placeholder.ReplaceAllStringFunc(text, func(match string) string {
 			parts := placeholder.FindStringSubmatch(match)
-			b, hasDefault, fallback := v.lookup(parts[1]), parts[2] != "", parts[3]
+			b := v.lookup(parts[1])
+			hasDefault := parts[2] != ""
+			fallback := parts[3]
 			if b.isUnset() && hasDefault {
 				return fallback
 			}
@@ -90,7 +92,8 @@ func (v *variables) unmask(text string, limit int) (string, error) {
 			}
 			part = v.bound[index].value
 		}
-		if b.WriteString(part); b.Len() > limit {
+		b.WriteString(part)
+		if b.Len() > limit {
 			break
 		}
 	}

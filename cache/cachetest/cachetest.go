@@ -37,7 +37,8 @@ func Fleet(t testing.TB, n int) []*cache.Client {
 
 	clients := make([]*cache.Client, n)
 	for i := range clients {
-		rdb, name := embedded.NewClient(server.Connect), fmt.Sprint("instance-", i)
+		rdb := embedded.NewClient(server.Connect)
+		name := fmt.Sprint("instance-", i)
 		t.Cleanup(func() { _ = rdb.Close() })
 		logger := slog.New(slog.NewTextHandler(log, nil)).With("instance", name)
 		client, err := cache.NewClient(rdb, cache.ClientOptions{Instance: name, Timeout: timeout, Logger: logger})
@@ -50,7 +51,8 @@ func Fleet(t testing.TB, n int) []*cache.Client {
 	return clients
 }
 
-// A testLog writes to a test until that ends. A loader can outlive it, and a later write would panic.
+// A testLog writes to a test until that ends. A loader can outlive it, and a later write would
+// panic.
 type testLog struct {
 	mu  sync.Mutex
 	out io.Writer

@@ -57,7 +57,8 @@ func TestTheFleetLoadsOnce(t *testing.T) {
 	inBothTimes(t, func(t *testing.T) {
 		var loads atomic.Int64
 		var callers sync.WaitGroup
-		caches, gate := open(t, 3, options{LockLease: time.Minute}), make(chan struct{})
+		caches := open(t, 3, options{LockLease: time.Minute})
+		gate := make(chan struct{})
 		for _, c := range slices.Repeat(caches, 50) {
 			callers.Go(func() {
 				v, err := c.GetOrLoad(t.Context(), 1, func(context.Context, int) (string, error) { loads.Add(1); <-gate; return "Ada", nil })
@@ -143,7 +144,8 @@ func TestLongPipelinesAndLargeValuesPass(t *testing.T) {
 		c := open(t, 2, options{})
 		keys, values := make([]int, 200), make(map[int]string)
 		for i := range keys {
-			keys[i], values[i] = i, strings.Repeat("x", 400)
+			keys[i] = i
+			values[i] = strings.Repeat("x", 400)
 		}
 		values[0] = strings.Repeat("large", 1<<18)
 		for i, loaded := range []map[int]string{values, nil} {

@@ -12,7 +12,8 @@ import (
 
 func TestARenameReachesTheOtherInstance(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		fleet, opts := cachetest.Fleet(t, 2), cache.Options[int, string]{TTL: time.Hour}
+		fleet := cachetest.Fleet(t, 2)
+		opts := cache.Options[int, string]{TTL: time.Hour}
 		here, _ := cache.New(fleet[0], "names", opts)
 		there, _ := cache.New(fleet[1], "names", opts)
 		name := "Ada"

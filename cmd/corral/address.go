@@ -39,7 +39,8 @@ func parseURL(text string) (*url.URL, error) {
 	return u, nil
 }
 
-// clientOf returns a client of the kind that u's options call for. All its commands go to primaries.
+// clientOf returns a client of the kind that u's options call for. All its commands go to
+// primaries.
 func (o *options) clientOf(u *url.URL) (redis.UniversalClient, error) {
 	if u.Query().Has("master_name") {
 		return o.sentinelClient(u)
@@ -54,7 +55,10 @@ func (o *options) clientOf(u *url.URL) (redis.UniversalClient, error) {
 	if err := o.addCertificates(opts.TLSConfig); err != nil {
 		return nil, err
 	}
-	opts.DialTimeout, opts.ReadTimeout, opts.WriteTimeout, opts.ContextTimeoutEnabled = o.timeout, o.timeout, o.timeout, true
+	opts.DialTimeout = o.timeout
+	opts.ReadTimeout = o.timeout
+	opts.WriteTimeout = o.timeout
+	opts.ContextTimeoutEnabled = true
 	opts.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
 	return redis.NewClient(opts), nil
 }
@@ -67,8 +71,13 @@ func (o *options) clusterClient(u *url.URL) (redis.UniversalClient, error) {
 	if err := o.addCertificates(opts.TLSConfig); err != nil {
 		return nil, err
 	}
-	opts.ReadOnly, opts.RouteByLatency, opts.RouteRandomly = false, false, false
-	opts.DialTimeout, opts.ReadTimeout, opts.WriteTimeout, opts.ContextTimeoutEnabled = o.timeout, o.timeout, o.timeout, true
+	opts.ReadOnly = false
+	opts.RouteByLatency = false
+	opts.RouteRandomly = false
+	opts.DialTimeout = o.timeout
+	opts.ReadTimeout = o.timeout
+	opts.WriteTimeout = o.timeout
+	opts.ContextTimeoutEnabled = true
 	opts.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
 	return redis.NewClusterClient(opts), nil
 }
@@ -83,8 +92,13 @@ func (o *options) sentinelClient(u *url.URL) (redis.UniversalClient, error) {
 	if err := o.addCertificates(opts.TLSConfig); err != nil {
 		return nil, err
 	}
-	opts.ReplicaOnly, opts.RouteByLatency, opts.RouteRandomly = false, false, false
-	opts.DialTimeout, opts.ReadTimeout, opts.WriteTimeout, opts.ContextTimeoutEnabled = o.timeout, o.timeout, o.timeout, true
+	opts.ReplicaOnly = false
+	opts.RouteByLatency = false
+	opts.RouteRandomly = false
+	opts.DialTimeout = o.timeout
+	opts.ReadTimeout = o.timeout
+	opts.WriteTimeout = o.timeout
+	opts.ContextTimeoutEnabled = true
 	return redis.NewFailoverClient(opts), nil
 }
 
@@ -97,7 +111,8 @@ func (o *options) addCertificates(config *tls.Config) error {
 		if err != nil {
 			return fmt.Errorf("-cacert: %w", err)
 		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(pem) {
 			return fmt.Errorf("-cacert: %s has no certificate in PEM", o.caCert)
 		}
 	}

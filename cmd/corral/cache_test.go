@@ -49,8 +49,10 @@ func TestGetExplainsAKey(t *testing.T) {
 		Must(t, err)
 		return c
 	}
-	older, newer := open("1", time.Millisecond), open("2", time.Hour)
-	k, spelt := key{`a:b\`, [16]byte{0xab}, -1}, `a\:b\\:ab000000000000000000000000000000:-1`
+	older := open("1", time.Millisecond)
+	newer := open("2", time.Hour)
+	k := key{`a:b\`, [16]byte{0xab}, -1}
+	spelt := `a\:b\\:ab000000000000000000000000000000:-1`
 	_, err := older.GetOrLoad(ctx, k, func(context.Context, key) (int, error) { return 1001, nil })
 	Must(t, err)
 	_, err = newer.GetOrLoad(ctx, k, func(context.Context, key) (int, error) {

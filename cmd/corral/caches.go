@@ -29,7 +29,8 @@ func (s *session) caches(ctx context.Context, _ []string) error {
 	for _, l := range found {
 		list = append(list, listedCache{l.Cache, l.Seq - 1, time.UnixMicro(l.Epoch).UTC()}) // the first record is its creation
 	}
-	if s.print(list); len(list) == 0 {
+	s.print(list)
+	if len(list) == 0 {
 		s.note("no cache was found under the prefix %s: check -prefix, and the URL's database", quote(s.prefix))
 	}
 	return nil

@@ -75,7 +75,8 @@ func (s *session) ping(ctx context.Context) error {
 	return fmt.Errorf("cannot connect to Redis: %w", err)
 }
 
-// isClusterNode leaves a Cluster of one node to the plain client: a hosted service may show itself so.
+// isClusterNode leaves a Cluster of one node to the plain client: a hosted service may show itself
+// so.
 func (s *session) isClusterNode(ctx context.Context) bool {
 	if _, plain := s.rdb.(*redis.Client); !plain {
 		return false

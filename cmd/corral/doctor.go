@@ -10,16 +10,19 @@ import (
 type findings []doctor.Finding
 
 func (s *session) doctor(ctx context.Context, _ []string) error {
-	all, failed := findings(doctor.Examine(ctx, s.rdb, s.prefix, s.timeout)), 0
+	all := findings(doctor.Examine(ctx, s.rdb, s.prefix, s.timeout))
+	failed := 0
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	for i, f := range all {
-		if all[i].Found = s.redact(f.Found); f.Status == doctor.Fail {
+		all[i].Found = s.redact(f.Found)
+		if f.Status == doctor.Fail {
 			failed++
 		}
 	}
-	if s.print(all); failed > 0 {
+	s.print(all)
+	if failed > 0 {
 		return fmt.Errorf("%s failed", count(failed, "check"))
 	}
 	return nil
@@ -27,7 +30,8 @@ func (s *session) doctor(ctx context.Context, _ []string) error {
 
 func (all findings) table() (t table) {
 	for _, f := range all {
-		if t.add(string(f.Status), f.Check, f.Found); f.Status != doctor.OK {
+		t.add(string(f.Status), f.Check, f.Found)
+		if f.Status != doctor.OK {
 			t.add("", "", "Cost: "+f.Cost)
 			t.add("", "", "Change: "+f.Change)
 		}

@@ -85,7 +85,8 @@ func entryOf(in *l2.InspectedEntry) entry {
 	}
 	if !in.Absent {
 		readings := untyped.Read(in.Value)
-		e.Reading, e.Others = &readings[0], readings[1:]
+		e.Reading = &readings[0]
+		e.Others = readings[1:]
 	}
 	return e
 }

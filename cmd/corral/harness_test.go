@@ -46,7 +46,8 @@ type site struct {
 func newSite(t *testing.T, r *Redis) *site {
 	s := &site{T: t, redis: r, prefix: "p*[" + rand.Text()[:6]} // SCAN must not take it for a pattern
 	s.rdb = r.Client(t, func(o *redis.UniversalOptions) {
-		if s.url = "redis://" + o.Addrs[0]; o.MasterName != "" {
+		s.url = "redis://" + o.Addrs[0]
+		if o.MasterName != "" {
 			s.url += "?master_name=" + o.MasterName + "&addr=" + o.Addrs[1]
 		}
 	})

@@ -64,7 +64,9 @@ func lockReportOf(info lockinfo.Info) lockReport {
 	}
 	for _, h := range info.Holders {
 		o := ownerOf(h.Owner)
-		if o.Side, o.Holds = h.Side, h.Count; h.Side == lockinfo.Read {
+		o.Side = h.Side
+		o.Holds = h.Count
+		if h.Side == lockinfo.Read {
 			o.Left = new(span(h.Left))
 		}
 		if info.Doubtful {

@@ -1,4 +1,5 @@
-// Corral shows and mends the caches and locks that the library keeps in Redis. Run corral -h for its commands.
+// Corral shows and mends the caches and locks that the library keeps in Redis. Run corral -h for
+// its commands.
 package main
 
 import (

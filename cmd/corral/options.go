@@ -45,7 +45,8 @@ func (o *options) parse(args []string, env func(string) string) (words []string,
 		}
 		rest := flags.Args()
 		taken := len(args) - len(rest)
-		if o.literal = taken > 0 && args[taken-1] == "--"; o.literal || len(rest) == 0 {
+		o.literal = taken > 0 && args[taken-1] == "--"
+		if o.literal || len(rest) == 0 {
 			words = append(words, rest...)
 			break
 		}

@@ -84,7 +84,8 @@ func (s *session) print(r report) {
 	s.write(escape(strings.TrimSpace(text.String())) + "\n")
 }
 
-// escape spells controls, bidi marks and whatever else is invisible as JSON does, so a line of JSON keeps its meaning.
+// escape spells controls, bidi marks and whatever else is invisible as JSON does, so a line of JSON
+// keeps its meaning.
 func escape(text string) string {
 	var out strings.Builder
 	for _, r := range text {

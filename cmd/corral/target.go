@@ -27,7 +27,8 @@ func targetsOf(ids []keyid.ID) []target {
 func joinTargets(targets []target) string {
 	names := make([]string, len(targets))
 	for i, t := range targets {
-		if names[i] = t.Text; t.Text == "" {
+		names[i] = t.Text
+		if t.Text == "" {
 			names[i] = "#" + t.Hash
 		}
 	}

@@ -16,7 +16,8 @@ import (
 
 type unlocked struct {
 	Freed bool `json:"freed"`
-	// QueueChecked means that the lock had a fair queue, which is now rid of the Java waiters that seem dead.
+	// QueueChecked means that the lock had a fair queue, which is now rid of the Java waiters that
+	// seem dead.
 	QueueChecked bool       `json:"queue_checked,omitempty"`
 	Was          lockReport `json:"was"`
 }

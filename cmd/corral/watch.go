@@ -25,7 +25,8 @@ const (
 	listRest                            = 50 // times as long as a listing took, since SCAN walks every key
 )
 
-// A watcher prints what it reads in ledgers. Hints only say which to read, so a lost one loses nothing.
+// A watcher prints what it reads in ledgers. Hints only say which to read, so a lost one loses
+// nothing.
 type watcher struct {
 	*session
 	only    string // the one cache to watch, if any
@@ -68,7 +69,8 @@ func (s *session) watch(ctx context.Context, operands []string) error {
 		case <-w.woken:
 			w.readDue(ctx)
 		case <-poll.C:
-			if polls++; polls%pollsPerSweep == 0 || !hints.Live() {
+			polls++
+			if polls%pollsPerSweep == 0 || !hints.Live() {
 				w.markDue(slices.Collect(maps.Keys(w.cursors))...)
 			}
 		}
@@ -76,13 +78,15 @@ func (s *session) watch(ctx context.Context, operands []string) error {
 	return nil
 }
 
-// start puts a cursor at the end of each ledger. One that is found later is read from its beginning.
+// start puts a cursor at the end of each ledger. One that is found later is read from its
+// beginning.
 func (w *watcher) start(ctx context.Context, operands []string) (err error) {
 	var found []invalidation.State
 	if len(operands) == 0 {
 		found, err = w.listCaches(ctx, w.lister)
 	} else {
-		w.only, found = operands[0], make([]invalidation.State, 1)
+		w.only = operands[0]
+		found = make([]invalidation.State, 1)
 		found[0], err = w.findCache(ctx, w.only)
 	}
 	for _, state := range found {
@@ -149,7 +153,8 @@ func (w *watcher) readDue(ctx context.Context) {
 
 func (w *watcher) read(ctx context.Context, state invalidation.State) error {
 	cursor := cmp.Or(w.cursors[state.Cache], new(invalidation.Cursor))
-	if w.cursors[state.Cache] = cursor; state.Err != nil {
+	w.cursors[state.Cache] = cursor
+	if state.Err != nil {
 		return state.Err
 	}
 	for *cursor != state.End() {

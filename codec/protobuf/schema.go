@@ -103,7 +103,8 @@ type walk struct {
 }
 
 func (w *walk) message(m protoreflect.Message, depth int) bool {
-	if depth--; depth < 0 {
+	depth--
+	if depth < 0 {
 		w.err = errTooDeep
 		return false
 	}
@@ -130,7 +131,8 @@ func (w *walk) message(m protoreflect.Message, depth int) bool {
 	return w.err == nil
 }
 
-// packed digests the type in an Any. One that this program lacks stays bytes, which no schema changes.
+// packed digests the type in an Any. One that this program lacks stays bytes, which no schema
+// changes.
 func (w *walk) packed(m protoreflect.Message, depth int) bool {
 	const typeURL, value = 1, 2
 	fields := m.Descriptor().Fields()

@@ -46,7 +46,8 @@ func launchIn(t *testing.T, zone string, args ...string) *shopCopy {
 	redistest.Must(t, err)
 	c := &shopCopy{cmd: exec.Command(self, append([]string{"-listen", "127.0.0.1:0", "-redis-timeout", "10s"}, args...)...)}
 	c.cmd.Env = append(os.Environ(), asShop+"=1", "TZ="+zone)
-	c.cmd.Stdout, c.cmd.Stderr = &c.log, &c.log
+	c.cmd.Stdout = &c.log
+	c.cmd.Stderr = &c.log
 	c.Process, err = child.Start(c.cmd)
 	redistest.Must(t, err)
 	t.Cleanup(func() {

@@ -30,7 +30,8 @@ func (s *shop) buy(ctx context.Context, product int64) (order Order, err error) 
 	if _, err := s.catalog.product(ctx, product); err != nil {
 		return order, err
 	}
-	name, highest := "shop:sale:"+strconv.FormatInt(product, 10), int64(0)
+	name := "shop:sale:" + strconv.FormatInt(product, 10)
+	highest := int64(0)
 	// If Redis has lost the counter, the first try is refused and learns where it stood.
 	for try := 0; try == 0 || try == 1 && errors.Is(err, errOvertaken); try++ {
 		err = s.locks.Fenced(name).Do(ctx, func(ctx context.Context) (err error) {

@@ -38,7 +38,8 @@ func startFleet(t *testing.T, pg *pgproc.Server, settled string) *fleet {
 	start := func(name, zone string) *shopCopy {
 		return launchIn(t, zone, "-redis", "redis://"+f.redis.Addr, "-postgres", f.pg.URL+"&application_name="+name, "-report-every", "250ms")
 	}
-	f.a, f.b = start("a", "America/New_York"), start("b", "Pacific/Kiritimati")
+	f.a = start("a", "America/New_York")
+	f.b = start("b", "Pacific/Kiritimati")
 	f.a.ready(t).await(t, "("+settled+")")
 	f.b.ready(t).await(t, "("+settled+")")
 	var err error
@@ -48,7 +49,8 @@ func startFleet(t *testing.T, pg *pgproc.Server, settled string) *fleet {
 	return f
 }
 
-// TestTwoCopies has a database that cannot be followed, so that the shop's own writes do all the invalidating.
+// TestTwoCopies has a database that cannot be followed, so that the shop's own writes do all the
+// invalidating.
 func TestTwoCopies(t *testing.T) {
 	f := startFleet(t, pgtest.Server(t, "wal_level=replica"), notFollowing)
 

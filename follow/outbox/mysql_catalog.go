@@ -131,7 +131,8 @@ func (m *mysql) readCascades(ctx context.Context, q querier, children []source.T
 		WHERE r.constraint_schema = {schema} AND r.table_name IN {tables} AND k.table_schema = {schema} AND k.table_name IN {tables}
 			AND k.referenced_table_name IS NOT NULL
 		ORDER BY r.constraint_name, k.ordinal_position`
-	cascades, seen := make(byTable[cascade]), slices.Clone(children)
+	cascades := make(byTable[cascade])
+	seen := slices.Clone(children)
 	for len(children) > 0 {
 		keys, err := readByTable(ctx, m, q, children, query, func(c *cascade) []any {
 			c.Columns = make([]string, 1)

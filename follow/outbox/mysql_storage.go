@@ -80,7 +80,8 @@ func (m *mysql) readInnoDB(ctx context.Context, q querier, tables []*table, id, 
 
 // innoDBName returns a test for t's name as InnoDB spells it, in lower case. It may match too much.
 func innoDBName(t *table) func(string) bool {
-	schema, name := strings.ToLower(t.Schema), strings.ToLower(t.Name)
+	schema := strings.ToLower(t.Schema)
+	name := strings.ToLower(t.Name)
 	if !oddCharacters.MatchString(schema + name) {
 		plain := schema + "/" + name
 		return func(other string) bool { return other == plain }

@@ -93,7 +93,9 @@ func (v *variables) merge(objects []string) string {
 // body returns a trigger's text, and the name of its version variable.
 func (m *mysql) body(g mysqlTrigger, plan tablePlan) (text, version string) {
 	var v variables
-	condition, before, after := "TRUE", "NULL", "NULL"
+	condition := "TRUE"
+	before := "NULL"
+	after := "NULL"
 	switch {
 	case g.cascade == nil && g.event == "INSERT":
 		after = v.merge(columnObjects(plan, "NEW"))

@@ -136,7 +136,8 @@ func textOf(value, placeholder string) string {
 func postgresChanges(plan tablePlan) string {
 	marks := make([]string, len(plan.Columns))
 	for i, c := range plan.Columns {
-		before, after := "OLD."+pgsql.Name(c.Name), "NEW."+pgsql.Name(c.Name)
+		before := "OLD." + pgsql.Name(c.Name)
+		after := "NEW." + pgsql.Name(c.Name)
 		var large string
 		if !plan.compareLarge {
 			large = fmt.Sprintf("WHEN pg_column_size(%s) > %d THEN '%s' ", before, largeValue, markUncompared)

@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// queryGrace lets a query end after its caller's context has. pgx would close the connection, which
-	// a handover still needs.
+	// queryGrace lets a query end after its caller's context has. pgx would close the connection,
+	// which a handover still needs.
 	queryGrace = 500 * time.Millisecond
 )
 

@@ -156,7 +156,8 @@ func (r *relation) updateRoutes(oid uint32, c *catalog) {
 	if r.catalog == c {
 		return
 	}
-	r.catalog, r.routes = c, nil
+	r.catalog = c
+	r.routes = nil
 	for _, i := range c.byOID[oid] {
 		t, logsOld := c.tables[i], slices.Clone(r.identity)
 		// A partition's rows may come under its root, whose identity is not theirs.

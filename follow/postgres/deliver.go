@@ -56,8 +56,8 @@ func (q *queue) put(ctx context.Context, c *commit, limit time.Duration) bool {
 }
 
 // deliver removes what commits have changed, each once other connections can see it. A commit is
-// streamed before that, by as long as a synchronous standby takes, and a load in between would cache
-// the old row again.
+// streamed before that, by as long as a synchronous standby takes, and a load in between would
+// cache the old row again.
 func (t *term) deliver(ctx context.Context, q *queue) (err error) {
 	var waiting []*commit
 	for pause := time.Duration(0); ; pause = min(max(2*pause, firstLookAgain), longestLookAgain) {

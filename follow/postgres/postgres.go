@@ -22,9 +22,9 @@ import (
 	"github.com/corral/corral/follow/internal/source"
 )
 
-// Source returns the changes of the database at dsn, a URL or key=value pairs as pgx takes them. Its
-// slot is temporary: once every follower is dead the database keeps no WAL for them, and the next to
-// lead clears the caches.
+// Source returns the changes of the database at dsn, a URL or key=value pairs as pgx takes them.
+// Its slot is temporary: once every follower is dead the database keeps no WAL for them, and the
+// next to lead clears the caches.
 //
 // A passfile or a certificate that dsn names is read again for each connection. If dsn has several
 // hosts, the first that takes writes is followed.

@@ -1,4 +1,5 @@
-// Package cacheaccess lets the module's other packages reach parts of a cache that its API leaves out.
+// Package cacheaccess lets the module's other packages reach parts of a cache that its API leaves
+// out.
 package cacheaccess
 
 import (
@@ -20,7 +21,8 @@ type Client struct {
 	// AddFollower puts a follower into the Client's Stats, until remove is called. It refuses one
 	// whose Group is there with another Server, as each would take the other's word.
 	AddFollower func(Follower) (remove func(), ok bool)
-	// WhileOpen returns a context that ends when the cache with that name closes, or nil if there is none.
+	// WhileOpen returns a context that ends when the cache with that name closes, or nil if there
+	// is none.
 	WhileOpen func(cache string) context.Context
 }
 

@@ -125,7 +125,8 @@ func (a *Attempt) terms() store.FetchOptions {
 // held notes a reply, to a fetch that was sent at sent, that another has the lock.
 func (a *Attempt) held(sent monotime.Time) {
 	w, reply := a.waiting(), &a.reply
-	// A grant that neither failed nor ran out, and yet left no entry, was revoked or had nothing to store.
+	// A grant that neither failed nor ran out, and yet left no entry, was revoked or had nothing to
+	// store.
 	if a.Waited() && reply.Token != w.holder && reply.Failures <= w.failures && sent < w.until {
 		if w.replaced == 0 {
 			w.replacedAt = sent
@@ -135,7 +136,9 @@ func (a *Attempt) held(sent monotime.Time) {
 	if !a.Waited() || reply.Failures < w.failures { // the count restarts with the lock's key
 		w.failureLimit = reply.Failures + maxFailures
 	}
-	w.holder, w.failures, w.until = reply.Token, reply.Failures, sent.Add(min(reply.Left, time.Hour))
+	w.holder = reply.Token
+	w.failures = reply.Failures
+	w.until = sent.Add(min(reply.Left, time.Hour))
 
 	switch last := len(w.awaited) - 1; {
 	case last >= 0 && w.awaited[last].token == reply.Token:
@@ -160,7 +163,8 @@ func (a *Attempt) Reject(f *Fetch) FetchResult {
 		return Missing
 	}
 	w := a.waiting()
-	if w.rejections++; w.rejections >= maxRejections {
+	w.rejections++
+	if w.rejections >= maxRejections {
 		return Contested
 	}
 	return Refetch

@@ -61,8 +61,8 @@ type conn struct {
 
 	mu     sync.RWMutex
 	caches map[string]*redisL2
-	// By name, for as long as any L2 has it: one that has closed goes on delivering, and its namesake
-	// must not trust what it has failed to remove.
+	// By name, for as long as any L2 has it: one that has closed goes on delivering, and its
+	// namesake must not trust what it has failed to remove.
 	pendings map[string]weak.Pointer[pending]
 }
 
@@ -185,7 +185,8 @@ func (c *conn) Open(cfg Config) L2 {
 	r.ensureListed = c.directory.Opened(cfg.forDirectory())
 	follow.BeforePoll = r.ensureListed
 	r.ledger = invalidation.Open(follow)
-	c.caches[cfg.Name], cfg.View.ledger = r, r.ledger
+	c.caches[cfg.Name] = r
+	cfg.View.ledger = r.ledger
 	r.inheritPendingTags()
 	return r
 }

@@ -9,7 +9,8 @@ import (
 	"github.com/corral/corral/internal/l2/directory"
 )
 
-// DirectoryOf returns the directory of c, which must come from Connect. It is for the corral command.
+// DirectoryOf returns the directory of c, which must come from Connect. It is for the corral
+// command.
 func DirectoryOf(c Conn) *directory.Directory { return c.(*conn).directory }
 
 func (c *Config) forDirectory() directory.Cache {

@@ -44,17 +44,23 @@ type Fetch struct {
 	ledgerSilent bool            // it did not answer, so this call asks it no more
 }
 
-// Reset readies f for keys that are read from sent on, and takes entries up to stale past their TTL.
+// Reset readies f for keys that are read from sent on, and takes entries up to stale past their
+// TTL.
 func (f *Fetch) Reset(mode store.Mode, stale time.Duration, sent monotime.Time) {
-	f.mode, f.stale, f.sent, f.attempts, f.postponed, f.glances = mode, stale, sent, f.one[:0], nil, false
+	f.mode = mode
+	f.stale = stale
+	f.sent = sent
+	f.attempts = f.one[:0]
+	f.postponed = nil
+	f.glances = false
 	f.began = cmp.Or(f.began, sent)
 }
 
 // IsFirst reports whether f has yet to be sent.
 func (f *Fetch) IsFirst() bool { return f.trips == 0 }
 
-// UsePlainRead makes the next Send a plain read, which sees no lock. Unless the mode is Peek, a key that
-// it does not find is to be fetched Again.
+// UsePlainRead makes the next Send a plain read, which sees no lock. Unless the mode is Peek, a key
+// that it does not find is to be fetched Again.
 func (f *Fetch) UsePlainRead() { f.glances = true }
 
 // Add adds a key to the next Send.
@@ -74,7 +80,8 @@ type Entry struct {
 	LoadBegan, Expires monotime.Time
 	TTL, LoadTime      time.Duration
 	Revision           store.Revision
-	// OnlyForReadsBefore, unless 0, says that a write has removed the entry, or may have. It is right only for reads that began before then.
+	// OnlyForReadsBefore, unless 0, says that a write has removed the entry, or may have. It is
+	// right only for reads that began before then.
 	OnlyForReadsBefore monotime.Time
 
 	at        invalidation.Position // Its load began after this write.
@@ -90,11 +97,14 @@ func (r *redisL2) PollInterval() time.Duration {
 
 func (r *redisL2) Send(f *Fetch, mayBlock bool) {
 	r.ledger.MarkActive()
-	f.trips, f.clock = f.trips+1, r.outlook.clock.Load()
+	f.trips = f.trips + 1
+	f.clock = r.outlook.clock.Load()
 	f.watchesTags = r.watchesTags()
 	ops := slices.Grow(make([]*redisx.Op, 0, 1), len(f.attempts)) // a lone op stays off the heap
 	for _, a := range f.attempts {
-		a.op, a.reply, a.Err = redisx.Op{}, store.Reply{Status: store.Unanswered}, nil
+		a.op = redisx.Op{}
+		a.reply = store.Reply{Status: store.Unanswered}
+		a.Err = nil
 		if a.wait != nil {
 			a.wait.handed = 0
 		}
@@ -110,7 +120,8 @@ func (r *redisL2) Send(f *Fetch, mayBlock bool) {
 			ops = append(ops, &a.op)
 		}
 	}
-	if f.unread = len(ops) > 0; f.unread && (!mayBlock || !r.conn.link.TryInline(ops...)) {
+	f.unread = len(ops) > 0
+	if f.unread && (!mayBlock || !r.conn.link.TryInline(ops...)) {
 		f.replied = r.conn.link.Send(ops...)
 	}
 }
@@ -120,8 +131,10 @@ func (r *redisL2) Receive(f *Fetch, mayAsk bool) bool {
 		<-f.replied
 	}
 	if f.unread {
-		f.replied, f.unread = nil, false
-		if r.readReplies(f, f.attempts); f.trips == 1 {
+		f.replied = nil
+		f.unread = false
+		r.readReplies(f, f.attempts)
+		if f.trips == 1 {
 			r.outlook.noteFetch(f)
 		}
 	}
@@ -145,7 +158,8 @@ func (r *redisL2) Receive(f *Fetch, mayAsk bool) bool {
 }
 
 func (r *redisL2) fetchPostponed(f *Fetch) {
-	attempts, ops := f.postponed, make([]*redisx.Op, len(f.postponed))
+	attempts := f.postponed
+	ops := make([]*redisx.Op, len(f.postponed))
 	for i, a := range attempts {
 		ops[i] = &a.op
 	}
@@ -160,11 +174,13 @@ func (r *redisL2) readReplies(f *Fetch, attempts []*Attempt) {
 		if a.op.Call == nil {
 			continue
 		}
-		if a.op.Collect(); a.op.Postponed() {
+		a.op.Collect()
+		if a.op.Postponed() {
 			f.postponed = append(f.postponed, a)
 			continue
 		}
-		switch a.reply = store.ParseReply(&a.op); a.reply.Status {
+		a.reply = store.ParseReply(&a.op)
+		switch a.reply.Status {
 		case store.Acquired:
 			r.keepGrant(a, f.sent)
 		case store.Held:
@@ -172,7 +188,9 @@ func (r *redisL2) readReplies(f *Fetch, attempts []*Attempt) {
 			r.noteHorizon(f, a)
 		case store.Unanswered:
 			r.errors.Add(1)
-			a.SkipL2, a.Err, err = true, a.reply.Err, a.reply.Err
+			a.SkipL2 = true
+			a.Err = a.reply.Err
+			err = a.reply.Err
 		}
 		f.uncollected = f.uncollected || len(a.ended()) > 0
 	}
@@ -199,7 +217,8 @@ func (r *redisL2) needsLedger(f *Fetch) bool {
 		}
 		if known.Epoch == 0 {
 			now := monotime.Now()
-			if known = r.ledger.Position(); !r.View.Current(r.ledger.Watermark(), now) || r.ledger.FollowerNeedsPoll(now) {
+			known = r.ledger.Position()
+			if !r.View.Current(r.ledger.Watermark(), now) || r.ledger.FollowerNeedsPoll(now) {
 				return true
 			}
 		}

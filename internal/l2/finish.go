@@ -66,9 +66,12 @@ func (r *redisL2) Finish(l Load) (err error) {
 			continue
 		}
 		res.grant.hold.Stop()
-		if res.Refused, res.Failed = store.Refused(&res.op), res.op.Err != nil; res.Failed {
+		res.Refused = store.Refused(&res.op)
+		res.Failed = res.op.Err != nil
+		if res.Failed {
 			r.errors.Add(1)
-			res.SkipL2, err = true, res.op.Err
+			res.SkipL2 = true
+			err = res.op.Err
 		}
 	}
 	if err != nil {
@@ -86,7 +89,9 @@ func (r *redisL2) seal(l *Load, res *Result) (entry []byte, life time.Duration) 
 			Loaded: g.at, Expires: g.at.Add(l.Ended.Sub(g.received) + res.TTL),
 		}
 		h.Seal(res.Encoded, res.Key.ID)
-		entry, res.Revision, life = res.Encoded, store.RevisionOf(res.Encoded), res.TTL+res.Grace
+		entry = res.Encoded
+		res.Revision = store.RevisionOf(res.Encoded)
+		life = res.TTL + res.Grace
 	case store.Failed:
 		life = Backoff(g.failures)
 	}

@@ -50,8 +50,11 @@ func (a *Attempt) takeHandoffs(ops []*redisx.Op) {
 			continue
 		}
 		seen := w.awaited[i].sent
-		if w.awaited = slices.Delete(w.awaited, i, i+1); len(left.Entry) > 0 {
-			a.reply.Status, a.reply.Entry, w.handed = store.Found, left.Entry, seen
+		w.awaited = slices.Delete(w.awaited, i, i+1)
+		if len(left.Entry) > 0 {
+			a.reply.Status = store.Found
+			a.reply.Entry = left.Entry
+			w.handed = seen
 			return
 		}
 		w.setbacks++

@@ -60,7 +60,8 @@ func (r *redisL2) Inspect(key store.Key) (in Inspection, err error) {
 		return in, err
 	}
 	variants, err := store.Variants(in.Stored, &key, r.Fingerprints)
-	if in.Unreadable = err; len(in.Stored) == 0 {
+	in.Unreadable = err
+	if len(in.Stored) == 0 {
 		in.Unreadable = store.ErrDamaged
 	}
 	for _, v := range variants {

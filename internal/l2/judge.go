@@ -55,12 +55,15 @@ func (r *redisL2) judgeEntry(f *Fetch, a *Attempt, overtaken bool) (FetchResult,
 	}
 	r.adopt(&h)
 	if f.glances && a.reply.HasLogPosition { // and so not the time
-		if a.reply.Now = f.clock.latest(f.sent); f.clock.earliest(f.sent) < h.Expires && h.Expires <= a.reply.Now {
+		a.reply.Now = f.clock.latest(f.sent)
+		if f.clock.earliest(f.sent) < h.Expires && h.Expires <= a.reply.Now {
 			return Refetch, Entry{}
 		}
 	}
-	e, asOf := entryOf(&h, value, &a.reply, f.sent), r.ledger.Watermark()
-	if e.OnlyForReadsBefore = w.handed; f.ledgerSilent {
+	e := entryOf(&h, value, &a.reply, f.sent)
+	asOf := r.ledger.Watermark()
+	e.OnlyForReadsBefore = w.handed
+	if f.ledgerSilent {
 		asOf = monotime.Never
 	}
 	// This follows the reading of asOf, so that it goes by every delete which that covers.

@@ -24,11 +24,13 @@ type Conn interface {
 	Reachable() bool
 	// Undelivered counts what its L2s have pending, also those that have closed.
 	Undelivered() int
-	// DeleteTagsElsewhere carries out a TagDelete. What fails is retried, and counts as Undelivered.
+	// DeleteTagsElsewhere carries out a TagDelete. What fails is retried, and counts as
+	// Undelivered.
 	DeleteTagsElsewhere(context.Context, TagDelete) error
 	// Wait is cycle.Fleet.Wait.
 	Wait(has, wants []string) (_ *cycle.Cycle, done func(), err error)
-	// Election returns a follower's way to the board called name. hear gets its hints until leave is called, and must not block.
+	// Election returns a follower's way to the board called name. hear gets its hints until leave
+	// is called, and must not block.
 	Election(name string, hear func(body string)) (_ *election.Election, leave func())
 	// Close follows that of each L2.
 	Close()
@@ -50,7 +52,8 @@ type Config struct {
 	// If MaxFleetLoads is positive and there is a fleet, Gate gets its places from that.
 	MaxFleetLoads int
 	Limiter       fleetlimit.LocalLimiter
-	// OnError hears of Redis's errors that reach no caller, and OnBadEntry of each entry that cannot be opened.
+	// OnError hears of Redis's errors that reach no caller, and OnBadEntry of each entry that
+	// cannot be opened.
 	OnError, OnBadEntry func(error)
 }
 
@@ -66,7 +69,8 @@ type Local interface {
 type L2 interface {
 	// ExpectsHits reports whether the first fetch of that many keys had better be a Glance.
 	ExpectsHits(keys int, now monotime.Time) bool
-	// Send starts a Fetch. If mayBlock, it may also wait for the replies, which saves two goroutine switches.
+	// Send starts a Fetch. If mayBlock, it may also wait for the replies, which saves two goroutine
+	// switches.
 	Send(f *Fetch, mayBlock bool)
 	// Receive waits for the replies. If they cannot be judged without another round trip,
 	// it makes that if mayAsk, and else reports false, to be called again.
@@ -87,17 +91,19 @@ type L2 interface {
 	Position() invalidation.Position
 	// CatchUp applies every write from before t.
 	CatchUp(t monotime.Time) error
-	// Finish stores the results of a load and frees their locks. It returns a Redis error, if there was one.
+	// Finish stores the results of a load and frees their locks. It returns a Redis error, if there
+	// was one.
 	Finish(Load) error
 
 	// These remove things from L2 and this instance, and tell the others.
 	Delete(w *Write, keys []store.Key)
 	DeleteTags(w *Write, tags []keyid.ID)
 	Clear(w *Write)
-	// BeginSet begins a Set of up to MaxSeized keys. It takes their load locks, or sets their Err, and
-	// returns a position past every earlier write.
+	// BeginSet begins a Set of up to MaxSeized keys. It takes their load locks, or sets their Err,
+	// and returns a position past every earlier write.
 	BeginSet(w *Write, attempts []*Attempt) invalidation.Position
-	// CommitSet ends it as Finish ends a load, tells the others, and returns the number of that record.
+	// CommitSet ends it as Finish ends a load, tells the others, and returns the number of that
+	// record.
 	CommitSet(w *Write, l Load) (record int64)
 	// EndWrite has what failed retried, or else waits for Strict readers as long as ctx lets it.
 	EndWrite(ctx context.Context, w *Write) error
@@ -110,7 +116,8 @@ type L2 interface {
 	SaveCheckpoints([]invalidation.Checkpoint) error
 
 	Stats() Stats
-	// Close gives up the Strict lease, so L1 must be empty, and frees the name. What is pending is still delivered.
+	// Close gives up the Strict lease, so L1 must be empty, and frees the name. What is pending is
+	// still delivered.
 	Close()
 }
 

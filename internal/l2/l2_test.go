@@ -181,7 +181,10 @@ func TestAWaiterOfLoadsThatLeaveNothingIsContested(t *testing.T) {
 func TestFailuresAreCountedAcrossTheFleet(t *testing.T) {
 	t.Parallel()
 	r := Start(t)
-	a, b, admin, waiting := start(t, r), start(t, r), r.Client(t), attempt()
+	a := start(t, r)
+	b := start(t, r)
+	admin := r.Client(t)
+	waiting := attempt()
 	for _, backoff := range []int64{250, 500} {
 		loading := a.claim()
 		b.fetch(waiting, store.AcquireLock, l2.Held)

@@ -58,11 +58,15 @@ func (p *pending) change(fn func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.keys == nil {
-		p.keys, p.tags = make(map[string]serial), make(map[keyid.ID]serial)
+		p.keys = make(map[string]serial)
+		p.tags = make(map[keyid.ID]serial)
 	}
 	p.serial++
-	if fn(); len(p.keys)+len(p.tags) > maxPending {
-		p.all, p.keys, p.tags = p.serial, nil, nil
+	fn()
+	if len(p.keys)+len(p.tags) > maxPending {
+		p.all = p.serial
+		p.keys = nil
+		p.tags = nil
 	}
 	p.count.Store(int64(len(p.keys)+len(p.tags)) + int64(min(p.all, 1)))
 }
@@ -163,7 +167,8 @@ func (c *conn) nextRedelivery(p *pending) (all bool, keys []string, tags []keyid
 
 // redeliver makes one try, and reports whether there was anything to try.
 func (r *redisL2) redeliver() (more bool, err error) {
-	// Every L2 of a name has the same pending writes, but only an open one knows the keys' spelling.
+	// Every L2 of a name has the same pending writes, but only an open one knows the keys'
+	// spelling.
 	r.conn.mu.RLock()
 	r = cmp.Or(r.conn.caches[r.Name], r)
 	r.conn.mu.RUnlock()

@@ -23,14 +23,16 @@ func (r *Removal) Len() int { return len(r.Keys) + len(r.Tags) }
 
 // Add adds other to r, which becomes All if it would list more than limit different things.
 func (r *Removal) Add(other *Removal, limit int) {
-	if r.All = r.All || other.All; !r.All {
+	r.All = r.All || other.All
+	if !r.All {
 		r.Keys, r.Tags = append(r.Keys, other.Keys...), append(r.Tags, other.Tags...)
 	}
 	if r.Len() > 2*max(limit, r.compacted) { // only now, so that each sort is paid for by as many additions
 		r.Compact(limit)
 	}
 	if r.All {
-		r.Keys, r.Tags = nil, nil
+		r.Keys = nil
+		r.Tags = nil
 	}
 }
 

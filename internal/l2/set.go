@@ -29,7 +29,8 @@ func (r *redisL2) BeginSet(w *Write, attempts []*Attempt) invalidation.Position 
 
 	var failed []store.Key
 	for _, a := range attempts {
-		if a.reply = store.ParseReply(&a.op); a.reply.Status == store.Acquired {
+		a.reply = store.ParseReply(&a.op)
+		if a.reply.Status == store.Acquired {
 			r.keepGrant(a, sent)
 		} else if a.Err = a.reply.Err; r.failed(w, a.Err, 1) {
 			failed = append(failed, a.Key)
@@ -58,19 +59,24 @@ func (r *redisL2) CommitSet(w *Write, l Load) (record int64) {
 	if len(l.Results) == 0 {
 		return invalidation.NoRecord
 	}
-	keys, ops, bytes := make([]store.Key, len(l.Results)), make([]redisx.Op, len(l.Results)), 0
+	keys := make([]store.Key, len(l.Results))
+	ops := make([]redisx.Op, len(l.Results))
+	bytes := 0
 	var longestLife time.Duration
 	for i := range l.Results {
 		res := &l.Results[i]
 		entry, life := r.seal(&l, res)
 		longestLife = max(longestLife, life)
-		keys[i], ops[i], bytes = res.Key, r.store.Replace(&res.Key, res.grant.token, res.grant.at, entry, life), bytes+len(entry)
+		keys[i] = res.Key
+		ops[i] = r.store.Replace(&res.Key, res.grant.token, res.grant.at, entry, life)
+		bytes = bytes + len(entry)
 	}
 	record = r.invalidate(w, keys, ops, bytes <= redisx.SmallBytes, longestLife)
 	for i := range l.Results {
 		res := &l.Results[i]
 		res.grant.hold.Stop()
-		res.Refused, res.Failed = store.Refused(&ops[i]), ops[i].Err != nil
+		res.Refused = store.Refused(&ops[i])
+		res.Failed = ops[i].Err != nil
 	}
 	return record
 }

@@ -16,7 +16,8 @@ func (r *redisL2) noteClearForOthers(w *Write) {
 }
 
 // clearBeforeSet reaches other spellings of a Set's keys. It comes before the values are stored,
-// since a Clear in place of the Set's record would remove those too. If it fails, that record clears.
+// since a Clear in place of the Set's record would remove those too. If it fails, that record
+// clears.
 func (r *redisL2) clearBeforeSet(w *Write) {
 	if err := r.record(w, invalidation.Clear, nil); err == nil {
 		r.noteClearForOthers(w)

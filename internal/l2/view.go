@@ -36,8 +36,8 @@ func (v *View) Use() (asOf, lapse monotime.Time) {
 	return v.ledger.Watermark(), v.Follower.StaleAt()
 }
 
-// WatermarkForStale is AsOf for a value that stands in for a load. That is the one exception to Fresh:
-// unless Strict, the ledger need not vouch for it, so long as it has not been at rest.
+// WatermarkForStale is AsOf for a value that stands in for a load. That is the one exception to
+// Fresh: unless Strict, the ledger need not vouch for it, so long as it has not been at rest.
 func (v *View) WatermarkForStale() monotime.Time {
 	if v.ledger == nil || !v.Strict && !v.ledger.Unchecked() {
 		return monotime.Forever

@@ -41,7 +41,8 @@ func (r *redisL2) EndWrite(ctx context.Context, w *Write) error {
 // failed notes a Redis error that left n keys or tags unwritten, and reports
 // whether they have yet to be made pending.
 func (r *redisL2) failed(w *Write, err error, n int) bool {
-	if w.Err = cmp.Or(w.Err, err); !w.redelivery {
+	w.Err = cmp.Or(w.Err, err)
+	if !w.redelivery {
 		r.errors.Add(uint64(n))
 	}
 	return !w.redelivery
@@ -66,7 +67,8 @@ func (r *redisL2) invalidate(w *Write, keys []store.Key, ops []redisx.Op, light 
 	for i := range ops {
 		sending[i] = &ops[i]
 	}
-	before, record := r.pending.now(), r.ledger.AppendKeys(idsOf(keys), life, w.clearedOthers)
+	before := r.pending.now()
+	record := r.ledger.AppendKeys(idsOf(keys), life, w.clearedOthers)
 	if l := r.conn.link; light && !l.Sharded() {
 		l.Do(append(sending, &record.Op)...)
 	} else if l.Do(sending...); slices.ContainsFunc(sending, func(op *redisx.Op) bool { return op.Err == nil }) {
@@ -84,7 +86,8 @@ func (r *redisL2) invalidate(w *Write, keys []store.Key, ops []redisx.Op, light 
 
 	var undelivered []store.Key
 	for i := range keys {
-		if ops[i].Err = cmp.Or(ops[i].Err, recordErr); ops[i].Err == nil {
+		ops[i].Err = cmp.Or(ops[i].Err, recordErr)
+		if ops[i].Err == nil {
 			r.pending.keyDelivered(keys[i].Text, before)
 		} else if r.failed(w, ops[i].Err, 1) {
 			undelivered = append(undelivered, keys[i])

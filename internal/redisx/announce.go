@@ -27,14 +27,16 @@ func NewPublishingScript(name string, sources ...string) *Script {
 	return s
 }
 
-// publishUnsent takes the messages that c's script could not publish out of its reply, and sends them.
+// publishUnsent takes the messages that c's script could not publish out of its reply, and sends
+// them.
 func (l *Executor) publishUnsent(c *command) {
 	wrapped, _ := c.result.Val().([]any)
 	if len(wrapped) < 2 || wrapped[0] != unsentMark {
 		return
 	}
 	c.result.SetVal(wrapped[1])
-	if c.err, _ = wrapped[1].(error); int64(monotime.Now()) < l.publishAgain.Load() {
+	c.err, _ = wrapped[1].(error)
+	if int64(monotime.Now()) < l.publishAgain.Load() {
 		return
 	}
 	var ops []*Op
@@ -44,7 +46,8 @@ func (l *Executor) publishUnsent(c *command) {
 	}
 	sent := l.Send(ops...) // before the script's caller returns, who may then close the Link
 	l.tasks.Go(func() {
-		if <-sent; ops[0].Err == nil || IsTransient(ops[0].Err) {
+		<-sent
+		if ops[0].Err == nil || IsTransient(ops[0].Err) {
 			return
 		}
 		l.publishAgain.Store(int64(monotime.Now().Add(publishRetryAfter)))

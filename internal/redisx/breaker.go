@@ -42,10 +42,12 @@ func isFromReplica(err error) bool {
 	return strings.Contains(text, "READONLY") || strings.Contains(text, "read only") || strings.Contains(text, "non local key")
 }
 
-// shardDown matches the words of twemproxy and Envoy. The other shards may be well, so it opens no breaker.
+// shardDown matches the words of twemproxy and Envoy. The other shards may be well, so it opens no
+// breaker.
 var shardDown = regexp.MustCompile(`^(ERR )?(Connection (refused|timed out|reset)|Broken pipe|Host is down|No route to host|Network is unreachable|no upstream host|upstream failure)`)
 
-// IsTransient reports whether err is an outage, a slot that is on the move, or a proxy's shard that is down.
+// IsTransient reports whether err is an outage, a slot that is on the move, or a proxy's shard that
+// is down.
 func IsTransient(err error) bool {
 	_, moved := redis.IsMovedError(err)
 	_, asked := redis.IsAskError(err)
@@ -53,7 +55,8 @@ func IsTransient(err error) bool {
 }
 
 func (ln *lane) answeredLocked(now monotime.Time) {
-	ln.answeredAt, ln.failures = now, 0
+	ln.answeredAt = now
+	ln.failures = 0
 }
 
 func (ln *lane) failedLocked(err error, key string) {
@@ -63,7 +66,8 @@ func (ln *lane) failedLocked(err error, key string) {
 		ln.link.cluster.client.ReloadState(ln.link.tasks.Ctx)
 		ln.link.seekHeir(key)
 	}
-	if ln.failures++; ln.failures >= failuresToOpen && !ln.down {
+	ln.failures++
+	if ln.failures >= failuresToOpen && !ln.down {
 		ln.down = ln.link.tasks.Go(func() { ln.awaitRecovery(err, key) })
 		if ln.down {
 			ln.link.lanesDown.Add(1)
@@ -92,7 +96,8 @@ func (ln *lane) awaitRecovery(cause error, key string) {
 				probes++
 			}
 		case ok := <-answered:
-			if probes--; !ok {
+			probes--
+			if !ok {
 				continue
 			}
 			ln.mu.Lock()

@@ -16,7 +16,8 @@ func TestMigratingSlotDelaysNoOther(t *testing.T) {
 	t.Parallel()
 	r := Cluster(t)
 	rdb, net := r.FaultyClient(t)
-	l, call := open(t, rdb, time.Hour), &redisx.Call{Script: read}
+	l := open(t, rdb, time.Hour)
+	call := &redisx.Call{Script: read}
 	Must(t, rdb.Set(ctx, "{moving}", "value", 0).Err())
 	node, err := r.Primary("{moving}")
 	Must(t, err)

@@ -35,10 +35,13 @@ func (x *exchange) group(ops []*Op) {
 	var last []*command
 	open, sharded := make(map[kind]*command), x.link.Sharded()
 	for len(ops) > 0 {
-		call, kind, n := ops[0].Call, kindOf(ops[0]), 1
+		call := ops[0].Call
+		kind := kindOf(ops[0])
+		n := 1
 		c := open[kind]
 		if c == nil || len(c.ops) == maxMerged {
-			if c = (&command{call: call}); call.Last {
+			c = (&command{call: call})
+			if call.Last {
 				last = append(last, c)
 			} else {
 				x.todo = append(x.todo, c)
@@ -50,7 +53,8 @@ func (x *exchange) group(ops []*Op) {
 				n++
 			}
 		}
-		c.ops, ops = append(c.ops, ops[:n]...), ops[n:]
+		c.ops = append(c.ops, ops[:n]...)
+		ops = ops[n:]
 	}
 	x.todo = append(x.todo, last...)
 }

@@ -37,7 +37,9 @@ func newExchange(l *Executor, p *pipeline, here bool) *exchange {
 	x.owner = x
 	if lone := &x.lone; len(p.ops) == 1 {
 		lone.op[0], lone.todo[0] = p.ops[0], &lone.command
-		lone.call, lone.ops, x.todo = p.ops[0].Call, lone.op[:], lone.todo[:]
+		lone.call = p.ops[0].Call
+		lone.ops = lone.op[:]
+		x.todo = lone.todo[:]
 	} else {
 		x.group(p.ops)
 	}
@@ -48,7 +50,8 @@ func newExchange(l *Executor, p *pipeline, here bool) *exchange {
 	return x
 }
 
-// cutShort reports whether x, which is concluded, met a limit of its own. That says nothing of Redis.
+// cutShort reports whether x, which is concluded, met a limit of its own. That says nothing of
+// Redis.
 func (x *exchange) cutShort() bool { return x.limit > 0 && errors.Is(x.firstErr, ErrTimeout) }
 
 // send takes the commands to Redis, and again those that were turned away or redirected. It
@@ -76,7 +79,8 @@ func (x *exchange) send() bool {
 				again = append(again, c)
 			}
 		}
-		if x.todo = again; len(again) == 0 {
+		x.todo = again
+		if len(again) == 0 {
 			return true
 		}
 		if x.link.cluster != nil {
@@ -95,7 +99,8 @@ func (x *exchange) send() bool {
 func (x *exchange) disarm() {
 	for _, c := range x.todo {
 		if c.glance == nil {
-			c.args[0], c.args[1] = "evalsha", noScript
+			c.args[0] = "evalsha"
+			c.args[1] = noScript
 		}
 	}
 }
@@ -105,7 +110,8 @@ func (x *exchange) pipelinePerNode(commands []*command) {
 	for _, c := range commands {
 		node := c.node
 		if node == nil {
-			if node, c.err = x.link.nodeFor(&x.patience, c.key); c.err != nil {
+			node, c.err = x.link.nodeFor(&x.patience, c.key)
+			if c.err != nil {
 				continue
 			}
 		}

@@ -31,8 +31,9 @@ func (l *Executor) SupportsPlainReads() bool {
 	return l.plain && !l.Sharded() && l.survey.reads.Load() == single
 }
 
-// A glance is the commands of one Glance call in one pipeline: a guard, the MGETs, and the Call's own words.
-// For one key, GETEX does for the first two. It counts as a write, and without options changes nothing.
+// A glance is the commands of one Glance call in one pipeline: a guard, the MGETs, and the Call's
+// own words. For one key, GETEX does for the first two. It counts as a write, and without options
+// changes nothing.
 type glance struct {
 	guard   *redis.Cmd // a write that changes nothing, as in primary.lua; nil with GETEX
 	values  values     // the replies of the rest
@@ -66,7 +67,8 @@ func (x *exchange) prepareGlance(c *command, total int) {
 		if i == 0 || x.link.cluster != nil { // where an MGET keeps to one slot
 			c.args = append(c.args, "mget")
 		}
-		c.args, v.expected = append(c.args, op.Keys[0]), v.expected+op.Expect+framing
+		c.args = append(c.args, op.Keys[0])
+		v.expected = v.expected + op.Expect + framing
 	}
 	v.room = 2*v.expected + len(c.ops)*(roomPerOp+SmallBytes/total)
 	if keys := c.ops[0].Keys; len(c.call.Keys) == 0 {
@@ -77,7 +79,9 @@ func (x *exchange) prepareGlance(c *command, total int) {
 }
 
 func (x *exchange) queueGlance(ctx context.Context, pipe redis.Pipeliner, c *command) {
-	g, step, cmds := c.glance, len(c.args), make([]redis.Cmder, 0, 3)
+	g := c.glance
+	step := len(c.args)
+	cmds := make([]redis.Cmder, 0, 3)
 	g.guard, g.values.buf = nil, make([]byte, 0, g.values.expected+3*framing)
 	if len(c.args) == 2 && int64(x.began) >= x.link.getex.resume.Load() {
 		c.args[0] = "getex"
@@ -118,7 +122,8 @@ func (x *exchange) blameGlances() {
 		return
 	}
 	for _, c := range x.todo {
-		if c.err = ErrReplyTooLarge; c.glance != nil {
+		c.err = ErrReplyTooLarge
+		if c.glance != nil {
 			c.glance.values.refused = true
 		}
 	}
@@ -127,7 +132,8 @@ func (x *exchange) blameGlances() {
 // read gives ops their values, and reports whether all its replies were as they should be.
 func (g *glance) read(ops []*Op, numbers int) (ok bool) {
 	for _, op := range ops {
-		op.Shared, op.Err = &g.numbers, nil
+		op.Shared = &g.numbers
+		op.Err = nil
 		if op.Value, ok = g.values.next(); !ok {
 			return false
 		}
@@ -160,7 +166,8 @@ func (ln *lane) expectBack(commands []*command) {
 	for _, c := range commands {
 		for _, op := range c.ops {
 			if op.prompt {
-				op.wokenBy, n = ln, n+1
+				op.wokenBy = ln
+				n = n + 1
 			}
 		}
 	}

@@ -61,7 +61,8 @@ func (ln *lane) enqueue(ops []*Op, own *party) <-chan struct{} {
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
 	if err := ln.refusalLocked(); err != nil {
-		if failOps(ops, err); own != nil {
+		failOps(ops, err)
+		if own != nil {
 			endOps(ops)
 		}
 		return ended
@@ -71,7 +72,9 @@ func (ln *lane) enqueue(ops []*Op, own *party) <-chan struct{} {
 	for len(ops) > 0 {
 		n, bytes := fitting(ops)
 		p := ln.lastPipelineLocked(class, n)
-		p.ops, p.bytes, p.callers = append(p.ops, ops[:n]...), p.bytes+bytes, p.callers+1
+		p.ops = append(p.ops, ops[:n]...)
+		p.bytes = p.bytes + bytes
+		p.callers = p.callers + 1
 		if own == nil {
 			if p.party == nil {
 				p.party = newParty()
@@ -191,7 +194,9 @@ func (ln *lane) takeLocked() *pipeline {
 	}
 	p := ln.queues[c][0]
 	ln.queues[c] = slices.Delete(ln.queues[c], 0, 1)
-	ln.queued, ln.callers, ln.lastSize = ln.queued-len(p.ops), ln.callers+p.callers, len(p.ops)
+	ln.queued = ln.queued - len(p.ops)
+	ln.callers = ln.callers + p.callers
+	ln.lastSize = len(p.ops)
 	ln.sent[c]++
 	return p
 }
@@ -235,7 +240,8 @@ func (ln *lane) tryHere(ops []*Op, limit time.Duration) trip {
 	}
 	x := newExchange(ln.link, &pipeline{class: light, ops: ops}, true)
 	x.limit = limit
-	if ln.carry(x, 0); x.cutShort() {
+	ln.carry(x, 0)
+	if x.cutShort() {
 		return cutShort
 	}
 	return carried
@@ -268,7 +274,8 @@ func (ln *lane) detour(x *exchange) {
 
 func (ln *lane) leaveLocked(x *exchange) {
 	x.hasPlace = false
-	ln.inFlight, ln.callers = ln.inFlight-1, ln.callers-x.callers
+	ln.inFlight = ln.inFlight - 1
+	ln.callers = ln.callers - x.callers
 	ln.sent[x.class]--
 }
 
@@ -296,7 +303,9 @@ func (ln *lane) settle(x *exchange, timedOut bool) {
 	} else {
 		ln.detours--
 	}
-	if ln.answered, ln.took = x.outage == nil, elapsed; ln.answered {
+	ln.answered = x.outage == nil
+	ln.took = elapsed
+	if ln.answered {
 		ln.answeredLocked(now)
 	} else if counts && now.Sub(ln.answeredAt) > min(elapsed, timeout)/2 && !x.overslept() { // else the node is busy, or one connection is bad
 		ln.failedLocked(x.outage, x.key)

@@ -8,7 +8,8 @@ import (
 	"sync"
 )
 
-// An outcome is what an exchange owes its ops. Both its sender and the lane's watch may conclude it.
+// An outcome is what an exchange owes its ops. Both its sender and the lane's watch may conclude
+// it.
 type outcome struct {
 	ending    sync.Mutex
 	open      []*command // whose ops have not ended
@@ -42,7 +43,8 @@ func (o *outcome) endAnswered() {
 	o.open = open
 }
 
-// conclude gives the open commands' ops their results, and leaves it to its first caller to end them.
+// conclude gives the open commands' ops their results, and leaves it to its first caller to end
+// them.
 func (o *outcome) conclude(timedOut bool) (open []*command, first bool) {
 	o.ending.Lock()
 	defer o.ending.Unlock()
@@ -62,7 +64,8 @@ func (o *outcome) conclude(timedOut bool) (open []*command, first bool) {
 }
 
 func (o *outcome) noteLocked(err error) {
-	if o.firstErr = cmp.Or(o.firstErr, err); o.outage == nil && IsOutage(err) && !errors.Is(err, errFewReplies) {
+	o.firstErr = cmp.Or(o.firstErr, err)
+	if o.outage == nil && IsOutage(err) && !errors.Is(err, errFewReplies) {
 		o.outage = err
 	}
 }

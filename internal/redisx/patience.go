@@ -18,8 +18,8 @@ const (
 )
 
 // A patience is the context of one exchange or probe. It is spent after Timeout of silence. Each
-// answer renews it, as does a pause of this process. Its deadline, which go-redis gives to the socket
-// before each read and write, moves with that.
+// answer renews it, as does a pause of this process. Its deadline, which go-redis gives to the
+// socket before each read and write, moves with that.
 type patience struct {
 	lane     *lane
 	owner    *exchange // nil for a probe
@@ -46,7 +46,10 @@ func patienceOf(ctx context.Context) *patience {
 }
 
 func (p *patience) begin(ln *lane, bytes int) {
-	p.lane, p.began, p.start, p.spent = ln, monotime.Now(), time.Now(), make(chan struct{})
+	p.lane = ln
+	p.began = monotime.Now()
+	p.start = time.Now()
+	p.spent = make(chan struct{})
 	if bytes > SmallBytes {
 		p.transfer = time.Duration(bytes) * time.Second / slowestRate
 	}
@@ -131,7 +134,8 @@ func (p *patience) dialled() {
 func (p *patience) lose(d time.Duration, now monotime.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.lost += min(d, now.Sub(p.since)); p.lost >= p.lane.link.opts.Timeout/2 && p.renewLocked(now) {
+	p.lost += min(d, now.Sub(p.since))
+	if p.lost >= p.lane.link.opts.Timeout/2 && p.renewLocked(now) {
 		p.paused = true
 	}
 }
@@ -146,9 +150,9 @@ func (p *patience) excused() bool {
 	return paused
 }
 
-// suspectsLarge reports whether p is of a glance that has waited half its time with no word from its
-// node. Redis and some proxies send nothing of a large reply until they have it all, so a node that
-// serves others is not down: then p is renewed, once, to outlast its socket.
+// suspectsLarge reports whether p is of a glance that has waited half its time with no word from
+// its node. Redis and some proxies send nothing of a large reply until they have it all, so a node
+// that serves others is not down: then p is renewed, once, to outlast its socket.
 func (p *patience) suspectsLarge(now, servedAt monotime.Time) bool {
 	if p.owner == nil || !p.owner.glances {
 		return false
@@ -162,7 +166,8 @@ func (p *patience) suspectsLarge(now, servedAt monotime.Time) bool {
 	return !p.stalled && now >= halfway
 }
 
-// outwaitedLarge reports whether a socket's timeout is put down to a glance's reply, and then starts p again.
+// outwaitedLarge reports whether a socket's timeout is put down to a glance's reply, and then
+// starts p again.
 func (p *patience) outwaitedLarge() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()

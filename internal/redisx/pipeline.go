@@ -23,7 +23,8 @@ const (
 	classes
 )
 
-// classLimit is how many of a lane's pipelines in flight each class may have. One is left for light calls.
+// classLimit is how many of a lane's pipelines in flight each class may have. One is left for light
+// calls.
 var classLimit = [classes]int{bulk: 1, heavy: 2, awaited: maxInFlight - 1, light: maxInFlight}
 
 func (l *Executor) classOf(ops []*Op) class {
@@ -38,7 +39,8 @@ func (l *Executor) classOf(ops []*Op) class {
 	return light
 }
 
-// fitting returns how many of the first ops fit one pipeline, which is at least one, and their bytes.
+// fitting returns how many of the first ops fit one pipeline, which is at least one, and their
+// bytes.
 func fitting(ops []*Op) (n, bytes int) {
 	for ; n < min(len(ops), MaxPipeline) && bytes <= maxPipelineBytes; n++ {
 		bytes += ops[n].valueBytes()
@@ -90,6 +92,9 @@ var ended = func() <-chan struct{} {
 
 func failOps(ops []*Op, err error) {
 	for _, op := range ops {
-		op.Reply, op.Shared, op.Err, op.Unreplicated = nil, nil, err, false
+		op.Reply = nil
+		op.Shared = nil
+		op.Err = err
+		op.Unreplicated = false
 	}
 }

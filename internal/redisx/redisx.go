@@ -120,9 +120,9 @@ func (l *Executor) TryInline(ops ...*Op) bool {
 // BriefTimeout is how long TryBriefly can keep its caller.
 const BriefTimeout = 25 * time.Millisecond
 
-// TryInlineBriefly is TryHere for a caller that may be cancelled. go-redis does not give up a read for that,
-// so it is given up after Brief, which costs its connection. Then done is false and sent is true:
-// ops may have run, and can be sent again.
+// TryInlineBriefly is TryHere for a caller that may be cancelled. go-redis does not give up a read
+// for that, so it is given up after Brief, which costs its connection. Then done is false and sent
+// is true: ops may have run, and can be sent again.
 func (l *Executor) TryInlineBriefly(ops ...*Op) (done, sent bool) {
 	if !l.plain || l.opts.Timeout <= BriefTimeout || l.classOf(ops) != light {
 		return false, false
@@ -136,11 +136,13 @@ func (l *Executor) Send(ops ...*Op) <-chan struct{} {
 	if len(ops) == 0 {
 		return ended
 	}
-	if ops[0].prompt = len(ops) == 1 && ops[0].Call.PlainRead != nil; l.cluster == nil {
+	ops[0].prompt = len(ops) == 1 && ops[0].Call.PlainRead != nil
+	if l.cluster == nil {
 		return l.main.enqueue(ops, nil)
 	}
 	own := newParty() // another caller's redirects must not hold this one up
-	if own.add(ops); len(ops) == 1 {
+	own.add(ops)
+	if len(ops) == 1 {
 		return l.laneOf(ops[0]).enqueue(ops, own)
 	}
 	for ln, ops := range l.byLane(ops) {

@@ -36,7 +36,8 @@ func open(t *testing.T, rdb redis.UniversalClient, timeout time.Duration) *redis
 func TestLargeBatchIsMergedInBoundedRuns(t *testing.T) {
 	t.Parallel()
 	rdb, net := Real(t).FaultyClient(t)
-	l, call := open(t, rdb, time.Minute), &redisx.Call{Script: count, Merge: true}
+	l := open(t, rdb, time.Minute)
+	call := &redisx.Call{Script: count, Merge: true}
 	Must(t, l.ProbeTopology())
 	l.Do(&redisx.Op{Call: call, Keys: []string{"warm"}})
 	rdb.Set(ctx, "7", "text", 0)

@@ -63,7 +63,8 @@ func (l *Executor) noteRefused(command string, err error) {
 	}
 }
 
-// hasReplicas reports whether node, which serves key, had a replica that WAIT can find at most maxAge ago.
+// hasReplicas reports whether node, which serves key, had a replica that WAIT can find at most
+// maxAge ago.
 func (l *Executor) hasReplicas(p *patience, node redis.UniversalClient, key string, maxAge time.Duration) bool {
 	if l.opts.ReplicaWait <= 0 || l.replicas.hopeless.Load() {
 		return false
@@ -103,7 +104,8 @@ func (l *Executor) hasReplicas(p *patience, node redis.UniversalClient, key stri
 	return online > 0
 }
 
-// countOnline takes a replica for online unless it is known not to be: servers list them in many ways.
+// countOnline takes a replica for online unless it is known not to be: servers list them in many
+// ways.
 func countOnline(info string) (n int) {
 	if match := connectedReplicas.FindStringSubmatch(info); match != nil {
 		n, _ = strconv.Atoi(match[1])

@@ -39,7 +39,8 @@ func (x *exchange) prepareRetry(c *command, round int, besideGlance bool) bool {
 		return isFromReplica(c.err) && round < promptRounds-1 // go-redis has dropped that connection
 	}
 	redirected := c.node != nil
-	c.node, c.asking = nil, false
+	c.node = nil
+	c.asking = false
 	addr, moved := redis.IsMovedError(c.err)
 	if moved {
 		cluster.heirs.Delete(addr)
@@ -65,7 +66,8 @@ func (x *exchange) prepareRetry(c *command, round int, besideGlance bool) bool {
 	return redis.IsTryAgainError(c.err) || IsHangUp(c.err) && round < 2
 }
 
-// awaitRound spaces the rounds that wait for a slot on the move, and reports whether there is to be another.
+// awaitRound spaces the rounds that wait for a slot on the move, and reports whether there is to be
+// another.
 func (x *exchange) awaitRound(round int) bool {
 	if round < promptRounds {
 		return true

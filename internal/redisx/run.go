@@ -33,7 +33,8 @@ func (x *exchange) prepareScript(c *command, total int) {
 			all = append(all, key)
 		}
 	}
-	if all = append(all, c.call.Args...); c.call.Nonce {
+	all = append(all, c.call.Args...)
+	if c.call.Nonce {
 		all = append(all, x.link.nonce())
 	}
 	for _, op := range c.ops {
@@ -47,7 +48,8 @@ func (x *exchange) prepareScript(c *command, total int) {
 	if c.call.ReplyBudget {
 		all = append(all, x.link.room(c.ops, total))
 	}
-	c.key, c.args = c.ops[0].routingKey(), all
+	c.key = c.ops[0].routingKey()
+	c.args = all
 }
 
 func queueScript(ctx context.Context, pipe redis.Pipeliner, c *command) {
@@ -58,7 +60,8 @@ func queueScript(ctx context.Context, pipe redis.Pipeliner, c *command) {
 }
 
 func (l *Executor) reviewScript(c *command, err error) {
-	switch c.err = c.result.Err(); {
+	c.err = c.result.Err()
+	switch {
 	case errors.Is(c.err, redis.Nil):
 		c.err = nil
 	case c.err == nil && c.result.Val() == nil:
@@ -89,9 +92,13 @@ func (c *command) deliverScript() error {
 		shared = replies[len(c.ops)]
 	}
 	for i, op := range c.ops {
-		op.Reply, op.Shared, op.Err, op.Unreplicated = replies[i], shared, nil, c.unreplicated
+		op.Reply = replies[i]
+		op.Shared = shared
+		op.Err = nil
+		op.Unreplicated = c.unreplicated
 		if err, failed := op.Reply.(error); failed {
-			op.Reply, op.Err = nil, err
+			op.Reply = nil
+			op.Err = err
 		}
 	}
 	return nil

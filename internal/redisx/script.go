@@ -47,10 +47,10 @@ type Call struct {
 	Script *Script
 	// Command, if there is no Script, is a plain command whose keys come before its arguments.
 	Command string
-	// PlainRead, in place of either, makes each op a plain read of its first key, for a Link that Glances.
-	// The ops of one pipeline share a check that the node is a primary, on the Call's key or else an
-	// op's last, and after their reads a run of these words. That returns one or two Numbers, as text,
-	// which are Shared as a *[2]int64.
+	// PlainRead, in place of either, makes each op a plain read of its first key, for a Link that
+	// Glances. The ops of one pipeline share a check that the node is a primary, on the Call's key
+	// or else an op's last, and after their reads a run of these words. That returns one or two
+	// Numbers, as text, which are Shared as a *[2]int64.
 	PlainRead []any
 	Numbers   int
 	Keys      []string
@@ -63,9 +63,10 @@ type Call struct {
 	// Nonce adds an argument after Args: letters and digits that no other run in
 	// the fleet has. A run that is sent again keeps its own.
 	Nonce bool
-	// ReplyBudget adds a last argument: how many bytes of values the run may return. For an op whose value
-	// does not fit, the script changes nothing and replies with minus its size: see DoPostponed.
-	// The argument is negative if that is so unlikely that the script need not look before it reads.
+	// ReplyBudget adds a last argument: how many bytes of values the run may return. For an op
+	// whose value does not fit, the script changes nothing and replies with minus its size: see
+	// DoPostponed. The argument is negative if that is so unlikely that the script need not look
+	// before it reads.
 	ReplyBudget bool
 	// Replicated waits for a replica to acknowledge the op, if there are any.
 	Replicated bool
@@ -102,7 +103,8 @@ func (op *Op) routingKey() string {
 	return op.Call.Keys[0]
 }
 
-// A hidden is a value as go-redis gets it: sent as its bytes, and shown to tracing hooks as its size.
+// A hidden is a value as go-redis gets it: sent as its bytes, and shown to tracing hooks as its
+// size.
 type hidden []byte
 
 func (h hidden) MarshalBinary() ([]byte, error) { return h, nil }

@@ -95,7 +95,8 @@ func (f *farRedis) run(t *testing.T, test func(*testing.T)) {
 				return over(&f.Line, buffered), nil
 			},
 		})
-		f.options.Timeout, f.options.Logger = timeout, new(LogBuffer).Logger()
+		f.options.Timeout = timeout
+		f.options.Logger = new(LogBuffer).Logger()
 		var err error
 		f.Executor, err = redisx.New(rdb, f.options)
 		Must(t, err)
@@ -121,7 +122,9 @@ func TestHandshakeAndMissingScriptOutlastTimeout(t *testing.T) {
 	for _, roundTrip := range []time.Duration{150 * ms, 300 * ms, 490 * ms} {
 		f := &farRedis{Line: faultnet.Line{RoundTrip: roundTrip}}
 		f.run(t, func(t *testing.T) {
-			alone, first, second := writeOp("a", 1), writeOp("b", 1), writeOp("c", 1)
+			alone := writeOp("a", 1)
+			first := writeOp("b", 1)
+			second := writeOp("c", 1)
 			f.Do(alone)
 			f.Do(first, second) // on a connection of go-redis's other pool
 			Must(t, errors.Join(alone.Err, first.Err, second.Err))
@@ -201,7 +204,8 @@ func TestLargeValuesOutlastTimeout(t *testing.T) {
 	for _, roundTrip := range []time.Duration{ms, 300 * ms} {
 		f := &farRedis{Line: faultnet.Line{RoundTrip: roundTrip, BytesPerSecond: mib}}
 		f.run(t, func(t *testing.T) {
-			stored, read := writeOp("k", 2*mib), &redisx.Op{Call: readInRoom, Keys: []string{"k"}}
+			stored := writeOp("k", 2*mib)
+			read := &redisx.Op{Call: readInRoom, Keys: []string{"k"}}
 			f.Do(stored)
 			Must(t, stored.Err)
 			f.Do(read)

@@ -111,17 +111,20 @@ func (l *Executor) surveyNow() error {
 }
 
 func (l *Executor) noteSplit(refusal error) {
-	if l.survey.due.Store(int64(monotime.Forever)); l.survey.layout.Swap(split) != split {
+	l.survey.due.Store(int64(monotime.Forever))
+	if l.survey.layout.Swap(split) != split {
 		l.opts.Logger.Info("corral: Redis may have several shards, so each script keeps to one slot", "refusal", refusal)
 	}
 }
 
 func (l *Executor) findLayout() (layout, error) {
-	keys, ops := make([]string, surveyKeys), make([]*Op, surveyReads+surveyKeys)
+	keys := make([]string, surveyKeys)
+	ops := make([]*Op, surveyReads+surveyKeys)
 	reads, dels := ops[:surveyReads], ops[surveyReads:]
 	for i := range keys {
 		keys[i] = l.opts.Scratch + ":{" + rand.Text()[:10] + ":}" // it differs between colons too, which some proxies hash
-		if dels[i] = (&Op{Call: delCall, Keys: keys[i : i+1]}); i < surveyReads {
+		dels[i] = (&Op{Call: delCall, Keys: keys[i : i+1]})
+		if i < surveyReads {
 			reads[i] = &Op{Call: readCall, Keys: keys[i : i+1]}
 		}
 	}
@@ -129,7 +132,8 @@ func (l *Executor) findLayout() (layout, error) {
 		ops = dels
 	}
 	mark := &Op{Call: markCall, Keys: keys}
-	if l.Do(mark); mark.Err != nil {
+	l.Do(mark)
+	if mark.Err != nil {
 		return unclear, mark.Err
 	}
 	found := 0
@@ -152,7 +156,8 @@ func (l *Executor) findLayout() (layout, error) {
 
 	// The rest are on the first key's shard, unless they were evicted or their DEL ran twice.
 	sweep := &Op{Call: sweepCall, Keys: keys}
-	switch l.Do(sweep); {
+	l.Do(sweep)
+	switch {
 	case sweep.Reply != int64(0):
 		return split, sweep.Err
 	case found >= surveyKeys*3/4:

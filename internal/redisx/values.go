@@ -10,8 +10,8 @@ import (
 
 const framing = 32 // bytes, that come with a value
 
-// values takes the replies of a glance as they arrive, so that it can refuse one that is too large before
-// that holds up the pipeline. go-redis then drops the connection.
+// values takes the replies of a glance as they arrive, so that it can refuse one that is too large
+// before that holds up the pipeline. go-redis then drops the connection.
 type values struct {
 	buf            []byte
 	room, expected int // bytes
@@ -29,7 +29,8 @@ func (v *values) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
-// ReadFrom is bytes.Buffer's, without the spare 512 bytes that would double a lone glance's garbage.
+// ReadFrom is bytes.Buffer's, without the spare 512 bytes that would double a lone glance's
+// garbage.
 func (v *values) ReadFrom(r io.Reader) (total int64, err error) {
 	for n := 0; err == nil; total += int64(n) {
 		v.buf = slices.Grow(v.buf, 1)
@@ -62,7 +63,8 @@ func (v *values) next() (value []byte, ok bool) {
 		v.buf = v.buf[end+1:]
 		switch size, isValue := bulkSize(line); {
 		case isValue && size+2 <= len(v.buf):
-			value, v.buf = v.buf[:size:size], v.buf[size+2:]
+			value = v.buf[:size:size]
+			v.buf = v.buf[size+2:]
 			return value, true
 		case line[0] != '*':
 			return nil, string(line) == "_" || string(line) == "$-1"

@@ -30,7 +30,8 @@ func (ln *lane) startWatching(p *patience, bytes int) {
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
 	p.begin(ln, bytes)
-	if ln.watched = append(ln.watched, p); ln.lookAt == 0 || ln.lookAt > p.deadline {
+	ln.watched = append(ln.watched, p)
+	if ln.lookAt == 0 || ln.lookAt > p.deadline {
 		ln.lookAfterLocked(p.began, min(ln.lookInterval(), p.deadline.Sub(p.began)))
 	}
 }
@@ -44,7 +45,8 @@ func (ln *lane) stopWatchingLocked(p *patience) {
 }
 
 func (ln *lane) lookAfterLocked(now monotime.Time, d time.Duration) {
-	if ln.lookAt = now.Add(d); ln.timer == nil {
+	ln.lookAt = now.Add(d)
+	if ln.timer == nil {
 		ln.timer = time.AfterFunc(d, ln.look)
 	} else {
 		ln.timer.Reset(d)
@@ -68,7 +70,8 @@ func (ln *lane) look() {
 			abandoned = append(abandoned, p.owner)
 		}
 	}
-	if ln.lookAt = 0; len(ln.watched) > 0 {
+	ln.lookAt = 0
+	if len(ln.watched) > 0 {
 		ln.lookAfterLocked(now, next.Sub(now))
 	}
 	ln.mu.Unlock()
@@ -94,7 +97,8 @@ func (ln *lane) noticePauseLocked(now monotime.Time) {
 	ln.lookAt = now
 }
 
-// checkNodeLocked gets a sign of life for p, if it may be a large transfer and no other call has brought one.
+// checkNodeLocked gets a sign of life for p, if it may be a large transfer and no other call has
+// brought one.
 func (ln *lane) checkNodeLocked(p *patience, now monotime.Time) {
 	heardAt := monotime.Time(ln.heardAt.Load())
 	silent := now.Sub(max(p.began, heardAt)) >= ln.link.opts.Timeout/checksPerTimeout
@@ -105,7 +109,8 @@ func (ln *lane) checkNodeLocked(p *patience, now monotime.Time) {
 		up := ln.probe(p.owner.key)
 		ln.mu.Lock()
 		defer ln.mu.Unlock()
-		if ln.checking = false; up {
+		ln.checking = false
+		if up {
 			ln.answeredLocked(monotime.Now())
 		}
 	})

@@ -25,7 +25,8 @@ func (e *exporter) register(meter metric.Meter) (metric.Registration, error) {
 }
 
 func (e *exporter) create(meter metric.Meter, m *measure.Metric) (err error) {
-	unit, help := metric.WithUnit(m.Unit), metric.WithDescription(m.Help)
+	unit := metric.WithUnit(m.Unit)
+	help := metric.WithDescription(m.Help)
 	switch m.Kind {
 	case measure.Counter:
 		e.observables[m], err = meter.Float64ObservableCounter(m.Name, unit, help)

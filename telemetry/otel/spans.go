@@ -37,7 +37,8 @@ func (e *exporter) span(ctx context.Context, name string, attrs ...attribute.Key
 	return ctx, func(err error) {
 		outcome := measure.Outcome(err)
 		attrs, failed := outcomeAttributes(outcome)
-		if span.SetAttributes(attrs...); failed {
+		span.SetAttributes(attrs...)
+		if failed {
 			span.SetStatus(codes.Error, outcome)
 		}
 		span.End()

@@ -21,7 +21,8 @@ import (
 func TestMain(m *testing.M) { redistest.Main(m) }
 
 func start(t *testing.T) (*workload.Work, *prometheus.Registry) {
-	w, registry := workload.Start(t), prometheus.NewPedanticRegistry()
+	w := workload.Start(t)
+	registry := prometheus.NewPedanticRegistry()
 	redistest.Must(t, registry.Register(prom.NewCollector(w.Caches, w.Locks)))
 	return w, registry
 }

@@ -42,7 +42,8 @@ func TestNothingIsReadFromAPrimaryWhoseNameHasMoved(t *testing.T) {
 	}
 	reader := f.startOn(byName(), options{LocalBytes: -1, MaxLag: time.Hour})
 	reader.oldest()
-	lone, batch := f.startOn(byName(), options{LocalBytes: -1, MaxLag: time.Hour}), f.startOn(byName(), options{LocalBytes: -1, MaxLag: time.Hour})
+	lone := f.startOn(byName(), options{LocalBytes: -1, MaxLag: time.Hour})
+	batch := f.startOn(byName(), options{LocalBytes: -1, MaxLag: time.Hour})
 	var askers [3]*lock.Mutex
 	for i := range askers {
 		askers[i] = f.locksOn(byName(), lock.Options{ReplicaWait: -1}).Reentrant(fmt.Sprint("lock ", i))
@@ -184,8 +185,12 @@ func TestAReadersReleaseTidiesThoughItsReplyIsLost(t *testing.T) {
 func TestBlockingCommandsFillThePool(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, Real(t))
-	rdb := f.redis.Client(t, func(o *redis.UniversalOptions) { o.PoolSize, o.PoolTimeout = 2, time.Hour })
-	in, mutex := f.startOn(rdb, options{}), f.locksOn(rdb, lock.Options{Lease: lease}).Reentrant("job")
+	rdb := f.redis.Client(t, func(o *redis.UniversalOptions) {
+		o.PoolSize = 2
+		o.PoolTimeout = time.Hour
+	})
+	in := f.startOn(rdb, options{})
+	mutex := f.locksOn(rdb, lock.Options{Lease: lease}).Reentrant("job")
 	held := f.take(mutex)
 	for range 2 {
 		go rdb.BLPop(ctx, 0, "nothing")
@@ -240,12 +245,17 @@ func TestAMissingSubscribeIsLeftAlone(t *testing.T) {
 func TestARefusedDeleteBacksOff(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, Real(t, "user app on >secret ~* allchannels +@all"))
-	rdb, net := f.redis.FaultyClient(t, func(o *redis.UniversalOptions) { o.Username, o.Password = "app", "secret" })
-	in, admin := f.startOn(rdb, options{}), f.redis.Servers[0].Admin
+	rdb, net := f.redis.FaultyClient(t, func(o *redis.UniversalOptions) {
+		o.Username = "app"
+		o.Password = "secret"
+	})
+	in := f.startOn(rdb, options{})
+	admin := f.redis.Servers[0].Admin
 	Must(t, in.Delete(ctx, "k"))
 	in.awaitCurrent()
 	Must(t, admin.ACLSetUser(ctx, "app", "-del").Err())
-	tries, began := net.Count(faultnet.Script("erase")), time.Now()
+	tries := net.Count(faultnet.Script("erase"))
+	began := time.Now()
 	Equal(t, "the write fails", in.Delete(ctx, "k") != nil, true)
 	Eventually(t, "four more tries", func() bool { return tries.Commands.Load() >= 5 })
 	Equal(t, "the pauses grew", time.Since(began) >= 1500*time.Millisecond, true)

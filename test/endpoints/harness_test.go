@@ -63,7 +63,8 @@ func (f *fleet) startOn(rdb redis.UniversalClient, opts options) *instance {
 func (f *fleet) locks(opts lock.Options) *lock.Client { return f.locksOn(f.redis.Client(f), opts) }
 
 func (f *fleet) locksOn(rdb redis.UniversalClient, opts lock.Options) *lock.Client {
-	opts.Timeout, opts.Logger = cmp.Or(opts.Timeout, f.timeout), f.log.Logger()
+	opts.Timeout = cmp.Or(opts.Timeout, f.timeout)
+	opts.Logger = f.log.Logger()
 	client, err := lock.NewClient(rdb, opts)
 	Must(f, err)
 	f.Cleanup(func() { _ = client.Close() })

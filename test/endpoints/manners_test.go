@@ -38,7 +38,10 @@ func TestTheDocumentedACLWorksAsWritten(t *testing.T) {
 	}
 	Must(t, admin.ACLSetUser(ctx, "app", documentedRules(t)...).Err())
 	app := r.With(func(o *redis.UniversalOptions) {
-		o.Username, o.Password, o.DB, o.ClientName = "app", "password", 1, "service"
+		o.Username = "app"
+		o.Password = "password"
+		o.DB = 1
+		o.ClientName = "service"
 	})
 	t.Cleanup(func() {
 		for _, denied := range admin.ACLLog(ctx, 100).Val() {

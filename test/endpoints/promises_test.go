@@ -64,7 +64,8 @@ var writes = map[string]func(in *instance, version int) error{
 }
 
 func checkWriteBeatsLoad(f *fleet) {
-	loading, writer := f.start(options{MaxLag: lease}), f.start(options{})
+	loading := f.start(options{MaxLag: lease})
+	writer := f.start(options{})
 	for name, write := range writes {
 		Must(f, loading.Delete(ctx, keys...))
 		var version int
@@ -79,7 +80,8 @@ func checkWriteBeatsLoad(f *fleet) {
 }
 
 func checkWrites(f *fleet) {
-	writer, strict := f.start(options{}), f.start(options{Strict: true, MaxLag: lease})
+	writer := f.start(options{})
+	strict := f.start(options{Strict: true, MaxLag: lease})
 	others := []*instance{f.start(options{MaxLag: lease}), f.start(options{MaxLag: lease, LocalBytes: -1})}
 	for name, write := range writes {
 		for _, in := range append(others, writer, strict) {
@@ -99,7 +101,8 @@ func checkWrites(f *fleet) {
 
 // checkRunOfHits meets each write with plain reads, where the endpoint allows those.
 func checkRunOfHits(f *fleet) {
-	writer, reader := f.start(options{}), f.start(options{MaxLag: lease, LocalBytes: -1})
+	writer := f.start(options{})
+	reader := f.start(options{MaxLag: lease, LocalBytes: -1})
 	for name, write := range writes {
 		for _, read := range []func() int{reader.oldest, reader.first} {
 			reader.hitOften(read)
@@ -138,7 +141,8 @@ func checkFleetLoads(f *fleet) {
 
 func checkLocks(f *fleet) {
 	const lease = 3 * lease // a first grant also waits for the survey, while every other fleet is starting
-	holder, other := f.locks(lock.Options{Lease: lease, ReplicaWait: f.timeout}), f.locks(lock.Options{ReplicaWait: f.timeout})
+	holder := f.locks(lock.Options{Lease: lease, ReplicaWait: f.timeout})
+	other := f.locks(lock.Options{ReplicaWait: f.timeout})
 	held := make(map[*lock.Lease]*lock.Mutex)
 	for _, name := range []string{"a", "b"} {
 		theirs := f.mutexes(other, name)
@@ -177,7 +181,8 @@ func checkReaders(f *fleet) {
 
 func checkOutage(f *fleet) {
 	rdb, net := f.redis.FaultyClient(f, func(o *redis.UniversalOptions) { o.DialerRetries = 1 })
-	in, other := f.startOn(rdb, options{}), f.start(options{LocalBytes: -1})
+	in := f.startOn(rdb, options{})
+	other := f.start(options{LocalBytes: -1})
 	in.oldest()
 	net.Reset(faultnet.All)
 	version := f.commit()

@@ -43,7 +43,8 @@ func TestAPrimaryDeposedDuringAGrantGivesNone(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, Replicated(t))
 	primary := f.redis.Servers[0]
-	// So that Redis has the script. Else the WAIT behind its refusal could wait for the Client's earlier write.
+	// So that Redis has the script. Else the WAIT behind its refusal could wait for the Client's
+	// earlier write.
 	_, err := f.locks(lock.Options{ReplicaWait: -1}).Reentrant("other").TryLock(ctx)
 	Must(t, err)
 	Must(t, f.redis.Servers[1].Pause())
@@ -72,7 +73,10 @@ func TestAGrantThatCannotWaitIsLoggedOnce(t *testing.T) {
 		return func(t *testing.T) redis.UniversalClient {
 			r := Replicated(t)
 			Must(t, r.Servers[0].Admin.ACLSetUser(ctx, "app", "on", ">secret", "~*", "allchannels", "+@all", "-"+command).Err())
-			return r.Client(t, func(o *redis.UniversalOptions) { o.Username, o.Password = "app", "secret" })
+			return r.Client(t, func(o *redis.UniversalOptions) {
+				o.Username = "app"
+				o.Password = "secret"
+			})
 		}
 	}
 	behind := func(rewrite func([]string) []string) func(*testing.T) redis.UniversalClient {

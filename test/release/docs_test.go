@@ -45,7 +45,8 @@ func TestCodeInTheDocsIsFromCodeThatCompiles(t *testing.T) {
 }
 
 func TestDocumentedACLHasEveryCommandOfTheScripts(t *testing.T) {
-	manual, calls := readAll(t, ".md")[filepath.Join(root, "docs/production.md")], regexp.MustCompile(`redis\.p?call\('(\w+)'`)
+	manual := readAll(t, ".md")[filepath.Join(root, "docs/production.md")]
+	calls := regexp.MustCompile(`redis\.p?call\('(\w+)'`)
 	for path, script := range readAll(t, ".lua") {
 		for _, call := range calls.FindAllStringSubmatch(script, -1) {
 			if !regexp.MustCompile(`(?i)\+` + call[1] + `\b`).MatchString(manual) {

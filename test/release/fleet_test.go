@@ -31,7 +31,8 @@ func build(t *testing.T, checkout string) string { return buildProgram(t, checko
 func buildProgram(t *testing.T, checkout, source string) string {
 	program := filepath.Join(t.TempDir(), "program.exe")
 	cmd := exec.Command("go", "build", unoptimised, "-o", program, "./"+source)
-	cmd.Dir, cmd.Env = checkout, append(os.Environ(), "GOWORK=off")
+	cmd.Dir = checkout
+	cmd.Env = append(os.Environ(), "GOWORK=off")
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
@@ -99,7 +100,8 @@ func (in *instance) answer(command, answer string) {
 
 func TestInstancesInOtherZonesAgree(t *testing.T) {
 	r, program := redistest.Real(t), build(t, root)
-	west, east := start(t, program, r, "America/New_York"), start(t, program, r, "Asia/Tokyo")
+	west := start(t, program, r, "America/New_York")
+	east := start(t, program, r, "Asia/Tokyo")
 	const fromWest = "by America/New_York: born Mar 1 +0000, seen Feb 29 -0500, int 300, visits "
 	west.expect("get ada", "1 loads, "+fromWest+"0 0")
 	east.expect("get ada", "0 loads, "+fromWest+"0 0")
@@ -145,7 +147,8 @@ func shareLocks(t *testing.T, r *redistest.Redis, old, next, other *instance) {
 func TestThisReleaseAndFormat1ShareARedis(t *testing.T) {
 	r := redistest.Real(t)
 	program := build(t, root)
-	old, next := start(t, build(t, checkOut(t, format1Release)), r, "UTC"), start(t, program, r, "UTC")
+	old := start(t, build(t, checkOut(t, format1Release)), r, "UTC")
+	next := start(t, program, r, "UTC")
 	shareLocks(t, r, old, next, start(t, program, r, "UTC"))
 	const (
 		asBefore = "by UTC: born Mar 1 +0000, seen Mar 1 +0000, uint16 300, visits 0 0"

@@ -17,7 +17,8 @@ import (
 const followerSource = "test/release/testdata/follower"
 
 // handOverFollowing has the last release set a source up and lead. The lead then passes to this
-// release and back. User 1 changes during each handover, and user 2 never does, so it shows a Clear.
+// release and back. User 1 changes during each handover, and user 2 never does, so it shows a
+// Clear.
 func handOverFollowing(t *testing.T, oldProgram, nextProgram, source string) {
 	r, url := redistest.Real(t), pgtest.Start(t)
 	conn, err := pgx.Connect(t.Context(), url)

@@ -28,7 +28,8 @@ func TestThisReleaseAndTheLast(t *testing.T) {
 
 func shareARedis(t *testing.T, checkout string) {
 	r, program := redistest.Real(t), build(t, root)
-	old, next := start(t, build(t, checkout), r, "UTC"), start(t, program, r, "UTC")
+	old := start(t, build(t, checkout), r, "UTC")
+	next := start(t, program, r, "UTC")
 
 	shareLocks(t, r, old, next, start(t, program, r, "UTC"))
 	for _, pair := range [][2]*instance{{old, next}, {next, old}} {

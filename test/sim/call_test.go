@@ -40,7 +40,10 @@ type call struct {
 // open records the start of c, unless the instance is dead. atStart runs in the same step.
 func (in *instance) open(c *call, atStart func()) bool {
 	return in.whileAlive(func() {
-		c.id, c.by, c.Start, c.rows = len(in.calls), in, in.now(), make(map[int]row)
+		c.id = len(in.calls)
+		c.by = in
+		c.Start = in.now()
+		c.rows = make(map[int]row)
 		in.calls = append(in.calls, c)
 		atStart()
 	})

@@ -37,7 +37,8 @@ func (in *instance) load(ctx context.Context, keys []int, cause *call, takes tim
 				r = in.rows[key]
 			}
 			r.Source = c.id
-			if c.rows[key] = r; !r.Absent {
+			c.rows[key] = r
+			if !r.Absent {
 				found[key] = r
 			}
 		}
@@ -62,11 +63,13 @@ func (in *instance) load(ctx context.Context, keys []int, cause *call, takes tim
 		err = ctx.Err()
 	}
 	in.whileAlive(func() {
-		c.End, c.err = in.now(), err
+		c.End = in.now()
+		c.err = err
 		// At its deadline a load has failed, whichever goroutine notices first.
 		if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
 			err = context.DeadlineExceeded
-			c.End, c.err = deadline.Sub(in.origin), err
+			c.End = deadline.Sub(in.origin)
+			c.err = err
 		}
 	})
 

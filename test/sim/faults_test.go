@@ -66,7 +66,9 @@ func (w *world) scheduleFaults(rng *rand.Rand) {
 		return oneOf(rng, between(rng, 20*ms, timeout), between(rng, timeout, w.plan.MaxLag), between(rng, w.plan.MaxLag, longest))
 	}
 	schedule := func(kind faultKind, lasts time.Duration, from, until history.Instant) {
-		start, slot, everyone := between(rng, from, until-lasts), rng.IntN(len(w.plan.Slots)), rng.IntN(5) == 0
+		start := between(rng, from, until-lasts)
+		slot := rng.IntN(len(w.plan.Slots))
+		everyone := rng.IntN(5) == 0
 		w.drivers.Go(func() {
 			time.Sleep(start)
 			w.inject(kind, slot, everyone, lasts)
@@ -82,7 +84,8 @@ func (w *world) scheduleFaults(rng *rand.Rand) {
 	for range 2 + rng.IntN(4) {
 		schedule(oneOf(rng, anytimeFaults...), someTime(), 0, runEnd)
 	}
-	start, own := oneOf(rng, 0, between(rng, 0, runEnd-longest)), fork(rng)
+	start := oneOf(rng, 0, between(rng, 0, runEnd-longest))
+	own := fork(rng)
 	w.drivers.Go(func() {
 		time.Sleep(start)
 		victim, f := w.fleet()[0], &fault{kind: overload}
@@ -118,7 +121,8 @@ func (w *world) inject(kind faultKind, slot int, everyone bool, lasts time.Durat
 func (w *world) begin(f *fault, lasts time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	f.Name, f.Start = string(f.kind), w.now()
+	f.Name = string(f.kind)
+	f.Start = w.now()
 	f.End = f.Start + lasts
 	w.faults = append(w.faults, f)
 }

@@ -22,7 +22,8 @@ const (
 	slowRecovery       history.Anomaly = "trouble with no fault in the last 5 s"
 )
 
-// prompt is time for a dozen round trips or more, and far less than any timer that stands in for a wake-up.
+// prompt is time for a dozen round trips or more, and far less than any timer that stands in for a
+// wake-up.
 const prompt = 150 * ms
 
 // A judge holds a finished run to the promises.
@@ -189,7 +190,8 @@ func (j *judge) mayBeUnavailable(c *call) bool {
 	return errors.Is(c.err, cache.ErrUnavailable) && j.inOutage(c.by.process, c.Span)
 }
 
-// mayFallBack reports whether StaleIfError may have answered read: a load had failed, or was shed, or took too long.
+// mayFallBack reports whether StaleIfError may have answered read: a load had failed, or was shed,
+// or took too long.
 func (j *judge) mayFallBack(read *call) bool {
 	const longestBackoff = 8 * time.Second
 	if j.plan.StaleIfError == 0 || !read.mayLoad() {
@@ -200,7 +202,8 @@ func (j *judge) mayFallBack(read *call) bool {
 	return tooSlow || j.metFailedLoad(read, longestBackoff) || j.mayBeShed(read)
 }
 
-// metFailedLoad reports whether a load of one of read's keys failed during it, or up to before earlier.
+// metFailedLoad reports whether a load of one of read's keys failed during it, or up to before
+// earlier.
 func (j *judge) metFailedLoad(read *call, before time.Duration) bool {
 	since := read.Start - prompt
 	if j.disturbed(read.Span) {

@@ -84,7 +84,8 @@ func (j *judge) reasonsToWait(c *call) (reasons []history.Span) {
 	return reasons
 }
 
-// leaseOfTheDead is how long a killed instance can hold c up: a write by its Strict lease, a read by its load lock.
+// leaseOfTheDead is how long a killed instance can hold c up: a write by its Strict lease, a read
+// by its load lock.
 func (j *judge) leaseOfTheDead(c *call) time.Duration {
 	if c.kind == history.KindWrite {
 		return j.plan.MaxLag
@@ -92,7 +93,8 @@ func (j *judge) leaseOfTheDead(c *call) time.Duration {
 	return j.plan.Lease
 }
 
-// lockHeld returns the time in which load may have held key's lock: until it ended, or a write surely revoked it.
+// lockHeld returns the time in which load may have held key's lock: until it ended, or a write
+// surely revoked it.
 func (j *judge) lockHeld(load *call, key int) history.Span {
 	s := load.span()
 	for _, w := range j.writes {

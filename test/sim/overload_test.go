@@ -63,7 +63,8 @@ func (j *judge) crowded(read *call, t history.Instant) bool {
 	own, fleet := 0, 0
 	for _, load := range j.loads {
 		if load.span().Meets(around) {
-			if fleet++; load.by == read.by {
+			fleet++
+			if load.by == read.by {
 				own++
 			}
 		}
@@ -78,7 +79,8 @@ func (j *judge) deadMayHoldPlaces(s history.Span) bool {
 	})
 }
 
-// mayBeShed reports whether read met a full queue. A part of a batch can be shed long before the call ends.
+// mayBeShed reports whether read met a full queue. A part of a batch can be shed long before the
+// call ends.
 func (j *judge) mayBeShed(read *call) bool {
 	for t := read.End; t > read.Start && len(read.keys) > 1; t -= prompt {
 		if j.crowded(read, t) {
@@ -134,7 +136,8 @@ func (j *judge) checkFloods() {
 		var loads, wasted []*call
 		for _, load := range j.loads {
 			if load.inFlood() && load.by.process == f.Process && load.Start > f.Start+floodOnset && load.Start < f.End {
-				if loads = append(loads, load); load.cause.err != nil {
+				loads = append(loads, load)
+				if load.cause.err != nil {
 					wasted = append(wasted, load)
 				}
 			}

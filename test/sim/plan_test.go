@@ -75,7 +75,8 @@ func pickPlan(rng *rand.Rand) plan {
 		})
 	}
 	p.Slots[0].MaxLoads = oneOf(rng, 2, 4) // it is the one that is overloaded
-	if p.Bystanders = oneOf(rng, 0, 0, 300); rng.IntN(2) == 0 {
+	p.Bystanders = oneOf(rng, 0, 0, 300)
+	if rng.IntN(2) == 0 {
 		p.Nap.Start = between(rng, 0, stormStart+2*time.Second)
 		p.Nap.End = p.Nap.Start + between(rng, 7*time.Second, 12*time.Second)
 	}

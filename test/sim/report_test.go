@@ -12,7 +12,8 @@ import (
 	"github.com/corral/corral/internal/testenv/history"
 )
 
-// report tells of the first violation in full: the options, the faults, and what happened to its key.
+// report tells of the first violation in full: the options, the faults, and what happened to its
+// key.
 func (w *world) report(v *history.Verdict) string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -46,7 +47,8 @@ func (w *world) report(v *history.Verdict) string {
 	fmt.Fprintf(&text, "calls of key %d:\n", key)
 	for _, c := range w.calls {
 		near := window.Widened(time.Second)
-		if near.End = window.End; c.kind == history.KindRead { // there are many more of these
+		near.End = window.End
+		if c.kind == history.KindRead { // there are many more of these
 			near = subject.Span
 		}
 		if c.has(key) && c.span().Meets(near) {

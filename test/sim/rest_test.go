@@ -44,7 +44,8 @@ func inQuietFleet(t *testing.T, test func(*quietFleet)) {
 }
 
 func (f *quietFleet) open(client *cache.Client, name string, opts cache.Options[int, int64]) *cache.Cache[int, int64] {
-	opts.TTL, opts.MaxLag = max(opts.TTL, time.Second), time.Second
+	opts.TTL = max(opts.TTL, time.Second)
+	opts.MaxLag = time.Second
 	c, err := cache.New(client, name, opts)
 	redistest.Must(f.t, err)
 	return c
@@ -102,7 +103,8 @@ func TestFirstReadAfterARestSeesAWriteThatNoHintTold(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			inQuietFleet(t, func(f *quietFleet) {
-				read, written := f.open(f.reader, "c", opts), f.open(f.writer, "c", opts)
+				read := f.open(f.reader, "c", opts)
+				written := f.open(f.writer, "c", opts)
 				time.Sleep(time.Second)
 				f.read(read)
 				f.begin(&fault{kind: hintsLost, Injection: history.Injection{Process: readerProcess}}, time.Hour)

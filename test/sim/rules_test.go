@@ -53,16 +53,19 @@ func (j *judge) checkFailedWrite(write *call) {
 	}
 }
 
-// checkRetries holds a load to promise 6: a caller that has waited through two failed loads starts no third.
+// checkRetries holds a load to promise 6: a caller that has waited through two failed loads starts
+// no third.
 func (j *judge) checkRetries(load *call) {
 	read, key := load.cause, load.keys[0]
 	if load.background || len(read.keys) > 1 || read.by.places() > 0 { // it may not have been waiting all along
 		return
 	}
-	failures, whole := 0, history.Span{Start: read.Start, End: load.Start}
+	failures := 0
+	whole := history.Span{Start: read.Start, End: load.Start}
 	for _, other := range j.loads {
 		if other.has(key) && other.err != nil && read.Start+prompt < other.End && other.End < load.Start {
-			failures, whole.Start = failures+1, min(whole.Start, other.cause.Start)
+			failures = failures + 1
+			whole.Start = min(whole.Start, other.cause.Start)
 		}
 	}
 	// The count of failures lives in the lock, and goes with it.

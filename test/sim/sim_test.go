@@ -46,7 +46,8 @@ func TestSimulation(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				w := play(seed)
 				verdict := w.judge()
-				if total.add(w, verdict); verdict.Violations() > 0 {
+				total.add(w, verdict)
+				if verdict.Violations() > 0 {
 					t.Error(w.report(verdict))
 				}
 				w.end()

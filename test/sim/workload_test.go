@@ -119,7 +119,8 @@ func (w *world) streamOfWrites(rng *rand.Rand) {
 
 func (w *world) writeAndReadBack(name string, keys []int, rng *rand.Rand) {
 	in := w.anyInstance(rng)
-	if in.write(name, keys); rng.IntN(2) == 0 {
+	in.write(name, keys)
+	if rng.IntN(2) == 0 {
 		in.read("GetOrLoad", keys, w.someLoadTime(rng), patience{})
 	}
 }
@@ -158,7 +159,8 @@ func (in *instance) read(name string, keys []int, takes time.Duration, wait pati
 	switch name {
 	case "GetOrLoad":
 		one, err = in.cache.GetOrLoad(ctx, keys[0], func(ctx context.Context, key int) (row, error) { return in.loadOne(ctx, key, c, takes) })
-		if found = err == nil; errors.Is(err, cache.ErrNotFound) {
+		found = err == nil
+		if errors.Is(err, cache.ErrNotFound) {
 			err = nil
 		}
 	case "GetOrLoadMany":
@@ -172,7 +174,11 @@ func (in *instance) read(name string, keys []int, takes time.Duration, wait pati
 		rows = map[int]row{keys[0]: one}
 	}
 	in.whileAlive(func() {
-		if c.End, c.rows, c.err, c.wasStale = in.now(), rows, err, wasStale(); ctx.Err() != nil {
+		c.End = in.now()
+		c.rows = rows
+		c.err = err
+		c.wasStale = wasStale()
+		if ctx.Err() != nil {
 			c.hungUp = c.Start + wait.Duration
 		}
 	})
@@ -183,7 +189,8 @@ func (in *instance) write(name string, keys []int) {
 	c := &call{kind: history.KindWrite, name: name, keys: keys}
 	tags := tagsOf(keys[0])
 	reach := func(reached func(key int) bool) {
-		c.keys, c.flags = nil, history.FlagWide
+		c.keys = nil
+		c.flags = history.FlagWide
 		for key := range keyCount {
 			if reached(key) {
 				c.keys = append(c.keys, key)
@@ -192,7 +199,8 @@ func (in *instance) write(name string, keys []int) {
 	}
 	switch {
 	case name == "Set":
-		c.keys, c.flags = keys[:1], history.FlagSet
+		c.keys = keys[:1]
+		c.flags = history.FlagSet
 	case name == "SetMany":
 		c.flags = history.FlagSet
 	case name == "Clear":
@@ -219,5 +227,8 @@ func (in *instance) write(name string, keys []int) {
 	case "Delete":
 		err = in.cache.Delete(ctx, keys...)
 	}
-	in.whileAlive(func() { c.End, c.err = in.now(), err })
+	in.whileAlive(func() {
+		c.End = in.now()
+		c.err = err
+	})
 }

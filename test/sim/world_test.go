@@ -58,7 +58,8 @@ type instance struct {
 	cache   *cache.Cache[int, row]
 }
 
-// now never gives one reading twice, so that what happens in one instant of the bubble keeps its order.
+// now never gives one reading twice, so that what happens in one instant of the bubble keeps its
+// order.
 func (w *world) now() history.Instant {
 	for {
 		last := w.lastRead.Load()

@@ -27,7 +27,8 @@ const (
 
 type txKey struct{}
 
-// A store is the users table through one library. Its queries take their transaction from the context.
+// A store is the users table through one library. Its queries take their transaction from the
+// context.
 type store interface {
 	transact(ctx context.Context, fn func(context.Context) error) error
 	name(ctx context.Context, id int64) (string, error)
@@ -114,7 +115,8 @@ func (f *fleet) commit(t *testing.T) {
 	f.expectServed(t, 2, "new")
 }
 
-// cancelledCommit fails for a recipe that stops waiting for its COMMIT, and so invalidates before it lands.
+// cancelledCommit fails for a recipe that stops waiting for its COMMIT, and so invalidates before
+// it lands.
 func (f *fleet) cancelledCommit(t *testing.T) {
 	f.exec(t, "SELECT pg_advisory_lock(1)")
 	ctx, cancel := context.WithCancel(t.Context())

@@ -86,7 +86,8 @@ func (i interval[T]) MarshalJSON() ([]byte, error) { return json.Marshal([2]T{i.
 func (i *interval[T]) UnmarshalJSON(data []byte) error {
 	var ends [2]T
 	err := json.Unmarshal(data, &ends)
-	i.low, i.high = ends[0], ends[1]
+	i.low = ends[0]
+	i.high = ends[1]
 	return err
 }
 

@@ -17,7 +17,8 @@ import (
 	"github.com/corral/corral/test/values/valuetest"
 )
 
-// Promise 9 for unexported fields: data stays out of Redis and is not lost, and handles are not data.
+// Promise 9 for unexported fields: data stays out of Redis and is not lost, and handles are not
+// data.
 
 type order struct {
 	ID    int
@@ -103,7 +104,8 @@ func TestACyclicValueStaysInL1(t *testing.T) {
 func TestWritesReachAValueInL1Alone(t *testing.T) {
 	eachTopology(t, func(t *testing.T, f *fleet) {
 		opts := cache.Options[string, order]{Strict: true, Tags: func(string, order) []string { return []string{"all"} }}
-		a, b := newCache(t, f.start(options{}), "orders", opts), newCache(t, f.start(options{}), "orders", opts)
+		a := newCache(t, f.start(options{}), "orders", opts)
+		b := newCache(t, f.start(options{}), "orders", opts)
 		read := func(c *cache.Cache[string, order]) int64 {
 			got, err := c.GetOrLoad(ctx, "k", func(ctx context.Context, key string) (order, error) {
 				version, err := f.db.load(ctx, key)

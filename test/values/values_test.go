@@ -94,7 +94,8 @@ type nullable struct{ sql.NullString }
 
 func (n nullable) MarshalText() ([]byte, error) { return []byte(n.String), nil }
 func (n *nullable) UnmarshalText(text []byte) error {
-	n.String, n.Valid = string(text), len(text) > 0
+	n.String = string(text)
+	n.Valid = len(text) > 0
 	return nil
 }
 
@@ -358,7 +359,8 @@ func (f fraction) Equal(g fraction) bool        { return f.rat().Cmp(g.rat()) ==
 func (f fraction) MarshalText() ([]byte, error) { return f.rat().MarshalText() }
 func (f *fraction) UnmarshalText(text []byte) error {
 	r, _ := new(big.Rat).SetString(string(text))
-	f.num, f.den = r.Num().Int64(), r.Denom().Int64()
+	f.num = r.Num().Int64()
+	f.den = r.Denom().Int64()
 	return nil
 }
 

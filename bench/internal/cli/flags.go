@@ -47,7 +47,8 @@ func (f *Flags) Time(name string, value, least, most time.Duration, usage string
 // Numbers declares a flag of numbers with commas between them, each with a range.
 // They are sorted, without repeats.
 func (f *Flags) Numbers(name, value string, least, most float64, usage string) *[]float64 {
-	list, numbers := f.String(name, value, usage), new([]float64)
+	list := f.String(name, value, usage)
+	numbers := new([]float64)
 	f.Check(func() error {
 		for text := range strings.SplitSeq(*list, ",") {
 			n, err := strconv.ParseFloat(strings.TrimSpace(text), 64)

@@ -67,7 +67,8 @@ func (s *Session) Progress(format string, args ...any) {
 }
 
 func (s *Session) run(ctx context.Context, run Run) (err error) {
-	s.Report, s.started = report.New(s.flags.commandLine()), time.Now()
+	s.Report = report.New(s.flags.commandLine())
+	s.started = time.Now()
 	if s.flags.redis != nil {
 		if s.Redis, err = redisenv.Open(ctx, *s.flags.redis); err != nil {
 			return err

@@ -32,7 +32,8 @@ type Database interface {
 	Address() Address
 	// Drain returns the queries that ran since it was last called, in order.
 	Drain(ctx context.Context) ([]Query, error)
-	// Begun returns how many queries have begun since Open, those that were then cancelled included.
+	// Begun returns how many queries have begun since Open, those that were then cancelled
+	// included.
 	Begun(ctx context.Context) (int, error)
 	// Description names the product, its pool and its latency.
 	Description() string

@@ -52,7 +52,8 @@ func newPool(ctx context.Context, dsn, schema string, size int) (*pgxpool.Pool, 
 	if err != nil || strayPassword(dsn) {
 		return nil, errBadDSN
 	}
-	cfg.MaxConns, cfg.ConnConfig.ConnectTimeout = int32(size), connectTimeout
+	cfg.MaxConns = int32(size)
+	cfg.ConnConfig.ConnectTimeout = connectTimeout
 	if schema != "" {
 		cfg.ConnConfig.RuntimeParams["search_path"] = schema
 	}

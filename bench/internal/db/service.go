@@ -89,7 +89,8 @@ func (p *ServicePool) Sleep(ctx context.Context, d time.Duration) error {
 	})
 }
 
-// Block takes every connection of the pool that is or becomes free, and keeps them until d has passed.
+// Block takes every connection of the pool that is or becomes free, and keeps them until d has
+// passed.
 func (p *ServicePool) Block(d time.Duration) error {
 	ctx, cancel := context.WithTimeout(context.Background(), d)
 	defer cancel()

@@ -90,7 +90,8 @@ func (s *simulated) Drain(context.Context) ([]Query, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	log := s.log
-	s.log, s.drained = nil, time.Now()
+	s.log = nil
+	s.drained = time.Now()
 	return log, nil
 }
 

@@ -31,7 +31,8 @@ type VersionsAddress struct {
 // Table returns the table's name, as a follow.Rule takes it.
 func (a VersionsAddress) Table() string { return a.Name + ".versions" }
 
-// Versions is a table for a follower to follow: a version for each id, in a PostgreSQL schema of its own.
+// Versions is a table for a follower to follow: a version for each id, in a PostgreSQL schema of
+// its own.
 type Versions struct {
 	VersionsAddress
 	pool *pgxpool.Pool
@@ -125,7 +126,8 @@ func raiseVersions(ctx context.Context, q querier, ids []int) ([]int64, error) {
 // Close leaves the table in place.
 func (v *Versions) Close() { v.pool.Close() }
 
-// Drop removes the schema and the publication, and closes v. A follower's temporary slot ends with the follower.
+// Drop removes the schema and the publication, and closes v. A follower's temporary slot ends with
+// the follower.
 func (v *Versions) Drop() error {
 	defer v.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), dropTimeout)

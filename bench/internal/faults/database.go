@@ -86,7 +86,8 @@ func (r *round) announcePrimary() error {
 	return nil
 }
 
-// awaitFollowing fails a fleet that has stopped following for good, which would still keep the bound.
+// awaitFollowing fails a fleet that has stopped following for good, which would still keep the
+// bound.
 func (r *round) awaitFollowing() error {
 	if r.database == nil {
 		return nil
@@ -101,7 +102,8 @@ func (r *round) awaitFollowing() error {
 func onLeader(inject func(*round, target) error) func(*round, target) error {
 	return func(r *round, t target) error {
 		leader := uint16(r.memory.leader.Load())
-		if t.slot = slices.IndexFunc(r.instances[:], func(in *instance) bool { return in.id == leader }); t.slot < 0 {
+		t.slot = slices.IndexFunc(r.instances[:], func(in *instance) bool { return in.id == leader })
+		if t.slot < 0 {
 			return errors.New("no instance leads")
 		}
 		return inject(r, t)

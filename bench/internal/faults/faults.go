@@ -65,7 +65,8 @@ func setup(f *cli.Flags) cli.Run {
 			for _, example := range v.Examples {
 				s.Progress("%s", v.log.Describe(example))
 			}
-			results, violations = append(results, v), violations+v.Violations()
+			results = append(results, v)
+			violations = violations + v.Violations()
 		}
 		if violations > 0 {
 			return fmt.Errorf("%d violations with seed %d", violations, *seed)

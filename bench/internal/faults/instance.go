@@ -58,7 +58,8 @@ func startInstance(config instanceConfig, memory *os.File) (*instance, error) {
 	text, _ := json.Marshal(config)
 	in := &instance{id: config.Process, cmd: exec.Command(self, "faults")}
 	in.cmd.Env = append(os.Environ(), instanceVariable+"="+string(text))
-	in.cmd.ExtraFiles, in.cmd.Stderr = []*os.File{memory}, os.Stderr
+	in.cmd.ExtraFiles = []*os.File{memory}
+	in.cmd.Stderr = os.Stderr
 	if in.orders, err = in.cmd.StdinPipe(); err != nil {
 		return nil, err
 	}
@@ -92,7 +93,8 @@ func (in *instance) obey(o order) error {
 
 // kill is kill -9. It fails if the instance had already ended with an error.
 func (in *instance) kill() error {
-	if in.Kill(); in.cmd.ProcessState.Exited() && !in.cmd.ProcessState.Success() {
+	in.Kill()
+	if in.cmd.ProcessState.Exited() && !in.cmd.ProcessState.Success() {
 		return in.crashed()
 	}
 	return nil

@@ -44,7 +44,8 @@ type recovery struct {
 	hitsBack bool // at the end of the Span, which starts when the block ends
 }
 
-// blockPools blocks the pools of all instances at once, as a slow query does that each of them runs.
+// blockPools blocks the pools of all instances at once, as a slow query does that each of them
+// runs.
 func blockPools(r *round, _ target) error {
 	var group errgroup.Group
 	for slot, in := range r.instances {
@@ -106,7 +107,8 @@ func (w *workload) readPages(ctx context.Context) {
 	}
 }
 
-// awaitHits reports whether nearly all reads of pages hit for a whole window, within hitsBackWithin.
+// awaitHits reports whether nearly all reads of pages hit for a whole window, within
+// hitsBackWithin.
 func (w *workload) awaitHits() bool {
 	for range hitsBackWithin / hitsWindow {
 		before := w.pages.Stats()

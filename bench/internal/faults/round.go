@@ -101,7 +101,8 @@ func play(ctx context.Context, p plan) (_ *verdict, err error) {
 	}
 	v := judge(r.memory.history(), r.redis.Options().IsClusterMode, r.database != nil, r.log)
 	v.judgeRecoveries(r.recoveries)
-	v.name, v.ops = p.name(), r.memory.calls.Load()
+	v.name = p.name()
+	v.ops = r.memory.calls.Load()
 	return v, nil
 }
 
@@ -190,7 +191,8 @@ func (r *round) settle(ctx context.Context, kind history.Loss) error {
 	if r.lineage != nil && !slices.Equal(lineage, r.lineage) {
 		r.log.Upheavals = append(r.log.Upheavals, history.Upheaval{Span: history.Span{Start: r.settled, End: now()}, Loss: kind})
 	}
-	r.lineage, r.settled = lineage, healthy
+	r.lineage = lineage
+	r.settled = healthy
 	return err
 }
 

@@ -56,7 +56,8 @@ func effectsTable(results []*verdict, followed bool) *report.Table {
 		},
 	}
 	if followed {
-		t.ID, t.Title = "followed-effects", "What callers saw while following PostgreSQL, where a write is a commit"
+		t.ID = "followed-effects"
+		t.Title = "What callers saw while following PostgreSQL, where a write is a commit"
 		t.Columns = append(t.Columns, report.Col("hits", "hits back within (ms)"))
 	}
 	for _, f := range allFaults {

@@ -85,7 +85,8 @@ func (v *verdict) measure(e *history.Event) {
 		effect.slowestRead = max(effect.slowestRead, e.End-e.Start)
 	case e.Kind == history.KindWrite:
 		effect.slowestWrite = max(effect.slowestWrite, e.End-e.Start)
-		if effect.writes++; e.Is(history.FlagNoAnswer) {
+		effect.writes++
+		if e.Is(history.FlagNoAnswer) {
 			effect.failedWrites++
 		}
 	case e.Kind == history.KindLock && e.Is(history.FlagNoAnswer):

@@ -92,7 +92,8 @@ func (w *workload) finish(err, allowed error, events ...*history.Event) {
 	end := now()
 	var outcome history.Flags
 	if err != nil {
-		if outcome = history.FlagNoAnswer; !errors.Is(err, allowed) {
+		outcome = history.FlagNoAnswer
+		if !errors.Is(err, allowed) {
 			outcome |= history.FlagWrong
 			fmt.Fprintf(os.Stderr, "instance %d: %v\n", w.process, err)
 		}
@@ -110,7 +111,8 @@ func (w *workload) beat(e *history.Event) {
 		time.Sleep(beatInterval)
 		e.Flags = w.health()
 		next := w.begin(history.KindBeat, 0, 0)
-		e.End, e = next.Start, next
+		e.End = next.Start
+		e = next
 	}
 }
 
@@ -127,7 +129,8 @@ func (w *workload) readSome(rng *rand.Rand) {
 type readBegan struct{}
 
 func (w *workload) read(ctx context.Context, keys ...int) {
-	c, strict := w.caches[keys[0]/keysPerCache], history.Flags(0)
+	c := w.caches[keys[0]/keysPerCache]
+	strict := history.Flags(0)
 	if w.strict[keys[0]/keysPerCache] {
 		strict = history.FlagStrict
 	}
@@ -150,7 +153,8 @@ func (w *workload) read(ctx context.Context, keys ...int) {
 		if err == nil && (!ok || r.Key != key || r.Version > w.shared.versions[key].Load()) {
 			err = fmt.Errorf("a read of key %d returned %+v", key, r)
 		}
-		if events[i].Value = r.Version; r.Set {
+		events[i].Value = r.Version
+		if r.Set {
 			events[i].Flags |= history.FlagSet
 		}
 		if wasStale() {
@@ -173,7 +177,8 @@ func singly(load loader.BatchFunc[int, row]) loader.Func[int, row] {
 
 // load reads the source of truth and then dawdles, so that writes overtake it.
 func (w *workload) load(ctx context.Context, keys []int) (map[int]row, error) {
-	rows, events := make(map[int]row), make([]*history.Event, len(keys))
+	rows := make(map[int]row)
+	events := make([]*history.Event, len(keys))
 	for i, key := range keys {
 		events[i] = w.begin(history.KindLoad, key, 0)
 		events[i].Value = int64(ctx.Value(readBegan{}).(history.Instant))
@@ -260,11 +265,13 @@ func (w *workload) hold(ctx, held context.Context, c claim, token int64, d time.
 	var events []*history.Event
 	for _, key := range c.locks {
 		e.Key = uint16(key)
-		events, e.Value = append(events, w.shared.add(e)), 0 // the token is the first lock's
+		events = append(events, w.shared.add(e))
+		e.Value = 0 // the token is the first lock's
 	}
 	for t := granted; t < granted+d && ctx.Err() == nil; {
 		time.Sleep(min(d, 5*time.Millisecond))
-		if t = now(); held.Err() != nil {
+		t = now()
+		if held.Err() != nil {
 			events[0].Flags |= history.FlagLost
 			return
 		}

@@ -52,7 +52,8 @@ func startInstance() (*Instance, error) {
 		return nil, err
 	}
 	cmd := exec.Command(self)
-	cmd.Env, cmd.Stderr = append(os.Environ(), instanceVariable+"=1"), os.Stderr
+	cmd.Env = append(os.Environ(), instanceVariable+"=1")
+	cmd.Stderr = os.Stderr
 	jobs, err := cmd.StdinPipe()
 	if err != nil {
 		return nil, err

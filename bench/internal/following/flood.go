@@ -59,9 +59,11 @@ func (r *rig) flatOut(ctx context.Context, table *report.Table) error {
 	if err != nil {
 		return err
 	}
-	during, last := t.fresh[:len(t.fresh)-1], t.fresh[len(t.fresh)-1]
+	during := t.fresh[:len(t.fresh)-1]
+	last := t.fresh[len(t.fresh)-1]
 	values := report.Values{"per_second": rate.PerSecond(), "growth": growth(during), "last_ms": measure.In(last, time.Millisecond), "cleared": 0}
-	values["p50_ms"], values["max_ms"] = measure.Millis(during, 50), measure.Millis(during, 100)
+	values["p50_ms"] = measure.Millis(during, 50)
+	values["max_ms"] = measure.Millis(during, 100)
 	if slices.Contains(held, false) {
 		values["cleared"] = 1
 	}
@@ -91,7 +93,8 @@ func (r *rig) flood(ctx context.Context, rate *measure.Rate) (stop func() error)
 	})
 }
 
-// growth returns the milliseconds a second by which the median of lags rose from their first third to their last.
+// growth returns the milliseconds a second by which the median of lags rose from their first third
+// to their last.
 func growth(lags []time.Duration) float64 {
 	lags, third := slices.Clone(lags), len(lags)/3
 	apart := len(lags) - third

@@ -8,9 +8,11 @@ import (
 )
 
 func TestGrowth(t *testing.T) {
-	steady, rising := make([]time.Duration, 30), make([]time.Duration, 30)
+	steady := make([]time.Duration, 30)
+	rising := make([]time.Duration, 30)
 	for i := range rising {
-		steady[i], rising[i] = time.Millisecond, time.Duration(i)*floodGap/100
+		steady[i] = time.Millisecond
+		rising[i] = time.Duration(i) * floodGap / 100
 	}
 	steady[29] = time.Second
 	redistest.Equal(t, "with one spike", growth(steady), 0)

@@ -117,13 +117,15 @@ type outcome struct {
 	Loads     uint64
 }
 
-// watch sleeps between looks, each an L1 hit, since readers that spun would take the cores from what they time.
+// watch sleeps between looks, each an L1 hit, since readers that spun would take the cores from
+// what they time.
 func (in *instance) watch(ctx context.Context, w watch) (outcome, error) {
 	load := func(ctx context.Context, id int) (int64, error) {
 		versions, err := in.table.Read(ctx, []int{id})
 		return versions[id], err
 	}
-	sightings, before := make([]sighting, len(w.Probes)), in.cache.Stats().Loads
+	sightings := make([]sighting, len(w.Probes))
+	before := in.cache.Stats().Loads
 	for i, p := range w.Probes {
 		for next, version := p.Due, int64(0); version == 0; next = time.Now().Add(w.Poll) {
 			if next.Sub(p.Due) > patience {

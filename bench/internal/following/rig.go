@@ -89,9 +89,11 @@ func (r *rig) cached(ctx context.Context, n int) ([]int, error) {
 	return ids, err
 }
 
-// schedule gives each of ids a gap of time. Where it falls in that is random, or it could keep step with a source's timer.
+// schedule gives each of ids a gap of time. Where it falls in that is random, or it could keep step
+// with a source's timer.
 func schedule(ids []int, gap time.Duration) []probe {
-	probes, start := make([]probe, len(ids)), time.Now().Add(100*time.Millisecond)
+	probes := make([]probe, len(ids))
+	start := time.Now().Add(100 * time.Millisecond)
 	for i, id := range ids {
 		probes[i] = probe{id, start.Add(time.Duration(i)*gap + rand.N(gap/2))}
 	}
@@ -105,7 +107,8 @@ type timings struct {
 	loads uint64
 }
 
-// time commits the probes as they fall due, while the instances watch. It calls beforeLast before the last one.
+// time commits the probes as they fall due, while the instances watch. It calls beforeLast before
+// the last one.
 func (r *rig) time(ctx context.Context, w watch, beforeLast func() error) (t timings, _ error) {
 	var outcomes []outcome
 	committed := make([]time.Time, len(w.Probes))
@@ -116,7 +119,8 @@ func (r *rig) time(ctx context.Context, w watch, beforeLast func() error) (t tim
 	})
 	group.Go(func() (err error) {
 		for i, p := range w.Probes {
-			if measure.SleepUntil(p.Due.Add(headStart)); i == len(w.Probes)-1 {
+			measure.SleepUntil(p.Due.Add(headStart))
+			if i == len(w.Probes)-1 {
 				err = beforeLast()
 			}
 			if err == nil {
@@ -131,7 +135,8 @@ func (r *rig) time(ctx context.Context, w watch, beforeLast func() error) (t tim
 	if err := group.Wait(); err != nil {
 		return t, err
 	}
-	t.gone, t.fresh = make([]time.Duration, len(committed)), make([]time.Duration, len(committed))
+	t.gone = make([]time.Duration, len(committed))
+	t.fresh = make([]time.Duration, len(committed))
 	for _, o := range outcomes {
 		t.loads += o.Loads
 		for i, s := range o.Sightings {

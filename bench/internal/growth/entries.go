@@ -39,7 +39,8 @@ func (b *bench) entries(ctx context.Context) error {
 		},
 	}
 	for _, n := range []int{b.scale(100_000), b.scale(1_000_000)} {
-		name, prefix := humanize.Comma(int64(n))+" entries", b.Redis.NewPrefix()
+		name := humanize.Comma(int64(n)) + " entries"
+		prefix := b.Redis.NewPrefix()
 		b.Progress("%s", name)
 		localBytes := b.scale(defaultLocalBytes)
 		bounded, err := b.readEntries(ctx, prefix, n, localBytes)
@@ -55,7 +56,8 @@ func (b *bench) entries(ctx context.Context) error {
 		if err = cmp.Or(err, b.Redis.Sweep(ctx)); err != nil {
 			return err
 		}
-		inL1, inRedis := roomy.heap/roomy.resident, bounded.redis/float64(n)
+		inL1 := roomy.heap / roomy.resident
+		inRedis := bounded.redis / float64(n)
 		asStruct, asMsgpack := valueSizes(int64(n / 2))
 		overhead.Add(name, report.Values{
 			"l1_bytes": inL1, "l1_estimate": roomy.estimate / roomy.resident, "l1_overhead": inL1 - asStruct,

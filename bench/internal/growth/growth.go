@@ -60,7 +60,11 @@ func declare(f *cli.Flags) cli.Run {
 		if err := session.Redis.Require(5); err != nil {
 			return err
 		}
-		b.Session, b.time, b.maxLag, b.timeout, b.scale = session, *window, *maxLag, *timeout, scale
+		b.Session = session
+		b.time = *window
+		b.maxLag = *maxLag
+		b.timeout = *timeout
+		b.scale = scale
 		return runParts(ctx)
 	}
 }

@@ -95,7 +95,8 @@ type fleet struct {
 
 // measureFleet returns a row for each of the three tables.
 func (b *bench) measureFleet(ctx context.Context, size int, resting float64) (_ []report.Values, err error) {
-	f, prefix := fleet{bench: b, resting: resting}, b.Redis.NewPrefix()
+	f := fleet{bench: b, resting: resting}
+	prefix := b.Redis.NewPrefix()
 	for range size {
 		c, closeAll, err := b.open(prefix, 0)
 		if err != nil {

@@ -85,7 +85,8 @@ func (l *layout) fill(ctx context.Context, servers *redisproc.Deployment, client
 }
 
 func (l *layout) turn(ctx context.Context) error {
-	each, hit := l.time/10, reading(ctx, l.cache.Wrap(row.Load), l.scale(shardKeys))
+	each := l.time / 10
+	hit := reading(ctx, l.cache.Wrap(row.Load), l.scale(shardKeys))
 	lone, loneErr := measure.Loop(ctx, 1, each, hit)
 	before := l.cpuTimes(ctx)
 	crowd, crowdErr := measure.Loop(ctx, shardCallers, each, hit)

@@ -38,7 +38,8 @@ func (b *bench) values(ctx context.Context) error {
 }
 
 func (b *bench) measureValues(ctx context.Context, size int) (report.Values, error) {
-	keys, prefix := min(b.scale(min(defaultLocalBytes/2/size, 10_000)), defaultLocalBytes/2/size), b.Redis.NewPrefix()
+	keys := min(b.scale(min(defaultLocalBytes/2/size, 10_000)), defaultLocalBytes/2/size)
+	prefix := b.Redis.NewPrefix()
 	rows := row.Many(row.IDs(0, keys), size) // made ahead, so that the loader costs nothing
 	load := func(_ context.Context, id int64) (row.Row, error) { return rows[id], nil }
 
@@ -56,7 +57,8 @@ func (b *bench) measureValues(ctx context.Context, size int) (report.Values, err
 		return nil, err
 	}
 
-	withL1, withoutL1 := reading(ctx, near.Wrap(load), keys), reading(ctx, far.Wrap(load), keys)
+	withL1 := reading(ctx, near.Wrap(load), keys)
+	withoutL1 := reading(ctx, far.Wrap(load), keys)
 	misses, missErr := measure.Each(ctx, 1, keys, withL1)
 	l1, l1Err := measure.Loop(ctx, 1, b.time/hitShare, withL1)
 	l2, l2Err := measure.Loop(ctx, 1, b.time/hitShare, withoutL1)

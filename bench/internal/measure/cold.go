@@ -28,7 +28,8 @@ func (k *ColdKey) Load() {
 	time.Sleep(k.Latency)
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.loads++; k.loads == 1 {
+	k.loads++
+	if k.loads == 1 {
 		k.loaded = time.Now()
 	}
 }
@@ -51,7 +52,8 @@ func (k *ColdKey) Herds(ctx context.Context, server *redisenv.Redis, n, callers 
 }
 
 func (k *ColdKey) release(ctx context.Context, server *redisenv.Redis, callers int, read func(herd, caller int) error) (report.Values, error) {
-	answered, errs := make([]time.Time, callers), make([]error, callers)
+	answered := make([]time.Time, callers)
+	errs := make([]error, callers)
 	runtime.GC()
 	usage, err := server.During(ctx, func() error {
 		Herd(callers, time.Now(), func(caller int) {

@@ -167,7 +167,8 @@ type typedAside = rueidisaside.TypedCacheAsideClient[row.Row]
 
 func (b *bench) newAside(s setup) (typedAside, error) {
 	opts := b.rueidisOptions(s.dialer)
-	opts.DisableCache, opts.CacheSizeEachConn = s.noL1, s.entries*asideEntryBytes/asideConnections()
+	opts.DisableCache = s.noL1
+	opts.CacheSizeEachConn = s.entries * asideEntryBytes / asideConnections()
 	return newTypedAside[row.Row](b, rueidisaside.ClientOption{ClientOption: opts})
 }
 

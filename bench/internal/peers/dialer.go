@@ -12,7 +12,8 @@ import (
 	"github.com/corral/corral/bench/internal/measure"
 )
 
-// A dialer counts the writes to its connections, and can delay them. For a lone caller, each is a round trip.
+// A dialer counts the writes to its connections, and can delay them. For a lone caller, each is a
+// round trip.
 type dialer struct {
 	server *redis.Options
 	delay  time.Duration
@@ -49,7 +50,8 @@ func (c countedConn) Write(p []byte) (int, error) {
 	return c.Conn.Write(p)
 }
 
-// A delayedConn sends what it is given after a delay. Its writer goes on meanwhile, as over a real link.
+// A delayedConn sends what it is given after a delay. Its writer goes on meanwhile, as over a real
+// link.
 type delayedConn struct {
 	net.Conn
 	delay  time.Duration

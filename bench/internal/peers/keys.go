@@ -36,8 +36,8 @@ func newOrder(next func() int) *order {
 	return o
 }
 
-// inTurn goes through all keys, so that goroutines seldom share a read. It starts in the middle, or a
-// short turn would mostly read the first few, which sturdyc has in L1.
+// inTurn goes through all keys, so that goroutines seldom share a read. It starts in the middle, or
+// a short turn would mostly read the first few, which sturdyc has in L1.
 func inTurn(keys int) *order {
 	n := keys / 2
 	return newOrder(func() int { n++; return n % keys })
@@ -65,7 +65,8 @@ type source struct {
 var errNotAHit = errors.New("a read that should have been a hit reached the loader")
 
 func (s *source) byID(ctx context.Context, id int64) (row.Row, error) {
-	if s.loads.Add(1); s.shut.Load() {
+	s.loads.Add(1)
+	if s.shut.Load() {
 		return row.Row{}, errNotAHit
 	}
 	return row.Load(ctx, id)
@@ -106,7 +107,8 @@ func cacheAll[K comparable](ctx context.Context, src *source, get loader.Func[K,
 func (b *bench) hitting(readCtx context.Context, lib library, s setup, goroutines int, o *order) contender {
 	return contender{lib.name, func(ctx context.Context) (turn, error) {
 		var src source
-		s.prefix, s.load = b.Redis.NewPrefix(), src.byKey
+		s.prefix = b.Redis.NewPrefix()
+		s.load = src.byKey
 		c, err := lib.open(b, s)
 		if err != nil {
 			return nil, err

@@ -45,7 +45,8 @@ func (b *bench) listHits(ctx context.Context) error {
 	return err
 }
 
-// wantCopyFasterThanDecoding compares Corral with the peers that also give each caller its own value.
+// wantCopyFasterThanDecoding compares Corral with the peers that also give each caller its own
+// value.
 func wantCopyFasterThanDecoding(table *report.Table) {
 	for _, peer := range []library{goRedisCache, aside} {
 		table.WantRatio(peer.name, corral.name, "ns", report.AtLeast, 8)

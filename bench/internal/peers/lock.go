@@ -148,7 +148,8 @@ func (c *contest) hold() error {
 		return errors.New("two goroutines held the lock at once")
 	}
 	defer c.held.Store(false)
-	if c.grants.Add(1); time.Now().Before(c.end) {
+	c.grants.Add(1)
+	if time.Now().Before(c.end) {
 		c.inTime.Add(1)
 	}
 	time.Sleep(insideLock)

@@ -97,7 +97,8 @@ func outOfTries(err error) bool {
 
 func bsmLock(name string, retry time.Duration) locker {
 	return locker{name, func(b *bench, d *dialer, key string) (acquire, error) {
-		c, opts := redislock.New(b.goRedis(d)), &redislock.Options{RetryStrategy: redislock.LinearBackoff(retry)}
+		c := redislock.New(b.goRedis(d))
+		opts := &redislock.Options{RetryStrategy: redislock.LinearBackoff(retry)}
 		return func(ctx context.Context) (func(context.Context) error, error) {
 			held, err := c.Obtain(ctx, key, lockTTL, opts)
 			for ctx.Err() == nil && errors.Is(err, redislock.ErrNotObtained) { // it waits one TTL at most

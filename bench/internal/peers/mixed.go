@@ -95,7 +95,8 @@ func mixedTrace(keys, hot, calls int) (trace []int, touched []int64) {
 	next, touched := zipf(1, keys), row.IDs(0, hot)
 	for range calls {
 		id := next()
-		trace, touched = append(trace, id), append(touched, int64(id))
+		trace = append(trace, id)
+		touched = append(touched, int64(id))
 	}
 	slices.Sort(touched)
 	return trace, slices.Compact(touched)
@@ -107,7 +108,9 @@ func (b *bench) mix(ctx context.Context, clients []mixedClient, ids []int, src *
 	runtime.GC()
 	usage, err := b.Redis.During(ctx, func() (err error) {
 		rate, err = measure.Each(ctx, mixedGoroutines, len(ids), func(n int) error {
-			c, goroutine, step := &clients[n%instances], n%mixedGoroutines, n/mixedGoroutines
+			c := &clients[n%instances]
+			goroutine := n % mixedGoroutines
+			step := n / mixedGoroutines
 			if (goroutine+step)%writeEvery == 0 { // so each goroutine has its share
 				return c.delete(ctx, c.key(ids[n]))
 			}

@@ -52,7 +52,8 @@ func declare(f *cli.Flags) cli.Run {
 		b.part("contended", b.contendedLock),
 	)
 	f.UseRedis()
-	scale, svg := f.Scale(), f.UseSVG("database queries during a stampede")
+	scale := f.Scale()
+	svg := f.UseSVG("database queries during a stampede")
 	rounds := f.Count("rounds", 5, 1, 1000, "turns that each contender gets; the median counts")
 	turn := f.Time("time", 150*time.Millisecond, time.Millisecond, time.Minute, "length of a turn")
 	rtt := f.Time("rtt", 500*time.Microsecond, 0, time.Second, "delay of a round trip, in the tables that say so")
@@ -67,7 +68,12 @@ func declare(f *cli.Flags) cli.Run {
 		if err := session.Redis.Require(7); err != nil { // as rueidisaside does
 			return err
 		}
-		b.Session, b.rounds, b.time, b.scale, b.timeout, b.rtt = session, *rounds, *turn, scale, *timeout, *rtt
+		b.Session = session
+		b.rounds = *rounds
+		b.time = *turn
+		b.scale = scale
+		b.timeout = *timeout
+		b.rtt = *rtt
 		return runParts(ctx)
 	}
 }
@@ -81,7 +87,8 @@ func (b *bench) part(name string, run func(context.Context) error) cli.Part {
 		for _, closeClient := range slices.Backward(b.closers) {
 			closeClient()
 		}
-		if b.closers = nil; err != nil {
+		b.closers = nil
+		if err != nil {
 			return err
 		}
 		return b.Redis.Sweep(ctx)

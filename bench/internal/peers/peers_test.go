@@ -20,7 +20,8 @@ func TestEveryPartAtTinySize(t *testing.T) {
 	if _, err := redisproc.Binary(); err != nil {
 		redistest.Missing(t, err)
 	}
-	page, chart := filepath.Join(t.TempDir(), "page.html"), filepath.Join(t.TempDir(), "chart.svg")
+	page := filepath.Join(t.TempDir(), "page.html")
+	chart := filepath.Join(t.TempDir(), "chart.svg")
 	args := append(strings.Fields("-json -rounds 1 -time 5ms -scale 0.01 -redis-timeout 1m"), "-html", page, "-svg", chart)
 	var stdout strings.Builder
 	err := Run(t.Context(), args, &stdout, io.Discard)

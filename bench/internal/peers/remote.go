@@ -45,7 +45,8 @@ func storeRows(ctx context.Context, rdb *redis.Client, keys []string) error {
 // bareGets is go-redis alone, with some GETs to a round trip.
 func (b *bench) bareGets(readCtx context.Context, name string, d *dialer, goroutines, perTrip int) contender {
 	return contender{name, func(ctx context.Context) (turn, error) {
-		rdb, keys := b.goRedis(d), client{keyStart: b.Redis.NewPrefix() + ":"}.keys(b.scale(hitKeys))
+		rdb := b.goRedis(d)
+		keys := client{keyStart: b.Redis.NewPrefix() + ":"}.keys(b.scale(hitKeys))
 		return b.looping(goroutines, float64(perTrip), func(n int) error {
 			if perTrip == 1 {
 				return rdb.Get(readCtx, keys[n%len(keys)]).Err()

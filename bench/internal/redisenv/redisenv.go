@@ -65,7 +65,8 @@ func (r *Redis) start() error {
 	}
 	server, err := redisproc.Start()
 	if err == nil {
-		r.URL, r.stop = "redis://"+server.Addr, server.Stop
+		r.URL = "redis://" + server.Addr
+		r.stop = server.Stop
 	}
 	return err
 }
@@ -89,7 +90,8 @@ func (r *Redis) embed() error {
 			}
 		}
 	}()
-	r.URL, r.Description = "redis://"+server.Addr(), "miniredis, embedded (no redis-server on PATH; counts hold, times do not)"
+	r.URL = "redis://" + server.Addr()
+	r.Description = "miniredis, embedded (no redis-server on PATH; counts hold, times do not)"
 	r.stop = func() {
 		close(stopped)
 		server.Close()
@@ -102,7 +104,8 @@ func (r *Redis) connect(ctx context.Context, origin string) error {
 	if err != nil {
 		return err
 	}
-	opts.ContextTimeoutEnabled, opts.DialerRetries = true, 1
+	opts.ContextTimeoutEnabled = true
+	opts.DialerRetries = 1
 	r.Admin = redis.NewClient(opts)
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()

@@ -29,7 +29,8 @@ var (
 func isCorral(name string) bool { return strings.HasPrefix(name, "Corral") }
 
 func restyle(style *text.Style, size vg.Length) {
-	style.Font, style.Color = font.Font{Typeface: "Liberation", Variant: "Sans", Size: size}, ink
+	style.Font = font.Font{Typeface: "Liberation", Variant: "Sans", Size: size}
+	style.Color = ink
 }
 
 func newPlot() *plot.Plot {
@@ -38,7 +39,9 @@ func newPlot() *plot.Plot {
 	for _, axis := range []*plot.Axis{&p.X, &p.Y} {
 		restyle(&axis.Label.TextStyle, 10)
 		restyle(&axis.Tick.Label, 10)
-		axis.Width, axis.Tick.Length, axis.Label.Padding = 0, 0, 6
+		axis.Width = 0
+		axis.Tick.Length = 0
+		axis.Label.Padding = 6
 	}
 	return p
 }
@@ -50,7 +53,9 @@ func addLabel(p *plot.Plot, at plotter.XY, label string, c color.Color) error {
 		return err
 	}
 	restyle(&labels.TextStyle[0], 10)
-	labels.TextStyle[0].Color, labels.TextStyle[0].YAlign, labels.Offset.X = c, text.YCenter, 5
+	labels.TextStyle[0].Color = c
+	labels.TextStyle[0].YAlign = text.YCenter
+	labels.Offset.X = 5
 	p.Add(labels)
 	return nil
 }
@@ -58,7 +63,8 @@ func addLabel(p *plot.Plot, at plotter.XY, label string, c color.Color) error {
 // addRules draws a faint line across p at each tick of its Y axis.
 func addRules(p *plot.Plot) {
 	grid := plotter.NewGrid()
-	grid.Vertical.Color, grid.Horizontal.Color = nil, rule
+	grid.Vertical.Color = nil
+	grid.Horizontal.Color = rule
 	p.Add(grid)
 }
 
@@ -88,7 +94,10 @@ func (t *Table) bars() (string, error) {
 		if err != nil {
 			return "", err
 		}
-		bar.Horizontal, bar.XMin, bar.Color, bar.LineStyle.Width = true, float64(len(names)), grey, 0
+		bar.Horizontal = true
+		bar.XMin = float64(len(names))
+		bar.Color = grey
+		bar.LineStyle.Width = 0
 		if isCorral(row.Name) {
 			bar.Color = teal
 		}
@@ -99,7 +108,9 @@ func (t *Table) bars() (string, error) {
 		names = append(names, row.Name)
 	}
 	p.NominalY(names...)
-	p.X.Min, p.X.Tick.Marker, p.X.Label.Text = 0, plot.ConstantTicks{}, t.title(t.Chart)
+	p.X.Min = 0
+	p.X.Tick.Marker = plot.ConstantTicks{}
+	p.X.Label.Text = t.title(t.Chart)
 	return render(p.Draw, 620, vg.Length(20*len(names)+28), 2)
 }
 
@@ -121,14 +132,17 @@ func (r *Report) timeline() (string, error) {
 		return "", errors.New("this run had no stampede to draw")
 	}
 	p := newPlot()
-	p.Title.Text, p.Title.Padding = "Database queries during a stampede", 12
-	p.X.Label.Text, p.Y.Label.Text = "milliseconds since the herd was released", "queries so far"
+	p.Title.Text = "Database queries during a stampede"
+	p.Title.Padding = 12
+	p.X.Label.Text = "milliseconds since the herd was released"
+	p.Y.Label.Text = "queries so far"
 	addRules(p)
 
 	// From the lowest line up, so that each label can keep clear of the one below.
 	series := slices.SortedStableFunc(slices.Values(r.Stampede), func(a, b Series) int { return cmp.Compare(len(a.Queries), len(b.Queries)) })
 	end := slices.MaxFunc(series, func(a, b Series) int { return cmp.Compare(a.End, b.End) }).End
-	gap, clear := float64(len(series[len(series)-1].Queries))/16, 0.0
+	gap := float64(len(series[len(series)-1].Queries)) / 16
+	clear := 0.0
 	for i, s := range series {
 		c := others[(len(series)-1-i)%len(others)]
 		if isCorral(s.Name) {
@@ -158,7 +172,9 @@ func addSteps(p *plot.Plot, events []float64, end float64, c color.Color) error 
 	if err != nil {
 		return err
 	}
-	line.StepStyle, line.Color, line.Width = plotter.PostStep, c, 1.75
+	line.StepStyle = plotter.PostStep
+	line.Color = c
+	line.Width = 1.75
 	p.Add(line)
 	return nil
 }

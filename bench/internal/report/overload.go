@@ -37,13 +37,15 @@ type pen struct {
 	marker draw.GlyphStyle
 }
 
-// pens returns one for each strategy. Lines often coincide, so each is thinner than the one beneath it.
+// pens returns one for each strategy. Lines often coincide, so each is thinner than the one beneath
+// it.
 func (o *Overload) pens() (pens []pen) {
 	for _, s := range o.Steps {
 		if s.Load != o.Steps[0].Load {
 			break
 		}
-		c, width := others[len(pens)%len(others)], vg.Length(max(3.5-2*float64(len(pens)), 1.5))
+		c := others[len(pens)%len(others)]
+		width := vg.Length(max(3.5-2*float64(len(pens)), 1.5))
 		if isCorral(s.Name) {
 			c, width = teal, 1.75
 		}
@@ -53,7 +55,8 @@ func (o *Overload) pens() (pens []pen) {
 }
 
 func (pen pen) dotted() pen {
-	pen.line.Dashes, pen.marker.Shape = []vg.Length{2, 2}, draw.RingGlyph{}
+	pen.line.Dashes = []vg.Length{2, 2}
+	pen.marker.Shape = draw.RingGlyph{}
 	return pen
 }
 
@@ -75,7 +78,9 @@ func (o *Overload) trace(p *plot.Plot, pen pen, figure func(Step) float64) bool 
 func (o *Overload) panel(title string, top float64) *plot.Plot {
 	p := newPlot()
 	restyle(&p.Title.TextStyle, 11)
-	p.Title.Text, p.Title.Padding, p.X.Label.Text = title, 8, "load, in times the capacity"
+	p.Title.Text = title
+	p.Title.Padding = 8
+	p.X.Label.Text = "load, in times the capacity"
 	var loads, quarters plot.ConstantTicks
 	for _, s := range o.Steps {
 		loads = append(loads, plot.Tick{Value: s.Load, Label: fmt.Sprint(s.Load)})
@@ -83,9 +88,13 @@ func (o *Overload) panel(title string, top float64) *plot.Plot {
 	for i := range 5 {
 		quarters = append(quarters, plot.Tick{Value: top * float64(i) / 4, Label: number(top * float64(i) / 4)})
 	}
-	p.X.Scale, p.X.Tick.Marker, p.Y.Tick.Marker = plot.LogScale{}, slices.Compact(loads), quarters
-	p.X.Min, p.X.Max = loads[0].Value/1.1, o.Steps[len(o.Steps)-1].Load*1.1
-	p.Y.Min, p.Y.Max = -top*0.04, top*1.04 // room for markers, so that panels stay level
+	p.X.Scale = plot.LogScale{}
+	p.X.Tick.Marker = slices.Compact(loads)
+	p.Y.Tick.Marker = quarters
+	p.X.Min = loads[0].Value / 1.1
+	p.X.Max = o.Steps[len(o.Steps)-1].Load * 1.1
+	p.Y.Min = -top * 0.04
+	p.Y.Max = top * 1.04 // room for markers, so that panels stay level
 	addRules(p)
 	return p
 }

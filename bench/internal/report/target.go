@@ -58,7 +58,9 @@ func (t *Table) WantRatio(row, other, column string, bound Bound, limit float64)
 func (t *Table) judge(target Target) {
 	target.Met = target.Bound.holds(target.Value, target.Limit)
 	if math.IsNaN(target.Value) || math.IsInf(target.Value, 0) {
-		target.What, target.Value, target.Met = target.What+" (not measured)", 0, false
+		target.What = target.What + " (not measured)"
+		target.Value = 0
+		target.Met = false
 	}
 	t.Targets = append(t.Targets, target)
 }
@@ -101,7 +103,8 @@ func (r *Report) Score() string {
 	met, all := 0, 0
 	for _, table := range r.Tables {
 		for _, target := range table.Targets {
-			if all++; target.Met {
+			all++
+			if target.Met {
 				met++
 			}
 		}

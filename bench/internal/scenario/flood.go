@@ -58,8 +58,10 @@ func (in *instance) flood(ctx context.Context, f flood) ([]ending, error) {
 		defer cancel()
 		err := in.readRow(ctx, int64(id))
 		now, e := time.Now(), &endings[turn]
-		e.At, e.Took = now.Sub(f.Release), now.Sub(dueAt(id))
-		if e.Kind = kindOf(err, e.Took, f.Deadline); e.Kind == failed {
+		e.At = now.Sub(f.Release)
+		e.Took = now.Sub(dueAt(id))
+		e.Kind = kindOf(err, e.Took, f.Deadline)
+		if e.Kind == failed {
 			e.Error = err.Error()
 		}
 	})

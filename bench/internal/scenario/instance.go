@@ -116,7 +116,8 @@ type outcome struct {
 
 // watch has pace make n calls, numbered from 0, and times read in each.
 func (in *instance) watch(n int, pace func(call func(int)), read func(int) error) outcome {
-	o, errs := outcome{Latencies: make([]time.Duration, n)}, make([]error, n)
+	o := outcome{Latencies: make([]time.Duration, n)}
+	errs := make([]error, n)
 	in.sent.Store(0)
 	pace(func(i int) {
 		start := time.Now()

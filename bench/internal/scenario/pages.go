@@ -63,7 +63,8 @@ func (p pages) run(ctx context.Context, s *cli.Session) error {
 // deal returns the first id of each caller's page, by instance, and how many rows
 // the pages cover. They are the same in every run.
 func (p pages) deal() (firsts [][]int64, distinct int) {
-	random, covered := rand.New(rand.NewPCG(1, 1)), make(map[int64]bool)
+	random := rand.New(rand.NewPCG(1, 1))
+	covered := make(map[int64]bool)
 	firsts = make([][]int64, *p.instances)
 	for i := range firsts {
 		for range *p.callers {

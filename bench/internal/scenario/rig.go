@@ -126,7 +126,9 @@ func (r *rig) newFleet(ctx context.Context) (err error) {
 
 // adopt has the fleet follow p, with nothing cached.
 func (r *rig) adopt(ctx context.Context, p plan) error {
-	p.Prefix, p.Timeout, p.SpareID = r.Redis.NewPrefix(), *r.timeout, r.spareID
+	p.Prefix = r.Redis.NewPrefix()
+	p.Timeout = *r.timeout
+	p.SpareID = r.spareID
 	_, err := adoptJob.OnAll(ctx, r.fleet, p)
 	return err
 }

@@ -8,7 +8,9 @@ import (
 
 func shared(t *testing.T, bytes int64) (*Cache[int], *Cache[int], *Cache[string]) {
 	b := NewBudget(bytes)
-	x, y, z := Within[int](b), Within[int](b), Within[string](b)
+	x := Within[int](b)
+	y := Within[int](b)
+	z := Within[string](b)
 	t.Cleanup(func() { x.Close(); y.Close(); z.Close(); b.Close() })
 	return x, y, z
 }
@@ -23,7 +25,8 @@ func work(c *Cache[int], n uint64, rounds int) (hits uint64) {
 	for range rounds {
 		hits = 0
 		for id := range n {
-			if use(c, id); c.Get(id) != nil {
+			use(c, id)
+			if c.Get(id) != nil {
 				hits++
 			} else {
 				put(c, id, 0, 700)
@@ -63,14 +66,16 @@ func TestCachesOfOneBudgetKeepTheirOwnItems(t *testing.T) {
 	var wg sync.WaitGroup
 	for owner, c := range []*Cache[int]{x, y} {
 		wg.Go(func() {
-			rng, latest := rand.New(rand.NewPCG(uint64(owner), 0)), make(map[uint64]*Item[int])
+			rng := rand.New(rand.NewPCG(uint64(owner), 0))
+			latest := make(map[uint64]*Item[int])
 			for step := range 20_000 {
 				id := rng.Uint64N(200)
 				if item := c.Get(id); item != nil && item != latest[id] {
 					t.Errorf("step %d sees the item of step %d", step, item.Value)
 					return
 				}
-				switch use(c, id); {
+				use(c, id)
+				switch {
 				case step%3000 == 0:
 					c.Clear()
 					clear(latest)

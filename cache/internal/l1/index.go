@@ -60,10 +60,13 @@ func (x *index[T]) put(item *Item[T]) *Item[T] {
 	old, link := t.find(item.id)
 	if old != nil {
 		item.next.Store(old.next.Load())
-		x.items, x.bytes = x.items-1, x.bytes-old.cost
+		x.items = x.items - 1
+		x.bytes = x.bytes - old.cost
 	}
 	link.Store(item)
-	if x.items, x.bytes = x.items+1, x.bytes+item.cost; 2*x.items > len(t.buckets) {
+	x.items = x.items + 1
+	x.bytes = x.bytes + item.cost
+	if 2*x.items > len(t.buckets) {
 		x.growLocked(t)
 	}
 	return old
@@ -78,7 +81,8 @@ func (x *index[T]) remove(id uint64, only *slot) *Item[T] {
 		return nil
 	}
 	link.Store(item.next.Load()) // item keeps its own link, for a lookup that is passing through
-	x.items, x.bytes = x.items-1, x.bytes-item.cost
+	x.items = x.items - 1
+	x.bytes = x.bytes - item.cost
 	return item
 }
 
@@ -99,8 +103,10 @@ func (x *index[T]) growLocked(old *table[T]) {
 // drain takes out every item, and returns them.
 func (x *index[T]) drain() []*Item[T] {
 	x.mu.Lock()
-	items, old := make([]*Item[T], 0, x.items), x.table.Swap(newTable[T](firstBucketBits))
-	x.items, x.bytes = 0, 0
+	items := make([]*Item[T], 0, x.items)
+	old := x.table.Swap(newTable[T](firstBucketBits))
+	x.items = 0
+	x.bytes = 0
 	x.mu.Unlock()
 	for i := range old.buckets {
 		for item := old.buckets[i].Load(); item != nil; item = item.next.Load() {

@@ -41,7 +41,8 @@ type Item[T any] struct {
 	Value T
 }
 
-// A slot is an Item as a policy sees it, whatever its type. What a hit reads comes last, beside the Value.
+// A slot is an Item as a policy sees it, whatever its type. What a hit reads comes last, beside the
+// Value.
 type slot struct {
 	home     *home
 	cost     int64
@@ -106,7 +107,8 @@ func (c *Cache[T]) newGeneration() *generation[T] {
 	if c.shared == nil {
 		g.policy = &policy{budget: c.budget}
 	} else {
-		g.policy, g.home.salt = &c.shared.policy, rand.Uint64()
+		g.policy = &c.shared.policy
+		g.home.salt = rand.Uint64()
 	}
 	g.home.holds = func(s *slot) bool {
 		item := g.index.get(s.id)

@@ -33,7 +33,8 @@ func use[T any](c *Cache[T], id uint64) {
 	}
 }
 
-// settle waits until ristretto has applied all that is queued, and the reprieves that follow from that.
+// settle waits until ristretto has applied all that is queued, and the reprieves that follow from
+// that.
 func settle[T any](c *Cache[T]) {
 	for p, before := c.current.Load().policy, int64(-1); before != p.queued.Load(); {
 		before = p.queued.Load()
@@ -125,7 +126,8 @@ func TestAnUnusedItemIsAdmittedOnlyWhenItComesAgain(t *testing.T) {
 	for try, want := range []bool{false, true} {
 		settle(c)
 		put(c, newcomer, 0, overTheWindow)
-		if settle(c); (c.Get(newcomer) != nil) != want {
+		settle(c)
+		if (c.Get(newcomer) != nil) != want {
 			t.Errorf("after try %d it is there: %t", try+1, !want)
 		}
 	}
@@ -158,7 +160,8 @@ func TestChurnStaysWithinTheBudget(t *testing.T) {
 			}
 			audit(t, c)
 			ratio := float64(liveHeap()-before) / budget
-			if t.Logf("the heap is %.2f of the budget", ratio); ratio > 2 {
+			t.Logf("the heap is %.2f of the budget", ratio)
+			if ratio > 2 {
 				t.Fail()
 			}
 		})
@@ -270,7 +273,8 @@ func TestAnOfferAfterCloseStartsNothing(t *testing.T) {
 	c := New[int](1 << 20)
 	g, item := c.current.Load(), put(c, 1, 1, 100)
 	c.Close()
-	if g.policy.offer(&item.slot, item.cost); g.policy.cache.Load() != nil {
+	g.policy.offer(&item.slot, item.cost)
+	if g.policy.cache.Load() != nil {
 		t.Error("ristretto is running")
 	}
 }

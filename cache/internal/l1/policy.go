@@ -58,7 +58,8 @@ func (p *policy) arrive(item *slot) {
 		return
 	}
 	item.uses.Store(returningUses)
-	if p.touch(item.key()); !recent || by == removed {
+	p.touch(item.key())
+	if !recent || by == removed {
 		return
 	}
 	step := windowStep * min(item.cost, p.percent(1))
@@ -77,7 +78,8 @@ func (p *policy) trim() {
 		if item == nil {
 			return
 		}
-		if item.stage.Store(offered); item.home.holds(item) {
+		item.stage.Store(offered)
+		if item.home.holds(item) {
 			p.offer(item, typicalCost)
 		}
 	}
@@ -98,7 +100,8 @@ func (p *policy) offer(item *slot, typicalCost int64) {
 	})
 	cache := p.cache.Load()
 
-	// Most items have not been used, and are not worth ristretto's time if they would push another out.
+	// Most items have not been used, and are not worth ristretto's time if they would push another
+	// out.
 	if item.uses.Load() == 0 && cache.RemainingCost() < item.cost || !p.set(item) {
 		p.drop(item)
 		return
@@ -117,8 +120,8 @@ func (p *policy) set(item *slot) bool {
 	return life > 0 && p.cache.Load().SetWithTTL(item.key(), item, item.cost, life)
 }
 
-// reprieve offers an item again, for half its uses. ristretto evicts the least used of five by rough
-// counts, which is often one worth keeping.
+// reprieve offers an item again, for half its uses. ristretto evicts the least used of five by
+// rough counts, which is often one worth keeping.
 func (p *policy) reprieve(item *slot) bool {
 	uses := item.uses.Load()
 	if uses == 0 || !p.inUse.TryRLock() { // Close calls back under a lock that Set needs
@@ -137,7 +140,8 @@ func (p *policy) drop(item *slot) {
 	by := removed
 	if monotime.Now() < item.deadline {
 		item.home.noteOut()
-		if by = refused; item.stage.Load() == pushedOut {
+		by = refused
+		if item.stage.Load() == pushedOut {
 			by = evicted
 		}
 	}

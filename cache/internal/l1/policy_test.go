@@ -14,7 +14,9 @@ func TestHotItemsOutlastAScan(t *testing.T) {
 		t.Skip("ristretto gathers uses in a sync.Pool, which the race detector keeps emptying")
 	}
 	const hot = 100
-	c, hits, reads := open[int](t, 1<<20), 0, 0
+	c := open[int](t, 1<<20)
+	hits := 0
+	reads := 0
 	for i := range uint64(20_000) {
 		put(c, hot+i, 0, 1000)
 		if i%20 != 0 { // so a hot item is read again only after twice the budget has gone by
@@ -34,7 +36,8 @@ func TestHotItemsOutlastAScan(t *testing.T) {
 		}
 		settle(c)
 	}
-	if t.Logf("%d hits in %d reads", hits, reads); hits < reads/2 {
+	t.Logf("%d hits in %d reads", hits, reads)
+	if hits < reads/2 {
 		t.Fail()
 	}
 }
@@ -56,7 +59,9 @@ func hitShare(c *Cache[int], reads int, next func() uint64) int {
 
 func TestWindowGrowsForReadsOfRecentKeys(t *testing.T) {
 	const items = 1000
-	c, rng, reads := open[int](t, items*1000), rand.New(rand.NewPCG(1, 1)), uint64(0)
+	c := open[int](t, items*1000)
+	rng := rand.New(rand.NewPCG(1, 1))
+	reads := uint64(0)
 	sliding := func() uint64 {
 		reads++
 		return reads/10 + rng.Uint64N(items/2)
@@ -80,7 +85,8 @@ func TestWindowMovesForAnItemThatHasJustLeft(t *testing.T) {
 		before := p.window.Load()
 		p.traces.leave(7, step.by)
 		p.traces.taken[step.by].Add(step.later)
-		if p.arrive(&slot{home: new(home), id: 7, cost: 100}); cmp.Compare(p.window.Load(), before) != step.want {
+		p.arrive(&slot{home: new(home), id: 7, cost: 100})
+		if cmp.Compare(p.window.Load(), before) != step.want {
 			t.Errorf("%+v: the window went from %d to %d", step, before, p.window.Load())
 		}
 	}

@@ -15,7 +15,8 @@ type window struct {
 func (w *window) add(s *slot) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.slots, w.bytes = append(w.slots, s), w.bytes+s.cost
+	w.slots = append(w.slots, s)
+	w.bytes = w.bytes + s.cost
 }
 
 // overflow takes out the oldest item, or returns nil if all fit the room.
@@ -27,7 +28,8 @@ func (w *window) overflow(room int64) (_ *slot, typicalCost int64) {
 	}
 	s, typicalCost := w.slots[0], w.bytes/int64(len(w.slots))
 	w.slots[0] = nil
-	w.slots, w.bytes = w.slots[1:], w.bytes-s.cost
+	w.slots = w.slots[1:]
+	w.bytes = w.bytes - s.cost
 	return s, typicalCost
 }
 

@@ -2,9 +2,13 @@ package limiter
 
 // ShareWithFleet makes each place need the fleet's leave too, which comes through Offer. ask is
 // called when Demand may have risen, and must not block. It comes before any other use of the Gate.
-func (g *Limiter) ShareWithFleet(ask func()) { g.askFleet, g.rationed = ask, true }
+func (g *Limiter) ShareWithFleet(ask func()) {
+	g.askFleet = ask
+	g.rationed = true
+}
 
-// SetFleetLimited says whether the fleet can be asked. While it cannot, the Gate's own limit alone applies.
+// SetFleetLimited says whether the fleet can be asked. While it cannot, the Gate's own limit alone
+// applies.
 func (g *Limiter) SetFleetLimited(rationed bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()

@@ -56,9 +56,11 @@ type Limiter struct {
 func New(places int) *Limiter {
 	g := &Limiter{places: math.MaxInt, refreshes: make(chan struct{}, maxRefreshes)}
 	if places > 0 {
-		g.places, g.refreshes = places, make(chan struct{}, max(1, places/loadsPerRefresher))
+		g.places = places
+		g.refreshes = make(chan struct{}, max(1, places/loadsPerRefresher))
 	}
-	g.free, g.freeRefresh = g.release, func() { <-g.refreshes }
+	g.free = g.release
+	g.freeRefresh = func() { <-g.refreshes }
 	return g
 }
 
@@ -87,7 +89,8 @@ func (g *Limiter) TryRefresh() (_ Permit, ok bool) {
 func (g *Limiter) WhenFull(giveWay func()) (stop func()) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.onFull = giveWay; g.full {
+	g.onFull = giveWay
+	if g.full {
 		giveWay()
 	}
 	return func() {
@@ -109,7 +112,8 @@ func (g *Limiter) queuedLocked() int { return g.fresh.Len() + g.begun.Len() }
 func (g *Limiter) release() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.running--; g.queuedLocked() == 0 {
+	g.running--
+	if g.queuedLocked() == 0 {
 		g.pressure = pressure{}
 		return
 	}
@@ -119,7 +123,8 @@ func (g *Limiter) release() {
 // dispatchLocked gives out the places that are free, or has them asked for.
 func (g *Limiter) dispatchLocked() {
 	if g.rationed {
-		if g.askFleet(); g.running >= g.places {
+		g.askFleet()
+		if g.running >= g.places {
 			g.noteFullLocked()
 		}
 		return
@@ -133,7 +138,8 @@ func (g *Limiter) noteFullLocked() {
 	if g.full || g.queuedLocked() == 0 {
 		return
 	}
-	if g.full = true; g.onFull != nil {
+	g.full = true
+	if g.onFull != nil {
 		g.onFull()
 	}
 	for _, queue := range []*list.List{&g.fresh, &g.begun} {
@@ -154,7 +160,8 @@ func (g *Limiter) admitLocked(free func()) bool {
 		}
 		g.running++
 		w.place = Permit{free}
-		if g.pressure.served(); !g.full {
+		g.pressure.served()
+		if !g.full {
 			g.pressure = pressure{}
 		}
 		g.settleLocked(w, nil)
@@ -197,10 +204,12 @@ func (g *Limiter) enqueueLocked(w *waiter) {
 	} else if g.pressure.idle() {
 		g.pace.forget(w.since.Add(-paceMemory))
 	}
-	if w.in = &g.fresh; w.ticket.ContinuesBatch {
+	w.in = &g.fresh
+	if w.ticket.ContinuesBatch {
 		w.in = &g.begun
 	}
-	w.element, w.ticket.waiter = w.in.PushBack(w), w
+	w.element = w.in.PushBack(w)
+	w.ticket.waiter = w
 	g.pressure.arrived(w.since, w.ticket.Began, g.queuedLocked(), max(g.running, 1), w.since.Sub(g.oldestLocked().since))
 
 	for range maxPushes {
@@ -221,8 +230,11 @@ func (g *Limiter) enqueueLocked(w *waiter) {
 // settleLocked ends w's wait, with err or else with leave to load.
 func (g *Limiter) settleLocked(w *waiter, err error) {
 	w.in.Remove(w.element)
-	w.ticket.waiter, w.ticket.delayed, w.err = nil, g.full, err
-	if g.full = g.full && g.queuedLocked() > 0; err != nil && !w.ticket.Background {
+	w.ticket.waiter = nil
+	w.ticket.delayed = g.full
+	w.err = err
+	g.full = g.full && g.queuedLocked() > 0
+	if err != nil && !w.ticket.Background {
 		g.pressure.lose(w.ticket.KeyID, monotime.Now())
 	}
 	syncx.TrySend(w.changed)

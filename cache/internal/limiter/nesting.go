@@ -28,7 +28,8 @@ func (t *Request) SetParent(outer *Limiter) {
 		outer.needs.Store(g, nil)
 	}
 	reached := make(map[*Limiter]bool)
-	if g.reach(reached); !reached[outer] {
+	g.reach(reached)
+	if !reached[outer] {
 		return
 	}
 	for other := range reached {

@@ -27,12 +27,18 @@ type pace struct {
 }
 
 func (p *pace) observe(took time.Duration, now monotime.Time) {
-	p.samples[p.next].took, p.samples[p.next].at = took, now
-	p.next, p.summarised = (p.next+1)%paceSamples, false
+	p.samples[p.next].took = took
+	p.samples[p.next].at = now
+	p.next = (p.next + 1) % paceSamples
+	p.summarised = false
 }
 
-// forget drops the samples up to t, so that a new queue is not judged by a slow spell that has ended.
-func (p *pace) forget(t monotime.Time) { p.floor, p.summarised = t, false }
+// forget drops the samples up to t, so that a new queue is not judged by a slow spell that has
+// ended.
+func (p *pace) forget(t monotime.Time) {
+	p.floor = t
+	p.summarised = false
+}
 
 // typical is 0 if nothing is known.
 func (p *pace) typical() time.Duration {
@@ -45,9 +51,13 @@ func (p *pace) typical() time.Duration {
 			times = append(times, s.took)
 		}
 	}
-	if p.median, p.slow, p.summarised = 0, 0, true; len(times) > 0 {
+	p.median = 0
+	p.slow = 0
+	p.summarised = true
+	if len(times) > 0 {
 		slices.Sort(times)
-		p.median, p.slow = times[(len(times)-1)/2], times[(len(times)-1)*15/16]
+		p.median = times[(len(times)-1)/2]
+		p.slow = times[(len(times)-1)*15/16]
 	}
 	return p.median
 }

@@ -38,7 +38,8 @@ func (p *pressure) idle() bool { return p.rises == 0 }
 func (p *pressure) arrived(now, began monotime.Time, queued, running int, longestWait time.Duration) {
 	backlog := float64(queued) + p.lost
 	if p.idle() || backlog >= p.peak+float64(running) && began.Sub(p.roseAt) >= riseInterval {
-		p.peak, p.roseAt = backlog, began
+		p.peak = backlog
+		p.roseAt = began
 		p.rises++
 	}
 	rising := p.rises >= risesToOverload && backlog >= p.peak
@@ -50,13 +51,15 @@ func (p *pressure) arrived(now, began monotime.Time, queued, running int, longes
 func (p *pressure) served() { p.lost = max(p.lost-forgivenPerLoad, 0) }
 
 func (p *pressure) lose(work uint64, now monotime.Time) {
-	if p.lostAt = now; p.lostWork[work] {
+	p.lostAt = now
+	if p.lostWork[work] {
 		return
 	}
 	if p.lostWork == nil || len(p.lostWork) == maxRemembered {
 		p.lostWork = make(map[uint64]bool)
 	}
-	p.lost, p.lostWork[work] = p.lost+1, true
+	p.lost = p.lost + 1
+	p.lostWork[work] = true
 }
 
 // overloaded also ends an overload that has lost nothing for a while.

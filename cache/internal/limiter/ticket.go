@@ -14,7 +14,8 @@ import (
 // yieldAfter is how long a Ticket that Yields waits for the fleet's leave.
 const yieldAfter = 500 * time.Millisecond
 
-// A Request is one goroutine's standing at a Gate. Others may call Join, Until, Deserted and Under alone.
+// A Request is one goroutine's standing at a Gate. Others may call Join, Until, Deserted and Under
+// alone.
 type Request struct {
 	Limiter        *Limiter
 	KeyID          uint64        // the same for Tickets that would load the same
@@ -134,8 +135,8 @@ func (g *Limiter) review(w *waiter, stopped error, wanted bool) (left time.Durat
 	return 0, false
 }
 
-// AddWaiter adds a caller, who waits until then. In an overload the Ticket counts as new again, so a key
-// that many want is among the first to load.
+// AddWaiter adds a caller, who waits until then. In an overload the Ticket counts as new again, so
+// a key that many want is among the first to load.
 func (t *Request) AddWaiter(until monotime.Time) {
 	for last := t.until.Load(); int64(until) > last && !t.until.CompareAndSwap(last, int64(until)); {
 		last = t.until.Load()
@@ -175,6 +176,7 @@ func (t *Request) WaiterLeft() {
 
 // TakePermit returns the Ticket's place, if it has one, for a load to keep.
 func (t *Request) TakePermit() (p Permit) {
-	p, t.Permit = t.Permit, Permit{}
+	p = t.Permit
+	t.Permit = Permit{}
 	return p
 }

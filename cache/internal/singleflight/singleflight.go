@@ -18,10 +18,12 @@ type Key struct {
 // A Flight is one key on its way to a value. One caller leads it, and those who miss the key
 // meanwhile join it.
 type Flight[T any] struct {
-	// Data is the leader's to change until it lands the flight, and then everybody's to read. Before
-	// that, others may read only what the leader set before the Table had the flight, and leaves alone.
+	// Data is the leader's to change until it lands the flight, and then everybody's to read.
+	// Before that, others may read only what the leader set before the Table had the flight, and
+	// leaves alone.
 	Data T
-	// Waker, unless nil, is how the leader is woken. It must be set before the Table has the flight.
+	// Waker, unless nil, is how the leader is woken. It must be set before the Table has the
+	// flight.
 	Waker *Waker
 
 	// Under the Table's mutex. The atomic ones may be read without it.
@@ -50,7 +52,8 @@ func (f *Flight[T]) Invalidated() bool { return f.overtaken.Load() }
 // Writes counts the writes of f's key since f started.
 func (f *Flight[T]) Writes() uint32 { return f.writes.Load() }
 
-// Leave says that a caller who led or joined f waits no longer, and reports whether it was the last.
+// Leave says that a caller who led or joined f waits no longer, and reports whether it was the
+// last.
 func (f *Flight[T]) Leave() (deserted bool) { return f.callers.Add(-1) == 0 }
 
 // HasCallers reports whether any caller is left. Another may join until f has landed.

@@ -99,7 +99,8 @@ func TestAWriteOvertakesWhatIsBeingRead(t *testing.T) {
 
 func TestAWriteSparesWhatHasReadNothingYet(t *testing.T) {
 	r := newRig()
-	paused, other := r.reading(a, "paused"), r.reading(b, "other")
+	paused := r.reading(a, "paused")
+	other := r.reading(b, "other")
 	r.Pause(flights{paused})
 	r.Drop([]keyid.ID{a.ID}, 1)
 	Equal(t, "overtaken", paused.Invalidated() || other.Invalidated(), false)

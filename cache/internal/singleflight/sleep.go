@@ -67,7 +67,8 @@ func (t *Table[T]) WakeAll() {
 // wake is called under the mutex.
 func wake[T any](chain *Flight[T]) {
 	for f := chain; f != nil; f = f.next {
-		if f.woken = true; f.Waker != nil {
+		f.woken = true
+		if f.Waker != nil {
 			syncx.TrySend(f.Waker.wake)
 		}
 	}

@@ -72,7 +72,8 @@ func (t *Table[T]) Add(key Key, f *Flight[T]) {
 }
 
 func (t *Table[T]) addLocked(key Key, f *Flight[T]) {
-	f.key, f.next = key, t.byID[key.ID]
+	f.key = key
+	f.next = t.byID[key.ID]
 	t.byID[key.ID] = f
 }
 
@@ -83,7 +84,9 @@ func (t *Table[T]) BeginRead(flights []*Flight[T]) monotime.Time {
 	defer t.mu.Unlock()
 	now := monotime.Now()
 	for _, f := range flights {
-		f.reading, f.readSince, f.woken = true, now, false
+		f.reading = true
+		f.readSince = now
+		f.woken = false
 		f.overtaken.Store(false)
 	}
 	return now
@@ -106,8 +109,8 @@ func (t *Table[T]) Complete(f *Flight[T], updateL1 func()) {
 	t.landAndUnlock(f, !f.Invalidated(), updateL1)
 }
 
-// CompleteSet is Land for the flight of a Set, which its own record does not overtake. It overtakes the
-// others of its key: what they have read meanwhile may be older than its value.
+// CompleteSet is Land for the flight of a Set, which its own record does not overtake. It overtakes
+// the others of its key: what they have read meanwhile may be older than its value.
 func (t *Table[T]) CompleteSet(f *Flight[T], record int64, updateL1 func()) {
 	t.mu.Lock()
 	t.removeLocked(f)

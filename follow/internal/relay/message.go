@@ -18,7 +18,8 @@ import (
 	"github.com/corral/corral/follow/internal/source"
 )
 
-// Format numbers the layout of a queue and its entries. Instances relay only in a Format that they share.
+// Format numbers the layout of a queue and its entries. Instances relay only in a Format that they
+// share.
 const Format = 1
 
 // An entry is one element of a queue, as JSON.
@@ -100,7 +101,8 @@ func packRow(r *source.Row) *row {
 	}
 	if r.Changed != nil {
 		changed, err := r.Changed()
-		// The SQL can take kilobytes for each row, and a transaction that is too large clears caches.
+		// The SQL can take kilobytes for each row, and a transaction that is too large clears
+		// caches.
 		packed.Update = &update{slices.Clone(changed), problemOf(source.WithoutSQL(err))}
 	}
 	return packed

@@ -22,7 +22,8 @@ const (
 	// maxBacklog is how many bytes may wait for one queue. Past that, every subscribed table counts
 	// as changed whole.
 	maxBacklog = 2 * maxTransaction
-	// appendGap is the least time between two entries, so that a busy database fills few large ones.
+	// appendGap is the least time between two entries, so that a busy database fills few large
+	// ones.
 	appendGap = 5 * time.Millisecond
 	// appendAgain is the pause after an entry that Redis has not taken.
 	appendAgain = 100 * time.Millisecond

@@ -19,7 +19,8 @@ type Dialect struct {
 	Retype func(column string, to Kind) string // the end of an ALTER TABLE
 }
 
-// Missing returns the error for a table that is not in the catalogue. setup is the SQL for a new one.
+// Missing returns the error for a table that is not in the catalogue. setup is the SQL for a new
+// one.
 func (s Dialect) Missing(t TableName, setup string) error {
 	return NewSetupError(setup, "table %s does not exist: create it, or rename it back with ALTER TABLE ... RENAME TO %s", t.Quoted(s.Quote), s.Quote(t.Name))
 }

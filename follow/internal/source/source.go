@@ -31,7 +31,8 @@ type Database interface {
 	Lead(context.Context, Sink) (Term, error)
 }
 
-// A Term is one time as the leader. Stream runs beside the next four methods, and the last two follow all.
+// A Term is one time as the leader. Stream runs beside the next four methods, and the last two
+// follow all.
 type Term interface {
 	// Stream delivers changes until it fails or its context ends. It delivers none before other
 	// connections can see it, and takes each by a catalogue that some Barrier reports.
@@ -39,16 +40,19 @@ type Term interface {
 
 	// Barrier returns once all that was committed before the call has been delivered.
 	Barrier(context.Context) (Snapshot, error)
-	// Continues reports whether this Term delivers all that came after a Position of an earlier one.
+	// Continues reports whether this Term delivers all that came after a Position of an earlier
+	// one.
 	Continues(position string) bool
-	// Writers names the open transactions that may have changed a table without that being delivered.
+	// Writers names the open transactions that may have changed a table without that being
+	// delivered.
 	Writers(ctx context.Context, table int) ([]string, error)
 	// Confirm lets the database forget what came before a Position.
 	Confirm(position string)
 
 	// Resign lets another lead.
 	Resign(context.Context)
-	// Close frees all. Until its context ends, it first waits for a successor to take what that needs to continue.
+	// Close frees all. Until its context ends, it first waits for a successor to take what that
+	// needs to continue.
 	Close(context.Context)
 }
 

@@ -24,7 +24,8 @@ func CheckName(name string) error {
 // A TableName has no Schema if the connection's default is meant.
 type TableName struct{ Schema, Name string }
 
-// ParseTable reads "table" or "schema.table". Each part is taken as it is spelt, or in double quotes.
+// ParseTable reads "table" or "schema.table". Each part is taken as it is spelt, or in double
+// quotes.
 func ParseTable(text string) TableName {
 	unquote := func(part string) string {
 		if !quoted.MatchString(part) {

@@ -17,7 +17,8 @@ func itself(span *Span[int]) Span[int] { return *span }
 
 func TestAnOverdueSpanIsEndedOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		release, outcomes := make(chan struct{}), make(chan error, 2)
+		release := make(chan struct{})
+		outcomes := make(chan error, 2)
 		r := newRunner()
 		r.Add(func(ctx context.Context, _ int) (context.Context, func(error)) {
 			<-release

@@ -27,7 +27,8 @@ type unmatchedError struct{}
 
 func (unmatchedError) Error() string { return "corral: an error that matches no other" }
 
-// replaceIfFaulty calls the methods of *err that later code may call, and replaces it if one panics.
+// replaceIfFaulty calls the methods of *err that later code may call, and replaces it if one
+// panics.
 func replaceIfFaulty(err *error) {
 	suspect := *err
 	*err = ErrGoexit // It stays if a method ends the goroutine.

@@ -15,8 +15,8 @@ const (
 
 // A Counter spreads its count over several cache lines. It is safe for concurrent use.
 //
-// The counter of xsync finds its stripe through a sync.Pool, which makes an L1 hit about a sixth slower
-// (go run ./bench peers -only l1).
+// The counter of xsync finds its stripe through a sync.Pool, which makes an L1 hit about a sixth
+// slower (go run ./bench peers -only l1).
 type Counter struct {
 	stripes []stripe
 	shift   int // It turns a hash into an index.

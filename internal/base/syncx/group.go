@@ -19,7 +19,8 @@ type Group struct {
 // NewGroup returns a Group with no work.
 func NewGroup() *Group { return NewGroupUnder(context.Background()) }
 
-// NewGroupUnder returns a Group that also stops when parent ends. Its own Stop must still come before Wait.
+// NewGroupUnder returns a Group that also stops when parent ends. Its own Stop must still come
+// before Wait.
 func NewGroupUnder(parent context.Context) *Group {
 	g := new(Group)
 	g.Ctx, g.cancel = context.WithCancelCause(parent)

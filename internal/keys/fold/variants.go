@@ -13,8 +13,8 @@ import (
 // a character that is ignored.
 //
 // The entries come from WEIGHT_STRING in MySQL and MariaDB, under the collations that follow
-// versions 4 to 14 of the Unicode Collation Algorithm. TestCollationsAgreeWithFold in test/follow/outbox
-// names any character that is missing.
+// versions 4 to 14 of the Unicode Collation Algorithm. TestCollationsAgreeWithFold in
+// test/follow/outbox names any character that is missing.
 //
 //go:embed variants.txt
 var variantsText string

@@ -74,10 +74,12 @@ func AppendParsed(ids []ID, text string) (_ []ID, ok bool) {
 	return ids, true
 }
 
-// likelyInteger bounds the integers that an ID is taken for. One hash in two million passes for one.
+// likelyInteger bounds the integers that an ID is taken for. One hash in two million passes for
+// one.
 const likelyInteger = 1 << 42
 
-// Integer returns the integer whose ID this is, unless that is so large that id is more likely a text's hash.
+// Integer returns the integer whose ID this is, unless that is so large that id is more likely a
+// text's hash.
 func (id ID) Integer() (n int64, ok bool) {
 	const inverse = 0xf1de83e19937733d // of OfInteger's multiplier
 	n = int64(uint64(id^id>>32) * inverse)

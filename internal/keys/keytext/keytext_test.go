@@ -109,7 +109,8 @@ func TestNoTwoKeysShareAText(t *testing.T) {
 }
 
 func TestCustomTextComesFirst(t *testing.T) {
-	upper, day := encoder(t, strings.ToUpper), encoder(t, func(k time.Time) string { return k.Format(time.DateOnly) })
+	upper := encoder(t, strings.ToUpper)
+	day := encoder(t, func(k time.Time) string { return k.Format(time.DateOnly) })
 	if got := textOf(&upper, nil, "a") + " " + textOf(&day, nil, time.Time{}); got != "A 0001-01-01" {
 		t.Errorf("got %q", got)
 	}

@@ -1,4 +1,5 @@
-// Package lockname names the keys and channels of a lock, for those who take it and those who look at it.
+// Package lockname names the keys and channels of a lock, for those who take it and those who look
+// at it.
 package lockname
 
 import (
@@ -61,5 +62,6 @@ func (n Name) Marker(owner, nth string) string { return n.Tag + ":" + owner + ":
 // own names a key of Corral's own. Unlike Redisson's, it tells "a" from "{a}".
 func (n Name) own(prefix string) string { return prefix + n.Tag + ":" + n.Key }
 
-// InstanceNameKey is the key of a Client's Instance. The Client's id is its owners' up to the first colon.
+// InstanceNameKey is the key of a Client's Instance. The Client's id is its owners' up to the first
+// colon.
 func InstanceNameKey(client string) string { return "corral_lock_instance:" + client }

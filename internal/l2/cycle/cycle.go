@@ -34,7 +34,8 @@ type Dependency struct {
 }
 
 // Wait notes that l waits for wants, until done is called, and returns the Cycle that this closes,
-// or nil. Each Loader notes its wait before it looks, so of two that meet at least one sees the other.
+// or nil. Each Loader notes its wait before it looks, so of two that meet at least one sees the
+// other.
 func (l *Loader) Wait(wants []Dependency) (_ *Cycle, done func()) {
 	l.mu.Lock()
 	l.waits = append(l.waits, &wants)
@@ -68,7 +69,8 @@ func (l *Loader) reachedBy(wants []Dependency, seen map[*Loader]bool) *Cycle {
 		next.mu.Unlock()
 		for _, further := range waits {
 			if found := l.reachedBy(*further, seen); found != nil {
-				found.Keys, found.Batched = append(found.Keys, want.Name), found.Batched || next.Batch
+				found.Keys = append(found.Keys, want.Name)
+				found.Batched = found.Batched || next.Batch
 				return found
 			}
 		}

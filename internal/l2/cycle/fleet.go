@@ -18,7 +18,8 @@ var (
 	waitScript = leaseset.NewScript("wait", waitLua)
 )
 
-// A FleetDetector is the waits of all the loaders under one key prefix. It is safe for concurrent use.
+// A FleetDetector is the waits of all the loaders under one key prefix. It is safe for concurrent
+// use.
 type FleetDetector struct {
 	link   *redisx.Executor
 	roster *leaseset.Set

@@ -12,8 +12,8 @@ const (
 	// firstPause is short, so that a process which soon exits still lists its caches without tags.
 	firstPause    = 5 * time.Millisecond
 	checkInterval = time.Second
-	// checksPerMaxLag keeps promise 3 for a cache that a tag delete has missed, since no writer waits
-	// for an instance that is not Strict.
+	// checksPerMaxLag keeps promise 3 for a cache that a tag delete has missed, since no writer
+	// waits for an instance that is not Strict.
 	checksPerMaxLag = 4
 )
 

@@ -1,6 +1,6 @@
-// Package election is where the followers of one database meet in Redis: they take turns at leading,
-// and read the leader's report. It only saves work, as the database decides who leads: without it
-// every instance would keep asking that.
+// Package election is where the followers of one database meet in Redis: they take turns at
+// leading, and read the leader's report. It only saves work, as the database decides who leads:
+// without it every instance would keep asking that.
 package election
 
 import (
@@ -88,7 +88,8 @@ func (b *Election) Post(n Notice) (s Seat, _ error) {
 	}
 	sent := monotime.Now()
 	op := redisx.Op{Call: &b.call, Args: []any{string(n.Wish), n.Lease.Microseconds(), n.Report, sent.Sub(n.ReportAt).Microseconds(), n.Urgent, n.From, n.Queue}}
-	if b.link.Do(&op); op.Err != nil {
+	b.link.Do(&op)
+	if op.Err != nil {
 		return s, op.Err
 	}
 	f, _ := op.Reply.([]any)
@@ -101,8 +102,11 @@ func (b *Election) Post(n Notice) (s Seat, _ error) {
 	at, _ := f[5].(int64)
 	queues, _ := f[6].(string)
 	s.Queues = strings.Fields(queues)
-	s.Mine, s.Claimed, s.Standbys = s.Holder == b.ID, f[2] != "" && f[2] != b.ID, f[3] != int64(0)
-	if s.ReportAt = sent.Add(-time.Duration(s.Now-at) * time.Microsecond); at > s.Now {
+	s.Mine = s.Holder == b.ID
+	s.Claimed = f[2] != "" && f[2] != b.ID
+	s.Standbys = f[3] != int64(0)
+	s.ReportAt = sent.Add(-time.Duration(s.Now-at) * time.Microsecond)
+	if at > s.Now {
 		s.Report = ""
 	}
 	return s, nil

@@ -71,7 +71,8 @@ func (q *Queue) do(least int, args ...any) ([]any, error) {
 	return fields, nil
 }
 
-// Peek returns what the reader subscribes to, and its latest token. They are "" if there is no reader.
+// Peek returns what the reader subscribes to, and its latest token. They are "" if there is no
+// reader.
 func (q *Queue) Peek() (tables, token string, _ error) {
 	fields, err := q.do(2, "peek")
 	if err != nil {

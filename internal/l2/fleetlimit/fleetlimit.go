@@ -1,5 +1,6 @@
 // Package fleetlimit shares a cache's MaxFleetLoads among its instances. Each has at most one claim
-// waiting in Redis, so they take turns, and its own queue decides which load gets a place that comes.
+// waiting in Redis, so they take turns, and its own queue decides which load gets a place that
+// comes.
 package fleetlimit
 
 import (
@@ -152,7 +153,8 @@ func (q *Limiter) step(due bool) (again time.Duration) {
 
 	var claims []string
 	if q.waiting != "" {
-		claims, q.waiting = append(claims, q.waiting), ""
+		claims = append(claims, q.waiting)
+		q.waiting = ""
 	}
 	for len(claims) < demand {
 		claims = append(claims, q.roster.NewMember())
@@ -163,7 +165,8 @@ func (q *Limiter) step(due bool) (again time.Duration) {
 		q.OnError(err)
 	}
 	q.failing = err != nil
-	if q.Local.SetFleetLimited(!q.failing); q.failing {
+	q.Local.SetFleetLimited(!q.failing)
+	if q.failing {
 		unsure := append(returned, claims...) // those that do not fit are left to their leases
 		q.giveBack(unsure[:min(len(unsure), maxClaims)]...)
 		return retryInterval
@@ -186,7 +189,8 @@ func (q *Limiter) send(returned, claims []string) (placed int, firstExpiry time.
 	for _, claim := range append(returned, claims...) {
 		op.Args = append(op.Args, claim)
 	}
-	if q.Executor.Do(&op); op.Err != nil {
+	q.Executor.Do(&op)
+	if op.Err != nil {
 		return 0, 0, op.Err
 	}
 	reply, _ := op.Reply.([]any)

@@ -85,7 +85,10 @@ func (l *Log) ask(awaitHints bool) (done bool, err error) {
 		reader = l.id
 	}
 	l.mu.Lock()
-	epoch, cursor, witness, owed := l.epoch, l.cursor, l.witnessLocked(), l.untoldLocked(l.owed)
+	epoch := l.epoch
+	cursor := l.cursor
+	witness := l.witnessLocked()
+	owed := l.untoldLocked(l.owed)
 	l.mu.Unlock()
 
 	leases := l.leases.summary()
@@ -100,7 +103,8 @@ func (l *Log) ask(awaitHints bool) (done bool, err error) {
 		}
 	}
 	sent := monotime.Now()
-	if l.Executor.Do(&op); op.Err != nil {
+	l.Executor.Do(&op)
+	if op.Err != nil {
 		return false, op.Err
 	}
 	a, ok := parseAnswer(op.Reply)
@@ -132,14 +136,16 @@ func (l *Log) ask(awaitHints bool) (done bool, err error) {
 	}
 	p := proof{a.head, sent, need, sent.Add(-a.age)}
 	l.noteToldLocked(a)
-	if l.askedAt.Store(int64(sent)); a.byHints {
+	l.askedAt.Store(int64(sent))
+	if a.byHints {
 		l.awaited = cmp.Or(l.awaited, p)
 		l.redeemLocked()
 		return true, nil
 	}
 	l.awaited = proof{}
 	l.Follower.Advance(p.need, p.followed)
-	if l.provedAt.Store(int64(sent)); !l.Strict || lease > 0 {
+	l.provedAt.Store(int64(sent))
+	if !l.Strict || lease > 0 {
 		l.asOf.Store(int64(sent))
 	}
 	if !a.follows || len(a.records) > 0 {
@@ -159,14 +165,16 @@ func (l *Log) witnessLocked() string {
 		l.wrote.Epoch, l.wrote.Seq, l.wroteStamp)
 }
 
-// noteToldLocked also forgets what was told of records that a rollback has taken before they came here.
+// noteToldLocked also forgets what was told of records that a rollback has taken before they came
+// here.
 func (l *Log) noteToldLocked(a answer) {
 	known := max(a.head.seq, l.newest.seq)
 	l.heard, l.expected = min(l.heard, known), min(l.expected, known)
 	l.told = max(a.told, min(l.told, l.heard))
 }
 
-// A proof is an answer without its records. It holds once hints have brought the cursor through its head.
+// A proof is an answer without its records. It holds once hints have brought the cursor through its
+// head.
 type proof struct {
 	head     point
 	sent     monotime.Time // 0 if there is none
@@ -201,7 +209,8 @@ func (l *Log) replayLocked(a answer) bool {
 func (l *Log) readMarks(epoch int64) (ok bool, err error) {
 	for index := int64(0); ; {
 		op := redisx.Op{Call: &l.calls.marks, Args: []any{index}}
-		if l.Executor.Do(&op); op.Err != nil {
+		l.Executor.Do(&op)
+		if op.Err != nil {
 			return false, op.Err
 		}
 		f, _ := op.Reply.([]any)

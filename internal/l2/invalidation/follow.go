@@ -20,8 +20,8 @@ const (
 )
 
 // A follower is the goroutine that asks a Ledger's questions, a few times per MaxLag. Once nobody
-// reads the cache it rests: it ends, and starts again for a read, or for one question. Rest needs no
-// rule of its own for reads, as the Ledger's last answer soon stops vouching for anything.
+// reads the cache it rests: it ends, and starts again for a read, or for one question. Rest needs
+// no rule of its own for reads, as the Ledger's last answer soon stops vouching for anything.
 type follower struct {
 	used      atomic.Bool  // since the follower last looked
 	usedAt    atomic.Int64 // a mono.Time: when it last found that set
@@ -67,7 +67,8 @@ func (l *Log) NoteFailure() {
 func (l *Log) Lag() time.Duration {
 	l.waking.Lock()
 	defer l.waking.Unlock()
-	now, proved := monotime.Now(), monotime.Time(l.provedAt.Load())
+	now := monotime.Now()
+	proved := monotime.Time(l.provedAt.Load())
 	if restEnd := cmp.Or(l.wokeAt, now); restEnd.Sub(proved) >= l.MaxLag/2 {
 		return now.Sub(restEnd)
 	}
@@ -160,10 +161,12 @@ func (l *Log) Subscribed() {
 func (l *Log) checkHints() {
 	l.mu.Lock()
 	if l.resubscribed {
-		l.heard, l.resubscribed = max(l.heard, l.told), false
+		l.heard = max(l.heard, l.told)
+		l.resubscribed = false
 	}
 	missing := l.heard < l.expected
-	l.heard, l.expected = max(l.heard, l.expected), l.told
+	l.heard = max(l.heard, l.expected)
+	l.expected = l.told
 	l.mu.Unlock()
 	if missing {
 		l.Owner.NotificationsLost()

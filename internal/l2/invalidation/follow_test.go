@@ -60,7 +60,8 @@ func TestLongRestIsNoLagButAnOutageIs(t *testing.T) {
 
 func TestRestingStrictReaderAcknowledgesAndRenewsNothing(t *testing.T) {
 	f := newFleet(t)
-	writer, reader := f.join(Config{}), f.follow(Config{Strict: true})
+	writer := f.join(Config{})
+	reader := f.follow(Config{Strict: true})
 	reader.putToRest()
 	asOf := reader.Watermark()
 	w := writer.write(Keys, 1)
@@ -74,7 +75,8 @@ func TestRestingStrictReaderAcknowledgesAndRenewsNothing(t *testing.T) {
 
 func TestStrictReaderWhoseLeaseHasLapsedTakesANewOneToCatchUp(t *testing.T) {
 	f := newFleet(t)
-	writer, reader := f.join(Config{}), f.follow(Config{Strict: true, MaxLag: 50 * time.Millisecond})
+	writer := f.join(Config{})
+	reader := f.follow(Config{Strict: true, MaxLag: 50 * time.Millisecond})
 	reader.putToRest()
 	Eventually(t, "no write waits for it", func() bool { return !writer.write(Keys, 1).HasReaders() })
 	asked := reader.net.Count(faultnet.Script("ask"))

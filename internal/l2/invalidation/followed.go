@@ -9,14 +9,15 @@ import (
 	"github.com/corral/corral/internal/base/monotime"
 )
 
-// A FollowerRules is the rules by which one follower of a database keeps a cache, and how far it may lag.
+// A FollowerRules is the rules by which one follower of a database keeps a cache, and how far it
+// may lag.
 type FollowerRules struct {
 	Rules  []string
 	MaxLag time.Duration // mono.Longest for none
 }
 
-// FollowerProgress is how far the database's changes are known to have left a cache. The zero value is that
-// of a cache which nobody here follows, and which so never lapses.
+// FollowerProgress is how far the database's changes are known to have left a cache. The zero value
+// is that of a cache which nobody here follows, and which so never lapses.
 type FollowerProgress struct {
 	shortOf atomic.Int64 // mono.Forever less the time of the lapse
 	bound   atomic.Int64
@@ -33,7 +34,9 @@ type FollowerProgress struct {
 func (f *FollowerProgress) Add(need *FollowerRules) (remove func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.needs, f.asOf, f.checkedAt = append(f.needs, need), monotime.Never, monotime.Never
+	f.needs = append(f.needs, need)
+	f.asOf = monotime.Never
+	f.checkedAt = monotime.Never
 	f.sumLocked()
 	return func() {
 		f.mu.Lock()
@@ -48,7 +51,8 @@ func (f *FollowerProgress) sumLocked() {
 	for _, need := range f.needs {
 		sum.Rules, sum.MaxLag = append(sum.Rules, need.Rules...), min(sum.MaxLag, need.MaxLag)
 	}
-	if f.sum = sum; len(f.needs) == 0 {
+	f.sum = sum
+	if len(f.needs) == 0 {
 		f.sum = nil
 	}
 	f.bound.Store(int64(sum.MaxLag))
@@ -82,7 +86,8 @@ func (f *FollowerProgress) Advance(need *FollowerRules, asOf monotime.Time) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if need == f.sum {
-		f.asOf, f.checkedAt = max(f.asOf, asOf), monotime.Now()
+		f.asOf = max(f.asOf, asOf)
+		f.checkedAt = monotime.Now()
 		f.publishLocked()
 	}
 }
@@ -108,14 +113,16 @@ func (f *FollowerProgress) EntryStaleAt(since, lapse monotime.Time) monotime.Tim
 	return max(lapse, since.Add(time.Duration(f.bound.Load())))
 }
 
-// SuspectRollback notes that Redis may come back with an earlier state, and so with entries that changes had removed.
+// SuspectRollback notes that Redis may come back with an earlier state, and so with entries that
+// changes had removed.
 func (f *FollowerProgress) SuspectRollback() {
 	if f.Rules() != nil {
 		f.doubted.Store(int64(monotime.Now()))
 	}
 }
 
-// FollowerNeedsPoll reports whether this instance has not asked since a Doubt, or not lately while following has lapsed.
+// FollowerNeedsPoll reports whether this instance has not asked since a Doubt, or not lately while
+// following has lapsed.
 func (l *Log) FollowerNeedsPoll(now monotime.Time) bool {
 	f := l.Follower
 	if doubted := monotime.Time(f.doubted.Load()); doubted != 0 && l.Watermark() < doubted {

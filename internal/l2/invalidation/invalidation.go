@@ -1,7 +1,8 @@
 // Package invalidation keeps the instances of a cache coherent. Every write adds a
 // record to a capped log in one Redis key. Each instance applies records as
 // their hints arrive, and several times per MaxLag asks the primary for those it
-// has missed, unless nobody reads the cache. An answer proves the instance current as of when it asked.
+// has missed, unless nobody reads the cache. An answer proves the instance current as of when it
+// asked.
 package invalidation
 
 import (
@@ -94,10 +95,12 @@ type Config struct {
 	Tombstones *Tombstones // nil if the cache's entries have no tags, of their own or implied
 	Follower   *FollowerProgress
 	KeyFormat  KeyFormat
-	// Subscribe, unless nil, subscribes to a channel whose messages do not matter. It must not block.
+	// Subscribe, unless nil, subscribes to a channel whose messages do not matter. It must not
+	// block.
 	Subscribe func(channel string) (cancel func())
 	OnCluster bool // those subscriptions are sharded
-	// ExtraChannel, unless empty, is one more channel on which a Strict instance shows its presence.
+	// ExtraChannel, unless empty, is one more channel on which a Strict instance shows its
+	// presence.
 	ExtraChannel string
 
 	// BeforePoll, unless nil, is called before each question, which fails with its error.
@@ -146,7 +149,8 @@ func Open(cfg Config) *Log {
 	}
 	l.leases = newLeaseMemory(ownLease)
 
-	keys, args := []string{Key(cfg.Prefix, cfg.Cache)}, []any{notification.Channel(cfg.Prefix), cfg.Cache}
+	keys := []string{Key(cfg.Prefix, cfg.Cache)}
+	args := []any{notification.Channel(cfg.Prefix), cfg.Cache}
 	l.calls.append = redisx.Call{Script: appendScript, Keys: keys, Args: args, Nonce: true, Last: true}
 	l.calls.ask = redisx.Call{Script: askScript, Keys: keys, Args: args, Nonce: true}
 	l.calls.leave = redisx.Call{Script: leaveScript, Keys: keys, Args: args}
@@ -217,7 +221,8 @@ func (l *Log) Position() Position {
 // Head returns an op that reads the ledger's own position, for PositionBy.
 func (l *Log) Head() redisx.Op { return redisx.Op{Call: &l.calls.head} }
 
-// PositionFromHead returns a position past every write from before a Head was sent, unless Redis fails.
+// PositionFromHead returns a position past every write from before a Head was sent, unless Redis
+// fails.
 func (l *Log) PositionFromHead(head *redisx.Op) Position {
 	known := l.Position()
 	f, _ := head.Reply.([]any)
@@ -237,7 +242,8 @@ func HasOtherKeyFormat(head *redisx.Op) bool {
 	return len(f) == 3 && f[2] == int64(1)
 }
 
-// LatestPosition is Position, or this instance's own last write if that is of an epoch which it has yet to reach.
+// LatestPosition is Position, or this instance's own last write if that is of an epoch which it has
+// yet to reach.
 func (l *Log) LatestPosition() Position {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -61,8 +61,11 @@ func TestRecordIsPublishedAsItsHint(t *testing.T) {
 
 func TestHintPastAMissingOneCallsForAQuestion(t *testing.T) {
 	f := newFleet(t)
-	writer, reader := f.join(Config{}), f.join(Config{Tombstones: new(Tombstones)})
-	first, _, third := writer.write(Keys, 1), writer.write(Keys, 2), writer.write(Keys, 3)
+	writer := f.join(Config{})
+	reader := f.join(Config{Tombstones: new(Tombstones)})
+	first := writer.write(Keys, 1)
+	_ = writer.write(Keys, 2)
+	third := writer.write(Keys, 3)
 	asOf := reader.Watermark()
 	reader.hear(first)
 	Equal(t, "asks after a hint in order", reader.wantsToAsk(), false)
@@ -88,7 +91,8 @@ func TestStrangeHints(t *testing.T) {
 
 func TestAnswerVouchesOnlyForWhenItWasAsked(t *testing.T) {
 	in := newFleet(t).join(Config{})
-	held, before := in.net.HoldReply(faultnet.Script("ask")), in.Watermark()
+	held := in.net.HoldReply(faultnet.Script("ask"))
+	before := in.Watermark()
 	done := Go(func() error { return in.CatchUp(before + 1) })
 	Receive(t, held.Reached())
 	answered := monotime.Now()
@@ -157,7 +161,9 @@ func TestGapDropsEverything(t *testing.T) {
 
 func TestClearBeginsAnEpoch(t *testing.T) {
 	f := newFleet(t)
-	writer, hears, asks := f.join(Config{}), f.join(Config{}), f.join(Config{})
+	writer := f.join(Config{})
+	hears := f.join(Config{})
+	asks := f.join(Config{})
 	before, cleared := writer.Position(), writer.write(Clear)
 	hears.hear(cleared)
 	asks.catchUp()
@@ -246,7 +252,8 @@ func TestMissingHintsAreReportedAtTheSecondCheck(t *testing.T) {
 
 func TestFollowerRidesOutAnOutageByItself(t *testing.T) {
 	f := newFleet(t)
-	writer, reader := f.join(Config{}), f.follow(Config{MaxLag: 100 * time.Millisecond})
+	writer := f.join(Config{})
+	reader := f.follow(Config{MaxLag: 100 * time.Millisecond})
 	reader.catchUp()
 	reader.net.Reset(faultnet.All)
 	Eventually(t, "a question fails", func() bool { return reader.failed.Load() > 0 })

@@ -35,7 +35,8 @@ func wantCovered(t *testing.T, w *Write, reader *instance) {
 }
 
 func TestWriteOutwaitsALostLease(t *testing.T) {
-	short, long := Config{MaxLag: time.Minute}, Config{MaxLag: 100 * time.Hour}
+	short := Config{MaxLag: time.Minute}
+	long := Config{MaxLag: 100 * time.Hour}
 	strict := Config{Strict: true, MaxLag: time.Hour}
 	for name, arrange := range map[string]func(f *fleet) (writer, reader *instance){
 		"a Strict writer that has not seen the reader": func(f *fleet) (writer, reader *instance) {
@@ -44,7 +45,8 @@ func TestWriteOutwaitsALostLease(t *testing.T) {
 			return writer, reader
 		},
 		"a writer with a shorter MaxLag": func(f *fleet) (writer, reader *instance) {
-			reader, writer = f.join(strict), f.join(Config{Strict: true, MaxLag: time.Minute})
+			reader = f.join(strict)
+			writer = f.join(Config{Strict: true, MaxLag: time.Minute})
 			f.loseLedger()
 			return writer, reader
 		},

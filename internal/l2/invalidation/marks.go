@@ -60,7 +60,8 @@ func (m *Tombstones) Add(tags []keyid.ID, at Position) {
 	for _, tag := range tags {
 		if m.young == nil || len(m.young) >= marksPerGeneration {
 			m.floor = m.floor.merge(m.oldLatest)
-			m.old, m.oldLatest = m.young, m.youngest
+			m.old = m.young
+			m.oldLatest = m.youngest
 			m.young = make(map[keyid.ID]mark)
 		}
 		m.young[tag] = m.young[tag].merge(next)

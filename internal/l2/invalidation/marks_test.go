@@ -19,7 +19,8 @@ func TestOldMarksGiveWayToAFloor(t *testing.T) {
 	Equal(t, "another tag", m.DeletedSince(before, otherTag), false)
 
 	for i := range keyid.ID(3 * marksPerGeneration) {
-		if m.Add([]keyid.ID{1000 + i}, Position{}); !m.DeletedSince(before, deletedTag) {
+		m.Add([]keyid.ID{1000 + i}, Position{})
+		if !m.DeletedSince(before, deletedTag) {
 			t.Fatalf("the delete was forgotten after %d others", i+1)
 		}
 	}
@@ -31,8 +32,11 @@ func TestOldMarksGiveWayToAFloor(t *testing.T) {
 
 func TestTagDeleteSupersedesOnlyEarlierEntriesWithTheTag(t *testing.T) {
 	f := newFleet(t)
-	writer, hears, asks := f.join(Config{Tombstones: new(Tombstones)}), f.join(Config{Tombstones: new(Tombstones)}), f.join(Config{Tombstones: new(Tombstones)})
-	before, deleted := writer.Position(), writer.write(Tags, deletedTag...)
+	writer := f.join(Config{Tombstones: new(Tombstones)})
+	hears := f.join(Config{Tombstones: new(Tombstones)})
+	asks := f.join(Config{Tombstones: new(Tombstones)})
+	before := writer.Position()
+	deleted := writer.write(Tags, deletedTag...)
 	hears.hear(deleted)
 	asks.catchUp()
 	for name, in := range map[string]*instance{"writer": writer, "hint": hears, "answer": asks, "newcomer": f.join(Config{Tombstones: new(Tombstones)})} {

@@ -10,7 +10,8 @@ import (
 	"github.com/corral/corral/internal/keys/keyid"
 )
 
-// An onlooker reads a ledger with plain commands, since every script would create one that is missing.
+// An onlooker reads a ledger with plain commands, since every script would create one that is
+// missing.
 
 const observedPage = 512 // records
 
@@ -28,7 +29,8 @@ type State struct {
 
 // Observe returns the State of each cache's ledger. It writes nothing.
 func Observe(ctx context.Context, rdb redis.UniversalClient, prefix string, caches ...string) []State {
-	pipe, replies := rdb.Pipeline(), make([]*redis.SliceCmd, len(caches))
+	pipe := rdb.Pipeline()
+	replies := make([]*redis.SliceCmd, len(caches))
 	for i, cache := range caches {
 		replies[i] = pipe.HMGet(ctx, Key(prefix, cache), "epoch", "head", "tail", "stamp")
 	}
@@ -101,10 +103,12 @@ func (c *Cursor) Advance(ctx context.Context, rdb redis.UniversalClient, prefix 
 		} else if c.stamp != "" && r.prev != c.stamp {
 			events = append(events, Event{Kind: Replaced})
 		}
-		events, c.point = append(events, Event{Kind: r.kind, Seq: r.seq, IDs: r.ids}), r.point
+		events = append(events, Event{Kind: r.kind, Seq: r.seq, IDs: r.ids})
+		c.point = r.point
 	}
 	if reached > c.seq {
-		events, c.point = append(events, Event{Kind: Overrun, Missed: reached - c.seq}), point{seq: reached}
+		events = append(events, Event{Kind: Overrun, Missed: reached - c.seq})
+		c.point = point{seq: reached}
 		if reached == s.Seq {
 			*c = s.End()
 		}

@@ -35,7 +35,8 @@ func (f *fleet) subscribe(n int) (c channel) {
 	return c
 }
 
-// deliver gives instances the hints that have been published since it was last called, and returns their kinds.
+// deliver gives instances the hints that have been published since it was last called, and returns
+// their kinds.
 func (c channel) deliver(to ...*instance) (kinds string) {
 	Must(c.t, c.admin.Publish(ctx, notification.Channel("test"), "end").Err())
 	for {
@@ -57,7 +58,8 @@ func (f *fleet) pace(after, gap time.Duration) {
 		head := f.admin.HGet(ctx, key, "head").Val()
 		fields = []string{head, head, "0", "", "", "0"}
 	}
-	fields[3], fields[4] = fmt.Sprint(f.admin.Time(ctx).Val().Add(after).UnixMicro()), fmt.Sprint(gap.Microseconds())
+	fields[3] = fmt.Sprint(f.admin.Time(ctx).Val().Add(after).UnixMicro())
+	fields[4] = fmt.Sprint(gap.Microseconds())
 	Must(f.t, f.admin.HSet(ctx, key, "pace", strings.Join(fields, " ")).Err())
 }
 
@@ -93,7 +95,9 @@ func TestHeldRecordsShareAHint(t *testing.T) {
 	for held, kinds := range map[keyid.ID]string{7: "rrrrrrrr", 8: "m", 200: "m"} {
 		t.Run(fmt.Sprint(held), func(t *testing.T) {
 			f := newFleet(t)
-			writer, reader, hints := f.join(Config{}), f.join(Config{Tombstones: new(Tombstones)}), f.subscribe(1)
+			writer := f.join(Config{})
+			reader := f.join(Config{Tombstones: new(Tombstones)})
+			hints := f.subscribe(1)
 			f.holdHints()
 			drops := writer.writeUpTo(held)
 			Equal(t, "hints before one is due", hints.deliver(), "")
@@ -115,14 +119,17 @@ func TestFirstWriterOfAGapFlushesBeforeTheOthers(t *testing.T) {
 	f := newFleet(t)
 	writer := f.join(Config{})
 	f.holdHints()
-	first, second := flushIn(writer.write(Keys, 1)), flushIn(writer.write(Keys, 2))
+	first := flushIn(writer.write(Keys, 1))
+	second := flushIn(writer.write(Keys, 2))
 	Equal(t, "the first flushes when a hint is due", first > 0 && first <= time.Hour, true)
 	Equal(t, "the second stands in", second > 2*time.Hour, true)
 }
 
 func TestLastWriteOfAStreamIsPublishedByItsWriter(t *testing.T) {
 	f := newFleet(t)
-	writer, reader, hints := f.join(Config{}), f.join(Config{}), f.subscribe(1)
+	writer := f.join(Config{})
+	reader := f.join(Config{})
+	hints := f.subscribe(1)
 	f.holdHints()
 	w := writer.write(Keys, 1)
 	writer.flushAfter(0, w.At) // its hour is up
@@ -154,13 +161,16 @@ func TestWhatEndsAHold(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFleet(t)
-			writer, reader, hints := f.join(Config{}), f.join(Config{}), f.subscribe(1)
+			writer := f.join(Config{})
+			reader := f.join(Config{})
+			hints := f.subscribe(1)
 			f.holdHints()
 			writer.write(Keys, 1)
 			end(f, writer)
 			hints.deliver(reader)
 			Equal(t, "position", reader.Position(), writer.Position())
-			// The first Strict reader makes the others ask for its lease. Nothing else calls for a question.
+			// The first Strict reader makes the others ask for its lease. Nothing else calls for a
+			// question.
 			Equal(t, "calls for a question", reader.wantsToAsk(), name == "a Strict reader")
 		})
 	}
@@ -198,7 +208,8 @@ func TestLargeFleetsAnswerLeavesItsRecordsToTheHints(t *testing.T) {
 	f := newFleet(t)
 	writer, reader := f.join(Config{}), f.join(Config{})
 	f.holdHints()
-	first, second := writer.write(Keys, 1), writer.write(Keys, 2)
+	first := writer.write(Keys, 1)
+	second := writer.write(Keys, 2)
 	before, asked := reader.Watermark(), monotime.Now()
 	Must(t, reader.keepUp(asked))
 	reader.hear(first)
@@ -215,7 +226,9 @@ func TestLargeFleetsAnswerLeavesItsRecordsToTheHints(t *testing.T) {
 
 func TestHintsOfAnotherHistoryProveNothing(t *testing.T) {
 	f := newFleet(t)
-	writer, other, reader := f.join(Config{}), f.join(Config{}), f.join(Config{})
+	writer := f.join(Config{})
+	other := f.join(Config{})
+	reader := f.join(Config{})
 	f.holdHints()
 	restore := f.backup()
 	lost := []*Write{writer.write(Keys, 1), writer.write(Keys, 2)}
@@ -231,7 +244,9 @@ func TestHintsOfAnotherHistoryProveNothing(t *testing.T) {
 
 func TestRollbackOfASharedHintIsNoticed(t *testing.T) {
 	f := newFleet(t)
-	writer, reader, hints := f.join(Config{}), f.join(Config{}), f.subscribe(1)
+	writer := f.join(Config{})
+	reader := f.join(Config{})
+	hints := f.subscribe(1)
 	f.holdHints()
 	restore := f.backup()
 	drops := writer.writeUpTo(10)

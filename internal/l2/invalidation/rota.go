@@ -9,9 +9,9 @@ import (
 // turnsPerRound is how many resting Ledgers ask a question in each maxInterval.
 const turnsPerRound = 8
 
-// A IdlePoller has the resting Ledgers of one Client take turns at a question. So an idle Client still
-// notices an outage, a deaf subscription and a rollback, at a cost that does not grow with its
-// caches. The zero value is ready to use. It stops by itself once its Ledgers have closed.
+// A IdlePoller has the resting Ledgers of one Client take turns at a question. So an idle Client
+// still notices an outage, a deaf subscription and a rollback, at a cost that does not grow with
+// its caches. The zero value is ready to use. It stops by itself once its Ledgers have closed.
 type IdlePoller struct {
 	mu      sync.Mutex
 	waiting []*Log // the longest first
@@ -39,7 +39,8 @@ func (r *IdlePoller) round() {
 	r.mu.Lock()
 	n := min(len(r.waiting), turnsPerRound)
 	turns := r.waiting[:n:n]
-	if r.waiting = r.waiting[n:]; len(r.waiting) > 0 {
+	r.waiting = r.waiting[n:]
+	if len(r.waiting) > 0 {
 		r.timer.Reset(maxInterval)
 	} else {
 		r.timer = nil

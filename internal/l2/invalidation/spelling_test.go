@@ -19,7 +19,8 @@ func outliveBriefLag() { time.Sleep(2 * briefLag) }
 
 func TestOnlyAnotherSpellingMakesAWriteClear(t *testing.T) {
 	f := newFleet(t)
-	a, tool := f.join(spelling("a", time.Hour, time.Hour)), f.join(Config{})
+	a := f.join(spelling("a", time.Hour, time.Hour))
+	tool := f.join(Config{})
 	f.join(spelling("a", time.Minute, time.Minute))
 	Equal(t, "beside its like and a tool", a.write(Keys, 1).Cleared, false)
 
@@ -66,7 +67,8 @@ func TestSetRenewsTheSpellingOfAnInstanceThatHasNotAsked(t *testing.T) {
 
 func TestInstanceThatWasNotListedClearsOnItsReturn(t *testing.T) {
 	f := newFleet(t)
-	cutOff, writer := f.join(spelling("a", briefLag, time.Hour)), f.join(spelling("b", time.Hour, time.Hour))
+	cutOff := f.join(spelling("a", briefLag, time.Hour))
+	writer := f.join(spelling("b", time.Hour, time.Hour))
 	outliveBriefLag()
 	cutOff.hear(writer.write(Keys, 1))
 	missed := writer.write(Keys, 2) // The instance may have loaded that key since the Clear.

@@ -50,7 +50,8 @@ func (l *Log) HandleNotification(kind, body string) {
 		l.hearLocked(r)
 		last = r
 	}
-	switch l.redeemLocked(); {
+	l.redeemLocked()
+	switch {
 	case last.epoch == 0:
 	case last.epoch != l.epoch || last.seq > l.cursor.seq:
 		l.nudge()

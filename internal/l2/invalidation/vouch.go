@@ -10,7 +10,8 @@ import (
 
 var errUnvouched = errors.New("the ledger has changed hands since its time was read")
 
-// A Checkpoint is a leader's word that one of its rules has removed all that the database committed before a time.
+// A Checkpoint is a leader's word that one of its rules has removed all that the database committed
+// before a time.
 type Checkpoint struct {
 	Rule           string
 	At             int64  // microseconds, by the clock beside the ledger; 0 if there is no Voucher
@@ -27,8 +28,8 @@ func (l *Log) Checkpoints(rules []string) (now int64, _ []Checkpoint, err error)
 	return now, vouchers, err
 }
 
-// SaveCheckpoints records vouchers of one time. That was read before the work that they speak of, so a late
-// copy claims no more than is true.
+// SaveCheckpoints records vouchers of one time. That was read before the work that they speak of,
+// so a late copy claims no more than is true.
 func (l *Log) SaveCheckpoints(vouchers []Checkpoint) error {
 	_, err := l.exchangeVouchers(vouchers)
 	if errors.Is(err, errUnvouched) { // a question starts a new epoch if records were lost
@@ -46,7 +47,8 @@ func (l *Log) exchangeVouchers(vouchers []Checkpoint) (now int64, _ error) {
 	for _, v := range vouchers {
 		op.Args = append(op.Args, v.Rule, v.SourcePosition)
 	}
-	if l.Executor.Do(&op); op.Err != nil {
+	l.Executor.Do(&op)
+	if op.Err != nil {
 		return 0, op.Err
 	}
 	f, _ := op.Reply.([]any)

@@ -118,7 +118,8 @@ func (l *Log) flushAfter(wait time.Duration, p Position) {
 	})
 }
 
-// untoldLocked returns the number of the record at p if that may not have been published, or else 0.
+// untoldLocked returns the number of the record at p if that may not have been published, or else
+// 0.
 func (l *Log) untoldLocked(p Position) int64 {
 	if (Position{l.epoch, l.told}).before(p) {
 		return p.Seq
@@ -143,7 +144,8 @@ func (l *Log) applyOwn(r record) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.wrote.before(r.position()) {
-		l.wrote, l.wroteStamp = r.position(), r.stamp
+		l.wrote = r.position()
+		l.wroteStamp = r.stamp
 	}
 	switch {
 	case r.kind != Clear:

@@ -26,7 +26,9 @@ func (in *instance) wantWaiting(done <-chan error) {
 
 func TestWriteWaitsUntilEveryStrictReaderAcknowledges(t *testing.T) {
 	f := newFleet(t)
-	writer, first, second := f.join(Config{}), f.join(Config{Strict: true}), f.join(Config{Strict: true})
+	writer := f.join(Config{})
+	first := f.join(Config{Strict: true})
+	second := f.join(Config{Strict: true})
 	w := writer.write(Keys, 1)
 	done := await(ctx, w)
 
@@ -52,7 +54,8 @@ func TestWriteWaitsOnlyForOthersThatHeldALease(t *testing.T) {
 
 func TestWaitEndsWithItsContextOrWhenTheReaderCloses(t *testing.T) {
 	f := newFleet(t)
-	writer, reader := f.join(Config{}), f.join(Config{Strict: true})
+	writer := f.join(Config{})
+	reader := f.join(Config{Strict: true})
 	w := writer.write(Keys, 1)
 	cancelled, cancel := context.WithCancel(ctx)
 	cancel()
@@ -67,7 +70,8 @@ func TestWaitEndsWithItsContextOrWhenTheReaderCloses(t *testing.T) {
 func TestWriteOutwaitsASilentReaderEvenWithoutRedis(t *testing.T) {
 	const maxLag = 300 * time.Millisecond
 	f := newFleet(t)
-	writer, reader := f.join(Config{}), f.join(Config{Strict: true, MaxLag: maxLag})
+	writer := f.join(Config{})
+	reader := f.join(Config{Strict: true, MaxLag: maxLag})
 	w := writer.write(Keys, 1)
 	writer.net.Reset(faultnet.All)
 	Must(t, Receive(t, await(ctx, w)))

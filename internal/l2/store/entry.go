@@ -161,7 +161,8 @@ func first(stored []byte, key keyid.ID) (entry []byte, atTags int, _ error) {
 		if uint64(length) > uint64(len(stored)) {
 			return nil, 0, ErrDamaged
 		}
-		entry, atTags = stored[:length], atNotes+int(stored[atNotesSize])
+		entry = stored[:length]
+		atTags = atNotes + int(stored[atNotesSize])
 	}
 	if len(entry) < atTags || binary.BigEndian.Uint32(entry[atChecksum:]) != checksum(entry, key) {
 		return nil, 0, ErrDamaged

@@ -96,7 +96,8 @@ func TestEachFormatHasItsOwnFingerprint(t *testing.T) {
 func TestOpenFindsItsOwnEntryAndSkipsNotes(t *testing.T) {
 	theirs := sealed(store.Header{Fingerprint: 1}, "theirs")
 	noted := slices.Insert(sealed(sampleHeader, "ours"), 57, 0xaa, 0xbb)
-	noted[55], noted[56] = byte(len(noted)), 2
+	noted[55] = byte(len(noted))
+	noted[56] = 2
 	for name, stored := range map[string][]byte{
 		"first":           slices.Concat(sealed(sampleHeader, "ours"), theirs),
 		"second":          slices.Concat(theirs, sealed(sampleHeader, "ours")),
@@ -111,9 +112,11 @@ func TestOpenFindsItsOwnEntryAndSkipsNotes(t *testing.T) {
 
 func TestEntryAtItsLimits(t *testing.T) {
 	want := sampleHeader
-	want.Tags, want.LoadTime = make([]keyid.ID, store.MaxTags), 100*time.Hour
+	want.Tags = make([]keyid.ID, store.MaxTags)
+	want.LoadTime = 100 * time.Hour
 	h, value, err := store.Open(sealed(want, "hi"), entryKey, own)
-	if want.LoadTime = math.MaxUint32 * time.Microsecond; err != nil || !reflect.DeepEqual(h, want) || string(value) != "hi" {
+	want.LoadTime = math.MaxUint32 * time.Microsecond
+	if err != nil || !reflect.DeepEqual(h, want) || string(value) != "hi" {
 		t.Errorf("got %v, %d tags, %q, %v", h.LoadTime, len(h.Tags), value, err)
 	}
 }

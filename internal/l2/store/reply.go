@@ -48,14 +48,19 @@ func ParseReply(op *redisx.Op) (r Reply) {
 	r.parseShared(op.Shared)
 	switch reply := op.Reply.(type) {
 	case string:
-		r.Status, r.Entry = Found, unsafe.Slice(unsafe.StringData(reply), len(reply))
+		r.Status = Found
+		r.Entry = unsafe.Slice(unsafe.StringData(reply), len(reply))
 	case int64:
 		r.Status = Missing
 	case []any:
-		r.Status, r.Token = Status(item[int64](reply, 0)), item[string](reply, 1)
-		r.Left, r.Failures = time.Duration(item[int64](reply, 2))*time.Millisecond, item[int64](reply, 3)
+		r.Status = Status(item[int64](reply, 0))
+		r.Token = item[string](reply, 1)
+		r.Left = time.Duration(item[int64](reply, 2)) * time.Millisecond
+		r.Failures = item[int64](reply, 3)
 	default:
-		if r.Status, r.Err = Unanswered, op.Err; r.Err == nil {
+		r.Status = Unanswered
+		r.Err = op.Err
+		if r.Err == nil {
 			r.Err = errBadReply
 		}
 	}
@@ -74,7 +79,9 @@ func (r *Reply) parseShared(shared any) {
 			n[field] = 10*n[field] + int64(text[i]-'0')
 		}
 	}
-	r.Now, r.LogPosition, r.HasLogPosition = RedisTime(n[0]*1e6+n[1]), invalidation.Position{Epoch: n[2], Seq: n[3]}, field > 1
+	r.Now = RedisTime(n[0]*1e6 + n[1])
+	r.LogPosition = invalidation.Position{Epoch: n[2], Seq: n[3]}
+	r.HasLogPosition = field > 1
 }
 
 func parseGlance(op *redisx.Op) (r Reply) {
@@ -85,11 +92,13 @@ func parseGlance(op *redisx.Op) (r Reply) {
 	default:
 		return Reply{Status: Unanswered, Err: op.Err}
 	}
-	if r.Entry = op.Value; r.Entry != nil {
+	r.Entry = op.Value
+	if r.Entry != nil {
 		r.Status = Found
 	}
 	n := op.Shared.(*[2]int64)
-	if r.HasLogPosition = len(op.Call.Keys) > 0; r.HasLogPosition {
+	r.HasLogPosition = len(op.Call.Keys) > 0
+	if r.HasLogPosition {
 		r.LogPosition = invalidation.Position{Epoch: n[0], Seq: n[1]}
 	} else {
 		r.Now = RedisTime(n[0]*1e6 + n[1])

@@ -97,7 +97,8 @@ type Config struct {
 // New returns the Store of a cache.
 func New(c Config) *Store {
 	instance := hex.EncodeToString([]byte(c.Instance))
-	ms, fingerprint := c.Lease.Milliseconds(), string(binary.BigEndian.AppendUint64(nil, c.Fingerprint))
+	ms := c.Lease.Milliseconds()
+	fingerprint := string(binary.BigEndian.AppendUint64(nil, c.Fingerprint))
 	s := &Store{
 		Namespace:   NamespaceOf(c.Prefix, c.Cache),
 		sharded:     c.Sharded,
@@ -116,11 +117,14 @@ func New(c Config) *Store {
 	s.glanceWithTags = redisx.Call{Keys: []string{ledgerKey}, PlainRead: []any{"hmget", ledgerKey, "epoch", "marked"}, Numbers: 2}
 	for mode, name := range [modes]string{ReadOnly: "peek", CheckLock: "watch", AcquireLock: "load " + instance} {
 		call := redisx.Call{Script: fetchScript, Merge: true, Args: []any{name, false, ms}, Nonce: true, ReplyBudget: true}
-		s.fetch[mode].plain, s.fetch[mode].withTerms = call, call
+		s.fetch[mode].plain = call
+		s.fetch[mode].withTerms = call
 		call.Keys = []string{ledgerKey}
-		s.fetchWithLedger[mode].plain, s.fetchWithLedger[mode].withTerms = call, call
+		s.fetchWithLedger[mode].plain = call
+		s.fetchWithLedger[mode].withTerms = call
 		call.Args = []any{name, true, ms}
-		s.fetchWithTags[mode].plain, s.fetchWithTags[mode].withTerms = call, call
+		s.fetchWithTags[mode].plain = call
+		s.fetchWithTags[mode].withTerms = call
 	}
 	return s
 }
@@ -177,8 +181,8 @@ func (s *Store) Fetch(key *Key, mode Mode, t FetchOptions) redisx.Op {
 	return redisx.Op{Call: &calls.withTerms, Keys: key.redis[:], Args: []any{terms}}
 }
 
-// PlainRead reads key's entry, of about that size, with no script. Its Reply has the ledger's position if
-// Redis is one server, and else the time.
+// PlainRead reads key's entry, of about that size, with no script. Its Reply has the ledger's
+// position if Redis is one server, and else the time.
 func (s *Store) PlainRead(key *Key, size int) redisx.Op {
 	if s.sharded() {
 		return redisx.Op{Call: &s.glance, Keys: key.redis[:], Expect: size}
@@ -222,13 +226,15 @@ const (
 	Abandoned   Outcome = "r"
 )
 
-// Finish ends a grant. If Stored, the entry stays for life. If Failed, the fleet backs off for that long.
+// Finish ends a grant. If Stored, the entry stays for life. If Failed, the fleet backs off for that
+// long.
 func (s *Store) Finish(key *Key, token string, outcome Outcome, entry []byte, life time.Duration) redisx.Op {
 	keys := []string{key.redis[0], key.redis[1], key.handoff(token)}
 	return redisx.Op{Call: &s.finish, Keys: keys, Args: []any{keyid.Format(key.ID), token, string(outcome), millis(life), entry}}
 }
 
-// ReadHandoff reads what the Finish of a grant has left for its waiters. An empty Entry says that the load had nothing to give.
+// ReadHandoff reads what the Finish of a grant has left for its waiters. An empty Entry says that
+// the load had nothing to give.
 func (s *Store) ReadHandoff(key *Key, token string) redisx.Op {
 	return redisx.Op{Call: &s.collect, Keys: []string{key.redis[0], key.handoff(token)}}
 }

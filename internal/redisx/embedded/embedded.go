@@ -1,4 +1,5 @@
-// Package embedded runs miniredis in this process with no socket, so that it also works in a testing/synctest bubble.
+// Package embedded runs miniredis in this process with no socket, so that it also works in a
+// testing/synctest bubble.
 package embedded
 
 import (
@@ -25,7 +26,8 @@ func NewServer() *Server {
 	return s
 }
 
-// NewClient returns a client that reaches a Server through dial: its Connect, or a network in front of its Dial.
+// NewClient returns a client that reaches a Server through dial: its Connect, or a network in front
+// of its Dial.
 func NewClient(dial func(ctx context.Context, network, addr string) (net.Conn, error)) *redis.Client {
 	return redis.NewClient(&redis.Options{
 		Addr:   "127.0.0.1:1", // never dialled, but go-redis would resolve a name

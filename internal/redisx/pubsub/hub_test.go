@@ -17,7 +17,9 @@ func TestMessagesReachTheirChannelsSubscriptionsInOrder(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		pass(time.Minute)
 		Equal(t, "connection before the first Subscribe", r.newest.Load(), nil)
-		first, second, other := r.listen("a"), r.listen("a"), r.listen("b")
+		first := r.listen("a")
+		second := r.listen("a")
+		other := r.listen("b")
 		r.publish("a", "1")
 		r.publish("b", "2")
 		r.publish("a", "3")
@@ -110,7 +112,10 @@ func TestRefusalIsLoggedOnceAndOtherChannelsWork(t *testing.T) {
 	if err := admin.Do(t.Context(), "acl", "setuser", "app", "on", ">pw", "+@all", "resetchannels", "&open").Err(); err != nil {
 		t.Skip("the server has no channel rights: ", err)
 	}
-	rdb := r.Client(t, func(o *redis.UniversalOptions) { o.Username, o.Password = "app", "pw" })
+	rdb := r.Client(t, func(o *redis.UniversalOptions) {
+		o.Username = "app"
+		o.Password = "pw"
+	})
 	h := pubsub.New(rdb, pubsub.Options{Timeout: 20 * time.Second, Logger: log.Logger()})
 	defer h.Close()
 	refused, _ := listen(h, "shut"), listen(h, "shut too")

@@ -107,7 +107,8 @@ func (s *subscriber) connect(ctx context.Context) (hungUp bool) {
 	var lost []*Subscription
 	h.mu.Lock()
 	for channel, live := range s.wanted {
-		if s.wanted[channel] = false; live {
+		s.wanted[channel] = false
+		if live {
 			lost = append(lost, h.channels[channel]...)
 		}
 	}
@@ -169,7 +170,8 @@ func (s *subscriber) write(ctx context.Context, conn *redis.PubSub, unconfirmed 
 		}
 		ctx, cancel := context.WithTimeout(ctx, redisx.LongestSetup) // the first makes the connection
 		err := send(ctx, channel)
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			return err
 		}
 	}
@@ -217,7 +219,8 @@ func (s *subscriber) survives(ctx context.Context, err error) bool {
 }
 
 func (h *Hub) noteRefusal(err error) {
-	switch h.refused.Store(true); {
+	h.refused.Store(true)
+	switch {
 	case h.logged.Swap(true):
 	case redis.IsPermissionError(err):
 		h.opts.Logger.Warn("corral: Redis refuses the subscription, so timers stand in for wake-ups: "+

@@ -69,7 +69,8 @@ func (w *Watchdog) WatchEvery(lease, every time.Duration, sent monotime.Time, re
 	return w.add(h)
 }
 
-// WatchBrief is Watch for a lease that Redis has so far granted only for brief. It is renewed almost at once.
+// WatchBrief is Watch for a lease that Redis has so far granted only for brief. It is renewed
+// almost at once.
 func (w *Watchdog) WatchBrief(lease, brief time.Duration, sent monotime.Time, renew redisx.Op, lost func()) *Lease {
 	return w.add(&Lease{
 		dog: w, lease: lease, every: lease / 3, renew: renew, lost: lost, index: -1,
@@ -142,7 +143,8 @@ func (w *Watchdog) fire() {
 			break
 		}
 		op := h.renew
-		ops, holdOf[&op] = append(ops, &op), h
+		ops = append(ops, &op)
+		holdOf[&op] = h
 		h.renewAt = now.Add(h.every / 2) // again by then, should this one hang
 		heap.Fix(&w.holds, 0)
 	}
@@ -208,7 +210,8 @@ func (s schedule) Less(i, j int) bool { return s[i].next() < s[j].next() }
 
 func (s schedule) Swap(i, j int) {
 	s[i], s[j] = s[j], s[i]
-	s[i].index, s[j].index = i, j
+	s[i].index = i
+	s[j].index = j
 }
 
 func (s *schedule) Push(x any) {

@@ -219,7 +219,8 @@ func TestLeaseCountsFromWhenItWasAskedFor(t *testing.T) {
 func TestWithNobodyToTellRenewalGoesOnUntilRedisSaysNo(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.answers(reply(0, refusal("ERR no")))
-		first, second := r.Watch(lease, r.began, renewal, nil), r.Watch(lease, r.began, renewal, nil)
+		first := r.Watch(lease, r.began, renewal, nil)
+		second := r.Watch(lease, r.began, renewal, nil)
 		r.at(3 * lease)
 		Equal(t, "watched past its expiry", first.Stop(), true)
 		r.answers(reply(0, nil))

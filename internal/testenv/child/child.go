@@ -90,7 +90,8 @@ func Await(what string, done func(context.Context) bool) error {
 	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
 		ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 		ok := done(ctx)
-		if cancel(); ok {
+		cancel()
+		if ok {
 			return nil
 		}
 	}

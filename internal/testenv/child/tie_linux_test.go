@@ -25,7 +25,8 @@ func TestMain(m *testing.M) {
 	}
 	signal.Notify(make(chan os.Signal, 1), os.Interrupt) // Ignore would be inherited
 	cmd := exec.Command("cat")
-	cmd.Stdin, cmd.Stdout = os.Stdin, os.Stdout
+	cmd.Stdin = os.Stdin
+	cmd.Stdout = os.Stdout
 	p, err := child.Start(cmd)
 	if err != nil {
 		panic(err)

@@ -25,7 +25,8 @@ func (c *conn) close() {
 func (c *conn) pumpRequests() {
 	// Only half-closed, so that the server still runs what a client sent before it gave up.
 	defer func() { _ = c.server.(interface{ CloseWrite() error }).CloseWrite() }()
-	in, out := bufio.NewReaderSize(c.client, 1<<16), bufio.NewWriter(c.server)
+	in := bufio.NewReaderSize(c.client, 1<<16)
+	out := bufio.NewWriter(c.server)
 	trip := make(map[*Counter]bool)
 	for {
 		frame, args, err := ReadFrame(in, nil, nil)
@@ -37,7 +38,8 @@ func (c *conn) pumpRequests() {
 		}
 		rule := c.net.match(args, trip)
 		if rule != nil {
-			rule.addr, rule.frame = c.addr, frame
+			rule.addr = c.addr
+			rule.frame = frame
 			if rule.action == holdRequest && (out.Flush() != nil || !rule.hold(c.net)) {
 				return
 			}
@@ -65,7 +67,8 @@ func (c *conn) pumpReplies() {
 		defer c.net.mu.Unlock()
 		delete(c.net.conns, c)
 	}()
-	in, out := bufio.NewReaderSize(c.server, 1<<16), bufio.NewWriter(c.client)
+	in := bufio.NewReaderSize(c.server, 1<<16)
+	out := bufio.NewWriter(c.client)
 	for {
 		frame, words, err := ReadFrame(in, nil, nil)
 		if err != nil || !c.applyRule(frame) || !c.net.passable(c.addr, nil) {

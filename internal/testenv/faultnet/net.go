@@ -175,7 +175,8 @@ func (n *Net) Heal() {
 	clear(n.cut)
 	clear(n.refused)
 	close(n.healed)
-	n.healed, n.deaf = make(chan struct{}), false
+	n.healed = make(chan struct{})
+	n.deaf = false
 }
 
 // Close ends all connections, and waits for the Net's goroutines.

@@ -79,7 +79,8 @@ func (r *Relay) serve(life context.Context, client net.Conn, addr string) {
 func (r *Relay) pass(life context.Context, greeting []byte) bool {
 	for life.Err() == nil {
 		r.mu.Lock()
-		held, released := r.held != nil && bytes.Contains(greeting, r.held), r.released.Next()
+		held := r.held != nil && bytes.Contains(greeting, r.held)
+		released := r.released.Next()
 		r.mu.Unlock()
 		if !held {
 			return true

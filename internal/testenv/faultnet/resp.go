@@ -29,7 +29,8 @@ func ReadFrame(r *bufio.Reader, frame []byte, words []string) ([]byte, []string,
 			if _, err := io.ReadFull(r, body); err != nil {
 				return nil, nil, err
 			}
-			frame, words = append(frame, body...), append(words, string(body[:n]))
+			frame = append(frame, body...)
+			words = append(words, string(body[:n]))
 		}
 	}
 	return frame, words, nil

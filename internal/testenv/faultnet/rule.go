@@ -134,7 +134,8 @@ func (n *Net) match(args []string, trip map[*Counter]bool) *Rule {
 	defer n.mu.Unlock()
 	for _, c := range n.counters {
 		if c.match(args) {
-			if c.Commands.Add(1); !trip[c] {
+			c.Commands.Add(1)
+			if !trip[c] {
 				trip[c] = true
 				c.Trips.Add(1)
 			}

@@ -16,7 +16,8 @@ type Settings struct {
 	StuckAfter  time.Duration // a call that takes this long counts as one that never returns
 	Cluster     bool
 
-	// Followed says that writes are commits alone, which a follower of the database takes to the caches.
+	// Followed says that writes are commits alone, which a follower of the database takes to the
+	// caches.
 	Followed bool
 
 	// FreshFor says how long after a load, which took a given time, its entry is

@@ -18,10 +18,12 @@ func (c *checker) prepareWrites(writes []write) {
 	slices.SortFunc(writes, func(a, b write) int { return cmp.Compare(a.Value, b.Value) })
 	for i := len(writes) - 1; i >= 0; i-- {
 		w := &writes[i]
-		if w.delivered = w.End; w.Is(FlagNoAnswer) && !w.died {
+		w.delivered = w.End
+		if w.Is(FlagNoAnswer) && !w.died {
 			w.delivered, w.died = c.drained(w.Process, w.End)
 		}
-		if w.soonest = w.delivered; i+1 < len(writes) {
+		w.soonest = w.delivered
+		if i+1 < len(writes) {
 			w.soonest = min(w.soonest, writes[i+1].soonest)
 		}
 	}

@@ -63,7 +63,8 @@ type Example struct {
 // Note counts an anomaly of the first of events.
 func (v *Verdict) Note(a Anomaly, why Excuse, events ...*Event) {
 	f := Finding{a, why}
-	if v.Findings[f]++; why != Unexcused || v.Findings[f] > maxExamples {
+	v.Findings[f]++
+	if why != Unexcused || v.Findings[f] > maxExamples {
 		return
 	}
 	example := Example{Anomaly: a}

@@ -94,7 +94,8 @@ func (s *Server) start(createData func() error) (err error) {
 
 func (s *Server) command(name string, args ...string) *exec.Cmd {
 	cmd := exec.Command(filepath.Join(s.bin, name), args...)
-	cmd.Dir, cmd.SysProcAttr = s.dir, s.account.attributes()
+	cmd.Dir = s.dir
+	cmd.SysProcAttr = s.account.attributes()
 	return cmd
 }
 
@@ -154,7 +155,8 @@ func (s *Server) connected(ctx context.Context, use func(*pgx.Conn) error) error
 // ShutDown asks for a fast shutdown, and reports whether that was enough.
 func (s *Server) ShutDown() bool { return s.end(syscall.SIGINT) }
 
-// Crash ends the server with no checkpoint. Unlike a kill, it lets it end its backends and free its shared memory.
+// Crash ends the server with no checkpoint. Unlike a kill, it lets it end its backends and free its
+// shared memory.
 func (s *Server) Crash() { s.end(syscall.SIGQUIT) }
 
 func (s *Server) end(signal os.Signal) (obeyed bool) {
@@ -173,7 +175,8 @@ func (s *Server) end(signal os.Signal) (obeyed bool) {
 	return obeyed
 }
 
-// Age gives the ids of transactions more than 32 bits, as on an old server. It must have been shut down.
+// Age gives the ids of transactions more than 32 bits, as on an old server. It must have been shut
+// down.
 func (s *Server) Age() error {
 	if out, err := s.command("pg_resetwal", "-e", "7", "data").CombinedOutput(); err != nil {
 		return fmt.Errorf("pg_resetwal: %w: %s", err, child.Tail(out))

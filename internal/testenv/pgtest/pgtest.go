@@ -12,7 +12,8 @@ import (
 // Start returns the URL of a Server.
 func Start(t testing.TB) (url string) { return Server(t).URL }
 
-// Server returns one that ends with the test. Without PostgreSQL it skips the test, or fails it if CI=true.
+// Server returns one that ends with the test. Without PostgreSQL it skips the test, or fails it if
+// CI=true.
 func Server(t testing.TB, settings ...string) *pgproc.Server {
 	t.Helper()
 	server, err := pgproc.Start(settings...)

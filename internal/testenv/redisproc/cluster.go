@@ -41,7 +41,8 @@ func (d *Deployment) form() (err error) {
 	for i, s := range d.Servers {
 		err = errors.Join(err, s.Admin.Do(ctx, "cluster", "set-config-epoch", i+1).Err())
 		if i < clusterPrimaries {
-			first, next := i*clusterSlots/clusterPrimaries, (i+1)*clusterSlots/clusterPrimaries
+			first := i * clusterSlots / clusterPrimaries
+			next := (i + 1) * clusterSlots / clusterPrimaries
 			err = errors.Join(err, s.Admin.ClusterAddSlotsRange(ctx, first, next-1).Err())
 		}
 		for _, other := range d.Servers[:i] {
@@ -58,7 +59,8 @@ func (d *Deployment) form() (err error) {
 
 func (d *Deployment) clusterAgrees(ctx context.Context) bool {
 	for _, s := range d.Servers {
-		info, nodes := s.Admin.ClusterInfo(ctx).Val(), s.Admin.ClusterNodes(ctx).Val()
+		info := s.Admin.ClusterInfo(ctx).Val()
+		nodes := s.Admin.ClusterNodes(ctx).Val()
 		if !strings.Contains(info, "cluster_state:ok") || !strings.Contains(info, "cluster_slots_ok:16384") ||
 			strings.Contains(nodes, "fail") || strings.Count(nodes, "slave") != len(d.Servers)-clusterPrimaries {
 			return false

@@ -30,7 +30,8 @@ func (d *Deployment) Options() *redis.UniversalOptions {
 	if d.cluster {
 		seeds = d.Servers
 	} else if len(d.Sentinels) > 0 {
-		seeds, o.MasterName = d.Sentinels, MasterName
+		seeds = d.Sentinels
+		o.MasterName = MasterName
 	}
 	for _, s := range seeds {
 		o.Addrs = append(o.Addrs, s.Addr)
@@ -102,14 +103,17 @@ func Sentinel() (*Deployment, error) {
 // Sentinels or the Cluster's nodes agree on who that is.
 func (d *Deployment) AwaitHealthy() error {
 	return child.Await("a healthy deployment", func(ctx context.Context) bool {
-		primaries, online, want := 0, 0, 1
+		primaries := 0
+		online := 0
+		want := 1
 		if d.cluster {
 			want = clusterPrimaries
 		}
 		for _, s := range d.Servers {
 			info := s.Admin.Info(ctx, "replication").Val()
 			if strings.Contains(info, "role:master") {
-				primaries, online = primaries+1, online+strings.Count(info, "state=online")
+				primaries = primaries + 1
+				online = online + strings.Count(info, "state=online")
 			} else if !strings.Contains(info, "master_link_status:up") {
 				return false
 			}

@@ -123,7 +123,8 @@ func (s *Server) launch() error {
 	}
 	defer log.Close()
 	cmd := exec.Command(binary, s.program.args()...)
-	cmd.Dir, cmd.Stdout = s.dir, log
+	cmd.Dir = s.dir
+	cmd.Stdout = log
 	if s.Process, err = child.Start(cmd); err != nil {
 		return err
 	}

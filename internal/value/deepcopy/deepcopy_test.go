@@ -63,7 +63,11 @@ func TestACopyIsEqualAndApart(t *testing.T) {
 	v := newMixed()
 	c := Of(v)
 	Equal(t, "equal", reflect.DeepEqual(c, v), true)
-	c.bytes[0], c.rows[0][0], *c.byName["a"], c.blank["a"], *c.pair[0] = 2, 2, 2, nil, 2
+	c.bytes[0] = 2
+	c.rows[0][0] = 2
+	*c.byName["a"] = 2
+	c.blank["a"] = nil
+	*c.pair[0] = 2
 	c.empty = append(c.empty, 2)
 	c.price.value.Add(c.price.value, big.NewInt(1))
 	c.anything[3].(map[string]any)["a"].([]int)[0] = 2
@@ -100,7 +104,9 @@ func TestCyclesAndSharingAreKept(t *testing.T) {
 	Equal(t, "parents", c != root && c.children[0].parent == c && c.children[0].children[0].parent == &c.children[0], true)
 
 	m, s := map[string]any{}, make([]any, 1)
-	m["m"], m["s"], s[0] = m, s, s
+	m["m"] = m
+	m["s"] = s
+	s[0] = s
 	cm := Of(m)
 	cm["new"] = 1
 	cs := cm["s"].([]any)
@@ -187,7 +193,8 @@ func TestAMessageIsCopiedWithoutItsDescriptors(t *testing.T) {
 }
 
 func TestAnExtensionIsCopiedToo(t *testing.T) {
-	set, decoded := new(descriptorpb.FeatureSet), new(descriptorpb.FeatureSet)
+	set := new(descriptorpb.FeatureSet)
+	decoded := new(descriptorpb.FeatureSet)
 	proto.SetExtension(set, gofeatures.E_Go, &gofeatures.GoFeatures{LegacyUnmarshalJsonEnum: new(true)})
 	wire, err := proto.Marshal(set)
 	Must(t, err)
@@ -314,7 +321,9 @@ func TestRulesOtherThanDeep(t *testing.T) {
 	buffer := []byte("a")
 	text := unsafe.String(&buffer[0], 1)
 	v := value{text, text, &[]string{text}, text}
-	detached, stored, shallow := by(Detached, v), by(Stored, v), by(Strings, v)
+	detached := by(Detached, v)
+	stored := by(Stored, v)
+	shallow := by(Strings, v)
 	Equal(t, "Strings keeps ==", shallow, v)
 	buffer[0] = 'b'
 	spell := func(v value) string { return v.Text + v.Held.(string) + (*v.Parts)[0] + v.Tagged }
@@ -486,7 +495,9 @@ func TestFlatSlicesAreApartFromEachOther(t *testing.T) {
 		Equal(t, "equal", reflect.DeepEqual(*c, newRow()), true)
 		_, _, _ = append(c.A, "x"), append(c.B, "x"), append(c.Empty, "x")
 		Equal(t, "equal after appends", reflect.DeepEqual(*c, newRow()), true)
-		c.A[0], c.IDs[0][1], c.Scores[0] = "x", 0, 0
+		c.A[0] = "x"
+		c.IDs[0][1] = 0
+		c.Scores[0] = 0
 	}
 	Equal(t, "the source is as it was", reflect.DeepEqual(rows, []row{newRow(), newRow()}), true)
 }

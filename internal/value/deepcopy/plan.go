@@ -70,7 +70,8 @@ func (r *Rules) newPlan(t reflect.Type) *plan {
 		p.copy = r.pointerCopier(t)
 	case kind == reflect.Slice && r.references:
 		p.copy = r.sliceCopier(p)
-		if p.flat = r.flatSliceOf(t); p.flat != nil {
+		p.flat = r.flatSliceOf(t)
+		if p.flat != nil {
 			p.copy = p.flat.copyOne
 		}
 	case kind == reflect.Map && r.references:

@@ -16,8 +16,8 @@ import (
 // protobuf's types are known by name, so that no program has to link them.
 const protobufInternals = "google.golang.org/protobuf/internal/"
 
-// curvePackages have the elliptic curves, which the standard library tells apart by their addresses.
-// A key whose curve is a copy is unusable.
+// curvePackages have the elliptic curves, which the standard library tells apart by their
+// addresses. A key whose curve is a copy is unusable.
 var curvePackages = []string{"crypto/elliptic", "crypto/ecdh"}
 
 // leftZero is the plan of a field that the copy does not have.
@@ -104,7 +104,8 @@ func (r *Rules) atomicPointerCopier(t reflect.Type) copier {
 // unsafe.Pointer.
 func (r *Rules) extensionCopier(p *plan) copier {
 	return func(w *walk, dst, src unsafe.Pointer) {
-		to, from := reflect.NewAt(p.Type, dst), reflect.NewAt(p.Type, src)
+		to := reflect.NewAt(p.Type, dst)
+		from := reflect.NewAt(p.Type, src)
 		kind := from.MethodByName("Type").Call(nil)[0]
 		if kind.IsNil() {
 			return

@@ -69,7 +69,8 @@ type place struct {
 
 // compare compares two addressable values of one type, which are a step further in than at.
 func (c *comparison) compare(step string, a, b reflect.Value, at place) error {
-	if at.depth++; at.depth > maxDepth {
+	at.depth++
+	if at.depth > maxDepth {
 		return In(step, errTooDeep)
 	}
 	return In(step, c.compareHere(a, b, at))
@@ -134,7 +135,8 @@ func sameFloat(a, b float64) bool {
 func (c *comparison) seen(a, b reflect.Value, at place) bool {
 	v := visit{a: a.UnsafePointer(), b: b.UnsafePointer(), t: a.Type()}
 	if a.Kind() == reflect.Slice {
-		if v.length = a.Len(); v.length != b.Len() {
+		v.length = a.Len()
+		if v.length != b.Len() {
 			return false
 		}
 	}
@@ -144,7 +146,8 @@ func (c *comparison) seen(a, b reflect.Value, at place) bool {
 	if !c.seesAll(at) {
 		return false
 	}
-	if c.references++; c.references > fewReferences {
+	c.references++
+	if c.references > fewReferences {
 		if c.visited == nil {
 			c.visited = make(map[visit]bool)
 		}

@@ -61,7 +61,8 @@ type link struct {
 func ring(size, last int) *link {
 	links := make([]link, size)
 	for i := range links {
-		links[i].prev, links[i].next = &links[(i+size-1)%size], &links[(i+1)%size]
+		links[i].prev = &links[(i+size-1)%size]
+		links[i].next = &links[(i+1)%size]
 	}
 	links[size/2].n = last
 	return &links[0]

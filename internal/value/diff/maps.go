@@ -75,7 +75,8 @@ var seed = maphash.MakeSeed()
 
 // digest is the same for keys that compare equal, and so spares a search among all of them.
 func (c *comparison) digest(v reflect.Value, depth int) (sum uint64) {
-	switch depth--; {
+	depth--
+	switch {
 	case depth < 0 || !v.IsValid() || v.Type() == reflect.TypeFor[*time.Location]():
 	case v.CanInt():
 		return uint64(v.Int())

@@ -77,13 +77,15 @@ func ofMap(key, elem *coder) coder {
 			return e.EncodeNil()
 		}
 		err := e.EncodeMapLen(v.Len())
-		k, x := reflect.New(v.Type().Key()).Elem(), reflect.New(v.Type().Elem()).Elem()
+		k := reflect.New(v.Type().Key()).Elem()
+		x := reflect.New(v.Type().Elem()).Elem()
 		for it, inKey := v.MapRange(), e.inKey; err == nil && it.Next(); {
 			k.SetIterKey(it)
 			x.SetIterValue(it)
 			e.inKey = true
 			err = e.write(key, k)
-			if e.inKey = inKey; err == nil {
+			e.inKey = inKey
+			if err == nil {
 				err = e.write(elem, x)
 			}
 		}
@@ -95,13 +97,15 @@ func ofMap(key, elem *coder) coder {
 			return err
 		}
 		v.Set(reflect.MakeMapWithSize(v.Type(), n))
-		k, x := reflect.New(v.Type().Key()).Elem(), reflect.New(v.Type().Elem()).Elem()
+		k := reflect.New(v.Type().Key()).Elem()
+		x := reflect.New(v.Type().Elem()).Elem()
 		for inKey := d.inKey; n > 0 && err == nil; n-- {
 			k.SetZero()
 			x.SetZero()
 			d.inKey = true
 			err = d.read(key, k)
-			if d.inKey = inKey; err == nil {
+			d.inKey = inKey
+			if err == nil {
 				err = d.read(elem, x)
 				v.SetMapIndex(k, x)
 			}

@@ -28,7 +28,8 @@ func (s *source) rest() []byte { return s.data[s.at:] }
 
 func (s *source) Read(p []byte) (int, error) {
 	n := copy(p, s.rest())
-	if s.at += n; n == 0 && len(p) > 0 {
+	s.at += n
+	if n == 0 && len(p) > 0 {
 		return 0, io.EOF
 	}
 	return n, nil
@@ -67,7 +68,8 @@ var decoders = sync.Pool{New: func() any { return &decoder{Decoder: msgpack.NewD
 func newDecoder(data []byte, c Codec) (*decoder, error) {
 	d := decoders.Get().(*decoder)
 	fences, err := c.scan(data, d.in.fences[:0])
-	d.in, d.cache = source{data: slices.Clip(data), fences: fences}, c.Cache
+	d.in = source{data: slices.Clip(data), fences: fences}
+	d.cache = c.Cache
 	d.unchecked = c.Unchecked
 	d.Reset(&d.in)
 	return d, err

@@ -42,7 +42,9 @@ var encoders = sync.Pool{New: func() any { return &encoder{Encoder: msgpack.NewE
 
 func newEncoder(dst []byte, c Codec) *encoder {
 	e := encoders.Get().(*encoder)
-	e.out, e.cache, e.inKey = output{c.Limits, len(dst), dst}, c.Cache, false
+	e.out = output{c.Limits, len(dst), dst}
+	e.cache = c.Cache
+	e.inKey = false
 	// This only guards the stack, and scan has the last word. A level of nesting can
 	// take an interface, a pointer and a container.
 	e.steps = 3*c.MaxDepth + 3

@@ -68,7 +68,8 @@ func (l Limits) scan(data []byte, fences []int) ([]int, error) {
 				}
 			}
 		}
-		if left--; children > 0 {
+		left--
+		if children > 0 {
 			if len(outer) == l.MaxDepth {
 				return nil, l.TooDeep()
 			}

@@ -109,7 +109,8 @@ func unmarshalUserinfo(u *url.Userinfo, text []byte) error {
 	if badName != nil || badPassword != nil {
 		return errors.New("codec: the data has a malformed url.Userinfo") // theirs would quote it
 	}
-	if *u = *url.User(name); hasPassword {
+	*u = *url.User(name)
+	if hasPassword {
 		*u = *url.UserPassword(name, password)
 	}
 	return nil

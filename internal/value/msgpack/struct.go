@@ -123,7 +123,8 @@ func (s *structCoder) readMap(d *decoder, v reflect.Value) error {
 	left, err := d.DecodeMapLen()
 	for i := 0; i < len(s.fields) && left > 0 && err == nil; i++ {
 		if f := &s.fields[i]; d.skip(f.key) { // else it was omitted
-			left, err = left-1, diff.In(f.step, d.read(f.coder, f.in(v)))
+			left = left - 1
+			err = diff.In(f.step, d.read(f.coder, f.in(v)))
 		}
 	}
 	for ; left > 0 && err == nil; left-- { // the keys are not those that write has, or not in that order

@@ -125,7 +125,8 @@ func parseType(name string) reflect.Type {
 		if key == nil || !key.Comparable() {
 			return nil
 		}
-		rest, around = after, func(elem reflect.Type) reflect.Type { return reflect.MapOf(key, elem) }
+		rest = after
+		around = func(elem reflect.Type) reflect.Type { return reflect.MapOf(key, elem) }
 	default: // an array, of a leaf only
 		length, isArray := strings.CutPrefix(inside, "[")
 		n, err := strconv.Atoi(length)

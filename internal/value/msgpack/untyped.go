@@ -6,7 +6,8 @@ const (
 	ExtType = extType
 )
 
-// Check returns an error unless data is exactly one MessagePack value, whose lengths can be trusted.
+// Check returns an error unless data is exactly one MessagePack value, whose lengths can be
+// trusted.
 func (l Limits) Check(data []byte) error {
 	_, err := l.scan(data, nil)
 	return err

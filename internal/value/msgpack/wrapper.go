@@ -18,7 +18,8 @@ var errHiddenContents = errors.New("codec: its fields are unexported, and its ma
 var ownCoders = map[typeinfo.Form]coder{typeinfo.ByGob: gobCoder, typeinfo.ByJSON: jsonCoder}
 
 // ofWrapper returns a coder that writes the unexported fields of t, as an array. If a value's own
-// marshaler does not show them as they are, it may encrypt or mask them, and is used in their place.
+// marshaler does not show them as they are, it may encrypt or mask them, and is used in their
+// place.
 func (m maker) ofWrapper(t reflect.Type) coder {
 	form := typeinfo.LastResort(t)
 	own, hasOwn := ownCoders[form]

@@ -42,7 +42,8 @@ type (
 
 func (n Nullable) MarshalText() ([]byte, error) { return []byte(n.String), nil }
 func (n *Nullable) UnmarshalText(text []byte) error {
-	n.String, n.Valid = string(text), len(text) > 0
+	n.String = string(text)
+	n.Valid = len(text) > 0
 	return nil
 }
 
@@ -121,7 +122,8 @@ var zones = func() []*time.Location {
 
 // fill sets v, which is zero.
 func (g generator) fill(v reflect.Value, depth int) {
-	if depth--; depth < 0 || g.IntN(6) == 0 {
+	depth--
+	if depth < 0 || g.IntN(6) == 0 {
 		return
 	}
 	bits := g.Uint64() >> g.IntN(64)

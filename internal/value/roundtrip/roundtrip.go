@@ -35,8 +35,8 @@ type Guarantees struct {
 
 var unknownRules diff.Rules
 
-// GuaranteesOf returns c's terms for a cache of t, or why it cannot take t. Only Corral's own codecs
-// state any.
+// GuaranteesOf returns c's terms for a cache of t, or why it cannot take t. Only Corral's own
+// codecs state any.
 func GuaranteesOf(c Codec, cache string, t reflect.Type) (Guarantees, error) {
 	if own, ok := c.(interface {
 		Terms(cache string, t reflect.Type) (Guarantees, error)

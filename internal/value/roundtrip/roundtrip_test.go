@@ -32,7 +32,8 @@ func eachValue(t *testing.T, lossy bool, try func(seed uint64, route *roundtrip.
 		for range 4 {
 			v := reflect.New(typ)
 			g.fill(v.Elem(), 7)
-			if try(seed, route, v.Interface()); t.Failed() {
+			try(seed, route, v.Interface())
+			if t.Failed() {
 				t.FailNow()
 			}
 		}
@@ -43,7 +44,9 @@ func another(v any) any { return reflect.New(reflect.TypeOf(v).Elem()).Interface
 
 func TestRandomValuesAreCachedAndEqual(t *testing.T) {
 	eachValue(t, false, func(seed uint64, route *roundtrip.CheckedCodec, v any) {
-		want, loaded, fetched := valuedump.Of(v), another(v), another(v)
+		want := valuedump.Of(v)
+		loaded := another(v)
+		fetched := another(v)
 		data, _, err := route.Encode(nil, v, loaded)
 		if err == nil {
 			err = route.Decode(data, true, fetched)
@@ -70,7 +73,8 @@ func TestRandomValuesAreRefusedIfAndOnlyIfTheyChange(t *testing.T) {
 			t.Errorf("seed %d, %T: %v\ngot  %s\nwant %s", seed, v, err, got, want)
 		}
 	})
-	if t.Logf("%d kept, %d refused", kept, refused); refused < kept/50 {
+	t.Logf("%d kept, %d refused", kept, refused)
+	if refused < kept/50 {
 		t.Error("too few values were lossy to show anything")
 	}
 }

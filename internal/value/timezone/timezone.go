@@ -44,7 +44,8 @@ func kindOf(t time.Time, abbreviation string) kind {
 func Append(dst []byte, t time.Time) []byte {
 	abbreviation, offset := t.Zone()
 	k := kindOf(t, abbreviation)
-	if dst = append(dst, byte(k)); k != utc {
+	dst = append(dst, byte(k))
+	if k != utc {
 		dst = binary.AppendUvarint(binary.AppendVarint(dst, int64(offset)), uint64(len(abbreviation)))
 		dst = append(dst, abbreviation...)
 	}
@@ -70,7 +71,8 @@ func Parse(data []byte) (time.Time, error) {
 	if n <= 0 || m <= 0 || length > uint64(len(data)-n-m) {
 		return time.Time{}, errMalformed
 	}
-	abbreviation, name := data[n+m:][:length], data[n+m:][length:]
+	abbreviation := data[n+m:][:length]
+	name := data[n+m:][length:]
 	if k == named {
 		t = t.In(find(borrowed(named, name, 0)))
 	}

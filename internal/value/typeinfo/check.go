@@ -61,7 +61,8 @@ func (c *checker) check(t reflect.Type, path string) error {
 	if c.seen[t] {
 		return nil
 	}
-	switch c.seen[t] = true; {
+	c.seen[t] = true
+	switch {
 	case c.sureOf != nil && (t == c.sureOf || Msgpack.traitsOf(t).unbounded):
 		return errUnsure
 	case c.choosing && marshalsItself(t):
@@ -103,7 +104,8 @@ func (c *checker) checkKind(t reflect.Type, path string) error {
 	case reflect.Func, reflect.Chan, reflect.Complex64, reflect.Complex128, reflect.Uintptr, reflect.UnsafePointer:
 		return fmt.Errorf("%s is a %v, which cannot be encoded", path, t.Kind())
 	case reflect.Interface:
-		if c.Exact = false; t.NumMethod() > 0 {
+		c.Exact = false
+		if t.NumMethod() > 0 {
 			return fmt.Errorf("%s is the interface %v, which cannot be decoded", path, t)
 		}
 	case reflect.Pointer:
@@ -137,7 +139,8 @@ func (c *checker) checkForLibrary(t reflect.Type, path string) error {
 }
 
 func (c *checker) checkMarshalers(t reflect.Type, path string) error {
-	marshal, unmarshal := choose(t, marshalers), choose(t, unmarshalers)
+	marshal := choose(t, marshalers)
+	unmarshal := choose(t, unmarshalers)
 	switch {
 	case unmarshal == nil:
 		return fmt.Errorf("%s (%v) has %s but no unmarshaler", path, t, marshal.name)

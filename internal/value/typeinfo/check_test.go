@@ -102,7 +102,8 @@ func (*mismatched) UnmarshalBinary([]byte) error { return errors.New("not binary
 
 // survives reports whether the codec really gives v back.
 func survives(v any) (bool, error) {
-	in, out := reflect.New(reflect.TypeOf(v)), reflect.New(reflect.TypeOf(v))
+	in := reflect.New(reflect.TypeOf(v))
+	out := reflect.New(reflect.TypeOf(v))
 	in.Elem().Set(reflect.ValueOf(v))
 	data, err := codec.Msgpack().Append(nil, in.Interface())
 	if err == nil {

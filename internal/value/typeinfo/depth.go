@@ -80,11 +80,13 @@ func (f *Format) within(v reflect.Value, steps int, values *int) bool {
 	if !traits.unbounded {
 		return true
 	}
-	if *values--; traits.endless || steps == 0 || *values < 0 {
+	*values--
+	if traits.endless || steps == 0 || *values < 0 {
 		return false
 	}
 	ok := true
-	switch steps--; v.Kind() {
+	steps--
+	switch v.Kind() {
 	case reflect.Pointer, reflect.Interface:
 		ok = f.within(v.Elem(), steps, values)
 	case reflect.Slice, reflect.Array:

@@ -83,7 +83,8 @@ func FormOf(t reflect.Type) Form {
 }
 
 func chooseForm(t reflect.Type) Form {
-	marshal, unmarshal := choose(t, marshalers), choose(t, unmarshalers)
+	marshal := choose(t, marshalers)
+	unmarshal := choose(t, unmarshalers)
 	var form Form
 	switch standard := Standard(t); {
 	case standard == t:

@@ -58,7 +58,8 @@ func (f *Format) Unwritten(t reflect.Type) (paths []string) {
 		if seen[t] || f.opaque(t) {
 			return
 		}
-		switch seen[t] = true; t.Kind() {
+		seen[t] = true
+		switch t.Kind() {
 		case reflect.Pointer:
 			visit(t.Elem(), path)
 		case reflect.Slice, reflect.Array, reflect.Map:

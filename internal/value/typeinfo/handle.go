@@ -23,8 +23,8 @@ var knownHandles = []string{
 	"log.Logger", "log/slog.Logger", "go.uber.org/zap.Logger", "go.uber.org/zap.SugaredLogger",
 }
 
-// IsKnownHandle reports whether t is one of the knownHandles, which is a handle as a whole, whatever
-// its parts look like.
+// IsKnownHandle reports whether t is one of the knownHandles, which is a handle as a whole,
+// whatever its parts look like.
 func IsKnownHandle(t reflect.Type) bool {
 	return slices.Contains(knownHandles, t.PkgPath()+"."+t.Name())
 }

@@ -40,7 +40,8 @@ func LayoutOf(t reflect.Type) Layout {
 		if tag := msgpackTag(field.Tag); Msgpack.Writes(field) {
 			own[cmp.Or(tag.Name, field.Name)] = true
 		} else if field.Name == optionsField {
-			l.wantsArray, omitAll = tag.HasOption("as_array") || tag.HasOption("asArray"), tag.HasOption("omitempty")
+			l.wantsArray = tag.HasOption("as_array") || tag.HasOption("asArray")
+			omitAll = tag.HasOption("omitempty")
 		}
 	}
 	var shadowed []Field

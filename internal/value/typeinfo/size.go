@@ -80,7 +80,8 @@ func (s sizer) first(v reflect.Value) bool {
 }
 
 func (s sizer) held(v reflect.Value, depth int) (n int64) {
-	if depth--; depth < 0 {
+	depth--
+	if depth < 0 {
 		return 0
 	}
 	switch v.Kind() {

@@ -133,7 +133,8 @@ func TestSizerCountsSharedMemoryOnce(t *testing.T) {
 	grow := func(linked bool) *family {
 		root := &family{Children: []*family{{}, {}}}
 		if linked {
-			root.Children[0].parent, root.Children[1].parent = root, root
+			root.Children[0].parent = root
+			root.Children[1].parent = root
 		}
 		return root
 	}

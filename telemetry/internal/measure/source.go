@@ -169,7 +169,8 @@ func (s *Source) Watch(observe Observe) (stop func()) {
 	})
 }
 
-// timeLoad returns the function that records a load's duration, unless its cache has closed by then.
+// timeLoad returns the function that records a load's duration, unless its cache has closed by
+// then.
 func (s *Source) timeLoad(ctx context.Context, name string, observe Observe) (done func(error)) {
 	open := s.whileOpen(name)
 	if open == nil {

@@ -56,7 +56,8 @@ func Users(t *testing.T, c *cache.Client) *cache.Cache[string, string] {
 }
 
 // Read has the cache "users" miss twice, hit L1 three times and hit L2 once. One
-// miss finds a bad entry, and its load fails. Each load calls inLoad. The follower "shop" leads, 2 s behind.
+// miss finds a bad entry, and its load fails. Each load calls inLoad. The follower "shop" leads, 2
+// s behind.
 func (w *Work) Read(ctx context.Context, t *testing.T, inLoad func(context.Context)) {
 	users := Users(t, w.Caches)
 	cacheaccess.Of[string](users).AddFollower(cacheaccess.Follower{Name: "shop", Status: func() (bool, time.Duration) { return true, 2 * time.Second }})
@@ -67,7 +68,8 @@ func (w *Work) Read(ctx context.Context, t *testing.T, inLoad func(context.Conte
 
 	errQuery := errors.New(Private + " query failed")
 	get := users.Wrap(func(ctx context.Context, key string) (string, error) {
-		if inLoad(ctx); key == Private+"-bad" {
+		inLoad(ctx)
+		if key == Private+"-bad" {
 			return "", errQuery
 		}
 		return "Ann", nil

@@ -1,5 +1,5 @@
-// Package followtest has what the tests of package follow's sources share: a fleet, and the promises
-// that every source keeps.
+// Package followtest has what the tests of package follow's sources share: a fleet, and the
+// promises that every source keeps.
 package followtest
 
 import (
@@ -35,7 +35,8 @@ type Database struct {
 	Source func(addr string) follow.Source
 	// SetUp runs the source's set-up for more tables, with its defaults.
 	SetUp func(tables ...string) error
-	// Restart crashes the server, and runs meanwhile before it starts again. It is nil on a shared server.
+	// Restart crashes the server, and runs meanwhile before it starts again. It is nil on a shared
+	// server.
 	Restart func(meanwhile func())
 	// AwaitForgotten returns once no later leader can be sent what a Sync has covered.
 	AwaitForgotten func()
@@ -120,11 +121,13 @@ func (f *Fleet) Launch(changes ...func(*cache.Options[int64, string])) *Instance
 	in.Client, err = cache.NewClient(rdb, cache.ClientOptions{Prefix: f.Prefix, Timeout: 20 * time.Second, Logger: in.Log.Logger()})
 	redistest.Must(f.T, err)
 	f.T.Cleanup(func() {
-		if in.Relay.Release(); in.Follower != nil {
+		in.Relay.Release()
+		if in.Follower != nil {
 			_ = in.Close()
 		}
 		net.Reset(faultnet.All)
-		if _ = in.Client.Close(); f.T.Failed() {
+		_ = in.Client.Close()
+		if f.T.Failed() {
 			f.T.Log(in.Log)
 		}
 	})
@@ -247,7 +250,8 @@ func (in *Instance) AwaitErr(text string) {
 	redistest.Eventually(in.Fleet.T, "Status says "+text, func() bool { return strings.Contains(fmt.Sprint(in.Status().Err), text) })
 }
 
-// WantWrongSetup checks that Sync and Status name a cause, and returns the SQL that is said to mend it.
+// WantWrongSetup checks that Sync and Status name a cause, and returns the SQL that is said to mend
+// it.
 func (in *Instance) WantWrongSetup(cause string) (mend string) {
 	in.Fleet.T.Helper()
 	text := fmt.Sprint(in.TrySync())

@@ -17,7 +17,8 @@ import (
 // ShortLag is a MaxLag that a test can outwait, and that a busy machine can keep.
 const ShortLag = 2 * time.Second
 
-// Promises checks what holds of every source. open gives each check a Database, on a server of its own if asked.
+// Promises checks what holds of every source. open gives each check a Database, on a server of its
+// own if asked.
 func Promises(t *testing.T, open func(t *testing.T, ownServer bool) Database) {
 	for name, check := range map[string]func(*Fleet){
 		"rows":                 checkRows,
@@ -157,7 +158,8 @@ func checkFailingRules(f *Fleet) {
 	for id, cause := range []string{1: "no good", 2: "worse", 3: "has no column"} {
 		Fill(a, c, 7, 8)
 		f.Run(fmt.Sprintf("INSERT INTO items VALUES (%d, NULL)", id))
-		if a.Synced(); cause == "" {
+		a.Synced()
+		if cause == "" {
 			WantLeft(a, c, "[7]", 7, 8)
 			continue
 		}
@@ -286,7 +288,8 @@ func checkGapInOneRule(f *Fleet) {
 
 func checkAnotherPrefix(f *Fleet) {
 	f.Start()
-	f.Prefix, f.MaxLag = "other", ShortLag
+	f.Prefix = "other"
+	f.MaxLag = ShortLag
 	stranger := f.Launch().Follow()
 	stranger.AwaitErr("another Redis or Prefix")
 	stranger.Want(1, "Ada")

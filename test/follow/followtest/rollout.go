@@ -96,7 +96,9 @@ func checkCanary(f *Fleet) {
 
 // The function changes with each Version, so nobody can do another's work.
 func checkThreeVersions(f *Fleet) {
-	first, second, third := f.tagged(1, "owner:"), f.tagged(2, "of:"), f.tagged(3, "by:")
+	first := f.tagged(1, "owner:")
+	second := f.tagged(2, "of:")
+	third := f.tagged(3, "by:")
 	f.wantFollowed(first, second, third)
 
 	redistest.Must(f.T, first.Close())

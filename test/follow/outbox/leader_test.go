@@ -242,7 +242,8 @@ func TestQueriesDoNotGrowWithTheTables(t *testing.T) {
 		}
 		a.Follow(rules...).Synced().Synced()
 		Must(t, a.Close())
-		catalogue, rounds := queries.count("pg_class")+queries.count("information_schema"), queries.count("SET term")
+		catalogue := queries.count("pg_class") + queries.count("information_schema")
+		rounds := queries.count("SET term")
 		if catalogue == 0 || catalogue > rounds*count/2 {
 			t.Errorf("%d rounds made %d catalogue queries", rounds, catalogue)
 		}

@@ -218,7 +218,8 @@ func TestOddNamesAndTypes(t *testing.T) {
 		s.setUp(outbox.Table{Name: name, Columns: []string{"id", "it's", "active"}})
 		a := s.Launch()
 		c := NewCache(a, "odd", cache.Options[key, string]{KeyFunc: func(k key) string { return fmt.Sprint(k) }})
-		changed, other := key{[16]byte{0: 0xff, 15: 1}, `é"`, true}, key{}
+		changed := key{[16]byte{0: 0xff, 15: 1}, `é"`, true}
+		other := key{}
 		Fill(a.Follow(follow.Keys(c, name, "id", "it's", "active")).Synced(), c, changed, other)
 		s.Run("INSERT INTO " + table + " VALUES (" + s.either("'", "X'") + `ff000000000000000000000000000001', 'é"', true, NULL)`)
 		WantLeft(a.Synced(), c, fmt.Sprint([]key{other}), changed, other)
@@ -238,7 +239,8 @@ func TestCascades(t *testing.T) {
 			"UPDATE users SET team = id WHERE id < 3", "INSERT INTO items VALUES (1, 1)")
 		a := s.Launch()
 		lists, rule := Lists(a)
-		if a.Follow(rule); s.kind == onMySQL {
+		a.Follow(rule)
+		if s.kind == onMySQL {
 			a.WantWrongSetup("for the cascade of")
 			s.setUp(users, items)
 		}

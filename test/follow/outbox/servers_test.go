@@ -99,13 +99,15 @@ func startMySQL(t *testing.T, settings ...string) *server {
 	}
 	dir, err := os.MkdirTemp("", "corral-mysql-")
 	Must(t, err)
-	password, initFile := rand.Text(), filepath.Join(dir, "init.sql")
+	password := rand.Text()
+	initFile := filepath.Join(dir, "init.sql")
 	Must(t, os.WriteFile(initFile, fmt.Appendf(nil, "CREATE USER IF NOT EXISTS admin IDENTIFIED BY '%s';\nGRANT ALL ON *.* TO admin WITH GRANT OPTION;\n", password), 0o600))
 	common := []string{"--no-defaults", "--datadir=" + filepath.Join(dir, "data"), "--tmpdir=" + dir}
 	install := exec.Command("mariadb-install-db", append(common, "--skip-test-db", "--innodb-log-file-size=16M")...)
 	flags := []string{"--innodb-log-file-size=16M", "--skip-name-resolve"}
 	if own != "" {
-		install, flags = exec.Command(binary, append(common, "--initialize")...), []string{"--mysqlx=off", "--skip-log-bin"}
+		install = exec.Command(binary, append(common, "--initialize")...)
+		flags = []string{"--mysqlx=off", "--skip-log-bin"}
 	}
 	flags = append(flags, settings...)
 	if install.Err != nil { // The server can be installed without its installer.
@@ -144,7 +146,8 @@ func startMySQL(t *testing.T, settings ...string) *server {
 	for range 3 { // another process may take the port first
 		port, err = child.FreePort()
 		Must(t, err)
-		if s.addr, err = child.Loopback(port), s.restart(); err == nil {
+		s.addr, err = child.Loopback(port), s.restart()
+		if err == nil {
 			break
 		}
 	}

@@ -289,7 +289,8 @@ func TestSetupOfTheLastRelease(t *testing.T) {
 		s.Run("ALTER TABLE users ADD password varchar(20), ADD seen " + s.either("timestamptz", "timestamp NULL"))
 		s.setUpAsTheLastRelease("users", "id", "email", "name", "password", "seen")
 		a := s.Launch()
-		byEmail, byTime := NewCache(a, "emails", cache.Options[string, string]{}), NewCache(a, "times", cache.Options[string, string]{})
+		byEmail := NewCache(a, "emails", cache.Options[string, string]{})
+		byTime := NewCache(a, "times", cache.Options[string, string]{})
 		a.Follow(follow.Keys(byEmail, "users", "email"), follow.KeysFunc(byTime, "users", func(r follow.Row) ([]string, error) {
 			return []string{strings.TrimSuffix(r.Text("seen"), "+00")}, nil
 		}))

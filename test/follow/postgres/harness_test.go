@@ -34,7 +34,8 @@ var shared struct {
 	err    error
 }
 
-// sharedServer is for tests that change no setting and leave no transaction open, which would hold up every new slot.
+// sharedServer is for tests that change no setting and leave no transaction open, which would hold
+// up every new slot.
 func sharedServer(t *testing.T) *pgproc.Server {
 	shared.once.Do(func() { shared.server, shared.err = pgproc.Start("max_replication_slots=100", "max_wal_senders=100") })
 	pgtest.Must(t, shared.err)

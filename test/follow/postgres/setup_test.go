@@ -181,7 +181,8 @@ func TestValuesOfManyTypes(t *testing.T) {
 
 	k := key{[16]byte{0: 1, 15: 0xff}, [16]byte{2}, "ab", true, 7, "2024-03-01"}
 	padded, other := k, k
-	padded.code, other.Active = "ab   ", false
+	padded.code = "ab   "
+	other.Active = false
 	Fill(a, c, k, padded, other)
 	f.Run("UPDATE typed SET n = 2")
 	WantLeft(a.Synced(), c, fmt.Sprint([]key{other}), k, padded, other)

@@ -49,7 +49,8 @@ type Result[V any] struct {
 func Reads[V any](p *Pair, opts cache.Options[int, V], v V) (r Result[V]) {
 	p.t.Helper()
 	name, logged := rand.Text(), len(p.Log.String())
-	opts.TTL, opts.MaxLag = time.Hour, time.Hour
+	opts.TTL = time.Hour
+	opts.MaxLag = time.Hour
 	for _, client := range p.clients {
 		c, err := cache.New(client, name, opts)
 		redistest.Must(p.t, err)
@@ -82,7 +83,8 @@ func (r Result[V]) expect(t *testing.T, v V, loads, localOnly uint64) {
 func Kept[V any](p *Pair, v V) {
 	p.t.Helper()
 	r := Reads(p, cache.Options[int, V]{}, v)
-	if r.expect(p.t, v, 1, 0); r.Log != "" {
+	r.expect(p.t, v, 1, 0)
+	if r.Log != "" {
 		p.t.Errorf("%T: logged %s", v, r.Log)
 	}
 }

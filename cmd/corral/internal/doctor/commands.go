@@ -111,7 +111,8 @@ func (e *exam) refused(commands string) (names []string, cause error) {
 				op.Err = errors.New(text)
 			}
 			if op.Err != nil {
-				names, cause = append(names, strings.Fields(command)[0]), cmp.Or(cause, op.Err)
+				names = append(names, strings.Fields(command)[0])
+				cause = cmp.Or(cause, op.Err)
 				break
 			}
 		}

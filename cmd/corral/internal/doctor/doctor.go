@@ -83,7 +83,8 @@ func Examine(ctx context.Context, rdb redis.UniversalClient, prefix string, time
 		{"acl", e.acl, true}, {"routing", func() { e.routing(surveyErr) }, true}, {"pub/sub", e.pubsub, true},
 		{"eviction", e.eviction, false}, {"replicas", e.replicas, true}, {"latency", e.latency, true},
 	} {
-		if e.check = c.name; ctx.Err() == nil && (works || !c.scripts) {
+		e.check = c.name
+		if ctx.Err() == nil && (works || !c.scripts) {
 			c.run()
 		}
 	}

@@ -30,7 +30,8 @@ func (e *exam) pubsub() {
 
 // echo publishes a hint that instances ignore, and returns why it did not come back.
 func (e *exam) echo(channel string) (problem string) {
-	message, heard := rand.Text()+" doctor", make(chan struct{}, 1)
+	message := rand.Text() + " doctor"
+	heard := make(chan struct{}, 1)
 	hub := pubsub.New(e.rdb, pubsub.Options{Timeout: e.timeout, Logger: slog.New(slog.DiscardHandler)})
 	defer hub.Close()
 	hints := hub.Subscribe(channel, pubsub.Handler{Ready: func() {}, Message: func(payload string) {

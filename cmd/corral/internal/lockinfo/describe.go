@@ -72,7 +72,8 @@ func infoOf(name string, reply []any) Info {
 	case "none":
 		return info
 	case "string":
-		info.Kind, info.HolderCount = Simple, 1
+		info.Kind = Simple
+		info.HolderCount = 1
 		info.Holders = []Holder{{Owner: ownerOf(as[string](words[0])), Count: 1, Left: info.Left}}
 		if info.Holders[0].Origin == Java {
 			info.Holders[0].Origin = Unknown // Redisson has no such lock
@@ -105,7 +106,8 @@ func (i *Info) readHash(fields int, words []any) Kind {
 		}
 		i.Holders = append(i.Holders, Holder{Owner: ownerOf(field), Count: count, Left: i.Left})
 	}
-	switch i.HolderCount = fields; {
+	i.HolderCount = fields
+	switch {
 	case mode != "":
 		i.HolderCount--
 		i.takeSides()
@@ -122,7 +124,8 @@ func (i *Info) readHash(fields int, words []any) Kind {
 
 func (i *Info) takeSides() {
 	for n, h := range i.Holders {
-		if i.Holders[n].Side = Read; strings.HasSuffix(h.ID, lockname.WriterSuffix) {
+		i.Holders[n].Side = Read
+		if strings.HasSuffix(h.ID, lockname.WriterSuffix) {
 			i.Holders[n].Side = Write
 		}
 	}

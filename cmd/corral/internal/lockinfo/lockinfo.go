@@ -1,5 +1,6 @@
-// Package lockinfo tells an operator who holds a lock and who waits for it. It changes nothing, and needs
-// no more than the documented ACL. Owners and Instances are text from Redis: escape them for a terminal.
+// Package lockinfo tells an operator who holds a lock and who waits for it. It changes nothing, and
+// needs no more than the documented ACL. Owners and Instances are text from Redis: escape them for
+// a terminal.
 package lockinfo
 
 import (
@@ -11,7 +12,8 @@ import (
 // MaxListed is the most holders, and the most waiters, that an Info lists.
 const MaxListed = 100
 
-// A Kind is what a key is, as far as Redis can tell. Reentrant, Fenced and Fair are one hash there, and may share a name.
+// A Kind is what a key is, as far as Redis can tell. Reentrant, Fenced and Fair are one hash there,
+// and may share a name.
 type Kind string
 
 // The kinds.
@@ -40,15 +42,17 @@ const (
 type Owner struct {
 	ID     string // as Redis has it
 	Origin Origin
-	// Instance is a Go owner's lock.Options.Instance. It is empty if Redis lacks it: the process runs a
-	// release without that option, or its nameplate was refused, lost or is still on its way.
+	// Instance is a Go owner's lock.Options.Instance. It is empty if Redis lacks it: the process
+	// runs a release without that option, or its nameplate was refused, lost or is still on its
+	// way.
 	Instance string
 }
 
 // A Holder is an owner that has the lock.
 type Holder struct {
 	Owner
-	// Count is Java's holds, re-entries included. Corral counts those in its process, so its Count is always 1.
+	// Count is Java's holds, re-entries included. Corral counts those in its process, so its Count
+	// is always 1.
 	Count int64
 	Side  Kind // Read or Write, in a read-write lock; else empty
 	// Left is the longest lease among a reader's first 1,000 holds, and else the lock's. It is zero
@@ -66,8 +70,8 @@ type Waiter struct {
 type Info struct {
 	Name string
 	Kind Kind
-	// Doubtful means that the key has a lock's form and an expiry, but no owner of Corral's or Java's.
-	// It is another library's lock, or data that ForceUnlock would delete.
+	// Doubtful means that the key has a lock's form and an expiry, but no owner of Corral's or
+	// Java's. It is another library's lock, or data that ForceUnlock would delete.
 	Doubtful bool
 	Left     time.Duration // until the key expires unless it is renewed; negative if it has no expiry
 	Token    int64         // the last fencing token given out under this name; zero if none
@@ -77,10 +81,11 @@ type Info struct {
 
 	Queue       []Waiter // the fair queue, from its head
 	QueueLength int
-	// Writer is the Go writer that last asked for a lock which readers hold. Redis knows of no other.
+	// Writer is the Go writer that last asked for a lock which readers hold. Redis knows of no
+	// other.
 	Writer *Owner
-	// Listeners is how many processes listen for a release, each with one waiter or more, or -1 if the
-	// endpoint does not say. It leaves out the fair queue, and waiters that only poll.
+	// Listeners is how many processes listen for a release, each with one waiter or more, or -1 if
+	// the endpoint does not say. It leaves out the fair queue, and waiters that only poll.
 	Listeners int
 
 	// InstanceErr is why some Instances could not be read, as when their Cluster node is down.
@@ -90,8 +95,9 @@ type Info struct {
 // Idle reports whether nobody holds the lock and nobody stands in its fair queue.
 func (i Info) Idle() bool { return i.Kind == Free && i.QueueLength == 0 }
 
-// Mutex returns the lock whose ForceUnlock frees this one and wakes its waiters, or nil if it is Idle or NotALock.
-// That of Read ends every reader's hold, and that of Write also the writer's own read holds.
+// Mutex returns the lock whose ForceUnlock frees this one and wakes its waiters, or nil if it is
+// Idle or NotALock. That of Read ends every reader's hold, and that of Write also the writer's own
+// read holds.
 func (i Info) Mutex(c *lock.Client) *lock.Mutex {
 	if i.Kind == Free && !i.Idle() {
 		return c.Fair(i.Name)

@@ -122,7 +122,10 @@ func restricted(t *testing.T) *Redis {
 	for _, line := range regexp.MustCompile(`(?m)^    ACL SETUSER app (.*)$`).FindAllStringSubmatch(string(manual), -1) {
 		Must(t, r.Servers[0].Admin.ACLSetUser(ctx, "app", strings.Fields(line[1])...).Err())
 	}
-	return r.With(func(o *redis.UniversalOptions) { o.Username, o.Password = "app", "password" })
+	return r.With(func(o *redis.UniversalOptions) {
+		o.Username = "app"
+		o.Password = "password"
+	})
 }
 
 func TestEachKindIsDescribedAndForced(t *testing.T) {
@@ -271,7 +274,8 @@ func TestListsAreBoundedAndNothingIsWritten(t *testing.T) {
 		s := newScene(t, r)
 		fields, waiters := []any{"mode", "read"}, []any{}
 		for i := range readers {
-			fields, waiters = append(fields, fmt.Sprint(java, i), 1), append(waiters, fmt.Sprint(java, i))
+			fields = append(fields, fmt.Sprint(java, i), 1)
+			waiters = append(waiters, fmt.Sprint(java, i))
 		}
 		s.javaHolds(fields...)
 		s.rdb.RPush(ctx, s.key("redisson_lock_queue"), waiters...)

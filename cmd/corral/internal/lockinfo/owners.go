@@ -44,7 +44,8 @@ func (i *Info) owners() (all []*Owner) {
 
 // readInstances names the Go owners. Their nameplates may lie on any shard.
 func (i *Info) readInstances(ctx context.Context, rdb redis.UniversalClient) (err error) {
-	pipe, plates := rdb.Pipeline(), make(map[*Owner]*redis.StringCmd)
+	pipe := rdb.Pipeline()
+	plates := make(map[*Owner]*redis.StringCmd)
 	for _, owner := range i.owners() {
 		if client, _, _ := strings.Cut(owner.ID, ":"); owner.Origin == Corral {
 			plates[owner] = pipe.Get(ctx, lockname.InstanceNameKey(client))
@@ -52,7 +53,8 @@ func (i *Info) readInstances(ctx context.Context, rdb redis.UniversalClient) (er
 	}
 	_, _ = pipe.Exec(ctx) // each command has its own error
 	for owner, plate := range plates {
-		if owner.Instance = plate.Val(); !errors.Is(plate.Err(), redis.Nil) {
+		owner.Instance = plate.Val()
+		if !errors.Is(plate.Err(), redis.Nil) {
 			err = cmp.Or(err, plate.Err())
 		}
 	}

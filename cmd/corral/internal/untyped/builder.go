@@ -8,7 +8,8 @@ import (
 	"unicode/utf8"
 )
 
-// A builder writes JSON from a stream of tokens, until it is cut. In an object, every other token is a key.
+// A builder writes JSON from a stream of tokens, until it is cut. In an object, every other token
+// is a key.
 type builder struct {
 	out   bytes.Buffer
 	open  []container
@@ -26,7 +27,8 @@ func (b *builder) depth() int { return b.outer + len(b.open) }
 
 // next starts a token, and reports whether it is to be written.
 func (b *builder) next() bool {
-	if b.cut = b.cut || b.room <= 0 || b.depth() > MaxDepth; b.cut {
+	b.cut = b.cut || b.room <= 0 || b.depth() > MaxDepth
+	if b.cut {
 		return false
 	}
 	b.separate()
@@ -73,7 +75,8 @@ func (b *builder) scalar(v any) {
 		v = string(number)
 	}
 	if text, ok := v.(string); ok && len(text) > max(b.room, 0) {
-		v, b.cut = text[:max(b.room, 0)]+"…", true
+		v = text[:max(b.room, 0)] + "…"
+		b.cut = true
 	}
 	start := b.out.Len()
 	encoder := json.NewEncoder(&b.out)
@@ -112,7 +115,8 @@ func (b *builder) finish() []byte {
 		b.out.WriteString(`"…"`)
 	}
 	if n := len(b.open); n > 0 {
-		if mark(); b.open[n-1].closer == '}' && b.open[n-1].tokens%2 == 1 {
+		mark()
+		if b.open[n-1].closer == '}' && b.open[n-1].tokens%2 == 1 {
 			mark()
 		}
 	} else if b.out.Len() == 0 {

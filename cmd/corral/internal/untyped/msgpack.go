@@ -36,7 +36,8 @@ func (u unpacker) value(b *builder) {
 	case msgpcode.IsFixedMap(first) || first == msgpcode.Map16 || first == msgpcode.Map32:
 		n, _ := u.DecodeMapLen()
 		for b.begin('{', '}'); n > 0 && !b.cut; n-- {
-			if u.key(b); !b.cut {
+			u.key(b)
+			if !b.cut {
 				u.value(b)
 			}
 		}

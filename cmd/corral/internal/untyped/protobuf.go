@@ -35,11 +35,13 @@ func (b *builder) message(data []byte) {
 		number, kind, value, rest, _ := consumeField(data)
 		following, _, _ := protowire.ConsumeTag(rest)
 		if !repeating {
-			if b.scalar(strconv.Itoa(int(number))); following == number {
+			b.scalar(strconv.Itoa(int(number)))
+			if following == number {
 				b.begin('[', ']')
 			}
 		}
-		if b.field(kind, value); repeating && following != number {
+		b.field(kind, value)
+		if repeating && following != number {
 			b.end()
 		}
 		data, repeating = rest, following == number

@@ -27,7 +27,8 @@ type Reading struct {
 	Cut   bool            `json:"cut,omitempty"`
 }
 
-// Read returns one Reading or more, the likeliest first: the byte '5' is 5 in JSON and 53 in MessagePack.
+// Read returns one Reading or more, the likeliest first: the byte '5' is 5 in JSON and 53 in
+// MessagePack.
 func Read(data []byte) (readings []Reading) {
 	var inner []byte
 	if codec.Snappy(codec.Raw()).Decode(data, &inner) == nil && len(inner) > 0 {

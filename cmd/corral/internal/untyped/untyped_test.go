@@ -28,7 +28,8 @@ func encode[V any](t testing.TB, c codec.Codec, v V) []byte {
 
 func TestReadings(t *testing.T) {
 	type point struct{ Y, X int }
-	noon, long := time.Date(2024, 5, 6, 12, 0, 0, 5, time.UTC), strings.Repeat("a", 2000)
+	noon := time.Date(2024, 5, 6, 12, 0, 0, 5, time.UTC)
+	long := strings.Repeat("a", 2000)
 	for _, c := range []struct {
 		data         []byte
 		codec, value string
@@ -85,7 +86,8 @@ func TestLargeAndDeepValuesAreCut(t *testing.T) {
 		"binary":           bytes.Repeat([]byte{0xc1}, MaxBytes),
 	} {
 		r := Read(data)[0]
-		if checkBounds(t, r); !r.Cut || !bytes.Contains(r.Value, []byte("…")) {
+		checkBounds(t, r)
+		if !r.Cut || !bytes.Contains(r.Value, []byte("…")) {
 			t.Errorf("%s: not cut", name)
 		}
 	}

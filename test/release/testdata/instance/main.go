@@ -1,5 +1,6 @@
 // Command instance is built once with each release. It takes a Redis address, and answers
-// the lines "get KEY", "hold KEY", "set KEY", "delete KEY", "clear", "value KIND", "lock KIND" and "unlock" with a line each.
+// the lines "get KEY", "hold KEY", "set KEY", "delete KEY", "clear", "value KIND", "lock KIND" and
+// "unlock" with a line each.
 package main
 
 import (
