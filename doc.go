@@ -9,6 +9,6 @@
 //   - [github.com/corral/corral/telemetry/prom] and
 //     [github.com/corral/corral/telemetry/otel]: metrics and traces.
 //
-// The tests beside this file hold the cache to the promises in docs/promises.md,
-// through its public API and against real servers.
+// cache_test.go, beside this file, shows the main promises at work. docs/contributing.md is the map
+// of the code.
 package corral

@@ -1,5 +1,7 @@
 package cache
 
+// This file implements Options.Audit, which compares a sample of hits with what the loader returns.
+
 import (
 	"context"
 	"errors"
@@ -16,15 +18,14 @@ import (
 	"github.com/corral/corral/internal/value/diff"
 )
 
-// maxAudited is how many keys of a cache are under audit at once. Other hits go unchecked
-// meanwhile.
+// maxAudited is how many keys of a cache can be under audit at once. Further hits go unchecked.
 const maxAudited = 1024
 
-var errAuditYields = errors.New("corral/cache: an audit's load gave way to a caller's")
+var errAuditPreempted = errors.New("corral/cache: an audit's load gave way to a caller's")
 
-// An auditor has the keys that are under audit, and lets their loads run one at a time.
+// An auditor tracks the keys that are under audit.
 type auditor struct {
-	turn sync.Mutex
+	loadMu sync.Mutex // Audits call the loader one at a time.
 
 	mu   sync.Mutex
 	keys map[keyid.ID]bool
@@ -49,140 +50,140 @@ func (a *auditor) end(id keyid.ID) {
 	delete(a.keys, id)
 }
 
-// A suspect is a hit under audit.
-type suspect[K comparable, V any] struct {
-	key    K
-	ref    store.Key
-	cached *entry[V]
-	loaded *entry[V] // by the last load that differed
-	field  string
+// An auditedHit is a hit that is under audit.
+type auditedHit[K comparable, V any] struct {
+	key      K
+	storeKey store.Key
+	cached   *entry[V]
+	loaded   *entry[V] // This is the result of the audit's latest load.
+	field    string    // This is the first field in which cached and loaded differ.
 }
 
-// picksForAudit decides for one hit.
-func (c *Cache[K, V]) picksForAudit() bool { return rand.Float64() < c.opts.Audit }
+func (c *Cache[K, V]) sampleForAudit() bool { return rand.Float64() < c.opts.Audit }
 
-// auditPicked checks the hits among reads that were picked, in the background.
-func (c *Cache[K, V]) auditPicked(ctx context.Context, reads []read[K, V], load source[K, V]) {
-	if !slices.ContainsFunc(reads, func(rd read[K, V]) bool { return rd.picked }) {
+// startAudits checks, in the background, the hits among reads that were sampled.
+func (c *Cache[K, V]) startAudits(ctx context.Context, reads []read[K, V], load anyLoader[K, V]) {
+	if !slices.ContainsFunc(reads, func(rd read[K, V]) bool { return rd.needsAudit }) {
 		return
 	}
-	values, err := c.refreshValues(ctx)
+	values, err := c.backgroundValues(ctx)
 	if err != nil {
-		c.notices.report(noticeAudit, err)
+		c.warnings.report(warnAudit, err)
 		return
 	}
-	var suspects []suspect[K, V]
-	for i := range reads {
-		if rd := &reads[i]; rd.picked && monotime.Now() < rd.entry.expires {
-			if ref, err := c.keyOf(rd.key); err == nil && c.auditor.begin(ref.ID) {
-				suspects = append(suspects, suspect[K, V]{key: c.keys.Detach(rd.key, ref.Text), ref: ref, cached: rd.entry})
-			}
+	var hits []*auditedHit[K, V]
+	for _, rd := range reads {
+		if !rd.needsAudit || monotime.Now() >= rd.entry.expires {
+			continue
+		}
+		if storeKey, err := c.keyOf(rd.key); err == nil && c.auditor.begin(storeKey.ID) {
+			key := c.keys.Detach(rd.key, storeKey.Text)
+			hits = append(hits, &auditedHit[K, V]{key: key, storeKey: storeKey, cached: rd.entry})
 		}
 	}
-	for chunk := range slices.Chunk(suspects, c.opts.MaxBatch) {
+	for chunk := range slices.Chunk(hits, c.opts.MaxBatch) {
 		c.tasks.Go(func() { c.audit(values, chunk, load) })
 	}
 }
 
-// audit takes a difference for a finding only once it has outlasted MaxLag, in which a write would
-// have removed the entry. It then loads again, in case the loader was the one that lagged. A value
-// that has changed once more gets its own MaxLag.
-func (c *Cache[K, V]) audit(values context.Context, suspects []suspect[K, V], load source[K, V]) {
-	// keep ends the audit of the suspects that fail a test.
-	keep := func(test func(*suspect[K, V]) bool) {
-		var kept []suspect[K, V]
-		for _, s := range suspects {
-			if test(&s) {
-				kept = append(kept, s)
+// audit reports and removes the hits that are wrong.
+//
+// A difference may only mean that a write is on its way, so the entry must still be served MaxLag
+// later. The key is then loaded again, in case it was the loader that lagged. If that gives a third
+// value, the entry gets one more MaxLag.
+func (c *Cache[K, V]) audit(values context.Context, hits []*auditedHit[K, V], load anyLoader[K, V]) {
+	// keep ends the audit of each hit that fails test.
+	keep := func(test func(i int, hit *auditedHit[K, V]) bool) {
+		var kept []*auditedHit[K, V]
+		for i, hit := range hits {
+			if test(i, hit) {
+				kept = append(kept, hit)
 			} else {
-				c.auditor.end(s.ref.ID)
+				c.auditor.end(hit.storeKey.ID)
 			}
 		}
-		suspects = kept
+		hits = kept
 	}
-	for round := 0; round < 2 && len(suspects) > 0; round++ {
-		drafts := c.reload(values, suspects, load)
+
+	for round := 0; round < 2 && len(hits) > 0; round++ {
+		entries := c.loadForAudit(values, hits, load)
 		loadedAt := monotime.Now()
-		keep(func(s *suspect[K, V]) bool {
-			if drafts == nil {
-				return false
-			}
-			d := &drafts[0]
-			drafts = drafts[1:]
-			if round == 0 {
-				c.counts.audited.Add(1)
-			}
-			return c.differs(s, d)
-		})
-		caughtUp := len(suspects) > 0 && c.outwait(loadedAt)
-		keep(func(s *suspect[K, V]) bool { return caughtUp && c.stillServed(s) })
+		if round == 0 {
+			c.counts.audited.Add(uint64(len(entries)))
+		}
+		keep(func(i int, hit *auditedHit[K, V]) bool { return entries != nil && c.compare(hit, &entries[i]) })
+		caughtUp := len(hits) > 0 && c.waitForWrites(loadedAt)
+		keep(func(_ int, hit *auditedHit[K, V]) bool { return caughtUp && c.stillServed(hit) })
 	}
-	keep(func(s *suspect[K, V]) bool {
-		c.reportWrong(s)
-		return false
-	})
+	for _, hit := range hits {
+		c.reportWrong(hit)
+		c.auditor.end(hit.storeKey.ID)
+	}
 }
 
-// differs reports whether s remains a suspect after another load. If that repeats the last, s is
-// wrong.
-func (c *Cache[K, V]) differs(s *suspect[K, V], d *draft[V]) bool {
-	loaded, last := &d.item.Value, s.loaded
-	s.loaded, s.field = loaded, c.difference(s.cached, loaded)
-	if s.field == "" || d.err != nil {
+// compare compares a hit with a new load, and reports whether the audit must go on. If two loads
+// in a row agree with each other and not with the hit, it reports the hit as wrong.
+func (c *Cache[K, V]) compare(hit *auditedHit[K, V], built *builtEntry[V]) (undecided bool) {
+	previous := hit.loaded
+	hit.loaded = &built.item.Value
+	hit.field = c.difference(hit.cached, hit.loaded)
+	if hit.field == "" || built.err != nil {
 		return false
 	}
-	if last == nil || c.difference(last, loaded) != "" {
+	if previous == nil || c.difference(previous, hit.loaded) != "" {
 		return true
 	}
-	c.reportWrong(s)
+	c.reportWrong(hit)
 	return false
 }
 
-// difference returns the first field in which two entries differ, or "".
+// difference returns the first field in which two entries differ, or "" if they are equal.
 func (c *Cache[K, V]) difference(a, b *entry[V]) string {
 	switch {
 	case a.absent != b.absent:
-		return c.entries.route.Name()
+		return c.entries.codec.Name()
 	case a.absent:
 		return ""
 	}
-	if finding, ok := errors.AsType[*diff.Difference](c.entries.route.Compare(&a.value, &b.value)); ok {
-		return finding.Path
+	if found, ok := errors.AsType[*diff.Difference](c.entries.codec.Compare(&a.value, &b.value)); ok {
+		return found.Path
 	}
 	return ""
 }
 
-// reload returns a draft for each suspect, or nil. It takes only a place that is free, and gives
-// that up for a caller's load.
-func (c *Cache[K, V]) reload(values context.Context, suspects []suspect[K, V], load source[K, V]) []draft[V] {
-	c.auditor.turn.Lock()
-	defer c.auditor.turn.Unlock()
-	m := c.newMiss(values, plan[K, V]{source: load, background: true})
-	m.leaderLeft.Store(true)
-	m.ticket.AddWaiter(monotime.Forever)
-	for _, s := range suspects {
-		m.newFlight(s.key, s.ref) // which no table has, so nobody joins it
+// loadForAudit returns a new entry for each hit, or nil if it cannot load them. It takes a permit
+// only if one is free, and cancels its load as soon as a caller needs that permit.
+func (c *Cache[K, V]) loadForAudit(values context.Context, hits []*auditedHit[K, V], load anyLoader[K, V]) []builtEntry[V] {
+	c.auditor.loadMu.Lock()
+	defer c.auditor.loadMu.Unlock()
+
+	// These flights never enter the singleflight table, so no caller joins them.
+	m := c.newBackgroundMiss(values, load)
+	for _, hit := range hits {
+		m.addFlight(hit.key, hit.storeKey)
 	}
 	ctx, cancel := context.WithCancelCause(c.tasks.Ctx)
 	defer cancel(nil)
-	defer m.ticket.Release()
-	if !m.ticket.TryAcquire() {
-		if _, err := m.ticket.Wait(ctx, c.opts.LoadTimeout, func() bool { return true }); err != nil {
+	defer m.request.Release()
+	if !m.request.TryAcquire() {
+		if _, err := m.request.Wait(ctx, c.opts.LoadTimeout, func() bool { return true }); err != nil {
 			return nil
 		}
 	}
-	defer c.gate.WhenFull(func() { cancel(errAuditYields) })()
-	drafts, err := m.superviseLoader(ctx, m.flights, c.opts.LoadTimeout)
+	stopYielding := c.limiter.WhenFull(func() { cancel(errAuditPreempted) })
+	defer stopYielding()
+
+	entries, err := m.runLoader(ctx, m.toFetch, c.opts.LoadTimeout)
 	if err != nil && ctx.Err() == nil {
-		c.counts.loadErrors.Add(uint64(len(suspects)))
-		c.notices.report(noticeAudit, err)
+		c.counts.loadErrors.Add(uint64(len(hits)))
+		c.warnings.report(warnAudit, err)
 	}
-	return drafts
+	return entries
 }
 
-// outwait waits for MaxLag, and reports whether every write and change from before t has then been
-// applied here.
-func (c *Cache[K, V]) outwait(t monotime.Time) bool {
+// waitForWrites waits for MaxLag, and reports whether every write and every followed commit from
+// before t has then been applied here.
+func (c *Cache[K, V]) waitForWrites(t monotime.Time) bool {
 	select {
 	case <-time.After(c.opts.MaxLag):
 	case <-c.tasks.Ctx.Done():
@@ -191,28 +192,28 @@ func (c *Cache[K, V]) outwait(t monotime.Time) bool {
 	return c.l2.CatchUp(monotime.Now()) == nil && c.view.Follower.Watermark() >= t && c.l2.Stats().Pending == 0
 }
 
-// stillServed reports whether the very entry that s was a hit of is in L1 or L2.
-func (c *Cache[K, V]) stillServed(s *suspect[K, V]) bool {
-	if c.l1.resident(&s.ref) == s.cached {
-		return monotime.Now() < s.cached.expires
+// stillServed reports whether the very entry that was hit is still in L1 or L2.
+func (c *Cache[K, V]) stillServed(hit *auditedHit[K, V]) bool {
+	if c.l1.resident(&hit.storeKey) == hit.cached {
+		return monotime.Now() < hit.cached.expires
 	}
-	found, verdict := l2.Peek(c.l2, s.ref)
-	if verdict != l2.Found || found.Revision != s.cached.signature {
+	found, result := l2.Peek(c.l2, hit.storeKey)
+	if result != l2.Found || found.Revision != hit.cached.revision {
 		return false
 	}
-	if !slices.Contains(s.cached.tags, l2.AbsenceTag[0]) {
+	if !hit.cached.hasAbsenceTag() {
 		return true
 	}
-	_, stands := c.l2.CheckAbsence(new(l2.Attempt), found)
-	return stands
+	_, valid := c.l2.CheckAbsence(new(l2.Attempt), found)
+	return valid
 }
 
-func (c *Cache[K, V]) reportWrong(s *suspect[K, V]) {
-	err := c.remove(c.tasks.Ctx, &l2.Removal{Keys: []store.Key{s.ref}})
+func (c *Cache[K, V]) reportWrong(hit *auditedHit[K, V]) {
+	err := c.remove(c.tasks.Ctx, &l2.Removal{Keys: []store.Key{hit.storeKey}})
 	if errors.Is(err, ErrClosed) {
 		return
 	}
 	c.counts.wrong.Add(1)
-	c.notices.log(noticeWrong, fmt.Errorf("it differs in %s", s.field))
-	c.client.onWrong(WrongInfo{Cache: c.name, Key: s.ref.Text, Field: s.field})
+	c.warnings.log(warnWrong, fmt.Errorf("it differs in %s", hit.field))
+	c.client.onWrong(WrongInfo{Cache: c.name, Key: hit.storeKey.Text, Field: hit.field})
 }

@@ -8,19 +8,19 @@ import (
 	"github.com/corral/corral/internal/keys/keytext"
 )
 
-// Bypass returns a context whose reads call their loader, and use, fill and share nothing. The
-// loader runs on the caller's goroutine, with its deadline, and outside MaxLoads and LoadTimeout.
-// Get and GetMany find nothing. Writes are as ever.
+// Bypass returns a context whose reads go straight to their loader. They neither use nor fill the
+// cache, and share no load. The loader runs on the caller's goroutine, with the caller's deadline,
+// and MaxLoads and LoadTimeout do not apply. Get and GetMany find nothing. Writes work as usual.
 func Bypass(ctx context.Context) context.Context { return callctx.Bypass(ctx) }
 
 // bypass answers reads from the loader alone.
-func (k *call[K, V]) bypass(ctx context.Context, reads []read[K, V]) error {
-	c, n := k.cache, uint64(len(reads))
-	if k.preview || n == 0 {
+func (cl *call[K, V]) bypass(ctx context.Context, reads []read[K, V]) error {
+	c, n := cl.cache, uint64(len(reads))
+	if cl.prefetch {
 		return nil
 	}
 	c.counts.misses.Add(n)
-	if !k.loads() {
+	if !cl.loads() {
 		return nil
 	}
 	c.counts.loads.Add(n)
@@ -31,12 +31,14 @@ func (k *call[K, V]) bypass(ctx context.Context, reads []read[K, V]) error {
 	if c.opts.KeyFunc != nil && n == 1 {
 		ctx = context.WithValue(ctx, keytext.LoadingKey{}, keytext.Loading[K]{Key: keys[0], Text: &c.opts.KeyFunc})
 	}
-	ctx, done := c.client.onLoad(callctx.WithLoad(ctx, nil), LoadInfo{Cache: c.name, Keys: len(keys)})
+	ctx = callctx.WithLoad(ctx, nil) // SetTTL and Previous must not reach an outer load.
+
+	ctx, done := c.client.onLoad(ctx, LoadInfo{Cache: c.name, Keys: len(keys)})
 	err := func() (err error) {
 		defer safecall.Recover(&err)
-		return c.callLoader(ctx, k.source, keys, func(i int, v V, found bool) {
+		return c.callLoader(ctx, cl.loader, keys, func(i int, v V, found bool) {
 			reads[i].entry = &entry[V]{absent: !found}
-			c.entries.fillUncached(reads[i].entry, v)
+			c.entries.setUncached(reads[i].entry, v)
 		})
 	}()
 	done(err)

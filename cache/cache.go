@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"reflect"
@@ -16,6 +17,7 @@ import (
 	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/base/notfound"
 	"github.com/corral/corral/internal/base/syncx"
+	"github.com/corral/corral/internal/cacheaccess"
 	"github.com/corral/corral/internal/keys/keytext"
 	"github.com/corral/corral/internal/l2"
 	"github.com/corral/corral/internal/l2/store"
@@ -26,41 +28,42 @@ import (
 
 var validName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,128}$`)
 
-// A Cache holds values of type V by keys of type K, in this instance's memory
-// (L1) and in Redis (L2). Caches with one name and prefix, on any instances, are
-// one cache. It is safe for concurrent use.
+// A Cache holds values of type V by keys of type K, in this instance's memory (L1) and in Redis
+// (L2). Caches with the same name and prefix, on any instances, are one cache. It is safe for
+// concurrent use.
 type Cache[K comparable, V any] struct {
-	client *Client
-	name   string
-	opts   Options[K, V]
-	absent *notfound.Error
+	accessor[cacheaccess.KeyedCache[K]]
 
-	tasks  *syncx.Group           // its calls and their loads
-	closed func() <-chan struct{} // starts to close it, once
+	client   *Client
+	name     string
+	opts     Options[K, V]
+	notFound *notfound.Error
 
-	lockLeft atomic.Pointer[error] // It says why closing left a load lock held, if it did.
+	tasks     *syncx.Group // tasks counts the misses and writes that Close must wait for.
+	closeOnce func() <-chan struct{}
+	closeErr  atomic.Pointer[error]
 
 	keys      keytext.Encoder[K]
 	namespace store.Namespace
-	entries   entryMaker[K, V]
-	copier    *deepcopy.Copier[V] // It is nil if callers get the entry's own value, or Options.Clone's.
+	entries   entryBuilder[K, V]
+	copier    *deepcopy.Copier[V] // copier is nil if callers share a value, or get Options.Clone's.
 
-	l1      level1[V]
-	view    *l2.View // which writes this instance has seen
-	flights *singleflight.Table[cargo[K, V]]
-	gate    *limiter.Limiter
+	l1      localCache[V]
+	view    *l2.View
+	flights *singleflight.Table[*flight[K, V]]
+	limiter *limiter.Limiter
 	l2      l2.L2
 
 	missPool sync.Pool
 	auditor  auditor
 	counts   counters
-	notices  notices
+	warnings warnings
 }
 
-// New returns the cache called name, which is up to 128 letters, digits, '.', '_'
-// and '-'. A Client has one cache per name, until that is closed.
+// New returns the cache called name, which is up to 128 letters, digits, '.', '_' and '-'. A Client
+// has one cache of each name, until that cache is closed.
 func New[K comparable, V any](client *Client, name string, opts Options[K, V]) (*Cache[K, V], error) {
-	name = strings.Clone(name) // It may be part of a request, as a tenant's name is.
+	name = strings.Clone(name) // A tenant's name, for one, may point into a request's buffer.
 	c, err := configure(client, name, opts)
 	if err != nil {
 		return nil, fmt.Errorf("corral/cache: cache %q: %w", name, err)
@@ -71,6 +74,7 @@ func New[K comparable, V any](client *Client, name string, opts Options[K, V]) (
 	return c, nil
 }
 
+// configure checks the options and builds a Cache, but starts nothing.
 func configure[K comparable, V any](client *Client, name string, opts Options[K, V]) (*Cache[K, V], error) {
 	if client == nil {
 		return nil, errors.New("the Client is nil")
@@ -86,83 +90,110 @@ func configure[K comparable, V any](client *Client, name string, opts Options[K,
 		return nil, fmt.Errorf("%w: set KeyFunc", err)
 	}
 	opts.fillDefaults()
-	route, err := roundtrip.New(opts.Codec, name, reflect.TypeFor[V](), opts.MaxValueBytes, client.opts.Logger.With("cache", name).Warn)
+	warn := client.opts.Logger.With("cache", name).Warn
+	checked, err := roundtrip.New(opts.Codec, name, reflect.TypeFor[V](), opts.MaxValueBytes, warn)
 	if err != nil {
 		return nil, fmt.Errorf("%w: change the type, or use another Codec", err)
 	}
 
 	c := &Cache[K, V]{
-		client: client, name: name, opts: opts, absent: notfound.New(opts.NotFound),
-		keys: keys, namespace: store.NamespaceOf(client.opts.Prefix, name),
-		view: &l2.View{MaxLag: opts.MaxLag, Strict: opts.Strict}, gate: limiter.New(opts.MaxLoads),
-		counts: counters{localHits: syncx.NewCounter()}, notices: notices{client: client, cache: name},
+		client:    client,
+		name:      name,
+		opts:      opts,
+		notFound:  notfound.New(opts.NotFound),
+		keys:      keys,
+		namespace: store.NamespaceOf(client.opts.Prefix, name),
+		view:      &l2.View{MaxLag: opts.MaxLag, Strict: opts.Strict},
+		limiter:   limiter.New(opts.MaxLoads),
+		counts:    counters{localHits: syncx.NewCounter()},
+		warnings:  warnings{client: client, cache: name},
 	}
+	c.accessor = cacheaccess.NewAccessor(c.internals)
 	if !opts.Shared && opts.Clone == nil {
 		c.copier = deepcopy.For[V]()
 	}
-	c.l1 = level1[V]{marks: &c.view.Tombstones, grace: max(opts.StaleWhileRevalidate, opts.StaleIfError)}
+	c.l1 = localCache[V]{tombstones: &c.view.Tombstones, grace: max(opts.StaleWhileRevalidate, opts.StaleIfError)}
 	c.l1.open(client, opts.LocalBytes)
+	c.flights = singleflight.NewTable[*flight[K, V]](c.l1.Cache)
+
 	tagging := l2.Tagging{Tagged: opts.Tags != nil, TextKeys: keytext.HasString(reflect.TypeFor[K]())}
 	c.view.Tombstones.OnlyForms = !tagging.Tagged
-	c.entries = entryMaker[K, V]{opts: &c.opts, route: route, tagging: tagging, hasL1: c.l1.sizeOf != nil}
-	c.flights = singleflight.NewTable[cargo[K, V]](c.l1.Cache)
+	c.entries = entryBuilder[K, V]{opts: &c.opts, codec: checked, tagging: tagging, hasL1: c.l1.sizeOf != nil}
 	return c, nil
 }
 
-// fingerprints digest all that decides whether an entry's bytes mean the same to
-// two instances. An entry made without Tags would escape DeleteTags.
-func fingerprints[K comparable, V any](o *Options[K, V], schema string) store.Fingerprints {
+// fingerprints hashes everything that decides whether two instances read an entry's bytes alike.
+// That includes whether there are Tags, since an entry made without them would escape DeleteTags.
+func (c *Cache[K, V]) fingerprints() store.Fingerprints {
 	value := reflect.TypeFor[V]()
-	rest := fmt.Sprintf("%q %q %t", typeinfo.Name(o.Codec), o.Version, o.Tags != nil)
-	return store.Fingerprints{
-		Format1: xxhash.Sum64(fmt.Appendf(nil, "%q %s", typeinfo.Fingerprint(value), rest)),
-		Format2: xxhash.Sum64(fmt.Appendf(nil, "%q %s %q %q", typeinfo.DeepFingerprint(value), rest, schema, keytext.Shape[K]())),
-	}
+	options := fmt.Sprintf("%q %q %t", typeinfo.Name(c.opts.Codec), c.opts.Version, c.opts.Tags != nil)
+	format1 := fmt.Sprintf("%q %s", typeinfo.Fingerprint(value), options)
+	format2 := fmt.Sprintf("%q %s %q %q", typeinfo.DeepFingerprint(value), options, c.entries.codec.Schema(), keytext.Shape[K]())
+	return store.Fingerprints{Format1: xxhash.Sum64String(format1), Format2: xxhash.Sum64String(format2)}
 }
 
-func (c *Cache[K, V]) start() member {
-	ttl := min(c.opts.TTL, monotime.Longest)
-	if c.opts.TTLFunc != nil { // which may go by the present time, and so says nothing of an earlier load
-		ttl = monotime.Longest
+func (c *Cache[K, V]) start() anyCache {
+	longestTTL := min(c.opts.TTL, monotime.Longest)
+	if c.opts.TTLFunc != nil {
+		longestTTL = monotime.Longest // TTLFunc may depend on the time, so it bounds no stored entry.
 	}
-	c.tasks, c.closed = syncx.NewGroupUnder(c.client.tasks.Ctx), sync.OnceValue(c.startClosing)
+	c.tasks = syncx.NewGroupUnder(c.client.tasks.Ctx)
+	c.closeOnce = sync.OnceValue(c.startClosing)
 	c.l2 = c.client.conn.Open(l2.Config{
-		Name: c.name, View: c.view, Local: c.flights, LockLease: c.opts.LockLease, Tagging: c.entries.tagging,
-		TTL: ttl, NotFoundTTL: min(max(c.opts.NotFoundTTL, 0), monotime.Longest),
-		LoadTimeout: c.opts.LoadTimeout, Grace: c.l1.grace, MaxFleetLoads: c.opts.MaxFleetLoads, Limiter: c.gate,
-		Fingerprints: fingerprints(&c.opts, c.entries.route.Schema()), OnError: c.notices.redis, OnBadEntry: c.notices.badEntry,
-		KeyFormat: keytext.Format[K](c.opts.KeyFunc != nil),
+		Name:          c.name,
+		View:          c.view,
+		Local:         c.flights,
+		Fingerprints:  c.fingerprints(),
+		KeyFormat:     keytext.Format[K](c.opts.KeyFunc != nil),
+		Tagging:       c.entries.tagging,
+		LockLease:     c.opts.LockLease,
+		LoadTimeout:   c.opts.LoadTimeout,
+		Grace:         c.l1.grace,
+		TTL:           longestTTL,
+		NotFoundTTL:   min(max(c.opts.NotFoundTTL, 0), monotime.Longest),
+		MaxFleetLoads: c.opts.MaxFleetLoads,
+		Limiter:       c.limiter,
+		OnError:       c.warnings.redis,
+		OnBadEntry:    c.warnings.badEntry,
 	})
 	return c
 }
 
 // Close cancels the cache's loads, and frees its memory and its name. Later calls return ErrClosed.
-// Its entries stay in Redis, and the Client goes on retrying its failed writes. A hook may call it.
-// Its error is as that of [Client.Close].
+// Its entries stay in Redis, and the Client goes on retrying its failed writes. A hook may call
+// Close. Its errors are those of [Client.Close].
 func (c *Cache[K, V]) Close() error {
 	err := c.client.awaitClosed(c.close())
 	return joinErrors(err, c.closeError())
 }
 
-func (c *Cache[K, V]) close() <-chan struct{} { return c.closed() }
-
 func (c *Cache[K, V]) startClosing() <-chan struct{} {
 	c.tasks.Stop(ErrClosed)
-	c.flights.Close() // so that every later read misses, and meets ErrClosed
+	c.flights.Close() // With L1 empty, every later read misses and finds the cache closed.
 	closed := make(chan struct{})
 	go func() {
 		defer close(closed)
-		c.tasks.Wait() // first, or a late question would take a Strict lease again
+		c.tasks.Wait() // A miss that polled the log after l2.Close would take a Strict lease again.
 		c.l2.Close()
 		c.client.unregister(c.name)
 	}()
 	return closed
 }
 
-func (c *Cache[K, V]) closing() bool { return c.tasks.Stopped() }
-func (c *Cache[K, V]) hasTags() bool { return c.opts.Tags != nil }
+// closeError reports a load lock that could not be released while the cache was closing.
+func (c *Cache[K, V]) closeError() error {
+	if err := c.closeErr.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
 
-// keyOf returns key in the forms that Redis and the ledger need.
+func (c *Cache[K, V]) close() <-chan struct{}    { return c.closeOnce() }
+func (c *Cache[K, V]) closing() bool             { return c.tasks.Stopped() }
+func (c *Cache[K, V]) lifetime() context.Context { return c.tasks.Ctx }
+func (c *Cache[K, V]) hasTags() bool             { return c.opts.Tags != nil }
+
+// keyOf returns key's text, its ID and its names in Redis.
 func (c *Cache[K, V]) keyOf(key K) (store.Key, error) {
 	var buf [keyBuffer]byte
 	text, err := c.textOf(buf[:0], key)
@@ -172,7 +203,7 @@ func (c *Cache[K, V]) keyOf(key K) (store.Key, error) {
 	return c.keyOfText(text)
 }
 
-// textOf returns key's text, which may be built in buf.
+// textOf returns key's text, which may be built in buf. It fails only if KeyFunc panics.
 func (c *Cache[K, V]) textOf(buf []byte, key K) (string, error) {
 	text, err := c.keys.Text(buf, key)
 	if err != nil {
@@ -181,12 +212,10 @@ func (c *Cache[K, V]) textOf(buf []byte, key K) (string, error) {
 	return text, nil
 }
 
-// keyOfText fails only for a text that is too long.
 func (c *Cache[K, V]) keyOfText(text string) (store.Key, error) {
 	if len(text) > c.opts.MaxKeyBytes {
-		return store.Key{}, fmt.Errorf("corral/cache: cache %q: a key of %d bytes is over MaxKeyBytes, %d", c.name, len(text), c.opts.MaxKeyBytes)
+		return store.Key{}, fmt.Errorf("corral/cache: cache %q: a key of %d bytes is over MaxKeyBytes, %d",
+			c.name, len(text), c.opts.MaxKeyBytes)
 	}
 	return c.namespace.Key(text), nil
 }
-
-func flightKey(key *store.Key) singleflight.Key { return singleflight.Key{ID: key.ID, Text: key.Text} }

@@ -19,32 +19,34 @@ import (
 )
 
 const (
-	defaultShutdown = 5 * time.Second // bounds a Shutdown whose context has no deadline
+	defaultShutdown = 5 * time.Second // This bounds a Shutdown whose context has no deadline.
 	shutdownPoll    = 10 * time.Millisecond
 )
 
-// A Client is one instance's connection to the fleet: the pipelines, the one
-// subscription and the watchdog that its caches share. It is safe for concurrent use.
+// A Client is one instance's connection to Redis. Its caches share its pipelines, its one
+// subscription and the renewal of their locks. It is safe for concurrent use.
 type Client struct {
+	accessor[cacheaccess.Client]
+
 	opts      ClientOptions
 	hooks     hooks.Runner[Hooks]
 	followers hooks.List[cacheaccess.Follower]
 
-	budget *l1.Budget // for the caches with no LocalBytes of their own, if the Client has any
-	conn   l2.Conn
-	tasks  *syncx.Group           // what outlives a cache: removals and followers
-	closed func() <-chan struct{} // starts to close it, once
+	budget    *l1.Budget // Caches with no LocalBytes of their own share budget, if it is positive.
+	conn      l2.Conn
+	tasks     *syncx.Group // tasks counts the work that can outlive a cache: removals and followers.
+	closeOnce func() <-chan struct{}
 
 	mu     sync.RWMutex
-	caches map[string]member
+	caches map[string]anyCache
 }
 
-// A member is a Cache of any type, as its Client sees it.
-type member interface {
+// An anyCache is a Cache of any type, as its Client sees it.
+type anyCache interface {
 	Stats() Stats
 	hasTags() bool
 	closing() bool
-	whileOpen() context.Context
+	lifetime() context.Context
 	remove(context.Context, *l2.Removal) error
 	close() <-chan struct{}
 	closeError() error
@@ -59,8 +61,13 @@ func NewClient(rdb redis.UniversalClient, opts ClientOptions) (*Client, error) {
 	}
 	c := newClient(opts)
 	c.conn, err = l2.Connect(rdb, l2.Options{
-		Prefix: opts.Prefix, Instance: opts.Instance, Timeout: opts.Timeout, Logger: opts.Logger, OnCall: c.onRedis, Tasks: c.tasks,
-		OnError: c.onBackgroundError,
+		Prefix:   opts.Prefix,
+		Instance: opts.Instance,
+		Timeout:  opts.Timeout,
+		Logger:   opts.Logger,
+		Tasks:    c.tasks,
+		OnCall:   c.onRedis,
+		OnError:  c.onBackgroundError,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("corral/cache: %w", err)
@@ -76,16 +83,24 @@ func NewLocalClient() *Client {
 }
 
 func newClient(opts ClientOptions) *Client {
-	c := &Client{opts: opts, budget: l1.NewBudget(opts.LocalBytes), conn: l2.NoRedis(), tasks: syncx.NewGroup(), caches: make(map[string]member)}
+	c := &Client{
+		opts:   opts,
+		budget: l1.NewBudget(opts.LocalBytes),
+		conn:   l2.NoRedis(),
+		tasks:  syncx.NewGroup(),
+		caches: make(map[string]anyCache),
+	}
+	c.accessor = cacheaccess.NewAccessor(c.internals)
 	c.hooks.Logger = opts.Logger
-	c.closed = sync.OnceValue(c.startClosing)
+	c.closeOnce = sync.OnceValue(c.startClosing)
 	return c
 }
 
-// register adds the cache that start returns, if its name is free.
-func (c *Client) register(name string, start func() member) error {
-	if namesake := c.member(name); namesake != nil && namesake.closing() { // another goroutine is closing it
-		syncx.Await(c.tasks.Ctx, namesake.close(), monotime.Now().Add(defaultShutdown))
+// register calls start and adds the cache that it returns, if name is free.
+func (c *Client) register(name string, start func() anyCache) error {
+	// Another goroutine may be closing a cache of this name, which will free the name.
+	if old := c.cacheNamed(name); old != nil && old.closing() {
+		syncx.Await(c.tasks.Ctx, old.close(), monotime.Now().Add(defaultShutdown))
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -102,26 +117,26 @@ func (c *Client) register(name string, start func() member) error {
 func (c *Client) unregister(name string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.tasks.Stopped() { // the Stats of a closed Client keep its caches
+	if !c.tasks.Stopped() { // A closed Client keeps its caches, for Stats.
 		delete(c.caches, name)
 	}
 }
 
-func (c *Client) member(name string) member {
+func (c *Client) cacheNamed(name string) anyCache {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	return c.caches[name]
 }
 
-func (c *Client) members() []member {
+func (c *Client) allCaches() []anyCache {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	return slices.Collect(maps.Values(c.caches))
 }
 
-// Shutdown waits until the invalidations of failed writes have been delivered,
-// or ctx ends, and then closes the Client. If any are left, its error says how
-// many and matches ErrUnavailable. Without a deadline it waits 5s at most.
+// Shutdown waits until the invalidations of failed writes have been delivered, or ctx ends, and
+// then closes the Client. If any are still undelivered, its error says how many and matches
+// ErrUnavailable. If ctx has no deadline, it waits 5s at most.
 func (c *Client) Shutdown(ctx context.Context) error {
 	if _, bounded := ctx.Deadline(); !bounded {
 		var cancel context.CancelFunc
@@ -150,8 +165,8 @@ func (c *Client) Shutdown(ctx context.Context) error {
 // finished after 5s and ten times the Timeout, as when an unmarshaler blocks. The closing then goes
 // on in the background.
 func (c *Client) Close() error {
-	err := c.awaitClosed(c.closed())
-	for _, cache := range c.members() {
+	err := c.awaitClosed(c.closeOnce())
+	for _, cache := range c.allCaches() {
 		err = joinErrors(err, cache.closeError())
 	}
 	return err
@@ -160,7 +175,8 @@ func (c *Client) Close() error {
 func (c *Client) awaitClosed(closed <-chan struct{}) error {
 	limit := defaultShutdown + 10*min(c.opts.Timeout, time.Hour)
 	if !syncx.Await(context.Background(), closed, monotime.Now().Add(limit)) {
-		return fmt.Errorf("corral/cache: Close has not finished after %v, so load locks may still be held: a codec or a function of the options may be blocked", limit)
+		return fmt.Errorf("corral/cache: Close has not finished after %v, so load locks may still be held: "+
+			"a codec or a function of the options may be blocked", limit)
 	}
 	return nil
 }
@@ -170,9 +186,9 @@ func (c *Client) startClosing() <-chan struct{} {
 	closed := make(chan struct{})
 	go func() {
 		defer close(closed)
-		c.tasks.Wait() // first, or a late question would take a Strict lease again
+		c.tasks.Wait() // A write that polled a closed cache's log would take a Strict lease again.
 		var closing sync.WaitGroup
-		for _, cache := range c.members() {
+		for _, cache := range c.allCaches() {
 			closing.Go(func() { <-cache.close() })
 		}
 		closing.Wait()

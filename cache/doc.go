@@ -9,13 +9,13 @@
 // # What it promises
 //
 //   - Between two writes to a key, one loader runs, however many callers miss it.
-//   - What a load began to read before a write is not stored after it.
+//   - A load that began before a write does not store its value after that write.
 //   - An instance sees its own writes at once, and others' in about a round trip,
 //     or within MaxLag if it is cut off. With Strict, it sees those at once too.
 //   - If Redis fails, reads go to L1 and the loader, and writes are retried.
-//   - A caller that leaves, or a loader or a hook that panics or hangs, hurts no other key or caller.
+//   - A caller that leaves, or a loader or hook that panics or hangs, hurts no other caller.
 //   - An entry that is damaged, or of another shape or Version, is a miss.
-//   - In an overload, the loads that run reach their callers, and the rest are shed early.
+//   - In an overload, excess loads are shed early, so that the others finish in time.
 //   - With package follow, a committed change leaves the cache, whoever made it.
 //
 // docs/promises.md has the exact terms and their limits.

@@ -13,28 +13,31 @@ import (
 	"github.com/corral/corral/internal/l2/store"
 )
 
-// An entry is a decoded value, or absence. Once it is shared, only its atomic
-// fields change.
+// An entry is a decoded value, or the fact that a key has none. Once other goroutines can see it,
+// only its atomic fields change.
 type entry[V any] struct {
-	// What a hit reads comes first, to share cache lines.
-	shortKey  [24]byte      // backs key if that fits
-	key       string        // its text: IDs can collide
-	expires   monotime.Time // past this it is stale
-	refreshAt atomic.Int64  // a mono.Time: from then on, a read starts a refresh
-	since     monotime.Time // its load began no earlier
-	absent    bool
-	locked    bool // value is the loader's own, which could not be copied
-	unfolded  bool // tags lacks those of the key's forms: see remote.Tagging.ImpliedSoFar
-	value     V
+	// The fields that a hit reads come first, so that they share CPU cache lines.
+	shortKey      [24]byte // shortKey holds the bytes of key if they fit.
+	key           string   // L1 is indexed by ID, and IDs can collide, so a hit compares key too.
+	expires       monotime.Time
+	refreshAt     atomic.Int64 // From this monotime.Time on, a read starts a refresh.
+	loadBegan     monotime.Time
+	absent        bool
+	uncopyable    bool // The value is the loader's own, because a mutex in it stayed locked.
+	formsDeferred bool // tags still lacks the key's form tags: see l2.Tagging.ImpliedSoFar.
+	value         V
 
-	tick      atomic.Uint64 // a ledger.Tick: none of its tags was deleted up to then
-	tags      []keyid.ID
-	signature store.Revision // of its L2 form, if it has one
-	failures  atomic.Uint32  // loads that failed to replace it
-	retryAt   atomic.Int64   // a mono.Time: until then, it stands in for another try
+	tagsCheckedAt atomic.Uint64 // No tag of the entry was deleted up to this tombstone version.
+	tags          []keyid.ID
+	revision      store.Revision
+	failedLoads   atomic.Uint32
+	backoffUntil  atomic.Int64 // Until this monotime.Time, the entry is served in place of a load.
 }
 
-// setKey returns the bytes that the key keeps alive outside e.
+// An item is an entry together with L1's bookkeeping, in one allocation.
+type item[V any] = l1.Item[entry[V]]
+
+// setKey sets e.key, and returns how many bytes outside e that keeps alive.
 func (e *entry[V]) setKey(key *store.Key) int {
 	if len(key.Text) > len(e.shortKey) {
 		e.key = key.Text
@@ -44,29 +47,33 @@ func (e *entry[V]) setKey(key *store.Key) int {
 	return 0
 }
 
-// allTags returns the tags to look up in marks for e, which is the entry of key.
-func (e *entry[V]) allTags(marks *invalidation.Tombstones, key string) []keyid.ID {
-	if e.unfolded {
-		return l2.WithDeferred(marks, key, e.tags)
+// allTags returns the tags whose deletion would remove e, which is the entry of key.
+func (e *entry[V]) allTags(tombstones *invalidation.Tombstones, key string) []keyid.ID {
+	if e.formsDeferred {
+		return l2.WithDeferred(tombstones, key, e.tags)
 	}
 	return e.tags
 }
 
-type item[V any] = l1.Item[entry[V]]
-
-// servable reports whether e may be served at now, by a read that accepts
-// values up to stale past their TTL.
-func (e *entry[V]) servable(now monotime.Time, stale time.Duration) bool {
-	return now < e.expires || !e.absent && now < e.expires.Add(stale)
+// withinTTL reports whether e is young enough for a read that accepts values up to maxStale past
+// their TTL. Absence is never served stale.
+func (e *entry[V]) withinTTL(now monotime.Time, maxStale time.Duration) bool {
+	return now < e.expires || !e.absent && now < e.expires.Add(maxStale)
 }
 
-// loadFailed starts the next backoff.
-func (e *entry[V]) loadFailed() { e.backOff(l2.Backoff(int64(e.failures.Add(1)) - 1)) }
+// loadFailed starts a backoff after a load has failed to replace e. Each is longer than the last.
+func (e *entry[V]) loadFailed() {
+	earlierFailures := int64(e.failedLoads.Add(1)) - 1
+	e.backOff(l2.Backoff(earlierFailures))
+}
 
+// backOff keeps this instance from loading or refreshing e's key for a while.
 func (e *entry[V]) backOff(pause time.Duration) {
-	at := int64(monotime.Now().Add(pause))
-	e.retryAt.Store(at)
-	e.refreshAt.Store(max(e.refreshAt.Load(), at))
+	until := int64(monotime.Now().Add(pause))
+	e.backoffUntil.Store(until)
+	e.refreshAt.Store(max(e.refreshAt.Load(), until))
 }
 
-func (e *entry[V]) backingOff(now monotime.Time) bool { return now < monotime.Time(e.retryAt.Load()) }
+func (e *entry[V]) backingOff(now monotime.Time) bool {
+	return now < monotime.Time(e.backoffUntil.Load())
+}

@@ -19,22 +19,22 @@ var (
 	ErrUnavailable = errors.New("corral/cache: Redis is unavailable")
 	// ErrClosed is returned by calls on a closed Client or Cache.
 	ErrClosed = errors.New("corral/cache: the cache or its client is closed")
-	// ErrOverloaded is returned when a load is shed: misses keep coming faster than
-	// MaxLoads or MaxFleetLoads lets them be loaded, or the queue would leave it too little time.
+	// ErrOverloaded is returned when a load is shed. Either misses keep coming faster than MaxLoads
+	// or MaxFleetLoads lets them be loaded, or the queue would leave the load too little time.
 	ErrOverloaded = errors.New("corral/cache: too many loads are queued")
-	// ErrLoadFailed is returned to a caller that waited for other instances'
-	// loads of its key while two of them failed. Their own errors stay there.
+	// ErrLoadFailed is returned to a caller that has waited while two loads of its key failed on
+	// other instances. The loaders' own errors go only to the callers on those instances.
 	ErrLoadFailed = errors.New("corral/cache: the load failed twice on other instances")
 
 	errLoadTimeout = fmt.Errorf("corral/cache: the load outlasted LoadTimeout: %w", context.DeadlineExceeded)
 	errCycle       = errors.New("corral/cache: a cycle of loaders, in which one waits for a key that it is itself loading")
-	errAbandoned   = errors.New("the load was abandoned") // it reaches no caller
+	errAbandoned   = errors.New("the load was abandoned") // A caller that gets this tries again.
 	errDecoderExit = fmt.Errorf("corral/cache: decoding an entry: %w", safecall.ErrGoexit)
 	errNilLoader   = errors.New("corral/cache: the loader is nil")
 )
 
-// unavailable keeps the cause as text only: a socket's timeout must not pass for
-// the end of the caller's context.
+// unavailable wraps a Redis error in ErrUnavailable. It keeps the cause as text only, so that a
+// socket's timeout does not match context.DeadlineExceeded and pass for the caller's own.
 func unavailable(cause error) error {
 	if errors.Is(cause, redisx.ErrClosed) {
 		return ErrClosed
@@ -42,7 +42,7 @@ func unavailable(cause error) error {
 	return fmt.Errorf("%w: %s", ErrUnavailable, cause.Error())
 }
 
-// joinErrors leaves a lone error as it is, for callers that compare it with ==.
+// joinErrors is errors.Join, but it returns a lone error as it is, for callers that use ==.
 func joinErrors(a, b error) error {
 	if a == nil || b == nil {
 		return cmp.Or(a, b)

@@ -2,7 +2,6 @@ package cache
 
 import (
 	"context"
-	"strings"
 	"time"
 
 	"github.com/corral/corral/internal/base/hooks"
@@ -14,17 +13,19 @@ import (
 // panics, or has not returned after a second, that is logged and the work goes on without it.
 // A context that a hook returns cannot take away the caller's deadline, cancellation or values.
 type Hooks struct {
-	// OnLoad is called before a loader. The loader gets the context that it
-	// returns, and done, unless nil, gets the outcome. Absence is no error.
+	// OnLoad is called before a loader, which gets the context that OnLoad returns. done, unless
+	// nil, is called with the loader's error. Absence does not count as an error.
 	OnLoad func(ctx context.Context, load LoadInfo) (_ context.Context, done func(error))
-	// OnWrite is called before each write, and done, unless nil, gets the outcome. A write under
-	// InTransaction is told as that ends. Those of package follow, and retries, are not told.
+	// OnWrite is called before each write, and done, unless nil, is called with its error. A write
+	// under InTransaction is reported when the transaction ends. Retries, and the writes of package
+	// follow, are not reported.
 	OnWrite func(ctx context.Context, write WriteInfo) (_ context.Context, done func(error))
-	// OnRedis is called after each round trip, which several calls may share. err
-	// matches ErrUnavailable if Redis could not serve it, and is else Redis's refusal.
+	// OnRedis is called after each round trip, which several calls may share. err matches
+	// ErrUnavailable if Redis could not serve the round trip. Any other err is Redis's refusal of a
+	// command.
 	OnRedis func(elapsed time.Duration, err error)
-	// OnError is called for errors that reach no caller: a failed background
-	// refresh, a value that cannot be cached, a bad entry, an unanswered ledger.
+	// OnError is called for errors that reach no caller, such as a failed refresh, a value that
+	// cannot be cached, a bad entry, or a failed poll of the invalidation log.
 	OnError func(cache string, err error)
 	// OnWrong is called for each entry that Options.Audit has found wrong, and removed.
 	OnWrong func(WrongInfo)
@@ -32,25 +33,27 @@ type Hooks struct {
 
 // WriteInfo describes one write.
 type WriteInfo struct {
-	Cache string   // the cache's name; empty if Client.DeleteTags could not find out which caches there are
-	Keys  []string // the texts of the keys that it removes, or sets
-	Tags  []string // those that it removes
-	Set   bool     // it gives Keys new values
-	Clear bool     // it removes everything
+	Cache string   // Cache is the cache's name, or "" if Client.DeleteTags could not list the caches.
+	Keys  []string // Keys has the texts of the keys that the write removes or sets.
+	Tags  []string // Tags has the tags that the write deletes.
+	Set   bool     // Set says that the write gives Keys new values.
+	Clear bool     // Clear says that the write removes everything.
 }
 
 // WrongInfo describes an entry that differed from what its loader returns.
 type WrongInfo struct {
-	Cache string // the cache's name
-	Key   string // the key's text
-	Field string // the first that differed, such as "shop.User.Email"; the type alone if one side is absent
+	Cache string // Cache is the cache's name.
+	Key   string // Key is the key's text.
+	// Field is the first field that differed, such as "shop.User.Email". If one side had no value,
+	// it is the type's name alone.
+	Field string
 }
 
 // LoadInfo describes one call of a loader.
 type LoadInfo struct {
-	Cache      string // the cache's name
-	Keys       int    // how many keys the loader is given
-	Background bool   // a refresh or an audit, which no caller asked for
+	Cache      string // Cache is the cache's name.
+	Keys       int    // Keys is how many keys the loader is given.
+	Background bool   // Background says that this is a refresh or an audit, which nobody waits for.
 }
 
 // AddHooks adds h to the Client's hooks, for its present and future caches, until
@@ -61,12 +64,10 @@ func (c *Client) onLoad(ctx context.Context, load LoadInfo) (context.Context, fu
 	return hooks.Begin(ctx, &c.hooks, "OnLoad", load, func(h *Hooks) hooks.Span[LoadInfo] { return h.OnLoad })
 }
 
-func (c *Client) onWrite(ctx context.Context, cache string, what *l2.Removal, set bool) (context.Context, func(error)) {
-	info := WriteInfo{Cache: cache, Set: set, Clear: what.All}
+func (c *Client) onWrite(ctx context.Context, cache string, what *l2.Removal, isSet bool) (context.Context, func(error)) {
+	info := WriteInfo{Cache: cache, Set: isSet, Clear: what.All}
 	if !c.hooks.Empty() {
-		for _, tag := range what.Tags {
-			info.Tags = append(info.Tags, strings.Clone(tag)) // A hook may keep it past the call.
-		}
+		info.Tags = cloneStrings(what.Tags) // A hook may keep them after the write has returned.
 		for i := range what.Keys {
 			info.Keys = append(info.Keys, what.Keys[i].Text)
 		}

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/corral/corral/cache/internal/singleflight"
 	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/l2"
 	"github.com/corral/corral/internal/l2/store"
@@ -15,26 +14,35 @@ import (
 
 var (
 	errNoEntry    = errors.New("there is no entry")
-	errUnproved   = errors.New("the entry is older than MaxLag, and this instance has not heard from Redis for that long")
+	errNotCurrent = errors.New("the entry is older than MaxLag, and this instance has not heard from Redis for that long")
 	errUnfollowed = errors.New("the entry is older than MaxLag, and nobody is following its database")
 )
 
-// EntryInfo describes what a cache has of one key. Where both levels have an entry, it is of the
-// one that a read would get.
+// EntryInfo describes what a cache has of one key. If both L1 and L2 have an entry, it describes
+// the one that a read would get.
 type EntryInfo struct {
-	Local, Remote bool          // it is in this instance's L1; in L2. One that a write has removed is in neither
-	Age, TTL      time.Duration // since its load began; until it goes stale, or negative
-	Absent        bool          // it records that there is no such value
-	Size          int           // its bytes in L2
-	NotServed     string        // why a read would not get it as fresh, for people to read; "" if it would
-	Loading       bool          // a load or a Set of the key is under way
-	Loader        string        // the Instance that is at it; "" for one of a release that does not say
+	// Local and Remote say whether the entry is in this instance's L1, and in L2. An entry that a
+	// write has removed is in neither.
+	Local, Remote bool
+	// Age is the time since the entry's load began. TTL is the time until the entry goes stale, and
+	// is negative once it has.
+	Age, TTL time.Duration
+	// Absent says that the entry records that the key has no value.
+	Absent bool
+	// Size is the entry's size in L2, in bytes.
+	Size int
+	// NotServed explains why a read would not get the entry as fresh. It is "" if a read would.
+	NotServed string
+	// Loading says that a load or a Set of the key is under way.
+	Loading bool
+	// Loader is the ClientOptions.Instance that is loading the key, or "" if that is unknown.
+	Loader string
 }
 
-// Inspect describes key's entry. It changes nothing, loads nothing, and counts as no read. With
-// ErrUnavailable it still says what L1 has.
+// Inspect describes key's entry. It changes nothing, loads nothing, and does not count as a read.
+// With ErrUnavailable it still says what L1 has.
 func (c *Cache[K, V]) Inspect(ctx context.Context, key K) (EntryInfo, error) {
-	ref, err := c.keyOf(key)
+	storeKey, err := c.keyOf(key)
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return EntryInfo{}, err
 	}
@@ -43,15 +51,18 @@ func (c *Cache[K, V]) Inspect(ctx context.Context, key K) (EntryInfo, error) {
 	}
 	defer c.tasks.Leave()
 
-	found, err := c.l2.Inspect(ref)
+	found, err := c.l2.Inspect(storeKey)
 	if err != nil {
 		err = unavailable(err)
 	}
 	info := c.describeL2(&found)
-	c.describeL1(&ref, &info)
+	c.describeL1(&storeKey, &info)
 	info.Loading = found.Loading
 	info.Loader = found.Loader
-	if !info.Loading && c.flights.Any(flightKey(&ref), func(f *singleflight.Flight[cargo[K, V]]) bool { return f.Data.loader.Load() != nil }) {
+
+	// A load without the lock, as in an outage, does not show in Redis.
+	isLoading := func(f *flight[K, V]) bool { return f.loader.Load() != nil }
+	if !info.Loading && c.flights.Any(flightKey(&storeKey), isLoading) {
 		info.Loading = true
 		info.Loader = c.client.opts.Instance
 	}
@@ -74,33 +85,33 @@ func (c *Cache[K, V]) describeL2(found *l2.Inspection) EntryInfo {
 	if err != nil {
 		return EntryInfo{NotServed: err.Error()}
 	}
-	return EntryInfo{Remote: true, Age: e.Age, TTL: e.TTL, Absent: e.Absent, Size: e.Size, NotServed: c.refusal(&it.Value, monotime.Forever, now)}
+	notServed := c.whyNotFresh(&it.Value, monotime.Forever, now)
+	return EntryInfo{Remote: true, Age: e.Age, TTL: e.TTL, Absent: e.Absent, Size: e.Size, NotServed: notServed}
 }
 
-func (c *Cache[K, V]) describeL1(ref *store.Key, info *EntryInfo) {
-	asOf := c.view.Watermark()
-	e, now := c.l1.resident(ref), monotime.Now()
+func (c *Cache[K, V]) describeL1(key *store.Key, info *EntryInfo) {
+	watermark := c.view.Watermark()
+	e, now := c.l1.resident(key), monotime.Now()
 	if e == nil || now >= e.expires.Add(c.l1.graceOf(e)) {
 		return
 	}
-	refusal := c.refusal(e, asOf, now)
 	info.Local = true
-	if refusal == "" || !info.Remote {
-		info.Age = now.Sub(e.since)
+	if notServed := c.whyNotFresh(e, watermark, now); notServed == "" || !info.Remote {
+		info.Age = now.Sub(e.loadBegan)
 		info.TTL = e.expires.Sub(now)
 		info.Absent = e.absent
-		info.NotServed = refusal
+		info.NotServed = notServed
 	}
 }
 
-// refusal returns why e is not fresh, or "".
-func (c *Cache[K, V]) refusal(e *entry[V], asOf, now monotime.Time) string {
+// whyNotFresh returns why a read would not be served e, or "" if it would.
+func (c *Cache[K, V]) whyNotFresh(e *entry[V], watermark, now monotime.Time) string {
 	switch {
 	case now >= e.expires:
 		return l2.ErrStale.Error()
-	case !c.view.Fresh(e.since, asOf, now):
-		return errUnproved.Error()
-	case !c.followed(e, c.view.Follower.StaleAt(), now):
+	case !c.view.Fresh(e.loadBegan, watermark, now):
+		return errNotCurrent.Error()
+	case !c.withinFollowerLag(e, c.view.Follower.StaleAt(), now):
 		return errUnfollowed.Error()
 	}
 	return ""

@@ -11,18 +11,18 @@ import (
 	"github.com/corral/corral/internal/value/typeinfo"
 )
 
-// level1 is L1, as a place for entries.
-type level1[V any] struct {
-	*l1.Cache[entry[V]]
-	marks  *invalidation.Tombstones
-	sizeOf func(*V) int64 // nil if L1 is off
-	grace  time.Duration  // how long a value is kept past its TTL
-}
-
 const defaultLocalBytes = 64 << 20
 
-// open makes L1 with a budget of its own, or else the Client's.
-func (l *level1[V]) open(client *Client, ownBytes int64) {
+// A localCache is L1. It adds to package l1 what that does not know about: keys' texts and tags.
+type localCache[V any] struct {
+	*l1.Cache[entry[V]]
+	tombstones *invalidation.Tombstones
+	sizeOf     func(*V) int64 // sizeOf is nil if L1 is turned off.
+	grace      time.Duration  // A value is kept this long past its TTL, to be served stale.
+}
+
+// open makes L1, with a budget of its own or else with a share of the Client's.
+func (l *localCache[V]) open(client *Client, ownBytes int64) {
 	bytes := cmp.Or(ownBytes, client.opts.LocalBytes, defaultLocalBytes)
 	if bytes > 0 {
 		l.sizeOf = typeinfo.Sizer[V]()
@@ -34,54 +34,57 @@ func (l *level1[V]) open(client *Client, ownBytes int64) {
 	}
 }
 
-func (l *level1[V]) item(id keyid.ID, text string) *item[V] {
+func (l *localCache[V]) item(id keyid.ID, text string) *item[V] {
 	if it := l.Get(uint64(id)); it != nil && it.Value.key == text {
 		return it
 	}
 	return nil
 }
 
-// resident returns the entry of a key, whatever its age, unless one of its tags has been deleted.
-func (l *level1[V]) resident(key *store.Key) *entry[V] {
-	if it := l.item(key.ID, key.Text); it != nil && l.tagsStand(&it.Value, key.Text) {
+// resident returns the entry of key, whatever its age, unless one of its tags has been deleted.
+func (l *localCache[V]) resident(key *store.Key) *entry[V] {
+	if it := l.item(key.ID, key.Text); it != nil && l.tagsIntact(&it.Value, key.Text) {
 		return &it.Value
 	}
 	return nil
 }
 
-// tagsStand reports whether none of the tags of key's entry e has been deleted.
-func (l *level1[V]) tagsStand(e *entry[V], key string) bool {
-	tick, checked := l.marks.Version(), invalidation.TombstoneVersion(e.tick.Load())
-	if tick == checked || len(e.tags) == 0 && !e.unfolded {
+// tagsIntact reports whether none of the tags of e, which is the entry of key, has been deleted.
+func (l *localCache[V]) tagsIntact(e *entry[V], key string) bool {
+	version := l.tombstones.Version()
+	checkedAt := invalidation.TombstoneVersion(e.tagsCheckedAt.Load())
+	if version == checkedAt || len(e.tags) == 0 && !e.formsDeferred {
 		return true
 	}
-	if l.marks.DeletedSince(checked, e.allTags(l.marks, key)) {
+	if l.tombstones.DeletedSince(checkedAt, e.allTags(l.tombstones, key)) {
 		return false
 	}
-	e.tick.Store(uint64(tick)) // so that the next hit need not look, and old marks can be forgotten
+	// The next hit need not look again, and the entry survives when old tombstones are forgotten.
+	e.tagsCheckedAt.Store(uint64(version))
 	return true
 }
 
-// prepare readies an item that was read at tick, and returns its size. That takes too long
-// for put, which runs under the flight table's mutex.
-func (l *level1[V]) prepare(it *item[V], key *store.Key, tick invalidation.TombstoneVersion) int64 {
+// prepare readies an item for put, and returns its size. readAt is the tombstone version when its
+// read began. This is apart from put, because sizing is too slow for the flight table's mutex.
+func (l *localCache[V]) prepare(it *item[V], key *store.Key, readAt invalidation.TombstoneVersion) int64 {
+	const bytesPerTag = 8
 	e := &it.Value
-	e.tick.Store(uint64(tick))
+	e.tagsCheckedAt.Store(uint64(readAt))
 	if l.sizeOf == nil {
 		return 0
 	}
-	return l.sizeOf(&e.value) + int64(e.setKey(key)+8*cap(e.tags))
+	return l.sizeOf(&e.value) + int64(e.setKey(key)+bytesPerTag*cap(e.tags))
 }
 
-// put is to be followed by Trim, outside that mutex.
-func (l *level1[V]) put(id keyid.ID, it *item[V], size int64) {
-	if e := &it.Value; l.sizeOf != nil {
-		l.Put(uint64(id), it, size, e.expires.Add(l.graceOf(e)))
+// put runs under the flight table's mutex. Its caller must call Trim later, outside that mutex.
+func (l *localCache[V]) put(id keyid.ID, it *item[V], size int64) {
+	if l.sizeOf != nil {
+		l.Put(uint64(id), it, size, it.Value.expires.Add(l.graceOf(&it.Value)))
 	}
 }
 
-// graceOf is none for absence, which is never served stale.
-func (l *level1[V]) graceOf(e *entry[V]) time.Duration {
+// graceOf returns how long e is kept past its TTL. Absence is never served stale, so it gets none.
+func (l *localCache[V]) graceOf(e *entry[V]) time.Duration {
 	if e.absent {
 		return 0
 	}

@@ -1,320 +1,174 @@
 package cache
 
+// This file is the path of a read that L1 cannot answer, from top to bottom:
+//
+//  1. L1 has been tried: lookup, in read.go.
+//  2. Each key joins the flight that is already under way for it in this process, or leads a new
+//     one: share.
+//  3. The leader fetches the key from L2. The same round trip takes the key's load lock if L2 has
+//     no entry: start and run.
+//  4. If another instance has the lock, the leader waits for it and goes back to step 3: run.
+//  5. With the lock, the leader calls the loader: load.
+//  6. It stores the value in L2 and L1, and completes the flight, which wakes the callers: load.
+//
+// A batch takes the same path, and a single key is a batch of one. The types are in flight.go, and
+// the details of the steps in join.go, fetch.go, wait.go, load.go and store.go. Beside the path,
+// stale.go serves stale values, and nested.go handles loaders that read caches themselves.
+
 import (
+	"cmp"
 	"context"
-	"errors"
-	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/corral/corral/cache/internal/limiter"
-	"github.com/corral/corral/cache/internal/singleflight"
+	"github.com/corral/corral/internal/base/callctx"
 	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/base/syncx"
 	"github.com/corral/corral/internal/l2"
-	"github.com/corral/corral/internal/l2/cycle"
-	"github.com/corral/corral/internal/l2/invalidation"
-	"github.com/corral/corral/internal/l2/store"
 )
 
-// A state is what a flight needs next. A miss serves them in this order, which keeps batches
-// from deadlock: it loads the keys that it has won before it waits for any other, and it never
-// queues while it holds a lock.
-type state uint8
-
-const (
-	toFetch   state = iota // ask L2 for its entry or its lock
-	toLoad                 // call the loader
-	toFail                 // others' loads of it keep failing
-	toBackOff              // its load has just failed, and an older value will do
-	toQueue                // L2 lacks it, and the lock is worth asking for only with a place to load
-	toWait                 // another has the lock
-)
-
-// A cargo is what the cache keeps on a flight. Go 1.26 crashes on a generic alias for the two.
-type cargo[K comparable, V any] struct {
-	// Fixed before the flight starts, so that anybody may read them.
-	key        K           // It is set if the flight may load, and shares no memory with the caller's.
-	miss       *miss[K, V] // nil for a Set
-	refreshing *entry[V]   // the entry that a background flight replaces
-
-	// Callers that wait read these.
-	spare  atomic.Pointer[spare[V]]
-	loader cycle.Node
-
-	// Only the goroutine that drives or loads the flight changes these.
-	state     state
-	attempt   l2.Attempt
-	contested bool   // it loads without the lock, and caches nothing
-	insists   bool   // its older value turned out to be gone, so it loads whatever the backoff
-	writes    uint32 // the flight's count when it last began to read
-
-	// The outcome, for callers to read once the flight has landed.
-	entry  *entry[V]
-	err    error
-	origin origin
-	stale  bool
-	shed   bool
-	before monotime.Time                 // unless 0, the entry is right only for reads that began before then
-	tick   invalidation.TombstoneVersion // the tag deletes that were known when it last began to read
-}
-
-// A miss takes the flights that one call leads through L2, the load lock and the loader, so a
-// single key is a batch of one. It outlives that call if it must. One goroutine at a time drives
-// it.
-type miss[K comparable, V any] struct {
-	cache *Cache[K, V]
-	plan[K, V]
-	values     context.Context // the leading caller's, for its values only
-	leaderLeft atomic.Bool     // that caller waits no longer
-
-	flights  []*singleflight.Flight[cargo[K, V]] // each with its state
-	fetching []*singleflight.Flight[cargo[K, V]] // those in fetch
-	fetch    l2.Fetch
-	ticket   limiter.Request
-	refresh  limiter.Permit // held by a background miss
-	waker    singleflight.Waker
-
-	// Most misses have one flight, which so needs no memory of its own.
-	first singleflight.Flight[cargo[K, V]]
-	list  [1]*singleflight.Flight[cargo[K, V]]
-}
-
-func (c *Cache[K, V]) newMiss(ctx context.Context, p plan[K, V]) *miss[K, V] {
-	m, _ := c.missPool.Get().(*miss[K, V])
-	if m == nil {
-		m = new(miss[K, V])
-	}
-	m.cache = c
-	m.plan = p
-	m.values = ctx
-	m.flights = m.list[:0]
-	m.ticket.Limiter = c.gate
-	m.ticket.ContinuesBatch = p.continues
-	m.ticket.Background = p.background
-	return m
-}
-
-// recycle keeps a miss for another call. That takes 5 to 9% off an L2 hit among 256 goroutines
-// (BenchmarkL2Hit/crowd). The miss must have ended in start, so that no load or renewal points
-// into it, and its caller must have collected its one flight.
-func (m *miss[K, V]) recycle() {
-	if c := m.cache; !m.first.Joined() {
-		*m = miss[K, V]{}
-		c.missPool.Put(m)
-	}
-}
-
-// newFlight returns a flight for the table to start.
-func (m *miss[K, V]) newFlight(key K, ref store.Key) *singleflight.Flight[cargo[K, V]] {
-	f := &m.first
-	if f.Waker != nil {
-		f = new(singleflight.Flight[cargo[K, V]])
-	} else {
-		m.ticket.KeyID = uint64(ref.ID)
-	}
-	f.Waker = &m.waker
-	f.Data.miss = m
-	f.Data.attempt.Key = ref
-	if m.loads() {
-		f.Data.key = m.cache.keys.Detach(key, ref.Text)
-	}
-	m.put(toFetch, f)
-	return f
-}
-
-func (m *miss[K, V]) put(s state, flights ...*singleflight.Flight[cargo[K, V]]) {
-	for _, f := range flights {
-		f.Data.state, m.flights = s, append(m.flights, f)
-	}
-}
-
-// next takes out the flights in the most urgent state.
-func (m *miss[K, V]) next() (first state, taken []*singleflight.Flight[cargo[K, V]]) {
-	first, last := toWait, toFetch
-	for _, f := range m.flights {
-		first = min(first, f.Data.state)
-		last = max(last, f.Data.state)
-	}
-	if first == last {
-		taken = m.flights
-		m.flights = nil
-		return first, taken
-	}
-	m.flights = slices.DeleteFunc(m.flights, func(f *singleflight.Flight[cargo[K, V]]) bool {
-		if f.Data.state == first {
-			taken = append(taken, f)
-		}
-		return f.Data.state == first
-	})
-	return first, taken
-}
-
-// start makes the first fetch on the caller's goroutine, and reports whether that was all, as it
-// is for an L2 hit. What could block for longer than ctx and until allow goes to a goroutine.
-func (m *miss[K, V]) start(ctx context.Context, until monotime.Time) (ended bool) {
-	_, flights := m.next()
-	if !m.cache.tasks.Enter() {
-		m.fail(flights, ErrClosed)
-		return false
-	}
-	stays := ctx.Done() == nil && until == monotime.Forever
-	m.send(flights, stays)
-	if !stays && m.fetch.Replied() != nil && !syncx.Await(ctx, m.fetch.Replied(), until) {
-		go m.drive()
-		return false
+// resolve finds the entries of reads that L1 could not answer, and returns the first error.
+func (cl *call[K, V]) resolve(ctx context.Context, reads []read[K, V]) error {
+	if err := cl.validate(ctx, reads); err != nil || len(reads) == 0 {
+		return err
 	}
 	switch {
-	case m.receiveOrEnd():
-		return true
-	case stays:
-		m.drive()
-	default:
-		go m.drive()
+	case callctx.Bypasses(ctx):
+		return cl.bypass(ctx, reads)
+	case cl.parent != nil:
+		return cl.shareFromLoader(ctx, reads)
+	}
+	return cl.share(ctx, reads)
+}
+
+// share is step 2, and runs on the caller's goroutine. It puts each read on a flight, starts the
+// flights that are new, and waits for them all. A read whose flight returns a value that is too old
+// for it goes round again.
+func (cl *call[K, V]) share(ctx context.Context, reads []read[K, V]) (firstErr error) {
+	for isRetry := false; ; isRetry = true {
+		m := cl.joinFlights(ctx, reads, isRetry) // m is nil if the call leads no flight.
+
+		waitCtx, stopWatching := cl.watchForCycle(ctx, reads)
+		ended := m != nil && m.start(waitCtx, cl.staleAt)
+		again, err := cl.awaitFlights(waitCtx, reads)
+		stopWatching()
+
+		if m != nil && !ended {
+			m.leaderLeft.Store(true)
+		} else if ended && len(reads) == 1 {
+			m.recycle()
+		}
+		firstErr = cmp.Or(firstErr, err)
+		if !again {
+			return firstErr
+		}
+	}
+}
+
+// start makes the first fetch (step 3) on the caller's goroutine, and reports whether that ended
+// the miss, as an L2 hit does. If not, run does the rest. The caller must be free to leave when ctx
+// ends or until passes, and other callers may have joined, so run usually gets its own goroutine.
+func (m *miss[K, V]) start(ctx context.Context, until monotime.Time) (ended bool) {
+	if !m.cache.tasks.Enter() {
+		m.fail(take(&m.toFetch), ErrClosed)
+		return false
+	}
+	callerStays := ctx.Done() == nil && until == monotime.Forever
+	m.sendFetch(callerStays)
+
+	replied := m.fetch.Replied()
+	if callerStays || replied == nil || syncx.Await(ctx, replied, until) {
+		if m.receiveFirstFetch() {
+			return true
+		}
+	}
+	if callerStays {
+		m.run()
+	} else {
+		go m.run()
 	}
 	return false
 }
 
-// receiveOrEnd takes the first replies, and ends the miss if nothing is left to do. It defers
-// that, since users' code that decodes a value may end this goroutine.
-func (m *miss[K, V]) receiveOrEnd() (ended bool) {
-	defer func() {
-		ended = len(m.flights)+len(m.fetching) == 0
-		if ended {
-			m.end()
-		}
-	}()
-	m.receive(false)
-	return
-}
-
-// drive works until every flight has landed or is being loaded.
-func (m *miss[K, V]) drive() {
+// run repeats steps 3 to 6 until each flight is complete or is being loaded.
+//
+// The order keeps overlapping batches from deadlock. A miss starts to load the keys that it has
+// locked before it waits for anything, so nobody waits for a lock or a permit while holding a lock.
+func (m *miss[K, V]) run() {
 	defer m.end()
-	for m.receive(true); len(m.flights) > 0; m.receive(true) {
-		switch state, flights := m.next(); state {
-		case toFetch:
-			m.send(flights, true)
-		case toLoad:
-			m.startLoad(flights)
-		case toFail:
-			m.fail(flights, ErrLoadFailed)
-		case toBackOff:
-			m.backOff(flights)
-		case toQueue:
-			m.put(toFetch, m.queue(flights)...)
-		case toWait:
-			m.wait(flights)
+	for m.hasWork() {
+		// Step 3. Each reply either completes a flight, or puts it on one of the lists below.
+		m.receiveFetch(true)
+		for len(m.toFetch) > 0 {
+			m.sendFetch(true)
+			m.receiveFetch(true)
+		}
+
+		// Steps 5 and 6, for the keys that this instance is to load.
+		m.startLoad(take(&m.toLoad))
+
+		// Keys whose loads keep failing get a stale value or an error, without another load.
+		m.fail(take(&m.failedElsewhere), ErrLoadFailed)
+		m.serveStaleInBackoff(take(&m.backingOff))
+
+		// Step 4. Both kinds of wait put their flights back on toFetch.
+		switch {
+		case len(m.toFetch) > 0:
+		case len(m.needPermit) > 0:
+			m.toFetch = m.waitForPermit(take(&m.needPermit))
+		case len(m.lockedElsewhere) > 0:
+			m.waitForLocks(take(&m.lockedElsewhere))
 		}
 	}
 }
 
-func (m *miss[K, V]) end() {
-	m.ticket.Release()
-	m.refresh.Release()
-	m.cache.l1.Trim()
-	m.cache.tasks.Leave()
-}
-
-// queue waits until the miss may load, and returns the flights that are still to be loaded then.
-func (m *miss[K, V]) queue(flights []*singleflight.Flight[cargo[K, V]]) []*singleflight.Flight[cargo[K, V]] {
-	if m.ticket.TryAcquire() || flights[0].Data.attempt.Unreachable() && m.ticket.TryAcquireLocally() {
-		return flights
-	}
-	c := m.cache
-	c.flights.Pause(flights)
-	wanted := func() bool { return slices.ContainsFunc(flights, (*singleflight.Flight[cargo[K, V]]).HasCallers) }
-	switch delayed, err := m.ticket.Wait(c.tasks.Ctx, c.opts.LoadTimeout, wanted); {
-	case err == nil && delayed:
-		return m.stillWanted(flights)
-	case err == nil:
-		return flights
-	case errors.Is(err, limiter.ErrShed) && !m.background:
-		for _, f := range flights {
-			f.Data.shed = true
-		}
-		m.fail(flights, ErrOverloaded)
-	case errors.Is(err, ErrClosed):
-		m.fail(flights, ErrClosed)
-	default:
-		m.abandon(flights...)
-	}
-	return nil
-}
-
-// stillWanted ends the flights whose callers have all left while they waited, and returns the rest.
-func (m *miss[K, V]) stillWanted(flights []*singleflight.Flight[cargo[K, V]]) (wanted []*singleflight.Flight[cargo[K, V]]) {
-	for _, f := range flights {
-		if f.HasCallers() {
-			wanted = append(wanted, f)
-		} else {
-			m.abandon(f)
-		}
-	}
-	return wanted
-}
-
-// abandon lands flights with no outcome. A caller that has just joined one takes the next.
-func (m *miss[K, V]) abandon(flights ...*singleflight.Flight[cargo[K, V]]) {
-	for _, f := range flights {
-		f.Data.err = errAbandoned
-		m.cache.flights.Complete(f, nil)
-	}
-}
-
-// backOff answers flights with their older values, while the fleet leaves their keys alone.
-func (m *miss[K, V]) backOff(flights []*singleflight.Flight[cargo[K, V]]) {
-	m.ticket.Release()
-	for _, f := range m.landStale(flights, func(e *entry[V], d *cargo[K, V]) { e.backOff(d.attempt.BackoffLeft()) }) {
-		f.Data.insists = true
-		m.put(toFetch, f)
-	}
-}
-
-// wait blocks until some flights are worth fetching again: they were woken, a lease has run
-// out, or a wake-up may have been lost.
-func (m *miss[K, V]) wait(flights []*singleflight.Flight[cargo[K, V]]) {
-	const margin = 2 * time.Millisecond // Redis expires keys by the millisecond
-	c := m.cache
-	m.ticket.Release()
-	limit, now := c.l2.PollInterval(), monotime.Now()
-	for _, f := range flights {
-		limit = min(limit, f.Data.attempt.HeldUntil().Sub(now)+margin)
-	}
-	woken, rest := c.flights.Sleep(c.tasks.Ctx, flights, limit)
-	if len(woken) == 0 {
-		m.fail(rest, ErrClosed)
+// startLoad loads flights. If the miss has other keys to attend to, the load gets a goroutine.
+func (m *miss[K, V]) startLoad(flights []*flight[K, V]) {
+	// A miss takes locks only while it has a permit, so only a load without the lock can wait here.
+	flights = m.waitForPermit(flights)
+	if len(flights) == 0 {
 		return
 	}
-	m.put(toFetch, m.stillWanted(woken)...)
-	m.put(toWait, rest...)
-}
-
-// fail lands flights that have no value: with a stale one if StaleIfError allows, else with err.
-func (m *miss[K, V]) fail(flights []*singleflight.Flight[cargo[K, V]], err error) {
-	if m.background {
-		for _, f := range flights {
-			f.Data.refreshing.loadFailed()
-		}
-		m.abandon(flights...)
+	permit := m.request.TakePermit()
+	timeout := m.cache.opts.LoadTimeout - m.request.Waited
+	if !m.hasWork() {
+		m.load(flights, permit, timeout)
 		return
 	}
-	backOff := func(e *entry[V], d *cargo[K, V]) {
-		if !d.shed {
-			e.loadFailed()
-		}
-	}
-	for _, f := range m.landStale(flights, backOff) {
-		f.Data.err = err
-		m.cache.flights.Complete(f, nil)
-	}
+	m.cache.tasks.Fork(func() {
+		m.load(flights, permit, timeout)
+		m.cache.l1.Trim()
+	})
 }
 
-// beginRead marks flights as about to read, from L2 or the loader.
-func (c *Cache[K, V]) beginRead(flights []*singleflight.Flight[cargo[K, V]]) monotime.Time {
-	tick := c.view.Tombstones.Version()
-	for _, f := range flights {
-		f.Data.tick, f.Data.writes = tick, f.Writes()
+// load is steps 5 and 6. It can run beside run, so it uses no field of m that run changes.
+func (m *miss[K, V]) load(flights []*flight[K, V], permit limiter.Permit, timeout time.Duration) {
+	c := m.cache
+	if m.call.background {
+		c.counts.refreshes.Add(uint64(len(flights)))
 	}
-	return c.flights.BeginRead(flights)
+
+	// Step 5.
+	load := l2.Load{Began: c.beginRead(flights), After: c.l2.Position()}
+	entries, err := m.runLoader(c.tasks.Ctx, flights, timeout)
+	if err != nil {
+		permit.Release()
+		m.failLoad(flights, err)
+		return
+	}
+	// Besides the loader's time, a caller waits one round trip for the lock and one for the store.
+	c.limiter.Observe(monotime.Now().Sub(load.Began) + 2*flights[0].attempt.RoundTrip())
+	permit.Release()
+
+	// Step 6. Redis stores an entry only if no write has revoked its lock, and L1 only if no write
+	// has invalidated its flight. The callers get their values either way.
+	c.endLoad(&load, flights, entries)
+	c.finishInL2(load)
+	for i, f := range flights {
+		// A value that stays out of Redis is kept even if it was loaded without the lock, because
+		// every instance must load it, and only one at a time can have the lock.
+		mayKeep := !f.contested || entries[i].localOnly != nil
+		updateL1 := c.setResult(f, &entries[i], &load.Results[i], mayKeep)
+		c.flights.Complete(f, updateL1)
+	}
 }

@@ -23,7 +23,8 @@ type ClientOptions struct {
 	// Timeout is how long a call waits for a Redis that is silent, whatever the go-redis
 	// client's own settings. It must be longer than a round trip. Default 500ms.
 	Timeout time.Duration
-	// Logger hears of changes of state, never of each call. Default slog.Default().
+	// Logger gets changes of state, such as an outage, and never a line for each call. Default
+	// slog.Default().
 	Logger *slog.Logger
 	// LocalBytes is one L1 budget for all the caches that set none of their own. Their entries
 	// compete for it, so it goes to those that are in use. Default: 64 MiB for each; negative: no
@@ -82,8 +83,8 @@ type Options[K comparable, V any] struct {
 	// is not cached. Default 8 MiB. See also codec.Limits.
 	MaxValueBytes int
 
-	// NotFound is the application's own "no such row", such as pgx.ErrNoRows. A
-	// loader may return it, and the error of an absent key matches it.
+	// NotFound is the application's own error for "no such row", such as pgx.ErrNoRows. A loader
+	// may return it, and the error for an absent key matches it.
 	NotFound error
 	// NotFoundTTL is how long absence is cached. Default 30s, or TTL if that is
 	// set and shorter; negative: absence is not cached.
@@ -91,8 +92,8 @@ type Options[K comparable, V any] struct {
 
 	// LoadTimeout bounds one load, its time in the queue included. Default 30s.
 	LoadTimeout time.Duration
-	// LockLease is the lease of the load lock, renewed while the load runs. It is
-	// how long a dead instance holds up a key. Default 3s.
+	// LockLease is the lease of the load lock, which is renewed while the load runs. It is how long
+	// a dead instance can hold up a key. Default 3s.
 	LockLease time.Duration
 	// MaxLoads is how many loads of this cache run at once in this instance; the
 	// rest queue, and in an overload are shed. Default 128; negative: no limit.
@@ -106,9 +107,9 @@ type Options[K comparable, V any] struct {
 	// MaxLag is how long another instance's write can go unnoticed here, even
 	// when this instance is cut off from Redis. Default 5s.
 	MaxLag time.Duration
-	// Strict makes every write, on any instance, wait until this one has dropped
-	// the older value. In return this instance answers an outage from the loader
-	// alone, and delays a write by up to MaxLag if it dies.
+	// Strict makes every write, on any instance, wait until this instance has dropped the older
+	// value. The price is that this instance serves nothing from L1 during a Redis outage, and that
+	// it delays writes by up to MaxLag if it dies.
 	Strict bool
 
 	// RefreshAhead reloads a key that is being read, late in its TTL, once for the fleet.
@@ -116,20 +117,22 @@ type Options[K comparable, V any] struct {
 	// StaleWhileRevalidate is how long past its TTL a value is served at once
 	// while it is reloaded in the background.
 	StaleWhileRevalidate time.Duration
-	// RefreshContext is given the context of the read that starts a refresh or an audit, and
-	// returns the one whose values the loader gets. By default it gets all of the
-	// read's but its locks. Drop here what ends with a request, such as a transaction.
+	// RefreshContext is given the context of the read that starts a refresh or an audit. It returns
+	// the context whose values the loader gets. By default the loader gets all of the read's
+	// values, except the locks that it holds. Use RefreshContext to drop values that end with a
+	// request, such as a transaction.
 	RefreshContext func(read context.Context) context.Context
 	// StaleIfError is how long past its TTL a value is served if its load fails, is
 	// shed, or would outlast the caller's deadline or SoftTimeout.
 	StaleIfError time.Duration
-	// SoftTimeout is how long a caller waits for a load while a value within
-	// StaleIfError is at hand. The load goes on. Default: no limit.
+	// SoftTimeout is how long a caller waits for a load if there is a value within StaleIfError to
+	// serve instead. The load goes on. Default: no limit.
 	SoftTimeout time.Duration
-	// Tags names the groups that DeleteTags can remove a value with, 1024 at most.
+	// Tags returns the tags of a value, 1024 at most. DeleteTags removes all values with a given
+	// tag.
 	Tags func(K, V) []string
-	// Audit is the share of hits, from 0 to 1, that is checked against the loader in the
-	// background. A difference that outlasts MaxLag is counted in Stats.Wrong, told to
+	// Audit is the share of hits, from 0 to 1, that is compared with a new load in the background.
+	// An entry that differs for longer than MaxLag is counted in Stats.Wrong, reported to
 	// Hooks.OnWrong, and removed.
 	Audit float64
 }
@@ -155,7 +158,7 @@ func (o *Options[K, V]) check() error {
 	if o.Shared && o.Clone != nil {
 		return errors.New("options Shared and Clone are both set, but a value is either shared or copied")
 	}
-	if !(o.Jitter < 1) {
+	if !(o.Jitter < 1) { // Written this way, the test refuses NaN too.
 		return fmt.Errorf("option Jitter is %v, and must be a share below 1", o.Jitter)
 	}
 	if !(o.Audit >= 0 && o.Audit <= 1) {
@@ -189,7 +192,10 @@ func (o *Options[K, V]) fillDefaults() {
 	if o.Codec == nil {
 		o.Codec = codec.Snappy(codec.Msgpack())
 	}
-	for _, d := range []*time.Duration{&o.LoadTimeout, &o.LockLease, &o.MaxLag, &o.StaleWhileRevalidate, &o.StaleIfError, &o.SoftTimeout} {
+	// Longer durations would overflow when they are added to a time.
+	for _, d := range []*time.Duration{
+		&o.LoadTimeout, &o.LockLease, &o.MaxLag, &o.StaleWhileRevalidate, &o.StaleIfError, &o.SoftTimeout,
+	} {
 		*d = min(*d, monotime.Longest)
 	}
 }

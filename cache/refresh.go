@@ -5,76 +5,91 @@ import (
 	"slices"
 	"time"
 
-	"github.com/corral/corral/cache/internal/singleflight"
+	"github.com/corral/corral/internal/base/callctx"
 	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/base/safecall"
 	"github.com/corral/corral/internal/l2/store"
 )
 
-// refreshRetry is how long an entry waits for its refresh before a read may start another.
+// refreshRetry is how long after one read has started a refresh another read may start one.
 const refreshRetry = 20 * time.Millisecond
 
-// refreshDue reloads, in the background, the entries of reads that are due.
-func (c *Cache[K, V]) refreshDue(ctx context.Context, reads []read[K, V], load source[K, V]) {
+// backgroundWork is a set of things that a hit makes due.
+type backgroundWork uint8
+
+const (
+	refreshDue backgroundWork = 1 << iota
+	auditDue
+)
+
+// startBackgroundWork starts the refreshes and audits that reads have made due.
+func (c *Cache[K, V]) startBackgroundWork(ctx context.Context, reads []read[K, V], load anyLoader[K, V]) {
+	// Reads that bypass the cache have nothing cached, and their context may hold a transaction.
+	if !callctx.Bypasses(ctx) {
+		c.startRefreshes(ctx, reads, load)
+		c.startAudits(ctx, reads, load)
+	}
+}
+
+// startRefreshes sends the entries that are due down the miss path, with no caller waiting.
+func (c *Cache[K, V]) startRefreshes(ctx context.Context, reads []read[K, V], load anyLoader[K, V]) {
 	if !c.opts.RefreshAhead && c.opts.StaleWhileRevalidate == 0 {
 		return
 	}
 	var due []read[K, V]
 	now := monotime.Now()
 	for i := range reads {
-		if e := reads[i].entry; e != nil && e.servable(now, c.opts.StaleWhileRevalidate) && e.takeRefresh(now) {
+		if e := reads[i].entry; e != nil && e.withinTTL(now, c.opts.StaleWhileRevalidate) && e.claimRefresh(now) {
 			due = append(due, reads[i])
 		}
 	}
+
 	for chunk := range slices.Chunk(due, c.opts.MaxBatch) {
-		values, err := c.refreshValues(ctx)
+		values, err := c.backgroundValues(ctx)
 		if err != nil {
-			c.notices.report(noticeRefresh, err)
+			c.warnings.report(warnRefresh, err)
 			return
 		}
-		place, ok := c.gate.TryRefresh()
+		permit, ok := c.limiter.TryRefresh()
 		if !ok || !c.tasks.Enter() {
-			place.Release()
+			permit.Release()
 			return
 		}
-		m := c.newMiss(values, plan[K, V]{source: load, background: true})
-		m.ticket.AddWaiter(monotime.Forever)
-		m.refresh = place
-		m.leaderLeft.Store(true)
+		m := c.newBackgroundMiss(values, load)
+		m.refreshPermit = permit
 		for _, rd := range chunk {
-			if ref, err := c.keyOf(rd.key); err == nil {
-				m.addRefresh(rd.key, ref, rd.entry)
+			if storeKey, err := c.keyOf(rd.key); err == nil {
+				m.addRefresh(rd.key, storeKey, rd.entry)
 			}
 		}
-		go m.drive()
+		go m.run()
 	}
 }
 
-// addRefresh has m refresh e, unless another refresh has just replaced it, or is at it and not
-// overtaken.
-func (m *miss[K, V]) addRefresh(key K, ref store.Key, e *entry[V]) {
+// addRefresh adds a flight that replaces e, unless another refresh is doing that or has done it.
+func (m *miss[K, V]) addRefresh(key K, storeKey store.Key, e *entry[V]) {
 	replaced := func() bool {
-		present := m.cache.l1.resident(&ref)
-		return present != nil && present != e
+		current := m.cache.l1.resident(&storeKey)
+		return current != nil && current != e
 	}
-	isRefresh := func(f *singleflight.Flight[cargo[K, V]]) bool { return f.Data.refreshing != nil }
-	m.cache.flights.Join(flightKey(&ref), replaced, isRefresh, func() *singleflight.Flight[cargo[K, V]] {
-		f := m.newFlight(key, ref)
-		f.Data.refreshing = e
-		f.Data.attempt.Unwanted = e.signature
+	isRefresh := func(f *flight[K, V]) bool { return f.refreshing != nil }
+	m.cache.flights.Join(flightKey(&storeKey), replaced, isRefresh, func() *flight[K, V] {
+		f := m.addFlight(key, storeKey)
+		f.refreshing = e
+		f.attempt.Unwanted = e.revision
 		return f
 	})
 }
 
-// takeRefresh reports whether e is due, to one caller at a time.
-func (e *entry[V]) takeRefresh(now monotime.Time) bool {
+// claimRefresh reports whether e is due for a refresh. Only one of several callers gets true.
+func (e *entry[V]) claimRefresh(now monotime.Time) bool {
 	at := e.refreshAt.Load()
 	return now >= monotime.Time(at) && e.refreshAt.CompareAndSwap(at, int64(now.Add(refreshRetry)))
 }
 
-// refreshValues returns the context whose values a refresh gets, less those that are bound to a
-// caller. It fails only if Options.RefreshContext panics.
-func (c *Cache[K, V]) refreshValues(ctx context.Context) (_ context.Context, err error) {
+// backgroundValues returns the context whose values the loader of a refresh or an audit gets. It
+// fails only if Options.RefreshContext panics.
+func (c *Cache[K, V]) backgroundValues(ctx context.Context) (_ context.Context, err error) {
 	if c.opts.RefreshContext == nil {
 		return ctx, nil
 	}

@@ -8,15 +8,16 @@ import (
 	"slices"
 	"time"
 
-	"github.com/corral/corral/cache/internal/singleflight"
 	"github.com/corral/corral/internal/base/safecall"
 	"github.com/corral/corral/internal/l2"
+	"github.com/corral/corral/internal/l2/store"
 )
 
-// Set replaces key's value on every instance, with no moment at which it has none. Prefer Delete
-// after a database write: two Sets may reach Redis in another order than their commits. A value
-// that cannot pass through Redis whole is kept in this instance alone, and is a miss on the others.
-// One that cannot be cached at all gives an error, and the older one is removed all the same.
+// Set replaces key's value on every instance, with no moment at which the key has none. After a
+// database write, prefer Delete: two Sets may reach Redis in another order than their commits.
+//
+// A value that cannot pass through Redis whole is kept in this instance alone, and is a miss on the
+// others. A value that cannot be cached at all gives an error, and the older one is still removed.
 func (c *Cache[K, V]) Set(ctx context.Context, key K, v V) error {
 	return c.setAll(ctx, map[K]V{key: v}, nil)
 }
@@ -27,84 +28,90 @@ func (c *Cache[K, V]) SetFor(ctx context.Context, key K, v V, ttl time.Duration)
 	return c.setAll(ctx, map[K]V{key: v}, &ttl)
 }
 
-// SetMany is Set for many keys. It is not atomic. To warm a cache, use
-// GetOrLoadMany, which cannot undo a concurrent write.
+// SetMany is Set for many keys. It is not atomic. To warm a cache, use GetOrLoadMany, which cannot
+// undo a concurrent write.
 func (c *Cache[K, V]) SetMany(ctx context.Context, values map[K]V) error {
 	return c.setAll(ctx, values, nil)
 }
 
 func (c *Cache[K, V]) setAll(ctx context.Context, values map[K]V, ownTTL *time.Duration) error {
-	if transactionOf(ctx) != nil { // also once that has ended, as the values may be of one that was rolled back
+	// A transaction's values may be rolled back, so they are not stored, even once it has ended.
+	if transactionOf(ctx) != nil {
 		return c.Delete(ctx, slices.Collect(maps.Keys(values))...)
 	}
 	keys := make([]K, 0, len(values))
 	given := make([]V, 0, len(values))
 	var replaced l2.Removal
-	var badInput error
+	var inputErr error
 	for key, v := range values {
-		ref, err := c.keyOf(key)
-		badInput = cmp.Or(badInput, err)
-		if err == nil {
-			keys = append(keys, key)
-			given = append(given, v)
-			replaced.Keys = append(replaced.Keys, ref)
+		storeKey, err := c.keyOf(key)
+		if err != nil {
+			inputErr = cmp.Or(inputErr, err)
+			continue
 		}
+		keys = append(keys, key)
+		given = append(given, v)
+		replaced.Keys = append(replaced.Keys, storeKey)
 	}
+
 	err := c.write(ctx, c.tasks, &replaced, true, func(w *l2.Write) {
-		var flights []*singleflight.Flight[cargo[K, V]]
-		var drafts []draft[V]
-		for i, key := range keys {
-			f := new(singleflight.Flight[cargo[K, V]])
-			d := c.draftToSet(key, given[i], ownTTL)
-			if d.err != nil && badInput == nil {
-				badInput = fmt.Errorf("corral/cache: cache %q: %w", c.name, d.err)
+		for start := 0; start < len(keys); start += l2.MaxSetKeys {
+			end := min(start+l2.MaxSetKeys, len(keys))
+			entries := make([]builtEntry[V], 0, end-start)
+			for i := start; i < end; i++ {
+				built := c.buildForSet(keys[i], given[i], ownTTL)
+				if built.err != nil && inputErr == nil {
+					inputErr = fmt.Errorf("corral/cache: cache %q: %w", c.name, built.err)
+				}
+				entries = append(entries, built)
 			}
-			f.Data.attempt.Key, flights, drafts = replaced.Keys[i], append(flights, f), append(drafts, d)
-			if len(flights) == l2.MaxSetKeys || i == len(keys)-1 {
-				c.set(w, flights, drafts)
-				flights, drafts = nil, nil
-			}
+			c.set(w, replaced.Keys[start:end], entries)
 		}
 	})
-	return cmp.Or(err, badInput)
+	return cmp.Or(err, inputErr)
 }
 
-// draftToSet prepares v's entry. If Options.Tags or TTLFunc panics, the draft has that as its
-// error, so that the Set goes on to remove the older value.
-func (c *Cache[K, V]) draftToSet(key K, v V, ownTTL *time.Duration) (d draft[V]) {
+// buildForSet builds v's entry. If Options.Tags or TTLFunc panics, that becomes the entry's error,
+// so that the Set goes on to remove the older value.
+func (c *Cache[K, V]) buildForSet(key K, v V, ownTTL *time.Duration) (built builtEntry[V]) {
 	defer func() {
-		if d.item == nil {
-			d.item = new(item[V])
+		if built.item == nil {
+			built.item = new(item[V])
 		}
 	}()
-	defer safecall.Recover(&d.err)
-	return c.entries.value(key, v, ownTTL)
+	defer safecall.Recover(&built.err)
+	return c.entries.forValue(key, v, ownTTL)
 }
 
-// set takes the flights' load locks, and then stores much as a loader does.
-func (c *Cache[K, V]) set(w *l2.Write, flights []*singleflight.Flight[cargo[K, V]], drafts []draft[V]) {
-	attempts := make([]*l2.Attempt, len(flights))
-	for i, f := range flights {
-		attempts[i] = &f.Data.attempt
+// set takes the load locks of keys from whoever holds them, and then stores entries as a load does.
+// Each key gets a flight, so that a write which comes meanwhile keeps the value out of L1.
+func (c *Cache[K, V]) set(w *l2.Write, keys []store.Key, entries []builtEntry[V]) {
+	all := make([]flight[K, V], len(keys))
+	attempts := make([]*l2.Attempt, len(keys))
+	for i, key := range keys {
+		all[i].attempt.Key = key
+		attempts[i] = &all[i].attempt
 	}
-	tick := c.view.Tombstones.Version() // before the position, so that L1 keeps nothing that a tag delete takes from L2
-	after := c.l2.BeginSet(w, attempts)
+	// The version is read before the log's position, so that a tag delete which removes an entry
+	// from L2 removes it from L1 too.
+	version := c.view.Tombstones.Version()
+	load := l2.Load{After: c.l2.BeginSet(w, attempts)}
 
-	n := 0
-	for i, f := range flights {
-		if attempts[i].Err == nil {
-			c.flights.Add(flightKey(&attempts[i].Key), f)
-			flights[n] = f
-			drafts[n] = drafts[i]
-			n = n + 1
+	var flights []*flight[K, V]
+	for i := range all {
+		if f := &all[i]; f.attempt.Err == nil { // BeginSet has the other keys deleted.
+			c.flights.Add(flightKey(&f.attempt.Key), f)
+			entries[len(flights)] = entries[i]
+			flights = append(flights, f)
 		}
 	}
-	flights, drafts = flights[:n], drafts[:n]
-	l := c.resultsOf(flights, drafts, l2.Load{After: after, Began: c.beginRead(flights)})
-	record := c.l2.CommitSet(w, l)
+	load.Began = c.beginRead(flights)
+	c.endLoad(&load, flights, entries)
+	record := c.l2.CommitSet(w, load)
 	for i, f := range flights {
-		f.Data.tick = tick
-		c.flights.CompleteSet(f, record, c.settle(f, &drafts[i], &l.Results[i], !l.Results[i].Failed))
+		f.tombstonesAtRead = version
+		updateL1 := c.setResult(f, &entries[i], &load.Results[i], !load.Results[i].Failed)
+		c.flights.CompleteSet(f, record, updateL1)
 	}
 	c.l1.Trim()
 }

@@ -1,26 +1,25 @@
 package cache
 
+// This file implements StaleIfError, which serves an expired value when its load fails, is shed, or
+// takes too long.
+
 import (
 	"context"
 	"slices"
 	"sync/atomic"
 	"time"
 
-	"github.com/corral/corral/cache/internal/singleflight"
 	"github.com/corral/corral/internal/base/callctx"
 	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/l2"
 	"github.com/corral/corral/internal/l2/store"
 )
 
-// A stale answer leaves its caller a tenth of its time, up to maxMargin.
-const maxMargin = 100 * time.Millisecond
-
 type staleKey struct{ callctx.Scoped }
 
-// TrackStale returns a context for reads, and a function that reports whether any
-// read under that context has been answered with a stale value: one past its TTL, or past
-// the bound of a cache that nobody is following.
+// TrackStale returns a context for reads, and a function that reports whether any read under that
+// context has been answered with a stale value. A value is stale if it is past its TTL, or if it is
+// older than MaxLag while nobody is following the cache's database.
 func TrackStale(ctx context.Context) (_ context.Context, wasStale func() bool) {
 	stale := new(atomic.Bool)
 	return context.WithValue(ctx, staleKey{}, stale), stale.Load
@@ -33,141 +32,181 @@ func (c *Cache[K, V]) noteStale(ctx context.Context) {
 	}
 }
 
-// A spare is an expired entry that a flight found in L2, and keeps for StaleIfError.
-type spare[V any] struct {
-	item   *item[V]
-	size   int64
-	writes uint32 // the flight's count before it was read
-}
-
-func (c *Cache[K, V]) keepSpare(f *singleflight.Flight[cargo[K, V]], found *l2.Entry) {
-	if c.opts.StaleIfError == 0 || found.Absent || found.OnlyForReadsBefore != 0 {
-		return
-	}
-	if it, err := c.decode(&f.Data.attempt, found); err == nil && found.OnlyForReadsBefore == 0 {
-		f.Data.spare.Store(&spare[V]{it, c.l1.prepare(it, &f.Data.attempt.Key, f.Data.tick), f.Data.writes})
+func (c *Cache[K, V]) noteIfStale(ctx context.Context, e *entry[V], now monotime.Time) {
+	if now >= c.staleAt(e) {
+		c.noteStale(ctx)
 	}
 }
 
-// spareOf returns f's spare, unless a write has come since it was read.
-func spareOf[K comparable, V any](f *singleflight.Flight[cargo[K, V]]) *spare[V] {
-	if s := f.Data.spare.Load(); s != nil && s.writes == f.Writes() {
-		return s
-	}
-	return nil
+// staleAt returns when e goes stale: at its TTL, or sooner if the database's follower has stalled.
+func (c *Cache[K, V]) staleAt(e *entry[V]) monotime.Time {
+	return min(e.expires, c.view.Follower.EntryStaleAt(e.loadBegan, c.view.Follower.StaleAt()))
 }
 
-// spareToL1 returns the function that puts f's spare into L1 as f lands, or nil if it has none.
-func (c *Cache[K, V]) spareToL1(f *singleflight.Flight[cargo[K, V]]) func() {
-	s := spareOf(f)
-	if s == nil {
-		return nil
-	}
-	return func() { c.l1.put(f.Data.attempt.Key.ID, s.item, s.size) }
+// canServeStale reports whether StaleIfError lets e be served in place of a load. watermark comes
+// from View.WatermarkForStale, and must be read before e is.
+func (c *Cache[K, V]) canServeStale(e *entry[V], watermark, now monotime.Time) bool {
+	staleAt := c.staleAt(e)
+	youngEnough := now < staleAt || !e.absent && now < staleAt.Add(c.opts.StaleIfError)
+	return c.opts.StaleIfError > 0 && youngEnough && c.view.Fresh(e.loadBegan, watermark, now)
 }
 
-// staleFrom returns when e goes stale: at its TTL, or sooner if its database is no longer being
-// followed.
-func (c *Cache[K, V]) staleFrom(e *entry[V]) monotime.Time {
-	return min(e.expires, c.view.Follower.EntryStaleAt(e.since, c.view.Follower.StaleAt()))
-}
-
-// standsIn reports whether e, which no write is known to have removed, may be served in place of a
-// load. asOf is View.AsOfForStale.
-func (c *Cache[K, V]) standsIn(e *entry[V], asOf, now monotime.Time) bool {
-	staleFrom := c.staleFrom(e)
-	usable := now < staleFrom || !e.absent && now < staleFrom.Add(c.opts.StaleIfError)
-	return c.opts.StaleIfError > 0 && usable && c.view.Fresh(e.since, asOf, now)
-}
-
-// staleValue returns the entry that stands in for the load of f, from L1 or its spare, or nil. It
-// asks Redis nothing.
-func (c *Cache[K, V]) staleValue(f *singleflight.Flight[cargo[K, V]], key *store.Key) *entry[V] {
-	asOf := c.view.WatermarkForStale()
+// staleValue returns the entry that may be served in place of f's load, or nil. It takes the newer
+// of L1's entry and f's fallback, and makes no round trip.
+func (c *Cache[K, V]) staleValue(f *flight[K, V], key *store.Key) *entry[V] {
+	watermark := c.view.WatermarkForStale()
 	e := c.l1.resident(key)
-	if s := spareOf(f); s != nil && c.l1.tagsStand(&s.item.Value, key.Text) {
-		if e == nil || e.signature != s.item.Value.signature && e.expires < s.item.Value.expires {
-			e = &s.item.Value
+	if fallback := f.validFallback(); fallback != nil {
+		other := &fallback.item.Value
+		isNewer := e == nil || e.revision != other.revision && e.expires < other.expires
+		if isNewer && c.l1.tagsIntact(other, key.Text) {
+			e = other
 		}
 	}
-	if e == nil || !c.standsIn(e, asOf, monotime.Now()) {
+	if e == nil || !c.canServeStale(e, watermark, monotime.Now()) {
 		return nil
 	}
 	return e
 }
 
-// landStale lands the flights that have a value within StaleIfError, after passing it to note, and
-// returns the rest. It asks the ledger first, because a write may have come during the load.
-func (m *miss[K, V]) landStale(flights []*singleflight.Flight[cargo[K, V]], note func(*entry[V], *cargo[K, V])) (rest []*singleflight.Flight[cargo[K, V]]) {
-	c := m.cache
-	hasValue := func(f *singleflight.Flight[cargo[K, V]]) bool {
-		return f.Data.spare.Load() != nil || c.l1.resident(&f.Data.attempt.Key) != nil
+// A staleFallback is an expired entry that a flight has found in L2, and keeps in case its load
+// fails.
+type staleFallback[V any] struct {
+	item         *item[V]
+	size         int64
+	writesAtRead uint32
+}
+
+func (c *Cache[K, V]) keepFallback(f *flight[K, V], found *l2.Entry) {
+	if c.opts.StaleIfError == 0 || found.Absent || found.OnlyForReadsBefore != 0 {
+		return
 	}
-	if c.opts.StaleIfError == 0 || !m.loads() || c.tasks.Stopped() || !slices.ContainsFunc(flights, hasValue) {
+	it, err := c.decode(&f.attempt, found)
+	if err != nil || found.OnlyForReadsBefore != 0 { // decode can set that field.
+		return
+	}
+	size := c.l1.prepare(it, &f.attempt.Key, f.tombstonesAtRead)
+	f.fallback.Store(&staleFallback[V]{it, size, f.writesAtRead})
+}
+
+// validFallback returns f's fallback, or nil if the key has been written since that was read.
+func (f *flight[K, V]) validFallback() *staleFallback[V] {
+	if fallback := f.fallback.Load(); fallback != nil && fallback.writesAtRead == f.Writes() {
+		return fallback
+	}
+	return nil
+}
+
+// fallbackToL1 returns a function that puts f's fallback into L1, or nil if f has none.
+func (c *Cache[K, V]) fallbackToL1(f *flight[K, V]) func() {
+	fallback := f.validFallback()
+	if fallback == nil {
+		return nil
+	}
+	return func() { c.l1.put(f.attempt.Key.ID, fallback.item, fallback.size) }
+}
+
+// completeWithStale completes the flights that have a value within StaleIfError, and returns the
+// others. It calls beforeComplete for each of the former, with its entry set.
+func (m *miss[K, V]) completeWithStale(flights []*flight[K, V], beforeComplete func(*flight[K, V])) (rest []*flight[K, V]) {
+	c := m.cache
+	hasValue := func(f *flight[K, V]) bool { return f.fallback.Load() != nil || c.l1.resident(&f.attempt.Key) != nil }
+	if c.opts.StaleIfError == 0 || !m.call.loads() || c.tasks.Stopped() || !slices.ContainsFunc(flights, hasValue) {
 		return flights
 	}
+
+	// A write may have removed a value during the load, so the invalidation log is polled first.
 	began := c.beginRead(flights)
-	redisFailed := slices.ContainsFunc(flights, func(f *singleflight.Flight[cargo[K, V]]) bool { return f.Data.attempt.SkipL2 }) || c.l2.CatchUp(began) != nil
+	redisFailed := slices.ContainsFunc(flights, func(f *flight[K, V]) bool { return f.attempt.SkipL2 })
+	if !redisFailed {
+		redisFailed = c.l2.CatchUp(began) != nil
+	}
 	if redisFailed && c.opts.Strict {
 		return flights
 	}
+
 	for _, f := range flights {
-		d := &f.Data
-		d.entry = c.staleValue(f, &d.attempt.Key)
-		if d.entry == nil {
+		f.entry = c.staleValue(f, &f.attempt.Key)
+		if f.entry == nil {
 			rest = append(rest, f)
 			continue
 		}
 		var updateL1 func()
-		if s := d.spare.Load(); s != nil && d.entry == &s.item.Value {
-			updateL1 = c.spareToL1(f)
+		if fallback := f.fallback.Load(); fallback != nil && f.entry == &fallback.item.Value {
+			updateL1 = c.fallbackToL1(f)
 		}
-		note(d.entry, d)
-		d.stale = began >= c.staleFrom(d.entry)
+		beforeComplete(f)
+		f.stale = began >= c.staleAt(f.entry)
 		c.flights.Complete(f, updateL1)
 	}
 	return rest
 }
 
-// settleForStale answers reads with what L1 has within StaleIfError, and returns the rest.
-func (k *call[K, V]) settleForStale(ctx context.Context, reads []read[K, V]) []read[K, V] {
-	c := k.cache
+// canSkipLoad reports whether f can do without a load. Such a flight leaves its key alone during
+// the backoff that follows a failed load.
+func (m *miss[K, V]) canSkipLoad(f *flight[K, V]) bool {
+	if m.call.background {
+		return true
+	}
+	return m.cache.opts.StaleIfError > 0 && !f.ignoresBackoff && m.cache.staleValue(f, &f.attempt.Key) != nil
+}
+
+// serveStaleInBackoff completes flights with their stale values, because a load of each key has
+// just failed. A flight whose stale value has gone meanwhile is fetched again, to be loaded.
+func (m *miss[K, V]) serveStaleInBackoff(flights []*flight[K, V]) {
+	if len(flights) == 0 {
+		return
+	}
+	m.request.Release()
+	joinBackoff := func(f *flight[K, V]) { f.entry.backOff(f.attempt.BackoffLeft()) }
+	for _, f := range m.completeWithStale(flights, joinBackoff) {
+		f.ignoresBackoff = true
+		m.toFetch = append(m.toFetch, f)
+	}
+}
+
+// answerWithStale answers reads with what L1 has within StaleIfError, and returns the other reads.
+func (c *Cache[K, V]) answerWithStale(ctx context.Context, reads []read[K, V]) []read[K, V] {
 	for i := range reads {
-		asOf := c.view.WatermarkForStale()
-		if e, now := c.l1.resident(&reads[i].ref), monotime.Now(); e != nil && c.standsIn(e, asOf, now) {
+		watermark := c.view.WatermarkForStale()
+		e := c.l1.resident(&reads[i].storeKey)
+		if now := monotime.Now(); e != nil && c.canServeStale(e, watermark, now) {
 			reads[i].entry = e
-			if now >= c.staleFrom(e) {
-				c.noteStale(ctx)
-			}
+			c.noteIfStale(ctx, e, now)
 		}
 	}
 	return unresolved(reads)
 }
 
-// softLimit returns when the call stops waiting for a load that a stale value can stand in for.
-func (k *call[K, V]) softLimit() monotime.Time {
-	opts := &k.cache.opts
+// softDeadline returns when the call stops waiting for a load, if it has a stale value to serve.
+func (cl *call[K, V]) softDeadline() monotime.Time {
+	opts := &cl.cache.opts
 	switch {
-	case opts.StaleIfError == 0 || !k.loads():
+	case opts.StaleIfError == 0 || !cl.loads():
 		return monotime.Forever
 	case opts.SoftTimeout == 0:
-		return k.nearDeadline()
+		return cl.lastStaleCheck()
 	}
-	return min(k.began.Add(opts.SoftTimeout), k.nearDeadline())
+	return min(cl.began.Add(opts.SoftTimeout), cl.lastStaleCheck())
 }
 
-func (k *call[K, V]) nearDeadline() monotime.Time {
-	if k.deadline == monotime.Forever {
+// lastStaleCheck returns the latest time to serve a stale value. That leaves the caller a tenth of
+// its time, up to 100 ms, to use the value.
+func (cl *call[K, V]) lastStaleCheck() monotime.Time {
+	if cl.deadline == monotime.Forever {
 		return monotime.Forever
 	}
-	return k.deadline.Add(-min(k.deadline.Sub(k.began)/10, maxMargin))
+	margin := min(cl.deadline.Sub(cl.began)/10, 100*time.Millisecond)
+	return cl.deadline.Add(-margin)
 }
 
-// nextLook returns when to look again for a stale value, which L2 may have yet to send.
-func (k *call[K, V]) nextLook() monotime.Time {
-	now, last := monotime.Now(), k.nearDeadline()
+// nextStaleCheck returns when to look again for a stale value, which may still be on its way from
+// L2. The pause is half of the time that the call has waited so far.
+func (cl *call[K, V]) nextStaleCheck() monotime.Time {
+	now, last := monotime.Now(), cl.lastStaleCheck()
 	if now >= last {
 		return monotime.Forever
 	}
-	return min(now.Add(max(now.Sub(k.began)/2, time.Millisecond)), last)
+	pause := max(now.Sub(cl.began)/2, time.Millisecond)
+	return min(now.Add(pause), last)
 }

@@ -9,32 +9,35 @@ import (
 	"github.com/corral/corral/internal/cacheaccess"
 )
 
-// Stats describe a cache since it was made. They count keys: each key of each
-// read is one of LocalHits, RemoteHits and Misses. Cached absence is a hit.
+// Stats describe a cache since it was made. The counters count keys, and not calls. Each key of
+// each read is one of LocalHits, RemoteHits and Misses. Cached absence is a hit.
 type Stats struct {
-	LocalHits    uint64 // answered from L1
-	RemoteHits   uint64 // answered from L2, without waiting for a load
-	Misses       uint64 // the rest
-	Loads        uint64 // given to a loader in this instance, refreshes and audits included
-	LoadErrors   uint64 // of Loads, those that failed
-	LoadsAvoided uint64 // of Misses, those answered by another caller's load, here or elsewhere
-	Refreshes    uint64 // of Loads, those that replace an entry in the background
-	StaleAnswers uint64 // answered with a stale value, as TrackStale tells
-	Shed         uint64 // of Misses, those whose load was shed: they got a stale value or ErrOverloaded
-	Audited      uint64 // of the hits, those that Audit checked against the loader
-	Wrong        uint64 // of Audited, those that differed for longer than MaxLag, with no write to explain it
+	LocalHits    uint64 // LocalHits were answered from L1.
+	RemoteHits   uint64 // RemoteHits were answered from L2, without waiting for a load.
+	Misses       uint64 // Misses are all other keys that were read.
+	Loads        uint64 // Loads went to a loader in this instance, also for a refresh or an audit.
+	LoadErrors   uint64 // LoadErrors are the Loads that failed.
+	LoadsAvoided uint64 // LoadsAvoided are the Misses that another caller's load answered.
+	Refreshes    uint64 // Refreshes are the Loads that replaced an entry in the background.
+	StaleAnswers uint64 // StaleAnswers were answered with a stale value, as TrackStale reports.
+	Shed         uint64 // Shed are the Misses that got ErrOverloaded, or a stale value instead.
+	Audited      uint64 // Audited are the hits that Options.Audit has compared with a load.
+	Wrong        uint64 // Wrong are the Audited that differed for longer than MaxLag.
 
-	RefusedStores uint64 // loaded or Set, but not stored: a write came first, or the lock was lost
-	Uncacheable   uint64 // loaded or Set, but kept in neither level: too large, or not encodable
-	LocalOnly     uint64 // loaded or Set, but kept in L1 alone, as they cannot pass through Redis whole
-	BadEntries    uint64 // found in L2 damaged, foreign, or of another Version or shape
-	Evictions     uint64 // left L1, or were not admitted, for lack of room
-	RedisErrors   uint64 // whose fetch, store or write Redis did not carry out
+	RefusedStores uint64 // RefusedStores were not stored, as a write came first or a lock was lost.
+	Uncacheable   uint64 // Uncacheable values were too large, or could not be encoded.
+	LocalOnly     uint64 // LocalOnly values were kept in L1 alone, since encoding would lose data.
+	BadEntries    uint64 // BadEntries in L2 were damaged, foreign, or of another Version or type.
+	Evictions     uint64 // Evictions left L1, or were not admitted to it, for lack of room.
+	RedisErrors   uint64 // RedisErrors are keys that Redis failed to fetch, store or invalidate.
 
-	LocalEntries int           // now in L1
-	LocalBytes   int64         // their estimated size
-	Lag          time.Duration // since this instance was last proved to have seen every write; a cache that nobody reads rests, and may show 0
-	Pending      int           // invalidations of failed writes, still to be delivered
+	LocalEntries int   // LocalEntries is the number of entries that are now in L1.
+	LocalBytes   int64 // LocalBytes is the estimated size of those entries.
+	// Lag is the time since this instance last confirmed that it had seen every write. A cache that
+	// nobody reads goes idle, and may then show 0.
+	Lag time.Duration
+	// Pending is the number of invalidations that have failed, and are still being retried.
+	Pending int
 }
 
 func (s *Stats) add(t Stats) {
@@ -61,14 +64,15 @@ func (s *Stats) add(t Stats) {
 }
 
 type counters struct {
-	localHits syncx.Counter // every hit on every core adds to it
+	localHits syncx.Counter // Hits on all cores would contend for a single atomic.
 
-	remoteHits, misses, loads, loadErrors, loadsAvoided, refreshes, staleAnswers, shed, audited, wrong, refusedStores atomic.Uint64
+	remoteHits, misses, loads, loadErrors, loadsAvoided          atomic.Uint64
+	refreshes, staleAnswers, shed, audited, wrong, refusedStores atomic.Uint64
 }
 
 // Stats returns the cache's figures.
 func (c *Cache[K, V]) Stats() Stats {
-	n, l2 := &c.counts, c.l2.Stats()
+	n, remote := &c.counts, c.l2.Stats()
 	s := Stats{
 		LocalHits:     n.localHits.Value(),
 		RemoteHits:    n.remoteHits.Load(),
@@ -82,12 +86,12 @@ func (c *Cache[K, V]) Stats() Stats {
 		Audited:       n.audited.Load(),
 		Wrong:         n.wrong.Load(),
 		RefusedStores: n.refusedStores.Load(),
-		Uncacheable:   c.notices.uncached.Load(),
-		LocalOnly:     c.notices.keptLocal.Load(),
-		BadEntries:    c.notices.badEntries.Load(),
-		RedisErrors:   l2.Errors,
-		Pending:       l2.Pending,
-		Lag:           l2.Lag,
+		Uncacheable:   c.warnings.uncached.Load(),
+		LocalOnly:     c.warnings.keptLocal.Load(),
+		BadEntries:    c.warnings.badEntries.Load(),
+		RedisErrors:   remote.Errors,
+		Pending:       remote.Pending,
+		Lag:           remote.Lag,
 	}
 	s.LocalEntries, s.LocalBytes, s.Evictions = c.l1.Usage()
 	return s
@@ -95,9 +99,12 @@ func (c *Cache[K, V]) Stats() Stats {
 
 // ClientStats describe a Client's caches.
 type ClientStats struct {
-	Stats                   // their sum; Lag is the longest, and Pending includes closed caches'
-	Caches map[string]Stats // each, by name
-	// Followers has those of package follow that keep the Client's caches, by name.
+	// Stats is the sum over the caches. Its Lag is the longest, and its Pending includes the
+	// invalidations of closed caches.
+	Stats
+	// Caches has the Stats of each cache, by name.
+	Caches map[string]Stats
+	// Followers has each follow.Follower that invalidates the Client's caches, by name.
 	Followers map[string]FollowerStats
 }
 
@@ -118,14 +125,14 @@ func (c *Client) Stats() ClientStats {
 		all.Caches[name] = cache.Stats()
 		all.add(all.Caches[name])
 	}
-	all.Pending = c.conn.Undelivered()
+	all.Pending = c.conn.Pending()
 	c.followers.Each(func(f *cacheaccess.Follower) {
 		if all.Followers == nil {
 			all.Followers = make(map[string]FollowerStats)
 		}
 		leader, lag := f.Status()
-		namesake := all.Followers[f.Name]
-		all.Followers[f.Name] = FollowerStats{leader || namesake.Leader, max(lag, namesake.Lag)}
+		sameName := all.Followers[f.Name]
+		all.Followers[f.Name] = FollowerStats{leader || sameName.Leader, max(lag, sameName.Lag)}
 	})
 	return all
 }
@@ -133,12 +140,12 @@ func (c *Client) Stats() ClientStats {
 // Status is a Client's health, for a status page. It should not decide
 // readiness: a service goes on working without Redis.
 type Status struct {
-	Reachable bool          // no Redis node is known to be down
-	Lag       time.Duration // the longest Stats.Lag; it stays below MaxLag while all is well
-	Pending   int           // invalidations of failed writes, still to be delivered
+	Reachable bool          // Reachable says that no Redis node is known to be down.
+	Lag       time.Duration // Lag is the longest Stats.Lag. It stays below MaxLag if all is well.
+	Pending   int           // Pending counts the invalidations that are still being retried.
 }
 
-// Status returns the Client's health. It asks Redis nothing.
+// Status returns the Client's health. It makes no call to Redis.
 func (c *Client) Status() Status {
 	all := c.Stats()
 	return Status{Reachable: c.conn.Reachable(), Lag: all.Lag, Pending: all.Pending}

@@ -14,64 +14,66 @@ import (
 // lists.
 //
 // It finds the caches in a directory in Redis, which costs one more round trip. If that directory
-// is new, or Redis has lost it, one call runs a SCAN. Calls made within 2.5s of its creation also
-// wait for Strict instances to list their caches again, if there are any, or if the endpoint cannot
-// show that there are none. ctx bounds that wait, as it does any other for Strict instances.
+// is new, or Redis has lost it, one call runs a SCAN to rebuild it. For the next 2.5s, calls also
+// wait for Strict instances to list their caches again, unless Redis shows that there are no such
+// instances. ctx bounds that wait, as it bounds every wait for Strict instances.
 func (c *Client) DeleteTags(ctx context.Context, tags ...string) error {
 	if c.tasks.Stopped() {
 		return ErrClosed
 	}
-	if transactionOf(ctx).noteTags(c, tags) {
+	if transactionOf(ctx).deferTags(c, tags) {
 		return nil
 	}
 	return c.deleteTags(ctx, &l2.Removal{Tags: tags}, nil)
 }
 
-// deleteTags carries out r in every cache that has tags. Any removal that noted has for one of
-// those becomes part of the same write, and is taken out of noted.
-func (c *Client) deleteTags(ctx context.Context, r *l2.Removal, noted map[member]*l2.Removal) error {
+// deleteTags carries out r in every cache that has tags. deferred holds the removals of a
+// transaction. If it has one for such a cache, deleteTags takes it out and makes it part of the
+// same write.
+func (c *Client) deleteTags(ctx context.Context, r *l2.Removal, deferred map[anyCache]*l2.Removal) error {
 	if !c.tasks.Enter() {
 		return ErrClosed
 	}
 	defer c.tasks.Leave()
 
-	open := c.taggedMembers()
+	// The caches that are open here, and those that are not, are written to at the same time.
+	open := c.taggedCaches()
 	var elsewhereErr error
 	var elsewhere sync.WaitGroup
 	if r.All || r.Len() > 0 {
 		elsewhere.Go(func() { elsewhereErr = c.deleteTagsElsewhere(ctx, r, open) })
 	}
-	openErr := removeFromEach(ctx, open, r, noted)
+	openErr := removeFromEach(ctx, open, r, deferred)
 	elsewhere.Wait()
 
-	// A cache that was opened here meanwhile would otherwise learn of the write as late as
-	// other instances do.
-	late := c.taggedMembers()
-	maps.DeleteFunc(late, func(name string, cache member) bool { return open[name] == cache })
-	lateErr := removeFromEach(ctx, late, r, noted)
+	// A cache that was opened here meanwhile gets the write directly too. Otherwise it would learn
+	// of the write as late as other instances do.
+	late := c.taggedCaches()
+	maps.DeleteFunc(late, func(name string, cache anyCache) bool { return open[name] == cache })
+	lateErr := removeFromEach(ctx, late, r, deferred)
 
 	return cmp.Or(openErr, elsewhereErr, lateErr)
 }
 
-// taggedMembers returns the Client's caches that have tags, by name.
-func (c *Client) taggedMembers() map[string]member {
+// taggedCaches returns the Client's caches that have tags, by name.
+func (c *Client) taggedCaches() map[string]anyCache {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	tagged := maps.Clone(c.caches)
-	maps.DeleteFunc(tagged, func(_ string, cache member) bool { return !cache.hasTags() })
+	maps.DeleteFunc(tagged, func(_ string, cache anyCache) bool { return !cache.hasTags() })
 	return tagged
 }
 
 // removeFromEach writes to all of caches at once, so that their commands share pipelines.
-func removeFromEach(ctx context.Context, caches map[string]member, r *l2.Removal, noted map[member]*l2.Removal) error {
+func removeFromEach(ctx context.Context, caches map[string]anyCache, r *l2.Removal, deferred map[anyCache]*l2.Removal) error {
 	errs := make(chan error, len(caches))
 	var writes sync.WaitGroup
 	for _, cache := range caches {
 		removal := r
-		if own := noted[cache]; own != nil {
-			delete(noted, cache)
-			own.Add(r, maxNoted)
-			own.Compact(maxNoted)
+		if own := deferred[cache]; own != nil {
+			delete(deferred, cache)
+			own.Add(r, maxDeferred)
+			own.Compact(maxDeferred)
 			removal = own
 		}
 		writes.Go(func() {
@@ -86,12 +88,12 @@ func removeFromEach(ctx context.Context, caches map[string]member, r *l2.Removal
 }
 
 // deleteTagsElsewhere carries out r in the caches with tags that are not among open.
-func (c *Client) deleteTagsElsewhere(ctx context.Context, r *l2.Removal, open map[string]member) error {
+func (c *Client) deleteTagsElsewhere(ctx context.Context, r *l2.Removal, open map[string]anyCache) error {
 	skip := make(map[string]bool, len(open))
 	for name := range open {
 		skip[name] = true
 	}
-	betweenHooks := func(cache string, write func(context.Context, *l2.Write) error) error {
+	withHooks := func(cache string, write func(context.Context, *l2.Write) error) error {
 		ctx, done := c.onWrite(ctx, cache, r, false)
 		w := new(l2.Write)
 		err := write(ctx, w)
@@ -101,11 +103,12 @@ func (c *Client) deleteTagsElsewhere(ctx context.Context, r *l2.Removal, open ma
 		done(err)
 		return err
 	}
-	return c.conn.DeleteTagsElsewhere(ctx, l2.TagDelete{Removal: r, Skip: skip, Run: betweenHooks})
+	return c.conn.DeleteTagsElsewhere(ctx, l2.TagDelete{Removal: r, Skip: skip, Run: withHooks})
 }
 
-// onBackgroundError reports Redis's refusal of a retry for a cache that need not be open here.
+// onBackgroundError reports that Redis has refused the retry of a write. The cache need not be open
+// in this process.
 func (c *Client) onBackgroundError(cache string, err error) {
-	n := notices{client: c, cache: cache}
-	n.redis(err)
+	w := warnings{client: c, cache: cache}
+	w.redis(err)
 }

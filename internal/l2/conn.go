@@ -1,10 +1,9 @@
 package l2
 
 import (
-	"cmp"
-	"fmt"
 	"log/slog"
 	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,229 +12,209 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/internal/base/hooks"
-	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/base/syncx"
 	"github.com/corral/corral/internal/keys/keyid"
 	"github.com/corral/corral/internal/l2/cycle"
 	"github.com/corral/corral/internal/l2/directory"
-	"github.com/corral/corral/internal/l2/fleetlimit"
+	"github.com/corral/corral/internal/l2/election"
 	"github.com/corral/corral/internal/l2/invalidation"
 	"github.com/corral/corral/internal/l2/notification"
-	"github.com/corral/corral/internal/l2/store"
 	"github.com/corral/corral/internal/redisx"
 	"github.com/corral/corral/internal/redisx/pubsub"
 	"github.com/corral/corral/internal/redisx/watchdog"
 )
 
-// waitLease is how long the waits of a dead instance's loaders are remembered.
+// waitLease is how long Redis remembers what the loaders of a dead instance were waiting for.
 const waitLease = 3 * time.Second
 
-// Options configure a Conn. All are required but OnCall.
+// Options configure a Conn. All but OnCall are required.
 type Options struct {
 	Prefix   string
 	Instance string
 	Timeout  time.Duration
 	Logger   *slog.Logger
-	OnCall   func(elapsed time.Duration, err error)
-	// OnError hears of Redis's errors that reach no caller, for caches that need not be open.
+	// OnCall is called after each round trip.
+	OnCall func(elapsed time.Duration, err error)
+	// OnError gets the Redis errors that reach no caller, for caches that need not be open here.
 	OnError func(cache string, err error)
-	// Tasks has the redelivery of failed writes.
+	// Tasks runs the retries of failed writes.
 	Tasks *syncx.Group
 }
 
-// A conn is the pipelines, the one subscription and the watchdog of a Client.
+// A conn is the Conn of a Client with Redis.
 type conn struct {
 	Options
-	*cycle.FleetDetector
-	link           *redisx.Executor
-	hub            *pubsub.Hub
-	presence       *pubsub.Hub // see presenceHub
-	hints          *pubsub.Subscription
-	watchdog       *watchdog.Watchdog
-	directory      *directory.Directory
-	pendingTags    *pending // Tag deletes that wait for the directory to be read.
-	rota           invalidation.IdlePoller
-	publishRefused atomic.Bool // and logged
-	undelivered    sync.Map    // each *pending that is being retried, or was at Close, so that it stays counted
-	listeners      hooks.List[listener]
+	executor      *redisx.Executor
+	watchdog      *watchdog.Watchdog
+	cycles        *cycle.FleetDetector
+	directory     *directory.Directory
+	idlePoller    invalidation.IdlePoller
+	hub           *pubsub.Hub
+	presenceHub   *pubsub.Hub // Strict caches subscribe here, so that scripts can count them.
+	notifications *pubsub.Subscription
+	elections     hooks.List[electionListener]
+
+	pendingTags          *pending // These tag deletes wait until the directory can be read.
+	retrying             sync.Map // Its keys are the *pending that must not be garbage collected.
+	loggedPublishRefusal atomic.Bool
 
 	mu     sync.RWMutex
 	caches map[string]*redisL2
-	// By name, for as long as any L2 has it: one that has closed goes on delivering, and its
-	// namesake must not trust what it has failed to remove.
-	pendings map[string]weak.Pointer[pending]
+	// pendingByName keeps a cache's pending invalidations for as long as any L2 uses them. A closed
+	// L2 goes on retrying, and a new one of its name must not trust the entries concerned.
+	pendingByName map[string]weak.Pointer[pending]
+}
+
+type electionListener struct {
+	topic  string
+	notify func(body string)
 }
 
 // Connect returns a Conn over rdb. It does not wait for Redis.
 func Connect(rdb redis.UniversalClient, opts Options) (_ Conn, err error) {
-	c := &conn{Options: opts, caches: make(map[string]*redisL2), pendings: make(map[string]weak.Pointer[pending])}
-	c.link, err = redisx.New(rdb, redisx.Options{
-		Timeout: opts.Timeout, Logger: opts.Logger, OnCall: opts.OnCall, OnPublishRefused: c.onPublishRefused, Scratch: opts.Prefix, PlainReads: true,
+	c := &conn{Options: opts, caches: make(map[string]*redisL2), pendingByName: make(map[string]weak.Pointer[pending])}
+	c.executor, err = redisx.New(rdb, redisx.Options{
+		Timeout:          opts.Timeout,
+		Logger:           opts.Logger,
+		OnCall:           opts.OnCall,
+		OnPublishRefused: c.onPublishRefused,
+		Scratch:          opts.Prefix,
+		PlainReads:       true,
 	})
 	if err != nil {
 		return nil, err
 	}
-	c.watchdog = watchdog.New(c.link)
-	c.FleetDetector = cycle.NewFleetDetector(c.link, c.watchdog, opts.Prefix, waitLease)
+	c.watchdog = watchdog.New(c.executor)
+	c.cycles = cycle.NewFleetDetector(c.executor, c.watchdog, opts.Prefix, waitLease)
+	c.pendingTags = c.pendingOfLocked(AnyCache)
+
 	c.hub = pubsub.New(rdb, pubsub.Options{Timeout: opts.Timeout, Logger: opts.Logger})
-	c.presence = presenceHub(rdb, c.hub, opts.Timeout)
+	c.presenceHub = c.hub
+	if _, isCluster := rdb.(*redis.ClusterClient); isCluster {
+		// A script counts only its own node's subscribers, so Cluster needs sharded channels. This
+		// Hub connects only if it is used, and leaves it to the other to log a refusal.
+		silent := slog.New(slog.DiscardHandler)
+		c.presenceHub = pubsub.New(rdb, pubsub.Options{Timeout: opts.Timeout, Logger: silent, Sharded: true})
+	}
 	c.directory = &directory.Directory{Config: directory.Config{
-		Redis: rdb, Executor: c.link, Hub: c.hub, Prefix: opts.Prefix, Timeout: opts.Timeout, Logger: opts.Logger,
-		Closing: opts.Tasks.Ctx, OpenCaches: c.openCaches, ClearOnce: c.clearOnce,
+		Redis:      rdb,
+		Executor:   c.executor,
+		Hub:        c.hub,
+		Prefix:     opts.Prefix,
+		Timeout:    opts.Timeout,
+		Logger:     opts.Logger,
+		Closing:    opts.Tasks.Ctx,
+		OpenCaches: c.describeOpenCaches,
+		ClearOnce:  c.clearOnce,
 	}}
-	c.pendingTags = new(pending)
-	c.pendings[AnyCache] = weak.Make(c.pendingTags)
-	c.hints = c.hub.Subscribe(notification.Channel(opts.Prefix), pubsub.Handler{Message: c.route, Ready: c.subscribed, Lost: c.cutOff})
+	handler := pubsub.Handler{Message: c.route, Ready: c.onSubscribed, Lost: c.onSubscriptionLost}
+	c.notifications = c.hub.Subscribe(notification.Channel(opts.Prefix), handler)
 	return c, nil
 }
 
-func (c *conn) Reachable() bool { return c.link.Reachable() }
+// DirectoryOf returns the directory of caches of c, which must come from Connect.
+func DirectoryOf(c Conn) *directory.Directory { return c.(*conn).directory }
+
+func (c *conn) Reachable() bool { return c.executor.Reachable() }
+func (c *conn) onCluster() bool { return c.presenceHub != c.hub }
+
+func (c *conn) RegisterWait(loading, awaited []string) (*cycle.Cycle, func(), error) {
+	return c.cycles.Wait(loading, awaited)
+}
+
+func (c *conn) Election(name string, notify func(string)) (*election.Election, func()) {
+	leave := c.elections.Add(electionListener{election.Topic(name), notify})
+	return election.New(c.executor, c.Prefix, name), leave
+}
 
 func (c *conn) Close() {
 	c.directory.Close()
 	c.hub.Close()
 	if c.onCluster() {
-		c.presence.Close()
+		c.presenceHub.Close()
 	}
 	c.watchdog.Close()
-	c.link.Close()
+	c.executor.Close()
 }
 
+// route passes a notification to whatever in this process it concerns.
 func (c *conn) route(message string) {
 	name, kind, body := notification.Split(message)
-	c.mu.RLock()
-	r := c.caches[name]
-	c.mu.RUnlock()
-	switch {
-	case kind == notification.Follower:
-		c.listeners.Each(func(l *listener) { l.tell(name, body) })
-	case r == nil:
-	case kind == notification.LockReleased:
+	if kind == notification.Follower {
+		c.elections.Each(func(listener *electionListener) {
+			if listener.topic == name {
+				listener.notify(body)
+			}
+		})
+		return
+	}
+	r := c.openCache(name)
+	if r == nil {
+		return
+	}
+	switch kind {
+	case notification.LogRecord, notification.LogRecords, notification.StrictAck:
+		r.log.HandleNotification(kind, body)
+	case notification.LockReleased:
 		ids, _ := keyid.Parse(body)
 		r.Local.Wake(ids)
-	case kind == notification.LogRecord || kind == notification.LogRecords || kind == notification.StrictAck:
-		r.ledger.HandleNotification(kind, body)
-	case kind == notification.PermitsGranted && r.quota != nil:
-		r.quota.HandleNotification(body)
+	case notification.PermitsGranted:
+		if r.fleetLimit != nil {
+			r.fleetLimit.HandleNotification(body)
+		}
 	}
 }
 
-// subscribed makes up for the hints that were missed.
-func (c *conn) subscribed() {
-	c.mu.RLock()
-	caches := maps.Clone(c.caches)
-	c.mu.RUnlock()
-	for _, r := range caches {
-		r.ledger.Subscribed()
+// onSubscribed makes up for the notifications that were missed while there was no subscription.
+func (c *conn) onSubscribed() {
+	for _, r := range c.openCaches() {
+		r.log.Subscribed()
 		r.Local.WakeAll()
 	}
 }
 
-// cutOff is the first sign of a restart, and for a cache that nobody reads meanwhile the only one.
-func (c *conn) cutOff() {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	for _, r := range c.caches {
+// onSubscriptionLost is the first sign that Redis may have restarted with older data. For a cache
+// that nobody reads during the restart, it is the only sign.
+func (c *conn) onSubscriptionLost() {
+	for _, r := range c.openCaches() {
 		r.View.Follower.SuspectRollback()
 	}
 }
 
-// A redisL2 is one cache's L2 in Redis.
-type redisL2 struct {
-	Config
-	conn    *conn
-	store   *store.Store
-	ledger  *invalidation.Log
-	quota   *fleetlimit.Limiter // nil without MaxFleetLoads
-	pending *pending
-	outlook outlook
-	errors  atomic.Uint64
-
-	ensureListed    func() error // It comes from Directory.Opened.
-	loggedSpellings atomic.Bool
-}
-
-func (c *conn) Open(cfg Config) L2 {
-	r := &redisL2{Config: cfg, conn: c}
-	r.store = store.New(store.Config{
-		Prefix: c.Prefix, Cache: cfg.Name, Instance: c.Instance, Fingerprint: cfg.Fingerprints.Format2,
-		Lease: cfg.LockLease, Grace: cfg.Grace, Sharded: c.link.Sharded, WatchesTags: r.watchesTags,
-	})
-	if cfg.MaxFleetLoads > 0 {
-		r.quota = fleetlimit.Start(fleetlimit.Config{
-			Executor: c.link, Watchdog: c.watchdog, Local: cfg.Limiter, Prefix: c.Prefix, Cache: cfg.Name,
-			Limit: cfg.MaxFleetLoads, Lease: cfg.LockLease, PollInterval: r.PollInterval,
-			OnError: func(err error) { cfg.OnError(fmt.Errorf("MaxLoads alone applies, in place of MaxFleetLoads: %w", err)) },
-		})
-	}
-	follow := invalidation.Config{
-		Executor: c.link, IdlePoller: &c.rota, Owner: logOwner{cfg.Local, r}, Prefix: c.Prefix, Cache: cfg.Name, MaxLag: cfg.View.MaxLag, Strict: cfg.View.Strict,
-		Follower: &cfg.View.Follower, KeyFormat: cfg.spelling(), Subscribe: c.showPresence, OnCluster: c.onCluster(),
-	}
-	if cfg.Tagged || cfg.TextKeys {
-		follow.Tombstones = &cfg.View.Tombstones
-	}
-	if cfg.Tagged {
-		follow.ExtraChannel = directory.StrictChannel(c.Prefix)
-	}
-	c.mu.Lock() // so that a hint which follows the ledger's first answer finds it
-	defer c.mu.Unlock()
-	r.pending = cmp.Or(c.pendings[cfg.Name].Value(), new(pending))
-	c.pendings[cfg.Name] = weak.Make(r.pending)
-	r.ensureListed = c.directory.Opened(cfg.forDirectory())
-	follow.BeforePoll = r.ensureListed
-	r.ledger = invalidation.Open(follow)
-	c.caches[cfg.Name] = r
-	cfg.View.ledger = r.ledger
-	r.inheritPendingTags()
-	return r
-}
-
-func (r *redisL2) HasLocks() bool                  { return true }
-func (r *redisL2) Position() invalidation.Position { return r.ledger.Position() }
-func (r *redisL2) CatchUp(t monotime.Time) error   { return r.ledger.CatchUp(t) }
-
-func (r *redisL2) Close() {
-	if r.quota != nil {
-		r.quota.Close()
-	}
-	r.ledger.Close()
-	c := r.conn
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	delete(c.caches, r.Name)
-	maps.DeleteFunc(c.pendings, func(_ string, p weak.Pointer[pending]) bool { return p.Value() == nil })
-}
-
-func (c *conn) Undelivered() (n int) {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	for _, p := range c.pendings {
-		if p := p.Value(); p != nil {
-			n += int(p.count.Load())
-		}
-	}
-	return n
-}
-
-func (r *redisL2) Stats() Stats {
-	return Stats{Errors: r.errors.Load(), Pending: int(r.pending.count.Load()), Lag: r.ledger.Lag()}
-}
-
-// logOwner is a cache as its ledger sees it.
-type logOwner struct {
-	Local
-	l2 *redisL2
-}
-
-func (f logOwner) PollFailed(err error) { f.l2.OnError(err) }
-func (f logOwner) IsSubscribed() bool   { return f.l2.conn.hints.Live() }
-func (f logOwner) NotificationsLost()   { f.l2.conn.hub.Reconnect() }
-
-// onPublishRefused says nothing if the subscription is refused too: the hub has.
+// onPublishRefused logs once. If SUBSCRIBE is refused too, the Hub has already logged that.
 func (c *conn) onPublishRefused() {
-	if c.hints.Live() && !c.publishRefused.Swap(true) {
+	if c.notifications.Live() && !c.loggedPublishRefusal.Swap(true) {
 		c.Logger.Warn("corral: Redis refuses PUBLISH, so other instances notice writes late: grant the user +publish",
 			"channel", notification.Channel(c.Prefix))
 	}
+}
+
+func (c *conn) subscribeForPresence(channel string) (cancel func()) {
+	return c.presenceHub.Subscribe(channel, pubsub.Handler{Message: func(string) {}, Ready: func() {}}).Cancel
+}
+
+func (c *conn) openCache(name string) *redisL2 {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.caches[name]
+}
+
+func (c *conn) openCaches() []*redisL2 {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return slices.Collect(maps.Values(c.caches))
+}
+
+func (c *conn) describeOpenCaches() (caches []directory.Cache) {
+	for _, r := range c.openCaches() {
+		caches = append(caches, r.forDirectory())
+	}
+	return caches
+}
+
+// clearOnce clears the caches that are the keys of tokens. The directory retries after an error.
+func (c *conn) clearOnce(tokens map[string]string) error {
+	return c.writeToEach(slices.Collect(maps.Keys(tokens)), func(r *redisL2) error {
+		return r.log.ClearOnce(tokens[r.Name])
+	})
 }

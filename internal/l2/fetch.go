@@ -7,171 +7,185 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/base/monotime"
-	"github.com/corral/corral/internal/keys/keyid"
 	"github.com/corral/corral/internal/l2/invalidation"
 	"github.com/corral/corral/internal/l2/store"
 	"github.com/corral/corral/internal/redisx"
-)
-
-// Timers that stand in for a wake-up that does not come.
-const (
-	pollSubscribed   = time.Second
-	pollUnsubscribed = 50 * time.Millisecond
+	"github.com/corral/corral/internal/redisx/watchdog"
 )
 
 var (
-	errUndelivered = errors.New("an earlier write has yet to reach Redis")
-	errLagging     = errors.New("the ledger does not answer")
+	errWritePending = errors.New("an earlier write has yet to reach Redis")
+	errPollFailed   = errors.New("the invalidation log cannot be read")
 )
 
-// A Fetch is a round trip that asks for some keys. One call's fetches reuse one Fetch, which
-// must not be copied.
+// A Fetch is a round trip that reads some keys. The fetches of one miss reuse one Fetch, which must
+// not be copied.
 type Fetch struct {
-	mode        store.Mode
-	trips       int // that have been sent
-	glances     bool
-	watchesTags bool     // Its last trip is sure to have looked for tag deletes.
-	clock       *reading // for a glance
-	stale       time.Duration
-	began, sent monotime.Time // its first trip, and its last
-	attempts    []*Attempt
-	one         [1]*Attempt // backs attempts, for most
+	mode      store.Mode
+	maxStale  time.Duration
+	plainRead bool
+	attempts  []*Attempt
+	first     [1]*Attempt // A fetch of one key uses this as the array of attempts.
 
-	replied      <-chan struct{} // nil if there is nothing to wait for
-	unread       bool            // the replies have yet to be parsed
-	postponed    []*Attempt      // those whose entries were too large for the first trip
-	uncollected  bool            // there are hand-offs to look for
-	ledgerSilent bool            // it did not answer, so this call asks it no more
+	sends           int
+	firstSent, sent monotime.Time
+	watchesTags     bool         // The last round trip has looked for tag deletes.
+	clock           *clockSample // A plain read does not always return Redis's time.
+
+	replied     <-chan struct{}
+	unparsed    bool
+	postponed   []*Attempt // The entries of these keys were too large for the shared pipeline.
+	hasHandoffs bool       // Loads that some keys have waited for have ended.
+	pollFailed  bool       // Once a poll of the log has failed, this miss makes no other.
 }
 
-// Reset readies f for keys that are read from sent on, and takes entries up to stale past their
-// TTL.
-func (f *Fetch) Reset(mode store.Mode, stale time.Duration, sent monotime.Time) {
+// Reset empties f for another round trip, which begins at sent. The fetch accepts entries up to
+// maxStale past their TTL.
+func (f *Fetch) Reset(mode store.Mode, maxStale time.Duration, sent monotime.Time) {
 	f.mode = mode
-	f.stale = stale
-	f.sent = sent
-	f.attempts = f.one[:0]
+	f.maxStale = maxStale
+	f.plainRead = false
+	f.attempts = f.first[:0]
 	f.postponed = nil
-	f.glances = false
-	f.began = cmp.Or(f.began, sent)
+	f.sent = sent
+	f.firstSent = cmp.Or(f.firstSent, sent)
 }
 
-// IsFirst reports whether f has yet to be sent.
-func (f *Fetch) IsFirst() bool { return f.trips == 0 }
+// IsFirst reports whether f has never been sent.
+func (f *Fetch) IsFirst() bool { return f.sends == 0 }
 
-// UsePlainRead makes the next Send a plain read, which sees no lock. Unless the mode is Peek, a key
-// that it does not find is to be fetched Again.
-func (f *Fetch) UsePlainRead() { f.glances = true }
+// UsePlainRead makes the next Send a plain read, which sees no locks. Unless the mode is ReadOnly,
+// a key that it does not find gets the result Refetch.
+func (f *Fetch) UsePlainRead() { f.plainRead = true }
 
 // Add adds a key to the next Send.
 func (f *Fetch) Add(a *Attempt) { f.attempts = append(f.attempts, a) }
 
-// Replied returns a channel that is closed when the replies have come, or nil if they have.
+// Replied returns a channel that is closed when the replies arrive, or nil if there is no wait.
 func (f *Fetch) Replied() <-chan struct{} { return f.replied }
 
-// An Entry is what a Fetch has Found. Its times are this instance's, and err early.
-type Entry struct {
-	Value              []byte // the codec's; none if Absent
-	Checked            bool   // It has the note store.Notes.Checked.
-	Absent             bool
-	Stale              bool
-	Tags               []keyid.ID
-	FormsDeferred      bool // Tags lacks the FormTags of the key. See Tagging.ImpliedSoFar.
-	LoadBegan, Expires monotime.Time
-	TTL, LoadTime      time.Duration
-	Revision           store.Revision
-	// OnlyForReadsBefore, unless 0, says that a write has removed the entry, or may have. It is
-	// right only for reads that began before then.
-	OnlyForReadsBefore monotime.Time
+// An Attempt is one key's state in L2 over all the fetches of a miss, or over a Set.
+type Attempt struct {
+	Key store.Key
+	// SkipL2 leaves the key out of fetches. Either Redis has already failed for it, or the key must
+	// not wait for a lock.
+	SkipL2 bool
+	// HonorsBackoff says that the key can do without a load during the backoff after a failed one.
+	HonorsBackoff bool
+	// Unwanted is the revision of an entry that counts as missing.
+	Unwanted store.Revision
+	Err      error
 
-	at        invalidation.Position // Its load began after this write.
-	loadEnded store.RedisTime
+	op        redisx.Op
+	reply     store.Reply
+	lock      heldLock
+	wait      *lockWait // wait is nil until the key has had to wait, or has had an unusable entry.
+	refetched bool      // The key has been fetched again because a write raced with its hit.
 }
 
-func (r *redisL2) PollInterval() time.Duration {
-	if r.conn.hints.Live() {
-		return pollSubscribed
-	}
-	return pollUnsubscribed
+// A heldLock is a load lock that this instance holds.
+type heldLock struct {
+	token          string // token is "" if no lock is held.
+	lease          *watchdog.Lease
+	acquiredAt     store.RedisTime
+	sent, received monotime.Time
+	failures       int64 // This many loads of the key had failed in a row before this one.
 }
+
+// RoundTrip returns how long it took to acquire the load lock, or 0 if a has none.
+func (a *Attempt) RoundTrip() time.Duration { return a.lock.received.Sub(a.lock.sent) }
+
+// BackoffLeft returns how much longer the backoff lasts, after the result BackingOff.
+func (a *Attempt) BackoffLeft() time.Duration { return min(a.reply.Left, maxBackoff) }
+
+// Unreachable reports whether a skips L2 for any reason other than Redis's refusal of a command.
+func (a *Attempt) Unreachable() bool { return a.SkipL2 && (a.Err == nil || redisx.IsOutage(a.Err)) }
 
 func (r *redisL2) Send(f *Fetch, mayBlock bool) {
-	r.ledger.MarkActive()
-	f.trips = f.trips + 1
-	f.clock = r.outlook.clock.Load()
+	r.log.MarkActive()
+	f.sends++
+	f.clock = r.predictor.clock.Load()
 	f.watchesTags = r.watchesTags()
-	ops := slices.Grow(make([]*redisx.Op, 0, 1), len(f.attempts)) // a lone op stays off the heap
+
+	ops := slices.Grow(make([]*redisx.Op, 0, 1), len(f.attempts)) // A lone op stays off the heap.
 	for _, a := range f.attempts {
 		a.op = redisx.Op{}
 		a.reply = store.Reply{Status: store.Unanswered}
 		a.Err = nil
+		opts := store.FetchOptions{HonorsBackoff: a.HonorsBackoff, Unwanted: a.Unwanted}
 		if a.wait != nil {
-			a.wait.handed = 0
+			a.wait.handoffSeenAt = 0
+			opts.FailureLimit = a.wait.failureLimit
 		}
 		switch {
 		case a.SkipL2:
-		case r.pending.covers(a.Key.Text): // L2 may still have what a failed write meant to remove
-			a.Err = errUndelivered
-		case f.glances:
-			a.op = r.store.PlainRead(&a.Key, int(r.outlook.entrySize.Load()))
-			ops = append(ops, &a.op)
+			continue
+		case r.pending.covers(a.Key.Text): // L2 may still have what a failed write meant to remove.
+			a.Err = errWritePending
+			continue
+		case f.plainRead:
+			a.op = r.store.PlainRead(&a.Key, int(r.predictor.entrySize.Load()))
 		default:
-			a.op = r.store.Fetch(&a.Key, f.mode, a.terms())
-			ops = append(ops, &a.op)
+			a.op = r.store.Fetch(&a.Key, f.mode, opts)
 		}
+		ops = append(ops, &a.op)
 	}
-	f.unread = len(ops) > 0
-	if f.unread && (!mayBlock || !r.conn.link.TryInline(ops...)) {
-		f.replied = r.conn.link.Send(ops...)
+
+	f.unparsed = len(ops) > 0
+	if len(ops) == 0 || mayBlock && r.conn.executor.TryInline(ops...) {
+		return
 	}
+	f.replied = r.conn.executor.Send(ops...)
 }
 
-func (r *redisL2) Receive(f *Fetch, mayAsk bool) bool {
+func (r *redisL2) Receive(f *Fetch, mayBlock bool) (done bool) {
 	if f.replied != nil {
 		<-f.replied
-	}
-	if f.unread {
 		f.replied = nil
-		f.unread = false
-		r.readReplies(f, f.attempts)
-		if f.trips == 1 {
-			r.outlook.noteFetch(f)
+	}
+	if f.unparsed {
+		f.unparsed = false
+		r.parseReplies(f, f.attempts)
+		if f.sends == 1 {
+			r.predictor.observe(f)
 		}
 	}
-	if !mayAsk && (f.postponed != nil || f.uncollected) {
+
+	// Each of the remaining steps, if it is needed, takes another round trip.
+	if !mayBlock && (f.postponed != nil || f.hasHandoffs) {
 		return false
 	}
 	if f.postponed != nil {
 		r.fetchPostponed(f)
 	}
-	if f.uncollected {
-		f.uncollected = false
-		r.collectHandoffs(f)
+	if f.hasHandoffs {
+		f.hasHandoffs = false
+		r.readHandoffs(f)
 	}
-	if f.ledgerSilent || !r.needsLedger(f) {
-		return true
+	if !f.pollFailed && r.needsPoll(f) {
+		if !mayBlock {
+			return false
+		}
+		f.pollFailed = r.log.CatchUp(monotime.Now()) != nil
 	}
-	if mayAsk {
-		f.ledgerSilent = r.ledger.CatchUp(monotime.Now()) != nil
-	}
-	return mayAsk
+	return true
 }
 
 func (r *redisL2) fetchPostponed(f *Fetch) {
 	attempts := f.postponed
-	ops := make([]*redisx.Op, len(f.postponed))
+	f.postponed = nil
+	ops := make([]*redisx.Op, len(attempts))
 	for i, a := range attempts {
 		ops[i] = &a.op
 	}
-	f.postponed = nil
-	r.conn.link.DoPostponed(ops...)
-	r.readReplies(f, attempts)
+	r.conn.executor.DoPostponed(ops...)
+	r.parseReplies(f, attempts)
 }
 
-func (r *redisL2) readReplies(f *Fetch, attempts []*Attempt) {
+func (r *redisL2) parseReplies(f *Fetch, attempts []*Attempt) {
 	var err error
 	for _, a := range attempts {
-		if a.op.Call == nil {
+		if a.op.Call == nil { // The key was left out of the fetch.
 			continue
 		}
 		a.op.Collect()
@@ -182,34 +196,40 @@ func (r *redisL2) readReplies(f *Fetch, attempts []*Attempt) {
 		a.reply = store.ParseReply(&a.op)
 		switch a.reply.Status {
 		case store.Acquired:
-			r.keepGrant(a, f.sent)
+			r.holdLock(a, f.sent)
 		case store.Held:
-			a.held(f.sent)
-			r.noteHorizon(f, a)
+			a.observeHolder(f.sent)
+			r.noteWaitStart(f, a)
 		case store.Unanswered:
 			r.errors.Add(1)
 			a.SkipL2 = true
 			a.Err = a.reply.Err
 			err = a.reply.Err
 		}
-		f.uncollected = f.uncollected || len(a.ended()) > 0
+		f.hasHandoffs = f.hasHandoffs || len(a.endedLoads()) > 0
 	}
 	if err != nil {
-		r.ledger.NoteFailure()
+		r.log.NoteFailure()
 		r.OnError(err)
 	}
 }
 
-// keepGrant puts the grant in a's reply under the watchdog.
-func (r *redisL2) keepGrant(a *Attempt, sent monotime.Time) {
-	token := a.reply.Token
-	hold := r.conn.watchdog.Watch(r.LockLease, sent, r.store.Renew(&a.Key, token), nil)
-	a.grant = grant{token: token, hold: hold, at: a.reply.Now, sent: sent, received: monotime.Now(), failures: a.reply.Failures}
+// holdLock has the watchdog renew the load lock that a has just acquired.
+func (r *redisL2) holdLock(a *Attempt, sent monotime.Time) {
+	a.lock = heldLock{
+		token:      a.reply.Token,
+		lease:      r.conn.watchdog.Watch(r.LockLease, sent, r.store.Renew(&a.Key, a.reply.Token), nil),
+		acquiredAt: a.reply.Now,
+		sent:       sent,
+		received:   monotime.Now(),
+		failures:   a.reply.Failures,
+	}
 }
 
-// needsLedger reports whether the replies can be judged, or their loads placed in
-// the cache's history, only after a question to the ledger.
-func (r *redisL2) needsLedger(f *Fetch) bool {
+// needsPoll reports whether this instance must poll the log before it acts on f's replies. An entry
+// may have been removed by a Clear or a tag delete that the instance has not applied. And a load
+// needs an up-to-date position in the log, or the entry that it stores would count as removed.
+func (r *redisL2) needsPoll(f *Fetch) bool {
 	var known, checked invalidation.Position
 	for _, a := range f.attempts {
 		if a.reply.Status != store.Found && a.reply.Status != store.Acquired {
@@ -217,26 +237,41 @@ func (r *redisL2) needsLedger(f *Fetch) bool {
 		}
 		if known.Epoch == 0 {
 			now := monotime.Now()
-			known = r.ledger.Position()
-			if !r.View.Current(r.ledger.Watermark(), now) || r.ledger.FollowerNeedsPoll(now) {
+			known = r.log.Position()
+			if !r.View.Current(r.log.Watermark(), now) || r.log.FollowerNeedsPoll(now) {
 				return true
 			}
 		}
-		at, seen := a.reply.LogPosition, a.reply.HasLogPosition
-		if !seen && store.Epoch(a.reply.Entry) > known.Epoch {
-			return true
-		}
-		if !seen || at == checked && at.Epoch != 0 {
+
+		// With shards, the log is on another node, so only the entry can show a newer epoch.
+		if !a.reply.HasLogPosition {
+			if store.Epoch(a.reply.Entry) > known.Epoch {
+				return true
+			}
 			continue
 		}
-		if !r.ledger.Behind(at) {
+		at := a.reply.LogPosition
+		if at == checked && at.Epoch != 0 || !r.log.Behind(at) {
 			checked = at
 			continue
 		}
-		// No tag delete can concern a key whose entry has no tags, so only the epoch counts for it.
-		if len(r.Implied(a.Key.Text, nil)) > 0 || r.ledger.Behind(invalidation.Position{Epoch: at.Epoch}) {
+		// No tag delete can concern a key that can have no tags, so only the epoch matters to it.
+		if len(r.Implied(a.Key.Text, nil)) > 0 || r.log.Behind(invalidation.Position{Epoch: at.Epoch}) {
 			return true
 		}
 	}
 	return false
+}
+
+// Peek reads one key from L2, apart from any flight. The Entry is set if the result is Found or
+// Expired.
+func Peek(reader Reader, key store.Key) (Entry, FetchResult) {
+	var f Fetch
+	a := Attempt{Key: key}
+	f.Reset(store.ReadOnly, 0, monotime.Now())
+	f.Add(&a)
+	reader.Send(&f, true)
+	reader.Receive(&f, true)
+	result, e := reader.Classify(&f, &a, false)
+	return e, result
 }

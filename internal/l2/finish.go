@@ -10,21 +10,21 @@ import (
 	"github.com/corral/corral/internal/redisx"
 )
 
-// After a failed load, those who have an older value leave its key alone for a while.
-// The pause doubles with each failure in a row.
+// After a failed load, instances that have a stale value leave its key alone for a while. This
+// backoff doubles with each failure in a row.
 const (
-	firstBackoff = 250 * time.Millisecond
-	lastBackoff  = 8 * time.Second
+	minBackoff = 250 * time.Millisecond
+	maxBackoff = 8 * time.Second
 )
 
-// Backoff returns the pause after a failure that followed that many others.
-func Backoff(earlier int64) time.Duration {
-	return min(firstBackoff<<min(max(earlier, 0), 8), lastBackoff)
+// Backoff returns the pause after a failed load, given how many had failed in a row before it.
+func Backoff(earlierFailures int64) time.Duration {
+	return min(minBackoff<<min(max(earlierFailures, 0), 8), maxBackoff)
 }
 
-// A Load is one call of a loader, or one part of a SetMany, that has ended.
+// A Load is a call of a loader that has ended, or the values of a Set.
 type Load struct {
-	After        invalidation.Position // it began after this write
+	After        invalidation.Position // The load began after the write at this position.
 	Began, Ended monotime.Time
 	Results      []Result
 }
@@ -34,44 +34,43 @@ type Result struct {
 	*Attempt
 	Outcome store.Outcome
 
-	// Of a value to be Stored.
-	Encoded    []byte // from store.Draft, with the codec's bytes
+	// These fields describe the entry, if the Outcome is Stored.
+	Encoded    []byte // Encoded is a store.NewEntryBuffer with the codec's bytes appended.
 	Absent     bool
-	Tags       []keyid.ID    // without those that are implied
-	TTL, Grace time.Duration // the entry stays for both
+	Tags       []keyid.ID // Tags leaves out the implied tags.
+	TTL, Grace time.Duration
 
-	// Set by Finish or Replace, for a key that had a grant.
+	// Finish and CommitSet set these fields, if the key's lock was held.
 	Revision store.Revision
-	Refused  bool // a write came first, or the lock was lost
-	Failed   bool // Redis gave an error or no answer; a lock that is left expires
+	Refused  bool // The entry was not stored, because a write came first or the lock was lost.
+	Failed   bool // Redis gave an error or no answer, so the lock may stay until it expires.
 }
 
-func (r *redisL2) Finish(l Load) (err error) {
-	ops := make([]*redisx.Op, 0, len(l.Results))
-	for i := range l.Results {
-		if res := &l.Results[i]; res.grant.token != "" {
-			entry, life := r.seal(&l, res)
-			r.ledger.NoteLoaded(res.TTL + res.Grace)
-			res.op = r.store.Finish(&res.Key, res.grant.token, res.Outcome, entry, life)
-			ops = append(ops, &res.op)
+func (r *redisL2) Finish(load Load) (err error) {
+	ops := make([]*redisx.Op, 0, len(load.Results))
+	for i := range load.Results {
+		if result := &load.Results[i]; result.lock.token != "" {
+			entry, life := r.seal(&load, result)
+			r.log.NoteLoaded(result.TTL + result.Grace)
+			result.op = r.store.Finish(&result.Key, result.lock.token, result.Outcome, entry, life)
+			ops = append(ops, &result.op)
 		}
 	}
 	if len(ops) == 0 {
 		return nil
 	}
-	r.conn.link.Do(ops...)
-	for i := range l.Results {
-		res := &l.Results[i]
-		if res.grant.token == "" {
+	r.conn.executor.Do(ops...)
+
+	for i := range load.Results {
+		result := &load.Results[i]
+		if result.lock.token == "" {
 			continue
 		}
-		res.grant.hold.Stop()
-		res.Refused = store.Refused(&res.op)
-		res.Failed = res.op.Err != nil
-		if res.Failed {
+		result.endLease(&result.op)
+		if result.Failed {
 			r.errors.Add(1)
-			res.SkipL2 = true
-			err = res.op.Err
+			result.SkipL2 = true
+			err = result.op.Err
 		}
 	}
 	if err != nil {
@@ -80,20 +79,34 @@ func (r *redisL2) Finish(l Load) (err error) {
 	return err
 }
 
-// seal returns the entry of a result, if it has one, and how long that or its failure lasts.
-func (r *redisL2) seal(l *Load, res *Result) (entry []byte, life time.Duration) {
-	switch g := &res.grant; res.Outcome {
+// endLease stops renewing the key's lock, once the op that releases it has ended.
+func (result *Result) endLease(op *redisx.Op) {
+	result.lock.lease.Stop()
+	result.Refused = store.Refused(op)
+	result.Failed = op.Err != nil
+}
+
+// seal writes the header of a result's entry. It returns the entry and how long Redis is to keep
+// it, or after a failed load no entry and the backoff.
+func (r *redisL2) seal(load *Load, result *Result) (entry []byte, life time.Duration) {
+	lock := &result.lock
+	switch result.Outcome {
 	case store.Stored:
-		h := store.Header{
-			Fingerprint: r.Fingerprints.Format2, Absent: res.Absent, Tags: res.Tags, At: l.After, LoadTime: l.Ended.Sub(l.Began),
-			Loaded: g.at, Expires: g.at.Add(l.Ended.Sub(g.received) + res.TTL),
+		// An entry's times are by Redis's clock, as read when the lock was acquired.
+		header := store.Header{
+			Fingerprint: r.Fingerprints.Format2,
+			Absent:      result.Absent,
+			Tags:        result.Tags,
+			At:          load.After,
+			LoadTime:    load.Ended.Sub(load.Began),
+			Loaded:      lock.acquiredAt,
+			Expires:     lock.acquiredAt.Add(load.Ended.Sub(lock.received) + result.TTL),
 		}
-		h.Seal(res.Encoded, res.Key.ID)
-		entry = res.Encoded
-		res.Revision = store.RevisionOf(res.Encoded)
-		life = res.TTL + res.Grace
+		header.Seal(result.Encoded, result.Key.ID)
+		result.Revision = store.RevisionOf(result.Encoded)
+		return result.Encoded, result.TTL + result.Grace
 	case store.Failed:
-		life = Backoff(g.failures)
+		return nil, Backoff(lock.failures)
 	}
-	return entry, life
+	return nil, 0
 }

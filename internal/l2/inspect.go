@@ -12,7 +12,7 @@ import (
 	"github.com/corral/corral/internal/l2/store"
 )
 
-// Why an entry would not be served.
+// These errors say why an entry would not be served.
 var (
 	ErrStale      = errors.New("the entry is past its TTL")
 	ErrCleared    = errors.New("the cache has been cleared since the entry was loaded")
@@ -22,22 +22,24 @@ var (
 // An Inspection is what L2 has of a key.
 type Inspection struct {
 	store.Snapshot
-	Entries    []InspectedEntry // the newest first
-	Unreadable error            // why what follows them cannot be read, if anything does
+	Entries    []InspectedEntry // Each version of the program has an entry. The newest is first.
+	Unreadable error            // Unreadable says why any bytes after those cannot be read.
 }
 
-// An InspectedEntry is one version's entry.
+// An InspectedEntry is the entry that one version of the program has stored.
 type InspectedEntry struct {
 	store.Variant
-	Age, TTL time.Duration // since its load began; until it goes stale, or negative
-	Removed  error         // by a write that leaves its bytes: ErrCleared, ErrTagDeleted, or one that is pending
+	// Age is the time since the entry's load began, and TTL the time until it goes stale.
+	Age, TTL time.Duration
+	// Removed names a write that has invalidated the entry but left its bytes in Redis, if any.
+	Removed error
 }
 
 // Entry returns what a fetch at now would find of e, apart from its tags.
 func (e *InspectedEntry) Entry(now monotime.Time) Entry {
 	return Entry{
 		Value: e.Value, Checked: e.Checked, Absent: e.Absent,
-		LoadBegan: now.Add(-e.Age), Expires: now.Add(e.TTL), at: e.At,
+		LoadBegan: now.Add(-e.Age), Expires: now.Add(e.TTL), position: e.At,
 	}
 }
 
@@ -51,12 +53,12 @@ func (e *InspectedEntry) NotServed() error {
 
 func (r *redisL2) Inspect(key store.Key) (in Inspection, err error) {
 	op := r.store.Inspect(&key)
-	r.conn.link.Do(&op)
-	r.conn.link.DoPostponed(&op)
+	r.conn.executor.Do(&op)
+	r.conn.executor.DoPostponed(&op)
 	if in.Snapshot, err = store.ParseSnapshot(&op); err != nil || !in.Exists {
 		return in, err
 	}
-	if err := r.ledger.CatchUp(monotime.Now()); err != nil {
+	if err := r.log.CatchUp(monotime.Now()); err != nil {
 		return in, err
 	}
 	variants, err := store.Variants(in.Stored, &key, r.Fingerprints)
@@ -66,29 +68,31 @@ func (r *redisL2) Inspect(key store.Key) (in Inspection, err error) {
 	}
 	for _, v := range variants {
 		if v.Own {
-			r.adopt(&v.Header)
+			r.capTTL(&v.Header)
 		}
-		removed := r.removal(&key, &v)
-		v.Tags = slices.DeleteFunc(v.Tags, invalidation.IsFormID) // They would pass for the value's own.
+		removed := r.removedBy(&key, &v)
+		v.Tags = slices.DeleteFunc(v.Tags, invalidation.IsFormID) // Users never see form tags.
 		in.Entries = append(in.Entries, InspectedEntry{v, in.Now.Sub(v.Loaded), v.Expires.Sub(in.Now), removed})
 	}
 	return in, nil
 }
 
-func (r *redisL2) removal(key *store.Key, v *store.Variant) error {
+// removedBy returns the write that has invalidated v, as an error, or nil if none has.
+func (r *redisL2) removedBy(key *store.Key, v *store.Variant) error {
 	tags := r.Implied(key.Text, v.Tags)
 	if !v.Own && len(v.Tags) == 0 {
-		// The entry's cache may imply no tags, so only one that is known to be deleted counts.
+		// Another version's cache may imply no tags, so only tags with a tombstone of their own
+		// count.
 		unknown := func(tag keyid.ID) bool { return !r.View.Tombstones.Remembers(tag) }
 		tags = slices.DeleteFunc(slices.Clone(tags), unknown)
 	}
 	switch {
-	case r.ledger.Superseded(v.At, nil, true):
+	case r.log.Superseded(v.At, nil, true):
 		return ErrCleared
-	case r.ledger.Superseded(v.At, tags, true):
+	case r.log.Superseded(v.At, tags, true):
 		return ErrTagDeleted
 	case r.pending.covers(key.Text):
-		return errUndelivered
+		return errWritePending
 	}
 	return nil
 }

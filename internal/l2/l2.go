@@ -1,6 +1,17 @@
-// Package l2 is a cache's L2: its entries, the load locks beside them, the ledger that
-// keeps L1 coherent, and the writes that have yet to be delivered. There are two versions, one
-// over Redis and one that holds nothing, and the cache drives both alike.
+// Package l2 is the side of a cache that is in Redis. Package cache calls it to fetch entries, to
+// take and release their load locks, and to invalidate them on every instance.
+//
+// A Conn belongs to a cache.Client, and opens an L2 for each cache. Both have a version for Redis
+// (conn.go and open.go), and one that stores nothing (noredis.go).
+//
+//   - A read is in fetch.go, and classify.go decides what its reply means. wait.go is for a key
+//     that another instance is loading, and finish.go stores the result of a load.
+//   - A write is in write.go. It changes the entries, and appends a record to the invalidation log.
+//     Other instances get the record in conn.route. A write that fails is retried in pending.go.
+//   - view.go has the rule that says whether a value is fresh.
+//
+// Package store has the format of entries and the scripts for them, and package invalidation has
+// the log. The other packages under this one coordinate the fleet through Redis.
 package l2
 
 import (
@@ -20,110 +31,122 @@ import (
 type Conn interface {
 	// Open returns a cache's L2. It does not wait for Redis.
 	Open(Config) L2
-	// Reachable reports whether no node is known to be down.
+	// Reachable reports whether no Redis node is known to be down.
 	Reachable() bool
-	// Undelivered counts what its L2s have pending, also those that have closed.
-	Undelivered() int
-	// DeleteTagsElsewhere carries out a TagDelete. What fails is retried, and counts as
-	// Undelivered.
+	// Pending counts the invalidations that are being retried, for closed caches too.
+	Pending() int
+	// DeleteTagsElsewhere carries out a TagDelete. Whatever fails becomes pending.
 	DeleteTagsElsewhere(context.Context, TagDelete) error
-	// Wait is cycle.Fleet.Wait.
-	Wait(has, wants []string) (_ *cycle.Cycle, done func(), err error)
-	// Election returns a follower's way to the board called name. hear gets its hints until leave
-	// is called, and must not block.
-	Election(name string, hear func(body string)) (_ *election.Election, leave func())
-	// Close follows that of each L2.
+	// RegisterWait records in Redis, until done is called, that the loader of some keys is waiting
+	// for other keys. It returns the cycle that this wait would close, if there is one.
+	RegisterWait(loading, awaited []string) (_ *cycle.Cycle, done func(), err error)
+	// Election returns the named election of a database's followers. notify gets that election's
+	// notifications until leave is called, and must not block.
+	Election(name string, notify func(body string)) (_ *election.Election, leave func())
+	// Close must be called after each L2 has been closed.
 	Close()
 }
 
 // Config describes a cache to its L2.
 type Config struct {
+	Tagging
 	Name         string
 	View         *View
 	Local        Local
 	Fingerprints store.Fingerprints
-	KeyFormat    string // from keytext.Spelling
+	KeyFormat    string // KeyFormat comes from keytext.Format.
 	LockLease    time.Duration
 	LoadTimeout  time.Duration
-	Grace        time.Duration // how long a value stays past its TTL
-	// These also cut short what was stored with longer ones, unless it has a TTL of its own.
+	Grace        time.Duration // A value stays in Redis this long past its TTL.
+	// TTL and NotFoundTTL also cut short the entries that were stored under longer options.
 	TTL, NotFoundTTL time.Duration
-	Tagging
-	// If MaxFleetLoads is positive and there is a fleet, Gate gets its places from that.
+	// If MaxFleetLoads is positive, each permit of Limiter also needs one of the fleet's.
 	MaxFleetLoads int
 	Limiter       fleetlimit.LocalLimiter
-	// OnError hears of Redis's errors that reach no caller, and OnBadEntry of each entry that
-	// cannot be opened.
-	OnError, OnBadEntry func(error)
+	// OnError gets the Redis errors that reach no caller.
+	OnError func(error)
+	// OnBadEntry gets the error of each entry that cannot be read.
+	OnBadEntry func(error)
 }
 
-// Local is what the instance has of a cache: L1 and the flights.
+// Local is the part of a cache that is in this process: its L1 and its flights.
 type Local interface {
-	Drop(ids []keyid.ID, record int64) // a write of those keys
+	// Drop applies a write of some keys. record is the sequence number of the write's log record.
+	Drop(ids []keyid.ID, record int64)
 	DropAll()
-	Wake(ids []keyid.ID) // their load locks may be free
+	// Wake says that the load locks of some keys may have been released.
+	Wake(ids []keyid.ID)
 	WakeAll()
 }
 
-// An L2 is safe for concurrent use. Each Fetch, Attempt and Write is one goroutine's at a time.
+// An L2 is one cache's entries in Redis. It is safe for concurrent use, but each Fetch, Attempt and
+// Write belongs to one goroutine at a time.
 type L2 interface {
-	// ExpectsHits reports whether the first fetch of that many keys had better be a Glance.
-	ExpectsHits(keys int, now monotime.Time) bool
-	// Send starts a Fetch. If mayBlock, it may also wait for the replies, which saves two goroutine
-	// switches.
-	Send(f *Fetch, mayBlock bool)
-	// Receive waits for the replies. If they cannot be judged without another round trip,
-	// it makes that if mayAsk, and else reports false, to be called again.
-	Receive(f *Fetch, mayAsk bool) bool
-	// Classify says what follows for one key of a Fetch that has been received. overtaken says
-	// that a write has come since it was sent.
-	Classify(f *Fetch, a *Attempt, overtaken bool) (FetchResult, Entry)
-	// CheckAbsence reports whether an Entry that Judge has returned still stands, now that its
-	// value has turned out to carry the tag Absence. It returns the Entry's new Before. A pointer
-	// in place of that would move every fetched Entry to the heap.
-	CheckAbsence(a *Attempt, e Entry) (before monotime.Time, stands bool)
-	// PollInterval returns how long a key that is Held may wait for a wake-up, which can be lost.
-	PollInterval() time.Duration
-	// HasLocks reports whether two flights of one key would meet at its load lock.
-	HasLocks() bool
+	Reader
+	Writer
 
-	// Position returns the newest write that is known here. A load that starts now comes after it.
-	Position() invalidation.Position
-	// CatchUp applies every write from before t.
+	// CatchUp returns once this instance has applied every write from before t.
 	CatchUp(t monotime.Time) error
-	// Finish stores the results of a load and frees their locks. It returns a Redis error, if there
-	// was one.
-	Finish(Load) error
+	// Checkpoints returns the time by the log's clock, and the checkpoint of each follower rule.
+	Checkpoints(rules []string) (now int64, _ []invalidation.Checkpoint, _ error)
+	// SaveCheckpoints records how far a follower's rules have been applied.
+	SaveCheckpoints([]invalidation.Checkpoint) error
 
-	// These remove things from L2 and this instance, and tell the others.
+	Inspect(store.Key) (Inspection, error)
+	Stats() Stats
+	// Close gives up the Strict lease, so L1 must already be empty. Pending invalidations are still
+	// retried, and the L2 still takes writes.
+	Close()
+}
+
+// A Reader is the part of an L2 that a miss uses, in the order of use.
+type Reader interface {
+	// ExpectsHits reports whether a first fetch of that many keys should be a plain read.
+	ExpectsHits(keys int, now monotime.Time) bool
+	// Send starts a fetch. If mayBlock, it may also wait for the replies on this goroutine.
+	Send(f *Fetch, mayBlock bool)
+	// Receive waits for the replies. Some need another round trip before they can be classified.
+	// Unless mayBlock, Receive then reports false, and must be called again.
+	Receive(f *Fetch, mayBlock bool) (done bool)
+	// Classify says what to do about one key of a received fetch. invalidated says that the key has
+	// been written since the fetch was sent.
+	Classify(f *Fetch, a *Attempt, invalidated bool) (FetchResult, Entry)
+	// CheckAbsence reports whether an Entry is still valid, now that its value has turned out to
+	// stand for "no row". It returns the Entry's new OnlyForReadsBefore. (Taking a pointer instead
+	// would move every fetched Entry to the heap.)
+	CheckAbsence(a *Attempt, e Entry) (onlyForReadsBefore monotime.Time, valid bool)
+
+	// HasLocks reports whether there are load locks, which an L2 without Redis lacks.
+	HasLocks() bool
+	// LockRetryInterval returns how long to wait for a notification that a lock is released.
+	LockRetryInterval() time.Duration
+
+	// Position returns the newest position in the log that is known here. A load that starts now
+	// sees every write up to that position.
+	Position() invalidation.Position
+	// Finish stores the results of a load, and releases their locks.
+	Finish(Load) error
+}
+
+// A Writer is the part of an L2 that a write uses. Its methods change Redis and this instance, and
+// notify the other instances. They leave their errors in the Write.
+type Writer interface {
 	Delete(w *Write, keys []store.Key)
 	DeleteTags(w *Write, tags []keyid.ID)
 	Clear(w *Write)
-	// BeginSet begins a Set of up to MaxSeized keys. It takes their load locks, or sets their Err,
-	// and returns a position past every earlier write.
+	// BeginSet force-acquires the load locks of up to MaxSetKeys keys, and returns a position past
+	// every earlier write. A key that fails gets an Err, and is deleted in the background.
 	BeginSet(w *Write, attempts []*Attempt) invalidation.Position
-	// CommitSet ends it as Finish ends a load, tells the others, and returns the number of that
-	// record.
-	CommitSet(w *Write, l Load) (record int64)
-	// EndWrite has what failed retried, or else waits for Strict readers as long as ctx lets it.
+	// CommitSet stores the values of a Set, and returns the sequence number of its log record.
+	CommitSet(w *Write, load Load) (record int64)
+	// EndWrite starts to retry whatever has failed, and returns the Write's error. If nothing has
+	// failed, it waits until Strict instances have applied the write, or ctx ends.
 	EndWrite(ctx context.Context, w *Write) error
-
-	// Inspect changes nothing.
-	Inspect(store.Key) (Inspection, error)
-
-	// These are ledger.Ledger's.
-	Checkpoints(rules []string) (now int64, _ []invalidation.Checkpoint, _ error)
-	SaveCheckpoints([]invalidation.Checkpoint) error
-
-	Stats() Stats
-	// Close gives up the Strict lease, so L1 must be empty, and frees the name. What is pending is
-	// still delivered.
-	Close()
 }
 
 // Stats describe an L2.
 type Stats struct {
-	Errors  uint64        // keys whose fetch, store or write Redis did not carry out
-	Pending int           // invalidations still to be delivered
-	Lag     time.Duration // since this instance was last proved current
+	Errors  uint64        // Errors counts the keys that Redis failed to fetch, store or invalidate.
+	Pending int           // Pending counts the invalidations that are being retried.
+	Lag     time.Duration // Lag is the time since this instance last confirmed that it was current.
 }

@@ -20,7 +20,7 @@ func TestMain(m *testing.M) { Main(m) }
 
 var key = store.NamespaceOf("p", "c").Key("k")
 
-// An instance is an L2, and a Local that notes what befalls key.
+// An instance is an L2, and a Local that records what happens to key.
 type instance struct {
 	l2.L2
 	t      *testing.T
@@ -48,7 +48,10 @@ func (in *instance) await(event string) {
 func open(t *testing.T, conn l2.Conn) *instance {
 	in := &instance{t: t, view: l2.View{MaxLag: time.Hour}}
 	ignore := func(error) {}
-	in.L2 = conn.Open(l2.Config{Name: "c", View: &in.view, Local: in, LockLease: time.Hour, LoadTimeout: time.Hour, TTL: time.Hour, Tagging: l2.Tagging{Tagged: true}, OnError: ignore, OnBadEntry: ignore})
+	in.L2 = conn.Open(l2.Config{
+		Name: "c", View: &in.view, Local: in, Tagging: l2.Tagging{Tagged: true},
+		LockLease: time.Hour, LoadTimeout: time.Hour, TTL: time.Hour, OnError: ignore, OnBadEntry: ignore,
+	})
 	return in
 }
 
@@ -87,22 +90,28 @@ func (in *instance) fetch(a *l2.Attempt, mode store.Mode, want l2.FetchResult) (
 	f.Add(a)
 	in.Send(f, false)
 	in.Receive(f, true)
-	verdict, e := in.Classify(f, a, false)
-	Equal(in.t, "verdict", verdict, want)
+	result, e := in.Classify(f, a, false)
+	Equal(in.t, "result", result, want)
 	return f, e
 }
 
-func (in *instance) claim() *l2.Attempt {
+func (in *instance) acquire() *l2.Attempt {
 	in.t.Helper()
 	a := attempt()
 	in.fetch(a, store.AcquireLock, l2.Acquired)
 	return a
 }
 
-// finish ends a's load, and reports whether its grant still stood.
+// resultOf returns a result with the bytes "value" and the tag 7.
+func resultOf(a *l2.Attempt, outcome store.Outcome) l2.Result {
+	encoded := append(store.NewEntryBuffer(1, store.Flags{}, 0), "value"...)
+	return l2.Result{Attempt: a, Outcome: outcome, Encoded: encoded, Tags: []keyid.ID{7}, TTL: time.Hour}
+}
+
+// finish ends a's load, and reports whether it still held the lock.
 func (in *instance) finish(a *l2.Attempt, outcome store.Outcome) bool {
 	in.t.Helper()
-	results := []l2.Result{{Attempt: a, Outcome: outcome, Encoded: append(store.NewEntryBuffer(1, store.Flags{}, 0), "value"...), Tags: []keyid.ID{7}, TTL: time.Hour}}
+	results := []l2.Result{resultOf(a, outcome)}
 	Must(in.t, in.Finish(l2.Load{After: in.Position(), Began: monotime.Now(), Ended: monotime.Now(), Results: results}))
 	return !results[0].Refused
 }
@@ -120,16 +129,16 @@ func (in *instance) delete() error {
 func TestOneLoadsAndTheOtherIsWoken(t *testing.T) {
 	a, b := two(t)
 	b.fetch(attempt(), store.ReadOnly, l2.Missing)
-	loading, waiting := a.claim(), attempt()
+	loading, waiting := a.acquire(), attempt()
 	b.fetch(waiting, store.AcquireLock, l2.Held)
 	Equal(t, "stored", a.finish(loading, store.Stored), true)
 	b.await("woken")
 	f, e := b.fetch(waiting, store.AcquireLock, l2.Found)
 	Equal(t, "the entry", fmt.Sprintf("%s %v %t %t", e.Value, e.Tags, e.Stale, waiting.Waited()), "value [7] false true")
 
-	verdict, _ := b.Classify(f, waiting, true)
-	Equal(t, "overtaken by a write", verdict, l2.Refetch)
-	Equal(t, "of no use", waiting.Reject(f), l2.Refetch)
+	result, _ := b.Classify(f, waiting, true)
+	Equal(t, "invalidated by a write", result, l2.Refetch)
+	Equal(t, "unusable", waiting.Reject(f), l2.Refetch)
 	b.fetch(waiting, store.AcquireLock, l2.Acquired)
 }
 
@@ -140,7 +149,7 @@ func TestEachWriteRemovesTheEntry(t *testing.T) {
 		func(w *l2.Write) { b.DeleteTags(w, []keyid.ID{7}) },
 		b.Clear,
 	} {
-		set := l2.Result{Attempt: attempt(), Outcome: store.Stored, Encoded: store.NewEntryBuffer(1, store.Flags{}, 0), Tags: []keyid.ID{7}, TTL: time.Hour}
+		set := resultOf(attempt(), store.Stored)
 		Must(t, a.write(func(w *l2.Write) {
 			after := a.BeginSet(w, []*l2.Attempt{set.Attempt})
 			a.CommitSet(w, l2.Load{After: after, Began: monotime.Now(), Ended: monotime.Now(), Results: []l2.Result{set}})
@@ -153,12 +162,12 @@ func TestEachWriteRemovesTheEntry(t *testing.T) {
 
 func TestARevokedLoadIsHandedToItsWaiter(t *testing.T) {
 	a, b := two(t)
-	revoked, waiting := a.claim(), attempt()
+	revoked, waiting := a.acquire(), attempt()
 	began := monotime.Now()
 	b.fetch(waiting, store.AcquireLock, l2.Held)
 	written := monotime.Now()
 	Must(t, a.delete())
-	a.claim()
+	a.acquire()
 	b.fetch(waiting, store.AcquireLock, l2.Held)
 	Equal(t, "stored", a.finish(revoked, store.Stored), false)
 	b.await("woken")
@@ -172,7 +181,7 @@ func TestAWaiterOfLoadsThatLeaveNothingIsContested(t *testing.T) {
 	a, b := two(t)
 	waiting := attempt()
 	for _, want := range []l2.FetchResult{l2.Held, l2.Held, l2.Contested} {
-		loading := a.claim()
+		loading := a.acquire()
 		b.fetch(waiting, store.AcquireLock, want)
 		a.finish(loading, store.Uncacheable)
 	}
@@ -186,7 +195,7 @@ func TestFailuresAreCountedAcrossTheFleet(t *testing.T) {
 	admin := r.Client(t)
 	waiting := attempt()
 	for _, backoff := range []int64{250, 500} {
-		loading := a.claim()
+		loading := a.acquire()
 		b.fetch(waiting, store.AcquireLock, l2.Held)
 		before := admin.Time(t.Context()).Val().UnixMilli()
 		a.finish(loading, store.Failed)
@@ -202,7 +211,7 @@ func TestFailuresAreCountedAcrossTheFleet(t *testing.T) {
 
 func TestL2IsSkippedUntilAFailedWriteIsDelivered(t *testing.T) {
 	a, b := two(t)
-	a.finish(a.claim(), store.Stored)
+	a.finish(a.acquire(), store.Stored)
 	a.net.Reset(faultnet.All)
 	Equal(t, "the write fails", a.delete() != nil, true)
 	Equal(t, "dropped here, and pending", [2]int{a.events.Count("dropped"), a.Stats().Pending}, [2]int{1, 1})
@@ -216,7 +225,7 @@ func TestL2IsSkippedUntilAFailedWriteIsDelivered(t *testing.T) {
 	Eventually(t, "nothing is pending", func() bool { return a.Stats().Pending == 0 })
 }
 
-func TestNoneHoldsNothingAndStillWrites(t *testing.T) {
+func TestNoRedisHoldsNothingAndStillWrites(t *testing.T) {
 	in, a := open(t, l2.NoRedis()), attempt()
 	in.fetch(a, store.AcquireLock, l2.Skipped)
 	Equal(t, "no error, and kept", a.Err == nil && in.finish(a, store.Stored), true)
@@ -224,18 +233,18 @@ func TestNoneHoldsNothingAndStillWrites(t *testing.T) {
 	Must(t, in.write(in.Clear))
 	Must(t, in.write(func(w *l2.Write) { in.DeleteTags(w, []keyid.ID{7}) }))
 	Equal(t, "events", in.events.String(), "dropped\nemptied\n")
-	Equal(t, "the tag is marked", in.view.Tombstones.DeletedSince(0, []keyid.ID{7}), true)
+	Equal(t, "the tag has a tombstone", in.view.Tombstones.DeletedSince(0, []keyid.ID{7}), true)
 	Equal(t, "always current", in.view.Current(in.view.Watermark(), monotime.Now().Add(monotime.Longest)), true)
 }
 
 func TestTheFreshnessRule(t *testing.T) {
 	const now = 100
 	for _, c := range []struct {
-		strict      bool
-		since, asOf monotime.Time
-		want        bool
+		strict               bool
+		loadBegan, watermark monotime.Time
+		want                 bool
 	}{{false, 0, 91, true}, {false, 0, 90, false}, {false, 91, 0, true}, {true, 91, 0, false}, {true, 0, 91, true}} {
 		view := l2.View{MaxLag: 10, Strict: c.strict}
-		Equal(t, fmt.Sprint(c), view.Fresh(c.since, c.asOf, now), c.want)
+		Equal(t, fmt.Sprint(c), view.Fresh(c.loadBegan, c.watermark, now), c.want)
 	}
 }

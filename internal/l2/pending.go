@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"weak"
 
 	"github.com/corral/corral/internal/keys/keyid"
 	"github.com/corral/corral/internal/l2/store"
@@ -15,29 +16,30 @@ import (
 )
 
 const (
-	maxPending          = 10_000 // keys and tags of one cache; more become a Clear
-	redeliveryInterval  = 100 * time.Millisecond
-	longestRefusalPause = 4 * time.Second
+	maxPending       = 10_000 // More pending keys and tags than this, in one cache, become a Clear.
+	retryInterval    = 100 * time.Millisecond
+	maxRetryInterval = 4 * time.Second // The interval grows only while Redis refuses the write.
 )
 
-// A serial orders failures and deliveries: a delivery settles only the failures
-// from before it was sent.
+// A serial orders failures and deliveries. A delivery resolves only the failures from before it was
+// sent, since a later failure stands for a later write.
 type serial uint64
 
-// pending is the invalidations that Redis may not have carried out.
+// pending holds the invalidations of one cache that Redis may not have carried out. They are
+// retried in the background, and until then this instance does not trust the entries concerned.
 type pending struct {
-	count atomic.Int64 // written under mu
+	count atomic.Int64 // count is written under mu.
 
-	mu         sync.Mutex
-	serial     serial
-	keys       map[string]serial
-	tags       map[keyid.ID]serial
-	all        serial // of a Clear; 0 if there is none
-	delivering bool
+	mu       sync.Mutex
+	serial   serial
+	keys     map[string]serial
+	tags     map[keyid.ID]serial
+	all      serial // all is 0 unless a Clear is pending.
+	retrying bool
 }
 
-// covers reports whether L2 is not to be trusted for a key. Its tags are unknown
-// before it is read, so any pending tag counts.
+// covers reports whether key's entry in L2 may be one that a failed write meant to remove. The
+// entry's tags are unknown until it is read, so any pending tag counts.
 func (p *pending) covers(key string) bool {
 	if p.count.Load() == 0 {
 		return false
@@ -53,8 +55,12 @@ func (p *pending) now() serial {
 	return p.serial
 }
 
-// change runs fn under the mutex, and keeps the set within its bound.
-func (p *pending) change(fn func()) {
+func (p *pending) contentsLocked() (all bool, keys []string, tags []keyid.ID) {
+	return p.all != 0, slices.Collect(maps.Keys(p.keys)), slices.Collect(maps.Keys(p.tags))
+}
+
+// update runs change under the mutex with a new serial, and keeps p within maxPending.
+func (p *pending) update(change func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.keys == nil {
@@ -62,34 +68,39 @@ func (p *pending) change(fn func()) {
 		p.tags = make(map[keyid.ID]serial)
 	}
 	p.serial++
-	fn()
+	change()
 	if len(p.keys)+len(p.tags) > maxPending {
 		p.all = p.serial
 		p.keys = nil
 		p.tags = nil
 	}
-	p.count.Store(int64(len(p.keys)+len(p.tags)) + int64(min(p.all, 1)))
+	count := len(p.keys) + len(p.tags)
+	if p.all != 0 {
+		count++
+	}
+	p.count.Store(int64(count))
 }
 
-func (p *pending) addKey(key string) { p.change(func() { p.keys[key] = p.serial }) }
-func (p *pending) addAll()           { p.change(func() { p.all = p.serial }) }
+func (p *pending) addKey(key string) { p.update(func() { p.keys[key] = p.serial }) }
+func (p *pending) addAll()           { p.update(func() { p.all = p.serial }) }
 
 func (p *pending) addTags(tags []keyid.ID) {
-	p.change(func() {
+	p.update(func() {
 		for _, tag := range tags {
 			p.tags[tag] = p.serial
 		}
 	})
 }
 
-func (p *pending) settle(fn func()) {
+// resolve is update for a delivery. It takes no lock in the usual case that nothing is pending.
+func (p *pending) resolve(change func()) {
 	if p.count.Load() > 0 {
-		p.change(fn)
+		p.update(change)
 	}
 }
 
 func (p *pending) keyDelivered(key string, sent serial) {
-	p.settle(func() {
+	p.resolve(func() {
 		if p.keys[key] <= sent {
 			delete(p.keys, key)
 		}
@@ -97,7 +108,7 @@ func (p *pending) keyDelivered(key string, sent serial) {
 }
 
 func (p *pending) tagsDelivered(tags []keyid.ID, sent serial) {
-	p.settle(func() {
+	p.resolve(func() {
 		for _, tag := range tags {
 			if p.tags[tag] <= sent {
 				delete(p.tags, tag)
@@ -107,7 +118,7 @@ func (p *pending) tagsDelivered(tags []keyid.ID, sent serial) {
 }
 
 func (p *pending) allDelivered(sent serial) {
-	p.settle(func() {
+	p.resolve(func() {
 		maps.DeleteFunc(p.keys, func(_ string, failed serial) bool { return failed <= sent })
 		maps.DeleteFunc(p.tags, func(_ keyid.ID, failed serial) bool { return failed <= sent })
 		if p.all <= sent {
@@ -116,74 +127,93 @@ func (p *pending) allDelivered(sent serial) {
 	})
 }
 
-// startRedelivery retries what is pending until there is none.
-func (r *redisL2) startRedelivery() { r.conn.startRedelivery(r.pending, r.redeliver, r.OnError) }
+// pendingOfLocked returns the pending invalidations that all L2s of one name share.
+func (c *conn) pendingOfLocked(name string) *pending {
+	p := cmp.Or(c.pendingByName[name].Value(), new(pending))
+	c.pendingByName[name] = weak.Make(p)
+	return p
+}
 
-// startRedelivery calls redeliver until it reports that p had nothing to try.
-func (c *conn) startRedelivery(p *pending, redeliver func() (more bool, err error), onError func(error)) {
+func (c *conn) forgetUnusedPendingLocked() {
+	maps.DeleteFunc(c.pendingByName, func(_ string, p weak.Pointer[pending]) bool { return p.Value() == nil })
+}
+
+func (c *conn) Pending() (n int) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for _, pointer := range c.pendingByName {
+		if p := pointer.Value(); p != nil {
+			n += int(p.count.Load())
+		}
+	}
+	return n
+}
+
+// startRetries calls retry in the background, until that reports that nothing in p was left to try.
+// It does nothing if p is being retried already.
+func (c *conn) startRetries(p *pending, retry func() (more bool, err error), onError func(error)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.delivering {
+	if p.retrying {
 		return
 	}
-	p.delivering = true
-	c.undelivered.Store(p, nil)
+	p.retrying = true
+	c.retrying.Store(p, nil) // Whatever is left when the Client closes must still be counted.
 	c.Tasks.Go(func() {
-		for pause, more := redeliveryInterval, true; more; {
+		pause := retryInterval
+		for {
 			select {
 			case <-c.Tasks.Ctx.Done():
-				_, _ = redeliver() // Redis may be back, and what is left after this is lost.
+				_, _ = retry() // Redis may be back, and what is left after this is lost.
 				return
 			case <-time.After(pause):
 			}
-			var err error
-			if more, err = redeliver(); err == nil || redisx.IsTransient(err) {
-				pause = redeliveryInterval
-				continue
+			more, err := retry()
+			switch {
+			case !more:
+				return
+			case err == nil || redisx.IsTransient(err):
+				pause = retryInterval
+			default:
+				if pause == retryInterval { // Only the first refusal in a row is reported.
+					onError(fmt.Errorf("a write stays pending: %w", err))
+				}
+				pause = min(2*pause, maxRetryInterval)
 			}
-			if pause == redeliveryInterval {
-				onError(fmt.Errorf("a write stays pending: %w", err))
-			}
-			pause = min(2*pause, longestRefusalPause)
 		}
 	})
 }
 
-func (p *pending) contentsLocked() (all bool, keys []string, tags []keyid.ID) {
-	return p.all != 0, slices.Collect(maps.Keys(p.keys)), slices.Collect(maps.Keys(p.tags))
-}
-
-// nextRedelivery returns what p holds. If that is nothing, more is false, and p's retries are over.
-func (c *conn) nextRedelivery(p *pending) (all bool, keys []string, tags []keyid.ID, more bool) {
+// nextRetry returns what p holds. If that is nothing, more is false, and p's retries are over.
+func (c *conn) nextRetry(p *pending) (all bool, keys []string, tags []keyid.ID, more bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	all, keys, tags = p.contentsLocked()
-	p.delivering = p.count.Load() > 0
-	if !p.delivering {
-		c.undelivered.Delete(p)
+	p.retrying = p.count.Load() > 0
+	if !p.retrying {
+		c.retrying.Delete(p)
 	}
-	return all, keys, tags, p.delivering
+	return all, keys, tags, p.retrying
 }
 
-// redeliver makes one try, and reports whether there was anything to try.
-func (r *redisL2) redeliver() (more bool, err error) {
-	// Every L2 of a name has the same pending writes, but only an open one knows the keys'
-	// spelling.
-	r.conn.mu.RLock()
-	r = cmp.Or(r.conn.caches[r.Name], r)
-	r.conn.mu.RUnlock()
+func (r *redisL2) startRetries() { r.conn.startRetries(r.pending, r.retry, r.OnError) }
 
-	all, keys, tags, more := r.conn.nextRedelivery(r.pending)
-	w := &Write{redelivery: true}
+// retry sends the cache's pending invalidations once, and reports whether there were any.
+func (r *redisL2) retry() (more bool, err error) {
+	// Every L2 of a name has the same pending set, but only an open one knows the key format.
+	r = cmp.Or(r.conn.openCache(r.Name), r)
+
+	all, texts, tags, more := r.conn.nextRetry(r.pending)
+	w := &Write{isRetry: true}
 	if all {
 		r.Clear(w)
 		return more, w.Err
 	}
-	refs := make([]store.Key, len(keys))
-	for i, key := range keys {
-		refs[i] = r.store.Key(key)
+	keys := make([]store.Key, len(texts))
+	for i, text := range texts {
+		keys[i] = r.store.Key(text)
 	}
-	r.Delete(w, refs)
+	r.Delete(w, keys)
 	r.DeleteTags(w, tags)
 	return more, w.Err
 }

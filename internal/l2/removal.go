@@ -9,25 +9,27 @@ import (
 	"github.com/corral/corral/internal/l2/store"
 )
 
-// A Removal is what is to leave one cache. The zero value is nothing.
+// A Removal lists what to remove from one cache. The zero value removes nothing.
 type Removal struct {
 	All  bool
 	Keys []store.Key
 	Tags []string
 
-	compacted int // It is the Len that the last Compact left.
+	compactedLen int // This was Len after the last Compact.
 }
 
 // Len returns how many keys and tags r lists.
 func (r *Removal) Len() int { return len(r.Keys) + len(r.Tags) }
 
-// Add adds other to r, which becomes All if it would list more than limit different things.
+// Add adds other to r. If r would list more than limit different keys and tags, it becomes All.
 func (r *Removal) Add(other *Removal, limit int) {
 	r.All = r.All || other.All
 	if !r.All {
-		r.Keys, r.Tags = append(r.Keys, other.Keys...), append(r.Tags, other.Tags...)
+		r.Keys = append(r.Keys, other.Keys...)
+		r.Tags = append(r.Tags, other.Tags...)
 	}
-	if r.Len() > 2*max(limit, r.compacted) { // only now, so that each sort is paid for by as many additions
+	// Compacting only when the lists have doubled spreads the cost of the sort over the additions.
+	if r.Len() > 2*max(limit, r.compactedLen) {
 		r.Compact(limit)
 	}
 	if r.All {
@@ -36,22 +38,24 @@ func (r *Removal) Add(other *Removal, limit int) {
 	}
 }
 
-// Compact drops what r lists twice, and makes it All if more than limit things are left.
+// Compact drops duplicates, and makes r All if more than limit keys and tags are left.
 func (r *Removal) Compact(limit int) {
-	slices.SortFunc(r.Keys, func(a, b store.Key) int { return cmp.Or(cmp.Compare(a.ID, b.ID), strings.Compare(a.Text, b.Text)) })
+	slices.SortFunc(r.Keys, func(a, b store.Key) int {
+		return cmp.Or(cmp.Compare(a.ID, b.ID), strings.Compare(a.Text, b.Text))
+	})
 	slices.Sort(r.Tags)
 	r.Keys = slices.Compact(r.Keys)
 	r.Tags = slices.Compact(r.Tags)
-	r.compacted = r.Len()
-	if r.lenWithoutSpellings() > limit {
+	r.compactedLen = r.Len()
+	if r.lenWithoutVariants() > limit {
 		*r = Removal{All: true}
 	}
 }
 
-// lenWithoutSpellings counts a key or a tag and its other spellings as one thing. It can err low,
-// but Len is at most four times as much.
-func (r *Removal) lenWithoutSpellings() int {
-	const mostPerForm = 3 // They are its FormTag and its PlainKeys.
+// lenWithoutVariants is Len, but it counts a key or a tag together with its variants as one. It can
+// be too low, but never less than a quarter of Len.
+func (r *Removal) lenWithoutVariants() int {
+	const mostPerForm = 3 // A form adds its FormTag and its two PlainKeys.
 	forms := 0
 	for _, tag := range r.Tags {
 		if strings.HasPrefix(tag, formPrefix) {
@@ -61,16 +65,20 @@ func (r *Removal) lenWithoutSpellings() int {
 	return max(r.Len()-mostPerForm*forms, forms)
 }
 
-// ApplyTo carries r out, as part of w.
-func (r *Removal) ApplyTo(l2 L2, w *Write) {
+// ApplyTo carries out r, as part of w.
+func (r *Removal) ApplyTo(cache Writer, w *Write) {
 	if r.All {
-		l2.Clear(w)
+		cache.Clear(w)
 		return
 	}
-	l2.Delete(w, r.Keys)
+	cache.Delete(w, r.Keys)
+	cache.DeleteTags(w, r.tagIDs())
+}
+
+func (r *Removal) tagIDs() []keyid.ID {
 	ids := make([]keyid.ID, len(r.Tags))
 	for i, tag := range r.Tags {
 		ids[i] = tagID(tag)
 	}
-	l2.DeleteTags(w, ids)
+	return ids
 }

@@ -1,5 +1,8 @@
 package l2
 
+// A Set takes two steps, so that it is harmless if go-redis sends either of them twice, or late.
+// BeginSet takes the load locks, and CommitSet stores a value only if no later write has come.
+
 import (
 	"time"
 
@@ -9,74 +12,76 @@ import (
 	"github.com/corral/corral/internal/redisx"
 )
 
-// MaxSetKeys is the most keys in one Seize.
+// MaxSetKeys is the most keys that one BeginSet takes.
 const MaxSetKeys = invalidation.MaxIDs
 
 func (r *redisL2) BeginSet(w *Write, attempts []*Attempt) invalidation.Position {
-	// Listing the cache may clear it, which must not remove what this Set stores.
+	// Listing the cache in the directory may clear it, which must happen before the values are in.
 	if err := r.ensureListed(); err != nil {
-		r.failSet(w, attempts, err)
+		for _, a := range attempts {
+			a.Err = err
+		}
+		r.deleteFailed(w, attempts)
 		return invalidation.Position{}
 	}
 
-	sent, head := monotime.Now(), r.ledger.Head()
+	sent, head := monotime.Now(), r.log.Head()
 	ops := []*redisx.Op{&head}
 	for _, a := range attempts {
 		a.op = r.store.ForceAcquire(&a.Key)
 		ops = append(ops, &a.op)
 	}
-	r.conn.link.Do(ops...)
-
-	var failed []store.Key
+	r.conn.executor.Do(ops...)
 	for _, a := range attempts {
 		a.reply = store.ParseReply(&a.op)
+		a.Err = a.reply.Err
 		if a.reply.Status == store.Acquired {
-			r.keepGrant(a, sent)
-		} else if a.Err = a.reply.Err; r.failed(w, a.Err, 1) {
+			r.holdLock(a, sent)
+		}
+	}
+	r.deleteFailed(w, attempts)
+
+	// Only a Clear reaches the entries of another key format. It is made now, since one in place of
+	// the Set's record would remove the new values too. If it fails, that record clears after all.
+	if invalidation.HasOtherKeyFormat(&head) && !w.clearedForKeyFormats {
+		if err := r.appendRecord(w, invalidation.Clear, nil); err == nil {
+			r.noteClearForKeyFormats(w)
+		}
+	}
+	return r.log.PositionFromHead(&head)
+}
+
+// deleteFailed has the older values removed in the background, for the attempts that got no lock.
+func (r *redisL2) deleteFailed(w *Write, attempts []*Attempt) {
+	var failed []store.Key
+	for _, a := range attempts {
+		if a.lock.token == "" {
+			r.noteFailure(w, a.Err, 1)
 			failed = append(failed, a.Key)
 		}
 	}
-	r.keepPending(failed)
-	if invalidation.HasOtherKeyFormat(&head) && !w.clearedOthers {
-		r.clearBeforeSet(w)
-	}
-	return r.ledger.PositionFromHead(&head)
+	r.retryKeys(w, failed)
 }
 
-// failSet ends a Set that has taken no lock. The older values are then removed in the background.
-func (r *redisL2) failSet(w *Write, attempts []*Attempt, err error) {
-	keys := make([]store.Key, len(attempts))
-	for i, a := range attempts {
-		a.Err = err
-		keys[i] = a.Key
-	}
-	if r.failed(w, err, len(keys)) {
-		r.keepPending(keys)
-	}
-}
-
-func (r *redisL2) CommitSet(w *Write, l Load) (record int64) {
-	if len(l.Results) == 0 {
+func (r *redisL2) CommitSet(w *Write, load Load) (record int64) {
+	if len(load.Results) == 0 {
 		return invalidation.NoRecord
 	}
-	keys := make([]store.Key, len(l.Results))
-	ops := make([]redisx.Op, len(l.Results))
-	bytes := 0
+	keys := make([]store.Key, len(load.Results))
+	ops := make([]redisx.Op, len(load.Results))
+	var bytes int
 	var longestLife time.Duration
-	for i := range l.Results {
-		res := &l.Results[i]
-		entry, life := r.seal(&l, res)
+	for i := range load.Results {
+		result := &load.Results[i]
+		entry, life := r.seal(&load, result)
+		keys[i] = result.Key
+		ops[i] = r.store.Replace(&result.Key, result.lock.token, result.lock.acquiredAt, entry, life)
+		bytes += len(entry)
 		longestLife = max(longestLife, life)
-		keys[i] = res.Key
-		ops[i] = r.store.Replace(&res.Key, res.grant.token, res.grant.at, entry, life)
-		bytes = bytes + len(entry)
 	}
-	record = r.invalidate(w, keys, ops, bytes <= redisx.SmallBytes, longestLife)
-	for i := range l.Results {
-		res := &l.Results[i]
-		res.grant.hold.Stop()
-		res.Refused = store.Refused(&ops[i])
-		res.Failed = ops[i].Err != nil
+	record = r.writeKeys(w, keys, ops, bytes <= redisx.SmallBytes, longestLife)
+	for i := range load.Results {
+		load.Results[i].endLease(&ops[i])
 	}
 	return record
 }

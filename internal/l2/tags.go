@@ -1,30 +1,29 @@
 package l2
 
+// This file is the part of Client.DeleteTags that reaches caches which are not open in this
+// process.
+
 import (
 	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"time"
-
-	"github.com/corral/corral/internal/keys/keyid"
 )
 
-// AnyCache stands for a cache's name while the directory has yet to say which caches there are.
+// AnyCache stands for a cache's name while the directory, which lists the caches, cannot be read.
 const AnyCache = ""
 
 // A TagDelete removes tags from the caches in the directory.
 type TagDelete struct {
-	// Removal has the tags, or is All if there were too many to list.
+	// Removal has the tags, or has All set if there were too many to list.
 	Removal *Removal
-	// Skip has the caches that the caller writes to itself.
+	// Skip names the caches that the caller writes to itself.
 	Skip map[string]bool
-	// Run is called once for each other cache, concurrently. It must call write, which returns what
-	// EndWrite does. If the directory cannot be read, Run is also called for AnyCache.
+	// Run is called once for each other cache, concurrently. It must call write, which returns the
+	// error of EndWrite. If the directory cannot be read, Run is also called for AnyCache.
 	Run func(cache string, write func(context.Context, *Write) error) error
 }
-
-func (none) DeleteTagsElsewhere(context.Context, TagDelete) error { return nil }
 
 func (c *conn) DeleteTagsElsewhere(ctx context.Context, d TagDelete) error {
 	reached := make(map[string]bool)
@@ -46,51 +45,45 @@ func (c *conn) DeleteTagsElsewhere(ctx context.Context, d TagDelete) error {
 	return cmp.Or(err, laterErr)
 }
 
-// deleteTagsInListed carries d out in the caches that are listed now and have not been reached, and
-// adds those to reached. It returns the directory's MoreUntil.
+// deleteTagsInListed carries out d in the listed caches that are not in reached, and adds them to
+// it. If the directory is new, it returns the time until which more caches may be listed.
 func (c *conn) deleteTagsInListed(ctx context.Context, d TagDelete, reached map[string]bool) (time.Time, error) {
 	listed, listErr := c.directory.Tagged(ctx)
 	names := slices.DeleteFunc(listed.Names, func(name string) bool { return d.Skip[name] || reached[name] })
 	for _, name := range names {
 		reached[name] = true
 	}
-
-	errs := make([]error, len(names))
-	c.inEach(names, func(i int, r *redisL2) {
-		errs[i] = d.Run(r.Name, func(ctx context.Context, w *Write) error {
+	err := c.writeToEach(names, func(r *redisL2) error {
+		return d.Run(r.Name, func(ctx context.Context, w *Write) error {
 			d.Removal.ApplyTo(r, w)
 			return r.EndWrite(ctx, w)
 		})
 	})
 	if listErr == nil {
-		return listed.MoreUntil, cmp.Or(errs...)
+		return listed.MoreUntil, err
 	}
 
-	c.keepPendingForAnyCache(d.Removal)
+	c.retryInAnyCache(d.Removal)
 	return time.Time{}, d.Run(AnyCache, func(_ context.Context, w *Write) error {
 		w.Err = fmt.Errorf("finding the caches that have tags: %w", listErr)
 		return w.Err
 	})
 }
 
-// keepPendingForAnyCache has a removal retried until the directory can be read.
-func (c *conn) keepPendingForAnyCache(removal *Removal) {
+// retryInAnyCache keeps a removal pending until the directory can be read.
+func (c *conn) retryInAnyCache(removal *Removal) {
 	if removal.All {
 		c.pendingTags.addAll()
 	}
-	ids := make([]keyid.ID, len(removal.Tags))
-	for i, tag := range removal.Tags {
-		ids[i] = keyid.Of(tag)
-	}
-	c.pendingTags.addTags(ids)
-	c.startRedelivery(c.pendingTags, c.redeliverTags, func(err error) { c.OnError(AnyCache, err) })
+	c.pendingTags.addTags(removal.tagIDs())
+	c.startRetries(c.pendingTags, c.retryTags, func(err error) { c.OnError(AnyCache, err) })
 }
 
-// redeliverTags makes one try at reading the directory. From then on, what fails is pending for
-// its own cache, so that one shard's outage does not repeat the write in all the others.
-func (c *conn) redeliverTags() (more bool, err error) {
-	before := c.pendingTags.now()
-	all, _, tags, more := c.nextRedelivery(c.pendingTags)
+// retryTags tries once to read the directory, and then deletes the pending tags in each cache. What
+// fails then is pending for that cache alone, so one shard's outage repeats no write on the others.
+func (c *conn) retryTags() (more bool, err error) {
+	began := c.pendingTags.now()
+	all, _, tags, more := c.nextRetry(c.pendingTags)
 	if !more {
 		return false, nil
 	}
@@ -98,7 +91,7 @@ func (c *conn) redeliverTags() (more bool, err error) {
 	if err != nil {
 		return true, err
 	}
-	c.inEach(listed.Names, func(_ int, r *redisL2) {
+	_ = c.writeToEach(listed.Names, func(r *redisL2) error {
 		w := new(Write)
 		if all {
 			r.Clear(w)
@@ -106,19 +99,20 @@ func (c *conn) redeliverTags() (more bool, err error) {
 			r.DeleteTags(w, tags)
 		}
 		if w.Err != nil {
-			r.startRedelivery()
+			r.startRetries()
 		}
+		return nil
 	})
 	if all {
-		c.pendingTags.allDelivered(before)
+		c.pendingTags.allDelivered(began)
 	} else {
-		c.pendingTags.tagsDelivered(tags, before)
+		c.pendingTags.tagsDelivered(tags, began)
 	}
 	return true, nil
 }
 
-// inheritPendingTags makes the tag deletes that are pending for any cache pending for this one,
-// which has just been opened. It then does not trust L2 until they are delivered.
+// inheritPendingTags is for a cache that has just been opened. Tag deletes that still wait for the
+// directory become pending for this cache too, so that it does not trust L2 until they are done.
 func (r *redisL2) inheritPendingTags() {
 	from := r.conn.pendingTags
 	if !r.Tagged || from.count.Load() == 0 {
@@ -131,5 +125,5 @@ func (r *redisL2) inheritPendingTags() {
 		r.pending.addAll()
 	}
 	r.pending.addTags(tags)
-	r.startRedelivery()
+	r.startRetries()
 }

@@ -7,50 +7,52 @@ import (
 	"github.com/corral/corral/internal/l2/invalidation"
 )
 
-// A View is how far this instance has seen a cache's writes. Every hit asks it, so it is
-// apart from L2, where a call would cost more.
+// A View is how far this instance has applied a cache's writes. Every L1 hit consults it, so it is
+// a concrete type apart from the L2 interface, and its methods can be inlined.
 type View struct {
 	MaxLag     time.Duration
 	Strict     bool
-	Tombstones invalidation.Tombstones // when tags were last deleted
+	Tombstones invalidation.Tombstones
 	Follower   invalidation.FollowerProgress
 
-	ledger *invalidation.Log // set by Open; nil if nobody else writes
+	log *invalidation.Log // Without Redis log is nil, since no other instance writes.
 }
 
-// Watermark returns a time by which this instance had applied every write. It must be
-// read before the thing that it is to vouch for.
+// Watermark returns the time before which every write has been applied here. It must be read before
+// the entry that is to be judged by it, because a later watermark may cover that entry's removal.
 func (v *View) Watermark() monotime.Time {
-	if v.ledger == nil {
+	if v.log == nil {
 		return monotime.Forever
 	}
-	return v.ledger.Watermark()
+	return v.log.Watermark()
 }
 
-// Use is AsOf and Followed.Lapse for a read of the cache, which keeps the ledger from resting.
-func (v *View) Use() (asOf, lapse monotime.Time) {
-	if v.ledger == nil {
+// BeginLookup returns Watermark and Follower.StaleAt for a read of L1. It also marks the cache as
+// being read, so that its log does not go idle.
+func (v *View) BeginLookup() (watermark, followerStaleAt monotime.Time) {
+	if v.log == nil {
 		return monotime.Forever, v.Follower.StaleAt()
 	}
-	v.ledger.MarkActive()
-	return v.ledger.Watermark(), v.Follower.StaleAt()
+	v.log.MarkActive()
+	return v.log.Watermark(), v.Follower.StaleAt()
 }
 
-// WatermarkForStale is AsOf for a value that stands in for a load. That is the one exception to
-// Fresh: unless Strict, the ledger need not vouch for it, so long as it has not been at rest.
+// WatermarkForStale is Watermark for a value that StaleIfError is to serve. Such a value may be
+// served while Redis is down, so the result is Forever. There are two exceptions: a Strict cache,
+// and one that has been idle and has not tried to poll since.
 func (v *View) WatermarkForStale() monotime.Time {
-	if v.ledger == nil || !v.Strict && !v.ledger.Unchecked() {
+	if v.log == nil || !v.Strict && !v.log.Unchecked() {
 		return monotime.Forever
 	}
-	return v.ledger.Watermark()
+	return v.log.Watermark()
 }
 
-// Current reports whether, at now, the ledger vouches for all that no record has
-// removed. Under Strict that is while the read lease is held.
-func (v *View) Current(asOf, now monotime.Time) bool { return now < asOf.Add(v.MaxLag) }
+// Current reports whether the watermark is within MaxLag of now, so that any entry which no record
+// has removed may be served. For a Strict cache, that is while it holds its read lease.
+func (v *View) Current(watermark, now monotime.Time) bool { return now < watermark.Add(v.MaxLag) }
 
-// Fresh is the one rule for L1 hits, L2 hits and flights: a value may be served if the
-// ledger vouches for it or, unless Strict, if its load began less than MaxLag ago.
-func (v *View) Fresh(since, asOf, now monotime.Time) bool {
-	return v.Current(asOf, now) || !v.Strict && now < since.Add(v.MaxLag)
+// Fresh is the one rule for L1 hits, L2 hits and flights. A value may be served if this instance is
+// current. Unless the cache is Strict, it may also be served if its load began within MaxLag.
+func (v *View) Fresh(loadBegan, watermark, now monotime.Time) bool {
+	return v.Current(watermark, now) || !v.Strict && now < loadBegan.Add(v.MaxLag)
 }

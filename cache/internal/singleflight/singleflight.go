@@ -1,5 +1,12 @@
-// Package singleflight knows who waits for which key, and which of those waits a write has
-// overtaken. It is Corral's singleflight: x/sync's cannot tell a batch which keys it leads.
+// Package singleflight lets the callers that miss one key share one read of it, and applies writes
+// to L1 and to the reads that are under way.
+//
+// A flight is one key on its way to a value, in this process. The first caller leads the flight,
+// and later callers join it. The leader completes it, which wakes the others. A write that arrives
+// while a flight reads from L2 or the loader invalidates the flight: its value then goes only to
+// the callers that have already joined, and never into L1.
+//
+// golang.org/x/sync/singleflight would not do, because it cannot tell a batch which keys it leads.
 package singleflight
 
 import (
@@ -9,62 +16,66 @@ import (
 	"github.com/corral/corral/internal/keys/keyid"
 )
 
-// A Key names a flight. IDs can collide, so only a write goes by ID alone.
+// A Key names a flight. Two texts can have the same ID, so callers share a flight only if the
+// texts match too. A write goes by the ID alone.
 type Key struct {
 	ID   keyid.ID
 	Text string
 }
 
-// A Flight is one key on its way to a value. One caller leads it, and those who miss the key
-// meanwhile join it.
-type Flight[T any] struct {
-	// Data is the leader's to change until it lands the flight, and then everybody's to read.
-	// Before that, others may read only what the leader set before the Table had the flight, and
-	// leaves alone.
-	Data T
-	// Waker, unless nil, is how the leader is woken. It must be set before the Table has the
-	// flight.
+// A Flight is a pointer to a struct that embeds a State. The rest of that struct, such as the
+// flight's result, belongs to the leader until the flight is complete.
+type Flight[F any] interface {
+	comparable
+	state() *State[F]
+}
+
+// A State is what a Table knows about a flight of type F.
+type State[F any] struct {
+	// Waker wakes the leader from WaitForWake. It must be set before the flight enters the Table,
+	// and may be nil for a flight that never waits.
 	Waker *Waker
 
-	// Under the Table's mutex. The atomic ones may be read without it.
-	key       Key
-	next      *Flight[T]    // of the same ID
-	reading   bool          // from L2 or a loader, so that a write could overtake it
-	readSince monotime.Time // when that last began
-	overtaken atomic.Bool   // a write has: what it reads must reach neither L1 nor new callers
-	writes    atomic.Uint32 // of its key, reading or not
-	record    int64         // of those writes, if they are all one; else Unrecorded
-	callers   atomic.Int32  // that have joined or led it, and not left
-	woken     bool          // since it last began to read
-	joined    bool          // by a second caller
-	done      chan struct{} // closed as it lands; made for the first caller that must wait
-	landed    atomic.Bool
+	// These fields are written under the Table's mutex. The atomic ones may be read without it.
+	key         Key
+	next        F // Flights with the same ID form a linked list.
+	reading     bool
+	readBegan   monotime.Time
+	invalidated atomic.Bool
+	writes      atomic.Uint32
+	record      int64 // If one log record accounts for all the writes, this is its number.
+	callers     atomic.Int32
+	woken       bool
+	joined      bool
+	done        chan struct{} // The first caller that has to wait makes this channel.
+	completed   atomic.Bool
 }
 
-// A Waker wakes the one goroutine that leads some flights. The zero value is ready to use.
+func (s *State[F]) state() *State[F] { return s }
+
+// A Waker wakes the goroutine that leads a group of flights. The zero value is ready to use.
 type Waker struct {
-	wake chan struct{} // under the Table's mutex; made by the first Sleep, as most leaders never wait
+	wake chan struct{} // Most leaders never wait, so WaitForWake makes this channel.
 }
 
-// Invalidated reports whether a write has come since f last began to read.
-func (f *Flight[T]) Invalidated() bool { return f.overtaken.Load() }
+// Invalidated reports whether the key has been written since the flight's current read began.
+func (s *State[F]) Invalidated() bool { return s.invalidated.Load() }
 
-// Writes counts the writes of f's key since f started.
-func (f *Flight[T]) Writes() uint32 { return f.writes.Load() }
+// Writes counts the writes of the key since the flight started, whether or not it was reading.
+func (s *State[F]) Writes() uint32 { return s.writes.Load() }
 
-// Leave says that a caller who led or joined f waits no longer, and reports whether it was the
-// last.
-func (f *Flight[T]) Leave() (deserted bool) { return f.callers.Add(-1) == 0 }
+// Leave records that a caller has stopped waiting, and reports whether that was the last caller.
+func (s *State[F]) Leave() (wasLast bool) { return s.callers.Add(-1) == 0 }
 
-// HasCallers reports whether any caller is left. Another may join until f has landed.
-func (f *Flight[T]) HasCallers() bool { return f.callers.Load() > 0 }
+// HasCallers reports whether any caller still waits. More may join until the flight is complete.
+func (s *State[F]) HasCallers() bool { return s.callers.Load() > 0 }
 
-// Completed reports whether f has ended.
-func (f *Flight[T]) Completed() bool { return f.landed.Load() }
+// Completed reports whether the flight has ended.
+func (s *State[F]) Completed() bool { return s.completed.Load() }
 
-// ReadSince returns when f last began to read, and whether it is still at it. Call it from
-// a function that was given to Join, or after f has landed.
-func (f *Flight[T]) ReadSince() (_ monotime.Time, reading bool) { return f.readSince, f.reading }
+// ReadBegan returns when the flight last began to read, and whether it is still reading. It may be
+// called only from a function that was passed to Join, or after the flight is complete.
+func (s *State[F]) ReadBegan() (_ monotime.Time, reading bool) { return s.readBegan, s.reading }
 
-// Joined reports whether anybody but its leader may have f, which has landed.
-func (f *Flight[T]) Joined() bool { return f.joined }
+// Joined reports whether a second caller ever joined the flight, which must be complete.
+func (s *State[F]) Joined() bool { return s.joined }

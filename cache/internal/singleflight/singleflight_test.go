@@ -12,12 +12,14 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-type (
-	named   = singleflight.Flight[string]
-	flights = []*named
-)
+type named struct {
+	singleflight.State[*named]
+	name string
+}
 
-// l1 has the name of the flight that each ID's value came from.
+type flights = []*named
+
+// l1 maps each ID to the name of the flight that stored its value.
 type l1 map[uint64]string
 
 func (l l1) Delete(id uint64) { delete(l, id) }
@@ -25,7 +27,7 @@ func (l l1) Clear()           { clear(l) }
 func (l l1) Close()           { clear(l) }
 
 type rig struct {
-	*singleflight.Table[string]
+	*singleflight.Table[*named]
 	l1    l1
 	waker singleflight.Waker
 }
@@ -34,14 +36,18 @@ var a, b = singleflight.Key{ID: 1, Text: "a"}, singleflight.Key{ID: 2, Text: "b"
 
 func newRig() *rig {
 	r := &rig{l1: make(l1)}
-	r.Table = singleflight.NewTable[string](r.l1)
+	r.Table = singleflight.NewTable[*named](r.l1)
 	return r
 }
 
-// join returns the flight that a caller gets, who would call a new one name.
+// join returns the flight that a caller of key gets. A new flight gets the given name.
 func (r *rig) join(key singleflight.Key, name string) *named {
 	inL1 := func() bool { return r.l1[uint64(key.ID)] != "" }
-	f, _ := r.Join(key, inL1, func(*named) bool { return true }, func() *named { return &named{Data: name, Waker: &r.waker} })
+	f, _ := r.Join(key, inL1, func(*named) bool { return true }, func() *named {
+		f := &named{name: name}
+		f.Waker = &r.waker
+		return f
+	})
 	return f
 }
 
@@ -52,30 +58,30 @@ func (r *rig) reading(key singleflight.Key, name string) *named {
 }
 
 func (r *rig) keep(key singleflight.Key, f *named) func() {
-	return func() { r.l1[uint64(key.ID)] = f.Data }
+	return func() { r.l1[uint64(key.ID)] = f.name }
 }
 
-func TestCallersShareAFlightUntilItLands(t *testing.T) {
+func TestCallersShareAFlightUntilItCompletes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig()
 		f := r.reading(a, "first")
 		Equal(t, "the second caller's", r.join(a, "second"), f)
-		Equal(t, "that of another key with its ID", r.join(singleflight.Key{ID: a.ID, Text: "z"}, "other").Data, "other")
+		Equal(t, "that of another key with its ID", r.join(singleflight.Key{ID: a.ID, Text: "z"}, "other").name, "other")
 		own, leads := r.Join(a, func() bool { return false }, func(*named) bool { return false }, func() *named { return new(named) })
-		Equal(t, "a caller that it does not suit leads", leads && own != f, true)
+		Equal(t, "a caller that cannot join leads", leads && own != f, true)
 
 		impatient, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		landed := Go(func() bool { return r.Await(t.Context(), f, monotime.Forever) })
-		Equal(t, "landed for a caller that left", r.Await(impatient, f, monotime.Forever), false)
-		Equal(t, "landed for one in a hurry", r.Await(t.Context(), f, monotime.Now().Add(time.Second)), false)
+		completed := Go(func() bool { return r.Await(t.Context(), f, monotime.Forever) })
+		Equal(t, "completed for a caller that left", r.Await(impatient, f, monotime.Forever), false)
+		Equal(t, "completed for one in a hurry", r.Await(t.Context(), f, monotime.Now().Add(time.Second)), false)
 		r.Complete(f, r.keep(a, f))
-		Equal(t, "landed, and joined", <-landed && f.Joined(), true)
+		Equal(t, "completed, and joined", <-completed && f.Joined(), true)
 		Equal(t, "a flight for a key in L1", r.join(a, "third"), nil)
 	})
 }
 
-func TestAWriteOvertakesWhatIsBeingRead(t *testing.T) {
+func TestAWriteInvalidatesWhatIsBeingRead(t *testing.T) {
 	for name, write := range map[string]func(*rig){
 		"Drop":    func(r *rig) { r.Drop([]keyid.ID{a.ID}, 1) },
 		"DropAll": func(r *rig) { r.DropAll() },
@@ -90,20 +96,20 @@ func TestAWriteOvertakesWhatIsBeingRead(t *testing.T) {
 		old := r.reading(a, "old")
 		write(r)
 		fresh := r.reading(a, "fresh")
-		Equal(t, name+": a later caller's flight", fresh.Data, "fresh")
+		Equal(t, name+": a later caller's flight", fresh.name, "fresh")
 		r.Complete(fresh, r.keep(a, fresh))
 		r.Complete(old, r.keep(a, old))
 		Equal(t, name+": in L1", r.l1[1], "fresh")
 	}
 }
 
-func TestAWriteSparesWhatHasReadNothingYet(t *testing.T) {
+func TestAWriteDoesNotInvalidateAPausedFlight(t *testing.T) {
 	r := newRig()
 	paused := r.reading(a, "paused")
 	other := r.reading(b, "other")
 	r.Pause(flights{paused})
 	r.Drop([]keyid.ID{a.ID}, 1)
-	Equal(t, "overtaken", paused.Invalidated() || other.Invalidated(), false)
+	Equal(t, "invalidated", paused.Invalidated() || other.Invalidated(), false)
 
 	r.Drop([]keyid.ID{b.ID}, 1)
 	r.BeginRead(flights{other})
@@ -121,7 +127,7 @@ func TestNothingEntersL1AfterClose(t *testing.T) {
 	Equal(t, "entries", len(r.l1), 0)
 }
 
-func TestSleepEndsAtOnceForWhatIsWoken(t *testing.T) {
+func TestWaitForWakeEndsAtOnceForWhatIsWoken(t *testing.T) {
 	for name, c := range map[string]struct {
 		wake  func(*rig)
 		woken int
@@ -131,7 +137,7 @@ func TestSleepEndsAtOnceForWhatIsWoken(t *testing.T) {
 		"Drop":    {func(r *rig) { r.Drop([]keyid.ID{a.ID}, 1) }, 1},
 		"DropAll": {func(r *rig) { r.DropAll() }, 2},
 	} {
-		for _, early := range []bool{false, true} { // between the fetch and the sleep
+		for _, early := range []bool{false, true} { // An early wake-up comes before the wait begins.
 			synctest.Test(t, func(t *testing.T) {
 				r, began := newRig(), time.Now()
 				both := flights{r.reading(a, "a"), r.reading(b, "b")}
@@ -140,27 +146,27 @@ func TestSleepEndsAtOnceForWhatIsWoken(t *testing.T) {
 				} else {
 					time.AfterFunc(time.Nanosecond, func() { c.wake(r) })
 				}
-				woken, rest := r.Sleep(t.Context(), both, time.Hour)
-				Equal(t, name+": slept", time.Since(began) <= time.Nanosecond, true)
+				woken, rest := r.WaitForWake(t.Context(), both, time.Hour)
+				Equal(t, name+": waited", time.Since(began) <= time.Nanosecond, true)
 				Equal(t, name+": woken, and the rest", [2]int{len(woken), len(rest)}, [2]int{c.woken, 2 - c.woken})
-				Equal(t, name+": the first", woken[0].Data, "a")
+				Equal(t, name+": the first", woken[0].name, "a")
 			})
 		}
 	}
 }
 
-func TestSleepWithNoWakeUp(t *testing.T) {
+func TestWaitForWakeWithNoWakeUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, began := newRig(), time.Now()
 		f := r.join(a, "a")
-		r.WakeAll() // what it reads next comes after this
+		r.WakeAll() // BeginRead must discard this wake-up.
 		r.BeginRead(flights{f})
-		woken, _ := r.Sleep(t.Context(), flights{f}, time.Minute)
+		woken, _ := r.WaitForWake(t.Context(), flights{f}, time.Minute)
 		Equal(t, "woken by the timer", len(woken) == 1 && time.Since(began) == time.Minute, true)
 
 		ended, cancel := context.WithCancel(t.Context())
 		cancel()
-		woken, rest := r.Sleep(ended, flights{f}, time.Minute)
+		woken, rest := r.WaitForWake(ended, flights{f}, time.Minute)
 		Equal(t, "woken and left at the context's end", [2]int{len(woken), len(rest)}, [2]int{0, 1})
 	})
 }

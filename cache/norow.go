@@ -2,11 +2,27 @@ package cache
 
 import (
 	"reflect"
+	"slices"
 	"time"
+
+	"github.com/corral/corral/internal/l2"
 )
 
-// maxEmptyDepth bounds the search of a value, which may lead back to itself.
+// maxEmptyDepth bounds the search through a value, which may contain a cycle of pointers.
 const maxEmptyDepth = 16
+
+// addAbsenceTag adds the tag l2.Absence to an entry whose value stands for "no row", and reports
+// whether it did. A follower deletes that tag when a row is inserted.
+func (eb *entryBuilder[K, V]) addAbsenceTag(e *entry[V]) bool {
+	// An uncopyable value is still the loader's, so it must not be read.
+	if !eb.tagging.Tagged || e.uncopyable || e.hasAbsenceTag() || !standsForNoRow(reflect.ValueOf(&e.value)) {
+		return false
+	}
+	e.tags = slices.Concat(e.tags, l2.AbsenceTag)
+	return true
+}
+
+func (e *entry[V]) hasAbsenceTag() bool { return slices.Contains(e.tags, l2.AbsenceTag[0]) }
 
 // standsForNoRow reports whether v is what a loader returns for "no row" if it returns no error: a
 // nil pointer or interface, an empty struct, or a pointer to one of those. Any tags that such a
@@ -24,8 +40,8 @@ func standsForNoRow(v reflect.Value) bool {
 	return false
 }
 
-// isEmpty is like IsZero, but it gives one answer for a value before and after its trip through a
-// codec, which may make a slice non-nil or give a time another zone.
+// isEmpty is like IsZero, but it gives one answer for a value before and after it is encoded and
+// decoded, which may make a slice non-nil or give a time another zone.
 func isEmpty(v reflect.Value, depth int) bool {
 	switch v.Kind() {
 	case reflect.Slice, reflect.Map:
@@ -38,7 +54,7 @@ func isEmpty(v reflect.Value, depth int) bool {
 	return v.IsZero()
 }
 
-// isEmptyStruct goes by the exported fields if there are any, because the others may be
+// isEmptyStruct looks only at the exported fields if there are any, because the others may be
 // bookkeeping, as in a protobuf message.
 func isEmptyStruct(v reflect.Value, depth int) bool {
 	if v.Type() == reflect.TypeFor[time.Time]() && v.CanInterface() {
