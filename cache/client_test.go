@@ -139,7 +139,7 @@ func TestClientDeletesTagsInEachCache(t *testing.T) {
 
 func TestCachesShareTheClientsBudget(t *testing.T) {
 	const budget = 1 << 20
-	f := realServer(t) // miniredis takes minutes over so many keys.
+	f := oneServer(t)
 	client, err := cache.NewClient(f.admin, cache.ClientOptions{Prefix: f.prefix, Timeout: f.timeout, LocalBytes: budget})
 	Must(t, err)
 	defer client.Close()

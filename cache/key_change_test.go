@@ -168,7 +168,7 @@ func TestRetriedDeleteReachesAnotherKey(t *testing.T) {
 }
 
 func TestLargeSetKeepsAllItsValuesBesideAnotherKey(t *testing.T) {
-	f := realServer(t) // So many keys would slow down every test that shares miniredis.
+	f := oneServer(t)
 	startVersion(f, byTenant, cache.Options[tenantFirst, int]{}).row(1)
 	writer := startVersion(f, byUser, cache.Options[userFirst, int]{LocalBytes: -1, LockLease: time.Hour})
 	values := make(map[int]int)

@@ -1,5 +1,8 @@
-// Package embedded runs miniredis in this process with no socket, so that it also works in a
-// testing/synctest bubble.
+// Package embedded runs miniredis in this process, for cachetest and for the project's own tests.
+// A Server needs no socket, so it also works in a testing/synctest bubble.
+//
+// The package adds two things to miniredis: connections that buffer replies (this file), and TTLs
+// that follow the clock at little cost (expiry.go).
 package embedded
 
 import (
@@ -8,81 +11,113 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/alicebob/miniredis/v2"
+	"github.com/alicebob/miniredis/v2/server"
 	"github.com/redis/go-redis/v9"
 )
 
-// A Server is a miniredis whose TTLs run by the clock, which may be a bubble's.
+// A Server is a miniredis whose TTLs follow the clock, which may be a bubble's.
 type Server struct {
 	*miniredis.Miniredis
-	pumps sync.WaitGroup
+	protocol *server.Server
+	expiry   expiry
+	pumps    sync.WaitGroup // The pumps are the goroutines that Connect starts.
 }
 
-// NewServer returns an empty Server. It starts at the first connection.
+// NewServer starts an empty Server.
 func NewServer() *Server {
-	s := &Server{Miniredis: miniredis.NewMiniRedis()}
-	s.ClockTTL(true)
-	return s
+	store := miniredis.NewMiniRedis()
+
+	// Only Dial starts miniredis without a listener. It cannot fail on a new miniredis.
+	first, _ := store.Dial()
+	_ = first.Close()
+
+	return &Server{
+		Miniredis: store,
+		protocol:  store.Server(),
+		expiry:    expiry{store: store, lastSweep: time.Now()},
+	}
 }
 
-// NewClient returns a client that reaches a Server through dial: its Connect, or a network in front
-// of its Dial.
+// NewClient returns a client that reaches a Server through dial, which is the Server's Connect or
+// a simulated network in front of its Dial.
 func NewClient(dial func(ctx context.Context, network, addr string) (net.Conn, error)) *redis.Client {
 	return redis.NewClient(&redis.Options{
-		Addr:   "127.0.0.1:1", // never dialled, but go-redis would resolve a name
+		// The address is never dialled. It is numeric because go-redis would resolve a name.
+		Addr:   "127.0.0.1:1",
 		Dialer: dial,
-		// A full pool waits on a timer that go-redis shares between bubbles.
+		// The pool must not fill up: a full one waits on a timer that go-redis shares between
+		// bubbles.
 		PoolSize: 64,
 	})
 }
 
-// Connect is Dial with a buffer for replies. Without one a long pipeline stalls, and a subscriber
-// that is not read stops the server.
+// ServeConn serves the client at the other end of conn in the background.
+func (s *Server) ServeConn(conn net.Conn) {
+	s.protocol.ServeConn(expiringConn{conn, &s.expiry})
+}
+
+// Dial returns an unbuffered in-memory connection to the Server. The error is always nil.
+func (s *Server) Dial() (net.Conn, error) {
+	clientEnd, serverEnd := net.Pipe()
+	s.ServeConn(serverEnd)
+	return clientEnd, nil
+}
+
+// Connect is like Dial, but buffers replies. Without the buffer, a long pipeline stalls, and a
+// subscriber that does not read stops the whole server.
 func (s *Server) Connect(context.Context, string, string) (net.Conn, error) {
-	server, err := s.Dial()
+	upstream, err := s.Dial()
 	if err != nil {
 		return nil, err
 	}
-	outer, inner := net.Pipe()
-	read := make(chan []byte)
+	clientEnd, pumpEnd := net.Pipe()
+	replies := make(chan []byte)
 	s.pumps.Go(func() {
-		defer server.Close()
-		_, _ = io.Copy(server, inner)
+		defer upstream.Close()
+		_, _ = io.Copy(upstream, pumpEnd)
 	})
 	s.pumps.Go(func() {
-		defer close(read)
-		_, _ = io.Copy(sender(read), server)
+		defer close(replies)
+		_, _ = io.Copy(chanWriter(replies), upstream)
 	})
 	s.pumps.Go(func() {
-		defer inner.Close()
-		for replies := range s.buffered(read) {
-			_, _ = inner.Write(replies) // once the client has gone, the rest is dropped
+		defer pumpEnd.Close()
+		for chunk := range s.buffered(replies) {
+			// Once the client has gone, the write fails and the remaining replies are dropped.
+			_, _ = pumpEnd.Write(chunk)
 		}
 	})
-	return outer, nil
+	return clientEnd, nil
 }
 
-type sender chan<- []byte
+// A chanWriter sends a copy of each write on a channel.
+type chanWriter chan<- []byte
 
-func (s sender) Write(p []byte) (int, error) {
-	s <- slices.Clone(p)
+func (w chanWriter) Write(p []byte) (int, error) {
+	w <- slices.Clone(p)
 	return len(p), nil
 }
 
-// buffered passes on the bytes from in, and never keeps their sender waiting.
+// buffered forwards the bytes from in to the channel that it returns, and never blocks their
+// sender. When in is closed, bytes that are still buffered are dropped.
 func (s *Server) buffered(in <-chan []byte) <-chan []byte {
 	out := make(chan []byte)
 	s.pumps.Go(func() {
 		defer close(out)
-		for pending, open := []byte(nil), true; open; {
+		var pending []byte
+		for {
 			ready := out
 			if len(pending) == 0 {
 				ready = nil
 			}
-			var more []byte
 			select {
-			case more, open = <-in:
+			case more, open := <-in:
+				if !open {
+					return
+				}
 				pending = append(pending, more...)
 			case ready <- pending:
 				pending = nil

@@ -9,7 +9,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/internal/testenv/faultnet"
@@ -57,9 +56,10 @@ func Start(t testing.TB) *Redis {
 	if _, err := redisproc.Binary(); err == nil || os.Getenv("CI") == "true" {
 		return Real(t)
 	}
-	m := miniredis.RunT(t)
-	m.ClockTTL(true)
-	return &Redis{options: func() *redis.UniversalOptions { return &redis.UniversalOptions{Addrs: []string{m.Addr()}} }}
+	addr, stop, err := startMiniredis()
+	Must(t, err)
+	t.Cleanup(stop)
+	return &Redis{options: func() *redis.UniversalOptions { return &redis.UniversalOptions{Addrs: []string{addr}} }}
 }
 
 // Real starts one real server, with lines added to its configuration.
@@ -169,10 +169,7 @@ func ForExample() (rdb *redis.Client, stop func()) {
 	var stopServer func()
 	if s, err := redisproc.Start(); err == nil {
 		addr, stopServer = s.Addr, s.Stop
-	} else if m, err := miniredis.Run(); err == nil {
-		m.ClockTTL(true)
-		addr, stopServer = m.Addr(), m.Close
-	} else {
+	} else if addr, stopServer, err = startMiniredis(); err != nil {
 		panic(err)
 	}
 	rdb = redis.NewClient(&redis.Options{Addr: addr})
