@@ -15,26 +15,26 @@ import (
 
 var errNoRecord = errors.New("record not found")
 
-// aggregate joins errors as Kubernetes' does.
+// An aggregate joins errors as Kubernetes does, with an Errors method and no Unwrap.
 type aggregate []error
 
 func (a aggregate) Error() string        { return errors.Join(a...).Error() }
 func (a aggregate) Errors() []error      { return a }
 func (a aggregate) Is(target error) bool { return errors.Is(errors.Join(a...), target) }
 
-// perShard has nil for each shard that did not fail.
+// A perShard error has one part for each shard. The part is nil if that shard did not fail.
 type perShard []error
 
 func (perShard) Error() string     { return "there is no quorum" }
 func (p perShard) Errors() []error { return p }
 
-// statusError says for itself whether it means absence.
+// A statusError decides in its own Is method whether it means absence.
 type statusError int
 
 func (s statusError) Error() string        { return fmt.Sprint("status ", int(s)) }
 func (s statusError) Is(target error) bool { return s == 404 && target == cache.ErrNotFound }
 
-// withCauses has room for causes that it need not have.
+// A withCauses error unwraps to a fixed number of causes, which may all be nil.
 type withCauses struct {
 	statusError
 	causes [2]error
@@ -42,7 +42,7 @@ type withCauses struct {
 
 func (w withCauses) Unwrap() []error { return w.causes[:] }
 
-// delegating answers for the error that it wraps.
+// A delegating error forwards Is to the error that it wraps.
 type delegating struct{ error }
 
 func (d delegating) Is(target error) bool { return errors.Is(d.error, target) }
@@ -94,11 +94,11 @@ func TestAnErrorWhosePartsAreNilIsNotAbsence(t *testing.T) {
 		key := fmt.Sprint(i)
 		_, err := a.GetOrLoad(ctx, key, func(context.Context, string) (int, error) { return 0, c.err })
 		Equal(t, fmt.Sprintf("error %d is cached", i), f.inL2(key), c.absent)
-		Equal(t, "the caller is told of absence", errors.Is(err, cache.ErrNotFound), c.absent)
+		Equal(t, "the caller gets ErrNotFound", errors.Is(err, cache.ErrNotFound), c.absent)
 	}
 }
 
-func TestABatchsErrorIsNoAbsenceForACacheThatItDidNotKnowOf(t *testing.T) {
+func TestABatchErrorIsNotAbsenceForAnOuterCache(t *testing.T) {
 	f := oneServer(t)
 	a := f.start(options{NotFound: errNoRecord})
 	inner := newCache(t, a, "inner", options{})
@@ -119,15 +119,20 @@ func TestABatchsErrorIsNoAbsenceForACacheThatItDidNotKnowOf(t *testing.T) {
 	} {
 		_, err := a.GetOrLoad(ctx, key, load)
 		Equal(t, key+": cached", f.inL2(key), false)
-		Equal(t, key+": it passes for absence", errors.Is(err, errNoRecord), false)
-		says(t, err, "its settings")
+		Equal(t, key+": the error counts as absence", errors.Is(err, errNoRecord), false)
+		wantErrorText(t, err, "its settings")
 	}
 }
 
-func TestABatchsErrorIsNeverAbsence(t *testing.T) {
+func TestABatchErrorIsNeverAbsence(t *testing.T) {
 	f := oneServer(t)
 	a := f.start(options{NotFound: errNoRecord})
-	for _, cause := range []error{fmt.Errorf("its settings: %w", sql.ErrNoRows), cache.ErrNotFound, errNoRecord, errors.Join(errLoad, sql.ErrNoRows)} {
+	for _, cause := range []error{
+		fmt.Errorf("its settings: %w", sql.ErrNoRows),
+		cache.ErrNotFound,
+		errNoRecord,
+		errors.Join(errLoad, sql.ErrNoRows),
+	} {
 		failing := func(context.Context, []string) (map[string]int, error) { return nil, cause }
 		for _, keys := range [][]string{numbered(1), numbered(3)} {
 			coalesced := loader.Coalesce(failing, loader.CoalesceOptions{MaxBatch: len(keys), Window: time.Hour})
@@ -146,11 +151,36 @@ func TestABatchsErrorIsNeverAbsence(t *testing.T) {
 			}
 			_, err := a.GetOrLoadMany(ctx, keys, failing)
 			for _, err := range append(errs, err) {
-				says(t, err, "leave absent keys out")
-				Equal(t, "it passes for absence", errors.Is(err, sql.ErrNoRows) || errors.Is(err, cache.ErrNotFound) || errors.Is(err, errNoRecord), false)
-				Equal(t, "it keeps its other cause", errors.Is(err, errLoad), errors.Is(cause, errLoad))
+				wantErrorText(t, err, "leave absent keys out")
+				for _, absence := range []error{sql.ErrNoRows, cache.ErrNotFound, errNoRecord} {
+					Equal(t, "the error counts as absence", errors.Is(err, absence), false)
+				}
+				Equal(t, "the error keeps its other cause", errors.Is(err, errLoad), errors.Is(cause, errLoad))
 			}
 			Equal(t, "cached", f.inL2("0"), false)
 		}
 	}
+}
+
+func TestAbsence(t *testing.T) {
+	f := oneServer(t)
+	noRow := errors.New("no row")
+	a := f.start(options{NotFound: noRow})
+	b := f.start(options{NotFound: noRow})
+	for i, reported := range []error{cache.ErrNotFound, sql.ErrNoRows, noRow} {
+		key := fmt.Sprint(i)
+		for _, in := range []*instance{a, a, b} {
+			_, err := in.GetOrLoad(ctx, key, func(context.Context, string) (int, error) { return 1, fmt.Errorf("row: %w", reported) })
+			for _, want := range []error{cache.ErrNotFound, sql.ErrNoRows, noRow} {
+				wantError(t, err, want)
+			}
+		}
+		Equal(t, "Get", fmt.Sprint(b.Get(ctx, key)), "0 false <nil>")
+		Equal(t, "cached for 30 s at most", f.admin.PTTL(ctx, f.entryKey(key)).Val() <= 30*time.Second, true)
+	}
+	Equal(t, "loads", a.Stats().Loads+b.Stats().Loads, 3)
+
+	_, err := f.start(options{NotFoundTTL: -1}).GetOrLoad(ctx, "k", func(context.Context, string) (int, error) { return 0, sql.ErrNoRows })
+	wantError(t, err, cache.ErrNotFound)
+	Equal(t, "cached although turned off", f.inL2("k"), false)
 }

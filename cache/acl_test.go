@@ -15,8 +15,7 @@ import (
 	"github.com/corral/corral/lock"
 )
 
-// documentedCommands returns the grants of the manual's ACL, such as "+get", that come before
-// until.
+// documentedCommands returns the rules, such as "+get", that the ACL in docs/production.md lists before the text until.
 func documentedCommands(t *testing.T, until string) []string {
 	manual, err := os.ReadFile("../docs/production.md")
 	Must(t, err)
@@ -49,7 +48,7 @@ func TestUserWithoutChannelRights(t *testing.T) {
 		Must(t, write(a))
 	}
 	Equal(t, "log: "+a.log.String(), a.log.Count("level=WARN"), 1)
-	Equal(t, "it says what to fix", a.log.Count("allchannels"), 1)
+	Equal(t, "the warning names the fix", a.log.Count("allchannels"), 1)
 	Equal(t, "the password is logged", a.log.Count("secret"), 0)
 }
 
@@ -65,7 +64,8 @@ func TestDocumentedACLIsEnoughOnCluster(t *testing.T) {
 	eachNode(func(node *redis.Client) {
 		node.ACLSetUser(ctx, "app", "on", ">secret", "~*", "allchannels", "-@all")
 		for _, command := range documentedCommands(t, "## ") {
-			node.ACLSetUser(ctx, "app", command) // an older server lacks some
+			// The error is ignored, because an older server lacks some commands.
+			node.ACLSetUser(ctx, "app", command)
 		}
 	})
 
@@ -77,12 +77,12 @@ func TestDocumentedACLIsEnoughOnCluster(t *testing.T) {
 	limited := f.start(options{MaxFleetLoads: 1}, asApp)
 	load := limited.holdLoad("outer")
 	queued := limited.goRead("queued")
-	f.awaitClaims(2)
+	f.awaitPermitRequests(2)
 	load.finish(nil)
 	Must(t, Receive(t, queued).err)
 	_, err := a.GetOrLoad(ctx, "nesting", func(ctx context.Context, _ string) (int, error) {
 		return a.GetOrLoad(ctx, "nested", func(context.Context, string) (int, error) {
-			Eventually(t, "Redis knows of the wait", func() bool { return f.admin.Exists(ctx, f.prefix+":{:waits}").Val() == 1 })
+			Eventually(t, "the wait is recorded in Redis", func() bool { return f.admin.Exists(ctx, f.prefix+":{:waits}").Val() == 1 })
 			return 0, nil
 		})
 	})
@@ -112,7 +112,8 @@ func TestDocumentedACLIsEnoughOnCluster(t *testing.T) {
 
 	eachNode(func(node *redis.Client) {
 		for _, denied := range node.ACLLog(ctx, 100).Val() {
-			if !strings.HasPrefix(denied.Object, "client") { // go-redis introduces itself, and does without
+			// go-redis sends CLIENT commands when it connects, and works without them.
+			if !strings.HasPrefix(denied.Object, "client") {
 				t.Errorf("%s was denied", denied.Object)
 			}
 		}

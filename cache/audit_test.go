@@ -15,7 +15,7 @@ import (
 
 type account struct{ Name, Email string }
 
-// An audited cache has one row, and runs in virtual time.
+// An audited cache has a database of one row, and runs in virtual time.
 type audited struct {
 	*cache.Cache[string, account]
 	t *testing.T
@@ -66,7 +66,7 @@ func (a *audited) commit(row *account) {
 	a.row = row
 }
 
-// read also lets the audit that it starts make its first load.
+// read reads the row, and waits until the audit that the read starts has made its first load.
 func (a *audited) read() account {
 	v, _ := a.GetOrLoad(ctx, "ada", a.load)
 	synctest.Wait()
@@ -110,23 +110,28 @@ func TestAuditComparesAbsence(t *testing.T) {
 	})
 }
 
-func TestAuditBlamesNoProperWrite(t *testing.T) {
+func TestAuditFindsNothingWhenAWriteFollowsWithinMaxLag(t *testing.T) {
 	changed := &account{"Ada", "new@example.com"}
 	for name, within := range map[string]func(*audited){
-		"Delete":             func(a *audited) { Must(a.t, a.Delete(ctx, "ada")) },
-		"Delete and a load":  func(a *audited) { Must(a.t, a.Delete(ctx, "ada")); a.read() },
+		"Delete": func(a *audited) { Must(a.t, a.Delete(ctx, "ada")) },
+		"Delete and a load": func(a *audited) {
+			Must(a.t, a.Delete(ctx, "ada"))
+			a.read()
+		},
 		"Set":                func(a *audited) { Must(a.t, a.Set(ctx, "ada", *changed)) },
 		"DeleteTags":         func(a *audited) { Must(a.t, a.DeleteTags(ctx, "all")) },
 		"Clear":              func(a *audited) { Must(a.t, a.Clear(ctx)) },
 		"a lagging database": func(a *audited) { a.commit(&account{"Ada", "ada@example.com"}) },
-		"a second commit": func(a *audited) { // the first is undone, and the Delete of the second is on its way
+		// The second commit replaces the first, and its Delete is still on the way.
+		"a second commit": func(a *audited) {
 			a.commit(&account{"Ada", "third@example.com"})
 			time.Sleep(auditLag * 9 / 10)
 			Must(a.t, a.Delete(ctx, "ada"))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withAudit(t, cache.Options[string, account]{Tags: func(string, account) []string { return []string{"all"} }}, func(_ *testing.T, a *audited) {
+			opts := cache.Options[string, account]{Tags: func(string, account) []string { return []string{"all"} }}
+			withAudit(t, opts, func(_ *testing.T, a *audited) {
 				a.commit(changed)
 				a.read()
 				time.Sleep(auditLag * 9 / 10)
@@ -137,18 +142,19 @@ func TestAuditBlamesNoProperWrite(t *testing.T) {
 	}
 }
 
-func TestAuditTakesItsShare(t *testing.T) {
+func TestAuditSamplesItsShareOfHits(t *testing.T) {
 	withAudit(t, cache.Options[string, account]{Audit: 0.1}, func(t *testing.T, a *audited) {
 		for range 5000 {
 			a.read()
 		}
-		if n := a.Stats().Audited; n < 350 || n > 650 { // seven standard deviations
+		// The bounds are seven standard deviations from the mean.
+		if n := a.Stats().Audited; n < 350 || n > 650 {
 			t.Errorf("%d of 5,000 hits were audited", n)
 		}
 	})
 }
 
-func TestAuditGivesWayToACallersLoad(t *testing.T) {
+func TestAuditYieldsToACallersLoad(t *testing.T) {
 	withAudit(t, cache.Options[string, account]{MaxLoads: 1}, func(t *testing.T, a *audited) {
 		hang := func(ctx context.Context, _ string) (account, error) {
 			<-ctx.Done()
@@ -173,15 +179,18 @@ func TestAuditRemovesAWrongEntryEverywhere(t *testing.T) {
 			a := f.start(options{Audit: 1, MaxLag: 200 * time.Millisecond, LocalBytes: localBytes})
 			other.read(key)
 			f.db.commit(key)
-			Eventually(t, "there is a finding", func() bool { a.read(key); return a.Stats().Wrong == 1 })
+			Eventually(t, "there is a finding", func() bool {
+				a.read(key)
+				return a.Stats().Wrong == 1
+			})
 			other.awaitValue(key, 1)
 			Equal(t, "lines logged", a.log.Count("found a wrong entry"), 1)
 		}
 	})
 }
 
-// The entry stays in L1, as no word of the Delete comes.
-func TestAuditBlamesNoWriteThatItHasYetToHearOf(t *testing.T) {
+// The Delete's notification never arrives, so the old entry stays in L1 while the audit runs.
+func TestAuditFindsNothingWhileAWriteMayBeUndelivered(t *testing.T) {
 	f := oneServer(t)
 	const maxLag = 200 * time.Millisecond
 	a := f.start(options{Audit: 1, MaxLag: maxLag})

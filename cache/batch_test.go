@@ -29,35 +29,36 @@ func TestBatchLoadsOnlyTheMisses(t *testing.T) {
 		a, b := f.start(options{}), f.start(options{})
 		Must(t, a.Set(ctx, "l1", 1))
 		Must(t, b.SetMany(ctx, map[string]int{"l2": 2, "other": 0}))
-		var asked []string
+		var requested []string
 		load := a.WrapMany(func(_ context.Context, keys []string) (map[string]int, error) {
-			asked = append(asked, keys...)
-			return map[string]int{"new": 3, "unasked": 4}, nil
+			requested = append(requested, keys...)
+			return map[string]int{"new": 3, "not requested": 4}, nil
 		})
 		for range 2 {
 			values, err := load(ctx, []string{"l1", "new", "l2", "absent", "new"})
 			Equal(t, "values", fmt.Sprint(values, err), "map[l1:1 l2:2 new:3] <nil>")
 		}
-		Equal(t, "loaded", fmt.Sprint(asked), "[new absent]")
+		Equal(t, "loaded", fmt.Sprint(requested), "[new absent]")
 		s := a.Stats()
-		Equal(t, "each key counted once", s.LocalHits+s.RemoteHits+s.Misses, 8+1) // and one by start
+		// The extra read is the one that start makes.
+		Equal(t, "each key counted once", s.LocalHits+s.RemoteHits+s.Misses, 8+1)
 
-		values, err := b.GetMany(ctx, []string{"new", "absent", "unasked"})
+		values, err := b.GetMany(ctx, []string{"new", "absent", "not requested"})
 		Equal(t, "GetMany", fmt.Sprint(values, err), "map[new:3] <nil>")
 		f.db.setDown(true)
 		values, err = b.GetOrLoadMany(ctx, []string{"l1", "failing"}, f.db.loadMany)
-		is(t, err, errLoad)
+		wantError(t, err, errLoad)
 		Equal(t, "resolved despite the error", fmt.Sprint(values), "map[l1:1]")
 	})
 }
 
-func TestBatchStoresWhatItWonBeforeItWaits(t *testing.T) {
+func TestBatchStoresTheKeysItLockedBeforeItWaitsForOthers(t *testing.T) {
 	eachTopology(t, func(t *testing.T, f *fleet) {
 		a, b := f.start(options{}), f.start(options{MaxLoads: 1})
 		theirs := a.holdLoad("theirs")
 		batch := b.goReadMany("theirs", "ours")
-		Eventually(t, "the won key is stored", func() bool { return f.inL2("ours") })
-		Equal(t, "a read of the won key", b.read("ours"), 0)
+		Eventually(t, "the batch's own key is stored", func() bool { return f.inL2("ours") })
+		Equal(t, "a read of the batch's own key", b.read("ours"), 0)
 		theirs.finish(nil)
 		Must(t, Receive(t, batch))
 		Equal(t, "batches", fmt.Sprint(f.db.batches), "[[ours]]")
@@ -73,7 +74,8 @@ func TestOverlappingBatchesLoadEachKeyOnce(t *testing.T) {
 		for i := range 60 {
 			random.Shuffle(len(keys), func(i, j int) { keys[i], keys[j] = keys[j], keys[i] })
 			in, single := instances[i%3], keys[199]
-			reads = append(reads, in.goReadMany(slices.Clone(keys[:1+random.IntN(50)])...), Go(func() error { return in.tryRead(single).err }))
+			batch := slices.Clone(keys[:1+random.IntN(50)])
+			reads = append(reads, in.goReadMany(batch...), Go(func() error { return in.tryRead(single).err }))
 		}
 		for _, read := range reads {
 			Must(t, Receive(t, read))
@@ -105,7 +107,10 @@ func TestCoalescedMissesShareAQuery(t *testing.T) {
 	get := f.start(options{}).Wrap(loader.Coalesce(f.db.loadMany, loader.CoalesceOptions{MaxBatch: 20, Window: time.Hour}))
 	var reads []<-chan error
 	for _, key := range numbered(20) {
-		reads = append(reads, Go(func() error { _, err := get(ctx, key); return err }))
+		reads = append(reads, Go(func() error {
+			_, err := get(ctx, key)
+			return err
+		}))
 	}
 	for _, read := range reads {
 		Must(t, Receive(t, read))
@@ -118,11 +123,11 @@ func TestNotFoundFromABatchIsNotAbsenceOfAll(t *testing.T) {
 	_, err := f.start(options{}).GetOrLoadMany(ctx, numbered(2), func(context.Context, []string) (map[string]int, error) {
 		return nil, cache.ErrNotFound
 	})
-	says(t, err, "leave absent keys out")
+	wantErrorText(t, err, "leave absent keys out")
 	Equal(t, "cached", f.inL2("0"), false)
 }
 
-func TestBatchLoadersThatAskForEachOthersKeys(t *testing.T) {
+func TestBatchLoadersThatReadEachOthersKeys(t *testing.T) {
 	f := oneServer(t)
 	a := f.start(options{LoadTimeout: time.Hour, LockLease: 500 * time.Millisecond})
 	var loading sync.WaitGroup

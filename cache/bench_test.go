@@ -45,17 +45,17 @@ func benchHits[K comparable](b *testing.B, opts cache.Options[K, User], keyOf fu
 	})
 }
 
-func same(i int) int { return i }
+func identity(i int) int { return i }
 
 func BenchmarkL1Hit(b *testing.B) {
 	b.Run("string", func(b *testing.B) { benchHits(b, cache.Options[string, User]{}, strconv.Itoa, 0) })
-	b.Run("integer", func(b *testing.B) { benchHits(b, cache.Options[int, User]{}, same, 0) })
-	b.Run("parallel", func(b *testing.B) { benchHits(b, cache.Options[int, User]{}, same, 1) })
+	b.Run("integer", func(b *testing.B) { benchHits(b, cache.Options[int, User]{}, identity, 0) })
+	b.Run("parallel", func(b *testing.B) { benchHits(b, cache.Options[int, User]{}, identity, 1) })
 }
 
 func BenchmarkL2Hit(b *testing.B) {
-	b.Run("alone", func(b *testing.B) { benchHits(b, cache.Options[int, User]{LocalBytes: -1}, same, 0) })
-	b.Run("crowd", func(b *testing.B) { benchHits(b, cache.Options[int, User]{LocalBytes: -1}, same, 128) })
+	b.Run("alone", func(b *testing.B) { benchHits(b, cache.Options[int, User]{LocalBytes: -1}, identity, 0) })
+	b.Run("crowd", func(b *testing.B) { benchHits(b, cache.Options[int, User]{LocalBytes: -1}, identity, 128) })
 }
 
 func BenchmarkColdMiss(b *testing.B) {

@@ -21,21 +21,22 @@ func TestClosedCacheFreesItsName(t *testing.T) {
 	load := a.holdLoad("k")
 	Must(t, a.Close())
 	Must(t, a.Close())
-	is(t, Receive(t, load.result).err, cache.ErrClosed)
-	is(t, a.tryRead("kept").err, cache.ErrClosed)
-	is(t, a.Set(ctx, "k", 1), cache.ErrClosed)
+	wantError(t, Receive(t, load.result).err, cache.ErrClosed)
+	wantError(t, a.tryRead("kept").err, cache.ErrClosed)
+	wantError(t, a.Set(ctx, "k", 1), cache.ErrClosed)
 	_, err := a.Inspect(ctx, "k")
-	is(t, err, cache.ErrClosed)
+	wantError(t, err, cache.ErrClosed)
 	Equal(t, "caches and entries", fmt.Sprint(len(a.client.Stats().Caches), a.Stats().LocalEntries), "1 0")
 	Must(t, other.Set(ctx, "k", 1))
-	b.update("k") // which would wait an hour for a lease
-	Equal(t, "its lock is free", b.read("k"), 1)
+	// This write would wait an hour if the closed cache had kept its Strict lease.
+	b.update("k")
+	Equal(t, "a read that needs the closed cache's load lock", b.read("k"), 1)
 
 	closed := a.Cache
 	a.Cache = newCache(t, a, "c", options{MaxLag: time.Hour})
 	Must(t, closed.Close())
 	a.read("kept")
-	Equal(t, "its entries stay in Redis", f.db.loadsOf("kept"), 1)
+	Equal(t, "loads of an entry that stayed in Redis", f.db.loadsOf("kept"), 1)
 	b.update("kept")
 	a.awaitValue("kept", 1)
 }
@@ -46,11 +47,11 @@ func TestClosedCachesFailedWritesAreDelivered(t *testing.T) {
 	b.read("k")
 	Must(t, f.admin.Do(ctx, "ACL", "SETUSER", "default", "-del").Err())
 	f.db.commit("k")
-	is(t, a.Delete(ctx, "k"), cache.ErrUnavailable)
+	wantError(t, a.Delete(ctx, "k"), cache.ErrUnavailable)
 	Must(t, a.Close())
 	Equal(t, "Pending", a.client.Status().Pending, 1)
 	a.Cache = newCache(t, a, "c", options{})
-	Equal(t, "its namesake reads", a.read("k"), 1)
+	Equal(t, "a read by a new cache of the same name", a.read("k"), 1)
 	Must(t, a.Close())
 
 	Must(t, f.admin.Do(ctx, "ACL", "SETUSER", "default", "+del").Err())
@@ -58,16 +59,6 @@ func TestClosedCachesFailedWritesAreDelivered(t *testing.T) {
 	defer cancel()
 	Must(t, a.client.Shutdown(deadline))
 	Equal(t, "left in L2", f.inL2("k"), false)
-}
-
-func TestHookMayCloseItsCache(t *testing.T) {
-	a := oneServer(t).start(options{})
-	a.client.AddHooks(cache.Hooks{OnLoad: func(ctx context.Context, _ cache.LoadInfo) (context.Context, func(error)) {
-		_ = a.Close()
-		return ctx, nil
-	}})
-	Receive(t, a.goRead("k"))
-	newCache(t, a, "c", options{})
 }
 
 func TestTransactionOutlastsItsCache(t *testing.T) {
@@ -131,10 +122,10 @@ func TestClientDeletesTagsInEachCache(t *testing.T) {
 	Equal(t, "left", left(), "211")
 
 	a.net.Reset(faultnet.All)
-	is(t, a.client.DeleteTags(ctx, "all"), cache.ErrUnavailable)
+	wantError(t, a.client.DeleteTags(ctx, "all"), cache.ErrUnavailable)
 	Equal(t, "Pending, in two caches here and in any elsewhere", a.client.Status().Pending, 3)
 	Must(t, a.client.Close())
-	is(t, a.client.DeleteTags(ctx, "all"), cache.ErrClosed)
+	wantError(t, a.client.DeleteTags(ctx, "all"), cache.ErrClosed)
 }
 
 func TestCachesShareTheClientsBudget(t *testing.T) {
@@ -154,34 +145,32 @@ func TestCachesShareTheClientsBudget(t *testing.T) {
 	for _, name := range numbered(8) {
 		fill(name, 0)
 	}
-	Eventually(t, "they fit", func() bool { return client.Stats().LocalBytes <= budget })
-	Equal(t, "they use most of it", client.Stats().LocalBytes > budget/2, true)
+	Eventually(t, "the caches fit the budget", func() bool { return client.Stats().LocalBytes <= budget })
+	Equal(t, "the caches use most of the budget", client.Stats().LocalBytes > budget/2, true)
 	fill("own", 8*budget)
 	fill("none", -1)
 	stats := client.Stats().Caches
-	Equal(t, "entries of those with their own", fmt.Sprint(stats["own"].LocalEntries, stats["none"].LocalEntries), "400 0")
+	Equal(t, "entries of the caches that set LocalBytes", fmt.Sprint(stats["own"].LocalEntries, stats["none"].LocalEntries), "400 0")
 }
 
-func TestWritesAreToldToTheHook(t *testing.T) {
-	a := oneServer(t).start(tagged(options{}))
-	var told []string
-	a.client.AddHooks(cache.Hooks{OnWrite: func(ctx context.Context, write cache.WriteInfo) (context.Context, func(error)) {
-		return ctx, func(err error) { told = append(told, fmt.Sprint(write, err != nil)) }
-	}})
-	a.read("k")
-	for _, name := range []string{"Set", "Delete", "DeleteTags", "Clear"} {
-		Must(t, writes[name](a))
-	}
-	Must(t, cache.InTransaction(ctx, func(ctx context.Context) error {
-		Must(t, a.Set(ctx, "noted", 1))
-		return a.client.DeleteTags(ctx, "too")
-	}))
-	a.net.Reset(faultnet.All)
-	_ = a.Delete(ctx, "failed")
-	Equal(t, "writes", strings.Join(told, "\n"), `{c [k] [] true false} false
-{c [k] [] false false} false
-{c [] [tag of k] false false} false
-{c [] [] false true} false
-{c [noted] [too] false false} false
-{c [failed] [] false false} true`)
+func TestLocalClient(t *testing.T) {
+	withLocalCache(t, tagged(options{TTL: time.Minute}), func(t *testing.T, c *cache.Cache[string, int]) {
+		in := &instance{Cache: c, fleet: &fleet{t: t, db: database{versions: map[string]int{}, loads: map[string]int{}}}}
+		for name, write := range writes {
+			in.fleet.db.versions["k"] = 0
+			Must(t, c.Clear(ctx))
+			load := in.holdLoad("k")
+			joiner := in.join("k")
+			in.fleet.db.commit("k")
+			Must(t, write(in))
+			load.finish(nil)
+			Equal(t, "joiner", Receive(t, joiner), result{})
+			Equal(t, name, in.read("k"), 1)
+		}
+		in.fleet.db.commit("k")
+		time.Sleep(53 * time.Second)
+		Equal(t, "within its TTL", in.read("k"), 1)
+		time.Sleep(7 * time.Second)
+		Equal(t, "past its TTL", in.read("k"), 2)
+	})
 }

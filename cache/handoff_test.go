@@ -12,9 +12,9 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-// Promise 1 under writes, and between Versions.
+// These tests cover promise 1, one load, while a key is written and when several Versions read it.
 
-func TestHotKeyLoadsOnceAWrite(t *testing.T) {
+func TestHotKeyLoadsOncePerWrite(t *testing.T) {
 	for _, name := range []string{"Delete", "DeleteTags", "Clear"} {
 		t.Run(name, func(t *testing.T) {
 			f := realServer(t)
@@ -56,13 +56,14 @@ func TestHotKeyLoadsOnceAWrite(t *testing.T) {
 				t.Errorf("%d loads for %d writes", n, rounds)
 			}
 			for _, in := range fleet {
-				Must(t, in.client.Close()) // while it can reach Redis, which is quicker
+				// Closing is quicker now than in the cleanup, which first cuts the network.
+				Must(t, in.client.Close())
 			}
 		})
 	}
 }
 
-func TestRevokedLoadAnswersOnlyThoseWhoBeganBeforeTheWrite(t *testing.T) {
+func TestRevokedLoadAnswersOnlyReadsThatBeganBeforeTheWrite(t *testing.T) {
 	eachTopology(t, func(t *testing.T, f *fleet) {
 		opts := options{LockLease: time.Hour}
 		loading, waiting := f.start(opts), f.start(opts)
@@ -87,7 +88,7 @@ func TestRevokedLoadAnswersOnlyThoseWhoBeganBeforeTheWrite(t *testing.T) {
 	})
 }
 
-func TestLoadFromBeforeAClearAnswersOnlyThoseWhoBeganBeforeIt(t *testing.T) {
+func TestLoadFromBeforeAClearAnswersOnlyReadsThatBeganBeforeIt(t *testing.T) {
 	for _, name := range []string{"DeleteTags", "Clear"} {
 		t.Run(name, func(t *testing.T) {
 			eachTopology(t, func(t *testing.T, f *fleet) {
@@ -116,23 +117,24 @@ func TestLoadFromBeforeAClearAnswersOnlyThoseWhoBeganBeforeIt(t *testing.T) {
 	}
 }
 
-func TestOwnTagDeleteCountsInAnEpochNotYetHeardOf(t *testing.T) {
+func TestOwnTagDeleteCountsInAnEpochNotYetPolled(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, SharedCluster(t))
 	opts := tagged(options{LockLease: time.Hour, MaxLag: time.Hour})
 	loading, writer := f.start(opts), f.start(opts)
 	load := loading.holdLoad("k")
 	writer.net.DropMessages()
-	ask := writer.net.HoldRequest(faultnet.Script("ask"))
-	Receive(t, ask.Reached())
+	poll := writer.net.HoldRequest(faultnet.Script("ask"))
+	Receive(t, poll.Reached())
 	Must(t, loading.Clear(ctx))
 	f.db.commit("k")
 	Must(t, writes["DeleteTags"](writer))
 	read := writer.goRead("k")
 	f.awaitWaiter("k")
 	again := writer.net.HoldRequest(faultnet.Script("fetch"))
-	Receive(t, again.Reached()) // so the first reply has been dealt with
-	ask.Release()
+	// A second fetch shows that the reply to the first has been handled.
+	Receive(t, again.Reached())
+	poll.Release()
 	load.finish(nil)
 	again.Release()
 	Equal(t, "the read from after its own write", Receive(t, read), result{value: 1})

@@ -34,30 +34,31 @@ func TestInspectChangesNothing(t *testing.T) {
 		b.wantNotServed("other", "no entry")
 		for range 2 {
 			info := b.inspect("k")
-			Equal(t, "the entry", info, cache.EntryInfo{Remote: true, Age: info.Age, TTL: info.TTL, Size: len(f.admin.Get(ctx, f.entryKey("k")).Val())})
+			size := len(f.admin.Get(ctx, f.entryKey("k")).Val())
+			Equal(t, "the entry", info, cache.EntryInfo{Remote: true, Age: info.Age, TTL: info.TTL, Size: size})
 		}
 		after := b.Stats()
 		after.Lag = before.Lag
 		Equal(t, "Stats", after, before)
-		Equal(t, "it left a lock", f.admin.Exists(ctx, f.entryKey("other")+":lock").Val(), 0)
+		Equal(t, "locks left by Inspect", f.admin.Exists(ctx, f.entryKey("other")+":lock").Val(), 0)
 
 		a.net.Reset(faultnet.All)
 		info, err := a.Inspect(ctx, "k")
-		is(t, err, cache.ErrUnavailable)
+		wantError(t, err, cache.ErrUnavailable)
 		Equal(t, "L1 in an outage", info.Local && !info.Remote && info.NotServed == "", true)
 	})
 }
 
-func TestInspectTellsAges(t *testing.T) {
+func TestInspectReportsAges(t *testing.T) {
 	opts := options{TTL: 3 * time.Second, StaleIfError: time.Minute}
-	inVirtualTime(t, func(t *testing.T, c []*intCache) {
+	withVirtualFleet(t, func(t *testing.T, c []*intCache) {
 		describe := func(c *intCache, key string) string {
 			info, err := c.Inspect(ctx, key)
 			Must(t, err)
 			return fmt.Sprint(info.Local, info.Remote, info.Age, info.TTL, info.Absent, " ", info.NotServed)
 		}
-		loadOf(c[0], "k", 1)
-		loadOf(c[0], "absent", -1)
+		readOrLoad(c[0], "k", 1)
+		readOrLoad(c[0], "absent", -1)
 		time.Sleep(time.Second)
 		Equal(t, "where it was loaded", describe(c[0], "k"), "true true 1s 2s false ")
 		Equal(t, "absence, elsewhere", describe(c[1], "absent"), "false true 1s 2s true ")
@@ -101,7 +102,7 @@ func TestInspectNamesTheLoader(t *testing.T) {
 	}
 	f.admin.Set(ctx, f.entryKey("old")+":lock", "- 0 0 ABC_2.1700000000.123456", time.Hour)
 	info := watcher.inspect("old")
-	Equal(t, "of an older release", info.Loading && info.Loader == "", true)
+	Equal(t, "a lock of an older release names no loader", info.Loading && info.Loader == "", true)
 
 	alone := &instance{fleet: f, client: cache.NewLocalClient()}
 	defer alone.client.Close()

@@ -15,10 +15,10 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-// Promise 5: Redis can fail without taking the service down.
+// These tests cover promise 5: Redis can fail without taking the service down.
 
-// impatient gives the fleet a Timeout that a test can wait out.
-func impatient(f *fleet) *fleet {
+// withShortTimeout gives the fleet a Timeout that a test can wait out.
+func withShortTimeout(f *fleet) *fleet {
 	f.timeout = time.Second
 	return f
 }
@@ -30,13 +30,15 @@ func (in *instance) awaitService() {
 	Eventually(f.t, "normal service resumes", func() bool {
 		tries++
 		key := fmt.Sprintf("probe %p %d", in, tries)
-		return in.tryRead(key).err == nil && f.inL2(key) && in.client.Status().Reachable && in.client.Status().Pending == 0
+		stored := in.tryRead(key).err == nil && f.inL2(key)
+		status := in.client.Status()
+		return stored && status.Reachable && status.Pending == 0
 	})
 }
 
 func TestFrozenRedis(t *testing.T) {
-	f := impatient(realServer(t))
-	// A client that would wait for ever by itself.
+	f := withShortTimeout(realServer(t))
+	// The go-redis client has no read timeout, so only Corral's Timeout can end a call.
 	a := f.start(options{MaxLag: time.Hour}, func(o *redis.UniversalOptions) { o.ReadTimeout = -1 })
 	a.read("cached")
 	Must(t, f.redis.Servers[0].Pause())
@@ -52,8 +54,8 @@ func TestFrozenRedis(t *testing.T) {
 		Equal(t, "loads", f.db.loadsOf(key), 1)
 	}
 	_, _, err := a.Get(ctx, "cold")
-	is(t, err, cache.ErrUnavailable)
-	is(t, a.Set(ctx, "cached", 5), cache.ErrUnavailable)
+	wantError(t, err, cache.ErrUnavailable)
+	wantError(t, a.Set(ctx, "cached", 5), cache.ErrUnavailable)
 	Equal(t, "scripts sent while it is down", sent.Commands.Load(), 0)
 
 	Must(t, f.redis.Servers[0].Resume())
@@ -69,7 +71,7 @@ func TestFailedWriteIsDeliveredBeforeL2IsTrusted(t *testing.T) {
 		a.read("k")
 		b.read("k")
 		a.net.Reset(faultnet.All)
-		is(t, write(a), cache.ErrUnavailable)
+		wantError(t, write(a), cache.ErrUnavailable)
 		Equal(t, "pending", a.client.Status().Pending, 1)
 
 		redelivery := a.net.HoldRequest(faultnet.Script("erase", "append"))
@@ -88,7 +90,7 @@ func TestTooManyFailedWritesBecomeAClear(t *testing.T) {
 	b.read("7")
 	f.db.commit("7")
 	a.net.Reset(faultnet.All)
-	is(t, a.Delete(ctx, numbered(10_001)...), cache.ErrUnavailable)
+	wantError(t, a.Delete(ctx, numbered(10_001)...), cache.ErrUnavailable)
 	Equal(t, "pending", a.client.Status().Pending, 1)
 	a.net.Heal()
 	b.awaitValue("7", 1)
@@ -98,13 +100,13 @@ func TestShutdownReportsWhatIsLeft(t *testing.T) {
 	f := oneServer(t)
 	a := f.start(options{})
 	a.net.Reset(faultnet.All)
-	is(t, a.Delete(ctx, "a", "b"), cache.ErrUnavailable)
+	wantError(t, a.Delete(ctx, "a", "b"), cache.ErrUnavailable)
 	ctx, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
 	defer cancel()
 	err := a.client.Shutdown(ctx)
-	is(t, err, cache.ErrUnavailable)
-	Equal(t, "says how many", strings.Contains(err.Error(), "2 invalidations"), true)
-	is(t, a.tryRead("a").err, cache.ErrClosed)
+	wantError(t, err, cache.ErrUnavailable)
+	Equal(t, "the error counts the invalidations", strings.Contains(err.Error(), "2 invalidations"), true)
+	wantError(t, a.tryRead("a").err, cache.ErrClosed)
 }
 
 func TestCloseTriesOnceMoreToDeliver(t *testing.T) {
@@ -112,7 +114,7 @@ func TestCloseTriesOnceMoreToDeliver(t *testing.T) {
 	a := f.start(options{})
 	a.read("k")
 	Must(t, f.admin.Do(ctx, "ACL", "SETUSER", "default", "-del").Err())
-	is(t, a.Delete(ctx, "k"), cache.ErrUnavailable)
+	wantError(t, a.Delete(ctx, "k"), cache.ErrUnavailable)
 	// A refused retry doubles the pause before the next, so Close comes first.
 	Eventually(t, "a retry has been refused", func() bool { return a.log.Count("a write stays pending") > 0 })
 	Must(t, f.admin.Do(ctx, "ACL", "SETUSER", "default", "+del").Err())
@@ -123,11 +125,11 @@ func TestCloseTriesOnceMoreToDeliver(t *testing.T) {
 func TestRedisLosesData(t *testing.T) {
 	t.Parallel()
 	for name, lose := range map[string]func(*fleet) error{
-		"FLUSHALL":       func(f *fleet) error { return f.admin.FlushAll(ctx).Err() },
-		"SCRIPT FLUSH":   func(f *fleet) error { return f.admin.ScriptFlush(ctx).Err() },
-		"evicted ledger": func(f *fleet) error { return f.admin.Del(ctx, f.ledgerKey()).Err() },
-		"foreign ledger": func(f *fleet) error { return f.admin.Set(ctx, f.ledgerKey(), "x", 0).Err() },
-		"rollback":       func(f *fleet) error { return f.redis.Servers[0].Restart() },
+		"FLUSHALL":     func(f *fleet) error { return f.admin.FlushAll(ctx).Err() },
+		"SCRIPT FLUSH": func(f *fleet) error { return f.admin.ScriptFlush(ctx).Err() },
+		"evicted log":  func(f *fleet) error { return f.admin.Del(ctx, f.logKey()).Err() },
+		"foreign log":  func(f *fleet) error { return f.admin.Set(ctx, f.logKey(), "x", 0).Err() },
+		"rollback":     func(f *fleet) error { return f.redis.Servers[0].Restart() },
 	} {
 		for _, write := range []string{"Delete", "Clear"} {
 			t.Run(name+" after "+write, func(t *testing.T) {
@@ -146,16 +148,16 @@ func TestRedisLosesData(t *testing.T) {
 				lost := time.Now()
 				cut.net.Heal()
 				a.awaitCurrent(lost)
-				settled := time.Now()
+				recovered := time.Now()
 				for _, in := range []*instance{cut, b, a} {
-					in.awaitCurrent(settled)
+					in.awaitCurrent(recovered)
 				}
-				epoch := f.admin.HGet(ctx, f.ledgerKey(), "epoch").Val()
+				epoch := f.admin.HGet(ctx, f.logKey(), "epoch").Val()
 				for _, in := range []*instance{cut, b, a} {
 					Equal(t, "value", in.read("k"), 1)
 					in.awaitCurrent(time.Now())
 				}
-				Equal(t, "the epoch once all have asked again", f.admin.HGet(ctx, f.ledgerKey(), "epoch").Val(), epoch)
+				Equal(t, "the epoch once all have polled again", f.admin.HGet(ctx, f.logKey(), "epoch").Val(), epoch)
 			})
 		}
 	}
@@ -178,8 +180,9 @@ func TestRedisAtMaxmemory(t *testing.T) {
 				b.awaitCurrent(time.Now())
 				Equal(t, "the other", b.read("k"), version)
 			}
-			if err := a.Set(ctx, "k", 9); err != nil || policy == "noeviction" { // else its lock was evicted
-				is(t, err, cache.ErrUnavailable)
+			// Under an evicting policy, the Set may also return nil because its lock was evicted.
+			if err := a.Set(ctx, "k", 9); err != nil || policy == "noeviction" {
+				wantError(t, err, cache.ErrUnavailable)
 			}
 			Equal(t, "after a Set that failed", a.read("k"), 3)
 			Equal(t, "log lines", a.log.Count("maxmemory-policy"), 1)
@@ -189,18 +192,18 @@ func TestRedisAtMaxmemory(t *testing.T) {
 
 func TestDeadShardLeavesTheRestWorking(t *testing.T) {
 	t.Parallel()
-	f := impatient(newFleet(t, SharedCluster(t)))
+	f := withShortTimeout(newFleet(t, SharedCluster(t)))
 	a := f.start(options{MaxLag: time.Hour})
-	ledgerNode, err := f.redis.Primary(f.ledgerKey())
+	logNode, err := f.redis.Primary(f.logKey())
 	Must(t, err)
-	onDeadNode := f.keyAwayFrom(ledgerNode.Addr)
+	onDeadNode := f.keyAwayFrom(logNode.Addr)
 	dead, err := f.redis.Primary(f.entryKey(onDeadNode))
 	Must(t, err)
 
 	a.net.Cut(dead.Addr)
 	Eventually(t, "the shard is known to be down", func() bool {
 		_, _, err := a.Get(ctx, onDeadNode)
-		is(t, err, cache.ErrUnavailable)
+		wantError(t, err, cache.ErrUnavailable)
 		return !a.client.Status().Reachable
 	})
 	elsewhere := f.keyAwayFrom(dead.Addr)
@@ -211,7 +214,7 @@ func TestDeadShardLeavesTheRestWorking(t *testing.T) {
 	a.awaitService()
 }
 
-func TestDeafSubscriberReconnects(t *testing.T) {
+func TestSubscriberThatMissesNotificationsReconnects(t *testing.T) {
 	f := oneServer(t)
 	a := f.start(options{})
 	b := f.start(options{MaxLag: 100 * time.Millisecond})
@@ -230,7 +233,7 @@ func TestDeafSubscriberReconnects(t *testing.T) {
 
 func TestPromisesThroughTopologyChanges(t *testing.T) {
 	t.Parallel()
-	failover := func(f *fleet) error { return f.redis.Failover(f.ledgerKey()) }
+	failover := func(f *fleet) error { return f.redis.Failover(f.logKey()) }
 	for name, c := range map[string]struct {
 		start  func(testing.TB) *Redis
 		change func(*fleet) error
@@ -238,8 +241,9 @@ func TestPromisesThroughTopologyChanges(t *testing.T) {
 		"sentinel failover": {Sentinel, failover},
 		"cluster failover":  {Cluster, failover},
 		"slot migration": {Cluster, func(f *fleet) error {
-			halfway := func() { time.Sleep(100 * time.Millisecond) } // for traffic to meet the redirects
-			return errors.Join(f.redis.MigrateSlot(f.ledgerKey(), halfway), f.redis.MigrateSlot(f.entryKey("k"), halfway))
+			// The pause lets traffic meet the redirects.
+			halfway := func() { time.Sleep(100 * time.Millisecond) }
+			return errors.Join(f.redis.MigrateSlot(f.logKey(), halfway), f.redis.MigrateSlot(f.entryKey("k"), halfway))
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -252,7 +256,8 @@ func TestPromisesThroughTopologyChanges(t *testing.T) {
 			changed := Go(func() error { return errors.Join(c.change(f), f.redis.AwaitHealthy()) })
 			for version := 1; len(changed) == 0; version++ {
 				f.db.commit("k")
-				_ = a.Delete(ctx, "k") // a failover may refuse it, or lose it
+				// A failover may refuse the Delete, or lose it.
+				_ = a.Delete(ctx, "k")
 				b.read("k")
 				a.read("k")
 				time.Sleep(5 * time.Millisecond)
@@ -270,13 +275,13 @@ func TestPromisesThroughTopologyChanges(t *testing.T) {
 			load.finish(nil)
 			Receive(t, waiter)
 			Equal(t, "loads", f.db.loadsOf("herd"), 1)
-			Eventually(t, "hints come by themselves", func() bool {
-				b.read("hinted")
-				questions := b.net.Count(faultnet.Script("ask"))
+			Eventually(t, "a write arrives by notification, with no poll", func() bool {
+				b.read("notified")
+				polls := b.net.Count(faultnet.Script("ask"))
 				entries := b.Stats().LocalEntries
-				a.update("hinted")
+				a.update("notified")
 				time.Sleep(20 * time.Millisecond)
-				return b.Stats().LocalEntries < entries && questions.Commands.Load() == 0
+				return b.Stats().LocalEntries < entries && polls.Commands.Load() == 0
 			})
 		})
 	}
@@ -301,15 +306,16 @@ func TestDemotedClusterNodeServesNothing(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, Cluster(t))
 	a := f.start(options{LocalBytes: -1, MaxLag: time.Hour}, func(o *redis.UniversalOptions) { o.ReadOnly = true })
-	ledgerNode, err := f.redis.Primary(f.ledgerKey())
+	logNode, err := f.redis.Primary(f.logKey())
 	Must(t, err)
-	key := f.keyAwayFrom(ledgerNode.Addr)
+	key := f.keyAwayFrom(logNode.Addr)
 	a.read(key)
 	old, err := f.redis.Primary(f.entryKey(key))
 	Must(t, err)
 	Must(t, errors.Join(f.redis.Failover(f.entryKey(key)), f.redis.AwaitHealthy()))
 
-	Must(t, old.Admin.ConfigSet(ctx, "masterauth", "wrong").Err()) // so that it stops following
+	// A wrong password keeps the demoted node from replicating.
+	Must(t, old.Admin.ConfigSet(ctx, "masterauth", "wrong").Err())
 	Must(t, old.Admin.ClientKillByFilter(ctx, "type", "master").Err())
 	f.start(options{}).update(key)
 	Equal(t, "value", a.read(key), 1)

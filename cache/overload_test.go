@@ -15,18 +15,16 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-// Promise 10, in virtual time. The simulation holds a fleet to it.
+// These tests cover promise 10, overload, on one instance in virtual time. The simulation in test/sim covers it for a fleet.
 
-const ms = time.Millisecond
-
-// A rush is reads of keys that no other read has, from a slow database.
-type rush struct {
+// A workload reads distinct keys from a slow database, and records the outcomes.
+type workload struct {
 	cache   *cache.Cache[string, int]
-	load    time.Duration             // on average
-	spread  bool                      // loads and arrivals are uneven
-	limit   time.Duration             // the callers' deadline, or 0
-	batch   int                       // keys in each read, or 0 for GetOrLoad
-	front   *cache.Cache[string, int] // if set, callers read this, and its loader reads the cache
+	load    time.Duration             // A load takes this long on average.
+	spread  bool                      // If spread is set, load times and arrivals vary.
+	limit   time.Duration             // Callers wait this long, or for ever if it is 0.
+	batch   int                       // Each read has this many keys; 0 uses GetOrLoad.
+	front   *cache.Cache[string, int] // If set, callers read front, whose loader reads cache.
 	began   time.Time
 	callers sync.WaitGroup
 
@@ -38,73 +36,80 @@ type rush struct {
 }
 
 type outcome struct {
-	start, end time.Duration // since the rush began
+	start, end time.Duration // Both count from the start of the workload.
 	err        error
 }
 
-func (r *rush) query(ctx context.Context) error {
-	r.mu.Lock()
-	r.running++
-	r.peak = max(r.peak, r.running)
-	takes := r.load
-	if r.spread {
-		takes = r.load/2 + time.Duration(r.rng.Int64N(int64(r.load)))
+func (w *workload) query(ctx context.Context) error {
+	w.mu.Lock()
+	w.running++
+	w.peak = max(w.peak, w.running)
+	takes := w.load
+	if w.spread {
+		takes = w.load/2 + time.Duration(w.rng.Int64N(int64(w.load)))
 	}
-	r.mu.Unlock()
+	w.mu.Unlock()
 	select {
 	case <-time.After(takes):
 	case <-ctx.Done():
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.running--
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.running--
 	return ctx.Err()
 }
 
-func (r *rush) read() {
-	ctx, start := ctx, time.Since(r.began)
-	if r.limit > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, r.limit)
-		defer cancel()
-	}
-	r.mu.Lock()
-	keys := make([]string, max(r.batch, 1))
-	for i := range keys {
-		r.keys++
-		keys[i] = strconv.Itoa(r.keys)
-	}
-	r.mu.Unlock()
+func (w *workload) loadOne(ctx context.Context, _ string) (int, error) { return 0, w.query(ctx) }
 
-	var err error
-	switch get := r.cache.Wrap(func(ctx context.Context, _ string) (int, error) { return 0, r.query(ctx) }); {
-	case r.front != nil:
-		_, err = r.front.GetOrLoad(ctx, keys[0], get)
-	case r.batch == 0:
-		_, err = get(ctx, keys[0])
-	default:
-		_, err = r.cache.GetOrLoadMany(ctx, keys, func(ctx context.Context, _ []string) (map[string]int, error) { return nil, r.query(ctx) })
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.outcomes = append(r.outcomes, outcome{start, time.Since(r.began), err})
+func (w *workload) loadMany(ctx context.Context, _ []string) (map[string]int, error) {
+	return nil, w.query(ctx)
 }
 
-// offer starts reads at a rate per second, for a time.
-func (r *rush) offer(rate float64, lasts time.Duration) {
+func (w *workload) read() {
+	ctx, start := ctx, time.Since(w.began)
+	if w.limit > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, w.limit)
+		defer cancel()
+	}
+	w.mu.Lock()
+	keys := make([]string, max(w.batch, 1))
+	for i := range keys {
+		w.keys++
+		keys[i] = strconv.Itoa(w.keys)
+	}
+	w.mu.Unlock()
+
+	var err error
+	get := w.cache.Wrap(w.loadOne)
+	switch {
+	case w.front != nil:
+		_, err = w.front.GetOrLoad(ctx, keys[0], get)
+	case w.batch == 0:
+		_, err = get(ctx, keys[0])
+	default:
+		_, err = w.cache.GetOrLoadMany(ctx, keys, w.loadMany)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.outcomes = append(w.outcomes, outcome{start, time.Since(w.began), err})
+}
+
+// offer starts rate reads per second until lasts has passed.
+func (w *workload) offer(rate float64, lasts time.Duration) {
 	gaps := rand.New(rand.NewPCG(uint64(rate), 0))
 	for until := time.Now().Add(lasts); time.Now().Before(until); {
-		r.callers.Go(r.read)
+		w.callers.Go(w.read)
 		gap := float64(time.Second) / rate
-		if r.spread {
+		if w.spread {
 			gap *= gaps.ExpFloat64()
 		}
 		time.Sleep(time.Duration(gap))
 	}
 }
 
-func (r *rush) count(match func(outcome) bool) (n int) {
-	for _, o := range r.outcomes {
+func (w *workload) count(match func(outcome) bool) (n int) {
+	for _, o := range w.outcomes {
 		if match(o) {
 			n++
 		}
@@ -114,18 +119,18 @@ func (r *rush) count(match func(outcome) bool) (n int) {
 
 func failed(o outcome) bool { return o.err != nil }
 
-func inRush(t *testing.T, opts options, r *rush, test func(*testing.T)) {
+func withWorkload(t *testing.T, opts options, w *workload, test func(*testing.T)) {
 	opts.TTL = time.Hour
-	inBubble(t, opts, func(t *testing.T, c *cache.Cache[string, int]) {
-		r.cache = c
-		r.began = time.Now()
-		r.rng = rand.New(rand.NewPCG(1, 0))
+	withLocalCache(t, opts, func(t *testing.T, c *cache.Cache[string, int]) {
+		w.cache = c
+		w.began = time.Now()
+		w.rng = rand.New(rand.NewPCG(1, 0))
 		test(t)
 	})
 }
 
 func TestOverloadIsShed(t *testing.T) {
-	const places, lasts = 8, 10 * time.Second
+	const permits, lasts = 8, 10 * time.Second
 	for _, c := range []struct {
 		name               string
 		loadTimeout, limit time.Duration
@@ -143,36 +148,40 @@ func TestOverloadIsShed(t *testing.T) {
 	} {
 		for _, times := range []float64{1.5, 2, 10} {
 			t.Run(fmt.Sprint(c.name, " at ", times), func(t *testing.T) {
-				r := &rush{load: 200 * ms, limit: c.limit, batch: c.batch, spread: c.spread}
-				inRush(t, options{MaxLoads: places, MaxBatch: 5, LoadTimeout: c.loadTimeout}, r, func(t *testing.T) {
+				w := &workload{load: 200 * ms, limit: c.limit, batch: c.batch, spread: c.spread}
+				withWorkload(t, options{MaxLoads: permits, MaxBatch: 5, LoadTimeout: c.loadTimeout}, w, func(t *testing.T) {
 					if c.nested {
 						client := cache.NewLocalClient()
 						defer client.Close()
-						r.front, _ = cache.New(client, "front", options{TTL: time.Hour})
+						w.front, _ = cache.New(client, "front", options{TTL: time.Hour})
 					}
-					capacity := places / r.load.Seconds() / float64(max(c.parts, 1))
-					r.offer(times*capacity, lasts)
-					r.mu.Lock()
-					r.spread = false // or a chance crowd would count as the overload's
-					r.mu.Unlock()
-					r.offer(capacity/2, 6*time.Second)
-					r.callers.Wait()
+					capacity := permits / w.load.Seconds() / float64(max(c.parts, 1))
+					w.offer(times*capacity, lasts)
+					w.mu.Lock()
+					// Arrivals become even, so that a chance burst is not blamed on the overload.
+					w.spread = false
+					w.mu.Unlock()
+					w.offer(capacity/2, 6*time.Second)
+					w.callers.Wait()
 
-					useful := r.count(func(o outcome) bool { return o.err == nil && o.end > time.Second && o.end <= lasts })
+					useful := w.count(func(o outcome) bool { return o.err == nil && o.end > time.Second && o.end <= lasts })
 					if share := float64(useful) / (lasts - time.Second).Seconds() / capacity; share < 0.9 {
 						t.Errorf("%.2f of the capacity reached a caller", share)
 					}
-					shed := r.count(func(o outcome) bool { return errors.Is(o.err, cache.ErrOverloaded) })
-					early := r.count(func(o outcome) bool { return o.err != nil && o.end-o.start <= time.Second })
-					if late := r.count(failed) - shed; late > len(r.outcomes)/100 || times >= 2 && early < shed*9/10 {
-						t.Errorf("of %d reads, %d were shed, %d within a second, and %d failed otherwise", len(r.outcomes), shed, early, late)
+					shed := w.count(func(o outcome) bool { return errors.Is(o.err, cache.ErrOverloaded) })
+					early := w.count(func(o outcome) bool { return o.err != nil && o.end-o.start <= time.Second })
+					late := w.count(failed) - shed
+					shedTooSlowly := times >= 2 && early < shed*9/10
+					if late > len(w.outcomes)/100 || shedTooSlowly {
+						t.Errorf("of %d reads, %d were shed, %d within a second, and %d failed otherwise",
+							len(w.outcomes), shed, early, late)
 					}
 					if c.parts == 0 {
-						Equal(t, "Shed", r.cache.Stats().Shed, uint64(shed*max(c.batch, 1)))
+						Equal(t, "Shed", w.cache.Stats().Shed, uint64(shed*max(c.batch, 1)))
 					}
-					Equal(t, "loads at once", r.peak, places)
-					Equal(t, "reads that failed or waited, 3 s after the end", 0, r.count(func(o outcome) bool {
-						return o.start > lasts+3*time.Second && (o.err != nil || o.end-o.start > r.load*time.Duration(max(c.parts, 1)))
+					Equal(t, "loads at once", w.peak, permits)
+					Equal(t, "reads that failed or waited, 3 s after the end", 0, w.count(func(o outcome) bool {
+						return o.start > lasts+3*time.Second && (o.err != nil || o.end-o.start > w.load*time.Duration(max(c.parts, 1)))
 					}))
 				})
 			})
@@ -182,108 +191,114 @@ func TestOverloadIsShed(t *testing.T) {
 
 func TestABurstIsNotAnOverload(t *testing.T) {
 	for _, keys := range []int{160, 2000} {
-		r := &rush{load: 100 * ms}
-		inRush(t, options{MaxLoads: 8}, r, func(t *testing.T) {
+		w := &workload{load: 100 * ms}
+		withWorkload(t, options{MaxLoads: 8}, w, func(t *testing.T) {
 			for range keys {
-				r.callers.Go(r.read)
+				w.callers.Go(w.read)
 			}
-			r.offer(20, 5*time.Second) // the usual traffic goes on
-			r.callers.Wait()
-			Equal(t, "failed reads", r.count(failed), 0)
-			Equal(t, "loads at once", r.peak, 8)
+			// The usual traffic goes on during the burst.
+			w.offer(20, 5*time.Second)
+			w.callers.Wait()
+			Equal(t, "failed reads", w.count(failed), 0)
+			Equal(t, "loads at once", w.peak, 8)
 		})
 	}
 }
 
-func TestImpatientReadersOfAFewKeysAreNotAnOverload(t *testing.T) {
-	r := &rush{load: 100 * ms}
-	inRush(t, options{MaxLoads: 8}, r, func(t *testing.T) {
+func TestShortDeadlinesOnAFewKeysAreNotAnOverload(t *testing.T) {
+	w := &workload{load: 100 * ms}
+	withWorkload(t, options{MaxLoads: 8}, w, func(t *testing.T) {
 		for range 160 {
-			r.callers.Go(r.read)
+			w.callers.Go(w.read)
 		}
 		for i := range 300 {
 			time.Sleep(5 * ms)
-			r.callers.Go(func() {
+			w.callers.Go(func() {
 				brief, cancel := context.WithTimeout(ctx, 20*ms)
 				defer cancel()
-				_, _ = r.cache.GetOrLoad(brief, fmt.Sprint("hot ", i%5), func(ctx context.Context, _ string) (int, error) { return 0, r.query(ctx) })
+				_, _ = w.cache.GetOrLoad(brief, fmt.Sprint("hot ", i%5), w.loadOne)
 			})
 		}
-		r.callers.Wait()
-		Equal(t, "failed reads of the burst", r.count(failed), 0)
+		w.callers.Wait()
+		Equal(t, "failed reads of the burst", w.count(failed), 0)
 	})
 }
 
-func TestACrowdOfWorkersIsNotAnOverload(t *testing.T) {
-	r := &rush{load: 100 * ms, spread: true}
-	inRush(t, options{MaxLoads: 8}, r, func(t *testing.T) {
+func TestALargeWorkerPoolIsNotAnOverload(t *testing.T) {
+	w := &workload{load: 100 * ms, spread: true}
+	withWorkload(t, options{MaxLoads: 8}, w, func(t *testing.T) {
 		for range 200 {
-			r.callers.Go(func() {
+			w.callers.Go(func() {
 				for range 10 {
-					r.read()
+					w.read()
 				}
 			})
 		}
-		r.callers.Wait()
-		Equal(t, "failed reads", r.count(failed), 0)
+		w.callers.Wait()
+		Equal(t, "failed reads", w.count(failed), 0)
 	})
 }
 
-func TestDesertedLoadsNeverStart(t *testing.T) {
+func TestAbandonedLoadsNeverStart(t *testing.T) {
 	for _, batch := range []int{0, 3} {
-		r := &rush{load: 400 * ms, batch: batch}
-		inRush(t, options{MaxLoads: 8}, r, func(t *testing.T) {
+		w := &workload{load: 400 * ms, batch: batch}
+		withWorkload(t, options{MaxLoads: 8}, w, func(t *testing.T) {
 			for range 8 {
-				r.callers.Go(r.read)
+				w.callers.Go(w.read)
 			}
 			synctest.Wait()
 			gone, leave := context.WithCancel(ctx)
 			for _, key := range numbered(40) {
 				go func() {
-					_, _ = r.cache.GetOrLoadMany(gone, []string{"a" + key, "b" + key}, func(context.Context, []string) (map[string]int, error) {
-						t.Error("a deserted load ran")
+					keys := []string{"a" + key, "b" + key}
+					_, _ = w.cache.GetOrLoadMany(gone, keys, func(context.Context, []string) (map[string]int, error) {
+						t.Error("a load ran after all its callers had left")
 						return nil, nil
 					})
 				}()
 			}
 			synctest.Wait()
 			leave()
-			r.read()
-			Equal(t, "the live caller's wait", time.Since(r.began), 2*r.load)
-			Equal(t, "failed reads", r.count(failed), 0)
+			w.read()
+			Equal(t, "the live caller's wait", time.Since(w.began), 2*w.load)
+			Equal(t, "failed reads", w.count(failed), 0)
 		})
 	}
 }
 
 func TestALoadOutlivesItsLeaderInTheQueue(t *testing.T) {
-	r := &rush{load: time.Second}
-	inRush(t, options{MaxLoads: 1}, r, func(t *testing.T) {
-		r.callers.Go(r.read)
+	w := &workload{load: time.Second}
+	withWorkload(t, options{MaxLoads: 1}, w, func(t *testing.T) {
+		w.callers.Go(w.read)
 		synctest.Wait()
-		get := r.cache.Wrap(func(context.Context, string) (int, error) { return 7, nil })
+		get := w.cache.Wrap(func(context.Context, string) (int, error) { return 7, nil })
 		brief, cancel := context.WithTimeout(ctx, 200*ms)
 		defer cancel()
-		leader := Go(func() error { _, err := get(brief, "k"); return err })
+		leader := Go(func() error {
+			_, err := get(brief, "k")
+			return err
+		})
 		synctest.Wait()
-		Equal(t, "the patient caller", fmt.Sprint(get(ctx, "k")), "7 <nil>")
-		is(t, <-leader, context.DeadlineExceeded)
+		Equal(t, "the caller with no deadline", fmt.Sprint(get(ctx, "k")), "7 <nil>")
+		wantError(t, <-leader, context.DeadlineExceeded)
 	})
 }
 
 func TestAShedReadGetsItsStaleValue(t *testing.T) {
-	r := &rush{load: 2 * time.Second}
-	inRush(t, firstVersionExpires(options{MaxLoads: 1, LoadTimeout: 3 * time.Second, StaleIfError: time.Hour}), r, func(t *testing.T) {
-		Must(t, r.cache.Set(ctx, "old", 0))
-		r.read() // so that the cache knows how long a load takes
-		r.callers.Go(r.read)
+	w := &workload{load: 2 * time.Second}
+	withWorkload(t, firstVersionExpires(options{MaxLoads: 1, LoadTimeout: 3 * time.Second, StaleIfError: time.Hour}), w, func(t *testing.T) {
+		Must(t, w.cache.Set(ctx, "old", 0))
+		// From this read, the cache learns how long a load takes.
+		w.read()
+		w.callers.Go(w.read)
 		synctest.Wait()
 		tracked, wasStale := cache.TrackStale(ctx)
-		values, err := r.cache.GetOrLoadMany(tracked, []string{"old", "new"}, func(context.Context, []string) (map[string]int, error) {
+		values, err := w.cache.GetOrLoadMany(tracked, []string{"old", "new"}, func(context.Context, []string) (map[string]int, error) {
 			t.Error("a load ran that could not end in time")
 			return nil, nil
 		})
-		is(t, err, cache.ErrOverloaded)
-		Equal(t, "answer", fmt.Sprint(values, wasStale(), r.cache.Stats().Shed), "map[old:0] true 2")
-		r.callers.Wait()
+		wantError(t, err, cache.ErrOverloaded)
+		Equal(t, "answer", fmt.Sprint(values, wasStale(), w.cache.Stats().Shed), "map[old:0] true 2")
+		w.callers.Wait()
 	})
 }

@@ -15,25 +15,26 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-// A cache that mostly hits reads without a script. These tests hold that path to the promises.
+// A cache that mostly hits reads L2 with a plain read, which is an MGET or GETEX with no script. These tests check that plain reads keep the promises.
 
 var (
 	noL1    = options{LocalBytes: -1, MaxLag: time.Hour}
 	isFetch = faultnet.Script("fetch")
 )
 
-// untilGlancing repeats read, which hits, until one is a plain read alone, and has been for a
-// while.
-func (in *instance) untilGlancing(read func()) {
+func isL2Read(args []string) bool { return faultnet.PlainRead(args) || isFetch(args) }
+
+// awaitPlainReads repeats read, which must hit, until more than 20 of the calls have used a plain read and no script.
+func (in *instance) awaitPlainReads(read func()) {
 	in.fleet.t.Helper()
 	scripts := in.net.Count(isFetch)
-	glances := in.net.Count(faultnet.PlainRead)
+	plainReads := in.net.Count(faultnet.PlainRead)
 	run := 0
 	Eventually(in.fleet.t, "hits need no script", func() bool {
 		before := scripts.Commands.Load()
-		trips := glances.Trips.Load()
+		trips := plainReads.Trips.Load()
 		read()
-		if scripts.Commands.Load() == before && glances.Trips.Load() > trips {
+		if scripts.Commands.Load() == before && plainReads.Trips.Load() > trips {
 			run++
 		}
 		return run > 20
@@ -47,23 +48,23 @@ func (in *instance) readMany(keys ...string) map[string]int {
 	return values
 }
 
-// glancing returns an instance with no L1 whose next read is likely to be a glance.
-func (f *fleet) glancing(opts options, changes ...func(*redis.UniversalOptions)) *instance {
+// startWithPlainReads returns an instance with no L1 whose next read is likely to be a plain read.
+func (f *fleet) startWithPlainReads(opts options, changes ...func(*redis.UniversalOptions)) *instance {
 	f.t.Helper()
 	opts.LocalBytes = -1
 	opts.MaxLag = time.Hour
 	in := f.start(opts, changes...)
-	in.untilGlancing(func() { in.read("warm") })
+	in.awaitPlainReads(func() { in.read("warm") })
 	return in
 }
 
 func TestHitsNeedNoScript(t *testing.T) {
 	eachTopology(t, func(t *testing.T, f *fleet) {
-		a, keys := f.glancing(options{}), numbered(30)
+		a, keys := f.startWithPlainReads(options{}), numbered(30)
 		for i, key := range keys {
 			Must(t, a.Set(ctx, key, i))
 		}
-		a.untilGlancing(func() {
+		a.awaitPlainReads(func() {
 			for key, value := range a.readMany(keys...) {
 				Equal(t, "value", fmt.Sprint(value), key)
 			}
@@ -74,36 +75,37 @@ func TestHitsNeedNoScript(t *testing.T) {
 
 func TestMissesInARowTakeTwoRoundTrips(t *testing.T) {
 	eachTopology(t, func(t *testing.T, f *fleet) {
-		for _, key := range numbered(30) { // each node gets its scripts
+		// These reads load the scripts into every node.
+		for _, key := range numbered(30) {
 			f.start(options{}).read("elsewhere " + key[:1])
 		}
-		a := f.glancing(options{})
-		glances := a.net.Count(faultnet.PlainRead)
+		a := f.startWithPlainReads(options{})
+		plainReads := a.net.Count(faultnet.PlainRead)
 		scripts := a.net.Count(faultnet.Script("fetch", "finish"))
 		for _, key := range numbered(20) {
 			a.read(key)
 		}
-		Equal(t, "glances, in two misses at most", glances.Commands.Load() <= 2, true)
+		Equal(t, "plain reads, in two misses at most", plainReads.Commands.Load() <= 2, true)
 		Equal(t, "scripts", scripts.Commands.Load(), 40)
 	})
 }
 
-func TestGlanceThatMissesIsAllOfAGet(t *testing.T) {
+func TestGetThatMissesNeedsOnlyAPlainRead(t *testing.T) {
 	f := oneServer(t)
-	a := f.glancing(options{})
-	trips := a.net.Count(func(args []string) bool { return faultnet.PlainRead(args) || isFetch(args) })
+	a := f.startWithPlainReads(options{})
+	trips := a.net.Count(isL2Read)
 	_, found, err := a.Get(ctx, "missing")
 	Equal(t, "found, error and round trips", fmt.Sprint(found, err, trips.Trips.Load()), "false <nil> 1")
 }
 
-func TestGlanceSeesAWriteThatNoHintHasTold(t *testing.T) {
+func TestPlainReadSeesAWriteBeforeItsNotification(t *testing.T) {
 	for name, write := range writes {
 		t.Run(name, func(t *testing.T) {
 			f := oneServer(t)
 			writer := f.start(tagged(options{}))
-			reader := f.glancing(tagged(options{}))
+			reader := f.startWithPlainReads(tagged(options{}))
 			reader.net.DropMessages()
-			reader.untilGlancing(func() { reader.read("k") })
+			reader.awaitPlainReads(func() { reader.read("k") })
 			f.db.commit("k")
 			Must(t, write(writer))
 			Equal(t, "after the write", reader.read("k"), 1)
@@ -111,13 +113,13 @@ func TestGlanceSeesAWriteThatNoHintHasTold(t *testing.T) {
 	}
 }
 
-func TestGlanceTakesBadBytesForAMiss(t *testing.T) {
+func TestPlainReadTakesBadBytesForAMiss(t *testing.T) {
 	eachTopology(t, func(t *testing.T, f *fleet) {
 		f.admin.Set(ctx, f.entryKey("empty"), "", 0)
 		f.admin.Set(ctx, f.entryKey("like a reply"), "$3\r\n-ERR\r\n_\r\n", 0)
 		f.admin.HSet(ctx, f.entryKey("hash"), "field", 1)
 		for _, key := range []string{"empty", "like a reply", "hash"} {
-			a := f.glancing(options{})
+			a := f.startWithPlainReads(options{})
 			f.db.commit(key)
 			Equal(t, key, a.read(key), 1)
 			Equal(t, "Redis errors", a.Stats().RedisErrors, 0)
@@ -125,10 +127,10 @@ func TestGlanceTakesBadBytesForAMiss(t *testing.T) {
 	})
 }
 
-func TestGlanceKnowsRedissTime(t *testing.T) {
+func TestPlainReadSeesExpiryByRedisTime(t *testing.T) {
 	const ttl = 50 * time.Millisecond
 	eachTopology(t, func(t *testing.T, f *fleet) {
-		a := f.glancing(options{StaleIfError: time.Hour, TTLFunc: func(key string, _ int) time.Duration {
+		a := f.startWithPlainReads(options{StaleIfError: time.Hour, TTLFunc: func(key string, _ int) time.Duration {
 			if key == "k" {
 				return ttl
 			}
@@ -136,43 +138,44 @@ func TestGlanceKnowsRedissTime(t *testing.T) {
 		}})
 		a.read("k")
 		f.db.commit("k")
-		a.untilGlancing(func() { a.read("warm") })
+		a.awaitPlainReads(func() { a.read("warm") })
 		elapse(ttl)
 		Equal(t, "past its TTL, while Redis still has it", a.read("k"), 1)
 	})
 }
 
-func TestGlanceWhoseReplyIsLostIsSentAgain(t *testing.T) {
+func TestPlainReadWhoseReplyIsLostIsSentAgain(t *testing.T) {
 	eachTopology(t, func(t *testing.T, f *fleet) {
-		a := f.glancing(options{})
+		a := f.startWithPlainReads(options{})
 		lost := a.net.LoseReply(faultnet.PlainRead)
-		a.untilGlancing(func() { a.read("warm") })
+		a.awaitPlainReads(func() { a.read("warm") })
 		Receive(t, lost.Reached())
 		Equal(t, "loads and Redis errors", fmt.Sprint(f.db.loadsOf("warm"), a.Stats().RedisErrors), "1 0")
 	})
 }
 
-func TestUnansweredGlanceIsFollowedByNoScript(t *testing.T) {
+func TestUnansweredPlainReadIsFollowedByNoScript(t *testing.T) {
 	f := oneServer(t)
 	f.timeout = 2 * time.Second
-	a := f.glancing(options{})
-	reads := a.net.Count(func(args []string) bool { return faultnet.PlainRead(args) || isFetch(args) })
+	a := f.startWithPlainReads(options{})
+	reads := a.net.Count(isL2Read)
 	a.net.Cut(faultnet.All)
 	_, _, err := a.Get(ctx, "warm")
-	is(t, err, cache.ErrUnavailable)
+	wantError(t, err, cache.ErrUnavailable)
 	Equal(t, "reads", reads.Commands.Load() <= 1, true)
 	Equal(t, "Redis errors", a.Stats().RedisErrors, 1)
 }
 
-func TestHandshakesDoNotExcuseAnUnansweredGlance(t *testing.T) {
+func TestUnansweredPlainReadFailsThoughHandshakesSucceed(t *testing.T) {
 	f := realServer(t)
 	f.timeout = 2 * time.Second
-	a := f.glancing(options{})
-	Must(t, f.admin.Do(ctx, "client", "pause", 60_000, "write").Err()) // the probe's connection still shakes hands
+	a := f.startWithPlainReads(options{})
+	// The pause blocks reads by GETEX, but a probe can still connect and shake hands.
+	Must(t, f.admin.Do(ctx, "client", "pause", 60_000, "write").Err())
 	defer f.admin.Do(ctx, "client", "unpause")
-	reads := a.net.Count(func(args []string) bool { return faultnet.PlainRead(args) || isFetch(args) })
+	reads := a.net.Count(isL2Read)
 	_, _, err := a.Get(ctx, "warm")
-	is(t, err, cache.ErrUnavailable)
+	wantError(t, err, cache.ErrUnavailable)
 	Equal(t, "reads", reads.Commands.Load(), 1)
 }
 
@@ -180,26 +183,26 @@ func TestOneLargeHitDoesNotSplitTheNextBatch(t *testing.T) {
 	f := realServer(t)
 	a := f.start(options{})
 	texts := a.texts()
-	values := map[string]string{"large": noise(200 << 10)}
+	values := map[string]string{"large": randomText(200 << 10)}
 	for _, key := range numbered(200) {
 		values[key] = key
 	}
 	Must(t, texts.SetMany(ctx, values))
-	a.untilGlancing(func() { _, _, _ = texts.Get(ctx, "0") })
+	a.awaitPlainReads(func() { _, _, _ = texts.Get(ctx, "0") })
 	_, _, err := texts.Get(ctx, "large")
 	Must(t, err)
-	reads := a.net.Count(func(args []string) bool { return faultnet.PlainRead(args) || isFetch(args) })
+	reads := a.net.Count(isL2Read)
 	got, err := texts.GetMany(ctx, numbered(200))
 	Equal(t, "values, error and commands", fmt.Sprint(len(got), err, reads.Commands.Load()), "200 <nil> 1")
 }
 
-func TestGlanceThatStallsBesideAHealthyNodeIsLeftToAScript(t *testing.T) {
+func TestPlainReadThatStallsBesideAHealthyNodeFallsBackToAScript(t *testing.T) {
 	eachTopology(t, func(t *testing.T, f *fleet) {
 		f.timeout = 2 * time.Second
-		a := f.glancing(options{})
+		a := f.startWithPlainReads(options{})
 		held := a.net.HoldReply(faultnet.PlainRead)
 		defer held.Release()
-		Eventually(t, "a glance has stalled", func() bool {
+		Eventually(t, "a plain read has stalled", func() bool {
 			a.read("warm")
 			return syncx.Closed(held.Reached())
 		})
@@ -209,37 +212,37 @@ func TestGlanceThatStallsBesideAHealthyNodeIsLeftToAScript(t *testing.T) {
 
 func TestUnexpectedLargeValuesOverANarrowLink(t *testing.T) {
 	f := realServer(t)
-	values := map[string]string{"small": "small", "0": noise(1 << 20), "1": noise(1 << 20), "2": noise(1 << 20)}
+	values := map[string]string{"small": "small", "0": randomText(1 << 20), "1": randomText(1 << 20), "2": randomText(1 << 20)}
 	Must(t, f.start(options{}).texts().SetMany(ctx, values))
 	f.timeout = 2 * time.Second
 	rdb, net := f.redis.FaultyClient(t)
 	net.Over(&faultnet.Line{BytesPerSecond: 1 << 20})
 	far := f.launch(options{}, rdb, net)
 	texts := far.texts()
-	far.untilGlancing(func() { _, _, _ = texts.Get(ctx, "small") })
+	far.awaitPlainReads(func() { _, _, _ = texts.Get(ctx, "small") })
 
 	got, err := texts.GetMany(ctx, numbered(3))
 	Must(t, err)
 	for _, key := range numbered(3) {
 		Equal(t, key+" is read", got[key] == values[key], true)
 	}
-	glances := net.Count(faultnet.PlainRead)
+	plainReads := net.Count(faultnet.PlainRead)
 	for range 30 {
 		_, _, _ = texts.Get(ctx, "small")
 	}
-	Equal(t, "glances, while more large values are likely", glances.Commands.Load(), 0)
+	Equal(t, "plain reads, while more large values are likely", plainReads.Commands.Load(), 0)
 }
 
-func TestGlanceFollowsASlotThatHasMoved(t *testing.T) {
+func TestPlainReadFollowsASlotThatHasMoved(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, Cluster(t))
-	a := f.glancing(options{})
+	a := f.startWithPlainReads(options{})
 	Must(t, f.redis.MigrateSlot(f.entryKey("warm"), nil))
-	a.untilGlancing(func() { a.read("warm") })
+	a.awaitPlainReads(func() { a.read("warm") })
 	Equal(t, "loads", f.db.loadsOf("warm"), 1)
 }
 
-func TestGlanceDoesWithoutGetex(t *testing.T) {
+func TestPlainReadDoesWithoutGetex(t *testing.T) {
 	for name, refusal := range map[string][]string{"refused": faultnet.Refusal("ERR unknown command"), "hung up on": nil} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -249,15 +252,15 @@ func TestGlanceDoesWithoutGetex(t *testing.T) {
 				}
 				return args
 			}))
-			a := f.glancing(options{})
+			a := f.startWithPlainReads(options{})
 			tries := a.net.Count(func(args []string) bool { return args[0] == "getex" })
-			a.untilGlancing(func() { a.read("warm") })
+			a.awaitPlainReads(func() { a.read("warm") })
 			Equal(t, "tries, loads and warnings", fmt.Sprint(tries.Commands.Load(), f.db.loadsOf("warm"), a.log.Count("WARN")), "0 1 0")
 		})
 	}
 }
 
-func TestNoGlanceThroughAProxyThatReadsFromAReplica(t *testing.T) {
+func TestNoPlainReadThroughAProxyThatReadsFromAReplica(t *testing.T) {
 	t.Parallel()
 	r := Replicated(t)
 	replica := r.Servers[1].Admin
@@ -265,7 +268,8 @@ func TestNoGlanceThroughAProxyThatReadsFromAReplica(t *testing.T) {
 		if args[0] != "mget" {
 			return args
 		}
-		r.Servers[0].Admin.Do(ctx, "wait", 1, 1000) // a replica that is up to date is the harder to tell
+		// A replica that is up to date is the hardest to detect, so wait for it.
+		r.Servers[0].Admin.Do(ctx, "wait", 1, 1000)
 		echo := []string{"eval", "for i = 1, #ARGV do ARGV[i] = ARGV[i] ~= '' and ARGV[i] end return ARGV", "0"}
 		for _, key := range args[1:] {
 			echo = append(echo, replica.Get(context.Background(), key).Val())
@@ -273,37 +277,38 @@ func TestNoGlanceThroughAProxyThatReadsFromAReplica(t *testing.T) {
 		return echo
 	}))
 	a := f.start(noL1)
-	glances := a.net.Count(faultnet.PlainRead)
+	plainReads := a.net.Count(faultnet.PlainRead)
 	for range 30 {
 		a.readMany("a", "b")
 	}
-	Equal(t, "glances", glances.Commands.Load(), 0)
-	Equal(t, "it says so", a.log.Count("every read is a script"), 1)
+	Equal(t, "plain reads", plainReads.Commands.Load(), 0)
+	Equal(t, "log lines about it", a.log.Count("every read is a script"), 1)
 }
 
-func TestNoGlanceForAClusterClientThatReadsFromReplicas(t *testing.T) {
+func TestNoPlainReadForAClusterClientThatReadsFromReplicas(t *testing.T) {
 	t.Parallel()
 	a := newFleet(t, SharedCluster(t)).start(noL1, func(o *redis.UniversalOptions) { o.ReadOnly = true })
-	glances := a.net.Count(faultnet.PlainRead)
+	plainReads := a.net.Count(faultnet.PlainRead)
 	for range 30 {
 		a.read("k")
 	}
-	Equal(t, "glances", glances.Commands.Load(), 0)
+	Equal(t, "plain reads", plainReads.Commands.Load(), 0)
 }
 
-func TestNoGlanceWhereTheSurveysKeysReachReplicas(t *testing.T) {
+func TestNoPlainReadWhereTheTopologyProbesKeysReachReplicas(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, Real(t).Behind(t, func(args []string) []string {
-		if strings.HasPrefix(args[0], "eval") && args[len(args)-1] == "mark" { // as on a server without set_repl
+		// The probe's keys are replicated, as on a server without redis.set_repl.
+		if strings.HasPrefix(args[0], "eval") && args[len(args)-1] == "mark" {
 			return append([]string{"eval", "for _, key in ipairs(KEYS) do redis.call('SET', key, '1') end return 0"}, args[2:]...)
 		}
 		return args
 	}))
 	a := f.start(noL1)
-	glances := a.net.Count(faultnet.PlainRead)
+	plainReads := a.net.Count(faultnet.PlainRead)
 	for range 30 {
 		a.readMany("a", "b")
 	}
-	Equal(t, "glances", glances.Commands.Load(), 0)
-	Equal(t, "it says so", a.log.Count("every read is a script"), 1)
+	Equal(t, "plain reads", plainReads.Commands.Load(), 0)
+	Equal(t, "log lines about it", a.log.Count("every read is a script"), 1)
 }

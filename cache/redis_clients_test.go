@@ -46,9 +46,9 @@ func TestClientsThatSplitAFleetAreRefused(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := cache.NewClient(c.rdb, cache.ClientOptions{})
-			says(t, err, c.reason)
+			wantErrorText(t, err, c.reason)
 			_, err = lock.NewClient(c.rdb, lock.Options{})
-			says(t, err, c.reason)
+			wantErrorText(t, err, c.reason)
 		})
 	}
 }

@@ -127,7 +127,8 @@ func TestCloseUnderTraffic(t *testing.T) {
 			traffic.Go(func() {
 				var err error
 				for i := 0; err == nil; i++ {
-					switch key := strconv.Itoa(i % 200); {
+					key := strconv.Itoa(i % 200)
+					switch {
 					case worker == 0 && i%50 == 0:
 						err = c.Clear(ctx)
 					case worker < 3:
@@ -177,7 +178,9 @@ func TestClosedCachesLeaveNothingBehind(t *testing.T) {
 	var freed atomic.Int64
 	const tenants = 20
 	for i := range int64(tenants) {
-		c, err := cache.New(client, "tenant", cache.Options[int, User]{TTL: time.Hour, LocalBytes: i % 2 * 4096, Strict: true, MaxFleetLoads: 4})
+		c, err := cache.New(client, "tenant", cache.Options[int, User]{
+			TTL: time.Hour, LocalBytes: i % 2 * 4096, Strict: true, MaxFleetLoads: 4,
+		})
 		Must(t, err)
 		for key := range 10 {
 			_, err = c.GetOrLoad(ctx, key, loadUser[int])
@@ -186,5 +189,8 @@ func TestClosedCachesLeaveNothingBehind(t *testing.T) {
 		runtime.AddCleanup(c, func(int) { freed.Add(1) }, 0)
 		Must(t, c.Close())
 	}
-	Eventually(t, "they are collected", func() bool { runtime.GC(); return freed.Load() >= tenants-1 })
+	Eventually(t, "the closed caches are collected", func() bool {
+		runtime.GC()
+		return freed.Load() >= tenants-1
+	})
 }

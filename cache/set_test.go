@@ -24,7 +24,7 @@ func (in *instance) stored() string {
 	return fmt.Sprint(v)
 }
 
-// holdSet starts a Set of "k", and returns between its two halves. finish lets it end.
+// holdSet starts a Set of "k", and returns when the Set has taken the lock but not yet stored the value. Calling finish lets the Set end.
 func (in *instance) holdSet(v int) (finish func()) {
 	t := in.fleet.t
 	second := in.net.HoldRequest(faultnet.Script("replace"))
@@ -115,7 +115,7 @@ func TestSetLosesToAWriteInItsMiddle(t *testing.T) {
 	})
 }
 
-// The Delete's hint comes before the Set has heard that it was stored.
+// The Delete's notification arrives before the reply that says that the Set's value was stored.
 func TestSetKeepsOutOfL1WhatALaterWriteRemoved(t *testing.T) {
 	f := oneServer(t)
 	a, b := f.start(options{}), f.start(options{})
@@ -124,29 +124,29 @@ func TestSetKeepsOutOfL1WhatALaterWriteRemoved(t *testing.T) {
 	ended := Go(func() error { return a.Set(ctx, "k", 7) })
 	Eventually(t, "it is stored", func() bool { return f.inL2("k") })
 	Must(t, b.Delete(ctx, "k", "canary"))
-	Eventually(t, "the hint has come", func() bool { return a.Stats().LocalEntries == 0 })
+	Eventually(t, "the notification has arrived", func() bool { return a.Stats().LocalEntries == 0 })
 	reply.Release()
 	Must(t, Receive(t, ended))
 	Equal(t, "afterwards", a.stored(), "missing")
 }
 
-func TestCopiesOfASetUndoNoLaterOne(t *testing.T) {
+func TestReplayedSetDoesNotUndoALaterOne(t *testing.T) {
 	eachTopology(t, func(t *testing.T, f *fleet) {
 		a := f.start(options{})
 		l2 := f.start(options{LocalBytes: -1})
 		Must(t, a.Set(ctx, "warm", 0))
-		seize := a.net.Capture(faultnet.Script("seize"))
-		replace := a.net.Capture(faultnet.Script("replace"))
+		begin := a.net.Capture(faultnet.Script("seize"))
+		commit := a.net.Capture(faultnet.Script("replace"))
 		Must(t, a.Set(ctx, "k", 1))
 		Must(t, a.Set(ctx, "k", 2))
-		for _, step := range []*faultnet.Rule{replace, seize, replace} {
+		for _, step := range []*faultnet.Rule{commit, begin, commit} {
 			Must(t, step.Replay())
-			Equal(t, "after a copy", l2.stored(), "2")
+			Equal(t, "after a replay", l2.stored(), "2")
 		}
 		Must(t, a.Delete(ctx, "k"))
 		finish := a.holdSet(3)
-		Must(t, replace.Replay())
-		Equal(t, "after a copy in the middle of a later Set", l2.stored(), "missing")
+		Must(t, commit.Replay())
+		Equal(t, "after a replay in the middle of a later Set", l2.stored(), "missing")
 		finish()
 	})
 }
@@ -168,14 +168,14 @@ func TestSetWhoseLockIsLostLeavesNoOlderValue(t *testing.T) {
 	}
 }
 
-func TestSetComesAfterWritesThatItHasNotHeardOf(t *testing.T) {
+func TestSetComesAfterWritesThatItWasNotNotifiedOf(t *testing.T) {
 	eachTopology(t, func(t *testing.T, f *fleet) {
 		opts := tagged(options{MaxLag: time.Hour})
-		deaf, b := f.start(opts), f.start(opts)
-		deaf.net.DropMessages()
+		unnotified, b := f.start(opts), f.start(opts)
+		unnotified.net.DropMessages()
 		for _, write := range []string{"DeleteTags", "Clear"} {
 			Must(t, writes[write](b))
-			Must(t, deaf.Set(ctx, "k", 7))
+			Must(t, unnotified.Set(ctx, "k", 7))
 			Equal(t, "after "+write, f.start(opts).stored(), "7")
 		}
 	})
@@ -204,16 +204,17 @@ func TestSetRevokesALoadThoughItsOwnLockWasLost(t *testing.T) {
 	held := f.lock("k")
 	f.db.commit("k")
 	finish := a.holdSet(1)
-	Must(t, f.admin.Set(ctx, f.entryKey("k")+":lock", held, time.Hour).Err()) // as a failover would
+	// The load's lock comes back, as it could in a failover.
+	Must(t, f.admin.Set(ctx, f.entryKey("k")+":lock", held, time.Hour).Err())
 	finish()
 	load.finish(nil)
 	Equal(t, "afterwards", f.start(options{}).read("k"), 1)
 }
 
-// Redis's clock stands still, so that it cannot tell which came first.
+// In virtual time Redis's clock does not advance, so timestamps cannot order the Sets.
 func TestSetsInOneInstant(t *testing.T) {
 	opts := options{TTL: time.Hour, LocalBytes: -1}
-	inVirtualTime(t, func(t *testing.T, caches []*intCache) {
+	withVirtualFleet(t, func(t *testing.T, caches []*intCache) {
 		for round := range 100 {
 			var writers sync.WaitGroup
 			for _, c := range caches {

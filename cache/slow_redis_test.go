@@ -23,8 +23,7 @@ import (
 	"github.com/corral/corral/lock"
 )
 
-// Promise 10: Redis is not taken for down because a reply is large, a link is long or this
-// process was paused. The tests of internal/redisx hold this to its times.
+// These tests cover part of promise 10: Redis is not taken for down because a reply is large, a link is long or this process was paused. The tests of internal/redisx check the exact timing.
 
 func TestLongLink(t *testing.T) {
 	t.Parallel()
@@ -67,8 +66,8 @@ func (in *instance) texts() *cache.Cache[string, string] {
 	return c
 }
 
-// noise returns text that does not compress.
-func noise(bytes int) string {
+// randomText returns text that does not compress.
+func randomText(bytes int) string {
 	text := make([]byte, bytes)
 	_, _ = rand.Read(text)
 	return string(text)
@@ -80,22 +79,23 @@ func TestLargeValuesOverANarrowLink(t *testing.T) {
 	rdb, net := f.redis.FaultyClient(t)
 	net.Over(&faultnet.Line{BytesPerSecond: 1 << 20})
 	texts := f.launch(options{}, rdb, net).texts()
-	values := map[string]string{"0": noise(1 << 20), "1": noise(1 << 20), "2": noise(1 << 20)}
+	values := map[string]string{"0": randomText(1 << 20), "1": randomText(1 << 20), "2": randomText(1 << 20)}
 	Must(t, texts.SetMany(ctx, values))
 	got, err := texts.GetMany(ctx, numbered(3))
 	Must(t, err)
 	Equal(t, "all are read", maps.Equal(got, values), true)
 }
 
-func TestLargeEntriesComeApartFromSmallOnes(t *testing.T) {
+func TestLargeEntriesAreFetchedApartFromSmallOnes(t *testing.T) {
 	eachTopology(t, func(t *testing.T, f *fleet) {
 		a := f.start(options{})
 		texts := a.texts()
-		values := map[string]string{"beside": "small", "0": "small", "1": noise(1 << 20), "2": "small", "3": noise(1 << 20)}
+		values := map[string]string{"beside": "small", "0": "small", "1": randomText(1 << 20), "2": "small", "3": randomText(1 << 20)}
 		Must(t, texts.SetMany(ctx, values))
 		for _, keys := range [][]string{{"1"}, {"1"}, {"0", "1", "2", "3"}, {"1", "2", "3", "missing"}} {
 			secondTrip := a.net.HoldReply(func(args []string) bool {
-				return faultnet.Script("fetch")(args) && args[len(args)-1] == fmt.Sprint(1<<30) // all the room it needs
+				// The second fetch has an unlimited reply budget.
+				return faultnet.Script("fetch")(args) && args[len(args)-1] == fmt.Sprint(1<<30)
 			})
 			batch := Go(func() map[string]string {
 				got, _ := texts.GetMany(ctx, keys)
@@ -131,13 +131,13 @@ func TestLargeValueOfARevokedLoadReachesItsWaiter(t *testing.T) {
 	loading := make(chan struct{})
 	first := make(chan string, 1)
 	second := make(chan string)
-	large := noise(1 << 20)
+	large := randomText(1 << 20)
 	revoked := load(a.texts(), loading, first)
 	Receive(t, loading)
 	waits := b.net.HoldReply(faultnet.Script("fetch"))
 	waiter := load(b.texts(), make(chan struct{}), second)
 	Receive(t, waits.Reached())
-	looksAgain := b.net.HoldRequest(faultnet.Script("fetch"))
+	refetch := b.net.HoldRequest(faultnet.Script("fetch"))
 	waits.Release()
 
 	writer, loadingAgain := c.texts(), make(chan struct{})
@@ -146,14 +146,13 @@ func TestLargeValueOfARevokedLoadReachesItsWaiter(t *testing.T) {
 	Receive(t, loadingAgain)
 	first <- large
 	Receive(t, revoked)
-	looksAgain.Release()
+	refetch.Release()
 	Equal(t, "the waiter has it", Receive(t, waiter) == large, true)
 	close(second)
 	Receive(t, reloaded)
 }
 
-// pausedJob makes the test binary the instance of TestPausedProcess. It holds "<context> <Redis
-// address>".
+// pausedJob is the environment variable that makes the test binary act as the instance that TestPausedProcess pauses. Its value is the kind of context, a space, and the address of Redis.
 const pausedJob = "CORRAL_TEST_PAUSED"
 
 // blockedClient captures the id and address of a blocked connection in the reply to CLIENT LIST.
@@ -181,7 +180,10 @@ func TestPausedProcess(t *testing.T) {
 			answers := bufio.NewScanner(output)
 			read := func() <-chan string {
 				_, _ = fmt.Fprintln(requests)
-				return Go(func() string { answers.Scan(); return answers.Text() })
+				return Go(func() string {
+					answers.Scan()
+					return answers.Text()
+				})
 			}
 			Receive(t, read())
 			before := Receive(t, read())
@@ -219,7 +221,10 @@ func readOnRequest(t *testing.T, addr string, timeout time.Duration, cancellable
 		ctx = t.Context()
 	}
 	for requests := bufio.NewScanner(os.Stdin); requests.Scan(); {
-		_, err := c.GetOrLoad(ctx, "k", func(context.Context, string) (int, error) { loads++; return 0, nil })
+		_, err := c.GetOrLoad(ctx, "k", func(context.Context, string) (int, error) {
+			loads++
+			return 0, nil
+		})
 		fmt.Println(loads, err)
 	}
 }

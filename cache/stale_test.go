@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/corral/corral/cache"
@@ -15,7 +14,7 @@ import (
 
 const briefTTL = 50 * time.Millisecond
 
-// firstVersionExpires makes version 0 short-lived, and later ones last.
+// firstVersionExpires gives version 0 of a key a TTL of briefTTL, and later versions hours.
 func firstVersionExpires(opts options) options {
 	opts.TTLFunc = func(_ string, version int) time.Duration { return briefTTL + time.Duration(version)*time.Hour }
 	return opts
@@ -30,6 +29,13 @@ func (in *instance) expire(keys ...string) {
 	elapse(briefTTL)
 }
 
+// plantBackoff records in key's load lock that its loads have failed many times. The backoff lasts an hour, so that no stall of the test outlasts it.
+func (f *fleet) plantBackoff(key string) {
+	until := time.Now().Add(time.Hour).UnixMilli()
+	f.admin.Set(ctx, f.entryKey(key)+":lock", fmt.Sprint("- 9 ", until, " "), time.Hour)
+}
+
+// readTracked reads key, and returns the value, whether it was stale, and the error.
 func (in *instance) readTracked(key string) string {
 	ctx, wasStale := cache.TrackStale(ctx)
 	v, err := in.GetOrLoad(ctx, key, in.fleet.db.load)
@@ -79,7 +85,7 @@ func TestStaleIfError(t *testing.T) {
 		f.db.setDown(true)
 		Equal(t, "from L1", a.readTracked("k"), "0 true <nil>")
 		Equal(t, "from L2", b.readTracked("k"), "0 true <nil>")
-		is(t, a.tryRead("never loaded").err, errLoad)
+		wantError(t, a.tryRead("never loaded").err, errLoad)
 		a.net.Reset(faultnet.All)
 		Equal(t, "without Redis", a.readTracked("k"), "0 true <nil>")
 		f.db.setDown(false)
@@ -97,7 +103,7 @@ func TestRemovedValueIsNeverServedStale(t *testing.T) {
 		a.net.DropMessages()
 		load := a.holdLoad("k")
 		Must(t, writes[name](b))
-		is(t, load.finish(errLoad).err, errLoad)
+		wantError(t, load.finish(errLoad).err, errLoad)
 	}
 }
 
@@ -110,8 +116,7 @@ func TestFailedRefreshBacksOffAcrossTheFleet(t *testing.T) {
 	a.read("k")
 	Eventually(t, "the failure is recorded", func() bool { return len(f.lock("k")) > 3 && f.lock("k")[:4] == "- 1 " })
 
-	// As it would be after many failures, so that no pause of this test outlasts it.
-	f.admin.Set(ctx, f.entryKey("k")+":lock", fmt.Sprint("- 9 ", time.Now().Add(time.Hour).UnixMilli(), " "), time.Hour)
+	f.plantBackoff("k")
 	fetches := b.net.Count(faultnet.Script("fetch"))
 	Eventually(t, "the other has tried twice", func() bool { return b.read("k") == 0 && fetches.Commands.Load() >= 3 })
 	Equal(t, "its loads", b.Stats().Loads, 0)
@@ -133,7 +138,7 @@ func TestRefreshYieldsAndEndsAtClose(t *testing.T) {
 	for _, key := range numbered(3) {
 		a.holdLoad(key)
 	}
-	Equal(t, "refreshes, with room for one", a.Stats().Refreshes, 1)
+	Equal(t, "refreshes, with a permit for one", a.Stats().Refreshes, 1)
 	Must(t, a.client.Close())
 	Receive(t, cancelled)
 	Equal(t, "lock", f.lock("a"), "")
@@ -141,7 +146,7 @@ func TestRefreshYieldsAndEndsAtClose(t *testing.T) {
 
 func TestRefreshAheadIsOncePerFleet(t *testing.T) {
 	eachTopology(t, func(t *testing.T, f *fleet) {
-		// A load of half the TTL puts the refresh at half of it.
+		// A load that takes half the TTL is refreshed when half the TTL is left.
 		opts := options{RefreshAhead: true, Jitter: -1, TTLFunc: func(_ string, version int) time.Duration {
 			return 4*time.Second + time.Duration(version)*time.Hour
 		}}
@@ -158,25 +163,15 @@ func TestRefreshAheadIsOncePerFleet(t *testing.T) {
 	})
 }
 
-// inBubble runs test on a local cache, in fake time.
-func inBubble(t *testing.T, opts options, test func(*testing.T, *cache.Cache[string, int])) {
-	synctest.Test(t, func(t *testing.T) {
-		client := cache.NewLocalClient()
-		defer client.Close()
-		c, err := cache.New(client, "c", opts)
-		Must(t, err)
-		test(t, c)
-	})
-}
-
 func TestHotKeyNeverWaitsAndUnreadKeyExpires(t *testing.T) {
-	inBubble(t, options{TTL: time.Minute, RefreshAhead: true, Jitter: -1}, func(t *testing.T, c *cache.Cache[string, int]) {
+	withLocalCache(t, options{TTL: time.Minute, RefreshAhead: true, Jitter: -1}, func(t *testing.T, c *cache.Cache[string, int]) {
 		var loads atomic.Int64
 		get := c.Wrap(func(context.Context, string) (int, error) {
 			time.Sleep(100 * time.Millisecond)
 			return int(loads.Add(1)), nil
 		})
-		for range 6000 { // ten TTLs
+		// The reads span ten TTLs.
+		for range 6000 {
 			_, err := get(ctx, "k")
 			Must(t, err)
 			time.Sleep(100 * time.Millisecond)
@@ -191,7 +186,7 @@ func TestHotKeyNeverWaitsAndUnreadKeyExpires(t *testing.T) {
 
 func TestStaleWindowsEnd(t *testing.T) {
 	opts := options{TTL: time.Minute, StaleWhileRevalidate: time.Minute, StaleIfError: time.Hour}
-	inBubble(t, opts, func(t *testing.T, c *cache.Cache[string, int]) {
+	withLocalCache(t, opts, func(t *testing.T, c *cache.Cache[string, int]) {
 		Must(t, c.Set(ctx, "k", 7))
 		get := c.Wrap(func(context.Context, string) (int, error) { return 0, errLoad })
 		time.Sleep(time.Minute)
@@ -205,6 +200,6 @@ func TestStaleWindowsEnd(t *testing.T) {
 		Equal(t, "within StaleIfError", fmt.Sprint(get(ctx, "k")), "7 <nil>")
 		time.Sleep(30 * time.Minute)
 		_, err := get(ctx, "k")
-		is(t, err, errLoad)
+		wantError(t, err, errLoad)
 	})
 }

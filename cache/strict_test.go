@@ -9,27 +9,28 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-// Promise 4: Strict.
+// These tests cover promise 4: once a write has returned, no Strict instance serves the older value.
 
 func TestStrictReaderNeverSeesTheOlderValue(t *testing.T) {
 	eachWrite(t, func(t *testing.T, f *fleet, write func(*instance) error) {
 		opts := tagged(options{Strict: true, MaxLag: time.Second})
 		writer := f.start(tagged(options{}))
-		deaf := f.start(opts)
+		unnotified := f.start(opts)
 		cut := f.start(opts)
-		deaf.read("k")
+		unnotified.read("k")
 		cut.read("k")
-		deaf.net.DropMessages()
+		unnotified.net.DropMessages()
 		cut.net.Reset(faultnet.All)
 		Must(t, write(writer))
-		Equal(t, "a reader without hints", deaf.read("k"), 1)
+		Equal(t, "a reader without notifications", unnotified.read("k"), 1)
 		Equal(t, "a reader without Redis", cut.read("k"), 1)
 	})
 }
 
 func TestStrictWritesNeedOnlyAcknowledgements(t *testing.T) {
 	eachTopology(t, func(t *testing.T, f *fleet) {
-		opts := options{Strict: true, MaxLag: time.Hour} // a write that waited for a lease would hang
+		// With this MaxLag, a write that waited for a lease to end would hang the test.
+		opts := options{Strict: true, MaxLag: time.Hour}
 		a := f.start(opts)
 		b := f.start(opts)
 		closed := f.start(opts)
@@ -50,13 +51,13 @@ func TestDeadStrictReaderDelaysWritesOnce(t *testing.T) {
 	writer := f.start(options{})
 	dead := f.start(options{Strict: true, MaxLag: 300 * time.Millisecond})
 	dead.net.Reset(faultnet.All)
-	Eventually(t, "a write has nobody to ask after", func() bool {
+	Eventually(t, "a write waits for no acknowledgement", func() bool {
 		checks := writer.net.Count(faultnet.Script("acks"))
 		writer.update("k")
 		return checks.Commands.Load() == 0
 	})
 
-	// It answers the outage from the loader alone.
+	// The cut-off instance answers from the loader alone.
 	dead.read("k")
 	dead.read("k")
 	Equal(t, "loads", f.db.loadsOf("k"), 2)
@@ -70,7 +71,7 @@ func TestWriteThatStopsWaitingSaysSo(t *testing.T) {
 	reader.net.Reset(faultnet.All)
 	ended, cancel := context.WithCancel(ctx)
 	cancel()
-	is(t, writer.Delete(ended, "k"), context.Canceled)
+	wantError(t, writer.Delete(ended, "k"), context.Canceled)
 	Equal(t, "in L2", f.inL2("k"), false)
 }
 

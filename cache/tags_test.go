@@ -33,7 +33,7 @@ func TestDeleteTagsRemovesItsGroupOnly(t *testing.T) {
 	})
 }
 
-func TestUnrelatedTagDeleteDoesNotSpoilALoad(t *testing.T) {
+func TestUnrelatedTagDeleteDoesNotInvalidateALoad(t *testing.T) {
 	f := oneServer(t)
 	a := f.start(tagged(options{}))
 	load := a.holdLoad("k")
@@ -45,32 +45,22 @@ func TestUnrelatedTagDeleteDoesNotSpoilALoad(t *testing.T) {
 	Equal(t, "loads", f.db.loadsOf("k"), 1)
 }
 
-func TestL2IsOnlyAsFreshAsTheMarks(t *testing.T) {
+func TestL2IsOnlyAsFreshAsTheTombstones(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, SharedCluster(t))
 	opts := tagged(options{MaxLag: 500 * time.Millisecond})
 	a, lagging := f.start(opts), f.start(opts)
-	ledgerNode, err := f.redis.Primary(f.ledgerKey())
+	logNode, err := f.redis.Primary(f.logKey())
 	Must(t, err)
-	key := f.keyAwayFrom(ledgerNode.Addr)
+	key := f.keyAwayFrom(logNode.Addr)
 	a.read(key)
 
 	lagging.net.DropMessages()
-	lagging.net.Reset(ledgerNode.Addr)
+	lagging.net.Reset(logNode.Addr)
 	f.db.commit(key)
 	Must(t, a.DeleteTags(ctx, "all"))
 	elapse(opts.MaxLag)
 	Equal(t, "value", lagging.read(key), 1)
-}
-
-func (f *fleet) keyAwayFrom(addr string) string {
-	for _, key := range numbered(100) {
-		if node, err := f.redis.Primary(f.entryKey(key)); err == nil && node.Addr != addr {
-			return key
-		}
-	}
-	f.t.Fatal("every key is on one node")
-	return ""
 }
 
 func TestManyTagsStayBoundedAndDeleted(t *testing.T) {
@@ -81,18 +71,18 @@ func TestManyTagsStayBoundedAndDeleted(t *testing.T) {
 	Must(t, a.DeleteTags(ctx, "tag of k"))
 	Must(t, a.DeleteTags(ctx, numbered(1_000_000)...))
 
-	size := f.admin.MemoryUsage(ctx, f.ledgerKey(), 0).Val()
-	Equal(t, "the ledger is under 8 MiB", size > 0 && size < 8<<20, true)
+	size := f.admin.MemoryUsage(ctx, f.logKey(), 0).Val()
+	Equal(t, "the log is under 8 MiB", size > 0 && size < 8<<20, true)
 	later := f.start(tagged(options{}))
-	Equal(t, "a delete that has left the tag log", later.read("k"), 1)
+	Equal(t, "a delete whose tombstone was dropped", later.read("k"), 1)
 	Equal(t, "on the instance that has forgotten it", a.read("k"), 1)
 	Equal(t, "loads", f.db.loadsOf("k"), 2)
 }
 
-func TestUntaggedCacheReadsNoMarks(t *testing.T) {
+func TestUntaggedCacheReadsNoTombstones(t *testing.T) {
 	f := oneServer(t)
 	rdb, net := f.redis.FaultyClient(t)
-	marks := net.Count(faultnet.Script("marks"))
+	tombstoneReads := net.Count(faultnet.Script("marks"))
 	f.launch(options{}, rdb, net).read("k")
-	Equal(t, "reads of the tag log", marks.Commands.Load(), 0)
+	Equal(t, "reads of tombstones", tombstoneReads.Commands.Load(), 0)
 }

@@ -18,7 +18,7 @@ const uncommitted = 99
 
 func loadUncommitted(context.Context, string) (int, error) { return uncommitted, nil }
 
-func TestBypassUsesFillsAndSharesNothing(t *testing.T) {
+func TestBypassNeitherReadsNorFillsTheCache(t *testing.T) {
 	f := oneServer(t)
 	a := f.start(options{StaleIfError: time.Hour, StaleWhileRevalidate: math.MaxInt64})
 	a.read("cached")
@@ -35,7 +35,7 @@ func TestBypassUsesFillsAndSharesNothing(t *testing.T) {
 	_, ok, err := a.Get(bypass, "cached")
 	Equal(t, "Get", fmt.Sprint(ok, err), "false <nil>")
 	_, err = a.GetOrLoad(bypass, "cached", func(context.Context, string) (int, error) { return 0, errLoad })
-	is(t, err, errLoad)
+	wantError(t, err, errLoad)
 	_, err = a.GetOrLoad(bypass, "cached", func(context.Context, string) (int, error) { panic("in the loader") })
 	Equal(t, "a panic is an error", err != nil, true)
 
@@ -62,8 +62,11 @@ func TestCoalesceKeepsATransactionToItself(t *testing.T) {
 	load := loader.Coalesce(func(_ context.Context, keys []string) (map[string]int, error) {
 		return map[string]int{keys[0]: len(keys)}, nil
 	}, loader.CoalesceOptions{Window: time.Hour, MaxBatch: 2})
-	other, waiting := joining()
-	shared := Go(func() error { _, err := load(other, "a"); return err })
+	other, waiting := joinSignal()
+	shared := Go(func() error {
+		_, err := load(other, "a")
+		return err
+	})
 	Receive(t, waiting)
 	n, err := load(cache.Bypass(ctx), "b")
 	Equal(t, "keys in its query", result{n, err}, result{value: 1})
@@ -115,7 +118,10 @@ func TestContextThatOutlivesItsTransaction(t *testing.T) {
 	f := oneServer(t)
 	a := f.start(options{})
 	var leaked context.Context
-	Must(t, cache.InTransaction(ctx, func(ctx context.Context) error { leaked = ctx; return nil }))
+	Must(t, cache.InTransaction(ctx, func(ctx context.Context) error {
+		leaked = ctx
+		return nil
+	}))
 	a.read("k")
 	f.db.commit("k")
 	Must(t, a.Set(leaked, "k", uncommitted))
@@ -132,19 +138,19 @@ func TestContextThatOutlivesItsTransaction(t *testing.T) {
 func TestNestedCallThatOutlastsTheOuterOne(t *testing.T) {
 	f := oneServer(t)
 	a := f.start(options{})
-	noted, commit := make(chan struct{}), make(chan struct{})
+	deferred, commit := make(chan struct{}), make(chan struct{})
 	var nested <-chan error
 	Must(t, cache.InTransaction(ctx, func(ctx context.Context) error {
 		nested = Go(func() error {
 			return cache.InTransaction(ctx, func(ctx context.Context) error {
 				err := a.Delete(ctx, "k")
-				close(noted)
+				close(deferred)
 				<-commit
 				f.db.commit("k")
 				return err
 			})
 		})
-		<-noted
+		<-deferred
 		return nil
 	}))
 	a.read("k")
@@ -164,7 +170,7 @@ func TestTransactionEndsDuringAnOutage(t *testing.T) {
 		defer cancel()
 		return a.Delete(ctx, "k")
 	})
-	is(t, err, cache.ErrUnavailable)
+	wantError(t, err, cache.ErrUnavailable)
 	a.net.Heal()
 	b.awaitValue("k", 1)
 }

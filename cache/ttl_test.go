@@ -3,35 +3,18 @@ package cache_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/corral/corral/cache"
-	"github.com/corral/corral/cache/cachetest"
 	. "github.com/corral/corral/internal/testenv/redistest"
 	"github.com/corral/corral/loader"
 )
 
-type intCache = cache.Cache[string, int]
-
-// inVirtualTime gives test an instance for each of opts.
-func inVirtualTime(t *testing.T, test func(*testing.T, []*intCache), opts ...options) {
-	synctest.Test(t, func(t *testing.T) {
-		var caches []*intCache
-		for i, client := range cachetest.Fleet(t, len(opts)) {
-			opts[i].Jitter = -1
-			c, err := cache.New(client, "c", opts[i])
-			Must(t, err)
-			caches = append(caches, c)
-		}
-		synctest.Wait()
-		test(t, caches)
-	})
-}
-
-// loadOf returns what a read of key gets, if its loader would return v.
-func loadOf(c *intCache, key string, v int, inLoader ...func(context.Context)) string {
+// readOrLoad returns, as text, what a read of key gets when its loader would run inLoader and return v. A negative v stands for an absent row.
+func readOrLoad(c *intCache, key string, v int, inLoader ...func(context.Context)) string {
 	got, err := c.GetOrLoad(ctx, key, func(ctx context.Context, _ string) (int, error) {
 		for _, do := range inLoader {
 			do(ctx)
@@ -47,67 +30,76 @@ func loadOf(c *intCache, key string, v int, inLoader ...func(context.Context)) s
 	return fmt.Sprint(got)
 }
 
-func lasting(ttl time.Duration) func(context.Context) {
+func setTTL(ttl time.Duration) func(context.Context) {
 	return func(ctx context.Context) { cache.SetTTL(ctx, ttl) }
 }
 
 func TestLoweredTTLAppliesToStoredEntries(t *testing.T) {
 	byValue := func(string, int) time.Duration { return time.Hour }
-	inVirtualTime(t, func(t *testing.T, c []*intCache) {
+	opts := []options{
+		{TTL: 24 * time.Hour},
+		{TTL: 2 * time.Second},
+		{TTL: time.Second, StaleIfError: time.Minute},
+		{TTL: time.Second, TTLFunc: byValue},
+	}
+	withVirtualFleet(t, func(t *testing.T, c []*intCache) {
 		old := c[0]
 		lowered := c[1]
 		stale := c[2]
 		byFunc := c[3]
 		for _, key := range []string{"young", "old", "stale", "by func"} {
-			loadOf(old, key, 1)
+			readOrLoad(old, key, 1)
 		}
-		loadOf(old, "absent", -1)
+		readOrLoad(old, "absent", -1)
 		time.Sleep(time.Second)
-		Equal(t, "within the new TTL", loadOf(lowered, "young", 2), "1")
+		Equal(t, "within the new TTL", readOrLoad(lowered, "young", 2), "1")
 		time.Sleep(1001 * time.Millisecond)
-		Equal(t, "past it, from L1 and L2", loadOf(lowered, "young", 2)+loadOf(lowered, "old", 2)+loadOf(lowered, "absent", 2), "222")
-		Equal(t, "under a TTLFunc", loadOf(byFunc, "by func", 2), "1")
+		Equal(t, "past it, from L1 and L2", readOrLoad(lowered, "young", 2)+readOrLoad(lowered, "old", 2)+readOrLoad(lowered, "absent", 2), "222")
+		Equal(t, "under a TTLFunc", readOrLoad(byFunc, "by func", 2), "1")
 
 		tracked, wasStale := cache.TrackStale(ctx)
 		v, err := stale.GetOrLoad(tracked, "stale", func(context.Context, string) (int, error) { return 0, errLoad })
 		Equal(t, "within StaleIfError", fmt.Sprint(v, err, wasStale()), "1 <nil> true")
-	}, options{TTL: 24 * time.Hour}, options{TTL: 2 * time.Second}, options{TTL: time.Second, StaleIfError: time.Minute}, options{TTL: time.Second, TTLFunc: byValue})
+	}, opts...)
 }
 
-func TestATTLOfItsOwnHoldsOnEveryInstance(t *testing.T) {
+func TestAnEntrysOwnTTLHoldsOnEveryInstance(t *testing.T) {
 	opts := options{TTL: 2 * time.Second}
-	inVirtualTime(t, func(t *testing.T, c []*intCache) {
+	withVirtualFleet(t, func(t *testing.T, c []*intCache) {
 		Must(t, c[0].SetFor(ctx, "set long", 1, 5*time.Second))
 		Must(t, c[0].SetFor(ctx, "set short", 1, time.Second))
-		loadOf(c[0], "set none", 1)
+		readOrLoad(c[0], "set none", 1)
 		Must(t, c[0].SetFor(ctx, "set none", 3, 0))
-		loadOf(c[0], "long", 1, lasting(time.Second), lasting(5*time.Second))
-		loadOf(c[0], "short", 1, lasting(time.Second))
-		loadOf(c[0], "absent", -1, lasting(5*time.Second))
-		Equal(t, "to its caller", loadOf(c[0], "none", 1, lasting(-1)), "1")
-		Equal(t, "not cached", loadOf(c[0], "none", 2)+loadOf(c[0], "set none", 2), "22")
+		readOrLoad(c[0], "long", 1, setTTL(time.Second), setTTL(5*time.Second))
+		readOrLoad(c[0], "short", 1, setTTL(time.Second))
+		readOrLoad(c[0], "absent", -1, setTTL(5*time.Second))
+		Equal(t, "to its caller", readOrLoad(c[0], "none", 1, setTTL(-1)), "1")
+		Equal(t, "not cached", readOrLoad(c[0], "none", 2)+readOrLoad(c[0], "set none", 2), "22")
 
 		time.Sleep(1100 * time.Millisecond)
-		Equal(t, "shorter", loadOf(c[0], "short", 2)+loadOf(c[1], "set short", 2), "22")
+		Equal(t, "shorter", readOrLoad(c[0], "short", 2)+readOrLoad(c[1], "set short", 2), "22")
 		time.Sleep(3 * time.Second)
 		for _, in := range c {
-			Equal(t, "longer", loadOf(in, "long", 2)+loadOf(in, "set long", 2)+loadOf(in, "absent", 2), "11absent")
+			Equal(t, "longer", readOrLoad(in, "long", 2)+readOrLoad(in, "set long", 2)+readOrLoad(in, "absent", 2), "11absent")
 		}
 		time.Sleep(time.Second)
-		Equal(t, "past that", loadOf(c[1], "long", 2)+loadOf(c[0], "set long", 2), "22")
+		Equal(t, "past that", readOrLoad(c[1], "long", 2)+readOrLoad(c[0], "set long", 2), "22")
 	}, opts, opts)
 }
 
-func TestSetTTLIsOfOneLoad(t *testing.T) {
-	inVirtualTime(t, func(t *testing.T, caches []*intCache) {
+func TestSetTTLAppliesToOneLoad(t *testing.T) {
+	withVirtualFleet(t, func(t *testing.T, caches []*intCache) {
 		c := caches[0]
-		never := func(ctx context.Context, _ string) (int, error) { cache.SetTTL(ctx, 0); return 1, nil }
+		never := func(ctx context.Context, _ string) (int, error) {
+			cache.SetTTL(ctx, 0)
+			return 1, nil
+		}
 		cache.SetTTL(ctx, 0)
-		loadOf(c, "outer", 1, func(ctx context.Context) {
+		readOrLoad(c, "outer", 1, func(ctx context.Context) {
 			_, _ = c.GetOrLoad(ctx, "inner", never)
 			_, _ = c.GetOrLoad(cache.Bypass(ctx), "bypassed", never)
 		})
-		Equal(t, "outer and inner", loadOf(c, "outer", 2)+loadOf(c, "inner", 2), "12")
+		Equal(t, "outer and inner", readOrLoad(c, "outer", 2)+readOrLoad(c, "inner", 2), "12")
 
 		batch := func(ctx context.Context, _ []string) (map[string]int, error) {
 			cache.SetTTL(ctx, 0)
@@ -116,23 +108,26 @@ func TestSetTTLIsOfOneLoad(t *testing.T) {
 		_, err := c.GetOrLoadMany(ctx, []string{"a", "b"}, batch)
 		Must(t, err)
 		coalesced := c.Wrap(loader.Coalesce(batch, loader.CoalesceOptions{MaxBatch: 2, Window: time.Minute}))
-		first := Go(func() error { _, err := coalesced(ctx, "a"); return err })
+		first := Go(func() error {
+			_, err := coalesced(ctx, "a")
+			return err
+		})
 		_, err = coalesced(ctx, "b")
 		Must(t, err)
 		Must(t, <-first)
-		Equal(t, "each key of a batch", loadOf(c, "a", 2)+loadOf(c, "b", 2), "22")
+		Equal(t, "each key of a batch", readOrLoad(c, "a", 2)+readOrLoad(c, "b", 2), "22")
 	}, options{TTL: time.Hour})
 }
 
-// previousOf returns what the loader of "k" is told, which then returns v.
-func previousOf(c *intCache, v int) (told string) {
-	loadOf(c, "k", v, func(ctx context.Context) {
+// previousOf reads "k" with a loader that returns v, and returns what Previous gave that loader.
+func previousOf(c *intCache, v int) (seen string) {
+	readOrLoad(c, "k", v, func(ctx context.Context) {
 		_, ofAnotherType := cache.Previous[string](ctx)
 		old, ok := cache.Previous[int](ctx)
-		told = fmt.Sprint(old, ok || ofAnotherType)
+		seen = fmt.Sprint(old, ok || ofAnotherType)
 	})
 	synctest.Wait()
-	return told
+	return seen
 }
 
 func TestPrevious(t *testing.T) {
@@ -144,7 +139,7 @@ func TestPrevious(t *testing.T) {
 	} {
 		opts.TTL = ttl
 		t.Run(name, func(t *testing.T) {
-			inVirtualTime(t, func(t *testing.T, c []*intCache) {
+			withVirtualFleet(t, func(t *testing.T, c []*intCache) {
 				Equal(t, "at first", previousOf(c[0], 1), "0 false")
 				time.Sleep(ttl + time.Millisecond)
 				Equal(t, "past the TTL", previousOf(c[0], 2), "1 true")
@@ -164,31 +159,55 @@ func TestPrevious(t *testing.T) {
 	Equal(t, "outside a loader", ok, false)
 }
 
-func TestPreviousIsNotWhatAnUnheardWriteRemoved(t *testing.T) {
+func TestPreviousIsNotWhatAWriteRemovedBeforeItsNotification(t *testing.T) {
 	f := oneServer(t)
 	const ttl = 20 * time.Millisecond
-	deaf := f.start(options{TTL: ttl, MaxLag: time.Hour})
-	deaf.read("k")
-	deaf.net.DropMessages()
+	unnotified := f.start(options{TTL: ttl, MaxLag: time.Hour})
+	unnotified.read("k")
+	unnotified.net.DropMessages()
 	f.start(options{}).update("k")
 	elapse(ttl)
-	loadOf(deaf.Cache, "k", 1, func(ctx context.Context) {
+	readOrLoad(unnotified.Cache, "k", 1, func(ctx context.Context) {
 		if old, ok := cache.Previous[int](ctx); ok {
-			t.Errorf("it is told of %d", old)
+			t.Errorf("Previous returned %d", old)
 		}
 	})
 }
 
-func TestAnAuditIsToldOfNoPreviousValue(t *testing.T) {
-	inVirtualTime(t, func(t *testing.T, c []*intCache) {
-		var told []bool
+func TestAnAuditGetsNoPreviousValue(t *testing.T) {
+	withVirtualFleet(t, func(t *testing.T, c []*intCache) {
+		var seen []bool
 		for range 2 {
-			loadOf(c[0], "k", 1, func(ctx context.Context) {
+			readOrLoad(c[0], "k", 1, func(ctx context.Context) {
 				_, ok := cache.Previous[int](ctx)
-				told = append(told, ok)
+				seen = append(seen, ok)
 			})
 			synctest.Wait()
 		}
-		Equal(t, "the load and the audit", fmt.Sprint(told), "[false false]")
+		Equal(t, "the load and the audit", fmt.Sprint(seen), "[false false]")
 	}, options{TTL: time.Hour, Audit: 1})
+}
+
+func TestTTL(t *testing.T) {
+	f := oneServer(t)
+	opts := options{Jitter: 0.5, TTLFunc: func(key string, _ int) time.Duration {
+		return map[string]time.Duration{"never": -time.Hour, "brief": briefTTL - time.Hour}[key] + time.Hour
+	}}
+	a, b := f.start(opts), f.start(opts)
+	var lives []time.Duration
+	for _, key := range numbered(50) {
+		a.read(key)
+		lives = append(lives, f.admin.PTTL(ctx, f.entryKey(key)).Val())
+	}
+	shortest, longest := slices.Min(lives), slices.Max(lives)
+	Equal(t, "jittered within bounds", shortest > 29*time.Minute && longest <= time.Hour && longest-shortest > 5*time.Minute, true)
+
+	a.read("never")
+	a.read("never")
+	Equal(t, "loads of a value that is not to be cached", f.db.loadsOf("never"), 2)
+	a.read("brief")
+	b.read("brief")
+	f.db.commit("brief")
+	elapse(briefTTL)
+	Equal(t, "L1 past the entry's TTL", b.read("brief"), 1)
 }

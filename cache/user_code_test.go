@@ -18,7 +18,7 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-// Promise 6: no hook or function of the user's can strand a key or end the process.
+// These tests cover part of promise 6: no hook or function of the user's can leave a key locked or end the process.
 
 // eachHook returns, for each kind of hook that a read or a write calls, a set with only that one.
 func eachHook(hook func()) map[string]cache.Hooks {
@@ -52,9 +52,10 @@ func TestAFaultyHookHarmsNothing(t *testing.T) {
 			f := newFleet(t, r)
 			a := f.start(options{LockLease: time.Hour})
 			b := f.start(options{})
-			f.admin.Set(ctx, f.entryKey("k"), "damaged, which OnError is told", 0)
+			f.admin.Set(ctx, f.entryKey("k"), "damaged, so that OnError is called", 0)
 			a.client.AddHooks(hooks)
-			calls = append(calls, Go(func() string { // Side by side, since each blocked hook takes a second.
+			// The cases run concurrently, because each blocked hook takes a second.
+			calls = append(calls, Go(func() string {
 				before := a.tryRead("k")
 				f.db.commit("k")
 				err := a.Delete(ctx, "k")
@@ -75,8 +76,10 @@ func TestAHooksContextCannotLiftLoadTimeout(t *testing.T) {
 	for _, replacement := range []context.Context{nil, context.Background()} {
 		f := newFleet(t, Start(t))
 		a := f.start(options{LoadTimeout: 50 * time.Millisecond, LockLease: time.Hour})
-		a.client.AddHooks(cache.Hooks{OnLoad: func(context.Context, cache.LoadInfo) (context.Context, func(error)) { return replacement, nil }})
-		is(t, Receive(t, Go(func() error {
+		a.client.AddHooks(cache.Hooks{OnLoad: func(context.Context, cache.LoadInfo) (context.Context, func(error)) {
+			return replacement, nil
+		}})
+		wantError(t, Receive(t, Go(func() error {
 			_, err := a.GetOrLoad(ctx, "k", func(context.Context, string) (int, error) {
 				<-t.Context().Done()
 				return 0, nil
@@ -117,21 +120,34 @@ func TestAPanicInAnOptionsFunctionIsAnError(t *testing.T) {
 		}
 	}
 	for name, opts := range map[string]options{
-		"KeyFunc": {KeyFunc: func(key string) string { fault(); return key }},
-		"Clone":   {Clone: func(v int) int { fault(); return v }},
-		"TTLFunc": {TTLFunc: func(string, int) time.Duration { fault(); return time.Hour }},
-		"Tags":    {Tags: func(string, int) []string { fault(); return nil }},
+		"KeyFunc": {KeyFunc: func(key string) string {
+			fault()
+			return key
+		}},
+		"Clone": {Clone: func(v int) int {
+			fault()
+			return v
+		}},
+		"TTLFunc": {TTLFunc: func(string, int) time.Duration {
+			fault()
+			return time.Hour
+		}},
+		"Tags": {Tags: func(string, int) []string {
+			fault()
+			return nil
+		}},
 	} {
 		f := newFleet(t, Start(t))
 		opts.LockLease = time.Hour
 		a := f.start(opts)
 		a.read("old")
 		broken.Store(true)
-		says(t, a.tryRead("k").err, "a bug")
+		wantErrorText(t, a.tryRead("k").err, "a bug")
 		_, err := a.GetOrLoadMany(ctx, numbered(2), f.db.loadMany)
-		says(t, err, "a bug")
-		if err := a.Set(ctx, "old", 5); name == "TTLFunc" || name == "Tags" {
-			says(t, err, "a bug")
+		wantErrorText(t, err, "a bug")
+		err = a.Set(ctx, "old", 5)
+		if name == "TTLFunc" || name == "Tags" {
+			wantErrorText(t, err, "a bug")
 			Equal(t, name+": the older value is left", f.inL2("old"), false)
 		}
 		broken.Store(false)
@@ -162,7 +178,7 @@ func (c exitingCodec) Decode(data []byte, v any) error {
 	return c.Codec.Decode(data, v)
 }
 
-func TestADecoderThatExitsStrandsNoKey(t *testing.T) {
+func TestADecoderThatExitsLeavesNoKeyLocked(t *testing.T) {
 	f := oneServer(t)
 	opts := options{Codec: exitingCodec{codec.Msgpack(), new(atomic.Bool)}, LockLease: time.Hour, LocalBytes: -1}
 	a := f.start(opts)
@@ -207,11 +223,11 @@ func TestCloseSaysThatItHasNotFinished(t *testing.T) {
 		<-release
 		return nil
 	}}
-	inBubble(t, opts, func(t *testing.T, c *cache.Cache[string, int]) {
+	withLocalCache(t, opts, func(t *testing.T, c *cache.Cache[string, int]) {
 		release = make(chan struct{}) // Only a channel of the bubble lets its time pass.
 		set := Go(func() error { return c.Set(ctx, "k", 1) })
 		synctest.Wait()
-		says(t, c.Close(), "has not finished")
+		wantErrorText(t, c.Close(), "has not finished")
 		close(release)
 		Must(t, Receive(t, set))
 		Must(t, c.Close())
@@ -256,12 +272,12 @@ func TestALoadersFaultyErrorIsReplaced(t *testing.T) {
 	a := oneServer(t).start(firstVersionExpires(options{StaleWhileRevalidate: time.Hour}))
 	load := a.holdLoad("shared")
 	joined := a.join("shared")
-	says(t, load.finish(errFaulty).err, "nil pointer")
-	says(t, Receive(t, joined).err, "nil pointer")
+	wantErrorText(t, load.finish(errFaulty).err, "nil pointer")
+	wantErrorText(t, Receive(t, joined).err, "nil pointer")
 
 	failing := func(context.Context, string) (int, error) { return 0, errFaulty }
 	_, err := a.GetOrLoad(cache.Bypass(ctx), "k", failing)
-	says(t, err, "nil pointer")
+	wantErrorText(t, err, "nil pointer")
 
 	a.expire("k")
 	_, err = a.GetOrLoad(ctx, "k", failing)
@@ -289,7 +305,7 @@ func TestACodecsFaultyErrorIsReplaced(t *testing.T) {
 	for _, encodes := range []bool{false, true} {
 		a := newFleet(t, Start(t)).start(options{Codec: faultyCodec{codec.Msgpack(), encodes}})
 		Equal(t, "the loaded value", a.read("k"), 0)
-		says(t, a.Set(ctx, "k", 1), "nil pointer")
+		wantErrorText(t, a.Set(ctx, "k", 1), "nil pointer")
 	}
 }
 
@@ -333,12 +349,12 @@ func TestCloseSaysThatALockIsStillHeld(t *testing.T) {
 			idle := f.start(options{})
 			a.holdLoad("k")
 			a.net.Reset(faultnet.All)
-			is(t, closeIt(a), cache.ErrUnavailable)
+			wantError(t, closeIt(a), cache.ErrUnavailable)
 			Equal(t, "the lock is held", f.lock("k") != "", true)
 
 			earlier := idle.holdLoad("other")
 			idle.net.Reset(faultnet.All)
-			is(t, earlier.finish(errLoad).err, errLoad)
+			wantError(t, earlier.finish(errLoad).err, errLoad)
 			Must(t, closeIt(idle))
 		})
 	}
@@ -353,7 +369,7 @@ func TestCloseSaysThatAFinishedLoadHasLeftItsLock(t *testing.T) {
 	closed := Go(a.client.Close)
 	Eventually(t, "Close has begun", func() bool { return errors.Is(a.Delete(ctx), cache.ErrClosed) })
 	a.net.Reset(faultnet.All)
-	is(t, Receive(t, closed), cache.ErrUnavailable)
+	wantError(t, Receive(t, closed), cache.ErrUnavailable)
 	Equal(t, "the lock is held", f.lock("k") != "", true)
 	_ = Receive(t, read)
 }

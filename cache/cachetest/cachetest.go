@@ -14,17 +14,17 @@ import (
 	"github.com/corral/corral/internal/redisx/embedded"
 )
 
-// timeout keeps a busy machine, or the race detector, from passing for an outage.
+// timeout is long, so that a busy machine or the race detector is not mistaken for an outage.
 const timeout = 10 * time.Second
 
 // Fleet returns n Clients, each with an L1 of its own, over a new and empty Redis. Their
-// Instances are "instance-0" and so on, and they log to t. All is closed when t ends.
+// instance names are "instance-0" and so on, and they log to t. Everything is closed when t ends.
 //
 // Inside [testing/synctest.Test], call it with the bubble's t. TTLs then pass in virtual time,
 // and [testing/synctest.Wait] lets a write reach the other instances. Outside a bubble, or
 // among 32 instances or more, that may take up to MaxLag, unless the cache is Strict.
 //
-// The embedded Redis visits every key at each command, so it suits up to a few thousand.
+// The embedded Redis runs scripts far more slowly than a real one. Outside a bubble, it may remove a key early or late by up to 1 ms for every 100 keys that it holds.
 func Fleet(t testing.TB, n int) []*cache.Client {
 	t.Helper()
 	if n < 1 {
@@ -51,8 +51,7 @@ func Fleet(t testing.TB, n int) []*cache.Client {
 	return clients
 }
 
-// A testLog writes to a test until that ends. A loader can outlive it, and a later write would
-// panic.
+// A testLog writes to a test's output until the test ends. A loader can outlive the test, and a write to a finished test would panic.
 type testLog struct {
 	mu  sync.Mutex
 	out io.Writer

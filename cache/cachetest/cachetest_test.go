@@ -39,18 +39,24 @@ func open(t *testing.T, n int, opts options) (caches []*names) {
 	return caches
 }
 
-// read returns what c has for key 1, and loads fresh if that is nothing.
+// read returns what c has for key 1. On a miss, the loader returns fresh.
 func read(t *testing.T, c *names, fresh string) string {
 	v, err := c.GetOrLoad(t.Context(), 1, func(context.Context, int) (string, error) { return fresh, nil })
 	Must(t, err)
 	return v
 }
 
-// inBothTimes runs test in real and in virtual time, beside every other test.
+// inBothTimes runs test in real time and in virtual time, in parallel with the other tests.
 func inBothTimes(t *testing.T, test func(*testing.T)) {
 	t.Parallel()
-	t.Run("real", func(t *testing.T) { t.Parallel(); test(t) })
-	t.Run("virtual", func(t *testing.T) { t.Parallel(); synctest.Test(t, test) })
+	t.Run("real", func(t *testing.T) {
+		t.Parallel()
+		test(t)
+	})
+	t.Run("virtual", func(t *testing.T) {
+		t.Parallel()
+		synctest.Test(t, test)
+	})
 }
 
 func TestTheFleetLoadsOnce(t *testing.T) {
@@ -61,7 +67,11 @@ func TestTheFleetLoadsOnce(t *testing.T) {
 		gate := make(chan struct{})
 		for _, c := range slices.Repeat(caches, 50) {
 			callers.Go(func() {
-				v, err := c.GetOrLoad(t.Context(), 1, func(context.Context, int) (string, error) { loads.Add(1); <-gate; return "Ada", nil })
+				v, err := c.GetOrLoad(t.Context(), 1, func(context.Context, int) (string, error) {
+					loads.Add(1)
+					<-gate
+					return "Ada", nil
+				})
 				if v != "Ada" {
 					t.Errorf("got %q, %v", v, err)
 				}
@@ -161,7 +171,11 @@ func TestABubbleMayEndAtOnceOrInALoad(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) { open(t, 3, options{}) })
 	synctest.Test(t, func(t *testing.T) {
 		for _, c := range open(t, 2, options{}) {
-			go c.GetOrLoad(context.Background(), 1, func(ctx context.Context, _ int) (string, error) { <-ctx.Done(); return "", ctx.Err() }) //nolint:errcheck // it is cut short
+			hang := func(ctx context.Context, _ int) (string, error) {
+				<-ctx.Done()
+				return "", ctx.Err()
+			}
+			go func() { _, _ = c.GetOrLoad(context.Background(), 1, hang) }()
 		}
 		synctest.Wait()
 	})

@@ -9,11 +9,12 @@ import (
 	"time"
 
 	"github.com/corral/corral/cache"
+	"github.com/corral/corral/internal/testenv/faultnet"
 	. "github.com/corral/corral/internal/testenv/redistest"
 	"github.com/corral/corral/lock"
 )
 
-// Loaders that read the cache, or take locks.
+// These tests cover loaders that read a cache or take locks.
 
 // A hop is a key of some cache.
 type hop struct {
@@ -36,7 +37,10 @@ func readRing(t *testing.T, ring ...hop) (errs []error) {
 	}
 	var reads []<-chan error
 	for i := range ring {
-		reads = append(reads, Go(func() error { _, err := read(ctx, i); return err }))
+		reads = append(reads, Go(func() error {
+			_, err := read(ctx, i)
+			return err
+		}))
 	}
 	for _, r := range reads {
 		errs = append(errs, Receive(t, r))
@@ -44,7 +48,7 @@ func readRing(t *testing.T, ring ...hop) (errs []error) {
 	return errs
 }
 
-func namesCycle(t *testing.T, errs []error, keys ...string) {
+func wantCycleErrors(t *testing.T, errs []error, keys ...string) {
 	t.Helper()
 	for _, err := range errs {
 		for _, word := range append(keys, "cycle") {
@@ -63,19 +67,19 @@ func TestLoadersThatWaitForEachOther(t *testing.T) {
 		return c
 	}
 	t.Run("without Redis", func(t *testing.T) {
-		inBubble(t, opts, func(t *testing.T, c *cache.Cache[string, int]) {
+		withLocalCache(t, opts, func(t *testing.T, c *cache.Cache[string, int]) {
 			other := cache.NewLocalClient()
 			defer other.Close()
 			began := time.Now()
-			namesCycle(t, readRing(t, hop{c, "A"}, hop{c, "B"}), "c:A", "c:B")
-			namesCycle(t, readRing(t, hop{c, "X"}, hop{second(t, other), "Y"}, hop{c, "Z"}), "c:X", "d:Y", "c:Z")
+			wantCycleErrors(t, readRing(t, hop{c, "A"}, hop{c, "B"}), "c:A", "c:B")
+			wantCycleErrors(t, readRing(t, hop{c, "X"}, hop{second(t, other), "Y"}, hop{c, "Z"}), "c:X", "d:Y", "c:Z")
 			Equal(t, "time", time.Since(began), 0)
 		})
 	})
 	eachTopology(t, func(t *testing.T, f *fleet) {
 		a := f.start(opts)
-		namesCycle(t, readRing(t, hop{a.Cache, "A"}, hop{a.Cache, "B"}), "c:A", "c:B")
-		namesCycle(t, readRing(t, hop{a.Cache, "C"}, hop{second(t, a.client), "D"}), "c:C", "d:D")
+		wantCycleErrors(t, readRing(t, hop{a.Cache, "A"}, hop{a.Cache, "B"}), "c:A", "c:B")
+		wantCycleErrors(t, readRing(t, hop{a.Cache, "C"}, hop{second(t, a.client), "D"}), "c:C", "d:D")
 	})
 }
 
@@ -92,17 +96,20 @@ func TestLoadersOnTwoInstancesThatWaitForEachOther(t *testing.T) {
 				loading.Wait()
 				return in.GetOrLoad(ctx, map[string]string{"A": "B\n\"", "B\n\"": "A"}[key], load)
 			}
-			return Go(func() error { _, err := in.GetOrLoad(ctx, key, load); return err })
+			return Go(func() error {
+				_, err := in.GetOrLoad(ctx, key, load)
+				return err
+			})
 		}
 		first := request(f.start(opts), "A")
 		second := request(f.start(opts), "B\n\"")
-		namesCycle(t, []error{Receive(t, first), Receive(t, second)}, "c:A", `c:B\n\"`)
+		wantCycleErrors(t, []error{Receive(t, first), Receive(t, second)}, "c:A", `c:B\n\"`)
 		Eventually(t, "no wait is left in Redis", func() bool { return f.admin.Exists(ctx, f.prefix+":{:waits}").Val() == 0 })
 	})
 }
 
 func TestACycleThroughABatchIsFound(t *testing.T) {
-	inBubble(t, options{TTL: time.Hour}, func(t *testing.T, c *cache.Cache[string, int]) {
+	withLocalCache(t, options{TTL: time.Hour}, func(t *testing.T, c *cache.Cache[string, int]) {
 		began := time.Now()
 		var load func(context.Context, string) (int, error)
 		load = func(ctx context.Context, key string) (int, error) {
@@ -117,10 +124,13 @@ func TestACycleThroughABatchIsFound(t *testing.T) {
 			return err
 		})}
 		for _, key := range []string{"s", "t"} {
-			reads = append(reads, Go(func() error { _, err := c.GetOrLoad(ctx, key, load); return err }))
+			reads = append(reads, Go(func() error {
+				_, err := c.GetOrLoad(ctx, key, load)
+				return err
+			}))
 		}
-		namesCycle(t, []error{<-reads[0], <-reads[1], <-reads[2]})
-		Equal(t, "it was prompt", time.Since(began) < time.Second, true)
+		wantCycleErrors(t, []error{<-reads[0], <-reads[1], <-reads[2]})
+		Equal(t, "the cycle was found within a second", time.Since(began) < time.Second, true)
 	})
 }
 
@@ -131,11 +141,13 @@ func TestLoadersThatWaitForOneKeyAreNoCycle(t *testing.T) {
 	var reads []<-chan result
 	for i, in := range []*instance{a, b, b} {
 		reads = append(reads, Go(func() result {
-			v, err := in.GetOrLoad(ctx, fmt.Sprint(i), func(ctx context.Context, _ string) (int, error) { return in.GetOrLoad(ctx, "shared", f.db.load) })
+			v, err := in.GetOrLoad(ctx, fmt.Sprint(i), func(ctx context.Context, _ string) (int, error) {
+				return in.GetOrLoad(ctx, "shared", f.db.load)
+			})
 			return result{v, err}
 		}))
 	}
-	Eventually(t, "Redis knows of all three", func() bool { return f.admin.ZCard(ctx, f.prefix+":{:waits}:expiry").Val() == 3 })
+	Eventually(t, "all three waits are recorded in Redis", func() bool { return f.admin.ZCard(ctx, f.prefix+":{:waits}:expiry").Val() == 3 })
 	shared.finish(nil)
 	for _, read := range reads {
 		Equal(t, "result", Receive(t, read), result{})
@@ -144,8 +156,7 @@ func TestLoadersThatWaitForOneKeyAreNoCycle(t *testing.T) {
 
 type requestKey struct{}
 
-// tryInLoader returns a loader that, after gate, reports whether it got mutex, and the request that
-// it belongs to.
+// tryInLoader returns a loader that waits for gate and then tries to lock mutex. The channel reports whether the loader got the lock, whether its context had a fencing token, the request value in its context, and the error.
 func tryInLoader(mutex *lock.Mutex, gate <-chan struct{}) (func(context.Context, string) (int, error), <-chan string) {
 	seen := make(chan string, 1)
 	return func(ctx context.Context, _ string) (int, error) {
@@ -157,7 +168,7 @@ func tryInLoader(mutex *lock.Mutex, gate <-chan struct{}) (func(context.Context,
 	}, seen
 }
 
-func TestOnlyALoadThatItsCallerWaitsForHasItsLease(t *testing.T) {
+func TestALoadInheritsItsCallersLockOnlyWhileTheCallerWaits(t *testing.T) {
 	f := oneServer(t)
 	locks, err := lock.NewClient(f.admin, lock.Options{Timeout: f.timeout})
 	Must(t, err)
@@ -185,9 +196,52 @@ func TestOnlyALoadThatItsCallerWaitsForHasItsLease(t *testing.T) {
 
 	gate := make(chan struct{})
 	load, seen := tryInLoader(mutex, gate)
-	impatient, leave := context.WithCancel(held)
-	_, err = a.GetOrLoad(impatient, "left", func(ctx context.Context, key string) (int, error) { leave(); return load(ctx, key) })
-	is(t, err, context.Canceled)
+	cancellable, leave := context.WithCancel(held)
+	_, err = a.GetOrLoad(cancellable, "left", func(ctx context.Context, key string) (int, error) {
+		leave()
+		return load(ctx, key)
+	})
+	wantError(t, err, context.Canceled)
 	close(gate)
 	Equal(t, "after its caller has left", Receive(t, seen), "false false request <nil>")
+}
+
+func TestNestedLoadsTakeNoPermit(t *testing.T) {
+	f := oneServer(t)
+	a := f.start(options{MaxLoads: 1})
+	loading, queued := make(chan struct{}), make(chan struct{})
+	outer := Go(func() error {
+		_, err := a.GetOrLoad(ctx, "outer", func(ctx context.Context, _ string) (int, error) {
+			close(loading)
+			<-queued
+			if _, err := a.GetOrLoad(ctx, "new", f.db.load); err != nil {
+				return 0, err
+			}
+			return a.GetOrLoad(ctx, "queued", f.db.load)
+		})
+		return err
+	})
+	Receive(t, loading)
+	fetch := a.net.Capture(faultnet.Script("fetch"))
+	other := a.goRead("queued")
+	Receive(t, fetch.Reached())
+	Equal(t, "the lock of a queued load", f.lock("queued"), "")
+	close(queued)
+	Must(t, Receive(t, outer))
+	Must(t, Receive(t, other).err)
+	Equal(t, "loads", f.db.loadsOf("queued"), 1)
+}
+
+func TestLoaderThatReadsItsOwnKey(t *testing.T) {
+	f := oneServer(t)
+	a := f.start(options{LoadTimeout: time.Hour})
+	var load func(context.Context, string) (int, error)
+	load = func(ctx context.Context, key string) (int, error) {
+		return a.GetOrLoad(ctx, map[string]string{"a": "b", "b": "a"}[key], load)
+	}
+	err := Receive(t, Go(func() error {
+		_, err := a.GetOrLoad(ctx, "a", load)
+		return err
+	}))
+	Equal(t, "names the cause", strings.Contains(fmt.Sprint(err), "itself loading"), true)
 }

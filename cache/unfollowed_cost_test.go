@@ -12,7 +12,7 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-// These tests show that a cache which nobody follows pays nothing for the spellings of its keys.
+// These tests check that a cache which follows no database pays nothing for the variants of its keys, which are the texts that a database would treat as equal.
 
 func TestOtherCachesTagDeletesLeaveACacheWithoutTagsAlone(t *testing.T) {
 	r, name := Real(t), "without-tags"
@@ -20,13 +20,13 @@ func TestOtherCachesTagDeletesLeaveACacheWithoutTagsAlone(t *testing.T) {
 	clientOpts := cache.ClientOptions{Prefix: "scanned", Timeout: 20 * time.Second}
 	open := func() (*cache.Cache[string, User], *faultnet.Counter) {
 		rdb, net := r.FaultyClient(t)
-		tagLogReads := net.Count(faultnet.Script("marks"))
+		tombstoneReads := net.Count(faultnet.Script("marks"))
 		client, err := cache.NewClient(rdb, clientOpts)
 		Must(t, err)
 		t.Cleanup(func() { _ = client.Close() })
 		c, err := cache.New(client, name, opts)
 		Must(t, err)
-		return c, tagLogReads
+		return c, tombstoneReads
 	}
 	running, _ := open()
 	Must(t, running.Set(ctx, "Ann", User{ID: 1}))
@@ -41,25 +41,25 @@ func TestOtherCachesTagDeletesLeaveACacheWithoutTagsAlone(t *testing.T) {
 	}
 	Must(t, writer.DeleteTags(ctx, moreThanAreRemembered...))
 
-	started, tagLogReads := open()
+	started, tombstoneReads := open()
 	for which, c := range map[string]*cache.Cache[string, User]{"running": running, "new": started} {
 		info, err := c.Inspect(ctx, "Ann")
 		Must(t, err)
 		Equal(t, "why a "+which+" instance does not serve it", info.NotServed, "")
 	}
-	Equal(t, "reads of the tag log", tagLogReads.Commands.Load(), 0)
+	Equal(t, "reads of tombstones", tombstoneReads.Commands.Load(), 0)
 }
 
-func TestAKeysSpellingCostsNoAllocations(t *testing.T) {
+func TestKeyVariantsCostNoAllocations(t *testing.T) {
 	client := cache.NewLocalClient()
 	defer client.Close()
 	opts := cache.Options[string, User]{TTL: time.Hour, LocalBytes: -1}
 	local, err := cache.New(client, "c", opts)
 	Must(t, err)
-	remote, err := cache.New(connect(t, Real(t)), "spellings", opts)
+	remote, err := cache.New(connect(t, Real(t)), "variants", opts)
 	Must(t, err)
 	opts.Tags = func(string, User) []string { return []string{"tag"} }
-	tagged, err := cache.New(connect(t, Real(t)), "tagged-spellings", opts)
+	tagged, err := cache.New(connect(t, Real(t)), "tagged-variants", opts)
 	Must(t, err)
 	Must(t, tagged.DeleteTags(ctx, "another"))
 
@@ -77,7 +77,7 @@ func TestAKeysSpellingCostsNoAllocations(t *testing.T) {
 		odd := strings.Repeat("Müßig 😀", 4)
 		got := allocations(odd)
 		plain := allocations(strings.Repeat("a", len(odd)))
-		if got > plain+10 { // Folding this key takes over 40.
+		if got > plain+10 { // Finding the canonical form would take over 40.
 			t.Errorf("a %s makes %v allocations, and with a plain key %v", path, got, plain)
 		}
 	}

@@ -5,16 +5,22 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
+	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/cache"
+	"github.com/corral/corral/cache/cachetest"
 	"github.com/corral/corral/internal/testenv/faultnet"
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
+
+// This file is the harness that the package's tests share. Start with fleet and instance. The promises that the tests cite by number are in docs/promises.md.
 
 func TestMain(m *testing.M) { Main(m) }
 
@@ -23,16 +29,17 @@ var (
 	errLoad = errors.New("the database is down")
 )
 
-// The value of a key is its version in the database, which starts at 0.
+// options configures the cache under test. The value of a key is its version in the database, which starts at 0.
 type options = cache.Options[string, int]
 
-// A fleet is instances of one cache, over one Redis and one database.
+// A fleet is a set of instances of the cache "c" that share one Redis and one database.
 type fleet struct {
-	t       *testing.T
-	redis   *Redis
-	admin   redis.UniversalClient
-	prefix  string
-	timeout time.Duration // long, so that only a test's own fault is an outage
+	t      *testing.T
+	redis  *Redis
+	admin  redis.UniversalClient
+	prefix string
+	// timeout is long, so that only a fault which the test injects counts as an outage.
+	timeout time.Duration
 	db      database
 }
 
@@ -48,27 +55,30 @@ func eachTopology(t *testing.T, test func(*testing.T, *fleet)) {
 	EachTopology(t, func(t *testing.T, r *Redis) { test(t, newFleet(t, r)) })
 }
 
+// oneServer makes t parallel, and returns a fleet on a new server, which may be miniredis.
 func oneServer(t *testing.T) *fleet {
 	t.Parallel()
 	return newFleet(t, Start(t))
 }
 
+// realServer is like oneServer, but needs redis-server. The lines of config configure it.
 func realServer(t *testing.T, config ...string) *fleet {
 	t.Parallel()
 	return newFleet(t, Real(t, config...))
 }
 
 func (f *fleet) entryKey(key string) string { return f.prefix + ":{c:" + key + "}" }
-func (f *fleet) ledgerKey() string          { return f.prefix + ":{c}:ledger" }
+func (f *fleet) logKey() string             { return f.prefix + ":{c}:ledger" }
 func (f *fleet) inL2(key string) bool       { return f.admin.Exists(ctx, f.entryKey(key)).Val() == 1 }
 func (f *fleet) lock(key string) string     { return f.admin.Get(ctx, f.entryKey(key)+":lock").Val() }
 
-// awaitWaiter returns once an instance waits for key's present load lock.
+// awaitWaiter returns once an instance waits for key's current load lock.
 func (f *fleet) awaitWaiter(key string) {
 	f.t.Helper()
 	Eventually(f.t, "an instance waits for "+key, func() bool { return cmp.Or(f.lock(key), "-")[0] == 'w' })
 }
 
+// An instance is one process of the service: a Client and its cache, behind a faulty network.
 type instance struct {
 	*cache.Cache[string, int]
 	fleet  *fleet
@@ -77,7 +87,7 @@ type instance struct {
 	log    *LogBuffer
 }
 
-// launch starts an instance without waiting for it.
+// launch starts an instance on rdb, and does not wait for it to reach Redis.
 func (f *fleet) launch(opts options, rdb redis.UniversalClient, net *faultnet.Net) *instance {
 	f.t.Helper()
 	in := &instance{fleet: f, net: net, log: new(LogBuffer)}
@@ -94,7 +104,7 @@ func (f *fleet) launch(opts options, rdb redis.UniversalClient, net *faultnet.Ne
 	return in
 }
 
-// start returns an instance that has subscribed, and heard from the ledger since.
+// start returns an instance that has subscribed to notifications, and has polled the invalidation log since. It makes one read, which counts in its Stats.
 func (f *fleet) start(opts options, changes ...func(*redis.UniversalOptions)) *instance {
 	f.t.Helper()
 	rdb, net := f.redis.FaultyClient(f.t, changes...)
@@ -142,6 +152,7 @@ func (in *instance) update(key string) {
 	Must(in.fleet.t, in.Delete(ctx, key))
 }
 
+// awaitValue reads key until the instance serves want.
 func (in *instance) awaitValue(key string, want int) {
 	in.fleet.t.Helper()
 	Eventually(in.fleet.t, "the new value is served", func() bool { return in.read(key) == want })
@@ -155,8 +166,8 @@ type heldLoad struct {
 	result  <-chan result
 }
 
-// offerLoad starts a read whose loader, if it is called, waits for finish.
-func (in *instance) offerLoad(key string) *heldLoad {
+// startHeldRead starts a read whose loader, if it is called, waits for finish.
+func (in *instance) startHeldRead(key string) *heldLoad {
 	h := &heldLoad{t: in.fleet.t, loading: make(chan struct{}), release: make(chan error, 1)}
 	h.result = Go(func() result {
 		v, err := in.GetOrLoad(ctx, key, func(ctx context.Context, key string) (int, error) {
@@ -174,41 +185,42 @@ func (in *instance) offerLoad(key string) *heldLoad {
 	return h
 }
 
+// holdLoad is like startHeldRead, but returns only once the loader is running.
 func (in *instance) holdLoad(key string) *heldLoad {
 	in.fleet.t.Helper()
-	h := in.offerLoad(key)
+	h := in.startHeldRead(key)
 	Receive(h.t, h.loading)
 	return h
 }
 
+// finish lets the loader return with err, and returns the result of the read.
 func (h *heldLoad) finish(err error) result {
 	h.t.Helper()
 	h.release <- err
 	return Receive(h.t, h.result)
 }
 
-// joining returns a context that tells when its read has joined a flight and
-// begun to wait: nothing asks for Done before that.
-func joining() (context.Context, <-chan struct{}) {
-	c := &joiningContext{Context: ctx, waiting: make(chan struct{})}
+// joinSignal returns a context for a read, and a channel that is closed once the read has joined a flight and begun to wait. It relies on the cache not calling Done any earlier.
+func joinSignal() (context.Context, <-chan struct{}) {
+	c := &joinSignalContext{Context: ctx, waiting: make(chan struct{})}
 	return c, c.waiting
 }
 
-type joiningContext struct {
+type joinSignalContext struct {
 	context.Context
 	once    sync.Once
 	waiting chan struct{}
 }
 
-func (c *joiningContext) Done() <-chan struct{} {
+func (c *joinSignalContext) Done() <-chan struct{} {
 	c.once.Do(func() { close(c.waiting) })
 	return nil
 }
 
-// join starts a read, and returns once it is on a flight.
+// join starts a read, and returns once the read has joined a flight.
 func (in *instance) join(key string) <-chan result {
 	in.fleet.t.Helper()
-	ctx, waiting := joining()
+	ctx, waiting := joinSignal()
 	read := Go(func() result {
 		v, err := in.GetOrLoad(ctx, key, in.fleet.db.load)
 		return result{v, err}
@@ -217,6 +229,7 @@ func (in *instance) join(key string) <-chan result {
 	return read
 }
 
+// A database holds a version for each key, and records the loads.
 type database struct {
 	mu       sync.Mutex
 	versions map[string]int
@@ -268,12 +281,106 @@ func (db *database) loadsOf(key string) int {
 	return db.loads[key]
 }
 
-func is(t *testing.T, err, want error) {
+func wantError(t *testing.T, err, want error) {
 	t.Helper()
 	if !errors.Is(err, want) {
 		t.Fatalf("got error %v, want %v", err, want)
 	}
 }
 
-// elapse lets a duration that the test is about run out.
+// elapse sleeps until d has surely passed. It is for durations under test, such as a TTL, and never for ordering goroutines.
 func elapse(d time.Duration) { time.Sleep(d + 5*time.Millisecond) }
+
+func wantErrorText(t *testing.T, err error, want string) {
+	t.Helper()
+	if !strings.Contains(fmt.Sprint(err), want) {
+		t.Fatalf("got error %v, want one with %q", err, want)
+	}
+}
+
+func newCache[K comparable, V any](t *testing.T, in *instance, name string, opts cache.Options[K, V]) *cache.Cache[K, V] {
+	t.Helper()
+	opts.TTL = time.Hour
+	c, err := cache.New(in.client, name, opts)
+	Must(t, err)
+	return c
+}
+
+// numbered returns the keys "0" to n-1.
+func numbered(n int) []string {
+	keys := make([]string, n)
+	for i := range keys {
+		keys[i] = fmt.Sprint(i)
+	}
+	return keys
+}
+
+// writes has one function for each kind of write. Each one affects the key "k".
+var writes = map[string]func(*instance) error{
+	"Delete":     func(in *instance) error { return in.Delete(ctx, "k") },
+	"Set":        func(in *instance) error { return in.Set(ctx, "k", 1) },
+	"DeleteTags": func(in *instance) error { return in.DeleteTags(ctx, "tag of k") },
+	"Clear":      func(in *instance) error { return in.Clear(ctx) },
+}
+
+// tagged returns opts with two tags on each entry: "all", and "tag of " plus the key.
+func tagged(opts options) options {
+	opts.Tags = func(key string, _ int) []string { return []string{"all", "tag of " + key} }
+	return opts
+}
+
+// eachWrite runs test for each kind of write, on each topology. The write that test is given first commits the next version of "k" in the database.
+func eachWrite(t *testing.T, test func(t *testing.T, f *fleet, write func(*instance) error)) {
+	t.Parallel()
+	for name, write := range writes {
+		t.Run(name, func(t *testing.T) {
+			eachTopology(t, func(t *testing.T, f *fleet) {
+				test(t, f, func(in *instance) error {
+					f.db.commit("k")
+					return write(in)
+				})
+			})
+		})
+	}
+}
+
+const ms = time.Millisecond
+
+type intCache = cache.Cache[string, int]
+
+// withVirtualFleet runs test in virtual time, on a cachetest.Fleet with one instance for each of opts.
+func withVirtualFleet(t *testing.T, test func(*testing.T, []*intCache), opts ...options) {
+	synctest.Test(t, func(t *testing.T) {
+		var caches []*intCache
+		for i, client := range cachetest.Fleet(t, len(opts)) {
+			opts[i].Jitter = -1
+			c, err := cache.New(client, "c", opts[i])
+			Must(t, err)
+			caches = append(caches, c)
+		}
+		synctest.Wait()
+		test(t, caches)
+	})
+}
+
+// withLocalCache runs test in virtual time, on a cache with no Redis.
+func withLocalCache(t *testing.T, opts options, test func(*testing.T, *cache.Cache[string, int])) {
+	synctest.Test(t, func(t *testing.T) {
+		client := cache.NewLocalClient()
+		defer client.Close()
+		c, err := cache.New(client, "c", opts)
+		Must(t, err)
+		test(t, c)
+	})
+}
+
+// keyAwayFrom returns a key whose entry is not on the Cluster node at addr.
+func (f *fleet) keyAwayFrom(addr string) string {
+	for _, key := range numbered(100) {
+		if node, err := f.redis.Primary(f.entryKey(key)); err == nil && node.Addr != addr {
+			return key
+		}
+	}
+	f.t.Fatal("every key is on one node")
+	return ""
+}

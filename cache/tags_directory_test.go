@@ -23,11 +23,13 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-// aclWithoutScan is the documented ACL of a cache, less its sorted sets. It has neither SCAN nor
-// HGETALL, and is spelt out here because deployments keep it when the manual changes.
+// These tests cover Client.DeleteTags, which finds the caches of other instances in the directory: a hash in Redis that lists the caches with tags.
+
+// aclWithoutScan is the documented ACL of a cache, without the commands for sorted sets. It allows neither SCAN nor HGETALL. It is written out here because deployments keep it when the docs change.
 const aclWithoutScan = "user app on >secret ~* &* -@all +hello +ping +select +eval +evalsha +time +mget +get +getex " +
 	"+set +del +strlen +setrange +pttl +pexpire +hget +hmget +hset +hdel +publish +subscribe +unsubscribe"
 
+// refuse returns a rewrite for Behind that makes the server reject commands.
 func refuse(commands ...string) func([]string) []string {
 	return func(args []string) []string {
 		if slices.Contains(commands, args[0]) {
@@ -144,12 +146,12 @@ func TestNoTaggedEntryIsStoredBeforeItsCacheIsListed(t *testing.T) {
 	f := oneServer(t)
 	a := f.bare()
 	listing := a.net.HoldRequest(faultnet.Script("directory-add"))
-	questions := a.net.Count(faultnet.Script("ask"))
+	polls := a.net.Count(faultnet.Script("ask"))
 	fetch := a.net.Capture(faultnet.Script("fetch"))
 	read := a.open(tagged(options{})).goRead("k")
 	Receive(t, listing.Reached())
 	Receive(t, fetch.Reached())
-	Equal(t, "questions to the ledger", questions.Commands.Load(), 0)
+	Equal(t, "polls", polls.Commands.Load(), 0)
 	Equal(t, "an entry is stored", f.inL2("k"), false)
 	listing.Release()
 	Must(t, Receive(t, read).err)
@@ -179,7 +181,7 @@ func TestClientDeletesTagsInACacheWhoseInstancesHaveExited(t *testing.T) {
 	}
 }
 
-func TestAnOwedClearOutlivesTheInstanceThatLearntOfIt(t *testing.T) {
+func TestAPendingClearOutlivesTheInstanceThatListedTheCache(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, serverWithoutScan(t))
 	f.unlisted().open(tagged(options{})).readAndCommit()
@@ -214,7 +216,7 @@ func TestInstancesThatListANewCacheTogetherClearItOnce(t *testing.T) {
 	})
 }
 
-func TestASetFollowsTheClearOfItsCachesListing(t *testing.T) {
+func TestASetComesAfterTheClearThatListingItsCacheCauses(t *testing.T) {
 	f := oneServer(t)
 	Must(t, f.bare().client.DeleteTags(ctx, "unrelated"))
 	a := f.bare()
@@ -222,7 +224,7 @@ func TestASetFollowsTheClearOfItsCachesListing(t *testing.T) {
 	a.open(tagged(options{MaxLag: time.Hour}))
 	Receive(t, listing.Reached())
 
-	// Its own Clear gives the instance a position, so the Set needs no answer from the ledger.
+	// Its own Clear gives the instance a position, so the Set needs no poll response.
 	Must(t, a.Clear(ctx))
 	Must(t, a.Set(ctx, "k", 7))
 	listing.Release()
@@ -237,7 +239,7 @@ func TestASetFailsIfItsCacheCannotBeListed(t *testing.T) {
 		}
 		return args
 	}))
-	is(t, f.bare().open(tagged(options{})).Set(ctx, "k", 7), cache.ErrUnavailable)
+	wantError(t, f.bare().open(tagged(options{})).Set(ctx, "k", 7), cache.ErrUnavailable)
 }
 
 func TestClientDeletesTagsAfterTheDirectoryIsLost(t *testing.T) {
@@ -264,14 +266,13 @@ func (f *fleet) awaitStrictSubscriber() {
 	})
 }
 
-// loseDirectoryAndLedger is a FLUSHALL that spares the other tests on a shared Redis.
-func (f *fleet) loseDirectoryAndLedger() {
-	Must(f.t, f.admin.Del(ctx, f.ledgerKey()).Err())
+// loseDirectoryAndLog acts as a FLUSHALL would, without disturbing other tests on a shared Redis.
+func (f *fleet) loseDirectoryAndLog() {
+	Must(f.t, f.admin.Del(ctx, f.logKey()).Err())
 	f.loseDirectory()
 }
 
-// wouldWait reports whether a DeleteTags would now wait for instances to list their caches. It
-// dates the directory ahead, which then counts as just created however slowly the test runs.
+// wouldWait reports whether a DeleteTags would now wait for instances to list their caches. It moves the directory's creation time into the future, so that the directory counts as new however slowly the test runs.
 func (in *instance) wouldWait() bool {
 	f := in.fleet
 	d := l2.DirectoryOf(cacheaccess.OfClient(in.client).Conn)
@@ -288,7 +289,7 @@ func TestClientDeleteTagsReachesAStrictReaderAfterAFlush(t *testing.T) {
 		reader := f.start(strictWithTags)
 		f.awaitStrictSubscriber()
 		reader.readAndCommit()
-		f.loseDirectoryAndLedger()
+		f.loseDirectoryAndLog()
 		Must(t, f.bare().client.DeleteTags(ctx, "tag of k"))
 		Equal(t, "value", reader.read("k"), 1)
 	})
@@ -298,9 +299,9 @@ func TestClientDeleteTagsDoesNotWaitAfterAFlushWithoutStrictReaders(t *testing.T
 	check := func(t *testing.T, f *fleet) {
 		writer := f.start(tagged(options{}))
 		newCache(t, writer, "untagged", options{Strict: true})
-		Equal(t, "it waits at first", writer.wouldWait(), false)
-		f.loseDirectoryAndLedger()
-		Equal(t, "it waits after a flush", writer.wouldWait(), false)
+		Equal(t, "DeleteTags waits at first", writer.wouldWait(), false)
+		f.loseDirectoryAndLog()
+		Equal(t, "DeleteTags waits after a flush", writer.wouldWait(), false)
 	}
 	t.Run("with SCAN", func(t *testing.T) { eachTopology(t, check) })
 	t.Run("with a subscriber by pattern", func(t *testing.T) {
@@ -321,19 +322,19 @@ func TestClientDeleteTagsDoesNotWaitForTheFirstDirectory(t *testing.T) {
 	eachTopology(t, func(t *testing.T, f *fleet) {
 		f.start(strictWithTags)
 		f.awaitStrictSubscriber()
-		Equal(t, "it waits", f.bare().wouldWait(), false)
+		Equal(t, "DeleteTags waits", f.bare().wouldWait(), false)
 	})
 }
 
 func TestClientDeleteTagsWaitsForAStrictReaderThatItRemembers(t *testing.T) {
 	f := oneServer(t)
 	reader, writer := f.start(strictWithTags), f.bare()
-	Equal(t, "it waits at first", writer.wouldWait(), false)
+	Equal(t, "DeleteTags waits at first", writer.wouldWait(), false)
 	reader.net.Reset(faultnet.All)
 	channel := directory.StrictChannel(f.prefix)
 	Eventually(t, "the subscription has ended", func() bool { return f.admin.PubSubNumSub(ctx, channel).Val()[channel] == 0 })
-	f.loseDirectoryAndLedger()
-	Equal(t, "it waits after the loss", writer.wouldWait(), true)
+	f.loseDirectoryAndLog()
+	Equal(t, "DeleteTags waits after the loss", writer.wouldWait(), true)
 }
 
 func TestClientDeleteTagsWaitsWhereSubscribersCannotBeCounted(t *testing.T) {
@@ -344,24 +345,24 @@ func TestClientDeleteTagsWaitsWhereSubscribersCannotBeCounted(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			Equal(t, "it waits", newFleet(t, start(t)).bare().wouldWait(), true)
+			Equal(t, "DeleteTags waits", newFleet(t, start(t)).bare().wouldWait(), true)
 		})
 	}
 }
 
 // A tag delete that misses a cache takes effect at the next check of the directory, so those checks
-// must keep pace with the questions by which an instance stays within MaxLag.
+// must keep pace with the polls by which an instance stays within MaxLag.
 func TestTheDirectoryIsCheckedWithinMaxLag(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, serverWithoutScan(t))
 	reader := f.start(tagged(options{MaxLag: 100 * time.Millisecond}))
 	checks := reader.net.Count(faultnet.Script("directory-add"))
-	questions := reader.net.Count(faultnet.Script("ask"))
-	Eventually(t, "the reader has asked for ten times MaxLag", func() bool {
+	polls := reader.net.Count(faultnet.Script("ask"))
+	Eventually(t, "the reader has polled for ten times MaxLag", func() bool {
 		reader.read("other")
-		return questions.Commands.Load() >= 40
+		return polls.Commands.Load() >= 40
 	})
-	Equal(t, "there is a check for every few questions", checks.Commands.Load() >= 5, true)
+	Equal(t, "there is a check for every few polls", checks.Commands.Load() >= 5, true)
 
 	reader.readAndCommit()
 	f.loseDirectory()
@@ -401,7 +402,7 @@ func TestClientDeletesTagsInACacheOfTheLastRelease(t *testing.T) {
 			f := newFleet(t, start(t))
 			old := f.unlisted().open(strictWithTags)
 			old.readAndCommit()
-			Must(t, f.admin.HSet(ctx, directory.Key(f.prefix), "c", "").Err()) // This is how it lists a cache.
+			Must(t, f.admin.HSet(ctx, directory.Key(f.prefix), "c", "").Err()) // The last release lists a cache so.
 			Must(t, f.bare().client.DeleteTags(ctx, "tag of k"))
 			Equal(t, "value", old.read("k"), 1)
 		})
@@ -433,11 +434,11 @@ func TestClientDeleteTagsCostsLittleInManyCaches(t *testing.T) {
 
 	writer := f.bare()
 	scans := writer.net.Count(func(args []string) bool { return args[0] == "scan" })
-	questions := writer.net.Count(faultnet.Script("ask"))
+	polls := writer.net.Count(faultnet.Script("ask"))
 	trips := writer.net.Count(faultnet.Script())
 	Must(t, writer.client.DeleteTags(ctx, "tag of k"))
 	Equal(t, "SCANs", scans.Commands.Load(), 0)
-	Equal(t, "questions to ledgers", questions.Commands.Load(), 0)
+	Equal(t, "polls", polls.Commands.Load(), 0)
 	t.Log(trips.Trips.Load(), "round trips")
 	Equal(t, "the caches share round trips", trips.Trips.Load() < caches/5, true)
 	for _, c := range opened {
@@ -451,10 +452,10 @@ func TestClientDeleteTagsCostsLittleInManyCaches(t *testing.T) {
 func TestARetiredCacheIsLeftAlone(t *testing.T) {
 	f := oneServer(t)
 	Must(t, f.start(tagged(options{})).client.Close())
-	Must(t, f.admin.Del(ctx, f.ledgerKey()).Err())
+	Must(t, f.admin.Del(ctx, f.logKey()).Err())
 	Must(t, f.admin.HDel(ctx, directory.Key(f.prefix), "c").Err())
 	Must(t, f.bare().client.DeleteTags(ctx, "all"))
-	Equal(t, "ledgers", f.admin.Exists(ctx, f.ledgerKey()).Val(), 0)
+	Equal(t, "logs", f.admin.Exists(ctx, f.logKey()).Val(), 0)
 }
 
 func TestClientDeleteTagsIsRetried(t *testing.T) {
@@ -462,7 +463,7 @@ func TestClientDeleteTagsIsRetried(t *testing.T) {
 	reader, writer := f.start(tagged(options{})), f.bare()
 	reader.readAndCommit()
 	writer.net.Reset(faultnet.All)
-	is(t, writer.client.DeleteTags(ctx, "tag of k"), cache.ErrUnavailable)
+	wantError(t, writer.client.DeleteTags(ctx, "tag of k"), cache.ErrUnavailable)
 	Equal(t, "Pending", writer.client.Status().Pending, 1)
 	writer.net.Heal()
 	Must(t, writer.client.Shutdown(ctx))
@@ -475,7 +476,7 @@ func TestACacheOpenedAfterAFailedDeleteTagsDistrustsL2(t *testing.T) {
 	f.start(tagged(options{})).readAndCommit()
 	writer := f.bare()
 	writer.net.Reset(faultnet.All)
-	is(t, writer.client.DeleteTags(ctx, "tag of k"), cache.ErrUnavailable)
+	wantError(t, writer.client.DeleteTags(ctx, "tag of k"), cache.ErrUnavailable)
 	retry := writer.net.HoldReply(faultnet.Script("directory-tagged"))
 	writer.net.Heal()
 	Receive(t, retry.Reached())
@@ -504,16 +505,16 @@ func TestClientDeleteTagsWithOneShardDown(t *testing.T) {
 		Must(t, err)
 		return node.Addr
 	}
-	if nodeOf(f.ledgerKey()) == nodeOf(directory.Key(f.prefix)) {
-		t.Fatal("the test needs the ledger and the directory on different nodes")
+	if nodeOf(f.logKey()) == nodeOf(directory.Key(f.prefix)) {
+		t.Fatal("the test needs the log and the directory on different nodes")
 	}
 	reader, writer := f.start(tagged(options{})), f.bare()
 	reader.readAndCommit()
 
 	// First the SCAN cannot finish, and then the cache is known but out of reach.
 	for _, key := range []string{"k", "other"} {
-		writer.net.Reset(nodeOf(f.ledgerKey()))
-		is(t, writer.client.DeleteTags(ctx, "tag of "+key), cache.ErrUnavailable)
+		writer.net.Reset(nodeOf(f.logKey()))
+		wantError(t, writer.client.DeleteTags(ctx, "tag of "+key), cache.ErrUnavailable)
 		Equal(t, "something is pending", writer.client.Status().Pending > 0, true)
 		writer.net.Heal()
 		reader.awaitValue(key, 1)
@@ -534,7 +535,7 @@ func TestASlowScanGoesOnInTheBackground(t *testing.T) {
 	Must(t, err)
 	ended, cancel := context.WithCancel(ctx)
 	cancel()
-	is(t, client.DeleteTags(ended, "tag of k"), cache.ErrUnavailable)
+	wantError(t, client.DeleteTags(ended, "tag of k"), cache.ErrUnavailable)
 	close(stalled.release)
 	Must(t, client.Shutdown(ctx))
 	old.awaitValue("k", 1)
@@ -605,7 +606,7 @@ func TestClientDeleteTagsInATransaction(t *testing.T) {
 	}
 }
 
-func TestTooManyNotedTagsClearTheTaggedCaches(t *testing.T) {
+func TestTooManyDeferredTagsClearTheTaggedCaches(t *testing.T) {
 	f := oneServer(t)
 	reader, writer := f.start(strictWithTags), f.bare()
 	reader.readAndCommit()
@@ -614,37 +615,37 @@ func TestTooManyNotedTagsClearTheTaggedCaches(t *testing.T) {
 	}))
 	Equal(t, "value", reader.read("k"), 1)
 	state := invalidation.Observe(ctx, f.admin, f.prefix, "c")[0]
-	Equal(t, "records in the ledger", state.Seq, 2)
+	Equal(t, "records in the log", state.Seq, 2)
 }
 
-func TestTagDeletesElsewhereAreToldToTheHook(t *testing.T) {
+func TestOnWriteReportsTagDeletesInCachesOfOthers(t *testing.T) {
 	f := oneServer(t)
 	f.start(tagged(options{}))
 	writer := f.bare()
 	newCache(t, writer, "own", tagged(options{}))
 	var mu sync.Mutex
-	var told []string
+	var reported []string
 	writer.client.AddHooks(cache.Hooks{OnWrite: func(ctx context.Context, write cache.WriteInfo) (context.Context, func(error)) {
 		return ctx, func(err error) {
 			mu.Lock()
 			defer mu.Unlock()
-			told = append(told, fmt.Sprintf("%s %q %t", write.Tags, write.Cache, err == nil))
+			reported = append(reported, fmt.Sprintf("%s %q %t", write.Tags, write.Cache, err == nil))
 		}
 	}})
 	Must(t, writer.client.DeleteTags(ctx, "a"))
 	writer.net.Reset(faultnet.All)
-	is(t, writer.client.DeleteTags(ctx, "b"), cache.ErrUnavailable)
-	slices.Sort(told)
-	Equal(t, "writes", strings.Join(told, ", "), `[a] "c" true, [a] "own" true, [b] "" false, [b] "own" false`)
+	wantError(t, writer.client.DeleteTags(ctx, "b"), cache.ErrUnavailable)
+	slices.Sort(reported)
+	Equal(t, "writes", strings.Join(reported, ", "), `[a] "c" true, [a] "own" true, [b] "" false, [b] "own" false`)
 }
 
-func TestClientDeleteTagsReachesAStrictReaderWhoseLedgerIsLost(t *testing.T) {
+func TestClientDeleteTagsReachesAStrictReaderWhoseLogIsLost(t *testing.T) {
 	f := realServer(t)
 	reader, writer := f.start(strictWithTags), f.bare()
 	for version := range 5 {
 		Equal(t, "value", reader.read("k"), version)
 		f.db.commit("k")
-		Must(t, f.admin.Del(ctx, f.ledgerKey()).Err())
+		Must(t, f.admin.Del(ctx, f.logKey()).Err())
 		Must(t, writer.client.DeleteTags(ctx, "tag of k"))
 	}
 }

@@ -12,8 +12,7 @@ import (
 	"github.com/corral/corral/loader"
 )
 
-// Corral keeps nothing of a caller's past the call. Fiber's c.Params, for one, returns a string
-// that points into a buffer which the next request overwrites.
+// These tests check that Corral keeps none of a caller's memory after the call returns. Fiber's c.Params, for example, returns a string that points into a buffer which the next request overwrites.
 
 // borrow returns the string "alice", and a function that turns it into "bobby".
 func borrow() (name string, reuse func()) {
@@ -45,7 +44,7 @@ func abandonLoad[K comparable](t *testing.T, keyFunc func(K) string, keyOf func(
 		} else {
 			_, err = c.GetOrLoad(request, key, load)
 		}
-		is(t, err, context.Canceled)
+		wantError(t, err, context.Canceled)
 		reuse()
 		reuseKey()
 		close(reused)
@@ -117,7 +116,7 @@ func TestACoalescedQueryOutlastsAKeysMemory(t *testing.T) {
 		seen <- keys[0]
 		return nil, nil
 	}, loader.CoalesceOptions{})(request, name)
-	is(t, err, context.Canceled)
+	wantError(t, err, context.Canceled)
 	reuse()
 	close(reused)
 	Equal(t, "the query's key", Receive(t, seen), "alice")
@@ -127,11 +126,14 @@ func TestValuesTagsAndNamesOutlastTheirMemory(t *testing.T) {
 	a := oneServer(t).start(options{})
 	type session struct{ user string }
 	name, reuse := borrow()
-	c := newCache(t, a, name, cache.Options[string, session]{MaxLag: time.Hour, Tags: func(key string, _ session) []string { return []string{key} }})
-	Must(t, c.Set(ctx, "first", session{})) // A Set waits for the cache's first answer from Redis.
-	var told cache.WriteInfo
+	c := newCache(t, a, name, cache.Options[string, session]{
+		MaxLag: time.Hour,
+		Tags:   func(key string, _ session) []string { return []string{key} },
+	})
+	Must(t, c.Set(ctx, "first", session{})) // A Set waits for the cache's first poll response.
+	var reported cache.WriteInfo
 	remove := a.client.AddHooks(cache.Hooks{OnWrite: func(ctx context.Context, write cache.WriteInfo) (context.Context, func(error)) {
-		told = write
+		reported = write
 		return ctx, nil
 	}})
 	Must(t, c.DeleteTags(ctx, name))
@@ -144,5 +146,5 @@ func TestValuesTagsAndNamesOutlastTheirMemory(t *testing.T) {
 		return nil
 	}))
 	Equal(t, "after its tag was deleted", fmt.Sprint(c.Get(ctx, "alice")), "{} false <nil>")
-	Equal(t, "what the hook kept", told.Cache+" "+told.Tags[0], "alice alice")
+	Equal(t, "what the hook kept", reported.Cache+" "+reported.Tags[0], "alice alice")
 }

@@ -13,9 +13,9 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-// StaleIfError, when the loader is slow or keeps failing.
+// These tests cover StaleIfError when the loader is slow or keeps failing.
 
-func TestSlowLoadGivesWayToAStaleValue(t *testing.T) {
+func TestSlowLoadFallsBackToAStaleValue(t *testing.T) {
 	for name, c := range map[string]struct{ soft, deadline, want time.Duration }{
 		"a deadline":         {deadline: 300 * ms, want: 270 * ms},
 		"a far deadline":     {deadline: 5 * time.Second, want: 4900 * ms},
@@ -25,7 +25,7 @@ func TestSlowLoadGivesWayToAStaleValue(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			opts := firstVersionExpires(options{StaleIfError: time.Hour, SoftTimeout: c.soft})
-			inBubble(t, opts, func(t *testing.T, users *cache.Cache[string, int]) {
+			withLocalCache(t, opts, func(t *testing.T, users *cache.Cache[string, int]) {
 				Must(t, users.SetMany(ctx, map[string]int{"k": 0, "a": 0, "b": 0}))
 				time.Sleep(briefTTL)
 				slow := func(context.Context, []string) (map[string]int, error) {
@@ -43,8 +43,8 @@ func TestSlowLoadGivesWayToAStaleValue(t *testing.T) {
 					values, err := users.GetOrLoadMany(ctx, keys, slow)
 					return fmt.Sprint(values, err, wasStale(), time.Since(began))
 				}
-				Equal(t, "the leader", read("k"), fmt.Sprint("map[k:0] <nil> true ", c.want))
-				Equal(t, "one that joins, and leads others", read("k", "a", "b"), fmt.Sprint("map[a:0 b:0 k:0] <nil> true ", c.want))
+				Equal(t, "the flight leader", read("k"), fmt.Sprint("map[k:0] <nil> true ", c.want))
+				Equal(t, "a read that joins one flight and leads two", read("k", "a", "b"), fmt.Sprint("map[a:0 b:0 k:0] <nil> true ", c.want))
 				time.Sleep(20 * time.Second)
 				Equal(t, "the loads went on", read("k", "a", "b"), "map[a:1 b:1 k:1] <nil> false 0s")
 				Equal(t, "loads", users.Stats().Loads, 3)
@@ -55,9 +55,12 @@ func TestSlowLoadGivesWayToAStaleValue(t *testing.T) {
 
 func TestALargeBatchWaitsOnceForItsStaleValues(t *testing.T) {
 	opts := firstVersionExpires(options{StaleIfError: time.Hour, MaxBatch: 10})
-	hung := func(ctx context.Context, _ []string) (map[string]int, error) { <-ctx.Done(); return nil, ctx.Err() }
+	hung := func(ctx context.Context, _ []string) (map[string]int, error) {
+		<-ctx.Done()
+		return nil, ctx.Err()
+	}
 	keys := numbered(200)
-	inBubble(t, opts, func(t *testing.T, c *cache.Cache[string, int]) {
+	withLocalCache(t, opts, func(t *testing.T, c *cache.Cache[string, int]) {
 		for _, key := range keys {
 			Must(t, c.Set(ctx, key, 0))
 		}
@@ -79,7 +82,7 @@ func TestALargeBatchWaitsOnceForItsStaleValues(t *testing.T) {
 
 func TestSoftTimeoutWithNothingStaleWaits(t *testing.T) {
 	opts := firstVersionExpires(options{StaleIfError: time.Hour, SoftTimeout: 50 * ms})
-	inBubble(t, opts, func(t *testing.T, c *cache.Cache[string, int]) {
+	withLocalCache(t, opts, func(t *testing.T, c *cache.Cache[string, int]) {
 		get := c.Wrap(func(context.Context, string) (int, error) {
 			time.Sleep(time.Second)
 			return 1, nil
@@ -95,7 +98,7 @@ func TestSoftTimeoutWithNothingStaleWaits(t *testing.T) {
 	})
 }
 
-func TestStaleValueFromL2StandsInForAnothersLoad(t *testing.T) {
+func TestStaleValueFromL2IsServedWhileAnotherInstanceLoads(t *testing.T) {
 	eachTopology(t, func(t *testing.T, f *fleet) {
 		opts := firstVersionExpires(options{StaleIfError: time.Hour})
 		loading := f.start(opts)
@@ -112,11 +115,14 @@ func TestStaleValueFromL2StandsInForAnothersLoad(t *testing.T) {
 		own := waiting.holdLoad("own")
 		Equal(t, "while it loads itself", Receive(t, own.result), result{})
 		own.release <- nil
-		Eventually(t, "the load has gone on", func() bool { v, _, _ := loading.Get(ctx, "own"); return v == 1 })
+		Eventually(t, "the load has gone on", func() bool {
+			v, _, _ := loading.Get(ctx, "own")
+			return v == 1
+		})
 	})
 }
 
-func TestRemovedValueDoesNotStandInForASlowLoad(t *testing.T) {
+func TestRemovedValueIsNotServedDuringASlowLoad(t *testing.T) {
 	eachWrite(t, func(t *testing.T, f *fleet, write func(*instance) error) {
 		a := f.start(tagged(firstVersionExpires(options{StaleIfError: time.Hour, SoftTimeout: ms, LocalBytes: -1})))
 		Must(t, a.Set(ctx, "k", 0))
@@ -127,13 +133,16 @@ func TestRemovedValueDoesNotStandInForASlowLoad(t *testing.T) {
 
 		brief, cancel := context.WithTimeout(ctx, 50*ms)
 		defer cancel()
-		v, err := a.GetOrLoad(brief, "k", func(ctx context.Context, _ string) (int, error) { <-ctx.Done(); return 0, ctx.Err() })
+		v, err := a.GetOrLoad(brief, "k", func(ctx context.Context, _ string) (int, error) {
+			<-ctx.Done()
+			return 0, ctx.Err()
+		})
 		Equal(t, "the removed value is served", v == 0 && err == nil, false)
 	})
 }
 
 func TestFailingLoadsBackOff(t *testing.T) {
-	inBubble(t, firstVersionExpires(options{StaleIfError: time.Hour}), func(t *testing.T, c *cache.Cache[string, int]) {
+	withLocalCache(t, firstVersionExpires(options{StaleIfError: time.Hour}), func(t *testing.T, c *cache.Cache[string, int]) {
 		Must(t, c.Set(ctx, "k", 0))
 		time.Sleep(briefTTL)
 		var up atomic.Bool
@@ -154,14 +163,13 @@ func TestFailingLoadsBackOff(t *testing.T) {
 	})
 }
 
-func TestBackoffIsTheFleetsAndNeedsAStaleValue(t *testing.T) {
+func TestBackoffIsFleetWideAndNeedsAStaleValue(t *testing.T) {
 	eachTopology(t, func(t *testing.T, f *fleet) {
 		opts := firstVersionExpires(options{StaleIfError: time.Hour})
 		a := f.start(opts)
 		a.expire("k")
-		// As it would be after many failures, so that no pause of this test outlasts it.
 		for _, key := range []string{"k", "cold"} {
-			f.admin.Set(ctx, f.entryKey(key)+":lock", fmt.Sprint("- 9 ", time.Now().Add(time.Hour).UnixMilli(), " "), time.Hour)
+			f.plantBackoff(key)
 		}
 		b := f.start(opts)
 		Equal(t, "from L2", b.readTracked("k"), "0 true <nil>")

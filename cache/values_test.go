@@ -3,20 +3,24 @@ package cache_test
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/corral/corral/cache"
+	"github.com/corral/corral/codec"
 	. "github.com/corral/corral/internal/testenv/redistest"
+	"github.com/corral/corral/loader"
 )
 
-// Promise 9: each caller may change the value that it gets.
+// These tests cover promise 9: each caller may change the value that it gets.
 
 type member struct {
 	Name  string
 	Roles []string
 	Prefs map[string]any
-	notes []string // A member that has any stays out of Redis.
+	notes []string // A member with notes stays out of Redis.
 }
 
 type members = cache.Cache[int, *member]
@@ -25,13 +29,13 @@ func newMember(notes ...string) *member {
 	return &member{"Ada", []string{"b", "a"}, map[string]any{"sizes": []any{1}}, notes}
 }
 
-// checkAndSpoil checks that m is as it was loaded, and then changes all of it.
-func checkAndSpoil(t *testing.T, what string, m, want *member) {
+// checkAndModify checks that m is as it was loaded, and then changes all of it.
+func checkAndModify(t *testing.T, what string, m, want *member) {
 	t.Helper()
 	Equal(t, what, fmt.Sprint(m), fmt.Sprint(want))
 	m.Name = ""
-	m.Roles[0] = "spoilt"
-	m.Prefs["sizes"].([]any)[0] = "spoilt"
+	m.Roles[0] = "modified"
+	m.Prefs["sizes"].([]any)[0] = "modified"
 	m.Prefs["new"] = true
 	clear(m.notes)
 }
@@ -55,7 +59,7 @@ func TestEveryKindOfReadGivesACopy(t *testing.T) {
 				people := newCache(t, f.start(options{}), "people", c.opts)
 				for range 2 {
 					for kind, got := range readInEachWay(t, people, load, loadMany) {
-						checkAndSpoil(t, kind, got, newMember(c.notes...))
+						checkAndModify(t, kind, got, newMember(c.notes...))
 					}
 				}
 			}
@@ -64,7 +68,10 @@ func TestEveryKindOfReadGivesACopy(t *testing.T) {
 	}
 }
 
-func readInEachWay(t *testing.T, c *members, load func(context.Context, int) (*member, error), loadMany func(context.Context, []int) (map[int]*member, error)) map[string]*member {
+// readInEachWay returns key 1 as each read method gives it, by the name of the method.
+func readInEachWay(
+	t *testing.T, c *members, load loader.Func[int, *member], loadMany loader.BatchFunc[int, *member],
+) map[string]*member {
 	got := make(map[string]*member)
 	for kind, read := range map[string]func() (*member, error){
 		"GetOrLoad": func() (*member, error) { return c.GetOrLoad(ctx, 1, load) },
@@ -107,12 +114,12 @@ func TestCallersOfOneLoadGetCopies(t *testing.T) {
 	}
 	leader := read(ctx)
 	Receive(t, loading)
-	joinerCtx, joined := joining()
+	joinerCtx, joined := joinSignal()
 	joiner := read(joinerCtx)
 	Receive(t, joined)
 	close(release)
-	checkAndSpoil(t, "the leader's", Receive(t, leader), newMember())
-	checkAndSpoil(t, "the joiner's", Receive(t, joiner), newMember())
+	checkAndModify(t, "the flight leader's value", Receive(t, leader), newMember())
+	checkAndModify(t, "the joiner's value", Receive(t, joiner), newMember())
 }
 
 func TestSetStaleAndPreviousValuesAreCopies(t *testing.T) {
@@ -121,7 +128,7 @@ func TestSetStaleAndPreviousValuesAreCopies(t *testing.T) {
 		fresh := func() *member { return newMember(append([]string(nil), notes...)...) }
 		given := fresh()
 		Must(t, people.SetFor(ctx, 1, given, time.Millisecond))
-		checkAndSpoil(t, "what Set was given", given, fresh())
+		checkAndModify(t, "what Set was given", given, fresh())
 		elapse(time.Millisecond)
 		previous := make(chan *member, 2)
 		for range 2 {
@@ -132,7 +139,7 @@ func TestSetStaleAndPreviousValuesAreCopies(t *testing.T) {
 				return nil, errLoad
 			})
 			Must(t, err)
-			checkAndSpoil(t, "the stale value", stale, fresh())
+			checkAndModify(t, "the stale value", stale, fresh())
 		}
 		Receive(t, previous)
 	}
@@ -157,4 +164,49 @@ func TestSharedAndFlatValuesAreNotCopied(t *testing.T) {
 		_, _ = shared.GetOrLoad(ctx, 1, nil)
 		_, _ = flats.GetOrLoad(ctx, 1, nil)
 	}), 0)
+}
+
+func TestValuesComeBackTheSame(t *testing.T) {
+	type value struct {
+		Tags   []string
+		At     time.Time
+		hidden int
+	}
+	f := oneServer(t)
+	a, b := f.start(options{}), f.start(options{})
+	opts := cache.Options[int, *value]{Clone: func(v *value) *value {
+		if v != nil {
+			v = &value{slices.Clone(v.Tags), v.At, v.hidden}
+		}
+		return v
+	}}
+	first := newCache(t, a, "v", opts)
+	second := newCache(t, b, "v", opts)
+	original := &value{[]string{"x"}, time.Unix(1, 2).In(time.FixedZone("far", 3600)), 3}
+	for _, c := range []*cache.Cache[int, *value]{first, first, second, second} {
+		v, err := c.GetOrLoad(ctx, 1, func(context.Context, int) (*value, error) { return original, nil })
+		Equal(t, "value", fmt.Sprint(v.Tags, v.At.UnixNano(), v.hidden, err), "[x] 1000000002 3 <nil>")
+		v.Tags[0] = "changed"
+		v, err = c.GetOrLoad(ctx, 2, func(context.Context, int) (*value, error) { return nil, nil })
+		Equal(t, "nil is a value", v == nil && err == nil, true)
+	}
+	Equal(t, "warnings of the unexported field", a.log.Count("value.hidden"), 1)
+}
+
+func TestUncacheableValueReachesItsCallers(t *testing.T) {
+	f := oneServer(t)
+	a := f.start(options{})
+	c := newCache(t, a, "any", cache.Options[string, any]{MaxValueBytes: 100, Codec: codec.Msgpack()})
+	for _, bad := range []any{strings.Repeat("x", 200), make([]byte, 200), make([]any, 200)} {
+		v, err := c.GetOrLoad(ctx, "k", func(context.Context, string) (any, error) { return bad, nil })
+		Must(t, err)
+		Equal(t, "type", fmt.Sprintf("%T", v), fmt.Sprintf("%T", bad))
+		Equal(t, "entry and lock left", f.admin.Exists(ctx, f.prefix+":{any:k}", f.prefix+":{any:k}:lock").Val(), 0)
+	}
+	Equal(t, "counted", c.Stats().Uncacheable, 3)
+	Equal(t, "log lines", a.log.Count("MaxValueBytes"), 1)
+
+	Must(t, c.Set(ctx, "k", "small"))
+	wantErrorText(t, c.Set(ctx, "k", strings.Repeat("x", 200)), "MaxValueBytes")
+	Equal(t, "the older value", fmt.Sprint(c.Get(ctx, "k")), "<nil> false <nil>")
 }

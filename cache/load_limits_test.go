@@ -11,11 +11,14 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-// MaxFleetLoads.
+// These tests cover MaxLoads and MaxFleetLoads.
 
-func (f *fleet) awaitClaims(n int64) {
+// awaitPermitRequests returns once n loads hold a fleet permit or wait for one.
+func (f *fleet) awaitPermitRequests(n int64) {
 	f.t.Helper()
-	Eventually(f.t, fmt.Sprint(n, " claims on the fleet's places"), func() bool { return f.admin.ZCard(ctx, f.prefix+":{c}:loads").Val() == n })
+	Eventually(f.t, fmt.Sprint(n, " loads hold or await a fleet permit"), func() bool {
+		return f.admin.ZCard(ctx, f.prefix+":{c}:loads").Val() == n
+	})
 }
 
 func TestMaxFleetLoadsBoundsTheFleet(t *testing.T) {
@@ -31,7 +34,8 @@ func TestMaxFleetLoadsBoundsTheFleet(t *testing.T) {
 			mu.Lock()
 			running++
 			if running > peak {
-				if peak = running; peak == limit {
+				peak = running
+				if peak == limit {
 					close(full)
 				}
 			}
@@ -57,26 +61,26 @@ func TestMaxFleetLoadsBoundsTheFleet(t *testing.T) {
 		}
 		readers.Wait()
 		Equal(t, "loads at once", peak, limit)
-		f.awaitClaims(0)
+		f.awaitPermitRequests(0)
 	})
 }
 
-func TestAFleetPlaceOutlastsItsLeaseAndIsPassedOn(t *testing.T) {
+func TestAFleetPermitOutlastsItsLeaseAndIsPassedOn(t *testing.T) {
 	f := oneServer(t)
 	opts := options{MaxFleetLoads: 1, LockLease: time.Second}
 	a, b := f.start(opts), f.start(opts)
 	Must(t, a.Set(ctx, "in L2", 5))
 	load := a.holdLoad("a")
 	queued := b.goRead("b")
-	f.awaitClaims(2)
-	Equal(t, "an L2 hit needs no place", b.read("in L2"), 5)
+	f.awaitPermitRequests(2)
+	Equal(t, "an L2 hit needs no permit", b.read("in L2"), 5)
 	elapse(opts.LockLease * 3 / 2)
 	Equal(t, "the queued key's loads, and lock", fmt.Sprint(f.db.loadsOf("b"), f.lock("b")), "0")
 	load.finish(nil)
 	Equal(t, "the queued read", Receive(t, queued), result{})
 }
 
-func TestADeadInstancesFleetPlacesComeBack(t *testing.T) {
+func TestADeadInstancesFleetPermitsComeBack(t *testing.T) {
 	eachTopology(t, func(t *testing.T, f *fleet) {
 		opts := options{MaxFleetLoads: 2, LockLease: time.Second}
 		dead, b := f.start(opts), f.start(opts)
@@ -92,8 +96,8 @@ func TestWithoutRedisMaxLoadsAloneApplies(t *testing.T) {
 	f := oneServer(t)
 	a := f.start(options{MaxFleetLoads: 1, MaxLoads: 3, LockLease: time.Hour})
 	first := a.holdLoad("a")
-	queued := a.offerLoad("b")
-	f.awaitClaims(2)
+	queued := a.startHeldRead("b")
+	f.awaitPermitRequests(2)
 	a.net.Reset(faultnet.All)
 	Receive(t, queued.loading)
 	third := a.holdLoad("c")
@@ -105,5 +109,17 @@ func TestWithoutRedisMaxLoadsAloneApplies(t *testing.T) {
 		Must(t, load.finish(nil).err)
 	}
 	Must(t, Receive(t, fourth).err)
-	f.awaitClaims(0)
+	f.awaitPermitRequests(0)
+}
+
+func TestMaxLoads(t *testing.T) {
+	f := oneServer(t)
+	a := f.start(options{MaxLoads: 3})
+	Must(t, f.start(options{}).Set(ctx, "in L2", 5))
+	held := []*heldLoad{a.holdLoad("a"), a.holdLoad("b"), a.holdLoad("c")}
+	queued := a.join("d")
+	Equal(t, "an L2 hit needs no permit", a.read("in L2"), 5)
+	Equal(t, "loads", a.Stats().Loads, 3)
+	held[0].finish(nil)
+	Equal(t, "queued read", Receive(t, queued), result{})
 }

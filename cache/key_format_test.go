@@ -12,9 +12,9 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-// A deploy changes how a cache's keys become text.
+// These tests cover a deploy that changes a cache's key format: how its keys become text.
 
-const spellingWarning = "different key type or KeyFunc"
+const keyFormatWarning = "different key type or KeyFunc"
 
 type (
 	tenantFirst struct{ Tenant, User int }
@@ -87,14 +87,14 @@ func (v *version) deletesPrecisely() bool {
 	return v.cached(8)
 }
 
-// strictVersion is Strict, so that a write must have reached it when it returns.
+// strictVersion returns a function that starts a Strict version, which every write has reached by the time that the write returns.
 func strictVersion[K comparable](keyOf func(int) K, keyFunc func(K) string) func(*fleet) *version {
 	return func(f *fleet) *version {
 		return startVersion(f, keyOf, cache.Options[K, int]{Strict: true, KeyFunc: keyFunc})
 	}
 }
 
-func TestWritesReachAVersionWithAnotherKey(t *testing.T) {
+func TestWritesReachAVersionWithAnotherKeyFormat(t *testing.T) {
 	t.Parallel()
 	type longer struct{ Tenant, User, Region int }
 	type retyped struct {
@@ -129,14 +129,14 @@ func TestWritesReachAVersionWithAnotherKey(t *testing.T) {
 					Must(t, writer.set(map[int]int{user: 2}))
 					Equal(t, "the Set's value is cached", writer.cached(user), true)
 					Equal(t, "after a Set", reader.row(user), 2)
-					Equal(t, "warnings", writer.log.Count(spellingWarning), 1)
+					Equal(t, "warnings", writer.log.Count(keyFormatWarning), 1)
 				}
 			})
 		})
 	}
 }
 
-func TestWriteBeatsALoadUnderAnotherKey(t *testing.T) {
+func TestWriteBeatsALoadUnderAnotherKeyFormat(t *testing.T) {
 	f := oneServer(t)
 	reader := startVersion(f, byTenant, cache.Options[tenantFirst, int]{LocalBytes: -1})
 	writer := startVersion(f, byUser, cache.Options[userFirst, int]{})
@@ -155,24 +155,24 @@ func TestWriteBeatsALoadUnderAnotherKey(t *testing.T) {
 	Equal(t, "value", reader.row(1), 1)
 }
 
-func TestRetriedDeleteReachesAnotherKey(t *testing.T) {
+func TestRetriedDeleteReachesAnotherKeyFormat(t *testing.T) {
 	f := oneServer(t)
 	reader := startVersion(f, byTenant, cache.Options[tenantFirst, int]{})
 	writer := startVersion(f, byUser, cache.Options[userFirst, int]{})
 	reader.row(1)
 	writer.net.Reset(faultnet.All)
 	f.db.commit("1")
-	is(t, writer.remove(1), cache.ErrUnavailable)
+	wantError(t, writer.remove(1), cache.ErrUnavailable)
 	writer.net.Heal()
 	Eventually(t, "the new value is served", func() bool { return reader.row(1) == 1 })
 }
 
-func TestLargeSetKeepsAllItsValuesBesideAnotherKey(t *testing.T) {
+func TestLargeSetKeepsAllItsValuesBesideAnotherKeyFormat(t *testing.T) {
 	f := oneServer(t)
 	startVersion(f, byTenant, cache.Options[tenantFirst, int]{}).row(1)
 	writer := startVersion(f, byUser, cache.Options[userFirst, int]{LocalBytes: -1, LockLease: time.Hour})
 	values := make(map[int]int)
-	for user := range 1100 { // That takes two records.
+	for user := range 1100 { // So many keys take two records in the log.
 		values[user] = 5
 	}
 	Must(t, writer.set(values))
@@ -208,7 +208,7 @@ func TestDeleteReachesAnEntryThatItsLoaderGaveALongerTTL(t *testing.T) {
 		})
 		Must(t, err)
 		loaded := time.Now()
-		Eventually(t, "it has asked the ledger since", func() bool { return time.Since(loaded) > c.Stats().Lag })
+		Eventually(t, "the instance has polled since the load", func() bool { return time.Since(loaded) > c.Stats().Lag })
 		Must(t, in.client.Close())
 		return v
 	}
@@ -218,7 +218,7 @@ func TestDeleteReachesAnEntryThatItsLoaderGaveALongerTTL(t *testing.T) {
 	Equal(t, "after the rollback", read(), 1)
 }
 
-func TestKeysWithOneTextAreNeverCleared(t *testing.T) {
+func TestKeyTypesWithOneFormatNeverClearEachOther(t *testing.T) {
 	type renamed struct{ Tenant, User uint32 }
 	f := oneServer(t)
 	a := startVersion(f, byTenant, cache.Options[tenantFirst, int]{})
@@ -229,6 +229,6 @@ func TestKeysWithOneTextAreNeverCleared(t *testing.T) {
 		Equal(t, "precise", v.deletesPrecisely(), true)
 		Must(t, v.set(map[int]int{9: 1}))
 		Equal(t, "cached after a Set", v.cached(8), true)
-		Equal(t, "warnings", v.log.Count(spellingWarning), 0)
+		Equal(t, "warnings", v.log.Count(keyFormatWarning), 0)
 	}
 }
