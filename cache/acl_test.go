@@ -15,7 +15,8 @@ import (
 	"github.com/corral/corral/lock"
 )
 
-// documentedCommands returns the rules, such as "+get", that the ACL in docs/production.md lists before the text until.
+// documentedCommands returns the rules, such as "+get", that the ACL in docs/production.md lists
+// before the text until.
 func documentedCommands(t *testing.T, until string) []string {
 	manual, err := os.ReadFile("../docs/production.md")
 	Must(t, err)

@@ -92,14 +92,14 @@ func TestAuditFindsAForgottenDelete(t *testing.T) {
 		for range 3 {
 			Equal(t, "until MaxLag has passed", a.read().Email, "ada@example.com")
 		}
-		a.wantFindings("[{accounts ada corral_test.account.Email}]")
+		a.wantFindings("[{accounts ada cache_test.account.Email}]")
 		Equal(t, "after the finding", a.read().Email, "new@example.com")
 	})
 }
 
 func TestAuditComparesAbsence(t *testing.T) {
 	withAudit(t, cache.Options[string, account]{}, func(_ *testing.T, a *audited) {
-		const finding = "{accounts ada corral_test.account}"
+		const finding = "{accounts ada cache_test.account}"
 		a.commit(nil)
 		a.read()
 		a.wantFindings("[" + finding + "]")

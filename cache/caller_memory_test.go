@@ -12,7 +12,9 @@ import (
 	"github.com/corral/corral/loader"
 )
 
-// These tests check that Corral keeps none of a caller's memory after the call returns. Fiber's c.Params, for example, returns a string that points into a buffer which the next request overwrites.
+// These tests check that Corral keeps none of a caller's memory after the call returns. Fiber's
+// c.Params, for example, returns a string that points into a buffer which the next request
+// overwrites.
 
 // borrow returns the string "alice", and a function that turns it into "bobby".
 func borrow() (name string, reuse func()) {

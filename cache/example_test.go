@@ -197,7 +197,7 @@ func ExampleClient_DeleteTags() {
 
 type Page struct{ ETag, Body string }
 
-// fetch stands for a GET with If-None-Match.
+// fetch imitates a GET with If-None-Match.
 func fetch(_ context.Context, _, etag string) (_ Page, maxAge time.Duration, modified bool, _ error) {
 	fmt.Printf("If-None-Match: %q\n", etag)
 	if etag == "v1" {

@@ -56,7 +56,6 @@ func TestHotKeyLoadsOncePerWrite(t *testing.T) {
 				t.Errorf("%d loads for %d writes", n, rounds)
 			}
 			for _, in := range fleet {
-				// Closing is quicker now than in the cleanup, which first cuts the network.
 				Must(t, in.client.Close())
 			}
 		})

@@ -20,7 +20,8 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-// This file is the harness that the package's tests share. Start with fleet and instance. The promises that the tests cite by number are in docs/promises.md.
+// This file is the harness that the package's tests share. Start with fleet and instance. The
+// promises that the tests cite by number are in docs/promises.md.
 
 func TestMain(m *testing.M) { Main(m) }
 
@@ -29,7 +30,8 @@ var (
 	errLoad = errors.New("the database is down")
 )
 
-// options configures the cache under test. The value of a key is its version in the database, which starts at 0.
+// options configures the cache under test. The value of a key is its version in the database, which
+// starts at 0.
 type options = cache.Options[string, int]
 
 // A fleet is a set of instances of the cache "c" that share one Redis and one database.
@@ -87,24 +89,37 @@ type instance struct {
 	log    *LogBuffer
 }
 
-// launch starts an instance on rdb, and does not wait for it to reach Redis.
-func (f *fleet) launch(opts options, rdb redis.UniversalClient, net *faultnet.Net) *instance {
+// connect returns an instance on rdb that has opened no cache. The instance closes rdb at the end
+// of the test.
+func (f *fleet) connect(rdb redis.UniversalClient, net *faultnet.Net) *instance {
 	f.t.Helper()
 	in := &instance{fleet: f, net: net, log: new(LogBuffer)}
 	var err error
 	in.client, err = cache.NewClient(rdb, cache.ClientOptions{Prefix: f.prefix, Timeout: f.timeout, Logger: in.log.Logger()})
 	Must(f.t, err)
 	f.t.Cleanup(func() {
+		// The reset ends whatever the test still holds. With rdb closed too, Close fails at once
+		// instead of retrying its dials for seconds.
 		net.Reset(faultnet.All)
+		_ = rdb.Close()
 		_ = in.client.Close()
 	})
+	return in
+}
+
+// launch starts an instance on rdb, and does not wait for it to reach Redis.
+func (f *fleet) launch(opts options, rdb redis.UniversalClient, net *faultnet.Net) *instance {
+	f.t.Helper()
+	in := f.connect(rdb, net)
 	opts.TTL = cmp.Or(opts.TTL, time.Hour)
+	var err error
 	in.Cache, err = cache.New(in.client, "c", opts)
 	Must(f.t, err)
 	return in
 }
 
-// start returns an instance that has subscribed to notifications, and has polled the invalidation log since. It makes one read, which counts in its Stats.
+// start returns an instance that has subscribed to notifications, and has polled the invalidation
+// log since. It makes one read, which counts in its Stats.
 func (f *fleet) start(opts options, changes ...func(*redis.UniversalOptions)) *instance {
 	f.t.Helper()
 	rdb, net := f.redis.FaultyClient(f.t, changes...)
@@ -200,7 +215,8 @@ func (h *heldLoad) finish(err error) result {
 	return Receive(h.t, h.result)
 }
 
-// joinSignal returns a context for a read, and a channel that is closed once the read has joined a flight and begun to wait. It relies on the cache not calling Done any earlier.
+// joinSignal returns a context for a read, and a channel that is closed once the read has joined a
+// flight and begun to wait. It relies on the cache not calling Done any earlier.
 func joinSignal() (context.Context, <-chan struct{}) {
 	c := &joinSignalContext{Context: ctx, waiting: make(chan struct{})}
 	return c, c.waiting
@@ -288,7 +304,8 @@ func wantError(t *testing.T, err, want error) {
 	}
 }
 
-// elapse sleeps until d has surely passed. It is for durations under test, such as a TTL, and never for ordering goroutines.
+// elapse sleeps until d has surely passed. It is for durations under test, such as a TTL, and never
+// for ordering goroutines.
 func elapse(d time.Duration) { time.Sleep(d + 5*time.Millisecond) }
 
 func wantErrorText(t *testing.T, err error, want string) {
@@ -329,7 +346,8 @@ func tagged(opts options) options {
 	return opts
 }
 
-// eachWrite runs test for each kind of write, on each topology. The write that test is given first commits the next version of "k" in the database.
+// eachWrite runs test for each kind of write, on each topology. The write that test is given first
+// commits the next version of "k" in the database.
 func eachWrite(t *testing.T, test func(t *testing.T, f *fleet, write func(*instance) error)) {
 	t.Parallel()
 	for name, write := range writes {
@@ -348,7 +366,8 @@ const ms = time.Millisecond
 
 type intCache = cache.Cache[string, int]
 
-// withVirtualFleet runs test in virtual time, on a cachetest.Fleet with one instance for each of opts.
+// withVirtualFleet runs test in virtual time, on a cachetest.Fleet with one instance for each of
+// opts.
 func withVirtualFleet(t *testing.T, test func(*testing.T, []*intCache), opts ...options) {
 	synctest.Test(t, func(t *testing.T) {
 		var caches []*intCache

@@ -87,7 +87,8 @@ func (v *version) deletesPrecisely() bool {
 	return v.cached(8)
 }
 
-// strictVersion returns a function that starts a Strict version, which every write has reached by the time that the write returns.
+// strictVersion returns a function that starts a Strict version, which every write has reached by
+// the time that the write returns.
 func strictVersion[K comparable](keyOf func(int) K, keyFunc func(K) string) func(*fleet) *version {
 	return func(f *fleet) *version {
 		return startVersion(f, keyOf, cache.Options[K, int]{Strict: true, KeyFunc: keyFunc})

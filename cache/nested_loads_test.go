@@ -147,7 +147,9 @@ func TestLoadersThatWaitForOneKeyAreNoCycle(t *testing.T) {
 			return result{v, err}
 		}))
 	}
-	Eventually(t, "all three waits are recorded in Redis", func() bool { return f.admin.ZCard(ctx, f.prefix+":{:waits}:expiry").Val() == 3 })
+	Eventually(t, "all three waits are recorded in Redis", func() bool {
+		return f.admin.ZCard(ctx, f.prefix+":{:waits}:expiry").Val() == 3
+	})
 	shared.finish(nil)
 	for _, read := range reads {
 		Equal(t, "result", Receive(t, read), result{})
@@ -156,7 +158,9 @@ func TestLoadersThatWaitForOneKeyAreNoCycle(t *testing.T) {
 
 type requestKey struct{}
 
-// tryInLoader returns a loader that waits for gate and then tries to lock mutex. The channel reports whether the loader got the lock, whether its context had a fencing token, the request value in its context, and the error.
+// tryInLoader returns a loader that waits for gate and then tries to lock mutex. The channel
+// reports whether the loader got the lock, whether its context had a fencing token, the request
+// value in its context, and the error.
 func tryInLoader(mutex *lock.Mutex, gate <-chan struct{}) (func(context.Context, string) (int, error), <-chan string) {
 	seen := make(chan string, 1)
 	return func(ctx context.Context, _ string) (int, error) {

@@ -15,7 +15,8 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-// These tests cover promise 10, overload, on one instance in virtual time. The simulation in test/sim covers it for a fleet.
+// These tests cover promise 10, overload, on one instance in virtual time. The simulation in
+// test/sim covers it for a fleet.
 
 // A workload reads distinct keys from a slow database, and records the outcomes.
 type workload struct {
@@ -286,7 +287,8 @@ func TestALoadOutlivesItsLeaderInTheQueue(t *testing.T) {
 
 func TestAShedReadGetsItsStaleValue(t *testing.T) {
 	w := &workload{load: 2 * time.Second}
-	withWorkload(t, firstVersionExpires(options{MaxLoads: 1, LoadTimeout: 3 * time.Second, StaleIfError: time.Hour}), w, func(t *testing.T) {
+	opts := firstVersionExpires(options{MaxLoads: 1, LoadTimeout: 3 * time.Second, StaleIfError: time.Hour})
+	withWorkload(t, opts, w, func(t *testing.T) {
 		Must(t, w.cache.Set(ctx, "old", 0))
 		// From this read, the cache learns how long a load takes.
 		w.read()

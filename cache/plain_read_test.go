@@ -15,7 +15,8 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-// A cache that mostly hits reads L2 with a plain read, which is an MGET or GETEX with no script. These tests check that plain reads keep the promises.
+// A cache that mostly hits reads L2 with a plain read, which is an MGET or GETEX with no script.
+// These tests check that plain reads keep the promises.
 
 var (
 	noL1    = options{LocalBytes: -1, MaxLag: time.Hour}
@@ -24,7 +25,8 @@ var (
 
 func isL2Read(args []string) bool { return faultnet.PlainRead(args) || isFetch(args) }
 
-// awaitPlainReads repeats read, which must hit, until more than 20 of the calls have used a plain read and no script.
+// awaitPlainReads repeats read, which must hit, until more than 20 of the calls have used a plain
+// read and no script.
 func (in *instance) awaitPlainReads(read func()) {
 	in.fleet.t.Helper()
 	scripts := in.net.Count(isFetch)

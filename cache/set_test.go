@@ -24,7 +24,8 @@ func (in *instance) stored() string {
 	return fmt.Sprint(v)
 }
 
-// holdSet starts a Set of "k", and returns when the Set has taken the lock but not yet stored the value. Calling finish lets the Set end.
+// holdSet starts a Set of "k", and returns when the Set has taken the lock but not yet stored the
+// value. Calling finish lets the Set end.
 func (in *instance) holdSet(v int) (finish func()) {
 	t := in.fleet.t
 	second := in.net.HoldRequest(faultnet.Script("replace"))

@@ -23,7 +23,8 @@ import (
 	"github.com/corral/corral/lock"
 )
 
-// These tests cover part of promise 10: Redis is not taken for down because a reply is large, a link is long or this process was paused. The tests of internal/redisx check the exact timing.
+// These tests cover part of promise 10: Redis is not taken for down because a reply is large, a
+// link is long or this process was paused. The tests of internal/redisx check the exact timing.
 
 func TestLongLink(t *testing.T) {
 	t.Parallel()
@@ -152,7 +153,8 @@ func TestLargeValueOfARevokedLoadReachesItsWaiter(t *testing.T) {
 	Receive(t, reloaded)
 }
 
-// pausedJob is the environment variable that makes the test binary act as the instance that TestPausedProcess pauses. Its value is the kind of context, a space, and the address of Redis.
+// pausedJob is the environment variable that makes the test binary act as the instance that
+// TestPausedProcess pauses. Its value is the kind of context, a space, and the address of Redis.
 const pausedJob = "CORRAL_TEST_PAUSED"
 
 // blockedClient captures the id and address of a blocked connection in the reply to CLIENT LIST.

@@ -44,7 +44,8 @@ func TestSlowLoadFallsBackToAStaleValue(t *testing.T) {
 					return fmt.Sprint(values, err, wasStale(), time.Since(began))
 				}
 				Equal(t, "the flight leader", read("k"), fmt.Sprint("map[k:0] <nil> true ", c.want))
-				Equal(t, "a read that joins one flight and leads two", read("k", "a", "b"), fmt.Sprint("map[a:0 b:0 k:0] <nil> true ", c.want))
+				Equal(t, "a read that joins one flight and leads two", read("k", "a", "b"),
+					fmt.Sprint("map[a:0 b:0 k:0] <nil> true ", c.want))
 				time.Sleep(20 * time.Second)
 				Equal(t, "the loads went on", read("k", "a", "b"), "map[a:1 b:1 k:1] <nil> false 0s")
 				Equal(t, "loads", users.Stats().Loads, 3)

@@ -29,7 +29,8 @@ func (in *instance) expire(keys ...string) {
 	elapse(briefTTL)
 }
 
-// plantBackoff records in key's load lock that its loads have failed many times. The backoff lasts an hour, so that no stall of the test outlasts it.
+// plantBackoff records in key's load lock that its loads have failed many times. The backoff lasts
+// an hour, so that no stall of the test outlasts it.
 func (f *fleet) plantBackoff(key string) {
 	until := time.Now().Add(time.Hour).UnixMilli()
 	f.admin.Set(ctx, f.entryKey(key)+":lock", fmt.Sprint("- 9 ", until, " "), time.Hour)

@@ -11,7 +11,8 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-// These tests cover promise 3: a write reaches its own instance at once, and the others within MaxLag.
+// These tests cover promise 3: a write reaches its own instance at once, and the others within
+// MaxLag.
 
 func TestWritesReachEveryL1(t *testing.T) {
 	eachWrite(t, func(t *testing.T, f *fleet, write func(*instance) error) {

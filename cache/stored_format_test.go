@@ -12,7 +12,8 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-// These tests pin the formats that are stored in Redis. Later releases must go on reading them, and must write what this release can read.
+// These tests pin the formats that are stored in Redis. Later releases must go on reading them, and
+// must write what this release can read.
 
 const (
 	idOfTag   = "50792cd687c248cb" // This is the ID of the tag "tag of 7".

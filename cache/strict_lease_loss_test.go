@@ -20,7 +20,8 @@ func (in *instance) stall() {
 	Receive(in.fleet.t, in.net.HoldRequest(faultnet.Script("ask")).Reached())
 }
 
-// readOffline cuts the instance off and reads key. L1 answers if the instance still trusts its lease, and otherwise the loader does.
+// readOffline cuts the instance off and reads key. L1 answers if the instance still trusts its
+// lease, and otherwise the loader does.
 func (in *instance) readOffline(key string) int {
 	in.net.Reset(faultnet.All)
 	return in.read(key)

@@ -9,7 +9,8 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-// These tests cover promise 4: once a write has returned, no Strict instance serves the older value.
+// These tests cover promise 4: once a write has returned, no Strict instance serves the older
+// value.
 
 func TestStrictReaderNeverSeesTheOlderValue(t *testing.T) {
 	eachWrite(t, func(t *testing.T, f *fleet, write func(*instance) error) {

@@ -23,9 +23,12 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-// These tests cover Client.DeleteTags, which finds the caches of other instances in the directory: a hash in Redis that lists the caches with tags.
+// These tests cover Client.DeleteTags, which finds the caches of other instances in the directory:
+// a hash in Redis that lists the caches with tags.
 
-// aclWithoutScan is the documented ACL of a cache, without the commands for sorted sets. It allows neither SCAN nor HGETALL. It is written out here because deployments keep it when the docs change.
+// aclWithoutScan is the documented ACL of a cache, without the commands for sorted sets. It allows
+// neither SCAN nor HGETALL. It is written out here because deployments keep it when the docs
+// change.
 const aclWithoutScan = "user app on >secret ~* &* -@all +hello +ping +select +eval +evalsha +time +mget +get +getex " +
 	"+set +del +strlen +setrange +pttl +pexpire +hget +hmget +hset +hdel +publish +subscribe +unsubscribe"
 
@@ -67,16 +70,7 @@ func eachWayToFindCaches(t *testing.T, test func(*testing.T, *fleet)) {
 // bare returns an instance that has opened no cache.
 func (f *fleet) bare() *instance {
 	f.t.Helper()
-	rdb, net := f.redis.FaultyClient(f.t)
-	in := &instance{fleet: f, net: net, log: new(LogBuffer)}
-	var err error
-	in.client, err = cache.NewClient(rdb, cache.ClientOptions{Prefix: f.prefix, Timeout: f.timeout, Logger: in.log.Logger()})
-	Must(f.t, err)
-	f.t.Cleanup(func() {
-		net.Reset(faultnet.All)
-		_ = in.client.Close()
-	})
-	return in
+	return f.connect(f.redis.FaultyClient(f.t))
 }
 
 // open gives a bare instance the fleet's cache.
@@ -272,7 +266,9 @@ func (f *fleet) loseDirectoryAndLog() {
 	f.loseDirectory()
 }
 
-// wouldWait reports whether a DeleteTags would now wait for instances to list their caches. It moves the directory's creation time into the future, so that the directory counts as new however slowly the test runs.
+// wouldWait reports whether a DeleteTags would now wait for instances to list their caches. It
+// moves the directory's creation time into the future, so that the directory counts as new however
+// slowly the test runs.
 func (in *instance) wouldWait() bool {
 	f := in.fleet
 	d := l2.DirectoryOf(cacheaccess.OfClient(in.client).Conn)

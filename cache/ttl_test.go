@@ -13,7 +13,8 @@ import (
 	"github.com/corral/corral/loader"
 )
 
-// readOrLoad returns, as text, what a read of key gets when its loader would run inLoader and return v. A negative v stands for an absent row.
+// readOrLoad returns, as text, what a read of key gets when its loader would run inLoader and
+// return v. A negative v stands for an absent row.
 func readOrLoad(c *intCache, key string, v int, inLoader ...func(context.Context)) string {
 	got, err := c.GetOrLoad(ctx, key, func(ctx context.Context, _ string) (int, error) {
 		for _, do := range inLoader {
@@ -54,7 +55,8 @@ func TestLoweredTTLAppliesToStoredEntries(t *testing.T) {
 		time.Sleep(time.Second)
 		Equal(t, "within the new TTL", readOrLoad(lowered, "young", 2), "1")
 		time.Sleep(1001 * time.Millisecond)
-		Equal(t, "past it, from L1 and L2", readOrLoad(lowered, "young", 2)+readOrLoad(lowered, "old", 2)+readOrLoad(lowered, "absent", 2), "222")
+		Equal(t, "past the new TTL, from L1 and L2",
+			readOrLoad(lowered, "young", 2)+readOrLoad(lowered, "old", 2)+readOrLoad(lowered, "absent", 2), "222")
 		Equal(t, "under a TTLFunc", readOrLoad(byFunc, "by func", 2), "1")
 
 		tracked, wasStale := cache.TrackStale(ctx)

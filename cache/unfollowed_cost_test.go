@@ -12,7 +12,8 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-// These tests check that a cache which follows no database pays nothing for the variants of its keys, which are the texts that a database would treat as equal.
+// These tests check that a cache which follows no database pays nothing for the variants of its
+// keys, which are the texts that a database would treat as equal.
 
 func TestOtherCachesTagDeletesLeaveACacheWithoutTagsAlone(t *testing.T) {
 	r, name := Real(t), "without-tags"

@@ -18,7 +18,8 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-// These tests cover part of promise 6: no hook or function of the user's can leave a key locked or end the process.
+// These tests cover part of promise 6: no hook or function of the user's can leave a key locked or
+// end the process.
 
 // eachHook returns, for each kind of hook that a read or a write calls, a set with only that one.
 func eachHook(hook func()) map[string]cache.Hooks {

@@ -24,7 +24,8 @@ const timeout = 10 * time.Second
 // and [testing/synctest.Wait] lets a write reach the other instances. Outside a bubble, or
 // among 32 instances or more, that may take up to MaxLag, unless the cache is Strict.
 //
-// The embedded Redis runs scripts far more slowly than a real one. Outside a bubble, it may remove a key early or late by up to 1 ms for every 100 keys that it holds.
+// The embedded Redis runs scripts far more slowly than a real one. Outside a bubble, it may remove
+// a key early or late by up to 1 ms for every 100 keys that it holds.
 func Fleet(t testing.TB, n int) []*cache.Client {
 	t.Helper()
 	if n < 1 {
@@ -51,7 +52,8 @@ func Fleet(t testing.TB, n int) []*cache.Client {
 	return clients
 }
 
-// A testLog writes to a test's output until the test ends. A loader can outlive the test, and a write to a finished test would panic.
+// A testLog writes to a test's output until the test ends. A loader can outlive the test, and a
+// write to a finished test would panic.
 type testLog struct {
 	mu  sync.Mutex
 	out io.Writer

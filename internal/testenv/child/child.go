@@ -48,8 +48,8 @@ func (p *Process) Kill() {
 // ErrExited means that a process ended before it was ready.
 var ErrExited = errors.New("exited")
 
-// AwaitLog waits until the process has logged a match of ready to file. Its own
-// log, unlike an open port, shows that it is this server that listens.
+// AwaitLog waits until the process has logged a match of ready to file. An open port would not show
+// that the process is ready, since another process may be the one that listens.
 func (p *Process) AwaitLog(file string, ready *regexp.Regexp) error {
 	name := filepath.Base(p.cmd.Path)
 	var log []byte

@@ -5,7 +5,7 @@ import (
 	"syscall"
 )
 
-// tie gives cmd a process group of its own, and has it die with its parent.
+// tie gives cmd a process group of its own, and makes the kernel kill it when its parent dies.
 func tie(cmd *exec.Cmd) {
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = new(syscall.SysProcAttr)

@@ -16,14 +16,15 @@ import (
 
 const parentVariable = "CORRAL_CHILD_TEST_PARENT"
 
-// TestMain lets the test binary be a parent that outlasts Ctrl-C. Its child, which
-// would not, copies their standard input to their standard output.
+// TestMain lets the test binary act as a parent that survives Ctrl-C. Its child is cat, which
+// Ctrl-C would kill, and which shares the parent's standard input and output.
 func TestMain(m *testing.M) {
 	if os.Getenv(parentVariable) == "" {
 		m.Run()
 		return
 	}
-	signal.Notify(make(chan os.Signal, 1), os.Interrupt) // Ignore would be inherited
+	// The child would inherit signal.Ignore, but does not inherit a handler.
+	signal.Notify(make(chan os.Signal, 1), os.Interrupt)
 	cmd := exec.Command("cat")
 	cmd.Stdin = os.Stdin
 	cmd.Stdout = os.Stdout
@@ -37,7 +38,8 @@ func TestMain(m *testing.M) {
 func TestChildOutlastsCtrlCButNotItsParent(t *testing.T) {
 	parent := exec.CommandContext(t.Context(), os.Args[0])
 	parent.Env = append(os.Environ(), parentVariable+"=1")
-	parent.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // as a shell does
+	// The parent gets its own process group, as it would from a shell.
+	parent.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	in, err := parent.StdinPipe()
 	redistest.Must(t, err)
 	pipe, err := parent.StdoutPipe()

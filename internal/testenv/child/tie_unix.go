@@ -8,8 +8,8 @@ import (
 	"testing"
 )
 
-// tie gives cmd a process group of its own, except in a test: Ctrl-C skips a test's
-// cleanups, and here nothing else would end the child.
+// tie gives cmd a process group of its own, except in a test. Ctrl-C skips a test's cleanups, and
+// on these systems nothing but Ctrl-C would then end the child.
 func tie(cmd *exec.Cmd) {
 	if testing.Testing() {
 		return

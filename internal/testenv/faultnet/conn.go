@@ -8,13 +8,14 @@ import (
 	"sync/atomic"
 )
 
-// A conn relays one connection, frame by frame.
+// A conn relays one connection, one RESP frame at a time, and applies the Net's faults to it.
 type conn struct {
 	net            *Net
 	addr           string
 	client, server net.Conn
 	subscriber     atomic.Bool
-	asked          chan *Rule // for each command that awaits its reply, its rule or nil
+	// inFlight has one element for each command that awaits its reply: its rule, or nil.
+	inFlight chan *Rule
 }
 
 func (c *conn) close() {
@@ -23,11 +24,12 @@ func (c *conn) close() {
 }
 
 func (c *conn) pumpRequests() {
-	// Only half-closed, so that the server still runs what a client sent before it gave up.
+	// The connection is only half-closed, so that the server still runs what the client sent before
+	// it gave up.
 	defer func() { _ = c.server.(interface{ CloseWrite() error }).CloseWrite() }()
 	in := bufio.NewReaderSize(c.client, 1<<16)
 	out := bufio.NewWriter(c.server)
-	trip := make(map[*Counter]bool)
+	counted := make(map[*Counter]bool)
 	for {
 		frame, args, err := ReadFrame(in, nil, nil)
 		if err != nil || len(args) == 0 {
@@ -36,7 +38,7 @@ func (c *conn) pumpRequests() {
 		if strings.HasSuffix(strings.ToLower(args[0]), "subscribe") {
 			c.subscriber.Store(true)
 		}
-		rule := c.net.match(args, trip)
+		rule := c.net.match(args, counted)
 		if rule != nil {
 			rule.addr = c.addr
 			rule.frame = frame
@@ -44,15 +46,15 @@ func (c *conn) pumpRequests() {
 				return
 			}
 		}
-		if !c.net.passable(c.addr, nil) {
+		if !c.net.awaitOpen(c.addr, nil) {
 			return
 		}
 		if !c.subscriber.Load() {
-			c.asked <- rule
+			c.inFlight <- rule
 		}
 		_, _ = out.Write(frame)
 		if in.Buffered() == 0 {
-			clear(trip)
+			clear(counted)
 			if out.Flush() != nil {
 				return
 			}
@@ -70,14 +72,15 @@ func (c *conn) pumpReplies() {
 	in := bufio.NewReaderSize(c.server, 1<<16)
 	out := bufio.NewWriter(c.client)
 	for {
-		frame, words, err := ReadFrame(in, nil, nil)
-		if err != nil || !c.applyRule(frame) || !c.net.passable(c.addr, nil) {
+		frame, args, err := ReadFrame(in, nil, nil)
+		if err != nil || !c.applyRule(frame) || !c.net.awaitOpen(c.addr, nil) {
 			return
 		}
 		c.net.mu.Lock()
-		lost := c.net.deaf && c.subscriber.Load() && len(words) > 0 && strings.HasSuffix(words[0], "message")
+		dropping := c.net.dropMessages
 		c.net.mu.Unlock()
-		if !lost {
+		isMessage := c.subscriber.Load() && len(args) > 0 && strings.HasSuffix(args[0], "message")
+		if !dropping || !isMessage {
 			_, _ = out.Write(frame)
 		}
 		if in.Buffered() == 0 {
@@ -86,17 +89,19 @@ func (c *conn) pumpReplies() {
 	}
 }
 
-// applyRule reports whether the connection goes on after reply.
+// applyRule applies the rule, if any, of the command that reply answers. It reports whether the
+// connection stays open.
 func (c *conn) applyRule(reply []byte) bool {
 	var rule *Rule
 	select {
-	case rule = <-c.asked:
+	case rule = <-c.inFlight:
 	default:
 	}
 	switch {
 	case rule == nil || rule.action == holdRequest:
 		return true
-	case bytes.HasPrefix(reply, []byte("-NOSCRIPT")): // it has not run yet
+	case bytes.HasPrefix(reply, []byte("-NOSCRIPT")):
+		// The script has not run, so the rule waits for the client to send it again.
 		c.net.add(rule)
 		return true
 	case rule.action == holdReply:

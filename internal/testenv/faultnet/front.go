@@ -9,7 +9,7 @@ import (
 	"sync"
 )
 
-// A Front stands before a server and rewrites commands, to imitate another product.
+// A Front is a proxy that rewrites commands, so that a Redis server imitates another product.
 type Front struct {
 	net.Listener
 	pumps sync.WaitGroup
@@ -18,13 +18,14 @@ type Front struct {
 	conns []net.Conn
 }
 
-// Refusal is a command that makes a server reply with an error, in its turn.
+// Refusal returns a command that makes the server reply with the error text. Since the server sends
+// the error, it keeps its position among the replies of a pipeline.
 func Refusal(text string) []string {
 	return []string{"eval", "return redis.error_reply(ARGV[1])", "1", "refusal", text}
 }
 
-// NewFront listens on a free loopback port. rewrite gets each command with its name in lower
-// case, and returns the one that the server at addr gets, or nil to hang up.
+// NewFront listens on a free loopback port. It calls rewrite with each command, whose name is in
+// lower case, and sends the result to the server at addr. A nil result closes the connection.
 func NewFront(addr string, rewrite func(args []string) []string) (*Front, error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -53,7 +54,9 @@ func (f *Front) relay(client net.Conn, addr string, rewrite func([]string) []str
 		defer client.Close()
 		_, _ = io.Copy(client, server)
 	})
-	for in, out := bufio.NewReader(client), bufio.NewWriter(server); ; {
+	in := bufio.NewReader(client)
+	out := bufio.NewWriter(server)
+	for {
 		_, args, err := ReadFrame(in, nil, nil)
 		if err != nil || len(args) == 0 {
 			return

@@ -9,17 +9,20 @@ import (
 
 const (
 	chunkBytes = 32 << 10
-	maxChunks  = 1 << 10              // on their way, per connection and direction
-	maxBurst   = 5 * time.Millisecond // how far a sender may be ahead of the rate, since short sleeps overshoot
+	// maxChunks limits the chunks in transit, for each connection and direction.
+	maxChunks = 1 << 10
+	// maxBurst is how far a sender may run ahead of the rate. Short sleeps overshoot.
+	maxBurst = 5 * time.Millisecond
 )
 
 // A Line is a long or narrow link. Its connections share its rate evenly, in each direction.
 type Line struct {
 	RoundTrip      time.Duration
-	BytesPerSecond int // zero: no limit
+	BytesPerSecond int // Zero means no limit.
 
-	mu     sync.Mutex
-	freeAt [2]time.Time // when each direction has sent what it was given
+	mu sync.Mutex
+	// freeAt is, for each direction, when all the bytes accepted so far will have been sent.
+	freeAt [2]time.Time
 }
 
 // Relay passes bytes between a client and a server until both are done, and closes them.
@@ -55,7 +58,7 @@ func (l *Line) carry(from, to net.Conn, freeAt *time.Time) {
 	_ = to.Close()
 }
 
-// reserve returns when n more bytes will have left.
+// reserve books the line for n more bytes, and returns when they will have been sent.
 func (l *Line) reserve(n int, freeAt *time.Time) time.Time {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -68,11 +71,12 @@ func (l *Line) reserve(n int, freeAt *time.Time) time.Time {
 	return *freeAt
 }
 
-// Over has later connections go over line. Their dials take its round trip.
+// Over routes later connections over line. Each dial then takes one round trip.
 func (n *Net) Over(line *Line) { n.line.Store(line) }
 
-// stretch returns the near end of the Net's Line to server, or server if there is no Line.
-func (n *Net) stretch(server net.Conn) (net.Conn, error) {
+// overLine returns a connection that reaches server over the Net's Line, or server itself if the
+// Net has no Line.
+func (n *Net) overLine(server net.Conn) (net.Conn, error) {
 	line := n.line.Load()
 	if line == nil {
 		return server, nil

@@ -1,6 +1,9 @@
-// Package faultnet is a faulty network between one go-redis client and real
-// servers. Tests use it to force the order of a race, and the fault run to break
-// links at random.
+// Package faultnet puts a faulty network between a client and its servers. Tests use it to force
+// the order of a race, and the fault run in bench uses it to break connections at random.
+//
+// Start with Net, in net.go, which carries the connections of one go-redis client. A Rule holds,
+// loses or captures one command, and a Line adds latency and limits bandwidth. A Front rewrites
+// Redis commands, and a Relay is a proxy for any protocol.
 package faultnet
 
 import (
@@ -13,7 +16,7 @@ import (
 	"github.com/corral/corral/internal/base/syncx"
 )
 
-// All stands for every server where an address is asked for.
+// All means every server, when it is given in place of an address.
 const All = ""
 
 // A Net carries one client's connections. Give its Dial to go-redis as the Dialer.
@@ -23,15 +26,16 @@ type Net struct {
 	pumps     sync.WaitGroup
 	line      atomic.Pointer[Line]
 
-	mu       sync.Mutex
-	conns    map[*conn]struct{}
-	cut      map[string]bool
-	refused  map[string]bool
-	healed   chan struct{} // closed and replaced by Heal
-	deaf     bool
-	rules    []*Rule
-	counters []*Counter
-	closed   chan struct{}
+	mu      sync.Mutex
+	conns   map[*conn]struct{}
+	cut     map[string]bool
+	refused map[string]bool
+	// Heal closes healed and replaces it.
+	healed       chan struct{}
+	dropMessages bool
+	rules        []*Rule
+	counters     []*Counter
+	closed       chan struct{}
 }
 
 // New returns a Net with no faults.
@@ -41,21 +45,25 @@ func New() (*Net, error) {
 		return nil, err
 	}
 	return &Net{
-		listener: listener, conns: make(map[*conn]struct{}), cut: make(map[string]bool), refused: make(map[string]bool),
-		healed: make(chan struct{}), closed: make(chan struct{}),
+		listener: listener,
+		conns:    make(map[*conn]struct{}),
+		cut:      make(map[string]bool),
+		refused:  make(map[string]bool),
+		healed:   make(chan struct{}),
+		closed:   make(chan struct{}),
 	}, nil
 }
 
 // Dial connects to addr through the Net. The client gets a real socket, so its
-// deadlines work as ever.
+// deadlines work as usual.
 func (n *Net) Dial(ctx context.Context, network, addr string) (net.Conn, error) {
 	refusal := &net.OpError{Op: "dial", Net: network, Err: syscall.ECONNREFUSED}
-	if !n.passable(addr, ctx.Done()) || n.refuses(addr) {
+	if !n.awaitOpen(addr, ctx.Done()) || n.refuses(addr) {
 		return nil, refusal
 	}
 	server, err := new(net.Dialer).DialContext(ctx, network, addr)
 	if err == nil {
-		server, err = n.stretch(server)
+		server, err = n.overLine(server)
 	}
 	if err != nil {
 		return nil, err
@@ -65,8 +73,8 @@ func (n *Net) Dial(ctx context.Context, network, addr string) (net.Conn, error) 
 		_ = server.Close()
 		return nil, err
 	}
-	c := &conn{net: n, addr: addr, client: inner, server: server, asked: make(chan *Rule, 1<<14)}
-	if !n.admit(c) {
+	c := &conn{net: n, addr: addr, client: inner, server: server, inFlight: make(chan *Rule, 1<<14)}
+	if !n.register(c) {
 		c.close()
 		_ = outer.Close()
 		return nil, refusal
@@ -82,9 +90,9 @@ func (n *Net) refuses(addr string) bool {
 
 func (n *Net) refusesLocked(addr string) bool { return n.refused[All] || n.refused[addr] }
 
-// admit starts to relay c, unless a Reset or Close came while c was being dialed. Those end only
-// the connections that have been admitted.
-func (n *Net) admit(c *conn) bool {
+// register starts to relay c, unless a Reset or Close came while c was being dialed. Reset and
+// Close end only the connections that are registered.
+func (n *Net) register(c *conn) bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.refusesLocked(c.addr) || syncx.Closed(n.closed) {
@@ -96,6 +104,7 @@ func (n *Net) admit(c *conn) bool {
 	return true
 }
 
+// socketPair returns the two ends of a new loopback connection.
 func (n *Net) socketPair() (outer, inner net.Conn, err error) {
 	n.accepting.Lock()
 	defer n.accepting.Unlock()
@@ -114,11 +123,13 @@ func (n *Net) socketPair() (outer, inner net.Conn, err error) {
 	}
 }
 
-// passable waits until the way to addr is not cut.
-func (n *Net) passable(addr string, giveUp <-chan struct{}) bool {
+// awaitOpen waits until the route to addr is not cut. It reports false if giveUp or the Net is
+// closed first.
+func (n *Net) awaitOpen(addr string, giveUp <-chan struct{}) bool {
 	for {
 		n.mu.Lock()
-		cut, healed := n.cut[All] || n.cut[addr], n.healed
+		cut := n.cut[All] || n.cut[addr]
+		healed := n.healed
 		n.mu.Unlock()
 		if !cut {
 			return true
@@ -133,7 +144,7 @@ func (n *Net) passable(addr string, giveUp <-chan struct{}) bool {
 	}
 }
 
-// Cut silences the way to addr. What is sent meanwhile arrives, late, after Heal.
+// Cut stops all traffic to and from addr, with no error. What is sent meanwhile arrives after Heal.
 func (n *Net) Cut(addr string) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -152,7 +163,7 @@ func (n *Net) Reset(addr string) {
 func (n *Net) DropMessages() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.deaf = true
+	n.dropMessages = true
 }
 
 // KillSubscribers closes the connections that have subscribed.
@@ -176,7 +187,7 @@ func (n *Net) Heal() {
 	clear(n.refused)
 	close(n.healed)
 	n.healed = make(chan struct{})
-	n.deaf = false
+	n.dropMessages = false
 }
 
 // Close ends all connections, and waits for the Net's goroutines.

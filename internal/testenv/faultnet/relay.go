@@ -10,17 +10,17 @@ import (
 	"github.com/corral/corral/internal/testenv/child"
 )
 
-// A Relay stands before a server of any protocol, and can hold bytes back, hang up, or send new
+// A Relay is a proxy for a server of any protocol. It can hold bytes back, hang up, or send new
 // connections to another server.
 type Relay struct {
 	net.Listener
 	running sync.WaitGroup
 
 	mu       sync.Mutex
-	server   string // the address that new connections go to
-	held     []byte // nil, or what the first bytes of the connections that are held contain
+	server   string // New connections go to this address.
+	held     []byte // If not nil, connections whose first bytes contain this are held.
 	released syncx.Broadcast
-	life     context.Context // of the present connections
+	life     context.Context // The current connections close when this ends.
 	hangUp   context.CancelFunc
 }
 
@@ -63,7 +63,8 @@ func (r *Relay) serve(life context.Context, client net.Conn, addr string) {
 		for buf := make([]byte, chunkBytes); ; {
 			n, err := from.Read(buf)
 			first.Do(func() { greeting = bytes.Clone(buf[:n]) })
-			if !r.pass(life, greeting) || err != nil { // a hang-up is held too
+			// The error is checked after the wait, so that a hang-up is held back too.
+			if !r.awaitRelease(life, greeting) || err != nil {
 				return
 			}
 			_, _ = to.Write(buf[:n])
@@ -75,8 +76,9 @@ func (r *Relay) serve(life context.Context, client net.Conn, addr string) {
 	requests.Wait()
 }
 
-// pass waits while a connection is held, and reports whether it is to go on.
-func (r *Relay) pass(life context.Context, greeting []byte) bool {
+// awaitRelease waits while the connection that began with greeting is held, and reports whether the
+// connection is still open.
+func (r *Relay) awaitRelease(life context.Context, greeting []byte) bool {
 	for life.Err() == nil {
 		r.mu.Lock()
 		held := r.held != nil && bytes.Contains(greeting, r.held)
@@ -93,7 +95,7 @@ func (r *Relay) pass(life context.Context, greeting []byte) bool {
 	return false
 }
 
-// Hold silences the connections, present and later, whose first bytes contain text.
+// Hold stops the traffic of every connection, current or later, whose first bytes contain text.
 func (r *Relay) Hold(text string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -109,14 +111,14 @@ func (r *Relay) Release() {
 }
 
 // Redirect sends later connections to the server at addr, as a changed DNS record does. The
-// present connections stay with the server that they have.
+// current connections stay with the server that they have.
 func (r *Relay) Redirect(addr string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.server = addr
 }
 
-// HangUp closes the present connections.
+// HangUp closes the current connections.
 func (r *Relay) HangUp() {
 	r.mu.Lock()
 	defer r.mu.Unlock()

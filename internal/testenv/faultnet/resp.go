@@ -7,8 +7,9 @@ import (
 	"strconv"
 )
 
-// ReadFrame appends one RESP2 or RESP3 value to frame, and its strings to words.
-func ReadFrame(r *bufio.Reader, frame []byte, words []string) ([]byte, []string, error) {
+// ReadFrame reads one RESP2 or RESP3 value. It appends the raw bytes to frame, and the value's bulk
+// strings to args.
+func ReadFrame(r *bufio.Reader, frame []byte, args []string) ([]byte, []string, error) {
 	for left := 1; left > 0; left-- {
 		line, err := r.ReadBytes('\n')
 		if err != nil {
@@ -30,8 +31,8 @@ func ReadFrame(r *bufio.Reader, frame []byte, words []string) ([]byte, []string,
 				return nil, nil, err
 			}
 			frame = append(frame, body...)
-			words = append(words, string(body[:n]))
+			args = append(args, string(body[:n]))
 		}
 	}
-	return frame, words, nil
+	return frame, args, nil
 }

@@ -13,10 +13,11 @@ import (
 	"github.com/corral/corral/internal/redisx"
 )
 
-// A Match picks commands by their words.
+// A Match selects commands by their name and arguments.
 type Match func(args []string) bool
 
-// Script matches the library's scripts with any of names, or all if there are none.
+// Script matches a call of any of the library's scripts that are named, or of any script at all if
+// no name is given.
 func Script(names ...string) Match {
 	return func(args []string) bool {
 		if len(args) < 2 || !strings.HasPrefix(strings.ToLower(args[0]), "eval") {
@@ -28,7 +29,11 @@ func Script(names ...string) Match {
 
 // PlainRead matches the commands by which the library reads entries without a script.
 func PlainRead(args []string) bool {
-	return (args[0] == "getex" || args[0] == "mget") && !strings.HasSuffix(args[1], ":}") // as a survey's keys do
+	if args[0] != "getex" && args[0] != "mget" {
+		return false
+	}
+	isTopologyProbe := strings.HasSuffix(args[1], ":}")
+	return !isTopologyProbe
 }
 
 type action int
@@ -48,7 +53,9 @@ type Rule struct {
 	released chan struct{}
 	release  sync.Once
 
-	addr  string // of the command, once reached
+	// addr and frame are the server and the bytes of the command. They are set before reached
+	// closes.
+	addr  string
 	frame []byte
 }
 
@@ -79,7 +86,7 @@ func (n *Net) Capture(match Match) *Rule { return n.rule(match, capture) }
 // Reached is closed when the rule has taken effect.
 func (r *Rule) Reached() <-chan struct{} { return r.reached }
 
-// Release lets what is held go on.
+// Release lets the held command or reply continue.
 func (r *Rule) Release() { r.release.Do(func() { close(r.released) }) }
 
 func (r *Rule) hold(n *Net) bool {
@@ -97,7 +104,7 @@ func (r *Rule) Replay() error {
 	select {
 	case <-r.reached:
 	case <-time.After(5 * time.Second):
-		return errors.New("no command has met the rule")
+		return errors.New("no command has matched the rule")
 	}
 	c, err := net.DialTimeout("tcp", r.addr, 5*time.Second)
 	if err != nil {
@@ -127,16 +134,16 @@ func (n *Net) Count(match Match) *Counter {
 	return c
 }
 
-// match counts a command, and takes the rule that it meets, if any. trip has the
-// counters that have counted the present round trip.
-func (n *Net) match(args []string, trip map[*Counter]bool) *Rule {
+// match counts a command, and removes and returns the first rule that matches it, if any. The
+// counters in counted have already counted the current round trip.
+func (n *Net) match(args []string, counted map[*Counter]bool) *Rule {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for _, c := range n.counters {
 		if c.match(args) {
 			c.Commands.Add(1)
-			if !trip[c] {
-				trip[c] = true
+			if !counted[c] {
+				counted[c] = true
 				c.Trips.Add(1)
 			}
 		}

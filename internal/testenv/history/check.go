@@ -9,42 +9,48 @@ import (
 
 // Settings are those of the caches and locks that made a history.
 type Settings struct {
-	Keys, Locks int           // events number each from 0
-	MaxLag      time.Duration // of every instance
-	Lease       time.Duration // of load locks and of locks
-	Timeout     time.Duration // of a Redis call
-	StuckAfter  time.Duration // a call that takes this long counts as one that never returns
+	Keys, Locks int           // Events number their keys and locks from 0.
+	MaxLag      time.Duration // MaxLag is the same on every instance.
+	Lease       time.Duration // Lease applies to load locks and to locks.
+	Timeout     time.Duration // Timeout limits a Redis call.
+	StuckAfter  time.Duration // A call that takes this long counts as never returning.
 	Cluster     bool
 
-	// Followed says that writes are commits alone, which a follower of the database takes to the
+	// Followed means that a write is only a commit, and that a database follower invalidates the
 	// caches.
 	Followed bool
 
-	// FreshFor says how long after a load, which took a given time, its entry is
-	// sure neither to expire nor to be refreshed. If it is nil, entries last.
+	// FreshFor returns how long an entry is sure neither to expire nor to be refreshed, given how
+	// long its load took. If FreshFor is nil, entries never expire.
 	FreshFor func(took time.Duration) time.Duration
 }
 
-// pauseAfter is the longest beat that leaves a lease's holder some of its margin.
+// pauseAfter is the length above which a heartbeat counts as a pause. A shorter one leaves the
+// holder of a lease some of its safety margin.
 func (s Settings) pauseAfter() time.Duration { return s.Lease / 10 }
 
-// A checker judges a history. Each rule holds however the processes are scheduled:
-// an event's start is read before its call, and its end after.
+// A checker checks one history. Its rules hold however the processes are scheduled, because an
+// event's start is read before the call, and its end after the call.
 type checker struct {
 	Settings
 	Log
 	*Verdict
-	writes [][]write // for each key, by version
-	loads  [][]Event // by start, as are the rest
+	writes [][]write // Each key's writes are sorted by version.
+	loads  [][]Event // Loads, holds and heartbeats are sorted by start.
 	holds  [][]Event
 	beats  map[uint16][]Event
 }
 
-// Check holds a history to the promises.
+// Check returns the anomalies in history. The Log lists the faults that may excuse them.
 func Check(history []Event, s Settings, l Log) *Verdict {
 	c := &checker{
-		Settings: s, Log: l, Verdict: &Verdict{Findings: make(map[Finding]int)},
-		writes: make([][]write, s.Keys), loads: make([][]Event, s.Keys), holds: make([][]Event, s.Locks), beats: make(map[uint16][]Event),
+		Settings: s,
+		Log:      l,
+		Verdict:  &Verdict{Findings: make(map[Finding]int)},
+		writes:   make([][]write, s.Keys),
+		loads:    make([][]Event, s.Keys),
+		holds:    make([][]Event, s.Locks),
+		beats:    make(map[uint16][]Event),
 	}
 	c.index(history)
 	for key := range s.Keys {
@@ -78,7 +84,8 @@ func (c *checker) index(history []Event) {
 			c.holds[e.Key] = append(c.holds[e.Key], e)
 		case e.Kind == KindBeat && returned:
 			c.beats[e.Process] = append(c.beats[e.Process], e)
-		case e.Kind == KindBeat: // it had no time to report
+		case e.Kind == KindBeat:
+			// The process died before it could report, so writes may have been pending.
 			e.Flags = FlagPending
 			c.beats[e.Process] = append(c.beats[e.Process], e)
 		}
@@ -99,7 +106,7 @@ func (c *checker) checkCall(e *Event) {
 	}
 }
 
-// beatsFrom returns the beats of a process that end at t or later.
+// beatsFrom returns the heartbeats of a process that end at t or later.
 func (c *checker) beatsFrom(process uint16, t Instant) []Event {
 	beats := c.beats[process]
 	return beats[sort.Search(len(beats), func(i int) bool { return beats[i].End >= t }):]
@@ -114,27 +121,29 @@ func (c *checker) anyBeat(process uint16, s Span, match func(*Event) bool) bool 
 	return false
 }
 
-// paused reports whether a process stood still during s: frozen, or starved of CPU.
+// paused reports whether a process was frozen or starved of CPU during s.
 func (c *checker) paused(process uint16, s Span) bool {
 	return c.anyBeat(process, s, func(beat *Event) bool { return beat.End-beat.Start > c.pauseAfter() })
 }
 
-// cutOff reports whether Redis failed a process's cache during s.
+// cutOff reports whether a process's cache had trouble reaching Redis during s.
 func (c *checker) cutOff(process uint16, s Span) bool {
 	return c.anyBeat(process, s.Widened(c.Timeout), func(beat *Event) bool { return beat.Is(FlagTroubled) })
 }
 
-// upheaved reports whether s meets an upheaval with any of losses.
-func (c *checker) upheaved(s Span, losses ...Loss) bool {
+// primaryChanged reports whether a primary restarted or was replaced during s, with one of losses.
+func (c *checker) primaryChanged(s Span, losses ...Loss) bool {
 	return slices.ContainsFunc(c.Upheavals, func(u Upheaval) bool { return u.Meets(s) && slices.Contains(losses, u.Loss) })
 }
 
-// lostData reports whether s meets any upheaval, or the MaxLag that instances have to notice it.
+// lostData reports whether Redis may have lost data during s, or in the MaxLag before s, which is
+// how long instances may take to notice.
 func (c *checker) lostData(s Span) bool {
-	return c.upheaved(Span{s.Start - c.MaxLag, s.End}, LossOfRecent, LossOfUnreplicated, LossOfAll, LossOfAllKnown)
+	return c.primaryChanged(Span{s.Start - c.MaxLag, s.End}, LossOfRecent, LossOfUnreplicated, LossOfAll, LossOfAllKnown)
 }
 
-// lostLeases is lostData for the upheavals after which a writer may not know of a Strict reader.
+// lostLeases is like lostData, but counts only the losses after which a writer may not know of a
+// Strict reader.
 func (c *checker) lostLeases(s Span) bool {
-	return c.upheaved(Span{s.Start - c.MaxLag, s.End}, LossOfRecent, LossOfUnreplicated, LossOfAll)
+	return c.primaryChanged(Span{s.Start - c.MaxLag, s.End}, LossOfRecent, LossOfUnreplicated, LossOfAll)
 }

@@ -1,18 +1,20 @@
 package history
 
-// checkLoads holds a key to promise 1. A load's lock was granted between the start
-// of its read and its own, so a write must have been under way between the earlier
-// of two loads' reads and the second load.
+// checkLoads checks the loads of a key against promise 1. A load acquires its lock between the
+// start of its read and its own start. So two loads in a row need a write that was under way
+// between the earlier of their reads and the start of the second load.
 func (c *checker) checkLoads(key int) {
 	loads := c.loads[key]
 	c.Loaded += len(loads)
-	if c.Followed { // a gap in following costs loads, and no event shows a gap
+	// A gap in following causes extra loads, and no event records such a gap.
+	if c.Followed {
 		return
 	}
 	for i := 1; i < len(loads); i++ {
 		first, second := &loads[i-1], &loads[i]
 		between := Span{Instant(min(first.Value, second.Value)), second.Start}
-		if !c.written(key, between, 0) && !c.diedLoading(first, second) && !c.lapsed(first, second) {
+		expected := c.written(key, between, 0) || c.diedLoading(first, second) || c.failedOrDue(first, second)
+		if !expected {
 			c.Note(ExtraLoad, c.excuseLoad(first, second, between), second, first)
 		}
 	}
@@ -33,8 +35,9 @@ func (c *checker) diedLoading(first, second *Event) bool {
 	return c.Deaths[first.Process] < min(first.End+c.Lease, second.End)
 }
 
-// lapsed reports whether first had failed, or its entry could be due, when second began.
-func (c *checker) lapsed(first, second *Event) bool {
+// failedOrDue reports whether, when second began, first had failed or its entry could be due to
+// expire or be refreshed.
+func (c *checker) failedOrDue(first, second *Event) bool {
 	if first.Is(FlagNoAnswer) {
 		return second.Start >= first.End
 	}
@@ -42,24 +45,26 @@ func (c *checker) lapsed(first, second *Event) bool {
 }
 
 func (c *checker) excuseLoad(first, second *Event, between Span) Excuse {
-	// From the read that caused a load, until its value has reached Redis.
-	whole := func(load *Event) Span { return Span{Instant(load.Value), load.End + c.Timeout} }
+	// untilStored runs from the read that caused the first load until its value has reached Redis.
+	// beforeSecond runs from the read that caused the second load until that load began.
+	untilStored := Span{Instant(first.Value), first.End + c.Timeout}
+	beforeSecond := Span{Instant(second.Value), second.Start}
 	switch {
-	case c.cutOff(first.Process, whole(first)) || c.cutOff(second.Process, Span{Instant(second.Value), second.Start}):
+	case c.cutOff(first.Process, untilStored) || c.cutOff(second.Process, beforeSecond):
 		return redisUnreachable
 	case c.lostData(between):
 		return entryLost
 	case c.writtenLate(int(first.Key), between):
 		return writeRanLate
-	case c.paused(first.Process, whole(first)) || c.paused(second.Process, Span{Instant(second.Value), second.Start}):
+	case c.paused(first.Process, untilStored) || c.paused(second.Process, beforeSecond):
 		return processPaused
 	case c.Cluster && c.written(int(first.Key), Span{first.Start - c.MaxLag, first.Start}, FlagWide):
-		return wideWriteUnheard
+		return wideWriteInTransit
 	}
 	return Unexcused
 }
 
-// writtenLate reports whether a fault may have had a write of key run again during s.
+// writtenLate reports whether a fault may have made a write of key run again during s.
 func (c *checker) writtenLate(key int, s Span) bool {
 	for _, in := range c.Injections {
 		if !in.Late || !s.Meets(Span{in.Start, in.End + c.Timeout}) {

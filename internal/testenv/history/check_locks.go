@@ -2,7 +2,8 @@ package history
 
 import "slices"
 
-// checkExclusion holds a lock to promise 8: two holders never both see their leases alive.
+// checkExclusion checks a lock against promise 8: two holders never see their leases alive at the
+// same time, unless both are readers.
 func (c *checker) checkExclusion(holds []Event) {
 	c.Held += len(holds)
 	var open []*Event
@@ -36,7 +37,8 @@ func (c *checker) checkTokens(holds []Event) {
 func (c *checker) excuseToken(earlier, later *Event) Excuse {
 	why := c.excuseHolds(earlier, later)
 	if why == processPaused && later.Value == earlier.Value {
-		return Unexcused // a pause can put grants out of order, but cannot make two alike
+		// A pause can put two acquisitions out of order, but cannot give them the same token.
+		return Unexcused
 	}
 	return why
 }
@@ -44,7 +46,7 @@ func (c *checker) excuseToken(earlier, later *Event) Excuse {
 func (c *checker) excuseHolds(earlier, later *Event) Excuse {
 	handover := Span{later.Start - 2*c.pauseAfter(), later.Start}
 	switch {
-	case c.upheaved(Span{earlier.Start - c.Timeout, later.Start}, LossOfRecent, LossOfAll, LossOfAllKnown):
+	case c.primaryChanged(Span{earlier.Start - c.Timeout, later.Start}, LossOfRecent, LossOfAll, LossOfAllKnown):
 		return lockLost
 	case c.paused(earlier.Process, handover) || c.paused(later.Process, handover):
 		return processPaused

@@ -9,9 +9,9 @@ import (
 // A write is a write event, with what the checker has worked out about it.
 type write struct {
 	Event
-	died      bool    // its process died before Redis surely had it
-	delivered Instant // its end; if it failed, when its process had nothing pending any more
-	soonest   Instant // the earliest delivered, of this version and all later ones
+	died      bool    // The process died before Redis surely had the write.
+	delivered Instant // The write ended or, if it failed, stopped being pending.
+	soonest   Instant // This version or a later one was first delivered.
 }
 
 func (c *checker) prepareWrites(writes []write) {
@@ -29,7 +29,8 @@ func (c *checker) prepareWrites(writes []write) {
 	}
 }
 
-// drained returns when a process first had no failed write pending after t, or else its death.
+// drained returns the first time after t at which a process had no failed write pending. If there
+// is no such time, it returns when the process died.
 func (c *checker) drained(process uint16, t Instant) (_ Instant, died bool) {
 	for _, beat := range c.beatsFrom(process, t) {
 		if beat.Start > t && !beat.Is(FlagPending) {
@@ -39,19 +40,20 @@ func (c *checker) drained(process uint16, t Instant) (_ Instant, died bool) {
 	return c.Deaths[process], true
 }
 
-// checkRead holds a read to promises 2 to 4 or 11, and a failed write to promise 5. A read
-// is stale if any newer write binds it, and excused only if each such write is.
+// checkRead checks a read against promises 2 to 5, or 11. The read is stale if it had to see a
+// newer write, and is excused only if there is an excuse for each such write.
 func (c *checker) checkRead(read *Event) {
 	writes := c.writes[read.Key]
 	newer := sort.Search(len(writes), func(i int) bool { return writes[i].Value > read.Value })
-	var set *write // where its value came from
+	// set is the Set that the read's value came from, if any.
+	var set *write
 	if read.Is(FlagSet) && newer > 0 {
 		set = &writes[newer-1]
 	}
 	var why Excuse
 	for i := newer; i < len(writes) && writes[i].soonest < read.Start; i++ {
 		w := &writes[i]
-		if !c.binds(w, read, read.Is(FlagStrict)) {
+		if !c.mustSee(w, read, read.Is(FlagStrict)) {
 			continue
 		}
 		if why = c.excuseRead(read, w, set); why == Unexcused {
@@ -64,16 +66,19 @@ func (c *checker) checkRead(read *Event) {
 	}
 }
 
-// binds reports whether read must see w's version, or a later one.
-func (c *checker) binds(w *write, read *Event, strict bool) bool {
-	if !c.Followed && !w.died && !w.Is(FlagNoAnswer) && (strict || read.Process == w.Process) {
+// mustSee reports whether read must return w's version, or a later one.
+func (c *checker) mustSee(w *write, read *Event, strict bool) bool {
+	succeeded := !w.died && !w.Is(FlagNoAnswer)
+	if !c.Followed && succeeded && (strict || read.Process == w.Process) {
 		return read.Start > w.delivered
 	}
 	return read.Start > w.delivered+c.MaxLag
 }
 
 func (c *checker) excuseRead(read *Event, w, set *write) Excuse {
-	switch writing := (Span{w.Start, w.delivered}); {
+	writing := Span{w.Start, w.delivered}
+	mayLag := !read.Is(FlagStrict) && read.Process != w.Process
+	switch {
 	case c.Followed && read.Is(FlagStale):
 		return markedStale
 	case c.Followed:
@@ -82,11 +87,11 @@ func (c *checker) excuseRead(read *Event, w, set *write) Excuse {
 		return writerDied
 	case set != nil && w.Start < set.End:
 		return racingSet
-	case !c.binds(w, read, false) && c.lostLeases(writing):
+	case !c.mustSee(w, read, false) && c.lostLeases(writing):
 		return strictAfterLoss
-	case c.upheaved(writing, LossOfRecent, LossOfUnreplicated):
+	case c.primaryChanged(writing, LossOfRecent, LossOfUnreplicated):
 		return writeLost
-	case read.Is(FlagFallback) && !read.Is(FlagStrict) && read.Process != w.Process && c.cutOff(read.Process, read.Span):
+	case read.Is(FlagFallback) && mayLag && c.cutOff(read.Process, read.Span):
 		return bothFailed
 	}
 	return Unexcused

@@ -1,13 +1,18 @@
-// Package history is the record of what a fleet's callers saw, and the checker that
-// holds it to the library's promises. The fault run and the simulation share it.
+// Package history records what the callers of a fleet saw, and checks it against the promises in
+// docs/promises.md. The fault run in bench and the simulation in test/sim share it. Start with
+// Check, in check.go.
+//
+// A history is a list of Events. An anomaly is a result that the promises rule out. An excuse is a
+// cause that the promises exempt, and an anomaly with no excuse is a violation. A heartbeat is an
+// event that covers a short stretch of a process's life, and records its health.
 //
 // # Anomalies
 //
 //   - A stale read began after a newer version's write had returned: at once for the
 //     writer and for Strict, else after MaxLag. A failed write counts from when its
 //     instance has nothing pending. In a followed history, it is always after MaxLag.
-//   - An extra load came with no write of its key under way since the last, whose
-//     instance had not died, and whose entry was not due.
+//   - An extra load followed another load of its key with no write in between, although the
+//     first load's instance had not died and its entry was not due to expire or be refreshed.
 //   - Two lock holders both saw their lease's context alive at once, and not both as readers.
 //   - A token did not rise if it was no higher than the previous holder's.
 //   - A call never returned if it took StuckAfter.
@@ -32,12 +37,12 @@
 //   - One of the two instances had Redis errors, an open breaker or pending writes.
 //   - A primary restarted or changed between the loads.
 //   - A fault delayed or repeated commands during a write of that key.
-//   - A loading instance stood still for a tenth of a lease.
+//   - A loading instance was paused for a tenth of a lease.
 //   - On Cluster, the first load began within MaxLag of a Clear or DeleteTags.
 //
 // For two holders, or a token that did not rise:
 //
 //   - Redis restarted, or the old primary survived a failover. A killed one is no excuse.
-//   - A holder stood still for a tenth of a lease at the handover. That does not
+//   - A holder was paused for a tenth of a lease at the handover. That does not
 //     excuse equal tokens.
 package history

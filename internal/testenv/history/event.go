@@ -11,7 +11,7 @@ type Instant = time.Duration
 // A Span is the time from one instant to another.
 type Span struct{ Start, End Instant }
 
-// Meets reports whether s and t have an instant in common.
+// Meets reports whether s and t overlap, even in a single instant.
 func (s Span) Meets(t Span) bool { return s.Start <= t.End && t.Start <= s.End }
 
 // Widened returns s with d added at both ends.
@@ -22,12 +22,20 @@ type Kind uint8
 
 // The kinds of event.
 const (
-	KindRead  Kind = iota + 1 // value: the version that it returned
-	KindWrite                 // a commit and then, unless it is followed, a cache write; value: the version that it committed
-	KindLoad                  // value: when the read that caused it began
-	KindLock                  // a wait for a lock, the hold and the release
-	KindHold                  // from a grant until its holder last saw it alive; value: the fencing token, if any
-	KindBeat                  // a stretch of a process's life
+	// KindRead is a read. Its value is the version that it returned.
+	KindRead Kind = iota + 1
+	// KindWrite is a commit and then, unless the database is followed, a write to the cache. Its
+	// value is the version that it committed.
+	KindWrite
+	// KindLoad is a call of the loader. Its value is when the read that caused it began.
+	KindLoad
+	// KindLock covers the wait for a lock, the hold and the release.
+	KindLock
+	// KindHold runs from acquiring a lock until the holder last saw its lease alive. Its value is
+	// the fencing token, if any.
+	KindHold
+	// KindBeat is a heartbeat, which covers a short stretch of a process's life.
+	KindBeat
 )
 
 func (k Kind) String() string {
@@ -39,22 +47,26 @@ type Flags uint16
 
 // The flags of an event.
 const (
-	FlagStrict   Flags = 1 << iota // a read by a Strict instance
-	FlagSet                        // a write by Set, or a read of the value that a Set gave
-	FlagWide                       // a write by DeleteTags or Clear
-	FlagNoAnswer                   // a read or load that gave no value, or a write or lock that found Redis unavailable
-	FlagWrong                      // a call with an outcome that nothing allows
-	FlagShared                     // a hold of a read lock
-	FlagLost                       // a hold that ended with the loss of its lease
-	FlagTroubled                   // a beat in which Redis failed the cache, or had yet to get a failed write
-	FlagPending                    // a beat at whose end failed writes were still to be delivered
-	FlagFallback                   // a read under StaleIfError, around a failed load
-	FlagStale                      // a read that TrackStale reported
+	FlagStrict   Flags = 1 << iota // A Strict instance made the read.
+	FlagSet                        // The write was a Set, or the read got a Set's value.
+	FlagWide                       // The write was a DeleteTags or a Clear.
+	FlagNoAnswer                   // The read or load gave no value, or the write or lock found Redis down.
+	FlagWrong                      // The call had an outcome that is never allowed.
+	FlagShared                     // The hold was of a read lock.
+	FlagLost                       // The hold ended with the loss of its lease.
+	FlagTroubled                   // The heartbeat saw Redis errors or a pending write.
+	FlagPending                    // Failed writes were pending at the end of the heartbeat.
+	FlagFallback                   // The read was under StaleIfError, near a failed load.
+	FlagStale                      // TrackStale reported the read.
 )
+
+var flagNames = []string{
+	"strict", "set", "wide", "no-answer", "wrong", "shared", "lost", "troubled", "pending", "fallback", "stale",
+}
 
 func (f Flags) String() string {
 	var set []string
-	for i, name := range []string{"strict", "set", "wide", "no-answer", "wrong", "shared", "lost", "troubled", "pending", "fallback", "stale"} {
+	for i, name := range flagNames {
 		if f&(1<<i) != 0 {
 			set = append(set, name)
 		}
@@ -73,5 +85,5 @@ type Event struct {
 	Kind    Kind
 }
 
-// Is reports whether e has any of f.
+// Is reports whether e has any of the flags in f.
 func (e *Event) Is(f Flags) bool { return e.Flags&f != 0 }

@@ -25,21 +25,21 @@ type Excuse string
 const Unexcused Excuse = ""
 
 const (
-	writerDied       Excuse = "the process died in the write"
-	racingSet        Excuse = "a Set raced another write"
-	strictAfterLoss  Excuse = "Strict just after Redis lost data"
-	writeLost        Excuse = "a failover or rollback lost the write"
-	bothFailed       Excuse = "Redis and the loader both failed"
-	markedStale      Excuse = "the answer was marked stale"
-	redisUnreachable Excuse = "Redis was unreachable"
-	entryLost        Excuse = "Redis lost the entry or its lock"
-	writeRanLate     Excuse = "a write ran again, late"
-	wideWriteUnheard Excuse = "a Clear or DeleteTags on Cluster was not yet heard of"
-	lockLost         Excuse = "Redis lost the lock, or had two primaries"
-	processPaused    Excuse = "the process was paused"
+	writerDied         Excuse = "the process died in the write"
+	racingSet          Excuse = "a Set raced another write"
+	strictAfterLoss    Excuse = "Strict just after Redis lost data"
+	writeLost          Excuse = "a failover or rollback lost the write"
+	bothFailed         Excuse = "Redis and the loader both failed"
+	markedStale        Excuse = "the answer was marked stale"
+	redisUnreachable   Excuse = "Redis was unreachable"
+	entryLost          Excuse = "Redis lost the entry or its lock"
+	writeRanLate       Excuse = "a write ran again, late"
+	wideWriteInTransit Excuse = "a Clear or DeleteTags on Cluster was still in transit"
+	lockLost           Excuse = "Redis lost the lock, or had two primaries"
+	processPaused      Excuse = "the process was paused"
 )
 
-const maxExamples = 3 // of each anomaly
+const maxExamples = 3 // The limit applies to each kind of anomaly.
 
 // A Finding is an anomaly with its excuse.
 type Finding struct {
@@ -49,18 +49,18 @@ type Finding struct {
 
 // A Verdict is what a history showed.
 type Verdict struct {
-	Loaded, Held int // keys loaded, and lock holds
+	Loaded, Held int // These count the loads and the lock holds.
 	Findings     map[Finding]int
-	Examples     []Example // the first few violations of each kind
+	Examples     []Example // Examples are the first few violations of each kind.
 }
 
-// An Example is one violation: that of its first event. The others are the evidence.
+// An Example is one violation. Its first event is the one at fault, and the others are evidence.
 type Example struct {
 	Anomaly Anomaly
 	Events  []Event
 }
 
-// Note counts an anomaly of the first of events.
+// Note counts an anomaly. The first of events is the one at fault.
 func (v *Verdict) Note(a Anomaly, why Excuse, events ...*Event) {
 	f := Finding{a, why}
 	v.Findings[f]++
@@ -84,7 +84,8 @@ func (v *Verdict) Violations() (n int) {
 	return n
 }
 
-// Describe tells of an example and the last fault before it, in times from its start.
+// Describe formats an example and the last fault before it. Times are relative to the start of the
+// example's first event.
 func (l Log) Describe(example Example) string {
 	var text strings.Builder
 	origin := example.Events[0].Start

@@ -4,7 +4,7 @@ package pgproc
 
 import "syscall"
 
-// An account is who the server runs as: here, always the caller.
+// An account is the user that the server runs as. On this system it is always the caller.
 type account struct{}
 
 func serverAccount() (account, error)            { return account{}, nil }

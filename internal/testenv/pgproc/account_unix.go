@@ -11,7 +11,7 @@ import (
 	"syscall"
 )
 
-// An account is who the server runs as. Its zero value is the caller.
+// An account is the user that the server runs as. Its zero value is the caller.
 type account struct{ credential *syscall.Credential }
 
 func serverAccount() (account, error) {
@@ -20,14 +20,15 @@ func serverAccount() (account, error) {
 	}
 	u, err := user.Lookup("postgres")
 	if err != nil {
-		return account{}, fmt.Errorf("it refuses to run as root: %w", err)
+		return account{}, fmt.Errorf("PostgreSQL refuses to run as root: %w", err)
 	}
 	uid, uidErr := strconv.ParseUint(u.Uid, 10, 32)
 	gid, gidErr := strconv.ParseUint(u.Gid, 10, 32)
 	return account{&syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}}, errors.Join(uidErr, gidErr)
 }
 
-// attributes also keep Ctrl-C from the server, which its owner stops when done with it.
+// attributes returns the attributes of a process that runs as a. Its own process group keeps Ctrl-C
+// from reaching the server, so that the owner can use the server while shutting down.
 func (a account) attributes() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Credential: a.credential, Setpgid: true}
 }

@@ -26,7 +26,7 @@ var ErrNoServer = errors.New("no PostgreSQL: initdb is neither on PATH nor in /u
 
 // A Server is one PostgreSQL, with its files in a temporary directory.
 type Server struct {
-	URL  string // of its superuser, whose password is random
+	URL  string // URL connects as the superuser, whose password is random.
 	Addr string
 
 	bin, dir string
@@ -44,8 +44,8 @@ func Start(settings ...string) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{bin: bin, settings: append([]string{"max_connections=300", "wal_level=logical", "shared_preload_libraries=pg_stat_statements"}, settings...)}
-	s.password = rand.Text()
+	defaults := []string{"max_connections=300", "wal_level=logical", "shared_preload_libraries=pg_stat_statements"}
+	s := &Server{bin: bin, password: rand.Text(), settings: append(defaults, settings...)}
 	if err := s.start(s.initialize); err != nil {
 		s.Stop()
 		return nil, fmt.Errorf("starting PostgreSQL: %w", err)
@@ -79,7 +79,8 @@ func (s *Server) start(createData func() error) (err error) {
 	if err := createData(); err != nil {
 		return err
 	}
-	for range 3 { // another process may take the port first
+	// Launching is retried, because another process may take the port first.
+	for range 3 {
 		if s.port, err = child.FreePort(); err != nil {
 			return err
 		}
@@ -152,31 +153,31 @@ func (s *Server) connected(ctx context.Context, use func(*pgx.Conn) error) error
 	return use(conn)
 }
 
-// ShutDown asks for a fast shutdown, and reports whether that was enough.
+// ShutDown requests a fast shutdown, and reports whether the server ended without being killed.
 func (s *Server) ShutDown() bool { return s.end(syscall.SIGINT) }
 
-// Crash ends the server with no checkpoint. Unlike a kill, it lets it end its backends and free its
-// shared memory.
+// Crash ends the server with no checkpoint. Unlike a kill, this lets the server end its backends
+// and free its shared memory.
 func (s *Server) Crash() { s.end(syscall.SIGQUIT) }
 
-func (s *Server) end(signal os.Signal) (obeyed bool) {
+func (s *Server) end(signal os.Signal) (exited bool) {
 	if s.process == nil {
 		return true
 	}
 	if s.cmd.Process.Signal(signal) == nil {
 		select {
 		case <-s.process.Exited():
-			obeyed = true
+			exited = true
 		case <-time.After(stopTimeout):
 		}
 	}
 	s.process.Kill()
 	s.process = nil
-	return obeyed
+	return exited
 }
 
-// Age gives the ids of transactions more than 32 bits, as on an old server. It must have been shut
-// down.
+// Age moves transaction IDs past 32 bits, as on a long-running server. The server must have been
+// shut down.
 func (s *Server) Age() error {
 	if out, err := s.command("pg_resetwal", "-e", "7", "data").CombinedOutput(); err != nil {
 		return fmt.Errorf("pg_resetwal: %w: %s", err, child.Tail(out))
@@ -184,7 +185,7 @@ func (s *Server) Age() error {
 	return nil
 }
 
-// Restart starts a server that has ended, on the same port and data, with any more settings.
+// Restart starts a server that has ended, on the same port and data, with settings added.
 func (s *Server) Restart(settings ...string) error {
 	s.settings = append(s.settings, settings...)
 	return s.launch()

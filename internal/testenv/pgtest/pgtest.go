@@ -9,11 +9,11 @@ import (
 	"github.com/corral/corral/internal/testenv/redistest"
 )
 
-// Start returns the URL of a Server.
+// Start is like Server, but returns only the URL.
 func Start(t testing.TB) (url string) { return Server(t).URL }
 
-// Server returns one that ends with the test. Without PostgreSQL it skips the test, or fails it if
-// CI=true.
+// Server starts a PostgreSQL that ends with the test. If PostgreSQL is not installed, it skips the
+// test, or fails it if CI=true.
 func Server(t testing.TB, settings ...string) *pgproc.Server {
 	t.Helper()
 	server, err := pgproc.Start(settings...)
@@ -22,7 +22,8 @@ func Server(t testing.TB, settings ...string) *pgproc.Server {
 	return server
 }
 
-// Must is for the error of pgproc.Start.
+// Must handles the error of pgproc.Start. It treats a missing PostgreSQL as Server does, and fails
+// the test on any other error.
 func Must(t testing.TB, err error) {
 	t.Helper()
 	if errors.Is(err, pgproc.ErrNoServer) {

@@ -14,7 +14,7 @@ const (
 	clusterSlots     = 16384
 )
 
-// Cluster starts a Cluster of three primaries, with a replica each on request.
+// Cluster starts a Cluster of three primaries. If replicas is set, each has a replica.
 func Cluster(replicas bool) (*Deployment, error) {
 	d := &Deployment{cluster: true}
 	nodes := clusterPrimaries
@@ -36,6 +36,7 @@ func (s *Server) nodeID(ctx context.Context) string {
 	return id
 }
 
+// form joins the servers into a Cluster: it assigns the slots, and then the replicas.
 func (d *Deployment) form() (err error) {
 	ctx := context.Background()
 	for i, s := range d.Servers {
@@ -61,8 +62,9 @@ func (d *Deployment) clusterAgrees(ctx context.Context) bool {
 	for _, s := range d.Servers {
 		info := s.Admin.ClusterInfo(ctx).Val()
 		nodes := s.Admin.ClusterNodes(ctx).Val()
-		if !strings.Contains(info, "cluster_state:ok") || !strings.Contains(info, "cluster_slots_ok:16384") ||
-			strings.Contains(nodes, "fail") || strings.Count(nodes, "slave") != len(d.Servers)-clusterPrimaries {
+		slotsServed := strings.Contains(info, "cluster_state:ok") && strings.Contains(info, "cluster_slots_ok:16384")
+		replicasKnown := strings.Count(nodes, "slave") == len(d.Servers)-clusterPrimaries
+		if !slotsServed || !replicasKnown || strings.Contains(nodes, "fail") {
 			return false
 		}
 	}

@@ -18,12 +18,12 @@ const MasterName = "corral"
 
 // A Deployment is a set of servers that a client uses as one.
 type Deployment struct {
-	Servers   []*Server // primaries and replicas
+	Servers   []*Server // Servers has the primaries and the replicas.
 	Sentinels []*Server
 	cluster   bool
 }
 
-// Options returns the settings of a client for d, otherwise go-redis's defaults.
+// Options returns the addresses and mode of a client for d. All else is go-redis's default.
 func (d *Deployment) Options() *redis.UniversalOptions {
 	o := &redis.UniversalOptions{IsClusterMode: d.cluster}
 	seeds := d.Servers[:1]
@@ -39,7 +39,7 @@ func (d *Deployment) Options() *redis.UniversalOptions {
 	return o
 }
 
-// Stop ends all its servers.
+// Stop ends all the servers of d.
 func (d *Deployment) Stop() {
 	for _, s := range slices.Concat(d.Sentinels, d.Servers) {
 		s.Stop()
@@ -54,6 +54,7 @@ func (d *Deployment) add(config ...string) error {
 	return err
 }
 
+// build runs steps in order. If one fails, it stops the servers that d has so far.
 func build(d *Deployment, steps ...func() error) (*Deployment, error) {
 	for _, step := range steps {
 		if err := step(); err != nil {
@@ -112,13 +113,19 @@ func (d *Deployment) AwaitHealthy() error {
 		for _, s := range d.Servers {
 			info := s.Admin.Info(ctx, "replication").Val()
 			if strings.Contains(info, "role:master") {
-				primaries = primaries + 1
-				online = online + strings.Count(info, "state=online")
+				primaries++
+				online += strings.Count(info, "state=online")
 			} else if !strings.Contains(info, "master_link_status:up") {
 				return false
 			}
 		}
-		return primaries == want && online == len(d.Servers)-want && d.sentinelsAgree(ctx) && (!d.cluster || d.clusterAgrees(ctx))
+		if primaries != want || online != len(d.Servers)-want {
+			return false
+		}
+		if d.cluster {
+			return d.clusterAgrees(ctx)
+		}
+		return d.sentinelsAgree(ctx)
 	})
 }
 
@@ -156,30 +163,31 @@ func (d *Deployment) find(match func(*Server) bool) *Server {
 	return nil
 }
 
-// Failover has the replica of key's primary take over, while that primary lives.
+// Failover promotes the replica of key's primary, while that primary is still running.
 func (d *Deployment) Failover(key string) error {
 	old, err := d.Primary(key)
 	if err != nil {
 		return err
 	}
 	ctx := context.Background()
-	heir := d.find(func(s *Server) bool { return s.Info(ctx, "master_port") == old.portText() })
-	if heir == nil {
+	replica := d.find(func(s *Server) bool { return s.Info(ctx, "master_port") == old.portText() })
+	if replica == nil {
 		return errors.New("the primary has no replica")
 	}
-	// A failover that was accepted can still be abandoned, so it is asked for again.
-	var asked time.Time
+	// A failover that was accepted can still be abandoned, so it is requested again.
+	var requested time.Time
 	return child.Await("a failover to end", func(ctx context.Context) bool {
-		if time.Since(asked) > 6*time.Second && heir.Info(ctx, "role") == "slave" && d.askFailover(ctx, heir) == nil {
-			asked = time.Now()
+		due := time.Since(requested) > 6*time.Second && replica.Info(ctx, "role") == "slave"
+		if due && d.requestFailover(ctx, replica) == nil {
+			requested = time.Now()
 		}
-		return d.primary(ctx, key) == heir
+		return d.primary(ctx, key) == replica
 	})
 }
 
-func (d *Deployment) askFailover(ctx context.Context, heir *Server) error {
+func (d *Deployment) requestFailover(ctx context.Context, replica *Server) error {
 	if d.cluster {
-		return heir.Admin.ClusterFailover(ctx).Err()
+		return replica.Admin.ClusterFailover(ctx).Err()
 	}
 	return d.Sentinels[0].Admin.Do(ctx, "sentinel", "failover", MasterName).Err()
 }

@@ -47,7 +47,8 @@ func Kvrocks() (*Deployment, error) {
 		return d.run(program{
 			binary: onPath("kvrocks"), args: func() []string { return []string{"-c", configFile} }, ready: ready,
 			config: func(port int) string {
-				return fmt.Sprintf("bind 127.0.0.1\nport %d\ndir .\nlog-dir stdout\nworkers 2\nlua-strict-key-accessing yes\n%s\n", port, more)
+				const format = "bind 127.0.0.1\nport %d\ndir .\nlog-dir stdout\nworkers 2\nlua-strict-key-accessing yes\n%s\n"
+				return fmt.Sprintf(format, port, more)
 			},
 		})
 	}
@@ -55,12 +56,14 @@ func Kvrocks() (*Deployment, error) {
 		func() error { return add("") },
 		func() error { return add("slaveof 127.0.0.1 " + d.Servers[0].portText()) },
 		func() error {
-			return child.Await("a replica", func(ctx context.Context) bool { return d.Servers[0].Info(ctx, "connected_slaves") == "1" })
+			return child.Await("a replica", func(ctx context.Context) bool {
+				return d.Servers[0].Info(ctx, "connected_slaves") == "1"
+			})
 		})
 }
 
-// OneAddressCluster starts a Cluster of one node, for a plain client: it refuses keys of two slots,
-// as hosted services do that hide their shards.
+// OneAddressCluster starts a Cluster of one node, to be used with a plain client. Like hosted
+// services that hide their shards, it refuses a command whose keys are in two slots.
 func OneAddressCluster(config ...string) (*Deployment, error) {
 	d, err := Single(append(config, "cluster-enabled yes")...)
 	if err != nil {
@@ -76,8 +79,8 @@ func OneAddressCluster(config ...string) (*Deployment, error) {
 		})
 }
 
-// Twemproxy starts nutcracker, which is the first of the Servers, over three others. It hangs up at
-// HELLO, so go-redis needs something in front of it.
+// Twemproxy starts nutcracker over three Redis servers. The proxy is the first of the Servers. It
+// hangs up on HELLO, so go-redis needs a faultnet.Front before it.
 func Twemproxy(hashTag string) (*Deployment, error) {
 	binary, d := onPath("nutcracker"), new(Deployment)
 	if _, err := binary(); err != nil {

@@ -38,7 +38,7 @@ func Binary() (string, error) {
 type Server struct {
 	*child.Process
 	Addr  string
-	Admin *redis.Client // for setting up and looking in
+	Admin *redis.Client // Admin is for configuring and inspecting the server.
 
 	port    int
 	dir     string
@@ -51,14 +51,16 @@ const (
 	logFile    = "log"
 )
 
-// A program is how to run a kind of server. Its log is logFile, or its output.
+// A program says how to run one kind of server. The server must log to logFile or to its standard
+// output.
 type program struct {
 	binary func() (string, error)
 	args   func() []string
 	config func(port int) string
-	ready  *regexp.Regexp // matches the log once it has started
+	ready  *regexp.Regexp // The log matches ready once the server has started.
 
-	logsBeforeListening bool // so its log does not show that it has got its port
+	// logsBeforeListening means that the log does not show whether the server has got its port.
+	logsBeforeListening bool
 }
 
 func redisServer(args []string, config ...string) program {
@@ -76,7 +78,8 @@ func Start(config ...string) (*Server, error) {
 }
 
 func start(p program) (s *Server, err error) {
-	for range 5 { // another process may take the port first
+	// Starting is retried, because another process may take the port first.
+	for range 5 {
 		s = &Server{port: freePort(), program: p}
 		s.Addr = child.Loopback(s.port)
 		if s.dir, err = os.MkdirTemp("", "corral-redis-"); err != nil {
@@ -94,8 +97,8 @@ func start(p program) (s *Server, err error) {
 	return nil, err
 }
 
-// freePort picks a port that, like its Cluster bus 10,000 above, is below those
-// that the kernel hands out, so that it stays free across a restart.
+// freePort picks a free port whose Cluster bus port, 10,000 higher, is free too. Both are below the
+// kernel's ephemeral range, so they stay free across a restart.
 func freePort() int {
 	for {
 		if port := 11000 + rand.IntN(10000); isFree(port) && isFree(port+10000) {
@@ -134,8 +137,8 @@ func (s *Server) launch() error {
 	return s.awaitPort()
 }
 
-// awaitPort waits until the server takes a connection. Asking isFree would not do, since that holds
-// the port for a moment, and a server that wants it just then exits.
+// awaitPort waits until the server accepts a connection. It cannot use isFree, which holds the port
+// for a moment, and would make a server that binds just then exit.
 func (s *Server) awaitPort() error {
 	err := child.Await("the server to listen", func(context.Context) bool {
 		conn, err := net.Dial("tcp", s.Addr)

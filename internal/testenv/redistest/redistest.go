@@ -1,4 +1,6 @@
-// Package redistest gives tests their Redis servers, and ways to wait for events.
+// Package redistest gives tests their Redis servers, a few assertions, and ways to wait for events.
+// Start returns a real server if one is installed, and otherwise miniredis. The other kinds of
+// deployment need a real server, and skip the test without one.
 package redistest
 
 import (
@@ -17,11 +19,11 @@ import (
 
 // A Redis is a deployment that a test has started.
 type Redis struct {
-	*redisproc.Deployment // nil for miniredis
+	*redisproc.Deployment // The Deployment is nil for miniredis.
 	options               func() *redis.UniversalOptions
 }
 
-// Missing skips the test for want of a program, or fails it if CI=true.
+// Missing skips a test that needs a program which is not installed, or fails it if CI=true.
 func Missing(t testing.TB, reason error) {
 	t.Helper()
 	if os.Getenv("CI") == "true" {
@@ -41,7 +43,7 @@ func adopt(t testing.TB, d *redisproc.Deployment, err error) *Redis {
 	return &Redis{d, d.Options}
 }
 
-// Own gives t the deployment that start makes.
+// Own calls start, and stops the deployment when t ends.
 func Own(t testing.TB, start func() (*redisproc.Deployment, error)) *Redis {
 	t.Helper()
 	d, err := start()
@@ -107,7 +109,9 @@ func (silent) Printf(context.Context, string, ...any) {}
 // Main runs a package's tests without go-redis's log, and stops what they shared.
 func Main(m *testing.M) {
 	redis.SetLogger(silent{})
-	_ = flag.Set("test.parallel", "8") // as a default: these tests mostly wait
+	// The tests mostly wait, so run more of them at once than there are cores. The command line can
+	// still override this.
+	_ = flag.Set("test.parallel", "8")
 	m.Run()
 	if shared.cluster != nil {
 		shared.cluster.Stop()
@@ -125,7 +129,7 @@ func EachTopology(t *testing.T, test func(*testing.T, *Redis)) {
 	}
 }
 
-// With returns r with a change to the settings of its clients.
+// With returns a copy of r whose clients have change applied to their options.
 func (r *Redis) With(change func(*redis.UniversalOptions)) *Redis {
 	return &Redis{r.Deployment, func() *redis.UniversalOptions {
 		o := r.options()
@@ -134,7 +138,8 @@ func (r *Redis) With(change func(*redis.UniversalOptions)) *Redis {
 	}}
 }
 
-// Behind returns r, which has one address, as it is seen through a faultnet.Front.
+// Behind returns a copy of r whose clients connect through a faultnet.Front. It needs a deployment
+// with one address.
 func (r *Redis) Behind(t testing.TB, rewrite func(args []string) []string) *Redis {
 	t.Helper()
 	front, err := faultnet.NewFront(r.options().Addrs[0], rewrite)
@@ -143,7 +148,7 @@ func (r *Redis) Behind(t testing.TB, rewrite func(args []string) []string) *Redi
 	return r.With(func(o *redis.UniversalOptions) { o.Addrs = []string{front.Addr().String()} })
 }
 
-// Client returns a go-redis client with default settings, but for changes.
+// Client returns a go-redis client of r, with changes applied to the default options.
 func (r *Redis) Client(t testing.TB, changes ...func(*redis.UniversalOptions)) redis.UniversalClient {
 	opts := r.options()
 	for _, change := range changes {
@@ -162,8 +167,8 @@ func (r *Redis) FaultyClient(t testing.TB, changes ...func(*redis.UniversalOptio
 	return r.Client(t, append(changes, func(o *redis.UniversalOptions) { o.Dialer = n.Dial })...), n
 }
 
-// ForExample returns a client of a new server, real or else miniredis, and the
-// function that ends both.
+// ForExample starts a real server if there is one, and otherwise miniredis. It returns a client,
+// and a function that closes the client and stops the server.
 func ForExample() (rdb *redis.Client, stop func()) {
 	var addr string
 	var stopServer func()

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// hangLimit only keeps a broken test from hanging: no test depends on it.
+// hangLimit keeps a broken test from hanging. No passing test depends on its value.
 const hangLimit = 40 * time.Second
 
 // Must fails the test on an error.
