@@ -24,8 +24,9 @@ const timeout = 10 * time.Second
 // and [testing/synctest.Wait] lets a write reach the other instances. Outside a bubble, or
 // among 32 instances or more, that may take up to MaxLag, unless the cache is Strict.
 //
-// The embedded Redis runs scripts far more slowly than a real one. Outside a bubble, it may remove
-// a key early or late by up to 1 ms for every 100 keys that it holds.
+// The embedded Redis runs scripts far more slowly than a real one. Even idle instances poll it, so
+// an hour of virtual time costs up to a second of CPU for each. Outside a bubble, a key may leave
+// Redis early or late by up to 1 ms for every 100 keys that Redis holds.
 func Fleet(t testing.TB, n int) []*cache.Client {
 	t.Helper()
 	if n < 1 {
