@@ -2,7 +2,6 @@ package outbox
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,39 +11,36 @@ import (
 	"github.com/corral/corral/follow/internal/source"
 )
 
-// A route leads the outbox's rows to one of the Plan's tables. It does not change.
+// A route connects outbox rows to one of the followed tables, as one reading of the catalogue found
+// it. It is immutable.
 type route struct {
-	box         *box
-	index       int // It is the table's place in the Plan.
-	want        source.Table
+	store         *store
+	index       int          // index is the table's index in Plan.Tables.
+	want        source.Table // want is what the rules need from the table.
 	table       *table
-	hasTriggers bool
+	hasTriggers bool // hasTriggers is false for a table in Options.WithoutTriggers.
 	layout      string
 
-	times      []string // These are PostgreSQL's timestamp columns.
-	localTimes []string // The triggers record these columns in each writer's own time zone.
+	times      []string // times lists PostgreSQL's timestamp columns.
+	localTimes []string // localTimes lists the columns recorded in each writer's own time zone.
 
-	// These say why the columns that an update has changed are not known. They hold a lot of SQL,
-	// and may be asked for at every row.
+	// These errors say why an update's changed columns are unknown. Each is built at most once,
+	// because it holds a lot of SQL and may be needed for every row.
 	largeValuesError, layoutError func() error
 }
 
-// readCatalog returns the state of each table, and routes later rows by what it has found.
+// readCatalog returns the state of each followed table, and updates the routes to match.
 func (t *term) readCatalog(ctx context.Context) ([]source.TableState, error) {
-	var found []*table
-	err := t.conn.use(ctx, func(ctx context.Context, c *sql.Conn) (err error) {
-		found, err = t.box.describe(ctx, c, append(source.Names(t.Tables), t.box.outboxName()))
-		return err
-	})
+	found, err := t.conn.describe(ctx, t.store, append(source.Names(t.Tables), t.store.outboxName()))
 	if err != nil {
 		return nil, err
 	}
 	outbox := found[len(t.Tables)]
 	if outbox == nil {
-		return nil, t.missing(ctx, t.conn, t.box, t.box.outbox())
+		return nil, t.missingTableError(ctx, t.conn, t.store, t.store.outbox())
 	}
-	if outbox.unfit != "" {
-		return nil, source.NewSetupError("", "%s", outbox.unfit)
+	if outbox.unsupported != "" {
+		return nil, source.NewSetupError("", "%s", outbox.unsupported)
 	}
 	t.ids.noteStorage(outbox.Storage)
 
@@ -52,7 +48,7 @@ func (t *term) readCatalog(ctx context.Context) ([]source.TableState, error) {
 	routes := make(map[string][]*route)
 	for i, want := range t.Tables {
 		if found[i] == nil {
-			states[i].Err = t.box.spelling().Missing(want.TableName, "")
+			states[i].Err = t.store.syntax().Missing(want.TableName, "")
 			continue
 		}
 		r := t.newRoute(i, found[i])
@@ -63,85 +59,98 @@ func (t *term) readCatalog(ctx context.Context) ([]source.TableState, error) {
 		for _, name := range []string{r.table.String(), r.table.Name} {
 			routes[name] = append(routes[name], r)
 		}
-		if r.table.outdated {
-			t.warnOnce("corral: the outbox's triggers are from an older release, and some migrations and values can make them fail a write: run outbox.SetupSQL again, on MySQL as an administrator", "table", r.table.String())
+		if r.table.legacy {
+			t.warnOnce("corral: the outbox's triggers are from an older release, "+
+				"and some migrations and values can make them fail a write: "+
+				"run outbox.SetupSQL again, on MySQL as an administrator", "table", r.table.String())
 		}
 	}
 	return states, t.reroute(ctx, routes)
 }
 
-// reroute replaces the routes. If a table has gone, its rows are dropped from now on, so the lease
-// must first say that no successor may continue from an earlier checkpoint.
+// reroute replaces the routes. If a table has gone, its outbox rows will be dropped, so the lease
+// must first forbid a successor to continue from any earlier position.
 func (t *term) reroute(ctx context.Context, routes map[string][]*route) error {
 	last := t.routes
 	t.routes = routes
 	if last == nil || maps.EqualFunc(last, routes, func(a, b []*route) bool { return len(a) == len(b) }) {
 		return nil
 	}
-	t.settled.Store(t.round + 1)
+	t.minRound.Store(t.round + 1)
 	return t.renew(ctx)
 }
 
 func (t *term) newRoute(index int, found *table) *route {
 	want := t.Tables[index]
-	r := &route{box: t.box, index: index, want: want, table: found, hasTriggers: t.needsTriggers(want.TableName), layout: found.layout()}
+	r := &route{
+		store: t.store, index: index, want: want, table: found,
+		hasTriggers: t.needsTriggers(want.TableName), layout: found.layout(),
+	}
 	for _, c := range found.Columns {
 		switch {
 		case strings.HasPrefix(c.Type, "timestamp") && strings.HasSuffix(c.Type, "time zone"):
 			r.times = append(r.times, c.Name)
-		case c.Type == "timestamp" && found.outdated: // This is MySQL's name for the type.
+		case c.Type == "timestamp" && found.legacy: // Only MySQL calls the type plain "timestamp".
 			r.localTimes = append(r.localTimes, c.Name)
 		}
 	}
+
 	r.largeValuesError = sync.OnceValue(func() error {
-		plan := repairPlan(found, want)
+		plan := fixPlan(found, want)
 		plan.compareLarge = true
-		return source.NewSetupError(t.box.script([]tablePlan{plan}), "the triggers of table %s do not compare values of over 2 kB: set CompareLarge in its outbox.Table", r.name())
+		return source.NewSetupError(t.store.script([]tablePlan{plan}),
+			"the triggers of table %s do not compare values of over 2 kB: set CompareLarge in its outbox.Table", r.name())
 	})
 	r.layoutError = sync.OnceValue(func() error {
-		return source.NewSetupError(r.repair(), "the triggers of table %s were not made for its present columns, so they cannot say which ones an update has changed", r.name())
+		return source.NewSetupError(r.fixSQL(), "the triggers of table %s were not made for its present columns, "+
+			"so they cannot say which ones an update has changed", r.name())
 	})
 	return r
 }
 
-func (r *route) name() string { return r.table.Quoted(r.box.spelling().Quote) }
+func (r *route) name() string { return r.table.Quoted(r.store.syntax().Quote) }
 
-// repair returns the SQL for triggers that work, and that also record more columns.
-func (r *route) repair(more ...string) string {
-	return r.box.script([]tablePlan{repairPlan(r.table, r.want, more...)})
+// fixSQL returns the script for working triggers, which also record the columns in more.
+func (r *route) fixSQL(more ...string) string {
+	return r.store.script([]tablePlan{fixPlan(r.table, r.want, more...)})
 }
 
+// check returns an error if the table needs triggers and has no working ones.
 func (r *route) check() error {
 	switch {
 	case !r.hasTriggers:
-	case r.table.unfit != "":
-		return source.NewSetupError("", "%s", r.table.unfit)
+	case r.table.unsupported != "":
+		return source.NewSetupError("", "%s", r.table.unsupported)
 	case r.table.fault != "":
-		return source.NewSetupError(r.repair(), "%s", r.table.fault)
+		return source.NewSetupError(r.fixSQL(), "%s", r.table.fault)
 	}
 	return nil
 }
 
+// checkKey returns an error if a rule cannot read key from the table's outbox rows.
 func (r *route) checkKey(key source.KeyColumn) error {
-	_, err := r.box.spelling().Column(r.table.TableName, r.table.Columns, key)
-	if err == nil && r.hasTriggers && r.table.fault == "" && !r.table.records(key.Name) {
-		return r.lacks(key.Name)
+	_, err := r.store.syntax().Column(r.table.TableName, r.table.Columns, key)
+	triggersWork := r.hasTriggers && r.table.fault == ""
+	if err == nil && triggersWork && !r.table.records(key.Name) {
+		return r.missingValueError(key.Name)
 	}
 	return err
 }
 
-// lacks returns why a row has no value for a column.
-func (r *route) lacks(column string) error {
-	name := r.box.spelling().Quote(column)
+// missingValueError explains why an outbox row has no value for a column.
+func (r *route) missingValueError(column string) error {
+	name := r.store.syntax().Quote(column)
 	switch {
 	case !r.table.has(column):
-		return r.box.spelling().NoColumn(r.table.TableName, column)
+		return r.store.syntax().NoColumn(r.table.TableName, column)
 	case r.hasTriggers && slices.Contains(r.table.virtual, column):
 		return virtualColumnError(r.table, column)
 	case slices.Contains(r.localTimes, column):
-		return source.NewSetupError(r.repair(column), "the triggers of table %s record column %s in each writer's own time zone", r.name(), name)
+		return source.NewSetupError(r.fixSQL(column),
+			"the triggers of table %s record column %s in each writer's own time zone", r.name(), name)
 	case !r.hasTriggers || r.table.records(column):
 		return fmt.Errorf("a row of the outbox lacks column %s", name)
 	}
-	return source.NewSetupError(r.repair(column), "the triggers of table %s leave out column %s, which belongs in the Columns of its outbox.Table", r.name(), name)
+	return source.NewSetupError(r.fixSQL(column),
+		"the triggers of table %s leave out column %s, which belongs in the Columns of its outbox.Table", r.name(), name)
 }

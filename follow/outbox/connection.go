@@ -12,27 +12,29 @@ import (
 )
 
 const (
-	// leftToService is how many of a pool's connections the leaders never keep.
-	leftToService = 2
-	// swapEvery is how often the leader trades its connection for another. The pool can then
-	// retire the old one, as it must for a changed address or password to take effect.
-	swapEvery = 30 * time.Second
+	// reservedForApp is how many of a pool's connections the leaders always leave to the
+	// application.
+	reservedForApp = 2
+	// swapInterval is how often the leader trades its connection for another. The pool can then
+	// retire the old one, which it must do for a changed address or password to take effect.
+	swapInterval = 30 * time.Second
 )
 
-// A connection is the leader's own, out of a pool that it may share with the service. If the leader
-// queued for the pool instead, one delay would make entries go stale, their loads would fill the
-// pool, and the leader would never catch up. It is for one goroutine at a time.
+// A connection is the one that the leader holds, from a pool that it may share with the
+// application. If the leader queued for the pool at each query, one delay would make entries stale,
+// their loads would fill the pool, and the leader would never catch up. Only one goroutine may use
+// a connection at a time.
 type connection struct {
 	pool *sql.DB
 	plan source.Plan
 
-	held      *sql.Conn
+	held      *sql.Conn // held is nil while the leader holds no connection.
 	heldSince time.Time
-	keepUntil time.Time // A small pool does not get the connection back before then.
+	keepUntil time.Time // keepUntil is the earliest time to return held to a small pool.
 }
 
-// use runs do, with a time limit. After an error the connection is closed, so that the next one
-// can reach another server.
+// use runs do on the connection, with a timeout. After an error it closes the connection, so that
+// the next one can reach another server.
 func (c *connection) use(ctx context.Context, do func(context.Context, *sql.Conn) error) error {
 	if err := c.acquire(ctx); err != nil {
 		return fmt.Errorf("the pool gave the follower no connection: %w", err)
@@ -51,13 +53,29 @@ func (c *connection) use(ctx context.Context, do func(context.Context, *sql.Conn
 	return err
 }
 
-// heldFrom counts the connections that this process's leaders have out of each pool.
+// queryRow runs a query and scans its one row.
+func (c *connection) queryRow(ctx context.Context, query string, into ...any) error {
+	return c.use(ctx, func(ctx context.Context, held *sql.Conn) error {
+		return held.QueryRowContext(ctx, query).Scan(into...)
+	})
+}
+
+// describe runs the dialect's describe on the connection.
+func (c *connection) describe(ctx context.Context, d dialect, names []source.TableName) (tables []*table, err error) {
+	err = c.use(ctx, func(ctx context.Context, held *sql.Conn) error {
+		tables, err = d.describe(ctx, held, names)
+		return err
+	})
+	return tables, err
+}
+
+// heldFrom counts the connections that this process's leaders hold from each pool.
 var heldFrom = struct {
 	sync.Mutex
 	pools map[*sql.DB]int
 }{pools: make(map[*sql.DB]int)}
 
-// countHeld adds change to the pool's count, and returns the sum.
+// countHeld adds change to the pool's count in heldFrom, and returns the new count.
 func (c *connection) countHeld(change int) int {
 	heldFrom.Lock()
 	defer heldFrom.Unlock()
@@ -69,22 +87,25 @@ func (c *connection) countHeld(change int) int {
 	return count
 }
 
-// poolIsSmall reports whether keeping the connection would leave the service too few.
+// poolIsSmall reports whether keeping the connection would leave the application too few.
 func (c *connection) poolIsSmall() bool {
 	size := c.pool.Stats().MaxOpenConnections
-	return size > 0 && size-c.countHeld(0) < leftToService
+	return size > 0 && size-c.countHeld(0) < reservedForApp
 }
 
+// acquire makes sure that c holds a connection. When a swap is due, it waits only briefly for a new
+// connection, and keeps the old one if none comes.
 func (c *connection) acquire(ctx context.Context) error {
 	began := time.Now()
-	limit := c.plan.IdleTimeout
+	timeout := c.plan.IdleTimeout
 	if c.held != nil {
-		if began.Sub(c.heldSince) < swapEvery {
+		if began.Sub(c.heldSince) < swapInterval {
 			return nil
 		}
-		limit = c.plan.BarrierInterval / 2
+		timeout = c.plan.BarrierInterval / 2
 	}
-	ctx, cancel := context.WithTimeout(ctx, limit)
+
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	next, err := c.pool.Conn(ctx)
 	c.heldSince = time.Now()
@@ -96,7 +117,8 @@ func (c *connection) acquire(ctx context.Context) error {
 	case c.held == nil:
 		return err
 	}
-	// After a long wait, even a small pool has to let the leader finish a few rounds.
+
+	// After a long wait, keep the connection for a few rounds, even if the pool is small.
 	if c.heldSince.Sub(began) > c.plan.BarrierInterval/4 {
 		c.keepUntil = c.heldSince.Add(min(4*c.plan.BarrierInterval, time.Second))
 	}
@@ -112,7 +134,7 @@ func (c *connection) release() {
 	}
 }
 
-// discard has the pool close the connection, which is how it answers ErrBadConn.
+// discard closes the connection instead of reusing it. A pool does so when Raw returns ErrBadConn.
 func (c *connection) discard() {
 	if c.held != nil {
 		_ = c.held.Raw(func(any) error { return driver.ErrBadConn })

@@ -12,22 +12,24 @@ import (
 )
 
 const (
-	// skipAfter is how many rows a term deletes before it starts to skip their ids.
+	// skipAfter is how many rows a term deletes before its polls start to skip IDs.
 	skipAfter = 1000
-	// A read skips at most skippedRanges ranges, out of the keptRanges longest.
+	// The tracker remembers at least the keptRanges longest ranges, and a poll skips the
+	// skippedRanges longest.
 	skippedRanges = 16
 	keptRanges    = 4096
-	// insertWithin is how long a writer is given from drawing an id to inserting its row.
+	// insertWithin is how long a writer is assumed to take, at most, from drawing an ID to
+	// inserting its row.
 	insertWithin = 5 * time.Second
-	// A read skips nothing once in fullReadEvery, or more rarely if it takes over a fullReadShare
-	// of the time. That finds a row whose writer chose an id of its own.
-	fullReadEvery = 10 * time.Second
-	fullReadShare = 500
+	// A full read skips nothing, and so finds a row whose writer chose an old ID. The pause after
+	// one is fullReadEvery, or fullReadFactor times as long as the read took if that is longer.
+	fullReadEvery  = 10 * time.Second
+	fullReadFactor = 500
 )
 
-// An idSource is what a dialect knows of the ids that the outbox's rows may yet get.
+// An idSource is the part of a dialect that says which IDs outbox rows can still get.
 type idSource interface {
-	// lastID returns an id that all later ones exceed. It is 0 if there is no telling.
+	// lastID returns an ID that all future IDs exceed, or 0 if the database cannot promise that.
 	lastID(context.Context, querier) (int64, error)
 	// openWriters names the open transactions that may have a row in one of ranges.
 	openWriters(context.Context, *sql.Conn, []idRange) ([]string, error)
@@ -40,30 +42,33 @@ func (r idRange) length() uint64 { return uint64(r.last - r.first) }
 
 var allIDs = []idRange{{math.MinInt64, math.MaxInt64}}
 
-// An idTracker knows which ids a read can skip. While any old snapshot is open, the database keeps
-// every deleted row, and a read from the start of the table would step over more of them each time.
-// A simple cursor would lose rows, because ids commit out of order. So the tracker skips only ids
-// whose rows it has deleted, and gaps between those that no open transaction can fill any more.
+// An idTracker knows which IDs a poll can skip. While any old snapshot is open, the database keeps
+// every deleted row, so a poll from the start of the table would step over more of them each time.
+// Reading only past the highest ID would lose rows, because IDs commit out of order. So the tracker
+// skips only the IDs whose rows it has deleted, and the gaps between them that no open transaction
+// can still fill.
 type idTracker struct {
-	done       []idRange // No row will have these ids again. They are in order, and do not touch.
-	deleted    int
-	trusted    bool // The database has shown that it does not use ids again.
-	fullReadAt time.Time
-	storage    []string
-	gaps       *openGaps
+	done       []idRange // done has the IDs that no row will have again, sorted and not adjacent.
+	deleted    int       // deleted counts the rows that the term has deleted.
+	idsRise    bool      // idsRise means that the database has shown that it does not reuse IDs.
+	fullReadAt time.Time // fullReadAt is when the next full read is due.
+	storage    []string  // storage is the outbox table's Storage.
+	gaps       *openGaps // gaps is nil unless some gaps are waiting to be skipped.
 }
 
-// openGaps are the gaps up to some id, on their way to being skipped.
+// openGaps tracks the gaps up to one ID until they can be skipped. That takes three steps:
+// insertWithin passes, the transactions that are open by then end, and one more poll drains the
+// outbox.
 type openGaps struct {
 	upTo         int64
 	foundAt      time.Time
 	writersKnown bool
-	writers      []string // Once they are known, only these transactions can fill a gap.
+	writers      []string // writers has the only transactions that can still fill a gap.
 }
 
 // toRead returns the ranges that a read must cover.
 func (t *idTracker) toRead(now time.Time) []idRange {
-	if !t.trusted || !now.Before(t.fullReadAt) {
+	if !t.idsRise || !now.Before(t.fullReadAt) {
 		return allIDs
 	}
 	return complement(longest(t.done, skippedRanges))
@@ -79,25 +84,27 @@ func (t *idTracker) noteDeleted(rows []row) {
 	}
 }
 
-// noteDrained takes a read that has found every row in ranges, all of which are now deleted.
+// noteDrained is called after a poll has found and deleted every row in ranges.
 func (t *idTracker) noteDrained(ranges []idRange, began time.Time, took time.Duration) {
 	if slices.Equal(ranges, allIDs) {
-		t.fullReadAt = began.Add(max(fullReadEvery, fullReadShare*took))
+		t.fullReadAt = began.Add(max(fullReadEvery, fullReadFactor*took))
 	}
-	if g := t.gaps; g != nil && g.writersKnown && len(g.writers) == 0 {
+	g := t.gaps
+	if g != nil && g.writersKnown && len(g.writers) == 0 {
 		t.add(idRange{math.MinInt64, g.upTo})
 		t.gaps = nil
 	}
 }
 
-// noteStorage starts afresh if the outbox was truncated or made anew.
+// noteStorage resets the tracker if the outbox was truncated or recreated.
 func (t *idTracker) noteStorage(storage []string) {
 	if !slices.Equal(storage, t.storage) {
 		*t = idTracker{storage: storage}
 	}
 }
 
-// add merges r with the ranges that it overlaps or touches.
+// add marks r as done, and merges it with the ranges that it overlaps or touches. Each pair of
+// comparisons avoids an overflow at the ends of int64.
 func (t *idTracker) add(r idRange) {
 	from, _ := slices.BinarySearchFunc(t.done, r.first, func(other idRange, first int64) int {
 		if other.last < first && other.last+1 < first {
@@ -112,10 +119,11 @@ func (t *idTracker) add(r idRange) {
 	t.done = slices.Replace(t.done, from, to, r)
 }
 
-// review asks the database whether its ids still rise, and which gaps can no longer be filled.
-func (t *idTracker) review(ctx context.Context, c *sql.Conn, source idSource, now time.Time) error {
+// review queries the database for whether its IDs still rise, and for which transactions can still
+// fill the gaps.
+func (t *idTracker) review(ctx context.Context, c *sql.Conn, db idSource, now time.Time) error {
 	highest := t.done[len(t.done)-1].last
-	last, err := source.lastID(ctx, c)
+	last, err := db.lastID(ctx, c)
 	if err != nil {
 		return err
 	}
@@ -123,7 +131,7 @@ func (t *idTracker) review(ctx context.Context, c *sql.Conn, source idSource, no
 		*t = idTracker{storage: t.storage}
 		return nil
 	}
-	t.trusted = true
+	t.idsRise = true
 
 	g := t.gaps
 	switch {
@@ -131,7 +139,7 @@ func (t *idTracker) review(ctx context.Context, c *sql.Conn, source idSource, no
 		t.gaps = &openGaps{upTo: highest, foundAt: now}
 	case g != nil && now.Sub(g.foundAt) >= insertWithin:
 		gaps := below(complement(longest(t.done, skippedRanges)), g.upTo)
-		open, err := source.openWriters(ctx, c, gaps)
+		open, err := db.openWriters(ctx, c, gaps)
 		if err != nil {
 			return err
 		}
@@ -144,12 +152,13 @@ func (t *idTracker) review(ctx context.Context, c *sql.Conn, source idSource, no
 	return nil
 }
 
+// reviewIDs runs the tracker's review, once the term has deleted enough rows for skipping to pay.
 func (t *term) reviewIDs(ctx context.Context) error {
 	if t.ids.deleted < skipAfter {
 		return nil
 	}
 	return t.conn.use(ctx, func(ctx context.Context, c *sql.Conn) error {
-		return t.ids.review(ctx, c, t.box, time.Now())
+		return t.ids.review(ctx, c, t.store, time.Now())
 	})
 }
 
@@ -173,7 +182,7 @@ func longest(ranges []idRange, n int) []idRange {
 	return ranges
 }
 
-// complement returns the ids that are in none of ranges, which must be in order.
+// complement returns the IDs that are in none of ranges, which must be sorted.
 func complement(ranges []idRange) (rest []idRange) {
 	next := int64(math.MinInt64)
 	for _, r := range ranges {
@@ -188,8 +197,8 @@ func complement(ranges []idRange) (rest []idRange) {
 	return append(rest, idRange{next, math.MaxInt64})
 }
 
-// selectRanges returns a query for the rows in ranges, by id. Each range gets a SELECT of its own,
-// since a planner may answer a list of ORs by scanning the ids between them too.
+// selectRanges returns a query for the rows in ranges, in order of ID. Each range gets a SELECT of
+// its own, because a planner may answer a list of ORs by scanning the IDs between the ranges too.
 func selectRanges(columns, table string, ranges []idRange, limit, offset int) string {
 	selects := make([]string, len(ranges))
 	for i, r := range ranges {

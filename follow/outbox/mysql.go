@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -14,40 +15,53 @@ import (
 
 var nextAutoIncrement = regexp.MustCompile(`\bAUTO_INCREMENT=(\d+)`)
 
+// mysql is the dialect of MySQL and MariaDB.
 type mysql struct {
-	b           *box
+	store           *store
 	maria       bool
-	ignoresCase bool // The server takes the names of tables in any case.
+	ignoresCase bool // ignoresCase means that the server ignores the case of table names.
 
-	// The user lacks the right to read these, and asking again would only fill the server's log.
+	// These are set once the server has denied access to mysql.user or to InnoDB's views. Querying
+	// again would only fill the server's log.
 	accountsHidden, storageHidden bool
 }
 
-func openMySQL(ctx context.Context, q querier, b *box, maria bool) (*mysql, error) {
+// openMySQL returns the dialect, and sets the store's schema.
+func openMySQL(ctx context.Context, q querier, s *store, maria bool) (*mysql, error) {
 	const query = "SELECT coalesce(database(), ''), @@lower_case_table_names <> 0"
-	m := &mysql{b: b, maria: maria}
-	err := q.QueryRowContext(ctx, query).Scan(&b.schema, &m.ignoresCase)
+	m := &mysql{store: s, maria: maria}
+	err := q.QueryRowContext(ctx, query).Scan(&s.schema, &m.ignoresCase)
 	return m, err
 }
 
+// backticks quotes an identifier.
 func backticks(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
 
-// mysqlText quotes text, whatever sql_mode and the connection's character set are.
-func mysqlText(text string) string {
-	if strings.ContainsFunc(text, func(r rune) bool { return r < ' ' && r != '\n' || r > '~' || r == '\\' }) {
+// mysqlLiteral quotes text as a string that is valid under any sql_mode and connection character
+// set.
+func mysqlLiteral(text string) string {
+	needsHex := func(r rune) bool {
+		control := r < ' ' && r != '\n'
+		return control || r > '~' || r == '\\'
+	}
+	if strings.ContainsFunc(text, needsHex) {
 		return fmt.Sprintf("CONVERT(X'%x' USING utf8mb4)", text)
 	}
 	return "'" + strings.ReplaceAll(text, "'", "''") + "'"
 }
 
-func (*mysql) spelling() source.Dialect {
+// mysqlTypeForKey is the column type that an error suggests for each kind of key.
+var mysqlTypeForKey = map[source.Kind]string{
+	source.Integer: "bigint", source.Text: "varchar(255)", source.UUID: "binary(16)", source.Bool: "boolean",
+}
+
+func (*mysql) syntax() source.Dialect {
 	return source.Dialect{Quote: backticks, Retype: func(column string, to source.Kind) string {
-		name := map[source.Kind]string{source.Integer: "bigint", source.Text: "varchar(255)", source.UUID: "binary(16)", source.Bool: "boolean"}[to]
-		return "MODIFY " + column + " " + name
+		return "MODIFY " + column + " " + mysqlTypeForKey[to]
 	}}
 }
 
-// grantee also takes one of MariaDB's roles, which has no host.
+// grantee quotes "user@host", or a MariaDB role, which has no host.
 func (*mysql) grantee(account string) string {
 	at := strings.LastIndexByte(account, '@')
 	if at < 0 || at == len(account)-1 {
@@ -62,9 +76,10 @@ func (*mysql) nowMillis() string {
 
 const mysqlWritable = "CAST(@@read_only AS CHAR) IN ('0', 'OFF')"
 
-// safely checks read_only itself, because that does not stop an administrator's account. It also
-// lifts sql_safe_updates, which takes a join for a statement without a key.
-func (m *mysql) safely(statement string) string {
+// guardWrite tests read_only in the statement itself, because that setting does not stop an
+// administrator. It also turns off sql_safe_updates, which mistakes a join for a statement without
+// a key.
+func (m *mysql) guardWrite(statement string) string {
 	statement += " AND " + mysqlWritable
 	if m.maria {
 		return "SET STATEMENT sql_safe_updates = 0 FOR " + statement
@@ -72,23 +87,27 @@ func (m *mysql) safely(statement string) string {
 	return strings.Replace(statement, " ", " /*+ SET_VAR(sql_safe_updates = 0) */ ", 1)
 }
 
-// local leaves out the default schema, so that a dump can be restored under another name.
-func (m *mysql) local(name source.TableName) string {
-	if name.Schema == m.b.schema {
+// relativeName quotes a name and omits the default schema, so that a dump can be restored into a
+// database with another name.
+func (m *mysql) relativeName(name source.TableName) string {
+	if name.Schema == m.store.schema {
 		name.Schema = ""
 	}
 	return name.Quoted(backticks)
 }
 
-// deleteRows looks up each id by itself. For a list after IN, the server may scan a range, and then
-// it waits for any open transaction that has a row in that range or just after it.
+// deleteRows joins on a list of IDs, so that each is looked up by itself. With IN, the server may
+// scan a range, and would then wait for any open transaction that has a row in or just after that
+// range.
 func (m *mysql) deleteRows(ids []string) string {
-	return fmt.Sprintf("DELETE %[1]s FROM (SELECT %[2]s) AS delivered STRAIGHT_JOIN %[1]s FORCE INDEX (PRIMARY) WHERE %[1]s.id = delivered.id",
-		m.b.outbox(), ids[0]+" AS id"+strings.Join(append([]string{""}, ids[1:]...), " UNION ALL SELECT "))
+	list := slices.Concat([]string{ids[0] + " AS id"}, ids[1:])
+	return fmt.Sprintf("DELETE %[1]s FROM (SELECT %[2]s) AS delivered STRAIGHT_JOIN %[1]s FORCE INDEX (PRIMARY) "+
+		"WHERE %[1]s.id = delivered.id", m.store.outbox(), strings.Join(list, " UNION ALL SELECT "))
 }
 
-// serverQuery finds the second at which the server started. Both of its terms count from the start
-// of the statement, so their difference never varies.
+// serverQuery identifies the server by its address and the second at which it started.
+// UNIX_TIMESTAMP and Uptime are both taken at the start of the statement, so their difference never
+// varies.
 func (m *mysql) serverQuery() string {
 	status := "performance_schema.global_status"
 	if m.maria {
@@ -98,26 +117,29 @@ func (m *mysql) serverQuery() string {
 		"(SELECT UNIX_TIMESTAMP() - variable_value FROM %s WHERE variable_name = 'Uptime')), %s", status, mysqlWritable)
 }
 
-// limited has the server give up on a SELECT. It would go on with one whose client has left.
-func (m *mysql) limited(query string) string {
+// withTimeout adds a server-side timeout to a SELECT. Without one, the server would go on with a
+// query whose client has left.
+func (m *mysql) withTimeout(query string) string {
 	if m.maria {
-		return fmt.Sprintf("SET STATEMENT max_statement_time = %g FOR %s", m.b.queryLimit.Seconds(), query)
+		return fmt.Sprintf("SET STATEMENT max_statement_time = %g FOR %s", m.store.queryTimeout.Seconds(), query)
 	}
-	return strings.Replace(query, "SELECT", fmt.Sprintf("SELECT /*+ MAX_EXECUTION_TIME(%d) */", m.b.queryLimit.Milliseconds()), 1)
+	return strings.Replace(query, "SELECT", fmt.Sprintf("SELECT /*+ MAX_EXECUTION_TIME(%d) */", m.store.queryTimeout.Milliseconds()), 1)
 }
 
-// lastID reads the table's definition, since information_schema may give a cached number.
+// lastID reads the table's definition, because information_schema may return a cached
+// AUTO_INCREMENT.
 func (m *mysql) lastID(ctx context.Context, q querier) (int64, error) {
-	// A cluster with several primaries, each of which has ids of its own, raises this step.
+	// A step above 1 suggests a cluster with several primaries, whose IDs do not rise together.
 	var step int
 	if err := q.QueryRowContext(ctx, "SELECT @@auto_increment_increment").Scan(&step); err != nil || step > 1 {
 		return 0, err
 	}
+
 	var name, definition string
-	if err := q.QueryRowContext(ctx, "SHOW CREATE TABLE "+m.b.outbox()).Scan(&name, &definition); err != nil {
+	if err := q.QueryRowContext(ctx, "SHOW CREATE TABLE "+m.store.outbox()).Scan(&name, &definition); err != nil {
 		return 0, err
 	}
-	if strings.Contains(strings.ToLower(definition), "uuid_short") { // It rises for as long as the server runs.
+	if strings.Contains(strings.ToLower(definition), "uuid_short") { // UUID_SHORT rises for as long as the server runs.
 		return math.MaxInt64, nil
 	}
 	match := nextAutoIncrement.FindStringSubmatch(definition)
@@ -128,17 +150,16 @@ func (m *mysql) lastID(ctx context.Context, q querier) (int64, error) {
 	return next - 1, err
 }
 
-// openWriters looks for uncommitted rows, which takes no right. It cannot tell their writers apart.
-func (m *mysql) openWriters(ctx context.Context, c *sql.Conn, ranges []idRange) (writers []string, err error) {
+// openWriters looks for uncommitted rows, which needs no extra privilege. It cannot tell their
+// writers apart, so it reports them all under one name.
+func (m *mysql) openWriters(ctx context.Context, c *sql.Conn, ranges []idRange) ([]string, error) {
 	if len(ranges) == 0 {
 		return nil, nil
 	}
-	err = inTransaction(ctx, c, sql.LevelReadUncommitted, func(tx *sql.Tx) error {
-		ids, err := collect(ctx, tx, itself[int64], selectRanges("id", m.b.outbox(), ranges, 1, 0))
-		if len(ids) > 0 {
-			writers = []string{"some transaction"}
-		}
-		return err
-	})
-	return writers, err
+	query := selectRanges("id", m.store.outbox(), ranges, 1, 0)
+	ids, err := collectInTransaction(ctx, c, sql.LevelReadUncommitted, oneColumn[int64], query)
+	if len(ids) == 0 {
+		return nil, err
+	}
+	return []string{"some transaction"}, err
 }

@@ -11,30 +11,36 @@ import (
 	"github.com/corral/corral/follow/internal/source"
 )
 
-// A cascade is a foreign key by which a change of Parent reaches a table, at once or through
-// others.
+// A cascade is a foreign key through which a change to Parent changes a followed table, directly or
+// through other tables. MySQL fires no trigger for the rows that a cascade changes.
 type cascade struct {
 	Constraint         string
 	Parent             source.TableName
-	Columns            []string // They are Parent's.
+	Columns            []string // Columns lists the referenced columns of Parent.
 	OnDelete, OnUpdate bool
 }
 
 var (
 	mysqlKinds = map[string]source.Kind{
-		"tinyint": source.Integer, "smallint": source.Integer, "mediumint": source.Integer, "int": source.Integer, "bigint": source.Integer, "bit": source.Integer,
+		"tinyint": source.Integer, "smallint": source.Integer, "mediumint": source.Integer,
+		"int": source.Integer, "bigint": source.Integer, "bit": source.Integer,
 		"decimal": source.Decimal, "date": source.Date, "uuid": source.UUID,
-		"char": source.Text, "varchar": source.Text, "enum": source.Text, "tinytext": source.Text, "text": source.Text, "mediumtext": source.Text, "longtext": source.Text,
-		"binary": source.Bytes, "varbinary": source.Bytes, "tinyblob": source.Bytes, "blob": source.Bytes, "mediumblob": source.Bytes, "longblob": source.Bytes,
+		"char": source.Text, "varchar": source.Text, "enum": source.Text,
+		"tinytext": source.Text, "text": source.Text, "mediumtext": source.Text, "longtext": source.Text,
+		"binary": source.Bytes, "varbinary": source.Bytes,
+		"tinyblob": source.Bytes, "blob": source.Bytes, "mediumblob": source.Bytes, "longblob": source.Bytes,
 	}
-	// The other binary collations ignore spaces at the end.
+	// exactCollation matches the collations that compare bytes exactly. The other binary collations
+	// ignore trailing spaces.
 	exactCollation = regexp.MustCompile(`_(nopad|0900)_bin$`)
-	namedColumn    = regexp.MustCompile("(?:OLD|NEW)\\.`((?:[^`]|``)+)`")
+	// namedColumn matches each column that a trigger's body reads.
+	namedColumn = regexp.MustCompile("(?:OLD|NEW)\\.`((?:[^`]|``)+)`")
 )
 
-// byTable holds catalogue rows under the key of the table that they are about.
+// byTable groups catalogue rows by their table. Its keys come from mysql.key.
 type byTable[T any] map[source.TableName][]T
 
+// key returns a table's name in the form in which the server compares it.
 func (m *mysql) key(name source.TableName) source.TableName {
 	if m.ignoresCase {
 		return source.TableName{Schema: strings.ToLower(name.Schema), Name: strings.ToLower(name.Name)}
@@ -42,17 +48,23 @@ func (m *mysql) key(name source.TableName) source.TableName {
 	return name
 }
 
-// readByTable runs a query once for each schema among names. The query selects a table's name
-// first. Each {schema} in it stands for the schema, and is followed by {tables} for its tables.
-func readByTable[T any](ctx context.Context, m *mysql, q querier, names []source.TableName, query string, fields func(*T) []any) (byTable[T], error) {
+// readByTable runs a query once for each schema in names, and groups the rows by table. The query's
+// first column must be a table's name, and the others are scanned into fields. Each {schema} in the
+// query stands for the schema, and must be followed by {tables}, which stands for that schema's
+// tables.
+func readByTable[T any](
+	ctx context.Context, m *mysql, q querier, names []source.TableName, query string, fields func(*T) []any,
+) (byTable[T], error) {
 	bySchema := make(map[string][]any)
 	for _, name := range names {
 		bySchema[name.Schema] = append(bySchema[name.Schema], name.Name)
 	}
-	type entry struct {
+
+	type tableRow struct {
 		table string
 		value T
 	}
+	rowFields := func(r *tableRow) []any { return append([]any{&r.table}, fields(&r.value)...) }
 	found := make(byTable[T])
 	for schema, tables := range bySchema {
 		var args []any
@@ -60,13 +72,13 @@ func readByTable[T any](ctx context.Context, m *mysql, q querier, names []source
 			args = append(append(args, schema), tables...)
 		}
 		text := strings.NewReplacer("{schema}", "?", "{tables}", "(?"+strings.Repeat(", ?", len(tables)-1)+")").Replace(query)
-		entries, err := collect(ctx, q, func(e *entry) []any { return append([]any{&e.table}, fields(&e.value)...) }, m.limited(text), args...)
+		rows, err := collect(ctx, q, rowFields, m.withTimeout(text), args...)
 		if err != nil {
 			return nil, err
 		}
-		for _, e := range entries {
-			key := m.key(source.TableName{Schema: schema, Name: e.table})
-			found[key] = append(found[key], e.value)
+		for _, r := range rows {
+			key := m.key(source.TableName{Schema: schema, Name: r.table})
+			found[key] = append(found[key], r.value)
 		}
 	}
 	return found, nil
@@ -75,34 +87,38 @@ func readByTable[T any](ctx context.Context, m *mysql, q querier, names []source
 func (m *mysql) describe(ctx context.Context, q querier, names []source.TableName) ([]*table, error) {
 	names = slices.Clone(names)
 	for i := range names {
-		names[i].Schema = cmp.Or(names[i].Schema, m.b.schema)
+		names[i].Schema = cmp.Or(names[i].Schema, m.store.schema)
 	}
 	tables, err := m.readColumns(ctx, q, names)
 	if err != nil {
 		return nil, err
 	}
+
 	existing := slices.DeleteFunc(slices.Clone(tables), func(t *table) bool { return t == nil })
-	followed := slices.DeleteFunc(slices.Clone(existing), func(t *table) bool { return m.b.owns(t.TableName) })
+	followed := slices.DeleteFunc(slices.Clone(existing), func(t *table) bool { return m.store.owns(t.TableName) })
 	if err := m.readTriggers(ctx, q, followed); err != nil {
 		return nil, err
 	}
 	if err := m.readForSetup(ctx, q, followed); err != nil {
 		return nil, err
 	}
-	if m.b.settingUp {
+	if m.store.settingUp { // Only a follower needs Storage.
 		return tables, nil
 	}
 	return tables, m.readStorage(ctx, q, existing)
 }
 
+// readColumns returns a table with its columns for each name, or nil where none exists.
 func (m *mysql) readColumns(ctx context.Context, q querier, names []source.TableName) ([]*table, error) {
-	const query = `SELECT table_name, column_name, data_type, column_type, coalesce(collation_name, '') FROM information_schema.columns
+	const query = `SELECT table_name, column_name, data_type, column_type, coalesce(collation_name, '')
+		FROM information_schema.columns
 		WHERE table_schema = {schema} AND table_name IN {tables} ORDER BY ordinal_position`
 	type column struct {
 		source.Column
 		collation string
 	}
-	columns, err := readByTable(ctx, m, q, names, query, func(c *column) []any { return []any{&c.Name, &c.Type, &c.Version, &c.collation} })
+	fields := func(c *column) []any { return []any{&c.Name, &c.Type, &c.Version, &c.collation} }
+	columns, err := readByTable(ctx, m, q, names, query, fields)
 	tables := make([]*table, len(names))
 	for i, name := range names {
 		if len(columns[m.key(name)]) == 0 {
@@ -121,8 +137,8 @@ func (m *mysql) readColumns(ctx context.Context, q querier, names []source.Table
 	return tables, err
 }
 
-// readCascades returns the cascades into some tables and, in turn, into their parents. It also
-// returns all the tables that it has looked at.
+// readCascades returns the cascades into children and, recursively, into their parents. It also
+// returns every table that it visited.
 func (m *mysql) readCascades(ctx context.Context, q querier, children []source.TableName) (byTable[cascade], []source.TableName, error) {
 	const query = `SELECT r.table_name, r.constraint_name, k.referenced_table_schema, k.referenced_table_name, k.referenced_column_name,
 			r.delete_rule NOT IN ('RESTRICT', 'NO ACTION'), r.update_rule NOT IN ('RESTRICT', 'NO ACTION')
@@ -155,10 +171,12 @@ func (m *mysql) readCascades(ctx context.Context, q querier, children []source.T
 	return cascades, seen, nil
 }
 
-// joinColumns takes an entry for each column of a table's foreign keys, and returns the cascades.
+// joinColumns merges the rows of a table's foreign keys, one for each column, into cascades. It
+// drops the foreign keys that cascade nothing.
 func joinColumns(columns []cascade) (cascades []cascade) {
 	for _, c := range columns {
-		if last := len(cascades) - 1; last >= 0 && cascades[last].Constraint == c.Constraint {
+		last := len(cascades) - 1
+		if last >= 0 && cascades[last].Constraint == c.Constraint {
 			cascades[last].Columns = append(cascades[last].Columns, c.Columns...)
 		} else if c.OnDelete || c.OnUpdate {
 			cascades = append(cascades, c)
@@ -167,35 +185,40 @@ func joinColumns(columns []cascade) (cascades []cascade) {
 	return cascades
 }
 
-// readTriggers fills in the cascades of tables, and all that describes their triggers.
+// readTriggers fills in each table's Cascades, its Triggers, and the fields that describe them.
 func (m *mysql) readTriggers(ctx context.Context, q querier, tables []*table) error {
 	cascades, involved, err := m.readCascades(ctx, q, tableNames(tables))
 	if err != nil {
 		return err
 	}
-	query := `SELECT event_object_table, trigger_name, CAST(created AS char), action_statement, definer FROM information_schema.triggers
-		WHERE event_object_schema = {schema} AND event_object_table IN {tables} AND trigger_name LIKE '` + m.b.name + `_%' ORDER BY trigger_name`
-	triggers, err := readByTable(ctx, m, q, involved, query, func(g *trigger) []any { return []any{&g.Name, &g.Version, &g.Body, &g.definer} })
+	query := `SELECT event_object_table, trigger_name, CAST(created AS char), action_statement, definer
+		FROM information_schema.triggers WHERE event_object_schema = {schema} AND event_object_table IN {tables}
+			AND trigger_name LIKE '` + m.store.name + `_%' ORDER BY trigger_name`
+	fields := func(g *trigger) []any { return []any{&g.Name, &g.Version, &g.Body, &g.definer} }
+	triggers, err := readByTable(ctx, m, q, involved, query, fields)
 	if err != nil {
 		return err
 	}
+
 	var definers []string
 	for _, t := range tables {
-		// The list grows as the loop finds the parents of the tables in it.
-		for i, sources := 0, []source.TableName{t.TableName}; i < len(sources); i++ {
-			for _, g := range triggers[m.key(sources[i])] {
-				g.Table = sources[i].String()
+		// origins has the tables whose changes reach t. It grows as the loop finds their parents.
+		origins := []source.TableName{t.TableName}
+		for i := 0; i < len(origins); i++ {
+			for _, g := range triggers[m.key(origins[i])] {
+				g.Table = origins[i].String()
 				t.Triggers = append(t.Triggers, g)
 				definers = append(definers, g.definer)
 			}
-			for _, c := range cascades[m.key(sources[i])] {
+			for _, c := range cascades[m.key(origins[i])] {
 				t.Cascades = append(t.Cascades, c)
-				if !slices.Contains(sources, c.Parent) {
-					sources = append(sources, c.Parent)
+				if !slices.Contains(origins, c.Parent) {
+					origins = append(origins, c.Parent)
 				}
 			}
 		}
 	}
+
 	dropped, err := m.missingAccounts(ctx, q, definers)
 	for _, t := range tables {
 		m.interpret(t, dropped)
@@ -203,20 +226,21 @@ func (m *mysql) readTriggers(ctx context.Context, q querier, tables []*table) er
 	return err
 }
 
-// missingAccounts returns those of accounts that do not exist, as far as this user can tell.
+// missingAccounts returns the accounts that do not exist. It returns none if the user may not list
+// accounts.
 func (m *mysql) missingAccounts(ctx context.Context, q querier, accounts []string) ([]string, error) {
 	if m.accountsHidden || len(accounts) == 0 {
 		return nil, nil
 	}
-	existing, err := collect(ctx, q, itself[string], "SELECT CONCAT(user, '@', host) FROM mysql.user")
-	if err != nil && denial.MatchString(err.Error()) {
+	existing, err := collect(ctx, q, oneColumn[string], "SELECT CONCAT(user, '@', host) FROM mysql.user")
+	if err != nil && accessDenied.MatchString(err.Error()) {
 		m.accountsHidden = true
 		return nil, nil
 	}
 	return slices.DeleteFunc(accounts, func(account string) bool { return slices.Contains(existing, account) }), err
 }
 
-// interpret fills in the unexported fields that describe t's triggers.
+// interpret checks t's triggers, and fills in the unexported fields that describe them.
 func (m *mysql) interpret(t *table, droppedAccounts []string) {
 	for _, want := range m.neededTriggers(t) {
 		subject := fmt.Sprintf("the %s trigger on %s%s", want.event, want.on.Quoted(backticks), want.purpose())
@@ -230,22 +254,26 @@ func (m *mysql) interpret(t *table, droppedAccounts []string) {
 		} else {
 			t.definer = g.definer
 		}
-		if want.cascade != nil || want.event == "UPDATE" { // These name columns that they do not record.
+
+		// Cascade and UPDATE triggers also read columns that they do not record.
+		if want.cascade != nil || want.event == "UPDATE" {
 			continue
 		}
-		t.outdated = t.outdated || !strings.Contains(g.Body, versionVariable)
+		t.legacy = t.legacy || !strings.Contains(g.Body, versionVariable)
 		t.recorded = nil
 		for _, match := range namedColumn.FindAllStringSubmatch(g.Body, -1) {
 			column := strings.ReplaceAll(match[1], "``", "`")
 			t.recorded = append(t.recorded, column)
-			if t.outdated && !slices.ContainsFunc(t.Columns, func(c source.Column) bool { return strings.EqualFold(c.Name, column) }) {
-				t.fault = cmp.Or(t.fault, fmt.Sprintf("%s names column %s, which is gone, so the table cannot be written", subject, backticks(column)))
+			exists := slices.ContainsFunc(t.Columns, func(c source.Column) bool { return strings.EqualFold(c.Name, column) })
+			if t.legacy && !exists { // Only legacy triggers fail on a missing column.
+				t.fault = cmp.Or(t.fault,
+					fmt.Sprintf("%s names column %s, which is gone, so the table cannot be written", subject, backticks(column)))
 			}
 		}
 	}
 }
 
-// trigger returns the one of t's triggers that is want, or nil.
+// trigger returns the existing trigger that has want's name and table, or nil.
 func (t *table) trigger(want mysqlTrigger) *trigger {
 	i := slices.IndexFunc(t.Triggers, func(g trigger) bool { return g.Name == want.name && g.Table == want.on.String() })
 	if i < 0 {
@@ -254,13 +282,13 @@ func (t *table) trigger(want mysqlTrigger) *trigger {
 	return &t.Triggers[i]
 }
 
-// readForSetup reads what only a script needs. A follower does so for tables whose triggers it
-// has to give the SQL for.
+// readForSetup fills in the fields that only script needs: indexed and strayTriggers. For a
+// follower it reads only the tables that have a fault, whose errors need a script.
 func (m *mysql) readForSetup(ctx context.Context, q querier, tables []*table) error {
-	tables = slices.DeleteFunc(slices.Clone(tables), func(t *table) bool { return !m.b.settingUp && t.fault == "" })
+	tables = slices.DeleteFunc(slices.Clone(tables), func(t *table) bool { return !m.store.settingUp && t.fault == "" })
 	const indexes = `SELECT table_name, column_name FROM information_schema.statistics
 		WHERE table_schema = {schema} AND table_name IN {tables} AND index_type IN ('BTREE', 'HASH') AND column_name IS NOT NULL`
-	indexed, err := readByTable(ctx, m, q, tableNames(tables), indexes, itself[string])
+	indexed, err := readByTable(ctx, m, q, tableNames(tables), indexes, oneColumn[string])
 	if err != nil {
 		return err
 	}
@@ -270,8 +298,8 @@ func (m *mysql) readForSetup(ctx context.Context, q querier, tables []*table) er
 	return m.readStrayTriggers(ctx, q, tables)
 }
 
-// readStrayTriggers finds the triggers that a table needs and that are on another table, which
-// took them along when it was renamed.
+// readStrayTriggers finds the triggers that a table needs and whose names are in use on another
+// table. That happens because a renamed table keeps its triggers.
 func (m *mysql) readStrayTriggers(ctx context.Context, q querier, tables []*table) (err error) {
 	const query = "SELECT trigger_name, event_object_table FROM information_schema.triggers WHERE event_object_schema = ?"
 	bySchema := make(map[string][]trigger)
@@ -282,7 +310,7 @@ func (m *mysql) readStrayTriggers(ctx context.Context, q querier, tables []*tabl
 			}
 			all, known := bySchema[want.on.Schema]
 			if !known {
-				all, err = collect(ctx, q, func(g *trigger) []any { return []any{&g.Name, &g.Table} }, m.limited(query), want.on.Schema)
+				all, err = collect(ctx, q, func(g *trigger) []any { return []any{&g.Name, &g.Table} }, m.withTimeout(query), want.on.Schema)
 				if err != nil {
 					return err
 				}

@@ -7,21 +7,24 @@ import (
 	"github.com/corral/corral/follow/internal/source"
 )
 
-// A change of triggers must not queue for its table's lock. If a transaction that has read the
-// table goes on to write it, the two would be deadlocked, and the server always fails the
-// transaction. So the change waits for a moment when no transaction is using the table, for about a
-// second.
+// A trigger change must not queue for its table's lock. If a transaction that has read the table
+// went on to write it, the two would deadlock, and the server always fails the transaction. So the
+// statements in this file wait, for about a second, for a moment when no transaction is using the
+// table.
 
-// inUse returns the message of a set-up that gives up. MySQL takes no comma in it.
-func inUse(tables ...source.TableName) string {
+// inUseMessage returns the error message of a set-up that gives up, as a literal. MySQL would cut
+// it at a comma (see awaitUnusedOnMySQL).
+func inUseMessage(tables ...source.TableName) string {
 	names := make([]string, len(tables))
 	for i, t := range tables {
 		names[i] = strings.ReplaceAll(t.Name, ",", " ")
 	}
-	return mysqlText(fmt.Sprintf("the set-up got no lock on table %.80s: run it again when no transaction is using it", strings.Join(names, " or ")))
+	const message = "the set-up got no lock on table %.80s: run it again when no transaction is using it"
+	return mysqlLiteral(fmt.Sprintf(message, strings.Join(names, " or ")))
 }
 
-// whenUnusedOnMariaDB tries statements without waiting, until they succeed or isDone finds a row.
+// whenUnusedOnMariaDB returns a block that tries statements without waiting for locks. It retries
+// until they succeed, the query isDone finds a row, or a second has passed.
 func whenUnusedOnMariaDB(t source.TableName, isDone string, statements []string) string {
 	const block = `BEGIN NOT ATOMIC
   DECLARE message TEXT CHARACTER SET utf8mb4 DEFAULT %s;
@@ -38,39 +41,42 @@ func whenUnusedOnMariaDB(t source.TableName, isDone string, statements []string)
 END`
 	var executes strings.Builder
 	for _, statement := range statements {
-		executes.WriteString("\n      EXECUTE IMMEDIATE " + mysqlText("SET STATEMENT lock_wait_timeout = 0 FOR "+statement) + ";")
+		executes.WriteString("\n      EXECUTE IMMEDIATE " + mysqlLiteral("SET STATEMENT lock_wait_timeout = 0 FOR "+statement) + ";")
 	}
-	return fmt.Sprintf(block, inUse(t), isDone, executes.String())
+	return fmt.Sprintf(block, inUseMessage(t), isDone, executes.String())
 }
 
-// usersOfTables selects the open transactions that have used one of a list of tables.
+// usersOfTables selects the open explicit transactions that have used any table in a list.
 const usersOfTables = `SELECT 1 FROM performance_schema.metadata_locks
     JOIN performance_schema.events_transactions_current t ON t.thread_id = owner_thread_id
     WHERE object_type = 'TABLE' AND (object_schema, object_name) IN (%s) AND lock_type IN ('SHARED_READ', 'SHARED_WRITE')
       AND t.state = 'ACTIVE' AND t.autocommit = 'NO'`
 
-// quietLooks is how many looks in a row, 2 ms apart, must find the tables unused before a set-up on
-// MySQL begins. MySQL cannot try for a lock without waiting, so a transaction can always start
-// between a look and the change. On a busy table one would, and so the set-up refuses that.
-const quietLooks = 150
+// quietChecks is how many consecutive checks, 2 ms apart, must find the tables unused before a
+// set-up on MySQL begins. MySQL cannot try for a lock without waiting, so a transaction can always
+// start between a check and the change. On a busy table that is likely, so the set-up refuses such
+// a table.
+const quietChecks = 150
 
-// awaitUnusedOnMySQL returns statements that fail unless some looks in a row find tables unused.
-// A script cannot raise an error on MySQL, except by giving a setting a bad value.
-func awaitUnusedOnMySQL(tables []source.TableName, looks int) []string {
+// awaitUnusedOnMySQL returns statements that fail unless enough consecutive checks find tables
+// unused. A MySQL script can raise an error only by giving a setting a bad value, so the message is
+// assigned to sql_mode.
+func awaitUnusedOnMySQL(tables []source.TableName, checks int) []string {
 	const watch = `SET @corral_busy = (WITH RECURSIVE looks (n, quiet) AS (SELECT 0, 0 UNION ALL
   SELECT n + 1, IF(EXISTS (%[1]s AND n >= 0), 0, quiet + 1)
   FROM looks WHERE IF(n < 450 AND quiet < %[2]d, SLEEP(0.002) = 0, FALSE)) SELECT max(quiet) < %[2]d FROM looks)`
 	pairs := make([]string, len(tables))
 	for i, t := range tables {
-		pairs[i] = "(" + mysqlText(t.Schema) + ", " + mysqlText(t.Name) + ")"
+		pairs[i] = "(" + mysqlLiteral(t.Schema) + ", " + mysqlLiteral(t.Name) + ")"
 	}
 	return []string{
-		fmt.Sprintf(watch, fmt.Sprintf(usersOfTables, strings.Join(pairs, ", ")), looks),
-		"SET sql_mode = IF(@corral_busy, " + inUse(tables...) + ", @@sql_mode)",
+		fmt.Sprintf(watch, fmt.Sprintf(usersOfTables, strings.Join(pairs, ", ")), checks),
+		"SET sql_mode = IF(@corral_busy, " + inUseMessage(tables...) + ", @@sql_mode)",
 	}
 }
 
-// whenUnusedOnMySQL looks for the table's users before each statement, and limits its wait.
+// whenUnusedOnMySQL precedes each statement with a check that the table is unused, and limits its
+// lock wait to a second.
 func whenUnusedOnMySQL(t source.TableName, statements []string) (all []string) {
 	for _, statement := range statements {
 		all = append(all, awaitUnusedOnMySQL([]source.TableName{t}, 1)...)

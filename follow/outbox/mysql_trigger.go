@@ -9,8 +9,11 @@ import (
 	"github.com/corral/corral/follow/internal/source"
 )
 
-// triggerBody computes its values apart from the INSERT, where any error can be ignored. A column
-// that was dropped or renamed then leaves its variable NULL, and the write goes on. Error 1146
+// triggerBody is the template of a trigger. The database stores it with its digest, so any edit
+// makes the next set-up replace every trigger.
+//
+// The values are computed before the INSERT, in a block that ignores errors. A column that was
+// dropped or renamed then leaves its variable NULL, and the application's write goes on. Error 1146
 // means that the outbox is gone, which the follower reports.
 const triggerBody = `BEGIN
   DECLARE %s LONGTEXT CHARACTER SET utf8mb4;
@@ -23,24 +26,25 @@ const triggerBody = `BEGIN
   END IF;
 END`
 
-// versionVariable starts the name of a variable that says which text a trigger was made from. The
-// server does not keep that text exactly, and the triggers of commit 81049aa have no such variable.
+// versionVariable begins the name of a variable that ends in the digest of the trigger's text. The
+// digest is needed because the server does not store the text exactly. Legacy triggers have no such
+// variable.
 const versionVariable = "corral_version_"
 
-// A mysqlTrigger is one that a table needs, on itself or on a table that it cascades from.
+// A mysqlTrigger is a trigger that a followed table needs, on itself or on the parent of a cascade.
 type mysqlTrigger struct {
 	name    string
 	on      source.TableName
 	event   string
-	cascade *cascade // It is nil for a trigger on the table itself.
+	cascade *cascade // cascade is nil for a trigger on the followed table itself.
 }
 
 // neededTriggers returns t's triggers for INSERT, UPDATE and DELETE, and then those for cascades.
 func (m *mysql) neededTriggers(t *table) (all []mysqlTrigger) {
 	add := func(on source.TableName, event string, c *cascade) {
 		g := mysqlTrigger{on: on, event: event, cascade: c}
-		// Every release has to find the triggers by these names.
-		g.name = fmt.Sprintf("%s_%016x", m.b.name, xxhash.Sum64(fmt.Appendf(nil, "%q %q %s %q", t.TableName, on, event, g.purpose())))
+		// Every release must find the triggers by these names, so the hash's input must not change.
+		g.name = fmt.Sprintf("%s_%016x", m.store.name, xxhash.Sum64(fmt.Appendf(nil, "%q %q %s %q", t.TableName, on, event, g.purpose())))
 		all = append(all, g)
 	}
 	for _, event := range []string{"INSERT", "UPDATE", "DELETE"} {
@@ -57,6 +61,8 @@ func (m *mysql) neededTriggers(t *table) (all []mysqlTrigger) {
 	return all
 }
 
+// purpose describes a cascade's trigger in errors. It also feeds the trigger's name, so the text
+// must not change.
 func (g mysqlTrigger) purpose() string {
 	if g.cascade == nil {
 		return ""
@@ -64,13 +70,14 @@ func (g mysqlTrigger) purpose() string {
 	return ", for the cascade of " + backticks(g.cascade.Constraint)
 }
 
-// variables are the local variables of a trigger, with the statements that set them.
+// variables collects a trigger's local variables, and the statements that set them.
 type variables struct {
 	names      []string
 	statements strings.Builder
 }
 
-// set returns the name of a new variable, which has the value of expression, or NULL if that fails.
+// set adds a variable and returns its name. The variable gets the value of expression, or NULL if
+// evaluating that fails.
 func (v *variables) set(expression string) string {
 	name := fmt.Sprint("part_", len(v.names)+1)
 	v.names = append(v.names, name)
@@ -78,7 +85,7 @@ func (v *variables) set(expression string) string {
 	return name
 }
 
-// merge returns an expression for one JSON object, made of those of objects that do not fail.
+// merge returns an expression that merges JSON objects into one, and skips any that fails.
 func (v *variables) merge(objects []string) string {
 	if len(objects) == 0 {
 		return "'{}'"
@@ -90,7 +97,7 @@ func (v *variables) merge(objects []string) string {
 	return "COALESCE(" + v.set("JSON_MERGE_PRESERVE('{}', "+strings.Join(parts, ", ")+")") + ", '{}')"
 }
 
-// body returns a trigger's text, and the name of its version variable.
+// body returns a trigger's text and the name of its version variable.
 func (m *mysql) body(g mysqlTrigger, plan tablePlan) (text, version string) {
 	var v variables
 	condition := "TRUE"
@@ -104,7 +111,8 @@ func (m *mysql) body(g mysqlTrigger, plan tablePlan) (text, version string) {
 	case g.cascade == nil:
 		before = v.merge(columnObjects(plan, "OLD"))
 		after = v.merge(append(columnObjects(plan, "NEW"), mysqlChanges(plan.table)))
-	// A cascade fires none of the table's own triggers, so it counts as a change of any row.
+	// A cascade fires none of the followed table's triggers. So the parent's trigger writes a row
+	// with no contents, which means that any row may have changed.
 	case g.event == "UPDATE":
 		same := make([]string, len(g.cascade.Columns))
 		for i, column := range g.cascade.Columns {
@@ -112,12 +120,14 @@ func (m *mysql) body(g mysqlTrigger, plan tablePlan) (text, version string) {
 		}
 		condition = "NOT (" + v.set(strings.Join(same, " AND ")) + " <=> '1')"
 	}
-	outbox := m.b.outbox()
-	if g.on.Schema == m.b.schema { // A trigger's own schema is the default in its body.
-		outbox = m.local(m.b.outboxName())
+
+	outbox := m.store.outbox()
+	if g.on.Schema == m.store.schema { // A trigger's own schema is the default in its body.
+		outbox = m.relativeName(m.store.outboxName())
 	}
 	format := func(names []string) string {
-		return fmt.Sprintf(triggerBody, strings.Join(names, ", "), v.statements.String(), condition, outbox, mysqlText(plan.String()), before, after)
+		return fmt.Sprintf(triggerBody, strings.Join(names, ", "), v.statements.String(),
+			condition, outbox, mysqlLiteral(plan.String()), before, after)
 	}
 	version = versionVariable + digest(format(v.names))
 	return format(append([]string{version}, v.names...)), version
@@ -131,23 +141,23 @@ func columnObjects(plan tablePlan, row string) (objects []string) {
 		switch {
 		case c.Kind == source.Bytes:
 			value = "CONCAT(CHAR(92 USING utf8mb4), 'x', LOWER(HEX(" + value + ")))"
-		case c.Kind == source.Integer: // The sum makes a number of BIT, and drops the zeros of ZEROFILL.
+		case c.Kind == source.Integer: // Adding 0 turns BIT into a number, and drops ZEROFILL's zeros.
 			value += " + 0"
 		case c.Kind == source.Decimal:
 			value = "CONVERT(" + value + " + 0 USING utf8mb4)"
-		case c.Type == "timestamp": // Its text would be in the writer's time zone, and this is in UTC.
+		case c.Type == "timestamp": // A plain conversion would use the writer's time zone, not UTC.
 			value = "CONVERT(TIMESTAMP '1970-01-01 00:00:00' + INTERVAL UNIX_TIMESTAMP(" + value + ") SECOND USING utf8mb4)"
 		default:
 			value = "CONVERT(" + value + " USING utf8mb4)"
 		}
-		objects = append(objects, "JSON_OBJECT("+mysqlText(name)+", "+value+")")
+		objects = append(objects, "JSON_OBJECT("+mysqlLiteral(name)+", "+value+")")
 	}
 	return objects
 }
 
 // mysqlChanges returns an expression for the changesField, as a JSON object.
 func mysqlChanges(t *table) string {
-	marks := make([]string, len(t.Columns))
+	flags := make([]string, len(t.Columns))
 	for i, c := range t.Columns {
 		var same string
 		switch {
@@ -158,8 +168,8 @@ func mysqlChanges(t *table) string {
 		default: // A collation may ignore a change. A cast gives NULL for a value that is too large.
 			same = "OLD.%[1]s IS NULL AND NEW.%[1]s IS NULL OR CAST(OLD.%[1]s AS BINARY) = CAST(NEW.%[1]s AS BINARY)"
 		}
-		marks[i] = fmt.Sprintf("\n      IF(%s, '%s', '%s')", fmt.Sprintf(same, backticks(c.Name)), markSame, markChanged)
+		flags[i] = fmt.Sprintf("\n      IF(%s, '%s', '%s')", fmt.Sprintf(same, backticks(c.Name)), flagSame, flagChanged)
 	}
 	// MariaDB can take an empty literal for NULL, so the field's name is computed.
-	return fmt.Sprintf("JSON_OBJECT(SPACE(0), CONCAT('%s:',%s))", t.layout(), strings.Join(marks, ","))
+	return fmt.Sprintf("JSON_OBJECT(SPACE(0), CONCAT('%s:',%s))", t.layout(), strings.Join(flags, ","))
 }

@@ -14,14 +14,15 @@ import (
 	"github.com/corral/corral/follow/internal/source"
 )
 
-// A member is a table itself, or a partition or child of it.
+// A member is a followed table itself, or one of its partitions or children.
 type member struct {
-	Name      string // It is quoted.
-	Kind      string
-	Inherited bool // It gets its parent's triggers for rows.
+	Name      string // Name is qualified and quoted.
+	Kind      string // Kind is the relkind: "r" for an ordinary table, "p" for a partitioned one.
+	Inherited bool   // Inherited means that the member gets its row triggers from its parent.
 }
 
-// describeQuery takes the name of the row triggers as $2, and the outbox's quoted name as $3.
+// describeQuery describes each table with JSON for the exported fields of table, and then for
+// postgresDetails. $2 is the name of the row triggers, and $3 is the outbox's quoted name.
 var describeQuery = pgsql.TablesQuery(`, part AS (
 	SELECT c.oid, format('%I.%I', nspname, relname) AS name, relkind, relfilenode,
 		relispartition AND c.oid NOT IN (SELECT oid FROM root) AS inherited
@@ -44,7 +45,7 @@ var describeQuery = pgsql.TablesQuery(`, part AS (
 				FROM pg_class WHERE oid = to_regclass($3)),
 			'OwnerMayExecute', (
 				SELECT relkind <> 'p' OR has_function_privilege(relowner, pg_proc.oid, 'EXECUTE') FROM pg_class WHERE oid = root.oid),
-			'ComparesLarge', strpos(prosrc, '`+comparesLargeMark+`') > 0)
+			'ComparesLarge', strpos(prosrc, '`+comparesLargeComment+`') > 0)
 		FROM pg_proc WHERE oid IN (SELECT tgfoid FROM own_trigger) ORDER BY oid),
 	'Indexed', ARRAY(
 		SELECT attname FROM pg_attribute WHERE attrelid = root.oid AND attnum IN (
@@ -61,31 +62,35 @@ var describeQuery = pgsql.TablesQuery(`, part AS (
 				AND NOT pg_has_role(proowner, relowner, 'USAGE')))
 		FROM pg_class WHERE oid = root.oid))`)
 
-// postgresDetails are the parts of a table's description that are not in its signature.
+// postgresDetails are the parts of describeQuery's JSON that are not fields of table.
 type postgresDetails struct {
-	NotAlways []string // These members' triggers do not fire under session_replication_role=replica.
+	// NotAlways lists the members whose triggers do not fire under
+	// session_replication_role=replica.
+	NotAlways []string
+	// Functions describes the functions that the triggers call.
 	Functions []struct {
-		Name, Owner              string
-		MayInsert, ComparesLarge bool
-		OwnerMayExecute          bool // The table's owner may execute it, or need not.
+		Name, Owner     string
+		MayInsert       bool // MayInsert means that Owner may insert into the outbox.
+		ComparesLarge   bool
+		OwnerMayExecute bool // OwnerMayExecute means that the table's owner may call it, or need not.
 	}
 	Indexed, Virtual []string
 	Rights           string
-	RowSecurity      bool // It applies to the follower, or to a trigger's function.
+	RowSecurity      bool // RowSecurity means that it applies to the follower or to a trigger function.
 }
 
 func (p postgres) describe(ctx context.Context, q querier, names []source.TableName) ([]*table, error) {
 	var result string
 	err := inTransaction(ctx, q, sql.LevelReadCommitted, func(tx *sql.Tx) error {
-		// Left to itself, the server compiles this query at every run, which takes longer than
-		// the query does, and scans whole catalogues once for each table. Quoted names would
-		// change the signature.
+		// With default settings, the server compiles this query at every run, which takes longer
+		// than running it, and scans whole catalogues once for each table. Quoted identifiers would
+		// change the table signature.
 		const settings = `SELECT set_config(name, 'off', true)
 			FROM unnest(ARRAY['jit', 'enable_seqscan', 'enable_hashjoin', 'enable_mergejoin', 'quote_all_identifiers']) name`
 		if _, err := tx.ExecContext(ctx, settings); err != nil {
 			return err
 		}
-		return tx.QueryRowContext(ctx, describeQuery, pgsql.TablesArgument(names), p.rowTrigger(), p.b.outbox()).Scan(&result)
+		return tx.QueryRowContext(ctx, describeQuery, pgsql.TablesArgument(names), p.rowTrigger(), p.store.outbox()).Scan(&result)
 	})
 	if err != nil {
 		return nil, err
@@ -94,17 +99,18 @@ func (p postgres) describe(ctx context.Context, q querier, names []source.TableN
 	if err != nil {
 		return nil, err
 	}
+
 	tables := make([]*table, len(names))
-	for i, entry := range found {
-		if entry.Description == "" {
+	for i, info := range found {
+		if info.Description == "" {
 			continue
 		}
-		t := &table{TableName: names[i], definitions: entry.Definitions, inexact: entry.Inexact}
+		t := &table{TableName: names[i], definitions: info.Definitions, inexact: info.Inexact}
 		description := struct {
 			*table
 			postgresDetails
 		}{table: t}
-		if err := json.Unmarshal([]byte(entry.Description), &description); err != nil {
+		if err := json.Unmarshal([]byte(info.Description), &description); err != nil {
 			return nil, err
 		}
 		p.interpret(t, description.postgresDetails)
@@ -113,20 +119,22 @@ func (p postgres) describe(ctx context.Context, q querier, names []source.TableN
 	return tables, nil
 }
 
-// interpret fills in t's unexported fields.
+// interpret fills in t's unexported fields, which includes checking its triggers.
 func (p postgres) interpret(t *table, details postgresDetails) {
 	t.indexed = details.Indexed
 	t.virtual = details.Virtual
-	t.rights = details.Rights
-	if p.b.owns(t.TableName) && details.RowSecurity {
-		t.unfit = fmt.Sprintf("row security on table %q can hide its rows from the follower, or keep the triggers from adding any: disable it", t.TableName)
+	t.grantsVersion = details.Rights
+	if p.store.owns(t.TableName) && details.RowSecurity {
+		t.unsupported = fmt.Sprintf("row security on table %q can hide its rows from the follower, "+
+			"or keep the triggers from adding any: disable it", t.TableName)
 	}
-	// TRUNCATE shows in the table's Storage, so its trigger only makes that quicker and is not
-	// checked.
+
+	// Only the row trigger is checked. A TRUNCATE changes the table's Storage, so its trigger
+	// merely gets it noticed sooner.
 	for _, m := range t.Members {
 		found := slices.ContainsFunc(t.Triggers, func(g trigger) bool { return g.Table == m.Name && arguments(g)[0] == t.String() })
 		if m.Kind != "r" && m.Kind != "p" {
-			t.unfit = m.Name + " is a view or a foreign table, which has no changes of its own: name the tables under it"
+			t.unsupported = m.Name + " is a view or a foreign table, which has no changes of its own: name the tables under it"
 		} else if !found {
 			t.fault = cmp.Or(t.fault, "the trigger on "+m.Name+" is missing, is disabled, or was made for another name")
 		}
@@ -135,20 +143,25 @@ func (p postgres) interpret(t *table, details postgresDetails) {
 		t.fault = cmp.Or(t.fault, "the trigger on "+details.NotAlways[0]+
 			" misses writes under session_replication_role=replica, as it does after ENABLE TRIGGER ALL")
 	}
+
 	for _, f := range details.Functions {
-		t.outdated = t.outdated || f.Name == p.b.outboxName().Name
+		t.legacy = t.legacy || f.Name == p.store.outboxName().Name // Legacy triggers share this function.
 		t.comparesLarge = f.ComparesLarge
 		if !f.OwnerMayExecute {
-			p.b.warn("corral: a table's owner may not execute its trigger's function, and so cannot add a partition: run outbox.SetupSQL again", "table", t.String())
+			p.store.warn("corral: a table's owner may not execute its trigger's function, and so cannot add a partition: "+
+				"run outbox.SetupSQL again", "table", t.String())
 		}
 		if !f.MayInsert {
-			t.fault = cmp.Or(t.fault, fmt.Sprintf("role %s owns the trigger's function %q, and may not insert into %s", f.Owner, f.Name, p.b.outbox()))
+			t.fault = cmp.Or(t.fault,
+				fmt.Sprintf("role %s owns the trigger's function %q, and may not insert into %s", f.Owner, f.Name, p.store.outbox()))
 		}
 	}
+
+	// A column counts as recorded only if the triggers of all the members record it.
 	for _, c := range t.Columns {
 		leftOut := slices.ContainsFunc(t.Triggers, func(g trigger) bool {
 			listed := arguments(g)[1:]
-			recordsAll := t.outdated && len(listed) == 0
+			recordsAll := t.legacy && len(listed) == 0
 			return !recordsAll && !slices.Contains(listed, c.Name)
 		})
 		if len(t.Triggers) > 0 && !leftOut && !slices.Contains(t.virtual, c.Name) {
@@ -157,8 +170,8 @@ func (p postgres) interpret(t *table, details postgresDetails) {
 	}
 }
 
-// arguments returns a trigger's, which are the table's name and then the columns to record.
+// arguments returns a trigger's arguments: the table's name, and then the columns to record.
 func arguments(g trigger) []string {
-	text, _ := hex.DecodeString(g.Body) // The server has encoded it.
+	text, _ := hex.DecodeString(g.Body) // The server's encoding is always valid.
 	return strings.Split(strings.TrimSuffix(string(text), "\x00"), "\x00")
 }

@@ -9,21 +9,25 @@ import (
 )
 
 const (
-	// largeValue is about the size at which PostgreSQL stores a value apart from its row.
+	// largeValue is roughly the size in bytes at which PostgreSQL stores a value outside its row.
 	largeValue = 2000
-	// comparesLargeMark is in the text of a function that was made with Table.CompareLarge.
-	comparesLargeMark = "-- This function compares large values too."
+	// comparesLargeComment is in the text of a function that was made with Table.CompareLarge.
+	comparesLargeComment = "-- This function compares large values too."
 )
 
-// functionOptions let those who write the table do without rights on the outbox. They also make a
-// value's text the same for every writer, and the same as in package follow/postgres.
+// functionOptions make the function SECURITY DEFINER, so that writers need no privilege on the
+// outbox. They also make a value's text the same for every writer, and the same as in
+// follow/postgres.
 const functionOptions = `RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET TimeZone = 'UTC' SET DateStyle = 'ISO' SET IntervalStyle = 'postgres' SET extra_float_digits = 1
 SET bytea_output = 'hex' SET lc_monetary = 'C'`
 
-// functionBody names each column, because converting the whole row would read every large value,
+// functionBody is the template of a trigger function. The database stores it with its digest, so
+// any edit, even to a comment, makes the next set-up replace every function.
+//
+// The function names each column, because converting the whole row would read every large value,
 // and fails on some JSON. The exception blocks that run for every row write nothing, so they use up
-// no transaction ids.
+// no transaction IDs.
 const functionBody = `DECLARE
   outbox regclass;
   old_pairs text[] := '{}';
@@ -90,7 +94,8 @@ BEGIN
   RETURN NULL;
 END`
 
-// columnBlock records one column in a functionBody. It takes the column's name and its two texts.
+// columnBlock is the part of a functionBody that records one column. Its arguments are the column's
+// name, and expressions for the old and the new text.
 const columnBlock = `
   BEGIN
     old_pairs := old_pairs || ARRAY[%[1]s, %[2]s];
@@ -100,9 +105,10 @@ const columnBlock = `
 
 // function returns the quoted name of the function that t's triggers call.
 func (p postgres) function(t *table) string {
-	return pgsql.Name(p.b.schema) + "." + pgsql.Name(p.b.outboxName().Name+"_"+digest(t.Schema, t.Name))
+	return pgsql.Name(p.store.schema) + "." + pgsql.Name(p.store.outboxName().Name+"_"+digest(t.Schema, t.Name))
 }
 
+// functionBody fills in the template for a plan.
 func (p postgres) functionBody(plan tablePlan) string {
 	var columns strings.Builder
 	for _, column := range plan.columns {
@@ -111,41 +117,42 @@ func (p postgres) functionBody(plan tablePlan) string {
 	}
 	anyTexts := textOf("($1).%1$I", "''%%s''") + ", " + textOf("($2).%1$I", "''%%s''")
 	body := strings.NewReplacer(
-		"{outbox}", p.b.outbox(),
-		"{outbox name}", pgsql.Literal(p.b.outbox()),
-		"{schema name}", pgsql.Literal(pgsql.Name(p.b.schema)),
+		"{outbox}", p.store.outbox(),
+		"{outbox name}", pgsql.Literal(p.store.outbox()),
+		"{schema name}", pgsql.Literal(pgsql.Name(p.store.schema)),
 		"{columns}", columns.String(),
 		"{any texts}", anyTexts,
 		"{changes field}", pgsql.Literal(changesField),
 		"{changes}", postgresChanges(plan),
 	).Replace(functionBody)
 	if plan.compareLarge {
-		body = comparesLargeMark + "\n" + body
+		body = comparesLargeComment + "\n" + body
 	}
 	return body
 }
 
-// textOf returns an expression for a value as its type prints it, which a cast to text does not
-// always give. placeholder is the literal '%s', quoted as the surrounding text needs.
+// textOf returns an expression for a value as its type's output function prints it, which a cast to
+// text does not always give. placeholder is the literal '%s', quoted as the surrounding text needs.
 func textOf(value, placeholder string) string {
 	return "CASE WHEN num_nulls(" + value + ") = 0 THEN format(" + placeholder + ", " + value + ") END"
 }
 
-// postgresChanges returns an expression for the changesField. It compares stored bytes, since some
-// types have no equality, and others call different values equal.
+// postgresChanges returns an expression for the changesField. It compares stored bytes, because
+// some types have no equality operator, and others treat different values as equal.
 func postgresChanges(plan tablePlan) string {
-	marks := make([]string, len(plan.Columns))
+	flags := make([]string, len(plan.Columns))
 	for i, c := range plan.Columns {
 		before := "OLD." + pgsql.Name(c.Name)
 		after := "NEW." + pgsql.Name(c.Name)
 		var large string
 		if !plan.compareLarge {
-			large = fmt.Sprintf("WHEN pg_column_size(%s) > %d THEN '%s' ", before, largeValue, markUncompared)
+			large = fmt.Sprintf("WHEN pg_column_size(%s) > %d THEN '%s' ", before, largeValue, flagUncompared)
 		}
-		marks[i] = fmt.Sprintf("\n        CASE %sWHEN record_image_eq(ROW(%s), ROW(%s)) THEN '%s' ELSE '%s' END", large, before, after, markSame, markChanged)
-		if slices.Contains(plan.virtual, c.Name) { // It changes only along with the columns that it is computed from.
-			marks[i] = "'" + markSame + "'"
+		flags[i] = fmt.Sprintf("\n        CASE %sWHEN record_image_eq(ROW(%s), ROW(%s)) THEN '%s' ELSE '%s' END",
+			large, before, after, flagSame, flagChanged)
+		if slices.Contains(plan.virtual, c.Name) { // A virtual column changes only when its inputs do.
+			flags[i] = "'" + flagSame + "'"
 		}
 	}
-	return fmt.Sprintf("'%s:' || array_to_string(ARRAY[%s]::text[], '')", plan.layout(), strings.Join(marks, ","))
+	return fmt.Sprintf("'%s:' || array_to_string(ARRAY[%s]::text[], '')", plan.layout(), strings.Join(flags, ","))
 }

@@ -11,49 +11,51 @@ import (
 	"github.com/corral/corral/follow/internal/source"
 )
 
-// changesField is where an update's trigger says which columns have changed. No column can have
-// this name. Its value is the table's layout, a colon, and a mark for each column.
+// changesField is the field of new_row in which an update's trigger says which columns have
+// changed. No column can have this name. The value is the table's layout, a colon, and a flag for
+// each column.
 const changesField = ""
 
-// The marks of the changesField.
+// These are the flags in the changesField.
 const (
-	markSame       = "0"
-	markChanged    = "1"
-	markUncompared = "?" // The value is large, and the trigger has not read it.
+	flagSame       = "0"
+	flagChanged    = "1"
+	flagUncompared = "?" // The value is large, so the trigger did not read it.
 )
 
-// A row is one of the outbox's.
+// A row is a row of the outbox table. before and after are JSON objects, or nil for NULL.
 type row struct {
 	id            int64
 	table         string
 	before, after []byte
 }
 
-func (t *term) add(changes source.Changes, r row) {
+// addRow decodes an outbox row, and passes it to the rules of each table that it belongs to.
+func (t *term) addRow(changes source.Changes, r row) {
 	routes := t.routes[r.table]
 	if len(routes) == 0 {
 		t.warnOnce("corral: the outbox has rows of a table that no rule names, which are dropped", "table", r.table)
 	}
-	for _, to := range routes {
-		before, beforeOK := to.parse(r.before)
-		after, afterOK := to.parse(r.after)
+	for _, route := range routes {
+		before, beforeOK := route.parse(r.before)
+		after, afterOK := route.parse(r.after)
 		switch {
 		case !beforeOK || !afterOK:
 			t.warnOnce("corral: the outbox has a row that is no JSON object in UTF-8, so its table's caches are cleared", "table", r.table)
-			changes.Table(to.index)
+			changes.Table(route.index)
 		case before == nil && after == nil:
-			changes.Table(to.index)
+			changes.Table(route.index)
 		default:
 			if before != nil && after != nil {
-				after.Changed = func() ([]string, error) { return to.changed(before, after) }
+				after.Changed = func() ([]string, error) { return route.changed(before, after) }
 			}
-			changes.Row(to.index, before, after)
+			changes.Row(route.index, before, after)
 		}
 	}
 }
 
-// parse returns nil for NULL. It refuses bytes that are not UTF-8, since JSON would replace them,
-// and the rules would then remove the wrong key.
+// parse decodes old_row or new_row, and returns nil for NULL. It rejects bytes that are not UTF-8,
+// because the JSON decoder would replace them, and the rules would then remove the wrong key.
 func (r *route) parse(text []byte) (_ *source.Row, ok bool) {
 	if text == nil {
 		return nil, true
@@ -65,15 +67,16 @@ func (r *route) parse(text []byte) (_ *source.Row, ok bool) {
 	if object == nil {
 		return nil, true
 	}
-	parsed := &source.Row{Lacks: r.lacks, Inexact: r.table.inexact}
+
+	parsed := &source.Row{Lacks: r.missingValueError, Inexact: r.table.inexact}
 	for column, raw := range object {
 		v := parseValue(raw)
 		switch {
 		case v.Null:
 		case slices.Contains(r.times, column):
-			v.Text = respellTime(v.Text)
+			v.Text = normalizeTime(v.Text)
 		case slices.Contains(r.localTimes, column):
-			v = source.Value{}
+			v = source.Value{} // The time zone is unknown, so the value is too.
 		}
 		parsed.Columns = append(parsed.Columns, column)
 		parsed.Values = append(parsed.Values, v)
@@ -81,12 +84,13 @@ func (r *route) parse(text []byte) (_ *source.Row, ok bool) {
 	return parsed, true
 }
 
+// parseValue converts a JSON value to the text that the database would print for it.
 func parseValue(raw json.RawMessage) source.Value {
 	v := source.Value{Text: string(raw), Known: true}
 	switch raw[0] {
 	case '"':
-		_ = json.Unmarshal(raw, &v.Text) // The whole row has been checked.
-	case 't', 'f': // PostgreSQL spells true and false with one letter.
+		_ = json.Unmarshal(raw, &v.Text) // parse has already validated the whole row.
+	case 't', 'f': // PostgreSQL prints true and false as one letter.
 		v.Text = v.Text[:1]
 	case 'n':
 		v = source.Value{Known: true, Null: true}
@@ -94,9 +98,9 @@ func parseValue(raw json.RawMessage) source.Value {
 	return v
 }
 
-// respellTime turns a time as JSON has it into PostgreSQL's own spelling, in UTC. Programs that
-// fill the outbox themselves write such times, and so did the triggers of commit 81049aa.
-func respellTime(text string) string {
+// normalizeTime converts a time from JSON's format to PostgreSQL's text format, in UTC. Such times
+// come from legacy triggers, and from programs that fill the outbox themselves.
+func normalizeTime(text string) string {
 	if at, err := time.Parse(time.RFC3339, text); err == nil {
 		return at.UTC().Format("2006-01-02 15:04:05.999999-07")
 	}
@@ -110,27 +114,29 @@ func valueOf(r *source.Row, column string) source.Value {
 	return source.Value{}
 }
 
-// changed returns the columns that an update has changed. It goes by the trigger's marks, or else
-// by the values, if the rows have them all.
+// changed returns the columns that an update has changed. It uses the trigger's flags if they fit
+// the table's present columns, and otherwise compares the old and new values.
 func (r *route) changed(before, after *source.Row) (columns []string, _ error) {
-	layout, marks, _ := strings.Cut(valueOf(after, changesField).Text, ":")
-	marked := layout == r.layout && len(marks) == len(r.table.Columns)
+	layout, flags, _ := strings.Cut(valueOf(after, changesField).Text, ":")
+	flagged := layout == r.layout && len(flags) == len(r.table.Columns)
 	for i, c := range r.table.Columns {
-		if marked && marks[i:i+1] != markUncompared {
-			if marks[i:i+1] != markSame {
+		if flagged && flags[i:i+1] != flagUncompared {
+			if flags[i:i+1] != flagSame {
 				columns = append(columns, c.Name)
 			}
 			continue
 		}
-		was, is := valueOf(before, c.Name), valueOf(after, c.Name)
+
+		oldValue, newValue := valueOf(before, c.Name), valueOf(after, c.Name)
 		switch {
-		case was.Known && is.Known:
-			if was != is {
+		case oldValue.Known && newValue.Known:
+			if oldValue != newValue {
 				columns = append(columns, c.Name)
 			}
 		case !r.hasTriggers:
-			return nil, fmt.Errorf("the outbox's rows for table %q lack column %q, so an update may have changed it", r.table.TableName, c.Name)
-		case marked:
+			return nil, fmt.Errorf("the outbox's rows for table %q lack column %q, so an update may have changed it",
+				r.table.TableName, c.Name)
+		case flagged:
 			return nil, r.largeValuesError()
 		default:
 			return nil, r.layoutError()

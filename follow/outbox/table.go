@@ -10,38 +10,39 @@ import (
 	"github.com/corral/corral/follow/internal/source"
 )
 
-// A table is what the catalogue says of one.
+// A table is what the catalogue says about a followed table, or about one of the store's own.
 type table struct {
-	// The exported fields make up the signature. A leader compares that with its predecessor's,
-	// which may be of another release, so a new exported field would clear every cache once.
-	source.TableName // It has its schema.
+	// The JSON of the exported fields is part of the table signature. A leader compares that with
+	// its predecessor's, which may be of another release. So changing an exported field, here or in
+	// the types below, would clear every cache once.
+	source.TableName // TableName always has its schema.
 	Columns          []source.Column
-	Storage          []string // It differs once the rows are truncated or rewritten.
+	Storage          []string // Storage changes when the rows are truncated or rewritten.
 	Triggers         []trigger
-	Members          []member  `json:",omitempty"` // On PostgreSQL only.
-	Cascades         []cascade `json:",omitempty"` // On MySQL only.
+	Members          []member  `json:",omitempty"` // Members is set only on PostgreSQL.
+	Cascades         []cascade `json:",omitempty"` // Cascades is set only on MySQL and MariaDB.
 
-	definitions string   // It is the field of that name in a pgsql.Table.
-	rights      string   // It differs once a right on the table or on its schema is granted or revoked.
-	indexed     []string // These columns are in an index or a foreign key.
-	inexact     []string // It is for the field of that name in a feed.Row.
-	virtual     []string // PostgreSQL does not compute these columns for a trigger.
-	unfit       string   // It says why the table cannot have triggers, or for the outbox, be read.
+	definitions string   // definitions is pgsql.Table.Definitions.
+	grantsVersion      string   // grantsVersion changes with each GRANT or REVOKE on the table or its schema.
+	indexed     []string // indexed lists the columns that are in an index or a foreign key.
+	inexact     []string // inexact is the value for source.Row.Inexact.
+	virtual     []string // virtual lists the columns that PostgreSQL does not compute for a trigger.
+	unsupported       string   // unsupported says why the table cannot have triggers, or serve as the outbox.
 
-	// These describe the table's triggers.
-	fault         string   // It says why they do not work.
-	recorded      []string // They record these columns.
-	outdated      bool     // Commit 81049aa made them.
-	comparesLarge bool
-	definer       string   // It is empty if they have none, or if the account is gone.
-	strayTriggers []string // Other tables have triggers with these names, which are this table's.
+	// These fields describe the table's triggers.
+	fault         string   // fault says why the triggers do not work, if they do not.
+	recorded      []string // recorded lists the columns whose values they write to the outbox.
+	legacy      bool     // legacy means that they were made by the release at commit 81049aa.
+	comparesLarge bool     // comparesLarge means that they were made with Table.CompareLarge.
+	definer       string   // definer is the MySQL account that they run as, if it exists.
+	strayTriggers []string // strayTriggers names those that a rename has left on another table.
 }
 
-// A trigger is one of an outbox's, and is enabled.
+// A trigger is an enabled trigger that fills the outbox.
 type trigger struct {
 	Name, Table string
-	Version     string
-	Body        string
+	Version     string // Version changes when the trigger is replaced.
+	Body        string // Body is the trigger's text on MySQL, and its arguments in hex on PostgreSQL.
 
 	definer string
 }
@@ -50,26 +51,27 @@ func (t *table) has(column string) bool {
 	return slices.ContainsFunc(t.Columns, func(c source.Column) bool { return c.Name == column })
 }
 
-// column returns one that t has.
+// column returns a column by name. The column must exist.
 func (t *table) column(name string) source.Column {
 	return t.Columns[slices.IndexFunc(t.Columns, func(c source.Column) bool { return c.Name == name })]
 }
 
 func (t *table) records(column string) bool { return slices.Contains(t.recorded, column) }
 
-// signature differs if the table's rows may have changed without the outbox showing it.
+// signature returns the table signature: text that changes whenever the table's rows may have
+// changed without the outbox showing it. The follower then clears the table's caches.
 func (t *table) signature(outbox *table) string {
 	text, _ := json.Marshal(t) // Strings cannot fail to marshal.
 	signature := fmt.Sprint(outbox.Storage, string(text)) + t.definitions
-	if len(t.Triggers) > 0 && !t.outdated {
-		// These triggers record nothing while they lack a right on the outbox.
-		signature += outbox.rights
+	if len(t.Triggers) > 0 && !t.legacy {
+		// The triggers record nothing while they lack a privilege on the outbox.
+		signature += outbox.grantsVersion
 	}
 	return signature
 }
 
-// layout names the table's list of columns. A trigger says which columns an update has changed by
-// their places in the list that it was made for, and so it says which list that was.
+// layout returns a digest of the table's list of columns. A trigger's change flags are positional,
+// so the trigger also writes the layout that it was made for.
 func (t *table) layout() string {
 	var parts []string
 	for _, c := range t.Columns {
@@ -78,11 +80,13 @@ func (t *table) layout() string {
 	return digest(parts...)
 }
 
-// digest returns 12 hexadecimal digits. They are stored in the database, so they must not change.
+// digest hashes parts to 12 hexadecimal digits. Digests are stored in the database, so the function
+// must not change.
 func digest(parts ...string) string {
 	return fmt.Sprintf("%012x", xxhash.Sum64(fmt.Appendf(nil, "%q", parts))>>16)
 }
 
 func virtualColumnError(t *table, column string) error {
-	return source.NewSetupError("", "column %q of table %q is virtual, so a trigger cannot read it: compute it with follow.KeysFunc", column, t.TableName)
+	return source.NewSetupError("",
+		"column %q of table %q is virtual, so a trigger cannot read it: compute it with follow.KeysFunc", column, t.TableName)
 }

@@ -16,50 +16,58 @@ import (
 )
 
 const (
-	ticksPerLease = 4
-	shortestLease = time.Second
+	// A lease lasts for intervalsPerLease times BarrierInterval, and at least for minLease.
+	intervalsPerLease = 4
+	minLease = time.Second
 
-	// A term's id is random characters, and then the server's id. The terms of commit 81049aa
-	// have shorter ids, which are all random.
+	// A term's ID is randomIDLength random characters followed by the server's ID, idLength in all.
+	// A legacy release (see table.legacy) makes shorter IDs, which are all random.
 	randomIDLength = 20
 	idLength       = 32
 )
 
 var (
-	errDeposed   = errors.New("the lease in the database has passed to another leader, was rolled back, or can no longer be written")
+	errLeaseLost   = errors.New("the lease in the database has passed to another leader, was rolled back, or can no longer be written")
 	errRestarted = errors.New("the database has restarted or failed over")
-	validTerm    = regexp.MustCompile(`^\w*$`)
-	denial       = regexp.MustCompile(`permission denied|command denied|SQLSTATE 42501|Error (1044|1142|1143|1227)\b`)
+	// validTerm matches the term IDs that are safe to put into SQL.
+	validTerm = regexp.MustCompile(`^\w*$`)
+	// accessDenied matches the errors of any driver for a missing privilege.
+	accessDenied = regexp.MustCompile(`permission denied|command denied|SQLSTATE 42501|Error (1044|1142|1143|1227)\b`)
 )
 
-// A term is one time as the leader, which a lease in the database decides. The lease counts its
-// renewals as rounds, so a database that has lost commits shows that.
+// A term is one period of leadership. It lasts as long as it holds the lease in the leader table.
+// Each renewal of the lease increments its round, so a database that has lost commits shows an
+// older round than the term expects. A term implements source.Term.
 type term struct {
 	*database
-	box      *box
+	store      *store
 	sink     source.Sink
-	serverID string // The term ends if the server's id changes.
+	serverID string // serverID is the server's at the start. The term ends if it changes.
 	id       string
-	previous lease
-	barriers chan chan source.Snapshot // Each asks Stream for the next point.
-	settled  atomic.Int64              // It is a round. A successor must not continue from a checkpoint before it.
+	previous lease                     // previous is the lease as this term found it.
+	barriers chan chan source.Snapshot // barriers carries each Barrier's reply channel to Stream.
+	minRound  atomic.Int64              // minRound is what the term next writes to lease.minRound.
 
-	// While Stream runs, these are its own.
+	// While Stream runs, only it may use these fields.
 	conn       *connection
 	round      int64
 	renewedAt  time.Time
-	routes     map[string][]*route // The key is any name that an outbox row may give a table.
+	routes     map[string][]*route // routes is keyed by the outbox's column table_name.
 	ids        idTracker
-	rolledBack bool
+	renewalRefused bool // renewalRefused means that the database may have lost some of the term's commits.
 }
 
+// A lease is the one row of the leader table.
 type lease struct {
-	term    string
-	round   int64
-	settled int64
+	term  string
+	round int64
+	// minRound is the column "settled". A successor must not continue from a position with a lower
+	// round.
+	minRound int64
 	expired bool
 }
 
+// Lead connects and takes the lease.
 func (db *database) Lead(ctx context.Context, sink source.Sink) (source.Term, error) {
 	t := &term{database: db, sink: sink, barriers: make(chan chan source.Snapshot)}
 	t.conn = &connection{pool: db.db, plan: db.Plan}
@@ -71,69 +79,72 @@ func (db *database) Lead(ctx context.Context, sink source.Sink) (source.Term, er
 }
 
 func (t *term) begin(ctx context.Context) (err error) {
-	if t.box, t.serverID, err = t.connect(ctx, t.conn); err != nil {
+	if t.store, t.serverID, err = t.connect(ctx, t.conn); err != nil {
 		return err
 	}
 	t.id = rand.Text()[:randomIDLength] + t.serverID
-	return t.explain(ctx, t.takeLease(ctx))
+	return t.withGrantSQL(ctx, t.takeLease(ctx))
 }
 
+// takeLease takes the lease if it has expired or is this instance's own. Otherwise it returns
+// source.ErrTaken.
 func (t *term) takeLease(ctx context.Context) error {
 	last := &t.previous
-	query := fmt.Sprintf("SELECT term, round, settled, expires < %s FROM %s WHERE id = 1", t.box.nowMillis(), t.box.leader())
-	err := t.conn.use(ctx, func(ctx context.Context, c *sql.Conn) error {
-		return c.QueryRowContext(ctx, query).Scan(&last.term, &last.round, &last.settled, &last.expired)
-	})
+	query := fmt.Sprintf("SELECT term, round, settled, expires < %s FROM %s WHERE id = 1", t.store.nowMillis(), t.store.leader())
+	err := t.conn.queryRow(ctx, query, &last.term, &last.round, &last.minRound, &last.expired)
+	corrupt := err == nil && !validTerm.MatchString(last.term)
 	switch {
-	case errors.Is(err, sql.ErrNoRows) || err == nil && !validTerm.MatchString(last.term):
-		repair := script("DELETE FROM "+t.box.leader(), "INSERT INTO "+t.box.leader()+" "+firstLease)
-		return source.NewSetupError(repair, "table %s has lost its row, or row security hides it", t.box.leader())
+	case corrupt || errors.Is(err, sql.ErrNoRows):
+		fix := joinStatements("DELETE FROM "+t.store.leader(), "INSERT INTO "+t.store.leader()+" "+firstLease)
+		return source.NewSetupError(fix, "table %s has lost its row, or row security hides it", t.store.leader())
 	case err != nil:
 		return err
 	case !last.expired && last.term != t.lastTerm:
 		return source.ErrTaken
 	}
+
 	t.lastTerm = t.id
 	err = t.setLease(ctx, last.term, last.round)
-	if errors.Is(err, errDeposed) {
+	if errors.Is(err, errLeaseLost) {
 		return source.ErrTaken
 	}
 	return err
 }
 
-// renew starts the term's next round.
+// renew extends the lease, which starts the term's next round.
 func (t *term) renew(ctx context.Context) error {
 	err := t.setLease(ctx, t.id, t.round)
-	if errors.Is(err, errDeposed) {
-		// If the lease is still this term's, it was rolled back, and changes may have been too.
-		// Resign then tells the successor not to continue from any checkpoint.
-		t.rolledBack = true
+	if errors.Is(err, errLeaseLost) {
+		// If the lease still names this term, the database was rolled back, and may have lost
+		// changes too. Resign then forbids the successor to continue from any position.
+		t.renewalRefused = true
 	}
 	return err
 }
 
-// setLease starts the term's next round, if the lease is as expected.
+// setLease is a compare-and-swap: if the lease has the given holder and round, it becomes this
+// term's, in the term's next round. Otherwise setLease returns errLeaseLost.
 func (t *term) setLease(ctx context.Context, holder string, round int64) error {
 	began := time.Now()
-	length := max(ticksPerLease*t.BarrierInterval, shortestLease).Milliseconds()
+	length := max(intervalsPerLease*t.BarrierInterval, minLease).Milliseconds()
 	changed, err := t.exec(ctx, fmt.Sprintf(
 		"UPDATE %s SET term = '%s', round = %d, settled = %d, expires = %s + %d WHERE id = 1 AND term = '%s' AND round = %d",
-		t.box.leader(), t.id, t.round+1, t.settled.Load(), t.box.nowMillis(), length, holder, round))
+		t.store.leader(), t.id, t.round+1, t.minRound.Load(), t.store.nowMillis(), length, holder, round))
 	if err != nil {
 		return err
 	}
 	if changed != 1 {
-		return errDeposed
+		return errLeaseLost
 	}
 	t.round++
 	t.renewedAt = began
 	return nil
 }
 
-// exec runs a statement that ends in a WHERE clause, and returns how many rows it has changed.
+// exec runs a write that ends in a WHERE clause, and returns how many rows it changed.
 func (t *term) exec(ctx context.Context, statement string) (changed int64, err error) {
 	err = t.conn.use(ctx, func(ctx context.Context, c *sql.Conn) error {
-		result, err := c.ExecContext(ctx, t.box.safely(statement))
+		result, err := c.ExecContext(ctx, t.store.guardWrite(statement))
 		if err == nil {
 			changed, err = result.RowsAffected()
 		}
@@ -142,11 +153,11 @@ func (t *term) exec(ctx context.Context, statement string) (changed int64, err e
 	return changed, err
 }
 
-// checkServer fails if the term's server is no longer the primary. A proxy can change servers
-// without breaking the connection.
+// checkServer fails if the server has restarted, been replaced or become read-only. A proxy can
+// switch servers without breaking the connection.
 func (t *term) checkServer(ctx context.Context) error {
 	return t.conn.use(ctx, func(ctx context.Context, c *sql.Conn) error {
-		serverID, err := t.box.identify(ctx, c)
+		serverID, err := t.store.identify(ctx, c)
 		if err == nil && serverID != t.serverID {
 			return errRestarted
 		}
@@ -154,48 +165,51 @@ func (t *term) checkServer(ctx context.Context) error {
 	})
 }
 
-// explain gives a refusal the SQL that mends it.
-func (t *term) explain(ctx context.Context, refusal error) error {
-	if refusal == nil || !denial.MatchString(refusal.Error()) {
-		return refusal
+// withGrantSQL adds the GRANT statements that fix a permission error. It returns any other error as
+// it is.
+func (t *term) withGrantSQL(ctx context.Context, cause error) error {
+	if cause == nil || !accessDenied.MatchString(cause.Error()) {
+		return cause
 	}
 	var user string
-	err := t.conn.use(ctx, func(ctx context.Context, c *sql.Conn) error {
-		return c.QueryRowContext(ctx, "SELECT current_user").Scan(&user)
-	})
-	if err != nil {
-		return refusal
+	if err := t.conn.queryRow(ctx, "SELECT current_user", &user); err != nil {
+		return cause
 	}
-	grantee := t.box.grantee(user)
-	grants := script(
-		"GRANT SELECT, DELETE ON "+t.box.outbox()+" TO "+grantee,
-		"GRANT SELECT, UPDATE ON "+t.box.leader()+" TO "+grantee)
-	return source.NewSetupError(grants, "user %s lacks a right: %v", grantee, refusal)
+	grantee := t.store.grantee(user)
+	grants := joinStatements(
+		"GRANT SELECT, DELETE ON "+t.store.outbox()+" TO "+grantee,
+		"GRANT SELECT, UPDATE ON "+t.store.leader()+" TO "+grantee)
+	return source.NewSetupError(grants, "user %s lacks a right: %v", grantee, cause)
 }
 
+// Barrier asks Stream to read the catalogue and drain the outbox, and waits until it has.
 func (t *term) Barrier(ctx context.Context) (source.Snapshot, error) {
-	reached := make(chan source.Snapshot, 1)
-	for barriers := t.barriers; ; {
-		select {
-		case barriers <- reached:
-			barriers = nil
-		case point := <-reached:
-			return point, nil
-		case <-ctx.Done():
-			return source.Snapshot{}, context.Cause(ctx)
-		}
+	reply := make(chan source.Snapshot, 1)
+	select {
+	case t.barriers <- reply:
+	case <-ctx.Done():
+	}
+	select {
+	case snapshot := <-reply:
+		return snapshot, nil
+	case <-ctx.Done():
+		return source.Snapshot{}, context.Cause(ctx)
 	}
 }
 
-// Continues needs the position to be of the term just before, since a leader in between may have
-// lacked a rule. The server must not have restarted or failed over since then, either. A commit
-// that is lost that way takes its outbox row along, and a loader may have cached it all the same.
+// Continues reports whether this term delivers everything after an earlier term's position. The
+// position must be from the immediately preceding term, because a leader in between may have lacked
+// a rule. The server must not have restarted or failed over since: a commit that is lost that way
+// loses its outbox row too, although a loader may have cached its changes.
 func (t *term) Continues(position string) bool {
 	id, round := parsePosition(position)
 	sameServer := len(id) != idLength || strings.HasSuffix(id, t.serverID)
-	return sameServer && round > 0 && id == t.previous.term && t.previous.settled <= round && round <= t.previous.round
+	inRange := max(t.previous.minRound, 1) <= round && round <= t.previous.round
+	return sameServer && id == t.previous.term && inRange
 }
 
+// position returns "TERM@ROUND". Package follow stores it in Redis with its checkpoint, so the
+// format must not change.
 func (t *term) position() string { return t.id + "@" + strconv.FormatInt(t.round, 10) }
 
 func parsePosition(position string) (term string, round int64) {
@@ -204,23 +218,25 @@ func parsePosition(position string) (term string, round int64) {
 	return term, round
 }
 
-// Writers finds none, as making a trigger waits for a table's writers.
+// Writers returns none, because creating a trigger waits for the table's open writers.
 func (*term) Writers(context.Context, int) ([]string, error) { return nil, nil }
 
-// Confirm only takes note for the lease, as a row is deleted once it is delivered. A successor so
-// notices a Redis that has gone back to an older checkpoint.
+// Confirm has nothing to discard, because rows are deleted as they are delivered. It saves the
+// round for the lease, so that a successor can detect a Redis that has gone back to an older
+// checkpoint.
 func (t *term) Confirm(position string) {
 	_, round := parsePosition(position)
-	t.settled.Store(round)
+	t.minRound.Store(round)
 }
 
-// Resign ignores a failure, since the lease then runs out.
+// Resign expires the lease. It ignores a failure, because the lease then runs out by itself.
 func (t *term) Resign(ctx context.Context) {
 	defer t.conn.release()
-	if t.rolledBack {
-		t.settled.Store(t.round + 1)
+	if t.renewalRefused {
+		t.minRound.Store(t.round + 1)
 	}
-	_, _ = t.exec(ctx, fmt.Sprintf("UPDATE %s SET settled = %d, expires = 0 WHERE id = 1 AND term = '%s'", t.box.leader(), t.settled.Load(), t.id))
+	_, _ = t.exec(ctx, fmt.Sprintf("UPDATE %s SET settled = %d, expires = 0 WHERE id = 1 AND term = '%s'",
+		t.store.leader(), t.minRound.Load(), t.id))
 }
 
 func (t *term) Close(context.Context) { t.conn.release() }

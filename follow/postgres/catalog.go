@@ -10,59 +10,70 @@ import (
 	"github.com/corral/corral/follow/internal/source"
 )
 
-// A table is what the catalogue says of one that rules follow. Its JSON is its signature.
+// A table is what the catalogue says about a followed table. The exported fields are decoded from
+// the result of tableSignature.
 type table struct {
 	Columns []source.Column
-	Members []member // itself, its partitions and its children
+	Members []member
 
 	name        source.TableName
 	publication string
-	version     int // This is the server's.
-	inexact     []string
+	serverVersion     int      // serverVersion is the server's server_version_num.
+	inexact     []string // inexact is the value for source.Row.Inexact.
 	inputs      []input
 }
 
+// A member is a followed table itself, or one of its partitions or children.
 type member struct {
-	OID       uint32
-	Name      string // quoted
-	Kind      string
-	Logged    bool
-	File      uint32 // it changes when the rows are rewritten or truncated
-	Full      bool   // its replica identity is
-	Identity  []string
-	Virtual   bool     // it has such a column, so that Full makes its updates fail
-	Unsent    bool     // it has a stored generated column that the publication leaves out, which from version 18 on does so too
-	Line      []uint32 // itself and what it is a partition of, under any of which its changes may come
-	Published []string // the versions of the catalogue's rows that publish it
-	Narrowed  []string // the tables of Line that have a row filter or a list of columns
+	OID      uint32
+	Name     string   // Name is qualified and quoted.
+	Kind     string   // Kind is the relkind: "r" for an ordinary table, "p" for a partitioned one.
+	Logged   bool     // Logged is false for an unlogged or temporary table.
+	Full     bool     // Full means REPLICA IDENTITY FULL.
+	Identity []string // Identity lists the columns of the replica identity's index.
+
+	// From version 18 on, either of these generated columns makes updates fail under Full.
+	Virtual bool // Virtual means that the member has a virtual column.
+	Unsent  bool // Unsent means that it has a stored one that the publication leaves out.
+
+	Line      []uint32 // Line has the member and its ancestors. Changes may arrive under any of them.
+	Published []string // Published has the versions of the catalogue rows that publish the member.
+	Narrowed  []string // Narrowed names the tables in Line that have a row filter or a column list.
 
 	details
 }
 
-// details are what decides how a member is mended. A change in them clears no cache.
+// details are the facts about a member that decide which fix an error suggests. They are not in the
+// table signature, so a change in them clears no cache.
 type details struct {
-	HasKey     bool   // It has a primary key that can be its replica identity.
-	Listed     bool   // The follower's publication names it, and not only its root or schema.
-	ColumnList string // This is a publication that has a list of columns for it, if any does.
-	FullFault  string // This is why REPLICA IDENTITY FULL makes its updates fail, if it does.
+	HasKey     bool   // HasKey means that a primary key could be the replica identity.
+	Listed     bool   // Listed means that the publication names the member itself.
+	ColumnList string // ColumnList names a publication that has a column list for it, if any does.
+	FullFault  string // FullFault says why REPLICA IDENTITY FULL makes updates fail, if it does.
 }
 
-// An input is a column that a generated column is computed from.
+// An input says that the generated column Of is computed from Column.
 type input struct{ Column, Of string }
 
-// A description is the result of tableDescription.
+// A description is the decoded result of tableDescription.
 type description struct {
-	Signature string
-	Details   []details
+	Signature string    // Signature is the JSON of a table.
+	Details   []details // Details is in the same order as the table's Members.
 	Inputs    []input
 }
 
+// tableCTEs defines "line", which pairs each member with itself and with each table that it is a
+// partition of, and "publication", which is the follower's publication ($2).
 const tableCTEs = `, line AS (
 	SELECT oid AS member, oid FROM member
-	UNION SELECT line.member, inhparent FROM line JOIN pg_class c ON c.oid = line.oid AND c.relispartition JOIN pg_inherits ON inhrelid = c.oid
-), publication AS (SELECT oid, xmin, puballtables, to_jsonb(p) ->> 'pubgencols' AS gencols FROM pg_publication p WHERE pubname = $2::text::name)`
+	UNION SELECT line.member, inhparent FROM line JOIN pg_class c ON c.oid = line.oid AND c.relispartition
+		JOIN pg_inherits ON inhrelid = c.oid
+), publication AS (
+	SELECT oid, xmin, puballtables, to_jsonb(p) ->> 'pubgencols' AS gencols FROM pg_publication p WHERE pubname = $2::text::name)`
 
-// tableSignature is stored in Redis as a digest, so its output must never change.
+// tableSignature is the main part of a table signature: the text whose change makes the follower
+// clear the table's caches. 'File' is there because it changes when the rows are rewritten or
+// truncated. Redis stores a digest of the output, so the output must never change.
 const tableSignature = `json_build_object('Columns', ` + pgsql.Columns + `, 'Members', (
 	SELECT json_agg(json_build_object(
 		'OID', c.oid::int8, 'Name', format('%I.%I', n.nspname, c.relname), 'Kind', c.relkind, 'Logged', c.relpersistence = 'p',
@@ -72,11 +83,13 @@ const tableSignature = `json_build_object('Columns', ` + pgsql.Columns + `, 'Mem
 			WHERE indrelid = c.oid AND indimmediate AND indisvalid
 				AND (c.relreplident = 'd' AND indisprimary OR c.relreplident = 'i' AND indisreplident) ORDER BY 1),
 		'Virtual', EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND NOT attisdropped AND attgenerated = 'v'),
-		'Unsent', EXISTS (SELECT FROM pg_attribute, publication WHERE attrelid = c.oid AND NOT attisdropped AND attgenerated = 's' AND gencols = 'n'),
+		'Unsent', EXISTS (
+			SELECT FROM pg_attribute, publication WHERE attrelid = c.oid AND NOT attisdropped AND attgenerated = 's' AND gencols = 'n'),
 		'Line', own.line::int8[],
 		'Published', ARRAY(
 			SELECT p.xmin::text FROM publication p WHERE puballtables
-			UNION SELECT p.xmin || ' ' || r.oid FROM publication p JOIN pg_publication_rel r ON r.prpubid = p.oid WHERE prrelid = ANY (own.line)
+			UNION SELECT p.xmin || ' ' || r.oid FROM publication p JOIN pg_publication_rel r ON r.prpubid = p.oid
+				WHERE prrelid = ANY (own.line)
 			/* schemas */ ORDER BY 1),
 		'Narrowed', ARRAY(
 			SELECT prrelid::regclass::text FROM publication p JOIN pg_publication_rel r ON r.prpubid = p.oid
@@ -85,13 +98,15 @@ const tableSignature = `json_build_object('Columns', ` + pgsql.Columns + `, 'Mem
 	FROM (SELECT member, array_agg(oid ORDER BY oid) AS line FROM line GROUP BY member) own
 	JOIN pg_class c ON c.oid = own.member JOIN pg_namespace n ON n.oid = c.relnamespace))`
 
-// generatedInputs searches each expression's tree, since pg_depend differs between versions.
+// generatedInputs is an expression for a table's inputs. It searches the parse tree of each
+// generated column, because pg_depend differs between versions.
 const generatedInputs = `(
 	SELECT json_agg(DISTINCT jsonb_build_object('Column', a.attname, 'Of', g.attname))
 	FROM member JOIN pg_attrdef ON adrelid = member.oid
 	JOIN pg_attribute g ON g.attrelid = adrelid AND g.attnum = adnum AND g.attgenerated <> ''
 	JOIN pg_attribute a ON a.attrelid = adrelid AND strpos(adbin::text, ':varattno ' || a.attnum || ' ') > 0)`
 
+// tableDescription is an expression for the JSON of a description.
 var tableDescription = `json_build_object(
 	'Signature', (` + tableSignature + `)::text,
 	'Inputs', ` + generatedInputs + `,
@@ -107,36 +122,43 @@ var tableDescription = `json_build_object(
 
 var tableQuery = pgsql.TablesQuery(tableCTEs, tableDescription)
 
-// tableQuery15 is for servers that can publish a whole schema.
+// tableQuery15 is tableQuery for version 15 and later, which can publish a whole schema.
 var tableQuery15 = strings.Replace(tableQuery, "/* schemas */", `UNION SELECT p.xmin || ' ' || s.oid FROM publication p
 	JOIN pg_publication_namespace s ON s.pnpubid = p.oid JOIN pg_class k ON k.relnamespace = s.pnnspid WHERE k.oid = ANY (own.line)`, 1)
 
-// A catalog is all the tables at one time. It does not change.
+// A catalog describes all the followed tables at one moment. It is immutable once Barrier has
+// shared it with the decoder.
 type catalog struct {
-	tables []*table // as in the Plan; nil for one that does not exist
+	tables []*table // tables is in the order of Plan.Tables, with nil for a missing table.
 	states []source.TableState
-	byOID  map[uint32][]int
+	byOID  map[uint32][]int // byOID gives the indexes of the tables that a relation's rows affect.
 }
 
-func (c *control) readCatalog(ctx context.Context) (*catalog, error) {
+// tablesArgument returns the names of the followed tables, as the argument of a query.
+func (db *database) tablesArgument() string { return pgsql.TablesArgument(source.Names(db.Tables)) }
+
+// readCatalog checks the server again, and then describes and checks every followed table.
+func (c *controlConn) readCatalog(ctx context.Context) (*catalog, error) {
 	if err := c.checkStillPrimary(ctx); err != nil {
 		return nil, err
 	}
 	if err := c.checkServer(ctx); err != nil {
 		return nil, err
 	}
+
 	query := tableQuery
-	if c.version >= 150000 {
+	if c.server.Version >= 150000 {
 		query = tableQuery15
 	}
 	var result string
-	if err := c.scan(ctx, query, []any{pgsql.TablesArgument(source.Names(c.Tables)), c.Name}, &result); err != nil {
+	if err := c.queryRow(ctx, query, []any{c.tablesArgument(), c.Name}, &result); err != nil {
 		return nil, err
 	}
 	found, err := pgsql.ParseTables(result)
 	if err != nil {
 		return nil, err
 	}
+
 	all := &catalog{
 		tables: make([]*table, len(found)),
 		states: make([]source.TableState, len(found)),
@@ -148,7 +170,7 @@ func (c *control) readCatalog(ctx context.Context) (*catalog, error) {
 			state.Err = pgsql.Dialect.Missing(want.TableName, setupSQL(c.Name, want.TableName))
 			continue
 		}
-		t := &table{name: want.TableName, publication: c.Name, version: c.version}
+		t := &table{name: want.TableName, publication: c.Name, serverVersion: c.server.Version}
 		if state.Signature, err = t.parse(found[i]); err != nil {
 			return nil, err
 		}
@@ -162,7 +184,7 @@ func (c *control) readCatalog(ctx context.Context) (*catalog, error) {
 	return all, nil
 }
 
-// parse fills t in, and returns its signature.
+// parse fills in t from the query's result, and returns the table signature.
 func (t *table) parse(found pgsql.Table) (signature string, err error) {
 	var d description
 	if err := json.Unmarshal([]byte(found.Description), &d); err != nil {
@@ -190,11 +212,16 @@ func (c *catalog) add(index int, t *table) {
 	}
 }
 
-// logsOld reports whether every change says what a column was before.
+// logsOld reports whether every member logs the old values of a column.
 func (t *table) logsOld(column string) bool {
-	return !slices.ContainsFunc(t.Members, func(m member) bool { return m.hides(column) })
+	return !slices.ContainsFunc(t.Members, func(m member) bool { return m.omitsOld(column) })
 }
 
-func (m *member) hides(column string) bool {
+// omitsOld reports whether m has rows of its own, and does not log the old values of a column.
+func (m *member) omitsOld(column string) bool {
 	return m.Kind == "r" && !m.Full && !slices.Contains(m.Identity, column)
+}
+
+func (t *table) has(column string) bool {
+	return slices.ContainsFunc(t.Columns, func(c source.Column) bool { return c.Name == column })
 }

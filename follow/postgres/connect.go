@@ -16,10 +16,11 @@ import (
 	"github.com/corral/corral/internal/base/safecall"
 )
 
-// mostHooks is how many calls of BeforeConnect may hang before no more are made.
-const mostHooks = 16
+// maxRunningHooks is how many calls of BeforeConnect may hang before no more are made.
+const maxRunningHooks = 16
 
-// valueSettings decide how the stream spells values.
+// valueSettings fix the text format of the values in the stream. The trigger function of
+// follow/outbox has the same settings, so that a rule sees the same text from either source.
 var valueSettings = map[string]string{
 	"datestyle":          "ISO",
 	"timezone":           "UTC",
@@ -30,8 +31,9 @@ var valueSettings = map[string]string{
 	"search_path":        "pg_catalog",
 }
 
-// plannerSettings have the control's queries planned once, and go by the catalogue's indexes. With
-// the stale statistics that follow a migration, a plan could scan a catalogue for each table.
+// plannerSettings make the server plan the control connection's queries once, and use the
+// catalogue's indexes. With the stale statistics that follow a migration, a plan could otherwise
+// scan a whole catalogue for each table.
 var plannerSettings = map[string]string{
 	"jit":              "off",
 	"plan_cache_mode":  "force_generic_plan",
@@ -40,18 +42,18 @@ var plannerSettings = map[string]string{
 	"enable_mergejoin": "off",
 }
 
-// parse reads the DSN, and the files that it names.
+// parse reads the DSN and the files that it names.
 func (s dsnSource) parse() (*pgx.ConnConfig, error) {
 	config, err := pgx.ParseConfig(s.dsn)
-	if err != nil { // The error's text can have the password.
+	if err != nil { // The error is dropped, because its text can contain the password.
 		return nil, errors.New("the DSN is neither a URL like postgres://user@host:5432/database " +
 			"nor key=value pairs, or one of its settings or files is wrong")
 	}
 	return config, nil
 }
 
-// configure returns the settings of one new connection. Those that it sends at start-up override
-// the role's, the database's, and any in the DSN's "options".
+// configure returns the configuration for one new connection. Its run-time parameters are sent at
+// start-up, so they override the role's settings, the database's, and any in the DSN's "options".
 func (db *database) configure(ctx context.Context) (*pgx.ConnConfig, error) {
 	config, err := db.parse()
 	if err != nil {
@@ -60,47 +62,50 @@ func (db *database) configure(ctx context.Context) (*pgx.ConnConfig, error) {
 	if err := db.callHook(ctx, config); err != nil {
 		return nil, fmt.Errorf("BeforeConnect failed: %w", err)
 	}
+
 	params := map[string]string{"application_name": "corral_" + db.Name}
 	for name, value := range config.RuntimeParams {
-		name = strings.ToLower(name) // The server ignores case, so "TimeZone" would vie with ours.
+		name = strings.ToLower(name) // The server ignores case, so "TimeZone" would clash with "timezone".
 		switch {
 		case name == "replication" || strings.HasPrefix(name, "pool_"):
 		case name == "application_name" && value == "":
-		case name == readOnlySetting: // It would hide the server's own.
+		case name == readOnlySetting: // The DSN's value would hide the server's.
 		default:
 			params[name] = value
 		}
 	}
 	params["default_transaction_isolation"] = "read committed"
-	params["quote_all_identifiers"] = "off" // It would change the names that the catalogue gives.
+	params["quote_all_identifiers"] = "off" // Quoted names would change table signatures.
 	params["lock_timeout"] = "0"
 	params["idle_in_transaction_session_timeout"] = "0"
-	params["idle_session_timeout"] = db.patienceMillis() // A leader that vanishes loses its lock.
+	params["idle_session_timeout"] = db.idleTimeoutMillis() // A leader that vanishes loses its lock.
 	config.RuntimeParams = params
 	return config, nil
 }
 
-func (db *database) patienceMillis() string {
+func (db *database) idleTimeoutMillis() string {
 	return strconv.FormatInt(db.IdleTimeout.Milliseconds(), 10)
 }
 
+// callHook runs Options.BeforeConnect, and returns when ctx ends even if the hook has not.
 func (db *database) callHook(ctx context.Context, config *pgx.ConnConfig) error {
 	if db.opts.BeforeConnect == nil {
 		return nil
 	}
 	select {
-	case db.hooks <- struct{}{}:
+	case db.runningHooks <- struct{}{}:
 	default:
-		return fmt.Errorf("%d earlier calls have not returned", mostHooks)
+		return fmt.Errorf("%d earlier calls have not returned", maxRunningHooks)
 	}
 	_, err := safecall.Run(ctx, func(ctx context.Context) (struct{}, error) {
-		defer func() { <-db.hooks }()
+		defer func() { <-db.runningHooks }()
 		return struct{}{}, db.opts.BeforeConnect(ctx, config)
 	})
 	return err
 }
 
-// addValidation has pgx go on to the DSN's next host or address if validate fails.
+// addValidation adds a check of each new connection. If the check fails, pgx tries the DSN's next
+// host or address.
 func addValidation(config *pgx.ConnConfig, validate pgconn.ValidateConnectFunc) {
 	first := config.ValidateConnect
 	config.ValidateConnect = func(ctx context.Context, conn *pgconn.PgConn) error {
@@ -113,20 +118,20 @@ func addValidation(config *pgx.ConnConfig, validate pgconn.ValidateConnectFunc) 
 	}
 }
 
-// connect returns a control, if the server and the publication are as they should be.
-func (db *database) connect(ctx context.Context) (*control, error) {
+// connect opens a control connection, and checks the server and the publication.
+func (db *database) connect(ctx context.Context) (*controlConn, error) {
 	dialling, cancel := context.WithTimeout(ctx, db.IdleTimeout)
 	defer cancel()
 	config, err := db.configure(dialling)
 	if err != nil {
 		return nil, err
 	}
-	config.RuntimeParams["statement_timeout"] = db.patienceMillis()
+	config.RuntimeParams["statement_timeout"] = db.idleTimeoutMillis()
 	maps.Copy(config.RuntimeParams, plannerSettings)
 	config.DefaultQueryExecMode = pgx.QueryExecModeCacheStatement
 	config.StatementCacheCapacity = max(config.StatementCacheCapacity, 32)
 
-	c := &control{database: db}
+	c := &controlConn{database: db}
 	addValidation(config, c.inspect)
 	c.conn, err = pgx.ConnectConfig(dialling, config)
 	if hasCode(err, undefinedObject) && strings.Contains(err.Error(), "idle_session_timeout") {
@@ -134,7 +139,8 @@ func (db *database) connect(ctx context.Context) (*control, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	c.alive, c.die = context.WithCancelCause(context.Background())
+
+	c.alive, c.kill = context.WithCancelCause(context.Background())
 	if err := c.checkServer(ctx); err != nil {
 		c.close()
 		return nil, err
@@ -143,8 +149,8 @@ func (db *database) connect(ctx context.Context) (*control, error) {
 	return c, nil
 }
 
-// connectForReplication returns a replication connection to the server that c is connected to.
-func (c *control) connectForReplication(ctx context.Context) (*pgconn.PgConn, error) {
+// connectForReplication opens a replication connection to the same server as c.
+func (c *controlConn) connectForReplication(ctx context.Context) (*pgconn.PgConn, error) {
 	ctx, cancel := context.WithTimeout(ctx, c.IdleTimeout)
 	defer cancel()
 	config, err := c.configure(ctx)
@@ -155,9 +161,9 @@ func (c *control) connectForReplication(ctx context.Context) (*pgconn.PgConn, er
 	maps.Copy(params, valueSettings)
 	params["replication"] = "database"
 	params["statement_timeout"] = "0"
-	params["wal_sender_timeout"] = c.patienceMillis()
+	params["wal_sender_timeout"] = c.idleTimeoutMillis()
 	params["client_encoding"] = c.streamEncoding()
-	if c.version >= 170000 {
+	if c.server.Version >= 170000 {
 		params["transaction_timeout"] = "0"
 	}
 	addValidation(config, c.checkSameServer)
@@ -169,13 +175,14 @@ func (c *control) connectForReplication(ctx context.Context) (*pgconn.PgConn, er
 		return nil, source.NewSetupError("ALTER ROLE "+role+" WITH REPLICATION;",
 			"role %s lacks the REPLICATION right, which on RDS is the role rds_replication", role)
 	case hasCode(err, tooManyConnections):
-		return nil, c.reportUsedUp(ctx, "max_wal_senders")
+		return nil, c.limitReachedError(ctx, "max_wal_senders")
 	case err != nil:
 		return nil, err
 	}
-	// This has a WAL sender that waits or works notice that its client has gone. Only an SQL
-	// statement starts the timer, which then runs on through the replication commands that follow.
-	// A server whose platform lacks the check refuses it, and endOrphans then sets the limit.
+
+	// This setting makes a WAL sender notice that its client has gone, even while it waits or
+	// works. Only an SQL statement starts the timer, which then keeps running through the
+	// replication commands. Some platforms refuse the setting. There, endOrphans cleans up instead.
 	_, _ = conn.Exec(ctx, "SET client_connection_check_interval = '1s'; SELECT").ReadAll()
 	return conn, nil
 }

@@ -11,13 +11,11 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
-const (
-	// queryGrace lets a query end after its caller's context has. pgx would close the connection,
-	// which a handover still needs.
-	queryGrace = 500 * time.Millisecond
-)
+// queryGrace is how long a query may go on after its caller's context has ended. Cancelling it at
+// once would make pgx close the connection, which a handover still needs.
+const queryGrace = 500 * time.Millisecond
 
-// SQLSTATEs.
+// These are the SQLSTATE codes that the package tests for.
 const (
 	invalidCharacter        = "22021"
 	untranslatableCharacter = "22P05"
@@ -30,40 +28,47 @@ const (
 )
 
 func hasCode(err error, code string) bool {
-	refusal, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && refusal.Code == code
+	pgErr, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && pgErr.Code == code
 }
 
-// A control is the leader's ordinary connection. It is safe for concurrent use.
-type control struct {
+// A controlConn is the leader's connection for ordinary queries, which also holds its advisory
+// lock. It is safe for concurrent use.
+type controlConn struct {
 	*database
-	session
+	server serverInfo
 
-	// alive ends when the connection fails or is closed.
+	// alive ends when the connection fails or is closed. Calling kill ends it, with a cause.
 	alive   context.Context
-	die     context.CancelCauseFunc
+	kill     context.CancelCauseFunc
 	pinging sync.WaitGroup
 
-	mu   sync.Mutex
+	mu   sync.Mutex // mu lets one query run at a time.
 	conn *pgx.Conn
 }
 
-// ping keeps the lock, and notices a server that shuts down, which waits for the stream to close.
-func (c *control) ping() {
-	for {
-		select {
-		case <-c.alive.Done():
-			return
-		case <-time.After(c.BarrierInterval):
-		}
-		if err := c.scan(c.alive, "SELECT 1", nil, nil); err != nil {
-			c.die(err)
+// ping queries the server regularly, so that idle_session_timeout does not end the session and
+// release the lock. It also detects a server that is shutting down, which waits for the stream to
+// close.
+func (c *controlConn) ping() {
+	for sleep(c.alive, c.BarrierInterval) {
+		if err := c.queryRow(c.alive, "SELECT 1", nil, nil); err != nil {
+			c.kill(err)
 		}
 	}
 }
 
-// scan reads the one row of a query.
-func (c *control) scan(ctx context.Context, sql string, args []any, into ...any) error {
+// sleep waits for d or until ctx ends, and reports whether ctx is still live.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+	return ctx.Err() == nil
+}
+
+// queryRow runs a query and scans its one row. If the connection is lost, it ends c.alive.
+func (c *controlConn) queryRow(ctx context.Context, sql string, args []any, into ...any) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.alive.Err() != nil {
@@ -72,25 +77,28 @@ func (c *control) scan(ctx context.Context, sql string, args []any, into ...any)
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	query, cancel := context.WithTimeout(context.Background(), c.IdleTimeout)
+
+	queryCtx, cancel := context.WithTimeout(context.Background(), c.IdleTimeout)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(queryGrace, cancel) })()
-	err := c.conn.QueryRow(query, sql, args...).Scan(into...)
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(queryGrace, cancel) })
+	defer stop()
+	err := c.conn.QueryRow(queryCtx, sql, args...).Scan(into...)
 	if err != nil && c.conn.IsClosed() {
-		c.die(fmt.Errorf("the connection to the database is lost: %w", err))
+		c.kill(fmt.Errorf("the connection to the database is lost: %w", err))
 		return context.Cause(c.alive)
 	}
 	return err
 }
 
-func (c *control) close() {
-	c.die(errors.New("the connection is closed"))
+func (c *controlConn) close() {
+	c.kill(errors.New("the connection is closed"))
 	c.pinging.Wait()
 	closeQuickly(c.conn.PgConn())
 }
 
-// closeQuickly also waits for the cancel request that pgx sends after an interrupted command. The
-// server would go on with the command if the process ended before that was sent.
+// closeQuickly closes conn within queryGrace. It also waits for the cancel request that pgx sends
+// after an interrupted command: if the process exited first, the server would go on with the
+// command.
 func closeQuickly(conn *pgconn.PgConn) {
 	ctx, cancel := context.WithTimeout(context.Background(), queryGrace)
 	defer cancel()

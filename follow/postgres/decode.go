@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/jackc/pglogrepl"
@@ -8,65 +9,67 @@ import (
 	"github.com/corral/corral/follow/internal/source"
 )
 
-// A decoder gives the rows of pgoutput's messages to the rules.
+// A decoder turns pgoutput's messages into commits, and passes each changed row to the rules.
 type decoder struct {
 	*term
-	relations map[uint32]*relation
-	open      *commit
-
-	marks      bool          // The open transaction is a marker, of this term or of an earlier one.
-	lastMarker pglogrepl.LSN // This is where the last such transaction ended.
+	relations  map[uint32]*relation
+	current       *commit       // current is the transaction that is being read.
+	inMarker      bool          // inMarker means that current is a marker, of this term or an earlier one.
+	lastMarker pglogrepl.LSN // lastMarker is where the last marker's transaction ended.
 }
 
-// A relation is the stream's description of a table, as it was at that point of the WAL.
+// A relation is the stream's description of a table, as of one point in the WAL.
 type relation struct {
 	columns  []string
-	identity []bool
+	inIdentity []bool // inIdentity says, for each column, whether it is in the replica identity.
 
-	// What one catalog makes of it.
-	catalog *catalog
 	routes  []*route
+	catalog *catalog // catalog is the one that routes were computed from.
 }
 
-// A route leads a relation's rows to one of the Plan's tables.
+// A route connects a relation to one of the followed tables: itself, an ancestor or a partition.
 type route struct {
-	index   int // This is the table's place in the Plan.
+	index   int // index is the table's index in Plan.Tables.
 	table   *table
 	columns []string
-	logsOld []bool // by column
-	lacks   func(column string) error
+	logsOld []bool // logsOld says, for each column, whether the WAL has its old values.
+	missingValueError   func(column string) error
 }
 
+// decode processes one pgoutput message. It returns a commit if the message ends a transaction that
+// has something to deliver.
 func (d *decoder) decode(message pglogrepl.Message) (ended *commit) {
 	switch m := message.(type) {
 	case *pglogrepl.RelationMessage:
 		r := new(relation)
 		for _, column := range m.Columns {
-			r.columns, r.identity = append(r.columns, column.Name), append(r.identity, column.Flags&1 != 0)
+			r.columns = append(r.columns, column.Name)
+			r.inIdentity = append(r.inIdentity, column.Flags&1 != 0)
 		}
 		d.relations[m.RelationID] = r
 	case *pglogrepl.BeginMessage:
-		d.open = &commit{xid: m.Xid, lastMarker: d.lastMarker, changes: d.sink.Begin()}
-		d.marks = false
+		d.current = &commit{xid: m.Xid, lastMarker: d.lastMarker, changes: d.sink.Begin()}
+		d.inMarker = false
 	case *pglogrepl.InsertMessage:
-		d.row(m.RelationID, nil, m.Tuple, true)
+		d.addRow(m.RelationID, nil, m.Tuple)
 	case *pglogrepl.UpdateMessage:
-		d.row(m.RelationID, m.OldTuple, m.NewTuple, false)
+		// An update comes with no old row if the columns of the replica identity have not changed.
+		d.addRow(m.RelationID, cmp.Or(m.OldTuple, m.NewTuple), m.NewTuple)
 	case *pglogrepl.DeleteMessage:
-		d.row(m.RelationID, m.OldTuple, nil, false)
+		d.addRow(m.RelationID, m.OldTuple, nil)
 	case *pglogrepl.TruncateMessage:
 		for _, oid := range m.RelationIDs {
 			for _, table := range d.catalog.Load().byOID[oid] {
-				d.open.changes.Table(table)
+				d.current.changes.Table(table)
 			}
 		}
 	case *pglogrepl.LogicalDecodingMessage:
 		if !m.Transactional || m.Prefix != d.messagePrefix() {
 			break
 		}
-		d.marks = true
+		d.inMarker = true
 		if awaited := d.marker.Load(); awaited != nil && string(m.Content) == awaited.content {
-			d.open.marker = awaited
+			d.current.marker = awaited
 		}
 	case *pglogrepl.CommitMessage:
 		return d.end(m.TransactionEndLSN)
@@ -74,42 +77,37 @@ func (d *decoder) decode(message pglogrepl.Message) (ended *commit) {
 	return nil
 }
 
-// end returns the open transaction, unless there is nothing to deliver for it.
+// end finishes the current transaction. It returns the transaction, unless there is nothing to
+// deliver.
 func (d *decoder) end(at pglogrepl.LSN) *commit {
-	d.open.end = at
-	if d.marks {
+	d.current.end = at
+	if d.inMarker {
 		d.lastMarker = at
 	}
 	switch {
-	case d.open.marker != nil:
+	case d.current.marker != nil:
 		d.caughtUp = true
-		return d.open
-	case d.marks:
+		return d.current
+	case d.inMarker:
 		d.replayed.add(at)
-	case d.open.changes.Len() > 0:
-		return d.open
+	case d.current.changes.Len() > 0:
+		return d.current
 	}
 	return nil
 }
 
-func (d *decoder) row(oid uint32, oldTuple, newTuple *pglogrepl.TupleData, inserted bool) {
+// addRow passes a changed row to the rules of each table that it belongs to. oldTuple is nil for an
+// insert, and newTuple for a delete.
+func (d *decoder) addRow(oid uint32, oldTuple, newTuple *pglogrepl.TupleData) {
 	r := d.relations[oid]
 	r.updateRoutes(oid, d.catalog.Load())
 	for _, route := range r.routes {
-		var before, after *source.Row
-		if newTuple != nil {
-			after = route.newRow(valuesOf(newTuple))
-		}
-		if !inserted {
-			if oldTuple != nil {
-				before = route.newRow(valuesOf(oldTuple))
-			} else { // the replica identity has not changed
-				before = route.newRow(slices.Clone(after.Values))
-			}
+		before, after := route.newRow(oldTuple), route.newRow(newTuple)
+		if before != nil {
 			for i, logged := range route.logsOld {
-				if !logged { // it comes as NULL
+				if !logged { // An old value that is not logged is unknown, although it may arrive as NULL.
 					before.Values[i] = source.Value{}
-				} else if after != nil && !after.Values[i].Known { // a large value that has not changed
+				} else if after != nil && !after.Values[i].Known { // The new row omits an unchanged large value.
 					after.Values[i] = before.Values[i]
 				}
 			}
@@ -121,12 +119,24 @@ func (d *decoder) row(oid uint32, oldTuple, newTuple *pglogrepl.TupleData, inser
 			withholdNonASCII(before)
 			withholdNonASCII(after)
 		}
-		d.open.changes.Row(route.index, before, after)
+		d.current.changes.Row(route.index, before, after)
 	}
 }
 
-func (r *route) newRow(values []source.Value) *source.Row {
-	return &source.Row{Columns: r.columns, Values: values, Lacks: r.lacks, Inexact: r.table.inexact}
+// newRow converts a tuple to a row. It returns nil for a nil tuple.
+func (r *route) newRow(tuple *pglogrepl.TupleData) *source.Row {
+	if tuple == nil {
+		return nil
+	}
+	values := make([]source.Value, len(tuple.Columns))
+	for i, column := range tuple.Columns {
+		values[i] = source.Value{
+			Text:  string(column.Data),
+			Known: column.DataType != pglogrepl.TupleDataTypeToast,
+			Null:  column.DataType == pglogrepl.TupleDataTypeNull,
+		}
+	}
+	return &source.Row{Columns: r.columns, Values: values, Lacks: r.missingValueError, Inexact: r.table.inexact}
 }
 
 // changed returns the columns that an update may have changed.
@@ -134,13 +144,13 @@ func (r *route) changed(before, after *source.Row) ([]string, error) {
 	var changed []string
 	for i, column := range r.columns {
 		if !r.logsOld[i] {
-			return nil, r.table.lacksOld(column)
+			return nil, r.table.missingOldValueError(column)
 		}
 		if before.Values[i] != after.Values[i] {
 			changed = append(changed, column)
 		}
 	}
-	// A generated column that the stream leaves out goes by the columns that it is computed from.
+	// A generated column that the stream omits counts as changed if any of its inputs has changed.
 	for _, input := range r.table.inputs {
 		known := slices.Contains(r.columns, input.Of) || slices.Contains(changed, input.Of)
 		if !known && slices.Contains(changed, input.Column) {
@@ -150,8 +160,8 @@ func (r *route) changed(before, after *source.Row) ([]string, error) {
 	return changed, nil
 }
 
-// updateRoutes makes r's routes agree with c. A table that c has yet to know of gets no route, and
-// its caches are cleared once a catalog has it.
+// updateRoutes recomputes r's routes if c is a new catalog. A table that c does not know yet gets
+// no route, and its caches are cleared once a later catalog has it.
 func (r *relation) updateRoutes(oid uint32, c *catalog) {
 	if r.catalog == c {
 		return
@@ -159,24 +169,13 @@ func (r *relation) updateRoutes(oid uint32, c *catalog) {
 	r.catalog = c
 	r.routes = nil
 	for _, i := range c.byOID[oid] {
-		t, logsOld := c.tables[i], slices.Clone(r.identity)
-		// A partition's rows may come under its root, whose identity is not theirs.
+		t, logsOld := c.tables[i], slices.Clone(r.inIdentity)
+		// A partition's rows may be published as its root's, and the root's replica identity does
+		// not apply to them.
 		viaRoot := !slices.ContainsFunc(t.Members, func(m member) bool { return m.OID == oid && m.Kind == "r" })
 		for j, column := range r.columns {
 			logsOld[j] = (viaRoot || logsOld[j]) && t.logsOld(column)
 		}
-		r.routes = append(r.routes, &route{
-			index: i, table: t, columns: r.columns, logsOld: logsOld, lacks: t.lacks,
-		})
+		r.routes = append(r.routes, &route{index: i, table: t, columns: r.columns, logsOld: logsOld, missingValueError: t.missingValueError})
 	}
-}
-
-func valuesOf(tuple *pglogrepl.TupleData) []source.Value {
-	values := make([]source.Value, len(tuple.Columns))
-	for i, column := range tuple.Columns {
-		values[i] = source.Value{
-			Text: string(column.Data), Known: column.DataType != pglogrepl.TupleDataTypeToast, Null: column.DataType == pglogrepl.TupleDataTypeNull,
-		}
-	}
-	return values
 }

@@ -12,42 +12,44 @@ import (
 )
 
 const (
-	// What is read and not yet delivered may weigh this much. Past it, the database keeps the rest.
-	queueWeight  = 1 << 18
-	commitWeight = 16 // beside its keys and tags
+	// queueCapacity limits the total weight of the commits that are read but not yet delivered.
+	// When the queue is full the reader stops, and the rest stays in the database's WAL.
+	queueCapacity = 1 << 18
+	// commitWeight is the weight of an empty commit. Each key or tag adds one.
+	commitWeight = 16
 
-	// These bound the pause between two checks of whether a streamed commit has become visible.
-	firstLookAgain   = 50 * time.Microsecond
-	longestLookAgain = 20 * time.Millisecond
+	// minRecheck and maxRecheck bound the pause between two checks of whether a commit is visible.
+	minRecheck   = 50 * time.Microsecond
+	maxRecheck = 20 * time.Millisecond
 )
 
 // A commit is a transaction from the stream.
 type commit struct {
 	xid        uint32
-	end        pglogrepl.LSN // This is the end of its commit record.
-	lastMarker pglogrepl.LSN // This is the end of the marker before it, or the term's start.
+	end        pglogrepl.LSN // end is where the transaction's commit record ends.
+	lastMarker pglogrepl.LSN // lastMarker is the end of the previous marker, or the term's start.
 	changes    source.Changes
-	marker     *marker // nil unless it is the leader's own
+	marker     *marker // marker is nil unless the transaction is a marker that Barrier awaits.
 }
 
-func (c *commit) weight() int64 { return min(int64(commitWeight+c.changes.Len()), queueWeight/2) }
+func (c *commit) weight() int64 { return min(int64(commitWeight+c.changes.Len()), queueCapacity/2) }
 
-// A queue takes commits from the reader to the deliverer.
+// A queue carries commits from read to deliver. It is bounded by their total weight.
 type queue struct {
 	commits chan *commit
-	room    *semaphore.Weighted
+	capacity    *semaphore.Weighted
 }
 
 func newQueue() *queue {
-	return &queue{make(chan *commit, queueWeight/commitWeight), semaphore.NewWeighted(queueWeight)}
+	return &queue{make(chan *commit, queueCapacity/commitWeight), semaphore.NewWeighted(queueCapacity)}
 }
 
-// put reports false if there was no room within limit.
-func (q *queue) put(ctx context.Context, c *commit, limit time.Duration) bool {
-	if !q.room.TryAcquire(c.weight()) {
-		ctx, cancel := context.WithTimeout(ctx, limit)
+// put adds c to the queue. It reports false if the queue stayed full for timeout.
+func (q *queue) put(ctx context.Context, c *commit, timeout time.Duration) bool {
+	if !q.capacity.TryAcquire(c.weight()) {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
-		if q.room.Acquire(ctx, c.weight()) != nil {
+		if q.capacity.Acquire(ctx, c.weight()) != nil {
 			return false
 		}
 	}
@@ -55,20 +57,20 @@ func (q *queue) put(ctx context.Context, c *commit, limit time.Duration) bool {
 	return true
 }
 
-// deliver removes what commits have changed, each once other connections can see it. A commit is
-// streamed before that, by as long as a synchronous standby takes, and a load in between would
-// cache the old row again.
+// deliver passes each queued commit to the sink, once the commit is visible to other connections.
+// The stream can carry a commit earlier than that, by as long as a synchronous standby takes to
+// acknowledge it. If its keys were removed then, a load could cache the old row again.
 func (t *term) deliver(ctx context.Context, q *queue) (err error) {
 	var waiting []*commit
-	for pause := time.Duration(0); ; pause = min(max(2*pause, firstLookAgain), longestLookAgain) {
-		var lookAgain <-chan time.Time
+	for pause := time.Duration(0); ; pause = min(max(2*pause, minRecheck), maxRecheck) {
+		var recheck <-chan time.Time
 		if len(waiting) > 0 {
-			lookAgain = time.After(pause - firstLookAgain)
+			recheck = time.After(pause - minRecheck) // The first recheck is immediate.
 		}
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
-		case <-lookAgain:
+		case <-recheck:
 		case c := <-q.commits:
 			waiting = append(waiting, c)
 			pause = 0
@@ -82,14 +84,15 @@ func (t *term) deliver(ctx context.Context, q *queue) (err error) {
 	}
 }
 
-// deliverVisible returns the commits that must wait. They hold up no other, and no marker: for
-// the rest of the world they have yet to happen.
-func (t *term) deliverVisible(ctx context.Context, q *queue, commits []*commit) (unseen []*commit, _ error) {
+// deliverVisible delivers the commits that are visible, and returns the others. An invisible commit
+// delays neither later commits nor markers, because for other connections it has not happened yet.
+func (t *term) deliverVisible(ctx context.Context, q *queue, commits []*commit) (invisible []*commit, _ error) {
 	const query = "SELECT pg_snapshot_xmax(s)::text::int8, ARRAY(SELECT pg_snapshot_xip(s)::text::int8) FROM pg_current_snapshot() s"
 	var now snapshot
-	if err := t.scan(ctx, query, nil, &now.next, &now.running); err != nil {
+	if err := t.queryRow(ctx, query, nil, &now.next, &now.running); err != nil {
 		return nil, err
 	}
+
 	var changes []source.Changes
 	var reached *commit
 	var weight int64
@@ -100,31 +103,34 @@ func (t *term) deliverVisible(ctx context.Context, q *queue, commits []*commit) 
 		case now.sees(c.xid):
 			changes = append(changes, c.changes)
 		default:
-			unseen = append(unseen, c)
+			invisible = append(invisible, c)
 			continue
 		}
 		weight += c.weight()
 	}
+
 	// The sink retries a delivery that fails, and no position is confirmed until it has succeeded.
 	_ = t.sink.Deliver(changes...)
-	q.room.Release(weight)
+	q.capacity.Release(weight)
 	if reached != nil {
 		position := reached.end
-		if len(unseen) > 0 { // A successor must be sent those again.
-			position = min(position, unseen[0].lastMarker)
+		if len(invisible) > 0 { // A successor must receive the invisible commits again.
+			position = min(position, invisible[0].lastMarker)
 		}
 		reached.marker.reached <- position
 	}
-	return unseen, nil
+	return invisible, nil
 }
 
-// A snapshot says which transactions have ended. Its ids have 64 bits, of which the stream gives
-// only the low 32.
+// A snapshot says which transactions have ended. Its transaction IDs have 64 bits, of which the
+// stream gives only the low 32.
 type snapshot struct {
-	next    int64 // those from here on have not ended
-	running []int64
+	next    int64   // next is the lowest ID from which on no transaction has ended.
+	running []int64 // running lists the open transactions below next.
 }
 
+// sees reports whether transaction xid has ended.
 func (s *snapshot) sees(xid uint32) bool {
-	return int32(xid-uint32(s.next)) < 0 && !slices.ContainsFunc(s.running, func(other int64) bool { return uint32(other) == xid })
+	beforeNext := int32(xid-uint32(s.next)) < 0 // The subtraction allows for wraparound.
+	return beforeNext && !slices.ContainsFunc(s.running, func(other int64) bool { return uint32(other) == xid })
 }

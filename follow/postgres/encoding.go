@@ -7,28 +7,31 @@ import (
 	"github.com/corral/corral/follow/internal/source"
 )
 
-// A key must come from the stream with the bytes that the application has for it. That is so in a
-// UTF8 database, and in an SQL_ASCII one, which converts nothing. In any other, it depends on the
-// application's client_encoding, for which the DSN's is the only evidence.
+// A rule can remove a key only if the stream gives it the same bytes that the application has. That
+// always holds in a UTF8 database, and in an SQL_ASCII one, which converts nothing. In any other
+// database it depends on the application's client_encoding, and the only evidence of that is the
+// client_encoding in the follower's DSN.
 
-// streamsASCIIOnly reports whether only ASCII text is sure to be spelt as the application spells
-// it.
-func (c *control) streamsASCIIOnly() bool {
-	if c.serverEncoding == "UTF8" || c.serverEncoding == "SQL_ASCII" {
+// streamsASCIIOnly reports whether text other than ASCII may have different bytes in the stream
+// than in the application.
+func (c *controlConn) streamsASCIIOnly() bool {
+	if c.server.serverEncoding == "UTF8" || c.server.serverEncoding == "SQL_ASCII" {
 		return false
 	}
-	return c.clientEncoding != "UTF8" || c.untranslatable.Load()
+	return c.server.clientEncoding != "UTF8" || c.untranslatable.Load()
 }
 
-// streamEncoding avoids a conversion that is not needed, since one that fails ends the stream.
-func (c *control) streamEncoding() string {
-	if c.serverEncoding == "SQL_ASCII" || c.streamsASCIIOnly() {
-		return c.serverEncoding
+// streamEncoding returns the stream's client_encoding. It avoids needless conversions, because a
+// conversion that fails ends the stream.
+func (c *controlConn) streamEncoding() string {
+	if c.server.serverEncoding == "SQL_ASCII" || c.streamsASCIIOnly() {
+		return c.server.serverEncoding
 	}
 	return "UTF8"
 }
 
-// withholdNonASCII makes a rule that reads such a value of row clear its cache.
+// withholdNonASCII makes row's non-ASCII values unknown, so that a rule that reads one clears its
+// cache.
 func withholdNonASCII(row *source.Row) {
 	if row == nil {
 		return

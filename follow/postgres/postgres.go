@@ -3,8 +3,8 @@
 // the publication that [SetupSQL] makes.
 //
 // The leader has two connections, which must reach the primary itself and not a pooler. The other
-// instances have none. About once a second the leader commits a marker, a logical decoding message
-// with the prefix "corral:NAME", which other logical slots of the database can see.
+// instances have none. About once a second the leader commits a marker: a logical decoding message
+// with the prefix "corral:NAME", which the database's other logical slots can see.
 package postgres
 
 import (
@@ -22,21 +22,36 @@ import (
 	"github.com/corral/corral/follow/internal/source"
 )
 
-// Source returns the changes of the database at dsn, a URL or key=value pairs as pgx takes them.
-// Its slot is temporary: once every follower is dead the database keeps no WAL for them, and the
-// next to lead clears the caches.
+// For maintainers: package follow drives this package through the interfaces in
+// follow/internal/source. To trace a commit, read these files in order:
+//
+//  1. term.go: Lead takes an advisory lock and starts a term, which is one period of leadership.
+//  2. connect.go, control.go: the term opens a control connection for ordinary queries, and a
+//     replication connection (the stream). server.go and readonly.go check the server.
+//  3. slot.go, newslot.go: the term resumes an earlier term's replication slot, or creates one.
+//  4. read.go, decode.go: one goroutine reads the stream and passes each changed row to the rules.
+//  5. deliver.go: another goroutine waits until the commit is visible, and then delivers it.
+//  6. position.go: Barrier commits a marker, and returns the marker's position once the stream has
+//     reached it. Confirm then lets the server discard the WAL before that position.
+//
+// Each Barrier also reads the catalogue (catalog.go), and reports any table that cannot be
+// followed, with the SQL that fixes it (faults.go).
+
+// Source returns a source that reads the changes of the database at dsn, which is a URL or
+// key=value pairs as pgx takes them. Its slot is temporary: once every follower is gone the
+// database keeps no WAL for them, and the next leader clears the caches.
 //
 // A passfile or a certificate that dsn names is read again for each connection. If dsn has several
 // hosts, the first that takes writes is followed.
 func Source(dsn string) follow.Source { return NewSource(dsn, Options{}) }
 
-// PermanentSource is Source with a permanent slot, named as the follower is. A crash or a restart
-// then clears no cache, unless it may have lost commits. But the database keeps WAL while nobody
-// follows, until its disk is full: set max_slot_wal_keep_size, and drop the slot when you stop
-// following for good.
+// PermanentSource is like [Source], with a permanent slot that has the follower's name. A crash or
+// a restart then clears no cache, unless it may have lost commits. But the database keeps WAL while
+// nobody follows, until its disk is full: set max_slot_wal_keep_size, and drop the slot when you
+// stop following for good.
 func PermanentSource(dsn string) follow.Source { return NewSource(dsn, Options{Permanent: true}) }
 
-// Options configure a source. The zero value gives what [Source] does.
+// Options configure a source. With the zero value, [NewSource] is the same as [Source].
 type Options struct {
 	// Permanent gives the source a permanent slot, as [PermanentSource] describes.
 	Permanent bool
@@ -49,26 +64,29 @@ type Options struct {
 // NewSource is [Source] with options.
 func NewSource(dsn string, opts Options) follow.Source { return dsnSource{dsn: dsn, opts: opts} }
 
+// A dsnSource implements follow.Source.
 type dsnSource struct {
 	dsn  string
 	opts Options
 }
 
-// String keeps the password out of a log that is given a Source.
+// String and GoString keep the password out of any log that prints a Source.
 func (dsnSource) String() string   { return "a PostgreSQL source" }
 func (dsnSource) GoString() string { return "postgres.Source(...)" }
 
-// A database is a source, for one follower. It has what the follower remembers between its terms.
+// A database is a source that one follower has opened. It implements source.Database, and holds the
+// state that outlives a term.
 type database struct {
 	source.Plan
 	dsnSource
-	name, server string // These are as the DSN has them.
+	name    string // name is the database's name, from the DSN.
+	address string // address is the server's host and port, from the DSN.
 
-	hooks          chan struct{} // It has an element for each BeforeConnect that is running.
+	runningHooks   chan struct{} // runningHooks has an element for each running BeforeConnect.
 	roles          roleHistory
 	failures       failureCount
-	untranslatable atomic.Bool // The stream has met a character that UTF-8 lacks.
-	warned         sync.Map    // Its keys are the indexes of the tables that were warned of.
+	untranslatable atomic.Bool // untranslatable is set once the stream has failed to convert text.
+	warnedTables   sync.Map    // warnedTables has the indexes that warnOfKeylessRoot has logged.
 }
 
 func (s dsnSource) Open(plan source.Plan) (source.Database, error) {
@@ -80,16 +98,17 @@ func (s dsnSource) Open(plan source.Plan) (source.Database, error) {
 		return nil, err
 	}
 	return &database{
-		Plan:      plan,
-		dsnSource: s,
-		name:      cmp.Or(config.Database, config.User),
-		server:    fmt.Sprint(config.Host, ":", config.Port),
-		hooks:     make(chan struct{}, mostHooks),
+		Plan:         plan,
+		dsnSource:    s,
+		name:         cmp.Or(config.Database, config.User),
+		address:      fmt.Sprint(config.Host, ":", config.Port),
+		runningHooks: make(chan struct{}, maxRunningHooks),
 	}, nil
 }
 
-func (db *database) Identity() (name, server string) { return db.name, db.server }
+func (db *database) Identity() (name, server string) { return db.name, db.address }
 
+// Probe checks that both of a leader's connections can be opened.
 func (db *database) Probe(ctx context.Context) error {
 	c, err := db.connect(ctx)
 	if err != nil {

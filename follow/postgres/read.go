@@ -14,58 +14,81 @@ import (
 	"github.com/corral/corral/internal/base/safecall"
 )
 
-// read takes the stream's transactions, and keeps the server told of its progress.
+// read decodes the stream, and queues its commits for deliver. It reports its progress to the
+// server every BarrierInterval, and fails if the stream stays silent for IdleTimeout.
 func (t *term) read(ctx context.Context, commits *queue) (err error) {
-	defer safecall.Recover(&err) // pglogrepl trusts the lengths in a message
+	defer safecall.Recover(&err) // pglogrepl panics on a message whose lengths are wrong.
+
+	// Read deadlines interrupt ReceiveMessage, because a context would cost a goroutine for each
+	// message.
 	socket := t.stream.Conn()
-	defer context.AfterFunc(ctx, func() { _ = socket.SetReadDeadline(time.Now()) })()
+	stop := context.AfterFunc(ctx, func() { _ = socket.SetReadDeadline(time.Now()) })
+	defer stop()
+
 	d := decoder{term: t, relations: make(map[uint32]*relation), lastMarker: t.start}
-	for heardAt, reportAt := time.Now(), (time.Time{}); ctx.Err() == nil; {
-		if now := time.Now(); !now.Before(reportAt) {
-			reportAt = now.Add(t.BarrierInterval)
-			if err := errors.Join(t.reportProgress(true), socket.SetReadDeadline(reportAt)); err != nil {
+	lastActive := time.Now()
+	var nextReport time.Time
+	for ctx.Err() == nil {
+		if now := time.Now(); !now.Before(nextReport) {
+			nextReport = now.Add(t.BarrierInterval)
+			if err := errors.Join(t.reportProgress(true), socket.SetReadDeadline(nextReport)); err != nil {
 				return err
 			}
-			continue // ctx may have ended, and its deadline been undone
+			continue // Check ctx again: the new deadline may have replaced the one that its end set.
 		}
-		message, err := t.stream.ReceiveMessage(context.Background()) // a context would cost a goroutine for each
+
+		message, err := t.stream.ReceiveMessage(context.Background())
 		if errors.Is(err, os.ErrDeadlineExceeded) {
-			if time.Since(heardAt) > t.IdleTimeout/2 && t.senderIsBusy(ctx) {
-				heardAt = time.Now()
+			if time.Since(lastActive) > t.IdleTimeout/2 && t.senderIsBusy(ctx) {
+				lastActive = time.Now()
 			}
-			if time.Since(heardAt) > t.IdleTimeout {
+			if time.Since(lastActive) > t.IdleTimeout {
 				return fmt.Errorf("the replication stream has been silent for %v", t.IdleTimeout)
 			}
 			continue
 		} else if err != nil {
 			return fmt.Errorf("the replication stream broke: %w", err)
 		}
-		c, err := d.take(message)
-		for c != nil && err == nil && ctx.Err() == nil && !commits.put(ctx, c, t.BarrierInterval) {
-			err = t.reportProgress(false)
+
+		c, err := d.handle(message)
+		if c != nil {
+			err = t.enqueue(ctx, commits, c)
 		}
 		if err != nil {
 			return err
 		}
-		heardAt = time.Now()
+		lastActive = time.Now()
 	}
 	return context.Cause(ctx)
 }
 
-// senderIsBusy tells a WAL sender that is at work from one that is cut off. Before version 16 it
-// sends nothing while it skips the rows of a rewritten table, which can take any length of time.
-// The server does not time the leader out meanwhile, since it first reads the reports that wait.
+// enqueue adds c to the queue. While the queue is full, it keeps the stream alive with progress
+// reports.
+func (t *term) enqueue(ctx context.Context, commits *queue, c *commit) error {
+	for ctx.Err() == nil && !commits.put(ctx, c, t.BarrierInterval) {
+		if err := t.reportProgress(false); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// senderIsBusy reports whether a silent WAL sender is working, rather than cut off. Before version
+// 16 a sender sends nothing while it skips the rows of a rewritten table, which can take any length
+// of time. The server does not time the leader out meanwhile, because it reads the pending progress
+// reports first.
 func (t *term) senderIsBusy(ctx context.Context) bool {
 	const query = `SELECT EXISTS (
 		SELECT FROM pg_replication_slots JOIN pg_stat_activity ON pid = active_pid
 		WHERE slot_name = $1::text::name AND state = 'active'
 			AND coalesce(wait_event_type, '') NOT IN ('Client', 'Activity'))`
 	var busy bool
-	err := t.scan(ctx, query, []any{t.slot}, &busy)
+	err := t.queryRow(ctx, query, []any{t.slot}, &busy)
 	return err == nil && busy
 }
 
-// reportProgress is also what keeps the server from taking the leader for gone.
+// reportProgress sends the confirmed position to the server. It also serves as the heartbeat that
+// wal_sender_timeout requires.
 func (t *term) reportProgress(wantReply bool) error {
 	if err := t.stream.Conn().SetWriteDeadline(time.Now().Add(t.IdleTimeout)); err != nil {
 		return err
@@ -74,8 +97,9 @@ func (t *term) reportProgress(wantReply bool) error {
 	return pglogrepl.SendStandbyStatusUpdate(context.Background(), t.stream, update)
 }
 
-// take returns the transaction that a message ends, if that matters.
-func (d *decoder) take(message pgproto3.BackendMessage) (*commit, error) {
+// handle processes one protocol message. It returns a commit if the message ends a transaction that
+// has something to deliver.
+func (d *decoder) handle(message pgproto3.BackendMessage) (*commit, error) {
 	switch m := message.(type) {
 	case *pgproto3.ErrorResponse:
 		return nil, fmt.Errorf("the replication stream broke: %w", pgconn.ErrorResponseToPgError(m))

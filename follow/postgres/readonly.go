@@ -8,16 +8,14 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/jackc/pgx/v5/pgconn"
-
 	"github.com/corral/corral/follow/internal/pgsql"
-	"github.com/corral/corral/follow/internal/source"
 )
 
-// A planned switch-over can leave the old primary up, with its transactions read-only by default.
-// Markers still pass through it, so it would pass for a quiet database. The follower's own setting
-// is no guide: its role may be read-only by design, and an open connection keeps the settings that
-// it began with. So the follower asks what a new connection of each role that writes would get.
+// A planned switch-over can leave the old primary running, with its transactions read-only by
+// default. Markers still pass through such a server, so it looks like a database with no changes.
+// The follower's own setting proves nothing: its role may be read-only by design, and an open
+// connection keeps the settings that it began with. So the follower looks up the setting that a new
+// connection would get, for each role that may write to a followed table.
 
 const readOnlySetting = "default_transaction_read_only"
 
@@ -27,21 +25,19 @@ var errReadOnly = errors.New("the database is read-only (" + readOnlySetting + "
 // A writingRole is a role that has the right to write a followed table.
 type writingRole struct {
 	Name      string
-	ReadOnly  bool // Its new connections are read-only by default.
-	Connected bool // It has a connection to this database.
+	ReadOnly  bool // ReadOnly means that the role's new connections are read-only by default.
+	Connected bool // Connected means that the role has a connection to this database.
 }
 
 // rolesQuery returns a query for the JSON of a []writingRole, for the tables in $1. A superuser
-// counts only if it owns one of them.
-//
-// overridden says that the follower's own setting hides the server's. That is then read from the
-// configuration files, if the role may read them.
-func rolesQuery(overridden, readsFiles bool) string {
+// counts only if it owns one of the tables.
+func (s *serverInfo) rolesQuery() string {
+	// If the follower's own setting hides the server's, only the configuration files can show it.
 	server := "current_setting('" + readOnlySetting + "')"
 	switch {
-	case overridden && readsFiles:
+	case s.Overridden && s.ReadsFiles:
 		server = "(SELECT setting FROM pg_file_settings WHERE lower(name) = '" + readOnlySetting + "' AND applied)"
-	case overridden:
+	case s.Overridden:
 		server = "NULL"
 	}
 	return `WITH followed AS (
@@ -69,42 +65,36 @@ func rolesQuery(overridden, readsFiles bool) string {
 		OR rolcanlogin AND NOT rolsuper AND has_table_privilege(r.oid, followed.oid, 'INSERT, UPDATE, DELETE'))`
 }
 
-// checkPrimary is checkStillPrimary for a connection that is being made.
-func (c *control) checkPrimary(ctx context.Context, conn *pgconn.PgConn) error {
-	result, err := queryValue(ctx, conn, c.rolesQuery, pgsql.TablesArgument(source.Names(c.Tables)))
-	if err != nil {
-		return err
-	}
-	return c.roles.judge(result)
-}
-
 // checkStillPrimary fails if the application can no longer write to this server.
-func (c *control) checkStillPrimary(ctx context.Context) error {
+func (c *controlConn) checkStillPrimary(ctx context.Context) error {
 	var result string
-	if err := c.scan(ctx, c.rolesQuery, []any{pgsql.TablesArgument(source.Names(c.Tables))}, &result); err != nil {
+	if err := c.queryRow(ctx, c.server.rolesQuery(), []any{c.tablesArgument()}, &result); err != nil {
 		return err
 	}
-	return c.roles.judge(result)
+	return c.roles.check(result)
 }
 
-// A roleHistory has the roles that may be the application's, as of the last time that this
-// instance accepted a server. A role that appears later is among them only once it has connected,
-// since one for reports can write for a moment, between the statements that make it.
+// A roleHistory remembers which roles may be the application's, as of the last time that this
+// instance accepted a server. A role that is created later joins the history only once it has
+// connected, because a read-only role can be writable for a moment while it is being set up.
 type roleHistory struct {
 	mu    sync.Mutex
 	roles map[string]bool
 }
 
-// judge takes the result of a rolesQuery. It refuses a server on which all the roles are
-// read-only, or one in the history is. A role that always was read-only is so by design.
-func (h *roleHistory) judge(result string) error {
+// check takes the result of a rolesQuery, and updates the history. It fails if all the roles are
+// read-only, or if a role in the history has become so. A role that has always been read-only is
+// assumed to be so by design.
+func (h *roleHistory) check(result string) error {
 	var roles []writingRole
 	if err := json.Unmarshal([]byte(result), &roles); err != nil {
 		return err
 	}
-	if len(roles) > 0 && !slices.ContainsFunc(roles, func(role writingRole) bool { return !role.ReadOnly }) {
+	anyWritable := slices.ContainsFunc(roles, func(role writingRole) bool { return !role.ReadOnly })
+	if len(roles) > 0 && !anyWritable {
 		return errReadOnly
 	}
+
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	first := len(h.roles) == 0

@@ -8,24 +8,26 @@ import (
 	"github.com/corral/corral/follow/internal/source"
 )
 
-// setupPlan is the plan for pgsql.Setup. setupSQL fills in the names that it has in braces.
+// setupPlan is the plan for pgsql.Setup. setupSQL fills in its {placeholders}, most of them with
+// expressions from replica_identity.go.
 //
 //go:embed setup.sql
 var setupPlan string
 
-// SetupSQL returns one statement for the tables' owner to run. It makes a publication called name,
-// and adds tables to it. It changes only what is missing, and waits about a second at most for
-// locks, so every instance may run it at every start. If it cannot get a lock, or would leave a
-// table unwritable, it changes nothing and says why.
+// SetupSQL returns one statement for the tables' owner to run. The statement creates a publication
+// called name, and adds tables to it. It changes only what is missing, and waits about a second at
+// most for locks, so every instance may run it at every start. If it cannot get a lock, or would
+// leave a table unwritable, it changes nothing and says why.
 //
-// Up to PostgreSQL 17 it has the tables and their partitions log whole old rows (REPLICA IDENTITY
-// FULL), which is enough for any rule. It does not where a publication has a list of columns for
-// the table, or shares a replica identity that is an index. From version 18 on it never does, since
-// adding a generated column could then make the table's updates fail. A rule that needs the old
-// value of a column outside the key reports that, with the SQL.
+// Up to PostgreSQL 17 it sets REPLICA IDENTITY FULL on the tables and their partitions, so that
+// they log whole old rows, which is enough for any rule. It skips a table for which a publication
+// has a column list, or whose replica identity is an index that another publication relies on. From
+// version 18 on it never sets FULL, because adding a generated column could then make the table's
+// updates fail. A rule that needs the old value of a column outside the key reports that, with the
+// SQL.
 //
-// A partitioned table with no primary key has its partitions published one by one, so that a later
-// one stays writable. Run the statement again after adding one.
+// A partitioned table with no primary key has its partitions published one by one, so that a
+// partition added later stays writable. Run the statement again after adding one.
 func SetupSQL(name string, tables ...string) string {
 	names := make([]source.TableName, len(tables))
 	for i, table := range tables {
@@ -48,6 +50,6 @@ func setupSQL(name string, tables ...source.TableName) string {
 		"{columnList}", columnList,
 		"{fullFault}", fullFault("ours"),
 		"{publishes}", publishes,
-		"{publishesWholesale}", publishesWholesale,
+		"{publishesImplicitly}", publishesImplicitly,
 	).Replace(setupPlan))
 }

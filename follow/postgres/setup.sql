@@ -13,13 +13,14 @@ DECLARE
   usual_jit text := current_setting('jit');
   usual_seqscan text := current_setting('enable_seqscan');
 BEGIN
-  -- The query below would take seconds to compile, or to scan the catalogue for each partition.
+  -- Otherwise the query below would take seconds to compile, or scan the catalogue for each partition.
   PERFORM set_config('jit', 'off', true), set_config('enable_seqscan', 'off', true);
   IF NOT EXISTS (SELECT FROM pg_publication WHERE pubname = ours) THEN
     statements := statements || (format('CREATE PUBLICATION %I', ours)
       || CASE WHEN strict_generated THEN ' WITH (publish_generated_columns = stored)' ELSE '' END);
   END IF;
 
+  -- Plan the changes for each named table and for its partitions and children, parents first.
   FOR part IN
     WITH RECURSIVE member AS (
       SELECT unnest(ARRAY[{tables}]::regclass[])::oid AS oid, true AS named
@@ -30,7 +31,7 @@ BEGIN
       {identifiedByKey} AS keyed,
       {columnList} AS column_list,
       {fullFault} AS full_fault,
-      EXISTS (SELECT FROM pg_publication p WHERE pubname = ours AND {publishesWholesale}) AS wholesale,
+      EXISTS (SELECT FROM pg_publication p WHERE pubname = ours AND {publishesImplicitly}) AS wholesale,
       EXISTS (SELECT FROM pg_publication p WHERE pubname <> ours AND {publishes}) AS shared,
       EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND NOT attisdropped AND attgenerated = 's') AS generates,
       (SELECT min(attname::text) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) AS any_column
@@ -80,8 +81,8 @@ BEGIN
     CONTINUE WHEN wanted IS NULL AND NOT part.line && added;
     relations := relations || part.oid;
 
-    -- Where more than the identity decides, the server has the last word: if it would refuse a
-    -- write, the whole set-up is undone.
+    -- Where more than the replica identity decides whether writes work, add trial writes. If the
+    -- server refuses to plan one, the whole set-up is rolled back.
     CONTINUE WHEN part.relkind <> 'r' OR NOT (part.shared OR part.generates OR wanted IS NOT DISTINCT FROM 'DEFAULT');
     IF has_table_privilege(part.oid, 'DELETE') THEN
       trials := trials || format('EXPLAIN DELETE FROM ONLY %s WHERE false', part.name);
@@ -100,12 +101,12 @@ BEGIN
       WHEN OTHERS THEN NULL; END', trial))
     FROM unnest(trials) trial);
 
-  -- A snapshot from before this set-up's turn does not show what the last one did.
+  -- This transaction's snapshot may be older than another set-up's changes, so tolerate finding them.
   IF current_setting('transaction_isolation') <> 'read committed' THEN
     statements := ARRAY(
       SELECT format('DO %L', 'BEGIN ' || step || '; EXCEPTION WHEN duplicate_object OR undefined_object THEN NULL; END')
       FROM unnest(statements) step);
   END IF;
-  -- Only the alterations block the application, so they come as late as they can.
+  -- Only the ALTER TABLE statements block the application, so they come as late as possible.
   statements := statements || alterations || trials;
 END;

@@ -12,8 +12,8 @@ import (
 	"github.com/corral/corral/follow/internal/source"
 )
 
-// resume gives the term the slot of an earlier one, if there is any, and then sets t.resumed. A
-// temporary slot is copied, so that a term depends on no other, even if two lead for a moment.
+// resume takes over an earlier term's slot if there is one, and then sets t.resumed. It copies a
+// temporary slot, so that no term depends on another, even if two lead for a moment.
 func (t *term) resume(ctx context.Context) error {
 	if t.opts.Permanent {
 		return t.resumePermanent(ctx)
@@ -29,7 +29,7 @@ func (t *term) resume(ctx context.Context) error {
 	for _, slot := range earlier {
 		query := fmt.Sprintf("SELECT pg_copy_logical_replication_slot(%s, %s, true)",
 			pgsql.Literal(slot), pgsql.Literal(t.slot))
-		// The copy fails if that term has just ended.
+		// The copy fails if the slot's term has just ended.
 		if _, err := t.stream.Exec(ctx, query).ReadAll(); err == nil {
 			t.resumed = true
 			return nil
@@ -42,15 +42,18 @@ func (t *term) resume(ctx context.Context) error {
 // temporaryPattern is a regular expression for the names of this follower's temporary slots.
 func (t *term) temporaryPattern() string { return "^" + t.Name + "_corral_[a-z0-9]{8}$" }
 
-// temporarySlots returns those of this name's terms that are ready, the furthest behind first.
+// temporarySlots lists this follower's usable temporary slots, the furthest behind first.
 func (t *term) temporarySlots(ctx context.Context) (names []string, err error) {
 	const query = `SELECT ARRAY(SELECT slot_name::text FROM pg_replication_slots
-		WHERE database = current_database() AND temporary AND slot_name ~ $1 AND confirmed_flush_lsn IS NOT NULL AND wal_status <> 'lost'
+		WHERE database = current_database() AND temporary AND slot_name ~ $1
+			AND confirmed_flush_lsn IS NOT NULL AND wal_status <> 'lost'
 		ORDER BY confirmed_flush_lsn)`
-	err = t.scan(ctx, query, []any{t.temporaryPattern()}, &names)
+	err = t.queryRow(ctx, query, []any{t.temporaryPattern()}, &names)
 	return names, err
 }
 
+// resumePermanent resumes the permanent slot. If the slot has lost its WAL or is stuck, it drops
+// the slot instead, and leaves t.resumed false so that a new one is created.
 func (t *term) resumePermanent(ctx context.Context) error {
 	const query = `SELECT
 			coalesce(bool_or(database IS DISTINCT FROM current_database() OR plugin <> 'pgoutput'), false),
@@ -59,9 +62,10 @@ func (t *term) resumePermanent(ctx context.Context) error {
 		FROM pg_replication_slots WHERE slot_name = $1::text::name`
 	var foreign, lost bool
 	t.slot = t.Name
-	if err := t.scan(ctx, query, []any{t.slot}, &foreign, &lost, &t.start); err != nil {
+	if err := t.queryRow(ctx, query, []any{t.slot}, &foreign, &lost, &t.start); err != nil {
 		return err
 	}
+
 	stuck := t.failures.stuckAt(t.start)
 	switch {
 	case foreign:
@@ -69,7 +73,7 @@ func (t *term) resumePermanent(ctx context.Context) error {
 			"choose another Name, or drop the slot if nothing uses it", t.slot)
 	case lost:
 		return t.dropSlot(ctx)
-	case t.start == 0: // There is no slot, or one that was never finished.
+	case t.start == 0: // There is no slot, or its creation never finished.
 		return nil
 	case stuck != nil:
 		if err := t.dropSlot(ctx); err != nil {
@@ -84,19 +88,17 @@ func (t *term) resumePermanent(ctx context.Context) error {
 }
 
 func (t *term) dropSlot(ctx context.Context) error {
-	return t.scan(ctx, "SELECT pg_drop_replication_slot($1::text::name)", []any{t.slot}, nil)
+	return t.queryRow(ctx, "SELECT pg_drop_replication_slot($1::text::name)", []any{t.slot}, nil)
 }
 
-// awaitSuccessor keeps the slot until another term has one, or ctx ends.
+// awaitSuccessor keeps the temporary slot alive until another term has a slot, or until ctx ends.
 func (t *term) awaitSuccessor(ctx context.Context) {
+	isNew := func(slot string) bool { return !slices.Contains(t.slotsAtResign, slot) }
 	for pause := 2 * time.Millisecond; t.reportProgress(false) == nil; pause = min(2*pause, t.BarrierInterval) {
-		slots, err := t.temporarySlots(ctx)
-		if err != nil || slices.ContainsFunc(slots, func(slot string) bool { return !slices.Contains(t.slotsAtEnd, slot) }) {
+		slots, err := t.temporarySlots(ctx) // This fails once ctx has ended.
+		if err != nil || slices.ContainsFunc(slots, isNew) {
 			return
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
-		}
+		sleep(ctx, pause)
 	}
 }

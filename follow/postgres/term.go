@@ -18,49 +18,50 @@ import (
 	"github.com/corral/corral/follow/internal/source"
 )
 
-// A term is one time as the leader, which an advisory lock on its control decides.
+// A term is one period of leadership. It lasts as long as its control connection holds the advisory
+// lock. It implements source.Term, which says which of its methods may run concurrently.
 type term struct {
-	*control
-	sink   source.Sink
-	stream *pgconn.PgConn // one goroutine's at a time
+	*controlConn
+	sink  source.Sink
+	began time.Time
 
-	// The slot may still be in the making when Lead returns. These fields, and stream, are set once
-	// opened is closed.
+	// A new slot may still be being created when Lead returns. The fields below opened may be read
+	// only once opened is closed.
+	stopOpening context.CancelFunc // stopOpening is nil unless the term creates a slot.
 	opened      chan struct{}
-	stopOpening context.CancelFunc
 	openErr     error
+	stream      *pgconn.PgConn // stream may be used by only one goroutine at a time.
 	slot        string
-	resumed     bool // The slot goes on from an earlier term's.
-	asciiOnly   bool // Other text is in an encoding that the application's keys may not have.
-	history     string
-	start       pglogrepl.LSN
+	start       pglogrepl.LSN // start is where the stream began.
+	timeline     string        // timeline is "SYSTEM.TIMELINE@", which begins each position.
+	resumed     bool          // resumed means that the slot continues an earlier term's.
+	asciiOnly   bool          // asciiOnly is the result of streamsASCIIOnly for this stream.
 
-	began        time.Time
-	loggedWriter bool // The log has named a transaction that the slot waits for.
-
+	// Barrier and Confirm share these fields with the goroutines of Stream.
 	catalog   atomic.Pointer[catalog]
-	cataloged chan struct{} // closed once there is one
-	marker    atomic.Pointer[marker]
-	confirmed atomic.Uint64 // an LSN
+	catalogReady chan struct{}          // catalogReady is closed once catalog is first set.
+	marker    atomic.Pointer[marker] // marker is the one that Barrier is waiting for.
+	confirmed atomic.Uint64          // confirmed is the LSN before which WAL may be discarded.
+	replayed  markerSet
 
-	replayed markerSet
-	caughtUp bool // The reader has come to one of this term's markers.
-
-	slotsAtEnd []string // set by Resign; nil if there is nothing to hand over
+	caughtUp     bool     // caughtUp means that the stream has reached a marker of this term.
+	loggedWriter bool     // loggedWriter means that awaitSlot has logged what the slot waits for.
+	slotsAtResign   []string // slotsAtResign is nil unless Resign has left a slot to hand over.
 }
 
-// A marker is a message that the leader commits, and then waits to find in the stream.
+// A marker is a logical decoding message that Barrier commits, and then waits for in the stream.
 type marker struct {
 	content string
-	reached chan pglogrepl.LSN // gets the position up to which all is delivered
+	reached chan pglogrepl.LSN // reached receives the LSN up to which everything is delivered.
 }
 
+// Lead connects, takes the advisory lock, and opens the slot or starts to create it.
 func (db *database) Lead(ctx context.Context, sink source.Sink) (source.Term, error) {
 	c, err := db.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	t := &term{control: c, sink: sink, cataloged: make(chan struct{}), began: time.Now()}
+	t := &term{controlConn: c, sink: sink, catalogReady: make(chan struct{}), began: time.Now()}
 	ctx, cancel := t.whileAlive(ctx)
 	defer cancel()
 	if err := t.begin(ctx); err != nil {
@@ -70,6 +71,7 @@ func (db *database) Lead(ctx context.Context, sink source.Sink) (source.Term, er
 	return t, nil
 }
 
+// whileAlive returns a context that also ends when the control connection is lost.
 func (t *term) whileAlive(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	stop := context.AfterFunc(t.alive, func() { cancel(context.Cause(t.alive)) })
@@ -79,18 +81,20 @@ func (t *term) whileAlive(ctx context.Context) (context.Context, context.CancelF
 	}
 }
 
-// lockKey must never change, or two releases would both lead.
+// lockKey returns the key of the advisory lock. It must never change, or two releases could lead at
+// once.
 func (t *term) lockKey() int64 { return int64(xxhash.Sum64String("corral follow " + t.Name)) }
 
 func (t *term) messagePrefix() string { return "corral:" + t.Name }
 
 func (t *term) begin(ctx context.Context) error {
 	var locked bool
-	if err := t.scan(ctx, "SELECT pg_try_advisory_lock($1)", []any{t.lockKey()}, &locked); err != nil {
+	if err := t.queryRow(ctx, "SELECT pg_try_advisory_lock($1)", []any{t.lockKey()}, &locked); err != nil {
 		return err
 	} else if !locked {
 		return source.ErrTaken
 	}
+
 	t.opened = make(chan struct{})
 	resuming, cancel := context.WithTimeout(ctx, t.IdleTimeout)
 	defer cancel()
@@ -100,10 +104,11 @@ func (t *term) begin(ctx context.Context) error {
 	if !t.resumed {
 		return t.beginNewSlot(ctx)
 	}
+
 	close(t.opened)
 	err := t.startStream(ctx)
 	if _, refused := errors.AsType[*pgconn.PgError](err); refused {
-		t.failures.add(t.start, t.lastCrash, err)
+		t.failures.add(t.start, t.server.LastCrash, err)
 	}
 	return err
 }
@@ -114,6 +119,7 @@ func (t *term) openStream(ctx context.Context) (err error) {
 	return err
 }
 
+// startStream starts replication from the term's slot, and notes where the stream begins.
 func (t *term) startStream(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, t.IdleTimeout)
 	defer cancel()
@@ -121,7 +127,8 @@ func (t *term) startStream(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	t.history = fmt.Sprintf("%s.%d@", system.SystemID, system.Timeline)
+	t.timeline = fmt.Sprintf("%s.%d@", system.SystemID, system.Timeline)
+
 	options := []string{"proto_version '1'", "messages 'true'", "publication_names " + pgsql.Literal(pgsql.Name(t.Name))}
 	err = pglogrepl.StartReplication(ctx, t.stream, pgsql.Name(t.slot), 0, pglogrepl.StartReplicationOptions{PluginArgs: options})
 	if hasCode(err, objectInUse) {
@@ -129,22 +136,23 @@ func (t *term) startStream(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	// Only now can nobody else move the slot.
-	var start string
-	if err := t.scan(ctx, "SELECT confirmed_flush_lsn::text FROM pg_replication_slots WHERE slot_name = $1::text::name", []any{t.slot}, &start); err != nil {
-		return err
-	}
-	if t.start, err = pglogrepl.ParseLSN(start); err != nil {
+
+	// The slot's position is read only after the stream has acquired the slot, when nobody else can
+	// move it.
+	const query = "SELECT confirmed_flush_lsn::text FROM pg_replication_slots WHERE slot_name = $1::text::name"
+	if err := t.queryRow(ctx, query, []any{t.slot}, &t.start); err != nil {
 		return err
 	}
 	t.confirmed.Store(uint64(t.start))
 	return nil
 }
 
+// Stream waits for the slot and for the first Barrier's catalogue. It then reads and delivers
+// commits until either step fails or leading ends.
 func (t *term) Stream(leading context.Context) error {
 	ctx, cancel := t.whileAlive(leading)
 	defer cancel()
-	for _, ready := range []chan struct{}{t.opened, t.cataloged} {
+	for _, ready := range []chan struct{}{t.opened, t.catalogReady} {
 		select {
 		case <-ready:
 		case <-ctx.Done():
@@ -154,27 +162,30 @@ func (t *term) Stream(leading context.Context) error {
 			return t.openErr
 		}
 	}
+
 	group, ctx := errgroup.WithContext(ctx)
 	commits := newQueue()
 	group.Go(func() error { return t.read(ctx, commits) })
 	group.Go(func() error { return t.deliver(ctx, commits) })
 	err := group.Wait()
+
 	if hasCode(err, untranslatableCharacter) || hasCode(err, invalidCharacter) {
 		t.untranslatable.Store(true)
 	}
-	stopped := leading.Err() != nil && t.alive.Err() == nil
+	resigned := leading.Err() != nil && t.alive.Err() == nil
 	if t.caughtUp {
 		t.failures.reset()
-	} else if !stopped {
-		t.failures.add(t.start, t.lastCrash, err)
+	} else if !resigned {
+		t.failures.add(t.start, t.server.LastCrash, err)
 	}
 	return err
 }
 
-// Barrier reads the catalogue first, so that every change after its marker is decoded with it.
-// While the slot waits for a transaction, it gives that as the reason why no table is followed.
+// Barrier commits a marker, and waits until the stream has delivered everything before it. It reads
+// the catalogue first, so that every change after the marker is decoded with that catalogue. While
+// a new slot waits for a transaction, Barrier reports the transaction as every table's error.
 func (t *term) Barrier(ctx context.Context) (source.Snapshot, error) {
-	obstacle, err := t.awaitSlot(ctx)
+	blocker, err := t.awaitSlot(ctx)
 	if err != nil {
 		return source.Snapshot{}, err
 	}
@@ -182,19 +193,21 @@ func (t *term) Barrier(ctx context.Context) (source.Snapshot, error) {
 	if err != nil {
 		return source.Snapshot{}, err
 	}
-	if obstacle != nil {
+	if blocker != nil {
 		for i := range tables.states {
-			tables.states[i].Err = cmp.Or(tables.states[i].Err, obstacle)
+			tables.states[i].Err = cmp.Or(tables.states[i].Err, blocker)
 		}
 		return source.Snapshot{Tables: tables.states}, nil
 	}
 	if t.catalog.Swap(tables) == nil {
-		close(t.cataloged)
+		close(t.catalogReady)
 	}
+
 	m := &marker{content: rand.Text(), reached: make(chan pglogrepl.LSN, 1)}
 	t.marker.Store(m)
-	// The marker is a commit, so it also comes after the commits that have yet to be flushed.
-	if err := t.scan(ctx, "SELECT pg_logical_emit_message(true, $1::text, $2::text)", []any{t.messagePrefix(), m.content}, nil); err != nil {
+	// The marker is transactional, so in the WAL it also follows commits that are not yet flushed.
+	const emit = "SELECT pg_logical_emit_message(true, $1::text, $2::text)"
+	if err := t.queryRow(ctx, emit, []any{t.messagePrefix(), m.content}, nil); err != nil {
 		return source.Snapshot{}, err
 	}
 	select {
@@ -205,7 +218,8 @@ func (t *term) Barrier(ctx context.Context) (source.Snapshot, error) {
 	}
 }
 
-// Writers looks at the locks on the table, which a transaction keeps until its commit is visible.
+// Writers lists the transactions that hold a write lock on a table. A transaction keeps that lock
+// until its commit is visible.
 func (t *term) Writers(ctx context.Context, table int) (writers []string, err error) {
 	const query = `SELECT ARRAY(SELECT DISTINCT virtualtransaction FROM pg_locks
 		WHERE granted AND mode IN ('RowExclusiveLock', 'AccessExclusiveLock') AND relation::int8 = ANY ($1::int8[])
@@ -214,38 +228,40 @@ func (t *term) Writers(ctx context.Context, table int) (writers []string, err er
 	for _, m := range t.catalog.Load().tables[table].Members {
 		oids = append(oids, int64(m.OID))
 	}
-	err = t.scan(ctx, query, []any{oids}, &writers)
+	err = t.queryRow(ctx, query, []any{oids}, &writers)
 	return writers, err
 }
 
-// Resign ignores errors, since Close then frees the lock and the slot by closing the connections.
+// Resign releases the advisory lock and prepares the slot for a successor. It ignores errors,
+// because Close releases both the lock and the slot anyway, by closing the connections.
 func (t *term) Resign(ctx context.Context) {
 	t.endOpening()
 	switch {
 	case t.openErr != nil: // There is no slot to hand over.
 	case t.opts.Permanent:
-		t.freeSlot(ctx)
+		t.releaseSlot(ctx)
 	default:
-		t.slotsAtEnd, _ = t.temporarySlots(ctx)
+		t.slotsAtResign, _ = t.temporarySlots(ctx)
 	}
-	_ = t.scan(ctx, "SELECT pg_advisory_unlock($1)", []any{t.lockKey()}, nil)
+	_ = t.queryRow(ctx, "SELECT pg_advisory_unlock($1)", []any{t.lockKey()}, nil)
 }
 
-// freeSlot returns once the server has let go of the permanent slot.
-func (t *term) freeSlot(ctx context.Context) {
+// releaseSlot closes the stream, and waits until the server has released the permanent slot.
+func (t *term) releaseSlot(ctx context.Context) {
 	_ = t.reportProgress(false) // If this fails, the next term replays a little more.
 	pid := int64(t.stream.PID())
 	closeQuickly(t.stream)
 	for active := true; active; time.Sleep(time.Millisecond) {
-		if t.scan(ctx, "SELECT count(*) > 0 FROM pg_replication_slots WHERE active_pid = $1", []any{pid}, &active) != nil {
+		if t.queryRow(ctx, "SELECT count(*) > 0 FROM pg_replication_slots WHERE active_pid = $1", []any{pid}, &active) != nil {
 			return
 		}
 	}
 }
 
+// Close closes both connections. After Resign, it first lets a successor copy a temporary slot.
 func (t *term) Close(ctx context.Context) {
 	t.endOpening()
-	if t.slotsAtEnd != nil {
+	if t.slotsAtResign != nil {
 		t.awaitSuccessor(ctx)
 	}
 	if t.stream != nil {

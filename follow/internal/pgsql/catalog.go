@@ -6,25 +6,26 @@ import (
 	"github.com/corral/corral/follow/internal/source"
 )
 
-// A Table is what the catalogue says of one table.
+// A Table is one table's part of the result of a TablesQuery.
 type Table struct {
-	// Description is the source's own JSON about the table. It is empty if there is no such table.
+	// Description is the JSON that the caller's description expression built. It is empty if the
+	// table does not exist.
 	Description string
-	// Definitions changes with the DDL that alters what a query finds without changing a row, such
-	// as renaming an enum's label or altering a policy. It is empty for most tables.
+	// Definitions is a digest that changes when DDL alters query results without writing a row,
+	// such as renaming an enum label or altering a policy. It is empty for most tables.
 	Definitions string
-	// Inexact is for the field of that name in a feed.Row.
+	// Inexact lists the columns whose values have variants. See source.Row.Inexact.
 	Inexact []string
 }
 
-// TablesQuery returns one query about any number of tables. Its $1 is a TablesArgument, and its
-// one value is for ParseTables. It takes no lock, and needs no rights.
+// TablesQuery returns a single query that describes any number of tables. Pass it a TablesArgument
+// as $1, and pass its one result value to ParseTables. It takes no lock and needs no privileges.
 //
-// description is an expression for the JSON about one table. It can read "root", which is that
-// table, and "member", which adds its partitions and children. moreCTEs is empty, or else a comma
-// and more common table expressions for it to read.
+// description is an SQL expression for the JSON about one table. It can select from "root", which
+// is the table itself, and from "member", which also has the table's partitions and children.
+// moreCTEs is empty, or a comma followed by more common table expressions for description to use.
 func TablesQuery(moreCTEs, description string) string {
-	return `SELECT coalesce(json_agg((` + family + moreCTEs + `
+	return `SELECT coalesce(json_agg((` + memberCTEs + moreCTEs + `
 	SELECT json_build_object(
 		'Description', (` + description + `)::text, 'Definitions', ` + definitions + `, 'Inexact', ` + inexact + `)
 	FROM root) ORDER BY wanted.place), '[]')::text
@@ -37,13 +38,14 @@ func TablesArgument(names []source.TableName) string {
 	return string(text)
 }
 
-// ParseTables reads the result of a TablesQuery, which has a Table for each name, in order.
+// ParseTables parses the result of a TablesQuery. It returns a Table for each name, in order.
 func ParseTables(result string) (tables []Table, err error) {
 	err = json.Unmarshal([]byte(result), &tables)
 	return tables, err
 }
 
-const family = `
+// memberCTEs defines "root" and "member" for the table that "wanted" names.
+const memberCTEs = `
 WITH RECURSIVE root AS (
 	SELECT c.oid, n.nspname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 	WHERE c.relname = (wanted.name ->> 'Name')::name AND CASE
@@ -53,9 +55,10 @@ WITH RECURSIVE root AS (
 	SELECT oid FROM root UNION SELECT inhrelid FROM member JOIN pg_inherits ON inhparent = oid
 )`
 
-// definitions covers enums, composite types, the expressions of virtual columns, partitions that
-// are half detached, and row security. It finds types through domains, arrays and ranges too. Those
-// that are built in have object ids below 16384, and never change.
+// definitions is the expression for Table.Definitions. It covers enums, composite types, the
+// expressions of virtual columns, half-detached partitions and row security. It also finds the
+// types inside domains, arrays and ranges. It skips built-in types (OIDs below 16384), which never
+// change.
 const definitions = `(
 	WITH RECURSIVE used (oid) AS (
 		SELECT atttypid FROM pg_attribute WHERE attrelid = root.oid AND atttypid >= 16384
@@ -84,14 +87,16 @@ const definitions = `(
 			LEFT JOIN pg_policy p ON polrelid = c.oid WHERE c.oid = root.oid AND relrowsecurity
 	) parts (definition))`
 
-// inexact goes by a type's output function, which a domain shares with the type under it.
+// inexact is the expression for Table.Inexact. It classifies a type by its output function, because
+// a domain shares that function with its base type.
 const inexact = `ARRAY(
 	SELECT attname FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
 	WHERE attrelid = root.oid AND attnum > 0 AND NOT attisdropped AND (
 		typoutput::text NOT IN ('textout', 'varcharout', 'nameout', 'enum_out')
 		OR attcollation IN (SELECT oid FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic)))`
 
-// Columns is an expression for root's columns, as the JSON of a []feed.Column.
+// Columns is an expression for the columns of "root", as the JSON of a []source.Column. Its output
+// is part of both sources' table signatures, so it must never change.
 const Columns = `(
 	SELECT json_agg(json_build_object(
 		'Name', attname, 'Type', format_type(atttypid, atttypmod), 'Generated', attgenerated <> '', 'Version', attnum::text,

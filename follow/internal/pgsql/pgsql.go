@@ -1,4 +1,7 @@
-// Package pgsql is the PostgreSQL that both sources of package follow speak. It links no driver.
+// Package pgsql holds the PostgreSQL SQL that follow/postgres and follow/outbox share. This file
+// has the quoting, catalog.go has the query that describes tables, and setup.go has the program
+// that runs a set-up without blocking the application. The package only builds and parses text, so
+// it links no driver.
 package pgsql
 
 import (
@@ -8,16 +11,18 @@ import (
 	"github.com/corral/corral/follow/internal/source"
 )
 
-// Dialect is PostgreSQL's.
+// Dialect lets the checks in package source write PostgreSQL's SQL into their errors.
 var Dialect = source.Dialect{Quote: Name, Retype: func(column string, to source.Kind) string {
-	name := map[source.Kind]string{source.Integer: "bigint", source.Text: "text", source.UUID: "uuid", source.Bool: "boolean"}[to]
-	return fmt.Sprintf("ALTER COLUMN %s TYPE %s USING %[1]s::%[2]s", column, name)
+	return fmt.Sprintf("ALTER COLUMN %s TYPE %s USING %[1]s::%[2]s", column, typeForKey[to])
 }}
+
+// typeForKey is the column type that an error suggests for each kind of key.
+var typeForKey = map[source.Kind]string{source.Integer: "bigint", source.Text: "text", source.UUID: "uuid", source.Bool: "boolean"}
 
 // Name quotes an identifier.
 func Name(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
 
-// Literal quotes text, whatever standard_conforming_strings is.
+// Literal quotes text as a string literal that is valid under any standard_conforming_strings.
 func Literal(text string) string {
 	quoted := "'" + strings.ReplaceAll(text, "'", "''") + "'"
 	if strings.Contains(text, `\`) {
@@ -26,8 +31,8 @@ func Literal(text string) string {
 	return quoted
 }
 
-// Body quotes the body of a function, with dollars that it does not hold.
-func Body(text string) string {
+// DollarQuote quotes the body of a function or a DO block, with a tag that text does not contain.
+func DollarQuote(text string) string {
 	tag := "$corral$"
 	for strings.Contains(text, tag) {
 		tag = "$_" + tag[1:]

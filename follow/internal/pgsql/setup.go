@@ -2,9 +2,10 @@ package pgsql
 
 import "strings"
 
-// setupProgram gives up each try well within deadlock_timeout, which is a second by default. An
-// application's transaction that waits in a cycle with it is therefore never the one to fail.
-// Leaving the inner block by an exception frees the locks that the try has taken.
+// setupProgram runs the statements that a plan has collected, in up to three tries. Each try gives
+// up well within deadlock_timeout (a second by default), so in a deadlock with an application's
+// transaction it is always the set-up that fails. The exception that ends a try releases the locks
+// that the try has taken.
 const setupProgram = `DECLARE
   statements text[] := '{}';
   relations oid[] := '{}';
@@ -46,12 +47,13 @@ BEGIN
   PERFORM set_config('lock_timeout', usual_timeout, true);
 END`
 
-// Setup returns one statement that makes changes without holding up the application. It makes all
-// of them or none, waits about a second in all for locks, and may run in several sessions at once.
+// Setup returns one DO statement that makes schema changes without blocking the application. The
+// statement makes all of the changes or none, waits about a second in total for locks, and may run
+// in several sessions at once.
 //
-// plan is PL/pgSQL that only reads the catalogue. It appends the SQL for whatever is missing to
-// the text array "statements", and the tables that those lock to the oid array "relations". It
-// raises an exception to refuse the set-up.
+// plan is PL/pgSQL that only reads the catalogue. It appends the SQL for whatever is missing to the
+// text array "statements", and the tables that this SQL locks to the oid array "relations". To
+// refuse the set-up, it raises an exception.
 func Setup(plan string) string {
-	return "DO " + Body(strings.Replace(setupProgram, "/* plan */", plan, 1)) + ";"
+	return "DO " + DollarQuote(strings.Replace(setupProgram, "/* plan */", plan, 1)) + ";"
 }

@@ -12,21 +12,22 @@ import (
 )
 
 const (
-	// mendWait is how long the SQL in an error waits for locks, in all. It is well within the
-	// default deadlock_timeout, so that the mend gives way before a transaction of the application
-	// is ended.
-	mendWait = 300 * time.Millisecond
-	// mostMended is how many partitions one error has SQL for. The next error has the rest.
-	mostMended = 30
+	// fixLockTimeout is how long the SQL in an error waits for locks, in total. It is well within
+	// the default deadlock_timeout, so in a deadlock the fix fails, and not the application's
+	// transaction.
+	fixLockTimeout = 300 * time.Millisecond
+	// maxFixedMembers is how many partitions one error has SQL for. The next error covers the rest.
+	maxFixedMembers = 30
 )
 
-// A fault is what is wrong with a table. The zero value is none.
+// A fault is a problem with a table's set-up, and its fix. The zero value means no problem.
 type fault struct {
 	cause      string
-	statements []string // These mend it. There are none if no SQL is harmless.
-	rewrites   bool     // The statements rewrite the table.
+	statements []string // statements fix the fault. It is empty if there is no harmless fix.
+	rewrites   bool     // rewrites means that the statements rewrite the table.
 }
 
+// err returns f as a source.SetupError, or nil for the zero fault.
 func (f fault) err() error {
 	switch {
 	case f.cause == "":
@@ -34,25 +35,27 @@ func (f fault) err() error {
 	case len(f.statements) == 0:
 		return source.NewSetupError("", "%s", f.cause)
 	case f.rewrites:
-		return source.NewSetupError("SET statement_timeout = '1s'; "+gently(f.statements...)+" RESET statement_timeout;",
+		return source.NewSetupError("SET statement_timeout = '1s'; "+withLockTimeout(f.statements...)+" RESET statement_timeout;",
 			"%s (the SQL below rewrites the table, and gives up after a second, "+
 				"so a large table needs a planned migration)", f.cause)
 	}
-	return source.NewSetupError(gently(f.statements...), "%s", f.cause)
+	return source.NewSetupError(withLockTimeout(f.statements...), "%s", f.cause)
 }
 
-// gently returns one statement that runs all of statements, or none if their locks are not free.
-func gently(statements ...string) string {
-	wait := max(mendWait.Milliseconds()/int64(len(statements)), 1)
+// withLockTimeout wraps statements in a one-line DO block, which runs all of them, or none if it
+// cannot get their locks within fixLockTimeout.
+func withLockTimeout(statements ...string) string {
+	wait := max(fixLockTimeout.Milliseconds()/int64(len(statements)), 1)
 	body := fmt.Sprintf("BEGIN SET LOCAL lock_timeout = %d; %s END", wait, strings.Join(statements, " "))
-	return "DO " + strings.ReplaceAll(pgsql.Body(body), "\n"+body+"\n", " "+body+" ") + ";" // It fits on one line.
+	return "DO " + strings.ReplaceAll(pgsql.DollarQuote(body), "\n"+body+"\n", " "+body+" ") + ";"
 }
 
-// firstFault returns the first fault that find has for a member, with the SQL for the others' too.
+// firstFault calls find for t's members, and returns the first fault with the fixes for all. A
+// fault that has no fix, or whose fix rewrites the table, is returned alone.
 func (t *table) firstFault(find func(*member) fault) error {
 	var first fault
-	mended := 0
-	for i := 0; i < len(t.Members) && mended < mostMended; i++ {
+	fixed := 0
+	for i := 0; i < len(t.Members) && fixed < maxFixedMembers; i++ {
 		f := find(&t.Members[i])
 		switch {
 		case f.cause == "":
@@ -64,18 +67,19 @@ func (t *table) firstFault(find func(*member) fault) error {
 		default:
 			first.statements = append(first.statements, f.statements...)
 		}
-		mended++
+		fixed++
 	}
 	return first.err()
 }
 
-// check returns why t cannot be followed, or cannot be written.
-func (t *table) check() error { return t.firstFault(t.faultOf) }
+// check returns an error if t cannot be followed, or if publishing it makes its writes fail.
+func (t *table) check() error { return t.firstFault(t.memberFault) }
 
-func (t *table) faultOf(m *member) fault {
+// memberFault returns what keeps m's changes out of the stream, or makes its writes fail.
+func (t *table) memberFault(m *member) fault {
 	publication := pgsql.Name(t.publication)
 	switch {
-	case m.Kind == "p": // Its partitions have the rows.
+	case m.Kind == "p": // A partitioned table has no rows of its own.
 		return fault{}
 	case m.Kind != "r":
 		return fault{cause: m.Name + " is a view or a foreign table, which has no changes of its own: " +
@@ -87,6 +91,7 @@ func (t *table) faultOf(m *member) fault {
 	if f.cause != "" && len(f.statements) == 0 {
 		return f
 	}
+
 	var cause string
 	if len(m.Published) == 0 {
 		cause = fmt.Sprintf("table %s is not in publication %s", m.Name, publication)
@@ -108,14 +113,15 @@ func (t *table) faultOf(m *member) fault {
 	return f
 }
 
-// identityFault returns why m's updates and deletes fail while it is published.
+// identityFault returns the fault, if any, that makes m's updates and deletes fail while it is
+// published.
 func (t *table) identityFault(m *member) fault {
 	const fails = ", so its updates and deletes fail while it is published"
 	switch {
 	case m.Full && m.FullFault != "":
 		f := fault{cause: fmt.Sprintf("table %s has REPLICA IDENTITY FULL though %s%s", m.Name, m.FullFault, fails)}
 		if m.HasKey {
-			f.statements = append(t.publishGenerated(m), "ALTER TABLE "+m.Name+" REPLICA IDENTITY DEFAULT;")
+			f.statements = t.setIdentity(m, "DEFAULT")
 			return f
 		}
 		f.cause += ": give it a primary key, or use follow/outbox"
@@ -126,10 +132,9 @@ func (t *table) identityFault(m *member) fault {
 		return f
 	case !m.Full && len(m.Identity) == 0:
 		cause := "table " + m.Name + " has no replica identity" + fails
-		f := t.logWholeRows(m, cause)
-		if m.HasKey && (len(f.statements) == 0 || t.version >= 180000) {
-			return fault{cause: cause, statements: append(t.publishGenerated(m),
-				"ALTER TABLE "+m.Name+" REPLICA IDENTITY DEFAULT;")}
+		f := t.needsFullIdentity(m, cause)
+		if m.HasKey && (len(f.statements) == 0 || t.serverVersion >= 180000) {
+			return fault{cause: cause, statements: t.setIdentity(m, "DEFAULT")}
 		}
 		return f
 	case m.Unsent && (m.Full || slices.ContainsFunc(m.Identity, t.isGenerated)):
@@ -149,6 +154,13 @@ func (t *table) alterPublication(action string) string {
 	return "ALTER PUBLICATION " + pgsql.Name(t.publication) + " " + action + ";"
 }
 
+// setIdentity returns the statements that change m's replica identity.
+func (t *table) setIdentity(m *member, identity string) []string {
+	return append(t.publishGenerated(m), "ALTER TABLE "+m.Name+" REPLICA IDENTITY "+identity+";")
+}
+
+// publishGenerated returns the statement that publishes m's stored generated columns, if it needs
+// one.
 func (t *table) publishGenerated(m *member) []string {
 	if !m.Unsent {
 		return nil
@@ -156,9 +168,9 @@ func (t *table) publishGenerated(m *member) []string {
 	return []string{t.alterPublication("SET (publish_generated_columns = stored)")}
 }
 
-// logWholeRows returns a fault that REPLICA IDENTITY FULL mends, unless that could break m's
-// writes.
-func (t *table) logWholeRows(m *member, cause string) fault {
+// needsFullIdentity returns a fault whose fix is REPLICA IDENTITY FULL. If that setting could break
+// m's writes, the fault says why, and has no fix.
+func (t *table) needsFullIdentity(m *member, cause string) fault {
 	obstacle := m.FullFault
 	if obstacle == "" && m.ColumnList != "" {
 		obstacle = "publication " + pgsql.Name(m.ColumnList) + " has a list of columns for it"
@@ -167,46 +179,47 @@ func (t *table) logWholeRows(m *member, cause string) fault {
 		return fault{cause: fmt.Sprintf("%s, and %s cannot log whole old rows, since %s: "+
 			"give it a key that has the columns which rules read, or use follow/outbox", cause, m.Name, obstacle)}
 	}
-	if t.version >= 180000 {
+	if t.serverVersion >= 180000 {
 		cause += " (with REPLICA IDENTITY FULL, updates fail once the table has a virtual generated column, " +
 			"or a stored one that a publication leaves out, so go back to DEFAULT before adding one)"
 	}
-	return fault{cause: cause, statements: append(t.publishGenerated(m), "ALTER TABLE "+m.Name+" REPLICA IDENTITY FULL;")}
+	return fault{cause: cause, statements: t.setIdentity(m, "FULL")}
 }
 
+// checkKey returns an error if a rule cannot read key from t's old and new rows.
 func (t *table) checkKey(key source.KeyColumn) error {
 	column, err := pgsql.Dialect.Column(t.name, t.Columns, key)
 	if wrong, ok := errors.AsType[*source.SetupError](err); ok {
-		retypes := slices.ContainsFunc(t.Columns, func(c source.Column) bool { return c.Name == key.Name })
-		return fault{cause: wrong.Cause, statements: []string{wrong.SQL}, rewrites: retypes}.err()
+		// If the column exists, the fix changes its type, which rewrites the table.
+		return fault{cause: wrong.Cause, statements: []string{wrong.SQL}, rewrites: t.has(key.Name)}.err()
 	}
 	if err == nil && (column.Generated || !t.logsOld(key.Name)) {
-		return t.lacks(key.Name)
+		return t.missingValueError(key.Name)
 	}
 	return err
 }
 
-// lacks returns why a row has no value for a column.
-func (t *table) lacks(column string) error {
-	if !slices.ContainsFunc(t.Columns, func(c source.Column) bool { return c.Name == column }) {
+// missingValueError explains why a streamed row has no value for a column.
+func (t *table) missingValueError(column string) error {
+	if !t.has(column) {
 		return t.checkKey(source.KeyColumn{Name: column})
 	}
 	if t.isGenerated(column) {
 		return source.NewSetupError("", "column %s of table %s is generated, and so not in the stream: "+
 			"compute it with follow.KeysFunc, or make it an ordinary one", pgsql.Name(column), t.name.Quoted(pgsql.Name))
 	}
-	return t.lacksOld(column)
+	return t.missingOldValueError(column)
 }
 
-// lacksOld returns why a change does not say what a column was before.
-func (t *table) lacksOld(column string) error {
+// missingOldValueError explains why a change does not include the old value of a column.
+func (t *table) missingOldValueError(column string) error {
 	table, name := t.name.Quoted(pgsql.Name), pgsql.Name(column)
 	cause := fmt.Sprintf("the replica identity of table %s leaves out column %s, so its old values are not logged", table, name)
 	err := t.firstFault(func(m *member) fault {
-		if !m.hides(column) {
+		if !m.omitsOld(column) {
 			return fault{}
 		}
-		return t.logWholeRows(m, cause)
+		return t.needsFullIdentity(m, cause)
 	})
 	if err == nil {
 		return fmt.Errorf("a change of table %s came without column %s, which it had yet to have or to log", table, name)
@@ -214,13 +227,14 @@ func (t *table) lacksOld(column string) error {
 	return err
 }
 
-// warnOfKeylessRoot logs, once for each table, a set-up that works until a partition is added.
+// warnOfKeylessRoot warns, once for each table, if the publication names a partitioned table that
+// has no primary key. Such a set-up works only until a partition is added.
 func (db *database) warnOfKeylessRoot(index int, t *table) {
 	i := slices.IndexFunc(t.Members, func(m member) bool { return m.Kind == "p" && m.Listed && !m.HasKey })
 	if i < 0 {
 		return
 	}
-	if _, warned := db.warned.LoadOrStore(index, true); !warned {
+	if _, warned := db.warnedTables.LoadOrStore(index, true); !warned {
 		db.Logger.Warn("corral: a partitioned table with no primary key is published as a whole, so the updates "+
 			"of a partition that is added later will fail: run postgres.SetupSQL again", "table", t.Members[i].Name)
 	}

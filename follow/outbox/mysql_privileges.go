@@ -10,9 +10,10 @@ import (
 	"github.com/corral/corral/follow/internal/source"
 )
 
-// A trigger fails every write once the account that it runs as is dropped, so that must not be the
-// account of a person or of a migration. The set-up makes ownDefiner for the purpose. If root runs
-// it, the triggers stay root's, which any server that a dump is restored on has too.
+// A trigger runs as an account, its definer, and fails every write once that account is dropped. So
+// the definer must not be the account of a person or of a migration, and the set-up creates
+// ownDefiner for the purpose. If root runs the set-up, root is the definer, because any server that
+// a dump is restored on has that account too.
 const (
 	ownDefiner  = "corral_outbox@localhost"
 	rootDefiner = "root@localhost"
@@ -23,9 +24,9 @@ var globalGrant = regexp.MustCompile(`^GRANT (.+?) ON \*\.\* TO `)
 // A mysqlUser is the account that SetupSQL is connected as.
 type mysqlUser struct {
 	account    string
-	rights     []string // These are its global rights, with those of its roles.
-	seesLocks  bool     // It can tell who is using a table, or has no need to.
-	needsSuper bool     // The binary log is on, and only SUPER may make a trigger.
+	privileges     []string // privileges has the global ones, including those of the user's roles.
+	seesLocks  bool     // seesLocks means that the user can see who is using a table, or need not.
+	needsSuper bool     // needsSuper means that, with the binary log on, only SUPER may make triggers.
 }
 
 func (m *mysql) readUser(ctx context.Context, q querier) (u mysqlUser, err error) {
@@ -35,35 +36,36 @@ func (m *mysql) readUser(ctx context.Context, q querier) (u mysqlUser, err error
 	}
 	u.seesLocks = true
 	if !m.maria {
-		_, err := collect(ctx, q, itself[int], fmt.Sprintf(usersOfTables, "('', '')"))
-		if err != nil && !denial.MatchString(err.Error()) {
+		_, err := collect(ctx, q, oneColumn[int], fmt.Sprintf(usersOfTables, "('', '')"))
+		if err != nil && !accessDenied.MatchString(err.Error()) {
 			return u, err
 		}
 		u.seesLocks = err == nil
 	}
-	grants, err := collect(ctx, q, itself[string], "SHOW GRANTS")
+
+	grants, err := collect(ctx, q, oneColumn[string], "SHOW GRANTS")
 	for _, grant := range grants {
 		if match := globalGrant.FindStringSubmatch(grant); match != nil {
-			for right := range strings.SplitSeq(match[1], ",") {
-				u.rights = append(u.rights, strings.TrimSpace(right))
+			for privilege := range strings.SplitSeq(match[1], ",") {
+				u.privileges = append(u.privileges, strings.TrimSpace(privilege))
 			}
 		}
 		if strings.Contains(grant, "WITH GRANT OPTION") {
-			u.rights = append(u.rights, "GRANT OPTION")
+			u.privileges = append(u.privileges, "GRANT OPTION")
 		}
 	}
 	return u, err
 }
 
-// has reports whether u has any of rights.
-func (u mysqlUser) has(rights ...string) bool {
-	return slices.ContainsFunc(u.rights, func(right string) bool { return right == "ALL PRIVILEGES" || slices.Contains(rights, right) })
+// has reports whether u has any of the privileges.
+func (u mysqlUser) has(privileges ...string) bool {
+	return slices.ContainsFunc(u.privileges, func(p string) bool { return p == "ALL PRIVILEGES" || slices.Contains(privileges, p) })
 }
 
-// whyNot returns why u cannot make triggers that run as definer, or "".
-func (u mysqlUser) whyNot(definer string) string {
+// obstacle returns why u cannot create triggers that run as definer, or "" if it can.
+func (u mysqlUser) obstacle(definer string) string {
 	maySetDefiner := u.has("SUPER", "SET USER", "SET_USER_ID", "SET_ANY_DEFINER")
-	mayMakeDefiner := maySetDefiner && u.has("CREATE USER") && slices.Contains(u.rights, "GRANT OPTION")
+	mayMakeDefiner := maySetDefiner && u.has("CREATE USER") && slices.Contains(u.privileges, "GRANT OPTION")
 	switch {
 	case u.needsSuper && !u.has("SUPER"):
 		return "the binary log is on, so making a trigger takes the SUPER right or log_bin_trust_function_creators=ON (error 1419)"
@@ -78,21 +80,25 @@ func (u mysqlUser) whyNot(definer string) string {
 	return ""
 }
 
+// chooseDefiner returns the account that a plan's triggers should run as.
 func (u mysqlUser) chooseDefiner(plan tablePlan) string {
-	switch present := plan.table.definer; {
+	present := plan.table.definer
+	switch {
 	case plan.asCurrentUser:
 		return u.account
 	case present == ownDefiner || present == rootDefiner:
 		return present
 	case u.account == rootDefiner:
 		return rootDefiner
-	case present == u.account && u.whyNot(ownDefiner) != "": // Replacing the triggers adds no risk.
+	case present == u.account && u.obstacle(ownDefiner) != "": // Keeping the definer adds no risk.
 		return present
 	}
 	return ownDefiner
 }
 
-func (m *mysql) approve(ctx context.Context, q querier, plans []tablePlan) (approved []tablePlan, _ error) {
+// permittedPlans gives each plan a definer. It drops a plan that the user cannot carry out if the
+// table's present triggers will do, and otherwise fails with the SQL for an administrator.
+func (m *mysql) permittedPlans(ctx context.Context, q querier, plans []tablePlan) (permitted []tablePlan, _ error) {
 	user, err := m.readUser(ctx, q)
 	if err != nil {
 		return nil, err
@@ -102,29 +108,31 @@ func (m *mysql) approve(ctx context.Context, q querier, plans []tablePlan) (appr
 		if err := m.checkPlan(ctx, q, plan); err != nil {
 			return nil, err
 		}
-		reason := user.whyNot(plan.definer)
-		otherColumns := plan.listed && !slices.Equal(plan.columns, plan.inOrder(plan.recorded))
+		reason := user.obstacle(plan.definer)
+		otherColumns := plan.listed && !slices.Equal(plan.columns, plan.recordable(plan.recorded))
 		switch {
 		case reason == "":
-			approved = append(approved, plan)
+			permitted = append(permitted, plan)
 		case plan.fault != "" || otherColumns:
 			return nil, source.NewSetupError(m.script(plans), "the set-up needs an administrator, because %s", reason)
 		}
-		// Otherwise the table's triggers work, and a service that cannot improve them still starts.
+		// Otherwise the present triggers work, and an application that cannot update them still
+		// starts.
 	}
-	return approved, nil
+	return permitted, nil
 }
 
-// checkPlan refuses triggers that the server would accept, and that would then fail every write.
+// checkPlan rejects triggers that the server would accept, but that would then fail every write.
 func (m *mysql) checkPlan(ctx context.Context, q querier, plan tablePlan) error {
 	if m.maria {
 		return nil
 	}
 	const query = `SELECT engine FROM information_schema.tables
 		WHERE table_schema = ? AND table_name = ? AND engine <> 'InnoDB' AND @@enforce_gtid_consistency = 'ON'`
-	engines, err := collect(ctx, q, itself[string], query, plan.Schema, plan.Name)
+	engines, err := collect(ctx, q, oneColumn[string], query, plan.Schema, plan.Name)
 	if len(engines) > 0 {
-		return fmt.Errorf("table %q uses %s, and enforce_gtid_consistency would fail each write that also fills an InnoDB outbox: convert it to InnoDB", plan.TableName, engines[0])
+		return fmt.Errorf("table %q uses %s, and enforce_gtid_consistency would fail each write that also fills an InnoDB outbox: "+
+			"convert it to InnoDB", plan.TableName, engines[0])
 	}
 	return err
 }

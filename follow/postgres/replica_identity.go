@@ -1,9 +1,10 @@
 package postgres
 
-// PostgreSQL refuses the updates and deletes of a published table whose replica identity does not
-// suit each of its publications. These SQL expressions say what suits, for the set-up and for the
-// follower alike. Each is about the row "c" of pg_class, and "own.line" is an array of that table
-// and those that it is a partition of. Columns that version 14 lacks are read through to_jsonb.
+// PostgreSQL refuses updates and deletes on a published table whose replica identity does not suit
+// each of its publications. This file has the SQL expressions that test for that, which the set-up
+// and the follower share. Each expression is about the pg_class row "c". It may also read
+// "own.line", an array of that table and the tables that it is a partition of. Catalogue columns
+// that version 14 lacks are read through to_jsonb.
 
 // hasKey is true if the table has a primary key that can be its replica identity.
 const hasKey = `EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND indimmediate AND indisvalid)`
@@ -12,25 +13,26 @@ const hasKey = `EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indispri
 const identifiedByKey = `EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indimmediate AND indisvalid
   AND (c.relreplident = 'd' AND indisprimary OR c.relreplident = 'i' AND indisreplident))`
 
-// publishesWholesale is true if publication "p" has all tables, or all in the table's schema.
-const publishesWholesale = `(p.puballtables OR EXISTS (
+// publishesImplicitly is true if publication "p" includes all tables, or all in the table's schema.
+const publishesImplicitly = `(p.puballtables OR EXISTS (
   SELECT FROM pg_depend a JOIN pg_depend b USING (classid, objid) JOIN pg_class k ON k.relnamespace = b.refobjid
   WHERE a.refclassid = 'pg_publication'::regclass AND a.refobjid = p.oid
     AND b.refclassid = 'pg_namespace'::regclass AND k.oid = ANY (own.line)))`
 
-// publishes is true if publication "p" has the table in any way.
+// publishes is true if publication "p" includes the table in any way.
 const publishes = `(EXISTS (SELECT FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = ANY (own.line))
-  OR ` + publishesWholesale + `)`
+  OR ` + publishesImplicitly + `)`
 
+// fromColumnLists is a FROM clause for the publications that have a column list for the table.
 const fromColumnLists = `FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid
   WHERE prrelid = ANY (own.line) AND to_jsonb(r) ->> 'prattrs' IS NOT NULL`
 
 // columnList is the name of a publication that has a list of columns for the table, or NULL.
 const columnList = `(SELECT min(pubname::text) ` + fromColumnLists + `)`
 
-// fullFault says why REPLICA IDENTITY FULL makes the table's writes fail, or is NULL. It assumes
-// that the follower's publication, whose name is the expression ours, has the table and its stored
-// generated columns.
+// fullFault returns an expression for the reason why REPLICA IDENTITY FULL makes the table's writes
+// fail, or for NULL if it does not. ours is an expression for the name of the follower's
+// publication, which is assumed to include the table and its stored generated columns.
 func fullFault(ours string) string {
 	return `coalesce(
   (SELECT min(format('publication %I has a list of columns for it', pubname)) ` + fromColumnLists + `
@@ -43,7 +45,7 @@ func fullFault(ours string) string {
   END)`
 }
 
-// partitionLine is an expression for own.line, given the table's oid.
+// partitionLine returns an expression for own.line, given one for the table's OID.
 func partitionLine(oid string) string {
 	return "ARRAY(SELECT relid::oid FROM pg_partition_ancestors(" + oid + ") UNION SELECT " + oid + ")"
 }

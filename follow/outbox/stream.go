@@ -14,23 +14,27 @@ import (
 )
 
 const (
+	// batchRows is how many rows one poll reads.
 	batchRows = 1000
-	// Once the outbox has over backlogRows, the leader takes the oldest sweptRows without their
-	// contents. Each table that has a batch or more among those has its caches cleared.
+	// Once the outbox has over backlogRows, the leader sweeps it: it reads the oldest sweptRows
+	// without their contents, and clears the caches of each table that has at least batchRows among
+	// them.
 	backlogRows = 50_000
 	sweptRows   = 200_000
 
+	// A read selects one of these lists. A row without contents clears its table's caches.
 	withContents    = "old_row, new_row"
 	withoutContents = "NULL AS old_row, NULL AS new_row"
 )
 
-// A barrier waits for the outbox to be drained.
+// A barrier is a call of Barrier that waits for the outbox to be drained.
 type barrier struct {
 	tables  []source.TableState
-	reached chan source.Snapshot
+	reply chan source.Snapshot
 }
 
-func (t *term) Stream(ctx context.Context) error { return t.explain(ctx, t.stream(ctx)) }
+// Stream polls the outbox, answers barriers and renews the lease, until it fails or ctx ends.
+func (t *term) Stream(ctx context.Context) error { return t.withGrantSQL(ctx, t.stream(ctx)) }
 
 func (t *term) stream(ctx context.Context) (err error) {
 	var awaited *barrier
@@ -39,8 +43,8 @@ func (t *term) stream(ctx context.Context) (err error) {
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
-		case reached := <-t.barriers:
-			awaited = &barrier{reached: reached}
+		case reply := <-t.barriers:
+			awaited = &barrier{reply: reply}
 			if awaited.tables, err = t.readCatalog(ctx); err != nil {
 				return err
 			}
@@ -50,11 +54,11 @@ func (t *term) stream(ctx context.Context) (err error) {
 		case <-poll:
 		}
 
-		result, err := t.step(ctx)
+		result, err := t.deliverBatch(ctx)
 		switch {
 		case err != nil:
 		case result == drained && awaited != nil:
-			err = t.reach(ctx, awaited)
+			err = t.completeBarrier(ctx, awaited)
 			awaited = nil
 		case time.Since(t.renewedAt) >= t.BarrierInterval:
 			err = t.renew(ctx)
@@ -62,6 +66,7 @@ func (t *term) stream(ctx context.Context) (err error) {
 		if err != nil {
 			return err
 		}
+
 		pause := min(t.opts.Poll, t.BarrierInterval)
 		if result == moreRows {
 			pause = 0
@@ -70,30 +75,30 @@ func (t *term) stream(ctx context.Context) (err error) {
 	}
 }
 
-// reach answers a barrier once the outbox is drained. If the lease still stands then, no other
-// leader has taken rows from under the read.
-func (t *term) reach(ctx context.Context, b *barrier) error {
+// completeBarrier answers a barrier after the outbox has been drained. It first renews the lease:
+// if that succeeds, no other leader can have deleted rows before this one read them.
+func (t *term) completeBarrier(ctx context.Context, b *barrier) error {
 	if err := t.checkServer(ctx); err != nil {
 		return err
 	}
 	if err := t.renew(ctx); err != nil {
 		return err
 	}
-	b.reached <- source.Snapshot{Position: t.position(), Tables: b.tables}
+	b.reply <- source.Snapshot{Position: t.position(), Tables: b.tables}
 	return nil
 }
 
-// A stepResult says what a step has left in the outbox.
-type stepResult int
+// A batchResult says what deliverBatch has left in the outbox.
+type batchResult int
 
 const (
-	drained     stepResult = iota // All that was committed before the step is delivered.
-	moreRows                      // The step has delivered a batch, and there may be more.
+	drained     batchResult = iota // Everything committed before the call is delivered.
+	moreRows                      // A full batch is delivered, and there may be more rows.
 	undelivered                   // Redis has refused the removals, so their rows stay.
 )
 
-// step delivers the oldest rows, and then deletes them.
-func (t *term) step(ctx context.Context) (result stepResult, err error) {
+// deliverBatch reads the oldest rows, delivers them, and then deletes them.
+func (t *term) deliverBatch(ctx context.Context) (result batchResult, err error) {
 	began := time.Now()
 	ranges := t.ids.toRead(began)
 	rows, err := t.read(ctx, ranges, withContents, batchRows, 0)
@@ -115,12 +120,13 @@ func (t *term) step(ctx context.Context) (result stepResult, err error) {
 	if len(rows) > 0 {
 		changes := t.sink.Begin()
 		for _, r := range rows {
-			t.add(changes, r)
+			t.addRow(changes, r)
 		}
 		if t.sink.Deliver(changes) != nil {
-			return undelivered, nil // The rows stay, in case this process does not.
+			return undelivered, nil // The sink retries, but the rows must stay in case this process dies.
 		}
 	}
+
 	for part := range slices.Chunk(rows, batchRows) {
 		if err := t.delete(ctx, part); err != nil {
 			return result, err
@@ -132,33 +138,35 @@ func (t *term) step(ctx context.Context) (result stepResult, err error) {
 	return result, nil
 }
 
-// isDataError reports whether PostgreSQL has refused to send a value, which no retry would mend.
+// isDataError reports whether PostgreSQL has refused to send a value (SQLSTATE class 22), which no
+// retry would fix.
 func isDataError(err error) bool {
-	refusal, ok := errors.AsType[interface {
+	sqlErr, ok := errors.AsType[interface {
 		error
 		SQLState() string
 	}](err)
-	return ok && strings.HasPrefix(refusal.SQLState(), "22")
+	return ok && strings.HasPrefix(sqlErr.SQLState(), "22")
 }
 
-// read sees nothing that is uncommitted, whatever the server's default isolation is.
+// read returns the outbox's rows in ranges, in order of ID. It sets the isolation level, so that it
+// sees no uncommitted row whatever the server's default is.
 func (t *term) read(ctx context.Context, ranges []idRange, contents string, limit, offset int) (rows []row, err error) {
-	query := selectRanges("id, table_name, "+contents, t.box.outbox(), ranges, limit, offset)
+	query := selectRanges("id, table_name, "+contents, t.store.outbox(), ranges, limit, offset)
+	fields := func(r *row) []any { return []any{&r.id, &r.table, &r.before, &r.after} }
 	err = t.conn.use(ctx, func(ctx context.Context, c *sql.Conn) error {
-		return inTransaction(ctx, c, sql.LevelReadCommitted, func(tx *sql.Tx) error {
-			rows, err = collect(ctx, tx, func(r *row) []any { return []any{&r.id, &r.table, &r.before, &r.after} }, query)
-			return err
-		})
+		rows, err = collectInTransaction(ctx, c, sql.LevelReadCommitted, fields, query)
+		return err
 	})
 	return rows, err
 }
 
-// sweepIfBehind returns batch, or else the many rows of the tables that have a backlog, without
-// their contents.
+// sweepIfBehind returns the rows to deliver after a full batch was read. Normally that is the batch
+// itself. If the outbox has a backlog, it is the swept rows of the tables that cause the backlog.
 func (t *term) sweepIfBehind(ctx context.Context, ranges []idRange, batch []row) ([]row, error) {
-	if far, err := t.read(ctx, ranges, withoutContents, 1, backlogRows); len(far) == 0 {
+	if excess, err := t.read(ctx, ranges, withoutContents, 1, backlogRows); len(excess) == 0 {
 		return batch, err
 	}
+
 	rows, err := t.read(ctx, ranges, withoutContents, sweptRows, 0)
 	counts := make(map[string]int)
 	for _, r := range rows {
@@ -171,15 +179,16 @@ func (t *term) sweepIfBehind(ctx context.Context, ranges []idRange, batch []row)
 	return rows, err
 }
 
-// delete does nothing for a leader that has been deposed, whose rules may not be its successor's.
-// It starts a new round, so that a database which loses these rows' commits loses a round too.
+// delete removes delivered rows from the outbox. It deletes nothing if the term has lost its lease,
+// because the successor may have other rules that need the rows. It then starts a new round, so
+// that a database which loses these rows' commits also loses a round.
 func (t *term) delete(ctx context.Context, rows []row) error {
 	ids := make([]string, len(rows))
 	for i, r := range rows {
 		ids[i] = strconv.FormatInt(r.id, 10)
 	}
 	deleted, err := t.exec(ctx, fmt.Sprintf("%s AND EXISTS (SELECT 1 FROM %s WHERE id = 1 AND term = '%s' AND round = %d)",
-		t.box.deleteRows(ids), t.box.leader(), t.id, t.round))
+		t.store.deleteRows(ids), t.store.leader(), t.id, t.round))
 	if err != nil {
 		return err
 	}
