@@ -14,7 +14,7 @@ import (
 // A route connects outbox rows to one of the followed tables, as one reading of the catalogue found
 // it. It is immutable.
 type route struct {
-	store         *store
+	store       *store
 	index       int          // index is the table's index in Plan.Tables.
 	want        source.Table // want is what the rules need from the table.
 	table       *table

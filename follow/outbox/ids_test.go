@@ -14,7 +14,7 @@ import (
 // A fakeOutbox has transactions that draw ids in order, and end in any order.
 type fakeOutbox struct {
 	last      int64
-	open      map[int64]bool // Each open transaction has one id.
+	open      map[int64]bool // open has the one ID of each open transaction.
 	committed map[int64]bool
 }
 
@@ -41,9 +41,11 @@ func (o *fakeOutbox) write(random *rand.Rand) {
 	}
 	for range 100 {
 		o.last++
-		if n := random.IntN(200); n == 0 {
+		n := random.IntN(200)
+		switch {
+		case n == 0:
 			o.open[o.last] = true
-		} else if n > 10 {
+		case n > 10:
 			o.committed[o.last] = true
 		}
 	}

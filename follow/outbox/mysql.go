@@ -17,7 +17,7 @@ var nextAutoIncrement = regexp.MustCompile(`\bAUTO_INCREMENT=(\d+)`)
 
 // mysql is the dialect of MySQL and MariaDB.
 type mysql struct {
-	store           *store
+	store       *store
 	maria       bool
 	ignoresCase bool // ignoresCase means that the server ignores the case of table names.
 

@@ -24,7 +24,7 @@ var globalGrant = regexp.MustCompile(`^GRANT (.+?) ON \*\.\* TO `)
 // A mysqlUser is the account that SetupSQL is connected as.
 type mysqlUser struct {
 	account    string
-	privileges     []string // privileges has the global ones, including those of the user's roles.
+	privileges []string // privileges has the global ones, including those of the user's roles.
 	seesLocks  bool     // seesLocks means that the user can see who is using a table, or need not.
 	needsSuper bool     // needsSuper means that, with the binary log on, only SUPER may make triggers.
 }

@@ -12,7 +12,7 @@ import (
 
 // postgres is the dialect of PostgreSQL.
 type postgres struct {
-	store       *store
+	store   *store
 	version int
 }
 
@@ -24,7 +24,7 @@ func openPostgres(ctx context.Context, q querier, s *store) (postgres, error) {
 	return p, err
 }
 
-func (postgres) syntax() source.Dialect   { return pgsql.Dialect }
+func (postgres) syntax() source.Dialect     { return pgsql.Dialect }
 func (postgres) grantee(user string) string { return pgsql.Name(user) }
 func (postgres) nowMillis() string          { return "(extract(epoch FROM clock_timestamp()) * 1000)::bigint" }
 

@@ -127,7 +127,8 @@ func (r *route) changed(before, after *source.Row) (columns []string, _ error) {
 			continue
 		}
 
-		oldValue, newValue := valueOf(before, c.Name), valueOf(after, c.Name)
+		oldValue := valueOf(before, c.Name)
+		newValue := valueOf(after, c.Name)
 		switch {
 		case oldValue.Known && newValue.Known:
 			if oldValue != newValue {

@@ -19,7 +19,7 @@ var errReadOnly = errors.New("the database is read-only, as an old primary is af
 type store struct {
 	dialect
 	schema, name string
-	queryTimeout   time.Duration // queryTimeout is how long the server may work on a catalogue query.
+	queryTimeout time.Duration // queryTimeout is how long the server may work on a catalogue query.
 	settingUp    bool          // settingUp means that the caller is SetupSQL, and not a follower.
 	warn         func(message string, args ...any)
 }
@@ -76,7 +76,7 @@ func openStore(ctx context.Context, q querier, name string, queryTimeout time.Du
 	switch {
 	case strings.HasPrefix(version, "PostgreSQL"):
 		s.dialect, err = openPostgres(ctx, q, s)
-	case strings.IndexAny(version, "123456789") == 0: // MySQL's and MariaDB's begin with the version number.
+	case strings.IndexAny(version, "123456789") == 0: // MySQL and MariaDB give no product name first.
 		s.dialect, err = openMySQL(ctx, q, s, strings.Contains(version, "MariaDB"))
 	default:
 		err = source.NewSetupError("", "the database is %q, and not PostgreSQL, MySQL or MariaDB", version)

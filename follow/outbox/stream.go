@@ -29,8 +29,8 @@ const (
 
 // A barrier is a call of Barrier that waits for the outbox to be drained.
 type barrier struct {
-	tables  []source.TableState
-	reply chan source.Snapshot
+	tables []source.TableState
+	reply  chan source.Snapshot
 }
 
 // Stream polls the outbox, answers barriers and renews the lease, until it fails or ctx ends.
@@ -93,8 +93,8 @@ type batchResult int
 
 const (
 	drained     batchResult = iota // Everything committed before the call is delivered.
-	moreRows                      // A full batch is delivered, and there may be more rows.
-	undelivered                   // Redis has refused the removals, so their rows stay.
+	moreRows                       // A full batch is delivered, and there may be more rows.
+	undelivered                    // Redis has refused the removals, so their rows stay.
 )
 
 // deliverBatch reads the oldest rows, delivers them, and then deletes them.

@@ -14,7 +14,7 @@ import (
 type table struct {
 	// The JSON of the exported fields is part of the table signature. A leader compares that with
 	// its predecessor's, which may be of another release. So changing an exported field, here or in
-	// the types below, would clear every cache once.
+	// trigger, member or cascade, would clear every cache once.
 	source.TableName // TableName always has its schema.
 	Columns          []source.Column
 	Storage          []string // Storage changes when the rows are truncated or rewritten.
@@ -22,20 +22,20 @@ type table struct {
 	Members          []member  `json:",omitempty"` // Members is set only on PostgreSQL.
 	Cascades         []cascade `json:",omitempty"` // Cascades is set only on MySQL and MariaDB.
 
-	definitions string   // definitions is pgsql.Table.Definitions.
-	grantsVersion      string   // grantsVersion changes with each GRANT or REVOKE on the table or its schema.
-	indexed     []string // indexed lists the columns that are in an index or a foreign key.
-	inexact     []string // inexact is the value for source.Row.Inexact.
-	virtual     []string // virtual lists the columns that PostgreSQL does not compute for a trigger.
-	unsupported       string   // unsupported says why the table cannot have triggers, or serve as the outbox.
+	definitions   string   // definitions is pgsql.Table.Definitions.
+	grantsVersion string   // grantsVersion changes with each GRANT or REVOKE on the table or its schema.
+	indexed       []string // indexed lists the columns that are in an index or a foreign key.
+	inexact       []string // inexact is the value for source.Row.Inexact.
+	virtual       []string // virtual lists the columns that PostgreSQL does not compute for a trigger.
+	unsupported   string   // unsupported says why the table cannot have triggers, or serve as the outbox.
 
 	// These fields describe the table's triggers.
-	fault         string   // fault says why the triggers do not work, if they do not.
-	recorded      []string // recorded lists the columns whose values they write to the outbox.
-	legacy      bool     // legacy means that they were made by the release at commit 81049aa.
-	comparesLarge bool     // comparesLarge means that they were made with Table.CompareLarge.
-	definer       string   // definer is the MySQL account that they run as, if it exists.
-	strayTriggers []string // strayTriggers names those that a rename has left on another table.
+	fault         string   // fault says why the triggers do not work, or is empty.
+	recorded      []string // recorded lists the columns whose values reach the outbox.
+	legacy        bool     // legacy means that the triggers were made by the release at commit 81049aa.
+	comparesLarge bool     // comparesLarge means that the triggers were made with Table.CompareLarge.
+	definer       string   // definer is the MySQL account that the triggers run as, if it exists.
+	strayTriggers []string // strayTriggers names the triggers that a rename took to another table.
 }
 
 // A trigger is an enabled trigger that fills the outbox.

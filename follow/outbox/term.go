@@ -18,7 +18,7 @@ import (
 const (
 	// A lease lasts for intervalsPerLease times BarrierInterval, and at least for minLease.
 	intervalsPerLease = 4
-	minLease = time.Second
+	minLease          = time.Second
 
 	// A term's ID is randomIDLength random characters followed by the server's ID, idLength in all.
 	// A legacy release (see table.legacy) makes shorter IDs, which are all random.
@@ -27,7 +27,7 @@ const (
 )
 
 var (
-	errLeaseLost   = errors.New("the lease in the database has passed to another leader, was rolled back, or can no longer be written")
+	errLeaseLost = errors.New("the lease in the database has passed to another leader, was rolled back, or can no longer be written")
 	errRestarted = errors.New("the database has restarted or failed over")
 	// validTerm matches the term IDs that are safe to put into SQL.
 	validTerm = regexp.MustCompile(`^\w*$`)
@@ -40,20 +40,20 @@ var (
 // older round than the term expects. A term implements source.Term.
 type term struct {
 	*database
-	store      *store
+	store    *store
 	sink     source.Sink
 	serverID string // serverID is the server's at the start. The term ends if it changes.
 	id       string
 	previous lease                     // previous is the lease as this term found it.
 	barriers chan chan source.Snapshot // barriers carries each Barrier's reply channel to Stream.
-	minRound  atomic.Int64              // minRound is what the term next writes to lease.minRound.
+	minRound atomic.Int64              // minRound is what the term next writes to lease.minRound.
 
 	// While Stream runs, only it may use these fields.
-	conn       *connection
-	round      int64
-	renewedAt  time.Time
-	routes     map[string][]*route // routes is keyed by the outbox's column table_name.
-	ids        idTracker
+	conn           *connection
+	round          int64
+	renewedAt      time.Time
+	routes         map[string][]*route // routes is keyed by the outbox's column table_name.
+	ids            idTracker
 	renewalRefused bool // renewalRefused means that the database may have lost some of the term's commits.
 }
 
@@ -64,7 +64,7 @@ type lease struct {
 	// minRound is the column "settled". A successor must not continue from a position with a lower
 	// round.
 	minRound int64
-	expired bool
+	expired  bool
 }
 
 // Lead connects and takes the lease.

@@ -16,11 +16,11 @@ type table struct {
 	Columns []source.Column
 	Members []member
 
-	name        source.TableName
-	publication string
-	serverVersion     int      // serverVersion is the server's server_version_num.
-	inexact     []string // inexact is the value for source.Row.Inexact.
-	inputs      []input
+	name          source.TableName
+	publication   string
+	serverVersion int      // serverVersion is the server's server_version_num.
+	inexact       []string // inexact is the value for source.Row.Inexact.
+	inputs        []input
 }
 
 // A member is a followed table itself, or one of its partitions or children.

@@ -40,7 +40,7 @@ type controlConn struct {
 
 	// alive ends when the connection fails or is closed. Calling kill ends it, with a cause.
 	alive   context.Context
-	kill     context.CancelCauseFunc
+	kill    context.CancelCauseFunc
 	pinging sync.WaitGroup
 
 	mu   sync.Mutex // mu lets one query run at a time.

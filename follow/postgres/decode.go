@@ -13,14 +13,14 @@ import (
 type decoder struct {
 	*term
 	relations  map[uint32]*relation
-	current       *commit       // current is the transaction that is being read.
-	inMarker      bool          // inMarker means that current is a marker, of this term or an earlier one.
+	current    *commit       // current is the transaction that is being read.
+	inMarker   bool          // inMarker means that current is a marker, of this term or an earlier one.
 	lastMarker pglogrepl.LSN // lastMarker is where the last marker's transaction ended.
 }
 
 // A relation is the stream's description of a table, as of one point in the WAL.
 type relation struct {
-	columns  []string
+	columns    []string
 	inIdentity []bool // inIdentity says, for each column, whether it is in the replica identity.
 
 	routes  []*route
@@ -29,11 +29,11 @@ type relation struct {
 
 // A route connects a relation to one of the followed tables: itself, an ancestor or a partition.
 type route struct {
-	index   int // index is the table's index in Plan.Tables.
-	table   *table
-	columns []string
-	logsOld []bool // logsOld says, for each column, whether the WAL has its old values.
-	missingValueError   func(column string) error
+	index     int // index is the table's index in Plan.Tables.
+	table     *table
+	columns   []string
+	logsOld   []bool                    // logsOld says, for each column, whether the WAL has its old values.
+	onMissing func(column string) error // onMissing is table.missingValueError, bound once.
 }
 
 // decode processes one pgoutput message. It returns a commit if the message ends a transaction that
@@ -102,7 +102,8 @@ func (d *decoder) addRow(oid uint32, oldTuple, newTuple *pglogrepl.TupleData) {
 	r := d.relations[oid]
 	r.updateRoutes(oid, d.catalog.Load())
 	for _, route := range r.routes {
-		before, after := route.newRow(oldTuple), route.newRow(newTuple)
+		before := route.newRow(oldTuple)
+		after := route.newRow(newTuple)
 		if before != nil {
 			for i, logged := range route.logsOld {
 				if !logged { // An old value that is not logged is unknown, although it may arrive as NULL.
@@ -136,7 +137,7 @@ func (r *route) newRow(tuple *pglogrepl.TupleData) *source.Row {
 			Null:  column.DataType == pglogrepl.TupleDataTypeNull,
 		}
 	}
-	return &source.Row{Columns: r.columns, Values: values, Lacks: r.missingValueError, Inexact: r.table.inexact}
+	return &source.Row{Columns: r.columns, Values: values, Lacks: r.onMissing, Inexact: r.table.inexact}
 }
 
 // changed returns the columns that an update may have changed.
@@ -169,13 +170,14 @@ func (r *relation) updateRoutes(oid uint32, c *catalog) {
 	r.catalog = c
 	r.routes = nil
 	for _, i := range c.byOID[oid] {
-		t, logsOld := c.tables[i], slices.Clone(r.inIdentity)
+		t := c.tables[i]
+		logsOld := slices.Clone(r.inIdentity)
 		// A partition's rows may be published as its root's, and the root's replica identity does
 		// not apply to them.
 		viaRoot := !slices.ContainsFunc(t.Members, func(m member) bool { return m.OID == oid && m.Kind == "r" })
 		for j, column := range r.columns {
 			logsOld[j] = (viaRoot || logsOld[j]) && t.logsOld(column)
 		}
-		r.routes = append(r.routes, &route{index: i, table: t, columns: r.columns, logsOld: logsOld, missingValueError: t.missingValueError})
+		r.routes = append(r.routes, &route{index: i, table: t, columns: r.columns, logsOld: logsOld, onMissing: t.missingValueError})
 	}
 }

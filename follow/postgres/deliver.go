@@ -19,7 +19,7 @@ const (
 	commitWeight = 16
 
 	// minRecheck and maxRecheck bound the pause between two checks of whether a commit is visible.
-	minRecheck   = 50 * time.Microsecond
+	minRecheck = 50 * time.Microsecond
 	maxRecheck = 20 * time.Millisecond
 )
 
@@ -36,8 +36,8 @@ func (c *commit) weight() int64 { return min(int64(commitWeight+c.changes.Len())
 
 // A queue carries commits from read to deliver. It is bounded by their total weight.
 type queue struct {
-	commits chan *commit
-	capacity    *semaphore.Weighted
+	commits  chan *commit
+	capacity *semaphore.Weighted
 }
 
 func newQueue() *queue {

@@ -31,7 +31,7 @@ import (
 //  3. slot.go, newslot.go: the term resumes an earlier term's replication slot, or creates one.
 //  4. read.go, decode.go: one goroutine reads the stream and passes each changed row to the rules.
 //  5. deliver.go: another goroutine waits until the commit is visible, and then delivers it.
-//  6. position.go: Barrier commits a marker, and returns the marker's position once the stream has
+//  6. barrier.go: Barrier commits a marker, and returns the marker's position once the stream has
 //     reached it. Confirm then lets the server discard the WAL before that position.
 //
 // Each Barrier also reads the catalogue (catalog.go), and reports any table that cannot be

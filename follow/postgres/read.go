@@ -11,8 +11,44 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"github.com/corral/corral/follow/internal/pgsql"
+	"github.com/corral/corral/follow/internal/source"
 	"github.com/corral/corral/internal/base/safecall"
 )
+
+func (t *term) openStream(ctx context.Context) (err error) {
+	t.asciiOnly = t.streamsASCIIOnly()
+	t.stream, err = t.connectForReplication(ctx)
+	return err
+}
+
+// startStream starts replication from the term's slot, and notes where the stream begins.
+func (t *term) startStream(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, t.IdleTimeout)
+	defer cancel()
+	system, err := pglogrepl.IdentifySystem(ctx, t.stream)
+	if err != nil {
+		return err
+	}
+	t.timeline = fmt.Sprintf("%s.%d@", system.SystemID, system.Timeline)
+
+	options := []string{"proto_version '1'", "messages 'true'", "publication_names " + pgsql.Literal(pgsql.Name(t.Name))}
+	err = pglogrepl.StartReplication(ctx, t.stream, pgsql.Name(t.slot), 0, pglogrepl.StartReplicationOptions{PluginArgs: options})
+	if hasCode(err, objectInUse) {
+		return source.ErrTaken
+	} else if err != nil {
+		return err
+	}
+
+	// The slot's position is read only after the stream has acquired the slot, when nobody else can
+	// move it.
+	const query = "SELECT confirmed_flush_lsn::text FROM pg_replication_slots WHERE slot_name = $1::text::name"
+	if err := t.queryRow(ctx, query, []any{t.slot}, &t.start); err != nil {
+		return err
+	}
+	t.confirmed.Store(uint64(t.start))
+	return nil
+}
 
 // read decodes the stream, and queues its commits for deliver. It reports its progress to the
 // server every BarrierInterval, and fails if the stream stays silent for IdleTimeout.

@@ -31,7 +31,7 @@ BEGIN
       {identifiedByKey} AS keyed,
       {columnList} AS column_list,
       {fullFault} AS full_fault,
-      EXISTS (SELECT FROM pg_publication p WHERE pubname = ours AND {publishesImplicitly}) AS wholesale,
+      EXISTS (SELECT FROM pg_publication p WHERE pubname = ours AND {publishesImplicitly}) AS implicit_member,
       EXISTS (SELECT FROM pg_publication p WHERE pubname <> ours AND {publishes}) AS shared,
       EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND NOT attisdropped AND attgenerated = 's') AS generates,
       (SELECT min(attname::text) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) AS any_column
@@ -71,7 +71,7 @@ BEGIN
       statements := statements || format('ALTER PUBLICATION %I SET (publish_generated_columns = stored)', ours);
       omits_generated := false;
     END IF;
-    IF NOT part.wholesale AND NOT part.line && (listed || added) THEN
+    IF NOT part.implicit_member AND NOT part.line && (listed || added) THEN
       statements := statements || format('ALTER PUBLICATION %I ADD TABLE ONLY %s', ours, part.name);
       added := added || part.oid;
     END IF;

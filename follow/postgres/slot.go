@@ -91,6 +91,19 @@ func (t *term) dropSlot(ctx context.Context) error {
 	return t.queryRow(ctx, "SELECT pg_drop_replication_slot($1::text::name)", []any{t.slot}, nil)
 }
 
+// releaseSlot closes the stream, and waits until the server has released the permanent slot.
+func (t *term) releaseSlot(ctx context.Context) {
+	_ = t.reportProgress(false) // If this fails, the next term replays a little more.
+	pid := int64(t.stream.PID())
+	closeQuickly(t.stream)
+	const query = "SELECT count(*) > 0 FROM pg_replication_slots WHERE active_pid = $1"
+	for active := true; active; time.Sleep(time.Millisecond) {
+		if t.queryRow(ctx, query, []any{pid}, &active) != nil {
+			return
+		}
+	}
+}
+
 // awaitSuccessor keeps the temporary slot alive until another term has a slot, or until ctx ends.
 func (t *term) awaitSuccessor(ctx context.Context) {
 	isNew := func(slot string) bool { return !slices.Contains(t.slotsAtResign, slot) }

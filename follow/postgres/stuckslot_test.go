@@ -21,7 +21,7 @@ func TestFailuresAfterWhichASlotIsReplaced(t *testing.T) {
 		"a missing publication": {err: &pgconn.PgError{Code: undefinedObject}, want: 1},
 	} {
 		var count failureCount
-		for range 2 { // The count begins again once a term has caught up.
+		for range 2 { // The count starts again once a term has caught up.
 			terms := 0
 			for ; count.stuckAt(1) == nil && terms < 100; terms++ {
 				lastCrash := ""

@@ -1,11 +1,8 @@
 package postgres
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
-	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -14,7 +11,6 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/corral/corral/follow/internal/pgsql"
 	"github.com/corral/corral/follow/internal/source"
 )
 
@@ -33,29 +29,23 @@ type term struct {
 	stream      *pgconn.PgConn // stream may be used by only one goroutine at a time.
 	slot        string
 	start       pglogrepl.LSN // start is where the stream began.
-	timeline     string        // timeline is "SYSTEM.TIMELINE@", which begins each position.
+	timeline    string        // timeline is "SYSTEM.TIMELINE@", which begins each position.
 	resumed     bool          // resumed means that the slot continues an earlier term's.
 	asciiOnly   bool          // asciiOnly is the result of streamsASCIIOnly for this stream.
 
 	// Barrier and Confirm share these fields with the goroutines of Stream.
-	catalog   atomic.Pointer[catalog]
+	catalog      atomic.Pointer[catalog]
 	catalogReady chan struct{}          // catalogReady is closed once catalog is first set.
-	marker    atomic.Pointer[marker] // marker is the one that Barrier is waiting for.
-	confirmed atomic.Uint64          // confirmed is the LSN before which WAL may be discarded.
-	replayed  markerSet
+	marker       atomic.Pointer[marker] // marker is the one that Barrier is waiting for.
+	confirmed    atomic.Uint64          // confirmed is the LSN before which WAL may be discarded.
+	replayed     markerSet
 
-	caughtUp     bool     // caughtUp means that the stream has reached a marker of this term.
-	loggedWriter bool     // loggedWriter means that awaitSlot has logged what the slot waits for.
-	slotsAtResign   []string // slotsAtResign is nil unless Resign has left a slot to hand over.
+	caughtUp      bool     // caughtUp means that the stream has reached a marker of this term.
+	loggedWriter  bool     // loggedWriter means that awaitSlot has logged what the slot waits for.
+	slotsAtResign []string // slotsAtResign is nil unless Resign has left a slot to hand over.
 }
 
-// A marker is a logical decoding message that Barrier commits, and then waits for in the stream.
-type marker struct {
-	content string
-	reached chan pglogrepl.LSN // reached receives the LSN up to which everything is delivered.
-}
-
-// Lead connects, takes the advisory lock, and opens the slot or starts to create it.
+// Lead connects and begins a term.
 func (db *database) Lead(ctx context.Context, sink source.Sink) (source.Term, error) {
 	c, err := db.connect(ctx)
 	if err != nil {
@@ -85,8 +75,7 @@ func (t *term) whileAlive(ctx context.Context) (context.Context, context.CancelF
 // once.
 func (t *term) lockKey() int64 { return int64(xxhash.Sum64String("corral follow " + t.Name)) }
 
-func (t *term) messagePrefix() string { return "corral:" + t.Name }
-
+// begin takes the advisory lock, and then resumes an earlier slot or starts to create one.
 func (t *term) begin(ctx context.Context) error {
 	var locked bool
 	if err := t.queryRow(ctx, "SELECT pg_try_advisory_lock($1)", []any{t.lockKey()}, &locked); err != nil {
@@ -111,40 +100,6 @@ func (t *term) begin(ctx context.Context) error {
 		t.failures.add(t.start, t.server.LastCrash, err)
 	}
 	return err
-}
-
-func (t *term) openStream(ctx context.Context) (err error) {
-	t.asciiOnly = t.streamsASCIIOnly()
-	t.stream, err = t.connectForReplication(ctx)
-	return err
-}
-
-// startStream starts replication from the term's slot, and notes where the stream begins.
-func (t *term) startStream(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, t.IdleTimeout)
-	defer cancel()
-	system, err := pglogrepl.IdentifySystem(ctx, t.stream)
-	if err != nil {
-		return err
-	}
-	t.timeline = fmt.Sprintf("%s.%d@", system.SystemID, system.Timeline)
-
-	options := []string{"proto_version '1'", "messages 'true'", "publication_names " + pgsql.Literal(pgsql.Name(t.Name))}
-	err = pglogrepl.StartReplication(ctx, t.stream, pgsql.Name(t.slot), 0, pglogrepl.StartReplicationOptions{PluginArgs: options})
-	if hasCode(err, objectInUse) {
-		return source.ErrTaken
-	} else if err != nil {
-		return err
-	}
-
-	// The slot's position is read only after the stream has acquired the slot, when nobody else can
-	// move it.
-	const query = "SELECT confirmed_flush_lsn::text FROM pg_replication_slots WHERE slot_name = $1::text::name"
-	if err := t.queryRow(ctx, query, []any{t.slot}, &t.start); err != nil {
-		return err
-	}
-	t.confirmed.Store(uint64(t.start))
-	return nil
 }
 
 // Stream waits for the slot and for the first Barrier's catalogue. It then reads and delivers
@@ -172,50 +127,13 @@ func (t *term) Stream(leading context.Context) error {
 	if hasCode(err, untranslatableCharacter) || hasCode(err, invalidCharacter) {
 		t.untranslatable.Store(true)
 	}
-	resigned := leading.Err() != nil && t.alive.Err() == nil
+	stoppedByCaller := leading.Err() != nil && t.alive.Err() == nil
 	if t.caughtUp {
 		t.failures.reset()
-	} else if !resigned {
+	} else if !stoppedByCaller {
 		t.failures.add(t.start, t.server.LastCrash, err)
 	}
 	return err
-}
-
-// Barrier commits a marker, and waits until the stream has delivered everything before it. It reads
-// the catalogue first, so that every change after the marker is decoded with that catalogue. While
-// a new slot waits for a transaction, Barrier reports the transaction as every table's error.
-func (t *term) Barrier(ctx context.Context) (source.Snapshot, error) {
-	blocker, err := t.awaitSlot(ctx)
-	if err != nil {
-		return source.Snapshot{}, err
-	}
-	tables, err := t.readCatalog(ctx)
-	if err != nil {
-		return source.Snapshot{}, err
-	}
-	if blocker != nil {
-		for i := range tables.states {
-			tables.states[i].Err = cmp.Or(tables.states[i].Err, blocker)
-		}
-		return source.Snapshot{Tables: tables.states}, nil
-	}
-	if t.catalog.Swap(tables) == nil {
-		close(t.catalogReady)
-	}
-
-	m := &marker{content: rand.Text(), reached: make(chan pglogrepl.LSN, 1)}
-	t.marker.Store(m)
-	// The marker is transactional, so in the WAL it also follows commits that are not yet flushed.
-	const emit = "SELECT pg_logical_emit_message(true, $1::text, $2::text)"
-	if err := t.queryRow(ctx, emit, []any{t.messagePrefix(), m.content}, nil); err != nil {
-		return source.Snapshot{}, err
-	}
-	select {
-	case lsn := <-m.reached:
-		return source.Snapshot{Position: t.position(lsn), Tables: tables.states}, nil
-	case <-ctx.Done():
-		return source.Snapshot{}, context.Cause(ctx)
-	}
 }
 
 // Writers lists the transactions that hold a write lock on a table. A transaction keeps that lock
@@ -244,18 +162,6 @@ func (t *term) Resign(ctx context.Context) {
 		t.slotsAtResign, _ = t.temporarySlots(ctx)
 	}
 	_ = t.queryRow(ctx, "SELECT pg_advisory_unlock($1)", []any{t.lockKey()}, nil)
-}
-
-// releaseSlot closes the stream, and waits until the server has released the permanent slot.
-func (t *term) releaseSlot(ctx context.Context) {
-	_ = t.reportProgress(false) // If this fails, the next term replays a little more.
-	pid := int64(t.stream.PID())
-	closeQuickly(t.stream)
-	for active := true; active; time.Sleep(time.Millisecond) {
-		if t.queryRow(ctx, "SELECT count(*) > 0 FROM pg_replication_slots WHERE active_pid = $1", []any{pid}, &active) != nil {
-			return
-		}
-	}
 }
 
 // Close closes both connections. After Resign, it first lets a successor copy a temporary slot.

@@ -1,5 +1,3 @@
-// Package followtest has what the tests of package follow's sources share: a fleet, and the
-// promises that every source keeps.
 package followtest
 
 import (
@@ -21,43 +19,44 @@ import (
 	"github.com/corral/corral/internal/testenv/redistest"
 )
 
-// Name is that of a Fleet's followers.
+// Name is the name of a Fleet's followers.
 const Name = "shop"
 
-// Absent is what an Instance reads of a user that does not exist.
+// Absent is what Read returns for a key that has no row.
 const Absent = "(absent)"
 
-// A Database has the tables of Schema, which are set up to be followed.
+// A Database is one source's way into a database that has the tables of Schema.
 type Database struct {
 	*sql.DB
 	Addr string
-	// Source returns one that reaches the server at addr.
+	// Source returns a source that reaches the server through addr.
 	Source func(addr string) follow.Source
 	// SetUp runs the source's set-up for more tables, with its defaults.
 	SetUp func(tables ...string) error
-	// Restart crashes the server, and runs meanwhile before it starts again. It is nil on a shared
-	// server.
+	// Restart crashes the server, calls meanwhile, and starts the server again. Only a test with a
+	// server of its own may call it.
 	Restart func(meanwhile func())
-	// AwaitForgotten returns once no later leader can be sent what a Sync has covered.
+	// AwaitForgotten returns once the database has discarded the changes that a Sync has covered,
+	// so that no later leader can receive them.
 	AwaitForgotten func()
-	// Replays says that a leader that is cut off is succeeded without a Clear.
+	// Replays means that the successor of a crashed leader continues without a Clear.
 	Replays bool
 }
 
-// Schema is SQL that every database takes.
+// Schema creates and fills the test tables, in SQL that every supported database accepts.
 var Schema = []string{
 	"CREATE TABLE users (id bigint PRIMARY KEY, email varchar(100), name varchar(100) NOT NULL)",
 	"CREATE TABLE items (id bigint PRIMARY KEY, owner_id bigint)",
-	"INSERT INTO users VALUES (1, 'ada@example.com', 'Ada'), (2, 'bob@example.com', 'Bob'), (9, NULL, 'Canary')",
+	"INSERT INTO users VALUES (1, 'ada@example.com', 'Ada'), (2, 'bob@example.com', 'Bob'), (9, NULL, 'Sentinel')",
 }
 
-// A Fleet is instances over one Redis and one Database.
+// A Fleet is a set of instances over one Redis and one Database.
 type Fleet struct {
 	T *testing.T
 	Database
 	Redis  *redistest.Redis
 	Prefix string
-	// MaxLag is an hour unless a test sets it, so that nothing passes by ageing out.
+	// MaxLag is an hour unless a test sets it, so that no test passes because an entry went stale.
 	MaxLag time.Duration
 }
 
@@ -75,14 +74,14 @@ func (f *Fleet) Run(statements ...string) {
 	}
 }
 
-// Count returns the one number that a query does.
+// Count returns the one number that a query selects.
 func (f *Fleet) Count(query string) (n int) {
 	f.T.Helper()
 	redistest.Must(f.T, f.QueryRow(query).Scan(&n))
 	return n
 }
 
-// Open runs statements in a transaction, and leaves that open.
+// Open runs statements in a transaction, and leaves the transaction open.
 func (f *Fleet) Open(statements ...string) *sql.Tx {
 	f.T.Helper()
 	tx, err := f.Begin()
@@ -95,7 +94,8 @@ func (f *Fleet) Open(statements ...string) *sql.Tx {
 	return tx
 }
 
-// An Instance has a cache of users' names, and links of its own to both servers.
+// An Instance is one process of the application, with a cache of users' names. A test can disturb
+// its connections to Redis through Net, and to the database through Relay.
 type Instance struct {
 	*follow.Follower
 	Fleet  *Fleet
@@ -120,6 +120,7 @@ func (f *Fleet) Launch(changes ...func(*cache.Options[int64, string])) *Instance
 	f.T.Cleanup(in.Relay.Stop)
 	in.Client, err = cache.NewClient(rdb, cache.ClientOptions{Prefix: f.Prefix, Timeout: 20 * time.Second, Logger: in.Log.Logger()})
 	redistest.Must(f.T, err)
+
 	f.T.Cleanup(func() {
 		in.Relay.Release()
 		if in.Follower != nil {
@@ -131,6 +132,7 @@ func (f *Fleet) Launch(changes ...func(*cache.Options[int64, string])) *Instance
 			f.T.Log(in.Log)
 		}
 	})
+
 	opts := cache.Options[int64, string]{}
 	for _, change := range changes {
 		change(&opts)
@@ -139,43 +141,46 @@ func (f *Fleet) Launch(changes ...func(*cache.Options[int64, string])) *Instance
 	return in
 }
 
-// NewCache adds a cache whose entries last.
+// NewCache adds a cache to an instance. Its entries do not expire during a test.
 func NewCache[K comparable, V any](in *Instance, name string, opts cache.Options[K, V]) *cache.Cache[K, V] {
-	opts.TTL, opts.NotFoundTTL, opts.MaxLag = time.Hour, time.Hour, cmp.Or(opts.MaxLag, in.Fleet.MaxLag)
+	opts.TTL = time.Hour
+	opts.NotFoundTTL = time.Hour
+	opts.MaxLag = cmp.Or(opts.MaxLag, in.Fleet.MaxLag)
 	c, err := cache.New(in.Client, name, opts)
 	redistest.Must(in.Fleet.T, err)
 	return c
 }
 
-// FollowWith starts following, with the rule for Users and more.
+// FollowWith starts the instance's follower, with the rule for Users and the rules in more.
 func (in *Instance) FollowWith(opts follow.Options, more ...follow.Rule) *Instance {
 	in.Fleet.T.Helper()
 	var err error
 	opts.Name = cmp.Or(opts.Name, Name)
-	in.Follower, err = follow.Start(in.Fleet.Source(in.Relay.Addr().String()), opts, append(more, follow.Keys(in.Users, "users", "id"))...)
+	rules := append(more, follow.Keys(in.Users, "users", "id"))
+	in.Follower, err = follow.Start(in.Fleet.Source(in.Relay.Addr().String()), opts, rules...)
 	redistest.Must(in.Fleet.T, err)
 	return in
 }
 
-// Follow is FollowWith the default options.
+// Follow calls FollowWith with the default options.
 func (in *Instance) Follow(more ...follow.Rule) *Instance {
 	return in.FollowWith(follow.Options{}, more...)
 }
 
-// Start returns an Instance that is being followed.
+// Start launches an Instance, starts its follower, and waits for a Sync.
 func (f *Fleet) Start(changes ...func(*cache.Options[int64, string])) *Instance {
 	f.T.Helper()
 	return f.Launch(changes...).Follow().Synced()
 }
 
-// TrySync is Sync, with a limit that only a broken test meets.
+// TrySync calls Sync, with a timeout that only a failing test reaches.
 func (in *Instance) TrySync() error {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	return in.Sync(ctx)
 }
 
-// Synced returns in, after a Sync.
+// Synced checks that Sync succeeds, and returns the instance.
 func (in *Instance) Synced() *Instance {
 	in.Fleet.T.Helper()
 	redistest.Must(in.Fleet.T, in.TrySync())
@@ -215,7 +220,7 @@ func Read[K comparable](in *Instance, c *cache.Cache[K, string], key K, load fun
 	return v
 }
 
-// Want checks what Read returns.
+// Want checks that Read returns name.
 func (in *Instance) Want(id int64, name string) {
 	in.Fleet.T.Helper()
 	redistest.Equal(in.Fleet.T, fmt.Sprint("user ", id), in.Read(id), name)
@@ -235,42 +240,53 @@ func Has[K comparable, V any](in *Instance, c *cache.Cache[K, V], key K) bool {
 	return ok
 }
 
-// SetCanary caches a user that no test changes, and so only a Clear removes.
-func (in *Instance) SetCanary() { in.Want(9, "Canary") }
+// SetSentinel caches a user that no test changes, so that only a Clear can remove it.
+func (in *Instance) SetSentinel() { in.Want(9, "Sentinel") }
 
-// WantCleared checks whether the canary has gone.
+// WantCleared checks whether the sentinel has been removed.
 func (in *Instance) WantCleared(want bool) {
 	in.Fleet.T.Helper()
 	redistest.Equal(in.Fleet.T, "the cache was cleared", !Has(in, in.Users, 9), want)
 }
 
-// AwaitErr waits until Status has an error with text.
+// AwaitErr waits until Status has an error that contains text.
 func (in *Instance) AwaitErr(text string) {
 	in.Fleet.T.Helper()
 	redistest.Eventually(in.Fleet.T, "Status says "+text, func() bool { return strings.Contains(fmt.Sprint(in.Status().Err), text) })
 }
 
-// WantWrongSetup checks that Sync and Status name a cause, and returns the SQL that is said to mend
-// it.
-func (in *Instance) WantWrongSetup(cause string) (mend string) {
+// WantWrongSetup checks that Sync and Status report cause, and returns the SQL that the error
+// offers as a fix.
+func (in *Instance) WantWrongSetup(cause string) (fix string) {
 	in.Fleet.T.Helper()
 	text := fmt.Sprint(in.TrySync())
 	if !strings.Contains(text, cause) {
 		in.Fleet.T.Fatalf("Sync gave %q, want %q", text, cause)
 	}
 	in.AwaitErr(cause)
-	_, mend, _ = strings.Cut(text, "To mend it, run: ")
-	return mend
+	return FixIn(text)
 }
 
-// ChangeURL returns a database's URL with another address, database or user, where those are given.
+// FixPrefix is the text that comes just before the SQL in a set-up error.
+const FixPrefix = " it, run: "
+
+// FixIn returns the SQL that an error's text offers as a fix, or "" if it offers none.
+func FixIn(text string) string {
+	_, fix, _ := strings.Cut(text, FixPrefix)
+	return fix
+}
+
+// ChangeURL returns dsn with its address, database and user replaced, each only if it is given.
 func ChangeURL(t testing.TB, dsn, addr, database string, user *url.Userinfo) string {
 	u, err := url.Parse(dsn)
 	redistest.Must(t, err)
-	u.Host, u.Path, u.User = cmp.Or(addr, u.Host), cmp.Or(database, u.Path), cmp.Or(user, u.User)
+	u.Host = cmp.Or(addr, u.Host)
+	u.Path = cmp.Or(database, u.Path)
+	u.User = cmp.Or(user, u.User)
 	return u.String()
 }
 
+// constant is a loader that needs no database.
 func constant[K comparable](context.Context, K) (string, error) { return "cached", nil }
 
 // Fill caches something under each key.
@@ -280,7 +296,8 @@ func Fill[K comparable](in *Instance, c *cache.Cache[K, string], keys ...K) {
 	}
 }
 
-// WantLeft checks which of keys c still has.
+// WantLeft checks which of keys c still has. want lists them as fmt prints a slice, such as "[1
+// 2]".
 func WantLeft[K comparable](in *Instance, c *cache.Cache[K, string], want string, keys ...K) {
 	in.Fleet.T.Helper()
 	var left []K
@@ -294,13 +311,16 @@ func WantLeft[K comparable](in *Instance, c *cache.Cache[K, string], want string
 
 func ownerTags(r follow.Row) []string { return []string{"owner:" + r.Text("owner_id")} }
 
-// Lists adds a cache of owners' items, and returns it with its rule.
+// Lists adds a cache that is keyed and tagged by owner, and returns it with its rule on table
+// items.
 func Lists(in *Instance) (*cache.Cache[int, string], follow.Rule) {
-	lists := NewCache(in, "lists", cache.Options[int, string]{Tags: func(owner int, _ string) []string { return []string{fmt.Sprint("owner:", owner)} }})
+	lists := NewCache(in, "lists", cache.Options[int, string]{
+		Tags: func(owner int, _ string) []string { return []string{fmt.Sprint("owner:", owner)} },
+	})
 	return lists, follow.Tags(lists, "items", ownerTags)
 }
 
-// Crash ends in's dealings with both servers at once, as the death of its process would.
+// Crash cuts the instance off from both servers at once, as the death of its process would.
 func (in *Instance) Crash() {
 	in.Net.Reset(faultnet.All)
 	in.Relay.Stop()

@@ -14,11 +14,12 @@ import (
 	"github.com/corral/corral/internal/testenv/redistest"
 )
 
-// ShortLag is a MaxLag that a test can outwait, and that a busy machine can keep.
+// ShortLag is a MaxLag that is short enough for a test to wait out, and long enough for a busy
+// machine.
 const ShortLag = 2 * time.Second
 
-// Promises checks what holds of every source. open gives each check a Database, on a server of its
-// own if asked.
+// Promises runs the checks that every source must pass. open returns a Database that is set up for
+// each check, on a server of its own if ownServer is true.
 func Promises(t *testing.T, open func(t *testing.T, ownServer bool) Database) {
 	for name, check := range map[string]func(*Fleet){
 		"rows":                 checkRows,
@@ -55,7 +56,7 @@ func Promises(t *testing.T, open func(t *testing.T, ownServer bool) Database) {
 			check(NewFleet(t, open(t, name == "database restart")))
 		})
 	}
-	runDatabaseChecks(t, open)
+	runSafetyChecks(t, open)
 }
 
 func checkRows(f *Fleet) {
@@ -71,8 +72,8 @@ func checkRows(f *Fleet) {
 	b, byEmail := start()
 	redistest.Equal(f.T, "leaders", [2]bool{a.Status().Leader, b.Status().Leader}, [2]bool{true, false})
 	redistest.Equal(f.T, "in Stats", a.Client.Stats().Followers[Name].Leader, true)
-	b.Want(1, "Ada 2") // it was changed before anybody followed
-	b.SetCanary()
+	b.Want(1, "Ada 2") // The row changed before anybody followed.
+	b.SetSentinel()
 
 	b.Want(2, "Bob")
 	b.Want(3, Absent)
@@ -89,7 +90,7 @@ func checkRows(f *Fleet) {
 	WantLeft(b, byEmail, "[other@example.com]", emails...)
 
 	f.Run("DELETE FROM users WHERE id = 3")
-	b.Await(3, Absent) // with no Sync
+	b.Await(3, Absent) // The removal arrives without a Sync.
 	before.Await(1, "Ada 3")
 	b.WantCleared(false)
 	redistest.Equal(f.T, "errors", errors.Join(a.Status().Err, b.Status().Err), nil)
@@ -119,7 +120,7 @@ func checkWholeTables(f *Fleet) {
 	a := f.Launch()
 	all := NewCache(a, "all", cache.Options[int, string]{})
 	a.FollowWith(follow.Options{MaxKeys: 10}, follow.All(all, "items")).Synced()
-	a.SetCanary()
+	a.SetSentinel()
 	Fill(a, all, 1)
 	f.Run("INSERT INTO items VALUES (1, 1)")
 	WantLeft(a.Synced(), all, "[]", 1)
@@ -154,7 +155,7 @@ func checkFailingRules(f *Fleet) {
 		}
 		return nil, nil
 	})).Synced()
-	a.SetCanary()
+	a.SetSentinel()
 	for id, cause := range []string{1: "no good", 2: "worse", 3: "has no column"} {
 		Fill(a, c, 7, 8)
 		f.Run(fmt.Sprintf("INSERT INTO items VALUES (%d, NULL)", id))
@@ -172,11 +173,11 @@ func checkFailingRules(f *Fleet) {
 
 func checkHandover(f *Fleet) {
 	leader := f.Start()
-	leader.SetCanary()
+	leader.SetSentinel()
 	for i := range 2 {
 		next := f.Start()
 		next.Read(1)
-		// It closes in the middle of a delivery.
+		// The leader closes in the middle of a delivery.
 		held := leader.Net.HoldRequest(faultnet.Script("erase"))
 		f.Run(fmt.Sprintf("UPDATE users SET name = 'Ada %d' WHERE id = 1", i))
 		redistest.Receive(f.T, held.Reached())
@@ -195,7 +196,7 @@ func checkHandover(f *Fleet) {
 
 func checkLeaderCutOff(f *Fleet) {
 	a, b := f.Start(), f.Start()
-	b.SetCanary()
+	b.SetSentinel()
 	b.Want(1, "Ada")
 	undelivered := a.Net.HoldRequest(faultnet.Script("erase"))
 	f.Run("UPDATE users SET name = 'Ada 2' WHERE id = 1")
@@ -211,7 +212,7 @@ func checkLeaderWithoutRedis(f *Fleet) {
 	a := f.Launch().FollowWith(lasting).Synced()
 	b := f.Launch().FollowWith(lasting).Synced()
 	b.Want(1, "Ada")
-	b.SetCanary()
+	b.SetSentinel()
 	a.Net.Reset(faultnet.All)
 	f.Run("UPDATE users SET name = 'Ada 2' WHERE id = 1")
 	b.Synced().Want(1, "Ada 2")
@@ -222,7 +223,7 @@ func checkLeaderWithoutRedis(f *Fleet) {
 func checkRedisOutage(f *Fleet) {
 	a, reader := f.Start(), f.Launch()
 	reader.Want(1, "Ada")
-	a.SetCanary()
+	a.SetSentinel()
 	a.Net.Reset(faultnet.All)
 	f.Run("UPDATE users SET name = 'Ada 2' WHERE id = 1")
 	redistest.Eventually(f.T, "the removal is pending", func() bool { return a.Client.Status().Pending > 0 })
@@ -242,20 +243,20 @@ func checkDatabaseRestart(f *Fleet) {
 		a.Relay.HangUp()
 		a.Relay.Release()
 		redistest.Eventually(f.T, "Status has an error", func() bool { return a.Status().Err != nil })
-		f.Launch().Follow() // it starts while the database is down
+		f.Launch().Follow() // This instance starts while the database is down.
 	})
 	a.Synced().Want(1, "Ada 2")
 }
 
 func checkNewerRules(f *Fleet) {
 	old := f.Start()
-	old.SetCanary()
+	old.SetSentinel()
 	newer := f.Launch()
 	lists, rule := Lists(newer)
 	Fill(newer, lists, 1)
 	f.Run("INSERT INTO items VALUES (1, 1)")
 	old.Synced()
-	newer.Relay.Hold("") // so that it cannot take over yet
+	newer.Relay.Hold("") // The newer instance cannot take over yet.
 	newer.Follow(rule).AwaitErr("the leader lacks")
 	redistest.Equal(f.T, "the old one leads", old.Synced().Status().Leader, true)
 	newer.Relay.Release()
@@ -266,7 +267,8 @@ func checkNewerRules(f *Fleet) {
 	redistest.Equal(f.T, "and goes on leading", newer.Synced().Status().Leader, true)
 }
 
-// The stream goes on through a leader that lacks a rule, but that rule's cache has missed changes.
+// The stream continues through a leader that lacks one rule, so only that rule's cache misses
+// changes.
 func checkGapInOneRule(f *Fleet) {
 	start := func() (*Instance, *cache.Cache[int, string]) {
 		in := f.Launch()
@@ -275,7 +277,7 @@ func checkGapInOneRule(f *Fleet) {
 	}
 	first, lists := start()
 	Fill(first, lists, 1)
-	first.SetCanary()
+	first.SetSentinel()
 	lacking := f.Start()
 	redistest.Must(f.T, first.Close())
 	f.Run("INSERT INTO items VALUES (1, 1)")
@@ -302,12 +304,12 @@ func checkQuietDatabase(f *Fleet) {
 	f.MaxLag = ShortLag
 	f.Start()
 	b := f.Start()
-	b.SetCanary()
-	// Only a busy machine can make a round late, so some try succeeds.
+	b.SetSentinel()
+	// A try fails only if a busy machine delays a checkpoint, so some try succeeds.
 	redistest.Eventually(f.T, "an entry outlives MaxLag", func() bool {
 		loads := b.Loads(9)
 		for began := time.Now(); time.Since(began) < ShortLag*3/2; time.Sleep(20 * time.Millisecond) {
-			b.SetCanary()
+			b.SetSentinel()
 		}
 		return b.Loads(9) == loads && b.Status().Lag < ShortLag
 	})
@@ -325,7 +327,7 @@ func checkSilentDatabase(f *Fleet) {
 	lifted.FollowWith(follow.Options{MaxLag: -1})
 	a.Want(1, "Ada")
 	a.Want(2, "Bob")
-	a.SetCanary()
+	a.SetSentinel()
 	f.Run("UPDATE users SET name = 'changed' WHERE id < 3")
 	time.Sleep(ShortLag)
 
@@ -334,8 +336,8 @@ func checkSilentDatabase(f *Fleet) {
 	ctx, wasStale := cache.TrackStale(context.Background())
 	name, err := a.Users.GetOrLoad(ctx, 1, func(context.Context, int64) (string, error) { return "", errors.New("down") })
 	redistest.Equal(f.T, "in place of a failed load", fmt.Sprint(name, err, wasStale()), "Ada<nil> true")
-	a.Await(1, "changed") // after the pause that follows a failure
-	redistest.Eventually(f.T, "Status tells", func() bool { return a.Status().Err != nil && a.Status().Lag >= ShortLag })
+	a.Await(1, "changed") // The key is loaded again after the pause that follows a failed load.
+	redistest.Eventually(f.T, "Status reports the lag", func() bool { return a.Status().Err != nil && a.Status().Lag >= ShortLag })
 
 	redistest.Must(f.T, noL1.Close())
 	redistest.Equal(f.T, "an old entry is served after Close", Has(noL1, noL1.Users, 9), true)
@@ -357,17 +359,21 @@ func checkMissingParts(f *Fleet) {
 
 	misfit := f.Launch()
 	misfit.Follow(follow.Keys(misfit.Users, "users", "email"))
-	if mend := misfit.WantWrongSetup("does not fit a key of type int64"); !strings.Contains(mend, "bigint") {
-		f.T.Errorf("the mend is %q", mend)
+	fix := misfit.WantWrongSetup("does not fit a key of type int64")
+	if !strings.Contains(fix, "bigint") {
+		f.T.Errorf("the fix is %q", fix)
 	}
 	f.Run("UPDATE users SET name = 'Ada 3' WHERE id = 1")
-	a.Synced().Want(1, "Ada 3") // the other rules go on
+	a.Synced().Want(1, "Ada 3") // The other rules still work.
 }
 
 func checkNewKeyFunc(f *Fleet) {
 	start := func(version string) (*Instance, *cache.Cache[int64, string]) {
 		in := f.Launch()
-		c := NewCache(in, "c", cache.Options[int64, string]{Version: version, KeyFunc: func(id int64) string { return fmt.Sprint(version, id) }})
+		c := NewCache(in, "c", cache.Options[int64, string]{
+			Version: version,
+			KeyFunc: func(id int64) string { return fmt.Sprint(version, id) },
+		})
 		return in.Follow(follow.Keys(c, "users", "id")).Synced(), c
 	}
 	start("old")
@@ -377,7 +383,7 @@ func checkNewKeyFunc(f *Fleet) {
 	WantLeft(newer.Synced(), c, "[]", 1)
 }
 
-// No instance is left that saw what Redis has lost.
+// Redis loses a removal, and no instance that saw the removal is still running.
 func checkRedisGoesBack(f *Fleet) {
 	f.Redis = redistest.Real(f.T)
 	a, server := f.Start(), f.Redis.Servers[0]
@@ -389,7 +395,8 @@ func checkRedisGoesBack(f *Fleet) {
 	f.Start().Want(1, "Ada 2")
 }
 
-// The leader drops the change, and its successor finds the table as it was.
+// The leader drops a change while the table is renamed, and its successor finds the old name
+// restored.
 func checkRenamedForAWhile(f *Fleet) {
 	a := f.Start()
 	a.Want(1, "Ada")

@@ -14,11 +14,12 @@ import (
 	"github.com/corral/corral/internal/testenv/redistest"
 )
 
-// A build is an Instance with a cache of owners' items, under a rule that depends on its Version.
+// A build is an Instance of one version of the application. It has a cache that is keyed by owner,
+// whose rule depends on the version.
 type build struct {
 	*Instance
 	lists *cache.Cache[int, string]
-	base  int // Its key for an owner is that much more, so that no two builds share an entry.
+	base  int // base is added to each owner to form its key, so that builds share no entry.
 }
 
 // tagged starts a build with a Tags rule, whose tags start with prefix.
@@ -44,8 +45,9 @@ func (f *Fleet) keyed(version int) *build {
 	return b
 }
 
-// settle returns once every build is followed, and the clears of a change in the fleet are over.
-func settle(builds ...*build) {
+// syncAll returns once every build is followed, and the clears that a change in the fleet causes
+// are over.
+func syncAll(builds ...*build) {
 	for _, b := range builds {
 		b.Synced()
 	}
@@ -66,7 +68,7 @@ func (f *Fleet) addItemOfFirstOwner() {
 // wantFollowed checks that a change removes its own entry from each build's cache, and no other.
 func (f *Fleet) wantFollowed(builds ...*build) {
 	f.T.Helper()
-	settle(builds...)
+	syncAll(builds...)
 	for _, b := range builds {
 		b.fill()
 	}
@@ -79,7 +81,7 @@ func (f *Fleet) wantFollowed(builds ...*build) {
 
 func checkCanary(f *Fleet) {
 	a, b := f.tagged(1, "owner:"), f.tagged(1, "owner:")
-	a.SetCanary()
+	a.SetSentinel()
 	canary := f.tagged(2, "owner:")
 	f.wantFollowed(a, b, canary)
 	redistest.Equal(f.T, "the canary leads", canary.Status().Leader, true)
@@ -88,13 +90,13 @@ func checkCanary(f *Fleet) {
 	f.Run("TRUNCATE items")
 	WantLeft(a.Synced(), a.lists, "[]", a.base+1, a.base+2)
 
-	redistest.Must(f.T, canary.Close()) // It is rolled back.
+	redistest.Must(f.T, canary.Close()) // The deploy is rolled back.
 	redistest.Eventually(f.T, "an old one leads", func() bool { return a.Status().Leader || b.Status().Leader })
 	f.wantFollowed(a, b)
-	a.WantCleared(false) // The rule that all share has gone on throughout.
+	a.WantCleared(false) // The rule that all builds share was never interrupted.
 }
 
-// The function changes with each Version, so nobody can do another's work.
+// The rule's function differs in each version, so no build can run another's rule.
 func checkThreeVersions(f *Fleet) {
 	first := f.tagged(1, "owner:")
 	second := f.tagged(2, "of:")
@@ -127,7 +129,7 @@ func checkRelayReaderDies(f *Fleet) {
 	survivor.wantOnlyFirstGone()
 }
 
-// The leader dies with a row that it has taken from the database, and has not relayed.
+// The leader dies after it has read a row from the database, and before it has relayed the row.
 func checkRelayingLeaderDies(f *Fleet) {
 	old := f.tagged(1, "owner:")
 	leader, standby := f.tagged(2, "of:"), f.tagged(2, "of:")
@@ -141,7 +143,7 @@ func checkRelayingLeaderDies(f *Fleet) {
 	leader.Crash()
 	redistest.Equal(f.T, "the entry is left", Has(old.Synced(), old.lists, old.base+1), false)
 
-	// If the old one took the seat, the other claims it back.
+	// If the old build won the election, the newer standby takes over from it.
 	redistest.Eventually(f.T, "the later one leads", func() bool { return standby.Status().Leader })
 	f.wantFollowed(old, standby)
 }
@@ -159,17 +161,17 @@ func checkHungRule(f *Fleet) {
 	ended, end := context.WithCancel(f.T.Context())
 	end()
 	hanging, _ := start(f.T.Context())
-	sound, c := start(ended)
-	sound.SetCanary()
-	Fill(sound, c, 1, 2)
+	healthy, c := start(ended)
+	healthy.SetSentinel()
+	Fill(healthy, c, 1, 2)
 	f.Run("INSERT INTO items VALUES (1, 1), (2, 1), (3, 1)")
-	WantLeft(sound.Synced(), c, "[]", 1, 2)
+	WantLeft(healthy.Synced(), c, "[]", 1, 2)
 	hanging.AwaitErr("has not returned")
 
-	redistest.Eventually(f.T, "the other leads", func() bool { return sound.Status().Leader })
-	Fill(sound.Synced(), c, 1, 2)
+	redistest.Eventually(f.T, "the other leads", func() bool { return healthy.Status().Leader })
+	Fill(healthy.Synced(), c, 1, 2)
 	f.Run("DELETE FROM items")
-	WantLeft(sound.Synced(), c, "[2]", 1, 2)
-	sound.WantCleared(false)
+	WantLeft(healthy.Synced(), c, "[2]", 1, 2)
+	healthy.WantCleared(false)
 	redistest.Must(f.T, errors.Join(hanging.TrySync(), hanging.Close()))
 }

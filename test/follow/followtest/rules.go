@@ -10,7 +10,7 @@ import (
 	"github.com/corral/corral/internal/testenv/redistest"
 )
 
-// namesBy returns a function that reads a user's name through c, by a column.
+// namesBy returns a function that reads a user's name through c, whose keys are values of column.
 func namesBy(in *Instance, c *cache.Cache[string, string], column string) func(key string) string {
 	load := func(ctx context.Context, key string) (name string, err error) {
 		query := "SELECT name FROM users WHERE " + column + " = '" + key + "'" // The tests' keys have no quotes.
@@ -21,7 +21,7 @@ func namesBy(in *Instance, c *cache.Cache[string, string], column string) func(k
 }
 
 func checkColumnThatIgnoresCase(f *Fleet) {
-	if f.OnPostgres() { // The others ignore case and accents by default.
+	if f.OnPostgres() { // MySQL and MariaDB ignore case and accents by default.
 		if f.Count("SELECT count(*) FROM pg_collation WHERE collprovider = 'i'") == 0 {
 			f.T.Skip("this PostgreSQL was built without ICU")
 		}
@@ -109,7 +109,7 @@ func checkIgnoredColumns(f *Fleet) {
 	wantLeft("UPDATE users SET email = 'new@example.com' WHERE id = 1", "[1]")
 	wantLeft("UPDATE users SET email = NULL, name = 'Ada' WHERE id = 1", "[1]")
 	wantLeft("UPDATE users SET email = 'ada@example.com', name = 'Ada 2' WHERE id = 1", "[]")
-	wantLeft("UPDATE users SET name = 'ADA 2' WHERE id = 1", "[]") // A collation may call this no change.
+	wantLeft("UPDATE users SET name = 'ADA 2' WHERE id = 1", "[]") // A collation may treat the two names as equal.
 	wantLeft("DELETE FROM users WHERE id = 1", "[]")
 	redistest.Equal(f.T, "Status", in.Status().Err, nil)
 }

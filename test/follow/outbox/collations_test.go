@@ -12,8 +12,9 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-// TestCollationsAgreeWithFold checks that texts which the server calls equal share a canonical
-// form: each character against those of its weight, and seeded texts that are made of such pairs.
+// TestCollationsAgreeWithFold checks that texts which the server treats as equal share a canonical
+// form. It pairs each character with another text of the same collation weight, and then builds
+// random texts from those pairs.
 func TestCollationsAgreeWithFold(t *testing.T) {
 	t.Parallel()
 	db := onMySQL.server(t, false).connect(t, "", "mysql", "")
@@ -80,7 +81,7 @@ func equalPairs(t *testing.T, db *sql.DB, collation string) (pairs [][2]string) 
 	defer rows.Close()
 
 	var characters, weights []string
-	firstOf := make(map[string]string) // It has the first character of each weight.
+	firstOf := make(map[string]string) // firstOf maps each weight to its first character.
 	for rows.Next() {
 		var point rune
 		var weight string
@@ -94,7 +95,7 @@ func equalPairs(t *testing.T, db *sql.DB, collation string) (pairs [][2]string) 
 	Must(t, rows.Err())
 
 	for i, weight := range weights {
-		other, ok := spellWeight(weight, firstOf)
+		other, ok := textForWeight(weight, firstOf)
 		if !ok {
 			other = firstOf[weight]
 		}
@@ -105,8 +106,9 @@ func equalPairs(t *testing.T, db *sql.DB, collation string) (pairs [][2]string) 
 	return pairs
 }
 
-// spellWeight returns a text with a character for each two bytes of a weight, as "ss" is for "ß".
-func spellWeight(weight string, firstOf map[string]string) (text string, ok bool) {
+// textForWeight returns a text with one character for each two bytes of a weight, such as "ss" for
+// the weight of "ß".
+func textForWeight(weight string, firstOf map[string]string) (text string, ok bool) {
 	for unit := range slices.Chunk([]byte(weight), 2) {
 		character, ok := firstOf[string(unit)]
 		if !ok {

@@ -16,28 +16,28 @@ import (
 	. "github.com/corral/corral/test/follow/followtest"
 )
 
-// sharePool has the site's followers use one pool of some size, which it returns.
-func (s *site) sharePool(size int) *sql.DB {
-	pool := s.server.connect(s.T, "", s.database, "")
+// sharePool makes the fixture's followers share one pool of the given size, and returns the pool.
+func (f *fixture) sharePool(size int) *sql.DB {
+	pool := f.server.connect(f.T, "", f.database, "")
 	pool.SetMaxOpenConns(size)
-	s.Source = func(string) follow.Source { return outbox.Source(pool, s.opts) }
+	f.Source = func(string) follow.Source { return outbox.Source(pool, f.opts) }
 	return pool
 }
 
 func TestLeaderDoesNotQueueForASharedPool(t *testing.T) {
-	eachKind(t, func(t *testing.T, s *site) {
-		s.setUp(users)
-		pool := s.sharePool(4)
-		a := s.Start()
+	eachKind(t, func(t *testing.T, f *fixture) {
+		f.setUp(users)
+		pool := f.sharePool(4)
+		a := f.Start()
 		a.Want(1, "Ada")
 		waits := pool.Stats().WaitCount
 		ctx, unblock := context.WithCancel(t.Context())
 		defer unblock()
 		for range 8 {
-			go func() { _, _ = pool.BeginTx(ctx, nil) }() // Each keeps its connection until ctx ends.
+			go func() { _, _ = pool.BeginTx(ctx, nil) }() // Each transaction keeps its connection until ctx ends.
 		}
 		Eventually(t, "the pool is blocked", func() bool { return pool.Stats().WaitCount >= waits+4 })
-		s.Run("UPDATE users SET name = 'Ada 2' WHERE id = 1")
+		f.Run("UPDATE users SET name = 'Ada 2' WHERE id = 1")
 		a.Synced().Want(1, "Ada 2")
 
 		unblock()
@@ -46,11 +46,11 @@ func TestLeaderDoesNotQueueForASharedPool(t *testing.T) {
 	})
 }
 
-func TestLeaderLeavesASmallPoolToTheService(t *testing.T) {
-	eachKind(t, func(t *testing.T, s *site) {
-		s.setUp(users)
-		pool := s.sharePool(1)
-		a := s.Start()
+func TestLeaderLeavesASmallPoolToTheApplication(t *testing.T) {
+	eachKind(t, func(t *testing.T, f *fixture) {
+		f.setUp(users)
+		pool := f.sharePool(1)
+		a := f.Start()
 		a.Want(1, "Ada")
 		Must(t, Receive(t, Go(func() error {
 			_, err := pool.Exec("UPDATE users SET name = 'Ada 2' WHERE id = 1")
@@ -60,27 +60,28 @@ func TestLeaderLeavesASmallPoolToTheService(t *testing.T) {
 	})
 }
 
-func TestSeveralLeadersLeaveThePoolToTheService(t *testing.T) {
-	s := on(t, onPostgres)
-	pool := s.sharePool(3)
+func TestSeveralLeadersLeaveThePoolToTheApplication(t *testing.T) {
+	f := on(t, onPostgres)
+	pool := f.sharePool(3)
 	for _, name := range []string{"one", "two", "three"} {
-		text, err := outbox.SetupSQL(t.Context(), s.DB, name, users)
+		text, err := outbox.SetupSQL(t.Context(), f.DB, name, users)
 		Must(t, err)
-		s.Run(text)
-		s.Launch().FollowWith(follow.Options{Name: name}).Synced()
+		f.Run(text)
+		f.Launch().FollowWith(follow.Options{Name: name}).Synced()
 	}
 	Must(t, Receive(t, Go(pool.Ping)))
 }
 
-// The leader's DELETE would complete a chain of conflicts with the outbox rows of both writers.
+// If the leader's DELETE were serializable, it would complete a chain of conflicts with both
+// writers' outbox rows.
 func TestLeaderFailsNoSerializableTransaction(t *testing.T) {
-	s := on(t, onPostgres)
-	s.setUp(users)
-	s.Run("ALTER DATABASE " + s.database + " SET default_transaction_isolation = 'serializable'")
-	s.SetMaxIdleConns(0)
-	a := s.Start()
-	reader := s.Open("SELECT name FROM users WHERE id = 1")
-	s.Run("UPDATE users SET name = 'Ada 2' WHERE id = 1")
+	f := on(t, onPostgres)
+	f.setUp(users)
+	f.Run("ALTER DATABASE " + f.database + " SET default_transaction_isolation = 'serializable'")
+	f.SetMaxIdleConns(0)
+	a := f.Start()
+	reader := f.Open("SELECT name FROM users WHERE id = 1")
+	f.Run("UPDATE users SET name = 'Ada 2' WHERE id = 1")
 	a.Synced()
 	_, err := reader.Exec("UPDATE users SET name = 'Bob 2' WHERE id = 2")
 	Must(t, err)
@@ -88,33 +89,33 @@ func TestLeaderFailsNoSerializableTransaction(t *testing.T) {
 }
 
 func TestMySQLSettingsThatDoNotStopTheLeader(t *testing.T) {
-	s := on(t, onMySQL)
-	s.setUp(users)
-	s.user, _ = s.newOwner()
-	s.Source = func(string) follow.Source {
-		pool, err := sql.Open("mysql", s.server.dsn("", s.database, s.user)+"&sql_safe_updates=1&lc_messages=de_DE")
+	f := on(t, onMySQL)
+	f.setUp(users)
+	f.user, _ = f.newOwner()
+	f.Source = func(string) follow.Source {
+		pool, err := sql.Open("mysql", f.server.dsn("", f.database, f.user)+"&sql_safe_updates=1&lc_messages=de_DE")
 		Must(t, err)
 		t.Cleanup(func() { _ = pool.Close() })
-		return outbox.Source(pool, s.opts)
+		return outbox.Source(pool, f.opts)
 	}
-	a := s.Start()
+	a := f.Start()
 	a.Want(1, "Ada")
-	s.Run("UPDATE users SET name = 'changed' WHERE id < 3")
+	f.Run("UPDATE users SET name = 'changed' WHERE id < 3")
 	a.Synced().Want(1, "changed")
 }
 
-// The follower never sees the commit, and so only the server's restart shows that it may be lost.
+// The follower never sees the commit, so only the server's restart shows that one may be lost.
 func TestCommitThatACrashUndoes(t *testing.T) {
-	s := onOwn(t, onPostgres, "wal_writer_delay=10s")
-	s.setUp(users)
-	a := s.Start()
+	f := onOwn(t, onPostgres, "wal_writer_delay=10s")
+	f.setUp(users)
+	a := f.Start()
 	Must(t, a.Close())
-	Must(t, s.Open("SET LOCAL synchronous_commit = off", "UPDATE users SET name = 'lost' WHERE id = 1").Commit())
+	Must(t, f.Open("SET LOCAL synchronous_commit = off", "UPDATE users SET name = 'lost' WHERE id = 1").Commit())
 	a.Want(1, "lost")
-	a.SetCanary()
-	s.Restart(func() {})
-	b := s.Start()
-	b.Want(1, s.text("SELECT name FROM users WHERE id = 1"))
+	a.SetSentinel()
+	f.Restart(func() {})
+	b := f.Start()
+	b.Want(1, f.text("SELECT name FROM users WHERE id = 1"))
 	b.WantCleared(true)
 }
 
@@ -152,56 +153,57 @@ func TestFailoverThatLosesACommit(t *testing.T) {
 }
 
 func TestOutboxOfPostgresStaysBoundedWhileNobodyFollows(t *testing.T) {
-	s := on(t, onPostgres)
-	s.setUp(users, items)
-	a := s.Start()
+	f := on(t, onPostgres)
+	f.setUp(users, items)
+	a := f.Start()
 	a.Want(1, "Ada")
 	Must(t, a.Close())
-	s.Run("UPDATE users SET name = 'Ada 2' WHERE id = 1")
-	s.insertItems(0, 500)
-	s.Run("SELECT setval('shop_outbox_id_seq', 1000999)") // A million changes have come since.
-	s.insertItems(500, 1)
-	Equal(t, "rows left: the newest, and one for each table", s.Count("SELECT count(*) FROM shop_outbox"), 3)
-	s.Start().Want(1, "Ada 2")
+	f.Run("UPDATE users SET name = 'Ada 2' WHERE id = 1")
+	f.insertItems(0, 500)
+	f.Run("SELECT setval('shop_outbox_id_seq', 1000999)") // A million changes have come since.
+	f.insertItems(500, 1)
+	Equal(t, "rows left: the newest, and one for each table", f.Count("SELECT count(*) FROM shop_outbox"), 3)
+	f.Start().Want(1, "Ada 2")
 }
 
 func TestMySQLRestartClears(t *testing.T) {
-	s := onOwn(t, onMySQL)
-	s.setUp(users)
-	a := s.Start()
-	a.SetCanary()
+	f := onOwn(t, onMySQL)
+	f.setUp(users)
+	a := f.Start()
+	a.SetSentinel()
 	Eventually(t, "the server's first second is over", func() bool {
 		var name string
 		var uptime int
-		Must(t, s.QueryRow("SHOW GLOBAL STATUS LIKE 'Uptime'").Scan(&name, &uptime))
+		Must(t, f.QueryRow("SHOW GLOBAL STATUS LIKE 'Uptime'").Scan(&name, &uptime))
 		return uptime > 0
 	})
-	s.Restart(func() {})
+	f.Restart(func() {})
 	a.Synced().WantCleared(true)
 }
 
 // The server stays the same, and loses only what came after the leader's last barrier.
 func TestDeliveredCommitThatIsLost(t *testing.T) {
-	eachKind(t, func(t *testing.T, s *site) {
-		s.setUp(users)
-		a := s.Start()
+	eachKind(t, func(t *testing.T, f *fixture) {
+		f.setUp(users)
+		a := f.Start()
 		a.Want(1, "Ada")
-		round := s.Count("SELECT round FROM shop_leader")
-		s.Run("UPDATE users SET name = 'lost' WHERE id = 1")
+		round := f.Count("SELECT round FROM shop_leader")
+		f.Run("UPDATE users SET name = 'lost' WHERE id = 1")
 		a.Await(1, "lost")
-		Eventually(t, "the round is over", func() bool { return s.Count("SELECT round FROM shop_leader") > round })
-		Must(t, s.Open("UPDATE users SET name = 'Ada' WHERE id = 1", "DELETE FROM shop_outbox", fmt.Sprint("UPDATE shop_leader SET round = ", round)).Commit())
+		Eventually(t, "the round is over", func() bool { return f.Count("SELECT round FROM shop_leader") > round })
+		Must(t, f.Open("UPDATE users SET name = 'Ada' WHERE id = 1", "DELETE FROM shop_outbox",
+			fmt.Sprint("UPDATE shop_leader SET round = ", round)).Commit())
 		a.Synced().Want(1, "Ada")
 	})
 }
 
 func TestDatabaseThatIsReadOnlyForNewConnections(t *testing.T) {
-	s := on(t, onPostgres)
-	s.setUp(users)
-	a := s.Start()
-	s.Run("ALTER DATABASE " + s.database + " SET default_transaction_read_only = on")
+	f := on(t, onPostgres)
+	f.setUp(users)
+	a := f.Start()
+	f.Run("ALTER DATABASE " + f.database + " SET default_transaction_read_only = on")
 	a.AwaitErr("read-only")
-	Must(t, s.Open("SET TRANSACTION READ WRITE", "ALTER DATABASE "+s.database+" RESET ALL").Commit())
+	Must(t, f.Open("SET TRANSACTION READ WRITE", "ALTER DATABASE "+f.database+" RESET ALL").Commit())
 	a.Synced()
 }
 
@@ -209,32 +211,33 @@ func TestBytesThatAreNotUTF8(t *testing.T) {
 	t.Parallel()
 	for _, encoding := range []string{"UTF8", "SQL_ASCII"} {
 		t.Run("read as "+encoding, func(t *testing.T) {
-			s := on(t, onPostgres)
-			s.database = uniqueName()
-			s.Run("CREATE DATABASE "+s.database+" ENCODING 'SQL_ASCII' TEMPLATE template0", "ALTER DATABASE "+s.database+" SET client_encoding = "+encoding)
-			s.DB = s.server.connect(t, "", s.database, "")
-			s.Run(Schema...)
-			s.setUp(users)
-			a := s.Launch()
+			f := on(t, onPostgres)
+			f.database = uniqueName()
+			f.Run("CREATE DATABASE "+f.database+" ENCODING 'SQL_ASCII' TEMPLATE template0",
+				"ALTER DATABASE "+f.database+" SET client_encoding = "+encoding)
+			f.DB = f.server.connect(t, "", f.database, "")
+			f.Run(Schema...)
+			f.setUp(users)
+			a := f.Launch()
 			c := NewCache(a, "emails", cache.Options[string, string]{})
 			Fill(a.Follow(follow.Keys(c, "users", "email")).Synced(), c, "caf\xe9")
-			s.Run(`INSERT INTO users VALUES (3, E'caf\351', 'Cy')`)
+			f.Run(`INSERT INTO users VALUES (3, E'caf\351', 'Cy')`)
 			WantLeft(a.Synced(), c, "[]", "caf\xe9")
 		})
 	}
 }
 
 func TestQueriesDoNotGrowWithTheTables(t *testing.T) {
-	eachKind(t, func(t *testing.T, s *site) {
+	eachKind(t, func(t *testing.T, f *fixture) {
 		const count = 20
 		tables := []outbox.Table{users}
 		for i := range count {
 			tables = append(tables, outbox.Table{Name: fmt.Sprint("t", i)})
-			s.Run(fmt.Sprintf("CREATE TABLE t%d (id int PRIMARY KEY)", i))
+			f.Run(fmt.Sprintf("CREATE TABLE t%d (id int PRIMARY KEY)", i))
 		}
-		s.setUp(tables...)
-		queries := s.logQueries()
-		a := s.Launch()
+		f.setUp(tables...)
+		queries := f.logQueries()
+		a := f.Launch()
 		c := NewCache(a, "all", cache.Options[int, string]{})
 		var rules []follow.Rule
 		for _, table := range tables {
@@ -250,43 +253,45 @@ func TestQueriesDoNotGrowWithTheTables(t *testing.T) {
 	})
 }
 
-// insertItems adds n rows to the outbox, for owner 1.
-func (s *site) insertItems(from, n int) {
+// insertItems inserts n items of owner 1, with IDs that start at from. Each adds a row to the
+// outbox.
+func (f *fixture) insertItems(from, n int) {
 	rows := make([]string, n)
 	for i := range rows {
 		rows[i] = fmt.Sprintf("(%d, 1)", from+i)
 	}
-	s.Run("INSERT INTO items VALUES " + strings.Join(rows, ", "))
+	f.Run("INSERT INTO items VALUES " + strings.Join(rows, ", "))
 }
 
 func TestPollsSkipWhatAnOldSnapshotKeeps(t *testing.T) {
-	eachKind(t, func(t *testing.T, s *site) {
-		s.setUp(users, items)
-		queries := s.logQueries()
-		a := s.Launch()
+	eachKind(t, func(t *testing.T, f *fixture) {
+		f.setUp(users, items)
+		queries := f.logQueries()
+		a := f.Launch()
 		_, rule := Lists(a)
 		a.Follow(rule).Synced().Want(1, "Ada")
-		snapshot, err := s.BeginTx(t.Context(), &sql.TxOptions{Isolation: sql.LevelRepeatableRead})
+		snapshot, err := f.BeginTx(t.Context(), &sql.TxOptions{Isolation: sql.LevelRepeatableRead})
 		Must(t, err)
 		defer func() { _ = snapshot.Rollback() }()
 		var n int
 		Must(t, snapshot.QueryRow("SELECT count(*) FROM users").Scan(&n))
 
 		// The open writer has a lower id than most of the rows that are skipped.
-		s.insertItems(0, 10)
-		early := s.Open("UPDATE users SET name = 'Ada 2' WHERE id = 1")
-		Must(t, s.Open("INSERT INTO items VALUES (-1, 1)").Rollback())
-		s.insertItems(10, 1500)
+		f.insertItems(0, 10)
+		early := f.Open("UPDATE users SET name = 'Ada 2' WHERE id = 1")
+		Must(t, f.Open("INSERT INTO items VALUES (-1, 1)").Rollback())
+		f.insertItems(10, 1500)
 		a.Synced()
-		for began := time.Now(); time.Since(began) < 7*time.Second; time.Sleep(time.Second) { // The leader looks into gaps after 5 s.
+		// The leader examines the gaps in the IDs after 5 s.
+		for began := time.Now(); time.Since(began) < 7*time.Second; time.Sleep(time.Second) {
 			a.Synced()
 		}
 		Equal(t, "polls skip ids", queries.count("BETWEEN") > 0, true)
 		Must(t, early.Commit())
 		a.Synced().Want(1, "Ada 2")
 
-		if s.kind == onPostgres {
-			s.Run("SELECT setval('shop_outbox_id_seq', 100)", "UPDATE users SET name = 'Ada 3' WHERE id = 1")
+		if f.kind == onPostgres {
+			f.Run("SELECT setval('shop_outbox_id_seq', 100)", "UPDATE users SET name = 'Ada 3' WHERE id = 1")
 			a.Synced().Want(1, "Ada 3")
 		}
 	})

@@ -13,8 +13,9 @@ import (
 	. "github.com/corral/corral/test/follow/followtest"
 )
 
-// A site is a Fleet, and how its followers connect.
-type site struct {
+// A fixture is a Fleet on one kind of database, with the user and the options that its followers
+// use.
+type fixture struct {
 	*Fleet
 	kind     *kind
 	server   *server
@@ -23,16 +24,16 @@ type site struct {
 	opts     outbox.Options
 }
 
-// newSite returns one whose database has the tables, and is not set up.
-func newSite(t *testing.T, k *kind, ownServer bool, settings ...string) *site {
+// newFixture returns a fixture whose database has the tables of Schema, and no outbox yet.
+func newFixture(t *testing.T, k *kind, ownServer bool, settings ...string) *fixture {
 	server := k.server(t, ownServer, settings...)
-	s := &site{kind: k, server: server, database: uniqueName()}
-	_, err := server.connect(t, "", "", "").Exec("CREATE DATABASE " + s.database)
+	f := &fixture{kind: k, server: server, database: uniqueName()}
+	_, err := server.connect(t, "", "", "").Exec("CREATE DATABASE " + f.database)
 	Must(t, err)
 	db := Database{
-		DB: server.connect(t, "", s.database, ""), Addr: server.addr, Replays: true, AwaitForgotten: func() {},
+		DB: server.connect(t, "", f.database, ""), Addr: server.addr, Replays: true, AwaitForgotten: func() {},
 		Source: func(addr string) follow.Source {
-			return outbox.Source(server.connect(t, addr, s.database, s.user), s.opts)
+			return outbox.Source(server.connect(t, addr, f.database, f.user), f.opts)
 		},
 		Restart: func(meanwhile func()) {
 			server.crash()
@@ -48,11 +49,11 @@ func newSite(t *testing.T, k *kind, ownServer bool, settings ...string) *site {
 		return setUp(t, db.DB, tables...)
 	}
 	if ownServer {
-		db.SetMaxIdleConns(0) // which a restart would break
+		db.SetMaxIdleConns(0) // A restart would break idle connections.
 	}
-	s.Fleet = &Fleet{T: t, Database: db}
-	s.Run(Schema...)
-	return s
+	f.Fleet = &Fleet{T: t, Database: db}
+	f.Run(Schema...)
+	return f
 }
 
 func setUp(t *testing.T, db *sql.DB, tables ...outbox.Table) error {
@@ -63,9 +64,9 @@ func setUp(t *testing.T, db *sql.DB, tables ...outbox.Table) error {
 	return err
 }
 
-func (s *site) setUp(tables ...outbox.Table) {
-	s.T.Helper()
-	Must(s.T, setUp(s.T, s.DB, tables...))
+func (f *fixture) setUp(tables ...outbox.Table) {
+	f.T.Helper()
+	Must(f.T, setUp(f.T, f.DB, tables...))
 }
 
 var (
@@ -73,37 +74,39 @@ var (
 	items = outbox.Table{Name: "items"}
 )
 
-func on(t *testing.T, k *kind) *site {
+// on returns a fixture on the kind's shared server, and makes the test parallel.
+func on(t *testing.T, k *kind) *fixture {
 	t.Parallel()
-	s := newSite(t, k, false)
-	s.Fleet = NewFleet(t, s.Database)
-	return s
+	f := newFixture(t, k, false)
+	f.Fleet = NewFleet(t, f.Database)
+	return f
 }
 
-// onOwn is for a test that changes the server, or counts what it does.
-func onOwn(t *testing.T, k *kind, settings ...string) *site {
+// onOwn is like on, with a server of its own for a test that changes or restarts the server.
+func onOwn(t *testing.T, k *kind, settings ...string) *fixture {
 	t.Parallel()
-	s := newSite(t, k, true, settings...)
-	s.Fleet = NewFleet(t, s.Database)
-	return s
+	f := newFixture(t, k, true, settings...)
+	f.Fleet = NewFleet(t, f.Database)
+	return f
 }
 
-func eachKind(t *testing.T, test func(*testing.T, *site)) {
+// eachKind runs test once for each kind of database.
+func eachKind(t *testing.T, test func(*testing.T, *fixture)) {
 	t.Parallel()
 	for _, k := range kinds {
 		t.Run(k.name, func(t *testing.T) { test(t, on(t, k)) })
 	}
 }
 
-// either picks by the kind of database.
-func (s *site) either(postgres, mysql string) string {
-	if s.kind == onPostgres {
+// either returns its first argument on PostgreSQL, and its second on MySQL or MariaDB.
+func (f *fixture) either(postgres, mysql string) string {
+	if f.kind == onPostgres {
 		return postgres
 	}
 	return mysql
 }
 
-func (s *site) onMariaDB() bool { return strings.Contains(s.text("SELECT version()"), "MariaDB") }
+func (f *fixture) onMariaDB() bool { return strings.Contains(f.text("SELECT version()"), "MariaDB") }
 
 func TestPromises(t *testing.T) {
 	t.Parallel()
@@ -111,39 +114,39 @@ func TestPromises(t *testing.T) {
 		t.Run(k.name, func(t *testing.T) {
 			t.Parallel()
 			Promises(t, func(t *testing.T, ownServer bool) Database {
-				s := newSite(t, k, ownServer)
-				s.setUp(users, items)
-				return s.Database
+				f := newFixture(t, k, ownServer)
+				f.setUp(users, items)
+				return f.Database
 			})
 		})
 	}
 }
 
 func TestIDsThatCommitOutOfOrder(t *testing.T) {
-	eachKind(t, func(t *testing.T, s *site) {
-		s.setUp(users)
-		a := s.Start()
+	eachKind(t, func(t *testing.T, f *fixture) {
+		f.setUp(users)
+		a := f.Start()
 		a.Want(1, "Ada")
 		a.Want(2, "Bob")
-		lower := s.Open("UPDATE users SET name = 'Ada 2' WHERE id = 1")
-		s.Run("UPDATE users SET name = 'Bob 2' WHERE id = 2")
+		lower := f.Open("UPDATE users SET name = 'Ada 2' WHERE id = 1")
+		f.Run("UPDATE users SET name = 'Bob 2' WHERE id = 2")
 		a.Synced().Want(2, "Bob 2")
 		a.Want(1, "Ada")
 		Must(t, lower.Commit())
 		a.Synced().Want(1, "Ada 2")
-		Equal(t, "rows left", s.Count("SELECT count(*) FROM shop_outbox"), 0)
+		Equal(t, "rows left", f.Count("SELECT count(*) FROM shop_outbox"), 0)
 	})
 }
 
 func TestAProgramsOwnRows(t *testing.T) {
-	eachKind(t, func(t *testing.T, s *site) {
-		s.setUp()
-		s.opts.WithoutTriggers = []string{"users"}
-		a := s.Start()
+	eachKind(t, func(t *testing.T, f *fixture) {
+		f.setUp()
+		f.opts.WithoutTriggers = []string{"users"}
+		a := f.Start()
 		insert := func(table, before, after string) {
-			a.SetCanary()
+			a.SetSentinel()
 			a.Read(1)
-			s.Run(fmt.Sprintf("INSERT INTO shop_outbox (table_name, old_row, new_row) VALUES ('%s', %s, %s)", table, before, after))
+			f.Run(fmt.Sprintf("INSERT INTO shop_outbox (table_name, old_row, new_row) VALUES ('%s', %s, %s)", table, before, after))
 			a.Synced()
 		}
 		insert("users", `'{"id": 1}'`, `'{"id": "1"}'`)
@@ -159,48 +162,46 @@ func TestAProgramsOwnRows(t *testing.T) {
 	})
 }
 
-func TestWrongSetupNamesItsMend(t *testing.T) {
-	eachKind(t, func(t *testing.T, s *site) {
-		a := s.Launch().Follow()
-		s.Run(a.WantWrongSetup("does not exist"))
+func TestWrongSetupNamesItsFix(t *testing.T) {
+	eachKind(t, func(t *testing.T, f *fixture) {
+		a := f.Launch().Follow()
+		f.Run(a.WantWrongSetup("does not exist"))
 		for i, fault := range []struct {
 			cause string
 			make  func()
 		}{
-			{"is missing", func() { s.Run("ALTER TABLE users RENAME TO old", "CREATE TABLE users AS SELECT * FROM old") }},
-			{"leave out column", func() { s.setUp(outbox.Table{Name: "users", Columns: []string{"email"}}) }},
-			{"has lost its row", func() { s.Run("DELETE FROM shop_leader") }},
+			{"is missing", func() { f.Run("ALTER TABLE users RENAME TO old", "CREATE TABLE users AS SELECT * FROM old") }},
+			{"leave out column", func() { f.setUp(outbox.Table{Name: "users", Columns: []string{"email"}}) }},
+			{"has lost its row", func() { f.Run("DELETE FROM shop_leader") }},
 		} {
 			a.Synced().Read(1)
 			fault.make()
-			s.Run(fmt.Sprintf("UPDATE users SET name = '%d' WHERE id = 1", i))
-			s.Run(a.WantWrongSetup(fault.cause))
+			f.Run(fmt.Sprintf("UPDATE users SET name = '%d' WHERE id = 1", i))
+			f.Run(a.WantWrongSetup(fault.cause))
 			a.Synced().Want(1, fmt.Sprint(i))
 		}
 		for _, table := range []outbox.Table{{Name: "nobody"}, {Name: "users", Columns: []string{"colour"}}} {
-			_, err := outbox.SetupSQL(t.Context(), s.DB, Name, table)
+			_, err := outbox.SetupSQL(t.Context(), f.DB, Name, table)
 			Equal(t, "SetupSQL refuses what is not there", err != nil, true)
 		}
 	})
 }
 
 func TestLeastRights(t *testing.T) {
-	eachKind(t, func(t *testing.T, s *site) {
-		s.setUp(users)
-		s.user = uniqueName()
-		s.Run(fmt.Sprintf(s.either("CREATE ROLE %s LOGIN PASSWORD '%[1]s'", "CREATE USER %s IDENTIFIED BY '%[1]s'; GRANT SELECT, TRIGGER ON "+s.database+".* TO %[1]s"), s.user))
-		a := s.Launch().Follow()
-		s.Run(a.WantWrongSetup("lacks a right"))
+	eachKind(t, func(t *testing.T, f *fixture) {
+		f.setUp(users)
+		f.user, _ = f.newUser(f.either("", "GRANT SELECT, TRIGGER ON "+f.database+".* TO %[1]s"))
+		a := f.Launch().Follow()
+		f.Run(a.WantWrongSetup("lacks a right"))
 		a.Synced().Want(1, "Ada")
 
-		writer := uniqueName() // has no right on the outbox
-		s.Run(fmt.Sprintf(s.either("CREATE ROLE %s LOGIN PASSWORD '%[1]s'", "CREATE USER %s IDENTIFIED BY '%[1]s'")+"; GRANT SELECT, UPDATE ON users TO %[1]s", writer))
-		_, err := s.kind.server(t, false).connect(t, "", s.database, writer).Exec("UPDATE users SET name = 'Ada 2' WHERE id = 1")
+		_, writer := f.newUser("GRANT SELECT, UPDATE ON users TO %[1]s") // The writer has no privilege on the outbox.
+		_, err := writer.Exec("UPDATE users SET name = 'Ada 2' WHERE id = 1")
 		Must(t, err)
 		a.Synced().Want(1, "Ada 2")
-		s.Run("TRUNCATE users")
+		f.Run("TRUNCATE users")
 		a.Synced().Want(1, Absent)
-		Equal(t, "warnings", a.Log.Count("GRANT PROCESS") == 1, s.onMariaDB())
+		Equal(t, "warnings", a.Log.Count("GRANT PROCESS") == 1, f.onMariaDB())
 	})
 }
 
@@ -210,20 +211,21 @@ func TestOddNamesAndTypes(t *testing.T) {
 		Code   string
 		Active bool
 	}
-	eachKind(t, func(t *testing.T, s *site) {
+	eachKind(t, func(t *testing.T, f *fixture) {
 		const name = "x\"`; DROP TABLE users; --'\\ $ é"
-		table := s.either(`"`+strings.ReplaceAll(name, `"`, `""`)+`"`, "`"+strings.ReplaceAll(name, "`", "``")+"`")
-		s.Run("CREATE TABLE " + table + s.either(` (id uuid, "it's" varchar(5), active bool, notes text)`, " (id binary(16), `it's` varchar(5) CHARSET latin1, active bit(1), notes text)"))
-		s.setUp(users, outbox.Table{Name: name})
-		s.setUp(outbox.Table{Name: name, Columns: []string{"id", "it's", "active"}})
-		a := s.Launch()
+		table := f.either(`"`+strings.ReplaceAll(name, `"`, `""`)+`"`, "`"+strings.ReplaceAll(name, "`", "``")+"`")
+		f.Run("CREATE TABLE " + table + f.either(` (id uuid, "it's" varchar(5), active bool, notes text)`,
+			" (id binary(16), `it's` varchar(5) CHARSET latin1, active bit(1), notes text)"))
+		f.setUp(users, outbox.Table{Name: name})
+		f.setUp(outbox.Table{Name: name, Columns: []string{"id", "it's", "active"}})
+		a := f.Launch()
 		c := NewCache(a, "odd", cache.Options[key, string]{KeyFunc: func(k key) string { return fmt.Sprint(k) }})
 		changed := key{[16]byte{0: 0xff, 15: 1}, `é"`, true}
 		other := key{}
 		Fill(a.Follow(follow.Keys(c, name, "id", "it's", "active")).Synced(), c, changed, other)
-		s.Run("INSERT INTO " + table + " VALUES (" + s.either("'", "X'") + `ff000000000000000000000000000001', 'é"', true, NULL)`)
+		f.Run("INSERT INTO " + table + " VALUES (" + f.either("'", "X'") + `ff000000000000000000000000000001', 'é"', true, NULL)`)
 		WantLeft(a.Synced(), c, fmt.Sprint([]key{other}), changed, other)
-		s.Run("TRUNCATE "+table, "INSERT INTO "+table+" (active) VALUES (true)")
+		f.Run("TRUNCATE "+table, "INSERT INTO "+table+" (active) VALUES (true)")
 		WantLeft(a.Synced(), c, "[]", other)
 		a.Want(1, "Ada")
 	})
@@ -231,86 +233,86 @@ func TestOddNamesAndTypes(t *testing.T) {
 
 // MySQL's cascades fire no trigger.
 func TestCascades(t *testing.T) {
-	eachKind(t, func(t *testing.T, s *site) {
-		s.setUp(users, items)
-		s.Run("CREATE TABLE teams (id bigint PRIMARY KEY, name text)", "INSERT INTO teams VALUES (1, 'red'), (2, 'blue')",
+	eachKind(t, func(t *testing.T, f *fixture) {
+		f.setUp(users, items)
+		f.Run("CREATE TABLE teams (id bigint PRIMARY KEY, name text)", "INSERT INTO teams VALUES (1, 'red'), (2, 'blue')",
 			"ALTER TABLE users ADD team bigint, ADD FOREIGN KEY (team) REFERENCES teams (id) ON DELETE CASCADE ON UPDATE CASCADE",
 			"ALTER TABLE items ADD FOREIGN KEY (owner_id) REFERENCES users (id) ON DELETE CASCADE",
 			"UPDATE users SET team = id WHERE id < 3", "INSERT INTO items VALUES (1, 1)")
-		a := s.Launch()
+		a := f.Launch()
 		lists, rule := Lists(a)
 		a.Follow(rule)
-		if s.kind == onMySQL {
+		if f.kind == onMySQL {
 			a.WantWrongSetup("for the cascade of")
-			s.setUp(users, items)
+			f.setUp(users, items)
 		}
 		a.Synced().Want(1, "Ada")
 		a.Want(2, "Bob")
 		Fill(a, lists, 1)
-		s.Run("UPDATE teams SET name = 'green'")
+		f.Run("UPDATE teams SET name = 'green'")
 		WantLeft(a.Synced(), a.Users, "[1 2]", 1, 2)
-		s.Run("UPDATE teams SET id = 3 WHERE id = 2")
+		f.Run("UPDATE teams SET id = 3 WHERE id = 2")
 		WantLeft(a.Synced(), a.Users, "[]", 2)
 		a.Want(1, "Ada")
 		Fill(a, lists, 1)
-		s.Run("DELETE FROM teams WHERE id = 1")
+		f.Run("DELETE FROM teams WHERE id = 1")
 		a.Synced().Want(1, Absent)
 		WantLeft(a, lists, "[]", 1)
 	})
 }
 
 func TestBacklogClearsOnlyItsOwnCaches(t *testing.T) {
-	eachKind(t, func(t *testing.T, s *site) {
-		s.setUp(users, items)
-		a := s.Launch()
+	eachKind(t, func(t *testing.T, f *fixture) {
+		f.setUp(users, items)
+		a := f.Launch()
 		lists, rule := Lists(a)
-		a.Follow(rule).Synced().SetCanary()
+		a.Follow(rule).Synced().SetSentinel()
 		a.Want(1, "Ada")
 		Fill(a, lists, 1)
 		const numbers = "(WITH RECURSIVE r (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM r WHERE n < 229) SELECT n FROM r)"
-		Must(t, s.Open("UPDATE users SET name = 'Ada 2' WHERE id = 1",
+		Must(t, f.Open("UPDATE users SET name = 'Ada 2' WHERE id = 1",
 			"INSERT INTO items SELECT 1000 * a.n + b.n, 2 FROM "+numbers+" a, "+numbers+" b").Commit())
 		WantLeft(a.Synced(), lists, "[]", 1)
 		a.Want(1, "Ada 2")
 		a.WantCleared(false)
-		Equal(t, "rows left", s.Count("SELECT count(*) FROM shop_outbox"), 0)
+		Equal(t, "rows left", f.Count("SELECT count(*) FROM shop_outbox"), 0)
 	})
 }
 
 func TestDatabaseThatLostCommitsClears(t *testing.T) {
-	eachKind(t, func(t *testing.T, s *site) {
-		s.setUp(users)
-		a := s.Start()
-		round := s.Count("SELECT round FROM shop_leader")
-		a.Synced().Synced().SetCanary()
-		s.Run(fmt.Sprint("UPDATE shop_leader SET round = ", round)) // as after a failover
+	eachKind(t, func(t *testing.T, f *fixture) {
+		f.setUp(users)
+		a := f.Start()
+		round := f.Count("SELECT round FROM shop_leader")
+		a.Synced().Synced().SetSentinel()
+		f.Run(fmt.Sprint("UPDATE shop_leader SET round = ", round)) // A failover does the same.
 		a.Synced().WantCleared(true)
 	})
 }
 
 func TestOutboxThatWasTruncatedClears(t *testing.T) {
-	eachKind(t, func(t *testing.T, s *site) {
-		s.setUp(users)
-		a := s.Start()
+	eachKind(t, func(t *testing.T, f *fixture) {
+		f.setUp(users)
+		a := f.Start()
 		a.Want(1, "Ada")
 		Must(t, a.Close())
-		s.Run("UPDATE users SET name = 'Ada 2' WHERE id = 1", "TRUNCATE shop_outbox")
-		s.Start().Want(1, "Ada 2")
+		f.Run("UPDATE users SET name = 'Ada 2' WHERE id = 1", "TRUNCATE shop_outbox")
+		f.Start().Want(1, "Ada 2")
 	})
 }
 
 func TestPartitionsOnPostgres(t *testing.T) {
-	s := on(t, onPostgres)
-	s.Run("CREATE TABLE parts (id int) PARTITION BY RANGE (id)", "CREATE TABLE low PARTITION OF parts FOR VALUES FROM (0) TO (10)")
-	s.setUp(users, outbox.Table{Name: "parts"})
-	a := s.Launch()
+	f := on(t, onPostgres)
+	f.Run("CREATE TABLE parts (id int) PARTITION BY RANGE (id)", "CREATE TABLE low PARTITION OF parts FOR VALUES FROM (0) TO (10)")
+	f.setUp(users, outbox.Table{Name: "parts"})
+	a := f.Launch()
 	c := NewCache(a, "parts", cache.Options[int, string]{})
 	Fill(a.Follow(follow.Keys(c, "parts", "id")).Synced(), c, 1, 2)
-	s.Run("SET session_replication_role = replica; INSERT INTO low VALUES (1); RESET session_replication_role")
+	f.Run("SET session_replication_role = replica; INSERT INTO low VALUES (1); RESET session_replication_role")
 	WantLeft(a.Synced(), c, "[2]", 1, 2)
-	s.Run("TRUNCATE low")
+	f.Run("TRUNCATE low")
 	WantLeft(a.Synced(), c, "[]", 1, 2)
-	s.Run("ALTER TABLE low DISABLE TRIGGER ALL")
-	s.Run(a.WantWrongSetup("public.low is missing, is disabled"))
+	f.Run("ALTER TABLE low DISABLE TRIGGER ALL")
+	f.Run(a.WantWrongSetup("public.low is missing, is disabled"))
 	a.Synced()
 }

@@ -20,13 +20,13 @@ type queryLog struct {
 	queries []string
 }
 
-// logQueries has the site's followers use pools that keep a log.
-func (s *site) logQueries() *queryLog {
-	log := &queryLog{driver: s.Driver(), dsn: s.server.dsn("", s.database, "")}
-	s.Source = func(string) follow.Source {
+// logQueries makes the fixture's followers use pools that log their statements.
+func (f *fixture) logQueries() *queryLog {
+	log := &queryLog{driver: f.Driver(), dsn: f.server.dsn("", f.database, "")}
+	f.Source = func(string) follow.Source {
 		pool := sql.OpenDB(log)
-		s.T.Cleanup(func() { _ = pool.Close() })
-		return outbox.Source(pool, s.opts)
+		f.T.Cleanup(func() { _ = pool.Close() })
+		return outbox.Source(pool, f.opts)
 	}
 	return log
 }
@@ -52,7 +52,8 @@ func (l *queryLog) Connect(context.Context) (driver.Conn, error) {
 	return loggedConn{conn, conn.(driver.ConnBeginTx), l}, nil
 }
 
-// A loggedConn hides the driver's shortcut for queries, so that each of those is prepared.
+// A loggedConn logs its statements. It hides the driver's QueryerContext, so that every query goes
+// through Prepare.
 type loggedConn struct {
 	driver.Conn
 	driver.ConnBeginTx

@@ -24,16 +24,18 @@ import (
 	"github.com/corral/corral/test/follow/followtest"
 )
 
-// A server is PostgreSQL or MySQL.
+// A server is a running PostgreSQL, MariaDB or MySQL.
 type server struct {
 	addr        string
 	crash, stop func()
 	restart     func() error
 	driver      string
-	// dsn takes "" for the superuser, and otherwise a user whose password is its name.
+	// dsn returns a connection string. user is "" for the superuser, or a user whose password is
+	// its name.
 	dsn func(addr, database, user string) string
 }
 
+// A kind is a database product that the tests run on.
 type kind struct {
 	name  string
 	start func(t *testing.T, settings ...string) *server
@@ -58,6 +60,7 @@ func TestMain(m *testing.M) {
 	}
 }
 
+// server returns the kind's shared server, or if own is true a new one that ends with the test.
 func (k *kind) server(t *testing.T, own bool, settings ...string) *server {
 	if own {
 		s := k.start(t, settings...)
@@ -101,7 +104,8 @@ func startMySQL(t *testing.T, settings ...string) *server {
 	Must(t, err)
 	password := rand.Text()
 	initFile := filepath.Join(dir, "init.sql")
-	Must(t, os.WriteFile(initFile, fmt.Appendf(nil, "CREATE USER IF NOT EXISTS admin IDENTIFIED BY '%s';\nGRANT ALL ON *.* TO admin WITH GRANT OPTION;\n", password), 0o600))
+	const initSQL = "CREATE USER IF NOT EXISTS admin IDENTIFIED BY '%s';\nGRANT ALL ON *.* TO admin WITH GRANT OPTION;\n"
+	Must(t, os.WriteFile(initFile, fmt.Appendf(nil, initSQL, password), 0o600))
 	common := []string{"--no-defaults", "--datadir=" + filepath.Join(dir, "data"), "--tmpdir=" + dir}
 	install := exec.Command("mariadb-install-db", append(common, "--skip-test-db", "--innodb-log-file-size=16M")...)
 	flags := []string{"--innodb-log-file-size=16M", "--skip-name-resolve"}
@@ -131,8 +135,10 @@ func startMySQL(t *testing.T, settings ...string) *server {
 			return err
 		}
 		defer log.Close()
-		cmd := exec.Command(binary, append(append(common, flags...), "--bind-address=127.0.0.1", fmt.Sprint("--port=", port), "--user=root",
-			"--socket="+filepath.Join(dir, "socket"), "--init-file="+initFile, "--max-connections=300", "--innodb-flush-log-at-trx-commit=2")...)
+		cmd := exec.Command(binary, append(append(common, flags...), "--bind-address=127.0.0.1", fmt.Sprint("--port=", port),
+			"--user=root",
+			"--socket="+filepath.Join(dir, "socket"), "--init-file="+initFile,
+			"--max-connections=300", "--innodb-flush-log-at-trx-commit=2")...)
 		cmd.Stderr = log
 		if process, err = child.Start(cmd); err != nil {
 			return err
@@ -143,10 +149,11 @@ func startMySQL(t *testing.T, settings ...string) *server {
 		secret := cmp.Or(user, password)
 		return fmt.Sprintf("%s:%s@tcp(%s)/%s?multiStatements=true", cmp.Or(user, "admin"), secret, cmp.Or(addr, s.addr), database)
 	}
-	for range 3 { // another process may take the port first
+	for range 3 { // Another process may take the port first.
 		port, err = child.FreePort()
 		Must(t, err)
-		s.addr, err = child.Loopback(port), s.restart()
+		s.addr = child.Loopback(port)
+		err = s.restart()
 		if err == nil {
 			break
 		}

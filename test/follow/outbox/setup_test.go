@@ -15,39 +15,41 @@ import (
 	. "github.com/corral/corral/test/follow/followtest"
 )
 
-func (s *site) text(query string) (text string) {
-	s.T.Helper()
-	Must(s.T, s.QueryRow(query).Scan(&text))
+func (f *fixture) text(query string) (text string) {
+	f.T.Helper()
+	Must(f.T, f.QueryRow(query).Scan(&text))
 	return text
 }
 
-// newUser makes an account, and runs grants with its name in place of each %[1]s.
-func (s *site) newUser(grants string) (name string, _ *sql.DB) {
+// newUser creates an account, and runs grants with the account's name in place of each %[1]s.
+func (f *fixture) newUser(grants string) (name string, _ *sql.DB) {
 	name = uniqueName()
-	s.Run(fmt.Sprintf(s.either("CREATE ROLE %[1]s LOGIN PASSWORD '%[1]s'; ", "CREATE USER %[1]s IDENTIFIED BY '%[1]s'; ")+grants, name))
-	return name, s.server.connect(s.T, "", s.database, name)
+	f.Run(fmt.Sprintf(f.either("CREATE ROLE %[1]s LOGIN PASSWORD '%[1]s'; ", "CREATE USER %[1]s IDENTIFIED BY '%[1]s'; ")+grants, name))
+	return name, f.server.connect(f.T, "", f.database, name)
 }
 
-// newOwner makes a MySQL account that has every right on the site's database.
-func (s *site) newOwner() (name string, _ *sql.DB) {
-	return s.newUser("GRANT ALL ON " + s.database + ".* TO %[1]s; GRANT SELECT ON performance_schema.* TO %[1]s")
+// newOwner creates a MySQL account that has every privilege on the fixture's database.
+func (f *fixture) newOwner() (name string, _ *sql.DB) {
+	return f.newUser("GRANT ALL ON " + f.database + ".* TO %[1]s; GRANT SELECT ON performance_schema.* TO %[1]s")
 }
 
-func wantError(t *testing.T, err error, cause string) (mend string) {
+// wantError checks that err reports cause, and returns the SQL that it offers as a fix.
+func wantError(t *testing.T, err error, cause string) (fix string) {
 	t.Helper()
 	if !strings.Contains(fmt.Sprint(err), cause) {
 		t.Fatalf("got %.300v, want %q", err, cause)
 	}
-	_, mend, _ = strings.Cut(err.Error(), "To mend it, run: ")
-	return mend
+	return FixIn(err.Error())
 }
 
 func TestDefaultColumns(t *testing.T) {
-	eachKind(t, func(t *testing.T, s *site) {
-		s.Run("CREATE TABLE accounts (id int PRIMARY KEY, team_id int, region int, login varchar(20), reset_password varchar(20) UNIQUE, bio text, UNIQUE (region, login))")
+	eachKind(t, func(t *testing.T, f *fixture) {
+		f.Run("CREATE TABLE accounts (id int PRIMARY KEY, team_id int, region int, login varchar(20), " +
+			"reset_password varchar(20) UNIQUE, bio text, UNIQUE (region, login))")
 		recorded := func() (found []string) {
-			s.Run("DELETE FROM accounts", "DELETE FROM shop_outbox", "INSERT INTO accounts VALUES (11, 22, 33, 'ann', 'hunter2', 'likes tea')")
-			row := s.text("SELECT new_row FROM shop_outbox")
+			f.Run("DELETE FROM accounts", "DELETE FROM shop_outbox",
+				"INSERT INTO accounts VALUES (11, 22, 33, 'ann', 'hunter2', 'likes tea')")
+			row := f.text("SELECT new_row FROM shop_outbox")
 			for _, value := range []string{"11", "22", "33", "ann", "hunter2", "likes tea"} {
 				if strings.Contains(row, value) {
 					found = append(found, value)
@@ -55,34 +57,34 @@ func TestDefaultColumns(t *testing.T) {
 			}
 			return found
 		}
-		s.setUp(outbox.Table{Name: "accounts"})
+		f.setUp(outbox.Table{Name: "accounts"})
 		Equal(t, "by default", fmt.Sprint(recorded()), "[11 22 33 ann]")
-		s.setUp(outbox.Table{Name: "accounts", Columns: []string{"bio"}})
+		f.setUp(outbox.Table{Name: "accounts", Columns: []string{"bio"}})
 		Equal(t, "when listed", fmt.Sprint(recorded()), "[likes tea]")
-		s.setUp(outbox.Table{Name: "accounts"})
+		f.setUp(outbox.Table{Name: "accounts"})
 		Equal(t, "by default, after that", fmt.Sprint(recorded()), "[11 22 33 ann likes tea]")
 	})
 }
 
 func TestTheSameScriptRunsSeveralTimesAtOnce(t *testing.T) {
-	eachKind(t, func(t *testing.T, s *site) {
-		if s.kind == onPostgres {
-			s.Run("ALTER DATABASE " + s.database + " SET default_transaction_isolation = 'repeatable read'")
-			s.SetMaxIdleConns(0)
+	eachKind(t, func(t *testing.T, f *fixture) {
+		if f.kind == onPostgres {
+			f.Run("ALTER DATABASE " + f.database + " SET default_transaction_isolation = 'repeatable read'")
+			f.SetMaxIdleConns(0)
 		}
-		text, err := outbox.SetupSQL(t.Context(), s.DB, Name, users, items)
+		text, err := outbox.SetupSQL(t.Context(), f.DB, Name, users, items)
 		Must(t, err)
 		run := func() error {
-			_, err := s.Exec(text)
+			_, err := f.Exec(text)
 			return err
 		}
 		for _, ended := range []<-chan error{Go(run), Go(run), Go(run)} {
 			Must(t, Receive(t, ended))
 		}
-		a := s.Start()
-		a.SetCanary()
-		if s.OnPostgres() || s.onMariaDB() { // MySQL cannot decide as the script runs.
-			s.Open("UPDATE users SET name = 'Ada 2' WHERE id = 1")
+		a := f.Start()
+		a.SetSentinel()
+		if f.OnPostgres() || f.onMariaDB() { // MySQL's script cannot skip a trigger that is already right.
+			f.Open("UPDATE users SET name = 'Ada 2' WHERE id = 1")
 		}
 		Must(t, run())
 		a.Synced().WantCleared(false)
@@ -90,80 +92,82 @@ func TestTheSameScriptRunsSeveralTimesAtOnce(t *testing.T) {
 }
 
 func TestSetupLeavesItsConnectionAsItWas(t *testing.T) {
-	eachKind(t, func(t *testing.T, s *site) {
-		s.SetMaxOpenConns(1)
-		timeout := s.either("SHOW lock_timeout", "SELECT @@lock_wait_timeout")
-		before := s.text(timeout)
-		s.setUp(users)
-		Equal(t, "the limit on lock waits", s.text(timeout), before)
+	eachKind(t, func(t *testing.T, f *fixture) {
+		f.SetMaxOpenConns(1)
+		timeout := f.either("SHOW lock_timeout", "SELECT @@lock_wait_timeout")
+		before := f.text(timeout)
+		f.setUp(users)
+		Equal(t, "the limit on lock waits", f.text(timeout), before)
 
-		writer, err := s.server.connect(t, "", s.database, "").Begin()
+		writer, err := f.server.connect(t, "", f.database, "").Begin()
 		Must(t, err)
 		defer func() { _ = writer.Rollback() }()
 		_, err = writer.Exec("INSERT INTO items VALUES (1, 1)")
 		Must(t, err)
-		wantError(t, setUp(t, s.DB, items), "run it again")
-		Equal(t, "the limit after a failure", s.text(timeout), before)
+		wantError(t, setUp(t, f.DB, items), "run it again")
+		Equal(t, "the limit after a failure", f.text(timeout), before)
 	})
 }
 
 func TestSetupRefusesWhatItCannotFollow(t *testing.T) {
-	eachKind(t, func(t *testing.T, s *site) {
-		s.setUp(users)
-		wantError(t, setUp(t, s.DB, outbox.Table{Name: "shop_outbox"}), "the outbox's own")
+	eachKind(t, func(t *testing.T, f *fixture) {
+		f.setUp(users)
+		wantError(t, setUp(t, f.DB, outbox.Table{Name: "shop_outbox"}), "the outbox's own")
 	})
 }
 
 func TestWritesOutliveTheOutbox(t *testing.T) {
-	eachKind(t, func(t *testing.T, s *site) {
-		s.setUp(users)
-		a := s.Start()
+	eachKind(t, func(t *testing.T, f *fixture) {
+		f.setUp(users)
+		a := f.Start()
 		a.Want(1, "Ada")
-		s.Run("DROP TABLE shop_outbox", "UPDATE users SET name = 'Ada 2' WHERE id = 1")
-		s.Run(a.WantWrongSetup("does not exist"))
+		f.Run("DROP TABLE shop_outbox", "UPDATE users SET name = 'Ada 2' WHERE id = 1")
+		f.Run(a.WantWrongSetup("does not exist"))
 		a.Synced().Want(1, "Ada 2")
 	})
 }
 
 func TestRightsOfThePostgresFunction(t *testing.T) {
-	s := on(t, onPostgres)
-	owner, asOwner := s.newUser("GRANT CREATE ON SCHEMA public TO %[1]s")
-	migrator, asMigrator := s.newUser("GRANT CREATE ON SCHEMA public TO %[1]s; GRANT " + owner + " TO %[1]s")
-	s.Run("ALTER TABLE users OWNER TO "+owner, "CREATE TABLE parts (id int) PARTITION BY LIST (id)", "ALTER TABLE parts OWNER TO "+owner)
+	f := on(t, onPostgres)
+	owner, asOwner := f.newUser("GRANT CREATE ON SCHEMA public TO %[1]s")
+	migrator, asMigrator := f.newUser("GRANT CREATE ON SCHEMA public TO %[1]s; GRANT " + owner + " TO %[1]s")
+	f.Run("ALTER TABLE users OWNER TO "+owner, "CREATE TABLE parts (id int) PARTITION BY LIST (id)", "ALTER TABLE parts OWNER TO "+owner)
 	Must(t, setUp(t, asMigrator, users, outbox.Table{Name: "parts"}))
 	Equal(t, "functions that anybody may execute",
-		s.Count("SELECT count(*) FROM pg_proc WHERE proname LIKE 'shop%' AND has_function_privilege('public', oid, 'EXECUTE')"), 0)
+		f.Count("SELECT count(*) FROM pg_proc WHERE proname LIKE 'shop%' AND has_function_privilege('public', oid, 'EXECUTE')"), 0)
 	_, err := asOwner.Exec("CREATE TABLE later PARTITION OF parts DEFAULT; INSERT INTO parts VALUES (1)")
 	Must(t, err)
 
-	// A script that hands over every table leaves the function to a role that may not insert.
-	a := s.Start()
+	// A script that changes every table's owner leaves the function with a role that may not
+	// insert.
+	a := f.Start()
 	a.Want(1, "Ada")
-	s.Run("ALTER TABLE shop_outbox OWNER TO postgres", "UPDATE users SET name = 'Ada 2' WHERE id = 1")
-	s.Run(a.WantWrongSetup("role " + migrator + " owns"))
+	f.Run("ALTER TABLE shop_outbox OWNER TO postgres", "UPDATE users SET name = 'Ada 2' WHERE id = 1")
+	f.Run(a.WantWrongSetup("role " + migrator + " owns"))
 	a.Synced().Want(1, "Ada 2")
 
 	// The right is gone only within this transaction, so the follower never sees it missing.
-	s.Run("REVOKE INSERT ON shop_outbox FROM " + migrator + "; UPDATE users SET name = 'Ada 3' WHERE id = 1; GRANT INSERT ON shop_outbox TO " + migrator)
+	f.Run("REVOKE INSERT ON shop_outbox FROM " + migrator + "; UPDATE users SET name = 'Ada 3' WHERE id = 1; " +
+		"GRANT INSERT ON shop_outbox TO " + migrator)
 	a.Synced().Want(1, "Ada 3")
 
-	s.Run("REVOKE ALL ON SCHEMA public FROM PUBLIC", "UPDATE users SET name = 'Ada 4' WHERE id = 1")
-	s.Run(a.WantWrongSetup("role " + migrator + " owns"))
+	f.Run("REVOKE ALL ON SCHEMA public FROM PUBLIC", "UPDATE users SET name = 'Ada 4' WHERE id = 1")
+	f.Run(a.WantWrongSetup("role " + migrator + " owns"))
 	a.Synced().Want(1, "Ada 4")
 
-	s.Run("ALTER TABLE shop_outbox ENABLE ROW LEVEL SECURITY", "UPDATE users SET name = 'Ada 5' WHERE id = 1")
+	f.Run("ALTER TABLE shop_outbox ENABLE ROW LEVEL SECURITY", "UPDATE users SET name = 'Ada 5' WHERE id = 1")
 	a.WantWrongSetup("row security")
 }
 
 func TestPostgresTriggerReadsNoLargeValue(t *testing.T) {
-	s := on(t, onPostgres)
-	s.Run("CREATE TABLE docs (id int PRIMARY KEY, n int, body text)", "ALTER TABLE docs ALTER body SET STORAGE EXTERNAL",
+	f := on(t, onPostgres)
+	f.Run("CREATE TABLE docs (id int PRIMARY KEY, n int, body text)", "ALTER TABLE docs ALTER body SET STORAGE EXTERNAL",
 		"INSERT INTO docs VALUES (1, 0, repeat('x', 100000))")
 	blocksRead := func(table outbox.Table) int {
-		s.setUp(table)
+		f.setUp(table)
 		const query = "SELECT pg_stat_get_xact_blocks_fetched(reltoastrelid) FROM pg_class WHERE relname = 'docs'"
 		var before, after int
-		tx := s.Open()
+		tx := f.Open()
 		Must(t, tx.QueryRow(query).Scan(&before))
 		_, err := tx.Exec("UPDATE docs SET n = n + 1")
 		Must(t, err)
@@ -176,31 +180,31 @@ func TestPostgresTriggerReadsNoLargeValue(t *testing.T) {
 }
 
 func TestVirtualColumnOnPostgres(t *testing.T) {
-	s := on(t, onPostgres)
-	if s.Count("SELECT current_setting('server_version_num')::int") < 180000 {
+	f := on(t, onPostgres)
+	if f.Count("SELECT current_setting('server_version_num')::int") < 180000 {
 		t.Skip("virtual columns came with PostgreSQL 18")
 	}
-	a, c := s.setUpAndCreate("notes", "(id int PRIMARY KEY, twice_id int GENERATED ALWAYS AS (2 * id) VIRTUAL)")
-	s.Run("INSERT INTO notes VALUES (1)", "UPDATE notes SET id = 3")
+	a, c := f.setUpAndCreate("notes", "(id int PRIMARY KEY, twice_id int GENERATED ALWAYS AS (2 * id) VIRTUAL)")
+	f.Run("INSERT INTO notes VALUES (1)", "UPDATE notes SET id = 3")
 	WantLeft(a.Synced(), c, "[2]", 1, 2)
-	wantError(t, setUp(t, s.DB, outbox.Table{Name: "notes", Columns: []string{"twice_id"}}), "is virtual")
-	b := s.Launch()
+	wantError(t, setUp(t, f.DB, outbox.Table{Name: "notes", Columns: []string{"twice_id"}}), "is virtual")
+	b := f.Launch()
 	b.Follow(follow.Keys(b.Users, "notes", "twice_id")).WantWrongSetup("is virtual")
 }
 
-func (s *site) setUpAndCreate(table, definition string) (*Instance, *cache.Cache[int, string]) {
-	s.setUp(users)
-	return s.Create(table, definition)
+func (f *fixture) setUpAndCreate(table, definition string) (*Instance, *cache.Cache[int, string]) {
+	f.setUp(users)
+	return f.Create(table, definition)
 }
 
 func TestUpgradeByLogicalReplication(t *testing.T) {
 	old := onOwn(t, onPostgres, "wal_level=logical", "wal_retrieve_retry_interval=100ms")
-	next := &site{kind: onPostgres, server: old.server, database: uniqueName()}
+	next := &fixture{kind: onPostgres, server: old.server, database: uniqueName()}
 	old.Run("CREATE DATABASE " + next.database)
 	next.Fleet = NewFleet(t, Database{DB: old.server.connect(t, "", next.database, "")})
 	next.Run(Schema[0], Schema[1])
-	for _, s := range []*site{old, next} {
-		s.setUp(users)
+	for _, f := range []*fixture{old, next} {
+		f.setUp(users)
 	}
 	old.Run("UPDATE users SET name = 'Ada 2' WHERE id = 1", "CREATE PUBLICATION everything FOR ALL TABLES",
 		"SELECT pg_create_logical_replication_slot('upgrade', 'pgoutput')")
@@ -213,63 +217,69 @@ func TestUpgradeByLogicalReplication(t *testing.T) {
 	Eventually(t, "a later change arrives", func() bool { return next.text("SELECT name FROM users WHERE id = 1") == "Ada 3" })
 	Equal(t, "outbox rows", next.Count("SELECT count(*) FROM shop_outbox"), 2)
 
-	// The sequence is left behind, so the next ids are taken.
+	// Replication does not copy the sequence, so its next IDs are already in use.
 	next.Run("ALTER SUBSCRIPTION upgrade DISABLE", "UPDATE users SET name = 'Ada 4' WHERE id = 1")
 	Equal(t, "outbox rows after the switch", next.Count("SELECT count(*) FROM shop_outbox"), 3)
 }
 
 func TestMySQLDefiner(t *testing.T) {
-	s := on(t, onMySQL)
-	owner, asOwner := s.newOwner()
+	f := on(t, onMySQL)
+	owner, asOwner := f.newOwner()
 	wantError(t, setUp(t, asOwner, users), "is dropped")
-	Equal(t, "triggers after a refusal", s.Count("SELECT count(*) FROM information_schema.triggers WHERE trigger_schema = database()"), 0)
+	Equal(t, "triggers after a refusal", f.Count("SELECT count(*) FROM information_schema.triggers WHERE trigger_schema = database()"), 0)
 
-	admin, asAdmin := s.newUser("GRANT ALL ON *.* TO %[1]s WITH GRANT OPTION")
+	admin, asAdmin := f.newUser("GRANT ALL ON *.* TO %[1]s WITH GRANT OPTION")
 	Must(t, setUp(t, asAdmin, users))
-	Must(t, setUp(t, asOwner, users)) // A service that sets up at each start needs no more rights.
+	Must(t, setUp(t, asOwner, users)) // An application that sets up at each start needs no more rights.
 	Must(t, setUp(t, asOwner, outbox.Table{Name: "items", RunAsCurrentUser: true}))
-	a := s.Launch()
+	a := f.Launch()
 	_, rule := Lists(a)
 	a.Follow(rule).Synced().Want(1, "Ada")
-	s.Run("DROP USER "+admin, "UPDATE users SET name = 'Ada 2' WHERE id = 1")
+	f.Run("DROP USER "+admin, "UPDATE users SET name = 'Ada 2' WHERE id = 1")
 	a.Synced().Want(1, "Ada 2")
 
-	s.Run("REVOKE ALL ON " + s.database + ".* FROM corral_outbox@localhost")
-	s.setUp(users)
-	s.Run("UPDATE users SET name = 'Ada 3' WHERE id = 1", "DROP USER "+owner)
-	s.Run(a.WantWrongSetup("who does not exist"), "INSERT INTO items VALUES (1, 1)")
+	f.Run("REVOKE ALL ON " + f.database + ".* FROM corral_outbox@localhost")
+	f.setUp(users)
+	f.Run("UPDATE users SET name = 'Ada 3' WHERE id = 1", "DROP USER "+owner)
+	f.Run(a.WantWrongSetup("who does not exist"), "INSERT INTO items VALUES (1, 1)")
 	a.Synced()
 }
 
 func TestMySQLWithABinaryLog(t *testing.T) {
-	s := onOwn(t, onMySQL, "--log-bin=binlog", "--server-id=1")
-	_, asOwner := s.newOwner()
+	f := onOwn(t, onMySQL, "--log-bin=binlog", "--server-id=1")
+	_, asOwner := f.newOwner()
 	own := outbox.Table{Name: "users", RunAsCurrentUser: true}
 	wantError(t, setUp(t, asOwner, own), "log_bin_trust_function_creators")
-	s.Run(wantError(t, setUp(t, asOwner, users), "needs an administrator"))
+	f.Run(wantError(t, setUp(t, asOwner, users), "needs an administrator"))
 	Must(t, setUp(t, asOwner, users))
-	a := s.Start()
+	a := f.Start()
 	a.Want(1, "Ada")
-	s.Run("UPDATE users SET name = 'Ada 2' WHERE id = 1")
+	f.Run("UPDATE users SET name = 'Ada 2' WHERE id = 1")
 	a.Synced().Want(1, "Ada 2")
 
-	s.Run("SET GLOBAL log_bin_trust_function_creators = ON")
+	f.Run("SET GLOBAL log_bin_trust_function_creators = ON")
 	Must(t, setUp(t, asOwner, own))
 }
 
-// setUpAsTheLastRelease makes what commit 81049aa did, with the default Columns.
-func (s *site) setUpAsTheLastRelease(table string, columns ...string) {
-	s.Run("CREATE TABLE IF NOT EXISTS shop_leader (id int PRIMARY KEY, term varchar(32) NOT NULL, round bigint NOT NULL, settled bigint NOT NULL, expires bigint NOT NULL)",
+// setUpAsTheLastRelease creates the tables and the legacy triggers as the release at commit 81049aa
+// did, with the default Columns.
+func (f *fixture) setUpAsTheLastRelease(table string, columns ...string) {
+	f.Run("CREATE TABLE IF NOT EXISTS shop_leader (id int PRIMARY KEY, term varchar(32) NOT NULL, "+
+		"round bigint NOT NULL, settled bigint NOT NULL, expires bigint NOT NULL)",
 		"INSERT INTO shop_leader VALUES (1, '', 0, 0, 0)")
-	if s.kind == onPostgres {
-		s.Run("CREATE TABLE shop_outbox (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, table_name text NOT NULL, old_row jsonb, new_row jsonb)",
+	if f.kind == onPostgres {
+		f.Run("CREATE TABLE shop_outbox (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, "+
+			"table_name text NOT NULL, old_row jsonb, new_row jsonb)",
 			`CREATE FUNCTION shop_outbox() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS $$ BEGIN
-				INSERT INTO shop_outbox (table_name, old_row, new_row) VALUES (TG_ARGV[0], to_jsonb(OLD), to_jsonb(NEW)); RETURN NULL; END $$`,
-			fmt.Sprintf("CREATE TRIGGER shop_outbox AFTER INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW EXECUTE FUNCTION shop_outbox('public.%[1]s')", table),
+				INSERT INTO shop_outbox (table_name, old_row, new_row) VALUES (TG_ARGV[0], to_jsonb(OLD), to_jsonb(NEW));
+				RETURN NULL; END $$`,
+			fmt.Sprintf("CREATE TRIGGER shop_outbox AFTER INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW "+
+				"EXECUTE FUNCTION shop_outbox('public.%[1]s')", table),
 			"ALTER TABLE "+table+" ENABLE ALWAYS TRIGGER shop_outbox")
 		return
 	}
-	s.Run("CREATE TABLE shop_outbox (id bigint AUTO_INCREMENT PRIMARY KEY, table_name varchar(255) NOT NULL, old_row longtext, new_row longtext)")
+	f.Run("CREATE TABLE shop_outbox (id bigint AUTO_INCREMENT PRIMARY KEY, " +
+		"table_name varchar(255) NOT NULL, old_row longtext, new_row longtext)")
 	object := func(row string) string {
 		pairs := make([]string, len(columns))
 		for i, column := range columns {
@@ -277,18 +287,23 @@ func (s *site) setUpAsTheLastRelease(table string, columns ...string) {
 		}
 		return "JSON_OBJECT(" + strings.Join(pairs, ", ") + ")"
 	}
-	name := s.database + "." + table
-	for event, rows := range map[string]string{"INSERT": "NULL, " + object("NEW"), "UPDATE": object("OLD") + ", " + object("NEW"), "DELETE": object("OLD") + ", NULL"} {
-		s.Run(fmt.Sprintf("CREATE TRIGGER shop_%016x AFTER %s ON %s FOR EACH ROW INSERT INTO shop_outbox (table_name, old_row, new_row) SELECT '%s', %s",
+	name := f.database + "." + table
+	for event, rows := range map[string]string{
+		"INSERT": "NULL, " + object("NEW"),
+		"UPDATE": object("OLD") + ", " + object("NEW"),
+		"DELETE": object("OLD") + ", NULL",
+	} {
+		f.Run(fmt.Sprintf("CREATE TRIGGER shop_%016x AFTER %s ON %s FOR EACH ROW "+
+			"INSERT INTO shop_outbox (table_name, old_row, new_row) SELECT '%s', %s",
 			xxhash.Sum64(fmt.Appendf(nil, `%q %[1]q %s ""`, name, event)), event, table, name, rows))
 	}
 }
 
 func TestSetupOfTheLastRelease(t *testing.T) {
-	eachKind(t, func(t *testing.T, s *site) {
-		s.Run("ALTER TABLE users ADD password varchar(20), ADD seen " + s.either("timestamptz", "timestamp NULL"))
-		s.setUpAsTheLastRelease("users", "id", "email", "name", "password", "seen")
-		a := s.Launch()
+	eachKind(t, func(t *testing.T, f *fixture) {
+		f.Run("ALTER TABLE users ADD password varchar(20), ADD seen " + f.either("timestamptz", "timestamp NULL"))
+		f.setUpAsTheLastRelease("users", "id", "email", "name", "password", "seen")
+		a := f.Launch()
 		byEmail := NewCache(a, "emails", cache.Options[string, string]{})
 		byTime := NewCache(a, "times", cache.Options[string, string]{})
 		a.Follow(follow.Keys(byEmail, "users", "email"), follow.KeysFunc(byTime, "users", func(r follow.Row) ([]string, error) {
@@ -299,26 +314,27 @@ func TestSetupOfTheLastRelease(t *testing.T) {
 			utc := fmt.Sprintf("2024-03-01 %d:00:00", hour)
 			Fill(a.Synced(), byEmail, "ada@example.com", "other")
 			Fill(a, byTime, utc, "other")
-			Must(t, s.Open(s.either("SET LOCAL TimeZone = 'Etc/GMT-2'", "SET time_zone = '+02:00'"),
+			Must(t, f.Open(f.either("SET LOCAL TimeZone = 'Etc/GMT-2'", "SET time_zone = '+02:00'"),
 				fmt.Sprintf("UPDATE users SET seen = '2024-03-01 %d:00:00' WHERE id = 1", hour+2)).Commit())
 			WantLeft(a.Synced(), byEmail, "[other]", "ada@example.com", "other")
 			WantLeft(a, byTime, otherTimesLeft, utc, "other")
 		}
-		check(10, s.either("[other]", "[]")) // MySQL's old triggers do not say which zone they meant.
+		check(10, f.either("[other]", "[]")) // MySQL's legacy triggers do not record the time zone.
 		Equal(t, "advice to set up again", a.Log.Count("from an older release"), 1)
-		if s.kind == onMySQL {
-			s.Run("ALTER TABLE users RENAME COLUMN password TO pass")
+		if f.kind == onMySQL {
+			f.Run("ALTER TABLE users RENAME COLUMN password TO pass")
 			a.WantWrongSetup("which is gone")
-			s.Run("ALTER TABLE users RENAME COLUMN pass TO password")
+			f.Run("ALTER TABLE users RENAME COLUMN pass TO password")
 		}
 
-		s.setUp(outbox.Table{Name: "users"})
+		f.setUp(outbox.Table{Name: "users"})
 		check(11, "[other]")
 		Must(t, a.Close())
-		s.Run("UPDATE users SET password = 'hunter2' WHERE id = 1")
-		Equal(t, "the password is recorded", strings.Contains(s.text("SELECT new_row FROM shop_outbox"), "hunter2"), false)
-		if s.kind == onPostgres {
-			Equal(t, "anybody may execute the old function", s.text("SELECT has_function_privilege('public', 'shop_outbox()', 'EXECUTE')::text"), "false")
+		f.Run("UPDATE users SET password = 'hunter2' WHERE id = 1")
+		Equal(t, "the password is recorded", strings.Contains(f.text("SELECT new_row FROM shop_outbox"), "hunter2"), false)
+		if f.kind == onPostgres {
+			Equal(t, "anybody may execute the old function",
+				f.text("SELECT has_function_privilege('public', 'shop_outbox()', 'EXECUTE')::text"), "false")
 		}
 	})
 }

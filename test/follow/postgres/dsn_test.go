@@ -49,8 +49,8 @@ func TestDSNWithChannelBinding(t *testing.T) {
 		f.Count("SELECT count(*) FROM pg_stat_replication JOIN pg_stat_ssl USING (pid) WHERE ssl"), 1)
 }
 
-// writeServerFile has the server write a file in its data directory, since it accepts a private
-// key only if its own account is the owner.
+// writeServerFile makes the server write a file in its data directory, because it accepts a private
+// key only if its own account owns the file.
 func writeServerFile(f *Fleet, name, text string) {
 	f.Run(fmt.Sprintf(`COPY (SELECT string_to_table('%s', E'\n')) TO PROGRAM 'umask 077; cat > %s'`, text, name))
 }

@@ -34,8 +34,8 @@ var shared struct {
 	err    error
 }
 
-// sharedServer is for tests that change no setting and leave no transaction open, which would hold
-// up every new slot.
+// sharedServer is for tests that change no server setting and leave no writing transaction open,
+// because such a transaction would block every new slot on the server.
 func sharedServer(t *testing.T) *pgproc.Server {
 	shared.once.Do(func() { shared.server, shared.err = pgproc.Start("max_replication_slots=100", "max_wal_senders=100") })
 	pgtest.Must(t, shared.err)
@@ -46,11 +46,11 @@ func connect(t *testing.T, url string) *sql.DB {
 	db, err := sql.Open("pgx", url)
 	Must(t, err)
 	t.Cleanup(func() { _ = db.Close() })
-	db.SetMaxIdleConns(0) // which a restart would break
+	db.SetMaxIdleConns(0) // A restart would break idle connections.
 	return db
 }
 
-// newDatabase returns one that has the tables, and is not set up.
+// newDatabase returns a new database that has the tables of Schema, which are not published yet.
 func newDatabase(t *testing.T, server *pgproc.Server, source func(dsn string) follow.Source, options ...string) (_ Database, url string) {
 	name := "d" + strings.ToLower(rand.Text()[:8])
 	_, err := connect(t, server.URL).Exec("CREATE DATABASE " + name + " " + strings.Join(options, " "))
@@ -72,8 +72,10 @@ func newDatabase(t *testing.T, server *pgproc.Server, source func(dsn string) fo
 	db.AwaitForgotten = func() {
 		var now string
 		Must(t, db.QueryRow("SELECT pg_current_wal_lsn()::text").Scan(&now))
+		const query = `SELECT bool_and(confirmed_flush_lsn > $1::text::pg_lsn) FROM pg_replication_slots
+			WHERE database = current_database()`
 		Eventually(t, "every slot has moved on", func() (moved bool) {
-			Must(t, db.QueryRow("SELECT bool_and(confirmed_flush_lsn > $1::text::pg_lsn) FROM pg_replication_slots WHERE database = current_database()", now).Scan(&moved))
+			Must(t, db.QueryRow(query, now).Scan(&moved))
 			return moved
 		})
 	}
@@ -82,13 +84,14 @@ func newDatabase(t *testing.T, server *pgproc.Server, source func(dsn string) fo
 	return db, url
 }
 
+// setUp returns a new database whose tables are published.
 func setUp(t *testing.T, server *pgproc.Server, source func(dsn string) follow.Source) Database {
 	db, _ := newDatabase(t, server, source)
 	publish(t, db)
 	return db
 }
 
-// publish sets db's tables up with whole old rows, which SetupSQL leaves to the user from version
+// publish sets up db's tables with whole old rows, which SetupSQL leaves to the user from version
 // 18 on.
 func publish(t *testing.T, db Database) {
 	_, err := db.Exec(postgres.SetupSQL(Name, "users", "public.items") + wholeRows("users", "items"))
@@ -104,13 +107,13 @@ func wholeRows(tables ...string) (sql string) {
 
 func version(f *Fleet) int { return f.Count("SHOW server_version_num") / 10000 }
 
-func needVersion(f *Fleet, least int) {
-	if version(f) < least {
-		f.T.Skipf("it takes PostgreSQL %d", least)
+func needVersion(f *Fleet, minVersion int) {
+	if version(f) < minVersion {
+		f.T.Skipf("it takes PostgreSQL %d", minVersion)
 	}
 }
 
-// text returns the one value that a query does.
+// text returns the one value that a query selects.
 func text(f *Fleet, query string) (value string) {
 	f.T.Helper()
 	Must(f.T, f.QueryRow(query).Scan(&value))
@@ -133,14 +136,14 @@ func newRole(f *Fleet) string {
 	return role
 }
 
-// followAs has f's instances connect as a role from newRole, with more parameters in their DSN.
+// followAs makes f's instances connect as a role from newRole, with params appended to their DSN.
 func followAs(f *Fleet, dsn, role, params string) {
 	f.Source = func(addr string) follow.Source {
 		return postgres.Source(ChangeURL(f.T, dsn, addr, "", url.UserPassword(role, role)) + params)
 	}
 }
 
-// withDSN is onSharedServer for a test that needs the database's URL.
+// withDSN is like onSharedServer, and also returns the database's URL.
 func withDSN(t *testing.T) (f *Fleet, dsn string) {
 	t.Parallel()
 	db, dsn := newDatabase(t, sharedServer(t), postgres.Source)
@@ -148,17 +151,19 @@ func withDSN(t *testing.T) (f *Fleet, dsn string) {
 	return NewFleet(t, db), dsn
 }
 
-// waitsFor reports whether a slot is waiting for tx.
+// waitsFor reports whether the creation of a slot is waiting for tx.
 func waitsFor(f *Fleet, tx *sql.Tx) bool {
 	var xid string
 	Must(f.T, tx.QueryRow(takeXID).Scan(&xid))
 	return f.Count("SELECT count(*) FROM pg_locks WHERE NOT granted AND transactionid::text = '"+xid+"'") > 0
 }
 
+// takeXID gives a transaction an ID, which makes it count as a writer.
 const takeXID = "SELECT pg_current_xact_id()::xid::text"
 
-// blockNewSlot returns an instance whose WAL sender waits for writer. A leader first waits for the
-// open transactions without one, so writer begins during that wait.
+// blockNewSlot returns an instance whose WAL sender is creating a slot, and waiting for writer. A
+// leader waits for the open writers before it starts a WAL sender, so writer begins during that
+// first wait.
 func blockNewSlot(f *Fleet) (_ *Instance, writer *sql.Tx) {
 	earlier := f.Open(takeXID)
 	in := f.Launch().Follow()

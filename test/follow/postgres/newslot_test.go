@@ -53,7 +53,7 @@ func TestOpenWriterIsNamedAndTakesNoSender(t *testing.T) {
 
 	followAs(f, dsn, newRole(f), "")
 	c := f.Launch().Follow()
-	c.AwaitErr(named) // A role with no rights sees this much.
+	c.AwaitErr(named) // Even a role with no privileges sees which process it is.
 	_, err := writer.Exec("PREPARE TRANSACTION 'transfer'")
 	Must(t, err)
 	c.AwaitErr("prepared transaction 'transfer'")
@@ -61,7 +61,7 @@ func TestOpenWriterIsNamedAndTakesNoSender(t *testing.T) {
 	c.Synced()
 }
 
-// The cases take turns on one server, since an open writer holds up every new slot there.
+// The cases run one after another, because an open writer blocks every new slot on their server.
 func TestSenderThatMakesASlot(t *testing.T) {
 	t.Parallel()
 	db, dsn := newDatabase(t, pgtest.Server(t), postgres.Source)
@@ -90,7 +90,7 @@ func TestSenderThatMakesASlot(t *testing.T) {
 		f := open(t)
 		role := newRole(f)
 		a, _ := blockNewSlot(f)
-		a.Relay.Hold("") // The server sees no hang-up, so the next leader has to end the sender.
+		a.Relay.Hold("") // The server sees no disconnect, so the next leader must end the sender.
 		a.Net.Reset(faultnet.All)
 		asSuperuser := *f
 

@@ -20,10 +20,11 @@ func withPermanentSlot(t *testing.T) (*Fleet, *pgproc.Server) {
 	return NewFleet(t, setUp(t, server, postgres.PermanentSource)), server
 }
 
-// A lock on a catalogue that only the WAL sender reads keeps it silent, as a large rewrite does.
+// A lock on a catalogue that only the WAL sender reads keeps the sender silent, as a large rewrite
+// does.
 func TestSenderThatIsSilentWhileItWorks(t *testing.T) {
 	f, _ := withPermanentSlot(t)
-	f.MaxLag = time.Second // The follower's patience is then at its least, 3 s.
+	f.MaxLag = time.Second // The follower's idle timeout is then at its minimum, 3 s.
 	f.Run("ALTER TABLE users ADD language regconfig DEFAULT 'english'")
 	a := f.Start()
 	const sender = "SELECT active_pid FROM pg_replication_slots"
@@ -31,7 +32,7 @@ func TestSenderThatIsSilentWhileItWorks(t *testing.T) {
 	update := f.Open("UPDATE users SET name = 'Ada 2' WHERE id = 1")
 	lock := f.Open("LOCK pg_ts_config")
 	Must(t, update.Commit())
-	Eventually(t, "the sender has been silent for longer than that", func() bool {
+	Eventually(t, "the sender has been silent for longer than the idle timeout", func() bool {
 		return f.Count("SELECT count(*) FROM pg_locks WHERE waitstart < clock_timestamp() - interval '4 s'") > 0 ||
 			!a.Status().Leader
 	})
@@ -43,7 +44,7 @@ func TestSenderThatIsSilentWhileItWorks(t *testing.T) {
 func TestSlotThatCannotGetPastAPointIsReplaced(t *testing.T) {
 	f, _ := withPermanentSlot(t)
 	f.MaxLag = ShortLag
-	// The stream cannot spell a value of this type.
+	// This type's output function fails, so the server cannot stream its values.
 	f.Run(`CREATE TYPE mute;
 		CREATE FUNCTION mute_in(cstring) RETURNS mute LANGUAGE internal STRICT AS 'int4in';
 		CREATE FUNCTION mute_out(mute) RETURNS cstring LANGUAGE internal STRICT AS 'shell_out';
@@ -63,7 +64,7 @@ func TestCrashThatMayHaveLostCommits(t *testing.T) {
 	a := f.Start()
 	for _, scope := range []string{"SYSTEM", "DATABASE " + text(f, "SELECT current_database()"), "ROLE " + role} {
 		f.Run("ALTER " + scope + " SET synchronous_commit = off")
-		a.SetCanary()
+		a.SetSentinel()
 		Must(t, a.Close())
 		server.ShutDown()
 		Must(t, server.Restart())
@@ -78,7 +79,8 @@ func TestCrashThatMayHaveLostCommits(t *testing.T) {
 	}
 }
 
-// A snapshot of the disk has the same system id, timeline and slot as the database had.
+// A database that is restored from a disk snapshot has the same system ID, timeline and slot as
+// before.
 func TestRestoreFromASnapshot(t *testing.T) {
 	f, server := withPermanentSlot(t)
 	Must(t, f.Start().Close())
@@ -95,11 +97,11 @@ func TestRestoreFromASnapshot(t *testing.T) {
 	Must(t, os.RemoveAll(data))
 	Must(t, os.Rename(data+".snapshot", data))
 	Must(t, server.Restart())
-	f.Run("CREATE TABLE filler AS SELECT generate_series(1, 10000)") // The WAL passes where it was.
+	f.Run("CREATE TABLE filler AS SELECT generate_series(1, 10000)") // The WAL grows past the lost position.
 	f.Start().Want(1, "Ada")
 }
 
-// copyDirectory keeps the owner, which the server checks.
+// copyDirectory preserves the files' owner, which the server checks.
 func copyDirectory(t *testing.T, from, to string) {
 	out, err := exec.Command("cp", "-Rp", from, to).CombinedOutput()
 	if err != nil {
@@ -107,7 +109,8 @@ func copyDirectory(t *testing.T, from, to string) {
 	}
 }
 
-// Each term reads the row of items, and the lock then keeps it from catching up, as a backlog does.
+// Each term reads the row of items, and the lock then keeps the term from catching up, as a backlog
+// would.
 func TestSlotOutlastsCutsWhileItCatchesUp(t *testing.T) {
 	f, _ := withPermanentSlot(t)
 	f.MaxLag = ShortLag

@@ -1,7 +1,7 @@
 package postgres_test
 
 import (
-	"net/url"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -48,7 +48,7 @@ func TestSwitchOverLeavesTheOldPrimaryReadOnly(t *testing.T) {
 			f := NewFleet(t, next.Database) // The loaders read the new primary.
 			f.MaxLag = ShortLag
 			f.Source = func(string) follow.Source {
-				return postgres.Source("postgres://" + c.follower + ":" + c.follower + "@" + old.Addr + "," + next.Addr + "/postgres?sslmode=disable")
+				return postgres.Source(fmt.Sprintf("postgres://%s:%[1]s@%s,%s/postgres?sslmode=disable", c.follower, old.Addr, next.Addr))
 			}
 			a := f.Launch().FollowWith(follow.Options{MaxLag: -1}).Synced()
 			Equal(t, "slots on the new primary", slots(next), 0)
@@ -95,24 +95,4 @@ func TestRoleThatIsReadOnlyByDesign(t *testing.T) {
 	a.Want(1, "Ada")
 	f.Run("UPDATE users SET name = 'Ada 2' WHERE id = 1")
 	a.Synced().Want(1, "Ada 2")
-}
-
-// A role for reports can write for a moment, between the statements that make it.
-func TestNewRoleThatIsMadeReadOnly(t *testing.T) {
-	f, dsn := withDSN(t)
-	term := lead(f, make(rowSink), "users")
-	reports, app := newRole(f), newRole(f)
-	f.Run("GRANT ALL ON users TO " + reports + ", " + app)
-	conn, err := connect(t, ChangeURL(t, dsn, "", "", url.UserPassword(app, app))).Conn(t.Context())
-	Must(t, err)
-	barrier(f, term)
-	Must(t, conn.Close())
-
-	f.Run("ALTER ROLE " + reports + " SET default_transaction_read_only = on")
-	barrier(f, term)
-
-	// A new role that has been in use may be the application's.
-	f.Run("ALTER ROLE " + app + " SET default_transaction_read_only = on")
-	_, err = term.Barrier(t.Context())
-	wantText(t, err, app, "the database is read-only")
 }

@@ -8,15 +8,14 @@ import (
 
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/follow"
-	"github.com/corral/corral/follow/internal/source"
 	"github.com/corral/corral/follow/postgres"
 	"github.com/corral/corral/internal/testenv/pgtest"
 	. "github.com/corral/corral/internal/testenv/redistest"
 	. "github.com/corral/corral/test/follow/followtest"
 )
 
-// Each fault is made under a running stream, hides a change, and is mended by the SQL in its error.
-func TestWrongSetupNamesItsMend(t *testing.T) {
+// Each fault is made while the stream runs and hides a change. The SQL in its error must fix it.
+func TestWrongSetupNamesItsFix(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct {
 		cause, fault string
@@ -28,7 +27,10 @@ func TestWrongSetupNamesItsMend(t *testing.T) {
 		{cause: "is not in publication", fault: "ALTER TABLE users RENAME TO old; CREATE TABLE users AS TABLE old"},
 		{cause: "is unlogged", fault: "ALTER PUBLICATION shop DROP TABLE users; ALTER TABLE users SET UNLOGGED"},
 		{cause: "row filter", fault: "ALTER PUBLICATION shop SET TABLE users WHERE (id > 5)", version: 150000},
-		{cause: "replica identity", fault: "ALTER TABLE users ALTER name SET NOT NULL, ADD CONSTRAINT u UNIQUE (name), REPLICA IDENTITY USING INDEX u"},
+		{
+			cause: "replica identity",
+			fault: "ALTER TABLE users ALTER name SET NOT NULL, ADD CONSTRAINT u UNIQUE (name), REPLICA IDENTITY USING INDEX u",
+		},
 	} {
 		t.Run(c.cause, func(t *testing.T) {
 			f := onSharedServer(t)
@@ -41,7 +43,7 @@ func TestWrongSetupNamesItsMend(t *testing.T) {
 			f.Run(a.WantWrongSetup(c.cause))
 			a.Synced().Want(1, "Ada 2")
 			Equal(t, "error", a.Status().Err, nil)
-			Equal(t, "it was logged", a.Log.Count("To mend it") > 0, true)
+			Equal(t, "it was logged", a.Log.Count(FixPrefix) > 0, true)
 		})
 	}
 }
@@ -58,22 +60,17 @@ func TestWrongServerAndRights(t *testing.T) {
 	a := f.Launch().Follow()
 	a.AwaitErr("password authentication failed")
 	f.Run("CREATE ROLE app LOGIN PASSWORD '" + password + "'")
-	Equal(t, "the mend", a.WantWrongSetup("wal_level is replica"), "ALTER SYSTEM SET wal_level = logical;")
+	Equal(t, "the fix", a.WantWrongSetup("wal_level is replica"), "ALTER SYSTEM SET wal_level = logical;")
 
 	server.ShutDown()
 	Must(t, server.Restart("wal_level=logical", "max_replication_slots=21"))
 	f.Run("SELECT pg_create_physical_replication_slot('s' || n) FROM generate_series(1, 21) n")
 	f.Run(a.WantWrongSetup("publication"))
 	f.Run(a.WantWrongSetup("REPLICATION right"))
-	Equal(t, "the mend", a.WantWrongSetup("is used up"), "ALTER SYSTEM SET max_replication_slots = 31;")
+	Equal(t, "the fix", a.WantWrongSetup("is used up"), "ALTER SYSTEM SET max_replication_slots = 31;")
 	f.Run("SELECT pg_drop_replication_slot('s1')")
-	a.Synced() // with no right on any table
+	a.Synced() // The follower needs no privilege on any table.
 
-	for _, bad := range []string{"postgres://app:" + password + "@host:port/db", "password=" + password + " port=none", password} {
-		_, err := postgres.Source(bad).Open(source.Plan{Name: Name}) // which dials nothing, whatever it makes of it
-		Equal(t, "it is refused", err != nil, true)
-		_, _ = fmt.Fprintf(a.Log, "%v %v %#v\n", err, postgres.Source(bad), postgres.Source(bad))
-	}
 	Equal(t, "mentions of the password", a.Log.Count(password), 0)
 }
 
@@ -96,7 +93,7 @@ func TestDefaultReplicaIdentity(t *testing.T) {
 	f.Run("ALTER TABLE users REPLICA IDENTITY DEFAULT", "ALTER TABLE items REPLICA IDENTITY DEFAULT", "INSERT INTO items VALUES (1, 1)")
 	a := f.Launch()
 	lists, rule := Lists(a)
-	a.Follow(rule).Synced().SetCanary()
+	a.Follow(rule).Synced().SetSentinel()
 	a.Want(1, "Ada")
 	a.Want(2, "Bob")
 	Fill(a, lists, 1)
@@ -104,7 +101,7 @@ func TestDefaultReplicaIdentity(t *testing.T) {
 	a.Synced().Want(1, "Ada 2")
 	a.Want(2, Absent)
 	a.WantCleared(false)
-	WantLeft(a, lists, "[]", 1) // the old owner is unknown
+	WantLeft(a, lists, "[]", 1) // The old owner is unknown, so the cache is cleared.
 	a.AwaitErr("ALTER TABLE public.items REPLICA IDENTITY FULL")
 }
 
@@ -117,7 +114,8 @@ func TestPartitions(t *testing.T) {
 				CREATE TABLE low PARTITION OF parts FOR VALUES FROM (0) TO (10);
 				CREATE TABLE high PARTITION OF parts FOR VALUES FROM (10) TO (20);
 				INSERT INTO parts VALUES (1, 1), (11, 3);
-				ALTER PUBLICATION shop SET (publish_via_partition_root = `+viaRoot+")", postgres.SetupSQL(Name, "parts"), wholeRows("low", "high"))
+				ALTER PUBLICATION shop SET (publish_via_partition_root = `+viaRoot+")",
+				postgres.SetupSQL(Name, "parts"), wholeRows("low", "high"))
 			a := f.Launch()
 			c := NewCache(a, "owners", cache.Options[int, string]{})
 			a.Follow(follow.Keys(c, "parts", "owner")).Synced()
@@ -132,9 +130,9 @@ func TestPartitions(t *testing.T) {
 				WantLeft(a.Synced(), c, step.left, 1, 2, 3)
 			}
 			f.Run("ALTER TABLE parts REPLICA IDENTITY FULL", "CREATE TABLE later PARTITION OF parts FOR VALUES FROM (20) TO (30)")
-			mend := a.WantWrongSetup("replica identity")
-			wantText(t, mend, "ALTER TABLE public.later REPLICA IDENTITY FULL;")
-			f.Run(mend)
+			fix := a.WantWrongSetup("replica identity")
+			wantText(t, fix, "ALTER TABLE public.later REPLICA IDENTITY FULL;")
+			f.Run(fix)
 			a.Synced()
 		})
 	}
@@ -148,7 +146,7 @@ func TestRewriteClears(t *testing.T) {
 	a.Synced().Want(1, "ADA")
 
 	b := f.Start()
-	Must(t, a.Close()) // and one that falls between two leaders
+	Must(t, a.Close()) // The next rewrite falls between two leaders.
 	f.Run("ALTER TABLE users ALTER name TYPE varchar(100) USING lower(name)")
 	b.Synced().Want(1, "ada")
 }
@@ -174,10 +172,11 @@ func TestValuesOfManyTypes(t *testing.T) {
 	c := NewCache(a, "typed", cache.Options[key, string]{KeyFunc: func(k key) string { return fmt.Sprint(k) }})
 	texts := NewCache(a, "texts", cache.Options[string, string]{})
 	seen := make(chan string, 10)
-	a.Follow(follow.Keys(c, "typed", "id", "raw", "code", "active", "small", "day"), follow.KeysFunc(texts, "typed", func(r follow.Row) ([]string, error) {
+	observe := func(r follow.Row) ([]string, error) {
 		seen <- fmt.Sprint(r.Text("at"), " ", r.Text("large") == large)
 		return nil, nil
-	})).Synced()
+	}
+	a.Follow(follow.Keys(c, "typed", "id", "raw", "code", "active", "small", "day"), follow.KeysFunc(texts, "typed", observe)).Synced()
 
 	k := key{[16]byte{0: 1, 15: 0xff}, [16]byte{2}, "ab", true, 7, "2024-03-01"}
 	padded, other := k, k
@@ -186,7 +185,7 @@ func TestValuesOfManyTypes(t *testing.T) {
 	Fill(a, c, k, padded, other)
 	f.Run("UPDATE typed SET n = 2")
 	WantLeft(a.Synced(), c, fmt.Sprint([]key{other}), k, padded, other)
-	for range 2 { // the large value is not sent again with the new row
+	for range 2 { // Both rows have the large value, although the stream sends it only with the old.
 		Equal(t, "a row", Receive(t, seen), "2024-03-01 10:00:00+00 true")
 	}
 

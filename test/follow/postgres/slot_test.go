@@ -13,7 +13,7 @@ func TestNoWALIsKeptForTheDead(t *testing.T) {
 	f := onSharedServer(t)
 	a, b := f.Start(), f.Start()
 	Equal(t, "slots", slots(f), 1)
-	f.AwaitForgotten() // with no change to follow
+	f.AwaitForgotten() // The slot advances even when no followed table changes.
 	Must(t, a.Close())
 	b.Synced().Crash()
 	Eventually(t, "no slot is left", func() bool { return slots(f) == 0 })
@@ -24,7 +24,7 @@ func TestPermanentSlot(t *testing.T) {
 	server := pgtest.Server(t)
 	f := NewFleet(t, setUp(t, server, postgres.PermanentSource))
 	a := f.Start()
-	a.SetCanary()
+	a.SetSentinel()
 	a.Want(1, "Ada")
 	a.Crash()
 	f.Run("UPDATE users SET name = 'Ada 2' WHERE id = 1")
@@ -38,15 +38,15 @@ func TestPermanentSlot(t *testing.T) {
 	c.Synced().WantCleared(false)
 	stranger := NewFleet(t, setUp(t, server, postgres.PermanentSource)).Launch().Follow()
 	stranger.WantWrongSetup("another database's")
-	Must(t, stranger.Close()) // or it would take the name once that is free
+	Must(t, stranger.Close()) // Otherwise the stranger would take the slot's name once it is free.
 
-	// The slot cannot get past a change from a time without the publication.
+	// The slot cannot get past a change that was made while the publication was missing.
 	Must(t, c.Close())
 	f.Run("ALTER PUBLICATION shop RENAME TO away", "UPDATE users SET name = 'Ada 3' WHERE id = 1", "ALTER PUBLICATION away RENAME TO shop")
 	d := f.Start()
 	d.Want(1, "Ada 3")
 
-	d.SetCanary()
+	d.SetSentinel()
 	Must(t, d.Close())
 	f.Run("UPDATE users SET name = 'Ada 4' WHERE id = 1", "SELECT pg_drop_replication_slot('shop')")
 	f.Start().Want(1, "Ada 4")
@@ -70,7 +70,7 @@ func TestOnACluster(t *testing.T) {
 	f.Redis = SharedCluster(t)
 	a, b := f.Start(), f.Start()
 	b.Want(1, "Ada")
-	b.SetCanary()
+	b.SetSentinel()
 	Must(t, a.Close())
 	f.Run("UPDATE users SET name = 'Ada 2' WHERE id = 1")
 	b.Synced().Want(1, "Ada 2")
@@ -88,7 +88,7 @@ func TestOneNameInTwoDatabases(t *testing.T) {
 	b.Synced().Want(1, "Ada 2")
 }
 
-func TestLinkThatGoesSilentWhileTheSlotIsMade(t *testing.T) {
+func TestConnectionThatGoesSilentWhileTheSlotIsMade(t *testing.T) {
 	f, _ := onOwnServer(t)
 	f.MaxLag = ShortLag
 	a, writer := blockNewSlot(f)

@@ -6,7 +6,7 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-// The exporters of metrics report the followers that Stats has.
+// The metrics exporters report every follower in Stats, so a closed one must not stay there.
 func TestAClosedFollowerLeavesTheStats(t *testing.T) {
 	a := onSharedServer(t).Start()
 	Equal(t, "followers", len(a.Client.Stats().Followers), 1)

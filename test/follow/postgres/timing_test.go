@@ -10,14 +10,16 @@ import (
 	. "github.com/corral/corral/test/follow/followtest"
 )
 
-// holdCommit has a statement's commit logged, and so streamed, while no other connection can see it
-// until release is called. It waits for a standby that does not exist.
+// holdCommit commits a statement so that it is logged and streamed, but stays invisible until
+// release is called. The commit waits for a synchronous standby that does not exist.
 func holdCommit(f *Fleet, statement string) (release func()) {
 	set(f, "synchronous_standby_names", "absent")
 	tx := f.Open("SET LOCAL synchronous_commit = on", statement)
-	f.Run("CHECKPOINT") // commits start to wait once the checkpointer has the setting
+	f.Run("CHECKPOINT") // Commits start to wait once the checkpointer has loaded the setting.
 	committed := Go(tx.Commit)
-	Eventually(f.T, "the commit waits", func() bool { return f.Count("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'") == 1 })
+	Eventually(f.T, "the commit waits", func() bool {
+		return f.Count("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'") == 1
+	})
 	return func() {
 		set(f, "synchronous_standby_names", "")
 		Must(f.T, Receive(f.T, committed))
@@ -37,13 +39,13 @@ func TestCommitThatIsStreamedBeforeItIsVisible(t *testing.T) {
 
 	release := holdCommit(f, "UPDATE users SET name = 'Ada 2' WHERE id = 1")
 	f.Run("UPDATE users SET name = 'Bob 2' WHERE id = 2")
-	a.Synced().Want(2, "Bob 2") // it holds up neither a later commit nor a marker
+	a.Synced().Want(2, "Bob 2") // The held commit delays neither a later commit nor a marker.
 	a.Want(1, "Ada")
 	release()
 	a.Synced().Want(1, "Ada 2")
 
-	// A successor starts from before such a commit.
-	a.SetCanary()
+	// A successor's stream starts from before a commit that is still invisible.
+	a.SetSentinel()
 	b := f.Start()
 	release = holdCommit(f, "UPDATE users SET name = 'Ada 3' WHERE id = 1")
 	a.Synced()
@@ -55,7 +57,8 @@ func TestCommitThatIsStreamedBeforeItIsVisible(t *testing.T) {
 	b.WantCleared(false)
 }
 
-// awaitConfirmation returns once the server has had what the leader confirmed before the call.
+// awaitConfirmation returns once the server has received the position that the leader had confirmed
+// before the call.
 func awaitConfirmation(f *Fleet) {
 	var now string
 	Must(f.T, f.QueryRow("SELECT (clock_timestamp() + interval '0.1 s')::text").Scan(&now))
@@ -70,12 +73,13 @@ func TestCommitDuringTheCreationOfTheSlot(t *testing.T) {
 	second := f.Open(takeXID)
 	Must(t, first.Commit())
 	Eventually(t, "the slot waits again", func() bool { return waitsFor(f, second) })
-	release := holdCommit(f, "UPDATE users SET name = 'Ada 2' WHERE id = 1") // it is never streamed
+	release := holdCommit(f, "UPDATE users SET name = 'Ada 2' WHERE id = 1") // This commit is never streamed.
 	Must(t, second.Commit())
 
-	ledger := f.Prefix + ":{users}:ledger"
+	// Record 1 begins the invalidation log, and record 2 is the follower's first Clear.
+	logKey := f.Prefix + ":{users}:ledger"
 	admin := f.Redis.Client(t)
-	Eventually(t, "the first Clear", func() bool { return admin.HGet(t.Context(), ledger, "head").Val() == "2" }) // after the one that began the ledger
+	Eventually(t, "the first Clear", func() bool { return admin.HGet(t.Context(), logKey, "head").Val() == "2" })
 	a.Want(1, "Ada")
 	release()
 	a.Synced().Want(1, "Ada 2")
@@ -84,7 +88,7 @@ func TestCommitDuringTheCreationOfTheSlot(t *testing.T) {
 func TestSyncCoversAnAsynchronousCommit(t *testing.T) {
 	f, _ := onOwnServer(t, "synchronous_commit=off", "wal_writer_delay=10s")
 	a, b := f.Start(), f.Start()
-	b.Net.DropMessages() // so that only Sync can bring its L1 up to date
+	b.Net.DropMessages() // Without notifications, only Sync can bring b's L1 up to date.
 	for _, name := range []string{"1", "2", "3"} {
 		b.Read(1)
 		f.Run("UPDATE users SET name = '" + name + "' WHERE id = 1")
@@ -116,11 +120,11 @@ func TestStreamThatIsCutIsGivenUp(t *testing.T) {
 	Equal(t, "the first leads", a.Status().Leader, false)
 }
 
-func TestLeaderThatVanishesLosesItsSeat(t *testing.T) {
+func TestLeaderThatVanishesIsReplaced(t *testing.T) {
 	f := onSharedServer(t)
 	f.MaxLag = ShortLag
 	a := f.Start()
-	a.Relay.Hold("") // the server sees no hang-up
+	a.Relay.Hold("") // The server does not see the connections close.
 	b := f.Start()
 	Equal(t, "the next leads", b.Status().Leader, true)
 	Eventually(t, "the first's slot is gone", func() bool { return slots(f) == 1 })

@@ -13,10 +13,11 @@ import (
 	. "github.com/corral/corral/test/follow/followtest"
 )
 
-// unbounded lets a test have a short MaxLag, for quick ticks, with no entry ageing out.
+// unbounded lets a test shorten the caches' MaxLag, for frequent barriers, without entries going
+// stale.
 var unbounded = follow.Options{MaxLag: -1}
 
-func TestValuesAreSpeltAlikeWhateverTheSettings(t *testing.T) {
+func TestValuesHaveTheSameTextWhateverTheSettings(t *testing.T) {
 	f, dsn := withDSN(t)
 	role := newRole(f)
 	f.Run(`CREATE TABLE t (id int PRIMARY KEY, at timestamptz, span interval, ratio float8, raw bytea, price money, rel regclass)`,
@@ -61,7 +62,7 @@ func TestTextThatIsNotUTF8(t *testing.T) {
 		f.Run("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots")
 		a := f.Launch()
 		emails := NewCache(a, "emails", cache.Options[string, string]{})
-		a.FollowWith(unbounded, follow.Keys(emails, "users", "email")).Synced().SetCanary()
+		a.FollowWith(unbounded, follow.Keys(emails, "users", "email")).Synced().SetSentinel()
 		return f, a, emails
 	}
 	// change stores bytes in the database's own encoding.
@@ -85,7 +86,8 @@ func TestTextThatIsNotUTF8(t *testing.T) {
 	WantLeft(a, emails, "[]", "café", "other")
 	Must(t, a.Close())
 
-	// With no client_encoding, pgx has its UTF-8 stored byte for byte, and other drivers do not.
+	// With no client_encoding, pgx's UTF-8 is stored byte for byte, while other drivers convert
+	// theirs.
 	f, a, emails = open("LATIN1", "")
 	Fill(a, emails, "café")
 	change(f, a, "email", "café")
@@ -100,29 +102,35 @@ func TestChangesThatWriteNoRowClear(t *testing.T) {
 	const pair = "CREATE TYPE pair AS (a int, b mood[]); ALTER TABLE users ADD c pair;"
 	for name, c := range map[string]struct {
 		before, change string
-		least          int
+		minVersion     int
 	}{
-		"an enum":             {before: mood + "ALTER TABLE users ADD c mood", change: rename},
-		"an array":            {before: mood + "ALTER TABLE users ADD c mood[]", change: rename},
-		"a domain":            {before: mood + "CREATE DOMAIN d AS mood[]; ALTER TABLE users ADD c d[]", change: rename},
-		"a multirange":        {before: mood + "CREATE TYPE r AS RANGE (subtype = mood); ALTER TABLE users ADD c r_multirange", change: rename},
+		"an enum":  {before: mood + "ALTER TABLE users ADD c mood", change: rename},
+		"an array": {before: mood + "ALTER TABLE users ADD c mood[]", change: rename},
+		"a domain": {before: mood + "CREATE DOMAIN d AS mood[]; ALTER TABLE users ADD c d[]", change: rename},
+		"a multirange": {
+			before: mood + "CREATE TYPE r AS RANGE (subtype = mood); ALTER TABLE users ADD c r_multirange",
+			change: rename,
+		},
 		"a composite":         {before: mood + pair, change: rename},
 		"a renamed attribute": {before: mood + pair, change: "ALTER TYPE pair RENAME ATTRIBUTE a TO z"},
 		"a dropped attribute": {before: mood + pair, change: "ALTER TYPE pair DROP ATTRIBUTE a"},
 		"row security":        {before: "SELECT", change: "ALTER TABLE users ENABLE ROW LEVEL SECURITY"},
-		"a policy":            {before: "ALTER TABLE users ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON users USING (true)", change: "ALTER POLICY p ON users USING (false)"},
+		"a policy": {
+			before: "ALTER TABLE users ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON users USING (true)",
+			change: "ALTER POLICY p ON users USING (false)",
+		},
 		"a virtual expression": { // The server refuses the change for a table that a publication names.
 			before: `ALTER TABLE users REPLICA IDENTITY DEFAULT, ADD c bigint GENERATED ALWAYS AS (id);
 				DROP PUBLICATION shop; CREATE PUBLICATION shop FOR ALL TABLES`,
-			change: "ALTER TABLE users ALTER c SET EXPRESSION AS (-id)", least: 18,
+			change: "ALTER TABLE users ALTER c SET EXPRESSION AS (-id)", minVersion: 18,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := onSharedServer(t)
-			needVersion(f, c.least)
+			needVersion(f, c.minVersion)
 			f.Run(c.before)
 			a := f.Start()
-			a.SetCanary()
+			a.SetSentinel()
 			f.Run("CREATE TYPE unused AS ENUM ('a')", "ALTER TYPE unused RENAME VALUE 'a' TO 'b'", "ANALYZE users")
 			a.Synced().WantCleared(false)
 			f.Run(c.change)
@@ -138,7 +146,9 @@ func TestPartitionThatIsHalfDetachedClears(t *testing.T) {
 	Fill(a.Synced(), c, 1)
 	reader := f.Open("SELECT FROM t")
 	detached := start(f, "ALTER TABLE t DETACH PARTITION leaf CONCURRENTLY")
-	Eventually(t, "new queries miss its rows", func() bool { return f.Count("SELECT count(*) FROM pg_inherits WHERE inhdetachpending") == 1 })
+	Eventually(t, "new queries miss its rows", func() bool {
+		return f.Count("SELECT count(*) FROM pg_inherits WHERE inhdetachpending") == 1
+	})
 	WantLeft(a.Synced(), c, "[]", 1)
 	Must(t, reader.Commit())
 	Must(t, Receive(t, detached))

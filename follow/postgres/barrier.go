@@ -1,12 +1,62 @@
 package postgres
 
 import (
+	"cmp"
+	"context"
+	"crypto/rand"
 	"slices"
 	"strings"
 	"sync"
 
 	"github.com/jackc/pglogrepl"
+
+	"github.com/corral/corral/follow/internal/source"
 )
+
+// A marker is a logical decoding message that Barrier commits, and then waits for in the stream.
+type marker struct {
+	content string
+	reached chan pglogrepl.LSN // reached receives the LSN up to which everything is delivered.
+}
+
+func (t *term) messagePrefix() string { return "corral:" + t.Name }
+
+// Barrier commits a marker, and waits until the stream has delivered everything before it. It reads
+// the catalogue first, so that every change after the marker is decoded with that catalogue. While
+// a new slot waits for a transaction, Barrier reports the transaction as every table's error.
+func (t *term) Barrier(ctx context.Context) (source.Snapshot, error) {
+	blocker, err := t.awaitSlot(ctx)
+	if err != nil {
+		return source.Snapshot{}, err
+	}
+	tables, err := t.readCatalog(ctx)
+	if err != nil {
+		return source.Snapshot{}, err
+	}
+	if blocker != nil {
+		for i := range tables.states {
+			tables.states[i].Err = cmp.Or(tables.states[i].Err, blocker)
+		}
+		return source.Snapshot{Tables: tables.states}, nil
+	}
+	if t.catalog.Swap(tables) == nil {
+		close(t.catalogReady)
+	}
+
+	m := &marker{content: rand.Text(), reached: make(chan pglogrepl.LSN, 1)}
+	t.marker.Store(m)
+	// The marker is transactional, so in the WAL it also follows commits that are not yet flushed.
+	const emit = "SELECT pg_logical_emit_message(true, $1::text, $2::text)"
+	if err := t.queryRow(ctx, emit, []any{t.messagePrefix(), m.content}, nil); err != nil {
+		return source.Snapshot{}, err
+	}
+	select {
+	case lsn := <-m.reached:
+		return source.Snapshot{Position: t.position(lsn), Tables: tables.states}, nil
+	case <-ctx.Done():
+		return source.Snapshot{}, context.Cause(ctx)
+	}
+}
 
 // A position says how far a term has delivered. Package follow stores it in Redis with its
 // checkpoint, so the format must not change. It is "SYSTEM.TIMELINE@LSN", where the LSN is the end

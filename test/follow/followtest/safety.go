@@ -11,9 +11,9 @@ import (
 	"github.com/corral/corral/internal/testenv/redistest"
 )
 
-// runDatabaseChecks checks that following does the application no harm, and that nothing which is
-// done to the database leaves a cache wrong in silence.
-func runDatabaseChecks(t *testing.T, open func(t *testing.T, ownServer bool) Database) {
+// runSafetyChecks checks that following never harms the application, and that no change to the
+// database leaves a cache wrong without an error.
+func runSafetyChecks(t *testing.T, open func(t *testing.T, ownServer bool) Database) {
 	for _, c := range []struct {
 		name      string
 		check     func(*Fleet)
@@ -48,7 +48,7 @@ func (f *Fleet) OnPostgres() bool {
 	return strings.HasPrefix(version, "PostgreSQL")
 }
 
-// Either picks by the kind of database.
+// Either returns its first argument on PostgreSQL, and its second on MySQL or MariaDB.
 func (f *Fleet) Either(postgres, mysql string) string {
 	if f.OnPostgres() {
 		return postgres
@@ -62,8 +62,8 @@ func (f *Fleet) needPostgres() {
 	}
 }
 
-// Create makes a table and sets it up. It returns a followed cache that has the keys 1 and 2, and
-// whose rule reads the column id.
+// Create creates a table and sets it up. It returns an instance and a cache that holds the keys 1
+// and 2, whose rule reads the table's column id.
 func (f *Fleet) Create(table, definition string) (*Instance, *cache.Cache[int, string]) {
 	f.T.Helper()
 	f.Run("CREATE TABLE " + table + " " + definition)
@@ -74,12 +74,13 @@ func (f *Fleet) Create(table, definition string) (*Instance, *cache.Cache[int, s
 	return in, c
 }
 
-// awaitBlockedSetup returns once the set-up waits for a lock or has ended, and keeps its outcome in
+// awaitBlockedSetup returns once the set-up waits for a lock or has ended. It does not receive from
 // ended.
 func awaitBlockedSetup(f *Fleet, ended <-chan error) {
 	waiting := f.Either(
 		"SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation'",
-		"SELECT count(*) FROM information_schema.processlist WHERE db = database() AND (state LIKE '%metadata lock' OR state = 'User sleep')")
+		"SELECT count(*) FROM information_schema.processlist WHERE db = database() "+
+			"AND (state LIKE '%metadata lock' OR state = 'User sleep')")
 	redistest.Eventually(f.T, "the set-up waits or ends", func() bool { return len(ended) > 0 || f.Count(waiting) > 0 })
 }
 
@@ -109,8 +110,8 @@ func checkSetupsAtOnce(f *Fleet) {
 	WantLeft(a.Synced(), c, "[2]", 1, 2)
 }
 
-// The reader stays open throughout, so a set-up that waited for it would hold up the query for
-// ever.
+// The reader's transaction stays open throughout, so a set-up that queued behind it would block the
+// insert for ever.
 func checkSetupBesideAReader(f *Fleet) {
 	f.Run("CREATE TABLE notes (id int PRIMARY KEY)")
 	reader := f.Open("SELECT * FROM notes")
@@ -120,18 +121,19 @@ func checkSetupBesideAReader(f *Fleet) {
 		_, err := f.Exec("INSERT INTO notes VALUES (1)")
 		return err
 	})
-	// The reader now writes, which deadlocks it with any set-up that queues for its table's lock.
+	// The reader's write deadlocks with any set-up that queues for the table's lock.
 	_, err := reader.Exec("INSERT INTO notes VALUES (2)")
 	redistest.Must(f.T, err)
 	redistest.Must(f.T, redistest.Receive(f.T, inserted))
-	if err := redistest.Receive(f.T, ended); err != nil && !strings.Contains(strings.ToLower(err.Error()), "lock") {
+	err = redistest.Receive(f.T, ended)
+	if err != nil && !strings.Contains(strings.ToLower(err.Error()), "lock") {
 		f.T.Errorf("the set-up failed with %q, which does not name the cause", err)
 	}
 	redistest.Must(f.T, reader.Commit())
 	redistest.Must(f.T, f.SetUp("notes"))
 }
 
-// The set-up locks the first table and waits for the second, whose writer then wants both.
+// The set-up locks the first table and waits for the second, whose writer then writes to both.
 func checkSetupBesideAWriter(f *Fleet) {
 	f.Run("CREATE TABLE a_first (id int PRIMARY KEY)", "CREATE TABLE b_second (id int PRIMARY KEY)")
 	writer := f.Open("SELECT * FROM b_second", "INSERT INTO b_second VALUES (1)")
@@ -141,7 +143,7 @@ func checkSetupBesideAWriter(f *Fleet) {
 		_, err := writer.Exec(statement)
 		redistest.Must(f.T, err)
 	}
-	_ = redistest.Receive(f.T, ended) // It may give up, but it must end while the writer is open.
+	_ = redistest.Receive(f.T, ended) // The set-up may fail, but must end while the writer is open.
 	redistest.Must(f.T, writer.Commit())
 	redistest.Must(f.T, f.SetUp("a_first", "b_second"))
 }
@@ -165,14 +167,15 @@ func checkOpenWriter(f *Fleet) {
 	a.Synced().Want(1, "Ada 2")
 }
 
-// A planned switch-over leaves the old primary like this.
+// A planned switch-over leaves the old primary running and read-only.
 func checkReadOnlyPrimary(f *Fleet) {
 	a := f.Start()
 	admin, err := f.Conn(context.Background())
 	redistest.Must(f.T, err)
 	defer admin.Close()
 	setReadOnly := func(value string) {
-		for statement := range strings.SplitSeq(f.Either("ALTER SYSTEM SET default_transaction_read_only = ?;SELECT pg_reload_conf()", "SET GLOBAL read_only = ?"), ";") {
+		script := f.Either("ALTER SYSTEM SET default_transaction_read_only = ?;SELECT pg_reload_conf()", "SET GLOBAL read_only = ?")
+		for statement := range strings.SplitSeq(script, ";") {
 			_, err := admin.ExecContext(context.Background(), strings.Replace(statement, "?", value, 1))
 			redistest.Must(f.T, err)
 		}
@@ -212,18 +215,21 @@ func checkMigrations(f *Fleet) {
 func checkAwkwardValues(f *Fleet) {
 	a, c := f.Create("notes", f.Either("(id int PRIMARY KEY, body json)", "(id int(5) ZEROFILL PRIMARY KEY, body json)"))
 	nul := f.Either(`'"\u0000"'`, `'"\\u0000"'`)
-	for _, write := range []string{"INSERT INTO notes VALUES (1, " + nul + ")", "UPDATE notes SET body = '[]'", "UPDATE notes SET body = " + nul, "DELETE FROM notes"} {
+	for _, write := range []string{
+		"INSERT INTO notes VALUES (1, " + nul + ")", "UPDATE notes SET body = '[]'", "UPDATE notes SET body = " + nul, "DELETE FROM notes",
+	} {
 		Fill(a, c, 1, 2)
 		f.Run(write)
 		WantLeft(a.Synced(), c, "[2]", 1, 2)
 	}
 }
 
-// syncOrMend is for a fault that a source may either follow through or report with its SQL.
-func (in *Instance) syncOrMend() *Instance {
+// syncOrFix is Synced for a fault that a source may either handle or report. If Sync offers a fix,
+// syncOrFix runs it.
+func (in *Instance) syncOrFix() *Instance {
 	in.Fleet.T.Helper()
-	if _, mend, ok := strings.Cut(fmt.Sprint(in.TrySync()), "To mend it, run: "); ok {
-		in.Fleet.Run(mend)
+	if fix := FixIn(fmt.Sprint(in.TrySync())); fix != "" {
+		in.Fleet.Run(fix)
 	}
 	return in.Synced()
 }
@@ -232,7 +238,7 @@ func checkLaterPartition(f *Fleet) {
 	f.needPostgres()
 	a, c := f.Create("parts", "(id int) PARTITION BY RANGE (id)")
 	f.Run("CREATE TABLE later PARTITION OF parts DEFAULT", "INSERT INTO parts VALUES (1)", "UPDATE parts SET id = 3", "DELETE FROM parts")
-	Fill(a.syncOrMend(), c, 1, 2)
+	Fill(a.syncOrFix(), c, 1, 2)
 	f.Run("INSERT INTO parts VALUES (1)", "UPDATE parts SET id = 3")
 	WantLeft(a.Synced(), c, "[2]", 1, 2)
 }
@@ -253,7 +259,7 @@ func checkTriggersEnabledAgain(f *Fleet) {
 	f.needPostgres()
 	a := f.Start()
 	f.Run("ALTER TABLE users DISABLE TRIGGER ALL; ALTER TABLE users ENABLE TRIGGER ALL")
-	a.syncOrMend().Want(1, "Ada")
+	a.syncOrFix().Want(1, "Ada")
 	redistest.Must(f.T, f.Open("SET LOCAL session_replication_role = replica", "UPDATE users SET name = 'Ada 2' WHERE id = 1").Commit())
 	a.Synced().Want(1, "Ada 2")
 }
@@ -278,7 +284,8 @@ func checkWritersSettings(f *Fleet) {
 			{"inet", "'192.0.2.1'", "192.0.2.1"},
 			{"bool", "true", "t"},
 		}
-		settings = "SET TimeZone = 'Etc/GMT-2'; SET DateStyle = 'German'; SET IntervalStyle = 'iso_8601'; SET bytea_output = 'escape'; SET extra_float_digits = -3"
+		settings = "SET TimeZone = 'Etc/GMT-2'; SET DateStyle = 'German'; SET IntervalStyle = 'iso_8601'; " +
+			"SET bytea_output = 'escape'; SET extra_float_digits = -3"
 	}
 	var definitions, names, values, want []string
 	for i, c := range columns {
