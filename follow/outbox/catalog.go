@@ -11,8 +11,7 @@ import (
 	"github.com/corral/corral/follow/internal/source"
 )
 
-// A route connects outbox rows to one of the followed tables, as one reading of the catalogue found
-// it. It is immutable.
+// A route connects outbox rows to a followed table, as of one catalogue reading. It is immutable.
 type route struct {
 	store       *store
 	index       int          // index is the table's index in Plan.Tables.

@@ -12,8 +12,7 @@ import (
 )
 
 const (
-	// reservedForApp is how many of a pool's connections the leaders always leave to the
-	// application.
+	// reservedForApp is how many of a pool's connections the leaders leave to the application.
 	reservedForApp = 2
 	// swapInterval is how often the leader trades its connection for another. The pool can then
 	// retire the old one, which it must do for a changed address or password to take effect.

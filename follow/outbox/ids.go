@@ -18,8 +18,7 @@ const (
 	// skippedRanges longest.
 	skippedRanges = 16
 	keptRanges    = 4096
-	// insertWithin is how long a writer is assumed to take, at most, from drawing an ID to
-	// inserting its row.
+	// insertWithin is the longest time allowed between drawing an ID and inserting its row.
 	insertWithin = 5 * time.Second
 	// A full read skips nothing, and so finds a row whose writer chose an old ID. The pause after
 	// one is fullReadEvery, or fullReadFactor times as long as the read took if that is longer.
@@ -119,8 +118,7 @@ func (t *idTracker) add(r idRange) {
 	t.done = slices.Replace(t.done, from, to, r)
 }
 
-// review queries the database for whether its IDs still rise, and for which transactions can still
-// fill the gaps.
+// review queries whether the IDs still rise, and which transactions can still fill the gaps.
 func (t *idTracker) review(ctx context.Context, c *sql.Conn, db idSource, now time.Time) error {
 	highest := t.done[len(t.done)-1].last
 	last, err := db.lastID(ctx, c)

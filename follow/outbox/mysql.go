@@ -37,8 +37,7 @@ func openMySQL(ctx context.Context, q querier, s *store, maria bool) (*mysql, er
 // backticks quotes an identifier.
 func backticks(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
 
-// mysqlLiteral quotes text as a string that is valid under any sql_mode and connection character
-// set.
+// mysqlLiteral quotes text so that it is valid under any sql_mode and connection character set.
 func mysqlLiteral(text string) string {
 	needsHex := func(r rune) bool {
 		control := r < ' ' && r != '\n'
@@ -126,8 +125,7 @@ func (m *mysql) withTimeout(query string) string {
 	return strings.Replace(query, "SELECT", fmt.Sprintf("SELECT /*+ MAX_EXECUTION_TIME(%d) */", m.store.queryTimeout.Milliseconds()), 1)
 }
 
-// lastID reads the table's definition, because information_schema may return a cached
-// AUTO_INCREMENT.
+// lastID reads the table's definition, because information_schema may cache AUTO_INCREMENT.
 func (m *mysql) lastID(ctx context.Context, q querier) (int64, error) {
 	// A step above 1 suggests a cluster with several primaries, whose IDs do not rise together.
 	var step int

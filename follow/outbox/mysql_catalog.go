@@ -226,8 +226,7 @@ func (m *mysql) readTriggers(ctx context.Context, q querier, tables []*table) er
 	return err
 }
 
-// missingAccounts returns the accounts that do not exist. It returns none if the user may not list
-// accounts.
+// missingAccounts returns the accounts that do not exist, or none if the user may not list them.
 func (m *mysql) missingAccounts(ctx context.Context, q querier, accounts []string) ([]string, error) {
 	if m.accountsHidden || len(accounts) == 0 {
 		return nil, nil

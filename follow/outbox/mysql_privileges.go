@@ -116,8 +116,7 @@ func (m *mysql) permittedPlans(ctx context.Context, q querier, plans []tablePlan
 		case plan.fault != "" || otherColumns:
 			return nil, source.NewSetupError(m.script(plans), "the set-up needs an administrator, because %s", reason)
 		}
-		// Otherwise the present triggers work, and an application that cannot update them still
-		// starts.
+		// Otherwise the present triggers work, so the plan is dropped and the set-up succeeds.
 	}
 	return permitted, nil
 }

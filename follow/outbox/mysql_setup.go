@@ -68,8 +68,7 @@ func (m *mysql) createDefiner(grants []string) []string {
 	}, slices.Compact(grants)...)
 }
 
-// createTrigger returns the statements that create or replace a trigger, or none if it is already
-// right.
+// createTrigger returns the statements that create or replace a trigger, or none if it is correct.
 func (m *mysql) createTrigger(g mysqlTrigger, plan tablePlan) []string {
 	body, version := m.body(g, plan)
 	existing := plan.trigger(g)

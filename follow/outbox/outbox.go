@@ -100,8 +100,7 @@ func (db *database) warnOnce(message string, args ...any) {
 	}
 }
 
-// Identity tells databases apart by their pools, because a *sql.DB reveals neither name nor
-// address.
+// Identity identifies the database by its pool, because a *sql.DB reveals no name or address.
 func (db *database) Identity() (name, server string) { return "", fmt.Sprintf("%p", db.db) }
 
 // Probe checks that the server takes writes and has the follower's tables.

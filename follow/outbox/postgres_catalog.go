@@ -64,19 +64,18 @@ var describeQuery = pgsql.TablesQuery(`, part AS (
 
 // postgresDetails are the parts of describeQuery's JSON that are not fields of table.
 type postgresDetails struct {
-	// NotAlways lists the members whose triggers do not fire under
-	// session_replication_role=replica.
+	// NotAlways lists the members whose triggers are not enabled ALWAYS.
 	NotAlways []string
 	// Functions describes the functions that the triggers call.
 	Functions []struct {
 		Name, Owner     string
 		MayInsert       bool // MayInsert means that Owner may insert into the outbox.
 		ComparesLarge   bool
-		OwnerMayExecute bool // OwnerMayExecute means that the table's owner may call it, or need not.
+		OwnerMayExecute bool // OwnerMayExecute is false if the table's owner lacks a needed EXECUTE.
 	}
 	Indexed, Virtual []string
 	Rights           string
-	RowSecurity      bool // RowSecurity means that it applies to the follower or to a trigger function.
+	RowSecurity      bool // RowSecurity means that policies bind the follower or a trigger function.
 }
 
 func (p postgres) describe(ctx context.Context, q querier, names []source.TableName) ([]*table, error) {
@@ -132,7 +131,9 @@ func (p postgres) interpret(t *table, details postgresDetails) {
 	// Only the row trigger is checked. A TRUNCATE changes the table's Storage, so its trigger
 	// merely gets it noticed sooner.
 	for _, m := range t.Members {
-		found := slices.ContainsFunc(t.Triggers, func(g trigger) bool { return g.Table == m.Name && arguments(g)[0] == t.String() })
+		found := slices.ContainsFunc(t.Triggers, func(g trigger) bool {
+			return g.Table == m.Name && arguments(g)[0] == t.String()
+		})
 		if m.Kind != "r" && m.Kind != "p" {
 			t.unsupported = m.Name + " is a view or a foreign table, which has no changes of its own: name the tables under it"
 		} else if !found {
@@ -145,7 +146,9 @@ func (p postgres) interpret(t *table, details postgresDetails) {
 	}
 
 	for _, f := range details.Functions {
-		t.legacy = t.legacy || f.Name == p.store.outboxName().Name // Legacy triggers share this function.
+		if f.Name == p.store.outboxName().Name { // Legacy triggers share a function with this name.
+			t.legacy = true
+		}
 		t.comparesLarge = f.ComparesLarge
 		if !f.OwnerMayExecute {
 			p.store.warn("corral: a table's owner may not execute its trigger's function, and so cannot add a partition: "+

@@ -11,8 +11,7 @@ import (
 func (p postgres) rowTrigger() string      { return p.store.name + "_outbox" }
 func (p postgres) truncateTrigger() string { return p.store.name + "_outbox_truncate" }
 
-// permittedPlans has nothing to check, because a set-up that fails changes nothing and names the
-// cause.
+// permittedPlans checks nothing, because a set-up that fails changes nothing and names the cause.
 func (postgres) permittedPlans(_ context.Context, _ querier, plans []tablePlan) ([]tablePlan, error) {
 	return plans, nil
 }
@@ -34,8 +33,7 @@ func (p *program) when(condition string, statements ...string) {
 	p.WriteString("  END IF;\n  ")
 }
 
-// relation and procedure return an expression for an object's OID, which is NULL if the object does
-// not exist.
+// relation and procedure return an expression for an object's OID, or for NULL if it is missing.
 func relation(quotedName string) string { return "to_regclass(" + pgsql.Literal(quotedName) + ")" }
 func procedure(quotedName string) string {
 	return "to_regprocedure(" + pgsql.Literal(quotedName+"()") + ")"
@@ -114,8 +112,7 @@ func (p postgres) addFunction(steps *program, plan tablePlan) {
 
 	steps.letOwnersExecute(name, relation(plan.Quoted(pgsql.Name)))
 
-	// The function runs as its owner, who must be able to insert into the outbox but may not own
-	// it.
+	// The function's owner must be able to insert into the outbox, which another role may own.
 	fmt.Fprintf(steps, `statements := statements || ARRAY(
     SELECT format('GRANT INSERT ON %%s TO %%s', oid::regclass, proowner::regrole) FROM (%[1]s) outbox
     WHERE NOT has_table_privilege(proowner, oid, 'INSERT')
@@ -126,8 +123,7 @@ func (p postgres) addFunction(steps *program, plan tablePlan) {
 		"WHERE c.oid = "+relation(p.store.outbox())+" AND p.oid = "+procedure(name))
 }
 
-// addTriggers creates the row trigger and the TRUNCATE trigger of each member that does not inherit
-// its triggers.
+// addTriggers creates the row and TRUNCATE triggers of each member that does not inherit them.
 func (p postgres) addTriggers(steps *program, plan tablePlan) {
 	args := append([]string{plan.String()}, plan.columns...)
 	for _, m := range plan.Members {

@@ -90,8 +90,7 @@ func setupSQL(ctx context.Context, db *sql.DB, name string, tables []Table) (str
 	return s.script(plans), nil
 }
 
-// checkTable returns an error if triggers cannot be made as want asks. t is nil for a missing
-// table.
+// checkTable returns an error if t, which is nil for a missing table, cannot get want's triggers.
 func (s *store) checkTable(t *table, want Table) error {
 	switch {
 	case t == nil:

@@ -128,8 +128,7 @@ const firstLease = "VALUES (1, '', 0, 0, 0)"
 // joinStatements returns statements as one script.
 func joinStatements(statements ...string) string { return strings.Join(statements, ";\n") + ";" }
 
-// inTransaction runs read in a transaction, so that a proxy which splits reads from writes sends it
-// to the primary.
+// inTransaction runs read in a transaction, which a load-balancing proxy sends to the primary.
 func inTransaction(ctx context.Context, q querier, level sql.IsolationLevel, read func(*sql.Tx) error) error {
 	tx, err := q.BeginTx(ctx, &sql.TxOptions{Isolation: level})
 	if err != nil {

@@ -138,14 +138,13 @@ func (t *term) deliverBatch(ctx context.Context) (result batchResult, err error)
 	return result, nil
 }
 
-// isDataError reports whether PostgreSQL has refused to send a value (SQLSTATE class 22), which no
-// retry would fix.
+// isDataError reports whether PostgreSQL has refused to send a value, which no retry would fix.
 func isDataError(err error) bool {
 	sqlErr, ok := errors.AsType[interface {
 		error
 		SQLState() string
 	}](err)
-	return ok && strings.HasPrefix(sqlErr.SQLState(), "22")
+	return ok && strings.HasPrefix(sqlErr.SQLState(), "22") // Class 22 is "data exception".
 }
 
 // read returns the outbox's rows in ranges, in order of ID. It sets the isolation level, so that it

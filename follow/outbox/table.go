@@ -80,8 +80,7 @@ func (t *table) layout() string {
 	return digest(parts...)
 }
 
-// digest hashes parts to 12 hexadecimal digits. Digests are stored in the database, so the function
-// must not change.
+// digest hashes parts to 12 hexadecimal digits. The database stores them, so they must not change.
 func digest(parts ...string) string {
 	return fmt.Sprintf("%012x", xxhash.Sum64(fmt.Appendf(nil, "%q", parts))>>16)
 }

@@ -61,8 +61,7 @@ type term struct {
 type lease struct {
 	term  string
 	round int64
-	// minRound is the column "settled". A successor must not continue from a position with a lower
-	// round.
+	// minRound (the column "settled") is the lowest round that a successor may continue from.
 	minRound int64
 	expired  bool
 }
@@ -86,8 +85,7 @@ func (t *term) begin(ctx context.Context) (err error) {
 	return t.withGrantSQL(ctx, t.takeLease(ctx))
 }
 
-// takeLease takes the lease if it has expired or is this instance's own. Otherwise it returns
-// source.ErrTaken.
+// takeLease takes the lease if it has expired or is this instance's own, or returns ErrTaken.
 func (t *term) takeLease(ctx context.Context) error {
 	last := &t.previous
 	query := fmt.Sprintf("SELECT term, round, settled, expires < %s FROM %s WHERE id = 1", t.store.nowMillis(), t.store.leader())
@@ -165,8 +163,7 @@ func (t *term) checkServer(ctx context.Context) error {
 	})
 }
 
-// withGrantSQL adds the GRANT statements that fix a permission error. It returns any other error as
-// it is.
+// withGrantSQL adds GRANT statements to a permission error, and returns other errors unchanged.
 func (t *term) withGrantSQL(ctx context.Context, cause error) error {
 	if cause == nil || !accessDenied.MatchString(cause.Error()) {
 		return cause

@@ -81,8 +81,7 @@ func (t *term) position(lsn pglogrepl.LSN) string {
 	return position
 }
 
-// parsePosition returns a position's LSN. It reports false for a position from another server or
-// timeline.
+// parsePosition returns a position's LSN, and false if it is from another server or timeline.
 func (t *term) parsePosition(position string) (pglogrepl.LSN, bool) {
 	position, _, _ = strings.Cut(position, ",")
 	text, sameTimeline := strings.CutPrefix(position, t.timeline)

@@ -77,8 +77,7 @@ func (d *decoder) decode(message pglogrepl.Message) (ended *commit) {
 	return nil
 }
 
-// end finishes the current transaction. It returns the transaction, unless there is nothing to
-// deliver.
+// end finishes the current transaction, and returns it unless there is nothing to deliver.
 func (d *decoder) end(at pglogrepl.LSN) *commit {
 	d.current.end = at
 	if d.inMarker {
@@ -172,8 +171,7 @@ func (r *relation) updateRoutes(oid uint32, c *catalog) {
 	for _, i := range c.byOID[oid] {
 		t := c.tables[i]
 		logsOld := slices.Clone(r.inIdentity)
-		// A partition's rows may be published as its root's, and the root's replica identity does
-		// not apply to them.
+		// A partition's rows may be published under its root, whose replica identity is not theirs.
 		viaRoot := !slices.ContainsFunc(t.Members, func(m member) bool { return m.OID == oid && m.Kind == "r" })
 		for j, column := range r.columns {
 			logsOld[j] = (viaRoot || logsOld[j]) && t.logsOld(column)

@@ -30,8 +30,7 @@ func (c *controlConn) streamEncoding() string {
 	return "UTF8"
 }
 
-// withholdNonASCII makes row's non-ASCII values unknown, so that a rule that reads one clears its
-// cache.
+// withholdNonASCII makes row's non-ASCII values unknown. A rule that reads one clears its cache.
 func withholdNonASCII(row *source.Row) {
 	if row == nil {
 		return

@@ -113,8 +113,7 @@ func (t *table) memberFault(m *member) fault {
 	return f
 }
 
-// identityFault returns the fault, if any, that makes m's updates and deletes fail while it is
-// published.
+// identityFault returns any fault that makes m's updates and deletes fail while it is published.
 func (t *table) identityFault(m *member) fault {
 	const fails = ", so its updates and deletes fail while it is published"
 	switch {
@@ -133,7 +132,8 @@ func (t *table) identityFault(m *member) fault {
 	case !m.Full && len(m.Identity) == 0:
 		cause := "table " + m.Name + " has no replica identity" + fails
 		f := t.needsFullIdentity(m, cause)
-		if m.HasKey && (len(f.statements) == 0 || t.serverVersion >= 180000) {
+		avoidFull := len(f.statements) == 0 || t.serverVersion >= 180000
+		if m.HasKey && avoidFull {
 			return fault{cause: cause, statements: t.setIdentity(m, "DEFAULT")}
 		}
 		return f
@@ -159,8 +159,7 @@ func (t *table) setIdentity(m *member, identity string) []string {
 	return append(t.publishGenerated(m), "ALTER TABLE "+m.Name+" REPLICA IDENTITY "+identity+";")
 }
 
-// publishGenerated returns the statement that publishes m's stored generated columns, if it needs
-// one.
+// publishGenerated returns the statement that publishes m's stored generated columns, if needed.
 func (t *table) publishGenerated(m *member) []string {
 	if !m.Unsent {
 		return nil
@@ -213,7 +212,8 @@ func (t *table) missingValueError(column string) error {
 
 // missingOldValueError explains why a change does not include the old value of a column.
 func (t *table) missingOldValueError(column string) error {
-	table, name := t.name.Quoted(pgsql.Name), pgsql.Name(column)
+	table := t.name.Quoted(pgsql.Name)
+	name := pgsql.Name(column)
 	cause := fmt.Sprintf("the replica identity of table %s leaves out column %s, so its old values are not logged", table, name)
 	err := t.firstFault(func(m *member) fault {
 		if !m.omitsOld(column) {

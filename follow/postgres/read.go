@@ -40,8 +40,7 @@ func (t *term) startStream(ctx context.Context) error {
 		return err
 	}
 
-	// The slot's position is read only after the stream has acquired the slot, when nobody else can
-	// move it.
+	// The stream holds the slot at this point, so nobody else can move its position.
 	const query = "SELECT confirmed_flush_lsn::text FROM pg_replication_slots WHERE slot_name = $1::text::name"
 	if err := t.queryRow(ctx, query, []any{t.slot}, &t.start); err != nil {
 		return err
@@ -55,8 +54,7 @@ func (t *term) startStream(ctx context.Context) error {
 func (t *term) read(ctx context.Context, commits *queue) (err error) {
 	defer safecall.Recover(&err) // pglogrepl panics on a message whose lengths are wrong.
 
-	// Read deadlines interrupt ReceiveMessage, because a context would cost a goroutine for each
-	// message.
+	// Deadlines interrupt ReceiveMessage, because a context would cost a goroutine per message.
 	socket := t.stream.Conn()
 	stop := context.AfterFunc(ctx, func() { _ = socket.SetReadDeadline(time.Now()) })
 	defer stop()
@@ -98,8 +96,7 @@ func (t *term) read(ctx context.Context, commits *queue) (err error) {
 	return context.Cause(ctx)
 }
 
-// enqueue adds c to the queue. While the queue is full, it keeps the stream alive with progress
-// reports.
+// enqueue adds c to the queue. While the queue is full, progress reports keep the stream alive.
 func (t *term) enqueue(ctx context.Context, commits *queue, c *commit) error {
 	for ctx.Err() == nil && !commits.put(ctx, c, t.BarrierInterval) {
 		if err := t.reportProgress(false); err != nil {

@@ -48,11 +48,9 @@ const serverInfoQuery = `SELECT json_build_object(
 	'ReadsFiles', has_table_privilege('pg_file_settings', 'SELECT')
 		AND has_function_privilege('pg_show_all_file_settings()', 'EXECUTE'))`
 
-// inspect fills in c.server from a new connection. It fails unless the server is a writable
-// primary.
+// inspect fills in c.server from a new connection, and fails unless that is a writable primary.
 func (c *controlConn) inspect(ctx context.Context, conn *pgconn.PgConn) error {
-	// transaction_timeout is new in version 17, so it cannot be sent at start-up, when the version
-	// is unknown.
+	// transaction_timeout cannot be sent at start-up, because servers before version 17 lack it.
 	const noTimeout = `SELECT CASE WHEN current_setting('transaction_timeout', true) IS NOT NULL
 		THEN set_config('transaction_timeout', '0', false) END`
 	if _, err := queryValue(ctx, conn, noTimeout); err != nil {
@@ -64,7 +62,10 @@ func (c *controlConn) inspect(ctx context.Context, conn *pgconn.PgConn) error {
 	if err != nil {
 		return err
 	}
-	c.server = serverInfo{serverEncoding: conn.ParameterStatus("server_encoding"), clientEncoding: conn.ParameterStatus("client_encoding")}
+	c.server = serverInfo{
+		serverEncoding: conn.ParameterStatus("server_encoding"),
+		clientEncoding: conn.ParameterStatus("client_encoding"),
+	}
 	if err := json.Unmarshal([]byte(result), &c.server); err != nil {
 		return err
 	}

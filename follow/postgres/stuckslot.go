@@ -53,8 +53,7 @@ func (f *failureCount) add(start pglogrepl.LSN, lastCrash string, err error) {
 	f.last = err
 }
 
-// reset forgets the failures. It is called when a term has caught up, which shows that the slot
-// works.
+// reset forgets the failures, after a term has shown that the slot works by catching up.
 func (f *failureCount) reset() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -62,8 +61,7 @@ func (f *failureCount) reset() {
 	f.serverFaults = 0
 }
 
-// stuckAt returns the last failure if the terms that began at start have reached a limit, and
-// otherwise nil.
+// stuckAt returns the last failure if the terms that began at start have reached a limit, or nil.
 func (f *failureCount) stuckAt(start pglogrepl.LSN) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()

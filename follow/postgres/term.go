@@ -71,8 +71,7 @@ func (t *term) whileAlive(ctx context.Context) (context.Context, context.CancelF
 	}
 }
 
-// lockKey returns the key of the advisory lock. It must never change, or two releases could lead at
-// once.
+// lockKey returns the advisory lock's key. If it changed, two releases could lead at once.
 func (t *term) lockKey() int64 { return int64(xxhash.Sum64String("corral follow " + t.Name)) }
 
 // begin takes the advisory lock, and then resumes an earlier slot or starts to create one.
