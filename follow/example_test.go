@@ -39,7 +39,7 @@ func Example() {
 }
 
 func ExampleRule_Ignore() {
-	// Each login updates its user's row, and the cached name has no need to go then.
+	// Each login updates its user's row, and the cached name need not be removed for that.
 	rule := follow.Keys(users, "users", "id").Ignore("last_login", "login_count")
 
 	f, err := follow.Start(postgres.Source(dsn), follow.Options{Name: "shop"}, rule)

@@ -1,6 +1,7 @@
 package follow
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,137 +20,200 @@ import (
 )
 
 const (
-	ticksPerMaxLag = 4
-	longestTick    = time.Second
-	leastPatience  = 3 * time.Second
-	mostPatience   = 10 * time.Second
+	defaultMaxKeys = 50_000
+	unlimitedKeys  = 1 << 29
+
+	// Checkpoint passes and heartbeats share one interval, the plan's BarrierInterval.
+	intervalsPerMaxLag = 4
+	maxInterval        = time.Second
+
+	minIdleTimeout = 3 * time.Second
+	maxIdleTimeout = 10 * time.Second
 )
 
 // ErrClosed is returned by Sync once the Follower is closed.
 var ErrClosed = errors.New("corral/follow: the follower is closed")
 
-// A Follower keeps some caches in step with a database. It is safe for concurrent use.
-type Follower struct {
-	book  *rulebook
-	plan  source.Plan
-	db    source.Database
-	group string // It is the name of its board.
-	board *election.Election
-	state
-
-	stallLimit  time.Duration
-	ruleHung    atomic.Bool              // A rule has hung, and a round has since passed its row.
-	subscribers atomic.Pointer[[]string] // They name the queues that the leader is asked to fill.
-
-	wantsPost, wantsRound chan struct{}
-	urgent                atomic.Bool // a Sync waits, and the board has yet to hear of it
-
-	life    context.Context
-	stop    context.CancelCauseFunc
-	running sync.WaitGroup
-	undo    []func()
-	closing sync.Once
+// A Source supplies a database's changes. Only packages follow/postgres and follow/outbox can
+// implement it.
+type Source interface {
+	// Open checks the Source's own settings. It does not wait for the database.
+	Open(source.Plan) (source.Database, error)
 }
 
-// Start has the caches of rules follow source, until Close. It refuses a rule that cannot work. It
+// Options configure a Follower. Only Name must be set.
+type Options struct {
+	// Name is the name that was given to SetupSQL: 1 to 40 of a-z, 0-9 and '_'. Followers with the
+	// same Name have one leader, and must share a database, a Redis and a Prefix.
+	Name string
+	// MaxLag is how old an entry may be and still be served as fresh, while nobody is following.
+	// The default and the minimum is each cache's own MaxLag. If negative, only the TTL applies.
+	MaxLag time.Duration
+	// MaxKeys is how many keys and tags one transaction may remove from a cache. A transaction with
+	// more clears the cache. Default 50,000.
+	MaxKeys int
+}
+
+func (o Options) withDefaults() (Options, error) {
+	if o.MaxKeys < 0 {
+		return o, fmt.Errorf("option MaxKeys is %d, and must not be negative", o.MaxKeys)
+	}
+	if o.MaxLag < 0 || o.MaxLag > monotime.Longest {
+		o.MaxLag = monotime.Longest
+	}
+	o.MaxKeys = min(cmp.Or(o.MaxKeys, defaultMaxKeys), unlimitedKeys)
+	return o, source.CheckName(o.Name)
+}
+
+// A Follower keeps some caches in step with a database. It is safe for concurrent use.
+type Follower struct {
+	rules        *ruleSet
+	plan         source.Plan
+	db           source.Database
+	electionName string
+	election     *election.Election
+	stallTimeout time.Duration
+	health
+
+	// inner runs the rules that the leader lacks, and is nil if there are none. Its mutex may be
+	// locked while this Follower's is held, but never the other way round.
+	inner atomic.Pointer[relayFollower]
+
+	// The elector, the leader and Sync signal each other through these fields.
+	heartbeatNow  chan struct{}
+	passNow       chan struct{}
+	urgent        atomic.Bool              // Sync is waiting, and the next heartbeat is to say so.
+	passedHungRow atomic.Bool              // A pass has covered a row on which a rule hung.
+	relayQueues   atomic.Pointer[[]string] // Standbys want the leader to fill these queues.
+
+	ctx       context.Context // ctx ends when the Follower or its caches' Client closes.
+	cancel    context.CancelCauseFunc
+	running   sync.WaitGroup
+	cleanups  []func()
+	closeOnce sync.Once
+}
+
+// Start makes the rules' caches follow src, until Close. It refuses a rule that cannot work. It
 // waits for neither the database nor Redis, so a fault in the database's set-up shows in Sync,
 // Status and the log.
 func Start(src Source, opts Options, rules ...Rule) (*Follower, error) {
-	opts, err := opts.withDefaults()
+	f, err := open(src, opts, rules)
 	if err != nil {
 		return nil, fmt.Errorf("corral/follow: %w", err)
 	}
-	f, err := configure(src, opts, rules)
-	if err != nil {
-		return nil, fmt.Errorf("corral/follow: %w", err)
-	}
-	f.life, f.stop = context.WithCancelCause(context.Background())
-	if err := f.attach(opts); err != nil {
-		_ = f.Close()
-		return nil, fmt.Errorf("corral/follow: %w", err)
-	}
-	f.running.Go((&campaign{Follower: f}).run)
+	f.startElector(f.rules.caches[0].Conn)
 	return f, nil
 }
 
-func newFollower() *Follower {
-	f := &Follower{wantsPost: make(chan struct{}, 1), wantsRound: make(chan struct{}, 1)}
-	f.began = monotime.Now()
-	return f
-}
-
-func configure(src Source, opts Options, rules []Rule) (_ *Follower, err error) {
+// open checks Start's arguments, and returns a Follower that is registered with its caches.
+func open(src Source, opts Options, rules []Rule) (*Follower, error) {
+	opts, err := opts.withDefaults()
+	if err != nil {
+		return nil, err
+	}
 	if src == nil {
 		return nil, errors.New("the Source is nil")
 	}
-	f := newFollower()
-	f.stallLimit = stallLimit
-	if f.book, err = newRulebook(opts, rules); err != nil {
+	set, err := newRuleSet(opts, rules)
+	if err != nil {
 		return nil, err
 	}
-	bound := monotime.Longest
-	for _, t := range f.book.targets {
-		bound = min(bound, max(opts.MaxLag, t.View.MaxLag))
+
+	maxLag := monotime.Longest
+	for _, c := range set.caches {
+		maxLag = min(maxLag, max(opts.MaxLag, c.View.MaxLag))
 	}
-	f.plan = source.Plan{
-		Name: opts.Name, Tables: f.book.tables, Logger: f.book.targets[0].Logger.With("follower", opts.Name),
-		BarrierInterval: min(bound/ticksPerMaxLag, longestTick), IdleTimeout: min(max(2*bound, leastPatience), mostPatience),
+	plan := source.Plan{
+		Name:            opts.Name,
+		Tables:          set.tables,
+		BarrierInterval: min(maxLag/intervalsPerMaxLag, maxInterval),
+		IdleTimeout:     min(max(2*maxLag, minIdleTimeout), maxIdleTimeout),
+		Logger:          set.caches[0].Logger.With("follower", opts.Name),
 	}
-	f.book.onFailure = f.noteRuleFailure
-	f.db, err = src.Open(f.plan)
-	return f, err
+	db, err := src.Open(plan)
+	if err != nil {
+		return nil, err
+	}
+
+	f := newFollower(context.Background(), set, plan, db)
+	f.stallTimeout = stallTimeout
+	set.onFailure = f.recordRuleFailure
+	if err := f.register(opts); err != nil {
+		_ = f.Close()
+		return nil, err
+	}
+	return f, nil
 }
 
-// attach makes f known to its caches and their Clients.
-func (f *Follower) attach(opts Options) error {
-	database, server := f.db.Identity()
-	group := opts.Name + ":" + digest(database)
-	f.book.identify(group)
-	for _, t := range f.book.targets {
-		hide, ok := t.AddFollower(cacheaccess.Follower{Name: opts.Name, Group: group, Server: server, Status: func() (bool, time.Duration) {
-			s := f.Status()
-			return s.Leader, s.Lag
-		}})
-		if !ok {
-			return fmt.Errorf("the Client of cache %q has a follower called %q of another database: give each database a Name of its own", t.Name, opts.Name)
-		}
-		f.undo = append(f.undo, hide, t.View.Follower.Add(&invalidation.FollowerRules{Rules: t.ids, MaxLag: max(opts.MaxLag, t.View.MaxLag)}))
+func newFollower(parent context.Context, rules *ruleSet, plan source.Plan, db source.Database) *Follower {
+	f := &Follower{
+		rules:        rules,
+		plan:         plan,
+		db:           db,
+		health:       health{began: monotime.Now()},
+		heartbeatNow: make(chan struct{}, 1),
+		passNow:      make(chan struct{}, 1),
 	}
-	f.joinBoard(f.book.targets[0].Conn, group)
+	f.ctx, f.cancel = context.WithCancelCause(parent)
+	rules.ctx = f.ctx
+	return f
+}
+
+// register adds f to its Clients' Stats, and makes its caches require the rules' checkpoints.
+func (f *Follower) register(opts Options) error {
+	database, server := f.db.Identity()
+	f.electionName = opts.Name + ":" + digest(database)
+	f.rules.assignIDs(f.electionName)
+
+	status := func() (bool, time.Duration) {
+		s := f.Status()
+		return s.Leader, s.Lag
+	}
+	for _, c := range f.rules.caches {
+		removeFromStats, ok := c.AddFollower(cacheaccess.Follower{
+			Name: opts.Name, Group: f.electionName, Server: server, Status: status,
+		})
+		if !ok {
+			return fmt.Errorf("the Client of cache %q has a follower called %q of another database: "+
+				"give each database a Name of its own", c.Name, opts.Name)
+		}
+		required := &invalidation.FollowerRules{Rules: c.ruleIDs, MaxLag: max(opts.MaxLag, c.View.MaxLag)}
+		f.cleanups = append(f.cleanups, removeFromStats, c.View.Follower.Add(required))
+	}
 	return nil
 }
 
-// joinBoard connects f to the board called group. It must come before f's campaign runs.
-func (f *Follower) joinBoard(conn l2.Conn, group string) {
-	var leave func()
-	f.group = group
-	f.board, leave = conn.Election(group, f.hear)
-	f.undo = append(f.undo, leave)
-	f.book.life = f.life
-	f.book.sender = relay.NewSender(f.board, f.book.tables)
+// startElector joins the election called f.electionName, and starts to send heartbeats.
+func (f *Follower) startElector(conn l2.Conn) {
+	var unsubscribe func()
+	f.election, unsubscribe = conn.Election(f.electionName, f.onNotification)
+	f.cleanups = append(f.cleanups, unsubscribe)
+	f.rules.sender = relay.NewSender(f.election, f.rules.tables)
+	f.running.Go((&elector{Follower: f}).run)
 }
 
-func (f *Follower) hear(body string) {
+func (f *Follower) onNotification(body string) {
 	switch {
 	case body == election.Recheck:
-		syncx.TrySend(f.wantsPost)
+		syncx.TrySend(f.heartbeatNow)
 	case body == election.ReportNow && f.leading.Load():
-		syncx.TrySend(f.wantsRound)
+		syncx.TrySend(f.passNow)
 	case body == election.Appended:
-		if inner := f.relayed.Load(); inner != nil {
+		if inner := f.inner.Load(); inner != nil {
 			inner.source.Wake()
 		}
 	}
 }
 
-// Close stops following, and lifts the bound on this instance's caches. A leader hands over without
-// a Clear, for which it waits a few seconds at most. Close it before the caches' Client.
+// Close stops following, after which this instance's entries no longer go stale for lack of a
+// leader. A leader hands over without a Clear, and waits a few seconds at most for its successor.
+// Close a Follower before its caches' Client.
 func (f *Follower) Close() error {
-	f.closing.Do(func() {
-		f.stop(ErrClosed)
+	f.closeOnce.Do(func() {
+		f.cancel(ErrClosed)
 		f.running.Wait()
-		for _, undo := range f.undo {
-			undo()
+		for _, cleanup := range f.cleanups {
+			cleanup()
 		}
 	})
 	return nil

@@ -1,7 +1,6 @@
 package follow_test
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"runtime"
@@ -17,111 +16,6 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-func TestMain(m *testing.M) { Main(m) }
-
-var shop = follow.Options{Name: "shop"}
-
-// A script is a database whose barriers a test answers, so that it decides what each round finds.
-type script struct {
-	server   string
-	asked    chan struct{} // a round waits at its barrier
-	answers  chan source.TableState
-	deliver  chan func(source.Sink)
-	finished chan struct{}
-}
-
-func newScript() *script {
-	return &script{asked: make(chan struct{}), answers: make(chan source.TableState), deliver: make(chan func(source.Sink)), finished: make(chan struct{})}
-}
-
-func (s *script) Open(source.Plan) (source.Database, error) { return s, nil }
-func (s *script) Identity() (name, server string)           { return "", s.server }
-func (*script) Probe(context.Context) error                 { return nil }
-func (s *script) Lead(_ context.Context, sink source.Sink) (source.Term, error) {
-	return scriptedTerm{s, sink}, nil
-}
-
-type scriptedTerm struct {
-	*script
-	sink source.Sink
-}
-
-func (scriptedTerm) Continues(string) bool                          { return false }
-func (scriptedTerm) Writers(context.Context, int) ([]string, error) { return nil, nil }
-func (scriptedTerm) Confirm(string)                                 {}
-func (scriptedTerm) Resign(context.Context)                         {}
-func (scriptedTerm) Close(context.Context)                          {}
-
-func (t scriptedTerm) Stream(ctx context.Context) error {
-	for {
-		select {
-		case do := <-t.deliver:
-			do(t.sink)
-			t.finished <- struct{}{}
-		case <-ctx.Done():
-			return nil
-		}
-	}
-}
-
-func (t scriptedTerm) Barrier(ctx context.Context) (source.Snapshot, error) {
-	for asked := t.asked; ; {
-		select {
-		case asked <- struct{}{}:
-			asked = nil
-		case state := <-t.answers:
-			state.KeyErrs = make([]error, 8)
-			return source.Snapshot{Position: "here", Tables: []source.TableState{state}}, nil
-		case <-ctx.Done():
-			return source.Snapshot{}, ctx.Err()
-		}
-	}
-}
-
-// round lets one round end, and returns when the next waits at its barrier.
-func (s *script) round(t *testing.T, state source.TableState) {
-	s.answers <- state
-	Receive(t, s.asked)
-}
-
-// insert delivers a row whose columns are a, b and so on. "NULL" is NULL.
-func (s *script) insert(t *testing.T, values ...string) {
-	row := &source.Row{Lacks: func(column string) error { return errors.New("no " + column) }}
-	for i, v := range values {
-		row.Columns, row.Values = append(row.Columns, string(rune('a'+i))), append(row.Values, source.Value{Text: v, Known: true, Null: v == "NULL"})
-	}
-	s.deliver <- func(sink source.Sink) {
-		changes := sink.Begin()
-		changes.Row(0, nil, row)
-		_ = sink.Deliver(changes)
-	}
-	Receive(t, s.finished)
-}
-
-func newCache[K comparable](t *testing.T, client *cache.Client, opts cache.Options[K, string]) *cache.Cache[K, string] {
-	if client == nil {
-		client = cache.NewLocalClient()
-	}
-	t.Cleanup(func() { _ = client.Close() })
-	opts.TTL = time.Hour
-	c, err := cache.New(client, "c", opts)
-	Must(t, err)
-	return c
-}
-
-func start(t *testing.T, s *script, opts follow.Options, rules ...follow.Rule) *follow.Follower {
-	f, err := follow.Start(s, opts, rules...)
-	Must(t, err)
-	t.Cleanup(func() { _ = f.Close() })
-	return f
-}
-
-func has[K comparable](t *testing.T, c *cache.Cache[K, string], key K) bool {
-	_, ok, err := c.Get(t.Context(), key)
-	Must(t, err)
-	return ok
-}
-
 func TestStartRefusesWhatCannotWork(t *testing.T) {
 	type pair struct{ A, B int }
 	ints := newCache(t, nil, cache.Options[int, string]{})
@@ -130,9 +24,9 @@ func TestStartRefusesWhatCannotWork(t *testing.T) {
 	closed := cache.NewLocalClient()
 	ofClosed := newCache(t, closed, cache.Options[int, string]{})
 	Must(t, closed.Close())
-	refused := func(cause string, source follow.Source, opts follow.Options, rules ...follow.Rule) {
+	refused := func(cause string, src follow.Source, opts follow.Options, rules ...follow.Rule) {
 		t.Helper()
-		if _, err := follow.Start(source, opts, rules...); !strings.Contains(fmt.Sprint(err), cause) {
+		if _, err := follow.Start(src, opts, rules...); !strings.Contains(fmt.Sprint(err), cause) {
 			t.Errorf("got %v, want %q", err, cause)
 		}
 	}
@@ -146,16 +40,16 @@ func TestStartRefusesWhatCannotWork(t *testing.T) {
 		"rule 1 has no cache": follow.Keys[int, string](nil, "t", "a"),
 		"closed":              follow.All(ofClosed, "t"),
 	} {
-		refused(cause, newScript(), shop, rule)
+		refused(cause, newFakeSource(), shop, rule)
 	}
 	all := follow.All(ints, "t")
-	refused("no rules", newScript(), shop)
+	refused("no rules", newFakeSource(), shop)
 	refused("Source is nil", nil, shop, all)
-	refused("1 to 40 of", newScript(), follow.Options{Name: "My-shop"}, all)
-	refused("MaxKeys", newScript(), follow.Options{Name: "shop", MaxKeys: -1}, all)
+	refused("1 to 40 of", newFakeSource(), follow.Options{Name: "My-shop"}, all)
+	refused("MaxKeys", newFakeSource(), follow.Options{Name: "shop", MaxKeys: -1}, all)
 
-	start(t, newScript(), shop, all)
-	shard := newScript()
+	start(t, newFakeSource(), shop, all)
+	shard := newFakeSource()
 	shard.server = "another"
 	refused("a Name of its own", shard, shop, all)
 }
@@ -168,7 +62,7 @@ func TestColumnsAreReadIntoAKey(t *testing.T) {
 		ID     [16]byte
 	}
 	c := newCache(t, nil, cache.Options[key, string]{KeyFunc: func(k key) string { return fmt.Sprint(k) }})
-	s := newScript()
+	s := newFakeSource()
 	f := start(t, s, shop, follow.Keys(c, "t", "a", "b", "c", "d"))
 	const uuid = "ff000000-0000-0000-0000-000000000001"
 	id, bystander := [16]byte{0: 0xff, 15: 1}, key{small: 9}
@@ -191,20 +85,20 @@ func TestColumnsAreReadIntoAKey(t *testing.T) {
 	Equal(t, "Status has an error", f.Status().Err != nil, true)
 }
 
-func TestBoundHoldsFromTheStartOfARound(t *testing.T) {
+func TestMaxLagCountsFromTheStartOfAPass(t *testing.T) {
 	for bound, opts := range map[time.Duration]follow.Options{time.Second: shop, 3 * time.Second: {Name: "shop", MaxLag: 3 * time.Second}} {
 		synctest.Test(t, func(t *testing.T) {
 			c := newCache(t, nil, cache.Options[int, string]{MaxLag: time.Second})
-			s := newScript()
+			s := newFakeSource()
 			f := start(t, s, opts, follow.Keys(c, "t", "a"))
-			s.round(t, source.TableState{})
+			s.finishPass(t, source.TableState{})
 			Must(t, c.Set(t.Context(), 1, ""))
 			for range 20 {
-				s.round(t, source.TableState{})
+				s.finishPass(t, source.TableState{})
 				Equal(t, "served while it is followed", has(t, c, 1), true)
 			}
-			time.Sleep(bound / 2) // a slow round vouches only for the time at which it began
-			s.answers <- source.TableState{}
+			time.Sleep(bound / 2) // A slow pass checkpoints only the time at which it began.
+			s.tableStates <- source.TableState{}
 			time.Sleep(bound/2 - time.Millisecond)
 			Equal(t, "served within the bound", has(t, c, 1), true)
 			time.Sleep(2 * time.Millisecond)
@@ -216,15 +110,15 @@ func TestBoundHoldsFromTheStartOfARound(t *testing.T) {
 	}
 }
 
-// onRedis returns a cache with an entry, whose follower's next round waits at its barrier.
-func onRedis(t *testing.T, r *Redis) (*cache.Cache[int, string], *script, *follow.Follower, *faultnet.Net) {
+// onRedis returns a followed cache that has key 1. The next checkpoint pass waits at its barrier.
+func onRedis(t *testing.T, r *Redis) (*cache.Cache[int, string], *fakeSource, *follow.Follower, *faultnet.Net) {
 	rdb, net := r.FaultyClient(t)
 	client, err := cache.NewClient(rdb, cache.ClientOptions{Timeout: 20 * time.Second, Logger: new(LogBuffer).Logger()})
 	Must(t, err)
 	c := newCache(t, client, cache.Options[int, string]{MaxLag: time.Hour})
-	s := newScript()
+	s := newFakeSource()
 	f := start(t, s, shop, follow.Keys(c, "t", "a"))
-	s.round(t, source.TableState{})
+	s.finishPass(t, source.TableState{})
 	Must(t, c.Set(t.Context(), 1, ""))
 	return c, s, f, net
 }
@@ -233,12 +127,12 @@ func TestTableThatIsGoneWhileRedisIsNotForgotten(t *testing.T) {
 	t.Parallel()
 	c, s, f, net := onRedis(t, Real(t))
 	net.Reset(faultnet.All)
-	s.round(t, source.TableState{}) // so that the next has no reading
+	s.finishPass(t, source.TableState{}) // The next pass fails to read the cache's time.
 	net.Heal()
-	s.round(t, source.TableState{Err: errors.New("it was renamed")})
+	s.finishPass(t, source.TableState{Err: errors.New("it was renamed")})
 	for synced := Go(func() error { return f.Sync(t.Context()) }); ; {
 		select {
-		case s.answers <- source.TableState{}:
+		case s.tableStates <- source.TableState{}:
 		case err := <-synced:
 			Must(t, err)
 			Equal(t, "the entry is left", has(t, c, 1), false)
@@ -247,34 +141,35 @@ func TestTableThatIsGoneWhileRedisIsNotForgotten(t *testing.T) {
 	}
 }
 
-func TestVoucherFromAnEarlierPrimarysClockIsDropped(t *testing.T) {
+func TestCheckpointFromAnEarlierPrimarysClockIsDropped(t *testing.T) {
 	t.Parallel()
 	r := Real(t)
 	_, _, f, _ := onRedis(t, r)
 	admin, ctx := r.Client(t), t.Context()
-	const ledger = "corral:{c}:ledger"
-	voucher := "v" + admin.HGet(ctx, ledger, "rules").Val()
-	Equal(t, "it is there", admin.HExists(ctx, ledger, voucher).Val(), true)
-	Must(t, admin.HSet(ctx, ledger, voucher, fmt.Sprint(time.Now().Add(time.Hour).UnixMicro(), " mark")).Err())
+	const logKey = "corral:{c}:ledger"
+	checkpoint := "v" + admin.HGet(ctx, logKey, "rules").Val()
+	Equal(t, "it is there", admin.HExists(ctx, logKey, checkpoint).Val(), true)
+	Must(t, admin.HSet(ctx, logKey, checkpoint, fmt.Sprint(time.Now().Add(time.Hour).UnixMicro(), " position")).Err())
 	synced := Go(func() error { return f.Sync(ctx) })
-	Eventually(t, "it is gone", func() bool { return !admin.HExists(ctx, ledger, voucher).Val() })
+	Eventually(t, "it is gone", func() bool { return !admin.HExists(ctx, logKey, checkpoint).Val() })
 	Must(t, f.Close())
 	Equal(t, "Sync", Receive(t, synced), follow.ErrClosed)
 }
 
-func TestNothingIsVouchedForWhileARemovalIsUndelivered(t *testing.T) {
+func TestNothingIsCheckpointedWhileARemovalIsUndelivered(t *testing.T) {
 	t.Parallel()
 	r := Real(t)
 	c, s, f, _ := onRedis(t, r)
 	Must(t, r.Client(t).Do(t.Context(), "ACL", "SETUSER", "default", "-del").Err())
 	s.insert(t, "1")
-	s.round(t, source.TableState{})
+	s.finishPass(t, source.TableState{})
 	Equal(t, "Pending", c.Stats().Pending, 1)
-	Equal(t, fmt.Sprint(f.Status().Err, " is of that"), strings.Contains(fmt.Sprint(f.Status().Err), "yet to reach Redis"), true)
+	Equal(t, fmt.Sprint(f.Status().Err, " names the cause"), strings.Contains(fmt.Sprint(f.Status().Err), "yet to reach Redis"), true)
 }
 
-// No question comes by the clock for a while, and the subscription is kept from coming back.
-func TestRedisThatRestartsFromASnapshotIsAskedFirst(t *testing.T) {
+// No periodic poll is due for a while, and the test keeps the cache from subscribing again, so only
+// the read itself can find the rollback.
+func TestRedisThatRestartsFromASnapshotIsPolledFirst(t *testing.T) {
 	t.Parallel()
 	r := Real(t)
 	c, s, _, net := onRedis(t, r)
@@ -282,9 +177,9 @@ func TestRedisThatRestartsFromASnapshotIsAskedFirst(t *testing.T) {
 	Eventually(t, "it has subscribed", func() bool { return len(server.Admin.PubSubChannels(t.Context(), "*").Val()) > 0 })
 	Must(t, server.Admin.Save(t.Context()).Err())
 	s.insert(t, "1")
-	s.round(t, source.TableState{})
+	s.finishPass(t, source.TableState{})
 	Must(t, c.Set(t.Context(), 2, ""))
-	_, err := c.Inspect(t.Context(), 2) // so that it knows itself followed
+	_, err := c.Inspect(t.Context(), 2) // The cache reads the checkpoint.
 	Must(t, err)
 	subscribing := net.HoldRequest(func(args []string) bool { return args[0] == "subscribe" })
 	Must(t, server.Restart())
@@ -302,7 +197,7 @@ func TestAFaultInARuleOrAKeyFuncClearsTheCache(t *testing.T) {
 					}
 					return key
 				}})
-				s := newScript()
+				s := newFakeSource()
 				f := start(t, s, shop, follow.KeysFunc(c, "t", func(row follow.Row) ([]string, error) {
 					if row.Text("a") == "rule" {
 						fault()
@@ -314,7 +209,7 @@ func TestAFaultInARuleOrAKeyFuncClearsTheCache(t *testing.T) {
 				Equal(t, "left after a key that is too long", has(t, c, "k"), true)
 				s.insert(t, faulty)
 				Equal(t, "left after the fault", has(t, c, "k"), false)
-				Equal(t, "Status says why", strings.Contains(fmt.Sprint(f.Status().Err), want), true)
+				Equal(t, "Status statusContains why", strings.Contains(fmt.Sprint(f.Status().Err), want), true)
 
 				Must(t, c.Set(t.Context(), "k", ""))
 				s.insert(t, "k")

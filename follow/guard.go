@@ -13,38 +13,38 @@ import (
 )
 
 const (
-	// longestBackoff is the longest time between two tries of a rule that hangs.
-	longestBackoff = time.Minute
-	// maxAbandoned is how many calls of one rule may be left running. While that many are, the rule
-	// is not called.
+	// maxRuleBackoff is the longest time between two tries of a rule that hangs.
+	maxRuleBackoff = time.Minute
+	// maxAbandoned is how many calls of one rule may still be running after their timeout. At that
+	// number, the rule is not called.
 	maxAbandoned = 32
 )
 
-// callLimit is how long a rule may take over one row. It leaves time for a query. Tests shorten it.
-var callLimit = 3 * time.Second
+// ruleTimeout is how long a rule may take for one row, with time for a query. Tests shorten it.
+var ruleTimeout = 3 * time.Second
 
-// errHung is the error of a call that ran past its limit, and of those that are skipped after it.
+// errHung is the error of a call that timed out, and of calls that are skipped during the backoff.
 var errHung = errors.New("its function or its cache's KeyFunc has not returned")
 
-// A guard calls one rule's function, and survives whatever that does. After a call has hung, the
-// guard backs off: the rule's rows fail at once, so that a backlog does not wait out the limit for
-// each row.
+// A guard calls one rule's function, and survives a panic, a Goexit or a hang in it. After a call
+// has timed out, the guard backs off: the rule fails at once, so that a backlog of rows does not
+// wait for the timeout once per row.
 type guard struct {
-	limit   time.Duration
-	hungAt  atomic.Int64 // It is the mono.Time when a call last hung, or 0.
-	running atomic.Int32 // Between calls, it counts those that were abandoned and have not ended.
+	timeout time.Duration
+	hungAt  atomic.Int64 // hungAt is the monotime.Time at which a call last timed out, or 0.
+	running atomic.Int32 // Between calls, running counts the abandoned calls that have not ended.
 }
 
-// call runs fn on a goroutine of its own, which fn may end or block. It stops waiting for fn at the
-// limit, or when ctx ends.
+// call runs fn on a goroutine of its own, and abandons it after the timeout or when ctx ends.
 func (g *guard) call(ctx context.Context, fn func() (l2.Removal, error)) (l2.Removal, error) {
 	if ctx.Err() != nil {
 		return l2.Removal{}, context.Cause(ctx)
 	}
 	if g.backingOff() {
-		return l2.Removal{}, g.hung()
+		return l2.Removal{}, g.hungError()
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, g.limit, errHung)
+
+	ctx, cancel := context.WithTimeoutCause(ctx, g.timeout, errHung)
 	defer cancel()
 	g.running.Add(1)
 	removal, err := safecall.Run(ctx, func(context.Context) (l2.Removal, error) {
@@ -53,14 +53,14 @@ func (g *guard) call(ctx context.Context, fn func() (l2.Removal, error)) (l2.Rem
 	})
 	if errors.Is(err, errHung) {
 		g.hungAt.Store(int64(monotime.Now()))
-		return l2.Removal{}, g.hung()
+		return l2.Removal{}, g.hungError()
 	}
 	return removal, err
 }
 
-func (g *guard) hung() error { return fmt.Errorf("%w within %v", errHung, g.limit) }
+func (g *guard) hungError() error { return fmt.Errorf("%w within %v", errHung, g.timeout) }
 
-// backingOff reports whether the rule is not to be called now. The backoff doubles with each call
+// backingOff reports whether the rule must not be called now. The backoff doubles with each call
 // that is still running, since each may hold one of the database's connections.
 func (g *guard) backingOff() bool {
 	hungAt := monotime.Time(g.hungAt.Load())
@@ -71,6 +71,6 @@ func (g *guard) backingOff() bool {
 	if abandoned >= maxAbandoned {
 		return true
 	}
-	backoff := min(g.limit<<min(abandoned, 16), longestBackoff)
+	backoff := min(g.timeout<<min(abandoned, 16), maxRuleBackoff)
 	return monotime.Now().Sub(hungAt) < backoff
 }

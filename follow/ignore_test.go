@@ -37,9 +37,9 @@ var rulesOfColumnA = map[string]func(*stringCache) follow.Rule{
 func TestAnUpdateOfIgnoredColumnsRemovesNothing(t *testing.T) {
 	for name, ruleOf := range rulesOfColumnA {
 		t.Run(name, func(t *testing.T) {
-			c, s := cacheOn(t, nil, taggedByKey), newScript()
+			c, s := cacheOn(t, nil, taggedByKey), newFakeSource()
 			views := ruleOf(c).Ignore("views", "missing")
-			_ = views.Ignore("name") // It must not alter views.
+			_ = views.Ignore("name") // This call must not modify views.
 			f := start(t, s, shop, views.Ignore("seen"))
 			left := func(before, after *source.Row) bool {
 				cacheKeys(t, c, "k")
@@ -64,7 +64,7 @@ func TestAnUpdateOfIgnoredColumnsRemovesNothing(t *testing.T) {
 
 func TestAnIgnoredColumnThatMovesARowStillRemovesIt(t *testing.T) {
 	for _, name := range []string{"KeysFunc", "Tags"} {
-		c, s := cacheOn(t, nil, taggedByKey), newScript()
+		c, s := cacheOn(t, nil, taggedByKey), newFakeSource()
 		start(t, s, shop, rulesOfColumnA[name](c).Ignore("a"))
 		cacheKeys(t, c, "from", "to", "other")
 		s.commitRow(t, exactRow("from"), updatedRow("to", "a"))
@@ -73,19 +73,19 @@ func TestAnIgnoredColumnThatMovesARowStillRemovesIt(t *testing.T) {
 }
 
 func TestARuleThatCannotTellWhatChangedRemovesAsUsual(t *testing.T) {
-	const mend = "ALTER TABLE t REPLICA IDENTITY FULL"
+	const fix = "ALTER TABLE t REPLICA IDENTITY FULL"
 	for reason, changed := range map[string]func() ([]string, error){
 		"does not say": nil,
-		mend:           func() ([]string, error) { return nil, source.NewSetupError(mend, "old rows are not logged") },
+		fix:            func() ([]string, error) { return nil, source.NewSetupError(fix, "old rows are not logged") },
 	} {
 		t.Run(reason, func(t *testing.T) {
-			log, opts := new(LogBuffer), patientOptions(t)
+			log, opts := new(LogBuffer), clientOptions(t)
 			opts.Logger = log.Logger()
 			client, err := cache.NewClient(Start(t).Client(t), opts)
 			Must(t, err)
 			t.Cleanup(func() { _ = client.Close() })
 			c := cacheOf(t, client, cache.Options[string, string]{})
-			s := newScript()
+			s := newFakeSource()
 			f := start(t, s, shop, follow.Keys(c, "t", "a").Ignore("views"))
 
 			after := exactRow("k")
@@ -103,7 +103,7 @@ func TestARuleThatCannotTellWhatChangedRemovesAsUsual(t *testing.T) {
 
 func TestStartRefusesToIgnoreAKeysColumn(t *testing.T) {
 	c := cacheOn(t, nil, taggedByKey)
-	_, err := follow.Start(newScript(), shop, follow.Keys(c, "t", "a").Ignore("a").Ignore("views"))
+	_, err := follow.Start(newFakeSource(), shop, follow.Keys(c, "t", "a").Ignore("a").Ignore("views"))
 	Equal(t, fmt.Sprint(err, " names it"), strings.Contains(fmt.Sprint(err), `cannot ignore column "a"`), true)
 }
 
@@ -111,18 +111,18 @@ func TestTheIgnoredColumnsArePartOfARulesID(t *testing.T) {
 	t.Parallel()
 	r := Real(t)
 	admin := r.Client(t)
-	ledger := patientOptions(t).Prefix + ":{c}:ledger"
+	logKey := clientOptions(t).Prefix + ":{c}:ledger"
 	rule := follow.Keys(cacheOn(t, r, taggedByKey), "t", "a")
 	idsAfter := func(rule follow.Rule) int {
-		s := newScript()
+		s := newFakeSource()
 		f := start(t, s, shop, rule)
 		for synced := Go(func() error { return f.Sync(t.Context()) }); ; {
 			select {
-			case s.answers <- source.TableState{}:
+			case s.tableStates <- source.TableState{}:
 			case err := <-synced:
 				Must(t, err)
 				Must(t, f.Close())
-				return len(strings.Fields(admin.HGet(t.Context(), ledger, "rules").Val()))
+				return len(strings.Fields(admin.HGet(t.Context(), logKey, "rules").Val()))
 			}
 		}
 	}

@@ -9,25 +9,22 @@ import (
 	"unsafe"
 
 	"github.com/corral/corral/follow/internal/source"
+	"github.com/corral/corral/internal/keys/keytext"
 )
 
-// A keyReader reads keys from rows, a column for each part of K.
+// A keyReader builds the keys of a Keys rule from rows. It reads one column for each part of K.
 type keyReader[K comparable] struct {
-	parts   []reflect.StructField // K itself, unless that is a struct
+	parts   []reflect.StructField // The parts are the fields of a struct, or else K itself.
 	columns []source.KeyColumn
 }
 
 func newKeyReader[K comparable](columns []string) (r keyReader[K], _ error) {
 	t := reflect.TypeFor[K]()
-	if t.Kind() != reflect.Struct {
-		r.parts = []reflect.StructField{{Type: t}}
-	} else {
-		for field := range t.Fields() {
-			if field.Name != "_" {
-				r.parts = append(r.parts, field)
-			}
-		}
+	r.parts = []reflect.StructField{{Type: t}}
+	if t.Kind() == reflect.Struct {
+		r.parts = keytext.Fields(t)
 	}
+
 	for _, part := range r.parts {
 		if kindOf(part.Type) == source.Other {
 			return r, fmt.Errorf("a column cannot be read into %v, in a key of type %v: use KeysFunc", part.Type, t)
@@ -37,7 +34,9 @@ func newKeyReader[K comparable](columns []string) (r keyReader[K], _ error) {
 		return r, fmt.Errorf("it names %d columns, and a key of type %v takes %d", len(columns), t, len(r.parts))
 	}
 	for i, part := range r.parts {
-		r.columns = append(r.columns, source.KeyColumn{Name: columns[i], Kind: kindOf(part.Type), GoType: part.Type.String()})
+		r.columns = append(r.columns, source.KeyColumn{
+			Name: columns[i], Kind: kindOf(part.Type), GoType: part.Type.String(),
+		})
 	}
 	return r, nil
 }
@@ -56,8 +55,8 @@ func kindOf(t reflect.Type) source.Kind {
 	return source.Other
 }
 
-// read returns a row's key. char(n) is padded, and a query finds it either way, so a key with
-// spaces at its end comes twice.
+// read returns a row's key. A char(n) column is padded with spaces, and a query finds it with or
+// without them, so a key with trailing spaces is also returned without them.
 func (r keyReader[K]) read(row Row) ([]K, error) {
 	keys := make([]K, 2)
 	for i, column := range r.columns {
@@ -66,13 +65,13 @@ func (r keyReader[K]) read(row Row) ([]K, error) {
 			continue
 		}
 		if column.Kind == source.Text {
-			// Text notes an inexact column. Only a string needs that, as other parts have one
-			// spelling.
+			// Row.Text records an inexact column. Only the string parts of a key have variants.
 			value.Text = row.Text(column.Name)
 		}
 		for k, text := range [...]string{value.Text, strings.TrimRight(value.Text, " ")} {
-			// By address, as the field may be unexported.
-			if !parse(reflect.NewAt(part.Type, unsafe.Add(unsafe.Pointer(&keys[k]), part.Offset)).Elem(), text) {
+			// Reach the field by its address, since it may be unexported.
+			address := unsafe.Add(unsafe.Pointer(&keys[k]), part.Offset)
+			if !parse(reflect.NewAt(part.Type, address).Elem(), text) {
 				return nil, fmt.Errorf("a value of column %q does not fit %v", column.Name, part.Type)
 			}
 		}
@@ -83,6 +82,7 @@ func (r keyReader[K]) read(row Row) ([]K, error) {
 	return keys, nil
 }
 
+// parse sets one part of a key from a column's text, and reports whether the text was valid.
 func parse(into reflect.Value, text string) bool {
 	switch {
 	case into.Kind() == reflect.String:
@@ -97,10 +97,12 @@ func parse(into reflect.Value, text string) bool {
 		into.SetUint(n)
 		return err == nil
 	case into.Kind() == reflect.Bool:
-		is, err := strconv.ParseBool(text)
-		into.SetBool(is)
+		b, err := strconv.ParseBool(text)
+		into.SetBool(b)
 		return err == nil
 	}
+
+	// The part is a [16]byte, whose text is a UUID or hexadecimal bytes.
 	bytes, err := hex.DecodeString(strings.ReplaceAll(strings.TrimPrefix(text, `\x`), "-", ""))
 	copy(into.Bytes(), bytes)
 	return err == nil && len(bytes) == into.Len()

@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/corral/corral/cache"
-	"github.com/corral/corral/follow/internal/relay"
 	"github.com/corral/corral/follow/internal/source"
 	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/l2"
@@ -19,42 +18,66 @@ import (
 
 var (
 	errUndelivered = errors.New("removals have yet to reach Redis")
-	errUnsettled   = errors.New("it waits for transactions that were writing its table when following began")
+	errOpenWriters = errors.New("a rule waits for transactions that were writing its table when following began")
 )
 
-// A leader has a Term's changes delivered, and in each round vouches for the rules whose caches are
-// right.
+// A leader runs the checkpoint passes of one term.
 type leader struct {
 	*Follower
 	term   source.Term
-	trusts map[*rule]*trust
+	states map[*boundRule]*ruleState
+	// writersTimeout is how long a pass waits for the open transactions of a new or altered table.
+	writersTimeout time.Duration
 }
 
-// A trust is what a leader knows of one rule's cache.
-type trust struct {
-	signature string // of its table, when last seen
-	inherits  bool   // whether it is whole has yet to be read from the last leader's voucher
-	whole     bool   // the cache has missed no change
+// A ruleState records whether a rule's cache may have missed changes to the rule's table.
+type ruleState struct {
+	signature  string // signature is the digest of the table's signature at the last barrier.
+	mayResume  bool   // The previous leader's checkpoint has yet to be examined.
+	consistent bool   // The cache has missed no change, so the rule may be checkpointed.
 
-	writers relay.WriterWait // A cache that is not whole is cleared once this wait is over.
+	writers source.WriterWait // An inconsistent cache is cleared once this wait is done.
 }
 
-// lead returns when the Term fails or ctx ends.
+// A cachePass is the state of one cache during a checkpoint pass.
+type cachePass struct {
+	now         int64 // now is the time by the clock of the cache's Redis, or 0 if the read failed.
+	checkpoints []invalidation.Checkpoint
+	needsClear  bool
+	err         error
+}
+
+// lead streams the term's changes to the rules and runs checkpoint passes, until the term fails or
+// ctx ends.
 func (f *Follower) lead(ctx context.Context, term source.Term) error {
-	l := &leader{Follower: f, term: term, trusts: make(map[*rule]*trust)}
-	defer f.book.sender.Stop()
+	if f.rules.isRelayed {
+		f.plan.Logger.Info("corral: this instance now runs the rules that the leader lacks, " +
+			"on rows that the leader relays")
+	} else {
+		f.plan.Logger.Info("corral: this instance now leads the following of a database")
+	}
+	f.leading.Store(true)
+	defer f.leading.Store(false)
+	defer f.rules.sender.Stop()
+
+	l := &leader{
+		Follower:       f,
+		term:           term,
+		states:         make(map[*boundRule]*ruleState),
+		writersTimeout: f.plan.BarrierInterval / 4,
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return term.Stream(ctx) })
 	group.Go(func() error {
 		for {
 			next := time.After(f.plan.BarrierInterval)
-			if err := l.round(ctx); err != nil {
+			if err := l.runPass(ctx); err != nil {
 				return err
 			}
 			select {
 			case <-ctx.Done():
 				return nil
-			case <-f.wantsRound:
+			case <-f.passNow:
 			case <-next:
 			}
 		}
@@ -62,142 +85,152 @@ func (f *Follower) lead(ctx context.Context, term source.Term) error {
 	return group.Wait()
 }
 
-// A reading is a cache's vouchers, and the time beside them.
-type reading struct {
-	now      int64
-	vouchers []invalidation.Checkpoint
-	err      error
-}
-
-// round reads each cache's time, waits for all that was committed by then, and vouches for that
-// time. It fails only for the database: what Redis refuses is in its report.
-func (l *leader) round(ctx context.Context) error {
+// runPass runs one checkpoint pass. An error from the database, or a closed Client, ends the term.
+// An error from Redis only goes into the pass's report.
+func (l *leader) runPass(ctx context.Context) error {
+	// 1. Before the barrier, read each cache's time and each relay reader's token.
 	began := monotime.Now()
-	readings := make([]reading, len(l.book.targets))
-	_ = l.book.eachTarget(func(i int, t *target) (err error) {
-		r := &readings[i]
-		r.now, r.vouchers, r.err = t.L2.Checkpoints(t.ids)
+	passes := make([]cachePass, len(l.rules.caches))
+	_ = l.rules.eachCache(func(i int, c *followedCache) error {
+		pass := &passes[i]
+		pass.now, pass.checkpoints, pass.err = c.L2.Checkpoints(c.ruleIDs)
 		return nil
 	})
-	subscriptions := l.book.sender.Poll(ctx, *l.subscribers.Load())
-	hung := l.book.hung.Swap(false)
-	point, err := l.term.Barrier(ctx)
+	subscriptions := l.rules.sender.Poll(ctx, *l.relayQueues.Load())
+	hung := l.rules.hung.Swap(false)
+
+	// 2. Wait until everything that was committed by then has been delivered.
+	barrier, err := l.term.Barrier(ctx)
 	if err != nil {
 		return err
 	}
-	if l.life.Err() != nil { // Close may have cut a rule's call short, and its removals are not made.
-		return context.Cause(l.life)
+	if l.ctx.Err() != nil { // Close may have interrupted a rule, whose removals were then not made.
+		return context.Cause(l.ctx)
 	}
 
-	problems := make(map[*rule]error)
-	clears := make([]bool, len(readings))
-	for i, t := range l.book.targets {
-		for j, r := range t.rules {
-			l.observe(r, point)
-			if readings[i].now == 0 {
+	// 3. Decide which rules can be checkpointed, and which caches must be cleared first.
+	problems, err := l.checkRules(ctx, passes, barrier)
+	if err != nil {
+		return err
+	}
+
+	// 4. Save the checkpoints. Only then may the database discard its changes, so that a successor
+	// finds every checkpoint at or after the position where its own stream starts.
+	err = l.rules.eachCache(func(i int, c *followedCache) error {
+		pass := &passes[i]
+		if pass.err == nil {
+			pass.err = l.saveCheckpoints(c, pass, barrier.Position)
+		}
+		return pass.err
+	})
+	if err == nil {
+		l.term.Confirm(barrier.Position)
+	} else if errors.Is(err, cache.ErrClosed) {
+		return err
+	}
+
+	// 5. Inform the elector, the standbys and the relay's readers. A leader steps down for a hung
+	// rule only now that it is past the row, or its successor would hang on the same row.
+	if hung {
+		l.passedHungRow.Store(true)
+	}
+	l.rules.progress.Add(1)
+	for _, r := range l.rules.all {
+		problems[r] = cmp.Or(problems[r], unavailable(passes[r.cacheIndex].err))
+	}
+	l.recordOwnReport(began, problems)
+	for _, s := range subscriptions {
+		if err := s.SendMarker(ctx, l.term, barrier, l.writersTimeout); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkRules updates each rule's state after a barrier, and marks the caches that need a clear. It
+// returns the reasons why rules cannot be checkpointed.
+func (l *leader) checkRules(
+	ctx context.Context, passes []cachePass, barrier source.Snapshot,
+) (map[*boundRule]error, error) {
+	problems := make(map[*boundRule]error)
+	for i, c := range l.rules.caches {
+		pass := &passes[i]
+		for j, r := range c.rules {
+			// Note an altered or broken table even if Redis is down, because the stream already
+			// goes by the new catalogue.
+			problem := cmp.Or(r.catalogError(barrier), l.rules.suspension(r))
+			signature := digest(barrier.Tables[r.tableIndex].Signature)
+			state := l.states[r]
+			if state == nil || problem != nil || state.signature != signature {
+				state = &ruleState{signature: signature, mayResume: state == nil && problem == nil}
+				l.states[r] = state
+			}
+			if pass.now == 0 {
 				continue
 			}
-			if err := l.judge(ctx, r, readings[i].vouchers[j], point, &clears[i]); err != nil {
-				return err
+
+			if state.mayResume {
+				lastSignature, lastPosition, _ := strings.Cut(pass.checkpoints[j].SourcePosition, " ")
+				state.consistent = lastSignature == signature && l.term.Continues(lastPosition)
+				state.mayResume = false
 			}
-			problems[r] = l.problem(r, point)
-			if problems[r] == nil && !l.trusts[r].whole {
-				problems[r] = errUnsettled
+			if problem == nil && !state.consistent {
+				if err := l.restoreConsistency(ctx, r, pass); err != nil {
+					return nil, err
+				}
+				if !state.consistent {
+					problem = errOpenWriters
+				}
 			}
+			problems[r] = problem
 		}
 	}
-	failures := make([]error, len(readings))
-	err = l.book.eachTarget(func(i int, t *target) error {
-		failures[i] = l.vouch(t, readings[i], point, clears[i])
-		return failures[i]
-	})
-	if err == nil { // only now, so that a successor finds each voucher at or past where it starts
-		l.term.Confirm(point.Position)
-	}
-	for _, r := range l.book.rules {
-		problems[r] = cmp.Or(problems[r], unavailable(failures[r.targetAt]))
-	}
-	if errors.Is(err, cache.ErrClosed) {
+	return problems, nil
+}
+
+// restoreConsistency handles a rule whose cache may have missed changes. The cache is cleared at
+// once, since it may hold wrong entries. If transactions are writing the table, it is cleared again
+// in the pass that finds them ended, and only then counts as consistent.
+func (l *leader) restoreConsistency(ctx context.Context, r *boundRule, pass *cachePass) error {
+	state := l.states[r]
+	isFirstPoll := !state.writers.Started()
+	if err := state.writers.Poll(ctx, l.term, r.tableIndex, l.writersTimeout); err != nil {
 		return err
 	}
-	// The leader gives way only now that it is past the row, or its successor would hang on it too.
-	if hung {
-		l.ruleHung.Store(true)
+
+	state.consistent = state.writers.Done()
+	if state.consistent {
+		l.forgetRuleFailure(r) // A change to the table may have fixed the rule.
 	}
-	l.book.progress.Add(1)
-	l.file(began, problems)
-	for _, s := range subscriptions {
-		if err := s.Checkpoint(ctx, l.term, point, l.writersPatience()); err != nil {
-			return err
-		}
+	if state.consistent || isFirstPoll {
+		pass.needsClear = true
 	}
 	return nil
 }
 
-// writersPatience is how long a round waits for the writers of a table that is newly in doubt.
-func (l *leader) writersPatience() time.Duration { return l.plan.BarrierInterval / 4 }
-
-// problem returns why r cannot be vouched for, whatever its cache holds.
-func (l *leader) problem(r *rule, point source.Snapshot) error {
-	return cmp.Or(r.problemAt(point), l.book.givenUp(r))
-}
-
-// observe takes the catalogue's word, whether or not Redis answers: the stream goes by it from now
-// on.
-func (l *leader) observe(r *rule, point source.Snapshot) {
-	signature := digest(point.Tables[r.tableAt].Signature)
-	broken := l.problem(r, point) != nil
-	if t := l.trusts[r]; t == nil || broken || t.signature != signature {
-		l.trusts[r] = &trust{signature: signature, inherits: t == nil && !broken}
-	}
-}
-
-// judge brings r's trust up to date, and sets clear if its cache is to be cleared before anything
-// is vouched for.
-func (l *leader) judge(ctx context.Context, r *rule, last invalidation.Checkpoint, point source.Snapshot, clear *bool) (err error) {
-	t := l.trusts[r]
-	if t.inherits {
-		seen, position, _ := strings.Cut(last.SourcePosition, " ")
-		t.whole = seen == t.signature && l.term.Continues(position)
-		t.inherits = false
-	}
-	if t.whole || l.problem(r, point) != nil {
-		return nil
-	}
-
-	first := !t.writers.Begun()
-	if err := t.writers.Look(ctx, l.term, r.tableAt, l.writersPatience()); err != nil {
-		return err
-	}
-	t.whole = t.writers.Over()
-	if t.whole {
-		l.forgetFailure(r) // it may have been mended
-	}
-	*clear = *clear || t.whole || first // if the wait is long, what is known to be wrong goes now
-	return nil
-}
-
-func (l *leader) vouch(t *target, read reading, point source.Snapshot, clear bool) error {
-	if read.err != nil {
-		return read.err
-	}
-	if clear {
-		l.plan.Logger.Info("corral: a cache is cleared, as it may have missed changes: following has begun anew, or a table was altered", "cache", t.Name)
-		if err := t.remove(&l2.Removal{All: true}); err != nil {
+// saveCheckpoints clears c if the pass requires it, and then checkpoints c's consistent rules.
+func (l *leader) saveCheckpoints(c *followedCache, pass *cachePass, position string) error {
+	if pass.needsClear {
+		l.plan.Logger.Info("corral: a cache is cleared, as it may have missed changes: "+
+			"following has begun anew, or a table was altered", "cache", c.Name)
+		if err := c.remove(&l2.Removal{All: true}); err != nil {
 			return err
 		}
 	}
-	if t.L2.Stats().Pending > 0 {
+	if c.L2.Stats().Pending > 0 {
 		return errUndelivered
 	}
-	var vouchers []invalidation.Checkpoint
-	for _, r := range t.rules {
-		if trust := l.trusts[r]; trust.whole {
-			vouchers = append(vouchers, invalidation.Checkpoint{Rule: r.id, At: read.now, SourcePosition: trust.signature + " " + point.Position})
+
+	var checkpoints []invalidation.Checkpoint
+	for _, r := range c.rules {
+		if state := l.states[r]; state.consistent {
+			checkpoints = append(checkpoints, invalidation.Checkpoint{
+				Rule: r.id, At: pass.now, SourcePosition: state.signature + " " + position,
+			})
 		}
 	}
-	if len(vouchers) == 0 {
+	if len(checkpoints) == 0 {
 		return nil
 	}
-	return t.L2.SaveCheckpoints(vouchers)
+	return c.L2.SaveCheckpoints(checkpoints)
 }

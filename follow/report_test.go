@@ -15,7 +15,7 @@ import (
 
 // A brokenTables is a source in which every table has a fault.
 type brokenTables struct {
-	*script
+	*fakeSource
 	source.Term
 	plan    source.Plan
 	faultOf func(table string) error
@@ -27,19 +27,19 @@ func (b *brokenTables) Open(plan source.Plan) (source.Database, error) {
 }
 
 func (b *brokenTables) Lead(ctx context.Context, sink source.Sink) (_ source.Term, err error) {
-	b.Term, err = b.script.Lead(ctx, sink)
+	b.Term, err = b.fakeSource.Lead(ctx, sink)
 	return b, err
 }
 
 func (b *brokenTables) Barrier(context.Context) (source.Snapshot, error) {
-	point := source.Snapshot{Position: "here"}
+	result := source.Snapshot{Position: "here"}
 	for _, table := range b.plan.Tables {
-		point.Tables = append(point.Tables, source.TableState{Err: b.faultOf(table.Name)})
+		result.Tables = append(result.Tables, source.TableState{Err: b.faultOf(table.Name)})
 	}
-	return point, nil
+	return result, nil
 }
 
-// The leader posts its report at each tick, and each standby reads it as often.
+// The leader sends its report in each heartbeat, and each standby reads it as often.
 func TestReportOfManyRulesStaysSmall(t *testing.T) {
 	t.Parallel()
 	const tables = 200
@@ -49,8 +49,9 @@ func TestReportOfManyRulesStaysSmall(t *testing.T) {
 		standby  string // This is how the error of a standby with only the last rule ends.
 		problems int
 	}{
-		"one fault":    {func(string) error { return source.NewSetupError(sql, "nothing is set up") }, sql, 1},
-		"a fault each": {func(table string) error { return source.NewSetupError(sql, "%s is not set up", table) }, "t199 is not set up", tables},
+		"one fault": {func(string) error { return source.NewSetupError(sql, "nothing is set up") }, sql, 1},
+		"a fault each": {func(table string) error { return source.NewSetupError(sql, "%s is not set up", table) },
+			"t199 is not set up", tables},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := Real(t)
@@ -60,7 +61,7 @@ func TestReportOfManyRulesStaysSmall(t *testing.T) {
 				for i := firstTable; i < tables; i++ {
 					rules = append(rules, follow.All(cached, fmt.Sprint("t", i)))
 				}
-				f, err := follow.Start(&brokenTables{script: newScript(), faultOf: c.faultOf}, shop, rules...)
+				f, err := follow.Start(&brokenTables{fakeSource: newFakeSource(), faultOf: c.faultOf}, shop, rules...)
 				Must(t, err)
 				t.Cleanup(func() { _ = f.Close() })
 				return Receive(t, Go(func() error { return f.Sync(t.Context()) }))
@@ -71,11 +72,11 @@ func TestReportOfManyRulesStaysSmall(t *testing.T) {
 			Equal(t, "a standby with one rule is told why", endsWith(join(tables-1), c.standby), true)
 
 			admin := r.Servers[0].Admin
-			size := len(admin.HGet(t.Context(), boardOf(t, r), "report").Val())
+			size := len(admin.HGet(t.Context(), electionKey(t, r), "report").Val())
 			Equal(t, fmt.Sprint("a report of ", size, " bytes is small"), size < 128<<10, true)
-			boards, err := election.Observe(t.Context(), admin, "corral")
+			elections, err := election.Observe(t.Context(), admin, "corral")
 			Must(t, err)
-			Equal(t, "problems that an operator sees", len(boards[0].Report.Problems), c.problems)
+			Equal(t, "problems that an operator sees", len(elections[0].Report.Problems), c.problems)
 		})
 	}
 }

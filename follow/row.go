@@ -7,16 +7,16 @@ import (
 )
 
 // A Row is one row of a table, as it was before a change or is after it. A rule is called for
-// both. If it asks for a column that the Row lacks, its cache is cleared.
+// both. If the rule reads a column that the Row lacks, the rule's cache is cleared.
 type Row struct {
-	row     *source.Row
-	reading *rowReading
+	row   *source.Row
+	reads *rowReads
 }
 
-// A rowReading is what one call of a rule has asked of its Row.
-type rowReading struct {
-	lacked  error // It is the error for the first column that the Row lacks.
-	inexact []inexactValue
+// rowReads records what one call of a rule has read from its Row.
+type rowReads struct {
+	missingErr error // missingErr is the error for the first column that the Row lacked.
+	inexact    []inexactValue
 }
 
 // Text returns a column's value as the database prints it, or "" for NULL. The text is the same
@@ -26,8 +26,8 @@ func (r Row) Text(column string) string {
 	value := r.value(column)
 	if value.Known && !value.Null && slices.Contains(r.row.Inexact, column) {
 		read := inexactValue{column, value.Text}
-		if !slices.Contains(r.reading.inexact, read) {
-			r.reading.inexact = append(r.reading.inexact, read)
+		if !slices.Contains(r.reads.inexact, read) {
+			r.reads.inexact = append(r.reads.inexact, read)
 		}
 	}
 	return value.Text
@@ -36,6 +36,7 @@ func (r Row) Text(column string) string {
 // IsNull reports whether a column is NULL.
 func (r Row) IsNull(column string) bool { return r.value(column).Null }
 
+// value returns a column's value. If the Row lacks the column, value records the error.
 func (r Row) value(column string) source.Value {
 	if r.row == nil {
 		return source.Value{Null: true}
@@ -46,8 +47,8 @@ func (r Row) value(column string) source.Value {
 		}
 		return r.row.Values[i]
 	}
-	if r.reading.lacked == nil {
-		r.reading.lacked = r.row.Lacks(column)
+	if r.reads.missingErr == nil {
+		r.reads.missingErr = r.row.Lacks(column)
 	}
 	return source.Value{}
 }

@@ -13,33 +13,35 @@ import (
 )
 
 const (
-	firstSyncPause   = time.Millisecond
-	longestSyncPause = 50 * time.Millisecond
-	urgeAgain        = 200 * time.Millisecond
+	minSyncBackoff      = time.Millisecond
+	maxSyncBackoff      = 50 * time.Millisecond
+	passRequestInterval = 200 * time.Millisecond
 )
 
-// Sync returns once all that was committed before the call has left L2 and this instance's L1. It
-// waits out a change of leader and an outage, for as long as ctx lets it. If the database's set-up
-// is wrong, its error names the cause and the SQL that mends it.
+// Sync returns once everything that was committed before the call has left L2 and this instance's
+// L1. It waits through a change of leader or an outage, until ctx ends. If the database's set-up is
+// wrong, the error names the cause and the SQL that fixes it.
 func (f *Follower) Sync(ctx context.Context) error {
-	began, urgedAt := monotime.Now(), monotime.Never
-	waits := make([]syncWait, len(f.book.targets))
-	for pause := firstSyncPause; f.life.Err() == nil; pause = min(pause+pause/2, longestSyncPause) {
-		_ = f.book.eachTarget(func(i int, t *target) error { return waits[i].look(t) }) // Status has the reason, if it lasts
-		if !slices.ContainsFunc(waits, func(w syncWait) bool { return !w.done }) {
-			f.noteFollowed(began)
+	began, requestedAt := monotime.Now(), monotime.Never
+	waits := make([]checkpointWait, len(f.rules.caches))
+	for backoff := minSyncBackoff; f.ctx.Err() == nil; backoff = min(backoff+backoff/2, maxSyncBackoff) {
+		// An error only means another try. If it lasts, Status has the reason.
+		_ = f.rules.eachCache(func(i int, c *followedCache) error { return waits[i].check(c) })
+		if !slices.ContainsFunc(waits, func(w checkpointWait) bool { return !w.done }) {
+			f.recordSync(began)
 			return nil
 		}
-		if err := f.wrongSetup(began); err != nil {
+		if err := f.setupErrorSince(began); err != nil {
 			return fmt.Errorf("corral/follow: %w", err)
 		}
-		if now := monotime.Now(); now.Sub(urgedAt) >= urgeAgain {
-			urgedAt = now
-			f.urge()
+
+		if now := monotime.Now(); now.Sub(requestedAt) >= passRequestInterval {
+			requestedAt = now
+			f.requestPass()
 		}
 		select {
-		case <-time.After(pause):
-		case <-f.life.Done():
+		case <-time.After(backoff):
+		case <-f.ctx.Done():
 		case <-ctx.Done():
 			if err := f.Status().Err; err != nil {
 				return fmt.Errorf("%w: %w", ctx.Err(), err)
@@ -47,59 +49,62 @@ func (f *Follower) Sync(ctx context.Context) error {
 			return ctx.Err()
 		}
 	}
-	return context.Cause(f.life)
+	return context.Cause(f.ctx)
 }
 
-// A syncWait is for each of one cache's rules to be vouched for, as of a time after Sync began.
-type syncWait struct {
-	since int64
+// A checkpointWait waits until each of a cache's rules has a checkpoint from after Sync began.
+type checkpointWait struct {
+	since int64 // since is the time of the first check, by the clock of the cache's Redis.
 	done  bool
 }
 
-func (w *syncWait) look(t *target) error {
+// check reads c's checkpoints. Once all are new enough, it brings L1 up to date and sets w.done.
+func (w *checkpointWait) check(c *followedCache) error {
 	if w.done {
 		return nil
 	}
-	now, vouchers, err := t.L2.Checkpoints(t.ids)
+	now, checkpoints, err := c.L2.Checkpoints(c.ruleIDs)
 	if err != nil {
 		return err
 	}
-	if w.since == 0 || w.since > now { // or the ledger has moved to another clock
+	if w.since == 0 || w.since > now { // The time can go back after a failover of Redis.
 		w.since = now
 	}
-	if slices.ContainsFunc(vouchers, func(v invalidation.Checkpoint) bool { return v.At <= w.since }) {
+	if slices.ContainsFunc(checkpoints, func(cp invalidation.Checkpoint) bool { return cp.At <= w.since }) {
 		return nil
 	}
-	if !t.Closed() {
-		err = t.L2.CatchUp(monotime.Now())
+
+	if !c.Closed() {
+		err = c.L2.CatchUp(monotime.Now())
 	}
 	w.done = err == nil
 	return err
 }
 
-// urge has the leader start a round now, or somebody try to lead.
-func (f *Follower) urge() {
-	if inner := f.relayed.Load(); inner != nil {
-		inner.urge()
+// requestPass asks the leader for a checkpoint pass now. If nobody leads, this instance tries to.
+func (f *Follower) requestPass() {
+	if inner := f.inner.Load(); inner != nil {
+		inner.requestPass()
 	}
 	if f.leading.Load() {
-		syncx.TrySend(f.wantsRound)
+		syncx.TrySend(f.passNow)
 		return
 	}
 	f.urgent.Store(true)
-	syncx.TrySend(f.wantsPost)
+	syncx.TrySend(f.heartbeatNow)
 }
 
-// wrongSetup returns a fault that was found since t. An earlier one may have been mended.
-func (f *Follower) wrongSetup(t monotime.Time) error {
-	if inner := f.relayed.Load(); inner != nil {
-		if err := inner.wrongSetup(t); err != nil {
+// setupErrorSince returns a fault in the set-up that was found at or after t, or nil. A fault that
+// was found earlier may have been fixed since.
+func (f *Follower) setupErrorSince(t monotime.Time) error {
+	if inner := f.inner.Load(); inner != nil {
+		if err := inner.setupErrorSince(t); err != nil {
 			return err
 		}
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for _, found := range []finding{f.inabilityLocked(), f.verdict} {
+	for _, found := range []timedError{f.takeoverErrLocked(), f.reportErr} {
 		if found.at >= t && source.IsSetup(found.err) {
 			return found.err
 		}
@@ -107,17 +112,18 @@ func (f *Follower) wrongSetup(t monotime.Time) error {
 	return nil
 }
 
-// noteFollowed spares Status the wait for the report that a Sync has seen the effect of.
-func (f *Follower) noteFollowed(t monotime.Time) {
-	if inner := f.relayed.Load(); inner != nil {
-		inner.noteFollowed(t)
+// recordSync records that a Sync which began at t has succeeded. Status thus agrees with Sync at
+// once, without waiting for the leader's report.
+func (f *Follower) recordSync(t monotime.Time) {
+	if inner := f.inner.Load(); inner != nil {
+		inner.recordSync(t)
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.followedAt = max(f.followedAt, t)
-	if f.verdict.at <= t {
-		f.verdict = finding{at: f.verdict.at}
-		f.inability = finding{}
-		f.boardErr = nil
+	if f.reportErr.at <= t {
+		f.reportErr.err = nil
+		f.takeoverErr = timedError{}
+		f.heartbeatErr = nil
 	}
 }

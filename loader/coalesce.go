@@ -14,9 +14,9 @@ import (
 	"github.com/corral/corral/internal/value/deepcopy"
 )
 
-// CoalesceOptions configure Coalesce. Zero or less is the default of each.
+// CoalesceOptions configure Coalesce. A field that is zero or negative takes its default.
 type CoalesceOptions struct {
-	// MaxBatch is the most keys in one query; a full batch goes at once. Default 100.
+	// MaxBatch is the most keys in one query. A full batch is sent at once. Default 100.
 	MaxBatch int
 	// Window is how long the first key of a batch waits for others. Default 1ms.
 	Window time.Duration
@@ -24,15 +24,15 @@ type CoalesceOptions struct {
 	Timeout time.Duration
 }
 
-// Coalesce returns a Func whose concurrent calls become one call of load. A key
-// that load leaves out gives ErrNotFound. Under a cache with a KeyFunc, load may file
-// a value under any key that has the same text.
+// Coalesce returns a Func whose concurrent calls become one call of load. A key that load leaves
+// out gives ErrNotFound. Under a cache with a KeyFunc, load may return a value under any key that
+// has the same text.
 //
-// load's context has the values of the batch's first caller, and ends when all its
-// callers have left, or after the Timeout. A caller's cancellation ends its own wait
-// only. An error or a panic in load is an error for each caller of the batch, and never means
-// absence. Callers of one key each get their own copy of its value. A call under cache.Bypass or
-// cache.InTransaction makes a query of its own.
+// load's context has the values of the batch's first caller, and ends when all of the batch's
+// callers have left, or after the Timeout. A caller's cancellation ends only its own wait. An error
+// or a panic in load is an error for each caller of the batch, and never means absence. Callers of
+// one key each get their own copy of its value. A call under cache.Bypass or cache.InTransaction
+// makes a query of its own.
 func Coalesce[K comparable, V any](load BatchFunc[K, V], opts CoalesceOptions) Func[K, V] {
 	c := &coalescer[K, V]{load: load, opts: CoalesceOptions{
 		MaxBatch: positiveOr(opts.MaxBatch, 100),
@@ -54,22 +54,23 @@ type coalescer[K comparable, V any] struct {
 	opts CoalesceOptions
 
 	mu   sync.Mutex
-	open *batch[K, V] // takes callers; its query has not been sent
+	open *batch[K, V] // New callers join the open batch. Its query has not been sent.
 }
 
+// A batch is the set of calls that share one query.
 type batch[K comparable, V any] struct {
 	cancel context.CancelFunc
 	full   chan struct{}
 
-	// Under the coalescer's mutex.
-	keys    map[K]int // It counts the callers that have asked for each.
+	// The coalescer's mutex guards these fields.
+	keys    map[K]int // keys counts the callers that have asked for each key.
 	callers int
 
-	// To be read once done is closed.
-	done   chan struct{}
-	values *keytext.Results[K, V]
-	err    error
-	told   callctx.Load // for every caller's load, not the first one's alone
+	// The results may be read once done is closed.
+	done     chan struct{}
+	values   *keytext.Results[K, V]
+	err      error
+	settings callctx.Load // settings collects a TTL that load sets, to pass on to every caller.
 }
 
 func (c *coalescer[K, V]) get(ctx context.Context, key K) (v V, err error) {
@@ -77,7 +78,7 @@ func (c *coalescer[K, V]) get(ctx context.Context, key K) (v V, err error) {
 		return v, err
 	}
 	if callctx.Bypasses(ctx) {
-		return c.alone(ctx, key)
+		return c.getUnbatched(ctx, key)
 	}
 	key, _ = deepcopy.With(deepcopy.Strings, key) // The batch goes on if this caller leaves.
 	b := c.join(ctx, key)
@@ -90,7 +91,7 @@ func (c *coalescer[K, V]) get(ctx context.Context, key K) (v V, err error) {
 	if b.err != nil {
 		return v, b.err
 	}
-	callctx.LoadOf(ctx).SetTTL(b.told.TTL())
+	callctx.LoadOf(ctx).SetTTL(b.settings.TTL())
 	v, err = find(ctx, b.values, key)
 	if b.keys[key] > 1 {
 		v, _ = deepcopy.With(deepcopy.Detached, v)
@@ -98,8 +99,8 @@ func (c *coalescer[K, V]) get(ctx context.Context, key K) (v V, err error) {
 	return v, err
 }
 
-// alone is for a caller whose context may have a transaction.
-func (c *coalescer[K, V]) alone(ctx context.Context, key K) (v V, err error) {
+// getUnbatched queries for one caller, whose context may carry a transaction.
+func (c *coalescer[K, V]) getUnbatched(ctx context.Context, key K) (v V, err error) {
 	defer safecall.Recover(&err)
 	ctx, cancel := context.WithTimeout(ctx, c.opts.Timeout)
 	defer cancel()
@@ -110,7 +111,7 @@ func (c *coalescer[K, V]) alone(ctx context.Context, key K) (v V, err error) {
 	return find(ctx, keytext.NewResults(values), key)
 }
 
-// query calls load, and keeps its error from passing for the absence of a key.
+// query calls load, and wraps its error so that it cannot be mistaken for ErrNotFound.
 func (c *coalescer[K, V]) query(ctx context.Context, keys []K) (map[K]V, error) {
 	values, err := c.load(ctx, keys)
 	if err != nil {
@@ -127,6 +128,7 @@ func find[K comparable, V any](ctx context.Context, values *keytext.Results[K, V
 	return v, nil
 }
 
+// join adds a caller to the open batch, and opens one if there is none.
 func (c *coalescer[K, V]) join(ctx context.Context, key K) *batch[K, V] {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -146,6 +148,7 @@ func (c *coalescer[K, V]) join(ctx context.Context, key K) *batch[K, V] {
 	return b
 }
 
+// leave removes a caller that has stopped waiting. The last to leave cancels the batch.
 func (c *coalescer[K, V]) leave(b *batch[K, V]) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -162,6 +165,7 @@ func (c *coalescer[K, V]) closeLocked(b *batch[K, V]) {
 	}
 }
 
+// run waits until b is full or its window has passed, and then sends b's query.
 func (c *coalescer[K, V]) run(ctx context.Context, b *batch[K, V]) {
 	defer close(b.done)
 	defer b.cancel()
@@ -171,13 +175,14 @@ func (c *coalescer[K, V]) run(ctx context.Context, b *batch[K, V]) {
 	case <-ctx.Done():
 		return
 	}
-	// Closed before the query is sent: a later caller may come after a write that
+
+	// Close the batch before sending its query, because a later caller may come after a write that
 	// the query does not see.
 	c.mu.Lock()
 	c.closeLocked(b)
 	c.mu.Unlock()
 
-	ctx, cancel := context.WithTimeout(callctx.WithLoad(ctx, &b.told), c.opts.Timeout)
+	ctx, cancel := context.WithTimeout(callctx.WithLoad(ctx, &b.settings), c.opts.Timeout)
 	defer cancel()
 	values, err := safecall.Run(ctx, func(ctx context.Context) (map[K]V, error) {
 		return c.query(ctx, slices.Collect(maps.Keys(b.keys)))

@@ -14,8 +14,8 @@ import (
 	"github.com/corral/corral/loader"
 )
 
-// A rig is a coalesced loader whose queries last until the test answers them.
-type rig struct {
+// A fixture is a coalesced loader whose queries last until the test answers them.
+type fixture struct {
 	*testing.T
 	load    loader.Func[int, string]
 	queries chan query
@@ -34,9 +34,9 @@ type result struct {
 
 const window = 10 * time.Millisecond
 
-func withRig(t *testing.T, opts loader.CoalesceOptions, test func(rig)) {
+func withFixture(t *testing.T, opts loader.CoalesceOptions, test func(fixture)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := rig{T: t, queries: make(chan query, 10)}
+		r := fixture{T: t, queries: make(chan query, 10)}
 		r.load = loader.Coalesce(func(ctx context.Context, keys []int) (map[int]string, error) {
 			q := query{ctx, make(chan func() (map[int]string, error)), slices.Sorted(slices.Values(keys))}
 			r.queries <- q
@@ -47,8 +47,8 @@ func withRig(t *testing.T, opts loader.CoalesceOptions, test func(rig)) {
 	})
 }
 
-// call returns once the new caller waits.
-func (r rig) call(ctx context.Context, key int) <-chan result {
+// call starts a call of the loader, and returns once that call is waiting.
+func (r fixture) call(ctx context.Context, key int) <-chan result {
 	done := make(chan result, 1)
 	go func() {
 		v, err := r.load(ctx, key)
@@ -59,7 +59,7 @@ func (r rig) call(ctx context.Context, key int) <-chan result {
 }
 
 // sent returns the query that must have been sent by now.
-func (r rig) sent(keys ...int) query {
+func (r fixture) sent(keys ...int) query {
 	r.Helper()
 	synctest.Wait()
 	if len(r.queries) == 0 {
@@ -72,7 +72,7 @@ func (r rig) sent(keys ...int) query {
 	return q
 }
 
-func (r rig) noQuery() {
+func (r fixture) noQuery() {
 	r.Helper()
 	synctest.Wait()
 	if len(r.queries) > 0 {
@@ -81,7 +81,7 @@ func (r rig) noQuery() {
 }
 
 // returned checks a call that must have returned by now.
-func (r rig) returned(call <-chan result, value string, err error) {
+func (r fixture) returned(call <-chan result, value string, err error) {
 	r.Helper()
 	synctest.Wait()
 	if len(call) == 0 {
@@ -98,14 +98,14 @@ func (q query) reply(rows map[int]string, err error) {
 
 func TestCallsWithinTheWindowShareAQuery(t *testing.T) {
 	for setting, window := range map[time.Duration]time.Duration{window: window, 0: time.Millisecond, -1: time.Millisecond} {
-		withRig(t, loader.CoalesceOptions{Window: setting}, func(r rig) {
+		withFixture(t, loader.CoalesceOptions{Window: setting}, func(r fixture) {
 			first := r.call(r.Context(), 1)
 			time.Sleep(window - 1)
 			again := r.call(r.Context(), 1)
 			empty := r.call(r.Context(), 2)
 			absent := r.call(r.Context(), 3)
 			r.noQuery()
-			time.Sleep(time.Nanosecond) // later callers do not extend the window
+			time.Sleep(time.Nanosecond) // Later callers do not extend the window.
 			r.sent(1, 2, 3).reply(map[int]string{1: "one", 2: "", 9: "unasked"}, nil)
 			r.returned(first, "one", nil)
 			r.returned(again, "one", nil)
@@ -139,12 +139,12 @@ func TestCallersOfOneKeyGetTheirOwnCopies(t *testing.T) {
 
 func TestAFullBatchGoesAtOnce(t *testing.T) {
 	for setting, size := range map[int]int{1: 1, 3: 3, 0: 100} {
-		withRig(t, loader.CoalesceOptions{MaxBatch: setting}, func(r rig) {
+		withFixture(t, loader.CoalesceOptions{MaxBatch: setting}, func(r fixture) {
 			for range 2 {
 				var keys []int
 				for key := range size {
 					if key > 0 {
-						r.call(r.Context(), 0) // a repeated key takes no room
+						r.call(r.Context(), 0) // A repeated key does not count towards MaxBatch.
 					}
 					r.noQuery()
 					r.call(r.Context(), key)
@@ -158,7 +158,7 @@ func TestAFullBatchGoesAtOnce(t *testing.T) {
 
 // A caller that comes after a write must not share a query that began before it.
 func TestABatchIsClosedBeforeItsQueryIsSent(t *testing.T) {
-	withRig(t, loader.CoalesceOptions{Window: window}, func(r rig) {
+	withFixture(t, loader.CoalesceOptions{Window: window}, func(r fixture) {
 		before := r.call(r.Context(), 1)
 		time.Sleep(window)
 		slow := r.sent(1)
@@ -173,7 +173,7 @@ func TestABatchIsClosedBeforeItsQueryIsSent(t *testing.T) {
 
 func TestCancellationEndsOnlyItsOwnWait(t *testing.T) {
 	type traceKey struct{}
-	withRig(t, loader.CoalesceOptions{Window: window}, func(r rig) {
+	withFixture(t, loader.CoalesceOptions{Window: window}, func(r fixture) {
 		firstCtx, stop := context.WithTimeout(context.WithValue(r.Context(), traceKey{}, "first"), window/2)
 		defer stop()
 		secondCtx, cancel := context.WithCancel(r.Context())
@@ -195,7 +195,7 @@ func TestCancellationEndsOnlyItsOwnWait(t *testing.T) {
 }
 
 func TestABatchEndsWithItsLastCaller(t *testing.T) {
-	withRig(t, loader.CoalesceOptions{Window: window}, func(r rig) {
+	withFixture(t, loader.CoalesceOptions{Window: window}, func(r fixture) {
 		ctx, cancel := context.WithCancel(r.Context())
 		unsent := r.call(ctx, 1)
 		cancel()
@@ -203,7 +203,7 @@ func TestABatchEndsWithItsLastCaller(t *testing.T) {
 		r.returned(r.call(ctx, 2), "", context.Canceled)
 
 		ctx, cancel = context.WithCancel(r.Context())
-		abandoned := r.call(ctx, 3) // must not join the batch that was given up
+		abandoned := r.call(ctx, 3) // This call must not join the cancelled batch.
 		time.Sleep(window)
 		q := r.sent(3)
 		open := r.call(r.Context(), 4)
@@ -214,7 +214,7 @@ func TestABatchEndsWithItsLastCaller(t *testing.T) {
 		}
 		q.reply(nil, nil)
 
-		r.call(r.Context(), 5) // the open batch is still open
+		r.call(r.Context(), 5) // This call joins the batch of key 4.
 		time.Sleep(window)
 		r.sent(4, 5).reply(map[int]string{4: "four"}, nil)
 		r.returned(open, "four", nil)
@@ -227,7 +227,7 @@ func TestAFailedQueryFailsOnlyItsBatch(t *testing.T) {
 		"boom":   func() (map[int]string, error) { panic("boom") },
 		"Goexit": func() (map[int]string, error) { runtime.Goexit(); return nil, nil },
 	} {
-		withRig(t, loader.CoalesceOptions{MaxBatch: 2}, func(r rig) {
+		withFixture(t, loader.CoalesceOptions{MaxBatch: 2}, func(r fixture) {
 			calls := []<-chan result{r.call(r.Context(), 1), r.call(r.Context(), 2)}
 			r.sent(1, 2).answer <- answer
 			for _, call := range calls {
@@ -245,7 +245,7 @@ func TestAFailedQueryFailsOnlyItsBatch(t *testing.T) {
 
 func TestAHungQueryTimesOut(t *testing.T) {
 	for setting, timeout := range map[time.Duration]time.Duration{time.Second: time.Second, 0: 30 * time.Second} {
-		withRig(t, loader.CoalesceOptions{MaxBatch: 1, Timeout: setting}, func(r rig) {
+		withFixture(t, loader.CoalesceOptions{MaxBatch: 1, Timeout: setting}, func(r fixture) {
 			call := r.call(r.Context(), 1)
 			defer r.sent(1).reply(nil, nil)
 			time.Sleep(timeout - 1)

@@ -12,7 +12,8 @@ import (
 )
 
 // ErrNotFound is what a Func returns, perhaps wrapped, for a key that has no value.
-// sql.ErrNoRows means the same to a cache. Joined with any other error, either is a failure.
+// sql.ErrNoRows means the same to a cache. If either is joined with another error, the load
+// counts as failed.
 var ErrNotFound = notfound.ErrNotFound
 
 // A Func loads the value of one key.
@@ -22,8 +23,8 @@ type Func[K comparable, V any] = func(ctx context.Context, key K) (V, error)
 // that it returns is a failure, even ErrNotFound.
 type BatchFunc[K comparable, V any] = func(ctx context.Context, keys []K) (map[K]V, error)
 
-// FromSlice returns a BatchFunc that runs query and files each row under its key.
-// Of rows with one key, the last counts.
+// FromSlice returns a BatchFunc that runs query and maps each row by its key. If several rows have
+// the same key, the last one is used.
 func FromSlice[K comparable, V any](query func(context.Context, []K) ([]V, error), key func(V) K) BatchFunc[K, V] {
 	return func(ctx context.Context, keys []K) (map[K]V, error) {
 		rows, err := query(ctx, keys)

@@ -16,12 +16,14 @@ import (
 
 type followerList []listedFollower
 
+// A listedFollower is one election in the output of "corral followers". A nil field is unknown, or
+// for Leader means that nobody leads.
 type listedFollower struct {
 	Name       string          `json:"name"`
-	Board      string          `json:"board"`
+	Election   string          `json:"board"`
 	Relay      bool            `json:"relay,omitempty"`
-	Leader     *followerMember `json:"leader"`      // nil if nobody leads
-	Lag        *span           `json:"lag_seconds"` // nil if it is unknown
+	Leader     *followerMember `json:"leader"`
+	Lag        *span           `json:"lag_seconds"`
 	LagAtLeast bool            `json:"lag_is_lower_bound,omitempty"`
 	Standbys   int             `json:"standbys"`
 	Reporter   *followerMember `json:"reported_by,omitempty"`
@@ -29,26 +31,28 @@ type listedFollower struct {
 	Errors     []string        `json:"errors"`
 }
 
-// A followerMember is one instance among those that run a follower.
+// A followerMember is one of the instances that take part in an election.
 type followerMember struct {
 	ID       string `json:"id"`
 	Instance string `json:"instance,omitempty"`
 }
 
+// followers runs "corral followers".
 func (s *session) followers(ctx context.Context, _ []string) error {
-	boards, err := election.Observe(ctx, s.rdb, s.prefix)
+	elections, err := election.Observe(ctx, s.rdb, s.prefix)
 	switch {
 	case err == nil:
 	case redis.IsPermissionError(err):
 		return fmt.Errorf("listing followers takes +scan +eval +hmget +time: %w", err)
 	case ctx.Err() == nil && directory.IsRefusal(err):
-		return fmt.Errorf("cannot list the followers, which takes SCAN; behind a proxy that refuses it, give Redis's own address: %w", err)
+		return fmt.Errorf("cannot list the followers, which takes SCAN; "+
+			"behind a proxy that refuses it, give Redis's own address: %w", err)
 	default:
 		return fmt.Errorf("cannot list the followers: %w", err)
 	}
 	list := followerList{}
-	for _, b := range boards {
-		list = append(list, followerOf(b))
+	for _, state := range elections {
+		list = append(list, followerOf(state))
 	}
 	s.print(list)
 	if len(list) == 0 {
@@ -57,13 +61,16 @@ func (s *session) followers(ctx context.Context, _ []string) error {
 	return nil
 }
 
-func followerOf(b election.State) listedFollower {
-	name, _, _ := strings.Cut(b.Name, ":")
-	f := listedFollower{Name: name, Board: b.Name, Relay: b.IsRelay, Standbys: b.Standbys, Errors: []string{}}
-	if b.Holder != "" {
-		f.Leader = &followerMember{ID: b.Holder}
+// followerOf converts an election's state for output.
+func followerOf(state election.State) listedFollower {
+	name, _, _ := strings.Cut(state.Name, ":")
+	f := listedFollower{
+		Name: name, Election: state.Name, Relay: state.IsRelay, Standbys: state.Standbys, Errors: []string{},
 	}
-	r := b.Report
+	if state.Holder != "" {
+		f.Leader = &followerMember{ID: state.Holder}
+	}
+	r := state.Report
 	if r == nil {
 		return f
 	}
@@ -81,12 +88,12 @@ func followerOf(b election.State) listedFollower {
 		if t.IsZero() {
 			return nil
 		}
-		return new(span(b.Now.Sub(t)))
+		return new(span(state.Now.Sub(t)))
 	}
 	f.ReportAge = since(r.At)
 	f.Lag = since(r.Complete)
-	// A reporter that gives its name also passes on the last time when following was complete. If
-	// it has none, following has not been complete since that reporter started.
+	// A release that reports its Instance also reports when following was last complete. If that
+	// time is missing, following has not been complete since the reporter started.
 	if f.Lag == nil && r.Instance != "" && len(r.Problems) > 0 {
 		f.Lag = since(r.Started)
 		f.LagAtLeast = f.Lag != nil
@@ -121,7 +128,7 @@ func (f listedFollower) nameText() string {
 	if f.Relay {
 		name += ", for rules that its leader lacks"
 	}
-	return name + " (board " + quote(f.Board) + ")"
+	return name + " (election " + quote(f.Election) + ")"
 }
 
 func (f listedFollower) leaderText() string {

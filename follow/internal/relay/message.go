@@ -1,91 +1,72 @@
-// Package relay passes changed rows from the leader of a database's followers to an instance whose
-// rules the leader lacks, as during a rollout. Functions cannot be compared, so only an instance
-// that has a rule may run it and vouch for it.
+// Package relay passes changed rows from the leader to standbys that have rules which the leader
+// lacks, as during a rollout. Only an instance that has a rule can run it and checkpoint it.
 //
-// The leader's side is a [Sender]. The other side is a [Source], which a follower reads as if it
-// were the database. Between them is a board.Queue for each set of rules. Its entries hold
-// transactions and checkpoints. A checkpoint echoes a token that the Source posted before the
-// leader began a barrier, so all that was committed before the token comes before the checkpoint.
+// Package follow uses a [Sender] on the leader, and a [Source] on the standby, where a second
+// follower reads it as if it were the database. Between them is an election.Queue for each set of
+// rules. Read message.go for the format, then sender.go and subscription.go, then source.go.
 //
-// A run of entries with nothing left out is a stream. A new leader, or one that finds the queue
-// lost, starts a new stream. That changes every table's signature, and so clears the caches.
+// The Source implements a barrier by storing a random token in the queue. The leader reads the
+// token, completes a barrier of its own, and then sends a marker that echoes the token. So all that
+// was committed before the token was stored comes before the marker.
+//
+// A stream is a run of messages with no gap. A new leader, or one that finds the queue lost, starts
+// a new stream, which changes every table's signature and so clears the standbys' caches.
 package relay
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/corral/corral/follow/internal/source"
+	"github.com/corral/corral/internal/l2/election"
 )
 
-// Format numbers the layout of a queue and its entries. Instances relay only in a Format that they
-// share.
+// Format is the version of the layout of a queue and its messages. A standby uses the relay only if
+// the leader has the same Format.
 const Format = 1
 
-// An entry is one element of a queue, as JSON.
-type entry struct {
-	Transactions [][]change  `json:",omitempty"`
-	Checkpoint   *checkpoint `json:",omitempty"` // It comes after the transactions.
+// A message is one element of a queue, stored as JSON. Its marker comes after its transactions.
+type message struct {
+	Transactions [][]change `json:",omitempty"`
+	Marker       *marker    `json:"Checkpoint,omitempty"`
 }
 
-// A change with neither row is of the whole table.
+// A change is one changed row. With neither Before nor After, any row may have changed.
 type change struct {
-	Table  int  // It is an index among the subscribed tables.
+	Table  int  // In a message, Table is an index into the subscribed tables.
 	Before *row `json:",omitempty"`
 	After  *row `json:",omitempty"`
 }
 
 type row struct {
 	Columns []column `json:",omitempty"`
-	Update  *update  `json:",omitempty"` // It is nil if feed.Row.Changed is.
+	Update  *update  `json:",omitempty"` // Update is nil if source.Row.Changed is nil.
 }
 
 type column struct {
 	Name    string
-	Text    []byte `json:",omitempty"` // A string's JSON would spoil bytes that are not UTF-8.
+	Text    []byte `json:",omitempty"` // As a JSON string, text that is not UTF-8 would be damaged.
 	Null    bool   `json:",omitempty"`
 	Inexact bool   `json:",omitempty"`
 }
 
-// An update is what feed.Row.Changed returned.
+// An update holds the results of source.Row.Changed.
 type update struct {
-	Columns []string `json:",omitempty"`
-	Problem *problem `json:",omitempty"`
+	Columns []string          `json:",omitempty"`
+	Problem *election.Problem `json:",omitempty"`
 }
 
-type checkpoint struct {
+// A marker tells the reader that the leader has completed a barrier since it read Token.
+type marker struct {
 	Token  string
 	Tables []tableState
 }
 
+// A tableState is a source.TableState in a marker.
 type tableState struct {
-	Signature string
-	Settled   bool
-	Problem   *problem   `json:",omitempty"`
-	Keys      []*problem `json:",omitempty"`
-}
-
-// A problem is an error. A nil one is none.
-type problem struct {
-	Text  string
-	Setup bool `json:",omitempty"`
-}
-
-func problemOf(err error) *problem {
-	if err == nil {
-		return nil
-	}
-	return &problem{err.Error(), source.IsSetup(err)}
-}
-
-func (p *problem) err() error {
-	switch {
-	case p == nil:
-		return nil
-	case p.Setup:
-		return &source.SetupError{Cause: p.Text}
-	}
-	return errors.New(p.Text)
+	Signature   string
+	WritersDone bool                `json:"Settled"` // The leader's source.WriterWait is done.
+	Problem     *election.Problem   `json:",omitempty"`
+	Keys        []*election.Problem `json:",omitempty"`
 }
 
 // packRow copies the Known values of r. It returns nil for nil.
@@ -96,18 +77,19 @@ func packRow(r *source.Row) *row {
 	packed := new(row)
 	for i, name := range r.Columns {
 		if v := r.Values[i]; v.Known {
-			packed.Columns = append(packed.Columns, column{name, []byte(v.Text), v.Null, slices.Contains(r.Inexact, name)})
+			inexact := slices.Contains(r.Inexact, name)
+			packed.Columns = append(packed.Columns, column{name, []byte(v.Text), v.Null, inexact})
 		}
 	}
 	if r.Changed != nil {
 		changed, err := r.Changed()
-		// The SQL can take kilobytes for each row, and a transaction that is too large clears
-		// caches.
-		packed.Update = &update{slices.Clone(changed), problemOf(source.WithoutSQL(err))}
+		// Drop the SQL, which could add kilobytes to each row and exceed maxTransactionBytes.
+		packed.Update = &update{slices.Clone(changed), source.EncodeError(source.WithoutSQL(err))}
 	}
 	return packed
 }
 
+// unpack reverses packRow.
 func (r *row) unpack() *source.Row {
 	if r == nil {
 		return nil
@@ -121,12 +103,12 @@ func (r *row) unpack() *source.Row {
 		}
 	}
 	if u := r.Update; u != nil {
-		unpacked.Changed = func() ([]string, error) { return u.Columns, u.Problem.err() }
+		unpacked.Changed = func() ([]string, error) { return u.Columns, source.DecodeError(u.Problem) }
 	}
 	return unpacked
 }
 
-// size returns about how many bytes c takes as JSON.
+// size estimates how many bytes c takes as JSON. The constants allow for names and punctuation.
 func (c change) size() int { return 32 + c.Before.size() + c.After.size() }
 
 func (r *row) size() (n int) {

@@ -26,45 +26,45 @@ var (
 	items = source.Table{TableName: source.TableName{Name: "items"}}
 )
 
-// A rig is a leader that follows items and users, whose every step a test takes, and a queue to a
-// reader of users. No hint is heard.
-type rig struct {
-	source.Term // The rig stands for the leader's term, of which only Writers is used.
+// A fixture is a leader that follows items and users, with a queue to a reader of users. The test
+// performs each of the leader's steps. No notifications are delivered.
+type fixture struct {
+	source.Term // The fixture acts as the leader's term, of which only Writers is used.
 
 	t       *testing.T
 	redis   *Redis
-	net     *faultnet.Net // the leader's
+	net     *faultnet.Net // net connects the leader to Redis.
 	sender  *Sender
-	state   source.TableState // of users
+	state   source.TableState // state describes the table users.
 	writers []string
 }
 
-func newRig(t *testing.T, r *Redis) *rig {
-	g := &rig{t: t, redis: r, state: source.TableState{Signature: "first", KeyErrs: []error{nil}}}
-	var b *election.Election
-	b, g.net = g.board()
-	g.sender = NewSender(b, []source.Table{items, users})
-	t.Cleanup(g.sender.Stop)
-	return g
+func newFixture(t *testing.T, r *Redis) *fixture {
+	fx := &fixture{t: t, redis: r, state: source.TableState{Signature: "first", KeyErrs: []error{nil}}}
+	var e *election.Election
+	e, fx.net = fx.joinElection()
+	fx.sender = NewSender(e, []source.Table{items, users})
+	t.Cleanup(fx.sender.Stop)
+	return fx
 }
 
-func (g *rig) board() (*election.Election, *faultnet.Net) {
-	rdb, net := g.redis.FaultyClient(g.t)
-	l, err := redisx.New(rdb, redisx.Options{Timeout: 20 * time.Second})
-	Must(g.t, err)
-	g.t.Cleanup(l.Close)
-	return election.New(l, "corral", "shop"), net
+func (fx *fixture) joinElection() (*election.Election, *faultnet.Net) {
+	rdb, net := fx.redis.FaultyClient(fx.t)
+	executor, err := redisx.New(rdb, redisx.Options{Timeout: 20 * time.Second})
+	Must(fx.t, err)
+	fx.t.Cleanup(executor.Close)
+	return election.New(executor, "corral", "shop"), net
 }
 
-func (g *rig) Writers(context.Context, int) ([]string, error) {
-	return append([]string(nil), g.writers...), nil
+func (fx *fixture) Writers(context.Context, int) ([]string, error) {
+	return append([]string(nil), fx.writers...), nil
 }
 
-func (g *rig) poll() []*Subscription { return g.sender.Poll(g.t.Context(), []string{"q"}) }
+func (fx *fixture) poll() []*Subscription { return fx.sender.Poll(fx.t.Context(), []string{"q"}) }
 
-func (g *rig) checkpoint(subscriptions []*Subscription) {
+func (fx *fixture) sendMarkers(subscriptions []*Subscription) {
 	for _, s := range subscriptions {
-		Must(g.t, s.Checkpoint(g.t.Context(), g, source.Snapshot{Tables: []source.TableState{{}, g.state}}, 0))
+		Must(fx.t, s.SendMarker(fx.t.Context(), fx, source.Snapshot{Tables: []source.TableState{{}, fx.state}}, 0))
 	}
 }
 
@@ -72,30 +72,30 @@ func rowOf(text string) *source.Row {
 	return &source.Row{Columns: []string{"id"}, Values: []source.Value{{Text: text, Known: true}}}
 }
 
-func (g *rig) insert(texts ...string) {
-	tx := g.sender.Begin()
+func (fx *fixture) insert(texts ...string) {
+	tx := fx.sender.Begin()
 	for _, text := range texts {
 		if tx.Wants(1) {
 			tx.Row(1, nil, rowOf(text))
 		}
 	}
-	g.sender.Deliver(tx)
+	fx.sender.Deliver(tx)
 }
 
-// awaitSent returns once the backlog has been taken for an entry.
-func (g *rig) awaitSent() {
-	s := g.sender.current()[0]
-	Eventually(g.t, "the backlog is taken", func() bool {
+// awaitSent returns once the backlog has been taken for a message.
+func (fx *fixture) awaitSent() {
+	s := fx.sender.current()[0]
+	Eventually(fx.t, "the backlog is taken", func() bool {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		return s.backlog.Transactions == nil && s.backlog.Checkpoint == nil
+		return s.backlog.Transactions == nil && s.backlog.Marker == nil
 	})
 }
 
 // A reader is a term of a Source, and its Sink.
 type reader struct {
 	source.Term
-	*rig
+	*fixture
 	net   *faultnet.Net
 	ended <-chan error
 
@@ -105,13 +105,13 @@ type reader struct {
 }
 
 // open returns a reader that does not stream yet.
-func (g *rig) open(tables ...source.Table) *reader {
-	b, net := g.board()
-	r := &reader{rig: g, net: net}
+func (fx *fixture) open(tables ...source.Table) *reader {
+	e, net := fx.joinElection()
+	r := &reader{fixture: fx, net: net}
 	plan := source.Plan{Tables: append([]source.Table{users}, tables...), BarrierInterval: 80 * time.Millisecond, IdleTimeout: time.Hour}
 	var err error
-	r.Term, err = NewSource(b.Queue("q"), plan).Lead(g.t.Context(), r)
-	Must(g.t, err)
+	r.Term, err = NewSource(e.Queue("q"), plan).Lead(fx.t.Context(), r)
+	Must(fx.t, err)
 	return r
 }
 
@@ -133,8 +133,8 @@ func (r *reader) Row(_ int, _, after *source.Row) {
 	r.last = after
 }
 
-// took returns what has been delivered since the last call.
-func (r *reader) took() string {
+// takeRows returns what has been delivered since the last call.
+func (r *reader) takeRows() string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	seen := strings.Join(r.seen, " ")
@@ -142,39 +142,42 @@ func (r *reader) took() string {
 	return seen
 }
 
-func (r *reader) ask() <-chan source.Snapshot {
+func (r *reader) startBarrier() <-chan source.Snapshot {
 	return Go(func() source.Snapshot {
-		point, _ := r.Barrier(r.t.Context())
-		return point
+		result, _ := r.Barrier(r.t.Context())
+		return result
 	})
 }
 
-// barrier has the leader run rounds until the reader has reached a barrier.
-func (r *reader) barrier() (point source.Snapshot) {
+// barrier has the leader send markers until the reader has reached a barrier.
+func (r *reader) barrier() (result source.Snapshot) {
 	r.t.Helper()
-	reached := r.ask()
+	reached := r.startBarrier()
 	Eventually(r.t, "the barrier is reached", func() bool {
-		r.checkpoint(r.poll())
+		r.sendMarkers(r.poll())
 		select {
-		case point = <-reached:
+		case result = <-reached:
 			return true
 		default:
 			return false
 		}
 	})
-	return point
+	return result
 }
 
 func (r *reader) signature() string { return r.barrier().Tables[0].Signature }
 
 func TestRowsArriveAsTheyWere(t *testing.T) {
-	for name, start := range map[string]func(testing.TB) *Redis{"one server": func(t testing.TB) *Redis { return Real(t) }, "Cluster": Cluster} {
+	for name, start := range map[string]func(testing.TB) *Redis{
+		"one server": func(t testing.TB) *Redis { return Real(t) },
+		"Cluster":    Cluster,
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			g := newRig(t, start(t))
-			r := g.open().stream()
+			fx := newFixture(t, start(t))
+			r := fx.open().stream()
 			r.barrier()
-			tx := g.sender.Begin()
+			tx := fx.sender.Begin()
 			Equal(t, "a table without a subscriber is wanted", tx.Wants(0), false)
 			tx.Row(1, rowOf("old"), &source.Row{
 				Columns: []string{"id", "unread", "null"},
@@ -183,9 +186,9 @@ func TestRowsArriveAsTheyWere(t *testing.T) {
 				Changed: func() ([]string, error) { return []string{"unread"}, source.NewSetupError("SQL", "cause") },
 			})
 			Equal(t, "the source is to keep it", tx.Len() > 0, true)
-			g.sender.Deliver(tx)
+			fx.sender.Deliver(tx)
 			r.barrier()
-			Equal(t, "rows", r.took(), "\xff\x00")
+			Equal(t, "rows", r.takeRows(), "\xff\x00")
 			Equal(t, "the row", fmt.Sprint(r.last.Columns, r.last.Values[1], r.last.Inexact), "[id null] { true true} [id]")
 			changed, err := r.last.Changed()
 			_, isSetup := errors.AsType[*source.SetupError](err)
@@ -197,119 +200,126 @@ func TestRowsArriveAsTheyWere(t *testing.T) {
 // An outbox whose triggers cannot compare columns gives each update the SQL for new triggers.
 func TestSQLOfAnUpdatesErrorDoesNotFillATransaction(t *testing.T) {
 	t.Parallel()
-	g := newRig(t, Real(t))
-	r := g.open().stream()
+	fx := newFixture(t, Real(t))
+	r := fx.open().stream()
 	r.barrier()
 	cannotTell := source.NewSetupError(strings.Repeat("SELECT 1; ", 400), "the triggers are old")
-	tx := g.sender.Begin()
+	tx := fx.sender.Begin()
 	for range 1000 {
 		after := rowOf("1")
 		after.Changed = func() ([]string, error) { return nil, cannotTell }
 		tx.Row(1, rowOf("1"), after)
 	}
-	Equal(t, "tables that count as changed whole", len(tx.whole), 0)
+	Equal(t, "tables that count as changed whole", len(tx.wholeTables), 0)
 }
 
-func TestBarrierIgnoresACheckpointWhoseRoundBeganEarlier(t *testing.T) {
+func TestBarrierIgnoresAMarkerWhosePassBeganEarlier(t *testing.T) {
 	t.Parallel()
-	g := newRig(t, Real(t))
-	r := g.open().stream()
+	fx := newFixture(t, Real(t))
+	r := fx.open().stream()
 	r.barrier()
-	early := g.poll()
+	early := fx.poll()
 	token := early[0].token
-	reached := r.ask()
-	Eventually(t, "the token is posted", func() bool { return g.redis.Servers[0].Admin.HGet(t.Context(), queueKey, "token").Val() != token })
-	g.state.Signature = "early"
-	g.checkpoint(early)
-	g.awaitSent()
-	g.insert("1")
-	Eventually(t, "the reader is past the checkpoint", func() bool { return r.took() == "1" })
-	g.state.Err = errors.New("late")
-	g.checkpoint(g.poll())
-	Equal(t, "the checkpoint", fmt.Sprint(Receive(t, reached).Tables[0].Err), "late")
+	reached := r.startBarrier()
+	Eventually(t, "the token is stored", func() bool {
+		return fx.redis.Servers[0].Admin.HGet(t.Context(), queueKey, "token").Val() != token
+	})
+	fx.state.Signature = "early"
+	fx.sendMarkers(early)
+	fx.awaitSent()
+	fx.insert("1")
+	Eventually(t, "the reader is past the marker", func() bool { return r.takeRows() == "1" })
+	fx.state.Err = errors.New("late")
+	fx.sendMarkers(fx.poll())
+	Equal(t, "the marker", fmt.Sprint(Receive(t, reached).Tables[0].Err), "late")
 }
 
 func TestWhatHasNoRowsChangesTheWholeTable(t *testing.T) {
 	t.Parallel()
-	g := newRig(t, Real(t))
-	early := g.sender.Begin()
-	r := g.open().stream()
+	fx := newFixture(t, Real(t))
+	early := fx.sender.Begin()
+	r := fx.open().stream()
 	r.barrier()
-	g.sender.Deliver(early)
+	fx.sender.Deliver(early)
 	r.barrier()
-	Equal(t, "after a transaction that began before the subscription", r.took(), "all")
+	Equal(t, "after a transaction that began before the subscription", r.takeRows(), "all")
 
-	half := strings.Repeat("x", maxTransaction/2)
-	g.insert("1", half, half, "2")
+	half := strings.Repeat("x", maxTransactionBytes/2)
+	fx.insert("1", half, half, "2")
 	r.barrier()
-	Equal(t, "after a large one", r.took(), "all")
+	Equal(t, "after a large one", r.takeRows(), "all")
 
-	held := g.net.HoldRequest(faultnet.Script("queue"))
-	g.insert("1")
+	held := fx.net.HoldRequest(faultnet.Script("queue"))
+	fx.insert("1")
 	Receive(t, held.Reached())
 	for range 3 {
-		g.insert(half)
+		fx.insert(half)
 	}
-	g.insert("2")
+	fx.insert("2")
 	held.Release()
 	r.barrier()
-	Equal(t, "after a large backlog", r.took(), "1 all 2")
+	Equal(t, "after a large backlog", r.takeRows(), "1 all 2")
 }
 
 func TestQueueIsCappedAndAFullOneDrains(t *testing.T) {
 	t.Parallel()
-	g := newRig(t, Real(t))
-	r := g.open()
-	g.poll()
-	const entries = 7 // Six of them fill the queue.
-	for range entries {
-		g.insert(strings.Repeat("x", 1100<<10))
-		g.awaitSent()
+	fx := newFixture(t, Real(t))
+	r := fx.open()
+	fx.poll()
+	const messages = 7 // Six of them fill the queue.
+	for range messages {
+		fx.insert(strings.Repeat("x", 1100<<10))
+		fx.awaitSent()
 	}
-	tries := g.net.Count(faultnet.Script("queue"))
+	tries := fx.net.Count(faultnet.Script("queue"))
 	Eventually(t, "the last is refused", func() bool { return tries.Commands.Load() > 1 })
-	admin := g.redis.Servers[0].Admin
-	Equal(t, "the next entry", admin.HGet(t.Context(), queueKey, "next").Val(), "7")
+	admin := fx.redis.Servers[0].Admin
+	Equal(t, "the next message", admin.HGet(t.Context(), queueKey, "next").Val(), "7")
 	Equal(t, "it expires", admin.PTTL(t.Context(), queueKey).Val() > 0, true)
 	r.stream().barrier()
-	Equal(t, "rows", strings.Count(r.took(), "xxxxxxxx"), entries)
+	Equal(t, "rows", strings.Count(r.takeRows(), "xxxxxxxx"), messages)
 }
 
-func TestSignatureTellsOfAChangeThatIsUndoneBetweenTwoBarriers(t *testing.T) {
+func TestSignatureShowsAChangeThatIsUndoneBetweenTwoBarriers(t *testing.T) {
 	t.Parallel()
-	g := newRig(t, Real(t))
-	r := g.open().stream()
-	usual := g.state
-	for _, between := range []source.TableState{usual, {Signature: "second", KeyErrs: []error{nil}}, {Signature: "first", Err: errors.New("gone")}} {
+	fx := newFixture(t, Real(t))
+	r := fx.open().stream()
+	usual := fx.state
+	for _, between := range []source.TableState{
+		usual,
+		{Signature: "second", KeyErrs: []error{nil}},
+		{Signature: "first", Err: errors.New("gone")},
+	} {
 		before := r.signature()
-		g.state = between
-		g.checkpoint(g.poll())
-		g.state = usual
-		Equal(t, fmt.Sprint("the signature stays after ", between), r.signature() == before, between.Signature == "first" && between.Err == nil)
+		fx.state = between
+		fx.sendMarkers(fx.poll())
+		fx.state = usual
+		unaltered := between.Signature == "first" && between.Err == nil
+		Equal(t, fmt.Sprint("the signature stays after ", between), r.signature() == before, unaltered)
 	}
 }
 
-func TestTableSettlesOnceItsFirstWritersHaveEnded(t *testing.T) {
+func TestWritersAreDoneOnceTheFirstOnesHaveEnded(t *testing.T) {
 	t.Parallel()
-	g := newRig(t, Real(t))
-	r := g.open().stream()
+	fx := newFixture(t, Real(t))
+	r := fx.open().stream()
 	for _, step := range []struct {
 		writers []string
-		settled bool
+		done    bool
 	}{{[]string{"a"}, false}, {[]string{"a", "b"}, false}, {[]string{"b"}, true}} {
-		g.writers = step.writers
+		fx.writers = step.writers
 		r.barrier()
 		writers, err := r.Term.Writers(t.Context(), 0)
 		Must(t, err)
-		Equal(t, fmt.Sprint("settled with ", step.writers), len(writers) == 0, step.settled)
+		Equal(t, fmt.Sprint("done with ", step.writers), len(writers) == 0, step.done)
 	}
 }
 
 func TestWhatTheLeaderHasNotCheckedIsAProblem(t *testing.T) {
 	t.Parallel()
-	g := newRig(t, Real(t))
+	fx := newFixture(t, Real(t))
 	keyed := source.Table{TableName: items.TableName, Keys: []source.KeyColumn{id}}
-	tables := g.open(source.Table{TableName: source.TableName{Name: "other"}}, keyed).stream().barrier().Tables
+	tables := fx.open(source.Table{TableName: source.TableName{Name: "other"}}, keyed).stream().barrier().Tables
 	Equal(t, "a table and key that it has", errors.Join(tables[0].Err, tables[0].KeyErrs[0]), nil)
 	Equal(t, "a table that it lacks", fmt.Sprint(tables[1].Err), `the leader does not follow table "other"`)
 	Equal(t, "a key that it lacks", fmt.Sprint(tables[2].KeyErrs), `[the leader has no such key in column "id"]`)
@@ -317,44 +327,46 @@ func TestWhatTheLeaderHasNotCheckedIsAProblem(t *testing.T) {
 
 func TestNextReaderContinuesOnlyFromWhatIsKept(t *testing.T) {
 	t.Parallel()
-	g := newRig(t, Real(t))
-	first := g.open().stream()
+	fx := newFixture(t, Real(t))
+	first := fx.open().stream()
 	older := first.barrier()
-	g.insert("1")
+	fx.insert("1")
 	newer := first.barrier()
 	first.Confirm(newer.Position)
 	first.barrier()
-	g.insert("2")
+	fx.insert("2")
 
-	second := g.open().stream()
+	second := fx.open().stream()
 	Equal(t, "the end of the first", Receive(t, first.ended), election.ErrQueueLost)
 	Equal(t, "the signature", second.signature(), newer.Tables[0].Signature)
-	Equal(t, "rows", second.took(), "2")
-	for position, want := range map[string]bool{newer.Position: true, older.Position: false, "relay.other.99": false, "term@99": false, "": false} {
+	Equal(t, "rows", second.takeRows(), "2")
+	for position, want := range map[string]bool{
+		newer.Position: true, older.Position: false, "relay.other.99": false, "term@99": false, "": false,
+	} {
 		Equal(t, "continues from "+position, second.Continues(position), want)
 	}
 }
 
 func TestGapEndsTheTerm(t *testing.T) {
 	t.Parallel()
-	g := newRig(t, Real(t))
-	r := g.open()
-	g.poll()
+	fx := newFixture(t, Real(t))
+	r := fx.open()
+	fx.poll()
 	for _, text := range []string{"1", "2"} {
-		g.insert(text)
-		g.awaitSent()
+		fx.insert(text)
+		fx.awaitSent()
 	}
-	admin := g.redis.Servers[0].Admin
+	admin := fx.redis.Servers[0].Admin
 	Eventually(t, "both are there", func() bool { return admin.HExists(t.Context(), queueKey, "e2").Val() })
 	Must(t, admin.HSet(t.Context(), queueKey, "first", 2).Err()) // Another reader has confirmed the first.
 	Equal(t, "the end", Receive(t, r.stream().ended), errGap)
 }
 
-func TestEntriesThatMayBeMissingChangeTheSignature(t *testing.T) {
+func TestMessagesThatMayBeMissingChangeTheSignature(t *testing.T) {
 	t.Parallel()
-	g := newRig(t, Real(t))
-	admin, ctx := g.redis.Servers[0].Admin, t.Context()
-	r := g.open().stream()
+	fx := newFixture(t, Real(t))
+	admin, ctx := fx.redis.Servers[0].Admin, t.Context()
+	r := fx.open().stream()
 	signatures := map[string]bool{r.signature(): true}
 	wantNew := func(after string) {
 		signature := r.signature()
@@ -362,64 +374,64 @@ func TestEntriesThatMayBeMissingChangeTheSignature(t *testing.T) {
 		signatures[signature] = true
 	}
 
-	g.sender.Stop()
+	fx.sender.Stop()
 	wantNew("a new term of the leader")
 
 	snapshot := admin.Dump(ctx, queueKey).Val()
-	g.insert("1")
+	fx.insert("1")
 	r.barrier()
 	Must(t, admin.RestoreReplace(ctx, queueKey, time.Hour, snapshot).Err())
 	wantNew("a rollback")
 
 	Must(t, admin.Del(ctx, queueKey).Err())
 	Equal(t, "the end after a loss", Receive(t, r.ended), election.ErrQueueLost)
-	r = g.open().stream()
+	r = fx.open().stream()
 	wantNew("a loss")
 }
 
 func TestAppendMayRunTwiceOrLate(t *testing.T) {
 	t.Parallel()
-	g := newRig(t, Real(t))
-	r := g.open().stream()
+	fx := newFixture(t, Real(t))
+	r := fx.open().stream()
 	isAppend := func(args []string) bool { return strings.Contains(strings.Join(args, " "), " append ") }
-	opening := g.net.Capture(isAppend)
+	opening := fx.net.Capture(isAppend)
 	signature := r.signature()
-	g.net.LoseReply(isAppend)
-	g.insert("1")
+	fx.net.LoseReply(isAppend)
+	fx.insert("1")
 	r.barrier()
 	Must(t, opening.Replay())
-	g.insert("2")
+	fx.insert("2")
 	Equal(t, "the signature", r.signature(), signature)
-	Equal(t, "rows", r.took(), "1 2")
+	Equal(t, "rows", r.takeRows(), "1 2")
 
-	g.sender.Stop()
+	fx.sender.Stop()
 	signature = r.signature()
-	Must(t, opening.Replay()) // It brings the first stream back, with its first entry alone.
-	g.insert("3")
+	Must(t, opening.Replay()) // The replay brings the first stream back, with its first message alone.
+	fx.insert("3")
 	Equal(t, "the signature stays though a row was refused", r.signature() == signature, false)
 }
 
-func TestBoardListsQueuesAndLeavesItsSeatFreeForOneThatWaits(t *testing.T) {
+func TestElectionListsQueuesAndWaitLeavesTheLeaseFree(t *testing.T) {
 	t.Parallel()
-	g := newRig(t, Real(t))
-	waiting, _ := g.board()
-	standing, _ := g.board()
-	seat, err := waiting.Post(election.Notice{Wish: election.Wait, Lease: 9 * time.Second, Queue: "q"})
+	fx := newFixture(t, Real(t))
+	waiting, _ := fx.joinElection()
+	acquiring, _ := fx.joinElection()
+	resp, err := waiting.Heartbeat(election.Request{Action: election.Wait, Lease: 9 * time.Second, Queue: "q"})
 	Must(t, err)
-	Equal(t, "the holder", seat.Holder, "")
-	seat, err = standing.Post(election.Notice{Wish: election.Stand, Lease: 9 * time.Second})
+	Equal(t, "the holder", resp.Holder, "")
+	resp, err = acquiring.Heartbeat(election.Request{Action: election.Acquire, Lease: 9 * time.Second})
 	Must(t, err)
-	Equal(t, "the other's seat", fmt.Sprint(seat.Mine, seat.Standbys, seat.Queues), "true true [q]")
+	Equal(t, "the other's response", fmt.Sprint(resp.IsHolder, resp.HasStandbys, resp.Queues), "true true [q]")
 }
 
 func TestSubscriptionEndsWithItsQueue(t *testing.T) {
 	t.Parallel()
-	g := newRig(t, Real(t))
-	g.open()
-	g.poll()
-	Equal(t, "subscriptions that the board no longer lists", len(g.sender.Poll(t.Context(), nil)), 1)
-	admin := g.redis.Servers[0].Admin
+	fx := newFixture(t, Real(t))
+	fx.open()
+	fx.poll()
+	Equal(t, "subscriptions that the election no longer lists", len(fx.sender.Poll(t.Context(), nil)), 1)
+	admin := fx.redis.Servers[0].Admin
 	Must(t, admin.Del(t.Context(), queueKey).Err())
-	Equal(t, "subscriptions without a queue", len(g.poll()), 0)
-	Equal(t, "rows are wanted", g.sender.Begin().Wants(1), false)
+	Equal(t, "subscriptions without a queue", len(fx.poll()), 0)
+	Equal(t, "rows are wanted", fx.sender.Begin().Wants(1), false)
 }

@@ -12,22 +12,22 @@ import (
 	"github.com/corral/corral/internal/l2/election"
 )
 
-// maxSubscriptions is how many sets of rules a leader relays to. Further sets are not followed.
+// maxSubscriptions is how many sets of rules a leader relays to. Any further sets are not followed.
 const maxSubscriptions = 8
 
-// A Sender is the leader's side of the relay. Begin and Deliver may be called at any time, and the
-// other methods by one goroutine. With no subscriptions it asks nothing of Redis.
+// A Sender is the leader's side of the relay. Begin and Deliver may be called at any time, but the
+// other methods only by one goroutine. A Sender with no subscriptions does not use Redis.
 type Sender struct {
-	board  *election.Election
-	tables []source.Table
+	election *election.Election
+	tables   []source.Table
 
-	subscriptions atomic.Pointer[[]*Subscription] // A list is replaced, and never changed.
+	subscriptions atomic.Pointer[[]*Subscription] // The list is copied on write.
 	running       sync.WaitGroup
 }
 
 // NewSender returns the Sender of a leader that follows tables.
-func NewSender(b *election.Election, tables []source.Table) *Sender {
-	return &Sender{board: b, tables: tables}
+func NewSender(e *election.Election, tables []source.Table) *Sender {
+	return &Sender{election: e, tables: tables}
 }
 
 func (s *Sender) current() []*Subscription {
@@ -37,7 +37,7 @@ func (s *Sender) current() []*Subscription {
 	return nil
 }
 
-// Begin returns the Transaction for a new one of the database's, or nil if nobody subscribes.
+// Begin returns a new Transaction, or nil if nobody subscribes.
 func (s *Sender) Begin() *Transaction {
 	subscriptions := s.current()
 	if len(subscriptions) == 0 {
@@ -54,9 +54,9 @@ func (s *Sender) Deliver(t *Transaction) {
 	}
 }
 
-// Poll returns the subscriptions, each with its reader's latest token. It must come before the
-// barrier whose Point they are to be given. It starts those in names that are new, which then run
-// until their queue expires, ctx ends or Stop is called.
+// Poll reads each reader's latest token, and returns the subscriptions. The caller then completes a
+// barrier, and passes its result to SendMarker. Poll starts a subscription for each new queue in
+// names, which runs until the queue expires, ctx ends or Stop is called.
 func (s *Sender) Poll(ctx context.Context, names []string) []*Subscription {
 	var polled []*Subscription
 	for _, subscription := range s.current() {
@@ -81,27 +81,33 @@ func (s *Sender) Poll(ctx context.Context, names []string) []*Subscription {
 
 // subscribe starts a new stream. It returns nil if the queue has no reader, or cannot be read now.
 func (s *Sender) subscribe(ctx context.Context, name string) *Subscription {
-	queue := s.board.Queue(name)
+	queue := s.election.Queue(name)
 	text, token, err := queue.Peek()
 	var wanted []source.Table
 	if err != nil || json.Unmarshal([]byte(text), &wanted) != nil {
 		return nil
 	}
 	subscription := &Subscription{
-		name: name, queue: queue, stream: rand.Text()[:16], token: token,
-		wanted: wanted, followed: s.tables, watches: make([]watch, len(wanted)),
-		hasWork: make(chan struct{}, 1),
+		name:         name,
+		queue:        queue,
+		stream:       rand.Text()[:16],
+		token:        token,
+		wanted:       wanted,
+		leaderTables: s.tables,
+		histories:    make([]tableHistory, len(wanted)),
+		hasWork:      make(chan struct{}, 1),
 	}
 	for _, table := range wanted {
-		at := slices.IndexFunc(s.tables, func(t source.Table) bool { return t.TableName == table.TableName })
-		subscription.sources = append(subscription.sources, at)
+		index := slices.IndexFunc(s.tables, func(t source.Table) bool { return t.TableName == table.TableName })
+		subscription.leaderIndexes = append(subscription.leaderIndexes, index)
 	}
+
 	ctx, subscription.stop = context.WithCancel(ctx)
 	s.running.Go(func() { subscription.send(ctx) })
 	return subscription
 }
 
-// Stop ends every stream, as the end of a leader's term must. The Sender may be used again.
+// Stop ends every stream. It must be called when a term ends. The Sender may be used again.
 func (s *Sender) Stop() {
 	for _, subscription := range s.current() {
 		subscription.stop()

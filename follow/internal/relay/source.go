@@ -17,9 +17,10 @@ import (
 )
 
 const (
-	// pollsPerTick is how often a reader looks at its queue when no hint tells it to.
-	pollsPerTick = 8
-	// positionPrefix keeps a relay's positions apart from those of any database.
+	// readsPerInterval is how often a reader reads its queue in each BarrierInterval, if no
+	// notification wakes it.
+	readsPerInterval = 8
+	// positionPrefix distinguishes a relay's positions from a database's.
 	positionPrefix = "relay."
 )
 
@@ -32,20 +33,21 @@ func notRelayed(column string) error {
 	return fmt.Errorf("it reads column %q, which the leader's rules do not", column)
 }
 
-// Tables returns what a Source with tables subscribes to. A queue's name must differ if this does.
-func Tables(tables []source.Table) string {
+// EncodeTables returns the text by which a Source subscribes to tables. Sources with different
+// texts must use different queues.
+func EncodeTables(tables []source.Table) string {
 	wanted := make([]source.Table, len(tables))
 	for i, table := range tables {
 		wanted[i].TableName = table.TableName
-		for _, key := range table.Keys { // The name of a Go type may differ between two builds.
+		for _, key := range table.Keys { // GoType is left out, as it may differ between builds.
 			wanted[i].Keys = append(wanted[i].Keys, source.KeyColumn{Name: key.Name, Kind: key.Kind})
 		}
 	}
-	text, _ := json.Marshal(wanted) // It is of strings, so this cannot fail.
+	text, _ := json.Marshal(wanted) // Strings cannot fail to encode.
 	return string(text)
 }
 
-// A Source is a feed.Database whose changes come from a queue.
+// A Source is a source.Database whose changes come from a queue.
 type Source struct {
 	queue *election.Queue
 	plan  source.Plan
@@ -57,72 +59,71 @@ func NewSource(queue *election.Queue, plan source.Plan) *Source {
 	return &Source{queue, plan, make(chan struct{}, 1)}
 }
 
-// Wake has the queue read now, if this instance is its reader.
+// Wake makes this instance read the queue now, if it is the reader.
 func (s *Source) Wake() { syncx.TrySend(s.woken) }
 
 // Identity returns nothing, as a relay has no settings.
 func (*Source) Identity() (name, server string) { return "", "" }
 
-// Probe finds no fault, as any instance can read a queue.
+// Probe always succeeds, as any instance can read a queue.
 func (*Source) Probe(context.Context) error { return nil }
 
-// Lead makes this instance the queue's reader. The term of any other then fails.
+// Lead makes this instance the queue's reader. The previous reader's term then fails.
 func (s *Source) Lead(_ context.Context, sink source.Sink) (source.Term, error) {
-	// The queue must outlast a reader that dies, until another instance has taken its place.
-	reader := election.Reader{ID: rand.Text()[:16], Keep: 2 * s.plan.IdleTimeout}
-	first, err := s.queue.Open(reader, Tables(s.plan.Tables))
+	// The queue must outlast a reader that dies, until another instance has taken over.
+	reader := election.Reader{ID: rand.Text()[:16], TTL: 2 * s.plan.IdleTimeout}
+	first, err := s.queue.Open(reader, EncodeTables(s.plan.Tables))
 	if err != nil {
 		return nil, err
 	}
 	return &term{Source: s, sink: sink, reader: reader, start: first, next: first}, nil
 }
 
-// A term is one time as a queue's reader.
+// A term is one period as a queue's reader. It implements source.Term.
 type term struct {
 	*Source
 	sink   source.Sink
 	reader election.Reader
-	next   election.Cursor // Only Stream and Resign use it.
-	tables []tableState    // They are as the last Barrier found them.
+	next   election.MessageID // Only Stream and Resign use next.
+	tables []tableState       // tables comes from the marker of the last Barrier.
 
 	mu        sync.Mutex
-	start     election.Cursor // Every entry of its stream from here on is delivered.
-	confirmed election.Cursor
+	start     election.MessageID // The term delivers every message of the stream from start on.
+	confirmed election.MessageID
 	token     string
-	reached   chan arrival // It is nil once the token has been echoed.
+	reached   chan receivedMarker // reached is nil once the token has been echoed.
 }
 
-// An arrival is a checkpoint that a Barrier waits for.
-type arrival struct {
-	at     election.Cursor
+type receivedMarker struct {
+	id     election.MessageID
 	tables []tableState
 }
 
 func (t *term) Stream(ctx context.Context) error {
 	for ctx.Err() == nil {
-		entries, err := t.read()
+		messages, err := t.read()
 		if err != nil {
 			return err
 		}
-		for _, text := range entries {
+		for _, text := range messages {
 			if err := t.deliver(text); err != nil {
 				return err
 			}
 			t.next.Number++
 		}
-		if len(entries) > 0 {
+		if len(messages) > 0 {
 			continue
 		}
 		select {
 		case <-ctx.Done():
 		case <-t.woken:
-		case <-time.After(t.plan.BarrierInterval / pollsPerTick):
+		case <-time.After(t.plan.BarrierInterval / readsPerInterval):
 		}
 	}
 	return context.Cause(ctx)
 }
 
-// read returns the entries from next on. It moves to a new stream only at its first entry.
+// read returns the messages from next on. It joins a new stream only at its first message.
 func (t *term) read() ([]string, error) {
 	t.mu.Lock()
 	token := t.token
@@ -132,9 +133,9 @@ func (t *term) read() ([]string, error) {
 	}
 	t.mu.Unlock()
 
-	first, entries, err := t.queue.Read(t.reader, token, t.next, confirmed)
+	first, messages, err := t.queue.Read(t.reader, token, t.next, confirmed)
 	if err != nil || first == t.next {
-		return entries, err
+		return messages, err
 	}
 	if first.Number != 1 {
 		return nil, errGap
@@ -143,17 +144,17 @@ func (t *term) read() ([]string, error) {
 	defer t.mu.Unlock()
 	t.start = first
 	t.next = first
-	return entries, nil
+	return messages, nil
 }
 
-// deliver takes the entry at next.
+// deliver passes the rows of the message at t.next to the sink, and its marker to Barrier.
 func (t *term) deliver(text string) error {
-	var e entry
-	if json.Unmarshal([]byte(text), &e) != nil {
+	var m message
+	if json.Unmarshal([]byte(text), &m) != nil {
 		return errUnreadable
 	}
 	var transactions []source.Changes
-	for _, transaction := range e.Transactions {
+	for _, transaction := range m.Transactions {
 		changes := t.sink.Begin()
 		for _, c := range transaction {
 			switch {
@@ -168,20 +169,22 @@ func (t *term) deliver(text string) error {
 		transactions = append(transactions, changes)
 	}
 	if len(transactions) > 0 {
-		_ = t.sink.Deliver(transactions...) // Nothing is vouched for or confirmed until it succeeds.
+		// Failed removals are retried, and nothing is checkresulted or confirmed until they
+		// succeed.
+		_ = t.sink.Deliver(transactions...)
 	}
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if e.Checkpoint != nil && e.Checkpoint.Token == t.token && t.reached != nil {
-		t.reached <- arrival{t.next, e.Checkpoint.Tables}
+	if m.Marker != nil && m.Marker.Token == t.token && t.reached != nil {
+		t.reached <- receivedMarker{t.next, m.Marker.Tables}
 		t.reached = nil
 	}
 	return nil
 }
 
 func (t *term) Barrier(ctx context.Context) (source.Snapshot, error) {
-	reached := make(chan arrival, 1)
+	reached := make(chan receivedMarker, 1)
 	t.mu.Lock()
 	t.token = rand.Text()[:16]
 	t.reached = reached
@@ -189,64 +192,68 @@ func (t *term) Barrier(ctx context.Context) (source.Snapshot, error) {
 	t.Wake()
 
 	select {
-	case a := <-reached:
-		t.tables = a.tables
-		return t.pointOf(a)
+	case m := <-reached:
+		t.tables = m.tables
+		return t.barrierResult(m)
 	case <-ctx.Done():
 		return source.Snapshot{}, context.Cause(ctx)
 	}
 }
 
-func (t *term) pointOf(a arrival) (source.Snapshot, error) {
-	if len(a.tables) != len(t.plan.Tables) {
+func (t *term) barrierResult(m receivedMarker) (source.Snapshot, error) {
+	if len(m.tables) != len(t.plan.Tables) {
 		return source.Snapshot{}, errUnreadable
 	}
-	point := source.Snapshot{Position: fmt.Sprintf("%s%s.%d", positionPrefix, a.at.Stream, a.at.Number)}
-	for i, table := range a.tables {
+	result := source.Snapshot{Position: fmt.Sprintf("%s%s.%d", positionPrefix, m.id.Stream, m.id.Number)}
+	for i, table := range m.tables {
 		if table.Problem == nil && len(table.Keys) != len(t.plan.Tables[i].Keys) {
 			return source.Snapshot{}, errUnreadable
 		}
-		// Rows may have changed unseen between two streams.
-		state := source.TableState{Signature: a.at.Stream + " " + table.Signature, Err: table.Problem.err()}
-		for _, key := range table.Keys {
-			state.KeyErrs = append(state.KeyErrs, key.err())
+		// The signature includes the stream, since changes may be lost between two streams.
+		state := source.TableState{
+			Signature: m.id.Stream + " " + table.Signature,
+			Err:       source.DecodeError(table.Problem),
 		}
-		point.Tables = append(point.Tables, state)
+		for _, key := range table.Keys {
+			state.KeyErrs = append(state.KeyErrs, source.DecodeError(key))
+		}
+		result.Tables = append(result.Tables, state)
 	}
-	return point, nil
+	return result, nil
 }
 
-func parsePosition(position string) (election.Cursor, bool) {
-	rest, isRelays := strings.CutPrefix(position, positionPrefix)
+func parsePosition(position string) (election.MessageID, bool) {
+	rest, hasPrefix := strings.CutPrefix(position, positionPrefix)
 	stream, text, _ := strings.Cut(rest, ".")
 	number, err := strconv.ParseInt(text, 10, 64)
-	return election.Cursor{Stream: stream, Number: number}, isRelays && err == nil
+	return election.MessageID{Stream: stream, Number: number}, hasPrefix && err == nil
 }
 
 func (t *term) Continues(position string) bool {
-	at, ok := parsePosition(position)
+	id, ok := parsePosition(position)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return ok && at.Stream == t.start.Stream && at.Number+1 >= t.start.Number
+	return ok && id.Stream == t.start.Stream && id.Number+1 >= t.start.Number
 }
 
-// Writers takes the word of the leader, which waits for the transactions themselves.
+// Writers returns a placeholder for as long as the leader is waiting for the real transactions.
 func (t *term) Writers(_ context.Context, table int) ([]string, error) {
-	if t.tables[table].Settled {
+	if t.tables[table].WritersDone {
 		return nil, nil
 	}
-	return []string{"those that the leader waits for"}, nil
+	return []string{"the transactions that the leader waits for"}, nil
 }
 
 func (t *term) Confirm(position string) {
-	if at, ok := parsePosition(position); ok {
+	if id, ok := parsePosition(position); ok {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		t.confirmed = at
+		t.confirmed = id
 	}
 }
 
-// Resign passes on the last Confirm. If that fails, the next reader repeats a little more.
+// Resign sends the last confirmed position to the queue. If that fails, the next reader only
+// delivers a few messages again.
 func (t *term) Resign(context.Context) { _, _ = t.read() }
 
 func (*term) Close(context.Context) {}

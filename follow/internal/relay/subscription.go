@@ -19,108 +19,113 @@ import (
 )
 
 const (
-	// maxBacklog is how many bytes may wait for one queue. Past that, every subscribed table counts
-	// as changed whole.
-	maxBacklog = 2 * maxTransaction
-	// appendGap is the least time between two entries, so that a busy database fills few large
-	// ones.
-	appendGap = 5 * time.Millisecond
-	// appendAgain is the pause after an entry that Redis has not taken.
-	appendAgain = 100 * time.Millisecond
+	// maxBacklogBytes limits the rows that wait for one queue. A larger backlog is replaced by a
+	// change of all rows of every subscribed table.
+	maxBacklogBytes = 2 * maxTransactionBytes
+	// appendInterval is the least time between two messages, so that a busy database fills a few
+	// large messages rather than many small ones.
+	appendInterval   = 5 * time.Millisecond
+	appendRetryDelay = 100 * time.Millisecond
 )
 
-// A Subscription is one stream from the leader to the instances with one set of rules.
+// A Subscription is one stream from the leader to the standbys that have one set of rules.
 type Subscription struct {
-	name     string
-	queue    *election.Queue
-	stream   string
-	wanted   []source.Table // These are the reader's tables.
-	followed []source.Table // These are the leader's tables.
-	sources  []int          // It has each wanted table's index in followed, or -1.
-	stop     context.CancelFunc
-	lost     atomic.Bool // The queue no longer continues the stream.
-	hasWork  chan struct{}
+	name          string
+	queue         *election.Queue
+	stream        string
+	wanted        []source.Table // The reader subscribes to the wanted tables.
+	leaderTables  []source.Table
+	leaderIndexes []int // leaderIndexes has each wanted table's index in leaderTables, or -1.
+	stop          context.CancelFunc
+	lost          atomic.Bool // The queue no longer continues the stream.
+	hasWork       chan struct{}
 
-	// These belong to the goroutine of the leader's rounds.
-	token   string
-	watches []watch // There is one for each wanted table.
+	// Only the goroutine that calls Poll and SendMarker uses these fields.
+	token     string
+	histories []tableHistory // Each wanted table has a history.
 
 	mu          sync.Mutex
-	backlog     entry
+	backlog     message
 	backlogSize int
 }
 
-// A watch is what the leader has seen of a subscribed table since the stream began.
-type watch struct {
+// A tableHistory is what the leader has seen of a subscribed table since the stream began.
+type tableHistory struct {
 	signature string
-	// changes counts the barriers at which the table was altered or broken. The reader sees only
-	// some checkpoints, and would otherwise miss a change that was undone between two of them.
-	changes int
-	writers WriterWait
+	// version counts the barriers at which the table was altered or broken. The reader sees only
+	// some markers, and would otherwise miss a change that was undone between two of them.
+	version int
+	writers source.WriterWait
 }
 
-// poll reads the reader's token, and reports whether the stream is to go on.
+// poll reads the reader's token, and reports whether the stream should continue.
 func (s *Subscription) poll() bool {
 	tables, token, err := s.queue.Peek()
-	if err == nil { // Otherwise the older token is echoed again, which is still true.
-		s.token = token
+	if err != nil {
+		return !s.lost.Load() // The next marker echoes the older token again, which is safe.
 	}
-	return !s.lost.Load() && (err != nil || tables != "")
+	s.token = token
+	return !s.lost.Load() && tables != ""
 }
 
-// Checkpoint follows a barrier of term that began after the last Poll. It waits up to patience for
-// the writers of each table that has yet to settle, and fails only if the database does.
-func (s *Subscription) Checkpoint(ctx context.Context, term source.Term, point source.Snapshot, patience time.Duration) error {
-	reached := &checkpoint{Token: s.token, Tables: make([]tableState, len(s.wanted))}
-	for i, source := range s.sources {
-		if source < 0 {
-			reached.Tables[i].Problem = problemOf(fmt.Errorf("the leader does not follow table %q", s.wanted[i].TableName))
+// SendMarker queues a marker for a barrier of term that began after the last Poll. It waits up to
+// writersTimeout for the writers of each new or altered table, and fails only if the database does.
+func (s *Subscription) SendMarker(
+	ctx context.Context, term source.Term, barrier source.Snapshot, writersTimeout time.Duration,
+) error {
+	tables := make([]tableState, len(s.wanted))
+	for i, leaderIndex := range s.leaderIndexes {
+		if leaderIndex < 0 {
+			err := fmt.Errorf("the leader does not follow table %q", s.wanted[i].TableName)
+			tables[i].Problem = source.EncodeError(err)
 			continue
 		}
-		found := point.Tables[source]
-		w := &s.watches[i]
-		if found.Err != nil || found.Signature != w.signature {
-			*w = watch{signature: found.Signature, changes: w.changes + 1}
+
+		found := barrier.Tables[leaderIndex]
+		history := &s.histories[i]
+		if found.Err != nil || found.Signature != history.signature {
+			*history = tableHistory{signature: found.Signature, version: history.version + 1}
 		}
 		if found.Err != nil {
-			reached.Tables[i].Problem = problemOf(found.Err)
+			tables[i].Problem = source.EncodeError(found.Err)
 			continue
 		}
-		if err := w.writers.Look(ctx, term, source, patience); err != nil {
+		if err := history.writers.Poll(ctx, term, leaderIndex, writersTimeout); err != nil {
 			return err
 		}
-		reached.Tables[i] = tableState{
-			Signature: fmt.Sprintf("%x.%d", xxhash.Sum64String(found.Signature), w.changes),
-			Settled:   w.writers.Over(),
-			Keys:      s.keyProblems(i, found),
+		tables[i] = tableState{
+			Signature:   fmt.Sprintf("%x.%d", xxhash.Sum64String(found.Signature), history.version),
+			WritersDone: history.writers.Done(),
+			Keys:        s.keyProblems(i, found),
 		}
 	}
+
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.backlog.Checkpoint = reached // It says all that an unsent earlier one does.
+	s.backlog.Marker = &marker{s.token, tables} // The new marker supersedes one that is unsent.
 	syncx.TrySend(s.hasWork)
 	return nil
 }
 
-// keyProblems judges the key columns of a wanted table. The catalogue has been asked only about the
-// leader's own, so any other may be of a type that spells a key in another way.
-func (s *Subscription) keyProblems(table int, found source.TableState) (problems []*problem) {
-	checked := s.followed[s.sources[table]].Keys
+// keyProblems returns the problem, or nil, of each key column of a wanted table. The source has
+// checked only the leader's own key columns. Any other is refused, as its type may not fit the key.
+func (s *Subscription) keyProblems(table int, found source.TableState) (problems []*election.Problem) {
+	checked := s.leaderTables[s.leaderIndexes[table]].Keys
 	for _, key := range s.wanted[table].Keys {
-		at := slices.IndexFunc(checked, func(k source.KeyColumn) bool { return k.Name == key.Name && k.Kind == key.Kind })
-		if at < 0 {
-			problems = append(problems, problemOf(fmt.Errorf("the leader has no such key in column %q", key.Name)))
-		} else {
-			problems = append(problems, problemOf(found.KeyErrs[at]))
+		err := fmt.Errorf("the leader has no such key in column %q", key.Name)
+		same := func(k source.KeyColumn) bool { return k.Name == key.Name && k.Kind == key.Kind }
+		if i := slices.IndexFunc(checked, same); i >= 0 {
+			err = found.KeyErrs[i]
 		}
+		problems = append(problems, source.EncodeError(err))
 	}
 	return problems
 }
 
-// everything returns a change of each table whole.
-func (s *Subscription) everything() (changes []change) {
-	for i, source := range s.sources {
-		if source >= 0 {
+// allTablesChanged returns a change of all rows for each wanted table that the leader follows.
+func (s *Subscription) allTablesChanged() (changes []change) {
+	for i, leaderIndex := range s.leaderIndexes {
+		if leaderIndex >= 0 {
 			changes = append(changes, change{Table: i})
 		}
 	}
@@ -138,47 +143,47 @@ func (s *Subscription) add(changes []change) {
 	for _, c := range changes {
 		s.backlogSize += c.size()
 	}
-	if s.backlogSize > maxBacklog {
-		s.backlog.Transactions = [][]change{s.everything()}
+	if s.backlogSize > maxBacklogBytes {
+		s.backlog.Transactions = [][]change{s.allTablesChanged()}
 		s.backlogSize = 0
 	}
 	syncx.TrySend(s.hasWork)
 }
 
-func (s *Subscription) takeBacklog() entry {
+func (s *Subscription) takeBacklog() message {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	taken := s.backlog
-	s.backlog = entry{}
+	s.backlog = message{}
 	s.backlogSize = 0
 	return taken
 }
 
-// send appends the backlog, an entry at a time, until ctx ends or the queue is lost. It has a
+// send appends the backlog, a message at a time, until ctx ends or the queue is lost. It has a
 // goroutine of its own, so that the leader's own removals never wait for a reader.
 func (s *Subscription) send(ctx context.Context) {
-	at := election.Cursor{Stream: s.stream, Number: 1}
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-s.hasWork:
-		}
-		data, _ := json.Marshal(s.takeBacklog()) // It is of strings and numbers, so this cannot fail.
-		for err := s.queue.Append(at, data); err != nil; err = s.queue.Append(at, data) {
-			if errors.Is(err, election.ErrQueueLost) {
-				s.lost.Store(true)
+	id := election.MessageID{Stream: s.stream, Number: 1}
+	var unsent []byte
+	for ctx.Err() == nil {
+		if unsent == nil {
+			select {
+			case <-ctx.Done():
 				return
+			case <-s.hasWork:
 			}
-			syncx.Await(ctx, nil, monotime.Now().Add(appendAgain))
-			if ctx.Err() != nil {
-				return
-			}
+			unsent, _ = json.Marshal(s.takeBacklog()) // Strings and numbers cannot fail to encode.
 		}
-		at.Number++
-		syncx.Await(ctx, nil, monotime.Now().Add(appendGap))
-		if ctx.Err() != nil {
+
+		delay := appendRetryDelay
+		switch err := s.queue.Append(id, unsent); {
+		case errors.Is(err, election.ErrQueueLost):
+			s.lost.Store(true)
 			return
+		case err == nil:
+			unsent = nil
+			id.Number++
+			delay = appendInterval
 		}
+		syncx.Await(ctx, nil, monotime.Now().Add(delay))
 	}
 }

@@ -7,34 +7,35 @@ import (
 )
 
 const (
-	// maxTransaction is how many bytes of rows one transaction may relay. Past that, each table
-	// that it goes on to change counts as changed whole.
-	maxTransaction = 2 << 20
-	// bytesPerRemoval is how much of a Transaction weighs as one removal, in a source's own limits.
+	// maxTransactionBytes limits the rows that one transaction relays. A table with a row that does
+	// not fit is relayed as a change of all its rows.
+	maxTransactionBytes = 2 << 20
+	// bytesPerRemoval converts relayed bytes to removals, by which sources limit their memory.
 	bytesPerRemoval = 64
 )
 
-// A Transaction collects what one of the leader's transactions has to relay. Its tables are those
-// of the leader's Plan. A nil Transaction wants nothing.
+// A Transaction collects the rows that one database transaction has to relay. A table is given as
+// its index in the leader's Plan. A nil Transaction wants no rows.
 type Transaction struct {
-	subscriptions []*Subscription // These are the ones that there were when it began.
+	subscriptions []*Subscription // These subscriptions existed when the transaction began.
 	rows          []change
-	whole         []int // Any row of these tables may have changed.
+	wholeTables   []int // Any row of these tables may have changed.
 	size          int
 }
 
 // Wants reports whether the rows of a table are to be added.
 func (t *Transaction) Wants(table int) bool {
-	if t == nil || slices.Contains(t.whole, table) {
+	if t == nil || slices.Contains(t.wholeTables, table) {
 		return false
 	}
-	return slices.ContainsFunc(t.subscriptions, func(s *Subscription) bool { return slices.Contains(s.sources, table) })
+	wants := func(s *Subscription) bool { return slices.Contains(s.leaderIndexes, table) }
+	return slices.ContainsFunc(t.subscriptions, wants)
 }
 
 // Row adds a changed row of a table that t Wants. Every Known value of it goes to Redis.
 func (t *Transaction) Row(table int, before, after *source.Row) {
 	c := change{table, packRow(before), packRow(after)}
-	if t.size+c.size() > maxTransaction {
+	if t.size+c.size() > maxTransactionBytes {
 		t.Table(table)
 		return
 	}
@@ -42,34 +43,34 @@ func (t *Transaction) Row(table int, before, after *source.Row) {
 	t.size += c.size()
 }
 
-// Table adds a change of any of a table's rows.
+// Table records that any row of a table may have changed.
 func (t *Transaction) Table(table int) {
 	if t.Wants(table) {
-		t.whole = append(t.whole, table)
+		t.wholeTables = append(t.wholeTables, table)
 	}
 }
 
-// Len returns the weight of t in removals. It is 0 only if there is nothing to relay.
+// Len returns the size of t, counted in removals. It is 0 only if there is nothing to relay.
 func (t *Transaction) Len() int {
 	if t == nil {
 		return 0
 	}
-	return len(t.whole) + (t.size+bytesPerRemoval-1)/bytesPerRemoval
+	return len(t.wholeTables) + (t.size+bytesPerRemoval-1)/bytesPerRemoval
 }
 
-// changesFor returns what t means to a subscription.
+// changesFor returns the changes of the tables that s wants, under the reader's table indexes.
 func (t *Transaction) changesFor(s *Subscription) (changes []change) {
-	if t == nil || !slices.Contains(t.subscriptions, s) { // It began too early to keep its rows.
-		return s.everything()
+	if t == nil || !slices.Contains(t.subscriptions, s) {
+		return s.allTablesChanged() // The transaction began before s, so its rows were not kept.
 	}
-	for _, table := range t.whole {
-		if at := slices.Index(s.sources, table); at >= 0 {
-			changes = append(changes, change{Table: at})
+	for _, table := range t.wholeTables {
+		if index := slices.Index(s.leaderIndexes, table); index >= 0 {
+			changes = append(changes, change{Table: index})
 		}
 	}
 	for _, c := range t.rows {
-		if at := slices.Index(s.sources, c.Table); at >= 0 && !slices.Contains(t.whole, c.Table) {
-			changes = append(changes, change{at, c.Before, c.After})
+		if index := slices.Index(s.leaderIndexes, c.Table); index >= 0 && !slices.Contains(t.wholeTables, c.Table) {
+			changes = append(changes, change{index, c.Before, c.After})
 		}
 	}
 	return changes

@@ -1,112 +1,121 @@
-// Package source is what package follow and its sources have in common.
+// Package source is the interface between package follow and its sources of changes:
+// follow/postgres, follow/outbox and the relay. Start with source.go.
+//
+// A follower opens a [Database] with a [Plan]. While the follower leads, it has a [Term], which
+// streams committed rows to the follower's [Sink]. A barrier is a wait until everything that was
+// committed before it has been delivered to the Sink.
 package source
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"time"
 )
 
-// ErrTaken means that the database has another leader of this name.
-var ErrTaken = errors.New("another process leads: it is handing over, is cut off, or serves another Redis or Prefix and needs a Name of its own")
-
-// A Plan is what a follower wants of a database.
+// A Plan tells a source what a follower needs.
 type Plan struct {
-	Name            string
-	Tables          []Table
-	BarrierInterval time.Duration // between two calls of Barrier, at most, while all is well
-	IdleTimeout     time.Duration // after which silence is taken for a cut
-	Logger          *slog.Logger
+	Name   string
+	Tables []Table
+	// BarrierInterval is the longest time between two calls of Barrier, while all is well.
+	BarrierInterval time.Duration
+	// IdleTimeout is how long a connection may be silent before it counts as broken.
+	IdleTimeout time.Duration
+	Logger      *slog.Logger
 }
 
-// A Database is one follower's way to its source.
+// A Database is one follower's handle on its source.
 type Database interface {
-	// Identity returns what the settings say of the database: its name, which is the same on every
-	// instance, or ""; and its server, which tells two apart within a process.
+	// Identity describes the database from the source's settings alone. The name is the same on
+	// every instance, and may be "". The server tells two databases apart within one process.
 	Identity() (name, server string)
-	// Probe reports whether this instance could lead.
+	// Probe returns an error if this instance would be unable to lead.
 	Probe(context.Context) error
-	// Lead makes this instance the leader, or fails with ErrTaken.
+	// Lead makes this instance the leader. It fails with ErrTaken if another instance leads.
 	Lead(context.Context, Sink) (Term, error)
 }
 
-// A Term is one time as the leader. Stream runs beside the next four methods, and the last two
-// follow all.
+// A Term is one period as the leader. Stream runs concurrently with Barrier, Continues, Writers and
+// Confirm. Resign and then Close are called after all of those have returned.
 type Term interface {
-	// Stream delivers changes until it fails or its context ends. It delivers none before other
-	// connections can see it, and takes each by a catalogue that some Barrier reports.
+	// Stream delivers changes until it fails or its context ends. It never delivers a change before
+	// other connections can see it. It decodes each change by a state of the catalogue that some
+	// Barrier reports.
 	Stream(context.Context) error
 
-	// Barrier returns once all that was committed before the call has been delivered.
+	// Barrier returns once everything that was committed before the call has been delivered.
 	Barrier(context.Context) (Snapshot, error)
-	// Continues reports whether this Term delivers all that came after a Position of an earlier
-	// one.
+	// Continues reports whether this Term delivers every change after an earlier Term's position.
 	Continues(position string) bool
-	// Writers names the open transactions that may have changed a table without that being
-	// delivered.
+	// Writers names the open transactions that may have made changes to a table which Stream will
+	// not deliver.
 	Writers(ctx context.Context, table int) ([]string, error)
-	// Confirm lets the database forget what came before a Position.
+	// Confirm lets the database discard the changes before a position that Barrier has returned.
 	Confirm(position string)
 
-	// Resign lets another lead.
+	// Resign lets another instance lead.
 	Resign(context.Context)
-	// Close frees all. Until its context ends, it first waits for a successor to take what that
-	// needs to continue.
+	// Close frees the Term's resources. It first waits, until its context ends at most, for a
+	// successor to take over whatever the successor needs in order to continue from this Term.
 	Close(context.Context)
 }
 
-// A Snapshot is where a Barrier stood.
+// A Snapshot is the result of a barrier.
 type Snapshot struct {
-	Position string       // with no space
-	Tables   []TableState // as in the Plan; read during the Barrier
+	Position string       // Position is the barrier's position in the stream. It has no spaces.
+	Tables   []TableState // Tables is in the Plan's order, and was read during the barrier.
 }
 
-// A TableState is what the catalogue says of a table.
+// A TableState is a table as the database's catalogue describes it.
 type TableState struct {
-	Signature string  // it differs if rows may have changed unseen
-	Err       error   // why the table cannot be followed
-	KeyErrs   []error // why each of its Keys cannot be read; none if it does not exist
+	// Signature changes whenever rows may have changed without being delivered.
+	Signature string
+	// Err says why the table cannot be followed, or is nil.
+	Err error
+	// KeyErrs says for each of the Table's Keys why it cannot be read, or has nil. KeyErrs is empty
+	// if the table does not exist.
+	KeyErrs []error
 }
 
-// A Sink turns changes into removals.
+// A Sink turns changes into removals from caches.
 type Sink interface {
 	// Begin returns the Changes of a new transaction.
 	Begin() Changes
-	// Deliver makes the removals. After an error they are retried for as long as the process lives.
+	// Deliver makes the removals of committed transactions. If Redis fails, Deliver returns an
+	// error, and the removals are retried in the background for as long as the process lives.
 	Deliver(...Changes) error
 }
 
-// Changes are one goroutine's at a time. A table is named by its index in the Plan.
+// Changes collects the changes of one transaction. It is not safe for concurrent use. A table is
+// given as its index in the Plan.
 type Changes interface {
-	// Row adds a changed row. before is nil for an insert, and after for a delete.
+	// Row adds a changed row. before is nil for an insert, and after is nil for a delete.
 	Row(table int, before, after *Row)
-	// Table adds a change of any of a table's rows.
+	// Table records that any row of a table may have changed.
 	Table(table int)
-	// Len returns how many removals there are.
+	// Len returns the number of removals so far.
 	Len() int
 }
 
-// A Row has a value for each of some columns.
+// A Row has the values of some of a row's columns.
 type Row struct {
 	Columns []string
 	Values  []Value
-	// Lacks returns the error for a column that is not Known.
+	// Lacks returns the error for reading a column that is absent or not Known.
 	Lacks func(column string) error
-	// Inexact lists the columns that a query finds under more than one spelling, such as those
-	// that ignore case. It includes every column that is not text, since "007" finds the number 7.
+	// Inexact lists the columns whose values have variants that a query treats as equal, such as
+	// columns that ignore case. It has every column that is not text, as "007" finds the number 7.
 	Inexact []string
-	// Changed may be set on the new row of an update. It returns the columns whose values the
-	// update may have changed, among all of the table's, or else why the source cannot tell.
+	// Changed may be set on the new row of an update. It returns which of all the table's columns
+	// the update may have changed, or an error that says why the source cannot tell.
 	Changed func() ([]string, error)
-	// OnRead, unless it is nil, is told the index of each Known column that a rule reads. Package
-	// follow sets it, and no source does.
+	// OnRead, if set, is called with the index of each Known column that a rule reads. Only package
+	// follow sets it.
 	OnRead func(column int)
 }
 
-// A Value is a column's, as text.
+// A Value is the value of a column, as text.
 type Value struct {
 	Text  string
-	Known bool
+	Known bool // Known is false if the source did not receive the value.
 	Null  bool
 }

@@ -1,7 +1,6 @@
 package source
 
 import (
-	"errors"
 	"fmt"
 	"regexp"
 	"strings"
@@ -13,7 +12,7 @@ var (
 	quoted    = regexp.MustCompile(`(?s)^"(?:[^"]|"")+"$`)
 )
 
-// CheckName checks a follower's name, which starts those of its objects in the database.
+// CheckName checks a follower's name, which becomes part of the names of database objects.
 func CheckName(name string) error {
 	if !validName.MatchString(name) {
 		return fmt.Errorf("the Name %q is not 1 to 40 of a-z, 0-9 and '_'", name)
@@ -21,11 +20,10 @@ func CheckName(name string) error {
 	return nil
 }
 
-// A TableName has no Schema if the connection's default is meant.
+// A TableName names a table. An empty Schema means the connection's default schema.
 type TableName struct{ Schema, Name string }
 
-// ParseTable reads "table" or "schema.table". Each part is taken as it is spelt, or in double
-// quotes.
+// ParseTable parses "table" or "schema.table". Each part is literal, and may be in double quotes.
 func ParseTable(text string) TableName {
 	unquote := func(part string) string {
 		if !quoted.MatchString(part) {
@@ -40,7 +38,7 @@ func ParseTable(text string) TableName {
 	return TableName{unquote(parts[1]), unquote(parts[2])}
 }
 
-// Quoted returns t for SQL, given the quoting of one name.
+// Quoted returns t as SQL, with each part quoted by quote.
 func (t TableName) Quoted(quote func(string) string) string {
 	if t.Schema == "" {
 		return quote(t.Name)
@@ -50,10 +48,10 @@ func (t TableName) Quoted(quote func(string) string) string {
 
 func (t TableName) String() string { return t.Quoted(func(name string) string { return name }) }
 
-// A Table is one that rules follow.
+// A Table is a table that rules follow.
 type Table struct {
 	TableName
-	Keys []KeyColumn // those that rules are known to read
+	Keys []KeyColumn // Keys has the columns that the table's follow.Keys rules read.
 }
 
 // Names returns the names of tables, in order.
@@ -65,17 +63,17 @@ func Names(tables []Table) []TableName {
 	return names
 }
 
-// A KeyColumn is read into a key, or into a field of one.
+// A KeyColumn is a column that is read into a cache key, or into a field of one.
 type KeyColumn struct {
 	Name   string
 	Kind   Kind
 	GoType string
 }
 
-// A Kind is a class of columns' types, or of Go's.
+// A Kind is a class of column types or Go types.
 type Kind string
 
-// The kinds.
+// The kinds' values are part of the relay's format.
 const (
 	Integer Kind = "integer"
 	Decimal Kind = "decimal"
@@ -87,7 +85,7 @@ const (
 	Other   Kind = "other"
 )
 
-// Fits reports whether a column of some kind spells each key in one way, which c can read.
+// Fits reports whether a column of the given kind prints each key in one way, which c can parse.
 func (c KeyColumn) Fits(column Kind) bool {
 	switch c.Kind {
 	case Integer:
@@ -98,33 +96,4 @@ func (c KeyColumn) Fits(column Kind) bool {
 		return column == UUID || column == Bytes || column == Text
 	}
 	return column == Bool || column == Integer
-}
-
-// A SetupError is a fault in a database's set-up, which waiting will not mend.
-type SetupError struct{ Cause, SQL string }
-
-func (e *SetupError) Error() string {
-	if e.SQL == "" {
-		return e.Cause
-	}
-	return e.Cause + ". To mend it, run: " + e.SQL
-}
-
-// IsSetup reports whether err is a SetupError, or wraps one.
-func IsSetup(err error) bool {
-	_, is := errors.AsType[*SetupError](err)
-	return is
-}
-
-// WithoutSQL returns a SetupError with its cause alone, and any other error as it is.
-func WithoutSQL(err error) error {
-	if setup, ok := errors.AsType[*SetupError](err); ok {
-		return &SetupError{Cause: setup.Cause}
-	}
-	return err
-}
-
-// NewSetupError returns a SetupError.
-func NewSetupError(sql, format string, args ...any) error {
-	return &SetupError{fmt.Sprintf(format, args...), sql}
 }

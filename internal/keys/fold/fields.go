@@ -6,8 +6,8 @@ import (
 	"unicode/utf8"
 )
 
-// separators divide a text into fields. A struct key has colons between its fields, and the others
-// are what a KeyFunc or a tag is likely to have.
+// separators divide a text into fields. A struct key has colons between its fields, and a KeyFunc
+// or a tag is likely to use one of the other characters.
 const separators = ":/|,;=&#_"
 
 // foldFields removes the differences that depend on where a value starts and ends: padding, and
@@ -33,6 +33,7 @@ func foldFields(text string) string {
 	return string(folded) + text[copied:]
 }
 
+// foldField returns the canonical form of one field.
 func foldField(field string) string {
 	field = dropPadding(field)
 	if uuid, ok := foldUUID(field); ok {
@@ -53,7 +54,7 @@ func foldField(field string) string {
 func dropPadding(field string) string {
 	field = strings.Trim(field, " ")
 	var kept []byte
-	copied := 0 // The text before this index is in kept, less its padding.
+	copied := 0 // The text before this index is in kept, without its padding.
 	for i := range len(field) {
 		if field[i] == ' ' && !startsWord(field[i+1]) {
 			kept = append(kept, field[copied:i]...)
@@ -97,31 +98,31 @@ func foldUUID(field string) (string, bool) {
 	return string(usual), true
 }
 
-// foldNumber returns a decimal number with no plus sign, and no zeros that leave its value alone.
+// foldNumber returns a decimal number with no plus sign, and no leading or trailing zeros.
 func foldNumber(field string) (string, bool) {
 	const digits = "0123456789"
 	unsigned, negative := strings.CutPrefix(field, "-")
 	if !negative {
 		unsigned = strings.TrimPrefix(field, "+")
 	}
-	whole, fraction, _ := strings.Cut(unsigned, ".")
-	if len(whole)+len(fraction) == 0 || !consistsOf(whole, digits) || !consistsOf(fraction, digits) {
+	integer, fraction, _ := strings.Cut(unsigned, ".")
+	if len(integer)+len(fraction) == 0 || !consistsOf(integer, digits) || !consistsOf(fraction, digits) {
 		return "", false
 	}
 
-	whole = cmp.Or(strings.TrimLeft(whole, "0"), "0")
+	integer = cmp.Or(strings.TrimLeft(integer, "0"), "0")
 	var sign, point string
 	fraction = strings.TrimRight(fraction, "0")
 	if fraction != "" {
 		point = "."
 	}
-	if negative && (whole != "0" || fraction != "") {
+	if negative && (integer != "0" || fraction != "") {
 		sign = "-"
 	}
-	if sign+whole+point+fraction == field { // This comparison allocates nothing.
+	if sign+integer+point+fraction == field { // This comparison allocates nothing.
 		return field, true
 	}
-	return sign + whole + point + fraction, true
+	return sign + integer + point + fraction, true
 }
 
 func consistsOf(text, characters string) bool { return strings.TrimLeft(text, characters) == "" }

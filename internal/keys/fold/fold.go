@@ -1,9 +1,11 @@
-// Package fold gives the canonical forms of a text, which it shares with the other spellings that
-// a database takes for equal: "Ann", "ann " and "änn" all have the form "ann".
+// Package fold computes the canonical forms of a text. Texts that a database treats as equal are
+// variants of each other, and share a form: "Ann", "ann " and "änn" all have the form "ann".
+// Packages l2 and follow use the forms to remove all variants of a key or a tag. Start with
+// [Forms].
 //
-// The forms are coarser than any one collation, because they serve to remove cache entries, and
-// removing too many only costs a load. Instances compare forms by their hashes, so a change to
-// this package leaves spellings behind while two releases run together.
+// The forms are coarser than any one collation, because removing too many cache entries only costs
+// a load. Instances compare forms by their hashes, so after a change to this package some variants
+// are not removed while two releases run together.
 package fold
 
 import (
@@ -15,7 +17,7 @@ import (
 	"golang.org/x/text/unicode/norm"
 )
 
-// Forms returns the canonical forms of text. Two spellings of one value have a form in common.
+// Forms returns the canonical forms of text. Two variants of one value have a form in common.
 // Most texts have one form, and lower-case ASCII is mostly its own. A text has more if it has a
 // character on which collations disagree, such as "ß", which is "ss" to some and "s" to others.
 func Forms(text string) []string {
@@ -59,8 +61,9 @@ func isASCII(text string) bool {
 
 func foldASCII(text string) string { return foldFields(strings.Map(foldASCIIRune, text)) }
 
-// foldASCIIRune returns -1 for a character that does not count. A backslash does not, because the
-// text of a struct key has one before a colon, and none before the colon's other spellings.
+// foldASCIIRune returns r in lower case, or -1 if r is to be dropped. A backslash is dropped
+// because the text of a struct key escapes a colon with one, but does not escape the colon's
+// variants.
 func foldASCIIRune(r rune) rune {
 	switch {
 	case 'A' <= r && r <= 'Z':
@@ -72,7 +75,7 @@ func foldASCIIRune(r rune) rune {
 }
 
 // foldCharacters removes the differences that the Unicode Collation Algorithm ignores at its first
-// level: case, accents, width, ligatures, and characters that are not seen.
+// level: case, accents, width, ligatures, and invisible characters.
 func foldCharacters(text string) string {
 	folded := make([]byte, 0, len(text))
 	for _, r := range text {
@@ -82,6 +85,7 @@ func foldCharacters(text string) string {
 	return string(norm.NFC.Bytes(folded))
 }
 
+// appendFolded appends the folded form of r, which may be empty or several characters long.
 func appendFolded(folded []byte, r rune) []byte {
 	if r < utf8.RuneSelf {
 		if r = foldASCIIRune(r); r < 0 {
@@ -105,7 +109,7 @@ func appendFolded(folded []byte, r rune) []byte {
 	return utf8.AppendRune(folded, r)
 }
 
-// simplify returns characters that r is another way to write, if there are any.
+// simplify returns the simpler characters that r is a variant of, if there are any.
 func simplify(r rune) (string, bool) {
 	if base, ok := variants()[r]; ok {
 		return base, true
@@ -128,7 +132,7 @@ const (
 	lastKatakana  = 'ヶ'
 )
 
-// asciiDigit returns the value of a digit of any script. Unicode has them in runs from 0 to 9.
+// asciiDigit converts a digit of any script. Unicode lists digits in runs from 0 to 9.
 func asciiDigit(r rune) byte {
 	first := r
 	for unicode.IsDigit(first - 1) {

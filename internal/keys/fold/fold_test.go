@@ -16,8 +16,8 @@ func shareForm(a, b string) bool {
 
 const uuid = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
 
-func TestSpellingsShareAForm(t *testing.T) {
-	for _, spellings := range [][]string{
+func TestVariantsShareAForm(t *testing.T) {
+	for _, variants := range [][]string{
 		{"ann@example.com", "Ann@Example.COM", "ann@example.com  ", "änn@éxample.com", "ａｎｎ＠example.com"},
 		{"e", "é", "e\u0301", "e\u200b", "\x01e", "e\u00ad "},
 		{"strasse", "Straße", "STRAẞE"},
@@ -42,8 +42,8 @@ func TestSpellingsShareAForm(t *testing.T) {
 		{`a\:b:1`, "a：b:1"},
 		{`{ann 5 "x"}`, `{Ann   5 "x "}`},
 	} {
-		for _, a := range spellings {
-			for _, b := range spellings {
+		for _, a := range variants {
+			for _, b := range variants {
 				if !shareForm(a, b) {
 					t.Errorf("%q has the forms %q, and %q has %q", a, fold.Forms(a), b, fold.Forms(b))
 				}
@@ -77,8 +77,8 @@ func TestOtherValuesStayApart(t *testing.T) {
 	}
 }
 
-// A follower tries a KeyFunc with a key in another case, and would blame it for a gap here. The
-// test also shows that the table of variants has no cycle.
+// A follower tries a KeyFunc with a key in another case, and would blame the KeyFunc if fold
+// missed that case. The test also shows that the table of variants has no cycle.
 func TestEveryCharacterSharesAFormWithItsOtherCases(t *testing.T) {
 	for r := range rune(0x20000) {
 		forms := fold.Forms(string(r))

@@ -5,16 +5,17 @@ import (
 	"unicode/utf8"
 )
 
-// tailorings rewrite the characters that a family of collations compares in a way of its own. One
-// form for all of them would have to take "u" for "y", and every letter for every emoji.
+// Each of the tailorings rewrites the characters that one family of collations compares in its own
+// way, and so gives a text one more form. A single form for all collations would be too coarse: it
+// would have to equate "u" with "y", and every letter with every emoji.
 var tailorings = []func(string) string{
-	// utf8mb4_unicode_ci takes all characters beyond U+FFFF for one.
+	// utf8mb4_unicode_ci treats all characters beyond U+FFFF as equal.
 	mergeSupplementary,
-	// utf8mb4_general_ci does too, and it compares one character with one.
+	// utf8mb4_general_ci does the same, and never expands one character into two.
 	func(text string) string { return general.Replace(mergeSupplementary(text)) },
 	// latin1_swedish_ci was the default of MySQL and MariaDB for many years.
 	swedish.Replace,
-	// latin1_german2_ci and the other phone-book orders spell umlauts out.
+	// latin1_german2_ci and the other phone-book orders expand umlauts to two letters.
 	german.Replace,
 }
 

@@ -1,11 +1,16 @@
-// Package keytext turns cache keys into the text that names them in Redis.
-// Different keys of one type always give different text.
+// Package keytext turns cache keys into the text that names them in Redis. Unless a KeyFunc makes
+// the text, different keys of one type always have different texts.
+//
+// Start with [Encoder], which every cache has. format.go describes key types so that programs can
+// compare them, results.go matches a batch loader's results to keys by text, and strings.go finds
+// the strings in a key for package follow.
 package keytext
 
 import (
 	"encoding/hex"
 	"fmt"
 	"reflect"
+	"slices"
 	"strconv"
 	"unsafe"
 
@@ -13,27 +18,27 @@ import (
 	"github.com/corral/corral/internal/value/deepcopy"
 )
 
-// A part is a key, or one field of it. Reading it by offset, and not through
-// reflect, keeps the key off the heap.
+// A part is a whole key, or one field of a struct key. A part is read by its offset and not through
+// reflect, which keeps the key off the heap.
 type part struct {
-	kind   reflect.Kind // String, Int64, Uint64 or Array
+	kind   reflect.Kind // The kind is String, Int64, Uint64 or Array, whatever the size.
 	size   uintptr
 	offset uintptr
 }
 
-// An Encoder writes keys of type K.
+// An Encoder turns keys of type K into text.
 type Encoder[K comparable] struct {
-	custom   func(K) string
+	keyFunc  func(K) string
 	isString bool
-	integer  part // the whole key, if it is one
+	integer  part // The size of integer is 0 unless the whole key is an integer.
 	parts    []part
 }
 
-// New returns an Encoder that uses custom or, if that is nil, K's own layout.
-func New[K comparable](custom func(K) string) (Encoder[K], error) {
+// New returns an Encoder that calls keyFunc or, if keyFunc is nil, writes the key's own fields.
+func New[K comparable](keyFunc func(K) string) (Encoder[K], error) {
 	t := reflect.TypeFor[K]()
-	if custom != nil || t.Kind() == reflect.String {
-		return Encoder[K]{custom: custom, isString: custom == nil}, nil
+	if keyFunc != nil || t.Kind() == reflect.String {
+		return Encoder[K]{keyFunc: keyFunc, isString: keyFunc == nil}, nil
 	}
 	if p, ok := partOf(t, 0); ok {
 		e := Encoder[K]{parts: []part{p}}
@@ -43,22 +48,27 @@ func New[K comparable](custom func(K) string) (Encoder[K], error) {
 		return e, nil
 	}
 	if t.Kind() != reflect.Struct {
-		return Encoder[K]{}, fmt.Errorf("key type %v is not a string, an integer, [16]byte or a flat struct of those", t)
+		return Encoder[K]{}, fmt.Errorf("key type %v is not a string, an integer, [16]byte or a flat struct of those",
+			t)
 	}
 	var e Encoder[K]
-	for field := range t.Fields() {
-		if field.Name == "_" {
-			continue
-		}
+	for _, field := range Fields(t) {
 		p, ok := partOf(field.Type, field.Offset)
 		if !ok {
-			return Encoder[K]{}, fmt.Errorf("field %s of key type %v is a %v, not a string, an integer or [16]byte", field.Name, t, field.Type)
+			return Encoder[K]{}, fmt.Errorf("field %s of key type %v is a %v, not a string, an integer or [16]byte",
+				field.Name, t, field.Type)
 		}
 		e.parts = append(e.parts, p)
 	}
 	return e, nil
 }
 
+// Fields returns the fields of a struct type that are part of a key, which are all but the blank.
+func Fields(t reflect.Type) []reflect.StructField {
+	return slices.DeleteFunc(slices.Collect(t.Fields()), func(f reflect.StructField) bool { return f.Name == "_" })
+}
+
+// partOf describes a value of type t, and reports whether an Encoder can write it.
 func partOf(t reflect.Type, offset uintptr) (p part, ok bool) {
 	p = part{t.Kind(), t.Size(), offset}
 	switch zero := reflect.Zero(t); {
@@ -77,17 +87,17 @@ func partOf(t reflect.Type, offset uintptr) (p part, ok bool) {
 // IsInteger reports whether a key's text is one integer.
 func (e *Encoder[K]) IsInteger() bool { return e.integer.size > 0 }
 
-// Integer returns that integer, in two's complement.
+// Integer returns an integer key in two's complement. IsInteger must be true.
 func (e *Encoder[K]) Integer(key K) uint64 { return e.integer.widen(unsafe.Pointer(&key)) }
 
-// Text returns key's text. It may be built in buf, and is then valid only until
-// buf is used again. It fails only if the custom function panics.
+// Text returns key's text. The text may be built in buf, and is then valid only until buf is used
+// again. Text fails only if the KeyFunc panics.
 func (e *Encoder[K]) Text(buf []byte, key K) (string, error) {
 	switch {
 	case e.isString:
 		return *(*string)(unsafe.Pointer(&key)), nil
-	case e.custom != nil:
-		return e.customText(key)
+	case e.keyFunc != nil:
+		return e.callKeyFunc(key)
 	}
 	for i, p := range e.parts {
 		if i > 0 {
@@ -108,9 +118,9 @@ func (e *Encoder[K]) Text(buf []byte, key K) (string, error) {
 	return unsafe.String(unsafe.SliceData(buf), len(buf)), nil
 }
 
-func (e *Encoder[K]) customText(key K) (_ string, err error) {
+func (e *Encoder[K]) callKeyFunc(key K) (_ string, err error) {
 	defer safecall.Recover(&err)
-	return e.custom(key), nil
+	return e.keyFunc(key), nil
 }
 
 // Detach returns a key that shares no memory with the given one, for work that may outlast its
@@ -139,13 +149,14 @@ func (p part) widen(at unsafe.Pointer) (n uint64) {
 	default:
 		n = uint64(*(*uint8)(at))
 	}
-	if unused := 64 - 8*p.size; p.kind == reflect.Int64 {
+	if p.kind == reflect.Int64 { // Extend the sign.
+		unused := 64 - 8*p.size
 		return uint64(int64(n<<unused) >> unused)
 	}
 	return n
 }
 
-// appendEscaped keeps a field's own colons from passing for separators.
+// appendEscaped appends s with its colons escaped, so that they are not taken for separators.
 func appendEscaped(buf []byte, s string) []byte {
 	for i := range len(s) {
 		if s[i] == ':' || s[i] == '\\' {

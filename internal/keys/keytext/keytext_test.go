@@ -10,9 +10,9 @@ import (
 	"github.com/corral/corral/internal/keys/keytext"
 )
 
-func encoder[K comparable](t *testing.T, custom func(K) string) keytext.Encoder[K] {
+func encoder[K comparable](t *testing.T, keyFunc func(K) string) keytext.Encoder[K] {
 	t.Helper()
-	e, err := keytext.New(custom)
+	e, err := keytext.New(keyFunc)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -88,7 +88,8 @@ func TestNoTwoKeysShareAText(t *testing.T) {
 		N    int8
 	}
 	words := []string{""}
-	for i := 0; len(words[i]) < 3; i++ { // every word of up to three of these letters
+	// Build every word of up to three of these characters.
+	for i := 0; len(words[i]) < 3; i++ {
 		for _, letter := range `:\1-` {
 			words = append(words, words[i]+string(letter))
 		}
@@ -108,7 +109,7 @@ func TestNoTwoKeysShareAText(t *testing.T) {
 	}
 }
 
-func TestCustomTextComesFirst(t *testing.T) {
+func TestKeyFuncTakesPrecedence(t *testing.T) {
 	upper := encoder(t, strings.ToUpper)
 	day := encoder(t, func(k time.Time) string { return k.Format(time.DateOnly) })
 	if got := textOf(&upper, nil, "a") + " " + textOf(&day, nil, time.Time{}); got != "A 0001-01-01" {

@@ -34,12 +34,12 @@ func MapStrings[K comparable](key K, change func(string) string) (_ K, changed b
 	return key, changed
 }
 
-// mapStrings alters v, which must be addressable.
+// mapStrings applies change to the strings in v, in place. v must be addressable.
 func mapStrings(v reflect.Value, change func(string) string, depth int) (changed bool) {
 	if depth == 0 {
 		return false
 	}
-	v = reflect.NewAt(v.Type(), v.Addr().UnsafePointer()).Elem() // It may be an unexported field.
+	v = reflect.NewAt(v.Type(), v.Addr().UnsafePointer()).Elem() // This makes unexported fields settable.
 	switch v.Kind() {
 	case reflect.String:
 		text := change(v.String())
@@ -54,13 +54,13 @@ func mapStrings(v reflect.Value, change func(string) string, depth int) (changed
 			changed = mapStrings(v.Index(i), change, depth-1) || changed
 		}
 	case reflect.Pointer, reflect.Interface:
-		changed = !v.IsNil() && mapStringsBehind(v, change, depth-1)
+		changed = !v.IsNil() && mapStringsInCopy(v, change, depth-1)
 	}
 	return changed
 }
 
-// mapStringsBehind has a pointer or an interface lead to a changed copy of its value.
-func mapStringsBehind(v reflect.Value, change func(string) string, depth int) bool {
+// mapStringsInCopy makes the pointer or interface v refer to a changed copy of its value.
+func mapStringsInCopy(v reflect.Value, change func(string) string, depth int) bool {
 	duplicate := reflect.New(v.Elem().Type())
 	duplicate.Elem().Set(v.Elem())
 	if !mapStrings(duplicate.Elem(), change, depth) {

@@ -1,11 +1,15 @@
-// Package election is where the followers of one database meet in Redis: they take turns at
-// leading, and read the leader's report. It only saves work, as the database decides who leads:
-// without it every instance would keep asking that.
+// Package election lets the followers of one database agree in Redis on which of them tries to
+// lead, and carries the leader's report to the others, the standbys. The database itself decides
+// who leads. The election only saves each standby from asking the database again and again.
+//
+// Package follow calls [Election.Heartbeat] on every instance, which acquires or renews the
+// leader's lease. Start with heartbeat.lua, which describes the state in Redis. queue.go stores the
+// rows that a leader relays to standbys, and observe.go reads elections for the corral command.
 package election
 
 import (
 	"crypto/rand"
-	_ "embed" // for the script
+	_ "embed" // for go:embed
 	"errors"
 	"strings"
 	"time"
@@ -16,98 +20,136 @@ import (
 )
 
 var (
-	//go:embed post.lua
-	postLua    string
-	postScript = redisx.NewPublishingScript("post", postLua)
+	//go:embed heartbeat.lua
+	heartbeatLua    string
+	heartbeatScript = redisx.NewPublishingScript("heartbeat", heartbeatLua)
 )
 
-// The bodies of a board's hints.
+var errBadReply = errors.New("the election's reply cannot be read")
+
+// These are the bodies of an election's notifications.
 const (
-	Recheck   = "look"     // the seat is free, or claimed
-	ReportNow = "report"   // somebody waits for the leader's next report
-	Appended  = "appended" // one of the board's queues has a new entry
+	Recheck   = "look"     // The lease has been released or preempted.
+	ReportNow = "report"   // A follower is waiting for the leader's next report.
+	Appended  = "appended" // One of the election's queues has a new message.
 )
 
-// A Wish is what a follower wants of the leader's seat.
-type Wish string
+// An Action is what a heartbeat does about the leader's lease. The first four also renew a lease
+// that the caller already holds.
+type Action string
 
-// The wishes.
+// The actions' values are sent to heartbeat.lua.
 const (
-	Stand Wish = "stand" // it, if it is free
-	Wait  Wish = "wait"  // not yet, even if it is free
-	Claim Wish = "claim" // it, from its holder
-	Lead  Wish = "lead"  // it, as the database has let the caller lead
-	Fail  Wish = "fail"  // to give it up, and that nobody tries for a moment
-	Leave Wish = "leave" // that another takes it now
+	Acquire Action = "stand" // Take the lease if it is free.
+	Wait    Action = "wait"  // Leave a free lease to others.
+	Preempt Action = "claim" // Ask the holder to step down, and be the next to hold the lease.
+	Lead    Action = "lead"  // Take the lease from anyone, as the database has let the caller lead.
+	Fail    Action = "fail"  // Give up the lease, and have everyone pause before the next try.
+	Release Action = "leave" // Give up the lease, and have a standby take it at once.
 )
 
-// A Notice is what a follower posts.
-type Notice struct {
-	Wish     Wish
-	From     string        // the holder that a Claim is against
-	Lease    time.Duration // under 10 s
-	Report   string        // it counts if the follower has the seat
+// A Request is what a follower sends in a heartbeat.
+type Request struct {
+	Action   Action
+	Preempts string        // Preempts is the ID of the holder that a Preempt is aimed at.
+	Lease    time.Duration // Lease must be shorter than maxLease.
+	Urgent   bool          // Urgent asks for a report now, and skips the pause after a Fail.
+	Queue    string        // Queue, if set, names a queue for the leader to fill. It is alphanumeric.
+
+	// Report, if not nil, is stored if the caller holds the lease. It is true as of ReportAt.
+	Report   *Report
 	ReportAt monotime.Time
-	Urgent   bool   // the follower waits for the next report
-	Queue    string // the one that it wants the leader to fill, if any: letters and digits
 }
 
-// A Seat is the board, as one follower finds it.
-type Seat struct {
-	Now      int64  // microseconds, by the board's clock
-	Holder   string // "" if there is none
-	Mine     bool
-	Claimed  bool // by another
-	Standbys bool // some are known
-	Report   string
-	ReportAt monotime.Time // it errs early
-	Queues   []string      // those that followers want the leader to fill
+// A Response is the state of the election after a heartbeat.
+type Response struct {
+	Now         int64  // Now is in microseconds, by Redis's clock.
+	Holder      string // Holder is the ID of the follower that holds the lease, or "".
+	IsHolder    bool   // The caller holds the lease.
+	Preempted   bool   // Another follower has asked the holder to step down.
+	HasStandbys bool
+	Queues      []string // Queues names the queues that standbys want the leader to fill.
+
+	// Report is the last report, or nil. It is true as of ReportAt, which errs early.
+	Report   *Report
+	ReportAt monotime.Time
+	// CompleteAt is when Report says that every rule was last followed, by Redis's clock, or 0.
+	CompleteAt int64
 }
 
-// A Election is one follower's way to its board.
+// HolderReport returns the last report if it came from the lease's current holder, or else nil.
+func (r Response) HolderReport() *Report {
+	if r.Report == nil || r.Report.By != r.Holder {
+		return nil
+	}
+	return r.Report
+}
+
+// An Election is one follower's handle on an election.
 type Election struct {
-	ID   string
-	link *redisx.Executor // nil if there is no Redis, and so nobody else
-	call redisx.Call
+	ID string // ID is the follower's random ID.
+
+	executor *redisx.Executor
+	call     redisx.Call
 }
 
-// Topic returns what stands in place of a cache's name, in the hints of a board.
+// Topic returns the topic of an election's notifications. It cannot be the name of a cache.
 func Topic(name string) string { return ":follow:" + name }
 
-// New returns a way to the board called name. l may be nil.
-func New(l *redisx.Executor, prefix, name string) *Election {
-	b := &Election{ID: rand.Text()[:16], link: l}
-	b.call = redisx.Call{Script: postScript, Keys: []string{prefix + ":{" + Topic(name) + "}"}, Args: []any{notification.Channel(prefix), Topic(name), b.ID}}
-	return b
+// New returns a handle on the election called name. A nil executor means that there is no Redis,
+// and the follower then always holds the lease.
+func New(executor *redisx.Executor, prefix, name string) *Election {
+	id := rand.Text()[:16]
+	return &Election{ID: id, executor: executor, call: redisx.Call{
+		Script: heartbeatScript,
+		Keys:   []string{prefix + ":{" + Topic(name) + "}"},
+		Args:   []any{notification.Channel(prefix), Topic(name), id},
+	}}
 }
 
-// Post posts n.
-func (b *Election) Post(n Notice) (s Seat, _ error) {
-	if b.link == nil {
-		return Seat{Holder: b.ID, Mine: true}, nil
+// Heartbeat sends req to Redis, and returns the resulting state of the election.
+func (e *Election) Heartbeat(req Request) (Response, error) {
+	if e.executor == nil {
+		return Response{Holder: e.ID, IsHolder: true}, nil
 	}
+
+	report := req.Report.encode()
 	sent := monotime.Now()
-	op := redisx.Op{Call: &b.call, Args: []any{string(n.Wish), n.Lease.Microseconds(), n.Report, sent.Sub(n.ReportAt).Microseconds(), n.Urgent, n.From, n.Queue}}
-	b.link.Do(&op)
+	reportAge := sent.Sub(req.ReportAt).Microseconds()
+	op := redisx.Op{Call: &e.call, Args: []any{
+		string(req.Action), req.Lease.Microseconds(), report, reportAge, req.Urgent, req.Preempts, req.Queue,
+	}}
+	e.executor.Do(&op)
 	if op.Err != nil {
-		return s, op.Err
+		return Response{}, op.Err
 	}
-	f, _ := op.Reply.([]any)
-	if len(f) != 7 {
-		return s, errors.New("the board gave a reply that cannot be read")
+
+	fields, _ := op.Reply.([]any)
+	if len(fields) != 7 {
+		return Response{}, errBadReply
 	}
-	s.Now, _ = f[0].(int64)
-	s.Holder, _ = f[1].(string)
-	s.Report, _ = f[4].(string)
-	at, _ := f[5].(int64)
-	queues, _ := f[6].(string)
-	s.Queues = strings.Fields(queues)
-	s.Mine = s.Holder == b.ID
-	s.Claimed = f[2] != "" && f[2] != b.ID
-	s.Standbys = f[3] != int64(0)
-	s.ReportAt = sent.Add(-time.Duration(s.Now-at) * time.Microsecond)
-	if at > s.Now {
-		s.Report = ""
+	now, _ := fields[0].(int64)
+	holder, _ := fields[1].(string)
+	successor, _ := fields[2].(string)
+	standbys, _ := fields[3].(int64)
+	report, _ = fields[4].(string)
+	reportAt, _ := fields[5].(int64)
+	queues, _ := fields[6].(string)
+
+	resp := Response{
+		Now:         now,
+		Holder:      holder,
+		IsHolder:    holder == e.ID,
+		Preempted:   successor != "" && successor != e.ID,
+		HasStandbys: standbys > 0,
+		Queues:      strings.Fields(queues),
+		ReportAt:    sent.Add(-time.Duration(now-reportAt) * time.Microsecond),
 	}
-	return s, nil
+	// A report from the future was timed by the clock of an earlier primary, and is ignored.
+	if r := decodeReport(report); r != nil && reportAt <= now {
+		roundTrip := monotime.Now().Sub(sent).Microseconds()
+		resp.Report = r
+		resp.CompleteAt = r.completeAt(reportAt - roundTrip)
+	}
+	return resp, nil
 }

@@ -2,8 +2,7 @@ package election
 
 import (
 	"context"
-	_ "embed" // for the script
-	"errors"
+	_ "embed" // for go:embed
 	"slices"
 	"strconv"
 	"strings"
@@ -14,37 +13,37 @@ import (
 	"github.com/corral/corral/internal/l2/directory"
 )
 
-// MaxStandbys is how many standbys a board keeps track of, as in post.lua.
-const MaxStandbys = 8
-
-const longestLease = 10 * time.Second // as in post.lua
+// These limits repeat MAX_STANDBYS and MAX_LEASE in heartbeat.lua.
+const (
+	MaxStandbys = 8 // An election keeps track of at most MaxStandbys standbys.
+	maxLease    = 10 * time.Second
+)
 
 //go:embed observe.lua
 var observeLua string
 
-// A State is a board as it is seen from outside. Its times are by the clock of the board's server.
+// A State is an election as an operator sees it. Its times are by Redis's clock.
 type State struct {
 	Name     string
-	IsRelay  bool // The board is that of the instances that read one queue.
+	IsRelay  bool // The election chooses the reader of a relay queue.
 	Now      time.Time
-	Holder   string // the id of the follower that leads or is trying to; "" if there is none
-	Standbys int    // at most MaxStandbys
-	Report   *Summary
+	Holder   string // Holder is the ID of the follower that leads or is trying to, or "".
+	Standbys int
+	Report   *Summary // Report is nil if there is no readable report.
 }
 
-// A Summary is what a board's last report says. A State has none if no report can be read.
+// A Summary is a Report, prepared for display. A time that is not known is zero.
 type Summary struct {
-	By       string    // the reporter's id
-	Instance string    // its host name and process id; "" if it is of an older release
-	Started  time.Time // when it began to follow; zero if that is not known
-	At       time.Time // the time that the report speaks of
-	Complete time.Time // when every rule was last known to be followed; zero if that is not known
-	Problems []string  // why rules are not followed, each reason once
-	Failure  string    // of a rule, lately
+	By, Instance, Failure string
+
+	Started  time.Time
+	At       time.Time // The report is true as of At.
+	Complete time.Time // Complete is when every rule was last known to be followed.
+	Problems []string  // Problems has each reason why a rule is not followed, once.
 }
 
-// Observe returns the boards under prefix, sorted by name. It writes nothing. It leaves out the
-// board of a relay that no instance uses any more, as every rollout leaves one behind.
+// Observe returns the elections under prefix, sorted by name. It writes nothing. It leaves out the
+// election of a relay that no instance uses any more, since every rollout leaves one behind.
 func Observe(ctx context.Context, rdb redis.UniversalClient, prefix string) ([]State, error) {
 	keyStart := prefix + ":{" + Topic("")
 	keys, err := directory.ScanKeys(ctx, rdb, keyStart, "*}", 0)
@@ -78,27 +77,27 @@ func Observe(ctx context.Context, rdb redis.UniversalClient, prefix string) ([]S
 // parseState reads the reply of observe.lua.
 func parseState(reply []any) (State, error) {
 	if len(reply) != 5 {
-		return State{}, errors.New("a board gave a reply that cannot be read")
+		return State{}, errBadReply
 	}
 	now, _ := reply[0].(int64)
 	holder, _ := reply[1].(string)
 	standbys, _ := reply[2].(string)
-	text, _ := reply[3].(string)
-	at, _ := reply[4].(int64)
+	report, _ := reply[3].(string)
+	reportAt, _ := reply[4].(int64)
 
-	s := State{Now: time.UnixMicro(now), Holder: liveID(holder, now)}
+	s := State{Now: time.UnixMicro(now), Holder: leaseOwner(holder, now)}
 	for lease := range strings.FieldsSeq(standbys) {
-		if id := liveID(lease, now); id != "" && id != s.Holder {
+		if id := leaseOwner(lease, now); id != "" && id != s.Holder {
 			s.Standbys++
 		}
 	}
-	if r, ok := parseReport(text); ok {
+	if r := decodeReport(report); r != nil {
 		s.Report = &Summary{
 			By:       r.By,
 			Instance: r.Instance,
 			Started:  pastTime(r.Started, now),
-			At:       pastTime(at, now),
-			Complete: pastTime(r.completeAt(at), now),
+			At:       pastTime(reportAt, now),
+			Complete: pastTime(r.completeAt(reportAt), now),
 			Problems: r.problems(),
 			Failure:  r.Failure,
 		}
@@ -106,11 +105,11 @@ func parseState(reply []any) (State, error) {
 	return s, nil
 }
 
-// liveID returns the id in a lease of the form "<id>:<until>", or "" if the lease has ended.
-func liveID(lease string, now int64) string {
+// leaseOwner returns the ID in a lease of the form "<ID>:<expiry>", or "" if it has expired.
+func leaseOwner(lease string, now int64) string {
 	id, text, _ := strings.Cut(lease, ":")
-	until, err := strconv.ParseInt(text, 10, 64)
-	if err != nil || until <= now || until >= now+longestLease.Microseconds() {
+	expiry, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || expiry <= now || expiry >= now+maxLease.Microseconds() {
 		return ""
 	}
 	return id

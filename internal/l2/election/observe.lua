@@ -1,14 +1,17 @@
--- observe.lua: reads a board, and writes nothing. It is a script so that the time comes from the
--- server that has the board.
--- KEYS  1 the board, as post.lua describes it
--- Reply {now in microseconds, holder, standbys, report, at}, or {} if the key is not a board
+-- observe.lua reads an election, and writes nothing. It is a script so that the time comes from the
+-- server that has the election.
+-- KEYS  1 the election, a hash that heartbeat.lua describes
+-- Reply {now in microseconds, holder's lease, standbys' leases, report, the report's time},
+--       or {} if the key is not an election
 
-local f = redis.pcall('HMGET', KEYS[1], 'holder', 'standbys', 'report', 'at')
-if f.err then
-  if string.find(f.err, 'WRONGTYPE') then return {} end
-  return f
+local fields = redis.pcall('HMGET', KEYS[1], 'holder', 'standbys', 'report', 'at')
+if fields.err then
+  if string.find(fields.err, 'WRONGTYPE') then return {} end
+  return fields
 end
-if not f[1] then return {} end
+local holder, standbys = fields[1], fields[2] or ''
+local report, reportAt = fields[3] or '', tonumber(fields[4] or 0) or 0
+if not holder then return {} end
 
-local time = redis.call('TIME')
-return {time[1] * 1000000 + time[2], f[1], f[2] or '', f[3] or '', tonumber(f[4] or 0) or 0}
+local clock = redis.call('TIME')
+return {clock[1] * 1000000 + clock[2], holder, standbys, report, reportAt}

@@ -1,7 +1,7 @@
 package election
 
 import (
-	_ "embed" // for the script
+	_ "embed" // for go:embed
 	"errors"
 	"time"
 
@@ -16,65 +16,65 @@ var (
 
 const relayInfix = ":relay:"
 
-// The refusals of a Queue.
+// ErrQueueLost means that the caller's stream, or its time as the queue's reader, is over.
+var ErrQueueLost = errors.New("the relay's queue was lost, or has passed to another instance")
+
 var (
-	ErrQueueFull = errors.New("the relay's queue is full")
-	ErrQueueLost = errors.New("the relay's queue was lost, or has passed to another instance")
+	errQueueFull     = errors.New("the relay's queue is full")
+	errBadQueueReply = errors.New("the reply of the relay's queue cannot be read")
 )
 
-var errQueueReply = errors.New("the relay's queue gave a reply that cannot be read")
-
-// A Queue carries entries from a board's leader to one reader. It is one key, of a limited size,
-// and expires when nobody reads it. Its hints are those of its board.
+// A Queue carries messages from an election's leader to one reader. It is one Redis key of limited
+// size, and expires when nobody reads it. Its notifications go to the election's topic.
 type Queue struct {
-	link *redisx.Executor
-	call redisx.Call
+	executor *redisx.Executor
+	call     redisx.Call
 }
 
-// A Cursor names an entry. The entries of a stream are numbered from 1, and never change.
-type Cursor struct {
-	Stream string // "" before the first entry of any stream
+// A MessageID names a message. A stream is a run of messages with no gap, numbered from 1.
+type MessageID struct {
+	Stream string // Stream is "" until the queue has had its first message.
 	Number int64
 }
 
-// A Reader is who reads a Queue.
+// A Reader identifies the reader of a Queue.
 type Reader struct {
-	ID   string
-	Keep time.Duration // how long the Queue outlasts each of its calls
+	ID  string
+	TTL time.Duration // TTL is how long the Queue lives after each of the reader's calls.
 }
 
-// RelayName returns the name of the board where the readers of another board's queue meet.
-func RelayName(board, queue string) string { return board + relayInfix + queue }
+// RelayName returns the name of the election that chooses the reader of another election's queue.
+func RelayName(election, queue string) string { return election + relayInfix + queue }
 
-// Queue returns the way to the board's queue called name. The board must have a Redis.
-func (b *Election) Queue(name string) *Queue {
-	channelAndTopic := b.call.Args[:2:2]
-	key := b.call.Keys[0] + relayInfix + name
-	return &Queue{b.link, redisx.Call{Script: queueScript, Keys: []string{key}, Args: channelAndTopic}}
+// Queue returns a handle on the election's queue called name. The election must have a Redis.
+func (e *Election) Queue(name string) *Queue {
+	channelAndTopic := e.call.Args[:2:2]
+	key := e.call.Keys[0] + relayInfix + name
+	return &Queue{e.executor, redisx.Call{Script: queueScript, Keys: []string{key}, Args: channelAndTopic}}
 }
 
-// do returns the fields of a reply, of which there must be at least some number.
-func (q *Queue) do(least int, args ...any) ([]any, error) {
+// run runs queue.lua, and returns a reply of at least minFields fields.
+func (q *Queue) run(minFields int, args ...any) ([]any, error) {
 	op := redisx.Op{Call: &q.call, Args: args}
-	q.link.Do(&op)
+	q.executor.Do(&op)
 	fields, _ := op.Reply.([]any)
 	switch {
 	case op.Err != nil:
 		return nil, op.Err
 	case len(fields) == 1 && fields[0] == "full":
-		return nil, ErrQueueFull
+		return nil, errQueueFull
 	case len(fields) == 1 && fields[0] == "lost":
 		return nil, ErrQueueLost
-	case len(fields) < least:
-		return nil, errQueueReply
+	case len(fields) < minFields:
+		return nil, errBadQueueReply
 	}
 	return fields, nil
 }
 
-// Peek returns what the reader subscribes to, and its latest token. They are "" if there is no
-// reader.
+// Peek returns the tables that the reader subscribes to, and its latest token. Both are "" if there
+// is no reader.
 func (q *Queue) Peek() (tables, token string, _ error) {
-	fields, err := q.do(2, "peek")
+	fields, err := q.run(2, "peek")
 	if err != nil {
 		return "", "", err
 	}
@@ -83,38 +83,38 @@ func (q *Queue) Peek() (tables, token string, _ error) {
 	return tables, token, nil
 }
 
-// Append adds an entry, which must be the next of the present stream or the first of a new one. It
-// may be repeated.
-func (q *Queue) Append(at Cursor, entry []byte) error {
-	_, err := q.do(1, "append", at.Stream, at.Number, entry)
+// Append adds a message, which must be the next of the current stream or the first of a new one.
+// It is safe to retry.
+func (q *Queue) Append(id MessageID, message []byte) error {
+	_, err := q.run(1, "append", id.Stream, id.Number, message)
 	return err
 }
 
-// Open makes r the reader in place of any other, and returns the oldest entry that is kept.
-func (q *Queue) Open(r Reader, tables string) (Cursor, error) {
-	fields, err := q.do(3, "open", r.ID, r.Keep.Milliseconds(), tables)
-	if err != nil {
-		return Cursor{}, err
-	}
-	return cursorOf(fields), nil
+// Open makes r the reader in place of any other, and returns the ID of the oldest message.
+func (q *Queue) Open(r Reader, tables string) (MessageID, error) {
+	first, _, err := q.runAsReader("open", r.ID, r.TTL.Milliseconds(), tables)
+	return first, err
 }
 
-// Read posts a token, lets the entries up to confirmed go, and returns some entries with the place
-// of the first. That place is not from if the stream is another, or if entries are missing.
-func (q *Queue) Read(r Reader, token string, from Cursor, confirmed int64) (Cursor, []string, error) {
-	fields, err := q.do(3, "read", r.ID, r.Keep.Milliseconds(), token, from.Stream, from.Number, confirmed)
-	if err != nil {
-		return Cursor{}, nil, err
-	}
-	entries := make([]string, len(fields)-3)
-	for i, field := range fields[3:] {
-		entries[i], _ = field.(string)
-	}
-	return cursorOf(fields), entries, nil
+// Read stores the reader's token, drops the messages up to number confirmed, and returns some
+// messages with the ID of the first. That ID differs from the ID that was asked for if the stream
+// has changed, or if messages are missing.
+func (q *Queue) Read(r Reader, token string, from MessageID, confirmed int64) (MessageID, []string, error) {
+	return q.runAsReader("read", r.ID, r.TTL.Milliseconds(), token, from.Stream, from.Number, confirmed)
 }
 
-func cursorOf(fields []any) (c Cursor) {
-	c.Stream, _ = fields[1].(string)
-	c.Number, _ = fields[2].(int64)
-	return c
+// runAsReader runs an operation that replies with a MessageID and any number of messages.
+func (q *Queue) runAsReader(args ...any) (first MessageID, messages []string, _ error) {
+	const headerFields = 3
+	fields, err := q.run(headerFields, args...)
+	if err != nil {
+		return MessageID{}, nil, err
+	}
+	first.Stream, _ = fields[1].(string)
+	first.Number, _ = fields[2].(int64)
+	for _, field := range fields[headerFields:] {
+		message, _ := field.(string)
+		messages = append(messages, message)
+	}
+	return first, messages, nil
 }

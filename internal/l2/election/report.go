@@ -3,66 +3,59 @@ package election
 import (
 	"encoding/json"
 	"slices"
-	"strings"
-	"sync"
-
-	"github.com/corral/corral/internal/base/instance"
-	"github.com/corral/corral/internal/base/monotime"
 )
 
-// maxFailureBytes limits the text of a rule's failure, which the rule's own code can make long.
-const maxFailureBytes = 4096
+// A Report says which rules a leader follows, or why a follower failed to lead. It is stored as
+// JSON, which neighbouring releases must be able to read. Its times are in microseconds, by Redis's
+// clock.
+type Report struct {
+	By      string             // By is the reporter's ID in the election.
+	Started int64              // Started is when the reporter began to follow.
+	Rules   map[string]Problem // Rules has the ID of each of the reporter's rules.
+	// Relay is the relay.Format in which the reporter relays rows, or 0 if its release cannot.
+	Relay int `json:",omitempty"`
 
-// Details are the part of a leader's report that is only for an operator. Older releases ignore
-// these fields, and their reports lack them.
-type Details struct {
-	// Instance is the reporter's host name and process id.
+	// The remaining fields are for operators. The reports of older releases lack them.
+
+	// Instance is the reporter's host name and process ID.
 	Instance string `json:",omitempty"`
-	// Complete is the time of the last report without a problem that the reporter has seen, in
-	// microseconds by the board's clock. It passes from leader to leader, so that a restart does
-	// not hide how long following has been failing.
+	// Complete is the time of the last report without a problem that the reporter has seen. It
+	// passes from leader to leader, so that a restart does not hide how long following has failed.
 	Complete int64 `json:",omitempty"`
-	// Failure describes a rule that has failed lately in the reporter.
+	// Failure is the error of a rule that has recently failed on the reporter.
 	Failure string `json:",omitempty"`
 }
 
-var processName = sync.OnceValue(func() string {
-	name, _ := instance.Name("") // only a given name can be refused
-	return name
-})
+// A Problem is an error in the form in which followers exchange it, in a Report or through a Queue.
+// In a Report, the zero Problem means that the rule is followed.
+type Problem struct {
+	Text  string `json:",omitempty"`
+	Setup bool   `json:",omitempty"` // The error is in the database's set-up.
+	// SameAs is the ID of another rule in the Report that has the same problem. Text is then
+	// abridged, and is there only for releases that do not know this field.
+	SameAs string `json:",omitempty"`
+}
 
-// NewDetails returns the Details of this process. failure may be nil.
-func NewDetails(complete int64, failure error) Details {
-	d := Details{Instance: processName(), Complete: complete}
-	if failure != nil {
-		d.Failure = Shorten(failure.Error(), maxFailureBytes)
+// encode returns r as JSON, or "" if r is nil.
+func (r *Report) encode() string {
+	if r == nil {
+		return ""
 	}
-	return d
+	text, _ := json.Marshal(r) // Strings and numbers cannot fail to encode.
+	return string(text)
 }
 
-// Shorten cuts a text for a report after limit bytes, and marks the cut.
-func Shorten(text string, limit int) string {
-	if len(text) <= limit {
-		return text
+// decodeReport returns nil if text is not a report.
+func decodeReport(text string) *Report {
+	var r Report
+	if json.Unmarshal([]byte(text), &r) != nil || len(r.Rules) == 0 {
+		return nil
 	}
-	return strings.ToValidUTF8(text[:limit], "") + "…"
-}
-
-// A report holds the fields that this package reads of the JSON that package follow posts.
-type report struct {
-	Details
-	By      string
-	Started int64
-	Rules   map[string]struct{ Text, SameAs string }
-}
-
-func parseReport(text string) (r report, ok bool) {
-	err := json.Unmarshal([]byte(text), &r)
-	return r, err == nil && len(r.Rules) > 0
+	return &r
 }
 
 // problems returns the distinct reasons why rules are not followed, in sorted order.
-func (r report) problems() []string {
+func (r *Report) problems() []string {
 	var texts []string
 	for _, problem := range r.Rules {
 		if problem.Text != "" && problem.SameAs == "" {
@@ -73,21 +66,10 @@ func (r report) problems() []string {
 	return slices.Compact(texts)
 }
 
-// completeAt returns when every rule was last known to be followed, or 0 if r does not say. The
-// report speaks of the time at.
-func (r report) completeAt(at int64) int64 {
+// completeAt returns when every rule was last known to be followed, or 0 if r does not say.
+func (r *Report) completeAt(reportAt int64) int64 {
 	if len(r.problems()) == 0 {
-		return at
+		return reportAt
 	}
 	return r.Complete
-}
-
-// CompleteAt returns when every rule was last known to be followed, in microseconds by the board's
-// clock. It returns 0 if the board's report does not say.
-func (s Seat) CompleteAt() int64 {
-	r, ok := parseReport(s.Report)
-	if !ok {
-		return 0
-	}
-	return r.completeAt(s.Now - monotime.Now().Sub(s.ReportAt).Microseconds())
 }

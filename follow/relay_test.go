@@ -20,19 +20,19 @@ import (
 // A build is an instance whose cache has a Version, and whose rule removes the key in one column.
 type build struct {
 	*follow.Follower
-	*script
+	*fakeSource
 	t     *testing.T
 	cache *cache.Cache[string, string]
 	net   *faultnet.Net
 }
 
-// unable is a source that cannot lead.
-type unable struct{ *script }
+// unreachableSource is a source that cannot lead.
+type unreachableSource struct{ *fakeSource }
 
-func (u unable) Open(source.Plan) (source.Database, error) { return u, nil }
-func (unable) Probe(context.Context) error                 { return errors.New("no connection") }
+func (u unreachableSource) Open(source.Plan) (source.Database, error) { return u, nil }
+func (unreachableSource) Probe(context.Context) error                 { return errors.New("no connection") }
 
-func (unable) Lead(context.Context, source.Sink) (source.Term, error) {
+func (unreachableSource) Lead(context.Context, source.Sink) (source.Term, error) {
 	return nil, errors.New("no connection")
 }
 
@@ -45,23 +45,23 @@ func deploy(t *testing.T, r *Redis, version, table string, keys func(follow.Row)
 	rdb, net := r.FaultyClient(t)
 	client, err := cache.NewClient(rdb, cache.ClientOptions{Timeout: 20 * time.Second, Logger: new(LogBuffer).Logger()})
 	Must(t, err)
-	b := &build{script: newScript(), t: t, net: net}
+	b := &build{fakeSource: newFakeSource(), t: t, net: net}
 	b.cache = newCache(t, client, cache.Options[string, string]{Version: version, MaxLag: time.Hour})
-	var source follow.Source = unable{b.script}
+	var src follow.Source = unreachableSource{b.fakeSource}
 	if version == "new" {
-		source = b.script
+		src = b.fakeSource
 	}
-	b.Follower, err = follow.Start(source, shop, follow.KeysFunc(b.cache, table, keys))
+	b.Follower, err = follow.Start(src, shop, follow.KeysFunc(b.cache, table, keys))
 	Must(t, err)
 	t.Cleanup(func() { _ = b.Close() })
 	return b
 }
 
-// lead returns a leader whose rounds end by themselves, until stop is called.
+// lead returns a leader whose passes end by themselves, until stop is called.
 func lead(t *testing.T, r *Redis, keys func(follow.Row) ([]string, error)) (b *build, stop func()) {
 	b = deploy(t, r, "new", "t", keys)
-	stop = b.answer(t)
-	syncs(t, b.Follower)
+	stop = b.finishPasses(t)
+	mustSync(t, b.Follower)
 	return b, stop
 }
 
@@ -74,7 +74,7 @@ func (b *build) fill(keys ...string) {
 // wantLeft checks which of keys are left after a Sync.
 func (b *build) wantLeft(want string, keys ...string) {
 	b.t.Helper()
-	syncs(b.t, b.Follower)
+	mustSync(b.t, b.Follower)
 	var left []string
 	for _, key := range keys {
 		if has(b.t, b.cache, key) {
@@ -84,13 +84,13 @@ func (b *build) wantLeft(want string, keys ...string) {
 	Equal(b.t, "keys left", strings.Join(left, " "), want)
 }
 
-// wantNoSync checks that a Sync does not return while the leader completes some rounds.
+// wantNoSync checks that a Sync does not return while the leader completes some passes.
 func (b *build) wantNoSync(leader *build) {
 	b.t.Helper()
 	ctx, cancel := context.WithCancel(b.t.Context())
 	synced := Go(func() error { return b.Sync(ctx) })
 	for range 20 {
-		syncs(b.t, leader.Follower)
+		mustSync(b.t, leader.Follower)
 	}
 	cancel()
 	Equal(b.t, "Sync was still waiting", errors.Is(Receive(b.t, synced), context.Canceled), true)
@@ -106,7 +106,7 @@ func TestOnlyColumnsThatTheLeaderReadsReachRedis(t *testing.T) {
 		return nil, nil
 	})
 	old := deploy(t, r, "old", "t", keyIn("a"))
-	syncs(t, old.Follower)
+	mustSync(t, old.Follower)
 	sent := func(text string) *faultnet.Counter {
 		encoded := base64.StdEncoding.EncodeToString([]byte(text))
 		return leader.net.Count(func(args []string) bool { return strings.Contains(strings.Join(args, " "), encoded) })
@@ -128,14 +128,16 @@ func TestRelayedRuleThatReadsAnotherColumnIsNotFollowedAndClearsNothing(t *testi
 	r := Real(t)
 	leader, _ := lead(t, r, keyIn("a"))
 	old := deploy(t, r, "old", "t", func(row follow.Row) ([]string, error) {
-		return []string{row.Text("b")[:1]}, nil // It panics for want of the value.
+		return []string{row.Text("b")[:1]}, nil // The rule panics without the value.
 	})
-	syncs(t, old.Follower)
+	mustSync(t, old.Follower)
 	leader.fill("bystander")
 	for i := range 3 {
 		leader.insert(t, strconv.Itoa(i), "b")
 	}
-	Eventually(t, "Status says why", func() bool { return says(old.Follower, `reads column "b", which the leader's rules do not`) })
+	Eventually(t, "Status statusContains why", func() bool {
+		return statusContains(old.Follower, `reads column "b", which the leader's rules do not`)
+	})
 	old.wantNoSync(leader)
 	leader.wantLeft("bystander", "bystander")
 }
@@ -146,7 +148,7 @@ func TestRelayedRuleOfAnotherTableIsNotFollowedAndClearsNothing(t *testing.T) {
 	leader, _ := lead(t, r, keyIn("a"))
 	leader.fill("bystander")
 	old := deploy(t, r, "old", "other", keyIn("a"))
-	Eventually(t, "Status says why", func() bool { return says(old.Follower, `does not follow table "other"`) })
+	Eventually(t, "Status statusContains why", func() bool { return statusContains(old.Follower, `does not follow table "other"`) })
 	old.wantNoSync(leader)
 	leader.wantLeft("bystander", "bystander")
 }
@@ -161,15 +163,15 @@ func TestFailureOfTheLeadersRuleClearsForRelayedOnes(t *testing.T) {
 		return keyIn("b")(row)
 	})
 	old := deploy(t, r, "old", "t", keyIn("b"))
-	syncs(t, old.Follower)
+	mustSync(t, old.Follower)
 	leader.insert(t, "bad", "k")
-	syncs(t, old.Follower) // It has not been given up for want of b.
+	mustSync(t, old.Follower) // The rule has not been suspended for lack of column b.
 	old.fill("k", "bystander")
 	leader.insert(t, "good", "k")
 	old.wantLeft("bystander", "k", "bystander")
 }
 
-func TestRelayedSyncWaitsForARoundThatBeganAfterIt(t *testing.T) {
+func TestRelayedSyncWaitsForAPassThatBeganAfterIt(t *testing.T) {
 	t.Parallel()
 	r := Real(t)
 	leader, stop := lead(t, r, func(row follow.Row) ([]string, error) {
@@ -177,26 +179,26 @@ func TestRelayedSyncWaitsForARoundThatBeganAfterIt(t *testing.T) {
 		return nil, nil
 	})
 	old := deploy(t, r, "old", "t", keyIn("a"))
-	syncs(t, old.Follower)
+	mustSync(t, old.Follower)
 	old.fill("k")
 	stop()
-	Receive(t, leader.asked)
+	Receive(t, leader.atBarrier)
 
-	// A row commits here. The round that waits at its barrier began too early to cover it.
+	// A row commits here. The pass that waits at its barrier began too early to cover it.
 	synced := Go(func() error { return old.Sync(t.Context()) })
-	leader.round(t, source.TableState{})
+	leader.finishPass(t, source.TableState{})
 	select {
 	case err := <-synced:
 		t.Fatalf("Sync returned %v", err)
 	default:
 	}
 	leader.insert(t, "k")
-	leader.answer(t)
+	leader.finishPasses(t)
 	Must(t, Receive(t, synced))
 	Equal(t, "the entry is left", has(t, old.cache, "k"), false)
 }
 
-func TestRelayWorksWithoutHints(t *testing.T) {
+func TestRelayWorksWithoutNotifications(t *testing.T) {
 	t.Parallel()
 	r := Real(t)
 	Must(t, r.Servers[0].Admin.Do(t.Context(), "ACL", "SETUSER", "default", "resetchannels").Err())
@@ -205,7 +207,7 @@ func TestRelayWorksWithoutHints(t *testing.T) {
 		return nil, nil
 	})
 	old := deploy(t, r, "old", "t", keyIn("a"))
-	syncs(t, old.Follower)
+	mustSync(t, old.Follower)
 	old.fill("k", "bystander")
 	leader.insert(t, "k")
 	old.wantLeft("bystander", "k", "bystander")
@@ -217,9 +219,9 @@ func TestNothingIsRelayedForOneSetOfRules(t *testing.T) {
 	leader, _ := lead(t, r, keyIn("a"))
 	calls := leader.net.Count(faultnet.Script("queue"))
 	standby := deploy(t, r, "new", "t", keyIn("a"))
-	syncs(t, standby.Follower)
+	mustSync(t, standby.Follower)
 	leader.insert(t, "k")
-	awaitVisits(t, r)
+	awaitHeartbeats(t, r)
 	Equal(t, "uses of a queue", calls.Commands.Load(), 0)
 	Equal(t, "keys of a relay", fmt.Sprint(r.Servers[0].Admin.Keys(t.Context(), "*relay*").Val()), "[]")
 }
@@ -229,20 +231,20 @@ func TestLeaderThatDoesNotRelayIsReportedAsLackingTheRule(t *testing.T) {
 	r := Real(t)
 	first, _ := lead(t, r, keyIn("a"))
 	Must(t, first.Close())
-	admin, board := r.Servers[0].Admin, boardOf(t, r)
-	post := func() { // The last release posts this.
+	admin, key := r.Servers[0].Admin, electionKey(t, r)
+	actAsOldLeader := func() { // The last release stores this state.
 		now := time.Now()
 		holder := fmt.Sprint("earlier:", now.Add(9*time.Second).UnixMicro())
 		report := `{"By":"earlier","Started":1,"Rules":{"abc":{}}}`
-		Must(t, admin.HSet(t.Context(), board, "holder", holder, "report", report, "at", now.UnixMicro()).Err())
+		Must(t, admin.HSet(t.Context(), key, "holder", holder, "report", report, "at", now.UnixMicro()).Err())
 	}
-	post()
+	actAsOldLeader()
 	old := deploy(t, r, "old", "t", keyIn("a"))
-	posts := old.net.Count(faultnet.Script("post"))
-	Eventually(t, "it has visited the board a few times", func() bool {
-		post()
-		return posts.Commands.Load() >= 3
+	heartbeats := old.net.Count(faultnet.Script("heartbeat"))
+	Eventually(t, "it has sent a few heartbeats", func() bool {
+		actAsOldLeader()
+		return heartbeats.Commands.Load() >= 3
 	})
-	Equal(t, "Status says so", says(old.Follower, "the leader lacks"), true)
+	Equal(t, "Status statusContains so", statusContains(old.Follower, "the leader lacks"), true)
 	Equal(t, "keys of a relay", fmt.Sprint(admin.Keys(t.Context(), "*relay*").Val()), "[]")
 }

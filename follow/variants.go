@@ -12,18 +12,19 @@ import (
 	"github.com/corral/corral/internal/l2"
 )
 
-// A query can find a row under many spellings of a column, as when that ignores case, and each
-// spelling has an entry of its own. All of them share a canonical form. An entry is either under
-// that form's remote.PlainKeys or has its remote.FormTag, so removing those removes every spelling.
+// A query can find one row under many variants of a value, as when a column ignores case, and each
+// variant is cached as an entry of its own. All the variants share a canonical form. Each entry is
+// either stored under one of the form's l2.PlainKeys or has its l2.FormTag, so removing those keys
+// and that tag removes every variant.
 
-// removeKey adds a key that a rule has made from row, under every spelling that finds the row.
+// removeKey adds to removal a key that a rule has made from row, with all of the key's variants.
 func removeKey[K comparable](c cacheaccess.KeyedCache[K], key K, row Row, removal *l2.Removal) error {
 	text, err := c.TextOf(key)
 	if err != nil {
 		return err
 	}
 	removeText(c.Cache, text, removal)
-	if !c.TextKeys || len(row.reading.inexact) == 0 {
+	if !c.TextKeys || len(row.reads.inexact) == 0 {
 		return nil
 	}
 
@@ -37,7 +38,7 @@ func removeKey[K comparable](c cacheaccess.KeyedCache[K], key K, row Row, remova
 		removal.Tags = append(removal.Tags, l2.FormTag(form))
 	}
 	if c.HasKeyFunc {
-		return checkKeyFunc(c, key, forms, row.reading.inexact)
+		return checkKeyFunc(c, key, forms, row.reads.inexact)
 	}
 	return nil
 }
@@ -48,21 +49,21 @@ func removeText(c cacheaccess.Cache, text string, removal *l2.Removal) {
 	}
 }
 
-// checkKeyFunc fails if the KeyFunc gives another spelling of key a text that has none of its
-// forms, as a hash does. No rule can find the entry of such a spelling.
+// checkKeyFunc fails if the KeyFunc gives a variant of key a text that shares no form with the
+// key's own text, as a hash does. No rule can find the entry of such a variant.
 func checkKeyFunc[K comparable](c cacheaccess.KeyedCache[K], key K, forms []string, read []inexactValue) error {
 	isForm := func(form string) bool { return slices.Contains(forms, form) }
 	for _, value := range read {
-		respelled, changed := keytext.MapStrings(key, value.respellIn)
+		variant, changed := keytext.MapStrings(key, value.changeCaseIn)
 		if !changed {
 			continue
 		}
-		text, err := c.TextOf(respelled)
+		text, err := c.TextOf(variant)
 		if err != nil {
 			return err
 		}
 		if !slices.ContainsFunc(fold.Forms(text), isForm) {
-			return fmt.Errorf("a query finds column %q under several spellings, and the cache's KeyFunc "+
+			return fmt.Errorf("a query finds column %q under several variants, and the cache's KeyFunc "+
 				"hides that they are one key. Change the cache's Version, and use a KeyFunc that leaves "+
 				"the text readable, or else one that folds case before it hashes or encodes, such as "+
 				"func(key string) string { return hash(strings.ToLower(key)) }", value.column)
@@ -71,11 +72,11 @@ func checkKeyFunc[K comparable](c cacheaccess.KeyedCache[K], key K, forms []stri
 	return nil
 }
 
-// An inexactValue is what a rule has read from a column that a query finds under several spellings.
+// An inexactValue is a value that a rule has read from a column whose values have variants.
 type inexactValue struct{ column, text string }
 
-// respellIn changes the case of v wherever a string of a key has it.
-func (v inexactValue) respellIn(s string) string {
+// changeCaseIn changes the case of each occurrence of v in s, which is a string in a key.
+func (v inexactValue) changeCaseIn(s string) string {
 	// A single letter, such as a bool's "t", is part of many strings that were not made from it.
 	if len(v.text) <= 1 && s != v.text {
 		return s
@@ -87,13 +88,13 @@ func (v inexactValue) respellIn(s string) string {
 	return strings.ReplaceAll(s, v.text, other)
 }
 
-// removeTags adds the tags that a rule has made from row, under every spelling that finds the row.
+// removeTags adds to removal the tags that a rule has made from row, with all of their variants.
 func removeTags(c cacheaccess.Cache, tags []string, row Row, removal *l2.Removal) {
 	removal.Tags = append(removal.Tags, tags...)
 
-	// An integer has other spellings only where a caller gives it as a string.
-	hasSpellings := func(v inexactValue) bool { return c.TextKeys || !isPlainInteger(v.text) }
-	if !slices.ContainsFunc(row.reading.inexact, hasSpellings) {
+	// An integer has variants only if callers can give it as a string.
+	hasVariants := func(v inexactValue) bool { return c.TextKeys || !isPlainInteger(v.text) }
+	if !slices.ContainsFunc(row.reads.inexact, hasVariants) {
 		return
 	}
 	for _, tag := range tags {

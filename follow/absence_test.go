@@ -23,10 +23,10 @@ type account struct {
 func tagsOfNoValue(follow.Row) []string { return []string{"another"} }
 
 // checkNoRow caches a value, and checks whether a new row with other tags removes it.
-func checkNoRow[V any](t *testing.T, r *Redis, value V, tags []string, goes bool) {
+func checkNoRow[V any](t *testing.T, r *Redis, value V, tags []string, removed bool) {
 	t.Run(fmt.Sprintf("%T %v", value, tags), func(t *testing.T) {
 		opts := cache.Options[int, V]{Tags: func(int, V) []string { return tags }}
-		leader, s := cacheOn(t, r, opts), newScript()
+		leader, s := cacheOn(t, r, opts), newFakeSource()
 		start(t, s, shop, follow.Tags(leader, "t", tagsOfNoValue))
 		cached := func(c *cache.Cache[int, V]) bool {
 			_, ok, err := c.Get(t.Context(), 1)
@@ -45,19 +45,19 @@ func checkNoRow[V any](t *testing.T, r *Redis, value V, tags []string, goes bool
 		Equal(t, "read from L2", cached(other), true)
 
 		s.commitRow(t, nil, exactRow())
-		Equal(t, "left after an insert", cached(leader), !goes)
-		Eventually(t, "another L1 follows", func() bool { return cached(other) == !goes })
-		Equal(t, "left for a new instance", cached(cacheOn(t, r, opts)), !goes)
+		Equal(t, "left after an insert", cached(leader), !removed)
+		Eventually(t, "another L1 follows", func() bool { return cached(other) == !removed })
+		Equal(t, "left for a new instance", cached(cacheOn(t, r, opts)), !removed)
 		info, err := leader.Inspect(t.Context(), 1)
 		Must(t, err)
-		Equal(t, "Inspect finds it in L2", info.Remote, !goes)
+		Equal(t, "Inspect finds it in L2", info.Remote, !removed)
 
 		load()
 		Equal(t, "a later load is cached", cached(other), true)
 	})
 }
 
-func TestValuesThatStandForNoRowGoWithAbsence(t *testing.T) {
+func TestValuesThatStandForNoRowAreRemovedWithAbsence(t *testing.T) {
 	t.Parallel()
 	r, tags := Start(t), []string{"id:0"}
 	checkNoRow[*account](t, r, nil, nil, true)
@@ -84,7 +84,7 @@ func TestNoRowIsNoStaleValueOnceARowHasCome(t *testing.T) {
 	opts := cache.Options[int, *account]{
 		StaleIfError: time.Hour, LocalBytes: -1, Tags: func(int, *account) []string { return []string{"id:0"} },
 	}
-	c, s := cacheOn(t, r, opts), newScript()
+	c, s := cacheOn(t, r, opts), newFakeSource()
 	start(t, s, shop, follow.Tags(c, "t", tagsOfNoValue))
 	Must(t, c.SetFor(ctx, 1, nil, time.Millisecond))
 	Eventually(t, "it is past its TTL", func() bool {

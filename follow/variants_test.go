@@ -2,15 +2,12 @@ package follow_test
 
 import (
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net/url"
 	"strings"
-	"sync"
 	"testing"
-	"time"
 
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/follow"
@@ -19,85 +16,7 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-// exactRow returns a row whose columns are a, b and so on.
-func exactRow(values ...string) *source.Row {
-	row := &source.Row{Lacks: func(column string) error { return errors.New("no " + column) }}
-	for i, text := range values {
-		row.Columns = append(row.Columns, string(rune('a'+i)))
-		row.Values = append(row.Values, source.Value{Text: text, Known: true})
-	}
-	return row
-}
-
-// inexactRow is exactRow for columns that a query finds under several spellings.
-func inexactRow(values ...string) *source.Row {
-	row := exactRow(values...)
-	row.Inexact = row.Columns
-	return row
-}
-
-// commitRow delivers one changed row, and returns when its removals have been made.
-func (s *script) commitRow(t *testing.T, before, after *source.Row) {
-	s.deliver <- func(sink source.Sink) {
-		changes := sink.Begin()
-		changes.Row(0, before, after)
-		_ = sink.Deliver(changes)
-	}
-	Receive(t, s.finished)
-}
-
-// cacheOn returns the cache of one more instance, which has no Redis if r is nil. Nothing in it
-// ages out during a test.
-func cacheOn[K comparable, V any](t *testing.T, r *Redis, opts cache.Options[K, V]) *cache.Cache[K, V] {
-	client := cache.NewLocalClient()
-	if r != nil {
-		client = clientOn(t, r)
-	}
-	t.Cleanup(func() { _ = client.Close() })
-	return cacheOf(t, client, opts)
-}
-
-// testPrefixes has a Prefix for each test, which its instances share and other tests do not.
-var testPrefixes sync.Map
-
-func patientOptions(t *testing.T) cache.ClientOptions {
-	prefix, _ := testPrefixes.LoadOrStore(t, rand.Text()[:8])
-	return cache.ClientOptions{Prefix: prefix.(string), Timeout: 20 * time.Second, Logger: new(LogBuffer).Logger()}
-}
-
-func clientOn(t *testing.T, r *Redis) *cache.Client {
-	client, err := cache.NewClient(r.Client(t), patientOptions(t))
-	Must(t, err)
-	return client
-}
-
-func cacheOf[K comparable, V any](t *testing.T, client *cache.Client, opts cache.Options[K, V]) *cache.Cache[K, V] {
-	opts.TTL = time.Hour
-	opts.NotFoundTTL = time.Hour
-	opts.MaxLag = time.Hour
-	c, err := cache.New(client, "c", opts)
-	Must(t, err)
-	return c
-}
-
-func cacheKeys[K comparable](t *testing.T, c *cache.Cache[K, string], keys ...K) {
-	for _, key := range keys {
-		_, err := c.GetOrLoad(t.Context(), key, func(context.Context, K) (string, error) { return "old", nil })
-		Must(t, err)
-	}
-}
-
-func keysLeft[K comparable](t *testing.T, c *cache.Cache[K, string], keys ...K) string {
-	var left []K
-	for _, key := range keys {
-		if has(t, c, key) {
-			left = append(left, key)
-		}
-	}
-	return fmt.Sprint(left)
-}
-
-func TestEverySpellingLeavesEveryInstance(t *testing.T) {
+func TestEveryVariantLeavesEveryInstance(t *testing.T) {
 	check := func(t *testing.T, r *Redis, opts cache.Options[string, string]) {
 		ctx := t.Context()
 		keys := []string{"ann", "Ann", "ANN", "änn", "ann ", "aNN", "Bob", "bob"}
@@ -118,7 +37,7 @@ func TestEverySpellingLeavesEveryInstance(t *testing.T) {
 		cacheKeys(t, leader, keys...)
 		cacheKeys(t, other, keys...)
 
-		s := newScript()
+		s := newFakeSource()
 		start(t, s, shop, follow.Keys(leader, "t", "a"))
 		s.commitRow(t, nil, inexactRow("aNN"))
 		Equal(t, "left on the leader", keysLeft(t, leader, keys...), "[Bob bob]")
@@ -141,40 +60,40 @@ func TestEverySpellingLeavesEveryInstance(t *testing.T) {
 	})
 }
 
-func TestASpellingLeavesL2BeforeItsHintComes(t *testing.T) {
+func TestAVariantLeavesL2BeforeItsNotificationComes(t *testing.T) {
 	t.Parallel()
 	r := Real(t)
 	opts := cache.Options[string, string]{LocalBytes: -1}
-	leader, s := cacheOn(t, r, opts), newScript()
+	leader, s := cacheOn(t, r, opts), newFakeSource()
 	start(t, s, shop, follow.Keys(leader, "t", "a"))
 	s.commitRow(t, nil, exactRow("so that it leads"))
 
 	rdb, net := r.FaultyClient(t)
 	net.HoldRequest(func(args []string) bool { return args[0] == "subscribe" })
-	client, err := cache.NewClient(rdb, patientOptions(t))
+	client, err := cache.NewClient(rdb, clientOptions(t))
 	Must(t, err)
 	t.Cleanup(func() {
 		net.Reset(faultnet.All)
 		_ = client.Close()
 	})
-	deaf := cacheOf(t, client, opts)
-	start(t, newScript(), follow.Options{Name: "shop", MaxLag: -1}, follow.Keys(deaf, "t", "a"))
+	unsubscribed := cacheOf(t, client, opts)
+	start(t, newFakeSource(), follow.Options{Name: "shop", MaxLag: -1}, follow.Keys(unsubscribed, "t", "a"))
 
 	for _, hits := range []int{1, 50} { // After many hits, a read uses no script.
 		for range hits {
-			cacheKeys(t, deaf, "Ann")
+			cacheKeys(t, unsubscribed, "Ann")
 		}
 		s.commitRow(t, inexactRow("ann"), nil)
-		Equal(t, fmt.Sprint("left after ", hits, " hits"), has(t, deaf, "Ann"), false)
+		Equal(t, fmt.Sprint("left after ", hits, " hits"), has(t, unsubscribed, "Ann"), false)
 	}
 }
 
-func TestALoadOfAnotherSpellingIsOvertaken(t *testing.T) {
+func TestALoadOfAnotherVariantIsInvalidated(t *testing.T) {
 	t.Parallel()
 	for name, r := range map[string]*Redis{"no Redis": nil, "Redis": Start(t)} {
 		t.Run(name, func(t *testing.T) {
 			c := cacheOn(t, r, cache.Options[string, string]{})
-			s := newScript()
+			s := newFakeSource()
 			start(t, s, shop, follow.Keys(c, "t", "a"))
 			resume, loaded := holdLoad(t, c)
 			s.commitRow(t, inexactRow("ann"), nil)
@@ -191,7 +110,7 @@ func TestOnlyInexactStringsOfAKeyAreFolded(t *testing.T) {
 		Tenant int
 	}
 	c := cacheOn(t, nil, cache.Options[key, string]{})
-	s := newScript()
+	s := newFakeSource()
 	start(t, s, shop, follow.Keys(c, "t", "a", "b"))
 	keys := []key{{"ab", 1}, {"AB", 1}, {"Ab ", 1}, {"AB", 2}}
 	cacheKeys(t, c, keys...)
@@ -206,7 +125,7 @@ func TestOnlyInexactStringsOfAKeyAreFolded(t *testing.T) {
 
 func TestKeysFuncFoldsIfItReadsAnInexactColumn(t *testing.T) {
 	c := cacheOn(t, nil, cache.Options[string, string]{MaxKeyBytes: 20})
-	s := newScript()
+	s := newFakeSource()
 	start(t, s, shop, follow.KeysFunc(c, "t", func(row follow.Row) ([]string, error) {
 		return []string{"id:" + row.Text("a")}, nil
 	}))
@@ -219,10 +138,10 @@ func TestKeysFuncFoldsIfItReadsAnInexactColumn(t *testing.T) {
 	Equal(t, "left by an exact column", keysLeft(t, c, keys...), "[id:007 id:+7 id:70]")
 	cacheKeys(t, c, keys...)
 	s.commitRow(t, inexactRow(strings.Repeat("0", 20)+"7"), nil)
-	Equal(t, "left by a spelling that is too long for a key", keysLeft(t, c, keys...), "[id:70]")
+	Equal(t, "left by a variant that is too long for a key", keysLeft(t, c, keys...), "[id:70]")
 }
 
-func TestAKeyFuncThatHidesSpellingsFailsTheRule(t *testing.T) {
+func TestAKeyFuncThatHidesVariantsFailsTheRule(t *testing.T) {
 	hash := func(key string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(key))) }
 	for name, test := range map[string]struct {
 		keyFunc func(string) string
@@ -240,14 +159,14 @@ func TestAKeyFuncThatHidesSpellingsFailsTheRule(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := cacheOn(t, nil, cache.Options[string, string]{KeyFunc: test.keyFunc})
-			s := newScript()
+			s := newFakeSource()
 			f := start(t, s, shop, follow.Keys(c, "t", "a"))
 			keys := []string{"änn", "Änn", "Bob"}
 			cacheKeys(t, c, keys...)
 			s.commitRow(t, test.row, nil)
 			Equal(t, "left", keysLeft(t, c, keys...), test.left)
 			named := strings.Contains(fmt.Sprint(f.Status().Err), "hash(strings.ToLower(key))")
-			Equal(t, "Status names the KeyFunc that mends it", named, test.fails)
+			Equal(t, "Status names the KeyFunc that fixes it", named, test.fails)
 		})
 	}
 }
@@ -256,7 +175,7 @@ func TestAKeyFuncIsTriedWithACopyOfTheKey(t *testing.T) {
 	type query struct{ email string }
 	hex := func(q *query) string { return fmt.Sprintf("%x", q.email) }
 	c := cacheOn(t, nil, cache.Options[*query, string]{KeyFunc: hex})
-	s := newScript()
+	s := newFakeSource()
 	key := &query{"ann"}
 	f := start(t, s, shop, follow.KeysFunc(c, "t", func(row follow.Row) ([]*query, error) {
 		row.Text("a")
@@ -269,11 +188,11 @@ func TestAKeyFuncIsTriedWithACopyOfTheKey(t *testing.T) {
 	Equal(t, "the rule's own key", key.email, "ann")
 }
 
-func TestTagsGoUnderEverySpelling(t *testing.T) {
+func TestTagsAreRemovedUnderEveryVariant(t *testing.T) {
 	t.Parallel()
 	r := Start(t)
 	opts := cache.Options[string, string]{Tags: func(key, _ string) []string { return []string{"owner:" + key} }}
-	c, s := cacheOn(t, r, opts), newScript()
+	c, s := cacheOn(t, r, opts), newFakeSource()
 	start(t, s, shop, follow.Tags(c, "t", func(row follow.Row) []string { return []string{"owner:" + row.Text("a")} }))
 	keys := []string{"ann", "Ann", "ANN", "Änn", "Bob"}
 	cacheKeys(t, cacheOn(t, r, opts), keys...)

@@ -6,7 +6,7 @@ import (
 	"github.com/corral/corral/internal/keys/keytext"
 )
 
-func TestSpellingAsReleasesCompareIt(t *testing.T) {
+func TestFormatAsReleasesCompareIt(t *testing.T) {
 	type userID uint16
 	type key struct {
 		Tenant string
@@ -25,8 +25,9 @@ func TestSpellingAsReleasesCompareIt(t *testing.T) {
 		{keytext.Format[any](true), "func interface"},
 		{keytext.Format[keytext.Verbatim](false), ""},
 	} {
-		if got, want := test[0], test[1]; got != want {
-			t.Errorf("got the spelling %q, want %q", got, want)
+		got, want := test[0], test[1]
+		if got != want {
+			t.Errorf("got the format %q, want %q", got, want)
 		}
 	}
 }

@@ -18,11 +18,12 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-// deafCacheOn returns the cache of an instance that hears no hints, and its network.
-func deafCacheOn(t *testing.T, r *Redis, opts cache.Options[string, string]) (*cache.Cache[string, string], *faultnet.Net) {
+// unsubscribedCacheOn returns the cache of an instance that receives no notifications, and its
+// network.
+func unsubscribedCacheOn(t *testing.T, r *Redis, opts cache.Options[string, string]) (*cache.Cache[string, string], *faultnet.Net) {
 	rdb, net := r.FaultyClient(t)
 	net.HoldRequest(func(args []string) bool { return args[0] == "subscribe" })
-	client, err := cache.NewClient(rdb, patientOptions(t))
+	client, err := cache.NewClient(rdb, clientOptions(t))
 	Must(t, err)
 	t.Cleanup(func() {
 		net.Reset(faultnet.All)
@@ -31,24 +32,24 @@ func deafCacheOn(t *testing.T, r *Redis, opts cache.Options[string, string]) (*c
 	return cacheOf(t, client, opts), net
 }
 
-func TestAHitOnAPlainKeyNeedNotCatchUpWithSpellings(t *testing.T) {
+func TestAHitOnAPlainKeyNeedNotCatchUpWithVariants(t *testing.T) {
 	t.Parallel()
 	r := Real(t)
 	opts := cache.Options[string, string]{LocalBytes: -1}
-	leader, s := cacheOn(t, r, opts), newScript()
+	leader, s := cacheOn(t, r, opts), newFakeSource()
 	start(t, s, shop, follow.Keys(leader, "t", "a"))
 	s.commitRow(t, nil, inexactRow("first"))
-	deaf, net := deafCacheOn(t, r, opts)
-	cacheKeys(t, deaf, "ann")
+	unsubscribed, net := unsubscribedCacheOn(t, r, opts)
+	cacheKeys(t, unsubscribed, "ann")
 
 	const reads = 20
-	questions := net.Count(faultnet.Script("ask"))
+	polls := net.Count(faultnet.Script("ask"))
 	for range reads {
 		s.commitRow(t, inexactRow("bob"), nil)
-		Equal(t, "a hit", has(t, deaf, "ann"), true)
+		Equal(t, "a hit", has(t, unsubscribed, "ann"), true)
 	}
-	if n := questions.Commands.Load(); n >= reads { // Some are asked on a timer.
-		t.Errorf("%d hits asked the ledger %d questions", reads, n)
+	if n := polls.Commands.Load(); n >= reads { // Some polls are periodic.
+		t.Errorf("%d hits made %d polls", reads, n)
 	}
 }
 
@@ -56,18 +57,18 @@ func TestKeysInOneCaseOutlastAnyNumberOfOtherRows(t *testing.T) {
 	t.Parallel()
 	r := Real(t)
 	opts := cache.Options[string, string]{LocalBytes: -1}
-	c, s := cacheOn(t, r, opts), newScript()
+	c, s := cacheOn(t, r, opts), newFakeSource()
 	start(t, s, shop, follow.Keys(c, "t", "a"))
 	keys := []string{"01ARZ3NDEKTSV4RRFFQ69G5FAV", "01arz3ndektsv4rrffq69g5fav", "ann@example.com", "Ann"}
 	cacheKeys(t, c, keys...)
 
 	// These are the tags that so many rows remove. Their keys would only slow the test.
-	var moreThanAreRemembered l2.Removal
+	var tooManyTombstones l2.Removal
 	for i := range 140_000 {
-		moreThanAreRemembered.Tags = append(moreThanAreRemembered.Tags, l2.FormTag(strconv.Itoa(i)))
+		tooManyTombstones.Tags = append(tooManyTombstones.Tags, l2.FormTag(strconv.Itoa(i)))
 	}
 	w := new(l2.Write)
-	moreThanAreRemembered.ApplyTo(cacheaccess.Of[string](c).L2, w)
+	tooManyTombstones.ApplyTo(cacheaccess.Of[string](c).L2, w)
 	Must(t, w.Err)
 	Equal(t, "left", keysLeft(t, c, keys...), fmt.Sprint(keys[:3]))
 	Equal(t, "left for a new instance", keysLeft(t, cacheOn(t, r, opts), keys...), fmt.Sprint(keys[:3]))
@@ -76,7 +77,7 @@ func TestKeysInOneCaseOutlastAnyNumberOfOtherRows(t *testing.T) {
 	Equal(t, "left by their own row", keysLeft(t, c, keys...), "[ann@example.com]")
 }
 
-func TestSpellingsDoNotCountTowardsMaxKeys(t *testing.T) {
+func TestVariantsDoNotCountTowardsMaxKeys(t *testing.T) {
 	const maxKeys = 10
 	opts := cache.Options[string, string]{Tags: func(key, _ string) []string { return []string{key} }}
 	for name, ruleOf := range map[string]func(*cache.Cache[string, string]) follow.Rule{
@@ -86,7 +87,7 @@ func TestSpellingsDoNotCountTowardsMaxKeys(t *testing.T) {
 		},
 	} {
 		for _, prefix := range []string{"user", "User"} {
-			c, s := cacheOn(t, nil, opts), newScript()
+			c, s := cacheOn(t, nil, opts), newFakeSource()
 			start(t, s, follow.Options{Name: "shop", MaxKeys: maxKeys}, ruleOf(c))
 			for _, rows := range []int{maxKeys, maxKeys + 1} {
 				cacheKeys(t, c, "other")
@@ -97,7 +98,7 @@ func TestSpellingsDoNotCountTowardsMaxKeys(t *testing.T) {
 					}
 					_ = sink.Deliver(changes)
 				}
-				Receive(t, s.finished)
+				Receive(t, s.delivered)
 				what := fmt.Sprintf("%s: another key is left by %d rows like %q", name, rows, prefix)
 				Equal(t, what, has(t, c, "other"), rows <= maxKeys)
 			}
@@ -105,30 +106,30 @@ func TestSpellingsDoNotCountTowardsMaxKeys(t *testing.T) {
 	}
 }
 
-func TestANewInstanceDoesNotWaitForARemovedSpelling(t *testing.T) {
+func TestANewInstanceDoesNotWaitForARemovedVariant(t *testing.T) {
 	t.Parallel()
 	r, opts := Real(t), cache.Options[string, string]{}
-	leader, s := cacheOn(t, r, opts), newScript()
+	leader, s := cacheOn(t, r, opts), newFakeSource()
 	start(t, s, shop, follow.Keys(leader, "t", "a"))
 	resume, loaded := holdLoad(t, leader)
 	s.commitRow(t, inexactRow("ann"), nil)
 
 	// The instance sends its first fetch before it knows of any removal.
 	rdb, net := r.FaultyClient(t)
-	tagLog := net.HoldReply(faultnet.Script("marks"))
+	tombstones := net.HoldReply(faultnet.Script("marks"))
 	fetch := net.HoldReply(faultnet.Script("fetch"))
-	client, err := cache.NewClient(rdb, patientOptions(t))
+	client, err := cache.NewClient(rdb, clientOptions(t))
 	Must(t, err)
 	t.Cleanup(func() { _ = client.Close() })
 	started := cacheOf(t, client, opts)
-	Receive(t, tagLog.Reached())
+	Receive(t, tombstones.Reached())
 	read := Go(func() string {
 		v, _ := started.GetOrLoad(t.Context(), "Ann", func(context.Context, string) (string, error) { return "new", nil })
 		return v
 	})
 	Receive(t, fetch.Reached())
 	fetch.Release()
-	tagLog.Release()
+	tombstones.Release()
 	Eventually(t, "it knows of the removal", func() bool {
 		return cacheaccess.Of[string](started).View.Tombstones.Version() != invalidation.TombstoneVersion(0)
 	})
@@ -142,7 +143,7 @@ func TestANewInstanceDoesNotWaitForARemovedSpelling(t *testing.T) {
 func TestNoRowIsNotThePreviousValueOnceARowHasCome(t *testing.T) {
 	t.Parallel()
 	opts := cache.Options[int, *account]{Tags: func(int, *account) []string { return []string{"id:0"} }}
-	c, s := cacheOn(t, Start(t), opts), newScript()
+	c, s := cacheOn(t, Start(t), opts), newFakeSource()
 	start(t, s, shop, follow.Tags(c, "t", tagsOfNoValue))
 	Must(t, c.Set(t.Context(), 1, &account{}))
 	s.commitRow(t, nil, exactRow())
@@ -157,7 +158,7 @@ func TestNoRowIsNotThePreviousValueOnceARowHasCome(t *testing.T) {
 	Equal(t, "the account", got.ID, 1)
 }
 
-func TestAReadJoinsNoLoadOfASpellingThatWasRemovedBefore(t *testing.T) {
+func TestAReadJoinsNoLoadOfAVariantThatWasRemovedBefore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := cacheOn(t, nil, cache.Options[string, string]{})
 		resume := make(chan struct{})
