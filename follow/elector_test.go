@@ -47,7 +47,7 @@ func TestInstanceTakesOverFromALeaderThatRemovesOneVariant(t *testing.T) {
 	})
 }
 
-// timingOutSource is a source whose attempts to lead time out when a test statusContains so.
+// A timingOutSource is a source whose attempts to lead time out when a test says so.
 type timingOutSource struct {
 	*fakeSource
 	plan    source.Plan

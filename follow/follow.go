@@ -72,7 +72,6 @@ type Follower struct {
 	db           source.Database
 	electionName string
 	election     *election.Election
-	stallTimeout time.Duration
 	health
 
 	// inner runs the rules that the leader lacks, and is nil if there are none. Its mutex may be
@@ -136,7 +135,6 @@ func open(src Source, opts Options, rules []Rule) (*Follower, error) {
 	}
 
 	f := newFollower(context.Background(), set, plan, db)
-	f.stallTimeout = stallTimeout
 	set.onFailure = f.recordRuleFailure
 	if err := f.register(opts); err != nil {
 		_ = f.Close()

@@ -34,7 +34,7 @@ func TestStartRefusesWhatCannotWork(t *testing.T) {
 		"names 2 columns, and a key of type int takes 1": follow.Keys(ints, "t", "a", "b"),
 		"names 1 columns":     follow.Keys(pairs, "t", "a"),
 		"use KeysFunc":        follow.Keys(floats, "t", "a"),
-		"no table's name":     follow.All(ints, ""),
+		"not a table name":    follow.All(ints, ""),
 		"function is nil":     follow.KeysFunc(ints, "t", nil),
 		"has no Options.Tags": follow.Tags(ints, "t", func(follow.Row) []string { return nil }),
 		"rule 1 has no cache": follow.Keys[int, string](nil, "t", "a"),

@@ -30,7 +30,6 @@ var errHung = errors.New("its function or its cache's KeyFunc has not returned")
 // has timed out, the guard backs off: the rule fails at once, so that a backlog of rows does not
 // wait for the timeout once per row.
 type guard struct {
-	timeout time.Duration
 	hungAt  atomic.Int64 // hungAt is the monotime.Time at which a call last timed out, or 0.
 	running atomic.Int32 // Between calls, running counts the abandoned calls that have not ended.
 }
@@ -44,7 +43,7 @@ func (g *guard) call(ctx context.Context, fn func() (l2.Removal, error)) (l2.Rem
 		return l2.Removal{}, g.hungError()
 	}
 
-	ctx, cancel := context.WithTimeoutCause(ctx, g.timeout, errHung)
+	ctx, cancel := context.WithTimeoutCause(ctx, ruleTimeout, errHung)
 	defer cancel()
 	g.running.Add(1)
 	removal, err := safecall.Run(ctx, func(context.Context) (l2.Removal, error) {
@@ -58,7 +57,7 @@ func (g *guard) call(ctx context.Context, fn func() (l2.Removal, error)) (l2.Rem
 	return removal, err
 }
 
-func (g *guard) hungError() error { return fmt.Errorf("%w within %v", errHung, g.timeout) }
+func (g *guard) hungError() error { return fmt.Errorf("%w within %v", errHung, ruleTimeout) }
 
 // backingOff reports whether the rule must not be called now. The backoff doubles with each call
 // that is still running, since each may hold one of the database's connections.
@@ -71,6 +70,6 @@ func (g *guard) backingOff() bool {
 	if abandoned >= maxAbandoned {
 		return true
 	}
-	backoff := min(g.timeout<<min(abandoned, 16), maxRuleBackoff)
+	backoff := min(ruleTimeout<<min(abandoned, 16), maxRuleBackoff)
 	return monotime.Now().Sub(hungAt) < backoff
 }

@@ -116,7 +116,6 @@ func (e *elector) startRelay(rules []*boundRule, leaderID string) {
 	src := relay.NewSource(e.election.Queue(queueName), plan)
 
 	inner := newFollower(e.ctx, set, plan, src)
-	inner.stallTimeout = e.stallTimeout
 	inner.electionName = election.RelayName(e.electionName, queueName)
 	set.onFailure = func(r *boundRule, err error) {
 		e.recordRuleFailure(r, err)     // The outer Follower logs it, and shows it in Status.

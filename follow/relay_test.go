@@ -26,7 +26,7 @@ type build struct {
 	net   *faultnet.Net
 }
 
-// unreachableSource is a source that cannot lead.
+// An unreachableSource is a source that cannot lead.
 type unreachableSource struct{ *fakeSource }
 
 func (u unreachableSource) Open(source.Plan) (source.Database, error) { return u, nil }

@@ -43,7 +43,7 @@ func newRule[K comparable, V any](c *cache.Cache[K, V], table string) (Rule, cac
 	keyed := cacheaccess.Of[K](c)
 	r := Rule{cache: keyed.Cache, table: source.ParseTable(table)}
 	if table == "" || strings.ContainsRune(table, 0) {
-		r.err = fmt.Errorf("%q is no table's name", table)
+		r.err = fmt.Errorf("%q is not a table name", table)
 	}
 	return r, keyed
 }

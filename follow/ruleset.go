@@ -79,7 +79,7 @@ func newRuleSet(opts Options, rules []Rule) (*ruleSet, error) {
 		case r.cache.Closed():
 			return nil, cache.ErrClosed
 		}
-		s.add(&boundRule{Rule: r, guard: &guard{timeout: ruleTimeout}})
+		s.add(&boundRule{Rule: r, guard: new(guard)})
 	}
 	return s, nil
 }

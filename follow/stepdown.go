@@ -70,7 +70,7 @@ func (e *elector) stalled(resp election.Response) bool {
 		return false
 	}
 
-	timeout := e.stallTimeout
+	timeout := stallTimeout
 	if resp.Report != nil {
 		timeout = max(timeout, term.began.Sub(resp.ReportAt))
 	}

@@ -169,8 +169,7 @@ func (t *term) deliver(text string) error {
 		transactions = append(transactions, changes)
 	}
 	if len(transactions) > 0 {
-		// Failed removals are retried, and nothing is checkresulted or confirmed until they
-		// succeed.
+		// Failed removals are retried. Until they succeed, nothing is checkpointed or confirmed.
 		_ = t.sink.Deliver(transactions...)
 	}
 

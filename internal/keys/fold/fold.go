@@ -1,7 +1,6 @@
 // Package fold computes the canonical forms of a text. Texts that a database treats as equal are
 // variants of each other, and share a form: "Ann", "ann " and "änn" all have the form "ann".
-// Packages l2 and follow use the forms to remove all variants of a key or a tag. Start with
-// [Forms].
+// Packages l2 and follow call [Forms] to remove all variants of a key or a tag. Start with fold.go.
 //
 // The forms are coarser than any one collation, because removing too many cache entries only costs
 // a load. Instances compare forms by their hashes, so after a change to this package some variants
