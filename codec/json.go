@@ -15,11 +15,11 @@ type jsonCodec struct{ limits msgpack.Limits }
 
 func (jsonCodec) String() string { return "json" }
 
-func (c jsonCodec) Terms(_ string, t reflect.Type) (roundtrip.Guarantees, error) {
-	return roundtrip.Guarantees{Codec: c, Rules: jsonRules, Dropped: typeinfo.JSON.Unwritten(t)}, nil
+func (c jsonCodec) Guarantees(_ string, t reflect.Type) (roundtrip.Guarantees, error) {
+	return roundtrip.Guarantees{Codec: c, Rules: jsonRules, Dropped: typeinfo.JSON.SkippedFields(t)}, nil
 }
 
-var jsonRules = &diff.Rules{Format: typeinfo.JSON, Drops: true, Opaque: typeinfo.JSON.Opaque}
+var jsonRules = &diff.Rules{Library: typeinfo.JSON, AllowSkipped: true, EncodesItself: typeinfo.JSON.HasMarshaler}
 
 func (c jsonCodec) Append(dst []byte, v any) (_ []byte, err error) {
 	if !typeinfo.JSON.Within(reflect.ValueOf(v), c.limits.MaxDepth, c.limits.MaxBytes) {
@@ -49,6 +49,7 @@ func (c jsonCodec) validate(data []byte) error {
 	if err := c.limits.CheckSize(len(data)); err != nil {
 		return err
 	}
+
 	depth, quoted := 0, false
 	for i := 0; i < len(data); i++ {
 		switch b := data[i]; {

@@ -10,19 +10,20 @@ import (
 	"github.com/corral/corral/internal/value/typeinfo"
 )
 
+// msgpackCodec adds a name and guarantees to the codec of the internal msgpack package.
 type msgpackCodec struct{ msgpack.Codec }
 
 func (msgpackCodec) String() string { return "msgpack" }
 
-func (c msgpackCodec) Terms(cache string, t reflect.Type) (roundtrip.Guarantees, error) {
+func (c msgpackCodec) Guarantees(cache string, t reflect.Type) (roundtrip.Guarantees, error) {
 	report, err := typeinfo.Check(t)
 	c.Cache = timezone.Scope(cache)
-	terms := roundtrip.Guarantees{Codec: c, Schema: report.Schema, Rules: msgpackRules, Exact: report.Exact, Faithful: true}
-	if !report.Exact {
+	g := roundtrip.Guarantees{Codec: c, Schema: report.Schema, Rules: msgpackRules, Exact: report.Exact, Lossless: true}
+	if !report.Exact { // A writer that made no round-trip check may have changed such a value.
 		c.Unchecked = true
-		terms.ForUnchecked = c
+		g.ForUnchecked = c
 	}
-	return terms, err
+	return g, err
 }
 
-var msgpackRules = &diff.Rules{Format: typeinfo.Msgpack, Opaque: typeinfo.EncodesItself, ZoneNames: true}
+var msgpackRules = &diff.Rules{Library: typeinfo.Msgpack, EncodesItself: typeinfo.EncodesItself, ZoneNames: true}

@@ -3,6 +3,7 @@ package codec
 import (
 	"errors"
 	"reflect"
+	"sync"
 
 	"github.com/golang/snappy"
 
@@ -11,15 +12,15 @@ import (
 	"github.com/corral/corral/internal/value/typeinfo"
 )
 
-// The first byte says how the rest is stored.
+// The first byte of the encoding says how the inner codec's bytes follow.
 const (
-	plain      = 0
-	compressed = 1 // one Snappy block
+	plain      = 0 // They follow unchanged.
+	compressed = 1 // They follow as one Snappy block.
 )
 
 const (
-	minCompressed = 512 // below this the saving does not pay for the time
-	maxExpansion  = 32  // Snappy cannot reach it, so such a length is forged
+	minCompressed = 512 // Compressing fewer bytes is not worth the time.
+	maxExpansion  = 32  // Snappy cannot reach this ratio, so a length beyond it is forged.
 )
 
 var (
@@ -34,13 +35,13 @@ type snappyCodec struct {
 
 func (c snappyCodec) String() string { return "snappy(" + typeinfo.Name(c.inner) + ")" }
 
-func (c snappyCodec) Terms(cache string, t reflect.Type) (roundtrip.Guarantees, error) {
-	terms, err := roundtrip.GuaranteesOf(c.inner, cache, t)
-	terms.Codec = snappyCodec{c.limits, terms.Codec}
-	if terms.ForUnchecked != nil {
-		terms.ForUnchecked = snappyCodec{c.limits, terms.ForUnchecked}
+func (c snappyCodec) Guarantees(cache string, t reflect.Type) (roundtrip.Guarantees, error) {
+	g, err := roundtrip.GuaranteesOf(c.inner, cache, t)
+	g.Codec = snappyCodec{c.limits, g.Codec}
+	if g.ForUnchecked != nil {
+		g.ForUnchecked = snappyCodec{c.limits, g.ForUnchecked}
 	}
-	return terms, err
+	return g, err
 }
 
 func (c snappyCodec) Append(dst []byte, v any) ([]byte, error) {
@@ -56,13 +57,15 @@ func (c snappyCodec) Append(dst []byte, v any) ([]byte, error) {
 	if err := c.limits.CheckSize(len(body)); err != nil {
 		return nil, err
 	}
-	room := snappy.MaxEncodedLen(len(body))
-	if len(body) < minCompressed || room < 0 {
+
+	maxSize := snappy.MaxEncodedLen(len(body))
+	if len(body) < minCompressed || maxSize < 0 {
 		return dst, nil
 	}
-	buf := borrow(room)
-	defer giveBack(buf)
-	if block := snappy.Encode(*buf, body); len(block) <= len(body)-len(body)/8 {
+	buf := getBuffer(maxSize)
+	defer putBuffer(buf)
+	block := snappy.Encode(*buf, body)
+	if saved := len(body) - len(block); saved >= len(body)/8 {
 		dst = append(append(dst[:start], compressed), block...)
 	}
 	return dst, nil
@@ -75,6 +78,7 @@ func (c snappyCodec) Decode(data []byte, v any) error {
 	case len(data) == 0 || data[0] > compressed:
 		return errNotSnappy
 	}
+
 	body, size := data[1:], len(data)-1
 	if data[0] == compressed {
 		var err error
@@ -88,11 +92,29 @@ func (c snappyCodec) Decode(data []byte, v any) error {
 	if data[0] == plain {
 		return c.inner.Decode(body, v)
 	}
-	buf := borrow(size)
-	defer giveBack(buf)
+
+	buf := getBuffer(size)
+	defer putBuffer(buf)
 	body, err := snappy.Decode(*buf, body)
 	if err != nil {
 		return errNotSnappy
 	}
 	return c.inner.Decode(body, v)
+}
+
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
+
+func getBuffer(size int) *[]byte {
+	buf := buffers.Get().(*[]byte)
+	if cap(*buf) < size {
+		*buf = make([]byte, size)
+	}
+	*buf = (*buf)[:size]
+	return buf
+}
+
+func putBuffer(buf *[]byte) {
+	if cap(*buf) <= msgpack.MaxPooled {
+		buffers.Put(buf)
+	}
 }

@@ -19,9 +19,9 @@ import (
 )
 
 const (
-	maxDepth   = 1000 // of messages in messages
-	maxPacked  = 20   // of those, how many may be Anys, each of which is parsed again
-	digestSize = 8
+	maxDepth    = 1000 // maxDepth limits the nesting of messages.
+	maxAnyDepth = 20   // maxAnyDepth limits the nesting of Anys, since each one is parsed again.
+	digestSize  = 8
 )
 
 var (
@@ -32,19 +32,19 @@ var (
 // Codec returns a codec for a V that is a pointer to a generated message. A value comes
 // back equal by proto.Equal, with its unknown fields, and nil comes back nil.
 //
-// Data that was written with any other schema does not decode, so a cache takes it for a
+// Data that was written with any other schema does not decode, so a cache treats it as a
 // miss. Wrap the codec in codec.Snappy to compress large messages.
 //
-// Messages may nest 1000 deep, and an Any counts as 50.
+// Messages may nest 1000 deep, and an Any counts as 50 levels.
 func Codec() codec.Codec { return protobufCodec{} }
 
-// Its bytes are none for nil, and else a digest of the schema and the message's wire form.
-// The digest takes 8 bytes, and covers the schemas of any Any or extension in the message.
+// protobufCodec writes no bytes for nil. Otherwise it writes a digest of the schema and then the
+// message's wire format. The digest also covers the schema of each Any or extension in the message.
 type protobufCodec struct{}
 
 func (protobufCodec) String() string { return "protobuf" }
 
-func (c protobufCodec) Terms(_ string, t reflect.Type) (roundtrip.Guarantees, error) {
+func (c protobufCodec) Guarantees(_ string, t reflect.Type) (roundtrip.Guarantees, error) {
 	descriptor, err := describe(t)
 	if err != nil {
 		return roundtrip.Guarantees{}, err
@@ -65,7 +65,7 @@ func describe(t reflect.Type) (descriptor protoreflect.MessageDescriptor, err er
 	return descriptor, nil
 }
 
-// ownDescriptor returns nil for a dynamic message, or a struct that only embeds a message.
+// ownDescriptor returns m's descriptor, or nil if m is a dynamic message or only embeds a message.
 func ownDescriptor(m proto.Message) protoreflect.MessageDescriptor {
 	defer safecall.Recover(new(error))
 	if reflection := m.ProtoReflect(); reflect.TypeOf(reflection.Interface()) == reflect.TypeOf(m) {
@@ -76,48 +76,51 @@ func ownDescriptor(m proto.Message) protoreflect.MessageDescriptor {
 
 // messageAt returns the message pointer that v points to.
 func messageAt(v any) (reflect.Value, error) {
-	place := reflect.ValueOf(v)
-	if place.Kind() != reflect.Pointer || place.IsNil() || place.Elem().Kind() != reflect.Pointer ||
-		!place.Type().Elem().Implements(reflect.TypeFor[proto.Message]()) {
-		return place, fmt.Errorf("codec/protobuf: a %T does not point to a pointer to a generated message", v)
+	if pointer := reflect.ValueOf(v); pointer.Kind() == reflect.Pointer && !pointer.IsNil() {
+		message := pointer.Elem()
+		if message.Kind() == reflect.Pointer && message.Type().Implements(reflect.TypeFor[proto.Message]()) {
+			return message, nil
+		}
 	}
-	return place.Elem(), nil
+	return reflect.Value{}, fmt.Errorf("codec/protobuf: a %T does not point to a pointer to a generated message", v)
 }
 
 func (protobufCodec) Append(dst []byte, v any) (_ []byte, err error) {
 	defer safecall.Recover(&err)
-	place, err := messageAt(v)
-	if err != nil || place.IsNil() {
+	message, err := messageAt(v)
+	if err != nil || message.IsNil() {
 		return dst, err
 	}
-	m := place.Interface().(proto.Message)
+	m := message.Interface().(proto.Message)
 	digest, err := digestOf(m.ProtoReflect(), true)
 	if err != nil {
 		return nil, err
 	}
-	return proto.MarshalOptions{AllowPartial: true}.MarshalAppend(binary.BigEndian.AppendUint64(dst, digest), m)
+	dst = binary.BigEndian.AppendUint64(dst, digest)
+	return proto.MarshalOptions{AllowPartial: true}.MarshalAppend(dst, m)
 }
 
-// A map's entry counts as a level of its own here.
+// unmarshal allows twice maxDepth, because protobuf counts a map entry as a level of its own.
 var unmarshal = proto.UnmarshalOptions{AllowPartial: true, RecursionLimit: 2*maxDepth + 1}.Unmarshal
 
 func (protobufCodec) Decode(data []byte, v any) (err error) {
 	defer safecall.Recover(&err)
-	place, err := messageAt(v)
+	message, err := messageAt(v)
 	if err != nil || len(data) == 0 {
 		return err
 	}
 	if len(data) < digestSize {
 		return errOtherSchema
 	}
-	fresh := reflect.New(place.Type().Elem())
-	m := fresh.Interface().(proto.Message)
+
+	decoded := reflect.New(message.Type().Elem())
+	m := decoded.Interface().(proto.Message)
 	if err := unmarshal(data[digestSize:], m); err != nil {
 		return err
 	}
 	if digest, err := digestOf(m.ProtoReflect(), false); err != nil || digest != binary.BigEndian.Uint64(data) {
 		return errOtherSchema
 	}
-	place.Set(fresh)
+	message.Set(decoded)
 	return nil
 }

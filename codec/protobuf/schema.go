@@ -4,55 +4,55 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/cespare/xxhash/v2"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
+
+	"github.com/corral/corral/internal/value/typeinfo"
 )
 
-const anyMessage = "google.protobuf.Any"
+const anyName = "google.protobuf.Any"
 
-// A schema sums up a message type and all those that it leads to. Stored data carries its
-// digest, so the text behind that must never change.
+// A schema summarizes a message type and all the types that it refers to. Stored data carries the
+// digest, so the text that is digested must never change.
 type schema struct {
 	digest    uint64
-	recursive bool // so a message may have a cycle
-	open      bool // a message may hold types that the schema does not name: an Any, or an extension
+	recursive bool // The type refers to itself, so a message may have a cycle.
+	open      bool // A message may hold an Any or an extension, whose type the schema does not name.
 }
 
-var schemas sync.Map // protoreflect.Descriptor to schema
+var schemas typeinfo.Memo[protoreflect.Descriptor, schema]
 
-// schemaOf takes the descriptor of a message or of an extension.
-func schemaOf(d protoreflect.Descriptor) schema {
-	if known, ok := schemas.Load(d); ok {
-		return known.(schema)
-	}
-	w := schemaWriter{text: xxhash.New(), within: make(map[protoreflect.FullName]bool)}
+// schemaOf returns the schema of a message or of an extension.
+func schemaOf(d protoreflect.Descriptor) schema { return schemas.Get(d, newSchema) }
+
+func newSchema(d protoreflect.Descriptor) schema {
+	w := schemaWriter{text: xxhash.New(), onPath: make(map[protoreflect.FullName]bool)}
 	if message, ok := d.(protoreflect.MessageDescriptor); ok {
 		w.message(message)
 	} else {
 		w.field(d.(protoreflect.FieldDescriptor))
 	}
 	w.digest = w.text.Sum64()
-	schemas.Store(d, w.schema)
 	return w.schema
 }
 
 type schemaWriter struct {
 	schema
 	text   *xxhash.Digest
-	within map[protoreflect.FullName]bool // the messages seen, and true for those being written
+	onPath map[protoreflect.FullName]bool // onPath has every message seen, and is true until it is finished.
 }
 
 func (w *schemaWriter) message(d protoreflect.MessageDescriptor) {
 	fmt.Fprintf(w.text, " %s", d.FullName())
-	if within, seen := w.within[d.FullName()]; seen {
-		w.recursive = w.recursive || within
+	if recursive, seen := w.onPath[d.FullName()]; seen {
+		w.recursive = w.recursive || recursive
 		return
 	}
-	w.within[d.FullName()] = true
-	w.open = w.open || d.FullName() == anyMessage || d.ExtensionRanges().Len() > 0
+	w.onPath[d.FullName()] = true
+	w.open = w.open || d.FullName() == anyName || d.ExtensionRanges().Len() > 0
+
 	fields := make([]protoreflect.FieldDescriptor, d.Fields().Len())
 	for i := range fields {
 		fields[i] = d.Fields().Get(i)
@@ -63,7 +63,7 @@ func (w *schemaWriter) message(d protoreflect.MessageDescriptor) {
 		w.field(field)
 	}
 	fmt.Fprint(w.text, "}")
-	w.within[d.FullName()] = false
+	w.onPath[d.FullName()] = false
 }
 
 func (w *schemaWriter) field(d protoreflect.FieldDescriptor) {
@@ -85,8 +85,9 @@ func (w *schemaWriter) field(d protoreflect.FieldDescriptor) {
 	fmt.Fprint(w.text, ";")
 }
 
-// digestOf digests m's schema, and those of the types that it holds beyond that. Unless m
-// was decoded it may have a cycle, on which the encoder would overflow the stack.
+// digestOf returns the digest of m's schema, plus those of the Anys and extensions that m holds. If
+// mayCycle is set, it also refuses a cycle, on which the encoder would overflow the stack. A
+// message that was just decoded cannot have one.
 func digestOf(m protoreflect.Message, mayCycle bool) (uint64, error) {
 	s := schemaOf(m.Descriptor())
 	w := walk{sum: s.digest}
@@ -96,7 +97,8 @@ func digestOf(m protoreflect.Message, mayCycle bool) (uint64, error) {
 	return w.sum, w.err
 }
 
-// A walk adds up digests, since fields are visited in no fixed order.
+// A walk visits the messages inside a message. It combines digests by addition, since fields are
+// visited in no fixed order. Its methods return false once err is set.
 type walk struct {
 	sum uint64
 	err error
@@ -108,15 +110,15 @@ func (w *walk) message(m protoreflect.Message, depth int) bool {
 		w.err = errTooDeep
 		return false
 	}
-	if m.Descriptor().FullName() == anyMessage {
-		return w.packed(m, depth)
+	if m.Descriptor().FullName() == anyName {
+		return w.anyMessage(m, depth)
 	}
 	m.Range(func(field protoreflect.FieldDescriptor, v protoreflect.Value) bool {
 		if extension, ok := field.(protoreflect.ExtensionTypeDescriptor); ok {
 			w.sum += schemaOf(extension.Descriptor()).digest
 		}
 		switch {
-		case field.Message() == nil || field.IsMap() && field.MapValue().Message() == nil:
+		case field.Message() == nil, field.IsMap() && field.MapValue().Message() == nil:
 		case field.IsMap():
 			v.Map().Range(func(_ protoreflect.MapKey, v protoreflect.Value) bool { return w.message(v.Message(), depth) })
 		case field.IsList():
@@ -131,18 +133,24 @@ func (w *walk) message(m protoreflect.Message, depth int) bool {
 	return w.err == nil
 }
 
-// packed digests the type in an Any. One that this program lacks stays bytes, which no schema
-// changes.
-func (w *walk) packed(m protoreflect.Message, depth int) bool {
-	const typeURL, value = 1, 2
+// anyMessage adds the digest of the type in m, which is an Any. A type that this program lacks is
+// never decoded, so its schema does not matter.
+func (w *walk) anyMessage(m protoreflect.Message, depth int) bool {
+	const typeURLField, valueField = 1, 2
 	fields := m.Descriptor().Fields()
-	t, err := protoregistry.GlobalTypes.FindMessageByURL(m.Get(fields.ByNumber(typeURL)).String())
+	t, err := protoregistry.GlobalTypes.FindMessageByURL(m.Get(fields.ByNumber(typeURLField)).String())
 	if err != nil {
 		return true
 	}
 	s := schemaOf(t.Descriptor())
 	w.sum += s.digest
+	if !s.open {
+		return true
+	}
+
 	inner := t.New()
-	depth -= maxDepth / maxPacked
-	return !s.open || unmarshal(m.Get(fields.ByNumber(value)).Bytes(), inner.Interface()) != nil || w.message(inner, depth)
+	if unmarshal(m.Get(fields.ByNumber(valueField)).Bytes(), inner.Interface()) != nil {
+		return true // Bytes that do not parse are stored as they are.
+	}
+	return w.message(inner, depth-maxDepth/maxAnyDepth)
 }

@@ -1,3 +1,5 @@
+// Package valuedump prints a value in full, so that tests can compare two values by their text. It
+// shares no code with package diff, whose results those tests check.
 package valuedump
 
 import (
@@ -10,9 +12,8 @@ import (
 	"unsafe"
 )
 
-// Of spells out all that can be told about what pointer points to, unexported fields
-// included, but not addresses or monotonic readings. It shares no code with the comparison
-// that a cache makes, which it is to check. The value must have no cycle.
+// Of returns the text of what pointer points to. The text includes unexported fields, but not
+// addresses or monotonic clock readings. The value must have no cycle.
 func Of(pointer any) string { return dump(reflect.ValueOf(pointer).Elem()) }
 
 func dump(v reflect.Value) string {
@@ -23,13 +24,14 @@ func dump(v reflect.Value) string {
 		copied.Set(v)
 		v = copied
 	}
-	var parts []string
 	switch v.Kind() {
 	case reflect.Pointer, reflect.Interface, reflect.Slice, reflect.Map:
 		if v.IsNil() {
 			return "nil"
 		}
 	}
+
+	var parts []string
 	switch v.Kind() {
 	case reflect.Pointer:
 		return "&" + dump(v.Elem())

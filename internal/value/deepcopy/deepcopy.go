@@ -1,37 +1,39 @@
-// Package deepcopy makes deep copies. What a type needs is worked out once, since a cache copies at
-// every hit.
+// Package deepcopy makes the deep copies that a cache gives to its callers. A cache copies on every
+// hit, so the steps for each type are worked out once, as a plan. A walk holds the state of one
+// copy. Read plan.go after this file.
 //
-// It is Corral's own because the copying libraries that were tried break time.Local or netip.Addr,
-// or mishandle protobuf messages: they copy the descriptor tables, or race with a reader of the
-// message.
+// Corral has its own copier because the libraries that were tried break time.Local or netip.Addr,
+// or mishandle protobuf messages: they copy the descriptor tables, or race with a message's
+// readers.
 package deepcopy
 
 import (
 	"reflect"
-	"sync"
 	"unsafe"
+
+	"github.com/corral/corral/internal/value/typeinfo"
 )
 
-// Rules say how much of a value a copy replaces. All of them leave handles alone, and
-// cache.DeepCopy lists what else they share.
+// Rules say which parts of a value are copied. Handles are never copied, and cache.DeepCopy lists
+// what else a copy shares with its original.
 type Rules struct {
-	references bool // It copies what pointers, slices and maps lead to.
-	strings    bool // It copies strings, which may point into a buffer that is used again.
-	locks      bool // It takes a struct's mutex while it reads the struct.
-	omits      bool // It leaves the fields that are tagged `msgpack:"-"` zero.
+	copyReferences bool // The targets of pointers, slices and maps are copied.
+	copyStrings    bool // Strings are copied, since they may point into a buffer that is reused.
+	takeLocks      bool // A struct's mutex is held while the struct is read.
+	omitIgnored    bool // Fields tagged `msgpack:"-"` are left zero.
 
-	plans sync.Map // reflect.Type to *plan
+	plans typeinfo.Memo[reflect.Type, *plan]
 }
 
 var (
 	// Deep is for a value that nobody is changing.
-	Deep = &Rules{references: true}
-	// Detached is for a value that its owner may be changing, or may reuse the memory of.
-	Detached = &Rules{references: true, strings: true, locks: true}
-	// Stored is Detached, without the fields that the Msgpack codec is told to leave out.
-	Stored = &Rules{references: true, strings: true, locks: true, omits: true}
-	// Strings gives a copy that is == to the original.
-	Strings = &Rules{strings: true}
+	Deep = &Rules{copyReferences: true}
+	// Detached is for a value whose owner may be changing it, or may reuse its memory.
+	Detached = &Rules{copyReferences: true, copyStrings: true, takeLocks: true}
+	// Stored is like Detached, but omits the fields that the Msgpack codec ignores.
+	Stored = &Rules{copyReferences: true, copyStrings: true, takeLocks: true, omitIgnored: true}
+	// Strings copies only strings, so the copy is == to the original.
+	Strings = &Rules{copyStrings: true}
 )
 
 // Of returns a Deep copy of v.
@@ -40,16 +42,16 @@ func Of[V any](v V) V {
 	return v
 }
 
-// With returns a copy of v by the given rules. If they have it take a mutex that stays locked, it
-// may return v itself, and false.
+// With returns a copy of v by the given rules. If the rules take locks, and a mutex that guards a
+// map stays locked, it returns v itself and false.
 func With[V any](rules *Rules, v V) (_ V, copied bool) {
 	p := rules.planOf(reflect.TypeFor[V]())
 	if p.copy == nil {
 		return v, true
 	}
-	src := new(V) // This keeps v itself off the heap where there is nothing to copy.
+	src := new(V) // Passing &v would move v to the heap even when there is nothing to copy.
 	*src = v
-	if c, complete := copyBy(p, src); complete {
+	if c, complete := copyWithPlan(p, src); complete {
 		return c, true
 	}
 	return v, false
@@ -67,14 +69,14 @@ func For[V any]() *Copier[V] {
 	return &Copier[V]{p}
 }
 
-// Copy sets *dst to a copy of *src. It keeps neither pointer, so dst may be on the stack.
+// Copy sets *dst to a copy of *src. It does not retain dst, which may therefore be on the stack.
 func (c *Copier[V]) Copy(dst, src *V) {
 	if flat := c.plan.flat; flat != nil {
 		*dst = *src
 		flat.detach(unsafe.Pointer(dst), 1, 0)
 		return
 	}
-	*dst, _ = copyBy(c.plan, src)
+	*dst, _ = copyWithPlan(c.plan, src)
 }
 
 // A workspace is where a copy is put together. It is reused, so that a copy allocates only what
@@ -84,18 +86,21 @@ type workspace[V any] struct {
 	dst V
 }
 
-func copyBy[V any](p *plan, src *V) (v V, complete bool) {
+func copyWithPlan[V any](p *plan, src *V) (v V, complete bool) {
 	w, _ := p.workspaces.Get().(*workspace[V])
 	if w == nil {
 		w = new(workspace[V])
 	}
-	if !p.guarded {
+
+	if !p.fieldwise {
 		w.dst = *src
 	}
 	w.run(p, unsafe.Pointer(&w.dst), unsafe.Pointer(src))
 	v = w.dst
 	complete = !w.abandoned
-	if !p.pointedInto && w.reset() {
+
+	// The copy may point into w.dst, and then the workspace cannot be reused.
+	if !p.selfPointing && w.reset() {
 		var zero V
 		w.dst = zero
 		p.workspaces.Put(w)

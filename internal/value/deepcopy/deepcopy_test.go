@@ -34,7 +34,7 @@ import (
 )
 
 type (
-	decimal struct { // as shopspring's
+	decimal struct { // These are the fields of shopspring's Decimal.
 		value *big.Int
 		exp   int32
 	}
@@ -59,7 +59,7 @@ func newMixed() mixed {
 	}
 }
 
-func TestACopyIsEqualAndApart(t *testing.T) {
+func TestACopyIsEqualAndIndependent(t *testing.T) {
 	v := newMixed()
 	c := Of(v)
 	Equal(t, "equal", reflect.DeepEqual(c, v), true)
@@ -77,7 +77,7 @@ func TestACopyIsEqualAndApart(t *testing.T) {
 	Equal(t, "nils", Of[any](nil) == nil && Of[*mixed](nil) == nil && Of[[]int](nil) == nil && Of[map[int]int](nil) == nil, true)
 }
 
-func TestWhatIsKnownByItsAddressStaysEqual(t *testing.T) {
+func TestWhatIsComparedByAddressStaysEqual(t *testing.T) {
 	type date time.Time
 	now := time.Now()
 	for _, v := range []any{
@@ -97,7 +97,8 @@ func TestCyclesAndSharingAreKept(t *testing.T) {
 		a, b     *int
 	}
 	root := &node{a: new(1)}
-	root.b, root.children = root.a, []node{{parent: root, children: make([]node, 1)}}
+	root.b = root.a
+	root.children = []node{{parent: root, children: make([]node, 1)}}
 	root.children[0].children[0].parent = &root.children[0]
 	c := Of(root)
 	Equal(t, "shared", c.a == c.b && c.a != root.a, true)
@@ -116,7 +117,7 @@ func TestCyclesAndSharingAreKept(t *testing.T) {
 
 func TestPointersIntoAValueFollowIt(t *testing.T) {
 	type orderedMap struct {
-		index map[int]*list.Element // first, so that the list's root is met before the list
+		index map[int]*list.Element // The index is first, so that the walk meets the list's root early.
 		order list.List
 		text  strings.Builder
 	}
@@ -138,7 +139,7 @@ func TestPointersIntoAValueFollowIt(t *testing.T) {
 	Equal(t, "the source", reflect.DeepEqual(order(v), []any{0, 1, 2, "a", 3}), true)
 }
 
-func TestLocksComeOutOpen(t *testing.T) {
+func TestMutexesAreUnlockedInTheCopy(t *testing.T) {
 	type guarded struct {
 		mu    sync.Mutex
 		locks *[1]struct {
@@ -162,13 +163,13 @@ func TestLocksComeOutOpen(t *testing.T) {
 	v.memo.Store("a", []int{1})
 	v.latest.Store(&[]int{1})
 	c := Of(v)
-	Equal(t, "open", c.mu.TryLock() && c.locks[0].TryLock() && c.n == 1 && c.none.Load() == nil, true)
+	Equal(t, "unlocked", c.mu.TryLock() && c.locks[0].TryLock() && c.n == 1 && c.none.Load() == nil, true)
 	c.once.Do(func() { t.Error("it ran twice") })
 	copied, _ := c.memo.Load("a")
 	copied.([]int)[0]++
 	(*c.latest.Load())[0]++
 	original, _ := v.memo.Load("a")
-	Equal(t, "apart", [4]int{original.([]int)[0], copied.([]int)[0], (*v.latest.Load())[0], (*c.latest.Load())[0]}, [4]int{1, 2, 1, 2})
+	Equal(t, "independent", [4]int{original.([]int)[0], copied.([]int)[0], (*v.latest.Load())[0], (*c.latest.Load())[0]}, [4]int{1, 2, 1, 2})
 }
 
 func newMessage() *structpb.Struct {
@@ -188,7 +189,7 @@ func TestAMessageIsCopiedWithoutItsDescriptors(t *testing.T) {
 	Must(t, err)
 	back := new(structpb.Struct)
 	Must(t, proto.Unmarshal(wire, back))
-	Equal(t, "usable, and apart", proto.Equal(back, c) && proto.Equal(m, newMessage()), true)
+	Equal(t, "usable, and independent", proto.Equal(back, c) && proto.Equal(m, newMessage()), true)
 	Equal(t, "few allocations", testing.AllocsPerRun(10, func() { Of(m) }) < 100, true)
 }
 
@@ -206,12 +207,12 @@ func TestAnExtensionIsCopiedToo(t *testing.T) {
 		c := Of(m)
 		Equal(t, "equal", proto.Equal(c, m), true)
 		*flag(c) = false
-		Equal(t, "apart", *flag(m) && !*flag(c), true)
+		Equal(t, "independent", *flag(m) && !*flag(c), true)
 		Equal(t, "few allocations", testing.AllocsPerRun(10, func() { Of(m) }) < 100, true)
 	}
 }
 
-// It is for the race detector: a reader writes to a mutex, and to a message.
+// This test relies on the race detector. Readers write to a mutex, and to a protobuf message.
 func TestCopiesMayRunBesideReaders(t *testing.T) {
 	for range 50 {
 		v := &struct {
@@ -293,7 +294,7 @@ func TestALongListNeedsNoDeepStack(t *testing.T) {
 	}
 	defer debug.SetMaxStack(debug.SetMaxStack(8 << 20))
 	for a, b := head, Of(head); a != nil; a, b = a.next, b.next {
-		Equal(t, "an equal node apart", a != b && a.n == b.n, true)
+		Equal(t, "an equal node independent", a != b && a.n == b.n, true)
 	}
 }
 
@@ -306,7 +307,7 @@ func TestAReusedWorkspaceKeepsNothingOfTheLastCopy(t *testing.T) {
 		}
 		first, second := Of(v), Of(v)
 		for i := range n {
-			Equal(t, "apart, and shared within", first[i] != second[i] && first[i] != v[i] && second[i] == second[n+i] && *second[i] == i, true)
+			Equal(t, "independent, and shared within", first[i] != second[i] && first[i] != v[i] && second[i] == second[n+i] && *second[i] == i, true)
 		}
 	}
 }
@@ -321,13 +322,13 @@ func TestRulesOtherThanDeep(t *testing.T) {
 	buffer := []byte("a")
 	text := unsafe.String(&buffer[0], 1)
 	v := value{text, text, &[]string{text}, text}
-	detached := by(Detached, v)
-	stored := by(Stored, v)
-	shallow := by(Strings, v)
+	detached := copyBy(Detached, v)
+	stored := copyBy(Stored, v)
+	shallow := copyBy(Strings, v)
 	Equal(t, "Strings keeps ==", shallow, v)
 	buffer[0] = 'b'
-	spell := func(v value) string { return v.Text + v.Held.(string) + (*v.Parts)[0] + v.Tagged }
-	Equal(t, "copies", [3]string{spell(detached), spell(stored), spell(shallow)}, [3]string{"aaaa", "aaa", "aaba"})
+	join := func(v value) string { return v.Text + v.Held.(string) + (*v.Parts)[0] + v.Tagged }
+	Equal(t, "copies", [3]string{join(detached), join(stored), join(shallow)}, [3]string{"aaaa", "aaa", "aaba"})
 }
 
 func TestDetachedTakesAValuesLock(t *testing.T) {
@@ -342,9 +343,9 @@ func TestDetachedTakesAValuesLock(t *testing.T) {
 			v.n = []int{1}
 			v.mu.Unlock()
 		}()
-		Equal(t, "elements after the wait", len(by(Detached, v).n), 1)
+		Equal(t, "elements after the wait", len(copyBy(Detached, v).n), 1)
 		v.mu.Lock()
-		Equal(t, "a copy under the caller's own lock is open", by(Detached, v).mu.TryLock(), true)
+		Equal(t, "a copy under the caller's own lock is unlocked", copyBy(Detached, v).mu.TryLock(), true)
 
 		withMap := &struct {
 			mu sync.Mutex
@@ -356,7 +357,7 @@ func TestDetachedTakesAValuesLock(t *testing.T) {
 	})
 }
 
-func by[V any](rules *Rules, v V) V {
+func copyBy[V any](rules *Rules, v V) V {
 	v, _ = With(rules, v)
 	return v
 }
@@ -367,19 +368,19 @@ func TestAOnceIsResetWithTheFieldThatItFilled(t *testing.T) {
 		memo string `msgpack:"-"`
 	}{}
 	v.once.Do(func() { v.memo = "a" })
-	c := by(Stored, v)
+	c := copyBy(Stored, v)
 	c.once.Do(func() { c.memo = "a" })
 	Equal(t, "the memo", c.memo, "a")
 }
 
 type (
-	lockedWhole struct {
+	lockedParent struct {
 		mu    sync.Mutex
 		parts []*part
 	}
 	part struct {
-		whole *lockedWhole
-		timer *time.Timer
+		parent *lockedParent
+		timer  *time.Timer
 	}
 )
 
@@ -439,7 +440,7 @@ func (s *namedStore) Save(row string) {
 
 func (a *account) Close() { a.balance = 0 }
 
-func TestServicesAreToldFromData(t *testing.T) {
+func TestSharedObjectsAreToldFromData(t *testing.T) {
 	type entity struct {
 		store   saver
 		worker  *worker
@@ -467,16 +468,16 @@ func TestServicesAreToldFromData(t *testing.T) {
 	Equal(t, "data with a Close method is copied", v.account.balance, 1999)
 }
 
-func TestAServiceIsCopiedOnlyAsTheValueItself(t *testing.T) {
-	whole := new(lockedWhole)
-	whole.parts = []*part{{whole: whole, timer: time.NewTimer(time.Hour)}}
-	c := Of(whole)
-	Equal(t, "the part points to its own whole", c != whole && c.parts[0].whole == c && c.mu.TryLock(), true)
-	alone := Of(whole.parts[0])
-	Equal(t, "a part alone shares its whole and its timer", *alone, *whole.parts[0])
+func TestASharedObjectIsCopiedOnlyAsTheValueItself(t *testing.T) {
+	parent := new(lockedParent)
+	parent.parts = []*part{{parent: parent, timer: time.NewTimer(time.Hour)}}
+	c := Of(parent)
+	Equal(t, "the part points to its own parent", c != parent && c.parts[0].parent == c && c.mu.TryLock(), true)
+	alone := Of(parent.parts[0])
+	Equal(t, "a part alone shares its parent and its timer", *alone, *parent.parts[0])
 }
 
-func TestFlatSlicesAreApartFromEachOther(t *testing.T) {
+func TestFlatSlicesAreIndependentOfEachOther(t *testing.T) {
 	type inner struct{ Scores []float64 }
 	type row struct {
 		A, B, Empty, None []string

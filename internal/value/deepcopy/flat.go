@@ -5,11 +5,11 @@ import (
 	"unsafe"
 )
 
-// flatSlices says where a type has slices of strings or of numbers. Most cached structs need
-// nothing else copied, and these need neither reflection nor a walk. That halves the cost of
-// copying a struct, and of a list of them (BenchmarkOf).
+// flatSlices lists where a type has slices of strings or numbers. Most cached structs need nothing
+// else copied, and such slices need neither reflection nor a walk. This halves the cost of copying
+// a struct, or a list of them (BenchmarkOf).
 type flatSlices struct {
-	ofStrings []uintptr // These are offsets in the type.
+	ofStrings []uintptr // ofStrings holds offsets into the type.
 	ofNumbers []numberSlice
 }
 
@@ -19,7 +19,7 @@ type numberSlice struct{ offset, elemSize uintptr }
 // flatSliceOf returns the flatSlices of slice type t, or nil if it is not flat.
 func (r *Rules) flatSliceOf(t reflect.Type) *flatSlices {
 	switch elem := t.Elem(); {
-	case elem.Kind() == reflect.String && !r.strings:
+	case elem.Kind() == reflect.String && !r.copyStrings:
 		return &flatSlices{ofStrings: []uintptr{0}}
 	case isNumeric(elem):
 		return &flatSlices{ofNumbers: []numberSlice{{0, elem.Size()}}}
@@ -34,8 +34,8 @@ func isNumeric(t reflect.Type) bool {
 	return t.Kind() >= reflect.Bool && t.Kind() <= reflect.Complex128
 }
 
-// flatSlicesOf returns the flatSlices of a struct whose given fields are to be copied, or nil if
-// any of them needs more.
+// flatSlicesOf combines the flatSlices of a struct's fields, or returns nil if any field is not
+// flat.
 func flatSlicesOf(fields []field) *flatSlices {
 	all := new(flatSlices)
 	for _, f := range fields {
@@ -52,7 +52,7 @@ func flatSlicesOf(fields []field) *flatSlices {
 	return all
 }
 
-// copyOne is the copier of a type with flat slices alone.
+// copyOne is the copyFunc of a type that has only flat slices to copy.
 func (f *flatSlices) copyOne(_ *walk, dst, _ unsafe.Pointer) { f.detach(dst, 1, 0) }
 
 // detach replaces the slices of n values by copies. The values start at first, size bytes apart.
@@ -63,20 +63,23 @@ func (f *flatSlices) detach(first unsafe.Pointer, n, size uintptr) {
 			count += len(*(*[]string)(unsafe.Add(first, i*size+offset)))
 		}
 	}
-	room := make([]string, count) // One allocation serves all. No slice can grow into the next.
+
+	// All the string slices share one allocation. Each is capped, so that it cannot grow into the
+	// next.
+	free := make([]string, count)
 	for i := range n {
 		value := unsafe.Add(first, i*size)
 		for _, offset := range f.ofStrings {
 			if slice := (*[]string)(unsafe.Add(value, offset)); *slice != nil {
-				length := copy(room, *slice)
-				*slice = room[:length:length]
-				room = room[length:]
+				length := copy(free, *slice)
+				*slice = free[:length:length]
+				free = free[length:]
 			}
 		}
 		for _, s := range f.ofNumbers {
 			if slice := (*sliceHeader)(unsafe.Add(value, s.offset)); slice.data != nil {
 				from := unsafe.Slice((*byte)(slice.data), uintptr(slice.len)*s.elemSize)
-				to := make([]byte, len(from)) // Go aligns this as it would the elements.
+				to := make([]byte, len(from)) // The allocator aligns this as it would the elements.
 				copy(to, from)
 				*slice = sliceHeader{unsafe.Pointer(unsafe.SliceData(to)), slice.len, slice.len}
 			}

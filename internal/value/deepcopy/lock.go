@@ -9,16 +9,16 @@ import (
 	"github.com/corral/corral/internal/value/typeinfo"
 )
 
-// lockWait is how long a copy waits for a struct's mutex. It cannot wait for ever, because the
-// caller that waits for the copy may be the one that holds it.
+// lockWait is how long a copy waits for a struct's mutex. It cannot wait forever, because the
+// caller that is waiting for the copy may hold the mutex.
 const lockWait = 100 * time.Millisecond
 
 func mayBeMap(t reflect.Type) bool { return t.Kind() == reflect.Map || t.Kind() == reflect.Interface }
 
-// underLock returns a copier that runs inner while it holds one of the struct's mutexes. If it
-// cannot get that, it reads the struct all the same, as an encoder would. Only if the struct has a
-// map does it abandon the copy, since reading one that is being changed ends the process.
-func underLock(lock field, inner copier, hasMap bool) copier {
+// underLock returns a copyFunc that runs inner while holding the struct's mutex in field lock. If
+// the mutex stays locked, it reads the struct anyway, as an encoder would. But if the struct may
+// have a map, it abandons the copy, since reading a map during a write ends the process.
+func underLock(lock field, inner copyFunc, hasMap bool) copyFunc {
 	return func(w *walk, dst, src unsafe.Pointer) {
 		unlock, ok := w.lock(typeinfo.MutexIn(lock.plan.at(unsafe.Add(src, lock.offset))))
 		switch {
@@ -32,15 +32,16 @@ func underLock(lock field, inner copier, hasMap bool) copier {
 	}
 }
 
-// lock takes a mutex for reading, unless the walk has it already.
+// lock locks mutex for reading, unless the walk already holds it.
 func (w *walk) lock(mutex any) (unlock func(), ok bool) {
 	if slices.Contains(w.locked, mutex) {
 		return func() {}, true
 	}
 	release, ok := typeinfo.TryLock(mutex)
-	for began := time.Now(); !ok && !w.impatient; release, ok = typeinfo.TryLock(mutex) {
+	for began := time.Now(); !ok && !w.lockTimedOut; {
 		time.Sleep(time.Millisecond)
-		w.impatient = time.Since(began) >= lockWait
+		w.lockTimedOut = time.Since(began) >= lockWait
+		release, ok = typeinfo.TryLock(mutex)
 	}
 	if !ok {
 		return nil, false

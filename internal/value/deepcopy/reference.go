@@ -7,42 +7,45 @@ import (
 	"github.com/corral/corral/internal/value/typeinfo"
 )
 
-func (r *Rules) pointerCopier(t reflect.Type) copier {
-	elem := r.later(t.Elem())
+func (r *Rules) pointerCopier(t reflect.Type) copyFunc {
+	elem := r.lazyPlan(t.Elem())
 	return func(w *walk, dst, src unsafe.Pointer) {
 		from := *(*unsafe.Pointer)(src)
 		if from == nil {
 			return
 		}
 		p := elem()
-		made := w.replicaOf(origin{from, p, alone})
-		if made.copy == nil {
-			made.copy = reflect.New(p.Type).UnsafePointer()
+		rep := w.replicaOf(origin{from, p, pointee})
+		if rep.copy == nil {
+			rep.copy = reflect.New(p.Type).UnsafePointer()
 		}
-		*(*unsafe.Pointer)(dst) = made.copy
-		if w.claim(made) {
-			w.follow(target{p, made.copy, from})
+		*(*unsafe.Pointer)(dst) = rep.copy
+		if w.startFilling(rep) {
+			w.follow(target{p, rep.copy, from})
 		}
 	}
 }
 
-// serviceCopier leaves a pointer to a service as it is, unless that service is itself being copied,
-// as the whole that a part points back to is.
-func (r *Rules) serviceCopier(t reflect.Type) copier {
-	elem := r.later(t.Elem())
+// sharedObjectCopier leaves a pointer to a shared object as it is. The exception is an object that
+// the walk is already copying, such as a parent that its child points back to.
+func (r *Rules) sharedObjectCopier(t reflect.Type) copyFunc {
+	elem := r.lazyPlan(t.Elem())
 	return func(w *walk, dst, src unsafe.Pointer) {
-		if i := w.find(origin{*(*unsafe.Pointer)(src), elem(), alone}); i >= 0 {
+		if i := w.find(origin{*(*unsafe.Pointer)(src), elem(), pointee}); i >= 0 {
 			*(*unsafe.Pointer)(dst) = w.replicas[i].copy
 		}
 	}
 }
 
-// interfaceCopier copies what an interface of type t holds. If the interface is an unexported
-// field, holder is its struct.
-func (r *Rules) interfaceCopier(t, holder reflect.Type) copier {
+// interfaceCopier copies the value in an interface of type t. If the interface is an unexported or
+// ignored field, holder is its struct, and a shared object in it is not copied.
+func (r *Rules) interfaceCopier(t, holder reflect.Type) copyFunc {
 	return func(w *walk, dst, src unsafe.Pointer) {
 		held := reflect.NewAt(t, src).Elem().Elem()
-		if !held.IsValid() || holder != nil && typeinfo.IsService(holder, t, held.Type()) {
+		if !held.IsValid() {
+			return
+		}
+		if holder != nil && typeinfo.IsSharedObject(holder, t, held.Type()) {
 			return
 		}
 		p := r.planOf(held.Type())
@@ -55,36 +58,37 @@ func (r *Rules) interfaceCopier(t, holder reflect.Type) copier {
 	}
 }
 
-// A sliceHeader is a slice of any type, as it lies in memory.
+// A sliceHeader is the memory layout of a slice of any type.
 type sliceHeader struct {
 	data     unsafe.Pointer
 	len, cap int
 }
 
-func (r *Rules) sliceCopier(p *plan) copier {
-	elem := r.later(p.Elem())
+func (r *Rules) sliceCopier(p *plan) copyFunc {
+	elem := r.lazyPlan(p.Elem())
 	return func(w *walk, dst, src unsafe.Pointer) {
-		from, each := *(*sliceHeader)(src), elem()
+		from, elemPlan := *(*sliceHeader)(src), elem()
 		if from.data == nil {
 			return
 		}
-		if from.len == 0 || each.copy == nil {
+		if from.len == 0 || elemPlan.copy == nil {
 			p.makeSlice(dst, from.len)
 			reflect.Copy(p.at(dst), p.at(src))
 			return
 		}
-		made := w.replicaOf(origin{from.data, p, from.len})
-		if made.copy == nil {
-			made.copy = p.makeSlice(dst, from.len)
+
+		rep := w.replicaOf(origin{from.data, p, from.len})
+		if rep.copy == nil {
+			rep.copy = p.makeSlice(dst, from.len)
 		}
-		*(*sliceHeader)(dst) = sliceHeader{made.copy, from.len, from.len}
-		if !w.claim(made) {
+		*(*sliceHeader)(dst) = sliceHeader{rep.copy, from.len, from.len}
+		if !w.startFilling(rep) {
 			return
 		}
-		if !each.guarded {
+		if !elemPlan.fieldwise {
 			reflect.Copy(p.at(dst), p.at(src))
 		}
-		each.copyElements(w, made.copy, from.data, from.len)
+		elemPlan.copyElements(w, rep.copy, from.data, from.len)
 	}
 }
 
@@ -102,23 +106,24 @@ func (p *plan) makeSlice(dst unsafe.Pointer, n int) unsafe.Pointer {
 	return slice.UnsafePointer()
 }
 
-func (r *Rules) mapCopier(p *plan) copier {
-	key, elem := r.later(p.Key()), r.later(p.Elem())
+func (r *Rules) mapCopier(p *plan) copyFunc {
+	key, elem := r.lazyPlan(p.Key()), r.lazyPlan(p.Elem())
 	return func(w *walk, dst, src unsafe.Pointer) {
 		from := p.at(src)
 		if from.IsNil() {
 			return
 		}
-		made := w.replicaOf(origin{from.UnsafePointer(), p, 0})
-		if made.copy == nil {
-			made.copy = reflect.MakeMapWithSize(p.Type, from.Len()).UnsafePointer()
+		rep := w.replicaOf(origin{from.UnsafePointer(), p, 0})
+		if rep.copy == nil {
+			rep.copy = reflect.MakeMapWithSize(p.Type, from.Len()).UnsafePointer()
 		}
-		*(*unsafe.Pointer)(dst) = made.copy
-		if !w.claim(made) {
+		*(*unsafe.Pointer)(dst) = rep.copy
+		if !w.startFilling(rep) {
 			return
 		}
+
 		to := p.at(dst)
-		to.Clear() // It may have the entries of an earlier round.
+		to.Clear() // The map may have entries from an earlier round.
 		k, v := newScratch(key()), newScratch(elem())
 		for it := from.MapRange(); it.Next(); {
 			k.src.SetIterKey(it)
@@ -128,7 +133,7 @@ func (r *Rules) mapCopier(p *plan) copier {
 	}
 }
 
-// A scratch gives the keys or the elements of a map an address, one after another.
+// A scratch holds one map key or element at a time, since those have no address of their own.
 type scratch struct {
 	plan     *plan
 	dst, src reflect.Value

@@ -6,49 +6,55 @@ import (
 )
 
 const (
-	maxScanned = 8       // A walk with more replicas than this looks them up in a map.
-	maxReused  = 1 << 10 // A walk with more replicas than this is not worth clearing.
-	maxRounds  = 4       // Slices that overlap give a value two places, so its pointers would move for ever.
-	maxDepth   = 1000    // Pointers deeper than this wait, so that a long list needs no deep stack.
+	// maxScanned is the most replicas that a walk searches linearly. With more, it uses a map.
+	maxScanned = 8
+	// maxReused is the most replicas that are worth clearing so that the walk can be reused.
+	maxReused = 1 << 10
+	// maxRounds ends a walk over overlapping slices. They give one value two addresses in the copy,
+	// so pointers to it would be redirected forever.
+	maxRounds = 4
+	// maxDepth is the deepest that a walk recurses through pointers. Deeper targets are postponed,
+	// so that a long linked list needs no deep stack.
+	maxDepth = 1000
 )
 
-// A walk is one copy in the making. It remembers what it has copied, so that cycles end and two
-// references to one thing lead to one copy.
+// A walk is the state of one copy. It remembers what it has copied, so that cycles end and two
+// references to one object lead to one copy.
 type walk struct {
 	replicas []replica
-	index    map[origin]int // It has the positions in replicas, once there are over maxScanned.
+	index    map[origin]int // index has positions in replicas, once there are over maxScanned.
 
-	// misplaced means that a pointer's target was copied alone, and then found inside another
-	// value, as the root of a container/list is. Another round, over the same replicas, points to
-	// the right place.
+	// misplaced means that a pointer's target was copied separately, and later found inside another
+	// value, as happens with the root of a container/list. The walk then runs another round over
+	// the same replicas, to correct the pointers.
 	misplaced bool
 	round     int
 
 	depth     int
 	postponed []target
 
-	locked    []any // These are the mutexes that the walk holds.
-	impatient bool  // It has waited for a mutex in vain, and waits for no other.
-	abandoned bool  // It has left out a struct that it could not lock.
+	locked       []any // locked has the mutexes that the walk holds.
+	lockTimedOut bool  // After one wait for a mutex has timed out, the walk waits for no other.
+	abandoned    bool  // The copy is incomplete, because a struct could not be locked.
 }
 
-// An origin is a part of the source.
+// An origin identifies a pointer's target, a slice or a map in the original.
 type origin struct {
-	at     unsafe.Pointer
-	plan   *plan // It stands for the part's type.
-	length int   // It is that of a slice, or alone for the target of a pointer.
+	address unsafe.Pointer
+	plan    *plan // plan stands for the type.
+	length  int   // length is a slice's length, or pointee for a pointer's target.
 }
 
-const alone = -1
+const pointee = -1
 
-// A replica is the memory that stands for an origin in the copy.
+// A replica is the memory that corresponds to an origin in the copy.
 type replica struct {
 	origin
-	copy  unsafe.Pointer // It is nil until that memory is allocated.
-	round int            // It is the last in which that memory was filled.
+	copy  unsafe.Pointer // copy is nil until the memory is allocated.
+	round int            // round is the last round in which the memory was filled.
 }
 
-// A target is what a pointer leads to, in the copy and in the source.
+// A target is what a pointer leads to, in the copy and in the original.
 type target struct {
 	plan     *plan
 	dst, src unsafe.Pointer
@@ -82,7 +88,7 @@ func (w *walk) reset() bool {
 		w.replicas = w.replicas[:0]
 		w.postponed = nil
 	}
-	w.impatient = false
+	w.lockTimedOut = false
 	w.abandoned = false
 	return true
 }
@@ -126,16 +132,17 @@ func (w *walk) find(o origin) int {
 	return -1
 }
 
-// claim reports whether r has yet to be filled in this round, which the caller must then do.
-func (w *walk) claim(r *replica) bool {
+// startFilling reports whether r is still to be filled in this round. If so, the caller must fill
+// it.
+func (w *walk) startFilling(r *replica) bool {
 	unfilled := r.round != w.round
 	r.round = w.round
 	return unfilled
 }
 
-// settle notes that pointers to src are to lead to dst.
-func (w *walk) settle(p *plan, dst, src unsafe.Pointer) {
-	r := w.replicaOf(origin{src, p, alone})
+// redirect records that pointers to src must lead to dst in the copy.
+func (w *walk) redirect(p *plan, dst, src unsafe.Pointer) {
+	r := w.replicaOf(origin{src, p, pointee})
 	if r.copy != nil && r.copy != dst {
 		w.misplaced = true
 	}

@@ -1,8 +1,9 @@
-// Package diff finds where a decoded value differs from the one that was encoded. It
-// names places and types, and never shows a value.
+// Package diff finds the first difference between two values. Package roundtrip uses it to compare
+// a decoded value with the original. Its errors name paths and types, and never show a value. Read
+// this file first; rules.go says which differences each codec is allowed.
 //
-// A type's own Equal has no say, as it may overlook what a caller can see: time.Time's
-// ignores the offset, and a decimal's the scale.
+// A type's own Equal method is not used, because it may overlook what a caller can see: that of
+// time.Time ignores the offset, and that of a decimal ignores the scale.
 package diff
 
 import (
@@ -18,77 +19,76 @@ import (
 )
 
 const (
-	// maxDepth is past what the built-in codecs take, and well within a stack.
+	// maxDepth is deeper than the built-in codecs accept, and well within a stack.
 	maxDepth = 1 << 16
-	// After this many references that no encoder has followed, they may be shared, or in a cycle.
-	fewReferences = 1000
+	// maxUntracked is how many references a comparison follows before it starts to record them, in
+	// case they are shared or form a cycle. Only references that the encoder may not have followed
+	// count, since the encoder has finished with all the others.
+	maxUntracked = 1000
 )
 
-// A Trip is what Rules.CheckTrip found in a value that came back equal.
-type Trip struct {
-	// LostHandles means that the value has unexported handles, which did not come back.
-	LostHandles bool
+// CheckRoundTrip takes pointers to a value and to its decoded encoding, and returns their first
+// difference as a *Difference. lostHandles means that the original has unexported handles that the
+// decoded value lacks, which is not a difference.
+func (r *Rules) CheckRoundTrip(original, decoded any) (lostHandles bool, err error) {
+	c := comparison{rules: r, isRoundTrip: true}
+	err = c.compare("", reflect.ValueOf(original).Elem(), reflect.ValueOf(decoded).Elem(), nesting{})
+	return c.lostHandles, err
 }
 
-// CheckTrip returns the first difference between a value and its decoded encoding, as a *Finding.
-// It takes pointers to the two.
-func (r *Rules) CheckTrip(sent, got any) (Trip, error) {
-	c := comparison{rules: r, isTrip: true}
-	err := c.compare("", reflect.ValueOf(sent).Elem(), reflect.ValueOf(got).Elem(), place{})
-	return c.trip, err
-}
-
-// Compare returns the first difference between what a and b point to, as a *Finding.
+// Compare returns the first difference between what a and b point to, as a *Difference.
 func (r *Rules) Compare(a, b any) error {
 	c := comparison{rules: r}
-	return c.compare("", reflect.ValueOf(a).Elem(), reflect.ValueOf(b).Elem(), place{})
+	return c.compare("", reflect.ValueOf(a).Elem(), reflect.ValueOf(b).Elem(), nesting{})
 }
 
+// A comparison holds the state of one CheckRoundTrip or Compare.
 type comparison struct {
-	rules      *Rules
-	isTrip     bool
-	trip       Trip
-	references int
-	visited    map[visit]bool
-	order      []visit // of visited, for a trial to take back
+	rules       *Rules
+	isRoundTrip bool
+	lostHandles bool
+	references  int // references counts toward maxUntracked.
+	visited     map[visit]bool
+	visitOrder  []visit // visitOrder lets match undo the visits of a candidate that failed.
 }
 
+// A visit is a pair of pointers, slices or maps that have been compared, or are being compared.
 type visit struct {
 	a, b   unsafe.Pointer
 	length int
 	t      reflect.Type
 }
 
-// A place is where in the value the comparison is.
-type place struct {
-	depth  int
-	opaque bool // inside a type that encodes itself
-	hidden bool // inside a field that the codec does not write
-	inKey  bool // part of what a map compares with ==
+// A nesting describes what encloses the values that are being compared.
+type nesting struct {
+	depth       int
+	inMarshaler bool // The values are inside a type that encodes itself.
+	inSkipped   bool // The values are inside a field that the codec does not write.
+	inKey       bool // The values are in a part of a map key that the map compares with ==.
 }
 
-// compare compares two addressable values of one type, which are a step further in than at.
-func (c *comparison) compare(step string, a, b reflect.Value, at place) error {
+// compare compares two addressable values of one type. It adds step to the path of a difference.
+func (c *comparison) compare(step string, a, b reflect.Value, at nesting) error {
 	at.depth++
 	if at.depth > maxDepth {
-		return In(step, errTooDeep)
+		return typeinfo.PrefixPath(step, errTooDeep)
 	}
-	return In(step, c.compareHere(a, b, at))
+	return typeinfo.PrefixPath(step, c.compareByKind(a, b, at))
 }
 
-func (c *comparison) compareHere(a, b reflect.Value, at place) error {
+func (c *comparison) compareByKind(a, b reflect.Value, at nesting) error {
 	switch a.Kind() {
 	case reflect.Float32, reflect.Float64:
-		return unless(sameFloat(a.Float(), b.Float()), errValue)
+		return errUnless(sameFloat(a.Float(), b.Float()), errValue)
 	case reflect.Complex64, reflect.Complex128:
 		x, y := a.Complex(), b.Complex()
-		return unless(sameFloat(real(x), real(y)) && sameFloat(imag(x), imag(y)), errValue)
+		return errUnless(sameFloat(real(x), real(y)) && sameFloat(imag(x), imag(y)), errValue)
 	case reflect.Func:
-		return unless(a.Pointer() == b.Pointer(), errValue)
+		return errUnless(a.Pointer() == b.Pointer(), errValue)
 	case reflect.Pointer, reflect.Interface, reflect.Slice, reflect.Map:
 		switch {
 		case a.IsNil():
-			return unless(b.IsNil(), errNotNil)
+			return errUnless(b.IsNil(), errNotNil)
 		case b.IsNil():
 			return errNil
 		case a.Kind() != reflect.Interface && c.seen(a, b, at):
@@ -96,16 +96,17 @@ func (c *comparison) compareHere(a, b reflect.Value, at place) error {
 		}
 	case reflect.Struct, reflect.Array:
 	default:
-		return unless(a.Equal(b), errValue)
+		return errUnless(a.Equal(b), errValue)
 	}
+
 	p := c.rules.planOf(a.Type())
-	at.opaque = at.opaque || p.opaque
+	at.inMarshaler = at.inMarshaler || p.encodesItself
 	switch a.Kind() {
 	case reflect.Pointer:
-		if a.Type() == reflect.TypeFor[*time.Location]() { // it remembers when it was loaded
+		if a.Type() == reflect.TypeFor[*time.Location]() { // Its fields depend on when it was loaded.
 			return c.compareZones(a.Interface().(*time.Location), b.Interface().(*time.Location))
 		}
-		if at.inKey && c.isTrip {
+		if at.inKey && c.isRoundTrip {
 			return errKeyPointer
 		}
 		at.inKey = false
@@ -120,7 +121,7 @@ func (c *comparison) compareHere(a, b reflect.Value, at place) error {
 	return c.compareLists(a, b, at)
 }
 
-func unless(same bool, err error) error {
+func errUnless(same bool, err error) error {
 	if same {
 		return nil
 	}
@@ -128,11 +129,12 @@ func unless(same bool, err error) error {
 }
 
 func sameFloat(a, b float64) bool {
-	return a == b && math.Signbit(a) == math.Signbit(b) || math.IsNaN(a) && math.IsNaN(b)
+	bothNaN := math.IsNaN(a) && math.IsNaN(b)
+	return bothNaN || math.Float64bits(a) == math.Float64bits(b)
 }
 
-// seen reports whether two pointers, slices or maps are one, or have been met before.
-func (c *comparison) seen(a, b reflect.Value, at place) bool {
+// seen reports whether two pointers, slices or maps are identical, or have been visited before.
+func (c *comparison) seen(a, b reflect.Value, at nesting) bool {
 	v := visit{a: a.UnsafePointer(), b: b.UnsafePointer(), t: a.Type()}
 	if a.Kind() == reflect.Slice {
 		v.length = a.Len()
@@ -143,37 +145,39 @@ func (c *comparison) seen(a, b reflect.Value, at place) bool {
 	if v.a == v.b || c.visited[v] {
 		return true
 	}
-	if !c.seesAll(at) {
+
+	if !c.beyondEncoder(at) {
 		return false
 	}
 	c.references++
-	if c.references > fewReferences {
+	if c.references > maxUntracked {
 		if c.visited == nil {
 			c.visited = make(map[visit]bool)
 		}
-		c.visited[v], c.order = true, append(c.order, v)
+		c.visited[v] = true
+		c.visitOrder = append(c.visitOrder, v)
 	}
 	return false
 }
 
-// seesAll reports whether the comparison reads fields that an encoder may not have.
-func (c *comparison) seesAll(at place) bool {
-	return at.opaque || at.hidden || c.rules.Format == nil
+// beyondEncoder reports whether the comparison is in a part that the encoder may not have read.
+func (c *comparison) beyondEncoder(at nesting) bool {
+	return at.inMarshaler || at.inSkipped || c.rules.Library == nil
 }
 
-func (c *comparison) compareHeld(a, b reflect.Value, at place) error {
+func (c *comparison) compareHeld(a, b reflect.Value, at nesting) error {
 	if a.Type() == b.Type() {
 		return c.compare("", typeinfo.Addressable(a), typeinfo.Addressable(b), at)
 	}
 	return typeChange{a.Type(), b.Type()}
 }
 
-func (c *comparison) compareLists(a, b reflect.Value, at place) error {
+func (c *comparison) compareLists(a, b reflect.Value, at nesting) error {
 	if a.Len() != b.Len() {
 		return errLength
 	}
 	if a.Type().Elem().Kind() == reflect.Uint8 {
-		return unless(bytes.Equal(a.Bytes(), b.Bytes()), errValue)
+		return errUnless(bytes.Equal(a.Bytes(), b.Bytes()), errValue)
 	}
 	for i := range a.Len() {
 		if err := c.compare("[]", a.Index(i), b.Index(i), at); err != nil {
@@ -183,23 +187,25 @@ func (c *comparison) compareLists(a, b reflect.Value, at place) error {
 	return nil
 }
 
-func (c *comparison) compareStructs(a, b reflect.Value, p *plan, at place) error {
+func (c *comparison) compareStructs(a, b reflect.Value, p *plan, at nesting) error {
 	switch x, y := a.Addr().UnsafePointer(), b.Addr().UnsafePointer(); p.standard {
 	case typeinfo.Time:
 		return c.compareTimes(*(*time.Time)(x), *(*time.Time)(y), at)
 	case typeinfo.BigInt:
-		return unless((*big.Int)(x).Cmp((*big.Int)(y)) == 0, errValue)
+		return errUnless((*big.Int)(x).Cmp((*big.Int)(y)) == 0, errValue)
 	case typeinfo.BigRat:
-		return unless((*big.Rat)(x).Cmp((*big.Rat)(y)) == 0, errValue)
+		return errUnless((*big.Rat)(x).Cmp((*big.Rat)(y)) == 0, errValue)
 	case typeinfo.BigFloat:
 		f, g := (*big.Float)(x), (*big.Float)(y)
-		return unless(f.Cmp(g) == 0 && f.Prec() == g.Prec() && f.Mode() == g.Mode() && f.Signbit() == g.Signbit(), errValue)
+		sameNumber := f.Cmp(g) == 0 && f.Signbit() == g.Signbit()
+		return errUnless(sameNumber && f.Prec() == g.Prec() && f.Mode() == g.Mode(), errValue)
 	}
+
 	for _, i := range p.locks {
 		if lock := a.Field(i); lock.Kind() == reflect.Pointer && !lock.IsNil() && b.Field(i).IsNil() {
-			c.trip.LostHandles = true
+			c.lostHandles = true
 		}
-		if !c.seesAll(at) {
+		if !c.beyondEncoder(at) {
 			continue
 		}
 		unlock, ok := typeinfo.TryLock(typeinfo.MutexIn(a.Field(i)))
@@ -208,30 +214,38 @@ func (c *comparison) compareStructs(a, b reflect.Value, p *plan, at place) error
 		}
 		defer unlock()
 	}
+
 	for _, f := range p.fields {
-		if err := c.compareFields(f, typeinfo.Opened(a.Field(f.index)), typeinfo.Opened(b.Field(f.index)), at); err != nil {
+		x := typeinfo.Accessible(a.Field(f.index))
+		y := typeinfo.Accessible(b.Field(f.index))
+		if err := c.compareFields(f, x, y, at); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (c *comparison) compareFields(f field, a, b reflect.Value, at place) error {
-	if f.leftOut && !at.opaque {
+func (c *comparison) compareFields(f field, a, b reflect.Value, at nesting) error {
+	if f.mayBeDropped && !at.inMarshaler {
 		return nil
 	}
-	if !f.hidden && !at.hidden {
-		return c.compare(f.step, a, b, at)
+	if !f.skipped && !at.inSkipped {
+		return c.compare(f.pathStep, a, b, at)
 	}
 	if holdsHandle(a) {
-		c.trip.LostHandles = c.trip.LostHandles || !a.IsZero() && b.IsZero()
+		if !a.IsZero() && b.IsZero() {
+			c.lostHandles = true
+		}
 		return nil
 	}
-	unencoded := !at.opaque && !at.hidden && c.rules.Format != nil
-	at.hidden = true
-	err := c.compare(f.step, a, b, at)
-	if err != nil && unencoded {
-		return In(f.step, f.whyUnencoded)
+
+	// If the codec is known to have skipped this field, that is the reason for any difference in
+	// it.
+	knownSkipped := !c.beyondEncoder(at)
+	at.inSkipped = true
+	err := c.compare(f.pathStep, a, b, at)
+	if err != nil && knownSkipped {
+		return typeinfo.PrefixPath(f.pathStep, f.errSkipped)
 	}
 	return err
 }
@@ -245,10 +259,10 @@ func holdsHandle(v reflect.Value) bool {
 
 func (c *comparison) compareZones(a, b *time.Location) error {
 	t := time.Now()
-	return cmp.Or(unless(a.String() == b.String(), errZone), c.compareTimes(t.In(a), t.In(b), place{}))
+	return cmp.Or(errUnless(a.String() == b.String(), errZone), c.compareTimes(t.In(a), t.In(b), nesting{}))
 }
 
-func (c *comparison) compareTimes(a, b time.Time, at place) error {
+func (c *comparison) compareTimes(a, b time.Time, at nesting) error {
 	_, offsetA := a.Zone()
 	_, offsetB := b.Zone()
 	if !a.Round(0).Equal(b.Round(0)) {
@@ -257,16 +271,16 @@ func (c *comparison) compareTimes(a, b time.Time, at place) error {
 	if at.inKey && offsetA == offsetB && a.Location() != b.Location() {
 		return errKeyZone
 	}
-	return unless(offsetA == offsetB && c.keepsZone(a.Location(), b.Location()), errZone)
+	return errUnless(offsetA == offsetB && c.keepsZone(a.Location(), b.Location()), errZone)
 }
 
-// keepsZone reports whether a time in zone a may come back in zone b, at the same offset. A zone's
-// name matters because its rules decide what a date six months on is.
+// keepsZone reports whether a time in zone a may come back in zone b, given equal offsets. A zone's
+// name matters because its rules determine the offset at other dates.
 func (c *comparison) keepsZone(a, b *time.Location) bool {
 	switch {
 	case a == time.UTC:
 		return b == time.UTC
-	case !c.rules.ZoneNames || a == time.Local || a.String() == "":
+	case !c.rules.ZoneNames, a == time.Local, a.String() == "":
 		return true
 	}
 	return a.String() == b.String()

@@ -52,26 +52,26 @@ func TestDifferences(t *testing.T) {
 	}
 }
 
-type link struct {
-	prev, next *link
+type node struct {
+	prev, next *node
 	n          int
 }
 
-// ring is as the list inside an ordered map.
-func ring(size, last int) *link {
-	links := make([]link, size)
-	for i := range links {
-		links[i].prev = &links[(i+size-1)%size]
-		links[i].next = &links[(i+1)%size]
+// ring returns a circular list, like the one inside an ordered map.
+func ring(size, last int) *node {
+	nodes := make([]node, size)
+	for i := range nodes {
+		nodes[i].prev = &nodes[(i+size-1)%size]
+		nodes[i].next = &nodes[(i+1)%size]
 	}
-	links[size/2].n = last
-	return &links[0]
+	nodes[size/2].n = last
+	return &nodes[0]
 }
 
 func TestCyclesAndLongChainsEnd(t *testing.T) {
-	ladder := func() (top *link) { // it has 2^60 paths
+	ladder := func() (top *node) { // The ladder has 2^60 paths.
 		for range 60 {
-			top = &link{top, top, 0}
+			top = &node{top, top, 0}
 		}
 		return top
 	}

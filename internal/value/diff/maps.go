@@ -13,68 +13,76 @@ import (
 	"github.com/corral/corral/internal/value/typeinfo"
 )
 
+// A pair is an addressable copy of a map's key and element.
 type pair struct{ key, elem reflect.Value }
 
-func (c *comparison) compareMaps(a, b reflect.Value, at place) error {
+func (c *comparison) compareMaps(a, b reflect.Value, at nesting) error {
 	if a.Len() != b.Len() {
 		return errLength
 	}
-	var strays []pair // == does not find their keys in b: times, pointers, NaN
+
+	// A look-up in b can miss an equal key that has a time, a pointer or a NaN in it.
+	var unmatched []pair
 	for key, elem := range a.Seq2() {
 		if other := b.MapIndex(key); !other.IsValid() {
-			strays = append(strays, pair{typeinfo.Addressable(key), typeinfo.Addressable(elem)})
+			unmatched = append(unmatched, pair{typeinfo.Addressable(key), typeinfo.Addressable(elem)})
 		} else if err := c.compare("[]", typeinfo.Addressable(elem), typeinfo.Addressable(other), at); err != nil {
 			return err
 		}
 	}
-	if len(strays) == 0 {
+	if len(unmatched) == 0 {
 		return nil
 	}
-	spare := make(map[uint64][]pair)
+
+	// Each of those pairs must equal a different one of the pairs that only b has.
+	candidates := make(map[uint64][]pair)
 	for key, elem := range b.Seq2() {
 		if !a.MapIndex(key).IsValid() {
 			p := pair{typeinfo.Addressable(key), typeinfo.Addressable(elem)}
-			sum := c.digest(p.key, digestDepth)
-			spare[sum] = append(spare[sum], p)
+			sum := c.hashKey(p.key, hashDepth)
+			candidates[sum] = append(candidates[sum], p)
 		}
 	}
-	for _, stray := range strays {
-		sum := c.digest(stray.key, digestDepth)
-		i, err := c.match(stray, spare[sum], at)
+	for _, p := range unmatched {
+		sum := c.hashKey(p.key, hashDepth)
+		i, err := c.match(p, candidates[sum], at)
 		if err != nil {
 			return err
 		}
-		spare[sum] = slices.Delete(spare[sum], i, i+1)
+		candidates[sum] = slices.Delete(candidates[sum], i, i+1)
 	}
 	return nil
 }
 
-// match returns the index of the one of candidates that equals p.
-func (c *comparison) match(p pair, candidates []pair, at place) (int, error) {
-	why := errKey
+// match returns the index of the first candidate that equals p, or the reason why none does.
+func (c *comparison) match(p pair, candidates []pair, at nesting) (int, error) {
+	atKey := at
+	atKey.inKey = true
+	reason := errKey
 	for i, candidate := range candidates {
-		visits, inKey := len(c.order), at
-		inKey.inKey = true
-		err := c.compare("[]", p.key, candidate.key, inKey)
+		visits := len(c.visitOrder)
+		err := c.compare("[]", p.key, candidate.key, atKey)
 		if err == nil || errors.Is(err, errKeyZone) || errors.Is(err, errKeyPointer) {
-			if why = cmp.Or(err, c.compare("[]", p.elem, candidate.elem, at)); why == nil {
+			if reason = cmp.Or(err, c.compare("[]", p.elem, candidate.elem, at)); reason == nil {
 				return i, nil
 			}
 		}
-		for _, v := range c.order[visits:] { // they were taken for equal, and may not be
+
+		// A visited pair counts as equal, which those of a failed candidate may not be.
+		for _, v := range c.visitOrder[visits:] {
 			delete(c.visited, v)
 		}
-		c.order = c.order[:visits]
+		c.visitOrder = c.visitOrder[:visits]
 	}
-	return 0, why
+	return 0, reason
 }
 
-const digestDepth = 8
+const hashDepth = 8
 
 var seed = maphash.MakeSeed()
 
-// digest is the same for keys that compare equal, and so spares a search among all of them.
-func (c *comparison) digest(v reflect.Value, depth int) (sum uint64) {
+// hashKey gives the same hash to keys that compare as equal, so that match has few candidates.
+func (c *comparison) hashKey(v reflect.Value, depth int) (sum uint64) {
 	depth--
 	switch {
 	case depth < 0 || !v.IsValid() || v.Type() == reflect.TypeFor[*time.Location]():
@@ -87,10 +95,10 @@ func (c *comparison) digest(v reflect.Value, depth int) (sum uint64) {
 	case v.Kind() == reflect.String:
 		return maphash.String(seed, v.String())
 	case v.Kind() == reflect.Pointer || v.Kind() == reflect.Interface:
-		return c.digest(v.Elem(), depth)
+		return c.hashKey(v.Elem(), depth)
 	case v.Kind() == reflect.Array:
 		for i := range v.Len() {
-			sum = 31*sum + c.digest(v.Index(i), depth)
+			sum = 31*sum + c.hashKey(v.Index(i), depth)
 		}
 	case v.Kind() == reflect.Struct:
 		v = typeinfo.Addressable(v)
@@ -104,8 +112,9 @@ func (c *comparison) digest(v reflect.Value, depth int) (sum uint64) {
 			return 0
 		}
 		for _, f := range p.fields {
-			if !f.hidden || p.opaque && !typeinfo.IsHandle(v.Field(f.index).Type()) {
-				sum = 31*sum + c.digest(typeinfo.Opened(v.Field(f.index)), depth)
+			writtenByMarshaler := p.encodesItself && !typeinfo.IsHandle(v.Field(f.index).Type())
+			if !f.skipped || writtenByMarshaler {
+				sum = 31*sum + c.hashKey(typeinfo.Accessible(v.Field(f.index)), depth)
 			}
 		}
 	}

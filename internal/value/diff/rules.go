@@ -8,42 +8,42 @@ import (
 	"github.com/corral/corral/internal/value/typeinfo"
 )
 
-// Rules say which differences are expected of a codec. The zero value expects none. Fields tagged
-// `msgpack:"-"`, unexported handles and monotonic readings are never compared.
+// Rules say which differences a codec is allowed to make. The zero value allows the fewest. Fields
+// tagged `msgpack:"-"`, unexported handles and monotonic clock readings are never compared.
 type Rules struct {
-	// Format says which fields the codec does not write.
-	Format *typeinfo.Format
-	// Drops means that those fields are not compared, except inside an Opaque type, which encodes
-	// itself and is to come back whole.
-	Drops  bool
-	Opaque func(reflect.Type) bool
+	// Library says which fields the codec skips. It is nil for an unknown codec.
+	Library *typeinfo.Library
+	// AllowSkipped means that skipped fields are not compared, except inside a type that encodes
+	// itself, whose marshaler must restore all of it.
+	AllowSkipped bool
+	// EncodesItself reports whether the codec may write a type other than part by part.
+	EncodesItself func(reflect.Type) bool
 	// ZoneNames means that a time must keep its named zone, and not just its offset.
 	ZoneNames bool
 
-	plans sync.Map // reflect.Type to *plan
+	plans typeinfo.Memo[reflect.Type, *plan]
 }
 
-// A plan is what the Rules make of a type.
+// A plan says how one type is compared.
 type plan struct {
-	opaque   bool
-	standard reflect.Type
-	fields   []field
-	locks    []int // the fields that guard the others
+	encodesItself bool
+	standard      reflect.Type // standard is the result of typeinfo.Standard.
+	fields        []field
+	locks         []int // locks holds the indexes of a struct's mutexes.
 }
 
 type field struct {
 	index        int
-	step         string
-	hidden       bool  // The codec does not write it.
-	leftOut      bool  // It is hidden, and expected to come back zero.
-	whyUnencoded error // It is what to report if the field is hidden, and not zero.
+	pathStep     string
+	skipped      bool  // The codec does not write the field.
+	mayBeDropped bool  // The field is skipped, and the Rules allow it to come back zero.
+	errSkipped   error // errSkipped is the reason to report if a skipped field differs.
 }
 
-func (r *Rules) planOf(t reflect.Type) *plan {
-	if known, ok := r.plans.Load(t); ok {
-		return known.(*plan)
-	}
-	p := &plan{opaque: r.Opaque != nil && r.Opaque(t), standard: typeinfo.Standard(t)}
+func (r *Rules) planOf(t reflect.Type) *plan { return r.plans.Get(t, r.newPlan) }
+
+func (r *Rules) newPlan(t reflect.Type) *plan {
+	p := &plan{encodesItself: r.EncodesItself != nil && r.EncodesItself(t), standard: typeinfo.Standard(t)}
 	if t.Kind() == reflect.Struct {
 		for f := range t.Fields() {
 			if typeinfo.IsLock(f.Type) {
@@ -53,24 +53,25 @@ func (r *Rules) planOf(t reflect.Type) *plan {
 			}
 		}
 	}
-	r.plans.Store(t, p)
 	return p
 }
 
 func (r *Rules) planField(t reflect.Type, f reflect.StructField) field {
-	planned := field{index: f.Index[0], step: "." + f.Name, hidden: !f.IsExported(), whyUnencoded: errUnexported}
-	if r.Format != nil {
-		planned.hidden = !r.Format.Writes(f)
+	planned := field{index: f.Index[0], pathStep: "." + f.Name, skipped: !f.IsExported(), errSkipped: errUnexported}
+	if r.Library != nil {
+		planned.skipped = !r.Library.Writes(f)
 	}
-	// A message of protobuf's opaque API has nothing but such fields.
-	planned.leftOut = planned.hidden && r.Drops && !strings.HasPrefix(f.Name, "xxx_hidden_")
+	// A message that uses protobuf's opaque API keeps all its data in fields with this prefix.
+	isMessageData := strings.HasPrefix(f.Name, "xxx_hidden_")
+	planned.mayBeDropped = planned.skipped && r.AllowSkipped && !isMessageData
 	if typeinfo.IsMessage(t) {
-		planned.whyUnencoded = errInMessage
+		planned.errSkipped = errInMessage
 	}
 	return planned
 }
 
-// isBookkeeping reports whether f, of struct t, is no part of t's value.
+// isBookkeeping reports whether field f is not part of the data of struct t.
 func isBookkeeping(t reflect.Type, f reflect.StructField) bool {
-	return typeinfo.Ignored(f) || f.Type == reflect.TypeFor[sync.Once]() || typeinfo.IsMessage(t) && (f.Name == "state" || f.Name == "sizeCache")
+	isMessageCache := typeinfo.IsMessage(t) && (f.Name == "state" || f.Name == "sizeCache")
+	return isMessageCache || typeinfo.Ignored(f) || f.Type == reflect.TypeFor[sync.Once]()
 }

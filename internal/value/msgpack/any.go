@@ -8,47 +8,50 @@ import (
 	"github.com/corral/corral/internal/value/typeinfo"
 )
 
-// What an interface holds is written bare if MessagePack's own types tell its Go type, and
-// else as a pair of its type's name and itself. A type with no such name is written bare
-// too, and comes back as another.
-
 var (
 	anyList = reflect.TypeFor[[]any]()
 	anyMap  = reflect.TypeFor[map[string]any]()
 )
 
-// typePair returns the start of a pair.
-func typePair(name string) []byte {
-	id := int8(extType)
+// typePrefix returns the bytes that precede a value to give its Go type. Together they are an array
+// of two elements: an ExtType extension with the name, and the value.
+func typePrefix(name string) []byte {
+	id := int8(ExtType)
 	return append([]byte{msgpcode.FixedArrayLow | 2, msgpcode.Ext8, byte(len(name)), byte(id)}, name...)
 }
 
-func tellsItsType(v reflect.Value) bool {
+// isSelfDescribing reports whether the MessagePack type of v determines its Go type.
+func isSelfDescribing(v reflect.Value) bool {
 	switch t := v.Type(); t.Kind() {
 	case reflect.Slice, reflect.Map:
-		return (t == anyList || t == anyMap || t == reflect.TypeFor[[]byte]()) && !v.IsNil()
+		isDefault := t == anyList || t == anyMap || t == reflect.TypeFor[[]byte]()
+		return isDefault && !v.IsNil()
 	case reflect.Bool, reflect.String, reflect.Float32, reflect.Float64,
-		reflect.Int8, reflect.Int16, reflect.Int32, reflect.Int64, reflect.Uint8, reflect.Uint16, reflect.Uint32, reflect.Uint64:
+		reflect.Int8, reflect.Int16, reflect.Int32, reflect.Int64,
+		reflect.Uint8, reflect.Uint16, reflect.Uint32, reflect.Uint64:
 		return t.PkgPath() == ""
 	default:
 		return t == typeinfo.Time
 	}
 }
 
+// writeAny writes the value in an interface, after a typePrefix unless it is self-describing. A
+// type that has no portable name gets no prefix, and so decodes as another type.
 func writeAny(e *encoder, v reflect.Value) error {
 	if v.IsNil() {
 		return e.EncodeNil()
 	}
 	v = v.Elem()
-	if !tellsItsType(v) {
+	if !isSelfDescribing(v) {
 		if named := nameType(v.Type()); named != nil {
-			if err := e.raw(named.pair); err != nil {
+			if err := e.writeRaw(named.prefix); err != nil {
 				return err
 			}
 			return e.write(named.coder, typeinfo.Addressable(v))
 		}
-		// Even if it is zero: as a registered extension it would keep its type.
-		if held := reflect.Indirect(v); held.IsValid() && typeinfo.FormOf(held.Type()) == typeinfo.ByLibrary {
+		// A registered extension keeps its type, so the library must write even a zero struct,
+		// which the type's coder would write as nil.
+		if held := reflect.Indirect(v); held.IsValid() && typeinfo.EncodingOf(held.Type()) == typeinfo.ByLibrary {
 			return writeByLibrary(e, typeinfo.Addressable(held))
 		}
 	}
@@ -56,65 +59,70 @@ func writeAny(e *encoder, v reflect.Value) error {
 }
 
 func readAny(d *decoder, v reflect.Value) error {
-	var t reflect.Type
-	var c *coder
 	switch first := d.peek(); {
 	case isMap(first):
-		t = anyMap
+		return readUntyped(d, v, anyMap)
 	case isArray(first):
-		if d.skip(pointerToNil) { // in a struct, which is being read as a map
+		if d.skip(pointerToNil) { // This is a field of a struct that is being read as a map.
 			return d.Skip()
 		}
-		t = anyList
-		if name, ok := d.typeName(); ok {
-			named, err := typeNamed(name)
-			if err != nil {
-				return err
-			}
-			t, c = named.Type, named.coder
+		name, hasName := d.readTypePrefix()
+		if !hasName {
+			return readUntyped(d, v, anyList)
 		}
+		named, err := typeNamed(name)
+		if err != nil {
+			return err
+		}
+		return readAs(d, v, named.Type, named.coder)
 	case d.atZonedTime():
-		t = typeinfo.Time
-	default:
-		x, err := d.DecodeInterface()
-		if err == nil && x != nil {
-			v.Set(reflect.ValueOf(x))
-		}
-		return err
+		return readAs(d, v, typeinfo.Time, coderOf(typeinfo.Time))
 	}
-	if c == nil {
-		if d.unchecked && t != typeinfo.Time { // A struct was written as such a map or list too.
-			return ErrUnchecked
-		}
-		c = coderOf(t)
+
+	held, err := d.DecodeInterface()
+	if err == nil && held != nil {
+		v.Set(reflect.ValueOf(held))
 	}
-	x := reflect.New(t).Elem()
-	err := d.read(c, x)
-	v.Set(x)
 	return err
 }
 
-// typeName steps into a pair, if the next value is one.
-func (d *decoder) typeName() (name []byte, ok bool) {
+// readUntyped reads a map or an array that has no typePrefix into interface v, as a t.
+func readUntyped(d *decoder, v reflect.Value, t reflect.Type) error {
+	if d.unchecked { // The writer may have encoded a struct this way.
+		return ErrUnchecked
+	}
+	return readAs(d, v, t, coderOf(t))
+}
+
+// readAs reads a t into interface v.
+func readAs(d *decoder, v reflect.Value, t reflect.Type, c *coder) error {
+	held := reflect.New(t).Elem()
+	err := d.read(c, held)
+	v.Set(held)
+	return err
+}
+
+// readTypePrefix consumes a typePrefix, if one is next, and returns its name.
+func (d *decoder) readTypePrefix() (name []byte, ok bool) {
 	if d.peek() != msgpcode.FixedArrayLow|2 {
 		return nil, false
 	}
-	d.in.at++
-	if name, ok = d.extension(extType); !ok {
-		d.in.at--
+	d.in.pos++
+	if name, ok = d.readExtension(ExtType); !ok {
+		d.in.pos--
 	}
 	return name, ok
 }
 
 func (d *decoder) atZonedTime() bool {
-	at := d.in.at
-	_, ok := d.extension(extTime)
-	d.in.at = at
+	start := d.in.pos
+	_, ok := d.readExtension(ExtTime)
+	d.in.pos = start
 	return ok
 }
 
-// basicCoders are for the basic types that are taken in an interface alone.
-var basicCoders = map[reflect.Type]*coder{
+// interfaceOnlyCoders are for the basic types that the codec accepts only inside an interface.
+var interfaceOnlyCoders = map[reflect.Type]*coder{
 	reflect.TypeFor[complex64]():  &complexCoder,
 	reflect.TypeFor[complex128](): &complexCoder,
 	reflect.TypeFor[uintptr](): {

@@ -3,83 +3,79 @@ package msgpack
 import (
 	"fmt"
 	"reflect"
-	"sync"
 
-	"github.com/vmihailenco/msgpack/v5"
+	vmsgpack "github.com/vmihailenco/msgpack/v5"
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
 
 	"github.com/corral/corral/internal/value/typeinfo"
 )
 
-// A coder writes and reads the values of one type, which are addressable. read is not
-// given nil. Where the bytes do not begin as write's would, they may be what the library
-// made of the type, and read leaves them to it.
+// A coder writes and reads addressable values of one type.
+//
+// read is never called for a MessagePack nil, which decoder.read handles. If the data does not
+// start as write's output would, the library may have written it, so read passes it to the library.
 type coder struct {
 	write func(e *encoder, v reflect.Value) error
 	read  func(d *decoder, v reflect.Value) error
 }
 
-var coders sync.Map // reflect.Type to *coder
+var coders typeinfo.Memo[reflect.Type, *coder]
 
 func coderOf(t reflect.Type) *coder {
-	known, ok := coders.Load(t)
-	if !ok {
-		known, _ = coders.LoadOrStore(t, make(maker).coder(t))
-	}
-	return known.(*coder)
+	return coders.Get(t, func(t reflect.Type) *coder { return make(builder).coder(t) })
 }
 
-// A maker has the coders of the types met so far. Those of types that lead back to
-// themselves are not yet filled in, and must not be shared before the first one is.
-type maker map[reflect.Type]*coder
+// A builder holds the coders of one type and of the types inside it. A recursive type refers to its
+// own coder before that is filled in, so none may be published until the outermost is complete.
+type builder map[reflect.Type]*coder
 
-func (m maker) coder(t reflect.Type) *coder {
-	c := m[t]
-	if c == nil {
-		c = new(coder)
-		m[t] = c
-		*c = m.choose(t)
+func (b builder) coder(t reflect.Type) *coder {
+	if b[t] == nil {
+		c := new(coder)
+		b[t] = c
+		*c = b.build(t)
 	}
-	return c
+	return b[t]
 }
 
-func (m maker) choose(t reflect.Type) coder {
-	if typeinfo.Msgpack.Endless(t) { // the library, given any part of it, would overflow the stack
-		return refusing(fmt.Errorf("codec: %v holds a cyclic type, which embeds itself", t))
+func (b builder) build(t reflect.Type) coder {
+	if typeinfo.Msgpack.Endless(t) { // The library would overflow the stack on such a type.
+		err := fmt.Errorf("codec: %v holds a cyclic type, which embeds itself", t)
+		return coder{
+			write: func(*encoder, reflect.Value) error { return err },
+			read:  func(*decoder, reflect.Value) error { return err },
+		}
 	}
-	switch typeinfo.FormOf(t) {
+
+	switch typeinfo.EncodingOf(t) {
 	case typeinfo.ByKind:
-		return m.ofKind(t)
+		return b.kindCoder(t)
 	case typeinfo.ByFields:
-		return m.ofStruct(t)
+		return b.structCoder(t)
 	case typeinfo.ByText:
-		return m.ofText(t)
-	case typeinfo.ByContents:
-		return m.ofWrapper(t)
+		return b.textStructCoder(t)
+	case typeinfo.ByUnexported:
+		return b.wrapperCoder(t)
 	case typeinfo.AsStandard:
-		return ofStandard(typeinfo.Standard(t))
+		return standardCoder(typeinfo.Standard(t))
 	case typeinfo.ByGob:
-		return byMethods(t, gobCoder)
+		return guardMarshaler(t, gobCoder)
 	case typeinfo.ByJSON:
-		return byMethods(t, jsonCoder)
+		return guardMarshaler(t, jsonCoder)
 	case typeinfo.BySQL:
-		return byMethods(t, coder{writeValuer, readScanner})
+		return guardMarshaler(t, coder{writeValuer, readScanner})
 	}
-	return byMethods(t, libraryCoder)
+	return guardMarshaler(t, libraryCoder)
 }
 
-func refusing(err error) coder {
-	return coder{func(*encoder, reflect.Value) error { return err }, func(*decoder, reflect.Value) error { return err }}
-}
-
-func (m maker) ofKind(t reflect.Type) coder {
+func (b builder) kindCoder(t reflect.Type) coder {
 	switch t.Kind() {
 	case reflect.Pointer:
-		return ofPointer(m.coder(t.Elem()))
+		return pointerCoder(b.coder(t.Elem()))
 	case reflect.Slice, reflect.Array:
-		return ofList(m.coder(t.Elem()))
+		return listCoder(b.coder(t.Elem()))
 	case reflect.Map:
-		return ofMap(m.coder(t.Key()), m.coder(t.Elem()))
+		return mapCoder(b.coder(t.Key()), b.coder(t.Elem()))
 	case reflect.Interface:
 		if t.NumMethod() > 0 {
 			return libraryCoder
@@ -88,13 +84,13 @@ func (m maker) ofKind(t reflect.Type) coder {
 	case reflect.String:
 		return coder{writeScalar, readString}
 	case reflect.Bool:
-		return scalar((*msgpack.Decoder).DecodeBool, reflect.Value.SetBool)
+		return scalarCoder((*vmsgpack.Decoder).DecodeBool, reflect.Value.SetBool)
 	case reflect.Int, reflect.Int32, reflect.Int64:
-		return scalar((*msgpack.Decoder).DecodeInt64, reflect.Value.SetInt)
+		return scalarCoder((*vmsgpack.Decoder).DecodeInt64, reflect.Value.SetInt)
 	case reflect.Uint64:
-		return scalar((*msgpack.Decoder).DecodeUint64, reflect.Value.SetUint)
+		return scalarCoder((*vmsgpack.Decoder).DecodeUint64, reflect.Value.SetUint)
 	case reflect.Float64:
-		return scalar((*msgpack.Decoder).DecodeFloat64, reflect.Value.SetFloat)
+		return scalarCoder((*vmsgpack.Decoder).DecodeFloat64, reflect.Value.SetFloat)
 	}
 	return coder{writeScalar, readByLibrary}
 }
@@ -103,8 +99,8 @@ func writeScalar(e *encoder, v reflect.Value) error { return e.EncodeValue(v) }
 
 func readByLibrary(d *decoder, v reflect.Value) error { return d.DecodeValue(v) }
 
-// scalar reads one of the usual types without the library's look-up.
-func scalar[T any](decode func(*msgpack.Decoder) (T, error), set func(reflect.Value, T)) coder {
+// scalarCoder calls decode directly, which saves the library's look-up of a decoder for the type.
+func scalarCoder[T any](decode func(*vmsgpack.Decoder) (T, error), set func(reflect.Value, T)) coder {
 	return coder{writeScalar, func(d *decoder, v reflect.Value) error {
 		x, err := decode(d.Decoder)
 		set(v, x)
@@ -112,18 +108,19 @@ func scalar[T any](decode func(*msgpack.Decoder) (T, error), set func(reflect.Va
 	}}
 }
 
+// readString copies a string of up to 255 bytes straight from the input.
 func readString(d *decoder, v reflect.Value) error {
-	s := &d.in
+	in := &d.in
 	var start, size int
 	switch first := d.peek(); {
 	case msgpcode.IsFixedString(first):
-		start, size = s.at+1, int(first&msgpcode.FixedStrMask)
+		start, size = in.pos+1, int(first&msgpcode.FixedStrMask)
 	case first == msgpcode.Str8:
-		start, size = s.at+2, int(s.data[s.at+1])
+		start, size = in.pos+2, int(in.data[in.pos+1])
 	default:
 		return d.DecodeValue(v)
 	}
-	s.at = start + size
-	v.SetString(string(s.data[start:s.at]))
+	in.pos = start + size
+	v.SetString(string(in.data[start:in.pos]))
 	return nil
 }

@@ -8,21 +8,22 @@ import (
 
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
 
-	"github.com/corral/corral/internal/value/diff"
+	"github.com/corral/corral/internal/value/typeinfo"
 )
 
-// A pointer is written as what it points to. Where that is nil, the pointer would pass
-// for a nil one, so it becomes a pair that begins thus.
-var pointerToNil = typePair("*")
+// pointerToNil is written before a pointer's target if the target is encoded as nil. A pointer is
+// otherwise written as its target alone, and would then be mistaken for a nil pointer.
+var pointerToNil = typePrefix("*")
 
-func ofPointer(elem *coder) coder {
+func pointerCoder(elem *coder) coder {
 	write := func(e *encoder, v reflect.Value) error {
 		if v.IsNil() {
 			return e.EncodeNil()
 		}
 		start := len(e.out.buf)
 		err := e.write(elem, v.Elem())
-		if written := e.out.buf[start:]; bytes.Equal(written, []byte{msgpcode.Nil}) || bytes.HasPrefix(written, pointerToNil) {
+		written := e.out.buf[start:]
+		if bytes.Equal(written, []byte{msgpcode.Nil}) || bytes.HasPrefix(written, pointerToNil) {
 			e.out.buf = slices.Insert(e.out.buf, start, pointerToNil...)
 		}
 		return err
@@ -37,8 +38,8 @@ func ofPointer(elem *coder) coder {
 
 var errLongArray = errors.New("codec: the data has more elements than its array")
 
-// ofList returns the coder of a slice or an array.
-func ofList(elem *coder) coder {
+// listCoder returns the coder of a slice or an array.
+func listCoder(elem *coder) coder {
 	write := func(e *encoder, v reflect.Value) error {
 		if v.Kind() == reflect.Slice && v.IsNil() {
 			return e.EncodeNil()
@@ -47,49 +48,51 @@ func ofList(elem *coder) coder {
 		for i := 0; i < v.Len() && err == nil; i++ {
 			err = e.write(elem, v.Index(i))
 		}
-		return diff.In("[]", err)
+		return typeinfo.PrefixPath("[]", err)
 	}
 	read := func(d *decoder, v reflect.Value) error {
 		n, err := d.DecodeArrayLen()
 		switch {
 		case err != nil:
-		case v.Kind() == reflect.Array && n > v.Len():
-			err = errLongArray
 		case v.Kind() == reflect.Array:
+			if n > v.Len() {
+				err = errLongArray
+			}
 		case n == 0:
 			v.Set(reflect.MakeSlice(v.Type(), 0, 0))
 		default:
 			v.Grow(n)
 			v.SetLen(n)
-			v.SetCap(n) // callers share the slice, and must not append into it
+			v.SetCap(n) // Callers may share the slice, so an append must not write into it.
 		}
 		for i := 0; i < n && err == nil; i++ {
 			err = d.read(elem, v.Index(i))
 		}
-		return diff.In("[]", err)
+		return typeinfo.PrefixPath("[]", err)
 	}
 	return coder{write, read}
 }
 
-func ofMap(key, elem *coder) coder {
+func mapCoder(keyCoder, elemCoder *coder) coder {
 	write := func(e *encoder, v reflect.Value) error {
 		if v.IsNil() {
 			return e.EncodeNil()
 		}
 		err := e.EncodeMapLen(v.Len())
-		k := reflect.New(v.Type().Key()).Elem()
-		x := reflect.New(v.Type().Elem()).Elem()
-		for it, inKey := v.MapRange(), e.inKey; err == nil && it.Next(); {
-			k.SetIterKey(it)
-			x.SetIterValue(it)
+		key := reflect.New(v.Type().Key()).Elem()
+		elem := reflect.New(v.Type().Elem()).Elem()
+		wasInKey := e.inKey
+		for it := v.MapRange(); err == nil && it.Next(); {
+			key.SetIterKey(it)
+			elem.SetIterValue(it)
 			e.inKey = true
-			err = e.write(key, k)
-			e.inKey = inKey
+			err = e.write(keyCoder, key)
+			e.inKey = wasInKey
 			if err == nil {
-				err = e.write(elem, x)
+				err = e.write(elemCoder, elem)
 			}
 		}
-		return diff.In("[]", err)
+		return typeinfo.PrefixPath("[]", err)
 	}
 	read := func(d *decoder, v reflect.Value) error {
 		n, err := d.DecodeMapLen()
@@ -97,20 +100,21 @@ func ofMap(key, elem *coder) coder {
 			return err
 		}
 		v.Set(reflect.MakeMapWithSize(v.Type(), n))
-		k := reflect.New(v.Type().Key()).Elem()
-		x := reflect.New(v.Type().Elem()).Elem()
-		for inKey := d.inKey; n > 0 && err == nil; n-- {
-			k.SetZero()
-			x.SetZero()
+		key := reflect.New(v.Type().Key()).Elem()
+		elem := reflect.New(v.Type().Elem()).Elem()
+		wasInKey := d.inKey
+		for ; n > 0 && err == nil; n-- {
+			key.SetZero()
+			elem.SetZero()
 			d.inKey = true
-			err = d.read(key, k)
-			d.inKey = inKey
+			err = d.read(keyCoder, key)
+			d.inKey = wasInKey
 			if err == nil {
-				err = d.read(elem, x)
-				v.SetMapIndex(k, x)
+				err = d.read(elemCoder, elem)
+				v.SetMapIndex(key, elem)
 			}
 		}
-		return diff.In("[]", err)
+		return typeinfo.PrefixPath("[]", err)
 	}
 	return coder{write, read}
 }

@@ -6,69 +6,69 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/vmihailenco/msgpack/v5"
+	vmsgpack "github.com/vmihailenco/msgpack/v5"
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
 
 	"github.com/corral/corral/internal/value/timezone"
 )
 
-// A source is the decoder's input.
+// An input is the reader behind a decoder.
 //
-// Where it expects a map, the decoder steps into an extension and takes the body
-// for one, though scan has not looked at it. A body is otherwise read whole, so
-// ReadByte refuses to start one that could pass for a map.
-type source struct {
-	data   []byte
-	at     int
-	fences []int // where those bodies start, in order
-	next   int   // index of the first fence that may still lie ahead
+// Where the library expects a map and finds an extension, it steps into the extension's body and
+// reads that as the map. scan has not validated the body, so that must not happen. The library
+// otherwise reads a body with Read, so ReadByte fails at a fence: the start of a body that looks
+// like a map or nil.
+type input struct {
+	data      []byte
+	pos       int
+	fences    []int // fences are positions in data, in ascending order.
+	nextFence int   // nextFence is the index of the first fence that may still lie ahead.
 }
 
-func (s *source) rest() []byte { return s.data[s.at:] }
+func (in *input) rest() []byte { return in.data[in.pos:] }
 
-func (s *source) Read(p []byte) (int, error) {
-	n := copy(p, s.rest())
-	s.at += n
+func (in *input) Read(p []byte) (int, error) {
+	n := copy(p, in.rest())
+	in.pos += n
 	if n == 0 && len(p) > 0 {
 		return 0, io.EOF
 	}
 	return n, nil
 }
 
-func (s *source) ReadByte() (byte, error) {
-	for ; s.next < len(s.fences) && s.fences[s.next] <= s.at; s.next++ {
-		if s.fences[s.next] == s.at {
+func (in *input) ReadByte() (byte, error) {
+	for ; in.nextFence < len(in.fences) && in.fences[in.nextFence] <= in.pos; in.nextFence++ {
+		if in.fences[in.nextFence] == in.pos {
 			return 0, errExtension
 		}
 	}
-	if s.at == len(s.data) {
+	if in.pos == len(in.data) {
 		return 0, io.EOF
 	}
-	s.at++
-	return s.data[s.at-1], nil
+	in.pos++
+	return in.data[in.pos-1], nil
 }
 
-func (s *source) UnreadByte() error {
-	s.at--
+func (in *input) UnreadByte() error {
+	in.pos--
 	return nil
 }
 
-// A decoder's data has been scanned, so its lengths can be trusted.
+// A decoder holds the state of one Decode. Its input has passed scan, so lengths can be trusted.
 type decoder struct {
-	*msgpack.Decoder
-	in    source
-	cache timezone.Scope
-	inKey bool // what it reads is part of a map's key
-
-	unchecked bool // This is Codec.Unchecked.
+	*vmsgpack.Decoder
+	in        input
+	cache     timezone.Scope
+	inKey     bool // inKey is set while a map's key is being read.
+	unchecked bool // See Codec.Unchecked.
 }
 
-var decoders = sync.Pool{New: func() any { return &decoder{Decoder: msgpack.NewDecoder(nil)} }}
+var decoders = sync.Pool{New: func() any { return &decoder{Decoder: vmsgpack.NewDecoder(nil)} }}
 
 func newDecoder(data []byte, c Codec) (*decoder, error) {
 	d := decoders.Get().(*decoder)
 	fences, err := c.scan(data, d.in.fences[:0])
-	d.in = source{data: slices.Clip(data), fences: fences}
+	d.in = input{data: slices.Clip(data), fences: fences}
 	d.cache = c.Cache
 	d.unchecked = c.Unchecked
 	d.Reset(&d.in)
@@ -82,39 +82,40 @@ func (d *decoder) release() {
 	}
 }
 
-func (d *decoder) peek() byte { return d.in.data[d.in.at] }
+func (d *decoder) peek() byte { return d.in.data[d.in.pos] }
 
-// read decodes the next value into v, which is zero. Nil stands for the zero value of any type.
+// read decodes the next value into v, which must be zero. Nil decodes to the zero value of any
+// type.
 func (d *decoder) read(c *coder, v reflect.Value) error {
 	if d.peek() == msgpcode.Nil {
-		d.in.at++
+		d.in.pos++
 		return nil
 	}
 	return c.read(d, v)
 }
 
-// skip steps over prefix, if the data goes on with it.
+// skip consumes prefix and returns true if the remaining input starts with it.
 func (d *decoder) skip(prefix []byte) bool {
 	rest := d.in.rest()
 	if len(rest) < len(prefix) || string(rest[:len(prefix)]) != string(prefix) {
 		return false
 	}
-	d.in.at += len(prefix)
+	d.in.pos += len(prefix)
 	return true
 }
 
-// extension returns the body of the next value, if that is an extension of type id.
-func (d *decoder) extension(id int8) (body []byte, ok bool) {
-	s, first := &d.in, d.peek()
+// readExtension consumes the next value and returns its body, if it is an extension with that ID.
+func (d *decoder) readExtension(id int8) (body []byte, ok bool) {
+	in, first := &d.in, d.peek()
 	if !msgpcode.IsExt(first) {
 		return nil, false
 	}
-	at, size, _ := forms[first-0xc0].read(s.data, uint64(s.at)+1)
-	if int8(s.data[at]) != id {
+	idPos, size, _ := headers[first].parse(in.data, uint64(in.pos)+1)
+	if int8(in.data[idPos]) != id {
 		return nil, false
 	}
-	s.at = int(at + size)
-	return s.data[at+1 : s.at], true
+	in.pos = int(idPos + size)
+	return in.data[idPos+1 : in.pos], true
 }
 
 func isMap(first byte) bool {

@@ -4,15 +4,16 @@ import (
 	"reflect"
 	"sync"
 
-	"github.com/vmihailenco/msgpack/v5"
+	vmsgpack "github.com/vmihailenco/msgpack/v5"
 
 	"github.com/corral/corral/internal/value/timezone"
+	"github.com/corral/corral/internal/value/typeinfo"
 )
 
 // An output is a writer that stops at the size limit.
 type output struct {
 	limits Limits
-	start  int
+	start  int // start is where the value begins in buf. The caller's bytes before it do not count.
 	buf    []byte
 }
 
@@ -29,25 +30,24 @@ func (o *output) WriteByte(b byte) error {
 	return o.limits.CheckSize(len(o.buf) - o.start)
 }
 
+// An encoder holds the state of one Append.
 type encoder struct {
-	*msgpack.Encoder
-	out     output
-	steps   int // how much deeper it may go
-	cache   timezone.Scope
-	inKey   bool // what it writes is part of a map's key
-	scratch []byte
+	*vmsgpack.Encoder
+	out       output
+	stepsLeft int // stepsLeft only guards the stack. Limits.Check enforces MaxDepth exactly.
+	cache     timezone.Scope
+	inKey     bool // inKey is set while a map's key is being written.
+	scratch   []byte
 }
 
-var encoders = sync.Pool{New: func() any { return &encoder{Encoder: msgpack.NewEncoder(nil)} }}
+var encoders = sync.Pool{New: func() any { return &encoder{Encoder: vmsgpack.NewEncoder(nil)} }}
 
 func newEncoder(dst []byte, c Codec) *encoder {
 	e := encoders.Get().(*encoder)
-	e.out = output{c.Limits, len(dst), dst}
+	e.out = output{limits: c.Limits, start: len(dst), buf: dst}
 	e.cache = c.Cache
 	e.inKey = false
-	// This only guards the stack, and scan has the last word. A level of nesting can
-	// take an interface, a pointer and a container.
-	e.steps = 3*c.MaxDepth + 3
+	e.stepsLeft = typeinfo.MaxSteps(c.MaxDepth)
 	e.Reset(&e.out)
 	return e
 }
@@ -57,25 +57,18 @@ func (e *encoder) release() {
 	encoders.Put(e)
 }
 
-// write writes a part of the value at hand.
+// write writes v, which is nested in the value that is being written.
 func (e *encoder) write(c *coder, v reflect.Value) error {
-	if e.steps == 0 {
+	if e.stepsLeft == 0 {
 		return e.out.limits.TooDeep()
 	}
-	e.steps--
+	e.stepsLeft--
 	err := c.write(e, v)
-	e.steps++
+	e.stepsLeft++
 	return err
 }
 
-func (e *encoder) raw(p []byte) error {
+func (e *encoder) writeRaw(p []byte) error {
 	_, err := e.out.Write(p)
 	return err
-}
-
-func (e *encoder) extension(id int8, body []byte) error {
-	if err := e.EncodeExtHeader(id, len(body)); err != nil {
-		return err
-	}
-	return e.raw(body)
 }

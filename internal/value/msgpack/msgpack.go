@@ -1,10 +1,11 @@
-// Package msgpack is the Msgpack codec: it writes MessagePack so that a value comes back as
-// it went in, and reads both that and what the msgpack library writes.
+// Package msgpack implements codec.Msgpack. It writes MessagePack that decodes to an equal value,
+// and reads both its own output and that of "the library", github.com/vmihailenco/msgpack.
 //
-// The library loses a time's zone, the type of what an interface holds, and more, and can
-// be taught otherwise only for the whole process. So each type has a coder of its own
-// here, chosen by shape.FormOf, and the library is left the leaves. That also decodes a
-// struct in about two thirds of the library's time (BenchmarkDecode in package codec).
+// The library loses a time's zone, the type of a value in an interface, and more, and it can be
+// reconfigured only for the whole process. So this package builds a coder, a pair of write and read
+// functions, for each type, and leaves only scalars and marshalers to the library. Coders also
+// decode a struct in about two thirds of the library's time (BenchmarkDecode in package codec).
+// Read coder.go after this file.
 package msgpack
 
 import (
@@ -17,32 +18,59 @@ import (
 	"github.com/corral/corral/internal/value/typeinfo"
 )
 
-// Types of extension. Programs register their own from 0 up, so these cannot meet one.
+// These are the IDs of Corral's MessagePack extensions. Programs register their own from 0 up, so
+// negative IDs cannot collide with theirs.
 const (
-	extTime = -67 // as package zone writes it
-	extType = -68 // first of a pair, whose second is a value of the type that it names
+	ExtTime = -67 // The body is a time and its zone, as package timezone writes them.
+	ExtType = -68 // The body is the name of a Go type. See typePrefix.
 )
 
-// A Codec is safe for concurrent use.
-type Codec struct {
-	Limits
-	// Cache is the one that it works for. Its readers may be in other zones, so a time in
-	// time.Local carries its offset. With none, that is MessagePack's own timestamp.
-	Cache timezone.Scope
-	// Unchecked is for reading entries whose writer did not check that the value came back whole.
-	// Such a writer dropped unexported fields, made maps of the structs in an interface, and wrote
-	// fields that a marshaler hides. Where it may have, Decode returns ErrUnchecked.
-	Unchecked bool
+// MaxPooled is the size of the largest buffer to keep for reuse, so that a pool does not hold on to
+// the memory of one huge value.
+const MaxPooled = 2 << 20
+
+var (
+	// ErrTooLarge matches the error of a value that exceeds MaxBytes.
+	ErrTooLarge = errors.New("codec: the value is larger than Limits.MaxBytes")
+	// ErrUnchecked matches the error of data that an Unchecked Codec cannot trust.
+	ErrUnchecked = errors.New("codec: an earlier release wrote the entry, and may have changed the value")
+)
+
+// Limits are a codec.Limits with its defaults filled in.
+type Limits struct{ MaxBytes, MaxDepth int }
+
+// CheckSize returns an error if n exceeds MaxBytes.
+func (l Limits) CheckSize(n int) error {
+	if n > l.MaxBytes {
+		return fmt.Errorf("%w, %d", ErrTooLarge, l.MaxBytes)
+	}
+	return nil
 }
 
-// ErrUnchecked matches the error of data that an Unchecked Codec cannot trust.
-var ErrUnchecked = errors.New("codec: an earlier release wrote the entry, and may have changed the value")
+// TooDeep returns the error of a value that exceeds MaxDepth.
+func (l Limits) TooDeep() error {
+	return fmt.Errorf("codec: the value is cyclic, or nested deeper than Limits.MaxDepth, %d", l.MaxDepth)
+}
+
+// A Codec encodes and decodes values. It is safe for concurrent use.
+type Codec struct {
+	Limits
+	// Cache names the cache that uses the Codec, if any. A cache's readers may run in other time
+	// zones, so its times in time.Local carry their offset. Without a cache, such times are written
+	// as MessagePack timestamps.
+	Cache timezone.Scope
+	// Unchecked is set for reading entries whose writer made no round-trip check. Such a writer
+	// dropped unexported fields, turned structs in interfaces into maps, and wrote fields that a
+	// marshaler hides. Decode returns ErrUnchecked wherever one of those may have happened.
+	Unchecked bool
+}
 
 // Append appends the encoding of v, or of what v points to, to dst.
 func (c Codec) Append(dst []byte, v any) (_ []byte, err error) {
 	defer safecall.Recover(&err)
 	e := newEncoder(dst, c)
 	defer e.release()
+
 	switch value := reflect.ValueOf(v); {
 	case v == nil:
 		err = e.EncodeNil()
@@ -52,9 +80,10 @@ func (c Codec) Append(dst []byte, v any) (_ []byte, err error) {
 		err = coderOf(value.Type()).write(e, typeinfo.Addressable(value))
 	}
 	if err == nil {
-		_, err = c.scan(e.out.buf[len(dst):], nil) // a marshaler may have written anything
+		err = c.Check(e.out.buf[len(dst):]) // A marshaler may have written anything.
 	}
-	// A cycle through large parts reaches the limit on bytes before the one on depth.
+
+	// A cycle through large parts reaches MaxBytes before MaxDepth, but is reported as a cycle.
 	if errors.Is(err, ErrTooLarge) && typeinfo.Msgpack.TooDeep(reflect.ValueOf(v), c.MaxDepth, c.MaxBytes) {
 		return nil, c.TooDeep()
 	}
@@ -74,9 +103,10 @@ func (c Codec) Decode(data []byte, v any) (err error) {
 	if err != nil {
 		return err
 	}
+
 	defer safecall.Recover(&err)
 	if err = d.read(coderOf(target.Type().Elem()), target.Elem()); err == nil {
-		d.release() // after a failure it may be left in the middle of something
+		d.release() // A decoder that failed may be in the middle of a value, so it is not reused.
 	}
 	return err
 }

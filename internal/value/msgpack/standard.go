@@ -2,7 +2,6 @@ package msgpack
 
 import (
 	"errors"
-	"net"
 	"net/url"
 	"reflect"
 	"strings"
@@ -14,91 +13,105 @@ import (
 	"github.com/corral/corral/internal/value/typeinfo"
 )
 
-// ofStandard returns the coder of one of shape.Standard's types, and of those defined from it.
-func ofStandard(t reflect.Type) coder {
+// standardCoder returns the coder for t, a result of typeinfo.Standard. The coder also takes the
+// types that are defined from t.
+func standardCoder(t reflect.Type) coder {
 	var c coder
 	switch t {
 	case typeinfo.Time:
 		return coder{writeTime, readTime}
-	case typeinfo.IP: // its text makes 16 bytes of 4
-		return ipCoder
-	case typeinfo.BigFloat: // its text has no precision
+	case typeinfo.IP: // Its text would turn a 4-byte address into a 16-byte one.
+		return coder{writeIP, readIP}
+	case typeinfo.BigFloat: // Its text would lose the precision.
 		c = gobCoder
 	case typeinfo.Userinfo:
-		c = asString(marshalUserinfo, unmarshalUserinfo)
+		c = stringCoder(marshalUserinfo, unmarshalUserinfo)
 	default:
 		c = libraryCoder
 	}
-	return byMethods(t, coder{
-		func(e *encoder, v reflect.Value) error { return c.write(e, as(t, v)) },
-		func(d *decoder, v reflect.Value) error { return c.read(d, as(t, v)) },
+	return guardMarshaler(t, coder{
+		func(e *encoder, v reflect.Value) error { return c.write(e, viewAs(t, v)) },
+		func(d *decoder, v reflect.Value) error { return c.read(d, viewAs(t, v)) },
 	})
 }
 
-// as returns v's own memory as a t, from which v's type is defined.
-func as(t reflect.Type, v reflect.Value) reflect.Value {
+// viewAs returns v's own memory as a t, which is the type that v's type is defined from.
+func viewAs(t reflect.Type, v reflect.Value) reflect.Value {
 	return reflect.NewAt(t, v.Addr().UnsafePointer()).Elem()
 }
 
-var errStrangeZone = errors.New("codec: a map's key is a time in a zone that this instance has yet to load one in, so look-ups would miss it")
+var errUnknownKeyZone = errors.New(
+	"codec: a map's key is a time in a zone that this instance has not stored a key in yet, so look-ups would miss it")
 
 func writeTime(e *encoder, v reflect.Value) error {
 	t := *(*time.Time)(v.Addr().UnsafePointer())
-	// A timestamp is read in UTC if it is zero, and else in time.Local.
-	if loc := t.Location(); t.IsZero() && loc == time.UTC || !t.IsZero() && loc == time.Local && e.cache == "" {
+
+	// A MessagePack timestamp has no zone. It is decoded in UTC if it is zero, and otherwise in the
+	// reader's time.Local.
+	isZeroUTC := t.IsZero() && t.Location() == time.UTC
+	mayUseReadersZone := !t.IsZero() && t.Location() == time.Local && e.cache == ""
+	if isZeroUTC || mayUseReadersZone {
 		return e.EncodeTime(t)
 	}
+
 	if e.cache != "" && e.inKey {
-		e.cache.Adopt(t)
+		e.cache.Remember(t)
 	}
 	e.scratch = timezone.Append(e.scratch[:0], t)
-	return e.extension(extTime, e.scratch)
+	if err := e.EncodeExtHeader(ExtTime, len(e.scratch)); err != nil {
+		return err
+	}
+	return e.writeRaw(e.scratch)
 }
 
 func readTime(d *decoder, v reflect.Value) (err error) {
 	t := (*time.Time)(v.Addr().UnsafePointer())
-	body, zoned := d.extension(extTime)
-	switch {
-	case zoned:
-		if *t, err = timezone.Parse(body); err != nil || d.cache == "" {
-			break
+	body, hasZone := d.readExtension(ExtTime)
+	if !hasZone {
+		if !d.atTimestamp() {
+			return d.DecodeValue(v)
 		}
-		var known bool
-		if *t, known = d.cache.Own(*t); d.inKey && !known {
-			return errStrangeZone
-		}
-	case d.atTimestamp():
 		*t, err = d.DecodeTime()
-	default:
-		err = d.DecodeValue(v)
+		return err
 	}
-	return err
+
+	if *t, err = timezone.Parse(body); err != nil || d.cache == "" {
+		return err
+	}
+	var known bool
+	if *t, known = d.cache.Restore(*t); d.inKey && !known {
+		return errUnknownKeyZone
+	}
+	return nil
 }
 
-// atTimestamp reports whether the next value is MessagePack's own form of a time.
+// atTimestamp reports whether the next value is a MessagePack timestamp.
 func (d *decoder) atTimestamp() bool {
-	const timestamp = 0xff // the extension's type
+	const timestampID = 0xff
 	switch next := d.in.rest(); next[0] {
 	case msgpcode.FixExt4, msgpcode.FixExt8:
-		return next[1] == timestamp
+		return next[1] == timestampID
 	case msgpcode.Ext8:
-		return next[2] == timestamp
+		return next[2] == timestampID
 	}
 	return false
 }
 
-var ipCoder = func() coder {
-	c := asString(func(ip *net.IP) ([]byte, error) { return *ip, nil }, func(ip *net.IP, data []byte) error {
-		*ip = data
-		return nil
-	})
-	return coder{func(e *encoder, v reflect.Value) error {
-		if v.IsNil() {
-			return e.EncodeNil()
-		}
-		return c.write(e, v)
-	}, c.read}
-}()
+func writeIP(e *encoder, v reflect.Value) error {
+	if v.IsNil() {
+		return e.EncodeNil()
+	}
+	return e.EncodeString(string(v.Bytes()))
+}
+
+func readIP(d *decoder, v reflect.Value) error {
+	if !msgpcode.IsString(d.peek()) {
+		return d.DecodeValue(v)
+	}
+	ip, err := d.DecodeBytes()
+	v.SetBytes(ip)
+	return err
+}
 
 func marshalUserinfo(u *url.Userinfo) ([]byte, error) { return []byte(u.String()), nil }
 
@@ -107,7 +120,8 @@ func unmarshalUserinfo(u *url.Userinfo, text []byte) error {
 	name, badName := url.PathUnescape(name)
 	password, badPassword := url.PathUnescape(password)
 	if badName != nil || badPassword != nil {
-		return errors.New("codec: the data has a malformed url.Userinfo") // theirs would quote it
+		// The errors of PathUnescape would quote part of the password.
+		return errors.New("codec: the data has a malformed url.Userinfo")
 	}
 	*u = *url.User(name)
 	if hasPassword {

@@ -6,9 +6,8 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/vmihailenco/msgpack/v5"
+	vmsgpack "github.com/vmihailenco/msgpack/v5"
 
-	"github.com/corral/corral/internal/value/diff"
 	"github.com/corral/corral/internal/value/typeinfo"
 )
 
@@ -17,12 +16,12 @@ var errFieldCount = errors.New("codec: the data has another number of fields tha
 type field struct {
 	typeinfo.Field
 	*coder
-	key  []byte // Key, encoded
-	step string // of a path
+	encodedKey []byte
+	pathStep   string // pathStep is what the field adds to the path of an error.
 }
 
-// in returns f's place in v. It fills the embedded pointers on the way, of which only an
-// alias has any.
+// in returns f's value in struct v. It allocates any nil embedded pointer on the way, which only an
+// alias can pass through.
 func (f *field) in(v reflect.Value) reflect.Value {
 	v = v.Field(f.Index[0])
 	for _, i := range f.Index[1:] {
@@ -39,10 +38,11 @@ func (f *field) in(v reflect.Value) reflect.Value {
 
 func (f *field) omitted(v reflect.Value) bool { return f.OmitEmpty && isZero(f.in(v)) }
 
-// isZero is stricter than reflect's, which takes -0 for 0. An empty slice is not zero, and
-// a type's own IsZero has no say: what is omitted comes back as the zero value.
+// isZero reports whether v can be omitted, and so decoded as the zero value. Unlike reflect's
+// IsZero, it is false for -0. An empty slice is not zero, and a type's own IsZero is not consulted.
 func isZero(v reflect.Value) bool { return v.IsZero() && !hasSign(v) }
 
+// hasSign reports whether v has a float whose sign bit is set.
 func hasSign(v reflect.Value) (has bool) {
 	switch v.Kind() {
 	case reflect.Float32, reflect.Float64:
@@ -59,28 +59,35 @@ func hasSign(v reflect.Value) (has bool) {
 	return has
 }
 
-type structCoder struct {
-	fields  []field
-	byKey   map[string]*field // the aliases too
-	asArray bool
-	hides   bool // The struct has unexported data.
+// A structPlan is a typeinfo.Layout with a coder for each field.
+type structPlan struct {
+	fields            []field
+	byKey             map[string]*field // byKey includes the aliases.
+	asArray           bool
+	hasUnexportedData bool
 }
 
-func (m maker) ofStruct(t reflect.Type) coder {
+func (b builder) structCoder(t reflect.Type) coder {
 	layout := typeinfo.LayoutOf(t)
 	var all []field
 	for _, f := range slices.Concat(layout.Fields, layout.Aliases) {
-		key, _ := msgpack.Marshal(f.Key) // a string cannot fail
-		all = append(all, field{f, m.coder(f.Type), key, "." + f.Path})
+		key, _ := vmsgpack.Marshal(f.Key) // Encoding a string cannot fail.
+		all = append(all, field{Field: f, coder: b.coder(f.Type), encodedKey: key, pathStep: "." + f.Path})
 	}
-	s := &structCoder{all[:len(layout.Fields)], make(map[string]*field), layout.AsArray, typeinfo.HidesData(t)}
-	for i := range slices.Backward(all) {
+
+	s := &structPlan{
+		fields:            all[:len(layout.Fields)],
+		byKey:             make(map[string]*field),
+		asArray:           layout.AsArray,
+		hasUnexportedData: typeinfo.HasUnexportedData(t),
+	}
+	for i := range slices.Backward(all) { // The first field with a key wins.
 		s.byKey[all[i].Key] = &all[i]
 	}
 	return coder{s.write, s.read}
 }
 
-func (s *structCoder) write(e *encoder, v reflect.Value) (err error) {
+func (s *structPlan) write(e *encoder, v reflect.Value) (err error) {
 	n := len(s.fields)
 	if s.asArray {
 		err = e.EncodeArrayLen(n)
@@ -92,24 +99,25 @@ func (s *structCoder) write(e *encoder, v reflect.Value) (err error) {
 		}
 		err = e.EncodeMapLen(n)
 	}
+
 	for i := 0; i < len(s.fields) && err == nil; i++ {
 		f := &s.fields[i]
 		if !s.asArray {
 			if f.omitted(v) {
 				continue
 			}
-			err = e.raw(f.key)
+			err = e.writeRaw(f.encodedKey)
 		}
 		if err == nil {
-			err = diff.In(f.step, e.write(f.coder, f.in(v)))
+			err = typeinfo.PrefixPath(f.pathStep, e.write(f.coder, f.in(v)))
 		}
 	}
 	return err
 }
 
-func (s *structCoder) read(d *decoder, v reflect.Value) error {
+func (s *structPlan) read(d *decoder, v reflect.Value) error {
 	switch first := d.peek(); {
-	case s.hides && d.unchecked:
+	case s.hasUnexportedData && d.unchecked:
 		return ErrUnchecked
 	case isMap(first):
 		return s.readMap(d, v)
@@ -119,25 +127,31 @@ func (s *structCoder) read(d *decoder, v reflect.Value) error {
 	return d.DecodeValue(v)
 }
 
-func (s *structCoder) readMap(d *decoder, v reflect.Value) error {
+func (s *structPlan) readMap(d *decoder, v reflect.Value) error {
 	left, err := d.DecodeMapLen()
+
+	// The keys are usually in the order that write uses, so they can be matched without decoding.
 	for i := 0; i < len(s.fields) && left > 0 && err == nil; i++ {
-		if f := &s.fields[i]; d.skip(f.key) { // else it was omitted
-			left = left - 1
-			err = diff.In(f.step, d.read(f.coder, f.in(v)))
+		if f := &s.fields[i]; d.skip(f.encodedKey) {
+			left--
+			err = typeinfo.PrefixPath(f.pathStep, d.read(f.coder, f.in(v)))
 		}
 	}
-	for ; left > 0 && err == nil; left-- { // the keys are not those that write has, or not in that order
+
+	// Any keys that remain are aliases, unknown, or in another order.
+	for ; left > 0 && err == nil; left-- {
 		var key string
 		if key, err = d.DecodeString(); err != nil {
 			break
 		}
 		if f := s.byKey[key]; f != nil {
-			place := f.in(v)
-			if place.CanSet() { // an unexported embedded struct cannot be
-				place.SetZero() // the key may come twice
+			// A key may come twice, and a coder must read into a zero value. An unexported
+			// embedded struct cannot be set.
+			target := f.in(v)
+			if target.CanSet() {
+				target.SetZero()
 			}
-			err = diff.In(f.step, d.read(f.coder, place))
+			err = typeinfo.PrefixPath(f.pathStep, d.read(f.coder, target))
 		} else {
 			err = d.Skip()
 		}
@@ -145,14 +159,14 @@ func (s *structCoder) readMap(d *decoder, v reflect.Value) error {
 	return err
 }
 
-func (s *structCoder) readArray(d *decoder, v reflect.Value) error {
+func (s *structPlan) readArray(d *decoder, v reflect.Value) error {
 	n, err := d.DecodeArrayLen()
 	if err == nil && n != len(s.fields) {
 		return errFieldCount
 	}
 	for i := 0; i < n && err == nil; i++ {
 		f := &s.fields[i]
-		err = diff.In(f.step, d.read(f.coder, f.in(v)))
+		err = typeinfo.PrefixPath(f.pathStep, d.read(f.coder, f.in(v)))
 	}
 	return err
 }

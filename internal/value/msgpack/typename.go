@@ -13,19 +13,22 @@ import (
 	"unsafe"
 
 	"github.com/puzpuzpuz/xsync/v4"
+
+	"github.com/corral/corral/internal/value/typeinfo"
 )
 
-// reflect never frees a type that it has made, and a byte of data can stand for a whole zero array.
+// These limit the types that data can name. Package reflect never frees a type that it has made,
+// and one byte of data can stand for an entire zero array.
 const (
-	maxTypeName  = 128
-	maxTypes     = 4096
-	maxArraySize = 256
+	maxTypeName   = 128
+	maxTypes      = 4096
+	maxArrayBytes = 256
 )
 
 var errTypeName = errors.New("codec: the data names a type that is unknown, or one type too many")
 
-// leafTypes are those that every program has. A name is one of theirs, or made from those
-// as in Go: "[]int", "*string", "[16]uint8", "map[string][]any".
+// leafTypes are the types that every program has. A portable name is the name of a leaf, or is
+// composed from those as in Go: "[]int", "*string", "[16]uint8", "map[string][]any".
 var leafTypes = map[string]reflect.Type{
 	"any": reflect.TypeFor[any](), "bool": reflect.TypeFor[bool](), "string": reflect.TypeFor[string](),
 	"int": reflect.TypeFor[int](), "int8": reflect.TypeFor[int8](), "int16": reflect.TypeFor[int16](),
@@ -40,30 +43,29 @@ var leafTypes = map[string]reflect.Type{
 	"netip.Addr": reflect.TypeFor[netip.Addr](), "netip.Prefix": reflect.TypeFor[netip.Prefix](),
 }
 
+// A namedType is a type that has a portable name.
 type namedType struct {
 	reflect.Type
-	coder *coder
-	pair  []byte
+	coder  *coder
+	prefix []byte
 }
 
 var (
-	byName = xsync.NewMap[string, *namedType]()
-	byType = xsync.NewMap[reflect.Type, *namedType]() // nil for a type with no name
+	byType typeinfo.Memo[reflect.Type, *namedType]
+	byName = xsync.NewMap[string, *namedType]() // Data supplies these keys, so their number is limited.
 )
 
-// nameType returns nil if a reader could not make t from a name.
+// nameType returns t with its portable name, or nil if a reader could not rebuild t from a name.
 func nameType(t reflect.Type) *namedType {
-	named, known := byType.Load(t)
-	if !known {
+	return byType.Get(t, func(t reflect.Type) *namedType {
 		if name := nameOf(t); parseType(name) == t {
-			named = newNamedType(name, t)
+			return newNamedType(name, t)
 		}
-		byType.Store(t, named)
-	}
-	return named
+		return nil
+	})
 }
 
-// typeNamed does not keep name.
+// typeNamed returns the type with a portable name. It does not retain name.
 func typeNamed(name []byte) (*namedType, error) {
 	if named, known := byName.Load(unsafe.String(unsafe.SliceData(name), len(name))); known {
 		return named, nil
@@ -77,7 +79,7 @@ func typeNamed(name []byte) (*namedType, error) {
 }
 
 func newNamedType(name string, t reflect.Type) *namedType {
-	named := &namedType{t, basicCoders[t], typePair(name)}
+	named := &namedType{Type: t, coder: interfaceOnlyCoders[t], prefix: typePrefix(name)}
 	if named.coder == nil {
 		named.coder = coderOf(t)
 	}
@@ -85,6 +87,7 @@ func newNamedType(name string, t reflect.Type) *namedType {
 	return named
 }
 
+// nameOf returns t's portable name, with "?" in place of any part that has none.
 func nameOf(t reflect.Type) string {
 	for name, leaf := range leafTypes {
 		if t == leaf {
@@ -106,38 +109,41 @@ func nameOf(t reflect.Type) string {
 	return "?"
 }
 
-// parseType returns nil for what is no name. It makes no type before it knows that it is one.
+// parseType returns the type with a portable name, or nil if the name is invalid. It makes no type
+// until it has validated the entire name.
 func parseType(name string) reflect.Type {
 	if len(name) > maxTypeName {
 		return nil
 	}
-	var rest string
-	var around func(elem reflect.Type) reflect.Type
-	switch inside, after, closed := strings.Cut(name, "]"); {
+
+	var wrap func(elem reflect.Type) reflect.Type
+	head, elemName, hasBracket := strings.Cut(name, "]")
+	switch {
 	case strings.HasPrefix(name, "*"):
-		rest, around = name[1:], reflect.PointerTo
-	case !closed:
+		elemName, wrap = name[1:], reflect.PointerTo
+	case !hasBracket:
 		return leafTypes[name]
-	case inside == "[":
-		rest, around = after, reflect.SliceOf
-	case strings.HasPrefix(inside, "map["):
-		key := leafTypes[inside[len("map["):]]
+	case head == "[":
+		wrap = reflect.SliceOf
+	case strings.HasPrefix(head, "map["):
+		key := leafTypes[head[len("map["):]]
 		if key == nil || !key.Comparable() {
 			return nil
 		}
-		rest = after
-		around = func(elem reflect.Type) reflect.Type { return reflect.MapOf(key, elem) }
-	default: // an array, of a leaf only
-		length, isArray := strings.CutPrefix(inside, "[")
+		wrap = func(elem reflect.Type) reflect.Type { return reflect.MapOf(key, elem) }
+	default: // Only an array is left, and its element must be a leaf.
+		length, isArray := strings.CutPrefix(head, "[")
 		n, err := strconv.Atoi(length)
-		elem := leafTypes[after]
-		if !isArray || err != nil || elem == nil || n < 0 || n > maxArraySize/int(elem.Size()) {
+		elem := leafTypes[elemName]
+		isValid := isArray && err == nil && elem != nil
+		if !isValid || n < 0 || n > maxArrayBytes/int(elem.Size()) {
 			return nil
 		}
 		return reflect.ArrayOf(n, elem)
 	}
-	if elem := parseType(rest); elem != nil {
-		return around(elem)
+
+	if elem := parseType(elemName); elem != nil {
+		return wrap(elem)
 	}
 	return nil
 }

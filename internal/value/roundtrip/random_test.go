@@ -29,7 +29,7 @@ type (
 		At time.Time
 	}
 	Packed struct {
-		_msgpack struct{} `msgpack:",as_array"` //nolint:unused // the codec reads its tag
+		_msgpack struct{} `msgpack:",as_array"` //nolint:unused // The codec reads this field's tag.
 		Base
 		Level Level
 	}
@@ -63,14 +63,15 @@ func typesOf(values ...any) (types []reflect.Type) {
 var (
 	anyType = reflect.TypeFor[any]()
 	scalars = typesOf(false, "", 0, int8(0), int16(0), int32(0), int64(0), uint(0), uint8(0), uint16(0), uint32(0), uint64(0), float32(0), 0.0)
-	// In an interface, these keep their types.
-	everyonesTypes = append(typesOf(time.Time{}, time.Second, json.Number(""), json.RawMessage{}, big.Int{}, netip.Addr{}, net.IP{}), scalars...)
-	// And these do not.
-	programsTypes = typesOf(Day{}, Level(0), Nullable{}, sql.NullTime{}, url.URL{})
-	records       = typesOf(Base{}, Derived{}, Packed{}, Tree{})
+	// portableTypes keep their type in an interface.
+	portableTypes = append(typesOf(time.Time{}, time.Second, json.Number(""), json.RawMessage{}, big.Int{}, netip.Addr{}, net.IP{}), scalars...)
+	// customTypes do not keep their type in an interface.
+	customTypes = typesOf(Day{}, Level(0), Nullable{}, sql.NullTime{}, url.URL{})
+	structTypes = typesOf(Base{}, Derived{}, Packed{}, Tree{})
 )
 
-// A generator makes types and values. What it makes must be cached, unless it may be lossy.
+// A generator makes random types and values. Unless lossy is set, all must pass the round-trip
+// check.
 type generator struct {
 	*rand.Rand
 	lossy bool
@@ -80,7 +81,7 @@ func pick[T any](g generator, choices ...T) T { return choices[g.IntN(len(choice
 
 func (g generator) anyOf(lists ...[]reflect.Type) reflect.Type { return pick(g, pick(g, lists...)...) }
 
-// newType makes a type, which is for an interface to hold if held is set.
+// newType makes a random type. If held is set, a value of the type will be put in an interface.
 func (g generator) newType(depth int, held bool) reflect.Type {
 	switch choice := g.IntN(10); {
 	case depth > 0 && choice == 0:
@@ -92,20 +93,24 @@ func (g generator) newType(depth int, held bool) reflect.Type {
 	case choice == 3:
 		return anyType
 	case choice == 4 && g.lossy:
-		return g.anyOf(programsTypes, typesOf(Even{}))
+		return g.anyOf(customTypes, typesOf(Even{}))
 	case held:
-		return g.anyOf(everyonesTypes)
+		return g.anyOf(portableTypes)
 	case depth > 0 && choice == 5:
 		return reflect.ArrayOf(g.IntN(3), g.newType(depth-1, false))
 	case depth > 0 && choice > 6:
 		fields := make([]reflect.StructField, g.IntN(5))
 		for i := range fields {
 			tag := pick(g, "", ",omitempty", "f"+strconv.Itoa(i))
-			fields[i] = reflect.StructField{Name: "F" + strconv.Itoa(i), Type: g.newType(depth-1, false), Tag: reflect.StructTag(fmt.Sprintf("msgpack:%q", tag))}
+			fields[i] = reflect.StructField{
+				Name: "F" + strconv.Itoa(i),
+				Type: g.newType(depth-1, false),
+				Tag:  reflect.StructTag(fmt.Sprintf("msgpack:%q", tag)),
+			}
 		}
 		return reflect.StructOf(fields)
 	}
-	return g.anyOf(everyonesTypes, programsTypes, records)
+	return g.anyOf(portableTypes, customTypes, structTypes)
 }
 
 var zones = func() []*time.Location {
@@ -120,7 +125,7 @@ var zones = func() []*time.Location {
 	return zones
 }()
 
-// fill sets v, which is zero.
+// fill gives v, which is zero, a random value.
 func (g generator) fill(v reflect.Value, depth int) {
 	depth--
 	if depth < 0 || g.IntN(6) == 0 {

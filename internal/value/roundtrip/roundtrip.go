@@ -1,5 +1,6 @@
-// Package roundtrip takes a cache's values through its codec and back, and sees to it that
-// none changes on the way without a word.
+// Package roundtrip stands between a cache and its codec, so that no value changes silently. When a
+// value is stored, CheckedCodec makes a round-trip check: it encodes the value, decodes the bytes
+// again and compares the two values.
 package roundtrip
 
 import (
@@ -11,146 +12,150 @@ import (
 	"github.com/corral/corral/internal/base/safecall"
 	"github.com/corral/corral/internal/value/diff"
 	"github.com/corral/corral/internal/value/msgpack"
+	"github.com/corral/corral/internal/value/typeinfo"
 )
 
-// A Codec is a codec.Codec.
+// A Codec has the methods of codec.Codec. Package codec imports this one.
 type Codec interface {
 	Append(dst []byte, v any) ([]byte, error)
 	Decode(data []byte, v any) error
 }
 
-// Guarantees are what a codec does to the values of one type.
+// Guarantees describe how a codec treats the values of one type.
 type Guarantees struct {
-	Codec    Codec       // the one for a cache to call
-	Schema   string      // what its bytes depend on, beyond the Go type
-	Dropped  []string    // fields that come back zero
-	Rules    *diff.Rules // which other differences are to be expected
-	Exact    bool        // there are no others, so values need not be compared
-	Faithful bool        // a value with any other is to stay out of Redis
+	Codec    Codec       // Codec is the codec as configured for the cache.
+	Schema   string      // Schema is what the encoded bytes depend on, beyond the Go type.
+	Dropped  []string    // Dropped has the paths of the fields that always come back zero.
+	Rules    *diff.Rules // Rules say which differences are allowed.
+	Exact    bool        // No value can have any other difference, so none is compared.
+	Lossless bool        // A value with any other difference must stay out of Redis.
 
-	// ForUnchecked, unless nil, decodes the entries that lack the note store.Notes.Checked. The
-	// cache must then put that note on its own.
+	// ForUnchecked, if set, decodes the entries that lack the flag store.Flags.Checked. The cache
+	// must then set that flag on the entries that it writes.
 	ForUnchecked Codec
 }
 
-var unknownRules diff.Rules
+var unknownCodecRules diff.Rules
 
-// GuaranteesOf returns c's terms for a cache of t, or why it cannot take t. Only Corral's own
-// codecs state any.
+// GuaranteesOf returns c's guarantees for a cache with values of type t, or an error if c cannot
+// encode t. Only Corral's own codecs state guarantees.
 func GuaranteesOf(c Codec, cache string, t reflect.Type) (Guarantees, error) {
-	if own, ok := c.(interface {
-		Terms(cache string, t reflect.Type) (Guarantees, error)
-	}); ok {
-		return own.Terms(cache, t)
+	type guarantor interface {
+		Guarantees(cache string, t reflect.Type) (Guarantees, error)
 	}
-	return Guarantees{Codec: c, Rules: &unknownRules}, nil
+	if builtIn, ok := c.(guarantor); ok {
+		return builtIn.Guarantees(cache, t)
+	}
+	return Guarantees{Codec: c, Rules: &unknownCodecRules}, nil
 }
 
-// A CheckedCodec is the way of one cache's values through its codec. Like the codec, it takes
-// pointers to them. It is safe for concurrent use.
+// A CheckedCodec encodes and decodes the values of one cache. Like a Codec, it takes pointers to
+// values, and is safe for concurrent use.
 type CheckedCodec struct {
-	name     string // of the values' type
-	terms    Guarantees
-	maxBytes int
-	warn     func(message string, args ...any)
+	typeName   string
+	guarantees Guarantees
+	maxBytes   int
+	warn       func(message string, args ...any)
 
-	warned atomic.Bool // of a difference that an unfaithful codec made
+	// warned is set once a lossy codec has changed a value. Later values are not compared.
+	warned atomic.Bool
 }
 
-// New returns the Route of a cache's values, of type t, through c. warn hears once of each
-// change that is let through.
+// New returns the CheckedCodec for a cache with values of type t. If c is lossy, warn is called
+// once about the fields that c drops, and once about the first value that c changes.
 func New(c Codec, cache string, t reflect.Type, maxBytes int, warn func(message string, args ...any)) (*CheckedCodec, error) {
-	terms, err := GuaranteesOf(c, cache, t)
+	g, err := GuaranteesOf(c, cache, t)
 	if err != nil {
 		return nil, err
 	}
-	if len(terms.Dropped) > 0 {
-		warn("corral: unexported fields, and those that the codec's tag hides, are not cached and come back zero", "fields", terms.Dropped)
+	if len(g.Dropped) > 0 {
+		warn("corral: unexported fields, and those that the codec's tag hides, are not cached and come back zero", "fields", g.Dropped)
 	}
-	return &CheckedCodec{name: t.String(), terms: terms, maxBytes: maxBytes, warn: warn}, nil
+	return &CheckedCodec{typeName: t.String(), guarantees: g, maxBytes: maxBytes, warn: warn}, nil
 }
 
-// Schema returns what the codec's bytes depend on, beyond its name and the type.
-func (r *CheckedCodec) Schema() string { return r.terms.Schema }
+// Name returns the name of the value type, which is the start of every Difference's path.
+func (c *CheckedCodec) Name() string { return c.typeName }
 
-// MarksChecked reports whether the cache's entries are to carry the note store.Notes.Checked.
-func (r *CheckedCodec) MarksChecked() bool { return r.terms.ForUnchecked != nil }
+// Schema returns what the encoded bytes depend on, beyond the codec's name and the value type.
+func (c *CheckedCodec) Schema() string { return c.guarantees.Schema }
 
-// Decode reads data into the zero value that v points to. checked is the note of its entry.
-func (r *CheckedCodec) Decode(data []byte, checked bool, v any) (err error) {
+// MarksChecked reports whether the cache must set store.Flags.Checked on its entries.
+func (c *CheckedCodec) MarksChecked() bool { return c.guarantees.ForUnchecked != nil }
+
+// Decode reads data into the zero value that v points to. checked is the entry's Checked flag.
+func (c *CheckedCodec) Decode(data []byte, checked bool, v any) (err error) {
 	defer safecall.Recover(&err)
-	if !checked && r.MarksChecked() {
-		return r.located(r.terms.ForUnchecked.Decode(data, v))
+	if !checked && c.MarksChecked() {
+		return c.withTypeName(c.guarantees.ForUnchecked.Decode(data, v))
 	}
-	return r.located(r.terms.Codec.Decode(data, v))
+	return c.withTypeName(c.guarantees.Codec.Decode(data, v))
 }
 
-// An Outcome says what may become of a value that Take has tried.
+// An Outcome is the result of a round-trip check, and says where the value may be cached.
 type Outcome uint8
 
-// These are the outcomes.
+// These are the outcomes of Encode.
 const (
-	Whole          Outcome = iota // The decoded value equals the original.
-	WithoutHandles                // It does, but for the original's unexported handles.
-	LocalOnly                     // The value must stay out of Redis, and a copy of it may be kept in L1.
+	Whole          Outcome = iota // The decoded value can be cached in place of the original.
+	WithoutHandles                // The decoded value is equal, but lacks the original's unexported handles.
+	LocalOnly                     // The value must stay out of Redis, but a copy may be kept in L1.
 	Refused                       // The value must not be cached at all.
 )
 
-// Encode appends v's encoding to dst, and decodes it into back. If the outcome is LocalOnly or
-// Refused, the error says why. One about a part of v is a *diff.Finding.
-func (r *CheckedCodec) Encode(dst []byte, v, back any) ([]byte, Outcome, error) {
-	encoded, trip, err := r.roundTrip(dst, v, back)
+var errTooLarge = errors.New("over MaxValueBytes")
+
+// Encode appends v's encoding to dst, and decodes it again into decoded. If the outcome is
+// LocalOnly or Refused, the error says why. An error about a part of v is a *diff.Difference.
+func (c *CheckedCodec) Encode(dst []byte, v, decoded any) ([]byte, Outcome, error) {
+	encoded, lostHandles, err := c.roundTrip(dst, v, decoded)
 	switch {
-	case err == nil && trip.LostHandles && r.terms.Faithful:
+	case err == nil && lostHandles && c.guarantees.Lossless:
 		return encoded, WithoutHandles, nil
 	case err == nil:
 		return encoded, Whole, nil
-	case !r.terms.Faithful || errors.Is(err, errTooLarge) || errors.Is(err, msgpack.ErrTooLarge):
+	case !c.guarantees.Lossless, errors.Is(err, errTooLarge), errors.Is(err, msgpack.ErrTooLarge):
 		return nil, Refused, err
 	}
 	return nil, LocalOnly, err
 }
 
-var errTooLarge = errors.New("over MaxValueBytes")
-
-func (r *CheckedCodec) roundTrip(dst []byte, v, back any) (_ []byte, trip diff.Trip, err error) {
+func (c *CheckedCodec) roundTrip(dst []byte, v, decoded any) (_ []byte, lostHandles bool, err error) {
 	defer safecall.Recover(&err)
-	encoded, err := r.terms.Codec.Append(dst, v)
+	encoded, err := c.guarantees.Codec.Append(dst, v)
 	if err != nil {
-		return nil, trip, r.located(err)
+		return nil, false, c.withTypeName(err)
 	}
-	if size := len(encoded) - len(dst); size > r.maxBytes {
-		return nil, trip, fmt.Errorf("a value of %d bytes is %w, %d", size, errTooLarge, r.maxBytes)
+	if size := len(encoded) - len(dst); size > c.maxBytes {
+		return nil, false, fmt.Errorf("a value of %d bytes is %w, %d", size, errTooLarge, c.maxBytes)
 	}
-	if err := r.Decode(encoded[len(dst):], true, back); err != nil {
-		return nil, trip, err
+	if err := c.Decode(encoded[len(dst):], true, decoded); err != nil {
+		return nil, false, err
 	}
-	if r.terms.Exact || r.warned.Load() {
-		return encoded, trip, nil
+	if c.guarantees.Exact || c.warned.Load() {
+		return encoded, false, nil
 	}
-	trip, err = r.terms.Rules.CheckTrip(v, back)
-	switch {
-	case err != nil && r.terms.Faithful:
-		return nil, trip, r.located(err)
-	case err != nil && !r.warned.Swap(true):
-		r.warn("corral: the codec changes a value, which is cached as changed", "difference", r.located(err))
+
+	lostHandles, err = c.guarantees.Rules.CheckRoundTrip(v, decoded)
+	if err != nil && c.guarantees.Lossless {
+		return nil, false, c.withTypeName(err)
 	}
-	return encoded, trip, nil
+	if err != nil && !c.warned.Swap(true) {
+		c.warn("corral: the codec changes a value, which is cached as changed", "difference", c.withTypeName(err))
+	}
+	return encoded, lostHandles, nil
 }
 
-// Name returns that of the values' type, with which the path of a Finding starts.
-func (r *CheckedCodec) Name() string { return r.name }
-
-// Compare returns the first difference between two decoded values, as a *diff.Finding.
-func (r *CheckedCodec) Compare(a, b any) (err error) {
+// Compare returns the first difference between two decoded values, as a *diff.Difference.
+func (c *CheckedCodec) Compare(a, b any) (err error) {
 	defer safecall.Recover(&err)
-	return r.located(r.terms.Rules.Compare(a, b))
+	return c.withTypeName(c.guarantees.Rules.Compare(a, b))
 }
 
-// located starts the path of a Finding with the type's name.
-func (r *CheckedCodec) located(err error) error {
-	if _, ok := err.(*diff.Difference); !ok { //nolint:errorlint // a wrapped one keeps its wrapper's words
+// withTypeName starts err's path, if it has one, with the name of the value type.
+func (c *CheckedCodec) withTypeName(err error) error {
+	if _, ok := err.(*typeinfo.PathError); !ok { //nolint:errorlint // A wrapped PathError must keep its wrapper's text.
 		return err
 	}
-	return diff.In(r.name, err)
+	return typeinfo.PrefixPath(c.typeName, err)
 }

@@ -7,7 +7,7 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/vmihailenco/msgpack/v5"
+	vmsgpack "github.com/vmihailenco/msgpack/v5"
 
 	"github.com/corral/corral/codec"
 	"github.com/corral/corral/internal/base/safecall"
@@ -18,12 +18,13 @@ import (
 
 var seeds = flag.Uint64("seeds", 1500, "how many random types each property is tried on")
 
-// eachValue calls try with a pointer to each of some random values, and the Route of their type.
-func eachValue(t *testing.T, lossy bool, try func(seed uint64, route *roundtrip.CheckedCodec, v any)) {
+// eachValue calls try with a pointer to each of some random values, and the CheckedCodec of its
+// type.
+func eachValue(t *testing.T, lossy bool, try func(seed uint64, checked *roundtrip.CheckedCodec, v any)) {
 	for seed := range *seeds {
 		g := generator{rand.New(rand.NewPCG(seed, 9)), lossy}
 		typ := g.newType(4, false)
-		route, err := roundtrip.New(codec.Snappy(codec.Msgpack()), "c", typ, 8<<20, func(message string, args ...any) {
+		checked, err := roundtrip.New(codec.Snappy(codec.Msgpack()), "c", typ, 8<<20, func(message string, args ...any) {
 			t.Errorf("seed %d: %s %v", seed, message, args)
 		})
 		if err != nil {
@@ -32,7 +33,7 @@ func eachValue(t *testing.T, lossy bool, try func(seed uint64, route *roundtrip.
 		for range 4 {
 			v := reflect.New(typ)
 			g.fill(v.Elem(), 7)
-			try(seed, route, v.Interface())
+			try(seed, checked, v.Interface())
 			if t.Failed() {
 				t.FailNow()
 			}
@@ -40,16 +41,16 @@ func eachValue(t *testing.T, lossy bool, try func(seed uint64, route *roundtrip.
 	}
 }
 
-func another(v any) any { return reflect.New(reflect.TypeOf(v).Elem()).Interface() }
+func newLike(v any) any { return reflect.New(reflect.TypeOf(v).Elem()).Interface() }
 
 func TestRandomValuesAreCachedAndEqual(t *testing.T) {
-	eachValue(t, false, func(seed uint64, route *roundtrip.CheckedCodec, v any) {
+	eachValue(t, false, func(seed uint64, checked *roundtrip.CheckedCodec, v any) {
 		want := valuedump.Of(v)
-		loaded := another(v)
-		fetched := another(v)
-		data, _, err := route.Encode(nil, v, loaded)
+		loaded := newLike(v)
+		fetched := newLike(v)
+		data, _, err := checked.Encode(nil, v, loaded)
 		if err == nil {
-			err = route.Decode(data, true, fetched)
+			err = checked.Decode(data, true, fetched)
 		}
 		for _, got := range []any{v, loaded, fetched} {
 			if err != nil || valuedump.Of(got) != want {
@@ -61,15 +62,18 @@ func TestRandomValuesAreCachedAndEqual(t *testing.T) {
 
 func TestRandomValuesAreRefusedIfAndOnlyIfTheyChange(t *testing.T) {
 	var kept, refused int
-	eachValue(t, true, func(seed uint64, route *roundtrip.CheckedCodec, v any) {
-		back := another(v)
-		_, _, err := route.Encode(nil, v, back)
-		if _, located := errors.AsType[*diff.Difference](err); err == nil {
+	eachValue(t, true, func(seed uint64, checked *roundtrip.CheckedCodec, v any) {
+		decoded := newLike(v)
+		_, _, err := checked.Encode(nil, v, decoded)
+		if err == nil {
 			kept++
-		} else if refused++; !located {
-			t.Errorf("seed %d: no path in %v", seed, err)
+		} else {
+			refused++
+			if _, hasPath := errors.AsType[*diff.Difference](err); !hasPath {
+				t.Errorf("seed %d: no path in %v", seed, err)
+			}
 		}
-		if got, want := valuedump.Of(back), valuedump.Of(v); (got == want) != (err == nil) {
+		if got, want := valuedump.Of(decoded), valuedump.Of(v); (got == want) != (err == nil) {
 			t.Errorf("seed %d, %T: %v\ngot  %s\nwant %s", seed, v, err, got, want)
 		}
 	})
@@ -79,24 +83,24 @@ func TestRandomValuesAreRefusedIfAndOnlyIfTheyChange(t *testing.T) {
 	}
 }
 
-// Format 1 entries hold the library's bytes, and mean what it reads in them.
+// Entries in format 1 hold what the msgpack library wrote, and must decode as the library would.
 func TestRandomValuesOfTheLibraryReadAsItReadsThem(t *testing.T) {
 	compared := 0
-	byLibrary := func(v, back any) (data []byte, err error) {
+	byLibrary := func(v, decoded any) (data []byte, err error) {
 		defer safecall.Recover(&err)
-		if data, err = msgpack.Marshal(v); err == nil {
-			err = msgpack.Unmarshal(data, back)
+		if data, err = vmsgpack.Marshal(v); err == nil {
+			err = vmsgpack.Unmarshal(data, decoded)
 		}
 		return data, err
 	}
-	eachValue(t, true, func(seed uint64, route *roundtrip.CheckedCodec, v any) {
-		got, want := another(v), another(v)
+	eachValue(t, true, func(seed uint64, checked *roundtrip.CheckedCodec, v any) {
+		got, want := newLike(v), newLike(v)
 		data, err := byLibrary(v, want)
 		if err != nil {
 			return
 		}
 		compared++
-		if err := route.Decode(append([]byte{0}, data...), true, got); err != nil || valuedump.Of(got) != valuedump.Of(want) {
+		if err := checked.Decode(append([]byte{0}, data...), true, got); err != nil || valuedump.Of(got) != valuedump.Of(want) {
 			t.Errorf("seed %d, %T: %v\ngot  %s\nwant %s", seed, v, err, valuedump.Of(got), valuedump.Of(want))
 		}
 	})

@@ -1,7 +1,6 @@
 package timezone
 
 import (
-	"strings"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -9,64 +8,62 @@ import (
 	"github.com/puzpuzpuz/xsync/v4"
 )
 
-// Past these limits a time has a zone to itself, a named one is fixed at its offset, and
-// none is adopted.
+// These limit the table, since data supplies its keys. Beyond them, each decoded time gets its own
+// Location, a named zone becomes a fixed offset, and Remember does nothing.
 const (
 	maxZones = 4096
 	maxName  = 128
 )
 
-// An identity tells a zone from others.
+// An identity is the key of a zone in the table.
 type identity struct {
 	kind   kind
 	name   string
-	offset int   // of a fixed zone
-	scope  Scope // that has adopted it, if any
-}
-
-// borrowed returns an identity that is valid while name is unchanged.
-func borrowed(k kind, name []byte, offset int) identity {
-	return identity{kind: k, name: unsafe.String(unsafe.SliceData(name), len(name)), offset: offset}
+	offset int   // offset is set only for a fixed zone.
+	scope  Scope // scope is set only for a Location that a Scope has remembered.
 }
 
 var (
-	// table has one Location for each zone, which the decoded times of the whole process share.
-	table      = xsync.NewMap[identity, *time.Location]()
-	shared     = xsync.NewMap[*time.Location, bool]() // those in table
-	anyAdopted atomic.Bool
+	// table has one Location for each zone, which all decoded times in the process share.
+	table         = xsync.NewMap[identity, *time.Location]()
+	inTable       = xsync.NewMap[*time.Location, bool]()
+	anyRemembered atomic.Bool // anyRemembered saves Restore a look-up in most programs.
 )
 
 func hasRoom(id identity) bool { return len(id.name) <= maxName && table.Size() < maxZones }
 
-// find returns id's Location, which is UTC for a name that this machine does not know.
-func find(id identity) *time.Location {
+// find returns the Location of a zone, or UTC for a name that this machine does not know. It does
+// not retain name.
+func find(k kind, name []byte, offset int) *time.Location {
+	id := identity{kind: k, name: unsafe.String(unsafe.SliceData(name), len(name)), offset: offset}
 	if loc, ok := table.Load(id); ok {
 		return loc
 	}
-	id.name = strings.Clone(id.name)
-	loc, room := time.UTC, hasRoom(id)
-	if id.kind == fixed {
-		loc = time.FixedZone(id.name, id.offset)
-	} else if room {
+
+	id.name = string(name)
+	loc, fits := time.UTC, hasRoom(id)
+	if k == fixed {
+		loc = time.FixedZone(id.name, offset)
+	} else if fits {
 		if loaded, err := time.LoadLocation(id.name); err == nil {
 			loc = loaded
 		}
 	}
-	if room {
+	if fits {
 		loc, _ = table.LoadOrStore(id, loc)
-		shared.Store(loc, true)
+		inTable.Store(loc, true)
 	}
 	return loc
 }
 
 // Shared reports whether loc belongs to the whole process, and not to one value.
 func Shared(loc *time.Location) bool {
-	_, ok := shared.Load(loc)
+	_, ok := inTable.Load(loc)
 	return ok || builtIn(time.Unix(0, 0).In(loc))
 }
 
-// builtIn reports whether every time in t's zone has t's Location: package time has one
-// for UTC, one for Local, and one for each whole hour without a name.
+// builtIn reports whether package time itself shares t's Location. It has one Location for UTC, one
+// for Local, and one for each unnamed offset of a whole number of hours.
 func builtIn(t time.Time) bool {
 	loc := t.Location()
 	if loc == time.UTC || loc == time.Local {
@@ -76,9 +73,9 @@ func builtIn(t time.Time) bool {
 	return name == "" && offset%3600 == 0 && loc == time.FixedZone("", offset)
 }
 
-// A Scope is a cache's name, under which its loader's own Locations are remembered. ==
-// compares a zone by its address, so a map finds a decoded key only if that has the
-// Location which the program looks it up with.
+// A Scope is the name of a cache, under which the Locations of its map keys are remembered. The ==
+// operator compares a time's zone by address. So a program finds a decoded time.Time key only if
+// the key has the very Location that the program looks it up with.
 type Scope string
 
 func (s Scope) identify(t time.Time) identity {
@@ -89,32 +86,35 @@ func (s Scope) identify(t time.Time) identity {
 	return identity{named, t.Location().String(), 0, s}
 }
 
-// Adopt makes t's Location the one for its zone.
-func (s Scope) Adopt(t time.Time) {
+// Remember records t's Location as the one that s uses for t's zone.
+func (s Scope) Remember(t time.Time) {
 	if builtIn(t) {
 		return
 	}
 	id := s.identify(t)
-	if before, known := table.Load(id); before == t.Location() || !known && !hasRoom(id) {
+	previous, known := table.Load(id)
+	if previous == t.Location() || !known && !hasRoom(id) {
 		return
 	}
-	anyAdopted.Store(true)
-	table.Compute(id, func(before *time.Location, _ bool) (*time.Location, xsync.ComputeOp) {
-		shared.Delete(before)
-		shared.Store(t.Location(), true)
+	anyRemembered.Store(true)
+	table.Compute(id, func(previous *time.Location, _ bool) (*time.Location, xsync.ComputeOp) {
+		inTable.Delete(previous)
+		inTable.Store(t.Location(), true)
 		return t.Location(), xsync.UpdateOp
 	})
 }
 
-// Own returns t with the Location that the program has for its zone, if that is known.
-func (s Scope) Own(t time.Time) (_ time.Time, known bool) {
+// Restore returns t in the Location that s remembers for its zone. If restoredOffset is none, or it
+// gives another offset, Restore returns t unchanged and false. A built-in Location needs no
+// restoring.
+func (s Scope) Restore(t time.Time) (_ time.Time, known bool) {
 	if builtIn(t) {
 		return t, true
 	}
-	if anyAdopted.Load() {
+	if anyRemembered.Load() {
 		if loc, ok := table.Load(s.identify(t)); ok {
 			_, offset := t.Zone()
-			if _, there := t.In(loc).Zone(); there == offset {
+			if _, restoredOffset := t.In(loc).Zone(); restoredOffset == offset {
 				return t.In(loc), true
 			}
 		}

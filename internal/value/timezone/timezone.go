@@ -1,8 +1,13 @@
-// Package timezone turns a time and its zone into bytes and back.
+// Package timezone encodes a time together with its zone, for the Msgpack codec. This file has the
+// format, and table.go lets decoded times share their *time.Location.
 //
-// The bytes are a kind, then unless that is UTC the offset in seconds (a varint), the
-// zone's abbreviation (a uvarint length and the text) and for a named zone its name, and
-// last the Unix seconds and the nanoseconds (8 and 4 bytes, big-endian).
+// The format is stored in Redis. Its parts are, in order:
+//
+//   - the kind of zone, in one byte;
+//   - unless the kind is UTC, the offset in seconds as a varint, and the zone's abbreviation as a
+//     uvarint length and the text;
+//   - for a named zone, its name;
+//   - the Unix seconds in 8 bytes and the nanoseconds in 4, both big-endian.
 package timezone
 
 import (
@@ -15,16 +20,19 @@ type kind byte
 
 const (
 	utc   kind = iota
-	local      // the writer's time.Local
-	fixed      // as time.FixedZone makes
-	named      // as time.LoadLocation makes
+	local      // The zone is the writer's time.Local.
+	fixed      // The zone comes from time.FixedZone.
+	named      // The zone comes from time.LoadLocation.
 )
 
-const instantSize = 12
+const (
+	secondsSize = 8
+	instantSize = secondsSize + 4
+)
 
 var errMalformed = errors.New("the data has a malformed time")
 
-// kindOf returns the kind of t's zone, whose abbreviation at t is given.
+// kindOf returns the kind of t's zone, given the zone's abbreviation at t.
 func kindOf(t time.Time, abbreviation string) kind {
 	switch loc := t.Location(); {
 	case loc == time.UTC:
@@ -34,50 +42,59 @@ func kindOf(t time.Time, abbreviation string) kind {
 	case loc.String() != abbreviation:
 		return named
 	}
-	if start, end := t.ZoneBounds(); !start.IsZero() || !end.IsZero() { // as CET, which is also a zone's name
+	// A name such as CET is also an abbreviation, but only a named zone has transitions.
+	if start, end := t.ZoneBounds(); !start.IsZero() || !end.IsZero() {
 		return named
 	}
 	return fixed
 }
 
-// Append appends t, less its monotonic reading, to dst.
+// Append appends t, without its monotonic reading, to dst.
 func Append(dst []byte, t time.Time) []byte {
 	abbreviation, offset := t.Zone()
 	k := kindOf(t, abbreviation)
 	dst = append(dst, byte(k))
 	if k != utc {
-		dst = binary.AppendUvarint(binary.AppendVarint(dst, int64(offset)), uint64(len(abbreviation)))
+		dst = binary.AppendVarint(dst, int64(offset))
+		dst = binary.AppendUvarint(dst, uint64(len(abbreviation)))
 		dst = append(dst, abbreviation...)
 	}
 	if k == named {
 		dst = append(dst, t.Location().String()...)
 	}
-	return binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(dst, uint64(t.Unix())), uint32(t.Nanosecond()))
+	dst = binary.BigEndian.AppendUint64(dst, uint64(t.Unix()))
+	return binary.BigEndian.AppendUint32(dst, uint32(t.Nanosecond()))
 }
 
-// Parse reads what Append wrote. The time is in the same zone if that gives it the same
-// offset and abbreviation here, and else in a fixed zone with those.
+// Parse reads what Append wrote. The result is in the writer's zone if that zone gives the same
+// offset and abbreviation on this machine. Otherwise it is in a fixed zone with those two.
 func Parse(data []byte) (time.Time, error) {
 	if len(data) <= instantSize || kind(data[0]) > named {
 		return time.Time{}, errMalformed
 	}
-	k, data, instant := kind(data[0]), data[1:len(data)-instantSize], data[len(data)-instantSize:]
-	t := time.Unix(int64(binary.BigEndian.Uint64(instant)), int64(binary.BigEndian.Uint32(instant[8:])))
+	k := kind(data[0])
+	zone := data[1 : len(data)-instantSize]
+	instant := data[len(data)-instantSize:]
+	t := time.Unix(int64(binary.BigEndian.Uint64(instant)), int64(binary.BigEndian.Uint32(instant[secondsSize:])))
 	if k == utc {
 		return t.UTC(), nil
 	}
-	offset, n := binary.Varint(data)
-	length, m := binary.Uvarint(data[max(n, 0):])
-	if n <= 0 || m <= 0 || length > uint64(len(data)-n-m) {
+
+	offset, offsetSize := binary.Varint(zone)
+	zone = zone[max(offsetSize, 0):]
+	length, lengthSize := binary.Uvarint(zone)
+	zone = zone[max(lengthSize, 0):]
+	if offsetSize <= 0 || lengthSize <= 0 || length > uint64(len(zone)) {
 		return time.Time{}, errMalformed
 	}
-	abbreviation := data[n+m:][:length]
-	name := data[n+m:][length:]
+	abbreviation, name := zone[:length], zone[length:]
+
 	if k == named {
-		t = t.In(find(borrowed(named, name, 0)))
+		t = t.In(find(named, name, 0))
 	}
-	if here, offsetHere := t.Zone(); k != fixed && int64(offsetHere) == offset && here == string(abbreviation) {
+	abbreviationHere, offsetHere := t.Zone()
+	if k != fixed && int64(offsetHere) == offset && abbreviationHere == string(abbreviation) {
 		return t, nil
 	}
-	return t.In(find(borrowed(fixed, abbreviation, int(offset)))), nil
+	return t.In(find(fixed, abbreviation, int(offset))), nil
 }

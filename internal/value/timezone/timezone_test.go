@@ -38,19 +38,19 @@ func TestAZoneThatIsUnknownOrDisagreesHereIsFixed(t *testing.T) {
 	}
 }
 
-func TestAZoneIsSharedUntilACacheAdoptsItsOwn(t *testing.T) {
+func TestAZoneIsSharedUntilACacheRemembersItsOwn(t *testing.T) {
 	table.Clear()
 	const ours, theirs Scope = "ours", "theirs"
 	for _, own := range []time.Time{inBerlin(t), time.Unix(0, 0).In(time.FixedZone("IST", 19800))} {
 		data := Append(nil, own)
 		first, second := parsed(t, data), parsed(t, data)
-		if _, known := ours.Own(first); known || first != second || !Shared(first.Location()) || Shared(own.Location()) {
-			t.Errorf("%v, before it is adopted", own)
+		if _, known := ours.Restore(first); known || first != second || !Shared(first.Location()) || Shared(own.Location()) {
+			t.Errorf("%v, before it is remembered", own)
 		}
-		ours.Adopt(own)
-		theirs.Adopt(first)
-		if at, known := ours.Own(first); at != own || !known || !Shared(own.Location()) {
-			t.Errorf("%v, after", own)
+		ours.Remember(own)
+		theirs.Remember(first)
+		if at, known := ours.Restore(first); at != own || !known || !Shared(own.Location()) {
+			t.Errorf("%v, after it is remembered", own)
 		}
 	}
 }
@@ -62,14 +62,14 @@ func TestTheTableIsBounded(t *testing.T) {
 		if at := parsed(t, Append(nil, own)); at.String() != own.String() {
 			t.Fatalf("got %v, want %v", at, own)
 		}
-		Scope("c").Adopt(own)
+		Scope("c").Remember(own)
 	}
 	if table.Size() != maxZones {
 		t.Errorf("%d zones", table.Size())
 	}
 }
 
-func TestCutDataIsAnErrorOrAnotherTime(t *testing.T) {
+func TestTruncatedDataIsAnErrorOrAnotherTime(t *testing.T) {
 	at := inBerlin(t)
 	data := Append(nil, at)
 	for n := range data {

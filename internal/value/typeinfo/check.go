@@ -10,51 +10,57 @@ import (
 	"time"
 )
 
-// A Report is what the Msgpack codec does to the values of a type that it takes.
+// A Report describes how the Msgpack codec treats a type that it accepts.
 type Report struct {
-	Exact bool // nothing can change, whatever the value
+	// Exact means that every value of the type decodes to an equal one.
+	Exact bool
 	// Schema is what the type's entries depend on beyond its fingerprint, and is usually empty. It
-	// names the unexported data, since an entry of a version without such a field says nothing of
-	// it. It also names the structs whose text the msgpack library would misread.
+	// lists the fields with unexported data, since an entry written before such a field was added
+	// would wrongly decode it as zero. It also lists the structs whose text the library would
+	// misread. Its text for a type must never change.
 	Schema string
 }
 
-// Check returns an error that names the part of t that cannot make the trip through
-// the Msgpack codec.
+// Check returns an error that names the first part of t that the Msgpack codec cannot encode and
+// decode.
 func Check(t reflect.Type) (Report, error) {
-	c := checker{seen: make(map[reflect.Type]bool), root: t.String(), Report: Report{Exact: true}}
+	c := checker{Report: Report{Exact: true}, root: t.String(), seen: make(map[reflect.Type]bool)}
 	err := c.check(t, c.root)
 	return c.Report, err
 }
 
-// showsAll reports whether the fields of struct t are sure to hold all of it, and to end.
-func showsAll(t reflect.Type) bool {
-	c := checker{seen: make(map[reflect.Type]bool), choosing: true, sureOf: t}
-	return t.NumField() > 0 && c.checkFields(t, "") == nil && !c.hides
+// fieldsCanReplaceText reports whether the fields of struct t can be written in place of its
+// MarshalText: all of them, at every depth, must be encoded, and they must not be able to form a
+// cycle.
+func fieldsCanReplaceText(t reflect.Type) bool {
+	c := checker{seen: make(map[reflect.Type]bool), choosingEncoding: true, textStruct: t}
+	return t.NumField() > 0 && c.checkFields(t, "") == nil && !c.sawUnexported
 }
 
-// wrapsPlainly reports whether the unexported fields of struct t can be encoded whole.
-func wrapsPlainly(t reflect.Type) bool {
-	c := checker{seen: make(map[reflect.Type]bool), choosing: true}
-	for field := range t.Fields() {
-		if !Ignored(field) && c.check(field.Type, "") != nil {
-			return false
-		}
-	}
-	return !c.hides
+// canEncodeUnexported reports whether each field of struct t can be encoded with nothing left out.
+func canEncodeUnexported(t reflect.Type) bool {
+	c := checker{seen: make(map[reflect.Type]bool), choosingEncoding: true}
+	refused := anyField(t, func(field reflect.StructField) bool { return !Ignored(field) && c.check(field.Type, "") != nil })
+	return !refused && !c.sawUnexported
 }
 
-var errUnsure = errors.New("the type does not say what its values hold")
+var (
+	errNeedsText = errors.New("the fields cannot replace the struct's text")
+	errMessage   = errors.New("it is in a protobuf message, so cache the message with the codec of package codec/protobuf")
+)
 
+// A checker walks a type and the types inside it, each once.
 type checker struct {
 	Report
-	root  string // the start of every path
-	hides bool   // it has met an unexported field, which the codec does not write
-	seen  map[reflect.Type]bool
-	// It works for FormOf, so it must not ask for the form of a type with methods,
-	// which may lead back to the one in question.
-	choosing bool
-	sureOf   reflect.Type // see showsAll
+	root          string // root is the start of every path.
+	seen          map[reflect.Type]bool
+	sawUnexported bool
+
+	// choosingEncoding means that EncodingOf is the caller. The checker then must not ask for the
+	// Encoding of a type with marshalers, since that may lead back to the type being chosen for.
+	choosingEncoding bool
+	// textStruct is set by fieldsCanReplaceText to the struct that it is asked about.
+	textStruct reflect.Type
 }
 
 func (c *checker) check(t reflect.Type, path string) error {
@@ -62,15 +68,17 @@ func (c *checker) check(t reflect.Type, path string) error {
 		return nil
 	}
 	c.seen[t] = true
+
 	switch {
-	case c.sureOf != nil && (t == c.sureOf || Msgpack.traitsOf(t).unbounded):
-		return errUnsure
-	case c.choosing && marshalsItself(t):
+	case c.textStruct != nil && (t == c.textStruct || Msgpack.summaryOf(t).unbounded):
+		return errNeedsText
+	case c.choosingEncoding && hasLibraryMarshaler(t):
 		return c.checkMarshalers(t, path)
-	case c.choosing && t.Kind() == reflect.Struct && LastResort(t) != ByFields:
+	case c.choosingEncoding && t.Kind() == reflect.Struct && FallbackEncoding(t) != ByFields:
 		return nil
 	}
-	switch FormOf(t) {
+
+	switch EncodingOf(t) {
 	case ByKind:
 		return c.checkKind(t, path)
 	case ByFields:
@@ -81,23 +89,23 @@ func (c *checker) check(t reflect.Type, path string) error {
 		return err
 	case ByText:
 		c.Exact = false
-		if unmarshal := choose(t, unmarshalers); unmarshal != nil && !unmarshal.is(formText) {
+		if unmarshal := unmarshalerOf(t); unmarshal != nil && !unmarshal.in(textFamily) {
 			c.addToSchema("text", path)
 		}
 	case ByLibrary:
-		c.Exact = c.Exact && (t.PkgPath() == "" && isBytes(t) || t == reflect.TypeFor[time.Duration]())
+		isPlainBytes := t.PkgPath() == "" && IsBytes(t)
+		c.Exact = c.Exact && (isPlainBytes || t == reflect.TypeFor[time.Duration]())
 		return c.checkForLibrary(t, path)
 	}
 	c.Exact = c.Exact && Standard(t) == Time
 	return nil
 }
 
-// addToSchema leaves the type's own name out, so that renaming it keeps its entries.
+// addToSchema omits the root type's name from the path, so that renaming the type keeps its
+// entries.
 func (c *checker) addToSchema(what, path string) {
 	c.Schema += what + " " + strings.Replace(path, c.root, "", 1) + ";"
 }
-
-var errMessage = errors.New("it is in a protobuf message, so cache the message with the codec of package codec/protobuf")
 
 func (c *checker) checkKind(t reflect.Type, path string) error {
 	switch t.Kind() {
@@ -116,21 +124,21 @@ func (c *checker) checkKind(t reflect.Type, path string) error {
 	case reflect.Slice, reflect.Array:
 		return c.check(t.Elem(), path+"[]")
 	case reflect.Map:
-		c.Exact = c.Exact && !hasParts(t.Key()) // two keys could come back as one
+		c.Exact = c.Exact && !hasParts(t.Key()) // Two composite keys could decode as one.
 		return cmp.Or(c.check(t.Key(), "a key of "+path), c.check(t.Elem(), path+"[]"))
 	}
 	return nil
 }
 
 func (c *checker) checkForLibrary(t reflect.Type, path string) error {
-	unmarshal := choose(t, unmarshalers)
-	isText := t.Kind() == reflect.String || t.Kind() == reflect.Slice && isBytes(t)
+	unmarshal := unmarshalerOf(t)
+	isText := t.Kind() == reflect.String || t.Kind() == reflect.Slice && IsBytes(t)
 	switch {
-	case marshalsItself(t):
+	case hasLibraryMarshaler(t):
 		return c.checkMarshalers(t, path)
-	case unmarshal != nil && !unmarshal.is(formMsgpack) && !isText:
+	case unmarshal != nil && !unmarshal.in(msgpackFamily) && !isText:
 		return fmt.Errorf("%s (%v) has %s but no marshaler", path, t, unmarshal.name)
-	case isBytes(t) || unmarshal == nil && registered(t):
+	case IsBytes(t) || unmarshal == nil && hasRegisteredEncoder(t):
 		return nil
 	case t.Kind() == reflect.Struct:
 		return c.checkFields(t, path)
@@ -139,18 +147,18 @@ func (c *checker) checkForLibrary(t reflect.Type, path string) error {
 }
 
 func (c *checker) checkMarshalers(t reflect.Type, path string) error {
-	marshal := choose(t, marshalers)
-	unmarshal := choose(t, unmarshalers)
+	marshal, unmarshal := marshalerOf(t), unmarshalerOf(t)
 	switch {
 	case unmarshal == nil:
 		return fmt.Errorf("%s (%v) has %s but no unmarshaler", path, t, marshal.name)
-	case marshal.form != unmarshal.form:
+	case marshal.family != unmarshal.family:
 		return fmt.Errorf("%s (%v) would be written by %s but read by %s", path, t, marshal.name, unmarshal.name)
 	}
 	return cmp.Or(c.checkPromoted(t, path, marshal), c.checkPromoted(t, path, unmarshal))
 }
 
-// checkPromoted refuses a struct that would pass for the field it embeds.
+// checkPromoted refuses a struct that gets m from an embedded field, if m would lose the struct's
+// other fields or be called on nil.
 func (c *checker) checkPromoted(t reflect.Type, path string, m *method) error {
 	embedded, ok := m.promotedFrom(t)
 	if !ok {
@@ -159,10 +167,12 @@ func (c *checker) checkPromoted(t reflect.Type, path string, m *method) error {
 	from := path + "." + embedded.Name
 	for field := range t.Fields() {
 		if field.Name != embedded.Name && Msgpack.Writes(field) {
-			return fmt.Errorf("%s.%s would be lost, since the %s of the embedded field %s stands for the whole struct", path, field.Name, m.name, from)
+			return fmt.Errorf("%s.%s would be lost, since the %s of the embedded field %s stands for the whole struct",
+				path, field.Name, m.name, from)
 		}
 	}
-	if kind := embedded.Type.Kind(); m == choose(t, unmarshalers) && (kind == reflect.Pointer || kind == reflect.Interface) {
+	startsNil := embedded.Type.Kind() == reflect.Pointer || embedded.Type.Kind() == reflect.Interface
+	if startsNil && m == unmarshalerOf(t) {
 		return fmt.Errorf("%s is embedded, and its %s would be called while it is nil", from, m.name)
 	}
 	return c.checkPromoted(embedded.Type, from, m)
@@ -172,25 +182,26 @@ func (c *checker) checkFields(t reflect.Type, path string) error {
 	if embedsItself(t) {
 		return fmt.Errorf("%s (%v) embeds itself", path, t)
 	}
-	var hidden []string
-	var keys []string
+
+	var unexported, keys []string
 	for field := range t.Fields() {
 		name, tag := path+"."+field.Name, msgpackTag(field.Tag)
 		key := cmp.Or(tag.Name, field.Name)
 		switch {
-		case c.sureOf != nil && msgpackSkips(field.Tag):
-			return errUnsure
+		case c.textStruct != nil && msgpackSkips(field.Tag):
+			return errNeedsText
 		case Ignored(field):
 		case !Msgpack.Writes(field):
-			hidden = append(hidden, name)
-			c.hides = true
+			unexported = append(unexported, name)
+			c.sawUnexported = true
 			if isData(field) {
 				c.addToSchema("unexported", name)
 			}
-			c.Exact = c.Exact && IsLock(field.Type) && field.Type.Kind() != reflect.Pointer
+			isMutexValue := IsLock(field.Type) && field.Type.Kind() != reflect.Pointer
+			c.Exact = c.Exact && isMutexValue
 		case tag.HasOption("intern"):
 			return fmt.Errorf("%s has the msgpack option intern, which is not supported", name)
-		case !field.IsExported() && (field.Type.Kind() != reflect.Struct || marshalsItself(field.Type) || FormOf(field.Type) != ByFields):
+		case !field.IsExported() && !isPlainStruct(field.Type):
 			return fmt.Errorf("%s is embedded and unexported, so it cannot be decoded", name)
 		case slices.Contains(keys, key):
 			return fmt.Errorf("%s (%v) has two fields named %s, and one would be lost", path, t, key)
@@ -201,8 +212,12 @@ func (c *checker) checkFields(t reflect.Type, path string) error {
 			}
 		}
 	}
-	if len(keys) == 0 && len(hidden) > 0 && IsMessage(t) {
-		return fmt.Errorf("%s (%v) has only unexported fields, such as %s", path, t, hidden[0])
+	if len(keys) == 0 && len(unexported) > 0 && IsMessage(t) {
+		return fmt.Errorf("%s (%v) has only unexported fields, such as %s", path, t, unexported[0])
 	}
 	return nil
+}
+
+func isPlainStruct(t reflect.Type) bool {
+	return t.Kind() == reflect.Struct && !hasLibraryMarshaler(t) && EncodingOf(t) == ByFields
 }

@@ -30,8 +30,8 @@ type (
 	Scope struct{ *Scope }
 	tree  struct{ Children []*tree }
 
-	stamp struct{ time.Time }
-	Event struct {
+	instantOnly struct{ time.Time }
+	Event       struct {
 		time.Time
 		Title string
 	}
@@ -46,7 +46,7 @@ func (c *counter) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
-// dated declares its own methods over those that it embeds.
+// dated overrides the marshalers of the time that it embeds.
 type dated[T any] struct {
 	time.Time
 	Value T
@@ -68,7 +68,7 @@ func (a *amount) UnmarshalText(text []byte) error {
 	return a.Int.UnmarshalText(text)
 }
 
-// textOverTime declares methods that msgpack ranks below those that it embeds.
+// textOverTime declares text marshalers, which the library ranks below the inherited binary ones.
 type textOverTime struct {
 	time.Time
 	Title string
@@ -100,7 +100,7 @@ type mismatched int
 func (mismatched) MarshalText() ([]byte, error)  { return []byte("one"), nil }
 func (*mismatched) UnmarshalBinary([]byte) error { return errors.New("not binary") }
 
-// survives reports whether the codec really gives v back.
+// survives reports whether the Msgpack codec decodes v to an equal value.
 func survives(v any) (bool, error) {
 	in := reflect.New(reflect.TypeOf(v))
 	out := reflect.New(reflect.TypeOf(v))
@@ -128,7 +128,7 @@ func TestCheckAcceptsWhatSurvives(t *testing.T) {
 	)
 	for _, v := range []any{
 		true, int8(-1), uint(1), float32(1.5), "a", []byte{1}, [16]byte{1}, time.Second, struct{}{},
-		instant, &instant, stamp{utc}, json.RawMessage("{}"), tree{[]*tree{{}}}, []any{"a"},
+		instant, &instant, instantOnly{utc}, json.RawMessage("{}"), tree{[]*tree{{}}}, []any{"a"},
 		*huge, huge, []big.Int{*huge}, map[int]*big.Int{1: huge}, map[int][]big.Int{1: {*huge}}, big.NewRat(1, 3),
 		netip.MustParseAddr("2001:db8::1"), netip.Addr{}, netip.MustParsePrefix("192.0.2.0/24"), net.ParseIP("192.0.2.1"),
 		link, &link, struct{ Link *url.URL }{}, url.Values{"a": {"b"}},

@@ -6,14 +6,14 @@ import (
 	"strings"
 )
 
-// Fingerprint describes what an encoder sees of t: field names, tags and kinds,
-// but not the names of types, unless they encode themselves. Entries in Redis
-// carry its digest, so its output for a type must never change.
+// Fingerprint describes what an encoder sees of t: field names, tags and kinds. It includes a
+// type's name only if the type has a marshaler. Entries in Redis carry a digest of the text, so the
+// text for a type must never change.
 func Fingerprint(t reflect.Type) string { return fingerprint(t, false) }
 
-// DeepFingerprint is Fingerprint with the fields of structs that show none, and are
-// written by methods that msgpack does not know. Such a struct often wraps a type of the
-// program's own. Its output for a type must never change either.
+// DeepFingerprint is like Fingerprint, but also describes the unexported fields of structs that
+// have a FallbackEncoding, since those often wrap one of the program's own types. Its text for a
+// type must never change either.
 func DeepFingerprint(t reflect.Type) string { return fingerprint(t, true) }
 
 func fingerprint(t reflect.Type, deep bool) string {
@@ -25,8 +25,8 @@ func fingerprint(t reflect.Type, deep bool) string {
 type description struct {
 	strings.Builder
 	deep bool
-	// A named type with parts is spelled out once, and by its number from then on.
-	// Types that all refer to each other would otherwise take factorial time.
+	// numbers has the named composite types that have been described. Later mentions use the
+	// number, since types that all refer to each other would otherwise take factorial time.
 	numbers map[reflect.Type]int
 }
 
@@ -35,8 +35,8 @@ func (d *description) describe(t reflect.Type) {
 		fmt.Fprintf(d, "#%d", n)
 		return
 	}
-	if Msgpack.opaque(t) || JSON.opaque(t) {
-		// Its parts follow all the same: they may be what another codec writes.
+	if Msgpack.HasMarshaler(t) || JSON.HasMarshaler(t) {
+		// The type's parts are described too, since another codec may write them.
 		d.WriteString("(" + t.Name() + ")")
 	}
 	switch t.Kind() {
@@ -71,9 +71,11 @@ func (d *description) describeParts(t reflect.Type) {
 
 func (d *description) describeFields(t reflect.Type) {
 	d.WriteString("{")
-	hidden := d.deep && Standard(t) == nil && !marshalsItself(t) && LastResort(t) != ByFields
+	hasOwnEncoder := Standard(t) != nil || hasLibraryMarshaler(t)
+	allFields := d.deep && !hasOwnEncoder && FallbackEncoding(t) != ByFields
 	for field := range t.Fields() {
-		if !hidden && !field.IsExported() && !field.Anonymous && field.Name != optionsField {
+		visible := field.IsExported() || field.Anonymous || field.Name == optionsField
+		if !visible && !allFields {
 			continue
 		}
 		if field.Anonymous {

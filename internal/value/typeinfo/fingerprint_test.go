@@ -18,7 +18,7 @@ type prices []struct{ Cents int }
 
 func (prices) MarshalJSON() ([]byte, error) { return []byte("null"), nil }
 
-// A change to any of these makes every entry in every user's Redis a miss.
+// A change to any of these texts makes every entry in every user's Redis a miss.
 func TestFingerprintText(t *testing.T) {
 	type nest map[string]nest
 	type account struct {
@@ -54,7 +54,7 @@ func TestFingerprintText(t *testing.T) {
 	}
 }
 
-// wrapped hides a T, as GORM's JSONType does.
+// wrapped keeps a T in an unexported field, as GORM's JSONType does.
 type wrapped[T any] struct{ data T }
 
 func (w wrapped[T]) MarshalJSON() ([]byte, error)     { return json.Marshal(w.data) }
@@ -109,7 +109,7 @@ type (
 	}
 )
 
-func TestFingerprintSpellsEachTypeOnce(t *testing.T) {
+func TestFingerprintDescribesEachTypeOnce(t *testing.T) {
 	if text := fingerprint[edges](); len(text) > 250 {
 		t.Errorf("%d bytes for five types", len(text))
 	}

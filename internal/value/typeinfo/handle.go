@@ -7,137 +7,118 @@ import (
 	"sync"
 )
 
-// A handle is a means of doing something, such as a func, a mutex or a database connection. It is
-// not part of a value's data: it cannot be encoded, and a deep copy of it would be broken.
-
-var synchronizers = []reflect.Type{
+var syncTypes = []reflect.Type{
 	reflect.TypeFor[sync.Mutex](), reflect.TypeFor[sync.RWMutex](), reflect.TypeFor[sync.Once](),
 	reflect.TypeFor[sync.WaitGroup](), reflect.TypeFor[sync.Cond](), reflect.TypeFor[sync.Pool](),
 }
 
-// knownHandles are common handles that neither their fields nor their methods give away. They are
-// known by name, so that no program has to link their packages.
+var contextType = reflect.TypeFor[context.Context]()
+
+// knownHandles are common handles that cannot be recognized by their fields or methods. They are
+// listed by name, so that no program has to link their packages.
 var knownHandles = []string{
 	"time.Timer", "time.Ticker", "net/http.Client", "net/http.Transport",
 	"gorm.io/gorm.DB", "entgo.io/ent.Interceptor", "github.com/jmoiron/sqlx.DB", "github.com/jmoiron/sqlx.Tx",
 	"log.Logger", "log/slog.Logger", "go.uber.org/zap.Logger", "go.uber.org/zap.SugaredLogger",
 }
 
-// IsKnownHandle reports whether t is one of the knownHandles, which is a handle as a whole,
-// whatever its parts look like.
+// IsKnownHandle reports whether t is listed by name as a handle, whatever its parts look like.
 func IsKnownHandle(t reflect.Type) bool {
 	return slices.Contains(knownHandles, t.PkgPath()+"."+t.Name())
 }
 
-var handles sync.Map // reflect.Type to bool
+var handles Memo[reflect.Type, bool]
 
-// IsHandle reports whether t is a handle, or is made of handles alone.
+// IsHandle reports whether t is a handle, or consists only of handles. A handle is a means of doing
+// something, such as a func, a mutex or a database connection. It is not part of a value's data: it
+// cannot be encoded, and a deep copy of it would be broken.
 func IsHandle(t reflect.Type) bool {
-	known, ok := handles.Load(t)
-	if !ok {
-		known, _ = handles.LoadOrStore(t, isHandle(t, nil))
-	}
-	return known.(bool)
+	return handles.Get(t, func(t reflect.Type) bool { return isHandle(t, nil) })
 }
 
-// isHandle is IsHandle for a type that is part of each of outer.
-func isHandle(t reflect.Type, outer []reflect.Type) bool {
-	if slices.Contains(synchronizers, t) || IsKnownHandle(t) {
+func isHandle(t reflect.Type, enclosing []reflect.Type) bool {
+	if slices.Contains(syncTypes, t) || IsKnownHandle(t) {
 		return true
 	}
-	if slices.Contains(outer, t) || hasMarshaler(t) {
+	if slices.Contains(enclosing, t) || hasAnyMarshaler(t) {
 		return false
 	}
-	outer = append(outer, t)
+
+	enclosing = append(enclosing, t)
 	switch t.Kind() {
 	case reflect.Func, reflect.Chan:
 		return true
-	case reflect.Interface: // Any other is judged by what it holds.
+	case reflect.Interface: // For any other interface, callers must look at the value that it holds.
 		return t.Implements(contextType) || connectionMethods(t) > 1
 	case reflect.Pointer:
-		return isConnection(t) || isHandle(t.Elem(), outer)
+		return isConnection(t) || isHandle(t.Elem(), enclosing)
 	case reflect.Slice, reflect.Array:
-		return isHandle(t.Elem(), outer)
+		return isHandle(t.Elem(), enclosing)
 	case reflect.Struct:
-		return hasOnlyHandles(t, outer)
+		fields := slices.DeleteFunc(slices.Collect(t.Fields()), isBlank)
+		notHandle := func(field reflect.StructField) bool { return !isHandle(field.Type, enclosing) }
+		return len(fields) > 0 && !slices.ContainsFunc(fields, notHandle)
 	}
 	return false
 }
 
-func hasOnlyHandles(t reflect.Type, outer []reflect.Type) bool {
-	count := 0
-	for field := range t.Fields() {
-		if isBlank(field) {
-			continue
-		}
-		if !isHandle(field.Type, outer) {
-			return false
-		}
-		count++
-	}
-	return count > 0
-}
-
-var contextType = reflect.TypeFor[context.Context]()
-
-// isConnection reports whether pointer type t stands for a context, or for something that is open:
-// a connection, a pool, a transaction or a file. An account or a ticket can have a Close method
-// too, so with one such method the struct must also lead to something that is open.
+// isConnection reports whether pointer type t is a context, a connection, a pool, a transaction or
+// a file. Data such as an account can have a Close method too, so a struct with only one connection
+// method must also lead to a resource.
 func isConnection(t reflect.Type) bool {
 	target := t.Elem()
-	if target.Kind() != reflect.Struct || hasMarshaler(target) || exportsData(target, nil) {
+	if target.Kind() != reflect.Struct || hasAnyMarshaler(target) || exportsData(target, nil) {
 		return false
 	}
 	methods := connectionMethods(t)
-	return t.Implements(contextType) || methods > 1 || methods == 1 && Reaches(target, isOpen)
+	if t.Implements(contextType) || methods > 1 {
+		return true
+	}
+	return methods == 1 && Reaches(target, isResource)
 }
 
-// connectionMethods counts those of t's methods that connections tend to have. It asks for each by
-// a constant name. With a variable one, the linker would have to keep every exported method in the
-// user's program.
+// connectionMethods counts t's methods that are typical of connections. Each name is a constant.
+// Given a variable name, the linker would have to keep every exported method in the user's program.
 func connectionMethods(t reflect.Type) (count int) {
-	note := func(_ reflect.Method, found bool) {
+	add := func(_ reflect.Method, found bool) {
 		if found {
 			count++
 		}
 	}
-	note(t.MethodByName("Close"))
-	note(t.MethodByName("Exec"))
-	note(t.MethodByName("ExecContext"))
-	note(t.MethodByName("Query"))
-	note(t.MethodByName("QueryContext"))
-	note(t.MethodByName("Ping"))
+	add(t.MethodByName("Close"))
+	add(t.MethodByName("Exec"))
+	add(t.MethodByName("ExecContext"))
+	add(t.MethodByName("Query"))
+	add(t.MethodByName("QueryContext"))
+	add(t.MethodByName("Ping"))
 	return count
 }
 
-// exportsData reports whether struct t, which is embedded in each of outer, has an exported field
-// that is not a func or a channel. An embedded interface does not count, since that is how one
-// connection wraps another.
-func exportsData(t reflect.Type, outer []reflect.Type) bool {
-	if slices.Contains(outer, t) {
-		return false
-	}
-	for field := range t.Fields() {
+// exportsData reports whether struct t has an exported field that is not a func or a channel. An
+// embedded interface does not count, since that is how one connection wraps another.
+func exportsData(t reflect.Type, enclosing []reflect.Type) bool {
+	return !slices.Contains(enclosing, t) && anyField(t, func(field reflect.StructField) bool {
 		inner := field.Type
 		if field.Anonymous && inner.Kind() == reflect.Pointer {
 			inner = inner.Elem()
 		}
-		switch kind := inner.Kind(); {
-		case field.Anonymous && kind == reflect.Struct:
-			if exportsData(inner, append(outer, t)) {
-				return true
+		switch inner.Kind() {
+		case reflect.Func, reflect.Chan:
+			return false
+		case reflect.Interface:
+			return field.IsExported() && !field.Anonymous
+		case reflect.Struct:
+			if field.Anonymous {
+				return exportsData(inner, append(enclosing, t))
 			}
-		case field.Anonymous && kind == reflect.Interface:
-		case field.IsExported() && kind != reflect.Func && kind != reflect.Chan:
-			return true
 		}
-	}
-	return false
+		return field.IsExported()
+	})
 }
 
-// isOpen reports whether t is a channel, a raw pointer, another connection, or the descriptor of a
-// file or a socket.
-func isOpen(t reflect.Type) bool {
+// isResource reports whether t is a channel, a raw pointer, an interface with a connection method,
+// or the descriptor of a file or a socket.
+func isResource(t reflect.Type) bool {
 	switch t.Kind() {
 	case reflect.Chan, reflect.UnsafePointer:
 		return true
@@ -147,22 +128,57 @@ func isOpen(t reflect.Type) bool {
 	return t.PkgPath() == "internal/poll"
 }
 
-// HidesData reports whether struct t has unexported data, which the Msgpack codec does not write.
-func HidesData(t reflect.Type) bool {
-	for field := range t.Fields() {
-		if !isData(field) {
-			continue
-		}
-		if !Msgpack.Writes(field) {
-			return true
-		}
-		if inner := inlined(field); inner != nil && !embedsItself(inner) && FormOf(inner) == ByFields && HidesData(inner) {
-			return true
-		}
+// A pointerField is an unexported field that holds a pointer to a struct.
+type pointerField struct{ holder, declared, target reflect.Type }
+
+var sharedObjects Memo[pointerField, bool]
+
+// IsSharedObject reports whether an unexported field of struct holder points to an object that many
+// goroutines seem to use, such as a registry or a repository. The field's declared type differs
+// from the type that it holds if the field is an interface.
+//
+// A shared object could be a handle or data, so it is neither copied nor dropped: a value that
+// points to one stays out of Redis.
+func IsSharedObject(holder, declared, held reflect.Type) bool {
+	if held.Kind() != reflect.Pointer || held.Elem().Kind() != reflect.Struct {
+		return false
 	}
-	return false
+	return sharedObjects.Get(pointerField{holder, declared, held.Elem()}, isSharedObject)
 }
 
-func isData(field reflect.StructField) bool {
-	return !Ignored(field) && !IsHandle(field.Type) && field.Type.Size() > 0
+func isSharedObject(f pointerField) bool {
+	// Whatever a marshaler encodes is data, and so is the next node of a list or a tree.
+	if EncodesItself(f.holder) || f.target == f.holder || IsMessage(f.target) || EncodesItself(f.target) {
+		return false
+	}
+	// Programs pass their dependencies around in interfaces that have methods.
+	synchronized := anyField(f.target, isSynchronized)
+	isDependency := f.declared.Kind() == reflect.Interface && f.declared.NumMethod() > 0
+	if isDependency && (synchronized || connectionMethods(f.declared) > 0) {
+		return true
+	}
+	if exportsData(f.target, nil) {
+		return false
+	}
+	// A counter is kept behind a pointer so that all its holders add to the same one.
+	if anyField(f.target, isAtomic) {
+		return true
+	}
+
+	// Data can show any one of these three signs: a set may have a mutex, and an account a Close
+	// method. So two signs are required.
+	hasMethod := connectionMethods(reflect.PointerTo(f.target)) > 0
+	active := Reaches(f.target, func(t reflect.Type) bool { return t.Kind() == reflect.Func || isResource(t) })
+	if synchronized {
+		return hasMethod || active
+	}
+	return hasMethod && active
 }
+
+// isSynchronized reports whether field suggests that several goroutines use its struct.
+func isSynchronized(field reflect.StructField) bool {
+	t := field.Type
+	return IsLock(t) || t.Kind() == reflect.Chan || isAtomic(field) || t == reflect.TypeFor[sync.Map]()
+}
+
+func isAtomic(field reflect.StructField) bool { return field.Type.PkgPath() == "sync/atomic" }

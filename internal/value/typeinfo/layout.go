@@ -6,83 +6,95 @@ import (
 	"slices"
 )
 
-// A Field is a struct's field, or one of a struct embedded in it, as it is encoded.
+// A Field is an encoded field of a struct, or of a struct that is embedded in it.
 type Field struct {
-	Key       string
-	Path      string // its name in Go
+	Key       string // Key is the field's name in MessagePack.
+	Path      string // Path is the field's name in Go, such as "Base.ID".
 	Index     []int
 	Type      reflect.Type
 	OmitEmpty bool
 }
 
-// A Layout is a struct as it is encoded.
+// A Layout says which fields of a struct are encoded, and under which keys.
 //
-// It is the msgpack library's wherever that loses nothing, so the fields of an embedded
-// struct stand among the outer one's. An embedded pointer stands under its own name,
-// since it may be nil, and so does a struct with a field that another one shadows.
+// It matches the library's layout wherever that loses nothing, so the fields of an embedded struct
+// are inlined among the outer struct's. An embedded pointer is not inlined, since it may be nil.
+// Nor is an embedded struct that has a shadowed field.
 type Layout struct {
-	Fields  []Field // those that are written, in order
-	Aliases []Field // other keys that the library may have written. The first with a key counts
-	AsArray bool    // the values are written without their keys
+	Fields  []Field // Fields are written in this order.
+	Aliases []Field // Aliases are other keys that the library may write. The first with a key wins.
+	AsArray bool    // AsArray means that the values are written without their keys.
 
-	inlined    []Field // what the library writes
-	deviates   bool    // from that
-	wantsArray bool
-	shadows    bool // the library would log a complaint
+	libraryFields []Field // libraryFields are the fields as the library would write them.
+	deviates      bool    // An embedded pointer makes Fields differ from libraryFields.
+	taggedAsArray bool
+	hasShadowed   bool
 }
 
 // LayoutOf returns the layout of struct t.
 func LayoutOf(t reflect.Type) Layout {
 	var l Layout
-	var omitAll bool
-	own := make(map[string]bool)
+	var omitEmpty bool
+	var direct []Field
 	for field := range t.Fields() {
 		if tag := msgpackTag(field.Tag); Msgpack.Writes(field) {
-			own[cmp.Or(tag.Name, field.Name)] = true
+			key := cmp.Or(tag.Name, field.Name)
+			direct = append(direct, Field{Key: key, Path: field.Name, Index: field.Index, Type: field.Type})
 		} else if field.Name == optionsField {
-			l.wantsArray = tag.HasOption("as_array") || tag.HasOption("asArray")
-			omitAll = tag.HasOption("omitempty")
+			l.taggedAsArray = tag.HasOption("as_array") || tag.HasOption("asArray")
+			omitEmpty = tag.HasOption("omitempty")
 		}
 	}
+
 	var shadowed []Field
-	for field := range t.Fields() {
-		if !Msgpack.Writes(field) {
-			continue
-		}
+	isShadowed := func(f Field) bool { return hasKey(direct, f.Key) || hasKey(l.libraryFields, f.Key) }
+	for _, f := range direct {
+		field := t.Field(f.Index[0])
 		tag := msgpackTag(field.Tag)
-		f := Field{cmp.Or(tag.Name, field.Name), field.Name, field.Index, field.Type, omitAll || tag.HasOption("omitempty")}
+		f.OmitEmpty = omitEmpty || tag.HasOption("omitempty")
 		if alias, ok := tag.Options["alias"]; ok {
-			l.Aliases = append(l.Aliases, Field{alias, f.Path, f.Index, f.Type, false})
+			l.Aliases = append(l.Aliases, Field{Key: alias, Path: f.Path, Index: f.Index, Type: f.Type})
 		}
-		embedded := inlined(field)
-		if embedded == nil || embedsItself(embedded) || FormOf(embedded) != ByFields {
-			l.Fields, l.inlined = append(l.Fields, f), append(l.inlined, f)
+		self := []Field{f}
+		if !isInlined(field) {
+			l.add(self, self, nil)
 			continue
 		}
-		inner := LayoutOf(embedded)
-		parts := f.holding(inner.inlined)
-		l.shadows = l.shadows || inner.shadows
+
+		inner := LayoutOf(embeddedStruct(field))
+		promoted := f.promote(inner.libraryFields)
+		l.hasShadowed = l.hasShadowed || inner.hasShadowed
 		switch {
-		case slices.ContainsFunc(parts, func(part Field) bool { return own[part.Key] || hasKey(l.inlined, part.Key) }):
-			l.Fields, l.inlined, shadowed = append(l.Fields, f), append(l.inlined, f), append(shadowed, parts...)
-			l.shadows = true
-		case field.Type.Kind() == reflect.Pointer || inner.deviates:
-			l.Fields, l.inlined, l.Aliases = append(l.Fields, f), append(l.inlined, parts...), append(l.Aliases, parts...)
+		case slices.ContainsFunc(promoted, isShadowed):
+			l.add(self, self, nil)
+			l.hasShadowed = true
+			shadowed = append(shadowed, promoted...)
+		case f.Type.Kind() == reflect.Pointer || inner.deviates:
+			l.add(self, promoted, promoted)
 			l.deviates = true
 		default:
-			l.Fields, l.inlined, l.Aliases = append(l.Fields, parts...), append(l.inlined, parts...), append(l.Aliases, f)
+			l.add(promoted, promoted, self)
 		}
 	}
+
 	l.Aliases = append(l.Aliases, shadowed...)
-	l.AsArray = l.wantsArray && !l.deviates // an array of the library's must not pass for one of ours
+	// If the two layouts differ, a reader could not tell the library's array from this codec's.
+	l.AsArray = l.taggedAsArray && !l.deviates
 	return l
 }
 
-// holding returns the fields of f's struct, as seen from the struct that embeds it.
-func (f Field) holding(fields []Field) []Field {
+func (l *Layout) add(fields, libraryFields, aliases []Field) {
+	l.Fields = append(l.Fields, fields...)
+	l.libraryFields = append(l.libraryFields, libraryFields...)
+	l.Aliases = append(l.Aliases, aliases...)
+}
+
+// promote returns the fields of embedded struct f, with paths that start at the outer struct.
+func (f Field) promote(fields []Field) []Field {
 	fields = slices.Clone(fields)
 	for i := range fields {
-		fields[i].Path, fields[i].Index = f.Path+"."+fields[i].Path, slices.Concat(f.Index, fields[i].Index)
+		fields[i].Path = f.Path + "." + fields[i].Path
+		fields[i].Index = slices.Concat(f.Index, fields[i].Index)
 	}
 	return fields
 }
@@ -91,9 +103,8 @@ func hasKey(fields []Field, key string) bool {
 	return slices.ContainsFunc(fields, func(f Field) bool { return f.Key == key })
 }
 
-// inlined returns the struct whose fields the library would write in place of field,
-// or nil.
-func inlined(field reflect.StructField) reflect.Type {
+// embeddedStruct returns the struct whose fields the library would write in place of field, or nil.
+func embeddedStruct(field reflect.StructField) reflect.Type {
 	if !field.Anonymous || msgpackSkips(field.Tag) || msgpackTag(field.Tag).HasOption("noinline") {
 		return nil
 	}
@@ -101,23 +112,38 @@ func inlined(field reflect.StructField) reflect.Type {
 	if t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
-	if t.Kind() != reflect.Struct || marshalsItself(t) {
+	if t.Kind() != reflect.Struct || hasLibraryMarshaler(t) {
 		return nil
 	}
 	return t
 }
 
-// embedsItself reports whether inlining t's embedded structs goes on for ever.
-func embedsItself(t reflect.Type) bool { return t.Kind() == reflect.Struct && embedsAny(t, nil) }
+// isInlined reports whether field is an embedded struct whose fields count as the outer struct's.
+func isInlined(field reflect.StructField) bool {
+	t := embeddedStruct(field)
+	return t != nil && !embedsItself(t) && EncodingOf(t) == ByFields
+}
 
-func embedsAny(t reflect.Type, outer []reflect.Type) bool {
-	if slices.Contains(outer, t) {
-		return true
-	}
-	for field := range t.Fields() {
-		if inner := inlined(field); inner != nil && embedsAny(inner, append(outer, t)) {
-			return true
+// embedsItself reports whether inlining t's embedded structs would never end.
+func embedsItself(t reflect.Type) bool { return t.Kind() == reflect.Struct && embedsCycle(t, nil) }
+
+func embedsCycle(t reflect.Type, enclosing []reflect.Type) bool {
+	return slices.Contains(enclosing, t) || anyField(t, func(field reflect.StructField) bool {
+		inner := embeddedStruct(field)
+		return inner != nil && embedsCycle(inner, append(enclosing, t))
+	})
+}
+
+// HasUnexportedData reports whether struct t has data that the Msgpack codec does not write.
+func HasUnexportedData(t reflect.Type) bool {
+	return anyField(t, func(field reflect.StructField) bool {
+		if !isData(field) {
+			return false
 		}
-	}
-	return false
+		return !Msgpack.Writes(field) || isInlined(field) && HasUnexportedData(embeddedStruct(field))
+	})
+}
+
+func isData(field reflect.StructField) bool {
+	return !Ignored(field) && !IsHandle(field.Type) && field.Type.Size() > 0
 }

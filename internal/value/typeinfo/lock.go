@@ -14,19 +14,16 @@ func IsLock(t reflect.Type) bool {
 	return t == reflect.TypeFor[sync.Mutex]() || t == reflect.TypeFor[sync.RWMutex]()
 }
 
-// HasLock reports whether t is a struct with a lock among its fields, or among theirs.
+// HasLock reports whether t is a struct with a mutex in its fields, or in those of a nested struct.
 func HasLock(t reflect.Type) bool {
-	for i := 0; t.Kind() == reflect.Struct && i < t.NumField(); i++ {
-		if field := t.Field(i).Type; IsLock(field) || HasLock(field) {
-			return true
-		}
-	}
-	return false
+	return t.Kind() == reflect.Struct &&
+		anyField(t, func(field reflect.StructField) bool { return IsLock(field.Type) || HasLock(field.Type) })
 }
 
-// MutexIn returns a pointer to the mutex that an addressable field is, or points to.
+// MutexIn returns a pointer to the mutex in an addressable field whose type satisfies IsLock. It
+// returns nil if the field is a nil pointer.
 func MutexIn(field reflect.Value) any {
-	field = Opened(field)
+	field = Accessible(field)
 	switch {
 	case field.Kind() != reflect.Pointer:
 		return field.Addr().Interface()
@@ -36,9 +33,9 @@ func MutexIn(field reflect.Value) any {
 	return field.Interface()
 }
 
-// TryLock takes a mutex from MutexIn for reading. A struct that has one may be changed by other
-// goroutines while Corral reads it, and reading a map then would end the process. TryLock does
-// not wait, because the cache's own caller may hold the mutex.
+// TryLock locks a result of MutexIn for reading. Other goroutines may change a struct that has a
+// mutex, and reading a map during a write ends the process. TryLock retries briefly but never
+// blocks, because the cache's own caller may hold the mutex.
 func TryLock(mutex any) (unlock func(), ok bool) {
 	var try func() bool
 	switch mu := mutex.(type) {
@@ -49,8 +46,9 @@ func TryLock(mutex any) (unlock func(), ok bool) {
 	default:
 		return func() {}, true
 	}
-	const tries = 100
-	for range tries {
+
+	const attempts = 100
+	for range attempts {
 		if try() {
 			return unlock, true
 		}

@@ -5,72 +5,77 @@ import (
 	"reflect"
 	"runtime"
 
-	"github.com/vmihailenco/msgpack/v5"
+	vmsgpack "github.com/vmihailenco/msgpack/v5"
 )
 
-// A method is one of those by which a type encodes or decodes itself.
+// A method is a marshaler or an unmarshaler that the library knows. A nil *method means none.
 type method struct {
-	iface reflect.Type
-	name  string
-	form  string // it pairs with methods of the same form
+	iface  reflect.Type
+	name   string
+	family family
 }
 
+// A family is a set of methods that read each other's output.
+type family uint8
+
 const (
-	formMsgpack = "msgpack"
-	formBinary  = "binary"
-	formText    = "text"
+	msgpackFamily family = iota
+	binaryFamily
+	textFamily
 )
 
-// These are in the order in which msgpack looks for them.
+var marshalText = &method{reflect.TypeFor[encoding.TextMarshaler](), "MarshalText", textFamily}
+
+// These lists are in the library's order of preference.
 var (
-	marshalers = []method{
-		{reflect.TypeFor[msgpack.CustomEncoder](), "EncodeMsgpack", formMsgpack},
-		{reflect.TypeFor[msgpack.Marshaler](), "MarshalMsgpack", formMsgpack},
-		{reflect.TypeFor[encoding.BinaryMarshaler](), "MarshalBinary", formBinary},
-		{reflect.TypeFor[encoding.TextMarshaler](), "MarshalText", formText},
+	marshalers = []*method{
+		{reflect.TypeFor[vmsgpack.CustomEncoder](), "EncodeMsgpack", msgpackFamily},
+		{reflect.TypeFor[vmsgpack.Marshaler](), "MarshalMsgpack", msgpackFamily},
+		{reflect.TypeFor[encoding.BinaryMarshaler](), "MarshalBinary", binaryFamily},
+		marshalText,
 	}
-	unmarshalers = []method{
-		{reflect.TypeFor[msgpack.CustomDecoder](), "DecodeMsgpack", formMsgpack},
-		{reflect.TypeFor[msgpack.Unmarshaler](), "UnmarshalMsgpack", formMsgpack},
-		{reflect.TypeFor[encoding.BinaryUnmarshaler](), "UnmarshalBinary", formBinary},
-		{reflect.TypeFor[encoding.TextUnmarshaler](), "UnmarshalText", formText},
+	unmarshalers = []*method{
+		{reflect.TypeFor[vmsgpack.CustomDecoder](), "DecodeMsgpack", msgpackFamily},
+		{reflect.TypeFor[vmsgpack.Unmarshaler](), "UnmarshalMsgpack", msgpackFamily},
+		{reflect.TypeFor[encoding.BinaryUnmarshaler](), "UnmarshalBinary", binaryFamily},
+		{reflect.TypeFor[encoding.TextUnmarshaler](), "UnmarshalText", textFamily},
 	}
 )
 
-// choose returns the one of methods that msgpack calls for t, or nil. It prefers
-// any with a value receiver.
-func choose(t reflect.Type, methods []method) *method {
+func marshalerOf(t reflect.Type) *method      { return chooseMethod(t, marshalers) }
+func unmarshalerOf(t reflect.Type) *method    { return chooseMethod(t, unmarshalers) }
+func hasLibraryMarshaler(t reflect.Type) bool { return marshalerOf(t) != nil }
+
+// chooseMethod returns the one of methods that the library calls for t, or nil. The library prefers
+// any method with a value receiver to all those with a pointer receiver.
+func chooseMethod(t reflect.Type, methods []*method) *method {
 	if t.Kind() == reflect.Interface || t.Kind() == reflect.Pointer {
 		return nil
 	}
 	for _, receiver := range []reflect.Type{t, reflect.PointerTo(t)} {
-		for i := range methods {
-			if receiver.Implements(methods[i].iface) {
-				return &methods[i]
+		for _, m := range methods {
+			if receiver.Implements(m.iface) {
+				return m
 			}
 		}
 	}
 	return nil
 }
 
-func marshalsItself(t reflect.Type) bool { return choose(t, marshalers) != nil }
+func (m *method) in(f family) bool { return m != nil && m.family == f }
 
-func (m *method) is(form string) bool { return m != nil && m.form == form }
-
-// inherited reports whether t owes m to an exported field that it embeds.
-func (m *method) inherited(t reflect.Type) bool {
-	if m == nil {
-		return false
-	}
+// inheritedBy reports whether t gets m from an exported embedded field.
+func (m *method) inheritedBy(t reflect.Type) bool {
 	field, ok := m.promotedFrom(t)
 	return ok && field.IsExported()
 }
 
-// promotedFrom returns the embedded field to which t owes m, if there is one.
+// promotedFrom returns the embedded field from which t gets m, if there is one.
 func (m *method) promotedFrom(t reflect.Type) (reflect.StructField, bool) {
-	if t.Kind() == reflect.Struct && !m.declaredOn(t) && !m.declaredOn(reflect.PointerTo(t)) {
+	if m != nil && t.Kind() == reflect.Struct && !m.declaredBy(t) {
 		for field := range t.Fields() {
-			if field.Anonymous && (field.Type.Implements(m.iface) || reflect.PointerTo(field.Type).Implements(m.iface)) {
+			hasMethod := field.Type.Implements(m.iface) || reflect.PointerTo(field.Type).Implements(m.iface)
+			if field.Anonymous && hasMethod {
 				return field, true
 			}
 		}
@@ -78,21 +83,23 @@ func (m *method) promotedFrom(t reflect.Type) (reflect.StructField, bool) {
 	return reflect.StructField{}, false
 }
 
-// declaredOn reports whether t's m has source code. reflect does not tell a promoted
-// method from a declared one, but the first is a wrapper that the compiler made.
-func (m *method) declaredOn(t reflect.Type) bool {
-	found, ok := m.of(t)
-	if !ok {
-		return false
+// declaredBy reports whether t or *t declares m itself. Reflection does not tell a declared method
+// from a promoted one, but a promoted method is a generated wrapper and has no source file.
+func (m *method) declaredBy(t reflect.Type) bool {
+	for _, receiver := range []reflect.Type{t, reflect.PointerTo(t)} {
+		if found, ok := m.lookUp(receiver); ok {
+			pc := found.Func.Pointer()
+			if file, _ := runtime.FuncForPC(pc).FileLine(pc); file != "<autogenerated>" {
+				return true
+			}
+		}
 	}
-	pc := found.Func.Pointer()
-	file, _ := runtime.FuncForPC(pc).FileLine(pc)
-	return file != "<autogenerated>"
+	return false
 }
 
-// of is t.MethodByName(m.name). With a name that is not a constant, the linker would
-// have to keep every exported method in the user's program.
-func (m *method) of(t reflect.Type) (reflect.Method, bool) {
+// lookUp is t.MethodByName(m.name), spelled out with constants. Given a variable name, the linker
+// would have to keep every exported method in the user's program.
+func (m *method) lookUp(t reflect.Type) (reflect.Method, bool) {
 	switch m.name {
 	case "EncodeMsgpack":
 		return t.MethodByName("EncodeMsgpack")
@@ -110,10 +117,4 @@ func (m *method) of(t reflect.Type) (reflect.Method, bool) {
 		return t.MethodByName("MarshalText")
 	}
 	return t.MethodByName("UnmarshalText")
-}
-
-// declaresText reports whether t has a MarshalText of its own, and not one that it inherits.
-func declaresText(t reflect.Type) bool {
-	text := &marshalers[len(marshalers)-1]
-	return text.declaredOn(t) || text.declaredOn(reflect.PointerTo(t))
 }

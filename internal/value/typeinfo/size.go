@@ -9,41 +9,43 @@ import (
 )
 
 const (
-	// maxSizeDepth is past what the built-in codecs decode, and well within a stack.
+	// maxSizeDepth is deeper than the built-in codecs decode, and well within a stack.
 	maxSizeDepth = 1 << 15
 
-	mapHeader   = 48
-	mapMinSlots = 8
+	// These describe the runtime's maps. A larger key or element is stored behind a pointer.
+	mapHeaderBytes = 48
+	mapMinSlots    = 8
+	mapMaxInline   = 128
 )
 
-// Sizer returns a function that estimates the heap bytes that a V holds, beyond
-// the V itself. Unexported fields and time zones count, and handles do not.
+// Sizer returns a function that estimates the heap bytes that a V refers to, not counting the V
+// itself. Unexported fields and time zones count. Handles and shared objects do not.
 func Sizer[V any]() func(*V) int64 {
-	if flat(reflect.TypeFor[V]()) {
+	if isFlat(reflect.TypeFor[V]()) {
 		return func(*V) int64 { return 0 }
 	}
 	return func(v *V) int64 {
 		root, s := reflect.ValueOf(v), make(sizer)
-		s.first(root)
-		return s.held(root.Elem(), maxSizeDepth)
+		s.visit(root)
+		return s.referenced(root.Elem(), maxSizeDepth)
 	}
 }
 
 var zoneType = reflect.TypeFor[*time.Location]()
 
-// flat reports whether t holds no memory of its own.
-func flat(t reflect.Type) bool {
+// isFlat reports whether a t refers to no memory that counts toward its size.
+func isFlat(t reflect.Type) bool {
 	switch t.Kind() {
 	case reflect.String, reflect.Slice, reflect.Map, reflect.Pointer, reflect.Interface:
 		return false
 	case reflect.Array:
-		return flat(t.Elem())
+		return isFlat(t.Elem())
 	case reflect.Struct:
 		if isMessageState(t) {
 			return true
 		}
 		for i := range t.NumField() {
-			if !flat(t.Field(i).Type) {
+			if !isFlat(t.Field(i).Type) {
 				return false
 			}
 		}
@@ -51,7 +53,7 @@ func flat(t reflect.Type) bool {
 	return true
 }
 
-// allocation rounds size up about as the allocator does.
+// allocation rounds size up to roughly the allocator's size class.
 func allocation(size int64) int64 {
 	step := max(8, int64(1)<<bits.Len64(uint64(size))/16)
 	if size > 24 {
@@ -60,26 +62,28 @@ func allocation(size int64) int64 {
 	return (size + step - 1) / step * step
 }
 
-// A sizer has the memory counted so far. An unmarshaler or a codec of the user's
-// own can make values that share parts, or have cycles.
+// A sizer is the set of memory regions counted so far. A user's unmarshaler or codec can return
+// values that share parts or have cycles.
 type sizer map[region]struct{}
 
 type region struct {
-	at     uintptr
-	length int // of a slice, to tell it from a pointer to its first element
+	address uintptr
+	length  int // length tells a slice from a pointer to its first element.
 }
 
-// first reports whether the memory that v refers to is yet to be counted.
-func (s sizer) first(v reflect.Value) bool {
-	r, before := region{at: v.Pointer()}, len(s)
+// visit adds the memory that v refers to, and reports whether it is new to s.
+func (s sizer) visit(v reflect.Value) bool {
+	r := region{address: v.Pointer()}
 	if v.Kind() == reflect.Slice {
 		r.length = v.Len()
 	}
+	before := len(s)
 	s[r] = struct{}{}
 	return len(s) > before
 }
 
-func (s sizer) held(v reflect.Value, depth int) (n int64) {
+// referenced returns the bytes that v refers to and that have not been counted yet.
+func (s sizer) referenced(v reflect.Value, depth int) (n int64) {
 	depth--
 	if depth < 0 {
 		return 0
@@ -91,43 +95,43 @@ func (s sizer) held(v reflect.Value, depth int) (n int64) {
 		if v.IsNil() || v.Type() == zoneType && timezone.Shared((*time.Location)(v.UnsafePointer())) {
 			return 0
 		}
-		if !IsHandle(v.Type()) && s.first(v) {
-			return allocation(int64(v.Type().Elem().Size())) + s.held(v.Elem(), depth)
+		if !IsHandle(v.Type()) && s.visit(v) {
+			return allocation(int64(v.Type().Elem().Size())) + s.referenced(v.Elem(), depth)
 		}
 	case reflect.Interface:
 		if v.Type().NumMethod() > 0 && IsHandle(v.Type()) {
 			return 0
 		}
 		if v = v.Elem(); v.IsValid() && v.Kind() != reflect.Pointer && v.Kind() != reflect.Map {
-			n = allocation(int64(v.Type().Size())) // the box
+			n = allocation(int64(v.Type().Size())) // The interface points to a copy of the value.
 		}
-		return n + s.held(v, depth)
+		return n + s.referenced(v, depth)
 	case reflect.Slice:
-		if v.Cap() > 0 && s.first(v) {
+		if v.Cap() > 0 && s.visit(v) {
 			return allocation(int64(v.Cap())*int64(v.Type().Elem().Size())) + s.elements(v, depth)
 		}
 	case reflect.Array:
 		return s.elements(v, depth)
 	case reflect.Map:
-		if !v.IsNil() && s.first(v) {
-			return mapHeader + s.entries(v, depth)
+		if !v.IsNil() && s.visit(v) {
+			return mapHeaderBytes + s.entries(v, depth)
 		}
 	case reflect.Struct:
 		if isMessageState(v.Type()) {
 			return 0
 		}
 		for i := range v.NumField() {
-			if field := v.Field(i); !holdsService(v.Type(), field) {
-				n += s.held(field, depth)
+			if field := v.Field(i); !holdsSharedObject(v.Type(), field) {
+				n += s.referenced(field, depth)
 			}
 		}
 	}
 	return n
 }
 
-// holdsService reports whether a field leads to an object that the cache does not own, and that
-// others may be changing.
-func holdsService(holder reflect.Type, field reflect.Value) bool {
+// holdsSharedObject reports whether a field of struct holder points to an object that the cache
+// does not own, and that other goroutines may be changing.
+func holdsSharedObject(holder reflect.Type, field reflect.Value) bool {
 	if field.CanInterface() {
 		return false
 	}
@@ -135,13 +139,13 @@ func holdsService(holder reflect.Type, field reflect.Value) bool {
 	if field.Kind() == reflect.Interface {
 		held = field.Elem()
 	}
-	return held.Kind() == reflect.Pointer && held.Type() != zoneType && IsService(holder, field.Type(), held.Type())
+	return held.Kind() == reflect.Pointer && held.Type() != zoneType && IsSharedObject(holder, field.Type(), held.Type())
 }
 
 func (s sizer) elements(v reflect.Value, depth int) (n int64) {
-	if v.Len() > 0 && !flat(v.Type().Elem()) {
+	if v.Len() > 0 && !isFlat(v.Type().Elem()) {
 		for i := range v.Len() {
-			n += s.held(v.Index(i), depth)
+			n += s.referenced(v.Index(i), depth)
 		}
 	}
 	return n
@@ -152,26 +156,25 @@ func (s sizer) entries(v reflect.Value, depth int) int64 {
 		return 0
 	}
 	t, slots := v.Type(), int64(mapMinSlots)
-	if v.Len() > mapMinSlots { // a power of two, at most seven eighths full
+	if v.Len() > mapMinSlots { // A table's size is a power of two, and it is at most 7/8 full.
 		slots = 1 << bits.Len(uint(v.Len()*8/7-1))
 	}
-	keySlot, keyApart := mapPart(t.Key())
-	elemSlot, elemApart := mapPart(t.Elem())
+	keySlot, keyOutside := mapPart(t.Key())
+	elemSlot, elemOutside := mapPart(t.Elem())
 	align := int64(max(t.Key().Align(), t.Elem().Align()))
 	slot := (keySlot + max(elemSlot, 1) + align - 1) / align * align
-	n := allocation(slots*(slot+1)) + int64(v.Len())*(keyApart+elemApart)
-	if !flat(t.Key()) || !flat(t.Elem()) {
+	n := allocation(slots*(slot+1)) + int64(v.Len())*(keyOutside+elemOutside)
+	if !isFlat(t.Key()) || !isFlat(t.Elem()) {
 		for it := v.MapRange(); it.Next(); {
-			n += s.held(it.Key(), depth) + s.held(it.Value(), depth)
+			n += s.referenced(it.Key(), depth) + s.referenced(it.Value(), depth)
 		}
 	}
 	return n
 }
 
-// mapPart returns the bytes that a key or an element takes in its slot, and apart
-// from it: a map keeps large ones behind pointers.
-func mapPart(t reflect.Type) (slot, apart int64) {
-	if size := int64(t.Size()); size > 128 {
+// mapPart returns the bytes that a map key or element of type t takes in its slot, and outside it.
+func mapPart(t reflect.Type) (slot, outside int64) {
+	if size := int64(t.Size()); size > mapMaxInline {
 		return 8, allocation(size)
 	}
 	return int64(t.Size()), 0

@@ -17,7 +17,7 @@ import (
 func liveHeap() int64 {
 	var stats runtime.MemStats
 	runtime.GC()
-	runtime.GC() // the second empties the pools
+	runtime.GC() // The second collection empties the sync.Pools.
 	runtime.ReadMemStats(&stats)
 	return int64(stats.HeapAlloc)
 }
@@ -142,7 +142,8 @@ func TestSizerCountsSharedMemoryOnce(t *testing.T) {
 		t.Errorf("with parent pointers %d, without %d", got, want)
 	}
 	slice, table := make([]any, 2), map[int]any{}
-	slice[0], slice[1], table[0], table[1] = slice, slice, table, table
+	slice[0], slice[1] = slice, slice
+	table[0], table[1] = table, table
 	if n := sizeOf([]any{slice, table}); n > 1000 {
 		t.Errorf("two small cycles hold %d bytes", n)
 	}

@@ -4,9 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+
+	"github.com/corral/corral/internal/value/typeinfo"
 )
 
-// These are the ways in which a value can come back changed.
+// A Difference is the error that a comparison returns. Its Path leads to the part that differs.
+type Difference = typeinfo.PathError
+
+// These are the reasons for a Difference.
 var (
 	errValue      = errors.New("it comes back with another value")
 	errNil        = errors.New("it comes back nil")
@@ -23,24 +28,26 @@ var (
 )
 
 // A typeChange is the error of an interface that comes back holding another type.
-type typeChange struct{ sent, got reflect.Type }
+type typeChange struct{ original, decoded reflect.Type }
 
 func (e typeChange) Error() string {
-	return fmt.Sprintf("the %v in this interface comes back as a %v", e.sent, e.got)
+	return fmt.Sprintf("the %v in this interface comes back as a %v", e.original, e.decoded)
 }
 
-// Remedy says how to make the part of a value that err is about pass through the Msgpack codec.
+// Remedy returns advice for the log, on how to change the part of a value that err is about so that
+// the Msgpack codec can store it.
 func Remedy(err error) string {
+	const orDrop = ", or tag the field `msgpack:\"-\"` if it may be dropped"
 	_, changesType := errors.AsType[typeChange](err)
 	switch {
 	case changesType:
 		return "declare it with its own type in place of the interface, or register that type with msgpack.RegisterExt"
 	case errors.Is(err, errUnexported):
-		return "export the field, give its struct MarshalBinary and UnmarshalBinary, or tag the field `msgpack:\"-\"` if it may be dropped"
+		return "export the field, give its struct MarshalBinary and UnmarshalBinary" + orDrop
 	case errors.Is(err, errInMessage):
 		return "use the codec of package codec/protobuf"
 	case errors.Is(err, errKeyZone), errors.Is(err, errKeyPointer), errors.Is(err, errKey):
 		return "key the map by plain values, with times in UTC"
 	}
-	return "give its type a MarshalBinary and an UnmarshalBinary that keep all of it, or tag the field `msgpack:\"-\"` if it may be dropped"
+	return "give its type a MarshalBinary and an UnmarshalBinary that keep all of it" + orDrop
 }

@@ -3,6 +3,7 @@ package msgpack
 import (
 	"database/sql"
 	"database/sql/driver"
+	"encoding"
 	"encoding/gob"
 	"encoding/json"
 	"reflect"
@@ -13,10 +14,11 @@ import (
 	"github.com/corral/corral/internal/value/typeinfo"
 )
 
-// byMethods returns c, for a type that may run code of its own. A panic there is an error,
-// which has a path. A zero struct is nil: many marshalers fail on one, or give another back.
-func byMethods(t reflect.Type, c coder) coder {
-	// Only its marshaler may look into a struct with a lock.
+// guardMarshaler wraps c, the coder of a type t that may run the user's marshalers. It turns a
+// panic into an error, so that the error gets a path. It writes a zero struct as nil, because many
+// marshalers fail on a zero struct, or do not restore it.
+func guardMarshaler(t reflect.Type, c coder) coder {
+	// A struct with a mutex may be changing, so only its own marshaler may read it.
 	zeroIsNil := t.Kind() == reflect.Struct && t.Size() > 0 && !typeinfo.HasLock(t)
 	write := func(e *encoder, v reflect.Value) (err error) {
 		if zeroIsNil && isZero(v) {
@@ -35,20 +37,23 @@ func byMethods(t reflect.Type, c coder) coder {
 var libraryCoder = coder{writeByLibrary, readByLibrary}
 
 func writeByLibrary(e *encoder, v reflect.Value) error {
-	if limits := e.out.limits; !typeinfo.Msgpack.Within(v, limits.MaxDepth, limits.MaxBytes) {
+	limits := e.out.limits
+	if !typeinfo.Msgpack.Within(v, limits.MaxDepth, limits.MaxBytes) {
 		return limits.TooDeep()
 	}
 	return e.EncodeValue(v)
 }
 
 var (
-	gobCoder  = asString(gob.GobEncoder.GobEncode, gob.GobDecoder.GobDecode)
-	jsonCoder = asString(json.Marshaler.MarshalJSON, json.Unmarshaler.UnmarshalJSON)
+	textCoder = stringCoder(encoding.TextMarshaler.MarshalText, encoding.TextUnmarshaler.UnmarshalText)
+	gobCoder  = stringCoder(gob.GobEncoder.GobEncode, gob.GobDecoder.GobDecode)
+	jsonCoder = stringCoder(json.Marshaler.MarshalJSON, json.Unmarshaler.UnmarshalJSON)
 )
 
-// asString returns a coder that calls marshal and unmarshal on a pointer to the value. It
-// writes their bytes as a str, which tells them from the bin of a marshaler that the library calls.
-func asString[W, R any](marshal func(W) ([]byte, error), unmarshal func(R, []byte) error) coder {
+// stringCoder returns a coder that calls marshal and unmarshal on a pointer to the value. It writes
+// their bytes as a MessagePack str. The library writes a marshaler's bytes as a bin, so a reader
+// can tell the two apart.
+func stringCoder[W, R any](marshal func(W) ([]byte, error), unmarshal func(R, []byte) error) coder {
 	write := func(e *encoder, v reflect.Value) error {
 		data, err := marshal(v.Addr().Interface().(W))
 		if err != nil {
@@ -69,7 +74,8 @@ func asString[W, R any](marshal func(W) ([]byte, error), unmarshal func(R, []byt
 	return coder{write, read}
 }
 
-// A Valuer's result is the one element of an array, since nil must reach Scan too.
+// writeValuer writes the result of Value in an array of one element. A bare nil would be decoded as
+// the zero value, without a call of Scan.
 func writeValuer(e *encoder, v reflect.Value) error {
 	value, err := v.Addr().Interface().(driver.Valuer).Value()
 	if err != nil {
