@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/vmihailenco/msgpack/v5"
+	vmsgpack "github.com/vmihailenco/msgpack/v5"
 
 	"github.com/corral/corral/codec"
 )
@@ -46,11 +46,11 @@ var benchmarked = []struct {
 type library struct{}
 
 func (library) Append(dst []byte, v any) ([]byte, error) {
-	data, err := msgpack.Marshal(v)
+	data, err := vmsgpack.Marshal(v)
 	return append(dst, data...), err
 }
 
-func (library) Decode(data []byte, v any) error { return msgpack.Unmarshal(data, v) }
+func (library) Decode(data []byte, v any) error { return vmsgpack.Unmarshal(data, v) }
 
 // A user takes 309 bytes and 9 allocations to decode with the default codec, and 363 and 17 with
 // JSON. Encoding it takes no allocation, and 2 with JSON.

@@ -19,7 +19,7 @@ import (
 type subject struct {
 	name       string
 	with       func(codec.Limits) codec.Codec
-	structured bool // it takes more than strings and bytes
+	structured bool // The codec takes more than strings and bytes.
 }
 
 var subjects = []subject{
@@ -31,7 +31,7 @@ var subjects = []subject{
 	{"snappy(raw)", func(l codec.Limits) codec.Codec { return l.Snappy(l.Raw()) }, false},
 }
 
-func (s subject) plain() codec.Codec { return s.with(codec.Limits{}) }
+func (s subject) withDefaults() codec.Codec { return s.with(codec.Limits{}) }
 
 func TestConformance(t *testing.T) {
 	type check struct {
@@ -76,7 +76,7 @@ func encode(t testing.TB, c codec.Codec, v any) []byte {
 	return data
 }
 
-func trip[V any](t *testing.T, c codec.Codec, v V) (got V) {
+func roundTrip[V any](t *testing.T, c codec.Codec, v V) (got V) {
 	t.Helper()
 	if err := c.Decode(encode(t, c, &v), &got); err != nil {
 		t.Fatalf("Decode of a %T: %v", v, err)
@@ -84,9 +84,9 @@ func trip[V any](t *testing.T, c codec.Codec, v V) (got V) {
 	return got
 }
 
-func keeps[V any](t *testing.T, c codec.Codec, v V) {
+func wantRoundTrip[V any](t *testing.T, c codec.Codec, v V) {
 	t.Helper()
-	if got := trip(t, c, v); !reflect.DeepEqual(got, v) {
+	if got := roundTrip(t, c, v); !reflect.DeepEqual(got, v) {
 		t.Errorf("a %T went in as %.80v and came back as %.80v", v, v, got)
 	}
 }
@@ -125,21 +125,21 @@ func keepsTextAndBytes(t *testing.T, s subject) {
 		label string
 		blob  []byte
 	)
-	c := s.plain()
+	c := s.withDefaults()
 	for _, n := range []int{0, 1, 31, 32, 255, 256, 511, 512, 65535, 65536} {
-		keeps(t, c, strings.Repeat("a", n))
-		keeps(t, c, noise(n))
+		wantRoundTrip(t, c, strings.Repeat("a", n))
+		wantRoundTrip(t, c, noise(n))
 	}
-	keeps(t, c, "\x00\"\\[{ żółw 🐢 <&>")
-	keeps(t, c, label("named"))
-	keeps(t, c, blob("named"))
+	wantRoundTrip(t, c, "\x00\"\\[{ żółw 🐢 <&>")
+	wantRoundTrip(t, c, label("named"))
+	wantRoundTrip(t, c, blob("named"))
 }
 
 func appends(t *testing.T, s subject) {
 	for _, v := range []string{"short", strings.Repeat("long", 1000)} {
 		for _, room := range []int{0, 10_000} {
-			got, err := s.plain().Append(append(make([]byte, 0, 6+room), "header"...), &v)
-			if want := append([]byte("header"), encode(t, s.plain(), &v)...); err != nil || !bytes.Equal(got, want) {
+			got, err := s.withDefaults().Append(append(make([]byte, 0, 6+room), "header"...), &v)
+			if want := append([]byte("header"), encode(t, s.withDefaults(), &v)...); err != nil || !bytes.Equal(got, want) {
 				t.Errorf("got %.40q, %v; want %.40q", got, err, want)
 			}
 		}
@@ -147,7 +147,7 @@ func appends(t *testing.T, s subject) {
 }
 
 func leavesDataAlone(t *testing.T, s subject) {
-	c := s.plain()
+	c := s.withDefaults()
 	for _, text := range []string{"short", strings.Repeat("long", 1000)} {
 		var gotText string
 		var gotBytes []byte
@@ -158,7 +158,7 @@ func leavesDataAlone(t *testing.T, s subject) {
 			}
 			clear(data)
 		}
-		keeps(t, c, strings.ToUpper(text)) // overwrites any pooled buffer
+		wantRoundTrip(t, c, strings.ToUpper(text)) // This overwrites any pooled buffer.
 		if gotText != text || string(gotBytes) != text {
 			t.Errorf("values changed after Decode: %.20q, %.20q", gotText, gotBytes)
 		}
@@ -171,14 +171,14 @@ func obeysMaxBytes(t *testing.T, s subject) {
 	if _, err := c.Append(make([]byte, 5000), large[:990]); err != nil {
 		t.Errorf("dst counts against the limit: %v", err)
 	}
-	keeps(t, c, large[:990])
+	wantRoundTrip(t, c, large[:990])
 	_, err := c.Append(nil, &large)
 	wantError(t, "Append", err, "MaxBytes, 1000")
-	wantError(t, "Decode", c.Decode(encode(t, s.plain(), &large), new(string)), "MaxBytes, 1000")
+	wantError(t, "Decode", c.Decode(encode(t, s.withDefaults(), &large), new(string)), "MaxBytes, 1000")
 }
 
 func refusesBadArguments(t *testing.T, s subject) {
-	c := s.plain()
+	c := s.withDefaults()
 	for _, v := range []any{func() {}, make(chan int), complex(1, 2)} {
 		if _, err := c.Append(nil, v); err == nil {
 			t.Errorf("Append took a %T", v)
@@ -192,7 +192,7 @@ func refusesBadArguments(t *testing.T, s subject) {
 }
 
 func isConcurrent(t *testing.T, s subject) {
-	c := s.plain()
+	c := s.withDefaults()
 	var wg sync.WaitGroup
 	for g := range 8 {
 		wg.Go(func() {
@@ -218,37 +218,37 @@ func chain(depth int) (head *node) {
 }
 
 func keepsStructuredValues(t *testing.T, s subject) {
-	c := s.plain()
-	keeps(t, c, []int64{math.MinInt64, -1, 0, math.MaxInt64})
-	keeps(t, c, uint64(math.MaxUint64))
-	keeps(t, c, []float64{-0.1, math.MaxFloat64, math.SmallestNonzeroFloat64})
-	keeps(t, c, [][]string{nil, {}, {""}})
-	keeps(t, c, []map[string]int{nil, {}, {"a": 1}})
-	keeps(t, c, map[int][2]bool{-7: {true, false}})
-	keeps(t, c, []*address{nil, {}, {City: "Springfield"}})
-	keeps(t, c, map[string]any{"a": []any{"b", 1.5, nil, true}})
-	keeps(t, c, make([]bool, 70_000))
-	keeps(t, c, (*user)(nil))
-	keeps(t, c, time.Hour)
+	c := s.withDefaults()
+	wantRoundTrip(t, c, []int64{math.MinInt64, -1, 0, math.MaxInt64})
+	wantRoundTrip(t, c, uint64(math.MaxUint64))
+	wantRoundTrip(t, c, []float64{-0.1, math.MaxFloat64, math.SmallestNonzeroFloat64})
+	wantRoundTrip(t, c, [][]string{nil, {}, {""}})
+	wantRoundTrip(t, c, []map[string]int{nil, {}, {"a": 1}})
+	wantRoundTrip(t, c, map[int][2]bool{-7: {true, false}})
+	wantRoundTrip(t, c, []*address{nil, {}, {City: "Springfield"}})
+	wantRoundTrip(t, c, map[string]any{"a": []any{"b", 1.5, nil, true}})
+	wantRoundTrip(t, c, make([]bool, 70_000))
+	wantRoundTrip(t, c, (*user)(nil))
+	wantRoundTrip(t, c, time.Hour)
 
 	want := sampleUser()
-	got := trip(t, c, want)
+	got := roundTrip(t, c, want)
 	got.CreatedAt = got.CreatedAt.UTC()
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
 
-// documents are one value that Snappy leaves as it is, and one that it compresses.
+// documents returns one value that Snappy leaves as it is, and one that it compresses.
 func documents() [][]user {
 	return [][]user{{sampleUser()}, {sampleUser(), sampleUser(), sampleUser()}}
 }
 
 func refusesTruncatedData(t *testing.T, s subject) {
 	for _, v := range documents() {
-		data := encode(t, s.plain(), v)
+		data := encode(t, s.withDefaults(), v)
 		for n := range data {
-			if s.plain().Decode(data[:n:n], new([]user)) == nil {
+			if s.withDefaults().Decode(data[:n:n], new([]user)) == nil {
 				t.Fatalf("took %d bytes of %d", n, len(data))
 			}
 		}
@@ -258,7 +258,7 @@ func refusesTruncatedData(t *testing.T, s subject) {
 func refusesTrailingBytes(t *testing.T, s subject) {
 	for _, v := range documents() {
 		for _, extra := range []string{"\x00", "1", "\xc0"} {
-			if s.plain().Decode(append(encode(t, s.plain(), v), extra...), new([]user)) == nil {
+			if s.withDefaults().Decode(append(encode(t, s.withDefaults(), v), extra...), new([]user)) == nil {
 				t.Errorf("took %q after the value", extra)
 			}
 		}
@@ -269,15 +269,15 @@ func obeysMaxDepth(t *testing.T, s subject) {
 	for setting, limit := range map[int]int{5: 5, 0: 1000, math.MaxInt: 10_000} {
 		c := s.with(codec.Limits{MaxDepth: setting})
 		text := fmt.Sprint("MaxDepth, ", limit)
-		keeps(t, c, chain(limit))
+		wantRoundTrip(t, c, chain(limit))
 		for _, depth := range []int{limit + 1, 10 * limit} {
 			_, err := c.Append(nil, chain(depth))
 			wantError(t, "Append", err, text)
 		}
 	}
 	shallow := s.with(codec.Limits{MaxDepth: 5})
-	wantError(t, "Decode", shallow.Decode(encode(t, s.plain(), chain(6)), new(node)), "MaxDepth, 5")
-	keeps(t, shallow, []string{`\`, `"[[[[[[{{{{{{`})
+	wantError(t, "Decode", shallow.Decode(encode(t, s.withDefaults(), chain(6)), new(node)), "MaxDepth, 5")
+	wantRoundTrip(t, shallow, []string{`\`, `"[[[[[[{{{{{{`})
 }
 
 func refusesCycles(t *testing.T, s subject) {
@@ -285,9 +285,13 @@ func refusesCycles(t *testing.T, s subject) {
 	slice := make([]any, 2)
 	table := map[string]any{}
 	box := new(any)
-	pointer.Next, slice[0], slice[1], table["self"], *box = pointer, slice, slice, table, box
+	pointer.Next = pointer
+	slice[0] = slice
+	slice[1] = slice
+	table["self"] = table
+	*box = box
 	for _, v := range []any{pointer, slice, table, box, struct{ Any any }{pointer}} {
-		_, err := s.plain().Append(nil, v)
+		_, err := s.withDefaults().Append(nil, v)
 		wantError(t, fmt.Sprintf("%T", v), err, "cyclic")
 	}
 }
@@ -300,7 +304,8 @@ func ignoresUnwrittenCycles(t *testing.T, s subject) {
 	}
 	root := &tree{}
 	root.Children = []*tree{{Parent: root, root: root}}
-	if got, want := trip(t, s.plain(), root), (&tree{Children: []*tree{{}}}); !reflect.DeepEqual(got, want) {
+	want := &tree{Children: []*tree{{}}}
+	if got := roundTrip(t, s.withDefaults(), root); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -311,9 +316,9 @@ func (explosive) MarshalText() ([]byte, error) { panic("in MarshalText") }
 func (*explosive) UnmarshalText([]byte) error  { panic("in UnmarshalText") }
 
 func containsPanics(t *testing.T, s subject) {
-	c := s.plain()
+	c := s.withDefaults()
 	_, err := c.Append(nil, []explosive{{}})
 	wantError(t, "Append", err, "in MarshalText")
 	wantError(t, "Decode", c.Decode(encode(t, c, []string{"a", "b"}), new([]explosive)), "in UnmarshalText")
-	keeps(t, c, address{City: "afterwards"})
+	wantRoundTrip(t, c, address{City: "afterwards"})
 }

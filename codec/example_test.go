@@ -13,8 +13,8 @@ import (
 func ExampleMsgpack() {
 	type Account struct {
 		Name     string
-		Password string `json:"-"`    // cached all the same
-		Session  string `msgpack:"-"` // not cached
+		Password string `json:"-"`    // This field is cached despite its tag.
+		Session  string `msgpack:"-"` // This field is not cached.
 	}
 	c := codec.Msgpack()
 	data, err := c.Append(nil, &Account{Name: "root", Password: "hash", Session: "open"})

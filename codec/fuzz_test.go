@@ -22,7 +22,7 @@ type assorted struct {
 	R *assorted
 }
 
-// heapBytes is a cheaper and coarser count than that of allocated.
+// heapBytes returns the bytes allocated so far. It is cheaper and less exact than allocated.
 func heapBytes() uint64 {
 	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
 	metrics.Read(sample)
@@ -36,7 +36,8 @@ func fuzzDecoder(f *testing.F, c codec.Codec) {
 		S: []string{"a"}, B: []byte{1}, I: []int64{1 << 40}, M: map[string]any{"k": []any{1.5}},
 		N: map[int]map[string]string{1: {"a": "b"}}, A: "any", T: time.Unix(1, 1), R: &assorted{},
 	}
-	for _, v := range []any{full, sampleUser(), chain(20), []any{nil, true, 1, time.Unix(1, 0).UTC(), map[int][]*string{1: {nil}}}, strings.Repeat("a", 600)} {
+	mixed := []any{nil, true, 1, time.Unix(1, 0).UTC(), map[int][]*string{1: {nil}}}
+	for _, v := range []any{full, sampleUser(), chain(20), mixed, strings.Repeat("a", 600)} {
 		f.Add(encode(f, c, v))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -53,22 +54,16 @@ func fuzzDecoder(f *testing.F, c codec.Codec) {
 	})
 }
 
-func FuzzMsgpack(f *testing.F) {
-	for _, form := range everyForm {
-		f.Add([]byte(form))
-	}
-	fuzzDecoder(f, codec.Msgpack())
-}
-
-func FuzzJSON(f *testing.F)   { fuzzDecoder(f, codec.JSON()) }
-func FuzzSnappy(f *testing.F) { fuzzDecoder(f, codec.Snappy(codec.Msgpack())) }
+func FuzzMsgpack(f *testing.F) { fuzzDecoder(f, codec.Msgpack()) }
+func FuzzJSON(f *testing.F)    { fuzzDecoder(f, codec.JSON()) }
+func FuzzSnappy(f *testing.F)  { fuzzDecoder(f, codec.Snappy(codec.Msgpack())) }
 
 func FuzzRaw(f *testing.F) {
 	f.Add([]byte("a"), uint8(1))
 	f.Add([]byte("\x00\xff\x01"), uint8(200))
 	f.Fuzz(func(t *testing.T, data []byte, times uint8) {
 		for _, c := range []codec.Codec{codec.Raw(), codec.Snappy(codec.Raw())} {
-			keeps(t, c, strings.Repeat(string(data), int(times)))
+			wantRoundTrip(t, c, strings.Repeat(string(data), int(times)))
 		}
 	})
 }

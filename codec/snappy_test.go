@@ -31,7 +31,7 @@ func TestSnappyBytes(t *testing.T) {
 }
 
 func TestSnappyTakesItsBestRatio(t *testing.T) {
-	keeps(t, codec.Snappy(codec.Raw()), strings.Repeat("\x00", 3<<20))
+	wantRoundTrip(t, codec.Snappy(codec.Raw()), strings.Repeat("\x00", 3<<20))
 }
 
 func TestSnappyRefusesForeignData(t *testing.T) {

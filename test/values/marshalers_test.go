@@ -11,10 +11,9 @@ import (
 
 	"github.com/corral/corral/cache"
 	. "github.com/corral/corral/internal/testenv/redistest"
-	"github.com/corral/corral/test/values/valuetest"
 )
 
-// Promise 9: what a type keeps out of its encoded form stays out of Redis.
+// These tests check that what a type keeps out of its encoded form stays out of Redis.
 
 const plainText = "4111-1111"
 
@@ -55,31 +54,31 @@ func (d *datedEncrypted) UnmarshalText(data []byte) (err error) {
 	return err
 }
 
-func sharedWithoutPlainText[V any](t *testing.T, p *valuetest.Pair, v V) {
+func wantEncryptedInRedis[V any](t *testing.T, p *pair, v V) {
 	t.Helper()
-	valuetest.Kept(p, v)
-	stored := valuetest.Reads(p, cache.Options[int, V]{}, v).Stored
+	wantInRedis(p, v)
+	stored := readThrough(p, cache.Options[int, V]{}, v).Stored
 	Equal(t, "Redis has the plain text", strings.Contains(stored, plainText), false)
 	Equal(t, "Redis has the marshaler's text", strings.Contains(stored, string(encrypt(plainText))), true)
 }
 
 func TestAMarshalerThatEncryptsIsUsed(t *testing.T) {
-	p := pair(t)
+	p := newPair(t)
 	secret := Encrypted{plainText}
-	sharedWithoutPlainText(t, p, secret)
-	sharedWithoutPlainText(t, p, []*Encrypted{nil, {}, &secret})
-	sharedWithoutPlainText(t, p, map[Encrypted]Encrypted{secret: secret})
-	sharedWithoutPlainText(t, p, struct {
+	wantEncryptedInRedis(t, p, secret)
+	wantEncryptedInRedis(t, p, []*Encrypted{nil, {}, &secret})
+	wantEncryptedInRedis(t, p, map[Encrypted]Encrypted{secret: secret})
+	wantEncryptedInRedis(t, p, struct {
 		Encrypted
 		ID int
 	}{secret, 1})
-	sharedWithoutPlainText(t, p, []nullEncrypted{{}, {sql.NullString{Valid: true}}, {sql.NullString{String: plainText, Valid: true}}})
-	sharedWithoutPlainText(t, p, datedEncrypted{Plain: plainText})
-	valuetest.KeptLocally(p, nullEncrypted{sql.NullString{String: plainText}}, ".Valid")
-	valuetest.KeptLocally[any](p, secret, "Encrypted")
+	wantEncryptedInRedis(t, p, []nullEncrypted{{}, {sql.NullString{Valid: true}}, {sql.NullString{String: plainText, Valid: true}}})
+	wantEncryptedInRedis(t, p, datedEncrypted{Plain: plainText})
+	wantLocalOnly(p, nullEncrypted{sql.NullString{String: plainText}}, ".Valid")
+	wantLocalOnly[any](p, secret, "Encrypted")
 }
 
-// interval is generic, and its marshaler does more than show one field.
+// interval is generic, and its marshaler shows more than one field.
 type interval[T any] struct{ low, high T }
 
 func (i interval[T]) MarshalJSON() ([]byte, error) { return json.Marshal([2]T{i.low, i.high}) }
@@ -102,9 +101,9 @@ func (s *sealed[T]) GobDecode(data []byte) error {
 }
 
 func TestAGenericTypeIsWrittenByItsOwnMarshaler(t *testing.T) {
-	p := pair(t)
-	valuetest.Kept(p, &interval[int]{1, 2})
-	sharedWithoutPlainText(t, p, &sealed[string]{plainText})
+	p := newPair(t)
+	wantInRedis(p, &interval[int]{1, 2})
+	wantEncryptedInRedis(t, p, &sealed[string]{plainText})
 }
 
 type cardNumber string
@@ -147,13 +146,13 @@ func (e *encryptedColumn[T]) Scan(v any) error {
 }
 
 func TestWhatAMarshalerMasksStaysOutOfRedis(t *testing.T) {
-	p := pair(t)
-	valuetest.KeptLocally(p, struct{ Card masked }{masked{plainText}}, ".Card.Number")
-	valuetest.KeptLocally(p, struct{ Login maskedForLogs }{maskedForLogs{"Ada", plainText}}, ".Login: codec: its type has MarshalText")
-	valuetest.KeptLocally(p, struct{ Born birthYear }{birthYear(midnight)}, ".Born")
-	valuetest.KeptLocally(p, struct{ Key redacted[string] }{redacted[string]{plainText}}, ".Key")
-	valuetest.KeptLocally(p, struct{ Key encryptedColumn[string] }{encryptedColumn[string]{plainText}}, ".Key")
-	Equal(t, "the plain text in the log", p.Log.Count(plainText), 0)
+	p := newPair(t)
+	wantLocalOnly(p, struct{ Card masked }{masked{plainText}}, ".Card.Number")
+	wantLocalOnly(p, struct{ Login maskedForLogs }{maskedForLogs{"Ada", plainText}}, ".Login: codec: its type has MarshalText")
+	wantLocalOnly(p, struct{ Born birthYear }{birthYear(midnight)}, ".Born")
+	wantLocalOnly(p, struct{ Key redacted[string] }{redacted[string]{plainText}}, ".Key")
+	wantLocalOnly(p, struct{ Key encryptedColumn[string] }{encryptedColumn[string]{plainText}}, ".Key")
+	Equal(t, "the plain text in the log", p.log.Count(plainText), 0)
 }
 
 // textTime loses the name of its zone, and with that its daylight saving time.
@@ -166,9 +165,9 @@ func (s textTime) MarshalText() ([]byte, error)     { return s.At.MarshalText() 
 func (s *textTime) UnmarshalText(text []byte) error { return s.At.UnmarshalText(text) }
 
 func TestATimeKeepsItsZoneThroughAMarshaler(t *testing.T) {
-	p := pair(t)
+	p := newPair(t)
 	berlin, err := time.LoadLocation("Europe/Berlin")
 	Must(t, err)
-	valuetest.Kept(p, textTime{At: midnight})
-	valuetest.KeptLocally(p, textTime{At: noon.In(berlin)}, ".At: it comes back in another time zone")
+	wantInRedis(p, textTime{At: midnight})
+	wantLocalOnly(p, textTime{At: noon.In(berlin)}, ".At: it comes back in another time zone")
 }

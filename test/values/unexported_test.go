@@ -14,11 +14,10 @@ import (
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/codec"
 	. "github.com/corral/corral/internal/testenv/redistest"
-	"github.com/corral/corral/test/values/valuetest"
 )
 
-// Promise 9 for unexported fields: data stays out of Redis and is not lost, and handles are not
-// data.
+// These tests check that unexported data stays out of Redis without being lost, and that handles do
+// not count as data.
 
 type order struct {
 	ID    int
@@ -33,29 +32,29 @@ type addition struct{ N int }
 func (a *addition) Exec() int { return a.N }
 
 func TestUnexportedDataStaysInL1(t *testing.T) {
-	p := pair(t)
+	p := newPair(t)
 	type money struct{ cents int64 }
 	type audit struct{ by *string }
-	valuetest.KeptLocally(p, order{1, 1999}, "order.cents: it is unexported")
-	valuetest.KeptLocally(p, []*order{{1, 0}, {2, 1999}}, "order[].cents")
-	valuetest.KeptLocally(p, map[order]bool{{1, 1999}: true}, "map[corral_test.order]bool")
-	valuetest.KeptLocally(p, struct{ Price money }{money{1999}}, ".Price.cents")
-	valuetest.KeptLocally(p, struct{ audit }{audit{new("")}}, ".audit.by")
-	valuetest.KeptLocally(p, struct{ seen map[string]bool }{map[string]bool{}}, ".seen")
-	valuetest.KeptLocally(p, struct{ at time.Time }{noon}, ".at")
-	valuetest.KeptLocally(p, struct{ text fmt.Stringer }{time.Second}, ".text")
-	valuetest.KeptLocally(p, struct{ steps []step }{[]step{&addition{3}}}, ".steps")
-	valuetest.KeptLocally(p, struct{ ByOwner map[*Base]int }{map[*Base]int{{ID: 1}: 1}}, ".ByOwner[]: it has a key with a pointer")
-	Equal(t, "values in the log", p.Log.Count("=1999")+p.Log.Count(" 1999"), 0)
+	wantLocalOnly(p, order{1, 1999}, "order.cents: it is unexported")
+	wantLocalOnly(p, []*order{{1, 0}, {2, 1999}}, "order[].cents")
+	wantLocalOnly(p, map[order]bool{{1, 1999}: true}, "map[values_test.order]bool")
+	wantLocalOnly(p, struct{ Price money }{money{1999}}, ".Price.cents")
+	wantLocalOnly(p, struct{ audit }{audit{new("")}}, ".audit.by")
+	wantLocalOnly(p, struct{ seen map[string]bool }{map[string]bool{}}, ".seen")
+	wantLocalOnly(p, struct{ at time.Time }{noon}, ".at")
+	wantLocalOnly(p, struct{ text fmt.Stringer }{time.Second}, ".text")
+	wantLocalOnly(p, struct{ steps []step }{[]step{&addition{3}}}, ".steps")
+	wantLocalOnly(p, struct{ ByOwner map[*Base]int }{map[*Base]int{{ID: 1}: 1}}, ".ByOwner[]: it has a key with a pointer")
+	Equal(t, "values in the log", p.log.Count("=1999")+p.log.Count(" 1999"), 0)
 
-	valuetest.Kept(p, order{ID: 1})
+	wantInRedis(p, order{ID: 1})
 }
 
 func TestDataInAnAtomicPointerStaysInL1(t *testing.T) {
 	type settings struct{ Limit atomic.Pointer[int] }
 	v := new(settings)
 	v.Limit.Store(new(7))
-	for _, got := range valuetest.Reads(pair(t), cache.Options[int, *settings]{}, v).Values {
+	for _, got := range readThrough(newPair(t), cache.Options[int, *settings]{}, v).Values {
 		Equal(t, "a copy of the limit", got.Limit.Load() != v.Limit.Load() && *got.Limit.Load() == 7, true)
 	}
 }
@@ -66,18 +65,18 @@ func TestAnEntryFromBeforeAnUnexportedFieldIsAMiss(t *testing.T) {
 		Extra any
 		cents int64
 	}
-	f := oneServer(t)
-	Must(t, newCache(t, f.start(options{}), "orders", cache.Options[int, before]{}).Set(ctx, 1, before{}))
-	got, err := newCache(t, f.start(options{}), "orders", cache.Options[int, after]{}).GetOrLoad(ctx, 1,
+	p := newPair(t)
+	Must(t, newCache(t, p.first, "orders", cache.Options[int, before]{}).Set(ctx, 1, before{}))
+	got, err := newCache(t, p.second, "orders", cache.Options[int, after]{}).GetOrLoad(ctx, 1,
 		func(context.Context, int) (after, error) { return after{cents: 1999}, nil })
 	Must(t, err)
 	Equal(t, "cents", got.cents, 1999)
 }
 
-func TestAValueThatStaysLockedIsHandedOverUnread(t *testing.T) {
+func TestAValueThatStaysLockedIsReturnedUnread(t *testing.T) {
 	own := &registry{names: map[int]string{}}
 	own.mu.Lock()
-	r := valuetest.Reads(pair(t), cache.Options[int, *registry]{}, own)
+	r := readThrough(newPair(t), cache.Options[int, *registry]{}, own)
 	Equal(t, "loads", r.Loads, 4)
 	Equal(t, "it is the loader's own", r.Values[0], own)
 	Equal(t, "the log says why", strings.Count(r.Log, "stays locked"), 1)
@@ -88,12 +87,12 @@ func TestACyclicValueStaysInL1(t *testing.T) {
 		Text          string
 		Parent, Child *node
 	}
-	p := pair(t)
+	p := newPair(t)
 	// With the longer text, the encoder meets its limit on bytes before the one on depth.
 	for _, text := range []string{"", strings.Repeat("x", 10<<10)} {
 		root := &node{Text: text}
 		root.Child = &node{Parent: root}
-		r := valuetest.Reads(p, cache.Options[int, *node]{Codec: codec.Limits{MaxBytes: 1 << 20}.Msgpack()}, root)
+		r := readThrough(p, cache.Options[int, *node]{Codec: codec.Limits{MaxBytes: 1 << 20}.Msgpack()}, root)
 		Equal(t, "loads", r.Loads, 2)
 		for _, got := range r.Values {
 			Equal(t, "a copy with its cycle", got != root && got.Child.Parent == got, true)
@@ -102,14 +101,15 @@ func TestACyclicValueStaysInL1(t *testing.T) {
 }
 
 func TestWritesReachAValueInL1Alone(t *testing.T) {
-	eachTopology(t, func(t *testing.T, f *fleet) {
+	EachTopology(t, func(t *testing.T, server *Redis) {
+		p := newPairOn(t, server)
+		var version atomic.Int64 // version stands for the row in a database.
 		opts := cache.Options[string, order]{Strict: true, Tags: func(string, order) []string { return []string{"all"} }}
-		a := newCache(t, f.start(options{}), "orders", opts)
-		b := newCache(t, f.start(options{}), "orders", opts)
+		a := newCache(t, p.first, "orders", opts)
+		b := newCache(t, p.second, "orders", opts)
 		read := func(c *cache.Cache[string, order]) int64 {
-			got, err := c.GetOrLoad(ctx, "k", func(ctx context.Context, key string) (order, error) {
-				version, err := f.db.load(ctx, key)
-				return order{1, int64(version) + 1}, err
+			got, err := c.GetOrLoad(ctx, "k", func(context.Context, string) (order, error) {
+				return order{1, version.Load() + 1}, nil
 			})
 			Must(t, err)
 			return got.cents
@@ -124,7 +124,7 @@ func TestWritesReachAValueInL1Alone(t *testing.T) {
 				hits := a.Stats().LocalHits
 				return read(a) == int64(i+1) && a.Stats().LocalHits > hits
 			})
-			f.db.commit("k")
+			version.Add(1)
 			Must(t, write())
 			Equal(t, "after the write", read(a), int64(i+2))
 		}
@@ -132,41 +132,48 @@ func TestWritesReachAValueInL1Alone(t *testing.T) {
 }
 
 func TestSetKeepsAValueInL1AloneAndRemovesTheOlder(t *testing.T) {
-	f := oneServer(t)
-	a := newCache(t, f.start(options{}), "c2", cache.Options[int, order]{MaxLag: time.Hour})
-	noL1 := newCache(t, f.start(options{}), "c2", cache.Options[int, order]{LocalBytes: -1})
+	p := newPair(t)
+	a := newCache(t, p.first, "c2", cache.Options[int, order]{MaxLag: time.Hour})
+	noL1 := newCache(t, p.second, "c2", cache.Options[int, order]{LocalBytes: -1})
 	Must(t, a.Set(ctx, 1, order{ID: 1}))
 	Must(t, a.Set(ctx, 1, order{1, 1999}))
 	Equal(t, "here", fmt.Sprint(a.Get(ctx, 1)), "{1 1999} true <nil>")
 	Equal(t, "elsewhere", fmt.Sprint(noL1.Get(ctx, 1)), "{0 0} false <nil>")
-	says(t, noL1.Set(ctx, 1, order{1, 5}), "order.cents")
+	if err := noL1.Set(ctx, 1, order{1, 5}); !strings.Contains(fmt.Sprint(err), "order.cents") {
+		t.Errorf("got error %v, want one that names the field", err)
+	}
 }
 
-// Every instance must load such a value. One that has waited in vain for two others, and finds the
-// lock with a third, loads without it.
+// Every instance must load a local-only value for itself. An instance that has waited for two lock
+// holders and received nothing, and then finds a third holder, loads without the lock.
 func TestAValueLoadedWithoutTheLockStaysInL1(t *testing.T) {
-	f := oneServer(t)
-	c := newCache(t, f.bare(), "c", cache.Options[string, order]{})
-	Must(t, c.Set(ctx, "first", order{})) // A Set waits for the cache's first answer from Redis.
-	grantTo := func(token string) {
-		Must(t, f.admin.Set(ctx, f.entryKey("k")+":lock", "- 0 0 "+token, time.Hour).Err())
+	p := newPair(t)
+	c := newCache(t, p.first, "c", cache.Options[string, order]{})
+	Must(t, c.Set(ctx, "first", order{})) // A Set waits for the cache's first poll response.
+
+	// The test plays the other instances by writing their load locks and handoffs to Redis.
+	entryKey := p.entryKey("c", "k")
+	giveLockTo := func(holder string) {
+		Must(t, p.admin.Set(ctx, entryKey+":lock", "- 0 0 "+holder, time.Hour).Err())
 	}
+	hasWaiter := func() bool { return strings.HasPrefix(p.admin.Get(ctx, entryKey+":lock").Val(), "w") }
 	holders := []string{"ha.1.1", "hb.1.1", "hc.1.1"}
-	grantTo(holders[0])
+	giveLockTo(holders[0])
+
 	read := Go(func() error {
 		_, err := c.GetOrLoad(ctx, "k", func(context.Context, string) (order, error) { return order{1, 1999}, nil })
 		return err
 	})
 	for i, next := range holders[1:] {
-		f.awaitWaiter("k")
-		Must(t, f.admin.Set(ctx, f.entryKey("k")+":for:"+holders[i], "", time.Hour).Err()) // Its load had nothing to hand over.
-		grantTo(next)
+		Eventually(t, "the instance waits for the lock", hasWaiter)
+		Must(t, p.admin.Set(ctx, entryKey+":for:"+holders[i], "", time.Hour).Err()) // The handoff is empty.
+		giveLockTo(next)
 	}
 	Must(t, Receive(t, read))
 	Equal(t, "from L1", fmt.Sprint(c.Get(ctx, "k")), "{1 1999} true <nil>")
 }
 
-// connection is as an ORM's driver.
+// connection is like an ORM's driver.
 type connection struct {
 	mu      sync.Mutex
 	queries int
@@ -181,7 +188,7 @@ func (c *connection) Exec(string) {
 
 type (
 	repository struct{ db *sql.DB }
-	// queries is as sqlc generates it.
+	// queries is like the struct that sqlc generates.
 	queries struct {
 		db interface {
 			ExecContext(context.Context, string, ...any) (sql.Result, error)
@@ -214,12 +221,13 @@ type (
 func TestHandlesAreNotData(t *testing.T) {
 	db := new(sql.DB)
 	e := &entity{
-		config: config{new(connection), false, func(...any) {}, &struct{ OnSave []func() }{}}, Roles: []string{"a"}, Viewer: "of one request",
+		config: config{new(connection), false, func(...any) {}, &struct{ OnSave []func() }{}},
+		Roles:  []string{"a"}, Viewer: "of one request",
 		mu: new(sync.RWMutex), changed: make(chan int), ctx: t.Context(), db: db, repo: &repository{db},
 		queries: &queries{db}, logger: slog.Default(),
 	}
 	e.once.Do(func() {})
-	r := valuetest.Reads(pair(t), cache.Options[int, *entity]{}, e)
+	r := readThrough(newPair(t), cache.Options[int, *entity]{}, e)
 	Equal(t, "loads and log", fmt.Sprint(r.Loads, r.Log), "1")
 	for i, got := range r.Values {
 		Equal(t, "data", fmt.Sprint(got.Roles, got.Viewer, got != e, got.TryLock()), "[a]true true")
@@ -237,7 +245,7 @@ type registry struct {
 
 func (*registry) Close() error { return nil }
 
-// supportTicket has a Close method, and is data all the same.
+// supportTicket has a Close method, but is data.
 type supportTicket struct {
 	closed bool
 	reason error
@@ -249,7 +257,7 @@ func (s *supportTicket) Close() error {
 }
 
 func TestWhatMayBeDataIsNeverDropped(t *testing.T) {
-	p := pair(t)
+	p := newPair(t)
 	type page struct {
 		ID     int
 		names  *registry
@@ -259,7 +267,7 @@ func TestWhatMayBeDataIsNeverDropped(t *testing.T) {
 	names := &registry{names: map[int]string{}}
 	stop := make(chan struct{})
 	defer close(stop)
-	go func() { // The race detector is the judge of whether Corral reads the map.
+	go func() { // The race detector reports it if Corral reads the map.
 		for {
 			select {
 			case <-stop:
@@ -272,7 +280,7 @@ func TestWhatMayBeDataIsNeverDropped(t *testing.T) {
 		}
 	}()
 	v := page{1, names, names, new(supportTicket)}
-	r := valuetest.Reads(p, cache.Options[int, page]{}, v)
+	r := readThrough(p, cache.Options[int, page]{}, v)
 	Equal(t, "loads", r.Loads, 2)
 	for _, got := range r.Values {
 		Equal(t, "the registry is shared", got.names == names && got.held == names, true)
@@ -280,7 +288,7 @@ func TestWhatMayBeDataIsNeverDropped(t *testing.T) {
 	}
 
 	own := &registry{names: map[int]string{1: "a"}}
-	for _, got := range valuetest.Reads(p, cache.Options[int, *registry]{}, own).Values {
+	for _, got := range readThrough(p, cache.Options[int, *registry]{}, own).Values {
 		Equal(t, "a registry that is itself the value is copied", got != own && got.names[1] == "a", true)
 	}
 }

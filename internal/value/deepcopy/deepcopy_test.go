@@ -53,7 +53,8 @@ type (
 
 func newMixed() mixed {
 	return mixed{
-		bytes: []byte{1}, empty: make([]byte, 0, 1), rows: [][]int{{1}, nil, {}}, byName: map[string]*int{"a": new(1), "b": nil}, blank: map[string]*int{},
+		bytes: []byte{1}, empty: make([]byte, 0, 1), rows: [][]int{{1}, nil, {}},
+		byName: map[string]*int{"a": new(1), "b": nil}, blank: map[string]*int{},
 		price: decimal{big.NewInt(150), -2}, pair: [2]ref{new(1)}, none: nil, nix: nil, idle: nil,
 		anything: []any{nil, 1, (*int)(nil), map[string]any{"a": []int{1}}, decimal{big.NewInt(1), 0}, [1]*int{new(1)}},
 	}
@@ -81,7 +82,8 @@ func TestWhatIsComparedByAddressStaysEqual(t *testing.T) {
 	type date time.Time
 	now := time.Now()
 	for _, v := range []any{
-		now, now.UTC(), now.In(time.FixedZone("x", 60)), date(now), time.Local, netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("fe80::1%a"),
+		now, now.UTC(), now.In(time.FixedZone("x", 60)), date(now), time.Local,
+		netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("fe80::1%a"),
 		netip.MustParsePrefix("192.0.2.0/24"), unique.Make("a"), reflect.TypeFor[int](), struct{ err error }{io.EOF}, make(chan int),
 		elliptic.P256(), elliptic.P256().Params(), ecdh.X25519(),
 	} {
@@ -169,7 +171,8 @@ func TestMutexesAreUnlockedInTheCopy(t *testing.T) {
 	copied.([]int)[0]++
 	(*c.latest.Load())[0]++
 	original, _ := v.memo.Load("a")
-	Equal(t, "independent", [4]int{original.([]int)[0], copied.([]int)[0], (*v.latest.Load())[0], (*c.latest.Load())[0]}, [4]int{1, 2, 1, 2})
+	got := [4]int{original.([]int)[0], copied.([]int)[0], (*v.latest.Load())[0], (*c.latest.Load())[0]}
+	Equal(t, "independent", got, [4]int{1, 2, 1, 2})
 }
 
 func newMessage() *structpb.Struct {
@@ -278,7 +281,9 @@ func BenchmarkOf(b *testing.B) {
 		return u
 	})
 	bench(b, "50 users", slices.Repeat([]user{ada}, 50), Of)
-	bench(b, "order", &order{1, "Ada", time.Now(), []string{"a", "b", "c"}, make([]line, 10), map[string]string{"a": "b", "c": "d"}, new("x")}, Of)
+	bench(b, "order", &order{
+		1, "Ada", time.Now(), []string{"a", "b", "c"}, make([]line, 10), map[string]string{"a": "b", "c": "d"}, new("x"),
+	}, Of)
 	bench[proto.Message](b, "message", newMessage(), Of)
 	bench[proto.Message](b, "message by proto.Clone", newMessage(), proto.Clone)
 }
@@ -307,7 +312,8 @@ func TestAReusedWorkspaceKeepsNothingOfTheLastCopy(t *testing.T) {
 		}
 		first, second := Of(v), Of(v)
 		for i := range n {
-			Equal(t, "independent, and shared within", first[i] != second[i] && first[i] != v[i] && second[i] == second[n+i] && *second[i] == i, true)
+			Equal(t, "independent", first[i] != second[i] && first[i] != v[i], true)
+			Equal(t, "shared within a copy", second[i] == second[n+i] && *second[i] == i, true)
 		}
 	}
 }
@@ -494,7 +500,9 @@ func TestFlatSlicesAreIndependentOfEachOther(t *testing.T) {
 	for i := range copies {
 		c := &copies[i]
 		Equal(t, "equal", reflect.DeepEqual(*c, newRow()), true)
-		_, _, _ = append(c.A, "x"), append(c.B, "x"), append(c.Empty, "x")
+		for _, slice := range [][]string{c.A, c.B, c.Empty} {
+			_ = append(slice, "x")
+		}
 		Equal(t, "equal after appends", reflect.DeepEqual(*c, newRow()), true)
 		c.A[0] = "x"
 		c.IDs[0][1] = 0

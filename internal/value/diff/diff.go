@@ -188,7 +188,8 @@ func (c *comparison) compareLists(a, b reflect.Value, at nesting) error {
 }
 
 func (c *comparison) compareStructs(a, b reflect.Value, p *plan, at nesting) error {
-	switch x, y := a.Addr().UnsafePointer(), b.Addr().UnsafePointer(); p.standard {
+	x, y := a.Addr().UnsafePointer(), b.Addr().UnsafePointer()
+	switch p.standard {
 	case typeinfo.Time:
 		return c.compareTimes(*(*time.Time)(x), *(*time.Time)(y), at)
 	case typeinfo.BigInt:
@@ -216,9 +217,9 @@ func (c *comparison) compareStructs(a, b reflect.Value, p *plan, at nesting) err
 	}
 
 	for _, f := range p.fields {
-		x := typeinfo.Accessible(a.Field(f.index))
-		y := typeinfo.Accessible(b.Field(f.index))
-		if err := c.compareFields(f, x, y, at); err != nil {
+		fieldA := typeinfo.Accessible(a.Field(f.index))
+		fieldB := typeinfo.Accessible(b.Field(f.index))
+		if err := c.compareFields(f, fieldA, fieldB, at); err != nil {
 			return err
 		}
 	}

@@ -62,9 +62,11 @@ func typesOf(values ...any) (types []reflect.Type) {
 
 var (
 	anyType = reflect.TypeFor[any]()
-	scalars = typesOf(false, "", 0, int8(0), int16(0), int32(0), int64(0), uint(0), uint8(0), uint16(0), uint32(0), uint64(0), float32(0), 0.0)
+	scalars = typesOf(false, "", 0, int8(0), int16(0), int32(0), int64(0),
+		uint(0), uint8(0), uint16(0), uint32(0), uint64(0), float32(0), 0.0)
 	// portableTypes keep their type in an interface.
-	portableTypes = append(typesOf(time.Time{}, time.Second, json.Number(""), json.RawMessage{}, big.Int{}, netip.Addr{}, net.IP{}), scalars...)
+	portableTypes = append(
+		typesOf(time.Time{}, time.Second, json.Number(""), json.RawMessage{}, big.Int{}, netip.Addr{}, net.IP{}), scalars...)
 	// customTypes do not keep their type in an interface.
 	customTypes = typesOf(Day{}, Level(0), Nullable{}, sql.NullTime{}, url.URL{})
 	structTypes = typesOf(Base{}, Derived{}, Packed{}, Tree{})

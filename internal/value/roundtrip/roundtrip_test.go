@@ -73,7 +73,8 @@ func TestRandomValuesAreRefusedIfAndOnlyIfTheyChange(t *testing.T) {
 				t.Errorf("seed %d: no path in %v", seed, err)
 			}
 		}
-		if got, want := valuedump.Of(decoded), valuedump.Of(v); (got == want) != (err == nil) {
+		got, want := valuedump.Of(decoded), valuedump.Of(v)
+		if (got == want) != (err == nil) {
 			t.Errorf("seed %d, %T: %v\ngot  %s\nwant %s", seed, v, err, got, want)
 		}
 	})

@@ -159,8 +159,10 @@ func TestCheckAcceptsWhatSurvives(t *testing.T) {
 			_    int
 		}{ID: 1},
 
-		date(utc), address(link), address{User: url.UserPassword("a:b", "c@d%")}, wei(*huge), host(netip.MustParseAddr("fe80::1%eth0")),
-		Event{utc, "kept"}, struct{ Event }{Event{utc, "kept"}}, textOverTime{Title: "kept"}, struct{ *big.Int }{huge}, struct{ *big.Int }{},
+		date(utc), address(link), address{User: url.UserPassword("a:b", "c@d%")},
+		wei(*huge), host(netip.MustParseAddr("fe80::1%eth0")),
+		Event{utc, "kept"}, struct{ Event }{Event{utc, "kept"}}, textOverTime{Title: "kept"},
+		struct{ *big.Int }{huge}, struct{ *big.Int }{},
 		map[int]big.Int{1: *huge}, map[int][1]counter{1: {{2}}}, map[url.URL]int{link: 1}, struct{ Name }{Name{"a"}},
 		struct {
 			Base

@@ -46,7 +46,10 @@ func TestFingerprintText(t *testing.T) {
 		{fingerprint[tree](), "{Children []*#1;}"},
 		{fingerprint[nest](), "map[string]#1"},
 		{fingerprint[packed](), `{_msgpack {} msgpack:",as_array";X float32;}`},
-		{fingerprint[account](), `{+Base {ID int;};Name string msgpack:"n,omitempty" json:"name";Created (Time){};Home *{ID int;};Work #4;}`},
+		{
+			fingerprint[account](),
+			`{+Base {ID int;};Name string msgpack:"n,omitempty" json:"name";Created (Time){};Home *{ID int;};Work #4;}`,
+		},
 	} {
 		if c[0] != c[1] {
 			t.Errorf("got  %s\nwant %s", c[0], c[1])
@@ -73,7 +76,8 @@ func TestDeepFingerprintText(t *testing.T) {
 }
 
 func TestFingerprintFollowsLayoutNotNames(t *testing.T) {
-	if a, b := fingerprint[Base](), fingerprint[Other](); a != b {
+	a, b := fingerprint[Base](), fingerprint[Other]()
+	if a != b {
 		t.Errorf("a renamed type changed %s to %s", a, b)
 	}
 	seen := make(map[string]bool)

@@ -37,7 +37,8 @@ func LayoutOf(t reflect.Type) Layout {
 	var omitEmpty bool
 	var direct []Field
 	for field := range t.Fields() {
-		if tag := msgpackTag(field.Tag); Msgpack.Writes(field) {
+		tag := msgpackTag(field.Tag)
+		if Msgpack.Writes(field) {
 			key := cmp.Or(tag.Name, field.Name)
 			direct = append(direct, Field{Key: key, Path: field.Name, Index: field.Index, Type: field.Type})
 		} else if field.Name == optionsField {

@@ -138,12 +138,15 @@ func TestSizerCountsSharedMemoryOnce(t *testing.T) {
 		}
 		return root
 	}
-	if got, want := sizeOf(grow(true)), sizeOf(grow(false)); got != want {
+	got, want := sizeOf(grow(true)), sizeOf(grow(false))
+	if got != want {
 		t.Errorf("with parent pointers %d, without %d", got, want)
 	}
 	slice, table := make([]any, 2), map[int]any{}
-	slice[0], slice[1] = slice, slice
-	table[0], table[1] = table, table
+	for i := range 2 {
+		slice[i] = slice
+		table[i] = table
+	}
 	if n := sizeOf([]any{slice, table}); n > 1000 {
 		t.Errorf("two small cycles hold %d bytes", n)
 	}

@@ -1,6 +1,8 @@
 package protobuf_test
 
 import (
+	"context"
+	"crypto/rand"
 	"fmt"
 	"strings"
 	"testing"
@@ -19,15 +21,45 @@ import (
 	"github.com/corral/corral/codec"
 	"github.com/corral/corral/codec/protobuf"
 	. "github.com/corral/corral/internal/testenv/redistest"
-	"github.com/corral/corral/test/values/valuetest"
 )
 
 func TestMain(m *testing.M) { Main(m) }
 
-func kept[V proto.Message](t *testing.T, p *valuetest.Pair, v V) {
+// A result is what readThrough observed.
+type result[V any] struct {
+	Values []V // For a value in Redis, these come from the loader, L1, L2 and the other L1.
+	Loads  uint64
+	Log    string
+}
+
+// readThrough reads one key of a new cache twice on each of two instances, with a loader that
+// returns v.
+func readThrough[V any](t *testing.T, server *Redis, c codec.Codec, v V) (r result[V]) {
+	t.Helper()
+	name := rand.Text()
+	var log LogBuffer
+	for range 2 {
+		client, err := cache.NewClient(server.Client(t), cache.ClientOptions{Timeout: 20 * time.Second, Logger: log.Logger()})
+		Must(t, err)
+		t.Cleanup(func() { _ = client.Close() })
+		messages, err := cache.New(client, name, cache.Options[int, V]{TTL: time.Hour, MaxLag: time.Hour, Codec: c})
+		Must(t, err)
+
+		for range 2 {
+			got, err := messages.GetOrLoad(t.Context(), 1, func(context.Context, int) (V, error) { return v, nil })
+			Must(t, err)
+			r.Values = append(r.Values, got)
+		}
+		r.Loads += messages.Stats().Loads
+	}
+	r.Log = log.String()
+	return r
+}
+
+func wantInRedis[V proto.Message](t *testing.T, server *Redis, v V) {
 	t.Helper()
 	for _, c := range []codec.Codec{protobuf.Codec(), codec.Snappy(protobuf.Codec())} {
-		r := valuetest.Reads(p, cache.Options[int, V]{Codec: c}, v)
+		r := readThrough(t, server, c, v)
 		Equal(t, "loads and log", fmt.Sprint(r.Loads, r.Log), "1")
 		for _, got := range r.Values {
 			if !proto.Equal(got, v) || got.ProtoReflect().IsValid() != v.ProtoReflect().IsValid() {
@@ -38,7 +70,7 @@ func kept[V proto.Message](t *testing.T, p *valuetest.Pair, v V) {
 }
 
 func TestMessagesAreCachedAndEqual(t *testing.T) {
-	p := valuetest.NewPair(t, Start(t))
+	server := Start(t)
 	v, err := structpb.NewValue(map[string]any{"a": []any{1, "", nil, false}, "long": strings.Repeat("x", 2000)})
 	Must(t, err)
 	packed, err := anypb.New(v)
@@ -46,14 +78,14 @@ func TestMessagesAreCachedAndEqual(t *testing.T) {
 	twice, err := anypb.New(packed)
 	Must(t, err)
 	unknown := timestamppb.Now()
-	unknown.ProtoReflect().SetUnknown([]byte{0xa0, 0x06, 0x01}) // field 100
-	kept(t, p, v)
-	kept(t, p, (*structpb.Value)(nil))
-	kept(t, p, &emptypb.Empty{})
-	kept(t, p, unknown)
-	kept(t, p, twice)
-	kept(t, p, &anypb.Any{TypeUrl: "example.com/unknown", Value: []byte{1}})
-	kept(t, p, &descriptorpb.UninterpretedOption_NamePart{}) // without its required fields
+	unknown.ProtoReflect().SetUnknown([]byte{0xa0, 0x06, 0x01}) // This is field 100.
+	wantInRedis(t, server, v)
+	wantInRedis(t, server, (*structpb.Value)(nil))
+	wantInRedis(t, server, &emptypb.Empty{})
+	wantInRedis(t, server, unknown)
+	wantInRedis(t, server, twice)
+	wantInRedis(t, server, &anypb.Any{TypeUrl: "example.com/unknown", Value: []byte{1}})
+	wantInRedis(t, server, &descriptorpb.UninterpretedOption_NamePart{}) // Its required fields are not set.
 }
 
 func refusal[V any](c codec.Codec) string {
@@ -82,29 +114,30 @@ func TestRefusals(t *testing.T) {
 
 func TestAMessageWithNoOneofStillTakesTheDefaultCodec(t *testing.T) {
 	sent := durationpb.New(time.Minute)
-	proto.Size(sent) // fills its caches, which are no part of it
-	r := valuetest.Reads(valuetest.NewPair(t, Start(t)), cache.Options[int, *durationpb.Duration]{}, sent)
+	proto.Size(sent) // This fills the message's size cache, which is not data.
+	r := readThrough(t, Start(t), nil, sent)
 	Equal(t, "loads, and the value from L2", fmt.Sprint(r.Loads, r.Values[2].AsDuration()), "1 1m0s")
 }
 
 // The default codec cannot write unknown fields, so such a message stays in L1.
 func TestTheDefaultCodecKeepsUnknownFields(t *testing.T) {
 	sent := durationpb.New(time.Minute)
-	sent.ProtoReflect().SetUnknown([]byte{0xa0, 0x06, 0x01}) // field 100
-	r := valuetest.Reads(valuetest.NewPair(t, Start(t)), cache.Options[int, *durationpb.Duration]{}, sent)
+	sent.ProtoReflect().SetUnknown([]byte{0xa0, 0x06, 0x01}) // This is field 100.
+	r := readThrough(t, Start(t), nil, sent)
 	Equal(t, "loads, one for each instance", r.Loads, 2)
 	for _, got := range r.Values {
 		Equal(t, "the message is equal, and a copy", proto.Equal(got, sent) && got != sent, true)
 	}
 }
 
-// The two have one wire form, and one layout in Go.
+// Duration and Timestamp have the same wire format, and the same layout in Go.
 func TestAnotherMessagesDataDoesNotDecode(t *testing.T) {
 	data, err := protobuf.Codec().Append(nil, new(durationpb.New(time.Second)))
 	Must(t, err)
 	var got *timestamppb.Timestamp
 	for _, data := range [][]byte{data, data[:3]} {
-		Equal(t, "error", fmt.Sprint(protobuf.Codec().Decode(data, &got), got), "codec/protobuf: the data was written with another schema <nil>")
+		err := protobuf.Codec().Decode(data, &got)
+		Equal(t, "error", fmt.Sprint(err, got), "codec/protobuf: the data was written with another schema <nil>")
 	}
 }
 
@@ -116,7 +149,7 @@ func TestDepth(t *testing.T) {
 	for range 499 {
 		deep = nest(deep)
 	}
-	kept(t, valuetest.NewPair(t, Start(t)), deep)
+	wantInRedis(t, Start(t), deep)
 	list := &structpb.ListValue{}
 	cyclic := structpb.NewListValue(list)
 	list.Values = []*structpb.Value{cyclic, cyclic}

@@ -1,30 +1,30 @@
-package codec_test
+package msgpack_test
 
 import (
 	"bytes"
+	"database/sql"
 	"math/rand/v2"
+	"net"
 	"reflect"
 	"runtime"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/vmihailenco/msgpack/v5"
-
-	"github.com/corral/corral/codec"
+	vmsgpack "github.com/vmihailenco/msgpack/v5"
 )
 
-// shouted decodes itself, so a reader that passed over its method would show.
+// shouted changes its text while decoding, which shows whether its method was called.
 type shouted struct{ Text string }
 
-func (s *shouted) DecodeMsgpack(d *msgpack.Decoder) error {
+func (s *shouted) DecodeMsgpack(d *vmsgpack.Decoder) error {
 	var plain struct{ Text string }
 	err := d.Decode(&plain)
 	s.Text = strings.ToUpper(plain.Text)
 	return err
 }
 
-// varied has a field for each of the readers, and for each reason to have none.
+// varied has a field for each read function, and for each case that is left to the library.
 type varied struct {
 	Text     string `msgpack:"t,omitempty"`
 	Count    int32  `msgpack:",omitempty"`
@@ -71,14 +71,14 @@ func randomVaried(rng *rand.Rand) *varied {
 	return v
 }
 
-// agreesWithTheLibrary reports whether data decodes.
+// agreesWithTheLibrary reports whether data decodes. If so, the library must read the same value.
 func agreesWithTheLibrary(t *testing.T, data []byte) bool {
 	t.Helper()
 	var got, want varied
-	if codec.Msgpack().Decode(data, &got) != nil {
+	if standard.Decode(data, &got) != nil {
 		return false
 	}
-	err := msgpack.Unmarshal(data, &want)
+	err := vmsgpack.Unmarshal(data, &want)
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Fatalf("%x gives\n%+v, and the library\n%+v, %v", data, got, want, err)
 	}
@@ -88,7 +88,7 @@ func agreesWithTheLibrary(t *testing.T, data []byte) bool {
 func TestReadersAgreeWithTheLibrary(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 2))
 	for range 300 {
-		data := encode(t, codec.Msgpack(), randomVaried(rng))
+		data := encode(t, randomVaried(rng))
 		if !agreesWithTheLibrary(t, data) {
 			t.Fatalf("%x does not decode", data)
 		}
@@ -100,17 +100,36 @@ func TestReadersAgreeWithTheLibrary(t *testing.T) {
 	}
 }
 
-func TestFieldsInAnotherOrderOrUnknownStillDecode(t *testing.T) {
-	data := encode(t, codec.Msgpack(), struct {
-		City, Country, Street string
-	}{"Springfield", "unknown here", "12 Orchard Lane"})
-	var got address
-	if err := codec.Msgpack().Decode(data, &got); err != nil || got != (address{Street: "12 Orchard Lane", City: "Springfield"}) {
+// The library inlines embedded pointers, and writes an IP as text and a time as a timestamp.
+func TestWhatTheLibraryWritesDecodes(t *testing.T) {
+	type row struct {
+		*Base
+		IP    net.IP
+		At    time.Time
+		Texts []nullable
+	}
+	want := row{&Base{1}, net.ParseIP("2001:db8::1"), time.Unix(1, 2), []nullable{{sql.NullString{String: "a", Valid: true}}}}
+	data, err := vmsgpack.Marshal(want)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var got row
+	if err := standard.Decode(data, &got); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }
 
-// A reader that was made for each path to a type, and not once, would take exponential time.
+func TestFieldsInAnotherOrderOrUnknownStillDecode(t *testing.T) {
+	data := encode(t, struct {
+		City, Country, Street string
+	}{"Springfield", "unknown here", "12 Orchard Lane"})
+	var got address
+	if err := standard.Decode(data, &got); err != nil || got != (address{Street: "12 Orchard Lane", City: "Springfield"}) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+// Building a coder for each path to a type, instead of once, would take exponential time.
 func TestTypesThatManyPathsLeadTo(t *testing.T) {
 	level := reflect.TypeFor[address]()
 	for range 12 {
@@ -120,19 +139,19 @@ func TestTypesThatManyPathsLeadTo(t *testing.T) {
 		}
 		level = reflect.StructOf(fields)
 	}
-	data := encode(t, codec.Msgpack(), reflect.New(level).Interface())
+	data := encode(t, reflect.New(level).Interface())
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	err := codec.Msgpack().Decode(data, reflect.New(level).Interface())
+	err := standard.Decode(data, reflect.New(level).Interface())
 	runtime.ReadMemStats(&after)
 	if n := after.Mallocs - before.Mallocs; err != nil || n > 1<<12 {
 		t.Errorf("%d allocations for 13 types, and error %v", n, err)
 	}
 }
 
-func TestDecodedSliceHasNoRoomToShare(t *testing.T) {
+func TestDecodedSliceHasNoSpareCapacity(t *testing.T) {
 	var got []string
-	if err := codec.Msgpack().Decode(encode(t, codec.Msgpack(), make([]string, 17)), &got); err != nil || cap(got) != 17 {
+	if err := standard.Decode(encode(t, make([]string, 17)), &got); err != nil || cap(got) != 17 {
 		t.Errorf("capacity %d, error %v", cap(got), err)
 	}
 }
