@@ -8,7 +8,6 @@ package diff
 
 import (
 	"bytes"
-	"cmp"
 	"math"
 	"math/big"
 	"reflect"
@@ -202,6 +201,7 @@ func (c *comparison) compareStructs(a, b reflect.Value, p *plan, at nesting) err
 		return errUnless(sameNumber && f.Prec() == g.Prec() && f.Mode() == g.Mode(), errValue)
 	}
 
+	// Other goroutines may be changing a, so its unencoded parts are read under its mutexes.
 	for _, i := range p.locks {
 		if lock := a.Field(i); lock.Kind() == reflect.Pointer && !lock.IsNil() && b.Field(i).IsNil() {
 			c.lostHandles = true
@@ -240,8 +240,7 @@ func (c *comparison) compareFields(f field, a, b reflect.Value, at nesting) erro
 		return nil
 	}
 
-	// If the codec is known to have skipped this field, that is the reason for any difference in
-	// it.
+	// If the codec is known to have skipped this field, that explains any difference in it.
 	knownSkipped := !c.beyondEncoder(at)
 	at.inSkipped = true
 	err := c.compare(f.pathStep, a, b, at)
@@ -251,6 +250,7 @@ func (c *comparison) compareFields(f field, a, b reflect.Value, at nesting) erro
 	return err
 }
 
+// holdsHandle reports whether v is a handle, or an interface with one in it.
 func holdsHandle(v reflect.Value) bool {
 	if v.Kind() == reflect.Interface && !v.IsNil() && typeinfo.IsHandle(v.Elem().Type()) {
 		return true
@@ -259,8 +259,11 @@ func holdsHandle(v reflect.Value) bool {
 }
 
 func (c *comparison) compareZones(a, b *time.Location) error {
-	t := time.Now()
-	return cmp.Or(errUnless(a.String() == b.String(), errZone), c.compareTimes(t.In(a), t.In(b), nesting{}))
+	if a.String() != b.String() {
+		return errZone
+	}
+	now := time.Now()
+	return c.compareTimes(now.In(a), now.In(b), nesting{})
 }
 
 func (c *comparison) compareTimes(a, b time.Time, at nesting) error {

@@ -1,6 +1,7 @@
 package msgpack
 
 import (
+	"bytes"
 	"io"
 	"reflect"
 	"slices"
@@ -84,8 +85,7 @@ func (d *decoder) release() {
 
 func (d *decoder) peek() byte { return d.in.data[d.in.pos] }
 
-// read decodes the next value into v, which must be zero. Nil decodes to the zero value of any
-// type.
+// read decodes the next value into v, which must be zero. A nil leaves v zero.
 func (d *decoder) read(c *coder, v reflect.Value) error {
 	if d.peek() == msgpcode.Nil {
 		d.in.pos++
@@ -96,8 +96,7 @@ func (d *decoder) read(c *coder, v reflect.Value) error {
 
 // skip consumes prefix and returns true if the remaining input starts with it.
 func (d *decoder) skip(prefix []byte) bool {
-	rest := d.in.rest()
-	if len(rest) < len(prefix) || string(rest[:len(prefix)]) != string(prefix) {
+	if !bytes.HasPrefix(d.in.rest(), prefix) {
 		return false
 	}
 	d.in.pos += len(prefix)

@@ -93,7 +93,7 @@ func (c *checker) check(t reflect.Type, path string) error {
 			c.addToSchema("text", path)
 		}
 	case ByLibrary:
-		isPlainBytes := t.PkgPath() == "" && IsBytes(t)
+		isPlainBytes := t.PkgPath() == "" && isBytes(t)
 		c.Exact = c.Exact && (isPlainBytes || t == reflect.TypeFor[time.Duration]())
 		return c.checkForLibrary(t, path)
 	}
@@ -101,8 +101,7 @@ func (c *checker) check(t reflect.Type, path string) error {
 	return nil
 }
 
-// addToSchema omits the root type's name from the path, so that renaming the type keeps its
-// entries.
+// addToSchema omits the root type's name, so that renaming the type keeps its entries valid.
 func (c *checker) addToSchema(what, path string) {
 	c.Schema += what + " " + strings.Replace(path, c.root, "", 1) + ";"
 }
@@ -132,13 +131,14 @@ func (c *checker) checkKind(t reflect.Type, path string) error {
 
 func (c *checker) checkForLibrary(t reflect.Type, path string) error {
 	unmarshal := unmarshalerOf(t)
-	isText := t.Kind() == reflect.String || t.Kind() == reflect.Slice && IsBytes(t)
+	// A string or a byte slice needs no marshaler, since it is already what an unmarshaler takes.
+	isText := t.Kind() == reflect.String || t.Kind() == reflect.Slice && isBytes(t)
 	switch {
 	case hasLibraryMarshaler(t):
 		return c.checkMarshalers(t, path)
 	case unmarshal != nil && !unmarshal.in(msgpackFamily) && !isText:
 		return fmt.Errorf("%s (%v) has %s but no marshaler", path, t, unmarshal.name)
-	case IsBytes(t) || unmarshal == nil && hasRegisteredEncoder(t):
+	case isBytes(t), unmarshal == nil && hasRegisteredEncoder(t):
 		return nil
 	case t.Kind() == reflect.Struct:
 		return c.checkFields(t, path)

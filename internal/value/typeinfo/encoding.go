@@ -97,7 +97,7 @@ func chooseEncoding(t reflect.Type) Encoding {
 		encoding = ByText
 	case t.Kind() == reflect.Struct:
 		encoding = structEncoding(t, marshal, unmarshal)
-	case marshal != nil, unmarshal != nil, IsBytes(t), isNamedScalar:
+	case marshal != nil, unmarshal != nil, isBytes(t), isNamedScalar:
 		return ByLibrary
 	}
 	if encoding != ByLibrary && hasRegisteredEncoder(t) {
@@ -126,7 +126,8 @@ func structEncoding(t reflect.Type, marshal, unmarshal *method) Encoding {
 
 // plainStructEncoding returns the Encoding of a struct with no marshaler that the library knows.
 func plainStructEncoding(t reflect.Type) Encoding {
-	if anyField(t, func(f reflect.StructField) bool { return Msgpack.Writes(f) && msgpackTag(f.Tag).HasOption("intern") }) {
+	isInterned := func(f reflect.StructField) bool { return Msgpack.Writes(f) && msgpackTag(f.Tag).HasOption("intern") }
+	if anyField(t, isInterned) {
 		return ByLibrary
 	}
 	encoding := FallbackEncoding(t)
@@ -140,8 +141,9 @@ func plainStructEncoding(t reflect.Type) Encoding {
 // FallbackEncoding returns ByGob, ByJSON or BySQL if all the data of struct t is unexported and t
 // has the matching pair of methods. Otherwise it returns ByFields.
 func FallbackEncoding(t reflect.Type) Encoding {
+	hasFields := anyField(t, func(f reflect.StructField) bool { return !Ignored(f) })
 	switch {
-	case anyField(t, Msgpack.Writes), !anyField(t, func(f reflect.StructField) bool { return !Ignored(f) }):
+	case !hasFields, anyField(t, Msgpack.Writes):
 		return ByFields
 	case implements[gob.GobEncoder](t) && implements[gob.GobDecoder](t):
 		return ByGob
@@ -159,8 +161,8 @@ func hasAnyMarshaler(t reflect.Type) bool {
 	return hasFallback || hasLibraryMarshaler(t)
 }
 
-// IsBytes reports whether t is a slice or an array of bytes.
-func IsBytes(t reflect.Type) bool {
+// isBytes reports whether t is a slice or an array of bytes.
+func isBytes(t reflect.Type) bool {
 	return (t.Kind() == reflect.Slice || t.Kind() == reflect.Array) && t.Elem().Kind() == reflect.Uint8
 }
 
