@@ -18,7 +18,7 @@ type prices []struct{ Cents int }
 
 func (prices) MarshalJSON() ([]byte, error) { return []byte("null"), nil }
 
-// A change to any of these makes every entry in every user's Redis a miss.
+// A change to any of these texts makes every entry in every user's Redis a miss.
 func TestFingerprintText(t *testing.T) {
 	type nest map[string]nest
 	type account struct {
@@ -46,7 +46,10 @@ func TestFingerprintText(t *testing.T) {
 		{fingerprint[tree](), "{Children []*#1;}"},
 		{fingerprint[nest](), "map[string]#1"},
 		{fingerprint[packed](), `{_msgpack {} msgpack:",as_array";X float32;}`},
-		{fingerprint[account](), `{+Base {ID int;};Name string msgpack:"n,omitempty" json:"name";Created (Time){};Home *{ID int;};Work #4;}`},
+		{
+			fingerprint[account](),
+			`{+Base {ID int;};Name string msgpack:"n,omitempty" json:"name";Created (Time){};Home *{ID int;};Work #4;}`,
+		},
 	} {
 		if c[0] != c[1] {
 			t.Errorf("got  %s\nwant %s", c[0], c[1])
@@ -54,7 +57,7 @@ func TestFingerprintText(t *testing.T) {
 	}
 }
 
-// wrapped hides a T, as GORM's JSONType does.
+// wrapped keeps a T in an unexported field, as GORM's JSONType does.
 type wrapped[T any] struct{ data T }
 
 func (w wrapped[T]) MarshalJSON() ([]byte, error)     { return json.Marshal(w.data) }
@@ -73,7 +76,8 @@ func TestDeepFingerprintText(t *testing.T) {
 }
 
 func TestFingerprintFollowsLayoutNotNames(t *testing.T) {
-	if a, b := fingerprint[Base](), fingerprint[Other](); a != b {
+	a, b := fingerprint[Base](), fingerprint[Other]()
+	if a != b {
 		t.Errorf("a renamed type changed %s to %s", a, b)
 	}
 	seen := make(map[string]bool)
@@ -109,7 +113,7 @@ type (
 	}
 )
 
-func TestFingerprintSpellsEachTypeOnce(t *testing.T) {
+func TestFingerprintDescribesEachTypeOnce(t *testing.T) {
 	if text := fingerprint[edges](); len(text) > 250 {
 		t.Errorf("%d bytes for five types", len(text))
 	}
