@@ -30,7 +30,7 @@ func BenchmarkUncontended(b *testing.B) {
 func BenchmarkContended(b *testing.B) {
 	for topology, start := range map[string]func(testing.TB) *Redis{"single": Start, "replicated": Replicated} {
 		r := start(b)
-		contend(b, r, 1, (*lock.Client).Reentrant) // a new replica takes a second to acknowledge its first grant
+		contend(b, r, 1, (*lock.Client).Reentrant) // A new replica takes a second to acknowledge a lock.
 		for kind, mutex := range map[string]func(*lock.Client, string) *lock.Mutex{
 			"reentrant": (*lock.Client).Reentrant, "fair": (*lock.Client).Fair,
 		} {

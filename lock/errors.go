@@ -9,28 +9,27 @@ import (
 )
 
 var (
-	// ErrNotAcquired means that somebody else has the lock.
+	// ErrNotAcquired means that somebody else holds the lock.
 	ErrNotAcquired = errors.New("corral/lock: not acquired")
-	// ErrNotHeld is returned by Unlock of a lease that has already ended.
+	// ErrNotHeld is returned by Unlock if the lease has already ended.
 	ErrNotHeld = errors.New("corral/lock: not held")
-	// ErrLost is the cause of a lease's context that ended before Unlock: the lease
-	// ran out, could not be renewed, or was taken away.
+	// ErrLost is the cause of a lease's context that ended before Unlock. The lease ran out, could
+	// not be renewed, or was taken away.
 	ErrLost = errors.New("corral/lock: the lease was lost")
-	// ErrUnavailable means that Redis did not answer, or that no replica
-	// acknowledged a grant.
+	// ErrUnavailable means that Redis did not answer, or that no replica acknowledged the lock.
 	ErrUnavailable = errors.New("corral/lock: Redis is unavailable")
-	// ErrClosed is returned by calls on a closed Client, and is the cause that its
-	// leases end with.
+	// ErrClosed is returned by calls on a closed Client. It is also the cause with which Close ends
+	// the contexts of the Client's leases.
 	ErrClosed = errors.New("corral/lock: the client is closed")
 
-	errUnreplicated = errors.New("no replica acknowledged the grant")
-	errLateGrant    = errors.New("the lease had run out when its grant arrived")
+	errUnreplicated = errors.New("no replica acknowledged the lock")
+	errLateReply    = errors.New("the lease had run out when Redis's reply arrived")
 	errWrongType    = errors.New("corral/lock: the key has the wrong type for this kind of lock")
 )
 
-// explain turns a Redis error into this package's. The cause stays text: a
-// socket's timeout must not pass for the end of the caller's context.
-func explain(name string, err error) error {
+// lockError converts a Redis error into one of this package's. A transient error is included only
+// as text, so that a socket's timeout cannot be mistaken for the end of the caller's context.
+func lockError(name string, err error) error {
 	switch {
 	case errors.Is(err, redisx.ErrClosed):
 		return ErrClosed

@@ -14,7 +14,7 @@ import (
 	"github.com/corral/corral/lock"
 )
 
-// connect stands for a service's start-up.
+// connect does what a service would do at start-up.
 func connect() (rdb *redis.Client, locks *lock.Client, stop func()) {
 	rdb, stopRedis := redistest.ForExample()
 	locks, err := lock.NewClient(rdb, lock.Options{})

@@ -17,8 +17,8 @@ func (s *subject) queue() []string {
 	return s.admin.LRange(ctx, s.key("redisson_lock_queue"), 0, -1).Val()
 }
 
-// queues adds a waiter as Redisson does, which counts as dead after wait.
-func (s *subject) queues(owner string, wait time.Duration) {
+// javaQueues adds a waiter as Redisson does. The waiter counts as dead after wait.
+func (s *subject) javaQueues(owner string, wait time.Duration) {
 	s.admin.RPush(ctx, s.key("redisson_lock_queue"), owner)
 	s.admin.ZAdd(ctx, s.key("redisson_lock_timeout"), redis.Z{Member: owner, Score: float64(time.Now().Add(wait).UnixMilli())})
 }
@@ -38,7 +38,7 @@ func (s *subject) queueGo(count int) (nodes []*node, waiters []<-chan lock.Resul
 func (s *subject) serves(waiters []<-chan lock.Result) {
 	s.t.Helper()
 	for _, waiter := range waiters {
-		Must(s.t, granted(s.t, waiter).Unlock(ctx))
+		Must(s.t, acquired(s.t, waiter).Unlock(ctx))
 	}
 }
 
@@ -47,12 +47,12 @@ func TestGoDeadlinesCoverALongJavaWait(t *testing.T) {
 	s := newSubject(t, Start(t), "fair")
 	take(t, s.mutex())
 	ends := time.Now().Add(time.Hour).UnixMilli()
-	s.queues(javaOwner, time.Hour)
+	s.javaQueues(javaOwner, time.Hour)
 	nodes, _ := s.queueGo(2)
-	looks := nodes[1].net.Count(operation("acquire"))
-	Eventually(t, "it has looked again", func() bool { return looks.Commands.Load() > 2 })
+	tries := nodes[1].net.Count(operation("acquire"))
+	Eventually(t, "it has tried again", func() bool { return tries.Commands.Load() > 2 })
 	for _, owner := range s.queue()[1:] {
-		Equal(t, "its deadline does not wear off", s.admin.ZScore(ctx, s.key("redisson_lock_timeout"), owner).Val() >= float64(ends), true)
+		Equal(t, "its deadline does not shrink", s.admin.ZScore(ctx, s.key("redisson_lock_timeout"), owner).Val() >= float64(ends), true)
 	}
 }
 
@@ -93,11 +93,11 @@ func TestDroppedWaitersKeepTheirOrder(t *testing.T) {
 func TestWhoeverDropsAHeadWakesTheNext(t *testing.T) {
 	EachTopology(t, func(t *testing.T, r *Redis) {
 		s := newSubject(t, r, "fair")
-		heard := s.javaListens(s.channel() + ":" + javaOwner)
-		s.queues("dead:1", -time.Second)
-		s.queues(javaOwner, time.Hour)
+		received := s.javaListens(s.channel() + ":" + javaOwner)
+		s.javaQueues("dead:1", -time.Second)
+		s.javaQueues(javaOwner, time.Hour)
 		s.mutex().LockAsync(ctx)
-		heard("0")
+		received("0")
 	})
 }
 
@@ -110,29 +110,29 @@ func TestNewHeadListensForJava(t *testing.T) {
 	s.awaitQueue(1)
 	s.queueGo(1)
 	next := s.queue()[1]
-	told := s.javaListens(s.channel() + ":" + next[:len(next)-len(":1")])
+	received := s.javaListens(s.channel() + ":" + next[:len(next)-len(":1")])
 	giveUp()
-	told(next + " 0")
+	received(next + " 0")
 	s.awaitListeners(s.channel() + ":" + next)
 }
 
-func TestALookCostsTheSameInAnyQueue(t *testing.T) {
+func TestATryCostsTheSameInAnyQueue(t *testing.T) {
 	t.Parallel()
 	const waiters = 200
 	s := newSubject(t, Real(t), "fair")
 	take(t, s.mutex())
-	s.queues(javaOwner, time.Hour)
+	s.javaQueues(javaOwner, time.Hour)
 	n, m := s.node(lock.Options{})
-	looks := n.net.Count(operation("acquire"))
+	tries := n.net.Count(operation("acquire"))
 	commands := s.commandsDuring(func() {
 		for range waiters {
 			m.LockAsync(ctx)
 		}
-		Eventually(t, "all have looked a few times", func() bool { return looks.Commands.Load() >= 4*waiters })
+		Eventually(t, "all have tried a few times", func() bool { return tries.Commands.Load() >= 4*waiters })
 	})
-	each := commands / int(looks.Commands.Load())
-	t.Logf("%d commands a look", each)
-	Equal(t, "30 commands a look at most", each <= 30, true)
+	each := commands / int(tries.Commands.Load())
+	t.Logf("%d commands a try", each)
+	Equal(t, "30 commands a try at most", each <= 30, true)
 }
 
 func TestQueueKeysExpireButNotUnderJava(t *testing.T) {
@@ -151,7 +151,7 @@ func TestQueueKeysExpireButNotUnderJava(t *testing.T) {
 	lives := func() time.Duration {
 		return min(s.admin.PTTL(ctx, s.key("redisson_lock_queue")).Val(), s.admin.PTTL(ctx, s.key("redisson_lock_timeout")).Val())
 	}
-	s.queues(javaOwner, 24*time.Hour)
+	s.javaQueues(javaOwner, 24*time.Hour)
 	Eventually(t, "the keys outlast Java's wait", func() bool { return lives() > 24*time.Hour })
 	giveUp()
 	s.awaitQueue(1)

@@ -5,61 +5,39 @@ import (
 	"fmt"
 
 	"github.com/corral/corral/internal/base/callctx"
-	"github.com/corral/corral/internal/keys/lockname"
 )
 
-var fencedKind = &kind{
-	rules: fencedRules{}, name: "fenced", calls: reentrantKind.calls, channel: lockname.HashChannel, poll: usualPoll, family: "hash",
-	includes: reentrantKind, inTurns: true, passes: true, hasToken: true,
-}
+// maxJavaToken is the largest token that Redisson returns exactly: its script uses a double.
+const maxJavaToken = 1 << 53
 
-type fencedRules struct{ plainRules }
-
-func (fencedRules) moreKeys(m *member, _ string) []string {
-	return []string{m.names().Counter()}
-}
-
-func (fencedRules) acquireArgs(ct contender) []any {
-	if ct.tokenAbove > 0 {
-		return []any{ct.tokenAbove}
-	}
-	return nil
-}
-
-func (fencedRules) checkReentry(outer *hold, t terms) error {
-	if !outer.kind.hasToken {
-		return fmt.Errorf("corral/lock: %q is held without a token, so it cannot be re-entered as Fenced", outer.name)
-	}
-	if t.tokenAbove > 0 && outer.token <= t.tokenAbove {
-		return fmt.Errorf("corral/lock: %q is held with token %d, which a re-entry cannot raise: unlock it first", outer.name, outer.token)
-	}
-	return nil
-}
-
-// largestJavaToken is the last that Redisson's script, which holds it in a double, gives out
-// exactly.
-const largestJavaToken = 1 << 53
-
-func (c *Client) checkToken(name string, token int64) {
-	if token > largestJavaToken && !c.warnedOfToken.Swap(true) {
-		c.opts.Logger.Warn("corral/lock: a fencing token is above 2^53, where Redisson rounds tokens and so repeats them; "+
-			"keep TokenAbove lower for locks that Java takes too", "lock", name, "token", token)
-	}
-}
-
-// Fenced returns the same lock as Redisson's getFencedLock(name): Reentrant, with
-// a Token that rises at each grant. Its counter stays in Redis for good.
-func (c *Client) Fenced(name string) *Mutex { return c.mutex(fencedKind, name) }
-
+// A tokenKey is the context key of a Fenced lock's token.
 type tokenKey struct {
 	callctx.Scoped
 	name string
 }
 
-// Token returns the fencing token of the Fenced lock name, if ctx comes from a
-// lease of it. A store that remembers the highest token that it has seen can refuse
-// a holder whose lease has ended unnoticed.
+// Token returns the fencing token of the Fenced lock name, if ctx derives from a lease of that
+// lock. A data store that remembers the highest token it has seen can then refuse a write from a
+// holder that has not noticed the end of its lease.
 func Token(ctx context.Context, name string) (int64, bool) {
 	token, ok := ctx.Value(tokenKey{name: name}).(int64)
 	return token, ok
+}
+
+// checkFencedReentry returns an error if h cannot give a Fenced re-entry the token that it needs.
+func (h *hold) checkFencedReentry(tokenAbove int64) error {
+	if h.kind != fencedKind {
+		return fmt.Errorf("corral/lock: %q is held without a token, so it cannot be re-entered as Fenced", h.name)
+	}
+	if tokenAbove > 0 && h.token <= tokenAbove {
+		return fmt.Errorf("corral/lock: %q is held with token %d, which a re-entry cannot raise: unlock it first", h.name, h.token)
+	}
+	return nil
+}
+
+func (c *Client) warnOfLargeToken(name string, token int64) {
+	if token > maxJavaToken && !c.warnedOfToken.Swap(true) {
+		c.opts.Logger.Warn("corral/lock: a fencing token is above 2^53, where Redisson rounds tokens and so repeats them; "+
+			"keep TokenAbove lower for locks that Java takes too", "lock", name, "token", token)
+	}
 }

@@ -13,56 +13,58 @@ import (
 	"github.com/corral/corral/lock"
 )
 
-// offers matches a release that names an heir.
+// offers matches a release that offers the lock to the next waiter.
 func offers(args []string) bool {
 	return operation("release")(args) && strings.HasPrefix(args[len(args)-1], "corral_lock__listeners:")
 }
 
-// A succession is a release that has offered its lock to a waiter, and is held on its way to Redis.
-type succession struct {
+// A pendingHandover is a release that offers its lock to a waiter, and is paused on its way to
+// Redis.
+type pendingHandover struct {
 	*node
-	heir     <-chan lock.Result
+	waiter   <-chan lock.Result
 	giveUp   func()
 	release  *faultnet.Rule
 	unlocked <-chan error
 }
 
-// succeed brings one about. Only a young hold makes the offer, so a slow machine may need several
-// goes.
-func (s *subject) succeed() (next succession) {
+// startHandover sets up a pendingHandover. Only the release of a recent hold makes an offer, so a
+// slow machine may need several attempts.
+func (s *subject) startHandover() (handover pendingHandover) {
 	n, m := s.node(lock.Options{})
-	next = succession{node: n, release: n.net.HoldRequest(offers)}
+	handover = pendingHandover{node: n, release: n.net.HoldRequest(offers)}
 	Eventually(s.t, "a release makes an offer", func() bool {
 		lease := take(s.t, m)
 		var waiting context.Context
-		waiting, next.giveUp = context.WithCancel(ctx)
-		s.t.Cleanup(next.giveUp)
-		looked := n.net.HoldReply(operation("acquire"))
-		next.heir = m.LockAsync(waiting)
-		Receive(s.t, looked.Reached())
-		second := m.LockAsync(waiting, lock.FixedLease(time.Hour)) // a crowd; with that option it is never an heir
+		waiting, handover.giveUp = context.WithCancel(ctx)
+		s.t.Cleanup(handover.giveUp)
+		firstTry := n.net.HoldReply(operation("acquire"))
+		handover.waiter = m.LockAsync(waiting)
+		Receive(s.t, firstTry.Reached())
+		// A second waiter makes the lock contended. With FixedLease it never receives a hand-over.
+		second := m.LockAsync(waiting, lock.FixedLease(time.Hour))
 		Eventually(s.t, "both wait", func() bool { return n.Stats().Waiting == 2 })
-		looked.Release()
+		firstTry.Release()
 		s.awaitListeners(s.key("corral_lock__listeners"))
-		next.unlocked = Go(func() error { return lease.Unlock(ctx) })
+		handover.unlocked = Go(func() error { return lease.Unlock(ctx) })
 		select {
-		case <-next.release.Reached():
+		case <-handover.release.Reached():
 			return true
-		case err := <-next.unlocked:
+		case err := <-handover.unlocked:
 			Must(s.t, err)
 		}
-		next.giveUp()
-		for _, waiter := range []<-chan lock.Result{next.heir, second} {
+		handover.giveUp()
+		for _, waiter := range []<-chan lock.Result{handover.waiter, second} {
 			if r := Receive(s.t, waiter); r.Err == nil {
 				Must(s.t, r.Lease.Unlock(ctx))
 			}
 		}
 		return false
 	})
-	return next
+	return handover
 }
 
-func eachPassingKind(t *testing.T, test func(*testing.T, *subject)) {
+func eachHandOverKind(t *testing.T, test func(*testing.T, *subject)) {
 	t.Parallel()
 	r := Real(t)
 	for _, kind := range []string{"simple", "reentrant", "fenced"} {
@@ -71,15 +73,15 @@ func eachPassingKind(t *testing.T, test func(*testing.T, *subject)) {
 }
 
 func TestReleaseHandsTheLockToItsOwnWaiter(t *testing.T) {
-	eachPassingKind(t, func(t *testing.T, s *subject) {
-		next := s.succeed()
+	eachHandOverKind(t, func(t *testing.T, s *subject) {
+		handover := s.startHandover()
 		counter := s.key("redisson_lock_token")
 		before, _ := s.admin.Get(ctx, counter).Int64()
-		Must(t, next.release.Replay())
+		Must(t, handover.release.Replay())
 		Equal(t, "the lock was never free", s.exists(), true)
-		next.release.Release() // as a second run, which does not say who has the lock
-		Must(t, Receive(t, next.unlocked))
-		lease := granted(t, next.heir)
+		handover.release.Release() // The reply to this second run does not say who has the lock.
+		Must(t, Receive(t, handover.unlocked))
+		lease := acquired(t, handover.waiter)
 		if token, ok := lock.Token(lease.Context(), s.name); ok {
 			Equal(t, "token", token, before+1)
 		}
@@ -87,54 +89,54 @@ func TestReleaseHandsTheLockToItsOwnWaiter(t *testing.T) {
 	})
 }
 
-func TestHeirNeedsNoRoundTrip(t *testing.T) {
+func TestNextWaiterNeedsNoRoundTrip(t *testing.T) {
 	t.Parallel()
 	r := Real(t)
-	Eventually(t, "an heir that was not looking anyway does not ask", func() bool {
-		next := newSubject(t, r, "reentrant").succeed()
-		asked := next.net.Count(func(args []string) bool { return operation("acquire")(args) && slices.Contains(args, "30000") })
-		next.release.Release()
-		granted(t, next.heir)
-		return asked.Commands.Load() == 0
+	Eventually(t, "the next waiter sends no try, unless one was due anyway", func() bool {
+		handover := newSubject(t, r, "reentrant").startHandover()
+		tries := handover.net.Count(func(args []string) bool { return operation("acquire")(args) && slices.Contains(args, "30000") })
+		handover.release.Release()
+		acquired(t, handover.waiter)
+		return tries.Commands.Load() == 0
 	})
 }
 
 func TestNoHandOverPastAJavaWaiter(t *testing.T) {
 	t.Parallel()
 	s := newSubject(t, Real(t), "reentrant")
-	next := s.succeed()
-	heard := s.javaListens(s.channel())
-	next.release.Release()
-	granted(t, next.heir) // and kept, so that no later release is heard
-	heard("0")
+	handover := s.startHandover()
+	received := s.javaListens(s.channel())
+	handover.release.Release()
+	acquired(t, handover.waiter) // The lock stays held, so Java receives no later release.
+	received("0")
 }
 
-func TestHeirThatLeavesKeepsNothing(t *testing.T) {
-	eachPassingKind(t, func(t *testing.T, s *subject) {
-		next := s.succeed()
-		undo := next.net.Capture(operation("release"))
-		next.giveUp()
-		is(t, Receive(t, next.heir).Err, context.Canceled)
+func TestNextWaiterThatLeavesKeepsNothing(t *testing.T) {
+	eachHandOverKind(t, func(t *testing.T, s *subject) {
+		handover := s.startHandover()
+		undo := handover.net.Capture(operation("release"))
+		handover.giveUp()
+		is(t, Receive(t, handover.waiter).Err, context.Canceled)
 		Receive(t, undo.Reached())
 		Must(t, undo.Replay())
-		next.release.Release()
-		Must(t, Receive(t, next.unlocked))
+		handover.release.Release()
+		Must(t, Receive(t, handover.unlocked))
 		Equal(t, "held", s.exists(), false)
 	})
 }
 
-func TestStreakLeavesTheLockFreeNowAndThen(t *testing.T) {
+func TestHandOversLeaveTheLockFreeNowAndThen(t *testing.T) {
 	t.Parallel()
 	s := newSubject(t, Real(t), "simple")
 	n, m := s.node(lock.Options{})
-	passed := n.net.Count(offers)
+	offered := n.net.Count(offers)
 	const goroutines, each = 8, 50
 	var done []<-chan error
 	for range goroutines {
 		done = append(done, Go(func() (err error) {
 			for i := 0; i < each && err == nil; i++ {
 				err = m.Do(ctx, func(context.Context) error {
-					time.Sleep(time.Millisecond) // the work under the lock
+					time.Sleep(time.Millisecond) // This is the work under the lock.
 					return nil
 				})
 			}
@@ -145,28 +147,39 @@ func TestStreakLeavesTheLockFreeNowAndThen(t *testing.T) {
 		Must(t, Receive(t, result))
 	}
 	_, published, _ := strings.Cut(s.admin.Info(ctx, "commandstats").Val(), "cmdstat_publish:")
-	Equal(t, "some were handed over", passed.Commands.Load() > 0, true)
+	Equal(t, "some were handed over", offered.Commands.Load() > 0, true)
 	var announced int
 	_, _ = fmt.Sscanf(published, "calls=%d", &announced)
 	Equal(t, "a fifth or more were announced", announced >= goroutines*each/5, true)
 }
 
-func TestFairReleaseHandsTheLockToTheHead(t *testing.T) {
+// The previous release of Corral hands a fair lock to the head of the queue, with a short lease.
+func TestFairWaiterAcceptsAHandOverFromThePreviousRelease(t *testing.T) {
 	t.Parallel()
 	s := newSubject(t, Real(t), "fair")
-	lease := take(t, s.mutex())
-	nodes, waiters := s.queueGo(2)
-	order := s.queue()
-	look := nodes[0].net.HoldRequest(operation("acquire"))
-	Receive(t, look.Reached())
-	Must(t, lease.Unlock(ctx))
-	Equal(t, "the head has it", slices.Equal(s.admin.HKeys(ctx, s.name).Val(), order[:1]), true)
-	Equal(t, "only for what is left of its place", s.left() <= 5*time.Second, true)
-	look.Release()
-	Must(t, granted(t, waiters[0]).Unlock(ctx))
+	take(t, s.mutex())
+	_, waiters := s.queueGo(2)
+	head := s.queue()[0]
+	clientChannel := s.channel() + ":" + strings.Split(head, ":")[0]
+	s.awaitListeners(clientChannel)
 
-	granted(t, waiters[1])
-	Eventually(t, "it has its whole lease", func() bool { return s.left() > 10*time.Second })
+	handOver := s.admin.TxPipeline()
+	handOver.LRem(ctx, s.key("redisson_lock_queue"), 1, head)
+	for _, key := range []string{s.deadlines(), s.key("corral_lock_alive"), s.key("corral_lock_tickets") + ":" + s.name} {
+		handOver.ZRem(ctx, key, head)
+	}
+	handOver.Del(ctx, s.name)
+	handOver.HSet(ctx, s.name, head, 1)
+	handOver.PExpire(ctx, s.name, 5*time.Second)
+	handOver.Publish(ctx, clientChannel, head+" handed 1")
+	_, err := handOver.Exec(ctx)
+	Must(t, err)
+
+	lease := acquired(t, waiters[0])
+	Equal(t, "it has its full lease", s.left() > 10*time.Second, true)
+	Equal(t, "waiters left", len(s.queue()), 1)
+	Must(t, lease.Unlock(ctx))
+	acquired(t, waiters[1])
 }
 
 func TestFairWaiterIgnoresAnOldHandOver(t *testing.T) {
@@ -177,9 +190,9 @@ func TestFairWaiterIgnoresAnOldHandOver(t *testing.T) {
 	owner := s.queue()[0]
 	deadline := func() int64 { return int64(s.admin.ZScore(ctx, s.key("corral_lock_alive"), owner).Val()) }
 	old := deadline()
-	Eventually(t, "it has looked again", func() bool { return deadline() > old+500 })
-	looks := nodes[0].net.Count(operation("acquire"))
+	Eventually(t, "it has tried again", func() bool { return deadline() > old+500 })
+	tries := nodes[0].net.Count(operation("acquire"))
 	s.javaPublishes("", s.channel()+":"+strings.Split(owner, ":")[0], fmt.Sprint(owner, " handed ", old))
-	Eventually(t, "it goes on looking", func() bool { return looks.Commands.Load() > 1 })
-	Equal(t, "grants", len(waiters[0]), 0)
+	Eventually(t, "it keeps trying", func() bool { return tries.Commands.Load() > 1 })
+	Equal(t, "results", len(waiters[0]), 0)
 }

@@ -37,7 +37,8 @@ func newNode(t *testing.T, r *Redis, opts lock.Options, changes ...func(*redis.U
 	t.Helper()
 	rdb, net := r.FaultyClient(t, changes...)
 	n := &node{net: net, log: new(LogBuffer)}
-	opts.Logger, opts.Timeout = n.log.Logger(), cmp.Or(opts.Timeout, 20*time.Second)
+	opts.Logger = n.log.Logger()
+	opts.Timeout = cmp.Or(opts.Timeout, 20*time.Second)
 	var err error
 	n.Client, err = lock.NewClient(rdb, opts)
 	Must(t, err)
@@ -95,10 +96,10 @@ func (s *subject) exists() bool { return s.admin.Exists(ctx, s.name).Val() == 1 
 
 func take(t *testing.T, m *lock.Mutex, opts ...lock.Option) *lock.Lease {
 	t.Helper()
-	return granted(t, m.LockAsync(ctx, opts...))
+	return acquired(t, m.LockAsync(ctx, opts...))
 }
 
-func granted(t *testing.T, results <-chan lock.Result) *lock.Lease {
+func acquired(t *testing.T, results <-chan lock.Result) *lock.Lease {
 	t.Helper()
 	r := Receive(t, results)
 	Must(t, r.Err)

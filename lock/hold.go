@@ -13,31 +13,41 @@ import (
 
 var errLostLease = fmt.Errorf("%w: %w", ErrNotHeld, ErrLost)
 
-// A hold is a lock that Redis has granted. Redis counts it once; re-entries share it.
+// A hold is a lock that has been acquired in Redis, and not yet released. Redis counts it once. The
+// Lease that acquired it and each Lease that re-entered it refer to it by a holdRef.
 type hold struct {
 	acquisition
-	token  int64
-	streak streak
-	since  monotime.Time // when the grant arrived
+	token int64
+	chain handoverChain
+	since monotime.Time
 
-	mu        sync.Mutex
-	watch     *watchdog.Lease
-	upheld    *watchdog.Lease // beside a fixed lease that others can cut short
-	shares    []*share
-	keepUntil monotime.Time // the latest HoldAtLeast of the shares that have left
-	ended     error         // why, if not by the last Unlock
+	mu    sync.Mutex
+	watch *watchdog.Lease
+	// repairWatch is set for a read hold with a fixed lease, which a Java reader can cut short.
+	repairWatch *watchdog.Lease
+	refs        []*holdRef
+	keepUntil   monotime.Time // keepUntil is the latest end of HoldAtLeast of any removed ref.
+	endCause    error         // endCause is ErrLost or ErrClosed if the hold did not end by Unlock.
 }
 
-// newHold gives s the lock that Redis granted to a.
-func newHold(a acquisition, g grant, t terms, s *share) bool {
-	c := a.client
-	h := &hold{acquisition: a, token: g.token, streak: g.streak, since: monotime.Now(), shares: []*share{s}}
-	if h.streak.passes == 0 {
-		h.streak.since = g.sent
+// A holdStart is the result of a successful try or hand-over.
+type holdStart struct {
+	token int64
+	sent  monotime.Time // The lease counts from when the command was sent.
+	chain handoverChain
+}
+
+// startHold attaches a new hold to ref, and has the watchdog watch its lease. It returns false if
+// the Client has been closed.
+func (w *waiter) startHold(start holdStart, ref *holdRef) bool {
+	c := w.client
+	h := &hold{acquisition: w.acquisition, token: start.token, chain: start.chain, since: monotime.Now(), refs: []*holdRef{ref}}
+	if h.chain.handovers == 0 {
+		h.chain.since = start.sent
 	}
-	c.checkToken(a.name, g.token)
-	c.nameplate.keepUntil(g.sent.Add(a.life)) // an heir may have made no try
-	renew := redisx.Op{Call: &c.prolong, Keys: a.kind.renewedKeys(a.keys), Args: []any{a.owner}}
+	c.warnOfLargeToken(h.name, h.token)
+	c.instanceKey.keepUntil(start.sent.Add(h.ttl)) // After a hand-over, no try may have done this.
+	renewal := h.renewalOp(&c.renewCall, h.idempotencyKey())
 	lost := func() { h.end(ErrLost) }
 
 	c.mu.Lock()
@@ -46,89 +56,83 @@ func newHold(a acquisition, g grant, t terms, s *share) bool {
 		return false
 	}
 	c.holds[h] = struct{}{}
-	s.hold = h
+	ref.hold = h
+
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	switch {
-	case g.brief:
-		h.watch = c.watchdog.WatchBrief(c.opts.Lease, fairAllowance, g.sent, renew, lost)
-	case t.fixed:
-		h.watch = c.watchdog.Watch(t.lease, g.sent, redisx.Op{}, lost)
-		renew.Call = &c.uphold
-		if a.kind.shared {
-			h.upheld = c.watchReader(g.sent, renew, lost)
+	case w.hasFixedLease:
+		h.watch = c.watchdog.Watch(w.fixedLease, start.sent, redisx.Op{}, lost)
+		if h.kind == readKind {
+			renewal.Call = &c.repairCall
+			h.repairWatch = c.watchReader(start.sent, renewal, lost)
 		}
-	case a.kind.shared:
-		h.watch = c.watchReader(g.sent, renew, lost)
+	case h.kind == readKind:
+		h.watch = c.watchReader(start.sent, renewal, lost)
 	default:
-		h.watch = c.watchdog.Watch(c.opts.Lease, g.sent, renew, lost)
+		h.watch = c.watchdog.Watch(c.opts.Lease, start.sent, renewal, lost)
 	}
 	return true
 }
 
-// join adds s as a re-entry of outer, unless that has ended.
-func (h *hold) join(s, outer *share) bool {
+// addRef adds ref to h as a re-entry of outer. It returns false if h or outer has ended.
+func (h *hold) addRef(ref, outer *holdRef) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.ended != nil || !slices.Contains(h.shares, outer) {
+	if h.endCause != nil || !slices.Contains(h.refs, outer) {
 		return false
 	}
-	s.hold, h.shares = h, append(h.shares, s)
+	ref.hold = h
+	ref.outer = outer
+	h.refs = append(h.refs, ref)
 	return true
 }
 
-// end tells every lease that shares h that it is over.
+// end cancels the context of every Lease that refers to h.
 func (h *hold) end(cause error) {
 	h.mu.Lock()
-	first := h.ended == nil
+	first := h.endCause == nil
 	if first {
-		h.ended = cause
+		h.endCause = cause
 	}
-	for _, s := range h.shares {
-		s.lease.cancel(cause)
+	for _, ref := range h.refs {
+		ref.lease.cancel(cause)
 	}
 	h.mu.Unlock()
-	h.forget()
-	if c := h.client; first && errors.Is(cause, ErrLost) {
-		c.counts.lost.Add(1)
-		c.onError(cause)
+
+	h.unregister()
+	if first && errors.Is(cause, ErrLost) {
+		h.client.counts.lost.Add(1)
+		h.client.onError(cause)
 	}
 }
 
-func (h *hold) forget() {
+func (h *hold) unregister() {
 	h.client.mu.Lock()
 	defer h.client.mu.Unlock()
 	delete(h.client.holds, h)
 }
 
-// leave ends s. The last share to leave releases the lock, which stays taken until keepUntil.
-func (h *hold) leave(s *share, wasUsed bool, keepUntil monotime.Time) (err error) {
+// removeRef removes ref from h. Removing the last one releases the lock, which stays taken until
+// the latest keepUntil of any ref. wasUsed is false if the caller of Lock never got ref's Lease.
+func (h *hold) removeRef(ref *holdRef, wasUsed bool, keepUntil monotime.Time) (err error) {
 	h.mu.Lock()
-	h.shares = slices.DeleteFunc(h.shares, func(other *share) bool { return other == s })
+	h.refs = slices.DeleteFunc(h.refs, func(other *holdRef) bool { return other == ref })
 	h.keepUntil = max(h.keepUntil, keepUntil)
-	last := len(h.shares) == 0
-	ended := h.ended
 	keepUntil = h.keepUntil
+	last := len(h.refs) == 0
+	endCause := h.endCause
 	h.mu.Unlock()
 
-	if errors.Is(ended, ErrClosed) && wasUsed {
-		return fmt.Errorf("%w: %w", ErrNotHeld, ErrClosed)
+	if errors.Is(endCause, ErrClosed) && wasUsed {
+		return fmt.Errorf("%w: %w", ErrNotHeld, ErrClosed) // Close leaves such a lock to expire.
 	}
-	lost := ended != nil
+	lost := endCause != nil
 	if last {
-		stood := h.watch.Stop()
-		if h.upheld != nil {
-			stood = h.upheld.Stop() && stood
-		}
-		h.forget()
-		probe := h.mayHaveUnseenWaiters() && h.client.queues.planRelease(h.queueKey(), h.since)
-		var heir *heir
-		if keepUntil <= monotime.Now() && !probe {
-			heir = h.chooseHeir()
-		}
-		var held bool
-		held, err = h.release(keepUntil, heir)
-		if lost = lost || !stood || err == nil && !held; lost {
+		var intact bool
+		intact, err = h.stopAndRelease(keepUntil)
+		lost = lost || !intact
+		if lost {
 			h.end(ErrLost)
 		}
 	}
@@ -136,4 +140,22 @@ func (h *hold) leave(s *share, wasUsed bool, keepUntil monotime.Time) (err error
 		return errLostLease
 	}
 	return err
+}
+
+// stopAndRelease stops watching h and releases it. intact is false if the watchdog or Redis says
+// that the lease had already been lost.
+func (h *hold) stopAndRelease(keepUntil monotime.Time) (intact bool, err error) {
+	intact = h.watch.Stop()
+	if h.repairWatch != nil && !h.repairWatch.Stop() {
+		intact = false
+	}
+	h.unregister()
+
+	probe := h.mayHaveUncountedWaiters() && h.client.queues.planProbe(h.queueKey(), h.since)
+	var next *nextWaiter
+	if keepUntil <= monotime.Now() && !probe {
+		next = h.chooseNextWaiter()
+	}
+	held, err := h.release(keepUntil, next)
+	return intact && (held || err != nil), err
 }

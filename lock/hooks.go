@@ -7,31 +7,31 @@ import (
 	"github.com/corral/corral/internal/base/hooks"
 )
 
-// Hooks let a program watch a Client at work. Any of them may be nil. The work waits for them, so
-// they must be quick, and safe for concurrent use. Each call runs on a goroutine of its own. If it
-// panics, or has not returned after a second, that is logged and the work goes on without it.
-// A context that a hook returns cannot take away the caller's deadline, cancellation or values.
+// Hooks let a program observe a Client. Any of them may be nil. The Client waits for each hook, so
+// hooks must be quick, and safe for concurrent use. Each call runs on a goroutine of its own. If it
+// panics, or has not returned after a second, that is logged and the Client continues without it. A
+// context that a hook returns cannot remove the caller's deadline, cancellation or values.
 type Hooks struct {
-	// OnWait is called as a call begins to acquire. The wait, but not the lease, goes on
-	// under the context that it returns, and done, unless nil, gets the outcome.
+	// OnWait is called when a call begins to acquire a lock. The wait uses the context that OnWait
+	// returns, but the lease does not. If done is not nil, it is called with the outcome.
 	OnWait func(ctx context.Context, lock Info) (_ context.Context, done func(error))
 	// OnUnlock is called after a lease's first Unlock, with that call's context and error.
 	OnUnlock func(ctx context.Context, lock Info, held time.Duration, err error)
-	// OnRedis is called after each round trip, which several calls may share. err
-	// matches ErrUnavailable if Redis could not serve it, and is else Redis's refusal.
+	// OnRedis is called after each round trip, which several calls may share. If Redis could not
+	// serve it, err matches ErrUnavailable. Any other error is a refusal by Redis.
 	OnRedis func(elapsed time.Duration, err error)
-	// OnError is called for what happens in the background: a lease that is lost,
-	// and a release that is given up.
+	// OnError is called for failures in the background: a lost lease, or a release that could not
+	// be completed.
 	OnError func(err error)
 }
 
-// Info describes a lock to a hook. It has no name, since names make bad labels.
+// Info describes a lock to a hook. It omits the name, because names are too many for metric labels.
 type Info struct {
-	Kind string // simple, reentrant, fenced, fair, read, write or multi
+	Kind string // Kind is simple, reentrant, fenced, fair, read, write or multi.
 }
 
-// AddHooks adds h to the Client's hooks, until remove is called. Work that is under
-// way then may still call them.
+// AddHooks adds h to the Client's hooks until remove is called. Work that is already in progress
+// may still call them after that.
 func (c *Client) AddHooks(h Hooks) (remove func()) { return c.hooks.Add(h) }
 
 func (c *Client) onWait(ctx context.Context, lock Info) (context.Context, func(error)) {

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// javaLockWait is the wait that Redisson reckons with for lock(): its fairLockWaitTimeout.
+	// javaLockWait is the wait that Redisson assumes for lock(): its fairLockWaitTimeout.
 	javaLockWait = 5 * time.Minute
 
 	secondJava = "1c8f2d2f-7b64-4a1f-8e1c-3a7d8b2eaf22:58"
@@ -78,12 +78,12 @@ func TestDroppedJavaWaiterIsWoken(t *testing.T) {
 		s := newSubject(t, r, "fair")
 		holder := take(t, s.mutex(), lock.FixedLease(15*time.Minute))
 		_, waiters := s.queueGo(1)
-		s.queues(javaOwner, javaLockWait)
-		heard := s.javaListens(s.channel() + ":" + javaOwner)
+		s.javaQueues(javaOwner, javaLockWait)
+		received := s.javaListens(s.channel() + ":" + javaOwner)
 		s.timePassesFor(javaOwner, 315*time.Second)
 		Must(t, holder.Unlock(ctx))
 		s.serves(waiters)
-		heard("0")
+		received("0")
 		Equal(t, "waiters left", len(s.queue()), 0)
 	})
 }
@@ -100,7 +100,7 @@ func TestJavaWaiterBehindGoOutlastsTheHoldersLease(t *testing.T) {
 			t.Cleanup(giveUp)
 			m.LockAsync(waiting)
 			s.awaitQueue(1)
-			if goLeaves != "never" { // it leaves before it has looked again
+			if goLeaves != "never" { // The Go waiter leaves before its next try.
 				Receive(t, n.net.HoldReply(operation("acquire")).Reached())
 			}
 			s.javaJoins(javaOwner, javaLockWait)
@@ -163,11 +163,11 @@ func TestForceUnlockDropsDeadJavaWaiters(t *testing.T) {
 	}
 	_, waiters := s.queueGo(1)
 	live := []string{secondJava, s.queue()[3]}
-	heard := s.javaListens(s.channel() + ":" + secondJava)
+	received := s.javaListens(s.channel() + ":" + secondJava)
 	held, err := s.mutex().ForceUnlock(ctx)
 	Must(t, err)
 	Equal(t, "held", held, true)
-	heard("0")
+	received("0")
 	Equal(t, "the live ones keep their order", slices.Equal(s.queue(), live), true)
 
 	// The head is still subscribed, as after the loss of its machine, and leaves the free lock

@@ -91,7 +91,7 @@ func TestShortReaderKeepsTheRecordOfALongOne(t *testing.T) {
 	t.Parallel()
 	s := newSubject(t, Real(t), "write")
 	long := newNode(t, s.redis, lock.Options{})
-	long.net.HoldRequest(faultnet.Script("prolong"))
+	long.net.HoldRequest(faultnet.Script("renew_locks"))
 	take(t, long.read(s.name), lock.FixedLease(time.Hour))
 	s.oldJavaReaderPasses(30 * time.Second)
 	take(t, newNode(t, s.redis, lock.Options{}).read(s.name))

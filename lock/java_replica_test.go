@@ -13,7 +13,7 @@ import (
 	"github.com/corral/corral/lock"
 )
 
-// takeIfFree stands for the acquire of a Java thread that does not hold the lock.
+// takeIfFree imitates the acquire of a Java thread that does not hold the lock.
 // KEYS  1 the lock
 // ARGV  the fields and values of its hash
 // Reply 1 if it has taken the lock, or else 0
@@ -33,10 +33,10 @@ func (s *subject) javaTakesATurn(node *redis.PubSub, work time.Duration) {
 	try := func() bool { return takeIfFree.Run(ctx, s.admin, []string{s.name}, fields...).Val() == int64(1) }
 	if !try() {
 		Must(s.t, node.Subscribe(ctx, s.channel()))
-		for granted := false; !granted; granted = try() {
+		for acquired := false; !acquired; acquired = try() {
 			_, err := node.ReceiveTimeout(ctx, time.Minute)
 			Must(s.t, err)
-			time.Sleep(time.Millisecond) // a Java thread wakes later than a goroutine beside the holder
+			time.Sleep(time.Millisecond) // A Java thread wakes later than a local goroutine.
 		}
 		Must(s.t, node.Unsubscribe(ctx, s.channel()))
 	}
@@ -84,7 +84,7 @@ func TestJavaWaiterOnAReplicaGetsItsShare(t *testing.T) {
 		clients, goroutines int
 		javaWork            time.Duration
 	}{
-		"a crowd":                        {"reentrant", 1, 8, work},
+		"many goroutines":                {"reentrant", 1, 8, work},
 		"writers":                        {"write", 1, 8, work},
 		"two Clients":                    {"fenced", 2, 4, work},
 		"two Clients, and Java is quick": {"reentrant", 2, 4, 0},
@@ -99,7 +99,7 @@ func TestJavaWaiterOnAReplicaGetsItsShare(t *testing.T) {
 				before := goTurns.Load()
 				for range javaTurns {
 					s.javaTakesATurn(replica, c.javaWork)
-					time.Sleep(work / 2) // so that Java waits for each turn, and does not just keep the lock
+					time.Sleep(work / 2) // This makes Java wait for each turn, and not just keep the lock.
 					if goTurns.Load()-before > int64(c.clients*javaTurns*3/2) {
 						return false
 					}
@@ -111,18 +111,18 @@ func TestJavaWaiterOnAReplicaGetsItsShare(t *testing.T) {
 }
 
 // An unsigned release would be taken for Java's, and make every other Client pause.
-func TestEveryReleaseIsSignedWhereJavaCanBeUnseen(t *testing.T) {
+func TestEveryReleaseIsSignedWhereJavaCanBeUncounted(t *testing.T) {
 	r := Replicated(t)
 	for _, kind := range []string{"reentrant", "fenced", "write"} {
 		s := newSubject(t, r, kind)
 		n, m := s.node(lock.Options{})
-		heard := s.admin.PSubscribe(ctx, s.channel()+"*")
-		_, err := heard.Receive(ctx)
+		received := s.admin.PSubscribe(ctx, s.channel()+"*")
+		_, err := received.Receive(ctx)
 		Must(t, err)
 		isSigned := func(what string) {
 			t.Helper()
-			Equal(t, kind+", "+what+": the first message", Receive(t, heard.Channel()).Channel, s.channel()+":corral")
-			Equal(t, kind+", "+what+": the second", Receive(t, heard.Channel()).Channel, s.channel())
+			Equal(t, kind+", "+what+": the first message", Receive(t, received.Channel()).Channel, s.channel()+":corral")
+			Equal(t, kind+", "+what+": the second", Receive(t, received.Channel()).Channel, s.channel())
 		}
 		Must(t, take(t, m).Unlock(ctx))
 		isSigned("Unlock")
@@ -134,6 +134,6 @@ func TestEveryReleaseIsSignedWhereJavaCanBeUnseen(t *testing.T) {
 		_, err = m.ForceUnlock(ctx)
 		Must(t, err)
 		isSigned("ForceUnlock")
-		Must(t, heard.Close())
+		Must(t, received.Close())
 	}
 }

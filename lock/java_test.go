@@ -11,7 +11,7 @@ import (
 	"github.com/corral/corral/lock"
 )
 
-// These tests stand in for Redisson: they do to Redis, command by command, what its
+// These tests imitate Redisson: they do to Redis, command by command, what its
 // scripts do, and spell out its keys, fields, channels and payloads.
 
 const javaOwner = "0b7e1c1e-6a53-4f0e-9d0b-2f6c7a1d9e11:57"
@@ -49,8 +49,8 @@ func (s *subject) awaitListeners(channel string) {
 	})
 }
 
-// javaListens subscribes in every way, and returns a function that checks what each heard.
-func (s *subject) javaListens(channel string) (heard func(payload string)) {
+// javaListens subscribes in every way, and returns a function that checks the next messages.
+func (s *subject) javaListens(channel string) (received func(payload string)) {
 	var subs []*redis.PubSub
 	for _, way := range s.ways() {
 		subscribe := s.admin.Subscribe
@@ -102,7 +102,7 @@ func TestJavaAndGoExcludeAndWakeEachOther(t *testing.T) {
 				s.awaitListeners(s.channel())
 				s.admin.Del(ctx, s.name)
 				s.javaPublishes(way, s.channel(), payload)
-				lease := granted(t, waiter)
+				lease := acquired(t, waiter)
 
 				hash := s.admin.HGetAll(ctx, s.name).Val()
 				Equal(t, "fields", len(hash), len(fields)/2)
@@ -117,9 +117,9 @@ func TestJavaAndGoExcludeAndWakeEachOther(t *testing.T) {
 				Must(t, lease.Unlock(ctx))
 
 				s = newSubject(t, r, kind)
-				heard := s.javaListens(s.channel())
+				received := s.javaListens(s.channel())
 				Must(t, take(t, s.mutex()).Unlock(ctx))
-				heard(payload)
+				received(payload)
 			}
 		}
 	})
@@ -129,9 +129,9 @@ func TestNameWithAHashTagKeepsIt(t *testing.T) {
 	EachTopology(t, func(t *testing.T, r *Redis) {
 		s := newSubject(t, r, "reentrant")
 		s.name = "x{" + s.name + "}y"
-		heard := s.javaListens("redisson_lock__channel:" + s.name)
+		received := s.javaListens("redisson_lock__channel:" + s.name)
 		Must(t, take(t, s.mutex()).Unlock(ctx))
-		heard("0")
+		received("0")
 	})
 }
 
@@ -155,9 +155,9 @@ func TestReadersShareWithJava(t *testing.T) {
 
 		lease = take(t, n.read(s.name))
 		s.admin.HDel(ctx, s.name, javaOwner)
-		heard := s.javaListens(s.channel())
+		received := s.javaListens(s.channel())
 		Must(t, lease.Unlock(ctx))
-		heard("0")
+		received("0")
 		Equal(t, "left in Redis", s.exists(), false)
 	})
 }
@@ -178,9 +178,9 @@ func TestFairQueueIsSharedWithJava(t *testing.T) {
 		goOwner := s.admin.LIndex(ctx, queue, 1).Val()
 		Equal(t, "Go's deadline survives Java's turn", s.admin.ZScore(ctx, deadlines, goOwner).Val()-allowance > joined, true)
 
-		heard := s.javaListens(s.channel() + ":" + javaOwner)
+		received := s.javaListens(s.channel() + ":" + javaOwner)
 		Must(t, lease.Unlock(ctx))
-		heard("0")
+		received("0")
 		busy(t, ctx, s.mutex())
 		s.javaHolds(javaOwner, 1)
 		s.admin.LPop(ctx, queue)
@@ -192,7 +192,7 @@ func TestFairQueueIsSharedWithJava(t *testing.T) {
 		s.awaitListeners(s.channel() + ":" + goOwner)
 		s.admin.Del(ctx, s.name)
 		s.javaPublishes("", s.channel()+":"+goOwner, "0")
-		granted(t, waiter)
+		acquired(t, waiter)
 		Equal(t, "queue keys left", s.admin.Exists(ctx, queue, deadlines).Val(), 0)
 	})
 }

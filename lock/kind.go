@@ -9,62 +9,100 @@ import (
 	"github.com/corral/corral/internal/redisx"
 )
 
-var (
-	//go:embed *.lua
-	luaFiles embed.FS
+// Simple returns the classic lock: the string key name, set with NX to a random token. It is not
+// reentrant. It can share a name with other SET NX locks, but not with Redisson's.
+//
+// For every kind of lock, name is used as the Redis key unchanged, and may have up to 1024 bytes.
+// If it has braces that form no hash tag, every call on the Mutex returns an error.
+func (c *Client) Simple(name string) *Mutex { return c.mutex(simpleKind, name) }
 
-	prolongScript = redisx.NewScript("prolong", redisx.PrimaryLua, lua("prolong"))
-	kinds         = []*kind{simpleKind, reentrantKind, fencedKind, fairKind, readKind, writeKind}
+// Reentrant returns the same lock as Redisson's getLock(name).
+func (c *Client) Reentrant(name string) *Mutex { return c.mutex(reentrantKind, name) }
+
+// Fenced returns the same lock as Redisson's getFencedLock(name). It is a Reentrant lock whose
+// [Token] rises each time it is acquired. The token counter stays in Redis permanently.
+func (c *Client) Fenced(name string) *Mutex { return c.mutex(fencedKind, name) }
+
+// Fair returns the same lock as Redisson's getFairLock(name). Waiters get it in the order in which
+// they reached Redis. A waiter that dies delays the others by about five seconds.
+//
+// A waiter renews its position in the queue every second. If it is dropped while still alive, it
+// returns to its old position among the Go waiters. Any waiter that finds the lock free wakes the
+// head of the queue. The queue's keys expire an hour after its last deadline, unless only Java
+// waiters are left, in which case they do not expire.
+func (c *Client) Fair(name string) *Mutex { return c.mutex(fairKind, name) }
+
+// ReadWrite returns the two sides of the same lock as Redisson's getReadWriteLock(name). A writer
+// may also take the read side, by passing its lease's context. A reader cannot upgrade: if it asks
+// for the write side, it waits for itself.
+//
+// While a Go writer waits, each new Go reader gives way to it for up to three seconds. Re-entries
+// and a writer's own reads never give way. After a writer's turn, readers and writers compete on
+// equal terms.
+func (c *Client) ReadWrite(name string) (read, write *Mutex) {
+	return c.mutex(readKind, name), c.mutex(writeKind, name)
+}
+
+// A kind describes one type of lock.
+type kind struct {
+	name          string
+	calls         *scriptCalls
+	channelPrefix string
+	ownerSuffix   string
+	// pollInterval is how often a subscribed waiter tries, in case a message was lost.
+	pollInterval time.Duration
+	// reentryGroup is the same for kinds that are one lock in Redis, and so can re-enter each
+	// other. It is empty for a kind without re-entry.
+	reentryGroup string
+	// implies is a weaker kind that a holder of this kind does not need to acquire as well.
+	implies *kind
+
+	queuesLocally  bool // A Client's waiters take turns, and only the first sends tries.
+	recordsWaiters bool // Redis records waiters, so one that gives up must send a release.
+	handsOver      bool // A release can hand the lock to the same Client's next waiter.
+}
+
+const (
+	defaultPollInterval = 3 * time.Second
+	// fairAllowance is how long each try keeps a fair waiter in the queue. It must equal
+	// ALLOWANCE_MS in fair_queue.lua.
+	fairAllowance = 5 * time.Second
 )
 
-// usualPoll is how often a subscribed waiter looks, in case a message was lost.
-const usualPoll = 3 * time.Second
+var (
+	simpleKind = &kind{
+		name: "simple", calls: newScriptCalls("simple", ""), channelPrefix: lockname.SimpleChannel,
+		pollInterval:  100 * time.Millisecond, // Other SET NX locks publish nothing on release.
+		queuesLocally: true, handsOver: true,
+	}
+	reentrantKind = &kind{
+		name: "reentrant", calls: newScriptCalls("reentrant", ""), channelPrefix: lockname.HashChannel,
+		pollInterval: defaultPollInterval, reentryGroup: "hash", queuesLocally: true, handsOver: true,
+	}
+	fencedKind = &kind{
+		name: "fenced", calls: reentrantKind.calls, channelPrefix: lockname.HashChannel, implies: reentrantKind,
+		pollInterval: defaultPollInterval, reentryGroup: "hash", queuesLocally: true, handsOver: true,
+	}
+	fairKind = &kind{
+		name: "fair", calls: newScriptCalls("fair", lua("fair_queue")), channelPrefix: lockname.HashChannel,
+		pollInterval: fairAllowance / 5, reentryGroup: "hash", implies: reentrantKind, recordsWaiters: true,
+	}
+	readKind = &kind{
+		name: "read", calls: newScriptCalls("read", lua("readwrite")), channelPrefix: lockname.ReadWriteChannel,
+		pollInterval: defaultPollInterval, reentryGroup: "read",
+	}
+	writeKind = &kind{
+		name: "write", calls: newScriptCalls("write", lua("readwrite")), channelPrefix: lockname.ReadWriteChannel,
+		pollInterval: defaultPollInterval, reentryGroup: "write", implies: readKind,
+		ownerSuffix: lockname.WriterSuffix, queuesLocally: true, recordsWaiters: true,
+	}
 
-// A kind is one sort of lock. Each is declared in its own file, with its rules.
-type kind struct {
-	rules
-	name    string
-	calls   *calls
-	channel string // before the name's tag
-	suffix  string // of an owner
-	poll    time.Duration
-	// family is shared by the kinds that are one lock in Redis, and re-enter each
-	// other. It is empty for a kind without re-entry.
-	family   string
-	includes *kind // a lesser kind that its holder has no need of
+	// kinds lists each kind after the one that it implies.
+	kinds = []*kind{simpleKind, reentrantKind, fencedKind, fairKind, readKind, writeKind}
+)
 
-	inTurns     bool // a Client's waiters queue locally, and only the first asks Redis
-	keepsPlaces bool // Redis knows of the waiters, so one that gives up must say so
-	relayed     bool // its waiters also share a channel of their Client's
-	passes      bool // a release can give it to the first of the Client's own waiters
-	shared      bool // others hold it too, and can shorten its expiry
-	mayBeSilent bool // other libraries release it without a message
-	hasToken    bool
-}
-
-// rules are the steps in which kinds differ. A kind embeds plainRules, and replaces its own.
-type rules interface {
-	// moreKeys returns the script's keys beyond the lock and the latch.
-	moreKeys(m *member, owner string) []string
-	// waitsOn returns the channel on which owner hears of a release.
-	waitsOn(channel, owner string) string
-	// acquireArgs returns the last arguments of an acquire. A pointer would put ct on the heap.
-	acquireArgs(ct contender) []any
-	// renewedKeys picks, of the script's keys, those of prolong.lua.
-	renewedKeys(keys []string) []string
-	// checkReentry says why outer cannot be re-entered on these terms, if it cannot.
-	checkReentry(outer *hold, t terms) error
-}
-
-type plainRules struct{}
-
-func (plainRules) moreKeys(*member, string) []string { return nil }
-func (plainRules) waitsOn(channel, _ string) string  { return channel }
-func (plainRules) acquireArgs(contender) []any       { return nil }
-func (plainRules) renewedKeys(keys []string) []string {
-	return []string{keys[0], keys[1], keys[0], keys[0]}
-}
-func (plainRules) checkReentry(*hold, terms) error { return nil }
+//go:embed *.lua
+var luaFiles embed.FS
 
 func lua(name string) string {
 	source, err := luaFiles.ReadFile(name + ".lua")
@@ -74,32 +112,30 @@ func lua(name string) string {
 	return string(source)
 }
 
-// calls are a kind's script, once for each operation.
-type calls struct{ acquire, release, force, peek, tidy redisx.Call }
+// scriptCalls has one call of a kind's script for each operation. common.lua describes them.
+type scriptCalls struct{ acquire, release, force, peek, cleanup redisx.Call }
 
-// newCalls joins a kind's script: a start that needs no helpers, the common ones, its own, and the
-// file called name.
-func newCalls(name, start, helpers string) *calls {
-	script := redisx.NewPublishingScript(name, start, redisx.PrimaryLua, lua("common"), helpers, lua(name))
+// newScriptCalls builds a kind's script from common.lua, the source helpers, and name.lua.
+func newScriptCalls(name, helpers string) *scriptCalls {
+	script := redisx.NewPublishingScript(name, redisx.PrimaryLua, lua("common"), helpers, lua(name))
 	call := func(operation string) redisx.Call {
 		return redisx.Call{Script: script, Args: []any{operation}, Replicated: operation == "acquire"}
 	}
-	return &calls{call("acquire"), call("release"), call("force"), call("peek"), call("tidy")}
+	return &scriptCalls{call("acquire"), call("release"), call("force"), call("peek"), call("cleanup")}
 }
 
-// A member is one named lock of a Mutex.
-type member struct {
+// A namedLock is one name and kind of lock on one Client. A Mutex has one, or several for a Multi.
+type namedLock struct {
 	client  *Client
 	kind    *kind
 	name    string
-	tag     string // the name as it stands in other keys, which puts them in its slot
+	tag     string // The lock's other keys contain the tag, which puts them in its Cluster slot.
 	channel string
 }
 
 func (c *Client) mutex(k *kind, name string) *Mutex {
-	name = strings.Clone(name) // It may point into a request's buffer, which a lease can outlast.
-	n, err := lockname.Parse(name)
-	return &Mutex{members: []*member{{c, k, name, n.Tag, k.channel + n.Tag}}, err: err}
+	name = strings.Clone(name) // The name may point into a request's buffer, which a lease outlasts.
+	parsed, err := lockname.Parse(name)
+	l := &namedLock{client: c, kind: k, name: name, tag: parsed.Tag, channel: k.channelPrefix + parsed.Tag}
+	return &Mutex{locks: []*namedLock{l}, err: err}
 }
-
-func (m *member) names() lockname.Name { return lockname.Name{Key: m.name, Tag: m.tag} }

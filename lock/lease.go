@@ -11,32 +11,35 @@ import (
 	"github.com/corral/corral/internal/base/monotime"
 )
 
-// A Lease is one holder's hold on a Mutex. It is safe for concurrent use.
+// A Lease is one caller's time-limited hold on a Mutex. It lasts from Lock until Unlock, unless it
+// is lost first. It is safe for concurrent use.
 type Lease struct {
-	mutex    *Mutex
-	ctx      context.Context
-	cancel   context.CancelCauseFunc
-	shares   []*share // fixed once Lock has returned
-	granted  monotime.Time
-	atLeast  time.Duration // HoldAtLeast
-	unlocked atomic.Bool
+	mutex       *Mutex
+	ctx         context.Context
+	cancel      context.CancelCauseFunc
+	refs        []*holdRef // refs has one item for each lock, and is fixed once Lock returns.
+	acquiredAt  monotime.Time
+	holdAtLeast time.Duration
+	unlocked    atomic.Bool
 }
 
-// A share is a lease's part in one hold.
-type share struct {
-	lease   *Lease
-	hold    *hold
-	outer   *share        // the share that this one re-entered, if any
-	reentry chan struct{} // full while another has re-entered this one
+// A holdRef is one Lease's reference to one hold.
+type holdRef struct {
+	lease *Lease
+	hold  *hold
+	outer *holdRef // outer is the reference that was re-entered, if any.
+	// reentry is a semaphore of size one. It is full while another Lease has re-entered this one.
+	reentry chan struct{}
 }
 
-type shareKey struct {
+// A refKey is the context key of a holdRef.
+type refKey struct {
 	callctx.Scoped
-	client       *Client
-	name, family string
+	client             *Client
+	name, reentryGroup string
 }
 
-// leaseContext is a lease's context: it knows the lease's locks.
+// A leaseContext is the context of a Lease. Its values include the lease's holdRefs and tokens.
 type leaseContext struct {
 	context.Context
 	lease *Lease
@@ -44,15 +47,15 @@ type leaseContext struct {
 
 func (c leaseContext) Value(key any) any {
 	switch key := key.(type) {
-	case shareKey:
-		for _, s := range c.lease.shares {
-			if h := s.hold; key == (shareKey{client: h.client, name: h.name, family: h.kind.family}) {
-				return s
+	case refKey:
+		for _, ref := range c.lease.refs {
+			if key == ref.hold.refKey(ref.hold.kind) {
+				return ref
 			}
 		}
 	case tokenKey:
-		for _, s := range c.lease.shares {
-			if h := s.hold; h.kind.hasToken && h.name == key.name {
+		for _, ref := range c.lease.refs {
+			if h := ref.hold; h.kind == fencedKind && h.name == key.name {
 				return h.token
 			}
 		}
@@ -60,127 +63,138 @@ func (c leaseContext) Value(key any) any {
 	return c.Context.Value(key)
 }
 
+func (l *namedLock) refKey(k *kind) refKey {
+	return refKey{client: l.client, name: l.name, reentryGroup: k.reentryGroup}
+}
+
+// refIn returns the live reference in ctx that kind k could re-enter under l's name, or nil.
+func (l *namedLock) refIn(ctx context.Context, k *kind) *holdRef {
+	ref, ok := ctx.Value(l.refKey(k)).(*holdRef)
+	if !ok || k.reentryGroup == "" || ref.lease.ctx.Err() != nil {
+		return nil
+	}
+	return ref
+}
+
 func newLease(ctx context.Context, m *Mutex) *Lease {
-	l := &Lease{mutex: m}
-	ctx, l.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
+	ctx, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	l := &Lease{mutex: m, cancel: cancel}
 	l.ctx = leaseContext{ctx, l}
 	return l
 }
 
-// liveShare returns the share in m's name and that family that ctx has, unless it has ended.
-func liveShare(ctx context.Context, m *member, family string) *share {
-	if s, ok := ctx.Value(shareKey{client: m.client, name: m.name, family: family}).(*share); ok && family != "" && s.lease.ctx.Err() == nil {
-		return s
+// add adds lock to l. It re-enters the lock if the call's context holds it, and else acquires it.
+func (l *Lease) add(lock *namedLock, call *lockCall) error {
+	ref := &holdRef{lease: l, reentry: make(chan struct{}, 1)}
+	if outer := lock.refIn(call.ctx, lock.kind); outer != nil {
+		if lock.kind == fencedKind {
+			if err := outer.hold.checkFencedReentry(call.tokenAbove); err != nil {
+				return err
+			}
+		}
+		if err := ref.reenter(outer, call); err != nil {
+			return err
+		}
 	}
+	if ref.hold == nil {
+		if err := lock.acquire(call, ref); err != nil {
+			return err
+		}
+	}
+	l.refs = append(l.refs, ref)
 	return nil
 }
 
-// take adds m to the lease: by re-entry if the wait's context holds it, else from Redis.
-func (l *Lease) take(m *member, w *wait) error {
-	s := &share{lease: l, reentry: make(chan struct{}, 1)}
-	if outer := liveShare(w.ctx, m, m.kind.family); outer != nil {
-		if err := m.kind.checkReentry(outer.hold, w.terms); err != nil {
-			return err
-		}
-		if err := s.reenter(outer, w); err != nil {
-			return err
-		}
-	}
-	if s.hold == nil {
-		if err := m.acquire(w, s); err != nil {
-			return err
-		}
-	}
-	l.shares = append(l.shares, s)
-	return nil
-}
-
-// reenter waits to be outer's one re-entry. If outer ends first, s stays without a hold.
-func (s *share) reenter(outer *share, w *wait) error {
+// reenter waits until outer has no other re-entry, and then attaches ref to outer's hold. If outer
+// ends first, reenter returns nil and leaves ref without a hold.
+func (ref *holdRef) reenter(outer *holdRef, call *lockCall) error {
 	select {
 	case outer.reentry <- struct{}{}:
 	default:
-		w.contended = true
+		call.contended = true
 		select {
 		case outer.reentry <- struct{}{}:
 		case <-outer.lease.ctx.Done():
 			return nil
-		case <-w.ctx.Done():
-			return w.gaveUp(ErrNotAcquired)
-		case <-time.After(w.sleepLeft()):
+		case <-call.ctx.Done():
+			return call.withContextErr(ErrNotAcquired)
+		case <-time.After(call.sleepLeft()):
 			return ErrNotAcquired
 		}
 	}
-	if outer.hold.join(s, outer) {
-		s.outer = outer
-	} else {
+	if !outer.hold.addRef(ref, outer) {
 		<-outer.reentry
 	}
 	return nil
 }
 
-// Context returns a context with the values of Lock's. It ends at Unlock, or with
-// cause ErrLost before expiry can give the lock to anyone else. The lease is counted
-// from when the last acknowledged renewal was sent.
+// Context returns a context that has the values of the one passed to Lock, and that ends at Unlock.
+// If the lease is lost, it ends with the cause ErrLost, before Redis can let the lock expire. The
+// lease is counted from when the last acknowledged renewal was sent.
 func (l *Lease) Context() context.Context { return l.ctx }
 
-// Unlock releases the lock, even if ctx has ended, and waits for a silent Redis for
-// one Timeout at most. After ErrUnavailable the release is retried in the background.
-// The error of a second call, or of a lease that was lost, matches ErrNotHeld.
+// Unlock releases the lock, even if ctx has ended. It waits at most one Timeout for a Redis that
+// does not answer. It then returns ErrUnavailable, and the release is retried in the background. If
+// the lease was lost, or Unlock has been called before, the error matches ErrNotHeld.
 func (l *Lease) Unlock(ctx context.Context) error {
 	if l.unlocked.Swap(true) {
 		return ErrNotHeld
 	}
 	err := l.end(true)
-	c := l.mutex.members[0].client
-	held := monotime.Now().Sub(l.granted)
+	c := l.mutex.locks[0].client
+	held := monotime.Now().Sub(l.acquiredAt)
 	c.counts.holdTime.Add(int64(held))
 	c.onUnlock(ctx, l.mutex.info(), held, err)
 	return err
 }
 
-// abandon gives back a lease that its caller never got.
+// abandon releases a lease that was never returned to the caller of Lock.
 func (l *Lease) abandon() { _ = l.end(false) }
 
+// end releases l's locks in reverse order. HoldAtLeast applies only if the lease was used.
 func (l *Lease) end(wasUsed bool) (err error) {
-	l.cancel(nil) // before anybody else can have the lock
+	l.cancel(nil) // The context must end before anybody else can acquire the lock.
 	var keepUntil monotime.Time
 	if wasUsed {
-		keepUntil = l.granted.Add(l.atLeast)
+		keepUntil = l.acquiredAt.Add(l.holdAtLeast)
 	}
-	for _, s := range slices.Backward(l.shares) {
-		if failed := s.hold.leave(s, wasUsed, keepUntil); err == nil || errors.Is(failed, ErrNotHeld) {
-			err = failed // a loss matters most
+	for _, ref := range slices.Backward(l.refs) {
+		refErr := ref.hold.removeRef(ref, wasUsed, keepUntil)
+		if err == nil || errors.Is(refErr, ErrNotHeld) { // A loss outranks any other error.
+			err = refErr
 		}
-		if s.outer != nil {
-			<-s.outer.reentry
+		if ref.outer != nil {
+			<-ref.outer.reentry
 		}
 	}
 	return err
 }
 
+// do runs fn with a context that ends when ctx or the lease does, and then unlocks.
 func (l *Lease) do(ctx context.Context, fn func(context.Context) error) (err error) {
 	fnCtx, cancel := context.WithCancelCause(l.ctx)
 	defer cancel(nil)
-	defer context.AfterFunc(ctx, func() { cancel(context.Cause(ctx)) })()
+	stop := context.AfterFunc(ctx, func() { cancel(context.Cause(ctx)) })
+	defer stop()
 	defer func() {
-		// If only the release failed, fn ran under the lock, and the release is retried.
+		// ErrUnavailable is not reported: fn did run under the lock, and the release is retried.
 		if unlockErr := l.Unlock(ctx); unlockErr != nil && !errors.Is(unlockErr, ErrUnavailable) {
 			err = errors.Join(err, unlockErr)
 		}
 	}()
-	return fn(withDeadlineOf{fnCtx, ctx})
+	return fn(doContext{fnCtx, ctx})
 }
 
-// withDeadlineOf is a context that ends when another does, and so has its deadline.
-type withDeadlineOf struct {
+// A doContext is the context of the function passed to Do. It is canceled when the caller's context
+// ends, so it reports the caller's deadline, and DeadlineExceeded once that has passed.
+type doContext struct {
 	context.Context
-	other context.Context
+	caller context.Context
 }
 
-func (c withDeadlineOf) Deadline() (time.Time, bool) { return c.other.Deadline() }
+func (c doContext) Deadline() (time.Time, bool) { return c.caller.Deadline() }
 
-func (c withDeadlineOf) Err() error {
+func (c doContext) Err() error {
 	err := c.Context.Err()
 	if err != nil && errors.Is(context.Cause(c.Context), context.DeadlineExceeded) {
 		return context.DeadlineExceeded

@@ -20,7 +20,7 @@ import (
 
 func TestExclusion(t *testing.T) {
 	eachKind(t, func(t *testing.T, s *subject) {
-		var inside, overlaps, grants atomic.Int64
+		var inside, overlaps, acquisitions atomic.Int64
 		var all sync.WaitGroup
 		for range 3 {
 			m := s.mutex()
@@ -30,7 +30,7 @@ func TestExclusion(t *testing.T) {
 						if inside.Add(1) > 1 {
 							overlaps.Add(1)
 						}
-						grants.Add(1)
+						acquisitions.Add(1)
 						defer inside.Add(-1)
 						return s.admin.Exists(ctx, s.name).Err()
 					})
@@ -38,7 +38,7 @@ func TestExclusion(t *testing.T) {
 			}
 		}
 		all.Wait()
-		Equal(t, "grants", grants.Load(), 36)
+		Equal(t, "acquisitions", acquisitions.Load(), 36)
 		Equal(t, "overlaps", overlaps.Load(), 0)
 		Equal(t, "left in Redis", s.exists(), false)
 	})
@@ -68,7 +68,7 @@ func TestLifeOfALease(t *testing.T) {
 		waiter := other.LockAsync(ctx)
 		Must(t, lease.Unlock(waitCtx))
 		is(t, lease.Context().Err(), context.Canceled)
-		next := granted(t, waiter)
+		next := acquired(t, waiter)
 		is(t, lease.Unlock(ctx), lock.ErrNotHeld)
 		Must(t, next.Unlock(ctx))
 		stats := n.Stats()
@@ -89,7 +89,7 @@ func TestReentry(t *testing.T) {
 		busy(t, outer.Context(), m)
 		sibling := m.LockAsync(outer.Context())
 		Must(t, inner.Unlock(ctx))
-		inner = granted(t, sibling)
+		inner = acquired(t, sibling)
 
 		Must(t, outer.Unlock(ctx))
 		busy(t, context.WithoutCancel(outer.Context()), m)
@@ -107,15 +107,15 @@ func TestWatchdogRidesOutAFailedRenewal(t *testing.T) {
 			leases = append(leases, take(t, mutex(n, newSubject(t, r, "").name)))
 		}
 		leases = append(leases, take(t, n.read(newSubject(t, r, "").name)))
-		Receive(t, n.net.HoldRequest(faultnet.Script("prolong")).Reached())
-		time.Sleep(3 * time.Second) // a whole lease
+		Receive(t, n.net.HoldRequest(faultnet.Script("renew_locks")).Reached())
+		time.Sleep(3 * time.Second) // This is a full lease.
 		for _, lease := range leases {
 			Must(t, lease.Unlock(ctx))
 		}
 	})
 }
 
-// Promise 8.
+// This test checks promise 8 of docs/promises.md.
 func TestHolderLearnsOfItsLossFirst(t *testing.T) {
 	eachKind(t, func(t *testing.T, s *subject) {
 		n, m := s.node(lock.Options{Lease: 2 * time.Second})
@@ -143,7 +143,8 @@ func TestForceUnlockEndsDo(t *testing.T) {
 	})
 }
 
-// Of the classic faults: a lease under a second, and a release that frees another's lock.
+// This test covers classic locking bugs: a lease under a second, and a release that frees another's
+// lock.
 func TestExpiredLeaseLeavesTheNextHolderAlone(t *testing.T) {
 	eachKind(t, func(t *testing.T, s *subject) {
 		first := take(t, s.mutex(), lock.FixedLease(300*time.Millisecond))
@@ -164,12 +165,14 @@ func TestHoldAtLeast(t *testing.T) {
 	})
 }
 
-func TestTokenAboveMendsALostCounter(t *testing.T) {
+func TestTokenAboveRestoresALostCounter(t *testing.T) {
 	t.Parallel()
 	s := newSubject(t, Start(t), "fenced")
 	m := s.mutex()
-	const large = 1<<53 + 1 // which Lua's numbers cannot hold
-	for _, step := range []struct{ above, want int64 }{{0, 1}, {9, 10}, {9, 11}, {0, 12}, {-5, 13}, {large, large + 1}, {large + 2, large + 3}} {
+	const large = 1<<53 + 1 // Lua's numbers cannot hold this exactly.
+	for _, step := range []struct{ above, want int64 }{
+		{0, 1}, {9, 10}, {9, 11}, {0, 12}, {-5, 13}, {large, large + 1}, {large + 2, large + 3},
+	} {
 		lease := take(t, m, lock.TokenAbove(step.above))
 		token, _ := lock.Token(lease.Context(), s.name)
 		Equal(t, "token", token, step.want)
@@ -224,13 +227,13 @@ func TestCancellationInMidAcquire(t *testing.T) {
 	})
 }
 
-func TestUnreceivedGrantIsReleased(t *testing.T) {
+func TestUnreceivedLeaseIsReleased(t *testing.T) {
 	t.Parallel()
 	s := newSubject(t, Start(t), "reentrant")
 	n, m := s.node(lock.Options{Lease: time.Hour})
 	ctx, cancel := context.WithCancel(ctx)
 	result := m.LockAsync(ctx)
-	Eventually(t, "it is granted", func() bool { return n.Stats().Acquired == 1 })
+	Eventually(t, "it is acquired", func() bool { return n.Stats().Acquired == 1 })
 	cancel()
 	Eventually(t, "it is released", func() bool { return !s.exists() })
 	is(t, Receive(t, result).Err, context.Canceled)
@@ -254,7 +257,7 @@ func TestDoUnlocksOnPanicAndFollowsItsContext(t *testing.T) {
 	}), context.Canceled)
 }
 
-// Of the classic faults: SETNX and EXPIRE as two commands.
+// This test covers classic locking bugs: SETNX and EXPIRE as two commands.
 func TestSimpleIsOneCommandEachWay(t *testing.T) {
 	t.Parallel()
 	s := newSubject(t, Start(t), "simple")
@@ -266,7 +269,7 @@ func TestSimpleIsOneCommandEachWay(t *testing.T) {
 	Receive(t, reply.Reached())
 	Equal(t, "has an expiry from the start", s.admin.PTTL(ctx, s.name).Val() > 0, true)
 	reply.Release()
-	Must(t, granted(t, result).Unlock(ctx))
+	Must(t, acquired(t, result).Unlock(ctx))
 	Equal(t, "commands", sent.Commands.Load(), 2)
 
 	s.admin.SetNX(ctx, s.name, "another library's token", time.Hour)
@@ -274,10 +277,10 @@ func TestSimpleIsOneCommandEachWay(t *testing.T) {
 	result = m.LockAsync(ctx)
 	Receive(t, tried.Reached())
 	s.admin.Del(ctx, s.name)
-	granted(t, result)
+	acquired(t, result)
 }
 
-// Of the classic faults: a release that loops for ever on an error.
+// This test covers classic locking bugs: a release that loops for ever on an error.
 func TestOutage(t *testing.T) {
 	t.Parallel()
 	s := newSubject(t, Start(t), "simple")
@@ -289,7 +292,7 @@ func TestOutage(t *testing.T) {
 	is(t, err, lock.ErrUnavailable)
 	waiter := m.LockAsync(ctx)
 	n.net.Heal()
-	granted(t, waiter)
+	acquired(t, waiter)
 
 	short, m := s.node(lock.Options{Lease: 200 * time.Millisecond})
 	short.net.Reset(faultnet.All)
@@ -320,7 +323,9 @@ func TestBadInput(t *testing.T) {
 		}
 	}
 	for _, mutex := range exclusiveKinds {
-		for name, want := range map[string]string{"a{b": "slots", "a}b": "slots", "a{}b": "slots", "": "empty", strings.Repeat("x", 2000): "limit", s.name: "wrong type"} {
+		for name, want := range map[string]string{
+			"a{b": "slots", "a}b": "slots", "a{}b": "slots", "": "empty", strings.Repeat("x", 2000): "limit", s.name: "wrong type",
+		} {
 			says(Receive(t, mutex(n, name).LockAsync(ctx)).Err, want)
 		}
 	}
@@ -352,7 +357,7 @@ func TestReadWrite(t *testing.T) {
 		downgraded, err := a.read(name).TryLock(writer.Context())
 		Must(t, err)
 		Must(t, writer.Unlock(ctx))
-		for _, lease := range []*lock.Lease{granted(t, waiting[0]), granted(t, waiting[1]), downgraded} {
+		for _, lease := range []*lock.Lease{acquired(t, waiting[0]), acquired(t, waiting[1]), downgraded} {
 			busy(t, ctx, b.write(name))
 			Must(t, lease.Unlock(ctx))
 		}
@@ -367,7 +372,7 @@ func TestMulti(t *testing.T) {
 		first, second := n.Reentrant(s.name), n.Fenced(s.name+"2")
 		blocker := take(t, second)
 		busy(t, ctx, lock.Multi(second, first))
-		Equal(t, "a member left held", s.exists(), false)
+		Equal(t, "a lock left held", s.exists(), false)
 		Must(t, blocker.Unlock(ctx))
 
 		var results []<-chan error
@@ -383,7 +388,7 @@ func TestMulti(t *testing.T) {
 	})
 }
 
-func TestGrantThatArrivesTooLateIsNone(t *testing.T) {
+func TestAcquireReplyAfterTheLeaseHasEndedFails(t *testing.T) {
 	t.Parallel()
 	s := newSubject(t, Start(t), "simple")
 	n, m := s.node(lock.Options{})
@@ -395,7 +400,7 @@ func TestGrantThatArrivesTooLateIsNone(t *testing.T) {
 	is(t, Receive(t, result).Err, lock.ErrUnavailable)
 }
 
-func TestRepeatedForceUnlockSparesTheNextHolder(t *testing.T) {
+func TestRepeatedForceUnlockDoesNotFreeTheNextHolder(t *testing.T) {
 	t.Parallel()
 	s := newSubject(t, Start(t), "reentrant")
 	n, m := s.node(lock.Options{})
@@ -421,7 +426,7 @@ func TestMultiReportsALossBesideAnOutage(t *testing.T) {
 	}), lock.ErrLost)
 }
 
-func TestCloseGivesBackTheMembersOfAWaitingMulti(t *testing.T) {
+func TestCloseReleasesTheLocksOfAWaitingMulti(t *testing.T) {
 	t.Parallel()
 	s := newSubject(t, Start(t), "multi")
 	take(t, newNode(t, s.redis, lock.Options{}).Fair(s.name+"+"))
@@ -476,7 +481,7 @@ func TestCloseFromAnyHook(t *testing.T) {
 func TestNameAndItsTagAreTwoLocks(t *testing.T) {
 	eachKind(t, func(t *testing.T, s *subject) {
 		if s.kind == "fair" || s.kind == "multi" {
-			return // Redisson gives the two names one queue
+			return // Redisson gives the two names one queue.
 		}
 		take(t, s.mutex())
 		n, m := s.node(lock.Options{})
@@ -494,7 +499,7 @@ func TestTryThatIsCutShortLeavesNothing(t *testing.T) {
 	defer cancel()
 	var first *faultnet.Rule
 	Eventually(t, "a try runs on its caller's goroutine, and is sent again", func() bool {
-		busy(t, cancellable, m) // a quick answer allows that
+		busy(t, cancellable, m) // After a quick reply, the next try runs inline.
 		first = n.net.HoldRequest(operation("acquire"))
 		defer time.AfterFunc(time.Second, first.Release).Stop()
 		tries := n.net.Count(operation("acquire"))

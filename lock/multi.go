@@ -11,108 +11,115 @@ import (
 )
 
 const (
-	// firstPatience is how long a Multi first waits for a member while it holds others.
-	firstPatience = 1500 * time.Millisecond
-	// outOfOrderPatience replaces it for a member that comes before one that is held. It is short
-	// because another Multi may hold that member, and be waiting for ours.
-	outOfOrderPatience = 100 * time.Millisecond
+	// firstLockTimeout is how long a Multi at first waits for one lock while it holds others.
+	firstLockTimeout = 1500 * time.Millisecond
+	// outOfOrderTimeout applies instead to a lock that sorts before one that is already held. It is
+	// short because another Multi may hold that lock, and be waiting for the one held here.
+	outOfOrderTimeout = 100 * time.Millisecond
 )
 
-// Multi returns a lock that takes all of locks or none, as Redisson's getMultiLock
-// does. It takes them in name order, so two Multis cannot deadlock, and merges
-// duplicates. Locks of one name on several Clients are taken in the order given.
-// It can be re-entered if all its members can.
+// Multi returns a Mutex that acquires all of locks or none, as Redisson's getMultiLock does. It
+// merges duplicates, and acquires the locks in name order, so two Multis cannot deadlock. Locks of
+// one name on several Clients are acquired in the order given. A Multi can be re-entered if all its
+// locks can.
 //
-// Other code may take the same locks in another order. So if a member stays taken for 1.5s, and the
-// Multi has not moved up its queue in that time, it releases those that it holds. It waits for that
-// member alone, and then takes the rest, or starts again if an earlier one stays taken for 100ms.
-// The first limit doubles each time that it runs out, so that busy members cannot keep it out for
-// good. Only Go waiters count towards its place in a queue.
+// Other code may acquire the same locks in another order. So if a Multi waits 1.5s for one lock
+// without moving up that lock's queue, it releases the locks that it holds, and waits for that one
+// alone. It then acquires the rest, or starts again if an earlier one stays taken for 100ms. The
+// 1.5s limit doubles each time it is reached, so busy locks cannot keep a Multi out forever. Only
+// Go waiters count towards its position in a queue.
 func Multi(locks ...*Mutex) *Mutex {
+	if len(locks) == 0 {
+		return &Mutex{err: errors.New("corral/lock: Multi was given no locks")}
+	}
 	multi := new(Mutex)
+	var given []*namedLock
 	for _, m := range locks {
 		if m == nil {
 			return &Mutex{err: errors.New("corral/lock: Multi was given a nil lock")}
 		}
-		multi.members, multi.err = append(multi.members, m.members...), cmp.Or(multi.err, m.err)
+		given = append(given, m.locks...)
+		multi.err = cmp.Or(multi.err, m.err)
 	}
-	if len(locks) == 0 {
-		multi.err = errors.New("corral/lock: Multi was given no locks")
+
+	clientOrder := func(l *namedLock) int {
+		return slices.IndexFunc(given, func(other *namedLock) bool { return other.client == l.client })
 	}
-	// Of two kinds on one name, the later in kinds comes first, and stays.
-	given := slices.Clone(multi.members)
-	place := func(m *member) int {
-		return slices.IndexFunc(given, func(first *member) bool { return first.client == m.client })
-	}
-	slices.SortFunc(multi.members, func(a, b *member) int {
-		return cmp.Or(cmp.Compare(a.name, b.name), place(a)-place(b),
-			slices.Index(kinds, b.kind)-slices.Index(kinds, a.kind))
+	// Of two kinds with one name, the stronger sorts first, so that it is the one that is kept.
+	sorted := slices.SortedFunc(slices.Values(given), func(a, b *namedLock) int {
+		strongerFirst := slices.Index(kinds, b.kind) - slices.Index(kinds, a.kind)
+		return cmp.Or(cmp.Compare(a.name, b.name), clientOrder(a)-clientOrder(b), strongerFirst)
 	})
-	var merged []*member
-	for _, m := range multi.members {
-		if i := len(merged) - 1; i < 0 || merged[i].name != m.name || merged[i].client != m.client {
-			merged = append(merged, m)
-		} else if last := merged[i]; m.kind != last.kind && m.kind != last.kind.includes {
-			multi.err = fmt.Errorf("corral/lock: Multi has %q as both a %s and a %s lock", m.name, last.kind.name, m.kind.name)
+	var kept *namedLock
+	for _, l := range sorted {
+		if kept == nil || kept.name != l.name || kept.client != l.client {
+			kept = l
+			multi.locks = append(multi.locks, l)
+		} else if l.kind != kept.kind && l.kind != kept.kind.implies {
+			multi.err = fmt.Errorf("corral/lock: Multi has %q as both a %s and a %s lock", l.name, kept.kind.name, l.kind.name)
 		}
 	}
-	multi.members = merged
 	return multi
 }
 
-// A round is one attempt to take all the members of a Mutex.
-type round struct {
-	first    int           // the member that is waited for with nothing held; the rest follow in order
-	patience time.Duration // how long each later member is waited for
+// An attempt is one pass over all the locks of a Mutex. Only a Multi can need more than one.
+type attempt struct {
+	// first is the index of the lock to wait for while nothing is held. The rest follow in order.
+	first int
+	// lockTimeout limits the wait for each lock whose index is above first.
+	lockTimeout time.Duration
 }
 
-// take adds the members to lease. If it fails, stoppedAt is the member that it could not get.
-func (r round) take(lease *Lease, w *wait) (stoppedAt int, err error) {
-	members := lease.mutex.members
-	w.letGoAfter(monotime.Longest)
-	if err := lease.take(members[r.first], w); err != nil {
-		return r.first, err
+// run adds every lock of the Mutex to lease. If it fails, failedAt is the index of the lock.
+func (a attempt) run(lease *Lease, call *lockCall) (failedAt int, err error) {
+	locks := lease.mutex.locks
+	call.setLockTimeout(monotime.Longest)
+	if err := lease.add(locks[a.first], call); err != nil {
+		return a.first, err
 	}
-	for i, member := range members {
+	for i, lock := range locks {
 		switch {
-		case i == r.first:
+		case i == a.first:
 			continue
-		case i < r.first:
-			w.letGoAfter(outOfOrderPatience)
+		case i < a.first:
+			call.setLockTimeout(outOfOrderTimeout)
 		default:
-			w.letGoAfter(r.patience)
+			call.setLockTimeout(a.lockTimeout)
 		}
-		if err := lease.take(member, w); err != nil {
+		if err := lease.add(lock, call); err != nil {
 			return i, err
 		}
 	}
-	// Token takes the first share with a name, so the shares must always be in the members' order.
-	if r.first > 0 {
-		lease.shares = slices.Insert(lease.shares[1:], r.first, lease.shares[0])
+
+	// Token uses the first reference with a name, so the references must be in the locks' order.
+	if a.first > 0 {
+		lease.refs = slices.Insert(lease.refs[1:], a.first, lease.refs[0])
 	}
 	return 0, nil
 }
 
-// after returns the round that follows r, which has waited too long for the member stoppedAt.
-func (r round) after(stoppedAt int) round {
-	if stoppedAt < r.first {
-		return round{patience: r.patience} // back to name order, in which Multis do not collide
+// next returns the attempt to make after a has timed out on the lock at index failedAt.
+func (a attempt) next(failedAt int) attempt {
+	if failedAt < a.first {
+		return attempt{lockTimeout: a.lockTimeout} // Multis do not collide in name order.
 	}
-	return round{first: stoppedAt, patience: min(2*r.patience, monotime.Longest)}
+	return attempt{first: failedAt, lockTimeout: min(2*a.lockTimeout, monotime.Longest)}
 }
 
-// letGoAfter limits the wait for the next member.
-func (w *wait) letGoAfter(patience time.Duration) {
-	w.patience = patience
-	w.movedUp()
+// setLockTimeout limits the wait for the next lock.
+func (c *lockCall) setLockTimeout(timeout time.Duration) {
+	c.lockTimeout = timeout
+	c.restartLockTimeout()
 }
 
-// movedUp starts that limit anew. A queue that moves is not deadlocked, and letting go would only
-// send the Multi to its back. The wait stays bounded, as there are only so many waiters ahead.
-func (w *wait) movedUp() { w.letGoAt = monotime.Now().Add(w.patience) }
+// restartLockTimeout is called when the caller moves up a queue. A queue that moves is not
+// deadlocked, and starting again would only send a Multi to the back. The wait stays bounded,
+// because the number of waiters ahead is finite.
+func (c *lockCall) restartLockTimeout() { c.lockDeadline = monotime.Now().Add(c.lockTimeout) }
 
-// mustLetGo reports whether err ended only the wait for one member, and the call has time to go on.
-func (w *wait) mustLetGo(err error) bool {
-	mayPass := errors.Is(err, ErrNotAcquired) || errors.Is(err, ErrUnavailable)
-	return mayPass && monotime.Now() >= w.letGoAt && w.left() > 0 && w.ctx.Err() == nil
+// lockTimedOut reports whether err ended only the wait for one lock, and the call may continue.
+func (c *lockCall) lockTimedOut(err error) bool {
+	temporary := errors.Is(err, ErrNotAcquired) || errors.Is(err, ErrUnavailable)
+	mayContinue := c.waitLeft() > 0 && c.ctx.Err() == nil
+	return temporary && mayContinue && monotime.Now() >= c.lockDeadline
 }

@@ -4,73 +4,82 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/redisx"
 )
 
-// A Mutex is a named lock, or several. It holds no state, costs nothing to make,
-// and is safe for concurrent use.
+// A Mutex is a named lock, or several joined by [Multi]. It has no state of its own, so it is cheap
+// to make for each use. It is safe for concurrent use.
 type Mutex struct {
-	members []*member
-	err     error // what is wrong with its name or its members
+	locks []*namedLock
+	err   error // Every method returns this error if a name, or the list of locks, is invalid.
 }
 
-// Lock waits for the lock. ctx bounds the wait, not the hold; if it ends, the error
-// matches its error too. The error matches ErrNotAcquired if somebody has the lock,
-// and ErrUnavailable if Redis does not answer for one Lease, or until the wait ends.
-// A Lock that fails holds nothing.
+// Lock waits until it has acquired the lock. ctx limits the wait, but not the hold. A Lock that
+// fails holds nothing.
+//
+// The error matches ErrNotAcquired if somebody else still holds the lock when the wait ends. It
+// matches ErrUnavailable if Redis does not answer for one Options.Lease, or until the wait ends. If
+// ctx has ended, the error also matches ctx.Err().
 func (m *Mutex) Lock(ctx context.Context, opts ...Option) (*Lease, error) {
-	t, err := termsOf(opts)
+	options, err := applyOptions(opts)
 	if err = cmp.Or(m.err, err); err != nil {
 		return nil, err
 	}
-	c := m.members[0].client
-	w := &wait{terms: t, began: monotime.Now()}
+	c := m.locks[0].client
+	call := &lockCall{callOptions: options, began: monotime.Now()}
 	var done func(error)
-	w.ctx, done = c.onWait(ctx, m.info())
+	call.ctx, done = c.onWait(ctx, m.info())
+
 	c.counts.waiting.Add(1)
-	lease, err := m.takeAll(ctx, w)
-	c.counts.waiting.Add(-1)
-	c.counts.waitEnded(w, err)
+	lease, err := m.acquireAll(ctx, call)
+	c.counts.recordCall(call, err)
 	done(err)
 	return lease, err
 }
 
-func (m *Mutex) takeAll(ctx context.Context, w *wait) (*Lease, error) {
-	for _, member := range m.members { // so that Close leaves the time to give members back
-		if !member.client.tasks.Enter() {
+// acquireAll makes attempts until one of them holds all of m's locks at once.
+func (m *Mutex) acquireAll(ctx context.Context, call *lockCall) (*Lease, error) {
+	// Close waits for these tasks, which leaves time to release the locks of a partial attempt.
+	for _, lock := range m.locks {
+		if !lock.client.tasks.Enter() {
 			return nil, ErrClosed
 		}
-		defer member.client.tasks.Leave()
+		defer lock.client.tasks.Leave()
 	}
-	for next := (round{patience: firstPatience}); ; {
+
+	current := attempt{lockTimeout: firstLockTimeout}
+	for {
 		lease := newLease(ctx, m)
-		stoppedAt, err := next.take(lease, w)
-		if err == nil && (len(m.members) == 1 || lease.ctx.Err() == nil) {
-			lease.granted = monotime.Now()
-			lease.atLeast = w.holdAtLeast
+		failedAt, err := current.run(lease, call)
+		// A Multi can lose one lock while it waits for another, and must then start again.
+		lostOne := len(m.locks) > 1 && lease.ctx.Err() != nil
+		if err == nil && !lostOne {
+			lease.acquiredAt = monotime.Now()
+			lease.holdAtLeast = call.holdAtLeast
 			return lease, nil
 		}
-		if err != nil && !w.mustLetGo(err) {
-			lease.abandon()
-			return nil, err
-		}
-		// The wait for a member was too long, or another ran out meanwhile.
+
+		failed := err != nil && !call.lockTimedOut(err)
 		lease.abandon()
-		if w.left() <= 0 || ctx.Err() != nil {
-			return nil, w.gaveUp(ErrNotAcquired)
-		}
-		if err != nil {
-			next = next.after(stoppedAt)
+		switch {
+		case failed:
+			return nil, err
+		case call.waitLeft() <= 0 || ctx.Err() != nil:
+			return nil, call.withContextErr(ErrNotAcquired)
+		case err != nil:
+			current = current.next(failedAt)
 		}
 	}
 }
 
-// TryLock is Lock without waiting: it returns ErrNotAcquired if somebody has the lock.
+// TryLock is like Lock, but does not wait. It returns ErrNotAcquired if somebody holds the lock.
 func (m *Mutex) TryLock(ctx context.Context, opts ...Option) (*Lease, error) {
-	return m.Lock(ctx, append(opts[:len(opts):len(opts)], Wait(0))...)
+	return m.Lock(ctx, append(slices.Clip(opts), Wait(0))...)
 }
 
 // A Result is the outcome of LockAsync.
@@ -79,24 +88,24 @@ type Result struct {
 	Err   error
 }
 
-// LockAsync is Lock on another goroutine. The channel gives one Result. A grant
-// that nobody receives is released when ctx ends, or after one Lease, and the Result
-// then has an error.
+// LockAsync runs Lock on another goroutine, and sends one Result on the channel. If nobody has
+// received an acquired lease when ctx ends, or after one Options.Lease, the lock is released and
+// the Result is replaced by one with an error.
 func (m *Mutex) LockAsync(ctx context.Context, opts ...Option) <-chan Result {
 	results := make(chan Result, 1)
 	go func() {
 		lease, err := m.Lock(ctx, opts...)
-		results <- (Result{lease, err})
+		results <- Result{lease, err}
 		if err != nil {
 			return
 		}
 		select {
 		case <-ctx.Done():
 		case <-lease.ctx.Done():
-		case <-time.After(m.members[0].client.opts.Lease):
+		case <-time.After(m.locks[0].client.opts.Lease):
 		}
 		select {
-		case <-results: // still there: nobody has taken it, and now nobody can
+		case <-results: // Nobody has received the lease, and taking it back ensures nobody will.
 			cause := cmp.Or(ctx.Err(), context.Cause(lease.ctx), ErrLost)
 			lease.abandon()
 			results <- Result{Err: errors.Join(ErrNotAcquired, cause)}
@@ -106,9 +115,9 @@ func (m *Mutex) LockAsync(ctx context.Context, opts ...Option) <-chan Result {
 	return results
 }
 
-// Do runs fn under the lock, and unlocks, on a panic too. fn's context ends when
-// ctx does or the lease is lost. If it was lost, the error matches ErrLost, even if
-// fn returned nil.
+// Do acquires the lock, runs fn, and unlocks, even if fn panics. The context passed to fn ends when
+// ctx does, or when the lease is lost. If the lease was lost, the error matches ErrLost, even if fn
+// returned nil.
 func (m *Mutex) Do(ctx context.Context, fn func(context.Context) error, opts ...Option) error {
 	lease, err := m.Lock(ctx, opts...)
 	if err != nil {
@@ -117,7 +126,7 @@ func (m *Mutex) Do(ctx context.Context, fn func(context.Context) error, opts ...
 	return lease.do(ctx, fn)
 }
 
-// TryDo is Do without waiting. If somebody has the lock it returns (false, nil).
+// TryDo is like Do, but does not wait. It returns (false, nil) if somebody holds the lock.
 func (m *Mutex) TryDo(ctx context.Context, fn func(context.Context) error, opts ...Option) (ran bool, err error) {
 	lease, err := m.TryLock(ctx, opts...)
 	switch {
@@ -129,48 +138,88 @@ func (m *Mutex) TryDo(ctx context.Context, fn func(context.Context) error, opts 
 	return false, err
 }
 
-// ForceUnlock frees the lock whoever has it, and reports whether anybody did. The
-// holder learns of it at its next renewal.
+// ForceUnlock frees the lock no matter who holds it, and reports whether anybody did. The holder
+// finds out at its next renewal.
 //
-// Held or not, a Fair lock's queue also loses the Java waiters that seem dead. A live one
-// that is taken for dead, as when it listens on a replica, is woken and joins at the back.
+// For a Fair lock, held or not, it also drops the Java waiters that seem dead from the queue. A
+// live waiter can seem dead, for example if it subscribes on a replica. Such a waiter is woken, and
+// joins again at the back.
 func (m *Mutex) ForceUnlock(ctx context.Context) (bool, error) {
-	held, _, err := m.each(ctx, func(c *calls) *redisx.Call { return &c.force })
+	held, _, err := m.runOnEach(ctx, func(calls *scriptCalls) *redisx.Call { return &calls.force })
 	return held, err
 }
 
-// Held reports whether anybody has the lock, and when it expires unless it is
-// renewed; left is negative if it has no expiry. A Multi is held if any member is.
+// Held reports whether anybody holds the lock, and how long it will last unless it is renewed. left
+// is negative if the lock has no expiry. A Multi is held if any of its locks is.
 func (m *Mutex) Held(ctx context.Context) (held bool, left time.Duration, err error) {
-	held, ms, err := m.each(ctx, func(c *calls) *redisx.Call { return &c.peek })
+	held, ms, err := m.runOnEach(ctx, func(calls *scriptCalls) *redisx.Call { return &calls.peek })
 	return held, time.Duration(ms) * time.Millisecond, err
 }
 
-// each runs an operation on every member. It returns whether any said yes, and the
-// largest number of those that did.
-func (m *Mutex) each(ctx context.Context, pick func(*calls) *redisx.Call) (some bool, most int64, err error) {
+// runOnEach runs one operation on each of m's locks. It reports whether any was held, and the
+// largest reply among those that were. A negative reply means no expiry, and counts as the largest.
+func (m *Mutex) runOnEach(ctx context.Context, pick func(*scriptCalls) *redisx.Call) (anyHeld bool, largest int64, err error) {
 	if err := cmp.Or(m.err, ctx.Err()); err != nil {
 		return false, 0, err
 	}
-	for _, member := range m.members {
-		a := member.newAcquisition()
-		op := a.op(pick(a.kind.calls), 0)
-		if ended, _ := a.client.send(ctx, op); !ended {
-			return some, most, ctx.Err()
+	for _, lock := range m.locks {
+		op := lock.newAcquisition().newOp(pick(lock.kind.calls), 0)
+		if finished, _ := lock.client.send(ctx, op); !finished {
+			return anyHeld, largest, ctx.Err()
 		}
 		if op.Err != nil {
-			return some, most, explain(a.name, op.Err)
+			return anyHeld, largest, lockError(lock.name, op.Err)
 		}
-		if yes, n := heldOf(op); yes && (!some || most >= 0 && (n > most || n < 0)) {
-			some, most = true, n
+		held, n := parseHeldReply(op)
+		anyHeld = anyHeld || held
+		if held && largest >= 0 && (n > largest || n < 0) {
+			largest = n
 		}
 	}
-	return some, most, nil
+	return anyHeld, largest, nil
 }
 
 func (m *Mutex) info() Info {
-	if len(m.members) > 1 {
+	if len(m.locks) > 1 {
 		return Info{Kind: "multi"}
 	}
-	return Info{Kind: m.members[0].kind.name}
+	return Info{Kind: m.locks[0].kind.name}
+}
+
+// A lockCall is the state of one call of Lock.
+type lockCall struct {
+	callOptions
+	ctx       context.Context
+	began     monotime.Time
+	contended bool // The call has had to wait.
+
+	// At lockDeadline a Multi stops waiting for its current lock, and releases those that it holds.
+	// The deadline is lockTimeout after that wait began, or after it last made progress.
+	lockDeadline monotime.Time
+	lockTimeout  time.Duration
+}
+
+// waitLeft returns how much of the time allowed by the Wait option remains.
+func (c *lockCall) waitLeft() time.Duration { return c.began.Add(c.maxWait).Sub(monotime.Now()) }
+
+// sleepLeft returns how much longer the call may sleep for its current lock.
+func (c *lockCall) sleepLeft() time.Duration {
+	return min(c.began.Add(c.maxWait), c.lockDeadline).Sub(monotime.Now())
+}
+
+// canYield reports whether the call would still have time for a try after pausing for other
+// waiters. Such a pause is longer than a round trip, so twice the pause is enough for both.
+func (c *lockCall) canYield(pause time.Duration) bool {
+	if deadline, ok := c.ctx.Deadline(); ok && time.Until(deadline) < 2*pause {
+		return false
+	}
+	return pause < c.sleepLeft()
+}
+
+// withContextErr returns err, joined with the context's error if the context has ended.
+func (c *lockCall) withContextErr(err error) error {
+	if ctxErr := c.ctx.Err(); ctxErr != nil {
+		return fmt.Errorf("%w: %w", err, ctxErr)
+	}
+	return err
 }

@@ -12,22 +12,22 @@ import (
 	"github.com/corral/corral/internal/redisx/watchdog"
 )
 
-// Options configure a Client. The zero value of each is its default.
+// Options configure a Client. A field that is left at zero takes its default.
 type Options struct {
-	// Lease is how long a lock outlives its holder's process. The watchdog renews
-	// it every third of that, and a read lock at least every 10s. Default 30s.
+	// Lease is how long a lock stays taken after its holder's process dies. The watchdog renews a
+	// lock every third of this time, and a read lock at least every 10s. The default is 30s.
 	Lease time.Duration
-	// Timeout is how long a call waits for a Redis that is silent, whatever the
-	// go-redis client's own settings. Default 3s.
+	// Timeout is how long a call waits for a Redis that does not answer, regardless of the go-redis
+	// client's own settings. The default is 3s.
 	Timeout time.Duration
-	// ReplicaWait is how long a grant waits for one replica to acknowledge it,
-	// where the primary has any. Half of Timeout bounds it too. Default 1s;
-	// negative: grants do not wait. Where Redis does not allow the wait, one line is logged.
+	// ReplicaWait is how long Lock waits for one replica to acknowledge the lock, if the primary
+	// has replicas. The wait is also limited to half of Timeout. The default is 1s, and a negative
+	// value turns the wait off. If Redis does not allow the wait, one line is logged.
 	ReplicaWait time.Duration
-	// Instance names this process to an operator who looks at a lock that it holds
-	// or waits for. Java does not see it. Up to 256 bytes. Default host:pid.
+	// Instance names this process to an operator who inspects a lock that it holds or waits for.
+	// Java does not see it. It may have up to 256 bytes. The default is host:pid.
 	Instance string
-	// Logger hears of changes of state, never of each call. Default slog.Default().
+	// Logger receives changes of state, never a line for each call. The default is slog.Default().
 	Logger *slog.Logger
 }
 
@@ -47,69 +47,67 @@ func (o Options) withDefaults() (Options, error) {
 	return o, err
 }
 
-// latchLife is longer than a command can be on its way.
-func (o *Options) latchLife() time.Duration { return max(4*o.Timeout, 10*time.Second) }
+// An Option changes one call that acquires a lock. A re-entry cannot change the length of the lease
+// that it re-enters, and its HoldAtLeast takes effect only at Unlock.
+type Option func(*callOptions)
 
-// An Option changes one acquisition. A re-entry keeps the lease that it has, and its
-// HoldAtLeast takes effect at Unlock.
-type Option func(*terms)
-
-type terms struct {
-	maxWait     time.Duration
-	fixed       bool
-	lease       time.Duration // zero unless fixed
-	holdAtLeast time.Duration
-	tokenAbove  int64
+type callOptions struct {
+	maxWait       time.Duration
+	hasFixedLease bool
+	fixedLease    time.Duration
+	holdAtLeast   time.Duration
+	tokenAbove    int64
 }
 
-// Wait gives up after d with ErrNotAcquired. Zero or less: try once.
+// Wait makes the call give up with ErrNotAcquired after d. If d is zero or less, it tries once.
 func Wait(d time.Duration) Option {
-	return func(t *terms) { t.maxWait = min(d, monotime.Longest) }
+	return func(o *callOptions) { o.maxWait = min(d, monotime.Longest) }
 }
 
-// FixedLease makes the lock expire after d, never renewed. The lease's context ends
-// a tenth of d earlier, or a second if that is less. A read lock must also be confirmed
-// within each Options.Lease, as a Java reader can cut it short.
+// FixedLease makes the lock expire after d, with no renewal. The lease's context ends earlier, by a
+// tenth of d or by one second, whichever is less. A read lock is also lost if Redis cannot be
+// reached for one Options.Lease, because a Java reader may have cut it short in that time.
 func FixedLease(d time.Duration) Option {
-	return func(t *terms) {
-		t.fixed = true
-		t.lease = min(d, monotime.Longest)
+	return func(o *callOptions) {
+		o.hasFixedLease = true
+		o.fixedLease = min(d, monotime.Longest)
 	}
 }
 
-// HoldAtLeast keeps the lock taken for d after the grant, even after Unlock or a
-// crash, so that an instance whose clock is late does not run a short job again.
+// HoldAtLeast keeps the lock taken for d after it is acquired, even after Unlock or a crash. Use it
+// so that an instance whose clock is late does not run a short scheduled job a second time.
 func HoldAtLeast(d time.Duration) Option {
-	return func(t *terms) { t.holdAtLeast = min(d, monotime.Longest) }
+	return func(o *callOptions) { o.holdAtLeast = min(d, monotime.Longest) }
 }
 
-// maxTokenAbove leaves a counter room to rise.
-const maxTokenAbove = 1 << 62
+// maxTokenAbove leaves the fencing counter room to rise without overflowing.
+const maxTokenAbove int64 = 1 << 62
 
-// TokenAbove makes a Fenced lock's token, and all later ones, greater than n. Give it
-// the highest token that your store has seen, and tokens go on rising even after Redis
-// has lost their counter. n is 1<<62 at most. From 1<<53 on, Redisson repeats tokens,
-// and a warning is logged. Other kinds ignore it, and a re-entry whose token is not
-// greater fails.
+// TokenAbove makes a Fenced lock's token, and all later ones, greater than n. Pass the highest
+// token that your data store has seen, and tokens keep rising even after Redis has lost their
+// counter. A re-entry fails if the token that it inherits is not greater than n. Other kinds of
+// lock ignore this option.
+//
+// n may be at most 1<<62. From 1<<53 on, Redisson repeats tokens, and a warning is logged.
 func TokenAbove(n int64) Option {
-	return func(t *terms) { t.tokenAbove = n }
+	return func(o *callOptions) { o.tokenAbove = n }
 }
 
-func termsOf(opts []Option) (terms, error) {
-	t := terms{maxWait: monotime.Longest}
+func applyOptions(opts []Option) (callOptions, error) {
+	o := callOptions{maxWait: monotime.Longest}
 	for _, opt := range opts {
 		if opt != nil {
-			opt(&t)
+			opt(&o)
 		}
 	}
-	if t.fixed && t.lease < time.Millisecond {
-		return t, fmt.Errorf("corral/lock: FixedLease is %v, and must be at least 1ms", t.lease)
+	if o.hasFixedLease && o.fixedLease < time.Millisecond {
+		return o, fmt.Errorf("corral/lock: FixedLease is %v, and must be at least 1ms", o.fixedLease)
 	}
-	if t.tokenAbove > maxTokenAbove {
-		return t, fmt.Errorf("corral/lock: TokenAbove is %d, over the limit of %d", t.tokenAbove, int64(maxTokenAbove))
+	if o.tokenAbove > maxTokenAbove {
+		return o, fmt.Errorf("corral/lock: TokenAbove is %d, over the limit of %d", o.tokenAbove, maxTokenAbove)
 	}
-	return t, nil
+	return o, nil
 }
 
-// millis rounds up: a lease is never shorter than was asked for, and never zero.
+// millis returns d in milliseconds. It rounds up, so that a lease is never shorter than requested.
 func millis(d time.Duration) int64 { return (max(d, 0) + time.Millisecond - 1).Milliseconds() }

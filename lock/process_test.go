@@ -29,7 +29,7 @@ func runJob(spec string) int {
 		"coupon": func() error {
 			return locks.Reentrant("coupon").Do(ctx, func(ctx context.Context) error { return claimCoupon(ctx, rdb) })
 		},
-		"coupon-unlocked": func() error { // all have read before any writes
+		"coupon-unlocked": func() error { // Every process reads before any of them writes.
 			claimed, _ := rdb.Get(ctx, "claimed").Int()
 			for rdb.Incr(ctx, "readers"); rdb.Get(ctx, "readers").Val() != "50"; {
 				time.Sleep(5 * time.Millisecond)

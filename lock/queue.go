@@ -12,13 +12,15 @@ import (
 	"github.com/corral/corral/internal/redisx/pubsub"
 )
 
-// emptyQueueLife keeps an empty queue for a Client that is about to come back.
-const emptyQueueLife = 100 * time.Millisecond
+// emptyQueueTTL is how long an empty queue keeps its subscriptions and its state, in case the
+// Client wants the lock again.
+const emptyQueueTTL = 100 * time.Millisecond
 
-// localQueues are where one Client's goroutines wait. They are safe for concurrent use.
+// localQueues holds the queues in which one Client's goroutines wait. It is safe for concurrent
+// use.
 type localQueues struct {
-	subscribe func(channel string, on pubsub.Handler) subscription
-	copies    int64 // how often each release is heard
+	subscribe          func(channel string, on pubsub.Handler) subscription
+	messagesPerRelease int64
 
 	mu     sync.Mutex
 	byLock map[queueKey]*localQueue
@@ -29,57 +31,66 @@ type subscription interface {
 	Cancel()
 }
 
-// A queueKey has a lock's name beside its channel, which "a" shares with "{a}".
+// A queueKey identifies a queue. The channel alone would not, because "a" and "{a}" share one.
 type queueKey struct{ name, channel string }
 
-func (m *member) queueKey() queueKey { return queueKey{m.name, m.channel} }
+func (l *namedLock) queueKey() queueKey { return queueKey{l.name, l.channel} }
 
-// A localQueue has the goroutines that wait for one lock.
+// A localQueue has the goroutines of one Client that wait for one lock, and wakes them when a
+// message arrives on the lock's channel. Each fair waiter has a queue of its own.
 type localQueue struct {
-	all *localQueues // its mutex guards the fields after key
+	all *localQueues
 	key queueKey
+	mu  *sync.Mutex // mu points to all.mu, and guards the fields below.
 
-	waiters    int
-	turns      []chan struct{} // in order; the first is closed, and its owner asks Redis
-	woken      syncx.Broadcast // by each message
-	message    string          // the last
-	heir       *heir           // the first waiter, if it can be handed the lock
-	subscribed bool            // sub is set, or about to be
-	sub        subscription
-	counted    subscription // to listenersChannel
-	cleanup    *time.Timer
+	waiters int
+	// turns has a channel for each waiter that takes turns, in order. The first is closed, and its
+	// waiter is the one that sends tries.
+	turns       []chan struct{}
+	woken       syncx.Broadcast
+	next        *nextWaiter
+	removeTimer *time.Timer
 
-	relay   *localQueue            // of a fair waiter, which alone touches it
-	members map[string]*localQueue // of a relay, by owner
+	releases  lazySubscription
+	listeners lazySubscription
+	// relayed is set on a relay queue, which receives the messages for all of a Client's fair
+	// waiters on one lock. It maps each waiter's owner to that waiter's own queue.
+	relayed map[string]*localQueue
 
-	failingSince monotime.Time
-	failure      error // of the last try, if Redis did not answer it
+	outageErr   error // outageErr is the last try's error, if Redis was unavailable.
+	outageSince monotime.Time
 
-	// After its own release a Client lets each other listener go first, once: until
-	// it has heard yieldUntil messages, it pauses before each try.
-	heard, yieldUntil int64
-	others            int64
-	yieldPause        time.Duration
-	unseen            unseenWaiters
+	// After its own release, a Client yields so that each other subscriber gets one turn: it pauses
+	// for yieldPause before each try, until the count of received messages reaches yieldUntil.
+	received, yieldUntil int64
+	otherSubscribers     int64
+	yieldPause           time.Duration
+	uncounted            uncountedWaiters
 }
 
-func (qs *localQueues) ofLocked(key queueKey) *localQueue {
+// A lazySubscription is a subscription that a localQueue makes at most once, when first needed.
+type lazySubscription struct {
+	started bool
+	sub     subscription // sub stays nil for a moment after started is set.
+}
+
+func (qs *localQueues) getOrCreateLocked(key queueKey) *localQueue {
 	q := qs.byLock[key]
 	if q == nil {
-		q = &localQueue{all: qs, key: key}
+		q = &localQueue{all: qs, key: key, mu: &qs.mu}
 		qs.byLock[key] = q
 	}
 	return q
 }
 
-// join returns key's queue and, on request, a channel that is closed when it is
-// the caller's turn. The caller must leave.
-func (qs *localQueues) join(key queueKey, inTurns bool) (q *localQueue, turn chan struct{}) {
+// join adds a waiter to the queue for key. If takesTurns is true, turn is closed when the waiter is
+// first in the queue. The caller must call leave.
+func (qs *localQueues) join(key queueKey, takesTurns bool) (q *localQueue, turn chan struct{}) {
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
-	q = qs.ofLocked(key)
+	q = qs.getOrCreateLocked(key)
 	q.waiters++
-	if inTurns {
+	if takesTurns {
 		turn = make(chan struct{})
 		q.turns = append(q.turns, turn)
 		if len(q.turns) == 1 {
@@ -91,14 +102,15 @@ func (qs *localQueues) join(key queueKey, inTurns bool) (q *localQueue, turn cha
 
 // ahead returns how many waiters have their turn before turn.
 func (q *localQueue) ahead(turn chan struct{}) int {
-	q.all.mu.Lock()
-	defer q.all.mu.Unlock()
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	return slices.Index(q.turns, turn)
 }
 
+// leave removes a waiter, and passes its turn on if it was first.
 func (q *localQueue) leave(turn chan struct{}) {
-	q.all.mu.Lock()
-	defer q.all.mu.Unlock()
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	if i := slices.Index(q.turns, turn); i > 0 {
 		q.turns = slices.Delete(q.turns, i, i+1)
 	} else if i == 0 {
@@ -108,169 +120,189 @@ func (q *localQueue) leave(turn chan struct{}) {
 		}
 	}
 	q.waiters--
-	q.tidyLocked()
+	q.removeIfEmptyLocked()
 }
 
-// tidyLocked removes an empty queue: at once if it knows nothing worth keeping.
-func (q *localQueue) tidyLocked() {
+// removeIfEmptyLocked removes q if it has no waiters: after emptyQueueTTL if it has state that is
+// worth keeping, and otherwise at once.
+func (q *localQueue) removeIfEmptyLocked() {
+	worthKeeping := q.releases.started || q.otherSubscribers != 0 || q.uncounted.lastProbe != 0
 	switch {
 	case q.waiters > 0:
-	case !q.subscribed && q.others == 0 && q.unseen.lastProbe == 0:
+	case !worthKeeping:
 		delete(q.all.byLock, q.key)
-	case q.cleanup != nil:
-		q.cleanup.Reset(emptyQueueLife)
+	case q.removeTimer != nil:
+		q.removeTimer.Reset(emptyQueueTTL)
 	default:
-		q.cleanup = time.AfterFunc(emptyQueueLife, func() {
-			q.all.mu.Lock()
-			defer q.all.mu.Unlock()
-			if q.waiters == 0 && q.all.byLock[q.key] == q {
-				delete(q.all.byLock, q.key)
-				for _, sub := range []subscription{q.unseen.sub, q.counted, q.sub} { // in this order, so that it never hides another listener
-					if sub != nil {
-						sub.Cancel()
-					}
-				}
-			}
-		})
+		q.removeTimer = time.AfterFunc(emptyQueueTTL, q.expire)
 	}
 }
 
-// listen makes sure that q is subscribed, and reports whether messages reach it.
-func (q *localQueue) listen() bool {
-	q.all.mu.Lock()
-	sub, first := q.sub, !q.subscribed
-	q.subscribed = true
-	q.all.mu.Unlock() // subscribe may call Ready
+func (q *localQueue) expire() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.waiters > 0 || q.all.byLock[q.key] != q {
+		return
+	}
+	delete(q.all.byLock, q.key)
+	// The listeners channel is left before the release channel. In the other order, the two
+	// subscriber counts could be equal for a moment although Java is waiting.
+	for _, sub := range []subscription{q.uncounted.signatures.sub, q.listeners.sub, q.releases.sub} {
+		if sub != nil {
+			sub.Cancel()
+		}
+	}
+}
+
+// subscribeOnce subscribes s to channel unless that has been done, and reports whether it is live.
+func (q *localQueue) subscribeOnce(s *lazySubscription, channel string, on pubsub.Handler) bool {
+	q.mu.Lock()
+	sub, first := s.sub, !s.started
+	s.started = true
+	q.mu.Unlock() // The call of subscribe may run on.Ready, which takes the mutex.
 	if first {
-		sub = q.all.subscribe(q.key.channel, pubsub.Handler{Message: func(message string) { q.wake(1, message) }, Ready: func() { q.wake(0, "") }})
-		q.all.mu.Lock()
-		q.sub = sub
-		q.all.mu.Unlock()
+		sub = q.all.subscribe(channel, on)
+		q.mu.Lock()
+		s.sub = sub
+		q.mu.Unlock()
 	}
 	return sub != nil && sub.Live()
 }
 
-// beCounted subscribes q to listenersChannel, once there is a crowd. Only its first waiter calls
-// it, after listen.
-func (q *localQueue) beCounted(tag string) {
-	q.all.mu.Lock()
-	due := q.counted == nil && (q.heard > 0 || q.waiters > 1)
-	q.all.mu.Unlock()
+// listen makes sure that q is subscribed to releases, and reports whether messages reach it.
+func (q *localQueue) listen() bool {
+	return q.subscribeOnce(&q.releases, q.key.channel, pubsub.Handler{Message: q.onMessage, Ready: q.onSubscribed})
+}
+
+// subscribeAsCorral subscribes q to the lock's listeners channel, once the lock is contended enough
+// for a hand-over to be likely. Only the first waiter calls it, and only after listen.
+func (q *localQueue) subscribeAsCorral(tag string) {
+	q.mu.Lock()
+	due := !q.listeners.started && (q.received > 0 || q.waiters > 1)
+	q.mu.Unlock()
 	if due {
-		sub := q.all.subscribe(listenersChannel+tag, pubsub.Handler{Message: func(string) {}, Ready: func() {}})
-		q.all.mu.Lock()
-		defer q.all.mu.Unlock()
-		q.counted = sub
+		q.subscribeOnce(&q.listeners, listenersChannelPrefix+tag, pubsub.Handler{Message: func(string) {}, Ready: func() {}})
 	}
 }
 
-func (q *localQueue) wake(messages int64, message string) {
-	q.all.mu.Lock()
-	defer q.all.mu.Unlock()
-	q.wakeLocked(messages, message)
-}
-
-func (q *localQueue) wakeLocked(messages int64, message string) {
-	q.heard = q.heard + messages
-	q.message = message
+// onSubscribed wakes the waiters, since they may have missed a release while q was not subscribed.
+func (q *localQueue) onSubscribed() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.uncounted.pendingSignatures = 0 // The releases that were signed earlier will never arrive.
 	q.woken.Fire()
-	if messages == 0 {
-		q.unseen.signatures = 0 // what was published before this subscription will never come
-		for _, member := range q.members {
-			member.woken.Fire()
-		}
-		return
-	}
-	q.unseen.hearRelease()
-	if owner, news, _ := strings.Cut(message, " "); q.members[owner] != nil {
-		q.members[owner].wakeLocked(messages, news)
+	for _, waiterQueue := range q.relayed {
+		waiterQueue.woken.Fire()
 	}
 }
 
-// relayFrom has q woken by those of key's messages that start with owner, until stop is called.
-func (q *localQueue) relayFrom(key queueKey, owner string) (stop func()) {
-	q.relay, _ = q.all.join(key, false)
-	q.all.mu.Lock()
-	defer q.all.mu.Unlock()
-	if q.relay.members == nil {
-		q.relay.members = make(map[string]*localQueue)
-	}
-	q.relay.members[owner] = q
-	return func() {
-		q.all.mu.Lock()
-		delete(q.relay.members, owner)
-		q.all.mu.Unlock()
-		q.relay.leave(nil)
+// onMessage wakes the waiters after a release. On a relay queue, a message starts with the owner of
+// the waiter to wake, and the rest is ignored.
+func (q *localQueue) onMessage(message string) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.received++
+	q.uncounted.recordRelease()
+	q.woken.Fire()
+	if owner, _, _ := strings.Cut(message, " "); q.relayed[owner] != nil {
+		q.relayed[owner].woken.Fire()
 	}
 }
 
-// next returns the channel that q's next message closes, and how long to let others go first.
-func (q *localQueue) next(yields bool) (woken <-chan struct{}, yield time.Duration) {
-	q.all.mu.Lock()
-	defer q.all.mu.Unlock()
-	if yields && q.unseen.probing {
+// joinRelay joins the relay queue for key, which from then on wakes q for messages that name owner.
+// The caller must call leaveRelay on the result.
+func (q *localQueue) joinRelay(key queueKey, owner string) (relay *localQueue) {
+	relay, _ = q.all.join(key, false)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if relay.relayed == nil {
+		relay.relayed = make(map[string]*localQueue)
+	}
+	relay.relayed[owner] = q
+	return relay
+}
+
+func (q *localQueue) leaveRelay(owner string) {
+	q.mu.Lock()
+	delete(q.relayed, owner)
+	q.mu.Unlock()
+	q.leave(nil)
+}
+
+// nextWakeup returns a channel that is closed when q is next woken. If mayYield is true, it also
+// returns how long to pause before the next try, so that other processes can go first.
+func (q *localQueue) nextWakeup(mayYield bool) (woken <-chan struct{}, yield time.Duration) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	switch {
+	case !mayYield:
+	case q.uncounted.probing:
 		yield = q.probeYieldLocked()
-	} else if yields && q.others > 0 && q.heard < q.yieldUntil {
+	case q.otherSubscribers > 0 && q.received < q.yieldUntil:
 		yield = q.yieldPause
 	}
 	return q.woken.Next(), yield
 }
 
-// beforeRelease starts the yielding, as the release's own message may come before
-// its reply. It returns the messages heard so far.
-func (qs *localQueues) beforeRelease(key queueKey) (heard int64) {
+// beforeRelease makes the queue for key start yielding, and returns its count of received messages.
+// This cannot wait for the release's reply, because the release's own message may arrive first.
+func (qs *localQueues) beforeRelease(key queueKey) (received int64) {
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
 	q := qs.byLock[key]
 	if q == nil {
 		return 0
 	}
-	q.startYieldingLocked(q.heard)
-	return q.heard
+	q.startYieldingLocked(q.received)
+	return q.received
 }
 
-// startYieldingLocked has q yield until, after heard messages, it has heard its own release and one
-// of each other listener's.
-func (q *localQueue) startYieldingLocked(heard int64) {
-	q.yieldUntil = heard + q.all.copies*(q.others+1)
+// startYieldingLocked makes q yield until it has received the Client's own release, and one release
+// for each other subscriber. received is the message count from before the Client's release.
+func (q *localQueue) startYieldingLocked(received int64) {
+	q.yieldUntil = received + q.all.messagesPerRelease*(q.otherSubscribers+1)
 }
 
-// afterRelease notes how many subscribers a release reached, and how long it took.
-func (qs *localQueues) afterRelease(key queueKey, heard, told int64, trip time.Duration) {
+// afterRelease adjusts the yielding to the number of subscribers that a release notified, and to
+// its round-trip time. receivedBefore is the result of beforeRelease.
+func (qs *localQueues) afterRelease(key queueKey, receivedBefore, notified int64, roundTrip time.Duration) {
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
-	if told == 0 && qs.byLock[key] == nil {
+	if notified == 0 && qs.byLock[key] == nil {
 		return
 	}
-	q := qs.ofLocked(key)
-	q.others = told
-	if q.subscribed {
-		q.others = max(told-1, 0)
+	q := qs.getOrCreateLocked(key)
+	q.otherSubscribers = notified
+	if q.releases.started {
+		q.otherSubscribers = max(notified-1, 0)
 	}
-	q.startYieldingLocked(heard)
-	q.yieldPause = time.Millisecond + 2*min(trip, 50*time.Millisecond)
-	q.unseen.pauseEnd = monotime.Now().Add(q.probePause())
-	if q.heard == heard { // its message has not come, and may never
+
+	q.startYieldingLocked(receivedBefore)
+	q.yieldPause = time.Millisecond + 2*min(roundTrip, 50*time.Millisecond)
+	q.uncounted.probeEnd = monotime.Now().Add(q.probePause())
+	if q.received == receivedBefore { // The release's message has not arrived, and may never do so.
 		q.woken.Fire()
 	}
-	q.tidyLocked()
+	q.removeIfEmptyLocked()
 }
 
-// noteTry keeps the start of an outage for all of q's waiters.
-func (q *localQueue) noteTry(err error, sent monotime.Time) {
-	q.all.mu.Lock()
-	defer q.all.mu.Unlock()
+// recordTry records whether a try found Redis unavailable. The queue remembers when an outage
+// began, so that its waiters do not each wait out a whole Lease in turn.
+func (q *localQueue) recordTry(err error, sent monotime.Time) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	if !errors.Is(err, ErrUnavailable) {
 		err = nil
 	}
-	if q.failure == nil {
-		q.failingSince = sent
+	if q.outageErr == nil {
+		q.outageSince = sent
 	}
-	q.failure = err
+	q.outageErr = err
 }
 
+// outage returns when the current outage began and its last error, which is nil if there is none.
 func (q *localQueue) outage() (since monotime.Time, err error) {
-	q.all.mu.Lock()
-	defer q.all.mu.Unlock()
-	return q.failingSince, q.failure
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.outageSince, q.outageErr
 }

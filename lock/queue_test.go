@@ -10,7 +10,7 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-// A fakeSubscription stands for all that a test's queues subscribe to.
+// A fakeSubscription replaces every subscription that a test's queues make.
 type fakeSubscription struct {
 	pubsub.Handler
 	live            bool
@@ -23,12 +23,12 @@ func (s *fakeSubscription) Cancel()    { s.cancelled++ }
 func withQueues(t *testing.T, test func(*testing.T, *localQueues, *fakeSubscription)) {
 	synctest.Test(t, func(t *testing.T) {
 		sub := new(fakeSubscription)
-		qs := &localQueues{copies: 1, byLock: make(map[queueKey]*localQueue)}
+		qs := &localQueues{messagesPerRelease: 1, byLock: make(map[queueKey]*localQueue)}
 		qs.subscribe = func(_ string, on pubsub.Handler) subscription {
 			sub.Handler = on
 			sub.made++
 			if sub.live {
-				on.Ready() // as a Hub does
+				on.Ready() // A Hub does this too.
 			}
 			return sub
 		}
@@ -38,13 +38,13 @@ func withQueues(t *testing.T, test func(*testing.T, *localQueues, *fakeSubscript
 
 var key = queueKey{"a", "channel:{a}"}
 
-func pass(d time.Duration) {
+func advance(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()
 }
 
 func yields(q *localQueue) bool {
-	_, pause := q.next(true)
+	_, pause := q.nextWakeup(true)
 	return pause > 0
 }
 
@@ -82,10 +82,24 @@ func TestQueueSubscribesOnceAndWakesItsWaiters(t *testing.T) {
 		Equal(t, "live", q.listen(), true)
 		Equal(t, "subscriptions", sub.made, 1)
 		for name, event := range map[string]func(){"Ready": sub.Ready, "a message": func() { sub.Message("") }} {
-			woken, _ := q.next(false)
+			woken, _ := q.nextWakeup(false)
 			Equal(t, "woken before "+name, syncx.Closed(woken), false)
 			event()
 			Equal(t, "woken by "+name, syncx.Closed(woken), true)
+		}
+	})
+}
+
+// The previous release of Corral sends "<owner> handed <deadline>" where this one sends "<owner>
+// 0".
+func TestRelayWakesOnlyTheWaiterThatAMessageNames(t *testing.T) {
+	withQueues(t, func(t *testing.T, qs *localQueues, sub *fakeSubscription) {
+		q, _ := qs.join(queueKey{"a", "channel:{a}:client:1"}, false)
+		q.joinRelay(queueKey{"a", "channel:{a}:client"}, "client:1").listen()
+		for message, want := range map[string]bool{"client:1 0": true, "client:1 handed 123": true, "client:2 0": false} {
+			woken, _ := q.nextWakeup(false)
+			sub.Message(message)
+			Equal(t, "woken by "+message, syncx.Closed(woken), want)
 		}
 	})
 }
@@ -96,30 +110,30 @@ func TestEmptyQueueKeepsItsSubscriptionForAWhile(t *testing.T) {
 		q, turn := qs.join(key, true)
 		q.listen()
 		q.leave(turn)
-		pass(emptyQueueLife / 2)
+		advance(emptyQueueTTL / 2)
 		again, turn := qs.join(key, true)
 		Equal(t, "the same queue", again, q)
-		pass(2 * emptyQueueLife)
+		advance(2 * emptyQueueTTL)
 		Equal(t, "cancelled under a waiter", sub.cancelled, 0)
 		q.leave(turn)
-		pass(emptyQueueLife)
+		advance(emptyQueueTTL)
 		Equal(t, "cancelled", sub.cancelled, 1)
 		Equal(t, "queues left", len(qs.byLock), 0)
 	})
 }
 
 func TestQueueYieldsOnceToEachOtherListener(t *testing.T) {
-	for _, copies := range []int64{1, 2} {
+	for _, messagesPerRelease := range []int64{1, 2} {
 		withQueues(t, func(t *testing.T, qs *localQueues, sub *fakeSubscription) {
-			qs.copies = copies
+			qs.messagesPerRelease = messagesPerRelease
 			q, _ := qs.join(key, true)
 			q.listen()
-			woken, _ := q.next(true)
+			woken, _ := q.nextWakeup(true)
 			qs.afterRelease(key, qs.beforeRelease(key), 3, time.Millisecond)
 			Equal(t, "woken without its own message", syncx.Closed(woken), true)
-			_, pause := q.next(false)
+			_, pause := q.nextWakeup(false)
 			Equal(t, "pause of a kind that does not yield", pause, 0)
-			for range 3 * copies { // its own release, and two others'
+			for range 3 * messagesPerRelease { // These are its own release and two others.
 				Equal(t, "yields", yields(q), true)
 				sub.Message("")
 			}
@@ -140,7 +154,7 @@ func TestReleaseIsRememberedOnlyIfOthersListen(t *testing.T) {
 		q, turn := qs.join(key, true)
 		Equal(t, "yields on coming back", yields(q), true)
 		q.leave(turn)
-		pass(emptyQueueLife)
+		advance(emptyQueueTTL)
 		Equal(t, "queues left", len(qs.byLock), 0)
 	})
 }
@@ -148,13 +162,13 @@ func TestReleaseIsRememberedOnlyIfOthersListen(t *testing.T) {
 func TestQueueKeepsTheStartOfAnOutage(t *testing.T) {
 	withQueues(t, func(t *testing.T, qs *localQueues, _ *fakeSubscription) {
 		q, _ := qs.join(key, true)
-		q.noteTry(ErrNotAcquired, 1)
-		q.noteTry(ErrUnavailable, 2)
-		q.noteTry(ErrUnavailable, 3)
+		q.recordTry(ErrNotAcquired, 1)
+		q.recordTry(ErrUnavailable, 2)
+		q.recordTry(ErrUnavailable, 3)
 		since, err := q.outage()
 		Equal(t, "since", since, 2)
 		Equal(t, "error", err, ErrUnavailable)
-		q.noteTry(ErrNotAcquired, 4)
+		q.recordTry(ErrNotAcquired, 4)
 		_, err = q.outage()
 		Must(t, err)
 	})

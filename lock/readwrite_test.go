@@ -13,7 +13,7 @@ import (
 
 func (s *subject) left() time.Duration { return s.admin.PTTL(ctx, s.name).Val() }
 
-// commandsDuring counts the commands that the subject's own server runs, those inside scripts too.
+// commandsDuring counts the commands that the subject's own server runs, including in scripts.
 func (s *subject) commandsDuring(work func()) int {
 	total := func() (n int) {
 		_, _ = fmt.Sscan(s.redis.Servers[0].Info(ctx, "total_commands_processed"), &n)
@@ -70,14 +70,15 @@ func TestReadersGiveWayToAWriter(t *testing.T) {
 		Must(t, again.Unlock(ctx))
 		giveUp()
 		is(t, Receive(t, first).Err, context.Canceled)
-		Eventually(t, "the writer has withdrawn", func() bool { return s.admin.Exists(ctx, s.key("corral_lock_wanted")+":"+s.name).Val() == 0 })
+		wanted := s.key("corral_lock_wanted") + ":" + s.name
+		Eventually(t, "the writer has withdrawn", func() bool { return s.admin.Exists(ctx, wanted).Val() == 0 })
 
 		n, write := s.node(lock.Options{})
 		second := write.LockAsync(ctx)
 		s.awaitWriter(read)
-		Must(t, take(t, read).Unlock(ctx)) // nested without its context, it waits only for a while
+		Must(t, take(t, read).Unlock(ctx)) // A nested read that is no re-entry gives way only briefly.
 		Must(t, reader.Unlock(ctx))
-		writer := granted(t, second)
+		writer := acquired(t, second)
 
 		s.mutex().LockAsync(ctx)
 		_, err = n.read(s.name).TryLock(writer.Context())
@@ -95,7 +96,7 @@ func TestReaderThatAsksToWriteKeepsNobodyOut(t *testing.T) {
 	Must(t, err)
 }
 
-func TestReadersCostLittleInACrowd(t *testing.T) {
+func TestReadersCostLittleWhenThereAreMany(t *testing.T) {
 	t.Parallel()
 	const readers = 400
 	for _, withJava := range []bool{false, true} {
@@ -119,12 +120,12 @@ func TestReadersCostLittleInACrowd(t *testing.T) {
 	}
 }
 
-func TestForcedReadersDoNotStandInForJavas(t *testing.T) {
+func TestForcedReadersAreNotMistakenForJavas(t *testing.T) {
 	t.Parallel()
 	s := newSubject(t, Start(t), "write")
 	read := newNode(t, s.redis, lock.Options{Lease: time.Minute}).read(s.name)
 	take(t, read)
-	s.admin.Del(ctx, s.name) // as Java's forceUnlock does
+	s.admin.Del(ctx, s.name) // Java's forceUnlock does this.
 	s.javaReads()
 	Must(t, take(t, read, lock.FixedLease(2*time.Hour)).Unlock(ctx))
 	Equal(t, "the lock lasts as long as Java's hold", s.left().Round(10*time.Minute), time.Hour)
@@ -178,13 +179,14 @@ func TestEndOfHoldAtLeastIsAnnounced(t *testing.T) {
 	s := newSubject(t, Real(t), "write")
 	n := newNode(t, s.redis, lock.Options{})
 	s.javaReads()
-	tidy := n.net.HoldRequest(func(args []string) bool { return operation("tidy")(args) && args[2] == "5" }) // no markers added
+	// Five keys mean that no markers of other readers were added.
+	cleanup := n.net.HoldRequest(func(args []string) bool { return operation("cleanup")(args) && args[2] == "5" })
 	Must(t, take(t, n.read(s.name), lock.HoldAtLeast(time.Second)).Unlock(ctx))
-	Receive(t, tidy.Reached())
-	s.admin.Del(ctx, s.name) // Java's reader has left meanwhile, and the lock has expired
-	heard := s.javaListens(s.channel())
-	tidy.Release()
-	heard("1")
+	Receive(t, cleanup.Reached())
+	s.admin.Del(ctx, s.name) // Java's reader has left meanwhile, and the lock has expired.
+	received := s.javaListens(s.channel())
+	cleanup.Release()
+	received("1")
 }
 
 func TestKeptWriterMakesWayForReaders(t *testing.T) {
@@ -194,7 +196,7 @@ func TestKeptWriterMakesWayForReaders(t *testing.T) {
 	writer := take(t, write, lock.HoldAtLeast(time.Second))
 	_, err := n.read(s.name).Lock(writer.Context())
 	Must(t, err)
-	n.net.HoldRequest(operation("tidy")) // so the next reader must see for itself
+	n.net.HoldRequest(operation("cleanup")) // The next reader must notice the expiry itself.
 	Must(t, writer.Unlock(ctx))
 	take(t, newNode(t, s.redis, lock.Options{}).read(s.name))
 }

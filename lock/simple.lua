@@ -1,22 +1,22 @@
--- simple.lua: a lock that is a string holding its owner. Keys, arguments and replies: common.lua.
+-- simple.lua implements a Simple lock: a string that holds its owner.
+-- It follows common.lua, which describes the keys, arguments and replies, and defines their names
+-- and the helpers taken, publish, mayHandOver, free and finish.
 
 if operation == 'acquire' then
-  if call('SET', LOCK, owner, 'NX', 'PX', ms) then return '0' end
+  if call('SET', LOCK, owner, 'NX', 'PX', leaseMs) then return NO_TOKEN end
   if call('GET', LOCK) ~= owner then return taken(call('PTTL', LOCK)) end
-  call('PEXPIRE', LOCK, ms)
-  return '0'
+  call('PEXPIRE', LOCK, leaseMs) -- An earlier try or a hand-over has given it to this owner.
+  return NO_TOKEN
 end
 
 if operation == 'peek' then return call('GET', LOCK) and call('PTTL', LOCK) or NOT_HELD end
+if operation == 'cleanup' then return call('EXISTS', LOCK) == 0 and publish(channel, UNLOCKED) or 0 end
 
-if operation == 'tidy' then return call('EXISTS', LOCK) == 0 and publish(channel, '0') or 0 end
-
-if (operation == 'release' and try('GET', LOCK) == owner) or (operation == 'force' and call('GET', LOCK)) then
-  free(LOCK)
-  if heir and mayHandOver(ARGV[10]) then
-    call('SET', LOCK, heir, 'PX', ARGV[9])
-    return latch('0')
-  end
-  return latch(publish(channel, '0'))
+if operation == 'release' and try('GET', LOCK) ~= owner then return finish(NOT_HELD) end
+if operation == 'force' and not call('GET', LOCK) then return finish(NOT_HELD) end
+free()
+if mayHandOver() then
+  call('SET', LOCK, nextOwner, 'PX', nextLeaseMs)
+  return finish(NO_TOKEN)
 end
-return latch(NOT_HELD)
+return finish(publish(channel, UNLOCKED))

@@ -8,20 +8,20 @@ import (
 	"github.com/corral/corral/internal/base/monotime"
 )
 
-// Stats describe a Client since it was made. A Multi counts as one lock, on its
-// first member's Client.
+// Stats describes a Client's work since it was made. A call on a Multi counts once, on the Client
+// of its first lock.
 type Stats struct {
-	Acquired    uint64 // calls that got their lock
-	NotAcquired uint64 // calls that found it taken until they gave up
-	Waits       uint64 // calls that had to wait, whatever came of it
-	Lost        uint64 // locks that ended before their Unlock
-	RedisErrors uint64 // round trips that failed
+	Acquired    uint64 // Acquired counts the calls that got their lock.
+	NotAcquired uint64 // NotAcquired counts the calls that gave up because the lock was taken.
+	Waits       uint64 // Waits counts the calls that had to wait, whatever the outcome.
+	Lost        uint64 // Lost counts the locks that were lost before their Unlock.
+	RedisErrors uint64 // RedisErrors counts the round trips that failed.
 
-	WaitTime time.Duration // spent in all calls that acquire
-	HoldTime time.Duration // from grant to Unlock, over all leases
+	WaitTime time.Duration // WaitTime is the total time spent in calls that acquire a lock.
+	HoldTime time.Duration // HoldTime is the total time from acquiring a lease to its Unlock.
 
-	Waiting int // calls now acquiring
-	Held    int // locks now held in Redis
+	Waiting int // Waiting is the number of calls that are currently acquiring a lock.
+	Held    int // Held is the number of locks that are currently held in Redis.
 }
 
 type counters struct {
@@ -29,9 +29,11 @@ type counters struct {
 	waitTime, holdTime, waiting        atomic.Int64
 }
 
-func (n *counters) waitEnded(w *wait, err error) {
-	n.waitTime.Add(int64(monotime.Now().Sub(w.began)))
-	if w.contended {
+// recordCall counts a Lock call that has ended with err.
+func (n *counters) recordCall(call *lockCall, err error) {
+	n.waiting.Add(-1)
+	n.waitTime.Add(int64(monotime.Now().Sub(call.began)))
+	if call.contended {
 		n.waits.Add(1)
 	}
 	if err == nil {
@@ -41,15 +43,19 @@ func (n *counters) waitEnded(w *wait, err error) {
 	}
 }
 
-// Stats returns the Client's figures.
+// Stats returns the Client's current statistics.
 func (c *Client) Stats() Stats {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	n := &c.counts
 	return Stats{
-		Acquired: n.acquired.Load(), NotAcquired: n.notAcquired.Load(), Waits: n.waits.Load(), Lost: n.lost.Load(),
-		RedisErrors: c.link.Failures(),
-		WaitTime:    time.Duration(n.waitTime.Load()), HoldTime: time.Duration(n.holdTime.Load()),
-		Waiting: int(n.waiting.Load()), Held: len(c.holds),
+		Acquired:    c.counts.acquired.Load(),
+		NotAcquired: c.counts.notAcquired.Load(),
+		Waits:       c.counts.waits.Load(),
+		Lost:        c.counts.lost.Load(),
+		RedisErrors: c.executor.Failures(),
+		WaitTime:    time.Duration(c.counts.waitTime.Load()),
+		HoldTime:    time.Duration(c.counts.holdTime.Load()),
+		Waiting:     int(c.counts.waiting.Load()),
+		Held:        len(c.holds),
 	}
 }

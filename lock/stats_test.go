@@ -23,13 +23,13 @@ func TestStatsOfAWaitAndAHold(t *testing.T) {
 	Equal(t, "held in Redis", s.exists(), true)
 	overlap := time.Since(overlapStart)
 	Must(t, lease.Unlock(ctx))
-	Must(t, granted(t, next).Unlock(ctx))
-	whole := time.Since(start)
+	Must(t, acquired(t, next).Unlock(ctx))
+	total := time.Since(start)
 
 	Equal(t, "still waiting", waiter.Stats().Waiting, 0)
 	for name, got := range map[string]time.Duration{"WaitTime": waiter.Stats().WaitTime, "HoldTime": holder.Stats().HoldTime} {
-		if got < overlap || got > whole {
-			t.Errorf("%s is %v, want %v to %v", name, got, overlap, whole)
+		if got < overlap || got > total {
+			t.Errorf("%s is %v, want %v to %v", name, got, overlap, total)
 		}
 	}
 }

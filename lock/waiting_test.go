@@ -15,23 +15,23 @@ import (
 	"github.com/corral/corral/lock"
 )
 
-// queueUp starts a Lock, and returns once it has asked whether its wait is over,
-// which it does only when it has its place.
+// queueUp starts a Lock, and returns once it is in the local queue. Lock first calls its context's
+// Done method only after it has joined the queue.
 func queueUp(t *testing.T, m *lock.Mutex) <-chan lock.Result {
-	c := &watchedContext{Context: ctx, asked: make(chan struct{}, 1)}
+	c := &watchedContext{Context: ctx, doneCalled: make(chan struct{}, 1)}
 	result := m.LockAsync(c)
-	Receive(t, c.asked)
+	Receive(t, c.doneCalled)
 	return result
 }
 
 type watchedContext struct {
 	context.Context
-	asked chan struct{}
+	doneCalled chan struct{}
 }
 
 func (c *watchedContext) Done() <-chan struct{} {
 	select {
-	case c.asked <- struct{}{}:
+	case c.doneCalled <- struct{}{}:
 	default:
 	}
 	return nil
@@ -42,12 +42,12 @@ func TestGoroutinesQueueLocallyInOrder(t *testing.T) {
 	s := newSubject(t, Start(t), "reentrant")
 	lease := take(t, s.mutex())
 	n, m := s.node(lock.Options{})
-	var contenders atomic.Int64
+	var ownerCount atomic.Int64
 	owners := make(map[string]bool)
 	n.net.Count(func(args []string) bool {
 		if operation("acquire")(args) {
 			owners[args[len(args)-2]] = true
-			contenders.Store(int64(len(owners)))
+			ownerCount.Store(int64(len(owners)))
 		}
 		return false
 	})
@@ -55,11 +55,11 @@ func TestGoroutinesQueueLocallyInOrder(t *testing.T) {
 	for range 20 {
 		waiters = append(waiters, queueUp(t, m))
 	}
-	Eventually(t, "the first asks", func() bool { return contenders.Load() > 0 })
-	Equal(t, "contenders in Redis", contenders.Load(), 1)
+	Eventually(t, "the first sends a try", func() bool { return ownerCount.Load() > 0 })
+	Equal(t, "owners that sent tries", ownerCount.Load(), 1)
 	for _, waiter := range waiters {
 		Must(t, lease.Unlock(ctx))
-		lease = granted(t, waiter)
+		lease = acquired(t, waiter)
 	}
 }
 
@@ -70,7 +70,7 @@ func TestRelockerDoesNotStarveOthers(t *testing.T) {
 		lease := take(t, greedy)
 		turn := Go(func() error { return other.Do(ctx, func(context.Context) error { return nil }) })
 		for deadline := time.Now().Add(30 * time.Second); len(turn) == 0 && time.Now().Before(deadline); {
-			time.Sleep(20 * time.Millisecond) // the work under the lock
+			time.Sleep(20 * time.Millisecond) // This is the work under the lock.
 			Must(t, lease.Unlock(ctx))
 			var err error
 			lease, err = greedy.Lock(ctx)
@@ -120,11 +120,11 @@ func TestFairQueue(t *testing.T) {
 		leave()
 		is(t, Receive(t, left).Err, context.Canceled)
 
-		s.awaitQueue(3) // the dead one goes when its allowance ends; the live ones outlast theirs
+		s.awaitQueue(3) // The dead waiter is dropped after its allowance, but the live ones stay.
 		for _, waiter := range waiters {
 			Must(t, lease.Unlock(ctx))
 			busy(t, ctx, s.mutex())
-			lease = granted(t, waiter)
+			lease = acquired(t, waiter)
 		}
 	})
 }
@@ -146,7 +146,7 @@ func TestTenThousandNames(t *testing.T) {
 		held = append(held, holder.Reentrant(fmt.Sprint(i)).LockAsync(ctx))
 	}
 	for _, result := range held {
-		leases = append(leases, granted(t, result))
+		leases = append(leases, acquired(t, result))
 	}
 	admin.ConfigResetStat(ctx)
 	calls := func(command string) (n int) {
@@ -163,10 +163,10 @@ func TestTenThousandNames(t *testing.T) {
 	Eventually(t, "all listen", func() bool { return strings.Contains(admin.ClientList(ctx).Val(), " sub=10000 ") })
 	Equal(t, "few connections", strings.Count(admin.ClientList(ctx).Val(), "\n") < 30, true)
 	for _, lease := range leases {
-		go lease.Unlock(ctx) //nolint:errcheck // the grants below show it
+		go lease.Unlock(ctx) //nolint:errcheck // The waiters below show that it worked.
 	}
 	for _, result := range waiting {
-		granted(t, result)
+		acquired(t, result)
 	}
 }
 
@@ -181,17 +181,17 @@ func TestUserWithoutChannels(t *testing.T) {
 	waiter := n.Reentrant(s.name).LockAsync(ctx)
 	Eventually(t, "it says what to fix", func() bool { return n.log.Count("allchannels") == 1 })
 	Must(t, lease.Unlock(ctx))
-	Must(t, granted(t, waiter).Unlock(ctx))
+	Must(t, acquired(t, waiter).Unlock(ctx))
 }
 
-func TestGrantWaitsForAReplica(t *testing.T) {
+func TestLockWaitsForAReplica(t *testing.T) {
 	t.Parallel()
 	for name, start := range map[string]func(testing.TB) *Redis{"replicated": Replicated, "cluster": Cluster} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := newSubject(t, start(t), "reentrant")
-			_, patient := s.node(lock.Options{ReplicaWait: 10 * time.Second})
-			Must(t, take(t, patient).Unlock(ctx))
+			_, longWait := s.node(lock.Options{ReplicaWait: 10 * time.Second})
+			Must(t, take(t, longWait).Unlock(ctx))
 
 			primary, err := s.redis.Primary(s.name)
 			Must(t, err)
@@ -200,12 +200,12 @@ func TestGrantWaitsForAReplica(t *testing.T) {
 					Must(t, server.Pause())
 				}
 			}
-			_, hasty := s.node(lock.Options{ReplicaWait: 20 * time.Millisecond})
-			_, err = hasty.TryLock(ctx)
+			_, shortWait := s.node(lock.Options{ReplicaWait: 20 * time.Millisecond})
+			_, err = shortWait.TryLock(ctx)
 			is(t, err, lock.ErrUnavailable)
-			Eventually(t, "the grant is undone", func() bool { return primary.Admin.Exists(ctx, s.name).Val() == 0 })
-			_, heedless := s.node(lock.Options{ReplicaWait: -1})
-			take(t, heedless)
+			Eventually(t, "the acquisition is undone", func() bool { return primary.Admin.Exists(ctx, s.name).Val() == 0 })
+			_, noWait := s.node(lock.Options{ReplicaWait: -1})
+			take(t, noWait)
 		})
 	}
 }
@@ -231,8 +231,8 @@ func TestFailoverAndMigration(t *testing.T) {
 			Must(t, s.redis.AwaitHealthy())
 			s.awaitListeners(s.channel())
 			busy(t, ctx, s.mutex())
-			_ = lease.Unlock(ctx) // after an error it is retried
-			token, _ := lock.Token(granted(t, waiter).Context(), s.name)
+			_ = lease.Unlock(ctx) // After an error, the release is retried.
+			token, _ := lock.Token(acquired(t, waiter).Context(), s.name)
 			Equal(t, "token", token, 2)
 		})
 	}

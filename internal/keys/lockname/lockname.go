@@ -1,5 +1,5 @@
-// Package lockname names the keys and channels of a lock, for those who take it and those who look
-// at it.
+// Package lockname builds the names of a lock's Redis keys and channels. Package lock uses them to
+// acquire locks, and the corral command to inspect them. Most must match Redisson's exactly.
 package lockname
 
 import (
@@ -10,7 +10,7 @@ import (
 
 const maxBytes = 1024
 
-// The channels of releases, before a lock's tag.
+// A lock's releases are published on a channel named by one of these prefixes and the lock's Tag.
 const (
 	HashChannel      = "redisson_lock__channel:"
 	ReadWriteChannel = "redisson_rwlock:"
@@ -20,13 +20,13 @@ const (
 // WriterSuffix ends the owner of a write hold.
 const WriterSuffix = ":write"
 
-// A Name is a lock's.
+// A Name is the name of a lock.
 type Name struct {
-	Key string // the name as it is
-	Tag string // the name as it stands in other keys, which puts them in its slot
+	Key string // Key is the name unchanged, which is also the lock's own key.
+	Tag string // Tag is the name with a hash tag. It puts the lock's other keys in the same slot.
 }
 
-// Parse checks a lock's name. The Key is set even if it fails.
+// Parse checks a lock's name. The result has its Key set even if there is an error.
 func Parse(name string) (Name, error) {
 	_, afterBrace, braced := strings.Cut(name, "{")
 	switch {
@@ -35,33 +35,40 @@ func Parse(name string) (Name, error) {
 	case len(name) > maxBytes:
 		return Name{Key: name}, fmt.Errorf("corral/lock: a name of %d bytes is over the limit of %d", len(name), maxBytes)
 	case braced && strings.Index(afterBrace, "}") > 0:
-		return Name{name, name}, nil
+		return Name{Key: name, Tag: name}, nil
 	case !braced && !strings.Contains(name, "}"):
-		return Name{name, "{" + name + "}"}, nil
+		return Name{Key: name, Tag: "{" + name + "}"}, nil
 	}
-	return Name{Key: name}, fmt.Errorf("corral/lock: the braces in name %q form no hash tag, so its keys would lie in different Cluster slots", name)
+	return Name{Key: name}, fmt.Errorf(
+		"corral/lock: the braces in name %q form no hash tag, so its keys would lie in different Cluster slots", name)
 }
 
-// Counter is the key of the last fencing token.
+// Counter returns the key that holds the last fencing token.
 func (n Name) Counter() string { return "redisson_lock_token:" + n.Tag }
 
-// FairKeys are the queue, Redisson's deadlines, the deadlines of Go waiters, and their tickets.
+// FairKeys returns the keys of a fair lock's queue: the list of waiters, Redisson's deadlines, the
+// deadlines of Go waiters, and the tickets of Go waiters.
 func (n Name) FairKeys() []string {
-	return []string{"redisson_lock_queue:" + n.Tag, "redisson_lock_timeout:" + n.Tag, "corral_lock_alive:" + n.Tag, n.own("corral_lock_tickets:")}
+	return []string{
+		"redisson_lock_queue:" + n.Tag, "redisson_lock_timeout:" + n.Tag,
+		"corral_lock_alive:" + n.Tag, n.corralKey("corral_lock_tickets:"),
+	}
 }
 
-// Ends is the key of when each Go hold of a read-write lock ends.
-func (n Name) Ends() string { return n.own("corral_lock_ends:") }
+// HoldEnds returns the key that records when each Go hold of a read-write lock ends.
+func (n Name) HoldEnds() string { return n.corralKey("corral_lock_ends:") }
 
-// Wanted is the key of the writer that waits for readers.
-func (n Name) Wanted() string { return n.own("corral_lock_wanted:") }
+// WaitingWriter returns the key that names the writer to which new readers give way.
+func (n Name) WaitingWriter() string { return n.corralKey("corral_lock_wanted:") }
 
-// Marker is the key that expires with the lease of an owner's nth read hold.
-func (n Name) Marker(owner, nth string) string { return n.Tag + ":" + owner + ":rwlock_timeout:" + nth }
+// ReadMarker returns the key that expires with the lease of owner's nth read hold.
+func (n Name) ReadMarker(owner, nth string) string {
+	return n.Tag + ":" + owner + ":rwlock_timeout:" + nth
+}
 
-// own names a key of Corral's own. Unlike Redisson's, it tells "a" from "{a}".
-func (n Name) own(prefix string) string { return prefix + n.Tag + ":" + n.Key }
+// corralKey returns a key that only Corral uses. Unlike Redisson's, it differs for "a" and "{a}".
+func (n Name) corralKey(prefix string) string { return prefix + n.Tag + ":" + n.Key }
 
-// InstanceNameKey is the key of a Client's Instance. The Client's id is its owners' up to the first
-// colon.
-func InstanceNameKey(client string) string { return "corral_lock_instance:" + client }
+// InstanceNameKey returns the key that holds a lock Client's Options.Instance. clientID is the part
+// of the Client's owners before the first colon.
+func InstanceNameKey(clientID string) string { return "corral_lock_instance:" + clientID }

@@ -25,41 +25,43 @@ var ctx = context.Background()
 
 const java = "0b7e1c1e-6a53-4f0e-9d0b-2f6c7a1d9e11:57"
 
-// A scene is one name on one endpoint.
-type scene struct {
+// A fixture is one lock name on one endpoint.
+type fixture struct {
 	*testing.T
 	redis *Redis
 	rdb   redis.UniversalClient
 	name  string
 }
 
-func newScene(t *testing.T, r *Redis) *scene {
-	return &scene{t, r, r.Client(t), "lock:" + rand.Text()[:8]}
+func newFixture(t *testing.T, r *Redis) *fixture {
+	return &fixture{t, r, r.Client(t), "lock:" + rand.Text()[:8]}
 }
 
-func (s *scene) process(instance string) *lock.Client {
-	c, err := lock.NewClient(s.redis.Client(s), lock.Options{Instance: instance, Timeout: 20 * time.Second, Logger: slog.New(slog.DiscardHandler)})
+func (s *fixture) process(instance string) *lock.Client {
+	c, err := lock.NewClient(s.redis.Client(s), lock.Options{
+		Instance: instance, Timeout: 20 * time.Second, Logger: slog.New(slog.DiscardHandler),
+	})
 	Must(s, err)
 	s.Cleanup(func() { _ = c.Close() })
 	return c
 }
 
-func (s *scene) mutex(instance string, kind Kind) *lock.Mutex {
+func (s *fixture) mutex(instance string, kind Kind) *lock.Mutex {
 	return Info{Name: s.name, Kind: kind}.Mutex(s.process(instance))
 }
 
-func (s *scene) hold(instance string, kind Kind) *lock.Lease {
+func (s *fixture) hold(instance string, kind Kind) *lock.Lease {
 	lease, err := s.mutex(instance, kind).TryLock(ctx)
 	Must(s, err)
 	return lease
 }
 
-func (s *scene) javaHolds(fields ...any) {
+func (s *fixture) javaHolds(fields ...any) {
 	Must(s, s.rdb.HSet(ctx, s.name, fields...).Err())
 	Must(s, s.rdb.PExpire(ctx, s.name, time.Hour).Err())
 }
 
-func (s *scene) key(prefix string) string { return prefix + ":{" + s.name + "}" }
+func (s *fixture) key(prefix string) string { return prefix + ":{" + s.name + "}" }
 
 func summary(i Info) string {
 	who := func(o Owner) string { return strings.TrimSuffix(string(o.Origin)+"/"+o.Instance, "/") }
@@ -87,7 +89,7 @@ func summary(i Info) string {
 }
 
 // shows waits until the lock has this summary.
-func (s *scene) shows(want string) (info Info) {
+func (s *fixture) shows(want string) (info Info) {
 	s.Helper()
 	var last string
 	Eventually(s, "it shows "+want, func() bool {
@@ -104,7 +106,7 @@ func (s *scene) shows(want string) (info Info) {
 	return info
 }
 
-func (s *scene) force(info Info) {
+func (s *fixture) force(info Info) {
 	s.Helper()
 	held, err := info.Mutex(s.process("operator")).ForceUnlock(ctx)
 	Must(s, err)
@@ -117,7 +119,7 @@ func restricted(t *testing.T) *Redis {
 	if strings.HasPrefix(r.Servers[0].Info(ctx, "redis_version"), "6.") {
 		t.Skip("the ACL names commands of Redis 7")
 	}
-	manual, err := os.ReadFile("../../docs/production.md")
+	manual, err := os.ReadFile("../../../../docs/production.md")
 	Must(t, err)
 	for _, line := range regexp.MustCompile(`(?m)^    ACL SETUSER app (.*)$`).FindAllStringSubmatch(string(manual), -1) {
 		Must(t, r.Servers[0].Admin.ACLSetUser(ctx, "app", strings.Fields(line[1])...).Err())
@@ -133,7 +135,7 @@ func TestEachKindIsDescribedAndForced(t *testing.T) {
 		return func(t *testing.T) *Redis {
 			r := Own(t, func() (*redisproc.Deployment, error) { return redisproc.Twemproxy(hashTag) })
 			return r.Behind(t, func(args []string) []string {
-				if args[0] == "hello" || args[0] == "client" { // at which twemproxy hangs up
+				if args[0] == "hello" || args[0] == "client" { // These commands make twemproxy hang up.
 					return faultnet.Refusal("ERR unsupported command")
 				}
 				return args
@@ -158,7 +160,7 @@ func TestEachKindIsDescribedAndForced(t *testing.T) {
 				{Read, Write, "read go/a*1 (read) wanted by go/b", "write go/b*1 (write)"},
 				{Write, Read, "write go/a*1 (write)", "read go/b*1 (read)"},
 			} {
-				s := newScene(t, r)
+				s := newFixture(t, r)
 				Equal(t, "a free lock's mutex", s.shows("free").Mutex(s.process("operator")), nil)
 				s.hold("a", c.holder)
 				waiter := s.mutex("b", c.waiter).LockAsync(ctx)
@@ -177,15 +179,15 @@ func TestEachKindIsDescribedAndForced(t *testing.T) {
 	}
 }
 
-func TestJavaIsToldFromGo(t *testing.T) {
+func TestJavaIsDistinguishedFromGo(t *testing.T) {
 	EachTopology(t, func(t *testing.T, r *Redis) {
-		s := newScene(t, r)
+		s := newFixture(t, r)
 		s.javaHolds(java, 2)
 		Equal(t, "id", s.shows("reentrant java*2").Holders[0].ID, java)
 		s.rdb.Set(ctx, s.key("redisson_lock_token"), "9007199254740993", 0)
 		s.shows("fenced token=9007199254740993 java*2")
 
-		s = newScene(t, r)
+		s = newFixture(t, r)
 		s.javaHolds(java, 1)
 		s.mutex("a", Fair).LockAsync(ctx)
 		s.shows("fair java*1 <go/a")
@@ -196,20 +198,20 @@ func TestJavaIsToldFromGo(t *testing.T) {
 		s.mutex("b", Fair).LockAsync(ctx)
 		s.shows("fair java*1 <go/a <java <java (overdue) <go/b")
 
-		s = newScene(t, r)
+		s = newFixture(t, r)
 		s.javaHolds("mode", "read", java, 2, java+"0", 1)
 		s.rdb.Set(ctx, "{"+s.name+"}:"+java+":rwlock_timeout:2", 1, time.Minute)
 		s.hold("a", Read)
 		info := s.shows("read java*2 (read) java*1 (read) (over) go/a*1 (read)")
 		Equal(t, "a reader has its own lease", info.Holders[0].Left <= time.Minute && info.Left > time.Minute, true)
 
-		s = newScene(t, r)
+		s = newFixture(t, r)
 		s.javaHolds("mode", "write", java, 1, java+":write", 3)
 		s.rdb.Set(ctx, "{"+s.name+"}:"+java+":rwlock_timeout:1", 1, time.Minute)
 		s.force(s.shows("write java*3 (write) java*1 (read)"))
 		s.shows("free")
 
-		s.javaHolds(rand.Text()+":1", 1) // as a release without nameplates does
+		s.javaHolds(rand.Text()+":1", 1) // An older Corral writes no instance-name key.
 		s.shows("reentrant go*1")
 	})
 }
@@ -218,7 +220,7 @@ func TestReaderShowsItsLongestHold(t *testing.T) {
 	EachTopology(t, func(t *testing.T, r *Redis) {
 		// A hold with no lease here has run out.
 		for _, leases := range [][]time.Duration{{time.Hour, 0}, {time.Hour, time.Minute}, {0, time.Hour, time.Minute}} {
-			s := newScene(t, r)
+			s := newFixture(t, r)
 			s.javaHolds("mode", "read", java, len(leases))
 			for i, lease := range leases {
 				if lease > 0 {
@@ -230,9 +232,9 @@ func TestReaderShowsItsLongestHold(t *testing.T) {
 			Equal(t, "time left", info.Holders[0].Left.Round(10*time.Minute), time.Hour)
 		}
 
-		s := newScene(t, r)
+		s := newFixture(t, r)
 		s.javaHolds("mode", "read", java, 1<<40)
-		s.shows("read java*1099511627776 (read) (over)") // it reads only so many markers
+		s.shows("read java*1099511627776 (read) (over)") // Describe limits how many markers it reads.
 	})
 }
 
@@ -255,7 +257,7 @@ func TestOtherDataIsNotTakenForALock(t *testing.T) {
 		{[]any{"hset", "sku:1", 3}, true, "reentrant doubtful unknown*3"},
 		{[]any{"hset", java, 1}, false, "reentrant java*1"},
 	} {
-		s := newScene(t, r)
+		s := newFixture(t, r)
 		Must(t, s.rdb.Do(ctx, append([]any{c.command[0], s.name}, c.command[1:]...)...).Err())
 		if c.expires {
 			s.rdb.Expire(ctx, s.name, time.Hour)
@@ -271,7 +273,7 @@ func TestOtherDataIsNotTakenForALock(t *testing.T) {
 func TestListsAreBoundedAndNothingIsWritten(t *testing.T) {
 	r := Real(t)
 	for readers, listed := range map[int]int{MaxListed + 1: MaxListed, maxFields: 0} {
-		s := newScene(t, r)
+		s := newFixture(t, r)
 		fields, waiters := []any{"mode", "read"}, []any{}
 		for i := range readers {
 			fields = append(fields, fmt.Sprint(java, i), 1)
@@ -283,7 +285,8 @@ func TestListsAreBoundedAndNothingIsWritten(t *testing.T) {
 		info, err := Describe(ctx, s.rdb, s.name)
 		Must(t, err)
 		Equal(t, "kind", info.Kind, Read)
-		Equal(t, "counts", [4]int{len(info.Holders), info.HolderCount, len(info.Queue), info.QueueLength}, [4]int{listed, readers, MaxListed, readers})
+		Equal(t, "counts", [4]int{len(info.Holders), info.HolderCount, len(info.Queue), info.QueueLength},
+			[4]int{listed, readers, MaxListed, readers})
 		Equal(t, "changes", r.Servers[0].Info(ctx, "rdb_changes_since_last_save"), changes)
 	}
 }

@@ -13,13 +13,13 @@ import (
 )
 
 var (
-	// A Client's id is crypto/rand's Text, and a serial number follows it.
+	// A Go owner is a Client's ID, from crypto/rand's Text, and a serial number.
 	goOwner = regexp.MustCompile(`^[A-Z2-7]{26,}:\d+(:write)?$`)
-	// Redisson's is a UUID, and a thread's id follows it.
+	// A Redisson owner is a UUID and a thread's ID.
 	javaOwner = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}:-?\d+(:write)?$`)
 )
 
-func ownerOf(id string) Owner {
+func parseOwner(id string) Owner {
 	switch {
 	case goOwner.MatchString(id):
 		return Owner{ID: id, Origin: Corral}
@@ -29,12 +29,13 @@ func ownerOf(id string) Owner {
 	return Owner{ID: id, Origin: Unknown}
 }
 
+// owners returns every holder and waiter that i lists.
 func (i *Info) owners() (all []*Owner) {
-	for at := range i.Holders {
-		all = append(all, &i.Holders[at].Owner)
+	for n := range i.Holders {
+		all = append(all, &i.Holders[n].Owner)
 	}
-	for at := range i.Queue {
-		all = append(all, &i.Queue[at].Owner)
+	for n := range i.Queue {
+		all = append(all, &i.Queue[n].Owner)
 	}
 	if i.Writer != nil {
 		all = append(all, i.Writer)
@@ -42,20 +43,22 @@ func (i *Info) owners() (all []*Owner) {
 	return all
 }
 
-// readInstances names the Go owners. Their nameplates may lie on any shard.
+// readInstances sets the Instance of each Go owner. Instance-name keys may be on any shard, so
+// describe.lua cannot read them.
 func (i *Info) readInstances(ctx context.Context, rdb redis.UniversalClient) (err error) {
 	pipe := rdb.Pipeline()
-	plates := make(map[*Owner]*redis.StringCmd)
+	gets := make(map[*Owner]*redis.StringCmd)
 	for _, owner := range i.owners() {
-		if client, _, _ := strings.Cut(owner.ID, ":"); owner.Origin == Corral {
-			plates[owner] = pipe.Get(ctx, lockname.InstanceNameKey(client))
+		if owner.Origin == Corral {
+			client, _, _ := strings.Cut(owner.ID, ":")
+			gets[owner] = pipe.Get(ctx, lockname.InstanceNameKey(client))
 		}
 	}
-	_, _ = pipe.Exec(ctx) // each command has its own error
-	for owner, plate := range plates {
-		owner.Instance = plate.Val()
-		if !errors.Is(plate.Err(), redis.Nil) {
-			err = cmp.Or(err, plate.Err())
+	_, _ = pipe.Exec(ctx) // Each command's own error is checked below.
+	for owner, get := range gets {
+		owner.Instance = get.Val()
+		if !errors.Is(get.Err(), redis.Nil) {
+			err = cmp.Or(err, get.Err())
 		}
 	}
 	return err

@@ -37,12 +37,12 @@ func (l busyLock) corralReleases() {
 
 func (l busyLock) javaReleases() { l.releases.Message("0") }
 
-// releaseAfter holds the lock for a while, and releases it to so many listening Clients. It reports
-// whether that was a probe.
+// releaseAfter holds the lock for hold, and releases it while the given number of Clients are
+// subscribed. It reports whether the release was a probe.
 func (l busyLock) releaseAfter(hold time.Duration, clients int64) bool {
 	since := monotime.Now()
-	pass(hold)
-	probe := l.all.planRelease(key, since)
+	advance(hold)
+	probe := l.all.planProbe(key, since)
 	l.all.afterRelease(key, l.all.beforeRelease(key), clients, 0)
 	l.corralReleases()
 	return probe
@@ -66,15 +66,15 @@ func TestProbesAreRareUntilAnotherProgramTakesTheLock(t *testing.T) {
 			Equal(t, "it pauses after the turn", yields(l.localQueue), false)
 			Equal(t, "the next release is a probe", l.releaseAfter(time.Millisecond, 1), true)
 		}
-		pass(l.probePause())
+		advance(l.probePause())
 		Equal(t, "it pauses after a probe has ended", yields(l.localQueue), false)
 		l.probesIn(1200)
 		Equal(t, "probes once the other has gone", l.probesIn(1200), 10)
 	})
 }
 
-// No try sees a hold that is shorter than the pause, so only its release can tell whose it was.
-func TestJavasShortTurnIsToldFromAnotherClients(t *testing.T) {
+// No try sees a hold that is shorter than the pause, so only the release shows who held the lock.
+func TestJavasShortTurnIsDistinguishedFromAnotherClients(t *testing.T) {
 	withBusyLock(t, func(t *testing.T, l busyLock) {
 		Equal(t, "a probe", l.releaseAfter(time.Second, 2), true)
 		l.corralReleases()
@@ -88,7 +88,7 @@ func TestJavasShortTurnIsToldFromAnotherClients(t *testing.T) {
 
 func TestALongHoldEndsInAProbe(t *testing.T) {
 	withQueues(t, func(t *testing.T, qs *localQueues, _ *fakeSubscription) {
-		Equal(t, "a probe", qs.planRelease(key, monotime.Now().Add(-emptyQueueLife)), true)
+		Equal(t, "a probe", qs.planProbe(key, monotime.Now().Add(-emptyQueueTTL)), true)
 	})
 }
 
@@ -97,8 +97,8 @@ func TestACallerNearItsDeadlineDoesNotYield(t *testing.T) {
 		const pause = 3 * time.Millisecond
 		for left, want := range map[time.Duration]bool{pause: false, time.Second: true} {
 			ctx, cancel := context.WithTimeout(t.Context(), left)
-			w := wait{terms: terms{maxWait: time.Hour}, ctx: ctx, began: monotime.Now(), letGoAt: monotime.Forever}
-			Equal(t, "it yields with "+left.String()+" left", w.canYield(pause), want)
+			call := lockCall{callOptions: callOptions{maxWait: time.Hour}, ctx: ctx, began: monotime.Now(), lockDeadline: monotime.Forever}
+			Equal(t, "it yields with "+left.String()+" left", call.canYield(pause), want)
 			cancel()
 		}
 	})
@@ -111,11 +111,11 @@ func TestOnlyASlowHoldIsRemembered(t *testing.T) {
 			defer qs.mu.Unlock()
 			return len(qs.byLock)
 		}
-		qs.planRelease(key, monotime.Now())
+		qs.planProbe(key, monotime.Now())
 		Equal(t, "queues after a quick hold", queues(), 0)
-		qs.planRelease(key, monotime.Now().Add(-slowHold))
+		qs.planProbe(key, monotime.Now().Add(-slowHold))
 		Equal(t, "queues after a slow hold", queues(), 1)
-		pass(emptyQueueLife)
+		advance(emptyQueueTTL)
 		Equal(t, "queues left", queues(), 0)
 	})
 }
