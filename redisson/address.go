@@ -13,21 +13,21 @@ import (
 
 type credentials struct{ username, password string }
 
-// overriddenBy returns c with the parts that other has.
+// overriddenBy returns c with each part replaced by other's, if other has that part.
 func (c credentials) overriddenBy(other credentials) credentials {
 	return credentials{cmp.Or(other.username, c.username), cmp.Or(other.password, c.password)}
 }
 
-// An address is one server, as the file gives it.
+// An address is one parsed server address.
 type address struct {
-	target    string // host:port, or the path of a Unix socket
+	target    string // The target is host:port, or the path of a Unix socket.
 	unix, tls bool
 	hasPath   bool
 	credentials
 }
 
-// parseAddress does not use url.Parse, whose errors quote the password, and which
-// would take a / or # in one for the end of the host.
+// parseAddress parses a Redisson address. It avoids url.Parse, whose errors quote the password, and
+// which would take a / or # in a password for the end of the host.
 func parseAddress(text string) (a address, err error) {
 	scheme, rest, _ := strings.Cut(text, "://")
 	switch strings.ToLower(scheme) {
@@ -42,6 +42,7 @@ func parseAddress(text string) (a address, err error) {
 	default:
 		return a, errors.New("must start with redis://, rediss://, valkey://, valkeys:// or redis+uds://")
 	}
+
 	if strings.Contains(rest, "://") {
 		return a, errors.New("holds more than one address; write each as an item of a list")
 	}
@@ -61,8 +62,8 @@ func parseAddress(text string) (a address, err error) {
 }
 
 func parseUserInfo(text string) (credentials, error) {
-	username, password, both := strings.Cut(text, ":")
-	if !both {
+	username, password, hasUser := strings.Cut(text, ":")
+	if !hasUser {
 		username, password = "", username
 	}
 	username, errUser := url.PathUnescape(username)
@@ -92,8 +93,9 @@ func parseHostPort(text string) (string, error) {
 	return net.JoinHostPort(host, strconv.FormatUint(port, 10)), nil
 }
 
+// address parses v as a server address.
 func (v *value) address() address {
-	a, err := parseAddress(v.required().word())
+	a, err := parseAddress(v.required().trimmed())
 	if err != nil {
 		v.fail("%v", err)
 	}
@@ -103,21 +105,22 @@ func (v *value) address() address {
 	return a
 }
 
-// nextAddress matches a comma between two addresses, and not one in a password.
+// nextAddress matches a comma that separates two addresses, but not a comma in a password.
 var nextAddress = regexp.MustCompile(`,[\s"']*[\w+]+://`)
 
-// addressList is list, with an item for each address that a text holds. Java pastes a
-// variable into the file, so its value may have a list's commas, quotes and brackets.
+// addressList is like list, but splits an item that holds several addresses. Java pastes a
+// variable's text into the file, so that text may contain a list's commas, quotes and brackets.
 func (v *value) addressList() (items []*value) {
 	for _, item := range v.list() {
-		text, start := item.word(), 0
-		if text == "" && item.filled {
+		text, start := item.trimmed(), 0
+		if text == "" && item.hasVariable {
 			continue
 		}
 		for _, next := range append(nextAddress.FindAllStringIndex(text, -1), []int{len(text)}) {
 			part := *item
 			part.text = strings.Trim(text[start:next[0]], ",\"'[] \t\r\n")
-			items, start = append(items, &part), next[0]
+			items = append(items, &part)
+			start = next[0]
 		}
 	}
 	return items

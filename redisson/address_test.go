@@ -29,7 +29,8 @@ func TestAVariableMayListAddresses(t *testing.T) {
 			} {
 				redistest.Equal(t, section+list+" of "+nodes, strings.Join(deploymentOf(t, section+list).options.Addrs, " "), want)
 			}
-			wantWarning(t, "masterSlaveServersConfig:\n  masterAddress: redis://h.invalid:1\n  slaveAddresses: "+list, "slaveAddresses: has no effect")
+			wantWarning(t, "masterSlaveServersConfig:\n  masterAddress: redis://h.invalid:1\n  slaveAddresses: "+list,
+				"slaveAddresses: has no effect")
 		}
 	}
 }

@@ -33,7 +33,8 @@ func TestParseDialsNothing(t *testing.T) {
 	s := redistest.Real(t).Servers[0]
 	before := s.Info(t.Context(), "total_connections_received")
 	for mode, key := range addressKeys {
-		mustParse(t, fmt.Sprintf("%s: {%s: %s, masterName: m, connectionMinimumIdleSize: 2, masterConnectionMinimumIdleSize: 2}", mode, key, addressList(s)))
+		mustParse(t, fmt.Sprintf("%s: {%s: %s, masterName: m, connectionMinimumIdleSize: 2, masterConnectionMinimumIdleSize: 2}",
+			mode, key, addressList(s)))
 	}
 	redistest.Equal(t, "connections", s.Info(t.Context(), "total_connections_received"), before)
 }
@@ -60,7 +61,7 @@ func TestSingleServer(t *testing.T) {
 
 func TestUnixSocket(t *testing.T) {
 	t.Parallel()
-	dir, err := os.MkdirTemp("", "corral") // t.TempDir can be too long for a socket
+	dir, err := os.MkdirTemp("", "corral") // The path of t.TempDir can be too long for a socket.
 	redistest.Must(t, err)
 	defer os.RemoveAll(dir)
 	socket := filepath.Join(dir, "s")
@@ -82,7 +83,8 @@ func TestAContextsDeadlineEndsACall(t *testing.T) {
 func TestMasterSlave(t *testing.T) {
 	t.Parallel()
 	servers := redistest.Replicated(t).Servers
-	rdb := connect(t, "masterSlaveServersConfig: {masterAddress: %s, slaveAddresses: %s, readMode: SLAVE}", addressList(servers[0]), addressList(servers[1]))
+	rdb := connect(t, "masterSlaveServersConfig: {masterAddress: %s, slaveAddresses: %s, readMode: SLAVE}",
+		addressList(servers[0]), addressList(servers[1]))
 	wantWriteOn(t, rdb, servers[0])
 }
 
@@ -112,7 +114,8 @@ func TestSentinelPasswords(t *testing.T) {
 	watcher := r.Sentinels[0].Admin
 	redistest.Must(t, r.Servers[0].Admin.Do(ctx, "acl", "setuser", "app", "on", ">data", "~*", "+@all").Err())
 	whoAmI := func(keys string) (string, error) {
-		return connect(t, "sentinelServersConfig: {masterName: %s, sentinelAddresses: %s, username: app, password: data, clientName: svc, retryAttempts: 0, %s}",
+		return connect(t, "sentinelServersConfig: {masterName: %s, sentinelAddresses: %s, "+
+			"username: app, password: data, clientName: svc, retryAttempts: 0, %s}",
 			redisproc.MasterName, addressList(r.Sentinels[0]), keys).Do(ctx, "client", "info").Text()
 	}
 	for _, c := range []struct {
@@ -135,8 +138,8 @@ func TestSentinelPasswords(t *testing.T) {
 	wantError(t, err, "WRONGPASS")
 }
 
-// The node announces a port that the test holds and does not serve, and natMap leads
-// back to the real one.
+// The node announces a port that the test reserves but does not serve, and natMap translates that
+// port to the real one.
 func TestClusterBehindNAT(t *testing.T) {
 	t.Parallel()
 	decoy, err := net.Listen("tcp", "127.0.0.1:0")
@@ -161,7 +164,8 @@ func TestClusterBehindNAT(t *testing.T) {
 }
 
 func TestHostNatMapperKeepsThePort(t *testing.T) {
-	nat := deploymentOf(t, "replicatedServersConfig: {nodeAddresses: 'redis://a:1', natMapper: !<org.redisson.api.HostNatMapper> {hostsMap: {a: b}}}").dialer.nat
+	nat := deploymentOf(t, "replicatedServersConfig: {nodeAddresses: 'redis://a:1', "+
+		"natMapper: !<org.redisson.api.HostNatMapper> {hostsMap: {a: b}}}").dialer.nat
 	redistest.Equal(t, "mapped", nat.translate("a:7"), "b:7")
 	redistest.Equal(t, "not mapped", nat.translate("c:7"), "c:7")
 }
@@ -169,7 +173,7 @@ func TestHostNatMapperKeepsThePort(t *testing.T) {
 func TestACacheAndALockOnACluster(t *testing.T) {
 	r, ctx := redistest.Cluster(t), t.Context()
 	for i, name := range []string{"NODE_A", "NODE_B", "NODE_C"} {
-		t.Setenv(name, r.Servers[3+i].Addr) // replicas will do as seeds
+		t.Setenv(name, r.Servers[3+i].Addr) // Replicas work as seed nodes.
 	}
 	cfg, err := Load("testdata/cluster.yml")
 	redistest.Must(t, err)
@@ -191,7 +195,7 @@ func TestACacheAndALockOnACluster(t *testing.T) {
 	usersA, locksA := instance()
 	usersB, locksB := instance()
 
-	for id := range 12 { // enough for every shard
+	for id := range 12 { // Twelve keys reach every shard.
 		want := strings.Repeat(fmt.Sprint("user ", id), 100)
 		_, err := usersA.GetOrLoad(ctx, id, func(context.Context, int) (string, error) { return want, nil })
 		redistest.Must(t, err)

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -18,20 +19,20 @@ const maxFileBytes = 1 << 20
 
 var errTooLarge = errors.New("the file is larger than the limit of 1 MiB")
 
-// A Config is a Redisson configuration that has been read and checked. It does not
-// change, and is safe for concurrent use. No way of printing it shows a password.
+// A Config is a Redisson configuration that has been read and checked. It is immutable, and safe
+// for concurrent use. Printing or logging it never shows a password.
 type Config struct {
 	summary  string
 	warnings []string
 	codec    codec.Codec
 	lock     lock.Options
 
-	// The passwords and keys are inside this closure, where reflection cannot go:
-	// fmt skips the String method of a Config in somebody's unexported field.
+	// The passwords and keys are kept inside this closure, out of reach of reflection. A String
+	// method is not enough, because fmt skips it for a Config in an unexported field.
 	newRedis func() redis.UniversalClient
 }
 
-// Load reads the file at path, as [Parse] does.
+// Load reads the file at path, and parses it as [Parse] does.
 func Load(path string) (*Config, error) {
 	data, err := readFile(path)
 	if err != nil {
@@ -44,9 +45,9 @@ func Load(path string) (*Config, error) {
 	return c, nil
 }
 
-// Parse reads a configuration in YAML or JSON, or a Spring application.yml that has
-// one inline. It looks up the environment variables and reads the key stores that
-// data names. It dials nothing.
+// Parse reads a configuration in YAML or JSON, or a Spring application.yml that contains one. It
+// looks up the environment variables, and reads the key stores, that data refers to. It opens no
+// connection.
 func Parse(data []byte) (*Config, error) {
 	c, err := parse(data)
 	if err != nil {
@@ -55,6 +56,8 @@ func Parse(data []byte) (*Config, error) {
 	return c, nil
 }
 
+// parse turns data into a tree of values (document.go), picks the mode's section, and reads the
+// settings from the tree (deployment.go). Finally it warns of the keys that nothing has read.
 func parse(data []byte) (*Config, error) {
 	r := new(report)
 	top := readDocument(data, r)
@@ -65,6 +68,7 @@ func parse(data []byte) (*Config, error) {
 	if r.err != nil {
 		return nil, r.err
 	}
+
 	s := scope{top, section}
 	d := readDeployment(mode, s)
 	c := &Config{
@@ -73,9 +77,10 @@ func parse(data []byte) (*Config, error) {
 		lock:     readLockOptions(top, d.options.ReadTimeout),
 		newRedis: d.newClient,
 	}
+
 	s.refuseJavaCode()
-	top.warnOfRest(idleTopKeys)
-	section.warnOfRest(idleModeKeys)
+	top.warnOfUnreadKeys(noEffectTopKeys)
+	section.warnOfUnreadKeys(noEffectModeKeys)
 	if r.err != nil {
 		return nil, r.err
 	}
@@ -96,12 +101,12 @@ func readFile(path string) ([]byte, error) {
 	return data, err
 }
 
-// NewRedis returns a new client of the configured servers, which the caller closes.
-// It does not wait for them, so it succeeds while Redis is down.
+// NewRedis returns a new client for the configured servers, which the caller must close. It does
+// not wait for a connection, so it succeeds while Redis is down.
 //
-// The client is a *redis.ClusterClient in cluster mode. In every other mode it is a
-// *redis.Client that sends all commands to the primary, and follows a failover under
-// Sentinel and in replicated mode. It keeps to the deadlines of contexts.
+// In cluster mode the client is a *redis.ClusterClient. In every other mode it is a *redis.Client
+// that sends all commands to the primary. It follows a failover under Sentinel and in replicated
+// mode. The client respects the deadlines of contexts.
 func (c *Config) NewRedis() (redis.UniversalClient, error) {
 	if c == nil || c.newRedis == nil {
 		return nil, errors.New("redisson: the Config did not come from Parse or Load")
@@ -109,8 +114,8 @@ func (c *Config) NewRedis() (redis.UniversalClient, error) {
 	return c.newRedis(), nil
 }
 
-// Codec returns the Go codec most like the file's, or else the cache's default.
-// Cached values are not shared with Java, whichever it is.
+// Codec returns the Go codec that is most like the file's, or else the cache's default. Whatever
+// the codec, cached values are not shared with Java.
 //
 //	SnappyCodec, SnappyCodecV2, or unset      codec.Snappy(codec.Msgpack())
 //	MsgPackJacksonCodec                       codec.Msgpack()
@@ -120,20 +125,52 @@ func (c *Config) NewRedis() (redis.UniversalClient, error) {
 //	any other, such as Kryo or LZ4            the default, with a warning
 func (c *Config) Codec() codec.Codec { return c.codec }
 
-// LockOptions returns the settings for [lock.NewClient]: Lease from
-// lockWatchdogTimeout (30000 ms by default), Timeout from timeout, and ReplicaWait from
-// slavesSyncTimeout (1000), or off if checkLockSyncedSlaves is false.
+// LockOptions returns the settings for [lock.NewClient]. Lease comes from lockWatchdogTimeout
+// (30000 ms by default), Timeout from timeout, and ReplicaWait from slavesSyncTimeout (1000 ms by
+// default). ReplicaWait is off if checkLockSyncedSlaves is false.
 func (c *Config) LockOptions() lock.Options { return c.lock }
 
-// Warnings names the settings that are unknown or have no effect in Go, and those
-// that deserve a second look, in the order of their lines.
+// Warnings describes the settings that are unknown, have no effect in Go, or may be mistakes. They
+// are in line order.
 func (c *Config) Warnings() []string { return slices.Clone(c.warnings) }
 
-// String gives the mode, the addresses, the database and whether TLS is on.
+// String returns the mode, the addresses, the database and whether TLS is on.
 func (c Config) String() string { return c.summary }
 
-// GoString is String, for the %#v verb.
+// GoString returns the summary from String, for the %#v verb.
 func (c Config) GoString() string { return "redisson.Config{" + c.summary + "}" }
 
-// LogValue is String, for log/slog.
+// LogValue returns the summary from String, for log/slog.
 func (c Config) LogValue() slog.Value { return slog.StringValue(c.summary) }
+
+func readCodec(v *value) codec.Codec {
+	standard := codec.Snappy(codec.Msgpack())
+	if !v.isSet() {
+		return standard
+	}
+	defer v.warnOfUnreadKeys(nil)
+	switch v.class() {
+	case "SnappyCodec", "SnappyCodecV2":
+	case "MsgPackJacksonCodec":
+		return codec.Msgpack()
+	case "JsonJacksonCodec", "TypedJsonJacksonCodec", "JsonJackson3Codec", "TypedJsonJackson3Codec":
+		return codec.JSON()
+	case "StringCodec", "ByteArrayCodec":
+		return codec.Raw()
+	default:
+		v.warn("Go has no such codec; Snappy over MessagePack is used")
+	}
+	return standard
+}
+
+func readLockOptions(top *value, timeout time.Duration) lock.Options {
+	opts := lock.Options{
+		Lease:       top.get("lockWatchdogTimeout").timeout(30 * time.Second),
+		Timeout:     timeout,
+		ReplicaWait: top.get("slavesSyncTimeout").timeout(time.Second),
+	}
+	if !top.get("checkLockSyncedSlaves").flag(true) {
+		opts.ReplicaWait = -1
+	}
+	return opts
+}

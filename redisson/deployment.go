@@ -9,7 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// A mode is the key of a section that describes the servers.
+// A mode is a type of deployment. Its value is the key of the section that describes the servers.
 type mode string
 
 const (
@@ -20,12 +20,13 @@ const (
 	replicated  mode = "replicatedServersConfig"
 )
 
-// modes is in Redisson's order of preference.
+// modes lists the modes in Redisson's order of preference.
 var modes = []mode{masterSlave, single, sentinel, cluster, replicated}
 
-// go-redis allocates a pool's slots up front.
+// maxPoolSize limits a pool, because go-redis allocates all its slots up front.
 const maxPoolSize = 100_000
 
+// chooseMode returns the file's mode and its section. If there is none, it reports an error.
 func chooseMode(top *value) (chosen mode, section *value) {
 	top.mapping()
 	for _, m := range modes {
@@ -33,7 +34,7 @@ func chooseMode(top *value) (chosen mode, section *value) {
 		case !v.isSet():
 		case section == nil:
 			chosen, section = m, v.mapping()
-			section.get("class") // a JSON dump has it
+			section.get("class") // A JSON dump has this key, so it must not count as unknown.
 		default:
 			v.warn("is ignored, as in Java, since the file also has %s", chosen)
 		}
@@ -50,12 +51,12 @@ func chooseMode(top *value) (chosen mode, section *value) {
 	return "", nil
 }
 
-// A deployment is everything that a client is built from.
+// A deployment holds everything that is needed to build a go-redis client.
 type deployment struct {
 	mode         mode
 	options      redis.UniversalOptions
 	dialer       dialer
-	scanInterval time.Duration // in cluster and replicated mode
+	scanInterval time.Duration // Only cluster and replicated mode have a scanInterval.
 }
 
 func readDeployment(m mode, s scope) *deployment {
@@ -73,6 +74,7 @@ func readDeployment(m mode, s scope) *deployment {
 	servers := d.readAddresses(s.mode)
 	d.readCredentials(s, servers.credentials)
 	d.readTopology(s.mode)
+
 	d.dialer.readTCP(s)
 	d.dialer.Timeout = d.options.DialTimeout
 	d.dialer.unix = servers.unix
@@ -81,7 +83,7 @@ func readDeployment(m mode, s scope) *deployment {
 }
 
 func readClientName(v *value) string {
-	name := v.word()
+	name := v.trimmed()
 	if strings.ContainsFunc(name, func(r rune) bool { return r < '!' || r > '~' }) {
 		v.fail("must be ASCII with no spaces, or Redis refuses every connection")
 	}
@@ -89,7 +91,7 @@ func readClientName(v *value) string {
 }
 
 func (d *deployment) readTimings(section *value) {
-	// To go-redis 0 means "the default", and -1 means none.
+	// To go-redis, 0 means its default, and -1 means none.
 	const none = -1
 	o := &d.options
 	o.DialTimeout = section.get("connectTimeout").timeout(10 * time.Second)
@@ -98,44 +100,45 @@ func (d *deployment) readTimings(section *value) {
 	o.ConnMaxIdleTime = section.get("idleConnectionTimeout").timeout(10 * time.Second)
 	o.MaxRetries = cmp.Or(section.get("retryAttempts").number(4), none)
 
-	least, most := time.Second, 2*time.Second
+	shortest, longest := time.Second, 2*time.Second
 	if v := overriding(section.get("retryDelay"), section.get("retryInterval")); v.key == "retryDelay" {
-		least, most = v.delay(least, most)
+		shortest, longest = v.delay(shortest, longest)
 	} else if v.isSet() {
-		least = v.millis(least)
-		most = least
+		shortest = v.millis(shortest)
+		longest = shortest
 	}
-	o.MinRetryBackoff = cmp.Or(least, none)
-	o.MaxRetryBackoff = cmp.Or(most, none)
+	o.MinRetryBackoff = cmp.Or(shortest, none)
+	o.MaxRetryBackoff = cmp.Or(longest, none)
 	o.DialerRetryTimeout, _ = section.get("reconnectionDelay").delay(100*time.Millisecond, 0)
 }
 
-// delay returns the bounds of a delay strategy, or those given if there is none.
-func (v *value) delay(least, most time.Duration) (_, _ time.Duration) {
+// delay returns the shortest and longest delay of the strategy that v names. If v is unset or names
+// an unknown strategy, it returns its arguments.
+func (v *value) delay(shortest, longest time.Duration) (_, _ time.Duration) {
 	if !v.isSet() {
-		return least, most
+		return shortest, longest
 	}
-	// What Redisson's loader gives a class without its fields, as its own dump writes some.
-	const defaultLeast, defaultMost = 100 * time.Millisecond, time.Second
+	// Redisson's loader uses these for a class that has no fields, which its own dumps contain.
+	const defaultShortest, defaultLongest = 100 * time.Millisecond, time.Second
 	switch v.class() {
 	case "ConstantDelay":
-		least = v.get("delay").duration(defaultLeast)
-		most = least
+		shortest = v.get("delay").duration(defaultShortest)
+		longest = shortest
 	case "EqualJitterDelay", "FullJitterDelay":
-		least = v.get("baseDelay").duration(defaultLeast)
-		most = v.get("maxDelay").duration(defaultMost)
-	case "DecorrelatedJitterDelay": // its field is minDelay, which the loader calls baseDelay
-		least = overriding(v.get("baseDelay"), v.get("minDelay")).duration(defaultLeast)
-		most = v.get("maxDelay").duration(defaultMost)
+		shortest = v.get("baseDelay").duration(defaultShortest)
+		longest = v.get("maxDelay").duration(defaultLongest)
+	case "DecorrelatedJitterDelay": // Redisson's loader calls its minDelay field baseDelay.
+		shortest = overriding(v.get("baseDelay"), v.get("minDelay")).duration(defaultShortest)
+		longest = v.get("maxDelay").duration(defaultLongest)
 	default:
 		v.warn("has no effect in Go, which has no such strategy")
-		return least, most
+		return shortest, longest
 	}
 	if v.tag != "" && (v.text != "" || len(v.items) > 0) {
 		v.mapping()
 	}
-	v.warnOfRest(nil)
-	return min(least, most), most
+	v.warnOfUnreadKeys(nil)
+	return min(shortest, longest), longest
 }
 
 func (d *deployment) readPool(section *value) {
@@ -146,7 +149,10 @@ func (d *deployment) readPool(section *value) {
 		idleKey = "connectionMinimumIdleSize"
 	}
 	size, o := section.get(sizeKey), &d.options
-	o.PoolSize = size.numberUpTo(maxPoolSize, 64)
+	o.PoolSize = size.number(64)
+	if o.PoolSize > maxPoolSize {
+		size.fail("is above the limit of %d", maxPoolSize)
+	}
 	o.MinIdleConns = section.get(idleKey).number(0)
 	if o.PoolSize == 0 {
 		size.fail("must be at least 1")
@@ -160,12 +166,13 @@ var addressKeys = map[mode]string{
 	cluster: "nodeAddresses", replicated: "nodeAddresses",
 }
 
-// readAddresses notes the servers, and returns what they have in common: one client
-// has one kind of connection and one set of credentials.
+// readAddresses adds the servers to d, and returns the settings that they have in common. They must
+// agree, because a client has one type of connection and one set of credentials.
 func (d *deployment) readAddresses(section *value) (common address) {
 	v := section.get(addressKeys[d.mode])
+	takesOne := d.mode == single || d.mode == masterSlave
 	items := v.list()
-	if d.mode != single && d.mode != masterSlave {
+	if !takesOne {
 		items = v.addressList()
 	}
 	if len(items) == 0 {
@@ -178,7 +185,7 @@ func (d *deployment) readAddresses(section *value) (common address) {
 			item.fail("a Unix socket needs %s", single)
 		case i == 0:
 			common = a
-		case d.mode == single || d.mode == masterSlave:
+		case takesOne:
 			item.fail("takes one address")
 		case a.tls != common.tls:
 			item.fail("mixes addresses with TLS and without")
@@ -194,21 +201,23 @@ func (d *deployment) readAddresses(section *value) (common address) {
 
 func (d *deployment) readCredentials(s scope, inAddress credentials) {
 	o := &d.options
-	c := credentials{s.get("username").verbatim(), s.get("password").verbatim()}
-	if d.mode == sentinel { // the addresses are the Sentinels', and so are their credentials
+	login := credentials{s.get("username").verbatim(), s.get("password").verbatim()}
+	if d.mode == sentinel { // The addresses are the Sentinels', and so are the credentials in them.
 		own := credentials{s.mode.get("sentinelUsername").verbatim(), s.mode.get("sentinelPassword").verbatim()}
 		own = own.overriddenBy(inAddress)
 		o.SentinelUsername = own.username
 		o.SentinelPassword = own.password
 	} else {
-		c = c.overriddenBy(inAddress)
+		login = login.overriddenBy(inAddress)
 	}
-	o.Username = c.username
-	o.Password = c.password
-	// Sending nothing would log in as the default user, who may be allowed more.
-	o.AuthEmptyPassword = c.username != "" && c.username != "default" && c.password == ""
+	o.Username = login.username
+	o.Password = login.password
+	// A user without a password must still log in. Otherwise the connection would belong to the
+	// default user, who may have more rights.
+	o.AuthEmptyPassword = login.username != "" && login.username != "default" && login.password == ""
 }
 
+// readTopology reads the keys that only deployments of several servers have.
 func (d *deployment) readTopology(section *value) {
 	switch d.mode {
 	case single:
@@ -221,7 +230,7 @@ func (d *deployment) readTopology(section *value) {
 			replicas.warn("has no effect in Go: every command goes to the primary")
 		}
 	case sentinel:
-		d.options.MasterName = section.get("masterName").required().word()
+		d.options.MasterName = section.get("masterName").required().trimmed()
 		if d.options.MasterName == "" {
 			section.get("masterName").fail("is blank")
 		}

@@ -17,62 +17,64 @@ import (
 
 const (
 	maxDepth     = 32
-	maxTreeBytes = 4 << 20 // with aliases and variables written out
-	nodeBytes    = 64      // what a value counts for, besides its text
+	maxTreeBytes = 4 << 20 // maxTreeBytes limits the file with aliases and variables expanded.
+	nodeBytes    = 64      // Each value counts for nodeBytes, in addition to its text.
 )
 
 var errGrows = errors.New("the file grows past the limit of 4 MiB once its aliases and variables are written out")
 
-// readDocument turns a file into a tree of values, or fails r.
+// readDocument parses a file into a tree of values, and returns its root. It reports errors to r.
 func readDocument(data []byte, r *report) *value {
-	if len(data) > maxFileBytes {
-		r.err = errTooLarge
-		return nil
+	src, err := findSource(data, r)
+	var root *yaml.Node
+	if err == nil {
+		root, err = src.parse()
 	}
-	// Bytes that are not UTF-8 become U+FFFD, which is harmless in a comment.
-	text, _, err := transform.String(unicode.BOMOverride(unicode.UTF8.NewDecoder()), string(data))
 	if err != nil {
 		r.err = err
 		return nil
 	}
-	src, err := springSource(text, r)
-	if err != nil {
-		r.err = err
-		return nil
-	}
-	if src == nil {
-		vars := newVariables(fromEnvironment)
-		src = &source{text: vars.mask(text), vars: vars, lineOf: sameLine}
-	}
-	root, err := src.parse()
-	if err != nil {
-		r.err = err
-		return nil
-	}
-	b := builder{source: src, room: maxTreeBytes}
-	top := &value{report: r, line: src.lineOf(max(root.Line, 1))}
+	b := builder{source: src, bytesLeft: maxTreeBytes}
+	top := &value{report: r, line: src.fileLine(max(root.Line, 1))}
 	b.fill(top, root, 0)
 	return top
 }
 
-// A source is the text of a configuration: a whole file, or a part of Spring's.
+// findSource decodes a file, and returns the part of it that is the Redisson configuration.
+func findSource(data []byte, r *report) (*source, error) {
+	if len(data) > maxFileBytes {
+		return nil, errTooLarge
+	}
+	// Bytes that are not UTF-8 become U+FFFD, which is harmless in a comment.
+	text, _, err := transform.String(unicode.BOMOverride(unicode.UTF8.NewDecoder()), string(data))
+	if err != nil {
+		return nil, err
+	}
+	if src, err := springSource(text, r); src != nil || err != nil {
+		return src, err
+	}
+	vars := newVariables(fromEnvironment)
+	return &source{text: vars.mask(text), vars: vars, fileLine: sameLine}, nil
+}
+
+// A source is the text of a configuration: either a whole file, or one property of a Spring file.
 type source struct {
-	text   string // masked by vars
-	vars   *variables
-	lineOf func(line int) int // from a line of text to a line of the file
+	text     string // Placeholders in the text have been replaced by vars.mask.
+	vars     *variables
+	fileLine func(line int) int // fileLine maps a line of text to its line in the file.
 }
 
 func sameLine(line int) int { return line }
 
-// parse returns the root of the one document.
+// parse returns the root node of the source, which must have at most one YAML document.
 func (s *source) parse() (*yaml.Node, error) {
 	text := jsonAsYAML(s.text)
 	docs, err := parseYAML(text)
 	switch {
 	case err != nil:
-		return nil, syntaxError(err, text, s.lineOf)
+		return nil, syntaxError(err, text, s.fileLine)
 	case len(docs) > 1:
-		return nil, fmt.Errorf("line %d: a second YAML document starts here; keep one to a file", s.lineOf(docs[1].Line))
+		return nil, fmt.Errorf("line %d: a second YAML document starts here; keep one to a file", s.fileLine(docs[1].Line))
 	case len(docs) == 0:
 		return new(yaml.Node), nil
 	}
@@ -81,23 +83,24 @@ func (s *source) parse() (*yaml.Node, error) {
 
 var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
 
-// jsonAsYAML rewrites the JSON that the YAML parser refuses: the escape \/,
-// surrogate pairs and tabs at the margin. It leaves any other text alone.
+// jsonAsYAML rewrites the parts of valid JSON that the YAML parser refuses: the escape \/,
+// surrogate pairs, and indentation with tabs. It returns text unchanged if that is not JSON.
 func jsonAsYAML(text string) string {
 	if !json.Valid([]byte(text)) {
 		return text
 	}
 	return jsonString.ReplaceAllStringFunc(strings.ReplaceAll(text, "\t", " "), func(literal string) string {
 		var s string
-		_ = json.Unmarshal([]byte(literal), &s) // valid, as the whole is
+		_ = json.Unmarshal([]byte(literal), &s) // This cannot fail, since text is valid JSON.
 		return strconv.Quote(s)
 	})
 }
 
-// parseYAML returns text's documents, without the empty ones. Its error may quote
-// a password, until syntaxError has reworded it.
+// parseYAML returns the documents in text that are not empty. Its error may quote a password, so it
+// must go through syntaxError before it is shown.
 func parseYAML(text string) (docs []*yaml.Node, _ error) {
-	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	for {
 		doc := new(yaml.Node)
 		switch err := decoder.Decode(doc); {
 		case errors.Is(err, io.EOF):
@@ -110,12 +113,13 @@ func parseYAML(text string) (docs []*yaml.Node, _ error) {
 	}
 }
 
-// A builder copies YAML nodes into values, writing out aliases, merges and variables.
+// A builder copies YAML nodes into values, and expands aliases, merge keys and variables.
 type builder struct {
 	*source
-	room int // bytes left of maxTreeBytes
+	bytesLeft int // bytesLeft is what remains of maxTreeBytes.
 }
 
+// fill copies the node n, and everything under it, into v.
 func (b *builder) fill(v *value, n *yaml.Node, depth int) {
 	if n.Kind == yaml.AliasNode {
 		n = n.Alias
@@ -123,11 +127,13 @@ func (b *builder) fill(v *value, n *yaml.Node, depth int) {
 	if depth > maxDepth {
 		v.fail("nests deeper than the limit of %d, or has an alias of itself", maxDepth)
 	}
-	b.spend(v, nodeBytes)
+	b.countBytes(v, nodeBytes)
 	if v.report.err != nil {
 		return
 	}
-	if n.Style&yaml.TaggedStyle != 0 && (!strings.HasPrefix(n.Tag, "!!") || strings.Contains(n.Tag, ".")) {
+
+	isStandardTag := strings.HasPrefix(n.Tag, "!!") && !strings.Contains(n.Tag, ".")
+	if n.Style&yaml.TaggedStyle != 0 && !isStandardTag {
 		v.tag = b.unmask(v, strings.TrimLeft(n.Tag, "!"))
 	}
 	v.kind = n.Kind
@@ -136,7 +142,7 @@ func (b *builder) fill(v *value, n *yaml.Node, depth int) {
 		b.fillScalar(v, n)
 	case yaml.SequenceNode:
 		for _, item := range n.Content {
-			child := v.child("", b.lineOf(item.Line))
+			child := v.child("", b.fileLine(item.Line))
 			b.fill(child, item, depth+1)
 			v.items = append(v.items, child)
 		}
@@ -151,7 +157,7 @@ func (b *builder) fillScalar(v *value, n *yaml.Node) {
 	}
 	if n.ShortTag() != "!!null" {
 		v.text = b.unmask(v, n.Value)
-		v.filled = b.vars.appearIn(n.Value)
+		v.hasVariable = b.vars.appearIn(n.Value)
 	}
 }
 
@@ -161,21 +167,24 @@ func (b *builder) fillMapping(v *value, n *yaml.Node, depth int) {
 	for i := 0; i+1 < len(n.Content) && v.report.err == nil; i += 2 {
 		key, content := n.Content[i], n.Content[i+1]
 		if key.ShortTag() == "!!merge" {
-			source := v.child("", b.lineOf(key.Line))
+			source := v.child("", b.fileLine(key.Line))
 			b.fill(source, content, depth+1)
 			merged = append(merged, source.list()...)
 			continue
 		}
-		child := v.child(b.keyText(v, key), b.lineOf(key.Line))
+		child := v.child(b.keyText(v, key), b.fileLine(key.Line))
 		child.position = i
-		// In {password: a,b}, b is a key to YAML and half a password to its author.
-		child.nameless = n.Style&yaml.FlowStyle != 0 && content.Kind == yaml.ScalarNode && content.Value == "" && content.Style == 0
+		// In {password: a,b}, YAML reads b as a key with no value, but it may be half of a
+		// password.
+		hasNoValue := content.Kind == yaml.ScalarNode && content.Value == "" && content.Style == 0
+		child.hideKey = hasNoValue && n.Style&yaml.FlowStyle != 0
 		b.fill(child, content, depth+1)
 		if earlier := v.fields[child.key]; earlier != nil {
 			earlier.warn("is ignored, as line %d sets it again", child.line)
 		}
 		v.fields[child.key] = child
 	}
+
 	for _, source := range merged {
 		for key, field := range source.mapping().fields {
 			if v.fields[key] == nil {
@@ -185,8 +194,9 @@ func (b *builder) fillMapping(v *value, n *yaml.Node, depth int) {
 	}
 }
 
+// keyText checks the key of a mapping, and returns its text.
 func (b *builder) keyText(parent *value, key *yaml.Node) string {
-	at := parent.child("", b.lineOf(key.Line))
+	at := parent.child("", b.fileLine(key.Line))
 	if key.Kind != yaml.ScalarNode {
 		at.fail("has a key that is not text; is it a template that was never filled in?")
 	}
@@ -199,24 +209,25 @@ func (b *builder) keyText(parent *value, key *yaml.Node) string {
 	return b.unmask(at, key.Value)
 }
 
-// unmask returns masked with its variables' values in it.
+// unmask returns masked with each variable's token replaced by its value. It reports errors at v.
 func (b *builder) unmask(v *value, masked string) string {
 	if strings.ContainsRune(masked, utf8.RuneError) {
 		v.fail("is not UTF-8; save the file as UTF-8")
 	}
-	text, err := b.vars.unmask(masked, b.room)
-	if _, unset := errors.AsType[unsetError](err); unset && v.isSecret() && !b.vars.isAll(masked) {
-		v.fail("has a ${...} in it whose variable is not set") // the name may be part of a password
+	text, err := b.vars.unmask(masked, b.bytesLeft)
+	isPartOfSecret := v.isSecret() && !b.vars.isSingleToken(masked)
+	if isUnset(err) && isPartOfSecret {
+		v.fail("has a ${...} in it whose variable is not set") // The name may be part of a password.
 	} else if err != nil {
 		v.fail("%v", err)
 	}
-	b.spend(v, max(len(text), len(masked)))
+	b.countBytes(v, max(len(text), len(masked)))
 	return text
 }
 
-func (b *builder) spend(v *value, bytes int) {
-	b.room -= bytes
-	if b.room < 0 {
+func (b *builder) countBytes(v *value, bytes int) {
+	b.bytesLeft -= bytes
+	if b.bytesLeft < 0 {
 		v.fail("%v", errGrows)
 	}
 }

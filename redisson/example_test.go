@@ -60,11 +60,11 @@ func ExampleParse_error() {
 	_, err := redisson.Parse([]byte(`
 clusterServersConfig:
   nodeAddresses:
-    - redis://:s3cret@cache-1.example
+    - redis://:s3cret@cache-1.example:0
 `))
 	fmt.Println(err)
 	// Output:
-	// redisson: line 4: clusterServersConfig.nodeAddresses: must have a host and a port, as in host:6379 or [::1]:6379
+	// redisson: line 4: clusterServersConfig.nodeAddresses: must have a port from 1 to 65535
 }
 
 func ExampleLoad() {

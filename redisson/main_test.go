@@ -18,7 +18,7 @@ func TestMain(m *testing.M) { redistest.Main(m) }
 // secret is the password that no message may show.
 const secret = "hunter2"
 
-// oneServer starts a file that is parsed and never dialled. Its next line is line 3.
+// oneServer is the first two lines of a file whose address is parsed but never dialed.
 const oneServer = "singleServerConfig:\n  address: redis://h.invalid:1\n"
 
 func mustParse(t *testing.T, text string) *Config {
@@ -68,7 +68,7 @@ func tempFile(t *testing.T, data []byte) string {
 	return path
 }
 
-// wantError checks that err says want, and keeps the secret.
+// wantError checks that err contains want, and does not contain the secret.
 func wantError(t *testing.T, err error, want string) {
 	t.Helper()
 	if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), secret) {

@@ -21,12 +21,13 @@ import (
 	"github.com/corral/corral/lock"
 )
 
-// settings renders all that a file decides.
+// settings returns the effective settings of a file as one line.
 func settings(t *testing.T, text string) string {
 	t.Helper()
 	c, d := mustParse(t, text), deploymentOf(t, text)
 	o := d.options
-	return fmt.Sprintf("%v auth=%s:%s/%s:%s name=%s resp=%d dial=%v io=%v/%v idle=%v retry=%d,%v-%v redial=%v pool=%d,%d replicas=%t,%t scan=%v lock=%v,%v,%v",
+	return fmt.Sprintf("%v auth=%s:%s/%s:%s name=%s resp=%d dial=%v io=%v/%v idle=%v "+
+		"retry=%d,%v-%v redial=%v pool=%d,%d replicas=%t,%t scan=%v lock=%v,%v,%v",
 		c, o.Username, o.Password, o.SentinelUsername, o.SentinelPassword, o.ClientName, o.Protocol,
 		o.DialTimeout, o.ReadTimeout, o.WriteTimeout, o.ConnMaxIdleTime, o.MaxRetries, o.MinRetryBackoff, o.MaxRetryBackoff,
 		o.DialerRetryTimeout, o.PoolSize, o.MinIdleConns, o.ReadOnly, o.RouteRandomly, d.scanInterval,
@@ -35,13 +36,17 @@ func settings(t *testing.T, text string) string {
 
 var fixtures = map[string]string{
 	"cluster.yml": "clusterServersConfig shard-a.invalid:7101,shard-b.invalid:7102,shard-c.invalid:7103 database=0 tls=false " +
-		"auth=:/: name= resp=2 dial=8s io=6s/6s idle=45s retry=5,200ms-200ms redial=100ms pool=40,2 replicas=true,false scan=2.5s lock=30s,6s,1s",
+		"auth=:/: name= resp=2 dial=8s io=6s/6s idle=45s retry=5,200ms-200ms " +
+		"redial=100ms pool=40,2 replicas=true,false scan=2.5s lock=30s,6s,1s",
 	"dump.yml": "clusterServersConfig shard-a.invalid:7101,shard-b.invalid:7102 database=0 tls=true " +
-		"auth=:0042/: name= resp=2 dial=10s io=3s/3s idle=10s retry=4,100ms-100ms redial=100ms pool=64,24 replicas=true,false scan=5s lock=30s,3s,1s",
+		"auth=:0042/: name= resp=2 dial=10s io=3s/3s idle=10s retry=4,100ms-100ms " +
+		"redial=100ms pool=64,24 replicas=true,false scan=5s lock=30s,3s,1s",
 	"sentinel.yml": "sentinelServersConfig watch-a.invalid:26401,watch-b.invalid:26402 database=3 tls=false masterName=orders-primary " +
-		"auth=orders:007123/:look out name= resp=3 dial=10s io=3s/3s idle=10s retry=4,250ms-1m0s redial=300ms pool=64,0 replicas=false,false scan=0s lock=12s,3s,400ms",
+		"auth=orders:007123/:look out name= resp=3 dial=10s io=3s/3s idle=10s retry=4,250ms-1m0s " +
+		"redial=300ms pool=64,0 replicas=false,false scan=0s lock=12s,3s,400ms",
 	"single.json": "singleServerConfig store.invalid:6401 database=7 tls=false " +
-		"auth=:café/42/: name=billing resp=2 dial=10s io=1.2s/1.2s idle=10s retry=-1,1s-2s redial=100ms pool=12,3 replicas=false,false scan=0s lock=30s,1.2s,-1ns",
+		"auth=:café/42/: name=billing resp=2 dial=10s io=1.2s/1.2s idle=10s retry=-1,1s-2s " +
+		"redial=100ms pool=12,3 replicas=false,false scan=0s lock=30s,1.2s,-1ns",
 }
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {
@@ -97,13 +102,15 @@ func TestSettings(t *testing.T) {
 		{oneServer + "  database: 7.0", "database=7 "},
 		{oneServer + "  retryInterval: 0", "retry=4,-1ns--1ns"},
 		{oneServer + "  retryDelay: {class: org.redisson.config.ConstantDelay, delay: PT2M3.5S}", "retry=4,2m3.5s-2m3.5s"},
-		{"base: &b {timeout: 7, database: 1}\n" + oneServer + "  <<: *b\n  database: 2", "database=2 tls=false auth=:/: name= resp=2 dial=10s io=7ms"},
+		{"base: &b {timeout: 7, database: 1}\n" + oneServer + "  <<: *b\n  database: 2",
+			"database=2 tls=false auth=:/: name= resp=2 dial=10s io=7ms"},
 		{nodes, "replicas=true,false scan=5s"},
 		{nodes + "  readMode: master", "replicas=false,false"},
 		{nodes + "  readMode: MASTER_SLAVE", "replicas=true,true"},
 		{nodes + "singleServerConfig: null", "clusterServersConfig"},
 		{nodes + oneServer, "singleServerConfig"},
-		{oneServer + "masterSlaveServersConfig: {masterAddress: 'redis://m:1', slaveAddresses: ['redis://s:1']}", "masterSlaveServersConfig m:1 database"},
+		{oneServer + "masterSlaveServersConfig: {masterAddress: 'redis://m:1', slaveAddresses: ['redis://s:1']}",
+			"masterSlaveServersConfig m:1 database"},
 		{"clusterServersConfig: {nodeAddresses: ['redis://a:1', 'redis://:p@b:1', 'redis://c:1']}", "auth=:p/"},
 		{"sentinelServersConfig: {masterName: m, password: data, sentinelAddresses: 'redis://u:watch@h:1'}", "auth=:data/u:watch "},
 	} {
@@ -151,7 +158,8 @@ func TestADumpHasNoUnknownKey(t *testing.T) {
 func TestTCPSettings(t *testing.T) {
 	d := deploymentOf(t, oneServer+"  tcpNoDelay: no\n  tcpKeepAliveCount: 4\ntcpKeepAliveIdle: 20\ntcpKeepAliveInterval: 5").dialer
 	redistest.Equal(t, "no delay", d.noDelay, false)
-	redistest.Equal(t, "keep-alive", d.KeepAliveConfig, net.KeepAliveConfig{Enable: true, Idle: 20 * time.Second, Interval: 5 * time.Second, Count: 4})
+	redistest.Equal(t, "keep-alive", d.KeepAliveConfig,
+		net.KeepAliveConfig{Enable: true, Idle: 20 * time.Second, Interval: 5 * time.Second, Count: 4})
 	d = deploymentOf(t, oneServer+"  keepAlive: false").dialer
 	redistest.Equal(t, "keep-alive is off", !d.KeepAliveConfig.Enable && d.KeepAlive < 0, true)
 }
@@ -204,7 +212,7 @@ func TestWarnings(t *testing.T) {
 	}
 }
 
-func TestWarningsNameExactlyTheIdleKeys(t *testing.T) {
+func TestWarningsNameExactlyTheNoEffectKeys(t *testing.T) {
 	for name, want := range map[string]string{
 		"sentinel.yml": "",
 		"single.json":  "dnsMonitoring useLinuxNativeEpoll",
@@ -228,10 +236,10 @@ func TestRedissonsOwnMappersAreHarmless(t *testing.T) {
 	redistest.Equal(t, "warnings", len(c.Warnings()), 0)
 }
 
-func TestTheManualListsEveryIdleKey(t *testing.T) {
+func TestTheManualListsEveryNoEffectKey(t *testing.T) {
 	manual, err := os.ReadFile("../docs/redisson.md")
 	redistest.Must(t, err)
-	for _, key := range slices.Concat(idleTopKeys, idleModeKeys, tlsKeys) {
+	for _, key := range slices.Concat(noEffectTopKeys, noEffectModeKeys, tlsKeys) {
 		if !strings.Contains(string(manual), "`"+key+"`") {
 			t.Errorf("docs/redisson.md lacks %s", key)
 		}

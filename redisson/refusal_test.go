@@ -136,9 +136,11 @@ func TestVariablesInFlowStyleTagsAndNATKeys(t *testing.T) {
 	t.Setenv("INNER", "b.invalid:2")
 	t.Setenv("MILLIS", "250\n")
 	t.Setenv("CODEC", "org.redisson.codec.JsonJacksonCodec")
-	text := "clusterServersConfig: {nodeAddresses: [${NODE}, ${UNSET:-redis://c.invalid:3}], timeout: ${MILLIS}, natMap: {${INNER}: d.invalid:4}}\ncodec: !<${CODEC}> {}"
+	text := "clusterServersConfig: {nodeAddresses: [${NODE}, ${UNSET:-redis://c.invalid:3}], timeout: ${MILLIS}, " +
+		"natMap: {${INNER}: d.invalid:4}}\ncodec: !<${CODEC}> {}"
 	d := deploymentOf(t, text)
-	redistest.Equal(t, "settings", fmt.Sprint(d.options.Addrs, d.options.ReadTimeout, d.dialer.nat), "[a.invalid:1 c.invalid:3] 250ms map[b.invalid:2:d.invalid:4]")
+	redistest.Equal(t, "settings", fmt.Sprint(d.options.Addrs, d.options.ReadTimeout, d.dialer.nat),
+		"[a.invalid:1 c.invalid:3] 250ms map[b.invalid:2:d.invalid:4]")
 	redistest.Equal(t, "warnings", len(mustParse(t, text).Warnings()), 0)
 }
 
@@ -187,7 +189,8 @@ func FuzzParse(f *testing.F) {
 	for name := range fixtures {
 		f.Add(fixture(f, name))
 	}
-	f.Add("a: &a {password: '${PW}'}\nreplicatedServersConfig: {<<: *a, nodeAddresses: ['rediss://h:1'], sslProtocols: [TLSv1.3], natMap: {'a:1': 'b:2'}}")
+	f.Add("a: &a {password: '${PW}'}\nreplicatedServersConfig: {<<: *a, nodeAddresses: ['rediss://h:1'], " +
+		"sslProtocols: [TLSv1.3], natMap: {'a:1': 'b:2'}}")
 	f.Add("spring.profiles.active: a\np: ${PW}\n" + profile("a | b") + nested + indented(oneServer+"  password: ${p}"))
 	f.Fuzz(func(t *testing.T, text string) {
 		messages := func() string {

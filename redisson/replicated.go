@@ -12,36 +12,36 @@ import (
 	"golang.org/x/sync/singleflight"
 )
 
-// A primaryFinder is the dialer of replicated mode, in which the file lists the
-// nodes and only they know which of them is the primary.
+// A primaryFinder is the dialer for replicated mode. In that mode the file lists the nodes, and the
+// client must query them to learn which is the primary.
 type primaryFinder struct {
 	deployment *deployment
 	search     singleflight.Group
 
-	mu    sync.Mutex
-	reign *reign // nil while no connection is open
+	mu   sync.Mutex
+	term *primaryTerm // The term is nil while no connection is open.
 }
 
-// A reign is the time during which connections are open to one primary. A goroutine
-// watches the nodes for that long. go-redis does not tell a dialer when its client
-// is closed, but it closes the connections, and the last of those ends the reign.
-type reign struct {
-	addr  string
-	conns map[*primaryConn]struct{} // guarded by primaryFinder.mu
-	doubt chan struct{}             // asks for a scan before the next is due
-	end   context.CancelFunc
+// A primaryTerm is a period during which connections are open to one primary. A goroutine scans the
+// nodes for as long as the term lasts. go-redis does not notify a dialer when its client is closed,
+// but it does close the connections, so closing the last connection ends the term.
+type primaryTerm struct {
+	addr   string
+	conns  map[*primaryConn]struct{} // primaryFinder.mu guards this set.
+	rescan chan struct{}             // A send requests a scan ahead of schedule.
+	end    context.CancelFunc
 }
 
-func (r *reign) question() {
+func (term *primaryTerm) requestScan() {
 	select {
-	case r.doubt <- struct{}{}:
+	case term.rescan <- struct{}{}:
 	default:
 	}
 }
 
 func (f *primaryFinder) dial(ctx context.Context, network, _ string) (net.Conn, error) {
 	f.mu.Lock()
-	current := f.reign
+	current := f.term
 	f.mu.Unlock()
 
 	addr, err := f.primary(ctx, current)
@@ -52,7 +52,7 @@ func (f *primaryFinder) dial(ctx context.Context, network, _ string) (net.Conn, 
 	conn, err := f.deployment.dialer.dial(ctx, network, addr)
 	if err != nil {
 		if current != nil {
-			current.question()
+			current.requestScan()
 		}
 		return nil, err
 	}
@@ -63,7 +63,9 @@ func (f *primaryFinder) dial(ctx context.Context, network, _ string) (net.Conn, 
 	return nil, &net.OpError{Op: "dial", Net: network, Err: errors.New("redisson: the primary has just changed")}
 }
 
-func (f *primaryFinder) primary(ctx context.Context, current *reign) (string, error) {
+// primary returns the address of the current term, or scans the nodes if there is no term.
+// Concurrent dials share one scan.
+func (f *primaryFinder) primary(ctx context.Context, current *primaryTerm) (string, error) {
 	if current != nil {
 		return current.addr, nil
 	}
@@ -79,43 +81,45 @@ func (f *primaryFinder) primary(ctx context.Context, current *reign) (string, er
 	}
 }
 
-// track adds conn to the reign of addr, or returns nil if another node's has begun.
+// track adds conn to the term of addr, and starts that term if there is none. It returns nil if
+// another node's term has begun meanwhile.
 func (f *primaryFinder) track(conn net.Conn, addr string) *primaryConn {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.reign == nil {
+	if f.term == nil {
 		ctx, end := context.WithCancel(context.Background())
-		f.reign = &reign{addr: addr, conns: make(map[*primaryConn]struct{}), doubt: make(chan struct{}, 1), end: end}
-		go f.watch(ctx, f.reign)
+		f.term = &primaryTerm{addr: addr, conns: make(map[*primaryConn]struct{}), rescan: make(chan struct{}, 1), end: end}
+		go f.watch(ctx, f.term)
 	}
-	if f.reign.addr != addr {
+	if f.term.addr != addr {
 		return nil
 	}
-	tracked := &primaryConn{Conn: conn, finder: f, reign: f.reign}
-	f.reign.conns[tracked] = struct{}{}
+	tracked := &primaryConn{Conn: conn, finder: f, term: f.term}
+	f.term.conns[tracked] = struct{}{}
 	return tracked
 }
 
-// forget is called when c closes. go-redis closes a connection that fails or is
-// told READONLY, which are the first signs of a failover.
+// forget removes a closed connection from its term, and requests a scan. go-redis closes a
+// connection that fails or receives READONLY, and those are the first signs of a failover.
 func (f *primaryFinder) forget(c *primaryConn) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	delete(c.reign.conns, c)
-	if len(c.reign.conns) == 0 {
-		f.endLocked(c.reign)
+	delete(c.term.conns, c)
+	if len(c.term.conns) == 0 {
+		f.endLocked(c.term)
 	}
-	c.reign.question()
+	c.term.requestScan()
 }
 
-func (f *primaryFinder) endLocked(r *reign) {
-	r.end()
-	if f.reign == r {
-		f.reign = nil
+func (f *primaryFinder) endLocked(term *primaryTerm) {
+	term.end()
+	if f.term == term {
+		f.term = nil
 	}
 }
 
-func (f *primaryFinder) watch(ctx context.Context, r *reign) {
+// watch scans the nodes until ctx ends, and ends the term if another node has become the primary.
+func (f *primaryFinder) watch(ctx context.Context, term *primaryTerm) {
 	nodes := f.deployment.newScanner()
 	defer nodes.close()
 	tick := time.NewTicker(f.deployment.scanInterval)
@@ -124,38 +128,39 @@ func (f *primaryFinder) watch(ctx context.Context, r *reign) {
 		select {
 		case <-ctx.Done():
 		case <-tick.C:
-		case <-r.doubt:
+		case <-term.rescan:
 		}
 		if ctx.Err() != nil {
 			return
 		}
-		// While no node is the primary there is nowhere better to go.
-		if addr, err := nodes.scan(ctx, r.addr); err == nil && addr != r.addr {
-			f.depose(r)
+		// If the scan finds no primary, the connections stay where they are.
+		if addr, err := nodes.scan(ctx, term.addr); err == nil && addr != term.addr {
+			f.closeTerm(term)
 		}
 	}
 }
 
-// depose closes all of r's connections, so that subscribers and readers move too.
-func (f *primaryFinder) depose(r *reign) {
+// closeTerm ends a term and closes all its connections, so that subscribers and readers also move
+// to the new primary.
+func (f *primaryFinder) closeTerm(term *primaryTerm) {
 	f.mu.Lock()
-	f.endLocked(r)
-	conns := r.conns
-	r.conns = nil
+	f.endLocked(term)
+	conns := term.conns
+	term.conns = nil
 	f.mu.Unlock()
 	for c := range conns {
 		c.closed.Store(true)
 	}
-	for c := range conns { // closing a TLS connection can block
+	for c := range conns { // All are marked first, because closing a TLS connection can block.
 		_ = c.Conn.Close()
 	}
 }
 
-// A primaryConn is a connection that belongs to a reign.
+// A primaryConn is a connection that belongs to a primaryTerm.
 type primaryConn struct {
 	net.Conn
 	finder *primaryFinder
-	reign  *reign
+	term   *primaryTerm
 	closed atomic.Bool
 }
 
@@ -167,8 +172,8 @@ func (c *primaryConn) Close() error {
 	return c.Conn.Close()
 }
 
-// SyscallConn is how go-redis checks an idle connection before using it. Failing
-// here has it drop a deposed one, and not fail a command on it.
+// SyscallConn is called by go-redis to check an idle connection before using it. An error here
+// makes go-redis discard a connection to the old primary, instead of failing a command on it.
 func (c *primaryConn) SyscallConn() (syscall.RawConn, error) {
 	if c.closed.Load() {
 		return nil, net.ErrClosed
@@ -179,7 +184,8 @@ func (c *primaryConn) SyscallConn() (syscall.RawConn, error) {
 	return opaqueSocket{}, nil
 }
 
-// An opaqueSocket passes go-redis's check unseen, as a TLS connection does.
+// An opaqueSocket always passes go-redis's check. It is used for a TLS connection, which go-redis
+// does not check either.
 type opaqueSocket struct{}
 
 func (opaqueSocket) Control(func(uintptr)) error    { return nil }

@@ -10,7 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// A scanner asks the nodes of replicated mode for their roles, over one connection each.
+// A scanner queries the role of each node in replicated mode. It has one connection to each.
 type scanner struct {
 	nodes   []*redis.Client
 	timeout time.Duration
@@ -38,69 +38,70 @@ func (s *scanner) close() {
 	}
 }
 
-// A claim is how good a node's title to be the primary is.
-type claim int
+// A primaryRank orders the nodes that say they are the primary. A higher rank is more credible.
+type primaryRank int
 
 const (
-	noClaim  claim = iota
-	alone          // a primary without replicas, which an old one that restarted is too
-	followed       // a primary with replicas
+	notPrimary      primaryRank = iota
+	withoutReplicas             // An old primary that has restarted has no replicas either.
+	withReplicas
 )
 
-type answer struct {
+type nodeRole struct {
 	index int
-	claim claim
-	err   error // why there is no claim
+	rank  primaryRank
+	err   error // The error says why the rank is notPrimary.
 }
 
-// scan returns the primary's address. Of equal claims it prefers current's, and then
-// the first in the file, so that instances agree.
+// scan returns the address of the primary. Among nodes of equal rank it prefers current, and then
+// the first in the file, so that all instances agree.
 func (s *scanner) scan(ctx context.Context, current string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
-	answers := make(chan answer, len(s.nodes))
+	roles := make(chan nodeRole, len(s.nodes))
 	for i, node := range s.nodes {
 		go func() {
-			claim, err := askRole(ctx, node)
-			answers <- answer{i, claim, err}
+			rank, err := queryRank(ctx, node)
+			roles <- nodeRole{i, rank, err}
 		}()
 	}
-	var best answer
+
+	var best nodeRole
 	var errs []error
 	awaitCurrent := current != ""
 	for range s.nodes {
-		a := <-answers
-		addr := s.addr(a)
+		role := <-roles
+		addr := s.addr(role)
 		awaitCurrent = awaitCurrent && addr != current
-		if a.err != nil {
-			errs = append(errs, fmt.Errorf("%s: %w", addr, a.err))
+		if role.err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", addr, role.err))
 		}
-		winsTie := addr == current || s.addr(best) != current && a.index < best.index
-		if a.claim > best.claim || a.claim == best.claim && winsTie {
-			best = a
+		winsTie := addr == current || (s.addr(best) != current && role.index < best.index)
+		if role.rank > best.rank || (role.rank == best.rank && winsTie) {
+			best = role
 		}
-		if best.claim == followed && !awaitCurrent {
-			break // no need to wait for a node that hangs
+		if best.rank == withReplicas && !awaitCurrent {
+			break // No other node can outrank this one, and some may hang.
 		}
 	}
-	if best.claim == noClaim {
+	if best.rank == notPrimary {
 		return "", fmt.Errorf("redisson: none of nodeAddresses is a primary: %w", errors.Join(errs...))
 	}
 	return s.addr(best), nil
 }
 
-func (s *scanner) addr(a answer) string { return s.nodes[a.index].Options().Addr }
+func (s *scanner) addr(role nodeRole) string { return s.nodes[role.index].Options().Addr }
 
-func askRole(ctx context.Context, node *redis.Client) (claim, error) {
+func queryRank(ctx context.Context, node *redis.Client) (primaryRank, error) {
 	info, err := node.Info(ctx, "replication").Result()
 	switch {
 	case err != nil:
-		return noClaim, err
+		return notPrimary, err
 	case !strings.Contains(info, "role:master"):
-		return noClaim, errors.New("it is a replica")
+		return notPrimary, errors.New("it is a replica")
 	case strings.Contains(info, "connected_slaves:0"):
-		return alone, nil
+		return withoutReplicas, nil
 	default:
-		return followed, nil
+		return withReplicas, nil
 	}
 }

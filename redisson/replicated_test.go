@@ -11,16 +11,17 @@ import (
 	"github.com/corral/corral/internal/testenv/redistest"
 )
 
-const never = 3_600_000 // a scanInterval that leaves a test to the other signs of a failover
+const never = 3_600_000 // With this scanInterval, only errors can reveal a failover.
 
 func connectReplicated(t *testing.T, scanInterval int, nodes ...*redisproc.Server) redis.UniversalClient {
 	t.Helper()
-	return connect(t, "replicatedServersConfig: {nodeAddresses: %s, scanInterval: %d, clientName: svc, retryInterval: 100, retryAttempts: 20, timeout: 20000}",
+	return connect(t, "replicatedServersConfig: {nodeAddresses: %s, scanInterval: %d, "+
+		"clientName: svc, retryInterval: 100, retryAttempts: 20, timeout: 20000}",
 		addressList(nodes...), scanInterval)
 }
 
-// follow makes s a replica of primary, or a primary if that is nil.
-func follow(t *testing.T, s, primary *redisproc.Server) {
+// setPrimary makes s a replica of primary, or a primary if that is nil.
+func setPrimary(t *testing.T, s, primary *redisproc.Server) {
 	t.Helper()
 	host, port := "no", "one"
 	if primary != nil {
@@ -40,7 +41,7 @@ func TestReplicatedFollowsARoleChange(t *testing.T) {
 	rdb := connectReplicated(t, never, second, first)
 	wantWriteOn(t, rdb, first)
 
-	// More idle connections than retries: one READONLY has to retire them all.
+	// There are more idle connections than retries, so one READONLY must close them all.
 	var held []*redis.Conn
 	for range 30 {
 		held = append(held, rdb.(*redis.Client).Conn())
@@ -49,8 +50,8 @@ func TestReplicatedFollowsARoleChange(t *testing.T) {
 	for _, conn := range held {
 		redistest.Must(t, conn.Close())
 	}
-	follow(t, second, nil)
-	follow(t, first, second)
+	setPrimary(t, second, nil)
+	setPrimary(t, first, second)
 	wantWriteOn(t, rdb, second)
 
 	redistest.Must(t, rdb.Close())
@@ -67,8 +68,8 @@ func TestReplicatedMovesASubscriberThatNeverWrites(t *testing.T) {
 		return func() bool { return s.Admin.PubSubNumSub(ctx, "news").Val()["news"] == 1 }
 	}
 	redistest.Eventually(t, "it subscribes", subscribedAt(servers[0]))
-	follow(t, servers[1], nil)
-	follow(t, servers[0], servers[1])
+	setPrimary(t, servers[1], nil)
+	setPrimary(t, servers[0], servers[1])
 	redistest.Eventually(t, "it subscribes at the new primary", subscribedAt(servers[1]))
 }
 
@@ -78,7 +79,7 @@ func TestReplicatedOutlivesItsPrimary(t *testing.T) {
 	rdb := connectReplicated(t, never, servers...)
 	wantWriteOn(t, rdb, servers[0])
 	servers[0].Kill()
-	follow(t, servers[1], nil)
+	setPrimary(t, servers[1], nil)
 	wantWriteOn(t, rdb, servers[1])
 }
 
@@ -96,7 +97,7 @@ func TestScanRanksRivalPrimaries(t *testing.T) {
 	}
 	redistest.Equal(t, "among equals, the first", scan(""), a.Addr)
 	redistest.Equal(t, "among equals, the current", scan(b.Addr), b.Addr)
-	follow(t, c, b)
+	setPrimary(t, c, b)
 	redistest.Eventually(t, "the replica joins", func() bool { return b.Info(t.Context(), "connected_slaves") == "1" })
 	redistest.Equal(t, "the one with a replica", scan(a.Addr), b.Addr)
 }

@@ -9,10 +9,10 @@ import (
 	"strings"
 )
 
-// A report collects the first error and all the warnings about one file. Reading
-// goes on after an error, with zero values, so that it need not check at each step.
+// A report collects the first error and all the warnings about one file. After an error, reading
+// continues with zero values, so that the code need not check for errors at each step.
 //
-// A message never quotes a value: one wrong indent can put a password in any of them.
+// A message never quotes a value, because one wrong indent can put a password in any value.
 type report struct {
 	err      error
 	warnings []warning
@@ -34,6 +34,7 @@ func (r *report) sortedWarnings() []string {
 	return texts
 }
 
+// fail records an error at v, unless the report already has one.
 func (v *value) fail(format string, args ...any) {
 	if v.report.err == nil {
 		v.report.err = errors.New(v.message(format, args...))
@@ -52,15 +53,16 @@ func (v *value) message(format string, args ...any) string {
 	return where + fmt.Sprintf(format, args...)
 }
 
-// keyName matches as much of a key as is safe to show. The rest may be a value
-// that lacks its space, as in password:secret.
+// keyName matches the part of a key that is safe to show. The rest may be a value that lacks the
+// space before it, as in password:secret.
 var keyName = regexp.MustCompile(`^[\pL\pN_.-]{0,64}`)
 
+// path returns the dotted keys that lead to v, without any part that might be a password.
 func (v *value) path() string {
 	if v.parent == nil {
 		return ""
 	}
-	if v.nameless || v.parent.isSecret() {
+	if v.hideKey || v.parent.isSecret() {
 		return v.parent.path()
 	}
 	name := keyName.FindString(v.key)
@@ -70,7 +72,7 @@ func (v *value) path() string {
 	return strings.Trim(v.parent.path()+"."+name, ".")
 }
 
-// isSecret reports whether v is a password, or a part of one that YAML took apart.
+// isSecret reports whether v is a password, or part of a password that YAML parsed as a structure.
 func (v *value) isSecret() bool {
 	return v != nil && (strings.HasSuffix(strings.ToLower(v.key), "password") || v.parent.isSecret())
 }

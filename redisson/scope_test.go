@@ -21,7 +21,9 @@ func TestJavaCodeIsRefusedInEitherPlace(t *testing.T) {
 		"sslKeyManagerFactory":   "null",
 	} {
 		harmless = key + ": " + harmless
-		for _, custom := range []string{"!<com.example.Own> {}", "{class: com.example.Own}", "!<org.redisson.config.PrefixNameMapper> {prefix: a}"} {
+		for _, custom := range []string{
+			"!<com.example.Own> {}", "{class: com.example.Own}", "!<org.redisson.config.PrefixNameMapper> {prefix: a}",
+		} {
 			custom = key + ": " + custom
 			wantRefusal(t, inBothPlaces(harmless, custom), "line 1: singleServerConfig."+key+": is Java code")
 			wantRefusal(t, inBothPlaces(custom, harmless), "line 2: "+key+": is Java code")
@@ -32,7 +34,7 @@ func TestJavaCodeIsRefusedInEitherPlace(t *testing.T) {
 
 func TestWhichPlaceWins(t *testing.T) {
 	const mode, older = "sslVerificationMode: ", "sslEnableEndpointIdentification: "
-	for _, c := range [][3]string{ // top, section, result
+	for _, c := range [][3]string{ // Each case is the top level, the section and the result.
 		{"username: top", "username: own", "auth=top:;"},
 		{"password: top", "username: own, password: own", "auth=own:top;"},
 		{"sslProtocols: [TLSv1.3]", "sslProtocols: [TLSv1.2]", "tls=304;"},

@@ -2,7 +2,6 @@ package redisson
 
 import (
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -12,11 +11,10 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// This file finds the configuration inside a Spring application.yml.
-
 const springConfig = "spring.redis.redisson.config"
 
-// springKeys is in order of preference. Redisson's starter reads only the first two.
+// springKeys lists the properties that can hold the configuration, in order of preference.
+// Redisson's starter reads only the first two.
 var springKeys = []string{
 	springConfig, "spring.redis.redisson.file",
 	"spring.data.redis.redisson.config", "spring.data.redis.redisson.file",
@@ -29,14 +27,16 @@ var (
 	fileName       = regexp.MustCompile(`^(classpath\*?:\S+|\S+\.(ya?ml|json))$`)
 )
 
-// springSource returns the configuration that text has inline, or nil if text is not Spring's.
+// springSource returns the Redisson configuration inside a Spring application.yml. It returns nil
+// if text is not a Spring file.
 func springSource(text string, r *report) (*source, error) {
 	if !strings.Contains(text, "spring") {
 		return nil, nil
 	}
-	// Until Maven fills it in, @project.version@ is not YAML. It is seldom about Redis.
-	f := flattener{at: "v" + rand.Text(), room: maxTreeBytes}
-	masked := jsonAsYAML(mavenToken.ReplaceAllString(text, "${1}"+f.at+"${2}"))
+	// A Maven placeholder such as @project.version@ is not valid YAML until the build fills it in.
+	// It is seldom about Redis, so its opening @ is replaced to let the file parse.
+	f := flattener{atToken: "v" + rand.Text(), bytesLeft: maxTreeBytes}
+	masked := jsonAsYAML(mavenToken.ReplaceAllString(text, "${1}"+f.atToken+"${2}"))
 	nodes, err := parseYAML(masked)
 	if err != nil && springAtMargin.MatchString(text) && !modeAtMargin.MatchString(text) {
 		return nil, syntaxError(err, masked, sameLine)
@@ -44,6 +44,7 @@ func springSource(text string, r *report) (*source, error) {
 	if !isSpring(nodes) {
 		return nil, nil
 	}
+
 	docs, err := f.flatten(nodes)
 	if err != nil {
 		return nil, err
@@ -57,12 +58,12 @@ func springSource(text string, r *report) (*source, error) {
 		return nil, err
 	}
 	if imports, ok := env.properties["spring.config.import"]; ok {
-		imports.in(r).warn("is not followed; what it imports may override this file in Java")
+		imports.asValue(r).warn("is not followed; what it imports may override this file in Java")
 	}
 	return inlineSource(config, env, text, r)
 }
 
-// isSpring reports whether docs have Spring's keys at the top level, and no mode there.
+// isSpring reports whether docs have Spring's keys at the top level, and no Redisson mode there.
 func isSpring(docs []*yaml.Node) (found bool) {
 	for _, doc := range docs {
 		root := doc.Content[0]
@@ -82,10 +83,10 @@ func chooseConfig(all properties, r *report) (chosen property, _ error) {
 	for _, key := range springKeys {
 		switch p := all[key]; {
 		case chosen.node != nil && p.text != "":
-			p.in(r).warn("is ignored, as %s on line %d overrides it", chosen.name, chosen.line)
+			p.asValue(r).warn("is ignored, as %s on line %d overrides it", chosen.name, chosen.line)
 		case chosen.node != nil:
-		case p.unsure:
-			return p, p.ambiguity()
+		case p.ambiguous:
+			return p, p.ambiguityError()
 		case p.text == "":
 		case strings.HasSuffix(key, ".file") || fileName.MatchString(p.text):
 			return p, p.errorf("names another file, and Go has no classpath; load that file instead")
@@ -94,15 +95,16 @@ func chooseConfig(all properties, r *report) (chosen property, _ error) {
 		}
 	}
 	if chosen.node == nil {
-		return chosen, noConfig(all)
+		return chosen, noConfigError(all)
 	}
 	if relaxed(chosen.name) != springConfig {
-		chosen.in(r).warn("is read here, but Redisson's starter reads only %s; check that Java uses it", springConfig)
+		chosen.asValue(r).warn("is read here, but Redisson's starter reads only %s; check that Java uses it", springConfig)
 	}
 	return chosen, nil
 }
 
-func noConfig(all properties) error {
+// noConfigError returns the error for a Spring file that has no usable Redisson configuration.
+func noConfigError(all properties) error {
 	line := 0
 	for name, p := range all {
 		nested := strings.HasPrefix(name, "spring.") && strings.Contains(name, ".redis.redisson.config.")
@@ -113,23 +115,29 @@ func noConfig(all properties) error {
 	if line > 0 {
 		return fmt.Errorf("line %d: %s: must be text, or Java does not see it; write config: | above its keys", line, springConfig)
 	}
-	return errors.New("no mode: this Spring file has no " + springConfig + " for the active profiles; spring.redis.host and the like are not read")
+	return fmt.Errorf("no mode: this Spring file has no %s for the active profiles; "+
+		"spring.redis.host and the like are not read", springConfig)
 }
 
+// inlineSource returns the text of the property config as a source. file is the whole Spring file.
 func inlineSource(config property, env *environment, file string, r *report) (*source, error) {
-	src := &source{vars: newVariables(env.lookup), lineOf: config.lines(file)}
+	src := &source{vars: newVariables(env.lookup), fileLine: config.lineMapper(file)}
 	src.text = src.vars.mask(config.text)
-	if whole := strings.TrimSpace(src.text); src.vars.isAll(whole) { // config: ${REDISSON_CONFIG}
-		text, err := src.vars.unmask(whole, maxFileBytes)
+	// The entire configuration may be in one variable, as in config: ${REDISSON_CONFIG}.
+	if trimmed := strings.TrimSpace(src.text); src.vars.isSingleToken(trimmed) {
+		text, err := src.vars.unmask(trimmed, maxFileBytes)
 		if err != nil {
 			return nil, config.errorf("%w", err)
 		}
 		src.text = src.vars.mask(text)
 	}
+
 	for i, line := range strings.Split(config.text, "\n") {
+		isComment := strings.HasPrefix(strings.TrimSpace(line), "#")
 		for _, parts := range placeholder.FindAllStringSubmatch(line, -1) {
-			if strings.HasPrefix(parts[2], ":-") && env.lookup(parts[1]).isUnset() && !strings.HasPrefix(strings.TrimSpace(line), "#") {
-				at := value{report: r, line: src.lineOf(i + 1)}
+			usesDashDefault := strings.HasPrefix(parts[2], ":-") && isUnset(env.lookup(parts[1]).err)
+			if usesDashDefault && !isComment {
+				at := value{report: r, line: src.fileLine(i + 1)}
 				at.warn("Spring keeps the dash of ${NAME:-default} in the default, and Go does not; write ${NAME:default}")
 			}
 		}
@@ -137,9 +145,10 @@ func inlineSource(config property, env *environment, file string, r *report) (*s
 	return src, nil
 }
 
-// lines maps the lines of p's text to those of the file. A block (| or >) keeps every
-// word but may lose line breaks, so words are counted. A string has only its first line.
-func (p property) lines(file string) func(int) int {
+// lineMapper returns a function that maps a line of p's text to its line in file. A block scalar (|
+// or >) keeps every word but may lose line breaks, so the mapping counts words. For any other
+// scalar, every line maps to the line where the scalar starts.
+func (p property) lineMapper(file string) func(int) int {
 	if p.node.Style&(yaml.LiteralStyle|yaml.FoldedStyle) == 0 {
 		return func(int) int { return p.node.Line }
 	}

@@ -13,17 +13,20 @@ import (
 // A condition says when a document of a Spring file applies. Either part may be empty.
 type condition struct{ profile, platform string }
 
+// profileProperty returns the property that limits doc to some profiles. Before Spring Boot 2.4,
+// that was spring.profiles.
 func (doc properties) profileProperty() property {
-	return cmp.Or(doc["spring.config.activate.onprofile"], doc["spring.profiles"]) // the second until Spring Boot 2.4
+	return cmp.Or(doc["spring.config.activate.onprofile"], doc["spring.profiles"])
 }
 
 func (doc properties) condition() condition {
 	return condition{doc.profileProperty().text, doc["spring.config.activate.oncloudplatform"].text}
 }
 
-// applyProfiles merges the documents that apply, the later over the earlier. Java may get
-// its profiles from a command line that Go cannot see. So if none is named here, the
-// properties of every profile are merged as unsure, and using one is an error.
+// applyProfiles merges the documents that apply, with later ones overriding earlier ones. Java may
+// get its profiles from a command line that Go cannot see. So if no profile is named, the
+// properties of every profile are merged and marked as ambiguous, and using one of them is an
+// error.
 func applyProfiles(docs []properties, r *report) (*environment, error) {
 	common := make(properties)
 	for _, doc := range docs {
@@ -38,36 +41,42 @@ func applyProfiles(docs []properties, r *report) (*environment, error) {
 
 	all, matched := make(properties), false
 	for _, doc := range docs {
-		c := doc.condition()
-		if c.profile != "" && len(active) > 0 {
-			applies, valid := matchProfiles(c.profile, active)
+		when := doc.condition()
+		if when.profile != "" && len(active) > 0 {
+			applies, valid := matchProfiles(when.profile, active)
 			if !valid {
 				return nil, doc.profileProperty().errorf("must be names of profiles, joined by commas, !, &, | and parentheses")
-			} else if !applies {
+			}
+			if !applies {
 				continue
 			}
 			matched = true
 		}
-		if c.platform != "" && platform != "" && !strings.EqualFold(c.platform, platform) {
+		if when.platform != "" && platform != "" && !strings.EqualFold(when.platform, platform) {
 			continue
 		}
-		unsure := c.profile != "" && len(active) == 0 || c.platform != "" && platform == ""
-		if unsure && c == onlyCondition {
-			unsure = false
-			only.in(r).warn("is read as the file's only one, though nothing says that its profile is active")
+		profileUnknown := when.profile != "" && len(active) == 0
+		platformUnknown := when.platform != "" && platform == ""
+		ambiguous := profileUnknown || platformUnknown
+		if ambiguous && when == onlyCondition {
+			ambiguous = false
+			only.asValue(r).warn("is read as the file's only one, though nothing says that its profile is active")
 		}
 		for name, p := range doc {
-			p.unsure = unsure
+			p.ambiguous = ambiguous
 			all[name] = p
 		}
 	}
-	if named, ok := common["spring.profiles.active"]; ok && !matched && len(active) > 0 && !active["default"] {
-		named.in(r).warn("no document here is for the active profiles, and application-<profile>.yml is not read")
+
+	hasOwnProfile := len(active) > 0 && !active["default"]
+	if named, ok := common["spring.profiles.active"]; ok && hasOwnProfile && !matched {
+		named.asValue(r).warn("no document here is for the active profiles, and application-<profile>.yml is not read")
 	}
 	return newEnvironment(all), nil
 }
 
-// soleConfig returns the configuration and its condition, if just one document has any.
+// soleConfig returns the configuration and its condition if exactly one document has a
+// configuration. Otherwise it returns zero values.
 func soleConfig(docs []properties) (only property, when condition) {
 	for _, doc := range docs {
 		i := slices.IndexFunc(springKeys, func(key string) bool { return doc[key].node != nil })
@@ -80,11 +89,11 @@ func soleConfig(docs []properties) (only property, when condition) {
 	return only, when
 }
 
-// activeProfiles returns the profiles that are named, with those that they bring in.
+// activeProfiles returns the profiles that are named, and those added by include and group.
 func (e *environment) activeProfiles() map[string]bool {
 	names := func(b binding) []string { return profileName.FindAllString(b.value, -1) }
 	named := e.lookup("spring.profiles.active")
-	if len(names(named)) == 0 && (named.err == nil || named.isUnset()) {
+	if len(names(named)) == 0 && (named.err == nil || isUnset(named.err)) {
 		named = e.lookup("spring.profiles.default")
 	}
 	queue := names(named)
@@ -106,8 +115,8 @@ var (
 	profileOperators = strings.NewReplacer("&", "&&", "|", "||", ",", ")||(", "\n", " ")
 )
 
-// matchProfiles evaluates a list of expressions such as prod & !eu, which but for their
-// spelling are Go's build constraints.
+// matchProfiles evaluates a list of profile expressions, such as prod & !eu. It translates them
+// into a Go build constraint, which has the same grammar with different operators.
 func matchProfiles(list string, active map[string]bool) (applies, valid bool) {
 	list = profileName.ReplaceAllStringFunc(list, func(name string) string { return strconv.FormatBool(active[name]) })
 	expr, err := constraint.Parse("//go:build (" + profileOperators.Replace(list) + ")")

@@ -11,37 +11,39 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// A property is one value of a Spring file. A list's text is its items, with commas between.
+// A property is one value in a Spring file. The text of a list is its items, joined by commas.
 type property struct {
 	name, text string
 	line       int
 	node       *yaml.Node
-	unsure     bool // its document may or may not apply
+	ambiguous  bool // It is not known whether the property's document applies.
 }
 
-// properties has each property under its dotted name, and under the relaxed form of that.
+// A properties map has each property twice: under its dotted name, and under that name's relaxed
+// form.
 type properties map[string]property
 
-// relaxed is the form in which Spring compares names: onProfile is on-profile.
+// relaxed returns the form in which Spring compares names, so that onProfile equals on-profile.
 func relaxed(name string) string { return strings.ToLower(separators.Replace(name)) }
 
-// in returns a value that stands for p in r's messages.
-func (p property) in(r *report) *value { return (&value{report: r}).child(p.name, p.line) }
+// asValue returns a value with p's name and line, through which a message about p can be added to
+// r.
+func (p property) asValue(r *report) *value { return (&value{report: r}).child(p.name, p.line) }
 
 func (p property) errorf(format string, args ...any) error {
-	return fmt.Errorf("%s%w", p.in(nil).message(""), fmt.Errorf(format, args...))
+	return fmt.Errorf("%s%w", p.asValue(nil).message(""), fmt.Errorf(format, args...))
 }
 
-func (p property) ambiguity() error {
+func (p property) ambiguityError() error {
 	return p.errorf("depends on a profile, and it is ambiguous which applies; " +
 		"set SPRING_PROFILES_ACTIVE (default for none), and SPRING_MAIN_CLOUD_PLATFORM if the file has on-cloud-platform")
 }
 
-// A flattener turns documents into properties. It is not a builder, which would refuse
-// much that is no concern of Redisson's.
+// A flattener turns YAML documents into properties. A builder cannot do this job, because it would
+// report errors in parts of the file that have nothing to do with Redisson.
 type flattener struct {
-	at   string // stands for the @ that opens a Maven placeholder
-	room int    // bytes left of maxTreeBytes
+	atToken   string // atToken replaces the @ that opens a Maven placeholder.
+	bytesLeft int    // bytesLeft is what remains of maxTreeBytes.
 }
 
 func (f *flattener) flatten(nodes []*yaml.Node) (docs []properties, _ error) {
@@ -63,12 +65,12 @@ func (f *flattener) add(doc properties, p property, depth int) error {
 		return fmt.Errorf("line %d: nests deeper than the limit of %d, or has an alias of itself", p.line, maxDepth)
 	}
 	if p.node.Kind != yaml.MappingNode {
-		p.text = strings.ReplaceAll(textOf(p.node), f.at, "@")
+		p.text = strings.ReplaceAll(textOf(p.node), f.atToken, "@")
 		doc[p.name] = p
 		doc[relaxed(p.name)] = p
 	}
-	f.room -= nodeBytes + len(p.name) + len(p.text) + len(p.node.Content)
-	if f.room < 0 {
+	f.bytesLeft -= nodeBytes + len(p.name) + len(p.text) + len(p.node.Content)
+	if f.bytesLeft < 0 {
 		return fmt.Errorf("line %d: %w", p.line, errGrows)
 	}
 	for _, child := range p.children() {
@@ -79,7 +81,8 @@ func (f *flattener) add(doc properties, p property, depth int) error {
 	return nil
 }
 
-// children returns what a mapping holds, each before those that override it.
+// children returns the entries of a mapping, including merged ones. Each entry comes before any
+// entry that overrides it.
 func (p property) children() (merged []property) {
 	var own []property
 	for i := 0; p.node.Kind == yaml.MappingNode && i+1 < len(p.node.Content); i += 2 {
@@ -115,15 +118,16 @@ func textOf(n *yaml.Node) string {
 type environment struct {
 	properties properties
 	resolved   map[string]binding
-	room       int // bytes left of maxTreeBytes
+	bytesLeft  int // bytesLeft is what remains of maxTreeBytes.
 }
 
 func newEnvironment(p properties) *environment {
-	return &environment{properties: p, resolved: make(map[string]binding), room: maxTreeBytes}
+	return &environment{properties: p, resolved: make(map[string]binding), bytesLeft: maxTreeBytes}
 }
 
 var unfilled = regexp.MustCompile(`^@[\w.-]+@$`)
 
+// lookup resolves one name. It caches each result, which also detects circular references.
 func (e *environment) lookup(name string) binding {
 	upper := strings.ToUpper(strings.ReplaceAll(name, ".", "_"))
 	for _, variable := range []string{name, strings.ReplaceAll(upper, "-", ""), strings.ReplaceAll(upper, "-", "_")} {
@@ -131,8 +135,10 @@ func (e *environment) lookup(name string) binding {
 			return b
 		}
 	}
+
+	// Only a name in lower case, with no underscore, also matches its relaxed variants.
 	key := name
-	if name == strings.ToLower(name) && !strings.Contains(name, "_") { // only such a name matches loosely
+	if name == strings.ToLower(name) && !strings.Contains(name, "_") {
 		key = relaxed(name)
 	}
 	p, found := e.properties[key]
@@ -147,10 +153,11 @@ func (e *environment) lookup(name string) binding {
 	return e.resolved[key]
 }
 
+// resolve returns the text of p with its placeholders expanded.
 func (e *environment) resolve(p property) (string, error) {
 	switch {
-	case p.unsure:
-		return "", p.ambiguity()
+	case p.ambiguous:
+		return "", p.ambiguityError()
 	case p.node.Style == 0 && unfilled.MatchString(p.text):
 		return "", p.errorf("is a Maven @placeholder@; read the file that the build writes")
 	case strings.ContainsRune(p.text, utf8.RuneError):
@@ -158,16 +165,17 @@ func (e *environment) resolve(p property) (string, error) {
 	}
 	vars := newVariables(e.lookup)
 	masked := vars.mask(p.text)
-	text, err := vars.unmask(masked, e.room)
-	e.room -= len(text)
-	if e.room < 0 {
+	text, err := vars.unmask(masked, e.bytesLeft)
+	e.bytesLeft -= len(text)
+	if e.bytesLeft < 0 {
 		return "", errGrows
 	}
-	// Not wrapped: p is set, so a default in the placeholder that names it must not apply.
-	if name, unset := errors.AsType[unsetError](err); unset && vars.isAll(masked) {
+	// The unsetError is not wrapped. p itself is set, so the default of a placeholder that refers
+	// to p must not apply.
+	if name, unset := errors.AsType[unsetError](err); unset && vars.isSingleToken(masked) {
 		return "", p.errorf("%s", name.Error())
 	} else if unset {
-		return "", p.errorf("has a ${...} in it whose variable is not set") // the name may be part of a password
+		return "", p.errorf("has a ${...} in it whose variable is not set") // The name may be part of a password.
 	}
 	return text, err
 }

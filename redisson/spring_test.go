@@ -58,7 +58,7 @@ func TestSpringFilesAsPeopleWriteThem(t *testing.T) {
 func TestSpringProfiles(t *testing.T) {
 	file := inline("base") + profile("dev") + inline("dev") + "---\nspring:\n  profiles: prod, live\n" + inline("prod") +
 		profile("prod & (eu-1 | eu-2) & !canary") + inline("eu") + profile("[qa, test]") + inline("qa")
-	for _, c := range [][3]string{ // the environment, the file's first lines, the host
+	for _, c := range [][3]string{ // Each case is the environment, the first lines and the host.
 		{"dev", "", "dev"},
 		{"default", "", "base"},
 		{"live", "", "prod"},

@@ -15,7 +15,7 @@ import (
 	"software.sslmate.com/src/go-pkcs12"
 )
 
-// readStore parses the key store or trust store at location, if there is one.
+// readStore reads and parses the key store or trust store at location, if that is set.
 func readStore[T any](location, password *value, parse func(data []byte, password string) (T, error)) (store T) {
 	if !location.isSet() {
 		if password.isSet() {
@@ -23,7 +23,7 @@ func readStore[T any](location, password *value, parse func(data []byte, passwor
 		}
 		return store
 	}
-	data, err := readStoreFile(location.word())
+	data, err := readStoreFile(location.trimmed())
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = fmt.Errorf("%w (a relative path starts at the working directory)", pathErr.Err)
 	}
@@ -44,32 +44,34 @@ func readStoreFile(location string) ([]byte, error) {
 		return nil, err
 	}
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return nil, errors.New("it is not a regular file") // a pipe would block for ever
+		return nil, errors.New("it is not a regular file") // Reading a pipe could block forever.
 	}
 	data, err := readFile(path)
-	if bytes.HasPrefix(data, []byte("\xfe\xed\xfe\xed")) || bytes.HasPrefix(data, []byte("\xce\xce\xce\xce")) {
+	const jksMagic, jceksMagic = "\xfe\xed\xfe\xed", "\xce\xce\xce\xce"
+	if bytes.HasPrefix(data, []byte(jksMagic)) || bytes.HasPrefix(data, []byte(jceksMagic)) {
 		return nil, errors.New("it is a JKS or JCEKS store; convert it with keytool -importkeystore -deststoretype PKCS12")
 	}
 	return data, err
 }
 
-// storePath turns a path or a file: URL into a path.
+// storePath converts a location, which is a path or a file: URL, into a path.
 func storePath(location string) (string, error) {
 	scheme, _, hasScheme := strings.Cut(location, ":")
 	if !hasScheme || filepath.IsAbs(location) {
 		return location, nil
 	}
 	u, err := url.Parse(location)
-	if !strings.EqualFold(scheme, "file") || err != nil || u.Host != "" && u.Host != "localhost" {
+	isLocal := err == nil && (u.Host == "" || u.Host == "localhost")
+	if !isLocal || !strings.EqualFold(scheme, "file") {
 		return "", errors.New("it must be a path, or a URL such as file:/etc/redis/ca.pem; Go has no classpath, and fetches nothing")
 	}
 	path := u.Path
-	if u.Opaque != "" { // file:./relative
+	if u.Opaque != "" { // The URL has the form file:./relative.
 		if path, err = url.PathUnescape(u.Opaque); err != nil {
 			return "", errors.New("it has a stray %; write it as %25")
 		}
 	}
-	if drive := strings.TrimPrefix(path, "/"); filepath.VolumeName(drive) != "" { // file:/C:/dir
+	if drive := strings.TrimPrefix(path, "/"); filepath.VolumeName(drive) != "" { // The URL is like file:/C:/dir.
 		path = drive
 	}
 	return path, nil
@@ -77,7 +79,7 @@ func storePath(location string) (string, error) {
 
 func isPEM(data []byte) bool { return bytes.Contains(data, []byte("-----BEGIN ")) }
 
-// pemText drops the byte-order mark that hides a PEM file's first block.
+// pemText removes a byte-order mark, which would hide a PEM file's first block from the parser.
 func pemText(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\ufeff")) }
 
 func parseTrustStore(data []byte, password string) (*x509.CertPool, error) {
@@ -90,10 +92,10 @@ func parseTrustStore(data []byte, password string) (*x509.CertPool, error) {
 	}
 	certs, err := pkcs12.DecodeTrustStore(data, password)
 	if err != nil {
-		// One file often serves as both stores.
+		// The file may be a key store, since one file often serves as both stores.
 		_, leaf, chain, errChain := pkcs12.DecodeChain(data, password)
 		if errChain != nil {
-			return nil, notAStore(err)
+			return nil, notAStoreError(err)
 		}
 		certs = append(chain, leaf)
 	}
@@ -107,7 +109,7 @@ func parseKeyStore(data []byte, password string) ([]tls.Certificate, error) {
 	if !isPEM(data) {
 		key, leaf, chain, err := pkcs12.DecodeChain(data, password)
 		if err != nil {
-			return nil, notAStore(err)
+			return nil, notAStoreError(err)
 		}
 		cert := tls.Certificate{PrivateKey: key, Leaf: leaf, Certificate: [][]byte{leaf.Raw}}
 		for _, issuer := range chain {
@@ -124,7 +126,7 @@ func parseKeyStore(data []byte, password string) ([]tls.Certificate, error) {
 	return []tls.Certificate{cert}, nil
 }
 
-func notAStore(err error) error {
+func notAStoreError(err error) error {
 	return fmt.Errorf("it is neither PEM nor a usable PKCS#12 store: %w", err)
 }
 

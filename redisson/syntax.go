@@ -10,11 +10,12 @@ import (
 	"strings"
 )
 
-// wideSpaces come with text copied from a web page. To YAML they are letters.
+// wideSpaces are the no-break and full-width spaces that come with text copied from a web page.
+// YAML does not treat them as spaces.
 const wideSpaces = "\u00a0\u3000"
 
-// slips are the usual causes of a syntax error, which the parser's own words hide.
-var slips = []struct {
+// commonMistakes are the usual causes of syntax errors, which the parser's messages do not reveal.
+var commonMistakes = []struct {
 	pattern *regexp.Regexp
 	advice  string
 }{
@@ -30,21 +31,24 @@ var (
 	parserMessage = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
 )
 
-// syntaxError rewords the parser's error, and corrects its line.
-func syntaxError(err error, text string, lineOf func(int) int) error {
+// syntaxError rewrites an error of the YAML parser so that it has the right line, gives advice, and
+// quotes nothing from the file.
+func syntaxError(err error, text string, fileLine func(int) int) error {
 	line, problem := locate(err, text)
-	// The YAML parser stumbles over valid JSON, such as \/, and reads on past an open string.
-	if at, open := jsonFault(text); open {
+	// For JSON, the YAML parser's line can be wrong: it rejects some valid JSON, such as \/, and it
+	// reads on past an unclosed string.
+	if at, unclosed := jsonErrorLine(text); unclosed {
 		line, problem = at, "a string lacks its closing quote"
 	} else if at > line {
 		line = at
 		problem = "a comma, colon, quote or bracket is missing or out of place"
 	}
 	line = min(line, lineAt(text, len(strings.TrimRight(text, " \t\r\n"))))
-	message := fmt.Sprintf("not valid YAML or JSON: line %d: %s", lineOf(line), problem)
-	for _, slip := range slips {
-		if at := slip.pattern.FindStringIndex(text); at != nil {
-			message += fmt.Sprintf(" (line %d %s)", lineOf(lineAt(text, at[0])), slip.advice)
+
+	message := fmt.Sprintf("not valid YAML or JSON: line %d: %s", fileLine(line), problem)
+	for _, mistake := range commonMistakes {
+		if at := mistake.pattern.FindStringIndex(text); at != nil {
+			message += fmt.Sprintf(" (line %d %s)", fileLine(lineAt(text, at[0])), mistake.advice)
 			break
 		}
 	}
@@ -53,8 +57,8 @@ func syntaxError(err error, text string, lineOf func(int) int) error {
 
 func lineAt(text string, offset int) int { return 1 + strings.Count(text[:max(offset, 0)], "\n") }
 
-// locate returns the line and the words of the parser's error. Only one of those quotes
-// the file: the name of an unknown alias, which is what a password that starts with * looks like.
+// locate returns the line and the description of a parser error. Only the error for an unknown
+// alias quotes the file, and it is reworded, because a password that starts with * causes it.
 func locate(err error, text string) (line int, problem string) {
 	parts := parserMessage.FindStringSubmatch(err.Error())
 	line, _ = strconv.Atoi(parts[1])
@@ -63,9 +67,11 @@ func locate(err error, text string) (line int, problem string) {
 	case unknownAnchor.MatchString(problem):
 		return firstFailingLine(err, text, ""), "an alias has no anchor; put a value that starts with * in quotes"
 	case problem == "did not find expected node content":
-		return line + 1, "a value is missing, or a comma or bracket is out of place" // counted from 0 here
+		// For this error, the parser counts lines from 0.
+		return line + 1, "a value is missing, or a comma or bracket is out of place"
 	case strings.HasPrefix(problem, "did not find expected ','"):
-		// Cut short, any list gives this error. The commas make a sound one give another.
+		// Any list that is cut short gives this error. The added commas make a valid list give a
+		// different one.
 		return firstFailingLine(err, text, "\n,,"), problem
 	case line == 0 || strings.HasPrefix(problem, "did not find expected"):
 		return firstFailingLine(err, text, ""), problem
@@ -73,8 +79,8 @@ func locate(err error, text string) (line int, problem string) {
 	return line, problem
 }
 
-// firstFailingLine finds how many lines of text it takes to cause err. The parser itself
-// gives no line, or the one before the enclosing block.
+// firstFailingLine returns the smallest number of lines of text that, followed by ending, cause
+// err. For these errors the parser gives no line, or the line before the enclosing block.
 func firstFailingLine(err error, text, ending string) int {
 	lines := strings.SplitAfter(text, "\n")
 	return 1 + sort.Search(len(lines)-1, func(i int) bool {
@@ -83,13 +89,14 @@ func firstFailingLine(err error, text, ending string) int {
 	})
 }
 
-// jsonFault returns the line where text stops being JSON, or 0, and whether a string is
-// open at its end. The decoder's own words would quote a character of a password.
-func jsonFault(text string) (line int, open bool) {
-	fault, ok := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(text), new(struct{})))
+// jsonErrorLine returns the line at which text stops being valid JSON, or 0. It also reports
+// whether that line ends inside a string. The decoder's message is not used, because it would quote
+// a character that may belong to a password.
+func jsonErrorLine(text string) (line int, unclosed bool) {
+	syntaxErr, ok := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(text), new(struct{})))
 	if !ok || !strings.HasPrefix(strings.TrimSpace(text), "{") {
 		return 0, false
 	}
-	at := int(fault.Offset) - 1
-	return lineAt(text, at), strings.Contains(fault.Error(), "in string") && strings.ContainsRune("\r\n", rune(text[at]))
+	at := int(syntaxErr.Offset) - 1
+	return lineAt(text, at), strings.Contains(syntaxErr.Error(), "in string") && strings.ContainsRune("\r\n", rune(text[at]))
 }

@@ -12,9 +12,10 @@ import (
 var tlsKeys = strings.Fields(`sslVerificationMode sslEnableEndpointIdentification sslProtocols sslCiphers
 	sslTruststore sslTruststorePassword sslKeystore sslKeystorePassword sslKeystoreType`)
 
-// readTLS returns nil unless the addresses ask for TLS.
-func readTLS(s scope, wanted bool) *tls.Config {
-	if !wanted {
+// readTLS returns the TLS settings. If the addresses do not use TLS, it warns of any ssl keys and
+// returns nil.
+func readTLS(s scope, enabled bool) *tls.Config {
+	if !enabled {
 		for _, key := range tlsKeys {
 			for _, v := range s.both(key) {
 				if v.isSet() {
@@ -25,7 +26,8 @@ func readTLS(s scope, wanted bool) *tls.Config {
 		return nil
 	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12, MaxVersion: tls.VersionTLS13}
-	s.get("sslKeystoreType").oneOf("PKCS12", "PEM", "JKS") // a store's content decides, as Java's JKS reads PKCS#12 too
+	// The type is only validated. The content decides, because Java's JKS type also reads PKCS#12.
+	s.get("sslKeystoreType").oneOf("PKCS12", "PEM", "JKS")
 	config.RootCAs = readStore(s.get("sslTruststore"), s.get("sslTruststorePassword"), parseTrustStore)
 	config.Certificates = readStore(s.get("sslKeystore"), s.get("sslKeystorePassword"), parseKeyStore)
 	readProtocols(s.get("sslProtocols"), config)
@@ -48,7 +50,7 @@ func readTLS(s scope, wanted bool) *tls.Config {
 
 func readVerificationMode(s scope) string {
 	isStrict := func(v *value) bool { return v.verificationMode() == "STRICT" }
-	v := firstChanged(verificationKey(s.top), verificationKey(s.mode), isStrict)
+	v := firstNonDefault(verificationKey(s.top), verificationKey(s.mode), isStrict)
 	mode := v.verificationMode()
 	if mode == "NONE" {
 		v.warn("NONE accepts any certificate, so anyone on the network can pose as Redis")
@@ -58,13 +60,14 @@ func readVerificationMode(s scope) string {
 	return mode
 }
 
-// verificationKey picks from two keys that set one field in Java, where the later counts.
+// verificationKey returns whichever of a section's two verification keys counts. In Java both set
+// the same field, so the later one wins.
 func verificationKey(section *value) *value {
 	mode := section.get("sslVerificationMode")
 	older := section.get("sslEnableEndpointIdentification")
 	switch {
 	case mode.isSet() && older.flag(true) == (mode.verificationMode() == "STRICT"):
-		return mode // they agree, as in a dump, and this one says more
+		return mode // The keys agree, as they do in a dump, and this one is more precise.
 	case older.position > mode.position:
 		return overriding(older, mode)
 	default:
@@ -79,12 +82,12 @@ func (v *value) verificationMode() string {
 	if v.flag(true) {
 		return "STRICT"
 	}
-	// Redisson 4.7 reads this as NONE. The key speaks only of the name, and the
-	// stricter reading fails loudly where the other would not.
+	// Redisson 4.7 reads false as NONE. But the key's name refers only to the host name check, and
+	// if the stricter reading is wrong, it fails visibly.
 	return "CA_ONLY"
 }
 
-// verifyChain checks who signed the server's certificate, and not whom it names.
+// verifyChain checks who signed the server's certificate, but not the host that it names.
 func verifyChain(chain []*x509.Certificate, roots *x509.CertPool) error {
 	if len(chain) == 0 {
 		return errors.New("redisson: the server sent no certificate")
@@ -115,8 +118,8 @@ func readProtocols(v *value, config *tls.Config) {
 	}
 }
 
-// readCiphers returns the suites that v allows, or nil for any, and narrows config's
-// versions to those that have one.
+// readCiphers returns the suites that v allows, or nil to allow any. It also narrows the TLS
+// versions in config to those that have an allowed suite.
 func readCiphers(v *value, config *tls.Config) []uint16 {
 	if !v.isSet() {
 		return nil
@@ -124,7 +127,7 @@ func readCiphers(v *value, config *tls.Config) []uint16 {
 	known := tls.CipherSuites()
 	var suites, versions []uint16
 	for _, item := range v.list() {
-		i := slices.IndexFunc(known, func(s *tls.CipherSuite) bool { return s.Name == item.word() })
+		i := slices.IndexFunc(known, func(s *tls.CipherSuite) bool { return s.Name == item.trimmed() })
 		if i < 0 {
 			item.warn("a suite that Go lacks, or holds insecure, is ignored")
 			continue

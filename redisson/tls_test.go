@@ -73,7 +73,8 @@ func listenTLS(t *testing.T, s *redisproc.Server, ca *identity, ips ...net.IP) (
 	for _, pair := range [][2]string{{"tls-cert-file", own}, {"tls-key-file", own}, {"tls-ca-cert-file", tempFile(t, ca.certPEM())}} {
 		redistest.Must(t, s.Admin.ConfigSet(t.Context(), pair[0], pair[1]).Err())
 	}
-	redistest.Eventually(t, "the server has a TLS port", func() bool { // another process may take a free port first
+	// This is retried, because another process may take a free port first.
+	redistest.Eventually(t, "the server has a TLS port", func() bool {
 		l, err := net.Listen("tcp", "127.0.0.1:0")
 		redistest.Must(t, err)
 		addr = l.Addr().String()
@@ -108,7 +109,8 @@ func TestTLS(t *testing.T) {
 	)
 	for _, c := range []struct{ name, addr, keys, refusal string }{
 		{"PEM", named, keys + trust, ""},
-		{"PKCS#12", named, passwords + "sslKeystore: file://" + client.pkcs12File(t, pkcs12.Modern, ca) + "\nsslTruststore: file:" + tempFile(t, store), ""},
+		{"PKCS#12", named, passwords + "sslKeystore: file://" + client.pkcs12File(t, pkcs12.Modern, ca) +
+			"\nsslTruststore: file:" + tempFile(t, store), ""},
 		{"one old PKCS#12 file as both stores", named, passwords + "sslKeystore: " + both + "\nsslTruststore: " + both, ""},
 		{"the system's roots", named, keys, "x509:"},
 		{"STRICT, another CA", named, keys + stranger, "unknown authority"},
@@ -139,16 +141,17 @@ func TestReplicatedOverTLS(t *testing.T) {
 	t.Parallel()
 	ca := issue(t, nil)
 	servers := redistest.Replicated(t).Servers
-	rdb := connect(t, "replicatedServersConfig: {nodeAddresses: ['rediss://%s', 'rediss://%s'], scanInterval: 20, retryAttempts: 0, clientName: svc, sslKeystore: %s, sslTruststore: %s}",
+	rdb := connect(t, "replicatedServersConfig: {nodeAddresses: ['rediss://%s', 'rediss://%s'], scanInterval: 20, "+
+		"retryAttempts: 0, clientName: svc, sslKeystore: %s, sslTruststore: %s}",
 		listenTLS(t, servers[0], ca, loopback), listenTLS(t, servers[1], ca, loopback), issue(t, ca).pemFile(t), tempFile(t, ca.certPEM()))
 	wantWriteOn(t, rdb, servers[0])
 	id := rdb.ClientID(t.Context()).Val()
-	follow(t, servers[1], nil)
-	follow(t, servers[0], servers[1])
+	setPrimary(t, servers[1], nil)
+	setPrimary(t, servers[0], servers[1])
 	redistest.Eventually(t, "the idle connection is closed", func() bool {
 		return servers[0].Admin.Do(t.Context(), "client", "list", "id", id).Val() == ""
 	})
-	wantWriteOn(t, rdb, servers[1]) // with no retry to hide a dead connection
+	wantWriteOn(t, rdb, servers[1]) // No retry can hide a dead connection here.
 }
 
 func TestTLSSettingsThatAreRefusedOrNoted(t *testing.T) {

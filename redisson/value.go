@@ -13,43 +13,44 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// A value is one setting, list item or section. A key that the file lacks has a
-// value too, which is unset, so that lookups chain and defaults apply in one place.
+// A value is one setting, list item or section. A key that is missing from the file also has a
+// value, which is unset. That lets lookups be chained, and defaults be applied in one place.
 type value struct {
 	report   *report
 	parent   *value
-	key      string // empty for a list item
-	nameless bool   // the key must not be shown
+	key      string // The key is empty for a list item.
+	hideKey  bool   // The key may be part of a password, so messages must omit it.
 	line     int
-	position int // among its section's keys
+	position int // The position orders the keys of one section.
 
-	kind   yaml.Kind
-	tag    string // a Java class
-	text   string // as written, so that 012345 stays a password
-	filled bool   // a variable gave some of text, or left it empty
-	items  []*value
-	fields map[string]*value
-	asked  []string // the keys that get has looked for
+	kind        yaml.Kind
+	tag         string // The tag names a Java class.
+	text        string // The text is as written, so that a password such as 012345 is kept intact.
+	hasVariable bool   // The text had a variable in it, which may have been empty.
+	items       []*value
+	fields      map[string]*value
+	keysRead    []string // keysRead lists the keys that get has been called with.
 }
 
 func (v *value) child(key string, line int) *value {
 	return &value{report: v.report, parent: v, key: key, line: line}
 }
 
-// isSet reports whether v is there, and neither null nor empty.
+// isSet reports whether v is in the file, and is neither null nor empty.
 func (v *value) isSet() bool {
 	return v.text != "" || v.tag != "" || len(v.items) > 0 || len(v.fields) > 0
 }
 
-// get returns the value of key, and notes that the key is a known one.
+// get returns the value of key, and records that the key has been read.
 func (v *value) get(key string) *value {
-	v.asked = append(v.asked, key)
+	v.keysRead = append(v.keysRead, key)
 	if field := v.fields[key]; field != nil {
 		return field
 	}
 	return v.child(key, v.line)
 }
 
+// required returns v, and reports an error if it is unset.
 func (v *value) required() *value {
 	if !v.isSet() {
 		v.fail("is missing or empty")
@@ -57,6 +58,7 @@ func (v *value) required() *value {
 	return v
 }
 
+// mapping returns v, and reports an error if it is set to anything but a mapping.
 func (v *value) mapping() *value {
 	if v.isSet() && v.kind != yaml.MappingNode {
 		v.fail("must hold keys and values; check the indentation, and the space after each colon")
@@ -78,7 +80,7 @@ func (v *value) list() []*value {
 	return []*value{v}
 }
 
-// verbatim returns v's text with any spaces around it.
+// verbatim returns the text of a scalar, including any spaces around it.
 func (v *value) verbatim() string {
 	if v.tag != "" || v.kind == yaml.MappingNode || v.kind == yaml.SequenceNode {
 		v.fail("must be a single value; put one that starts with !, { or [ in quotes")
@@ -86,15 +88,15 @@ func (v *value) verbatim() string {
 	return v.text
 }
 
-func (v *value) word() string { return strings.TrimSpace(v.verbatim()) }
+func (v *value) trimmed() string { return strings.TrimSpace(v.verbatim()) }
 
-// number returns a whole number that fits a Java int and is not negative.
+// number returns v as an integer that is not negative and fits a Java int, or fallback if unset.
 func (v *value) number(fallback int) int {
-	word := v.word()
-	if word == "" {
+	text := v.trimmed()
+	if text == "" {
 		return fallback
 	}
-	n, err := strconv.ParseInt(strings.TrimSuffix(strings.ReplaceAll(word, "_", ""), ".0"), 10, 32)
+	n, err := strconv.ParseInt(strings.TrimSuffix(strings.ReplaceAll(text, "_", ""), ".0"), 10, 32)
 	if err != nil || n < 0 {
 		v.fail("must be a whole number from 0 to %d, with no unit", math.MaxInt32)
 		return fallback
@@ -102,19 +104,11 @@ func (v *value) number(fallback int) int {
 	return int(n)
 }
 
-func (v *value) numberUpTo(limit, fallback int) int {
-	n := v.number(fallback)
-	if n > limit {
-		v.fail("is above the limit of %d", limit)
-	}
-	return n
-}
-
 func (v *value) millis(fallback time.Duration) time.Duration {
 	return time.Duration(v.number(int(fallback.Milliseconds()))) * time.Millisecond
 }
 
-// timeout is millis for a setting that cannot be zero.
+// timeout is like millis, for a setting that cannot be zero.
 func (v *value) timeout(fallback time.Duration) time.Duration {
 	if d := v.millis(fallback); d > 0 {
 		return d
@@ -127,21 +121,21 @@ func (v *value) seconds() time.Duration { return time.Duration(v.number(0)) * ti
 
 var isoDuration = regexp.MustCompile(`^pt(\d+h)?(\d+m)?(\d+(\.\d+)?s)?$`)
 
-// duration returns an ISO 8601 duration of hours, minutes and seconds.
+// duration parses v as an ISO 8601 duration of hours, minutes and seconds.
 func (v *value) duration(fallback time.Duration) time.Duration {
-	word := strings.ToLower(v.word())
-	if word == "" {
+	text := strings.ToLower(v.trimmed())
+	if text == "" {
 		return fallback
 	}
-	d, err := time.ParseDuration(strings.TrimPrefix(word, "pt"))
-	if err != nil || !isoDuration.MatchString(word) {
+	d, err := time.ParseDuration(strings.TrimPrefix(text, "pt"))
+	if err != nil || !isoDuration.MatchString(text) {
 		v.fail("must be an ISO 8601 duration, such as PT0.5S")
 	}
 	return d
 }
 
 func (v *value) flag(fallback bool) bool {
-	switch strings.ToLower(v.word()) {
+	switch strings.ToLower(v.trimmed()) {
 	case "true", "yes", "on":
 		return true
 	case "false", "no", "off":
@@ -153,25 +147,26 @@ func (v *value) flag(fallback bool) bool {
 	return fallback
 }
 
-// oneOf returns the choice that v names, in any case. The first is the default.
+// oneOf returns the choice that v names, ignoring case. The first choice is the default.
 func (v *value) oneOf(choices ...string) string {
-	word := v.word()
-	i := slices.IndexFunc(choices, func(c string) bool { return strings.EqualFold(c, word) })
-	if i < 0 && word != "" {
+	text := v.trimmed()
+	i := slices.IndexFunc(choices, func(c string) bool { return strings.EqualFold(c, text) })
+	if i < 0 && text != "" {
 		v.fail("must be one of %s", strings.Join(choices, ", "))
 	}
 	return choices[max(i, 0)]
 }
 
-// class returns the Java class that v names: by a tag, by a "class" key as in JSON,
-// or as plain text. Redisson's own classes, whose packages have changed between
-// releases, come without a package; any other is "?".
+// class returns the Java class that v names with a tag, with a "class" key as in JSON, or as plain
+// text. Redisson's own classes are returned without their packages, which have changed between
+// releases. For any other class it returns "?".
 func (v *value) class() string {
 	name := v.tag
-	if field := v.get("class"); name == "" && v.kind == yaml.MappingNode {
-		name = field.word()
+	field := v.get("class")
+	if name == "" && v.kind == yaml.MappingNode {
+		name = field.trimmed()
 	} else if name == "" {
-		name = v.word()
+		name = v.trimmed()
 	}
 	if !strings.HasPrefix(name, "org.redisson.") {
 		return "?"

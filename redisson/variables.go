@@ -9,24 +9,25 @@ import (
 	"strings"
 )
 
-// maxNesting bounds defaults that are themselves placeholders: ${A:-${B:-c}}.
+// maxNesting limits defaults that are themselves placeholders, as in ${A:-${B:-c}}.
 const maxNesting = 4
 
 // placeholder matches ${NAME}, ${NAME:-default} and ${NAME:default}, where the
 // default has no placeholder in it.
 var placeholder = regexp.MustCompile(`\$\{([\w.][\w.-]*)(:-?((?:[^}$\r\n]|\$+[^{}$\r\n])*\$*))?\}`)
 
-// variables carries the environment's values past the YAML parser. A placeholder
-// need not be valid YAML, as in [${A}, ${B}], so it must go before parsing; a value
-// must not be read as YAML, so it may come only after. A word stands in between.
+// variables expands placeholders in two steps, one on each side of the YAML parser. A placeholder
+// need not be valid YAML, as in [${A}, ${B}], so mask replaces it with a token before parsing. A
+// variable's value must not be parsed as YAML, so unmask replaces the token with the value
+// afterwards. A token is an index into bound, with the delimiter on both sides.
 type variables struct {
-	fence  string // random, so that no file or value has it; fence+index+fence is the word
-	lookup func(name string) binding
-	bound  []binding
+	delimiter string // The delimiter is random, so that no file or value contains it.
+	lookup    func(name string) binding
+	bound     []binding
 }
 
-// A binding is what a name stands for. Its error waits until the value is used, since
-// the placeholder may be in a comment.
+// A binding is the result of looking up a name. Its error is reported only if the value is used,
+// because the placeholder may be in a comment.
 type binding struct {
 	value string
 	err   error
@@ -39,8 +40,8 @@ func (e unsetError) Error() string {
 	return "the variable " + string(e) + " is not set, and has no default"
 }
 
-func (b binding) isUnset() bool {
-	_, unset := errors.AsType[unsetError](b.err)
+func isUnset(err error) bool {
+	_, unset := errors.AsType[unsetError](err)
 	return unset
 }
 
@@ -52,11 +53,11 @@ func fromEnvironment(name string) binding {
 }
 
 func newVariables(lookup func(name string) binding) *variables {
-	return &variables{fence: "v" + rand.Text()[:12], lookup: lookup}
+	return &variables{delimiter: "v" + rand.Text()[:12], lookup: lookup}
 }
 
-// mask replaces each placeholder with its stand-in, or with its default if that
-// applies. Lines keep their numbers.
+// mask replaces each placeholder with a token, or with its default if the variable is unset. Line
+// numbers do not change.
 func (v *variables) mask(text string) string {
 	for range maxNesting {
 		text = placeholder.ReplaceAllStringFunc(text, func(match string) string {
@@ -64,29 +65,30 @@ func (v *variables) mask(text string) string {
 			b := v.lookup(parts[1])
 			hasDefault := parts[2] != ""
 			fallback := parts[3]
-			if b.isUnset() && hasDefault {
+			if isUnset(b.err) && hasDefault {
 				return fallback
 			}
 			v.bound = append(v.bound, b)
-			return v.fence + strconv.Itoa(len(v.bound)-1) + v.fence
+			return v.delimiter + strconv.Itoa(len(v.bound)-1) + v.delimiter
 		})
 	}
 	return text
 }
 
-func (v *variables) appearIn(text string) bool { return strings.Contains(text, v.fence) }
+func (v *variables) appearIn(text string) bool { return strings.Contains(text, v.delimiter) }
 
-// isAll reports whether text is one stand-in and nothing else.
-func (v *variables) isAll(text string) bool {
-	return strings.Count(text, v.fence) == 2 && strings.HasPrefix(text, v.fence) && strings.HasSuffix(text, v.fence)
+// isSingleToken reports whether text is one token and nothing else.
+func (v *variables) isSingleToken(text string) bool {
+	return strings.Count(text, v.delimiter) == 2 && strings.HasPrefix(text, v.delimiter) && strings.HasSuffix(text, v.delimiter)
 }
 
-// unmask replaces the stand-ins in text with their values. It stops early at a
-// variable that has none, or once the result is longer than limit.
+// unmask replaces the tokens in text with their values. It fails at a variable that has no value,
+// and stops early once the result is longer than limit.
 func (v *variables) unmask(text string, limit int) (string, error) {
 	var b strings.Builder
-	for i, part := range strings.Split(text, v.fence) {
-		if index, err := strconv.Atoi(part); i%2 == 1 && err == nil && index < len(v.bound) {
+	for i, part := range strings.Split(text, v.delimiter) {
+		isToken := i%2 == 1
+		if index, err := strconv.Atoi(part); isToken && err == nil && index < len(v.bound) {
 			if v.bound[index].err != nil {
 				return "", v.bound[index].err
 			}
