@@ -11,7 +11,9 @@ func shared(t *testing.T, bytes int64) (*Cache[int], *Cache[int], *Cache[string]
 	x := Within[int](b)
 	y := Within[int](b)
 	z := Within[string](b)
-	t.Cleanup(func() { x.Close(); y.Close(); z.Close(); b.Close() })
+	for _, closeOne := range []func(){b.Close, z.Close, y.Close, x.Close} {
+		t.Cleanup(closeOne)
+	}
 	return x, y, z
 }
 
@@ -20,8 +22,8 @@ func bytesOf[T any](c *Cache[T]) int64 {
 	return bytes
 }
 
-// work reads n items, some rounds over, and returns how many of the last round hit.
-func work(c *Cache[int], n uint64, rounds int) (hits uint64) {
+// readRounds reads n items in each round, and returns the number of hits in the last round.
+func readRounds(c *Cache[int], n uint64, rounds int) (hits uint64) {
 	for range rounds {
 		hits = 0
 		for id := range n {
@@ -32,17 +34,17 @@ func work(c *Cache[int], n uint64, rounds int) (hits uint64) {
 				put(c, id, 0, 700)
 			}
 		}
-		settle(c)
+		awaitPolicy(c)
 	}
 	return hits
 }
 
 func TestABudgetGoesToTheCacheInUse(t *testing.T) {
-	const budget, items = 2 << 20, 1500 // which take 70% of it
+	const budget, items = 2 << 20, 1500 // The items take 70% of the budget.
 	first, second, idle := shared(t, budget)
 	put(idle, 1, "", 100)
 	for _, c := range []*Cache[int]{first, second, first} {
-		if hits := work(c, items, 40); hits < items*9/10 {
+		if hits := readRounds(c, items, 40); hits < items*9/10 {
 			t.Errorf("%d of %d reads hit", hits, items)
 		}
 		if sum := bytesOf(first) + bytesOf(second) + bytesOf(idle); sum > budget {
@@ -51,12 +53,12 @@ func TestABudgetGoesToTheCacheInUse(t *testing.T) {
 	}
 }
 
-func TestCloseGivesItsRoomBack(t *testing.T) {
+func TestCloseFreesItsPartOfTheBudget(t *testing.T) {
 	const items = 1500
 	closed, other, _ := shared(t, 2<<20)
-	work(closed, items, 10)
+	readRounds(closed, items, 10)
 	closed.Close()
-	if hits := work(other, items, 2); hits != items {
+	if hits := readRounds(other, items, 2); hits != items {
 		t.Errorf("%d of %d reads hit", hits, items)
 	}
 }
@@ -89,6 +91,6 @@ func TestCachesOfOneBudgetKeepTheirOwnItems(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	audit(t, x)
-	audit(t, y)
+	checkUsage(t, x)
+	checkUsage(t, y)
 }

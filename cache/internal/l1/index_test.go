@@ -2,12 +2,12 @@ package l1
 
 import "testing"
 
-// The steps are those of a lookup that has loaded the table when it begins to grow.
+// The test replays a lookup that loads the table just before the table grows.
 func TestALookupInARetiredTableFindsItsItem(t *testing.T) {
 	c := open[int](t, 1<<30)
 	x := &c.current.Load().index
 	for id := range uint64(4096) {
-		put(c, id*id, 0, 0) // unevenly, so that some share a bucket
+		put(c, id*id, 0, 0) // Uneven IDs make some items share a bucket.
 	}
 	old := x.table.Load()
 	put(c, 2, 0, 0)
@@ -23,7 +23,7 @@ func TestALookupInARetiredTableFindsItsItem(t *testing.T) {
 
 func TestItemsOfOneBucketComeAndGo(t *testing.T) {
 	c := open[int](t, 1<<30)
-	c.current.Load().index.table.Load().seed = 1 // small IDs all fall into the first
+	c.current.Load().index.table.Load().seed = 1 // Small IDs all fall into the first bucket.
 	for id := range uint64(5) {
 		put(c, id, 1, 0)
 	}

@@ -33,19 +33,19 @@ func use[T any](c *Cache[T], id uint64) {
 	}
 }
 
-// settle waits until ristretto has applied all that is queued, and the reprieves that follow from
-// that.
-func settle[T any](c *Cache[T]) {
-	for p, before := c.current.Load().policy, int64(-1); before != p.queued.Load(); {
-		before = p.queued.Load()
-		p.cache.Load().Wait()
+// awaitPolicy waits until ristretto has applied its queue, and the second chances that follow.
+func awaitPolicy[T any](c *Cache[T]) {
+	p := c.current.Load().policy
+	for before := int64(-1); before != p.queuedBytes.Load(); {
+		before = p.queuedBytes.Load()
+		p.ristretto.Load().Wait()
 	}
 }
 
-// audit checks a quiet Cache's accounts against its contents and its budget.
-func audit[T any](t *testing.T, c *Cache[T]) {
+// checkUsage checks the Usage of an idle Cache against its contents and its budget.
+func checkUsage[T any](t *testing.T, c *Cache[T]) {
 	t.Helper()
-	settle(c)
+	awaitPolicy(c)
 	var sum int64
 	buckets := c.current.Load().index.table.Load().buckets
 	for i := range buckets {
@@ -70,7 +70,7 @@ func TestChangesTakeEffectAtOnce(t *testing.T) {
 	if items, _, _ := c.Usage(); c.Get(1) != nil || c.Get(2) == nil || items != 1 {
 		t.Errorf("after Delete: %v, %v, %d items", c.Get(1), c.Get(2), items)
 	}
-	audit(t, c)
+	checkUsage(t, c)
 	c.Clear()
 	if items, bytes, evictions := c.Usage(); c.Get(2) != nil || items != 0 || bytes != 0 || evictions != 0 {
 		t.Errorf("after Clear: %v, %d items, %d bytes, %d evictions", c.Get(2), items, bytes, evictions)
@@ -93,19 +93,19 @@ func TestNothingIsEvictedWithinTheBudget(t *testing.T) {
 	for id := range uint64(700) {
 		put(c, id, 0, 1000)
 	}
-	audit(t, c)
+	checkUsage(t, c)
 	if items, _, evictions := c.Usage(); items != 700 || evictions != 0 {
 		t.Errorf("%d items, %d evictions", items, evictions)
 	}
 }
 
-func TestOneTrimDoesForABatchOverTheBudget(t *testing.T) {
+func TestOneTrimIsEnoughForABatchOverTheBudget(t *testing.T) {
 	c := open[int](t, 1<<20)
 	for id := range uint64(1500) {
 		c.Put(id, new(Item[int]), 1000, monotime.Now().Add(time.Hour))
 	}
 	c.Trim()
-	audit(t, c)
+	checkUsage(t, c)
 }
 
 func TestAnExpiredItemLeavesWithTheWindow(t *testing.T) {
@@ -124,14 +124,14 @@ func TestAnUnusedItemIsAdmittedOnlyWhenItComesAgain(t *testing.T) {
 		put(c, id, 0, overTheWindow)
 	}
 	for try, want := range []bool{false, true} {
-		settle(c)
+		awaitPolicy(c)
 		put(c, newcomer, 0, overTheWindow)
-		settle(c)
+		awaitPolicy(c)
 		if (c.Get(newcomer) != nil) != want {
 			t.Errorf("after try %d it is there: %t", try+1, !want)
 		}
 	}
-	audit(t, c)
+	checkUsage(t, c)
 }
 
 func liveHeap() int64 {
@@ -158,7 +158,7 @@ func TestChurnStaysWithinTheBudget(t *testing.T) {
 					t.Fatalf("%d bytes after %d items", bytes, i)
 				}
 			}
-			audit(t, c)
+			checkUsage(t, c)
 			ratio := float64(liveHeap()-before) / budget
 			t.Logf("the heap is %.2f of the budget", ratio)
 			if ratio > 2 {
@@ -168,26 +168,26 @@ func TestChurnStaysWithinTheBudget(t *testing.T) {
 	}
 }
 
-// The steps are those of a Trim that a Delete overtakes.
+// The test replays a Delete that runs just before Trim offers the item.
 func TestALateOfferBringsNothingBack(t *testing.T) {
 	c := open[int](t, 1<<20)
 	old := put(c, 1, 1, 100)
 	c.Delete(1)
-	c.current.Load().policy.offer(&old.slot, old.cost)
-	settle(c)
+	c.current.Load().policy.offer(&old.header, old.cost)
+	awaitPolicy(c)
 	if item := c.Get(1); item != nil {
 		t.Errorf("%d is back", item.Value)
 	}
 }
 
-func TestALateEvictionSparesTheSuccessor(t *testing.T) {
+func TestALateEvictionKeepsTheNewerItem(t *testing.T) {
 	c := open[int](t, 1<<20)
-	old, successor := put(c, 1, 1, 100), put(c, 1, 2, 100)
-	c.current.Load().policy.drop(&old.slot)
-	if c.Get(1) != successor {
-		t.Error("the successor is gone")
+	old, newer := put(c, 1, 1, 100), put(c, 1, 2, 100)
+	c.current.Load().policy.drop(&old.header)
+	if c.Get(1) != newer {
+		t.Error("the newer item is gone")
 	}
-	audit(t, c)
+	checkUsage(t, c)
 }
 
 // Each goroutine owns some IDs, so it knows the one item that each may hold.
@@ -217,14 +217,14 @@ func TestNoResurrectionUnderChurn(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	audit(t, c)
+	checkUsage(t, c)
 	if _, _, evictions := c.Usage(); evictions == 0 {
 		t.Error("nothing was evicted, so ristretto was not under test")
 	}
 }
 
-// beside calls each of uses in a loop for as long as fn runs.
-func beside(fn func(), uses ...func(id uint64)) {
+// concurrently calls each of uses in a loop, on its own goroutine, for as long as fn runs.
+func concurrently(fn func(), uses ...func(id uint64)) {
 	var started, stopped sync.WaitGroup
 	stop := make(chan struct{})
 	started.Add(len(uses))
@@ -248,7 +248,7 @@ func beside(fn func(), uses ...func(id uint64)) {
 	stopped.Wait()
 }
 
-func TestClearAndCloseBesideUse(t *testing.T) {
+func TestClearAndCloseDuringUse(t *testing.T) {
 	for range 10 {
 		c := New[int](100 << 10)
 		fill := func() {
@@ -257,31 +257,35 @@ func TestClearAndCloseBesideUse(t *testing.T) {
 			}
 		}
 		get := func(id uint64) { use(c, id) }
-		beside(func() { fill(); c.Clear(); fill() }, get, c.Delete, func(id uint64) { put(c, id, 0, 100) })
-		for id := range uint64(500) { // leaves Trim work to do
+		concurrently(func() {
+			fill()
+			c.Clear()
+			fill()
+		}, get, c.Delete, func(id uint64) { put(c, id, 0, 100) })
+		for id := range uint64(500) { // These items leave work for Trim.
 			c.Put(id, new(Item[int]), 100, monotime.Now().Add(time.Hour))
 		}
-		beside(c.Close, get, c.Delete, func(uint64) { c.Trim() })
+		concurrently(c.Close, get, c.Delete, func(uint64) { c.Trim() })
 		if items, _, _ := c.Usage(); items != 0 {
 			t.Fatalf("%d items after Close", items)
 		}
 	}
 }
 
-// The steps are those of a Trim that Close overtakes.
+// The test replays a Close that runs just before Trim offers an item.
 func TestAnOfferAfterCloseStartsNothing(t *testing.T) {
 	c := New[int](1 << 20)
 	g, item := c.current.Load(), put(c, 1, 1, 100)
 	c.Close()
-	g.policy.offer(&item.slot, item.cost)
-	if g.policy.cache.Load() != nil {
+	g.policy.offer(&item.header, item.cost)
+	if g.policy.ristretto.Load() != nil {
 		t.Error("ristretto is running")
 	}
 }
 
 func TestAHitAllocatesNothing(t *testing.T) {
 	c := open[int](t, 1<<20)
-	put(c, 1, 1, 1<<19) // past the window, so that ristretto hears of it
+	put(c, 1, 1, 1<<19) // The item overflows the window, so ristretto counts its uses.
 	if n := testing.AllocsPerRun(10_000, func() { use(c, 1) }); n != 0 || c.Get(1) == nil {
 		t.Errorf("%v allocations, item %v", n, c.Get(1))
 	}

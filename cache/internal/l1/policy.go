@@ -10,193 +10,211 @@ import (
 )
 
 const (
-	countersPerItem = 10 // as ristretto advises
-	returningUses   = 3  // that an item starts with if it has been here before
+	countersPerItem = 10 // Ristretto's documentation advises this number.
+	returningUses   = 3  // An item that has a ghost entry starts with this many uses.
 
-	// The window's part of the budget, in percent: until ristretto starts, and from then on.
-	firstWindow, leastWindow, mostWindow = 20, 1, 80
-	windowStep                           = 2 // in items
+	// The window has firstWindowPercent of the budget until ristretto starts. From then on its size
+	// adapts between the other two, by windowStepItems at a time.
+	firstWindowPercent = 20
+	minWindowPercent   = 1
+	maxWindowPercent   = 80
+	windowStepItems    = 2
 )
 
-// policy is ristretto, started when the window first overflows: it costs two
+// A policy decides which items stay within a budget, which it divides between the window and
+// ristretto. It starts ristretto only when the window first overflows, because ristretto costs two
 // goroutines and megabytes that a cache with few items can do without.
 type policy struct {
-	budget int64 // for it and the window
-	newest window
+	budget       int64
+	window       window
+	windowTarget atomic.Int64 // Ristretto leaves this many bytes to the window.
 
-	start  sync.Once
-	cache  atomic.Pointer[ristretto.Cache[uint64, *slot]]
-	traces *traces      // set before cache
-	window atomic.Int64 // the bytes that it leaves to that
-	inUse  sync.RWMutex // ristretto's Close panics beside any other call
-	closed bool         // under inUse
-	queued atomic.Int64 // bytes offered since ristretto's queue was last empty
+	start       sync.Once
+	ristretto   atomic.Pointer[ristretto.Cache[uint64, *header]]
+	ghosts      *ghosts      // This is set before ristretto is.
+	queuedBytes atomic.Int64 // These bytes were offered since ristretto's queue was last empty.
+
+	// Ristretto's Close panics if it runs concurrently with other calls, so close takes closeMu for
+	// writing. closeMu also guards closed.
+	closeMu sync.RWMutex
+	closed  bool
 }
 
 func (p *policy) percent(n int64) int64 { return p.budget / 100 * n }
 
-// windowRoom returns the bytes that the window may have now. It changes only as fast as ristretto
-// takes or gives up room, so that no call has many items to move.
-func (p *policy) windowRoom() int64 {
-	cache := p.cache.Load()
+// windowLimit returns the bytes that the window may hold now. The limit approaches windowTarget
+// only as fast as ristretto fills or frees space, so that no single call has many items to move.
+func (p *policy) windowLimit() int64 {
+	cache := p.ristretto.Load()
 	if cache == nil {
-		return p.percent(firstWindow)
+		return p.percent(firstWindowPercent)
 	}
-	held := cache.MaxCost() - cache.RemainingCost()
-	return max(min(p.window.Load(), p.budget-held), p.percent(firstWindow)-held, p.percent(leastWindow))
+	admitted := cache.MaxCost() - cache.RemainingCost()
+	limit := min(p.windowTarget.Load(), p.budget-admitted)
+	return max(limit, p.percent(firstWindowPercent)-admitted, p.percent(minWindowPercent))
 }
 
-// arrive learns from an item that has been here before. If it was refused just now, a larger window
-// would have had it, and if it was evicted just now, a smaller one.
-func (p *policy) arrive(item *slot) {
-	cache := p.cache.Load()
+// learnFromGhost credits a new item with uses if its key has been in L1 before, and resizes the
+// window. If the key was rejected recently, a larger window would have kept it. If it was evicted
+// recently, a smaller window would have.
+func (p *policy) learnFromGhost(item *header) {
+	cache := p.ristretto.Load()
 	if cache == nil {
 		return
 	}
-	found, by, recent := p.traces.find(item.key())
-	if !found { // and ristretto hears nothing, as most keys never come again and would blur its counts
-		return
+	found, reason, recent := p.ghosts.find(item.policyKey())
+	if !found {
+		return // Most keys never come again, and counting them would blur ristretto's counts.
 	}
 	item.uses.Store(returningUses)
-	p.touch(item.key())
-	if !recent || by == removed {
+	p.touch(item.policyKey())
+	if !recent || reason == removed {
 		return
 	}
-	step := windowStep * min(item.cost, p.percent(1))
-	if by == evicted {
+
+	step := windowStepItems * min(item.cost, p.percent(1))
+	if reason == evicted {
 		step = -step
 	}
-	window := min(max(p.window.Load()+step, p.percent(leastWindow)), p.percent(mostWindow))
-	p.window.Store(window)
-	cache.UpdateMaxCost(p.budget - window)
+	target := min(max(p.windowTarget.Load()+step, p.percent(minWindowPercent)), p.percent(maxWindowPercent))
+	p.windowTarget.Store(target)
+	cache.UpdateMaxCost(p.budget - target)
 }
 
-// trim offers what overflows the window.
+// trim offers ristretto the items that overflow the window.
 func (p *policy) trim() {
 	for {
-		item, typicalCost := p.newest.overflow(p.windowRoom())
+		item, meanCost := p.window.popOverflow(p.windowLimit())
 		if item == nil {
 			return
 		}
-		item.stage.Store(offered)
-		if item.home.holds(item) {
-			p.offer(item, typicalCost)
+		item.stage.Store(stageOffered)
+		if item.owner.contains(item) {
+			p.offer(item, meanCost)
 		}
 	}
 }
 
-// offer takes an item that has left the window.
-func (p *policy) offer(item *slot, typicalCost int64) {
-	p.inUse.RLock()
-	defer p.inUse.RUnlock()
+// offer passes an item from the window to ristretto, or drops it. The first call starts ristretto,
+// and sizes it by meanCost.
+func (p *policy) offer(item *header, meanCost int64) {
+	p.closeMu.RLock()
+	defer p.closeMu.RUnlock()
 	if p.closed {
 		return
 	}
 	p.start.Do(func() {
-		items := max(p.budget/min(typicalCost, 4096), 100)
-		p.traces = newTraces(items)
-		p.window.Store(p.percent(leastWindow))
-		p.cache.Store(p.newRistretto(items))
+		items := max(p.budget/min(meanCost, 4096), 100)
+		p.ghosts = newGhosts(items)
+		p.windowTarget.Store(p.percent(minWindowPercent))
+		p.ristretto.Store(p.newRistretto(items))
 	})
-	cache := p.cache.Load()
+	cache := p.ristretto.Load()
 
-	// Most items have not been used, and are not worth ristretto's time if they would push another
-	// out.
-	if item.uses.Load() == 0 && cache.RemainingCost() < item.cost || !p.set(item) {
+	// Most items are never used. Such an item is not worth ristretto's time if it needs a victim.
+	notWorthIt := item.uses.Load() == 0 && cache.RemainingCost() < item.cost
+	if notWorthIt || !p.enqueue(item) {
 		p.drop(item)
 		return
 	}
-	// What is queued is outside the budget, and a full queue drops items.
-	if p.queued.Add(item.cost) > p.queueRoom() {
-		p.queued.Store(0)
+	// Ristretto's queue is outside the budget, and drops items when it is full, so keep it short.
+	if p.queuedBytes.Add(item.cost) > p.maxQueuedBytes() {
+		p.queuedBytes.Store(0)
 		cache.Wait()
 	}
 }
 
-func (p *policy) queueRoom() int64 { return min(p.budget/32, 2<<20) }
+func (p *policy) maxQueuedBytes() int64 { return min(p.budget/32, 2<<20) }
 
-func (p *policy) set(item *slot) bool {
-	life := item.deadline.Sub(monotime.Now())
-	return life > 0 && p.cache.Load().SetWithTTL(item.key(), item, item.cost, life)
+// enqueue puts item in ristretto's queue. It reports false if item has expired or was not queued.
+func (p *policy) enqueue(item *header) bool {
+	ttl := item.deadline.Sub(monotime.Now())
+	return ttl > 0 && p.ristretto.Load().SetWithTTL(item.policyKey(), item, item.cost, ttl)
 }
 
-// reprieve offers an item again, for half its uses. ristretto evicts the least used of five by
-// rough counts, which is often one worth keeping.
-func (p *policy) reprieve(item *slot) bool {
+// secondChance offers ristretto an item that it has let go, at the price of half the item's uses,
+// and reports whether it did. Ristretto evicts the least used of five items by approximate counts,
+// so its victim is often worth keeping.
+func (p *policy) secondChance(item *header) bool {
 	uses := item.uses.Load()
-	if uses == 0 || !p.inUse.TryRLock() { // Close calls back under a lock that Set needs
+	// Ristretto's Close calls this function while it holds a lock that its Set needs.
+	if uses == 0 || !p.closeMu.TryRLock() {
 		return false
 	}
-	defer p.inUse.RUnlock()
+	defer p.closeMu.RUnlock()
 	item.uses.Store(uses / 2)
-	return item.home.holds(item) && p.queued.Add(item.cost) <= 2*p.queueRoom() && p.set(item)
+	if !item.owner.contains(item) {
+		return false
+	}
+	return p.queuedBytes.Add(item.cost) <= 2*p.maxQueuedBytes() && p.enqueue(item)
 }
 
-// drop takes an item that has left the window out of L1, unless it is gone.
-func (p *policy) drop(item *slot) {
-	if !item.home.evict(item) {
+// drop removes an item that has left the window from the index, if it is still there, and leaves a
+// ghost entry.
+func (p *policy) drop(item *header) {
+	if !item.owner.remove(item) {
 		return
 	}
-	by := removed
+	reason := removed
 	if monotime.Now() < item.deadline {
-		item.home.noteOut()
-		by = refused
-		if item.stage.Load() == pushedOut {
-			by = evicted
+		item.owner.countEviction()
+		reason = rejected
+		if item.stage.Load() == stageEvicted {
+			reason = evicted
 		}
 	}
-	p.traces.leave(item.key(), by)
+	p.ghosts.add(item.policyKey(), reason)
 }
 
-func (p *policy) newRistretto(items int64) *ristretto.Cache[uint64, *slot] {
-	cache, err := ristretto.NewCache(&ristretto.Config[uint64, *slot]{
+func (p *policy) newRistretto(items int64) *ristretto.Cache[uint64, *header] {
+	cache, err := ristretto.NewCache(&ristretto.Config[uint64, *header]{
 		NumCounters:        countersPerItem * items,
-		MaxCost:            p.budget - p.window.Load(),
+		MaxCost:            p.budget - p.windowTarget.Load(),
 		BufferItems:        64,
 		IgnoreInternalCost: true,
-		OnEvict: func(victim *ristretto.Item[*slot]) {
+		OnEvict: func(victim *ristretto.Item[*header]) {
 			if victim.Value != nil {
-				victim.Value.stage.Store(pushedOut)
+				victim.Value.stage.Store(stageEvicted)
 			}
 		},
-		OnExit: func(item *slot) {
-			if item != nil && !p.reprieve(item) {
+		OnExit: func(item *header) {
+			if item != nil && !p.secondChance(item) {
 				p.drop(item)
 			}
 		},
 	})
 	if err != nil {
-		panic(err) // only for a setting that is not positive, and an item has fitted the budget
+		panic(err) // NewCache needs only positive settings, and an item has fitted the budget.
 	}
 	return cache
 }
 
-// touch counts a use of id.
-func (p *policy) touch(id uint64) {
-	if cache := p.cache.Load(); cache != nil && p.inUse.TryRLock() {
-		cache.Get(id)
-		p.inUse.RUnlock()
+// touch has ristretto count a use of key, which is a side effect of its Get.
+func (p *policy) touch(key uint64) {
+	if cache := p.ristretto.Load(); cache != nil && p.closeMu.TryRLock() {
+		cache.Get(key)
+		p.closeMu.RUnlock()
 	}
 }
 
-// forget frees the room of an item that a write has taken out of the index.
-func (p *policy) forget(item *slot) {
-	cache := p.cache.Load()
-	if cache == nil || !p.inUse.TryRLock() {
+// forget frees ristretto's space for an item that a write has taken out of the index.
+func (p *policy) forget(item *header) {
+	cache := p.ristretto.Load()
+	if cache == nil || !p.closeMu.TryRLock() {
 		return
 	}
-	defer p.inUse.RUnlock()
+	defer p.closeMu.RUnlock()
 	if item.uses.Load() > 0 {
-		p.traces.leave(item.key(), removed)
+		p.ghosts.add(item.policyKey(), removed)
 	}
-	if item.stage.Load() != inWindow {
-		cache.Del(item.key())
+	if item.stage.Load() != stageWindow {
+		cache.Del(item.policyKey())
 	}
 }
 
 func (p *policy) close() {
-	p.inUse.Lock()
-	defer p.inUse.Unlock()
+	p.closeMu.Lock()
+	defer p.closeMu.Unlock()
 	p.closed = true
-	p.cache.Swap(nil).Close()
+	p.ristretto.Swap(nil).Close()
 }

@@ -19,7 +19,7 @@ func TestHotItemsOutlastAScan(t *testing.T) {
 	reads := 0
 	for i := range uint64(20_000) {
 		put(c, hot+i, 0, 1000)
-		if i%20 != 0 { // so a hot item is read again only after twice the budget has gone by
+		if i%20 != 0 { // A hot item is read again only after twice the budget has been put.
 			continue
 		}
 		id := i / 20 % hot
@@ -34,7 +34,7 @@ func TestHotItemsOutlastAScan(t *testing.T) {
 		for range 8 {
 			use(c, id)
 		}
-		settle(c)
+		awaitPolicy(c)
 	}
 	t.Logf("%d hits in %d reads", hits, reads)
 	if hits < reads/2 {
@@ -42,7 +42,7 @@ func TestHotItemsOutlastAScan(t *testing.T) {
 	}
 }
 
-// hitShare returns how many of some reads hit, in percent. A miss is put.
+// hitShare reads the keys that next returns, puts each miss, and returns the percentage of hits.
 func hitShare(c *Cache[int], reads int, next func() uint64) int {
 	hits := 0
 	for range reads {
@@ -51,7 +51,7 @@ func hitShare(c *Cache[int], reads int, next func() uint64) int {
 			hits++
 		} else {
 			put(c, id, 0, 750)
-			settle(c)
+			awaitPolicy(c)
 		}
 	}
 	return 100 * hits / reads
@@ -70,7 +70,7 @@ func TestWindowGrowsForReadsOfRecentKeys(t *testing.T) {
 	if hits := hitShare(c, 10*items, sliding); hits < 75 {
 		t.Errorf("%d%% of the reads hit", hits)
 	}
-	audit(t, c)
+	checkUsage(t, c)
 }
 
 func TestWindowMovesForAnItemThatHasJustLeft(t *testing.T) {
@@ -78,29 +78,29 @@ func TestWindowMovesForAnItemThatHasJustLeft(t *testing.T) {
 	put(c, 1, 0, 400<<10)
 	p := c.current.Load().policy
 	for _, step := range []struct {
-		by    exit
-		later uint64 // items that have left so since
-		want  int
-	}{{refused, 0, 1}, {refused, 0, 1}, {evicted, 0, -1}, {removed, 0, 0}, {refused, p.traces.recent, 0}} {
-		before := p.window.Load()
-		p.traces.leave(7, step.by)
-		p.traces.taken[step.by].Add(step.later)
-		p.arrive(&slot{home: new(home), id: 7, cost: 100})
-		if cmp.Compare(p.window.Load(), before) != step.want {
-			t.Errorf("%+v: the window went from %d to %d", step, before, p.window.Load())
+		reason exitReason
+		later  uint64 // This many more items then leave for the same reason.
+		want   int
+	}{{rejected, 0, 1}, {rejected, 0, 1}, {evicted, 0, -1}, {removed, 0, 0}, {rejected, p.ghosts.recentExits, 0}} {
+		before := p.windowTarget.Load()
+		p.ghosts.add(7, step.reason)
+		p.ghosts.exits[step.reason].Add(step.later)
+		p.learnFromGhost(&header{owner: new(owner), id: 7, cost: 100})
+		if cmp.Compare(p.windowTarget.Load(), before) != step.want {
+			t.Errorf("%+v: the window went from %d to %d", step, before, p.windowTarget.Load())
 		}
 	}
 }
 
-func TestAnItemIsReprievedForHalfItsUses(t *testing.T) {
+func TestAnItemGetsASecondChanceForHalfItsUses(t *testing.T) {
 	c := open[int](t, 1<<20)
 	put(c, 1, 0, 400<<10)
 	p := c.current.Load().policy
 	for uses, left := range map[uint32]uint32{0: 0, 1: 0, 8: 4} {
 		item := put(c, uint64(10+uses), 0, 100)
 		item.uses.Store(uses)
-		if reprieved := p.reprieve(&item.slot); reprieved != (uses > 0) || item.uses.Load() != left {
-			t.Errorf("with %d uses: reprieved %t, and %d are left", uses, reprieved, item.uses.Load())
+		if offered := p.secondChance(&item.header); offered != (uses > 0) || item.uses.Load() != left {
+			t.Errorf("with %d uses: offered again: %t, and %d are left", uses, offered, item.uses.Load())
 		}
 	}
 }

@@ -5,42 +5,43 @@ import (
 	"sync"
 )
 
-// A window has the newest items, oldest first. Deleted ones stay, and count, until they leave.
+// A window is a FIFO queue of the newest items. An item that has been deleted from the index stays
+// in the window, and counts toward its size, until it reaches the front.
 type window struct {
 	mu    sync.Mutex
-	slots []*slot
+	items []*header
 	bytes int64
 }
 
-func (w *window) add(s *slot) {
+func (w *window) add(item *header) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.slots = append(w.slots, s)
-	w.bytes = w.bytes + s.cost
+	w.items = append(w.items, item)
+	w.bytes += item.cost
 }
 
-// overflow takes out the oldest item, or returns nil if all fit the room.
-func (w *window) overflow(room int64) (_ *slot, typicalCost int64) {
+// popOverflow removes and returns the oldest item, or returns nil if the window is within limit.
+func (w *window) popOverflow(limit int64) (oldest *header, meanCost int64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if len(w.slots) == 0 || w.bytes <= room {
+	if len(w.items) == 0 || w.bytes <= limit {
 		return nil, 0
 	}
-	s, typicalCost := w.slots[0], w.bytes/int64(len(w.slots))
-	w.slots[0] = nil
-	w.slots = w.slots[1:]
-	w.bytes = w.bytes - s.cost
-	return s, typicalCost
+	meanCost = w.bytes / int64(len(w.items))
+	oldest = w.items[0]
+	w.items[0] = nil
+	w.items = w.items[1:]
+	w.bytes -= oldest.cost
+	return oldest, meanCost
 }
 
-// sweep takes out the items of one home.
-func (w *window) sweep(h *home) {
+func (w *window) removeAllOf(o *owner) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.slots = slices.DeleteFunc(w.slots, func(s *slot) bool {
-		if s.home == h {
-			w.bytes -= s.cost
+	w.items = slices.DeleteFunc(w.items, func(item *header) bool {
+		if item.owner == o {
+			w.bytes -= item.cost
 		}
-		return s.home == h
+		return item.owner == o
 	})
 }

@@ -1,48 +1,49 @@
 package limiter
 
-// ShareWithFleet makes each place need the fleet's leave too, which comes through Offer. ask is
-// called when Demand may have risen, and must not block. It comes before any other use of the Gate.
-func (g *Limiter) ShareWithFleet(ask func()) {
-	g.askFleet = ask
-	g.rationed = true
+// ShareWithFleet makes each load need a fleet permit too, which arrives through Offer. The Limiter
+// calls notify, which must not block, when Demand may have risen. Call ShareWithFleet before any
+// other method.
+func (l *Limiter) ShareWithFleet(notify func()) {
+	l.notifyFleet = notify
+	l.fleetLimited = true
 }
 
-// SetFleetLimited says whether the fleet can be asked. While it cannot, the Gate's own limit alone
-// applies.
-func (g *Limiter) SetFleetLimited(rationed bool) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.rationed != rationed {
-		g.rationed = rationed
-		g.dispatchLocked()
+// SetFleetLimited turns the fleet limit off while Redis cannot be reached, and on again. The
+// Limiter's own limit always applies.
+func (l *Limiter) SetFleetLimited(limited bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.fleetLimited != limited {
+		l.fleetLimited = limited
+		l.dispatchLocked()
 	}
 }
 
-// Refused says that the fleet has no more places for now.
-func (g *Limiter) Refused() {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.noteFullLocked()
+// Refused records that the fleet has no free permit.
+func (l *Limiter) Refused() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.markFullLocked()
 }
 
-// Demand returns how many loads would start now if the fleet had room.
-func (g *Limiter) Demand() int {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return min(g.queuedLocked(), g.places-g.running)
+// Demand returns how many loads would start now if they had fleet permits.
+func (l *Limiter) Demand() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return min(l.queuedLocked(), l.limit-l.running)
 }
 
-// Offer gives the Gate leave for one load, and reports whether it was taken. If so, giveBack is
-// called when that load ends.
-func (g *Limiter) Offer(giveBack func()) bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	taken := g.admitLocked(func() {
-		g.release()
-		giveBack()
+// Offer hands the Limiter one fleet permit, and reports whether a request took it. If so, release
+// is called when that request's load ends.
+func (l *Limiter) Offer(release func()) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	taken := l.grantLocked(func() {
+		l.release()
+		release()
 	})
-	if g.running >= g.places {
-		g.noteFullLocked()
+	if l.running >= l.limit {
+		l.markFullLocked()
 	}
 	return taken
 }

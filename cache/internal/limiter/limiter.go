@@ -1,4 +1,15 @@
-// Package limiter decides who may load now, and who is shed.
+// Package limiter bounds how many loads of one cache run at once, and sheds the loads that nobody
+// could wait for. The cache makes a Request for each miss, and calls the loader once the Request
+// has a Permit. Read request.go first, and then queue.go, which holds the policy:
+//
+//   - Requests that find no free permit are served first in, first out. One is shed only when its
+//     load could no longer end before its deadline, going by recent load times (latency.go).
+//   - If the queue keeps growing, the limiter is overloaded (overload.go). It then serves last in,
+//     first out, because the newest callers have the most time left, and sheds the oldest.
+//   - A loader that reads a cache makes a nested request. Nested requests queue like any other,
+//     unless that could deadlock, in which case they need no permit (nesting.go).
+//   - With MaxFleetLoads, a load also needs one of the permits that all instances share in Redis.
+//     Package fleetlimit fetches those, and this queue decides who gets each one (fleet.go).
 package limiter
 
 import (
@@ -13,229 +24,106 @@ import (
 )
 
 const (
-	maxQueued         = 100_000
-	maxRefreshes      = 32 // at once, where loads have no limit
-	loadsPerRefresher = 4  // refreshes get a quarter of the places at most
+	unlimited = math.MaxInt
 
-	// In an overload, each arrival pushes out up to maxPushes of the oldest waiters. The newest
-	// stay longer, one for each running load or minKept, so that no place falls idle.
-	maxPushes = 4
-	minKept   = 8
-	pushAfter = 100 * time.Millisecond
+	// Refreshes may use a quarter of the permits. If loads are unlimited, maxRefreshes applies.
+	permitsPerRefresh = 4
+	maxRefreshes      = 32
 )
 
-// Why a Ticket got no place.
+// These errors say why a Request got no permit.
 var (
 	ErrShed     = errors.New("the load was shed")
 	ErrUnwanted = errors.New("nobody waits for the load any more")
 )
 
-// A Limiter has the places of one cache's loads, and the queue for them. The queue is first come,
-// first served until it shows an overload. Then the newest go first, as their callers have the
-// most time left.
+// A Limiter holds the permits for one cache's loads, and the queue for them. It is safe for
+// concurrent use.
 type Limiter struct {
-	places    int
-	refreshes chan struct{}
-	askFleet  func() // nil unless places also need the fleet's leave; fixed before the Gate is used
-
-	free, freeRefresh func() // made once, for every Place
+	limit       int
+	refreshes   chan struct{} // This semaphore counts the running refreshes.
+	notifyFleet func()        // This is nil without a fleet limit.
 	nesting
 
-	mu       sync.Mutex
-	running  int
-	rationed bool      // places come through Offer
-	full     bool      // those in the queue have found no place free. Until then they only wait for the fleet's answer.
-	fresh    list.List // of *waiter, the oldest first
-	begun    list.List // likewise, of Tickets that continue a batch
-	pressure pressure
-	pace     pace
-	onFull   func() // nil unless a load would give way
+	// Every Permit shares one of these functions, so that taking a permit allocates nothing.
+	releaseLoad, releaseRefresh func()
+
+	mu           sync.Mutex
+	running      int
+	fleetLimited bool
+	// Both queues hold *waiter, oldest first. Requests that continue a batch have their own.
+	queue, batchQueue list.List
+	// full means that the queued requests have found every permit taken. While it is false, they
+	// only wait for the fleet's reply, and are not shed to meet their callers' deadlines.
+	full     bool
+	onFull   func()
+	overload overloadDetector
+	latency  latencyEstimate
 }
 
-// New returns a Gate with that many places, or no limit if that is not positive.
-func New(places int) *Limiter {
-	g := &Limiter{places: math.MaxInt, refreshes: make(chan struct{}, maxRefreshes)}
-	if places > 0 {
-		g.places = places
-		g.refreshes = make(chan struct{}, max(1, places/loadsPerRefresher))
+// New returns a Limiter with limit permits, or with no limit if limit is not positive.
+func New(limit int) *Limiter {
+	l := &Limiter{limit: unlimited, refreshes: make(chan struct{}, maxRefreshes)}
+	if limit > 0 {
+		l.limit = limit
+		l.refreshes = make(chan struct{}, max(1, limit/permitsPerRefresh))
 	}
-	g.free = g.release
-	g.freeRefresh = func() { <-g.refreshes }
-	return g
+	l.releaseLoad = l.release
+	l.releaseRefresh = func() { <-l.refreshes }
+	return l
 }
 
-// A Permit is held until Release. The zero Place holds nothing.
-type Permit struct{ free func() }
+// A Permit is the right to run one load or refresh, until Release. The zero Permit holds nothing.
+type Permit struct{ release func() }
 
-// Release gives the place back, if it is held.
+// Release returns the permit, if it is held.
 func (p *Permit) Release() {
-	if p.free != nil {
-		p.free()
-		p.free = nil
+	if p.release != nil {
+		p.release()
+		p.release = nil
 	}
 }
 
-// TryRefresh returns leave to start one more background refresh, if there is room. Its load
-// needs a place as any other does.
-func (g *Limiter) TryRefresh() (_ Permit, ok bool) {
-	if !syncx.TrySend(g.refreshes) {
+// TryRefresh returns a permit to start one more background refresh, unless too many are running.
+// The refresh still needs a load permit, like any other load.
+func (l *Limiter) TryRefresh() (_ Permit, ok bool) {
+	if !syncx.TrySend(l.refreshes) {
 		return Permit{}, false
 	}
-	return Permit{g.freeRefresh}, true
+	return Permit{l.releaseRefresh}, true
 }
 
-// WhenFull has giveWay called, under the Gate's mutex, if a load finds no place before stop is
-// called. It serves one holder at a time.
-func (g *Limiter) WhenFull(giveWay func()) (stop func()) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.onFull = giveWay
-	if g.full {
-		giveWay()
+// WhenFull lets an optional load, such as an audit, give up its permit to a caller's load. Until
+// stop is called, the Limiter calls yield, with its mutex held, whenever requests find every permit
+// taken. Only one yield function may be registered at a time.
+func (l *Limiter) WhenFull(yield func()) (stop func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.onFull = yield
+	if l.full {
+		yield()
 	}
 	return func() {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		g.onFull = nil
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.onFull = nil
 	}
 }
 
-// Observe notes how long a load took, from getting its place to answering its callers.
-func (g *Limiter) Observe(took time.Duration) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.pace.observe(took, monotime.Now())
+// Observe records how long a load took, from getting its permit to answering its callers.
+func (l *Limiter) Observe(took time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.latency.observe(took, monotime.Now())
 }
 
-func (g *Limiter) queuedLocked() int { return g.fresh.Len() + g.begun.Len() }
-
-func (g *Limiter) release() {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.running--
-	if g.queuedLocked() == 0 {
-		g.pressure = pressure{}
+func (l *Limiter) release() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.running--
+	if l.queuedLocked() == 0 {
+		l.overload.reset() // An idle permit shows that there is no overload.
 		return
 	}
-	g.dispatchLocked()
-}
-
-// dispatchLocked gives out the places that are free, or has them asked for.
-func (g *Limiter) dispatchLocked() {
-	if g.rationed {
-		g.askFleet()
-		if g.running >= g.places {
-			g.noteFullLocked()
-		}
-		return
-	}
-	for g.admitLocked(g.free) {
-	}
-	g.noteFullLocked()
-}
-
-func (g *Limiter) noteFullLocked() {
-	if g.full || g.queuedLocked() == 0 {
-		return
-	}
-	g.full = true
-	if g.onFull != nil {
-		g.onFull()
-	}
-	for _, queue := range []*list.List{&g.fresh, &g.begun} {
-		for e := queue.Front(); e != nil; e = e.Next() {
-			syncx.TrySend(e.Value.(*waiter).changed)
-		}
-	}
-}
-
-// admitLocked gives a place, if one is free, to the next waiter that still has the time to use it.
-func (g *Limiter) admitLocked(free func()) bool {
-	now := monotime.Now()
-	for g.running < g.places && g.queuedLocked() > 0 {
-		w := g.nextLocked(now)
-		if now >= g.lastChanceLocked(w) {
-			g.settleLocked(w, ErrShed)
-			continue
-		}
-		g.running++
-		w.place = Permit{free}
-		g.pressure.served()
-		if !g.full {
-			g.pressure = pressure{}
-		}
-		g.settleLocked(w, nil)
-		return true
-	}
-	return false
-}
-
-func (g *Limiter) nextLocked(now monotime.Time) *waiter {
-	switch {
-	case !g.pressure.overloaded(now, &g.pace):
-		return g.oldestLocked()
-	case g.begun.Len() > 0: // or the parts that it has loaded would be wasted
-		return g.begun.Front().Value.(*waiter)
-	}
-	return g.fresh.Back().Value.(*waiter)
-}
-
-func (g *Limiter) oldestLocked() (oldest *waiter) {
-	for _, e := range []*list.Element{g.fresh.Front(), g.begun.Front()} {
-		if e != nil && (oldest == nil || e.Value.(*waiter).since < oldest.since) {
-			oldest = e.Value.(*waiter)
-		}
-	}
-	return oldest
-}
-
-// lastChanceLocked returns the time past which w's load would end too late for anybody.
-func (g *Limiter) lastChanceLocked(w *waiter) monotime.Time {
-	if !g.full {
-		return w.timeout
-	}
-	end := min(w.timeout, w.ticket.Deadline())
-	return end.Add(-g.pace.reserve(end.Sub(w.since)))
-}
-
-func (g *Limiter) enqueueLocked(w *waiter) {
-	if g.rationed {
-		g.pace.forget(w.since.Add(-fleetPaceMemory))
-	} else if g.pressure.idle() {
-		g.pace.forget(w.since.Add(-paceMemory))
-	}
-	w.in = &g.fresh
-	if w.ticket.ContinuesBatch {
-		w.in = &g.begun
-	}
-	w.element = w.in.PushBack(w)
-	w.ticket.waiter = w
-	g.pressure.arrived(w.since, w.ticket.Began, g.queuedLocked(), max(g.running, 1), w.since.Sub(g.oldestLocked().since))
-
-	for range maxPushes {
-		if !g.full || !g.pressure.overloaded(w.since, &g.pace) || g.fresh.Len() <= 1 {
-			break
-		}
-		mayWait := pushAfter
-		if g.fresh.Len() <= max(g.running, minKept) {
-			mayWait = max(standingWait, 2*g.pace.typical())
-		}
-		if oldest := g.fresh.Front().Value.(*waiter); w.since.Sub(oldest.since) >= mayWait {
-			g.settleLocked(oldest, ErrShed)
-		}
-	}
-	g.dispatchLocked()
-}
-
-// settleLocked ends w's wait, with err or else with leave to load.
-func (g *Limiter) settleLocked(w *waiter, err error) {
-	w.in.Remove(w.element)
-	w.ticket.waiter = nil
-	w.ticket.delayed = g.full
-	w.err = err
-	g.full = g.full && g.queuedLocked() > 0
-	if err != nil && !w.ticket.Background {
-		g.pressure.lose(w.ticket.KeyID, monotime.Now())
-	}
-	syncx.TrySend(w.changed)
+	l.dispatchLocked()
 }

@@ -14,45 +14,47 @@ import (
 
 func always() bool { return true }
 
-func wait(ctx context.Context, t *Request, wanted func() bool) error {
-	_, err := t.Wait(ctx, time.Minute, wanted)
+func wait(ctx context.Context, r *Request, wanted func() bool) error {
+	_, err := r.Wait(ctx, time.Minute, wanted)
 	return err
 }
 
-var work atomic.Uint64
+var lastKeyID atomic.Uint64
 
-func newTicket(g *Limiter) *Request {
-	t := &Request{Limiter: g, KeyID: work.Add(1), Began: monotime.Now()}
-	t.AddWaiter(monotime.Forever)
-	return t
+func newRequest(l *Limiter) *Request {
+	r := &Request{Limiter: l, KeyID: lastKeyID.Add(1), Began: monotime.Now()}
+	r.AddWaiter(monotime.Forever)
+	return r
 }
 
+// full returns a Limiter with one permit, and the request that holds it.
 func full(t *testing.T) (*Limiter, *Request) {
-	g := New(1)
-	holder := newTicket(g)
-	Equal(t, "a place", holder.TryAcquire(), true)
+	l := New(1)
+	holder := newRequest(l)
+	Equal(t, "a permit", holder.TryAcquire(), true)
 	Equal(t, "the same one again", holder.TryAcquire(), true)
-	return g, holder
+	return l, holder
 }
 
-func queue(t *testing.T, ticket *Request) <-chan error {
-	Equal(t, "a place at once", ticket.TryAcquire(), false)
-	done := Go(func() error { return wait(t.Context(), ticket, always) })
+// queue makes request wait for a permit, and returns the channel of its outcome.
+func queue(t *testing.T, request *Request) <-chan error {
+	Equal(t, "a permit at once", request.TryAcquire(), false)
+	done := Go(func() error { return wait(t.Context(), request, always) })
 	synctest.Wait()
 	return done
 }
 
-func TestPlacesGoInOrder(t *testing.T) {
+func TestPermitsGoInOrder(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g, holder := full(t)
-		first, second := newTicket(g), newTicket(g)
+		l, holder := full(t)
+		first, second := newRequest(l), newRequest(l)
 		firstIn, secondIn := queue(t, first), queue(t, second)
 		load := holder.TakePermit()
-		holder.Release() // it has nothing left to give back
+		holder.Release() // The load has the permit, so this releases nothing.
 		time.Sleep(time.Second)
 		load.Release()
 		load.Release()
-		Equal(t, "a newcomer jumps the queue", newTicket(g).TryAcquire(), false)
+		Equal(t, "a newcomer jumps the queue", newRequest(l).TryAcquire(), false)
 		Must(t, <-firstIn)
 		synctest.Wait()
 		Equal(t, "the second is in", len(secondIn), 0)
@@ -64,9 +66,9 @@ func TestPlacesGoInOrder(t *testing.T) {
 
 func TestAWaitEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g, _ := full(t)
-		g.Observe(time.Second)
-		late := newTicket(g)
+		l, _ := full(t)
+		l.Observe(time.Second)
+		late := newRequest(l)
 		late.Waited = 50 * time.Second
 		Equal(t, "error", <-queue(t, late), ErrShed)
 		Equal(t, "waited in all, leaving time for a load", late.Waited, time.Minute-1125*time.Millisecond)
@@ -74,50 +76,51 @@ func TestAWaitEnds(t *testing.T) {
 		closed := errors.New("closed")
 		ctx, cancel := context.WithCancelCause(t.Context())
 		cancel(closed)
-		Equal(t, "error", wait(ctx, newTicket(g), always), closed)
+		Equal(t, "error", wait(ctx, newRequest(l), always), closed)
 
 		var left atomic.Bool
-		deserted := newTicket(g)
-		done := Go(func() error { return wait(t.Context(), deserted, func() bool { return !left.Load() }) })
+		abandoned := newRequest(l)
+		done := Go(func() error { return wait(t.Context(), abandoned, func() bool { return !left.Load() }) })
 		synctest.Wait()
 		left.Store(true)
-		deserted.WaiterLeft()
+		abandoned.WaiterLeft()
 		Equal(t, "error", <-done, ErrUnwanted)
-		Equal(t, "queued", g.Demand()+g.fresh.Len(), 0)
+		Equal(t, "queued", l.Demand()+l.queue.Len(), 0)
 
 		for range maxQueued {
-			g.fresh.PushBack(new(waiter))
+			l.queue.PushBack(new(waiter))
 		}
-		Equal(t, "error", wait(t.Context(), newTicket(g), always), ErrShed)
+		Equal(t, "error", wait(t.Context(), newRequest(l), always), ErrShed)
 	})
 }
 
-// overload queues a Ticket each 100 ms, until one is shed, and returns the waits that are left.
-func overload(t *testing.T, g *Limiter) (tickets []*Request, waits []<-chan error) {
+// overload queues a request every 100 ms until the oldest is shed. It returns the other requests,
+// and the channels of their outcomes.
+func overload(t *testing.T, l *Limiter) (requests []*Request, waits []<-chan error) {
 	for len(waits) == 0 || len(waits[0]) == 0 {
 		time.Sleep(100 * time.Millisecond)
-		tickets = append(tickets, newTicket(g))
-		waits = append(waits, queue(t, tickets[len(tickets)-1]))
+		requests = append(requests, newRequest(l))
+		waits = append(waits, queue(t, requests[len(requests)-1]))
 	}
 	Equal(t, "the oldest", <-waits[0], ErrShed)
-	return tickets[1:], waits[1:]
+	return requests[1:], waits[1:]
 }
 
 func TestOrderInAnOverload(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g, holder := full(t)
-		g.Observe(time.Second)
-		tickets, waits := overload(t, g)
+		l, holder := full(t)
+		l.Observe(time.Second)
+		requests, waits := overload(t, l)
 		Equal(t, "waiters kept", len(waits), minKept)
 		newest := len(waits) - 1
 		holder.Release()
 		Must(t, <-waits[newest])
 
-		tickets[0].AddWaiter(monotime.Forever) // a second caller makes it the newest
-		part := newTicket(g)
+		requests[0].AddWaiter(monotime.Forever) // A second caller makes this request the newest.
+		part := newRequest(l)
 		part.ContinuesBatch = true
 		partIn := queue(t, part)
-		tickets[newest].Release()
+		requests[newest].Release()
 		Must(t, <-partIn)
 		part.Release()
 		Must(t, <-waits[0])
@@ -126,109 +129,109 @@ func TestOrderInAnOverload(t *testing.T) {
 
 func TestABurstThatTricklesInIsNotAnOverload(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g, _ := full(t)
+		l, _ := full(t)
 		var burst []*Request
 		for range 30 {
-			burst = append(burst, newTicket(g))
+			burst = append(burst, newRequest(l))
 		}
-		for _, ticket := range burst {
+		for _, request := range burst {
 			time.Sleep(100 * time.Millisecond)
-			queue(t, ticket)
+			queue(t, request)
 		}
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		Equal(t, "still queued", g.queuedLocked(), len(burst))
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		Equal(t, "still queued", l.queuedLocked(), len(burst))
 	})
 }
 
 func TestTheFewThatAreKeptDoNotStarve(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g, _ := full(t)
-		_, waits := overload(t, g)
-		Equal(t, "waiters kept, who came 100 ms apart", time.Duration(len(waits))*100*time.Millisecond, standingWait)
+		l, _ := full(t)
+		_, waits := overload(t, l)
+		Equal(t, "waiters kept, who came 100 ms apart", time.Duration(len(waits))*100*time.Millisecond, longWait)
 	})
 }
 
-func TestTheFleetsPlaces(t *testing.T) {
+func TestTheFleetsPermits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g, givenBack := New(2), 0
-		g.ShareWithFleet(func() {})
-		first, second := newTicket(g), newTicket(g)
+		l, released := New(2), 0
+		l.ShareWithFleet(func() {})
+		first, second := newRequest(l), newRequest(l)
 		firstIn := queue(t, first)
 		secondIn := queue(t, second)
-		thirdIn := queue(t, newTicket(g))
-		Equal(t, "demand", g.Demand(), 2)
-		Equal(t, "an offer is taken", g.Offer(func() { givenBack++ }), true)
+		thirdIn := queue(t, newRequest(l))
+		Equal(t, "demand", l.Demand(), 2)
+		Equal(t, "an offer is taken", l.Offer(func() { released++ }), true)
 		Must(t, <-firstIn)
-		g.SetFleetLimited(false)
+		l.SetFleetLimited(false)
 		Must(t, <-secondIn)
-		Equal(t, "one past the Gate's own limit", g.Offer(nil), false)
+		Equal(t, "one past the Limiter's own limit", l.Offer(nil), false)
 		first.Release()
 		Must(t, <-thirdIn)
-		Equal(t, "given back", givenBack, 1)
+		Equal(t, "fleet permits released", released, 1)
 	})
 }
 
-func TestAnExemptTicketNeedsNoPlace(t *testing.T) {
+func TestAnExemptRequestNeedsNoPermit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g, _ := full(t)
-		waiting, between := newTicket(g), newTicket(g)
+		l, _ := full(t)
+		waiting, between := newRequest(l), newRequest(l)
 		in := queue(t, waiting)
-		waiting.SetParent(g)
+		waiting.SetParent(l)
 		Must(t, <-in)
 		Equal(t, "before it is exempt", between.TryAcquire(), false)
-		between.SetParent(g)
+		between.SetParent(l)
 		Must(t, wait(t.Context(), between, always))
 		Equal(t, "waited, and may load", waiting.Waited+between.Waited == 0 && waiting.TryAcquire(), true)
 		waiting.Release()
-		Equal(t, "it gave back a place that it never had", newTicket(g).TryAcquire(), false)
+		Equal(t, "it released a permit that it never had", newRequest(l).TryAcquire(), false)
 	})
 }
 
-func TestNestedLoadsQueueUnlessTheirGatesFormACircle(t *testing.T) {
+func TestNestedLoadsQueueUnlessTheirLimitersFormACycle(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, _ := full(t)
 		b, _ := full(t)
-		first, second := newTicket(b), newTicket(a)
+		first, second := newRequest(b), newRequest(a)
 		first.SetParent(a)
 		firstIn := queue(t, first)
 		time.Sleep(time.Second)
-		Equal(t, "in without a place", len(firstIn), 0)
+		Equal(t, "in without a permit", len(firstIn), 0)
 		second.SetParent(b)
-		Equal(t, "the one that closes the circle may load", second.TryAcquire(), true)
+		Equal(t, "the one that closes the cycle may load", second.TryAcquire(), true)
 		Must(t, <-firstIn)
-		Equal(t, "the first has waited", first.Waited <= time.Second+nestedReview, true)
+		Equal(t, "the first has waited", first.Waited <= time.Second+nestedRecheckInterval, true)
 	})
 }
 
-func TestNobodyIsShedBeforeTheFleetHasAnswered(t *testing.T) {
+func TestNobodyIsShedBeforeTheFleetHasReplied(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := New(8)
-		g.ShareWithFleet(func() {})
-		g.Observe(time.Hour)
-		first := queue(t, newTicket(g))
-		second := queue(t, newTicket(g))
+		l := New(8)
+		l.ShareWithFleet(func() {})
+		l.Observe(time.Hour)
+		first := queue(t, newRequest(l))
+		second := queue(t, newRequest(l))
 		time.Sleep(30 * time.Second)
-		Equal(t, "an offer is taken", g.Offer(func() {}), true)
+		Equal(t, "an offer is taken", l.Offer(func() {}), true)
 		Must(t, <-first)
-		g.Refused()
+		l.Refused()
 		Equal(t, "one that would have to wait", <-second, ErrShed)
 	})
 }
 
 func TestRefreshesGetAShare(t *testing.T) {
-	for places, want := range map[int]int{1: 1, 8: 2, -1: maxRefreshes} {
-		g := New(places)
+	for limit, want := range map[int]int{1: 1, 8: 2, -1: maxRefreshes} {
+		l := New(limit)
 		var last Permit
 		for range want {
 			var ok bool
-			last, ok = g.TryRefresh()
+			last, ok = l.TryRefresh()
 			Equal(t, "one within the share", ok, true)
 		}
-		_, ok := g.TryRefresh()
+		_, ok := l.TryRefresh()
 		Equal(t, "one more", ok, false)
 		last.Release()
-		_, ok = g.TryRefresh()
-		Equal(t, "after one has ended", ok && newTicket(g).TryAcquire(), true)
+		_, ok = l.TryRefresh()
+		Equal(t, "after one has ended", ok && newRequest(l).TryAcquire(), true)
 	}
 }

@@ -8,61 +8,69 @@ import (
 	"github.com/corral/corral/internal/base/syncx"
 )
 
-// nestedReview is how often a Ticket that a loader waits for looks whether it has become exempt.
-const nestedReview = 100 * time.Millisecond
+// nestedRecheckInterval is how often a queued nested request checks whether it has become exempt.
+const nestedRecheckInterval = 100 * time.Millisecond
 
-// nesting is which Gates' places the loads of a Gate have needed. Where those needs form a circle,
-// each load could hold the place that the next waits for, so the inner ones need none.
+// nesting is a Limiter's node in the graph of which caches' loaders read which caches. On a cycle
+// in that graph, each load could hold the permit that the next one waits for. Nested requests on a
+// cycle are therefore exempt: they load without a permit.
 type nesting struct {
-	needs   sync.Map      // of *Gate
-	circles atomic.Uint32 // that the Gate may have come to be on
+	inner  sync.Map      // The keys are each *Limiter that this Limiter's loads have waited for.
+	cycles atomic.Uint32 // This counts the new cycles that may include this Limiter.
 }
 
-// SetParent says that a load at outer waits for the holder. Like Join, others may call it.
-func (t *Request) SetParent(outer *Limiter) {
-	defer t.review()
-	g := t.Limiter
-	t.circles.CompareAndSwap(0, g.circles.Load()+1)
-	_, known := outer.needs.Load(g)
-	if !known { // noted before the search, so that of two that meet, one sees the other
-		outer.needs.Store(g, nil)
+// SetParent makes the request nested: a load that runs under outer waits for it.
+func (r *Request) SetParent(outer *Limiter) {
+	defer r.wakeIfQueued()
+	l := r.Limiter
+	r.cyclesSeen.CompareAndSwap(0, l.cycles.Load()+1)
+
+	// The edge is added before the search, so that if two requests close a cycle at the same time,
+	// at least one sees it.
+	_, knownEdge := outer.inner.Load(l)
+	if !knownEdge {
+		outer.inner.Store(l, nil)
 	}
-	reached := make(map[*Limiter]bool)
-	g.reach(reached)
-	if !reached[outer] {
+	reachable := make(map[*Limiter]bool)
+	l.addReachable(reachable)
+	if !reachable[outer] {
 		return
 	}
-	for other := range reached {
-		if !known {
-			other.circles.Add(1) // for those that queued before the circle was known
+
+	// Requests that queued before the cycle was known become exempt when they see the count change.
+	if !knownEdge {
+		for other := range reachable {
+			other.cycles.Add(1)
 		}
 	}
-	t.exempt.Store(true)
+	r.exempt.Store(true)
 }
 
-func (g *Limiter) reach(reached map[*Limiter]bool) {
-	reached[g] = true
-	g.needs.Range(func(inner, _ any) bool {
-		if !reached[inner.(*Limiter)] {
-			inner.(*Limiter).reach(reached)
+func (l *Limiter) addReachable(reachable map[*Limiter]bool) {
+	reachable[l] = true
+	for key := range l.inner.Range {
+		if inner := key.(*Limiter); !reachable[inner] {
+			inner.addReachable(reachable)
 		}
+	}
+}
+
+func (r *Request) isNested() bool { return r.cyclesSeen.Load() != 0 }
+
+func (r *Request) isExempt() bool {
+	if r.exempt.Load() {
 		return true
-	})
+	}
+	return r.isNested() && r.cyclesSeen.Load() != r.Limiter.cycles.Load()+1
 }
 
-func (t *Request) nested() bool { return t.circles.Load() != 0 }
-
-func (t *Request) isExempt() bool {
-	return t.exempt.Load() || t.nested() && t.circles.Load() != t.Limiter.circles.Load()+1
-}
-
-// review has a Ticket that is in the queue look at its standing again.
-func (t *Request) review() {
-	if t.queued.Load() {
-		t.Limiter.mu.Lock()
-		defer t.Limiter.mu.Unlock()
-		if t.waiter != nil {
-			syncx.TrySend(t.waiter.changed)
-		}
+func (r *Request) wakeIfQueued() {
+	if !r.everQueued.Load() {
+		return
+	}
+	r.Limiter.mu.Lock()
+	defer r.Limiter.mu.Unlock()
+	if r.waiter != nil {
+		syncx.TrySend(r.waiter.wake)
 	}
 }
