@@ -1,7 +1,7 @@
 package cycle
 
 import (
-	_ "embed" // for the script
+	_ "embed" // The script is embedded.
 	"strconv"
 	"strings"
 	"time"
@@ -18,44 +18,51 @@ var (
 	waitScript = leaseset.NewScript("wait", waitLua)
 )
 
-// A FleetDetector is the waits of all the loaders under one key prefix. It is safe for concurrent
-// use.
+// A FleetDetector finds cycles among the loaders of all instances that share a key prefix. It is
+// safe for concurrent use.
 type FleetDetector struct {
-	link   *redisx.Executor
-	roster *leaseset.Set
-	wait   *redisx.Call
+	executor *redisx.Executor
+	waits    *leaseset.Set
+	call     *redisx.Call
 }
 
-// NewFleetDetector returns a Fleet in which the waits of a dead instance last for lease.
-func NewFleetDetector(l *redisx.Executor, w *watchdog.Watchdog, prefix string, lease time.Duration) *FleetDetector {
-	r := leaseset.New(prefix+":{:waits}", lease, w) // no cache's name is empty
-	return &FleetDetector{link: l, roster: r, wait: r.Call(waitScript)}
+// NewFleetDetector returns a FleetDetector. A dead instance's waits expire after lease.
+func NewFleetDetector(e *redisx.Executor, w *watchdog.Watchdog, prefix string, lease time.Duration) *FleetDetector {
+	// No cache has an empty name, so this key cannot be one of a cache's entries.
+	waits := leaseset.New(prefix+":{:waits}", lease, w)
+	return &FleetDetector{executor: e, waits: waits, call: waits.Call(waitScript)}
 }
 
-// Wait notes that the loader of has waits for wants, until done is called, or else returns the
-// Cycle that this would close. done must be called in any case.
-func (f *FleetDetector) Wait(has, wants []string) (_ *Cycle, done func(), err error) {
-	member, sent := f.roster.NewMember(), monotime.Now()
-	op := redisx.Op{Call: f.wait, Args: []any{member, lines(has), lines(wants)}}
-	f.link.Do(&op)
-	reply, _ := op.Reply.([]any)
-	if len(reply) == 0 {
-		hold := f.roster.Keep(member, sent)
-		return nil, func() {
-			hold.Stop()
-			f.link.Do(&redisx.Op{Call: f.wait, Args: []any{member}}) // failing that, its lease ends
-		}, op.Err
+// Wait records that the loader of the keys in loading waits for the keys in wants, until done is
+// called. If the wait would close a cycle, Wait records nothing and returns the Cycle. The caller
+// must always call done, because the wait may have been recorded despite an error.
+func (f *FleetDetector) Wait(loading, wants []string) (_ *Cycle, done func(), err error) {
+	waitID := f.waits.NewMember()
+	sent := monotime.Now()
+	op := redisx.Op{Call: f.call, Args: []any{waitID, quotedLines(loading), quotedLines(wants)}}
+	f.executor.Do(&op)
+	if reply, _ := op.Reply.([]any); len(reply) > 0 {
+		return parseCycle(reply), func() {}, nil
 	}
+
+	lease := f.waits.KeepAlive(waitID, sent)
+	return nil, func() {
+		lease.Stop()
+		f.executor.Do(&redisx.Op{Call: f.call, Args: []any{waitID}}) // If this fails, the wait expires.
+	}, op.Err
+}
+
+func parseCycle(reply []any) *Cycle {
 	found := &Cycle{Batched: reply[0] == int64(1)}
 	for _, line := range reply[1:] {
 		quoted, _ := line.(string)
 		name, _ := strconv.Unquote(quoted)
 		found.Keys = append(found.Keys, name)
 	}
-	return found, func() {}, nil
+	return found
 }
 
-func lines(names []string) string {
+func quotedLines(names []string) string {
 	quoted := make([]string, len(names))
 	for i, name := range names {
 		quoted[i] = strconv.Quote(name)

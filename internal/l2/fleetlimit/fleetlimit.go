@@ -1,12 +1,18 @@
-// Package fleetlimit shares a cache's MaxFleetLoads among its instances. Each has at most one claim
-// waiting in Redis, so they take turns, and its own queue decides which load gets a place that
-// comes.
+// Package fleetlimit enforces a cache's MaxFleetLoads across all its instances. Package l2 starts
+// one Limiter for each cache that sets it.
+//
+// Redis holds a FIFO queue of reservations (permits.lua), of which the first MaxFleetLoads hold the
+// permits. Each reservation has a lease, so a dead instance's permits return. An instance keeps at
+// most one reservation waiting, so instances take turns, however many loads each has queued. When a
+// permit arrives, the instance's own limiter decides which load gets it. While Redis fails, only
+// that local limiter applies.
 package fleetlimit
 
 import (
 	"context"
-	_ "embed" // for the script
+	_ "embed" // The script is embedded.
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -21,29 +27,30 @@ import (
 )
 
 const (
-	maxClaims     = 256 // in one call
+	maxPerCall    = 256 // One run of the script makes at most this many reservations.
 	retryInterval = 250 * time.Millisecond
 	expiryMargin  = 2 * time.Millisecond
 )
 
 var (
-	//go:embed share.lua
-	shareLua    string
-	shareScript = leaseset.NewScript("share", shareLua)
+	//go:embed permits.lua
+	permitsLua    string
+	permitsScript = leaseset.NewScript("permits", permitsLua)
 
-	errBadReply = errors.New("the share of MaxFleetLoads gave a reply that cannot be read")
+	errBadReply = errors.New("the script for MaxFleetLoads gave a reply that cannot be read")
 )
 
-// A LocalLimiter is the instance's own queue of loads: see admit.Gate.
+// A LocalLimiter is the instance's own queue of loads. Package cache/internal/limiter implements
+// and documents these methods.
 type LocalLimiter interface {
-	ShareWithFleet(ask func())
+	ShareWithFleet(notify func())
 	SetFleetLimited(bool)
 	Demand() int
 	Refused()
-	Offer(giveBack func()) bool
+	Offer(release func()) bool
 }
 
-// Config describes one instance's part in one cache's quota.
+// Config describes one instance's part in one cache's fleet limit.
 type Config struct {
 	Executor      *redisx.Executor
 	Watchdog      *watchdog.Watchdog
@@ -51,145 +58,168 @@ type Config struct {
 	Prefix, Cache string
 	Limit         int
 	Lease         time.Duration
-	// PollInterval returns how long a claim may wait for its hint, which can be lost.
+	// PollInterval returns how often to check a waiting reservation, as notifications can be lost.
 	PollInterval func() time.Duration
-	// OnError hears why the limit is not kept, each time that begins.
+	// OnError is called with the cause each time that the fleet limit stops being enforced.
 	OnError func(error)
 }
 
-// A Limiter supplies a Gate with the fleet's places. It is safe for concurrent use.
+// A Limiter supplies a LocalLimiter with fleet permits. It is safe for concurrent use.
 type Limiter struct {
 	Config
-	roster *leaseset.Set
-	share  *redisx.Call
+	reservations *leaseset.Set
+	call         *redisx.Call
 
-	nudged  chan struct{}
-	called  atomic.Bool // a hint says that the waiting claim has a place
-	stop    context.CancelFunc
-	stopped chan struct{}
+	wakeups  chan struct{}
+	notified atomic.Bool // A notification has said that a reservation from here holds a permit.
+	stop     context.CancelFunc
+	stopped  chan struct{}
 
-	mu       sync.Mutex
-	returned []string // claims to give back
+	mu        sync.Mutex
+	toRelease []string
 
-	// Only the goroutine in supply touches these.
-	waiting string // the claim that has no place yet, if any
+	// Only the goroutine in run uses these fields.
+	waiting string // waiting is the reservation that is queued without a permit, if any.
 	failing bool
 }
 
-// Start starts supplying the Gate. It does not wait for Redis.
+// Start starts supplying cfg.Local with permits. It does not wait for Redis.
 func Start(cfg Config) *Limiter {
-	q := &Limiter{Config: cfg, nudged: make(chan struct{}, 1), stopped: make(chan struct{})}
-	q.roster = leaseset.New(cfg.Prefix+":{"+cfg.Cache+"}:loads", cfg.Lease, cfg.Watchdog)
-	q.share = q.roster.Call(shareScript, notification.Channel(cfg.Prefix), cfg.Cache, cfg.Limit)
-	cfg.Local.ShareWithFleet(q.nudge)
 	ctx, stop := context.WithCancel(context.Background())
-	q.stop = stop
-	go q.supply(ctx)
-	return q
+	reservations := leaseset.New(cfg.Prefix+":{"+cfg.Cache+"}:loads", cfg.Lease, cfg.Watchdog)
+	l := &Limiter{
+		Config:       cfg,
+		reservations: reservations,
+		call:         reservations.Call(permitsScript, notification.Channel(cfg.Prefix), cfg.Cache, cfg.Limit),
+		wakeups:      make(chan struct{}, 1),
+		stop:         stop,
+		stopped:      make(chan struct{}),
+	}
+	cfg.Local.ShareWithFleet(l.wake)
+	go l.run(ctx)
+	return l
 }
 
-// Close gives back what the instance has. Its loads must have ended.
-func (q *Limiter) Close() {
-	q.stop()
-	<-q.stopped
+// Close releases the instance's reservations. Its loads must have ended.
+func (l *Limiter) Close() {
+	l.stop()
+	<-l.stopped
 }
 
-// HandleNotification handles a Placed hint for this cache.
-func (q *Limiter) HandleNotification(claims string) {
-	if strings.Contains(claims, q.roster.ID) {
-		q.called.Store(true)
-		q.nudge()
+// HandleNotification handles the body of a notification.PermitsGranted for this cache.
+func (l *Limiter) HandleNotification(reservations string) {
+	if strings.Contains(reservations, l.reservations.ID) {
+		l.notified.Store(true)
+		l.wake()
 	}
 }
 
-func (q *Limiter) nudge() { syncx.TrySend(q.nudged) }
+func (l *Limiter) wake() { syncx.TrySend(l.wakeups) }
 
-func (q *Limiter) giveBack(claims ...string) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.returned = append(q.returned, claims...)
+// releaseLater has the next run of the script release reservations.
+func (l *Limiter) releaseLater(reservations ...string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.toRelease = append(l.toRelease, reservations...)
 }
 
-func (q *Limiter) supply(ctx context.Context) {
-	defer close(q.stopped)
+func (l *Limiter) run(ctx context.Context) {
+	defer close(l.stopped)
 	var timer <-chan time.Time
 	for ctx.Err() == nil {
-		due := false
+		timerFired := false
 		select {
 		case <-ctx.Done():
-		case <-q.nudged:
+		case <-l.wakeups:
 		case <-timer:
-			due, timer = true, nil
+			timerFired = true
 		}
-		if due || !q.failing {
-			if again := q.step(q.called.Swap(false) || due); again > 0 {
-				timer = time.After(again)
-			}
+		if l.failing && !timerFired {
+			continue // While Redis fails, only the timer starts a retry.
+		}
+		notified := l.notified.Swap(false)
+		if delay := l.reconcile(notified || timerFired); delay > 0 {
+			timer = time.After(delay)
 		}
 	}
-	if !q.failing {
-		q.step(false) // for a place that was given back during the last one
+	if !l.failing {
+		l.reconcile(false) // A load may have ended during the last round trip.
 	}
 }
 
-// step brings Redis up to date with the Gate, if there is news on either side. It returns when to
-// ask again regardless, or 0.
-func (q *Limiter) step(due bool) (again time.Duration) {
-	demand := min(q.Local.Demand(), q.Limit, maxClaims)
-	if demand == 0 && q.waiting != "" {
-		q.giveBack(q.waiting)
-		q.waiting = ""
+// reconcile releases the permits of finished loads and reserves permits for queued ones, in at most
+// one round trip. checkWaiting makes that round trip even if its only use is to check the waiting
+// reservation. reconcile returns the delay after which it must run again, or 0 for none.
+func (l *Limiter) reconcile(checkWaiting bool) (delay time.Duration) {
+	demand := min(l.Local.Demand(), l.Limit, maxPerCall)
+	if demand == 0 && l.waiting != "" {
+		l.releaseLater(l.waiting)
+		l.waiting = ""
 	}
-	q.mu.Lock()
-	returned := q.returned
-	q.returned = nil
-	q.mu.Unlock()
-	if len(returned) == 0 && !q.failing && (demand == 0 || q.waiting != "" && !due) {
-		if demand > 0 {
-			q.Local.Refused() // the claim may have been made for a load that has since left
+	l.mu.Lock()
+	released := l.toRelease
+	l.toRelease = nil
+	l.mu.Unlock()
+
+	if len(released) == 0 && !l.failing {
+		if demand == 0 {
+			return 0
 		}
-		return 0
+		if l.waiting != "" && !checkWaiting {
+			// The reservation may have been made for a load that has since left, so the loads that
+			// are queued now may not know that the fleet is full.
+			l.Local.Refused()
+			return 0
+		}
 	}
 
-	var claims []string
-	if q.waiting != "" {
-		claims = append(claims, q.waiting)
-		q.waiting = ""
-	}
-	for len(claims) < demand {
-		claims = append(claims, q.roster.NewMember())
-	}
+	wanted := l.takeReservations(demand)
 	sent := monotime.Now()
-	placed, firstExpiry, err := q.send(returned, claims)
-	if err != nil && !q.failing {
-		q.OnError(err)
+	granted, firstExpiry, err := l.runScript(released, wanted)
+	if err != nil && !l.failing {
+		l.OnError(err)
 	}
-	q.failing = err != nil
-	q.Local.SetFleetLimited(!q.failing)
-	if q.failing {
-		unsure := append(returned, claims...) // those that do not fit are left to their leases
-		q.giveBack(unsure[:min(len(unsure), maxClaims)]...)
+	l.failing = err != nil
+	l.Local.SetFleetLimited(!l.failing)
+	if l.failing {
+		// The script may or may not have run. Reservations beyond maxPerCall are left to expire.
+		uncertain := slices.Concat(released, wanted)
+		l.releaseLater(uncertain[:min(len(uncertain), maxPerCall)]...)
 		return retryInterval
 	}
 
-	for _, claim := range claims[:placed] {
-		q.offer(claim, sent)
+	for _, reservation := range wanted[:granted] {
+		l.offer(reservation, sent)
 	}
-	if placed == len(claims) {
-		q.nudge() // there may be more demand than one call takes
+	if granted == len(wanted) {
+		l.wake() // There may be more demand than one call can carry.
 		return 0
 	}
-	q.waiting = claims[placed]
-	q.Local.Refused()
-	return min(q.PollInterval(), q.Lease/3, firstExpiry+expiryMargin) // asking also renews it
+	l.waiting = wanted[granted]
+	l.Local.Refused()
+	// Checking the reservation also renews its lease, and removes those that have expired.
+	return min(l.PollInterval(), l.Lease/3, firstExpiry+expiryMargin)
 }
 
-func (q *Limiter) send(returned, claims []string) (placed int, firstExpiry time.Duration, err error) {
-	op := redisx.Op{Call: q.share, Args: []any{len(returned)}}
-	for _, claim := range append(returned, claims...) {
-		op.Args = append(op.Args, claim)
+// takeReservations returns n reservations to send, starting with the one that is already waiting.
+func (l *Limiter) takeReservations(n int) (reservations []string) {
+	if l.waiting != "" {
+		reservations = append(reservations, l.waiting)
+		l.waiting = ""
 	}
-	q.Executor.Do(&op)
+	for len(reservations) < n {
+		reservations = append(reservations, l.reservations.NewMember())
+	}
+	return reservations
+}
+
+// runScript runs permits.lua. The first granted reservations of wanted then hold permits.
+func (l *Limiter) runScript(released, wanted []string) (granted int, firstExpiry time.Duration, err error) {
+	op := redisx.Op{Call: l.call, Args: []any{len(released)}}
+	for _, reservation := range slices.Concat(released, wanted) {
+		op.Args = append(op.Args, reservation)
+	}
+	l.Executor.Do(&op)
 	if op.Err != nil {
 		return 0, 0, op.Err
 	}
@@ -199,17 +229,18 @@ func (q *Limiter) send(returned, claims []string) (placed int, firstExpiry time.
 	}
 	n, _ := reply[0].(int64)
 	ms, _ := reply[1].(int64)
-	return min(int(n), len(claims)), time.Duration(ms) * time.Millisecond, nil
+	return min(int(n), len(wanted)), time.Duration(ms) * time.Millisecond, nil
 }
 
-func (q *Limiter) offer(claim string, sent monotime.Time) {
-	hold := q.roster.Keep(claim, sent)
+// offer hands a reservation's permit to the local limiter, and renews it until its load ends.
+func (l *Limiter) offer(reservation string, sent monotime.Time) {
+	lease := l.reservations.KeepAlive(reservation, sent)
 	release := func() {
-		hold.Stop()
-		q.giveBack(claim)
-		q.nudge()
+		lease.Stop()
+		l.releaseLater(reservation)
+		l.wake()
 	}
-	if !q.Local.Offer(release) {
+	if !l.Local.Offer(release) {
 		release()
 	}
 }
