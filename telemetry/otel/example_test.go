@@ -30,7 +30,7 @@ func ExampleInstrument() {
 		log.Fatal(err)
 	}
 	ctx, request := provider.Tracer("shop").Start(context.Background(), "GET /users/{id}")
-	for range 3 { // one load, and two hits that make no span
+	for range 3 { // The first read loads. The other two are hits, which make no span.
 		_, _ = users.GetOrLoad(ctx, 42, func(context.Context, int) (string, error) { return "Ann", nil })
 	}
 	request.End()

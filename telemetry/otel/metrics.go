@@ -11,9 +11,10 @@ import (
 	"github.com/corral/corral/telemetry/internal/measure"
 )
 
+// register creates an instrument for each metric, and has meter call e.collect.
 func (e *exporter) register(meter metric.Meter) (metric.Registration, error) {
 	for _, m := range e.source.Metrics() {
-		if err := e.create(meter, m); err != nil {
+		if err := e.createInstrument(meter, m); err != nil {
 			return nil, err
 		}
 	}
@@ -24,13 +25,13 @@ func (e *exporter) register(meter metric.Meter) (metric.Registration, error) {
 	return meter.RegisterCallback(e.collect, all...)
 }
 
-func (e *exporter) create(meter metric.Meter, m *measure.Metric) (err error) {
+func (e *exporter) createInstrument(meter metric.Meter, m *measure.Metric) (err error) {
 	unit := metric.WithUnit(m.Unit)
 	help := metric.WithDescription(m.Help)
 	switch m.Kind {
 	case measure.Counter:
 		e.observables[m], err = meter.Float64ObservableCounter(m.Name, unit, help)
-	case measure.Level:
+	case measure.UpDownCounter:
 		e.observables[m], err = meter.Float64ObservableUpDownCounter(m.Name, unit, help)
 	case measure.Gauge:
 		e.observables[m], err = meter.Float64ObservableGauge(m.Name, unit, help)

@@ -1,5 +1,5 @@
-// Package otel reports caches and locks to OpenTelemetry: metrics, and a span for
-// each load and each wait for a lock, under the caller's trace.
+// Package otel reports caches and locks to OpenTelemetry. It exports metrics, and a span in the
+// caller's trace for each load, each write and each wait for a lock.
 //
 //	stop, err := otel.Instrument(caches, locks, otel.Options{})
 //
@@ -20,7 +20,7 @@ import (
 	"github.com/corral/corral/telemetry/internal/measure"
 )
 
-const scope = "github.com/corral/corral/telemetry/otel"
+const instrumentationScope = "github.com/corral/corral/telemetry/otel"
 
 // Options configure Instrument. The zero value of each is its default.
 type Options struct {
@@ -32,7 +32,8 @@ type Options struct {
 	Attributes []attribute.KeyValue
 }
 
-// An exporter does not change once its hooks are added.
+// An exporter holds the instruments of one call of Instrument. It is read-only once its hooks are
+// added.
 type exporter struct {
 	source *measure.Source
 	common []attribute.KeyValue
@@ -42,8 +43,8 @@ type exporter struct {
 	histograms  map[*measure.Metric]metric.Float64Histogram
 }
 
-// Instrument reports on the two clients, either of which may be nil, until stop is
-// called. It covers caches that are made later too, and a collection asks Redis nothing.
+// Instrument reports on the two clients, either of which may be nil, until stop is called. It also
+// covers caches that are created later. Collecting the metrics sends nothing to Redis.
 func Instrument(caches *cache.Client, locks *lock.Client, opts Options) (stop func() error, err error) {
 	if opts.MeterProvider == nil {
 		opts.MeterProvider = global.GetMeterProvider()
@@ -54,16 +55,16 @@ func Instrument(caches *cache.Client, locks *lock.Client, opts Options) (stop fu
 	e := &exporter{
 		source:      measure.NewSource(caches, locks, nil), // OpenTelemetry cannot remove a histogram's series.
 		common:      slices.Clone(opts.Attributes),
-		tracer:      opts.TracerProvider.Tracer(scope),
+		tracer:      opts.TracerProvider.Tracer(instrumentationScope),
 		observables: make(map[*measure.Metric]metric.Float64Observable),
 		histograms:  make(map[*measure.Metric]metric.Float64Histogram),
 	}
-	registration, err := e.register(opts.MeterProvider.Meter(scope))
+	registration, err := e.register(opts.MeterProvider.Meter(instrumentationScope))
 	if err != nil {
 		return nil, fmt.Errorf("corral/otel: %w", err)
 	}
 
-	// Spans come first, so that a duration's exemplar names its span.
+	// The span hooks are added first, so that a duration's exemplar names its span.
 	stopSpans := e.source.AddHooks(cache.Hooks{OnLoad: e.traceLoad, OnWrite: e.traceWrite}, lock.Hooks{OnWait: e.traceWait})
 	stopDurations := e.source.Watch(e.observe)
 	return func() error {
@@ -73,11 +74,12 @@ func Instrument(caches *cache.Client, locks *lock.Client, opts Options) (stop fu
 	}, nil
 }
 
-// outcomeAttributes also gives a failure the conventional error.type. A lock that
-// is taken is no failure.
+// outcomeAttributes returns the attributes for outcome, which for a failure include the
+// conventional error.type. Finding a lock held by someone else is not a failure.
 func outcomeAttributes(outcome string) (attrs []attribute.KeyValue, failed bool) {
 	attrs = append(attrs, attribute.String(measure.OutcomeLabel.OTel, outcome))
-	if failed = outcome != measure.OK && outcome != measure.NotAcquired; failed {
+	failed = outcome != measure.OK && outcome != measure.NotAcquired
+	if failed {
 		attrs = append(attrs, attribute.String("error.type", outcome))
 	}
 	return attrs, failed

@@ -16,7 +16,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/corral/corral/internal/testenv/redistest"
-	"github.com/corral/corral/telemetry/internal/workload"
+	"github.com/corral/corral/telemetry/internal/telemetrytest"
 	"github.com/corral/corral/telemetry/otel"
 )
 
@@ -35,8 +35,8 @@ func newSDK() *sdk {
 	return s
 }
 
-func instrument(t *testing.T, opts otel.Options) (w *workload.Work, stop func() error) {
-	w = workload.Start(t)
+func instrument(t *testing.T, opts otel.Options) (w *telemetrytest.Workload, stop func() error) {
+	w = telemetrytest.Start(t)
 	stop, err := otel.Instrument(w.Caches, w.Locks, opts)
 	redistest.Must(t, err)
 	return w, stop
@@ -100,7 +100,7 @@ func TestMetrics(t *testing.T) {
 	manual, err := os.ReadFile("../../docs/telemetry.md")
 	redistest.Must(t, err)
 	for name := range series {
-		redistest.Equal(t, name+" shows a key, a lock's name or an error's text", strings.Contains(name, workload.Private), false)
+		redistest.Equal(t, name+" shows a key, a lock's name or an error's text", strings.Contains(name, telemetrytest.Private), false)
 		redistest.Equal(t, name+" is in the manual", strings.Contains(string(manual), "`"+strings.Fields(name)[0]+"`"), true)
 	}
 }
@@ -116,7 +116,8 @@ func TestSpansAreUnderTheCaller(t *testing.T) {
 	var got strings.Builder
 	for _, span := range s.spans.Ended() {
 		redistest.Equal(t, "the parent of "+span.Name(), span.Parent().SpanID(), request.SpanContext().SpanID())
-		fmt.Fprintf(&got, "\n%s %v %d events %s", span.Name(), span.Status(), len(span.Events()), text(attribute.NewSet(span.Attributes()...)))
+		attrs := text(attribute.NewSet(span.Attributes()...))
+		fmt.Fprintf(&got, "\n%s %v %d events %s", span.Name(), span.Status(), len(span.Events()), attrs)
 	}
 	redistest.Equal(t, "spans", got.String(), `
 corral.load users {Unset } 0 events cache.load.background=false,cache.load.keys=1,cache.name=users,outcome=ok
@@ -124,7 +125,7 @@ corral.load users {Error error} 0 events cache.load.background=false,cache.load.
 corral.lock fenced {Unset } 0 events lock.kind=fenced,outcome=ok
 corral.lock fenced {Unset } 0 events lock.kind=fenced,outcome=not_acquired
 corral.lock simple {Unset } 0 events lock.kind=simple,outcome=ok`)
-	redistest.Equal(t, "the span that a loader's own go under", inLoader[0], s.spans.Ended()[0].SpanContext().SpanID())
+	redistest.Equal(t, "the parent of a loader's own spans", inLoader[0], s.spans.Ended()[0].SpanContext().SpanID())
 
 	redistest.Must(t, w.Locks.Simple("job").Do(ctx, func(ctx context.Context) error {
 		redistest.Equal(t, "the span that work under a lock goes under", trace.SpanFromContext(ctx), request)
@@ -170,16 +171,19 @@ func TestWriteHasASpanWithoutItsKeys(t *testing.T) {
 	s := newSDK()
 	w, _ := instrument(t, s.Options)
 	ctx, request := s.TracerProvider.Tracer("test").Start(t.Context(), "request")
-	redistest.Must(t, workload.Users(t, w.Caches).Delete(ctx, workload.Private))
+	redistest.Must(t, telemetrytest.NewUsers(t, w.Caches).Delete(ctx, telemetrytest.Private))
 	span := s.spans.Ended()[0]
 	redistest.Equal(t, "its parent", span.Parent().SpanID(), request.SpanContext().SpanID())
 	redistest.Equal(t, "the span", span.Name()+" "+text(attribute.NewSet(span.Attributes()...)),
-		"corral.write users cache.name=users,cache.write.clear=false,cache.write.keys=1,cache.write.set=false,cache.write.tags=0,outcome=ok")
+		"corral.write users cache.name=users,cache.write.clear=false,cache.write.keys=1,"+
+			"cache.write.set=false,cache.write.tags=0,outcome=ok")
 }
 
-func TestTheSeriesOfWhatHasClosedGo(t *testing.T) {
+func TestClosingRemovesTheSeries(t *testing.T) {
 	delta := func(sdkmetric.InstrumentKind) metricdata.Temporality { return metricdata.DeltaTemporality }
-	for name, temporality := range map[string]sdkmetric.TemporalitySelector{"cumulative": sdkmetric.DefaultTemporalitySelector, "delta": delta} {
+	for name, temporality := range map[string]sdkmetric.TemporalitySelector{
+		"cumulative": sdkmetric.DefaultTemporalitySelector, "delta": delta,
+	} {
 		t.Run(name, func(t *testing.T) {
 			s := &sdk{reader: sdkmetric.NewManualReader(sdkmetric.WithTemporalitySelector(temporality))}
 			s.MeterProvider = sdkmetric.NewMeterProvider(sdkmetric.WithReader(s.reader))
@@ -199,7 +203,7 @@ func TestTheSeriesOfWhatHasClosedGo(t *testing.T) {
 			redistest.Equal(t, "series of closed caches", left("name=tenant"), 0)
 
 			redistest.Must(t, w.Caches.Close())
-			s.collect(t) // This takes the last durations.
+			s.collect(t) // This collection flushes the last durations.
 			redistest.Equal(t, "series of a closed Client", left("corral.cache.")+left("corral.follow."), 0)
 		})
 	}

@@ -13,14 +13,14 @@ import (
 )
 
 func (e *exporter) traceLoad(ctx context.Context, load cache.LoadInfo) (context.Context, func(error)) {
-	return e.span(ctx, "corral.load "+load.Cache,
+	return e.startSpan(ctx, "corral.load "+load.Cache,
 		attribute.String(measure.CacheLabel.OTel, load.Cache),
 		attribute.Int("corral.cache.load.keys", load.Keys),
 		attribute.Bool("corral.cache.load.background", load.Background))
 }
 
 func (e *exporter) traceWrite(ctx context.Context, write cache.WriteInfo) (context.Context, func(error)) {
-	return e.span(ctx, "corral.write "+write.Cache,
+	return e.startSpan(ctx, "corral.write "+write.Cache,
 		attribute.String(measure.CacheLabel.OTel, write.Cache),
 		attribute.Int("corral.cache.write.keys", len(write.Keys)),
 		attribute.Int("corral.cache.write.tags", len(write.Tags)),
@@ -29,10 +29,11 @@ func (e *exporter) traceWrite(ctx context.Context, write cache.WriteInfo) (conte
 }
 
 func (e *exporter) traceWait(ctx context.Context, info lock.Info) (context.Context, func(error)) {
-	return e.span(ctx, "corral.lock "+info.Kind, attribute.String(measure.KindLabel.OTel, info.Kind))
+	return e.startSpan(ctx, "corral.lock "+info.Kind, attribute.String(measure.KindLabel.OTel, info.Kind))
 }
 
-func (e *exporter) span(ctx context.Context, name string, attrs ...attribute.KeyValue) (context.Context, func(error)) {
+// startSpan starts a span, and returns the function that ends it with an outcome.
+func (e *exporter) startSpan(ctx context.Context, name string, attrs ...attribute.KeyValue) (context.Context, func(error)) {
 	ctx, span := e.tracer.Start(ctx, name, trace.WithAttributes(e.common...), trace.WithAttributes(attrs...))
 	return ctx, func(err error) {
 		outcome := measure.Outcome(err)

@@ -36,7 +36,7 @@ func TestAlertsUseMetricsThatExist(t *testing.T) {
 	}
 }
 
-// For two hours all is well, and then for two everything is wrong.
+// The test feeds Prometheus two healthy hours, and then two in which every alert should fire.
 func TestPrometheusLoadsTheAlertsAndFiresThem(t *testing.T) {
 	promtool, err := exec.LookPath("promtool")
 	if err != nil {

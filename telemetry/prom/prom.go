@@ -1,4 +1,4 @@
-// Package prom exports the figures of caches and locks to Prometheus.
+// Package prom exports the metrics of caches and locks to Prometheus.
 //
 //	prometheus.MustRegister(prom.NewCollector(caches, locks))
 //
@@ -17,7 +17,7 @@ import (
 	"github.com/corral/corral/telemetry/internal/measure"
 )
 
-// collector's maps do not change after NewCollector.
+// A collector is read-only once NewCollector has returned.
 type collector struct {
 	source     *measure.Source
 	descs      map[*measure.Metric]*prometheus.Desc
@@ -25,11 +25,11 @@ type collector struct {
 }
 
 // NewCollector returns a collector of the two clients, either of which may be nil.
-// It covers caches that are made later too, drops the series of those that close, and asks Redis
-// nothing.
+// It also covers caches that are created later, and drops the series of those that close.
+// Collecting sends nothing to Redis.
 //
-// It adds hooks that last as long as the clients, so call it once for each. To have
-// several in one registry, label them with [prometheus.WrapRegistererWith].
+// NewCollector adds hooks that last as long as the clients, so call it once for each client.
+// To have several collectors in one registry, label them with [prometheus.WrapRegistererWith].
 func NewCollector(caches *cache.Client, locks *lock.Client) prometheus.Collector {
 	c := &collector{
 		descs:      make(map[*measure.Metric]*prometheus.Desc),
@@ -44,7 +44,8 @@ func NewCollector(caches *cache.Client, locks *lock.Client) prometheus.Collector
 			labels = append(labels, label.Prometheus)
 		}
 		if m.Kind == measure.Histogram {
-			c.histograms[m] = prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: nameOf(m), Help: m.Help, Buckets: measure.Buckets}, labels)
+			opts := prometheus.HistogramOpts{Name: nameOf(m), Help: m.Help, Buckets: measure.Buckets}
+			c.histograms[m] = prometheus.NewHistogramVec(opts, labels)
 		} else {
 			c.descs[m] = prometheus.NewDesc(nameOf(m), m.Help, labels, nil)
 		}
@@ -57,6 +58,7 @@ func NewCollector(caches *cache.Client, locks *lock.Client) prometheus.Collector
 
 var unitSuffixes = map[string]string{"s": "_seconds", "By": "_bytes"}
 
+// nameOf turns m's OpenTelemetry name and unit into a name that follows Prometheus's conventions.
 func nameOf(m *measure.Metric) string {
 	name := strings.ReplaceAll(m.Name, ".", "_") + unitSuffixes[m.Unit]
 	if m.Kind == measure.Counter {

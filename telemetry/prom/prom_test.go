@@ -14,14 +14,14 @@ import (
 
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/internal/testenv/redistest"
-	"github.com/corral/corral/telemetry/internal/workload"
+	"github.com/corral/corral/telemetry/internal/telemetrytest"
 	"github.com/corral/corral/telemetry/prom"
 )
 
 func TestMain(m *testing.M) { redistest.Main(m) }
 
-func start(t *testing.T) (*workload.Work, *prometheus.Registry) {
-	w := workload.Start(t)
+func start(t *testing.T) (*telemetrytest.Workload, *prometheus.Registry) {
+	w := telemetrytest.Start(t)
 	registry := prometheus.NewPedanticRegistry()
 	redistest.Must(t, registry.Register(prom.NewCollector(w.Caches, w.Locks)))
 	return w, registry
@@ -48,7 +48,7 @@ func expectLines(t *testing.T, page, want string) {
 	}
 }
 
-func TestReportsTheWork(t *testing.T) {
+func TestReportsTheWorkload(t *testing.T) {
 	w, registry := start(t)
 	w.Read(t.Context(), t, func(context.Context) {})
 	w.Lock(t.Context(), t)
@@ -81,7 +81,7 @@ func TestReportsTheWork(t *testing.T) {
 		corral_lock_wait_duration_seconds_count{kind="fenced",outcome="not_acquired"} 1
 		corral_lock_hold_duration_seconds_count{kind="fenced",outcome="ok"} 1
 		corral_lock_hold_duration_seconds_count{kind="simple",outcome="lost"} 1`)
-	redistest.Equal(t, "keys, lock names and error texts", strings.Count(page, workload.Private), 0)
+	redistest.Equal(t, "keys, lock names and error texts", strings.Count(page, telemetrytest.Private), 0)
 
 	problems, err := testutil.GatherAndLint(registry)
 	redistest.Must(t, err)
@@ -100,7 +100,7 @@ func TestReportsTheWork(t *testing.T) {
 
 func TestReportsAnOutage(t *testing.T) {
 	w, registry := start(t)
-	users := workload.Users(t, w.Caches)
+	users := telemetrytest.NewUsers(t, w.Caches)
 	w.Redis.Servers[0].Kill()
 	redistest.Eventually(t, "Redis is reported down", func() bool {
 		_ = users.Delete(t.Context(), "ann")
@@ -114,18 +114,18 @@ func TestClientsShareARegistry(t *testing.T) {
 	for _, name := range []string{"east", "west"} {
 		client := cache.NewLocalClient()
 		defer client.Close()
-		workload.Users(t, client)
+		telemetrytest.NewUsers(t, client)
 		labelled := prometheus.WrapRegistererWith(prometheus.Labels{"client": name}, registry)
 		redistest.Must(t, labelled.Register(prom.NewCollector(client, nil)))
 	}
-	redistest.Must(t, registry.Register(prom.NewCollector(nil, workload.Start(t).Locks)))
+	redistest.Must(t, registry.Register(prom.NewCollector(nil, telemetrytest.Start(t).Locks)))
 	expectLines(t, scrape(t, registry), `
 		corral_cache_loads_total{cache="users",client="east"} 0
 		corral_cache_loads_total{cache="users",client="west"} 0
 		corral_lock_held 0`)
 }
 
-func TestTheSeriesOfWhatHasClosedGo(t *testing.T) {
+func TestClosingRemovesTheSeries(t *testing.T) {
 	w, registry := start(t)
 	w.Read(t.Context(), t, func(context.Context) {})
 	w.OpenAndClose(t, 500)
@@ -142,7 +142,7 @@ func TestTheSeriesOfWhatHasClosedGo(t *testing.T) {
 func TestAReusedNameStartsFromZero(t *testing.T) {
 	w, registry := start(t)
 	load := func(context.Context, string) (string, error) { return "Ann", nil }
-	first := workload.Users(t, w.Caches)
+	first := telemetrytest.NewUsers(t, w.Caches)
 	redistest.Must(t, w.Redis.Servers[0].Admin.Set(t.Context(), "corral:{users:1}", "not an entry", 0).Err())
 	_, err := first.GetOrLoad(t.Context(), "1", load)
 	redistest.Must(t, err)
@@ -156,7 +156,7 @@ func TestAReusedNameStartsFromZero(t *testing.T) {
 	})
 	redistest.Equal(t, "the load failed", err != nil, true)
 
-	_, err = workload.Users(t, w.Caches).GetOrLoad(t.Context(), "3", load)
+	_, err = telemetrytest.NewUsers(t, w.Caches).GetOrLoad(t.Context(), "3", load)
 	redistest.Must(t, err)
 	page := scrape(t, registry)
 	expectLines(t, page, `
@@ -167,7 +167,7 @@ func TestAReusedNameStartsFromZero(t *testing.T) {
 
 func TestWritesPendingInNoOpenCacheAreReported(t *testing.T) {
 	w, registry := start(t)
-	users := workload.Users(t, w.Caches)
+	users := telemetrytest.NewUsers(t, w.Caches)
 	w.Redis.Servers[0].Kill()
 	_ = users.Delete(t.Context(), "ann")
 	redistest.Must(t, users.Close())

@@ -14,16 +14,16 @@ import (
 )
 
 func TestEveryStatHasOneMetric(t *testing.T) {
-	checkFigures(t, cacheFigures, "LocalHits", "RemoteHits", "Misses")
-	checkFigures(t, lockFigures, "WaitTime", "HoldTime")
+	checkStatMetrics(t, cacheStatMetrics, "LocalHits", "RemoteHits", "Misses")
+	checkStatMetrics(t, lockStatMetrics, "WaitTime", "HoldTime")
 }
 
-func checkFigures[S any](t *testing.T, figures []figure[S], elsewhere ...string) {
+func checkStatMetrics[S any](t *testing.T, metrics []statMetric[S], elsewhere ...string) {
 	for field := range reflect.TypeFor[S]().Fields() {
 		var stats S
 		reflect.ValueOf(&stats).Elem().FieldByIndex(field.Index).Set(reflect.ValueOf(1).Convert(field.Type))
 		readers := 0
-		for _, f := range figures {
+		for _, f := range metrics {
 			if f.read(&stats) != 0 {
 				readers++
 			}

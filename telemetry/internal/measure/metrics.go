@@ -1,4 +1,6 @@
-// Package measure says once what the exporters report, and reads it from the clients.
+// Package measure is the part that the exporters, prom and otel, have in common. This file defines
+// the metrics. A Source (source.go) reads counters and gauges from the clients' Stats when they are
+// collected, and records durations through the clients' hooks.
 package measure
 
 import (
@@ -9,26 +11,25 @@ import (
 // A Kind is how a metric's values behave.
 type Kind int
 
-// The kinds of metric.
+// These are the kinds of metric.
 const (
-	Counter   Kind = iota // only rises
-	Level                 // rises and falls, and adds up across instances
-	Gauge                 // does not add up
-	Histogram             // of durations
+	Counter       Kind = iota // A Counter only rises.
+	UpDownCounter             // An UpDownCounter also falls. Its sum across instances is meaningful.
+	Gauge                     // A Gauge's sum across instances is not meaningful.
+	Histogram                 // A Histogram records durations.
 )
 
-// A Metric is described in OpenTelemetry's terms, from which Prometheus's follow.
+// A Metric is defined in OpenTelemetry's terms. Package prom derives its own names from them.
 type Metric struct {
 	Kind             Kind
 	Name, Unit, Help string
 	Labels           []Label
 }
 
-// A Label has a name for each exporter. Its values are few: never a key or a
-// lock's name.
+// A Label has a name for each exporter. Its values are few, and never a key or a lock's name.
 type Label struct{ Prometheus, OTel string }
 
-// The labels.
+// These are the labels of the metrics.
 var (
 	CacheLabel    = Label{"cache", "corral.cache.name"}
 	ResultLabel   = Label{"result", "corral.cache.result"}
@@ -40,8 +41,8 @@ var (
 // Buckets are the bounds of every histogram, in seconds.
 var Buckets = []float64{.00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60}
 
-// A figure is a metric that is read from Stats of type S.
-type figure[S any] struct {
+// A statMetric is a metric whose value is a field of S, which is cache.Stats or lock.Stats.
+type statMetric[S any] struct {
 	*Metric
 	read func(*S) float64
 }
@@ -50,85 +51,86 @@ func newMetric(kind Kind, name, unit, help string, labels ...Label) *Metric {
 	return &Metric{kind, "corral." + name, unit, help, labels}
 }
 
-func perCache(kind Kind, name, unit, help string, read func(*cache.Stats) float64) figure[cache.Stats] {
-	return figure[cache.Stats]{newMetric(kind, "cache."+name, unit, help, CacheLabel), read}
+func cacheMetric(kind Kind, name, unit, help string, read func(*cache.Stats) float64) statMetric[cache.Stats] {
+	return statMetric[cache.Stats]{newMetric(kind, "cache."+name, unit, help, CacheLabel), read}
 }
 
-func ofLocks(kind Kind, name, unit, help string, read func(*lock.Stats) float64) figure[lock.Stats] {
-	return figure[lock.Stats]{newMetric(kind, "lock."+name, unit, help), read}
+func lockMetric(kind Kind, name, unit, help string, read func(*lock.Stats) float64) statMetric[lock.Stats] {
+	return statMetric[lock.Stats]{newMetric(kind, "lock."+name, unit, help), read}
 }
 
 var (
-	reads              = newMetric(Counter, "cache.reads", "{key}", "Keys read, by what answered.", CacheLabel, ResultLabel)
+	reads              = newMetric(Counter, "cache.reads", "{key}", "Keys read, by where they were found.", CacheLabel, ResultLabel)
 	cacheErrors        = newMetric(Counter, "cache.background.errors", "{error}", "Errors that reached no caller.", CacheLabel)
 	reachable          = newMetric(Gauge, "cache.redis.up", "", "1 unless a Redis node is known to be down.")
 	loadDuration       = newMetric(Histogram, "cache.load.duration", "s", "Duration of a call of a loader.", CacheLabel, OutcomeLabel)
 	cacheRedisDuration = newMetric(Histogram, "cache.redis.duration", "s", "Duration of a round trip to Redis.", OutcomeLabel)
 
-	pending = newMetric(Level, "cache.pending_invalidations", "{invalidation}",
+	pending = newMetric(UpDownCounter, "cache.pending_invalidations", "{invalidation}",
 		"Invalidations of failed writes, still to be delivered.", CacheLabel)
 
-	followLeader = newMetric(Level, "follow.leader", "", "1 if this instance leads the following of a database.", FollowerLabel)
-	followLag    = newMetric(Gauge, "follow.lag", "s", "Time since all that was committed is known to have left the caches.", FollowerLabel)
+	followLeader = newMetric(UpDownCounter, "follow.leader", "", "1 if this instance is the leader of a database follower.", FollowerLabel)
+	followLag    = newMetric(Gauge, "follow.lag", "s",
+		"Time since the caches were last known to reflect every commit.", FollowerLabel)
 
 	lockErrors        = newMetric(Counter, "lock.background.errors", "{error}", "Leases lost, and releases given up.")
-	waitDuration      = newMetric(Histogram, "lock.wait.duration", "s", "Duration of a call that acquires.", KindLabel, OutcomeLabel)
+	waitDuration      = newMetric(Histogram, "lock.wait.duration", "s", "Time spent acquiring a lock.", KindLabel, OutcomeLabel)
 	lockRedisDuration = newMetric(Histogram, "lock.redis.duration", "s", "Duration of a round trip to Redis.", OutcomeLabel)
-	holdDuration      = newMetric(Histogram, "lock.hold.duration", "s", "Time from a grant to its Unlock.", KindLabel, OutcomeLabel)
+	holdDuration      = newMetric(Histogram, "lock.hold.duration", "s", "Time for which a lock was held.", KindLabel, OutcomeLabel)
 )
 
-var cacheFigures = []figure[cache.Stats]{
-	perCache(Counter, "loads", "{key}", "Keys given to a loader in this instance.",
+var cacheStatMetrics = []statMetric[cache.Stats]{
+	cacheMetric(Counter, "loads", "{key}", "Keys given to a loader in this instance.",
 		func(s *cache.Stats) float64 { return float64(s.Loads) }),
-	perCache(Counter, "load.errors", "{key}", "Keys whose load failed.",
+	cacheMetric(Counter, "load.errors", "{key}", "Keys whose load failed.",
 		func(s *cache.Stats) float64 { return float64(s.LoadErrors) }),
-	perCache(Counter, "avoided_loads", "{key}", "Misses answered by another caller's load.",
+	cacheMetric(Counter, "avoided_loads", "{key}", "Misses served by another caller's load.",
 		func(s *cache.Stats) float64 { return float64(s.LoadsAvoided) }),
-	perCache(Counter, "refreshes", "{key}", "Keys loaded in the background.",
+	cacheMetric(Counter, "refreshes", "{key}", "Keys loaded in the background.",
 		func(s *cache.Stats) float64 { return float64(s.Refreshes) }),
-	perCache(Counter, "stale_answers", "{key}", "Keys answered with a stale value.",
+	cacheMetric(Counter, "stale_answers", "{key}", "Keys served with a stale value.",
 		func(s *cache.Stats) float64 { return float64(s.StaleAnswers) }),
-	perCache(Counter, "shed_reads", "{key}", "Misses whose load was shed, for overload.",
+	cacheMetric(Counter, "shed_reads", "{key}", "Misses whose load was shed because of overload.",
 		func(s *cache.Stats) float64 { return float64(s.Shed) }),
-	perCache(Counter, "audited_reads", "{key}", "Hits that were checked against the loader.",
+	cacheMetric(Counter, "audited_reads", "{key}", "Hits that were checked against the loader.",
 		func(s *cache.Stats) float64 { return float64(s.Audited) }),
-	perCache(Counter, "wrong_entries", "{entry}", "Audited hits that differed from the loader's value for longer than MaxLag.",
+	cacheMetric(Counter, "wrong_entries", "{entry}", "Audited hits that differed from the loader's value for longer than MaxLag.",
 		func(s *cache.Stats) float64 { return float64(s.Wrong) }),
-	perCache(Counter, "refused_stores", "{key}", "Values not stored, as a write came first or the load lock was lost.",
+	cacheMetric(Counter, "refused_stores", "{key}", "Values not stored, as a write came first or the load lock was lost.",
 		func(s *cache.Stats) float64 { return float64(s.RefusedStores) }),
-	perCache(Counter, "uncacheable_values", "{value}", "Values kept in neither level, as they are too large or not encodable.",
+	cacheMetric(Counter, "uncacheable_values", "{value}", "Values kept in neither level, as they are too large or not encodable.",
 		func(s *cache.Stats) float64 { return float64(s.Uncacheable) }),
-	perCache(Counter, "local_only_values", "{value}", "Values kept in L1 alone, as they cannot pass through Redis whole.",
+	cacheMetric(Counter, "local_only_values", "{value}", "Values kept in L1 alone, as the codec would not return them unchanged.",
 		func(s *cache.Stats) float64 { return float64(s.LocalOnly) }),
-	perCache(Counter, "bad_entries", "{entry}", "Entries in Redis that were damaged, foreign, or of another version or shape.",
+	cacheMetric(Counter, "bad_entries", "{entry}", "Entries in Redis that were damaged, foreign, or of another version or shape.",
 		func(s *cache.Stats) float64 { return float64(s.BadEntries) }),
-	perCache(Counter, "redis.errors", "{key}", "Keys whose fetch, store or write Redis did not carry out.",
+	cacheMetric(Counter, "redis.errors", "{key}", "Keys whose fetch, store or write Redis did not carry out.",
 		func(s *cache.Stats) float64 { return float64(s.RedisErrors) }),
-	perCache(Counter, "local.evictions", "{entry}", "Entries that left L1, or were not admitted, for lack of room.",
+	cacheMetric(Counter, "local.evictions", "{entry}", "Entries that left L1, or were not admitted, for lack of room.",
 		func(s *cache.Stats) float64 { return float64(s.Evictions) }),
-	perCache(Level, "local.entries", "{entry}", "Entries in L1.",
+	cacheMetric(UpDownCounter, "local.entries", "{entry}", "Entries in L1.",
 		func(s *cache.Stats) float64 { return float64(s.LocalEntries) }),
-	perCache(Level, "local.size", "By", "Estimated size of the entries in L1.",
+	cacheMetric(UpDownCounter, "local.size", "By", "Estimated size of the entries in L1.",
 		func(s *cache.Stats) float64 { return float64(s.LocalBytes) }),
 	{pending, func(s *cache.Stats) float64 { return float64(s.Pending) }},
-	perCache(Gauge, "lag", "s", "Time since this instance was last proved to have seen every write.",
+	cacheMetric(Gauge, "lag", "s", "Time since this instance was last known to have applied every write.",
 		func(s *cache.Stats) float64 { return s.Lag.Seconds() }),
 }
 
-// WaitTime and HoldTime are the sums of the histograms.
-var lockFigures = []figure[lock.Stats]{
-	ofLocks(Counter, "acquisitions", "{call}", "Calls that got their lock.",
+// lockStatMetrics leaves out WaitTime and HoldTime, which are the sums of two histograms.
+var lockStatMetrics = []statMetric[lock.Stats]{
+	lockMetric(Counter, "acquisitions", "{call}", "Calls that got their lock.",
 		func(s *lock.Stats) float64 { return float64(s.Acquired) }),
-	ofLocks(Counter, "refusals", "{call}", "Calls that found their lock taken until they gave up.",
+	lockMetric(Counter, "refusals", "{call}", "Calls that found their lock taken until they gave up.",
 		func(s *lock.Stats) float64 { return float64(s.NotAcquired) }),
-	ofLocks(Counter, "waits", "{call}", "Calls that had to wait.",
+	lockMetric(Counter, "waits", "{call}", "Calls that had to wait.",
 		func(s *lock.Stats) float64 { return float64(s.Waits) }),
-	ofLocks(Counter, "losses", "{lock}", "Locks that ended before their Unlock.",
+	lockMetric(Counter, "losses", "{lock}", "Locks that ended before their Unlock.",
 		func(s *lock.Stats) float64 { return float64(s.Lost) }),
-	ofLocks(Counter, "redis.errors", "{error}", "Round trips to Redis that failed.",
+	lockMetric(Counter, "redis.errors", "{error}", "Round trips to Redis that failed.",
 		func(s *lock.Stats) float64 { return float64(s.RedisErrors) }),
-	ofLocks(Level, "waiting", "{call}", "Calls now acquiring.",
+	lockMetric(UpDownCounter, "waiting", "{call}", "Calls that are acquiring a lock.",
 		func(s *lock.Stats) float64 { return float64(s.Waiting) }),
-	ofLocks(Level, "held", "{lock}", "Locks now held.",
+	lockMetric(UpDownCounter, "held", "{lock}", "Locks that are held.",
 		func(s *lock.Stats) float64 { return float64(s.Held) }),
 }

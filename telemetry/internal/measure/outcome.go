@@ -9,16 +9,16 @@ import (
 	"github.com/corral/corral/lock"
 )
 
-// The outcomes that are no failure.
+// These two outcomes are not failures.
 const (
 	OK          = "ok"
 	NotAcquired = "not_acquired"
 )
 
-// otherError is the outcome of an error that has no word of its own.
+// otherError is the outcome of an error that matches none of outcomes.
 const otherError = "error"
 
-// An error may match several of these. The first counts.
+// outcomes names the known errors. If an error matches several, the first applies.
 var outcomes = []struct {
 	match error
 	name  string
@@ -34,8 +34,8 @@ var outcomes = []struct {
 	{context.DeadlineExceeded, "timeout"},
 }
 
-// Outcome returns one of a few words for err. An error's own text may hold a key,
-// a lock's name or a secret, so it is never exported.
+// Outcome returns the value of OutcomeLabel for err. An error's own text may hold a key, a lock's
+// name or a secret, so it is never exported.
 func Outcome(err error) string {
 	if err == nil {
 		return OK
@@ -48,7 +48,7 @@ func Outcome(err error) string {
 	return otherError
 }
 
-// allOutcomes returns every word that Outcome can return, some more than once.
+// allOutcomes returns every value that Outcome can return, some more than once.
 func allOutcomes() []string {
 	all := []string{OK, otherError}
 	for _, o := range outcomes {

@@ -6,17 +6,17 @@ import (
 	"sync/atomic"
 )
 
-// wholeClient names the scope of what belongs to no open cache. No cache has this name.
-const wholeClient = ""
+// clientScope names the scope for data that belongs to no open cache. No cache has this name.
+const clientScope = ""
 
-// A scope is what the exporter keeps for one cache, or for the Client as a whole, while that is
-// open. A later cache of the same name has a new scope.
+// A scope is the lifetime of the series of one cache, or of the Client itself, together with its
+// count of background errors. A later cache of the same name has a new scope.
 type scope struct {
-	open   context.Context // It ends when the cache or the Client closes.
+	open   context.Context // open ends when the cache or the Client closes.
 	errors atomic.Uint64
 }
 
-// scopes makes sure that nothing outlives the cache that it was recorded for.
+// scopes holds the scope of each open cache, and removes the cache's series when it closes.
 type scopes struct {
 	// forget removes the exporter's own series for a name. It is called with mu held.
 	forget func(name string)
@@ -48,7 +48,7 @@ func (s *scopes) within(open context.Context, name string, record func(*scope)) 
 	record(s.byName[name])
 }
 
-// withinExisting is the usual case of within, for which concurrent hooks need not take turns.
+// withinExisting is the fast path of within, which needs only the read lock.
 func (s *scopes) withinExisting(open context.Context, name string, record func(*scope)) bool {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
@@ -60,8 +60,8 @@ func (s *scopes) withinExisting(open context.Context, name string, record func(*
 	return true
 }
 
-// removeClosed does at once what would follow in a moment, so that a collection which starts after
-// Close has returned shows nothing of that cache.
+// removeClosed removes the scopes of closed caches without waiting for their AfterFuncs, so that a
+// collection that starts after Close has returned shows nothing of the closed cache.
 func (s *scopes) removeClosed() {
 	s.mu.Lock()
 	defer s.mu.Unlock()

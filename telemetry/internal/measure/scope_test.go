@@ -53,8 +53,8 @@ func TestAHookThatEndsAfterItsCacheRecordsNothing(t *testing.T) {
 	s.removeClosed()
 
 	s.within(first, "users", count)
-	redistest.Equal(t, "with no namesake", s.errorsOf("users"), 0)
+	redistest.Equal(t, "errors after the cache has closed", s.errorsOf("users"), 0)
 	s.within(t.Context(), "users", count)
 	s.within(first, "users", count)
-	redistest.Equal(t, "beside a namesake", s.errorsOf("users"), 1)
+	redistest.Equal(t, "errors of a later cache with the same name", s.errorsOf("users"), 1)
 }

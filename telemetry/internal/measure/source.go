@@ -13,8 +13,8 @@ import (
 // A Source is the pair of clients that an exporter reports on.
 type Source struct {
 	hasCaches bool
-	// caches is set to nil when that Client closes, since it keeps its closed caches for Stats, and
-	// an exporter often lasts as long as the process.
+	// caches is set to nil when the Client closes, so that it can be freed. A closed Client keeps
+	// its caches for Stats, and an exporter often lasts as long as the process.
 	caches atomic.Pointer[cacheClient]
 	scopes scopes
 
@@ -22,18 +22,17 @@ type Source struct {
 	lockErrors atomic.Uint64
 }
 
-// A cacheClient is a cache.Client with the parts of it that its API leaves out.
+// A cacheClient is a cache.Client together with its internals.
 type cacheClient struct {
 	*cache.Client
-	inside cacheaccess.Client
+	internals cacheaccess.Client
 }
 
-// A Forget removes the series of the histogram m that has those values for m's labels, if there
-// is one.
+// A Forget removes the series of the histogram m with the given label values, if there is one.
 type Forget func(m *Metric, labels ...string)
 
 // NewSource returns the Source of two clients, either of which may be nil. Unless forget is nil, it
-// is called for the histograms of each cache that closes, and those of the cache.Client.
+// is called for the histograms of each cache that closes, and of the cache.Client when it closes.
 func NewSource(caches *cache.Client, locks *lock.Client, forget Forget) *Source {
 	s := &Source{hasCaches: caches != nil, locks: locks}
 	s.scopes.byName = make(map[string]*scope)
@@ -45,14 +44,14 @@ func NewSource(caches *cache.Client, locks *lock.Client, forget Forget) *Source 
 	if caches != nil {
 		client := &cacheClient{caches, cacheaccess.OfClient(caches)}
 		s.caches.Store(client)
-		context.AfterFunc(client.inside.Tasks.Ctx, func() { s.caches.Store(nil) })
+		context.AfterFunc(client.internals.Tasks.Ctx, func() { s.caches.Store(nil) })
 	}
 	return s
 }
 
 func forgetHistograms(name string, forget Forget) {
 	for _, outcome := range allOutcomes() {
-		if name == wholeClient {
+		if name == clientScope {
 			forget(cacheRedisDuration, outcome)
 		} else {
 			forget(loadDuration, name, outcome)
@@ -63,23 +62,23 @@ func forgetHistograms(name string, forget Forget) {
 // openCaches returns the cache.Client, or nil if there is none or it has closed.
 func (s *Source) openCaches() *cacheClient {
 	client := s.caches.Load()
-	if client == nil || client.inside.Tasks.Stopped() {
+	if client == nil || client.internals.Tasks.Stopped() {
 		return nil
 	}
 	return client
 }
 
-// Metrics returns all that Read and Watch report.
+// Metrics returns every metric that Read and Watch report.
 func (s *Source) Metrics() (all []*Metric) {
 	if s.hasCaches {
 		all = append(all, reads, cacheErrors, reachable, loadDuration, cacheRedisDuration, followLeader, followLag)
-		for _, f := range cacheFigures {
+		for _, f := range cacheStatMetrics {
 			all = append(all, f.Metric)
 		}
 	}
 	if s.locks != nil {
 		all = append(all, lockErrors, waitDuration, holdDuration, lockRedisDuration)
-		for _, f := range lockFigures {
+		for _, f := range lockStatMetrics {
 			all = append(all, f.Metric)
 		}
 	}
@@ -89,8 +88,8 @@ func (s *Source) Metrics() (all []*Metric) {
 // An Emit takes one value of m, with a value for each of m's labels.
 type Emit func(m *Metric, value float64, labels ...string)
 
-// Read emits the present value of every metric but the histograms. It leaves out whatever has
-// closed, and asks Redis nothing.
+// Read emits the current value of every metric except the histograms. It leaves out closed caches
+// and a closed cache.Client, and sends nothing to Redis.
 func (s *Source) Read(emit Emit) {
 	s.scopes.removeClosed()
 	if client := s.openCaches(); client != nil {
@@ -98,7 +97,7 @@ func (s *Source) Read(emit Emit) {
 	}
 	if s.locks != nil {
 		stats := s.locks.Stats()
-		for _, f := range lockFigures {
+		for _, f := range lockStatMetrics {
 			emit(f.Metric, f.read(&stats))
 		}
 		emit(lockErrors, float64(s.lockErrors.Load()))
@@ -112,7 +111,7 @@ func (s *Source) readCaches(client *cacheClient, emit Emit) {
 		emit(reads, float64(stats.LocalHits), name, "local_hit")
 		emit(reads, float64(stats.RemoteHits), name, "remote_hit")
 		emit(reads, float64(stats.Misses), name, "miss")
-		for _, f := range cacheFigures {
+		for _, f := range cacheStatMetrics {
 			emit(f.Metric, f.read(&stats), name)
 		}
 		emit(cacheErrors, float64(s.scopes.errorsOf(name)), name)
@@ -121,10 +120,10 @@ func (s *Source) readCaches(client *cacheClient, emit Emit) {
 
 	// A write can fail in a cache that has since closed, or that only other processes have opened.
 	if pendingElsewhere > 0 {
-		emit(pending, float64(pendingElsewhere), wholeClient)
+		emit(pending, float64(pendingElsewhere), clientScope)
 	}
-	if errs := s.scopes.errorsOf(wholeClient); errs > 0 {
-		emit(cacheErrors, float64(errs), wholeClient)
+	if errs := s.scopes.errorsOf(clientScope); errs > 0 {
+		emit(cacheErrors, float64(errs), clientScope)
 	}
 
 	for name, f := range all.Followers {
@@ -134,8 +133,8 @@ func (s *Source) readCaches(client *cacheClient, emit Emit) {
 	emit(reachable, oneIf(client.Status().Reachable))
 }
 
-func oneIf(is bool) float64 {
-	if is {
+func oneIf(condition bool) float64 {
+	if condition {
 		return 1
 	}
 	return 0
@@ -182,7 +181,7 @@ func (s *Source) timeLoad(ctx context.Context, name string, observe Observe) (do
 	}
 }
 
-// countError counts a background error for its cache, or if that is not open, for the Client.
+// countError counts a background error for its cache, or for the Client if the cache is not open.
 func (s *Source) countError(name string) {
 	count := func(sc *scope) { sc.errors.Add(1) }
 	if open := s.whileOpen(name); open != nil {
@@ -198,18 +197,19 @@ func (s *Source) whileOpen(name string) context.Context {
 	if client == nil {
 		return nil
 	}
-	return client.inside.WhileOpen(name)
+	return client.internals.WhileOpen(name)
 }
 
 func (s *Source) withinClient(record func(*scope)) {
 	if client := s.openCaches(); client != nil {
-		s.scopes.within(client.inside.Tasks.Ctx, wholeClient, record)
+		s.scopes.within(client.internals.Tasks.Ctx, clientScope, record)
 	}
 }
 
 // AddHooks adds hooks to whichever clients there are.
 func (s *Source) AddHooks(onCaches cache.Hooks, onLocks lock.Hooks) (remove func()) {
-	fromCaches, fromLocks := func() {}, func() {}
+	fromCaches := func() {}
+	fromLocks := func() {}
 	if client := s.openCaches(); client != nil {
 		fromCaches = client.AddHooks(onCaches)
 	}

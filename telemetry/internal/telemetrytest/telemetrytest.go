@@ -1,5 +1,5 @@
-// Package workload gives the exporters' tests the same work to report on.
-package workload
+// Package telemetrytest is a test rig. It gives the tests of both exporters the same workload.
+package telemetrytest
 
 import (
 	"context"
@@ -17,11 +17,11 @@ import (
 	"github.com/corral/corral/lock"
 )
 
-// Private is in every key, lock name and error of the work. No exporter may show it.
+// Private is in every key, lock name and error of the workload. No exporter may show it.
 const Private = "private"
 
-// A Work is a pair of clients on a Redis of their own.
-type Work struct {
+// A Workload is a cache client and a lock client, on a Redis of their own.
+type Workload struct {
 	Redis  *redistest.Redis
 	Caches *cache.Client
 	Locks  *lock.Client
@@ -30,8 +30,8 @@ type Work struct {
 }
 
 // Start returns clients that have done nothing yet.
-func Start(t *testing.T) *Work {
-	w := &Work{Redis: redistest.Real(t)}
+func Start(t *testing.T) *Workload {
+	w := &Workload{Redis: redistest.Real(t)}
 	w.rdb = w.Redis.Client(t)
 	w.Caches = w.cacheClient(t)
 	var err error
@@ -41,7 +41,7 @@ func Start(t *testing.T) *Work {
 	return w
 }
 
-func (w *Work) cacheClient(t *testing.T) *cache.Client {
+func (w *Workload) cacheClient(t *testing.T) *cache.Client {
 	c, err := cache.NewClient(w.rdb, cache.ClientOptions{Timeout: time.Minute, Logger: slog.New(slog.DiscardHandler)})
 	redistest.Must(t, err)
 	t.Cleanup(func() { _ = c.Close() })
@@ -49,20 +49,24 @@ func (w *Work) cacheClient(t *testing.T) *cache.Client {
 }
 
 // Users returns a new cache called "users".
-func Users(t *testing.T, c *cache.Client) *cache.Cache[string, string] {
+func NewUsers(t *testing.T, c *cache.Client) *cache.Cache[string, string] {
 	users, err := cache.New(c, "users", cache.Options[string, string]{TTL: time.Hour, MaxLag: time.Hour})
 	redistest.Must(t, err)
 	return users
 }
 
-// Read has the cache "users" miss twice, hit L1 three times and hit L2 once. One
-// miss finds a bad entry, and its load fails. Each load calls inLoad. The follower "shop" leads, 2
-// s behind.
-func (w *Work) Read(ctx context.Context, t *testing.T, inLoad func(context.Context)) {
-	users := Users(t, w.Caches)
-	cacheaccess.Of[string](users).AddFollower(cacheaccess.Follower{Name: "shop", Status: func() (bool, time.Duration) { return true, 2 * time.Second }})
-	// Another instance loads it. Its Set would invalidate here, at a moment of its own.
-	_, err := Users(t, w.cacheClient(t)).GetOrLoad(context.Background(), Private+"-remote", func(context.Context, string) (string, error) { return "Bo", nil })
+// Read makes the cache "users" miss twice, hit L1 three times and hit L2 once. One miss finds a bad
+// entry, and its load fails. Each load calls inLoad. Read also adds a follower "shop", which leads
+// with a lag of two seconds.
+func (w *Workload) Read(ctx context.Context, t *testing.T, inLoad func(context.Context)) {
+	users := NewUsers(t, w.Caches)
+	status := func() (bool, time.Duration) { return true, 2 * time.Second }
+	cacheaccess.Of[string](users).AddFollower(cacheaccess.Follower{Name: "shop", Status: status})
+
+	// Another instance loads the key for the L2 hit. A Set would also send an invalidation, which
+	// would arrive here at an unpredictable moment.
+	loadRemote := func(context.Context, string) (string, error) { return "Bo", nil }
+	_, err := NewUsers(t, w.cacheClient(t)).GetOrLoad(context.Background(), Private+"-remote", loadRemote)
 	redistest.Must(t, err)
 	redistest.Must(t, w.rdb.Set(ctx, "corral:{users:"+Private+"-bad}", "not an entry", 0).Err())
 
@@ -82,9 +86,9 @@ func (w *Work) Read(ctx context.Context, t *testing.T, inLoad func(context.Conte
 	redistest.Equal(t, "the load fails", errors.Is(err, errQuery), true)
 }
 
-// Lock takes a fenced lock, is refused it once and unlocks it. Then it takes a
-// simple lock and loses it.
-func (w *Work) Lock(ctx context.Context, t *testing.T) {
+// Lock acquires a fenced lock, fails to acquire it again, and unlocks it. Then it acquires a simple
+// lock and loses it.
+func (w *Workload) Lock(ctx context.Context, t *testing.T) {
 	fenced := w.Locks.Fenced(Private + "-fenced")
 	lease, err := fenced.Lock(ctx)
 	redistest.Must(t, err)
@@ -99,7 +103,7 @@ func (w *Work) Lock(ctx context.Context, t *testing.T) {
 }
 
 // OpenAndClose makes n caches whose names start with "tenant", loads a key in each, and closes it.
-func (w *Work) OpenAndClose(t *testing.T, n int) {
+func (w *Workload) OpenAndClose(t *testing.T, n int) {
 	for i := range n {
 		c, err := cache.New(w.Caches, "tenant-"+strconv.Itoa(i), cache.Options[int, int]{TTL: time.Hour})
 		redistest.Must(t, err)
