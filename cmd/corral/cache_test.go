@@ -52,15 +52,15 @@ func TestGetExplainsAKey(t *testing.T) {
 	older := open("1", time.Millisecond)
 	newer := open("2", time.Hour)
 	k := key{`a:b\`, [16]byte{0xab}, -1}
-	spelt := `a\:b\\:ab000000000000000000000000000000:-1`
+	keyText := `a\:b\\:ab000000000000000000000000000000:-1`
 	_, err := older.GetOrLoad(ctx, k, func(context.Context, key) (int, error) { return 1001, nil })
 	Must(t, err)
 	_, err = newer.GetOrLoad(ctx, k, func(context.Context, key) (int, error) {
-		s.run("get", "sums", spelt).expect(0, "loading", "web-2")
+		s.run("get", "sums", keyText).expect(0, "loading", "web-2")
 		return 1002, nil
 	})
 	Must(t, err)
-	s.run("get", "sums", spelt).expect(0, "1001", "past its TTL", "stale for", "1002", "yes")
+	s.run("get", "sums", keyText).expect(0, "1001", "past its TTL", "stale for", "1002", "yes")
 
 	_, _ = newer.GetOrLoad(ctx, key{}, func(context.Context, key) (int, error) { return 0, cache.ErrNotFound })
 	s.run("get", "sums", ":"+strings.Repeat("0", 32)+":0").expect(0, "the loader did not find")
@@ -69,7 +69,7 @@ func TestGetExplainsAKey(t *testing.T) {
 	s.run("get", "sums", "junk").expect(0, "damaged")
 }
 
-func TestLookingChangesNothing(t *testing.T) {
+func TestReadOnlyCommandsChangeNothing(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, Real(t).Behind(t, refusing("hello", "scan", "subscribe")))
 	client := s.client("")
@@ -140,7 +140,7 @@ func TestKeysAndTagsAsPeopleSaveThem(t *testing.T) {
 			"a tag in a file": func() outcome { return s.pipe(given.line+"\n", "del-tags", "users") },
 			"an argument":     func() outcome { return s.run("del", "users", given.line) },
 		} {
-			s.read(c, given.meant, given.meant) // Its name is also its tag.
+			s.read(c, given.meant, given.meant) // The value's name is also its tag.
 			remove().expect(0, "deleted 1 ")
 			_, cached, err := c.Get(ctx, given.meant)
 			Must(t, err)
@@ -176,7 +176,7 @@ func TestAWriteThatIsRefusedFails(t *testing.T) {
 	}
 }
 
-func TestWatchSaysWhatItMissed(t *testing.T) {
+func TestWatchReportsWhatItMissed(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, Real(t))
 	c := s.open("users")

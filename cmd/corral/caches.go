@@ -21,13 +21,14 @@ type listedCache struct {
 }
 
 func (s *session) caches(ctx context.Context, _ []string) error {
-	found, err := s.listCaches(ctx, s.finder())
+	found, err := s.listCaches(ctx, s.newFinder())
 	if err != nil {
 		return err
 	}
 	list := cacheList{}
-	for _, l := range found {
-		list = append(list, listedCache{l.Cache, l.Seq - 1, time.UnixMicro(l.Epoch).UTC()}) // the first record is its creation
+	for _, state := range found {
+		writes := state.Seq - 1 // The log's first record is the cache's creation.
+		list = append(list, listedCache{state.Cache, writes, time.UnixMicro(state.Epoch).UTC()})
 	}
 	s.print(list)
 	if len(list) == 0 {
@@ -36,21 +37,30 @@ func (s *session) caches(ctx context.Context, _ []string) error {
 	return nil
 }
 
-func (s *session) finder() *directory.Finder {
+func (s *session) newFinder() *directory.Finder {
 	return &directory.Finder{Redis: s.rdb, Prefix: s.prefix}
 }
 
+// listCaches returns the state of the invalidation log of every cache under the prefix.
 func (s *session) listCaches(ctx context.Context, finder *directory.Finder) ([]invalidation.State, error) {
 	found, err := finder.List(ctx)
 	if redis.IsPermissionError(err) {
 		return nil, fmt.Errorf("listing caches takes +scan +hgetall +hmget: %w", err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("cannot list the caches: %w", err)
 	}
 	if finder.NoScan != nil {
-		s.note("this endpoint refuses SCAN, so only the caches that have listed themselves are found, and none of an older release")
+		s.note("this endpoint refuses SCAN, so only caches that have registered themselves are found, and none of an older release")
 	}
 	return found, nil
+}
+
+func cacheNames(states []invalidation.State) (names []string) {
+	for _, state := range states {
+		names = append(names, state.Cache)
+	}
+	return names
 }
 
 func (list cacheList) table() (t table) {

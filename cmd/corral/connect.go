@@ -13,7 +13,9 @@ import (
 	"github.com/corral/corral/redisson"
 )
 
-// connect sets s.rdb to a client that Redis has answered.
+var errCannotConnect = errors.New("cannot connect to Redis")
+
+// connect sets s.rdb to a client that has reached Redis.
 func (s *session) connect(ctx context.Context) error {
 	if s.config != "" {
 		return s.connectByConfig(ctx)
@@ -22,25 +24,26 @@ func (s *session) connect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.keepSecret(u.Query().Get("password"))
-	if password, ok := u.User.Password(); ok {
-		s.keepSecret(password)
-	}
-	if s.rdb, err = s.clientOf(u); err != nil {
+	password, _ := u.User.Password()
+	s.addSecret(u.Query().Get("password"))
+	s.addSecret(password)
+	if s.rdb, err = s.newRedis(*u, false); err != nil {
 		return err
 	}
-	if err := s.ping(ctx); err != nil || u.Query().Has("master_name") || !s.isClusterNode(ctx) {
+	if err := s.ping(ctx); err != nil {
 		return err
 	}
-	_ = s.rdb.Close()
-	query := u.Query()
-	query.Del("db") // it is 0, or the node would have refused it
-	u.RawQuery = query.Encode()
-	s.rdb, err = s.clusterClient(u)
+
+	// A URL of one address may name any node of a Cluster, which only the server can tell.
+	if !isSentinelURL(u) && s.needsClusterClient(ctx) {
+		_ = s.rdb.Close()
+		s.rdb, err = s.newRedis(*u, true)
+	}
 	return err
 }
 
 func (s *session) connectByConfig(ctx context.Context) error {
+	// The file has its own TLS settings, so this only rejects the certificate flags.
 	if err := s.addCertificates(nil); err != nil {
 		return err
 	}
@@ -53,14 +56,14 @@ func (s *session) connectByConfig(ctx context.Context) error {
 	}
 	switch rdb := s.rdb.(type) {
 	case *redis.Client:
-		s.keepSecret(rdb.Options().Password)
+		s.addSecret(rdb.Options().Password)
 	case *redis.ClusterClient:
-		s.keepSecret(rdb.Options().Password)
+		s.addSecret(rdb.Options().Password)
 	}
 	return s.ping(ctx)
 }
 
-// ping closes the client if it fails.
+// ping checks that Redis replies, if only to refuse the PING. On failure it closes the client.
 func (s *session) ping(ctx context.Context) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, s.timeout, redisx.ErrTimeout)
 	defer cancel()
@@ -72,12 +75,12 @@ func (s *session) ping(ctx context.Context) error {
 	if errors.Is(err, ctx.Err()) {
 		err = context.Cause(ctx)
 	}
-	return fmt.Errorf("cannot connect to Redis: %w", err)
+	return fmt.Errorf("%w: %w", errCannotConnect, err)
 }
 
-// isClusterNode leaves a Cluster of one node to the plain client: a hosted service may show itself
-// so.
-func (s *session) isClusterNode(ctx context.Context) bool {
+// needsClusterClient reports whether s.rdb is a plain client of a Cluster with several nodes. A
+// hosted service may present itself as a Cluster of one node, for which the plain client is right.
+func (s *session) needsClusterClient(ctx context.Context) bool {
 	if _, plain := s.rdb.(*redis.Client); !plain {
 		return false
 	}
@@ -90,15 +93,17 @@ func (s *session) isClusterNode(ctx context.Context) bool {
 	return len(nodes) > 1
 }
 
-// advice returns what to try after err, as the end of its message.
+// advice returns a sentence to append to err's message, on what to try, or "" if there is none.
 func advice(err error) string {
-	switch text := err.Error(); {
+	text := err.Error()
+	noReply := redisx.IsHangUp(err) || errors.Is(err, redisx.ErrTimeout) || strings.Contains(text, "timeout")
+	switch {
 	case errors.As(err, new(*tls.CertificateVerificationError)):
 		return ". Name the server's authority with -cacert"
 	case errors.As(err, new(tls.RecordHeaderError)):
 		return ". Without TLS, use redis://"
-	case strings.HasPrefix(text, "cannot connect") && (redisx.IsHangUp(err) || errors.Is(err, redisx.ErrTimeout) || strings.Contains(text, "timeout")):
-		return ". Check the address, whether it needs rediss:// or redis://, and that a proxy answers HELLO"
+	case errors.Is(err, errCannotConnect) && noReply:
+		return ". Check the address, whether it needs rediss:// or redis://, and that a proxy replies to HELLO"
 	case strings.Contains(text, "NOAUTH"):
 		return ". Put the password in the URL; with Sentinel, the primary's goes after password="
 	case strings.Contains(text, "READONLY"):

@@ -10,11 +10,12 @@ import (
 type findings []doctor.Finding
 
 func (s *session) doctor(ctx context.Context, _ []string) error {
-	all := findings(doctor.Examine(ctx, s.rdb, s.prefix, s.timeout))
-	failed := 0
+	all := findings(doctor.Run(ctx, s.rdb, s.prefix, s.timeout))
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
+
+	failed := 0
 	for i, f := range all {
 		all[i].Found = s.redact(f.Found)
 		if f.Status == doctor.Fail {

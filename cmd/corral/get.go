@@ -16,33 +16,34 @@ import (
 	"github.com/corral/corral/internal/l2"
 )
 
+// A keyReport is what Redis holds for one key. It has an entry for each version of the value type.
 type keyReport struct {
-	Cache      string  `json:"cache"`
-	Key        string  `json:"key"`
-	Hash       string  `json:"hash"`
-	Entries    []entry `json:"entries"`
-	Unreadable string  `json:"unreadable,omitempty"`
-	Loading    *load   `json:"loading,omitempty"`
-	Failures   int64   `json:"failed_loads,omitempty"`
+	Cache      string    `json:"cache"`
+	Key        string    `json:"key"`
+	Hash       string    `json:"hash"`
+	Entries    []entry   `json:"entries"`
+	Unreadable string    `json:"unreadable,omitempty"`
+	Loading    *loadLock `json:"loading,omitempty"`
+	Failures   int64     `json:"failed_loads,omitempty"`
 }
 
-type load struct {
+type loadLock struct {
 	Instance string `json:"instance"`
 	Left     span   `json:"lease_seconds"`
 }
 
 type entry struct {
-	NotServed   string   `json:"not_served,omitempty"`
-	Age         span     `json:"age_seconds"`
-	Left        span     `json:"left_seconds"`
-	LoadTime    span     `json:"load_seconds"`
-	Size        int      `json:"bytes"`
-	Format      int      `json:"format"`
-	Fingerprint string   `json:"fingerprint"`
-	Tags        []target `json:"tags,omitempty"`
-	Absent      bool     `json:"absent,omitempty"`
-	*untyped.Reading
-	Others []untyped.Reading `json:"other_readings,omitempty"`
+	NotServed   string    `json:"not_served,omitempty"`
+	Age         span      `json:"age_seconds"`
+	Left        span      `json:"left_seconds"`
+	LoadTime    span      `json:"load_seconds"`
+	Size        int       `json:"bytes"`
+	Format      int       `json:"format"`
+	Fingerprint string    `json:"fingerprint"`
+	Tags        []shownID `json:"tags,omitempty"`
+	Absent      bool      `json:"absent,omitempty"`
+	*untyped.Decoding
+	Others []untyped.Decoding `json:"other_readings,omitempty"`
 }
 
 func (s *session) get(ctx context.Context, operands []string) error {
@@ -51,15 +52,16 @@ func (s *session) get(ctx context.Context, operands []string) error {
 		return err
 	}
 	return s.withCache(name, func(c *anyCache) error {
-		in := cacheaccess.Of[keytext.Verbatim](c)
-		key, err := in.KeyOf(keytext.Verbatim(text))
+		internals := cacheaccess.Of[keytext.Verbatim](c)
+		key, err := internals.KeyOf(keytext.Verbatim(text))
 		if err != nil {
 			return err
 		}
-		found, err := in.L2.Inspect(key)
+		found, err := internals.L2.Inspect(key)
 		if err != nil {
 			return fmt.Errorf("cannot read the entry: %w", err)
 		}
+
 		r := keyReport{Cache: name, Key: text, Hash: keyid.Format(key.ID), Entries: []entry{}, Failures: found.Failures}
 		for _, e := range found.Entries {
 			r.Entries = append(r.Entries, entryOf(&e))
@@ -68,25 +70,25 @@ func (s *session) get(ctx context.Context, operands []string) error {
 			r.Unreadable = found.Unreadable.Error()
 		}
 		if found.Loading {
-			r.Loading = &load{found.Loader, span(found.LockLeft)}
+			r.Loading = &loadLock{found.Loader, span(found.LockLeft)}
 		}
 		s.print(r)
 		return nil
 	})
 }
 
-func entryOf(in *l2.InspectedEntry) entry {
+func entryOf(stored *l2.InspectedEntry) entry {
 	e := entry{
-		Age: span(in.Age), Left: span(in.TTL), LoadTime: span(in.LoadTime), Size: in.Size, Format: in.Format,
-		Fingerprint: fmt.Sprintf("%016x", in.Fingerprint), Tags: targetsOf(in.Tags), Absent: in.Absent,
+		Age: span(stored.Age), Left: span(stored.TTL), LoadTime: span(stored.LoadTime), Size: stored.Size, Format: stored.Format,
+		Fingerprint: fmt.Sprintf("%016x", stored.Fingerprint), Tags: showIDs(stored.Tags), Absent: stored.Absent,
 	}
-	if err := in.NotServed(); err != nil {
+	if err := stored.NotServed(); err != nil {
 		e.NotServed = err.Error()
 	}
-	if !in.Absent {
-		readings := untyped.Read(in.Value)
-		e.Reading = &readings[0]
-		e.Others = readings[1:]
+	if !stored.Absent {
+		decodings := untyped.Decode(stored.Value)
+		e.Decoding = &decodings[0]
+		e.Others = decodings[1:]
 	}
 	return e
 }
@@ -96,7 +98,8 @@ func (r keyReport) table() (t table) {
 	t.add("key", quote(r.Key))
 	t.add("hash", "#"+r.Hash)
 	if r.Loading != nil {
-		t.add("loading", fmt.Sprintf("by %s, with %v of its lease left", quote(cmp.Or(r.Loading.Instance, "(unnamed)")), r.Loading.Left))
+		instance := quote(cmp.Or(r.Loading.Instance, "(unnamed)"))
+		t.add("loading", fmt.Sprintf("by %s, with %v of its lease left", instance, r.Loading.Left))
 	}
 	if r.Failures > 0 {
 		t.add("failed", count(int(r.Failures), "load")+" in a row")
@@ -131,27 +134,27 @@ func (e entry) addTo(t *table) {
 	t.add("format", fmt.Sprint(e.Format))
 	t.add("fingerprint", e.Fingerprint)
 	if len(e.Tags) > 0 {
-		t.add("tags", joinTargets(e.Tags))
+		t.add("tags", joinIDs(e.Tags))
 	}
 	if e.Absent {
 		t.add("value", "none: the loader did not find the key")
 		return
 	}
-	t.add("codec", e.Codec+", by its look")
-	addValue(t, "value", e.Reading)
+	t.add("codec", e.Codec+", guessed from the bytes")
+	addValue(t, "value", e.Decoding)
 	for _, other := range e.Others {
 		addValue(t, "or as "+other.Codec, &other)
 	}
 }
 
-func addValue(t *table, label string, r *untyped.Reading) {
+func addValue(t *table, label string, d *untyped.Decoding) {
 	var text bytes.Buffer
-	_ = json.Indent(&text, r.Value, "", "  ")
+	_ = json.Indent(&text, d.Value, "", "  ")
 	for line := range strings.SplitSeq(text.String(), "\n") {
 		t.add(label, line)
 		label = ""
 	}
-	if r.Cut {
-		t.add("", "(cut short)")
+	if d.Truncated {
+		t.add("", "(truncated)")
 	}
 }

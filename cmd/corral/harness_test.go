@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"io"
-	"log/slog"
 	"os"
 	"slices"
 	"strings"
@@ -23,10 +22,7 @@ import (
 
 const asProgram = "CORRAL_TEST_RUNS_MAIN"
 
-var (
-	ctx   = context.Background()
-	quiet = slog.New(slog.DiscardHandler)
-)
+var ctx = context.Background()
 
 func TestMain(m *testing.M) {
 	if os.Getenv(asProgram) != "" {
@@ -35,7 +31,7 @@ func TestMain(m *testing.M) {
 	Main(m)
 }
 
-// A site is a deployment, as a service and its operator have it.
+// A site is one Redis deployment and key prefix, shared by the library and the command under test.
 type site struct {
 	*testing.T
 	redis       *Redis
@@ -44,7 +40,7 @@ type site struct {
 }
 
 func newSite(t *testing.T, r *Redis) *site {
-	s := &site{T: t, redis: r, prefix: "p*[" + rand.Text()[:6]} // SCAN must not take it for a pattern
+	s := &site{T: t, redis: r, prefix: "p*[" + rand.Text()[:6]} // SCAN must not treat this as a pattern.
 	s.rdb = r.Client(t, func(o *redis.UniversalOptions) {
 		s.url = "redis://" + o.Addrs[0]
 		if o.MasterName != "" {
@@ -73,12 +69,13 @@ type outcome struct {
 	stdout, stderr string
 }
 
-// corral also holds every run to the rule that nothing unprintable reaches the terminal.
+// corral runs the command with url as REDIS_URL. It fails the test on any unprintable output.
 func corral(t *testing.T, url string, stdin io.Reader, args ...string) outcome {
 	t.Helper()
 	var stdout, stderr strings.Builder
 	status := run(ctx, args, stdin, &stdout, &stderr, func(name string) string { return map[string]string{"REDIS_URL": url}[name] })
-	if all := stdout.String() + stderr.String(); strings.ContainsFunc(all, func(r rune) bool { return r != '\n' && !unicode.IsGraphic(r) }) {
+	all := stdout.String() + stderr.String()
+	if strings.ContainsFunc(all, func(r rune) bool { return r != '\n' && !unicode.IsGraphic(r) }) {
 		t.Errorf("unprintable output: %q", all)
 	}
 	return outcome{t, status, stdout.String(), stderr.String()}
@@ -124,7 +121,9 @@ type user struct {
 type users = cache.Cache[string, user]
 
 func (s *site) client(instance string) *cache.Client {
-	client, err := cache.NewClient(s.rdb, cache.ClientOptions{Prefix: s.prefix, Instance: instance, Timeout: 5 * time.Second, Logger: quiet})
+	client, err := cache.NewClient(s.rdb, cache.ClientOptions{
+		Prefix: s.prefix, Instance: instance, Timeout: 5 * time.Second, Logger: noLog,
+	})
 	Must(s, err)
 	s.Cleanup(func() { _ = client.Close() })
 	return client
@@ -136,11 +135,11 @@ func (s *site) open(name string) *users {
 		TTL: time.Hour, Strict: true, MaxLag: 2 * time.Second, Tags: func(_ string, u user) []string { return []string{u.Name} },
 	})
 	Must(s, err)
-	s.read(c, "first", "") // so that the ledger exists
+	s.read(c, "first", "") // The first read creates the invalidation log.
 	return c
 }
 
-// read returns the name that is cached, or else stored, which is what the database has.
+// read returns the name that is cached for key. On a miss, the loader returns stored.
 func (s *site) read(c *users, key, stored string) string {
 	s.Helper()
 	u, err := c.GetOrLoad(ctx, key, func(context.Context, string) (user, error) {
@@ -150,7 +149,7 @@ func (s *site) read(c *users, key, stored string) string {
 	return u.Name
 }
 
-// watch starts the command, and returns its output so far once it has begun.
+// watch starts corral watch, waits until it is watching, and returns its standard error.
 func (s *site) watch(stdout io.Writer, args ...string) (stderr *LogBuffer) {
 	ctx, stop := context.WithCancel(ctx)
 	stderr = new(LogBuffer)
@@ -175,7 +174,7 @@ func (s *site) await(log *LogBuffer, text string) {
 	Eventually(s, text, func() bool { return log.Count(text) > 0 })
 }
 
-// keys returns those under the prefix, on every server.
+// keys returns the Redis keys under the prefix, from every server.
 func (s *site) keys() (all []string) {
 	for _, server := range s.redis.Servers {
 		all = append(all, server.Admin.Keys(ctx, "*"+s.prefix[3:]+"*").Val()...)

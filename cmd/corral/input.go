@@ -18,55 +18,76 @@ const (
 	maxInputBytes = 64 << 20
 )
 
-// targets returns the keys or tags in operands, or else those on standard input.
-func (s *session) targets(ctx context.Context, operands []string, noun string) (targetList, error) {
-	if len(operands) > 1 || len(operands) == 1 && (operands[0] != "-" || s.literal) {
-		return spell(operands), nil
+// keysOrTags returns the operands, or if there are none or only "-", the lines of standard input.
+// It reads all of the input first, so that bad input deletes nothing. noun is "key" or "tag".
+func (s *session) keysOrTags(ctx context.Context, operands []string, noun string) ([]string, error) {
+	onlyDash := len(operands) == 1 && operands[0] == "-" && !s.sawDoubleDash
+	if len(operands) > 0 && !onlyDash {
+		return operands, nil
 	}
-	lines, err := s.readTargets(ctx, noun)
-	return spell(lines), err
-}
 
-// readTargets reads all of standard input first, so that bad input deletes nothing.
-func (s *session) readTargets(ctx context.Context, noun string) ([]string, error) {
 	if isTerminal(s.stdin) {
-		s.note("reading %ss from standard input, one a line", noun)
+		s.note("reading %ss from standard input, one to a line", noun)
 	}
 	lines, err := interruptible(ctx, func() ([]string, error) { return readLines(s.stdin) })
 	if err != nil {
 		return nil, fmt.Errorf("nothing was deleted: standard input: %w", err)
-	} else if len(lines) == 0 {
-		return nil, misuse("no %s was given, as an argument or on standard input", noun)
+	}
+	if len(lines) == 0 {
+		return nil, usageErrorf("no %s was given, as an argument or on standard input", noun)
 	}
 	return lines, nil
 }
 
-// readLines returns the lines that are not blank. A byte order mark may say that they are UTF-16.
+// readLines returns the lines that are not blank. The input is UTF-8, unless it starts with the
+// byte order mark of UTF-16.
 func readLines(in io.Reader) (lines []string, _ error) {
 	data, err := io.ReadAll(io.LimitReader(in, maxInputBytes+1))
 	if err != nil {
 		return nil, err
-	} else if len(data) > maxInputBytes {
+	}
+	if len(data) > maxInputBytes {
 		return nil, fmt.Errorf("it is over %d MiB", maxInputBytes>>20)
 	}
 	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(data))
 	if err != nil {
 		return nil, err
-	} else if strings.Contains(text, "\x00") {
+	}
+	if strings.Contains(text, "\x00") {
 		return nil, errors.New("it has a NUL byte: save it as UTF-8 text")
 	}
+
 	for line := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == '\n' || r == '\r' }) {
-		if line = strings.TrimPrefix(line, "\ufeff"); strings.TrimSpace(line) == "" { // files that were joined have several marks
+		line = strings.TrimPrefix(line, "\ufeff") // Concatenated files have a byte order mark each.
+		switch {
+		case strings.TrimSpace(line) == "":
 			continue
-		}
-		if !utf8.ValidString(line) {
+		case !utf8.ValidString(line):
 			return nil, fmt.Errorf("%.80q is not UTF-8: save the text as UTF-8, or give a key of raw bytes as an argument", line)
-		}
-		if lines = append(lines, line); len(lines) > maxInputLines {
+		case len(lines) == maxInputLines:
 			return nil, fmt.Errorf("it has over %d lines", maxInputLines)
 		}
+		lines = append(lines, line)
 	}
 	return lines, nil
+}
+
+// interruptible returns read's result, or returns early when ctx ends. It is for reads of standard
+// input, which cannot be cancelled.
+func interruptible[T any](ctx context.Context, read func() (T, error)) (zero T, _ error) {
+	var result T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		result, err = read()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return result, err
+	case <-ctx.Done():
+		return zero, context.Cause(ctx)
+	}
 }
 
 func isTerminal(in io.Reader) bool {

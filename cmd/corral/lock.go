@@ -11,7 +11,7 @@ type lockReport struct {
 	Name        string        `json:"name"`
 	Kind        lockinfo.Kind `json:"kind"`
 	Doubtful    bool          `json:"doubtful,omitempty"`
-	Left        *span         `json:"left_seconds,omitempty"` // negative if it has no expiry
+	Left        *span         `json:"left_seconds,omitempty"` // Negative means no expiry.
 	Token       int64         `json:"token,omitempty"`
 	Holders     []owner       `json:"holders"`
 	HolderCount int           `json:"holder_count"`
@@ -21,13 +21,14 @@ type lockReport struct {
 	Listeners   *int          `json:"listeners,omitempty"`
 }
 
+// An owner is a holder of a lock, or a waiter in its queue.
 type owner struct {
 	ID       string          `json:"id"`
 	Origin   lockinfo.Origin `json:"origin"`
 	Instance string          `json:"instance,omitempty"`
 	Side     lockinfo.Kind   `json:"side,omitempty"`
 	Holds    int64           `json:"holds,omitempty"`
-	Left     *span           `json:"left_seconds,omitempty"` // of a reader
+	Left     *span           `json:"left_seconds,omitempty"` // Only readers have this.
 	Overdue  bool            `json:"overdue,omitempty"`
 }
 
@@ -70,7 +71,7 @@ func lockReportOf(info lockinfo.Info) lockReport {
 			o.Left = new(span(h.Left))
 		}
 		if info.Doubtful {
-			o.ID = "" // it may be somebody's data
+			o.ID = "" // If the key is not a lock, this would be an application's data.
 		}
 		r.Holders = append(r.Holders, o)
 	}
@@ -92,7 +93,7 @@ func (r lockReport) table() (t table) {
 	t.add("lock", quote(r.Name))
 	t.add("kind", string(r.Kind))
 	if r.Doubtful {
-		t.add("", "its owner is neither Corral's nor Java's: this is another library's lock, or data")
+		t.add("", "the owner is neither a Corral nor a Java client: this is another library's lock, or data")
 	}
 	if r.Left != nil && *r.Left < 0 {
 		t.add("time left", "no expiry")

@@ -41,7 +41,7 @@ type readerFunc func([]byte) (int, error)
 
 func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
 
-func TestUnlockAsks(t *testing.T) {
+func TestUnlockAsksForConfirmation(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, Real(t))
 	s.lockAsJava("job", javaOwner)
@@ -86,7 +86,7 @@ func TestUnlockClearsADeadJavaWaiter(t *testing.T) {
 	s.run("unlock", "job").expect(0, "nobody had it").lacks("queue")
 }
 
-func TestUnlockSparesData(t *testing.T) {
+func TestUnlockDoesNotDeleteDataUnconfirmed(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, Real(t))
 	Must(t, s.rdb.LPush(ctx, "list", "x").Err())

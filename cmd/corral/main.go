@@ -1,5 +1,9 @@
-// Corral shows and mends the caches and locks that the library keeps in Redis. Run corral -h for
-// its commands.
+// Corral inspects and repairs the caches and locks that the library keeps in Redis. Run corral -h
+// for its commands.
+//
+// Read run.go first. It parses the arguments, connects, and calls the command, which is a method of
+// session in the file of that name. The commands that delete are in write.go. A command's result is
+// a report, which printer.go shows as a table or as JSON.
 package main
 
 import (
@@ -12,8 +16,8 @@ import (
 )
 
 func main() {
-	logging.Disable() // its lines quote the server, which may quote a password
+	logging.Disable() // The log of go-redis quotes the server, which may quote a password.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // so that a second signal kills
+	context.AfterFunc(ctx, stop) // A second signal then kills the process.
 	os.Exit(run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr, os.Getenv))
 }

@@ -1,7 +1,7 @@
 package main
 
 import (
-	_ "embed" // for the usage
+	_ "embed" // The usage text is embedded.
 	"errors"
 	"flag"
 	"io"
@@ -17,7 +17,7 @@ type options struct {
 	caCert, cert, key   string
 	timeout             time.Duration
 	json, yes, all      bool
-	literal             bool // there was a "--"
+	sawDoubleDash       bool
 }
 
 func (o *options) flags() *flag.FlagSet {
@@ -36,7 +36,7 @@ func (o *options) flags() *flag.FlagSet {
 	return flags
 }
 
-// parse takes flags from anywhere before "--", and returns the other words.
+// parse sets o from the flags, which may be anywhere before "--", and returns the other arguments.
 func (o *options) parse(args []string, env func(string) string) (words []string, _ error) {
 	flags := o.flags()
 	for len(args) > 0 {
@@ -45,27 +45,29 @@ func (o *options) parse(args []string, env func(string) string) (words []string,
 		}
 		rest := flags.Args()
 		taken := len(args) - len(rest)
-		o.literal = taken > 0 && args[taken-1] == "--"
-		if o.literal || len(rest) == 0 {
+		o.sawDoubleDash = taken > 0 && args[taken-1] == "--"
+		if o.sawDoubleDash || len(rest) == 0 {
 			words = append(words, rest...)
 			break
 		}
-		words, args = append(words, rest[0]), rest[1:]
+		words = append(words, rest[0])
+		args = rest[1:]
 	}
 
 	given := make(map[string]bool)
 	flags.Visit(func(f *flag.Flag) { given[f.Name] = true })
 	switch {
 	case given["redis"] && given["config"]:
-		return nil, misuse("give -redis or -config, not both")
-	case given["redis"] && o.url == "", given["config"] && o.config == "": // an unset variable must not select another Redis
-		return nil, misuse("the value of -redis or -config is empty")
+		return nil, usageErrorf("give -redis or -config, not both")
+	case given["redis"] && o.url == "", given["config"] && o.config == "":
+		// An unset shell variable must not make the command fall back to another Redis.
+		return nil, usageErrorf("the value of -redis or -config is empty")
 	case strings.Contains(o.config+o.caCert+o.cert+o.key, "://"):
-		return nil, misuse("a URL was given in place of a file: it goes after -redis")
+		return nil, usageErrorf("a URL was given in place of a file: it goes after -redis")
 	case o.prefix == "" || strings.ContainsAny(o.prefix, "{}"):
-		return nil, misuse("-prefix must not be empty, or have a brace")
+		return nil, usageErrorf("-prefix must not be empty, or have a brace")
 	case o.timeout < 100*time.Millisecond || o.timeout > time.Hour:
-		return nil, misuse("-timeout must be from 100ms to 1h")
+		return nil, usageErrorf("-timeout must be from 100ms to 1h")
 	case !given["redis"] && !given["config"]:
 		o.url = env("REDIS_URL")
 	}
@@ -78,16 +80,17 @@ func flagError(err error) error {
 	}
 	text := withoutURL(err.Error())
 	if name, ok := strings.CutPrefix(text, "flag provided but not defined: "); ok {
-		return misuse("there is no flag %s; put -- before a key that starts with -", name)
+		return usageErrorf("there is no flag %s; put -- before a key that starts with -", name)
 	}
-	return misuse("%s", text)
+	return usageErrorf("%s", text)
 }
 
-// withoutURL is for quoting an argument that may be a misplaced URL, with its password.
+// withoutURL makes an argument safe to print, in case it is a misplaced URL with a password.
 func withoutURL(text string) string {
 	if scheme, _, ok := strings.Cut(text, "://"); ok {
 		return scheme + "://…"
-	} else if at := strings.LastIndex(text, "@"); at >= 0 {
+	}
+	if at := strings.LastIndex(text, "@"); at >= 0 {
 		return "…" + text[at:]
 	}
 	return text

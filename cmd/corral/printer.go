@@ -16,23 +16,25 @@ import (
 	"unicode/utf8"
 )
 
-// A server that lacks a command repeats its arguments, which for AUTH and HELLO are a password.
+// echoedArguments matches the end of an "unknown command" error, where the server repeats the
+// command's arguments. Those of AUTH and HELLO include a password.
 var echoedArguments = regexp.MustCompile(`(?s),? with args beginning with.*`)
 
-// A printer is the only way to the terminal. It escapes whatever is not printable.
+// A printer writes the command's output. Text from Redis may hold anything, so tables, JSON and
+// notes escape every character that is not printable.
 type printer struct {
 	stdout, stderr io.Writer
 	secrets        []string
 	writeErr       error
 }
 
-func (p *printer) keepSecret(password string) {
+func (p *printer) addSecret(password string) {
 	if password != "" {
 		p.secrets = append(p.secrets, password)
 	}
 }
 
-// redact is for text that may quote Redis.
+// redact removes passwords from text, which may quote Redis.
 func (p *printer) redact(text string) string {
 	for _, secret := range p.secrets {
 		text = strings.ReplaceAll(text, secret, "***")
@@ -50,7 +52,7 @@ func (p *printer) write(text string) {
 	p.writeErr = cmp.Or(p.writeErr, err)
 }
 
-// A table is lines of cells.
+// A table is rows of cells, which String aligns in columns.
 type table [][]string
 
 func (t *table) add(cells ...string) { *t = append(*t, cells) }
@@ -69,7 +71,7 @@ func (t table) String() string {
 	return text.String()
 }
 
-// A report is a command's result, which is its own JSON.
+// A report is a command's result. It is printed as its table, or with -json, as its own fields.
 type report interface{ table() table }
 
 func (s *session) print(r report) {
@@ -84,8 +86,8 @@ func (s *session) print(r report) {
 	s.write(escape(strings.TrimSpace(text.String())) + "\n")
 }
 
-// escape spells controls, bidi marks and whatever else is invisible as JSON does, so a line of JSON
-// keeps its meaning.
+// escape replaces control characters, bidi marks and other invisible characters with \uXXXX. That
+// is JSON's notation, so an escaped line of JSON keeps its meaning.
 func escape(text string) string {
 	var out strings.Builder
 	for _, r := range text {
@@ -100,15 +102,17 @@ func escape(text string) string {
 	return out.String()
 }
 
-// quote keeps a name that is empty, or has spaces or odd bytes, from passing for another.
+// quote returns name, in quotes if it is empty or has spaces or unusual bytes, so that it cannot be
+// mistaken for another name.
 func quote(name string) string {
-	if name == "" || !utf8.ValidString(name) || strings.ContainsFunc(name, func(r rune) bool { return r == ' ' || r == '"' || !unicode.IsPrint(r) }) {
+	needsQuotes := func(r rune) bool { return r == ' ' || r == '"' || !unicode.IsPrint(r) }
+	if name == "" || !utf8.ValidString(name) || strings.ContainsFunc(name, needsQuotes) {
 		return strconv.Quote(name)
 	}
 	return name
 }
 
-// A span is a duration, which JSON has in seconds.
+// A span is a duration that prints rounded, and appears in JSON as a number of seconds.
 type span time.Duration
 
 func (s span) MarshalJSON() ([]byte, error) { return json.Marshal(time.Duration(s).Seconds()) }
@@ -121,6 +125,7 @@ func (s span) String() string {
 	return d.Round(time.Millisecond).String()
 }
 
+// count returns text such as "1 key" or "2 keys".
 func count(n int, noun string) string {
 	if n != 1 {
 		noun += "s"

@@ -7,17 +7,20 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"log/slog"
 	"math"
-	"slices"
 
 	"github.com/redis/go-redis/v9"
 )
 
-// A command is one of corral's verbs.
+// noLog silences the library's clients, because all output must pass through the printer.
+var noLog = slog.New(slog.DiscardHandler)
+
+// A command is one of corral's subcommands.
 type command struct {
-	name, operands string
-	least, most    int // operands
-	run            func(s *session, ctx context.Context, operands []string) error
+	name, operands           string
+	minOperands, maxOperands int
+	run                      func(s *session, ctx context.Context, operands []string) error
 }
 
 var commands = []command{
@@ -41,15 +44,19 @@ type session struct {
 	rdb   redis.UniversalClient
 }
 
-// A usageError is a mistake in what was typed.
+// A usageError is a mistake in the arguments, for which the exit status is 2.
 type usageError struct{ error }
 
-func misuse(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+func usageErrorf(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
 // run is the whole program, and returns its exit status.
 func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer, env func(string) string) int {
 	s := &session{stdin: stdin, printer: &printer{stdout: stdout, stderr: stderr}}
-	switch err := cmp.Or(s.dispatch(ctx, args, env), s.writeErr); {
+	err := s.dispatch(ctx, args, env)
+	if err == nil {
+		err = s.writeErr
+	}
+	switch {
 	case err == nil:
 		return 0
 	case errors.As(err, new(usageError)):
@@ -70,22 +77,24 @@ func (s *session) dispatch(ctx context.Context, args []string, env func(string) 
 	case err != nil:
 		return err
 	case len(words) == 0:
-		return misuse("no command was given")
+		return usageErrorf("no command was given")
 	}
+
 	c, err := findCommand(words[0])
 	if err != nil {
 		return err
 	}
-	n := len(words) - 1
+	operands := len(words) - 1
 	if s.all {
 		if c.name != "del-tags" {
-			return misuse("only del-tags takes -all")
+			return usageErrorf("only del-tags takes -all")
 		}
-		n++ // The flag stands in for the cache.
+		operands++ // The flag takes the place of the CACHE operand.
 	}
-	if n < c.least || n > c.most {
-		return misuse("%s takes %s", c.name, cmp.Or(c.operands, "no arguments"))
+	if operands < c.minOperands || operands > c.maxOperands {
+		return usageErrorf("%s takes %s", c.name, cmp.Or(c.operands, "no arguments"))
 	}
+
 	if err := s.connect(ctx); err != nil {
 		return err
 	}
@@ -94,29 +103,12 @@ func (s *session) dispatch(ctx context.Context, args []string, env func(string) 
 }
 
 func findCommand(name string) (command, error) {
-	if i := slices.IndexFunc(commands, func(c command) bool { return c.name == name }); i >= 0 {
-		return commands[i], nil
-	}
 	var names []string
 	for _, c := range commands {
+		if c.name == name {
+			return c, nil
+		}
 		names = append(names, c.name)
 	}
-	return command{}, misuse("there is no command %q%s", withoutURL(name), suggest(name, names))
-}
-
-// interruptible is for reads of standard input, which nothing can cancel.
-func interruptible[T any](ctx context.Context, read func() (T, error)) (none T, _ error) {
-	var result T
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		result, err = read()
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return result, err
-	case <-ctx.Done():
-		return none, context.Cause(ctx)
-	}
+	return command{}, usageErrorf("there is no command %q%s", withoutURL(name), suggest(name, names))
 }

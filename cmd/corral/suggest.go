@@ -7,7 +7,8 @@ import (
 
 const maxSuggested = 5
 
-// suggest returns the names that typed may have stood for, as the end of a message.
+// suggest returns text to append to a message, which lists the names that are close to typed. It
+// returns "" if none is.
 func suggest(typed string, names []string) string {
 	typed = strings.ToLower(typed)
 	distance := func(name string) int { return editDistance(typed, strings.ToLower(name)) }
@@ -21,6 +22,7 @@ func suggest(typed string, names []string) string {
 	return " (near it: " + strings.Join(near[:min(len(near), maxSuggested)], ", ") + ")"
 }
 
+// editDistance returns the Levenshtein distance between a and b.
 func editDistance(a, b string) int {
 	row := make([]int, len(b)+1)
 	for j := range row {
@@ -30,10 +32,12 @@ func editDistance(a, b string) int {
 		diagonal := row[0]
 		row[0]++
 		for j := range len(b) {
+			substitution := diagonal
 			if a[i] != b[j] {
-				diagonal++
+				substitution++
 			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+			diagonal = row[j+1]
+			row[j+1] = min(substitution, row[j]+1, row[j+1]+1)
 		}
 	}
 	return row[len(b)]

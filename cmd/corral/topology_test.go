@@ -52,10 +52,13 @@ func checkCaches(s *site) {
 		s.open(name)
 	}
 	Eventually(s, "every cache to be listed", func() bool {
-		return slices.EqualFunc(decode[[]listedCache](s.run("caches", "-json")), want, func(c listedCache, name string) bool { return c.Name == name })
+		listed := decode[[]listedCache](s.run("caches", "-json"))
+		return slices.EqualFunc(listed, want, func(c listedCache, name string) bool { return c.Name == name })
 	})
 
-	for _, args := range [][]string{{"get", "usres", "1"}, {"del", "usres", "1"}, {"del-tags", "usres", "t"}, {"clear", "usres"}, {"watch", "usres"}} {
+	for _, args := range [][]string{
+		{"get", "usres", "1"}, {"del", "usres", "1"}, {"del-tags", "usres", "t"}, {"clear", "usres"}, {"watch", "usres"},
+	} {
 		s.run(args...).expect(1, `no cache "usres"`, "near it: users")
 	}
 	Equal(s, "keys of the mistyped cache", strings.Contains(strings.Join(s.keys(), " "), "usres"), false)
@@ -130,7 +133,7 @@ func checkWatch(s *site) {
 }
 
 func (s *site) locks(instance string) *lock.Client {
-	client, err := lock.NewClient(s.rdb, lock.Options{Instance: instance, Logger: quiet})
+	client, err := lock.NewClient(s.rdb, lock.Options{Instance: instance, Logger: noLog})
 	Must(s, err)
 	s.Cleanup(func() { _ = client.Close() })
 	return client
@@ -164,7 +167,7 @@ func checkDoctor(s *site, warnings string) {
 	o := s.run("doctor", "-json").expect(0)
 	var warned []string
 	for _, f := range decode[[]doctor.Finding](o) {
-		if f.Status != doctor.OK && f.Check != "latency" { // that depends on the machine's load
+		if f.Status != doctor.OK && f.Check != "latency" { // Latency depends on the machine's load.
 			warned = append(warned, f.Check)
 			Equal(s, f.Check+" has a cost and a change", f.Cost != "" && f.Change != "", true)
 		}

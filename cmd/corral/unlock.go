@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"slices"
 	"strings"
 
@@ -14,30 +13,33 @@ import (
 	"github.com/corral/corral/lock"
 )
 
-type unlocked struct {
+type unlockReport struct {
 	Freed bool `json:"freed"`
-	// QueueChecked means that the lock had a fair queue, which is now rid of the Java waiters that
-	// seem dead.
+	// QueueChecked means that the lock had a fair queue, from which any Java waiters that seem
+	// dead were removed.
 	QueueChecked bool       `json:"queue_checked,omitempty"`
 	Was          lockReport `json:"was"`
 }
 
 func (s *session) unlock(ctx context.Context, operands []string) error {
 	info, err := s.describeLock(ctx, operands[0])
-	switch {
-	case err != nil || info.Idle():
-	case !s.yes:
-		info, err = s.confirm(ctx, info)
-	case info.Doubtful:
-		err = fmt.Errorf("the key %s may be data, as its owner is neither Corral's nor Java's: to delete it, leave out -yes and answer", quote(info.Name))
-	}
 	if err != nil {
 		return err
 	}
-	result := unlocked{Was: lockReportOf(info)}
+	if !info.Idle() && !s.yes {
+		if info, err = s.confirm(ctx, info); err != nil {
+			return err
+		}
+	}
+	if !info.Idle() && s.yes && info.Doubtful {
+		const why = "may be data, as its owner is neither a Corral nor a Java client"
+		return fmt.Errorf("the key %s %s: to delete it, leave out -yes and confirm", quote(info.Name), why)
+	}
+
+	result := unlockReport{Was: lockReportOf(info)}
 	if !info.Idle() {
 		result.QueueChecked = info.Kind == lockinfo.Fair || info.Kind == lockinfo.Free
-		if result.Freed, err = s.force(ctx, info); err != nil {
+		if result.Freed, err = s.forceUnlock(ctx, info); err != nil {
 			return err
 		}
 	}
@@ -45,32 +47,36 @@ func (s *session) unlock(ctx context.Context, operands []string) error {
 	return nil
 }
 
-// confirm asks, and returns the lock as it is after the answer, which may have taken minutes.
+// confirm shows the lock and asks whether to force it. The answer may take minutes, so confirm
+// reads the lock again and returns that. It fails if the lock has gained a holder meanwhile.
 func (s *session) confirm(ctx context.Context, shown lockinfo.Info) (lockinfo.Info, error) {
 	question := "A holder that is alive goes on working until its next renewal. Force it?"
 	if shown.Kind == lockinfo.Free {
 		question = "Nobody holds it. Drop the Java waiters that seem dead from its queue?"
 	}
 	fmt.Fprint(s.stderr, lockReportOf(shown).table(), question+" [y/N] ")
-	answer, _ := interruptible(ctx, func() (string, error) { return bufio.NewReader(io.LimitReader(s.stdin, 64)).ReadString('\n') })
+	answer, _ := interruptible(ctx, func() (string, error) {
+		return bufio.NewReader(io.LimitReader(s.stdin, 64)).ReadString('\n')
+	})
 	if !isTerminal(s.stdin) || !strings.HasSuffix(answer, "\n") {
-		fmt.Fprintln(s.stderr)
+		fmt.Fprintln(s.stderr) // No terminal has echoed a newline after the prompt.
 	}
 	if answer = strings.ToLower(strings.Trim(answer, "\ufeff \t\r\n")); answer != "y" && answer != "yes" {
 		return shown, errors.New("the lock was left as it is: answer y, or give -yes")
 	}
-	now, err := s.describeLock(ctx, shown.Name)
+
+	current, err := s.describeLock(ctx, shown.Name)
 	isNew := func(h lockinfo.Holder) bool {
 		return !slices.ContainsFunc(shown.Holders, func(old lockinfo.Holder) bool { return old.ID == h.ID })
 	}
-	if err == nil && slices.ContainsFunc(now.Holders, isNew) {
+	if err == nil && slices.ContainsFunc(current.Holders, isNew) {
 		err = errors.New("the lock has a new holder since it was shown, and was left as it is")
 	}
-	return now, err
+	return current, err
 }
 
-func (s *session) force(ctx context.Context, info lockinfo.Info) (bool, error) {
-	client, err := lock.NewClient(s.rdb, lock.Options{Timeout: s.timeout, Logger: slog.New(slog.DiscardHandler)})
+func (s *session) forceUnlock(ctx context.Context, info lockinfo.Info) (freed bool, _ error) {
+	client, err := lock.NewClient(s.rdb, lock.Options{Timeout: s.timeout, Logger: noLog})
 	if err != nil {
 		return false, err
 	}
@@ -78,13 +84,13 @@ func (s *session) force(ctx context.Context, info lockinfo.Info) (bool, error) {
 	return info.Mutex(client).ForceUnlock(ctx)
 }
 
-func (u unlocked) table() table {
+func (u unlockReport) table() table {
 	outcome := "nobody had it"
 	if u.Freed {
 		outcome = "unlocked"
 	}
 	if u.QueueChecked {
-		outcome += "; Java waiters that seem dead were dropped from its queue. If that still does not move, run this again"
+		outcome += "; Java waiters that seem dead were dropped from its queue. If the queue still does not move, run this again"
 	}
 	return table{{quote(u.Was.Name) + ": " + outcome}}
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"log/slog"
 	"maps"
 	"slices"
 	"sync"
@@ -17,104 +16,113 @@ import (
 )
 
 const (
-	pollInterval  = 250 * time.Millisecond
-	pollsPerSweep = 8                     // of all ledgers, while hints arrive
-	readPause     = 10 * time.Millisecond // so that a busy cache is read in pages
+	// Every log is polled on each tick, or while notifications work, once in ticksPerPoll.
+	tickInterval = 250 * time.Millisecond
+	ticksPerPoll = 8
+	readPause    = 10 * time.Millisecond // A busy cache's records are then read in batches.
 
-	shortestListPause, longestListPause = time.Second, time.Minute
-	listRest                            = 50 // times as long as a listing took, since SCAN walks every key
+	// SCAN walks every key, so the pause between listings is a multiple of the time that one took.
+	listPauseFactor = 50
+	minListPause    = time.Second
+	maxListPause    = time.Minute
 )
 
-// A watcher prints what it reads in ledgers. Hints only say which to read, so a lost one loses
-// nothing.
+// A watcher prints the records of invalidation logs. Notifications only tell it which log to read
+// first, so a lost notification delays a record but does not lose it.
 type watcher struct {
 	*session
-	only    string // the one cache to watch, if any
-	lister  *directory.Finder
-	cursors map[string]*invalidation.Cursor
-	failing bool
-	woken   chan struct{}
+	onlyCache string // onlyCache is empty if every cache is watched.
+	finder    *directory.Finder
+	offsets   map[string]*invalidation.Cursor
+	failing   bool
+	wake      chan struct{}
 
 	mu  sync.Mutex
-	due map[string]bool
+	due map[string]bool // due holds the caches whose logs are to be read next.
 }
 
 func (s *session) watch(ctx context.Context, operands []string) error {
 	w := &watcher{
-		session: s, lister: s.finder(),
-		cursors: make(map[string]*invalidation.Cursor), due: make(map[string]bool), woken: make(chan struct{}, 1),
+		session: s,
+		finder:  s.newFinder(),
+		offsets: make(map[string]*invalidation.Cursor),
+		wake:    make(chan struct{}, 1),
+		due:     make(map[string]bool),
 	}
 	began := time.Now()
-	if err := w.start(ctx, operands); err != nil {
+	if err := w.seekToEnd(ctx, operands); err != nil {
 		return err
 	}
+
 	ctx, stop := context.WithCancel(ctx)
 	var listing sync.WaitGroup
 	defer listing.Wait()
 	defer stop()
-	if w.only == "" {
+	if w.onlyCache == "" {
 		listing.Go(func() { w.keepListing(ctx, began) })
 	}
-	hub := pubsub.New(s.rdb, pubsub.Options{Timeout: s.timeout, Logger: slog.New(slog.DiscardHandler)})
+	hub := pubsub.New(s.rdb, pubsub.Options{Timeout: s.timeout, Logger: noLog})
 	defer hub.Close()
-	hints := hub.Subscribe(notification.Channel(s.prefix), pubsub.Handler{Message: w.hear, Ready: func() {}})
+	subscription := hub.Subscribe(notification.Channel(s.prefix), pubsub.Handler{Message: w.onNotification, Ready: func() {}})
 
-	s.note("watching %s under the prefix %s", cmp.Or(w.only, "every cache"), quote(s.prefix))
-	poll := time.NewTicker(pollInterval)
-	defer poll.Stop()
-	for polls := 0; s.writeErr == nil; time.Sleep(readPause) {
+	s.note("watching %s under the prefix %s", cmp.Or(w.onlyCache, "every cache"), quote(s.prefix))
+	ticker := time.NewTicker(tickInterval)
+	defer ticker.Stop()
+	ticks := 0
+	for s.writeErr == nil {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-w.woken:
+		case <-w.wake:
 			w.readDue(ctx)
-		case <-poll.C:
-			polls++
-			if polls%pollsPerSweep == 0 || !hints.Live() {
-				w.markDue(slices.Collect(maps.Keys(w.cursors))...)
+		case <-ticker.C:
+			ticks++
+			if ticks%ticksPerPoll == 0 || !subscription.Live() {
+				w.markDue(slices.Collect(maps.Keys(w.offsets))...)
 			}
 		}
+		time.Sleep(readPause)
 	}
 	return nil
 }
 
-// start puts a cursor at the end of each ledger. One that is found later is read from its
-// beginning.
-func (w *watcher) start(ctx context.Context, operands []string) (err error) {
-	var found []invalidation.State
-	if len(operands) == 0 {
-		found, err = w.listCaches(ctx, w.lister)
-	} else {
-		w.only = operands[0]
-		found = make([]invalidation.State, 1)
-		found[0], err = w.findCache(ctx, w.only)
+// seekToEnd skips the records that the watched caches already have. The log of a cache that is
+// found later is read from its beginning.
+func (w *watcher) seekToEnd(ctx context.Context, operands []string) error {
+	if len(operands) > 0 {
+		w.onlyCache = operands[0]
+		state, err := w.findCache(ctx, w.onlyCache)
+		w.offsets[w.onlyCache] = new(state.End())
+		return err
 	}
+	found, err := w.listCaches(ctx, w.finder)
 	for _, state := range found {
-		w.cursors[state.Cache] = new(state.End())
+		w.offsets[state.Cache] = new(state.End())
 	}
 	return err
 }
 
-// keepListing finds the new caches that no hint has told of.
+// keepListing finds new caches whose notifications have not arrived.
 func (w *watcher) keepListing(ctx context.Context, lastBegan time.Time) {
 	for {
-		pause := min(max(shortestListPause, listRest*time.Since(lastBegan)), longestListPause)
+		pause := min(max(minListPause, listPauseFactor*time.Since(lastBegan)), maxListPause)
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(pause):
 		}
 		lastBegan = time.Now()
-		found, _ := w.lister.List(ctx)
-		for _, state := range found {
-			w.markDue(state.Cache)
-		}
+		found, _ := w.finder.List(ctx)
+		w.markDue(cacheNames(found)...)
 	}
 }
 
-func (w *watcher) hear(message string) {
+func (w *watcher) onNotification(message string) {
 	name, kind, _ := notification.Split(message)
-	if (kind == notification.LogRecord || kind == notification.LogRecords) && (name == w.only || w.only == "" && directory.IsName(name)) {
+	if kind != notification.LogRecord && kind != notification.LogRecords {
+		return
+	}
+	if name == w.onlyCache || w.onlyCache == "" && directory.IsName(name) {
 		w.markDue(name)
 	}
 }
@@ -125,40 +133,42 @@ func (w *watcher) markDue(names ...string) {
 	for _, name := range names {
 		w.due[name] = true
 	}
-	syncx.TrySend(w.woken)
+	syncx.TrySend(w.wake)
 }
 
+// readDue prints the new records of the caches that are due. It reports a failure once, and reports
+// recovery when it has read every log without one.
 func (w *watcher) readDue(ctx context.Context) {
 	w.mu.Lock()
 	names := slices.Sorted(maps.Keys(w.due))
 	clear(w.due)
 	w.mu.Unlock()
 
-	var failure error
+	var firstErr error
 	for _, state := range invalidation.Observe(ctx, w.rdb, w.prefix, names...) {
-		failure = cmp.Or(failure, w.read(ctx, state))
+		firstErr = cmp.Or(firstErr, w.printNewRecords(ctx, state))
 	}
 	if ctx.Err() != nil {
 		return
 	}
-	if failure != nil && !w.failing {
-		w.note("cannot read a ledger, and will catch up later: %v", failure)
+	if firstErr != nil && !w.failing {
+		w.note("cannot read an invalidation log, and will catch up later: %v", firstErr)
+		w.failing = true
 	}
-	if failure == nil && w.failing && len(names) >= len(w.cursors) {
+	if firstErr == nil && w.failing && len(names) >= len(w.offsets) {
 		w.note("caught up")
 		w.failing = false
 	}
-	w.failing = w.failing || failure != nil
 }
 
-func (w *watcher) read(ctx context.Context, state invalidation.State) error {
-	cursor := cmp.Or(w.cursors[state.Cache], new(invalidation.Cursor))
-	w.cursors[state.Cache] = cursor
+func (w *watcher) printNewRecords(ctx context.Context, state invalidation.State) error {
+	offset := cmp.Or(w.offsets[state.Cache], new(invalidation.Cursor))
+	w.offsets[state.Cache] = offset
 	if state.Err != nil {
 		return state.Err
 	}
-	for *cursor != state.End() {
-		events, err := cursor.Advance(ctx, w.rdb, w.prefix, state)
+	for *offset != state.End() {
+		events, err := offset.Advance(ctx, w.rdb, w.prefix, state)
 		if err != nil {
 			return err
 		}
@@ -167,4 +177,36 @@ func (w *watcher) read(ctx context.Context, state invalidation.State) error {
 		}
 	}
 	return nil
+}
+
+// An event is one line of watch's output: a write, or a notice that writes were missed.
+type event struct {
+	Seen    time.Time `json:"seen"`
+	Cache   string    `json:"cache"`
+	Kind    string    `json:"kind"`
+	Targets []shownID `json:"targets,omitempty"`
+	Missed  int64     `json:"missed,omitempty"`
+}
+
+var kindNames = map[invalidation.Kind]string{invalidation.Keys: "keys", invalidation.Tags: "tags", invalidation.Clear: "clear"}
+
+func eventOf(cache string, e invalidation.Event) event {
+	kind := cmp.Or(kindNames[e.Kind], string(e.Kind))
+	if e.Kind == invalidation.Clear && e.Seq == 1 {
+		kind = "created"
+	}
+	return event{time.Now(), cache, kind, showIDs(e.IDs), e.Missed}
+}
+
+func (e event) table() table {
+	line := []string{e.Seen.Format("15:04:05.000"), e.Cache, e.Kind}
+	switch {
+	case e.Kind == string(invalidation.Overrun):
+		line = append(line, count(int(e.Missed), "write")+" left the log before they were read")
+	case e.Kind == string(invalidation.Replaced):
+		line = append(line, "the invalidation log was lost or rolled back, so writes may have been missed")
+	case len(e.Targets) > 0:
+		line = append(line, joinIDs(e.Targets))
+	}
+	return table{line}
 }

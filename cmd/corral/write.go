@@ -12,9 +12,10 @@ import (
 	"github.com/corral/corral/internal/keys/keytext"
 )
 
-type written struct {
+// A writeReport says what was deleted. For del-tags -all, it has Caches in place of Cache.
+type writeReport struct {
 	Cache   string   `json:"cache,omitempty"`
-	Caches  []string `json:"caches,omitempty"` // These take its place for del-tags -all.
+	Caches  []string `json:"caches,omitempty"`
 	Keys    int      `json:"keys,omitempty"`
 	Tags    int      `json:"tags,omitempty"`
 	Cleared bool     `json:"cleared,omitempty"`
@@ -24,16 +25,16 @@ func (s *session) del(ctx context.Context, operands []string) error {
 	if _, err := s.findCache(ctx, operands[0]); err != nil {
 		return err
 	}
-	keys, err := s.targets(ctx, operands[1:], "key")
+	keys, err := s.keysOrTags(ctx, operands[1:], "key")
 	if err != nil {
 		return err
 	}
-	texts := make([]keytext.Verbatim, len(keys.spellings))
-	for i, key := range keys.spellings {
-		texts[i] = keytext.Verbatim(key)
+	var texts []keytext.Verbatim
+	for _, key := range withVariants(keys...) {
+		texts = append(texts, keytext.Verbatim(key))
 	}
 	err = s.withCache(operands[0], func(c *anyCache) error { return c.Delete(ctx, texts...) })
-	return s.report(written{Cache: operands[0], Keys: keys.given}, err)
+	return s.printWrite(writeReport{Cache: operands[0], Keys: len(keys)}, err)
 }
 
 func (s *session) delTags(ctx context.Context, operands []string) error {
@@ -43,43 +44,40 @@ func (s *session) delTags(ctx context.Context, operands []string) error {
 	if _, err := s.findCache(ctx, operands[0]); err != nil {
 		return err
 	}
-	tags, err := s.targets(ctx, operands[1:], "tag")
+	tags, err := s.keysOrTags(ctx, operands[1:], "tag")
 	if err != nil {
 		return err
 	}
-	err = s.withCache(operands[0], func(c *anyCache) error { return c.DeleteTags(ctx, tags.spellings...) })
-	return s.report(written{Cache: operands[0], Tags: tags.given}, err)
+	err = s.withCache(operands[0], func(c *anyCache) error { return c.DeleteTags(ctx, withVariants(tags...)...) })
+	return s.printWrite(writeReport{Cache: operands[0], Tags: len(tags)}, err)
 }
 
-// delTagsInAll is Client.DeleteTags. Unlike the library it can afford a SCAN on every run, so it
-// also reaches the caches that an older release has made since the directory was last scanned.
+// delTagsInAll calls Client.DeleteTags. Unlike the library it can afford a SCAN on every run, so it
+// also reaches caches that an older release has created since the directory was last scanned.
 func (s *session) delTagsInAll(ctx context.Context, operands []string) error {
-	found, err := s.listCaches(ctx, s.finder())
+	found, err := s.listCaches(ctx, s.newFinder())
 	if err != nil {
 		return err
 	}
 	if len(found) == 0 {
 		return fmt.Errorf("there is no cache under the prefix %s: check -prefix, and the URL's database", quote(s.prefix))
 	}
-	tags, err := s.targets(ctx, operands, "tag")
+	tags, err := s.keysOrTags(ctx, operands, "tag")
 	if err != nil {
 		return err
 	}
 
-	client, err := s.newClient()
+	client, err := s.newCacheClient()
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	var names []string
-	for _, ledger := range found {
-		names = append(names, ledger.Cache)
-	}
-	if err := directoryOf(client).Include(names); err != nil {
+	if err := directoryOf(client).Include(cacheNames(found)); err != nil {
 		return fmt.Errorf("nothing was deleted: %w", err)
 	}
 
-	result := written{Tags: tags.given}
+	// The hook learns which caches DeleteTags writes to.
+	result := writeReport{Tags: len(tags)}
 	var mu sync.Mutex
 	client.AddHooks(cache.Hooks{OnWrite: func(ctx context.Context, write cache.WriteInfo) (context.Context, func(error)) {
 		mu.Lock()
@@ -87,9 +85,9 @@ func (s *session) delTagsInAll(ctx context.Context, operands []string) error {
 		result.Caches = append(result.Caches, write.Cache)
 		return ctx, nil
 	}})
-	err = client.DeleteTags(ctx, tags.spellings...)
+	err = client.DeleteTags(ctx, withVariants(tags...)...)
 	slices.Sort(result.Caches)
-	return s.report(result, err)
+	return s.printWrite(result, err)
 }
 
 func (s *session) clear(ctx context.Context, operands []string) error {
@@ -97,11 +95,11 @@ func (s *session) clear(ctx context.Context, operands []string) error {
 		return err
 	}
 	err := s.withCache(operands[0], func(c *anyCache) error { return c.Clear(ctx) })
-	return s.report(written{Cache: operands[0], Cleared: true}, err)
+	return s.printWrite(writeReport{Cache: operands[0], Cleared: true}, err)
 }
 
-// report prints what a write has done, or explains its error.
-func (s *session) report(w written, err error) error {
+// printWrite prints w if the write succeeded, and otherwise explains its error.
+func (s *session) printWrite(w writeReport, err error) error {
 	switch {
 	case errors.Is(err, cache.ErrUnavailable):
 		return fmt.Errorf("the write was not delivered, or only in part, and is safe to repeat: %w", err)
@@ -112,7 +110,7 @@ func (s *session) report(w written, err error) error {
 	return nil
 }
 
-func (w written) table() table {
+func (w writeReport) table() table {
 	switch {
 	case w.Cleared:
 		return table{{w.Cache + ": cleared"}}

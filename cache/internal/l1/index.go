@@ -13,7 +13,7 @@ const firstBucketBits = 4
 type index[T any] struct {
 	table atomic.Pointer[table[T]]
 
-	mu    sync.Mutex // This serialises writers, and guards the fields below.
+	mu    sync.Mutex // mu serialises writers, and guards the fields below.
 	items int
 	bytes int64
 }
@@ -22,7 +22,7 @@ type table[T any] struct {
 	buckets []atomic.Pointer[Item[T]]
 	seed    uint64 // The seed is odd and random, so that nobody can choose keys that collide.
 	shift   uint8
-	retired atomic.Bool // This is set before the items move to a larger table.
+	retired atomic.Bool // retired is set before the items move to a larger table.
 }
 
 func newTable[T any](bits uint8) *table[T] {

@@ -45,7 +45,7 @@ const (
 // An Item is a value with L1's own bookkeeping. Value must be set before Put.
 type Item[T any] struct {
 	header
-	next  atomic.Pointer[Item[T]] // This links the items of one bucket of the index.
+	next  atomic.Pointer[Item[T]] // next links the items of one bucket of the index.
 	Value T
 }
 
@@ -83,7 +83,7 @@ func (b *Budget) Close() { b.policy.close() }
 // A Cache holds items by ID. It is safe for concurrent use.
 type Cache[T any] struct {
 	budget    int64
-	shared    *Budget // This is nil if the Cache has a budget of its own.
+	shared    *Budget // shared is nil if the Cache has a budget of its own.
 	current   atomic.Pointer[generation[T]]
 	evictions atomic.Uint64
 	cleanups  sync.WaitGroup
@@ -135,7 +135,7 @@ func (c *Cache[T]) newGeneration() *generation[T] {
 // Get returns the item with id, or nil. The item may be past its deadline.
 func (c *Cache[T]) Get(id uint64) *Item[T] { return c.current.Load().index.get(id) }
 
-// Used records a use of item. To sample uses, it scrambles now in place of drawing a random number.
+// Used records a use of item. The time now, scrambled, is the random number for sampling.
 func (c *Cache[T]) Used(item *Item[T], now monotime.Time) {
 	if item.uses.Load() < firstUses || uint64(now)*goldenRatio < math.MaxUint64/sampleRate {
 		c.countUse(item)

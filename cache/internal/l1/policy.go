@@ -31,8 +31,8 @@ type policy struct {
 
 	start       sync.Once
 	ristretto   atomic.Pointer[ristretto.Cache[uint64, *header]]
-	ghosts      *ghosts      // This is set before ristretto is.
-	queuedBytes atomic.Int64 // These bytes were offered since ristretto's queue was last empty.
+	ghosts      *ghosts      // ghosts is set before ristretto is.
+	queuedBytes atomic.Int64 // queuedBytes counts from when ristretto's queue was last empty.
 
 	// Ristretto's Close panics if it runs concurrently with other calls, so close takes closeMu for
 	// writing. closeMu also guards closed.

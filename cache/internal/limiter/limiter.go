@@ -41,8 +41,8 @@ var (
 // concurrent use.
 type Limiter struct {
 	limit       int
-	refreshes   chan struct{} // This semaphore counts the running refreshes.
-	notifyFleet func()        // This is nil without a fleet limit.
+	refreshes   chan struct{} // refreshes is a semaphore.
+	notifyFleet func()        // notifyFleet is nil without a fleet limit.
 	nesting
 
 	// Every Permit shares one of these functions, so that taking a permit allocates nothing.

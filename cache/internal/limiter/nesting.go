@@ -15,8 +15,8 @@ const nestedRecheckInterval = 100 * time.Millisecond
 // in that graph, each load could hold the permit that the next one waits for. Nested requests on a
 // cycle are therefore exempt: they load without a permit.
 type nesting struct {
-	inner  sync.Map      // The keys are each *Limiter that this Limiter's loads have waited for.
-	cycles atomic.Uint32 // This counts the new cycles that may include this Limiter.
+	inner  sync.Map      // inner's keys are each *Limiter that this Limiter's loads have waited for.
+	cycles atomic.Uint32 // cycles counts the cycles found that may include this Limiter.
 }
 
 // SetParent makes the request nested: a load that runs under outer waits for it.

@@ -26,10 +26,10 @@ type overloadDetector struct {
 	lastDrop    monotime.Time
 
 	rises    int
-	peak     float64       // This was the backlog at the last rise.
-	lastRise monotime.Time // The read that caused the last rise began at this time.
+	peak     float64       // peak is the backlog at the last rise.
+	lastRise monotime.Time // lastRise is when the read that caused the last rise began.
 
-	overloadedSince monotime.Time // This is 0 unless there is an overload.
+	overloadedSince monotime.Time // overloadedSince is 0 unless there is an overload.
 }
 
 func (d *overloadDetector) reset() { *d = overloadDetector{} }

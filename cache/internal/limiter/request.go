@@ -25,16 +25,16 @@ type Request struct {
 	Waited time.Duration
 	Permit
 
-	deadline   atomic.Int64 // This monotime.Time is the latest of the callers' deadlines.
-	everQueued atomic.Bool  // While this is false, other goroutines need not take the mutex.
+	deadline   atomic.Int64 // deadline holds a monotime.Time.
+	everQueued atomic.Bool  // Until everQueued is set, other goroutines skip the mutex.
 	exempt     atomic.Bool
 	// cyclesSeen is 0 unless the request is nested. Then it is 1 more than the Limiter's count of
 	// cycles was when the request became nested.
 	cyclesSeen atomic.Uint32
 
 	// The Limiter's mutex guards these fields.
-	waiter  *waiter // This is nil unless the request is in the queue.
-	delayed bool    // The Limiter was full when the last wait ended.
+	waiter  *waiter // waiter is nil unless the request is in the queue.
+	delayed bool    // delayed means that the Limiter was full when the last wait ended.
 }
 
 // TryAcquire reports whether the request may load now, and takes a permit if it needs one.

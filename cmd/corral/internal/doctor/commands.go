@@ -13,15 +13,17 @@ import (
 )
 
 var (
-	tryCall    = &redisx.Call{Script: tryScript}
-	scriptCall = &redisx.Call{Script: tryScript, Args: []any{"time"}}
+	tryCall = &redisx.Call{Script: tryScript}
+	// trivialCall runs a script that writes, but needs no other command than SET and TIME.
+	trivialCall = &redisx.Call{Script: tryScript, Args: []any{"time"}}
 
-	// What the scratch string says to a command that is allowed.
+	// reachedKey matches the errors that an allowed command gets from the scratch string.
 	reachedKey = regexp.MustCompile(`WRONGTYPE|not an integer`)
 )
 
-// needs lists commands with their arguments, in which K is the key.
-var needs = []struct {
+// requirements lists the commands that the library's scripts run, by what it costs to lack them.
+// In their arguments, K stands for the scratch key.
+var requirements = []struct {
 	status   Status
 	cost     string
 	commands string
@@ -36,26 +38,28 @@ var needs = []struct {
 			"linsert K before v v, persist K, zcount K 0 0"},
 }
 
-// scripts reports whether every shard runs one that writes.
-func (e *exam) scripts() bool {
+// scripts checks that every shard runs a script that writes, and reports whether they do.
+func (c *checker) scripts() bool {
 	const cost = "Caches keep nothing in Redis and deliver no writes, and locks are unavailable. Checks that need scripts were left out."
-	for _, op := range e.onEachShard(scriptCall) {
+	for _, op := range c.onEachShard(trivialCall) {
 		if op.Err != nil {
-			e.fail(op.Err.Error(), cost, e.cure(op.Err))
+			c.fail(op.Err.Error(), cost, c.fixFor(op.Err))
 			return false
 		}
 	}
-	// A script that the server has cached has shown nothing of EVAL.
-	if err := e.rdb.Eval(e.ctx, "return 1", e.keys[:1]).Err(); err != nil {
-		e.fail(err.Error(), cost, e.cure(err))
+	// The server may have had that script cached, in which case EVAL has not been tried.
+	if err := c.rdb.Eval(c.ctx, "return 1", c.keys[:1]).Err(); err != nil {
+		c.fail(err.Error(), cost, c.fixFor(err))
 		return false
 	}
-	e.ok("they run, and may write")
+	c.ok("they run, and may write")
 	return true
 }
 
-func (e *exam) cure(err error) string {
-	switch text := err.Error(); {
+// fixFor returns what to change when a script fails with err.
+func (c *checker) fixFor(err error) string {
+	text := err.Error()
+	switch {
 	case strings.Contains(text, "READONLY") || strings.Contains(text, "read only"):
 		return "Give the primary's address: this is a replica."
 	case strings.Contains(text, "OOM"):
@@ -63,49 +67,53 @@ func (e *exam) cure(err error) string {
 	case strings.Contains(text, "NOREPLICAS"):
 		return "Bring back a replica: there are fewer than min-replicas-to-write."
 	case strings.Contains(text, "MISCONF"):
-		return "Mend the server's disk: its saves fail."
+		return "Fix the server's disk: its saves fail."
 	case strings.HasPrefix(text, "MOVED"):
 		return "Use a Cluster client, and grant +cluster|slots +cluster|shards."
 	case redisx.IsTransient(err):
-		return "Bring back the server or shard that does not answer."
+		return "Bring back the server or shard that does not reply."
 	case redis.IsPermissionError(err) || strings.Contains(text, "can't run") || strings.Contains(text, "ACL"):
-		return fmt.Sprintf("Grant ~%s:* +eval +evalsha +set.", e.prefix)
+		return fmt.Sprintf("Grant ~%s:* +eval +evalsha +set.", c.prefix)
 	}
 	return "Turn on Lua scripts. If this is a Sentinel, add ?master_name=NAME to the URL."
 }
 
-func (e *exam) acl() {
-	before := len(e.findings)
-	for _, need := range needs {
-		if refused, cause := e.refused(need.commands); cause != nil {
-			e.add(need.status, fmt.Sprintf("refused: %s (%v)", strings.Join(refused, " "), cause), need.cost, "Grant +"+strings.Join(refused, " +")+".")
+// acl checks that the user may run the commands, and use the keys, of caches and locks.
+func (c *checker) acl() {
+	before := len(c.findings)
+	for _, need := range requirements {
+		if refused, cause := c.refused(need.commands); cause != nil {
+			found := fmt.Sprintf("refused: %s (%v)", strings.Join(refused, " "), cause)
+			c.add(need.status, found, need.cost, "Grant +"+strings.Join(refused, " +")+".")
 		}
 	}
-	if e.link.SupportsPlainReads() && redis.IsPermissionError(e.rdb.Do(e.ctx, "getex", e.keys[0]).Err()) {
-		e.warn("refused: getex", "A lone hit in Redis is about a tenth slower.", "Grant +getex.")
+	if c.executor.SupportsPlainReads() && redis.IsPermissionError(c.rdb.Do(c.ctx, "getex", c.keys[0]).Err()) {
+		c.warn("refused: getex", "An L2 hit with no concurrent reads is about a tenth slower.", "Grant +getex.")
 	}
-	for _, family := range []string{"corral_lock_", "redisson_lock_"} {
-		if redis.IsPermissionError(e.rdb.PTTL(e.ctx, family+"doctor").Err()) {
-			e.warn("refused: the keys of locks", "Locks fail. Caches do not need these.", "Grant ~corral_lock_* ~redisson_lock_*, and the locks' own names.")
+	for _, keyPrefix := range []string{"corral_lock_", "redisson_lock_"} {
+		if redis.IsPermissionError(c.rdb.PTTL(c.ctx, keyPrefix+"doctor").Err()) {
+			c.warn("refused: the keys of locks", "Locks fail. Caches do not need these.",
+				"Grant ~corral_lock_* ~redisson_lock_*, and the locks' own names.")
 		}
 	}
-	if len(e.findings) == before {
-		e.ok("the commands of caches and locks are allowed")
+	if len(c.findings) == before {
+		c.ok("the commands of caches and locks are allowed")
 	}
 }
 
-// refused tries commands on every shard, as each has an ACL of its own.
-func (e *exam) refused(commands string) (names []string, cause error) {
+// refused returns the names of the commands that fail, and the first error. It tries every shard,
+// because each has an ACL of its own.
+func (c *checker) refused(commands string) (names []string, cause error) {
 	for command := range strings.SplitSeq(commands, ", ") {
 		var ops []*redisx.Op
-		for i, key := range e.keys {
-			op := &redisx.Op{Call: tryCall, Keys: e.keys[i : i+1]}
+		for i, key := range c.keys {
+			op := &redisx.Op{Call: tryCall, Keys: c.keys[i : i+1]}
 			for word := range strings.FieldsSeq(command) {
 				op.Args = append(op.Args, strings.ReplaceAll(word, "K", key))
 			}
 			ops = append(ops, op)
 		}
-		e.link.Do(ops...)
+		c.executor.Do(ops...)
 		for _, op := range ops {
 			if text, _ := op.Reply.(string); text != "" && !reachedKey.MatchString(text) {
 				op.Err = errors.New(text)

@@ -2,8 +2,9 @@ package doctor
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
-	"path/filepath"
+	"path"
 	"regexp"
 	"strings"
 	"testing"
@@ -11,18 +12,27 @@ import (
 	"github.com/corral/corral/internal/testenv/redistest"
 )
 
-func TestItTriesEveryCommandOfTheScripts(t *testing.T) {
-	tried := "set publish " + fmt.Sprint(needs)
-	const optional = "pubsub spublish" // without them locks are only slower
-	ofCaches, _ := filepath.Glob("../*/*.lua")
-	ofLocks, _ := filepath.Glob("../../lock/*.lua")
-	for _, path := range append(ofCaches, ofLocks...) {
-		script, err := os.ReadFile(path)
-		redistest.Must(t, err)
-		for _, call := range regexp.MustCompile(`redis\.p?call\('(\w+)'`).FindAllStringSubmatch(string(script), -1) {
-			if !regexp.MustCompile(`\b` + strings.ToLower(call[1]) + `\b`).MatchString(tried + optional) {
-				t.Errorf("%s calls %s", path, call[1])
+func TestDoctorTriesEveryCommandThatAScriptRuns(t *testing.T) {
+	tried := "set publish " + fmt.Sprint(requirements)
+	const optional = "pubsub spublish" // Without these commands, locks are only slower.
+	redisCall := regexp.MustCompile(`redis\.p?call\('(\w+)'`)
+	repository := os.DirFS("../../../..")
+
+	for _, dir := range []string{"internal", "lock", "cmd"} {
+		scripts := 0
+		redistest.Must(t, fs.WalkDir(repository, dir, func(name string, _ fs.DirEntry, err error) error {
+			if err != nil || path.Ext(name) != ".lua" {
+				return err
 			}
-		}
+			scripts++
+			script, err := fs.ReadFile(repository, name)
+			for _, call := range redisCall.FindAllStringSubmatch(string(script), -1) {
+				if !regexp.MustCompile(`\b` + strings.ToLower(call[1]) + `\b`).MatchString(tried + optional) {
+					t.Errorf("%s calls %s", name, call[1])
+				}
+			}
+			return err
+		}))
+		redistest.Equal(t, dir+" has scripts", scripts > 0, true)
 	}
 }

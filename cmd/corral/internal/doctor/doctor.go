@@ -1,16 +1,18 @@
-// Package doctor tries what the library needs of an endpoint, through the library's own link.
-// It writes only scratch keys under the prefix, which have a TTL and which it removes.
+// Package doctor implements corral doctor. It checks that a Redis endpoint offers what the library
+// needs, by trying each feature through the library's own executor. Run lists the checks. They
+// write only scratch keys under the prefix, which have a TTL and are removed afterwards.
 package doctor
 
 import (
 	"context"
 	"crypto/rand"
-	_ "embed" // for the scripts
+	_ "embed" // The scripts are embedded.
 	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -28,151 +30,156 @@ var (
 	publishScript = redisx.NewPublishingScript("publish", publishLua)
 )
 
-// A Status is how a check went.
+// A Status is the outcome of a check.
 type Status string
 
-// The statuses.
+// These are the outcomes of a check.
 const (
 	OK   Status = "ok"
-	Warn Status = "warn" // the library works, at a cost
-	Fail Status = "fail" // it lacks something that it needs
+	Warn Status = "warn" // The library works, at a cost.
+	Fail Status = "fail" // Something that the library needs is missing.
 )
 
-// A Finding is one result of a check. Found may quote Redis.
+// A Finding is one result of a check. Found may quote Redis, and so a password. Unless the Status
+// is OK, Cost says what the problem costs, and Change how to fix it.
 type Finding struct {
 	Check  string `json:"check"`
 	Status Status `json:"status"`
 	Found  string `json:"found"`
-	Cost   string `json:"cost,omitempty"` // both are set unless it is OK
+	Cost   string `json:"cost,omitempty"`
 	Change string `json:"change,omitempty"`
 }
 
-type exam struct {
-	ctx      context.Context
-	rdb      redis.UniversalClient
-	prefix   string
-	timeout  time.Duration
-	link     *redisx.Executor
-	warnings *warnings // the link's
-	keys     []string  // scratch; one on each shard
+type checker struct {
+	ctx         context.Context
+	rdb         redis.UniversalClient
+	prefix      string
+	timeout     time.Duration
+	executor    *redisx.Executor
+	lastWarning lastWarning
+	keys        []string // There is a scratch key on each shard.
 
-	check    string
+	check    string // check is the name of the running check.
 	findings []Finding
 }
 
-// Examine runs every check.
-func Examine(ctx context.Context, rdb redis.UniversalClient, prefix string, timeout time.Duration) []Finding {
-	e := &exam{ctx: ctx, rdb: rdb, prefix: prefix, timeout: timeout, warnings: new(warnings), check: "scripts"}
+// Run runs every check, and returns the findings.
+func Run(ctx context.Context, rdb redis.UniversalClient, prefix string, timeout time.Duration) []Finding {
+	c := &checker{ctx: ctx, rdb: rdb, prefix: prefix, timeout: timeout, check: "scripts"}
 	var err error
-	e.link, err = redisx.New(rdb, redisx.Options{Timeout: timeout, ReplicaWait: time.Second, Logger: slog.New(e.warnings), PlainReads: true, Scratch: prefix})
+	c.executor, err = redisx.New(rdb, redisx.Options{
+		Timeout: timeout, ReplicaWait: time.Second, Logger: slog.New(&c.lastWarning), PlainReads: true, Scratch: prefix,
+	})
 	if err != nil {
-		e.fail(err.Error(), "Nothing works.", "Use one server, Sentinel or Cluster.")
-		return e.findings
+		c.fail(err.Error(), "Nothing works.", "Use one server, Sentinel or Cluster.")
+		return c.findings
 	}
-	defer e.link.Close()
-	surveyErr := e.link.ProbeTopology()
-	e.chooseKeys()
-	defer e.removeKeys()
+	defer c.executor.Close()
+	probeErr := c.executor.ProbeTopology()
+	c.chooseKeys()
+	defer c.onEachShard(&redisx.Call{Command: "del"})
 
-	works := e.scripts()
-	for _, c := range []struct {
-		name    string
-		run     func()
-		scripts bool // it needs them
+	scriptsWork := c.scripts()
+	for _, check := range []struct {
+		name   string
+		run    func()
+		canRun bool
 	}{
-		{"acl", e.acl, true}, {"routing", func() { e.routing(surveyErr) }, true}, {"pub/sub", e.pubsub, true},
-		{"eviction", e.eviction, false}, {"replicas", e.replicas, true}, {"latency", e.latency, true},
+		{"acl", c.acl, scriptsWork},
+		{"routing", func() { c.routing(probeErr) }, scriptsWork},
+		{"pub/sub", c.pubsub, scriptsWork},
+		{"eviction", c.eviction, true},
+		{"replicas", c.replicas, scriptsWork},
+		{"latency", c.latency, scriptsWork},
 	} {
-		e.check = c.name
-		if ctx.Err() == nil && (works || !c.scripts) {
-			c.run()
+		if check.canRun && ctx.Err() == nil {
+			c.check = check.name
+			check.run()
 		}
 	}
-	return e.findings
+	return c.findings
 }
 
-// add leaves out what another primary has shown already.
-func (e *exam) add(status Status, found, cost, change string) {
-	if f := (Finding{e.check, status, found, cost, change}); !slices.Contains(e.findings, f) {
-		e.findings = append(e.findings, f)
+// add records a finding of the running check, unless another primary has given the same one.
+func (c *checker) add(status Status, found, cost, change string) {
+	f := Finding{c.check, status, found, cost, change}
+	if !slices.Contains(c.findings, f) {
+		c.findings = append(c.findings, f)
 	}
 }
 
-func (e *exam) ok(found string)                 { e.add(OK, found, "", "") }
-func (e *exam) warn(found, cost, change string) { e.add(Warn, found, cost, change) }
-func (e *exam) fail(found, cost, change string) { e.add(Fail, found, cost, change) }
+func (c *checker) ok(found string)                 { c.add(OK, found, "", "") }
+func (c *checker) warn(found, cost, change string) { c.add(Warn, found, cost, change) }
+func (c *checker) fail(found, cost, change string) { c.add(Fail, found, cost, change) }
 
-func (e *exam) scratchKey() string { return fmt.Sprintf("%s:{%s:}:doctor", e.prefix, rand.Text()[:10]) }
+func (c *checker) scratchKey() string {
+	return fmt.Sprintf("%s:{%s:}:doctor", c.prefix, rand.Text()[:10])
+}
 
-func (e *exam) chooseKeys() {
+// chooseKeys picks a scratch key for each primary of a Cluster. Behind a proxy that hides its
+// shards, it picks enough random keys to be likely to reach them all.
+func (c *checker) chooseKeys() {
 	const hiddenShardKeys, clusterTries = 32, 4096
 	byNode := make(map[string]string)
-	if cluster, ok := e.rdb.(*redis.ClusterClient); ok {
+	if cluster, ok := c.rdb.(*redis.ClusterClient); ok {
 		for range clusterTries {
-			key := e.scratchKey()
-			node, err := cluster.MasterForKey(e.ctx, key)
+			key := c.scratchKey()
+			node, err := cluster.MasterForKey(c.ctx, key)
 			if err != nil {
 				break
 			}
 			byNode[node.Options().Addr] = key
 		}
 	}
-	e.keys = slices.Collect(maps.Values(byNode))
-	for len(e.keys) == 0 || e.link.HidesShards() && len(e.keys) < hiddenShardKeys {
-		e.keys = append(e.keys, e.scratchKey())
+	c.keys = slices.Collect(maps.Values(byNode))
+	for len(c.keys) == 0 || c.executor.HidesShards() && len(c.keys) < hiddenShardKeys {
+		c.keys = append(c.keys, c.scratchKey())
 	}
 }
 
-func (e *exam) removeKeys() {
-	e.onEachShard(&redisx.Call{Command: "del"})
-}
-
-func (e *exam) onEachShard(call *redisx.Call) []*redisx.Op {
-	ops := make([]*redisx.Op, len(e.keys))
-	for i := range e.keys {
-		ops[i] = &redisx.Op{Call: call, Keys: e.keys[i : i+1]}
+// onEachShard runs call on each scratch key, and returns the finished ops.
+func (c *checker) onEachShard(call *redisx.Call) []*redisx.Op {
+	ops := make([]*redisx.Op, len(c.keys))
+	for i := range c.keys {
+		ops[i] = &redisx.Op{Call: call, Keys: c.keys[i : i+1]}
 	}
-	e.link.Do(ops...)
+	c.executor.Do(ops...)
 	return ops
 }
 
 // info returns a section of each primary's INFO.
-func (e *exam) info(section string) (all []map[string]string, err error) {
+func (c *checker) info(section string) (all []map[string]string, err error) {
 	var mu sync.Mutex
-	ask := func(ctx context.Context, node *redis.Client) error {
+	query := func(ctx context.Context, node *redis.Client) error {
 		sections, err := node.InfoMap(ctx, section).Result()
 		mu.Lock()
 		defer mu.Unlock()
 		all = slices.AppendSeq(all, maps.Values(sections))
 		return err
 	}
-	switch rdb := e.rdb.(type) {
+	switch rdb := c.rdb.(type) {
 	case *redis.ClusterClient:
-		err = rdb.ForEachMaster(e.ctx, ask)
+		err = rdb.ForEachMaster(c.ctx, query)
 	case *redis.Client:
-		err = ask(e.ctx, rdb)
+		err = query(c.ctx, rdb)
 	}
 	return all, err
 }
 
-// warnings is a slog.Handler that keeps the last warning.
-type warnings struct {
-	mu   sync.Mutex
-	last string
-}
+// A lastWarning is a slog.Handler that keeps the message of the executor's last warning.
+type lastWarning struct{ message atomic.Value }
 
-func (*warnings) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelWarn }
-func (w *warnings) WithAttrs([]slog.Attr) slog.Handler             { return w }
-func (w *warnings) WithGroup(string) slog.Handler                  { return w }
+func (*lastWarning) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelWarn }
+func (w *lastWarning) WithAttrs([]slog.Attr) slog.Handler             { return w }
+func (w *lastWarning) WithGroup(string) slog.Handler                  { return w }
 
-func (w *warnings) Handle(_ context.Context, r slog.Record) error {
-	w.swap(r.Message)
+func (w *lastWarning) Handle(_ context.Context, r slog.Record) error {
+	w.message.Store(r.Message)
 	return nil
 }
 
-func (w *warnings) swap(message string) (last string) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	last, w.last = w.last, message
-	return last
+// take returns the message, or "", and forgets it.
+func (w *lastWarning) take() string {
+	message, _ := w.message.Swap("").(string)
+	return message
 }

@@ -12,47 +12,53 @@ import (
 	"github.com/corral/corral/internal/redisx/pubsub"
 )
 
-func (e *exam) pubsub() {
-	if problem := e.echo(notification.Channel(e.prefix)); problem != "" {
-		e.warn(problem,
-			"Timers stand in: other instances see a write within a quarter of MaxLag, a write waits that long for Strict readers, and waiters poll.",
-			fmt.Sprintf("Grant &%s:* +publish +subscribe +unsubscribe, or use an endpoint that has pub/sub.", e.prefix))
+// pubsub checks that messages arrive on the channels of caches and of locks.
+func (c *checker) pubsub() {
+	if problem := c.echo(notification.Channel(c.prefix)); problem != "" {
+		c.warn(problem,
+			"Polling replaces notifications: other instances see a write within a quarter of MaxLag, "+
+				"a write waits that long for Strict readers, and waiters poll.",
+			fmt.Sprintf("Grant &%s:* +publish +subscribe +unsubscribe, or use an endpoint that has pub/sub.", c.prefix))
 		return
 	}
-	e.ok("a hint came back")
-	for _, family := range []string{"corral_lock_", "redisson_"} {
-		if e.echo(family+"doctor") != "" {
-			e.warn("refused: the channels of locks", "Lock waiters poll, and Java's are not woken. Caches do not need these.", "Grant &corral_lock_* &redisson_*.")
+	c.ok("a notification came back")
+	for _, channelPrefix := range []string{"corral_lock_", "redisson_"} {
+		if c.echo(channelPrefix+"doctor") != "" {
+			c.warn("refused: the channels of locks", "Lock waiters poll, and Java's are not woken. Caches do not need these.",
+				"Grant &corral_lock_* &redisson_*.")
 			return
 		}
 	}
 }
 
-// echo publishes a hint that instances ignore, and returns why it did not come back.
-func (e *exam) echo(channel string) (problem string) {
+// echo subscribes to channel and publishes a message that instances ignore. It returns why the
+// message did not come back, or "" if it did.
+func (c *checker) echo(channel string) (problem string) {
 	message := rand.Text() + " doctor"
-	heard := make(chan struct{}, 1)
-	hub := pubsub.New(e.rdb, pubsub.Options{Timeout: e.timeout, Logger: slog.New(slog.DiscardHandler)})
+	received := make(chan struct{}, 1)
+	hub := pubsub.New(c.rdb, pubsub.Options{Timeout: c.timeout, Logger: slog.New(slog.DiscardHandler)})
 	defer hub.Close()
-	hints := hub.Subscribe(channel, pubsub.Handler{Ready: func() {}, Message: func(payload string) {
+	subscription := hub.Subscribe(channel, pubsub.Handler{Ready: func() {}, Message: func(payload string) {
 		if payload == message {
-			syncx.TrySend(heard)
+			syncx.TrySend(received)
 		}
 	}})
-	for began := time.Now(); !hints.Live(); time.Sleep(5 * time.Millisecond) {
-		if hub.Refused() || e.ctx.Err() != nil {
+	for began := time.Now(); !subscription.Live(); time.Sleep(5 * time.Millisecond) {
+		if hub.Refused() || c.ctx.Err() != nil {
 			return "SUBSCRIBE is refused"
-		} else if time.Since(began) > e.timeout {
-			return "SUBSCRIBE got no answer"
+		}
+		if time.Since(began) > c.timeout {
+			return "SUBSCRIBE got no reply"
 		}
 	}
-	op := redisx.Op{Call: &redisx.Call{Script: publishScript}, Keys: e.keys[:1], Args: []any{channel, message}}
-	e.link.Do(&op)
+
+	op := redisx.Op{Call: &redisx.Call{Script: publishScript}, Keys: c.keys[:1], Args: []any{channel, message}}
+	c.executor.Do(&op)
 	select {
-	case <-heard:
+	case <-received:
 		return ""
-	case <-e.ctx.Done():
-	case <-time.After(e.timeout):
+	case <-c.ctx.Done():
+	case <-time.After(c.timeout):
 	}
 	return "a message that was published did not come back"
 }

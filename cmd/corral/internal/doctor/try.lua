@@ -1,11 +1,17 @@
--- try.lua: runs a command beside a scratch string. Commands for other types get as far as WRONGTYPE,
--- which shows that they are allowed, and create nothing.
+-- try.lua: finds out whether a script may run a command, by running it on a scratch string. A
+-- command for another type fails with WRONGTYPE, which shows that it is allowed, and creates
+-- nothing.
 -- KEYS  1 the scratch key
 -- ARGV  the command and its arguments
--- Reply its error's text, or ''
+-- Reply the text of the command's error, or ''
 
-redis.call('SET', KEYS[1], 'x', 'PX', 30000)
+local scratch = KEYS[1]
+local TTL_MS = 30000
+
+redis.call('SET', scratch, 'x', 'PX', TTL_MS)
 local ran, reply = pcall(redis.pcall, unpack(ARGV))
-redis.call('SET', KEYS[1], 'x', 'PX', 30000) -- the command may have taken its TTL
-if not ran and type(reply) ~= 'table' then return tostring(reply) end
-return type(reply) == 'table' and reply.err or ''
+redis.call('SET', scratch, 'x', 'PX', TTL_MS) -- The command may have removed the key's TTL.
+
+if type(reply) == 'table' then return reply.err or '' end
+if not ran then return tostring(reply) end
+return ''

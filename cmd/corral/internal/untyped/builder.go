@@ -8,40 +8,43 @@ import (
 	"unicode/utf8"
 )
 
-// A builder writes JSON from a stream of tokens, until it is cut. In an object, every other token
-// is a key.
+// A builder writes JSON from a stream of tokens. Inside an object, keys and values alternate. Once
+// the output reaches a bound, the builder is truncated, and ignores further tokens.
 type builder struct {
-	out   bytes.Buffer
-	open  []container
-	outer int // the depth at which it starts
-	room  int
-	cut   bool
+	out       bytes.Buffer
+	open      []container
+	baseDepth int // baseDepth is not 0 if the builder writes a map key for another builder.
+	bytesLeft int
+	truncated bool
 }
 
+// A container is an array or object that has not been closed.
 type container struct {
 	closer byte
 	tokens int
 }
 
-func (b *builder) depth() int { return b.outer + len(b.open) }
+func (c *container) awaitsValue() bool { return c.closer == '}' && c.tokens%2 == 1 }
 
-// next starts a token, and reports whether it is to be written.
-func (b *builder) next() bool {
-	b.cut = b.cut || b.room <= 0 || b.depth() > MaxDepth
-	if b.cut {
+func (b *builder) depth() int { return b.baseDepth + len(b.open) }
+
+// startToken writes what precedes a token, and reports false if the token must be left out.
+func (b *builder) startToken() bool {
+	b.truncated = b.truncated || b.bytesLeft <= 0 || b.depth() > maxDepth
+	if b.truncated {
 		return false
 	}
-	b.separate()
-	b.room -= 2 + 2*b.depth()
+	b.writeSeparator()
+	b.bytesLeft -= 2 + 2*b.depth() // Allow for the token's line break and indentation.
 	return true
 }
 
-func (b *builder) separate() {
+func (b *builder) writeSeparator() {
 	if len(b.open) == 0 {
 		return
 	}
 	c := &b.open[len(b.open)-1]
-	if c.closer == '}' && c.tokens%2 == 1 {
+	if c.awaitsValue() {
 		b.out.WriteByte(':')
 	} else if c.tokens > 0 {
 		b.out.WriteByte(',')
@@ -50,14 +53,14 @@ func (b *builder) separate() {
 }
 
 func (b *builder) begin(opener, closer byte) {
-	if b.next() {
+	if b.startToken() {
 		b.out.WriteByte(opener)
 		b.open = append(b.open, container{closer: closer})
 	}
 }
 
 func (b *builder) end() {
-	if !b.cut {
+	if !b.truncated {
 		b.pop()
 	}
 }
@@ -68,24 +71,24 @@ func (b *builder) pop() {
 }
 
 func (b *builder) scalar(v any) {
-	if !b.next() {
+	if !b.startToken() {
 		return
 	}
-	if number, ok := v.(json.Number); ok && len(number) > b.room {
-		v = string(number)
+	if number, ok := v.(json.Number); ok && len(number) > b.bytesLeft {
+		v = string(number) // Only a string can be truncated.
 	}
-	if text, ok := v.(string); ok && len(text) > max(b.room, 0) {
-		v = text[:max(b.room, 0)] + "…"
-		b.cut = true
+	if text, ok := v.(string); ok && len(text) > max(b.bytesLeft, 0) {
+		v = text[:max(b.bytesLeft, 0)] + "…"
+		b.truncated = true
 	}
 	start := b.out.Len()
 	encoder := json.NewEncoder(&b.out)
 	encoder.SetEscapeHTML(false)
-	if encoder.Encode(v) != nil { // NaN or an infinity
+	if encoder.Encode(v) != nil { // JSON has no NaN or infinity.
 		_ = encoder.Encode(fmt.Sprint(v))
 	}
-	b.out.Truncate(b.out.Len() - 1) // its newline
-	b.room -= b.out.Len() - start
+	b.out.Truncate(b.out.Len() - 1) // Encode has added a newline.
+	b.bytesLeft -= b.out.Len() - start
 }
 
 func (b *builder) bytes(data []byte) {
@@ -105,18 +108,18 @@ func (b *builder) text(s string) {
 }
 
 func (b *builder) hex(data []byte) {
-	b.scalar("0x" + hex.EncodeToString(data[:min(len(data), MaxBytes)]))
+	b.scalar("0x" + hex.EncodeToString(data[:min(len(data), maxBytes)]))
 }
 
-// finish marks where the value was cut, and closes what is open.
+// finish returns the JSON. If it was truncated, finish marks the place and closes the containers.
 func (b *builder) finish() []byte {
 	mark := func() {
-		b.separate()
+		b.writeSeparator()
 		b.out.WriteString(`"…"`)
 	}
 	if n := len(b.open); n > 0 {
 		mark()
-		if b.open[n-1].closer == '}' && b.open[n-1].tokens%2 == 1 {
+		if b.open[n-1].awaitsValue() {
 			mark()
 		}
 	} else if b.out.Len() == 0 {
@@ -128,11 +131,11 @@ func (b *builder) finish() []byte {
 	return b.out.Bytes()
 }
 
-// json copies valid JSON.
+// json writes data, which must be valid JSON.
 func (b *builder) json(data []byte) {
 	d := json.NewDecoder(bytes.NewReader(data))
 	d.UseNumber()
-	for token, err := d.Token(); err == nil && !b.cut; token, err = d.Token() {
+	for token, err := d.Token(); err == nil && !b.truncated; token, err = d.Token() {
 		switch token {
 		case json.Delim('['):
 			b.begin('[', ']')

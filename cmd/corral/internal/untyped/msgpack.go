@@ -13,7 +13,7 @@ import (
 	"github.com/corral/corral/internal/value/timezone"
 )
 
-// An unpacker reads MessagePack that has been checked, so its reads cannot fail.
+// An unpacker reads MessagePack that has been validated, so it ignores errors.
 type unpacker struct {
 	*vmsgpack.Decoder
 	data []byte
@@ -30,21 +30,24 @@ func (u unpacker) rest() []byte { return u.data[len(u.data)-u.in.Len():] }
 func (u unpacker) value(b *builder) {
 	for u.atTypePair() {
 		_, _ = u.DecodeArrayLen()
-		_ = u.Skip()
+		_ = u.Skip() // The type name is not shown.
 	}
-	switch first := u.rest()[0]; {
+	first := u.rest()[0]
+	switch {
 	case msgpcode.IsFixedMap(first) || first == msgpcode.Map16 || first == msgpcode.Map32:
 		n, _ := u.DecodeMapLen()
-		for b.begin('{', '}'); n > 0 && !b.cut; n-- {
+		b.begin('{', '}')
+		for ; n > 0 && !b.truncated; n-- {
 			u.key(b)
-			if !b.cut {
+			if !b.truncated {
 				u.value(b)
 			}
 		}
 		b.end()
 	case msgpcode.IsFixedArray(first) || first == msgpcode.Array16 || first == msgpcode.Array32:
 		n, _ := u.DecodeArrayLen()
-		for b.begin('[', ']'); n > 0 && !b.cut; n-- {
+		b.begin('[', ']')
+		for ; n > 0 && !b.truncated; n-- {
 			u.value(b)
 		}
 		b.end()
@@ -62,33 +65,36 @@ func (u unpacker) value(b *builder) {
 	}
 }
 
-// atTypePair reports whether the next value comes with the name of its Go type.
+// atTypePair reports whether the next value is a pair of a Go type's name and a value, which is how
+// the codec writes an interface. The name is an extension: Ext8, its length, and then ExtType.
 func (u unpacker) atTypePair() bool {
 	next := u.rest()
 	return next[0] == msgpcode.FixedArrayLow|2 && next[1] == msgpcode.Ext8 && int8(next[3]) == msgpack.ExtType
 }
 
+// key writes a map key of any type as a string, since JSON allows no other keys.
 func (u unpacker) key(b *builder) {
-	key := builder{outer: b.depth(), room: b.room}
+	key := builder{baseDepth: b.depth(), bytesLeft: b.bytesLeft}
 	u.value(&key)
-	spelt := key.finish()
-	text := string(spelt)
-	if spelt[0] == '"' {
-		_ = json.Unmarshal(spelt, &text)
+	keyJSON := key.finish()
+	text := string(keyJSON)
+	if keyJSON[0] == '"' {
+		_ = json.Unmarshal(keyJSON, &text)
 	}
 	b.scalar(text)
-	b.cut = b.cut || key.cut
+	b.truncated = b.truncated || key.truncated
 }
 
+// extension writes a time as RFC 3339 text, and any other extension as its number and bytes.
 func (u unpacker) extension(b *builder) {
-	const timestamp = -1
+	const extTimestamp = -1
 	start := u.rest()
 	id, size, _ := u.DecodeExtHeader()
 	body := make([]byte, size)
 	_ = u.ReadFull(body)
 	var t time.Time
 	switch {
-	case id == timestamp && vmsgpack.Unmarshal(start, &t) == nil:
+	case id == extTimestamp && vmsgpack.Unmarshal(start, &t) == nil:
 		b.scalar(t.UTC().Format(time.RFC3339Nano))
 		return
 	case id == msgpack.ExtTime:

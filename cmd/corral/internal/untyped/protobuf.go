@@ -6,9 +6,10 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-const digestSize = 8 // of the schema, before the message
+// schemaDigestSize is the size of the digest that the protobuf codec writes before a message.
+const schemaDigestSize = 8
 
-// consumeField takes groups for malformed, as they nest without a length.
+// consumeField splits the first field off data. It rejects groups, which nest without a length.
 func consumeField(data []byte) (number protowire.Number, kind protowire.Type, value, rest []byte, ok bool) {
 	number, kind, n := protowire.ConsumeTag(data)
 	if n < 0 || kind == protowire.StartGroupType {
@@ -28,23 +29,25 @@ func isMessage(data []byte) (ok bool) {
 	return ok
 }
 
-// message writes a field that repeats as an array.
+// message writes a protobuf message as an object. A field that repeats becomes an array.
 func (b *builder) message(data []byte) {
 	b.begin('{', '}')
-	for repeating := false; len(data) > 0 && !b.cut; {
+	inArray := false
+	for len(data) > 0 && !b.truncated {
 		number, kind, value, rest, _ := consumeField(data)
-		following, _, _ := protowire.ConsumeTag(rest)
-		if !repeating {
+		nextNumber, _, _ := protowire.ConsumeTag(rest)
+		if !inArray {
 			b.scalar(strconv.Itoa(int(number)))
-			if following == number {
+			if nextNumber == number {
 				b.begin('[', ']')
 			}
 		}
 		b.field(kind, value)
-		if repeating && following != number {
+		if inArray && nextNumber != number {
 			b.end()
 		}
-		data, repeating = rest, following == number
+		data = rest
+		inArray = nextNumber == number
 	}
 	b.end()
 }
@@ -55,13 +58,15 @@ func (b *builder) field(kind protowire.Type, value []byte) {
 		n, _ := protowire.ConsumeVarint(value)
 		b.scalar(int64(n))
 	case protowire.BytesType:
-		const firstField = '\n' // begins most messages, and few texts
-		if body, _ := protowire.ConsumeBytes(value); len(body) > 0 && (body[0] == firstField || !isText(body)) && isMessage(body) {
+		const firstFieldTag = '\n' // This byte begins most messages, and few texts.
+		body, _ := protowire.ConsumeBytes(value)
+		mayBeMessage := len(body) > 0 && (body[0] == firstFieldTag || !isText(body))
+		if mayBeMessage && isMessage(body) {
 			b.message(body)
 		} else {
 			b.bytes(body)
 		}
-	default: // only the schema tells a float from an integer
+	default: // Only the schema could tell a float from a fixed-size integer.
 		b.hex(value)
 	}
 }

@@ -1,5 +1,6 @@
-// Package untyped shows a codec's bytes as JSON, without their Go type. An entry does not name its
-// codec, so that is told from the bytes.
+// Package untyped shows an encoded value as JSON without knowing its Go type, for corral get. An
+// entry does not name its codec, so Decode guesses it from the bytes. Each format has a method that
+// feeds tokens to a builder (builder.go), which writes the JSON and bounds its size.
 package untyped
 
 import (
@@ -11,57 +12,71 @@ import (
 	"github.com/corral/corral/internal/value/msgpack"
 )
 
-// A Reading ends early, with "…", at either bound.
+// A Decoding is truncated, with "…", at either of these bounds.
 const (
-	MaxBytes = 1 << 20 // about, were it indented
-	MaxDepth = 100
+	maxBytes = 1 << 20 // maxBytes is roughly the size of the JSON once it is indented.
+	maxDepth = 100
 )
 
-var widest = msgpack.Limits{MaxBytes: 1 << 30, MaxDepth: 10_000}
+// msgpackLimits accepts whatever any cache could have stored.
+var msgpackLimits = msgpack.Limits{MaxBytes: 1 << 30, MaxDepth: 10_000}
 
-// A Reading is what bytes mean if Codec wrote them. Binary data becomes a string of "0x" and hex,
-// a map's key that is no string becomes its JSON, and a protobuf field goes by its number.
-type Reading struct {
-	Codec string          `json:"codec"`
-	Value json.RawMessage `json:"value"`
-	Cut   bool            `json:"cut,omitempty"`
+// A Decoding is what some bytes mean if Codec wrote them. Binary data becomes a string of "0x" and
+// hex digits, a map key that is not a string becomes its own JSON, and a protobuf field is named by
+// its number.
+type Decoding struct {
+	Codec     string          `json:"codec"`
+	Value     json.RawMessage `json:"value"`
+	Truncated bool            `json:"cut,omitempty"`
 }
 
-// Read returns one Reading or more, the likeliest first: the byte '5' is 5 in JSON and 53 in
-// MessagePack.
-func Read(data []byte) (readings []Reading) {
+// Decode returns at least one Decoding of data, the likeliest first. There can be several: the byte
+// '5' is 5 in JSON and 53 in MessagePack.
+func Decode(data []byte) (decodings []Decoding) {
 	var inner []byte
 	if codec.Snappy(codec.Raw()).Decode(data, &inner) == nil && len(inner) > 0 {
-		readings = readStructured(inner, "snappy(", ")")
-		if len(readings) == 0 && (isText(inner) || data[0] != 0) {
-			readings = append(readings, read("snappy(raw)", inner, (*builder).bytes))
+		decodings = decodeStructured(inner)
+		// The Snappy codec marks uncompressed bytes with a 0, which is weak evidence by itself.
+		if len(decodings) == 0 && (isText(inner) || data[0] != 0) {
+			decodings = append(decodings, decodeAs("raw", inner, (*builder).bytes))
+		}
+		for i := range decodings {
+			decodings[i].Codec = "snappy(" + decodings[i].Codec + ")"
 		}
 	}
-	if readings = append(readings, readStructured(data, "", "")...); len(readings) == 0 || len(data) == 1 && isText(data) {
-		readings = append(readings, read("raw", data, (*builder).bytes))
+
+	decodings = append(decodings, decodeStructured(data)...)
+	oneCharacter := len(data) == 1 && isText(data)
+	if len(decodings) == 0 || oneCharacter {
+		decodings = append(decodings, decodeAs("raw", data, (*builder).bytes))
 	}
-	return readings
+	return decodings
 }
 
-func readStructured(data []byte, before, after string) (readings []Reading) {
-	if widest.Check(data) == nil {
-		readings = append(readings, read(before+"msgpack"+after, data, (*builder).msgpack))
+func decodeStructured(data []byte) (decodings []Decoding) {
+	if msgpackLimits.Check(data) == nil {
+		decodings = append(decodings, decodeAs("msgpack", data, (*builder).msgpack))
 	}
 	if utf8.Valid(data) && json.Valid(data) {
-		readings = append(readings, read(before+"json"+after, data, (*builder).json))
+		decodings = append(decodings, decodeAs("json", data, (*builder).json))
 	}
-	if len(readings) == 0 && len(data) > digestSize && !isText(data) && isMessage(data[digestSize:]) {
-		readings = append(readings, read(before+"protobuf"+after, data[digestSize:], (*builder).message))
+	if len(decodings) > 0 || len(data) <= schemaDigestSize || isText(data) {
+		return decodings
 	}
-	return readings
+	if message := data[schemaDigestSize:]; isMessage(message) {
+		decodings = append(decodings, decodeAs("protobuf", message, (*builder).message))
+	}
+	return decodings
 }
 
-func read(name string, data []byte, format func(*builder, []byte)) Reading {
-	b := builder{room: MaxBytes}
-	format(&b, data)
-	return Reading{name, b.finish(), b.cut}
+func decodeAs(codecName string, data []byte, write func(*builder, []byte)) Decoding {
+	b := builder{bytesLeft: maxBytes}
+	write(&b, data)
+	value := b.finish()
+	return Decoding{codecName, value, b.truncated}
 }
 
+// isText reports whether data is UTF-8 with no control characters other than white space.
 func isText(data []byte) bool {
 	for _, r := range string(data) {
 		if r == utf8.RuneError || unicode.IsControl(r) && !unicode.IsSpace(r) {

@@ -26,9 +26,10 @@ func encode[V any](t testing.TB, c codec.Codec, v V) []byte {
 	return data
 }
 
-func TestReadings(t *testing.T) {
+func TestDecodings(t *testing.T) {
 	type point struct{ Y, X int }
 	noon := time.Date(2024, 5, 6, 12, 0, 0, 5, time.UTC)
+	list := structpb.NewListValue(&structpb.ListValue{Values: []*structpb.Value{structpb.NewBoolValue(true)}})
 	long := strings.Repeat("a", 2000)
 	for _, c := range []struct {
 		data         []byte
@@ -43,8 +44,8 @@ func TestReadings(t *testing.T) {
 		{encode(t, standard, map[int]bool{7: true}), "snappy(msgpack)", `{"7":true}`},
 		{encode(t, standard, map[point]*int{{1, 2}: nil}), "snappy(msgpack)", `{"{\"Y\":1,\"X\":2}":null}`},
 		{encode(t, standard, map[time.Time]string{noon: "<"}), "snappy(msgpack)", `{"2024-05-06T12:00:00.000000005Z":"<"}`},
-		{encode(t, standard, []any{5, []int{1}, math.NaN(), float32(0.1), []byte{0, 255}, "\xff", netip.MustParseAddr("1.2.3.4")}), "snappy(msgpack)",
-			`[5,[1],"NaN",0.1,"0x00ff","0xff","0x01020304"]`},
+		{encode(t, standard, []any{5, []int{1}, math.NaN(), float32(0.1), []byte{0, 255}, "\xff", netip.MustParseAddr("1.2.3.4")}),
+			"snappy(msgpack)", `[5,[1],"NaN",0.1,"0x00ff","0xff","0x01020304"]`},
 		{encode(t, codec.Msgpack(), []string{"a"}), "msgpack", `["a"]`},
 		{encode(t, codec.JSON(), point{1, 1 << 60}), "json", `{"Y":1,"X":1152921504606846976}`},
 		{encode(t, codec.Snappy(codec.JSON()), []string{long}), "snappy(json)", `["` + long + `"]`},
@@ -52,53 +53,53 @@ func TestReadings(t *testing.T) {
 		{encode(t, codec.Raw(), ""), "raw", `""`},
 		{encode(t, codec.Snappy(codec.Raw()), long), "snappy(raw)", `"` + long + `"`},
 		{encode(t, protobuf.Codec(), &fieldmaskpb.FieldMask{Paths: []string{"ab", "cd"}}), "protobuf", `{"1":["ab","cd"]}`},
-		{encode(t, codec.Snappy(protobuf.Codec()), structpb.NewListValue(&structpb.ListValue{Values: []*structpb.Value{structpb.NewBoolValue(true)}})),
-			"snappy(protobuf)", `{"6":{"1":{"4":1}}}`},
-		{[]byte{0xdd, 0xff, 0xff, 0xff, 0xff}, "raw", `"0xddffffffff"`}, // a forged length
+		{encode(t, codec.Snappy(protobuf.Codec()), list), "snappy(protobuf)", `{"6":{"1":{"4":1}}}`},
+		{[]byte{0xdd, 0xff, 0xff, 0xff, 0xff}, "raw", `"0xddffffffff"`}, // The length is forged.
 	} {
-		if got := Read(c.data)[0]; got.Codec != c.codec || string(got.Value) != c.value || got.Cut {
+		if got := Decode(c.data)[0]; got.Codec != c.codec || string(got.Value) != c.value || got.Truncated {
 			t.Errorf("got %s %s, want %s %s", got.Codec, got.Value, c.codec, c.value)
 		}
 	}
 }
 
-func TestOneDigitHasSeveralReadings(t *testing.T) {
-	if got, _ := json.Marshal(Read([]byte("5"))); string(got) != `[{"codec":"msgpack","value":53},{"codec":"json","value":5},{"codec":"raw","value":"5"}]` {
+func TestOneDigitHasSeveralDecodings(t *testing.T) {
+	got, _ := json.Marshal(Decode([]byte("5")))
+	if string(got) != `[{"codec":"msgpack","value":53},{"codec":"json","value":5},{"codec":"raw","value":"5"}]` {
 		t.Error(string(got))
 	}
 }
 
-func checkBounds(t *testing.T, r Reading) {
+func checkBounds(t *testing.T, r Decoding) {
 	var indented bytes.Buffer
-	if err := json.Indent(&indented, r.Value, "", "  "); err != nil || indented.Len() > 7*MaxBytes { // an escape is six bytes
+	if err := json.Indent(&indented, r.Value, "", "  "); err != nil || indented.Len() > 7*maxBytes { // An escape is six bytes.
 		t.Errorf("%s: %d bytes, %v: %.200s", r.Codec, indented.Len(), err, r.Value)
 	}
 }
 
-func TestLargeAndDeepValuesAreCut(t *testing.T) {
+func TestLargeAndDeepValuesAreTruncated(t *testing.T) {
 	nested := func(opener byte, n int) []byte { return append(bytes.Repeat([]byte{opener}, n), 1) }
 	for name, data := range map[string][]byte{
-		"a long string":    encode(t, standard, map[string]string{"k": strings.Repeat("é", MaxBytes)}),
-		"many numbers":     encode(t, standard, make([]int, MaxBytes)),
+		"a long string":    encode(t, standard, map[string]string{"k": strings.Repeat("é", maxBytes)}),
+		"many numbers":     encode(t, standard, make([]int, maxBytes)),
 		"deep arrays":      nested(0x91, 5000),
 		"keys inside keys": append(nested(0x81, 90), bytes.Repeat([]byte{1}, 90)...),
 		"deep JSON":        []byte(strings.Repeat(`{"a":`, 5000) + "1" + strings.Repeat("}", 5000)),
-		"binary":           bytes.Repeat([]byte{0xc1}, MaxBytes),
+		"binary":           bytes.Repeat([]byte{0xc1}, maxBytes),
 	} {
-		r := Read(data)[0]
+		r := Decode(data)[0]
 		checkBounds(t, r)
-		if !r.Cut || !bytes.Contains(r.Value, []byte("…")) {
-			t.Errorf("%s: not cut", name)
+		if !r.Truncated || !bytes.Contains(r.Value, []byte("…")) {
+			t.Errorf("%s: not truncated", name)
 		}
 	}
 }
 
-func FuzzRead(f *testing.F) {
+func FuzzDecode(f *testing.F) {
 	f.Add(encode(f, standard, map[any]any{1: time.Unix(1, 0).UTC(), "a": []int{1}}))
 	f.Add(encode(f, protobuf.Codec(), &fieldmaskpb.FieldMask{Paths: []string{"ab", "cd"}}))
 	f.Add([]byte(`{"a":[1,null]}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		for _, r := range Read(data) {
+		for _, r := range Decode(data) {
 			checkBounds(t, r)
 		}
 	})

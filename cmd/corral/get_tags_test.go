@@ -17,7 +17,7 @@ func TestGetShowsOnlyAValuesOwnTags(t *testing.T) {
 	Equal(t, "tags", len(decode[report](s.run("get", "users", "ann", "-json").expect(0)).Entries[0].Tags), 1)
 }
 
-func TestGetBlamesNoTagInACacheWithoutTags(t *testing.T) {
+func TestGetReportsNoDeletedTagInACacheWithoutTags(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, Real(t))
 	c, err := cache.New(s.client("web-1"), "plain", cache.Options[string, int]{TTL: time.Hour})

@@ -9,7 +9,7 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-func TestTheCommandIsNoOtherKeyType(t *testing.T) {
+func TestTheCommandDoesNotCountAsAnotherKeyFormat(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, Real(t))
 	type key struct{ Tenant, User int }
@@ -38,11 +38,11 @@ func TestQuotedKeysAndUUIDsHaveVariants(t *testing.T) {
 		"'F47AC10B-58CC-4372-A567-0E02B2C3D479', ": id,
 		"'F47AC10B-58CC-4372-A567-0E02B2C3D479'":   "F47AC10B-58CC-4372-A567-0E02B2C3D479",
 	} {
-		variants := spell([]string{given}).spellings
+		variants := withVariants(given)
 		Equal(t, given+" is deleted as given", slices.Contains(variants, given), true)
 		Equal(t, given+" is deleted as "+meant, slices.Contains(variants, meant), true)
 	}
 	for _, given := range []string{"'", "'alice", "“alice'", "CAFE", "ORDER-10B-58CC-4372-A567-0E02B2C3D47"} {
-		Equal(t, "variants of "+given, len(spell([]string{given}).spellings), 1)
+		Equal(t, "variants of "+given, len(withVariants(given)), 1)
 	}
 }

@@ -9,12 +9,6 @@ import (
 	"golang.org/x/text/unicode/norm"
 )
 
-// A targetList is the keys or tags that a command is to delete.
-type targetList struct {
-	given     int      // The user gave this many.
-	spellings []string // These are deleted: each text as it was given, and whatever else it may mean.
-}
-
 var colourCode = regexp.MustCompile("\x1b\\[[0-9;]*[mK]")
 
 // cleanups undo, in order, what terminals, editors and spreadsheets do to a line.
@@ -27,16 +21,16 @@ var cleanups = []func(string) string{
 	func(text string) string { return strings.TrimFunc(text, isBlank) },
 }
 
-// spell returns all that texts may mean. A key can really end in a space or be in quotes, and only
-// its user knows. Deleting too much from a cache costs a load, while deleting too little leaves a
-// wrong value, so every spelling is deleted.
-func spell(texts []string) targetList {
-	list := targetList{given: len(texts)}
+// withVariants returns each of texts, followed by its variants: the other keys or tags that the
+// user may have meant by it. A key can really end in a space or be in quotes, and only the user
+// knows. Deleting too much from a cache costs a load, while deleting too little leaves a wrong
+// value, so every variant is deleted.
+func withVariants(texts ...string) (all []string) {
 	for _, text := range texts {
-		spellings := []string{text}
-		add := func(spelling string) {
-			if spelling != "" && !slices.Contains(spellings, spelling) {
-				spellings = append(spellings, spelling)
+		variants := []string{text}
+		add := func(variant string) {
+			if variant != "" && !slices.Contains(variants, variant) {
+				variants = append(variants, variant)
 			}
 		}
 		for _, clean := range cleanups {
@@ -47,16 +41,16 @@ func spell(texts []string) targetList {
 		// An accent can be part of its letter or a character of its own.
 		add(norm.NFC.String(text))
 		add(norm.NFD.String(text))
-		list.spellings = append(list.spellings, spellings...)
+		all = append(all, variants...)
 	}
-	return list
+	return all
 }
 
-// isBlank includes characters without width, which come along with text from a web page.
+// isBlank reports whether r is a space, or a zero-width character such as web pages leave in text.
 func isBlank(r rune) bool { return unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) }
 
 func withoutColours(text string) string {
-	if !strings.Contains(text, "\x1b") { // This spares a million lines the regular expression.
+	if !strings.Contains(text, "\x1b") { // The regular expression is slow for a million lines.
 		return text
 	}
 	return colourCode.ReplaceAllString(text, "")

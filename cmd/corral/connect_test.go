@@ -12,6 +12,9 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/internal/testenv/faultnet"
 	"github.com/corral/corral/internal/testenv/redisproc"
@@ -26,13 +29,34 @@ func file(t *testing.T, text string) string {
 	return path
 }
 
-// This goes no further than parseURL, so that a mistake in that dials nothing.
+// The test calls only parseURL, so that even a bug in parseURL dials no default address.
 func TestThereIsNoDefaultAddress(t *testing.T) {
-	for _, url := range []string{"", " ", "redis://", "redis:///0", "rediss://:6379", "redis://:pw@", "redis:x", "redis://?master_name=m", "unix://", "host:6379"} {
+	for _, url := range []string{
+		"", " ", "redis://", "redis:///0", "rediss://:6379", "redis://:pw@", "redis:x",
+		"redis://?master_name=m", "unix://", "host:6379",
+	} {
 		if _, err := parseURL(url); err == nil {
-			t.Errorf("%q is taken", url)
+			t.Errorf("%q is accepted", url)
 		}
 	}
+}
+
+func TestTheURLCannotChooseTimeoutsOrReplicas(t *testing.T) {
+	addr := Real(t).Servers[0].Addr
+	newRedis := func(query string) redis.UniversalClient {
+		u, err := parseURL("redis://" + addr + "?" + query)
+		Must(t, err)
+		rdb, err := (&options{timeout: 7 * time.Second}).newRedis(*u, false)
+		Must(t, err)
+		t.Cleanup(func() { _ = rdb.Close() })
+		return rdb
+	}
+	for _, query := range []string{"read_timeout=1", "master_name=m&read_timeout=1"} {
+		Equal(t, "the timeout with "+query, newRedis(query).(*redis.Client).Options().ReadTimeout, 7*time.Second)
+	}
+	cluster := newRedis("read_only=true&route_randomly=true&route_by_latency=true").(*redis.ClusterClient).Options()
+	Equal(t, "a Cluster's timeout", cluster.DialTimeout, 7*time.Second)
+	Equal(t, "a Cluster reads from replicas", cluster.ReadOnly, false)
 }
 
 func TestMistakesInArguments(t *testing.T) {
@@ -94,7 +118,7 @@ func TestPasswordsAndConfigurationFiles(t *testing.T) {
 	corral(t, "redis://app:x"+password+"@"+addr, nil, "caches").expect(1, "WRONGPASS").lacks(password)
 	corral(t, "", nil, "caches", "-config", filepath.Join(t.TempDir(), "none")).expect(1, "no such file")
 
-	// The whole program, for go-redis's own log.
+	// Run the program in a process of its own, so that any log line of go-redis would show too.
 	echoing := newSite(t, r.Behind(t, func(args []string) []string { return faultnet.Refusal("ERR \x1b[2J " + strings.Join(args, " ")) }))
 	addr = strings.TrimPrefix(echoing.url, "redis://")
 	for _, args := range [][]string{
@@ -128,7 +152,7 @@ func TestTLS(t *testing.T) {
 	addr := listener.Addr().String()
 	authority := file(t, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: issuer.Certificate().Raw})))
 
-	corral(t, "rediss://"+addr, nil, "doctor", "-cacert", authority).expect(0, "a hint came back")
+	corral(t, "rediss://"+addr, nil, "doctor", "-cacert", authority).expect(0, "a notification came back")
 	corral(t, "rediss://"+addr, nil, "caches").expect(1, "-cacert")
 	corral(t, "rediss://"+addr, nil, "caches", "-cacert", file(t, "x")).expect(1, "no certificate")
 	corral(t, "rediss://"+addr, nil, "caches", "-cert", authority).expect(1, "-cert and -key")
@@ -146,7 +170,9 @@ func TestAddressesThatCannotServe(t *testing.T) {
 	s := newSite(t, r)
 	s.open("users")
 	Must(t, r.Servers[0].Admin.Wait(ctx, 1, 0).Err())
-	Eventually(t, "the ledger on the replica", func() bool { return r.Servers[1].Admin.Exists(ctx, s.prefix+":{users}:ledger").Val() == 1 })
+	Eventually(t, "the invalidation log is on the replica", func() bool {
+		return r.Servers[1].Admin.Exists(ctx, s.prefix+":{users}:ledger").Val() == 1
+	})
 
 	s.url = "redis://" + r.Servers[1].Addr
 	s.run("del", "users", "1").expect(1, "not delivered", "give the primary's address")
