@@ -1,4 +1,6 @@
-// Package keyid hashes the text of a key or a tag to a 64-bit ID.
+// Package keyid hashes the text of a key or a tag to a 64-bit ID. L1, the invalidation log and
+// notifications name keys and tags by their IDs. Releases share IDs through Redis, so the hash must
+// never change.
 package keyid
 
 import (
@@ -10,22 +12,23 @@ import (
 	"github.com/cespare/xxhash/v2"
 )
 
-// An ID stands for a key or a tag in hints and in the ledger, which so stay
-// small and free of users' text. Two keys with one ID invalidate each other.
+// An ID stands for a key or a tag. IDs keep the log and its notifications small, and free of users'
+// text. Two keys with the same ID invalidate each other.
 type ID uint64
 
 const idDigits = 16
 
-// Of returns the ID of a key's or a tag's text: that of the integer which it
-// spells, or else its xxHash64.
+// Of returns the ID of a key's or a tag's text. An integer in its usual decimal form has the ID
+// that OfInteger gives. Any other text has its xxHash64.
 func Of(text string) ID {
-	if text == "" || text[0] > '9' { // most texts
+	if text == "" || text[0] > '9' { // Most texts are ruled out as integers by their first byte.
 		return ID(xxhash.Sum64String(text))
 	}
 	digits, negative := strings.CutPrefix(text, "-")
-	if digits == "" || len(digits) > 20 || digits[0] == '0' && text != "0" {
+	if digits == "" || len(digits) > 20 || (digits[0] == '0' && text != "0") {
 		return ID(xxhash.Sum64String(text))
 	}
+
 	var n uint64
 	for i := range len(digits) {
 		digit := digits[i] - '0'
@@ -40,14 +43,14 @@ func Of(text string) ID {
 	return OfInteger(n)
 }
 
-// OfInteger returns the ID of an integer, given in two's complement. No two have
-// the same, so an integer key can be looked up without its text.
+// OfInteger returns the ID of an integer, given in two's complement. No two integers have the same
+// ID, so an integer key can be looked up without its text.
 func OfInteger(n uint64) ID {
 	n *= 0x9e3779b97f4a7c15
 	return ID(n ^ n>>32)
 }
 
-// Format writes ids end to end, each as 16 hex digits.
+// Format returns ids end to end, each as 16 hex digits.
 func Format(ids ...ID) string {
 	text := make([]byte, 0, len(ids)*idDigits)
 	for _, id := range ids {
@@ -56,15 +59,16 @@ func Format(ids ...ID) string {
 	return string(text)
 }
 
-// Parse reads what Format wrote.
+// Parse is the inverse of Format.
 func Parse(text string) (ids []ID, ok bool) { return AppendParsed(nil, text) }
 
-// AppendParsed is Parse, in the memory of ids.
+// AppendParsed is like Parse, but appends to ids.
 func AppendParsed(ids []ID, text string) (_ []ID, ok bool) {
 	if len(text)%idDigits != 0 {
 		return nil, false
 	}
-	for ids = slices.Grow(ids, len(text)/idDigits); text != ""; text = text[idDigits:] {
+	ids = slices.Grow(ids, len(text)/idDigits)
+	for ; text != ""; text = text[idDigits:] {
 		var raw [8]byte
 		if _, err := hex.Decode(raw[:], []byte(text[:idDigits])); err != nil {
 			return nil, false
@@ -74,14 +78,13 @@ func AppendParsed(ids []ID, text string) (_ []ID, ok bool) {
 	return ids, true
 }
 
-// likelyInteger bounds the integers that an ID is taken for. One hash in two million passes for
-// one.
-const likelyInteger = 1 << 42
-
-// Integer returns the integer whose ID this is, unless that is so large that id is more likely a
-// text's hash.
+// Integer is the inverse of OfInteger. Every ID maps to some integer, so ok reports whether n is
+// small enough to be a likely key. One text's hash in two million passes that test too.
 func (id ID) Integer() (n int64, ok bool) {
-	const inverse = 0xf1de83e19937733d // of OfInteger's multiplier
+	const (
+		likelyInteger = 1 << 42
+		inverse       = 0xf1de83e19937733d // Multiplying by this undoes OfInteger's multiplication.
+	)
 	n = int64(uint64(id^id>>32) * inverse)
 	return n, -likelyInteger < n && n < likelyInteger
 }

@@ -1,14 +1,16 @@
-// Package directory keeps the names of the caches under a prefix in one Redis hash, so that a
-// process can delete tags in caches that it has not opened.
+// Package directory keeps the names of all caches under a key prefix in one Redis hash, so that
+// Client.DeleteTags can reach caches which this process has not opened. Package l2 has one
+// Directory for each Client. To list a cache is to add its name. Read directory.go first.
 //
-// Redis can lose the hash, and an older release does not write to it. Four rules make up for that:
+// Redis can lose the hash, and the previous release does not list its caches with tags. Four rules
+// make up for that:
 //
-//   - A cache with tags is listed before it uses L2, and its Client checks that it still is, each
-//     second and at least four times per MaxLag (keeper.go).
-//   - A cache that is listed only after tags have been deleted by the directory is cleared, since
-//     those deletes have missed it. Every instance that lists it meanwhile asks for that Clear with
-//     the same token, so that only the first takes effect.
-//   - The first process to delete tags by a new directory adds the caches that SCAN finds.
+//   - A cache with tags is listed before it uses L2. Its Client checks that it is still listed,
+//     every second and at least four times per MaxLag (listing.go).
+//   - A cache that is listed only after a tag delete has relied on the directory is cleared, since
+//     that delete missed it. All instances that list it meanwhile request the Clear with the same
+//     token, so only the first takes effect.
+//   - The first process to delete tags through a new directory adds the caches that SCAN finds.
 //   - If Strict instances may have outlived an earlier directory, a tag delete gives them time to
 //     list their caches in the new one (tagged.go).
 //
@@ -17,7 +19,7 @@ package directory
 
 import (
 	"context"
-	_ "embed" // for the scripts
+	"embed"
 	"errors"
 	"log/slog"
 	"regexp"
@@ -27,26 +29,21 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/corral/corral/internal/l2/lua"
 	"github.com/corral/corral/internal/redisx"
 	"github.com/corral/corral/internal/redisx/pubsub"
 )
 
-// namesPerCall bounds how long one script that writes holds up Redis.
+// namesPerCall bounds the names in one run of a script, and so how long that run holds up Redis.
 const namesPerCall = 256
 
 var (
-	//go:embed directory.lua
-	directoryLua string
-	//go:embed add.lua
-	addLua string
-	//go:embed mark.lua
-	markLua string
-	//go:embed tagged.lua
-	taggedLua string
+	//go:embed *.lua
+	luaFiles embed.FS
 
-	addCall    = &redisx.Call{Script: redisx.NewScript("directory-add", directoryLua, addLua), Nonce: true}
-	markCall   = &redisx.Call{Script: redisx.NewScript("directory-mark", directoryLua, markLua), Nonce: true}
-	taggedCall = &redisx.Call{Script: redisx.NewScript("directory-tagged", directoryLua, taggedLua), Nonce: true}
+	addCall      = &redisx.Call{Script: redisx.NewScript("directory-add", lua.Load(luaFiles, "add.lua")), Nonce: true}
+	markDoneCall = &redisx.Call{Script: redisx.NewScript("directory-mark-done", lua.Load(luaFiles, "mark_done.lua")), Nonce: true}
+	taggedCall   = &redisx.Call{Script: redisx.NewScript("directory-tagged", lua.Load(luaFiles, "tagged.lua")), Nonce: true}
 
 	errBadReply = errors.New("the directory of caches gave a reply that cannot be read")
 
@@ -57,13 +54,13 @@ var (
 func Key(prefix string) string { return prefix + ":{:caches}" }
 
 // StrictChannel returns the channel to which an instance subscribes once it has listed a Strict
-// cache. Subscriptions outlive the hash, so directory.lua counts them.
+// cache. Subscriptions survive the loss of the hash, so directory.lua counts them.
 func StrictChannel(prefix string) string { return Key(prefix) + ":strict" }
 
 // IsName reports whether a cache can have that name.
 func IsName(name string) bool { return validName.MatchString(name) }
 
-// distinctNames sorts texts, and drops repeats and those that no cache can be called.
+// distinctNames sorts texts, and drops duplicates and invalid cache names.
 func distinctNames(texts []string) []string {
 	slices.Sort(texts)
 	return slices.DeleteFunc(slices.Compact(texts), func(text string) bool { return !IsName(text) })
@@ -81,7 +78,8 @@ type Config struct {
 	Closing context.Context
 	// OpenCaches describes the Client's open caches.
 	OpenCaches func() []Cache
-	// ClearOnce clears caches, which need not be open, once for each token. The map is by name.
+	// ClearOnce takes a token for each cache name. It clears each cache, which need not be open,
+	// unless that has already been done with the same token.
 	ClearOnce func(tokens map[string]string) error
 }
 
@@ -96,36 +94,36 @@ type Cache struct {
 // A Directory is one Client's access to the hash. It is safe for concurrent use.
 type Directory struct {
 	Config
-	keeper  keeper
+	checker checker
 	scanner scanner
 
 	mu       sync.Mutex
-	strictID string // The id of the hash in the latest reply, if that hash had a Strict cache.
+	strictID string // strictID is the hash's ID in the latest reply, if the hash had a Strict cache.
 }
 
-// A listing is the outcome of adding names.
-type listing struct {
-	id      string            // The hash had this id at first.
-	stamps  []string          // It had these stamps, one for each call of the script.
-	toClear map[string]string // These caches may have missed a tag delete. The values are tokens.
+// An addResult is the result of adding names.
+type addResult struct {
+	id       string            // id is the hash's ID at the first call of the script.
+	versions []string          // versions has the hash's version after each call.
+	toClear  map[string]string // toClear maps each cache that missed a tag delete to its Clear's token.
 }
 
-// add adds names to the hash. With no names, it only reads the id and the stamp.
-func (d *Directory) add(names []string, tagged, strict bool) (listing, error) {
+// add adds names to the hash. With no names, it only reads the hash's ID and version.
+func (d *Directory) add(names []string, tagged, strict bool) (addResult, error) {
 	ops := d.inChunks(addCall, []any{tagged, strict}, names)
 	d.Executor.Do(ops...)
 
-	result := listing{toClear: make(map[string]string)}
+	result := addResult{toClear: make(map[string]string)}
 	for i, op := range ops {
 		reply, err := d.readReply(op, 4)
 		if err != nil {
-			return listing{}, err
+			return addResult{}, err
 		}
 		if i == 0 {
 			result.id, _ = reply[0].(string)
 		}
-		stamp, _ := reply[2].(string)
-		result.stamps = append(result.stamps, stamp)
+		version, _ := reply[2].(string)
+		result.versions = append(result.versions, version)
 		for pairs, _ := reply[3].([]any); len(pairs) >= 2; pairs = pairs[2:] {
 			name, _ := pairs[0].(string)
 			result.toClear[name], _ = pairs[1].(string)
@@ -134,9 +132,9 @@ func (d *Directory) add(names []string, tagged, strict bool) (listing, error) {
 	return result, nil
 }
 
-// mark sets fields of the hash to "ok", unless the hash with that id has been lost.
-func (d *Directory) mark(id string, fields []string) error {
-	ops := d.inChunks(markCall, []any{id}, fields)
+// markDone sets fields of the hash to "ok", unless the hash with that ID has been lost.
+func (d *Directory) markDone(id string, fields []string) error {
+	ops := d.inChunks(markDoneCall, []any{id}, fields)
 	d.Executor.Do(ops...)
 	for _, op := range ops {
 		if op.Err != nil {
@@ -146,16 +144,17 @@ func (d *Directory) mark(id string, fields []string) error {
 	return nil
 }
 
-// inChunks returns at least one op of call. Each has args, and then its share of words.
-func (d *Directory) inChunks(call *redisx.Call, args []any, words []string) []*redisx.Op {
+// inChunks splits items among ops of call, and returns at least one op. Each op has args, and then
+// its share of items.
+func (d *Directory) inChunks(call *redisx.Call, args []any, items []string) []*redisx.Op {
 	var ops []*redisx.Op
-	for len(ops) == 0 || len(words) > 0 {
+	for len(ops) == 0 || len(items) > 0 {
 		op := d.newOp(call, args...)
-		n := min(len(words), namesPerCall)
-		for _, word := range words[:n] {
-			op.Args = append(op.Args, word)
+		n := min(len(items), namesPerCall)
+		for _, item := range items[:n] {
+			op.Args = append(op.Args, item)
 		}
-		words = words[n:]
+		items = items[n:]
 		ops = append(ops, op)
 	}
 	return ops
@@ -170,14 +169,15 @@ func (d *Directory) newOp(call *redisx.Call, args ...any) *redisx.Op {
 	return &redisx.Op{Call: call, Keys: []string{Key(d.Prefix)}, Args: append(shared, args...)}
 }
 
-// readReply returns op's reply, which must have that many items. It remembers what the first two
-// say, so that it can tell a later hash that Strict instances may be running.
-func (d *Directory) readReply(op *redisx.Op, items int) ([]any, error) {
+// readReply returns op's reply, which must have the given length. A reply starts with the hash's ID
+// and whether it has a Strict cache. readReply remembers both, so that after a loss it can tell the
+// new hash that Strict instances may be running.
+func (d *Directory) readReply(op *redisx.Op, length int) ([]any, error) {
 	if op.Err != nil {
 		return nil, op.Err
 	}
 	reply, _ := op.Reply.([]any)
-	if len(reply) != items {
+	if len(reply) != length {
 		return nil, errBadReply
 	}
 	d.mu.Lock()

@@ -14,30 +14,36 @@ import (
 type Finder struct {
 	Redis  redis.UniversalClient
 	Prefix string
-	NoScan error // the refusal of SCAN, after which only the hash is read
+	NoScan error // NoScan is set once Redis refuses SCAN. After that, List reads only the hash.
 }
 
-// List returns the ledgers that exist, by name.
+// List returns the state of each invalidation log that exists, sorted by cache name.
 func (f *Finder) List(ctx context.Context) (found []invalidation.State, err error) {
 	var names []string
 	if f.NoScan == nil {
-		if names, err = scan(ctx, f.Redis, f.Prefix, 0); IsRefusal(err) {
+		names, err = scanNames(ctx, f.Redis, f.Prefix, 0)
+		if IsRefusal(err) {
 			f.NoScan = err
 		} else if err != nil {
 			return nil, err
 		}
 	}
+
 	listed, err := f.Redis.HGetAll(ctx, Key(f.Prefix)).Result()
-	if err != nil && (f.NoScan != nil || !IsRefusal(err)) {
+	scanIsEnough := f.NoScan == nil && IsRefusal(err)
+	if err != nil && !scanIsEnough {
 		return nil, err
-	} else if redis.IsPermissionError(f.NoScan) && len(listed) == 0 {
-		return nil, f.NoScan
 	}
+	if redis.IsPermissionError(f.NoScan) && len(listed) == 0 {
+		return nil, f.NoScan // An empty list would hide that the ACL is the cause.
+	}
+
 	names = slices.AppendSeq(names, maps.Keys(listed))
 	for _, state := range invalidation.Observe(ctx, f.Redis, f.Prefix, distinctNames(names)...) {
 		if state.Err != nil {
 			return nil, state.Err
-		} else if state.Exists {
+		}
+		if state.Exists {
 			found = append(found, state)
 		}
 	}

@@ -13,25 +13,27 @@ import (
 	"github.com/corral/corral/internal/redisx"
 )
 
-const scanStep = 2000
+const scanCount = 2000
 
 var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)
 
-// IsRefusal reports whether a command will fail however often it is tried. It counts a hang-up,
-// which is twemproxy's answer to a command that it does not know.
+// IsRefusal reports whether err means that a command will fail however often it is tried. That
+// includes a closed connection, which is how twemproxy rejects a command that it does not know.
 func IsRefusal(err error) bool {
 	return err != nil && (redisx.IsHangUp(err) || !redisx.IsTransient(err))
 }
 
-// ScanKeys returns the distinct keys on every primary that are prefix and then a match of pattern,
-// in sorted order. Each step may take timeout, or if that is zero, as long as rdb allows.
-func ScanKeys(ctx context.Context, rdb redis.UniversalClient, prefix, pattern string, timeout time.Duration) (keys []string, err error) {
+// ScanKeys scans every primary for keys that consist of prefix and a match of pattern, and returns
+// them sorted and without duplicates. timeout limits each SCAN command. If it is zero, rdb's own
+// timeouts apply.
+func ScanKeys(ctx context.Context, rdb redis.UniversalClient, prefix, pattern string, timeout time.Duration) ([]string, error) {
 	var mu sync.Mutex
+	var keys []string
 	scanNode := func(ctx context.Context, node redis.UniversalClient) error {
 		if timeout > 0 {
 			node = redisx.WithDeadlines(node, timeout)
 		}
-		found := node.Scan(ctx, 0, globEscaper.Replace(prefix)+pattern, scanStep).Iterator()
+		found := node.Scan(ctx, 0, globEscaper.Replace(prefix)+pattern, scanCount).Iterator()
 		for key := range found.Vals(ctx) {
 			mu.Lock()
 			keys = append(keys, key)
@@ -39,6 +41,8 @@ func ScanKeys(ctx context.Context, rdb redis.UniversalClient, prefix, pattern st
 		}
 		return found.Err()
 	}
+
+	var err error
 	if cluster, ok := rdb.(*redis.ClusterClient); ok {
 		err = cluster.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error { return scanNode(ctx, node) })
 	} else {
@@ -48,8 +52,8 @@ func ScanKeys(ctx context.Context, rdb redis.UniversalClient, prefix, pattern st
 	return slices.Compact(keys), err
 }
 
-// scan returns the names in the keys of the ledgers under prefix.
-func scan(ctx context.Context, rdb redis.UniversalClient, prefix string, timeout time.Duration) ([]string, error) {
+// scanNames returns the names of the caches that have an invalidation log under prefix.
+func scanNames(ctx context.Context, rdb redis.UniversalClient, prefix string, timeout time.Duration) ([]string, error) {
 	keys, err := ScanKeys(ctx, rdb, prefix, invalidation.Key("", "*"), timeout)
 	var names []string
 	for _, key := range keys {

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// relistTime is how long the Clients that can reach Redis need to notice a new hash, and to
-	// list their caches in it. Their checks are less than two intervals apart.
+	// relistTime is how long a Client that can reach Redis needs to notice a new hash, and to list
+	// its caches in it. Its checks are less than two intervals apart.
 	relistTime = 2*checkInterval + checkInterval/2
 	// rescanPause keeps retries from scanning a Cluster's other nodes non-stop while one is down.
 	rescanPause = time.Second
@@ -23,10 +23,11 @@ const (
 
 var errStillScanning = errors.New("the SCAN for caches has not finished")
 
-// Tagged is the caches under the prefix that may have tags.
+// Tagged describes the caches under the prefix that may have tags.
 type Tagged struct {
 	Names []string
-	// MoreUntil, unless zero, is when Strict instances that may be missing will have listed theirs.
+	// MoreUntil, unless zero, means that Names may lack the caches of Strict instances. Those
+	// instances will have listed their caches by this time.
 	MoreUntil time.Time
 
 	id      string
@@ -38,15 +39,15 @@ type scanner struct {
 	running singleflight.Group
 
 	mu        sync.Mutex
-	refusedID string // The hash for which SCAN was of no use. Each new hash gets one more try.
-	proxy     bool   // The reason was the endpoint, and not an ACL.
-	failure   error  // The error of the last SCAN that an outage ended.
+	refusedID string // refusedID is the hash for which SCAN was refused. Each new hash gets one try.
+	proxy     bool   // proxy means that the endpoint caused the refusal, and not an ACL.
+	failure   error  // failure is the error of the last SCAN that an outage ended.
 	failedAt  time.Time
 }
 
-// Tagged returns the caches to delete tags in. That takes one round trip, except for the first use
-// of a new hash, which waits for a SCAN until both Timeout has passed and ctx has ended. With an
-// error, it still returns the names that it knows.
+// Tagged returns the caches that a tag delete must reach. That takes one round trip, except at the
+// first use of a new hash, which needs a SCAN. Tagged gives up on the SCAN only when Timeout has
+// passed and ctx has ended too. With an error, it still returns the names that it knows.
 func (d *Directory) Tagged(ctx context.Context) (Tagged, error) {
 	found, err := d.readTagged(false)
 	if err != nil || found.scanned || d.scanner.refusedFor(found.id) {
@@ -64,36 +65,39 @@ func (d *Directory) Include(names []string) error {
 	return err
 }
 
-// readTagged reads the names. Redis notes that tags are deleted by them if the hash has been
-// scanned, or if no SCAN is to be tried first.
+// readTagged reads the names. Unless the caller is going to SCAN first, the script also records
+// that a tag delete has relied on the hash.
 func (d *Directory) readTagged(triedScan bool) (Tagged, error) {
 	s := &d.scanner
 	s.mu.Lock()
 	proxy := s.proxy
-	final := triedScan || s.refusedID != ""
+	skipsScan := triedScan || s.refusedID != ""
 	s.mu.Unlock()
 
-	// Behind a proxy, an older release lists its caches without saying which have tags.
-	op := d.newOp(taggedCall, final, proxy)
+	// Behind a proxy, the previous release lists its caches without saying which have tags.
+	op := d.newOp(taggedCall, skipsScan, proxy)
 	d.Executor.Do(op)
 	reply, err := d.readReply(op, 6)
 	if err != nil {
 		return Tagged{}, err
 	}
-	found := Tagged{Names: namesIn(reply[5]), scanned: reply[2] == int64(1)}
-	found.id, _ = reply[0].(string)
+	id, _ := reply[0].(string)
+	scanned := reply[2] == int64(1)
+	strictAwaited := reply[3] == int64(1)
+	relistMillis, _ := reply[4].(int64)
+	found := Tagged{Names: namesIn(reply[5]), id: id, scanned: scanned}
 
-	// Even a SCAN misses a running cache whose ledger was lost with the hash. The script's count of
+	// Even a SCAN misses a running cache whose log was lost with the hash. The script's count of
 	// subscribers proves nothing behind a proxy, or where instances cannot subscribe.
-	mayMissStrict := reply[3] == int64(1) || proxy || d.Hub.Refused()
-	if newForMillis, _ := reply[4].(int64); mayMissStrict && newForMillis > 0 {
-		found.MoreUntil = time.Now().Add(time.Duration(newForMillis) * time.Millisecond)
+	mayMissStrict := strictAwaited || proxy || d.Hub.Refused()
+	if mayMissStrict && relistMillis > 0 {
+		found.MoreUntil = time.Now().Add(time.Duration(relistMillis) * time.Millisecond)
 	}
 	return found, nil
 }
 
-// awaitScan shares one SCAN among concurrent callers. It goes on if they give up, so that a retry
-// in the background finds it done.
+// awaitScan shares one SCAN among concurrent callers. The SCAN goes on if they give up, so that a
+// retry in the background finds it done.
 func (d *Directory) awaitScan(ctx context.Context, id string) error {
 	done := d.scanner.running.DoChan(id, func() (any, error) { return nil, d.addScanned(id) })
 	timeout := time.After(d.Timeout)
@@ -112,8 +116,9 @@ func (d *Directory) awaitScan(ctx context.Context, id string) error {
 	}
 }
 
-// addScanned adds the caches that SCAN finds to the hash with that id. A ledger does not say
-// whether its cache has tags, so they all count as tagged. An endpoint without SCAN is no error.
+// addScanned adds the caches that SCAN finds to the hash with that ID. A log does not say
+// whether its cache has tags, so they all count as tagged. An endpoint without SCAN is not an
+// error.
 func (d *Directory) addScanned(id string) error {
 	s := &d.scanner
 	if err := s.recentFailure(); err != nil {
@@ -127,7 +132,7 @@ func (d *Directory) addScanned(id string) error {
 		return nil
 	}
 
-	names, err := scan(d.Closing, d.Redis, d.Prefix, d.Timeout)
+	names, err := scanNames(d.Closing, d.Redis, d.Prefix, d.Timeout)
 	if IsRefusal(err) {
 		d.Logger.Info("corral: Redis refuses SCAN, so Client.DeleteTags reaches only caches that have listed themselves",
 			"refusal", err)
@@ -140,7 +145,7 @@ func (d *Directory) addScanned(id string) error {
 	if err := d.Include(names); err != nil {
 		return err
 	}
-	return d.mark(id, []string{":scanned"})
+	return d.markDone(id, []string{":scanned"})
 }
 
 func (s *scanner) refusedFor(id string) bool {

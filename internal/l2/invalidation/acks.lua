@@ -1,17 +1,23 @@
 -- acks.lua: tells a writer which Strict readers it must still wait for.
--- KEYS  1 the ledger
--- ARGV  1 the number of the writer's record, 2 the summary of leases at that record (leases.lua),
---       then the readers' names
--- Reply for each reader, 1 if it holds a lease and has not acknowledged that record, else 0;
---       {} if leases have been lost since, so that a missing one says nothing of its reader
+-- KEYS  1 the log
+-- ARGV  as named below, then the readers' names
+-- Reply for each reader, 1 if it has a lease and has not acknowledged the record, or else 0;
+--       or {} if leases were lost since the write, so a missing lease says nothing of its reader
 
-local origin, renewed = readLeases(open())
-local knownOrigin, knownRenewed = readSummary(ARGV[2])
-if origin ~= knownOrigin or renewed < knownRenewed then return {} end
+local RECORD_SEQ = tonumber(ARGV[1]) -- the writer's record
+local LEASE_SUMMARY = ARGV[2] -- the summary that came with that record (leases.lua)
+local FIRST_READER = 3 -- index in ARGV
+
+--include log.lua for openLog
+--include leases.lua for parsePair, parseSummary, readLease
+
+local origin, renewed = parsePair(openLog().leases)
+local originAtWrite, renewedAtWrite = parseSummary(LEASE_SUMMARY)
+if origin ~= originAtWrite or renewed < renewedAtWrite then return {} end
 
 local behind = {}
-for i = 3, #ARGV do
-  local expiry, acked = lease(ARGV[i])
-  behind[i - 2] = expiry > 0 and acked < tonumber(ARGV[1]) and 1 or 0
+for i = FIRST_READER, #ARGV do
+  local expiry, acked = readLease(ARGV[i])
+  behind[#behind + 1] = (expiry > 0 and acked < RECORD_SEQ) and 1 or 0
 end
 return behind

@@ -1,54 +1,72 @@
--- append.lua: adds a record to the ledger and publishes it, or holds it for the next hint.
--- It starts in append_plain.lua, which reads the arguments and opens the ledger.
--- KEYS  1 the ledger
--- ARGV  1 channel, 2 cache name, 3 a nonce, 4 kind (k keys, t tags, c clear, or
---       f for a record of kind t that has the tag of a canonical form), 5 ids,
---       6 the newest epoch that the caller has seen, 7 its summary of leases (leases.lua),
---       8 its spelling of keys (spellings.lua), 9 '1' if its write has already cleared other spellings,
---       10 '1' if it has stored entries that may outlive its spelling's place in the list,
---       11 '1' on Cluster, 12, if given, the token of a Clear that is to happen only once
--- Reply {record, now in ms, {reader, lease expiry in ms, ...}, microseconds until the caller is to flush it or 0,
---       summary of leases}: the record is a Clear in place of keys if another spelling may have entries
---       0: the Clear with that token has already happened
+-- append.lua: adds a record to the log, and publishes it or holds it for the next notification.
+-- KEYS  1 the log
+-- ARGV  as named below
+-- Reply {the record, Redis's time in ms (0 with no readers), {reader, lease expiry in ms, ...},
+--       microseconds until the caller is to flush the record (0: it is published), lease summary};
+--       or 0 if the Clear with CLEAR_TOKEN has already happened.
+--       In place of a record of keys, the record is a Clear if another key format may have entries.
 
-if ARGV[12] then
-  if redis.call('HGET', LEDGER, 'cleared') == ARGV[12] then return 0 end
-  redis.call('HSET', LEDGER, 'cleared', ARGV[12])
-end
+local CHANNEL, CACHE, NONCE = ARGV[1], ARGV[2], ARGV[3]
+local KIND = ARGV[4] -- k: keys, t: tags, f: tags that include a canonical form's, c: Clear
+local IDS = ARGV[5] -- the IDs of the keys or tags
+local SEEN_EPOCH = tonumber(ARGV[6]) -- the newest epoch that the caller has seen
+local LEASE_SUMMARY = ARGV[7] -- the newest summary that the caller has (leases.lua)
+local KEY_FORMAT = ARGV[8] -- the caller's key format (key_formats.lua)
+local ALREADY_CLEARED = ARGV[9] == '1' -- this write has already cleared other formats' entries
+local ON_CLUSTER = ARGV[10] == '1'
+local CLEAR_TOKEN = ARGV[11] -- optional: identifies a Clear that must happen only once
 
-local record, flushIn
-local hasForm = kind == 'f'
-if hasForm then kind = 't' end
+--include log.lua for openLog, weight, int, nowMillis and the constants of the log
+--include pace.lua for record.lua
+--include record.lua for appendRecord, startEpoch, trim
+--include leases.lua for coverLostLeases, pruneReaders, summarizeLeases
+--include key_formats.lua for renewKeyFormat, dropUnusedKeyFormats
 
-coverLostLeases(log, ARGV[7], log.epoch < seen, ARGV[11] == '1')
-if kind ~= 't' then
-  local anyOther = noteSpelling(log, ARGV[8])
-  if anyOther and ARGV[9] ~= '1' then kind = 'c' end
-end
-if kind == 'c' then forgetUnusedSpellings(log) end
+-- copyToTagLog adds the newest record to the tag log, from which new instances get tombstones.
+local function copyToTagLog(log, record)
+  local fields = redis.call('HMGET', LOG, 'thead', 'ttail', 'tsize')
+  local head = (tonumber(fields[1] or '') or 0) + 1
+  local oldTail = tonumber(fields[2] or '') or 1
+  local oldSize = tonumber(fields[3] or '') or 0
+  local tail, size, dropped = trim(TAG_RECORDS, oldTail, head, oldSize + weight(record), MAX_TAG_LOG_WEIGHT)
 
-if kind == 'c' or log.fresh or log.epoch < seen then
-  record, flushIn = newEpoch(log, seen)
-end
-if kind ~= 'c' then
-  record, flushIn = append(log, kind, ids)
-end
-
-if kind == 't' then
-  local f = redis.call('HMGET', LEDGER, 'thead', 'ttail', 'tsize')
-  local head = (tonumber(f[1] or '') or 0) + 1
-  local size = (tonumber(f[3] or '') or 0) + weight(record)
-  local tail, dropped
-  tail, size, dropped = trim('t', tonumber(f[2] or '') or 1, head, size, TAG_LOG_CAP)
-  redis.call('HSET', LEDGER, 't' .. int(head), record,
+  redis.call('HSET', LOG, TAG_RECORDS .. int(head), record,
     'thead', int(head), 'ttail', int(tail), 'tsize', int(size), 'marked', int(log.head))
-  if hasForm then redis.call('HSET', LEDGER, 'forms', int(log.epoch)) end
+  if KIND == 'f' then redis.call('HSET', LOG, 'forms', int(log.epoch)) end
   if dropped then
-    redis.call('HSET', LEDGER, 'floor', string.match(dropped, '^t %d+ (%d+)') or int(log.head))
+    local droppedSeq = string.match(dropped, '^t %d+ (%d+)')
+    redis.call('HSET', LOG, 'floor', droppedSeq or int(log.head))
   end
 end
 
-if log.readers == '' then return {record, 0, {}, flushIn, summarize(log)} end
-local now = math.floor(micros() / 1000)
-local readers = liveReaders(log, now)
-return {record, now, readers, flushIn, summarize(log)}
+local log = openLog()
+if CLEAR_TOKEN then
+  if redis.call('HGET', LOG, 'cleared') == CLEAR_TOKEN then return 0 end
+  redis.call('HSET', LOG, 'cleared', CLEAR_TOKEN)
+end
+
+local rolledBack = log.epoch < SEEN_EPOCH
+coverLostLeases(log, LEASE_SUMMARY, rolledBack, ON_CLUSTER)
+
+local kind = KIND == 'f' and 't' or KIND
+if kind ~= 't' then
+  local hasOtherFormat = renewKeyFormat(log, KEY_FORMAT)
+  if hasOtherFormat and not ALREADY_CLEARED then kind = 'c' end
+end
+
+local record, flushIn
+if kind == 'c' then
+  dropUnusedKeyFormats(log)
+  record, flushIn = startEpoch(log, SEEN_EPOCH)
+else
+  if log.isNew or rolledBack then startEpoch(log, SEEN_EPOCH) end
+  record, flushIn = appendRecord(log, kind, IDS)
+  if kind == 't' then copyToTagLog(log, record) end
+end
+
+local now, readers = 0, {}
+if log.readers ~= '' then
+  now = nowMillis()
+  readers = pruneReaders(log, now)
+end
+return {record, now, readers, flushIn, summarizeLeases(log)}

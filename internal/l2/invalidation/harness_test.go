@@ -40,7 +40,7 @@ func newFleet(t *testing.T) *fleet {
 	return &fleet{t, r, r.Client(t)}
 }
 
-// backup returns the function that puts the ledger back as it is now.
+// backup returns the function that puts the log back as it is now.
 func (f *fleet) backup() (restore func()) {
 	fields, err := f.admin.HGetAll(ctx, key).Result()
 	Must(f.t, err)
@@ -50,48 +50,53 @@ func (f *fleet) backup() (restore func()) {
 	}
 }
 
-// An instance is a Ledger and its Owner. It gets only the hints that its test gives it.
+// An instance is a Log and its Owner. It gets only the notifications that its test gives it.
 type instance struct {
 	*Log
 	t   *testing.T
 	net *faultnet.Net
 
-	dropsMu         sync.Mutex
-	drops           []string
-	missing, failed atomic.Int32
-	deaf            atomic.Bool
+	dropsMu             sync.Mutex
+	drops               []string
+	lostReports, failed atomic.Int32
+	unsubscribed        atomic.Bool
 }
 
-// follow returns an instance that asks its questions by itself.
-func (f *fleet) follow(cfg Config) *instance {
+// joinPolling returns an instance that polls in the background.
+func (f *fleet) joinPolling(cfg Config) *instance {
 	rdb, net := f.redis.FaultyClient(f.t)
-	l, err := redisx.New(rdb, redisx.Options{Timeout: 30 * time.Second, Logger: new(LogBuffer).Logger()})
+	executor, err := redisx.New(rdb, redisx.Options{Timeout: 30 * time.Second, Logger: new(LogBuffer).Logger()})
 	Must(f.t, err)
 	in := &instance{t: f.t, net: net}
-	cfg.Executor, cfg.IdlePoller, cfg.Owner, cfg.Prefix, cfg.Cache, cfg.MaxLag = l, new(IdlePoller), in, "test", "users", cmp.Or(cfg.MaxLag, time.Hour)
+	cfg.Executor = executor
+	cfg.IdlePoller = new(IdlePoller)
+	cfg.Owner = in
+	cfg.Prefix = "test"
+	cfg.Cache = "users"
+	cfg.MaxLag = cmp.Or(cfg.MaxLag, time.Hour)
 	in.Log = Open(cfg)
 	f.t.Cleanup(func() {
 		net.Reset(faultnet.All)
-		l.Close()
+		executor.Close()
 		in.Close()
 	})
 	return in
 }
 
-// join returns an instance that is current, and from now on asks only when its test says so.
+// join returns an instance that is current, and from now on polls only when its test says so.
 func (f *fleet) join(cfg Config) *instance {
-	in := f.follow(cfg)
-	in.stopFollowing()
+	in := f.joinPolling(cfg)
+	in.stopPolling()
 	in.catchUp()
 	in.wantDrops("all")
-	in.wantsToAsk()
+	in.wantsToPoll()
 	return in
 }
 
 func (in *instance) Drop(ids []keyid.ID, _ int64) { in.note(fmt.Sprint(ids[0])) }
 func (in *instance) DropAll()                     { in.note("all") }
-func (in *instance) IsSubscribed() bool           { return !in.deaf.Load() }
-func (in *instance) NotificationsLost()           { in.missing.Add(1) }
+func (in *instance) IsSubscribed() bool           { return !in.unsubscribed.Load() }
+func (in *instance) NotificationsLost()           { in.lostReports.Add(1) }
 func (in *instance) PollFailed(error)             { in.failed.Add(1) }
 
 func (in *instance) note(drop string) {
@@ -109,10 +114,10 @@ func (in *instance) wantDrops(want string) {
 	in.drops = nil
 }
 
-// wantsToAsk reports whether a question has been called for since the last check.
-func (in *instance) wantsToAsk() bool {
+// wantsToPoll reports whether a poll has been requested since the last check.
+func (in *instance) wantsToPoll() bool {
 	select {
-	case <-in.nudged:
+	case <-in.pollRequested:
 		return true
 	default:
 		return false
@@ -142,8 +147,8 @@ func (in *instance) fill(kind Kind, n int) {
 	}
 }
 
-// hear gives the instance the hints of writes.
-func (in *instance) hear(writes ...*Write) {
+// receive gives the instance the notifications of writes.
+func (in *instance) receive(writes ...*Write) {
 	for _, w := range writes {
 		in.HandleNotification(notification.LogRecord, w.Op.Reply.([]any)[0].(string))
 	}

@@ -1,8 +1,17 @@
--- head.lua: reads where the ledger stands, at the start of a Set.
--- KEYS  1 the ledger
--- ARGV  1 the caller's spelling of keys (spellings.lua)
--- Reply {epoch, head, 1 if another spelling may have entries or else 0}, all 0 if there is no ledger
+-- head.lua: reads the log's position at the start of a Set.
+-- KEYS  1 the log
+-- ARGV  1 the caller's key format (key_formats.lua)
+-- Reply {epoch, head's sequence number, 1 if another key format may have entries or else 0};
+--       all are 0 if there is no log
 
-local log = open()
-local anyOther = not log.fresh and not isSoleSpelling(log, ARGV[1]) and noteSpelling(log, ARGV[1])
-return {log.epoch, log.head, anyOther and 1 or 0}
+local KEY_FORMAT = ARGV[1]
+
+--include log.lua for openLog
+--include key_formats.lua for isOnlyKeyFormat, renewKeyFormat
+
+local log = openLog()
+local hasOtherFormat = false
+if not log.isNew and not isOnlyKeyFormat(log, KEY_FORMAT) then
+  hasOtherFormat = renewKeyFormat(log, KEY_FORMAT)
+end
+return {log.epoch, log.head, hasOtherFormat and 1 or 0}

@@ -1,15 +1,46 @@
-// Package invalidation keeps the instances of a cache coherent. Every write adds a
-// record to a capped log in one Redis key. Each instance applies records as
-// their hints arrive, and several times per MaxLag asks the primary for those it
-// has missed, unless nobody reads the cache. An answer proves the instance current as of when it
-// asked.
+// Package invalidation carries a write on one instance of a cache to the L1 of every other. Each
+// cache has an invalidation log: a capped list of records, one for each write, in one Redis hash
+// (log.lua). Package l2 opens a Log for each cache.
+//
+// # How a Delete reaches another instance
+//
+//  1. The writer removes the L2 entry and appends a record (write.go, append.lua). The same script
+//     publishes the record as a notification. In a large fleet it may hold the record back for some
+//     milliseconds, so that one notification carries several (pace.lua).
+//  2. Each other instance receives the notification and applies the record, which drops the key
+//     from its L1 (apply.go).
+//  3. Notifications can be lost. So each instance also polls the log four times per MaxLag, and
+//     applies the records that it lacks (poller.go, poll.go, poll.lua).
+//  4. Once a poll's records are applied, the instance's watermark moves to the time when the poll
+//     was sent. The cache relies on L1 only while the watermark is within MaxLag, so an instance
+//     that cannot reach Redis stops serving what may have been deleted.
+//
+// A Strict instance also holds a read lease, which its polls renew. A write returns only when each
+// instance with a lease has acknowledged the record in a poll, or its lease has ended (leases.go).
+//
+// A failover or a restore can roll the log back, and bring deleted entries back with it. So each
+// poll names records that the instance has seen. If one is gone, the poll starts a new epoch, which
+// empties every L1 and makes every older L2 entry a miss (rollback.lua). Leases can be lost in the
+// same way (lost_leases.go).
+//
+// # Terms
+//
+//   - A record has a sequence number, and a record ID that identifies the history up to it.
+//   - An epoch is the time between two Clears. A position is an epoch and a sequence number.
+//   - The head is the log's newest record.
+//   - An instance's offset is the record up to which it has applied every record.
+//   - Its watermark is a time before which it has applied every write. The instance is current
+//     while its watermark is within MaxLag.
+//   - A tombstone remembers when a tag was last deleted (tombstones.go).
+//   - A follower turns a database's changes into writes, and reports its progress in checkpoints
+//     (checkpoint.go, follower.go).
 package invalidation
 
 import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	_ "embed" // for the scripts
+	"embed"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -20,70 +51,45 @@ import (
 	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/base/syncx"
 	"github.com/corral/corral/internal/keys/keyid"
+	"github.com/corral/corral/internal/l2/lua"
 	"github.com/corral/corral/internal/l2/notification"
 	"github.com/corral/corral/internal/redisx"
 )
 
 var (
-	//go:embed ledger.lua
-	helpersLua string
-	//go:embed pace.lua
-	paceLua string
-	//go:embed leases.lua
-	leasesLua string
-	//go:embed spellings.lua
-	spellingsLua string
-	//go:embed record.lua
-	recordLua string
-	//go:embed append_plain.lua
-	appendPlainLua string
-	//go:embed append.lua
-	appendLua string
-	//go:embed witness.lua
-	witnessLua string
-	//go:embed vouch.lua
-	vouchLua string
-	//go:embed ask.lua
-	askLua string
-	//go:embed head.lua
-	headLua string
-	//go:embed marks.lua
-	marksLua string
-	//go:embed acks.lua
-	acksLua string
-	//go:embed leave.lua
-	leaveLua string
+	//go:embed *.lua
+	luaFiles embed.FS
 
-	appendScript = redisx.NewPublishingScript("append", helpersLua, paceLua, recordLua, appendPlainLua, leasesLua, spellingsLua, appendLua)
-	askScript    = redisx.NewPublishingScript("ask", helpersLua, paceLua, leasesLua, spellingsLua, recordLua, witnessLua, askLua)
-	vouchScript  = redisx.NewScript("vouch", helpersLua, witnessLua, vouchLua)
-	headScript   = redisx.NewScript("head", helpersLua, spellingsLua, headLua)
-	marksScript  = redisx.NewScript("marks", helpersLua, marksLua)
-	acksScript   = redisx.NewScript("acks", helpersLua, leasesLua, acksLua)
-	leaveScript  = redisx.NewPublishingScript("leave", helpersLua, paceLua, leaveLua)
+	appendScript     = redisx.NewPublishingScript("append", lua.Load(luaFiles, "append.lua"))
+	pollScript       = redisx.NewPublishingScript("poll", lua.Load(luaFiles, "poll.lua"))
+	leaveScript      = redisx.NewPublishingScript("leave", lua.Load(luaFiles, "leave.lua"))
+	checkpointScript = redisx.NewScript("checkpoint", lua.Load(luaFiles, "checkpoint.lua"))
+	headScript       = redisx.NewScript("head", lua.Load(luaFiles, "head.lua"))
+	tombstonesScript = redisx.NewScript("tombstones", lua.Load(luaFiles, "tombstones.lua"))
+	acksScript       = redisx.NewScript("acks", lua.Load(luaFiles, "acks.lua"))
 
-	errBadReply = errors.New("the ledger gave a reply that cannot be read")
+	errBadReply = errors.New("the invalidation log gave a reply that cannot be read")
 )
 
-// Key returns the Redis key of a cache's ledger.
+// Key returns the Redis key of a cache's log.
 func Key(prefix, cache string) string { return prefix + ":{" + cache + "}:ledger" }
 
-// An Owner is the cache that a Ledger keeps current. Drop and DropAll run under
-// the Ledger's mutex.
+// An Owner is the cache that a Log keeps current. Drop and DropAll run under the Log's mutex.
 type Owner interface {
-	// Drop forgets keys, in L1 and in flight, for the record of that number. It may come twice.
+	// Drop removes keys from L1 and invalidates their flights. record is the sequence number of the
+	// record that names them. Drop may be called twice for one record.
 	Drop(ids []keyid.ID, record int64)
-	// DropAll forgets every key.
+	// DropAll is Drop for every key.
 	DropAll()
-	// IsSubscribed reports whether hints arrive, as far as it knows.
+	// IsSubscribed reports whether the subscription to notifications is believed to work.
 	IsSubscribed() bool
-	// NotificationsLost reports that records were added whose hints never came.
+	// NotificationsLost is called when the notifications of published records have not arrived.
 	NotificationsLost()
-	// PollFailed reports a question that got no answer.
+	// PollFailed is called when a background poll fails.
 	PollFailed(err error)
 }
 
-// Config describes one instance's view of one cache's ledger.
+// Config configures a Log.
 type Config struct {
 	Executor   *redisx.Executor
 	IdlePoller *IdlePoller
@@ -91,80 +97,88 @@ type Config struct {
 	Prefix     string
 	Cache      string
 	MaxLag     time.Duration
-	Strict     bool        // hold a read lease
-	Tombstones *Tombstones // nil if the cache's entries have no tags, of their own or implied
+	Strict     bool        // Strict makes the instance hold a read lease.
+	Tombstones *Tombstones // Tombstones is nil if the cache's entries can have no tags.
 	Follower   *FollowerProgress
 	KeyFormat  KeyFormat
-	// Subscribe, unless nil, subscribes to a channel whose messages do not matter. It must not
-	// block.
-	Subscribe func(channel string) (cancel func())
-	OnCluster bool // those subscriptions are sharded
-	// ExtraChannel, unless empty, is one more channel on which a Strict instance shows its
-	// presence.
-	ExtraChannel string
+	OnCluster  bool // OnCluster means that Subscribe uses the sharded channels of Redis Cluster.
 
-	// BeforePoll, unless nil, is called before each question, which fails with its error.
+	// Subscribe, unless nil, subscribes to a channel and ignores its messages. A Strict instance
+	// shows its presence by such subscriptions. Subscribe must not block.
+	Subscribe func(channel string) (cancel func())
+	// ExtraChannel, unless empty, is one more channel for a Strict instance to subscribe to.
+	ExtraChannel string
+	// BeforePoll, unless nil, is called before each poll. An error from it fails the poll.
 	BeforePoll func() error
-	// WriteOnly makes a Ledger that adds records, and asks no questions.
+	// WriteOnly makes a Log that appends records and does not poll in the background.
 	WriteOnly bool
 }
 
-// A Log follows and adds to a cache's log. It is safe for concurrent use.
+// A Log is one instance's handle on a cache's invalidation log. It appends this instance's records
+// and applies everyone's. It is safe for concurrent use.
 type Log struct {
 	Config
-	id    string // of this instance, as a reader
-	calls struct{ append, ask, vouch, head, marks, acks, leave redisx.Call }
+	readerName string // readerName identifies this instance's read lease.
+	calls      struct{ append, poll, leave, checkpoint, head, tombstones, acks redisx.Call }
+	closed     atomic.Bool // Once closed is set, no poll takes a lease.
 
-	spelling      string       // as its scripts take it
-	longestLoaded atomic.Int64 // It is a time.Duration: the longest life of an entry that NoteLoaded was told of.
-	listedAt      atomic.Int64 // a mono.Time: of the last question that renewed its listing
-	leases        *leaseMemory
-	presence      presence
+	keyFormatArg string       // keyFormatArg is KeyFormat as the scripts take it.
+	longestLife  atomic.Int64 // longestLife is the longest life above KeyFormat.Life given to NoteLoaded.
+	leases       leaseMemory
+	presence     presence
 
-	// Both are a mono.Time, stored after the records that they cover are applied. They differ
-	// for a Strict instance that rests, whose questions do not renew its lease.
-	asOf, provedAt atomic.Int64
-	askedAt        atomic.Int64 // a mono.Time: of the last question that was answered, even if hints have yet to bring its records
-	asking         singleflight.Group
-	closed         atomic.Bool // so no question may take a lease
-	follower
+	// Each of these three is the time at which a poll was sent.
+	//   - polledAt is of the last poll that got a response.
+	//   - confirmedAt is of the last poll whose records have all been applied. It trails polledAt
+	//     while a poll's records are left to notifications.
+	//   - watermark equals confirmedAt, except that it stands still on an idle Strict instance,
+	//     whose polls do not renew its lease.
+	polledAt, confirmedAt, watermark atomicTime
 
-	mu sync.Mutex
-	view
-	wrote        Position // the latest of its own records
-	wroteStamp   string
-	held, owed   Position        // the latest of those whose hint was held; the latest that it must now have published
-	acked        syncx.Broadcast // of an Acked hint
-	resubscribed bool            // since the last check for missing hints
+	polls singleflight.Group
+	poller
+
+	mu sync.Mutex // mu guards the fields below.
+	applyState
+	lastWrite    Position        // lastWrite is this instance's newest record.
+	lastWriteID  string          // lastWriteID is the ID of that record.
+	lastHeld     Position        // lastHeld is its newest record whose notification was held back.
+	mustFlush    Position        // mustFlush is its newest held record that the next poll must publish.
+	acked        syncx.Broadcast // acked fires at each StrictAck notification.
+	resubscribed bool            // resubscribed is set by Subscribed, until checkNotifications runs.
 }
 
-// Open starts following a ledger. It does not wait for Redis.
+// An atomicTime is a monotime.Time that is safe for concurrent use.
+type atomicTime struct{ nanos atomic.Int64 }
+
+func (t *atomicTime) Load() monotime.Time    { return monotime.Time(t.nanos.Load()) }
+func (t *atomicTime) Store(to monotime.Time) { t.nanos.Store(int64(to)) }
+
+// Open returns a Log and starts polling, without waiting for Redis.
 func Open(cfg Config) *Log {
 	cfg.Follower = cmp.Or(cfg.Follower, new(FollowerProgress))
-	l := &Log{Config: cfg, id: rand.Text()[:16]}
-	l.spelling = l.spellingArg(cfg.KeyFormat.Life)
-	var ownLease time.Duration
+	l := &Log{Config: cfg, readerName: rand.Text()[:16]}
+	l.keyFormatArg = l.keyFormatArgFor(cfg.KeyFormat.Life)
+	l.leases.newest = newLeaseSummary(0, 0, 0)
 	if cfg.Strict {
-		ownLease = l.leaseTime()
+		l.leases.ownLease = l.leaseTime()
 	}
-	l.leases = newLeaseMemory(ownLease)
+	l.polledAt.Store(monotime.Never)
+	l.confirmedAt.Store(monotime.Never)
+	l.watermark.Store(monotime.Never)
+	l.ahead = make(map[int64]recordLink)
 
 	keys := []string{Key(cfg.Prefix, cfg.Cache)}
-	args := []any{notification.Channel(cfg.Prefix), cfg.Cache}
-	l.calls.append = redisx.Call{Script: appendScript, Keys: keys, Args: args, Nonce: true, Last: true}
-	l.calls.ask = redisx.Call{Script: askScript, Keys: keys, Args: args, Nonce: true}
-	l.calls.leave = redisx.Call{Script: leaveScript, Keys: keys, Args: args}
-	l.calls.vouch = redisx.Call{Script: vouchScript, Keys: keys}
-	l.calls.head = redisx.Call{Script: headScript, Keys: keys, Args: []any{l.spelling}}
-	l.calls.marks = redisx.Call{Script: marksScript, Keys: keys}
+	publishArgs := []any{notification.Channel(cfg.Prefix), cfg.Cache}
+	l.calls.append = redisx.Call{Script: appendScript, Keys: keys, Args: publishArgs, Nonce: true, Last: true}
+	l.calls.poll = redisx.Call{Script: pollScript, Keys: keys, Args: publishArgs, Nonce: true}
+	l.calls.leave = redisx.Call{Script: leaveScript, Keys: keys, Args: publishArgs}
+	l.calls.checkpoint = redisx.Call{Script: checkpointScript, Keys: keys}
+	l.calls.head = redisx.Call{Script: headScript, Keys: keys, Args: []any{l.keyFormatArg}}
+	l.calls.tombstones = redisx.Call{Script: tombstonesScript, Keys: keys}
 	l.calls.acks = redisx.Call{Script: acksScript, Keys: keys}
-	l.asOf.Store(int64(monotime.Never))
-	l.provedAt.Store(int64(monotime.Never))
-	l.askedAt.Store(int64(monotime.Never))
-	l.listedAt.Store(int64(monotime.Never))
-	l.ahead = make(map[int64]applied)
 
-	l.nudged = make(chan struct{}, 1)
+	l.pollRequested = make(chan struct{}, 1)
 	l.stopped, l.stop = context.WithCancel(context.Background())
 	if cfg.WriteOnly {
 		l.stop()
@@ -173,104 +187,98 @@ func Open(cfg Config) *Log {
 	return l
 }
 
-// Close stops following, has its held records published, and gives up the read lease. The
-// owner must have stopped serving from L1. It can still write.
+// Close stops polling, publishes this instance's held records, and gives up its read lease. The
+// Owner must already have stopped serving from L1. A closed Log can still append records.
 func (l *Log) Close() {
-	l.stopFollowing()
-	leased := l.leased()
+	l.stopPolling()
+	var reader string
+	if l.mayHoldLease() {
+		reader = l.readerName
+	}
 	l.closed.Store(true)
 	l.IdlePoller.remove(l)
 	l.presence.end()
+
 	l.mu.Lock()
-	held := l.untoldLocked(l.held)
+	flushSeq := l.unpublishedLocked(l.lastHeld)
 	l.mu.Unlock()
-	var reader string
-	if l.Strict && leased {
-		reader = l.id
-	}
-	if reader != "" || held != 0 {
-		l.Executor.Do(&redisx.Op{Call: &l.calls.leave, Args: []any{reader, held}}) // failing that, timers see to both
+	if reader != "" || flushSeq != 0 {
+		// If this fails, the lease expires, and other instances' polls publish the records.
+		l.Executor.Do(&redisx.Op{Call: &l.calls.leave, Args: []any{reader, flushSeq}})
 	}
 }
 
-// leaseTime outlasts this instance's use of its lease even if the clocks' rates differ a little.
-func (l *Log) leaseTime() time.Duration { return l.MaxLag + l.MaxLag/100 + 2*time.Millisecond }
+// Watermark returns a time before which every write has been applied here. Read the watermark
+// before the value that it is to validate. A watermark read afterwards may cover a write that
+// removed the value in between.
+func (l *Log) Watermark() monotime.Time { return l.watermark.Load() }
 
-// leased reports whether writes may be waiting for this instance, if it is Strict.
-func (l *Log) leased() bool { return l.wanted() || monotime.Now() < l.Watermark().Add(l.leaseTime()) }
-
-// acknowledge has a Strict instance tell the writers that wait for it what it has applied.
-func (l *Log) acknowledge() {
-	if l.Strict && l.leased() {
-		l.nudge()
-	}
-}
-
-// Watermark returns a time by which every write had been applied here. Read it before
-// looking at what it is to vouch for: a later one may cover that thing's removal.
-func (l *Log) Watermark() monotime.Time { return monotime.Time(l.asOf.Load()) }
-
-// Position returns the newest position that this instance knows of. A load that
-// starts now comes after it.
+// Position returns the newest position that this instance has applied. A load that starts now sees
+// every write up to that position.
 func (l *Log) Position() Position {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return Position{l.epoch, l.newest.seq}
 }
 
-// Head returns an op that reads the ledger's own position, for PositionBy.
-func (l *Log) Head() redisx.Op { return redisx.Op{Call: &l.calls.head} }
-
-// PositionFromHead returns a position past every write from before a Head was sent, unless Redis
-// fails.
-func (l *Log) PositionFromHead(head *redisx.Op) Position {
-	known := l.Position()
-	f, _ := head.Reply.([]any)
-	if len(f) != 3 {
-		return known
-	}
-	if seq, _ := f[1].(int64); f[0] == known.Epoch && known.Epoch != 0 {
-		return Position{known.Epoch, seq}
-	}
-	_ = l.CatchUp(monotime.Now()) // an earlier position only makes an entry a miss
-	return l.Position()
-}
-
-// HasOtherKeyFormat reports whether a Head found that another Spelling may have entries.
-func HasOtherKeyFormat(head *redisx.Op) bool {
-	f, _ := head.Reply.([]any)
-	return len(f) == 3 && f[2] == int64(1)
-}
-
-// LatestPosition is Position, or this instance's own last write if that is of an epoch which it has
-// yet to reach.
+// LatestPosition is like Position, but returns this instance's last write if that is in an epoch
+// which the instance has not reached yet.
 func (l *Log) LatestPosition() Position {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.wrote.Epoch > l.epoch {
-		return l.wrote
+	if l.lastWrite.Epoch > l.epoch {
+		return l.lastWrite
 	}
 	return Position{l.epoch, l.newest.seq}
 }
 
-// Behind reports whether this instance has yet to apply the records up to p.
+// Head returns an op that reads the log's position, for PositionFromHead and HasOtherKeyFormat.
+func (l *Log) Head() redisx.Op { return redisx.Op{Call: &l.calls.head} }
+
+// PositionFromHead returns a position at or after every write that ended before the Head op was
+// sent. If Redis fails, the position may be earlier, which at worst makes an entry a miss.
+func (l *Log) PositionFromHead(head *redisx.Op) Position {
+	known := l.Position()
+	reply, _ := head.Reply.([]any)
+	if len(reply) != 3 {
+		return known
+	}
+	if known.Epoch != 0 && reply[0] == known.Epoch {
+		seq, _ := reply[1].(int64)
+		return Position{known.Epoch, seq}
+	}
+	_ = l.CatchUp(monotime.Now())
+	return l.Position()
+}
+
+// HasOtherKeyFormat reports whether a Head op found that another KeyFormat may have entries.
+func HasOtherKeyFormat(head *redisx.Op) bool {
+	reply, _ := head.Reply.([]any)
+	return len(reply) == 3 && reply[2] == int64(1)
+}
+
+// Behind reports whether this instance must poll before it can check an L2 entry against p, the
+// log's epoch and newest tag record. That is so if the instance is in another epoch, or keeps
+// tombstones and has not applied all records up to p.
 func (l *Log) Behind(p Position) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return p.Epoch != l.epoch || l.Tombstones != nil && p.Seq > l.cursor.seq
+	return p.Epoch != l.epoch || (l.Tombstones != nil && p.Seq > l.offset.seq)
 }
 
-// Since reports whether p is at or past from, in a history that this instance knows.
+// Since reports whether p is at or after from, and in an epoch that this instance has reached.
 func (l *Log) Since(p, from Position) bool {
 	return !p.before(from) && p.Epoch <= l.Position().Epoch
 }
 
-// Superseded reports whether a Clear or a tag delete is known to have removed an
-// L2 entry that was made at p. For a caller that has caught up since it read the
-// entry, a later epoch than the ledger's belongs to a history that Redis has lost.
+// Superseded reports whether a Clear or a tag delete is known to have removed an L2 entry that has
+// these tags and whose load began at p. caughtUp means that the caller has caught up since it read
+// the entry. An entry of a later epoch is then from a history that Redis has lost.
 func (l *Log) Superseded(p Position, tags []keyid.ID, caughtUp bool) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return p.Epoch < l.epoch || p.Epoch > l.epoch && caughtUp ||
-		l.Tombstones != nil && len(tags) > 0 && p.before(l.Tombstones.latest(tags).at)
+	if p.Epoch < l.epoch || (p.Epoch > l.epoch && caughtUp) {
+		return true
+	}
+	return l.Tombstones != nil && len(tags) > 0 && p.before(l.Tombstones.latest(tags).at)
 }

@@ -15,7 +15,7 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-// The caps in ledger.lua, counted in IDs.
+// These are the limits in log.lua, counted in key or tag IDs.
 const (
 	logCap    = 1 << 16
 	tagLogCap = 1 << 17
@@ -25,7 +25,7 @@ const (
 func TestEachRecordIsAppliedOnceInAnyOrder(t *testing.T) {
 	f := newFleet(t)
 	writer, reader := f.join(Config{}), f.join(Config{})
-	// A digit is that record's hint, and ? a question.
+	// In events, a digit delivers that record's notification, and ? is a poll.
 	for events, drops := range map[string]string{
 		"123?": "1 2 3", "321?": "3 2 1", "?123": "1 2 3", "2?31": "2 1 3", "3311?2?": "3 1 2", "?": "1 2 3",
 	} {
@@ -34,18 +34,18 @@ func TestEachRecordIsAppliedOnceInAnyOrder(t *testing.T) {
 			if event == '?' {
 				reader.catchUp()
 			} else {
-				reader.hear(writes[event-'1'])
+				reader.receive(writes[event-'1'])
 			}
 		}
 		reader.wantDrops(drops)
 		Equal(t, "position after "+events, reader.Position(), writes[2].At)
-		writer.hear(writes...)
+		writer.receive(writes...)
 		writer.catchUp()
 		writer.wantDrops("1 2 3")
 	}
 }
 
-func TestRecordIsPublishedAsItsHint(t *testing.T) {
+func TestRecordIsPublishedAsItsNotification(t *testing.T) {
 	f := newFleet(t)
 	writer, reader := f.join(Config{}), f.join(Config{})
 	sub := f.admin.Subscribe(ctx, notification.Channel("test"))
@@ -59,46 +59,46 @@ func TestRecordIsPublishedAsItsHint(t *testing.T) {
 	reader.wantDrops("7")
 }
 
-func TestHintPastAMissingOneCallsForAQuestion(t *testing.T) {
+func TestNotificationPastAMissingOneRequestsAPoll(t *testing.T) {
 	f := newFleet(t)
 	writer := f.join(Config{})
 	reader := f.join(Config{Tombstones: new(Tombstones)})
 	first := writer.write(Keys, 1)
 	_ = writer.write(Keys, 2)
 	third := writer.write(Keys, 3)
-	asOf := reader.Watermark()
-	reader.hear(first)
-	Equal(t, "asks after a hint in order", reader.wantsToAsk(), false)
-	reader.hear(third)
-	Equal(t, "asks", reader.wantsToAsk(), true)
+	watermark := reader.Watermark()
+	reader.receive(first)
+	Equal(t, "polls after a notification in order", reader.wantsToPoll(), false)
+	reader.receive(third)
+	Equal(t, "polls", reader.wantsToPoll(), true)
 	Equal(t, "behind", reader.Behind(third.At), true)
-	Equal(t, "as of, after hints alone", reader.Watermark(), asOf)
+	Equal(t, "the watermark, after notifications alone", reader.Watermark(), watermark)
 	reader.catchUp()
-	Equal(t, "behind after the answer", reader.Behind(third.At), false)
+	Equal(t, "behind after the poll", reader.Behind(third.At), false)
 }
 
-func TestStrangeHints(t *testing.T) {
+func TestUnexpectedNotifications(t *testing.T) {
 	in := newFleet(t).join(Config{})
 	at := in.Position()
 	in.HandleNotification(notification.LogRecord, "nonsense")
 	in.HandleNotification(notification.LogRecord, fmt.Sprintf("k %d %d a b %s", at.Epoch-1, at.Seq+1, keyid.Format(1)))
-	in.HandleNotification(notification.LogRecord, fmt.Sprintf("c %d %d a b ", at.Epoch+1, at.Seq+1)) // of another history
+	in.HandleNotification(notification.LogRecord, fmt.Sprintf("c %d %d a b ", at.Epoch+1, at.Seq+1)) // This Clear is of another history.
 	in.wantDrops("")
 	Equal(t, "position", in.Position(), at)
 	in.HandleNotification(notification.LogRecord, fmt.Sprintf("z %d %d a b ", at.Epoch, at.Seq+1))
 	in.wantDrops("all")
 }
 
-func TestAnswerVouchesOnlyForWhenItWasAsked(t *testing.T) {
+func TestWatermarkIsWhenThePollWasSent(t *testing.T) {
 	in := newFleet(t).join(Config{})
-	held := in.net.HoldReply(faultnet.Script("ask"))
+	held := in.net.HoldReply(faultnet.Script("poll"))
 	before := in.Watermark()
 	done := Go(func() error { return in.CatchUp(before + 1) })
 	Receive(t, held.Reached())
-	answered := monotime.Now()
+	responded := monotime.Now()
 	held.Release()
 	Must(t, Receive(t, done))
-	Equal(t, "as of the question", before < in.Watermark() && in.Watermark() <= answered, true)
+	Equal(t, "the watermark is from before the response", before < in.Watermark() && in.Watermark() <= responded, true)
 }
 
 func TestBacklogOfSeveralPagesIsReplayed(t *testing.T) {
@@ -128,7 +128,7 @@ func TestLongLogsAreReadInFewCommands(t *testing.T) {
 		Must(t, err)
 		Equal(t, fmt.Sprint(commands, " commands are few"), commands < 2000, true)
 		for tag := from; tag < to; tag++ {
-			Equal(t, "the tag is marked", in.Tombstones.DeletedSince(0, []keyid.ID{tag}), true)
+			Equal(t, "the tag has a tombstone", in.Tombstones.DeletedSince(0, []keyid.ID{tag}), true)
 		}
 	}
 	deleteTags(0, 32_000)
@@ -162,30 +162,30 @@ func TestGapDropsEverything(t *testing.T) {
 func TestClearBeginsAnEpoch(t *testing.T) {
 	f := newFleet(t)
 	writer := f.join(Config{})
-	hears := f.join(Config{})
-	asks := f.join(Config{})
+	notified := f.join(Config{})
+	polling := f.join(Config{})
 	before, cleared := writer.Position(), writer.write(Clear)
-	hears.hear(cleared)
-	asks.catchUp()
-	for _, in := range []*instance{writer, hears, asks} {
+	notified.receive(cleared)
+	polling.catchUp()
+	for _, in := range []*instance{writer, notified, polling} {
 		in.wantDrops("all")
 		Equal(t, "an earlier entry is superseded", in.Superseded(before, nil, false), true)
 		Equal(t, "a later entry is superseded", in.Superseded(cleared.At, nil, true), false)
-		in.hear(cleared)
+		in.receive(cleared)
 		in.catchUp()
 		in.wantDrops("")
 	}
 }
 
-func TestAnswerThatAClearOvertookIsIgnored(t *testing.T) {
+func TestPollResponseFromBeforeAClearIsIgnored(t *testing.T) {
 	f := newFleet(t)
 	writer, reader := f.join(Config{}), f.join(Config{})
 	written := writer.write(Keys, 1)
-	held := reader.net.HoldReply(faultnet.Script("ask"))
+	held := reader.net.HoldReply(faultnet.Script("poll"))
 	done := Go(func() error { return reader.CatchUp(reader.Watermark() + 1) })
 	Receive(t, held.Reached())
 	cleared := writer.write(Clear)
-	reader.hear(written, cleared)
+	reader.receive(written, cleared)
 	held.Release()
 	Must(t, Receive(t, done))
 	reader.wantDrops("1 all")
@@ -205,58 +205,58 @@ func TestLostHistoryBeginsOneEpochForAll(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFleet(t)
-			witness, other := f.join(Config{}), f.join(Config{})
+			detector, other := f.join(Config{}), f.join(Config{})
 			restore := f.backup()
-			lost := witness.write(Keys, 1).At
+			lost := detector.write(Keys, 1).At
 			lose(f, restore, other)
-			witness.catchUp()
+			detector.catchUp()
 			other.catchUp()
-			witness.catchUp()
-			witness.wantDrops("1 all")
+			detector.catchUp()
+			detector.wantDrops("1 all")
 			other.wantDrops("all")
-			Equal(t, "the epoch rose", witness.Position().Epoch > lost.Epoch, true)
-			Equal(t, "position", other.Position(), witness.Position())
+			Equal(t, "the epoch rose", detector.Position().Epoch > lost.Epoch, true)
+			Equal(t, "position", other.Position(), detector.Position())
 		})
 	}
 }
 
 func TestRollbackOfAClearDoesNotReviveItsEpoch(t *testing.T) {
 	f := newFleet(t)
-	witness, other := f.join(Config{}), f.join(Config{})
+	detector, other := f.join(Config{}), f.join(Config{})
 	restore := f.backup()
-	lost := witness.write(Clear).At
+	lost := detector.write(Clear).At
 	restore()
 	other.catchUp()
 	Equal(t, "an entry of the lost epoch, before catching up", other.Superseded(lost, nil, false), false)
 	Equal(t, "and after", other.Superseded(lost, nil, true), true)
-	witness.catchUp()
-	Equal(t, "the epoch rose", witness.Position().Epoch > lost.Epoch, true)
+	detector.catchUp()
+	Equal(t, "the epoch rose", detector.Position().Epoch > lost.Epoch, true)
 }
 
-func TestMissingHintsAreReportedAtTheSecondCheck(t *testing.T) {
+func TestLostNotificationsAreReportedAtTheSecondCheck(t *testing.T) {
 	f := newFleet(t)
 	writer, reader := f.join(Config{}), f.join(Config{})
 	check := func(what string, meanwhile func(*Write), want int32) {
 		w := writer.write(Keys, 1)
 		reader.catchUp()
-		reader.checkHints()
+		reader.checkNotifications()
 		meanwhile(w)
-		reader.checkHints()
-		reader.checkHints()
-		Equal(t, what, reader.missing.Swap(0), want)
+		reader.checkNotifications()
+		reader.checkNotifications()
+		Equal(t, what, reader.lostReports.Swap(0), want)
 	}
-	check("a late hint", func(w *Write) { reader.hear(w) }, 0)
-	check("a hint from before the subscription", func(*Write) { reader.Subscribed() }, 0)
-	check("no hint", func(*Write) {}, 1)
+	check("a late notification", func(w *Write) { reader.receive(w) }, 0)
+	check("a notification from before the subscription", func(*Write) { reader.Subscribed() }, 0)
+	check("no notification", func(*Write) {}, 1)
 }
 
-func TestFollowerRidesOutAnOutageByItself(t *testing.T) {
+func TestPollerRecoversFromAnOutageByItself(t *testing.T) {
 	f := newFleet(t)
 	writer := f.join(Config{})
-	reader := f.follow(Config{MaxLag: 100 * time.Millisecond})
+	reader := f.joinPolling(Config{MaxLag: 100 * time.Millisecond})
 	reader.catchUp()
 	reader.net.Reset(faultnet.All)
-	Eventually(t, "a question fails", func() bool { return reader.failed.Load() > 0 })
+	Eventually(t, "a poll fails", func() bool { return reader.failed.Load() > 0 })
 	writer.write(Keys, 1)
 	written := monotime.Now()
 	reader.net.Heal()

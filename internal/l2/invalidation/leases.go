@@ -1,67 +1,98 @@
 package invalidation
 
 import (
-	"fmt"
-	"sync"
+	"context"
 	"time"
+
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/redisx"
 )
 
-// A leaseSummary is what a script reports of the ledger's read leases. leases.lua has the details.
-type leaseSummary struct {
-	origin  int64 // changes when leases are found to be lost
-	renewed int64 // rises with each grant
-	longest int64 // the length of the longest live lease in ms, or 0 if there is none
-	text    string
+// leaseTime returns the length of this instance's read lease. The instance relies on a lease for
+// MaxLag from when it sent the poll. The margin covers clocks that run at slightly different rates.
+func (l *Log) leaseTime() time.Duration { return l.MaxLag + l.MaxLag/100 + 2*time.Millisecond }
+
+// mayHoldLease reports whether this instance may hold a read lease, and so may delay writes.
+func (l *Log) mayHoldLease() bool {
+	return l.Strict && (l.isActive() || monotime.Now() < l.Watermark().Add(l.leaseTime()))
 }
 
-func newLeaseSummary(origin, renewed, longest int64) leaseSummary {
-	return leaseSummary{origin, renewed, longest, fmt.Sprintf("%d %d %d", origin, renewed, longest)}
-}
-
-func (s leaseSummary) before(other leaseSummary) bool {
-	return s.origin < other.origin || s.origin == other.origin && s.renewed < other.renewed
-}
-
-// A leaseMemory keeps the newest leaseSummary outside Redis. Each question and each write sends it
-// back, so that a ledger which has lost its leases learns how long they can last.
-type leaseMemory struct {
-	ownLease time.Duration // 0 unless this instance is Strict
-
-	mu        sync.Mutex
-	newest    leaseSummary
-	lastReply string // from which newest was made
-}
-
-func newLeaseMemory(ownLease time.Duration) *leaseMemory {
-	return &leaseMemory{ownLease: ownLease, newest: newLeaseSummary(0, 0, 0)}
-}
-
-// summary returns what a script is to be sent.
-func (m *leaseMemory) summary() leaseSummary {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.newest
-}
-
-// learn takes the summary with which a script replied to the one that was sent. It reports whether
-// the reply can be read.
-func (m *leaseMemory) learn(sent leaseSummary, reply string) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if reply == m.lastReply {
-		return reply != ""
+// acknowledge tells waiting writers what this instance has applied. The next poll carries the news.
+func (l *Log) acknowledge() {
+	if l.mayHoldLease() {
+		l.requestPoll()
 	}
-	var origin, renewed, longest int64
-	if _, err := fmt.Sscan(reply, &origin, &renewed, &longest); err != nil {
-		return false
+}
+
+// A leaseHolder is a Strict instance that held a read lease when a record was appended.
+type leaseHolder struct {
+	name  string
+	until monotime.Time // The lease that it held at that moment has ended by this time.
+}
+
+// parseLeaseHolders parses {name, expiry, ...} from append.lua, and leaves out this instance. The
+// expiries and nowMillis are by Redis's clock.
+func (l *Log) parseLeaseHolders(pairs []any, nowMillis int64) (holders []leaseHolder) {
+	for ; len(pairs) >= 2; pairs = pairs[2:] {
+		name, _ := pairs[0].(string)
+		expiry, _ := pairs[1].(int64)
+		if name != l.readerName {
+			left := time.Duration(expiry-nowMillis) * time.Millisecond
+			holders = append(holders, leaseHolder{name, monotime.Now().Add(left)})
+		}
 	}
-	// A Strict instance assumes that others like it hold leases, though it may have heard of none.
-	got := newLeaseSummary(origin, renewed, max(longest, m.ownLease.Milliseconds()))
-	// The memory of a lost ledger stays until a script has been told of its longest lease.
-	untold := got.origin != m.newest.origin && sent.longest < m.newest.longest
-	if !untold && !got.before(m.newest) {
-		m.newest = got
-		m.lastReply = reply
+	return holders
+}
+
+// HasReaders reports whether AwaitReaders has anybody to wait for.
+func (w *Write) HasReaders() bool { return len(w.readers) > 0 }
+
+// AwaitReaders waits until each Strict instance that held a lease at the write has acknowledged the
+// record, or that lease has ended. It fails only if ctx ends.
+func (w *Write) AwaitReaders(ctx context.Context) error {
+	const firstPause, longestPause = 4 * time.Millisecond, 128 * time.Millisecond
+	readers := w.readers
+	for pause := firstPause; len(readers) > 0; pause = min(2*pause, longestPause) {
+		// Listen before the check, so that an acknowledgement during the check is not missed.
+		w.log.mu.Lock()
+		acked := w.log.acked.Next()
+		w.log.mu.Unlock()
+
+		var err error
+		readers, err = w.stillBehind(ctx, readers)
+		if err != nil || len(readers) == 0 {
+			return err
+		}
+		select {
+		case <-acked:
+		case <-time.After(min(pause, readers[0].until.Sub(monotime.Now()))):
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
 	}
-	return true
+	return nil
+}
+
+// stillBehind returns the readers that the write must go on waiting for. If Redis fails, or has
+// lost the leases, only the end of its lease releases a reader.
+func (w *Write) stillBehind(ctx context.Context, readers []leaseHolder) (behind []leaseHolder, _ error) {
+	op := &redisx.Op{Call: &w.log.calls.acks, Args: []any{w.At.Seq, w.leases}}
+	for _, reader := range readers {
+		op.Args = append(op.Args, reader.name)
+	}
+	select {
+	case <-w.log.Executor.Send(op):
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+
+	reply, _ := op.Reply.([]any)
+	now := monotime.Now()
+	for i, reader := range readers {
+		released := i < len(reply) && reply[i] == int64(0)
+		if !released && now < reader.until {
+			behind = append(behind, reader)
+		}
+	}
+	return behind, nil
 }

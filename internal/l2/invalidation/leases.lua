@@ -1,115 +1,155 @@
--- leases.lua: helpers that grant read leases, and make up for those that Redis has lost.
+-- leases.lua: helpers that grant read leases, and that make up for leases which Redis has lost.
+-- Uses log.lua.
 --
--- A Strict reader goes on using its lease after Redis has lost it. So after a loss the ledger holds
--- a placeholder lease, which nobody acknowledges, for as long as a lost one can last. Writes wait
--- for it as they do for the lease of a dead reader.
+-- A Strict reader goes on using its lease after Redis has lost it. So after a loss the log holds a
+-- placeholder lease, which nobody acknowledges, for as long as a lost lease can last. Writes wait
+-- for the placeholder as they do for the lease of a dead reader.
 --
--- The ledger's field leases is "<origin> <renewed>", and its field longest is "<length> <until>":
---   origin           since this time in microseconds, the ledger is not known to have lost a lease
---   renewed          the time of the newest grant in microseconds, which rises with each
---   length, until    the length of the longest lease, and its expiry, both in ms
--- Scripts return a summary, "<origin> <renewed> <length of the longest live lease>". An instance
--- sends the newest one back, which shows a loss and says how long the placeholder must last.
+-- The log's field leases is "<origin> <renewed>", and its field longest is "<length> <expiry>":
+--   origin           the time, in microseconds, since which no lease is known to have been lost
+--   renewed          the time of the newest grant in microseconds, which rises with each grant
+--   length, expiry   the length and the expiry of the longest lease, in ms
+--
+-- Scripts return a lease summary, "<origin> <renewed> <length of the longest live lease>". Each
+-- instance sends its newest summary back. If the log is behind that summary, leases were lost, and
+-- the summary says how long the placeholder must last.
 
-local PLACEHOLDER = 'lost'
+local PLACEHOLDER = 'lost' -- This is the placeholder's reader name.
 
-local function readLeases(log)
-  local origin, renewed = string.match(log.leases, '^(%d+) (%d+)$')
-  return tonumber(origin or 0), tonumber(renewed or 0)
+-- parsePair returns the two numbers in text, or zeros.
+local function parsePair(text)
+  local first, second = string.match(text or '', '^(%d+) (%d+)$')
+  return tonumber(first or 0), tonumber(second or 0)
 end
 
-local function writeLeases(log, origin, renewed)
-  log.leases = int(origin) .. ' ' .. int(renewed)
-  redis.call('HSET', LEDGER, 'leases', log.leases)
-end
-
-local function readLongest(log)
-  local length, expiry = string.match(log.longest, '^(%d+) (%d+)$')
-  return tonumber(length or 0), tonumber(expiry or 0)
-end
-
--- Returns the origin, the time of the newest grant and the length in a summary.
-local function readSummary(summary)
+-- parseSummary returns the origin, the time of the newest grant and the length in a summary.
+local function parseSummary(summary)
   local origin, renewed, length = string.match(summary, '^(%d+) (%d+) (%d+)$')
   return origin + 0, renewed + 0, length + 0
 end
 
--- Returns the summary of the ledger's leases.
-local function summarize(log)
+-- readLease returns a reader's expiry in ms and the sequence number it has acknowledged, or zeros.
+local function readLease(reader) return parsePair(redis.call('HGET', LOG, 'l' .. reader)) end
+
+local function writeLeaseState(log, origin, renewed)
+  log.leases = int(origin) .. ' ' .. int(renewed)
+  redis.call('HSET', LOG, 'leases', log.leases)
+end
+
+-- pruneReaders removes the readers whose leases have ended, and returns {name, expiry, ...} of the
+-- others.
+local function pruneReaders(log, now)
+  local live, names = {}, {}
+  local anyEnded = false
+  for reader in string.gmatch(log.readers, '%S+') do
+    local expiry = readLease(reader)
+    if expiry > now then
+      names[#names + 1] = reader
+      live[#live + 1] = reader
+      live[#live + 1] = expiry
+    else
+      anyEnded = true
+      redis.call('HDEL', LOG, 'l' .. reader)
+    end
+  end
+  if anyEnded then
+    log.readers = table.concat(names, ' ')
+    redis.call('HSET', LOG, 'readers', log.readers)
+  end
+  return live
+end
+
+-- summarizeLeases returns the log's lease summary.
+local function summarizeLeases(log)
   if log.readers == '' then return log.leases .. ' 0' end
-  local now = math.floor(micros() / 1000)
-  local longest, longestUntil = readLongest(log)
-  if longestUntil > now then return log.leases .. ' ' .. int(longest) end
+  local now = nowMillis()
+  local longest, longestExpiry = parsePair(log.longest)
+  if longestExpiry > now then return log.leases .. ' ' .. int(longest) end
+
+  -- The longest lease has ended, but others may be live.
   local length = 0
   for reader in string.gmatch(log.readers, '%S+') do
-    local left = lease(reader) - now
+    local left = readLease(reader) - now
     if left > 0 then length = math.max(length, longest, left) end
   end
   return log.leases .. ' ' .. int(length)
 end
 
--- Makes a reader's lease last for at least length ms from now, and stores what it has acknowledged.
-local function grant(log, reader, now, length, acked)
-  local expiry = lease(reader)
+-- grantLease makes a reader's lease last at least length ms from now, and stores the sequence
+-- number that the reader has acknowledged.
+local function grantLease(log, reader, now, length, acked)
+  local expiry = readLease(reader)
   if expiry == 0 then
-    liveReaders(log, now)
+    pruneReaders(log, now)
     log.readers = log.readers .. ' ' .. reader
-    redis.call('HSET', LEDGER, 'readers', log.readers)
+    redis.call('HSET', LOG, 'readers', log.readers)
   end
-  redis.call('HSET', LEDGER, 'l' .. reader, int(math.max(expiry, now + length)) .. ' ' .. int(acked))
-  if now + length <= math.max(expiry, now) then return end
+  redis.call('HSET', LOG, 'l' .. reader, int(math.max(expiry, now + length)) .. ' ' .. int(acked))
+  local isExtended = now + length > math.max(expiry, now)
+  if not isExtended then return end
 
-  local origin, renewed = readLeases(log)
-  writeLeases(log, origin, math.max(now * 1000, renewed + 1))
-  local longest, longestUntil = readLongest(log)
-  if length >= longest or longestUntil <= now or log.readers == ' ' .. reader then
+  local origin, renewed = parsePair(log.leases)
+  writeLeaseState(log, origin, math.max(now * 1000, renewed + 1))
+  local longest, longestExpiry = parsePair(log.longest)
+  local isOnlyReader = log.readers == ' ' .. reader
+  if length >= longest or longestExpiry <= now or isOnlyReader then
     log.longest = int(length) .. ' ' .. int(now + length)
-    redis.call('HSET', LEDGER, 'longest', log.longest)
+    redis.call('HSET', LOG, 'longest', log.longest)
   end
 end
 
--- Returns the length of the longest lease that a subscription shows, or 0. Subscriptions outlive
--- the data, and presence.go names their channels. PUBLISH counts them, as the ACL may lack PUBSUB.
-local function longestSubscribed(onCluster)
-  local function count(channel)
+-- longestSubscribedLease returns the length in ms of the longest lease that a subscription shows,
+-- or 0. Subscriptions survive the loss of the log. For a lease of digits * 10^exponent ms, a Strict
+-- reader subscribes to "<log>:strict", and to that name with ":<exponent>" and with
+-- ":<exponent>:<digits>" (presenceChannels in lost_leases.go).
+local function longestSubscribedLease(onCluster)
+  local MAX_EXPONENT, MAX_DIGITS = 11, 99
+
+  -- PUBLISH does the counting, because the ACL may deny PUBSUB.
+  local function countSubscribers(channel)
     local sharded = onCluster and tonumber(redis.pcall('SPUBLISH', channel, '')) or 0
     return sharded + (tonumber(redis.pcall('PUBLISH', channel, '')) or 0)
   end
-  local base = LEDGER .. ':strict'
-  local subscribers = count(base)
+
+  local base = LOG .. ':strict'
+  local subscribers = countSubscribers(base)
   if subscribers == 0 then return 0 end
-  local byPattern = count(base .. ':none') -- such as a monitor's PSUBSCRIBE, which is no reader
+  -- A subscriber by pattern, such as a monitor, is counted on every channel, but is not a reader.
+  local byPattern = countSubscribers(base .. ':none')
   if subscribers <= byPattern then return 0 end
 
-  local function highest(prefix, limit)
+  local function highestSubscribed(prefix, limit)
     for n = limit, 0, -1 do
-      if count(prefix .. ':' .. int(n)) > byPattern then return n end
+      if countSubscribers(prefix .. ':' .. int(n)) > byPattern then return n end
     end
   end
-  local exponent = highest(base, 11)
-  local digits = exponent and highest(base .. ':' .. int(exponent), 99)
+  local exponent = highestSubscribed(base, MAX_EXPONENT)
+  local digits = exponent and highestSubscribed(base .. ':' .. int(exponent), MAX_DIGITS)
   return digits and digits * 10 ^ exponent or 0
 end
 
--- Adds or extends the placeholder if the caller's summary, or a rollback of the log, shows a loss.
--- Every lost lease was granted before the origin, so all callers count from there.
-local function coverLostLeases(log, summary, logRolledBack, onCluster)
-  if not logRolledBack and summary == log.leases .. ' 0' then return end -- usual with no Strict reader
-  local origin, renewed = readLeases(log)
-  local knownOrigin, knownRenewed, knownLength = readSummary(summary)
-  local wentBack = origin < knownOrigin or origin == knownOrigin and renewed < knownRenewed
+-- coverLostLeases adds or extends the placeholder if leases may have been lost: the log is new, it
+-- was rolled back, or the caller's summary is from another origin.
+local function coverLostLeases(log, callerSummary, logRolledBack, onCluster)
+  -- A cache with no Strict reader usually returns here.
+  if not logRolledBack and callerSummary == log.leases .. ' 0' then return end
+
+  local origin, renewed = parsePair(log.leases)
+  local callerOrigin, callerRenewed, callerLength = parseSummary(callerSummary)
+  local isBehindCaller = origin < callerOrigin or (origin == callerOrigin and renewed < callerRenewed)
   local lostLength = 0
-  if origin == 0 or wentBack or logRolledBack then
-    origin = math.max(micros(), origin + 1, knownOrigin + 1)
-    writeLeases(log, origin, renewed)
-    lostLength = longestSubscribed(onCluster)
+  if origin == 0 or isBehindCaller or logRolledBack then
+    origin = math.max(nowMicros(), origin + 1, callerOrigin + 1)
+    writeLeaseState(log, origin, renewed)
+    lostLength = longestSubscribedLease(onCluster)
   end
-  if knownOrigin ~= 0 and knownOrigin ~= origin then
-    lostLength = math.max(lostLength, knownLength)
+  if callerOrigin ~= 0 and callerOrigin ~= origin then
+    lostLength = math.max(lostLength, callerLength)
   end
   if lostLength == 0 then return end
 
-  local now = math.floor(micros() / 1000)
+  -- Every lost lease was granted before the origin, so all callers count from the origin.
+  local now = nowMillis()
   local left = math.min(math.floor(origin / 1000), now) + lostLength - now
-  if left > 0 then grant(log, PLACEHOLDER, now, left, 0) end
+  if left > 0 then grantLease(log, PLACEHOLDER, now, left, 0) end
 end

@@ -1,216 +1,80 @@
 package invalidation
 
 import (
-	"fmt"
+	"context"
+	"errors"
 	"testing"
 	"time"
 
 	"github.com/corral/corral/internal/base/monotime"
-	"github.com/corral/corral/internal/l2/notification"
+	"github.com/corral/corral/internal/testenv/faultnet"
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-func (f *fleet) loseLedger() { Must(f.t, f.admin.Del(ctx, key).Err()) }
-
-// subscribeTo is a Config.Subscribe that returns once Redis has confirmed the subscription.
-func (f *fleet) subscribeTo(channel string) (cancel func()) {
-	sub := f.admin.Subscribe(ctx, channel)
-	_, _ = sub.Receive(ctx)
-	return func() {
-		_ = sub.Unsubscribe(ctx)
-		_, _ = sub.Receive(ctx)
-		_ = sub.Close()
-	}
+// await starts AwaitReaders, and returns a channel for its result.
+func await(ctx context.Context, w *Write) <-chan error {
+	return Go(func() error { return w.AwaitReaders(ctx) })
 }
 
-// wantCovered checks that w waits until reader has stopped using its lease, and not much longer.
-func wantCovered(t *testing.T, w *Write, reader *instance) {
-	t.Helper()
-	var until monotime.Time
-	for _, r := range w.readers {
-		until = max(until, r.until)
-	}
-	Equal(t, "the write outwaits the reader", until >= reader.Watermark().Add(reader.MaxLag), true)
-	Equal(t, "the wait is about one lease", until <= monotime.Now().Add(reader.MaxLag*9/8), true)
+// wantWaiting checks that a write is still waiting after it has run acks.lua three more times. At
+// least one reply from after this call has then failed to release it.
+func (in *instance) wantWaiting(done <-chan error) {
+	in.t.Helper()
+	checks := in.net.Count(faultnet.Script("acks"))
+	Eventually(in.t, "the write checks again", func() bool { return len(done) > 0 || checks.Commands.Load() >= 3 })
+	Equal(in.t, "the write has returned", len(done) > 0, false)
 }
 
-func TestWriteOutwaitsALostLease(t *testing.T) {
-	short := Config{MaxLag: time.Minute}
-	long := Config{MaxLag: 100 * time.Hour}
-	strict := Config{Strict: true, MaxLag: time.Hour}
-	for name, arrange := range map[string]func(f *fleet) (writer, reader *instance){
-		"a Strict writer that has not seen the reader": func(f *fleet) (writer, reader *instance) {
-			writer, reader = f.join(strict), f.join(strict)
-			f.loseLedger()
-			return writer, reader
-		},
-		"a writer with a shorter MaxLag": func(f *fleet) (writer, reader *instance) {
-			reader = f.join(strict)
-			writer = f.join(Config{Strict: true, MaxLag: time.Minute})
-			f.loseLedger()
-			return writer, reader
-		},
-		"a writer that saw the lease in an answer": func(f *fleet) (writer, reader *instance) {
-			reader, writer = f.join(strict), f.join(long)
-			f.loseLedger()
-			return writer, reader
-		},
-		"a writer that saw the lease in a write": func(f *fleet) (writer, reader *instance) {
-			writer, reader = f.join(short), f.join(strict)
-			writer.write(Keys, 9)
-			f.loseLedger()
-			return writer, reader
-		},
-		"a writer that has asked since the loss": func(f *fleet) (writer, reader *instance) {
-			reader, writer = f.join(strict), f.join(short)
-			f.loseLedger()
-			writer.catchUp()
-			return writer, reader
-		},
-		"a ledger that a new instance made": func(f *fleet) (writer, reader *instance) {
-			reader, writer = f.join(strict), f.join(short)
-			f.loseLedger()
-			f.join(short)
-			return writer, reader
-		},
-		"a new writer, after another has noticed": func(f *fleet) (writer, reader *instance) {
-			reader = f.join(strict)
-			witness := f.join(short)
-			f.loseLedger()
-			witness.catchUp()
-			return f.join(short), reader
-		},
-		"a new writer, and a reader that is subscribed": func(f *fleet) (writer, reader *instance) {
-			f.join(Config{Strict: true, MaxLag: time.Minute, Subscribe: f.subscribeTo})
-			reader = f.join(Config{Strict: true, MaxLag: time.Hour, Subscribe: f.subscribeTo})
-			f.loseLedger()
-			return f.join(long), reader
-		},
-		"two losses in a row": func(f *fleet) (writer, reader *instance) {
-			reader, writer = f.join(strict), f.join(short)
-			f.loseLedger()
-			writer.catchUp()
-			f.loseLedger()
-			return writer, reader
-		},
-		"a rollback that loses no record": func(f *fleet) (writer, reader *instance) {
-			writer = f.join(short)
-			restore := f.backup()
-			reader = f.join(strict)
-			writer.catchUp()
-			restore()
-			return writer, reader
-		},
-		"a rollback to an earlier ledger": func(f *fleet) (writer, reader *instance) {
-			writer = f.join(short)
-			restore := f.backup()
-			f.loseLedger()
-			reader = f.join(strict)
-			writer.catchUp()
-			restore()
-			return writer, reader
-		},
-		"a rollback that only a lost record shows": func(f *fleet) (writer, reader *instance) {
-			writer = f.join(strict)
-			restore := f.backup()
-			reader = f.join(strict)
-			writer.hear(reader.write(Keys, 9))
-			restore()
-			writer.catchUp()
-			return writer, reader
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			writer, reader := arrange(newFleet(t))
-			wantCovered(t, writer.write(Keys, 1), reader)
-		})
-	}
-}
-
-func TestNoWriteWaitsWithoutAStrictReader(t *testing.T) {
+func TestWriteWaitsUntilEveryStrictReaderAcknowledges(t *testing.T) {
 	f := newFleet(t)
-	monitor := f.admin.PSubscribe(ctx, "*")
-	defer monitor.Close()
-	_, err := monitor.Receive(ctx)
-	Must(t, err)
+	writer := f.join(Config{})
+	first := f.join(Config{Strict: true})
+	second := f.join(Config{Strict: true})
+	w := writer.write(Keys, 1)
+	done := await(ctx, w)
 
-	writer := f.join(Config{Subscribe: f.subscribeTo})
-	Equal(t, "waits at first", writer.write(Keys, 1).HasReaders(), false)
-	f.loseLedger()
-	Equal(t, "waits after a loss", writer.write(Keys, 1).HasReaders(), false)
-
-	reader := f.join(Config{Strict: true, Subscribe: f.subscribeTo})
-	writer.catchUp()
-	reader.Close()
-	writer.catchUp()
-	f.loseLedger()
-	Equal(t, "waits after the reader has closed", writer.write(Keys, 1).HasReaders(), false)
+	first.receive(w)
+	Equal(t, "a notification prompts an acknowledgement", first.wantsToPoll(), true)
+	first.catchUp()
+	second.catchUp() // This poll brings the record, and only the next acknowledges it.
+	Equal(t, "a poll response prompts an acknowledgement", second.wantsToPoll(), true)
+	writer.wantWaiting(done)
+	second.catchUp()
+	Must(t, Receive(t, done))
 }
 
-func TestNewStrictCacheHasNoPlaceholder(t *testing.T) {
+func TestWriteWaitsOnlyForOthersThatHeldALease(t *testing.T) {
 	f := newFleet(t)
-	writer := f.join(Config{Strict: true, Subscribe: f.subscribeTo})
-	Equal(t, "waits", writer.write(Keys, 1).HasReaders(), false)
-}
-
-func TestPlaceholderEndsOneLeaseAfterTheLossWasFound(t *testing.T) {
-	f := newFleet(t)
-	cfg := Config{Strict: true, MaxLag: 100 * time.Millisecond}
-	first, late := f.join(cfg), f.join(cfg)
-	f.loseLedger()
-	Must(t, first.write(Keys, 1).AwaitReaders(ctx))
-	time.Sleep(time.Millisecond) // Leases are kept in whole milliseconds.
-	Equal(t, "an instance that notices later waits again", late.write(Keys, 2).HasReaders(), false)
-}
-
-func TestLossDoesNotReleaseAWaitingWrite(t *testing.T) {
-	for _, loss := range []string{"eviction", "rollback"} {
-		t.Run(loss, func(t *testing.T) {
-			f := newFleet(t)
-			writer := f.join(Config{})
-			lose := f.loseLedger
-			if loss == "rollback" {
-				lose = f.backup()
-			}
-			f.join(Config{Strict: true})
-			w := writer.write(Keys, 1)
-			lose()
-			writer.wantWaiting(await(t.Context(), w))
-		})
-	}
-}
-
-func TestFirstLeaseMakesWritersAsk(t *testing.T) {
-	f := newFleet(t)
-	writer, hints := f.join(Config{}), f.subscribe(1)
+	writer := f.join(Config{Strict: true})
+	f.join(Config{})
+	w := writer.write(Keys, 1)
 	f.join(Config{Strict: true})
-	hints.deliver(writer)
-	Equal(t, "asks when it knows of no lease", writer.wantsToAsk(), true)
-	writer.catchUp()
-	writer.HandleNotification(notification.StrictAck, "")
-	Equal(t, "asks when it knows of one", writer.wantsToAsk(), false)
+	Equal(t, "has readers", w.HasReaders(), false)
+	Must(t, w.AwaitReaders(ctx))
 }
 
-func TestLateRepliesDoNotEraseALease(t *testing.T) {
-	m := newLeaseMemory(0)
-	m.learn(m.summary(), "1 0 0")
-	early := m.summary()
-	m.learn(early, "1 5 3000")
-	m.learn(early, "1 0 0")
-	Equal(t, "after an older reply", m.summary().text, "1 5 3000")
-	m.learn(early, "2 0 0")
-	Equal(t, "after a new ledger that was not told", m.summary().text, "1 5 3000")
-	m.learn(m.summary(), "2 0 0")
-	Equal(t, "after it was told", m.summary().text, "2 0 0")
+func TestWaitEndsWithItsContextOrWhenTheReaderCloses(t *testing.T) {
+	f := newFleet(t)
+	writer := f.join(Config{})
+	reader := f.join(Config{Strict: true})
+	w := writer.write(Keys, 1)
+	cancelled, cancel := context.WithCancel(ctx)
+	cancel()
+	Equal(t, "cancelled", errors.Is(w.AwaitReaders(cancelled), context.Canceled), true)
+
+	done := await(ctx, w)
+	writer.wantWaiting(done)
+	reader.Close()
+	Must(t, Receive(t, done))
 }
 
-func TestPresenceChannelsRoundUp(t *testing.T) {
-	for lease, want := range map[time.Duration]string{
-		99 * time.Millisecond:   "[l:strict:0:99 l:strict:0 l:strict]",
-		5052 * time.Millisecond: "[l:strict:2:51 l:strict:2 l:strict]",
-		9901 * time.Millisecond: "[l:strict:3:10 l:strict:3 l:strict]",
-		monotime.Longest:        "[l:strict:11:16 l:strict:11 l:strict]",
-	} {
-		Equal(t, lease.String(), fmt.Sprint(presenceChannels("l", lease)), want)
-	}
+func TestWriteWaitsOutASilentReaderEvenWithoutRedis(t *testing.T) {
+	const maxLag = 300 * time.Millisecond
+	f := newFleet(t)
+	writer := f.join(Config{})
+	reader := f.join(Config{Strict: true, MaxLag: maxLag})
+	w := writer.write(Keys, 1)
+	writer.net.Reset(faultnet.All)
+	Must(t, Receive(t, await(ctx, w)))
+	Equal(t, "the reader may still serve", monotime.Now() < reader.Watermark().Add(maxLag), false)
 }

@@ -1,13 +1,22 @@
--- leave.lua: publishes what is held of a closing instance's records, and ends its read lease, so that no write waits for it.
--- KEYS  1 the ledger
--- ARGV  1 channel, 2 cache name, 3 the reader's name ('': not Strict), 4 the number of its last record that was held
+-- leave.lua: publishes the held records of an instance that is closing, and ends its read lease so
+-- that no write waits for it.
+-- KEYS  1 the log
+-- ARGV  as named below
 -- Reply 1
 
-local log = open()
-flush(log, tonumber(ARGV[4]))
-if ARGV[3] ~= '' then
-  redis.call('HDEL', LEDGER, 'l' .. ARGV[3])
-  liveReaders(log, math.floor(micros() / 1000))
-  announce(ARGV[1], ARGV[2] .. ' a')
+local CHANNEL, CACHE = ARGV[1], ARGV[2]
+local READER = ARGV[3] -- the caller's name as a Strict reader, or ''
+local FLUSH_SEQ = tonumber(ARGV[4]) -- the caller's last held record, or 0
+
+--include log.lua for openLog, nowMillis, LOG
+--include pace.lua for flushHeld
+--include leases.lua for pruneReaders
+
+local log = openLog()
+flushHeld(log, FLUSH_SEQ)
+if READER ~= '' then
+  redis.call('HDEL', LOG, 'l' .. READER)
+  pruneReaders(log, nowMillis())
+  announce(CHANNEL, CACHE .. ' a')
 end
 return 1

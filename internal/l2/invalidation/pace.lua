@@ -1,85 +1,101 @@
--- pace.lua: helpers that publish records. Redis writes a hint to every subscriber in turn, so in a large
--- fleet hints are spaced, and each carries the records that were held since the one before.
--- The ledger's field pace, which a small fleet's lacks, is "<told> <last> <held> <due> <gap> <eager>":
---   told, last   the records past told, up to last, are held
---   held         their weight
---   due, gap     when the next hint may go, and the time between two, in microseconds
---   eager        until then nothing is held: an older release is writing, whose hints would overtake
--- ARGV  1 channel, 2 cache name
+-- pace.lua: helpers that publish the notifications of records.
+-- Uses log.lua (readPage, weight), announce (redisx.NewPublishingScript), and the script's CHANNEL
+-- and CACHE.
+--
+-- Redis writes a message to each subscriber in turn. So in a large fleet, notifications are spaced
+-- out: records are held back, and each notification carries all those held since the previous one.
+--
+-- Only a large fleet's log has the field pace, "<published> <last> <held> <due> <gap> 0":
+--   published, last   the records after published, up to last, are held
+--   held              the weight of the held records
+--   due, gap          when the next notification may go, and the time between two, in microseconds
+-- The sixth number is unused, but the previous release cannot parse the field without it.
 
-local SMALL_FLEET = 32 -- subscribers of this node
-local FEW, MAX_HELD = 8, 4096 -- as separate hints, which older releases read too; by weight, well within a page
+local SMALL_FLEET = 32 -- With up to this many subscribers on the node, nothing is held.
+local MAX_HELD_WEIGHT = 4096 -- The held records stay well within one page.
 
+-- readPace returns the parts of the field pace, or nil in a small fleet.
 local function readPace(log)
-  local told, last, held, due, gap, eager = string.match(log.pace, '^(%d+) (%d+) (%d+) (%d+) (%d+) (%d+)$')
-  return told and {told = told + 0, last = last + 0, held = held + 0, due = due + 0, gap = gap + 0, eager = eager + 0}
+  local published, last, held, due, gap = string.match(log.pace, '^(%d+) (%d+) (%d+) (%d+) (%d+) %d+$')
+  if not published then return nil end
+  return {published = published + 0, last = last + 0, held = held + 0, due = due + 0, gap = gap + 0}
 end
 
-local function writePace(log, p)
-  log.pace = string.format('%.0f %.0f %.0f %.0f %.0f %.0f', p.told, p.last, p.held, p.due, p.gap, p.eager)
-  redis.call('HSET', LEDGER, 'pace', log.pace)
+local function writePace(log, pace)
+  log.pace = string.format('%.0f %.0f %.0f %.0f %.0f 0', pace.published, pace.last, pace.held, pace.due, pace.gap)
+  redis.call('HSET', LOG, 'pace', log.pace)
 end
 
--- A time more than a gap ahead is by the clock of an earlier primary.
-local function isDue(p, now) return now >= p.due or p.due > now + p.gap end
+-- isDue reports whether the next notification may go. A due time that is more than one gap ahead
+-- was set by the clock of an earlier primary, and is ignored.
+local function isDue(pace, now) return now >= pace.due or pace.due > now + pace.gap end
 
--- Notes a hint that has told of all up to p.last. A subscriber costs about 7 microseconds. Hints get a
--- thirtieth of Redis's time, or up to an eighth where that keeps them 60 ms apart. After a lull, four may go at once.
-local function noteHint(log, p, subscribers, now)
+-- scheduleNext records that everything up to pace.last is published, and sets the next due time.
+-- Notifications get a thirtieth of Redis's time, or up to an eighth if that keeps them 60 ms apart.
+local function scheduleNext(log, pace, subscribers, now)
   if subscribers <= SMALL_FLEET then
     log.pace = ''
-    redis.call('HDEL', LEDGER, 'pace')
+    redis.call('HDEL', LOG, 'pace')
     return
   end
-  local cost = 7 * subscribers
-  p.told, p.held, p.gap = p.last, 0, math.min(30 * cost, math.max(8 * cost, 60000))
-  p.due = math.min(math.max(p.due, now - 3 * p.gap), now) + p.gap
-  writePace(log, p)
+
+  local MICROS_PER_SUBSCRIBER, TARGET_GAP = 7, 60000
+  local BURST = 4 -- After a quiet spell, this many notifications may go without a gap.
+  local cost = MICROS_PER_SUBSCRIBER * subscribers
+  pace.published = pace.last
+  pace.held = 0
+  pace.gap = math.min(30 * cost, math.max(8 * cost, TARGET_GAP))
+  pace.due = math.min(math.max(pace.due, now - (BURST - 1) * pace.gap), now) + pace.gap
+  writePace(log, pace)
 end
 
-local function publishHeld(log, p, now)
-  local records, subscribers = page('r', p.told + 1, p.last), 0
-  if #records > FEW then -- after the first, each leaves out what follows from the one before
-    subscribers = announce(ARGV[1], ARGV[2] .. ' m ' .. string.gsub(table.concat(records, ','), ',(%a) %d+ %d+ %x+', ',%1'))
-  else
-    for _, record in ipairs(records) do subscribers = announce(ARGV[1], ARGV[2] .. ' r ' .. record) end
-  end
-  noteHint(log, p, subscribers, now)
+-- publishHeld publishes the held records in one notification. Each record after the first leaves
+-- out its epoch, its sequence number and the previous ID, which follow from the record before it.
+local function publishHeld(log, pace, now)
+  local records = readPage(RECORDS, pace.published + 1, pace.last)
+  local kind = #records == 1 and ' r ' or ' m '
+  local body = string.gsub(table.concat(records, ','), ',(%a) %d+ %d+ %x+', ',%1')
+  scheduleNext(log, pace, announce(CHANNEL, CACHE .. kind .. body), now)
 end
 
--- Publishes what is held if that is due, or includes the record numbered owed. Returns the number
--- up to which all have been published.
-local function flush(log, owed)
-  local p = readPace(log)
-  if not p or p.told >= p.last then return log.head end
-  local now = micros()
-  if owed <= p.told and not isDue(p, now) then return p.told end
-  publishHeld(log, p, now)
+-- flushHeld publishes the held records if they are due, or if they include the record flushSeq.
+-- It returns the sequence number up to which all records are published.
+local function flushHeld(log, flushSeq)
+  local pace = readPace(log)
+  if not pace or pace.published >= pace.last then return log.head end
+
+  local now = nowMicros()
+  if flushSeq <= pace.published and not isDue(pace, now) then return pace.published end
+  publishHeld(log, pace, now)
   return log.head
 end
 
--- Publishes the newest record, or holds it and returns in how many microseconds its writer is to flush.
--- That falls to the first writer since a hint. The others stand in later, in case it has died.
-local function publish(log, record, beginsEpoch)
-  local p = readPace(log)
-  local now = p and micros()
-  if p and p.last == log.head - 1 and not beginsEpoch then
-    p.last, p.held = log.head, p.held + weight(record)
-    if isDue(p, now) or now < p.eager or p.held > MAX_HELD or log.readers ~= '' then -- a write waits for Strict readers
-      publishHeld(log, p, now)
+-- publishOrHold publishes the newest record and returns 0, or holds the record and returns how many
+-- microseconds its writer is to wait before it flushes. The writer of the first held record flushes
+-- when the notification is due. Later writers wait two gaps more, in case the first has died.
+local function publishOrHold(log, record, startsEpoch)
+  local pace = readPace(log)
+  local now = pace and nowMicros()
+  if pace and not startsEpoch then
+    pace.last = log.head
+    pace.held = pace.held + weight(record)
+    local writerWaits = log.readers ~= '' -- The write waits until Strict readers have the record.
+    if isDue(pace, now) or pace.held > MAX_HELD_WEIGHT or writerWaits then
+      publishHeld(log, pace, now)
       return 0
     end
-    writePace(log, p)
-    return p.due - now + (p.last == p.told + 1 and 0 or 2 * p.gap)
+    writePace(log, pace)
+    local isFirstHeld = pace.last == pace.published + 1
+    return pace.due - now + (isFirstHeld and 0 or 2 * pace.gap)
   end
 
-  if p and p.last ~= log.head - 1 then p.eager = now + 60000000 end
-  if p and p.told < p.last then publishHeld(log, p, now) end
-  local subscribers = announce(ARGV[1], ARGV[2] .. ' r ' .. record)
-  if p or subscribers > SMALL_FLEET then
-    p = p or {due = 0, eager = 0}
-    p.last = log.head
-    noteHint(log, p, subscribers, now or micros())
+  -- The fleet was small at the last notification, or the record is a Clear, which is never held.
+  if pace and pace.published < pace.last then publishHeld(log, pace, now) end
+  local subscribers = announce(CHANNEL, CACHE .. ' r ' .. record)
+  if pace or subscribers > SMALL_FLEET then
+    pace = pace or {due = 0}
+    pace.last = log.head
+    scheduleNext(log, pace, subscribers, now or nowMicros())
   end
   return 0
 end

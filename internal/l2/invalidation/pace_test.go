@@ -14,16 +14,16 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-// smallFleet is as in pace.lua.
+// smallFleet is SMALL_FLEET in pace.lua.
 const smallFleet = 32
 
-// A channel has the hints of a fleet's cache.
+// A channel receives the notifications of a fleet's cache.
 type channel struct {
 	*fleet
 	messages <-chan *redis.Message
 }
 
-// subscribe adds n subscribers, and returns the channel as the last one hears it.
+// subscribe adds n subscribers, and returns the last one's channel.
 func (f *fleet) subscribe(n int) (c channel) {
 	for range n {
 		sub := f.admin.Subscribe(ctx, notification.Channel("test"))
@@ -35,8 +35,8 @@ func (f *fleet) subscribe(n int) (c channel) {
 	return c
 }
 
-// deliver gives instances the hints that have been published since it was last called, and returns
-// their kinds.
+// deliver gives instances the notifications published since its last call, and returns their
+// kinds.
 func (c channel) deliver(to ...*instance) (kinds string) {
 	Must(c.t, c.admin.Publish(ctx, notification.Channel("test"), "end").Err())
 	for {
@@ -51,7 +51,7 @@ func (c channel) deliver(to ...*instance) (kinds string) {
 	}
 }
 
-// pace makes the next hint due after some time, and then every gap.
+// pace sets when the next notification is due, and the gap between later ones.
 func (f *fleet) pace(after, gap time.Duration) {
 	fields := strings.Fields(f.admin.HGet(ctx, key, "pace").Val())
 	if len(fields) == 0 {
@@ -63,9 +63,9 @@ func (f *fleet) pace(after, gap time.Duration) {
 	Must(f.t, f.admin.HSet(ctx, key, "pace", strings.Join(fields, " ")).Err())
 }
 
-func (f *fleet) holdHints() { f.pace(time.Hour, time.Hour) }
+func (f *fleet) holdNotifications() { f.pace(time.Hour, time.Hour) }
 
-// writeUpTo writes keys 1 to n, and returns what an instance then drops.
+// writeUpTo writes keys 1 to n, and returns the drops that they cause, for wantDrops.
 func (in *instance) writeUpTo(n keyid.ID) (drops string) {
 	for id := range n {
 		in.write(Keys, id+1)
@@ -78,39 +78,40 @@ func flushIn(w *Write) time.Duration {
 	return time.Duration(w.Op.Reply.([]any)[3].(int64)) * time.Microsecond
 }
 
-func TestOnlyALargeFleetsHintsAreSpaced(t *testing.T) {
+func TestOnlyALargeFleetsNotificationsAreSpaced(t *testing.T) {
 	f := newFleet(t)
-	writer, hints := f.join(Config{}), f.subscribe(smallFleet)
+	writer := f.join(Config{})
+	messages := f.subscribe(smallFleet)
 	writer.writeUpTo(20)
-	Equal(t, "hints in a small fleet", hints.deliver(), strings.Repeat("r", 20))
+	Equal(t, "notifications in a small fleet", messages.deliver(), strings.Repeat("r", 20))
 	Equal(t, "it has a pace", f.admin.HExists(ctx, key, "pace").Val(), false)
 
 	f.subscribe(1)
 	writer.writeUpTo(4)
-	Equal(t, "hints in a large one, after a lull", hints.deliver(), "rrrr")
+	Equal(t, "notifications in a large one, after a quiet spell", messages.deliver(), "rrrr")
 	Equal(t, "its gap", strings.Fields(f.admin.HGet(ctx, key, "pace").Val())[4], fmt.Sprint(30*7*(smallFleet+1)))
 }
 
-func TestHeldRecordsShareAHint(t *testing.T) {
-	for held, kinds := range map[keyid.ID]string{7: "rrrrrrrr", 8: "m", 200: "m"} {
+func TestHeldRecordsShareANotification(t *testing.T) {
+	for held, kinds := range map[keyid.ID]string{1: "m", 7: "m", 8: "m", 200: "m"} {
 		t.Run(fmt.Sprint(held), func(t *testing.T) {
 			f := newFleet(t)
 			writer := f.join(Config{})
 			reader := f.join(Config{Tombstones: new(Tombstones)})
-			hints := f.subscribe(1)
-			f.holdHints()
+			messages := f.subscribe(1)
+			f.holdNotifications()
 			drops := writer.writeUpTo(held)
-			Equal(t, "hints before one is due", hints.deliver(), "")
+			Equal(t, "notifications before one is due", messages.deliver(), "")
 			f.pace(0, time.Hour)
 			last := writer.write(Tags, 500, 501)
-			Equal(t, "hints", hints.deliver(reader, writer), kinds)
+			Equal(t, "notifications", messages.deliver(reader, writer), kinds)
 			for _, in := range []*instance{reader, writer} {
-				Equal(t, "calls for a question", in.wantsToAsk(), false)
+				Equal(t, "requests a poll", in.wantsToPoll(), false)
 				Equal(t, "position", in.Position(), last.At)
-				in.catchUp() // a wrong stamp would pass for a rollback
+				in.catchUp() // A wrong record ID would look like a rollback.
 				in.wantDrops(drops)
 			}
-			Equal(t, "the tag is marked", reader.Tombstones.DeletedSince(0, []keyid.ID{501}), true)
+			Equal(t, "the tag has a tombstone", reader.Tombstones.DeletedSince(0, []keyid.ID{501}), true)
 		})
 	}
 }
@@ -118,148 +119,141 @@ func TestHeldRecordsShareAHint(t *testing.T) {
 func TestFirstWriterOfAGapFlushesBeforeTheOthers(t *testing.T) {
 	f := newFleet(t)
 	writer := f.join(Config{})
-	f.holdHints()
+	f.holdNotifications()
 	first := flushIn(writer.write(Keys, 1))
 	second := flushIn(writer.write(Keys, 2))
-	Equal(t, "the first flushes when a hint is due", first > 0 && first <= time.Hour, true)
-	Equal(t, "the second stands in", second > 2*time.Hour, true)
+	Equal(t, "the first flushes when a notification is due", first > 0 && first <= time.Hour, true)
+	Equal(t, "the second flushes later, as a fallback", second > 2*time.Hour, true)
 }
 
 func TestLastWriteOfAStreamIsPublishedByItsWriter(t *testing.T) {
 	f := newFleet(t)
 	writer := f.join(Config{})
 	reader := f.join(Config{})
-	hints := f.subscribe(1)
-	f.holdHints()
+	messages := f.subscribe(1)
+	f.holdNotifications()
 	w := writer.write(Keys, 1)
-	writer.flushAfter(0, w.At) // its hour is up
-	Eventually(t, "it calls for a question", writer.wantsToAsk)
+	writer.flushAfter(0, w.At) // Act as if the hour of waiting were over.
+	Eventually(t, "it requests a poll", writer.wantsToPoll)
 	writer.catchUp()
-	Equal(t, "hints", hints.deliver(reader), "r")
+	Equal(t, "notifications", messages.deliver(reader), "r")
 	reader.wantDrops("1")
 }
 
-func TestWriterThatHasHeardItsRecordDoesNotFlush(t *testing.T) {
+func TestWriterThatWasNotifiedOfItsRecordDoesNotFlush(t *testing.T) {
 	f := newFleet(t)
 	writer := f.join(Config{})
-	f.holdHints()
+	f.holdNotifications()
 	w := writer.write(Keys, 1)
 	writer.catchUp()
-	Equal(t, "to flush, after an answer", writer.untoldLocked(w.At), w.At.Seq)
-	writer.hear(w)
-	Equal(t, "to flush, after the hint", writer.untoldLocked(w.At), 0)
+	Equal(t, "to flush, after a poll response", writer.unpublishedLocked(w.At), w.At.Seq)
+	writer.receive(w)
+	Equal(t, "to flush, after the notification", writer.unpublishedLocked(w.At), 0)
 }
 
 func TestWhatEndsAHold(t *testing.T) {
 	for name, end := range map[string]func(f *fleet, writer *instance){
-		"Close":              func(_ *fleet, writer *instance) { writer.Close() },
-		"Clear":              func(_ *fleet, writer *instance) { writer.write(Clear) },
-		"much weight":        func(_ *fleet, writer *instance) { writer.fill(Keys, 3*MaxIDs) },
-		"a Strict reader":    func(f *fleet, writer *instance) { f.join(Config{Strict: true}); writer.write(Keys, 2) },
-		"anybody's question": func(f *fleet, _ *instance) { f.pace(0, time.Hour); f.join(Config{}) },
-		"an earlier clock":   func(f *fleet, writer *instance) { f.pace(time.Hour, time.Second); writer.write(Keys, 2) },
+		"Close":       func(_ *fleet, writer *instance) { writer.Close() },
+		"Clear":       func(_ *fleet, writer *instance) { writer.write(Clear) },
+		"much weight": func(_ *fleet, writer *instance) { writer.fill(Keys, 3*MaxIDs) },
+		"a Strict reader": func(f *fleet, writer *instance) {
+			f.join(Config{Strict: true})
+			writer.write(Keys, 2)
+		},
+		"anybody's poll": func(f *fleet, _ *instance) {
+			f.pace(0, time.Hour)
+			f.join(Config{})
+		},
+		"an earlier clock": func(f *fleet, writer *instance) {
+			f.pace(time.Hour, time.Second)
+			writer.write(Keys, 2)
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFleet(t)
 			writer := f.join(Config{})
 			reader := f.join(Config{})
-			hints := f.subscribe(1)
-			f.holdHints()
+			messages := f.subscribe(1)
+			f.holdNotifications()
 			writer.write(Keys, 1)
 			end(f, writer)
-			hints.deliver(reader)
+			messages.deliver(reader)
 			Equal(t, "position", reader.Position(), writer.Position())
-			// The first Strict reader makes the others ask for its lease. Nothing else calls for a
-			// question.
-			Equal(t, "calls for a question", reader.wantsToAsk(), name == "a Strict reader")
+			// Only the first Strict reader makes the others poll, to learn of its lease.
+			Equal(t, "requests a poll", reader.wantsToPoll(), name == "a Strict reader")
 		})
 	}
 }
 
-func TestNothingIsHeldWhileAnOlderReleaseWrites(t *testing.T) {
-	f := newFleet(t)
-	writer, hints := f.join(Config{}), f.subscribe(smallFleet+1)
-	f.holdHints()
-	writer.write(Keys, 1)
-	pace := f.admin.HGet(ctx, key, "pace").Val()
-	writer.write(Keys, 2) // as a release would that leaves the pace alone, and publishes by itself
-	Must(t, f.admin.HSet(ctx, key, "pace", pace).Err())
-
-	writer.write(Keys, 3)
-	Equal(t, "hints of the held record and the new one", hints.deliver(), "rr")
-	f.holdHints()
-	writer.write(Keys, 4)
-	Equal(t, "hints of the next", hints.deliver(), "r")
-}
-
-func TestHeldHintIsNotMissing(t *testing.T) {
+func TestHeldNotificationIsNotReportedLost(t *testing.T) {
 	f := newFleet(t)
 	writer, reader := f.join(Config{}), f.join(Config{})
-	f.holdHints()
+	f.holdNotifications()
 	writer.write(Keys, 1)
 	reader.catchUp()
 	for range 3 {
-		reader.checkHints()
+		reader.checkNotifications()
 	}
-	Equal(t, "reports", reader.missing.Load(), 0)
+	Equal(t, "reports", reader.lostReports.Load(), 0)
 }
 
-func TestLargeFleetsAnswerLeavesItsRecordsToTheHints(t *testing.T) {
+func TestLargeFleetsPollResponseLeavesItsRecordsToTheNotifications(t *testing.T) {
 	f := newFleet(t)
 	writer, reader := f.join(Config{}), f.join(Config{})
-	f.holdHints()
+	f.holdNotifications()
 	first := writer.write(Keys, 1)
 	second := writer.write(Keys, 2)
 	before, asked := reader.Watermark(), monotime.Now()
-	Must(t, reader.keepUp(asked))
-	reader.hear(first)
-	Equal(t, "as of, short of the head", reader.Watermark(), before)
-	reader.hear(second, writer.write(Keys, 3))
-	Equal(t, "current as of the question", reader.Watermark() >= asked, true)
+	Must(t, reader.pollSince(asked))
+	reader.receive(first)
+	Equal(t, "the watermark, short of the head", reader.Watermark(), before)
+	reader.receive(second, writer.write(Keys, 3))
+	Equal(t, "current as of the poll", reader.Watermark() >= asked, true)
 	reader.wantDrops("1 2 3")
 
 	writer.write(Keys, 4)
-	reader.provedAt.Store(int64(monotime.Never)) // as after a question whose hints never came
-	Must(t, reader.keepUp(monotime.Now()))
+	reader.confirmedAt.Store(monotime.Never) // Act as if the notifications of a poll never came.
+	Must(t, reader.pollSince(monotime.Now()))
 	reader.wantDrops("4")
 }
 
-func TestHintsOfAnotherHistoryProveNothing(t *testing.T) {
+func TestNotificationsOfAnotherHistoryDoNotMoveTheWatermark(t *testing.T) {
 	f := newFleet(t)
 	writer := f.join(Config{})
 	other := f.join(Config{})
 	reader := f.join(Config{})
-	f.holdHints()
+	f.holdNotifications()
 	restore := f.backup()
 	lost := []*Write{writer.write(Keys, 1), writer.write(Keys, 2)}
 	restore()
 	other.write(Keys, 3)
 	before := reader.Watermark()
-	Must(t, reader.keepUp(monotime.Now()))
+	Must(t, reader.pollSince(monotime.Now()))
 	for _, w := range lost {
-		reader.hear(w)
-		Equal(t, "as of", reader.Watermark(), before)
+		reader.receive(w)
+		Equal(t, "the watermark", reader.Watermark(), before)
 	}
 }
 
-func TestRollbackOfASharedHintIsNoticed(t *testing.T) {
+func TestRollbackOfASharedNotificationIsNoticed(t *testing.T) {
 	f := newFleet(t)
 	writer := f.join(Config{})
 	reader := f.join(Config{})
-	hints := f.subscribe(1)
-	f.holdHints()
+	messages := f.subscribe(1)
+	f.holdNotifications()
 	restore := f.backup()
 	drops := writer.writeUpTo(10)
 	writer.Close()
-	Equal(t, "hints", hints.deliver(reader), "m")
+	Equal(t, "notifications", messages.deliver(reader), "m")
 	restore()
 	reader.catchUp()
 	reader.wantDrops(drops + " all")
 }
 
-func TestDamagedHintIsAppliedUpToTheDamage(t *testing.T) {
+func TestDamagedNotificationIsAppliedUpToTheDamage(t *testing.T) {
 	in := newFleet(t).join(Config{})
 	at := in.Position()
-	in.HandleNotification(notification.LogRecords, fmt.Sprintf("k %d %d a b %s,k c %s,,k d %s", at.Epoch, at.Seq+1, keyid.Format(1), keyid.Format(2), keyid.Format(3)))
+	body := fmt.Sprintf("k %d %d a b %s,k c %s,,k d %s", at.Epoch, at.Seq+1, keyid.Format(1), keyid.Format(2), keyid.Format(3))
+	in.HandleNotification(notification.LogRecords, body)
 	in.wantDrops("1 2")
 }

@@ -11,21 +11,24 @@ import (
 // A Kind says what a record invalidates.
 type Kind string
 
-// The kinds of record. A reader that meets another kind drops everything.
+// These are the kinds of record. An instance that meets any other kind drops its whole L1.
 const (
 	Keys  Kind = "k"
 	Tags  Kind = "t"
 	Clear Kind = "c"
 )
 
-// A Position is a point in a cache's history.
+// NoRecord stands for the sequence number of a write that added no record.
+const NoRecord = 0
+
+// A Position is a point in a cache's history: an epoch, and a record's sequence number.
 type Position struct {
 	Epoch int64
 	Seq   int64
 }
 
 func (p Position) before(q Position) bool {
-	return p.Epoch < q.Epoch || p.Epoch == q.Epoch && p.Seq < q.Seq
+	return p.Epoch < q.Epoch || (p.Epoch == q.Epoch && p.Seq < q.Seq)
 }
 
 func (p Position) max(q Position) Position {
@@ -35,55 +38,68 @@ func (p Position) max(q Position) Position {
 	return p
 }
 
-// A point names a record and, through its stamp, every record before it.
-type point struct {
-	seq   int64
-	stamp string
+// A recordRef identifies a record. The sequence number alone does not, because a rollback reuses
+// numbers. The ID is a digest of the previous record's ID, so it also identifies all before it.
+type recordRef struct {
+	seq int64
+	id  string
 }
 
-// A record is one invalidation.
+// A record is one write in the log.
 type record struct {
-	kind  Kind
-	epoch int64
-	point
-	prev string // the stamp of the record before
-	ids  []keyid.ID
+	recordRef
+	kind    Kind
+	epoch   int64
+	prevID  string
+	targets []keyid.ID // targets are the keys or tags to invalidate.
 }
 
 func (r record) position() Position { return Position{r.epoch, r.seq} }
 
-// parseRecord reads "<kind> <epoch> <seq> <previous stamp> <stamp> <ids>".
+// parseRecord parses "<kind> <epoch> <seq> <previous ID> <ID> <targets>".
 func parseRecord(reply any) (r record, ok bool) {
 	text, _ := reply.(string)
-	f := strings.SplitN(text, " ", 6)
-	if len(f) != 6 {
+	fields := strings.SplitN(text, " ", 6)
+	if len(fields) != 6 {
 		return r, false
 	}
-	epoch, epochErr := strconv.ParseInt(f[1], 10, 64)
-	seq, seqErr := strconv.ParseInt(f[2], 10, 64)
-	ids, ok := keyid.Parse(f[5])
-	r = record{Kind(f[0]), epoch, point{seq, f[4]}, f[3], ids}
+	epoch, epochErr := strconv.ParseInt(fields[1], 10, 64)
+	seq, seqErr := strconv.ParseInt(fields[2], 10, 64)
+	targets, ok := keyid.Parse(fields[5])
+	r = record{recordRef{seq, fields[4]}, Kind(fields[0]), epoch, fields[3], targets}
 	return r, ok && epochErr == nil && seqErr == nil
 }
 
-// parseHint yields a hint's records, up to any that is damaged. The first is whole, and
-// each of the rest is ",<kind> <stamp> <ids>". They share the memory of their IDs.
-func parseHint(body string) iter.Seq[record] {
+// parseRecords parses a script's list of records. It fails if any of them is damaged.
+func parseRecords(reply any) (records []record, ok bool) {
+	texts, _ := reply.([]any)
+	records = make([]record, len(texts))
+	for i, text := range texts {
+		if records[i], ok = parseRecord(text); !ok {
+			return nil, false
+		}
+	}
+	return records, true
+}
+
+// parseNotification yields a notification's records, and stops at the first damaged one. The body
+// is a full record, and then ",<kind> <ID> <targets>" for each further record. A record's targets
+// are valid only until the next record is yielded.
+func parseNotification(body string) iter.Seq[record] {
 	return func(yield func(record) bool) {
 		text, rest, _ := strings.Cut(body, ",")
-		for r, ok := parseRecord(text); ok && yield(r) && rest != ""; {
+		r, ok := parseRecord(text)
+		for ok && yield(r) && rest != "" {
 			text, rest, _ = strings.Cut(rest, ",")
 			r, ok = r.parseNext(text)
 		}
 	}
 }
 
-func (r record) parseNext(text string) (record, bool) {
+// parseNext parses the short form of the record after r. It overwrites r.targets.
+func (r record) parseNext(text string) (next record, ok bool) {
 	kind, text, _ := strings.Cut(text, " ")
-	stamp, text, whole := strings.Cut(text, " ")
-	ids, ok := keyid.AppendParsed(r.ids[:0], text)
-	return record{Kind(kind), r.epoch, point{r.seq + 1, stamp}, r.stamp, ids}, ok && whole
+	id, text, complete := strings.Cut(text, " ")
+	targets, ok := keyid.AppendParsed(r.targets[:0], text)
+	return record{recordRef{r.seq + 1, id}, Kind(kind), r.epoch, r.id, targets}, ok && complete
 }
-
-// NoRecord stands for the sequence number of a write that added no record.
-const NoRecord = 0

@@ -1,22 +1,39 @@
 -- record.lua: helpers that add records to the log.
--- ARGV  3 a nonce
+-- Uses log.lua (weight), pace.lua (publishOrHold) and the script's NONCE.
 
--- Each stamp digests the one before, so a stamp names a whole history. Returns the record, and what publish does.
-local function append(log, kind, ids)
-  local stamp = string.sub(redis.sha1hex(log.stamp .. ARGV[3]), 1, 12)
-  log.head = log.head + 1
-  local record = table.concat({kind, int(log.epoch), int(log.head), log.stamp, stamp, ids}, ' ')
-  log.stamp = stamp
-  log.tail, log.size = trim('r', log.tail, log.head, log.size + weight(record), LOG_CAP)
-  redis.call('HSET', LEDGER, 'r' .. int(log.head), record,
-    'head', int(log.head), 'stamp', stamp, 'tail', int(log.tail), 'size', int(log.size))
-  return record, publish(log, record, kind == 'c')
+-- trim drops the oldest records until the rest weigh at most maxWeight. prefix is RECORDS or
+-- TAG_RECORDS. It returns the new tail, the new weight, and the last record dropped, if any.
+local function trim(prefix, tail, head, size, maxWeight)
+  local dropped
+  while size > maxWeight and tail < head do
+    dropped = redis.call('HGET', LOG, prefix .. int(tail)) or ''
+    redis.call('HDEL', LOG, prefix .. int(tail))
+    tail = tail + 1
+    size = size - weight(dropped)
+  end
+  return tail, size, dropped
 end
 
--- The new epoch is above the ledger's and above any that the caller has seen, so that
--- instances agree on the newest and never reset each other's.
-local function newEpoch(log, seen)
-  log.epoch = math.max(micros(), log.epoch + 1, seen + 1)
-  redis.call('HSET', LEDGER, 'epoch', int(log.epoch), 'marked', '0')
-  return append(log, 'c', '')
+-- appendRecord adds a record, and returns it with the result of publishOrHold. A record's ID is a
+-- digest of the previous record's ID and a nonce, so it identifies the whole history before it.
+local function appendRecord(log, kind, ids)
+  local RECORD_ID_DIGITS = 12
+  local previousID = log.headID
+  log.headID = string.sub(redis.sha1hex(previousID .. NONCE), 1, RECORD_ID_DIGITS)
+  log.head = log.head + 1
+  local record = table.concat({kind, int(log.epoch), int(log.head), previousID, log.headID, ids}, ' ')
+
+  log.tail, log.size = trim(RECORDS, log.tail, log.head, log.size + weight(record), MAX_LOG_WEIGHT)
+  redis.call('HSET', LOG, RECORDS .. int(log.head), record,
+    'head', int(log.head), 'stamp', log.headID, 'tail', int(log.tail), 'size', int(log.size))
+  return record, publishOrHold(log, record, kind == 'c')
+end
+
+-- startEpoch adds a Clear record, which starts an epoch, and returns what appendRecord returns.
+-- The new epoch is above the log's and above any that the caller has seen, so instances agree on
+-- which epoch is the newest, and never undo each other's.
+local function startEpoch(log, seenEpoch)
+  log.epoch = math.max(nowMicros(), log.epoch + 1, seenEpoch + 1)
+  redis.call('HSET', LOG, 'epoch', int(log.epoch), 'marked', '0')
+  return appendRecord(log, 'c', '')
 end

@@ -8,82 +8,82 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-func TestLostWriteAheadOfTheCursorIsNoticed(t *testing.T) {
-	for name, goOn := range map[string]func(witness *instance, others []*Write){
+func TestLostWriteAheadOfTheOffsetIsNoticed(t *testing.T) {
+	for name, afterRollback := range map[string]func(detector *instance, others []*Write){
 		"nothing":       func(*instance, []*Write) {},
-		"hints":         func(witness *instance, others []*Write) { witness.hear(others...) },
-		"its own write": func(witness *instance, _ []*Write) { witness.write(Keys, 6) },
+		"notifications": func(detector *instance, others []*Write) { detector.receive(others...) },
+		"its own write": func(detector *instance, _ []*Write) { detector.write(Keys, 6) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFleet(t)
-			witness, other := f.join(Config{}), f.join(Config{})
+			detector, other := f.join(Config{}), f.join(Config{})
 			restore := f.backup()
-			other.write(Keys, 1) // its hint is held, and lost with the primary
-			lost := witness.write(Keys, 2).At
+			other.write(Keys, 1) // Its notification is held, and is lost with the primary.
+			lost := detector.write(Keys, 2).At
 			restore()
 			third := f.join(Config{})
-			goOn(witness, []*Write{third.write(Keys, 3), third.write(Keys, 4), third.write(Keys, 5)})
-			witness.catchUp()
-			Equal(t, "the epoch rose", witness.Position().Epoch > lost.Epoch, true)
+			afterRollback(detector, []*Write{third.write(Keys, 3), third.write(Keys, 4), third.write(Keys, 5)})
+			detector.catchUp()
+			Equal(t, "the epoch rose", detector.Position().Epoch > lost.Epoch, true)
 		})
 	}
 }
 
 func TestLostWriteOfAnEpochNotYetReachedIsNoticed(t *testing.T) {
 	f := newFleet(t)
-	witness, other := f.join(Config{}), f.join(Config{})
+	detector, other := f.join(Config{}), f.join(Config{})
 	restore := f.backup()
 	other.write(Clear)
-	lost := witness.write(Keys, 1).At
+	lost := detector.write(Keys, 1).At
 	restore()
-	witness.catchUp()
-	Equal(t, "the epoch rose", witness.Position().Epoch > lost.Epoch, true)
+	detector.catchUp()
+	Equal(t, "the epoch rose", detector.Position().Epoch > lost.Epoch, true)
 }
 
-func TestLostWriteBeforeTheFirstAnswerIsNoticed(t *testing.T) {
+func TestLostWriteBeforeTheFirstPollIsNoticed(t *testing.T) {
 	f := newFleet(t)
 	f.join(Config{})
-	witness := f.join(Config{})
-	witness.mu.Lock()
-	witness.view = view{ahead: map[int64]applied{}} // as before the first answer
-	witness.mu.Unlock()
+	detector := f.join(Config{})
+	detector.mu.Lock()
+	detector.applyState = applyState{ahead: map[int64]recordLink{}} // This is the state before the first poll.
+	detector.mu.Unlock()
 	restore := f.backup()
-	lost := witness.write(Keys, 1).At
+	lost := detector.write(Keys, 1).At
 	restore()
-	witness.catchUp()
-	Equal(t, "the epoch rose", witness.Position().Epoch > lost.Epoch, true)
+	detector.catchUp()
+	Equal(t, "the epoch rose", detector.Position().Epoch > lost.Epoch, true)
 }
 
-func TestProofAtThePointOfAResetIsRedeemed(t *testing.T) {
+func TestPendingWatermarkAtTheRecordOfAResetIsConfirmed(t *testing.T) {
 	f := newFleet(t)
 	writer, reader := f.join(Config{}), f.join(Config{})
-	f.holdHints()
-	held := reader.net.HoldReply(faultnet.Script("ask"))
-	asked := monotime.Now()
-	done := Go(func() error { return reader.keepUp(asked) })
+	f.holdNotifications()
+	held := reader.net.HoldReply(faultnet.Script("poll"))
+	sentAt := monotime.Now()
+	done := Go(func() error { return reader.pollSince(sentAt) })
 	Receive(t, held.Reached())
-	reader.hear(writer.write(Keys, 1))
+	reader.receive(writer.write(Keys, 1))
 	held.Release()
 	Must(t, Receive(t, done))
-	first := reader.Watermark() >= asked
-	Must(t, reader.keepUp(monotime.Now()))
-	Equal(t, "current after that answer, and after the next", [2]bool{first, reader.Watermark() >= asked}, [2]bool{true, true})
+	first := reader.Watermark() >= sentAt
+	Must(t, reader.pollSince(monotime.Now()))
+	Equal(t, "current after that poll, and after the next", [2]bool{first, reader.Watermark() >= sentAt}, [2]bool{true, true})
 }
 
-func TestToldOfALostHistoryStopsNoFlush(t *testing.T) {
+func TestRecordsPublishedInALostHistoryPreventNoFlush(t *testing.T) {
 	f := newFleet(t)
 	writer, other := f.join(Config{}), f.join(Config{})
-	f.holdHints()
+	f.holdNotifications()
 	restore := f.backup()
 	other.writeUpTo(5)
 	f.pace(0, 0)
 	f.subscribe(smallFleet + 1)
-	Must(t, writer.keepUp(monotime.Now())) // publishes the five; the hints are lost with the primary
+	Must(t, writer.pollSince(monotime.Now())) // The poll publishes all five, but nobody receives them.
 	restore()
 	writer.catchUp()
 	w := writer.write(Keys, 9)
 	Equal(t, "held", flushIn(w) > 0, true)
 	writer.mu.Lock()
 	defer writer.mu.Unlock()
-	Equal(t, "to flush", writer.untoldLocked(w.At), w.At.Seq)
+	Equal(t, "to flush", writer.unpublishedLocked(w.At), w.At.Seq)
 }

@@ -1,52 +1,47 @@
 package invalidation
 
 import (
-	"context"
 	"slices"
 	"time"
 
-	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/keys/keyid"
 	"github.com/corral/corral/internal/redisx"
 )
 
-// MaxIDs is the most keys or tags in one record.
+// MaxIDs is the largest number of keys or tags in one record.
 const MaxIDs = 1024
 
-// A Write adds one record. The caller sends Op, perhaps behind others, and then
-// calls Finish.
+// A Write appends one record. The caller either calls Send, or sends Op behind other ops and then
+// calls Finish. After that, AwaitReaders waits for Strict instances.
 type Write struct {
-	Op redisx.Op
+	Op         redisx.Op
+	log        *Log
+	sentLeases leaseSummary
 
-	// Set by a Finish that succeeds.
-	At      Position
-	Cleared bool // the record is a Clear, which it also is in place of keys that others spell differently
-	readers []reader
-	leases  string // their summary at the record
+	// A successful Finish sets the fields below.
 
-	ledger *Log
-	known  leaseSummary // as it was sent
-}
-
-// A reader held a lease when a record was added.
-type reader struct {
-	name  string
-	until monotime.Time // its lease of that moment has surely ended by then
+	At Position
+	// Cleared means that the record is a Clear. A write of keys becomes a Clear while another
+	// KeyFormat may have entries.
+	Cleared bool
+	readers []leaseHolder
+	leases  string // leases is the log's lease summary as of the record.
 }
 
 // Append prepares a record of up to MaxIDs keys or tags.
 func (l *Log) Append(kind Kind, ids []keyid.ID) *Write {
-	return l.prepare(kind, ids, 0, false)
+	return l.newWrite(kind, ids, 0, false)
 }
 
-// AppendKeys is Append for a write of keys that has stored entries for up to life. If the write has
-// already cleared the cache, no other Spelling has anything older, and the record stays precise.
+// AppendKeys is Append for a write of keys that has stored entries for up to life. alreadyCleared
+// means that the write began with a Clear. No other KeyFormat then has older entries, so the record
+// need not become a second Clear.
 func (l *Log) AppendKeys(ids []keyid.ID, life time.Duration, alreadyCleared bool) *Write {
-	return l.prepare(Keys, ids, life, alreadyCleared)
+	return l.newWrite(Keys, ids, life, alreadyCleared)
 }
 
-// ClearOnce adds a Clear, unless the last call on any instance had the same token. It is for a
-// WriteOnly Ledger, as it neither applies the record here nor waits for Strict readers.
+// ClearOnce appends a Clear, unless the last ClearOnce on any instance had the same token. It is
+// meant for a WriteOnly Log: it neither applies the record here nor waits for Strict instances.
 func (l *Log) ClearOnce(token string) error {
 	op := &l.Append(Clear, nil).Op
 	op.Args = append(op.Args, token)
@@ -54,160 +49,104 @@ func (l *Log) ClearOnce(token string) error {
 	return op.Err
 }
 
-func (l *Log) prepare(kind Kind, ids []keyid.ID, life time.Duration, alreadyCleared bool) *Write {
-	spelling := l.spelling
+// newWrite builds the arguments of append.lua.
+func (l *Log) newWrite(kind Kind, ids []keyid.ID, life time.Duration, alreadyCleared bool) *Write {
+	keyFormat := l.keyFormatArg
 	if life > l.KeyFormat.Life {
-		spelling = l.spellingArg(life)
+		keyFormat = l.keyFormatArgFor(life)
 	}
 	kindArg := string(kind)
 	if kind == Tags && slices.ContainsFunc(ids, IsFormID) {
 		kindArg = "f"
 	}
-	known := l.leases.summary()
-	args := []any{
-		kindArg, keyid.Format(ids...), l.Position().Epoch,
-		known.text, spelling, alreadyCleared, l.outlivesListing(life), l.OnCluster,
-	}
-	return &Write{Op: redisx.Op{Call: &l.calls.append, Args: args}, ledger: l, known: known}
+	leases := l.leases.summary()
+	args := []any{kindArg, keyid.Format(ids...), l.Position().Epoch, leases.text, keyFormat, alreadyCleared, l.OnCluster}
+	return &Write{Op: redisx.Op{Call: &l.calls.append, Args: args}, log: l, sentLeases: leases}
 }
 
-// Send sends the record by itself, and finishes.
+// Send sends Op by itself, and calls Finish.
 func (w *Write) Send() error {
-	w.ledger.Executor.Do(&w.Op)
+	w.log.Executor.Do(&w.Op)
 	return w.Finish()
 }
 
-// Finish applies the record to this instance. After an error that is left to the caller.
+// Finish reads the reply to Op, and applies the record to this instance. If Finish fails, the
+// caller must invalidate its own L1.
 func (w *Write) Finish() error {
 	if w.Op.Err != nil {
 		return w.Op.Err
 	}
-	f, _ := w.Op.Reply.([]any)
-	if len(f) != 5 {
+	reply, _ := w.Op.Reply.([]any)
+	if len(reply) != 5 {
 		return errBadReply
 	}
-	l := w.ledger
-	w.leases, _ = f[4].(string)
-	r, ok := parseRecord(f[0])
-	if !ok || !l.leases.learn(w.known, w.leases) {
+	r, ok := parseRecord(reply[0])
+	nowMillis, _ := reply[1].(int64)
+	readers, _ := reply[2].([]any)
+	flushInMicros, _ := reply[3].(int64)
+	w.leases, _ = reply[4].(string)
+
+	l := w.log
+	if !ok || !l.leases.update(w.sentLeases, w.leases) {
 		return errBadReply
 	}
 	w.At = r.position()
 	w.Cleared = r.kind == Clear
-	w.readers = l.parseReaders(f[1], f[2])
+	w.readers = l.parseLeaseHolders(readers, nowMillis)
 	l.applyOwn(r)
-	if micros, _ := f[3].(int64); micros > 0 {
-		l.flushAfter(time.Duration(micros)*time.Microsecond, w.At)
+	if flushInMicros > 0 {
+		l.flushAfter(time.Duration(flushInMicros)*time.Microsecond, w.At)
 	}
 	return nil
 }
 
-// flushAfter sees to it that a record whose hint was held is published, in case no later write
-// does that. A question carries the request.
-func (l *Log) flushAfter(wait time.Duration, p Position) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.held = l.held.max(p)
-	time.AfterFunc(wait, func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		if l.untoldLocked(p) != 0 {
-			l.owed = l.owed.max(p)
-			l.nudge()
-		}
-	})
-}
-
-// untoldLocked returns the number of the record at p if that may not have been published, or else
-// 0.
-func (l *Log) untoldLocked(p Position) int64 {
-	if (Position{l.epoch, l.told}).before(p) {
-		return p.Seq
-	}
-	return 0
-}
-
-func (l *Log) parseReaders(nowReply, leasesReply any) (readers []reader) {
-	now, _ := nowReply.(int64)
-	leases, _ := leasesReply.([]any)
-	for ; len(leases) >= 2; leases = leases[2:] {
-		name, _ := leases[0].(string)
-		expiry, _ := leases[1].(int64)
-		if name != l.id {
-			readers = append(readers, reader{name, monotime.Now().Add(time.Duration(expiry-now) * time.Millisecond)})
-		}
-	}
-	return readers
-}
-
+// applyOwn applies a record that this instance has appended.
 func (l *Log) applyOwn(r record) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.wrote.before(r.position()) {
-		l.wrote = r.position()
-		l.wroteStamp = r.stamp
+	if l.lastWrite.before(r.position()) {
+		l.lastWrite = r.position()
+		l.lastWriteID = r.id
 	}
+
 	switch {
 	case r.kind != Clear:
-		// Even if its number has been seen: after a rollback that was another record.
+		// Invalidate even if the sequence number is known, since a rollback reuses numbers.
 		l.invalidateLocked(r)
-		if r.epoch == l.epoch && r.seq > l.answered {
-			l.noteLocked(r)
+		if r.epoch == l.epoch && r.seq > l.polledSeq {
+			l.advanceLocked(r)
 		}
-	case r.epoch > l.epoch: // else its hint, or a later Clear, was faster
-		l.resetLocked(r.epoch, r.point)
+	case r.epoch > l.epoch: // Otherwise this Clear's notification, or a later Clear, came first.
+		l.resetLocked(r.epoch, r.recordRef)
 	}
+
 	if r.epoch != l.epoch {
-		l.nudge()
+		l.requestPoll()
 	} else {
 		l.acknowledge()
 	}
 }
 
-// AwaitReaders waits until every Strict reader that held a lease at the write
-// has acknowledged it, or that lease has ended. It fails only if ctx ends.
-func (w *Write) AwaitReaders(ctx context.Context) error {
-	const firstPause, longestPause = 4 * time.Millisecond, 128 * time.Millisecond
-	l, readers := w.ledger, w.readers
-	for pause := firstPause; len(readers) > 0; pause = min(2*pause, longestPause) {
+// flushAfter makes sure that the held record at p gets published. If nobody has published it after
+// wait, this instance sends a poll that does.
+func (l *Log) flushAfter(wait time.Duration, p Position) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.lastHeld = l.lastHeld.max(p)
+	time.AfterFunc(wait, func() {
 		l.mu.Lock()
-		acked := l.acked.Next() // before asking, so that no hint falls in between
-		l.mu.Unlock()
-
-		var err error
-		if readers, err = w.stillBehind(ctx, readers); err != nil || len(readers) == 0 {
-			return err
+		defer l.mu.Unlock()
+		if l.unpublishedLocked(p) != 0 {
+			l.mustFlush = l.mustFlush.max(p)
+			l.requestPoll()
 		}
-		select {
-		case <-acked:
-		case <-time.After(min(pause, readers[0].until.Sub(monotime.Now()))):
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
-	return nil
+	})
 }
 
-// HasReaders reports whether AwaitReaders has anybody to wait for.
-func (w *Write) HasReaders() bool { return len(w.readers) > 0 }
-
-// stillBehind returns the readers that a write must go on waiting for. If Redis
-// cannot say, time alone releases them.
-func (w *Write) stillBehind(ctx context.Context, readers []reader) ([]reader, error) {
-	l := w.ledger
-	op := &redisx.Op{Call: &l.calls.acks, Args: []any{w.At.Seq, w.leases}}
-	for _, r := range readers {
-		op.Args = append(op.Args, r.name)
+// unpublishedLocked returns p.Seq if the record at p may still be unpublished, and otherwise 0.
+func (l *Log) unpublishedLocked(p Position) int64 {
+	if (Position{l.epoch, l.published}).before(p) {
+		return p.Seq
 	}
-	select {
-	case <-l.Executor.Send(op):
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	}
-	behind, _ := op.Reply.([]any)
-	now, i := monotime.Now(), -1
-	return slices.DeleteFunc(slices.Clone(readers), func(r reader) bool {
-		i++
-		return r.until <= now || i < len(behind) && behind[i] == int64(0)
-	}), nil
+	return 0
 }

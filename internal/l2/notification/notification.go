@@ -1,25 +1,26 @@
-// Package notification is the format of the messages that caches publish. A hint only
-// saves time: whoever waits for one also has a timer.
+// Package notification defines the pub/sub messages that the instances of a cache send each other.
+// A notification only saves time: whoever waits for one also has a timer, in case it is lost.
 //
-// A message is "<cache name> <kind> <body>".
+// A message is "<cache name> <kind> <body>". Lua scripts publish the messages, and package l2
+// receives them and passes each to the package that handles its kind.
 package notification
 
 import "strings"
 
-// Kinds of hint.
+// These are the kinds of notification. An instance ignores any other kind.
 const (
-	LogRecord      = "r" // the body is a ledger record
-	LogRecords     = "m" // it is several, in a row
-	LockReleased   = "w" // the load locks of the IDs in the body have been freed
-	StrictAck      = "a" // the slowest Strict reader has caught up, or one has come or gone
-	PermitsGranted = "p" // the claims in the body have got places among MaxFleetLoads
-	Follower       = "f" // it is for the followers of a database, whose topic stands in place of a cache's name
+	LogRecord      = "r" // The body is a record of the invalidation log.
+	LogRecords     = "m" // The body is several consecutive records.
+	LockReleased   = "w" // The body is the IDs of keys whose load locks were released.
+	StrictAck      = "a" // The slowest Strict reader has advanced, or a reader has joined or left.
+	PermitsGranted = "p" // The body names the requests that got permits under MaxFleetLoads.
+	Follower       = "f" // The message is for database followers. A topic replaces the cache name.
 )
 
-// Channel returns the one channel of all caches under a key prefix.
+// Channel returns the channel that all caches under a key prefix share.
 func Channel(prefix string) string { return prefix + ":hints" }
 
-// Split takes a message apart.
+// Split returns the parts of a message.
 func Split(message string) (cache, kind, body string) {
 	cache, rest, _ := strings.Cut(message, " ")
 	kind, body, _ = strings.Cut(rest, " ")

@@ -11,65 +11,69 @@ import (
 	"github.com/corral/corral/internal/l2/invalidation"
 )
 
-// The layout of an entry. Integers are big-endian. In format 1, tag IDs follow the count,
-// and then the codec's bytes, to the end of the string.
+// An entry is a header, its tags' IDs, and the codec's bytes. These constants are the offsets of
+// the header's fields, with their sizes in bytes. Integers are big-endian. entry.lua repeats some.
 //
-// Format 2 has the same start, since a release that knows format 1 alone checks the checksum
-// and reads the epoch and the Signature of any entry. It adds its own length, so that another
-// entry can follow it in the string, and notes, which a reader may skip. Then come tags and value.
+// This release writes format 2, and also reads format 1. An entry of format 1 has only the common
+// fields, and runs to the end of its Redis string. Format 2 adds its own length, so that one string
+// can hold the entries of several versions of the program, and Flags, which a reader may skip.
+//
+// The common fields must stay where they are. A release that knows only format 1 verifies the
+// checksum of any entry, and reads its epoch and its Revision.
 const (
-	atVersion     = 0  // 1 byte
-	atChecksum    = 1  // 4: CRC-32C of the rest of the entry, seeded with the key's ID
-	atFlags       = 5  // 1
-	atFingerprint = 6  // 8
-	atEpoch       = 14 // 8
-	atSeq         = 22 // 8
-	atLoaded      = 30 // 8
-	atExpires     = 38 // 8
-	atLoadTime    = 46 // 4, in microseconds
-	atTagCount    = 50 // 2
-	sizeOfStart   = 52
+	atFormat      = 0  // 1 byte.
+	atChecksum    = 1  // 4 bytes: the CRC-32C of the rest of the entry, seeded with the key's ID.
+	atKind        = 5  // 1 byte: 0 for a value, or kindAbsent.
+	atFingerprint = 6  // 8 bytes.
+	atEpoch       = 14 // 8 bytes.
+	atSeq         = 22 // 8 bytes.
+	atLoaded      = 30 // 8 bytes.
+	atExpires     = 38 // 8 bytes.
+	atLoadTime    = 46 // 4 bytes, in microseconds.
+	atTagCount    = 50 // 2 bytes.
+	commonSize    = 52
 
-	atLength    = 52 // 4: of the whole entry
-	atNotesSize = 56 // 1
-	atNotes     = 57
+	atLength    = 52 // 4 bytes: the length of the whole entry.
+	atFlagsSize = 56 // 1 byte.
+	atFlags     = 57
 
-	flagAbsent = 1
+	kindAbsent = 1
+	tagSize    = 8
 )
 
-// Flags are what an entry of format 2 may say of itself. Each is a byte that is 1 if it holds, in
-// the order of these fields. The bytes after the last that holds are left out.
+// Flags are the optional facts in an entry of format 2. Each is stored as a byte that is 1 if it is
+// true, in the order of these fields. Trailing zeros are left out.
 type Flags struct {
-	// OwnTTL means that the entry's TTL was given for it alone, and not by the cache's options.
+	// OwnTTL means that the TTL was given for this entry alone, and not by the cache's options.
 	OwnTTL bool
-	// Checked means that its writer made sure that the value comes back whole, unexported fields
-	// and the types in interfaces included. It is written only for types that could differ.
+	// Checked means that the writer verified that the value survives a codec round trip, including
+	// unexported fields and the types in interfaces. It is set only for types that might not.
 	Checked bool
 }
 
-func (n Flags) append(dst []byte) []byte {
+func (f Flags) append(dst []byte) []byte {
 	switch {
-	case n.Checked && n.OwnTTL:
+	case f.Checked && f.OwnTTL:
 		return append(dst, 1, 1)
-	case n.Checked:
+	case f.Checked:
 		return append(dst, 0, 1)
-	case n.OwnTTL:
+	case f.OwnTTL:
 		return append(dst, 1)
 	}
 	return dst
 }
 
-func parseNotes(notes []byte) Flags {
-	return Flags{OwnTTL: len(notes) > 0 && notes[0] == 1, Checked: len(notes) > 1 && notes[1] == 1}
+func parseFlags(flags []byte) Flags {
+	return Flags{OwnTTL: len(flags) > 0 && flags[0] == 1, Checked: len(flags) > 1 && flags[1] == 1}
 }
 
-// Fingerprints are a cache's own, as each format has it.
+// Fingerprints identify a cache's types, codec and Version. Each entry format has its own.
 type Fingerprints struct{ Format1, Format2 uint64 }
 
-// MaxTags is the most tags of one entry.
+// MaxTags is the largest number of tags on one entry.
 const MaxTags = 1024
 
-// Why an entry cannot be read.
+// These errors say why an entry cannot be read.
 var (
 	ErrDamaged   = errors.New("the entry is damaged, or not Corral's")
 	ErrOtherType = errors.New("the entry is of another Version, key or value type, codec or format")
@@ -77,92 +81,95 @@ var (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// A RedisTime is a time by Redis's clock, in Unix microseconds. Only differences
-// between Clocks mean anything to an instance.
+// A RedisTime is a time by Redis's clock, in Unix microseconds. An instance never compares it with
+// its own clock, and uses only the differences between RedisTimes.
 type RedisTime int64
 
-// Add returns c+d.
-func (c RedisTime) Add(d time.Duration) RedisTime { return c + RedisTime(d.Microseconds()) }
+// Add returns t+d.
+func (t RedisTime) Add(d time.Duration) RedisTime { return t + RedisTime(d.Microseconds()) }
 
-// Sub returns c-d, within about a century either way.
-func (c RedisTime) Sub(d RedisTime) time.Duration {
+// Sub returns t-u, limited to about a century either way so that it cannot overflow.
+func (t RedisTime) Sub(u RedisTime) time.Duration {
 	const limit = math.MaxInt64 / 3 / 1000
-	return time.Duration(max(-limit, min(c-d, limit))) * time.Microsecond
+	return time.Duration(max(-limit, min(t-u, limit))) * time.Microsecond
 }
 
 // A Header describes an entry.
 type Header struct {
 	Flags
 	Fingerprint uint64
-	Absent      bool
-	At          invalidation.Position // the load began after this
-	Loaded      RedisTime             // and after this
-	Expires     RedisTime             // past this the entry is stale
-	LoadTime    time.Duration
+	Absent      bool                  // Absent means that the loader found no value.
+	At          invalidation.Position // The load began after this position in the log.
+	Loaded      RedisTime             // The load began after this time.
+	Expires     RedisTime             // The entry is stale after this time.
+	LoadTime    time.Duration         // LoadTime is how long the load took.
 	Tags        []keyid.ID
 }
 
-// NewEntryBuffer returns room for a header with that many tags. The caller appends the
-// value's bytes and calls Seal, which leaves the notes as they are given here.
-func NewEntryBuffer(tags int, notes Flags, valueSize int) []byte {
-	const maxNotes = 2
-	draft := notes.append(make([]byte, atNotes, atNotes+maxNotes+8*tags+valueSize))
-	draft[atNotesSize] = byte(len(draft) - atNotes)
-	return draft[:len(draft)+8*tags]
+// NewEntryBuffer returns a buffer with the flags, and with space for the rest of a header and for
+// that many tags. The caller appends the value's bytes, and then calls Seal.
+func NewEntryBuffer(tags int, flags Flags, valueSize int) []byte {
+	const maxFlags = 2
+	buf := flags.append(make([]byte, atFlags, atFlags+maxFlags+tagSize*tags+valueSize))
+	buf[atFlagsSize] = byte(len(buf) - atFlags)
+	return buf[:len(buf)+tagSize*tags]
 }
 
-// Seal makes a draft an entry of format 2, with h and the checksum for key.
-func (h *Header) Seal(draft []byte, key keyid.ID) {
+// Seal completes an entry of format 2 in a buffer from NewEntryBuffer. It writes h, except for its
+// Flags, and the checksum for key.
+func (h *Header) Seal(buf []byte, key keyid.ID) {
 	be := binary.BigEndian
-	draft[atVersion] = 2
+	buf[atFormat] = 2
 	if h.Absent {
-		draft[atFlags] = flagAbsent
+		buf[atKind] = kindAbsent
 	}
-	be.PutUint64(draft[atFingerprint:], h.Fingerprint)
-	be.PutUint64(draft[atEpoch:], uint64(h.At.Epoch))
-	be.PutUint64(draft[atSeq:], uint64(h.At.Seq))
-	be.PutUint64(draft[atLoaded:], uint64(h.Loaded))
-	be.PutUint64(draft[atExpires:], uint64(h.Expires))
-	be.PutUint32(draft[atLoadTime:], uint32(min(h.LoadTime.Microseconds(), math.MaxUint32)))
-	be.PutUint16(draft[atTagCount:], uint16(len(h.Tags)))
-	be.PutUint32(draft[atLength:], uint32(len(draft)))
+	be.PutUint64(buf[atFingerprint:], h.Fingerprint)
+	be.PutUint64(buf[atEpoch:], uint64(h.At.Epoch))
+	be.PutUint64(buf[atSeq:], uint64(h.At.Seq))
+	be.PutUint64(buf[atLoaded:], uint64(h.Loaded))
+	be.PutUint64(buf[atExpires:], uint64(h.Expires))
+	be.PutUint32(buf[atLoadTime:], uint32(min(h.LoadTime.Microseconds(), math.MaxUint32)))
+	be.PutUint16(buf[atTagCount:], uint16(len(h.Tags)))
+	be.PutUint32(buf[atLength:], uint32(len(buf)))
+	atTags := atFlags + int(buf[atFlagsSize])
 	for i, tag := range h.Tags {
-		be.PutUint64(draft[atNotes+int(draft[atNotesSize])+8*i:], uint64(tag))
+		be.PutUint64(buf[atTags+tagSize*i:], uint64(tag))
 	}
-	be.PutUint32(draft[atChecksum:], checksum(draft, key))
+	be.PutUint32(buf[atChecksum:], checksum(buf, key))
 }
 
 func checksum(entry []byte, key keyid.ID) uint32 {
-	return crc32.Update(uint32(key), castagnoli, entry[atFlags:])
+	return crc32.Update(uint32(key), castagnoli, entry[atKind:])
 }
 
-// Open returns the header and the value's bytes of the first entry in key's string that has
-// the cache's own fingerprint.
+// Open finds the first entry with the cache's own fingerprint in the string that is stored at key.
+// It returns the entry's header and the codec's bytes.
 func Open(stored []byte, key keyid.ID, own Fingerprints) (h Header, value []byte, err error) {
 	for {
-		entry, atTags, err := first(stored, key)
+		entry, atTags, err := firstEntry(stored, key)
 		if err != nil {
 			return h, nil, err
 		}
 		if knownFormat(entry, atTags) && own.match(entry) {
-			return parse(entry, atTags)
+			return parseEntry(entry, atTags)
 		}
-		if stored = stored[len(entry):]; len(stored) == 0 {
+		stored = stored[len(entry):]
+		if len(stored) == 0 {
 			return h, nil, ErrOtherType
 		}
 	}
 }
 
-// first returns the first entry in a string, if it is whole, and where its tags start.
-func first(stored []byte, key keyid.ID) (entry []byte, atTags int, _ error) {
-	entry, atTags = stored, sizeOfStart
-	if len(stored) >= atNotes && stored[atVersion] == 2 {
+// firstEntry returns the first entry in a string, if its checksum is right, and its tags' offset.
+func firstEntry(stored []byte, key keyid.ID) (entry []byte, atTags int, _ error) {
+	entry, atTags = stored, commonSize
+	if len(stored) >= atFlags && stored[atFormat] == 2 {
 		length := binary.BigEndian.Uint32(stored[atLength:])
 		if uint64(length) > uint64(len(stored)) {
 			return nil, 0, ErrDamaged
 		}
 		entry = stored[:length]
-		atTags = atNotes + int(stored[atNotesSize])
+		atTags = atFlags + int(stored[atFlagsSize])
 	}
 	if len(entry) < atTags || binary.BigEndian.Uint32(entry[atChecksum:]) != checksum(entry, key) {
 		return nil, 0, ErrDamaged
@@ -170,67 +177,71 @@ func first(stored []byte, key keyid.ID) (entry []byte, atTags int, _ error) {
 	return entry, atTags, nil
 }
 
+// knownFormat reports whether this release can parse a result of firstEntry.
 func knownFormat(entry []byte, atTags int) bool {
-	return (entry[atVersion] == 1 || atTags > sizeOfStart) && entry[atFlags] <= flagAbsent
+	isFormat2 := atTags > commonSize
+	return (entry[atFormat] == 1 || isFormat2) && entry[atKind] <= kindAbsent
 }
 
 func (own Fingerprints) match(entry []byte) bool {
-	if entry[atVersion] == 1 {
+	if entry[atFormat] == 1 {
 		return binary.BigEndian.Uint64(entry[atFingerprint:]) == own.Format1
 	}
 	return binary.BigEndian.Uint64(entry[atFingerprint:]) == own.Format2
 }
 
-func parse(start []byte, atTags int) (h Header, value []byte, err error) {
-	be, rest := binary.BigEndian, start[atTags:]
-	tags := int(be.Uint16(start[atTagCount:]))
-	if len(rest) < 8*tags {
+func parseEntry(entry []byte, atTags int) (h Header, value []byte, err error) {
+	be := binary.BigEndian
+	rest := entry[atTags:]
+	tags := int(be.Uint16(entry[atTagCount:]))
+	if len(rest) < tagSize*tags {
 		return h, nil, ErrDamaged
 	}
 	h = Header{
-		Fingerprint: be.Uint64(start[atFingerprint:]),
-		Absent:      start[atFlags] == flagAbsent,
-		At:          invalidation.Position{Epoch: int64(be.Uint64(start[atEpoch:])), Seq: int64(be.Uint64(start[atSeq:]))},
-		Loaded:      RedisTime(be.Uint64(start[atLoaded:])),
-		Expires:     RedisTime(be.Uint64(start[atExpires:])),
-		LoadTime:    time.Duration(be.Uint32(start[atLoadTime:])) * time.Microsecond,
+		Fingerprint: be.Uint64(entry[atFingerprint:]),
+		Absent:      entry[atKind] == kindAbsent,
+		At:          invalidation.Position{Epoch: int64(be.Uint64(entry[atEpoch:])), Seq: int64(be.Uint64(entry[atSeq:]))},
+		Loaded:      RedisTime(be.Uint64(entry[atLoaded:])),
+		Expires:     RedisTime(be.Uint64(entry[atExpires:])),
+		LoadTime:    time.Duration(be.Uint32(entry[atLoadTime:])) * time.Microsecond,
 	}
-	if atTags > atNotes {
-		h.Flags = parseNotes(start[atNotes:atTags])
+	if atTags > atFlags {
+		h.Flags = parseFlags(entry[atFlags:atTags])
 	}
 	if tags > 0 {
 		h.Tags = make([]keyid.ID, tags)
 		for i := range h.Tags {
-			h.Tags[i] = keyid.ID(be.Uint64(rest[8*i:]))
+			h.Tags[i] = keyid.ID(be.Uint64(rest[tagSize*i:]))
 		}
 	}
-	return h, rest[8*tags:], nil
+	return h, rest[tagSize*tags:], nil
 }
 
-// Epoch returns the epoch that the first entry in a string claims, unchecked, or 0.
+// Epoch returns the epoch of the first entry in a string, or 0. It does not verify the checksum.
 func Epoch(entry []byte) int64 {
-	if len(entry) < sizeOfStart {
+	if len(entry) < commonSize {
 		return 0
 	}
 	return int64(binary.BigEndian.Uint64(entry[atEpoch:]))
 }
 
-// A Revision is the start of an entry, which holds its checksum: enough to tell
-// it from the entry that replaces it. The zero Signature matches nothing.
+// A Revision is the first bytes of a stored entry. They include its checksum, so they tell it from
+// the entry that replaces it. The zero Revision matches nothing.
 type Revision struct {
 	start [7]byte
-	size  uint8 // one more than the bytes in start
+	size  uint8 // size is the number of bytes in start plus one, or 0 in the zero Revision.
 }
 
-// RevisionOf returns entry's Signature.
-func RevisionOf(entry []byte) (s Revision) {
-	s.size = uint8(copy(s.start[:], entry)) + 1
-	return s
+// RevisionOf returns entry's Revision.
+func RevisionOf(entry []byte) (r Revision) {
+	r.size = uint8(copy(r.start[:], entry)) + 1
+	return r
 }
 
-func (s Revision) String() string {
-	if s.size == 0 {
+// String returns r as fetch.lua takes it.
+func (r Revision) String() string {
+	if r.size == 0 {
 		return ""
 	}
-	return "=" + string(s.start[:s.size-1])
+	return "=" + string(r.start[:r.size-1])
 }

@@ -46,7 +46,7 @@ func format1(h store.Header, value string) []byte {
 	return withChecksum(entry)
 }
 
-// withChecksum gives a changed entry the checksum that its bytes call for.
+// withChecksum recomputes the checksum of a changed entry.
 func withChecksum(entry []byte) []byte {
 	if len(entry) >= 5 {
 		sum := crc32.Update(uint32(entryKey&math.MaxUint32), crc32.MakeTable(crc32.Castagnoli), entry[5:])
@@ -67,7 +67,8 @@ func TestEntryBytes(t *testing.T) {
 		{store.Header{Fingerprint: entryFingerprint, Absent: true}, "",
 			"01" + "6bc932a6" + "01" + "f1f2f3f4f5f6f7f8" + zero + zero + zero + zero + "00000000" + "0000"},
 		{sampleHeader, "hi", "02" + "5b5cb97f" + "00" + "f1f2f3f4f5f6f7f8" + "1112131415161718" + "0000000000000021" +
-			"0000000000003132" + "0000000000414243" + "00005152" + "0002" + "0000004b" + "00" + "0000000000000061" + "7172737475767778" + "6869"},
+			"0000000000003132" + "0000000000414243" + "00005152" + "0002" + "0000004b" + "00" +
+			"0000000000000061" + "7172737475767778" + "6869"},
 		{store.Header{Fingerprint: entryFingerprint, Absent: true}, "",
 			"02" + "17fcadab" + "01" + "f1f2f3f4f5f6f7f8" + zero + zero + zero + zero + "00000000" + "0000" + "00000039" + "00"},
 	} {
@@ -93,18 +94,19 @@ func TestEachFormatHasItsOwnFingerprint(t *testing.T) {
 	}
 }
 
-func TestOpenFindsItsOwnEntryAndSkipsNotes(t *testing.T) {
+func TestOpenFindsItsOwnEntryAndSkipsUnknownFlags(t *testing.T) {
 	theirs := sealed(store.Header{Fingerprint: 1}, "theirs")
-	noted := slices.Insert(sealed(sampleHeader, "ours"), 57, 0xaa, 0xbb)
-	noted[55] = byte(len(noted))
-	noted[56] = 2
+	flagged := slices.Insert(sealed(sampleHeader, "ours"), 57, 0xaa, 0xbb)
+	flagged[55] = byte(len(flagged))
+	flagged[56] = 2
 	for name, stored := range map[string][]byte{
 		"first":           slices.Concat(sealed(sampleHeader, "ours"), theirs),
 		"second":          slices.Concat(theirs, sealed(sampleHeader, "ours")),
 		"format 1, after": slices.Concat(theirs, format1(sampleHeader, "ours")),
-		"with notes":      withChecksum(noted),
+		"unknown flags":   withChecksum(flagged),
 	} {
-		if h, value, err := store.Open(stored, entryKey, own); err != nil || !reflect.DeepEqual(h, sampleHeader) || string(value) != "ours" {
+		h, value, err := store.Open(stored, entryKey, own)
+		if err != nil || !reflect.DeepEqual(h, sampleHeader) || string(value) != "ours" {
 			t.Errorf("%s: got %+v, %q, %v", name, h, value, err)
 		}
 	}
@@ -121,7 +123,7 @@ func TestEntryAtItsLimits(t *testing.T) {
 	}
 }
 
-func TestOpenNoticesEveryFlipAndCut(t *testing.T) {
+func TestOpenNoticesEveryBitFlipAndTruncation(t *testing.T) {
 	entry := sealed(sampleHeader, "a value")
 	for i := range entry {
 		if _, _, err := store.Open(entry[:i:i], entryKey, own); !errors.Is(err, store.ErrDamaged) {
@@ -131,7 +133,7 @@ func TestOpenNoticesEveryFlipAndCut(t *testing.T) {
 			flipped := bytes.Clone(entry)
 			flipped[i] ^= 1 << bit
 			if _, _, err := store.Open(flipped, entryKey, own); err == nil {
-				t.Errorf("took bit %d of byte %d flipped", bit, i)
+				t.Errorf("Open accepted the entry with bit %d of byte %d flipped", bit, i)
 			}
 		}
 	}
@@ -151,12 +153,12 @@ func TestOpenSaysWhy(t *testing.T) {
 	}{
 		"trailing byte":     {append(format1(sampleHeader, "hi"), 0), store.ErrDamaged},
 		"forged length":     {changed(52, 0xff), store.ErrDamaged},
-		"forged notes":      {changed(56, 0xff), store.ErrDamaged},
+		"forged flags":      {changed(56, 0xff), store.ErrDamaged},
 		"then rubbish":      {append(changed(6, 0), 2), store.ErrDamaged},
 		"another key's":     {ofOtherKey, store.ErrDamaged},
 		"forged tag count":  {changed(50, 0xff), store.ErrDamaged},
-		"later version":     {changed(0, 3), store.ErrOtherType},
-		"unknown flag":      {changed(5, 2), store.ErrOtherType},
+		"later format":      {changed(0, 3), store.ErrOtherType},
+		"unknown kind":      {changed(5, 2), store.ErrOtherType},
 		"other fingerprint": {changed(6, 0), store.ErrOtherType},
 	} {
 		if _, _, err := store.Open(c.entry, entryKey, own); !errors.Is(err, c.want) {
@@ -165,42 +167,48 @@ func TestOpenSaysWhy(t *testing.T) {
 	}
 }
 
-func TestSignatureTellsEntriesApart(t *testing.T) {
+func TestRevisionTellsEntriesApart(t *testing.T) {
 	seen := map[string]bool{store.Revision{}.String(): true}
 	for _, entry := range [][]byte{{}, {0}, {0, 0}, sealed(sampleHeader, "a"), sealed(sampleHeader, "b")} {
 		text := store.RevisionOf(entry).String()
 		if seen[text] {
-			t.Errorf("%x has the signature of another", entry)
+			t.Errorf("%x has the revision of another", entry)
 		}
 		seen[text] = true
 	}
 }
 
-func TestClockArithmetic(t *testing.T) {
+func TestRedisTimeArithmetic(t *testing.T) {
 	const now, century = store.RedisTime(1_700_000_000_000_000), 100 * 365 * 24 * time.Hour
 	if got := now.Add(time.Minute).Sub(now); got != time.Minute {
 		t.Errorf("got %v", got)
 	}
-	if ahead, behind := store.RedisTime(math.MaxInt64).Sub(now), now.Sub(math.MaxInt64); ahead < century/2 || ahead > century || behind != -ahead {
+	ahead := store.RedisTime(math.MaxInt64).Sub(now)
+	behind := now.Sub(math.MaxInt64)
+	if ahead < century/2 || ahead > century || behind != -ahead {
 		t.Errorf("a far clock is %v ahead and %v behind", ahead, behind)
 	}
 }
 
-// FuzzOpen checks that Open takes only what Seal could have written.
+// FuzzOpen checks that Open accepts only what Seal could have written.
 func FuzzOpen(f *testing.F) {
 	f.Add(sealed(sampleHeader, "hi"))
 	f.Add(sealed(store.Header{Fingerprint: entryFingerprint, Absent: true}, ""))
 	f.Add(format1(sampleHeader, "hi"))
 	f.Add([]byte("not an entry"))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		// Left alone, the checksum would stop nearly every input.
+		// Without a recomputed checksum, Open would reject nearly every input at once.
 		for _, entry := range [][]byte{data, withChecksum(bytes.Clone(data))} {
 			epoch := store.Epoch(entry)
 			h, value, err := store.Open(entry, entryKey, own)
-			if err != nil || entry[0] == 2 && (entry[56] > 0 || binary.BigEndian.Uint64(entry[6:]) != entryFingerprint) {
-				continue // Seal writes neither notes nor a second entry
+			if err != nil {
+				continue
 			}
-			if epoch != h.At.Epoch || !bytes.HasPrefix(entry, sealed(h, string(value))) && !bytes.Equal(entry, format1(h, string(value))) {
+			if entry[0] == 2 && (entry[56] > 0 || binary.BigEndian.Uint64(entry[6:]) != entryFingerprint) {
+				continue // Seal writes neither unknown flags nor a second entry.
+			}
+			reproduced := bytes.HasPrefix(entry, sealed(h, string(value))) || bytes.Equal(entry, format1(h, string(value)))
+			if epoch != h.At.Epoch || !reproduced {
 				t.Errorf("%x opens as %+v, %x", entry, h, value)
 			}
 		}

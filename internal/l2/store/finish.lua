@@ -1,26 +1,50 @@
--- finish.lua: for each key, ends a load and wakes those who wait. If its grant still stands, the
--- value is stored. If not, it is left for a moment at the grant's hand-off, for those who waited for
--- that grant. An empty hand-off tells them that the load had nothing to give.
--- KEYS  for each key: its entry, its lock, the grant's hand-off
--- ARGV  1 channel, 2 cache name, 3 the lease in ms, 4 the cache's fingerprint, 5 how many ms it keeps
---       a stale value, then for each key: its id, the token, the outcome (s store, d delete the entry,
---       f failed, r release), a time in ms (s: the TTL; f: the backoff), the entry
--- Reply for each key: 1, 0 (the grant was revoked or has expired), or an error (not stored)
+-- finish.lua: for each key, ends a load, releases its lock and notifies the waiters.
+--
+-- If the load still holds the lock, its entry is stored. If not, the entry is left for a moment at
+-- the lease's handoff key, for the callers that waited for that lease. An empty handoff tells them
+-- that the load had nothing to give.
+--
+-- KEYS  for each key: its entry, its lock, the lease's handoff
+-- ARGV  as named below, then for each key: its ID, the lease's token, the outcome, a time in ms
+--       (the TTL if STORED, the backoff if FAILED), the entry
+-- Reply for each key: FINISHED, LOCK_LOST (revoked or expired), or an error if Redis refused to
+--       store the entry
 
-local HANDOFF_MS, MAX_OTHERS = 3000, 2
+local CHANNEL, CACHE, LEASE_MS = ARGV[1], ARGV[2], ARGV[3]
+local FINGERPRINT = ARGV[4] -- the 8 bytes that mark this version's entries
+local GRACE_MS = ARGV[5] -- how long the cache keeps a value after it goes stale
+local SHARED_ARGS, ARGS_PER_KEY = 5, 5
 
-local function micros()
+local STORED, UNCACHEABLE, FAILED, ABANDONED = 's', 'd', 'f', 'r' -- See Outcome in store.go.
+local FINISHED, LOCK_LOST = 1, 0
+local HANDOFF_MS = 3000
+local MAX_OTHER_VERSIONS = 2
+
+-- redisx.NewPublishingScript defines announce.
+--include redisx/primary.lua for writeRefusal
+--include lock.lua for readLock, writeLock, WAITED, NOT_WAITED
+--include entry.lua for readUint and the offsets
+
+local function nowMicros()
   local time = redis.call('TIME')
   return time[1] * 1000000 + time[2]
 end
 
--- Returns the entries at key that other versions of the program can still use, end to end.
-local function others(key)
-  local stored, kept, at = redis.pcall('GET', key), {}, 0
-  while type(stored) == 'string' and #kept < MAX_OTHERS and #stored - at >= HEADER and string.byte(stored, at + 1) == 2 do
-    local length = lengthAt(stored, at)
-    if length < HEADER or at + length > #stored then break end
-    if string.sub(stored, at + 7, at + 14) ~= ARGV[4] and integer(stored, at + 39, at + 46) + ARGV[5] * 1000 > micros() then
+-- otherVersions returns, end to end, the entries at key that other versions of the program can
+-- still use.
+local function otherVersions(key)
+  local stored = redis.pcall('GET', key)
+  if type(stored) ~= 'string' then return '' end
+
+  local kept, at = {}, 0
+  while #kept < MAX_OTHER_VERSIONS and #stored - at >= HEADER_SIZE do
+    local length = readUint(stored, at + AT_LENGTH, 4)
+    local isFormat2 = readUint(stored, at + AT_FORMAT, 1) == 2
+    if not isFormat2 or length < HEADER_SIZE or at + length > #stored then break end
+
+    local fingerprint = string.sub(stored, at + AT_FINGERPRINT + 1, at + AT_FINGERPRINT + 8)
+    local usableUntil = readUint(stored, at + AT_EXPIRES, 8) + GRACE_MS * 1000
+    if fingerprint ~= FINGERPRINT and usableUntil > nowMicros() then
       kept[#kept + 1] = string.sub(stored, at + 1, at + length)
     end
     at = at + length
@@ -28,46 +52,64 @@ local function others(key)
   return table.concat(kept)
 end
 
-local refusal -- after one, DEL has lifted maxmemory for this script: store no more
+-- refusal is Redis's error once it has refused a SET, as it does at maxmemory. The DEL that follows
+-- would let this script write past maxmemory, so the script itself stores nothing more.
+local refusal
 
--- Puts value, which may be empty, in place of this version's entry. Returns a refusal, or nil.
-local function replace(key, value, ms)
-  local first = value ~= '' and not refusal and redis.pcall('SET', key, value, 'NX', 'PX', ms)
-  if first and not first.err then return end
-  local rest = others(key)
-  if rest ~= '' then ms = string.format('%.0f', math.max(ms, redis.call('PTTL', key), 1)) end
-  local wanted = value ~= '' or rest ~= ''
-  if wanted and not refusal then
-    local reply = redis.pcall('SET', key, value .. rest, 'PX', ms)
-    if type(reply) ~= 'table' or not reply.err then return end
+-- storeEntry replaces this version's entry at key, and keeps other versions' entries. An empty
+-- entry only removes. It returns nil, or the refusal if the entry could not be stored.
+local function storeEntry(key, entry, ttlMillis)
+  if entry ~= '' and not refusal then -- Usually the key does not exist, and this is enough.
+    local reply = redis.pcall('SET', key, entry, 'NX', 'PX', ttlMillis)
+    if reply and not reply.err then return nil end
+  end
+
+  local others = otherVersions(key)
+  if others ~= '' then
+    ttlMillis = string.format('%.0f', math.max(ttlMillis, redis.call('PTTL', key), 1))
+  end
+  if (entry ~= '' or others ~= '') and not refusal then
+    local reply = redis.pcall('SET', key, entry .. others, 'PX', ttlMillis)
+    if type(reply) ~= 'table' or not reply.err then return nil end
     refusal = reply
   end
   redis.call('DEL', key)
-  return value ~= '' and refusal or nil
+  return entry ~= '' and refusal or nil
 end
 
-local replies, woken = {}, {}
+local replies, notifyIDs = {}, {}
 for i = 1, #KEYS / 3 do
-  local entry, lock, handoff = KEYS[3 * i - 2], KEYS[3 * i - 1], KEYS[3 * i]
-  local id, mine, outcome, ms, value = unpack(ARGV, 5 * i + 1, 5 * i + 5)
-  local flag, failures, _, token = readLock(lock)
-  if token ~= mine then
-    local deposed = writeRefusal(lock)
-    if deposed then return deposed end
-    replies[i], woken[#woken + 1] = 0, id -- the lock that said whether anybody waits is gone
-    if outcome ~= 'r' and not refusal then redis.pcall('SET', handoff, value, 'PX', HANDOFF_MS) end
+  local entryKey, lockKey, handoffKey = unpack(KEYS, 3 * i - 2, 3 * i)
+  local argsBefore = SHARED_ARGS + ARGS_PER_KEY * (i - 1)
+  local id, ownToken, outcome, millis, entry = unpack(ARGV, argsBefore + 1, argsBefore + ARGS_PER_KEY)
+  local flag, failures, _, token = readLock(lockKey)
+
+  if token ~= ownToken then
+    -- A deposed primary may lack the lock, which says nothing of whether a write has revoked it.
+    local notPrimary = writeRefusal(lockKey)
+    if notPrimary then return notPrimary end
+    replies[i] = LOCK_LOST
+    notifyIDs[#notifyIDs + 1] = id -- The flag went with the lock, so assume that somebody waits.
+    if outcome ~= ABANDONED and not refusal then redis.pcall('SET', handoffKey, entry, 'PX', HANDOFF_MS) end
   else
-    replies[i] = (outcome == 's' or outcome == 'd') and replace(entry, value, ms) or 1
-    redis.call('DEL', lock)
-    if outcome == 'f' then
-      writeLock(lock, '-', failures + 1, math.floor(micros() / 1000) + ms, '', string.format('%.0f', 2 * (ms + ARGV[3])))
+    replies[i] = FINISHED
+    if outcome == STORED or outcome == UNCACHEABLE then
+      replies[i] = storeEntry(entryKey, entry, millis) or FINISHED
     end
-    if flag == 'w' then
-      woken[#woken + 1] = id
-      if outcome == 'd' or replies[i] ~= 1 then redis.pcall('SET', handoff, '', 'PX', HANDOFF_MS) end
+    redis.call('DEL', lockKey)
+    if outcome == FAILED then -- Leave a free lock that remembers the failure.
+      local backoffEnd = math.floor(nowMicros() / 1000) + millis
+      local ttlMillis = string.format('%.0f', 2 * (millis + LEASE_MS))
+      writeLock(lockKey, NOT_WAITED, failures + 1, backoffEnd, '', ttlMillis)
+    end
+    if flag == WAITED then
+      notifyIDs[#notifyIDs + 1] = id
+      if outcome == UNCACHEABLE or replies[i] ~= FINISHED then
+        redis.pcall('SET', handoffKey, '', 'PX', HANDOFF_MS)
+      end
     end
   end
 end
 
-if #woken > 0 then announce(ARGV[1], ARGV[2] .. ' w ' .. table.concat(woken)) end
+if #notifyIDs > 0 then announce(CHANNEL, CACHE .. ' w ' .. table.concat(notifyIDs)) end
 return replies

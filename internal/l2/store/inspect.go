@@ -8,63 +8,77 @@ import (
 	"github.com/corral/corral/internal/redisx"
 )
 
+// instanceInToken matches every token. Its group is the instance's name in hex, if there is one.
 var instanceInToken = regexp.MustCompile(`^[[:alnum:]]+_\d+_(\w+)\..*|.*`)
 
-// A Snapshot is all that Redis has of a key.
+// A Snapshot is everything that Redis has for one key.
 type Snapshot struct {
-	Exists bool          // there is something at the entry's key, of any type
-	Stored []byte        // its string
-	Life   time.Duration // until Redis drops that
+	Exists bool          // Exists means that the entry's Redis key exists, with any type.
+	Stored []byte        // Stored is the string at that key.
+	Life   time.Duration // Life is the time until Redis expires that key.
 	Now    RedisTime
 
-	Loading  bool          // the load lock is held
-	Loader   string        // by this Instance; "" for a release that does not say
-	LockLeft time.Duration // unless it is renewed
-	Failures int64         // of loads in a row
+	Loading  bool          // Loading means that the load lock is held.
+	Loader   string        // Loader is the holder's Config.Instance, or "" if its token has none.
+	LockLeft time.Duration // LockLeft is what remains of the holder's lease.
+	Failures int64         // Failures counts the loads that have failed in a row.
 }
 
-// Inspect takes a Snapshot.
+// Inspect returns an op that reads a Snapshot.
 func (s *Store) Inspect(key *Key) redisx.Op { return redisx.Op{Call: &s.inspect, Keys: key.redis[:]} }
 
-// ParseSnapshot reads the outcome of an Inspect.
+// ParseSnapshot parses the result of an Inspect.
 func ParseSnapshot(op *redisx.Op) (Snapshot, error) {
-	f, _ := op.Reply.([]any)
 	if op.Err != nil {
 		return Snapshot{}, op.Err
-	} else if len(f) != 6 {
+	}
+	reply, _ := op.Reply.([]any)
+	if len(reply) != 6 {
 		return Snapshot{}, errBadReply
 	}
-	left := func(i int) time.Duration { return time.Duration(max(item[int64](f, i), 0)) * time.Millisecond }
-	token := item[string](f, 2)
+
+	const pttlOfMissingKey = -2
+	entryPTTL := item[int64](reply, 1)
+	token := item[string](reply, 2)
+	lockPTTL := item[int64](reply, 3)
 	loader, _ := hex.DecodeString(instanceInToken.ReplaceAllString(token, "$1"))
 	return Snapshot{
-		Exists: item[int64](f, 1) != -2, Stored: []byte(item[string](f, 0)), Life: left(1), Now: RedisTime(item[int64](f, 5)),
-		Loading: token != "", Loader: string(loader), LockLeft: left(3), Failures: item[int64](f, 4),
+		Exists:   entryPTTL != pttlOfMissingKey,
+		Stored:   []byte(item[string](reply, 0)),
+		Life:     time.Duration(max(entryPTTL, 0)) * time.Millisecond,
+		Now:      RedisTime(item[int64](reply, 5)),
+		Loading:  token != "",
+		Loader:   string(loader),
+		LockLeft: time.Duration(max(lockPTTL, 0)) * time.Millisecond,
+		Failures: item[int64](reply, 4),
 	}, nil
 }
 
-// A Variant is one of the entries in a key's string.
+// A Variant is one of the entries in a key's string. Each version of the program has its own.
 type Variant struct {
 	Header
 	Format, Size int
-	Own          bool   // it has the cache's own fingerprint
-	Value        []byte // the codec's
+	Own          bool   // Own means that the entry has this cache's fingerprint.
+	Value        []byte // Value is the codec's bytes.
 }
 
-// Variants returns the entries in key's string, up to any that gives an error.
+// Variants returns the entries in key's string. With an error, it returns those before the first
+// that it cannot read.
 func Variants(stored []byte, key *Key, own Fingerprints) (all []Variant, _ error) {
 	for len(stored) > 0 {
-		entry, atTags, err := first(stored, key.ID)
+		entry, atTags, err := firstEntry(stored, key.ID)
 		if err != nil {
 			return all, err
-		} else if !knownFormat(entry, atTags) {
+		}
+		if !knownFormat(entry, atTags) {
 			return all, ErrOtherType
 		}
-		v := Variant{Format: int(entry[atVersion]), Size: len(entry), Own: own.match(entry)}
-		if v.Header, v.Value, err = parse(entry, atTags); err != nil {
+		header, value, err := parseEntry(entry, atTags)
+		if err != nil {
 			return all, err
 		}
-		all, stored = append(all, v), stored[len(entry):]
+		all = append(all, Variant{header, int(entry[atFormat]), len(entry), own.match(entry), value})
+		stored = stored[len(entry):]
 	}
 	return all, nil
 }

@@ -1,55 +1,89 @@
--- replace.lua: the second half of a Set. For each key, puts its value in place of every version's entry,
--- unless a later write has taken effect. Either way nothing from before the Set is left. A copy that runs
--- again, or late, finds no lock of its own and no such entry. The ledger record that follows wakes the waiters.
+-- replace.lua: the second half of a Set, after force_acquire.lua. For each key, it replaces the
+-- entries of all versions with the Set's, unless a later write has taken effect. Either way,
+-- nothing from before the Set is left. If the command is retried or arrives late, it finds neither
+-- its lock nor an older entry, and stores nothing. The log record that follows wakes the waiters.
 -- KEYS  for each key: its entry, its lock
--- ARGV  for each key: the token, Redis's time in microseconds when that was granted, the TTL in ms,
---       the entry ('': only remove)
--- Reply for each key: 1, 0 (a later write stands), or an error (not stored, but removed)
+-- ARGV  for each key: the lease's token, Redis's time in microseconds when the lease was acquired,
+--       the TTL in ms, the entry ('' only removes)
+-- Reply for each key: REPLACED, SUPERSEDED (by a later write), or an error if the old entry was
+--       removed but Redis refused to store the new one
 
-local AT_LOADED = 30
+local ARGS_PER_KEY = 4
+local REPLACED, SUPERSEDED = 1, 0
+
+--include redisx/primary.lua for writeRefusal
+--include lock.lua for readLock, writeLock
+--include entry.lua for readUint and the offsets
+
 local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
 
--- Returns when the load of the first entry at key began, or nil if there is none. That is 0 if it
--- cannot be known: of something else, of several versions, or by the clock of an earlier primary.
-local function loadedAt(key)
+-- loadBeganAt returns when the load of the entry at key began, or nil if the key does not exist. It
+-- returns UNKNOWN if the key holds something other than one entry, or if the time is from the clock
+-- of an earlier primary.
+local UNKNOWN = 0
+local function loadBeganAt(key)
   local stored = redis.pcall('GET', key)
   if not stored then return nil end
-  if type(stored) ~= 'string' or #stored < HEADER then return 0 end
-  local at = integer(stored, AT_LOADED + 1, AT_LOADED + 8)
-  local alone = string.byte(stored) == 1 or lengthAt(stored, 0) == #stored
-  return alone and at <= now and at or 0
+  if type(stored) ~= 'string' or #stored < HEADER_SIZE then return UNKNOWN end
+
+  local loadedAt = readUint(stored, AT_LOADED, 8)
+  local isOnlyEntry = readUint(stored, AT_FORMAT, 1) == 1 or readUint(stored, AT_LENGTH, 4) == #stored
+  if not isOnlyEntry or loadedAt > now then return UNKNOWN end
+  return loadedAt
 end
 
-local replies, refusal = {}, nil -- after one, DEL has lifted maxmemory for this script: store no more
+-- decideWithoutLock returns whether a Set that has lost its lock may store its entry, and whether
+-- it must remove the present one. noWriteSince is the lock's time if another Set holds the lock.
+--
+-- Every write that takes effect replaces or removes the entry, and removes the lock or resets its
+-- time. So no write has taken effect since this Set began if the entry is older than the Set, or if
+-- the lock's time is.
+local function decideWithoutLock(entryKey, began, noWriteSince)
+  local loadedAt = loadBeganAt(entryKey)
+  if began > now then return false, loadedAt ~= nil end -- The Set began on an earlier primary.
+
+  local mayBeOlder = loadedAt ~= nil and loadedAt < began
+  local entryIsOlder = mayBeOlder and loadedAt ~= UNKNOWN
+  local lockIsOlder = noWriteSince ~= nil and noWriteSince <= began
+  return entryIsOlder or lockIsOlder, mayBeOlder or lockIsOlder
+end
+
+-- refusal is Redis's error once it has refused a SET, as it does at maxmemory. The DEL that follows
+-- would let this script write past maxmemory, so the script itself stores nothing more.
+local refusal
+
+local replies = {}
 for i = 1, #KEYS / 2 do
-  local entry, lock = KEYS[2 * i - 1], KEYS[2 * i]
-  local mine, granted, ms, value = unpack(ARGV, 4 * i - 3, 4 * i)
-  local flag, _, since, token = readLock(lock)
-  local ofASet = token ~= '' and since > 0
-  local stores, removes = token == mine, token == mine
-  if not stores then
-    -- Every other write removes the entry and the lock. So if later Sets have had the lock and stored
-    -- nothing, or an older entry is there, no write has taken effect since this one began.
-    local loaded, began = loadedAt(entry), tonumber(granted)
-    removes = loaded and (loaded < began or began > now)
-    stores = began <= now and (ofASet and since <= began or removes and loaded > 0)
-    removes = removes or stores
+  local entryKey, lockKey = KEYS[2 * i - 1], KEYS[2 * i]
+  local ownToken, began, ttlMillis, entry = unpack(ARGV, ARGS_PER_KEY * (i - 1) + 1, ARGS_PER_KEY * i)
+  local flag, _, lockTime, token = readLock(lockKey)
+  local heldByOtherSet = token ~= ownToken and token ~= '' and lockTime > 0
+
+  local stores, removes = true, true
+  if token ~= ownToken then
+    stores, removes = decideWithoutLock(entryKey, tonumber(began), heldByOtherSet and lockTime or nil)
   end
 
-  replies[i] = stores and 1 or 0
-  if stores and value ~= '' then
-    local reply = refusal or redis.pcall('SET', entry, value, 'PX', ms)
-    if reply.err then refusal, replies[i] = reply, reply end
-    removes = reply.err
+  replies[i] = stores and REPLACED or SUPERSEDED
+  if stores and entry ~= '' then
+    local reply = refusal or redis.pcall('SET', entryKey, entry, 'PX', ttlMillis)
+    if reply.err then
+      refusal = reply
+      replies[i] = reply
+      redis.call('DEL', entryKey)
+    end
+  elseif removes then
+    redis.call('DEL', entryKey)
   end
-  if removes then redis.call('DEL', entry) end
-  if token == mine or not ofASet then -- a load's lock may be older than a seize that a failover lost
-    redis.call('DEL', lock)
-  elseif stores or removes then
-    local left = math.max(redis.call('PTTL', lock), 1)
-    redis.call('DEL', lock) -- as in seize.lua
-    writeLock(lock, flag, 0, now, token, left)
+
+  if not heldByOtherSet then
+    -- A load's lock is revoked too. It may be from before this Set, if a failover lost the Set's.
+    redis.call('DEL', lockKey)
+  elseif removes then -- The other Set keeps its lock, whose time now says that a write took effect.
+    local leaseLeft = math.max(redis.call('PTTL', lockKey), 1)
+    redis.call('DEL', lockKey) -- After a DEL, a server at maxmemory accepts the script's writes.
+    writeLock(lockKey, flag, 0, now, token, leaseLeft)
   end
 end
 return writeRefusal(KEYS[2]) or replies

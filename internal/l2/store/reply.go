@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"time"
 	"unsafe"
@@ -9,41 +10,42 @@ import (
 	"github.com/corral/corral/internal/redisx"
 )
 
-// A Status is what a Fetch, a Glance or a Seize found.
+// A Status says what a Fetch, a PlainRead, a ForceAcquire or a ReadHandoff found.
 type Status int64
 
-// The first five are numbered as in fetch.lua.
+// The first five statuses have the same numbers as in fetch.lua.
 const (
-	Missing      Status = iota // and no lock was asked for
-	Acquired                   // Token is ours
-	Held                       // Token is another's, for Left
-	FailingLoads               // the failure limit is reached
-	BackingOff                 // a load has failed, and those that can wait should, for Left
-	Found                      // Entry is set
-	Unread                     // by a Glance, which a Fetch must follow
-	Unanswered                 // Err is set
+	Missing      Status = iota // There is no entry, and the op did not try to acquire the lock.
+	Acquired                   // The op acquired the lock, with Token.
+	Held                       // Another holds the lock, with Token. Its lease lasts for Left.
+	FailingLoads               // FetchOptions.FailureLimit is reached.
+	BackingOff                 // A load has failed, and the backoff lasts for Left.
+	Found                      // Entry is set.
+	Unread                     // A PlainRead could not read the entry, so a Fetch must follow.
+	Unanswered                 // The op failed with Err.
 )
 
 var errBadReply = errors.New("a script gave a reply that cannot be read")
 
-// A Reply is the outcome of a Fetch, a Glance or a Seize.
+// A Reply is the result of a Fetch, a PlainRead, a ForceAcquire or a ReadHandoff.
 type Reply struct {
 	Status   Status
 	Err      error
-	Entry    []byte // must not be written to
+	Entry    []byte // Entry must not be modified.
 	Token    string
 	Left     time.Duration
-	Failures int64
+	Failures int64 // Failures counts the key's loads that have failed in a row.
 	Now      RedisTime
 
-	LogPosition    invalidation.Position // its epoch and newest tag record, if SawLedger
+	// LogPosition is the invalidation log's epoch and newest tag record, if HasLogPosition.
+	LogPosition    invalidation.Position
 	HasLogPosition bool
 }
 
-// ParseReply reads the outcome of op.
+// ParseReply parses the result of op.
 func ParseReply(op *redisx.Op) (r Reply) {
 	if op.Call.PlainRead != nil {
-		return parseGlance(op)
+		return parsePlainRead(op)
 	}
 	r.parseShared(op.Shared)
 	switch reply := op.Reply.(type) {
@@ -59,53 +61,52 @@ func ParseReply(op *redisx.Op) (r Reply) {
 		r.Failures = item[int64](reply, 3)
 	default:
 		r.Status = Unanswered
-		r.Err = op.Err
-		if r.Err == nil {
-			r.Err = errBadReply
-		}
+		r.Err = cmp.Or(op.Err, errBadReply)
 	}
 	return r
 }
 
-// parseShared reads the numbers that a script's ops share.
+// parseShared parses the reply that all the ops in one run of a script share. That is "<seconds>
+// <microseconds>", perhaps followed by " <epoch> <newest tag record>". It does not allocate.
 func (r *Reply) parseShared(shared any) {
 	text, _ := shared.(string)
-	var n [4]int64
+	var numbers [4]int64
 	field := 0
-	for i := 0; i < len(text) && field < len(n); i++ {
+	for i := 0; i < len(text) && field < len(numbers); i++ {
 		if text[i] == ' ' {
 			field++
 		} else {
-			n[field] = 10*n[field] + int64(text[i]-'0')
+			numbers[field] = 10*numbers[field] + int64(text[i]-'0')
 		}
 	}
-	r.Now = RedisTime(n[0]*1e6 + n[1])
-	r.LogPosition = invalidation.Position{Epoch: n[2], Seq: n[3]}
+	r.Now = RedisTime(numbers[0]*1e6 + numbers[1])
+	r.LogPosition = invalidation.Position{Epoch: numbers[2], Seq: numbers[3]}
 	r.HasLogPosition = field > 1
 }
 
-func parseGlance(op *redisx.Op) (r Reply) {
-	switch {
-	case op.Err == nil:
-	case errors.Is(op.Err, redisx.ErrDeclined) || errors.Is(op.Err, redisx.ErrReplyTooLarge):
-		return Reply{Status: Unread}
-	default:
+func parsePlainRead(op *redisx.Op) (r Reply) {
+	if op.Err != nil {
+		if errors.Is(op.Err, redisx.ErrDeclined) || errors.Is(op.Err, redisx.ErrReplyTooLarge) {
+			return Reply{Status: Unread}
+		}
 		return Reply{Status: Unanswered, Err: op.Err}
 	}
+
 	r.Entry = op.Value
 	if r.Entry != nil {
 		r.Status = Found
 	}
-	n := op.Shared.(*[2]int64)
+	numbers := op.Shared.(*[2]int64)
 	r.HasLogPosition = len(op.Call.Keys) > 0
 	if r.HasLogPosition {
-		r.LogPosition = invalidation.Position{Epoch: n[0], Seq: n[1]}
+		r.LogPosition = invalidation.Position{Epoch: numbers[0], Seq: numbers[1]}
 	} else {
-		r.Now = RedisTime(n[0]*1e6 + n[1])
+		r.Now = RedisTime(numbers[0]*1e6 + numbers[1])
 	}
 	return r
 }
 
+// item returns reply[i], or the zero value if that is missing or not a T.
 func item[T any](reply []any, i int) (v T) {
 	if i < len(reply) {
 		v, _ = reply[i].(T)

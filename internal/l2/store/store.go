@@ -1,10 +1,18 @@
-// Package store is a cache's L2: the format of its entries, the load lock beside
-// each, and the scripts for both. It prepares ops and reads their replies; the
-// caller sends them.
+// Package store defines how a cache's entries and load locks are kept in Redis. It builds the ops
+// that read and write them, and parses the replies. Package l2 decides what to send, and sends it.
+// Read store.go first, then fetch.lua and finish.lua. entry.go has the format of an entry.
+//
+// Beside each entry is a load lock (lock.lua), so that only one instance loads a missing key. A
+// lease is one hold of that lock, and a token identifies it. The ops come in these sequences:
+//
+//   - A miss: Fetch acquires the lock, Renew extends the lease, and Finish stores the entry.
+//   - A Delete removes the entry and revokes the lock, so that a load in progress stores nothing.
+//     Finish leaves that load's result as a handoff, which its waiters get with ReadHandoff.
+//   - A Set: ForceAcquire takes the lock from any holder, and Replace stores the entry.
 package store
 
 import (
-	_ "embed" // for the scripts
+	"embed"
 	"encoding/binary"
 	"encoding/hex"
 	"strconv"
@@ -12,232 +20,222 @@ import (
 
 	"github.com/corral/corral/internal/keys/keyid"
 	"github.com/corral/corral/internal/l2/invalidation"
+	"github.com/corral/corral/internal/l2/lua"
 	"github.com/corral/corral/internal/l2/notification"
 	"github.com/corral/corral/internal/redisx"
 )
 
 var (
-	//go:embed lock.lua
-	lockLua string
-	//go:embed token.lua
-	tokenLua string
-	//go:embed room.lua
-	roomLua string
-	//go:embed fetch.lua
-	fetchLua string
-	//go:embed look.lua
-	lookLua string
-	//go:embed claim.lua
-	claimLua string
-	//go:embed finish.lua
-	finishLua string
-	//go:embed renew.lua
-	renewLua string
-	//go:embed erase.lua
-	eraseLua string
-	//go:embed seize.lua
-	seizeLua string
-	//go:embed header.lua
-	headerLua string
-	//go:embed replace.lua
-	replaceLua string
-	//go:embed collect.lua
-	collectLua string
-	//go:embed inspect.lua
-	inspectLua string
+	//go:embed *.lua
+	luaFiles embed.FS
 
-	fetchScript   = redisx.NewScript("fetch", fetchLua, redisx.PrimaryLua, roomLua, lookLua, lockLua, tokenLua, claimLua)
-	finishScript  = redisx.NewPublishingScript("finish", redisx.PrimaryLua, lockLua, headerLua, finishLua)
-	renewScript   = redisx.NewScript("renew", redisx.PrimaryLua, lockLua, renewLua)
-	eraseScript   = redisx.NewScript("erase", eraseLua)
-	seizeScript   = redisx.NewScript("seize", lockLua, tokenLua, seizeLua)
-	replaceScript = redisx.NewScript("replace", redisx.PrimaryLua, lockLua, headerLua, replaceLua)
-	collectScript = redisx.NewScript("collect", roomLua, collectLua)
-	inspectScript = redisx.NewScript("inspect", redisx.PrimaryLua, roomLua, lockLua, inspectLua)
+	fetchScript        = redisx.NewScript("fetch", lua.Load(luaFiles, "fetch.lua"))
+	finishScript       = redisx.NewPublishingScript("finish", lua.Load(luaFiles, "finish.lua"))
+	renewScript        = redisx.NewScript("renew", lua.Load(luaFiles, "renew.lua"))
+	deleteScript       = redisx.NewScript("delete", lua.Load(luaFiles, "delete.lua"))
+	forceAcquireScript = redisx.NewScript("force_acquire", lua.Load(luaFiles, "force_acquire.lua"))
+	replaceScript      = redisx.NewScript("replace", lua.Load(luaFiles, "replace.lua"))
+	readHandoffScript  = redisx.NewScript("read_handoff", lua.Load(luaFiles, "read_handoff.lua"))
+	inspectScript      = redisx.NewScript("inspect", lua.Load(luaFiles, "inspect.lua"))
 )
 
-const lockSuffix = ":lock"
-
-// A Key is a cache key in all its forms.
-type Key struct {
-	ID    keyid.ID
-	Text  string
-	redis [2]string // the entry and its lock, which share a Cluster slot
-}
-
-// A Namespace is the start of the names of one cache's keys.
+// A Namespace is the prefix of one cache's Redis keys.
 type Namespace string
 
 // NamespaceOf returns a cache's Namespace.
 func NamespaceOf(prefix, cache string) Namespace { return Namespace(prefix + ":{" + cache + ":") }
 
-// A Store prepares one cache's ops. It is safe for concurrent use.
-type Store struct {
-	Namespace
-
-	sharded, watchesTags                     func() bool
-	fetch, fetchWithLedger, fetchWithTags    [modes]struct{ plain, withTerms redisx.Call }
-	glance, glanceWithLedger, glanceWithTags redisx.Call
-	finish, renew, erase, seize, collect     redisx.Call
-	replace, inspect                         redisx.Call
+// A Key is a cache key's text, its ID, and the names of its Redis keys.
+type Key struct {
+	ID    keyid.ID
+	Text  string
+	redis [2]string // redis names the entry and its lock, which share a Cluster slot.
 }
 
-// Config describes a cache to its Store.
-type Config struct {
-	Prefix, Cache string
-	Instance      string        // goes into its load locks
-	Fingerprint   uint64        // of the entries that it writes
-	Lease, Grace  time.Duration // of its load locks; how long its values stay past their TTL
-	// Unless Sharded, a fetch also looks at the ledger: at its epoch, and while WatchesTags
-	// at its newest tag record. WatchesTags may be nil.
-	Sharded     func() bool
-	WatchesTags func() bool
-}
-
-// New returns the Store of a cache.
-func New(c Config) *Store {
-	instance := hex.EncodeToString([]byte(c.Instance))
-	ms := c.Lease.Milliseconds()
-	fingerprint := string(binary.BigEndian.AppendUint64(nil, c.Fingerprint))
-	s := &Store{
-		Namespace:   NamespaceOf(c.Prefix, c.Cache),
-		sharded:     c.Sharded,
-		watchesTags: c.WatchesTags,
-		finish:      redisx.Call{Script: finishScript, Merge: true, Args: []any{notification.Channel(c.Prefix), c.Cache, ms, fingerprint, c.Grace.Milliseconds()}},
-		renew:       redisx.Call{Script: renewScript, Merge: true, Args: []any{ms}},
-		erase:       redisx.Call{Script: eraseScript, Merge: true},
-		seize:       redisx.Call{Script: seizeScript, Merge: true, Args: []any{ms, instance}, Nonce: true},
-		replace:     redisx.Call{Script: replaceScript, Merge: true},
-		collect:     redisx.Call{Script: collectScript, Merge: true, ReplyBudget: true},
-		inspect:     redisx.Call{Script: inspectScript, ReplyBudget: true},
-	}
-	ledgerKey := invalidation.Key(c.Prefix, c.Cache)
-	s.glance = redisx.Call{PlainRead: []any{"time"}, Numbers: 2}
-	s.glanceWithLedger = redisx.Call{Keys: []string{ledgerKey}, PlainRead: []any{"hget", ledgerKey, "epoch"}, Numbers: 1}
-	s.glanceWithTags = redisx.Call{Keys: []string{ledgerKey}, PlainRead: []any{"hmget", ledgerKey, "epoch", "marked"}, Numbers: 2}
-	for mode, name := range [modes]string{ReadOnly: "peek", CheckLock: "watch", AcquireLock: "load " + instance} {
-		call := redisx.Call{Script: fetchScript, Merge: true, Args: []any{name, false, ms}, Nonce: true, ReplyBudget: true}
-		s.fetch[mode].plain = call
-		s.fetch[mode].withTerms = call
-		call.Keys = []string{ledgerKey}
-		s.fetchWithLedger[mode].plain = call
-		s.fetchWithLedger[mode].withTerms = call
-		call.Args = []any{name, true, ms}
-		s.fetchWithTags[mode].plain = call
-		s.fetchWithTags[mode].withTerms = call
-	}
-	return s
-}
-
-// Key returns the Key with a copy of text.
+// Key returns the Key for text. Its strings share one allocation, and do not keep text alive.
 func (n Namespace) Key(text string) Key {
+	const lockSuffix = ":lock"
 	lock := string(n) + text + "}" + lockSuffix
 	entry := lock[:len(lock)-len(lockSuffix)]
 	return Key{ID: keyid.Of(text), Text: entry[len(n) : len(entry)-1], redis: [2]string{entry, lock}}
 }
 
-// Name returns the name of k's entry, which tells it from the keys of other caches.
+// Name returns the Redis key of k's entry, which is unique across caches.
 func (k *Key) Name() string { return k.redis[0] }
+
+// Size returns the number of bytes that k.Text keeps alive.
+func (k *Key) Size() int { return len(k.redis[1]) }
 
 func (k *Key) handoff(token string) string { return k.redis[0] + ":for:" + token }
 
-// Size returns the bytes that k.Text keeps alive.
-func (k *Key) Size() int { return len(k.redis[1]) }
+// Config describes a cache to its Store.
+type Config struct {
+	Prefix, Cache string
+	Instance      string        // Instance names this process in the tokens of its leases.
+	Fingerprint   uint64        // Fingerprint marks the entries that this cache writes.
+	Lease         time.Duration // Lease is how long a load lock lasts unless it is renewed.
+	Grace         time.Duration // Grace is how long values are kept after their TTL.
 
-// A Mode says what a fetch does about a missing entry.
+	// Sharded reports whether keys may be on different servers. While they are on one, a read also
+	// returns the epoch of the invalidation log.
+	Sharded func() bool
+	// WatchesTags, unless nil, reports whether such a read also returns the newest tag record.
+	WatchesTags func() bool
+}
+
+// A Store builds one cache's ops. It is safe for concurrent use.
+type Store struct {
+	Namespace
+	sharded, watchesTags func() bool
+
+	// A read uses one of these three, by what it is to return of the invalidation log.
+	withoutLog, withEpoch, withEpochAndTags readCalls
+
+	finish, renew, delete, forceAcquire, replace, readHandoff, inspect redisx.Call
+}
+
+// readCalls are the Calls that read an entry. Ops share a run of a script only if they have the
+// same Call, and fetch.lua takes options for all its keys or for none. So fetch and
+// fetchWithOptions are equal, but must stay apart.
+type readCalls struct {
+	plainRead               redisx.Call
+	fetch, fetchWithOptions [modeCount]redisx.Call
+}
+
+// New returns the Store of a cache.
+func New(c Config) *Store {
+	instance := hex.EncodeToString([]byte(c.Instance))
+	lease := c.Lease.Milliseconds()
+	fingerprint := string(binary.BigEndian.AppendUint64(nil, c.Fingerprint))
+	finishArgs := []any{notification.Channel(c.Prefix), c.Cache, lease, fingerprint, c.Grace.Milliseconds()}
+
+	logKey := invalidation.Key(c.Prefix, c.Cache)
+	newReadCalls := func(keys []string, watchesTags bool, alsoRead []any, numbers int) (calls readCalls) {
+		calls.plainRead = redisx.Call{Keys: keys, PlainRead: alsoRead, Numbers: numbers}
+		for mode, modeArg := range [modeCount]string{ReadOnly: "peek", CheckLock: "watch", AcquireLock: "load " + instance} {
+			args := []any{modeArg, watchesTags, lease}
+			calls.fetch[mode] = redisx.Call{Script: fetchScript, Keys: keys, Args: args, Merge: true, Nonce: true, ReplyBudget: true}
+		}
+		calls.fetchWithOptions = calls.fetch
+		return calls
+	}
+
+	return &Store{
+		Namespace:   NamespaceOf(c.Prefix, c.Cache),
+		sharded:     c.Sharded,
+		watchesTags: c.WatchesTags,
+
+		withoutLog:       newReadCalls(nil, false, []any{"time"}, 2),
+		withEpoch:        newReadCalls([]string{logKey}, false, []any{"hget", logKey, "epoch"}, 1),
+		withEpochAndTags: newReadCalls([]string{logKey}, true, []any{"hmget", logKey, "epoch", "marked"}, 2),
+
+		finish:       redisx.Call{Script: finishScript, Merge: true, Args: finishArgs},
+		renew:        redisx.Call{Script: renewScript, Merge: true, Args: []any{lease}},
+		delete:       redisx.Call{Script: deleteScript, Merge: true},
+		forceAcquire: redisx.Call{Script: forceAcquireScript, Merge: true, Args: []any{lease, instance}, Nonce: true},
+		replace:      redisx.Call{Script: replaceScript, Merge: true},
+		readHandoff:  redisx.Call{Script: readHandoffScript, Merge: true, ReplyBudget: true},
+		inspect:      redisx.Call{Script: inspectScript, ReplyBudget: true},
+	}
+}
+
+// A Mode says what a fetch does if the entry is missing.
 type Mode uint8
 
-// The modes of a fetch.
+// These are the modes of a fetch.
 const (
-	ReadOnly    Mode = iota // nothing
-	CheckLock               // it looks at the lock, and leaves one that is free
-	AcquireLock             // it claims the lock
-	modes
+	ReadOnly    Mode = iota // ReadOnly ignores the lock.
+	CheckLock               // CheckLock reports who holds the lock, and leaves a free lock free.
+	AcquireLock             // AcquireLock is like CheckLock, but acquires a free lock.
+	modeCount
 )
 
-// FetchOptions narrow a fetch that looks at locks. The zero value sets none.
+// FetchOptions adjust a fetch whose Mode is not ReadOnly. The zero value changes nothing.
 type FetchOptions struct {
-	FailureLimit  int64    // give up once the lock counts this many failures
-	HonorsBackoff bool     // leave the lock while the fleet backs off after a failure
-	Unwanted      Revision // this entry counts as missing
+	FailureLimit  int64    // Unless 0, this many failed loads in a row give FailingLoads.
+	HonorsBackoff bool     // HonorsBackoff leaves the lock free during the backoff after a failure.
+	Unwanted      Revision // The entry with this Revision counts as missing.
 }
 
-// Fetch reads key's entry.
-func (s *Store) Fetch(key *Key, mode Mode, t FetchOptions) redisx.Op {
-	calls := &s.fetchWithLedger[mode]
+// Fetch returns an op that reads key's entry, and treats its lock as mode says.
+func (s *Store) Fetch(key *Key, mode Mode, opts FetchOptions) redisx.Op {
+	calls := &s.withEpoch
 	if s.sharded() {
-		calls = &s.fetch[mode]
+		calls = &s.withoutLog
 	} else if s.watchesTags != nil && s.watchesTags() {
-		calls = &s.fetchWithTags[mode]
+		calls = &s.withEpochAndTags
 	}
-	if mode == ReadOnly || t == (FetchOptions{}) {
-		return redisx.Op{Call: &calls.plain, Keys: key.redis[:]}
+	if mode == ReadOnly || opts == (FetchOptions{}) {
+		return redisx.Op{Call: &calls.fetch[mode], Keys: key.redis[:]}
 	}
-	defers := " 0 "
-	if t.HonorsBackoff {
-		defers = " 1 "
+
+	honorsBackoff := " 0 "
+	if opts.HonorsBackoff {
+		honorsBackoff = " 1 "
 	}
-	terms := strconv.FormatInt(t.FailureLimit, 10) + defers + t.Unwanted.String()
-	return redisx.Op{Call: &calls.withTerms, Keys: key.redis[:], Args: []any{terms}}
+	arg := strconv.FormatInt(opts.FailureLimit, 10) + honorsBackoff + opts.Unwanted.String()
+	return redisx.Op{Call: &calls.fetchWithOptions[mode], Keys: key.redis[:], Args: []any{arg}}
 }
 
-// PlainRead reads key's entry, of about that size, with no script. Its Reply has the ledger's
-// position if Redis is one server, and else the time.
+// PlainRead returns an op that reads key's entry, of about size bytes, with no script. Its Reply
+// has the log's position if Redis is one server, and otherwise Redis's time.
 func (s *Store) PlainRead(key *Key, size int) redisx.Op {
+	calls := &s.withEpoch
 	if s.sharded() {
-		return redisx.Op{Call: &s.glance, Keys: key.redis[:], Expect: size}
+		calls = &s.withoutLog
+	} else if s.watchesTags != nil && s.watchesTags() {
+		calls = &s.withEpochAndTags
 	}
-	if s.watchesTags != nil && s.watchesTags() {
-		return redisx.Op{Call: &s.glanceWithTags, Keys: key.redis[:], Expect: size}
-	}
-	return redisx.Op{Call: &s.glanceWithLedger, Keys: key.redis[:], Expect: size}
+	return redisx.Op{Call: &calls.plainRead, Keys: key.redis[:], Expect: size}
 }
 
-// Delete removes key's entry and revokes its lock.
-func (s *Store) Delete(key *Key) redisx.Op {
-	return redisx.Op{Call: &s.erase, Keys: key.redis[:]}
-}
-
-// ForceAcquire takes key's lock for a Set.
-func (s *Store) ForceAcquire(key *Key) redisx.Op {
-	return redisx.Op{Call: &s.seize, Keys: key.redis[:]}
-}
-
-// Replace ends a Set whose Seize was granted at a time. The entry, unless nil, stays for life.
-func (s *Store) Replace(key *Key, token string, granted RedisTime, entry []byte, life time.Duration) redisx.Op {
-	return redisx.Op{Call: &s.replace, Keys: key.redis[:], Args: []any{token, int64(granted), millis(life), entry}}
-}
-
-func millis(d time.Duration) int64 { return (d + time.Millisecond - 1).Milliseconds() }
-
-// Renew extends a grant.
+// Renew returns an op that extends a lease.
 func (s *Store) Renew(key *Key, token string) redisx.Op {
 	return redisx.Op{Call: &s.renew, Keys: key.redis[:], Args: []any{token}}
 }
 
-// An Outcome is how a load ended.
+// An Outcome says how a load ended.
 type Outcome string
 
-// Outcomes of a load.
+// These are the outcomes of a load, as finish.lua takes them.
 const (
-	Stored      Outcome = "s"
-	Uncacheable Outcome = "d" // this version's older entry goes too
-	Failed      Outcome = "f"
-	Abandoned   Outcome = "r"
+	Stored      Outcome = "s" // The load has an entry to store.
+	Uncacheable Outcome = "d" // The load has no entry, and this version's older entry is removed.
+	Failed      Outcome = "f" // The lock counts a failure, and a backoff begins.
+	Abandoned   Outcome = "r" // The lock is only released.
 )
 
-// Finish ends a grant. If Stored, the entry stays for life. If Failed, the fleet backs off for that
-// long.
+// Finish returns an op that ends a load and releases its lock. life is how long Redis keeps the
+// entry if the outcome is Stored, and how long the fleet backs off if it is Failed.
 func (s *Store) Finish(key *Key, token string, outcome Outcome, entry []byte, life time.Duration) redisx.Op {
 	keys := []string{key.redis[0], key.redis[1], key.handoff(token)}
-	return redisx.Op{Call: &s.finish, Keys: keys, Args: []any{keyid.Format(key.ID), token, string(outcome), millis(life), entry}}
+	args := []any{keyid.Format(key.ID), token, string(outcome), ceilMillis(life), entry}
+	return redisx.Op{Call: &s.finish, Keys: keys, Args: args}
 }
 
-// ReadHandoff reads what the Finish of a grant has left for its waiters. An empty Entry says that
-// the load had nothing to give.
+// ReadHandoff returns an op that reads what the Finish of a lease has left for its waiters. An
+// empty Entry in the Reply means that the load had nothing to give.
 func (s *Store) ReadHandoff(key *Key, token string) redisx.Op {
-	return redisx.Op{Call: &s.collect, Keys: []string{key.redis[0], key.handoff(token)}}
+	return redisx.Op{Call: &s.readHandoff, Keys: []string{key.redis[0], key.handoff(token)}}
 }
 
-// Refused reports whether a Finish found its grant gone, or a Replace a later write.
+// Delete returns an op that removes key's entry and revokes its lock.
+func (s *Store) Delete(key *Key) redisx.Op {
+	return redisx.Op{Call: &s.delete, Keys: key.redis[:]}
+}
+
+// ForceAcquire returns an op that begins a Set, by taking key's lock from whoever holds it.
+func (s *Store) ForceAcquire(key *Key) redisx.Op {
+	return redisx.Op{Call: &s.forceAcquire, Keys: key.redis[:]}
+}
+
+// Replace returns an op that ends a Set. token and acquiredAt come from the Reply to ForceAcquire.
+// Redis keeps the entry for life. With a nil entry, the op only removes the old one.
+func (s *Store) Replace(key *Key, token string, acquiredAt RedisTime, entry []byte, life time.Duration) redisx.Op {
+	return redisx.Op{Call: &s.replace, Keys: key.redis[:], Args: []any{token, int64(acquiredAt), ceilMillis(life), entry}}
+}
+
+// Refused reports whether a Finish found its lease lost, or a Replace found a later write.
 func Refused(op *redisx.Op) bool { return op.Reply == int64(0) }
+
+func ceilMillis(d time.Duration) int64 { return (d + time.Millisecond - 1).Milliseconds() }

@@ -12,35 +12,36 @@ import (
 
 func TestMain(m *testing.M) { Main(m) }
 
-func TestOneKeyTwiceInARunIsGrantedOnce(t *testing.T) {
-	l, err := redisx.New(Start(t).Client(t), redisx.Options{Timeout: time.Minute})
+func TestOneKeyTwiceInARunAcquiresItsLockOnce(t *testing.T) {
+	executor, err := redisx.New(Start(t).Client(t), redisx.Options{Timeout: time.Minute})
 	Must(t, err)
-	defer l.Close()
-	Must(t, l.ProbeTopology())
-	s := store.New(store.Config{Prefix: t.Name(), Cache: "c", Lease: time.Minute, Sharded: l.Sharded})
+	defer executor.Close()
+	Must(t, executor.ProbeTopology())
+	s := store.New(store.Config{Prefix: t.Name(), Cache: "c", Lease: time.Minute, Sharded: executor.Sharded})
 	key := s.Key("k")
 	first := s.Fetch(&key, store.AcquireLock, store.FetchOptions{})
 	second := s.Fetch(&key, store.AcquireLock, store.FetchOptions{})
-	l.Do(&first, &second)
-	granted := store.ParseReply(&first)
+	executor.Do(&first, &second)
+	acquired := store.ParseReply(&first)
 	held := store.ParseReply(&second)
-	Equal(t, "the first", granted.Status, store.Acquired)
+	Equal(t, "the first", acquired.Status, store.Acquired)
 	Equal(t, "the second", held.Status, store.Held)
-	Equal(t, "its holder", held.Token, granted.Token)
+	Equal(t, "its holder", held.Token, acquired.Token)
 }
 
-// A deposed primary lacks the grant, which says nothing of whether a write has revoked it.
-func TestAReplicaDoesNotSayThatAGrantIsGone(t *testing.T) {
+// A deposed primary lacks the lease, which says nothing of whether a write has revoked it.
+func TestAReplicaDoesNotSayThatALeaseIsLost(t *testing.T) {
 	replica := Replicated(t).Servers[1]
-	l, err := redisx.New(replica.Admin, redisx.Options{Timeout: 20 * time.Second, Logger: new(LogBuffer).Logger()})
+	executor, err := redisx.New(replica.Admin, redisx.Options{Timeout: 20 * time.Second, Logger: new(LogBuffer).Logger()})
 	Must(t, err)
-	defer l.Close()
-	s := store.New(store.Config{Prefix: t.Name(), Cache: "c", Lease: time.Minute, Sharded: l.Sharded})
+	defer executor.Close()
+	s := store.New(store.Config{Prefix: t.Name(), Cache: "c", Lease: time.Minute, Sharded: executor.Sharded})
 	key := s.Key("k")
 	for name, op := range map[string]redisx.Op{
-		"finish": s.Finish(&key, "token", store.Stored, []byte("entry"), time.Minute), "renew": s.Renew(&key, "token"),
+		"finish": s.Finish(&key, "token", store.Stored, []byte("entry"), time.Minute),
+		"renew":  s.Renew(&key, "token"),
 	} {
-		l.Do(&op)
+		executor.Do(&op)
 		Equal(t, fmt.Sprint(name, " gives ", op.Reply, ", ", op.Err), redisx.IsOutage(op.Err), true)
 	}
 }

@@ -1,5 +1,5 @@
--- erase.lua: removes entries and revokes their load locks. The ledger record that follows
--- wakes the waiters.
+-- delete.lua: removes entries and revokes their load locks. The log record that follows wakes the
+-- waiters.
 -- KEYS  for each key: its entry, its lock
 -- Reply 1 for each key
 

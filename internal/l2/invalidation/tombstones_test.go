@@ -9,37 +9,38 @@ import (
 
 var deletedTag, otherTag = []keyid.ID{1}, []keyid.ID{2}
 
-func TestOldMarksGiveWayToAFloor(t *testing.T) {
-	var m Tombstones
-	before := m.Version()
-	m.Add(deletedTag, Position{})
-	after := m.Version()
-	Equal(t, "deleted since before", m.DeletedSince(before, deletedTag), true)
-	Equal(t, "deleted since after", m.DeletedSince(after, deletedTag), false)
-	Equal(t, "another tag", m.DeletedSince(before, otherTag), false)
+func TestOldTombstonesGiveWayToAFloor(t *testing.T) {
+	var tombstones Tombstones
+	before := tombstones.Version()
+	tombstones.Add(deletedTag, Position{})
+	after := tombstones.Version()
+	Equal(t, "deleted since before", tombstones.DeletedSince(before, deletedTag), true)
+	Equal(t, "deleted since after", tombstones.DeletedSince(after, deletedTag), false)
+	Equal(t, "another tag", tombstones.DeletedSince(before, otherTag), false)
 
-	for i := range keyid.ID(3 * marksPerGeneration) {
-		m.Add([]keyid.ID{1000 + i}, Position{})
-		if !m.DeletedSince(before, deletedTag) {
+	for i := range keyid.ID(3 * tombstonesPerGeneration) {
+		tombstones.Add([]keyid.ID{1000 + i}, Position{})
+		if !tombstones.DeletedSince(before, deletedTag) {
 			t.Fatalf("the delete was forgotten after %d others", i+1)
 		}
 	}
-	Equal(t, "marks are bounded", len(m.young)+len(m.old) <= 2*marksPerGeneration, true)
-	Equal(t, "another tag, under the floor", m.DeletedSince(before, otherTag), true)
-	Equal(t, "another tag, over the floor", m.DeletedSince(m.Version()-marksPerGeneration, otherTag), false)
-	Equal(t, "no tags", m.DeletedSince(before, nil), false)
+	Equal(t, "tombstones are bounded", len(tombstones.young)+len(tombstones.old) <= 2*tombstonesPerGeneration, true)
+	Equal(t, "another tag, under the floor", tombstones.DeletedSince(before, otherTag), true)
+	Equal(t, "another tag, over the floor", tombstones.DeletedSince(tombstones.Version()-tombstonesPerGeneration, otherTag), false)
+	Equal(t, "no tags", tombstones.DeletedSince(before, nil), false)
 }
 
 func TestTagDeleteSupersedesOnlyEarlierEntriesWithTheTag(t *testing.T) {
 	f := newFleet(t)
 	writer := f.join(Config{Tombstones: new(Tombstones)})
-	hears := f.join(Config{Tombstones: new(Tombstones)})
-	asks := f.join(Config{Tombstones: new(Tombstones)})
+	notified := f.join(Config{Tombstones: new(Tombstones)})
+	polling := f.join(Config{Tombstones: new(Tombstones)})
 	before := writer.Position()
 	deleted := writer.write(Tags, deletedTag...)
-	hears.hear(deleted)
-	asks.catchUp()
-	for name, in := range map[string]*instance{"writer": writer, "hint": hears, "answer": asks, "newcomer": f.join(Config{Tombstones: new(Tombstones)})} {
+	notified.receive(deleted)
+	polling.catchUp()
+	newcomer := f.join(Config{Tombstones: new(Tombstones)})
+	for name, in := range map[string]*instance{"writer": writer, "notification": notified, "poll": polling, "newcomer": newcomer} {
 		Equal(t, name+": earlier", in.Superseded(before, deletedTag, true), true)
 		Equal(t, name+": later", in.Superseded(deleted.At, deletedTag, true), false)
 		Equal(t, name+": another tag", in.Superseded(before, otherTag, true), false)
