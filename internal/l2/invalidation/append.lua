@@ -17,7 +17,7 @@ local ON_CLUSTER = ARGV[10] == '1'
 local CLEAR_TOKEN = ARGV[11] -- optional: identifies a Clear that must happen only once
 
 --include log.lua for openLog, weight, int, nowMillis and the constants of the log
---include pace.lua for record.lua
+--include pace.lua for publishOrHold, which record.lua calls
 --include record.lua for appendRecord, startEpoch, trim
 --include leases.lua for coverLostLeases, pruneReaders, summarizeLeases
 --include key_formats.lua for renewKeyFormat, dropUnusedKeyFormats

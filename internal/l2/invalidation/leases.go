@@ -17,7 +17,7 @@ func (l *Log) mayHoldLease() bool {
 	return l.Strict && (l.isActive() || monotime.Now() < l.Watermark().Add(l.leaseTime()))
 }
 
-// acknowledge tells waiting writers what this instance has applied. The next poll carries the news.
+// acknowledge tells waiting writers what this instance has applied. It does so by a poll.
 func (l *Log) acknowledge() {
 	if l.mayHoldLease() {
 		l.requestPoll()

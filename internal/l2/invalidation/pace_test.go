@@ -35,8 +35,7 @@ func (f *fleet) subscribe(n int) (c channel) {
 	return c
 }
 
-// deliver gives instances the notifications published since its last call, and returns their
-// kinds.
+// deliver gives instances the notifications published since its last call, and returns the kinds.
 func (c channel) deliver(to ...*instance) (kinds string) {
 	Must(c.t, c.admin.Publish(ctx, notification.Channel("test"), "end").Err())
 	for {
@@ -203,12 +202,12 @@ func TestLargeFleetsPollResponseLeavesItsRecordsToTheNotifications(t *testing.T)
 	f.holdNotifications()
 	first := writer.write(Keys, 1)
 	second := writer.write(Keys, 2)
-	before, asked := reader.Watermark(), monotime.Now()
-	Must(t, reader.pollSince(asked))
+	before, sentAt := reader.Watermark(), monotime.Now()
+	Must(t, reader.pollSince(sentAt))
 	reader.receive(first)
 	Equal(t, "the watermark, short of the head", reader.Watermark(), before)
 	reader.receive(second, writer.write(Keys, 3))
-	Equal(t, "current as of the poll", reader.Watermark() >= asked, true)
+	Equal(t, "current as of the poll", reader.Watermark() >= sentAt, true)
 	reader.wantDrops("1 2 3")
 
 	writer.write(Keys, 4)
