@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// A givenContext is the caller's context as a Span gets it. It is a key to itself, which tells
-// whether another context is derived from it.
+// A givenContext wraps the caller's context on its way to a Span. It answers to itself as a key, so
+// a lookup shows whether another context is derived from it.
 type givenContext struct{ context.Context }
 
 func (g *givenContext) Value(key any) any {
@@ -16,8 +16,8 @@ func (g *givenContext) Value(key any) any {
 	return g.Context.Value(key)
 }
 
-// restore returns the context that a Span has returned, with whatever it lacks of the caller's.
-// One that only adds values is returned as it is.
+// restore takes the context that a Span has returned, and gives it back the caller's values,
+// deadline and cancellation if it has lost them. A context that only adds values is not wrapped.
 func (g *givenContext) restore(hooked context.Context) (_ context.Context, release func()) {
 	caller := g.Context
 	if hooked == nil {
@@ -49,23 +49,24 @@ func (f *fallbackContext) Value(key any) any {
 // endWith returns a child of ctx that also ends when caller does.
 func endWith(caller, ctx context.Context) (_ context.Context, release func()) {
 	stopTimer := func() {}
-	deadline, bounded := caller.Deadline()
-	if own, has := ctx.Deadline(); bounded && (!has || deadline.Before(own)) {
+	deadline, hasDeadline := caller.Deadline()
+	if own, hasOwn := ctx.Deadline(); hasDeadline && (!hasOwn || deadline.Before(own)) {
 		ctx, stopTimer = context.WithDeadline(ctx, deadline)
 	}
+
 	ctx, cancel := context.WithCancelCause(ctx)
-	follow := func() {
+	propagate := func() {
 		// Past the deadline the timer ends ctx, so that its error is DeadlineExceeded.
-		if !bounded || time.Now().Before(deadline) {
+		if !hasDeadline || time.Now().Before(deadline) {
 			cancel(context.Cause(caller))
 		}
 	}
-	if caller.Err() != nil { // AfterFunc would let the work begin first.
-		follow()
+	if caller.Err() != nil { // AfterFunc is asynchronous, so the work could begin before it ran.
+		propagate()
 	}
-	stopFollowing := context.AfterFunc(caller, follow)
+	stopPropagating := context.AfterFunc(caller, propagate)
 	return ctx, func() {
-		stopFollowing()
+		stopPropagating()
 		cancel(nil)
 		stopTimer()
 	}

@@ -1,4 +1,7 @@
-// Package hooks keeps a client's hooks, and calls them so that a faulty one harms nothing else.
+// Package hooks holds the hooks that users add to a cache or lock client, and calls them so that a
+// hook that panics or blocks harms nothing else. Start with Runner, in hooks.go. A span is a hook
+// that is called at both ends of some work, and a hook is overdue once safecall.Waiter has stopped
+// waiting for it.
 package hooks
 
 import (
@@ -13,7 +16,7 @@ import (
 	"github.com/corral/corral/internal/redisx"
 )
 
-// A Runner has a client's sets of hooks, of type H. It is safe for concurrent use.
+// A Runner holds a client's sets of hooks, each a struct of type H. It is safe for concurrent use.
 type Runner[H any] struct {
 	Logger *slog.Logger
 
@@ -28,24 +31,25 @@ func (r *Runner[H]) Add(hooks H) (remove func()) {
 // Empty reports whether there is no set.
 func (r *Runner[H]) Empty() bool { return len(r.sets.All()) == 0 }
 
-// Each gives call the sets, oldest first.
+// Each calls call for each set, oldest first.
 func (r *Runner[H]) Each(call func(*Set[H])) {
 	for _, s := range r.sets.All() {
 		call(*s)
 	}
 }
 
-// A Set is the hooks that were added together. Each set has its own Waiter, so that one that
-// blocks does not silence the others.
+// A Set is the hooks that were added together. Each set has its own Waiter, so that a set
+// that blocks does not silence the others.
 type Set[H any] struct {
 	Hooks H
 
 	logger *slog.Logger
 	waiter safecall.Waiter
-	logged sync.Map // It has the names of the hooks whose failure has been logged.
+	logged sync.Map // Its keys are the names of the hooks whose failure has been logged.
 }
 
-// Run calls the hook with the given name, which may panic, exit or block.
+// Run calls hook, which may panic, call runtime.Goexit or block. It logs the first failure for each
+// name.
 func (s *Set[H]) Run(name string, hook func()) {
 	err := s.waiter.Call(hook)
 	if err == nil {
@@ -60,10 +64,13 @@ func (s *Set[H]) Run(name string, hook func()) {
 // ends.
 type Span[I any] = func(context.Context, I) (context.Context, func(error))
 
-// Begin calls the Span that pick finds in each set. The function that it returns ends them, in
-// reverse. A Span can add to the context, but cannot take away its deadline, its cancellation or
-// its values. One that is overdue has no say in it, and is ended as soon as it returns.
-func Begin[H, I any](ctx context.Context, r *Runner[H], name string, info I, pick func(*H) Span[I]) (context.Context, func(error)) {
+// Begin calls the Span that pick finds in each set. It returns the context for the work, and a
+// function that ends the spans in reverse order. A Span can add to the context, but cannot remove
+// its deadline, its cancellation or its values. The context of an overdue Span is ignored, and that
+// Span is ended as soon as it returns.
+func Begin[H, I any](
+	ctx context.Context, r *Runner[H], name string, info I, pick func(*H) Span[I],
+) (context.Context, func(error)) {
 	end := nothing
 	r.Each(func(s *Set[H]) {
 		span := pick(&s.Hooks)
@@ -87,13 +94,13 @@ func Begin[H, I any](ctx context.Context, r *Runner[H], name string, info I, pic
 	return ctx, end
 }
 
-// begin returns the context to go on under, the function that releases it, and span's own
-// function. They are all nil if span fails or is overdue.
+// begin calls one span. It returns the context for the work, the function that releases that
+// context, and the function that ends the span. All are nil if span fails or is overdue.
 func begin[H, I any](ctx context.Context, s *Set[H], name string, info I, span Span[I]) (context.Context, func(), func(error)) {
 	var inner context.Context
 	var release func()
 	var done func(error)
-	var decided atomic.Bool // The hook's return or the end of the wait sets it, whichever is first.
+	var decided atomic.Bool // The hook's return races with the end of the wait to set it.
 	s.Run(name, func() {
 		given := &givenContext{ctx}
 		inner, done = span(given, info)
@@ -112,20 +119,21 @@ func begin[H, I any](ctx context.Context, s *Set[H], name string, info I, span S
 	return inner, release, done
 }
 
+// nothing is declared here because a literal in a generic function would be allocated.
 func nothing(error) {}
 
-// OnRedis calls the hook that pick finds in each set. If Redis could not serve a
-// round trip, the error that they get matches unavailable.
+// OnRedis reports a round trip to the hook that pick finds in each set. If err is transient, the
+// hooks get an error that also matches unavailable.
 func OnRedis[H any](r *Runner[H], elapsed time.Duration, err, unavailable error, pick func(*H) func(time.Duration, error)) {
 	r.Each(func(s *Set[H]) {
 		hook := pick(&s.Hooks)
 		if hook == nil {
 			return
 		}
-		told := err
+		reported := err
 		if redisx.IsTransient(err) {
-			told = fmt.Errorf("%w: %w", unavailable, err)
+			reported = fmt.Errorf("%w: %w", unavailable, err)
 		}
-		s.Run("OnRedis", func() { hook(elapsed, told) })
+		s.Run("OnRedis", func() { hook(elapsed, reported) })
 	})
 }

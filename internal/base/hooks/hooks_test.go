@@ -75,7 +75,8 @@ func TestTheCallersContextSurvivesAHook(t *testing.T) {
 		"unrelated":          func(context.Context) context.Context { return context.Background() },
 		"without its cancel": context.WithoutCancel,
 	} {
-		for ending, want := range map[string]error{"before": context.Canceled, "after": context.Canceled, "deadline": context.DeadlineExceeded} {
+		endings := map[string]error{"before": context.Canceled, "after": context.Canceled, "deadline": context.DeadlineExceeded}
+		for ending, want := range endings {
 			t.Run(name+" "+ending, func(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) {
 					deadline := time.Now().Add(time.Minute)
@@ -89,7 +90,8 @@ func TestTheCallersContextSurvivesAHook(t *testing.T) {
 						return context.WithValue(replace(ctx), key("both"), "hook")
 					})
 					defer end(nil)
-					if own, both := ctx.Value(key("own")), ctx.Value(key("both")); own != "caller" || both != "hook" {
+					own, both := ctx.Value(key("own")), ctx.Value(key("both"))
+					if own != "caller" || both != "hook" {
 						t.Errorf("the values are the %v's and the %v's", own, both)
 					}
 					if got, _ := ctx.Deadline(); !got.Equal(deadline) {

@@ -6,10 +6,10 @@ import (
 	"sync/atomic"
 )
 
-// A List holds listeners that seldom change, and costs one atomic load to read. The zero value is
-// empty, and safe for concurrent use.
+// A List holds listeners that seldom change, and costs one atomic load to read. Its zero value is
+// empty. It is safe for concurrent use.
 type List[H any] struct {
-	mu  sync.Mutex // It orders changes.
+	mu  sync.Mutex // Only changes take the mutex.
 	all atomic.Pointer[[]*H]
 }
 
@@ -36,7 +36,7 @@ func (l *List[H]) All() []*H {
 	return nil
 }
 
-// Each gives call the listeners, oldest first.
+// Each calls call for each listener, oldest first.
 func (l *List[H]) Each(call func(*H)) {
 	for _, h := range l.All() {
 		call(h)

@@ -1,4 +1,5 @@
-// Package instance names this process to an operator.
+// Package instance gives this process the name by which operators see it, for instance as the
+// holder of a lock.
 package instance
 
 import (
@@ -8,7 +9,7 @@ import (
 
 const maxBytes = 256
 
-// Name checks the option Instance, and returns it or its default, host:pid.
+// Name validates the value of the option Instance, and returns it. The default is host:pid.
 func Name(given string) (string, error) {
 	switch {
 	case len(given) > maxBytes:
@@ -16,6 +17,6 @@ func Name(given string) (string, error) {
 	case given != "":
 		return given, nil
 	}
-	host, _ := os.Hostname() // the pid alone is still of use
+	host, _ := os.Hostname() // After an error, the pid alone is still useful.
 	return fmt.Sprintf("%s:%d", host, os.Getpid()), nil
 }

@@ -1,4 +1,5 @@
-// Package notfound tells a loader's "there is no such value" from its failures.
+// Package notfound distinguishes absence, a loader's report that a key has no value, from a failure
+// of the loader. Packages cache and loader use it.
 package notfound
 
 import (
@@ -8,11 +9,11 @@ import (
 	"slices"
 )
 
-// ErrNotFound is loader.ErrNotFound.
+// ErrNotFound is the error that users know as loader.ErrNotFound.
 var ErrNotFound = errors.New("corral: not found")
 
-// An Error is the error of an absent key, the same from the loader, L1 and L2. It matches each of
-// the errors by which a cache's loaders may report absence.
+// An Error is what a cache returns for an absent key, whether the loader, L1 or L2 reported it. It
+// matches each of the errors by which a cache's loaders may report absence.
 type Error struct{ sentinels []error }
 
 // New returns the Error of a cache whose Options.NotFound is own, which may be nil.
@@ -31,29 +32,33 @@ func (e *Error) Unwrap() []error { return e.sentinels }
 // several does so only if each of them does: a query that lost its connection has found no rows
 // either. A batch's error never does.
 func (e *Error) ReportedBy(err error) bool {
-	claimed := false // An Is method may answer for a join further down, which then decides.
+	// A match by an Is method is not final, since it may stand for one part of a join further down.
+	matchedByIs := false
 	for ; err != nil; err = errors.Unwrap(err) {
-		if _, ofABatch := err.(*batchError); ofABatch { //nolint:errorlint // This loop unwraps.
+		if _, fromBatch := err.(*batchError); fromBatch { //nolint:errorlint // This loop unwraps.
 			return false
 		}
-		if _, ofACache := err.(*Error); ofACache || e.isSentinel(err) { //nolint:errorlint // This loop unwraps.
+		if _, fromCache := err.(*Error); fromCache || e.isSentinel(err) { //nolint:errorlint // This loop unwraps.
 			return true
 		}
+		isFailure := func(part error) bool { return part != nil && !e.ReportedBy(part) }
 		if parts := partsOf(err); slices.ContainsFunc(parts, func(part error) bool { return part != nil }) {
-			return !slices.ContainsFunc(parts, func(part error) bool { return part != nil && !e.ReportedBy(part) })
+			return !slices.ContainsFunc(parts, isFailure)
 		}
 		if own, ok := err.(interface{ Is(error) bool }); ok && slices.ContainsFunc(e.sentinels, own.Is) {
-			claimed = true
+			matchedByIs = true
 		}
 	}
-	return claimed
+	return matchedByIs
 }
 
+// isSentinel first checks that err is comparable, because == would otherwise panic.
 func (e *Error) isSentinel(err error) bool {
 	return reflect.ValueOf(err).Comparable() && slices.Contains(e.sentinels, err)
 }
 
-// partsOf returns the errors that err joins, as the standard library or a common package does it.
+// partsOf returns the errors that err joins, if it is a join of the standard library or of a common
+// package.
 func partsOf(err error) []error {
 	switch joined := err.(type) { //nolint:errorlint // The caller unwraps.
 	case interface{ Unwrap() []error }:

@@ -6,12 +6,12 @@ import (
 	"slices"
 )
 
-// Logger returns a logger that writes to l, and goes on without a line if l's handler panics, ends
+// Logger returns a logger that writes to l, and drops a line if l's handler panics, ends
 // its goroutine or blocks. Corral logs from goroutines of its own, where nobody else could recover,
 // and while it holds load locks.
 func Logger(l *slog.Logger) *slog.Logger { return slog.New(handler{l.Handler, new(Waiter)}) }
 
-// A handler puts off every call of the user's handler until Handle, so that one wait covers them
+// A handler defers every call of the user's handler until Handle, so that one wait covers them
 // all. That is cheap enough, since Corral seldom logs.
 type handler struct {
 	inner  func() slog.Handler
@@ -21,7 +21,7 @@ type handler struct {
 func (handler) Enabled(context.Context, slog.Level) bool { return true }
 
 func (h handler) Handle(ctx context.Context, record slog.Record) error {
-	record = record.Clone() // The call may outlast this one.
+	record = record.Clone() // The user's handler may still be running after Handle returns.
 	return h.waiter.Call(func() {
 		if inner := h.inner(); inner.Enabled(ctx, record.Level) {
 			_ = inner.Handle(ctx, record) // slog.Logger ignores that error too.

@@ -1,4 +1,6 @@
-// Package safecall keeps a fault in users' code from spreading to other callers.
+// Package safecall calls users' code so that a panic, a runtime.Goexit or a hang in it does not
+// spread to other callers. Run and Recover (safecall.go) are for code whose result is needed, such
+// as a loader. Waiter and Logger are for code that the work can do without, such as a hook.
 package safecall
 
 import (
@@ -31,7 +33,7 @@ func (unmatchedError) Error() string { return "corral: an error that matches no 
 // panics.
 func replaceIfFaulty(err *error) {
 	suspect := *err
-	*err = ErrGoexit // It stays if a method ends the goroutine.
+	*err = ErrGoexit // This error remains if a method calls runtime.Goexit.
 	defer func() {
 		if p := recover(); p != nil {
 			*err = fmt.Errorf("corral: panic in a method of an error of type %T: %v\n\n%s", suspect, p, debug.Stack())
@@ -43,11 +45,12 @@ func replaceIfFaulty(err *error) {
 	*err = suspect
 }
 
-// Run calls fn on a goroutine of its own. A panic or Goexit in fn is an error, and
-// so is the end of ctx, after which Run no longer waits for fn.
+// Run calls fn on a new goroutine, and turns a panic or a Goexit in fn into an error. If ctx ends
+// first, Run returns its cause without waiting for fn.
 func Run[T any](ctx context.Context, fn func(context.Context) (T, error)) (T, error) {
 	var value, zero T
-	err, done := ErrGoexit, make(chan struct{})
+	err := ErrGoexit // This error remains if fn neither returns nor panics.
+	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		defer Recover(&err)

@@ -25,13 +25,16 @@ func TestRunReturnsWhatFnDoes(t *testing.T) {
 
 func TestRunTurnsFaultsIntoErrors(t *testing.T) {
 	for want, fault := range map[string]func(){
-		"panic: boom":     func() { panic("boom") },
-		"contain_test.go": func() { panic("the stack says where") },
-		"nil argument":    func() { panic(nil) },
-		"Goexit":          runtime.Goexit,
-		"panic: EOF":      func() { panic(io.EOF) }, // which must not pass for a returned error
+		"panic: boom":      func() { panic("boom") },
+		"safecall_test.go": func() { panic("the stack says where") },
+		"nil argument":     func() { panic(nil) },
+		"Goexit":           runtime.Goexit,
+		"panic: EOF":       func() { panic(io.EOF) }, // It must not match as a returned error would.
 	} {
-		_, err := safecall.Run(t.Context(), func(context.Context) (int, error) { fault(); return 0, nil })
+		_, err := safecall.Run(t.Context(), func(context.Context) (int, error) {
+			fault()
+			return 0, nil
+		})
 		if err == nil || !strings.Contains(err.Error(), want) || errors.Is(err, io.EOF) {
 			t.Errorf("got %v, want an error with %q", err, want)
 		}
@@ -41,7 +44,10 @@ func TestRunTurnsFaultsIntoErrors(t *testing.T) {
 func TestRunEndsWithTheCauseOfItsContext(t *testing.T) {
 	for name, after := range map[string]func(release <-chan struct{}){
 		"fn returns ctx's error": func(<-chan struct{}) {},
-		"fn hangs, then panics":  func(release <-chan struct{}) { <-release; panic("late") },
+		"fn hangs, then panics": func(release <-chan struct{}) {
+			<-release
+			panic("late")
+		},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			release := make(chan struct{})
@@ -137,7 +143,7 @@ func TestALineKeepsItsSourceLevelAndAttributes(t *testing.T) {
 	logger.Debug("hidden")
 	logger.With("cache", "users").WithGroup("group").Warn("shown", "n", 1)
 	got := out.String()
-	if strings.Contains(got, "hidden") || !strings.Contains(got, "contain_test.go") || !strings.Contains(got, "cache=users group.n=1") {
+	if strings.Contains(got, "hidden") || !strings.Contains(got, "safecall_test.go") || !strings.Contains(got, "cache=users group.n=1") {
 		t.Errorf("got %q", got)
 	}
 }

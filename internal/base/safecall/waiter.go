@@ -7,11 +7,11 @@ import (
 )
 
 const (
-	// maxWait is how long work waits for a hook or a logger. Without it one that blocks would keep
-	// a load lock for ever, and one that calls Close would wait for itself.
+	// maxWait is how long work waits for a hook or a logger. Without a limit, a hook that blocks
+	// would hold a load lock for ever, and a hook that calls Close would wait for itself.
 	maxWait = time.Second
-	// maxOverdue is how many calls of one Waiter may be running past maxWait. While that many are,
-	// it starts no more.
+	// maxOverdue is how many calls of one Waiter may be running past maxWait. At this limit
+	// the Waiter starts no more calls.
 	maxOverdue = 1024
 )
 
@@ -22,8 +22,8 @@ var ErrOverdue = errors.New("corral: the function has not returned after " + max
 // for concurrent use.
 type Waiter struct{ overdue atomic.Int32 }
 
-// Call runs fn on a goroutine that it may panic, exit or block on, and waits for maxWait at most.
-// It returns nil if fn has returned.
+// Call runs fn on a new goroutine, where it may panic, call runtime.Goexit or block, and waits up
+// to maxWait. It returns nil only if fn has returned normally.
 func (w *Waiter) Call(fn func()) error {
 	if w.overdue.Load() >= maxOverdue {
 		return ErrOverdue
@@ -36,6 +36,7 @@ func (w *Waiter) Call(fn func()) error {
 		fn()
 		err = nil
 	}()
+
 	timer := time.NewTimer(maxWait)
 	defer timer.Stop()
 	select {
@@ -43,6 +44,7 @@ func (w *Waiter) Call(fn func()) error {
 		return err
 	case <-timer.C:
 	}
+
 	w.overdue.Add(1)
 	go func() {
 		<-outcome

@@ -11,15 +11,17 @@ const (
 	stripesPerCore = 8
 	cacheLine      = 64
 	minStackBits   = 11 // No goroutine's stack is smaller than 2 KiB.
+	fibonacciHash  = 0x9e3779b97f4a7c15
 )
 
-// A Counter spreads its count over several cache lines. It is safe for concurrent use.
+// A Counter spreads its count over stripes, each on its own cache line, so that goroutines on
+// different cores seldom contend. It is safe for concurrent use.
 //
 // The counter of xsync finds its stripe through a sync.Pool, which makes an L1 hit about a sixth
 // slower (go run ./bench peers -only l1).
 type Counter struct {
 	stripes []stripe
-	shift   int // It turns a hash into an index.
+	shift   int // Shifting a hash right by this much gives the index of a stripe.
 }
 
 type stripe struct {
@@ -33,10 +35,11 @@ func NewCounter() Counter {
 	return Counter{stripes: make([]stripe, 1<<indexBits), shift: 64 - indexBits}
 }
 
-// Inc adds one. The address of a goroutine's stack picks its stripe, so it tends to stay on one.
+// Inc adds one. The address of a goroutine's stack picks its stripe, so a goroutine tends to keep
+// to one stripe.
 func (c *Counter) Inc() {
 	var onStack byte
-	hash := uint64(uintptr(unsafe.Pointer(&onStack))>>minStackBits) * 0x9e3779b97f4a7c15
+	hash := uint64(uintptr(unsafe.Pointer(&onStack))>>minStackBits) * fibonacciHash
 	c.stripes[hash>>c.shift].count.Add(1)
 }
 

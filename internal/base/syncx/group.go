@@ -6,31 +6,33 @@ import (
 	"time"
 )
 
-// A Group is work that ends together. It is safe for concurrent use.
+// A Group tracks the goroutines and calls of one owner, so that the owner can stop them and wait
+// for them when it closes. It is safe for concurrent use.
 type Group struct {
-	// Ctx ends at Stop.
+	// Ctx ends when the Group stops.
 	Ctx context.Context
 
 	cancel context.CancelCauseFunc
-	mu     sync.RWMutex // orders Enter before Wait
+	mu     sync.RWMutex // It keeps Enter from adding work after Stop, when Wait may be running.
 	work   sync.WaitGroup
 }
 
 // NewGroup returns a Group with no work.
 func NewGroup() *Group { return NewGroupUnder(context.Background()) }
 
-// NewGroupUnder returns a Group that also stops when parent ends. Its own Stop must still come
-// before Wait.
+// NewGroupUnder returns a Group that also stops when parent ends. The owner must still call
+// Stop before Wait.
 func NewGroupUnder(parent context.Context) *Group {
 	g := new(Group)
 	g.Ctx, g.cancel = context.WithCancelCause(parent)
 	return g
 }
 
-// Stopped reports whether Stop has been called.
+// Stopped reports whether Stop has been called, or the parent context has ended.
 func (g *Group) Stopped() bool { return g.Ctx.Err() != nil }
 
-// Enter counts work until Leave, unless the Group has stopped.
+// Enter counts the caller as work until it calls Leave. If the Group has stopped, Enter reports
+// false and counts nothing.
 func (g *Group) Enter() bool {
 	g.mu.RLock()
 	defer g.mu.RUnlock()
@@ -41,10 +43,10 @@ func (g *Group) Enter() bool {
 	return true
 }
 
-// Leave ends what Enter began.
+// Leave ends the work that a successful Enter began.
 func (g *Group) Leave() { g.work.Done() }
 
-// Go runs fn on a goroutine, unless the Group has stopped.
+// Go runs fn on a new goroutine unless the Group has stopped, and reports whether it did.
 func (g *Group) Go(fn func()) bool {
 	if !g.Enter() {
 		return false
@@ -54,7 +56,7 @@ func (g *Group) Go(fn func()) bool {
 	return true
 }
 
-// Fork runs fn on a goroutine even after Stop. Its caller must have entered.
+// Fork runs fn on a new goroutine, even after Stop. Its caller must itself be work of the Group.
 func (g *Group) Fork(fn func()) { g.work.Go(fn) }
 
 // Stop ends Ctx with cause, and lets no more work enter.
@@ -64,10 +66,10 @@ func (g *Group) Stop(cause error) {
 	g.cancel(cause)
 }
 
-// Wait waits for the work of a stopped Group.
+// Wait waits for all work to end. It must follow Stop.
 func (g *Group) Wait() { g.work.Wait() }
 
-// WaitUpTo is Wait for work that may be stuck in go-redis.
+// WaitUpTo is Wait with a time limit, for work that may be stuck in go-redis.
 func (g *Group) WaitUpTo(limit time.Duration) {
 	ctx, done := context.WithTimeout(context.Background(), limit)
 	go func() {
