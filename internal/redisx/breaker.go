@@ -1,8 +1,6 @@
 package redisx
 
 import (
-	"regexp"
-	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -11,122 +9,103 @@ import (
 )
 
 const (
-	failuresToOpen = 3
-	probeInterval  = 250 * time.Millisecond
-	maxProbes      = 16 // at once, per node
+	failuresToOpen      = 3
+	healthProbeInterval = 250 * time.Millisecond
+	maxHealthProbes     = 16 // So many probes of one node may overlap.
 )
 
-// breaker is what a lane knows of its node's health, under the lane's mutex.
+// A breaker is the circuit breaker of one node queue, whose mutex guards it.
 type breaker struct {
-	answeredAt monotime.Time
-	failures   int  // pipelines failed since the last answer
-	down       bool // ops fail at once, until a probe is answered
+	lastServedAt  monotime.Time
+	failuresInRow int
+	open          bool // The node is down, and ops fail at once until a health probe succeeds.
 }
 
-// IsOutage tells a node that cannot serve from one that refused a command.
-func IsOutage(err error) bool {
-	if err == nil {
-		return false
+func (b *breaker) noteServed(now monotime.Time) {
+	b.lastServedAt = now
+	b.failuresInRow = 0
+}
+
+// updateBreakerLocked records the outcome of a finished round trip.
+func (q *nodeQueue) updateBreakerLocked(rt *roundTrip, now monotime.Time) {
+	e, b := q.exec, &q.breaker
+	if rt.outage == nil {
+		b.noteServed(now)
+		return
 	}
-	return !isReply(err) ||
-		redis.IsLoadingError(err) || isFromReplica(err) || redis.IsMasterDownError(err) ||
-		redis.IsClusterDownError(err) || redis.IsNoReplicasError(err) || redis.IsMaxClientsError(err) ||
-		redis.IsAuthError(err) || strings.HasPrefix(err.Error(), "BUSY ") ||
-		strings.Contains(err.Error(), "MISCONF") // inside a script, older servers wrap it
-}
-
-// isFromReplica reports whether a replica refused a write. Inside a script, each
-// version of the server words that differently.
-func isFromReplica(err error) bool {
-	text := err.Error()
-	return strings.Contains(text, "READONLY") || strings.Contains(text, "read only") || strings.Contains(text, "non local key")
-}
-
-// shardDown matches the words of twemproxy and Envoy. The other shards may be well, so it opens no
-// breaker.
-var shardDown = regexp.MustCompile(`^(ERR )?(Connection (refused|timed out|reset)|Broken pipe|Host is down|No route to host|Network is unreachable|no upstream host|upstream failure)`)
-
-// IsTransient reports whether err is an outage, a slot that is on the move, or a proxy's shard that
-// is down.
-func IsTransient(err error) bool {
-	_, moved := redis.IsMovedError(err)
-	_, asked := redis.IsAskError(err)
-	return IsOutage(err) || moved || asked || redis.IsTryAgainError(err) || err != nil && shardDown.MatchString(err.Error())
-}
-
-func (ln *lane) answeredLocked(now monotime.Time) {
-	ln.answeredAt = now
-	ln.failures = 0
-}
-
-func (ln *lane) failedLocked(err error, key string) {
-	// Queued ops have waited through this failure: another would double their wait.
-	ln.failQueuedLocked(err)
-	if ln.link.cluster != nil {
-		ln.link.cluster.client.ReloadState(ln.link.tasks.Ctx)
-		ln.link.seekHeir(key)
+	// If the node has lately served another call, it is only busy, or one connection is bad.
+	waited := min(now.Sub(rt.timeout.began), e.opts.Timeout)
+	servedOthers := now.Sub(b.lastServedAt) <= waited/2
+	if servedOthers || rt.hitHardLimit() || rt.timeout.lostToPause() {
+		return
 	}
-	ln.failures++
-	if ln.failures >= failuresToOpen && !ln.down {
-		ln.down = ln.link.tasks.Go(func() { ln.awaitRecovery(err, key) })
-		if ln.down {
-			ln.link.lanesDown.Add(1)
+
+	// The queued ops have waited through this failure, and another would double their wait.
+	q.failWaitingLocked(rt.outage)
+	if e.cluster != nil {
+		e.cluster.client.ReloadState(e.tasks.Ctx)
+		e.findNewPrimary(rt.key)
+	}
+	b.failuresInRow++
+	if b.failuresInRow >= failuresToOpen && !b.open {
+		cause, key := rt.outage, rt.key
+		b.open = e.tasks.Go(func() { q.awaitRecovery(cause, key) })
+		if b.open {
+			e.nodesDown.Add(1)
 		}
 	}
 }
 
-// awaitRecovery probes until a primary serves key again: this node, or the one
-// that took over from it. Probes overlap, so that one that hangs delays nothing.
-func (ln *lane) awaitRecovery(cause error, key string) {
-	l, logger := ln.link, ln.link.opts.Logger
-	if ln.addr != "" {
-		logger = logger.With("node", ln.addr)
+// awaitRecovery closes the breaker once a primary serves key again, whether this node or one that
+// has replaced it. The probes overlap, so that one that hangs delays nothing.
+func (q *nodeQueue) awaitRecovery(cause error, key string) {
+	e, logger := q.exec, q.exec.opts.Logger
+	if q.addr != "" {
+		logger = logger.With("node", q.addr)
 	}
 	logger.Warn("corral: Redis is unavailable; calls fail at once until it answers a probe", "error", cause)
 
-	answered := make(chan bool, maxProbes)
-	tick := time.NewTicker(probeInterval)
-	defer tick.Stop()
-	for probes := 0; ; {
+	results := make(chan bool, maxHealthProbes)
+	ticker := time.NewTicker(healthProbeInterval)
+	defer ticker.Stop()
+	for probes, healthy := 0, false; !healthy; {
 		select {
-		case <-l.tasks.Ctx.Done():
+		case <-e.tasks.Ctx.Done():
 			return
-		case <-tick.C:
-			if probes < maxProbes && l.tasks.Go(func() { answered <- ln.probe(key) }) {
+		case <-ticker.C:
+			if probes < maxHealthProbes && e.tasks.Go(func() { results <- q.probeHealth(key) }) {
 				probes++
 			}
-		case ok := <-answered:
+		case healthy = <-results:
 			probes--
-			if !ok {
-				continue
-			}
-			ln.mu.Lock()
-			ln.down = false
-			ln.answeredLocked(monotime.Now())
-			ln.mu.Unlock()
-			l.lanesDown.Add(-1)
-			logger.Info("corral: Redis is available again")
-			return
 		}
 	}
+
+	q.mu.Lock()
+	q.breaker.open = false
+	q.breaker.noteServed(monotime.Now())
+	q.mu.Unlock()
+	e.nodesDown.Add(-1)
+	logger.Info("corral: Redis is available again")
 }
 
-// probe reports whether a primary serves key.
-func (ln *lane) probe(key string) bool {
-	l, p := ln.link, new(patience)
-	ln.startWatching(p, 0)
-	node, err := l.nodeFor(p, key)
+// probeHealth reports whether a primary serves key.
+func (q *nodeQueue) probeHealth(key string) bool {
+	e, ctx := q.exec, new(idleTimeout)
+	q.startTimeout(ctx, 0)
+	node, err := e.nodeFor(ctx, key)
 	if err == nil {
-		err = writeNothing(p, l.view(node, p.began), key)
+		err = writeNothing(ctx, e.view(node, ctx.began), key)
 	}
-	ln.mu.Lock()
-	ln.stopWatchingLocked(p)
-	ln.mu.Unlock()
+	q.mu.Lock()
+	q.stopTimeoutLocked(ctx)
+	q.mu.Unlock()
+
 	_, moved := redis.IsMovedError(err)
-	up := !moved && !IsOutage(err)
-	if !up && l.cluster != nil {
-		l.cluster.startReload()
-		l.seekHeir(key)
+	healthy := !moved && !IsOutage(err)
+	if !healthy && e.cluster != nil {
+		e.cluster.startReload()
+		e.findNewPrimary(key)
 	}
-	return up
+	return healthy
 }

@@ -16,7 +16,7 @@ func TestMigratingSlotDelaysNoOther(t *testing.T) {
 	t.Parallel()
 	r := Cluster(t)
 	rdb, net := r.FaultyClient(t)
-	l := open(t, rdb, time.Hour)
+	exec := open(t, rdb, time.Hour)
 	call := &redisx.Call{Script: read}
 	Must(t, rdb.Set(ctx, "{moving}", "value", 0).Err())
 	node, err := r.Primary("{moving}")
@@ -25,7 +25,7 @@ func TestMigratingSlotDelaysNoOther(t *testing.T) {
 	for node.Admin.Exists(ctx, other).Err() != nil {
 		other += "'"
 	}
-	readOther := func() <-chan struct{} { return l.Send(&redisx.Op{Call: call, Keys: []string{other}}) }
+	readOther := func() <-chan struct{} { return exec.Send(&redisx.Op{Call: call, Keys: []string{other}}) }
 	Receive(t, readOther())
 
 	var ops []*redisx.Op
@@ -33,10 +33,11 @@ func TestMigratingSlotDelaysNoOther(t *testing.T) {
 	// Until the slot has moved, neither node runs a script of which a key is missing.
 	readMoving := func(missing string) {
 		op := &redisx.Op{Call: call, Keys: []string{"{moving}", missing}}
-		ops, reads = append(ops, op), append(reads, l.Send(op))
+		ops = append(ops, op)
+		reads = append(reads, exec.Send(op))
 	}
 	Must(t, r.MigrateSlot("{moving}", func() {
-		for i := range 12 { // each in a pipeline of its own
+		for i := range 12 { // Each read gets a pipeline of its own.
 			missing := fmt.Sprint("{moving}", i)
 			sent := net.Capture(func(args []string) bool { return slices.Contains(args, missing) })
 			readMoving(missing)
@@ -45,7 +46,7 @@ func TestMigratingSlotDelaysNoOther(t *testing.T) {
 		Receive(t, readOther())
 
 		var gates []*faultnet.Rule
-		for range 4 { // every place, so that the next two share a pipeline
+		for range maxInFlight { // While these are held, the next two ops share a pipeline.
 			gate := net.HoldRequest(func(args []string) bool { return slices.Contains(args, other) })
 			readOther()
 			Receive(t, gate.Reached())

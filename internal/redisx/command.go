@@ -1,54 +1,62 @@
 package redisx
 
 import (
-	"context"
+	"errors"
+	"fmt"
 
 	"github.com/redis/go-redis/v9"
 )
 
-const maxMerged = 256 // ops in one run of a script, so that none stalls Redis
+// maxMerged is the most ops in one command, so that no script run stalls Redis.
+const maxMerged = 256
 
-// A command is one run of a script, or a glance, for one op or for several merged.
+var errFewReplies = errors.New("too few replies")
+
+// A command is what Redis runs for one op, or for several merged ops of one Call. The functions for
+// scripts in this file also handle a Call.Command. Those for plain reads are in plainread.go.
 type command struct {
 	call *Call
-	ops  []*Op // not read while the exchange runs: their owner may have given up
+	ops  []*Op // The sender must not read the ops, since a timeout may hand them back at any time.
 	key  string
 	args []any
+	read *plainRead // It is nil unless the Call is a plain read.
 
-	node   redis.UniversalClient // nil: key's primary
-	asking bool                  // node is importing key's slot
+	redirectTo redis.UniversalClient // If it is nil, the command goes to key's primary.
+	asking     bool                  // The redirect was an ASK.
 
-	glance       *glance // nil for a script
 	result       *redis.Cmd
 	err          error
 	unreplicated bool
-	again        bool // it goes into the next round
+	resend       bool
 }
 
-// group makes the commands for ops, in their order but for those that go Last.
-func (x *exchange) group(ops []*Op) {
+// mergeOps groups ops into commands. It keeps their order, except that an op may join an earlier
+// command of its Call, and that the commands of Last calls go at the end.
+func mergeOps(ops []*Op, sharded bool) []*command {
+	// Postponed ops have no reply budget, so they are merged only with each other.
 	type kind struct {
 		call      *Call
 		postponed bool
 	}
-	kindOf := func(op *Op) kind { return kind{op.Call, op.replyBytes > 0} }
-	var last []*command
-	open, sharded := make(map[kind]*command), x.link.Sharded()
+	kindOf := func(op *Op) kind { return kind{op.Call, op.postponedBytes > 0} }
+
+	var commands, last []*command
+	joinable := make(map[kind]*command)
 	for len(ops) > 0 {
-		call := ops[0].Call
-		kind := kindOf(ops[0])
-		n := 1
-		c := open[kind]
+		call, kind := ops[0].Call, kindOf(ops[0])
+		c := joinable[kind]
 		if c == nil || len(c.ops) == maxMerged {
-			c = (&command{call: call})
+			c = &command{call: call}
 			if call.Last {
 				last = append(last, c)
 			} else {
-				x.todo = append(x.todo, c)
+				commands = append(commands, c)
 			}
 		}
-		if call.Merge && !sharded || call.PlainRead != nil {
-			open[kind] = c
+
+		n := 1
+		if call.PlainRead != nil || (call.Merge && !sharded) {
+			joinable[kind] = c
 			for n < min(len(ops), maxMerged-len(c.ops)) && kindOf(ops[n]) == kind {
 				n++
 			}
@@ -56,43 +64,108 @@ func (x *exchange) group(ops []*Op) {
 		c.ops = append(c.ops, ops[:n]...)
 		ops = ops[n:]
 	}
-	x.todo = append(x.todo, last...)
+	return append(commands, last...)
 }
 
-// The four steps of a command. Each has a version in run.go and one in glance.go.
-
-func (x *exchange) prepare(c *command, total int) {
-	if c.call.PlainRead != nil {
-		x.prepareGlance(c, total)
+// prepareScript sets the key and the arguments of c, whose pipeline has pipelineOps ops in all.
+func (e *Executor) prepareScript(c *command, pipelineOps int) {
+	numKeys, numArgs := len(c.call.Keys), len(c.call.Args)
+	for _, op := range c.ops {
+		numKeys += len(op.Keys)
+		numArgs += len(op.Args)
+	}
+	const extra = 5 // These are EVALSHA, the digest, numKeys, the nonce and the reply budget.
+	args := make([]any, 0, extra+numKeys+numArgs)
+	if script := c.call.Script; script != nil {
+		args = append(args, "evalsha", script.sha, numKeys)
 	} else {
-		x.prepareScript(c, total)
+		args = append(args, c.call.Command)
+	}
+
+	for _, key := range c.call.Keys {
+		args = append(args, key)
+	}
+	for _, op := range c.ops {
+		for _, key := range op.Keys {
+			args = append(args, key)
+		}
+	}
+
+	args = append(args, c.call.Args...)
+	if c.call.Nonce {
+		args = append(args, e.nonce())
+	}
+	for _, op := range c.ops {
+		for _, arg := range op.Args {
+			if value, ok := arg.([]byte); ok {
+				arg = redacted(value)
+			}
+			args = append(args, arg)
+		}
+	}
+	if c.call.ReplyBudget {
+		args = append(args, e.replyBudget(c.ops, pipelineOps))
+	}
+	c.key = c.ops[0].routingKey()
+	c.args = args
+}
+
+// A redacted is a value that Redis gets in full, and of which tracing hooks see only the size.
+type redacted []byte
+
+func (r redacted) MarshalBinary() ([]byte, error) { return r, nil }
+func (r redacted) String() string                 { return fmt.Sprintf("(%d bytes)", len(r)) }
+
+// checkScriptReply sets c.err after an attempt. pipelineErr may be another command's error.
+func (e *Executor) checkScriptReply(c *command, pipelineErr error) {
+	c.err = c.result.Err()
+	switch {
+	case errors.Is(c.err, redis.Nil):
+		c.err = nil
+	case c.err == nil && c.result.Val() == nil: // A hook failed the pipeline without sending it.
+		c.err = pipelineErr
+	case c.err == nil && c.call.Script != nil && c.call.Script.publishes:
+		e.publishUnsent(c)
 	}
 }
 
-func (x *exchange) queue(ctx context.Context, pipe redis.Pipeliner, c *command) {
-	if c.glance != nil {
-		x.queueGlance(ctx, pipe, c)
-	} else {
-		queueScript(ctx, pipe, c)
-	}
-}
-
-// review sets c's error, given that of its pipeline, which may be another command's.
-func (l *Executor) review(c *command, err error) {
-	if c.glance != nil {
-		c.err = l.glanceError(c.glance, err)
-	} else {
-		l.reviewScript(c, err)
-	}
-}
-
-// deliver gives c's ops their results, and returns the error of c as a whole.
+// deliver writes the results into c's ops, and returns the error of c as a whole.
 func (c *command) deliver() error {
 	if isTimeout(c.err) {
 		c.err = ErrTimeout
 	}
-	if c.glance != nil {
-		return c.deliverGlance()
+	if c.read != nil {
+		return c.deliverPlainRead()
 	}
-	return c.deliverScript()
+	if c.result == nil && c.err == nil { // The command was never sent.
+		c.err = ErrTimeout
+	}
+	if c.err != nil {
+		failOps(c.ops, c.err)
+		return c.err
+	}
+
+	replies := []any{c.result.Val()}
+	if c.call.Merge {
+		replies, _ = c.result.Val().([]any)
+		if len(replies) < len(c.ops) {
+			c.err = fmt.Errorf("script %s gave %w: %d to %d calls", c.call.Script.name, errFewReplies, len(replies), len(c.ops))
+			failOps(c.ops, c.err)
+			return c.err
+		}
+	}
+	var shared any
+	if len(replies) > len(c.ops) {
+		shared = replies[len(c.ops)]
+	}
+	for i, op := range c.ops {
+		op.Reply = replies[i]
+		op.Shared = shared
+		op.Unreplicated = c.unreplicated
+		op.Err, _ = op.Reply.(error)
+		if op.Err != nil {
+			op.Reply = nil
+		}
+	}
+	return nil
 }

@@ -2,99 +2,90 @@ package redisx
 
 import "sync/atomic"
 
-// MaxPipeline is the most ops of one Do or Send that share a pipeline.
-const MaxPipeline = 2048
-
-// Limits on the values in one pipeline, there and back.
 const (
-	maxPipelineBytes = 4 << 20
-	SmallBytes       = 256 << 10 // more than this may take longer than Timeout
+	// MaxPipeline is the most ops of one Do or Send that share a pipeline.
+	MaxPipeline = 2048
+	// SmallBytes is the size of the values that a pipeline is expected to transfer within Timeout.
+	SmallBytes = 256 << 10
+
+	maxPipelineBytes = 4 << 20 // A pipeline takes no more ops once its values exceed this size.
 )
 
-// A class is how long one Do or Send may take. Each has a queue of its own, so that no call
-// waits for much slower ones.
-type class int
-
-const (
-	bulk    class = iota // it takes several pipelines
-	heavy                // it has more than LightBytes
-	awaited              // it waits for a replica, which may be frozen
-	light
-	classes
-)
-
-// classLimit is how many of a lane's pipelines in flight each class may have. One is left for light
-// calls.
-var classLimit = [classes]int{bulk: 1, heavy: 2, awaited: maxInFlight - 1, light: maxInFlight}
-
-func (l *Executor) classOf(ops []*Op) class {
-	switch n, bytes := fitting(ops); {
-	case n < len(ops):
-		return bulk
-	case bytes > SmallBytes:
-		return heavy
-	case ops[0].Call.Replicated && l.replicas.seen.Load():
-		return awaited
-	}
-	return light
+// A pipeline is the ops that travel to one node together.
+type pipeline struct {
+	class   class
+	ops     []*Op
+	bytes   int        // This is the sum of the ops' valueBytes.
+	callers int        // This counts the calls of Send that added ops.
+	group   *waitGroup // Callers with no wait group of their own share this one.
 }
 
-// fitting returns how many of the first ops fit one pipeline, which is at least one, and their
-// bytes.
-func fitting(ops []*Op) (n, bytes int) {
+func (p *pipeline) full() bool { return len(p.ops) >= MaxPipeline || p.bytes > maxPipelineBytes }
+
+// fitPipeline returns how many ops from the start of ops fit one pipeline, and their valueBytes.
+// The first op always fits.
+func fitPipeline(ops []*Op) (n, bytes int) {
 	for ; n < min(len(ops), MaxPipeline) && bytes <= maxPipelineBytes; n++ {
 		bytes += ops[n].valueBytes()
 	}
 	return n, bytes
 }
 
-// A pipeline is ops that travel together.
-type pipeline struct {
-	class   class
-	ops     []*Op
-	bytes   int
-	callers int
-	party   *party // of the callers that have none of their own
+// A class says how slow one Do or Send may be. Classes do not share pipelines, so that no caller
+// waits for much slower ones.
+type class int
+
+const (
+	classBulk       class = iota // The ops need several pipelines.
+	classLarge                   // The ops have more than SmallBytes of values.
+	classReplicated              // The ops wait for a replica, which may be frozen.
+	classQuick
+	numClasses
+)
+
+// classLimit is how many pipelines of each class may be in flight to a node. No slow class can
+// reach maxInFlight alone.
+var classLimit = [numClasses]int{classBulk: 1, classLarge: 2, classReplicated: maxInFlight - 1, classQuick: maxInFlight}
+
+func (e *Executor) classOf(ops []*Op) class {
+	switch n, bytes := fitPipeline(ops); {
+	case n < len(ops):
+		return classBulk
+	case bytes > SmallBytes:
+		return classLarge
+	case ops[0].Call.Replicated && e.AwaitsReplicas():
+		return classReplicated
+	}
+	return classQuick
 }
 
-func (p *pipeline) full() bool { return len(p.ops) >= MaxPipeline || p.bytes > maxPipelineBytes }
-
-// A party is ops whose callers wait until all have ended.
-type party struct {
-	left  atomic.Int64
-	ended chan struct{}
+// A waitGroup closes done when all its ops have ended.
+type waitGroup struct {
+	pending atomic.Int64
+	done    chan struct{}
 }
 
-func newParty() *party { return &party{ended: make(chan struct{})} }
+func newWaitGroup() *waitGroup { return &waitGroup{done: make(chan struct{})} }
 
-func (p *party) add(ops []*Op) {
-	p.left.Add(int64(len(ops)))
+func (g *waitGroup) add(ops []*Op) {
+	g.pending.Add(int64(len(ops)))
 	for _, op := range ops {
-		op.party = p
+		op.group = g
 	}
 }
 
-// endOps gives ops back to their callers.
+// endOps hands ops back to their callers. The Executor must not touch them afterwards.
 func endOps(ops []*Op) {
 	for _, op := range ops {
-		if p := op.party; p != nil && p.left.Add(-1) == 0 {
-			close(p.ended)
+		if g := op.group; g != nil && g.pending.Add(-1) == 0 {
+			close(g.done)
 		}
 	}
 }
 
-// ended stands for ops that were never queued.
-var ended = func() <-chan struct{} {
+// closedChan is returned when there is nothing to wait for.
+var closedChan = func() <-chan struct{} {
 	done := make(chan struct{})
 	close(done)
 	return done
 }()
-
-func failOps(ops []*Op, err error) {
-	for _, op := range ops {
-		op.Reply = nil
-		op.Shared = nil
-		op.Err = err
-		op.Unreplicated = false
-	}
-}

@@ -24,12 +24,12 @@ func TestMain(m *testing.M) { Main(m) }
 type rig struct {
 	*pubsub.Hub
 	server *miniredis.Miniredis
-	newest atomic.Pointer[wire]
+	newest atomic.Pointer[serverConn]
 }
 
-// A wire is one connection of the Hub's.
-type wire struct {
-	net.Conn // the server's end
+// A serverConn is one connection of the Hub's.
+type serverConn struct {
+	net.Conn // This is the server's end.
 	silent   atomic.Bool
 }
 
@@ -50,14 +50,14 @@ func (r *rig) dial(context.Context, string, string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &wire{Conn: server}
+	w := &serverConn{Conn: server}
 	client, inner := net.Pipe()
-	go new(faultnet.Line).Relay(inner, w) // for its buffer, which a socket has and a net.Pipe lacks
+	go new(faultnet.Line).Relay(inner, w) // A Line adds the buffer that a net.Pipe lacks.
 	r.newest.Store(w)
 	return client, nil
 }
 
-func (w *wire) Read(p []byte) (int, error) {
+func (w *serverConn) Read(p []byte) (int, error) {
 	for {
 		if n, err := w.Conn.Read(p); err != nil || !w.silent.Load() {
 			return n, err
@@ -65,7 +65,7 @@ func (w *wire) Read(p []byte) (int, error) {
 	}
 }
 
-func (w *wire) Write(p []byte) (int, error) {
+func (w *serverConn) Write(p []byte) (int, error) {
 	if w.silent.Load() {
 		return len(p), nil
 	}
@@ -83,7 +83,7 @@ func (r *rig) listen(channel string) *listener {
 	return listen(r.Hub, channel)
 }
 
-func pass(d time.Duration) {
+func advance(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()
 }
@@ -97,18 +97,18 @@ type listener struct {
 
 func listen(h *pubsub.Hub, channel string) *listener {
 	l := new(listener)
-	l.Subscription = h.Subscribe(channel, pubsub.Handler{Message: l.note, Ready: func() { l.note("ready") }})
+	l.Subscription = h.Subscribe(channel, pubsub.Handler{Message: l.record, Ready: func() { l.record("ready") }})
 	return l
 }
 
-func (l *listener) note(event string) {
+func (l *listener) record(event string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.events = append(l.events, event)
 }
 
-// heard returns the events since it was last called.
-func (l *listener) heard() string {
+// takeEvents returns the events since it was last called.
+func (l *listener) takeEvents() string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	events := l.events

@@ -1,6 +1,9 @@
-// Package pubsub delivers pub/sub messages to the goroutines of one client, over one
-// connection, or one more per shard for sharded channels. It reconnects by itself.
-// Messages may be lost, so whoever waits for one also has a timer.
+// Package pubsub delivers Redis pub/sub messages to the goroutines of one cache or lock client.
+// Messages may be lost, so whoever waits for one must also have a timer.
+//
+// Start with hub.go, where a Hub holds the subscriptions. A subscriber (subscriber.go) keeps one
+// connection alive. One subscriber carries every channel with SUBSCRIBE. On Cluster, a router
+// (router.go) can add a subscriber for each shard, which uses SSUBSCRIBE.
 package pubsub
 
 import (
@@ -18,75 +21,76 @@ import (
 	"github.com/corral/corral/internal/base/syncx"
 )
 
-// reconnectInterval spaces the reconnections that owners ask for.
+// reconnectInterval is the least time between two reconnections by Reconnect.
 const reconnectInterval = 3 * time.Second
 
 // Options configure a Hub.
 type Options struct {
-	// Timeout bounds each step of a connection's handshake, as does one second.
+	// Timeout bounds each step of a connection's handshake, up to one second. It also bounds Close.
 	Timeout time.Duration
-	// Logger hears of a refused subscription. Default: slog.Default().
+	// Logger logs the first refused subscription. The default is slog.Default().
 	Logger *slog.Logger
-	// Sharded also subscribes to each channel with SSUBSCRIBE, on a Cluster that has it.
+	// Sharded also subscribes to each channel with SSUBSCRIBE, on a Cluster that supports it.
 	Sharded bool
 }
 
 // A Handler receives a channel's events. Its functions must not block.
 type Handler struct {
 	Message func(payload string)
-	// Ready is called each time messages begin to arrive, by Subscribe itself if
-	// they already do. Earlier ones were missed.
+	// Ready is called each time the subscription becomes live, by Subscribe itself if the channel
+	// is live already. Messages published before then may have been missed.
 	Ready func()
-	// Lost, unless nil, is called when the connection that they arrived on has ended.
+	// Lost, unless nil, is called when the connection of a live subscription has ended.
 	Lost func()
 }
 
 // A Hub holds a client's subscriptions. It is safe for concurrent use.
 type Hub struct {
 	rdb     redis.UniversalClient
-	cluster *redis.ClusterClient // rdb, if it is one
+	cluster *redis.ClusterClient // It is nil unless rdb is a ClusterClient.
 	opts    Options
 	tasks   *syncx.Group
 
-	refused           atomic.Bool // since the last confirmation
-	logged, confirmed atomic.Bool // a refusal, ever; a subscription, ever
+	refused       atomic.Bool // See Refused.
+	refusalLogged atomic.Bool
+	everConfirmed atomic.Bool
 
-	mu          sync.Mutex
-	channels    map[string][]*Subscription // each slice is replaced, never changed
-	classic     *subscriber
-	shards      *router // nil unless channels are also sharded
-	reconnected time.Time
+	mu            sync.Mutex
+	subscriptions map[string][]*Subscription // Each slice is replaced, never changed.
+	classic       *subscriber                // It is nil until the first Subscribe.
+	router        *router                    // It is nil unless SSUBSCRIBE is used too.
+	reconnectedAt time.Time
 }
 
 // A Subscription is one Handler on one channel.
 type Subscription struct {
 	hub     *Hub
 	channel string
-	on      Handler
+	handler Handler
 }
 
 // New returns a Hub over rdb. It connects at the first Subscribe.
 func New(rdb redis.UniversalClient, opts Options) *Hub {
 	opts.Logger = cmp.Or(opts.Logger, slog.Default())
-	h := &Hub{rdb: rdb, opts: opts, tasks: syncx.NewGroup(), channels: make(map[string][]*Subscription)}
+	h := &Hub{rdb: rdb, opts: opts, tasks: syncx.NewGroup(), subscriptions: make(map[string][]*Subscription)}
 	h.cluster, _ = rdb.(*redis.ClusterClient)
 	return h
 }
 
-// Subscribe calls on for channel's messages. It does not wait for Redis.
-func (h *Hub) Subscribe(channel string, on Handler) *Subscription {
-	s := &Subscription{h, channel, on}
+// Subscribe passes channel's events to handler. It does not wait for Redis.
+func (h *Hub) Subscribe(channel string, handler Handler) *Subscription {
+	s := &Subscription{h, channel, handler}
 	h.mu.Lock()
 	if h.classic == nil {
 		h.startLocked()
 	}
-	h.channels[channel] = append(slices.Clip(h.channels[channel]), s)
-	h.classic.wantLocked(channel, true)
-	h.shards.changedLocked(channel)
-	live := h.classic.wanted[channel]
+	h.subscriptions[channel] = append(slices.Clip(h.subscriptions[channel]), s)
+	h.classic.setWantedLocked(channel, true)
+	h.router.markDirtyLocked(channel)
+	live := h.classic.channels[channel]
 	h.mu.Unlock()
 	if live {
-		on.Ready()
+		handler.Ready()
 	}
 	return s
 }
@@ -96,11 +100,11 @@ func (h *Hub) startLocked() {
 		if h.cluster == nil {
 			return h.rdb, nil
 		}
-		// Any node hears every classic message, so each try takes its chance with another.
+		// Every node receives every PUBLISH, so each attempt to connect picks one at random.
 		return h.cluster.MasterForKey(ctx, rand.Text())
 	})
 	if h.cluster != nil && h.opts.Sharded {
-		h.shards = h.newRouterLocked()
+		h.router = h.newRouterLocked()
 	}
 }
 
@@ -109,7 +113,7 @@ func (h *Hub) startLocked() {
 func (s *Subscription) Live() bool {
 	s.hub.mu.Lock()
 	defer s.hub.mu.Unlock()
-	return s.hub.classic.wanted[s.channel]
+	return s.hub.classic.channels[s.channel]
 }
 
 // Cancel ends the subscription. A call of its Handler may still be under way.
@@ -117,26 +121,49 @@ func (s *Subscription) Cancel() {
 	h := s.hub
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	rest := slices.DeleteFunc(slices.Clone(h.channels[s.channel]), func(other *Subscription) bool { return other == s })
-	if len(rest) > 0 {
-		h.channels[s.channel] = rest
+	others := slices.DeleteFunc(slices.Clone(h.subscriptions[s.channel]), func(other *Subscription) bool { return other == s })
+	if len(others) > 0 {
+		h.subscriptions[s.channel] = others
 		return
 	}
-	delete(h.channels, s.channel)
-	h.classic.wantLocked(s.channel, false)
-	h.shards.changedLocked(s.channel)
+	delete(h.subscriptions, s.channel)
+	h.classic.setWantedLocked(s.channel, false)
+	h.router.markDirtyLocked(s.channel)
 }
 
-// Reconnect replaces the connection, for an owner that knows it has missed a
-// message. A Sentinel failover leaves a subscriber on the old primary, where it
-// answers PING and hears nothing.
+// Reconnect replaces the connection, for a caller that knows it has missed a message. A Sentinel
+// failover can leave the connection on the old primary, which replies to PING but gets no messages.
+// Reconnect does nothing if it has just reconnected, or while subscriptions are refused.
 func (h *Hub) Reconnect() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.classic != nil && h.classic.hangUp != nil && !h.refused.Load() && time.Since(h.reconnected) >= reconnectInterval {
-		h.reconnected = time.Now()
-		h.classic.hangUp()
+	hasConnected := h.classic != nil && h.classic.disconnect != nil
+	if hasConnected && !h.Refused() && time.Since(h.reconnectedAt) >= reconnectInterval {
+		h.reconnectedAt = time.Now()
+		h.classic.disconnect()
 	}
+}
+
+// Refused reports whether Redis has refused a subscription, and has confirmed none since.
+func (h *Hub) Refused() bool { return h.refused.Load() }
+
+func (h *Hub) noteRefusal(err error) {
+	h.refused.Store(true)
+	if h.refusalLogged.Swap(true) {
+		return
+	}
+	if redis.IsPermissionError(err) {
+		h.opts.Logger.Warn("corral: Redis refuses the subscription, so waiters rely on timers: "+
+			"grant the user its channels (ACL SETUSER name allchannels) and +@pubsub", "error", err)
+	} else {
+		h.opts.Logger.Warn("corral: this endpoint has no SUBSCRIBE, so waiters rely on timers", "error", err)
+	}
+}
+
+func (h *Hub) subscriptionsTo(channel string) []*Subscription {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.subscriptions[channel]
 }
 
 // Close ends all subscriptions, and waits up to Timeout for the Hub's goroutines.

@@ -15,7 +15,7 @@ import (
 
 func TestMessagesReachTheirChannelsSubscriptionsInOrder(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		pass(time.Minute)
+		advance(time.Minute)
 		Equal(t, "connection before the first Subscribe", r.newest.Load(), nil)
 		first := r.listen("a")
 		second := r.listen("a")
@@ -23,10 +23,10 @@ func TestMessagesReachTheirChannelsSubscriptionsInOrder(t *testing.T) {
 		r.publish("a", "1")
 		r.publish("b", "2")
 		r.publish("a", "3")
-		pass(time.Minute)
-		Equal(t, "first", first.heard(), "ready 1 3")
-		Equal(t, "second", second.heard(), "ready 1 3")
-		Equal(t, "other", other.heard(), "ready 2")
+		advance(time.Minute)
+		Equal(t, "first", first.takeEvents(), "ready 1 3")
+		Equal(t, "second", second.takeEvents(), "ready 1 3")
+		Equal(t, "other", other.takeEvents(), "ready 2")
 		Equal(t, "connections, a quiet minute later", r.server.TotalConnectionCount(), 1)
 	})
 }
@@ -41,12 +41,12 @@ func TestCancelEndsOneSubscriptionAndTheLastUnsubscribes(t *testing.T) {
 		second.Cancel()
 		synctest.Wait()
 		Equal(t, "subscribers in Redis", r.publish("a", "2"), 0)
-		Equal(t, "first", first.heard(), "ready")
-		Equal(t, "second", second.heard(), "ready 1")
+		Equal(t, "first", first.takeEvents(), "ready")
+		Equal(t, "second", second.takeEvents(), "ready 1")
 
 		again := r.listen("a")
 		r.publish("a", "3")
-		Equal(t, "a new subscription", again.heard(), "ready 3")
+		Equal(t, "a new subscription", again.takeEvents(), "ready 3")
 	})
 }
 
@@ -57,11 +57,11 @@ func TestReadyComesAgainAfterABrokenConnection(t *testing.T) {
 		synctest.Wait()
 		Equal(t, "live while broken", a.Live(), false)
 		r.publish("a", "missed")
-		pass(time.Second)
+		advance(time.Second)
 		Equal(t, "live", a.Live(), true)
 		r.publish("a", "1")
-		Equal(t, "a", a.heard(), "ready ready 1")
-		Equal(t, "b", b.heard(), "ready ready")
+		Equal(t, "a", a.takeEvents(), "ready ready 1")
+		Equal(t, "b", b.takeEvents(), "ready ready")
 	})
 }
 
@@ -70,25 +70,25 @@ func TestSilentConnectionIsReplaced(t *testing.T) {
 		before := r.listen("a")
 		r.newest.Load().silent.Store(true)
 		during := r.listen("b")
-		Equal(t, "live without Redis's word", during.Live(), false)
+		Equal(t, "live before Redis confirms", during.Live(), false)
 		r.publish("a", "missed")
-		pass(3 * time.Second)
+		advance(3 * time.Second)
 		r.publish("a", "1")
 		r.publish("b", "2")
-		Equal(t, "before", before.heard(), "ready ready 1")
-		Equal(t, "during", during.heard(), "ready 2")
+		Equal(t, "before", before.takeEvents(), "ready ready 1")
+		Equal(t, "during", during.takeEvents(), "ready 2")
 	})
 }
 
 func TestReconnectionsAreSpaced(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		r.Reconnect() // nothing to replace yet
+		r.Reconnect() // There is no connection to replace yet.
 		l := r.listen("a")
-		Equal(t, "at first", l.heard(), "ready")
+		Equal(t, "at first", l.takeEvents(), "ready")
 		for _, want := range []string{"ready", "", "", "ready"} {
 			r.Reconnect()
-			pass(time.Second)
-			Equal(t, "after Reconnect", l.heard(), want)
+			advance(time.Second)
+			Equal(t, "after Reconnect", l.takeEvents(), want)
 		}
 	})
 }
@@ -98,10 +98,10 @@ func TestCloseHangsUpForGood(t *testing.T) {
 		before := r.listen("a")
 		r.Close()
 		after := r.listen("a")
-		pass(time.Minute)
+		advance(time.Minute)
 		Equal(t, "connections", r.server.CurrentConnectionCount(), 0)
 		Equal(t, "live", before.Live(), false)
-		Equal(t, "a late subscription", after.heard(), "")
+		Equal(t, "a late subscription", after.takeEvents(), "")
 	})
 }
 
@@ -110,7 +110,7 @@ func TestRefusalIsLoggedOnceAndOtherChannelsWork(t *testing.T) {
 	r, log := Real(t), new(LogBuffer)
 	admin := r.Client(t)
 	if err := admin.Do(t.Context(), "acl", "setuser", "app", "on", ">pw", "+@all", "resetchannels", "&open").Err(); err != nil {
-		t.Skip("the server has no channel rights: ", err)
+		t.Skip("the server has no channel permissions: ", err)
 	}
 	rdb := r.Client(t, func(o *redis.UniversalOptions) {
 		o.Username = "app"
@@ -125,7 +125,7 @@ func TestRefusalIsLoggedOnceAndOtherChannelsWork(t *testing.T) {
 	Equal(t, "warnings", log.Count("refuses"), 1)
 }
 
-func TestClusterIsHeardPlainAndSharded(t *testing.T) {
+func TestClusterDeliversPlainAndShardedMessages(t *testing.T) {
 	t.Parallel()
 	r := SharedCluster(t)
 	admin := r.Client(t)
@@ -138,14 +138,14 @@ func TestClusterIsHeardPlainAndSharded(t *testing.T) {
 	if redis.HasErrorPrefix(publishers["sharded"]("probe").Err(), "unknown command") {
 		delete(publishers, "sharded")
 	}
-	for _, tag := range []string{"{a}", "{b}", "{c}"} { // one on each primary
+	for _, tag := range []string{"{a}", "{b}", "{c}"} { // Each tag is on another primary.
 		channel := tag + rand.Text()
 		l := listen(h, channel)
 		for way, publish := range publishers {
-			// Again and again, as a starved process may reconnect and miss one.
+			// Publish repeatedly, since a starved process may reconnect and miss a message.
 			Eventually(t, "a "+way+" message arrives", func() bool {
 				Must(t, publish(channel).Err())
-				return strings.Contains(l.heard(), way)
+				return strings.Contains(l.takeEvents(), way)
 			})
 		}
 		l.Cancel()

@@ -9,43 +9,47 @@ import (
 	"github.com/corral/corral/internal/base/syncx"
 )
 
-// A router keeps each sharded channel with a subscriber at the primary of its slot.
+// A router assigns each channel to an SSUBSCRIBE subscriber at the primary of the channel's slot.
 type router struct {
 	hub     *Hub
 	changed chan struct{}
 
-	// Under the Hub's mutex.
-	disabled  bool // the server has no SSUBSCRIBE
-	dirty     map[string]struct{}
+	// The Hub's mutex guards these fields.
+	disabled  bool                // The server has no SSUBSCRIBE.
+	dirty     map[string]struct{} // These channels need to be assigned again.
 	byNode    map[*redis.Client]*subscriber
 	byChannel map[string]*subscriber
 }
 
 func (h *Hub) newRouterLocked() *router {
 	r := &router{
-		hub: h, changed: make(chan struct{}, 1),
-		dirty: make(map[string]struct{}), byNode: make(map[*redis.Client]*subscriber), byChannel: make(map[string]*subscriber),
+		hub:       h,
+		changed:   make(chan struct{}, 1),
+		dirty:     make(map[string]struct{}),
+		byNode:    make(map[*redis.Client]*subscriber),
+		byChannel: make(map[string]*subscriber),
 	}
-	h.tasks.Go(r.keepRouting)
+	h.tasks.Go(r.run)
 	return r
 }
 
-func (r *router) changedLocked(channel string) {
+// markDirtyLocked has channel assigned again in the background. It does nothing on a nil router.
+func (r *router) markDirtyLocked(channel string) {
 	if r != nil && !r.disabled {
 		r.dirty[channel] = struct{}{}
 		syncx.TrySend(r.changed)
 	}
 }
 
-func (r *router) keepRouting() {
+func (r *router) run() {
 	h := r.hub
-	review := time.NewTicker(checkInterval)
-	defer review.Stop()
+	ticker := time.NewTicker(checkInterval)
+	defer ticker.Stop()
 	for {
 		select {
 		case <-h.tasks.Ctx.Done():
 			return
-		case <-review.C:
+		case <-ticker.C:
 			r.review()
 		case <-r.changed:
 			h.mu.Lock()
@@ -53,57 +57,60 @@ func (r *router) keepRouting() {
 			r.dirty = make(map[string]struct{})
 			h.mu.Unlock()
 			for channel := range dirty {
-				node, _ := h.cluster.MasterForKey(h.tasks.Ctx, channel) // on an error, the review tries again
-				r.place(channel, node)
+				node, _ := h.cluster.MasterForKey(h.tasks.Ctx, channel) // After an error, review tries again.
+				r.assign(channel, node)
 			}
 		}
 	}
 }
 
-// review places again the channels that are unconfirmed, as they are after a
-// migration or a failover, and hangs up on nodes that have none.
+// review reassigns the channels that are not live, as happens after a migration or a failover. It
+// also stops the subscribers that have no channels left.
 func (r *router) review() {
 	h := r.hub
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for channel := range h.channels {
-		if s := r.byChannel[channel]; s == nil || !s.wanted[channel] {
-			r.changedLocked(channel)
+	for channel := range h.subscriptions {
+		if s := r.byChannel[channel]; s == nil || !s.channels[channel] {
+			r.markDirtyLocked(channel)
 		}
 	}
-	if len(r.dirty) > 0 && !h.refused.Load() {
+	if len(r.dirty) > 0 && !h.Refused() {
 		h.cluster.ReloadState(h.tasks.Ctx)
 	}
 	for node, s := range r.byNode {
-		if len(s.wanted) == 0 {
+		if len(s.channels) == 0 {
 			s.stop()
 			delete(r.byNode, node)
 		}
 	}
 }
 
-// place moves channel to node's subscriber, or off any if node is nil or nobody listens.
-func (r *router) place(channel string, node *redis.Client) {
+// assign moves channel to node's subscriber. If node is nil, or the channel has no subscriptions,
+// the channel is only removed from its subscriber.
+func (r *router) assign(channel string, node *redis.Client) {
 	h := r.hub
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	var to *subscriber
-	if node != nil && len(h.channels[channel]) > 0 && !r.disabled {
-		if to = r.byNode[node]; to == nil {
+	if node != nil && len(h.subscriptions[channel]) > 0 && !r.disabled {
+		to = r.byNode[node]
+		if to == nil {
 			to = h.newSubscriberLocked(true, func(context.Context) (redis.UniversalClient, error) { return node, nil })
 			r.byNode[node] = to
 		}
 	}
 	if from := r.byChannel[channel]; from != nil && from != to {
-		from.wantLocked(channel, false)
+		from.setWantedLocked(channel, false)
 		delete(r.byChannel, channel)
 	}
 	if to != nil {
-		to.wantLocked(channel, true)
+		to.setWantedLocked(channel, true)
 		r.byChannel[channel] = to
 	}
 }
 
+// disable stops all use of SSUBSCRIBE for good.
 func (r *router) disable() {
 	r.hub.mu.Lock()
 	defer r.hub.mu.Unlock()

@@ -14,139 +14,159 @@ import (
 )
 
 const (
-	checkInterval = time.Second
-	redialPause   = 100 * time.Millisecond
-	refusedEvery  = 10 // checks between tries of a subscription that was refused
-	maxHangUps    = 3  // in a row, at a subscription, before that counts as a refusal
+	checkInterval      = time.Second
+	redialDelay        = 100 * time.Millisecond
+	refusedRetryChecks = 10 // A refused subscription is tried again after so many checks.
+
+	// A proxy may hang up at a command that it does not know, so this many hang-ups in a row at
+	// SUBSCRIBE count as a refusal.
+	maxHangUps = 3
 )
 
-// A subscriber keeps one pub/sub connection up, with the channels that it should carry.
-type subscriber struct {
-	hub     *Hub
-	sharded bool
-	node    func(context.Context) (redis.UniversalClient, error)
-	changed chan struct{}
-	stop    context.CancelFunc
+// A nodePicker returns the node for a subscriber's next connection.
+type nodePicker func(context.Context) (redis.UniversalClient, error)
 
-	// Under the Hub's mutex.
-	wanted map[string]bool // true once confirmed
-	dirty  map[string]struct{}
-	hangUp context.CancelFunc // ends the present connection
+// A subscriber keeps one pub/sub connection alive, and subscribed to a set of channels. It does its
+// own reconnecting, because go-redis reconnects without saying so, and never notices a connection
+// that has gone silent.
+type subscriber struct {
+	hub      *Hub
+	sharded  bool // It uses SSUBSCRIBE.
+	pickNode nodePicker
+	changed  chan struct{}
+	stop     context.CancelFunc
+
+	// The Hub's mutex guards these fields.
+	channels   map[string]bool     // A wanted channel maps to true once Redis has confirmed it.
+	dirty      map[string]struct{} // These channels need a SUBSCRIBE or an UNSUBSCRIBE.
+	disconnect context.CancelFunc  // It ends the current connection.
 }
 
-func (h *Hub) newSubscriberLocked(sharded bool, node func(context.Context) (redis.UniversalClient, error)) *subscriber {
+func (h *Hub) newSubscriberLocked(sharded bool, pickNode nodePicker) *subscriber {
 	ctx, stop := context.WithCancel(h.tasks.Ctx)
 	s := &subscriber{
-		hub: h, sharded: sharded, node: node, changed: make(chan struct{}, 1), stop: stop,
-		wanted: make(map[string]bool), dirty: make(map[string]struct{}),
+		hub: h, sharded: sharded, pickNode: pickNode, changed: make(chan struct{}, 1), stop: stop,
+		channels: make(map[string]bool), dirty: make(map[string]struct{}),
 	}
-	h.tasks.Go(func() {
-		for hangUps := 0; ctx.Err() == nil; {
-			pause := redialPause
-			if !s.connect(ctx) {
-				hangUps = 0
-			} else if hangUps++; hangUps >= maxHangUps { // as a proxy does at a command that it does not know
-				h.noteRefusal(io.EOF)
-				pause = refusedEvery * checkInterval
-			}
-			select {
-			case <-ctx.Done():
-			case <-time.After(pause):
-			}
-		}
-	})
+	h.tasks.Go(func() { s.run(ctx) })
 	return s
 }
 
-func (s *subscriber) wantLocked(channel string, want bool) {
-	if _, had := s.wanted[channel]; had == want {
+// setWantedLocked adds channel to the subscriber or removes it. Redis is updated in the background.
+func (s *subscriber) setWantedLocked(channel string, wanted bool) {
+	if _, wasWanted := s.channels[channel]; wasWanted == wanted {
 		return
 	}
-	if want {
-		s.wanted[channel] = false
+	if wanted {
+		s.channels[channel] = false
 	} else {
-		delete(s.wanted, channel)
+		delete(s.channels, channel)
 	}
 	s.dirty[channel] = struct{}{}
 	syncx.TrySend(s.changed)
 }
 
-// connect serves one connection until it fails. go-redis would reconnect in
-// silence, and never notices a link that has gone quiet. It reports whether the server
-// shook hands, and then hung up before the Hub had ever had a confirmation.
-func (s *subscriber) connect(ctx context.Context) (hungUp bool) {
+// run makes one connection after another until ctx ends.
+func (s *subscriber) run(ctx context.Context) {
+	for hangUps := 0; ctx.Err() == nil; {
+		if s.serveConnection(ctx) {
+			hangUps++
+		} else {
+			hangUps = 0
+		}
+		delay := redialDelay
+		if hangUps >= maxHangUps {
+			s.hub.noteRefusal(io.EOF)
+			delay = refusedRetryChecks * checkInterval
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(delay):
+		}
+	}
+}
+
+// serveConnection makes a connection and uses it until it fails. It reports whether the server hung
+// up after the handshake, without ever having confirmed a subscription of the Hub.
+func (s *subscriber) serveConnection(ctx context.Context) (hungUp bool) {
 	h := s.hub
-	ctx, hangUp := context.WithCancel(ctx)
-	defer hangUp()
+	ctx, disconnect := context.WithCancel(ctx)
+	defer disconnect()
 	h.mu.Lock()
-	s.hangUp = hangUp
+	s.disconnect = disconnect
 	clear(s.dirty)
 	h.mu.Unlock()
 
-	node, err := s.node(ctx)
+	node, err := s.pickNode(ctx)
 	if err != nil {
 		return false
 	}
 	conn := redisx.WithDeadlines(node, min(h.opts.Timeout, checkInterval)).Subscribe(ctx)
 	defer conn.Close()
-	if s.write(ctx, conn, true) != nil {
+	if s.sendChanges(ctx, conn, true) != nil {
 		return false
 	}
-	var heard atomic.Bool
-	reading := make(chan struct{})
+
+	var received atomic.Bool
+	readDone := make(chan struct{})
 	go func() {
-		defer close(reading)
-		defer hangUp()
-		hungUp = s.read(ctx, conn, &heard)
+		defer close(readDone)
+		defer disconnect()
+		hungUp = s.readLoop(ctx, conn, &received)
 	}()
-	s.maintain(ctx, conn, &heard)
-	hangUp()
-	_ = conn.Close() // only this ends a receive
-	<-reading
+	s.writeLoop(ctx, conn, &received)
+	disconnect()
+	_ = conn.Close() // Nothing else interrupts the read.
+	<-readDone
 
 	var lost []*Subscription
 	h.mu.Lock()
-	for channel, live := range s.wanted {
-		s.wanted[channel] = false
+	for channel, live := range s.channels {
+		s.channels[channel] = false
 		if live {
-			lost = append(lost, h.channels[channel]...)
+			lost = append(lost, h.subscriptions[channel]...)
 		}
 	}
-	hungUp = hungUp && len(s.wanted) > 0
+	hungUp = hungUp && len(s.channels) > 0
 	h.mu.Unlock()
 	for _, sub := range lost {
-		if sub.on.Lost != nil {
-			sub.on.Lost()
+		if sub.handler.Lost != nil {
+			sub.handler.Lost()
 		}
 	}
 	return hungUp
 }
 
-// maintain sends changes as they come, and a PING each second that must be answered by the next.
-func (s *subscriber) maintain(ctx context.Context, conn *redis.PubSub, heard *atomic.Bool) {
-	check := time.NewTicker(checkInterval)
-	defer check.Stop()
-	for checks, err := 0, error(nil); err == nil; {
+// writeLoop sends changes of subscription as they come, and a PING at each check. It returns if a
+// write fails, or if nothing has been received between two checks.
+func (s *subscriber) writeLoop(ctx context.Context, conn *redis.PubSub, received *atomic.Bool) {
+	ticker := time.NewTicker(checkInterval)
+	defer ticker.Stop()
+	var err error
+	for checks := 0; err == nil; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-s.changed:
-			err = s.write(ctx, conn, false)
-		case <-check.C:
-			if !heard.Swap(false) && checks > 0 {
+			err = s.sendChanges(ctx, conn, false)
+		case <-ticker.C:
+			if !received.Swap(false) && checks > 0 {
 				return
 			}
 			checks++
-			err = errors.Join(conn.Ping(ctx), s.write(ctx, conn, !s.hub.refused.Load() || checks%refusedEvery == 0))
+			pingErr := conn.Ping(ctx)
+			retryUnconfirmed := !s.hub.Refused() || checks%refusedRetryChecks == 0
+			err = errors.Join(pingErr, s.sendChanges(ctx, conn, retryUnconfirmed))
 		}
 	}
 }
 
-// write sends the changes of subscription and, on request, those that are unconfirmed.
-func (s *subscriber) write(ctx context.Context, conn *redis.PubSub, unconfirmed bool) error {
+// sendChanges subscribes to or unsubscribes from each dirty channel. With retryUnconfirmed, it also
+// subscribes to the channels that Redis has not confirmed.
+func (s *subscriber) sendChanges(ctx context.Context, conn *redis.PubSub, retryUnconfirmed bool) error {
 	s.hub.mu.Lock()
-	if unconfirmed {
-		for channel, confirmed := range s.wanted {
+	if retryUnconfirmed {
+		for channel, confirmed := range s.channels {
 			if !confirmed {
 				s.dirty[channel] = struct{}{}
 			}
@@ -154,7 +174,7 @@ func (s *subscriber) write(ctx context.Context, conn *redis.PubSub, unconfirmed 
 	}
 	changes := make(map[string]bool, len(s.dirty))
 	for channel := range s.dirty {
-		_, changes[channel] = s.wanted[channel]
+		_, changes[channel] = s.channels[channel]
 	}
 	clear(s.dirty)
 	s.hub.mu.Unlock()
@@ -163,12 +183,13 @@ func (s *subscriber) write(ctx context.Context, conn *redis.PubSub, unconfirmed 
 	if s.sharded {
 		subscribe, unsubscribe = conn.SSubscribe, conn.SUnsubscribe
 	}
-	for channel, want := range changes { // one by one: slots differ, and so may rights
+	// Each channel gets its own command, because slots and permissions may differ.
+	for channel, wanted := range changes {
 		send := unsubscribe
-		if want {
+		if wanted {
 			send = subscribe
 		}
-		ctx, cancel := context.WithTimeout(ctx, redisx.LongestSetup) // the first makes the connection
+		ctx, cancel := context.WithTimeout(ctx, redisx.LongestSetup) // The first command also connects.
 		err := send(ctx, channel)
 		cancel()
 		if err != nil {
@@ -178,30 +199,32 @@ func (s *subscriber) write(ctx context.Context, conn *redis.PubSub, unconfirmed 
 	return nil
 }
 
-func (s *subscriber) read(ctx context.Context, conn *redis.PubSub, heard *atomic.Bool) (hungUp bool) {
+// readLoop passes events to the handlers until conn fails. Its result is as for serveConnection.
+func (s *subscriber) readLoop(ctx context.Context, conn *redis.PubSub, received *atomic.Bool) (hungUp bool) {
 	for {
 		event, err := conn.ReceiveTimeout(ctx, 0)
-		if err != nil && !s.survives(ctx, err) {
-			return !s.hub.confirmed.Load() && redisx.IsHangUp(err)
+		if err != nil && !s.handleError(ctx, err) {
+			return !s.hub.everConfirmed.Load() && redisx.IsHangUp(err)
 		}
-		heard.Store(true)
+		received.Store(true)
+
 		switch event := event.(type) {
 		case *redis.Message:
-			for _, sub := range s.subscriptions(event.Channel) {
-				sub.on.Message(event.Payload)
+			for _, sub := range s.hub.subscriptionsTo(event.Channel) {
+				sub.handler.Message(event.Payload)
 			}
 		case *redis.Subscription:
 			if s.confirm(event.Channel, event.Kind == "subscribe" || event.Kind == "ssubscribe") {
-				for _, sub := range s.subscriptions(event.Channel) {
-					sub.on.Ready()
+				for _, sub := range s.hub.subscriptionsTo(event.Channel) {
+					sub.handler.Ready()
 				}
 			}
 		}
 	}
 }
 
-// survives handles an error, and reports whether the connection is still of use.
-func (s *subscriber) survives(ctx context.Context, err error) bool {
+// handleError acts on the error of a read, and reports whether the connection is still usable.
+func (s *subscriber) handleError(ctx context.Context, err error) (usable bool) {
 	h := s.hub
 	_, moved := redis.IsMovedError(err)
 	switch {
@@ -210,7 +233,7 @@ func (s *subscriber) survives(ctx context.Context, err error) bool {
 	case redisx.IsTransient(err):
 		return false
 	case s.sharded && !redis.IsPermissionError(err):
-		h.shards.disable()
+		h.router.disable()
 		return false
 	default:
 		h.noteRefusal(err)
@@ -218,35 +241,17 @@ func (s *subscriber) survives(ctx context.Context, err error) bool {
 	return true
 }
 
-func (h *Hub) noteRefusal(err error) {
-	h.refused.Store(true)
-	switch {
-	case h.logged.Swap(true):
-	case redis.IsPermissionError(err):
-		h.opts.Logger.Warn("corral: Redis refuses the subscription, so timers stand in for wake-ups: "+
-			"grant the user its channels (ACL SETUSER name allchannels) and +@pubsub", "error", err)
-	default:
-		h.opts.Logger.Warn("corral: this endpoint has no SUBSCRIBE, so timers stand in for wake-ups", "error", err)
-	}
-}
-
-func (s *subscriber) subscriptions(channel string) []*Subscription {
+// confirm records that Redis has subscribed the connection to channel, or unsubscribed it.
+func (s *subscriber) confirm(channel string, subscribed bool) (becameLive bool) {
 	s.hub.mu.Lock()
 	defer s.hub.mu.Unlock()
-	return s.hub.channels[channel]
-}
-
-// confirm notes what Redis says of a channel, and reports whether it has just become live.
-func (s *subscriber) confirm(channel string, subscribed bool) bool {
-	s.hub.mu.Lock()
-	defer s.hub.mu.Unlock()
-	was, wanted := s.wanted[channel]
+	wasLive, wanted := s.channels[channel]
 	if wanted {
-		s.wanted[channel] = subscribed
+		s.channels[channel] = subscribed
 	}
 	if subscribed && !s.sharded {
-		s.hub.confirmed.Store(true)
+		s.hub.everConfirmed.Store(true)
 		s.hub.refused.Store(false)
 	}
-	return wanted && subscribed && !was
+	return wanted && subscribed && !wasLive
 }

@@ -1,6 +1,7 @@
-// Package watchdog keeps leases alive, and tells a holder that its lease is lost
-// before Redis can give it to anyone else. One timer serves all of a client's
-// leases, and renewals that are due close together share a call.
+// Package watchdog renews the leases of a cache or lock client. A lease is one time-limited hold of
+// a lock, a permit or a read right. If a lease cannot be renewed, the watchdog notifies its holder
+// before Redis can give it to anyone else. One timer serves all of a client's leases, and renewals
+// that are due close together share a call.
 package watchdog
 
 import (
@@ -12,201 +13,210 @@ import (
 	"github.com/corral/corral/internal/redisx"
 )
 
-// ShortestLease leaves room for a few round trips.
+// ShortestLease is the shortest lease that users may configure. It allows a few round trips.
 const ShortestLease = 10 * time.Millisecond
 
 const (
 	maxMargin     = time.Second
 	maxRetryPause = 250 * time.Millisecond
-	briefRenewal  = 50 * time.Millisecond // by which a short hold has ended
 )
 
 // A Watchdog watches leases. It is safe for concurrent use.
 type Watchdog struct {
-	link *redisx.Executor
+	exec *redisx.Executor
 
 	mu       sync.Mutex
-	holds    schedule
+	leases   schedule
 	timer    *time.Timer
 	firesAt  monotime.Time
 	closed   bool
 	renewing sync.WaitGroup
 }
 
-// A Lease is a lease that is being watched.
+// A Lease is a lease that a Watchdog is watching.
 type Lease struct {
-	dog   *Watchdog
-	lease time.Duration
-	every time.Duration // between renewals
-	renew redisx.Op
-	lost  func()
+	watchdog *Watchdog
+	ttl      time.Duration
+	interval time.Duration // This is the time between renewals.
+	renew    redisx.Op
+	onLost   func()
 
-	// Under the Watchdog's mutex.
+	// The Watchdog's mutex guards these fields.
 	renewAt monotime.Time
 	lostAt  monotime.Time
-	index   int // in the schedule; -1 once it has ended
+	index   int // This is the position in the schedule, or unwatched.
 }
 
-// New returns a Watchdog that renews through l.
-func New(l *redisx.Executor) *Watchdog {
-	w := &Watchdog{link: l, firesAt: monotime.Forever}
+const unwatched = -1
+
+// New returns a Watchdog that sends its renewals through exec.
+func New(exec *redisx.Executor) *Watchdog {
+	w := &Watchdog{exec: exec, firesAt: monotime.Forever}
 	w.timer = time.AfterFunc(time.Hour, w.fire)
 	w.timer.Stop()
 	return w
 }
 
-// Watch keeps up a lease that was asked for at sent. A copy of renew, which replies
-// 1 while the lease stands, is sent every third of it; with no Call it is a fixed
-// lease. lost must not block. If it is nil, renewal goes on until Redis says no.
-func (w *Watchdog) Watch(lease time.Duration, sent monotime.Time, renew redisx.Op, lost func()) *Lease {
-	return w.WatchEvery(lease, lease/3, sent, renew, lost)
+// Watch watches a lease of length ttl, which was requested at sent. Every third of ttl it sends a
+// copy of renew, which must reply 1 while the lease is held. If renew has no Call, the lease is not
+// renewed. onLost is called once if the lease is lost, and must not block. If onLost is nil,
+// renewals go on past the expiry, until Redis replies that the lease is gone.
+func (w *Watchdog) Watch(ttl time.Duration, sent monotime.Time, renew redisx.Op, onLost func()) *Lease {
+	return w.WatchEvery(ttl, ttl/3, sent, renew, onLost)
 }
 
-// WatchEvery is Watch with its own time between renewals, which is a third of the lease at most.
-func (w *Watchdog) WatchEvery(lease, every time.Duration, sent monotime.Time, renew redisx.Op, lost func()) *Lease {
-	h := &Lease{dog: w, lease: lease, every: every, renew: renew, lost: lost, index: -1}
-	h.confirm(sent)
-	return w.add(h)
+// WatchEvery is Watch with a given interval between renewals, of at most a third of ttl.
+func (w *Watchdog) WatchEvery(ttl, interval time.Duration, sent monotime.Time, renew redisx.Op, onLost func()) *Lease {
+	l := &Lease{watchdog: w, ttl: ttl, interval: interval, renew: renew, onLost: onLost, index: unwatched}
+	l.confirm(sent)
+	return w.add(l)
 }
 
-// WatchBrief is Watch for a lease that Redis has so far granted only for brief. It is renewed
+// WatchBrief is Watch for a lease that lasts only firstTTL until its first renewal, which is sent
 // almost at once.
-func (w *Watchdog) WatchBrief(lease, brief time.Duration, sent monotime.Time, renew redisx.Op, lost func()) *Lease {
+func (w *Watchdog) WatchBrief(ttl, firstTTL time.Duration, sent monotime.Time, renew redisx.Op, onLost func()) *Lease {
+	const firstRenewal = 50 * time.Millisecond // A short hold has ended by then.
 	return w.add(&Lease{
-		dog: w, lease: lease, every: lease / 3, renew: renew, lost: lost, index: -1,
-		renewAt: monotime.Now().Add(briefRenewal), lostAt: sent.Add(Usable(brief)),
+		watchdog: w, ttl: ttl, interval: ttl / 3, renew: renew, onLost: onLost, index: unwatched,
+		renewAt: monotime.Now().Add(firstRenewal), lostAt: sent.Add(Usable(firstTTL)),
 	})
 }
 
-func (w *Watchdog) add(h *Lease) *Lease {
+func (w *Watchdog) add(l *Lease) *Lease {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if !w.closed {
-		heap.Push(&w.holds, h)
+		heap.Push(&w.leases, l)
 		w.armLocked()
 	}
-	if len(w.holds) > 1 {
-		w.link.ProbeTopologySoon() // renewals can share a call only on one server
+	if len(w.leases) > 1 {
+		w.exec.ProbeTopologySoon() // Renewals can share a script run only on one server.
 	}
-	return h
+	return l
 }
 
-// Usable returns how much of a lease its holder may count on: the rest is a margin
-// for clock drift and for a timer that fires late.
+// Usable returns how much of a lease its holder may count on. The remainder is a margin for clock
+// drift and for a timer that fires late.
 func Usable(lease time.Duration) time.Duration { return lease - min(lease/10, maxMargin) }
 
-// confirm notes that Redis granted or renewed the lease some time after sent.
-func (h *Lease) confirm(sent monotime.Time) {
-	h.renewAt, h.lostAt = monotime.Forever, max(h.lostAt, sent.Add(Usable(h.lease)))
-	if h.renew.Call != nil {
-		h.renewAt = sent.Add(h.every)
+// confirm records that Redis started or renewed the lease some time after sent.
+func (l *Lease) confirm(sent monotime.Time) {
+	l.renewAt = monotime.Forever
+	if l.renew.Call != nil {
+		l.renewAt = sent.Add(l.interval)
 	}
-	if h.lost == nil {
-		h.lostAt = monotime.Forever
+	l.lostAt = max(l.lostAt, sent.Add(Usable(l.ttl)))
+	if l.onLost == nil {
+		l.lostAt = monotime.Forever
 	}
 }
 
-// Stop ends the watch, and reports whether the lease stood until now.
-func (h *Lease) Stop() bool {
-	h.dog.mu.Lock()
-	defer h.dog.mu.Unlock()
-	if h.index < 0 {
+// Stop stops watching the lease, and reports whether it was held until now.
+func (l *Lease) Stop() bool {
+	l.watchdog.mu.Lock()
+	defer l.watchdog.mu.Unlock()
+	if l.index == unwatched {
 		return false
 	}
-	heap.Remove(&h.dog.holds, h.index)
-	return monotime.Now() < h.lostAt
+	heap.Remove(&l.watchdog.leases, l.index)
+	return monotime.Now() < l.lostAt
 }
 
-// armLocked never puts the timer off: a firing with nothing to do is cheaper than
-// a reset for every Stop.
+// armLocked brings the timer forward to the next event. It never postpones the timer, because
+// firing with nothing to do is cheaper than a reset for every Stop.
 func (w *Watchdog) armLocked() {
-	if len(w.holds) > 0 && w.holds[0].next() < w.firesAt {
-		w.firesAt = w.holds[0].next()
+	if len(w.leases) > 0 && w.leases[0].nextEvent() < w.firesAt {
+		w.firesAt = w.leases[0].nextEvent()
 		w.timer.Reset(w.firesAt.Sub(monotime.Now()))
 	}
 }
 
+// fire reports the leases whose time has run out, and sends the renewals that are due.
 func (w *Watchdog) fire() {
 	var lost []*Lease
 	var ops []*redisx.Op
-	holdOf := make(map[*redisx.Op]*Lease)
+	leaseOf := make(map[*redisx.Op]*Lease)
 
 	w.mu.Lock()
 	now := monotime.Now()
-	for len(w.holds) > 0 {
-		h := w.holds[0]
-		if h.lostAt <= now {
-			lost = append(lost, heap.Pop(&w.holds).(*Lease))
+	for len(w.leases) > 0 {
+		l := w.leases[0]
+		if l.lostAt <= now {
+			lost = append(lost, heap.Pop(&w.leases).(*Lease))
 			continue
 		}
-		if h.renewAt > now.Add(h.every/8) {
+		if l.renewAt > now.Add(l.interval/8) { // A renewal may go a little early, to share a call.
 			break
 		}
-		op := h.renew
+		op := l.renew
 		ops = append(ops, &op)
-		holdOf[&op] = h
-		h.renewAt = now.Add(h.every / 2) // again by then, should this one hang
-		heap.Fix(&w.holds, 0)
+		leaseOf[&op] = l
+		l.renewAt = now.Add(l.interval / 2) // If this renewal hangs, another is sent then.
+		heap.Fix(&w.leases, 0)
 	}
 	w.firesAt = monotime.Forever
 	w.armLocked()
-	for ops := range w.link.ByNode(ops) {
-		w.renewing.Go(func() { w.renew(ops, holdOf, now) })
+
+	for ops := range w.exec.ByNode(ops) {
+		w.renewing.Go(func() { w.renew(ops, leaseOf, now) })
 	}
 	w.mu.Unlock()
-	tell(lost)
+	notifyLost(lost)
 }
 
-func (w *Watchdog) renew(ops []*redisx.Op, holdOf map[*redisx.Op]*Lease, sent monotime.Time) {
-	w.link.Do(ops...)
+// renew runs the renewals for one node, and applies their replies.
+func (w *Watchdog) renew(ops []*redisx.Op, leaseOf map[*redisx.Op]*Lease, sent monotime.Time) {
+	w.exec.Do(ops...)
+
 	var lost []*Lease
 	w.mu.Lock()
 	for _, op := range ops {
-		switch h := holdOf[op]; {
-		case h.index < 0:
+		switch l := leaseOf[op]; {
+		case l.index == unwatched: // The lease was stopped or lost in the meantime.
 		case op.Err != nil:
-			h.renewAt = min(h.renewAt, monotime.Now().Add(min(h.every/4, maxRetryPause)))
-			heap.Fix(&w.holds, h.index)
+			l.renewAt = min(l.renewAt, monotime.Now().Add(min(l.interval/4, maxRetryPause)))
+			heap.Fix(&w.leases, l.index)
 		case op.Reply == int64(1):
-			h.confirm(sent)
-			heap.Fix(&w.holds, h.index)
+			l.confirm(sent)
+			heap.Fix(&w.leases, l.index)
 		default:
-			lost = append(lost, heap.Remove(&w.holds, h.index).(*Lease))
+			lost = append(lost, heap.Remove(&w.leases, l.index).(*Lease))
 		}
 	}
 	w.armLocked()
 	w.mu.Unlock()
-	tell(lost)
+	notifyLost(lost)
 }
 
-func tell(lost []*Lease) {
-	for _, h := range lost {
-		if h.lost != nil {
-			h.lost()
+func notifyLost(lost []*Lease) {
+	for _, l := range lost {
+		if l.onLost != nil {
+			l.onLost()
 		}
 	}
 }
 
-// Close ends every watch without telling its holder.
+// Close stops watching all leases, without notifying their holders. It waits for the renewals in
+// flight.
 func (w *Watchdog) Close() {
 	w.mu.Lock()
 	w.closed = true
 	w.timer.Stop()
-	for _, h := range w.holds {
-		h.index = -1
+	for _, l := range w.leases {
+		l.index = unwatched
 	}
-	w.holds = nil
+	w.leases = nil
 	w.mu.Unlock()
 	w.renewing.Wait()
 }
 
-func (h *Lease) next() monotime.Time { return min(h.renewAt, h.lostAt) }
+func (l *Lease) nextEvent() monotime.Time { return min(l.renewAt, l.lostAt) }
 
-// schedule is a heap of holds by their next event.
+// A schedule is a heap of leases, ordered by their next event.
 type schedule []*Lease
 
 func (s schedule) Len() int           { return len(s) }
-func (s schedule) Less(i, j int) bool { return s[i].next() < s[j].next() }
+func (s schedule) Less(i, j int) bool { return s[i].nextEvent() < s[j].nextEvent() }
 
 func (s schedule) Swap(i, j int) {
 	s[i], s[j] = s[j], s[i]
@@ -221,7 +231,9 @@ func (s *schedule) Push(x any) {
 
 func (s *schedule) Pop() any {
 	last := len(*s) - 1
-	h := (*s)[last]
-	(*s)[last], *s, h.index = nil, (*s)[:last], -1
-	return h
+	l := (*s)[last]
+	l.index = unwatched
+	(*s)[last] = nil
+	*s = (*s)[:last]
+	return l
 }

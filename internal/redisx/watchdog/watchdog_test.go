@@ -30,26 +30,26 @@ type refusal string
 func (r refusal) Error() string { return string(r) }
 func (refusal) RedisError()     {}
 
-// A rig is a Watchdog and, as a hook of its go-redis client, the Redis that answers it.
+// A rig is a Watchdog and, as a hook of its go-redis client, the Redis that replies to it.
 type rig struct {
 	*watchdog.Watchdog
 	began monotime.Time
 
-	mu     sync.Mutex
-	answer func() (int64, error)
-	calls  []time.Duration // when each arrived
+	mu      sync.Mutex
+	respond func() (int64, error)
+	calls   []time.Duration // These are the times at which renewals arrived.
 }
 
 func withRig(t *testing.T, test func(*testing.T, *rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{began: monotime.Now(), answer: reply(1, nil)}
+		r := &rig{began: monotime.Now(), respond: reply(1, nil)}
 		rdb := redis.NewClient(&redis.Options{Addr: "127.0.0.1:0"})
 		defer rdb.Close()
 		rdb.AddHook(r)
-		l, err := redisx.New(rdb, redisx.Options{Timeout: time.Minute, Logger: new(LogBuffer).Logger()})
+		exec, err := redisx.New(rdb, redisx.Options{Timeout: time.Minute, Logger: new(LogBuffer).Logger()})
 		Must(t, err)
-		defer l.Close()
-		r.Watchdog = watchdog.New(l)
+		defer exec.Close()
+		r.Watchdog = watchdog.New(exec)
 		defer r.Close()
 		test(t, r)
 	})
@@ -69,15 +69,15 @@ func (r *rig) ProcessPipelineHook(redis.ProcessPipelineHook) redis.ProcessPipeli
 }
 
 func (r *rig) process(_ context.Context, cmd redis.Cmder) error {
-	if args := cmd.Args(); args[0] == "del" || redisx.ScriptName(args[1].(string)) == "survey" { // it is one server
+	if args := cmd.Args(); args[0] == "del" || redisx.ScriptName(args[1].(string)) == "topology" { // Pose as one server.
 		cmd.(*redis.Cmd).SetVal(int64(1))
 		return nil
 	}
 	r.mu.Lock()
 	r.calls = append(r.calls, monotime.Now().Sub(r.began))
-	answer := r.answer
+	respond := r.respond
 	r.mu.Unlock()
-	n, err := answer()
+	n, err := respond()
 	cmd.(*redis.Cmd).SetVal(slices.Repeat([]any{n}, cmd.Args()[2].(int)))
 	cmd.SetErr(err)
 	return err
@@ -88,13 +88,16 @@ func reply(n int64, err error) func() (int64, error) {
 }
 
 func replyAfter(d time.Duration, n int64) func() (int64, error) {
-	return func() (int64, error) { time.Sleep(d); return n, nil }
+	return func() (int64, error) {
+		time.Sleep(d)
+		return n, nil
+	}
 }
 
-func (r *rig) answers(answer func() (int64, error)) {
+func (r *rig) setReply(respond func() (int64, error)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.answer = answer
+	r.respond = respond
 }
 
 // at lets the clock run until d after the test began.
@@ -112,38 +115,38 @@ func (r *rig) wantCalls(t *testing.T, want ...time.Duration) {
 	}
 }
 
-// A holder counts how often it is told of a loss.
+// A holder counts how often it is notified of a loss.
 type holder struct {
 	*watchdog.Lease
-	told atomic.Int32
+	notified atomic.Int32
 }
 
 func (r *rig) hold(lease time.Duration, renew redisx.Op) *holder {
 	h := new(holder)
-	h.Lease = r.Watch(lease, monotime.Now(), renew, func() { h.told.Add(1) })
+	h.Lease = r.Watch(lease, monotime.Now(), renew, func() { h.notified.Add(1) })
 	return h
 }
 
 func (r *rig) wantLossAt(t *testing.T, h *holder, d time.Duration) {
 	t.Helper()
 	r.at(d - 1)
-	Equal(t, "told early", h.told.Load(), 0)
+	Equal(t, "notified early", h.notified.Load(), 0)
 	r.at(d)
-	Equal(t, "told", h.told.Load(), 1)
+	Equal(t, "notified", h.notified.Load(), 1)
 	r.at(d + 10*lease)
-	Equal(t, "told in all", h.told.Load(), 1)
-	Equal(t, "stood", h.Stop(), false)
+	Equal(t, "notified in all", h.notified.Load(), 1)
+	Equal(t, "held", h.Stop(), false)
 }
 
 func TestRenewsEveryThirdUntilStop(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		h := r.hold(lease, renewal)
 		r.at(9 * time.Second)
-		Equal(t, "stood", h.Stop(), true)
-		Equal(t, "stood at a second Stop", h.Stop(), false)
+		Equal(t, "held", h.Stop(), true)
+		Equal(t, "held at a second Stop", h.Stop(), false)
 		r.at(10 * lease)
 		r.wantCalls(t, 2*time.Second, 4*time.Second, 6*time.Second, 8*time.Second)
-		Equal(t, "told", h.told.Load(), 0)
+		Equal(t, "notified", h.notified.Load(), 0)
 	})
 }
 
@@ -159,17 +162,17 @@ func TestRenewalsDueCloseTogetherShareACall(t *testing.T) {
 	})
 }
 
-func TestLossIsToldAtOnceWhenRedisSaysNo(t *testing.T) {
+func TestLossIsReportedAtOnceWhenRenewalIsRefused(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		r.answers(reply(0, nil))
+		r.setReply(reply(0, nil))
 		r.wantLossAt(t, r.hold(lease, renewal), lease/3)
 		r.wantCalls(t, lease/3)
 	})
 }
 
-func TestLossIsToldBeforeExpiryWhileRenewalsHang(t *testing.T) {
+func TestLossIsReportedBeforeExpiryWhileRenewalsHang(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		r.answers(replyAfter(lease, 1))
+		r.setReply(replyAfter(lease, 1))
 		r.wantLossAt(t, r.hold(lease, renewal), usable)
 	})
 }
@@ -177,75 +180,75 @@ func TestLossIsToldBeforeExpiryWhileRenewalsHang(t *testing.T) {
 // Redis may have renewed the lease at any time after the call left.
 func TestRenewalCountsFromWhenItWasSent(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		r.answers(replyAfter(lease/12, 1))
+		r.setReply(replyAfter(lease/12, 1))
 		h := r.hold(lease, renewal)
 		r.at(lease / 3)
-		r.answers(reply(0, refusal("ERR no")))
+		r.setReply(reply(0, refusal("ERR no")))
 		r.wantLossAt(t, h, lease/3+usable)
 	})
 }
 
 func TestRenewalIsRetriedSoonAfterAnError(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		r.answers(reply(0, refusal("ERR no")))
+		r.setReply(reply(0, refusal("ERR no")))
 		h := r.hold(lease, renewal)
 		r.at(2250 * time.Millisecond)
-		r.answers(reply(1, nil))
+		r.setReply(reply(1, nil))
 		r.at(lease)
 		r.wantCalls(t, 2000*time.Millisecond, 2250*time.Millisecond, 2500*time.Millisecond, 4500*time.Millisecond)
-		Equal(t, "stood", h.Stop(), true)
+		Equal(t, "held", h.Stop(), true)
 	})
 }
 
 func TestFixedLeaseEndsBeforeExpiry(t *testing.T) {
 	for lease, end := range map[time.Duration]time.Duration{time.Second: 900 * time.Millisecond, time.Hour: time.Hour - time.Second} {
 		withRig(t, func(t *testing.T, r *rig) {
-			r.hold(2*lease, redisx.Op{}) // so that the timer has to be brought forward
+			r.hold(2*lease, redisx.Op{}) // The next lease must bring the timer forward.
 			r.wantLossAt(t, r.hold(lease, redisx.Op{}), end)
 			r.wantCalls(t)
 		})
 	}
 }
 
-func TestLeaseCountsFromWhenItWasAskedFor(t *testing.T) {
+func TestLeaseCountsFromWhenItWasRequested(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.at(time.Second)
 		h := new(holder)
-		h.Lease = r.Watch(lease, r.began, redisx.Op{}, func() { h.told.Add(1) })
+		h.Lease = r.Watch(lease, r.began, redisx.Op{}, func() { h.notified.Add(1) })
 		r.wantLossAt(t, h, usable)
 	})
 }
 
-func TestWithNobodyToTellRenewalGoesOnUntilRedisSaysNo(t *testing.T) {
+func TestWithoutOnLostRenewalGoesOnUntilRefused(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		r.answers(reply(0, refusal("ERR no")))
+		r.setReply(reply(0, refusal("ERR no")))
 		first := r.Watch(lease, r.began, renewal, nil)
 		second := r.Watch(lease, r.began, renewal, nil)
 		r.at(3 * lease)
 		Equal(t, "watched past its expiry", first.Stop(), true)
-		r.answers(reply(0, nil))
+		r.setReply(reply(0, nil))
 		r.at(4 * lease)
-		Equal(t, "watched after a no", second.Stop(), false)
+		Equal(t, "watched after a refusal", second.Stop(), false)
 	})
 }
 
 func TestReplyAfterStopIsIgnored(t *testing.T) {
 	for n := range int64(2) {
 		withRig(t, func(t *testing.T, r *rig) {
-			r.answers(replyAfter(lease/12, n))
+			r.setReply(replyAfter(lease/12, n))
 			h := r.hold(lease, renewal)
 			r.at(lease / 3)
-			Equal(t, "stood", h.Stop(), true)
+			Equal(t, "held", h.Stop(), true)
 			r.at(10 * lease)
-			Equal(t, "told", h.told.Load(), 0)
+			Equal(t, "notified", h.notified.Load(), 0)
 			r.wantCalls(t, lease/3)
 		})
 	}
 }
 
-func TestCloseWaitsForRenewalsAndTellsNobody(t *testing.T) {
+func TestCloseWaitsForRenewalsAndNotifiesNobody(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		r.answers(replyAfter(time.Second, 0))
+		r.setReply(replyAfter(time.Second, 0))
 		before := r.hold(lease, renewal)
 		r.at(lease / 3)
 		r.Close()
@@ -253,7 +256,7 @@ func TestCloseWaitsForRenewalsAndTellsNobody(t *testing.T) {
 		after := r.hold(lease, renewal)
 		r.at(10 * lease)
 		r.wantCalls(t, lease/3)
-		Equal(t, "told", before.told.Load()+after.told.Load(), 0)
-		Equal(t, "stood", before.Stop() || after.Stop(), false)
+		Equal(t, "notified", before.notified.Load()+after.notified.Load(), 0)
+		Equal(t, "held", before.Stop() || after.Stop(), false)
 	})
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/corral/corral/internal/base/syncx"
 	"github.com/corral/corral/internal/redisx"
 	"github.com/corral/corral/internal/testenv/faultnet"
 	. "github.com/corral/corral/internal/testenv/redistest"
@@ -28,7 +29,7 @@ const (
 var (
 	write = &redisx.Call{Script: redisx.NewScript("write", `-- write.lua: sets a key.
 		return redis.call('SET', KEYS[1], ARGV[1])`)}
-	readInRoom = &redisx.Call{ReplyBudget: true, Script: redisx.NewScript("readInRoom", `-- readInRoom.lua: returns a key that fits.
+	readInBudget = &redisx.Call{ReplyBudget: true, Script: redisx.NewScript("readInBudget", `-- readInBudget.lua: returns a key that fits.
 		local value = redis.call('GET', KEYS[1]) or ''
 		return #value > math.abs(tonumber(ARGV[1])) and -#value or value`)}
 )
@@ -41,13 +42,15 @@ func writeOp(key string, bytes int) *redisx.Op {
 type farRedis struct {
 	faultnet.Line
 	dialTime time.Duration
+	protocol int
 	options  redisx.Options
 
 	*redisx.Executor
-	server   *miniredis.Miniredis
-	dials    atomic.Int32
-	silent   atomic.Bool // all replies are lost
-	losesBig atomic.Bool // so are those of a connection that has carried a large request
+	rdb        *redis.Client
+	server     *miniredis.Miniredis
+	dials      atomic.Int32
+	silent     atomic.Bool // All replies are lost.
+	losesLarge atomic.Bool // Replies are lost on a connection that has carried a large request.
 }
 
 type farConn struct {
@@ -64,7 +67,8 @@ func (c *farConn) Write(p []byte) (int, error) {
 func (c *farConn) Read(p []byte) (int, error) {
 	for {
 		n, err := c.Conn.Read(p)
-		if lost := c.far.silent.Load() || c.far.losesBig.Load() && c.sent.Load() > mib; err != nil || !lost {
+		lost := c.far.silent.Load() || (c.far.losesLarge.Load() && c.sent.Load() > mib)
+		if err != nil || !lost {
 			return n, err
 		}
 	}
@@ -79,10 +83,11 @@ func (f *farRedis) run(t *testing.T, test func(*testing.T)) {
 			return near
 		}
 		f.server = miniredis.NewMiniRedis()
-		rdb := redis.NewClient(&redis.Options{
-			Addr:     "127.0.0.1:1", // never dialled
-			DB:       1,             // one more step in the handshake
-			PoolSize: 64,            // a full pool waits on a timer that go-redis shares between bubbles
+		f.rdb = redis.NewClient(&redis.Options{
+			Addr:     "127.0.0.1:1", // The Dialer ignores this address.
+			DB:       1,             // SELECT adds a step to the handshake.
+			PoolSize: 64,            // A full pool waits on a timer that go-redis shares between bubbles.
+			Protocol: f.protocol,
 			Dialer: func(context.Context, string, string) (net.Conn, error) {
 				f.dials.Add(1)
 				time.Sleep(f.dialTime)
@@ -98,12 +103,12 @@ func (f *farRedis) run(t *testing.T, test func(*testing.T)) {
 		f.options.Timeout = timeout
 		f.options.Logger = new(LogBuffer).Logger()
 		var err error
-		f.Executor, err = redisx.New(rdb, f.options)
+		f.Executor, err = redisx.New(f.rdb, f.options)
 		Must(t, err)
 		defer func() {
 			f.Close()
-			time.Sleep(time.Minute) // for what go-redis still has under way
-			_ = rdb.Close()
+			time.Sleep(time.Minute) // Let go-redis finish what it has started.
+			_ = f.rdb.Close()
 			relays.Wait()
 			f.server.Close()
 		}()
@@ -111,7 +116,7 @@ func (f *farRedis) run(t *testing.T, test func(*testing.T)) {
 	})
 }
 
-// took runs ops, and returns the virtual time that it took.
+// took runs ops, and returns the virtual time that they took.
 func (f *farRedis) took(ops ...*redisx.Op) time.Duration {
 	began := time.Now()
 	f.Do(ops...)
@@ -126,7 +131,7 @@ func TestHandshakeAndMissingScriptOutlastTimeout(t *testing.T) {
 			first := writeOp("b", 1)
 			second := writeOp("c", 1)
 			f.Do(alone)
-			f.Do(first, second) // on a connection of go-redis's other pool
+			f.Do(first, second) // These need a connection of go-redis's pool for pipelines.
 			Must(t, errors.Join(alone.Err, first.Err, second.Err))
 		})
 	}
@@ -143,7 +148,7 @@ func TestHandshakeGoesOnWithoutItsCall(t *testing.T) {
 		Equal(t, "connections", f.dials.Load(), 1)
 
 		time.Sleep(time.Second)
-		abandoned := writeOp("abandoned", 1) // its script is known, and its pool is empty
+		abandoned := writeOp("abandoned", 1) // Its script is loaded, and its pool is empty.
 		Equal(t, "the wait", f.took(abandoned), timeout)
 		time.Sleep(3 * time.Second)
 		Equal(t, "it ran", f.server.DB(1).Exists("abandoned"), false)
@@ -151,12 +156,14 @@ func TestHandshakeGoesOnWithoutItsCall(t *testing.T) {
 }
 
 func TestServiceBeginsHoweverLongADialTakes(t *testing.T) {
-	for _, dialTime := range []time.Duration{300 * ms, 900 * ms, 2 * time.Second} { // TCP, TLS, Sentinel
+	for _, dialTime := range []time.Duration{300 * ms, 900 * ms, 2 * time.Second} { // These stand for TCP, TLS and Sentinel.
 		f := &farRedis{Line: faultnet.Line{RoundTrip: 300 * ms}, dialTime: dialTime}
 		f.run(t, func(t *testing.T) {
 			began, op := time.Now(), writeOp("k", 1)
-			for f.Do(op); op.Err != nil && time.Since(began) < 5*time.Second; f.Do(op) {
+			f.Do(op)
+			for op.Err != nil && time.Since(began) < 5*time.Second {
 				time.Sleep(10 * ms)
+				f.Do(op)
 			}
 			Must(t, op.Err)
 			Equal(t, "within 5 s", time.Since(began) < 5*time.Second, true)
@@ -205,7 +212,7 @@ func TestLargeValuesOutlastTimeout(t *testing.T) {
 		f := &farRedis{Line: faultnet.Line{RoundTrip: roundTrip, BytesPerSecond: mib}}
 		f.run(t, func(t *testing.T) {
 			stored := writeOp("k", 2*mib)
-			read := &redisx.Op{Call: readInRoom, Keys: []string{"k"}}
+			read := &redisx.Op{Call: readInBudget, Keys: []string{"k"}}
 			f.Do(stored)
 			Must(t, stored.Err)
 			f.Do(read)
@@ -251,9 +258,49 @@ func TestSilenceEndsALargeBatchUnderWay(t *testing.T) {
 func TestLargeCallOnADeadConnectionEnds(t *testing.T) {
 	f := &farRedis{Line: faultnet.Line{RoundTrip: ms}}
 	f.run(t, func(t *testing.T) {
-		f.losesBig.Store(true)
+		f.losesLarge.Store(true)
 		op := writeOp("k", 2*mib)
 		Equal(t, "the wait, with 2 s a MiB", f.took(op).Round(100*ms), timeout+4*time.Second)
 		Equal(t, "error", op.Err, redisx.ErrTimeout)
+	})
+}
+
+func TestSmallPipelineWaitsAMillisecondBehindALargeOne(t *testing.T) {
+	// A RESP3 handshake holds a mutex of go-redis across a round trip, so two that overlap would
+	// stop the bubble's clock.
+	f := &farRedis{Line: faultnet.Line{RoundTrip: 100 * ms}, protocol: 2}
+	f.run(t, func(t *testing.T) {
+		// The callers of one pipeline get the same channel.
+		send := func() <-chan struct{} {
+			defer synctest.Wait()
+			return f.Send(writeOp("k", 1))
+		}
+		fillInFlight := func() (sent []<-chan struct{}) {
+			for range maxInFlight {
+				sent = append(sent, send())
+			}
+			return sent
+		}
+		awaitAll := func(sent []<-chan struct{}) {
+			for _, done := range sent {
+				<-done
+			}
+			synctest.Wait()
+		}
+		awaitAll(fillInFlight()) // With the script loaded and the pool full, pipelines take equal time.
+
+		blockers := fillInFlight()
+		var large <-chan struct{}
+		for range 20 {
+			large = send()
+		}
+		awaitAll(blockers)
+		Equal(t, "the large pipeline has ended", syncx.Closed(large), false)
+
+		first := send()
+		time.Sleep(ms - 1)
+		Equal(t, "an op joins within 1 ms", send() == first, true)
+		time.Sleep(2)
+		Equal(t, "an op joins after 1 ms", send() == first, false)
 	})
 }
