@@ -36,7 +36,7 @@ type roundTrip struct {
 	firstErr    error // Any error of a whole command counts here.
 	outage      error // This is the first error that shows an outage.
 
-	// single backs toSend if there is only one op, which saves three allocations.
+	// single backs toSend if there is only one op, which saves allocations.
 	single struct {
 		command  command
 		commands [1]*command

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// A givenContext wraps the caller's context on its way to a Span. It answers to itself as a key, so
+// A givenContext wraps the caller's context on its way to a Span. It is its own context key, so
 // a lookup shows whether another context is derived from it.
 type givenContext struct{ context.Context }
 

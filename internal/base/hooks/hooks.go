@@ -119,7 +119,6 @@ func begin[H, I any](ctx context.Context, s *Set[H], name string, info I, span S
 	return inner, release, done
 }
 
-// nothing is declared here because a literal in a generic function would be allocated.
 func nothing(error) {}
 
 // OnRedis reports a round trip to the hook that pick finds in each set. If err is transient, the
