@@ -114,7 +114,9 @@ func TestDocumentedACLIsEnoughOnCluster(t *testing.T) {
 	eachNode(func(node *redis.Client) {
 		for _, denied := range node.ACLLog(ctx, 100).Val() {
 			// go-redis sends CLIENT commands when it connects, and works without them.
-			if !strings.HasPrefix(denied.Object, "client") {
+			// A failed login is another test's, whose server had this port: ours would have failed
+			// above.
+			if !strings.HasPrefix(denied.Object, "client") && denied.Reason != "auth" {
 				t.Errorf("%s was denied", denied.Object)
 			}
 		}

@@ -141,7 +141,7 @@ func (c *Cache[K, V]) compare(hit *auditedHit[K, V], built *builtEntry[V]) (unde
 func (c *Cache[K, V]) difference(a, b *entry[V]) string {
 	switch {
 	case a.absent != b.absent:
-		return c.entries.codec.Name()
+		return c.entries.codec.TypeName()
 	case a.absent:
 		return ""
 	}

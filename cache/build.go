@@ -60,7 +60,7 @@ func (eb *entryBuilder[K, V]) schedule(e *entry[V], expires monotime.Time, ttl, 
 		lead = min(max(ttl/20, 2*loadTime)+random, ttl/2)
 	}
 	e.expires = expires
-	e.refreshAt.Store(int64(expires.Add(-lead)))
+	e.refreshAt.Store(expires.Add(-lead))
 }
 
 // forAbsence builds the entry of a key that has no value. ownTTL, unless nil, replaces NotFoundTTL.
@@ -113,7 +113,7 @@ func (eb *entryBuilder[K, V]) encode(built *builtEntry[V], v *V, ownTTL bool) {
 	encoded, outcome, err := eb.codec.Encode(buffer, v, &e.value)
 	built.encoded = encoded
 	switch {
-	case outcome == roundtrip.Whole:
+	case outcome == roundtrip.Equal:
 	case outcome == roundtrip.WithoutHandles:
 		if withHandles, copied := deepcopy.With(deepcopy.Stored, *v); copied {
 			e.value = withHandles

@@ -29,7 +29,7 @@ func (cl *call[K, V]) bypass(ctx context.Context, reads []read[K, V]) error {
 		keys[i] = reads[i].key
 	}
 	if c.opts.KeyFunc != nil && n == 1 {
-		ctx = context.WithValue(ctx, keytext.LoadingKey{}, keytext.Loading[K]{Key: keys[0], Text: &c.opts.KeyFunc})
+		ctx = context.WithValue(ctx, keytext.LoadingKey{}, keytext.Loading[K]{Key: keys[0], KeyFunc: &c.opts.KeyFunc})
 	}
 	ctx = callctx.WithLoad(ctx, nil) // SetTTL and Previous must not reach an outer load.
 

@@ -126,7 +126,7 @@ func configure[K comparable, V any](client *Client, name string, opts Options[K,
 // That includes whether there are Tags, since an entry made without them would escape DeleteTags.
 func (c *Cache[K, V]) fingerprints() store.Fingerprints {
 	value := reflect.TypeFor[V]()
-	options := fmt.Sprintf("%q %q %t", typeinfo.Name(c.opts.Codec), c.opts.Version, c.opts.Tags != nil)
+	options := fmt.Sprintf("%q %q %t", typeinfo.CodecName(c.opts.Codec), c.opts.Version, c.opts.Tags != nil)
 	format1 := fmt.Sprintf("%q %s", typeinfo.Fingerprint(value), options)
 	format2 := fmt.Sprintf("%q %s %q %q", typeinfo.DeepFingerprint(value), options, c.entries.codec.Schema(), keytext.Shape[K]())
 	return store.Fingerprints{Format1: xxhash.Sum64String(format1), Format2: xxhash.Sum64String(format2)}

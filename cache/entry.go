@@ -20,7 +20,7 @@ type entry[V any] struct {
 	shortKey      [24]byte // shortKey holds the bytes of key if they fit.
 	key           string   // L1 is indexed by ID, and IDs can collide, so a hit compares key too.
 	expires       monotime.Time
-	refreshAt     atomic.Int64 // From this monotime.Time on, a read starts a refresh.
+	refreshAt     monotime.Atomic // From this time on, a read starts a refresh.
 	loadBegan     monotime.Time
 	absent        bool
 	uncopyable    bool // The value is the loader's own, because a mutex in it stayed locked.
@@ -31,7 +31,7 @@ type entry[V any] struct {
 	tags          []keyid.ID
 	revision      store.Revision
 	failedLoads   atomic.Uint32
-	backoffUntil  atomic.Int64 // Until this monotime.Time, the entry is served in place of a load.
+	backoffUntil  monotime.Atomic // Until this time, the entry is served in place of a load.
 }
 
 // An item is an entry together with L1's bookkeeping, in one allocation.
@@ -69,11 +69,9 @@ func (e *entry[V]) loadFailed() {
 
 // backOff keeps this instance from loading or refreshing e's key for a while.
 func (e *entry[V]) backOff(pause time.Duration) {
-	until := int64(monotime.Now().Add(pause))
+	until := monotime.Now().Add(pause)
 	e.backoffUntil.Store(until)
 	e.refreshAt.Store(max(e.refreshAt.Load(), until))
 }
 
-func (e *entry[V]) backingOff(now monotime.Time) bool {
-	return now < monotime.Time(e.backoffUntil.Load())
-}
+func (e *entry[V]) backingOff(now monotime.Time) bool { return now < e.backoffUntil.Load() }

@@ -123,7 +123,7 @@ func TestOwnTagDeleteCountsInAnEpochNotYetPolled(t *testing.T) {
 	loading, writer := f.start(opts), f.start(opts)
 	load := loading.holdLoad("k")
 	writer.net.DropMessages()
-	poll := writer.net.HoldRequest(faultnet.Script("ask"))
+	poll := writer.net.HoldRequest(faultnet.Script("poll"))
 	Receive(t, poll.Reached())
 	Must(t, loading.Clear(ctx))
 	f.db.commit("k")

@@ -6,6 +6,7 @@ import (
 
 	"github.com/corral/corral/internal/base/hooks"
 	"github.com/corral/corral/internal/l2"
+	"github.com/corral/corral/internal/redisx"
 )
 
 // Hooks let a program watch a Client at work. Any of them may be nil. The work waits for them, so
@@ -76,7 +77,11 @@ func (c *Client) onWrite(ctx context.Context, cache string, what *l2.Removal, is
 }
 
 func (c *Client) onRedis(elapsed time.Duration, err error) {
-	hooks.OnRedis(&c.hooks, elapsed, err, ErrUnavailable, func(h *Hooks) func(time.Duration, error) { return h.OnRedis })
+	c.hooks.Each(func(set *hooks.Set[Hooks]) {
+		if set.Hooks.OnRedis != nil {
+			set.Run("OnRedis", func() { set.Hooks.OnRedis(elapsed, redisx.MarkTransient(err, ErrUnavailable)) })
+		}
+	})
 }
 
 func (c *Client) onError(cache string, err error) {

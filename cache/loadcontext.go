@@ -105,7 +105,7 @@ func (m *miss[K, V]) newLoadContext(lifetime context.Context, flights []*flight[
 
 	f := flights[0]
 	if c.opts.KeyFunc != nil {
-		l.loading = keytext.Loading[K]{Key: f.key, Text: &c.opts.KeyFunc}
+		l.loading = keytext.Loading[K]{Key: f.key, KeyFunc: &c.opts.KeyFunc}
 	}
 	// An audit's loader must not see the cached value, or it could return that unchecked.
 	if isAudit := m.call.background && f.refreshing == nil; !isAudit {

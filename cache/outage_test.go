@@ -74,7 +74,7 @@ func TestFailedWriteIsDeliveredBeforeL2IsTrusted(t *testing.T) {
 		wantError(t, write(a), cache.ErrUnavailable)
 		Equal(t, "pending", a.client.Status().Pending, 1)
 
-		redelivery := a.net.HoldRequest(faultnet.Script("erase", "append"))
+		redelivery := a.net.HoldRequest(faultnet.Script("delete", "append"))
 		a.net.Heal()
 		Receive(t, redelivery.Reached())
 		Equal(t, "the writer, while L2 has the older value", a.read("k"), 1)
@@ -277,7 +277,7 @@ func TestPromisesThroughTopologyChanges(t *testing.T) {
 			Equal(t, "loads", f.db.loadsOf("herd"), 1)
 			Eventually(t, "a write arrives by notification, with no poll", func() bool {
 				b.read("notified")
-				polls := b.net.Count(faultnet.Script("ask"))
+				polls := b.net.Count(faultnet.Script("poll"))
 				entries := b.Stats().LocalEntries
 				a.update("notified")
 				time.Sleep(20 * time.Millisecond)

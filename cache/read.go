@@ -113,7 +113,7 @@ func (c *Cache[K, V]) lookup(ctx context.Context, key K, maxStale time.Duration)
 	if now >= e.expires {
 		c.noteStale(ctx)
 	}
-	if now >= monotime.Time(e.refreshAt.Load()) {
+	if now >= e.refreshAt.Load() {
 		due = refreshDue
 	}
 	if c.opts.Audit > 0 && c.sampleForAudit() {

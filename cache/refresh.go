@@ -84,7 +84,7 @@ func (m *miss[K, V]) addRefresh(key K, storeKey store.Key, e *entry[V]) {
 // claimRefresh reports whether e is due for a refresh. Only one of several callers gets true.
 func (e *entry[V]) claimRefresh(now monotime.Time) bool {
 	at := e.refreshAt.Load()
-	return now >= monotime.Time(at) && e.refreshAt.CompareAndSwap(at, int64(now.Add(refreshRetry)))
+	return now >= at && e.refreshAt.CompareAndSwap(at, now.Add(refreshRetry))
 }
 
 // backgroundValues returns the context whose values the loader of a refresh or an audit gets. It

@@ -20,7 +20,7 @@ func TestRoundTrips(t *testing.T) {
 	a.update("warm")
 	a.read("warm")
 	trips := func(in *instance, do func()) int64 {
-		count := in.net.Count(faultnet.Script("fetch", "finish", "erase", "seize", "replace", "append", "renew", "acks"))
+		count := in.net.Count(faultnet.Script("fetch", "finish", "delete", "force_acquire", "replace", "append", "renew", "acks"))
 		do()
 		return count.Trips.Load()
 	}

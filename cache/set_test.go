@@ -136,7 +136,7 @@ func TestReplayedSetDoesNotUndoALaterOne(t *testing.T) {
 		a := f.start(options{})
 		l2 := f.start(options{LocalBytes: -1})
 		Must(t, a.Set(ctx, "warm", 0))
-		begin := a.net.Capture(faultnet.Script("seize"))
+		begin := a.net.Capture(faultnet.Script("force_acquire"))
 		commit := a.net.Capture(faultnet.Script("replace"))
 		Must(t, a.Set(ctx, "k", 1))
 		Must(t, a.Set(ctx, "k", 2))

@@ -37,7 +37,7 @@ func (c *Cache[K, V]) endLoad(load *l2.Load, flights []*flight[K, V], entries []
 		if built.isCached() {
 			c.entries.schedule(e, load.Ended.Add(built.ttl), built.ttl, load.Ended.Sub(load.Began))
 		} else {
-			e.refreshAt.Store(int64(monotime.Forever))
+			e.refreshAt.Store(monotime.Forever)
 		}
 	}
 }

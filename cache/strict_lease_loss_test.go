@@ -17,7 +17,7 @@ var strictForASecond = tagged(options{Strict: true, MaxLag: time.Second})
 // stall keeps an instance from learning of writes, but leaves its subscriptions open.
 func (in *instance) stall() {
 	in.net.DropMessages()
-	Receive(in.fleet.t, in.net.HoldRequest(faultnet.Script("ask")).Reached())
+	Receive(in.fleet.t, in.net.HoldRequest(faultnet.Script("poll")).Reached())
 }
 
 // readOffline cuts the instance off and reads key. L1 answers if the instance still trusts its

@@ -82,7 +82,7 @@ func (in *instance) open(opts options) *instance {
 // unlisted returns a bare instance that, like the last release, does not list its caches.
 func (f *fleet) unlisted() *instance {
 	in := f.bare()
-	l2.DirectoryOf(cacheaccess.OfClient(in.client).Conn).KeepOut()
+	l2.DirectoryOf(cacheaccess.OfClient(in.client).Conn).DisableListing()
 	return in
 }
 
@@ -140,7 +140,7 @@ func TestNoTaggedEntryIsStoredBeforeItsCacheIsListed(t *testing.T) {
 	f := oneServer(t)
 	a := f.bare()
 	listing := a.net.HoldRequest(faultnet.Script("directory-add"))
-	polls := a.net.Count(faultnet.Script("ask"))
+	polls := a.net.Count(faultnet.Script("poll"))
 	fetch := a.net.Capture(faultnet.Script("fetch"))
 	read := a.open(tagged(options{})).goRead("k")
 	Receive(t, listing.Reached())
@@ -353,7 +353,7 @@ func TestTheDirectoryIsCheckedWithinMaxLag(t *testing.T) {
 	f := newFleet(t, serverWithoutScan(t))
 	reader := f.start(tagged(options{MaxLag: 100 * time.Millisecond}))
 	checks := reader.net.Count(faultnet.Script("directory-add"))
-	polls := reader.net.Count(faultnet.Script("ask"))
+	polls := reader.net.Count(faultnet.Script("poll"))
 	Eventually(t, "the reader has polled for ten times MaxLag", func() bool {
 		reader.read("other")
 		return polls.Commands.Load() >= 40
@@ -430,7 +430,7 @@ func TestClientDeleteTagsCostsLittleInManyCaches(t *testing.T) {
 
 	writer := f.bare()
 	scans := writer.net.Count(func(args []string) bool { return args[0] == "scan" })
-	polls := writer.net.Count(faultnet.Script("ask"))
+	polls := writer.net.Count(faultnet.Script("poll"))
 	trips := writer.net.Count(faultnet.Script())
 	Must(t, writer.client.DeleteTags(ctx, "tag of k"))
 	Equal(t, "SCANs", scans.Commands.Load(), 0)

@@ -82,7 +82,7 @@ func TestManyTagsStayBoundedAndDeleted(t *testing.T) {
 func TestUntaggedCacheReadsNoTombstones(t *testing.T) {
 	f := oneServer(t)
 	rdb, net := f.redis.FaultyClient(t)
-	tombstoneReads := net.Count(faultnet.Script("marks"))
+	tombstoneReads := net.Count(faultnet.Script("tombstones"))
 	f.launch(options{}, rdb, net).read("k")
 	Equal(t, "reads of tombstones", tombstoneReads.Commands.Load(), 0)
 }

@@ -21,7 +21,7 @@ func TestOtherCachesTagDeletesLeaveACacheWithoutTagsAlone(t *testing.T) {
 	clientOpts := cache.ClientOptions{Prefix: "scanned", Timeout: 20 * time.Second}
 	open := func() (*cache.Cache[string, User], *faultnet.Counter) {
 		rdb, net := r.FaultyClient(t)
-		tombstoneReads := net.Count(faultnet.Script("marks"))
+		tombstoneReads := net.Count(faultnet.Script("tombstones"))
 		client, err := cache.NewClient(rdb, clientOpts)
 		Must(t, err)
 		t.Cleanup(func() { _ = client.Close() })

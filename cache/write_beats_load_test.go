@@ -67,7 +67,7 @@ func TestRenewalDoesNotRecreateALock(t *testing.T) {
 func TestLateSetCannotUndoADelete(t *testing.T) {
 	eachTopology(t, func(t *testing.T, f *fleet) {
 		a := f.start(options{})
-		steps := []*faultnet.Rule{a.net.Capture(faultnet.Script("seize")), a.net.Capture(faultnet.Script("replace"))}
+		steps := []*faultnet.Rule{a.net.Capture(faultnet.Script("force_acquire")), a.net.Capture(faultnet.Script("replace"))}
 		Must(t, a.Set(ctx, "k", 7))
 		Equal(t, "stored", f.inL2("k"), true)
 		Must(t, a.Delete(ctx, "k"))

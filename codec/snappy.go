@@ -33,7 +33,7 @@ type snappyCodec struct {
 	inner  Codec
 }
 
-func (c snappyCodec) String() string { return "snappy(" + typeinfo.Name(c.inner) + ")" }
+func (c snappyCodec) String() string { return "snappy(" + typeinfo.CodecName(c.inner) + ")" }
 
 func (c snappyCodec) Guarantees(cache string, t reflect.Type) (roundtrip.Guarantees, error) {
 	g, err := roundtrip.GuaranteesOf(c.inner, cache, t)

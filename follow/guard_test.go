@@ -128,10 +128,10 @@ func (l *lateBarrier) Lead(ctx context.Context, sink source.Sink) (_ source.Term
 	return l, err
 }
 
-func (l *lateBarrier) Barrier(ctx context.Context) (source.Snapshot, error) {
+func (l *lateBarrier) Barrier(ctx context.Context) (source.BarrierResult, error) {
 	l.atBarrier <- struct{}{}
 	<-ctx.Done()
-	return source.Snapshot{Position: "here", Tables: []source.TableState{{}}}, nil
+	return source.BarrierResult{Position: "here", Tables: []source.TableState{{}}}, nil
 }
 
 // A barrier that is reached after Close may be past a row whose rule Close interrupted.

@@ -71,16 +71,16 @@ func (t fakeTerm) Stream(ctx context.Context) error {
 	}
 }
 
-func (t fakeTerm) Barrier(ctx context.Context) (source.Snapshot, error) {
+func (t fakeTerm) Barrier(ctx context.Context) (source.BarrierResult, error) {
 	for atBarrier := t.atBarrier; ; {
 		select {
 		case atBarrier <- struct{}{}:
 			atBarrier = nil
 		case state := <-t.tableStates:
 			state.KeyErrs = make([]error, 8)
-			return source.Snapshot{Position: "here", Tables: []source.TableState{state}}, nil
+			return source.BarrierResult{Position: "here", Tables: []source.TableState{state}}, nil
 		case <-ctx.Done():
-			return source.Snapshot{}, ctx.Err()
+			return source.BarrierResult{}, ctx.Err()
 		}
 	}
 }
@@ -127,7 +127,7 @@ func (s *fakeSource) insert(t *testing.T, values ...string) { s.commitRow(t, nil
 
 // exactRow returns a row whose columns are a, b and so on. The text "NULL" stands for NULL.
 func exactRow(values ...string) *source.Row {
-	row := &source.Row{Lacks: func(column string) error { return errors.New("no " + column) }}
+	row := &source.Row{MissingColumnError: func(column string) error { return errors.New("no " + column) }}
 	for i, text := range values {
 		row.Columns = append(row.Columns, string(rune('a'+i)))
 		row.Values = append(row.Values, source.Value{Text: text, Known: true, Null: text == "NULL"})

@@ -150,7 +150,7 @@ func (l *leader) runPass(ctx context.Context) error {
 // checkRules updates each rule's state after a barrier, and marks the caches that need a clear. It
 // returns the reasons why rules cannot be checkpointed.
 func (l *leader) checkRules(
-	ctx context.Context, passes []cachePass, barrier source.Snapshot,
+	ctx context.Context, passes []cachePass, barrier source.BarrierResult,
 ) (map[*boundRule]error, error) {
 	problems := make(map[*boundRule]error)
 	for i, c := range l.rules.caches {

@@ -173,8 +173,8 @@ func (tx *transaction) applyToRelayedRow(r *boundRule, before, after *source.Row
 			return nil
 		}
 		copied := *row
-		copied.Lacks = func(column string) error {
-			err := row.Lacks(column)
+		copied.MissingColumnError = func(column string) error {
+			err := row.MissingColumnError(column)
 			tx.rules.suspended.Store(r, fmt.Errorf("%s: %w", r.describe(), err))
 			return err
 		}

@@ -31,8 +31,8 @@ func (b *brokenTables) Lead(ctx context.Context, sink source.Sink) (_ source.Ter
 	return b, err
 }
 
-func (b *brokenTables) Barrier(context.Context) (source.Snapshot, error) {
-	result := source.Snapshot{Position: "here"}
+func (b *brokenTables) Barrier(context.Context) (source.BarrierResult, error) {
+	result := source.BarrierResult{Position: "here"}
 	for _, table := range b.plan.Tables {
 		result.Tables = append(result.Tables, source.TableState{Err: b.faultOf(table.Name)})
 	}

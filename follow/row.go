@@ -48,7 +48,7 @@ func (r Row) value(column string) source.Value {
 		return r.row.Values[i]
 	}
 	if r.reads.missingErr == nil {
-		r.reads.missingErr = r.row.Lacks(column)
+		r.reads.missingErr = r.row.MissingColumnError(column)
 	}
 	return source.Value{}
 }

@@ -50,7 +50,7 @@ type boundRule struct {
 }
 
 // catalogError returns why the database's catalogue, as of a barrier, keeps r from working, or nil.
-func (r *boundRule) catalogError(barrier source.Snapshot) error {
+func (r *boundRule) catalogError(barrier source.BarrierResult) error {
 	table := barrier.Tables[r.tableIndex]
 	if table.Err != nil {
 		return table.Err

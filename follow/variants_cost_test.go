@@ -43,7 +43,7 @@ func TestAHitOnAPlainKeyNeedNotCatchUpWithVariants(t *testing.T) {
 	cacheKeys(t, unsubscribed, "ann")
 
 	const reads = 20
-	polls := net.Count(faultnet.Script("ask"))
+	polls := net.Count(faultnet.Script("poll"))
 	for range reads {
 		s.commitRow(t, inexactRow("bob"), nil)
 		Equal(t, "a hit", has(t, unsubscribed, "ann"), true)
@@ -116,7 +116,7 @@ func TestANewInstanceDoesNotWaitForARemovedVariant(t *testing.T) {
 
 	// The instance sends its first fetch before it knows of any removal.
 	rdb, net := r.FaultyClient(t)
-	tombstones := net.HoldReply(faultnet.Script("marks"))
+	tombstones := net.HoldReply(faultnet.Script("tombstones"))
 	fetch := net.HoldReply(faultnet.Script("fetch"))
 	client, err := cache.NewClient(rdb, clientOptions(t))
 	Must(t, err)

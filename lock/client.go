@@ -72,7 +72,7 @@ func NewClient(rdb redis.UniversalClient, opts Options) (*Client, error) {
 
 	c.executor, err = redisx.New(rdb, redisx.Options{
 		Timeout: opts.Timeout, SendWithin: idempotencyTTL - opts.Timeout, ReplicaWait: opts.ReplicaWait,
-		Logger: opts.Logger, OnCall: c.afterRoundTrip, Scratch: idempotencyKeyPrefix,
+		Logger: opts.Logger, OnCall: c.afterRoundTrip, ProbeKeyPrefix: idempotencyKeyPrefix,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("corral/lock: %w", err)

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/base/hooks"
+	"github.com/corral/corral/internal/redisx"
 )
 
 // Hooks let a program observe a Client. Any of them may be nil. The Client waits for each hook, so
@@ -47,7 +48,11 @@ func (c *Client) onUnlock(ctx context.Context, lock Info, held time.Duration, er
 }
 
 func (c *Client) onRedis(elapsed time.Duration, err error) {
-	hooks.OnRedis(&c.hooks, elapsed, err, ErrUnavailable, func(h *Hooks) func(time.Duration, error) { return h.OnRedis })
+	c.hooks.Each(func(set *hooks.Set[Hooks]) {
+		if set.Hooks.OnRedis != nil {
+			set.Run("OnRedis", func() { set.Hooks.OnRedis(elapsed, redisx.MarkTransient(err, ErrUnavailable)) })
+		}
+	})
 }
 
 func (c *Client) onError(err error) {

@@ -61,7 +61,7 @@ func (s *session) newCacheClient() (*cache.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	directoryOf(client).KeepOut()
+	directoryOf(client).DisableListing()
 	return client, nil
 }
 

@@ -38,7 +38,7 @@ func TestEveryCommandOnEveryTopology(t *testing.T) {
 			t.Run("tags in all", func(t *testing.T) { checkTagsInAll(newSite(t, r)) })
 			t.Run("writes", func(t *testing.T) { checkWrites(newSite(t, r)) })
 			t.Run("watch", func(t *testing.T) { checkWatch(newSite(t, r)) })
-			//RESTORE			t.Run("followers", func(t *testing.T) { checkFollowers(newSite(t, r), topology.proxy) })
+			t.Run("followers", func(t *testing.T) { checkFollowers(newSite(t, r), topology.proxy) })
 			t.Run("locks", func(t *testing.T) { checkLocks(newSite(t, r)) })
 			t.Run("doctor", func(t *testing.T) { checkDoctor(newSite(t, r), topology.warnings) })
 		})

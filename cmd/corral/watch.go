@@ -33,7 +33,7 @@ type watcher struct {
 	*session
 	onlyCache string // onlyCache is empty if every cache is watched.
 	finder    *directory.Finder
-	offsets   map[string]*invalidation.Cursor
+	offsets   map[string]*invalidation.Offset
 	failing   bool
 	wake      chan struct{}
 
@@ -45,7 +45,7 @@ func (s *session) watch(ctx context.Context, operands []string) error {
 	w := &watcher{
 		session: s,
 		finder:  s.newFinder(),
-		offsets: make(map[string]*invalidation.Cursor),
+		offsets: make(map[string]*invalidation.Offset),
 		wake:    make(chan struct{}, 1),
 		due:     make(map[string]bool),
 	}
@@ -162,7 +162,7 @@ func (w *watcher) readDue(ctx context.Context) {
 }
 
 func (w *watcher) printNewRecords(ctx context.Context, state invalidation.State) error {
-	offset := cmp.Or(w.offsets[state.Cache], new(invalidation.Cursor))
+	offset := cmp.Or(w.offsets[state.Cache], new(invalidation.Offset))
 	w.offsets[state.Cache] = offset
 	if state.Err != nil {
 		return state.Err

@@ -68,7 +68,7 @@ func (r *route) parse(text []byte) (_ *source.Row, ok bool) {
 		return nil, true
 	}
 
-	parsed := &source.Row{Lacks: r.missingValueError, Inexact: r.table.inexact}
+	parsed := &source.Row{MissingColumnError: r.missingValueError, Inexact: r.table.inexact}
 	for column, raw := range object {
 		v := parseValue(raw)
 		switch {

@@ -30,7 +30,7 @@ const (
 // A barrier is a call of Barrier that waits for the outbox to be drained.
 type barrier struct {
 	tables []source.TableState
-	reply  chan source.Snapshot
+	reply  chan source.BarrierResult
 }
 
 // Stream polls the outbox, answers barriers and renews the lease, until it fails or ctx ends.
@@ -84,7 +84,7 @@ func (t *term) completeBarrier(ctx context.Context, b *barrier) error {
 	if err := t.renew(ctx); err != nil {
 		return err
 	}
-	b.reply <- source.Snapshot{Position: t.position(), Tables: b.tables}
+	b.reply <- source.BarrierResult{Position: t.position(), Tables: b.tables}
 	return nil
 }
 

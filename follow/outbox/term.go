@@ -44,9 +44,9 @@ type term struct {
 	sink     source.Sink
 	serverID string // serverID is the server's at the start. The term ends if it changes.
 	id       string
-	previous lease                     // previous is the lease as this term found it.
-	barriers chan chan source.Snapshot // barriers carries each Barrier's reply channel to Stream.
-	minRound atomic.Int64              // minRound is what the term next writes to lease.minRound.
+	previous lease                          // previous is the lease as this term found it.
+	barriers chan chan source.BarrierResult // barriers carries each Barrier's reply channel to Stream.
+	minRound atomic.Int64                   // minRound is what the term next writes to lease.minRound.
 
 	// While Stream runs, only it may use these fields.
 	conn           *connection
@@ -68,7 +68,7 @@ type lease struct {
 
 // Lead connects and takes the lease.
 func (db *database) Lead(ctx context.Context, sink source.Sink) (source.Term, error) {
-	t := &term{database: db, sink: sink, barriers: make(chan chan source.Snapshot)}
+	t := &term{database: db, sink: sink, barriers: make(chan chan source.BarrierResult)}
 	t.conn = &connection{pool: db.db, plan: db.Plan}
 	if err := t.begin(ctx); err != nil {
 		t.conn.release()
@@ -180,8 +180,8 @@ func (t *term) withGrantSQL(ctx context.Context, cause error) error {
 }
 
 // Barrier asks Stream to read the catalogue and drain the outbox, and waits until it has.
-func (t *term) Barrier(ctx context.Context) (source.Snapshot, error) {
-	reply := make(chan source.Snapshot, 1)
+func (t *term) Barrier(ctx context.Context) (source.BarrierResult, error) {
+	reply := make(chan source.BarrierResult, 1)
 	select {
 	case t.barriers <- reply:
 	case <-ctx.Done():
@@ -190,7 +190,7 @@ func (t *term) Barrier(ctx context.Context) (source.Snapshot, error) {
 	case snapshot := <-reply:
 		return snapshot, nil
 	case <-ctx.Done():
-		return source.Snapshot{}, context.Cause(ctx)
+		return source.BarrierResult{}, context.Cause(ctx)
 	}
 }
 

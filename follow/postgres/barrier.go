@@ -24,20 +24,20 @@ func (t *term) messagePrefix() string { return "corral:" + t.Name }
 // Barrier commits a marker, and waits until the stream has delivered everything before it. It reads
 // the catalogue first, so that every change after the marker is decoded with that catalogue. While
 // a new slot waits for a transaction, Barrier reports the transaction as every table's error.
-func (t *term) Barrier(ctx context.Context) (source.Snapshot, error) {
+func (t *term) Barrier(ctx context.Context) (source.BarrierResult, error) {
 	blocker, err := t.awaitSlot(ctx)
 	if err != nil {
-		return source.Snapshot{}, err
+		return source.BarrierResult{}, err
 	}
 	tables, err := t.readCatalog(ctx)
 	if err != nil {
-		return source.Snapshot{}, err
+		return source.BarrierResult{}, err
 	}
 	if blocker != nil {
 		for i := range tables.states {
 			tables.states[i].Err = cmp.Or(tables.states[i].Err, blocker)
 		}
-		return source.Snapshot{Tables: tables.states}, nil
+		return source.BarrierResult{Tables: tables.states}, nil
 	}
 	if t.catalog.Swap(tables) == nil {
 		close(t.catalogReady)
@@ -48,13 +48,13 @@ func (t *term) Barrier(ctx context.Context) (source.Snapshot, error) {
 	// The marker is transactional, so in the WAL it also follows commits that are not yet flushed.
 	const emit = "SELECT pg_logical_emit_message(true, $1::text, $2::text)"
 	if err := t.queryRow(ctx, emit, []any{t.messagePrefix(), m.content}, nil); err != nil {
-		return source.Snapshot{}, err
+		return source.BarrierResult{}, err
 	}
 	select {
 	case lsn := <-m.reached:
-		return source.Snapshot{Position: t.position(lsn), Tables: tables.states}, nil
+		return source.BarrierResult{Position: t.position(lsn), Tables: tables.states}, nil
 	case <-ctx.Done():
-		return source.Snapshot{}, context.Cause(ctx)
+		return source.BarrierResult{}, context.Cause(ctx)
 	}
 }
 

@@ -136,7 +136,7 @@ func (r *route) newRow(tuple *pglogrepl.TupleData) *source.Row {
 			Null:  column.DataType == pglogrepl.TupleDataTypeNull,
 		}
 	}
-	return &source.Row{Columns: r.columns, Values: values, Lacks: r.onMissing, Inexact: r.table.inexact}
+	return &source.Row{Columns: r.columns, Values: values, MissingColumnError: r.onMissing, Inexact: r.table.inexact}
 }
 
 // changed returns the columns that an update may have changed.

@@ -40,9 +40,9 @@ func withholdNonASCII(row *source.Row) {
 			continue
 		}
 		row.Values[i].Known = false
-		lacks := row.Lacks
+		lacks := row.MissingColumnError
 		withheld := row.Columns[i]
-		row.Lacks = func(column string) error {
+		row.MissingColumnError = func(column string) error {
 			if column != withheld {
 				return lacks(column)
 			}

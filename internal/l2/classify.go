@@ -82,7 +82,7 @@ func (r *redisL2) Classify(f *Fetch, a *Attempt, invalidated bool) (FetchResult,
 			return Refetch, Entry{}
 		}
 		return Missing, Entry{}
-	case store.Unread:
+	case store.NeedsFetch:
 		return Refetch, Entry{}
 	}
 	return Skipped, Entry{}

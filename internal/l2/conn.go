@@ -78,7 +78,7 @@ func Connect(rdb redis.UniversalClient, opts Options) (_ Conn, err error) {
 		Logger:           opts.Logger,
 		OnCall:           opts.OnCall,
 		OnPublishRefused: c.onPublishRefused,
-		Scratch:          opts.Prefix,
+		ProbeKeyPrefix:   opts.Prefix,
 		PlainReads:       true,
 	})
 	if err != nil {

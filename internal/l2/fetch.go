@@ -110,7 +110,7 @@ func (r *redisL2) Send(f *Fetch, mayBlock bool) {
 	ops := slices.Grow(make([]*redisx.Op, 0, 1), len(f.attempts)) // A lone op stays off the heap.
 	for _, a := range f.attempts {
 		a.op = redisx.Op{}
-		a.reply = store.Reply{Status: store.Unanswered}
+		a.reply = store.Reply{Status: store.OpFailed}
 		a.Err = nil
 		opts := store.FetchOptions{HonorsBackoff: a.HonorsBackoff, Unwanted: a.Unwanted}
 		if a.wait != nil {
@@ -188,7 +188,6 @@ func (r *redisL2) parseReplies(f *Fetch, attempts []*Attempt) {
 		if a.op.Call == nil { // The key was left out of the fetch.
 			continue
 		}
-		a.op.Collect()
 		if a.op.Postponed() {
 			f.postponed = append(f.postponed, a)
 			continue
@@ -200,7 +199,7 @@ func (r *redisL2) parseReplies(f *Fetch, attempts []*Attempt) {
 		case store.Held:
 			a.observeHolder(f.sent)
 			r.noteWaitStart(f, a)
-		case store.Unanswered:
+		case store.OpFailed:
 			r.errors.Add(1)
 			a.SkipL2 = true
 			a.Err = a.reply.Err

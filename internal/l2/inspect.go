@@ -28,7 +28,7 @@ type Inspection struct {
 
 // An InspectedEntry is the entry that one version of the program has stored.
 type InspectedEntry struct {
-	store.Variant
+	store.StoredEntry
 	// Age is the time since the entry's load began, and TTL the time until it goes stale.
 	Age, TTL time.Duration
 	// Removed names a write that has invalidated the entry but left its bytes in Redis, if any.
@@ -61,7 +61,7 @@ func (r *redisL2) Inspect(key store.Key) (in Inspection, err error) {
 	if err := r.log.CatchUp(monotime.Now()); err != nil {
 		return in, err
 	}
-	variants, err := store.Variants(in.Stored, &key, r.Fingerprints)
+	variants, err := store.ParseEntries(in.Stored, &key, r.Fingerprints)
 	in.Unreadable = err
 	if len(in.Stored) == 0 {
 		in.Unreadable = store.ErrDamaged
@@ -78,7 +78,7 @@ func (r *redisL2) Inspect(key store.Key) (in Inspection, err error) {
 }
 
 // removedBy returns the write that has invalidated v, as an error, or nil if none has.
-func (r *redisL2) removedBy(key *store.Key, v *store.Variant) error {
+func (r *redisL2) removedBy(key *store.Key, v *store.StoredEntry) error {
 	tags := r.Implied(key.Text, v.Tags)
 	if !v.Own && len(v.Tags) == 0 {
 		// Another version's cache may imply no tags, so only tags with a tombstone of their own

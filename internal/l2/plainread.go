@@ -35,8 +35,8 @@ const (
 type hitPredictor struct {
 	score       atomic.Int32
 	missesInRow atomic.Int32
-	entrySize   atomic.Int32 // This estimates the size of the next entry.
-	largeAt     atomic.Int64 // At this monotime.Time, a reply was too large for a shared pipeline.
+	entrySize   atomic.Int32    // This estimates the size of the next entry.
+	largeAt     monotime.Atomic // At this time, a reply was too large for a shared pipeline.
 	clock       atomic.Pointer[clockSample]
 }
 
@@ -58,7 +58,7 @@ func (r *redisL2) ExpectsHits(keys int, now monotime.Time) bool {
 		return false
 	case keys > maxPlainKeys, keys*int(p.entrySize.Load()) > redisx.SmallBytes:
 		return false
-	case now.Sub(monotime.Time(p.largeAt.Load())) < redisx.ExpectLarge, !executor.SupportsPlainReads():
+	case now.Sub(p.largeAt.Load()) < redisx.LargeReplyWindow, !executor.SupportsPlainReads():
 		return false
 	}
 	clock := p.clock.Load()
@@ -71,7 +71,7 @@ func (p *hitPredictor) observe(f *Fetch) {
 	for _, a := range f.attempts {
 		missed = missed || a.reply.Status != store.Found
 		if a.op.Postponed() || errors.Is(a.op.Err, redisx.ErrReplyTooLarge) {
-			p.largeAt.Store(int64(f.sent))
+			p.largeAt.Store(f.sent)
 		}
 	}
 	if missed {

@@ -41,7 +41,7 @@ func (v *View) BeginLookup() (watermark, followerStaleAt monotime.Time) {
 // served while Redis is down, so the result is Forever. There are two exceptions: a Strict cache,
 // and one that has been idle and has not tried to poll since.
 func (v *View) WatermarkForStale() monotime.Time {
-	if v.log == nil || !v.Strict && !v.log.Unchecked() {
+	if v.log == nil || !v.Strict && !v.log.IdleSinceLastPoll() {
 		return monotime.Forever
 	}
 	return v.log.Watermark()

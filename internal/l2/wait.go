@@ -197,5 +197,5 @@ func (r *redisL2) noteWaitStart(f *Fetch, a *Attempt) {
 // valid when the wait began. If its load had ended by then, the waiter's first fetch would have
 // found it, so only a rollback of Redis can have brought it back.
 func (r *redisL2) validAtWaitStart(e *Entry, start *waitStart) bool {
-	return start.sent != 0 && r.log.Since(e.position, start.position) && e.loadEnded >= start.redisTime
+	return start.sent != 0 && r.log.IsAtOrAfter(e.position, start.position) && e.loadEnded >= start.redisTime
 }

@@ -3,6 +3,7 @@ package redisx
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"regexp"
@@ -79,4 +80,12 @@ func isFromReplica(err error) bool {
 
 func isTimeout(err error) bool {
 	return err != nil && (errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded))
+}
+
+// MarkTransient returns err, wrapped so that it also matches unavailable if it is transient.
+func MarkTransient(err, unavailable error) error {
+	if IsTransient(err) {
+		return fmt.Errorf("%w: %w", unavailable, err)
+	}
+	return err
 }

@@ -39,8 +39,8 @@ type Options struct {
 	OnPublishRefused func()
 	// PlainReads makes the topology probe also test whether plain reads reach the primary.
 	PlainReads bool
-	// Scratch is the prefix of the short-lived keys that the topology probe writes.
-	Scratch string
+	// ProbeKeyPrefix is the prefix of the short-lived keys that the topology probe writes.
+	ProbeKeyPrefix string
 }
 
 // An Executor runs ops on one Redis deployment. It is safe for concurrent use.

@@ -47,9 +47,9 @@ type Op struct {
 	Call *Call
 	Keys []string
 	Args []any
-	// Expect is the likely size in bytes of a plain read's value. A much larger value fails with
-	// ErrReplyTooLarge.
-	Expect int
+	// ExpectedBytes is the likely size in bytes of a plain read's value. A much larger value fails
+	// with ErrReplyTooLarge.
+	ExpectedBytes int
 
 	// These fields are the result. They belong to the Executor until the op has ended.
 	Reply        any    // Reply is nil, an int64, a string, or a []any of these.
@@ -62,9 +62,6 @@ type Op struct {
 	group          *waitGroup
 }
 
-// Collect does nothing.
-func (*Op) Collect() {}
-
 func (op *Op) routingKey() string {
 	if len(op.Keys) > 0 {
 		return op.Keys[0]
@@ -74,7 +71,7 @@ func (op *Op) routingKey() string {
 
 // valueBytes estimates the size of the values that op sends and receives.
 func (op *Op) valueBytes() int {
-	total := op.postponedBytes + max(op.Expect-budgetPerOp, 0)
+	total := op.postponedBytes + max(op.ExpectedBytes-budgetPerOp, 0)
 	for _, arg := range op.Args {
 		if value, ok := arg.([]byte); ok {
 			total += len(value)
@@ -97,8 +94,9 @@ const (
 	budgetPerOp     = 512 // Each op gets this many bytes, plus its share of SmallBytes.
 	unlimitedBudget = 1 << 30
 
-	// ExpectLarge is how long more large replies are expected after one has exceeded its budget.
-	ExpectLarge = time.Minute
+	// LargeReplyWindow is how long more large replies are expected after one has exceeded its
+	// budget.
+	LargeReplyWindow = time.Minute
 )
 
 // budgetShare returns the reply budget of some ops in a pipeline that has pipelineOps in all.
@@ -110,7 +108,7 @@ func (e *Executor) replyBudget(ops []*Op, pipelineOps int) any {
 	switch {
 	case ops[0].postponedBytes > 0:
 		return unlimitedBudget
-	case pipelineOps == 1 && monotime.Now().Sub(e.lastPostponedAt.Load()) > ExpectLarge:
+	case pipelineOps == 1 && monotime.Now().Sub(e.lastPostponedAt.Load()) > LargeReplyWindow:
 		return -SmallBytes
 	}
 	return budgetShare(len(ops), pipelineOps)

@@ -70,7 +70,7 @@ func (e *Executor) preparePlainRead(c *command, pipelineOps int) {
 			c.args = append(c.args, "mget")
 		}
 		c.args = append(c.args, op.Keys[0])
-		replies.expectedBytes += op.Expect + framingBytes
+		replies.expectedBytes += op.ExpectedBytes + framingBytes
 	}
 	replies.maxBytes = 2*replies.expectedBytes + budgetShare(len(c.ops), pipelineOps)
 

@@ -58,7 +58,7 @@ func TestOversizedPlainReadsFailNoScript(t *testing.T) {
 
 	ops = ops[:100]
 	for _, op := range ops {
-		op.Expect = 8 << 10
+		op.ExpectedBytes = 8 << 10
 	}
 	exec.Do(ops...)
 	Equal(t, "bytes, when they are expected", len(ops[99].Value), 8<<10)

@@ -134,7 +134,7 @@ func (e *Executor) findLayout() (layout, error) {
 	var reads, dels []*Op
 	for i := range keys {
 		// The random part is a hash tag, and is also between colons, where some proxies hash.
-		keys[i] = e.opts.Scratch + ":{" + rand.Text()[:10] + ":}"
+		keys[i] = e.opts.ProbeKeyPrefix + ":{" + rand.Text()[:10] + ":}"
 		dels = append(dels, &Op{Call: delCall, Keys: keys[i : i+1]})
 		if e.opts.PlainReads && i < probeReads {
 			reads = append(reads, &Op{Call: mgetCall, Keys: keys[i : i+1]})

@@ -254,7 +254,7 @@ func TestARefusedDeleteBacksOff(t *testing.T) {
 	Must(t, in.Delete(ctx, "k"))
 	in.awaitCurrent()
 	Must(t, admin.ACLSetUser(ctx, "app", "-del").Err())
-	tries := net.Count(faultnet.Script("erase"))
+	tries := net.Count(faultnet.Script("delete"))
 	began := time.Now()
 	Equal(t, "the write fails", in.Delete(ctx, "k") != nil, true)
 	Eventually(t, "four more tries", func() bool { return tries.Commands.Load() >= 5 })

@@ -86,7 +86,7 @@ func (w *world) log() history.Log {
 	for _, f := range w.faults {
 		log.Injections = append(log.Injections, f.Injection)
 		if f.kind == redisRestarted {
-			log.Upheavals = append(log.Upheavals, history.Upheaval{Span: f.Span, Loss: w.lossAt(f)})
+			log.PrimaryChanges = append(log.PrimaryChanges, history.PrimaryChange{Span: f.Span, Loss: w.lossAt(f)})
 		}
 	}
 	return log
@@ -97,7 +97,7 @@ func (w *world) log() history.Log {
 func (w *world) lossAt(restart *fault) history.Loss {
 	for _, f := range w.faults {
 		replaced := f.kind == instanceKilled || f.kind == instanceClosed
-		if replaced && f.Meets(restart.Widened(w.plan.MaxLag)) {
+		if replaced && f.Overlaps(restart.Widened(w.plan.MaxLag)) {
 			return history.LossOfAll
 		}
 	}

@@ -10,7 +10,7 @@ import (
 
 // lingers reports whether s meets f, or the time that promise 5 gives to recover from it.
 func (f *fault) lingers(s history.Span) bool {
-	return s.Meets(history.Span{Start: f.Start, End: f.End + recovery})
+	return s.Overlaps(history.Span{Start: f.Start, End: f.End + recovery})
 }
 
 // inOutage reports whether a process's own links were broken in s, or still recovering.
@@ -27,7 +27,7 @@ func (j *judge) disturbed(s history.Span) bool {
 // excuse that Redis was unreachable, which rests on these same reports.
 func (j *judge) checkRecovery() {
 	for i := range j.beats {
-		if beat := &j.beats[i]; beat.End != 0 && beat.Is(history.FlagTroubled) && !j.inOutage(beat.Process, beat.Span) {
+		if beat := &j.beats[i]; beat.End != 0 && beat.Is(history.FlagRedisErrors) && !j.inOutage(beat.Process, beat.Span) {
 			j.Note(slowRecovery, history.Unexcused, beat)
 		}
 	}

@@ -62,7 +62,7 @@ func (j *judge) crowded(read *call, t history.Instant) bool {
 	}
 	own, fleet := 0, 0
 	for _, load := range j.loads {
-		if load.span().Meets(around) {
+		if load.span().Overlaps(around) {
 			fleet++
 			if load.by == read.by {
 				own++
@@ -75,7 +75,7 @@ func (j *judge) crowded(read *call, t history.Instant) bool {
 
 func (j *judge) deadMayHoldPlaces(s history.Span) bool {
 	return slices.ContainsFunc(j.faults, func(f *fault) bool {
-		return f.kind == instanceKilled && s.Meets(history.Span{Start: f.Start, End: f.Start + j.plan.Lease})
+		return f.kind == instanceKilled && s.Overlaps(history.Span{Start: f.Start, End: f.Start + j.plan.Lease})
 	})
 }
 
@@ -119,7 +119,7 @@ func (j *judge) checkAdmission(load *call) {
 		return
 	}
 	for _, key := range load.keys {
-		wants := func(c *call) bool { return c.by == load.by && c.mayLoad() && c.has(key) && c.span().Meets(lately) }
+		wants := func(c *call) bool { return c.by == load.by && c.mayLoad() && c.has(key) && c.span().Overlaps(lately) }
 		if !slices.ContainsFunc(j.calls, wants) {
 			j.fail(desertedLoad, load, key)
 		}
@@ -129,7 +129,7 @@ func (j *judge) checkAdmission(load *call) {
 // checkFloods finds an overload whose loads mostly ended after their callers had left.
 func (j *judge) checkFloods() {
 	for _, f := range j.faults {
-		troubled := func(other *fault) bool { return other.breaksLoader() && other.Widened(loadTimeout).Meets(f.Span) }
+		troubled := func(other *fault) bool { return other.breaksLoader() && other.Widened(loadTimeout).Overlaps(f.Span) }
 		if f.kind != overload || j.disturbed(f.Span) || slices.ContainsFunc(j.faults, troubled) {
 			continue
 		}

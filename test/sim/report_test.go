@@ -40,7 +40,7 @@ func (w *world) report(v *history.Verdict) string {
 			line(f.Span, fmt.Sprintf("process %d: %s", f.Process, f.Name))
 		}
 	}
-	if first.Events[0].Kind == history.KindBeat {
+	if first.Events[0].Kind == history.KindHeartbeat {
 		return text.String()
 	}
 	key, subject := int(first.Events[0].Key), first.Events[0]
@@ -51,7 +51,7 @@ func (w *world) report(v *history.Verdict) string {
 		if c.kind == history.KindRead { // there are many more of these
 			near = subject.Span
 		}
-		if c.has(key) && c.span().Meets(near) {
+		if c.has(key) && c.span().Overlaps(near) {
 			line(c.span(), c.describe(key))
 		}
 	}

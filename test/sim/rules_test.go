@@ -69,7 +69,7 @@ func (j *judge) checkRetries(load *call) {
 		}
 	}
 	// The count of failures lives in the lock, and goes with it.
-	revoked := slices.ContainsFunc(j.writes, func(w *call) bool { return w.has(key) && w.span().Meets(whole) })
+	revoked := slices.ContainsFunc(j.writes, func(w *call) bool { return w.has(key) && w.span().Overlaps(whole) })
 	abandoned := slices.ContainsFunc(j.faults, func(f *fault) bool { return !f.breaksLoader() && f.lingers(whole) })
 	if failures >= 2 && !revoked && !abandoned {
 		j.fail(thirdTry, load, key)

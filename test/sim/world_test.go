@@ -199,13 +199,13 @@ func (in *instance) whileAlive(record func()) bool {
 func (in *instance) beat(failed *atomic.Bool) {
 	for start, alive := in.now(), true; alive; {
 		time.Sleep(beatInterval)
-		e := history.Event{Kind: history.KindBeat, Process: in.process, Span: history.Span{Start: start, End: in.now()}}
+		e := history.Event{Kind: history.KindHeartbeat, Process: in.process, Span: history.Span{Start: start, End: in.now()}}
 		status := in.client.Status()
 		if failed.Swap(false) || !status.Reachable || status.Lag >= in.plan.MaxLag {
-			e.Flags |= history.FlagTroubled
+			e.Flags |= history.FlagRedisErrors
 		}
 		if status.Pending > 0 {
-			e.Flags |= history.FlagTroubled | history.FlagPending
+			e.Flags |= history.FlagRedisErrors | history.FlagPending
 		}
 		if alive = in.whileAlive(func() { in.beats = append(in.beats, e) }); !alive {
 			in.mu.Lock()

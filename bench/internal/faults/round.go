@@ -189,7 +189,7 @@ func (r *round) settle(ctx context.Context, kind history.Loss) error {
 		return len(lineage) > 0 && !slices.Contains(lineage, "")
 	})
 	if r.lineage != nil && !slices.Equal(lineage, r.lineage) {
-		r.log.Upheavals = append(r.log.Upheavals, history.Upheaval{Span: history.Span{Start: r.settled, End: now()}, Loss: kind})
+		r.log.PrimaryChanges = append(r.log.PrimaryChanges, history.PrimaryChange{Span: history.Span{Start: r.settled, End: now()}, Loss: kind})
 	}
 	r.lineage = lineage
 	r.settled = healthy

@@ -148,10 +148,10 @@ func watchHealth(client *cache.Client) func() history.Flags {
 	return func() (f history.Flags) {
 		status := client.Status()
 		if failed.Swap(false) || !status.Reachable {
-			f |= history.FlagTroubled
+			f |= history.FlagRedisErrors
 		}
 		if status.Pending > 0 {
-			f |= history.FlagTroubled | history.FlagPending
+			f |= history.FlagRedisErrors | history.FlagPending
 		}
 		return f
 	}

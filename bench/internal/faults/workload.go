@@ -36,7 +36,7 @@ type workload struct {
 
 // start works until ctx ends. wait returns when every call has.
 func (w *workload) start(ctx context.Context, seeds *rand.Rand) (wait func()) {
-	go w.beat(w.begin(history.KindBeat, 0, 0))
+	go w.beat(w.begin(history.KindHeartbeat, 0, 0))
 	var workers sync.WaitGroup
 	repeat := func(goroutines int, pause time.Duration, step func(*rand.Rand)) {
 		for range goroutines {
@@ -110,7 +110,7 @@ func (w *workload) beat(e *history.Event) {
 	for {
 		time.Sleep(beatInterval)
 		e.Flags = w.health()
-		next := w.begin(history.KindBeat, 0, 0)
+		next := w.begin(history.KindHeartbeat, 0, 0)
 		e.End = next.Start
 		e = next
 	}

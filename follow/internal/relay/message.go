@@ -94,7 +94,7 @@ func (r *row) unpack() *source.Row {
 	if r == nil {
 		return nil
 	}
-	unpacked := &source.Row{Lacks: notRelayed}
+	unpacked := &source.Row{MissingColumnError: notRelayed}
 	for _, c := range r.Columns {
 		unpacked.Columns = append(unpacked.Columns, c.Name)
 		unpacked.Values = append(unpacked.Values, source.Value{Text: string(c.Text), Known: true, Null: c.Null})

@@ -64,7 +64,7 @@ func (fx *fixture) poll() []*Subscription { return fx.sender.Poll(fx.t.Context()
 
 func (fx *fixture) sendMarkers(subscriptions []*Subscription) {
 	for _, s := range subscriptions {
-		Must(fx.t, s.SendMarker(fx.t.Context(), fx, source.Snapshot{Tables: []source.TableState{{}, fx.state}}, 0))
+		Must(fx.t, s.SendMarker(fx.t.Context(), fx, source.BarrierResult{Tables: []source.TableState{{}, fx.state}}, 0))
 	}
 }
 
@@ -142,15 +142,15 @@ func (r *reader) takeRows() string {
 	return seen
 }
 
-func (r *reader) startBarrier() <-chan source.Snapshot {
-	return Go(func() source.Snapshot {
+func (r *reader) startBarrier() <-chan source.BarrierResult {
+	return Go(func() source.BarrierResult {
 		result, _ := r.Barrier(r.t.Context())
 		return result
 	})
 }
 
 // barrier has the leader send markers until the reader has reached a barrier.
-func (r *reader) barrier() (result source.Snapshot) {
+func (r *reader) barrier() (result source.BarrierResult) {
 	r.t.Helper()
 	reached := r.startBarrier()
 	Eventually(r.t, "the barrier is reached", func() bool {

@@ -182,7 +182,7 @@ func (t *term) deliver(text string) error {
 	return nil
 }
 
-func (t *term) Barrier(ctx context.Context) (source.Snapshot, error) {
+func (t *term) Barrier(ctx context.Context) (source.BarrierResult, error) {
 	reached := make(chan receivedMarker, 1)
 	t.mu.Lock()
 	t.token = rand.Text()[:16]
@@ -195,18 +195,18 @@ func (t *term) Barrier(ctx context.Context) (source.Snapshot, error) {
 		t.tables = m.tables
 		return t.barrierResult(m)
 	case <-ctx.Done():
-		return source.Snapshot{}, context.Cause(ctx)
+		return source.BarrierResult{}, context.Cause(ctx)
 	}
 }
 
-func (t *term) barrierResult(m receivedMarker) (source.Snapshot, error) {
+func (t *term) barrierResult(m receivedMarker) (source.BarrierResult, error) {
 	if len(m.tables) != len(t.plan.Tables) {
-		return source.Snapshot{}, errUnreadable
+		return source.BarrierResult{}, errUnreadable
 	}
-	result := source.Snapshot{Position: fmt.Sprintf("%s%s.%d", positionPrefix, m.id.Stream, m.id.Number)}
+	result := source.BarrierResult{Position: fmt.Sprintf("%s%s.%d", positionPrefix, m.id.Stream, m.id.Number)}
 	for i, table := range m.tables {
 		if table.Problem == nil && len(table.Keys) != len(t.plan.Tables[i].Keys) {
-			return source.Snapshot{}, errUnreadable
+			return source.BarrierResult{}, errUnreadable
 		}
 		// The signature includes the stream, since changes may be lost between two streams.
 		state := source.TableState{

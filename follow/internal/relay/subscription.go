@@ -71,7 +71,7 @@ func (s *Subscription) poll() bool {
 // SendMarker queues a marker for a barrier of term that began after the last Poll. It waits up to
 // writersTimeout for the writers of each new or altered table, and fails only if the database does.
 func (s *Subscription) SendMarker(
-	ctx context.Context, term source.Term, barrier source.Snapshot, writersTimeout time.Duration,
+	ctx context.Context, term source.Term, barrier source.BarrierResult, writersTimeout time.Duration,
 ) error {
 	tables := make([]tableState, len(s.wanted))
 	for i, leaderIndex := range s.leaderIndexes {

@@ -43,7 +43,7 @@ type Term interface {
 	Stream(context.Context) error
 
 	// Barrier returns once everything that was committed before the call has been delivered.
-	Barrier(context.Context) (Snapshot, error)
+	Barrier(context.Context) (BarrierResult, error)
 	// Continues reports whether this Term delivers every change after an earlier Term's position.
 	Continues(position string) bool
 	// Writers names the open transactions that may have made changes to a table which Stream will
@@ -59,8 +59,8 @@ type Term interface {
 	Close(context.Context)
 }
 
-// A Snapshot is the result of a barrier.
-type Snapshot struct {
+// A BarrierResult is the result of a barrier.
+type BarrierResult struct {
 	Position string       // Position is the barrier's position in the stream. It has no spaces.
 	Tables   []TableState // Tables is in the Plan's order, and was read during the barrier.
 }
@@ -100,8 +100,8 @@ type Changes interface {
 type Row struct {
 	Columns []string
 	Values  []Value
-	// Lacks returns the error for reading a column that is absent or not Known.
-	Lacks func(column string) error
+	// MissingColumnError returns the error for reading a column that is absent or not Known.
+	MissingColumnError func(column string) error
 	// Inexact lists the columns whose values have variants that a query treats as equal, such as
 	// columns that ignore case. It has every column that is not text, as "007" finds the number 7.
 	Inexact []string

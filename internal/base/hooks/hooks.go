@@ -6,14 +6,11 @@ package hooks
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/corral/corral/internal/base/safecall"
-	"github.com/corral/corral/internal/redisx"
 )
 
 // A Runner holds a client's sets of hooks, each a struct of type H. It is safe for concurrent use.
@@ -120,19 +117,3 @@ func begin[H, I any](ctx context.Context, s *Set[H], name string, info I, span S
 }
 
 func nothing(error) {}
-
-// OnRedis reports a round trip to the hook that pick finds in each set. If err is transient, the
-// hooks get an error that also matches unavailable.
-func OnRedis[H any](r *Runner[H], elapsed time.Duration, err, unavailable error, pick func(*H) func(time.Duration, error)) {
-	r.Each(func(s *Set[H]) {
-		hook := pick(&s.Hooks)
-		if hook == nil {
-			return
-		}
-		reported := err
-		if redisx.IsTransient(err) {
-			reported = fmt.Errorf("%w: %w", unavailable, err)
-		}
-		s.Run("OnRedis", func() { hook(elapsed, reported) })
-	})
-}

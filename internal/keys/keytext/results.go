@@ -54,15 +54,15 @@ type LoadingKey struct{}
 
 // A Loading tells a loader, through its context, which key is being loaded and under which KeyFunc.
 type Loading[K comparable] struct {
-	Key  K
-	Text *Func[K]
+	Key     K
+	KeyFunc *Func[K]
 }
 
 // FuncFor returns the KeyFunc of the cache that is loading key under ctx, or nil. The KeyFunc does
 // not apply to any other key that the loader looks up, which may belong to something else.
 func FuncFor[K comparable](ctx context.Context, key K) *Func[K] {
 	if loading, ok := ctx.Value(LoadingKey{}).(Loading[K]); ok && loading.Key == key {
-		return loading.Text
+		return loading.KeyFunc
 	}
 	return nil
 }

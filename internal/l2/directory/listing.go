@@ -53,8 +53,8 @@ func (d *Directory) Opened(c Cache) (ensureListed func() error) {
 	}
 }
 
-// KeepOut keeps the Client from listing the caches that it opens from now on.
-func (d *Directory) KeepOut() { d.checker.disabled.Store(true) }
+// DisableListing keeps the Client from listing the caches that it opens from now on.
+func (d *Directory) DisableListing() { d.checker.disabled.Store(true) }
 
 // Close stops the background check.
 func (d *Directory) Close() {

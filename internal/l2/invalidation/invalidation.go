@@ -266,8 +266,9 @@ func (l *Log) Behind(p Position) bool {
 	return p.Epoch != l.epoch || (l.Tombstones != nil && p.Seq > l.offset.seq)
 }
 
-// Since reports whether p is at or after from, and in an epoch that this instance has reached.
-func (l *Log) Since(p, from Position) bool {
+// IsAtOrAfter reports whether p is at or after from, and in an epoch that this instance has
+// reached.
+func (l *Log) IsAtOrAfter(p, from Position) bool {
 	return !p.before(from) && p.Epoch <= l.Position().Epoch
 }
 

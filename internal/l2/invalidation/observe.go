@@ -69,14 +69,14 @@ type Event struct {
 	Missed int64 // Missed is the number of records in an Overrun.
 }
 
-// A Cursor is how far an observer has read a log. The zero value is before the first record.
-type Cursor struct{ recordRef }
+// A Offset is how far an observer has read a log. The zero value is before the first record.
+type Offset struct{ recordRef }
 
 // End returns the offset of an observer that has read all of s.
-func (s State) End() Cursor { return Cursor{recordRef{s.Seq, s.headID}} }
+func (s State) End() Offset { return Offset{recordRef{s.Seq, s.headID}} }
 
 // Advance moves c towards the end of s by at most one page, and returns the events that it passed.
-func (c *Cursor) Advance(ctx context.Context, rdb redis.UniversalClient, prefix string, s State) (events []Event, err error) {
+func (c *Offset) Advance(ctx context.Context, rdb redis.UniversalClient, prefix string, s State) (events []Event, err error) {
 	if *c == s.End() {
 		return nil, nil
 	}

@@ -57,9 +57,9 @@ func (l *Log) isActive() bool {
 	return l.wasRead.Load() || monotime.Now().Sub(l.lastReadAt.Load()) < idleAfter
 }
 
-// Unchecked reports whether the Log has been idle since its last poll. An old watermark is then no
-// sign that Redis is failing.
-func (l *Log) Unchecked() bool { return l.idleSincePoll.Load() }
+// IdleSinceLastPoll reports whether the Log has been idle since its last poll. An old watermark is
+// then no sign that Redis is failing.
+func (l *Log) IdleSinceLastPoll() bool { return l.idleSincePoll.Load() }
 
 // NoteFailure tells the Log that another call to Redis has failed. That counts as a failed poll.
 func (l *Log) NoteFailure() {

@@ -38,11 +38,11 @@ func TestReadRestartsAnIdlePoller(t *testing.T) {
 	f := newFleet(t)
 	writer, reader := f.join(Config{}), f.joinPolling(Config{})
 	reader.makeIdle()
-	Equal(t, "unchecked", reader.Unchecked(), true)
+	Equal(t, "unchecked", reader.IdleSinceLastPoll(), true)
 	writer.write(Keys, 1)
 	written := monotime.Now()
 	reader.MarkActive()
-	Eventually(t, "the reader is current", func() bool { return reader.Watermark() > written && !reader.Unchecked() })
+	Eventually(t, "the reader is current", func() bool { return reader.Watermark() > written && !reader.IdleSinceLastPoll() })
 	reader.wantDrops("all 1")
 }
 
@@ -54,7 +54,7 @@ func TestIdleTimeIsNotLagButAnOutageIs(t *testing.T) {
 	Equal(t, "lag", in.Lag(), 0)
 	in.net.Reset(faultnet.All)
 	in.IdlePoller.round()
-	Eventually(t, "it lags", func() bool { return in.Lag() > maxLag && !in.Unchecked() })
+	Eventually(t, "it lags", func() bool { return in.Lag() > maxLag && !in.IdleSinceLastPoll() })
 	in.net.Heal()
 	Eventually(t, "it is idle again", in.isIdle)
 }

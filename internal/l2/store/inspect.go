@@ -54,17 +54,17 @@ func ParseSnapshot(op *redisx.Op) (Snapshot, error) {
 	}, nil
 }
 
-// A Variant is one of the entries in a key's string. Each version of the program has its own.
-type Variant struct {
+// A StoredEntry is one of the entries in a key's string. Each version of the program has its own.
+type StoredEntry struct {
 	Header
 	Format, Size int
 	Own          bool   // Own means that the entry has this cache's fingerprint.
 	Value        []byte // Value is the codec's bytes.
 }
 
-// Variants returns the entries in key's string. With an error, it returns those before the first
-// that it cannot read.
-func Variants(stored []byte, key *Key, own Fingerprints) (all []Variant, _ error) {
+// ParseEntries returns the entries in key's string. With an error, it returns those before the
+// first that it cannot read.
+func ParseEntries(stored []byte, key *Key, own Fingerprints) (all []StoredEntry, _ error) {
 	for len(stored) > 0 {
 		entry, atTags, err := firstEntry(stored, key.ID)
 		if err != nil {
@@ -77,7 +77,7 @@ func Variants(stored []byte, key *Key, own Fingerprints) (all []Variant, _ error
 		if err != nil {
 			return all, err
 		}
-		all = append(all, Variant{header, int(entry[atFormat]), len(entry), own.match(entry), value})
+		all = append(all, StoredEntry{header, int(entry[atFormat]), len(entry), own.match(entry), value})
 		stored = stored[len(entry):]
 	}
 	return all, nil

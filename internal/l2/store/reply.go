@@ -21,8 +21,8 @@ const (
 	FailingLoads               // FetchOptions.FailureLimit is reached.
 	BackingOff                 // A load has failed, and the backoff lasts for Left.
 	Found                      // Entry is set.
-	Unread                     // A PlainRead could not read the entry, so a Fetch must follow.
-	Unanswered                 // The op failed with Err.
+	NeedsFetch                 // A PlainRead could not read the entry, so a Fetch must follow.
+	OpFailed                   // The op failed with Err.
 )
 
 var errBadReply = errors.New("a script gave a reply that cannot be read")
@@ -60,7 +60,7 @@ func ParseReply(op *redisx.Op) (r Reply) {
 		r.Left = time.Duration(item[int64](reply, 2)) * time.Millisecond
 		r.Failures = item[int64](reply, 3)
 	default:
-		r.Status = Unanswered
+		r.Status = OpFailed
 		r.Err = cmp.Or(op.Err, errBadReply)
 	}
 	return r
@@ -87,9 +87,9 @@ func (r *Reply) parseShared(shared any) {
 func parsePlainRead(op *redisx.Op) (r Reply) {
 	if op.Err != nil {
 		if errors.Is(op.Err, redisx.ErrDeclined) || errors.Is(op.Err, redisx.ErrReplyTooLarge) {
-			return Reply{Status: Unread}
+			return Reply{Status: NeedsFetch}
 		}
-		return Reply{Status: Unanswered, Err: op.Err}
+		return Reply{Status: OpFailed, Err: op.Err}
 	}
 
 	r.Entry = op.Value

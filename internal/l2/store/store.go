@@ -186,7 +186,7 @@ func (s *Store) PlainRead(key *Key, size int) redisx.Op {
 	} else if s.watchesTags != nil && s.watchesTags() {
 		calls = &s.withEpochAndTags
 	}
-	return redisx.Op{Call: &calls.plainRead, Keys: key.redis[:], Expect: size}
+	return redisx.Op{Call: &calls.plainRead, Keys: key.redis[:], ExpectedBytes: size}
 }
 
 // Renew returns an op that extends a lease.

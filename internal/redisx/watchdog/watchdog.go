@@ -69,20 +69,7 @@ func (w *Watchdog) Watch(ttl time.Duration, sent monotime.Time, renew redisx.Op,
 func (w *Watchdog) WatchEvery(ttl, interval time.Duration, sent monotime.Time, renew redisx.Op, onLost func()) *Lease {
 	l := &Lease{watchdog: w, ttl: ttl, interval: interval, renew: renew, onLost: onLost, index: unwatched}
 	l.confirm(sent)
-	return w.add(l)
-}
 
-// WatchBrief is Watch for a lease that lasts only firstTTL until its first renewal, which is sent
-// almost at once.
-func (w *Watchdog) WatchBrief(ttl, firstTTL time.Duration, sent monotime.Time, renew redisx.Op, onLost func()) *Lease {
-	const firstRenewal = 50 * time.Millisecond // A short hold has ended by then.
-	return w.add(&Lease{
-		watchdog: w, ttl: ttl, interval: ttl / 3, renew: renew, onLost: onLost, index: unwatched,
-		renewAt: monotime.Now().Add(firstRenewal), lostAt: sent.Add(Usable(firstTTL)),
-	})
-}
-
-func (w *Watchdog) add(l *Lease) *Lease {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if !w.closed {

@@ -2,7 +2,7 @@
 // the order of a race, and the fault run in bench uses it to break connections at random.
 //
 // Start with Net, in net.go, which carries the connections of one go-redis client. A Rule holds,
-// loses or captures one command, and a Line adds latency and limits bandwidth. A Front rewrites
+// loses or captures one command, and a Line adds latency and limits bandwidth. A Proxy rewrites
 // Redis commands, and a Relay is a proxy for any protocol.
 package faultnet
 

@@ -82,9 +82,9 @@ func (c *checker) index(history []Event) {
 			c.loads[e.Key] = append(c.loads[e.Key], e)
 		case e.Kind == KindHold:
 			c.holds[e.Key] = append(c.holds[e.Key], e)
-		case e.Kind == KindBeat && returned:
+		case e.Kind == KindHeartbeat && returned:
 			c.beats[e.Process] = append(c.beats[e.Process], e)
-		case e.Kind == KindBeat:
+		case e.Kind == KindHeartbeat:
 			// The process died before it could report, so writes may have been pending.
 			e.Flags = FlagPending
 			c.beats[e.Process] = append(c.beats[e.Process], e)
@@ -128,12 +128,12 @@ func (c *checker) paused(process uint16, s Span) bool {
 
 // cutOff reports whether a process's cache had trouble reaching Redis during s.
 func (c *checker) cutOff(process uint16, s Span) bool {
-	return c.anyBeat(process, s.Widened(c.Timeout), func(beat *Event) bool { return beat.Is(FlagTroubled) })
+	return c.anyBeat(process, s.Widened(c.Timeout), func(beat *Event) bool { return beat.Is(FlagRedisErrors) })
 }
 
 // primaryChanged reports whether a primary restarted or was replaced during s, with one of losses.
 func (c *checker) primaryChanged(s Span, losses ...Loss) bool {
-	return slices.ContainsFunc(c.Upheavals, func(u Upheaval) bool { return u.Meets(s) && slices.Contains(losses, u.Loss) })
+	return slices.ContainsFunc(c.PrimaryChanges, func(u PrimaryChange) bool { return u.Overlaps(s) && slices.Contains(losses, u.Loss) })
 }
 
 // lostData reports whether Redis may have lost data during s, or in the MaxLag before s, which is

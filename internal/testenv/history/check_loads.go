@@ -23,7 +23,7 @@ func (c *checker) checkLoads(key int) {
 // written reports whether a write of key, with all of the flags in with, was under way during s.
 func (c *checker) written(key int, s Span, with Flags) bool {
 	for i := range c.writes[key] {
-		if w := &c.writes[key][i]; w.Flags&with == with && s.Meets(Span{w.Start, w.delivered}) {
+		if w := &c.writes[key][i]; w.Flags&with == with && s.Overlaps(Span{w.Start, w.delivered}) {
 			return true
 		}
 	}
@@ -67,11 +67,11 @@ func (c *checker) excuseLoad(first, second *Event, between Span) Excuse {
 // writtenLate reports whether a fault may have made a write of key run again during s.
 func (c *checker) writtenLate(key int, s Span) bool {
 	for _, in := range c.Injections {
-		if !in.Late || !s.Meets(Span{in.Start, in.End + c.Timeout}) {
+		if !in.Late || !s.Overlaps(Span{in.Start, in.End + c.Timeout}) {
 			continue
 		}
 		for _, w := range c.writes[key] {
-			if (in.Process == w.Process || in.Process == EveryProcess) && in.Meets(Span{w.Start, w.delivered}) {
+			if (in.Process == w.Process || in.Process == EveryProcess) && in.Overlaps(Span{w.Start, w.delivered}) {
 				return true
 			}
 		}

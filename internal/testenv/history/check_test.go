@@ -23,18 +23,18 @@ func TestChecker(t *testing.T) {
 		deleted  = at(KindWrite, 1, 100, 110, 1, 0)
 		cleared  = at(KindWrite, 1, 100, 110, 1, FlagWide)
 		failed   = at(KindWrite, 1, 100, 110, 1, FlagNoAnswer)
-		drained  = at(KindBeat, 1, 3000, 3010, 0, 0)
+		drained  = at(KindHeartbeat, 1, 3000, 3010, 0, 0)
 		set      = at(KindWrite, 2, 50, 60, 1, FlagSet)
 		slowSet  = at(KindWrite, 2, 50, 120, 1, FlagSet)
 		second   = at(KindWrite, 1, 100, 110, 2, 0)
 		lateRead = at(KindRead, 2, 1200, 1201, 0, 0)
 		fallback = at(KindRead, 2, 1200, 1201, 0, FlagFallback)
-		troubled = at(KindBeat, 2, 1190, 1200, 0, FlagTroubled)
+		troubled = at(KindHeartbeat, 2, 1190, 1200, 0, FlagRedisErrors)
 		failing  = at(KindLoad, 1, 50, 500, int64(49*ms), FlagNoAnswer)
 		held     = at(KindHold, 1, 100, 2000, 7, 0)
-		failover = []Upheaval{{Span{90 * ms, 500 * ms}, LossOfRecent}}
-		crash    = []Upheaval{{Span{90 * ms, 500 * ms}, LossOfUnreplicated}}
-		restart  = []Upheaval{{Span{90 * ms, 500 * ms}, LossOfAll}}
+		failover = []PrimaryChange{{Span{90 * ms, 500 * ms}, LossOfRecent}}
+		crash    = []PrimaryChange{{Span{90 * ms, 500 * ms}, LossOfUnreplicated}}
+		restart  = []PrimaryChange{{Span{90 * ms, 500 * ms}, LossOfAll}}
 		repeats  = []Injection{{Span{90 * ms, 2500 * ms}, "commands repeated", 1, true}}
 	)
 	for name, test := range map[string]struct {
@@ -52,17 +52,17 @@ func TestChecker(t *testing.T) {
 		},
 		"Strict overlaps the write": {history: []Event{deleted, at(KindRead, 2, 109, 200, 0, FlagStrict)}},
 		"Strict lags at a restart": {
-			[]Event{deleted, at(KindRead, 2, 111, 112, 0, FlagStrict)}, Log{Upheavals: restart}, Finding{StaleRead, strictAfterLoss},
+			[]Event{deleted, at(KindRead, 2, 111, 112, 0, FlagStrict)}, Log{PrimaryChanges: restart}, Finding{StaleRead, strictAfterLoss},
 		},
 		"a restart does not lift MaxLag": {
-			[]Event{deleted, lateRead}, Log{Upheavals: restart}, Finding{StaleRead, Unexcused},
+			[]Event{deleted, lateRead}, Log{PrimaryChanges: restart}, Finding{StaleRead, Unexcused},
 		},
 		"a failover loses a write": {
-			[]Event{deleted, lateRead}, Log{Upheavals: failover}, Finding{StaleRead, writeLost},
+			[]Event{deleted, lateRead}, Log{PrimaryChanges: failover}, Finding{StaleRead, writeLost},
 		},
 		"a later write is not excused too": {
 			[]Event{deleted, at(KindWrite, 1, 3000, 3010, 2, 0), at(KindRead, 2, 5000, 5001, 0, 0)},
-			Log{Upheavals: failover}, Finding{StaleRead, Unexcused},
+			Log{PrimaryChanges: failover}, Finding{StaleRead, Unexcused},
 		},
 		"a failed write is pending": {history: []Event{failed, drained, lateRead}},
 		"a failed write is forgotten": {
@@ -87,7 +87,7 @@ func TestChecker(t *testing.T) {
 			[]Event{deleted, lateRead}, Log{}, Finding{StaleRead, Unexcused},
 		},
 		"followed: just after a rollback": {
-			[]Event{deleted, lateRead}, Log{Upheavals: failover}, Finding{StaleRead, Unexcused},
+			[]Event{deleted, lateRead}, Log{PrimaryChanges: failover}, Finding{StaleRead, Unexcused},
 		},
 		"followed: an answer marked stale": {
 			[]Event{deleted, at(KindRead, 2, 1200, 1201, 0, FlagStale)}, Log{}, Finding{StaleRead, markedStale},
@@ -114,21 +114,21 @@ func TestChecker(t *testing.T) {
 			[]Event{deleted, loadAt(1, 200), loadAt(2, 2000)}, Log{}, Finding{ExtraLoad, Unexcused},
 		},
 		"a load in an outage": {
-			[]Event{loadAt(1, 200), at(KindBeat, 2, 1990, 2000, 0, FlagTroubled), loadAt(2, 2000)},
+			[]Event{loadAt(1, 200), at(KindHeartbeat, 2, 1990, 2000, 0, FlagRedisErrors), loadAt(2, 2000)},
 			Log{}, Finding{ExtraLoad, redisUnreachable},
 		},
 		"somebody else's outage": {
-			[]Event{loadAt(1, 200), at(KindBeat, 3, 1990, 2000, 0, FlagTroubled), loadAt(2, 2000)}, Log{}, Finding{ExtraLoad, Unexcused},
+			[]Event{loadAt(1, 200), at(KindHeartbeat, 3, 1990, 2000, 0, FlagRedisErrors), loadAt(2, 2000)}, Log{}, Finding{ExtraLoad, Unexcused},
 		},
 		"holds in turn": {history: []Event{held, at(KindHold, 2, 2001, 2005, 8, 0)}},
 		"two holders": {
 			[]Event{held, at(KindHold, 2, 1500, 1505, 8, 0)}, Log{}, Finding{TwoHolders, Unexcused},
 		},
 		"two holders after a crash": {
-			[]Event{held, at(KindHold, 2, 1500, 1505, 8, 0)}, Log{Upheavals: crash}, Finding{TwoHolders, Unexcused},
+			[]Event{held, at(KindHold, 2, 1500, 1505, 8, 0)}, Log{PrimaryChanges: crash}, Finding{TwoHolders, Unexcused},
 		},
 		"a paused holder": {
-			[]Event{held, at(KindBeat, 1, 200, 1999, 0, 0), at(KindHold, 2, 1500, 1505, 8, 0)}, Log{}, Finding{TwoHolders, processPaused},
+			[]Event{held, at(KindHeartbeat, 1, 200, 1999, 0, 0), at(KindHold, 2, 1500, 1505, 8, 0)}, Log{}, Finding{TwoHolders, processPaused},
 		},
 		"two readers": {history: []Event{at(KindHold, 1, 1, 9, 0, FlagShared), at(KindHold, 2, 2, 8, 0, FlagShared)}},
 		"a reader and a writer": {

@@ -11,8 +11,8 @@ type Instant = time.Duration
 // A Span is the time from one instant to another.
 type Span struct{ Start, End Instant }
 
-// Meets reports whether s and t overlap, even in a single instant.
-func (s Span) Meets(t Span) bool { return s.Start <= t.End && t.Start <= s.End }
+// Overlaps reports whether s and t overlap, even in a single instant.
+func (s Span) Overlaps(t Span) bool { return s.Start <= t.End && t.Start <= s.End }
 
 // Widened returns s with d added at both ends.
 func (s Span) Widened(d time.Duration) Span { return Span{s.Start - d, s.End + d} }
@@ -34,8 +34,8 @@ const (
 	// KindHold runs from acquiring a lock until the holder last saw its lease alive. Its value is
 	// the fencing token, if any.
 	KindHold
-	// KindBeat is a heartbeat, which covers a short stretch of a process's life.
-	KindBeat
+	// KindHeartbeat is a heartbeat, which covers a short stretch of a process's life.
+	KindHeartbeat
 )
 
 func (k Kind) String() string {
@@ -47,17 +47,17 @@ type Flags uint16
 
 // The flags of an event.
 const (
-	FlagStrict   Flags = 1 << iota // A Strict instance made the read.
-	FlagSet                        // The write was a Set, or the read got a Set's value.
-	FlagWide                       // The write was a DeleteTags or a Clear.
-	FlagNoAnswer                   // The read or load gave no value, or the write or lock found Redis down.
-	FlagWrong                      // The call had an outcome that is never allowed.
-	FlagShared                     // The hold was of a read lock.
-	FlagLost                       // The hold ended with the loss of its lease.
-	FlagTroubled                   // The heartbeat saw Redis errors or a pending write.
-	FlagPending                    // Failed writes were pending at the end of the heartbeat.
-	FlagFallback                   // The read was under StaleIfError, near a failed load.
-	FlagStale                      // TrackStale reported the read.
+	FlagStrict      Flags = 1 << iota // A Strict instance made the read.
+	FlagSet                           // The write was a Set, or the read got a Set's value.
+	FlagWide                          // The write was a DeleteTags or a Clear.
+	FlagNoAnswer                      // The read or load gave no value, or the write or lock found Redis down.
+	FlagWrong                         // The call had an outcome that is never allowed.
+	FlagShared                        // The hold was of a read lock.
+	FlagLost                          // The hold ended with the loss of its lease.
+	FlagRedisErrors                   // The heartbeat saw Redis errors or a pending write.
+	FlagPending                       // Failed writes were pending at the end of the heartbeat.
+	FlagFallback                      // The read was under StaleIfError, near a failed load.
+	FlagStale                         // TrackStale reported the read.
 )
 
 var flagNames = []string{

@@ -7,9 +7,9 @@ const EveryProcess = 0
 
 // A Log is what was done to the fleet while it made a history.
 type Log struct {
-	Injections []Injection // Injections are sorted by start.
-	Upheavals  []Upheaval
-	Deaths     map[uint16]Instant // Deaths has the time at which each process ended.
+	Injections     []Injection // Injections are sorted by start.
+	PrimaryChanges []PrimaryChange
+	Deaths         map[uint16]Instant // Deaths has the time at which each process ended.
 }
 
 // An Injection is one fault, from its start until it was undone.
@@ -20,8 +20,8 @@ type Injection struct {
 	Late    bool   // The fault can make a command run after its sender has moved on.
 }
 
-// An Upheaval is a time in which a primary restarted or was replaced.
-type Upheaval struct {
+// An PrimaryChange is a time in which a primary restarted or was replaced.
+type PrimaryChange struct {
 	Span
 	Loss Loss
 }

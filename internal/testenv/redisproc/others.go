@@ -80,7 +80,7 @@ func OneAddressCluster(config ...string) (*Deployment, error) {
 }
 
 // Twemproxy starts nutcracker over three Redis servers. The proxy is the first of the Servers. It
-// hangs up on HELLO, so go-redis needs a faultnet.Front before it.
+// hangs up on HELLO, so go-redis needs a faultnet.Proxy before it.
 func Twemproxy(hashTag string) (*Deployment, error) {
 	binary, d := onPath("nutcracker"), new(Deployment)
 	if _, err := binary(); err != nil {

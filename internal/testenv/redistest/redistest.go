@@ -138,11 +138,11 @@ func (r *Redis) With(change func(*redis.UniversalOptions)) *Redis {
 	}}
 }
 
-// Behind returns a copy of r whose clients connect through a faultnet.Front. It needs a deployment
+// Behind returns a copy of r whose clients connect through a faultnet.Proxy. It needs a deployment
 // with one address.
 func (r *Redis) Behind(t testing.TB, rewrite func(args []string) []string) *Redis {
 	t.Helper()
-	front, err := faultnet.NewFront(r.options().Addrs[0], rewrite)
+	front, err := faultnet.NewProxy(r.options().Addrs[0], rewrite)
 	Must(t, err)
 	t.Cleanup(front.Stop)
 	return r.With(func(o *redis.UniversalOptions) { o.Addrs = []string{front.Addr().String()} })

@@ -74,8 +74,8 @@ func New(c Codec, cache string, t reflect.Type, maxBytes int, warn func(message 
 	return &CheckedCodec{typeName: t.String(), guarantees: g, maxBytes: maxBytes, warn: warn}, nil
 }
 
-// Name returns the name of the value type, which is the start of every Difference's path.
-func (c *CheckedCodec) Name() string { return c.typeName }
+// TypeName returns the name of the value type, which is the start of every Difference's path.
+func (c *CheckedCodec) TypeName() string { return c.typeName }
 
 // Schema returns what the encoded bytes depend on, beyond the codec's name and the value type.
 func (c *CheckedCodec) Schema() string { return c.guarantees.Schema }
@@ -97,7 +97,7 @@ type Outcome uint8
 
 // These are the outcomes of Encode.
 const (
-	Whole          Outcome = iota // The decoded value can be cached in place of the original.
+	Equal          Outcome = iota // The decoded value can be cached in place of the original.
 	WithoutHandles                // The decoded value is equal, but lacks the original's unexported handles.
 	LocalOnly                     // The value must stay out of Redis, but a copy may be kept in L1.
 	Refused                       // The value must not be cached at all.
@@ -113,7 +113,7 @@ func (c *CheckedCodec) Encode(dst []byte, v, decoded any) ([]byte, Outcome, erro
 	case err == nil && lostHandles && c.guarantees.Lossless:
 		return encoded, WithoutHandles, nil
 	case err == nil:
-		return encoded, Whole, nil
+		return encoded, Equal, nil
 	case !c.guarantees.Lossless, errors.Is(err, errTooLarge), errors.Is(err, msgpack.ErrTooLarge):
 		return nil, Refused, err
 	}

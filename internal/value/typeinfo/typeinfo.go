@@ -61,8 +61,8 @@ func prefixPath(step string, err error) error {
 	return &PathError{path, inner.Err}
 }
 
-// Name returns a codec's name: the result of its String method, or else the name of its type.
-func Name(codec any) string {
+// CodecName returns a codec's name: the result of its String method, or else the name of its type.
+func CodecName(codec any) string {
 	if s, ok := codec.(fmt.Stringer); ok {
 		return s.String()
 	}

@@ -55,7 +55,7 @@ func TestPrefixPath(t *testing.T) {
 }
 
 func TestName(t *testing.T) {
-	if got := typeinfo.Name(&Base{}); got != "*typeinfo_test.Base" {
+	if got := typeinfo.CodecName(&Base{}); got != "*typeinfo_test.Base" {
 		t.Errorf("got %q", got)
 	}
 }

@@ -268,7 +268,7 @@ func (in *Instance) WantWrongSetup(cause string) (fix string) {
 }
 
 // FixPrefix is the text that comes just before the SQL in a set-up error.
-const FixPrefix = " it, run: "
+const FixPrefix = "To fix it, run: "
 
 // FixIn returns the SQL that an error's text offers as a fix, or "" if it offers none.
 func FixIn(text string) string {

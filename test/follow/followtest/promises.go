@@ -178,7 +178,7 @@ func checkHandover(f *Fleet) {
 		next := f.Start()
 		next.Read(1)
 		// The leader closes in the middle of a delivery.
-		held := leader.Net.HoldRequest(faultnet.Script("erase"))
+		held := leader.Net.HoldRequest(faultnet.Script("delete"))
 		f.Run(fmt.Sprintf("UPDATE users SET name = 'Ada %d' WHERE id = 1", i))
 		redistest.Receive(f.T, held.Reached())
 		closed := redistest.Go(leader.Close)
@@ -198,7 +198,7 @@ func checkLeaderCutOff(f *Fleet) {
 	a, b := f.Start(), f.Start()
 	b.SetSentinel()
 	b.Want(1, "Ada")
-	undelivered := a.Net.HoldRequest(faultnet.Script("erase"))
+	undelivered := a.Net.HoldRequest(faultnet.Script("delete"))
 	f.Run("UPDATE users SET name = 'Ada 2' WHERE id = 1")
 	redistest.Receive(f.T, undelivered.Reached())
 	a.Crash()

@@ -68,7 +68,7 @@ func Run(ctx context.Context, rdb redis.UniversalClient, prefix string, timeout 
 	c := &checker{ctx: ctx, rdb: rdb, prefix: prefix, timeout: timeout, check: "scripts"}
 	var err error
 	c.executor, err = redisx.New(rdb, redisx.Options{
-		Timeout: timeout, ReplicaWait: time.Second, Logger: slog.New(&c.lastWarning), PlainReads: true, Scratch: prefix,
+		Timeout: timeout, ReplicaWait: time.Second, Logger: slog.New(&c.lastWarning), PlainReads: true, ProbeKeyPrefix: prefix,
 	})
 	if err != nil {
 		c.fail(err.Error(), "Nothing works.", "Use one server, Sentinel or Cluster.")

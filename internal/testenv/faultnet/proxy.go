@@ -9,8 +9,8 @@ import (
 	"sync"
 )
 
-// A Front is a proxy that rewrites commands, so that a Redis server imitates another product.
-type Front struct {
+// A Proxy is a proxy that rewrites commands, so that a Redis server imitates another product.
+type Proxy struct {
 	net.Listener
 	pumps sync.WaitGroup
 
@@ -24,14 +24,14 @@ func Refusal(text string) []string {
 	return []string{"eval", "return redis.error_reply(ARGV[1])", "1", "refusal", text}
 }
 
-// NewFront listens on a free loopback port. It calls rewrite with each command, whose name is in
+// NewProxy listens on a free loopback port. It calls rewrite with each command, whose name is in
 // lower case, and sends the result to the server at addr. A nil result closes the connection.
-func NewFront(addr string, rewrite func(args []string) []string) (*Front, error) {
+func NewProxy(addr string, rewrite func(args []string) []string) (*Proxy, error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
 	}
-	f := &Front{Listener: listener}
+	f := &Proxy{Listener: listener}
 	f.pumps.Go(func() {
 		for client, err := f.Accept(); err == nil; client, err = f.Accept() {
 			f.mu.Lock()
@@ -43,7 +43,7 @@ func NewFront(addr string, rewrite func(args []string) []string) (*Front, error)
 	return f, nil
 }
 
-func (f *Front) relay(client net.Conn, addr string, rewrite func([]string) []string) {
+func (f *Proxy) relay(client net.Conn, addr string, rewrite func([]string) []string) {
 	defer client.Close()
 	server, err := net.Dial("tcp", addr)
 	if err != nil {
@@ -75,8 +75,8 @@ func (f *Front) relay(client net.Conn, addr string, rewrite func([]string) []str
 	}
 }
 
-// Stop ends the Front and its connections.
-func (f *Front) Stop() {
+// Stop ends the Proxy and its connections.
+func (f *Proxy) Stop() {
 	_ = f.Close()
 	f.mu.Lock()
 	for _, conn := range f.conns {
