@@ -102,7 +102,8 @@ func TestChecker(t *testing.T) {
 		"a load beside a failing one": {[]Event{failing, loadAt(2, 400)}, Log{}, Finding{ExtraLoad, Unexcused}},
 		"a write between loads":       {history: []Event{loadAt(1, 50), deleted, loadAt(2, 2000)}},
 		"no write between loads": {
-			[]Event{deleted, loadAt(1, 200), loadAt(2, 2000)}, Log{}, Finding{ExtraLoad, Unexcused},
+			[]Event{deleted, loadAt(1, 200), loadAt(2, 2000)},
+			Log{}, Finding{ExtraLoad, Unexcused},
 		},
 		"a repeated write": {
 			[]Event{deleted, loadAt(1, 200), loadAt(2, 2000)}, Log{Injections: repeats}, Finding{ExtraLoad, writeRanLate},
@@ -111,14 +112,16 @@ func TestChecker(t *testing.T) {
 			[]Event{cleared, loadAt(1, 200), loadAt(2, 2000)}, Log{}, Finding{ExtraLoad, wideWriteInTransit},
 		},
 		"a Delete on Cluster": {
-			[]Event{deleted, loadAt(1, 200), loadAt(2, 2000)}, Log{}, Finding{ExtraLoad, Unexcused},
+			[]Event{deleted, loadAt(1, 200), loadAt(2, 2000)},
+			Log{}, Finding{ExtraLoad, Unexcused},
 		},
 		"a load in an outage": {
 			[]Event{loadAt(1, 200), at(KindHeartbeat, 2, 1990, 2000, 0, FlagRedisErrors), loadAt(2, 2000)},
 			Log{}, Finding{ExtraLoad, redisUnreachable},
 		},
 		"somebody else's outage": {
-			[]Event{loadAt(1, 200), at(KindHeartbeat, 3, 1990, 2000, 0, FlagRedisErrors), loadAt(2, 2000)}, Log{}, Finding{ExtraLoad, Unexcused},
+			[]Event{loadAt(1, 200), at(KindHeartbeat, 3, 1990, 2000, 0, FlagRedisErrors), loadAt(2, 2000)},
+			Log{}, Finding{ExtraLoad, Unexcused},
 		},
 		"holds in turn": {history: []Event{held, at(KindHold, 2, 2001, 2005, 8, 0)}},
 		"two holders": {
@@ -128,7 +131,8 @@ func TestChecker(t *testing.T) {
 			[]Event{held, at(KindHold, 2, 1500, 1505, 8, 0)}, Log{PrimaryChanges: crash}, Finding{TwoHolders, Unexcused},
 		},
 		"a paused holder": {
-			[]Event{held, at(KindHeartbeat, 1, 200, 1999, 0, 0), at(KindHold, 2, 1500, 1505, 8, 0)}, Log{}, Finding{TwoHolders, processPaused},
+			[]Event{held, at(KindHeartbeat, 1, 200, 1999, 0, 0), at(KindHold, 2, 1500, 1505, 8, 0)},
+			Log{}, Finding{TwoHolders, processPaused},
 		},
 		"two readers": {history: []Event{at(KindHold, 1, 1, 9, 0, FlagShared), at(KindHold, 2, 2, 8, 0, FlagShared)}},
 		"a reader and a writer": {
