@@ -12,7 +12,7 @@ groups:
         expr: corral_cache_lag_seconds > 5
         for: 1m
         labels: {severity: warning}
-        annotations: {summary: "The ledger of {{ $labels.cache }} does not answer, so its L1 entries last MaxLag only."}
+        annotations: {summary: "The invalidation log of {{ $labels.cache }} cannot be read, so its L1 entries last MaxLag only."}
       - alert: CorralWritesUndelivered
         expr: corral_cache_pending_invalidations > 0
         for: 1m
