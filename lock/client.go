@@ -12,13 +12,12 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/internal/base/hooks"
+	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/base/syncx"
 	"github.com/corral/corral/internal/redisx"
 	"github.com/corral/corral/internal/redisx/pubsub"
 	"github.com/corral/corral/internal/redisx/watchdog"
 )
-
-var renewScript = redisx.NewScript("renew_locks", redisx.PrimaryLua, lua("renew_locks"))
 
 // A Client makes locks. Its locks share its pipelines, its subscriptions and its watchdog. It is
 // safe for concurrent use.
@@ -31,14 +30,11 @@ type Client struct {
 	queues      localQueues
 	instanceKey instanceNameKey
 	hooks       hooks.Runner[Hooks]
-	counts      counters
 	// tasks counts the Lock calls and the background work that Close must wait for.
 	tasks *syncx.Group
 
-	renewCall  redisx.Call
-	repairCall redisx.Call // repairCall restores a read hold's TTLs without extending its lease.
-	// idempotencyMillis is the TTL of an idempotency key, boxed once to save an allocation.
-	idempotencyMillis any
+	renewCall      redisx.Call
+	idempotencyTTL time.Duration
 
 	lastOwner     atomic.Uint64
 	warnedOfToken atomic.Bool
@@ -46,6 +42,7 @@ type Client struct {
 
 	mu    sync.Mutex
 	holds map[*hold]struct{}
+	stats Stats
 }
 
 // NewClient returns a Client that uses rdb, which may be a single server, Sentinel or Cluster. It
@@ -58,21 +55,20 @@ func NewClient(rdb redis.UniversalClient, opts Options) (*Client, error) {
 	// An idempotency key must last longer than a command can be in flight.
 	idempotencyTTL := max(4*opts.Timeout, 10*time.Second)
 	c := &Client{
-		opts:              opts,
-		id:                rand.Text(),
-		queues:            localQueues{messagesPerRelease: 1, byLock: make(map[queueKey]*localQueue)},
-		tasks:             syncx.NewGroup(),
-		renewCall:         redisx.Call{Script: renewScript, Merge: true, Args: []any{millis(opts.Lease)}},
-		repairCall:        redisx.Call{Script: renewScript, Merge: true, Args: []any{0}},
-		idempotencyMillis: millis(idempotencyTTL),
-		holds:             make(map[*hold]struct{}),
+		opts:           opts,
+		id:             rand.Text(),
+		queues:         localQueues{messagesPerRelease: 1, byLock: make(map[queueKey]*localQueue)},
+		tasks:          syncx.NewGroup(),
+		renewCall:      redisx.Call{Script: renewScript, Merge: true, Args: []any{millis(opts.Lease)}},
+		idempotencyTTL: idempotencyTTL,
+		holds:          make(map[*hold]struct{}),
 	}
 	c.hooks.Logger = opts.Logger
 	c.instanceKey = instanceNameKey{client: c, period: max(opts.Lease, fairAllowance)}
 
 	c.executor, err = redisx.New(rdb, redisx.Options{
 		Timeout: opts.Timeout, SendWithin: idempotencyTTL - opts.Timeout, ReplicaWait: opts.ReplicaWait,
-		Logger: opts.Logger, OnCall: c.afterRoundTrip, ProbeKeyPrefix: idempotencyKeyPrefix,
+		Logger: opts.Logger, OnCall: c.onRoundTrip, ProbeKeyPrefix: idempotencyKeyPrefix,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("corral/lock: %w", err)
@@ -86,15 +82,9 @@ func NewClient(rdb redis.UniversalClient, opts Options) (*Client, error) {
 	return c, nil
 }
 
-func (c *Client) afterRoundTrip(elapsed time.Duration, err error) {
-	c.instanceKey.refresh()
-	c.onRedis(elapsed, err)
-}
-
 // send runs op, and reports whether it finished before ctx ended. If it did not, the caller must
-// not touch op again. If sentTwice is true, a copy of op may still be in flight.
-//
-// Where it can, send runs op on the calling goroutine, which measures 55% faster.
+// not touch op again. If sentTwice is true, a copy of op may still be in flight. Where it can, send
+// runs op on the calling goroutine, which makes a lock and unlock 55% faster.
 func (c *Client) send(ctx context.Context, op *redisx.Op) (finished, sentTwice bool) {
 	var sentInline bool
 	if ctx.Done() == nil {
@@ -137,10 +127,38 @@ func (c *Client) Close() error {
 
 // pause sleeps for d. It returns false if the Client is closed first.
 func (c *Client) pause(d time.Duration) bool {
-	select {
-	case <-c.tasks.Ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
+	syncx.Await(c.tasks.Ctx, nil, monotime.Now().Add(d))
+	return !c.tasks.Stopped()
+}
+
+// Stats describes a Client's work since it was made. A call on a Multi counts once, on the Client
+// of its first lock.
+type Stats struct {
+	Acquired    uint64 // Acquired counts the calls that got their lock.
+	NotAcquired uint64 // NotAcquired counts the calls that gave up because the lock was taken.
+	Waits       uint64 // Waits counts the calls that had to wait, whatever the outcome.
+	Lost        uint64 // Lost counts the locks that were lost before their Unlock.
+	RedisErrors uint64 // RedisErrors counts the round trips that failed.
+
+	WaitTime time.Duration // WaitTime is the total time spent in calls that acquire a lock.
+	HoldTime time.Duration // HoldTime is the total time from acquiring a lease to its Unlock.
+
+	Waiting int // Waiting is the number of calls that are currently acquiring a lock.
+	Held    int // Held is the number of locks that are currently held in Redis.
+}
+
+// Stats returns the Client's current statistics.
+func (c *Client) Stats() Stats {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	stats := c.stats
+	stats.RedisErrors = c.executor.Failures()
+	stats.Held = len(c.holds)
+	return stats
+}
+
+func (c *Client) count(update func(*Stats)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	update(&c.stats)
 }

@@ -6,17 +6,21 @@
 //		// ctx ends if the lock is lost.
 //	})
 //
-// A caller acquires a [Mutex], holds it, and releases it. Each hold has a [Lease]: a time limit,
-// which a watchdog renews in the background. The lease's context ends before Redis can let the lock
-// expire. That cannot stop a process that was paused from continuing its work when it wakes. Where
-// that matters, use [Client.Fenced], and have the data store check the [Token].
+// A caller acquires a [Mutex], holds it, and releases it. Its [Lease] has a time limit, which a
+// watchdog renews in the background. The lease's context ends before Redis can let the lock expire.
+// That cannot stop a process that was paused from continuing its work when it wakes. Where that
+// matters, use [Client.Fenced], and have the data store check the [Token].
 //
 // To re-enter a lock, pass its lease's context to Lock. A lease admits one re-entry at a time, so
 // goroutines that share its context still exclude each other, and it admits none once it has ended.
 // Re-entries are counted in the process, and the last Unlock releases the lock.
 //
 // The repository's docs/locks.md compares the kinds of lock, and lists the limits of sharing one
-// with Java. To read the source, start with mutex.go and then waiter.go.
+// with Java.
+//
+// To read the source, start with Lock in mutex.go. It calls Lease.add (lease.go) for each lock,
+// which re-enters it or runs a waiter (waiter.go). A waiter that succeeds starts a hold (hold.go),
+// which the watchdog renews. The last Unlock of a hold calls release (acquisition.go).
 //
 // # Waiting
 //
@@ -27,11 +31,8 @@
 //
 // After its own release, a Client pauses for about a millisecond before each try, until every other
 // subscribed Client has had a turn. This relies on Redis's count of subscribers, so it works less
-// well without channel rights, or on a Cluster older than Redis 7.
-//
-// That count misses Java waiters that subscribe on a replica, or on another node of a Cluster.
-// Where such waiters can exist, a Client that keeps a lock busy leaves it free for a fortieth of
-// the time. While Java takes the lock in those pauses, the Client pauses after every release.
+// well without channel rights, or on a Cluster older than Redis 7. A Client also pauses now and
+// then for Java waiters that Redis does not count, as docs/locks.md describes.
 //
 // # Handing over
 //

@@ -9,7 +9,7 @@
 local QUEUE, DEADLINES, ALIVE, TICKETS = KEYS[3], KEYS[4], KEYS[5], KEYS[6]
 local ALLOWANCE_MS = 5000 -- Each try keeps a Go waiter in the queue for this long.
 local JAVA_WAIT_MS = 300000 -- This is Redisson's default fairLockWaitTimeout.
-local EXPIRY_MS, EXPIRY_SLACK_MS = 3600000, 60000 -- The expiry is extended once per slack at most.
+local EXPIRY_MS = 3600000
 local time = call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
@@ -32,11 +32,9 @@ end
 
 -- Makes the queue's keys expire EXPIRY_MS after the last deadline. Java neither sets nor renews
 -- that expiry, so it must leave time for Java waiters that join later.
-local function extendExpiry(deadline, mayHaveNewKeys)
-  local ttl = math.max(highestScore(DEADLINES), deadline) - now + EXPIRY_MS
-  if mayHaveNewKeys or call('PTTL', QUEUE) < ttl - EXPIRY_SLACK_MS then
-    for _, key in ipairs({QUEUE, DEADLINES, ALIVE, TICKETS}) do call('PEXPIRE', key, integer(ttl)) end
-  end
+local function extendExpiry(deadline)
+  local ttl = integer(math.max(highestScore(DEADLINES), deadline) - now + EXPIRY_MS)
+  for _, key in ipairs({QUEUE, DEADLINES, ALIVE, TICKETS}) do call('PEXPIRE', key, ttl) end
 end
 
 -- Removes a waiter from Corral's own keys. After the last Go waiter, nobody is left to extend the
@@ -108,7 +106,7 @@ local function restoreDropped(waiter)
     call('LPUSH', QUEUE, dropped[i].waiter)
     call('ZADD', DEADLINES, goDeadline(dropped[i].aliveUntil), dropped[i].waiter)
   end
-  if #dropped > 0 then extendExpiry(now, true) end
+  if #dropped > 0 then extendExpiry(now) end
   return changed
 end
 
@@ -180,8 +178,8 @@ local function stayQueued(ticket)
   local padding, onlyGoAhead = deadlinePadding(rank, paddingLeft)
 
   local aliveUntil = now + ALLOWANCE_MS
-  local added = call('ZADD', ALIVE, integer(aliveUntil), owner)
-  added = added + call('ZADD', DEADLINES, goDeadline(aliveUntil + padding), owner)
-  extendExpiry(aliveUntil + padding, added > 0 and not onlyGoAhead) -- Go waiters ahead made the keys.
+  call('ZADD', ALIVE, integer(aliveUntil), owner)
+  call('ZADD', DEADLINES, goDeadline(aliveUntil + padding), owner)
+  extendExpiry(aliveUntil + padding)
   return ticket, rank, onlyGoAhead and 1 or 0
 end

@@ -1,7 +1,6 @@
 package lock
 
 import (
-	"slices"
 	"time"
 
 	"github.com/corral/corral/internal/base/monotime"
@@ -27,15 +26,12 @@ type handoverChain struct {
 	handovers int
 }
 
-// A nextWaiter is the first waiter of a localQueue, as the releasing goroutine sees it.
-type nextWaiter struct {
-	acquisition
-	queue *localQueue
-
-	// The queue's mutex guards these fields.
-	chosen bool          // A release has named this waiter, so Redis may have it as the holder.
-	chain  handoverChain // The waiter's hold would continue the chain.
-	handed *holdStart    // A successful hand-over sets handed, and the waiter takes it.
+// A handover is the state that a waiter shares with releases. Its queue's mutex guards it.
+type handover struct {
+	chosen bool // A release has named the waiter, so Redis may have it as the holder.
+	// start has the chain that the waiter's hold would continue. Its sent field is zero unless a
+	// release has handed the lock over, and the waiter has not yet seen that.
+	start holdStart
 }
 
 // enableHandover makes w the next waiter of its queue, if it is eligible. A fixed lease is not,
@@ -43,92 +39,68 @@ type nextWaiter struct {
 func (w *waiter) enableHandover() {
 	eligible := w.kind.handsOver && !w.hasFixedLease && w.tokenAbove <= 0
 	// A Cluster node counts only its own subscribers, so a release could not detect Java there.
-	if w.offer != nil || !eligible || w.client.executor.MayBeCluster() {
+	if !eligible || w.client.executor.MayBeCluster() {
 		return
 	}
-	w.offer = &nextWaiter{acquisition: w.acquisition, queue: w.queue}
 	w.queue.mu.Lock()
 	defer w.queue.mu.Unlock()
-	w.queue.next = w.offer
+	w.queue.next = w
 }
 
 // withdrawFromHandover undoes enableHandover. A release that has chosen w may still be in flight.
 func (w *waiter) withdrawFromHandover() {
-	if w.offer == nil {
-		return
-	}
 	w.queue.mu.Lock()
 	defer w.queue.mu.Unlock()
 	w.queue.next = nil
-	w.needsUndo = w.needsUndo || w.offer.chosen
+	w.needsUndo = w.needsUndo || w.handover.chosen
 }
 
 // chooseNextWaiter returns the waiter to which the release of h should offer the lock, or nil.
-func (h *hold) chooseNextWaiter() *nextWaiter {
-	chainIsOver := h.chain.handovers >= maxHandovers || monotime.Now().Sub(h.chain.since) > maxChainTime
-	if !h.kind.handsOver || chainIsOver {
-		return nil
-	}
+func (h *hold) chooseNextWaiter() *waiter {
 	queues := &h.client.queues
 	queues.mu.Lock()
 	defer queues.mu.Unlock()
 	q := queues.byLock[h.queueKey()]
-	if q == nil || q.next == nil || q.next.kind != h.kind {
+	chainIsOver := h.chain.handovers >= maxHandovers || monotime.Now().Sub(h.chain.since) > maxChainTime
+	if chainIsOver || q == nil || q.next == nil || q.next.kind != h.kind {
 		return nil
 	}
-	q.next.chosen = true
-	q.next.chain = handoverChain{since: h.chain.since, handovers: h.chain.handovers + 1}
+	q.next.handover.chosen = true
+	q.next.handover.start.chain = handoverChain{since: h.chain.since, handovers: h.chain.handovers + 1}
 	return q.next
 }
 
-// addTo adds the key and arguments that make release offer the lock to n.
-func (n *nextWaiter) addTo(release *redisx.Op) {
-	release.Keys = append(slices.Clip(release.Keys), n.idempotencyKey())
-	release.Args = append(release.Args, n.owner, millis(n.ttl), listenersChannelPrefix+n.tag)
-}
-
-// notify gives n the outcome of a release that offered it the lock, and reports whether n has it.
-func (n *nextWaiter) notify(release *redisx.Op, sent monotime.Time) bool {
-	handed, token := parseAcquireReply(release)
-	n.queue.mu.Lock()
-	defer n.queue.mu.Unlock()
+// finishHandover gives w the outcome of a release that offered it the lock, and reports whether w
+// has the lock. It runs on the releasing goroutine.
+func (w *waiter) finishHandover(release *redisx.Op, sent monotime.Time) bool {
+	w.queue.mu.Lock()
+	defer w.queue.mu.Unlock()
 	if _, declined := release.Reply.(int64); declined {
-		n.chain = handoverChain{}
+		w.handover.start.chain = handoverChain{}
 		return false
 	}
-	if handed {
-		n.handed = &holdStart{token: token, sent: sent, chain: n.chain}
+	r := parseReply(release)
+	if r.acquired {
+		w.handover.start.token = r.token
+		w.handover.start.sent = sent
 	}
-	n.queue.woken.Fire() // If the outcome is unknown, the waiter finds it out with a try.
-	return handed
+	w.queue.woken.Fire() // If the outcome is unknown, the waiter finds it out with a try.
+	return r.acquired
 }
 
-// handoverChain returns the chain that w continues if its own try succeeds. The try may only have
-// found a lock that was handed to w.
-func (w *waiter) handoverChain() handoverChain {
-	if w.offer == nil {
-		return handoverChain{}
-	}
+// takeHandover returns the hold that a release has offered to w, if any. handed is true for the first
+// call after Redis has confirmed that hold.
+func (w *waiter) takeHandover() (start holdStart, handed bool) {
 	w.queue.mu.Lock()
 	defer w.queue.mu.Unlock()
-	return w.offer.chain
-}
-
-// takeHandover returns the hold that a release has handed to w, or nil. It returns each only once.
-func (w *waiter) takeHandover() *holdStart {
-	if w.offer == nil {
-		return nil
-	}
-	w.queue.mu.Lock()
-	defer w.queue.mu.Unlock()
-	handed := w.offer.handed
-	w.offer.handed = nil
-	return handed
+	start = w.handover.start
+	w.handover.start.sent = 0
+	return start, start.sent != 0
 }
 
 // canSkipTry reports whether w can use a handed hold as it is. If half of the lease has passed, or
 // a replica must acknowledge the hold, w sends a try, which finds the lock its own and renews it.
-func (w *waiter) canSkipTry(handed *holdStart) bool {
+func (w *waiter) canSkipTry(handed holdStart) bool {
 	halfway := handed.sent.Add(watchdog.Usable(w.leaseLength()) / 2)
 	return !w.client.executor.AwaitsReplicas() && monotime.Now() < halfway
 }

@@ -5,29 +5,38 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/redisx"
 	"github.com/corral/corral/internal/redisx/watchdog"
 )
 
-var errLostLease = fmt.Errorf("%w: %w", ErrNotHeld, ErrLost)
+const (
+	// javaLease is Redisson's default lease. A Java reader's renewal cuts every read hold to it.
+	javaLease = 30 * time.Second
+	// maxJavaToken is the largest token that Redisson returns exactly: its script uses a double.
+	maxJavaToken = 1 << 53
+)
+
+var (
+	renewScript = redisx.NewScript("renew_locks", redisx.PrimaryLua, lua("renew_locks"))
+	// repairCall restores a read hold that Java has cut short, without extending its lease.
+	repairCall = &redisx.Call{Script: renewScript, Merge: true, Args: []any{0}}
+)
 
 // A hold is a lock that has been acquired in Redis, and not yet released. Redis counts it once. The
 // Lease that acquired it and each Lease that re-entered it refer to it by a holdRef.
 type hold struct {
 	acquisition
-	token int64
-	chain handoverChain
+	holdStart
 	since monotime.Time
 
-	mu    sync.Mutex
-	watch *watchdog.Lease
-	// repairWatch is set for a read hold with a fixed lease, which a Java reader can cut short.
-	repairWatch *watchdog.Lease
-	refs        []*holdRef
-	keepUntil   monotime.Time // keepUntil is the latest end of HoldAtLeast of any removed ref.
-	endCause    error         // endCause is ErrLost or ErrClosed if the hold did not end by Unlock.
+	mu        sync.Mutex
+	watches   []*watchdog.Lease // A read hold with a fixed lease has a second watch, for repairs.
+	refs      []*holdRef
+	keepUntil monotime.Time // keepUntil is the latest end of HoldAtLeast of any removed ref.
+	endCause  error         // endCause is ErrLost or ErrClosed if the hold did not end by Unlock.
 }
 
 // A holdStart is the result of a successful try or hand-over.
@@ -41,13 +50,15 @@ type holdStart struct {
 // the Client has been closed.
 func (w *waiter) startHold(start holdStart, ref *holdRef) bool {
 	c := w.client
-	h := &hold{acquisition: w.acquisition, token: start.token, chain: start.chain, since: monotime.Now(), refs: []*holdRef{ref}}
+	h := &hold{acquisition: w.acquisition, holdStart: start, since: monotime.Now(), refs: []*holdRef{ref}}
 	if h.chain.handovers == 0 {
 		h.chain.since = start.sent
 	}
-	c.warnOfLargeToken(h.name, h.token)
+	if h.token > maxJavaToken && !c.warnedOfToken.Swap(true) {
+		c.opts.Logger.Warn("corral/lock: a fencing token is above 2^53, where Redisson rounds tokens and so repeats them; "+
+			"keep TokenAbove lower for locks that Java takes too", "lock", h.name, "token", h.token)
+	}
 	c.instanceKey.keepUntil(start.sent.Add(h.ttl)) // After a hand-over, no try may have done this.
-	renewal := h.renewalOp(&c.renewCall, h.idempotencyKey())
 	lost := func() { h.end(ErrLost) }
 
 	c.mu.Lock()
@@ -60,19 +71,37 @@ func (w *waiter) startHold(start holdStart, ref *holdRef) bool {
 
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	switch {
-	case w.hasFixedLease:
-		h.watch = c.watchdog.Watch(w.fixedLease, start.sent, redisx.Op{}, lost)
-		if h.kind == readKind {
-			renewal.Call = &c.repairCall
-			h.repairWatch = c.watchReader(start.sent, renewal, lost)
-		}
-	case h.kind == readKind:
-		h.watch = c.watchReader(start.sent, renewal, lost)
-	default:
-		h.watch = c.watchdog.Watch(c.opts.Lease, start.sent, renewal, lost)
+	renewal := &c.renewCall
+	if w.hasFixedLease {
+		h.watches = append(h.watches, c.watchdog.Watch(w.fixedLease, start.sent, redisx.Op{}, lost))
+		renewal = repairCall
+	}
+	if !w.hasFixedLease || h.kind == readKind {
+		h.watches = append(h.watches, h.watch(renewal, start.sent, lost))
 	}
 	return true
+}
+
+// watch has the watchdog send call every third of the Client's Lease. For a read hold it does so
+// often enough to restore the hold after a Java reader's renewal has cut it short.
+func (a acquisition) watch(call *redisx.Call, sent monotime.Time, lost func()) *watchdog.Lease {
+	lease := a.client.opts.Lease
+	op := redisx.Op{Call: call, Keys: []string{a.name, a.idempotencyKey(), a.name, a.name}, Args: []any{a.owner}}
+	if a.kind != readKind {
+		return a.client.watchdog.Watch(lease, sent, op, lost)
+	}
+	holdEnds, marker := a.keys[2], a.keys[4]
+	op.Keys = append(op.Keys[:2], marker, holdEnds)
+	return a.client.watchdog.WatchEvery(lease, min(lease, javaLease)/3, sent, op, lost)
+}
+
+// repairUntil keeps restoring a read hold that has been released under HoldAtLeast, until end.
+func (a acquisition) repairUntil(end monotime.Time) {
+	// The release has set the hold's own idempotency key, which would make every repair fail.
+	a.keys = slices.Clone(a.keys)
+	a.keys[1] = a.newAcquisition().idempotencyKey()
+	watch := a.watch(repairCall, monotime.Now(), nil)
+	time.AfterFunc(end.Sub(monotime.Now()), func() { watch.Stop() })
 }
 
 // addRef adds ref to h as a re-entry of outer. It returns false if h or outer has ended.
@@ -102,7 +131,7 @@ func (h *hold) end(cause error) {
 
 	h.unregister()
 	if first && errors.Is(cause, ErrLost) {
-		h.client.counts.lost.Add(1)
+		h.client.count(func(s *Stats) { s.Lost++ })
 		h.client.onError(cause)
 	}
 }
@@ -129,33 +158,25 @@ func (h *hold) removeRef(ref *holdRef, wasUsed bool, keepUntil monotime.Time) (e
 	}
 	lost := endCause != nil
 	if last {
-		var intact bool
-		intact, err = h.stopAndRelease(keepUntil)
-		lost = lost || !intact
+		for _, watch := range h.watches {
+			lost = !watch.Stop() || lost
+		}
+		h.unregister()
+
+		var next *waiter
+		probe := h.mayHaveUncountedWaiters() && h.client.queues.planProbe(h.queueKey(), h.since)
+		if keepUntil <= monotime.Now() && !probe {
+			next = h.chooseNextWaiter()
+		}
+		var held bool
+		held, err = h.release(keepUntil, next)
+		lost = lost || (err == nil && !held)
 		if lost {
 			h.end(ErrLost)
 		}
 	}
 	if lost {
-		return errLostLease
+		return fmt.Errorf("%w: %w", ErrNotHeld, ErrLost)
 	}
 	return err
-}
-
-// stopAndRelease stops watching h and releases it. intact is false if the watchdog or Redis says
-// that the lease had already been lost.
-func (h *hold) stopAndRelease(keepUntil monotime.Time) (intact bool, err error) {
-	intact = h.watch.Stop()
-	if h.repairWatch != nil && !h.repairWatch.Stop() {
-		intact = false
-	}
-	h.unregister()
-
-	probe := h.mayHaveUncountedWaiters() && h.client.queues.planProbe(h.queueKey(), h.since)
-	var next *nextWaiter
-	if keepUntil <= monotime.Now() && !probe {
-		next = h.chooseNextWaiter()
-	}
-	held, err := h.release(keepUntil, next)
-	return intact && (held || err != nil), err
 }

@@ -35,10 +35,6 @@ type Info struct {
 // may still call them after that.
 func (c *Client) AddHooks(h Hooks) (remove func()) { return c.hooks.Add(h) }
 
-func (c *Client) onWait(ctx context.Context, lock Info) (context.Context, func(error)) {
-	return hooks.Begin(ctx, &c.hooks, "OnWait", lock, func(h *Hooks) hooks.Span[Info] { return h.OnWait })
-}
-
 func (c *Client) onUnlock(ctx context.Context, lock Info, held time.Duration, err error) {
 	c.hooks.Each(func(set *hooks.Set[Hooks]) {
 		if set.Hooks.OnUnlock != nil {
@@ -47,7 +43,8 @@ func (c *Client) onUnlock(ctx context.Context, lock Info, held time.Duration, er
 	})
 }
 
-func (c *Client) onRedis(elapsed time.Duration, err error) {
+func (c *Client) onRoundTrip(elapsed time.Duration, err error) {
+	c.instanceKey.refresh()
 	c.hooks.Each(func(set *hooks.Set[Hooks]) {
 		if set.Hooks.OnRedis != nil {
 			set.Run("OnRedis", func() { set.Hooks.OnRedis(elapsed, redisx.MarkTransient(err, ErrUnavailable)) })

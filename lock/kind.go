@@ -46,7 +46,7 @@ func (c *Client) ReadWrite(name string) (read, write *Mutex) {
 // A kind describes one type of lock.
 type kind struct {
 	name          string
-	calls         *scriptCalls
+	calls         map[string]*redisx.Call // calls has one call of the kind's script for each operation.
 	channelPrefix string
 	ownerSuffix   string
 	// pollInterval is how often a subscribed waiter tries, in case a message was lost.
@@ -112,16 +112,17 @@ func lua(name string) string {
 	return string(source)
 }
 
-// scriptCalls has one call of a kind's script for each operation. common.lua describes them.
-type scriptCalls struct{ acquire, release, force, peek, cleanup redisx.Call }
+// These are the operations of every kind's script. common.lua describes them.
+const opAcquire, opRelease, opForce, opPeek, opCleanup = "acquire", "release", "force", "peek", "cleanup"
 
 // newScriptCalls builds a kind's script from common.lua, the source helpers, and name.lua.
-func newScriptCalls(name, helpers string) *scriptCalls {
+func newScriptCalls(name, helpers string) map[string]*redisx.Call {
 	script := redisx.NewPublishingScript(name, redisx.PrimaryLua, lua("common"), helpers, lua(name))
-	call := func(operation string) redisx.Call {
-		return redisx.Call{Script: script, Args: []any{operation}, Replicated: operation == "acquire"}
+	calls := make(map[string]*redisx.Call)
+	for _, operation := range []string{opAcquire, opRelease, opForce, opPeek, opCleanup} {
+		calls[operation] = &redisx.Call{Script: script, Args: []any{operation}, Replicated: operation == opAcquire}
 	}
-	return &scriptCalls{call("acquire"), call("release"), call("force"), call("peek"), call("cleanup")}
+	return calls
 }
 
 // A namedLock is one name and kind of lock on one Client. A Mutex has one, or several for a Multi.

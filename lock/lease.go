@@ -3,24 +3,26 @@ package lock
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/corral/corral/internal/base/callctx"
 	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/base/syncx"
 )
 
-// A Lease is one caller's time-limited hold on a Mutex. It lasts from Lock until Unlock, unless it
+// A Lease is one caller's time-limited right to a Mutex. It lasts from Lock until Unlock, unless it
 // is lost first. It is safe for concurrent use.
 type Lease struct {
-	mutex       *Mutex
-	ctx         context.Context
-	cancel      context.CancelCauseFunc
-	refs        []*holdRef // refs has one item for each lock, and is fixed once Lock returns.
-	acquiredAt  monotime.Time
-	holdAtLeast time.Duration
-	unlocked    atomic.Bool
+	mutex      *Mutex
+	ctx        context.Context
+	cancel     context.CancelCauseFunc
+	refs       []*holdRef // refs has one item for each lock, and is fixed once Lock returns.
+	acquiredAt monotime.Time
+	keepUntil  monotime.Time // keepUntil is when HoldAtLeast ends.
+	unlocked   atomic.Bool
 }
 
 // A holdRef is one Lease's reference to one hold.
@@ -37,6 +39,20 @@ type refKey struct {
 	callctx.Scoped
 	client             *Client
 	name, reentryGroup string
+}
+
+// A tokenKey is the context key of a Fenced lock's token.
+type tokenKey struct {
+	callctx.Scoped
+	name string
+}
+
+// Token returns the fencing token of the Fenced lock name, if ctx derives from a lease of that
+// lock. A data store that remembers the highest token it has seen can then refuse a write from a
+// holder that has not noticed the end of its lease.
+func Token(ctx context.Context, name string) (int64, bool) {
+	token, ok := ctx.Value(tokenKey{name: name}).(int64)
+	return token, ok
 }
 
 // A leaseContext is the context of a Lease. Its values include the lease's holdRefs and tokens.
@@ -87,12 +103,7 @@ func newLease(ctx context.Context, m *Mutex) *Lease {
 func (l *Lease) add(lock *namedLock, call *lockCall) error {
 	ref := &holdRef{lease: l, reentry: make(chan struct{}, 1)}
 	if outer := lock.refIn(call.ctx, lock.kind); outer != nil {
-		if lock.kind == fencedKind {
-			if err := outer.hold.checkFencedReentry(call.tokenAbove); err != nil {
-				return err
-			}
-		}
-		if err := ref.reenter(outer, call); err != nil {
+		if err := ref.reenter(outer, lock.kind, call); err != nil {
 			return err
 		}
 	}
@@ -107,10 +118,16 @@ func (l *Lease) add(lock *namedLock, call *lockCall) error {
 
 // reenter waits until outer has no other re-entry, and then attaches ref to outer's hold. If outer
 // ends first, reenter returns nil and leaves ref without a hold.
-func (ref *holdRef) reenter(outer *holdRef, call *lockCall) error {
-	select {
-	case outer.reentry <- struct{}{}:
-	default:
+func (ref *holdRef) reenter(outer *holdRef, as *kind, call *lockCall) error {
+	h := outer.hold
+	if as == fencedKind && h.kind != fencedKind {
+		return fmt.Errorf("corral/lock: %q is held without a token, so it cannot be re-entered as Fenced", h.name)
+	}
+	if as == fencedKind && call.tokenAbove > 0 && h.token <= call.tokenAbove {
+		return fmt.Errorf("corral/lock: %q is held with token %d, which a re-entry cannot raise: unlock it first", h.name, h.token)
+	}
+
+	if !syncx.TrySend(outer.reentry) {
 		call.contended = true
 		select {
 		case outer.reentry <- struct{}{}:
@@ -122,7 +139,7 @@ func (ref *holdRef) reenter(outer *holdRef, call *lockCall) error {
 			return ErrNotAcquired
 		}
 	}
-	if !outer.hold.addRef(ref, outer) {
+	if !h.addRef(ref, outer) {
 		<-outer.reentry
 	}
 	return nil
@@ -143,7 +160,7 @@ func (l *Lease) Unlock(ctx context.Context) error {
 	err := l.end(true)
 	c := l.mutex.locks[0].client
 	held := monotime.Now().Sub(l.acquiredAt)
-	c.counts.holdTime.Add(int64(held))
+	c.count(func(s *Stats) { s.HoldTime += held })
 	c.onUnlock(ctx, l.mutex.info(), held, err)
 	return err
 }
@@ -156,7 +173,7 @@ func (l *Lease) end(wasUsed bool) (err error) {
 	l.cancel(nil) // The context must end before anybody else can acquire the lock.
 	var keepUntil monotime.Time
 	if wasUsed {
-		keepUntil = l.acquiredAt.Add(l.holdAtLeast)
+		keepUntil = l.keepUntil
 	}
 	for _, ref := range slices.Backward(l.refs) {
 		refErr := ref.hold.removeRef(ref, wasUsed, keepUntil)

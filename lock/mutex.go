@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/corral/corral/internal/base/hooks"
 	"github.com/corral/corral/internal/base/monotime"
-	"github.com/corral/corral/internal/redisx"
 )
 
 // A Mutex is a named lock, or several joined by [Multi]. It has no state of its own, so it is cheap
@@ -33,16 +33,28 @@ func (m *Mutex) Lock(ctx context.Context, opts ...Option) (*Lease, error) {
 	c := m.locks[0].client
 	call := &lockCall{callOptions: options, began: monotime.Now()}
 	var done func(error)
-	call.ctx, done = c.onWait(ctx, m.info())
+	call.ctx, done = hooks.Begin(ctx, &c.hooks, "OnWait", m.info(), func(h *Hooks) hooks.Span[Info] { return h.OnWait })
+	c.count(func(s *Stats) { s.Waiting++ })
 
-	c.counts.waiting.Add(1)
 	lease, err := m.acquireAll(ctx, call)
-	c.counts.recordCall(call, err)
+
+	c.count(func(s *Stats) {
+		s.Waiting--
+		s.WaitTime += monotime.Now().Sub(call.began)
+		if call.contended {
+			s.Waits++
+		}
+		if err == nil {
+			s.Acquired++
+		} else if errors.Is(err, ErrNotAcquired) {
+			s.NotAcquired++
+		}
+	})
 	done(err)
 	return lease, err
 }
 
-// acquireAll makes attempts until one of them holds all of m's locks at once.
+// acquireAll makes attempts (multi.go) until one of them has added all of m's locks to a Lease.
 func (m *Mutex) acquireAll(ctx context.Context, call *lockCall) (*Lease, error) {
 	// Close waits for these tasks, which leaves time to release the locks of a partial attempt.
 	for _, lock := range m.locks {
@@ -60,7 +72,7 @@ func (m *Mutex) acquireAll(ctx context.Context, call *lockCall) (*Lease, error) 
 		lostOne := len(m.locks) > 1 && lease.ctx.Err() != nil
 		if err == nil && !lostOne {
 			lease.acquiredAt = monotime.Now()
-			lease.holdAtLeast = call.holdAtLeast
+			lease.keepUntil = lease.acquiredAt.Add(call.holdAtLeast)
 			return lease, nil
 		}
 
@@ -145,38 +157,39 @@ func (m *Mutex) TryDo(ctx context.Context, fn func(context.Context) error, opts 
 // live waiter can seem dead, for example if it subscribes on a replica. Such a waiter is woken, and
 // joins again at the back.
 func (m *Mutex) ForceUnlock(ctx context.Context) (bool, error) {
-	held, _, err := m.runOnEach(ctx, func(calls *scriptCalls) *redisx.Call { return &calls.force })
+	held, _, err := m.runOnEach(ctx, opForce)
 	return held, err
 }
 
 // Held reports whether anybody holds the lock, and how long it will last unless it is renewed. left
 // is negative if the lock has no expiry. A Multi is held if any of its locks is.
 func (m *Mutex) Held(ctx context.Context) (held bool, left time.Duration, err error) {
-	held, ms, err := m.runOnEach(ctx, func(calls *scriptCalls) *redisx.Call { return &calls.peek })
+	held, ms, err := m.runOnEach(ctx, opPeek)
 	return held, time.Duration(ms) * time.Millisecond, err
 }
 
-// runOnEach runs one operation on each of m's locks. It reports whether any was held, and the
-// largest reply among those that were. A negative reply means no expiry, and counts as the largest.
-func (m *Mutex) runOnEach(ctx context.Context, pick func(*scriptCalls) *redisx.Call) (anyHeld bool, largest int64, err error) {
+// runOnEach runs a force or a peek on each of m's locks, and reports whether any was held. After a
+// peek, longestMs is the longest TTL among them, or negative if one has no expiry.
+func (m *Mutex) runOnEach(ctx context.Context, operation string) (anyHeld bool, longestMs int64, err error) {
 	if err := cmp.Or(m.err, ctx.Err()); err != nil {
 		return false, 0, err
 	}
 	for _, lock := range m.locks {
-		op := lock.newAcquisition().newOp(pick(lock.kind.calls), 0)
+		op := lock.newAcquisition().newOp(operation, 0)
 		if finished, _ := lock.client.send(ctx, op); !finished {
-			return anyHeld, largest, ctx.Err()
+			return anyHeld, longestMs, ctx.Err()
 		}
 		if op.Err != nil {
-			return anyHeld, largest, lockError(lock.name, op.Err)
+			return anyHeld, longestMs, lockError(lock.name, op.Err)
 		}
-		held, n := parseHeldReply(op)
+		ms := parseReply(op).number
+		held := ms != notHeld
 		anyHeld = anyHeld || held
-		if held && largest >= 0 && (n > largest || n < 0) {
-			largest = n
+		if held && longestMs >= 0 && (ms > longestMs || ms < 0) {
+			longestMs = ms
 		}
 	}
-	return anyHeld, largest, nil
+	return anyHeld, longestMs, nil
 }
 
 func (m *Mutex) info() Info {

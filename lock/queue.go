@@ -48,7 +48,7 @@ type localQueue struct {
 	// waiter is the one that sends tries.
 	turns       []chan struct{}
 	woken       syncx.Broadcast
-	next        *nextWaiter
+	next        *waiter // next is the first waiter, once it can receive a hand-over.
 	removeTimer *time.Timer
 
 	releases  lazySubscription
@@ -71,7 +71,8 @@ type localQueue struct {
 // A lazySubscription is a subscription that a localQueue makes at most once, when first needed.
 type lazySubscription struct {
 	started bool
-	sub     subscription // sub stays nil for a moment after started is set.
+	once    sync.Once
+	sub     subscription
 }
 
 func (qs *localQueues) getOrCreateLocked(key queueKey) *localQueue {
@@ -157,16 +158,10 @@ func (q *localQueue) expire() {
 // subscribeOnce subscribes s to channel unless that has been done, and reports whether it is live.
 func (q *localQueue) subscribeOnce(s *lazySubscription, channel string, on pubsub.Handler) bool {
 	q.mu.Lock()
-	sub, first := s.sub, !s.started
 	s.started = true
 	q.mu.Unlock() // The call of subscribe may run on.Ready, which takes the mutex.
-	if first {
-		sub = q.all.subscribe(channel, on)
-		q.mu.Lock()
-		s.sub = sub
-		q.mu.Unlock()
-	}
-	return sub != nil && sub.Live()
+	s.once.Do(func() { s.sub = q.all.subscribe(channel, on) })
+	return s.sub.Live()
 }
 
 // listen makes sure that q is subscribed to releases, and reports whether messages reach it.
@@ -178,7 +173,7 @@ func (q *localQueue) listen() bool {
 // for a hand-over to be likely. Only the first waiter calls it, and only after listen.
 func (q *localQueue) subscribeAsCorral(tag string) {
 	q.mu.Lock()
-	due := !q.listeners.started && (q.received > 0 || q.waiters > 1)
+	due := q.received > 0 || q.waiters > 1
 	q.mu.Unlock()
 	if due {
 		q.subscribeOnce(&q.listeners, listenersChannelPrefix+tag, pubsub.Handler{Message: func(string) {}, Ready: func() {}})
@@ -263,8 +258,8 @@ func (q *localQueue) startYieldingLocked(received int64) {
 	q.yieldUntil = received + q.all.messagesPerRelease*(q.otherSubscribers+1)
 }
 
-// afterRelease adjusts the yielding to the number of subscribers that a release notified, and to
-// its round-trip time. receivedBefore is the result of beforeRelease.
+// afterRelease makes the queue for key yield to each other subscriber that a release notified, with
+// pauses that are longer than its round trip. receivedBefore is the result of beforeRelease.
 func (qs *localQueues) afterRelease(key queueKey, receivedBefore, notified int64, roundTrip time.Duration) {
 	qs.mu.Lock()
 	defer qs.mu.Unlock()

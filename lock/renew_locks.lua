@@ -10,8 +10,6 @@ local leaseMs, firstIdempotencyKey = tonumber(ARGV[1]), KEYS[2]
 local refusal = writeRefusal(firstIdempotencyKey)
 if refusal then return refusal end
 
-local now -- The first read hold sets this.
-
 local function integer(n) return string.format('%.0f', n) end
 
 local function extend(key, ms)
@@ -23,10 +21,8 @@ end
 -- are restored from there. The marker's own TTL counts only if an older ACL kept the hold out of
 -- ends.
 local function renewReader(lock, marker, ends, owner)
-  if not now then
-    local time = redis.call('TIME')
-    now = time[1] * 1000 + math.floor(time[2] / 1000)
-  end
+  local time = redis.call('TIME')
+  local now = time[1] * 1000 + math.floor(time[2] / 1000)
   local recordedEnd = redis.call('ZSCORE', ends, owner)
   local leftMs = recordedEnd and recordedEnd - now or redis.call('PTTL', marker)
   if leftMs <= 0 then return false end

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/corral/corral/internal/base/monotime"
@@ -20,6 +21,11 @@ const (
 	// minTryTimeout is the time that a try gets even if the wait ends sooner. A try that has had no
 	// reply for this long when it is abandoned counts as an outage.
 	minTryTimeout = 100 * time.Millisecond
+	// maxGiveWay limits how long a reader gives way to a waiting writer, because the writer may be
+	// waiting for another read hold of the same caller.
+	maxGiveWay = 3 * time.Second
+	// waitingWriterTTL is how long a writer's failed try keeps new readers out.
+	waitingWriterTTL = defaultPollInterval + time.Second
 )
 
 // A waiter acquires one lock for one Lock call. It sends a try, which is one run of the acquire
@@ -27,9 +33,9 @@ const (
 type waiter struct {
 	acquisition
 	*lockCall
-	queue *localQueue // The queue is nil if the call makes a single try.
-	relay *localQueue // A fair waiter is also woken through its Client's relay queue.
-	offer *nextWaiter // The offer is set once the waiter can receive a hand-over.
+	queue    *localQueue // The queue is nil if the call makes a single try.
+	relay    *localQueue // A fair waiter is also woken through its Client's relay queue.
+	handover handover
 
 	lastErr   error         // lastErr is ErrNotAcquired, or else why the last try failed.
 	needsUndo bool          // Redis may have this owner as the holder, or as a waiter.
@@ -123,11 +129,11 @@ func (w *waiter) tryUntilAcquired(ref *holdRef) bool {
 	for {
 		// The wake-up channel is taken before the try, so that no message is missed in between.
 		woken, yield := w.queue.nextWakeup(w.kind.queuesLocally)
-		handed := w.takeHandover()
-		if handed != nil && w.canSkipTry(handed) {
-			return w.startHold(*handed, ref)
+		start, handed := w.takeHandover()
+		if handed && w.canSkipTry(start) {
+			return w.startHold(start, ref)
 		}
-		if handed == nil && yield > 0 && w.canYield(yield) {
+		if !handed && yield > 0 && w.canYield(yield) {
 			if w.mayHaveUncountedWaiters() {
 				w.listen() // If Java holds the lock only briefly, its release is the only sign.
 			}
@@ -223,7 +229,7 @@ func (w *waiter) listen() bool {
 // the same owner, so repeating one is safe.
 func (w *waiter) try(ref *holdRef) bool {
 	c := w.client
-	op := &redisx.Op{Call: &w.kind.calls.acquire, Keys: w.keys, Args: w.acquireArgs()}
+	op := &redisx.Op{Call: w.kind.calls[opAcquire], Keys: w.keys, Args: w.acquireArgs()}
 	ctx, sent := w.ctx, monotime.Now()
 	c.instanceKey.keepUntil(sent.Add(w.ttl))
 	if left := w.waitLeft(); w.queue != nil && left < c.opts.Timeout {
@@ -245,11 +251,17 @@ func (w *waiter) try(ref *holdRef) bool {
 		return false
 	}
 
-	token, acquired := w.recordReply(op, sent)
-	if w.queue != nil {
-		w.queue.recordTry(w.lastErr, sent)
+	r := parseReply(op)
+	usable := w.recordReply(op, r, sent)
+	if w.queue == nil {
+		return usable && w.startHold(holdStart{token: r.token, sent: sent}, ref)
 	}
-	return acquired && w.startHold(holdStart{token: token, sent: sent, chain: w.handoverChain()}, ref)
+	w.queue.recordTry(w.lastErr, sent)
+	if !usable {
+		return false
+	}
+	offered, _ := w.takeHandover() // The try may have found a lock that was handed to w.
+	return w.startHold(holdStart{token: r.token, sent: sent, chain: offered.chain}, ref)
 }
 
 // acquireArgs returns the arguments of a try. Each kind's Lua file describes the third.
@@ -267,55 +279,63 @@ func (w *waiter) acquireArgs() []any {
 		return append(args, "", w.channel, sharded)
 	case w.kind == readKind:
 		return append(args, w.readerOption(), w.channel, sharded, w.signsReleases())
-	case w.kind == writeKind && w.keepsReadersOut():
+	case w.kind == writeKind && w.queue != nil && w.refIn(w.ctx, readKind) == nil:
+		// A waiting writer keeps new readers out, unless it is waiting for its caller's read hold.
 		return append(args, millis(waitingWriterTTL))
 	}
 	return args
 }
 
+// readerOption returns the argument that tells read.lua whether the reader w gives way to writers.
+// A caller that holds the write side names that hold's owner, in order to be let in.
+func (w *waiter) readerOption() string {
+	if writer := w.refIn(w.ctx, writeKind); writer != nil {
+		return strings.TrimSuffix(writer.hold.owner, writeKind.ownerSuffix)
+	}
+	if monotime.Now() >= w.began.Add(maxGiveWay) {
+		return "no-yield"
+	}
+	return ""
+}
+
 // recordReply updates w from a finished try, and reports whether it gave w a hold that is usable.
-func (w *waiter) recordReply(op *redisx.Op, sent monotime.Time) (token int64, usable bool) {
-	acquired, n := parseAcquireReply(op)
+func (w *waiter) recordReply(op *redisx.Op, r reply, sent monotime.Time) bool {
 	err := op.Err
-	if acquired && op.Unreplicated {
+	if r.acquired && op.Unreplicated {
 		err = errUnreplicated
-	} else if acquired && monotime.Now() >= sent.Add(watchdog.Usable(w.leaseLength())) {
+	} else if r.acquired && monotime.Now() >= sent.Add(watchdog.Usable(w.leaseLength())) {
 		err = errLateReply
 	}
 	if err != nil {
 		w.lastErr = lockError(w.name, err)
 		mayHaveRun := errors.Is(w.lastErr, ErrUnavailable) && !errors.Is(err, redisx.ErrDown)
 		w.needsUndo = w.needsUndo || mayHaveRun
-		return 0, false
+		return false
 	}
 
 	w.lastErr = ErrNotAcquired
-	if acquired || (w.kind.recordsWaiters && w.queue != nil) {
+	if r.acquired || (w.kind.recordsWaiters && w.queue != nil) {
 		w.needsUndo = true
 	}
-	if acquired {
-		return n, true
+	if r.acquired {
+		return true
 	}
 
 	freeIn := monotime.Longest
-	if n >= 0 {
-		freeIn = time.Duration(min(n, monotime.Longest.Milliseconds())) * time.Millisecond
+	if r.number >= 0 {
+		freeIn = time.Duration(min(r.number, monotime.Longest.Milliseconds())) * time.Millisecond
 	}
 	w.freeAt = monotime.Now().Add(freeIn)
-	status := parseFairStatus(op)
+
+	var status fairStatus
+	if len(r.rest) == 3 { // Only fair.lua replies to a try with a list.
+		status.ticket, _ = r.rest[0].(int64)
+		status.goAhead, _ = r.rest[1].(int64)
+		status.onlyGoAhead = r.rest[2] == int64(1)
+	}
 	if status.goAhead < w.fair.goAhead {
 		w.restartLockTimeout()
 	}
 	w.fair = status
-	return 0, false
-}
-
-// parseFairStatus reads the reply of fair.lua to a try that queued. For any other it returns zero.
-func parseFairStatus(op *redisx.Op) (status fairStatus) {
-	if reply, _ := op.Reply.([]any); len(reply) == 4 {
-		status.ticket, _ = reply[1].(int64)
-		status.goAhead, _ = reply[2].(int64)
-		status.onlyGoAhead = reply[3] == int64(1)
-	}
-	return status
+	return false
 }
