@@ -61,9 +61,6 @@ func Parse(data []byte) (*Config, error) {
 func parse(data []byte) (*Config, error) {
 	r := new(report)
 	top := readDocument(data, r)
-	if r.err != nil {
-		return nil, r.err
-	}
 	mode, section := chooseMode(top)
 	if r.err != nil {
 		return nil, r.err

@@ -34,7 +34,7 @@ func chooseMode(top *value) (chosen mode, section *value) {
 		case !v.isSet():
 		case section == nil:
 			chosen, section = m, v.mapping()
-			section.get("class") // A JSON dump has this key, so it must not count as unknown.
+			section.get("class") // Redisson's toJSON writes this key, so it is not unknown.
 		default:
 			v.warn("is ignored, as in Java, since the file also has %s", chosen)
 		}
@@ -118,7 +118,7 @@ func (v *value) delay(shortest, longest time.Duration) (_, _ time.Duration) {
 	if !v.isSet() {
 		return shortest, longest
 	}
-	// Redisson's loader uses these for a class that has no fields, which its own dumps contain.
+	// A missing field gets Redisson's default. The files that its toYAML writes have no fields.
 	const defaultShortest, defaultLongest = 100 * time.Millisecond, time.Second
 	switch v.class() {
 	case "ConstantDelay":
@@ -150,13 +150,13 @@ func (d *deployment) readPool(section *value) {
 	}
 	size, o := section.get(sizeKey), &d.options
 	o.PoolSize = size.number(64)
-	if o.PoolSize > maxPoolSize {
-		size.fail("is above the limit of %d", maxPoolSize)
-	}
 	o.MinIdleConns = section.get(idleKey).number(0)
-	if o.PoolSize == 0 {
+	switch {
+	case o.PoolSize > maxPoolSize:
+		size.fail("is above the limit of %d", maxPoolSize)
+	case o.PoolSize == 0:
 		size.fail("must be at least 1")
-	} else if o.PoolSize < o.MinIdleConns {
+	case o.PoolSize < o.MinIdleConns:
 		size.fail("is %d, which is less than %s, %d", o.PoolSize, idleKey, o.MinIdleConns)
 	}
 }
@@ -243,10 +243,8 @@ func (d *deployment) readTopology(section *value) {
 		}
 	}
 	d.dialer.nat = readNAT(section)
-	d.readReadMode(section.get("readMode"))
-}
 
-func (d *deployment) readReadMode(v *value) {
+	v := section.get("readMode")
 	readMode := v.oneOf("SLAVE", "MASTER", "MASTER_SLAVE")
 	if d.mode == cluster {
 		d.options.ReadOnly = readMode != "MASTER"

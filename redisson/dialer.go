@@ -5,7 +5,9 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"maps"
 	"net"
+	"slices"
 )
 
 // A dialer opens every connection of a client: to servers, to Sentinels, and to the nodes that the
@@ -113,7 +115,8 @@ func parseHost(text string) (string, error) {
 // natMap reads v as a mapping whose keys and values must all be accepted by parse.
 func (v *value) natMap(parse func(string) (string, error)) natMap {
 	m := make(natMap)
-	for _, field := range v.mapping().fieldsInOrder() {
+	byLine := func(a, b *value) int { return cmp.Or(a.line-b.line, cmp.Compare(a.key, b.key)) }
+	for _, field := range slices.SortedFunc(maps.Values(v.mapping().fields), byLine) {
 		from, errFrom := parse(field.key)
 		to, errTo := parse(field.trimmed())
 		if err := cmp.Or(errFrom, errTo); err != nil {

@@ -1,12 +1,9 @@
 // Package redisson reads a Redisson configuration file, so that a Go service uses the same Redis,
-// and shares the same locks, as the Java services beside it.
+// and shares the same locks, as the Java services beside it. Cached values are not shared.
 //
 //	cfg, err := redisson.Load("redisson.yml")
 //	rdb, err := cfg.NewRedis()
 //	locks, err := lock.NewClient(rdb, cfg.LockOptions())
-//
-// Only locks are shared with Java, not cached values. [Config.Codec] returns the Go codec that is
-// most like the file's, but it cannot read what Java wrote.
 //
 // The repository's docs/redisson.md has the Go form of each call, the ssl keys, and the keys that
 // are refused or have no effect. To read the source, start with parse in config.go.

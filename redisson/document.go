@@ -32,7 +32,7 @@ func readDocument(data []byte, r *report) *value {
 	}
 	if err != nil {
 		r.err = err
-		return nil
+		return &value{report: r}
 	}
 	b := builder{source: src, bytesLeft: maxTreeBytes}
 	top := &value{report: r, line: src.fileLine(max(root.Line, 1))}
@@ -174,8 +174,7 @@ func (b *builder) fillMapping(v *value, n *yaml.Node, depth int) {
 		}
 		child := v.child(b.keyText(v, key), b.fileLine(key.Line))
 		child.position = i
-		// In {password: a,b}, YAML reads b as a key with no value, but it may be half of a
-		// password.
+		// In {password: a,b}, YAML reads b as a key with no value, but b may be half a password.
 		hasNoValue := content.Kind == yaml.ScalarNode && content.Value == "" && content.Style == 0
 		child.hideKey = hasNoValue && n.Style&yaml.FlowStyle != 0
 		b.fill(child, content, depth+1)

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/singleflight"
+
+	"github.com/corral/corral/internal/base/syncx"
 )
 
 // A primaryFinder is the dialer for replicated mode. In that mode the file lists the nodes, and the
@@ -32,13 +34,6 @@ type primaryTerm struct {
 	end    context.CancelFunc
 }
 
-func (term *primaryTerm) requestScan() {
-	select {
-	case term.rescan <- struct{}{}:
-	default:
-	}
-}
-
 func (f *primaryFinder) dial(ctx context.Context, network, _ string) (net.Conn, error) {
 	f.mu.Lock()
 	current := f.term
@@ -52,7 +47,7 @@ func (f *primaryFinder) dial(ctx context.Context, network, _ string) (net.Conn, 
 	conn, err := f.deployment.dialer.dial(ctx, network, addr)
 	if err != nil {
 		if current != nil {
-			current.requestScan()
+			syncx.TrySend(current.rescan)
 		}
 		return nil, err
 	}
@@ -108,7 +103,7 @@ func (f *primaryFinder) forget(c *primaryConn) {
 	if len(c.term.conns) == 0 {
 		f.endLocked(c.term)
 	}
-	c.term.requestScan()
+	syncx.TrySend(c.term.rescan)
 }
 
 func (f *primaryFinder) endLocked(term *primaryTerm) {

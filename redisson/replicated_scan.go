@@ -5,19 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 )
 
 // A scanner queries the role of each node in replicated mode. It has one connection to each.
-type scanner struct {
-	nodes   []*redis.Client
-	timeout time.Duration
-}
+type scanner []*redis.Client
 
-func (d *deployment) newScanner() *scanner {
-	s := &scanner{timeout: d.options.ReadTimeout}
+func (d *deployment) newScanner() (s scanner) {
 	for _, addr := range d.options.Addrs {
 		opts := d.universalOptions().Simple()
 		opts.Addr = addr
@@ -27,81 +22,62 @@ func (d *deployment) newScanner() *scanner {
 		opts.PipelinePoolSize = -1
 		opts.MaxRetries = -1
 		opts.DialerRetries = 1
-		s.nodes = append(s.nodes, redis.NewClient(opts))
+		s = append(s, redis.NewClient(opts))
 	}
 	return s
 }
 
-func (s *scanner) close() {
-	for _, node := range s.nodes {
+func (s scanner) close() {
+	for _, node := range s {
 		_ = node.Close()
 	}
 }
 
-// A primaryRank orders the nodes that say they are the primary. A higher rank is more credible.
-type primaryRank int
-
-const (
-	notPrimary      primaryRank = iota
-	withoutReplicas             // An old primary that has restarted has no replicas either.
-	withReplicas
-)
-
-type nodeRole struct {
-	index int
-	rank  primaryRank
-	err   error // The error says why the rank is notPrimary.
+// A role is what one node says of itself.
+type role struct {
+	index       int
+	addr        string
+	hasReplicas bool
+	err         error // The error is nil only if the node says that it is the primary.
 }
 
-// scan returns the address of the primary. Among nodes of equal rank it prefers current, and then
+// scan returns the address of the primary. If several nodes claim that role, it prefers one with
+// replicas, because an old primary that has restarted has none. Then it prefers current, and then
 // the first in the file, so that all instances agree.
-func (s *scanner) scan(ctx context.Context, current string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, s.timeout)
+func (s scanner) scan(ctx context.Context, current string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, s[0].Options().ReadTimeout)
 	defer cancel()
-	roles := make(chan nodeRole, len(s.nodes))
-	for i, node := range s.nodes {
+	roles := make(chan role, len(s))
+	for i, node := range s {
 		go func() {
-			rank, err := queryRank(ctx, node)
-			roles <- nodeRole{i, rank, err}
+			info, err := node.Info(ctx, "replication").Result()
+			if err == nil && !strings.Contains(info, "role:master") {
+				err = errors.New("it is a replica")
+			}
+			roles <- role{i, node.Options().Addr, !strings.Contains(info, "connected_slaves:0"), err}
 		}()
 	}
 
-	var best nodeRole
+	var best role
 	var errs []error
 	awaitCurrent := current != ""
-	for range s.nodes {
-		role := <-roles
-		addr := s.addr(role)
-		awaitCurrent = awaitCurrent && addr != current
-		if role.err != nil {
-			errs = append(errs, fmt.Errorf("%s: %w", addr, role.err))
+	for range s {
+		r := <-roles
+		awaitCurrent = awaitCurrent && r.addr != current
+		winsTie := r.addr == current || (best.addr != current && r.index < best.index)
+		outranks := r.hasReplicas && !best.hasReplicas
+		switch {
+		case r.err != nil:
+			errs = append(errs, fmt.Errorf("%s: %w", r.addr, r.err))
+		case best.addr == "", outranks, r.hasReplicas == best.hasReplicas && winsTie:
+			best = r
 		}
-		winsTie := addr == current || (s.addr(best) != current && role.index < best.index)
-		if role.rank > best.rank || (role.rank == best.rank && winsTie) {
-			best = role
-		}
-		if best.rank == withReplicas && !awaitCurrent {
+		if best.hasReplicas && !awaitCurrent {
 			break // No other node can outrank this one, and some may hang.
 		}
 	}
-	if best.rank == notPrimary {
+	if best.addr == "" {
 		return "", fmt.Errorf("redisson: none of nodeAddresses is a primary: %w", errors.Join(errs...))
 	}
-	return s.addr(best), nil
-}
-
-func (s *scanner) addr(role nodeRole) string { return s.nodes[role.index].Options().Addr }
-
-func queryRank(ctx context.Context, node *redis.Client) (primaryRank, error) {
-	info, err := node.Info(ctx, "replication").Result()
-	switch {
-	case err != nil:
-		return notPrimary, err
-	case !strings.Contains(info, "role:master"):
-		return notPrimary, errors.New("it is a replica")
-	case strings.Contains(info, "connected_slaves:0"):
-		return withoutReplicas, nil
-	default:
-		return withReplicas, nil
-	}
+	return best.addr, nil
 }

@@ -45,9 +45,13 @@ func springSource(text string, r *report) (*source, error) {
 		return nil, nil
 	}
 
-	docs, err := f.flatten(nodes)
-	if err != nil {
-		return nil, err
+	var docs []properties
+	for _, node := range nodes {
+		doc := make(properties)
+		if err := f.add(doc, property{line: node.Line, node: node.Content[0]}, 0); err != nil {
+			return nil, err
+		}
+		docs = append(docs, doc)
 	}
 	env, err := applyProfiles(docs, r)
 	if err != nil {

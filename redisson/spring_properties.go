@@ -19,15 +19,13 @@ type property struct {
 	ambiguous  bool // It is not known whether the property's document applies.
 }
 
-// A properties map has each property twice: under its dotted name, and under that name's relaxed
-// form.
+// A properties map has each property twice: under its dotted name, and under its relaxed name.
 type properties map[string]property
 
 // relaxed returns the form in which Spring compares names, so that onProfile equals on-profile.
 func relaxed(name string) string { return strings.ToLower(separators.Replace(name)) }
 
-// asValue returns a value with p's name and line, through which a message about p can be added to
-// r.
+// asValue returns a value with p's name and line, whose messages are added to r.
 func (p property) asValue(r *report) *value { return (&value{report: r}).child(p.name, p.line) }
 
 func (p property) errorf(format string, args ...any) error {
@@ -46,17 +44,7 @@ type flattener struct {
 	bytesLeft int    // bytesLeft is what remains of maxTreeBytes.
 }
 
-func (f *flattener) flatten(nodes []*yaml.Node) (docs []properties, _ error) {
-	for _, node := range nodes {
-		doc := make(properties)
-		if err := f.add(doc, property{line: node.Line, node: node.Content[0]}, 0); err != nil {
-			return nil, err
-		}
-		docs = append(docs, doc)
-	}
-	return docs, nil
-}
-
+// add adds p to doc, or if p is a mapping, every property under it.
 func (f *flattener) add(doc properties, p property, depth int) error {
 	if p.node.Kind == yaml.AliasNode {
 		p.node = p.node.Alias

@@ -51,7 +51,8 @@ func readStoreFile(location string) ([]byte, error) {
 	if bytes.HasPrefix(data, []byte(jksMagic)) || bytes.HasPrefix(data, []byte(jceksMagic)) {
 		return nil, errors.New("it is a JKS or JCEKS store; convert it with keytool -importkeystore -deststoretype PKCS12")
 	}
-	return data, err
+	// A byte-order mark would hide a PEM file's first block from the parser.
+	return bytes.TrimPrefix(data, []byte("\ufeff")), err
 }
 
 // storePath converts a location, which is a path or a file: URL, into a path.
@@ -79,13 +80,10 @@ func storePath(location string) (string, error) {
 
 func isPEM(data []byte) bool { return bytes.Contains(data, []byte("-----BEGIN ")) }
 
-// pemText removes a byte-order mark, which would hide a PEM file's first block from the parser.
-func pemText(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\ufeff")) }
-
 func parseTrustStore(data []byte, password string) (*x509.CertPool, error) {
 	if isPEM(data) {
 		pool := x509.NewCertPool()
-		if !pool.AppendCertsFromPEM(pemText(data)) {
+		if !pool.AppendCertsFromPEM(data) {
 			return nil, errors.New("it has no certificate")
 		}
 		return pool, nil
@@ -117,7 +115,7 @@ func parseKeyStore(data []byte, password string) ([]tls.Certificate, error) {
 		}
 		return []tls.Certificate{cert}, nil
 	}
-	cert, err := tls.X509KeyPair(pemText(data), pemText(data))
+	cert, err := tls.X509KeyPair(data, data)
 	if err != nil && bytes.Contains(data, []byte("ENCRYPTED")) {
 		return nil, errors.New("its PEM key is encrypted; decrypt it, or use PKCS#12")
 	} else if err != nil {

@@ -67,7 +67,7 @@ func verificationKey(section *value) *value {
 	older := section.get("sslEnableEndpointIdentification")
 	switch {
 	case mode.isSet() && older.flag(true) == (mode.verificationMode() == "STRICT"):
-		return mode // The keys agree, as they do in a dump, and this one is more precise.
+		return mode // The keys agree, as in toYAML's output, and this one is more precise.
 	case older.position > mode.position:
 		return overriding(older, mode)
 	default:

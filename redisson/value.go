@@ -1,8 +1,6 @@
 package redisson
 
 import (
-	"cmp"
-	"maps"
 	"math"
 	"regexp"
 	"slices"
@@ -64,12 +62,6 @@ func (v *value) mapping() *value {
 		v.fail("must hold keys and values; check the indentation, and the space after each colon")
 	}
 	return v
-}
-
-func (v *value) fieldsInOrder() []*value {
-	return slices.SortedFunc(maps.Values(v.fields), func(a, b *value) int {
-		return cmp.Or(cmp.Compare(a.line, b.line), cmp.Compare(a.key, b.key))
-	})
 }
 
 // list returns the items of a list, or v itself if it is a single value.

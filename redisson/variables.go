@@ -12,8 +12,7 @@ import (
 // maxNesting limits defaults that are themselves placeholders, as in ${A:-${B:-c}}.
 const maxNesting = 4
 
-// placeholder matches ${NAME}, ${NAME:-default} and ${NAME:default}, where the
-// default has no placeholder in it.
+// placeholder matches ${NAME}, ${NAME:-default} and ${NAME:default}, with no nested placeholder.
 var placeholder = regexp.MustCompile(`\$\{([\w.][\w.-]*)(:-?((?:[^}$\r\n]|\$+[^{}$\r\n])*\$*))?\}`)
 
 // variables expands placeholders in two steps, one on each side of the YAML parser. A placeholder
