@@ -88,8 +88,8 @@ func (w *waiter) finishHandover(release *redisx.Op, sent monotime.Time) bool {
 	return r.acquired
 }
 
-// takeHandover returns the hold that a release has offered to w, if any. handed is true for the first
-// call after Redis has confirmed that hold.
+// takeHandover returns the hold that a release has offered to w, if any. handed is true for the
+// first call after Redis has confirmed that hold.
 func (w *waiter) takeHandover() (start holdStart, handed bool) {
 	w.queue.mu.Lock()
 	defer w.queue.mu.Unlock()
