@@ -60,20 +60,13 @@ func Format(ids ...ID) string {
 }
 
 // Parse is the inverse of Format.
-func Parse(text string) (ids []ID, ok bool) { return AppendParsed(nil, text) }
-
-// AppendParsed is like Parse, but appends to ids.
-func AppendParsed(ids []ID, text string) (_ []ID, ok bool) {
-	if len(text)%idDigits != 0 {
+func Parse(text string) (ids []ID, ok bool) {
+	raw, err := hex.DecodeString(text)
+	if err != nil || len(text)%idDigits != 0 {
 		return nil, false
 	}
-	ids = slices.Grow(ids, len(text)/idDigits)
-	for ; text != ""; text = text[idDigits:] {
-		var raw [8]byte
-		if _, err := hex.Decode(raw[:], []byte(text[:idDigits])); err != nil {
-			return nil, false
-		}
-		ids = append(ids, ID(binary.BigEndian.Uint64(raw[:])))
+	for id := range slices.Chunk(raw, idDigits/2) {
+		ids = append(ids, ID(binary.BigEndian.Uint64(id)))
 	}
 	return ids, true
 }

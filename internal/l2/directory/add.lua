@@ -8,7 +8,7 @@ local MAY_HAVE_TAGS = ARGV[5] == '1'
 local ANY_STRICT = ARGV[6] == '1'
 local FIRST_NAME = 7 -- index in ARGV
 
---include directory.lua for directory, DIRECTORY, NONCE, int, now
+--include directory.lua for directory, DIRECTORY, NONCE, int, NOW_MS
 
 -- listAsTagged notes that a cache may have tags. It returns 'ok', or the token of a Clear that the
 -- cache needs because earlier tag deletes have missed it.
@@ -20,7 +20,7 @@ local function listAsTagged(name, isNew)
     directory.count = directory.count + 1
     redis.call('HSET', DIRECTORY, ':' .. int(directory.count), name)
   end
-  state = directory.used and NONCE .. int(now) or 'ok'
+  state = directory.used and NONCE .. int(NOW_MS) or 'ok'
   directory.version = NONCE
   redis.call('HSET', DIRECTORY, '#' .. name, state, ':count', int(directory.count), ':stamp', directory.version)
   return state

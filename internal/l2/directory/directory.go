@@ -25,9 +25,11 @@ import (
 	"regexp"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/corral/corral/internal/l2/lua"
 	"github.com/corral/corral/internal/redisx"
@@ -41,9 +43,9 @@ var (
 	//go:embed *.lua
 	luaFiles embed.FS
 
-	addCall      = &redisx.Call{Script: redisx.NewScript("directory-add", lua.Load(luaFiles, "add.lua")), Nonce: true}
-	markDoneCall = &redisx.Call{Script: redisx.NewScript("directory-mark-done", lua.Load(luaFiles, "mark_done.lua")), Nonce: true}
-	taggedCall   = &redisx.Call{Script: redisx.NewScript("directory-tagged", lua.Load(luaFiles, "tagged.lua")), Nonce: true}
+	addScript      = redisx.NewScript("directory-add", lua.Load(luaFiles, "add.lua"))
+	markDoneScript = redisx.NewScript("directory-mark-done", lua.Load(luaFiles, "mark_done.lua"))
+	taggedScript   = redisx.NewScript("directory-tagged", lua.Load(luaFiles, "tagged.lua"))
 
 	errBadReply = errors.New("the directory of caches gave a reply that cannot be read")
 
@@ -95,7 +97,10 @@ type Cache struct {
 type Directory struct {
 	Config
 	checker checker
-	scanner scanner
+
+	scans       singleflight.Group
+	scanRefusal atomic.Pointer[scanRefusal] // scanRefusal is nil until Redis refuses a SCAN.
+	scanFailure atomic.Pointer[scanFailure] // scanFailure is nil until an outage ends a SCAN.
 
 	mu       sync.Mutex
 	strictID string // strictID is the hash's ID in the latest reply, if the hash had a Strict cache.
@@ -110,11 +115,8 @@ type addResult struct {
 
 // add adds names to the hash. With no names, it only reads the hash's ID and version.
 func (d *Directory) add(names []string, tagged, strict bool) (addResult, error) {
-	ops := d.inChunks(addCall, []any{tagged, strict}, names)
-	d.Executor.Do(ops...)
-
 	result := addResult{toClear: make(map[string]string)}
-	for i, op := range ops {
+	for i, op := range d.runInChunks(addScript, []any{tagged, strict}, names) {
 		reply, err := d.readReply(op, 4)
 		if err != nil {
 			return addResult{}, err
@@ -134,9 +136,7 @@ func (d *Directory) add(names []string, tagged, strict bool) (addResult, error) 
 
 // markDone sets fields of the hash to "ok", unless the hash with that ID has been lost.
 func (d *Directory) markDone(id string, fields []string) error {
-	ops := d.inChunks(markDoneCall, []any{id}, fields)
-	d.Executor.Do(ops...)
-	for _, op := range ops {
+	for _, op := range d.runInChunks(markDoneScript, []any{id}, fields) {
 		if op.Err != nil {
 			return op.Err
 		}
@@ -144,12 +144,10 @@ func (d *Directory) markDone(id string, fields []string) error {
 	return nil
 }
 
-// inChunks splits items among ops of call, and returns at least one op. Each op has args, and then
-// its share of items.
-func (d *Directory) inChunks(call *redisx.Call, args []any, items []string) []*redisx.Op {
-	var ops []*redisx.Op
+// runInChunks runs script at least once, each time with args and then some of items.
+func (d *Directory) runInChunks(script *redisx.Script, args []any, items []string) (ops []*redisx.Op) {
 	for len(ops) == 0 || len(items) > 0 {
-		op := d.newOp(call, args...)
+		op := d.newOp(script, args...)
 		n := min(len(items), namesPerCall)
 		for _, item := range items[:n] {
 			op.Args = append(op.Args, item)
@@ -157,15 +155,17 @@ func (d *Directory) inChunks(call *redisx.Call, args []any, items []string) []*r
 		items = items[n:]
 		ops = append(ops, op)
 	}
+	d.Executor.Do(ops...)
 	return ops
 }
 
 // newOp returns an op with the arguments of directory.lua, and then args.
-func (d *Directory) newOp(call *redisx.Call, args ...any) *redisx.Op {
+func (d *Directory) newOp(script *redisx.Script, args ...any) *redisx.Op {
 	_, onCluster := d.Redis.(*redis.ClusterClient)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	shared := []any{d.strictID, relistTime.Milliseconds(), onCluster}
+	call := &redisx.Call{Script: script, Nonce: true}
 	return &redisx.Op{Call: call, Keys: []string{Key(d.Prefix)}, Args: append(shared, args...)}
 }
 
@@ -187,14 +187,4 @@ func (d *Directory) readReply(op *redisx.Op, length int) ([]any, error) {
 		d.strictID, _ = reply[0].(string)
 	}
 	return reply, nil
-}
-
-// namesIn returns the names in a list that a script returned.
-func namesIn(reply any) []string {
-	items, _ := reply.([]any)
-	names := make([]string, len(items))
-	for i, item := range items {
-		names[i], _ = item.(string)
-	}
-	return distinctNames(names)
 }

@@ -1,5 +1,5 @@
 -- directory.lua: opens the directory, and creates it if it is missing. Every script here includes
--- it first, and takes from it DIRECTORY, NONCE, int, now (in ms) and the table directory.
+-- it first, and takes from it DIRECTORY, NONCE, int, NOW_MS and the table directory.
 --
 -- The directory is the hash at KEYS[1]. Releases share it, so its fields keep these names:
 --   <name>          a cache; deleting this field retires the cache
@@ -20,8 +20,7 @@ local SEEN_STRICT_ID = ARGV[2] -- the ID that the caller saw last, if that direc
 local RELIST_MS = tonumber(ARGV[3]) -- how long instances need to list their caches in a new directory
 local ON_CLUSTER = ARGV[4] == '1'
 
--- int formats a whole number. Lua itself would write a large one with an exponent.
-local function int(n) return string.format('%.0f', n) end
+--include lua/clock.lua for NOW_MS, int
 
 -- countSubscribers returns how many subscribers a channel has, or nil if Redis refuses to say.
 -- PUBLISH does the counting, because the ACL may deny PUBSUB.
@@ -46,9 +45,6 @@ if type(redis.pcall('HDEL', DIRECTORY, '')) ~= 'number' then
   redis.call('DEL', DIRECTORY) -- Either the key is not a hash, or this raises the same refusal.
 end
 
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
-
 local fields = redis.call('HMGET', DIRECTORY,
   ':id', ':created', ':count', ':stamp', ':scanned', ':used', ':strict', ':awaited')
 local directory = {
@@ -62,18 +58,18 @@ local directory = {
   awaited = fields[8],
 }
 if not directory.id then
-  directory.id = NONCE .. int(now)
-  directory.created = now
-  redis.call('HSET', DIRECTORY, ':id', directory.id, ':created', int(now))
-elseif directory.created > now then -- An earlier primary's clock was ahead of this one's.
-  directory.created = now
-  redis.call('HSET', DIRECTORY, ':created', int(now))
+  directory.id = NONCE .. int(NOW_MS)
+  directory.created = NOW_MS
+  redis.call('HSET', DIRECTORY, ':id', directory.id, ':created', int(NOW_MS))
+elseif directory.created > NOW_MS then -- An earlier primary's clock was ahead of this one's.
+  directory.created = NOW_MS
+  redis.call('HSET', DIRECTORY, ':created', int(NOW_MS))
 end
 
 -- While the directory is new, look for signs of Strict instances from an earlier one. An instance
 -- subscribes only after it has listed its Strict cache, so until one is listed here, any subscriber
 -- is such a sign. A restart of Redis ends subscriptions, but callers still remember the earlier ID.
-directory.relistLeft = math.max(directory.created + RELIST_MS - now, 0)
+directory.relistLeft = math.max(directory.created + RELIST_MS - NOW_MS, 0)
 if directory.relistLeft > 0 and not directory.awaited then
   local callerSawStrict = SEEN_STRICT_ID ~= '' and SEEN_STRICT_ID ~= directory.id
   if callerSawStrict or (not directory.strict and mayHaveStrictSubscriber()) then

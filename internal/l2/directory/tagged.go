@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"golang.org/x/sync/singleflight"
 
 	"github.com/corral/corral/internal/redisx"
 )
@@ -34,15 +32,16 @@ type Tagged struct {
 	scanned bool
 }
 
-// A scanner is the state of a Client's attempts to complete the hash by SCAN.
-type scanner struct {
-	running singleflight.Group
+// A scanRefusal is Redis's last refusal of a SCAN. Each new hash gets one more try.
+type scanRefusal struct {
+	id    string // id is the hash for which SCAN was refused.
+	proxy bool   // proxy means that the endpoint caused the refusal, and not an ACL.
+}
 
-	mu        sync.Mutex
-	refusedID string // refusedID is the hash for which SCAN was refused. Each new hash gets one try.
-	proxy     bool   // proxy means that the endpoint caused the refusal, and not an ACL.
-	failure   error  // failure is the error of the last SCAN that an outage ended.
-	failedAt  time.Time
+// A scanFailure is the last SCAN that an outage ended.
+type scanFailure struct {
+	err error
+	at  time.Time
 }
 
 // Tagged returns the caches that a tag delete must reach. That takes one round trip, except at the
@@ -50,7 +49,8 @@ type scanner struct {
 // passed and ctx has ended too. With an error, it still returns the names that it knows.
 func (d *Directory) Tagged(ctx context.Context) (Tagged, error) {
 	found, err := d.readTagged(false)
-	if err != nil || found.scanned || d.scanner.refusedFor(found.id) {
+	refusal := d.scanRefusal.Load()
+	if err != nil || found.scanned || (refusal != nil && refusal.id == found.id) {
 		return found, err
 	}
 	if err := d.awaitScan(ctx, found.id); err != nil {
@@ -68,24 +68,26 @@ func (d *Directory) Include(names []string) error {
 // readTagged reads the names. Unless the caller is going to SCAN first, the script also records
 // that a tag delete has relied on the hash.
 func (d *Directory) readTagged(triedScan bool) (Tagged, error) {
-	s := &d.scanner
-	s.mu.Lock()
-	proxy := s.proxy
-	skipsScan := triedScan || s.refusedID != ""
-	s.mu.Unlock()
+	refusal := d.scanRefusal.Load()
+	proxy := refusal != nil && refusal.proxy
+	skipsScan := triedScan || refusal != nil
 
 	// Behind a proxy, the previous release lists its caches without saying which have tags.
-	op := d.newOp(taggedCall, skipsScan, proxy)
+	op := d.newOp(taggedScript, skipsScan, proxy)
 	d.Executor.Do(op)
 	reply, err := d.readReply(op, 6)
 	if err != nil {
 		return Tagged{}, err
 	}
-	id, _ := reply[0].(string)
-	scanned := reply[2] == int64(1)
+	found := Tagged{scanned: reply[2] == int64(1)}
+	found.id, _ = reply[0].(string)
 	strictAwaited := reply[3] == int64(1)
 	relistMillis, _ := reply[4].(int64)
-	found := Tagged{Names: namesIn(reply[5]), id: id, scanned: scanned}
+	names, _ := reply[5].([]any)
+	for _, name := range names {
+		found.Names = append(found.Names, fmt.Sprint(name))
+	}
+	found.Names = distinctNames(found.Names)
 
 	// Even a SCAN misses a running cache whose log was lost with the hash. The script's count of
 	// subscribers proves nothing behind a proxy, or where instances cannot subscribe.
@@ -99,7 +101,7 @@ func (d *Directory) readTagged(triedScan bool) (Tagged, error) {
 // awaitScan shares one SCAN among concurrent callers. The SCAN goes on if they give up, so that a
 // retry in the background finds it done.
 func (d *Directory) awaitScan(ctx context.Context, id string) error {
-	done := d.scanner.running.DoChan(id, func() (any, error) { return nil, d.addScanned(id) })
+	done := d.scans.DoChan(id, func() (any, error) { return nil, d.addScanned(id) })
 	timeout := time.After(d.Timeout)
 	var giveUp <-chan struct{}
 	for {
@@ -116,19 +118,17 @@ func (d *Directory) awaitScan(ctx context.Context, id string) error {
 	}
 }
 
-// addScanned adds the caches that SCAN finds to the hash with that ID. A log does not say
-// whether its cache has tags, so they all count as tagged. An endpoint without SCAN is not an
-// error.
+// addScanned adds the caches that SCAN finds to the hash with that ID. A log does not say whether
+// its cache has tags, so they all count as tagged. An endpoint without SCAN is not an error.
 func (d *Directory) addScanned(id string) error {
-	s := &d.scanner
-	if err := s.recentFailure(); err != nil {
-		return err
+	if failure := d.scanFailure.Load(); failure != nil && time.Since(failure.at) < rescanPause {
+		return failure.err
 	}
 	if err := d.Executor.ProbeTopology(); err != nil {
 		return err
 	}
 	if _, cluster := d.Redis.(*redis.ClusterClient); !cluster && d.Executor.Sharded() {
-		s.noteRefusal(id, true) // SCAN would show one shard at best.
+		d.scanRefusal.Store(&scanRefusal{id: id, proxy: true}) // SCAN would show one shard at best.
 		return nil
 	}
 
@@ -136,44 +136,16 @@ func (d *Directory) addScanned(id string) error {
 	if IsRefusal(err) {
 		d.Logger.Info("corral: Redis refuses SCAN, so Client.DeleteTags reaches only caches that have listed themselves",
 			"refusal", err)
-		s.noteRefusal(id, !redis.IsPermissionError(err))
+		d.scanRefusal.Store(&scanRefusal{id: id, proxy: !redis.IsPermissionError(err)})
 		return nil
 	}
 	if err != nil {
-		return s.noteFailure(fmt.Errorf("the SCAN for caches failed: %w", err))
+		err = fmt.Errorf("the SCAN for caches failed: %w", err)
+		d.scanFailure.Store(&scanFailure{err, time.Now()})
+		return err
 	}
 	if err := d.Include(names); err != nil {
 		return err
 	}
 	return d.markDone(id, []string{":scanned"})
-}
-
-func (s *scanner) refusedFor(id string) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.refusedID == id
-}
-
-func (s *scanner) noteRefusal(id string, proxy bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.refusedID = id
-	s.proxy = proxy
-}
-
-func (s *scanner) noteFailure(err error) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.failure = err
-	s.failedAt = time.Now()
-	return err
-}
-
-func (s *scanner) recentFailure() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if time.Since(s.failedAt) >= rescanPause {
-		return nil
-	}
-	return s.failure
 }

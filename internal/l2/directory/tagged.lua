@@ -5,7 +5,7 @@
 --       the ms that instances still have to list their caches in it, {name, ...}}
 
 local SKIPS_SCAN = ARGV[5] == '1' -- the caller deletes the tags even if there has been no SCAN
-local WANTS_ALL = ARGV[6] == '1' -- without a SCAN, the caller wants every name that the ACL allows
+local WANTS_ALL = ARGV[6] == '1' -- if no SCAN has been made, also return caches not marked as tagged
 local BATCH = 500
 
 --include directory.lua for directory, DIRECTORY, int

@@ -9,7 +9,6 @@
 package fleetlimit
 
 import (
-	"context"
 	_ "embed" // The script is embedded.
 	"errors"
 	"slices"
@@ -72,8 +71,7 @@ type Limiter struct {
 
 	wakeups  chan struct{}
 	notified atomic.Bool // A notification has said that a reservation from here holds a permit.
-	stop     context.CancelFunc
-	stopped  chan struct{}
+	tasks    *syncx.Group
 
 	mu        sync.Mutex
 	toRelease []string
@@ -85,25 +83,23 @@ type Limiter struct {
 
 // Start starts supplying cfg.Local with permits. It does not wait for Redis.
 func Start(cfg Config) *Limiter {
-	ctx, stop := context.WithCancel(context.Background())
 	reservations := leaseset.New(cfg.Prefix+":{"+cfg.Cache+"}:loads", cfg.Lease, cfg.Watchdog)
 	l := &Limiter{
 		Config:       cfg,
 		reservations: reservations,
 		call:         reservations.Call(permitsScript, notification.Channel(cfg.Prefix), cfg.Cache, cfg.Limit),
 		wakeups:      make(chan struct{}, 1),
-		stop:         stop,
-		stopped:      make(chan struct{}),
+		tasks:        syncx.NewGroup(),
 	}
 	cfg.Local.ShareWithFleet(l.wake)
-	go l.run(ctx)
+	l.tasks.Go(l.run)
 	return l
 }
 
 // Close releases the instance's reservations. Its loads must have ended.
 func (l *Limiter) Close() {
-	l.stop()
-	<-l.stopped
+	l.tasks.Stop(redisx.ErrClosed)
+	l.tasks.Wait()
 }
 
 // HandleNotification handles the body of a notification.PermitsGranted for this cache.
@@ -123,13 +119,12 @@ func (l *Limiter) releaseLater(reservations ...string) {
 	l.toRelease = append(l.toRelease, reservations...)
 }
 
-func (l *Limiter) run(ctx context.Context) {
-	defer close(l.stopped)
+func (l *Limiter) run() {
 	var timer <-chan time.Time
-	for ctx.Err() == nil {
+	for !l.tasks.Stopped() {
 		timerFired := false
 		select {
-		case <-ctx.Done():
+		case <-l.tasks.Ctx.Done():
 		case <-l.wakeups:
 		case <-timer:
 			timerFired = true

@@ -240,7 +240,7 @@ func TestCloseReleasesAPermitOfALoadThatHasJustEnded(t *testing.T) {
 	endFirst()
 	redistest.Receive(t, reply.Reached())
 	endSecond()
-	in.stop()
+	in.tasks.Stop(nil)
 	reply.Release()
 	in.Close()
 	redistest.Equal(t, "reservations", reservations(t, r), 0)

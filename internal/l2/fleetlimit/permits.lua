@@ -1,7 +1,7 @@
 -- permits.lua: releases reservations for a cache's MaxFleetLoads, and makes or renews others.
 -- The first <limit> reservations in the queue hold the permits. When a waiting one moves up to a
 -- permit, the script publishes "<cache name> p <reservation> ...".
--- Uses  DATA, EXPIRY, nowMs, int, removeMembers and extendLease from leaseset.lua, and announce
+-- Uses  DATA, EXPIRY, NOW_MS, int, removeMembers and extendLease from leaseset.lua, and announce
 --       from package redisx
 -- KEYS  1 the queue: a sorted set of reservations by arrival, 2 the same by expiry
 -- ARGV  1 the lease in ms, 2 channel, 3 cache name, 4 the limit, 5 how many reservations are
@@ -37,4 +37,4 @@ for i = firstWanted, #ARGV do
   if redis.call('ZRANK', DATA, reservation) >= limit then break end
   granted = granted + 1
 end
-return {granted, math.max(scoreAt(EXPIRY, 0) - nowMs, 0)}
+return {granted, math.max(scoreAt(EXPIRY, 0) - NOW_MS, 0)}

@@ -1,8 +1,8 @@
 -- append.lua: adds a record to the log, and publishes it or holds it for the next notification.
 -- KEYS  1 the log
 -- ARGV  as named below
--- Reply {the record, Redis's time in ms (0 with no readers), {reader, lease expiry in ms, ...},
---       microseconds until the caller is to flush the record (0: it is published), lease summary};
+-- Reply {the record, {reader, ms left of its lease, ...}, microseconds until the caller is to flush
+--       the record (0: it is published), lease summary};
 --       or 0 if the Clear with CLEAR_TOKEN has already happened.
 --       In place of a record of keys, the record is a Clear if another key format may have entries.
 
@@ -16,7 +16,7 @@ local ALREADY_CLEARED = ARGV[9] == '1' -- this write has already cleared other f
 local ON_CLUSTER = ARGV[10] == '1'
 local CLEAR_TOKEN = ARGV[11] -- optional: identifies a Clear that must happen only once
 
---include log.lua for openLog, weight, int, nowMillis and the constants of the log
+--include log.lua for openLog, weight, int and the constants of the log
 --include pace.lua for publishOrHold, which record.lua calls
 --include record.lua for appendRecord, startEpoch, trim
 --include leases.lua for coverLostLeases, pruneReaders, summarizeLeases
@@ -49,10 +49,8 @@ local rolledBack = log.epoch < SEEN_EPOCH
 coverLostLeases(log, LEASE_SUMMARY, rolledBack, ON_CLUSTER)
 
 local kind = KIND == 'f' and 't' or KIND
-if kind ~= 't' then
-  local hasOtherFormat = renewKeyFormat(log, KEY_FORMAT)
-  if hasOtherFormat and not ALREADY_CLEARED then kind = 'c' end
-end
+local hasOtherFormat = kind ~= 't' and renewKeyFormat(log, KEY_FORMAT)
+if hasOtherFormat and not ALREADY_CLEARED then kind = 'c' end
 
 local record, flushIn
 if kind == 'c' then
@@ -64,9 +62,4 @@ else
   if kind == 't' then copyToTagLog(log, record) end
 end
 
-local now, readers = 0, {}
-if log.readers ~= '' then
-  now = nowMillis()
-  readers = pruneReaders(log, now)
-end
-return {record, now, readers, flushIn, summarizeLeases(log)}
+return {record, pruneReaders(log), flushIn, summarizeLeases(log)}

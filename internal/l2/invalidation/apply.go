@@ -48,7 +48,7 @@ func (l *Log) HandleNotification(kind, body string) {
 	}
 
 	var last record
-	for r := range parseNotification(body) {
+	for _, r := range parseNotification(body) {
 		if r.epoch < l.epoch { // The notification is late, or from another database on this server.
 			return
 		}

@@ -13,15 +13,15 @@ local FIRST_RULE = 4 -- index in ARGV
 
 local RULE_RETENTION_MICROS = 7 * 86400 * 1000000
 
---include log.lua for openLog, int, nowMicros, LOG
+--include log.lua for openLog, int, NOW_MICROS, LOG
 --include rollback.lua for checkRollback, checkpointTime
 
 -- listRule adds a rule to the log's list, and deletes the rules that have no recent checkpoint.
-local function listRule(rule, now)
+local function listRule(rule)
   local kept = {rule}
   for other in string.gmatch(redis.call('HGET', LOG, 'rules') or '', '%S+') do
     if other ~= rule then
-      if checkpointTime(other, now) < now - RULE_RETENTION_MICROS then
+      if checkpointTime(other) < NOW_MICROS - RULE_RETENTION_MICROS then
         redis.call('HDEL', LOG, 'v' .. other)
       else
         kept[#kept + 1] = other
@@ -32,17 +32,16 @@ local function listRule(rule, now)
 end
 
 local log = openLog()
-local now = nowMicros()
-if SAVE_AT > 0 and (SAVE_AT > now or log.epoch ~= EPOCH or checkRollback(log, SEEN_RECORDS)) then
+if SAVE_AT > 0 and (SAVE_AT > NOW_MICROS or log.epoch ~= EPOCH or checkRollback(log, SEEN_RECORDS)) then
   return {}
 end
 
-local reply = {now}
+local reply = {NOW_MICROS}
 for i = FIRST_RULE, #ARGV, 2 do
   local rule, sourcePosition = ARGV[i], ARGV[i + 1]
-  local savedAt = checkpointTime(rule, now)
+  local savedAt = checkpointTime(rule)
   if SAVE_AT > savedAt then
-    if savedAt == 0 then listRule(rule, now) end
+    if savedAt == 0 then listRule(rule) end
     redis.call('HSET', LOG, 'v' .. rule, int(SAVE_AT) .. ' ' .. sourcePosition)
   end
   local exists = SAVE_AT > 0 or savedAt > 0

@@ -7,11 +7,8 @@
 local KEY_FORMAT = ARGV[1]
 
 --include log.lua for openLog
---include key_formats.lua for isOnlyKeyFormat, renewKeyFormat
+--include key_formats.lua for renewKeyFormat
 
 local log = openLog()
-local hasOtherFormat = false
-if not log.isNew and not isOnlyKeyFormat(log, KEY_FORMAT) then
-  hasOtherFormat = renewKeyFormat(log, KEY_FORMAT)
-end
+local hasOtherFormat = not log.isNew and renewKeyFormat(log, KEY_FORMAT)
 return {log.epoch, log.head, hasOtherFormat and 1 or 0}

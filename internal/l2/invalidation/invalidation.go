@@ -7,8 +7,8 @@
 //  1. The writer removes the L2 entry and appends a record (write.go, append.lua). The same script
 //     publishes the record as a notification. In a large fleet it may hold the record back for some
 //     milliseconds, so that one notification carries several (pace.lua).
-//  2. Each other instance receives the notification and applies the record, which drops the key
-//     from its L1 (apply.go).
+//  2. On each other instance, package l2 passes the notification to HandleNotification (apply.go).
+//     That applies the record, and Owner.Drop removes the key from L1.
 //  3. Notifications can be lost. So each instance also polls the log four times per MaxLag, and
 //     applies the records that it lacks (poller.go, poll.go, poll.lua).
 //  4. Once a poll's records are applied, the instance's watermark moves to the time when the poll
@@ -31,14 +31,15 @@
 //   - An instance's offset is the record up to which it has applied every record.
 //   - Its watermark is a time before which it has applied every write. The instance is current
 //     while its watermark is within MaxLag.
-//   - A tombstone remembers when a tag was last deleted (tombstones.go).
+//   - A reader is a Strict instance that holds a read lease.
+//   - A tombstone remembers when a tag was last deleted (tombstones.go). New instances get theirs
+//     from the tag log, which keeps the records of tag deletes for longer.
 //   - A follower turns a database's changes into writes, and reports its progress in checkpoints
-//     (checkpoint.go, follower.go).
+//     (follower.go).
 package invalidation
 
 import (
 	"cmp"
-	"context"
 	"crypto/rand"
 	"embed"
 	"errors"
@@ -122,18 +123,17 @@ type Log struct {
 	calls      struct{ append, poll, leave, checkpoint, head, tombstones, acks redisx.Call }
 	closed     atomic.Bool // Once closed is set, no poll takes a lease.
 
-	keyFormatArg string       // keyFormatArg is KeyFormat as the scripts take it.
-	longestLife  atomic.Int64 // longestLife is the longest life above KeyFormat.Life given to NoteLoaded.
-	leases       leaseMemory
-	presence     presence
+	longestLife   atomic.Int64 // longestLife is the longest life above KeyFormat.Life given to NoteLoaded.
+	leases        leaseMemory
+	subscribeOnce sync.Once
+	unsubscribe   []func() // unsubscribe ends the subscriptions that showPresence has made.
 
 	// Each of these three is the time at which a poll was sent.
-	//   - polledAt is of the last poll that got a response.
-	//   - confirmedAt is of the last poll whose records have all been applied. It trails polledAt
-	//     while a poll's records are left to notifications.
-	//   - watermark equals confirmedAt, except that it stands still on an idle Strict instance,
-	//     whose polls do not renew its lease.
-	polledAt, confirmedAt, watermark atomicTime
+	polledAt    monotime.Atomic // polledAt is for the last poll that got a response.
+	confirmedAt monotime.Atomic // confirmedAt is for the last poll whose records are all applied.
+	// watermark equals confirmedAt, except that it stands still on an idle Strict instance, whose
+	// polls do not renew its lease.
+	watermark monotime.Atomic
 
 	polls singleflight.Group
 	poller
@@ -142,24 +142,16 @@ type Log struct {
 	applyState
 	lastWrite    Position        // lastWrite is this instance's newest record.
 	lastWriteID  string          // lastWriteID is the ID of that record.
-	lastHeld     Position        // lastHeld is its newest record whose notification was held back.
-	mustFlush    Position        // mustFlush is its newest held record that the next poll must publish.
+	lastHeld     Position        // lastHeld is this instance's newest held record (pace.lua).
+	mustFlush    Position        // mustFlush is a held record that the next poll must publish.
 	acked        syncx.Broadcast // acked fires at each StrictAck notification.
 	resubscribed bool            // resubscribed is set by Subscribed, until checkNotifications runs.
 }
-
-// An atomicTime is a monotime.Time that is safe for concurrent use.
-type atomicTime struct{ nanos atomic.Int64 }
-
-func (t *atomicTime) Load() monotime.Time    { return monotime.Time(t.nanos.Load()) }
-func (t *atomicTime) Store(to monotime.Time) { t.nanos.Store(int64(to)) }
 
 // Open returns a Log and starts polling, without waiting for Redis.
 func Open(cfg Config) *Log {
 	cfg.Follower = cmp.Or(cfg.Follower, new(FollowerProgress))
 	l := &Log{Config: cfg, readerName: rand.Text()[:16]}
-	l.keyFormatArg = l.keyFormatArgFor(cfg.KeyFormat.Life)
-	l.leases.newest = newLeaseSummary(0, 0, 0)
 	if cfg.Strict {
 		l.leases.ownLease = l.leaseTime()
 	}
@@ -174,14 +166,14 @@ func Open(cfg Config) *Log {
 	l.calls.poll = redisx.Call{Script: pollScript, Keys: keys, Args: publishArgs, Nonce: true}
 	l.calls.leave = redisx.Call{Script: leaveScript, Keys: keys, Args: publishArgs}
 	l.calls.checkpoint = redisx.Call{Script: checkpointScript, Keys: keys}
-	l.calls.head = redisx.Call{Script: headScript, Keys: keys, Args: []any{l.keyFormatArg}}
+	l.calls.head = redisx.Call{Script: headScript, Keys: keys, Args: []any{l.keyFormatArg(0)}}
 	l.calls.tombstones = redisx.Call{Script: tombstonesScript, Keys: keys}
 	l.calls.acks = redisx.Call{Script: acksScript, Keys: keys}
 
 	l.pollRequested = make(chan struct{}, 1)
-	l.stopped, l.stop = context.WithCancel(context.Background())
+	l.tasks = syncx.NewGroup()
 	if cfg.WriteOnly {
-		l.stop()
+		l.stopPolling()
 	}
 	l.MarkActive()
 	return l
@@ -197,7 +189,7 @@ func (l *Log) Close() {
 	}
 	l.closed.Store(true)
 	l.IdlePoller.remove(l)
-	l.presence.end()
+	l.endPresence()
 
 	l.mu.Lock()
 	flushSeq := l.unpublishedLocked(l.lastHeld)

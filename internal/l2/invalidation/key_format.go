@@ -34,19 +34,12 @@ func (l *Log) NoteLoaded(life time.Duration) {
 	}
 }
 
-// keyFormatArgFor returns the script argument that lists this KeyFormat for entries of that life.
-func (l *Log) keyFormatArgFor(life time.Duration) string {
+// keyFormatArg returns the script argument that lists this KeyFormat for entries that are kept for
+// life, or for KeyFormat.Life if that is longer.
+func (l *Log) keyFormatArg(life time.Duration) string {
 	if l.KeyFormat.Name == "" {
 		return ""
 	}
-	retention := l.KeyFormat.LoadTime.Milliseconds() + life.Milliseconds()
+	retention := l.KeyFormat.LoadTime.Milliseconds() + max(life, l.KeyFormat.Life).Milliseconds()
 	return fmt.Sprintf("%016x %d %d", xxhash.Sum64String(l.KeyFormat.Name), l.leaseTime().Milliseconds(), retention)
-}
-
-// keyFormatArgForPoll returns the argument that covers every entry which this instance has loaded.
-func (l *Log) keyFormatArgForPoll() string {
-	if longest := l.longestLife.Load(); longest > 0 {
-		return l.keyFormatArgFor(time.Duration(longest))
-	}
-	return l.keyFormatArg
 }

@@ -12,15 +12,6 @@
 -- A caller passes its format as "<id> <lease in ms> <retention in ms>" (key_format.go), or as '' if
 -- it is given key texts and so has no format.
 
--- isOnlyKeyFormat reports whether the caller's format is the only one listed.
-local function isOnlyKeyFormat(log, keyFormat)
-  local ID_DIGITS = 16
-  -- The Lua of miniredis cannot search past the end of a string.
-  if log.keyFormats == '' then return keyFormat == '' end
-  local isFirst = string.sub(log.keyFormats, 2, 1 + ID_DIGITS) == string.sub(keyFormat, 1, ID_DIGITS)
-  return isFirst and not string.find(log.keyFormats, ' ', 2, true)
-end
-
 local function readKeyFormats(log)
   local formats = {}
   for id, inUseUntil, storedUntil in string.gmatch(log.keyFormats, ' (%x+),(%d+),(%d+)') do
@@ -29,11 +20,17 @@ local function readKeyFormats(log)
   return formats
 end
 
--- writeKeyFormats stores the formats whose deadline, 'inUseUntil' or 'storedUntil', is after now.
-local function writeKeyFormats(log, formats, deadline, now)
+-- isOnlyKeyFormat reports whether the caller's format is the only one listed.
+local function isOnlyKeyFormat(log, keyFormat)
+  local formats = readKeyFormats(log)
+  return #formats == 1 and formats[1].id == string.match(keyFormat, '^%x+')
+end
+
+-- writeKeyFormats stores the formats whose deadline, 'inUseUntil' or 'storedUntil', lies ahead.
+local function writeKeyFormats(log, formats, deadline)
   log.keyFormats = ''
   for _, f in ipairs(formats) do
-    if f[deadline] > now then
+    if f[deadline] > NOW_MS then
       log.keyFormats = log.keyFormats .. string.format(' %s,%.0f,%.0f', f.id, f.inUseUntil, f.storedUntil)
     end
   end
@@ -46,27 +43,27 @@ local function renewKeyFormat(log, keyFormat)
   local id, lease, retention = string.match(keyFormat, '^(%x+) (%d+) (%d+)$')
   if not id then return false, true end
 
-  local formats, now = readKeyFormats(log), nowMillis()
+  local formats = readKeyFormats(log)
   local own, hasOther = nil, false
   for _, format in ipairs(formats) do
     if format.id == id then
       own = format
-    elseif format.storedUntil > now then
+    elseif format.storedUntil > NOW_MS then
       hasOther = true
     end
   end
-  local wasListed = own ~= nil and own.storedUntil > now
+  local wasListed = own ~= nil and own.storedUntil > NOW_MS
   if not own then
     own = {id = id, inUseUntil = 0, storedUntil = 0}
     formats[#formats + 1] = own
   end
 
-  if own.inUseUntil < now + lease or own.storedUntil < now + lease + retention then
+  if own.inUseUntil < NOW_MS + lease or own.storedUntil < NOW_MS + lease + retention then
     local MARGIN = 1.25 -- The listing runs longer than it must, so that most calls write nothing.
-    local inUseUntil = now + math.floor(lease * MARGIN)
+    local inUseUntil = NOW_MS + math.floor(lease * MARGIN)
     own.inUseUntil = math.max(own.inUseUntil, inUseUntil)
     own.storedUntil = math.max(own.storedUntil, inUseUntil + retention)
-    writeKeyFormats(log, formats, 'storedUntil', now)
+    writeKeyFormats(log, formats, 'storedUntil')
   end
   return hasOther, wasListed
 end
@@ -75,5 +72,5 @@ end
 -- the Clear removes their entries.
 local function dropUnusedKeyFormats(log)
   if log.keyFormats == '' then return end
-  writeKeyFormats(log, readKeyFormats(log), 'inUseUntil', nowMillis())
+  writeKeyFormats(log, readKeyFormats(log), 'inUseUntil')
 end

@@ -30,15 +30,13 @@ type leaseHolder struct {
 	until monotime.Time // The lease that it held at that moment has ended by this time.
 }
 
-// parseLeaseHolders parses {name, expiry, ...} from append.lua, and leaves out this instance. The
-// expiries and nowMillis are by Redis's clock.
-func (l *Log) parseLeaseHolders(pairs []any, nowMillis int64) (holders []leaseHolder) {
-	for ; len(pairs) >= 2; pairs = pairs[2:] {
+// parseLeaseHolders parses {name, ms left, ...} from append.lua, and leaves out this instance.
+func (l *Log) parseLeaseHolders(reply any) (holders []leaseHolder) {
+	for pairs, _ := reply.([]any); len(pairs) >= 2; pairs = pairs[2:] {
 		name, _ := pairs[0].(string)
-		expiry, _ := pairs[1].(int64)
+		millisLeft, _ := pairs[1].(int64)
 		if name != l.readerName {
-			left := time.Duration(expiry-nowMillis) * time.Millisecond
-			holders = append(holders, leaseHolder{name, monotime.Now().Add(left)})
+			holders = append(holders, leaseHolder{name, monotime.Now().Add(time.Duration(millisLeft) * time.Millisecond)})
 		}
 	}
 	return holders

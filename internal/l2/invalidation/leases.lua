@@ -36,17 +36,17 @@ local function writeLeaseState(log, origin, renewed)
   redis.call('HSET', LOG, 'leases', log.leases)
 end
 
--- pruneReaders removes the readers whose leases have ended, and returns {name, expiry, ...} of the
--- others.
-local function pruneReaders(log, now)
+-- pruneReaders removes the readers whose leases have ended, and returns {name, ms left, ...} of
+-- the others.
+local function pruneReaders(log)
   local live, names = {}, {}
   local anyEnded = false
   for reader in string.gmatch(log.readers, '%S+') do
-    local expiry = readLease(reader)
-    if expiry > now then
+    local left = readLease(reader) - NOW_MS
+    if left > 0 then
       names[#names + 1] = reader
       live[#live + 1] = reader
-      live[#live + 1] = expiry
+      live[#live + 1] = left
     else
       anyEnded = true
       redis.call('HDEL', LOG, 'l' .. reader)
@@ -62,14 +62,13 @@ end
 -- summarizeLeases returns the log's lease summary.
 local function summarizeLeases(log)
   if log.readers == '' then return log.leases .. ' 0' end
-  local now = nowMillis()
   local longest, longestExpiry = parsePair(log.longest)
-  if longestExpiry > now then return log.leases .. ' ' .. int(longest) end
+  if longestExpiry > NOW_MS then return log.leases .. ' ' .. int(longest) end
 
   -- The longest lease has ended, but others may be live.
   local length = 0
   for reader in string.gmatch(log.readers, '%S+') do
-    local left = readLease(reader) - now
+    local left = readLease(reader) - NOW_MS
     if left > 0 then length = math.max(length, longest, left) end
   end
   return log.leases .. ' ' .. int(length)
@@ -77,23 +76,23 @@ end
 
 -- grantLease makes a reader's lease last at least length ms from now, and stores the sequence
 -- number that the reader has acknowledged.
-local function grantLease(log, reader, now, length, acked)
+local function grantLease(log, reader, length, acked)
   local expiry = readLease(reader)
   if expiry == 0 then
-    pruneReaders(log, now)
+    pruneReaders(log)
     log.readers = log.readers .. ' ' .. reader
     redis.call('HSET', LOG, 'readers', log.readers)
   end
-  redis.call('HSET', LOG, 'l' .. reader, int(math.max(expiry, now + length)) .. ' ' .. int(acked))
-  local isExtended = now + length > math.max(expiry, now)
+  redis.call('HSET', LOG, 'l' .. reader, int(math.max(expiry, NOW_MS + length)) .. ' ' .. int(acked))
+  local isExtended = NOW_MS + length > math.max(expiry, NOW_MS)
   if not isExtended then return end
 
   local origin, renewed = parsePair(log.leases)
-  writeLeaseState(log, origin, math.max(now * 1000, renewed + 1))
+  writeLeaseState(log, origin, math.max(NOW_MS * 1000, renewed + 1))
   local longest, longestExpiry = parsePair(log.longest)
   local isOnlyReader = log.readers == ' ' .. reader
-  if length >= longest or longestExpiry <= now or isOnlyReader then
-    log.longest = int(length) .. ' ' .. int(now + length)
+  if length >= longest or longestExpiry <= NOW_MS or isOnlyReader then
+    log.longest = int(length) .. ' ' .. int(NOW_MS + length)
     redis.call('HSET', LOG, 'longest', log.longest)
   end
 end
@@ -131,15 +130,12 @@ end
 -- coverLostLeases adds or extends the placeholder if leases may have been lost: the log is new, it
 -- was rolled back, or the caller's summary is from another origin.
 local function coverLostLeases(log, callerSummary, logRolledBack, onCluster)
-  -- A cache with no Strict reader usually returns here.
-  if not logRolledBack and callerSummary == log.leases .. ' 0' then return end
-
   local origin, renewed = parsePair(log.leases)
   local callerOrigin, callerRenewed, callerLength = parseSummary(callerSummary)
   local isBehindCaller = origin < callerOrigin or (origin == callerOrigin and renewed < callerRenewed)
   local lostLength = 0
   if origin == 0 or isBehindCaller or logRolledBack then
-    origin = math.max(nowMicros(), origin + 1, callerOrigin + 1)
+    origin = math.max(NOW_MICROS, origin + 1, callerOrigin + 1)
     writeLeaseState(log, origin, renewed)
     lostLength = longestSubscribedLease(onCluster)
   end
@@ -149,7 +145,6 @@ local function coverLostLeases(log, callerSummary, logRolledBack, onCluster)
   if lostLength == 0 then return end
 
   -- Every lost lease was granted before the origin, so all callers count from the origin.
-  local now = nowMillis()
-  local left = math.min(math.floor(origin / 1000), now) + lostLength - now
-  if left > 0 then grantLease(log, PLACEHOLDER, now, left, 0) end
+  local left = math.min(math.floor(origin / 1000), NOW_MS) + lostLength - NOW_MS
+  if left > 0 then grantLease(log, PLACEHOLDER, left, 0) end
 end

@@ -8,7 +8,7 @@ local CHANNEL, CACHE = ARGV[1], ARGV[2]
 local READER = ARGV[3] -- the caller's name as a Strict reader, or ''
 local FLUSH_SEQ = tonumber(ARGV[4]) -- the caller's last held record, or 0
 
---include log.lua for openLog, nowMillis, LOG
+--include log.lua for openLog, LOG
 --include pace.lua for flushHeld
 --include leases.lua for pruneReaders
 
@@ -16,7 +16,7 @@ local log = openLog()
 flushHeld(log, FLUSH_SEQ)
 if READER ~= '' then
   redis.call('HDEL', LOG, 'l' .. READER)
-  pruneReaders(log, nowMillis())
+  pruneReaders(log)
   announce(CHANNEL, CACHE .. ' a')
 end
 return 1

@@ -3,7 +3,7 @@
 -- The log is the hash at KEYS[1]. Releases share it, so its fields keep these names:
 --   epoch         the current epoch, which only rises; L2 entries of any other epoch are misses
 --   head, stamp   the sequence number and the ID of the newest record
---   tail, size    the sequence number of the oldest record, and the weight of all records
+--   tail, size    the sequence number of the oldest record, and the weight of all (see weight)
 --   r<seq>        a record: "<kind> <epoch> <seq> <previous record's ID> <ID> <key or tag IDs>"
 --   t<index>      the tag log: copies of the tag records, which are kept for longer
 --   thead, ttail, tsize   the tag log's newest index, oldest index and weight
@@ -24,15 +24,7 @@ local RECORDS, TAG_RECORDS = 'r', 't' -- These prefix the fields of the log and 
 local MAX_LOG_WEIGHT, MAX_TAG_LOG_WEIGHT = 65536, 131072
 local PAGE_BYTES = 224 * 1024 -- A page and one more record fit within redisx.SmallBytes.
 
--- int formats a whole number. Lua itself would write a large one with an exponent.
-local function int(n) return string.format('%.0f', n) end
-
-local function nowMicros()
-  local time = redis.call('TIME')
-  return time[1] * 1000000 + time[2]
-end
-
-local function nowMillis() return math.floor(nowMicros() / 1000) end
+--include lua/clock.lua for NOW_MICROS, NOW_MS and int, which all the scripts and helpers here use
 
 -- openLog returns the log's main fields. It deletes a damaged log. If the log was damaged or
 -- missing, isNew is true, and the log exists only once the script has started an epoch.
@@ -63,7 +55,7 @@ local function openLog()
   }
 end
 
--- weight returns a record's size in key or tag IDs. The rest of a record takes about three.
+-- weight returns a record's size, in units of one key or tag ID. Its other parts take about three.
 local function weight(record)
   local ID_DIGITS, OVERHEAD = 16, 3
   return OVERHEAD + math.floor(#string.match(record, '%x*$') / ID_DIGITS)

@@ -9,19 +9,17 @@ import (
 // An eviction, a flush or a failover can lose read leases while their holders go on using them.
 // Writes must still wait until those leases have ended. This file keeps two kinds of evidence
 // outside the log, from which leases.lua learns of a loss and of how long to make writes wait:
-// each instance's leaseMemory, and each Strict instance's presence.
+// each instance's leaseMemory, and each Strict instance's subscriptions (showPresence).
 
 // A leaseSummary is a script's description of the log's read leases.
 type leaseSummary struct {
-	origin  int64  // origin changes whenever leases are found to be lost.
-	renewed int64  // renewed rises with each lease that is granted or renewed.
-	longest int64  // longest is the length of the longest live lease in ms, or 0.
-	text    string // text is the summary as the scripts take it.
+	origin  int64 // origin changes whenever leases are found to be lost.
+	renewed int64 // renewed rises with each lease that is granted or renewed.
+	longest int64 // longest is the length of the longest live lease in ms, or 0.
 }
 
-func newLeaseSummary(origin, renewed, longest int64) leaseSummary {
-	return leaseSummary{origin, renewed, longest, fmt.Sprintf("%d %d %d", origin, renewed, longest)}
-}
+// String returns s as the scripts take it.
+func (s leaseSummary) String() string { return fmt.Sprintf("%d %d %d", s.origin, s.renewed, s.longest) }
 
 func (s leaseSummary) before(other leaseSummary) bool {
 	return s.origin < other.origin || (s.origin == other.origin && s.renewed < other.renewed)
@@ -31,9 +29,8 @@ func (s leaseSummary) before(other leaseSummary) bool {
 type leaseMemory struct {
 	ownLease time.Duration // ownLease is 0 unless this instance is Strict.
 
-	mu        sync.Mutex
-	newest    leaseSummary
-	lastReply string // lastReply is the text that newest was parsed from.
+	mu     sync.Mutex
+	newest leaseSummary
 }
 
 func (m *leaseMemory) summary() leaseSummary {
@@ -45,34 +42,21 @@ func (m *leaseMemory) summary() leaseSummary {
 // update takes the summary that a script was sent and the one that it replied with, and keeps the
 // reply if it is the newest. It reports whether the reply is well formed.
 func (m *leaseMemory) update(sent leaseSummary, reply string) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if reply == m.lastReply {
-		return reply != ""
-	}
-	var origin, renewed, longest int64
-	if _, err := fmt.Sscan(reply, &origin, &renewed, &longest); err != nil {
+	var received leaseSummary
+	if _, err := fmt.Sscan(reply, &received.origin, &received.renewed, &received.longest); err != nil {
 		return false
 	}
-
 	// A Strict instance assumes that others hold leases like its own, even if it has seen none.
-	received := newLeaseSummary(origin, renewed, max(longest, m.ownLease.Milliseconds()))
+	received.longest = max(received.longest, m.ownLease.Milliseconds())
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	// After a loss, keep the old summary until a script has been sent its longest lease.
 	lossUnreported := received.origin != m.newest.origin && sent.longest < m.newest.longest
 	if !lossUnreported && !received.before(m.newest) {
 		m.newest = received
-		m.lastReply = reply
 	}
 	return true
-}
-
-// A presence is a Strict instance's subscriptions to channels whose names give the length of its
-// lease. The messages do not matter: leases.lua counts the subscribers when it finds a loss. That
-// protects the instance from a writer that has never seen its lease.
-type presence struct {
-	mu      sync.Mutex
-	done    bool // done is set once the instance has subscribed or closed.
-	cancels []func()
 }
 
 // presenceChannels returns the channels that stand for a lease. They are in the log's Cluster slot.
@@ -88,30 +72,26 @@ func presenceChannels(logKey string, lease time.Duration) []string {
 	return []string{fmt.Sprintf("%s:%d:%d", base, exponent, digits), fmt.Sprintf("%s:%d", base, exponent), base}
 }
 
-// showPresence subscribes, once. Call it only after the first lease is granted. Any earlier, the
-// instances of a new cache would look like readers of a lost log, and delay its first writes.
+// showPresence subscribes a Strict instance, once, to channels whose names give the length of its
+// lease. The messages do not matter: leases.lua counts the subscribers when it finds a loss. That
+// protects the instance from a writer that has never seen its lease.
+//
+// Call showPresence only after the first lease is granted. Any earlier, the instances of a new
+// cache would look like readers of a lost log, and delay its first writes.
 func (l *Log) showPresence() {
-	p := &l.presence
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.done || l.Subscribe == nil {
-		return
-	}
-	p.done = true
-	if l.ExtraChannel != "" {
-		p.cancels = append(p.cancels, l.Subscribe(l.ExtraChannel))
-	}
-	for _, channel := range presenceChannels(Key(l.Prefix, l.Cache), l.leaseTime()) {
-		p.cancels = append(p.cancels, l.Subscribe(channel))
-	}
+	l.subscribeOnce.Do(func() {
+		if l.ExtraChannel != "" {
+			l.unsubscribe = append(l.unsubscribe, l.Subscribe(l.ExtraChannel))
+		}
+		for _, channel := range presenceChannels(Key(l.Prefix, l.Cache), l.leaseTime()) {
+			l.unsubscribe = append(l.unsubscribe, l.Subscribe(channel))
+		}
+	})
 }
 
-func (p *presence) end() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.done = true
-	for _, cancel := range p.cancels {
-		cancel()
+func (l *Log) endPresence() {
+	l.subscribeOnce.Do(func() {}) // This waits for a running showPresence, and disables later ones.
+	for _, unsubscribe := range l.unsubscribe {
+		unsubscribe()
 	}
-	p.cancels = nil
 }

@@ -192,16 +192,16 @@ func TestFirstLeaseMakesWritersPoll(t *testing.T) {
 }
 
 func TestLateRepliesDoNotForgetALease(t *testing.T) {
-	m := leaseMemory{newest: newLeaseSummary(0, 0, 0)}
+	var m leaseMemory
 	m.update(m.summary(), "1 0 0")
 	early := m.summary()
 	m.update(early, "1 5 3000")
 	m.update(early, "1 0 0")
-	Equal(t, "after an older reply", m.summary().text, "1 5 3000")
+	Equal(t, "after an older reply", m.summary().String(), "1 5 3000")
 	m.update(early, "2 0 0")
-	Equal(t, "after a new log that was not sent the lease", m.summary().text, "1 5 3000")
+	Equal(t, "after a new log that was not sent the lease", m.summary().String(), "1 5 3000")
 	m.update(m.summary(), "2 0 0")
-	Equal(t, "after it was sent the lease", m.summary().text, "2 0 0")
+	Equal(t, "after it was sent the lease", m.summary().String(), "2 0 0")
 }
 
 func TestPresenceChannelsRoundUp(t *testing.T) {

@@ -20,7 +20,7 @@ type State struct {
 	Cache  string
 	Exists bool
 	Err    error // Err is set if the log could not be read.
-	// Position is that of the newest record. An Epoch is its start time in Unix microseconds.
+	// Position is that of the newest record. Epoch is when the epoch began, in Unix microseconds.
 	Position
 
 	headID string
@@ -69,23 +69,23 @@ type Event struct {
 	Missed int64 // Missed is the number of records in an Overrun.
 }
 
-// A Offset is how far an observer has read a log. The zero value is before the first record.
+// An Offset is how far an observer has read a log. The zero value is before the first record.
 type Offset struct{ recordRef }
 
 // End returns the offset of an observer that has read all of s.
 func (s State) End() Offset { return Offset{recordRef{s.Seq, s.headID}} }
 
-// Advance moves c towards the end of s by at most one page, and returns the events that it passed.
-func (c *Offset) Advance(ctx context.Context, rdb redis.UniversalClient, prefix string, s State) (events []Event, err error) {
-	if *c == s.End() {
+// Advance moves o towards the end of s by at most one page, and returns the events that it passed.
+func (o *Offset) Advance(ctx context.Context, rdb redis.UniversalClient, prefix string, s State) (events []Event, err error) {
+	if *o == s.End() {
 		return nil, nil
 	}
-	if s.Seq <= c.seq {
-		*c = s.End()
+	if s.Seq <= o.seq {
+		*o = s.End()
 		return []Event{{Kind: Replaced}}, nil
 	}
 
-	first := max(c.seq+1, s.tail)
+	first := max(o.seq+1, s.tail)
 	var fields []string
 	for seq := first; seq <= s.Seq && len(fields) < maxRecordsPerAdvance; seq++ {
 		fields = append(fields, "r"+strconv.FormatInt(seq, 10))
@@ -95,27 +95,27 @@ func (c *Offset) Advance(ctx context.Context, rdb redis.UniversalClient, prefix 
 		return nil, err
 	}
 
-	reached := c.seq
+	reached := o.seq
 	for i, text := range texts {
 		reached = first + int64(i)
 		r, ok := parseRecord(text)
 		if !ok || r.seq != reached {
 			continue
 		}
-		if r.seq > c.seq+1 {
-			events = append(events, Event{Kind: Overrun, Missed: r.seq - c.seq - 1})
-		} else if c.id != "" && r.prevID != c.id {
+		if r.seq > o.seq+1 {
+			events = append(events, Event{Kind: Overrun, Missed: r.seq - o.seq - 1})
+		} else if o.id != "" && r.prevID != o.id {
 			events = append(events, Event{Kind: Replaced})
 		}
 		events = append(events, Event{Kind: r.kind, Seq: r.seq, IDs: r.targets})
-		c.recordRef = r.recordRef
+		o.recordRef = r.recordRef
 	}
 
-	if reached > c.seq { // The last records of the page were gone or damaged.
-		events = append(events, Event{Kind: Overrun, Missed: reached - c.seq})
-		c.recordRef = recordRef{seq: reached}
+	if reached > o.seq { // The last records of the page were gone or damaged.
+		events = append(events, Event{Kind: Overrun, Missed: reached - o.seq})
+		o.recordRef = recordRef{seq: reached}
 		if reached == s.Seq {
-			*c = s.End()
+			*o = s.End()
 		}
 	}
 	return events, nil

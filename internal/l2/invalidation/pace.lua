@@ -28,11 +28,11 @@ end
 
 -- isDue reports whether the next notification may go. A due time that is more than one gap ahead
 -- was set by the clock of an earlier primary, and is ignored.
-local function isDue(pace, now) return now >= pace.due or pace.due > now + pace.gap end
+local function isDue(pace) return NOW_MICROS >= pace.due or pace.due > NOW_MICROS + pace.gap end
 
 -- scheduleNext records that everything up to pace.last is published, and sets the next due time.
 -- Notifications get a thirtieth of Redis's time, or up to an eighth if that keeps them 60 ms apart.
-local function scheduleNext(log, pace, subscribers, now)
+local function scheduleNext(log, pace, subscribers)
   if subscribers <= SMALL_FLEET then
     log.pace = ''
     redis.call('HDEL', LOG, 'pace')
@@ -45,17 +45,17 @@ local function scheduleNext(log, pace, subscribers, now)
   pace.published = pace.last
   pace.held = 0
   pace.gap = math.min(30 * cost, math.max(8 * cost, TARGET_GAP))
-  pace.due = math.min(math.max(pace.due, now - (BURST - 1) * pace.gap), now) + pace.gap
+  pace.due = math.min(math.max(pace.due, NOW_MICROS - (BURST - 1) * pace.gap), NOW_MICROS) + pace.gap
   writePace(log, pace)
 end
 
 -- publishHeld publishes the held records in one notification. Each record after the first leaves
 -- out its epoch, its sequence number and the previous ID, which follow from the record before it.
-local function publishHeld(log, pace, now)
+local function publishHeld(log, pace)
   local records = readPage(RECORDS, pace.published + 1, pace.last)
   local kind = #records == 1 and ' r ' or ' m '
   local body = string.gsub(table.concat(records, ','), ',(%a) %d+ %d+ %x+', ',%1')
-  scheduleNext(log, pace, announce(CHANNEL, CACHE .. kind .. body), now)
+  scheduleNext(log, pace, announce(CHANNEL, CACHE .. kind .. body))
 end
 
 -- flushHeld publishes the held records if they are due, or if they include the record flushSeq.
@@ -63,10 +63,8 @@ end
 local function flushHeld(log, flushSeq)
   local pace = readPace(log)
   if not pace or pace.published >= pace.last then return log.head end
-
-  local now = nowMicros()
-  if flushSeq <= pace.published and not isDue(pace, now) then return pace.published end
-  publishHeld(log, pace, now)
+  if flushSeq <= pace.published and not isDue(pace) then return pace.published end
+  publishHeld(log, pace)
   return log.head
 end
 
@@ -75,27 +73,26 @@ end
 -- when the notification is due. Later writers wait two gaps more, in case the first has died.
 local function publishOrHold(log, record, startsEpoch)
   local pace = readPace(log)
-  local now = pace and nowMicros()
   if pace and not startsEpoch then
     pace.last = log.head
     pace.held = pace.held + weight(record)
     local writerWaits = log.readers ~= '' -- The write waits until Strict readers have the record.
-    if isDue(pace, now) or pace.held > MAX_HELD_WEIGHT or writerWaits then
-      publishHeld(log, pace, now)
+    if isDue(pace) or pace.held > MAX_HELD_WEIGHT or writerWaits then
+      publishHeld(log, pace)
       return 0
     end
     writePace(log, pace)
     local isFirstHeld = pace.last == pace.published + 1
-    return pace.due - now + (isFirstHeld and 0 or 2 * pace.gap)
+    return pace.due - NOW_MICROS + (isFirstHeld and 0 or 2 * pace.gap)
   end
 
   -- The fleet was small at the last notification, or the record is a Clear, which is never held.
-  if pace and pace.published < pace.last then publishHeld(log, pace, now) end
+  if pace and pace.published < pace.last then publishHeld(log, pace) end
   local subscribers = announce(CHANNEL, CACHE .. ' r ' .. record)
   if pace or subscribers > SMALL_FLEET then
     pace = pace or {due = 0}
     pace.last = log.head
-    scheduleNext(log, pace, subscribers, now or nowMicros())
+    scheduleNext(log, pace, subscribers)
   end
   return 0
 end

@@ -74,7 +74,7 @@ func (in *instance) writeUpTo(n keyid.ID) (drops string) {
 }
 
 func flushIn(w *Write) time.Duration {
-	return time.Duration(w.Op.Reply.([]any)[3].(int64)) * time.Microsecond
+	return time.Duration(w.Op.Reply.([]any)[2].(int64)) * time.Microsecond
 }
 
 func TestOnlyALargeFleetsNotificationsAreSpaced(t *testing.T) {

@@ -101,7 +101,7 @@ func (l *Log) pollOnce(awaitNotifications bool) (reachedHead bool, err error) {
 		return false, errBadReply
 	}
 
-	if req.renewsLease {
+	if req.renewsLease && l.Subscribe != nil {
 		l.showPresence()
 	}
 	if resp.needsTagLog(l.Tombstones) {
@@ -134,9 +134,10 @@ func (l *Log) newPoll(awaitNotifications bool) (pollRequest, *redisx.Op) {
 	l.mu.Unlock()
 
 	req.leases = l.leases.summary()
+	keyFormat := l.keyFormatArg(time.Duration(l.longestLife.Load()))
 	op := &redisx.Op{Call: &l.calls.poll, Args: []any{
 		req.epoch, offset, seenRecords, reader, lease.Milliseconds(), flushSeq, awaitNotifications,
-		req.leases.text, l.keyFormatArgForPoll(), active, l.OnCluster,
+		req.leases.String(), keyFormat, active, l.OnCluster,
 	}}
 	req.rules = l.Follower.Rules()
 	if req.rules != nil {
@@ -176,8 +177,7 @@ type pollResponse struct {
 	records             []record
 	leftToNotifications bool
 
-	// If the log does not continue, these say what the tag log lacks in this epoch.
-	noTagDeletes, noFormDeletes bool
+	tagLog string // If the log does not continue, tagLog may be "no tags" or "no forms".
 }
 
 func parsePollResponse(reply any) (resp pollResponse, ok bool) {
@@ -194,12 +194,10 @@ func parsePollResponse(reply any) (resp pollResponse, ok bool) {
 	resp.leases, _ = fields[5].(string)
 
 	if len(fields) > 6 {
-		switch records := fields[6]; records {
-		case "no tags":
-			resp.noTagDeletes = true
-		case "no forms":
-			resp.noFormDeletes = true
-		case int64(0):
+		switch records := fields[6].(type) {
+		case string:
+			resp.tagLog = records
+		case int64:
 			resp.continues = true
 			resp.leftToNotifications = true
 		default: // A damaged record counts as a gap.
@@ -212,10 +210,10 @@ func parsePollResponse(reply any) (resp pollResponse, ok bool) {
 // needsTagLog reports whether the response skips tag deletes that belong in tombstones, which may
 // be nil.
 func (resp *pollResponse) needsTagLog(tombstones *Tombstones) bool {
-	if resp.continues || resp.noTagDeletes || tombstones == nil {
+	if resp.continues || resp.tagLog == "no tags" || tombstones == nil {
 		return false
 	}
-	return !resp.noFormDeletes || !tombstones.OnlyForms
+	return resp.tagLog != "no forms" || !tombstones.OnlyForms
 }
 
 // applyResponse applies a poll's records. If they reach the head, it moves the watermark, at once

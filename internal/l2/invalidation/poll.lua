@@ -26,7 +26,7 @@ local IS_ACTIVE = ARGV[13] == '1' -- the caller's cache is being read
 local ON_CLUSTER = ARGV[14] == '1'
 local FIRST_RULE = 15 -- index in ARGV
 
---include log.lua for openLog, readPage, int, nowMicros, nowMillis and the constants of the log
+--include log.lua for openLog, readPage, int, NOW_MICROS, NOW_MS and the constants of the log
 --include pace.lua for flushHeld
 --include record.lua for startEpoch
 --include leases.lua for coverLostLeases, readLease, grantLease, summarizeLeases
@@ -34,10 +34,10 @@ local FIRST_RULE = 15 -- index in ARGV
 --include rollback.lua for checkRollback, checkpointTime
 
 -- isSlowestReader reports whether every other live reader has acknowledged more than acked.
-local function isSlowestReader(log, acked, now)
+local function isSlowestReader(log, acked)
   for other in string.gmatch(log.readers, '%S+') do
     local expiry, otherAcked = readLease(other)
-    if other ~= READER and expiry > now and otherAcked <= acked then return false end
+    if other ~= READER and expiry > NOW_MS and otherAcked <= acked then return false end
   end
   return true
 end
@@ -46,22 +46,14 @@ end
 -- if the slowest reader has advanced, to wake the writes that wait. It also publishes one for a new
 -- lease, so that writers which know of no lease poll and learn of it.
 local function renewOwnLease(log)
-  local now = nowMillis()
   local expiry, oldAcked = readLease(READER)
   local acked = log.epoch == EPOCH and math.max(oldAcked, OFFSET) or oldAcked
-  grantLease(log, READER, now, LEASE_MS, acked)
+  grantLease(log, READER, LEASE_MS, acked)
 
-  local isNewLease = expiry <= now and LEASE_MS > 0
-  if isNewLease or (acked > oldAcked and isSlowestReader(log, oldAcked, now)) then
+  local isNewLease = expiry <= NOW_MS and LEASE_MS > 0
+  if isNewLease or (acked > oldAcked and isSlowestReader(log, oldAcked)) then
     announce(CHANNEL, CACHE .. ' a')
   end
-end
-
-local function oldestCheckpointAge()
-  if not ARGV[FIRST_RULE] then return 0 end
-  local age, now = 0, nowMicros()
-  for i = FIRST_RULE, #ARGV do age = math.max(age, now - checkpointTime(ARGV[i], now)) end
-  return age
 end
 
 local function describeTagLog(log)
@@ -97,4 +89,9 @@ elseif CAN_AWAIT_NOTIFICATIONS and log.pace ~= '' then
 else
   records = readPage(RECORDS, OFFSET + 1, log.head)
 end
-return {log.epoch, log.head, log.headID, published, oldestCheckpointAge(), summarizeLeases(log), records}
+
+local checkpointAge = 0
+for i = FIRST_RULE, #ARGV do
+  checkpointAge = math.max(checkpointAge, NOW_MICROS - checkpointTime(ARGV[i]))
+end
+return {log.epoch, log.head, log.headID, published, checkpointAge, summarizeLeases(log), records}

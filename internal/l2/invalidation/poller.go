@@ -2,7 +2,6 @@ package invalidation
 
 import (
 	"cmp"
-	"context"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -18,20 +17,18 @@ const (
 	maxPollInterval   = 2 * time.Second // An outage is noticed this soon, however long MaxLag is.
 	retryInterval     = 250 * time.Millisecond
 	idleAfter         = 5 * time.Second // A cache goes idle when it has not been read for this long.
-	idlePollsPerRound = 8               // This many idle Logs poll in each maxPollInterval.
+	idlePollsPerRound = 8               // At most this many idle Logs poll in each maxPollInterval.
 )
 
 // A poller is the state of the goroutine that polls for a Log in the background. When the cache
 // goes idle, the goroutine ends. A read starts it again, as does a request for one poll. Reads of
 // an idle cache need no special rule, because its watermark ages until it is no longer current.
 type poller struct {
-	wasRead       atomic.Bool // wasRead is set by each read, and cleared by the goroutine.
-	lastReadAt    atomicTime  // lastReadAt is when the goroutine last found wasRead set.
-	idleSincePoll atomic.Bool // idleSincePoll is set on going idle, and cleared when a poll ends.
+	wasRead       atomic.Bool     // wasRead is set by each read, and cleared by the goroutine.
+	lastReadAt    monotime.Atomic // lastReadAt is when the goroutine last found wasRead set.
+	idleSincePoll atomic.Bool     // idleSincePoll is set on going idle, and cleared when a poll ends.
 	pollRequested chan struct{}
-	stopped       context.Context
-	stop          context.CancelFunc
-	running       sync.WaitGroup
+	tasks         *syncx.Group
 
 	startMu   sync.Mutex
 	startedAt monotime.Time // startedAt is when the goroutine started, or 0 while the Log is idle.
@@ -92,18 +89,15 @@ func (l *Log) requestPoll() {
 func (l *Log) startPoller() {
 	l.startMu.Lock()
 	defer l.startMu.Unlock()
-	if l.startedAt == 0 && l.stopped.Err() == nil {
+	if l.startedAt == 0 && l.tasks.Go(l.runPoller) {
 		l.startedAt = monotime.Now()
-		l.running.Go(l.runPoller)
 	}
 }
 
 // stopPolling stops the goroutine for good, and waits for it.
 func (l *Log) stopPolling() {
-	l.startMu.Lock() // The lock keeps a goroutine from starting once Wait has begun.
-	l.stop()
-	l.startMu.Unlock()
-	l.running.Wait()
+	l.tasks.Stop(redisx.ErrClosed)
+	l.tasks.Wait()
 }
 
 // runPoller polls at each interval and on request, until the Log goes idle or is stopped.
@@ -111,7 +105,7 @@ func (l *Log) runPoller() {
 	interval := l.pollInterval()
 	timer := time.NewTimer(interval)
 	defer timer.Stop()
-	for l.stopped.Err() == nil {
+	for !l.tasks.Stopped() {
 		select {
 		case <-l.pollRequested: // The poll below serves this request too.
 		default:
@@ -131,7 +125,7 @@ func (l *Log) runPoller() {
 		}
 
 		select {
-		case <-l.stopped.Done():
+		case <-l.tasks.Ctx.Done():
 		case <-l.pollRequested:
 		case <-timer.C:
 			timer.Reset(interval)

@@ -1,7 +1,6 @@
 package invalidation
 
 import (
-	"iter"
 	"strconv"
 	"strings"
 
@@ -82,24 +81,22 @@ func parseRecords(reply any) (records []record, ok bool) {
 	return records, true
 }
 
-// parseNotification yields a notification's records, and stops at the first damaged one. The body
-// is a full record, and then ",<kind> <ID> <targets>" for each further record. A record's targets
-// are valid only until the next record is yielded.
-func parseNotification(body string) iter.Seq[record] {
-	return func(yield func(record) bool) {
-		text, rest, _ := strings.Cut(body, ",")
-		r, ok := parseRecord(text)
-		for ok && yield(r) && rest != "" {
-			text, rest, _ = strings.Cut(rest, ",")
-			r, ok = r.parseNext(text)
-		}
+// parseNotification returns a notification's records, up to the first damaged one. The body is a
+// full record, and then ",<kind> <ID> <targets>" for each further record.
+func parseNotification(body string) []record {
+	records := make([]record, 0, strings.Count(body, ",")+1)
+	text, rest, _ := strings.Cut(body, ",")
+	for r, ok := parseRecord(text); ok; r, ok = r.parseNext(text) {
+		records = append(records, r)
+		text, rest, _ = strings.Cut(rest, ",")
 	}
+	return records
 }
 
-// parseNext parses the short form of the record after r. It overwrites r.targets.
+// parseNext parses the short form of the record after r.
 func (r record) parseNext(text string) (next record, ok bool) {
 	kind, text, _ := strings.Cut(text, " ")
 	id, text, complete := strings.Cut(text, " ")
-	targets, ok := keyid.AppendParsed(r.targets[:0], text)
+	targets, ok := keyid.Parse(text)
 	return record{recordRef{r.seq + 1, id}, Kind(kind), r.epoch, r.id, targets}, ok && complete
 }

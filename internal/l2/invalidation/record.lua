@@ -15,7 +15,7 @@ local function trim(prefix, tail, head, size, maxWeight)
 end
 
 -- appendRecord adds a record, and returns it with the result of publishOrHold. A record's ID is a
--- digest of the previous record's ID and a nonce, so it identifies the whole history before it.
+-- digest of the previous record's ID and a nonce, so it identifies the whole history up to it.
 local function appendRecord(log, kind, ids)
   local RECORD_ID_DIGITS = 12
   local previousID = log.headID
@@ -33,7 +33,7 @@ end
 -- The new epoch is above the log's and above any that the caller has seen, so instances agree on
 -- which epoch is the newest, and never undo each other's.
 local function startEpoch(log, seenEpoch)
-  log.epoch = math.max(nowMicros(), log.epoch + 1, seenEpoch + 1)
+  log.epoch = math.max(NOW_MICROS, log.epoch + 1, seenEpoch + 1)
   redis.call('HSET', LOG, 'epoch', int(log.epoch), 'marked', '0')
   return appendRecord(log, 'c', '')
 end

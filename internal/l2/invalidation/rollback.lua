@@ -30,9 +30,9 @@ end
 -- checkpointTime returns the time of a rule's checkpoint, or 0. A checkpoint from the future was
 -- timed by an earlier primary's clock. It is deleted, or it would pass as valid once this clock
 -- reached it.
-local function checkpointTime(rule, now)
+local function checkpointTime(rule)
   local at = tonumber(string.match(redis.call('HGET', LOG, 'v' .. rule) or '', '^%d+') or 0)
-  if at <= now then return at end
+  if at <= NOW_MICROS then return at end
   redis.call('HDEL', LOG, 'v' .. rule)
   return 0
 end

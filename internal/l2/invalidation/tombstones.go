@@ -8,7 +8,7 @@ import (
 	"github.com/corral/corral/internal/keys/keyid"
 )
 
-// tombstonesPerGeneration bounds memory. Tombstones keeps two generations.
+// tombstonesPerGeneration is the most tags in each of the two maps of a Tombstones.
 const tombstonesPerGeneration = 1 << 16
 
 // A TombstoneVersion counts the tag deletes that this instance has applied. L1 entries and flights
@@ -29,7 +29,7 @@ func (t tombstone) max(other tombstone) tombstone {
 // Tombstones remembers when tags were last deleted. A tag delete removes no entries. Instead, each
 // read checks its entry's tags here. The zero value is ready to use.
 type Tombstones struct {
-	// OnlyForms ignores the deletes that include no FormID. It must be set before the first use.
+	// OnlyForms ignores deletes that have no canonical form's tag. Set it before the first use.
 	OnlyForms bool
 
 	version  atomic.Uint64 // version is written only under mu.

@@ -51,16 +51,13 @@ func (l *Log) ClearOnce(token string) error {
 
 // newWrite builds the arguments of append.lua.
 func (l *Log) newWrite(kind Kind, ids []keyid.ID, life time.Duration, alreadyCleared bool) *Write {
-	keyFormat := l.keyFormatArg
-	if life > l.KeyFormat.Life {
-		keyFormat = l.keyFormatArgFor(life)
-	}
 	kindArg := string(kind)
 	if kind == Tags && slices.ContainsFunc(ids, IsFormID) {
 		kindArg = "f"
 	}
 	leases := l.leases.summary()
-	args := []any{kindArg, keyid.Format(ids...), l.Position().Epoch, leases.text, keyFormat, alreadyCleared, l.OnCluster}
+	keyFormat := l.keyFormatArg(life)
+	args := []any{kindArg, keyid.Format(ids...), l.Position().Epoch, leases.String(), keyFormat, alreadyCleared, l.OnCluster}
 	return &Write{Op: redisx.Op{Call: &l.calls.append, Args: args}, log: l, sentLeases: leases}
 }
 
@@ -77,14 +74,12 @@ func (w *Write) Finish() error {
 		return w.Op.Err
 	}
 	reply, _ := w.Op.Reply.([]any)
-	if len(reply) != 5 {
+	if len(reply) != 4 {
 		return errBadReply
 	}
 	r, ok := parseRecord(reply[0])
-	nowMillis, _ := reply[1].(int64)
-	readers, _ := reply[2].([]any)
-	flushInMicros, _ := reply[3].(int64)
-	w.leases, _ = reply[4].(string)
+	flushInMicros, _ := reply[2].(int64)
+	w.leases, _ = reply[3].(string)
 
 	l := w.log
 	if !ok || !l.leases.update(w.sentLeases, w.leases) {
@@ -92,7 +87,7 @@ func (w *Write) Finish() error {
 	}
 	w.At = r.position()
 	w.Cleared = r.kind == Clear
-	w.readers = l.parseLeaseHolders(readers, nowMillis)
+	w.readers = l.parseLeaseHolders(reply[1])
 	l.applyOwn(r)
 	if flushInMicros > 0 {
 		l.flushAfter(time.Duration(flushInMicros)*time.Microsecond, w.At)

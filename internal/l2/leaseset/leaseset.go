@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/l2/lua"
 	"github.com/corral/corral/internal/redisx"
 	"github.com/corral/corral/internal/redisx/watchdog"
 )
@@ -27,7 +28,7 @@ var (
 
 // NewScript returns a script that may use the helpers in leaseset.lua, and may publish.
 func NewScript(name, source string) *redisx.Script {
-	return redisx.NewPublishingScript(name, helpersLua, source)
+	return redisx.NewPublishingScript(name, lua.Clock, helpersLua, source)
 }
 
 // A Set is one instance's handle on a lease set. It is safe for concurrent use.

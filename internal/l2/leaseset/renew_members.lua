@@ -1,12 +1,11 @@
 -- renew_members.lua: renews members' leases. It never brings back a member that has been removed.
--- Uses  EXPIRY, beginWriting and extendLease from leaseset.lua
+-- Uses  EXPIRY and extendLease from leaseset.lua
 -- KEYS  1 the data about the members, 2 a sorted set of the members by expiry
 -- ARGV  1 the lease in ms, then the members
 -- Reply for each member, RENEWED or GONE
 
 local RENEWED, GONE = 1, 0
 
-beginWriting()
 local replies = {}
 for i = 2, #ARGV do
   local member, reply = ARGV[i], GONE

@@ -1,5 +1,5 @@
-// Package lua assembles a Redis script from Lua files, since Redis has no require. The packages
-// invalidation, store and directory use it to share helpers among their scripts.
+// Package lua assembles a Redis script from Lua files, since Redis has no require. The other
+// packages under l2 use it to share helpers among their scripts.
 package lua
 
 import (
@@ -9,16 +9,24 @@ import (
 	"github.com/corral/corral/internal/redisx"
 )
 
+// Clock is the source of clock.lua.
+//
+//go:embed clock.lua
+var Clock string
+
 var includeLine = regexp.MustCompile(`(?m)^--include (\S+\.lua).*$`)
 
 // Load returns the named file, with each line of this form replaced by the file that it names:
 //
 //	--include lock.lua for readLock, writeLock
 //
-// The words after the file's name tell the reader what the script takes from it. The name
-// redisx/primary.lua stands for redisx.PrimaryLua. Load panics if a file is missing.
+// The words after the file's name tell the reader what the script takes from it. Two names are not
+// in files: lua/clock.lua and redisx/primary.lua. Load panics if a file is missing.
 func Load(files embed.FS, name string) string {
-	if name == "redisx/primary.lua" {
+	switch name {
+	case "lua/clock.lua":
+		return Clock
+	case "redisx/primary.lua":
 		return redisx.PrimaryLua
 	}
 	source, err := files.ReadFile(name)

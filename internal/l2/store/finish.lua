@@ -21,14 +21,10 @@ local HANDOFF_MS = 3000
 local MAX_OTHER_VERSIONS = 2
 
 -- redisx.NewPublishingScript defines announce.
+--include lua/clock.lua for NOW_MICROS, NOW_MS, int
 --include redisx/primary.lua for writeRefusal
 --include lock.lua for readLock, writeLock, WAITED, NOT_WAITED
 --include entry.lua for readUint and the offsets
-
-local function nowMicros()
-  local time = redis.call('TIME')
-  return time[1] * 1000000 + time[2]
-end
 
 -- otherVersions returns, end to end, the entries at key that other versions of the program can
 -- still use.
@@ -44,7 +40,7 @@ local function otherVersions(key)
 
     local fingerprint = string.sub(stored, at + AT_FINGERPRINT + 1, at + AT_FINGERPRINT + 8)
     local usableUntil = readUint(stored, at + AT_EXPIRES, 8) + GRACE_MS * 1000
-    if fingerprint ~= FINGERPRINT and usableUntil > nowMicros() then
+    if fingerprint ~= FINGERPRINT and usableUntil > NOW_MICROS then
       kept[#kept + 1] = string.sub(stored, at + 1, at + length)
     end
     at = at + length
@@ -59,15 +55,8 @@ local refusal
 -- storeEntry replaces this version's entry at key, and keeps other versions' entries. An empty
 -- entry only removes. It returns nil, or the refusal if the entry could not be stored.
 local function storeEntry(key, entry, ttlMillis)
-  if entry ~= '' and not refusal then -- Usually the key does not exist, and this is enough.
-    local reply = redis.pcall('SET', key, entry, 'NX', 'PX', ttlMillis)
-    if reply and not reply.err then return nil end
-  end
-
   local others = otherVersions(key)
-  if others ~= '' then
-    ttlMillis = string.format('%.0f', math.max(ttlMillis, redis.call('PTTL', key), 1))
-  end
+  if others ~= '' then ttlMillis = int(math.max(ttlMillis, redis.call('PTTL', key), 1)) end
   if (entry ~= '' or others ~= '') and not refusal then
     local reply = redis.pcall('SET', key, entry .. others, 'PX', ttlMillis)
     if type(reply) ~= 'table' or not reply.err then return nil end
@@ -98,9 +87,7 @@ for i = 1, #KEYS / 3 do
     end
     redis.call('DEL', lockKey)
     if outcome == FAILED then -- Leave a free lock that remembers the failure.
-      local backoffEnd = math.floor(nowMicros() / 1000) + millis
-      local ttlMillis = string.format('%.0f', 2 * (millis + LEASE_MS))
-      writeLock(lockKey, NOT_WAITED, failures + 1, backoffEnd, '', ttlMillis)
+      writeLock(lockKey, NOT_WAITED, failures + 1, NOW_MS + millis, '', int(2 * (millis + LEASE_MS)))
     end
     if flag == WAITED then
       notifyIDs[#notifyIDs + 1] = id

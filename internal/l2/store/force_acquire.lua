@@ -8,20 +8,20 @@
 local LEASE_MS, INSTANCE, NONCE = ARGV[1], ARGV[2], ARGV[3]
 local ACQUIRED = 1 -- See Status in reply.go.
 
+--include lua/clock.lua for TIME, NOW_MICROS
 --include lock.lua for readLock, writeLock, ownerOf, owns, newToken
 
-local time = redis.call('TIME')
 local replies = {}
 for i = 1, #KEYS / 2 do
   local lockKey = KEYS[2 * i]
   local flag, _, noWriteSince, token = readLock(lockKey)
   local heldBySet = token ~= '' and noWriteSince > 0
-  if not heldBySet then noWriteSince = time[1] * 1000000 + time[2] end
+  if not heldBySet then noWriteSince = NOW_MICROS end
 
   local owner = ownerOf(NONCE, i, INSTANCE)
-  if not owns(owner, token) then token = newToken(owner, time) end -- A retry keeps its token.
+  if not owns(owner, token) then token = newToken(owner, TIME) end -- A retry keeps its token.
   redis.call('DEL', lockKey) -- After a DEL, a server at maxmemory accepts the script's writes.
   replies[i] = writeLock(lockKey, flag, 0, noWriteSince, token, LEASE_MS) or {ACQUIRED, token}
 end
-replies[#replies + 1] = time[1] .. ' ' .. time[2]
+replies[#replies + 1] = TIME[1] .. ' ' .. TIME[2]
 return replies

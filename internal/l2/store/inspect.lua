@@ -7,6 +7,7 @@
 local ENTRY, LOCK = KEYS[1], KEYS[2]
 local BUDGET = tonumber(ARGV[1])
 
+--include lua/clock.lua for NOW_MICROS
 --include redisx/primary.lua for writeRefusal
 --include budget.lua for readWithinBudget
 --include lock.lua for readLock
@@ -15,6 +16,5 @@ local stored = readWithinBudget({ENTRY}, BUDGET)[1]
 if type(stored) == 'number' then return stored end
 
 local _, failures, _, token = readLock(LOCK)
-local time = redis.call('TIME')
-local now = time[1] * 1000000 + time[2]
-return writeRefusal(LOCK) or {stored or '', redis.call('PTTL', ENTRY), token, redis.call('PTTL', LOCK), failures, now}
+local snapshot = {stored or '', redis.call('PTTL', ENTRY), token, redis.call('PTTL', LOCK), failures, NOW_MICROS}
+return writeRefusal(LOCK) or snapshot

@@ -11,12 +11,10 @@
 local ARGS_PER_KEY = 4
 local REPLACED, SUPERSEDED = 1, 0
 
+--include lua/clock.lua for NOW_MICROS
 --include redisx/primary.lua for writeRefusal
 --include lock.lua for readLock, writeLock
 --include entry.lua for readUint and the offsets
-
-local time = redis.call('TIME')
-local now = time[1] * 1000000 + time[2]
 
 -- loadBeganAt returns when the load of the entry at key began, or nil if the key does not exist. It
 -- returns UNKNOWN if the key holds something other than one entry, or if the time is from the clock
@@ -29,7 +27,7 @@ local function loadBeganAt(key)
 
   local loadedAt = readUint(stored, AT_LOADED, 8)
   local isOnlyEntry = readUint(stored, AT_FORMAT, 1) == 1 or readUint(stored, AT_LENGTH, 4) == #stored
-  if not isOnlyEntry or loadedAt > now then return UNKNOWN end
+  if not isOnlyEntry or loadedAt > NOW_MICROS then return UNKNOWN end
   return loadedAt
 end
 
@@ -41,7 +39,7 @@ end
 -- the lock's time is.
 local function decideWithoutLock(entryKey, began, noWriteSince)
   local loadedAt = loadBeganAt(entryKey)
-  if began > now then return false, loadedAt ~= nil end -- The Set began on an earlier primary.
+  if began > NOW_MICROS then return false, loadedAt ~= nil end -- The Set began on an earlier primary.
 
   local mayBeOlder = loadedAt ~= nil and loadedAt < began
   local entryIsOlder = mayBeOlder and loadedAt ~= UNKNOWN
@@ -83,7 +81,7 @@ for i = 1, #KEYS / 2 do
   elseif removes then -- The other Set keeps its lock, whose time now says that a write took effect.
     local leaseLeft = math.max(redis.call('PTTL', lockKey), 1)
     redis.call('DEL', lockKey) -- After a DEL, a server at maxmemory accepts the script's writes.
-    writeLock(lockKey, flag, 0, now, token, leaseLeft)
+    writeLock(lockKey, flag, 0, NOW_MICROS, token, leaseLeft)
   end
 end
 return writeRefusal(KEYS[2]) or replies
