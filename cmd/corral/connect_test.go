@@ -84,7 +84,12 @@ func TestMistakesInArguments(t *testing.T) {
 			{"caches", "-redis", "redis://" + addr + "#" + password}, {"caches", "-redis", "redis://" + addr + "?password=%" + password},
 		},
 		"invalid database number": {{"caches", "-redis", "redis://" + addr + "/" + password}},
-		"unexpected option":       {{"caches", "-redis", "redis://" + addr + "?" + password}},
+		"invalid read_timeout duration": {
+			{"caches", "-redis", url + "?read_timeout=x"}, {"caches", "-redis", url + "?master_name=m&read_timeout=x"},
+			{"caches", "-redis", url + "?read_only=true&read_timeout=x"},
+		},
+		"invalid replica_only boolean": {{"caches", "-redis", url + "?master_name=m&replica_only=x"}},
+		"unexpected option":            {{"caches", "-redis", "redis://" + addr + "?" + password}},
 	} {
 		for _, args := range cases {
 			corral(t, url, nil, args...).expect(2, want).lacks(password)

@@ -64,6 +64,9 @@ func isClusterURL(u *url.URL) bool {
 // newRedis returns a client for u. Whatever u says, the client uses the command's timeout and sends
 // every command to a primary. cluster means that u is known to name a node of a Cluster.
 func (o *options) newRedis(u url.URL, cluster bool) (redis.UniversalClient, error) {
+	// A malformed option is a mistake, even one that is overridden below.
+	_, _, givenErr := parseOptions(&u, false)
+
 	query := u.Query()
 	for _, name := range []string{"dial_timeout", "read_timeout", "write_timeout"} {
 		query.Set(name, o.timeout.String())
@@ -79,7 +82,7 @@ func (o *options) newRedis(u url.URL, cluster bool) (redis.UniversalClient, erro
 	u.RawQuery = query.Encode()
 
 	tlsConfig, newClient, err := parseOptions(&u, cluster)
-	if err != nil {
+	if err := cmp.Or(givenErr, err); err != nil {
 		cause := cmp.Or(safeCause.FindString(err.Error()), "it is malformed")
 		return nil, usageErrorf("the Redis URL cannot be used: %s", cause)
 	}
