@@ -23,11 +23,11 @@ type listedFollower struct {
 	Election   string          `json:"board"`
 	Relay      bool            `json:"relay,omitempty"`
 	Leader     *followerMember `json:"leader"`
-	Lag        *span           `json:"lag_seconds"`
+	Lag        *duration       `json:"lag_seconds"`
 	LagAtLeast bool            `json:"lag_is_lower_bound,omitempty"`
 	Standbys   int             `json:"standbys"`
 	Reporter   *followerMember `json:"reported_by,omitempty"`
-	ReportAge  *span           `json:"report_age_seconds,omitempty"`
+	ReportAge  *duration       `json:"report_age_seconds,omitempty"`
 	Errors     []string        `json:"errors"`
 }
 
@@ -37,7 +37,6 @@ type followerMember struct {
 	Instance string `json:"instance,omitempty"`
 }
 
-// followers runs "corral followers".
 func (s *session) followers(ctx context.Context, _ []string) error {
 	elections, err := election.Observe(ctx, s.rdb, s.prefix)
 	switch {
@@ -61,12 +60,9 @@ func (s *session) followers(ctx context.Context, _ []string) error {
 	return nil
 }
 
-// followerOf converts an election's state for output.
 func followerOf(state election.State) listedFollower {
 	name, _, _ := strings.Cut(state.Name, ":")
-	f := listedFollower{
-		Name: name, Election: state.Name, Relay: state.IsRelay, Standbys: state.Standbys, Errors: []string{},
-	}
+	f := listedFollower{Name: name, Election: state.Name, Relay: state.IsRelay, Standbys: state.Standbys, Errors: []string{}}
 	if state.Holder != "" {
 		f.Leader = &followerMember{ID: state.Holder}
 	}
@@ -84,11 +80,11 @@ func followerOf(state election.State) listedFollower {
 		f.Errors = append(f.Errors, r.Failure)
 	}
 
-	since := func(t time.Time) *span {
+	since := func(t time.Time) *duration {
 		if t.IsZero() {
 			return nil
 		}
-		return new(span(state.Now.Sub(t)))
+		return new(duration(state.Now.Sub(t)))
 	}
 	f.ReportAge = since(r.At)
 	f.Lag = since(r.Complete)
@@ -106,29 +102,24 @@ func (list followerList) table() (t table) {
 		if i > 0 {
 			t.add()
 		}
-		t.add("follower", f.nameText())
+		name := quote(f.Name)
+		if f.Relay {
+			name += ", for rules that its leader lacks"
+		}
+		standbys := strconv.Itoa(f.Standbys)
+		if f.Standbys >= election.MaxStandbys {
+			standbys += " or more"
+		}
+		t.add("follower", name+" (election "+quote(f.Election)+")")
 		t.add("leader", f.leaderText())
 		t.add("lag", f.lagText())
-		t.add("standbys", f.standbysText())
+		t.add("standbys", standbys)
 		t.add("last report", f.reportText())
 		for _, text := range f.Errors {
-			// An error keeps its lines, so that its SQL can be copied.
-			label := "error"
-			for line := range strings.SplitSeq(text, "\n") {
-				t.add(label, line)
-				label = ""
-			}
+			t.addLines("error", text) // An error keeps its lines, so that its SQL can be copied.
 		}
 	}
 	return t
-}
-
-func (f listedFollower) nameText() string {
-	name := quote(f.Name)
-	if f.Relay {
-		name += ", for rules that its leader lacks"
-	}
-	return name + " (election " + quote(f.Election) + ")"
 }
 
 func (f listedFollower) leaderText() string {
@@ -151,13 +142,6 @@ func (f listedFollower) lagText() string {
 	return f.Lag.String()
 }
 
-func (f listedFollower) standbysText() string {
-	if f.Standbys >= election.MaxStandbys {
-		return strconv.Itoa(f.Standbys) + " or more"
-	}
-	return strconv.Itoa(f.Standbys)
-}
-
 func (f listedFollower) reportText() string {
 	switch {
 	case f.Reporter == nil:
@@ -169,8 +153,9 @@ func (f listedFollower) reportText() string {
 }
 
 func (m followerMember) String() string {
-	if m.Instance == "" {
-		return "unnamed (" + quote(m.ID) + ")"
+	name := "unnamed"
+	if m.Instance != "" {
+		name = quote(m.Instance)
 	}
-	return quote(m.Instance) + " (" + quote(m.ID) + ")"
+	return name + " (" + quote(m.ID) + ")"
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -28,15 +29,15 @@ type keyReport struct {
 }
 
 type loadLock struct {
-	Instance string `json:"instance"`
-	Left     span   `json:"lease_seconds"`
+	Instance string   `json:"instance"`
+	Left     duration `json:"lease_seconds"`
 }
 
 type entry struct {
 	NotServed   string    `json:"not_served,omitempty"`
-	Age         span      `json:"age_seconds"`
-	Left        span      `json:"left_seconds"`
-	LoadTime    span      `json:"load_seconds"`
+	Age         duration  `json:"age_seconds"`
+	Left        duration  `json:"left_seconds"`
+	LoadTime    duration  `json:"load_seconds"`
 	Size        int       `json:"bytes"`
 	Format      int       `json:"format"`
 	Fingerprint string    `json:"fingerprint"`
@@ -48,9 +49,6 @@ type entry struct {
 
 func (s *session) get(ctx context.Context, operands []string) error {
 	name, text := operands[0], operands[1]
-	if _, err := s.findCache(ctx, name); err != nil {
-		return err
-	}
 	return s.withCache(name, func(c *anyCache) error {
 		internals := cacheaccess.Of[keytext.Verbatim](c)
 		key, err := internals.KeyOf(keytext.Verbatim(text))
@@ -70,7 +68,7 @@ func (s *session) get(ctx context.Context, operands []string) error {
 			r.Unreadable = found.Unreadable.Error()
 		}
 		if found.Loading {
-			r.Loading = &loadLock{found.Loader, span(found.LockLeft)}
+			r.Loading = &loadLock{found.Loader, duration(found.LockLeft)}
 		}
 		s.print(r)
 		return nil
@@ -79,8 +77,9 @@ func (s *session) get(ctx context.Context, operands []string) error {
 
 func entryOf(stored *l2.InspectedEntry) entry {
 	e := entry{
-		Age: span(stored.Age), Left: span(stored.TTL), LoadTime: span(stored.LoadTime), Size: stored.Size, Format: stored.Format,
-		Fingerprint: fmt.Sprintf("%016x", stored.Fingerprint), Tags: showIDs(stored.Tags), Absent: stored.Absent,
+		Age: duration(stored.Age), Left: duration(stored.TTL), LoadTime: duration(stored.LoadTime),
+		Size: stored.Size, Format: stored.Format, Fingerprint: fmt.Sprintf("%016x", stored.Fingerprint),
+		Tags: showIDs(stored.Tags), Absent: stored.Absent,
 	}
 	if err := stored.NotServed(); err != nil {
 		e.NotServed = err.Error()
@@ -150,11 +149,34 @@ func (e entry) addTo(t *table) {
 func addValue(t *table, label string, d *untyped.Decoding) {
 	var text bytes.Buffer
 	_ = json.Indent(&text, d.Value, "", "  ")
-	for line := range strings.SplitSeq(text.String(), "\n") {
-		t.add(label, line)
-		label = ""
-	}
+	t.addLines(label, text.String())
 	if d.Truncated {
 		t.add("", "(truncated)")
 	}
+}
+
+// A shownID is a key or tag as Redis knows it. Records and entries hold only its ID, from which the
+// text can be recovered only for a small integer.
+type shownID struct {
+	Hash string `json:"hash"`
+	Text string `json:"text,omitempty"`
+}
+
+func showIDs(ids []keyid.ID) []shownID {
+	shown := make([]shownID, len(ids))
+	for i, id := range ids {
+		shown[i].Hash = keyid.Format(id)
+		if n, ok := id.Integer(); ok {
+			shown[i].Text = strconv.FormatInt(n, 10)
+		}
+	}
+	return shown
+}
+
+func joinIDs(ids []shownID) string {
+	names := make([]string, len(ids))
+	for i, id := range ids {
+		names[i] = cmp.Or(id.Text, "#"+id.Hash)
+	}
+	return strings.Join(names, " ")
 }

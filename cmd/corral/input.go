@@ -11,6 +11,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/corral/corral/internal/base/safecall"
 )
 
 const (
@@ -29,7 +31,8 @@ func (s *session) keysOrTags(ctx context.Context, operands []string, noun string
 	if isTerminal(s.stdin) {
 		s.note("reading %ss from standard input, one to a line", noun)
 	}
-	lines, err := interruptible(ctx, func() ([]string, error) { return readLines(s.stdin) })
+	// A read of standard input cannot be cancelled, so it needs a goroutine of its own.
+	lines, err := safecall.Run(ctx, func(context.Context) ([]string, error) { return readLines(s.stdin) })
 	if err != nil {
 		return nil, fmt.Errorf("nothing was deleted: standard input: %w", err)
 	}
@@ -70,24 +73,6 @@ func readLines(in io.Reader) (lines []string, _ error) {
 		lines = append(lines, line)
 	}
 	return lines, nil
-}
-
-// interruptible returns read's result, or returns early when ctx ends. It is for reads of standard
-// input, which cannot be cancelled.
-func interruptible[T any](ctx context.Context, read func() (T, error)) (zero T, _ error) {
-	var result T
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		result, err = read()
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return result, err
-	case <-ctx.Done():
-		return zero, context.Cause(ctx)
-	}
 }
 
 func isTerminal(in io.Reader) bool {

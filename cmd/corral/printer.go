@@ -57,6 +57,14 @@ type table [][]string
 
 func (t *table) add(cells ...string) { *t = append(*t, cells) }
 
+// addLines adds a row for each line of text, and labels the first.
+func (t *table) addLines(label, text string) {
+	for line := range strings.SplitSeq(text, "\n") {
+		t.add(label, line)
+		label = ""
+	}
+}
+
 func (t table) String() string {
 	var text strings.Builder
 	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
@@ -112,17 +120,17 @@ func quote(name string) string {
 	return name
 }
 
-// A span is a duration that prints rounded, and appears in JSON as a number of seconds.
-type span time.Duration
+// A duration prints rounded, and appears in JSON as a number of seconds.
+type duration time.Duration
 
-func (s span) MarshalJSON() ([]byte, error) { return json.Marshal(time.Duration(s).Seconds()) }
+func (d duration) MarshalJSON() ([]byte, error) { return json.Marshal(time.Duration(d).Seconds()) }
 
-func (s span) String() string {
-	d := time.Duration(s)
-	if d.Abs() >= time.Minute {
-		return d.Round(time.Second).String()
+func (d duration) String() string {
+	unit := time.Millisecond
+	if time.Duration(d).Abs() >= time.Minute {
+		unit = time.Second
 	}
-	return d.Round(time.Millisecond).String()
+	return time.Duration(d).Round(unit).String()
 }
 
 // count returns text such as "1 key" or "2 keys".

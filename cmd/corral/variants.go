@@ -13,7 +13,7 @@ var colourCode = regexp.MustCompile("\x1b\\[[0-9;]*[mK]")
 
 // cleanups undo, in order, what terminals, editors and spreadsheets do to a line.
 var cleanups = []func(string) string{
-	withoutColours,
+	func(text string) string { return colourCode.ReplaceAllString(text, "") },
 	func(text string) string { return strings.TrimRightFunc(text, isBlank) },
 	func(text string) string { return strings.TrimLeftFunc(text, isBlank) },
 	withoutEmptyColumns,
@@ -49,26 +49,16 @@ func withVariants(texts ...string) (all []string) {
 // isBlank reports whether r is a space, or a zero-width character such as web pages leave in text.
 func isBlank(r rune) bool { return unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) }
 
-func withoutColours(text string) string {
-	if !strings.Contains(text, "\x1b") { // The regular expression is slow for a million lines.
-		return text
-	}
-	return colourCode.ReplaceAllString(text, "")
-}
-
 func withoutEmptyColumns(text string) string {
 	return strings.TrimRightFunc(text, func(r rune) bool { return r == ',' || r == ';' || isBlank(r) })
 }
 
-// quotePairs are the quotes that a shell, a program or a word processor puts around a text.
-var quotePairs = [][2]string{{"'", "'"}, {"‘", "’"}, {"“", "”"}}
-
-// withoutQuotes undoes the quoting of a CSV field, or takes off one of quotePairs.
+// withoutQuotes undoes the quoting of a CSV field, a shell or a word processor.
 func withoutQuotes(text string) string {
 	if inner, quoted := between(text, `"`, `"`); quoted {
 		return strings.ReplaceAll(inner, `""`, `"`)
 	}
-	for _, pair := range quotePairs {
+	for _, pair := range [][2]string{{"'", "'"}, {"‘", "’"}, {"“", "”"}} {
 		if inner, quoted := between(text, pair[0], pair[1]); quoted {
 			return inner
 		}

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/base/syncx"
 	"github.com/corral/corral/internal/l2/directory"
 	"github.com/corral/corral/internal/l2/invalidation"
@@ -16,7 +17,7 @@ import (
 )
 
 const (
-	// Every log is polled on each tick, or while notifications work, once in ticksPerPoll.
+	// Every log is polled on each tick, but only on every eighth while notifications work.
 	tickInterval = 250 * time.Millisecond
 	ticksPerPoll = 8
 	readPause    = 10 * time.Millisecond // A busy cache's records are then read in batches.
@@ -104,13 +105,9 @@ func (w *watcher) seekToEnd(ctx context.Context, operands []string) error {
 
 // keepListing finds new caches whose notifications have not arrived.
 func (w *watcher) keepListing(ctx context.Context, lastBegan time.Time) {
-	for {
+	for ctx.Err() == nil {
 		pause := min(max(minListPause, listPauseFactor*time.Since(lastBegan)), maxListPause)
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pause):
-		}
+		syncx.Await(ctx, nil, monotime.Now().Add(pause))
 		lastBegan = time.Now()
 		found, _ := w.finder.List(ctx)
 		w.markDue(cacheNames(found)...)

@@ -22,9 +22,6 @@ type writeReport struct {
 }
 
 func (s *session) del(ctx context.Context, operands []string) error {
-	if _, err := s.findCache(ctx, operands[0]); err != nil {
-		return err
-	}
 	keys, err := s.keysOrTags(ctx, operands[1:], "key")
 	if err != nil {
 		return err
@@ -40,9 +37,6 @@ func (s *session) del(ctx context.Context, operands []string) error {
 func (s *session) delTags(ctx context.Context, operands []string) error {
 	if s.all {
 		return s.delTagsInAll(ctx, operands)
-	}
-	if _, err := s.findCache(ctx, operands[0]); err != nil {
-		return err
 	}
 	tags, err := s.keysOrTags(ctx, operands[1:], "tag")
 	if err != nil {
@@ -91,9 +85,6 @@ func (s *session) delTagsInAll(ctx context.Context, operands []string) error {
 }
 
 func (s *session) clear(ctx context.Context, operands []string) error {
-	if _, err := s.findCache(ctx, operands[0]); err != nil {
-		return err
-	}
 	err := s.withCache(operands[0], func(c *anyCache) error { return c.Clear(ctx) })
 	return s.printWrite(writeReport{Cache: operands[0], Cleared: true}, err)
 }

@@ -41,14 +41,14 @@ var requirements = []struct {
 // scripts checks that every shard runs a script that writes, and reports whether they do.
 func (c *checker) scripts() bool {
 	const cost = "Caches keep nothing in Redis and deliver no writes, and locks are unavailable. Checks that need scripts were left out."
+	var err error
 	for _, op := range c.onEachShard(trivialCall) {
-		if op.Err != nil {
-			c.fail(op.Err.Error(), cost, c.fixFor(op.Err))
-			return false
-		}
+		err = cmp.Or(err, op.Err)
 	}
-	// The server may have had that script cached, in which case EVAL has not been tried.
-	if err := c.rdb.Eval(c.ctx, "return 1", c.keys[:1]).Err(); err != nil {
+	if err == nil { // The server may have had that script cached, and then EVAL has not been tried.
+		err = c.rdb.Eval(c.ctx, "return 1", c.keys[:1]).Err()
+	}
+	if err != nil {
 		c.fail(err.Error(), cost, c.fixFor(err))
 		return false
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"time"
+	"unicode/utf8"
 
 	vmsgpack "github.com/vmihailenco/msgpack/v5"
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
@@ -52,8 +53,11 @@ func (u unpacker) value(b *builder) {
 		}
 		b.end()
 	case msgpcode.IsString(first):
-		text, _ := u.DecodeString()
-		b.text(text)
+		if text, _ := u.DecodeString(); utf8.ValidString(text) {
+			b.scalar(text)
+		} else {
+			b.hex([]byte(text))
+		}
 	case msgpcode.IsBin(first):
 		data, _ := u.DecodeBytes()
 		b.bytes(data)

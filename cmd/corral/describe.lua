@@ -11,7 +11,7 @@
 --       8 {waiter, 1 if it is overdue or else 0, ...}
 
 local call, try = redis.call, redis.pcall
-local LOCK, COUNTER, WANTED, QUEUE, DEADLINES, ALIVE = unpack(KEYS)
+local LOCK, COUNTER, WAITING_WRITER, QUEUE, DEADLINES, GO_DEADLINES = unpack(KEYS)
 local maxListed, maxFields, maxBytes = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
 
 -- Runs HLEN or STRLEN on the lock. Returns nil if the key has the wrong type for the command. After
@@ -42,11 +42,11 @@ local time = call('TIME')
 local nowMs = time[1] * 1000 + time[2] / 1000
 local queue = {}
 for _, waiter in ipairs(call('LRANGE', QUEUE, 0, maxListed - 1)) do
-  local deadline = call('ZSCORE', ALIVE, waiter) or call('ZSCORE', DEADLINES, waiter) or 0
+  local deadline = call('ZSCORE', GO_DEADLINES, waiter) or call('ZSCORE', DEADLINES, waiter) or 0
   queue[#queue + 1] = waiter
   queue[#queue + 1] = tonumber(deadline) <= nowMs and 1 or 0
 end
 
 local keyType, fieldCount, contents = readLock()
-local token, writer = call('GET', COUNTER) or '', call('GET', WANTED) or ''
+local token, writer = call('GET', COUNTER) or '', call('GET', WAITING_WRITER) or ''
 return {keyType, call('PTTL', LOCK), fieldCount, contents, token, writer, call('LLEN', QUEUE), queue}

@@ -1,7 +1,6 @@
-package lockinfo
+package main
 
 import (
-	"context"
 	"crypto/rand"
 	"fmt"
 	"log/slog"
@@ -19,25 +18,21 @@ import (
 	"github.com/corral/corral/lock"
 )
 
-func TestMain(m *testing.M) { Main(m) }
-
-var ctx = context.Background()
-
 const java = "0b7e1c1e-6a53-4f0e-9d0b-2f6c7a1d9e11:57"
 
-// A fixture is one lock name on one endpoint.
-type fixture struct {
+// A lockFixture is one lock name on one endpoint.
+type lockFixture struct {
 	*testing.T
 	redis *Redis
 	rdb   redis.UniversalClient
 	name  string
 }
 
-func newFixture(t *testing.T, r *Redis) *fixture {
-	return &fixture{t, r, r.Client(t), "lock:" + rand.Text()[:8]}
+func newLockFixture(t *testing.T, r *Redis) *lockFixture {
+	return &lockFixture{t, r, r.Client(t), "lock:" + rand.Text()[:8]}
 }
 
-func (s *fixture) process(instance string) *lock.Client {
+func (s *lockFixture) process(instance string) *lock.Client {
 	c, err := lock.NewClient(s.redis.Client(s), lock.Options{
 		Instance: instance, Timeout: 20 * time.Second, Logger: slog.New(slog.DiscardHandler),
 	})
@@ -46,25 +41,25 @@ func (s *fixture) process(instance string) *lock.Client {
 	return c
 }
 
-func (s *fixture) mutex(instance string, kind Kind) *lock.Mutex {
-	return Info{Name: s.name, Kind: kind}.Mutex(s.process(instance))
+func (s *lockFixture) mutex(instance string, kind lockKind) *lock.Mutex {
+	return lockInfo{Name: s.name, Kind: kind}.mutex(s.process(instance))
 }
 
-func (s *fixture) hold(instance string, kind Kind) *lock.Lease {
+func (s *lockFixture) hold(instance string, kind lockKind) *lock.Lease {
 	lease, err := s.mutex(instance, kind).TryLock(ctx)
 	Must(s, err)
 	return lease
 }
 
-func (s *fixture) javaHolds(fields ...any) {
+func (s *lockFixture) javaHolds(fields ...any) {
 	Must(s, s.rdb.HSet(ctx, s.name, fields...).Err())
 	Must(s, s.rdb.PExpire(ctx, s.name, time.Hour).Err())
 }
 
-func (s *fixture) key(prefix string) string { return prefix + ":{" + s.name + "}" }
+func (s *lockFixture) key(prefix string) string { return prefix + ":{" + s.name + "}" }
 
-func summary(i Info) string {
-	who := func(o Owner) string { return strings.TrimSuffix(string(o.Origin)+"/"+o.Instance, "/") }
+func summary(i lockInfo) string {
+	who := func(o owner) string { return strings.TrimSuffix(string(o.Origin)+"/"+o.Instance, "/") }
 	words := []string{string(i.Kind)}
 	add := func(when bool, format string, args ...any) {
 		if when {
@@ -74,12 +69,12 @@ func summary(i Info) string {
 	add(i.Doubtful, "doubtful")
 	add(i.Token != 0, "token=%d", i.Token)
 	for _, h := range i.Holders {
-		add(true, "%s*%d", who(h.Owner), h.Count)
+		add(true, "%s*%d", who(h), h.Holds)
 		add(h.Side != "", "(%s)", h.Side)
-		add(h.Left == 0, "(over)")
+		add(h.Left != nil && *h.Left == 0, "(over)")
 	}
 	for _, w := range i.Queue {
-		add(true, "<%s", who(w.Owner))
+		add(true, "<%s", who(w))
 		add(w.Overdue, "(overdue)")
 	}
 	if i.Writer != nil {
@@ -89,14 +84,14 @@ func summary(i Info) string {
 }
 
 // shows waits until the lock has this summary.
-func (s *fixture) shows(want string) (info Info) {
+func (s *lockFixture) shows(want string) (info lockInfo) {
 	s.Helper()
 	var last string
 	Eventually(s, "it shows "+want, func() bool {
 		var err error
-		info, err = Describe(ctx, s.rdb, s.name)
+		info, err = readLock(ctx, s.rdb, s.name)
 		Must(s, err)
-		Must(s, info.InstanceErr)
+		Must(s, info.instanceErr)
 		if got := summary(info); got != last {
 			last = got
 			s.Log(got)
@@ -106,9 +101,9 @@ func (s *fixture) shows(want string) (info Info) {
 	return info
 }
 
-func (s *fixture) force(info Info) {
+func (s *lockFixture) force(info lockInfo) {
 	s.Helper()
-	held, err := info.Mutex(s.process("operator")).ForceUnlock(ctx)
+	held, err := info.mutex(s.process("operator")).ForceUnlock(ctx)
 	Must(s, err)
 	Equal(s, "it was held", held, true)
 }
@@ -119,7 +114,7 @@ func restricted(t *testing.T) *Redis {
 	if strings.HasPrefix(r.Servers[0].Info(ctx, "redis_version"), "6.") {
 		t.Skip("the ACL names commands of Redis 7")
 	}
-	manual, err := os.ReadFile("../../../../docs/production.md")
+	manual, err := os.ReadFile("../../docs/production.md")
 	Must(t, err)
 	for _, line := range regexp.MustCompile(`(?m)^    ACL SETUSER app (.*)$`).FindAllStringSubmatch(string(manual), -1) {
 		Must(t, r.Servers[0].Admin.ACLSetUser(ctx, "app", strings.Fields(line[1])...).Err())
@@ -150,26 +145,29 @@ func TestEachKindIsDescribedAndForced(t *testing.T) {
 			t.Parallel()
 			r := start(t)
 			for _, c := range []struct {
-				holder, waiter Kind
+				holder, waiter lockKind
 				held, next     string
 			}{
-				{Simple, Simple, "simple go/a*1", "simple go/b*1"},
-				{Reentrant, Reentrant, "reentrant go/a*1", "reentrant go/b*1"},
-				{Fenced, Fenced, "fenced token=1 go/a*1", "fenced token=2 go/b*1"},
-				{Fair, Fair, "fair go/a*1 <go/b", "reentrant go/b*1"},
-				{Read, Write, "read go/a*1 (read) wanted by go/b", "write go/b*1 (write)"},
-				{Write, Read, "write go/a*1 (write)", "read go/b*1 (read)"},
+				{simpleKind, simpleKind, "simple go/a*1", "simple go/b*1"},
+				{reentrantKind, reentrantKind, "reentrant go/a*1", "reentrant go/b*1"},
+				{fencedKind, fencedKind, "fenced token=1 go/a*1", "fenced token=2 go/b*1"},
+				{fairKind, fairKind, "fair go/a*1 <go/b", "reentrant go/b*1"},
+				{readKind, writeKind, "read go/a*1 (read) wanted by go/b", "write go/b*1 (write)"},
+				{writeKind, readKind, "write go/a*1 (write)", "read go/b*1 (read)"},
 			} {
-				s := newFixture(t, r)
-				Equal(t, "a free lock's mutex", s.shows("free").Mutex(s.process("operator")), nil)
+				s := newLockFixture(t, r)
+				Equal(t, "a free lock's mutex", s.shows("free").mutex(s.process("operator")), nil)
 				s.hold("a", c.holder)
 				waiter := s.mutex("b", c.waiter).LockAsync(ctx)
 				info := s.shows(c.held)
-				Equal(t, "has a lease", info.Left > 0 && info.Left <= 30*time.Second, true)
+				Equal(t, "has a lease", *info.Left > 0 && *info.Left <= duration(30*time.Second), true)
 				if strings.HasPrefix(endpoint, "proxy") {
-					Equal(t, "listeners", info.Listeners, -1)
-				} else if c.waiter != Fair {
-					Eventually(t, "one listens", func() bool { return s.shows(c.held).Listeners == 1 })
+					Equal(t, "listeners", info.Listeners, nil)
+				} else if c.waiter != fairKind {
+					Eventually(t, "one listens", func() bool {
+						listeners := s.shows(c.held).Listeners
+						return listeners != nil && *listeners == 1
+					})
 				}
 				s.force(info)
 				Must(t, Receive(t, waiter).Err)
@@ -181,31 +179,32 @@ func TestEachKindIsDescribedAndForced(t *testing.T) {
 
 func TestJavaIsDistinguishedFromGo(t *testing.T) {
 	EachTopology(t, func(t *testing.T, r *Redis) {
-		s := newFixture(t, r)
+		s := newLockFixture(t, r)
 		s.javaHolds(java, 2)
 		Equal(t, "id", s.shows("reentrant java*2").Holders[0].ID, java)
 		s.rdb.Set(ctx, s.key("redisson_lock_token"), "9007199254740993", 0)
 		s.shows("fenced token=9007199254740993 java*2")
 
-		s = newFixture(t, r)
+		s = newLockFixture(t, r)
 		s.javaHolds(java, 1)
-		s.mutex("a", Fair).LockAsync(ctx)
+		s.mutex("a", fairKind).LockAsync(ctx)
 		s.shows("fair java*1 <go/a")
 		for id, deadline := range []time.Time{time.Now().Add(time.Hour), time.Now().Add(-time.Hour)} {
 			s.rdb.ZAdd(ctx, s.key("redisson_lock_timeout"), redis.Z{Member: fmt.Sprint(java, id), Score: float64(deadline.UnixMilli())})
 			s.rdb.RPush(ctx, s.key("redisson_lock_queue"), fmt.Sprint(java, id))
 		}
-		s.mutex("b", Fair).LockAsync(ctx)
+		s.mutex("b", fairKind).LockAsync(ctx)
 		s.shows("fair java*1 <go/a <java <java (overdue) <go/b")
 
-		s = newFixture(t, r)
+		s = newLockFixture(t, r)
 		s.javaHolds("mode", "read", java, 2, java+"0", 1)
 		s.rdb.Set(ctx, "{"+s.name+"}:"+java+":rwlock_timeout:2", 1, time.Minute)
-		s.hold("a", Read)
+		s.hold("a", readKind)
 		info := s.shows("read java*2 (read) java*1 (read) (over) go/a*1 (read)")
-		Equal(t, "a reader has its own lease", info.Holders[0].Left <= time.Minute && info.Left > time.Minute, true)
+		const minute = duration(time.Minute)
+		Equal(t, "a reader has its own lease", *info.Holders[0].Left <= minute && *info.Left > minute, true)
 
-		s = newFixture(t, r)
+		s = newLockFixture(t, r)
 		s.javaHolds("mode", "write", java, 1, java+":write", 3)
 		s.rdb.Set(ctx, "{"+s.name+"}:"+java+":rwlock_timeout:1", 1, time.Minute)
 		s.force(s.shows("write java*3 (write) java*1 (read)"))
@@ -220,21 +219,21 @@ func TestReaderShowsItsLongestHold(t *testing.T) {
 	EachTopology(t, func(t *testing.T, r *Redis) {
 		// A hold with no lease here has run out.
 		for _, leases := range [][]time.Duration{{time.Hour, 0}, {time.Hour, time.Minute}, {0, time.Hour, time.Minute}} {
-			s := newFixture(t, r)
+			s := newLockFixture(t, r)
 			s.javaHolds("mode", "read", java, len(leases))
 			for i, lease := range leases {
 				if lease > 0 {
 					s.rdb.Set(ctx, fmt.Sprintf("{%s}:%s:rwlock_timeout:%d", s.name, java, i+1), 1, lease)
 				}
 			}
-			info, err := Describe(ctx, s.rdb, s.name)
+			info, err := readLock(ctx, s.rdb, s.name)
 			Must(t, err)
-			Equal(t, "time left", info.Holders[0].Left.Round(10*time.Minute), time.Hour)
+			Equal(t, "time left", time.Duration(*info.Holders[0].Left).Round(10*time.Minute), time.Hour)
 		}
 
-		s := newFixture(t, r)
+		s := newLockFixture(t, r)
 		s.javaHolds("mode", "read", java, 1<<40)
-		s.shows("read java*1099511627776 (read) (over)") // Describe limits how many markers it reads.
+		s.shows("read java*1099511627776 (read) (over)") // readLock limits how many markers it reads.
 	})
 }
 
@@ -257,23 +256,23 @@ func TestOtherDataIsNotTakenForALock(t *testing.T) {
 		{[]any{"hset", "sku:1", 3}, true, "reentrant doubtful unknown*3"},
 		{[]any{"hset", java, 1}, false, "reentrant java*1"},
 	} {
-		s := newFixture(t, r)
+		s := newLockFixture(t, r)
 		Must(t, s.rdb.Do(ctx, append([]any{c.command[0], s.name}, c.command[1:]...)...).Err())
 		if c.expires {
 			s.rdb.Expire(ctx, s.name, time.Hour)
 		}
-		Equal(t, "it expires", s.shows(c.want).Left > 0, c.expires)
+		Equal(t, "it expires", *s.shows(c.want).Left > 0, c.expires)
 	}
 	for _, name := range []string{"", "a{}b"} {
-		_, err := Describe(ctx, r.Client(t), name)
+		_, err := readLock(ctx, r.Client(t), name)
 		Equal(t, "the name "+name+" is refused", err != nil, true)
 	}
 }
 
 func TestListsAreBoundedAndNothingIsWritten(t *testing.T) {
 	r := Real(t)
-	for readers, listed := range map[int]int{MaxListed + 1: MaxListed, maxFields: 0} {
-		s := newFixture(t, r)
+	for readers, listed := range map[int]int{maxListed + 1: maxListed, maxFields: 0} {
+		s := newLockFixture(t, r)
 		fields, waiters := []any{"mode", "read"}, []any{}
 		for i := range readers {
 			fields = append(fields, fmt.Sprint(java, i), 1)
@@ -282,11 +281,11 @@ func TestListsAreBoundedAndNothingIsWritten(t *testing.T) {
 		s.javaHolds(fields...)
 		s.rdb.RPush(ctx, s.key("redisson_lock_queue"), waiters...)
 		changes := r.Servers[0].Info(ctx, "rdb_changes_since_last_save")
-		info, err := Describe(ctx, s.rdb, s.name)
+		info, err := readLock(ctx, s.rdb, s.name)
 		Must(t, err)
-		Equal(t, "kind", info.Kind, Read)
+		Equal(t, "kind", info.Kind, readKind)
 		Equal(t, "counts", [4]int{len(info.Holders), info.HolderCount, len(info.Queue), info.QueueLength},
-			[4]int{listed, readers, MaxListed, readers})
+			[4]int{listed, readers, maxListed, readers})
 		Equal(t, "changes", r.Servers[0].Info(ctx, "rdb_changes_since_last_save"), changes)
 	}
 }
