@@ -7,11 +7,14 @@
 package otel
 
 import (
+	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	global "go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
@@ -83,4 +86,92 @@ func outcomeAttributes(outcome string) (attrs []attribute.KeyValue, failed bool)
 		attrs = append(attrs, attribute.String("error.type", outcome))
 	}
 	return attrs, failed
+}
+
+// register creates an instrument for each metric, and has meter call e.collect.
+func (e *exporter) register(meter metric.Meter) (metric.Registration, error) {
+	for _, m := range e.source.Metrics() {
+		if err := e.createInstrument(meter, m); err != nil {
+			return nil, err
+		}
+	}
+	var all []metric.Observable
+	for _, o := range e.observables {
+		all = append(all, o)
+	}
+	return meter.RegisterCallback(e.collect, all...)
+}
+
+func (e *exporter) createInstrument(meter metric.Meter, m *measure.Metric) (err error) {
+	unit := metric.WithUnit(m.Unit)
+	help := metric.WithDescription(m.Help)
+	switch m.Kind {
+	case measure.Counter:
+		e.observables[m], err = meter.Float64ObservableCounter(m.Name, unit, help)
+	case measure.UpDownCounter:
+		e.observables[m], err = meter.Float64ObservableUpDownCounter(m.Name, unit, help)
+	case measure.Gauge:
+		e.observables[m], err = meter.Float64ObservableGauge(m.Name, unit, help)
+	case measure.Histogram:
+		e.histograms[m], err = meter.Float64Histogram(m.Name, unit, help, metric.WithExplicitBucketBoundaries(measure.Buckets...))
+	}
+	return err
+}
+
+func (e *exporter) collect(_ context.Context, o metric.Observer) error {
+	e.source.Read(func(m *measure.Metric, value float64, labels ...string) {
+		o.ObserveFloat64(e.observables[m], value, e.attributes(m, labels))
+	})
+	return nil
+}
+
+func (e *exporter) observe(ctx context.Context, m *measure.Metric, elapsed time.Duration, labels ...string) {
+	e.histograms[m].Record(ctx, elapsed.Seconds(), e.attributes(m, labels))
+}
+
+func (e *exporter) attributes(m *measure.Metric, values []string) metric.MeasurementOption {
+	attrs := slices.Clone(e.common)
+	for i, label := range m.Labels {
+		if label == measure.OutcomeLabel {
+			outcome, _ := outcomeAttributes(values[i])
+			attrs = append(attrs, outcome...)
+		} else {
+			attrs = append(attrs, attribute.String(label.OTel, values[i]))
+		}
+	}
+	return metric.WithAttributeSet(attribute.NewSet(attrs...))
+}
+
+func (e *exporter) traceLoad(ctx context.Context, load cache.LoadInfo) (context.Context, func(error)) {
+	return e.startSpan(ctx, "corral.load "+load.Cache,
+		attribute.String(measure.CacheLabel.OTel, load.Cache),
+		attribute.Int("corral.cache.load.keys", load.Keys),
+		attribute.Bool("corral.cache.load.background", load.Background))
+}
+
+func (e *exporter) traceWrite(ctx context.Context, write cache.WriteInfo) (context.Context, func(error)) {
+	return e.startSpan(ctx, "corral.write "+write.Cache,
+		attribute.String(measure.CacheLabel.OTel, write.Cache),
+		attribute.Int("corral.cache.write.keys", len(write.Keys)),
+		attribute.Int("corral.cache.write.tags", len(write.Tags)),
+		attribute.Bool("corral.cache.write.set", write.Set),
+		attribute.Bool("corral.cache.write.clear", write.Clear))
+}
+
+func (e *exporter) traceWait(ctx context.Context, info lock.Info) (context.Context, func(error)) {
+	return e.startSpan(ctx, "corral.lock "+info.Kind, attribute.String(measure.KindLabel.OTel, info.Kind))
+}
+
+// startSpan starts a span, and returns the function that ends it with an outcome.
+func (e *exporter) startSpan(ctx context.Context, name string, attrs ...attribute.KeyValue) (context.Context, func(error)) {
+	ctx, span := e.tracer.Start(ctx, name, trace.WithAttributes(e.common...), trace.WithAttributes(attrs...))
+	return ctx, func(err error) {
+		outcome := measure.Outcome(err)
+		attrs, failed := outcomeAttributes(outcome)
+		span.SetAttributes(attrs...)
+		if failed {
+			span.SetStatus(codes.Error, outcome)
+		}
+		span.End()
+	}
 }

@@ -8,26 +8,27 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/corral/corral/cache"
 	"github.com/corral/corral/internal/redisx"
 	"github.com/corral/corral/internal/testenv/redistest"
 	"github.com/corral/corral/lock"
 )
 
 func TestEveryStatHasOneMetric(t *testing.T) {
-	checkStatMetrics(t, cacheStatMetrics, "LocalHits", "RemoteHits", "Misses")
-	checkStatMetrics(t, lockStatMetrics, "WaitTime", "HoldTime")
+	checkStatMetrics[cache.Stats](t, cacheStatMetrics, "LocalHits", "RemoteHits", "Misses")
+	checkStatMetrics[lock.Stats](t, lockStatMetrics, "WaitTime", "HoldTime")
 }
 
-func checkStatMetrics[S any](t *testing.T, metrics []statMetric[S], elsewhere ...string) {
+func checkStatMetrics[S any](t *testing.T, metrics map[string]*Metric, elsewhere ...string) {
 	for field := range reflect.TypeFor[S]().Fields() {
 		var stats S
 		reflect.ValueOf(&stats).Elem().FieldByIndex(field.Index).Set(reflect.ValueOf(1).Convert(field.Type))
 		readers := 0
-		for _, f := range metrics {
-			if f.read(&stats) != 0 {
+		emitStats(func(_ *Metric, value float64, _ ...string) {
+			if value != 0 {
 				readers++
 			}
-		}
+		}, metrics, stats)
 		if !slices.Contains(elsewhere, field.Name) {
 			redistest.Equal(t, "metrics that read "+field.Name, readers, 1)
 		}

@@ -4,7 +4,11 @@
 package measure
 
 import (
+	"context"
+	"errors"
+
 	"github.com/corral/corral/cache"
+	"github.com/corral/corral/internal/redisx"
 	"github.com/corral/corral/lock"
 )
 
@@ -41,22 +45,16 @@ var (
 // Buckets are the bounds of every histogram, in seconds.
 var Buckets = []float64{.00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60}
 
-// A statMetric is a metric whose value is a field of S, which is cache.Stats or lock.Stats.
-type statMetric[S any] struct {
-	*Metric
-	read func(*S) float64
-}
-
 func newMetric(kind Kind, name, unit, help string, labels ...Label) *Metric {
 	return &Metric{kind, "corral." + name, unit, help, labels}
 }
 
-func cacheMetric(kind Kind, name, unit, help string, read func(*cache.Stats) float64) statMetric[cache.Stats] {
-	return statMetric[cache.Stats]{newMetric(kind, "cache."+name, unit, help, CacheLabel), read}
+func cacheMetric(kind Kind, name, unit, help string) *Metric {
+	return newMetric(kind, "cache."+name, unit, help, CacheLabel)
 }
 
-func lockMetric(kind Kind, name, unit, help string, read func(*lock.Stats) float64) statMetric[lock.Stats] {
-	return statMetric[lock.Stats]{newMetric(kind, "lock."+name, unit, help), read}
+func lockMetric(kind Kind, name, unit, help string) *Metric {
+	return newMetric(kind, "lock."+name, unit, help)
 }
 
 var (
@@ -65,9 +63,6 @@ var (
 	reachable          = newMetric(Gauge, "cache.redis.up", "", "1 unless a Redis node is known to be down.")
 	loadDuration       = newMetric(Histogram, "cache.load.duration", "s", "Duration of a call of a loader.", CacheLabel, OutcomeLabel)
 	cacheRedisDuration = newMetric(Histogram, "cache.redis.duration", "s", "Duration of a round trip to Redis.", OutcomeLabel)
-
-	pending = newMetric(UpDownCounter, "cache.pending_invalidations", "{invalidation}",
-		"Invalidations of failed writes, still to be delivered.", CacheLabel)
 
 	followLeader = newMetric(UpDownCounter, "follow.leader", "", "1 if this instance is the leader of a database follower.", FollowerLabel)
 	followLag    = newMetric(Gauge, "follow.lag", "s",
@@ -79,58 +74,81 @@ var (
 	holdDuration      = newMetric(Histogram, "lock.hold.duration", "s", "Time for which a lock was held.", KindLabel, OutcomeLabel)
 )
 
-var cacheStatMetrics = []statMetric[cache.Stats]{
-	cacheMetric(Counter, "loads", "{key}", "Keys given to a loader in this instance.",
-		func(s *cache.Stats) float64 { return float64(s.Loads) }),
-	cacheMetric(Counter, "load.errors", "{key}", "Keys whose load failed.",
-		func(s *cache.Stats) float64 { return float64(s.LoadErrors) }),
-	cacheMetric(Counter, "avoided_loads", "{key}", "Misses served by another caller's load.",
-		func(s *cache.Stats) float64 { return float64(s.LoadsAvoided) }),
-	cacheMetric(Counter, "refreshes", "{key}", "Keys loaded in the background.",
-		func(s *cache.Stats) float64 { return float64(s.Refreshes) }),
-	cacheMetric(Counter, "stale_answers", "{key}", "Keys served with a stale value.",
-		func(s *cache.Stats) float64 { return float64(s.StaleAnswers) }),
-	cacheMetric(Counter, "shed_reads", "{key}", "Misses whose load was shed because of overload.",
-		func(s *cache.Stats) float64 { return float64(s.Shed) }),
-	cacheMetric(Counter, "audited_reads", "{key}", "Hits that were checked against the loader.",
-		func(s *cache.Stats) float64 { return float64(s.Audited) }),
-	cacheMetric(Counter, "wrong_entries", "{entry}", "Audited hits that differed from the loader's value for longer than MaxLag.",
-		func(s *cache.Stats) float64 { return float64(s.Wrong) }),
-	cacheMetric(Counter, "refused_stores", "{key}", "Values not stored, as a write came first or the load lock was lost.",
-		func(s *cache.Stats) float64 { return float64(s.RefusedStores) }),
-	cacheMetric(Counter, "uncacheable_values", "{value}", "Values kept in neither level, as they are too large or not encodable.",
-		func(s *cache.Stats) float64 { return float64(s.Uncacheable) }),
-	cacheMetric(Counter, "local_only_values", "{value}", "Values kept in L1 alone, as the codec would not return them unchanged.",
-		func(s *cache.Stats) float64 { return float64(s.LocalOnly) }),
-	cacheMetric(Counter, "bad_entries", "{entry}", "Entries in Redis that were damaged, foreign, or of another version or shape.",
-		func(s *cache.Stats) float64 { return float64(s.BadEntries) }),
-	cacheMetric(Counter, "redis.errors", "{key}", "Keys whose fetch, store or write Redis did not carry out.",
-		func(s *cache.Stats) float64 { return float64(s.RedisErrors) }),
-	cacheMetric(Counter, "local.evictions", "{entry}", "Entries that left L1, or were not admitted, for lack of room.",
-		func(s *cache.Stats) float64 { return float64(s.Evictions) }),
-	cacheMetric(UpDownCounter, "local.entries", "{entry}", "Entries in L1.",
-		func(s *cache.Stats) float64 { return float64(s.LocalEntries) }),
-	cacheMetric(UpDownCounter, "local.size", "By", "Estimated size of the entries in L1.",
-		func(s *cache.Stats) float64 { return float64(s.LocalBytes) }),
-	{pending, func(s *cache.Stats) float64 { return float64(s.Pending) }},
-	cacheMetric(Gauge, "lag", "s", "Time since this instance was last known to have applied every write.",
-		func(s *cache.Stats) float64 { return s.Lag.Seconds() }),
+// cacheStatMetrics maps the names of cache.Stats's fields to their metrics.
+var cacheStatMetrics = map[string]*Metric{
+	"Loads":        cacheMetric(Counter, "loads", "{key}", "Keys given to a loader in this instance."),
+	"LoadErrors":   cacheMetric(Counter, "load.errors", "{key}", "Keys whose load failed."),
+	"LoadsAvoided": cacheMetric(Counter, "avoided_loads", "{key}", "Misses served by another caller's load."),
+	"Refreshes":    cacheMetric(Counter, "refreshes", "{key}", "Keys loaded in the background."),
+	"StaleAnswers": cacheMetric(Counter, "stale_answers", "{key}", "Keys served with a stale value."),
+	"Shed":         cacheMetric(Counter, "shed_reads", "{key}", "Misses whose load was shed because of overload."),
+	"Audited":      cacheMetric(Counter, "audited_reads", "{key}", "Hits that were checked against the loader."),
+	"Wrong": cacheMetric(Counter, "wrong_entries", "{entry}",
+		"Audited hits that differed from the loader's value for longer than MaxLag."),
+	"RefusedStores": cacheMetric(Counter, "refused_stores", "{key}",
+		"Values not stored, as a write came first or the load lock was lost."),
+	"Uncacheable": cacheMetric(Counter, "uncacheable_values", "{value}",
+		"Values kept in neither level, as they are too large or not encodable."),
+	"LocalOnly": cacheMetric(Counter, "local_only_values", "{value}",
+		"Values kept in L1 alone, as the codec would not return them unchanged."),
+	"BadEntries": cacheMetric(Counter, "bad_entries", "{entry}",
+		"Entries in Redis that were damaged, foreign, or of another version or shape."),
+	"RedisErrors":  cacheMetric(Counter, "redis.errors", "{key}", "Keys whose fetch, store or write Redis did not carry out."),
+	"Evictions":    cacheMetric(Counter, "local.evictions", "{entry}", "Entries that left L1, or were not admitted, for lack of room."),
+	"LocalEntries": cacheMetric(UpDownCounter, "local.entries", "{entry}", "Entries in L1."),
+	"LocalBytes":   cacheMetric(UpDownCounter, "local.size", "By", "Estimated size of the entries in L1."),
+	"Pending": cacheMetric(UpDownCounter, "pending_invalidations", "{invalidation}",
+		"Invalidations of failed writes, still to be delivered."),
+	"Lag": cacheMetric(Gauge, "lag", "s", "Time since this instance was last known to have applied every write."),
 }
 
-// lockStatMetrics leaves out WaitTime and HoldTime, which are the sums of two histograms.
-var lockStatMetrics = []statMetric[lock.Stats]{
-	lockMetric(Counter, "acquisitions", "{call}", "Calls that got their lock.",
-		func(s *lock.Stats) float64 { return float64(s.Acquired) }),
-	lockMetric(Counter, "refusals", "{call}", "Calls that found their lock taken until they gave up.",
-		func(s *lock.Stats) float64 { return float64(s.NotAcquired) }),
-	lockMetric(Counter, "waits", "{call}", "Calls that had to wait.",
-		func(s *lock.Stats) float64 { return float64(s.Waits) }),
-	lockMetric(Counter, "losses", "{lock}", "Locks that ended before their Unlock.",
-		func(s *lock.Stats) float64 { return float64(s.Lost) }),
-	lockMetric(Counter, "redis.errors", "{error}", "Round trips to Redis that failed.",
-		func(s *lock.Stats) float64 { return float64(s.RedisErrors) }),
-	lockMetric(UpDownCounter, "waiting", "{call}", "Calls that are acquiring a lock.",
-		func(s *lock.Stats) float64 { return float64(s.Waiting) }),
-	lockMetric(UpDownCounter, "held", "{lock}", "Locks that are held.",
-		func(s *lock.Stats) float64 { return float64(s.Held) }),
+// lockStatMetrics maps the names of lock.Stats's fields to their metrics. It leaves out WaitTime
+// and HoldTime, which are the sums of two histograms.
+var lockStatMetrics = map[string]*Metric{
+	"Acquired":    lockMetric(Counter, "acquisitions", "{call}", "Calls that got their lock."),
+	"NotAcquired": lockMetric(Counter, "refusals", "{call}", "Calls that found their lock taken until they gave up."),
+	"Waits":       lockMetric(Counter, "waits", "{call}", "Calls that had to wait."),
+	"Lost":        lockMetric(Counter, "losses", "{lock}", "Locks that ended before their Unlock."),
+	"RedisErrors": lockMetric(Counter, "redis.errors", "{error}", "Round trips to Redis that failed."),
+	"Waiting":     lockMetric(UpDownCounter, "waiting", "{call}", "Calls that are acquiring a lock."),
+	"Held":        lockMetric(UpDownCounter, "held", "{lock}", "Locks that are held."),
+}
+
+// These two outcomes are not failures.
+const (
+	OK          = "ok"
+	NotAcquired = "not_acquired"
+)
+
+// otherError is the outcome of an error that matches none of outcomes.
+const otherError = "error"
+
+// outcomes names the known errors. If an error matches several, the first applies.
+var outcomes = []struct {
+	match error
+	name  string
+}{
+	{lock.ErrClosed, "closed"},
+	{cache.ErrClosed, "closed"},
+	{redisx.ErrTimeout, "timeout"},
+	{lock.ErrUnavailable, "unavailable"},
+	{cache.ErrUnavailable, "unavailable"},
+	{lock.ErrNotAcquired, NotAcquired},
+	{lock.ErrLost, "lost"},
+	{lock.ErrNotHeld, "lost"},
+	{context.DeadlineExceeded, "timeout"},
+}
+
+// Outcome returns the value of OutcomeLabel for err. An error's own text may hold a key, a lock's
+// name or a secret, so it is never exported.
+func Outcome(err error) string {
+	if err == nil {
+		return OK
+	}
+	for _, o := range outcomes {
+		if errors.Is(err, o.match) {
+			return o.name
+		}
+	}
+	return otherError
 }

@@ -3,7 +3,6 @@ package measure
 import (
 	"context"
 	"sync"
-	"sync/atomic"
 )
 
 // clientScope names the scope for data that belongs to no open cache. No cache has this name.
@@ -13,24 +12,20 @@ const clientScope = ""
 // count of background errors. A later cache of the same name has a new scope.
 type scope struct {
 	open   context.Context // open ends when the cache or the Client closes.
-	errors atomic.Uint64
+	errors uint64
 }
 
 // scopes holds the scope of each open cache, and removes the cache's series when it closes.
 type scopes struct {
-	// forget removes the exporter's own series for a name. It is called with mu held.
-	forget func(name string)
+	forget Forget // It may be nil, and is called with mu held.
 
-	mu     sync.RWMutex
+	mu     sync.Mutex
 	byName map[string]*scope
 }
 
 // within calls record with name's scope, unless open has ended. The scope cannot be removed
 // meanwhile, so a hook that ends late does not bring back a series that has gone.
 func (s *scopes) within(open context.Context, name string, record func(*scope)) {
-	if s.withinExisting(open, name, record) {
-		return
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.removeIfClosedLocked(name)
@@ -48,18 +43,6 @@ func (s *scopes) within(open context.Context, name string, record func(*scope)) 
 	record(s.byName[name])
 }
 
-// withinExisting is the fast path of within, which needs only the read lock.
-func (s *scopes) withinExisting(open context.Context, name string, record func(*scope)) bool {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	existing := s.byName[name]
-	if existing == nil || existing.open != open {
-		return false
-	}
-	record(existing)
-	return true
-}
-
 // removeClosed removes the scopes of closed caches without waiting for their AfterFuncs, so that a
 // collection that starts after Close has returned shows nothing of the closed cache.
 func (s *scopes) removeClosed() {
@@ -73,16 +56,32 @@ func (s *scopes) removeClosed() {
 func (s *scopes) removeIfClosedLocked(name string) {
 	if existing := s.byName[name]; existing != nil && existing.open.Err() != nil {
 		delete(s.byName, name)
-		s.forget(name)
+		if s.forget != nil {
+			s.forgetHistograms(name)
+		}
+	}
+}
+
+func (s *scopes) forgetHistograms(name string) {
+	all := []string{OK, otherError}
+	for _, o := range outcomes {
+		all = append(all, o.name)
+	}
+	for _, outcome := range all {
+		if name == clientScope {
+			s.forget(cacheRedisDuration, outcome)
+		} else {
+			s.forget(loadDuration, name, outcome)
+		}
 	}
 }
 
 // errorsOf returns how many background errors name's scope has counted.
 func (s *scopes) errorsOf(name string) uint64 {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if existing := s.byName[name]; existing != nil {
-		return existing.errors.Load()
+		return existing.errors
 	}
 	return 0
 }

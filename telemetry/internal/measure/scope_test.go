@@ -24,8 +24,8 @@ func TestNothingOfAClosedCacheIsKeptEvenIfNobodyCollects(t *testing.T) {
 		return c
 	}
 	kept := func() int {
-		source.scopes.mu.RLock()
-		defer source.scopes.mu.RUnlock()
+		source.scopes.mu.Lock()
+		defer source.scopes.mu.Unlock()
 		return len(source.scopes.byName)
 	}
 
@@ -45,8 +45,8 @@ func TestNothingOfAClosedCacheIsKeptEvenIfNobodyCollects(t *testing.T) {
 }
 
 func TestAHookThatEndsAfterItsCacheRecordsNothing(t *testing.T) {
-	s := scopes{byName: make(map[string]*scope), forget: func(string) {}}
-	count := func(sc *scope) { sc.errors.Add(1) }
+	s := scopes{byName: make(map[string]*scope)}
+	count := func(sc *scope) { sc.errors++ }
 	first, closeFirst := context.WithCancel(t.Context())
 	s.within(first, "users", count)
 	closeFirst()

@@ -2,6 +2,9 @@ package measure
 
 import (
 	"context"
+	"maps"
+	"reflect"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -36,27 +39,13 @@ type Forget func(m *Metric, labels ...string)
 func NewSource(caches *cache.Client, locks *lock.Client, forget Forget) *Source {
 	s := &Source{hasCaches: caches != nil, locks: locks}
 	s.scopes.byName = make(map[string]*scope)
-	s.scopes.forget = func(name string) {
-		if forget != nil {
-			forgetHistograms(name, forget)
-		}
-	}
+	s.scopes.forget = forget
 	if caches != nil {
 		client := &cacheClient{caches, cacheaccess.OfClient(caches)}
 		s.caches.Store(client)
 		context.AfterFunc(client.internals.Tasks.Ctx, func() { s.caches.Store(nil) })
 	}
 	return s
-}
-
-func forgetHistograms(name string, forget Forget) {
-	for _, outcome := range allOutcomes() {
-		if name == clientScope {
-			forget(cacheRedisDuration, outcome)
-		} else {
-			forget(loadDuration, name, outcome)
-		}
-	}
 }
 
 // openCaches returns the cache.Client, or nil if there is none or it has closed.
@@ -72,15 +61,11 @@ func (s *Source) openCaches() *cacheClient {
 func (s *Source) Metrics() (all []*Metric) {
 	if s.hasCaches {
 		all = append(all, reads, cacheErrors, reachable, loadDuration, cacheRedisDuration, followLeader, followLag)
-		for _, f := range cacheStatMetrics {
-			all = append(all, f.Metric)
-		}
+		all = slices.AppendSeq(all, maps.Values(cacheStatMetrics))
 	}
 	if s.locks != nil {
 		all = append(all, lockErrors, waitDuration, holdDuration, lockRedisDuration)
-		for _, f := range lockStatMetrics {
-			all = append(all, f.Metric)
-		}
+		all = slices.AppendSeq(all, maps.Values(lockStatMetrics))
 	}
 	return all
 }
@@ -96,10 +81,7 @@ func (s *Source) Read(emit Emit) {
 		s.readCaches(client, emit)
 	}
 	if s.locks != nil {
-		stats := s.locks.Stats()
-		for _, f := range lockStatMetrics {
-			emit(f.Metric, f.read(&stats))
-		}
+		emitStats(emit, lockStatMetrics, s.locks.Stats())
 		emit(lockErrors, float64(s.lockErrors.Load()))
 	}
 }
@@ -111,16 +93,14 @@ func (s *Source) readCaches(client *cacheClient, emit Emit) {
 		emit(reads, float64(stats.LocalHits), name, "local_hit")
 		emit(reads, float64(stats.RemoteHits), name, "remote_hit")
 		emit(reads, float64(stats.Misses), name, "miss")
-		for _, f := range cacheStatMetrics {
-			emit(f.Metric, f.read(&stats), name)
-		}
+		emitStats(emit, cacheStatMetrics, stats, name)
 		emit(cacheErrors, float64(s.scopes.errorsOf(name)), name)
 		pendingElsewhere -= stats.Pending
 	}
 
 	// A write can fail in a cache that has since closed, or that only other processes have opened.
 	if pendingElsewhere > 0 {
-		emit(pending, float64(pendingElsewhere), clientScope)
+		emit(cacheStatMetrics["Pending"], float64(pendingElsewhere), clientScope)
 	}
 	if errs := s.scopes.errorsOf(clientScope); errs > 0 {
 		emit(cacheErrors, float64(errs), clientScope)
@@ -131,6 +111,18 @@ func (s *Source) readCaches(client *cacheClient, emit Emit) {
 		emit(followLag, f.Lag.Seconds(), name)
 	}
 	emit(reachable, oneIf(client.Status().Reachable))
+}
+
+// emitStats emits the fields of the struct stats that have a metric. A duration is in seconds.
+func emitStats(emit Emit, metrics map[string]*Metric, stats any, labels ...string) {
+	for name, m := range metrics {
+		field := reflect.ValueOf(stats).FieldByName(name)
+		value := field.Convert(reflect.TypeFor[float64]()).Float()
+		if d, ok := field.Interface().(time.Duration); ok {
+			value = d.Seconds()
+		}
+		emit(m, value, labels...)
+	}
 }
 
 func oneIf(condition bool) float64 {
@@ -183,7 +175,7 @@ func (s *Source) timeLoad(ctx context.Context, name string, observe Observe) (do
 
 // countError counts a background error for its cache, or for the Client if the cache is not open.
 func (s *Source) countError(name string) {
-	count := func(sc *scope) { sc.errors.Add(1) }
+	count := func(sc *scope) { sc.errors++ }
 	if open := s.whileOpen(name); open != nil {
 		s.scopes.within(open, name, count)
 	} else {

@@ -48,7 +48,7 @@ func (w *Workload) cacheClient(t *testing.T) *cache.Client {
 	return c
 }
 
-// Users returns a new cache called "users".
+// NewUsers returns a new cache called "users".
 func NewUsers(t *testing.T, c *cache.Client) *cache.Cache[string, string] {
 	users, err := cache.New(c, "users", cache.Options[string, string]{TTL: time.Hour, MaxLag: time.Hour})
 	redistest.Must(t, err)
