@@ -51,19 +51,9 @@ func checkWrapped(client reflect.Value, layersLeft int) error {
 	if layersLeft == 0 {
 		return nil
 	}
-	for _, inner := range wrappedClients(client) {
-		if err := checkWrapped(inner, layersLeft-1); err != nil {
-			return err
-		}
-	}
-	return nil
-}
 
-// wrappedClients returns the fields of wrapper that its commands may go to. If wrapper embeds a
-// client, its named client fields are assumed to serve some other purpose.
-func wrappedClients(wrapper reflect.Value) []reflect.Value {
 	var embedded, named []reflect.Value
-	for field, value := range wrapper.Fields() {
+	for field, value := range client.Fields() {
 		isClient := field.Type.Implements(universalClient) || reflect.PointerTo(field.Type).Implements(universalClient)
 		if isClient && field.Anonymous {
 			embedded = append(embedded, value)
@@ -71,10 +61,16 @@ func wrappedClients(wrapper reflect.Value) []reflect.Value {
 			named = append(named, value)
 		}
 	}
-	if len(embedded) > 0 {
-		return embedded
+	wrapped := embedded // Beside an embedded client, named ones are assumed to serve another purpose.
+	if len(embedded) == 0 {
+		wrapped = named
 	}
-	return named
+	for _, inner := range wrapped {
+		if err := checkWrapped(inner, layersLeft-1); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // runAlone sends one command. The application's blocking commands can fill go-redis's main pool, in

@@ -9,6 +9,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/base/syncx"
 )
 
@@ -50,16 +51,14 @@ func (e *Executor) nodeFor(timeout *idleTimeout, key string) (redis.UniversalCli
 	return node, err
 }
 
-// knownAddr returns the address of key's primary, or "" if finding it would take I/O.
-func (c *cluster) knownAddr(key string) string {
-	if !c.hasSlotMap.Load() {
-		return ""
+// mappedPrimary returns key's primary according to go-redis's slot map. It returns nil if c is nil,
+// or if finding the primary would take I/O.
+func (c *cluster) mappedPrimary(key string) *redis.Client {
+	if c == nil || !c.hasSlotMap.Load() {
+		return nil
 	}
-	node, err := c.client.MasterForKey(context.Background(), key)
-	if err != nil {
-		return ""
-	}
-	return c.afterFailover(node).Options().Addr
+	node, _ := c.client.MasterForKey(context.Background(), key)
+	return node
 }
 
 func (c *cluster) primary(ctx context.Context, key string) (*redis.Client, error) {
@@ -111,12 +110,7 @@ func (c *cluster) startReload() <-chan struct{} {
 	return done
 }
 
-func (c *cluster) reload(ctx context.Context) {
-	select {
-	case <-c.startReload():
-	case <-ctx.Done():
-	}
-}
+func (c *cluster) reload(ctx context.Context) { syncx.Await(ctx, c.startReload(), monotime.Forever) }
 
 // nodeAt returns the node at the address that a redirect names, or nil if there is none.
 func (c *cluster) nodeAt(ctx context.Context, addr string) *redis.Client {
@@ -134,11 +128,8 @@ func (c *cluster) nodeAt(ctx context.Context, addr string) *redis.Client {
 // as long as the client's ReadTimeout.
 func (e *Executor) findNewPrimary(key string) {
 	c := e.cluster
-	if !c.hasSlotMap.Load() {
-		return
-	}
-	mapped, err := c.client.MasterForKey(context.Background(), key)
-	if err != nil {
+	mapped := c.mappedPrimary(key)
+	if mapped == nil {
 		return
 	}
 	failedAddr := c.afterFailover(mapped).Options().Addr

@@ -16,7 +16,7 @@ var errFewReplies = errors.New("too few replies")
 // scripts in this file also handle a Call.Command. Those for plain reads are in plainread.go.
 type command struct {
 	call *Call
-	ops  []*Op // The sender must not read the ops, since a timeout may hand them back at any time.
+	ops  []*Op // A timeout can return the ops to their callers while the command is being sent.
 	key  string
 	args []any
 	read *plainRead // It is nil unless the Call is a plain read.
@@ -116,7 +116,8 @@ type redacted []byte
 func (r redacted) MarshalBinary() ([]byte, error) { return r, nil }
 func (r redacted) String() string                 { return fmt.Sprintf("(%d bytes)", len(r)) }
 
-// checkScriptReply sets c.err after an attempt. pipelineErr may be another command's error.
+// checkScriptReply sets c.err after an attempt. pipelineErr is the error of the pipeline as a
+// whole, and so may come from another command.
 func (e *Executor) checkScriptReply(c *command, pipelineErr error) {
 	c.err = c.result.Err()
 	switch {

@@ -108,9 +108,6 @@ func (e *Executor) Do(ops ...*Op) {
 // it does nothing, and reports false. Saving the two goroutine switches makes a lone L2 hit 27%
 // faster, and a lock and unlock 55% (go run ./bench peers).
 func (e *Executor) TryInline(ops ...*Op) bool {
-	if !e.mayInline(ops) {
-		return false
-	}
 	done, _ := e.defaultQueue.tryInline(ops, 0)
 	return done
 }
@@ -120,15 +117,10 @@ func (e *Executor) TryInline(ops ...*Op) bool {
 // after BriefTimeout, at the cost of its connection. In that case done is false and sent is true:
 // the ops may have run, and can be sent again.
 func (e *Executor) TryInlineBriefly(ops ...*Op) (done, sent bool) {
-	if e.opts.Timeout <= BriefTimeout || !e.mayInline(ops) {
+	if e.opts.Timeout <= BriefTimeout {
 		return false, false
 	}
 	return e.defaultQueue.tryInline(ops, BriefTimeout)
-}
-
-// mayInline requires a *redis.Client, because no other type can be made to keep a deadline.
-func (e *Executor) mayInline(ops []*Op) bool {
-	return e.standalone && len(ops) > 0 && e.classOf(ops) == classQuick
 }
 
 // Send starts ops, and returns a channel that is closed when all have ended.
@@ -165,13 +157,11 @@ func (e *Executor) byQueue(ops []*Op) map[*nodeQueue][]*Op {
 }
 
 func (e *Executor) queueOf(op *Op) *nodeQueue {
-	if e.cluster == nil {
+	node := e.cluster.mappedPrimary(op.routingKey())
+	if node == nil {
 		return e.defaultQueue
 	}
-	addr := e.cluster.knownAddr(op.routingKey())
-	if addr == "" {
-		return e.defaultQueue
-	}
+	addr := e.cluster.afterFailover(node).Options().Addr
 	q, ok := e.nodeQueues.Load(addr)
 	if !ok {
 		q, _ = e.nodeQueues.LoadOrStore(addr, &nodeQueue{exec: e, addr: addr})

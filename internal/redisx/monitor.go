@@ -29,14 +29,23 @@ func (q *nodeQueue) tickInterval() time.Duration {
 func (q *nodeQueue) startTimeout(t *idleTimeout, bytes int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	t.begin(q, bytes)
+	t.queue = q
+	t.began = monotime.Now()
+	t.beganWall = time.Now()
+	t.done = make(chan struct{})
+	if bytes > SmallBytes {
+		t.transferTime = time.Duration(bytes) * time.Second / minBytesPerSecond
+	}
+	t.silentSince = t.began
+	t.socketDeadline = t.began.Add(t.socketTimeout())
+
 	q.monitor.running = append(q.monitor.running, t)
 	if next := q.monitor.nextTick; next == 0 || next > t.socketDeadline {
 		q.scheduleTickLocked(t.began, min(t.began.Add(q.tickInterval()), t.socketDeadline))
 	}
 }
 
-// stopTimeoutLocked ends the context t, unless it has ended already.
+// stopTimeoutLocked stops monitoring t and closes its Done channel. A second call does nothing.
 func (q *nodeQueue) stopTimeoutLocked(t *idleTimeout) {
 	if i := slices.Index(q.monitor.running, t); i >= 0 {
 		q.monitor.running = slices.Delete(q.monitor.running, i, i+1)
@@ -83,7 +92,8 @@ func (q *nodeQueue) tick() {
 	}
 }
 
-// detectPauseLocked credits the running timeouts with a pause, if a tick is a whole interval late.
+// detectPauseLocked tells the running timeouts that this process was paused, if the tick is a whole
+// interval late.
 func (q *nodeQueue) detectPauseLocked(now monotime.Time) {
 	late := now.Sub(q.monitor.nextTick)
 	if q.monitor.nextTick == 0 || late < q.tickInterval() {

@@ -35,7 +35,8 @@ type nodeQueue struct {
 	inFlightCallers int
 	detached        int
 
-	lastSize     int // The size of the last pipeline is a guess at the size of the next.
+	// These fields describe the last pipeline, as a guess at the next.
+	lastSize     int
 	lastServed   bool
 	lastDuration time.Duration
 
@@ -193,13 +194,16 @@ func (q *nodeQueue) takeNext() *pipeline {
 	return p
 }
 
-// tryInline runs ops of classQuick on the caller's goroutine, if the queue is idle. Unless limit is
-// zero, it gives up after that long. The results are as for Executor.TryInlineBriefly.
+// tryInline implements Executor.TryInline, or with a limit other than zero, TryInlineBriefly.
 func (q *nodeQueue) tryInline(ops []*Op, limit time.Duration) (done, sent bool) {
+	// Only a *redis.Client can be made to keep a deadline.
+	if !q.exec.standalone || len(ops) == 0 || q.exec.classOf(ops) != classQuick {
+		return false, false
+	}
 	q.mu.Lock()
 	idle := q.inFlight == 0 && q.waitingOps == 0
-	// An inline caller cannot leave a slow handshake to finish in the background, so the node must
-	// have served its last round trip in a fraction of the time allowed.
+	// If this call needs a new connection, its caller must wait for every step of the handshake.
+	// So the node's last round trip must have taken only a fraction of the time allowed.
 	fast := q.lastServed && q.lastDuration < cmp.Or(limit, q.exec.opts.Timeout)/8
 	if !idle || !fast || q.breaker.open || q.exec.tasks.Stopped() {
 		q.mu.Unlock()

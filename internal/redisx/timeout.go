@@ -18,7 +18,8 @@ const (
 )
 
 // An idleTimeout is the context of one round trip or health probe. It expires after the node has
-// been silent for Options.Timeout. Each reply renews it, and so does a pause of this process.
+// been silent for Options.Timeout. Each reply renews it, and so does a pause of this process, up to
+// maxRenewals times in all.
 //
 // Two things enforce it. The queue's monitor closes done at the expiry, which frees the callers.
 // The socket deadline (see Deadline in goredis.go) frees the goroutine that waits in go-redis. A
@@ -44,19 +45,6 @@ type idleTimeout struct {
 
 // idleTimeoutKey is the context key under which an idleTimeout returns itself.
 type idleTimeoutKey struct{}
-
-// begin starts t for a call that sends and receives bytes of values.
-func (t *idleTimeout) begin(q *nodeQueue, bytes int) {
-	t.queue = q
-	t.began = monotime.Now()
-	t.beganWall = time.Now()
-	t.done = make(chan struct{})
-	if bytes > SmallBytes {
-		t.transferTime = time.Duration(bytes) * time.Second / minBytesPerSecond
-	}
-	t.silentSince = t.began
-	t.socketDeadline = t.began.Add(t.socketTimeout())
-}
 
 func (t *idleTimeout) maxSilence() time.Duration { return t.queue.exec.opts.Timeout }
 

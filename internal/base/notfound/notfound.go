@@ -71,9 +71,9 @@ func partsOf(err error) []error {
 	return nil
 }
 
-// OfBatch marks the error of a BatchFunc, so that no cache takes it for absence, whatever its
-// Options.NotFound. Such an error says that the query failed, and not which keys have no value.
-// The result also matches none of e's errors, so that a caller is not misled either.
+// OfBatch marks the error of a BatchFunc, which says that the query failed, and not which keys have
+// no value. No cache takes the result for absence, whatever its Options.NotFound. Nor does the
+// result match any of e's errors, which would mislead a caller.
 func (e *Error) OfBatch(err error) error {
 	if slices.ContainsFunc(e.sentinels, func(sentinel error) bool { return errors.Is(err, sentinel) }) {
 		err = &maskedError{err, e}

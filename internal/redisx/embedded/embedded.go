@@ -9,7 +9,6 @@ import (
 	"context"
 	"io"
 	"net"
-	"slices"
 	"sync"
 	"time"
 
@@ -69,23 +68,20 @@ func (s *Server) Dial() (net.Conn, error) {
 // Connect is like Dial, but buffers replies. Without the buffer, a long pipeline stalls, and a
 // subscriber that does not read stops the whole server.
 func (s *Server) Connect(context.Context, string, string) (net.Conn, error) {
-	upstream, err := s.Dial()
-	if err != nil {
-		return nil, err
-	}
+	upstream, _ := s.Dial()
 	clientEnd, pumpEnd := net.Pipe()
-	replies := make(chan []byte)
+	replies := make(replyBuffer, 1)
 	s.pumps.Go(func() {
 		defer upstream.Close()
 		_, _ = io.Copy(upstream, pumpEnd)
 	})
 	s.pumps.Go(func() {
 		defer close(replies)
-		_, _ = io.Copy(chanWriter(replies), upstream)
+		_, _ = io.Copy(replies, upstream)
 	})
 	s.pumps.Go(func() {
 		defer pumpEnd.Close()
-		for chunk := range s.buffered(replies) {
+		for chunk := range replies {
 			// Once the client has gone, the write fails and the remaining replies are dropped.
 			_, _ = pumpEnd.Write(chunk)
 		}
@@ -93,38 +89,18 @@ func (s *Server) Connect(context.Context, string, string) (net.Conn, error) {
 	return clientEnd, nil
 }
 
-// A chanWriter sends a copy of each write on a channel.
-type chanWriter chan<- []byte
+// A replyBuffer is a channel whose one slot holds all the bytes that have not been received yet. It
+// has a single writer, which therefore never blocks.
+type replyBuffer chan []byte
 
-func (w chanWriter) Write(p []byte) (int, error) {
-	w <- slices.Clone(p)
+func (b replyBuffer) Write(p []byte) (int, error) {
+	var pending []byte
+	select {
+	case pending = <-b:
+	default:
+	}
+	b <- append(pending, p...)
 	return len(p), nil
-}
-
-// buffered forwards the bytes from in to the channel that it returns, and never blocks their
-// sender. When in is closed, bytes that are still buffered are dropped.
-func (s *Server) buffered(in <-chan []byte) <-chan []byte {
-	out := make(chan []byte)
-	s.pumps.Go(func() {
-		defer close(out)
-		var pending []byte
-		for {
-			ready := out
-			if len(pending) == 0 {
-				ready = nil
-			}
-			select {
-			case more, open := <-in:
-				if !open {
-					return
-				}
-				pending = append(pending, more...)
-			case ready <- pending:
-				pending = nil
-			}
-		}
-	})
-	return out
 }
 
 // Close stops the Server, and waits for its connections to end. Close its clients first.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/base/syncx"
 	"github.com/corral/corral/internal/redisx"
 )
@@ -79,10 +80,7 @@ func (s *subscriber) run(ctx context.Context) {
 			s.hub.noteRefusal(io.EOF)
 			delay = refusedRetryChecks * checkInterval
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(delay):
-		}
+		syncx.Await(ctx, nil, monotime.Now().Add(delay))
 	}
 }
 
