@@ -1,6 +1,16 @@
 package codec
 
-import "github.com/corral/corral/internal/value/msgpack"
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+
+	"github.com/corral/corral/internal/value/diff"
+	"github.com/corral/corral/internal/value/msgpack"
+	"github.com/corral/corral/internal/value/roundtrip"
+	"github.com/corral/corral/internal/value/timezone"
+	"github.com/corral/corral/internal/value/typeinfo"
+)
 
 // A Codec encodes and decodes values. It must be safe for concurrent use. A cache
 // passes a pointer to its value type to both methods.
@@ -52,12 +62,63 @@ func (l Limits) Raw() Codec { return rawCodec{l.withDefaults()} }
 func (l Limits) Snappy(inner Codec) Codec { return snappyCodec{l.withDefaults(), inner} }
 
 func (l Limits) withDefaults() msgpack.Limits {
-	if l.MaxBytes <= 0 {
-		l.MaxBytes = 64 << 20
-	}
-	if l.MaxDepth <= 0 {
-		l.MaxDepth = 1000
-	}
+	l.MaxBytes = cmp.Or(max(l.MaxBytes, 0), 64<<20)
+	l.MaxDepth = cmp.Or(max(l.MaxDepth, 0), 1000)
 	l.MaxDepth = min(l.MaxDepth, 10_000) // This is encoding/json's limit, and well within a stack.
 	return msgpack.Limits(l)
+}
+
+// msgpackCodec adds a name and guarantees to the codec of the internal msgpack package.
+type msgpackCodec struct{ msgpack.Codec }
+
+func (msgpackCodec) String() string { return "msgpack" }
+
+func (c msgpackCodec) Guarantees(cache string, t reflect.Type) (roundtrip.Guarantees, error) {
+	report, err := typeinfo.Check(t)
+	c.Cache = timezone.Scope(cache)
+	g := roundtrip.Guarantees{Codec: c, Schema: report.Schema, Rules: msgpackRules, Exact: report.Exact, Lossless: true}
+	if !report.Exact { // A writer that made no round-trip check may have changed such a value.
+		c.Unchecked = true
+		g.ForUnchecked = c
+	}
+	return g, err
+}
+
+var msgpackRules = &diff.Rules{Library: typeinfo.Msgpack, EncodesItself: typeinfo.EncodesItself, ZoneNames: true}
+
+type rawCodec struct{ limits msgpack.Limits }
+
+func (rawCodec) String() string { return "raw" }
+
+func isBytes(v reflect.Value) bool {
+	return v.Kind() == reflect.Slice && v.Type().Elem().Kind() == reflect.Uint8
+}
+
+func (c rawCodec) Append(dst []byte, v any) ([]byte, error) {
+	value := reflect.Indirect(reflect.ValueOf(v))
+	if value.Kind() != reflect.String && !isBytes(value) {
+		return nil, fmt.Errorf("codec: Raw takes a string or a []byte, not %T", v)
+	}
+	if err := c.limits.CheckSize(value.Len()); err != nil {
+		return nil, err
+	}
+	if isBytes(value) {
+		return append(dst, value.Bytes()...), nil
+	}
+	return append(dst, value.String()...), nil
+}
+
+func (c rawCodec) Decode(data []byte, v any) error {
+	if err := c.limits.CheckSize(len(data)); err != nil {
+		return err
+	}
+	switch target := reflect.Indirect(reflect.ValueOf(v)); {
+	case target.CanSet() && target.Kind() == reflect.String:
+		target.SetString(string(data))
+	case target.CanSet() && isBytes(target):
+		target.SetBytes(append([]byte{}, data...))
+	default:
+		return fmt.Errorf("codec: Raw decodes into a *string or a *[]byte, not %T", v)
+	}
+	return nil
 }

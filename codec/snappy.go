@@ -58,13 +58,11 @@ func (c snappyCodec) Append(dst []byte, v any) ([]byte, error) {
 		return nil, err
 	}
 
-	maxSize := snappy.MaxEncodedLen(len(body))
-	if len(body) < minCompressed || maxSize < 0 {
+	tooLarge := snappy.MaxEncodedLen(len(body)) < 0
+	if len(body) < minCompressed || tooLarge {
 		return dst, nil
 	}
-	buf := getBuffer(maxSize)
-	defer putBuffer(buf)
-	block := snappy.Encode(*buf, body)
+	block := snappy.Encode(nil, body)
 	if saved := len(body) - len(block); saved >= len(body)/8 {
 		dst = append(append(dst[:start], compressed), block...)
 	}
@@ -93,28 +91,15 @@ func (c snappyCodec) Decode(data []byte, v any) error {
 		return c.inner.Decode(body, v)
 	}
 
-	buf := getBuffer(size)
-	defer putBuffer(buf)
-	body, err := snappy.Decode(*buf, body)
-	if err != nil {
+	buf := buffers.Get().(*[]byte)
+	if size <= msgpack.MaxPooled {
+		defer buffers.Put(buf)
+	}
+	var err error
+	if *buf, err = snappy.Decode((*buf)[:cap(*buf)], body); err != nil {
 		return errNotSnappy
 	}
-	return c.inner.Decode(body, v)
+	return c.inner.Decode(*buf, v)
 }
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
-
-func getBuffer(size int) *[]byte {
-	buf := buffers.Get().(*[]byte)
-	if cap(*buf) < size {
-		*buf = make([]byte, size)
-	}
-	*buf = (*buf)[:size]
-	return buf
-}
-
-func putBuffer(buf *[]byte) {
-	if cap(*buf) <= msgpack.MaxPooled {
-		buffers.Put(buf)
-	}
-}

@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -34,19 +35,11 @@ type CoalesceOptions struct {
 // one key each get their own copy of its value. A call under cache.Bypass or cache.InTransaction
 // makes a query of its own.
 func Coalesce[K comparable, V any](load BatchFunc[K, V], opts CoalesceOptions) Func[K, V] {
-	c := &coalescer[K, V]{load: load, opts: CoalesceOptions{
-		MaxBatch: positiveOr(opts.MaxBatch, 100),
-		Window:   positiveOr(opts.Window, time.Millisecond),
-		Timeout:  positiveOr(opts.Timeout, 30*time.Second),
-	}}
+	opts.MaxBatch = cmp.Or(max(opts.MaxBatch, 0), 100)
+	opts.Window = cmp.Or(max(opts.Window, 0), time.Millisecond)
+	opts.Timeout = cmp.Or(max(opts.Timeout, 0), 30*time.Second)
+	c := &coalescer[K, V]{load: load, opts: opts}
 	return c.get
-}
-
-func positiveOr[T int | time.Duration](v, fallback T) T {
-	if v > 0 {
-		return v
-	}
-	return fallback
 }
 
 type coalescer[K comparable, V any] struct {
@@ -108,16 +101,16 @@ func (c *coalescer[K, V]) getUnbatched(ctx context.Context, key K) (v V, err err
 	if err != nil {
 		return v, err
 	}
-	return find(ctx, keytext.NewResults(values), key)
+	return find(ctx, values, key)
 }
 
 // query calls load, and wraps its error so that it cannot be mistaken for ErrNotFound.
-func (c *coalescer[K, V]) query(ctx context.Context, keys []K) (map[K]V, error) {
+func (c *coalescer[K, V]) query(ctx context.Context, keys []K) (*keytext.Results[K, V], error) {
 	values, err := c.load(ctx, keys)
 	if err != nil {
 		return nil, notfound.New(nil).OfBatch(err)
 	}
-	return values, nil
+	return keytext.NewResults(values), nil
 }
 
 func find[K comparable, V any](ctx context.Context, values *keytext.Results[K, V], key K) (V, error) {
@@ -184,9 +177,7 @@ func (c *coalescer[K, V]) run(ctx context.Context, b *batch[K, V]) {
 
 	ctx, cancel := context.WithTimeout(callctx.WithLoad(ctx, &b.settings), c.opts.Timeout)
 	defer cancel()
-	values, err := safecall.Run(ctx, func(ctx context.Context) (map[K]V, error) {
+	b.values, b.err = safecall.Run(ctx, func(ctx context.Context) (*keytext.Results[K, V], error) {
 		return c.query(ctx, slices.Collect(maps.Keys(b.keys)))
 	})
-	b.values = keytext.NewResults(values)
-	b.err = err
 }

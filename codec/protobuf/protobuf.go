@@ -45,33 +45,22 @@ type protobufCodec struct{}
 func (protobufCodec) String() string { return "protobuf" }
 
 func (c protobufCodec) Guarantees(_ string, t reflect.Type) (roundtrip.Guarantees, error) {
-	descriptor, err := describe(t)
-	if err != nil {
-		return roundtrip.Guarantees{}, err
+	descriptor := descriptorOf(t)
+	if descriptor == nil {
+		return roundtrip.Guarantees{}, fmt.Errorf("codec/protobuf: %v is not a pointer to a generated message", t)
 	}
 	return roundtrip.Guarantees{Codec: c, Schema: fmt.Sprintf("%016x", schemaOf(descriptor).digest), Exact: true}, nil
 }
 
-// describe returns the descriptor that all messages of type t have.
-func describe(t reflect.Type) (descriptor protoreflect.MessageDescriptor, err error) {
-	if t != nil && t.Kind() == reflect.Pointer {
-		if m, ok := reflect.New(t.Elem()).Interface().(proto.Message); ok && reflect.TypeOf(m) == t {
-			descriptor = ownDescriptor(m)
-		}
+// descriptorOf returns the descriptor that all messages of type t have. It returns nil if t is not
+// a pointer to a message, is a dynamic message, or only embeds a message.
+func descriptorOf(t reflect.Type) protoreflect.MessageDescriptor {
+	defer safecall.Recover(new(error)) // Most such types panic below.
+	m := reflect.New(t.Elem()).Interface().(proto.Message)
+	if reflect.TypeOf(m) != t || reflect.TypeOf(m.ProtoReflect().Interface()) != t {
+		return nil
 	}
-	if descriptor == nil {
-		return nil, fmt.Errorf("codec/protobuf: %v is not a pointer to a generated message", t)
-	}
-	return descriptor, nil
-}
-
-// ownDescriptor returns m's descriptor, or nil if m is a dynamic message or only embeds a message.
-func ownDescriptor(m proto.Message) protoreflect.MessageDescriptor {
-	defer safecall.Recover(new(error))
-	if reflection := m.ProtoReflect(); reflect.TypeOf(reflection.Interface()) == reflect.TypeOf(m) {
-		return reflection.Descriptor()
-	}
-	return nil
+	return m.ProtoReflect().Descriptor()
 }
 
 // messageAt returns the message pointer that v points to.

@@ -17,9 +17,8 @@ const anyName = "google.protobuf.Any"
 // A schema summarizes a message type and all the types that it refers to. Stored data carries the
 // digest, so the text that is digested must never change.
 type schema struct {
-	digest    uint64
-	recursive bool // The type refers to itself, so a message may have a cycle.
-	open      bool // A message may hold an Any or an extension, whose type the schema does not name.
+	digest uint64
+	open   bool // A message may hold an Any or an extension, whose type the schema does not name.
 }
 
 var schemas typeinfo.Memo[protoreflect.Descriptor, schema]
@@ -28,7 +27,7 @@ var schemas typeinfo.Memo[protoreflect.Descriptor, schema]
 func schemaOf(d protoreflect.Descriptor) schema { return schemas.Get(d, newSchema) }
 
 func newSchema(d protoreflect.Descriptor) schema {
-	w := schemaWriter{text: xxhash.New(), onPath: make(map[protoreflect.FullName]bool)}
+	w := schemaWriter{text: xxhash.New(), seen: make(map[protoreflect.FullName]bool)}
 	if message, ok := d.(protoreflect.MessageDescriptor); ok {
 		w.message(message)
 	} else {
@@ -40,17 +39,16 @@ func newSchema(d protoreflect.Descriptor) schema {
 
 type schemaWriter struct {
 	schema
-	text   *xxhash.Digest
-	onPath map[protoreflect.FullName]bool // onPath has every message seen, and is true until it is finished.
+	text *xxhash.Digest
+	seen map[protoreflect.FullName]bool
 }
 
 func (w *schemaWriter) message(d protoreflect.MessageDescriptor) {
 	fmt.Fprintf(w.text, " %s", d.FullName())
-	if recursive, seen := w.onPath[d.FullName()]; seen {
-		w.recursive = w.recursive || recursive
+	if w.seen[d.FullName()] {
 		return
 	}
-	w.onPath[d.FullName()] = true
+	w.seen[d.FullName()] = true
 	w.open = w.open || d.FullName() == anyName || d.ExtensionRanges().Len() > 0
 
 	fields := make([]protoreflect.FieldDescriptor, d.Fields().Len())
@@ -63,7 +61,6 @@ func (w *schemaWriter) message(d protoreflect.MessageDescriptor) {
 		w.field(field)
 	}
 	fmt.Fprint(w.text, "}")
-	w.onPath[d.FullName()] = false
 }
 
 func (w *schemaWriter) field(d protoreflect.FieldDescriptor) {
@@ -91,7 +88,7 @@ func (w *schemaWriter) field(d protoreflect.FieldDescriptor) {
 func digestOf(m protoreflect.Message, mayCycle bool) (uint64, error) {
 	s := schemaOf(m.Descriptor())
 	w := walk{sum: s.digest}
-	if s.open || s.recursive && mayCycle {
+	if s.open || mayCycle {
 		w.message(m, maxDepth)
 	}
 	return w.sum, w.err

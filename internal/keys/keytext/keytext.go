@@ -37,28 +37,26 @@ type Encoder[K comparable] struct {
 // New returns an Encoder that calls keyFunc or, if keyFunc is nil, writes the key's own fields.
 func New[K comparable](keyFunc func(K) string) (Encoder[K], error) {
 	t := reflect.TypeFor[K]()
-	if keyFunc != nil || t.Kind() == reflect.String {
-		return Encoder[K]{keyFunc: keyFunc, isString: keyFunc == nil}, nil
-	}
-	if p, ok := partOf(t, 0); ok {
-		e := Encoder[K]{parts: []part{p}}
-		if p.kind != reflect.Array {
-			e.integer = p
+	e := Encoder[K]{keyFunc: keyFunc}
+	switch whole, ok := partOf(t, 0); {
+	case keyFunc != nil:
+	case whole.kind == reflect.String:
+		e.isString = true
+	case ok:
+		e.parts = []part{whole}
+		if whole.kind != reflect.Array {
+			e.integer = whole
 		}
-		return e, nil
-	}
-	if t.Kind() != reflect.Struct {
-		return Encoder[K]{}, fmt.Errorf("key type %v is not a string, an integer, [16]byte or a flat struct of those",
-			t)
-	}
-	var e Encoder[K]
-	for _, field := range Fields(t) {
-		p, ok := partOf(field.Type, field.Offset)
-		if !ok {
-			return Encoder[K]{}, fmt.Errorf("field %s of key type %v is a %v, not a string, an integer or [16]byte",
-				field.Name, t, field.Type)
+	case t.Kind() != reflect.Struct:
+		return e, fmt.Errorf("key type %v is not a string, an integer, [16]byte or a flat struct of those", t)
+	default:
+		for _, field := range Fields(t) {
+			p, ok := partOf(field.Type, field.Offset)
+			if !ok {
+				return e, fmt.Errorf("field %s of key type %v is a %v, not a string, an integer or [16]byte", field.Name, t, field.Type)
+			}
+			e.parts = append(e.parts, p)
 		}
-		e.parts = append(e.parts, p)
 	}
 	return e, nil
 }

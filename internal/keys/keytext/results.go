@@ -2,17 +2,16 @@ package keytext
 
 import (
 	"context"
-	"sync"
+
+	"github.com/corral/corral/internal/value/typeinfo"
 )
 
 // Results holds the values that a batch loader returned. A database may return a key as another
 // variant than was asked for, such as in lower case, so Results can also match keys by their text.
 // It is safe for concurrent use.
 type Results[K comparable, V any] struct {
-	values map[K]V
-
-	mu      sync.Mutex
-	indexes map[*Func[K]]map[string]V // Each index has the values by one KeyFunc's text.
+	values  map[K]V
+	indexes typeinfo.Memo[*Func[K], map[string]V] // Each index has the values by one KeyFunc's text.
 }
 
 // A Func is a cache's KeyFunc. Functions cannot be compared, so its address identifies it.
@@ -28,23 +27,14 @@ func (r *Results[K, V]) Find(key K, keyFunc *Func[K]) (v V, ok bool) {
 	if v, ok = r.values[key]; ok || keyFunc == nil || *keyFunc == nil {
 		return v, ok
 	}
-	v, ok = r.index(keyFunc)[(*keyFunc)(key)]
+	v, ok = r.indexes.Get(keyFunc, r.newIndex)[(*keyFunc)(key)]
 	return v, ok
 }
 
-func (r *Results[K, V]) index(keyFunc *Func[K]) map[string]V {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	index := r.indexes[keyFunc]
-	if index == nil {
-		index = make(map[string]V, len(r.values))
-		for key, v := range r.values {
-			index[(*keyFunc)(key)] = v
-		}
-		if r.indexes == nil {
-			r.indexes = make(map[*Func[K]]map[string]V)
-		}
-		r.indexes[keyFunc] = index
+func (r *Results[K, V]) newIndex(keyFunc *Func[K]) map[string]V {
+	index := make(map[string]V, len(r.values))
+	for key, v := range r.values {
+		index[(*keyFunc)(key)] = v
 	}
 	return index
 }

@@ -10,8 +10,9 @@ import (
 	"github.com/corral/corral/internal/value/typeinfo"
 )
 
-// A copyFunc completes the copy at dst of the value at src. On entry, dst holds a shallow copy of
-// src, or the copy from an earlier round of the walk. If the plan is fieldwise, dst starts as zero.
+// A copyFunc makes the value at dst a deep copy of the value at src. On entry, dst is zero if the
+// plan is fieldwise, and otherwise a shallow copy. If a walk has to repeat (see walk.misplaced), dst
+// may instead hold the result of the previous round.
 type copyFunc func(w *walk, dst, src unsafe.Pointer)
 
 // A plan says how one type is copied.
@@ -20,7 +21,7 @@ type plan struct {
 	// copy is nil if an assignment is already a deep copy.
 	copy copyFunc
 	// flat is set if copy only replaces slices of strings or numbers.
-	flat *flatSlices
+	flat flatSlices
 	// fieldwise means that the type must not be copied by assignment. It has parts, such as a
 	// mutex, that other goroutines may be writing or that must stay zero in the copy.
 	fieldwise bool
@@ -171,7 +172,7 @@ func (r *Rules) planStruct(p *plan) {
 func (r *Rules) planField(holder reflect.Type, f reflect.StructField) *plan {
 	typePlan := r.planOf(f.Type)
 	switch {
-	case isMessageBookkeeping(holder, f), r.omitIgnored && typeinfo.Ignored(f):
+	case typeinfo.IsMessageBookkeeping(holder, f), r.omitIgnored && typeinfo.Ignored(f):
 		return leftZero
 	case r.omitIgnored && f.Type == reflect.TypeFor[sync.Once]() && hasIgnoredField(holder):
 		return leftZero // The Once may have filled in a field that the copy omits, so it must run again.

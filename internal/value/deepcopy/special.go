@@ -70,12 +70,6 @@ func isNeverCopied(t reflect.Type) bool {
 	return isUniqueHandle || typeinfo.IsKnownHandle(t) || t == reflect.TypeFor[reflect.Value]()
 }
 
-// isMessageBookkeeping reports whether f is a field that protobuf writes even while reading a
-// message t. Protobuf fills in such a field again if it is zero.
-func isMessageBookkeeping(t reflect.Type, f reflect.StructField) bool {
-	return typeinfo.IsMessage(t) && (f.Index[0] == 0 || f.Name == "sizeCache")
-}
-
 // copyAny returns a copy of what v holds.
 func (r *Rules) copyAny(w *walk, v any) (copied any) {
 	r.planOf(reflect.TypeFor[any]()).into(w, unsafe.Pointer(&copied), unsafe.Pointer(&v))

@@ -1,6 +1,6 @@
 // Package diff finds the first difference between two values. Package roundtrip uses it to compare
 // a decoded value with the original. Its errors name paths and types, and never show a value. Read
-// this file first; rules.go says which differences each codec is allowed.
+// this file first; rules.go says which differences a codec is allowed, and how others are reported.
 //
 // A type's own Equal method is not used, because it may overlook what a caller can see: that of
 // time.Time ignores the offset, and that of a decimal ignores the scale.
@@ -8,36 +8,32 @@ package diff
 
 import (
 	"bytes"
+	"fmt"
 	"math"
 	"math/big"
 	"reflect"
+	"strings"
 	"time"
 	"unsafe"
 
 	"github.com/corral/corral/internal/value/typeinfo"
 )
 
-const (
-	// maxDepth is deeper than the built-in codecs accept, and well within a stack.
-	maxDepth = 1 << 16
-	// maxUntracked is how many references a comparison follows before it starts to record them, in
-	// case they are shared or form a cycle. Only references that the encoder may not have followed
-	// count, since the encoder has finished with all the others.
-	maxUntracked = 1000
-)
+// maxDepth is deeper than the built-in codecs accept, and well within a stack.
+const maxDepth = 1 << 16
 
 // CheckRoundTrip takes pointers to a value and to its decoded encoding, and returns their first
 // difference as a *Difference. lostHandles means that the original has unexported handles that the
 // decoded value lacks, which is not a difference.
 func (r *Rules) CheckRoundTrip(original, decoded any) (lostHandles bool, err error) {
-	c := comparison{rules: r, isRoundTrip: true}
+	c := comparison{rules: r, isRoundTrip: true, visited: make(map[visit]bool)}
 	err = c.compare("", reflect.ValueOf(original).Elem(), reflect.ValueOf(decoded).Elem(), nesting{})
 	return c.lostHandles, err
 }
 
 // Compare returns the first difference between what a and b point to, as a *Difference.
 func (r *Rules) Compare(a, b any) error {
-	c := comparison{rules: r}
+	c := comparison{rules: r, visited: make(map[visit]bool)}
 	return c.compare("", reflect.ValueOf(a).Elem(), reflect.ValueOf(b).Elem(), nesting{})
 }
 
@@ -46,7 +42,7 @@ type comparison struct {
 	rules       *Rules
 	isRoundTrip bool
 	lostHandles bool
-	references  int // references counts toward maxUntracked.
+	depth       int
 	visited     map[visit]bool
 	visitOrder  []visit // visitOrder lets match undo the visits of a candidate that failed.
 }
@@ -56,11 +52,11 @@ type visit struct {
 	a, b   unsafe.Pointer
 	length int
 	t      reflect.Type
+	at     nesting
 }
 
 // A nesting describes what encloses the values that are being compared.
 type nesting struct {
-	depth       int
 	inMarshaler bool // The values are inside a type that encodes itself.
 	inSkipped   bool // The values are inside a field that the codec does not write.
 	inKey       bool // The values are in a part of a map key that the map compares with ==.
@@ -68,11 +64,13 @@ type nesting struct {
 
 // compare compares two addressable values of one type. It adds step to the path of a difference.
 func (c *comparison) compare(step string, a, b reflect.Value, at nesting) error {
-	at.depth++
-	if at.depth > maxDepth {
+	if c.depth == maxDepth {
 		return typeinfo.PrefixPath(step, errTooDeep)
 	}
-	return typeinfo.PrefixPath(step, c.compareByKind(a, b, at))
+	c.depth++
+	err := c.compareByKind(a, b, at)
+	c.depth--
+	return typeinfo.PrefixPath(step, err)
 }
 
 func (c *comparison) compareByKind(a, b reflect.Value, at nesting) error {
@@ -98,8 +96,7 @@ func (c *comparison) compareByKind(a, b reflect.Value, at nesting) error {
 		return errUnless(a.Equal(b), errValue)
 	}
 
-	p := c.rules.planOf(a.Type())
-	at.inMarshaler = at.inMarshaler || p.encodesItself
+	at.inMarshaler = at.inMarshaler || c.rules.encodesItself(a.Type())
 	switch a.Kind() {
 	case reflect.Pointer:
 		if a.Type() == reflect.TypeFor[*time.Location]() { // Its fields depend on when it was loaded.
@@ -111,11 +108,14 @@ func (c *comparison) compareByKind(a, b reflect.Value, at nesting) error {
 		at.inKey = false
 		return c.compare("", a.Elem(), b.Elem(), at)
 	case reflect.Interface:
-		return c.compareHeld(a.Elem(), b.Elem(), at)
+		if a.Elem().Type() != b.Elem().Type() {
+			return fmt.Errorf("the %v %w a %v", a.Elem().Type(), errOtherType, b.Elem().Type())
+		}
+		return c.compare("", typeinfo.Addressable(a.Elem()), typeinfo.Addressable(b.Elem()), at)
 	case reflect.Map:
 		return c.compareMaps(a, b, at)
 	case reflect.Struct:
-		return c.compareStructs(a, b, p, at)
+		return c.compareStructs(a, b, at)
 	}
 	return c.compareLists(a, b, at)
 }
@@ -134,7 +134,7 @@ func sameFloat(a, b float64) bool {
 
 // seen reports whether two pointers, slices or maps are identical, or have been visited before.
 func (c *comparison) seen(a, b reflect.Value, at nesting) bool {
-	v := visit{a: a.UnsafePointer(), b: b.UnsafePointer(), t: a.Type()}
+	v := visit{a: a.UnsafePointer(), b: b.UnsafePointer(), t: a.Type(), at: at}
 	if a.Kind() == reflect.Slice {
 		v.length = a.Len()
 		if v.length != b.Len() {
@@ -144,15 +144,7 @@ func (c *comparison) seen(a, b reflect.Value, at nesting) bool {
 	if v.a == v.b || c.visited[v] {
 		return true
 	}
-
-	if !c.beyondEncoder(at) {
-		return false
-	}
-	c.references++
-	if c.references > maxUntracked {
-		if c.visited == nil {
-			c.visited = make(map[visit]bool)
-		}
+	if c.beyondEncoder(at) { // The parts that the encoder has finished cannot have a cycle.
 		c.visited[v] = true
 		c.visitOrder = append(c.visitOrder, v)
 	}
@@ -162,13 +154,6 @@ func (c *comparison) seen(a, b reflect.Value, at nesting) bool {
 // beyondEncoder reports whether the comparison is in a part that the encoder may not have read.
 func (c *comparison) beyondEncoder(at nesting) bool {
 	return at.inMarshaler || at.inSkipped || c.rules.Library == nil
-}
-
-func (c *comparison) compareHeld(a, b reflect.Value, at nesting) error {
-	if a.Type() == b.Type() {
-		return c.compare("", typeinfo.Addressable(a), typeinfo.Addressable(b), at)
-	}
-	return typeChange{a.Type(), b.Type()}
 }
 
 func (c *comparison) compareLists(a, b reflect.Value, at nesting) error {
@@ -186,9 +171,9 @@ func (c *comparison) compareLists(a, b reflect.Value, at nesting) error {
 	return nil
 }
 
-func (c *comparison) compareStructs(a, b reflect.Value, p *plan, at nesting) error {
+func (c *comparison) compareStructs(a, b reflect.Value, at nesting) error {
 	x, y := a.Addr().UnsafePointer(), b.Addr().UnsafePointer()
-	switch p.standard {
+	switch typeinfo.Standard(a.Type()) {
 	case typeinfo.Time:
 		return c.compareTimes(*(*time.Time)(x), *(*time.Time)(y), at)
 	case typeinfo.BigInt:
@@ -202,52 +187,58 @@ func (c *comparison) compareStructs(a, b reflect.Value, p *plan, at nesting) err
 	}
 
 	// Other goroutines may be changing a, so its unencoded parts are read under its mutexes.
-	for _, i := range p.locks {
-		if lock := a.Field(i); lock.Kind() == reflect.Pointer && !lock.IsNil() && b.Field(i).IsNil() {
+	for i := range a.NumField() {
+		lock := a.Field(i)
+		if !typeinfo.IsLock(lock.Type()) {
+			continue
+		}
+		if lock.Kind() == reflect.Pointer && !lock.IsNil() && b.Field(i).IsNil() {
 			c.lostHandles = true
 		}
 		if !c.beyondEncoder(at) {
 			continue
 		}
-		unlock, ok := typeinfo.TryLock(typeinfo.MutexIn(a.Field(i)))
+		unlock, ok := typeinfo.TryLock(typeinfo.MutexIn(lock))
 		if !ok {
 			return errLocked
 		}
 		defer unlock()
 	}
 
-	for _, f := range p.fields {
-		fieldA := typeinfo.Accessible(a.Field(f.index))
-		fieldB := typeinfo.Accessible(b.Field(f.index))
-		if err := c.compareFields(f, fieldA, fieldB, at); err != nil {
-			return err
+	for _, f := range c.rules.fieldsOf(a.Type()) {
+		if err := c.compareField(f, a, b, at); err != nil {
+			return typeinfo.PrefixPath("."+f.Name, err)
 		}
 	}
 	return nil
 }
 
-func (c *comparison) compareFields(f field, a, b reflect.Value, at nesting) error {
-	if f.mayBeDropped && !at.inMarshaler {
+func (c *comparison) compareField(f field, structA, structB reflect.Value, at nesting) error {
+	// A message that uses protobuf's opaque API keeps all its data in fields with this prefix.
+	isMessageData := strings.HasPrefix(f.Name, "xxx_hidden_")
+	if f.skipped && c.rules.AllowSkipped && !at.inMarshaler && !isMessageData {
 		return nil
 	}
+	a := typeinfo.Accessible(structA.Field(f.Index[0]))
+	b := typeinfo.Accessible(structB.Field(f.Index[0]))
 	if !f.skipped && !at.inSkipped {
-		return c.compare(f.pathStep, a, b, at)
+		return c.compare("", a, b, at)
 	}
 	if holdsHandle(a) {
-		if !a.IsZero() && b.IsZero() {
-			c.lostHandles = true
-		}
+		c.lostHandles = c.lostHandles || !a.IsZero() && b.IsZero()
 		return nil
 	}
 
 	// If the codec is known to have skipped this field, that explains any difference in it.
 	knownSkipped := !c.beyondEncoder(at)
 	at.inSkipped = true
-	err := c.compare(f.pathStep, a, b, at)
-	if err != nil && knownSkipped {
-		return typeinfo.PrefixPath(f.pathStep, f.errSkipped)
+	if err := c.compare("", a, b, at); err == nil || !knownSkipped {
+		return err
 	}
-	return err
+	if typeinfo.IsMessage(structA.Type()) {
+		return errInMessage
+	}
+	return errUnexported
 }
 
 // holdsHandle reports whether v is a handle, or an interface with one in it.

@@ -102,8 +102,7 @@ func (c *comparison) hashKey(v reflect.Value, depth int) (sum uint64) {
 		}
 	case v.Kind() == reflect.Struct:
 		v = typeinfo.Addressable(v)
-		p := c.rules.planOf(v.Type())
-		switch p.standard {
+		switch typeinfo.Standard(v.Type()) {
 		case typeinfo.Time:
 			return uint64((*time.Time)(v.Addr().UnsafePointer()).UnixNano())
 		case typeinfo.BigInt:
@@ -111,10 +110,10 @@ func (c *comparison) hashKey(v reflect.Value, depth int) (sum uint64) {
 		case typeinfo.BigRat, typeinfo.BigFloat:
 			return 0
 		}
-		for _, f := range p.fields {
-			writtenByMarshaler := p.encodesItself && !typeinfo.IsHandle(v.Field(f.index).Type())
+		for _, f := range c.rules.fieldsOf(v.Type()) {
+			writtenByMarshaler := c.rules.encodesItself(v.Type()) && !typeinfo.IsHandle(f.Type)
 			if !f.skipped || writtenByMarshaler {
-				sum = 31*sum + c.hashKey(typeinfo.Accessible(v.Field(f.index)), depth)
+				sum = 31*sum + c.hashKey(typeinfo.Accessible(v.Field(f.Index[0])), depth)
 			}
 		}
 	}

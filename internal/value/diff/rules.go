@@ -1,8 +1,8 @@
 package diff
 
 import (
+	"errors"
 	"reflect"
-	"strings"
 	"sync"
 
 	"github.com/corral/corral/internal/value/typeinfo"
@@ -16,62 +16,74 @@ type Rules struct {
 	// AllowSkipped means that skipped fields are not compared, except inside a type that encodes
 	// itself, whose marshaler must restore all of it.
 	AllowSkipped bool
-	// EncodesItself reports whether the codec may write a type other than part by part.
+	// EncodesItself reports whether the codec may use a marshaler for a type. It may be nil.
 	EncodesItself func(reflect.Type) bool
 	// ZoneNames means that a time must keep its named zone, and not just its offset.
 	ZoneNames bool
 
-	plans typeinfo.Memo[reflect.Type, *plan]
+	fields typeinfo.Memo[reflect.Type, []field]
 }
 
-// A plan says how one type is compared.
-type plan struct {
-	encodesItself bool
-	standard      reflect.Type // standard is the result of typeinfo.Standard.
-	fields        []field
-	locks         []int // locks holds the indexes of a struct's mutexes.
-}
-
+// A field is a part of a struct's data.
 type field struct {
-	index        int
-	pathStep     string
-	skipped      bool  // The codec does not write the field.
-	mayBeDropped bool  // The field is skipped, and the Rules allow it to come back zero.
-	errSkipped   error // errSkipped is the reason to report if a skipped field differs.
+	reflect.StructField
+	skipped bool // The codec does not write the field.
 }
 
-func (r *Rules) planOf(t reflect.Type) *plan { return r.plans.Get(t, r.newPlan) }
-
-func (r *Rules) newPlan(t reflect.Type) *plan {
-	p := &plan{encodesItself: r.EncodesItself != nil && r.EncodesItself(t), standard: typeinfo.Standard(t)}
-	if t.Kind() == reflect.Struct {
+func (r *Rules) fieldsOf(t reflect.Type) []field {
+	return r.fields.Get(t, func(t reflect.Type) (fields []field) {
 		for f := range t.Fields() {
-			if typeinfo.IsLock(f.Type) {
-				p.locks = append(p.locks, f.Index[0])
-			} else if !isBookkeeping(t, f) {
-				p.fields = append(p.fields, r.planField(t, f))
+			isSync := typeinfo.IsLock(f.Type) || f.Type == reflect.TypeFor[sync.Once]()
+			if isSync || typeinfo.Ignored(f) || typeinfo.IsMessageBookkeeping(t, f) {
+				continue
 			}
+			written := f.IsExported()
+			if r.Library != nil {
+				written = r.Library.Writes(f)
+			}
+			fields = append(fields, field{f, !written})
 		}
-	}
-	return p
+		return fields
+	})
 }
 
-func (r *Rules) planField(t reflect.Type, f reflect.StructField) field {
-	planned := field{index: f.Index[0], pathStep: "." + f.Name, skipped: !f.IsExported(), errSkipped: errUnexported}
-	if r.Library != nil {
-		planned.skipped = !r.Library.Writes(f)
-	}
-	// A message that uses protobuf's opaque API keeps all its data in fields with this prefix.
-	isMessageData := strings.HasPrefix(f.Name, "xxx_hidden_")
-	planned.mayBeDropped = planned.skipped && r.AllowSkipped && !isMessageData
-	if typeinfo.IsMessage(t) {
-		planned.errSkipped = errInMessage
-	}
-	return planned
+func (r *Rules) encodesItself(t reflect.Type) bool {
+	return r.EncodesItself != nil && r.EncodesItself(t)
 }
 
-// isBookkeeping reports whether field f is not part of the data of struct t.
-func isBookkeeping(t reflect.Type, f reflect.StructField) bool {
-	isMessageCache := typeinfo.IsMessage(t) && (f.Name == "state" || f.Name == "sizeCache")
-	return isMessageCache || typeinfo.Ignored(f) || f.Type == reflect.TypeFor[sync.Once]()
+// A Difference is the error that a comparison returns. Its Path leads to the part that differs.
+type Difference = typeinfo.PathError
+
+// These are the reasons for a Difference.
+var (
+	errValue      = errors.New("it comes back with another value")
+	errNil        = errors.New("it comes back nil")
+	errNotNil     = errors.New("it is nil, and does not come back so")
+	errLength     = errors.New("it comes back with another length")
+	errKey        = errors.New("it comes back without one of its keys")
+	errZone       = errors.New("it comes back in another time zone")
+	errKeyZone    = errors.New("it has a key whose time comes back with another *time.Location, so look-ups would miss it")
+	errKeyPointer = errors.New("it has a key with a pointer, which comes back as another, so look-ups would miss it")
+	errOtherType  = errors.New("in this interface comes back as")
+	errLocked     = errors.New("it is locked, so it cannot be compared")
+	errTooDeep    = errors.New("it is nested too deep to compare")
+	errUnexported = errors.New("it is unexported, and may be a secret")
+	errInMessage  = errors.New("it is an unexported field of a protobuf message")
+)
+
+// Remedy returns advice for the log, on how to change the part of a value that err is about so that
+// the Msgpack codec can store it.
+func Remedy(err error) string {
+	const orDrop = ", or tag the field `msgpack:\"-\"` if it may be dropped"
+	switch {
+	case errors.Is(err, errOtherType):
+		return "declare it with its own type in place of the interface, or register that type with msgpack.RegisterExt"
+	case errors.Is(err, errUnexported):
+		return "export the field, give its struct MarshalBinary and UnmarshalBinary" + orDrop
+	case errors.Is(err, errInMessage):
+		return "use the codec of package codec/protobuf"
+	case errors.Is(err, errKeyZone), errors.Is(err, errKeyPointer), errors.Is(err, errKey):
+		return "key the map by plain values, with times in UTC"
+	}
+	return "give its type a MarshalBinary and an UnmarshalBinary that keep all of it" + orDrop
 }

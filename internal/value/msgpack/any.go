@@ -3,6 +3,7 @@ package msgpack
 import (
 	"reflect"
 
+	vmsgpack "github.com/vmihailenco/msgpack/v5"
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
 
 	"github.com/corral/corral/internal/value/typeinfo"
@@ -59,23 +60,26 @@ func writeAny(e *encoder, v reflect.Value) error {
 }
 
 func readAny(d *decoder, v reflect.Value) error {
-	switch first := d.peek(); {
-	case isMap(first):
-		return readUntyped(d, v, anyMap)
-	case isArray(first):
-		if d.skip(pointerToNil) { // This is a field of a struct that is being read as a map.
+	if name := d.readTypePrefix(); name != nil {
+		if string(name) == "*" { // This pointerToNil is a field of a struct that is being read as a map.
 			return d.Skip()
-		}
-		name, hasName := d.readTypePrefix()
-		if !hasName {
-			return readUntyped(d, v, anyList)
 		}
 		named, err := typeNamed(name)
 		if err != nil {
 			return err
 		}
 		return readAs(d, v, named.Type, named.coder)
-	case d.atZonedTime():
+	}
+
+	zonedTime, _ := d.peekExtension(ExtTime)
+	switch first := d.peek(); {
+	case d.unchecked && (isMap(first) || isArray(first)): // The writer may have encoded a struct this way.
+		return ErrUnchecked
+	case isMap(first):
+		return readAs(d, v, anyMap, coderOf(anyMap))
+	case isArray(first):
+		return readAs(d, v, anyList, coderOf(anyList))
+	case zonedTime != nil:
 		return readAs(d, v, typeinfo.Time, coderOf(typeinfo.Time))
 	}
 
@@ -86,14 +90,6 @@ func readAny(d *decoder, v reflect.Value) error {
 	return err
 }
 
-// readUntyped reads a map or an array that has no typePrefix into interface v, as a t.
-func readUntyped(d *decoder, v reflect.Value, t reflect.Type) error {
-	if d.unchecked { // The writer may have encoded a struct this way.
-		return ErrUnchecked
-	}
-	return readAs(d, v, t, coderOf(t))
-}
-
 // readAs reads a t into interface v.
 func readAs(d *decoder, v reflect.Value, t reflect.Type, c *coder) error {
 	held := reflect.New(t).Elem()
@@ -102,23 +98,19 @@ func readAs(d *decoder, v reflect.Value, t reflect.Type, c *coder) error {
 	return err
 }
 
-// readTypePrefix consumes a typePrefix, if one is next, and returns its name.
-func (d *decoder) readTypePrefix() (name []byte, ok bool) {
+// readTypePrefix consumes a typePrefix and returns its name, or returns nil if none is next.
+func (d *decoder) readTypePrefix() []byte {
 	if d.peek() != msgpcode.FixedArrayLow|2 {
-		return nil, false
+		return nil
 	}
 	d.in.pos++
-	if name, ok = d.readExtension(ExtType); !ok {
+	name, end := d.peekExtension(ExtType)
+	if name == nil {
 		d.in.pos--
+		return nil
 	}
-	return name, ok
-}
-
-func (d *decoder) atZonedTime() bool {
-	start := d.in.pos
-	_, ok := d.readExtension(ExtTime)
-	d.in.pos = start
-	return ok
+	d.in.pos = end
+	return name
 }
 
 // interfaceOnlyCoders are for the basic types that the codec accepts only inside an interface.
@@ -127,11 +119,7 @@ var interfaceOnlyCoders = map[reflect.Type]*coder{
 	reflect.TypeFor[complex128](): &complexCoder,
 	reflect.TypeFor[uintptr](): {
 		func(e *encoder, v reflect.Value) error { return e.EncodeUint(v.Uint()) },
-		func(d *decoder, v reflect.Value) error {
-			n, err := d.DecodeUint64()
-			v.SetUint(n)
-			return err
-		},
+		scalarCoder((*vmsgpack.Decoder).DecodeUint64, reflect.Value.SetUint).read,
 	},
 }
 

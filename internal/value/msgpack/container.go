@@ -20,11 +20,11 @@ func pointerCoder(elem *coder) coder {
 		if v.IsNil() {
 			return e.EncodeNil()
 		}
-		start := len(e.out.buf)
+		start := len(e.buf)
 		err := e.write(elem, v.Elem())
-		written := e.out.buf[start:]
+		written := e.buf[start:]
 		if bytes.Equal(written, []byte{msgpcode.Nil}) || bytes.HasPrefix(written, pointerToNil) {
-			e.out.buf = slices.Insert(e.out.buf, start, pointerToNil...)
+			e.buf = slices.Insert(e.buf, start, pointerToNil...)
 		}
 		return err
 	}
@@ -79,17 +79,13 @@ func mapCoder(keyCoder, elemCoder *coder) coder {
 			return e.EncodeNil()
 		}
 		err := e.EncodeMapLen(v.Len())
-		key := reflect.New(v.Type().Key()).Elem()
-		elem := reflect.New(v.Type().Elem()).Elem()
 		wasInKey := e.inKey
 		for it := v.MapRange(); err == nil && it.Next(); {
-			key.SetIterKey(it)
-			elem.SetIterValue(it)
 			e.inKey = true
-			err = e.write(keyCoder, key)
+			err = e.write(keyCoder, typeinfo.Addressable(it.Key()))
 			e.inKey = wasInKey
 			if err == nil {
-				err = e.write(elemCoder, elem)
+				err = e.write(elemCoder, typeinfo.Addressable(it.Value()))
 			}
 		}
 		return typeinfo.PrefixPath("[]", err)

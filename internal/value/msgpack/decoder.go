@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"io"
 	"reflect"
-	"slices"
 	"sync"
 
 	vmsgpack "github.com/vmihailenco/msgpack/v5"
@@ -66,23 +65,6 @@ type decoder struct {
 
 var decoders = sync.Pool{New: func() any { return &decoder{Decoder: vmsgpack.NewDecoder(nil)} }}
 
-func newDecoder(data []byte, c Codec) (*decoder, error) {
-	d := decoders.Get().(*decoder)
-	fences, err := c.scan(data, d.in.fences[:0])
-	d.in = input{data: slices.Clip(data), fences: fences}
-	d.cache = c.Cache
-	d.unchecked = c.Unchecked
-	d.Reset(&d.in)
-	return d, err
-}
-
-func (d *decoder) release() {
-	if len(d.in.data) <= MaxPooled {
-		d.in.data = nil
-		decoders.Put(d)
-	}
-}
-
 func (d *decoder) peek() byte { return d.in.data[d.in.pos] }
 
 // read decodes the next value into v, which must be zero. A nil leaves v zero.
@@ -103,18 +85,16 @@ func (d *decoder) skip(prefix []byte) bool {
 	return true
 }
 
-// readExtension consumes the next value and returns its body, if it is an extension with that ID.
-func (d *decoder) readExtension(id int8) (body []byte, ok bool) {
-	in, first := &d.in, d.peek()
-	if !msgpcode.IsExt(first) {
-		return nil, false
+// peekExtension returns the next value's body and where the value ends, if the value is an
+// extension with that ID. Otherwise body is nil.
+func (d *decoder) peekExtension(id int8) (body []byte, end int) {
+	if first := d.peek(); msgpcode.IsExt(first) {
+		idPos, size, _ := headers[first].parse(d.in.data, uint64(d.in.pos)+1)
+		if int8(d.in.data[idPos]) == id {
+			return d.in.data[idPos+1 : idPos+size], int(idPos + size)
+		}
 	}
-	idPos, size, _ := headers[first].parse(in.data, uint64(in.pos)+1)
-	if int8(in.data[idPos]) != id {
-		return nil, false
-	}
-	in.pos = int(idPos + size)
-	return in.data[idPos+1 : in.pos], true
+	return nil, 0
 }
 
 func isMap(first byte) bool {

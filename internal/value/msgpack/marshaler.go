@@ -37,9 +37,8 @@ func guardMarshaler(t reflect.Type, c coder) coder {
 var libraryCoder = coder{writeByLibrary, readByLibrary}
 
 func writeByLibrary(e *encoder, v reflect.Value) error {
-	limits := e.out.limits
-	if !typeinfo.Msgpack.Within(v, limits.MaxDepth, limits.MaxBytes) {
-		return limits.TooDeep()
+	if !typeinfo.Msgpack.Within(v, e.codec.MaxDepth, e.codec.MaxBytes) {
+		return e.codec.TooDeep()
 	}
 	return e.EncodeValue(v)
 }

@@ -12,6 +12,9 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
+
+	vmsgpack "github.com/vmihailenco/msgpack/v5"
 
 	"github.com/corral/corral/internal/base/safecall"
 	"github.com/corral/corral/internal/value/timezone"
@@ -68,8 +71,8 @@ type Codec struct {
 // Append appends the encoding of v, or of what v points to, to dst.
 func (c Codec) Append(dst []byte, v any) (_ []byte, err error) {
 	defer safecall.Recover(&err)
-	e := newEncoder(dst, c)
-	defer e.release()
+	e := &encoder{codec: c, stepsLeft: typeinfo.MaxSteps(c.MaxDepth)}
+	e.Encoder = vmsgpack.NewEncoder(e)
 
 	switch value := reflect.ValueOf(v); {
 	case v == nil:
@@ -80,7 +83,7 @@ func (c Codec) Append(dst []byte, v any) (_ []byte, err error) {
 		err = coderOf(value.Type()).write(e, typeinfo.Addressable(value))
 	}
 	if err == nil {
-		err = c.Check(e.out.buf[len(dst):]) // A marshaler may have written anything.
+		err = c.Check(e.buf) // An EncodeMsgpack method may have written invalid MessagePack.
 	}
 
 	// A cycle through large parts reaches MaxBytes before MaxDepth, but is reported as a cycle.
@@ -90,7 +93,7 @@ func (c Codec) Append(dst []byte, v any) (_ []byte, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return e.out.buf, nil
+	return append(dst, e.buf...), nil
 }
 
 // Decode reads all of data into the zero value that v points to.
@@ -99,14 +102,56 @@ func (c Codec) Decode(data []byte, v any) (err error) {
 	if target.Kind() != reflect.Pointer || target.IsNil() {
 		return fmt.Errorf("codec: cannot decode into %T, which points to nothing", v)
 	}
-	d, err := newDecoder(data, c)
+	d := decoders.Get().(*decoder)
+	fences, err := c.scan(data, d.in.fences[:0])
 	if err != nil {
 		return err
 	}
+	d.in = input{data: slices.Clip(data), fences: fences}
+	d.cache = c.Cache
+	d.unchecked = c.Unchecked
+	d.Reset(&d.in)
 
 	defer safecall.Recover(&err)
-	if err = d.read(coderOf(target.Type().Elem()), target.Elem()); err == nil {
-		d.release() // A decoder that failed may be in the middle of a value, so it is not reused.
+	err = d.read(coderOf(target.Type().Elem()), target.Elem())
+	if err == nil && len(data) <= MaxPooled { // A decoder that failed may be in the middle of a value.
+		d.in.data = nil
+		decoders.Put(d)
 	}
+	return err
+}
+
+// An encoder holds the state of one Append. It is also the writer that its Encoder writes to.
+type encoder struct {
+	*vmsgpack.Encoder
+	codec     Codec
+	buf       []byte
+	stepsLeft int  // stepsLeft only guards the stack. Limits.Check enforces MaxDepth exactly.
+	inKey     bool // inKey is set while a map's key is being written.
+}
+
+func (e *encoder) Write(p []byte) (int, error) {
+	if err := e.codec.CheckSize(len(e.buf) + len(p)); err != nil {
+		return 0, err
+	}
+	e.buf = append(e.buf, p...)
+	return len(p), nil
+}
+
+func (e *encoder) WriteByte(b byte) error { return e.writeRaw([]byte{b}) }
+
+func (e *encoder) writeRaw(p []byte) error {
+	_, err := e.Write(p)
+	return err
+}
+
+// write writes v, which is nested in the value that is being written.
+func (e *encoder) write(c *coder, v reflect.Value) error {
+	if e.stepsLeft == 0 {
+		return e.codec.TooDeep()
+	}
+	e.stepsLeft--
+	err := c.write(e, v)
+	e.stepsLeft++
 	return err
 }

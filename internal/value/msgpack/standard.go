@@ -16,7 +16,7 @@ import (
 // standardCoder returns the coder for t, a result of typeinfo.Standard. The coder also takes the
 // types that are defined from t.
 func standardCoder(t reflect.Type) coder {
-	var c coder
+	c := libraryCoder
 	switch t {
 	case typeinfo.Time:
 		return coder{writeTime, readTime}
@@ -26,8 +26,6 @@ func standardCoder(t reflect.Type) coder {
 		c = gobCoder
 	case typeinfo.Userinfo:
 		c = stringCoder(marshalUserinfo, unmarshalUserinfo)
-	default:
-		c = libraryCoder
 	}
 	return guardMarshaler(t, coder{
 		func(e *encoder, v reflect.Value) error { return c.write(e, viewAs(t, v)) },
@@ -48,33 +46,36 @@ func writeTime(e *encoder, v reflect.Value) error {
 
 	// A MessagePack timestamp has no zone. It is decoded in UTC if it is zero, and otherwise in the
 	// reader's time.Local.
+	cache := e.codec.Cache
 	isZeroUTC := t.IsZero() && t.Location() == time.UTC
-	mayUseReadersZone := !t.IsZero() && t.Location() == time.Local && e.cache == ""
+	mayUseReadersZone := !t.IsZero() && t.Location() == time.Local && cache == ""
 	if isZeroUTC || mayUseReadersZone {
 		return e.EncodeTime(t)
 	}
 
-	if e.cache != "" && e.inKey {
-		e.cache.Remember(t)
+	if cache != "" && e.inKey {
+		cache.Remember(t)
 	}
-	e.scratch = timezone.Append(e.scratch[:0], t)
-	if err := e.EncodeExtHeader(ExtTime, len(e.scratch)); err != nil {
+	body := timezone.Append(nil, t)
+	if err := e.EncodeExtHeader(ExtTime, len(body)); err != nil {
 		return err
 	}
-	return e.writeRaw(e.scratch)
+	return e.writeRaw(body)
 }
 
 func readTime(d *decoder, v reflect.Value) (err error) {
+	const extTimestamp = -1
 	t := (*time.Time)(v.Addr().UnsafePointer())
-	body, hasZone := d.readExtension(ExtTime)
-	if !hasZone {
-		if !d.atTimestamp() {
+	body, end := d.peekExtension(ExtTime)
+	if body == nil {
+		if timestamp, _ := d.peekExtension(extTimestamp); timestamp == nil {
 			return d.DecodeValue(v)
 		}
 		*t, err = d.DecodeTime()
 		return err
 	}
 
+	d.in.pos = end
 	if *t, err = timezone.Parse(body); err != nil || d.cache == "" {
 		return err
 	}
@@ -83,18 +84,6 @@ func readTime(d *decoder, v reflect.Value) (err error) {
 		return errUnknownKeyZone
 	}
 	return nil
-}
-
-// atTimestamp reports whether the next value is a MessagePack timestamp.
-func (d *decoder) atTimestamp() bool {
-	const timestampID = 0xff
-	switch next := d.in.rest(); next[0] {
-	case msgpcode.FixExt4, msgpcode.FixExt8:
-		return next[1] == timestampID
-	case msgpcode.Ext8:
-		return next[2] == timestampID
-	}
-	return false
 }
 
 func writeIP(e *encoder, v reflect.Value) error {

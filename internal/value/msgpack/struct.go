@@ -18,12 +18,16 @@ type field struct {
 	*coder
 	encodedKey []byte
 	pathStep   string // pathStep is what the field adds to the path of an error.
+	unexported bool   // Only wrapperCoder writes unexported fields.
 }
 
 // in returns f's value in struct v. It allocates any nil embedded pointer on the way, which only an
 // alias can pass through.
 func (f *field) in(v reflect.Value) reflect.Value {
 	v = v.Field(f.Index[0])
+	if f.unexported {
+		return typeinfo.Accessible(v)
+	}
 	for _, i := range f.Index[1:] {
 		if v.Kind() == reflect.Pointer {
 			if v.IsNil() {
@@ -35,8 +39,6 @@ func (f *field) in(v reflect.Value) reflect.Value {
 	}
 	return v
 }
-
-func (f *field) omitted(v reflect.Value) bool { return f.OmitEmpty && isZero(f.in(v)) }
 
 // isZero reports whether v can be omitted, and so decoded as the zero value. Unlike reflect's
 // IsZero, it is false for -0. An empty slice is not zero, and a type's own IsZero is not consulted.
@@ -61,7 +63,7 @@ func hasSign(v reflect.Value) (has bool) {
 
 // A structPlan is a typeinfo.Layout with a coder for each field.
 type structPlan struct {
-	fields            []field
+	fields            []*field
 	byKey             map[string]*field // byKey includes the aliases.
 	asArray           bool
 	hasUnexportedData bool
@@ -69,43 +71,30 @@ type structPlan struct {
 
 func (b builder) structCoder(t reflect.Type) coder {
 	layout := typeinfo.LayoutOf(t)
-	var all []field
-	for _, f := range slices.Concat(layout.Fields, layout.Aliases) {
+	s := &structPlan{byKey: make(map[string]*field), asArray: layout.AsArray, hasUnexportedData: typeinfo.HasUnexportedData(t)}
+	for i, f := range slices.Concat(layout.Fields, layout.Aliases) {
 		key, _ := vmsgpack.Marshal(f.Key) // Encoding a string cannot fail.
-		all = append(all, field{Field: f, coder: b.coder(f.Type), encodedKey: key, pathStep: "." + f.Path})
-	}
-
-	s := &structPlan{
-		fields:            all[:len(layout.Fields)],
-		byKey:             make(map[string]*field),
-		asArray:           layout.AsArray,
-		hasUnexportedData: typeinfo.HasUnexportedData(t),
-	}
-	for i := range slices.Backward(all) { // The first field with a key wins.
-		s.byKey[all[i].Key] = &all[i]
+		planned := &field{Field: f, coder: b.coder(f.Type), encodedKey: key, pathStep: "." + f.Path}
+		if i < len(layout.Fields) {
+			s.fields = append(s.fields, planned)
+		}
+		if s.byKey[f.Key] == nil {
+			s.byKey[f.Key] = planned
+		}
 	}
 	return coder{s.write, s.read}
 }
 
-func (s *structPlan) write(e *encoder, v reflect.Value) (err error) {
-	n := len(s.fields)
-	if s.asArray {
-		err = e.EncodeArrayLen(n)
-	} else {
-		for i := range s.fields {
-			if s.fields[i].omitted(v) {
-				n--
-			}
-		}
-		err = e.EncodeMapLen(n)
+func (s *structPlan) write(e *encoder, v reflect.Value) error {
+	fields, writeLen := s.fields, e.EncodeArrayLen
+	if !s.asArray {
+		fields = slices.DeleteFunc(slices.Clone(fields), func(f *field) bool { return f.OmitEmpty && isZero(f.in(v)) })
+		writeLen = e.EncodeMapLen
 	}
 
-	for i := 0; i < len(s.fields) && err == nil; i++ {
-		f := &s.fields[i]
-		if !s.asArray {
-			if f.omitted(v) {
-				continue
-			}
+	err := writeLen(len(fields))
+	for _, f := range fields {
+		if err == nil && !s.asArray {
 			err = e.writeRaw(f.encodedKey)
 		}
 		if err == nil {
@@ -132,7 +121,7 @@ func (s *structPlan) readMap(d *decoder, v reflect.Value) error {
 
 	// The keys are usually in the order that write uses, so they can be matched without decoding.
 	for i := 0; i < len(s.fields) && left > 0 && err == nil; i++ {
-		if f := &s.fields[i]; d.skip(f.encodedKey) {
+		if f := s.fields[i]; d.skip(f.encodedKey) {
 			left--
 			err = typeinfo.PrefixPath(f.pathStep, d.read(f.coder, f.in(v)))
 		}
@@ -161,11 +150,11 @@ func (s *structPlan) readMap(d *decoder, v reflect.Value) error {
 
 func (s *structPlan) readArray(d *decoder, v reflect.Value) error {
 	n, err := d.DecodeArrayLen()
-	if err == nil && n != len(s.fields) {
+	if err != nil || n != len(s.fields) {
 		return errFieldCount
 	}
 	for i := 0; i < n && err == nil; i++ {
-		f := &s.fields[i]
+		f := s.fields[i]
 		err = typeinfo.PrefixPath(f.pathStep, d.read(f.coder, f.in(v)))
 	}
 	return err

@@ -1,6 +1,7 @@
 package msgpack
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"math/big"
@@ -79,10 +80,7 @@ func typeNamed(name []byte) (*namedType, error) {
 }
 
 func newNamedType(name string, t reflect.Type) *namedType {
-	named := &namedType{Type: t, coder: interfaceOnlyCoders[t], prefix: typePrefix(name)}
-	if named.coder == nil {
-		named.coder = coderOf(t)
-	}
+	named := &namedType{Type: t, coder: cmp.Or(interfaceOnlyCoders[t], coderOf(t)), prefix: typePrefix(name)}
 	byName.Store(name, named)
 	return named
 }

@@ -73,40 +73,26 @@ func (b builder) wrapperCoder(t reflect.Type) coder {
 	marshaler = guardMarshaler(t, marshaler)
 	mayBeMasked := func(v reflect.Value) bool { return !isZero(v) && !showsPlainly(v, fallback) }
 
-	fields := dataFields(t)
-	fieldCoders := make([]*coder, len(fields))
-	for i, f := range fields {
-		fieldCoders[i] = b.coder(f.Type)
-	}
-	eachField := func(v reflect.Value, do func(*coder, reflect.Value) error) error {
-		for i, f := range fields {
-			if err := do(fieldCoders[i], typeinfo.Accessible(v.Field(f.Index[0]))); err != nil {
-				return typeinfo.PrefixPath("."+f.Name, err)
-			}
-		}
-		return nil
+	plan := structPlan{asArray: true}
+	for _, f := range dataFields(t) {
+		planned := &field{Field: typeinfo.Field{Index: f.Index}, coder: b.coder(f.Type), pathStep: "." + f.Name, unexported: true}
+		plan.fields = append(plan.fields, planned)
 	}
 
 	write := func(e *encoder, v reflect.Value) error {
-		if mayBeMasked(v) {
-			if canUseMarshaler {
-				return marshaler.write(e, v)
-			}
-			return errMayBeMasked
+		switch {
+		case !mayBeMasked(v):
+			return plan.write(e, v)
+		case canUseMarshaler:
+			return marshaler.write(e, v)
 		}
-		if err := e.EncodeArrayLen(len(fields)); err != nil {
-			return err
-		}
-		return eachField(v, e.write)
+		return errMayBeMasked
 	}
 	read := func(d *decoder, v reflect.Value) error {
 		if canUseMarshaler && !d.unchecked && msgpcode.IsString(d.peek()) {
 			return marshaler.read(d, v)
 		}
-		if n, err := d.DecodeArrayLen(); err != nil || n != len(fields) {
-			return errFieldCount
-		}
-		err := eachField(v, d.read)
+		err := plan.readArray(d, v)
 		if err == nil && d.unchecked && mayBeMasked(v) {
 			return ErrUnchecked
 		}

@@ -15,7 +15,7 @@ import (
 	"github.com/corral/corral/internal/value/typeinfo"
 )
 
-// A Codec has the methods of codec.Codec. Package codec imports this one.
+// A Codec is a codec.Codec. It is declared again here because package codec imports this package.
 type Codec interface {
 	Append(dst []byte, v any) ([]byte, error)
 	Decode(data []byte, v any) error
@@ -35,8 +35,6 @@ type Guarantees struct {
 	ForUnchecked Codec
 }
 
-var unknownCodecRules diff.Rules
-
 // GuaranteesOf returns c's guarantees for a cache with values of type t, or an error if c cannot
 // encode t. Only Corral's own codecs state guarantees.
 func GuaranteesOf(c Codec, cache string, t reflect.Type) (Guarantees, error) {
@@ -46,7 +44,7 @@ func GuaranteesOf(c Codec, cache string, t reflect.Type) (Guarantees, error) {
 	if builtIn, ok := c.(guarantor); ok {
 		return builtIn.Guarantees(cache, t)
 	}
-	return Guarantees{Codec: c, Rules: &unknownCodecRules}, nil
+	return Guarantees{Codec: c, Rules: new(diff.Rules)}, nil
 }
 
 // A CheckedCodec encodes and decodes the values of one cache. Like a Codec, it takes pointers to

@@ -104,9 +104,8 @@ func (s Scope) Remember(t time.Time) {
 	})
 }
 
-// Restore returns t in the Location that s remembers for its zone. If restoredOffset is none, or it
-// gives another offset, Restore returns t unchanged and false. A built-in Location needs no
-// restoring.
+// Restore returns t in the Location that s remembers for its zone. If s remembers none, or one with
+// another offset at t, Restore returns t and false. A built-in Location needs no restoring.
 func (s Scope) Restore(t time.Time) (_ time.Time, known bool) {
 	if builtIn(t) {
 		return t, true

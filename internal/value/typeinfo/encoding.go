@@ -74,7 +74,8 @@ var encodings Memo[reflect.Type, Encoding]
 // EncodingOf returns t's Encoding. Every type has one, even if Check refuses the type.
 func EncodingOf(t reflect.Type) Encoding { return encodings.Get(t, chooseEncoding) }
 
-// EncodesItself reports whether the Msgpack codec may write a t other than part by part.
+// EncodesItself reports whether the Msgpack codec may use a marshaler or other special code for a
+// t, in place of just writing its fields or elements.
 func EncodesItself(t reflect.Type) bool {
 	encoding := EncodingOf(t)
 	return encoding != ByKind && encoding != ByFields

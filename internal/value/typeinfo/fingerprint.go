@@ -39,18 +39,14 @@ func (d *description) describe(t reflect.Type) {
 		// The type's parts are described too, since another codec may write them.
 		d.WriteString("(" + t.Name() + ")")
 	}
-	switch t.Kind() {
-	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map, reflect.Struct:
-		if t.Name() != "" {
-			d.numbers[t] = len(d.numbers) + 1
-		}
-		d.describeParts(t)
-	default:
+	if !hasParts(t) || t.Kind() == reflect.Interface {
 		d.WriteString(t.Kind().String())
+		return
 	}
-}
+	if t.Name() != "" {
+		d.numbers[t] = len(d.numbers) + 1
+	}
 
-func (d *description) describeParts(t reflect.Type) {
 	switch t.Kind() {
 	case reflect.Struct:
 		d.describeFields(t)

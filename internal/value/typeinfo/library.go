@@ -8,27 +8,27 @@ import (
 	"github.com/vmihailenco/tagparser/v2"
 )
 
-// A Library describes which parts of a value an encoding library visits.
+// A Library describes which parts of a value an encoding library visits. In this file, "the
+// library" is whichever one the Library describes.
 type Library struct {
 	// HasMarshaler reports whether the library calls a method of a type, and skips its parts.
 	HasMarshaler func(reflect.Type) bool
 
 	skips     func(reflect.StructTag) bool // skips reports whether a tag leaves its field out.
-	loopsOn   func(reflect.Type) bool      // loopsOn reports whether a type makes the library recurse forever.
 	summaries Memo[reflect.Type, *summary]
 }
 
 // These describe the libraries behind the built-in codecs.
 var (
-	Msgpack = &Library{HasMarshaler: hasLibraryMarshaler, skips: msgpackSkips, loopsOn: embedsItself}
-	JSON    = &Library{
-		HasMarshaler: func(t reflect.Type) bool {
-			return implements[json.Marshaler](t) || implements[encoding.TextMarshaler](t)
-		},
-		skips:   func(tag reflect.StructTag) bool { return tag.Get("json") == "-" },
-		loopsOn: func(reflect.Type) bool { return false },
-	}
+	Msgpack = &Library{HasMarshaler: hasLibraryMarshaler, skips: msgpackSkips}
+	JSON    = &Library{HasMarshaler: hasJSONMarshaler, skips: jsonSkips}
 )
+
+func hasJSONMarshaler(t reflect.Type) bool {
+	return implements[json.Marshaler](t) || implements[encoding.TextMarshaler](t)
+}
+
+func jsonSkips(tag reflect.StructTag) bool { return tag.Get("json") == "-" }
 
 // implements reports whether a pointer to t implements interface I.
 func implements[I any](t reflect.Type) bool {
@@ -110,7 +110,7 @@ func (l *Library) explore(t reflect.Type, s *summary, onPath map[reflect.Type]bo
 		s.unbounded = s.unbounded || recursive
 		return
 	}
-	s.endless = s.endless || l.loopsOn(t)
+	s.endless = s.endless || l == Msgpack && embedsItself(t)
 
 	onPath[t] = true
 	switch t.Kind() {
@@ -131,22 +131,21 @@ func (l *Library) explore(t reflect.Type, s *summary, onPath map[reflect.Type]bo
 	onPath[t] = false
 }
 
-// Endless reports whether t contains a type on which the library recurses forever, whatever the
-// value.
+// Endless reports whether the library recurses forever on a type in t, whatever the value.
 func (l *Library) Endless(t reflect.Type) bool { return l.summaryOf(t).endless }
 
 // MaxSteps converts a limit on nesting to a limit on recursion. Each level of nesting can take
 // three steps: an interface, a pointer and a container.
 func MaxSteps(maxDepth int) int { return 3*maxDepth + 3 }
 
-// Within reports whether the library would finish encoding v within about maxDepth levels and
-// maxValues values. Callers check this first, because a stack overflow ends the process.
+// Within reports whether the library would finish encoding v without going deeper than about
+// maxDepth, or visiting over maxValues parts. Callers check first: a stack overflow ends the process.
 func (l *Library) Within(v reflect.Value, maxDepth, maxValues int) bool {
 	return l.within(v, MaxSteps(maxDepth), &maxValues)
 }
 
 // TooDeep reports whether v is cyclic, or nested deeper than about maxDepth. It returns false if it
-// cannot tell after looking at maxValues values.
+// cannot tell after visiting maxValues parts.
 func (l *Library) TooDeep(v reflect.Value, maxDepth, maxValues int) bool {
 	ok := l.within(v, MaxSteps(maxDepth), &maxValues)
 	return !ok && maxValues >= 0

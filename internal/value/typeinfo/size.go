@@ -41,14 +41,7 @@ func isFlat(t reflect.Type) bool {
 	case reflect.Array:
 		return isFlat(t.Elem())
 	case reflect.Struct:
-		if isMessageState(t) {
-			return true
-		}
-		for i := range t.NumField() {
-			if !isFlat(t.Field(i).Type) {
-				return false
-			}
-		}
+		return isMessageState(t) || !anyField(t, func(field reflect.StructField) bool { return !isFlat(field.Type) })
 	}
 	return true
 }

@@ -91,25 +91,22 @@ func Accessible(field reflect.Value) reflect.Value {
 // Reaches reports whether match is true of t, or of any type that t's fields, elements and pointers
 // lead to. It does not look at map keys or inside interfaces.
 func Reaches(t reflect.Type, match func(reflect.Type) bool) bool {
-	return reaches(t, match, make(map[reflect.Type]bool))
-}
-
-func reaches(t reflect.Type, match func(reflect.Type) bool, seen map[reflect.Type]bool) bool {
-	if seen[t] {
-		return false
+	seen := make(map[reflect.Type]bool)
+	var visit func(t reflect.Type) bool
+	visit = func(t reflect.Type) bool {
+		if seen[t] {
+			return false
+		}
+		seen[t] = true
+		switch t.Kind() {
+		case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
+			return match(t) || visit(t.Elem())
+		case reflect.Struct:
+			return match(t) || anyField(t, func(field reflect.StructField) bool { return visit(field.Type) })
+		}
+		return match(t)
 	}
-	seen[t] = true
-	if match(t) {
-		return true
-	}
-
-	switch t.Kind() {
-	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
-		return reaches(t.Elem(), match, seen)
-	case reflect.Struct:
-		return anyField(t, func(field reflect.StructField) bool { return reaches(field.Type, match, seen) })
-	}
-	return false
+	return visit(t)
 }
 
 // anyField reports whether match is true of any field of struct t.
@@ -125,6 +122,12 @@ func anyField(t reflect.Type, match func(reflect.StructField) bool) bool {
 // IsMessage reports whether t is the struct of a generated protobuf message.
 func IsMessage(t reflect.Type) bool {
 	return t.Kind() == reflect.Struct && t.NumField() > 0 && isMessageState(t.Field(0).Type)
+}
+
+// IsMessageBookkeeping reports whether t is a message, and f a field that protobuf writes even
+// while reading it. Such a field is not data, and protobuf fills it in again if it is zero.
+func IsMessageBookkeeping(t reflect.Type, f reflect.StructField) bool {
+	return IsMessage(t) && (f.Index[0] == 0 || f.Name == "sizeCache")
 }
 
 // isMessageState reports whether t is the type of the first field of every protobuf message. That
