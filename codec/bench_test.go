@@ -53,7 +53,7 @@ func (library) Append(dst []byte, v any) ([]byte, error) {
 func (library) Decode(data []byte, v any) error { return vmsgpack.Unmarshal(data, v) }
 
 // A user takes 309 bytes and 9 allocations to decode with the default codec, and 363 and 17 with
-// JSON. Encoding it takes no allocation, and 2 with JSON.
+// JSON.
 func BenchmarkDecode(b *testing.B) {
 	for _, c := range benchmarked {
 		b.Run(c.name, func(b *testing.B) {

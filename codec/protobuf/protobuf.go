@@ -55,7 +55,7 @@ func (c protobufCodec) Guarantees(_ string, t reflect.Type) (roundtrip.Guarantee
 // descriptorOf returns the descriptor that all messages of type t have. It returns nil if t is not
 // a pointer to a message, is a dynamic message, or only embeds a message.
 func descriptorOf(t reflect.Type) protoreflect.MessageDescriptor {
-	defer safecall.Recover(new(error)) // Most such types panic below.
+	defer safecall.Recover(new(error)) // A t that is not a message panics below.
 	m := reflect.New(t.Elem()).Interface().(proto.Message)
 	if reflect.TypeOf(m) != t || reflect.TypeOf(m.ProtoReflect().Interface()) != t {
 		return nil

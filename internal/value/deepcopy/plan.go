@@ -11,8 +11,8 @@ import (
 )
 
 // A copyFunc makes the value at dst a deep copy of the value at src. On entry, dst is zero if the
-// plan is fieldwise, and otherwise a shallow copy. If a walk has to repeat (see walk.misplaced), dst
-// may instead hold the result of the previous round.
+// plan is fieldwise, and otherwise a shallow copy. If the walk has to repeat (see walk.misplaced),
+// dst may instead hold the result of the previous round.
 type copyFunc func(w *walk, dst, src unsafe.Pointer)
 
 // A plan says how one type is copied.

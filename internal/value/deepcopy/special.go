@@ -70,7 +70,6 @@ func isNeverCopied(t reflect.Type) bool {
 	return isUniqueHandle || typeinfo.IsKnownHandle(t) || t == reflect.TypeFor[reflect.Value]()
 }
 
-// copyAny returns a copy of what v holds.
 func (r *Rules) copyAny(w *walk, v any) (copied any) {
 	r.planOf(reflect.TypeFor[any]()).into(w, unsafe.Pointer(&copied), unsafe.Pointer(&v))
 	return copied

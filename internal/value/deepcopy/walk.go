@@ -108,8 +108,7 @@ func (w *walk) follow(t target) {
 	w.depth--
 }
 
-// replicaOf returns o's replica, which is new if o has none. The pointer is valid until the next
-// call.
+// replicaOf returns o's replica, and adds one if needed. The pointer is valid until the next call.
 func (w *walk) replicaOf(o origin) *replica {
 	if i := w.find(o); i >= 0 {
 		return &w.replicas[i]
@@ -136,8 +135,7 @@ func (w *walk) find(o origin) int {
 	return -1
 }
 
-// startFilling reports whether r is still to be filled in this round. If so, the caller must fill
-// it.
+// startFilling reports whether r is still unfilled in this round. If so, the caller must fill it.
 func (w *walk) startFilling(r *replica) bool {
 	unfilled := r.round != w.round
 	r.round = w.round

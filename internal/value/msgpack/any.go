@@ -90,7 +90,6 @@ func readAny(d *decoder, v reflect.Value) error {
 	return err
 }
 
-// readAs reads a t into interface v.
 func readAs(d *decoder, v reflect.Value, t reflect.Type, c *coder) error {
 	held := reflect.New(t).Elem()
 	err := d.read(c, held)

@@ -19,8 +19,7 @@ type header struct {
 	children    uint8 // children is the number of values per unit of length. If 0, the length counts bytes.
 }
 
-// headers is indexed by the first byte, from 0xc0 to 0xdf. An extension's fixedBytes include its
-// ID.
+// headers is indexed by the first byte, from 0xc0 to 0xdf. fixedBytes includes an extension's ID.
 var headers = [256]header{
 	0xc4: {lengthBytes: 1}, 0xc5: {lengthBytes: 2}, 0xc6: {lengthBytes: 4}, // bin
 	0xc7: {lengthBytes: 1, fixedBytes: 1}, 0xc8: {lengthBytes: 2, fixedBytes: 1}, 0xc9: {lengthBytes: 4, fixedBytes: 1}, // ext
@@ -48,8 +47,7 @@ func (h header) parse(data []byte, pos uint64) (body, size, children uint64) {
 }
 
 // Check returns an error unless data is exactly one MessagePack value within the limits. Only then
-// is data safe to decode: the library allocates whatever a length claims, and recurses without
-// bound.
+// is it safe to decode: the library allocates whatever a length claims, and recurses without bound.
 func (l Limits) Check(data []byte) error {
 	_, err := l.scan(data, nil)
 	return err

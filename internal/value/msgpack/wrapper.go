@@ -60,13 +60,11 @@ func (b builder) textStructCoder(t reflect.Type) coder {
 }
 
 // wrapperMarshalers can be written in place of a wrapper's fields, because they write a string. A
-// driver.Valuer cannot: its result is written as an array, which a reader would take for the
-// fields.
+// driver.Valuer cannot: its result is written as an array, which a reader would take for fields.
 var wrapperMarshalers = map[typeinfo.Encoding]coder{typeinfo.ByGob: gobCoder, typeinfo.ByJSON: jsonCoder}
 
 // wrapperCoder returns the coder of a generic struct whose fields are all unexported. It writes the
-// fields as an array if the struct's marshaler shows them plainly, and otherwise uses the
-// marshaler.
+// fields as an array if the struct's marshaler shows them plainly, and else uses the marshaler.
 func (b builder) wrapperCoder(t reflect.Type) coder {
 	fallback := typeinfo.FallbackEncoding(t)
 	marshaler, canUseMarshaler := wrapperMarshalers[fallback]

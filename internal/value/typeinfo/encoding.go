@@ -162,7 +162,6 @@ func hasAnyMarshaler(t reflect.Type) bool {
 	return hasFallback || hasLibraryMarshaler(t)
 }
 
-// isBytes reports whether t is a slice or an array of bytes.
 func isBytes(t reflect.Type) bool {
 	return (t.Kind() == reflect.Slice || t.Kind() == reflect.Array) && t.Elem().Kind() == reflect.Uint8
 }

@@ -138,8 +138,8 @@ func (l *Library) Endless(t reflect.Type) bool { return l.summaryOf(t).endless }
 // three steps: an interface, a pointer and a container.
 func MaxSteps(maxDepth int) int { return 3*maxDepth + 3 }
 
-// Within reports whether the library would finish encoding v without going deeper than about
-// maxDepth, or visiting over maxValues parts. Callers check first: a stack overflow ends the process.
+// Within reports whether the library would encode v in about maxDepth levels, and visit at most
+// maxValues parts. Callers check this first, because a stack overflow ends the process.
 func (l *Library) Within(v reflect.Value, maxDepth, maxValues int) bool {
 	return l.within(v, MaxSteps(maxDepth), &maxValues)
 }

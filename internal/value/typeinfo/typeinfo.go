@@ -4,7 +4,7 @@
 //
 // "The library" is github.com/vmihailenco/msgpack. A handle is a func, a mutex, a connection or the
 // like, which is not part of a value's data. A shared object may be either a handle or data.
-// handle.go recognizes both.
+// handle.go recognizes both, and also locks the mutexes in a value.
 package typeinfo
 
 import (
@@ -109,7 +109,6 @@ func Reaches(t reflect.Type, match func(reflect.Type) bool) bool {
 	return visit(t)
 }
 
-// anyField reports whether match is true of any field of struct t.
 func anyField(t reflect.Type, match func(reflect.StructField) bool) bool {
 	for field := range t.Fields() {
 		if match(field) {
