@@ -71,7 +71,7 @@ type Codec struct {
 // Append appends the encoding of v, or of what v points to, to dst.
 func (c Codec) Append(dst []byte, v any) (_ []byte, err error) {
 	defer safecall.Recover(&err)
-	e := &encoder{codec: c, stepsLeft: typeinfo.MaxSteps(c.MaxDepth)}
+	e := &encoder{codec: c, buf: make([]byte, 0, 512), stepsLeft: typeinfo.MaxSteps(c.MaxDepth)}
 	e.Encoder = vmsgpack.NewEncoder(e)
 
 	switch value := reflect.ValueOf(v); {
