@@ -74,7 +74,8 @@ var encodings Memo[reflect.Type, Encoding]
 // EncodingOf returns t's Encoding. Every type has one, even if Check refuses the type.
 func EncodingOf(t reflect.Type) Encoding { return encodings.Get(t, chooseEncoding) }
 
-// EncodesItself reports whether the Msgpack codec may write a t other than part by part.
+// EncodesItself reports whether the Msgpack codec may use a marshaler or other special code for a
+// t, in place of just writing its fields or elements.
 func EncodesItself(t reflect.Type) bool {
 	encoding := EncodingOf(t)
 	return encoding != ByKind && encoding != ByFields
@@ -161,7 +162,6 @@ func hasAnyMarshaler(t reflect.Type) bool {
 	return hasFallback || hasLibraryMarshaler(t)
 }
 
-// isBytes reports whether t is a slice or an array of bytes.
 func isBytes(t reflect.Type) bool {
 	return (t.Kind() == reflect.Slice || t.Kind() == reflect.Array) && t.Elem().Kind() == reflect.Uint8
 }
