@@ -45,21 +45,20 @@ func (c *connection) use(ctx context.Context, do func(context.Context, *sql.Conn
 	case err != nil && ctx.Err() != nil: // The driver closes a connection whose query was abandoned.
 		c.release()
 	case err != nil:
-		c.discard()
+		_ = c.held.Raw(func(any) error { return driver.ErrBadConn }) // This makes the pool close it.
+		c.release()
 	case c.poolIsSmall() && time.Now().After(c.keepUntil):
 		c.release()
 	}
 	return err
 }
 
-// queryRow runs a query and scans its one row.
 func (c *connection) queryRow(ctx context.Context, query string, into ...any) error {
 	return c.use(ctx, func(ctx context.Context, held *sql.Conn) error {
 		return held.QueryRowContext(ctx, query).Scan(into...)
 	})
 }
 
-// describe runs the dialect's describe on the connection.
 func (c *connection) describe(ctx context.Context, d dialect, names []source.TableName) (tables []*table, err error) {
 	err = c.use(ctx, func(ctx context.Context, held *sql.Conn) error {
 		tables, err = d.describe(ctx, held, names)
@@ -130,13 +129,5 @@ func (c *connection) release() {
 		_ = c.held.Close() // It fails only if the connection is closed already.
 		c.held = nil
 		c.countHeld(-1)
-	}
-}
-
-// discard closes the connection instead of reusing it. A pool does so when Raw returns ErrBadConn.
-func (c *connection) discard() {
-	if c.held != nil {
-		_ = c.held.Raw(func(any) error { return driver.ErrBadConn })
-		c.release()
 	}
 }

@@ -18,7 +18,7 @@ const (
 	// skippedRanges longest.
 	skippedRanges = 16
 	keptRanges    = 4096
-	// insertWithin is the longest time allowed between drawing an ID and inserting its row.
+	// insertWithin is how soon a writer that has drawn an ID is assumed to insert its row.
 	insertWithin = 5 * time.Second
 	// A full read skips nothing, and so finds a row whose writer chose an old ID. The pause after
 	// one is fullReadEvery, or fullReadFactor times as long as the read took if that is longer.
@@ -136,7 +136,12 @@ func (t *idTracker) review(ctx context.Context, c *sql.Conn, db idSource, now ti
 	case g == nil && t.done[0] != idRange{math.MinInt64, highest}:
 		t.gaps = &openGaps{upTo: highest, foundAt: now}
 	case g != nil && now.Sub(g.foundAt) >= insertWithin:
-		gaps := below(complement(longest(t.done, skippedRanges)), g.upTo)
+		var gaps []idRange
+		for _, r := range complement(longest(t.done, skippedRanges)) {
+			if r.first <= g.upTo {
+				gaps = append(gaps, idRange{r.first, min(r.last, g.upTo)})
+			}
+		}
 		open, err := db.openWriters(ctx, c, gaps)
 		if err != nil {
 			return err
@@ -158,16 +163,6 @@ func (t *term) reviewIDs(ctx context.Context) error {
 	return t.conn.use(ctx, func(ctx context.Context, c *sql.Conn) error {
 		return t.ids.review(ctx, c, t.store, time.Now())
 	})
-}
-
-// below returns a copy of the parts of ranges that are no higher than id.
-func below(ranges []idRange, id int64) (parts []idRange) {
-	for _, r := range ranges {
-		if r.first <= id {
-			parts = append(parts, idRange{r.first, min(r.last, id)})
-		}
-	}
-	return parts
 }
 
 // longest returns the n longest of ranges, in order.

@@ -26,14 +26,6 @@ type mysql struct {
 	accountsHidden, storageHidden bool
 }
 
-// openMySQL returns the dialect, and sets the store's schema.
-func openMySQL(ctx context.Context, q querier, s *store, maria bool) (*mysql, error) {
-	const query = "SELECT coalesce(database(), ''), @@lower_case_table_names <> 0"
-	m := &mysql{store: s, maria: maria}
-	err := q.QueryRowContext(ctx, query).Scan(&s.schema, &m.ignoresCase)
-	return m, err
-}
-
 // backticks quotes an identifier.
 func backticks(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
 

@@ -137,8 +137,8 @@ func (m *mysql) readColumns(ctx context.Context, q querier, names []source.Table
 	return tables, err
 }
 
-// readCascades returns the cascades into children and, recursively, into their parents. It also
-// returns every table that it visited.
+// readCascades returns the cascades that can change children, directly or through other tables. It
+// also returns children together with all the tables that those cascades start from.
 func (m *mysql) readCascades(ctx context.Context, q querier, children []source.TableName) (byTable[cascade], []source.TableName, error) {
 	const query = `SELECT r.table_name, r.constraint_name, k.referenced_table_schema, k.referenced_table_name, k.referenced_column_name,
 			r.delete_rule NOT IN ('RESTRICT', 'NO ACTION'), r.update_rule NOT IN ('RESTRICT', 'NO ACTION')

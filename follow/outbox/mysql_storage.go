@@ -84,7 +84,8 @@ func (m *mysql) readInnoDB(ctx context.Context, q querier, tables []*table, id, 
 }
 
 // innoDBNameMatcher returns a test for whether a lower-case InnoDB name is t's. If t's name has odd
-// characters, the test may match other tables too.
+// characters, the test may match other tables too. It runs for every pair of a followed table and
+// a table in its schema, so a plain name avoids the regular expression.
 func innoDBNameMatcher(t *table) func(string) bool {
 	schema := strings.ToLower(t.Schema)
 	name := strings.ToLower(t.Name)

@@ -60,7 +60,6 @@ type Options struct {
 // two.
 func Source(db *sql.DB, opts Options) follow.Source { return sqlSource{db, opts} }
 
-// An sqlSource implements follow.Source.
 type sqlSource struct {
 	db   *sql.DB
 	opts Options
@@ -72,10 +71,8 @@ type database struct {
 	source.Plan
 	sqlSource
 
-	warned sync.Map // warned has the messages that warnOnce has logged.
-	// lastTerm is the ID of this instance's last term, whose lease it need not wait out. Only Lead
-	// uses it.
-	lastTerm string
+	warned   sync.Map // warned has the messages that warnOnce has logged.
+	lastTerm string   // lastTerm is this instance's last term, whose lease Lead need not wait out.
 }
 
 func (s sqlSource) Open(plan source.Plan) (source.Database, error) {

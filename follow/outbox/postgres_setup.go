@@ -50,7 +50,6 @@ func (p postgres) script(plans []tablePlan) string {
 	return pgsql.Setup(steps.String())
 }
 
-// addLeader creates the leader table and its row.
 func (p postgres) addLeader(steps *program) {
 	leader := p.store.leader()
 	// ON CONFLICT would fail under REPEATABLE READ if another set-up had just added the row.

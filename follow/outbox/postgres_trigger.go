@@ -108,7 +108,6 @@ func (p postgres) function(t *table) string {
 	return pgsql.Name(p.store.schema) + "." + pgsql.Name(p.store.outboxName().Name+"_"+digest(t.Schema, t.Name))
 }
 
-// functionBody fills in the template for a plan.
 func (p postgres) functionBody(plan tablePlan) string {
 	var columns strings.Builder
 	for _, column := range plan.columns {

@@ -64,18 +64,19 @@ func (r *route) parse(text []byte) (_ *source.Row, ok bool) {
 	if !utf8.Valid(text) || json.Unmarshal(text, &object) != nil {
 		return nil, false
 	}
-	if object == nil {
+	if object == nil { // The text is JSON's null.
 		return nil, true
 	}
 
 	parsed := &source.Row{MissingColumnError: r.missingValueError, Inexact: r.table.inexact}
 	for column, raw := range object {
 		v := parseValue(raw)
+		c := r.table.column(column)
 		switch {
 		case v.Null:
-		case slices.Contains(r.times, column):
+		case strings.HasPrefix(c.Type, "timestamp") && strings.HasSuffix(c.Type, "time zone"):
 			v.Text = normalizeTime(v.Text)
-		case slices.Contains(r.localTimes, column):
+		case r.table.inWritersZone(c):
 			v = source.Value{} // The time zone is unknown, so the value is too.
 		}
 		parsed.Columns = append(parsed.Columns, column)

@@ -12,9 +12,6 @@ import (
 	"github.com/corral/corral/follow/internal/source"
 )
 
-// setupQueryTimeout is how long the server may work on one of SetupSQL's catalogue queries.
-const setupQueryTimeout = time.Minute
-
 var (
 	idColumn     = regexp.MustCompile(`(?i:(^|_)id)$|[a-z]I[dD]$`)
 	secretColumn = regexp.MustCompile(`(?i)passw|(^|_)secrets?($|_)`)
@@ -47,15 +44,12 @@ type Table struct {
 // The statements change only what is missing, and give up on a lock after about a second. So an
 // application may call SetupSQL and run the result at every start, on several instances at once.
 // MySQL's driver needs multiStatements=true to run the script.
-func SetupSQL(ctx context.Context, db *sql.DB, name string, tables ...Table) (string, error) {
-	text, err := setupSQL(ctx, db, name, tables)
-	if err != nil {
-		return "", fmt.Errorf("corral/follow/outbox: %w", err)
-	}
-	return text, nil
-}
-
-func setupSQL(ctx context.Context, db *sql.DB, name string, tables []Table) (string, error) {
+func SetupSQL(ctx context.Context, db *sql.DB, name string, tables ...Table) (_ string, err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("corral/follow/outbox: %w", err)
+		}
+	}()
 	if err := source.CheckName(name); err != nil {
 		return "", err
 	}
@@ -63,7 +57,7 @@ func setupSQL(ctx context.Context, db *sql.DB, name string, tables []Table) (str
 		return "", errors.New("the *sql.DB is nil")
 	}
 
-	s, err := openStore(ctx, db, name, setupQueryTimeout)
+	s, err := openStore(ctx, db, name, time.Minute)
 	if err != nil {
 		return "", err
 	}
@@ -134,8 +128,8 @@ func setupPlan(t *table, want Table) tablePlan {
 	return plan
 }
 
-// fixPlan returns the plan for the SQL in a follower's error. Its triggers record what the present
-// ones do, the rules' key columns, and the columns in more.
+// fixPlan returns the plan for the SQL in a follower's error. The new triggers record the columns
+// that are recorded already, those that the rules' keys read, and those in more.
 func fixPlan(t *table, want source.Table, more ...string) tablePlan {
 	for _, key := range want.Keys {
 		more = append(more, key.Name)
@@ -158,7 +152,6 @@ func addPlan(plans []tablePlan, plan tablePlan) []tablePlan {
 	return plans
 }
 
-// likelyColumns returns the columns that a rule is likely to read.
 func (t *table) likelyColumns() (names []string) {
 	for _, c := range t.Columns {
 		if t.isLookupColumn(c.Name) && !secretColumn.MatchString(c.Name) {

@@ -11,9 +11,6 @@ import (
 	"github.com/corral/corral/follow/internal/source"
 )
 
-var errReadOnly = errors.New("the database is read-only, as an old primary is after a switch-over: " +
-	"the pool must lead to the present primary")
-
 // A store is the two tables that a follower keeps in the database, NAME_outbox and NAME_leader,
 // together with that database's dialect.
 type store struct {
@@ -42,8 +39,7 @@ type dialect interface {
 	// restart, and whether the server is a primary that takes writes.
 	serverQuery() string
 
-	// describe returns a table for each name, or nil where none exists. The number of queries that
-	// it makes does not grow with the number of names.
+	// describe returns a table for each name, or nil where none exists. It batches its queries.
 	describe(context.Context, querier, []source.TableName) ([]*table, error)
 	// permittedPlans adapts plans to the current user's privileges, or says why the user cannot
 	// carry them out.
@@ -75,9 +71,15 @@ func openStore(ctx context.Context, q querier, name string, queryTimeout time.Du
 	s = &store{name: name, queryTimeout: queryTimeout, warn: func(string, ...any) {}}
 	switch {
 	case strings.HasPrefix(version, "PostgreSQL"):
-		s.dialect, err = openPostgres(ctx, q, s)
+		const query = "SELECT coalesce(current_schema(), ''), current_setting('server_version_num')::int"
+		p := postgres{store: s}
+		err = q.QueryRowContext(ctx, query).Scan(&s.schema, &p.version)
+		s.dialect = p
 	case strings.IndexAny(version, "123456789") == 0: // MySQL and MariaDB give no product name first.
-		s.dialect, err = openMySQL(ctx, q, s, strings.Contains(version, "MariaDB"))
+		const query = "SELECT coalesce(database(), ''), @@lower_case_table_names <> 0"
+		m := &mysql{store: s, maria: strings.Contains(version, "MariaDB")}
+		err = q.QueryRowContext(ctx, query).Scan(&s.schema, &m.ignoresCase)
+		s.dialect = m
 	default:
 		err = source.NewSetupError("", "the database is %q, and not PostgreSQL, MySQL or MariaDB", version)
 	}
@@ -87,16 +89,16 @@ func openStore(ctx context.Context, q querier, name string, queryTimeout time.Du
 	return s, err
 }
 
-// identify returns an ID for the server, or fails if the server is read-only. The ID also changes
-// when the server restarts, because a crash, like a failover, can undo commits that were already
-// read.
+// identify returns an ID for the server, or fails if the server is read-only. The ID changes with a
+// restart, because a crash, like a failover, can undo commits that a loader has read.
 func (s *store) identify(ctx context.Context, c *sql.Conn) (serverID string, err error) {
 	var writable bool
 	err = inTransaction(ctx, c, sql.LevelReadCommitted, func(tx *sql.Tx) error {
 		return tx.QueryRowContext(ctx, s.serverQuery()).Scan(&serverID, &writable)
 	})
 	if err == nil && !writable {
-		err = errReadOnly
+		err = errors.New("the database is read-only, as an old primary is after a switch-over: " +
+			"the pool must lead to the present primary")
 	}
 	return digest(serverID), err
 }
@@ -125,7 +127,6 @@ func (s *store) createLeader() string {
 // firstLease is the row of a leader table that no follower has used yet.
 const firstLease = "VALUES (1, '', 0, 0, 0)"
 
-// joinStatements returns statements as one script.
 func joinStatements(statements ...string) string { return strings.Join(statements, ";\n") + ";" }
 
 // inTransaction runs read in a transaction, which a load-balancing proxy sends to the primary.
@@ -159,7 +160,6 @@ func collect[T any](ctx context.Context, q rowsQuerier, fields func(*T) []any, q
 	return all, rows.Err()
 }
 
-// collectInTransaction is collect within inTransaction.
 func collectInTransaction[T any](
 	ctx context.Context, q querier, level sql.IsolationLevel, fields func(*T) []any, query string, args ...any,
 ) (all []T, err error) {

@@ -27,25 +27,19 @@ const (
 	withoutContents = "NULL AS old_row, NULL AS new_row"
 )
 
-// A barrier is a call of Barrier that waits for the outbox to be drained.
-type barrier struct {
-	tables []source.TableState
-	reply  chan source.BarrierResult
-}
-
 // Stream polls the outbox, answers barriers and renews the lease, until it fails or ctx ends.
 func (t *term) Stream(ctx context.Context) error { return t.withGrantSQL(ctx, t.stream(ctx)) }
 
 func (t *term) stream(ctx context.Context) (err error) {
-	var awaited *barrier
+	var reply chan source.BarrierResult // reply is nil unless a barrier is waiting.
+	var tables []source.TableState
 	var poll <-chan time.Time // Nothing is read before the first barrier has read the catalogue.
 	for {
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
-		case reply := <-t.barriers:
-			awaited = &barrier{reply: reply}
-			if awaited.tables, err = t.readCatalog(ctx); err != nil {
+		case reply = <-t.barriers:
+			if tables, err = t.readCatalog(ctx); err != nil {
 				return err
 			}
 			if err := t.reviewIDs(ctx); err != nil {
@@ -57,9 +51,9 @@ func (t *term) stream(ctx context.Context) (err error) {
 		result, err := t.deliverBatch(ctx)
 		switch {
 		case err != nil:
-		case result == drained && awaited != nil:
-			err = t.completeBarrier(ctx, awaited)
-			awaited = nil
+		case result == drained && reply != nil:
+			err = t.completeBarrier(ctx, reply, tables)
+			reply = nil
 		case time.Since(t.renewedAt) >= t.BarrierInterval:
 			err = t.renew(ctx)
 		}
@@ -77,14 +71,21 @@ func (t *term) stream(ctx context.Context) (err error) {
 
 // completeBarrier answers a barrier after the outbox has been drained. It first renews the lease:
 // if that succeeds, no other leader can have deleted rows before this one read them.
-func (t *term) completeBarrier(ctx context.Context, b *barrier) error {
-	if err := t.checkServer(ctx); err != nil {
+func (t *term) completeBarrier(ctx context.Context, reply chan source.BarrierResult, tables []source.TableState) error {
+	err := t.conn.use(ctx, func(ctx context.Context, c *sql.Conn) error {
+		serverID, err := t.store.identify(ctx, c)
+		if err == nil && serverID != t.serverID { // A proxy can switch servers and keep the connection.
+			return errors.New("the database has restarted or failed over")
+		}
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	if err := t.renew(ctx); err != nil {
 		return err
 	}
-	b.reply <- source.BarrierResult{Position: t.position(), Tables: b.tables}
+	reply <- source.BarrierResult{Position: t.position(), Tables: tables}
 	return nil
 }
 

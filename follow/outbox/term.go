@@ -16,10 +16,6 @@ import (
 )
 
 const (
-	// A lease lasts for intervalsPerLease times BarrierInterval, and at least for minLease.
-	intervalsPerLease = 4
-	minLease          = time.Second
-
 	// A term's ID is randomIDLength random characters followed by the server's ID, idLength in all.
 	// A legacy release (see table.legacy) makes shorter IDs, which are all random.
 	randomIDLength = 20
@@ -28,7 +24,6 @@ const (
 
 var (
 	errLeaseLost = errors.New("the lease in the database has passed to another leader, was rolled back, or can no longer be written")
-	errRestarted = errors.New("the database has restarted or failed over")
 	// validTerm matches the term IDs that are safe to put into SQL.
 	validTerm = regexp.MustCompile(`^\w*$`)
 	// accessDenied matches the errors of any driver for a missing privilege.
@@ -54,7 +49,7 @@ type term struct {
 	renewedAt      time.Time
 	routes         map[string][]*route // routes is keyed by the outbox's column table_name.
 	ids            idTracker
-	renewalRefused bool // renewalRefused means that the database may have lost some of the term's commits.
+	renewalRefused bool // renewalRefused means that setLease has returned errLeaseLost.
 }
 
 // A lease is the one row of the leader table.
@@ -66,7 +61,6 @@ type lease struct {
 	expired  bool
 }
 
-// Lead connects and takes the lease.
 func (db *database) Lead(ctx context.Context, sink source.Sink) (source.Term, error) {
 	t := &term{database: db, sink: sink, barriers: make(chan chan source.BarrierResult)}
 	t.conn = &connection{pool: db.db, plan: db.Plan}
@@ -110,28 +104,21 @@ func (t *term) takeLease(ctx context.Context) error {
 }
 
 // renew extends the lease, which starts the term's next round.
-func (t *term) renew(ctx context.Context) error {
-	err := t.setLease(ctx, t.id, t.round)
-	if errors.Is(err, errLeaseLost) {
-		// If the lease still names this term, the database was rolled back, and may have lost
-		// changes too. Resign then forbids the successor to continue from any position.
-		t.renewalRefused = true
-	}
-	return err
-}
+func (t *term) renew(ctx context.Context) error { return t.setLease(ctx, t.id, t.round) }
 
-// setLease is a compare-and-swap: if the lease has the given holder and round, it becomes this
-// term's, in the term's next round. Otherwise setLease returns errLeaseLost.
+// setLease writes this term and its next round into the lease, provided that the lease still has
+// the given holder and round. Otherwise it returns errLeaseLost.
 func (t *term) setLease(ctx context.Context, holder string, round int64) error {
 	began := time.Now()
-	length := max(intervalsPerLease*t.BarrierInterval, minLease).Milliseconds()
+	duration := max(4*t.BarrierInterval, time.Second).Milliseconds()
 	changed, err := t.exec(ctx, fmt.Sprintf(
 		"UPDATE %s SET term = '%s', round = %d, settled = %d, expires = %s + %d WHERE id = 1 AND term = '%s' AND round = %d",
-		t.store.leader(), t.id, t.round+1, t.minRound.Load(), t.store.nowMillis(), length, holder, round))
+		t.store.leader(), t.id, t.round+1, t.minRound.Load(), t.store.nowMillis(), duration, holder, round))
 	if err != nil {
 		return err
 	}
 	if changed != 1 {
+		t.renewalRefused = true
 		return errLeaseLost
 	}
 	t.round++
@@ -149,18 +136,6 @@ func (t *term) exec(ctx context.Context, statement string) (changed int64, err e
 		return err
 	})
 	return changed, err
-}
-
-// checkServer fails if the server has restarted, been replaced or become read-only. A proxy can
-// switch servers without breaking the connection.
-func (t *term) checkServer(ctx context.Context) error {
-	return t.conn.use(ctx, func(ctx context.Context, c *sql.Conn) error {
-		serverID, err := t.store.identify(ctx, c)
-		if err == nil && serverID != t.serverID {
-			return errRestarted
-		}
-		return err
-	})
 }
 
 // withGrantSQL adds GRANT statements to a permission error, and returns other errors unchanged.
@@ -187,8 +162,8 @@ func (t *term) Barrier(ctx context.Context) (source.BarrierResult, error) {
 	case <-ctx.Done():
 	}
 	select {
-	case snapshot := <-reply:
-		return snapshot, nil
+	case result := <-reply:
+		return result, nil
 	case <-ctx.Done():
 		return source.BarrierResult{}, context.Cause(ctx)
 	}
@@ -230,6 +205,8 @@ func (t *term) Confirm(position string) {
 func (t *term) Resign(ctx context.Context) {
 	defer t.conn.release()
 	if t.renewalRefused {
+		// If the lease still names this term, the database was rolled back and may have lost
+		// changes too, so the successor must not continue from any position.
 		t.minRound.Store(t.round + 1)
 	}
 	_, _ = t.exec(ctx, fmt.Sprintf("UPDATE %s SET settled = %d, expires = 0 WHERE id = 1 AND term = '%s'",

@@ -29,17 +29,17 @@ func (t *term) Barrier(ctx context.Context) (source.BarrierResult, error) {
 	if err != nil {
 		return source.BarrierResult{}, err
 	}
-	tables, err := t.readCatalog(ctx)
+	tables, states, err := t.readCatalog(ctx)
 	if err != nil {
 		return source.BarrierResult{}, err
 	}
 	if blocker != nil {
-		for i := range tables.states {
-			tables.states[i].Err = cmp.Or(tables.states[i].Err, blocker)
+		for i := range states {
+			states[i].Err = cmp.Or(states[i].Err, blocker)
 		}
-		return source.BarrierResult{Tables: tables.states}, nil
+		return source.BarrierResult{Tables: states}, nil
 	}
-	if t.catalog.Swap(tables) == nil {
+	if t.catalog.Swap(&tables) == nil {
 		close(t.catalogReady)
 	}
 
@@ -52,24 +52,18 @@ func (t *term) Barrier(ctx context.Context) (source.BarrierResult, error) {
 	}
 	select {
 	case lsn := <-m.reached:
-		return source.BarrierResult{Position: t.position(lsn), Tables: tables.states}, nil
+		return source.BarrierResult{Position: t.position(lsn), Tables: states}, nil
 	case <-ctx.Done():
 		return source.BarrierResult{}, context.Cause(ctx)
 	}
 }
 
-// A position says how far a term has delivered. Package follow stores it in Redis with its
-// checkpoint, so the format must not change. It is "SYSTEM.TIMELINE@LSN", where the LSN is the end
-// of a marker or the start of a slot. With a permanent slot, ",LASTCRASH" follows, and then
-// ",async" if a crash could lose commits. Releases that know only the first part ignore the rest.
+const asynchronousFlag = "async"
 
-const (
-	asynchronousFlag = "async"
-	// maxReplayed limits the size of a markerSet. A term cannot continue from a position that is
-	// more markers than this past its slot's start, so the caches are then cleared.
-	maxReplayed = 1 << 18
-)
-
+// position says how far the term has delivered. Redis stores it with each checkpoint, so the format
+// must not change. It is "SYSTEM.TIMELINE@LSN", where the LSN is the end of a marker or the start
+// of a slot. With a permanent slot, ",LASTCRASH" follows, and then ",async" if a crash could lose
+// commits. Releases that know only the first part ignore the rest.
 func (t *term) position(lsn pglogrepl.LSN) string {
 	position := t.timeline + lsn.String()
 	if t.opts.Permanent {
@@ -95,26 +89,20 @@ func (t *term) parsePosition(position string) (pglogrepl.LSN, bool) {
 // has different WAL at the same LSN.
 func (t *term) Continues(position string) bool {
 	lsn, ok := t.parsePosition(position)
-	if !ok || !t.resumed || t.mayHaveLostCommits(position) {
+	_, rest, _ := strings.Cut(position, ",")
+	lastCrash, flag, _ := strings.Cut(rest, ",")
+	// A permanent slot outlives a crash, which can undo asynchronous commits that loaders read.
+	crashed := t.opts.Permanent && lastCrash != t.server.LastCrash
+	mayHaveLostCommits := crashed && (t.server.Asynchronous || flag == asynchronousFlag)
+	if !ok || !t.resumed || mayHaveLostCommits {
 		return false
 	}
 	return lsn == t.start || t.replayed.has(lsn)
 }
 
-// mayHaveLostCommits reports whether the server has crashed since position, in a way that could
-// undo commits that a loader has read.
-func (t *term) mayHaveLostCommits(position string) bool {
-	if !t.opts.Permanent { // A temporary slot does not outlive a crash.
-		return false
-	}
-	_, rest, _ := strings.Cut(position, ",")
-	lastCrash, flag, _ := strings.Cut(rest, ",")
-	return lastCrash != t.server.LastCrash && (t.server.Asynchronous || flag == asynchronousFlag)
-}
-
 // Confirm lets the server discard the WAL before position. The next progress report tells it so.
 func (t *term) Confirm(position string) {
-	if position == "" { // The slot is still being created.
+	if position == "" { // The slot is still being created, so t.timeline must not be read yet.
 		return
 	}
 	if lsn, ok := t.parsePosition(position); ok {
@@ -122,8 +110,10 @@ func (t *term) Confirm(position string) {
 	}
 }
 
+// maxReplayed limits the size of a markerSet. A term cannot continue from a later marker.
+const maxReplayed = 1 << 18
+
 // A markerSet holds the end LSNs of earlier terms' markers that the stream has replayed, in order.
-// It is safe for concurrent use.
 type markerSet struct {
 	mu   sync.Mutex
 	ends []pglogrepl.LSN

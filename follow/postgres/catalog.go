@@ -11,19 +11,21 @@ import (
 )
 
 // A table is what the catalogue says about a followed table. The exported fields are decoded from
-// the result of tableSignature.
+// the result of tableQuery.
 type table struct {
-	Columns []source.Column
-	Members []member
+	pgsql.Table
+	Signature string                        // Signature is the JSON that Columns and Members are decoded from.
+	Details   []details                     // Details is in the same order as Members.
+	Inputs    []struct{ Column, Of string } // Inputs pairs each generated column, Of, with those it reads.
+	Columns   []source.Column
+	Members   []member
 
 	name          source.TableName
 	publication   string
-	serverVersion int      // serverVersion is the server's server_version_num.
-	inexact       []string // inexact is the value for source.Row.Inexact.
-	inputs        []input
+	serverVersion int // serverVersion is the server's server_version_num.
 }
 
-// A member is a followed table itself, or one of its partitions or children.
+// A member is a followed table itself, or one of its partitions or inheritance children.
 type member struct {
 	OID      uint32
 	Name     string   // Name is qualified and quoted.
@@ -50,16 +52,6 @@ type details struct {
 	Listed     bool   // Listed means that the publication names the member itself.
 	ColumnList string // ColumnList names a publication that has a column list for it, if any does.
 	FullFault  string // FullFault says why REPLICA IDENTITY FULL makes updates fail, if it does.
-}
-
-// An input says that the generated column Of is computed from Column.
-type input struct{ Column, Of string }
-
-// A description is the decoded result of tableDescription.
-type description struct {
-	Signature string    // Signature is the JSON of a table.
-	Details   []details // Details is in the same order as the table's Members.
-	Inputs    []input
 }
 
 // tableCTEs defines "line", which pairs each member with itself and with each table that it is a
@@ -98,7 +90,7 @@ const tableSignature = `json_build_object('Columns', ` + pgsql.Columns + `, 'Mem
 	FROM (SELECT member, array_agg(oid ORDER BY oid) AS line FROM line GROUP BY member) own
 	JOIN pg_class c ON c.oid = own.member JOIN pg_namespace n ON n.oid = c.relnamespace))`
 
-// generatedInputs is an expression for a table's inputs. It searches the parse tree of each
+// generatedInputs is an expression for table.Inputs. It searches the parse tree of each
 // generated column, because pg_depend differs between versions.
 const generatedInputs = `(
 	SELECT json_agg(DISTINCT jsonb_build_object('Column', a.attname, 'Of', g.attname))
@@ -106,110 +98,81 @@ const generatedInputs = `(
 	JOIN pg_attribute g ON g.attrelid = adrelid AND g.attnum = adnum AND g.attgenerated <> ''
 	JOIN pg_attribute a ON a.attrelid = adrelid AND strpos(adbin::text, ':varattno ' || a.attnum || ' ') > 0)`
 
-// tableDescription is an expression for the JSON of a description.
-var tableDescription = `json_build_object(
-	'Signature', (` + tableSignature + `)::text,
-	'Inputs', ` + generatedInputs + `,
+var tableQuery = pgsql.TablesQuery(tableCTEs, `
+	'Signature', (`+tableSignature+`)::text,
+	'Inputs', `+generatedInputs+`,
 	'Details', (
 		SELECT json_agg(json_build_object(
-			'HasKey', ` + hasKey + `,
+			'HasKey', `+hasKey+`,
 			'Listed', (SELECT true FROM publication p JOIN pg_publication_rel ON prpubid = p.oid WHERE prrelid = c.oid),
-			'ColumnList', ` + columnList + `,
-			'FullFault', ` + fullFault("$2::text::name") + `
+			'ColumnList', `+columnList+`,
+			'FullFault', `+fullFault("$2::text::name")+`
 		) ORDER BY c.oid)
 		FROM (SELECT member, array_agg(oid) AS line FROM line GROUP BY member) own
-		JOIN pg_class c ON c.oid = own.member))`
-
-var tableQuery = pgsql.TablesQuery(tableCTEs, tableDescription)
+		JOIN pg_class c ON c.oid = own.member)`)
 
 // tableQuery15 is tableQuery for version 15 and later, which can publish a whole schema.
 var tableQuery15 = strings.Replace(tableQuery, "/* schemas */", `UNION SELECT p.xmin || ' ' || s.oid FROM publication p
 	JOIN pg_publication_namespace s ON s.pnpubid = p.oid JOIN pg_class k ON k.relnamespace = s.pnnspid WHERE k.oid = ANY (own.line)`, 1)
 
-// A catalog describes all the followed tables at one moment. It is immutable once Barrier has
-// shared it with the decoder.
-type catalog struct {
-	tables []*table // tables is in the order of Plan.Tables, with nil for a missing table.
-	states []source.TableState
-	byOID  map[uint32][]int // byOID gives the indexes of the tables that a relation's rows affect.
+// A catalog describes the followed tables at one moment, in the order of Plan.Tables and with nil
+// for a missing table. It is immutable once Barrier has shared it with the decoder.
+type catalog []*table
+
+// tablesOf returns the indexes of the tables that a relation's rows affect.
+func (c catalog) tablesOf(oid uint32) (indexes []int) {
+	for i, t := range c {
+		if t != nil && slices.ContainsFunc(t.Members, func(m member) bool { return slices.Contains(m.Line, oid) }) {
+			indexes = append(indexes, i)
+		}
+	}
+	return indexes
 }
 
 // tablesArgument returns the names of the followed tables, as the argument of a query.
 func (db *database) tablesArgument() string { return pgsql.TablesArgument(source.Names(db.Tables)) }
 
 // readCatalog checks the server again, and then describes and checks every followed table.
-func (c *controlConn) readCatalog(ctx context.Context) (*catalog, error) {
+func (c *controlConn) readCatalog(ctx context.Context) (tables catalog, states []source.TableState, _ error) {
 	if err := c.checkStillPrimary(ctx); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if err := c.checkServer(ctx); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 
 	query := tableQuery
 	if c.server.Version >= 150000 {
 		query = tableQuery15
 	}
-	var result string
-	if err := c.queryRow(ctx, query, []any{c.tablesArgument(), c.Name}, &result); err != nil {
-		return nil, err
-	}
-	found, err := pgsql.ParseTables(result)
-	if err != nil {
-		return nil, err
+	if err := c.queryRow(ctx, query, []any{c.tablesArgument(), c.Name}, &tables); err != nil {
+		return nil, nil, err
 	}
 
-	all := &catalog{
-		tables: make([]*table, len(found)),
-		states: make([]source.TableState, len(found)),
-		byOID:  make(map[uint32][]int),
-	}
+	states = make([]source.TableState, len(tables))
 	for i, want := range c.Tables {
-		state := &all.states[i]
-		if found[i].Description == "" {
-			state.Err = pgsql.Dialect.Missing(want.TableName, setupSQL(c.Name, want.TableName))
+		t := tables[i]
+		if t == nil {
+			states[i].Err = pgsql.Dialect.Missing(want.TableName, setupSQL(c.Name, want.TableName))
 			continue
 		}
-		t := &table{name: want.TableName, publication: c.Name, serverVersion: c.server.Version}
-		if state.Signature, err = t.parse(found[i]); err != nil {
-			return nil, err
+		t.name = want.TableName
+		t.publication = c.Name
+		t.serverVersion = c.server.Version
+		if err := json.Unmarshal([]byte(t.Signature), t); err != nil {
+			return nil, nil, err
 		}
-		state.Err = t.check()
+		for j := range t.Members {
+			t.Members[j].details = t.Details[j]
+		}
+
+		states[i] = source.TableState{Signature: t.Signature + t.Definitions, Err: t.firstFault(t.memberFault)}
 		for _, key := range want.Keys {
-			state.KeyErrs = append(state.KeyErrs, t.checkKey(key))
+			states[i].KeyErrs = append(states[i].KeyErrs, t.checkKey(key))
 		}
-		all.add(i, t)
 		c.warnOfKeylessRoot(i, t)
 	}
-	return all, nil
-}
-
-// parse fills in t from the query's result, and returns the table signature.
-func (t *table) parse(found pgsql.Table) (signature string, err error) {
-	var d description
-	if err := json.Unmarshal([]byte(found.Description), &d); err != nil {
-		return "", err
-	}
-	if err := json.Unmarshal([]byte(d.Signature), t); err != nil {
-		return "", err
-	}
-	for i := range t.Members {
-		t.Members[i].details = d.Details[i]
-	}
-	t.inexact = found.Inexact
-	t.inputs = d.Inputs
-	return d.Signature + found.Definitions, nil
-}
-
-func (c *catalog) add(index int, t *table) {
-	c.tables[index] = t
-	for _, m := range t.Members {
-		for _, oid := range m.Line {
-			if !slices.Contains(c.byOID[oid], index) {
-				c.byOID[oid] = append(c.byOID[oid], index)
-			}
-		}
-	}
+	return tables, states, nil
 }
 
 // logsOld reports whether every member logs the old values of a column.

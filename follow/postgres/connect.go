@@ -31,17 +31,6 @@ var valueSettings = map[string]string{
 	"search_path":        "pg_catalog",
 }
 
-// plannerSettings make the server plan the control connection's queries once, and use the
-// catalogue's indexes. With the stale statistics that follow a migration, a plan could otherwise
-// scan a whole catalogue for each table.
-var plannerSettings = map[string]string{
-	"jit":              "off",
-	"plan_cache_mode":  "force_generic_plan",
-	"enable_seqscan":   "off",
-	"enable_hashjoin":  "off",
-	"enable_mergejoin": "off",
-}
-
 // parse reads the DSN and the files that it names.
 func (s dsnSource) parse() (*pgx.ConnConfig, error) {
 	config, err := pgx.ParseConfig(s.dsn)
@@ -75,7 +64,6 @@ func (db *database) configure(ctx context.Context) (*pgx.ConnConfig, error) {
 		}
 	}
 	params["default_transaction_isolation"] = "read committed"
-	params["quote_all_identifiers"] = "off" // Quoted names would change table signatures.
 	params["lock_timeout"] = "0"
 	params["idle_in_transaction_session_timeout"] = "0"
 	params["idle_session_timeout"] = db.idleTimeoutMillis() // A leader that vanishes loses its lock.
@@ -127,7 +115,10 @@ func (db *database) connect(ctx context.Context) (*controlConn, error) {
 		return nil, err
 	}
 	config.RuntimeParams["statement_timeout"] = db.idleTimeoutMillis()
-	maps.Copy(config.RuntimeParams, plannerSettings)
+	config.RuntimeParams["plan_cache_mode"] = "force_generic_plan" // Each query is planned once.
+	for _, name := range pgsql.SettingsOff {
+		config.RuntimeParams[name] = "off"
+	}
 	config.DefaultQueryExecMode = pgx.QueryExecModeCacheStatement
 	config.StatementCacheCapacity = max(config.StatementCacheCapacity, 32)
 
@@ -159,6 +150,7 @@ func (c *controlConn) connectForReplication(ctx context.Context) (*pgconn.PgConn
 	}
 	params := config.RuntimeParams
 	maps.Copy(params, valueSettings)
+	params["quote_all_identifiers"] = "off"
 	params["replication"] = "database"
 	params["statement_timeout"] = "0"
 	params["wal_sender_timeout"] = c.idleTimeoutMillis()
@@ -180,9 +172,27 @@ func (c *controlConn) connectForReplication(ctx context.Context) (*pgconn.PgConn
 		return nil, err
 	}
 
-	// This setting makes a WAL sender notice that its client has gone, even while it waits or
-	// works. Only an SQL statement starts the timer, which then keeps running through the
-	// replication commands. Some platforms refuse the setting. There, endOrphans cleans up instead.
+	// This setting makes a busy or waiting WAL sender notice that its client has gone. Only an SQL
+	// statement starts its timer. On platforms that refuse it, endOrphans cleans up instead.
 	_, _ = conn.Exec(ctx, "SET client_connection_check_interval = '1s'; SELECT").ReadAll()
 	return conn, nil
+}
+
+// streamsASCIIOnly reports whether text other than ASCII may have different bytes in the stream
+// than in the application's keys. It cannot in a UTF8 database, or in an SQL_ASCII one, which
+// converts nothing. Elsewhere the DSN's client_encoding is the only evidence of the application's.
+func (c *controlConn) streamsASCIIOnly() bool {
+	if c.server.Encoding == "UTF8" || c.server.Encoding == "SQL_ASCII" {
+		return false
+	}
+	return c.server.ClientEncoding != "UTF8" || c.untranslatable.Load()
+}
+
+// streamEncoding returns the stream's client_encoding. It avoids needless conversions, because a
+// conversion that fails ends the stream.
+func (c *controlConn) streamEncoding() string {
+	if c.server.Encoding == "SQL_ASCII" || c.streamsASCIIOnly() {
+		return c.server.Encoding
+	}
+	return "UTF8"
 }

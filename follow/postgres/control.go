@@ -15,7 +15,6 @@ import (
 // once would make pgx close the connection, which a handover still needs.
 const queryGrace = 500 * time.Millisecond
 
-// These are the SQLSTATE codes that the package tests for.
 const (
 	invalidCharacter        = "22021"
 	untranslatableCharacter = "22P05"
@@ -27,6 +26,7 @@ const (
 	objectInUse             = "55006"
 )
 
+// hasCode reports whether the server sent err with one of the SQLSTATE codes above.
 func hasCode(err error, code string) bool {
 	pgErr, ok := errors.AsType[*pgconn.PgError](err)
 	return ok && pgErr.Code == code
@@ -65,6 +65,17 @@ func sleep(ctx context.Context, d time.Duration) bool {
 	case <-time.After(d):
 	}
 	return ctx.Err() == nil
+}
+
+// poll calls done, with growing pauses, until it reports true or fails. done must fail once ctx has
+// ended.
+func poll(ctx context.Context, done func() (bool, error)) error {
+	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+		if ok, err := done(); ok || err != nil {
+			return err
+		}
+		sleep(ctx, pause)
+	}
 }
 
 // queryRow runs a query and scans its one row. If the connection is lost, it ends c.alive.

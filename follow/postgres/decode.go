@@ -3,6 +3,8 @@ package postgres
 import (
 	"cmp"
 	"slices"
+	"strings"
+	"unicode/utf8"
 
 	"github.com/jackc/pglogrepl"
 
@@ -29,11 +31,10 @@ type relation struct {
 
 // A route connects a relation to one of the followed tables: itself, an ancestor or a partition.
 type route struct {
-	index     int // index is the table's index in Plan.Tables.
-	table     *table
-	columns   []string
-	logsOld   []bool                    // logsOld says, for each column, whether the WAL has its old values.
-	onMissing func(column string) error // onMissing is table.missingValueError, bound once.
+	*table
+	index   int // index is the table's index in Plan.Tables.
+	columns []string
+	hasOld  []bool // hasOld says, for each column, whether the WAL has its old values.
 }
 
 // decode processes one pgoutput message. It returns a commit if the message ends a transaction that
@@ -59,7 +60,7 @@ func (d *decoder) decode(message pglogrepl.Message) (ended *commit) {
 		d.addRow(m.RelationID, m.OldTuple, nil)
 	case *pglogrepl.TruncateMessage:
 		for _, oid := range m.RelationIDs {
-			for _, table := range d.catalog.Load().byOID[oid] {
+			for _, table := range d.catalog.Load().tablesOf(oid) {
 				d.current.changes.Table(table)
 			}
 		}
@@ -104,7 +105,7 @@ func (d *decoder) addRow(oid uint32, oldTuple, newTuple *pglogrepl.TupleData) {
 		before := route.newRow(oldTuple)
 		after := route.newRow(newTuple)
 		if before != nil {
-			for i, logged := range route.logsOld {
+			for i, logged := range route.hasOld {
 				if !logged { // An old value that is not logged is unknown, although it may arrive as NULL.
 					before.Values[i] = source.Value{}
 				} else if after != nil && !after.Values[i].Known { // The new row omits an unchanged large value.
@@ -136,22 +137,22 @@ func (r *route) newRow(tuple *pglogrepl.TupleData) *source.Row {
 			Null:  column.DataType == pglogrepl.TupleDataTypeNull,
 		}
 	}
-	return &source.Row{Columns: r.columns, Values: values, MissingColumnError: r.onMissing, Inexact: r.table.inexact}
+	return &source.Row{Columns: r.columns, Values: values, MissingColumnError: r.missingValueError, Inexact: r.Inexact}
 }
 
 // changed returns the columns that an update may have changed.
 func (r *route) changed(before, after *source.Row) ([]string, error) {
 	var changed []string
 	for i, column := range r.columns {
-		if !r.logsOld[i] {
-			return nil, r.table.missingOldValueError(column)
+		if !r.hasOld[i] {
+			return nil, r.missingOldValueError(column)
 		}
 		if before.Values[i] != after.Values[i] {
 			changed = append(changed, column)
 		}
 	}
 	// A generated column that the stream omits counts as changed if any of its inputs has changed.
-	for _, input := range r.table.inputs {
+	for _, input := range r.Inputs {
 		known := slices.Contains(r.columns, input.Of) || slices.Contains(changed, input.Of)
 		if !known && slices.Contains(changed, input.Column) {
 			changed = append(changed, input.Of)
@@ -168,14 +169,37 @@ func (r *relation) updateRoutes(oid uint32, c *catalog) {
 	}
 	r.catalog = c
 	r.routes = nil
-	for _, i := range c.byOID[oid] {
-		t := c.tables[i]
-		logsOld := slices.Clone(r.inIdentity)
+	for _, i := range c.tablesOf(oid) {
+		t := (*c)[i]
+		hasOld := slices.Clone(r.inIdentity)
 		// A partition's rows may be published under its root, whose replica identity is not theirs.
 		viaRoot := !slices.ContainsFunc(t.Members, func(m member) bool { return m.OID == oid && m.Kind == "r" })
 		for j, column := range r.columns {
-			logsOld[j] = (viaRoot || logsOld[j]) && t.logsOld(column)
+			hasOld[j] = (viaRoot || hasOld[j]) && t.logsOld(column)
 		}
-		r.routes = append(r.routes, &route{index: i, table: t, columns: r.columns, logsOld: logsOld, onMissing: t.missingValueError})
+		r.routes = append(r.routes, &route{index: i, table: t, columns: r.columns, hasOld: hasOld})
+	}
+}
+
+// withholdNonASCII makes row's non-ASCII values unknown. A rule that reads one clears its cache.
+func withholdNonASCII(row *source.Row) {
+	if row == nil {
+		return
+	}
+	for i, value := range row.Values {
+		if !strings.ContainsFunc(value.Text, func(r rune) bool { return r >= utf8.RuneSelf }) {
+			continue
+		}
+		row.Values[i].Known = false
+		lacks := row.MissingColumnError
+		withheld := row.Columns[i]
+		row.MissingColumnError = func(column string) error {
+			if column != withheld {
+				return lacks(column)
+			}
+			return source.NewSetupError("", "column %q has text that is not ASCII, in a database that is not UTF8: "+
+				"such text can be read only if the DSN has client_encoding=UTF8, as the application's "+
+				"must too, and no row has a character that UTF-8 lacks", column)
+		}
 	}
 }

@@ -15,7 +15,7 @@ const (
 	// queueCapacity limits the total weight of the commits that are read but not yet delivered.
 	// When the queue is full the reader stops, and the rest stays in the database's WAL.
 	queueCapacity = 1 << 18
-	// commitWeight is the weight of an empty commit. Each key or tag adds one.
+	// commitWeight is what every commit weighs, plus one for each key or tag that it removes.
 	commitWeight = 16
 
 	// minRecheck and maxRecheck bound the pause between two checks of whether a commit is visible.
@@ -40,21 +40,21 @@ type queue struct {
 	capacity *semaphore.Weighted
 }
 
-func newQueue() *queue {
-	return &queue{make(chan *commit, queueCapacity/commitWeight), semaphore.NewWeighted(queueCapacity)}
-}
-
-// put adds c to the queue. It reports false if the queue stayed full for timeout.
-func (q *queue) put(ctx context.Context, c *commit, timeout time.Duration) bool {
-	if !q.capacity.TryAcquire(c.weight()) {
-		ctx, cancel := context.WithTimeout(ctx, timeout)
-		defer cancel()
-		if q.capacity.Acquire(ctx, c.weight()) != nil {
-			return false
+// enqueue adds c to q. While q is full, progress reports keep the stream alive.
+func (t *term) enqueue(ctx context.Context, q *queue, c *commit) error {
+	for ctx.Err() == nil {
+		waiting, cancel := context.WithTimeout(ctx, t.BarrierInterval)
+		err := q.capacity.Acquire(waiting, c.weight())
+		cancel()
+		if err == nil {
+			q.commits <- c
+			break
+		}
+		if err := t.reportProgress(false); err != nil {
+			return err
 		}
 	}
-	q.commits <- c
-	return true
+	return nil
 }
 
 // deliver passes each queued commit to the sink, once the commit is visible to other connections.
@@ -88,9 +88,14 @@ func (t *term) deliver(ctx context.Context, q *queue) (err error) {
 // delays neither later commits nor markers, because for other connections it has not happened yet.
 func (t *term) deliverVisible(ctx context.Context, q *queue, commits []*commit) (invisible []*commit, _ error) {
 	const query = "SELECT pg_snapshot_xmax(s)::text::int8, ARRAY(SELECT pg_snapshot_xip(s)::text::int8) FROM pg_current_snapshot() s"
-	var now snapshot
-	if err := t.queryRow(ctx, query, nil, &now.next, &now.running); err != nil {
+	var xmax int64 // All the transactions below xmax have ended, except for those in running.
+	var running []int64
+	if err := t.queryRow(ctx, query, nil, &xmax, &running); err != nil {
 		return nil, err
+	}
+	isVisible := func(xid uint32) bool { // The stream gives only the low 32 bits of an ID.
+		belowXmax := int32(xid-uint32(xmax)) < 0 // The subtraction allows for wraparound.
+		return belowXmax && !slices.ContainsFunc(running, func(other int64) bool { return uint32(other) == xid })
 	}
 
 	var changes []source.Changes
@@ -100,7 +105,7 @@ func (t *term) deliverVisible(ctx context.Context, q *queue, commits []*commit) 
 		switch {
 		case c.marker != nil:
 			reached = c
-		case now.sees(c.xid):
+		case isVisible(c.xid):
 			changes = append(changes, c.changes)
 		default:
 			invisible = append(invisible, c)
@@ -120,17 +125,4 @@ func (t *term) deliverVisible(ctx context.Context, q *queue, commits []*commit) 
 		reached.marker.reached <- position
 	}
 	return invisible, nil
-}
-
-// A snapshot says which transactions have ended. Its transaction IDs have 64 bits, of which the
-// stream gives only the low 32.
-type snapshot struct {
-	next    int64   // next is the lowest ID from which on no transaction has ended.
-	running []int64 // running lists the open transactions below next.
-}
-
-// sees reports whether transaction xid has ended.
-func (s *snapshot) sees(xid uint32) bool {
-	beforeNext := int32(xid-uint32(s.next)) < 0 // The subtraction allows for wraparound.
-	return beforeNext && !slices.ContainsFunc(s.running, func(other int64) bool { return uint32(other) == xid })
 }

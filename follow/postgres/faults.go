@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -33,7 +34,7 @@ func (f fault) err() error {
 	case f.cause == "":
 		return nil
 	case len(f.statements) == 0:
-		return source.NewSetupError("", "%s", f.cause)
+		return &source.SetupError{Cause: f.cause}
 	case f.rewrites:
 		return source.NewSetupError("SET statement_timeout = '1s'; "+withLockTimeout(f.statements...)+" RESET statement_timeout;",
 			"%s (the SQL below rewrites the table, and gives up after a second, "+
@@ -71,9 +72,6 @@ func (t *table) firstFault(find func(*member) fault) error {
 	}
 	return first.err()
 }
-
-// check returns an error if t cannot be followed, or if publishing it makes its writes fail.
-func (t *table) check() error { return t.firstFault(t.memberFault) }
 
 // memberFault returns what keeps m's changes out of the stream, or makes its writes fail.
 func (t *table) memberFault(m *member) fault {
@@ -154,7 +152,6 @@ func (t *table) alterPublication(action string) string {
 	return "ALTER PUBLICATION " + pgsql.Name(t.publication) + " " + action + ";"
 }
 
-// setIdentity returns the statements that change m's replica identity.
 func (t *table) setIdentity(m *member, identity string) []string {
 	return append(t.publishGenerated(m), "ALTER TABLE "+m.Name+" REPLICA IDENTITY "+identity+";")
 }
@@ -238,4 +235,32 @@ func (db *database) warnOfKeylessRoot(index int, t *table) {
 		db.Logger.Warn("corral: a partitioned table with no primary key is published as a whole, so the updates "+
 			"of a partition that is added later will fail: run postgres.SetupSQL again", "table", t.Members[i].Name)
 	}
+}
+
+// unsafeTableQuery finds a table in publication $1 whose updates might fail if the publication
+// included updates.
+var unsafeTableQuery = `SELECT coalesce(min(c.oid::regclass::text), '')
+	FROM pg_publication p, pg_class c, LATERAL (SELECT ` + partitionLine("c.oid") + ` AS line) own
+	WHERE pubname = $1::text::name AND relkind = 'r' AND relpersistence = 'p' AND c.oid >= 16384
+		AND ` + publishes + ` AND (
+			CASE relreplident WHEN 'f' THEN ` + fullFault("''") + ` IS NOT NULL ELSE NOT ` + identifiedByKey + ` END
+			OR EXISTS (SELECT FROM pg_publication_rel r WHERE prpubid = p.oid AND prrelid = ANY (own.line)
+				AND coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL)
+			OR to_jsonb(p) ->> 'pubgencols' = 'n' AND EXISTS (
+				SELECT FROM pg_attribute WHERE attrelid = c.oid AND NOT attisdropped AND attgenerated <> ''))`
+
+// partialPublicationError returns the error for a publication that leaves out inserts, updates,
+// deletes or truncates.
+func (c *controlConn) partialPublicationError(ctx context.Context) error {
+	var unsafeTable string
+	if err := c.queryRow(ctx, unsafeTableQuery, []any{c.Name}, &unsafeTable); err != nil {
+		return err
+	}
+	name := pgsql.Name(c.Name)
+	if unsafeTable != "" {
+		return source.NewSetupError("", "publication %s leaves out some kinds of change, and adding them could make "+
+			"the updates of table %s fail: give the follower a Name, and so a publication, of its own", name, unsafeTable)
+	}
+	return source.NewSetupError(withLockTimeout("ALTER PUBLICATION "+name+" SET (publish = 'insert, update, delete, truncate');"),
+		"publication %s leaves out some kinds of change", name)
 }

@@ -1,7 +1,6 @@
 package postgres
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,9 +18,6 @@ import (
 // nothing limits how long they take. So the term creates its slot in the background, while Barrier
 // reports the transaction that blocks it. A timeout and a retry would never succeed on a server
 // where long transactions overlap.
-
-// maxPollInterval is the longest pause between two checks of what a new slot waits for.
-const maxPollInterval = 100 * time.Millisecond
 
 // openWriters is a subquery for the open transactions that have written. Its column "began" is NULL
 // unless the follower's role may see the start of the transaction.
@@ -72,7 +68,7 @@ func (t *term) openNewSlot(ctx context.Context) error {
 	if err := t.openStream(ctx); err != nil {
 		return err
 	}
-	if err := t.whileStreamConnected(ctx, t.createSlot); err != nil {
+	if err := t.createSlot(ctx); err != nil {
 		return err
 	}
 	return t.startStream(ctx)
@@ -108,21 +104,10 @@ func (t *term) awaitWriters(ctx context.Context) error {
 	})
 }
 
-// poll calls done, with growing pauses, until it reports true or fails. done must fail once ctx has
-// ended.
-func poll(ctx context.Context, done func() (bool, error)) error {
-	for pause := time.Millisecond; ; pause = min(2*pause, maxPollInterval) {
-		if ok, err := done(); ok || err != nil {
-			return err
-		}
-		sleep(ctx, pause)
-	}
-}
-
-// whileStreamConnected runs wait, which has no time limit, and cancels it if the server drops the
-// replication connection. Otherwise a leader whose connection has gone silent would wait for ever,
-// and keep every other instance from leading.
-func (t *term) whileStreamConnected(ctx context.Context, wait func(context.Context) error) error {
+// createSlot creates the term's slot. That has no time limit, so createSlot gives up if the server
+// drops the replication connection. Otherwise a leader whose connection has gone silent would wait
+// for ever, and keep every other instance from leading.
+func (t *term) createSlot(ctx context.Context) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	var watching sync.WaitGroup
 	defer watching.Wait()
@@ -141,17 +126,12 @@ func (t *term) whileStreamConnected(ctx context.Context, wait func(context.Conte
 			sleep(ctx, t.BarrierInterval)
 		}
 	})
-	if err := wait(ctx); err != nil {
-		return cmp.Or(context.Cause(ctx), err)
-	}
-	return nil
-}
 
-// createSlot creates the term's slot. The server first waits for every open writing transaction.
-func (t *term) createSlot(ctx context.Context) error {
 	options := pglogrepl.CreateReplicationSlotOptions{Temporary: !t.opts.Permanent, SnapshotAction: "NOEXPORT_SNAPSHOT"}
 	_, err := pglogrepl.CreateReplicationSlot(ctx, t.stream, pgsql.Name(t.slot), "pgoutput", options)
 	switch {
+	case err != nil && ctx.Err() != nil:
+		return context.Cause(ctx)
 	case hasCode(err, limitExceeded):
 		return t.limitReachedError(ctx, "max_replication_slots")
 	case hasCode(err, duplicateObject):

@@ -27,7 +27,7 @@ import (
 //
 //  1. term.go: Lead takes an advisory lock and starts a term, which is one period of leadership.
 //  2. connect.go, control.go: the term opens a control connection for ordinary queries, and a
-//     replication connection (the stream). server.go and readonly.go check the server.
+//     replication connection (the stream). server.go checks the server.
 //  3. slot.go, newslot.go: the term resumes an earlier term's replication slot, or creates one.
 //  4. read.go, decode.go: one goroutine reads the stream and passes each changed row to the rules.
 //  5. deliver.go: another goroutine waits until the commit is visible, and then delivers it.
@@ -64,7 +64,6 @@ type Options struct {
 // NewSource is [Source] with options.
 func NewSource(dsn string, opts Options) follow.Source { return dsnSource{dsn: dsn, opts: opts} }
 
-// A dsnSource implements follow.Source.
 type dsnSource struct {
 	dsn  string
 	opts Options
@@ -79,8 +78,7 @@ func (dsnSource) GoString() string { return "postgres.Source(...)" }
 type database struct {
 	source.Plan
 	dsnSource
-	name    string // name is the database's name, from the DSN.
-	address string // address is the server's host and port, from the DSN.
+	firstConfig *pgx.ConnConfig // firstConfig is the DSN as Open parsed it. Only Identity reads it.
 
 	runningHooks   chan struct{} // runningHooks has an element for each running BeforeConnect.
 	roles          roleHistory
@@ -97,16 +95,13 @@ func (s dsnSource) Open(plan source.Plan) (source.Database, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &database{
-		Plan:         plan,
-		dsnSource:    s,
-		name:         cmp.Or(config.Database, config.User),
-		address:      fmt.Sprint(config.Host, ":", config.Port),
-		runningHooks: make(chan struct{}, maxRunningHooks),
-	}, nil
+	return &database{Plan: plan, dsnSource: s, firstConfig: config, runningHooks: make(chan struct{}, maxRunningHooks)}, nil
 }
 
-func (db *database) Identity() (name, server string) { return db.name, db.address }
+func (db *database) Identity() (name, server string) {
+	config := db.firstConfig
+	return cmp.Or(config.Database, config.User), fmt.Sprint(config.Host, ":", config.Port)
+}
 
 // Probe checks that both of a leader's connections can be opened.
 func (db *database) Probe(ctx context.Context) error {

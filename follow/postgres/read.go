@@ -96,16 +96,6 @@ func (t *term) read(ctx context.Context, commits *queue) (err error) {
 	return context.Cause(ctx)
 }
 
-// enqueue adds c to the queue. While the queue is full, progress reports keep the stream alive.
-func (t *term) enqueue(ctx context.Context, commits *queue, c *commit) error {
-	for ctx.Err() == nil && !commits.put(ctx, c, t.BarrierInterval) {
-		if err := t.reportProgress(false); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // senderIsBusy reports whether a silent WAL sender is working, rather than cut off. Before version
 // 16 a sender sends nothing while it skips the rows of a rewritten table, which can take any length
 // of time. The server does not time the leader out meanwhile, because it reads the pending progress
@@ -130,8 +120,7 @@ func (t *term) reportProgress(wantReply bool) error {
 	return pglogrepl.SendStandbyStatusUpdate(context.Background(), t.stream, update)
 }
 
-// handle processes one protocol message. It returns a commit if the message ends a transaction that
-// has something to deliver.
+// handle passes the pgoutput message within a protocol message to decode, and returns its result.
 func (d *decoder) handle(message pgproto3.BackendMessage) (*commit, error) {
 	switch m := message.(type) {
 	case *pgproto3.ErrorResponse:

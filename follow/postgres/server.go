@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -15,27 +17,27 @@ import (
 	"github.com/corral/corral/follow/internal/source"
 )
 
-// serverInfo is what a control connection learns about its server as it connects. The exported
-// fields are decoded from the result of serverInfoQuery.
+// serverInfo is the result of serverInfoQuery, which a control connection runs as it connects.
 type serverInfo struct {
-	Version      int
-	Standby      bool
+	Version                  int
+	Standby                  bool
+	Encoding, ClientEncoding string
+
 	Started      string // Started is the server's start time, which tells it from other servers.
 	LastCrash    string // LastCrash changes with each crash. It is read only for a permanent slot.
 	Asynchronous bool   // Asynchronous means that some commits are visible before they are on disk.
 	Overridden   bool   // Overridden means that this session's readOnlySetting hides the server's.
 	ReadsFiles   bool   // ReadsFiles means that the follower's role may read pg_file_settings.
-
-	serverEncoding, clientEncoding string
 }
 
 const startedExpression = "extract(epoch FROM pg_postmaster_start_time())::text"
 
-// serverInfoQuery uses the time of the last statistics reset as the time of the last crash, because
-// crash recovery discards the statistics and a clean restart does not.
+// serverInfoQuery takes LastCrash from the last statistics reset, because crash recovery discards
+// the statistics and a clean restart does not. It reads LastCrash only if $1 is true.
 const serverInfoQuery = `SELECT json_build_object(
 	'Version', current_setting('server_version_num')::int,
 	'Standby', pg_is_in_recovery(),
+	'Encoding', current_setting('server_encoding'), 'ClientEncoding', current_setting('client_encoding'),
 	'Started', ` + startedExpression + `,
 	'LastCrash', (SELECT extract(epoch FROM stats_reset)::text FROM pg_stat_archiver WHERE $1),
 	'Asynchronous', current_setting('synchronous_commit') = 'off' OR EXISTS (
@@ -53,35 +55,27 @@ func (c *controlConn) inspect(ctx context.Context, conn *pgconn.PgConn) error {
 	// transaction_timeout cannot be sent at start-up, because servers before version 17 lack it.
 	const noTimeout = `SELECT CASE WHEN current_setting('transaction_timeout', true) IS NOT NULL
 		THEN set_config('transaction_timeout', '0', false) END`
-	if _, err := queryValue(ctx, conn, noTimeout); err != nil {
+	if err := conn.Exec(ctx, noTimeout).Close(); err != nil {
 		return err
 	}
 
 	// Only a permanent slot needs LastCrash, and version 14 can be slow to return statistics.
-	result, err := queryValue(ctx, conn, serverInfoQuery, strconv.FormatBool(c.opts.Permanent))
-	if err != nil {
-		return err
-	}
-	c.server = serverInfo{
-		serverEncoding: conn.ParameterStatus("server_encoding"),
-		clientEncoding: conn.ParameterStatus("client_encoding"),
-	}
-	if err := json.Unmarshal([]byte(result), &c.server); err != nil {
+	c.server = serverInfo{}
+	if err := queryJSON(ctx, conn, serverInfoQuery, strconv.FormatBool(c.opts.Permanent), &c.server); err != nil {
 		return err
 	}
 	if c.server.Standby {
 		return errors.New("the DSN leads to a standby, and must lead to the primary")
 	}
 
-	roles, err := queryValue(ctx, conn, c.server.rolesQuery(), c.tablesArgument())
-	if err != nil {
+	var roles []writingRole
+	if err := queryJSON(ctx, conn, c.server.rolesQuery(), c.tablesArgument(), &roles); err != nil {
 		return err
 	}
 	if err := c.roles.check(roles); err != nil {
 		return err
 	}
-	_, err = queryValue(ctx, conn, "SET synchronous_commit = local") // Markers must not wait for a standby.
-	return err
+	return conn.Exec(ctx, "SET synchronous_commit = local").Close() // Markers must not wait for a standby.
 }
 
 // checkSameServer fails if conn has reached a different server than c, as it can when the DSN
@@ -97,18 +91,13 @@ func (c *controlConn) checkSameServer(ctx context.Context, conn *pgconn.PgConn) 
 	return nil
 }
 
-// queryValue runs a statement on a connection that pgx is still setting up. It returns the first
-// value of the result, or "" if there is no row.
-func queryValue(ctx context.Context, conn *pgconn.PgConn, sql string, args ...string) (string, error) {
-	values := make([][]byte, len(args))
-	for i, arg := range args {
-		values[i] = []byte(arg)
+// queryJSON decodes the one value of a query, on a connection that pgx is still setting up.
+func queryJSON(ctx context.Context, conn *pgconn.PgConn, sql, arg string, into any) error {
+	result := conn.ExecParams(ctx, sql, [][]byte{[]byte(arg)}, nil, nil, nil).Read()
+	if result.Err != nil {
+		return result.Err
 	}
-	result := conn.ExecParams(ctx, sql, values, nil, nil, nil).Read()
-	if result.Err != nil || len(result.Rows) == 0 {
-		return "", result.Err
-	}
-	return string(result.Rows[0][0]), nil
+	return json.Unmarshal(result.Rows[0][0], into)
 }
 
 // standbyName matches each name in synchronous_standby_names, whether quoted or not.
@@ -158,30 +147,99 @@ func (c *controlConn) limitReachedError(ctx context.Context, setting string) err
 		"%s is used up, and raising it takes a restart, on any standbys first", setting)
 }
 
-// unsafeTableQuery finds a table in publication $1 whose updates might fail if the publication
-// included updates.
-var unsafeTableQuery = `SELECT coalesce(min(c.oid::regclass::text), '')
-	FROM pg_publication p, pg_class c, LATERAL (SELECT ` + partitionLine("c.oid") + ` AS line) own
-	WHERE pubname = $1::text::name AND relkind = 'r' AND relpersistence = 'p' AND c.oid >= 16384
-		AND ` + publishes + ` AND (
-			CASE relreplident WHEN 'f' THEN ` + fullFault("''") + ` IS NOT NULL ELSE NOT ` + identifiedByKey + ` END
-			OR EXISTS (SELECT FROM pg_publication_rel r WHERE prpubid = p.oid AND prrelid = ANY (own.line)
-				AND coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL)
-			OR to_jsonb(p) ->> 'pubgencols' = 'n' AND EXISTS (
-				SELECT FROM pg_attribute WHERE attrelid = c.oid AND NOT attisdropped AND attgenerated <> ''))`
+// A planned switch-over can leave the old primary running, with its transactions read-only by
+// default. Markers still pass through such a server, so it looks like a database with no changes.
+// The follower's own setting proves nothing: its role may be read-only by design, and an open
+// connection keeps the settings that it began with. So the follower looks up the setting that a new
+// connection would get, for each role that may write to a followed table.
 
-// partialPublicationError returns the error for a publication that leaves out inserts, updates,
-// deletes or truncates.
-func (c *controlConn) partialPublicationError(ctx context.Context) error {
-	var unsafeTable string
-	if err := c.queryRow(ctx, unsafeTableQuery, []any{c.Name}, &unsafeTable); err != nil {
+const readOnlySetting = "default_transaction_read_only"
+
+var errReadOnly = errors.New("the database is read-only (" + readOnlySetting + "), as an old primary " +
+	"is after a switch-over: the DSN must lead to the server that takes the writes")
+
+// A writingRole is a role that has the right to write a followed table.
+type writingRole struct {
+	Name      string
+	ReadOnly  bool // ReadOnly means that the role's new connections are read-only by default.
+	Connected bool // Connected means that the role has a connection to this database.
+}
+
+// rolesQuery returns a query for the JSON of a []writingRole, for the tables in $1. A superuser
+// counts only if it owns one of the tables.
+func (s *serverInfo) rolesQuery() string {
+	// If the follower's own setting hides the server's, only the configuration files can show it.
+	server := "current_setting('" + readOnlySetting + "')"
+	switch {
+	case s.Overridden && s.ReadsFiles:
+		server = "(SELECT setting FROM pg_file_settings WHERE lower(name) = '" + readOnlySetting + "' AND applied)"
+	case s.Overridden:
+		server = "NULL"
+	}
+	return `WITH followed AS (
+		SELECT min(c.oid) AS oid, relowner FROM json_array_elements($1::text::json) wanted (name)
+		JOIN pg_class c ON c.relname = (wanted.name ->> 'Name')::name
+		JOIN pg_namespace n ON n.oid = c.relnamespace
+		WHERE CASE WHEN wanted.name ->> 'Schema' = '' THEN pg_table_is_visible(c.oid)
+			ELSE n.nspname = (wanted.name ->> 'Schema')::name END
+		GROUP BY relowner, relacl::text
+	), configured AS (
+		SELECT setrole, setdatabase, split_part(setting, '=', 2) AS value
+		FROM pg_db_role_setting, unnest(setconfig) setting
+		WHERE setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+			AND lower(split_part(setting, '=', 1)) = '` + readOnlySetting + `'
+	)
+	SELECT coalesce(json_agg(json_build_object(
+		'Name', rolname,
+		'ReadOnly', coalesce(
+			(SELECT value FROM configured WHERE setrole IN (0, r.oid) ORDER BY setrole DESC, setdatabase DESC LIMIT 1),
+			` + server + `, 'off')::bool,
+		'Connected', r.oid IN (SELECT usesysid FROM pg_stat_activity WHERE datname = current_database())
+	) ORDER BY rolname), '[]')
+	FROM pg_roles r
+	WHERE EXISTS (SELECT FROM followed WHERE relowner = r.oid
+		OR rolcanlogin AND NOT rolsuper AND has_table_privilege(r.oid, followed.oid, 'INSERT, UPDATE, DELETE'))`
+}
+
+// checkStillPrimary fails if the application can no longer write to this server.
+func (c *controlConn) checkStillPrimary(ctx context.Context) error {
+	var roles []writingRole
+	if err := c.queryRow(ctx, c.server.rolesQuery(), []any{c.tablesArgument()}, &roles); err != nil {
 		return err
 	}
-	name := pgsql.Name(c.Name)
-	if unsafeTable != "" {
-		return source.NewSetupError("", "publication %s leaves out some kinds of change, and adding them could make "+
-			"the updates of table %s fail: give the follower a Name, and so a publication, of its own", name, unsafeTable)
+	return c.roles.check(roles)
+}
+
+// A roleHistory remembers which roles may be the application's, as of the last time that this
+// instance accepted a server. A role that is created later joins the history only once it has
+// connected, because a read-only role can be writable for a moment while it is being set up.
+type roleHistory struct {
+	mu    sync.Mutex
+	roles map[string]bool
+}
+
+// check updates the history. It fails if all the roles are read-only, or if a role in the history
+// has become so. A role that has always been read-only is assumed to be so by design.
+func (h *roleHistory) check(roles []writingRole) error {
+	anyWritable := slices.ContainsFunc(roles, func(role writingRole) bool { return !role.ReadOnly })
+	if len(roles) > 0 && !anyWritable {
+		return errReadOnly
 	}
-	return source.NewSetupError(withLockTimeout("ALTER PUBLICATION "+name+" SET (publish = 'insert, update, delete, truncate');"),
-		"publication %s leaves out some kinds of change", name)
+
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	first := len(h.roles) == 0
+	kept := make(map[string]bool)
+	for _, role := range roles {
+		known := h.roles[role.Name]
+		if role.ReadOnly && known {
+			return fmt.Errorf("for role %s, %w; if the role is meant to stay read-only, "+
+				"revoke its rights to write, or restart the service", pgsql.Name(role.Name), errReadOnly)
+		}
+		if !role.ReadOnly && (first || known || role.Connected) {
+			kept[role.Name] = true
+		}
+	}
+	h.roles = kept
+	return nil
 }

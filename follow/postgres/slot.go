@@ -3,10 +3,13 @@ package postgres
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"time"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/corral/corral/follow/internal/pgsql"
 	"github.com/corral/corral/follow/internal/source"
@@ -96,22 +99,76 @@ func (t *term) releaseSlot(ctx context.Context) {
 	_ = t.reportProgress(false) // If this fails, the next term replays a little more.
 	pid := int64(t.stream.PID())
 	closeQuickly(t.stream)
-	const query = "SELECT count(*) > 0 FROM pg_replication_slots WHERE active_pid = $1"
-	for active := true; active; time.Sleep(time.Millisecond) {
-		if t.queryRow(ctx, query, []any{pid}, &active) != nil {
-			return
-		}
-	}
+	const query = "SELECT count(*) = 0 FROM pg_replication_slots WHERE active_pid = $1"
+	_ = poll(ctx, func() (released bool, err error) {
+		err = t.queryRow(ctx, query, []any{pid}, &released)
+		return released, err
+	})
 }
 
 // awaitSuccessor keeps the temporary slot alive until another term has a slot, or until ctx ends.
 func (t *term) awaitSuccessor(ctx context.Context) {
 	isNew := func(slot string) bool { return !slices.Contains(t.slotsAtResign, slot) }
-	for pause := 2 * time.Millisecond; t.reportProgress(false) == nil; pause = min(2*pause, t.BarrierInterval) {
-		slots, err := t.temporarySlots(ctx) // This fails once ctx has ended.
-		if err != nil || slices.ContainsFunc(slots, isNew) {
-			return
-		}
-		sleep(ctx, pause)
+	_ = poll(ctx, func() (bool, error) {
+		reportErr := t.reportProgress(false)
+		slots, err := t.temporarySlots(ctx)
+		return slices.ContainsFunc(slots, isNew), errors.Join(reportErr, err)
+	})
+}
+
+// A permanent slot that cannot get past a point in the WAL would fill the disk, so it is replaced.
+// Replacing it clears the caches, so the stream is first retried from the same position, up to
+// these limits.
+const (
+	// maxServerFaults limits the server's errors and crashes, which are likely to recur.
+	maxServerFaults = 3
+	// maxFailures limits all failures, including lost connections, which the slot seldom causes.
+	maxFailures = 20
+)
+
+// A failureCount counts the consecutive terms that began at one position and failed before they
+// caught up. It needs no lock, because a follower's terms never overlap.
+type failureCount struct {
+	start        pglogrepl.LSN
+	lastCrash    string // lastCrash is serverInfo.LastCrash as of the last failure.
+	failures     int
+	serverFaults int
+	last         error
+}
+
+// add counts a term that began at start and failed with err.
+func (f *failureCount) add(start pglogrepl.LSN, lastCrash string, err error) {
+	if start != f.start || f.failures == 0 {
+		*f = failureCount{start: start, lastCrash: lastCrash}
 	}
+	f.failures++
+	switch {
+	case hasCode(err, undefinedObject): // The WAL has a change from when the publication was missing.
+		f.serverFaults = maxServerFaults
+	case isServerFault(err):
+		f.serverFaults++
+	case lastCrash != f.lastCrash: // The previous term may have run the server out of memory.
+		f.serverFaults++
+	}
+	f.lastCrash = lastCrash
+	f.last = err
+}
+
+// reset forgets the failures, after a term has shown that the slot works by catching up.
+func (f *failureCount) reset() { *f = failureCount{} }
+
+// stuckAt returns the last failure if the terms that began at start have reached a limit, or nil.
+func (f *failureCount) stuckAt(start pglogrepl.LSN) error {
+	atLimit := f.serverFaults >= maxServerFaults || f.failures >= maxFailures
+	if start == f.start && atLimit {
+		return f.last
+	}
+	return nil
+}
+
+// isServerFault reports whether err is an error from the server, other than a broken connection
+// (SQLSTATE class 08) or a shutdown or cancellation (class 57).
+func isServerFault(err error) bool {
+	sent, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && !strings.HasPrefix(sent.Code, "08") && !strings.HasPrefix(sent.Code, "57")
 }

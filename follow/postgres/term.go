@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgconn"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/corral/corral/follow/internal/source"
 )
@@ -21,8 +22,7 @@ type term struct {
 	sink  source.Sink
 	began time.Time
 
-	// A new slot may still be being created when Lead returns. The fields below opened may be read
-	// only once opened is closed.
+	// Lead may return before its slot exists. Read the fields after opened only once it is closed.
 	stopOpening context.CancelFunc // stopOpening is nil unless the term creates a slot.
 	opened      chan struct{}
 	openErr     error
@@ -45,13 +45,12 @@ type term struct {
 	slotsAtResign []string // slotsAtResign is nil unless Resign has left a slot to hand over.
 }
 
-// Lead connects and begins a term.
 func (db *database) Lead(ctx context.Context, sink source.Sink) (source.Term, error) {
 	c, err := db.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	t := &term{controlConn: c, sink: sink, catalogReady: make(chan struct{}), began: time.Now()}
+	t := &term{controlConn: c, sink: sink, began: time.Now(), opened: make(chan struct{}), catalogReady: make(chan struct{})}
 	ctx, cancel := t.whileAlive(ctx)
 	defer cancel()
 	if err := t.begin(ctx); err != nil {
@@ -83,7 +82,6 @@ func (t *term) begin(ctx context.Context) error {
 		return source.ErrTaken
 	}
 
-	t.opened = make(chan struct{})
 	resuming, cancel := context.WithTimeout(ctx, t.IdleTimeout)
 	defer cancel()
 	if err := t.resume(resuming); err != nil {
@@ -118,7 +116,7 @@ func (t *term) Stream(leading context.Context) error {
 	}
 
 	group, ctx := errgroup.WithContext(ctx)
-	commits := newQueue()
+	commits := &queue{make(chan *commit, queueCapacity/commitWeight), semaphore.NewWeighted(queueCapacity)}
 	group.Go(func() error { return t.read(ctx, commits) })
 	group.Go(func() error { return t.deliver(ctx, commits) })
 	err := group.Wait()
@@ -142,7 +140,7 @@ func (t *term) Writers(ctx context.Context, table int) (writers []string, err er
 		WHERE granted AND mode IN ('RowExclusiveLock', 'AccessExclusiveLock') AND relation::int8 = ANY ($1::int8[])
 			AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))`
 	var oids []int64
-	for _, m := range t.catalog.Load().tables[table].Members {
+	for _, m := range (*t.catalog.Load())[table].Members {
 		oids = append(oids, int64(m.OID))
 	}
 	err = t.queryRow(ctx, query, []any{oids}, &writers)

@@ -6,42 +6,36 @@ import (
 	"github.com/corral/corral/follow/internal/source"
 )
 
-// A Table is one table's part of the result of a TablesQuery.
+// A Table has the fields that TablesQuery adds to the description of every table.
 type Table struct {
-	// Description is the JSON that the caller's description expression built. It is empty if the
-	// table does not exist.
-	Description string
 	// Definitions is a digest that changes when DDL alters query results without writing a row,
 	// such as renaming an enum label or altering a policy. It is empty for most tables.
 	Definitions string
-	// Inexact lists the columns whose values have variants. See source.Row.Inexact.
-	Inexact []string
+	Inexact     []string // Inexact is the value for source.Row.Inexact.
 }
 
-// TablesQuery returns a single query that describes any number of tables. Pass it a TablesArgument
-// as $1, and pass its one result value to ParseTables. It takes no lock and needs no privileges.
+// TablesQuery returns a query that takes a TablesArgument as $1, and needs no lock or privilege.
+// Its one value is a JSON array with an object for each table, or null for a missing one.
 //
-// description is an SQL expression for the JSON about one table. It can select from "root", which
-// is the table itself, and from "member", which also has the table's partitions and children.
-// moreCTEs is empty, or a comma followed by more common table expressions for description to use.
-func TablesQuery(moreCTEs, description string) string {
+// fields has the caller's arguments to json_build_object. They can select from "root", which is the
+// table itself, from "member", which also has the table's partitions and children, and from
+// moreCTEs, which is a comma followed by more common table expressions.
+func TablesQuery(moreCTEs, fields string) string {
 	return `SELECT coalesce(json_agg((` + memberCTEs + moreCTEs + `
-	SELECT json_build_object(
-		'Description', (` + description + `)::text, 'Definitions', ` + definitions + `, 'Inexact', ` + inexact + `)
-	FROM root) ORDER BY wanted.place), '[]')::text
+	SELECT json_build_object(` + fields + `, 'Definitions', ` + definitions + `, 'Inexact', ` + inexact + `)
+	FROM root) ORDER BY wanted.place), '[]')
 FROM json_array_elements($1::text::json) WITH ORDINALITY AS wanted (name, place)`
 }
+
+// SettingsOff names the settings to turn off for a TablesQuery. Otherwise compiling the query takes
+// longer than running it, stale statistics can make it scan a whole catalogue for each table, and
+// quoted names would change table signatures.
+var SettingsOff = []string{"jit", "enable_seqscan", "enable_hashjoin", "enable_mergejoin", "quote_all_identifiers"}
 
 // TablesArgument returns the first argument of a TablesQuery.
 func TablesArgument(names []source.TableName) string {
 	text, _ := json.Marshal(append([]source.TableName{}, names...)) // Strings cannot fail to marshal.
 	return string(text)
-}
-
-// ParseTables parses the result of a TablesQuery. It returns a Table for each name, in order.
-func ParseTables(result string) (tables []Table, err error) {
-	err = json.Unmarshal([]byte(result), &tables)
-	return tables, err
 }
 
 // memberCTEs defines "root" and "member" for the table that "wanted" names.
