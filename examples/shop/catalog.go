@@ -14,7 +14,8 @@ type catalog struct {
 	db    database
 	cache *cache.Cache[int64, Product]
 
-	product loader.Func[int64, Product] // db.product, cached
+	// product is db.product with the cache in front of it.
+	product loader.Func[int64, Product]
 }
 
 func newCatalog(client *cache.Client, db database) (*catalog, error) {
@@ -28,7 +29,7 @@ func newCatalog(client *cache.Client, db database) (*catalog, error) {
 	return &catalog{db: db, cache: products, product: products.Wrap(db.product)}, nil
 }
 
-// list returns those of the products that exist, in the order asked for.
+// list returns the products with the given IDs, in the same order. It skips IDs that do not exist.
 func (c *catalog) list(ctx context.Context, ids []int64) ([]Product, error) {
 	found, err := c.cache.GetOrLoadMany(ctx, ids, loader.FromSlice(c.db.products, func(p Product) int64 { return p.ID }))
 	if err != nil {
@@ -43,9 +44,11 @@ func (c *catalog) list(ctx context.Context, ids []int64) ([]Product, error) {
 	return list, nil
 }
 
-// setPrice, like discount, does not leave it to the follower, so that the writer reads
-// its own write. It invalidates even if the update fails: a statement whose reply was
-// lost may have committed.
+// setPrice updates a price, and then invalidates the cached product.
+//
+// The follower would invalidate it too, but a moment later. Calling Delete here lets the writer
+// read its own write at once. Delete runs even if the update reports an error, because a statement
+// whose reply was lost may have committed.
 func (c *catalog) setPrice(ctx context.Context, id, cents int64) error {
 	ctx, cancel := uninterrupted(ctx)
 	defer cancel()
@@ -54,6 +57,8 @@ func (c *catalog) setPrice(ctx context.Context, id, cents int64) error {
 	return err
 }
 
+// discount lowers the prices of a category, and then invalidates its products by tag, for the same
+// reasons as setPrice.
 func (c *catalog) discount(ctx context.Context, category string, percent int64) error {
 	ctx, cancel := uninterrupted(ctx)
 	defer cancel()
@@ -62,16 +67,16 @@ func (c *catalog) discount(ctx context.Context, category string, percent int64) 
 	return err
 }
 
-// uninterrupted keeps a customer who hangs up from ending the wait for an update,
-// which could then commit after its invalidation.
+// uninterrupted returns a context that is not cancelled when the customer disconnects. Otherwise
+// the shop could stop waiting for an update, and the update could commit after its invalidation.
 func uninterrupted(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 }
 
-// warnIfDelayed does not fail the request: the update stands, and the cache
-// delivers the invalidation when Redis is back.
+// warnIfDelayed logs a failed invalidation. The request still succeeds, because the update has
+// committed and the cache will deliver the invalidation when Redis is back.
 func warnIfDelayed(err error) {
 	if err != nil {
-		slog.Warn("other copies may show an old price for now", "error", err)
+		slog.Warn("other instances may show an old price for now", "error", err)
 	}
 }

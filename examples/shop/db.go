@@ -21,12 +21,13 @@ type Product struct {
 	Name     string `json:"name"`
 	Category string `json:"category"`
 	Cents    int64  `json:"cents"`
-	// A DATE, which the driver gives as midnight UTC. In another zone it could be the day before.
+	// Released is a DATE, which the driver returns as midnight UTC. Converted to another zone, it
+	// could show the day before.
 	Released time.Time `json:"released"`
 }
 
-// A database has the shop's queries. It knows nothing of the cache, and each
-// write has committed when it returns.
+// A database has the shop's queries. It does not use the cache. Each write has committed by the
+// time it returns.
 type database struct{ pool *pgxpool.Pool }
 
 func openDatabase(ctx context.Context, url string) (database, error) {
@@ -41,8 +42,9 @@ func openDatabase(ctx context.Context, url string) (database, error) {
 	return database{pool}, nil
 }
 
-// publish sets the products up to be followed, in turn with other copies. It is apart
-// from the schema, because the shop also runs for a role that may not do it.
+// publish sets up the products table for logical replication. An advisory lock makes instances do
+// so one at a time. This step is separate from the schema, because the shop also runs under a role
+// that is not allowed to do it.
 func (db database) publish(ctx context.Context) error {
 	const takeTurns = "SELECT pg_advisory_xact_lock(hashtext('shop schema'));"
 	_, err := db.pool.Exec(ctx, takeTurns+postgres.SetupSQL(followerName, "shop.products"))
@@ -52,7 +54,7 @@ func (db database) publish(ctx context.Context) error {
 const selectProducts = "SELECT id, name, category, cents, released FROM shop.products "
 
 func (db database) product(ctx context.Context, id int64) (Product, error) {
-	rows, _ := db.pool.Query(ctx, selectProducts+"WHERE id = $1", id) // rows carries the error
+	rows, _ := db.pool.Query(ctx, selectProducts+"WHERE id = $1", id) // CollectOneRow returns Query's error.
 	return pgx.CollectOneRow(rows, pgx.RowToStructByPos[Product])
 }
 
@@ -78,15 +80,16 @@ func (db database) update(ctx context.Context, sql string, args ...any) error {
 	return err
 }
 
-// claimSale reads a sale's stock and highest token, and shuts out every token below this one.
+// claimSale raises a sale's fence to token, so that placeOrder refuses every lower token. It
+// returns the sale's stock and the highest token that the sale has seen.
 func (db database) claimSale(ctx context.Context, product, token int64) (stock, highest int64, err error) {
 	const claim = "UPDATE shop.sales SET fence = greatest(fence, $2) WHERE product = $1 RETURNING stock, fence"
 	err = db.pool.QueryRow(ctx, claim, product, token).Scan(&stock, &highest)
 	return stock, highest, err
 }
 
-// placeOrder records an order and the stock that it leaves. It returns
-// pgx.ErrNoRows if a higher token has claimed the sale.
+// placeOrder records an order and the remaining stock. It returns pgx.ErrNoRows if a higher token
+// has claimed the sale.
 func (db database) placeOrder(ctx context.Context, product, token, left int64) (order int64, err error) {
 	const place = `
 		WITH sold AS (UPDATE shop.sales SET stock = $3 WHERE product = $1 AND fence = $2 RETURNING product)

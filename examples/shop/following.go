@@ -9,26 +9,30 @@ import (
 )
 
 const (
-	followerName = "shop" // and the publication's
-	notFollowing = "the shop goes on without following: only its own writes leave the cache"
+	followerName = "shop" // The publication has the same name.
+	notFollowing = "the shop goes on without following: only its own writes invalidate the cache"
 )
 
-// followDatabase has whatever the database at url commits leave the cache, until ctx
-// ends. Every copy runs it, and one leads.
+// followDatabase invalidates cached products whenever anyone commits a change to them in the
+// database at url, until ctx ends. Every instance runs a follower, and one of them is elected to
+// lead.
 func (s *shop) followDatabase(ctx context.Context, url string) {
 	follower, err := s.startFollower(ctx, url)
 	if err != nil {
 		slog.Warn(notFollowing, "error", err)
 		return
 	}
-	// A follower that cannot work must be closed too, or no entry would outlive MaxLag.
+	// Close the follower even if it cannot work. While it is open and behind, the cache serves no
+	// entry older than MaxLag.
 	defer follower.Close()
-	switch err := follower.Sync(ctx); { // it waits out an outage, but not a wrong set-up
+
+	// Sync waits through an outage, but fails if the database is set up wrongly.
+	switch err := follower.Sync(ctx); {
 	case err == nil:
 		slog.Info("following the database")
 		<-ctx.Done()
 	case ctx.Err() == nil:
-		slog.Warn(notFollowing) // the follower has logged the cause, and the SQL that mends it
+		slog.Warn(notFollowing) // The follower has logged the cause, and the SQL that fixes it.
 	}
 }
 

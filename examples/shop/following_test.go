@@ -26,35 +26,36 @@ func TestFollowing(t *testing.T) {
 	t.Run("pages outlive Redis", f.outage)
 }
 
-// expectFollowed changes a price in the database alone. The bystander is cached first and
-// never loaded again, so neither age nor a Clear is what brings the new price. meanwhile
-// returns the copies that are still running.
-func (f *fleet) expectFollowed(t *testing.T, id, bystander string, meanwhile func() []*shopCopy) {
+// expectFollowed changes a price directly in the database, and checks that the instances serve it.
+// The bystander product is cached first and must not be loaded again, which shows that neither
+// expiry nor a Clear brought the new price. meanwhile runs before the change, and returns the
+// instances that are still running.
+func (f *fleet) expectFollowed(t *testing.T, id, bystander string, meanwhile func() []*shopInstance) {
 	f.expectQueries(t, 3)
-	for _, c := range []*shopCopy{f.a, f.b} {
+	for _, c := range []*shopInstance{f.a, f.b} {
 		c.price(t, bystander)
 		c.price(t, id)
 	}
-	copies := meanwhile()
+	instances := meanwhile()
 	_, err := f.db.pool.Exec(t.Context(), "UPDATE shop.products SET cents = 1 WHERE id = "+id)
 	redistest.Must(t, err)
-	for _, c := range copies {
-		redistest.Eventually(t, "a copy has the price", func() bool { return c.price(t, id) == 1 })
+	for _, c := range instances {
+		redistest.Eventually(t, "an instance has the price", func() bool { return c.price(t, id) == 1 })
 		c.price(t, bystander)
 	}
 }
 
 func (f *fleet) foreignUpdate(t *testing.T) {
-	f.expectFollowed(t, "7", "9", func() []*shopCopy { return []*shopCopy{f.a, f.b} })
+	f.expectFollowed(t, "7", "9", func() []*shopInstance { return []*shopInstance{f.a, f.b} })
 }
 
 func (f *fleet) handover(t *testing.T) {
-	f.expectFollowed(t, "11", "13", func() []*shopCopy {
+	f.expectFollowed(t, "11", "13", func() []*shopInstance {
 		redistest.Must(t, f.a.cmd.Process.Signal(syscall.SIGTERM))
 		redistest.Equal(t, "exit code", f.a.exitCode(t), 0)
-		return []*shopCopy{f.b}
+		return []*shopInstance{f.b}
 	})
-	redistest.Equal(t, "the other copy leads", f.b.metric(t, leads), 1)
+	redistest.Equal(t, "the other instance leads", f.b.metric(t, leads), 1)
 }
 
 func TestRolesThatCannotFollow(t *testing.T) {
@@ -67,10 +68,12 @@ func TestRolesThatCannotFollow(t *testing.T) {
 			admin, err := pgx.Connect(t.Context(), pg.URL)
 			redistest.Must(t, err)
 			defer admin.Close(t.Context())
-			_, err = admin.Exec(t.Context(), "CREATE ROLE clerk LOGIN PASSWORD 'clerk'; GRANT CREATE ON DATABASE postgres TO clerk;"+setup)
+			_, err = admin.Exec(t.Context(),
+				"CREATE ROLE clerk LOGIN PASSWORD 'clerk'; GRANT CREATE ON DATABASE postgres TO clerk;"+setup)
 			redistest.Must(t, err)
 
-			c := launch(t, "-redis", "redis://"+redistest.Real(t).Servers[0].Addr, "-postgres", pg.URL+"&user=clerk&password=clerk").ready(t)
+			c := launch(t, "-redis", "redis://"+redistest.Real(t).Servers[0].Addr,
+				"-postgres", pg.URL+"&user=clerk&password=clerk").ready(t)
 			c.expectNotFollowing(t, cause)
 			redistest.Equal(t, "price at first", c.price(t, "40"), 1040)
 			redistest.Equal(t, "the writer's price", decode[Product](t, c.call("PUT", "/products/40/price?cents=500")).Cents, 500)
@@ -78,7 +81,7 @@ func TestRolesThatCannotFollow(t *testing.T) {
 	}
 }
 
-func (c *shopCopy) expectNotFollowing(t *testing.T, cause string) {
+func (c *shopInstance) expectNotFollowing(t *testing.T, cause string) {
 	t.Helper()
 	c.await(t, "("+notFollowing+")")
 	redistest.Eventually(t, "the follower is closed, and its bound lifted", func() bool {

@@ -66,7 +66,8 @@ func (s *shop) getListing(r *http.Request) ([]Product, error) {
 		if err != nil {
 			return nil, err
 		}
-		if ids = append(ids, id); len(ids) > maxListing {
+		ids = append(ids, id)
+		if len(ids) > maxListing {
 			return nil, fmt.Errorf("%w: a listing has %d ids at most", errBadRequest, maxListing)
 		}
 	}
@@ -115,14 +116,14 @@ func parseNumber(what, text string, most int64) (int64, error) {
 	return n, nil
 }
 
-// endpoint answers with serve's result as JSON, or with the status of its error.
+// endpoint returns a handler that sends serve's result as JSON, or the HTTP status for its error.
 func endpoint[T any](serve func(*http.Request) (T, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		result, err := serve(r)
 		switch {
 		case err == nil:
 			w.Header().Set("Content-Type", "application/json")
-			_ = json.NewEncoder(w).Encode(result) // fails only if the customer has left
+			_ = json.NewEncoder(w).Encode(result) // Encode fails only if the customer has disconnected.
 		case r.Context().Err() != nil:
 			http.Error(w, "the request was cancelled", http.StatusServiceUnavailable)
 		case errors.Is(err, errBadRequest):
@@ -131,7 +132,7 @@ func endpoint[T any](serve func(*http.Request) (T, error)) http.HandlerFunc {
 			http.Error(w, "not found", http.StatusNotFound)
 		case errors.Is(err, errSoldOut):
 			http.Error(w, errSoldOut.Error(), http.StatusConflict)
-		case isAny(err, lock.ErrNotAcquired, lock.ErrUnavailable, lock.ErrLost, errOvertaken, cache.ErrOverloaded):
+		case isAny(err, lock.ErrNotAcquired, lock.ErrUnavailable, lock.ErrLost, errStaleToken, cache.ErrOverloaded):
 			slog.Warn("a request was turned away", "route", r.Pattern, "error", err)
 			http.Error(w, "try again later", http.StatusServiceUnavailable)
 		default:

@@ -1,13 +1,12 @@
-// Command shop is a small web shop over PostgreSQL that uses Corral's cache and
-// locks. It starts throwaway servers of its own, unless -redis and -postgres
-// name others. docs/shop.md lists its routes.
+// Command shop is a small web shop over PostgreSQL that uses Corral's cache and locks. It starts
+// temporary servers, unless -redis and -postgres name existing ones. docs/shop.md lists its routes.
 //
-// It has 1,000 products in the categories books, games, music and tools, each with a
-// DATE that reads the same in every time zone. Product 1 is on sale, with 20 in stock.
-// A listing takes up to 1,000 ids. The report runs at midnight UTC, or as -report-every
-// says, and /metrics includes the follower's leader and lag.
+// The shop has 1,000 products in the categories books, games, music and tools. Each has a DATE that
+// reads the same in every time zone. Product 1 is on sale, with 20 in stock. A listing takes up to
+// 1,000 IDs. The report runs at midnight UTC, or as often as -report-every says. /metrics shows
+// whether this instance's follower leads, and its lag.
 //
-// Start reading at shop.go.
+// Start reading at shop.go, and then catalog.go.
 package main
 
 import (
@@ -39,8 +38,7 @@ type config struct {
 	redisTimeout, reportPeriod time.Duration
 }
 
-// main runs the shop with the flags of the command line, until SIGTERM or Ctrl-C.
-// It exits the process if that fails.
+// main runs the shop until SIGTERM or Ctrl-C.
 func main() {
 	var cfg config
 	flag.StringVar(&cfg.listen, "listen", "127.0.0.1:8080", "`address` to serve on; the shop has no authentication")
@@ -51,14 +49,14 @@ func main() {
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
 	if err := run(ctx, cfg); err != nil {
 		fmt.Fprintln(os.Stderr, "shop:", err)
 		os.Exit(1)
 	}
 }
 
-// run starts the servers that cfg does not name, and the shop on them.
+// run starts the servers that cfg does not name, and then runs the shop.
 func run(ctx context.Context, cfg config) error {
 	if flag.NArg() > 0 {
 		return errors.New("it takes flags only: see -help")
@@ -95,11 +93,11 @@ func run(ctx context.Context, cfg config) error {
 		defer os.Remove(file)
 		fmt.Printf("started PostgreSQL: -postgres \"$(cat '%s')\"\n", file)
 	}
-	return open(ctx, cfg, listener)
+	return runShop(ctx, cfg, listener)
 }
 
-// writePrivate puts a URL in a file that only this user can read, so that a second
-// copy can be given it without its password being printed.
+// writePrivate writes url to a file that only this user can read. A second instance can then be
+// given the URL without its password being printed.
 func writePrivate(url string) (path string, err error) {
 	file, err := os.CreateTemp("", "corral-shop-")
 	if err != nil {
@@ -109,11 +107,11 @@ func writePrivate(url string) (path string, err error) {
 	return file.Name(), errors.Join(err, file.Close())
 }
 
-// open runs the shop until ctx ends, then closes each part after those that use it.
-func open(ctx context.Context, cfg config, listener net.Listener) error {
+// runShop runs the shop until ctx ends. It then closes each part after the parts that use it.
+func runShop(ctx context.Context, cfg config, listener net.Listener) error {
 	options, err := redis.ParseURL(cfg.redis)
 	if _, quotesURL := errors.AsType[*url.Error](err); quotesURL {
-		err = errors.New("not a URL like redis://host:port") // its own text has the password
+		err = errors.New("not a URL like redis://host:port") // The original error would show the password.
 	}
 	if err != nil {
 		return fmt.Errorf("-redis: %w", err)
@@ -132,7 +130,8 @@ func open(ctx context.Context, cfg config, listener net.Listener) error {
 		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	following, stopFollowing := context.WithCancel(context.Background()) // the last requests need it too
+	// The follower has its own context, so that it runs until the last request has finished.
+	following, stopFollowing := context.WithCancel(context.Background())
 	var jobs sync.WaitGroup
 	jobs.Go(func() { s.followDatabase(following, cfg.postgres) })
 	jobs.Go(func() { s.reportEvery(ctx, cfg.reportPeriod) })
@@ -143,7 +142,7 @@ func open(ctx context.Context, cfg config, listener net.Listener) error {
 	return errors.Join(err, s.shutdown(context.Background()))
 }
 
-// serve answers requests until ctx ends, and then finishes those under way.
+// serve handles requests until ctx ends, and then lets the running ones finish.
 func serve(ctx context.Context, listener net.Listener, handler http.Handler) error {
 	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
 	defer server.Close()

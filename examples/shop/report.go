@@ -8,8 +8,8 @@ import (
 	"github.com/corral/corral/lock"
 )
 
-// reportEvery writes a report at each multiple of period, which for 24h is
-// midnight UTC, until ctx ends. Every copy runs it.
+// reportEvery writes a report at each multiple of period, until ctx ends. For 24h, that is midnight
+// UTC. Every instance runs it.
 func (s *shop) reportEvery(ctx context.Context, period time.Duration) {
 	for {
 		due := time.Now().UTC().Truncate(period).Add(period)
@@ -22,8 +22,8 @@ func (s *shop) reportEvery(ctx context.Context, period time.Duration) {
 	}
 }
 
-// report runs on the one copy that gets the lock. The lock stays taken long after
-// the job is done, so a copy whose clock is behind does not run it again.
+// report writes the report that is due, if this instance gets the lock. The lock is held long after
+// the job is done, so an instance whose clock is behind does not run the job again.
 func (s *shop) report(ctx context.Context, due time.Time) {
 	job := s.locks.Simple("shop:report:" + due.Format(time.RFC3339Nano))
 	ran, err := job.TryDo(ctx, func(ctx context.Context) error { return s.db.writeReport(ctx, due) }, lock.HoldAtLeast(time.Hour))
@@ -33,6 +33,6 @@ func (s *shop) report(ctx context.Context, due time.Time) {
 	case ran:
 		slog.Info("wrote the report", "due", due)
 	default:
-		slog.Info("another copy has the report", "due", due)
+		slog.Info("another instance has the report", "due", due)
 	}
 }

@@ -1,4 +1,5 @@
--- Run as one transaction at every start. Copies that start together take turns.
+-- The shop runs this file as one transaction at every start. The advisory lock makes instances that
+-- start together take turns.
 SELECT pg_advisory_xact_lock(hashtext('shop schema'));
 
 CREATE SCHEMA IF NOT EXISTS shop;
@@ -10,8 +11,8 @@ CREATE TABLE IF NOT EXISTS shop.products (
     cents    bigint NOT NULL
 );
 
--- Apart, so that a table made without it gains it too. ADD COLUMN IF NOT EXISTS would
--- lock the table against the copies that are running, at every start.
+-- This column is added separately, so that an existing table gains it too. ADD COLUMN IF NOT EXISTS
+-- would block the running instances at every start, because it always locks the table.
 DO $$ BEGIN
     IF NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = 'shop.products'::regclass AND attname = 'released') THEN
         ALTER TABLE shop.products ADD COLUMN released date NOT NULL DEFAULT '2024-03-01';
@@ -21,7 +22,7 @@ END $$;
 CREATE TABLE IF NOT EXISTS shop.sales (
     product bigint PRIMARY KEY REFERENCES shop.products,
     stock   bigint NOT NULL,
-    fence   bigint NOT NULL DEFAULT 0 -- the highest fencing token seen
+    fence   bigint NOT NULL DEFAULT 0 -- This is the highest fencing token seen.
 );
 
 CREATE TABLE IF NOT EXISTS shop.orders (

@@ -11,7 +11,7 @@ import (
 	"github.com/corral/corral/lock"
 )
 
-// A shop is one copy of the service.
+// A shop is one instance of the service.
 type shop struct {
 	db      database
 	caches  *cache.Client
@@ -19,7 +19,7 @@ type shop struct {
 	catalog *catalog
 }
 
-// newShop succeeds while Redis is down.
+// newShop creates the cache and lock clients. It succeeds even while Redis is down.
 func newShop(db database, rdb redis.UniversalClient, redisTimeout time.Duration) (*shop, error) {
 	caches, err := cache.NewClient(rdb, cache.ClientOptions{Prefix: "shop", Timeout: redisTimeout})
 	if err != nil {
@@ -36,7 +36,8 @@ func newShop(db database, rdb redis.UniversalClient, redisTimeout time.Duration)
 	return &shop{db: db, caches: caches, locks: locks, catalog: catalog}, nil
 }
 
-// shutdown follows the last request, and delivers any invalidations still pending.
+// shutdown delivers any invalidations that are still pending, and closes the clients. Call it after
+// the last request has finished.
 func (s *shop) shutdown(ctx context.Context) error {
 	return errors.Join(s.caches.Shutdown(ctx), s.locks.Close())
 }

@@ -21,27 +21,28 @@ import (
 	"github.com/corral/corral/lock"
 )
 
-const crowdSize = 20
+const concurrentReads = 20
 
-// A fleet is two copies on one Redis and one PostgreSQL. Each is a process in a time zone
-// of its own. Counts of queries are PostgreSQL's, from pg_stat_statements.
+// A fleet is two instances on one Redis and one PostgreSQL. Each is a process in a different time
+// zone. Query counts come from PostgreSQL's pg_stat_statements.
 type fleet struct {
-	a, b  *shopCopy
+	a, b  *shopInstance
 	redis *redisproc.Server
 	pg    *pgproc.Server
 	db    database
 }
 
-// startFleet returns once both copies have printed settled.
-func startFleet(t *testing.T, pg *pgproc.Server, settled string) *fleet {
+// startFleet starts two instances, and returns once both have printed the text started.
+func startFleet(t *testing.T, pg *pgproc.Server, started string) *fleet {
 	f := &fleet{redis: redistest.Real(t).Servers[0], pg: pg}
-	start := func(name, zone string) *shopCopy {
-		return launchIn(t, zone, "-redis", "redis://"+f.redis.Addr, "-postgres", f.pg.URL+"&application_name="+name, "-report-every", "250ms")
+	start := func(name, zone string) *shopInstance {
+		return launchIn(t, zone, "-redis", "redis://"+f.redis.Addr,
+			"-postgres", f.pg.URL+"&application_name="+name, "-report-every", "250ms")
 	}
 	f.a = start("a", "America/New_York")
 	f.b = start("b", "Pacific/Kiritimati")
-	f.a.ready(t).await(t, "("+settled+")")
-	f.b.ready(t).await(t, "("+settled+")")
+	f.a.ready(t).await(t, "("+started+")")
+	f.b.ready(t).await(t, "("+started+")")
 	var err error
 	f.db, err = openDatabase(t.Context(), f.pg.URL)
 	redistest.Must(t, err)
@@ -49,9 +50,9 @@ func startFleet(t *testing.T, pg *pgproc.Server, settled string) *fleet {
 	return f
 }
 
-// TestTwoCopies has a database that cannot be followed, so that the shop's own writes do all the
-// invalidating.
-func TestTwoCopies(t *testing.T) {
+// TestTwoInstances uses a database that cannot be followed, so that only the shop's own writes
+// invalidate the cache.
+func TestTwoInstances(t *testing.T) {
 	f := startFleet(t, pgtest.Server(t, "wal_level=replica"), notFollowing)
 
 	// The later steps break the fleet, so the order matters.
@@ -66,10 +67,10 @@ func TestTwoCopies(t *testing.T) {
 	t.Run("a new price reaches both", f.newPrices)
 	t.Run("bad requests are refused", f.badRequests)
 	t.Run("a sale sells its stock and no more", f.sale)
-	t.Run("an overtaken buyer writes nothing", f.overtakenBuyer)
-	t.Run("a lost fencing counter is mended", f.lostCounter)
+	t.Run("a paused buyer writes nothing", f.pausedBuyer)
+	t.Run("a lost fencing counter is restored", f.lostCounter)
 	t.Run("each report is written once", f.reports)
-	t.Run("a killed copy's load is taken over", f.killInMidLoad)
+	t.Run("a killed instance's load is taken over", f.killInMidLoad)
 	t.Run("pages outlive Redis", f.outage)
 	t.Run("shutdown finishes its requests", f.shutdown)
 }
@@ -109,9 +110,9 @@ func (f *fleet) awaitLoad(t *testing.T, name string) {
 	redistest.Eventually(t, name+"'s query is at the gate", func() bool { return f.count(t, atGate, name) > 0 })
 }
 
-func expectProduct(t *testing.T, id int64, answers []<-chan answer) {
+func expectProduct(t *testing.T, id int64, replies []<-chan reply) {
 	t.Helper()
-	for _, a := range answers {
+	for _, a := range replies {
 		redistest.Equal(t, "product", decode[Product](t, redistest.Receive(t, a)).ID, id)
 	}
 }
@@ -121,27 +122,28 @@ func (f *fleet) stampede(t *testing.T) {
 	loadsBefore := f.a.metric(t, loads) + f.b.metric(t, loads)
 	f.expectQueries(t, 1)
 	open := f.gate(t)
-	answers := slices.Concat(f.a.hold(t, crowdSize, "/products/7"), f.b.hold(t, crowdSize, "/products/7"))
+	replies := slices.Concat(f.a.startReads(t, concurrentReads, "/products/7"), f.b.startReads(t, concurrentReads, "/products/7"))
 	open()
-	expectProduct(t, 7, answers)
+	expectProduct(t, 7, replies)
 	redistest.Equal(t, "loads in /metrics", f.a.metric(t, loads)+f.b.metric(t, loads)-loadsBefore, 1)
 }
 
 func (f *fleet) listing(t *testing.T) {
 	f.expectQueries(t, 2)
 	f.a.price(t, "21")
-	// Were the listing to read the database for 21, it would show this price.
+	// If the listing read product 21 from the database, it would show this price.
 	redistest.Must(t, f.db.setPrice(t.Context(), 21, 1))
-	for _, c := range []*shopCopy{f.b, f.a} {
+	for _, c := range []*shopInstance{f.b, f.a} {
 		list := decode[[]Product](t, c.call("GET", "/products?ids=23,21,5000,22"))
-		redistest.Equal(t, "listing", fmt.Sprint(list), strings.ReplaceAll("[{23 Product 23 tools 1023 @} {21 Product 21 games 1021 @} {22 Product 22 music 1022 @}]", "@", "2024-03-01 00:00:00 +0000 UTC"))
+		const rows = "[{23 Product 23 tools 1023 @} {21 Product 21 games 1021 @} {22 Product 22 music 1022 @}]"
+		redistest.Equal(t, "listing", fmt.Sprint(list), strings.ReplaceAll(rows, "@", "2024-03-01 00:00:00 +0000 UTC"))
 	}
 }
 
 func (f *fleet) dates(t *testing.T) {
 	f.expectQueries(t, 2)
-	for id, copies := range map[string][]*shopCopy{"801": {f.a, f.a, f.b, f.b}, "802": {f.b, f.b, f.a, f.a}} {
-		for _, c := range copies {
+	for id, instances := range map[string][]*shopInstance{"801": {f.a, f.a, f.b, f.b}, "802": {f.b, f.b, f.a, f.a}} {
+		for _, c := range instances {
 			page := decode[map[string]any](t, c.call("GET", "/products/"+id))
 			redistest.Equal(t, "released", page["released"], "2024-03-01T00:00:00Z")
 		}
@@ -150,7 +152,7 @@ func (f *fleet) dates(t *testing.T) {
 
 func (f *fleet) absence(t *testing.T) {
 	f.expectQueries(t, 1)
-	for _, c := range []*shopCopy{f.a, f.b, f.a} {
+	for _, c := range []*shopInstance{f.a, f.b, f.a} {
 		redistest.Equal(t, "status", c.call("GET", "/products/6000").status, http.StatusNotFound)
 	}
 }
@@ -158,16 +160,16 @@ func (f *fleet) absence(t *testing.T) {
 func (f *fleet) newPrices(t *testing.T) {
 	redistest.Equal(t, "price at first", f.b.price(t, "40"), 1040)
 	redistest.Equal(t, "the writer's price", decode[Product](t, f.a.call("PUT", "/products/40/price?cents=500")).Cents, 500)
-	redistest.Eventually(t, "the other copy has the price", func() bool { return f.b.price(t, "40") == 500 })
+	redistest.Eventually(t, "the other instance has the price", func() bool { return f.b.price(t, "40") == 500 })
 
 	decode[struct{}](t, f.b.call("POST", "/categories/books/discount?percent=10"))
 	redistest.Equal(t, "the writer's discount", f.b.price(t, "40"), 450)
-	redistest.Eventually(t, "the other copy has the discount", func() bool { return f.a.price(t, "40") == 450 })
+	redistest.Eventually(t, "the other instance has the discount", func() bool { return f.a.price(t, "40") == 450 })
 }
 
 func (f *fleet) badRequests(t *testing.T) {
 	tooMany := "GET /products?ids=1" + strings.Repeat(",1", maxListing)
-	for request, want := range map[string]answer{
+	for request, want := range map[string]reply{
 		"GET /products/seven":                         {400, "an id must be"},
 		"GET /products":                               {400, "an id must be"},
 		tooMany:                                       {400, "1000 ids at most"},
@@ -188,16 +190,16 @@ func (f *fleet) badRequests(t *testing.T) {
 func (f *fleet) sale(t *testing.T) {
 	const stock, path = 20, "/products/1/orders"
 	statuses := map[int]int{}
-	for _, a := range slices.Concat(f.a.crowd(stock, "POST", path), f.b.crowd(stock, "POST", path)) {
+	for _, a := range slices.Concat(f.a.callConcurrently(stock, "POST", path), f.b.callConcurrently(stock, "POST", path)) {
 		statuses[redistest.Receive(t, a).status]++
 	}
 	redistest.Equal(t, "answers", fmt.Sprint(statuses), "map[200:20 409:20]")
 	redistest.Equal(t, "orders", f.count(t, "shop.orders WHERE product = 1"), stock)
 }
 
-// overtakenBuyer plays a holder that is paused between its read and its write
-// until its lock has passed to a buyer on the other copy.
-func (f *fleet) overtakenBuyer(t *testing.T) {
+// pausedBuyer acts as a lock holder that is paused between its read and its write, until its lock
+// has passed to a buyer on the other instance.
+func (f *fleet) pausedBuyer(t *testing.T) {
 	const name = "shop:sale:3"
 	_, err := f.db.pool.Exec(t.Context(), "INSERT INTO shop.sales VALUES (3, 1)")
 	redistest.Must(t, err)
@@ -210,7 +212,7 @@ func (f *fleet) overtakenBuyer(t *testing.T) {
 	stock, _, err := f.db.claimSale(t.Context(), 3, token)
 	redistest.Must(t, err)
 
-	redistest.Must(t, f.redis.Admin.Del(t.Context(), name).Err()) // as expiry would
+	redistest.Must(t, f.redis.Admin.Del(t.Context(), name).Err()) // The lease expires.
 	redistest.Equal(t, "stock left", decode[Order](t, f.b.call("POST", "/products/3/orders")).Left, 0)
 
 	_, err = f.db.placeOrder(t.Context(), 3, token, stock-1)
@@ -226,8 +228,8 @@ func (f *fleet) lostCounter(t *testing.T) {
 }
 
 func (f *fleet) reports(t *testing.T) {
-	const yielded = "another copy has the report"
-	redistest.Eventually(t, "the copies have met over three reports", func() bool {
+	const yielded = "another instance has the report"
+	redistest.Eventually(t, "the instances have met over three reports", func() bool {
 		return f.a.log.Count(yielded)+f.b.log.Count(yielded) >= 3 && f.count(t, "shop.reports") >= 3
 	})
 	redistest.Equal(t, "reports written twice", f.count(t, "(SELECT FROM shop.reports GROUP BY due HAVING count(*) > 1) twice"), 0)
@@ -236,27 +238,27 @@ func (f *fleet) reports(t *testing.T) {
 func (f *fleet) killInMidLoad(t *testing.T) {
 	f.expectQueries(t, 1)
 	open := f.gate(t)
-	doomed := f.a.hold(t, 1, "/products/99")
+	doomed := f.a.startReads(t, 1, "/products/99")
 	f.awaitLoad(t, "a")
-	answers := f.b.hold(t, crowdSize, "/products/99")
+	replies := f.b.startReads(t, concurrentReads, "/products/99")
 	redistest.Equal(t, "b's queries while a loads", f.count(t, atGate, "b"), 0)
 
 	f.a.Kill()
 	killed := time.Now()
-	redistest.Equal(t, "status from the killed copy", redistest.Receive(t, doomed[0]).status, 0)
-	// PostgreSQL would run the dead copy's query, and only then notice.
+	redistest.Equal(t, "status from the killed instance", redistest.Receive(t, doomed[0]).status, 0)
+	// PostgreSQL would notice that the instance is dead only after running its query.
 	_, err := f.db.pool.Exec(t.Context(), "SELECT pg_terminate_backend(pid) FROM "+atGate, "a")
 	redistest.Must(t, err)
 	redistest.Eventually(t, "a's query has ended", func() bool { return f.count(t, atGate, "a") == 0 })
 	f.awaitLoad(t, "b")
 	t.Logf("b took over %v after the kill", time.Since(killed).Round(time.Millisecond))
 	open()
-	expectProduct(t, 99, answers)
+	expectProduct(t, 99, replies)
 }
 
 func (f *fleet) outage(t *testing.T) {
 	f.b.price(t, "50")
-	redistest.Must(t, f.redis.Admin.Save(t.Context()).Err()) // the old price comes back with Redis
+	redistest.Must(t, f.redis.Admin.Save(t.Context()).Err()) // Redis will restart with the old price.
 	f.redis.Kill()
 	redistest.Equal(t, "a price that was never cached", f.b.price(t, "51"), 1051)
 	redistest.Equal(t, "a price set in the outage", decode[Product](t, f.b.call("PUT", "/products/50/price?cents=5")).Cents, 5)
@@ -270,11 +272,11 @@ func (f *fleet) outage(t *testing.T) {
 
 func (f *fleet) shutdown(t *testing.T) {
 	open := f.gate(t)
-	answers := f.b.hold(t, 1, "/products/77")
+	replies := f.b.startReads(t, 1, "/products/77")
 	redistest.Must(t, f.b.cmd.Process.Signal(syscall.SIGTERM))
 	redistest.Eventually(t, "it takes no new requests", func() bool { return f.b.call("GET", "/metrics").status == 0 })
 	open()
-	expectProduct(t, 77, answers)
+	expectProduct(t, 77, replies)
 	redistest.Equal(t, "exit code", f.b.exitCode(t), 0)
 }
 
@@ -292,7 +294,8 @@ func TestStartsItsOwnServers(t *testing.T) {
 	url, err := os.ReadFile(urlFile)
 	redistest.Must(t, err)
 	second := launch(t, "-redis", c.await(t, `-redis (\S+)`), "-postgres", string(url)).ready(t)
-	redistest.Equal(t, "stock left after a second copy's sale", decode[Order](t, second.call("POST", "/products/1/orders")).Left, 18)
+	redistest.Equal(t, "stock left after a second instance's sale",
+		decode[Order](t, second.call("POST", "/products/1/orders")).Left, 18)
 	second.Kill()
 
 	redistest.Must(t, c.cmd.Process.Signal(os.Interrupt))

@@ -10,13 +10,13 @@ import (
 	"strconv"
 	"testing"
 	"time"
-	_ "time/tzdata" // for launchIn
+	_ "time/tzdata" // launchIn needs the time zones.
 
 	"github.com/corral/corral/internal/testenv/child"
 	"github.com/corral/corral/internal/testenv/redistest"
 )
 
-// asShop, set in its environment, makes the test binary the shop.
+// asShop is the environment variable that makes the test binary run as the shop.
 const asShop = "CORRAL_TEST_AS_SHOP"
 
 func TestMain(m *testing.M) {
@@ -27,24 +27,24 @@ func TestMain(m *testing.M) {
 	redistest.Main(m)
 }
 
-// A shopCopy is the shop in a process of its own.
-type shopCopy struct {
+// A shopInstance is the shop running in its own process.
+type shopInstance struct {
 	*child.Process
 	cmd *exec.Cmd
 	log redistest.LogBuffer
 	url string
 }
 
-func launch(t *testing.T, args ...string) *shopCopy {
+func launch(t *testing.T, args ...string) *shopInstance {
 	t.Helper()
 	return launchIn(t, "UTC", args...)
 }
 
-func launchIn(t *testing.T, zone string, args ...string) *shopCopy {
+func launchIn(t *testing.T, zone string, args ...string) *shopInstance {
 	t.Helper()
 	self, err := os.Executable()
 	redistest.Must(t, err)
-	c := &shopCopy{cmd: exec.Command(self, append([]string{"-listen", "127.0.0.1:0", "-redis-timeout", "10s"}, args...)...)}
+	c := &shopInstance{cmd: exec.Command(self, append([]string{"-listen", "127.0.0.1:0", "-redis-timeout", "10s"}, args...)...)}
 	c.cmd.Env = append(os.Environ(), asShop+"=1", "TZ="+zone)
 	c.cmd.Stdout = &c.log
 	c.cmd.Stderr = &c.log
@@ -53,75 +53,76 @@ func launchIn(t *testing.T, zone string, args ...string) *shopCopy {
 	t.Cleanup(func() {
 		c.Kill()
 		if t.Failed() || c.log.Count("DATA RACE") > 0 {
-			t.Errorf("the copy at %s wrote:\n%s", c.url, &c.log)
+			t.Errorf("the instance at %s wrote:\n%s", c.url, &c.log)
 		}
 	})
 	return c
 }
 
-// await returns pattern's group once the copy has printed it.
-func (c *shopCopy) await(t *testing.T, pattern string) string {
+// await waits until the instance prints a match of pattern, and returns the pattern's first group.
+func (c *shopInstance) await(t *testing.T, pattern string) string {
 	t.Helper()
 	re := regexp.MustCompile(pattern)
-	redistest.Eventually(t, "a copy prints "+pattern, func() bool { return re.MatchString(c.log.String()) })
+	redistest.Eventually(t, "an instance prints "+pattern, func() bool { return re.MatchString(c.log.String()) })
 	return re.FindStringSubmatch(c.log.String())[1]
 }
 
-func (c *shopCopy) ready(t *testing.T) *shopCopy {
+func (c *shopInstance) ready(t *testing.T) *shopInstance {
 	t.Helper()
 	c.url = c.await(t, `listening on (\S+)\n`)
 	return c
 }
 
-func (c *shopCopy) exitCode(t *testing.T) int {
+func (c *shopInstance) exitCode(t *testing.T) int {
 	t.Helper()
 	redistest.Receive(t, c.Exited())
 	return c.cmd.ProcessState.ExitCode()
 }
 
-// An answer with status 0 is a request that failed, and body says why.
-type answer struct {
+// A reply is an HTTP status and body. If the request itself failed, the status is 0 and the body is
+// the error.
+type reply struct {
 	status int
 	body   string
 }
 
-// Without keep-alives no spare connection holds up a copy's shutdown.
+// browser has keep-alives off, so that no idle connection delays an instance's shutdown.
 var browser = &http.Client{Timeout: time.Minute, Transport: &http.Transport{DisableKeepAlives: true}}
 
-func (c *shopCopy) call(method, path string) answer {
+func (c *shopInstance) call(method, path string) reply {
 	request, err := http.NewRequest(method, c.url+path, nil)
 	if err != nil {
-		return answer{body: err.Error()}
+		return reply{body: err.Error()}
 	}
 	response, err := browser.Do(request)
 	if err != nil {
-		return answer{body: err.Error()}
+		return reply{body: err.Error()}
 	}
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
 	if err != nil {
-		return answer{body: err.Error()}
+		return reply{body: err.Error()}
 	}
-	return answer{response.StatusCode, string(body)}
+	return reply{response.StatusCode, string(body)}
 }
 
-// crowd starts n calls at once.
-func (c *shopCopy) crowd(n int, method, path string) (answers []<-chan answer) {
+// callConcurrently starts n calls at once.
+func (c *shopInstance) callConcurrently(n int, method, path string) (replies []<-chan reply) {
 	for range n {
-		answers = append(answers, redistest.Go(func() answer { return c.call(method, path) }))
+		replies = append(replies, redistest.Go(func() reply { return c.call(method, path) }))
 	}
-	return answers
+	return replies
 }
 
-// hold starts n reads, and returns when the copy is serving them all.
-func (c *shopCopy) hold(t *testing.T, n int, path string) []<-chan answer {
+// startReads starts n reads, and returns when the instance is serving them all.
+func (c *shopInstance) startReads(t *testing.T, n int, path string) []<-chan reply {
 	t.Helper()
-	answers := c.crowd(n, "GET", path)
+	replies := c.callConcurrently(n, "GET", path)
 	redistest.Eventually(t, "the requests have arrived", func() bool { return c.metric(t, "shop_requests_in_flight") == n })
-	return answers
+	return replies
 }
 
-func (c *shopCopy) metric(t *testing.T, series string) int {
+func (c *shopInstance) metric(t *testing.T, series string) int {
 	t.Helper()
 	page := c.call("GET", "/metrics").body
 	match := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(series) + ` (\d+)$`).FindStringSubmatch(page)
@@ -133,12 +134,12 @@ func (c *shopCopy) metric(t *testing.T, series string) int {
 	return n
 }
 
-func (c *shopCopy) price(t *testing.T, id string) int64 {
+func (c *shopInstance) price(t *testing.T, id string) int64 {
 	t.Helper()
 	return decode[Product](t, c.call("GET", "/products/"+id)).Cents
 }
 
-func decode[T any](t *testing.T, a answer) (v T) {
+func decode[T any](t *testing.T, a reply) (v T) {
 	t.Helper()
 	redistest.Equal(t, "status of "+a.body, a.status, http.StatusOK)
 	redistest.Must(t, json.Unmarshal([]byte(a.body), &v))
