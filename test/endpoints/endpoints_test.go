@@ -9,7 +9,7 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-// What Corral says of an endpoint that lacks something.
+// Corral logs these texts for an endpoint that lacks a feature.
 const (
 	noSubscribe    = "has no SUBSCRIBE"
 	unacknowledged = "not acknowledged by a replica"
@@ -24,6 +24,7 @@ func own(start func() (*redisproc.Deployment, error)) func(testing.TB) *Redis {
 	return func(t testing.TB) *Redis { return Own(t, start) }
 }
 
+// refusing returns a proxy rule that answers the given commands with an error.
 func refusing(text string, commands ...string) func([]string) []string {
 	return func(args []string) []string {
 		if slices.Contains(commands, args[0]) {
@@ -40,7 +41,7 @@ func twemproxy(hashTag string, refused ...string) endpoint {
 	}}
 }
 
-// serverless has no WAIT, and lets no script publish.
+// serverless imitates ElastiCache Serverless, which has no WAIT and lets no script publish.
 func serverless(t testing.TB) *Redis {
 	r := Own(t, func() (*redisproc.Deployment, error) {
 		return redisproc.OneAddressCluster("rename-command publish clientpublish", `rename-command wait ""`)
@@ -53,11 +54,13 @@ func serverless(t testing.TB) *Redis {
 	})
 }
 
+func oneAddressCluster() (*redisproc.Deployment, error) { return redisproc.OneAddressCluster() }
+
 var endpoints = map[string]endpoint{
 	"one server":                  {start: func(t testing.TB) *Redis { return Real(t) }},
 	"Sentinel":                    {start: Sentinel},
 	"Cluster":                     {start: SharedCluster},
-	"one-address cluster":         {start: own(func() (*redisproc.Deployment, error) { return redisproc.OneAddressCluster() })},
+	"one-address cluster":         {start: own(oneAddressCluster)},
 	"like ElastiCache Serverless": {start: serverless},
 	"twemproxy":                   twemproxy("{}"),
 	"twemproxy with other tags":   twemproxy("::"),
@@ -67,7 +70,8 @@ var endpoints = map[string]endpoint{
 	"Kvrocks":                     {start: own(redisproc.Kvrocks)},
 }
 
-// eachPromise runs the checks side by side. r may cause warnings only for what it lacks.
+// eachPromise runs the checks in parallel against r. The only warnings allowed are those that
+// contain a text in lacks.
 func eachPromise(t *testing.T, r *Redis, adjust func(*fleet), lacks ...string) {
 	for name, check := range promises {
 		t.Run(name, func(t *testing.T) {
@@ -92,9 +96,9 @@ func TestPromises(t *testing.T) {
 				checkOutage(newFleet(t, r))
 			})
 			if !slices.Contains(e.lacks, noSubscribe) {
-				t.Run("hints", func(t *testing.T) {
+				t.Run("notifications", func(t *testing.T) {
 					t.Parallel()
-					checkHints(newFleet(t, r))
+					checkNotifications(newFleet(t, r))
 				})
 			}
 		})

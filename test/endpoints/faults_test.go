@@ -20,7 +20,7 @@ import (
 	"github.com/corral/corral/lock"
 )
 
-// detach makes the server a replica of a port where nothing listens.
+// detach makes server a replica of a port where nothing listens.
 func detach(t *testing.T, server *redis.Client) {
 	port, err := child.FreePort()
 	Must(t, err)
@@ -30,7 +30,7 @@ func detach(t *testing.T, server *redis.Client) {
 func TestNothingIsReadFromAPrimaryWhoseNameHasMoved(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, Replicated(t))
-	old, heir := f.redis.Servers[0], f.redis.Servers[1]
+	old, newPrimary := f.redis.Servers[0], f.redis.Servers[1]
 	var target atomic.Pointer[string]
 	target.Store(&old.Addr)
 	byName := func() redis.UniversalClient {
@@ -42,35 +42,35 @@ func TestNothingIsReadFromAPrimaryWhoseNameHasMoved(t *testing.T) {
 	}
 	reader := f.startOn(byName(), options{LocalBytes: -1, MaxLag: time.Hour})
 	reader.oldest()
-	lone := f.startOn(byName(), options{LocalBytes: -1, MaxLag: time.Hour})
+	single := f.startOn(byName(), options{LocalBytes: -1, MaxLag: time.Hour})
 	batch := f.startOn(byName(), options{LocalBytes: -1, MaxLag: time.Hour})
-	var askers [3]*lock.Mutex
-	for i := range askers {
-		askers[i] = f.locksOn(byName(), lock.Options{ReplicaWait: -1}).Reentrant(fmt.Sprint("lock ", i))
+	var mutexes [3]*lock.Mutex
+	for i := range mutexes {
+		mutexes[i] = f.locksOn(byName(), lock.Options{ReplicaWait: -1}).Reentrant(fmt.Sprint("lock ", i))
 	}
-	for _, m := range askers[:2] {
+	for _, m := range mutexes[:2] {
 		f.take(m)
 	}
-	_, _, err := askers[2].Held(ctx)
+	_, _, err := mutexes[2].Held(ctx)
 	Must(t, err)
-	Eventually(t, "the replica has it all", func() bool { return heir.Admin.Exists(ctx, "lock 1").Val() == 1 })
+	Eventually(t, "the replica has it all", func() bool { return newPrimary.Admin.Exists(ctx, "lock 1").Val() == 1 })
 
-	lone.hitOften(lone.first)
+	single.hitOften(single.first)
 	batch.hitOften(batch.oldest)
-	Must(t, heir.Admin.Do(ctx, "replicaof", "no", "one").Err())
+	Must(t, newPrimary.Admin.Do(ctx, "replicaof", "no", "one").Err())
 	detach(t, old.Admin)
-	target.Store(&heir.Addr)
+	target.Store(&newPrimary.Addr)
 	version := f.commit()
 	Must(t, f.startOn(byName(), options{}).Delete(ctx, keys...))
-	Equal(t, "a lone plain read after the delete", lone.first(), version)
+	Equal(t, "a single plain read after the delete", single.first(), version)
 	Equal(t, "a batch of them", batch.oldest(), version)
 	Equal(t, "after the delete", reader.oldest(), version)
 
-	heir.Admin.Del(ctx, "lock 0", "lock 1")
-	heir.Admin.HSet(ctx, "lock 2", "another", 1)
-	f.take(askers[0])
+	newPrimary.Admin.Del(ctx, "lock 0", "lock 1")
+	newPrimary.Admin.HSet(ctx, "lock 2", "another", 1)
+	f.take(mutexes[0])
 	for i, want := range map[int]bool{1: false, 2: true} {
-		held, _, err := askers[i].Held(ctx)
+		held, _, err := mutexes[i].Held(ctx)
 		Equal(t, "held", fmt.Sprint(held, err), fmt.Sprint(want, nil))
 	}
 }
@@ -81,7 +81,7 @@ func TestAHungClusterPrimaryIsReplaced(t *testing.T) {
 	f.timeout = time.Second
 	hung, err := f.redis.Primary(f.prefix + ":{c}:ledger")
 	Must(t, err)
-	// Every reload of the slot map hangs, as one does that has asked the hung node.
+	// Every reload of the slot map hangs, as it would if it queried the hung node.
 	var stuck atomic.Bool
 	over := make(chan struct{})
 	defer close(over)
@@ -99,7 +99,7 @@ func TestAHungClusterPrimaryIsReplaced(t *testing.T) {
 		_, err := mutex.ForceUnlock(ctx)
 		return errors.Join(err, in.Delete(ctx, keys...)) == nil
 	}
-	for range 20 { // in which the nodes become known
+	for range 20 { // These calls make the client discover the nodes.
 		Eventually(t, "it works", works)
 	}
 	stuck.Store(true)
@@ -107,13 +107,16 @@ func TestAHungClusterPrimaryIsReplaced(t *testing.T) {
 	Eventually(t, "it works again", works)
 }
 
-// beforeCommands is a go-redis hook that calls itself.
+// beforeCommands is a go-redis hook that calls the function before each command.
 type beforeCommands func(redis.Cmder)
 
 func (beforeCommands) DialHook(next redis.DialHook) redis.DialHook { return next }
 
 func (h beforeCommands) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, cmd redis.Cmder) error { h(cmd); return next(ctx, cmd) }
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		h(cmd)
+		return next(ctx, cmd)
+	}
 }
 
 func (h beforeCommands) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
@@ -145,7 +148,10 @@ func TestAFailedSaveIsAnOutage(t *testing.T) {
 
 	Must(t, server.Admin.ConfigSet(ctx, "stop-writes-on-bgsave-error", "no").Err())
 	for kind, pair := range mutexes {
-		Eventually(t, kind+" is released", func() bool { held, _, err := pair[0].Held(ctx); return !held && err == nil })
+		Eventually(t, kind+" is released", func() bool {
+			held, _, err := pair[0].Held(ctx)
+			return !held && err == nil
+		})
 	}
 	Eventually(t, "the delete is delivered", func() bool { return in.client.Status().Pending == 0 })
 	f.onlyWarned("Redis is unavailable")
@@ -164,7 +170,10 @@ func TestAProxysDeadShardIsAnOutage(t *testing.T) {
 	for _, shard := range shards {
 		Must(t, shard.Restart())
 	}
-	Eventually(t, "it is released", func() bool { held, _, err := mutex.Held(ctx); return !held && err == nil })
+	Eventually(t, "it is released", func() bool {
+		held, _, err := mutex.Held(ctx)
+		return !held && err == nil
+	})
 }
 
 func TestAReadersReleaseTidiesThoughItsReplyIsLost(t *testing.T) {
@@ -268,7 +277,7 @@ func TestShardsThatAppearLaterAreNoticed(t *testing.T) {
 	t.Parallel()
 	var sharded atomic.Bool
 	f := newFleet(t, Real(t).Behind(t, func(args []string) []string {
-		// With a ledger, a fetch of one key has three.
+		// A fetch of one key names two Redis keys, or three if it also reads the invalidation log.
 		if sharded.Load() && faultnet.Script("fetch")(args) && args[2] != "2" {
 			return faultnet.Refusal("CROSSSLOT Keys in request don't hash to the same slot")
 		}

@@ -21,15 +21,15 @@ func TestMain(m *testing.M) { Main(m) }
 
 var ctx = context.Background()
 
-// The value of a key is its version in the database.
+// options are those of a cache whose value for a key is that key's version in the database.
 type options = cache.Options[string, int]
 
-// A fleet is instances over one endpoint and one database.
+// A fleet is a group of instances that share one endpoint and one database.
 type fleet struct {
 	*testing.T
 	redis              *Redis
 	prefix, lockPrefix string
-	timeout            time.Duration // long, so that only a test's own fault is an outage
+	timeout            time.Duration // It is long, so that only a test's own fault causes an outage.
 	log                LogBuffer
 
 	mu             sync.Mutex
@@ -53,7 +53,8 @@ func (f *fleet) startOn(rdb redis.UniversalClient, opts options) *instance {
 	client, err := cache.NewClient(rdb, cache.ClientOptions{Prefix: f.prefix, Timeout: f.timeout, Logger: f.log.Logger()})
 	Must(f, err)
 	f.Cleanup(func() { _ = client.Close() })
-	opts.TTL, opts.LockLease = time.Hour, cmp.Or(opts.LockLease, time.Minute)
+	opts.TTL = time.Hour
+	opts.LockLease = cmp.Or(opts.LockLease, time.Minute)
 	opts.Tags = func(string, int) []string { return []string{"all"} }
 	c, err := cache.New(client, "c", opts)
 	Must(f, err)
@@ -78,7 +79,7 @@ func (f *fleet) take(m *lock.Mutex) *lock.Lease {
 	return lease
 }
 
-// mutexes returns, by kind, a lock and the one that it keeps out.
+// mutexes returns, for each kind of lock, a mutex and another that it excludes.
 func (f *fleet) mutexes(c *lock.Client, name string) map[string][2]*lock.Mutex {
 	name = f.lockPrefix + "-" + name
 	pair := func(kind func(string) *lock.Mutex, suffix string) [2]*lock.Mutex {
@@ -144,7 +145,8 @@ func (in *instance) first() int {
 	return values[keys[0]]
 }
 
-// hitOften has an instance with no L1 expect hits, and then reads.
+// hitOften makes enough L2 hits for an instance with no L1 to switch to plain reads. It calls read
+// before and after.
 func (in *instance) hitOften(read func() int) {
 	read()
 	for range 16 {
@@ -159,7 +161,7 @@ func (in *instance) awaitCurrent() {
 	Eventually(in.fleet, "the instance is current", func() bool { return time.Since(now) > in.Stats().Lag })
 }
 
-// onlyWarned fails if a warning was logged that has none of the texts.
+// onlyWarned fails the test for each logged warning that contains none of the texts.
 func (f *fleet) onlyWarned(texts ...string) {
 	f.Helper()
 lines:

@@ -17,7 +17,7 @@ import (
 	"github.com/corral/corral/lock"
 )
 
-// lease is short enough to outlast, and long enough for a busy machine to renew.
+// lease is short enough for a test to outlast, and long enough for a busy machine to renew.
 const lease = 2 * time.Second
 
 var promises = map[string]func(*fleet){
@@ -99,7 +99,8 @@ func checkWrites(f *fleet) {
 	Equal(f, "Redis errors", writer.Stats().RedisErrors+strict.Stats().RedisErrors, 0)
 }
 
-// checkRunOfHits meets each write with plain reads, where the endpoint allows those.
+// checkRunOfHits checks that plain reads see each kind of write, where the endpoint allows plain
+// reads.
 func checkRunOfHits(f *fleet) {
 	writer := f.start(options{})
 	reader := f.start(options{MaxLag: lease, LocalBytes: -1})
@@ -108,7 +109,8 @@ func checkRunOfHits(f *fleet) {
 			reader.hitOften(read)
 			version := f.commit()
 			Must(f, write(writer, version))
-			if name == "Clear" || name == "DeleteTags" { // with shards, only the ledger tells of these
+			// On sharded Redis, a reader learns of these writes only from the invalidation log.
+			if name == "Clear" || name == "DeleteTags" {
 				reader.awaitCurrent()
 			}
 			Equal(f, "after "+name, read(), version)
@@ -140,7 +142,8 @@ func checkFleetLoads(f *fleet) {
 }
 
 func checkLocks(f *fleet) {
-	const lease = 3 * lease // a first grant also waits for the survey, while every other fleet is starting
+	// The first acquisition also waits for the topology probe, while every other fleet is starting.
+	const lease = 3 * lease
 	holder := f.locks(lock.Options{Lease: lease, ReplicaWait: f.timeout})
 	other := f.locks(lock.Options{ReplicaWait: f.timeout})
 	held := make(map[*lock.Lease]*lock.Mutex)
@@ -167,7 +170,7 @@ func checkLocks(f *fleet) {
 	}
 }
 
-// checkReaders has a release look at other readers' keys.
+// checkReaders checks a release of a read lock, whose script reads the other readers' keys.
 func checkReaders(f *fleet) {
 	read, write := f.locks(lock.Options{Lease: time.Hour, ReplicaWait: f.timeout}).ReadWrite(f.lockPrefix)
 	_, err := read.TryLock(ctx, lock.FixedLease(time.Minute))
@@ -195,14 +198,14 @@ func checkOutage(f *fleet) {
 	Equal(f, "from L2", other.oldest(), version)
 }
 
-func checkHints(f *fleet) {
+func checkNotifications(f *fleet) {
 	listener := f.redis.Client(f).Subscribe(ctx, f.prefix+":hints")
 	defer listener.Close()
 	_, err := listener.Receive(ctx)
 	Must(f, err)
-	hints := listener.Channel()
+	notifications := listener.Channel()
 	await := func(kind string) {
-		for !strings.HasPrefix(Receive(f, hints).Payload, kind) {
+		for !strings.HasPrefix(Receive(f, notifications).Payload, kind) {
 			continue
 		}
 	}

@@ -15,7 +15,7 @@ import (
 
 type wrapper struct{ redis.UniversalClient }
 
-func TestAGrantWaitsForAReplica(t *testing.T) {
+func TestAnAcquisitionWaitsForAReplica(t *testing.T) {
 	t.Parallel()
 	counted := func(t testing.TB) *Redis {
 		return Replicated(t).Behind(t, func(args []string) []string {
@@ -25,36 +25,42 @@ func TestAGrantWaitsForAReplica(t *testing.T) {
 			return args
 		})
 	}
-	for name, start := range map[string]func(testing.TB) *Redis{"Redis": Replicated, "Kvrocks": own(redisproc.Kvrocks), "replicas only counted": counted} {
+	starts := map[string]func(testing.TB) *Redis{
+		"Redis": Replicated, "Kvrocks": own(redisproc.Kvrocks), "replicas only counted": counted,
+	}
+	for name, start := range starts {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			f := newFleet(t, start(t))
 			Must(t, f.redis.Servers[1].Pause())
 			for name, rdb := range map[string]redis.UniversalClient{"plain": f.redis.Client(t), "wrapped": wrapper{f.redis.Client(t)}} {
 				_, err := f.locksOn(rdb, lock.Options{ReplicaWait: 50 * time.Millisecond}).Reentrant(name).TryLock(ctx)
-				Equal(t, name+": no grant", errors.Is(err, lock.ErrUnavailable), true)
+				Equal(t, name+": not acquired", errors.Is(err, lock.ErrUnavailable), true)
 			}
 			f.onlyWarned()
 		})
 	}
 }
 
-func TestAPrimaryDeposedDuringAGrantGivesNone(t *testing.T) {
+func TestAnAcquisitionFailsIfThePrimaryIsDemoted(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, Replicated(t))
 	primary := f.redis.Servers[0]
-	// So that Redis has the script. Else the WAIT behind its refusal could wait for the Client's
-	// earlier write.
+	// Load the script into Redis first. Otherwise the WAIT that is pipelined after the NOSCRIPT
+	// error could wait for the Client's earlier write.
 	_, err := f.locks(lock.Options{ReplicaWait: -1}).Reentrant("other").TryLock(ctx)
 	Must(t, err)
 	Must(t, f.redis.Servers[1].Pause())
 	mutex := f.locks(lock.Options{ReplicaWait: time.Hour, Timeout: time.Hour}).Reentrant("job")
-	granted := Go(func() error { _, err := mutex.TryLock(ctx); return err })
-	Eventually(t, "the grant waits", func() bool {
+	result := Go(func() error {
+		_, err := mutex.TryLock(ctx)
+		return err
+	})
+	Eventually(t, "the acquisition waits", func() bool {
 		return primary.Admin.Exists(ctx, "job").Val() == 1 && primary.Info(ctx, "blocked_clients") == "1"
 	})
 	detach(t, primary.Admin)
-	Equal(t, "no grant", errors.Is(Receive(t, granted), lock.ErrUnavailable), true)
+	Equal(t, "not acquired", errors.Is(Receive(t, result), lock.ErrUnavailable), true)
 	f.onlyWarned("Redis is unavailable")
 }
 
@@ -67,7 +73,7 @@ func hangingUpAt(command string) func([]string) []string {
 	}
 }
 
-func TestAGrantThatCannotWaitIsLoggedOnce(t *testing.T) {
+func TestAnAcquisitionThatCannotWaitIsLoggedOnce(t *testing.T) {
 	t.Parallel()
 	denied := func(command string) func(*testing.T) redis.UniversalClient {
 		return func(t *testing.T) redis.UniversalClient {
@@ -82,6 +88,7 @@ func TestAGrantThatCannotWaitIsLoggedOnce(t *testing.T) {
 	behind := func(rewrite func([]string) []string) func(*testing.T) redis.UniversalClient {
 		return func(t *testing.T) redis.UniversalClient { return Replicated(t).Behind(t, rewrite).Client(t) }
 	}
+	wrappedCluster := func(t *testing.T) redis.UniversalClient { return wrapper{SharedCluster(t).Client(t)} }
 	for name, c := range map[string]struct {
 		connect func(*testing.T) redis.UniversalClient
 		says    string
@@ -91,7 +98,7 @@ func TestAGrantThatCannotWaitIsLoggedOnce(t *testing.T) {
 		"WAIT is unknown":         {behind(refusing("ERR unknown command 'wait'", "wait")), "has no WAIT"},
 		"INFO is hung up on":      {behind(hangingUpAt("info")), "has no INFO"},
 		"WAIT is hung up on":      {behind(hangingUpAt("wait")), "has no WAIT"},
-		"a wrapped ClusterClient": {func(t *testing.T) redis.UniversalClient { return wrapper{SharedCluster(t).Client(t)} }, "ClusterClient itself"},
+		"a wrapped ClusterClient": {wrappedCluster, "ClusterClient itself"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -99,7 +106,8 @@ func TestAGrantThatCannotWaitIsLoggedOnce(t *testing.T) {
 			for _, pair := range f.mutexes(f.locksOn(c.connect(t), lock.Options{}), "a") {
 				Must(t, pair[0].Do(ctx, func(context.Context) error { return nil }))
 			}
-			Equal(t, "log: "+f.log.String(), [3]int{f.log.Count("level=WARN"), f.log.Count(c.says), f.log.Count("ReplicaWait")}, [3]int{1, 1, 1})
+			counts := [3]int{f.log.Count("level=WARN"), f.log.Count(c.says), f.log.Count("ReplicaWait")}
+			Equal(t, "log: "+f.log.String(), counts, [3]int{1, 1, 1})
 		})
 	}
 }

@@ -19,7 +19,10 @@ const root = "../.."
 
 var (
 	update   = flag.Bool("update", false, "add new names to api.txt")
-	packages = []string{"cache", "cache/cachetest", "codec", "codec/protobuf", "follow", "follow/outbox", "follow/postgres", "loader", "lock", "redisson", "telemetry/otel", "telemetry/prom"}
+	packages = []string{
+		"cache", "cache/cachetest", "codec", "codec/protobuf", "follow", "follow/outbox", "follow/postgres",
+		"loader", "lock", "redisson", "telemetry/otel", "telemetry/prom",
+	}
 )
 
 func TestAPIOnlyGrows(t *testing.T) {
@@ -102,7 +105,8 @@ func describeType(d *ast.TypeSpec) []string {
 		head += " ="
 	}
 	fields, isStruct := d.Type.(*ast.StructType)
-	if !isStruct { // an interface is one line: a new method breaks its implementers
+	// An interface is recorded as one line, because a new method breaks its implementers.
+	if !isStruct {
 		return []string{head + " " + typeOf(d.Type)}
 	}
 	lines := []string{head + " struct"}
@@ -127,7 +131,7 @@ func typeParams(list *ast.FieldList) string {
 	return "[" + params[len("func("):len(params)-1] + "]"
 }
 
-// typeOf leaves out the names of parameters, which may change.
+// typeOf formats a type without the names of parameters, which are free to change.
 func typeOf(expr ast.Expr) string {
 	ast.Inspect(expr, func(node ast.Node) bool {
 		if f, ok := node.(*ast.FuncType); ok {

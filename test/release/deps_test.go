@@ -10,7 +10,9 @@ import (
 
 func TestAProgramLinksOnlyWhatItAsksFor(t *testing.T) {
 	owners := map[string]string{
-		"github.com/prometheus/": "telemetry/prom", "go.opentelemetry.io/": "telemetry/otel", "github.com/jackc/": "follow/postgres",
+		"github.com/prometheus/":        "telemetry/prom",
+		"go.opentelemetry.io/":          "telemetry/otel",
+		"github.com/jackc/":             "follow/postgres",
 		"github.com/alicebob/miniredis": "cache/cachetest",
 	}
 	for _, pkg := range packages {

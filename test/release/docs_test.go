@@ -11,6 +11,7 @@ import (
 	"github.com/corral/corral/internal/testenv/redistest"
 )
 
+// readAll returns the text of every file in the checkout that has the extension, by path.
 func readAll(t *testing.T, extension string) map[string]string {
 	files := make(map[string]string)
 	redistest.Must(t, filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
@@ -25,19 +26,19 @@ func readAll(t *testing.T, extension string) map[string]string {
 }
 
 func TestCodeInTheDocsIsFromCodeThatCompiles(t *testing.T) {
-	squeeze := func(line string) string { return strings.Join(strings.Fields(line), " ") }
+	normalize := func(line string) string { return strings.Join(strings.Fields(line), " ") }
 	compiled := make(map[string]bool)
 	for _, source := range readAll(t, ".go") {
 		for line := range strings.Lines(source) {
-			compiled[squeeze(line)] = true
+			compiled[normalize(line)] = true
 		}
 	}
 	blocks := regexp.MustCompile("(?s)```go\r?\n(.*?)```")
 	for path, page := range readAll(t, ".md") {
 		for _, block := range blocks.FindAllStringSubmatch(page, -1) {
 			for line := range strings.Lines(block[1]) {
-				if !compiled[squeeze(strings.TrimPrefix(line, "import "))] {
-					t.Errorf("%s: no Go file has the line %q", path, squeeze(line))
+				if !compiled[normalize(strings.TrimPrefix(line, "import "))] {
+					t.Errorf("%s: no Go file has the line %q", path, normalize(line))
 				}
 			}
 		}

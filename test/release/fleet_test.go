@@ -12,7 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	_ "github.com/corral/corral/cache" // so that go test runs these again when it changes
+	// This import makes go test run the tests again when package cache changes.
+	_ "github.com/corral/corral/cache"
 	"github.com/corral/corral/internal/testenv/child"
 	"github.com/corral/corral/internal/testenv/redistest"
 )
@@ -22,7 +23,7 @@ const format1Release = "102c76f"
 
 const instanceSource = "test/release/testdata/instance"
 
-// unoptimised more than halves the time that it takes to compile a release.
+// unoptimised is a build flag that more than halves the time it takes to compile a release.
 const unoptimised = "-gcflags=github.com/corral/corral/...=-dwarf=false -N -l"
 
 // build compiles the instance program in a checkout.
@@ -60,7 +61,7 @@ type instance struct {
 	t       *testing.T
 	process *child.Process
 	input   io.Writer
-	answers *bufio.Scanner
+	replies *bufio.Scanner
 	log     redistest.LogBuffer
 }
 
@@ -80,22 +81,22 @@ func launch(t *testing.T, cmd *exec.Cmd) *instance {
 	in.process, err = child.Start(cmd)
 	redistest.Must(t, err)
 	t.Cleanup(in.process.Kill)
-	in.answers = bufio.NewScanner(output)
+	in.replies = bufio.NewScanner(output)
 	return in
 }
 
-func (in *instance) expect(command, answer string) {
+func (in *instance) expect(command, want string) {
 	in.t.Helper()
-	in.ask(command)
-	in.answer(command, answer)
+	in.send(command)
+	in.expectReply(command, want)
 }
 
-func (in *instance) ask(command string) { fmt.Fprintln(in.input, command) }
+func (in *instance) send(command string) { fmt.Fprintln(in.input, command) }
 
-func (in *instance) answer(command, answer string) {
+func (in *instance) expectReply(command, want string) {
 	in.t.Helper()
-	redistest.Receive(in.t, redistest.Go(in.answers.Scan))
-	redistest.Equal(in.t, command+"\n"+in.log.String(), in.answers.Text(), answer)
+	redistest.Receive(in.t, redistest.Go(in.replies.Scan))
+	redistest.Equal(in.t, command+"\n"+in.log.String(), in.replies.Text(), want)
 }
 
 func TestInstancesInOtherZonesAgree(t *testing.T) {
@@ -106,13 +107,15 @@ func TestInstancesInOtherZonesAgree(t *testing.T) {
 	west.expect("get ada", "1 loads, "+fromWest+"0 0")
 	east.expect("get ada", "0 loads, "+fromWest+"0 0")
 
-	// A process finds times in a map by the address of its own zone, which its first load shows.
+	// A time.Time map key matches only if its zone pointer is the process's own. A process learns
+	// that pointer from its first load.
 	const fromEast = "by Asia/Tokyo: born Mar 1 +0000, seen Mar 1 +0900, int 300, visits "
 	west.expect("get visitor", "1 loads, "+fromWest+"1 0")
 	east.expect("get visitor", "1 loads, "+fromEast+"1 0")
 	west.expect("get visitor", "0 loads, "+fromEast+"1 0")
 
-	// A key in time.Local can keep its offset and be found only where that is the same.
+	// A map key in time.Local can both keep its offset and be found only in a process whose local
+	// offset is the same.
 	west.expect("get neighbour", "1 loads, "+fromWest+"0 2")
 	start(t, program, r, "America/Toronto").expect("get neighbour", "0 loads, "+fromWest+"0 2")
 	east.expect("get neighbour", "1 loads, "+fromEast+"0 2")
@@ -122,24 +125,26 @@ func shareLocks(t *testing.T, r *redistest.Redis, old, next, other *instance) {
 	admin := r.Servers[0].Admin
 	next.expect("lock fair", "<nil>")
 	for i, waiter := range []*instance{old, other} {
-		waiter.ask("lock fair")
-		redistest.Eventually(t, "it has queued", func() bool { return admin.LLen(t.Context(), "redisson_lock_queue:{fair}").Val() == int64(i+1) })
+		waiter.send("lock fair")
+		redistest.Eventually(t, "it has queued", func() bool {
+			return admin.LLen(t.Context(), "redisson_lock_queue:{fair}").Val() == int64(i+1)
+		})
 	}
 	next.expect("unlock", "<nil>")
 	for _, waiter := range []*instance{old, other} {
-		waiter.answer("lock fair", "<nil>")
+		waiter.expectReply("lock fair", "<nil>")
 		waiter.expect("unlock", "<nil>")
 	}
 
 	for _, readers := range [][]*instance{{old, next}, {next, old}} {
 		old.expect("lock read", "<nil>")
 		next.expect("lock read", "<nil>")
-		other.ask("lock write")
+		other.send("lock write")
 		for _, reader := range readers {
 			redistest.Equal(t, "mode", admin.HGet(t.Context(), "rw", "mode").Val(), "read")
 			reader.expect("unlock", "<nil>")
 		}
-		other.answer("lock write", "<nil>")
+		other.expectReply("lock write", "<nil>")
 		other.expect("unlock", "<nil>")
 	}
 }
@@ -159,7 +164,7 @@ func TestThisReleaseAndFormat1ShareARedis(t *testing.T) {
 
 	next.expect("delete ada", "<nil>")
 	next.expect("get ada", "1 loads, "+asLoaded)
-	old.expect("get ada", "1 loads, "+asBefore) // a miss, and from here on the fleet has settled
+	old.expect("get ada", "1 loads, "+asBefore) // This is a miss, and the last one.
 	for range 3 {
 		next.expect("get ada", "0 loads, "+asBefore)
 		old.expect("get ada", "0 loads, "+asBefore)
@@ -173,14 +178,14 @@ func TestThisReleaseAndFormat1ShareARedis(t *testing.T) {
 	next.expect("get bob", "0 loads, by Set"+unborn)
 	for _, pair := range [][2]*instance{{old, next}, {next, old}} {
 		loader, writer := pair[0], pair[1]
-		for _, write := range []string{"set cy", "delete cy", "clear"} { // each beats the other release's load
+		for _, write := range []string{"set cy", "delete cy", "clear"} { // Each write must win over the other release's load.
 			writer.expect("delete cy", "<nil>")
 			loader.expect("hold cy", "loading")
 			writer.expect(write, "<nil>")
 			loader.expect("", "1 loads, by Hold"+unborn)
-			writer.ask("get cy")
-			redistest.Receive(t, redistest.Go(writer.answers.Scan))
-			redistest.Equal(t, write+", and then "+writer.answers.Text(), strings.Contains(writer.answers.Text(), "Hold"), false)
+			writer.send("get cy")
+			redistest.Receive(t, redistest.Go(writer.replies.Scan))
+			redistest.Equal(t, write+", and then "+writer.replies.Text(), strings.Contains(writer.replies.Text(), "Hold"), false)
 		}
 	}
 	redistest.Equal(t, "what they logged", old.log.String()+next.log.String(), "")

@@ -7,7 +7,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	_ "github.com/corral/corral/follow/outbox" // so that go test runs this again when they change
+	// These imports make go test run the tests again when the two packages change.
+	_ "github.com/corral/corral/follow/outbox"
 	_ "github.com/corral/corral/follow/postgres"
 	"github.com/corral/corral/internal/l2/election"
 	"github.com/corral/corral/internal/testenv/pgtest"
@@ -16,9 +17,9 @@ import (
 
 const followerSource = "test/release/testdata/follower"
 
-// handOverFollowing has the last release set a source up and lead. The lead then passes to this
-// release and back. User 1 changes during each handover, and user 2 never does, so it shows a
-// Clear.
+// handOverFollowing makes the last release set up a source and lead. Leadership then passes to this
+// release and back. User 1 changes during each handover. User 2 never changes, so a load of it
+// reveals a Clear.
 func handOverFollowing(t *testing.T, oldProgram, nextProgram, source string) {
 	r, url := redistest.Real(t), pgtest.Start(t)
 	conn, err := pgx.Connect(t.Context(), url)
@@ -29,12 +30,12 @@ func handOverFollowing(t *testing.T, oldProgram, nextProgram, source string) {
 		_, err := conn.Exec(t.Context(), statement, args...)
 		redistest.Must(t, err)
 	}
-	awaitBoard := func(what string, condition func(election.State) bool) {
+	awaitElection := func(what string, condition func(election.State) bool) {
 		t.Helper()
 		redistest.Eventually(t, what, func() bool {
-			boards, err := election.Observe(t.Context(), r.Servers[0].Admin, "corral")
+			states, err := election.Observe(t.Context(), r.Servers[0].Admin, "corral")
 			redistest.Must(t, err)
-			return len(boards) == 1 && condition(boards[0])
+			return len(states) == 1 && condition(states[0])
 		})
 	}
 	const rename = "UPDATE users SET name = $1 WHERE id = 1"
@@ -49,12 +50,16 @@ func handOverFollowing(t *testing.T, oldProgram, nextProgram, source string) {
 	old.expect("get 1", "load Ada, load Ada")
 	old.expect("get 2", "load Bob, load Bob")
 
-	// This release takes over by itself, since the last one's Tags rule removes too little.
-	awaitBoard("the last release has reported", func(b election.State) bool { return b.Report != nil && b.Report.By == b.Holder })
+	// This release takes over without being asked, because the last release's Tags rule removes too
+	// little.
+	awaitElection("the last release has reported", func(s election.State) bool {
+		return s.Report != nil && s.Report.By == s.Holder
+	})
 	next.expect("start", "<nil>")
 	execute(rename, "Cy")
-	awaitBoard("this release leads, with a standby and no lag", func(b election.State) bool {
-		return b.Standbys == 1 && b.Report != nil && b.Report.By == b.Holder && b.Report.Instance != "" && !b.Report.Complete.IsZero()
+	awaitElection("this release leads, with a standby and no lag", func(s election.State) bool {
+		reported := s.Report != nil && s.Report.By == s.Holder
+		return s.Standbys == 1 && reported && s.Report.Instance != "" && !s.Report.Complete.IsZero()
 	})
 	next.expect("sync", "leader: true")
 	next.expect("get 1", "load Cy, load Cy")
@@ -63,15 +68,16 @@ func handOverFollowing(t *testing.T, oldProgram, nextProgram, source string) {
 
 	began := time.Now()
 	redistest.Must(t, old.process.Pause())
-	next.ask("close")
-	awaitBoard("nobody leads", func(b election.State) bool { return b.Holder == "" })
+	next.send("close")
+	awaitElection("nobody leads", func(s election.State) bool { return s.Holder == "" })
 	execute(rename, "Di")
 	redistest.Must(t, old.process.Resume())
-	next.answer("close", "<nil>")
+	next.expectReply("close", "<nil>")
 	stalled := time.Since(began) > 500*time.Millisecond
 	old.expect("sync", "leader: true")
 	old.expect("get 1", "load Di, load Di")
-	// A leader that closes waits only so long for its queries and its successor, who then clears.
+	// A closing leader waits only a limited time for its queries and its successor. After that, the
+	// successor clears the caches.
 	if !stalled {
 		old.expect("get 2", "hit Bob, hit Bob")
 	}
@@ -79,8 +85,8 @@ func handOverFollowing(t *testing.T, oldProgram, nextProgram, source string) {
 	// A new instance may run its own set-up while the last release still leads.
 	next.expect("setup", "<nil>")
 	old.expect("sync", "leader: true")
-	old.ask("get 1") // This may be a load, since a changed set-up may clear the caches.
-	redistest.Receive(t, redistest.Go(old.answers.Scan))
+	old.send("get 1") // This may be a load, since a changed set-up may clear the caches.
+	redistest.Receive(t, redistest.Go(old.replies.Scan))
 	execute(rename, "Eve")
 	old.expect("sync", "leader: true")
 	old.expect("get 1", "load Eve, load Eve")

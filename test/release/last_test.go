@@ -7,7 +7,7 @@ import (
 	"github.com/corral/corral/internal/testenv/redistest"
 )
 
-// lastRelease wrote format 2 without checking that a value comes back whole.
+// lastRelease is the commit of the last release, which wrote format 2 without a round-trip check.
 const lastRelease = "81049aa"
 
 // The subtests share one checkout, so that the last release's packages are compiled once.
@@ -39,19 +39,20 @@ func shareARedis(t *testing.T, checkout string) {
 		pair[1].expect("delete ada", "<nil>")
 	}
 
-	// What the last release stored rightly stays a hit.
+	// Values that the last release stored correctly stay hits.
 	for kind, value := range map[string]string{"mutex": "&{1 {{} {0 0}}}", "number-in-any": "[1]"} {
 		old.expect("value "+kind, "1 loads, "+value)
 		next.expect("value "+kind, "0 loads, "+value)
 	}
 
-	// What it has changed is a miss.
+	// Values that the last release's codec changed are misses.
 	old.expect("value unexported", "1 loads, {1 0}")
 	next.expect("value unexported", "1 loads, {1 1999}")
 	old.expect("value struct-in-any", "1 loads, [map[By:Ada]]")
 	next.expect("value struct-in-any", "1 loads, [{Ada}]")
 
-	// What it may have changed, or has laid open, is loaded once more. The fleet then settles.
+	// Values that the last release may have changed, or stored as plain text, are loaded once more.
+	// After that, both releases hit.
 	for kind, value := range map[string]string{
 		"unexported-zero": "{1 0}", "map-in-any": "[map[By:Ada]]", "encrypted": "{a-secret}", "dated": "a-secret",
 	} {

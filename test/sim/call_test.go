@@ -13,11 +13,11 @@ type row struct {
 	Key     int
 	Version int64
 	Absent  bool
-	Source  int // the ID of the load or the Set that gave it to the cache
+	Source  int // Source is the ID of the load or Set that gave the row to the cache.
 }
 
-// A call is one read or write of the cache, or one run of a loader. Its End is 0
-// until it has returned. It changes under the world's mutex.
+// A call is one read or write of the cache, or one run of a loader. Its End is 0 until it has
+// returned. The world's mutex guards its fields.
 type call struct {
 	history.Span
 	id   int
@@ -25,19 +25,25 @@ type call struct {
 	kind history.Kind
 	name string
 	keys []int
-	rows map[int]row // those that it returned, committed or loaded
+	rows map[int]row // These are the rows that the call returned, committed or loaded.
 	err  error
 
-	flags      history.Flags   // of a write
-	hungUp     history.Instant // when a read's context ended, or 0
-	patience   patience
-	wasStale   bool            // what TrackStale said of a read
-	cause      *call           // the read whose loader a load runs
-	ctx        context.Context // of a load
-	background bool            // a load is a refresh
+	// flags has the kind of a write, or FlagWrong for a load that exceeded a limit.
+	flags history.Flags
+
+	// These fields are set for reads only.
+	cancelledAt history.Instant // It is 0 unless the read's context ended.
+	waitLimit   waitLimit
+	wasStale    bool // TrackStale reported a stale value.
+
+	// These fields are set for loads only.
+	cause      *call // This read supplied the loader.
+	ctx        context.Context
+	background bool // The load is a refresh.
 }
 
-// open records the start of c, unless the instance is dead. atStart runs in the same step.
+// open records the start of c and runs atStart, both under the world's mutex. If the instance is
+// dead, it does neither and returns false.
 func (in *instance) open(c *call, atStart func()) bool {
 	return in.whileAlive(func() {
 		c.id = len(in.calls)
@@ -49,7 +55,8 @@ func (in *instance) open(c *call, atStart func()) bool {
 	})
 }
 
-// span is the time that c was under way: until its instance's death, if it never returned.
+// span returns the time during which c was running. A call that never returned ends when its
+// instance died.
 func (c *call) span() history.Span {
 	if c.End == 0 {
 		return history.Span{Start: c.Start, End: c.by.deaths[c.by.process]}
@@ -61,15 +68,18 @@ func (c *call) has(key int) bool { return slices.Contains(c.keys, key) }
 
 func (c *call) sharesKeyWith(other *call) bool { return slices.ContainsFunc(c.keys, other.has) }
 
-// mayLoad is true of the reads that have a loader.
+// mayLoad reports whether c is a read that has a loader.
 func (c *call) mayLoad() bool { return c.name == "GetOrLoad" || c.name == "GetOrLoadMany" }
 
-// event returns the start of what c did to key, in the shared checker's terms.
+// event converts c's part in key to an event for package history, without the flags that depend on
+// c's outcome.
 func (c *call) event(key int) *history.Event {
-	return &history.Event{Span: c.Span, Kind: c.kind, Key: uint16(key), Process: c.by.process, Value: c.rows[key].Version, Flags: c.flags}
+	return &history.Event{
+		Span: c.Span, Kind: c.kind, Key: uint16(key), Process: c.by.process, Value: c.rows[key].Version, Flags: c.flags,
+	}
 }
 
-// describe tells what c did to key.
+// describe returns a line for the failure report that says what c did to key.
 func (c *call) describe(key int) string {
 	text := fmt.Sprintf("process %d: #%d %s%v", c.by.process, c.id, c.name, c.keys)
 	if r, ok := c.rows[key]; ok {

@@ -25,11 +25,15 @@ func (w *world) commitLocked(c *call) {
 	}
 }
 
-// load reads the database and then dawdles, so that writes overtake it.
+// load is the loader. It reads the database first and waits afterwards, so that a write can make
+// its result stale while it runs.
 func (in *instance) load(ctx context.Context, keys []int, cause *call, takes time.Duration) (map[int]row, error) {
-	c := &call{kind: history.KindLoad, name: "load", keys: keys, cause: cause, ctx: ctx, background: ctx.Value(inBackground{}) == true}
+	c := &call{
+		kind: history.KindLoad, name: "load", keys: keys, cause: cause, ctx: ctx,
+		background: ctx.Value(inBackground{}) == true,
+	}
 	found := make(map[int]row)
-	if !in.open(c, func() {
+	alive := in.open(c, func() {
 		in.checkLimitsLocked(c)
 		for _, key := range keys {
 			r := row{Key: key}
@@ -42,7 +46,8 @@ func (in *instance) load(ctx context.Context, keys []int, cause *call, takes tim
 				found[key] = r
 			}
 		}
-	}) {
+	})
+	if !alive {
 		<-ctx.Done()
 		return nil, ctx.Err()
 	}
@@ -65,7 +70,7 @@ func (in *instance) load(ctx context.Context, keys []int, cause *call, takes tim
 	in.whileAlive(func() {
 		c.End = in.now()
 		c.err = err
-		// At its deadline a load has failed, whichever goroutine notices first.
+		// A load that reaches its deadline has failed, even if the timer above won the select.
 		if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
 			err = context.DeadlineExceeded
 			c.End = deadline.Sub(in.origin)
@@ -75,7 +80,7 @@ func (in *instance) load(ctx context.Context, keys []int, cause *call, takes tim
 
 	switch {
 	case hangs:
-		time.Sleep(loadTimeout) // it ignores its context
+		time.Sleep(loadTimeout) // A hung loader ignores its context.
 	case errors.Is(err, errDatabase) && c.id%8 == 0:
 		panic(err)
 	case errors.Is(err, errDatabase) && c.id%8 == 1:
@@ -92,7 +97,7 @@ func (in *instance) loadOne(ctx context.Context, key int, cause *call, takes tim
 	return rows[key], err
 }
 
-// checkLimitsLocked holds a load that starts to MaxLoads and MaxBatch.
+// checkLimitsLocked flags a starting load that exceeds MaxLoads or MaxBatch.
 func (in *instance) checkLimitsLocked(load *call) {
 	running := 0
 	for _, c := range in.calls {
@@ -100,7 +105,8 @@ func (in *instance) checkLimitsLocked(load *call) {
 			running++
 		}
 	}
-	if in.MaxLoads > 0 && running > in.MaxLoads || len(load.keys) > in.MaxBatch {
+	overMaxLoads := in.MaxLoads > 0 && running > in.MaxLoads
+	if overMaxLoads || len(load.keys) > in.MaxBatch {
 		load.flags |= history.FlagWrong
 	}
 }

@@ -1,6 +1,10 @@
-// Package sim is the simulation, all of which is test code. Several instances, a
-// pretend database and miniredis run in a testing/synctest bubble, under faults that
-// overlap, and their history is held to the promises. It uses the public API alone.
+// Package sim is the simulation, which is all test code. Several instances, a fake database and
+// miniredis run in a testing/synctest bubble under overlapping faults. Every call is recorded, and
+// the history is then checked against docs/promises.md. The instances use only the public API.
+//
+// Start reading at TestSimulation in sim_test.go, and then play in world_test.go. A world is one
+// seed's run, a plan is the options that the seed picked, and a slot is a position in the fleet
+// that a new instance takes when the previous one dies. A flood is an overload of one instance.
 //
 //	go test ./test/sim                    # the default seeds
 //	go test ./test/sim -v -sim.for 5m     # as many seeds as fit
@@ -8,37 +12,40 @@
 //
 // # Method
 //
-// A seed lasts 24 virtual seconds: 6 calm, 10 of faults, 5 to recover and 3 calm again.
-// It picks the options of three or four instances, the calls on 16 keys and the faults,
-// but not the scheduling, so add -count to try one seed under several schedules. A
-// failure prints the seed, its options, the faults, and what happened to the key.
+// Each seed runs for 24 virtual seconds: 6 calm, 10 with faults, 5 to recover and 3 calm again. The
+// seed picks the options of three or four instances, the calls on 16 keys, and the faults. It does
+// not fix the scheduling, so add -count to try one seed under several schedules. A failure prints
+// the seed, its options, the faults, and what happened to the key.
 //
-// Links go silent, slow down or are reset. Commands and replies are late, lost or
-// repeated, hints are lost, and subscriptions killed. Redis restarts empty. An instance
-// is killed, closed, or offered two or four times the misses that it can load. The
-// loader is slow, fails, panics or hangs. A third of the seeds add 300 subscribers and
-// streams of writes, so that hints are held. In half, nobody reads one instance for 7 to
-// 12 s, so that it rests. There is one server and no locks: the fault run has those.
+// Network links go silent, slow down or are reset. Commands and replies are delayed, lost or
+// repeated, notifications are lost, and subscriptions are killed. Redis restarts empty. An instance
+// is killed, closed, or given two or four times as many misses as it can load. The loader is slow,
+// fails, panics or hangs. A third of the seeds add 300 subscribers and streams of writes, so that
+// notifications are batched. In half of the seeds, nobody reads from one instance for 7 to 12 s, so
+// that its cache goes idle. There is one Redis server and no locks: the fault run (go run ./bench
+// faults) covers other topologies and locks.
 //
 // # Rules
 //
-// Beside the anomalies of package history, it reports:
+// Besides the anomalies of package history, the simulation reports:
 //
-//   - A call that stood still for 150 ms with no load, lease or fault to wait for, as
-//     one does that misses its wake-up.
-//   - A cancelled read that went on waiting, or an instance that was troubled 5 s after
-//     its last fault.
-//   - A value that outlived its TTL with no option to allow it, or a wrong TrackStale.
-//   - A Strict read of the older value after Redis restarted, unless an instance started then too.
-//   - An instance that served the older value after its own write had failed.
+//   - A call that made no progress for 150 ms with no load, lease or fault to wait for, which
+//     suggests a missed wake-up.
+//   - A cancelled read that went on waiting, or an instance that was still unhealthy 5 s after its
+//     last fault.
+//   - A value that outlived its TTL with no option to allow it, or a wrong TrackStale result.
+//   - A Strict read of an older value after Redis restarted, unless an instance started at about
+//     the same time.
+//   - An instance that served an older value after its own write had failed.
 //   - A caller that had waited through two failed loads, and started another.
 //   - MaxLoads, MaxFleetLoads or MaxBatch exceeded.
-//   - A load that began with no caller left, a read that was shed beside a free place or
-//     left queued until its deadline, or an overload in which over a tenth of the loads
-//     reached nobody.
+//   - A load that began with no caller left, a read that was shed while a permit was free or left
+//     queued until its deadline, or an overload in which over a tenth of the loads reached no
+//     caller.
 //
-// After a change to the rules, take a guard out of the library and see the run fail. It
-// catches the loss of either wake-up, the check of the grant, renewal, the wait for Strict
-// readers, the bound of MaxLag, overtaking, expiry, the checks of tags in L1 and L2,
-// MaxLoads, and the dropping of deserted loads.
+// After changing the rules, remove a guard from the library and check that the run fails. It
+// detects the removal of any of these: either wake-up, the lease check before a store, lease
+// renewal, the wait for Strict readers, the MaxLag bound, the invalidation of running loads,
+// expiry, the tag checks in L1 and L2, MaxLoads, and the dropping of loads that have no caller
+// left.
 package sim

@@ -10,14 +10,14 @@ import (
 type faultKind string
 
 const (
-	linkSilent        faultKind = "link silent" // what is sent meanwhile arrives when it ends
-	linkSlow          faultKind = "link slow"   // round trips take about Timeout, some more and some less
+	linkSilent        faultKind = "link silent" // What is sent during the fault arrives when it ends.
+	linkSlow          faultKind = "link slow"   // Round trips take about Timeout, some more and some less.
 	linkReset         faultKind = "link reset"
 	framesLate        faultKind = "commands and replies late"
 	commandsLost      faultKind = "commands lost"
 	repliesLost       faultKind = "replies lost"
 	commandsRepeated  faultKind = "commands repeated"
-	hintsLost         faultKind = "hints lost"
+	notificationsLost faultKind = "notifications lost"
 	subscribersKilled faultKind = "subscriptions killed"
 	redisRestarted    faultKind = "Redis restarted empty"
 
@@ -31,22 +31,23 @@ const (
 )
 
 var (
-	// stormFaults come between stormStart and stormEnd. Some are listed twice, to come more often.
+	// stormFaults happen between stormStart and stormEnd. Some are listed twice, to be picked more
+	// often.
 	stormFaults = []faultKind{
 		linkSilent, linkSilent, linkSlow, linkReset, linkReset, framesLate, commandsLost, repliesLost,
-		commandsRepeated, hintsLost, hintsLost, subscribersKilled, instanceKilled,
+		commandsRepeated, notificationsLost, notificationsLost, subscribersKilled, instanceKilled,
 	}
-	// anytimeFaults excuse no late wake-up, so they come in the calm too.
+	// anytimeFaults do not excuse a late wake-up, so they can also happen in the calm periods.
 	anytimeFaults = []faultKind{loaderSlow, loaderFails, loaderFails, loaderHangs, instanceClosed}
 )
 
-// A fault is an injection of some kind.
+// A fault is one injected fault, with its kind.
 type fault struct {
 	history.Injection
 	kind faultKind
 }
 
-// breaksLinks reports whether f comes between instances and Redis.
+// breaksLinks reports whether f disturbs the communication between instances and Redis.
 func (f *fault) breaksLinks() bool {
 	return !f.breaksLoader() && f.kind != instanceKilled && f.kind != instanceClosed && f.kind != overload
 }
@@ -63,7 +64,8 @@ func (f *fault) hits(process uint16) bool {
 func (w *world) scheduleFaults(rng *rand.Rand) {
 	const longest = 4 * time.Second
 	someTime := func() time.Duration {
-		return oneOf(rng, between(rng, 20*ms, timeout), between(rng, timeout, w.plan.MaxLag), between(rng, w.plan.MaxLag, longest))
+		return oneOf(rng,
+			between(rng, 20*ms, timeout), between(rng, timeout, w.plan.MaxLag), between(rng, w.plan.MaxLag, longest))
 	}
 	schedule := func(kind faultKind, lasts time.Duration, from, until history.Instant) {
 		start := between(rng, from, until-lasts)
@@ -74,7 +76,8 @@ func (w *world) scheduleFaults(rng *rand.Rand) {
 			w.inject(kind, slot, everyone, lasts)
 		})
 	}
-	schedule(oneOf(rng, linkSilent, linkReset), longest, stormStart, stormEnd) // every run has an outage that outlasts MaxLag
+	// Every run has an outage that outlasts MaxLag.
+	schedule(oneOf(rng, linkSilent, linkReset), longest, stormStart, stormEnd)
 	for range 3 + rng.IntN(8) {
 		schedule(oneOf(rng, stormFaults...), someTime(), stormStart, stormEnd)
 	}
@@ -84,17 +87,22 @@ func (w *world) scheduleFaults(rng *rand.Rand) {
 	for range 2 + rng.IntN(4) {
 		schedule(oneOf(rng, anytimeFaults...), someTime(), 0, runEnd)
 	}
+
+	// Every run also overloads the instance in the first slot.
 	start := oneOf(rng, 0, between(rng, 0, runEnd-longest))
 	own := fork(rng)
 	w.drivers.Go(func() {
 		time.Sleep(start)
-		victim, f := w.fleet()[0], &fault{kind: overload}
+		victim := w.fleet()[0]
+		f := &fault{kind: overload}
 		f.Process = victim.process
 		w.begin(f, longest)
 		victim.flood(own, f.End)
 	})
 }
 
+// inject starts a fault on the instance in slot, or on every instance. Loader faults and a restart
+// of Redis always affect every instance.
 func (w *world) inject(kind faultKind, slot int, everyone bool, lasts time.Duration) {
 	if kind == instanceKilled || kind == instanceClosed {
 		w.replace(slot, kind)
@@ -103,7 +111,8 @@ func (w *world) inject(kind faultKind, slot int, everyone bool, lasts time.Durat
 	f := &fault{kind: kind}
 	victims := w.fleet()
 	if !everyone && !f.breaksLoader() && kind != redisRestarted {
-		victims, f.Process = victims[slot:slot+1], victims[slot].process
+		f.Process = victims[slot].process
+		victims = victims[slot : slot+1]
 	}
 	f.Late = kind == linkSilent || kind == linkSlow || kind == framesLate || kind == commandsRepeated
 	w.begin(f, lasts)
@@ -117,7 +126,7 @@ func (w *world) inject(kind faultKind, slot int, everyone bool, lasts time.Durat
 	}
 }
 
-// begin turns f on.
+// begin records f as active from now on, for the given duration.
 func (w *world) begin(f *fault, lasts time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -127,7 +136,7 @@ func (w *world) begin(f *fault, lasts time.Duration) {
 	w.faults = append(w.faults, f)
 }
 
-// faultOn returns the fault of that kind that process suffers now, or nil.
+// faultOn returns the active fault of the given kind that affects process, or nil.
 func (w *world) faultOn(process uint16, kind faultKind) *fault {
 	w.mu.Lock()
 	defer w.mu.Unlock()

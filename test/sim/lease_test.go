@@ -12,7 +12,8 @@ import (
 	"github.com/corral/corral/lock"
 )
 
-// A bubble's clock starts before the process did, and users' tests run in bubbles too.
+// A synctest bubble's clock starts before the process did. Leases must work there too, since users
+// run their own tests in bubbles.
 func TestFixedLeaseEndsInABubble(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{plan: plan{Latency: ms}, redis: embedded.NewServer(), origin: time.Now()}
@@ -28,7 +29,7 @@ func TestFixedLeaseEndsInABubble(t *testing.T) {
 		redistest.Must(t, err)
 		time.Sleep(8900 * ms)
 		redistest.Must(t, lease.Context().Err())
-		time.Sleep(200 * ms) // it ends a tenth early
+		time.Sleep(200 * ms) // A fixed lease ends a tenth early.
 		if cause := context.Cause(lease.Context()); !errors.Is(cause, lock.ErrLost) {
 			t.Errorf("after 9.1s of 10s the lease's context has the cause %v, want ErrLost", cause)
 		}

@@ -8,42 +8,46 @@ import (
 	"github.com/corral/corral/internal/testenv/history"
 )
 
-// lingers reports whether s meets f, or the time that promise 5 gives to recover from it.
+// lingers reports whether s overlaps f, or the recovery time that promise 5 allows after f.
 func (f *fault) lingers(s history.Span) bool {
 	return s.Meets(history.Span{Start: f.Start, End: f.End + recovery})
 }
 
-// inOutage reports whether a process's own links were broken in s, or still recovering.
-func (j *judge) inOutage(process uint16, s history.Span) bool {
-	return slices.ContainsFunc(j.faults, func(f *fault) bool { return f.breaksLinks() && f.hits(process) && f.lingers(s) })
+// inOutage reports whether process's own links were broken or still recovering during s.
+func (ch *checker) inOutage(process uint16, s history.Span) bool {
+	return slices.ContainsFunc(ch.faults, func(f *fault) bool { return f.breaksLinks() && f.hits(process) && f.lingers(s) })
 }
 
-// disturbed is inOutage for any process: each can hold a lock or a lease that others wait for.
-func (j *judge) disturbed(s history.Span) bool {
-	return slices.ContainsFunc(j.faults, func(f *fault) bool { return f.breaksLinks() && f.lingers(s) })
+// disturbed is inOutage for any process, since each one can hold a lock or a lease that the others
+// wait for.
+func (ch *checker) disturbed(s history.Span) bool {
+	return slices.ContainsFunc(ch.faults, func(f *fault) bool { return f.breaksLinks() && f.lingers(s) })
 }
 
-// checkRecovery holds instances to promise 5. It also bounds the shared checker's
-// excuse that Redis was unreachable, which rests on these same reports.
-func (j *judge) checkRecovery() {
-	for i := range j.beats {
-		if beat := &j.beats[i]; beat.End != 0 && beat.Is(history.FlagTroubled) && !j.inOutage(beat.Process, beat.Span) {
-			j.Note(slowRecovery, history.Unexcused, beat)
+// checkRecovery checks that instances recover in the time that promise 5 allows. Package history
+// excuses some anomalies when an instance reports that Redis is unreachable, so this check also
+// limits that excuse.
+func (ch *checker) checkRecovery() {
+	for i := range ch.beats {
+		beat := &ch.beats[i]
+		unhealthy := beat.End != 0 && beat.Is(history.FlagTroubled)
+		if unhealthy && !ch.inOutage(beat.Process, beat.Span) {
+			ch.Note(slowRecovery, history.Unexcused, beat)
 		}
 	}
 }
 
-// checkWait finds a call that stood still with nothing to wait for, as one does
-// that misses its wake-up and is left to a timer.
-func (j *judge) checkWait(c *call) {
+// checkWait reports a call that made no progress although it had nothing to wait for. That happens
+// when a call misses its wake-up and waits for a timer instead.
+func (ch *checker) checkWait(c *call) {
 	s := c.span()
-	if c.hungUp != 0 && s.End-c.hungUp > ms {
-		j.fail(slowHangUp, c, c.keys[0])
+	if c.cancelledAt != 0 && s.End-c.cancelledAt > ms {
+		ch.fail(slowCancel, c, c.keys[0])
 	}
-	if s.End-s.Start <= prompt || j.disturbed(s) {
+	if s.End-s.Start <= prompt || ch.disturbed(s) {
 		return
 	}
-	reasons := j.reasonsToWait(c)
+	reasons := ch.reasonsToWait(c)
 	slices.SortFunc(reasons, func(a, b history.Span) int { return cmp.Compare(a.Start, b.Start) })
 	explained := s.Start
 	for _, reason := range reasons {
@@ -55,28 +59,29 @@ func (j *judge) checkWait(c *call) {
 	if s.End-explained > prompt {
 		idle := c.event(c.keys[0])
 		idle.Start = explained
-		j.Note(idleWait, history.Unexcused, idle)
+		ch.Note(idleWait, history.Unexcused, idle)
 	}
 }
 
-// reasonsToWait returns the times in which the promises let c wait.
-func (j *judge) reasonsToWait(c *call) (reasons []history.Span) {
-	for _, f := range j.faults {
+// reasonsToWait returns the spans during which the promises allow c to wait.
+func (ch *checker) reasonsToWait(c *call) (reasons []history.Span) {
+	for _, f := range ch.faults {
 		if f.kind == instanceKilled {
-			reasons = append(reasons, history.Span{Start: f.Start, End: f.Start + j.leaseOfTheDead(c)})
+			reasons = append(reasons, history.Span{Start: f.Start, End: f.Start + ch.leaseOfKilled(c)})
 		}
 	}
 	if !c.mayLoad() {
 		return reasons
 	}
-	for _, load := range j.loads {
+	for _, load := range ch.loads {
 		switch {
-		case load.by == c.by && load.sharesKeyWith(c) || c.competesWith(load): // its flight, or its place in the queue
+		case load.by == c.by && load.sharesKeyWith(c), c.competesWith(load):
+			// The call joined this load's flight, or is queued for the permit that the load holds.
 			reasons = append(reasons, load.span())
 		case load.sharesKeyWith(c):
 			for _, key := range c.keys {
 				if load.has(key) {
-					reasons = append(reasons, j.lockHeld(load, key))
+					reasons = append(reasons, ch.lockHeld(load, key))
 				}
 			}
 		}
@@ -84,21 +89,23 @@ func (j *judge) reasonsToWait(c *call) (reasons []history.Span) {
 	return reasons
 }
 
-// leaseOfTheDead is how long a killed instance can hold c up: a write by its Strict lease, a read
-// by its load lock.
-func (j *judge) leaseOfTheDead(c *call) time.Duration {
+// leaseOfKilled returns how long a killed instance can delay c. Its read lease delays a write, and
+// its load lock delays a read.
+func (ch *checker) leaseOfKilled(c *call) time.Duration {
 	if c.kind == history.KindWrite {
-		return j.plan.MaxLag
+		return ch.plan.MaxLag
 	}
-	return j.plan.Lease
+	return ch.plan.Lease
 }
 
-// lockHeld returns the time in which load may have held key's lock: until it ended, or a write
-// surely revoked it.
-func (j *judge) lockHeld(load *call, key int) history.Span {
+// lockHeld returns the span during which load may have held key's load lock: until the load ended,
+// or until a write had certainly revoked the lock.
+func (ch *checker) lockHeld(load *call, key int) history.Span {
 	s := load.span()
-	for _, w := range j.writes {
-		if w.has(key) && w.flags&history.FlagWide == 0 && w.Start > s.Start && w.End != 0 && w.err == nil {
+	for _, w := range ch.writes {
+		succeeded := w.End != 0 && w.err == nil
+		namesKey := w.has(key) && w.flags&history.FlagWide == 0
+		if succeeded && namesKey && w.Start > s.Start {
 			s.End = min(s.End, w.End)
 		}
 	}

@@ -17,24 +17,24 @@ import (
 
 var isScript = faultnet.Script()
 
-// A network is one instance's way to miniredis. It gives each frame its latency,
-// and suffers the faults that are on at that moment.
+// A network connects one instance to miniredis. It delays each RESP frame by the plan's latency,
+// and applies the faults that are active at that moment.
 type network struct {
 	*world
 	process uint16
 
 	connsMu sync.Mutex
-	conns   map[*relay]bool // nil once the instance is gone
+	conns   map[*relay]bool // conns is nil once the instance is gone.
 }
 
-// A relay carries one connection. It always reads from both ends, since miniredis's
-// pipe has no buffer and one subscriber that is not read would stop the server.
+// A relay carries one connection. It always reads from both ends, because miniredis's pipe has no
+// buffer, so one subscriber that is not read from would block the server.
 type relay struct {
 	*network
 	client, server net.Conn
 	subscriber     atomic.Bool
 	hungUp         atomic.Bool
-	greeted        atomic.Bool // the handshake is over
+	handshakeDone  atomic.Bool
 }
 
 type frame struct {
@@ -45,7 +45,7 @@ type frame struct {
 func (n *network) dial(context.Context, string, string) (net.Conn, error) {
 	n.connsMu.Lock()
 	defer n.connsMu.Unlock()
-	if n.conns == nil || n.suffers(linkReset) != nil || n.suffers(redisRestarted) != nil {
+	if n.conns == nil || n.activeFault(linkReset) != nil || n.activeFault(redisRestarted) != nil {
 		return nil, &net.OpError{Op: "dial", Net: "tcp", Err: syscall.ECONNREFUSED}
 	}
 	server, err := n.redis.Dial()
@@ -60,7 +60,7 @@ func (n *network) dial(context.Context, string, string) (net.Conn, error) {
 	return socket{outer, &r.hungUp}, nil
 }
 
-func (n *network) suffers(kind faultKind) *fault { return n.faultOn(n.process, kind) }
+func (n *network) activeFault(kind faultKind) *fault { return n.faultOn(n.process, kind) }
 
 // hangUp closes the connections, or only those that have subscribed.
 func (n *network) hangUp(onlySubscribers bool) {
@@ -74,7 +74,7 @@ func (n *network) hangUp(onlySubscribers bool) {
 	}
 }
 
-// unplug ends the network for good.
+// unplug closes every connection and refuses new ones.
 func (n *network) unplug() {
 	n.connsMu.Lock()
 	defer n.connsMu.Unlock()
@@ -90,7 +90,8 @@ func (r *relay) close() {
 	_ = r.server.Close()
 }
 
-// carry passes frames on in their order. What was sent before its sender gave up still arrives.
+// carry forwards, in order, the frames for which deliver returns true. A frame still arrives if its
+// sender has closed the connection in the meantime.
 func (r *relay) carry(from, to net.Conn, deliver func(bytes []byte, words []string) bool) {
 	queue := make(chan frame, 512)
 	defer close(queue)
@@ -113,58 +114,62 @@ func (r *relay) carry(from, to net.Conn, deliver func(bytes []byte, words []stri
 }
 
 func (r *relay) delay() time.Duration {
-	// go-redis shakes a subscriber's hand under a mutex. A goroutine that waits for a
-	// mutex stops the bubble's clock, so a handshake must take no time.
-	if !r.greeted.Load() {
+	// go-redis holds a mutex during a subscriber's handshake. A goroutine that waits for a mutex
+	// stops the bubble's clock, so a handshake must take no time.
+	if !r.handshakeDone.Load() {
 		return 0
 	}
-	// A frame is held until the end of some fault at most, which the checker relies on.
+	// A frame is never held past the end of the fault that delays it. The checker relies on this.
 	var held time.Duration
-	if f := r.suffers(linkSilent); f != nil {
+	if f := r.activeFault(linkSilent); f != nil {
 		held = f.End - r.now()
 	}
-	if f := r.suffers(framesLate); f != nil && rand.N(4) == 0 {
+	if f := r.activeFault(framesLate); f != nil && rand.N(4) == 0 {
 		held = max(held, rand.N(max(f.End-r.now(), 1)))
 	}
 	d := held + r.plan.Latency/2 + rand.N(r.plan.Latency/2)
-	if r.suffers(linkSlow) != nil {
+	if r.activeFault(linkSlow) != nil {
 		d += rand.N(timeout * 2 / 3)
 	}
 	return d
 }
 
+// onRequest applies the active faults to a command, and reports whether to deliver it. Only scripts
+// and plain reads are lost or repeated.
 func (r *relay) onRequest(bytes []byte, words []string) bool {
 	name := strings.ToLower(words[0])
 	if name != "hello" && name != "client" {
-		r.greeted.Store(true)
+		r.handshakeDone.Store(true)
 	}
 	if name == "subscribe" {
 		r.subscriber.Store(true)
 	}
 	if faultnet.PlainRead(words) {
-		r.glances.Add(1)
+		r.plainReads.Add(1)
 	} else if !isScript(words) {
 		return true
 	}
-	if r.suffers(commandsLost) != nil && rand.N(4) == 0 {
+	if r.activeFault(commandsLost) != nil && rand.N(4) == 0 {
 		r.close()
 		return false
 	}
-	if f := r.suffers(commandsRepeated); f != nil && rand.N(3) == 0 {
+	if f := r.activeFault(commandsRepeated); f != nil && rand.N(3) == 0 {
 		after := rand.N(max(f.End-r.now(), 1))
 		r.tasks.Go(func() { r.replay(bytes, after) })
 	}
 	return true
 }
 
+// onReply applies the active faults to a reply or a pub/sub message, and reports whether to deliver
+// it.
 func (r *relay) onReply(_ []byte, words []string) bool {
 	if r.subscriber.Load() {
 		if len(words) == 3 && strings.HasPrefix(words[2], "rows m ") {
-			r.sharedHints.Add(1)
+			r.batchedNotifications.Add(1)
 		}
-		return slices.Index(words, "message") != 0 || r.suffers(hintsLost) == nil
+		return slices.Index(words, "message") != 0 || r.activeFault(notificationsLost) == nil
 	}
-	if r.greeted.Load() && r.suffers(repliesLost) != nil && rand.N(4) == 0 {
+	if r.handshakeDone.Load() && r.activeFault(repliesLost) != nil && rand.N(4) == 0 {
 		r.close()
 		return false
 	}

@@ -16,8 +16,8 @@ const (
 	timeout     = 250 * ms
 	loadTimeout = 3 * time.Second
 	jitter      = 0.1
-	recovery    = 5 * time.Second // promise 5
-	stuckAfter  = time.Minute     // a batch can meet several LoadTimeouts for each of its parts
+	recovery    = 5 * time.Second // Promise 5 allows this long to recover from a fault.
+	stuckAfter  = time.Minute     // Each part of a batch can wait through several LoadTimeouts.
 
 	// A run is calm, then has faults, then recovers, and then is calm again.
 	stormStart = 6 * time.Second
@@ -27,19 +27,19 @@ const (
 
 // A plan is the options that a seed picked for the whole fleet.
 type plan struct {
-	Latency              time.Duration // of a frame, one way, at most
+	Latency              time.Duration // This is the longest one-way delay of a frame.
 	MaxLag, Lease, TTL   time.Duration
 	StaleWhileRevalidate time.Duration
 	StaleIfError         time.Duration
 	SoftTimeout          time.Duration
 	MaxFleetLoads        int
 	RefreshAhead, Tags   bool
-	Bystanders           int          // subscribers that make the fleet a large one
-	Nap                  history.Span // in which nobody reads the last slot's cache
+	Bystanders           int          // These extra subscribers make the fleet look large.
+	Idle                 history.Span // During this span, nobody reads the last slot's cache.
 	Slots                []slot
 }
 
-// A slot is the options of one instance, and of those that replace it.
+// A slot holds the options of one instance and of the instances that replace it.
 type slot struct {
 	Strict             bool
 	LocalBytes         int64
@@ -74,11 +74,11 @@ func pickPlan(rng *rand.Rand) plan {
 			MaxBatch:   oneOf(rng, 2, 3, 500),
 		})
 	}
-	p.Slots[0].MaxLoads = oneOf(rng, 2, 4) // it is the one that is overloaded
+	p.Slots[0].MaxLoads = oneOf(rng, 2, 4) // The first slot is the one that gets flooded.
 	p.Bystanders = oneOf(rng, 0, 0, 300)
 	if rng.IntN(2) == 0 {
-		p.Nap.Start = between(rng, 0, stormStart+2*time.Second)
-		p.Nap.End = p.Nap.Start + between(rng, 7*time.Second, 12*time.Second)
+		p.Idle.Start = between(rng, 0, stormStart+2*time.Second)
+		p.Idle.End = p.Idle.Start + between(rng, 7*time.Second, 12*time.Second)
 	}
 	return p
 }
@@ -97,20 +97,27 @@ func (p plan) options(s slot) cache.Options[int, row] {
 }
 
 func (p plan) settings() history.Settings {
-	return history.Settings{Keys: keyCount, MaxLag: p.MaxLag, Lease: p.Lease, Timeout: timeout, StuckAfter: stuckAfter, FreshFor: p.freshFor}
+	return history.Settings{
+		Keys: keyCount, MaxLag: p.MaxLag, Lease: p.Lease, Timeout: timeout, StuckAfter: stuckAfter, FreshFor: p.freshFor,
+	}
 }
 
+// freshFor returns how long a loaded entry is certain to be served without a reload, given how long
+// its load took.
 func (p plan) freshFor(took time.Duration) time.Duration {
-	// The loader's instance and the reader's each err early, by a round trip at most.
+	// The loading instance and the reading instance can each expire the entry early, by at most one
+	// round trip.
 	fresh := time.Duration(float64(p.TTL)*(1-jitter)) - 2*timeout
 	if p.RefreshAhead {
-		fresh -= max(p.TTL/20, 2*took) + 5*took // the random part passes this twice in a billion draws
+		// Refresh-ahead starts at a random time, which is earlier than this bound twice in a
+		// billion draws.
+		fresh -= max(p.TTL/20, 2*took) + 5*took
 	}
 	return max(fresh, 0)
 }
 
-// mayBeAbsent is true of the keys whose rows come and go. They have no tags, as
-// DeleteTags does not remove cached absence.
+// mayBeAbsent reports whether key's row is sometimes deleted. Such keys have no tags, because
+// DeleteTags does not remove a cached absence.
 func mayBeAbsent(key int) bool { return key%4 == 3 }
 
 func tagsOf(key int) []string {

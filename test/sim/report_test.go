@@ -12,8 +12,7 @@ import (
 	"github.com/corral/corral/internal/testenv/history"
 )
 
-// report tells of the first violation in full: the options, the faults, and what happened to its
-// key.
+// report describes the first violation in full: the options, the faults, and the calls on its key.
 func (w *world) report(v *history.Verdict) string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -24,7 +23,9 @@ func (w *world) report(v *history.Verdict) string {
 			fmt.Fprintf(&text, "VIOLATION %s: %d\n", f.Anomaly, n)
 		}
 	}
-	first := slices.MinFunc(v.Examples, func(a, b history.Example) int { return cmp.Compare(a.Events[0].Start, b.Events[0].Start) })
+	first := slices.MinFunc(v.Examples, func(a, b history.Example) int {
+		return cmp.Compare(a.Events[0].Start, b.Events[0].Start)
+	})
 	fmt.Fprintf(&text, "first: %s\n", first.Anomaly)
 	line := func(s history.Span, what string) {
 		fmt.Fprintf(&text, "  %9.4f %9.4f  %s\n", s.Start.Seconds(), s.End.Seconds(), what)
@@ -48,7 +49,7 @@ func (w *world) report(v *history.Verdict) string {
 	for _, c := range w.calls {
 		near := window.Widened(time.Second)
 		near.End = window.End
-		if c.kind == history.KindRead { // there are many more of these
+		if c.kind == history.KindRead { // Reads are numerous, so show only the closest.
 			near = subject.Span
 		}
 		if c.has(key) && c.span().Meets(near) {
@@ -66,21 +67,21 @@ func (t tally) add(w *world, v *history.Verdict) {
 	defer w.mu.Unlock()
 	t["seeds"]++
 	t["faults"] += len(w.faults)
-	t["plain reads"] += int(w.glances.Load())
-	t["hints of several records"] += int(w.sharedHints.Load())
+	t["plain reads"] += int(w.plainReads.Load())
+	t["notifications of several records"] += int(w.batchedNotifications.Load())
 	t["keys loaded"] += v.Loaded
 	for f, n := range v.Findings {
 		t[fmt.Sprintf("%s (%s)", f.Anomaly, cmp.Or(f.Excuse, "VIOLATION"))] += n
 	}
 	for _, c := range w.calls {
 		for name, is := range map[string]bool{
-			"operations":    c.kind != history.KindLoad,
-			"failed loads":  c.kind == history.KindLoad && c.err != nil,
-			"failed writes": c.kind == history.KindWrite && c.err != nil,
-			"refreshes":     c.background,
-			"stale answers": c.wasStale,
-			"hang-ups":      c.hungUp != 0,
-			"shed reads":    errors.Is(c.err, cache.ErrOverloaded),
+			"operations":      c.kind != history.KindLoad,
+			"failed loads":    c.kind == history.KindLoad && c.err != nil,
+			"failed writes":   c.kind == history.KindWrite && c.err != nil,
+			"refreshes":       c.background,
+			"stale answers":   c.wasStale,
+			"cancelled reads": c.cancelledAt != 0,
+			"shed reads":      errors.Is(c.err, cache.ErrOverloaded),
 		} {
 			if is {
 				t[name]++

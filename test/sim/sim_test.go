@@ -23,12 +23,13 @@ var (
 
 const (
 	defaultSeeds = 6
-	raceSeeds    = 1 // the race detector makes miniredis's Lua many times slower
+	raceSeeds    = 1 // The race detector makes miniredis's Lua many times slower.
 )
 
 func TestMain(m *testing.M) {
 	logging.Disable()
-	debug.SetGCPercent(1000) // miniredis makes an interpreter for each script, and little of it lives
+	// miniredis creates a Lua interpreter for each script, which makes much short-lived garbage.
+	debug.SetGCPercent(1000)
 	os.Exit(m.Run())
 }
 
@@ -45,7 +46,7 @@ func TestSimulation(t *testing.T) {
 		passed := t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				w := play(seed)
-				verdict := w.judge()
+				verdict := w.check()
 				total.add(w, verdict)
 				if verdict.Violations() > 0 {
 					t.Error(w.report(verdict))
@@ -63,8 +64,12 @@ func TestSimulation(t *testing.T) {
 	for _, name := range slices.Sorted(maps.Keys(total)) {
 		t.Logf("%9d %s", total[name], name)
 	}
-	if total["seeds"] >= defaultSeeds { // or the rules about these would hold for want of cases
-		for _, name := range []string{"failed loads", "failed writes", "refreshes", "stale answers", "hang-ups", "shed reads", "plain reads"} {
+	// A rule passes trivially if the run has no case that it applies to.
+	if total["seeds"] >= defaultSeeds {
+		required := []string{
+			"failed loads", "failed writes", "refreshes", "stale answers", "cancelled reads", "shed reads", "plain reads",
+		}
+		for _, name := range required {
 			if total[name] == 0 {
 				t.Errorf("the run had no %s", name)
 			}

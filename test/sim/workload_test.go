@@ -11,8 +11,8 @@ import (
 	"github.com/corral/corral/internal/testenv/history"
 )
 
-// startWorkload makes calls until runEnd. Each step has a goroutine and a generator
-// of its own, so the seed fixes the steps and their times however long each takes.
+// startWorkload makes calls until runEnd. Each step has its own goroutine and random generator, so
+// the seed fixes the steps and their start times, however long each step takes.
 func (w *world) startWorkload(seeds *rand.Rand) {
 	every := func(pause time.Duration, step func(*rand.Rand)) {
 		rng := fork(seeds)
@@ -50,7 +50,7 @@ func someKeys(rng *rand.Rand, n int) (keys []int) {
 func (w *world) someLoadTime(rng *rand.Rand) time.Duration {
 	switch n := rng.IntN(100); {
 	case n < 3:
-		return w.plan.Lease * 5 / 4 // only renewal keeps its lock
+		return w.plan.Lease * 5 / 4 // The load keeps its lock only by renewing the lease.
 	case n < 20:
 		return between(rng, 50*ms, 500*ms)
 	}
@@ -63,11 +63,12 @@ func (in *instance) readSome(rng *rand.Rand) {
 	if name == "GetOrLoadMany" || name == "GetMany" {
 		n += rng.IntN(6)
 	}
-	wait := patience{oneOf(rng, 0, 0, 0, 0, between(rng, 1, 4*in.plan.Latency), between(rng, 1, 200*ms)), oneOf(rng, false, true)}
+	limit := oneOf(rng, 0, 0, 0, 0, between(rng, 1, 4*in.plan.Latency), between(rng, 1, 200*ms))
+	wait := waitLimit{Duration: limit, isDeadline: oneOf(rng, false, true)}
 	in.read(name, someKeys(rng, n), in.someLoadTime(rng), wait)
 }
 
-// writeThenRead reads in the moment after a write, when an older value is likeliest to linger.
+// writeThenRead reads right after a write, when a stale value is most likely to be served.
 func (w *world) writeThenRead(rng *rand.Rand) {
 	in := w.anyInstance(rng)
 	name := oneOf(rng, "Delete", "Delete", "Delete", "Set", "Set", "SetMany", "DeleteTags", "DeleteTags")
@@ -77,21 +78,22 @@ func (w *world) writeThenRead(rng *rand.Rand) {
 	}
 	in.write(name, keys)
 	for _, reader := range w.fleet() {
-		if takes := w.someLoadTime(rng); reader == in || reader.Strict {
-			w.drivers.Go(func() { reader.read("GetOrLoad", keys[:1], takes, patience{}) })
+		takes := w.someLoadTime(rng)
+		if reader == in || reader.Strict {
+			w.drivers.Go(func() { reader.read("GetOrLoad", keys[:1], takes, waitLimit{}) })
 		}
 	}
 }
 
-// stampede has every instance miss one key, so that all but one wait. Half the time a
-// write then revokes the lock that they wait for.
+// stampede makes every instance miss one key, so that all but one wait for the load lock. Half the
+// time, a write then revokes that lock.
 func (w *world) stampede(rng *rand.Rand) {
 	keys := someKeys(rng, 1)
 	w.anyInstance(rng).write("Delete", keys)
 	time.Sleep(4 * w.plan.Latency)
 	takes := oneOf(rng, 30*ms, 500*ms, 500*ms, w.plan.Lease*5/4)
 	for _, in := range w.fleet() {
-		w.drivers.Go(func() { in.read("GetOrLoad", keys, takes, patience{}) })
+		w.drivers.Go(func() { in.read("GetOrLoad", keys, takes, waitLimit{}) })
 	}
 	if rng.IntN(2) == 0 {
 		time.Sleep(between(rng, 10*ms, 100*ms))
@@ -99,20 +101,23 @@ func (w *world) stampede(rng *rand.Rand) {
 	}
 }
 
-// runOfHits has an instance read one key over and over. Without L1, it then reads with no script.
+// runOfHits makes an instance read one key repeatedly. An instance without L1 then switches to
+// plain reads.
 func (w *world) runOfHits(rng *rand.Rand) {
 	fleet, keys := w.fleet(), someKeys(rng, 1)
 	in := fleet[max(slices.IndexFunc(fleet, func(in *instance) bool { return in.LocalBytes < 0 }), 0)]
 	for range 40 {
-		in.read("GetOrLoad", keys, ms, patience{})
+		in.read("GetOrLoad", keys, ms, waitLimit{})
 	}
 }
 
-// streamOfWrites comes faster than a large fleet's hints.
+// streamOfWrites writes faster than a large fleet sends notifications, so that they are batched.
 func (w *world) streamOfWrites(rng *rand.Rand) {
 	for range 20 {
 		own := fork(rng)
-		w.drivers.Go(func() { w.writeAndReadBack(oneOf(own, "Delete", "Delete", "Set", "DeleteTags"), someKeys(own, 1), own) })
+		w.drivers.Go(func() {
+			w.writeAndReadBack(oneOf(own, "Delete", "Delete", "Set", "DeleteTags"), someKeys(own, 1), own)
+		})
 		time.Sleep(between(rng, 0, 4*ms))
 	}
 }
@@ -121,32 +126,34 @@ func (w *world) writeAndReadBack(name string, keys []int, rng *rand.Rand) {
 	in := w.anyInstance(rng)
 	in.write(name, keys)
 	if rng.IntN(2) == 0 {
-		in.read("GetOrLoad", keys, w.someLoadTime(rng), patience{})
+		in.read("GetOrLoad", keys, w.someLoadTime(rng), waitLimit{})
 	}
 }
 
-// A patience is how long a caller waits, unless that is 0.
-type patience struct {
+// A waitLimit is how long a caller waits before its context ends. Zero means no limit.
+type waitLimit struct {
 	time.Duration
-	declared bool // as its context's deadline
+	isDeadline bool // The context has a deadline. Otherwise it is cancelled without warning.
 }
 
-// read makes and records one read, whose loader takes a given time.
-func (in *instance) read(name string, keys []int, takes time.Duration, wait patience) {
-	c := &call{kind: history.KindRead, name: name, keys: keys, patience: wait}
-	if now := in.now(); in.naps && in.plan.Nap.Start < now && now < in.plan.Nap.End || !in.open(c, func() {}) {
+// read makes and records one read. If its loader runs, the load lasts for takes.
+func (in *instance) read(name string, keys []int, takes time.Duration, wait waitLimit) {
+	c := &call{kind: history.KindRead, name: name, keys: keys, waitLimit: wait}
+	now := in.now()
+	idle := in.goesIdle && in.plan.Idle.Start < now && now < in.plan.Idle.End
+	if idle || !in.open(c, func() {}) {
 		return
 	}
-	ctx, hangUp := context.WithCancel(context.Background())
-	defer hangUp()
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
 	switch {
 	case wait.Duration == 0:
-	case wait.declared:
+	case wait.isDeadline:
 		var stop context.CancelFunc
 		ctx, stop = context.WithTimeout(ctx, wait.Duration)
 		defer stop()
 	default:
-		defer time.AfterFunc(wait.Duration, hangUp).Stop()
+		defer time.AfterFunc(wait.Duration, cancel).Stop()
 	}
 	ctx, wasStale := cache.TrackStale(ctx)
 
@@ -158,13 +165,17 @@ func (in *instance) read(name string, keys []int, takes time.Duration, wait pati
 	)
 	switch name {
 	case "GetOrLoad":
-		one, err = in.cache.GetOrLoad(ctx, keys[0], func(ctx context.Context, key int) (row, error) { return in.loadOne(ctx, key, c, takes) })
+		one, err = in.cache.GetOrLoad(ctx, keys[0], func(ctx context.Context, key int) (row, error) {
+			return in.loadOne(ctx, key, c, takes)
+		})
 		found = err == nil
 		if errors.Is(err, cache.ErrNotFound) {
 			err = nil
 		}
 	case "GetOrLoadMany":
-		rows, err = in.cache.GetOrLoadMany(ctx, keys, func(ctx context.Context, keys []int) (map[int]row, error) { return in.load(ctx, keys, c, takes) })
+		rows, err = in.cache.GetOrLoadMany(ctx, keys, func(ctx context.Context, keys []int) (map[int]row, error) {
+			return in.load(ctx, keys, c, takes)
+		})
 	case "Get":
 		one, found, err = in.cache.Get(ctx, keys[0])
 	case "GetMany":
@@ -179,12 +190,13 @@ func (in *instance) read(name string, keys []int, takes time.Duration, wait pati
 		c.err = err
 		c.wasStale = wasStale()
 		if ctx.Err() != nil {
-			c.hungUp = c.Start + wait.Duration
+			c.cancelledAt = c.Start + wait.Duration
 		}
 	})
 }
 
-// write commits new versions of the keys that a write of keys reaches, and then tells the cache.
+// write commits a new version of every key that the named write affects, and then makes that write
+// on the cache.
 func (in *instance) write(name string, keys []int) {
 	c := &call{kind: history.KindWrite, name: name, keys: keys}
 	tags := tagsOf(keys[0])
@@ -215,7 +227,8 @@ func (in *instance) write(name string, keys []int) {
 		return
 	}
 	var err error
-	switch ctx := context.Background(); c.name {
+	ctx := context.Background()
+	switch c.name {
 	case "Set":
 		err = in.cache.Set(ctx, keys[0], c.rows[keys[0]])
 	case "SetMany":

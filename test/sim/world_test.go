@@ -20,25 +20,27 @@ import (
 
 const beatInterval = 50 * ms
 
-// A world is one seed's run: Redis, the database, the instances, and the record of what they did.
+// A world is one seed's run: Redis, the database, the instances, and the history of their calls.
 type world struct {
 	seed  uint64
 	plan  plan
 	redis *embedded.Server
 
-	origin   time.Time
-	lastRead atomic.Int64 // of the clock
+	origin      time.Time
+	lastInstant atomic.Int64 // This is the last value that now returned.
 
-	floodKeys            atomic.Int64 // that have been used
-	bystanders           []*miniredis.Subscriber
-	glances, sharedHints atomic.Int64 // that the network has carried
+	floodKeys  atomic.Int64 // It counts the keys that floods have used.
+	bystanders []*miniredis.Subscriber
 
-	drivers sync.WaitGroup // goroutines that make calls or faults
-	tasks   sync.WaitGroup // all the others
+	// The network counts the plain reads, and the notifications that carry several records.
+	plainReads, batchedNotifications atomic.Int64
+
+	drivers sync.WaitGroup // It waits for the goroutines that make calls or inject faults.
+	tasks   sync.WaitGroup // It waits for all other goroutines.
 
 	mu        sync.Mutex
 	rows      [keyCount]row
-	instances []*instance // by slot
+	instances []*instance // The index is the slot.
 	faults    []*fault
 	deaths    map[uint16]history.Instant
 	launched  uint16
@@ -50,20 +52,20 @@ type world struct {
 type instance struct {
 	*world
 	slot
-	naps    bool
-	process uint16
-	network *network
-	rdb     *redis.Client
-	client  *cache.Client
-	cache   *cache.Cache[int, row]
+	goesIdle bool
+	process  uint16
+	network  *network
+	rdb      *redis.Client
+	client   *cache.Client
+	cache    *cache.Cache[int, row]
 }
 
-// now never gives one reading twice, so that what happens in one instant of the bubble keeps its
-// order.
+// now returns the virtual time. It never returns the same value twice, so events within one instant
+// of the bubble's clock keep their order.
 func (w *world) now() history.Instant {
 	for {
-		last := w.lastRead.Load()
-		if next := max(int64(time.Since(w.origin)), last+1); w.lastRead.CompareAndSwap(last, next) {
+		last := w.lastInstant.Load()
+		if next := max(int64(time.Since(w.origin)), last+1); w.lastInstant.CompareAndSwap(last, next) {
 			return history.Instant(next)
 		}
 	}
@@ -78,7 +80,13 @@ func (w *world) connect(process uint16) (*redis.Client, *network) {
 // play runs a seed to its end. It must be called in a bubble.
 func play(seed uint64) *world {
 	rng := rand.New(rand.NewPCG(seed, 0))
-	w := &world{seed: seed, plan: pickPlan(rng), redis: embedded.NewServer(), origin: time.Now(), deaths: make(map[uint16]history.Instant)}
+	w := &world{
+		seed:   seed,
+		plan:   pickPlan(rng),
+		redis:  embedded.NewServer(),
+		origin: time.Now(),
+		deaths: make(map[uint16]history.Instant),
+	}
 	for key := range w.rows {
 		w.rows[key] = row{Key: key, Absent: mayBeAbsent(key)}
 	}
@@ -92,10 +100,13 @@ func play(seed uint64) *world {
 	w.startWorkload(rng)
 
 	finished := make(chan struct{})
-	w.tasks.Go(func() { w.drivers.Wait(); close(finished) })
+	w.tasks.Go(func() {
+		w.drivers.Wait()
+		close(finished)
+	})
 	select {
 	case <-finished:
-	case <-time.After(runEnd + stuckAfter + time.Second): // the checker finds the call that is stuck
+	case <-time.After(runEnd + stuckAfter + time.Second): // The checker will report the stuck call.
 	}
 	for _, in := range w.fleet() {
 		w.mu.Lock()
@@ -117,14 +128,15 @@ func (w *world) addBystander() {
 	}()
 }
 
-// end waits for all that the run started. The bubble fails if the library has left a goroutine.
+// end waits for everything that the run started. The bubble fails if the library has leaked a
+// goroutine.
 func (w *world) end() {
 	w.tasks.Wait()
 	w.redis.Close()
 	for _, s := range w.bystanders {
 		s.Close()
 	}
-	time.Sleep(2 * loadTimeout) // for hung loaders, and go-redis's redialling
+	time.Sleep(2 * loadTimeout) // Let hung loaders and go-redis's redials finish.
 }
 
 func (w *world) fleet() []*instance {
@@ -137,12 +149,13 @@ func (w *world) launch(slot int) *instance {
 	s := w.plan.Slots[slot]
 	w.mu.Lock()
 	w.launched++
-	in := &instance{world: w, slot: s, naps: slot == len(w.plan.Slots)-1, process: w.launched}
+	in := &instance{world: w, slot: s, goesIdle: slot == len(w.plan.Slots)-1, process: w.launched}
 	w.mu.Unlock()
 
 	var err error
 	in.rdb, in.network = w.connect(in.process)
-	if in.client, err = cache.NewClient(in.rdb, cache.ClientOptions{Timeout: timeout, Logger: slog.New(slog.DiscardHandler)}); err != nil {
+	in.client, err = cache.NewClient(in.rdb, cache.ClientOptions{Timeout: timeout, Logger: slog.New(slog.DiscardHandler)})
+	if err != nil {
 		panic(err)
 	}
 	failed := new(atomic.Bool)
@@ -161,12 +174,12 @@ func (w *world) launch(slot int) *instance {
 
 // replace ends the instance in a slot, and starts another there.
 func (w *world) replace(slot int, how faultKind) {
-	heir := w.launch(slot)
+	successor := w.launch(slot)
 	w.mu.Lock()
 	in := w.instances[slot]
-	w.instances[slot] = heir
+	w.instances[slot] = successor
 	w.deaths[in.process] = w.now()
-	// What it has sent may arrive after its death.
+	// Commands that the instance has sent may arrive after its death, so the fault is Late.
 	w.faults = append(w.faults, &fault{kind: how, Injection: history.Injection{
 		Span: history.Span{Start: w.deaths[in.process], End: w.now()}, Name: string(how), Process: in.process, Late: true,
 	}})
@@ -183,8 +196,9 @@ func (in *instance) close() {
 	in.network.unplug()
 }
 
-// whileAlive runs record under the world's mutex, unless the instance has died: a dead
-// instance's goroutines live on for a moment, but what they do is no part of the history.
+// whileAlive runs record under the world's mutex, unless the instance has died, and reports whether
+// it ran. A dead instance's goroutines go on for a moment, but what they do is not part of the
+// history.
 func (in *instance) whileAlive(record func()) bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -195,7 +209,7 @@ func (in *instance) whileAlive(record func()) bool {
 	return !dead
 }
 
-// beat records the instance's own report of its health.
+// beat records the health that the instance reports, every beatInterval until it dies.
 func (in *instance) beat(failed *atomic.Bool) {
 	for start, alive := in.now(), true; alive; {
 		time.Sleep(beatInterval)
@@ -207,9 +221,10 @@ func (in *instance) beat(failed *atomic.Bool) {
 		if status.Pending > 0 {
 			e.Flags |= history.FlagTroubled | history.FlagPending
 		}
-		if alive = in.whileAlive(func() { in.beats = append(in.beats, e) }); !alive {
+		alive = in.whileAlive(func() { in.beats = append(in.beats, e) })
+		if !alive {
 			in.mu.Lock()
-			e.End = 0 // it had no time to report
+			e.End = 0 // The instance died before it could report.
 			in.beats = append(in.beats, e)
 			in.mu.Unlock()
 		}

@@ -55,7 +55,7 @@ func testRecipe(t *testing.T, open func(url string) store) {
 	t.Run("a commit is awaited after its caller has left", f.cancelledCommit)
 }
 
-// newInstance is Strict, so that a write has reached both instances when it returns.
+// newInstance returns a Strict cache, so that a write has reached both instances when it returns.
 func newInstance(t *testing.T, redis *Redis) *cache.Cache[int64, string] {
 	client, err := cache.NewClient(redis.Client(t), cache.ClientOptions{Timeout: 10 * time.Second})
 	Must(t, err)
@@ -88,7 +88,8 @@ func (f *fleet) write(ctx context.Context, id int64) error {
 	return errors.Join(f.rename(ctx, id, "new"), f.writer.Delete(ctx, id))
 }
 
-// writeAndRead leaves the old name in both instances, as a reader during any transaction can.
+// writeAndRead writes inside a transaction, and then caches the old name in both instances, as any
+// concurrent reader could.
 func (f *fleet) writeAndRead(ctx context.Context, t *testing.T, id int64) {
 	t.Helper()
 	Must(t, f.write(ctx, id))
@@ -115,8 +116,8 @@ func (f *fleet) commit(t *testing.T) {
 	f.expectServed(t, 2, "new")
 }
 
-// cancelledCommit fails for a recipe that stops waiting for its COMMIT, and so invalidates before
-// it lands.
+// cancelledCommit fails for a recipe that stops waiting for its COMMIT when the caller leaves, and
+// so invalidates before the commit takes effect.
 func (f *fleet) cancelledCommit(t *testing.T) {
 	f.exec(t, "SELECT pg_advisory_lock(1)")
 	ctx, cancel := context.WithCancel(t.Context())

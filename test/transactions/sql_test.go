@@ -5,7 +5,7 @@ import (
 	"database/sql"
 	"testing"
 
-	_ "github.com/jackc/pgx/v5/stdlib" // the driver "pgx"
+	_ "github.com/jackc/pgx/v5/stdlib" // It registers the driver "pgx".
 
 	"github.com/corral/corral/cache"
 	. "github.com/corral/corral/internal/testenv/redistest"

@@ -86,7 +86,7 @@ func main() {
 			continue
 		}
 		before, load := people.Stats().Loads, load
-		if command == "hold" { // until the next line
+		if command == "hold" { // The load blocks until the next line.
 			load = func(ctx context.Context, _ key) (person, error) {
 				fmt.Println("loading")
 				lines.Scan()

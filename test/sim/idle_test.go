@@ -16,7 +16,8 @@ import (
 	"github.com/corral/corral/internal/testenv/redistest"
 )
 
-// A quietFleet has two Clients, whose caches hold one version for every key.
+// A quietFleet has two Clients and no background workload. Its database has one version for all
+// keys.
 type quietFleet struct {
 	*world
 	t              *testing.T
@@ -60,8 +61,8 @@ func (f *quietFleet) read(c *cache.Cache[int, int64]) int64 {
 	return v
 }
 
-// countGoroutines leaves out the server's and the network's. Those come with each connection, and
-// the scheduling decides how many connections a pool opens.
+// countGoroutines counts all goroutines except those of miniredis and the network. Those depend on
+// the number of connections, which depends on scheduling.
 func countGoroutines() (n int) {
 	stacks := make([]byte, 4<<20)
 	stacks = stacks[:runtime.Stack(stacks, true)]
@@ -95,11 +96,11 @@ func TestUnreadCachesCostTheSameHoweverMany(t *testing.T) {
 	})
 }
 
-func TestFirstReadAfterARestSeesAWriteThatNoHintTold(t *testing.T) {
+func TestFirstReadAfterIdlingSeesAWriteWhoseNotificationWasLost(t *testing.T) {
 	for name, opts := range map[string]cache.Options[int, int64]{
-		"plain":                        {TTL: time.Hour},
-		"Strict":                       {TTL: time.Hour, Strict: true},
-		"with a stale value to settle": {StaleIfError: time.Hour, SoftTimeout: time.Microsecond},
+		"plain":                 {TTL: time.Hour},
+		"Strict":                {TTL: time.Hour, Strict: true},
+		"with a stale fallback": {StaleIfError: time.Hour, SoftTimeout: time.Microsecond},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inQuietFleet(t, func(f *quietFleet) {
@@ -107,9 +108,10 @@ func TestFirstReadAfterARestSeesAWriteThatNoHintTold(t *testing.T) {
 				written := f.open(f.writer, "c", opts)
 				time.Sleep(time.Second)
 				f.read(read)
-				f.begin(&fault{kind: hintsLost, Injection: history.Injection{Process: readerProcess}}, time.Hour)
+				f.begin(&fault{kind: notificationsLost, Injection: history.Injection{Process: readerProcess}}, time.Hour)
 				time.Sleep(10 * time.Second)
-				for read.Stats().Lag == 0 { // until its turn at a question, so that the next is 2 s away
+				// Wait for the idle cache's next poll, so that the one after it is 2 s away.
+				for read.Stats().Lag == 0 {
 					time.Sleep(10 * ms)
 				}
 				time.Sleep(100 * ms)

@@ -17,9 +17,9 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-// How Corral fits in with a server's rules, and with the rest of a service.
+// These tests check that Corral obeys a server's rules, and coexists with the rest of a service.
 
-// documentedRules returns the rules of the manual's ACL for the user app.
+// documentedRules returns the ACL rules that docs/production.md gives for the user app.
 func documentedRules(t *testing.T) (rules []string) {
 	manual, err := os.ReadFile("../../docs/production.md")
 	Must(t, err)
@@ -45,18 +45,19 @@ func TestTheDocumentedACLWorksAsWritten(t *testing.T) {
 	})
 	t.Cleanup(func() {
 		for _, denied := range admin.ACLLog(ctx, 100).Val() {
-			if denied.Object != "client|setinfo" && denied.Object != "client|maint_notifications" { // go-redis does without
+			if denied.Object != "client|setinfo" && denied.Object != "client|maint_notifications" { // go-redis works without these.
 				t.Errorf("%s was denied", denied.Object)
 			}
 		}
 	})
 	eachPromise(t, app, func(f *fleet) {
-		f.prefix, f.lockPrefix = "corral:"+f.prefix, "lock:"+f.prefix
+		f.lockPrefix = "lock:" + f.prefix
+		f.prefix = "corral:" + f.prefix
 	})
 }
 
-// monitoredWords returns the quoted words of a line of MONITOR. A regexp would be too slow to keep
-// up under the race detector.
+// monitoredWords returns the quoted words in a line of MONITOR's output. A regexp would be too slow
+// to keep up under the race detector.
 func monitoredWords(line string) (words []string) {
 	_, rest, _ := strings.Cut(line, "] ")
 	for {
@@ -88,7 +89,8 @@ func TestScriptsDeclareAllTheirKeys(t *testing.T) {
 				var count int
 				_, _ = fmt.Sscan(words[2], &count)
 				declared = words[3:][:count]
-			case !strings.Contains(lines.Text(), " lua] ") || slices.Contains([]string{"TIME", "PUBLISH", "PUBSUB"}, words[0]): // these name no key
+			case !strings.Contains(lines.Text(), " lua] "): // The command is not from a script.
+			case slices.Contains([]string{"TIME", "PUBLISH", "PUBSUB"}, words[0]): // These name no key.
 			case !slices.Contains(declared, words[1]):
 				t.Errorf("%s of %s, beside %v", words[0], words[1], declared)
 			default:
