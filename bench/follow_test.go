@@ -29,7 +29,8 @@ func finishFollow(t *testing.T, dsn string) result {
 	defer conn.Close(t.Context())
 	var left string
 	redistest.Must(t, conn.QueryRow(t.Context(), `SELECT ARRAY(
-		SELECT nspname FROM pg_namespace WHERE nspname LIKE 'corral%' UNION ALL SELECT tablename FROM pg_tables WHERE schemaname = 'public'
+		SELECT nspname FROM pg_namespace WHERE nspname LIKE 'corral%'
+		UNION ALL SELECT tablename FROM pg_tables WHERE schemaname = 'public'
 		UNION ALL SELECT pubname FROM pg_publication UNION ALL SELECT slot_name FROM pg_replication_slots)::text`).Scan(&left))
 	redistest.Equal(t, "left behind", left, "{}")
 	return r
@@ -43,13 +44,13 @@ func TestFollow(t *testing.T) {
 	}
 	var all report.Report
 	redistest.Must(t, json.Unmarshal([]byte(r.stdout), &all))
-	rest := figures{Table: all.Tables[0], result: r}
+	quiet := figures{Table: all.Tables[0], result: r}
 	flood := figures{Table: all.Tables[1], result: r}
-	for _, way := range []string{"replication", "explicit Delete", "outbox"} {
-		rest.exactly(t, way, "loads", 5)
-		flood.exactly(t, way, "cleared", 0)
+	for _, mode := range []string{"replication", "explicit Delete", "outbox"} {
+		quiet.exactly(t, mode, "loads", 5)
+		flood.exactly(t, mode, "cleared", 0)
 	}
-	redistest.Equal(t, "targets", len(rest.Targets)+len(flood.Targets), 4)
+	redistest.Equal(t, "targets", len(quiet.Targets)+len(flood.Targets), 4)
 	lacks(t, r.stdout, "not measured")
 }
 

@@ -15,10 +15,10 @@ import (
 
 const (
 	mainVariable = "CORRAL_BENCH_TEST_MAIN"
-	patience     = 2 * time.Minute
+	runTimeout   = 2 * time.Minute
 )
 
-// TestMain lets the test binary stand in for the command.
+// TestMain lets the test binary act as the command.
 func TestMain(m *testing.M) {
 	if os.Getenv(mainVariable) != "" {
 		main()
@@ -26,12 +26,12 @@ func TestMain(m *testing.M) {
 	redistest.Main(m)
 }
 
-// command returns the benchmark with the arguments in line, and then more.
+// command returns the benchmark command with the arguments in line, followed by more.
 func command(t *testing.T, line string, more ...string) *exec.Cmd {
 	t.Helper()
 	self, err := os.Executable()
 	redistest.Must(t, err)
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), runTimeout)
 	t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, self, append(strings.Fields(line), more...)...)
 	cmd.Env = append(os.Environ(), mainVariable+"=1", "GORACE=atexit_sleep_ms=0")
@@ -49,8 +49,10 @@ func finish(t *testing.T, cmd *exec.Cmd) result {
 	cmd.Stdout = &stdout
 	cmd.Stderr = &stderr
 	redistest.Must(t, cmd.Start())
-	_ = cmd.Wait()                                      // the exit code tells
-	if strings.Contains(stderr.String(), "DATA RACE") { // an instance's race changes no exit code
+	_ = cmd.Wait() // The caller checks the exit code.
+
+	// A race in an instance does not change the command's exit code.
+	if strings.Contains(stderr.String(), "DATA RACE") {
 		t.Fatal(stderr.String())
 	}
 	return result{cmd.ProcessState.ExitCode(), stdout.String(), stderr.String()}
@@ -63,8 +65,8 @@ type figures struct {
 	result
 }
 
-// measured runs cmd, in which every read must succeed. Corral gets a long timeout,
-// or it would take a busy machine for an outage and load more than once.
+// measured runs cmd, in which every read must succeed. Corral gets a long timeout, or it would
+// treat a busy machine as an outage and load more than once.
 func measured(t *testing.T, cmd *exec.Cmd) figures {
 	t.Helper()
 	cmd.Args = append(cmd.Args, "-json", "-redis-timeout=1m")
@@ -90,7 +92,7 @@ func (f figures) exactly(t *testing.T, row, column string, want float64) {
 
 func (f figures) between(t *testing.T, row, column string, least, most float64) {
 	t.Helper()
-	if got := f.Value(row, column); got >= least && got <= most { // false for a missing figure
+	if got := f.Value(row, column); got >= least && got <= most { // A missing figure is NaN, and fails.
 		return
 	}
 	t.Errorf("%s, %s: got %v, want from %v to %v\n%s", row, column, f.Value(row, column), least, most, f.stderr)

@@ -17,7 +17,7 @@
 //  2. A redis-server from PATH, or the one that CORRAL_REDIS_SERVER names, started
 //     on a free loopback port.
 //  3. An embedded miniredis. It runs scripts far more slowly than Redis, so its
-//     times say little.
+//     timings mean little.
 //
 // # Exit codes
 //

@@ -20,7 +20,7 @@ import (
 const (
 	// coldHerd has 24 callers on 2 keys. Its loads are slow enough to overlap on a busy machine.
 	coldHerd = "-instances 3 -callers 8 -keys 2 -waves 1 -ttl 1m -load-time 400ms -pool 24"
-	// brief is about the least that can run.
+	// brief is about the smallest possible run.
 	brief = "-instances 1 -callers 2 -keys 1 -waves 1 -ttl 1m -load-time 1ms"
 )
 
@@ -77,7 +77,7 @@ func TestPostgres(t *testing.T) {
 
 func TestLaterWavesFindTheKeysExpired(t *testing.T) {
 	t.Parallel()
-	server := redistest.Real(t) // miniredis's clock can fall behind
+	server := redistest.Real(t) // miniredis's clock can fall behind.
 	f := measured(t, command(t, "-only corral -instances 2 -callers 4 -keys 2 -waves 2 -ttl 1s -redis redis://"+server.Servers[0].Addr))
 	most := 4.0
 	if strings.Contains(f.stderr, "outlasted -ttl") {
@@ -121,8 +121,9 @@ func TestPages(t *testing.T) {
 
 func TestHotKey(t *testing.T) {
 	t.Parallel()
-	server := redistest.Real(t) // miniredis's clock can fall behind
-	f := measured(t, command(t, "hotkey -instances 2 -rate 100 -ttl 200ms -expiries 3 -load-time 10ms -redis redis://"+server.Servers[0].Addr))
+	server := redistest.Real(t) // miniredis's clock can fall behind.
+	f := measured(t, command(t, "hotkey -instances 2 -rate 100 -ttl 200ms -expiries 3 -load-time 10ms",
+		"-redis", "redis://"+server.Servers[0].Addr))
 	redistest.Equal(t, "strategies", len(f.Rows), 6)
 	for _, row := range f.Rows {
 		f.exactly(t, row.Name, "reads", 120)

@@ -9,7 +9,7 @@ import (
 	"github.com/corral/corral/internal/testenv/redistest"
 )
 
-// twentyASecond is a database of that capacity.
+// twentyASecond sets up a database that can serve 20 queries a second.
 const twentyASecond = "overload -instances 2 -pool 2 -load-time 100ms"
 
 func TestPatientCallersWasteNothing(t *testing.T) {
@@ -32,7 +32,7 @@ func TestOverloadAccountsForEveryRead(t *testing.T) {
 	const (
 		aside, corral = "cache-aside at 10x", "Corral at 10x"
 		reads         = 200
-		mostFinished  = 40 // from the first arrival to the last deadline
+		mostFinished  = 40 // At most this many fit between the first arrival and the last deadline.
 	)
 	for _, row := range []string{aside, corral} {
 		useful := f.Value(row, "useful")

@@ -13,9 +13,9 @@ import (
 	"github.com/corral/corral/internal/testenv/redistest"
 )
 
-// underWay starts a long run in a process group of its own, as a shell does, and
-// waits until its instances are up. They share the standard error that it returns.
-func underWay(t *testing.T, tempDir string, args ...string) (*exec.Cmd, io.Reader) {
+// startLongRun starts a long run in its own process group, as a shell does, and waits until its
+// instances are up. It returns the standard error that the command and its instances share.
+func startLongRun(t *testing.T, tempDir string, args ...string) (*exec.Cmd, io.Reader) {
 	t.Helper()
 	cmd := command(t, "hotkey -instances 2 -rate 10 -ttl 1m", args...)
 	cmd.Env = append(cmd.Env, "TMPDIR="+tempDir)
@@ -29,8 +29,8 @@ func underWay(t *testing.T, tempDir string, args ...string) (*exec.Cmd, io.Reade
 	return cmd, stderr
 }
 
-// rest returns what is left of r once all its writers have gone.
-func rest(t *testing.T, r io.Reader) string {
+// readRest returns the rest of r, once all its writers have exited.
+func readRest(t *testing.T, r io.Reader) string {
 	t.Helper()
 	return redistest.Receive(t, redistest.Go(func() string {
 		text, _ := io.ReadAll(r)
@@ -43,12 +43,13 @@ func TestCtrlCLeavesNothing(t *testing.T) {
 	for name, sign := range map[string]int{"the group": -1, "the command alone": 1} {
 		t.Run(name, func(t *testing.T) {
 			tempDir := t.TempDir()
-			cmd, stderr := underWay(t, tempDir)
+			cmd, stderr := startLongRun(t, tempDir)
 			redistest.Must(t, syscall.Kill(sign*cmd.Process.Pid, syscall.SIGINT))
-			redistest.Equal(t, "last words", rest(t, stderr), "bench: interrupted\n")
+			redistest.Equal(t, "final output", readRest(t, stderr), "bench: interrupted\n")
 			_ = cmd.Wait()
 			redistest.Equal(t, "exit code", cmd.ProcessState.ExitCode(), 130)
-			// The instances have let go of stderr, and Redis's files go only after Redis.
+			// The instances have closed stderr, and Redis's files are removed only after Redis has
+			// exited.
 			files, err := os.ReadDir(tempDir)
 			redistest.Must(t, err)
 			redistest.Equal(t, "files left", len(files), 0)
@@ -61,11 +62,12 @@ func TestCtrlCSweepsAGivenRedis(t *testing.T) {
 	server := redistest.Real(t).Servers[0]
 	keys := func() int64 { return server.Admin.DBSize(t.Context()).Val() }
 	redistest.Must(t, server.Admin.Set(t.Context(), "foreign", "v", 0).Err())
-	cmd, stderr := underWay(t, t.TempDir(), "-redis", "redis://"+server.Addr)
-	// The foreign key, the row that warms up, and the hot one: the run writes no more.
+	cmd, stderr := startLongRun(t, t.TempDir(), "-redis", "redis://"+server.Addr)
+	// The three keys are the foreign one, the warm-up row and the hot key. The run writes no
+	// others.
 	redistest.Eventually(t, "the run's keys", func() bool { return keys() == 3 })
 	redistest.Must(t, cmd.Process.Signal(os.Interrupt))
-	rest(t, stderr)
+	readRest(t, stderr)
 	_ = cmd.Wait()
 	redistest.Equal(t, "keys", keys(), 1)
 	redistest.Equal(t, "the foreign key", server.Admin.Get(t.Context(), "foreign").Val(), "v")
@@ -73,8 +75,8 @@ func TestCtrlCSweepsAGivenRedis(t *testing.T) {
 
 func TestInstancesDieWithTheCommand(t *testing.T) {
 	t.Parallel()
-	cmd, stderr := underWay(t, t.TempDir(), "-redis", "redis://"+redistest.Real(t).Servers[0].Addr)
+	cmd, stderr := startLongRun(t, t.TempDir(), "-redis", "redis://"+redistest.Real(t).Servers[0].Addr)
 	redistest.Must(t, cmd.Process.Kill())
-	redistest.Equal(t, "last words", rest(t, stderr), "")
+	redistest.Equal(t, "final output", readRest(t, stderr), "")
 	_ = cmd.Wait()
 }

@@ -1,5 +1,5 @@
-// Package cli is what the subcommands share: flags, the choice of Redis, progress,
-// output, Ctrl-C, and errors of one line.
+// Package cli holds what bench's commands share: flags, the choice of Redis, progress messages,
+// output, Ctrl-C handling and one-line errors. Start reading at Main and Execute.
 package cli
 
 import (
@@ -22,7 +22,7 @@ import (
 
 const program = "go run ./bench"
 
-// Exit codes.
+// These are the program's exit codes.
 const (
 	exitFailure     = 1
 	exitUsage       = 2
@@ -42,14 +42,15 @@ type usageError struct{ error }
 
 func (e usageError) Error() string { return e.error.Error() + " (see -h)" }
 
-// Main runs the command that args name, or else the first, and returns the exit code.
+// Main runs the command that args name, or the first command if they name none. It returns the exit
+// code.
 func Main(commands []Command, args []string) int {
-	logging.Disable() // go-redis would add a line for each failed dial
+	logging.Disable() // go-redis would log a line for each failed dial.
 	fleet.ServeIfInstance()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	context.AfterFunc(ctx, stop) // a second Ctrl-C does not wait for the cleaning up
+	context.AfterFunc(ctx, stop) // A second Ctrl-C ends the process without cleaning up.
 
 	switch err := dispatch(ctx, commands, args); {
 	case ctx.Err() != nil:
@@ -90,15 +91,16 @@ func mayHoldPassword(arg string) bool {
 	return strings.Contains(arg, "@") || strings.Contains(arg, "password")
 }
 
-// fail prints err as one line. A URL or DSN in the wrong place is quoted by
-// whatever refuses it, so it is taken out here.
+// fail prints err as one line, and returns code. It hides each argument that may hold a password,
+// because the error for a misplaced URL or DSN quotes it.
 func fail(code int, err error, args []string) int {
 	line := err.Error()
 	for _, arg := range args {
 		if _, value, ok := strings.Cut(arg, "="); ok && strings.HasPrefix(arg, "-") {
 			arg = value
 		}
-		if arg = strings.TrimLeft(arg, "-"); mayHoldPassword(arg) {
+		arg = strings.TrimLeft(arg, "-")
+		if mayHoldPassword(arg) {
 			line = strings.NewReplacer(strconv.Quote(arg), hidden, arg, hidden).Replace(line)
 		}
 	}

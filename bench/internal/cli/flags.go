@@ -16,9 +16,9 @@ import (
 type Flags struct {
 	*flag.FlagSet
 	checks  []func() error
-	secrets map[string]string // flag name to what stands for its value
+	secrets map[string]string // secrets maps a flag's name to the placeholder for its value.
 
-	redis, svg *string // nil unless the command asks for them
+	redis, svg *string // These are nil unless the command declares them.
 }
 
 // Check adds a check, which runs once the flags are parsed.
@@ -44,15 +44,16 @@ func (f *Flags) Time(name string, value, least, most time.Duration, usage string
 	return within(f, name, f.Duration(name, value, usage), least, most)
 }
 
-// Numbers declares a flag of numbers with commas between them, each with a range.
-// They are sorted, without repeats.
+// Numbers declares a flag of comma-separated numbers, each within a range. The result is sorted and
+// has no duplicates.
 func (f *Flags) Numbers(name, value string, least, most float64, usage string) *[]float64 {
 	list := f.String(name, value, usage)
 	numbers := new([]float64)
 	f.Check(func() error {
 		for text := range strings.SplitSeq(*list, ",") {
 			n, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
-			if inRange := n >= least && n <= most; err != nil || !inRange {
+			inRange := n >= least && n <= most // This is false for NaN.
+			if err != nil || !inRange {
 				return fmt.Errorf("-%s is %q, and must be numbers from %v to %v with commas between them", name, *list, least, most)
 			}
 			*numbers = append(*numbers, n)
@@ -75,7 +76,7 @@ func (f *Flags) RedisTimeout(usage string) *time.Duration {
 	return f.Time("redis-timeout", 500*time.Millisecond, time.Millisecond, time.Minute, usage)
 }
 
-// Only declares -only, and returns the function that tells whether it picks a name.
+// Only declares -only, and returns a function that reports whether the flag selects a name.
 func (f *Flags) Only(names []string) func(string) bool {
 	all := strings.Join(names, ", ")
 	only := f.String("only", "", "comma-separated `parts` to run, of: "+all)
@@ -91,14 +92,14 @@ func (f *Flags) Only(names []string) func(string) bool {
 	return func(name string) bool { return len(picks()) == 0 || slices.Contains(picks(), name) }
 }
 
-// Secret declares a flag whose value the report records as standIn.
-func (f *Flags) Secret(name, standIn, usage string) *string {
-	f.secrets[name] = standIn
+// Secret declares a flag whose value is replaced by placeholder in the report.
+func (f *Flags) Secret(name, placeholder, usage string) *string {
+	f.secrets[name] = placeholder
 	return f.String(name, "", usage)
 }
 
-// File declares a flag that names a file to write. A path that cannot be one is
-// refused before the run, not after it.
+// File declares a flag that names a file to write. An unusable path is refused before the run
+// starts.
 func (f *Flags) File(name, usage string) *string {
 	path := f.String(name, "", usage)
 	isDir := func(path string) bool {
@@ -114,7 +115,7 @@ func (f *Flags) File(name, usage string) *string {
 	return path
 }
 
-// UseRedis declares -redis, and has Session.Redis opened.
+// UseRedis declares -redis, and makes Execute open Session.Redis.
 func (f *Flags) UseRedis() {
 	f.redis = f.Secret("redis", "URL", "`URL` of a Redis to use (default: start redis-server, else embed miniredis)")
 }
@@ -145,7 +146,8 @@ func (f *Flags) commandLine() string {
 	line := f.Name()
 	f.Visit(func(given *flag.Flag) {
 		value := given.Value.String()
-		if mayHoldPassword(value) || f.secrets[given.Name] != "" && strings.ContainsAny(value, ":=") {
+		isSecret := f.secrets[given.Name] != "" && strings.ContainsAny(value, ":=")
+		if isSecret || mayHoldPassword(value) {
 			value = cmp.Or(f.secrets[given.Name], hidden)
 		}
 		line += " -" + given.Name + "=" + value

@@ -11,8 +11,8 @@ type Part struct {
 	Run  func(context.Context) error
 }
 
-// Parts declares -only as Only does, and also returns the function that runs the
-// parts it picks, in order, until one fails.
+// Parts declares -only, as Only does. It also returns a function that runs the selected parts in
+// order, until one fails.
 func (f *Flags) Parts(parts ...Part) (picked func(string) bool, run func(context.Context) error) {
 	var names []string
 	for _, p := range parts {

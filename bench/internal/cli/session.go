@@ -16,8 +16,8 @@ import (
 	"github.com/corral/corral/bench/internal/report"
 )
 
-// Run does a command's work, and adds the results to the Session's Report. They
-// are written even if it then fails.
+// Run does a command's work, and adds the results to the Session's Report. The Report is written
+// even if Run then fails.
 type Run func(ctx context.Context, s *Session) error
 
 // Execute is the body of the command called name. setup declares the command's
@@ -25,7 +25,8 @@ type Run func(ctx context.Context, s *Session) error
 func Execute(ctx context.Context, name string, args []string, stdout, stderr io.Writer, setup func(*Flags) Run) error {
 	flags := &Flags{FlagSet: flag.NewFlagSet(program+" "+name, flag.ContinueOnError), secrets: make(map[string]string)}
 	flags.SetOutput(io.Discard)
-	s, run := newSession(flags, stdout, stderr), setup(flags)
+	s := newSession(flags, stdout, stderr)
+	run := setup(flags)
 	switch err := flags.parse(args); {
 	case errors.Is(err, flag.ErrHelp):
 		fmt.Fprintf(stdout, "Usage: %s [flags]\n\n", flags.Name())
@@ -41,7 +42,7 @@ func Execute(ctx context.Context, name string, args []string, stdout, stderr io.
 // A Session is one run of a command.
 type Session struct {
 	Report *report.Report
-	Redis  *redisenv.Redis // nil unless the command called Flags.UseRedis
+	Redis  *redisenv.Redis // Redis is nil unless the command called Flags.UseRedis.
 
 	flags            *Flags
 	stdout, stderr   io.Writer
@@ -98,11 +99,12 @@ func (s *Session) write() error {
 	if *s.json {
 		write = s.Report.WriteJSON
 	}
-	fmt.Fprintln(s.stderr) // parts the progress from the results
+	fmt.Fprintln(s.stderr) // A blank line separates the progress from the results.
 	return errors.Join(write(s.stdout), writeFile(s.html, s.Report.WriteHTML), writeFile(s.flags.svg, s.Report.WriteSVG))
 }
 
-// writeFile leaves an older file alone if write fails.
+// writeFile writes the output of write to path, if a path is set. If write fails, an existing file
+// is left unchanged.
 func writeFile(path *string, write func(io.Writer) error) error {
 	if path == nil || *path == "" {
 		return nil

@@ -1,5 +1,6 @@
-// Package db is the database behind the caches: a simulated one, or PostgreSQL.
-// Either keeps its own log of queries, so no count depends on a cache's word.
+// Package db is the database behind the benchmarks' caches: a simulated one, or PostgreSQL. Both
+// keep their own log of queries, so no count relies on what a cache reports. Start reading at
+// db.go. The table that the follow and faults commands use is in versions.go.
 package db
 
 import (
@@ -12,17 +13,17 @@ import (
 
 // Config describes a database.
 type Config struct {
-	DSN       string        // of PostgreSQL; empty: a simulated database
-	Rows      int           // their ids start at 0
-	RowSize   int           // see row.New
-	Latency   time.Duration // of each query, once it has a connection
-	Pool      int           // connections, for all instances together
+	DSN       string        // DSN names a PostgreSQL. If it is empty, the database is simulated.
+	Rows      int           // Row IDs start at 0.
+	RowSize   int           // RowSize is the size for row.New.
+	Latency   time.Duration // Each query takes this long once it has a connection.
+	Pool      int           // Pool is the number of connections for all instances together.
 	Instances int
 }
 
-// A Query is an entry of the database's log.
+// A Query is one line of the database's query log.
 type Query struct {
-	At   time.Duration // when it began to run, counted from the last Drain
+	At   time.Duration // At is when the query began, counted from the last Drain.
 	Rows int
 }
 
@@ -32,8 +33,7 @@ type Database interface {
 	Address() Address
 	// Drain returns the queries that ran since it was last called, in order.
 	Drain(ctx context.Context) ([]Query, error)
-	// Begun returns how many queries have begun since Open, those that were then cancelled
-	// included.
+	// Begun returns how many queries have begun since Open, including those that were cancelled.
 	Begun(ctx context.Context) (int, error)
 	// Description names the product, its pool and its latency.
 	Description() string
@@ -41,21 +41,22 @@ type Database interface {
 	Close() error
 }
 
-// An Address travels to an instance as JSON. It may hold a password.
+// An Address tells an instance how to reach the database. It is sent as JSON, and may hold a
+// password.
 type Address struct {
 	Config
-	Simulated string // host and port
+	Simulated string // Simulated is the simulated database's host and port.
 	Table     string
 }
 
-// A Conn is an instance's side. It is safe for concurrent use.
+// A Conn is an instance's connection to the database. It is safe for concurrent use.
 type Conn interface {
-	// Rows runs one query. At ctx's deadline it leaves the queue for a connection,
-	// or is cancelled in the database.
+	// Rows runs one query. At ctx's deadline, the query stops waiting for a connection, or is
+	// cancelled in the database.
 	Rows(ctx context.Context, ids []int64) (map[int64]row.Row, error)
 }
 
-// Loader returns the loader that asks conn for one row.
+// Loader returns a loader that queries conn for one row.
 func Loader(conn Conn) loader.Func[int64, row.Row] {
 	return func(ctx context.Context, id int64) (row.Row, error) {
 		rows, err := conn.Rows(ctx, []int64{id})

@@ -10,7 +10,7 @@ import (
 	"github.com/corral/corral/internal/testenv/redistest"
 )
 
-// endless has one connection, and queries that only a cancellation ends.
+// endless opens a database with one connection, whose queries end only when they are cancelled.
 func endless(t *testing.T, dsn string) Database {
 	t.Helper()
 	database, err := Open(t.Context(), Config{DSN: dsn, Rows: 1, RowSize: row.Size, Latency: time.Hour, Pool: 1, Instances: 1})
@@ -50,7 +50,7 @@ func TestCancelledQueryCountsAndFreesItsConnection(t *testing.T) {
 
 func TestQueryPastItsDeadlineNeverBegins(t *testing.T) {
 	database := endless(t, "")
-	for range 100 { // the connection is free too, and select picks at random
+	for range 100 { // The connection is free too, and select picks at random.
 		_ = database.(*simulated).Query(Request{Deadline: time.Now().Add(-time.Second)}, nil)
 	}
 	redistest.Equal(t, "queries", begun(t, database), 0)

@@ -27,22 +27,22 @@ const (
 		CREATE UNLOGGED TABLE %[1]s_log (at timestamptz, ids int, n bigserial)`
 	dropSQL = `DROP TABLE IF EXISTS %[1]s, %[1]s_log`
 
-	// The statement logs itself, so it is the server that counts. It does so before it
-	// sleeps: a cancellation takes back the line, but not the line's number.
+	// The statement logs itself, so the server does the counting. It logs before it sleeps. A
+	// cancellation rolls back the log row, but not the sequence that numbers it.
 	querySQL = `WITH logged AS (INSERT INTO %[1]s_log VALUES (statement_timestamp(), cardinality($1::bigint[])) RETURNING n)
 		SELECT t.* FROM %[1]s t WHERE id = ANY($1) AND (SELECT pg_sleep($2) FROM logged) IS NOT NULL`
 	begunSQL = `SELECT CASE WHEN is_called THEN last_value ELSE 0 END FROM %[1]s_log_n_seq`
 	drainSQL = `WITH drained AS (DELETE FROM %[1]s_log RETURNING *) SELECT at - $1, ids FROM drained ORDER BY at`
 )
 
-// errBadDSN stands in for the parser's own error, which can quote the password.
+// errBadDSN replaces the parser's own error, which can quote the password.
 var errBadDSN = errors.New("-postgres is not a DSN of the form postgres://user:password@host:port/database")
 
 type postgres struct {
 	addr    Address
 	pool    *pgxpool.Pool
 	version string
-	drained time.Time // by the server's clock
+	drained time.Time // This is the time of the last Drain, by the server's clock.
 }
 
 // newPool returns a pool with all its connections made, so that no query waits for a dial.
@@ -68,8 +68,8 @@ func newPool(ctx context.Context, dsn, schema string, size int) (*pgxpool.Pool, 
 	return pool, nil
 }
 
-// strayPassword reports a URL in which an unescaped '/' has cut the password
-// short. Its parts would pass for a port and a database, and be printed as those.
+// strayPassword reports whether an unescaped '/' has cut a URL's password short. The parts of the
+// password would then be parsed as a port and a database, and printed in errors.
 func strayPassword(dsn string) bool {
 	u, err := url.Parse(dsn)
 	return err == nil && u.Host != "" && strings.Contains(u.EscapedPath()+u.Fragment, "@")
@@ -119,7 +119,7 @@ func (p *postgres) create(ctx context.Context) error {
 func (p *postgres) Address() Address { return p.addr }
 
 func (p *postgres) Drain(ctx context.Context) ([]Query, error) {
-	rows, _ := p.pool.Query(ctx, fmt.Sprintf(drainSQL, p.addr.Table), p.drained) // rows carries the error
+	rows, _ := p.pool.Query(ctx, fmt.Sprintf(drainSQL, p.addr.Table), p.drained) // CollectRows returns Query's error.
 	log, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Query])
 	if err != nil {
 		return nil, fmt.Errorf("reading PostgreSQL's log of queries: %w", err)
@@ -148,7 +148,7 @@ func (p *postgres) Close() error {
 	return nil
 }
 
-// share is one instance's part of the pool.
+// share returns one instance's part of the pool.
 func (c Config) share() int { return max(1, c.Pool/c.Instances) }
 
 type postgresConn struct {
@@ -163,7 +163,7 @@ func connectPostgres(ctx context.Context, addr Address) (Conn, error) {
 }
 
 func (c postgresConn) Rows(ctx context.Context, ids []int64) (map[int64]row.Row, error) {
-	result, _ := c.pool.Query(ctx, c.query, ids, c.latency.Seconds()) // result carries the error
+	result, _ := c.pool.Query(ctx, c.query, ids, c.latency.Seconds()) // CollectRows returns Query's error.
 	found, err := pgx.CollectRows(result, pgx.RowToStructByPos[row.Row])
 	rows := make(map[int64]row.Row, len(found))
 	for _, r := range found {

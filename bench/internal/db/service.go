@@ -13,9 +13,9 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 )
 
-// A ServicePool is a service's database/sql pool of connections to a Versions table whose primary
-// can move to another port. New connections reach the present primary, and the pool's own queries
-// drop a connection to an earlier one. Others who use the DB keep whichever connection they get.
+// A ServicePool is a service's database/sql pool for a Versions table whose primary can move to
+// another port. New connections go to the current primary, and the pool's own methods close any
+// connection to an earlier one. Code that uses DB directly keeps whichever connection it gets.
 type ServicePool struct {
 	DB          *sql.DB
 	primaryPort func() int
@@ -40,7 +40,7 @@ func OpenServicePool(addr VersionsAddress, application string, size int, primary
 	return &ServicePool{db, primaryPort}, nil
 }
 
-// onPrimary calls use with a connection to the server that was the primary after the call began.
+// onPrimary calls use with a connection to the current primary.
 func (p *ServicePool) onPrimary(ctx context.Context, use func(*pgx.Conn) error) error {
 	for {
 		conn, err := p.DB.Conn(ctx)
@@ -72,7 +72,7 @@ func (p *ServicePool) Read(ctx context.Context, ids []int) (versions map[int]int
 	return versions, err
 }
 
-// Raise is as Versions.Raise.
+// Raise does what Versions.Raise does.
 func (p *ServicePool) Raise(ctx context.Context, ids ...int) (versions []int64, err error) {
 	err = p.onPrimary(ctx, func(conn *pgx.Conn) error {
 		versions, err = raiseVersions(ctx, conn, ids)

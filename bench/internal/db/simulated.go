@@ -13,8 +13,9 @@ import (
 	"github.com/corral/corral/internal/testenv/child"
 )
 
-// simulated serves queries on a loopback port. Each waits for a place in the
-// pool, and holds it for the latency. Its deadline ends either at once, at no cost.
+// simulated is a database that serves queries on a loopback port. Each query waits for a free
+// connection in the pool, and holds it for the latency. The query's deadline ends both the wait and
+// the query at once, at no cost.
 type simulated struct {
 	cfg      Config
 	listener net.Listener
@@ -48,10 +49,10 @@ func openSimulated(cfg Config) (Database, error) {
 	return s, nil
 }
 
-// A Request is a query on its way to the simulated database. net/rpc needs it exported.
+// A Request is a query sent to the simulated database. It is exported for net/rpc.
 type Request struct {
 	IDs      []int64
-	Deadline time.Time // zero: none
+	Deadline time.Time // A zero Deadline means none.
 }
 
 // Query is the method that net/rpc calls.
@@ -66,7 +67,7 @@ func (s *simulated) Query(r Request, rows *map[int64]row.Row) error {
 	case <-expired:
 		return context.DeadlineExceeded
 	}
-	if expired != nil && time.Now().After(r.Deadline) { // select may have had the choice
+	if expired != nil && time.Now().After(r.Deadline) { // select picks at random when both cases are ready.
 		return context.DeadlineExceeded
 	}
 	s.mu.Lock()
@@ -119,7 +120,8 @@ func (c simulatedConn) Rows(ctx context.Context, ids []int64) (map[int64]row.Row
 	deadline, _ := ctx.Deadline()
 	select {
 	case call := <-c.client.Go("db.Query", Request{ids, deadline}, &rows, make(chan *rpc.Call, 1)).Done:
-		if errors.Is(call.Error, rpc.ServerError(context.DeadlineExceeded.Error())) { // it travels as text
+		// net/rpc sends errors as text.
+		if errors.Is(call.Error, rpc.ServerError(context.DeadlineExceeded.Error())) {
 			return nil, context.DeadlineExceeded
 		}
 		return rows, call.Error

@@ -22,10 +22,11 @@ const (
 	dropVersionsSQL = `DROP PUBLICATION IF EXISTS %[1]s; DROP SCHEMA IF EXISTS %[1]s CASCADE`
 )
 
-// A VersionsAddress travels to an instance as JSON. It may hold a password.
+// A VersionsAddress tells an instance where a Versions table is. It is sent as JSON, and may hold a
+// password.
 type VersionsAddress struct {
 	DSN  string
-	Name string // of the schema, the publication and the follower
+	Name string // The schema, the publication and the follower all have this name.
 }
 
 // Table returns the table's name, as a follow.Rule takes it.
@@ -74,13 +75,14 @@ func (v *Versions) AddOutbox(ctx context.Context) error {
 	return err
 }
 
-// SQL returns v's connections as database/sql has them.
+// SQL returns a database/sql handle that uses v's connections.
 func (v *Versions) SQL() *sql.DB { return stdlib.OpenDBFromPool(v.pool) }
 
 // Description names the server, with the settings that decide how fast it commits.
 func (v *Versions) Description(ctx context.Context) (text string, err error) {
 	err = v.pool.QueryRow(ctx, `SELECT format('PostgreSQL %s, fsync %s, synchronous_commit %s',
-		split_part(current_setting('server_version'), ' ', 1), current_setting('fsync'), current_setting('synchronous_commit'))`).Scan(&text)
+		split_part(current_setting('server_version'), ' ', 1), current_setting('fsync'),
+		 current_setting('synchronous_commit'))`).Scan(&text)
 	return text, err
 }
 
@@ -96,7 +98,7 @@ type querier interface {
 }
 
 func readVersions(ctx context.Context, q querier, ids []int) (map[int]int64, error) {
-	rows, _ := q.Query(ctx, "SELECT id, version FROM versions WHERE id = ANY($1)", ids) // rows carries the error
+	rows, _ := q.Query(ctx, "SELECT id, version FROM versions WHERE id = ANY($1)", ids) // ForEachRow returns Query's error.
 	versions := make(map[int]int64, len(ids))
 	var id int
 	var version int64
@@ -123,7 +125,7 @@ func raiseVersions(ctx context.Context, q querier, ids []int) ([]int64, error) {
 	return versions, q.SendBatch(ctx, &batch).Close()
 }
 
-// Close leaves the table in place.
+// Close closes v's connections, and leaves the table in place.
 func (v *Versions) Close() { v.pool.Close() }
 
 // Drop removes the schema and the publication, and closes v. A follower's temporary slot ends with

@@ -13,13 +13,14 @@ import (
 	"github.com/corral/corral/lock"
 )
 
-// baselines are the benchmark's. They are here for the checker to catch.
+// baselines are the benchmark's strategies without Corral. The run uses them to show that the
+// checker can fail.
 var baselines = []strategy.Name{strategy.CacheAside, strategy.PolledLock}
 
-// A baseline does all that the workload asks with a strategy's GetOrLoad and Delete.
+// A baseline implements rowCache with only a strategy's GetOrLoad and Delete.
 type baseline struct {
 	strategy.Cache[int, row]
-	first int // of its keys
+	firstKey int
 }
 
 func newBaseline(name strategy.Name, rdb redis.UniversalClient) (*subject, error) {
@@ -28,20 +29,22 @@ func newBaseline(name strategy.Name, rdb redis.UniversalClient) (*subject, error
 	for i := range s.caches {
 		s.caches[i] = baseline{c, i * keysPerCache}
 	}
-	s.withLock = func(c claim, wait time.Duration, fn func(context.Context, int64)) error {
+	s.withLock = func(c lockSet, wait time.Duration, fn func(context.Context, int64)) error {
 		return withPolledLocks(rdb, c.locks, wait, func() { fn(context.Background(), 0) })
 	}
 	return s, err
 }
 
-// withPolledLocks takes SET NX locks that nothing renews.
+// withPolledLocks runs fn under SET NX locks, which are never renewed.
 func withPolledLocks(rdb redis.UniversalClient, locks []int, wait time.Duration, fn func()) error {
 	ctx := context.Background()
 	for _, i := range locks {
-		for deadline := now() + wait; !rdb.SetNX(ctx, lockName(i), 1, lease).Val(); time.Sleep(10 * time.Millisecond) {
+		deadline := now() + wait
+		for !rdb.SetNX(ctx, lockName(i), 1, lease).Val() {
 			if now() > deadline {
 				return lock.ErrNotAcquired
 			}
+			time.Sleep(10 * time.Millisecond)
 		}
 		defer rdb.Del(ctx, lockName(i))
 	}
@@ -49,7 +52,7 @@ func withPolledLocks(rdb redis.UniversalClient, locks []int, wait time.Duration,
 	return nil
 }
 
-// GetOrLoad never hangs up, which would fail the callers that share its load.
+// GetOrLoad ignores cancellation, which in a baseline would fail every caller that shares the load.
 func (b baseline) GetOrLoad(ctx context.Context, key int, load loader.Func[int, row]) (row, error) {
 	return b.Cache.GetOrLoad(context.WithoutCancel(ctx), key, load)
 }
@@ -76,5 +79,5 @@ func (b baseline) DeleteTags(ctx context.Context, tags ...string) error {
 }
 
 func (b baseline) Clear(ctx context.Context) error {
-	return b.Delete(ctx, keyRange(b.first, keysPerCache)...)
+	return b.Delete(ctx, keyRange(b.firstKey, keysPerCache)...)
 }

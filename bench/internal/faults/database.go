@@ -15,8 +15,8 @@ import (
 	"github.com/corral/corral/internal/testenv/pgproc"
 )
 
-// The followed topologies have one Redis, and a PostgreSQL that is the source of truth. Each is
-// named after the source that its instances follow.
+// The followed topologies have one Redis, and a PostgreSQL as the source of truth. Each is named
+// after the source that its instances follow.
 const (
 	byReplication = "replication"
 	byOutbox      = "outbox"
@@ -29,11 +29,14 @@ func isFollowed(topology string) bool { return slices.Contains(followed, topolog
 // A databaseAddress tells an instance where a followed round's PostgreSQL is.
 type databaseAddress struct {
 	db.VersionsAddress
-	RelayDSN string // for replication alone, so that commits and loads go on while the stream is cut
-	Outbox   bool   // the instances follow an outbox, and not replication
+	// RelayDSN is used only for replication, so that commits and loads go on while the stream is
+	// cut.
+	RelayDSN string
+	// Outbox makes the instances follow an outbox instead of replication.
+	Outbox bool
 }
 
-// A database is the PostgreSQL that a round has started, and so may crash.
+// A database is a PostgreSQL server that the round has started itself, and may therefore crash.
 type database struct {
 	server  *pgproc.Server
 	relay   *faultnet.Relay
@@ -86,8 +89,8 @@ func (r *round) announcePrimary() error {
 	return nil
 }
 
-// awaitFollowing fails a fleet that has stopped following for good, which would still keep the
-// bound.
+// awaitFollowing waits for a leader to catch up with the database. The checker would not notice a
+// fleet that has stopped following for good, because such a fleet still keeps the MaxLag bound.
 func (r *round) awaitFollowing() error {
 	if r.database == nil {
 		return nil
@@ -98,7 +101,7 @@ func (r *round) awaitFollowing() error {
 	})
 }
 
-// onLeader aims a fault of an instance at the one that leads.
+// onLeader returns a fault that applies inject to the instance whose follower is the leader.
 func onLeader(inject func(*round, target) error) func(*round, target) error {
 	return func(r *round, t target) error {
 		leader := uint16(r.memory.leader.Load())
@@ -110,7 +113,8 @@ func onLeader(inject func(*round, target) error) func(*round, target) error {
 	}
 }
 
-// stallStream always outlasts the bound, and half of the time the leader's patience too.
+// stallStream holds the replication stream for longer than MaxLag. Half the time, the stall also
+// outlasts the leader's timeout.
 func stallStream(r *round, t target) error {
 	r.database.relay.Hold("replication")
 	time.Sleep(maxLag + 2*t.lasts)

@@ -18,9 +18,10 @@ import (
 
 var topologyNames = []string{"single", "sentinel", "cluster", byReplication, byOutbox}
 
-// Run is the faults command. It fails on a violation, and if the checker misses a baseline.
+// Run runs the faults command. It fails if Corral has a violation, or if a baseline has none.
 //
-// The instances are this program again, with the one argument "faults", which must lead here.
+// Run starts each instance by running this program again with the single argument "faults", so the
+// program must call Run for that argument.
 func Run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	if config, ok := os.LookupEnv(instanceVariable); ok {
 		return serve(config, stdout)
@@ -36,14 +37,14 @@ func setup(f *cli.Flags) cli.Run {
 	kinds := kindsFlag(f)
 
 	return func(ctx context.Context, s *cli.Session) error {
-		var results []*verdict
+		var results []*roundResult
 		defer func() { s.Report.Add(tables(results)...) }()
 		for _, name := range baselines {
 			if !picked("baselines") {
 				break
 			}
 			s.Progress("baseline: %s", name)
-			v, err := catch(ctx, name, *seed)
+			v, err := catchBaseline(ctx, name, *seed)
 			if err != nil {
 				return err
 			}
@@ -51,11 +52,19 @@ func setup(f *cli.Flags) cli.Run {
 		}
 		violations := 0
 		for i, topology := range topologyNames {
-			if !picked(topology) && (!isFollowed(topology) || !picked("followed")) {
+			pickedAsFollowed := isFollowed(topology) && picked("followed")
+			if !picked(topology) && !pickedAsFollowed {
 				continue
 			}
 			s.Progress("Corral: %s", topology)
-			v, err := play(ctx, plan{subject: strategy.Corral, topology: topology, seed: *seed + uint64(i)<<32, kinds: *kinds, faults: *faults, ops: int64(*ops)})
+			v, err := play(ctx, plan{
+				subject:  strategy.Corral,
+				topology: topology,
+				seed:     *seed + uint64(i)<<32,
+				kinds:    *kinds,
+				faults:   *faults,
+				ops:      int64(*ops),
+			})
 			if errors.Is(err, pgproc.ErrNoServer) {
 				s.Progress("skipped: %v", err)
 				continue
@@ -66,7 +75,7 @@ func setup(f *cli.Flags) cli.Run {
 				s.Progress("%s", v.log.Describe(example))
 			}
 			results = append(results, v)
-			violations = violations + v.Violations()
+			violations += v.Violations()
 		}
 		if violations > 0 {
 			return fmt.Errorf("%d violations with seed %d", violations, *seed)
@@ -96,9 +105,10 @@ func kindsFlag(f *cli.Flags) *[]string {
 	return kinds
 }
 
-// catch runs a baseline, with no faults, until the checker sees it serve a stale
-// value. That takes a race, so a short round may not be enough.
-func catch(ctx context.Context, baseline strategy.Name, seed uint64) (*verdict, error) {
+// catchBaseline runs a baseline, with no faults, until the checker sees it serve a stale value. A
+// stale value needs a race, which a short round may not have, so each round is twice as long as the
+// last.
+func catchBaseline(ctx context.Context, baseline strategy.Name, seed uint64) (*roundResult, error) {
 	for lasts := 3 * maxLag; lasts < time.Minute; lasts *= 2 {
 		v, err := play(ctx, plan{subject: baseline, topology: "single", seed: seed, atLeast: lasts})
 		if err != nil || v.Findings[history.Finding{Anomaly: history.StaleRead}] > 0 {

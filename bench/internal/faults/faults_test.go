@@ -18,7 +18,8 @@ import (
 	"github.com/corral/corral/internal/testenv/redistest"
 )
 
-// TestMain lets the test binary stand in for the command, which instances are started as.
+// TestMain lets the test binary act as an instance, since Run starts instances by running the
+// current program again.
 func TestMain(m *testing.M) {
 	logging.Disable()
 	if len(os.Args) < 2 || os.Args[1] != "faults" {
@@ -47,7 +48,7 @@ func run(t *testing.T, args string) (rounds, findings, last *report.Table) {
 	return r.Tables[0], r.Tables[1], r.Tables[len(r.Tables)-1]
 }
 
-// Twelve faults are one of each kind that applies to a single server.
+// A run of twelve faults has one of each kind that applies to a single server.
 func TestShortRunHasNoViolations(t *testing.T) {
 	rounds, _, _ := run(t, "-only single -faults 12 -ops 10000")
 	redistest.Equal(t, "violations", rounds.Value("Corral, single", "violations"), 0)
@@ -58,9 +59,9 @@ func TestShortRunHasNoViolations(t *testing.T) {
 	}
 }
 
-// These are the faults that a followed round starts with, but for the blocked pool, which
-// replication does not use. With this seed the stall, the cut and the leader's absence are long
-// ones, and most others short.
+// The test uses the faults that a followed round starts with, except the blocked pool, which
+// replication does not use. With this seed, the stall, the cut and the leader's absence are long,
+// and most other faults are short.
 func TestShortReplicationRunHasNoViolations(t *testing.T) {
 	_, err := pgproc.BinDir()
 	pgtest.Must(t, err)
@@ -73,7 +74,7 @@ func TestShortReplicationRunHasNoViolations(t *testing.T) {
 	redistest.Equal(t, "rows changed after the switch-over", effects.Value("switch-over", "writes") < 100, true)
 }
 
-// These are the two faults that bear on the connections which an outbox shares with its service.
+// The test uses the two faults that affect the connections which an outbox shares with its service.
 func TestShortOutboxRunHasNoViolations(t *testing.T) {
 	_, err := pgproc.BinDir()
 	pgtest.Must(t, err)

@@ -15,24 +15,27 @@ import (
 	"github.com/corral/corral/internal/testenv/history"
 )
 
-// Each instance has two pools. An outbox shares the loaders' pool, as in a service that has only
-// one. The writers stand for other programs, and go on while that pool is blocked.
+// Each instance has two connection pools. An outbox shares the loaders' pool, as in a service that
+// has only one. The writers represent other programs, and go on while the loaders' pool is blocked.
 const (
 	loaderConns = 4
 	writerConns = 2
-	writersName = "writers" // their application_name
+	writersName = "writers" // This is the writers' application_name.
 )
 
 var errDatabase = errors.New("PostgreSQL failed")
 
-// isDatabaseError reports whether a read failed because a query did, here or in other instances.
+// isDatabaseError reports whether a read failed because a query failed, in this instance or
+// another.
 func isDatabaseError(err error) bool {
 	return errors.Is(err, errDatabase) || errors.Is(err, cache.ErrLoadFailed)
 }
 
-// follow has the first cache follow the database by keys, and the second by tags. It also makes
-// the cache of pages.
-func (s *subject) follow(addr *databaseAddress, memory *shared, client *cache.Client, c [caches]*cache.Cache[int, row]) (err error) {
+// follow makes the first cache follow the database by keys, and the second by tags. It also creates
+// the cache of pages, which the blocked pool fault reads.
+func (s *subject) follow(
+	addr *databaseAddress, memory *shared, client *cache.Client, c [caches]*cache.Cache[int, row],
+) (err error) {
 	primaryPort := func() int { return int(memory.primaryPort.Load()) }
 	if s.loaders, err = db.OpenServicePool(addr.VersionsAddress, "loaders", loaderConns, primaryPort); err != nil {
 		return err
@@ -57,15 +60,18 @@ func (s *subject) follow(addr *databaseAddress, memory *shared, client *cache.Cl
 	return err
 }
 
-// showLeader tells the parent whom to kill, and when the fleet has recovered.
-func (w *workload) showLeader() {
-	if at, status := now(), w.follower.Status(); status.Leader && status.Err == nil {
+// reportLeader records in shared memory that this instance leads, and how far it has caught up. The
+// parent uses this to pick the instance to kill, and to see when the fleet has recovered.
+func (w *workload) reportLeader() {
+	at := now()
+	if status := w.follower.Status(); status.Leader && status.Err == nil {
 		w.shared.leader.Store(uint32(w.process))
 		w.shared.followedAt.Store(int64(at - status.Lag))
 	}
 }
 
-// query does not hang up with its caller, which would cost pgx a connection.
+// query reads rows from PostgreSQL. It ignores cancellation, which would make pgx close the
+// connection.
 func (w *workload) query(ctx context.Context, keys []int) (map[int]row, error) {
 	versions, err := w.loaders.Read(context.WithoutCancel(ctx), keys)
 	if err != nil {
@@ -78,8 +84,9 @@ func (w *workload) query(ctx context.Context, keys []int) (map[int]row, error) {
 	return rows, nil
 }
 
-// updateSome commits new versions of some keys, and tells no cache. A commit that
-// fails may have happened all the same, so it gets no version and binds no read.
+// updateSome commits new versions of some keys without invalidating any cache. A commit that
+// reports an error may still have happened, so its events get no version, and no read is required
+// to see it.
 func (w *workload) updateSome(rng *rand.Rand) {
 	keys := []int{rng.IntN(allKeys)}
 	if rng.IntN(2) == 0 {

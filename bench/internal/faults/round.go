@@ -21,7 +21,7 @@ import (
 const (
 	fleetSize   = 4
 	longestCalm = time.Second
-	stuckAfter  = 20 * time.Second // a call that takes this long counts as one that never returns
+	stuckAfter  = 20 * time.Second // A call that takes this long counts as one that never returns.
 )
 
 var topologies = map[string]func() (*redisproc.Deployment, error){
@@ -32,13 +32,13 @@ var topologies = map[string]func() (*redisproc.Deployment, error){
 	byOutbox:      func() (*redisproc.Deployment, error) { return redisproc.Single() },
 }
 
-// A plan describes a round: one subject on one topology. It goes on until it has
-// had all its faults and operations, and has lasted long enough.
+// A plan describes a round: one subject on one topology. The round goes on until it has had the
+// given numbers of faults and operations, and has lasted for atLeast.
 type plan struct {
 	subject  strategy.Name
 	topology string
 	seed     uint64
-	kinds    []string // of fault; empty: all that apply
+	kinds    []string // If kinds is empty, every fault that applies is used.
 	faults   int
 	ops      int64
 	atLeast  time.Duration
@@ -57,26 +57,27 @@ type round struct {
 	log       history.Log
 	rng       *rand.Rand
 	redis     *redisproc.Deployment
-	database  *database // nil unless it is followed
+	database  *database // database is nil unless the topology is followed.
 	memory    *shared
-	file      *os.File // behind the shared memory
+	file      *os.File // file backs the shared memory.
 	instances [fleetSize]*instance
 	launched  uint16
 
-	recoveries []recovery // from blocked pools
+	recoveries []recovery
 
-	lineage []string        // of the primaries' data, as of settled
-	settled history.Instant // replicas have every write from before this
+	// awaitHealthy sets these fields. The replicas have every write from before healthyAt.
+	primaryIDs []string // These are the primaries' run IDs.
+	healthyAt  history.Instant
 }
 
 // play carries out p and checks its history.
-func play(ctx context.Context, p plan) (_ *verdict, err error) {
+func play(ctx context.Context, p plan) (_ *roundResult, err error) {
 	r := &round{plan: p, rng: rand.New(rand.NewPCG(p.seed, 0)), log: history.Log{Deaths: make(map[uint16]history.Instant)}}
 	if r.file, err = os.CreateTemp("", "corral-faults-"); err != nil {
 		return nil, err
 	}
 	defer r.file.Close()
-	_ = os.Remove(r.file.Name()) // it lasts while it is open
+	_ = os.Remove(r.file.Name()) // The data lasts while the file is open.
 	var unmap func()
 	if r.memory, unmap, err = mapShared(r.file); err != nil {
 		return nil, err
@@ -99,15 +100,15 @@ func play(ctx context.Context, p plan) (_ *verdict, err error) {
 	if err := errors.Join(r.run(ctx), r.stopFleet()); err != nil {
 		return nil, fmt.Errorf("%s on %s: %w", p.subject, p.topology, err)
 	}
-	v := judge(r.memory.history(), r.redis.Options().IsClusterMode, r.database != nil, r.log)
-	v.judgeRecoveries(r.recoveries)
+	v := checkHistory(r.memory.history(), r.redis.Options().IsClusterMode, r.database != nil, r.log)
+	v.checkRecoveries(r.recoveries)
 	v.name = p.name()
 	v.ops = r.memory.calls.Load()
 	return v, nil
 }
 
 func (r *round) run(ctx context.Context) error {
-	if err := r.settle(ctx, history.LossOfRecent); err != nil {
+	if err := r.awaitHealthy(ctx, history.LossOfRecent); err != nil {
 		return err
 	}
 	for slot := range r.instances {
@@ -118,29 +119,32 @@ func (r *round) run(ctx context.Context) error {
 	if err := r.awaitFollowing(); err != nil {
 		return err
 	}
-	var deck []*fault
-	for until := now() + r.atLeast; len(r.log.Injections) < r.faults || r.memory.calls.Load() < r.ops || now() < until; {
+	var pending []*fault
+	until := now() + r.atLeast
+	for len(r.log.Injections) < r.faults || r.memory.calls.Load() < r.ops || now() < until {
 		time.Sleep(upTo(r.rng, longestCalm))
-		if err := r.settle(ctx, history.LossOfRecent); err != nil {
+		if err := r.awaitHealthy(ctx, history.LossOfRecent); err != nil {
 			return err
 		}
 		if r.faults == 0 {
 			continue
 		}
-		if len(deck) == 0 {
-			deck = deal(r.rng, r.topology, r.kinds)
+		if len(pending) == 0 {
+			pending = shuffleFaults(r.rng, r.topology, r.kinds)
 		}
-		if len(deck) == 0 {
+		if len(pending) == 0 {
 			return errors.New("no fault in -kinds applies to this topology")
 		}
-		if err := r.inject(ctx, deck[0]); err != nil {
-			return fmt.Errorf("fault %q: %w", deck[0].name, err)
+		if err := r.inject(ctx, pending[0]); err != nil {
+			return fmt.Errorf("fault %q: %w", pending[0].name, err)
 		}
-		deck = deck[1:]
+		pending = pending[1:]
 	}
 	return nil
 }
 
+// inject runs one fault on a random target, waits for the servers to recover, and logs the
+// injection.
 func (r *round) inject(ctx context.Context, f *fault) (err error) {
 	t := target{slot: r.rng.IntN(fleetSize), key: someRedisKey(r.rng), lasts: someDuration(r.rng)}
 	if t.primary, err = r.redis.Primary(t.key); err != nil {
@@ -150,12 +154,12 @@ func (r *round) inject(ctx context.Context, f *fault) (err error) {
 	if f.onLink != nil {
 		addr := []string{faultnet.All, t.primary.Addr}[r.rng.IntN(2)]
 		done.Process = r.instances[t.slot].id
-		err = r.instances[t.slot].obey(order{Fault: f.name, Addr: addr, For: t.lasts})
+		err = r.instances[t.slot].inject(faultRequest{Fault: f.name, Addr: addr, For: t.lasts})
 	} else {
 		err = f.onFleet(r, t)
 	}
 	if err == nil {
-		err = r.settle(ctx, f.loss)
+		err = r.awaitHealthy(ctx, f.loss)
 	}
 	if err == nil {
 		err = r.awaitFollowing()
@@ -165,9 +169,10 @@ func (r *round) inject(ctx context.Context, f *fault) (err error) {
 	return err
 }
 
-// settle waits for Redis to be whole. If a primary has changed since the last call,
-// by a fault or by itself, it logs a loss. So the checker excuses only what happened.
-func (r *round) settle(ctx context.Context, kind history.Loss) error {
+// awaitHealthy waits until every Redis server is up and the replicas have caught up. If a primary
+// has changed since the last call, because of a fault or by itself, it logs a data loss of the
+// given kind. The checker therefore excuses only losses that could have happened.
+func (r *round) awaitHealthy(ctx context.Context, kind history.Loss) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -175,28 +180,29 @@ func (r *round) settle(ctx context.Context, kind history.Loss) error {
 		return err
 	}
 	healthy := now()
-	var lineage []string
+	var primaryIDs []string
 	err := child.Await("replicas to catch up", func(ctx context.Context) bool {
-		lineage = nil
+		primaryIDs = nil
 		for _, s := range r.redis.Servers {
 			if s.Info(ctx, "role") == "master" {
-				lineage = append(lineage, s.Info(ctx, "run_id"))
+				primaryIDs = append(primaryIDs, s.Info(ctx, "run_id"))
 				if len(r.redis.Servers) > 1 && !replicated(ctx, s) {
 					return false
 				}
 			}
 		}
-		return len(lineage) > 0 && !slices.Contains(lineage, "")
+		return len(primaryIDs) > 0 && !slices.Contains(primaryIDs, "")
 	})
-	if r.lineage != nil && !slices.Equal(lineage, r.lineage) {
-		r.log.Upheavals = append(r.log.Upheavals, history.Upheaval{Span: history.Span{Start: r.settled, End: now()}, Loss: kind})
+	if r.primaryIDs != nil && !slices.Equal(primaryIDs, r.primaryIDs) {
+		span := history.Span{Start: r.healthyAt, End: now()}
+		r.log.Upheavals = append(r.log.Upheavals, history.Upheaval{Span: span, Loss: kind})
 	}
-	r.lineage = lineage
-	r.settled = healthy
+	r.primaryIDs = primaryIDs
+	r.healthyAt = healthy
 	return err
 }
 
-// replicated reports whether primary's replica has all that primary had.
+// replicated reports whether primary's replica has received every write made before the call.
 func replicated(ctx context.Context, primary *redisproc.Server) bool {
 	var acks *redis.Cmd
 	_, _ = primary.Admin.Pipelined(ctx, func(pipe redis.Pipeliner) error {
@@ -208,8 +214,8 @@ func replicated(ctx context.Context, primary *redisproc.Server) bool {
 	return n > 0
 }
 
-// launch starts an instance in slot. The first slot is not Strict, and on Cluster
-// every second one may read from replicas.
+// launch starts an instance in slot. Every slot but the first uses Strict. On Cluster, the odd
+// slots may read from replicas.
 func (r *round) launch(slot int) (err error) {
 	r.launched++
 	o := r.redis.Options()
@@ -232,20 +238,21 @@ func (r *round) kill(slot int) error {
 	return err
 }
 
-// stopFleet gives the calls under way the time to return, or to count as stuck.
+// stopFleet stops the instances. It first waits long enough for each running call either to return
+// or to count as stuck.
 func (r *round) stopFleet() (err error) {
 	for _, in := range r.instances {
 		if in != nil {
-			_ = in.orders.Close()
+			_ = in.requests.Close()
 		}
 	}
-	patience, cancel := context.WithTimeout(context.Background(), stuckAfter+time.Second)
+	deadline, cancel := context.WithTimeout(context.Background(), stuckAfter+time.Second)
 	defer cancel()
 	for slot, in := range r.instances {
 		if in != nil {
 			select {
 			case <-in.Exited():
-			case <-patience.Done():
+			case <-deadline.Done():
 			}
 			err = errors.Join(err, r.kill(slot))
 		}

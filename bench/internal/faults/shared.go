@@ -6,38 +6,46 @@ import (
 	"github.com/corral/corral/internal/testenv/history"
 )
 
-// maxEvents limits one round's history, to 2 GiB. Only the part in use takes room.
+// maxEvents limits one round's history to 2 GiB. Only the part in use takes up space.
 const maxEvents = 1 << 26
 
-// maxFaults is about as many as one round has the history for.
+// maxFaults is about the number of faults that fit in one round's history.
 const maxFaults = 400
 
-// shared is the memory that all the processes of a round map: the source of truth
-// and the history. What a process has put there outlives its kill -9.
+// shared is the memory that all processes of a round map. It holds the source of truth and the
+// history. What a process has written there survives its kill -9.
 type shared struct {
-	versions    [allKeys]atomic.Int64     // in a followed round PostgreSQL has the truth, which is no higher
-	leader      atomic.Uint32             // the process that last led the following
-	followedAt  atomic.Int64              // the Instant that it had caught up with
-	primaryPort atomic.Uint32             // of PostgreSQL; it changes in a switch-over
-	recoveries  [fleetSize]sharedRecovery // from the last blocked pool, by slot
-	calls       atomic.Int64
-	used        atomic.Int64
-	events      [maxEvents]history.Event // each is written by one goroutine, and read once its process has ended
+	// versions is the source of truth. In a followed round PostgreSQL is, and versions is an upper
+	// bound on it.
+	versions [allKeys]atomic.Int64
+
+	// These fields are used in followed rounds only.
+	leader      atomic.Uint32             // This process was the last to lead.
+	followedAt  atomic.Int64              // The leader had caught up to this Instant.
+	primaryPort atomic.Uint32             // PostgreSQL's port changes in a switch-over.
+	recoveries  [fleetSize]sharedRecovery // The last blocked pool wrote one for each slot.
+
+	calls atomic.Int64
+
+	// The first used events are the history. One goroutine writes each event, and the parent reads
+	// it after that goroutine's process has ended.
+	used   atomic.Int64
+	events [maxEvents]history.Event
 }
 
 // A sharedRecovery is a recovery, as an instance records it for the parent.
 type sharedRecovery struct {
-	start, end atomic.Int64 // Instants
+	start, end atomic.Int64 // These hold Instants.
 	hitsBack   atomic.Bool
 }
 
-// add records e, and returns the place where its outcome goes.
+// add appends e to the history, and returns a pointer through which to record its outcome.
 func (s *shared) add(e history.Event) *history.Event {
 	i := s.used.Add(1) - 1
 	if i >= maxEvents {
 		panic("the history is full: ask for fewer operations or faults")
 	}
-	// The kind goes in last, so that an event that a kill cuts short has none.
+	// Kind is written last, so an event that a kill interrupts has no kind.
 	slot, kind := &s.events[i], e.Kind
 	e.Kind = 0
 	*slot = e

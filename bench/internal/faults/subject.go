@@ -21,12 +21,12 @@ import (
 // The settings are short, so that a fault of a second or so outlasts them.
 const (
 	maxLag  = time.Second
-	lease   = time.Second // of load locks and of locks
+	lease   = time.Second // Load locks and package lock's locks both use this lease.
 	timeout = 250 * time.Millisecond
-	ttl     = time.Hour // no entry expires, so expiry hides no stale value and explains no load
+	ttl     = time.Hour // No entry expires, so expiry cannot hide a stale value or explain a load.
 )
 
-// There are two caches. Most instances read the second as Strict, and none the first.
+// There are two caches. Most instances use Strict for the second, and none for the first.
 const (
 	caches       = 2
 	keysPerCache = 128
@@ -36,19 +36,19 @@ const (
 
 func tagOf(key int) string { return strconv.Itoa(key / keysPerTag) }
 
-// The locks, by their keys in the history.
+// These constants are the locks' keys in the history.
 const (
 	simpleLock = iota
 	reentrantLock
 	fencedLock
 	fairLock
 	readWriteLock
-	leaderLock // the first of several that are fenced, and held for longer than their lease
-	allLocks   = leaderLock + fleetSize
+	firstLongLock // Locks from here on are fenced, and held for longer than their lease.
+	allLocks      = firstLongLock + fleetSize
 )
 
-// A claim is a way to take one or more locks.
-type claim struct {
+// A lockSet is one or more locks that are acquired together.
+type lockSet struct {
 	locks  []int
 	shared bool
 }
@@ -57,7 +57,7 @@ type claim struct {
 type row struct {
 	Key     int
 	Version int64
-	Set     bool // it came from a Set, not from a loader
+	Set     bool // The row came from a Set, not from a loader.
 }
 
 // rowCache is the part of cache.Cache that the workload uses.
@@ -70,18 +70,19 @@ type rowCache interface {
 	Clear(context.Context) error
 }
 
-// A subject is what an instance puts to the test.
+// A subject is the code under test in one instance: Corral or a baseline.
 type subject struct {
 	caches [caches]rowCache
 	strict [caches]bool
-	// withLock waits up to wait for c, and runs fn under it. Its errors are package lock's.
-	withLock func(c claim, wait time.Duration, fn func(held context.Context, token int64)) error
-	// health describes the time since it was last called, with FlagTroubled and FlagPending.
+	// withLock waits up to wait for the locks in c, and runs fn while it holds them. It returns
+	// package lock's errors.
+	withLock func(c lockSet, wait time.Duration, fn func(held context.Context, token int64)) error
+	// health returns FlagTroubled and FlagPending as they apply to the time since its last call.
 	health func() history.Flags
 
-	// These are nil unless the round is followed.
+	// These fields are nil unless the round follows a database.
 	loaders, writers *db.ServicePool
-	pages            *cache.Cache[int, int] // read only around a blocked pool
+	pages            *cache.Cache[int, int] // Only the blocked pool fault reads pages.
 	follower         *follow.Follower
 }
 
@@ -106,7 +107,7 @@ func newCorral(rdb redis.UniversalClient, strict bool, database *databaseAddress
 		return nil, err
 	}
 	s := &subject{strict: [caches]bool{false, strict}, health: watchHealth(client)}
-	s.withLock = func(c claim, wait time.Duration, fn func(context.Context, int64)) error {
+	s.withLock = func(c lockSet, wait time.Duration, fn func(context.Context, int64)) error {
 		return mutexFor(locks, c).Do(context.Background(), func(held context.Context) error {
 			token, _ := lock.Token(held, lockName(c.locks[0]))
 			fn(held, token)
@@ -116,7 +117,7 @@ func newCorral(rdb redis.UniversalClient, strict bool, database *databaseAddress
 	var made [caches]*cache.Cache[int, row]
 	for i := range made {
 		var localBytes int64
-		if !strict && i == 0 { // so it hits L2 often enough to read without scripts
+		if !strict && i == 0 { // Without L1, the instance hits L2 often enough to use plain reads.
 			localBytes = -1
 		}
 		var staleIfError time.Duration
@@ -124,7 +125,8 @@ func newCorral(rdb redis.UniversalClient, strict bool, database *databaseAddress
 			staleIfError = ttl
 		}
 		made[i], err = cache.New(client, cacheName(i), cache.Options[int, row]{
-			LocalBytes: localBytes, TTL: ttl, LockLease: lease, MaxLag: maxLag, Strict: s.strict[i], StaleIfError: staleIfError,
+			LocalBytes: localBytes, TTL: ttl, LockLease: lease, MaxLag: maxLag,
+			Strict: s.strict[i], StaleIfError: staleIfError,
 			Tags: func(key int, _ row) []string { return []string{tagOf(key)} },
 		})
 		if err != nil {
@@ -157,11 +159,12 @@ func watchHealth(client *cache.Client) func() history.Flags {
 	}
 }
 
-func mutexFor(client *lock.Client, c claim) *lock.Mutex {
+func mutexFor(client *lock.Client, c lockSet) *lock.Mutex {
 	if len(c.locks) > 1 {
-		return lock.Multi(mutexFor(client, claim{locks: c.locks[:1]}), mutexFor(client, claim{locks: c.locks[1:]}))
+		return lock.Multi(mutexFor(client, lockSet{locks: c.locks[:1]}), mutexFor(client, lockSet{locks: c.locks[1:]}))
 	}
-	switch name := lockName(c.locks[0]); c.locks[0] {
+	name := lockName(c.locks[0])
+	switch c.locks[0] {
 	case simpleLock:
 		return client.Simple(name)
 	case reentrantLock:

@@ -12,8 +12,8 @@ import (
 
 const switchOverTimeout = time.Minute
 
-// switchOver promotes a new standby, and loses no commit. The old primary stays up, read-only and
-// with its connections, until it has outlasted the bound and a leader has caught up.
+// switchOver promotes a new standby without losing a commit. The old primary stays up, read-only
+// and with its connections, until MaxLag has passed twice and a leader has caught up.
 func switchOver(r *round, t target) error {
 	old := r.database.server
 	standby, err := old.Standby()

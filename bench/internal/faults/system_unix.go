@@ -17,7 +17,7 @@ func now() history.Instant {
 	return history.Instant(t.Nano())
 }
 
-// mapShared sizes file and maps it.
+// mapShared grows file to the size of a shared, and maps it into memory.
 func mapShared(file *os.File) (_ *shared, unmap func(), _ error) {
 	const size = unsafe.Sizeof(shared{})
 	if err := file.Truncate(int64(size)); err != nil {

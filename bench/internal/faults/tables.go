@@ -8,12 +8,14 @@ import (
 	"github.com/corral/corral/bench/internal/report"
 )
 
-func tables(results []*verdict) []*report.Table {
-	all := []*report.Table{roundsTable(results), findingsTable(results), effectsTable(results, false), effectsTable(results, true)}
+func tables(results []*roundResult) []*report.Table {
+	all := []*report.Table{
+		roundsTable(results), findingsTable(results), effectsTable(results, false), effectsTable(results, true),
+	}
 	return slices.DeleteFunc(all, func(t *report.Table) bool { return len(t.Rows) == 0 })
 }
 
-func roundsTable(results []*verdict) *report.Table {
+func roundsTable(results []*roundResult) *report.Table {
 	t := &report.Table{ID: "rounds", Title: "Rounds", Columns: []report.Column{
 		report.Col("ops", "operations"), report.Col("loads", "keys loaded"), report.Col("holds", "lock holds"),
 		report.Col("faults", "faults"), report.Col("violations", "violations"),
@@ -27,7 +29,7 @@ func roundsTable(results []*verdict) *report.Table {
 	return t
 }
 
-func findingsTable(results []*verdict) *report.Table {
+func findingsTable(results []*roundResult) *report.Table {
 	t := &report.Table{ID: "findings", Title: "What the checker found", Note: "Each anomaly, with its excuse if it has one."}
 	rows := make(map[string]report.Values)
 	for _, v := range results {
@@ -46,10 +48,13 @@ func findingsTable(results []*verdict) *report.Table {
 	return t
 }
 
-// effectsTable keeps the followed rounds apart, as their writes are another thing.
-func effectsTable(results []*verdict, followed bool) *report.Table {
+// effectsTable shows what callers saw under each fault, in either the followed rounds or the
+// others. They get separate tables, because a write in a followed round is a commit and not a call
+// of the cache.
+func effectsTable(results []*roundResult, followed bool) *report.Table {
 	t := &report.Table{
-		ID: "effects", Title: "What callers saw", Note: "Calls that began under each fault, on all instances. A write counts once per key.",
+		ID: "effects", Title: "What callers saw",
+		Note: "Calls that began under each fault, on all instances. A write counts once per key.",
 		Columns: []report.Column{
 			report.Col("times", "times"), report.Col("read", "slowest read (ms)"), report.Col("write", "slowest write (ms)"),
 			report.Col("writes", "failed writes (%)"), report.Col("locks", "failed locks"), report.Col("leases", "lost leases"),
@@ -69,8 +74,12 @@ func effectsTable(results []*verdict, followed bool) *report.Table {
 		}
 		if all.count > 0 {
 			values := report.Values{
-				"times": float64(all.count), "read": float64(all.slowestRead.Milliseconds()), "write": float64(all.slowestWrite.Milliseconds()),
-				"writes": 100 * float64(all.failedWrites) / float64(all.writes), "locks": float64(all.failedLocks), "leases": float64(all.lostLeases),
+				"times":  float64(all.count),
+				"read":   float64(all.slowestRead.Milliseconds()),
+				"write":  float64(all.slowestWrite.Milliseconds()),
+				"writes": 100 * float64(all.failedWrites) / float64(all.writes),
+				"locks":  float64(all.failedLocks),
+				"leases": float64(all.lostLeases),
 			}
 			if all.slowestRecovery > 0 {
 				values["hits"] = float64(all.slowestRecovery.Milliseconds())

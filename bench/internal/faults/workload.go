@@ -17,12 +17,12 @@ import (
 
 const (
 	beatInterval = 10 * time.Millisecond
-	slowLoad     = lease * 3 / 2 // only renewal keeps its lock
-	leaderTerm   = 5 * lease     // long enough for a fault to take the lease away
+	slowLoad     = lease * 3 / 2 // A slow load keeps its lock only by renewing the lease.
+	longHold     = 5 * lease     // This is long enough for a fault to end the lease.
 )
 
-// claims are what the short lock users choose from.
-var claims = []claim{
+// lockSets are the choices of the goroutines that hold locks briefly.
+var lockSets = []lockSet{
 	{locks: []int{simpleLock}}, {locks: []int{reentrantLock}}, {locks: []int{fencedLock}}, {locks: []int{fairLock}},
 	{locks: []int{readWriteLock}}, {locks: []int{readWriteLock}, shared: true}, {locks: []int{fencedLock, reentrantLock}},
 }
@@ -34,7 +34,8 @@ type workload struct {
 	process uint16
 }
 
-// start works until ctx ends. wait returns when every call has.
+// start runs the workload until ctx ends. The function that it returns waits for the last call to
+// finish.
 func (w *workload) start(ctx context.Context, seeds *rand.Rand) (wait func()) {
 	go w.beat(w.begin(history.KindBeat, 0, 0))
 	var workers sync.WaitGroup
@@ -55,11 +56,13 @@ func (w *workload) start(ctx context.Context, seeds *rand.Rand) (wait func()) {
 		repeat(2, 80*time.Millisecond, w.writeSome)
 	} else {
 		repeat(2, 80*time.Millisecond, w.updateSome)
-		repeat(1, beatInterval, func(*rand.Rand) { w.showLeader() })
+		repeat(1, beatInterval, func(*rand.Rand) { w.reportLeader() })
 	}
-	repeat(2, 30*time.Millisecond, func(rng *rand.Rand) { w.lock(ctx, claims[rng.IntN(len(claims))], upTo(rng, 4*time.Millisecond)) })
-	for leader := leaderLock; leader < allLocks; leader++ {
-		repeat(1, 10*time.Millisecond, func(*rand.Rand) { w.lock(ctx, claim{locks: []int{leader}}, leaderTerm) })
+	repeat(2, 30*time.Millisecond, func(rng *rand.Rand) {
+		w.lock(ctx, lockSets[rng.IntN(len(lockSets))], upTo(rng, 4*time.Millisecond))
+	})
+	for id := firstLongLock; id < allLocks; id++ {
+		repeat(1, 10*time.Millisecond, func(*rand.Rand) { w.lock(ctx, lockSet{locks: []int{id}}, longHold) })
 	}
 	return workers.Wait
 }
@@ -74,10 +77,11 @@ func keyRange(first, n int) []int {
 	return keys
 }
 
-// isSlow is true of each cache's first key, which has a reader of its own.
+// isSlow reports whether key is a cache's first key, which loads slowly and has its own reader.
 func isSlow(key int) bool { return key%keysPerCache == 0 }
 
-// someKeys returns n keys in a row from one cache. The lower a key, the hotter it is; none is slow.
+// someKeys returns n consecutive keys of one cache, none of them slow. Lower keys are picked more
+// often.
 func someKeys(rng *rand.Rand, n int) []int {
 	u := rng.Float64()
 	return keyRange(rng.IntN(caches)*keysPerCache+1+int(u*u*u*float64(keysPerCache-n)), n)
@@ -87,7 +91,8 @@ func (w *workload) begin(kind history.Kind, key int, f history.Flags) *history.E
 	return w.shared.add(history.Event{Span: history.Span{Start: now()}, Kind: kind, Key: uint16(key), Process: w.process, Flags: f})
 }
 
-// finish ends one call's events. Its error must be nil, or match allowed.
+// finish records the end of one call's events. An error that does not match allowed is flagged as
+// wrong.
 func (w *workload) finish(err, allowed error, events ...*history.Event) {
 	end := now()
 	var outcome history.Flags
@@ -105,7 +110,8 @@ func (w *workload) finish(err, allowed error, events ...*history.Event) {
 	w.shared.calls.Add(1)
 }
 
-// beat records this process's life from e on, so that its pauses and its outages show.
+// beat records a chain of heartbeats, starting with e, so that the history shows when this process
+// was paused or could not reach Redis.
 func (w *workload) beat(e *history.Event) {
 	for {
 		time.Sleep(beatInterval)
@@ -120,8 +126,8 @@ func (w *workload) readSome(rng *rand.Rand) {
 	for range 32 {
 		w.read(context.Background(), someKeys(rng, 1)...)
 	}
-	ctx, hangUp := context.WithTimeout(context.Background(), upTo(rng, 5*time.Millisecond))
-	defer hangUp()
+	ctx, cancel := context.WithTimeout(context.Background(), upTo(rng, 5*time.Millisecond))
+	defer cancel()
 	w.read(ctx, someKeys(rng, 1+rng.IntN(6))...)
 }
 
@@ -150,7 +156,8 @@ func (w *workload) read(ctx context.Context, keys ...int) {
 	}
 	for i, key := range keys {
 		r, ok := rows[key]
-		if err == nil && (!ok || r.Key != key || r.Version > w.shared.versions[key].Load()) {
+		valid := ok && r.Key == key && r.Version <= w.shared.versions[key].Load()
+		if err == nil && !valid {
 			err = fmt.Errorf("a read of key %d returned %+v", key, r)
 		}
 		events[i].Value = r.Version
@@ -168,6 +175,7 @@ func (w *workload) read(ctx context.Context, keys ...int) {
 	w.finish(err, allowed, events...)
 }
 
+// singly adapts a batch loader to one key.
 func singly(load loader.BatchFunc[int, row]) loader.Func[int, row] {
 	return func(ctx context.Context, key int) (row, error) {
 		rows, err := load(ctx, []int{key})
@@ -175,7 +183,8 @@ func singly(load loader.BatchFunc[int, row]) loader.Func[int, row] {
 	}
 }
 
-// load reads the source of truth and then dawdles, so that writes overtake it.
+// load is the loader. It reads the source of truth first and waits afterwards, so that a write can
+// make its result stale while it runs.
 func (w *workload) load(ctx context.Context, keys []int) (map[int]row, error) {
 	rows := make(map[int]row)
 	events := make([]*history.Event, len(keys))
@@ -199,7 +208,7 @@ func (w *workload) load(ctx context.Context, keys []int) (map[int]row, error) {
 	return rows, err
 }
 
-// writeSome commits new versions of some keys, and then tells the cache.
+// writeSome commits new versions of some keys, and then makes the matching write on the cache.
 func (w *workload) writeSome(rng *rand.Rand) {
 	ctx, key := context.Background(), rng.IntN(allKeys)
 	c := w.caches[key/keysPerCache]
@@ -221,12 +230,13 @@ func (w *workload) writeSome(rng *rand.Rand) {
 		err = c.Delete(ctx, key)
 	default:
 		keys := someKeys(rng, 1+rng.IntN(2))
-		key, events = keys[0], w.commit(keys, 0)
+		key = keys[0]
+		events = w.commit(keys, 0)
 		err = w.caches[key/keysPerCache].Delete(ctx, keys...)
 	}
 	w.finish(err, cache.ErrUnavailable, events...)
 
-	// The moment after a write is when an older value is likeliest to linger.
+	// A stale value is most likely to be served right after a write.
 	if !isSlow(key) {
 		w.read(ctx, key)
 	}
@@ -241,8 +251,8 @@ func (w *workload) commit(keys []int, f history.Flags) []*history.Event {
 	return events
 }
 
-// lock takes c, and keeps it for d or until ctx ends.
-func (w *workload) lock(ctx context.Context, c claim, d time.Duration) {
+// lock acquires the locks in c, and holds them for d or until ctx ends.
+func (w *workload) lock(ctx context.Context, c lockSet, d time.Duration) {
 	call := w.begin(history.KindLock, c.locks[0], 0)
 	err := w.withLock(c, lease/2, func(held context.Context, token int64) { w.hold(ctx, held, c, token, d) })
 	if errors.Is(err, lock.ErrNotAcquired) || errors.Is(err, lock.ErrLost) {
@@ -251,14 +261,14 @@ func (w *workload) lock(ctx context.Context, c claim, d time.Duration) {
 	w.finish(err, lock.ErrUnavailable, call)
 }
 
-// hold records a hold. Each instant in it comes before a look at held
-// that found it alive, so the history never overstates a hold.
-func (w *workload) hold(ctx, held context.Context, c claim, token int64, d time.Duration) {
-	granted := now()
+// hold records how long the locks were held. It reads the clock before each check that held is
+// still alive, so the history never overstates a hold.
+func (w *workload) hold(ctx, held context.Context, c lockSet, token int64, d time.Duration) {
+	acquired := now()
 	if held.Err() != nil {
 		return
 	}
-	e := history.Event{Span: history.Span{Start: granted, End: granted}, Kind: history.KindHold, Process: w.process, Value: token}
+	e := history.Event{Span: history.Span{Start: acquired, End: acquired}, Kind: history.KindHold, Process: w.process, Value: token}
 	if c.shared {
 		e.Flags = history.FlagShared
 	}
@@ -266,9 +276,9 @@ func (w *workload) hold(ctx, held context.Context, c claim, token int64, d time.
 	for _, key := range c.locks {
 		e.Key = uint16(key)
 		events = append(events, w.shared.add(e))
-		e.Value = 0 // the token is the first lock's
+		e.Value = 0 // Only the first lock has a token.
 	}
-	for t := granted; t < granted+d && ctx.Err() == nil; {
+	for t := acquired; t < acquired+d && ctx.Err() == nil; {
 		time.Sleep(min(d, 5*time.Millisecond))
 		t = now()
 		if held.Err() != nil {

@@ -1,6 +1,6 @@
-// Package fleet runs instances of a service as processes of their own. Each is
-// this same program, started again, and takes jobs as lines of JSON on its
-// standard input. It ends when that closes, so it cannot outlive its parent.
+// Package fleet runs instances of a service as separate processes, for the benchmarks. Each
+// instance is this same program, started again. It receives jobs (job.go) as lines of JSON on its
+// standard input, and exits when that input closes, so it cannot outlive its parent.
 package fleet
 
 import (
@@ -26,7 +26,7 @@ type Instance struct {
 // A Fleet is a set of instances.
 type Fleet []*Instance
 
-// pipes are the two directions of a conversation. Close ends the one that is written.
+// pipes joins two pipes into one connection. Close closes only the one that is written to.
 type pipes struct {
 	io.Reader
 	io.WriteCloser
@@ -76,13 +76,13 @@ func (f Fleet) Stop() {
 	}
 }
 
-// ServeIfInstance returns at once, unless this process is an instance. Then it
-// runs jobs until its parent is gone, and exits. Call it first in main.
+// ServeIfInstance returns at once, unless this process is an instance. An instance runs jobs until
+// its parent is gone, and then exits. Call ServeIfInstance first in main.
 func ServeIfInstance() {
 	if os.Getenv(instanceVariable) == "" {
 		return
 	}
-	signal.Ignore(os.Interrupt) // Ctrl-C is the parent's to handle
+	signal.Ignore(os.Interrupt) // The parent handles Ctrl-C.
 	server := rpc.NewServer()
 	for name, job := range jobs {
 		if err := server.RegisterName(name, job); err != nil {
@@ -93,7 +93,8 @@ func ServeIfInstance() {
 	os.Exit(1)
 }
 
-// exitAtEnd ends the process with its input, where the server would wait for running jobs.
+// exitAtEnd exits the process when its input ends. Otherwise the RPC server would wait for the
+// running jobs.
 type exitAtEnd struct{ io.Reader }
 
 func (e exitAtEnd) Read(p []byte) (int, error) {

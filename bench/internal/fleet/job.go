@@ -19,7 +19,7 @@ func (h handler) Run(args json.RawMessage, reply *json.RawMessage) (err error) {
 	return err
 }
 
-// A Job is a function that runs in an instance. A and R travel as JSON.
+// A Job is a function that runs in an instance. Its argument A and its result R are sent as JSON.
 type Job[A, R any] struct{ name string }
 
 // Define returns the Job that runs fn. Call it to initialize a package-level
@@ -37,7 +37,7 @@ func Define[A, R any](name string, fn func(context.Context, A) (R, error)) Job[A
 		if err != nil {
 			return nil, err
 		}
-		return json.Marshal([1]R{reply}) // to jsonrpc, a bare null is an error
+		return json.Marshal([1]R{reply}) // The array is needed because jsonrpc treats a bare null as an error.
 	}
 	return Job[A, R]{name}
 }
@@ -46,7 +46,7 @@ func (j Job[A, R]) on(ctx context.Context, instance *Instance, args A) (R, error
 	var reply [1]R
 	var none R
 	done := make(chan error, 1)
-	// A busy instance can block even the sending.
+	// The call has its own goroutine, because even sending it can block on a busy instance.
 	go func() { done <- instance.client.Call(j.name+".Run", args, &reply) }()
 	select {
 	case <-ctx.Done():
@@ -59,8 +59,8 @@ func (j Job[A, R]) on(ctx context.Context, instance *Instance, args A) (R, error
 	}
 }
 
-// OnEach runs the job in all instances at once, each with its own arguments. ctx
-// ends the wait, not the jobs.
+// OnEach runs the job in all instances at once, each with its own arguments. If ctx ends, OnEach
+// returns but the jobs go on.
 func (j Job[A, R]) OnEach(ctx context.Context, f Fleet, args func(instance int) A) ([]R, error) {
 	replies := make([]R, len(f))
 	group, ctx := errgroup.WithContext(ctx)

@@ -1,14 +1,16 @@
-// Package following is the follow command. It times a commit's way to every instance, with
-// a follower and with an explicit Delete, at rest and while PostgreSQL commits all that it can.
+// Package following is the "follow" command of bench. It times how long a commit takes to reach
+// every instance, through a follower or an explicit Delete. It does so on a quiet database
+// (quiet.go), and while PostgreSQL commits as fast as it can (flood.go). Start reading at
+// following.go.
 //
 // # Method
 //
-// A time runs from the commit's return until the last instance has the new row,
-// reload included. Readers sleep between looks at a row: for -poll at rest, and for a
-// millisecond while the writers run.
+// A probe is a commit that is timed, from its return until the last instance has reloaded the row.
+// Between reads of the row, a reader sleeps for -poll on the quiet database, and for a millisecond
+// while the writers run.
 //
-// Flat out, the writers commit single rows, and one more commit is timed every 100 ms.
-// Growth compares the median lag of the first and last thirds. A cached row that
-// nobody changes reveals any Clear. The bound on staleness is lifted, so that it
-// hides no lag. The run's schemas, publication and slot are removed afterwards.
+// Under full load, the writers commit single rows, and there is a probe every 100 ms. Lag growth
+// compares the median lag of the first and last thirds of the run. A canary, which is a cached row
+// that nobody changes, reveals any Clear. The follower's MaxLag is turned off, so that it hides no
+// lag. The run's schemas, publication and slot are removed afterwards.
 package following

@@ -16,16 +16,17 @@ import (
 
 const (
 	floodGap  = 100 * time.Millisecond
-	floodPoll = time.Millisecond // so that the readers leave the cores to the writers
+	floodPoll = time.Millisecond // Reading seldom leaves the cores to the writers.
 )
 
-// floodProbes counts those during the flood, and the one that ends it.
+// floodProbes returns the number of probes during the flood, plus the one that ends it.
 func (set settings) floodProbes() int { return int(*set.duration/floodGap) + 1 }
 
 func (set settings) floodTable() *report.Table {
 	return &report.Table{
-		ID: "follow-flood", Title: "With writers flat out", Chart: "per_second",
-		Note: fmt.Sprintf("%d writers commit one row at a time for %v. The lag is from commit to fresh, of one more commit every %v and of the very last.",
+		ID: "follow-flood", Title: "With writers at full speed", Chart: "per_second",
+		Note: fmt.Sprintf("%d writers commit one row at a time for %v. "+
+			"The lag is from commit to fresh, of one more commit every %v and of the very last.",
 			*set.writers, *set.duration, floodGap),
 		Columns: []report.Column{
 			report.Col("per_second", "commits/s"), report.Col("p50_ms", "lag p50 ms"), report.Col("max_ms", "max ms"),
@@ -34,23 +35,25 @@ func (set settings) floodTable() *report.Table {
 	}
 }
 
-// wantFlatOut asks for a lag that does not grow, no backlog at the end, and no Clear to get there.
-func wantFlatOut(t *report.Table) {
+// wantUnderLoad sets the targets under full load: the lag does not grow, there is no backlog at the
+// end, and no cache is cleared.
+func wantUnderLoad(t *report.Table) {
 	t.Want(string(byReplication), "growth", report.AtMost, 5)
 	t.Want(string(byReplication), "last_ms", report.AtMost, 100)
 	t.Want(string(byReplication), "cleared", report.Exactly, 0)
 }
 
-func (r *rig) flatOut(ctx context.Context, table *report.Table) error {
-	r.Progress("%s, flat out", r.way)
+func (r *rig) measureUnderLoad(ctx context.Context, table *report.Table) error {
+	r.Progress("%s, under full load", r.mode)
 	ids, err := r.cached(ctx, 1+r.floodProbes())
 	if err != nil {
 		return err
 	}
-	canary, probes := ids[0], schedule(ids[1:], floodGap) // only a Clear removes the canary
+	canary := ids[0] // Only a Clear removes the canary.
+	probes := schedule(ids[1:], floodGap)
 	var rate measure.Rate
 	stop := r.flood(ctx, &rate)
-	defer stop() //nolint:errcheck // for when an earlier error is returned
+	defer stop() //nolint:errcheck // This call matters only when an earlier error is returned.
 	t, err := r.time(ctx, watch{probes, floodPoll}, stop)
 	if err != nil {
 		return err
@@ -61,17 +64,23 @@ func (r *rig) flatOut(ctx context.Context, table *report.Table) error {
 	}
 	during := t.fresh[:len(t.fresh)-1]
 	last := t.fresh[len(t.fresh)-1]
-	values := report.Values{"per_second": rate.PerSecond(), "growth": growth(during), "last_ms": measure.In(last, time.Millisecond), "cleared": 0}
+	values := report.Values{
+		"per_second": rate.PerSecond(),
+		"growth":     growth(during),
+		"last_ms":    measure.In(last, time.Millisecond),
+		"cleared":    0,
+	}
+	// Millis sorts its argument, so it must run after growth.
 	values["p50_ms"] = measure.Millis(during, 50)
 	values["max_ms"] = measure.Millis(during, 100)
 	if slices.Contains(held, false) {
 		values["cleared"] = 1
 	}
-	table.Add(string(r.way), values)
+	table.Add(string(r.mode), values)
 	return nil
 }
 
-// flood has the writers commit until stop, which waits for them and sets rate.
+// flood starts the writers. They commit until stop is called, which waits for them and sets rate.
 func (r *rig) flood(ctx context.Context, rate *measure.Rate) (stop func() error) {
 	var writers errgroup.Group
 	var stopped atomic.Bool
@@ -93,10 +102,11 @@ func (r *rig) flood(ctx context.Context, rate *measure.Rate) (stop func() error)
 	})
 }
 
-// growth returns the milliseconds a second by which the median of lags rose from their first third
-// to their last.
+// growth returns how fast the lag rose, in milliseconds per second, by comparing the medians of the
+// first and last thirds of lags.
 func growth(lags []time.Duration) float64 {
-	lags, third := slices.Clone(lags), len(lags)/3
+	lags = slices.Clone(lags)
+	third := len(lags) / 3
 	apart := len(lags) - third
 	return (measure.Millis(lags[apart:], 50) - measure.Millis(lags[:third], 50)) / (time.Duration(apart) * floodGap).Seconds()
 }

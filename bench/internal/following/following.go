@@ -10,17 +10,17 @@ import (
 	"github.com/corral/corral/internal/testenv/pgproc"
 )
 
-// A way is how a commit reaches the caches.
-type way string
+// A mode is how a commit reaches the caches.
+type mode string
 
 const (
-	byReplication way = "replication"
-	byDelete      way = "explicit Delete"
-	byOutbox      way = "outbox"
+	byReplication mode = "replication"
+	byDelete      mode = "explicit Delete"
+	byOutbox      mode = "outbox"
 )
 
 // Replication is first, so that a server that is not set up for it fails the run at once.
-var ways = []way{byReplication, byDelete, byOutbox}
+var modes = []mode{byReplication, byDelete, byOutbox}
 
 // settings are the command's flags.
 type settings struct {
@@ -39,11 +39,12 @@ func declare(f *cli.Flags) cli.Run {
 	set := settings{
 		dsn:       f.Secret("postgres", "DSN", "`DSN` of a PostgreSQL with wal_level=logical (default: start one)"),
 		instances: f.Count("instances", 4, 1, 64, "instances that read, each a process"),
-		commits:   f.Count("commits", 300, 1, 100_000, "commits that are timed at rest"),
-		writers:   f.Count("writers", 8, 1, 1000, "connections that commit flat out"),
-		duration:  f.Time("duration", 10*time.Second, 3*floodGap, time.Hour, "how long they do"),
-		poll:      f.Time("poll", 100*time.Microsecond, time.Microsecond, time.Second, "a reader's pause between looks at a row, at rest"),
-		timeout:   f.RedisTimeout("how long Corral waits for Redis; raise it on a busy machine"),
+		commits:   f.Count("commits", 300, 1, 100_000, "commits that are timed on the quiet database"),
+		writers:   f.Count("writers", 8, 1, 1000, "connections that commit at full speed"),
+		duration:  f.Time("duration", 10*time.Second, 3*floodGap, time.Hour, "how long the writers commit"),
+		poll: f.Time("poll", 100*time.Microsecond, time.Microsecond, time.Second,
+			"a reader's pause between reads of a row, on the quiet database"),
+		timeout: f.RedisTimeout("how long Corral waits for Redis; raise it on a busy machine"),
 	}
 	return func(ctx context.Context, s *cli.Session) error {
 		dsn := *set.dsn
@@ -55,21 +56,21 @@ func declare(f *cli.Flags) cli.Run {
 			defer server.Stop()
 			dsn = server.URL
 		}
-		rest, flood := set.restTable(), set.floodTable()
-		for _, w := range ways {
-			err := (&rig{Session: s, settings: set, way: w}).use(ctx, dsn, func(r *rig) error {
-				if err := r.atRest(ctx, rest); err != nil {
+		quiet, flood := set.quietTable(), set.floodTable()
+		for _, w := range modes {
+			err := (&rig{Session: s, settings: set, mode: w}).use(ctx, dsn, func(r *rig) error {
+				if err := r.measureQuiet(ctx, quiet); err != nil {
 					return err
 				}
-				return r.flatOut(ctx, flood)
+				return r.measureUnderLoad(ctx, flood)
 			})
 			if err != nil {
 				return fmt.Errorf("%s: %w", w, err)
 			}
 		}
-		wantAtRest(rest)
-		wantFlatOut(flood)
-		s.Report.Add(rest, flood)
+		wantQuiet(quiet)
+		wantUnderLoad(flood)
+		s.Report.Add(quiet, flood)
 		return nil
 	}
 }

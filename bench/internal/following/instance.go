@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	instanceConns = 3           // for loads, and the outbox's leader
-	patience      = time.Minute // for a leader, and for a commit to show
+	instanceConns = 3           // Loads and the outbox's leader share these.
+	waitTimeout   = time.Minute // This limits the wait for a leader, and for a commit to show.
 )
 
 // An instance is a reader in a process of its own.
@@ -40,7 +40,7 @@ var (
 
 // A plan says how an instance caches.
 type plan struct {
-	Way              way
+	Mode             mode
 	Table            db.VersionsAddress
 	RedisURL, Prefix string
 	Timeout          time.Duration
@@ -64,24 +64,27 @@ func (p plan) open() (_ *cache.Cache[int, int64], closeAll func(), _ error) {
 	}, err
 }
 
-// join returns once the instance is followed, if it is to be.
+// join opens the instance's cache. If the mode has a follower, join starts it and waits until it
+// has caught up.
 func (in *instance) join(ctx context.Context, p plan) (none struct{}, err error) {
 	if in.table, err = db.ConnectVersions(ctx, p.Table, instanceConns); err != nil {
 		return none, err
 	}
-	if in.cache, _, err = p.open(); err != nil || p.Way == byDelete {
+	in.cache, _, err = p.open()
+	if err != nil || p.Mode == byDelete {
 		return none, err
 	}
 	source := postgres.Source(p.Table.DSN)
-	if p.Way == byOutbox {
+	if p.Mode == byOutbox {
 		source = outbox.Source(in.table.SQL(), outbox.Options{})
 	}
-	// With the bound on staleness, a follower that fell behind would show a lag of MaxLag at most.
-	follower, err := follow.Start(source, follow.Options{Name: p.Table.Name, MaxLag: -1}, follow.Keys(in.cache, p.Table.Table(), "id"))
+	// MaxLag is off, because it would cap the measured lag of a follower that has fallen behind.
+	follower, err := follow.Start(source, follow.Options{Name: p.Table.Name, MaxLag: -1},
+		follow.Keys(in.cache, p.Table.Table(), "id"))
 	if err != nil {
 		return none, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, waitTimeout)
 	defer cancel()
 	return none, follower.Sync(ctx)
 }
@@ -102,34 +105,34 @@ type probe struct {
 	Due time.Time
 }
 
-// A watch is probes, in order, and the pause between looks at one.
+// A watch is a list of probes, in order, and the pause between reads of a probe's row.
 type watch struct {
 	Probes []probe
 	Poll   time.Duration
 }
 
-// A sighting is the first read that returned a probe's new version.
-type sighting struct{ Began, Ended time.Time }
+// A freshRead is the first read that returned a probe's new version.
+type freshRead struct{ Began, Ended time.Time }
 
 // An outcome is what an instance saw of a watch.
 type outcome struct {
-	Sightings []sighting
-	Loads     uint64
+	FreshReads []freshRead
+	Loads      uint64
 }
 
-// watch sleeps between looks, each an L1 hit, since readers that spun would take the cores from
-// what they time.
+// watch reads each probe's row until it has changed. It sleeps between reads, which are L1 hits,
+// because spinning readers would take the cores from the work that they time.
 func (in *instance) watch(ctx context.Context, w watch) (outcome, error) {
 	load := func(ctx context.Context, id int) (int64, error) {
 		versions, err := in.table.Read(ctx, []int{id})
 		return versions[id], err
 	}
-	sightings := make([]sighting, len(w.Probes))
+	freshReads := make([]freshRead, len(w.Probes))
 	before := in.cache.Stats().Loads
 	for i, p := range w.Probes {
 		for next, version := p.Due, int64(0); version == 0; next = time.Now().Add(w.Poll) {
-			if next.Sub(p.Due) > patience {
-				return outcome{}, fmt.Errorf("a commit did not show within %v", patience)
+			if next.Sub(p.Due) > waitTimeout {
+				return outcome{}, fmt.Errorf("a commit did not show within %v", waitTimeout)
 			}
 			measure.SleepUntil(next)
 			began := time.Now()
@@ -137,8 +140,8 @@ func (in *instance) watch(ctx context.Context, w watch) (outcome, error) {
 			if version, err = in.cache.GetOrLoad(ctx, p.ID, load); err != nil {
 				return outcome{}, err
 			}
-			sightings[i] = sighting{began, time.Now()}
+			freshReads[i] = freshRead{began, time.Now()}
 		}
 	}
-	return outcome{sightings, in.cache.Stats().Loads - before}, nil
+	return outcome{freshReads, in.cache.Stats().Loads - before}, nil
 }

@@ -16,24 +16,26 @@ import (
 )
 
 const (
-	floodRows = 100_000          // the first ids; probes have those after them
-	headStart = time.Millisecond // of the readers, so that they are looking when a probe is committed
+	// The writers change the first floodRows rows. Probes use the rows after them.
+	floodRows = 100_000
+	// Readers start this much before a probe's commit, so that they are already reading.
+	headStart = time.Millisecond
 )
 
-// A rig is a table, a writer and a fleet of readers, for one way.
+// A rig is a table, a writer and a fleet of readers, for one mode.
 type rig struct {
 	*cli.Session
 	settings
-	way     way
+	mode    mode
 	table   *db.Versions
-	deleter *cache.Cache[int, int64] // nil unless the way is byDelete
+	deleter *cache.Cache[int, int64] // deleter is nil unless the mode is byDelete.
 	fleet   fleet.Fleet
 	nextID  int
 }
 
 func (r *rig) use(ctx context.Context, dsn string, work func(*rig) error) (err error) {
 	r.nextID = floodRows
-	rows := floodRows + *r.commits + r.floodProbes() + 1 // and the canary
+	rows := floodRows + *r.commits + r.floodProbes() + 1 // The last row is the canary.
 	if r.table, err = db.CreateVersions(ctx, dsn, rows, *r.writers+1); err != nil {
 		return err
 	}
@@ -44,8 +46,8 @@ func (r *rig) use(ctx context.Context, dsn string, work func(*rig) error) (err e
 	if r.Report.Database, err = r.table.Description(ctx); err != nil {
 		return err
 	}
-	p := plan{r.way, r.table.VersionsAddress, r.Redis.URL, r.Redis.NewPrefix(), *r.timeout}
-	switch r.way {
+	p := plan{r.mode, r.table.VersionsAddress, r.Redis.URL, r.Redis.NewPrefix(), *r.timeout}
+	switch r.mode {
 	case byReplication:
 		err = r.table.Publish(ctx)
 	case byOutbox:
@@ -68,7 +70,8 @@ func (r *rig) use(ctx context.Context, dsn string, work func(*rig) error) (err e
 	return work(r)
 }
 
-// commit changes a row, and returns when the database said so. Every way is timed from then.
+// commit changes a row, and returns the time at which the database confirmed it. Every mode is
+// timed from then.
 func (r *rig) commit(ctx context.Context, id int) (time.Time, error) {
 	_, err := r.table.Raise(ctx, id)
 	committed := time.Now()
@@ -89,8 +92,8 @@ func (r *rig) cached(ctx context.Context, n int) ([]int, error) {
 	return ids, err
 }
 
-// schedule gives each of ids a gap of time. Where it falls in that is random, or it could keep step
-// with a source's timer.
+// schedule returns a probe for each of ids, one in each interval of length gap. A probe's time
+// within its interval is random, so that probes cannot stay in step with a source's timer.
 func schedule(ids []int, gap time.Duration) []probe {
 	probes := make([]probe, len(ids))
 	start := time.Now().Add(100 * time.Millisecond)
@@ -100,10 +103,10 @@ func schedule(ids []int, gap time.Duration) []probe {
 	return probes
 }
 
-// timings run from each probe's commit, on the instance that was last.
+// timings holds, for each probe, the time from its commit to the slowest instance's freshRead.
 type timings struct {
-	gone  []time.Duration // to the start of the first read that returned the new version
-	fresh []time.Duration // to its end
+	gone  []time.Duration // This is the time until the read began.
+	fresh []time.Duration // This is the time until the read ended.
 	loads uint64
 }
 
@@ -139,8 +142,9 @@ func (r *rig) time(ctx context.Context, w watch, beforeLast func() error) (t tim
 	t.fresh = make([]time.Duration, len(committed))
 	for _, o := range outcomes {
 		t.loads += o.Loads
-		for i, s := range o.Sightings {
-			t.gone[i], t.fresh[i] = max(t.gone[i], s.Began.Sub(committed[i])), max(t.fresh[i], s.Ended.Sub(committed[i]))
+		for i, s := range o.FreshReads {
+			t.gone[i] = max(t.gone[i], s.Began.Sub(committed[i]))
+			t.fresh[i] = max(t.fresh[i], s.Ended.Sub(committed[i]))
 		}
 	}
 	return t, nil

@@ -18,13 +18,15 @@ import (
 
 const (
 	idleMaxLag  = time.Second
-	idleWindows = 4 // pass between the last read and the count of unread caches
+	idleWindows = 4 // Unread caches are measured this many windows after the last read.
 )
 
 func (b *bench) caches(ctx context.Context) error {
 	table := &report.Table{
 		ID: "caches", Title: "Caches on one Client", Chart: "commands",
-		Note: fmt.Sprintf("Each cache holds one entry, with a MaxLag of %v. Redis's work is counted just after the last read, and %v after it.", idleMaxLag, idleWindows*b.time),
+		Note: fmt.Sprintf("Each cache holds one entry, with a MaxLag of %v. "+
+			"Redis's work is counted just after the last read, and %v after it.",
+			idleMaxLag, idleWindows*b.time),
 		Columns: []report.Column{
 			report.Col("open_ms", "open, ms"), report.Col("heap_kib", "heap, KiB"), report.Col("goroutines", "goroutines"),
 			report.Col("connections", "connections"), report.Col("commands", "commands per second"),
@@ -32,7 +34,7 @@ func (b *bench) caches(ctx context.Context) error {
 			report.Col("unread_goroutines", "unread: goroutines"), report.Col("unread_commands", "unread: commands per second"),
 		},
 	}
-	resting, err := b.restingCPU(ctx)
+	baseline, err := b.baselineCPU(ctx)
 	if err != nil {
 		return err
 	}
@@ -43,7 +45,7 @@ func (b *bench) caches(ctx context.Context) error {
 	for _, n := range []int{1, max(2, b.scale(500))} {
 		name := english.Plural(n, "cache", "")
 		b.Progress("%s", name)
-		values, err := b.measureCaches(ctx, n, resting)
+		values, err := b.measureCaches(ctx, n, baseline)
 		if err != nil {
 			return err
 		}
@@ -56,7 +58,7 @@ func (b *bench) caches(ctx context.Context) error {
 	return nil
 }
 
-// connections returns how many Redis has, from anybody.
+// connections returns how many connections Redis has, from all clients.
 func (b *bench) connections(ctx context.Context) (float64, error) {
 	info := b.Redis.Admin.InfoMap(ctx, "clients")
 	if err := info.Err(); err != nil {
@@ -65,7 +67,7 @@ func (b *bench) connections(ctx context.Context) (float64, error) {
 	return strconv.ParseFloat(info.Item("Clients", "connected_clients"), 64)
 }
 
-func (b *bench) measureCaches(ctx context.Context, n int, resting float64) (report.Values, error) {
+func (b *bench) measureCaches(ctx context.Context, n int, baseline float64) (report.Values, error) {
 	heap, goroutines := measure.Heap(), runtime.NumGoroutine()
 	client, closeAll, err := b.connect(b.Redis.NewPrefix())
 	if err != nil {
@@ -75,11 +77,13 @@ func (b *bench) measureCaches(ctx context.Context, n int, resting float64) (repo
 
 	reads := make([]measure.Op, n)
 	opening, err := measure.Each(ctx, 1, n, func(i int) error {
-		c, err := cache.New(client, "cache"+strconv.Itoa(i), cache.Options[int64, row.Row]{TTL: ttl, MaxLag: idleMaxLag, Strict: b.strict})
+		c, err := cache.New(client, "cache"+strconv.Itoa(i), cache.Options[int64, row.Row]{
+			TTL: ttl, MaxLag: idleMaxLag, Strict: b.strict,
+		})
 		if err != nil {
 			return err
 		}
-		reads[i] = reading(ctx, c.Wrap(row.Load), 1)
+		reads[i] = readOp(ctx, c.Wrap(row.Load), 1)
 		return reads[i](0)
 	})
 	if err != nil {
@@ -90,7 +94,7 @@ func (b *bench) measureCaches(ctx context.Context, n int, resting float64) (repo
 	values := report.Values{
 		"open_ms": measure.In(opening.Elapsed, time.Millisecond), "heap_kib": (measure.Heap() - heap) / 1024,
 		"goroutines": float64(runtime.NumGoroutine() - goroutines), "connections": connections,
-		"commands": usage.Commands / usage.Elapsed.Seconds(), "cpu_percent": cpuPercent(usage, resting),
+		"commands": usage.Commands / usage.Elapsed.Seconds(), "cpu_percent": cpuPercent(usage, baseline),
 	}
 	hits, err := measure.Loop(ctx, 1, b.time/hitShare, func(i int) error { return reads[i%n](0) })
 	values["l1_ns"] = hits.Per(time.Nanosecond)

@@ -16,7 +16,7 @@ import (
 
 const (
 	defaultLocalBytes = 64 * mebibyte
-	// roomPerEntry makes an L1 that evicts nothing.
+	// roomPerEntry is enough bytes per entry for L1 to evict nothing.
 	roomPerEntry = 2000
 	chunk        = 500
 )
@@ -26,7 +26,8 @@ func (b *bench) entries(ctx context.Context) error {
 		ID: "entries-heap", Title: "Entries: the heap against LocalBytes", Chart: "heap_mib",
 		Note: "One instance loads every entry, in batches.",
 		Columns: []report.Column{
-			report.Col("budget_mib", "LocalBytes, MiB"), report.Col("heap_mib", "live heap, MiB"), report.Col("heap_ratio", "heap / LocalBytes"),
+			report.Col("budget_mib", "LocalBytes, MiB"), report.Col("heap_mib", "live heap, MiB"),
+			report.Col("heap_ratio", "heap / LocalBytes"),
 			report.Col("resident", "entries in L1"), report.Col("load_us", "µs to load an entry"),
 		},
 	}
@@ -48,8 +49,9 @@ func (b *bench) entries(ctx context.Context) error {
 			return err
 		}
 		budget.Add(name, report.Values{
-			"budget_mib": float64(localBytes) / mebibyte, "heap_mib": bounded.heap / mebibyte, "heap_ratio": bounded.heap / float64(localBytes),
-			"resident": bounded.resident, "load_us": measure.In(bounded.elapsed, time.Microsecond) / float64(n),
+			"budget_mib": float64(localBytes) / mebibyte, "heap_mib": bounded.heap / mebibyte,
+			"heap_ratio": bounded.heap / float64(localBytes),
+			"resident":   bounded.resident, "load_us": measure.In(bounded.elapsed, time.Microsecond) / float64(n),
 		})
 
 		roomy, err := b.readEntries(ctx, prefix, n, n*roomPerEntry)
@@ -68,14 +70,14 @@ func (b *bench) entries(ctx context.Context) error {
 	return nil
 }
 
-// A footprint is what reading entries has left behind, in bytes.
+// A footprint is the memory in use after reading entries, in bytes.
 type footprint struct {
 	heap, estimate, redis float64
-	resident              float64 // entries in L1
+	resident              float64 // This is the number of entries in L1.
 	elapsed               time.Duration
 }
 
-// readEntries has a new instance read the first n rows.
+// readEntries makes a new instance read the first n rows.
 func (b *bench) readEntries(ctx context.Context, prefix string, n, localBytes int) (footprint, error) {
 	before := measure.Heap()
 	c, closeAll, err := b.open(prefix, int64(localBytes))

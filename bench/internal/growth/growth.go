@@ -26,10 +26,10 @@ type rowCache = *cache.Cache[int64, row.Row]
 // A bench is one run.
 type bench struct {
 	*cli.Session
-	fleets  []int         // sizes
-	time    time.Duration // of a window in which Redis's work is counted
+	fleets  []int         // These are the fleet sizes to measure.
+	time    time.Duration // Redis's work is counted over windows of this length.
 	maxLag  time.Duration
-	timeout time.Duration // of Corral's calls to Redis
+	timeout time.Duration // This limits Corral's calls to Redis.
 	strict  bool
 	scale   func(int) int
 }
@@ -47,8 +47,10 @@ func declare(f *cli.Flags) cli.Run {
 	)
 	f.UseRedis()
 	scale := f.Scale()
-	window := f.Time("time", 2500*time.Millisecond, 10*time.Millisecond, 10*time.Minute, "length of a window in which Redis's work is counted")
-	maxLag := f.Time("maxlag", 5*time.Second, 10*time.Millisecond, time.Hour, "the caches' MaxLag, which paces their questions to the ledger")
+	window := f.Time("time", 2500*time.Millisecond, 10*time.Millisecond, 10*time.Minute,
+		"length of a window in which Redis's work is counted")
+	maxLag := f.Time("maxlag", 5*time.Second, 10*time.Millisecond, time.Hour,
+		"the caches' MaxLag, which sets how often they poll the invalidation log")
 	fleets := f.String("instances", "1,10,100,300", "comma-separated `sizes` of the fleet")
 	timeout := f.RedisTimeout("how long Corral's caches wait for Redis; raise it on a busy machine")
 	f.BoolVar(&b.strict, "strict", false, "make every cache Strict")
@@ -114,9 +116,9 @@ func (b *bench) idle(ctx context.Context) (redisenv.Usage, error) {
 	return b.Redis.During(ctx, func() error { return measure.Sleep(ctx, b.time) })
 }
 
-// restingCPU returns the share of a core that Redis uses with no keys and no clients of ours.
-func (b *bench) restingCPU(ctx context.Context) (float64, error) {
-	b.Progress("Redis at rest")
+// baselineCPU returns the share of a core that Redis uses with none of this run's keys or clients.
+func (b *bench) baselineCPU(ctx context.Context) (float64, error) {
+	b.Progress("Redis with no clients")
 	if err := b.Redis.Sweep(ctx); err != nil {
 		return 0, err
 	}
@@ -124,18 +126,18 @@ func (b *bench) restingCPU(ctx context.Context) (float64, error) {
 	return usage.CPU.Seconds() / usage.Elapsed.Seconds(), err
 }
 
-// cpuMicros returns Redis's CPU time beyond what it uses at rest.
-func cpuMicros(usage redisenv.Usage, resting float64) float64 {
-	return max(0, measure.In(usage.CPU, time.Microsecond)-resting*measure.In(usage.Elapsed, time.Microsecond))
+// cpuMicros returns Redis's CPU time above its baseline, in microseconds.
+func cpuMicros(usage redisenv.Usage, baseline float64) float64 {
+	return max(0, measure.In(usage.CPU, time.Microsecond)-baseline*measure.In(usage.Elapsed, time.Microsecond))
 }
 
-// cpuPercent returns the same, as a share of a core.
-func cpuPercent(usage redisenv.Usage, resting float64) float64 {
-	return 100 * cpuMicros(usage, resting) / measure.In(usage.Elapsed, time.Microsecond)
+// cpuPercent returns Redis's CPU time above its baseline, as a percentage of a core.
+func cpuPercent(usage redisenv.Usage, baseline float64) float64 {
+	return 100 * cpuMicros(usage, baseline) / measure.In(usage.Elapsed, time.Microsecond)
 }
 
-// reading returns the op that reads the ids below keys in turn.
-func reading(ctx context.Context, get func(context.Context, int64) (row.Row, error), keys int) measure.Op {
+// readOp returns an operation that reads the IDs from 0 to keys-1 in turn.
+func readOp(ctx context.Context, get func(context.Context, int64) (row.Row, error), keys int) measure.Op {
 	return func(n int) error {
 		id := int64(n % keys)
 		r, err := get(ctx, id)

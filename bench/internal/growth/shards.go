@@ -29,7 +29,7 @@ type layout struct {
 	name    string
 	servers *redisproc.Deployment
 	cache   rowCache
-	lastKey atomic.Int64 // that has been missed
+	lastKey atomic.Int64 // Misses count down from this key.
 	samples measure.Samples
 }
 
@@ -38,8 +38,9 @@ func (b *bench) shards(ctx context.Context) error {
 		ID: "shards", Title: "One server, and a Cluster of three", Chart: "per_second",
 		Note: fmt.Sprintf("One instance with no L1, on servers started for this table. Medians of %d rounds, in turn.", shardRounds),
 		Columns: []report.Column{
-			report.Col("per_second", fmt.Sprint("hits per second, ", shardCallers, " goroutines")), report.Col("cpu_us", "µs of the busiest node's CPU in one"),
-			report.Col("hit_us", "lone hit, µs"), report.Col("miss_us", "cold miss, µs"), report.Col("delete_us", "Delete, µs"),
+			report.Col("per_second", fmt.Sprint("hits per second, ", shardCallers, " goroutines")),
+			report.Col("cpu_us", "µs of the busiest node's CPU in one"),
+			report.Col("hit_us", "single hit, µs"), report.Col("miss_us", "cold miss, µs"), report.Col("delete_us", "Delete, µs"),
 		},
 	}
 	b.Progress("%s", table.Title)
@@ -86,10 +87,10 @@ func (l *layout) fill(ctx context.Context, servers *redisproc.Deployment, client
 
 func (l *layout) turn(ctx context.Context) error {
 	each := l.time / 10
-	hit := reading(ctx, l.cache.Wrap(row.Load), l.scale(shardKeys))
-	lone, loneErr := measure.Loop(ctx, 1, each, hit)
+	hit := readOp(ctx, l.cache.Wrap(row.Load), l.scale(shardKeys))
+	single, singleErr := measure.Loop(ctx, 1, each, hit)
 	before := l.cpuTimes(ctx)
-	crowd, crowdErr := measure.Loop(ctx, shardCallers, each, hit)
+	parallel, parallelErr := measure.Loop(ctx, shardCallers, each, hit)
 	var busiest float64
 	for i, after := range l.cpuTimes(ctx) {
 		busiest = max(busiest, after-before[i])
@@ -100,10 +101,10 @@ func (l *layout) turn(ctx context.Context) error {
 	})
 	writes, writeErr := measure.Loop(ctx, 1, each, func(n int) error { return l.cache.Delete(ctx, int64(-1-n)) })
 	l.samples = append(l.samples, report.Values{
-		"per_second": crowd.PerSecond(), "cpu_us": 1e6 * busiest / crowd.Ops,
-		"hit_us": lone.Per(time.Microsecond), "miss_us": misses.Per(time.Microsecond), "delete_us": writes.Per(time.Microsecond),
+		"per_second": parallel.PerSecond(), "cpu_us": 1e6 * busiest / parallel.Ops,
+		"hit_us": single.Per(time.Microsecond), "miss_us": misses.Per(time.Microsecond), "delete_us": writes.Per(time.Microsecond),
 	})
-	return errors.Join(loneErr, crowdErr, missErr, writeErr)
+	return errors.Join(singleErr, parallelErr, missErr, writeErr)
 }
 
 // cpuTimes returns the seconds that each server has used.

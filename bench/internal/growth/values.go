@@ -12,7 +12,7 @@ import (
 	"github.com/corral/corral/bench/internal/row"
 )
 
-// hitShare of a window, one part in this many, is enough to time hits.
+// Hits are timed for 1/hitShare of a window, which is long enough.
 const hitShare = 10
 
 func (b *bench) values(ctx context.Context) error {
@@ -20,7 +20,8 @@ func (b *bench) values(ctx context.Context) error {
 		ID: "values", Title: "Value sizes", Chart: "l2_mb_per_second",
 		Note: "One goroutine, and values that do not compress.",
 		Columns: []report.Column{
-			report.Col("miss_us", "cold miss, µs"), report.Col("l2_us", "L2 hit, µs"), report.Col("l2_mb_per_second", "L2 hits, MB per second"),
+			report.Col("miss_us", "cold miss, µs"), report.Col("l2_us", "L2 hit, µs"),
+			report.Col("l2_mb_per_second", "L2 hits, MB per second"),
 			report.Col("l1_ns", "L1 hit, ns"), report.Col("redis_bytes", "bytes in Redis"),
 		},
 	}
@@ -40,7 +41,7 @@ func (b *bench) values(ctx context.Context) error {
 func (b *bench) measureValues(ctx context.Context, size int) (report.Values, error) {
 	keys := min(b.scale(min(defaultLocalBytes/2/size, 10_000)), defaultLocalBytes/2/size)
 	prefix := b.Redis.NewPrefix()
-	rows := row.Many(row.IDs(0, keys), size) // made ahead, so that the loader costs nothing
+	rows := row.Many(row.IDs(0, keys), size) // The rows are made in advance, so that the loader costs nothing.
 	load := func(_ context.Context, id int64) (row.Row, error) { return rows[id], nil }
 
 	near, closeNear, err := b.open(prefix, 0)
@@ -53,12 +54,12 @@ func (b *bench) measureValues(ctx context.Context, size int) (report.Values, err
 		return nil, err
 	}
 	defer closeFar()
-	if err := bringIntoL1(ctx, near, -1); err != nil { // connects, and loads scripts
+	if err := bringIntoL1(ctx, near, -1); err != nil { // Warm up: connect, and load scripts.
 		return nil, err
 	}
 
-	withL1 := reading(ctx, near.Wrap(load), keys)
-	withoutL1 := reading(ctx, far.Wrap(load), keys)
+	withL1 := readOp(ctx, near.Wrap(load), keys)
+	withoutL1 := readOp(ctx, far.Wrap(load), keys)
 	misses, missErr := measure.Each(ctx, 1, keys, withL1)
 	l1, l1Err := measure.Loop(ctx, 1, b.time/hitShare, withL1)
 	l2, l2Err := measure.Loop(ctx, 1, b.time/hitShare, withoutL1)

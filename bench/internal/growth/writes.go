@@ -13,14 +13,14 @@ import (
 )
 
 const (
-	writers       = 8   // that do not pause
-	steadyWriters = 256 // enough to keep a rate while the instances hold up the process
+	writers       = 8   // These writers do not pause.
+	steadyWriters = 256 // This many keep up a rate even while the instances load the process.
 	steadyRate    = 1000
 	heavyRate     = 5000
-	streamKeys    = 1 << 40 // and up
+	streamKeys    = 1 << 40 // The writers' keys start here.
 )
 
-// write has the instances take turns at deleting keys that nobody reads.
+// write deletes a key that nobody reads. The instances take turns.
 func (f fleet) write(ctx context.Context, n int) error {
 	return f.members[n%len(f.members)].Delete(ctx, streamKeys+int64(n))
 }
@@ -38,17 +38,18 @@ func (f fleet) writeSteadily(ctx context.Context, perSecond time.Duration, made 
 	return err
 }
 
-// steadyCost returns Redis's work during a window of writeSteadily, and the writes.
+// steadyCost returns Redis's work during a window of writeSteadily, and the number of writes made.
 func (f fleet) steadyCost(ctx context.Context, perSecond time.Duration) (_ redisenv.Usage, writes float64, _ error) {
 	var made atomic.Int64
 	usage, err := f.Redis.During(ctx, func() error {
-		stop := beside(ctx, func(ctx context.Context) error { return f.writeSteadily(ctx, perSecond, &made) })
+		stop := inBackground(ctx, func(ctx context.Context) error { return f.writeSteadily(ctx, perSecond, &made) })
 		return cmp.Or(measure.Sleep(ctx, f.time), stop())
 	})
 	return usage, float64(made.Load()), err
 }
 
-// writeCost is given the share of a core that the fleet takes at idle.
+// writeCost measures what writes cost Redis. idle is the share of a core that the fleet uses
+// without them.
 func (f fleet) writeCost(ctx context.Context, idle float64) (report.Values, error) {
 	var rate measure.Rate
 	usage, err := f.Redis.During(ctx, func() (err error) {
@@ -60,10 +61,10 @@ func (f fleet) writeCost(ctx context.Context, idle float64) (report.Values, erro
 	return report.Values{
 		"per_second":       rate.PerSecond(),
 		"commands":         usage.Commands / rate.Ops,
-		"cpu_us":           cpuMicros(usage, f.resting+idle) / rate.Ops,
-		"steady_cpu_us":    cpuMicros(steady, f.resting+idle) / steadyWrites,
+		"cpu_us":           cpuMicros(usage, f.baseline+idle) / rate.Ops,
+		"steady_cpu_us":    cpuMicros(steady, f.baseline+idle) / steadyWrites,
 		"heavy_per_second": heavyWrites / heavy.Elapsed.Seconds(),
-		"heavy_percent":    cpuPercent(heavy, f.resting),
+		"heavy_percent":    cpuPercent(heavy, f.baseline),
 		"ceiling":          heavyWrites / heavy.CPU.Seconds(),
 	}, cmp.Or(err, steadyErr, heavyErr)
 }

@@ -11,19 +11,20 @@ import (
 	"github.com/corral/corral/bench/internal/report"
 )
 
-// A ColdKey watches herds in this process miss a key. Its loader calls Load.
+// A ColdKey measures herds of callers in this process that miss one key. The cache's loader must
+// call Load.
 type ColdKey struct {
 	Latency time.Duration
-	// MostLoads is the most that any herd has caused. A median would hide a rare second load.
+	// MostLoads is the most loads that any herd has caused. A median would hide a rare second load.
 	MostLoads float64
 
-	herds  int // so far
+	herds  int // This counts the herds released so far.
 	mu     sync.Mutex
 	loads  int
-	loaded time.Time // when the first load ended
+	loaded time.Time // The first load ended at this time.
 }
 
-// Load takes Latency, and is counted.
+// Load sleeps for Latency, and counts one load.
 func (k *ColdKey) Load() {
 	time.Sleep(k.Latency)
 	k.mu.Lock()
@@ -34,11 +35,13 @@ func (k *ColdKey) Load() {
 	}
 }
 
-// Herds releases n herds in turn, or one if n is 0, and returns the medians of
-// "loads", "commands", and "p50_ms" and "p99_ms" of the time from the end of the
-// first load to a caller's answer. herd counts from 1 over all calls, so that read
-// can give each a new key.
-func (k *ColdKey) Herds(ctx context.Context, server *redisenv.Redis, n, callers int, read func(herd, caller int) error) (report.Values, error) {
+// Herds releases n herds one after another, or one herd if n is 0. It returns the medians of
+// "loads", "commands", "p50_ms" and "p99_ms". The percentiles are of the time from the end of the
+// first load to a caller's result. The herd number that read receives counts from 1 across all
+// calls of Herds, so that read can give each herd a new key.
+func (k *ColdKey) Herds(
+	ctx context.Context, server *redisenv.Redis, n, callers int, read func(herd, caller int) error,
+) (report.Values, error) {
 	samples := make(Samples, max(n, 1))
 	for i := range samples {
 		k.herds++
@@ -51,7 +54,9 @@ func (k *ColdKey) Herds(ctx context.Context, server *redisenv.Redis, n, callers 
 	return samples.Medians(), nil
 }
 
-func (k *ColdKey) release(ctx context.Context, server *redisenv.Redis, callers int, read func(herd, caller int) error) (report.Values, error) {
+func (k *ColdKey) release(
+	ctx context.Context, server *redisenv.Redis, callers int, read func(herd, caller int) error,
+) (report.Values, error) {
 	answered := make([]time.Time, callers)
 	errs := make([]error, callers)
 	runtime.GC()
@@ -68,7 +73,9 @@ func (k *ColdKey) release(ctx context.Context, server *redisenv.Redis, callers i
 	for caller, at := range answered {
 		late[caller] = at.Sub(k.loaded)
 	}
-	values := report.Values{"loads": float64(k.loads), "commands": usage.Commands, "p50_ms": Millis(late, 50), "p99_ms": Millis(late, 99)}
+	values := report.Values{
+		"loads": float64(k.loads), "commands": usage.Commands, "p50_ms": Millis(late, 50), "p99_ms": Millis(late, 99),
+	}
 	k.loads = 0
 	return values, err
 }

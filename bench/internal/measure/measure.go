@@ -1,4 +1,4 @@
-// Package measure times work and sums the times up.
+// Package measure times work and summarizes the times, for all of bench's commands.
 package measure
 
 import (
@@ -14,11 +14,11 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// An Op is one unit of work. n counts up by one in each goroutine, from a start
-// of its own.
+// An Op is one unit of work. Each goroutine passes values of n that count up from its own starting
+// point.
 type Op func(n int) error
 
-// stride parts the goroutines' starts. It is prime, so they stay apart modulo a
+// stride separates the goroutines' starting points. It is prime, so that they stay apart modulo the
 // number of keys.
 const stride = 7919
 
@@ -26,7 +26,7 @@ const stride = 7919
 type Rate struct {
 	Ops     float64
 	Elapsed time.Duration
-	Allocs  float64 // per op, in the whole process, to two places
+	Allocs  float64 // Allocs is the whole process's allocations per op, to two decimal places.
 }
 
 // Per returns the elapsed time per op, in units.
@@ -35,7 +35,8 @@ func (r Rate) Per(unit time.Duration) float64 { return In(r.Elapsed, unit) / r.O
 // PerSecond returns the throughput.
 func (r Rate) PerSecond() float64 { return r.Ops / r.Elapsed.Seconds() }
 
-// Loop repeats op on each of some goroutines for d, at least once, or until it fails.
+// Loop repeats op on the given number of goroutines until d has passed or op fails. Each goroutine
+// runs op at least once.
 func Loop(ctx context.Context, goroutines int, d time.Duration, op Op) (Rate, error) {
 	var (
 		before, after runtime.MemStats
@@ -43,7 +44,7 @@ func Loop(ctx context.Context, goroutines int, d time.Duration, op Op) (Rate, er
 		ops           atomic.Int64
 		group         errgroup.Group
 	)
-	runtime.GC() // nobody pays for the garbage of the work before
+	runtime.GC() // Do not charge this work for earlier garbage.
 	runtime.ReadMemStats(&before)
 	timed, cancel := context.WithTimeout(ctx, d)
 	defer cancel()
@@ -67,7 +68,8 @@ func Loop(ctx context.Context, goroutines int, d time.Duration, op Op) (Rate, er
 	return rate, cmp.Or(ctx.Err(), err)
 }
 
-// Each runs op once for each n below count, on some goroutines, or until it fails.
+// Each runs op once for each n below count, spread over the given number of goroutines. It stops at
+// the first error.
 func Each(ctx context.Context, goroutines, count int, op Op) (Rate, error) {
 	group, ctx := errgroup.WithContext(ctx)
 	start := time.Now()
@@ -129,7 +131,7 @@ func Millis(times []time.Duration, p float64) float64 {
 // Heap returns the bytes that are live on the heap.
 func Heap() float64 {
 	runtime.GC()
-	runtime.GC() // a sync.Pool takes two
+	runtime.GC() // Emptying a sync.Pool takes two collections.
 	var stats runtime.MemStats
 	runtime.ReadMemStats(&stats)
 	return float64(stats.HeapAlloc)

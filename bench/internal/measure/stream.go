@@ -5,9 +5,9 @@ import (
 	"time"
 )
 
-// Stream makes n calls, one every interval from start on, and returns when all have
-// finished. Each has its own goroutine: were a slow call to hold up the next, the
-// calls that would have been slow too would go unmeasured.
+// Stream makes n calls, one every interval from start on, and returns when all have finished. Each
+// call has its own goroutine. If a slow call delayed the next ones, calls that would also have been
+// slow would go unmeasured.
 func Stream(n int, start time.Time, interval time.Duration, call func(i int)) {
 	var finished sync.WaitGroup
 	for i := range n {

@@ -17,7 +17,8 @@ func TestStreamDoesNotWaitForSlowCalls(t *testing.T) {
 		if want := []time.Duration{time.Second, 2 * time.Second, 3 * time.Second}; !slices.Equal(began, want) {
 			t.Errorf("calls began at %v, want %v", began, want)
 		}
-		if got, want := time.Since(start), 63*time.Second; got != want {
+		const want = 63 * time.Second
+		if got := time.Since(start); got != want {
 			t.Errorf("Stream returned after %v, want %v", got, want)
 		}
 	})

@@ -7,8 +7,8 @@ import (
 	"github.com/corral/corral/bench/internal/report"
 )
 
-// Timeline returns a line of the stampede chart: the database's log of a herd whose
-// last caller had its answer after elapsed.
+// Timeline converts the database's log of a herd to a line of the stampede chart. The herd's last
+// caller had its result after elapsed.
 func Timeline(name string, queries []db.Query, elapsed time.Duration) report.Series {
 	series := report.Series{Name: name, End: In(elapsed, time.Millisecond)}
 	for _, q := range queries {

@@ -24,28 +24,28 @@ import (
 	"github.com/corral/corral/loader"
 )
 
-// ttl outlasts any part.
+// ttl is longer than any part of the benchmark runs.
 const ttl = time.Hour
 
-// A setup is what a part asks of every cache alike.
+// A setup holds the settings that a part gives to every library alike.
 type setup struct {
-	prefix  string // clients with one prefix are instances of one service
+	prefix  string // Clients with the same prefix are instances of one service.
 	load    loader.Func[string, row.Row]
 	noL1    bool
-	entries int     // that L1 has room for; 0: its default, or plenty
-	dialer  *dialer // nil: the client's own
+	entries int     // L1 has room for this many entries. 0 means its default, or ampleCapacity.
+	dialer  *dialer // If dialer is nil, the client uses its own.
 }
 
-// plenty is the capacity of an L1 that has no default, with room for every part's keys.
-const plenty = 1_000_000
+// ampleCapacity is the capacity of an L1 that has no default. Every part's keys fit in it.
+const ampleCapacity = 1_000_000
 
 // A client is one instance of a cache.
 type client struct {
-	keyStart string // the prefix, for a library that adds none itself
-	get      loader.Func[string, row.Row]
+	keyPrefix string // keyPrefix is set for a library that adds no prefix itself.
+	get       loader.Func[string, row.Row]
 }
 
-func (c client) key(id int) string { return c.keyStart + "user:" + strconv.Itoa(id) }
+func (c client) key(id int) string { return c.keyPrefix + "user:" + strconv.Itoa(id) }
 
 func (c client) keys(n int) []string { return c.keysOf(row.IDs(0, n)) }
 
@@ -120,8 +120,8 @@ func newCorral[K comparable](b *bench, s setup, opts cache.Options[K, row.Row]) 
 	return c.Cache, err
 }
 
-// corralBytes returns the LocalBytes that holds a number of entries, by Corral's
-// own estimate of one.
+// corralBytes returns the LocalBytes that holds the given number of entries, going by Corral's own
+// estimate of an entry's size.
 func corralBytes(entries int) (int64, error) {
 	c, err := strategy.NewLocalCorral(cache.Options[string, row.Row]{TTL: ttl})
 	if err != nil {
@@ -140,7 +140,7 @@ func (b *bench) openCorral(s setup) (client, error) {
 func (b *bench) openGoRedisCache(s setup) (client, error) {
 	opts := &rediscache.Options{Redis: b.goRedis(s.dialer)}
 	if !s.noL1 {
-		opts.LocalCache = rediscache.NewTinyLFU(cmp.Or(s.entries, plenty), ttl)
+		opts.LocalCache = rediscache.NewTinyLFU(cmp.Or(s.entries, ampleCapacity), ttl)
 	}
 	return client{s.prefix + ":", onceOf(opts, s.load)}, nil
 }
@@ -159,8 +159,8 @@ func onceOf[V any](opts *rediscache.Options, load loader.Func[string, V]) loader
 // own structures, the key twice, and the value.
 const asideEntryBytes = 400 + 2*40 + row.Size
 
-// asideConnections is how many rueidis opens to one server by default. Each has an
-// L1 of its own, for its share of the keys.
+// asideConnections returns how many connections rueidis opens to one server by default. Each
+// connection has its own L1, for its share of the keys.
 func asideConnections() int { return 1 << min(2, bits.Len(uint(runtime.GOMAXPROCS(0)))-1) }
 
 type typedAside = rueidisaside.TypedCacheAsideClient[row.Row]
@@ -215,13 +215,18 @@ func asideGetter[V any](c rueidisaside.TypedCacheAsideClient[V], load loader.Fun
 
 func (b *bench) newSturdyc(s setup) *sturdyc.Client[row.Row] {
 	const shards = 10
-	capacity, evictPercent := cmp.Or(s.entries, plenty), 10
-	if s.noL1 { // it has no such switch: this L1 keeps a key per shard and takes no more
+	capacity := cmp.Or(s.entries, ampleCapacity)
+	evictPercent := 10
+	// sturdyc cannot turn L1 off. With these settings, it keeps one key per shard and admits no
+	// more.
+	if s.noL1 {
 		capacity, evictPercent = shards, 0
 	}
 	storage := sturdycStorage{b.goRedis(s.dialer), s.prefix + ":"}
-	// Nothing expires here, and its eviction goroutine could never be stopped.
-	return sturdyc.New[row.Row](capacity, shards, ttl, evictPercent, sturdyc.WithDistributedStorage(storage), sturdyc.WithNoContinuousEvictions())
+	// Continuous eviction is off, because nothing expires here and its goroutine could never be
+	// stopped.
+	return sturdyc.New[row.Row](capacity, shards, ttl, evictPercent,
+		sturdyc.WithDistributedStorage(storage), sturdyc.WithNoContinuousEvictions())
 }
 
 func (b *bench) openSturdyc(s setup) (client, error) {
@@ -233,23 +238,23 @@ func (b *bench) openSturdyc(s setup) (client, error) {
 
 // sturdycStorage is the adapter to Redis that sturdyc leaves to its users.
 type sturdycStorage struct {
-	rdb      *redis.Client
-	keyStart string
+	rdb       *redis.Client
+	keyPrefix string
 }
 
 func (s sturdycStorage) Get(ctx context.Context, key string) ([]byte, bool) {
-	data, err := s.rdb.Get(ctx, s.keyStart+key).Bytes()
+	data, err := s.rdb.Get(ctx, s.keyPrefix+key).Bytes()
 	return data, err == nil
 }
 
 func (s sturdycStorage) Set(ctx context.Context, key string, data []byte) {
-	s.rdb.Set(ctx, s.keyStart+key, data, ttl)
+	s.rdb.Set(ctx, s.keyPrefix+key, data, ttl)
 }
 
 func (s sturdycStorage) GetBatch(ctx context.Context, keys []string) map[string][]byte {
 	names := make([]string, len(keys))
 	for i, key := range keys {
-		names[i] = s.keyStart + key
+		names[i] = s.keyPrefix + key
 	}
 	found := make(map[string][]byte, len(keys))
 	for i, reply := range s.rdb.MGet(ctx, names...).Val() {
@@ -263,7 +268,7 @@ func (s sturdycStorage) GetBatch(ctx context.Context, keys []string) map[string]
 func (s sturdycStorage) SetBatch(ctx context.Context, records map[string][]byte) {
 	pipe := s.rdb.Pipeline()
 	for key, data := range records {
-		pipe.Set(ctx, s.keyStart+key, data, ttl)
+		pipe.Set(ctx, s.keyPrefix+key, data, ttl)
 	}
-	_, _ = pipe.Exec(ctx) // the interface has no way to report an error
+	_, _ = pipe.Exec(ctx) // The interface has no way to report an error.
 }

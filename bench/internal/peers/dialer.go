@@ -12,8 +12,8 @@ import (
 	"github.com/corral/corral/bench/internal/measure"
 )
 
-// A dialer counts the writes to its connections, and can delay them. For a lone caller, each is a
-// round trip.
+// A dialer counts the writes to its connections, and can delay them. With a single caller, each
+// write is one round trip.
 type dialer struct {
 	server *redis.Options
 	delay  time.Duration
@@ -50,8 +50,8 @@ func (c countedConn) Write(p []byte) (int, error) {
 	return c.Conn.Write(p)
 }
 
-// A delayedConn sends what it is given after a delay. Its writer goes on meanwhile, as over a real
-// link.
+// A delayedConn sends each write after a delay. Write returns at once, as it would on a real
+// network.
 type delayedConn struct {
 	net.Conn
 	delay  time.Duration

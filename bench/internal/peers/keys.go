@@ -25,26 +25,31 @@ func zipf(seed uint64, keys int) func() int {
 	return func() int { return int(z.Uint64()) }
 }
 
-// An order lists ids to read, round and round. Its length makes the index a mask.
-type order [1 << 16]int32
+// A readOrder lists the IDs to read, cyclically. Its length is a power of two, so a mask wraps the
+// index.
+type readOrder [1 << 16]int32
 
-func newOrder(next func() int) *order {
-	o := new(order)
+func newOrder(next func() int) *readOrder {
+	o := new(readOrder)
 	for i := range o {
 		o[i] = int32(next())
 	}
 	return o
 }
 
-// inTurn goes through all keys, so that goroutines seldom share a read. It starts in the middle, or
-// a short turn would mostly read the first few, which sturdyc has in L1.
-func inTurn(keys int) *order {
+// sequential goes through all keys in order, so that goroutines seldom share a read. It starts in
+// the middle, because a short turn would otherwise mostly read the first few keys, which sturdyc
+// has in L1.
+func sequential(keys int) *readOrder {
 	n := keys / 2
-	return newOrder(func() int { n++; return n % keys })
+	return newOrder(func() int {
+		n++
+		return n % keys
+	})
 }
 
-// reading returns the op that reads keys in an order, and checks each answer.
-func reading[K comparable](ctx context.Context, get loader.Func[K, row.Row], keys []K, o *order) measure.Op {
+// readOp returns an operation that reads keys in the order o, and checks each result.
+func readOp[K comparable](ctx context.Context, get loader.Func[K, row.Row], keys []K, o *readOrder) measure.Op {
 	return func(n int) error {
 		id := o[n&(len(o)-1)]
 		r, err := get(ctx, keys[id])
@@ -55,18 +60,18 @@ func reading[K comparable](ctx context.Context, get loader.Func[K, row.Row], key
 	}
 }
 
-// A source is a loader that counts its loads, and can be shut to prove that
-// what is timed as a hit is one.
+// A source is a loader that counts its loads. Once it is closed, every load fails, which proves
+// that the reads timed as hits are hits.
 type source struct {
-	loads atomic.Int64
-	shut  atomic.Bool
+	loads  atomic.Int64
+	closed atomic.Bool
 }
 
 var errNotAHit = errors.New("a read that should have been a hit reached the loader")
 
 func (s *source) byID(ctx context.Context, id int64) (row.Row, error) {
 	s.loads.Add(1)
-	if s.shut.Load() {
+	if s.closed.Load() {
 		return row.Row{}, errNotAHit
 	}
 	return row.Load(ctx, id)
@@ -76,8 +81,8 @@ func (s *source) byKey(ctx context.Context, key string) (row.Row, error) {
 	return s.byID(ctx, idOf(key))
 }
 
-// fill repeats pass until it loads nothing, since some caches store in the
-// background, and then shuts the source.
+// fill repeats pass until it causes no load, and then closes the source. One pass is not enough,
+// because some caches store in the background.
 func (s *source) fill(pass func() error) error {
 	const passes = 20
 	for range passes {
@@ -85,7 +90,7 @@ func (s *source) fill(pass func() error) error {
 			return err
 		}
 		if s.loads.Swap(0) == 0 {
-			s.shut.Store(true)
+			s.closed.Store(true)
 			return nil
 		}
 	}
@@ -103,8 +108,9 @@ func cacheAll[K comparable](ctx context.Context, src *source, get loader.Func[K,
 	})
 }
 
-// hitting enters a library with its keys cached. The timed reads get readCtx.
-func (b *bench) hitting(readCtx context.Context, lib library, s setup, goroutines int, o *order) contender {
+// hitContender returns a contender that caches every key in lib, and then times reads of them under
+// readCtx.
+func (b *bench) hitContender(readCtx context.Context, lib library, s setup, goroutines int, o *readOrder) contender {
 	return contender{lib.name, func(ctx context.Context) (turn, error) {
 		var src source
 		s.prefix = b.Redis.NewPrefix()
@@ -114,6 +120,6 @@ func (b *bench) hitting(readCtx context.Context, lib library, s setup, goroutine
 			return nil, err
 		}
 		keys := c.keys(b.scale(hitKeys))
-		return b.looping(goroutines, 1, reading(readCtx, c.get, keys, o)), cacheAll(ctx, &src, c.get, keys)
+		return b.loopTurn(goroutines, 1, readOp(readCtx, c.get, keys, o)), cacheAll(ctx, &src, c.get, keys)
 	}}
 }

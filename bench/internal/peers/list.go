@@ -17,11 +17,13 @@ import (
 
 const (
 	listLength = 50
-	listKeys   = 200 // These hold as many rows as hitKeys do.
+	listKeys   = 200 // These lists hold hitKeys rows in all.
 )
 
-// A listCache puts a cache of lists, whose keys have a prefix of their own, in front of load.
-type listCache func(prefix string, load loader.Func[string, []row.Row]) (loader.Func[string, []row.Row], error)
+// A listCache puts a cache of lists in front of load. Its Redis keys start with prefix.
+type listCache func(prefix string, load listLoader) (listLoader, error)
+
+type listLoader = loader.Func[string, []row.Row]
 
 // listHits measures L1 hits on lists of rows. Corral copies a list for each caller, and the two
 // peers decode it.
@@ -33,11 +35,11 @@ func (b *bench) listHits(ctx context.Context) error {
 		Columns: []report.Column{nanosColumn, allocsColumn},
 		Note:    fmt.Sprintf("%d zipf keys, all in L1, read by 1 goroutine.", keys),
 	}
-	err := b.race(ctx, table, []contender{
-		b.hittingLists(corral.name, b.corralOfLists(false), keys, o),
-		b.hittingLists(corralShared, b.corralOfLists(true), keys, o),
-		b.hittingLists(goRedisCache.name, b.goRedisCacheOfLists, keys, o),
-		b.hittingLists(aside.name, b.asideOfLists, keys, o),
+	err := b.runRounds(ctx, table, []contender{
+		b.listContender(corral.name, b.corralOfLists(false), keys, o),
+		b.listContender(corralShared, b.corralOfLists(true), keys, o),
+		b.listContender(goRedisCache.name, b.goRedisCacheOfLists, keys, o),
+		b.listContender(aside.name, b.asideOfLists, keys, o),
 	})
 	if err == nil {
 		wantCopyFasterThanDecoding(table)
@@ -53,7 +55,7 @@ func wantCopyFasterThanDecoding(table *report.Table) {
 	}
 }
 
-func (b *bench) hittingLists(name string, open listCache, count int, o *order) contender {
+func (b *bench) listContender(name string, open listCache, count int, o *readOrder) contender {
 	return contender{name, func(ctx context.Context) (turn, error) {
 		var src source
 		prefix := b.Redis.NewPrefix()
@@ -61,7 +63,7 @@ func (b *bench) hittingLists(name string, open listCache, count int, o *order) c
 		if err != nil {
 			return nil, err
 		}
-		keys := client{keyStart: prefix + ":"}.keys(count)
+		keys := client{keyPrefix: prefix + ":"}.keys(count)
 		read := func(id int) error {
 			list, err := get(ctx, keys[id])
 			if err != nil {
@@ -73,11 +75,11 @@ func (b *bench) hittingLists(name string, open listCache, count int, o *order) c
 			_, err := measure.Each(ctx, 16, count, read)
 			return err
 		})
-		return b.looping(1, 1, func(n int) error { return read(int(o[n&(len(o)-1)])) }), err
+		return b.loopTurn(1, 1, func(n int) error { return read(int(o[n&(len(o)-1)])) }), err
 	}}
 }
 
-// listByKey loads the rows that start at the key's id.
+// listByKey loads listLength rows, starting at the key's ID.
 func (s *source) listByKey(ctx context.Context, key string) (list []row.Row, err error) {
 	list = make([]row.Row, listLength)
 	for i := range list {
@@ -89,7 +91,7 @@ func (s *source) listByKey(ctx context.Context, key string) (list []row.Row, err
 }
 
 func (b *bench) corralOfLists(shared bool) listCache {
-	return func(prefix string, load loader.Func[string, []row.Row]) (loader.Func[string, []row.Row], error) {
+	return func(prefix string, load listLoader) (listLoader, error) {
 		opts := cache.Options[string, []row.Row]{TTL: ttl, Shared: shared}
 		c, err := strategy.NewCorral(b.goRedis(nil), cache.ClientOptions{Prefix: prefix, Timeout: b.timeout}, opts)
 		if err != nil {
@@ -100,11 +102,11 @@ func (b *bench) corralOfLists(shared bool) listCache {
 	}
 }
 
-func (b *bench) goRedisCacheOfLists(_ string, load loader.Func[string, []row.Row]) (loader.Func[string, []row.Row], error) {
-	return onceOf(&rediscache.Options{Redis: b.goRedis(nil), LocalCache: rediscache.NewTinyLFU(plenty, ttl)}, load), nil
+func (b *bench) goRedisCacheOfLists(_ string, load listLoader) (listLoader, error) {
+	return onceOf(&rediscache.Options{Redis: b.goRedis(nil), LocalCache: rediscache.NewTinyLFU(ampleCapacity, ttl)}, load), nil
 }
 
-func (b *bench) asideOfLists(_ string, load loader.Func[string, []row.Row]) (loader.Func[string, []row.Row], error) {
+func (b *bench) asideOfLists(_ string, load listLoader) (listLoader, error) {
 	c, err := newTypedAside[[]row.Row](b, rueidisaside.ClientOption{ClientOption: b.rueidisOptions(nil)})
 	return asideGetter(c, load), err
 }

@@ -35,7 +35,8 @@ func corralWith[K keyType](b *bench, opts cache.Options[K, row.Row]) opener[K] {
 	}
 }
 
-// ristrettoOf waits for each Set, so that it loses no hit to ristretto's queue.
+// ristrettoOf opens a bare ristretto cache. It waits for each Set, so that no hit is lost while a
+// Set is in ristretto's queue.
 func ristrettoOf[K keyType](b *bench, entries int) opener[K] {
 	return func(load loader.Func[K, row.Row]) (loader.Func[K, row.Row], error) {
 		c, err := ristretto.NewCache(&ristretto.Config[K, row.Row]{
@@ -54,10 +55,13 @@ func ristrettoOf[K keyType](b *bench, entries int) opener[K] {
 	}
 }
 
-// otterOf evicts after each Set, so that it never holds more than entries.
+// otterOf opens a bare otter cache. It evicts after each Set, so that the cache never holds more
+// than entries.
 func otterOf[K keyType](b *bench, entries int) opener[K] {
 	return func(load loader.Func[K, row.Row]) (loader.Func[K, row.Row], error) {
-		c, err := otter.New(&otter.Options[K, row.Row]{MaximumSize: entries, ExpiryCalculator: otter.ExpiryWriting[K, row.Row](ttl)})
+		c, err := otter.New(&otter.Options[K, row.Row]{
+			MaximumSize: entries, ExpiryCalculator: otter.ExpiryWriting[K, row.Row](ttl),
+		})
 		if err != nil {
 			return nil, err
 		}
@@ -74,23 +78,25 @@ func otterOf[K keyType](b *bench, entries int) opener[K] {
 	}
 }
 
-// localWork is L1 hits on zipf keys of one type.
+// localWork is a workload of L1 hits on zipf-distributed keys of one type.
 type localWork[K keyType] struct {
 	*bench
 	keys       []K
 	loaderOf   func(*source) loader.Func[K, row.Row]
-	order      *order
+	readOrder  *readOrder
 	goroutines int
 }
 
 func (b *bench) onStrings(goroutines int) localWork[string] {
 	n := b.scale(hitKeys)
-	return localWork[string]{b, client{}.keys(n), func(s *source) loader.Func[string, row.Row] { return s.byKey }, newOrder(zipf(1, n)), goroutines}
+	byKey := func(s *source) loader.Func[string, row.Row] { return s.byKey }
+	return localWork[string]{b, client{}.keys(n), byKey, newOrder(zipf(1, n)), goroutines}
 }
 
 func (b *bench) onIntegers(goroutines int) localWork[int64] {
 	n := b.scale(hitKeys)
-	return localWork[int64]{b, row.IDs(0, n), func(s *source) loader.Func[int64, row.Row] { return s.byID }, newOrder(zipf(1, n)), goroutines}
+	byID := func(s *source) loader.Func[int64, row.Row] { return s.byID }
+	return localWork[int64]{b, row.IDs(0, n), byID, newOrder(zipf(1, n)), goroutines}
 }
 
 func (w localWork[K]) contender(name string, open opener[K]) contender {
@@ -100,7 +106,7 @@ func (w localWork[K]) contender(name string, open opener[K]) contender {
 		if err != nil {
 			return nil, err
 		}
-		return w.looping(w.goroutines, 1, reading(ctx, get, w.keys, w.order)), cacheAll(ctx, &src, get, w.keys)
+		return w.loopTurn(w.goroutines, 1, readOp(ctx, get, w.keys, w.readOrder)), cacheAll(ctx, &src, get, w.keys)
 	}}
 }
 
@@ -111,23 +117,26 @@ func (w localWork[K]) table(id, title string) *report.Table {
 	}
 }
 
-// compare races Corral and the floors, and peers that take this type of key.
+// compare adds a table that compares Corral with the floors, and with the given peers, which must
+// accept this type of key.
 func (w localWork[K]) compare(ctx context.Context, keys, mode string, peers ...library) error {
 	contenders := []contender{
 		w.contender(corral.name, corralWith(w.bench, cache.Options[K, row.Row]{})),
 		w.contender(corralShared, corralWith(w.bench, cache.Options[K, row.Row]{Shared: true})),
 	}
 	for _, lib := range peers {
-		contenders = append(contenders, w.hitting(ctx, lib, setup{}, w.goroutines, w.order))
+		contenders = append(contenders, w.hitContender(ctx, lib, setup{}, w.goroutines, w.readOrder))
 	}
-	room := 2 * len(w.keys)
-	contenders = append(contenders, w.contender(bareRistretto, ristrettoOf[K](w.bench, room)), w.contender(bareOtter, otterOf[K](w.bench, room)))
+	capacity := 2 * len(w.keys)
+	contenders = append(contenders,
+		w.contender(bareRistretto, ristrettoOf[K](w.bench, capacity)),
+		w.contender(bareOtter, otterOf[K](w.bench, capacity)))
 
 	table := w.table("l1-"+keys+"-"+mode, "L1 hit, "+keys+" keys, "+mode)
-	if err := w.race(ctx, table, contenders); err != nil {
+	if err := w.runRounds(ctx, table, contenders); err != nil {
 		return err
 	}
-	// The floors share their values, as sturdyc does.
+	// The floors share their values among callers, so they are compared with Corral's Shared mode.
 	table.Want(corralShared, "allocs", report.Exactly, 0)
 	table.WantRatio(corralShared, bareRistretto, "ns", report.AtMost, 1)
 	table.WantRatio(corralShared, bareOtter, "ns", report.AtMost, 1)
@@ -161,10 +170,12 @@ func (b *bench) localHitsWithOptions(ctx context.Context) error {
 		w.contender("Corral, Strict", corralWith(b, options{Strict: true})),
 		w.contender("Corral, Tags", corralWith(b, options{Tags: tags})),
 		w.contender("Corral, RefreshAhead", corralWith(b, options{RefreshAhead: true})),
-		w.contender("Corral, overload options", corralWith(b, options{MaxFleetLoads: 16, StaleIfError: ttl, SoftTimeout: time.Second})),
+		w.contender("Corral, overload options", corralWith(b, options{
+			MaxFleetLoads: 16, StaleIfError: ttl, SoftTimeout: time.Second,
+		})),
 	}
 	table := w.table("l1-options", "L1 hit with options")
-	if err := b.race(ctx, table, contenders); err != nil {
+	if err := b.runRounds(ctx, table, contenders); err != nil {
 		return err
 	}
 	for _, c := range contenders[1:] {

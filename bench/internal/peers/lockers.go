@@ -18,7 +18,7 @@ const (
 	eagerRetry = time.Millisecond
 )
 
-// An acquire waits for one client's lock, however long that takes.
+// An acquire function takes the lock through one client, waiting as long as necessary.
 type acquire func(ctx context.Context) (release func(context.Context) error, err error)
 
 // once locks and unlocks.
@@ -77,7 +77,8 @@ func redsyncLock(name string, opts ...redsync.Option) locker {
 	return locker{name, func(b *bench, d *dialer, key string) (acquire, error) {
 		c := redsync.New(goredis.NewPool(b.goRedis(d)))
 		return func(ctx context.Context) (func(context.Context) error, error) {
-			mutex := c.NewMutex(key, opts...) // it has the holder's token, so goroutines cannot share one
+			// A redsync mutex stores its holder's token, so goroutines cannot share one.
+			mutex := c.NewMutex(key, opts...)
 			err := mutex.LockContext(ctx)
 			for ctx.Err() == nil && outOfTries(err) {
 				err = mutex.LockContext(ctx)
@@ -101,7 +102,8 @@ func bsmLock(name string, retry time.Duration) locker {
 		opts := &redislock.Options{RetryStrategy: redislock.LinearBackoff(retry)}
 		return func(ctx context.Context) (func(context.Context) error, error) {
 			held, err := c.Obtain(ctx, key, lockTTL, opts)
-			for ctx.Err() == nil && errors.Is(err, redislock.ErrNotObtained) { // it waits one TTL at most
+			// Obtain gives up after one TTL.
+			for ctx.Err() == nil && errors.Is(err, redislock.ErrNotObtained) {
 				held, err = c.Obtain(ctx, key, lockTTL, opts)
 			}
 			return held.Release, err
@@ -119,12 +121,15 @@ func (b *bench) openRueidisLock(d *dialer, key string) (acquire, error) {
 	b.closers = append(b.closers, c.Close)
 	return func(ctx context.Context) (func(context.Context) error, error) {
 		_, release, err := c.WithContext(ctx, "lock")
-		return func(context.Context) error { release(); return nil }, err
+		return func(context.Context) error {
+			release()
+			return nil
+		}, err
 	}, nil
 }
 
-// openHandOff passes one token through a list. It has no lease, so it is no lock
-// to use, but nothing hands over more cheaply or more fairly.
+// openHandOff passes one token through a Redis list. It has no lease, so it is not a usable lock,
+// but no lock can hand over more cheaply or more fairly.
 func (b *bench) openHandOff(d *dialer, key string) (acquire, error) {
 	rdb := b.goRedis(d)
 	release := func(ctx context.Context) error { return rdb.RPush(ctx, key, "token").Err() }
@@ -132,6 +137,6 @@ func (b *bench) openHandOff(d *dialer, key string) (acquire, error) {
 		return release, rdb.BLPop(ctx, lockTTL, key).Err()
 	}
 	ctx := context.Background()
-	// Each client adds a token, and leaves only one.
+	// Each client pushes a token, and then trims the list so that exactly one remains.
 	return wait, errors.Join(release(ctx), rdb.LTrim(ctx, key, 0, 0).Err())
 }

@@ -19,8 +19,8 @@ func (c client) read(ctx context.Context, id int) error {
 	return cmp.Or(err, r.Check(int64(id)))
 }
 
-// missing returns the op, for one goroutine, that reads a new key each time.
-func (b *bench) missing(ctx context.Context, lib library, d *dialer) (measure.Op, error) {
+// missOp returns an operation that reads a new key each time. Only one goroutine may call it.
+func (b *bench) missOp(ctx context.Context, lib library, d *dialer) (measure.Op, error) {
 	c, err := lib.open(b, setup{prefix: b.Redis.NewPrefix(), load: loadRow, dialer: d})
 	if err != nil {
 		return nil, err
@@ -30,20 +30,21 @@ func (b *bench) missing(ctx context.Context, lib library, d *dialer) (measure.Op
 		id++
 		return c.read(ctx, id)
 	}
-	_, err = measure.Each(ctx, 1, 10, op) // connects, and loads scripts
+	_, err = measure.Each(ctx, 1, 10, op) // Warm up: connect, and load scripts.
 	return op, err
 }
 
-// roundTrips counts on a client of its own, so that counting slows nothing that is timed.
+// roundTrips returns the number of round trips per miss. It uses a separate client, so that
+// counting does not slow down the timed one.
 func (b *bench) roundTrips(ctx context.Context, lib library) (float64, error) {
 	d := b.newDialer()
-	op, err := b.missing(ctx, lib, d)
+	op, err := b.missOp(ctx, lib, d)
 	if err != nil {
 		return 0, err
 	}
 	before := d.writes.Load()
 	rate, err := measure.Each(ctx, 1, max(200, b.scale(500)), op)
-	// One decimal place leaves out the client's keep-alives.
+	// Rounding to one decimal place hides the client's keep-alives.
 	return math.Round(10*float64(d.writes.Load()-before)/rate.Ops) / 10, err
 }
 
@@ -55,9 +56,9 @@ func (b *bench) coldMisses(ctx context.Context) error {
 			if err != nil {
 				return nil, err
 			}
-			op, err := b.missing(ctx, lib, nil)
+			op, err := b.missOp(ctx, lib, nil)
 			return func(ctx context.Context) (report.Values, error) {
-				values, err := b.looping(1, 1, op)(ctx)
+				values, err := b.loopTurn(1, 1, op)(ctx)
 				values["round_trips"] = trips
 				return values, err
 			}, err
@@ -68,7 +69,7 @@ func (b *bench) coldMisses(ctx context.Context) error {
 		Note:    "One goroutine reads new keys; the loader answers at once. sturdyc stores after it has returned.",
 		Columns: []report.Column{report.Col("us", "µs per miss"), report.Col("round_trips", "round trips"), allocsColumn},
 	}
-	if err := b.race(ctx, table, contenders); err != nil {
+	if err := b.runRounds(ctx, table, contenders); err != nil {
 		return err
 	}
 	table.Want(corral.name, "round_trips", report.AtMost, 2)
@@ -82,18 +83,19 @@ func (b *bench) herd(ctx context.Context) error {
 	keys := make([]measure.ColdKey, len(libraries))
 	for i, lib := range libraries {
 		contenders = append(contenders, contender{lib.name, func(ctx context.Context) (turn, error) {
-			return b.herding(ctx, lib, callers, &keys[i])
+			return b.herdTurn(ctx, lib, callers, &keys[i])
 		}})
 	}
 	table := &report.Table{
 		ID: "herd", Title: "Herd on one cold key", Chart: "p99_ms",
-		Note: fmt.Sprintf("%d clients of %d goroutines, and a load of %v. Times count from the end of the first load.", instances, callers, herdLoad),
+		Note: fmt.Sprintf("%d clients of %d goroutines, and a load of %v. Times count from the end of the first load.",
+			instances, callers, herdLoad),
 		Columns: []report.Column{
 			report.Col("loads", "most loads"), report.Col("p50_ms", "past the load, p50 ms"),
 			report.Col("p99_ms", "past the load, p99 ms"), report.Col("commands", "Redis commands"),
 		},
 	}
-	if err := b.race(ctx, table, contenders); err != nil {
+	if err := b.runRounds(ctx, table, contenders); err != nil {
 		return err
 	}
 	for i := range keys {
@@ -106,8 +108,8 @@ func (b *bench) herd(ctx context.Context) error {
 	return nil
 }
 
-// herding returns a turn of as many herds as fit in it, each on a new key.
-func (b *bench) herding(ctx context.Context, lib library, callers int, key *measure.ColdKey) (turn, error) {
+// herdTurn returns a turn that runs as many herds as fit in -time, each on a new key.
+func (b *bench) herdTurn(ctx context.Context, lib library, callers int, key *measure.ColdKey) (turn, error) {
 	key.Latency = herdLoad
 	s := setup{prefix: b.Redis.NewPrefix(), entries: hitKeys, load: func(ctx context.Context, name string) (row.Row, error) {
 		key.Load()
@@ -122,6 +124,6 @@ func (b *bench) herding(ctx context.Context, lib library, callers int, key *meas
 			return clients[caller%instances].read(ctx, herd)
 		})
 	}
-	_, err = herds(ctx) // connects, and loads scripts
+	_, err = herds(ctx) // Warm up: connect, and load scripts.
 	return herds, err
 }

@@ -17,10 +17,10 @@ import (
 const (
 	mixedGoroutines = 32 * instances
 	writeEvery      = 100
-	// mixedPace turns -time into a number of calls. Every contender makes the same
-	// calls, however long it takes, so that their loads compare.
-	mixedPace = 1_000_000
-	warmChunk = 500
+	// mixedCallsPerSecond converts -time to a number of calls. Every contender makes the same
+	// calls, however long it takes, so that their numbers of loads are comparable.
+	mixedCallsPerSecond = 1_000_000
+	warmChunk           = 500
 )
 
 // A mixedClient is an instance that also writes.
@@ -31,11 +31,11 @@ type mixedClient struct {
 	warm func(ctx context.Context, keys []string) error
 }
 
-// A mixedLibrary is one that tells other instances' L1 of a write. go-redis/cache
+// A mixedLibrary is a library that invalidates other instances' L1 after a write. go-redis/cache
 // and sturdyc do not, so they would go on serving old rows.
 type mixedLibrary struct {
 	name string
-	fill func(ctx context.Context, s setup, ids []int64) error // L2
+	fill func(ctx context.Context, s setup, ids []int64) error // fill stores the rows in L2.
 	open func(setup, *source) (mixedClient, error)
 }
 
@@ -51,10 +51,13 @@ func (b *bench) mixed(ctx context.Context) error {
 		},
 	}
 	var contenders []contender
-	for _, lib := range []mixedLibrary{{corral.name, b.fillCorral, b.mixedCorral}, {aside.name, b.fillAside, b.mixedAside}} {
-		contenders = append(contenders, contender{lib.name, func(ctx context.Context) (turn, error) { return b.mixing(ctx, lib, keys) }})
+	libs := []mixedLibrary{{corral.name, b.fillCorral, b.mixedCorral}, {aside.name, b.fillAside, b.mixedAside}}
+	for _, lib := range libs {
+		contenders = append(contenders, contender{lib.name, func(ctx context.Context) (turn, error) {
+			return b.mixedTurn(ctx, lib, keys)
+		}})
 	}
-	if err := b.race(ctx, table, contenders); err != nil {
+	if err := b.runRounds(ctx, table, contenders); err != nil {
 		return err
 	}
 	table.WantRatio(corral.name, aside.name, "per_second", report.AtLeast, 2)
@@ -62,10 +65,10 @@ func (b *bench) mixed(ctx context.Context) error {
 	return nil
 }
 
-func (b *bench) mixing(ctx context.Context, lib mixedLibrary, keys int) (turn, error) {
+func (b *bench) mixedTurn(ctx context.Context, lib mixedLibrary, keys int) (turn, error) {
 	var src source
 	s := setup{prefix: b.Redis.NewPrefix(), load: src.byKey, entries: keys / 10}
-	calls := max(writeEvery, b.scale(int(b.time.Seconds()*mixedPace)))
+	calls := max(writeEvery, b.scale(int(b.time.Seconds()*mixedCallsPerSecond)))
 	trace, touched := mixedTrace(keys, s.entries, (1+b.rounds)*calls)
 	if err := lib.fill(ctx, s, touched); err != nil {
 		return nil, err
@@ -75,8 +78,9 @@ func (b *bench) mixing(ctx context.Context, lib mixedLibrary, keys int) (turn, e
 		return nil, err
 	}
 	hottest := clients[0].keys(s.entries)
-	slices.Reverse(hottest) // the hottest last, as the most recent
-	if _, err := measure.Each(ctx, instances, instances, func(i int) error { return inChunks(ctx, hottest, clients[i].warm) }); err != nil {
+	slices.Reverse(hottest) // Read the hottest keys last, so that they are the most recent.
+	warm := func(i int) error { return inChunks(ctx, hottest, clients[i].warm) }
+	if _, err := measure.Each(ctx, instances, instances, warm); err != nil {
 		return nil, err
 	}
 
@@ -85,12 +89,12 @@ func (b *bench) mixing(ctx context.Context, lib mixedLibrary, keys int) (turn, e
 		trace = trace[calls:]
 		return b.mix(ctx, clients, ids, &src)
 	}
-	_, err = play(ctx) // lets each L1 learn which keys are hot
+	_, err = play(ctx) // Warm up, so that each L1 learns which keys are hot.
 	return play, err
 }
 
-// mixedTrace returns the ids of some calls, and every id that is among those or the
-// hot ones. To the calls, an L2 with just these is as good as a full one.
+// mixedTrace returns the ID that each call uses, and the set of those IDs and the hot ones. For
+// these calls, an L2 that holds only that set behaves like a full one.
 func mixedTrace(keys, hot, calls int) (trace []int, touched []int64) {
 	next, touched := zipf(1, keys), row.IDs(0, hot)
 	for range calls {
@@ -111,7 +115,7 @@ func (b *bench) mix(ctx context.Context, clients []mixedClient, ids []int, src *
 			c := &clients[n%instances]
 			goroutine := n % mixedGoroutines
 			step := n / mixedGoroutines
-			if (goroutine+step)%writeEvery == 0 { // so each goroutine has its share
+			if (goroutine+step)%writeEvery == 0 { // The offset gives each goroutine its share of the writes.
 				return c.delete(ctx, c.key(ids[n]))
 			}
 			return c.read(ctx, ids[n])
@@ -119,7 +123,9 @@ func (b *bench) mix(ctx context.Context, clients []mixedClient, ids []int, src *
 		return err
 	})
 	return report.Values{
-		"per_second": rate.PerSecond(), "loads": 1000 * float64(src.loads.Load()) / rate.Ops, "commands": 1000 * usage.Commands / rate.Ops,
+		"per_second": rate.PerSecond(),
+		"loads":      1000 * float64(src.loads.Load()) / rate.Ops,
+		"commands":   1000 * usage.Commands / rate.Ops,
 	}, err
 }
 
@@ -156,7 +162,7 @@ func (b *bench) mixedCorral(s setup, src *source) (mixedClient, error) {
 }
 
 func (b *bench) fillAside(ctx context.Context, s setup, ids []int64) error {
-	return storeRows(ctx, b.goRedis(nil), client{keyStart: s.prefix + ":"}.keysOf(ids))
+	return storeRows(ctx, b.goRedis(nil), client{keyPrefix: s.prefix + ":"}.keysOf(ids))
 }
 
 func (b *bench) mixedAside(s setup, _ *source) (mixedClient, error) {

@@ -16,16 +16,16 @@ import (
 
 const stampedePart = "stampede"
 
-// A bench is one run.
+// A bench is one run of the command.
 type bench struct {
 	*cli.Session
 	rounds  int
-	time    time.Duration // of one contender's turn in a round
+	time    time.Duration // This is the length of one turn.
 	scale   func(int) int
-	timeout time.Duration // of Corral's calls to Redis
-	rtt     time.Duration // added to a round trip, in the tables that say so
+	timeout time.Duration // This limits Corral's calls to Redis.
+	rtt     time.Duration // The "far" tables add this to each round trip.
 
-	closers []func() // of the clients that the running part has opened
+	closers []func() // These close the clients that the running part has opened.
 }
 
 // Run runs the peers command with the flags in args.
@@ -42,7 +42,7 @@ func declare(f *cli.Flags) cli.Run {
 		b.part("l1-options", b.localHitsWithOptions),
 		b.part("hit-ratio", b.hitRatios),
 		b.part("l2", b.remoteHits),
-		b.part("l2-one", b.loneRemoteHits),
+		b.part("l2-one", b.serialRemoteHits),
 		b.part("l2-far", b.farRemoteHits),
 		b.part("cold", b.coldMisses),
 		b.part("herd", b.herd),
@@ -65,7 +65,7 @@ func declare(f *cli.Flags) cli.Run {
 		return nil
 	})
 	return func(ctx context.Context, session *cli.Session) error {
-		if err := session.Redis.Require(7); err != nil { // as rueidisaside does
+		if err := session.Redis.Require(7); err != nil { // rueidisaside needs Redis 7.
 			return err
 		}
 		b.Session = session
@@ -78,10 +78,11 @@ func declare(f *cli.Flags) cli.Run {
 	}
 }
 
-// part leaves no client and no key to weigh on the next one.
+// part wraps run so that it closes its clients and deletes its keys afterwards. Otherwise they
+// would affect the next part.
 func (b *bench) part(name string, run func(context.Context) error) cli.Part {
 	return cli.Part{Name: name, Run: func(ctx context.Context) error {
-		ctx, cancel := context.WithCancel(ctx) // as a service's are
+		ctx, cancel := context.WithCancel(ctx) // A service's contexts are cancellable.
 		defer cancel()
 		err := run(ctx)
 		for _, closeClient := range slices.Backward(b.closers) {
@@ -115,26 +116,26 @@ func openInstances[T any](open func() (T, error)) (_ []T, err error) {
 // A turn measures one contender once.
 type turn func(context.Context) (report.Values, error)
 
-// A contender is a row of a table. enter sets it up, untimed, and returns its turn.
+// A contender is a row of a table. Its prepare function sets it up, untimed, and returns its turn.
 type contender struct {
-	name  string
-	enter func(context.Context) (turn, error)
+	name    string
+	prepare func(context.Context) (turn, error)
 }
 
-// race fills table with each contender's medians, and adds it to the report. Each
-// round starts with the next contender, so that none always follows the same one.
-func (b *bench) race(ctx context.Context, table *report.Table, contenders []contender) (err error) {
+// runRounds fills table with each contender's medians, and adds it to the report. Each round starts
+// one contender later, so that none always goes first.
+func (b *bench) runRounds(ctx context.Context, table *report.Table, contenders []contender) (err error) {
 	b.Progress("%s", table.Title)
 	turns := make([]turn, len(contenders))
 	samples := make([]measure.Samples, len(contenders))
 	for i, c := range contenders {
-		if turns[i], err = c.enter(ctx); err != nil {
+		if turns[i], err = c.prepare(ctx); err != nil {
 			return fmt.Errorf("setting up %s: %w", c.name, err)
 		}
 	}
 	for round := range b.rounds {
-		for place := range contenders {
-			i := (round + place) % len(contenders)
+		for offset := range contenders {
+			i := (round + offset) % len(contenders)
 			values, err := turns[i](ctx)
 			if err != nil {
 				return fmt.Errorf("%s: %w", contenders[i].name, err)
@@ -154,9 +155,9 @@ func (b *bench) race(ctx context.Context, table *report.Table, contenders []cont
 	return nil
 }
 
-// looping returns the turn that repeats op on some goroutines. One op does the
-// work of weight reads.
-func (b *bench) looping(goroutines int, weight float64, op measure.Op) turn {
+// loopTurn returns a turn that repeats op on the given number of goroutines. One op counts as
+// weight reads.
+func (b *bench) loopTurn(goroutines int, weight float64, op measure.Op) turn {
 	return func(ctx context.Context) (report.Values, error) {
 		rate, err := measure.Loop(ctx, goroutines, b.time, op)
 		return report.Values{
@@ -175,7 +176,8 @@ var (
 
 const floor = "floor: "
 
-// fastestPeer names the row with the most calls a second, Corral's and the floors aside.
+// fastestPeer returns the name of the row with the most calls a second, leaving out Corral and the
+// floors.
 func fastestPeer(table *report.Table) (best string) {
 	for _, row := range table.Rows {
 		isPeer := !strings.HasPrefix(row.Name, corral.name) && !strings.HasPrefix(row.Name, floor)
@@ -186,18 +188,21 @@ func fastestPeer(table *report.Table) (best string) {
 	return best
 }
 
-// A callerContext is one of the two kinds of context that callers bring. Only the
-// second can end, so a library may have to do more for it.
+// A callerContext is the context that callers pass, with its table's ID and title. A library may
+// have to do more work for a context that can be cancelled.
 type callerContext struct {
 	ctx       context.Context
 	id, title string
 }
 
 func callerContexts(cancellable context.Context) []callerContext {
-	return []callerContext{{context.Background(), "background", "context.Background()"}, {cancellable, "cancellable", "cancellable context"}}
+	return []callerContext{
+		{context.Background(), "background", "context.Background()"},
+		{cancellable, "cancellable", "cancellable context"},
+	}
 }
 
-// farCaller is the caller of the tables whose Redis is -rtt away.
+// farCaller returns the callerContext of the tables whose Redis is -rtt away.
 func (b *bench) farCaller(cancellable context.Context) callerContext {
 	return callerContext{cancellable, "far", fmt.Sprintf("cancellable context, %v away", b.rtt)}
 }

@@ -50,12 +50,12 @@ func TestEveryPartAtTinySize(t *testing.T) {
 		{"cold", "Corral", "round_trips", 2, 2},
 		{"cold", "go-redis/cache", "round_trips", 2, 2},
 		{"cold", "rueidisaside", "round_trips", 3, 3},
-		{"hit-ratio", "floor: plain LRU", "window", 89, 91}, // one read in ten is a key's first
-		{"mixed", "Corral", "loads", 0, 100},                // L2 is full, so only Deletes cause any
+		{"hit-ratio", "floor: plain LRU", "window", 89, 91}, // One read in ten is a key's first.
+		{"mixed", "Corral", "loads", 0, 100},                // L2 is full, so only Deletes cause loads.
 		{"mixed", "rueidisaside", "loads", 0, 100},
 	} {
 		table := r.Tables[slices.IndexFunc(r.Tables, func(table *report.Table) bool { return table.ID == want.table })]
-		if got := table.Value(want.row, want.column); !(got >= want.least && got <= want.most) { // NaN fails too
+		if got := table.Value(want.row, want.column); !(got >= want.least && got <= want.most) { // NaN fails too.
 			t.Errorf("got %v, want %+v", got, want)
 		}
 	}

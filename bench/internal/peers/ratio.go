@@ -16,13 +16,15 @@ import (
 )
 
 const (
-	// readsPerEntry is the length of a trace. Its first fifth only warms the cache.
+	// readsPerEntry is the length of a trace, per cache entry. The first fifth of a trace only
+	// warms the cache.
 	readsPerEntry = 50
-	// readsPerNewKey is how fast the window slides. At best, all but one of them hit.
+	// readsPerNewKey is how many reads it takes the window to slide by one key. At best, all but
+	// one of those reads hit.
 	readsPerNewKey = 10
 )
 
-// slidingWindow returns ids picked evenly from the newest few.
+// slidingWindow returns a series of IDs, picked uniformly from the newest width IDs.
 func slidingWindow(width int) func() int {
 	random, reads := rand.New(rand.NewPCG(1, 1)), 0
 	return func() int {
@@ -31,7 +33,8 @@ func slidingWindow(width int) func() int {
 	}
 }
 
-// hitRatios runs each trace once: no clock is involved, so rounds would add nothing.
+// hitRatios measures L1 hit ratios. It runs each trace once, because the result does not depend on
+// timing.
 func (b *bench) hitRatios(ctx context.Context) error {
 	entries := max(b.scale(5000), 100)
 	table := &report.Table{
@@ -64,7 +67,7 @@ func (b *bench) hitRatios(ctx context.Context) error {
 	return nil
 }
 
-// localCorralOf has no L2, so that every L1 miss reaches the loader.
+// localCorralOf opens Corral without L2, so that every L1 miss reaches the loader.
 func (b *bench) localCorralOf(entries int) opener[string] {
 	return func(load loader.Func[string, row.Row]) (loader.Func[string, row.Row], error) {
 		budget, err := corralBytes(entries)
@@ -80,7 +83,7 @@ func (b *bench) localCorralOf(entries int) opener[string] {
 	}
 }
 
-// lruOf is for one goroutine only.
+// lruOf opens a plain LRU cache, which is not safe for concurrent use.
 func lruOf(entries int) opener[string] {
 	return func(load loader.Func[string, row.Row]) (loader.Func[string, row.Row], error) {
 		c, err := simplelru.NewLRU[string, row.Row](entries, nil)

@@ -17,10 +17,10 @@ const (
 	batchSize    = 100
 )
 
-func (b *bench) hittingL2(readCtx context.Context, d *dialer, goroutines int) (contenders []contender) {
-	o := inTurn(b.scale(hitKeys))
+func (b *bench) l2Contenders(readCtx context.Context, d *dialer, goroutines int) (contenders []contender) {
+	o := sequential(b.scale(hitKeys))
 	for _, lib := range libraries {
-		contenders = append(contenders, b.hitting(readCtx, lib, setup{noL1: true, dialer: d}, goroutines, o))
+		contenders = append(contenders, b.hitContender(readCtx, lib, setup{noL1: true, dialer: d}, goroutines, o))
 	}
 	return append(contenders, b.bareGets(readCtx, floor+"GET, not decoded", d, goroutines, 1))
 }
@@ -42,12 +42,12 @@ func storeRows(ctx context.Context, rdb *redis.Client, keys []string) error {
 	})
 }
 
-// bareGets is go-redis alone, with some GETs to a round trip.
+// bareGets returns a contender that uses go-redis alone, and sends perTrip GETs in each round trip.
 func (b *bench) bareGets(readCtx context.Context, name string, d *dialer, goroutines, perTrip int) contender {
 	return contender{name, func(ctx context.Context) (turn, error) {
 		rdb := b.goRedis(d)
-		keys := client{keyStart: b.Redis.NewPrefix() + ":"}.keys(b.scale(hitKeys))
-		return b.looping(goroutines, float64(perTrip), func(n int) error {
+		keys := client{keyPrefix: b.Redis.NewPrefix() + ":"}.keys(b.scale(hitKeys))
+		return b.loopTurn(goroutines, float64(perTrip), func(n int) error {
 			if perTrip == 1 {
 				return rdb.Get(readCtx, keys[n%len(keys)]).Err()
 			}
@@ -61,27 +61,28 @@ func (b *bench) bareGets(readCtx context.Context, name string, d *dialer, gorout
 	}}
 }
 
-// raceCrowd times L2 hits by many goroutines, over d unless that is nil.
-func (b *bench) raceCrowd(ctx context.Context, id, title string, d *dialer, goroutines int) (*report.Table, error) {
-	crowd := max(2, b.scale(goroutines))
+// compareConcurrent times L2 hits by many goroutines. The clients dial through d, unless it is nil.
+func (b *bench) compareConcurrent(ctx context.Context, id, title string, d *dialer, goroutines int) (*report.Table, error) {
+	callers := max(2, b.scale(goroutines))
 	table := &report.Table{
-		ID: fmt.Sprint(id, "-", goroutines), Title: fmt.Sprintf("L2 hits, %d goroutines%s", crowd, title), Chart: "per_second",
+		ID:    fmt.Sprint(id, "-", goroutines),
+		Title: fmt.Sprintf("L2 hits, %d goroutines%s", callers, title), Chart: "per_second",
 		Note:    fmt.Sprintf("No L1. Each goroutine goes through %d keys from a start of its own.", b.scale(hitKeys)),
 		Columns: []report.Column{report.Col("per_second", "hits per second"), allocsColumn},
 	}
-	perTrip := min(crowd, pipelineSize)
-	pipelined := b.bareGets(ctx, fmt.Sprintf("%sGET in pipelines of %d", floor, perTrip), d, crowd/perTrip, perTrip)
-	return table, b.race(ctx, table, append(b.hittingL2(ctx, d, crowd), pipelined))
+	perTrip := min(callers, pipelineSize)
+	pipelined := b.bareGets(ctx, fmt.Sprintf("%sGET in pipelines of %d", floor, perTrip), d, callers/perTrip, perTrip)
+	return table, b.runRounds(ctx, table, append(b.l2Contenders(ctx, d, callers), pipelined))
 }
 
-// raceLone times one L2 hit at a time, over d unless that is nil.
-func (b *bench) raceLone(ctx context.Context, caller callerContext, d *dialer) (*report.Table, error) {
+// compareSerial times one L2 hit at a time. The clients dial through d, unless it is nil.
+func (b *bench) compareSerial(ctx context.Context, caller callerContext, d *dialer) (*report.Table, error) {
 	table := &report.Table{
 		ID: "l2-one-" + caller.id, Title: "L2 hit, one goroutine, " + caller.title, Chart: "us",
 		Note:    "No L1. One read at a time, so there is nobody to share a pipeline with.",
 		Columns: []report.Column{report.Col("us", "µs per hit"), allocsColumn},
 	}
-	return table, b.race(ctx, table, b.hittingL2(caller.ctx, d, 1))
+	return table, b.runRounds(ctx, table, b.l2Contenders(caller.ctx, d, 1))
 }
 
 func (b *bench) remoteHits(ctx context.Context) error {
@@ -89,7 +90,7 @@ func (b *bench) remoteHits(ctx context.Context) error {
 		goroutines int
 		ratio      float64
 	}{{256, 2}, {16, 1.4}} {
-		table, err := b.raceCrowd(ctx, "l2", "", nil, want.goroutines)
+		table, err := b.compareConcurrent(ctx, "l2", "", nil, want.goroutines)
 		if err != nil {
 			return err
 		}
@@ -98,15 +99,15 @@ func (b *bench) remoteHits(ctx context.Context) error {
 	return nil
 }
 
-func (b *bench) loneRemoteHits(ctx context.Context) error {
+func (b *bench) serialRemoteHits(ctx context.Context) error {
 	for _, caller := range callerContexts(ctx) {
-		table, err := b.raceLone(ctx, caller, nil)
+		table, err := b.compareSerial(ctx, caller, nil)
 		switch {
 		case err != nil:
 			return err
 		case caller.ctx.Done() == nil:
 			table.WantRatio(corral.name, goRedisCache.name, "us", report.AtMost, 1.25)
-		default: // the one peer whose caller can leave before the reply
+		default: // rueidisaside is the only peer whose caller can return before the reply.
 			table.WantRatio(corral.name, aside.name, "us", report.AtMost, 1.1)
 		}
 	}
@@ -114,13 +115,13 @@ func (b *bench) loneRemoteHits(ctx context.Context) error {
 }
 
 func (b *bench) farRemoteHits(ctx context.Context) error {
-	table, err := b.raceLone(ctx, b.farCaller(ctx), b.farDialer())
+	table, err := b.compareSerial(ctx, b.farCaller(ctx), b.farDialer())
 	if err != nil {
 		return err
 	}
 	table.WantRatio(corral.name, fastestPeer(table), "us", report.AtMost, 1.05)
 	for _, goroutines := range []int{16, 256} {
-		if table, err = b.raceCrowd(ctx, "l2-far", fmt.Sprintf(", %v away", b.rtt), b.farDialer(), goroutines); err != nil {
+		if table, err = b.compareConcurrent(ctx, "l2-far", fmt.Sprintf(", %v away", b.rtt), b.farDialer(), goroutines); err != nil {
 			return err
 		}
 		table.WantRatio(corral.name, fastestPeer(table), "per_second", report.Above, 1)
@@ -135,9 +136,9 @@ func (b *bench) batch(ctx context.Context) error {
 		Columns: []report.Column{report.Col("per_second", "keys per second"), report.Col("allocs", "allocations per key")},
 	}
 	const batched, single = "Corral, GetOrLoadMany", "Corral, single reads"
-	singles := b.hitting(ctx, library{single, corral.open}, setup{noL1: true}, 1, inTurn(b.scale(hitKeys)))
-	err := b.race(ctx, table, []contender{
-		b.batching(batched, b.corralBatches), singles, b.batching("sturdyc, GetOrFetchBatch", b.sturdycBatches),
+	singles := b.hitContender(ctx, library{single, corral.open}, setup{noL1: true}, 1, sequential(b.scale(hitKeys)))
+	err := b.runRounds(ctx, table, []contender{
+		b.batchContender(batched, b.corralBatches), singles, b.batchContender("sturdyc, GetOrFetchBatch", b.sturdycBatches),
 		b.bareGets(ctx, fmt.Sprintf("%sGET in pipelines of %d", floor, batchSize), nil, 1, batchSize),
 	})
 	if err != nil {
@@ -147,7 +148,7 @@ func (b *bench) batch(ctx context.Context) error {
 	return nil
 }
 
-// A batchReader returns the rows of keys, each of which ends in its id.
+// A batchReader returns the rows of keys. Each key ends in its row's ID.
 type batchReader func(ctx context.Context, keys []string) (map[string]row.Row, error)
 
 func (s *source) byKeys(ctx context.Context, keys []string) (rows map[string]row.Row, err error) {
@@ -173,7 +174,7 @@ func (b *bench) sturdycBatches(s setup, src *source) (batchReader, error) {
 	}, nil
 }
 
-func (b *bench) batching(name string, open func(setup, *source) (batchReader, error)) contender {
+func (b *bench) batchContender(name string, open func(setup, *source) (batchReader, error)) contender {
 	return contender{name, func(ctx context.Context) (turn, error) {
 		var src source
 		read, err := open(setup{prefix: b.Redis.NewPrefix(), noL1: true}, &src)
@@ -191,7 +192,7 @@ func (b *bench) batching(name string, open func(setup, *source) (batchReader, er
 			}
 			return err
 		}
-		return b.looping(1, batchSize, op), src.fill(func() error {
+		return b.loopTurn(1, batchSize, op), src.fill(func() error {
 			_, err := read(ctx, keys)
 			return err
 		})

@@ -52,7 +52,7 @@ func (b *bench) stampedeOn(ctx context.Context, database db.Database, name strat
 		queries, drainErr := database.Drain(ctx)
 		return measure.Timeline(string(name), queries, rate.Elapsed), cmp.Or(err, drainErr)
 	}
-	// A herd on another key connects, and loads scripts.
+	// Warm up with a herd on another key: connect, and load scripts.
 	if _, err := herd(0); err != nil {
 		return report.Series{}, err
 	}

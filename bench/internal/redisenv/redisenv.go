@@ -24,23 +24,23 @@ const (
 	miniredisTick  = 10 * time.Millisecond
 )
 
-// errBadURL stands in for the parser's own error, which quotes the password.
+// errBadURL replaces the parser's own error, which quotes the password.
 var errBadURL = errors.New("-redis is not a URL of the form redis://[user:password@]host:port[/db]")
 
 // A Redis is the server of one run.
 type Redis struct {
-	URL         string // may hold a password: never print it
-	Description string // the product, its version and where it came from
+	URL         string // URL may hold a password, so never print it.
+	Description string // Description gives the product, its version and where it came from.
 	Admin       *redis.Client
 
-	major    int    // of its version; 0 for miniredis
-	prefix   string // of all that this run writes
+	major    int    // This is the server's major version, or 0 for miniredis.
+	prefix   string // Every key that this run writes has this prefix.
 	prefixes atomic.Int64
-	stop     func() // nil for a server that was given
+	stop     func() // stop is nil for a server that the user gave.
 }
 
-// Open returns the server at rawURL if that is given, else a redis-server that it
-// starts, else an embedded miniredis.
+// Open returns the server at rawURL. If rawURL is empty it starts a redis-server, or an embedded
+// miniredis if redis-server is not installed.
 func Open(ctx context.Context, rawURL string) (*Redis, error) {
 	r := &Redis{URL: rawURL, prefix: "corral-bench-" + strings.ToLower(rand.Text()[:8])}
 	origin := "given by -redis"
@@ -71,8 +71,8 @@ func (r *Redis) start() error {
 	return err
 }
 
-// embed runs miniredis, whose TTLs stand still unless its clock is moved. Its own
-// ClockTTL would visit every key at every command.
+// embed runs miniredis, and advances its clock so that keys expire. miniredis's own ClockTTL would
+// visit every key at every command.
 func (r *Redis) embed() error {
 	server, err := miniredis.Run()
 	if err != nil {
@@ -131,8 +131,9 @@ func (r *Redis) connect(ctx context.Context, origin string) error {
 
 // Options returns go-redis's defaults for the server at rawURL.
 func Options(rawURL string) (*redis.Options, error) {
-	// After an unescaped '#' or '?', the start of a password would pass for a port.
-	if u, err := url.Parse(rawURL); err != nil || u.User == nil && strings.Contains(rawURL, "@") {
+	// After an unescaped '#' or '?', the start of a password would be parsed as a port.
+	u, err := url.Parse(rawURL)
+	if err != nil || (u.User == nil && strings.Contains(rawURL, "@")) {
 		return nil, errBadURL
 	}
 	opts, err := redis.ParseURL(rawURL)
@@ -142,9 +143,9 @@ func Options(rawURL string) (*redis.Options, error) {
 	return opts, nil
 }
 
-// Client returns a new client with go-redis's defaults, but for changes.
+// Client returns a new client with go-redis's defaults, adjusted by changes.
 func (r *Redis) Client(changes ...func(*redis.Options)) *redis.Client {
-	opts, _ := Options(r.URL) // Open has parsed it
+	opts, _ := Options(r.URL) // Open has already checked the URL.
 	for _, change := range changes {
 		change(opts)
 	}
@@ -165,7 +166,8 @@ func (r *Redis) NewPrefix() string { return r.prefix + ":" + strconv.FormatInt(r
 // Sweep deletes this run's keys, and no others.
 func (r *Redis) Sweep(ctx context.Context) error {
 	for cursor := uint64(0); ; {
-		// A fair lock's queue has the lock's name in the middle of its own.
+		// The pattern starts with *, because a fair lock's queue has the lock's name in the middle
+		// of its key.
 		keys, next, err := r.Admin.Scan(ctx, cursor, "*"+r.prefix+":*", 2000).Result()
 		if err == nil && len(keys) > 0 {
 			err = r.Admin.Del(ctx, keys...).Err()
@@ -173,13 +175,14 @@ func (r *Redis) Sweep(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("removing the keys under %s: %w", r.prefix, err)
 		}
-		if cursor = next; cursor == 0 {
+		cursor = next
+		if cursor == 0 {
 			return nil
 		}
 	}
 }
 
-// Close stops a server that Open started, and sweeps one that was given.
+// Close stops the server if Open started it. Otherwise it deletes this run's keys.
 func (r *Redis) Close() error {
 	defer r.Admin.Close()
 	if r.stop != nil {

@@ -12,11 +12,11 @@ import (
 // Commands only.
 type Usage struct {
 	Elapsed    time.Duration
-	Commands   float64       // those inside scripts included
-	Scripts    float64       // runs of a script
-	ScriptTime time.Duration // spent in them
-	CPU        time.Duration // user and system, so with the cost of the network
-	Memory     float64       // growth, in bytes
+	Commands   float64 // Commands includes the commands inside scripts.
+	Scripts    float64 // Scripts counts the runs of scripts.
+	ScriptTime time.Duration
+	CPU        time.Duration // CPU is user plus system time, so it includes networking.
+	Memory     float64       // Memory is the growth in bytes.
 }
 
 // During returns what the server did while work ran.
@@ -33,7 +33,7 @@ func (r *Redis) During(ctx context.Context, work func() error) (Usage, error) {
 	after, err := r.usage(ctx)
 	return Usage{
 		Elapsed:    elapsed,
-		Commands:   after.Commands - before.Commands - 1, // one INFO
+		Commands:   after.Commands - before.Commands - 1, // Leave out the first INFO.
 		Scripts:    after.Scripts - before.Scripts,
 		ScriptTime: after.ScriptTime - before.ScriptTime,
 		CPU:        after.CPU - before.CPU,
@@ -61,7 +61,8 @@ func (r *Redis) usage(ctx context.Context) (Usage, error) {
 	}
 	for _, command := range []string{"eval", "evalsha"} {
 		var calls, micros int64
-		_, _ = fmt.Sscanf(info["cmdstat_"+command], "calls=%d,usec=%d", &calls, &micros) // absent until it has run
+		// The field is absent until the command has run.
+		_, _ = fmt.Sscanf(info["cmdstat_"+command], "calls=%d,usec=%d", &calls, &micros)
 		u.Scripts += float64(calls)
 		u.ScriptTime += time.Duration(micros) * time.Microsecond
 	}

@@ -19,11 +19,11 @@ import (
 )
 
 var (
-	ink    = color.RGBA{0x1f, 0x29, 0x37, 0xff}
-	rule   = color.RGBA{0xe2, 0xe6, 0xeb, 0xff}
-	grey   = color.RGBA{0xa8, 0xb1, 0xbd, 0xff}
-	teal   = color.RGBA{0x0b, 0x84, 0x7a, 0xff}
-	others = []color.Color{color.RGBA{0xc2, 0x41, 0x0c, 0xff}, color.RGBA{0x6d, 0x5b, 0xb8, 0xff}}
+	ink       = color.RGBA{0x1f, 0x29, 0x37, 0xff}
+	gridColor = color.RGBA{0xe2, 0xe6, 0xeb, 0xff}
+	grey      = color.RGBA{0xa8, 0xb1, 0xbd, 0xff}
+	teal      = color.RGBA{0x0b, 0x84, 0x7a, 0xff}
+	others    = []color.Color{color.RGBA{0xc2, 0x41, 0x0c, 0xff}, color.RGBA{0x6d, 0x5b, 0xb8, 0xff}}
 )
 
 func isCorral(name string) bool { return strings.HasPrefix(name, "Corral") }
@@ -46,7 +46,7 @@ func newPlot() *plot.Plot {
 	return p
 }
 
-// addLabel writes beside a point, on its right.
+// addLabel writes a label to the right of a point.
 func addLabel(p *plot.Plot, at plotter.XY, label string, c color.Color) error {
 	labels, err := plotter.NewLabels(plotter.XYLabels{XYs: plotter.XYs{at}, Labels: []string{label}})
 	if err != nil {
@@ -60,11 +60,11 @@ func addLabel(p *plot.Plot, at plotter.XY, label string, c color.Color) error {
 	return nil
 }
 
-// addRules draws a faint line across p at each tick of its Y axis.
-func addRules(p *plot.Plot) {
+// addGrid draws a faint line across p at each tick of its Y axis.
+func addGrid(p *plot.Plot) {
 	grid := plotter.NewGrid()
 	grid.Vertical.Color = nil
-	grid.Horizontal.Color = rule
+	grid.Horizontal.Color = gridColor
 	p.Add(grid)
 }
 
@@ -136,10 +136,12 @@ func (r *Report) timeline() (string, error) {
 	p.Title.Padding = 12
 	p.X.Label.Text = "milliseconds since the herd was released"
 	p.Y.Label.Text = "queries so far"
-	addRules(p)
+	addGrid(p)
 
-	// From the lowest line up, so that each label can keep clear of the one below.
-	series := slices.SortedStableFunc(slices.Values(r.Stampede), func(a, b Series) int { return cmp.Compare(len(a.Queries), len(b.Queries)) })
+	// Draw the lowest line first, so that each label can be placed clear of the one below.
+	series := slices.SortedStableFunc(slices.Values(r.Stampede), func(a, b Series) int {
+		return cmp.Compare(len(a.Queries), len(b.Queries))
+	})
 	end := slices.MaxFunc(series, func(a, b Series) int { return cmp.Compare(a.End, b.End) }).End
 	gap := float64(len(series[len(series)-1].Queries)) / 16
 	clear := 0.0
@@ -162,7 +164,7 @@ func (r *Report) timeline() (string, error) {
 func addSteps(p *plot.Plot, events []float64, end float64, c color.Color) error {
 	points := plotter.XYs{{}}
 	for i, at := range events {
-		if last := &points[len(points)-1]; i > 0 && at-last.X < end/1000 { // too close to see
+		if last := &points[len(points)-1]; i > 0 && at-last.X < end/1000 { // Merge steps that are too close to see.
 			last.Y++
 		} else {
 			points = append(points, plotter.XY{X: at, Y: float64(i + 1)})

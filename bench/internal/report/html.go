@@ -1,7 +1,7 @@
 package report
 
 import (
-	_ "embed" // for the page
+	_ "embed" // The page template is embedded.
 	"html/template"
 	"io"
 )
@@ -16,7 +16,7 @@ var page = template.Must(template.New("page").Funcs(template.FuncMap{
 	"timeline": func(r *Report) (template.HTML, error) { return inline(r.timeline()) },
 }).Parse(pageHTML))
 
-// inline trusts a chart, whose text the plotting library has escaped.
+// inline marks a chart as safe HTML. The plotting library has escaped its text.
 func inline(svg string, err error) (template.HTML, error) { return template.HTML(svg), err }
 
 // WriteHTML writes r as one page that needs no other file.

@@ -13,21 +13,21 @@ import (
 	"gonum.org/v1/plot/vg/draw"
 )
 
-// An Overload is how strategies fared as the load rose.
+// An Overload records how each strategy did as the load rose.
 type Overload struct {
 	Database string
-	Capacity float64 // queries a second
+	Capacity float64 // Capacity is in queries a second.
 	Deadline time.Duration
-	Steps    []Step // at least one, from the lowest load up
+	Steps    []Step // There is at least one step, and the lowest load is first.
 }
 
 // A Step is one strategy under one load. A figure that it does not have is NaN.
 type Step struct {
 	Name                  string
-	Load                  float64 // as a multiple of the capacity
-	Useful                float64 // answers a second
-	UsefulP99, RefusedP99 float64 // milliseconds
-	Wasted                float64 // as a share of the queries
+	Load                  float64 // Load is a multiple of the capacity.
+	Useful                float64 // Useful is in answers a second.
+	UsefulP99, RefusedP99 float64 // These are in milliseconds.
+	Wasted                float64 // Wasted is a share of the queries.
 }
 
 // A pen draws one strategy's line.
@@ -37,8 +37,8 @@ type pen struct {
 	marker draw.GlyphStyle
 }
 
-// pens returns one for each strategy. Lines often coincide, so each is thinner than the one beneath
-// it.
+// pens returns a pen for each strategy. Lines often coincide, so each is thinner than the one
+// beneath it.
 func (o *Overload) pens() (pens []pen) {
 	for _, s := range o.Steps {
 		if s.Load != o.Steps[0].Load {
@@ -49,7 +49,11 @@ func (o *Overload) pens() (pens []pen) {
 		if isCorral(s.Name) {
 			c, width = teal, 1.75
 		}
-		pens = append(pens, pen{s.Name, draw.LineStyle{Color: c, Width: width}, draw.GlyphStyle{Color: c, Radius: width + 0.75, Shape: draw.CircleGlyph{}}})
+		pens = append(pens, pen{
+			name:   s.Name,
+			line:   draw.LineStyle{Color: c, Width: width},
+			marker: draw.GlyphStyle{Color: c, Radius: width + 0.75, Shape: draw.CircleGlyph{}},
+		})
 	}
 	return pens
 }
@@ -60,7 +64,8 @@ func (pen pen) dotted() pen {
 	return pen
 }
 
-// trace draws a figure of pen's strategy against the load, and reports whether it had any.
+// trace plots one figure of pen's strategy against the load, and reports whether there were any
+// points.
 func (o *Overload) trace(p *plot.Plot, pen pen, figure func(Step) float64) bool {
 	var points plotter.XYs
 	for _, s := range o.Steps {
@@ -94,8 +99,8 @@ func (o *Overload) panel(title string, top float64) *plot.Plot {
 	p.X.Min = loads[0].Value / 1.1
 	p.X.Max = o.Steps[len(o.Steps)-1].Load * 1.1
 	p.Y.Min = -top * 0.04
-	p.Y.Max = top * 1.04 // room for markers, so that panels stay level
-	addRules(p)
+	p.Y.Max = top * 1.04 // The margin leaves room for markers, so that the panels stay level.
+	addGrid(p)
 	return p
 }
 
@@ -103,15 +108,15 @@ func (o *Overload) chart() (string, error) {
 	useful := o.panel("Useful answers a second", o.Capacity)
 	p99 := o.panel("p99 of useful answers, ms", o.Deadline.Seconds()*1000)
 	wasted := o.panel("Wasted queries, %", 100)
-	var key []pen
+	var legend []pen
 	for _, pen := range o.pens() {
-		key = append(key, pen)
+		legend = append(legend, pen)
 		o.trace(useful, pen, func(s Step) float64 { return s.Useful })
 		o.trace(p99, pen, func(s Step) float64 { return s.UsefulP99 })
 		o.trace(wasted, pen, func(s Step) float64 { return 100 * s.Wasted })
 		if refusals := pen.dotted(); o.trace(p99, refusals, func(s Step) float64 { return s.RefusedP99 }) {
 			refusals.name += ", p99 of refusals"
-			key = append(key, refusals)
+			legend = append(legend, refusals)
 		}
 	}
 	return render(func(area draw.Canvas) {
@@ -121,7 +126,7 @@ func (o *Overload) chart() (string, error) {
 			p.Draw(tiles.At(area, i, 0))
 		}
 		o.drawHeading(area)
-		drawKey(area, key)
+		drawLegend(area, legend)
 	}, 620, 290, 10)
 }
 
@@ -133,12 +138,13 @@ func lettering(size vg.Length, x text.XAlignment) text.Style {
 
 func (o *Overload) drawHeading(area draw.Canvas) {
 	facts := fmt.Sprintf("Database: %s. Capacity: %s queries a second. Deadline: %v.", o.Database, number(o.Capacity), o.Deadline)
-	area.FillText(lettering(13, text.XCenter), vg.Point{X: area.Center().X, Y: area.Max.Y - 7}, "More misses than the database can serve")
+	area.FillText(lettering(13, text.XCenter), vg.Point{X: area.Center().X, Y: area.Max.Y - 7},
+		"More misses than the database can serve")
 	area.FillText(lettering(10, text.XCenter), vg.Point{X: area.Center().X, Y: area.Max.Y - 25}, facts)
 }
 
-// drawKey names the pens in a row, in the middle of area's bottom edge.
-func drawKey(area draw.Canvas, pens []pen) {
+// drawLegend names the pens in a row, in the middle of area's bottom edge.
+func drawLegend(area draw.Canvas, pens []pen) {
 	const stroke, space, gap = 24, 5, 20
 	style := lettering(10, text.XLeft)
 	at := vg.Point{X: area.Center().X + gap/2, Y: area.Min.Y + 5}

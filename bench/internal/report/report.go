@@ -13,7 +13,7 @@ import (
 
 // A Report is the outcome of one command.
 type Report struct {
-	Command  string   `json:"command"` // without URLs and DSNs
+	Command  string   `json:"command"` // URLs and DSNs are hidden.
 	CPU      string   `json:"cpu"`
 	Cores    int      `json:"cores"`
 	Go       string   `json:"go"`
@@ -22,7 +22,7 @@ type Report struct {
 	Tables   []*Table `json:"tables"`
 	Stampede []Series `json:"stampede,omitempty"`
 
-	Overload *Overload `json:"-"` // its figures are in a table too
+	Overload *Overload `json:"-"` // A table has the same figures.
 }
 
 // New returns an empty Report that describes this machine.
@@ -34,7 +34,7 @@ func New(command string) *Report {
 }
 
 func cpuModel() string {
-	info, _ := os.ReadFile("/proc/cpuinfo") // Linux only
+	info, _ := os.ReadFile("/proc/cpuinfo") // The file exists only on Linux.
 	for line := range strings.Lines(string(info)) {
 		if name, value, _ := strings.Cut(line, ":"); strings.TrimSpace(name) == "model name" {
 			return strings.TrimSpace(value)
@@ -57,25 +57,25 @@ func (r *Report) WriteJSON(w io.Writer) error {
 // A Series is one strategy's database queries during a stampede.
 type Series struct {
 	Name    string    `json:"name"`
-	Queries []float64 `json:"queries_at_ms"` // when each began, from the herd's release
-	End     float64   `json:"end_ms"`        // when the last caller had its answer
+	Queries []float64 `json:"queries_at_ms"` // Each query began this long after the herd's release.
+	End     float64   `json:"end_ms"`        // The last caller had its result at this time.
 }
 
 // A Table has a row for each thing that was measured.
 type Table struct {
 	ID      string   `json:"id"`
 	Title   string   `json:"title"`
-	Note    string   `json:"note,omitempty"` // the work, in a sentence
+	Note    string   `json:"note,omitempty"` // Note describes the work.
 	Columns []Column `json:"columns"`
 	Rows    []Row    `json:"rows"`
 	Targets []Target `json:"targets,omitempty"`
-	Chart   string   `json:"-"` // key of the column that the page draws, if any
+	Chart   string   `json:"-"` // The HTML page draws the column with this key, if any.
 }
 
 // A Column is one kind of figure.
 type Column struct {
 	Key   string `json:"key"`
-	Title string `json:"title"` // with the unit
+	Title string `json:"title"` // Title includes the unit.
 }
 
 // Col returns a Column.

@@ -42,23 +42,25 @@ func (b Bound) holds(value, limit float64) bool {
 
 // Want sets a target for one figure.
 func (t *Table) Want(row, column string, bound Bound, limit float64) {
-	t.judge(Target{What: t.title(column) + ": " + row, Value: t.Value(row, column), Bound: bound, Limit: limit})
+	t.addTarget(Target{What: t.title(column) + ": " + row, Value: t.Value(row, column), Bound: bound, Limit: limit})
 }
 
 // WantRatio sets a target for row's figure divided by other's. Equal figures, even
 // zeros, have a ratio of 1.
 func (t *Table) WantRatio(row, other, column string, bound Bound, limit float64) {
 	ratio := 1.0
-	if a, b := t.Value(row, column), t.Value(other, column); a != b {
+	a, b := t.Value(row, column), t.Value(other, column)
+	if a != b {
 		ratio = a / b
 	}
-	t.judge(Target{What: fmt.Sprintf("%s: %s / %s", t.title(column), row, other), Value: ratio, Ratio: true, Bound: bound, Limit: limit})
+	what := fmt.Sprintf("%s: %s / %s", t.title(column), row, other)
+	t.addTarget(Target{What: what, Value: ratio, Ratio: true, Bound: bound, Limit: limit})
 }
 
-func (t *Table) judge(target Target) {
+func (t *Table) addTarget(target Target) {
 	target.Met = target.Bound.holds(target.Value, target.Limit)
 	if math.IsNaN(target.Value) || math.IsInf(target.Value, 0) {
-		target.What = target.What + " (not measured)"
+		target.What += " (not measured)"
 		target.Value = 0
 		target.Met = false
 	}

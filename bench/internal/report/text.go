@@ -13,7 +13,7 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-// number gives a whole number in full, and any other to about three digits.
+// number formats an integer in full, and any other number to about three digits.
 func number(v float64) string {
 	switch size := math.Abs(v); {
 	case size >= 100 || v == math.Trunc(v):
@@ -66,7 +66,7 @@ func (r *Report) WriteText(w io.Writer) error {
 }
 
 func (t *Table) writeRows(text *strings.Builder) {
-	width := 0 // names are padded by hand, to stay on the left
+	width := 0 // Names are padded here, because the grid aligns to the right.
 	for _, row := range t.Rows {
 		width = max(width, utf8.RuneCountInString(row.Name))
 	}

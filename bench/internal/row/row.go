@@ -42,7 +42,7 @@ func New(id int64, size int) Row {
 	}
 }
 
-// letters returns random text, so that compression flatters nobody.
+// letters returns random text, so that no library gains from compression.
 func letters(seed uint64, n int) string {
 	const alphabet = "abcdefghijklmnopqrstuvwxyz ,.-AE"
 	random := rand.NewPCG(seed, 1)

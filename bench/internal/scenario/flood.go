@@ -10,32 +10,32 @@ import (
 	"github.com/corral/corral/cache"
 )
 
-// A flood is reads at a steady rate, each of a row of its own and with a deadline.
-// The instances take turns at them.
+// A flood is a series of reads at a steady rate, each for a different row and each with a deadline.
+// The instances take turns to make them.
 type flood struct {
 	Release             time.Time
-	Reads               int // in all instances
+	Reads               int // Reads is the total for all instances.
 	Interval, Deadline  time.Duration
 	Instance, Instances int
 }
 
-// An ending is how a read of a flood ended.
-type ending struct {
-	Kind     endingKind
-	At, Took time.Duration // from the release, and from when the read was due
+// A readResult is how one read of a flood ended.
+type readResult struct {
+	Kind     resultKind
+	At, Took time.Duration // At counts from the release, and Took from when the read was due.
 	Error    string        `json:",omitempty"`
 }
 
-type endingKind int
+type resultKind int
 
 const (
-	useful  endingKind = iota // the right row, before the deadline
-	refused                   // ErrOverloaded, before the deadline
-	late                      // nothing before the deadline
-	failed                    // any other error, or the wrong row
+	useful  resultKind = iota // The read got the right row before the deadline.
+	refused                   // The read got ErrOverloaded before the deadline.
+	late                      // The read got nothing before the deadline.
+	failed                    // The read got another error, or the wrong row.
 )
 
-func kindOf(err error, took, deadline time.Duration) endingKind {
+func kindOf(err error, took, deadline time.Duration) resultKind {
 	switch {
 	case took >= deadline || errors.Is(err, context.DeadlineExceeded):
 		return late
@@ -48,16 +48,17 @@ func kindOf(err error, took, deadline time.Duration) endingKind {
 	}
 }
 
-func (in *instance) flood(ctx context.Context, f flood) ([]ending, error) {
+func (in *instance) flood(ctx context.Context, f flood) ([]readResult, error) {
 	dueAt := func(id int) time.Time { return f.Release.Add(time.Duration(id) * f.Interval) }
-	endings := make([]ending, (f.Reads-f.Instance+f.Instances-1)/f.Instances)
-	measure.Stream(len(endings), dueAt(f.Instance), time.Duration(f.Instances)*f.Interval, func(turn int) {
+	results := make([]readResult, (f.Reads-f.Instance+f.Instances-1)/f.Instances)
+	measure.Stream(len(results), dueAt(f.Instance), time.Duration(f.Instances)*f.Interval, func(turn int) {
 		id := turn*f.Instances + f.Instance
-		// Time runs from when the read was due, so an instance that falls behind gains none.
+		// The deadline counts from when the read was due, so an instance that falls behind gets no
+		// extra time.
 		ctx, cancel := context.WithDeadline(ctx, dueAt(id).Add(f.Deadline))
 		defer cancel()
 		err := in.readRow(ctx, int64(id))
-		now, e := time.Now(), &endings[turn]
+		now, e := time.Now(), &results[turn]
 		e.At = now.Sub(f.Release)
 		e.Took = now.Sub(dueAt(id))
 		e.Kind = kindOf(err, e.Took, f.Deadline)
@@ -65,23 +66,23 @@ func (in *instance) flood(ctx context.Context, f flood) ([]ending, error) {
 			e.Error = err.Error()
 		}
 	})
-	return endings, nil
+	return results, nil
 }
 
-// A toll is what came of a flood.
-type toll struct {
-	took       map[endingKind][]time.Duration
-	perSecond  float64 // useful answers
-	queries    int     // that the database began
+// A floodSummary sums up the results of a flood.
+type floodSummary struct {
+	took       map[resultKind][]time.Duration
+	perSecond  float64 // This is the rate of useful answers.
+	queries    int     // The database began this many queries.
 	firstError string
 }
 
-// newToll sums up a flood that lasted for duration. The rate is of its second half:
-// before, the queues are still filling, and after, they drain with no new arrivals.
-func newToll(endings []ending, queries int, duration time.Duration) toll {
-	t := toll{took: make(map[endingKind][]time.Duration), queries: queries}
+// summarize sums up a flood that lasted for duration. The rate covers only its second half. Before
+// that the queues are still filling, and afterwards they drain with no new arrivals.
+func summarize(results []readResult, queries int, duration time.Duration) floodSummary {
+	t := floodSummary{took: make(map[resultKind][]time.Duration), queries: queries}
 	steady := 0
-	for _, e := range endings {
+	for _, e := range results {
 		t.took[e.Kind] = append(t.took[e.Kind], e.Took)
 		t.firstError = cmp.Or(t.firstError, e.Error)
 		if e.Kind == useful && e.At >= duration/2 && e.At < duration {
@@ -92,7 +93,8 @@ func newToll(endings []ending, queries int, duration time.Duration) toll {
 	return t
 }
 
-func (t toll) count(kind endingKind) float64 { return float64(len(t.took[kind])) }
+func (t floodSummary) count(kind resultKind) float64 { return float64(len(t.took[kind])) }
 
-// wasted relies on no two reads wanting one row: each useful answer took one query of its own.
-func (t toll) wasted() float64 { return float64(t.queries) - t.count(useful) }
+// wasted returns the number of queries whose result reached no caller. No two reads want the same
+// row, so each useful answer took exactly one query.
+func (t floodSummary) wasted() float64 { return float64(t.queries) - t.count(useful) }

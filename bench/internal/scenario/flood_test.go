@@ -14,7 +14,7 @@ func TestOnlyARowInTimeIsUseful(t *testing.T) {
 	for name, c := range map[string]struct {
 		err  error
 		took time.Duration
-		want endingKind
+		want resultKind
 	}{
 		"a row in time":      {nil, time.Second - 1, useful},
 		"a row too late":     {nil, time.Second, late},
@@ -28,14 +28,14 @@ func TestOnlyARowInTimeIsUseful(t *testing.T) {
 }
 
 func TestRateIsOfTheSecondHalfAndWasteOfTheWhole(t *testing.T) {
-	toll := newToll([]ending{
+	summary := summarize([]readResult{
 		{Kind: useful, At: time.Second},
 		{Kind: useful, At: 2 * time.Second},
 		{Kind: refused, At: 3 * time.Second},
 		{Kind: late, At: 3 * time.Second},
 		{Kind: useful, At: 4 * time.Second},
 	}, 4, 4*time.Second)
-	redistest.Equal(t, "useful answers a second", toll.perSecond, 0.5)
-	redistest.Equal(t, "useful answers", toll.count(useful), 3)
-	redistest.Equal(t, "wasted queries", toll.wasted(), 1)
+	redistest.Equal(t, "useful answers a second", summary.perSecond, 0.5)
+	redistest.Equal(t, "useful answers", summary.count(useful), 3)
+	redistest.Equal(t, "wasted queries", summary.wasted(), 1)
 }

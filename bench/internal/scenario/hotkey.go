@@ -35,7 +35,7 @@ type hotKey struct {
 func (h hotKey) duration() time.Duration { return *h.ttl * time.Duration(*h.expiries) }
 func (h hotKey) interval() time.Duration { return time.Second / time.Duration(*h.rate) }
 
-// reads is how many each instance makes.
+// reads returns how many reads each instance makes.
 func (h hotKey) reads() int { return max(1, int(h.duration()/h.interval())) }
 
 func (h hotKey) run(ctx context.Context, s *cli.Session) error {

@@ -31,11 +31,11 @@ type instance struct {
 var (
 	self instance
 
-	connectJob = fleet.Define("scenario-connect", self.connect)
-	adoptJob   = fleet.Define("scenario-adopt", self.adopt)
-	herdJob    = fleet.Define("scenario-herd", self.herd)
-	streamJob  = fleet.Define("scenario-stream", self.stream)
-	floodJob   = fleet.Define("scenario-flood", self.flood)
+	connectJob     = fleet.Define("scenario-connect", self.connect)
+	useStrategyJob = fleet.Define("scenario-adopt", self.useStrategy)
+	herdJob        = fleet.Define("scenario-herd", self.herd)
+	streamJob      = fleet.Define("scenario-stream", self.stream)
+	floodJob       = fleet.Define("scenario-flood", self.flood)
 )
 
 type servers struct {
@@ -67,14 +67,14 @@ type plan struct {
 	Strategy     strategy.Name
 	Prefix       string
 	TTL, Timeout time.Duration
-	SpareID      int64 // of a row that no caller reads
+	WarmUpID     int64 // No caller reads this row.
 
-	MaxLoads, MaxFleetLoads int // Corral's; zero: its default
+	MaxLoads, MaxFleetLoads int // These are Corral's options. Zero means the default.
 }
 
-// adopt replaces the instance's strategy, and reads the spare row through it, so
+// useStrategy replaces the instance's strategy. It reads the warm-up row through the new one, so
 // that scripts and subscriptions are in place before anything is timed.
-func (in *instance) adopt(ctx context.Context, p plan) (none struct{}, err error) {
+func (in *instance) useStrategy(ctx context.Context, p plan) (none struct{}, err error) {
 	if in.cache != nil {
 		if err := in.cache.Close(); err != nil {
 			return none, err
@@ -87,7 +87,7 @@ func (in *instance) adopt(ctx context.Context, p plan) (none struct{}, err error
 	if err != nil {
 		return none, err
 	}
-	return none, in.readRow(ctx, p.SpareID)
+	return none, in.readRow(ctx, p.WarmUpID)
 }
 
 func (in *instance) readRow(ctx context.Context, id int64) error {
@@ -108,18 +108,18 @@ func (in *instance) readPage(ctx context.Context, ids []int64) error {
 
 // An outcome is what an instance saw of its reads.
 type outcome struct {
-	Latencies  []time.Duration // of failed reads too
+	Latencies  []time.Duration // Failed reads are included.
 	Errors     int
 	FirstError string
-	Sent       int64 // Redis commands
+	Sent       int64 // Sent counts Redis commands.
 }
 
-// watch has pace make n calls, numbered from 0, and times read in each.
-func (in *instance) watch(n int, pace func(call func(int)), read func(int) error) outcome {
+// timeReads times n calls of read, numbered from 0. schedule decides when each call is made.
+func (in *instance) timeReads(n int, schedule func(call func(int)), read func(int) error) outcome {
 	o := outcome{Latencies: make([]time.Duration, n)}
 	errs := make([]error, n)
 	in.sent.Store(0)
-	pace(func(i int) {
+	schedule(func(i int) {
 		start := time.Now()
 		errs[i] = read(i)
 		o.Latencies[i] = time.Since(start)
@@ -137,13 +137,13 @@ func (in *instance) watch(n int, pace func(call func(int)), read func(int) error
 // A herd is callers that read once each, all at the same moment.
 type herd struct {
 	Release time.Time
-	IDs     []int64 // one for each caller
-	Page    int     // rows that a caller reads in a batch, from its id on; 0: no batch
+	IDs     []int64 // There is one ID for each caller.
+	Page    int     // If Page is not 0, a caller reads a batch of this many rows from its ID on.
 }
 
 func (in *instance) herd(ctx context.Context, h herd) (outcome, error) {
 	together := func(call func(int)) { measure.Herd(len(h.IDs), h.Release, call) }
-	return in.watch(len(h.IDs), together, func(caller int) error {
+	return in.timeReads(len(h.IDs), together, func(caller int) error {
 		if h.Page > 0 {
 			return in.readPage(ctx, row.IDs(h.IDs[caller], h.Page))
 		}
@@ -160,7 +160,7 @@ type stream struct {
 
 func (in *instance) stream(ctx context.Context, s stream) (outcome, error) {
 	steadily := func(call func(int)) { measure.Stream(s.Reads, s.Release, s.Interval, call) }
-	return in.watch(s.Reads, steadily, func(int) error { return in.readRow(ctx, 0) }), nil
+	return in.timeReads(s.Reads, steadily, func(int) error { return in.readRow(ctx, 0) }), nil
 }
 
 // A commandCounter is a go-redis hook that counts the commands a client sends.

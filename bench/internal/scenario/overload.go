@@ -16,7 +16,8 @@ import (
 	"github.com/corral/corral/bench/internal/strategy"
 )
 
-// slowSize has few connections and slow queries, so that they set the capacity, and not the CPU.
+// slowSize has few connections and slow queries, so that the database limits the capacity rather
+// than the CPU.
 var slowSize = size{instances: 4, pool: 16, loadTime: 100 * time.Millisecond}
 
 var (
@@ -35,9 +36,11 @@ var (
 func Overload(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	return cli.Execute(ctx, "overload", args, stdout, stderr, func(f *cli.Flags) cli.Run {
 		o := overload{
-			settings:      declare(f, slowSize, strategy.CacheAside, strategy.Singleflight, strategy.Corral),
-			loads:         f.Numbers("loads", "0.5,1,2,5,10", 0.01, 1000, "comma-separated `multiples` of the database's capacity to offer"),
-			duration:      f.Time("duration", 8*time.Second, 100*time.Millisecond, time.Hour, "how long each load is offered to each strategy"),
+			settings: declare(f, slowSize, strategy.CacheAside, strategy.Singleflight, strategy.Corral),
+			loads: f.Numbers("loads", "0.5,1,2,5,10", 0.01, 1000,
+				"comma-separated `multiples` of the database's capacity to offer"),
+			duration: f.Time("duration", 8*time.Second, 100*time.Millisecond, time.Hour,
+				"how long each load is offered to each strategy"),
 			deadline:      f.Time("deadline", time.Second, time.Millisecond, time.Minute, "how long a caller waits"),
 			maxLoads:      f.Count("max-loads", 0, 0, 100_000, "Corral's MaxLoads (default: an instance's share of -pool)"),
 			maxFleetLoads: f.Count("max-fleet-loads", 0, 0, 100_000, "Corral's MaxFleetLoads (default: no limit)"),
@@ -55,7 +58,7 @@ type overload struct {
 	maxLoads, maxFleetLoads *int
 }
 
-// capacity is the most queries a second that the database can finish.
+// capacity returns the most queries a second that the database can finish.
 func (o overload) capacity() float64 { return float64(*o.pool) / o.loadTime.Seconds() }
 
 func (o overload) reads(load float64) float64 {
@@ -78,7 +81,9 @@ func (o overload) check() error {
 }
 
 func (o overload) plan(name strategy.Name) plan {
-	return plan{Strategy: name, TTL: longTTL, MaxLoads: cmp.Or(*o.maxLoads, *o.pool / *o.instances), MaxFleetLoads: *o.maxFleetLoads}
+	return plan{
+		Strategy: name, TTL: longTTL, MaxLoads: cmp.Or(*o.maxLoads, *o.pool / *o.instances), MaxFleetLoads: *o.maxFleetLoads,
+	}
 }
 
 func (o overload) table() *report.Table {
@@ -88,7 +93,8 @@ func (o overload) table() *report.Table {
 	}
 	return &report.Table{
 		ID: "overload", Title: "More misses than the database can serve",
-		Note: fmt.Sprintf("Instances: %d. Capacity: %.6g queries a second. Deadline: %v. Each load lasts %v, and useful/s is of its second half. Corral's %s",
+		Note: fmt.Sprintf("Instances: %d. Capacity: %.6g queries a second. Deadline: %v. "+
+			"Each load lasts %v, and useful/s is of its second half. Corral's %s",
 			*o.instances, o.capacity(), *o.deadline, *o.duration, limits),
 		Columns: []report.Column{
 			colUsefulRate, colReads, colUseful, colRefused, colLate, colErrors, colQueries, colWasted,
@@ -115,52 +121,53 @@ func (o overload) run(ctx context.Context, s *cli.Session) error {
 
 func stepName(name strategy.Name, load float64) string { return fmt.Sprintf("%s at %gx", name, load) }
 
-// offer floods new instances. pgx closes the connection of a cancelled query, so
-// used ones would start with the last flood's empty pool.
-func (o overload) offer(ctx context.Context, r *rig, name strategy.Name, load float64) (toll, error) {
+// offer floods a new fleet. pgx closes the connection of a cancelled query, so reused instances
+// would start with a pool that the last flood had emptied.
+func (o overload) offer(ctx context.Context, r *rig, name strategy.Name, load float64) (floodSummary, error) {
 	if err := r.newFleet(ctx); err != nil {
-		return toll{}, err
+		return floodSummary{}, err
 	}
-	if err := r.adopt(ctx, o.plan(name)); err != nil {
-		return toll{}, err
+	if err := r.useStrategy(ctx, o.plan(name)); err != nil {
+		return floodSummary{}, err
 	}
 	before, err := r.database.Begun(ctx)
 	if err != nil {
-		return toll{}, err
+		return floodSummary{}, err
 	}
 	r.Progress("%s", stepName(name, load))
-	f := flood{Release: time.Now().Add(notice), Reads: int(o.reads(load)), Deadline: *o.deadline, Instances: *o.instances}
+	f := flood{Release: time.Now().Add(leadTime), Reads: int(o.reads(load)), Deadline: *o.deadline, Instances: *o.instances}
 	f.Interval = *o.duration / time.Duration(f.Reads)
-	endings, err := floodJob.OnEach(ctx, r.fleet, func(i int) flood {
+	results, err := floodJob.OnEach(ctx, r.fleet, func(i int) flood {
 		f.Instance = i
 		return f
 	})
 	if err != nil {
-		return toll{}, err
+		return floodSummary{}, err
 	}
 	after, err := r.begunOnceQuiet(ctx)
-	return newToll(slices.Concat(endings...), after-before, *o.duration), err
+	return summarize(slices.Concat(results...), after-before, *o.duration), err
 }
 
-// begunOnceQuiet waits until no more queries begin, as a load can outlive its callers.
+// begunOnceQuiet returns the number of queries begun, once it has stopped rising. A load can
+// outlive its callers.
 func (r *rig) begunOnceQuiet(ctx context.Context) (int, error) {
 	for last := -1; ; {
 		begun, err := r.database.Begun(ctx)
 		if err != nil || begun == last {
 			return begun, err
 		}
-		if err := measure.Sleep(ctx, *r.loadTime+notice); err != nil {
+		if err := measure.Sleep(ctx, *r.loadTime+leadTime); err != nil {
 			return 0, err
 		}
 		last = begun
 	}
 }
 
-func (o overload) record(r *rig, table *report.Table, name strategy.Name, load float64, t toll) {
+func (o overload) record(r *rig, table *report.Table, name strategy.Name, load float64, t floodSummary) {
 	if t.count(failed) > 0 {
 		r.Progress("%s: %.0f reads failed, such as: %s", stepName(name, load), t.count(failed), t.firstError)
 	}
-	if len(table.Rows) == 0 { // a run that fails before its first row prints no table
+	if len(table.Rows) == 0 { // A run that fails before its first row prints no table.
 		r.Report.Add(table)
 		r.Report.Overload = &report.Overload{Database: r.Report.Database, Capacity: o.capacity(), Deadline: *o.deadline}
 	}

@@ -45,7 +45,7 @@ func (p pages) check() error {
 }
 
 func (p pages) run(ctx context.Context, s *cli.Session) error {
-	firsts, distinct := p.deal()
+	firsts, distinct := p.assignPages()
 	table := &report.Table{
 		ID: "pages", Title: "List pages that overlap", Chart: colRows.Key,
 		Note: fmt.Sprintf("Instances: %d. Callers in each: %d. Rows on a page: %d. Different rows on all pages: %d.",
@@ -60,9 +60,9 @@ func (p pages) run(ctx context.Context, s *cli.Session) error {
 	})
 }
 
-// deal returns the first id of each caller's page, by instance, and how many rows
-// the pages cover. They are the same in every run.
-func (p pages) deal() (firsts [][]int64, distinct int) {
+// assignPages returns the first ID of each caller's page, by instance, and how many rows the pages
+// cover. The pages are the same in every run.
+func (p pages) assignPages() (firsts [][]int64, distinct int) {
 	random := rand.New(rand.NewPCG(1, 1))
 	covered := make(map[int64]bool)
 	firsts = make([][]int64, *p.instances)

@@ -15,10 +15,10 @@ import (
 	"github.com/corral/corral/bench/internal/strategy"
 )
 
-// Limits on products of flags, which keep a run within a machine's memory.
+// These limits on products of flags keep a run within a machine's memory.
 const (
-	maxReads = 5_000_000 // of one strategy
-	maxBytes = 2 << 30   // of the rows in the database, and of those being read
+	maxReads = 5_000_000 // The limit applies to each strategy.
+	maxBytes = 2 << 30   // The limit applies to the rows in the database, and to the rows being read.
 )
 
 // longTTL outlasts any run, for the scenarios in which nothing expires.
@@ -63,7 +63,7 @@ func declare(f *cli.Flags, defaults size, strategies ...strategy.Name) settings 
 		pool:       f.Count("pool", defaults.pool, 1, 10_000, "database connections, for all instances together"),
 		valueSize:  f.Count("value-size", row.Size, row.MinSize, 4<<20, "`bytes` in a row, encoded"),
 		loadTime:   f.Time("load-time", defaults.loadTime, 0, 10*time.Second, "how long a query takes, once it has a connection"),
-		timeout:    f.RedisTimeout("how long Corral waits for Redis before it asks the database"),
+		timeout:    f.RedisTimeout("how long Corral waits for Redis before it queries the database"),
 		dsn:        f.Secret("postgres", "DSN", "`DSN` of a PostgreSQL to query (default: a simulated database)"),
 		strategies: strategies,
 		picked:     f.Only(names),
@@ -72,10 +72,12 @@ func declare(f *cli.Flags, defaults size, strategies ...strategy.Name) settings 
 
 // chosen returns the strategies that -only picks.
 func (set settings) chosen() []strategy.Name {
-	return slices.DeleteFunc(slices.Clone(set.strategies), func(name strategy.Name) bool { return !set.picked(shortNames[name]) })
+	return slices.DeleteFunc(slices.Clone(set.strategies), func(name strategy.Name) bool {
+		return !set.picked(shortNames[name])
+	})
 }
 
-// limit refuses factors whose product is above most.
+// limit returns an error if the product of factors is above most.
 func limit(what string, most float64, factors ...int) error {
 	product := 1.0
 	for _, factor := range factors {
@@ -92,13 +94,14 @@ type rig struct {
 	*cli.Session
 	settings
 	database db.Database
-	spareID  int64 // of a row for warming up
+	warmUpID int64
 	fleet    fleet.Fleet
 }
 
-// withRig calls use with a database of some rows, and no fleet yet.
+// withRig calls use with a rig whose database has the given number of rows. The rig has no fleet
+// yet.
 func (set settings) withRig(ctx context.Context, s *cli.Session, rows int, use func(*rig) error) (err error) {
-	r := &rig{Session: s, settings: set, spareID: int64(rows)}
+	r := &rig{Session: s, settings: set, warmUpID: int64(rows)}
 	r.database, err = db.Open(ctx, db.Config{
 		DSN: *set.dsn, Rows: rows + 1, RowSize: *set.valueSize,
 		Latency: *set.loadTime, Pool: *set.pool, Instances: *set.instances,
@@ -124,27 +127,29 @@ func (r *rig) newFleet(ctx context.Context) (err error) {
 	return err
 }
 
-// adopt has the fleet follow p, with nothing cached.
-func (r *rig) adopt(ctx context.Context, p plan) error {
+// useStrategy makes the fleet use the strategy in p, with nothing cached.
+func (r *rig) useStrategy(ctx context.Context, p plan) error {
 	p.Prefix = r.Redis.NewPrefix()
 	p.Timeout = *r.timeout
-	p.SpareID = r.spareID
-	_, err := adoptJob.OnAll(ctx, r.fleet, p)
+	p.WarmUpID = r.warmUpID
+	_, err := useStrategyJob.OnAll(ctx, r.fleet, p)
 	return err
 }
 
 // A trial does a scenario's work with one strategy.
 type trial func(context.Context, *rig, strategy.Name) (tally, error)
 
-// compare sets up a database of some rows and a fleet. It then calls trial for
-// each strategy, with the fleet using it and nothing cached, and adds its row to table.
-func (set settings) compare(ctx context.Context, s *cli.Session, table *report.Table, rows int, ttl time.Duration, trial trial) error {
+// compare sets up a database and a fleet. For each strategy, it switches the fleet to it with
+// nothing cached, calls trial, and adds a row to table.
+func (set settings) compare(
+	ctx context.Context, s *cli.Session, table *report.Table, rows int, ttl time.Duration, trial trial,
+) error {
 	return set.withRig(ctx, s, rows, func(r *rig) error {
 		if err := r.newFleet(ctx); err != nil {
 			return err
 		}
 		for _, name := range set.chosen() {
-			if err := r.adopt(ctx, plan{Strategy: name, TTL: ttl}); err != nil {
+			if err := r.useStrategy(ctx, plan{Strategy: name, TTL: ttl}); err != nil {
 				return err
 			}
 			t, err := trial(ctx, r, name)

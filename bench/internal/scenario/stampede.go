@@ -17,11 +17,12 @@ import (
 func Stampede(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	return cli.Execute(ctx, "stampede", args, stdout, stderr, func(f *cli.Flags) cli.Run {
 		st := stampede{
-			settings: declare(f, usualSize, strategy.NoCache, strategy.CacheAside, strategy.Singleflight, strategy.PolledLock, strategy.Corral),
-			callers:  f.Count("callers", 200, 1, 100_000, "callers in each instance"),
-			keys:     f.Count("keys", 10, 1, 1_000_000, "keys, which the callers share evenly"),
-			waves:    f.Count("waves", 3, 1, 1000, "herds: the first finds the keys cold, the others find them expired"),
-			ttl:      f.Time("ttl", time.Second, 10*time.Millisecond, time.Hour, "how long a value is cached"),
+			settings: declare(f, usualSize,
+				strategy.NoCache, strategy.CacheAside, strategy.Singleflight, strategy.PolledLock, strategy.Corral),
+			callers: f.Count("callers", 200, 1, 100_000, "callers in each instance"),
+			keys:    f.Count("keys", 10, 1, 1_000_000, "keys, which the callers share evenly"),
+			waves:   f.Count("waves", 3, 1, 1000, "herds: the first finds the keys cold, the others find them expired"),
+			ttl:     f.Time("ttl", time.Second, 10*time.Millisecond, time.Hour, "how long a value is cached"),
 		}
 		f.UseSVG("database queries during a stampede")
 		f.Check(st.check)
@@ -43,7 +44,7 @@ func (st stampede) check() error {
 }
 
 func (st stampede) run(ctx context.Context, s *cli.Session) error {
-	keys := min(*st.keys, *st.instances**st.callers) // the others would have no caller
+	keys := min(*st.keys, *st.instances**st.callers) // Any further keys would have no caller.
 	table := &report.Table{
 		ID: "stampede", Title: "A herd on cold and expired keys", Chart: colQueries.Key,
 		Note: fmt.Sprintf("Instances: %d. Callers in each: %d. Keys: %d. Waves: %d. The fewest queries possible: %d.",
@@ -79,7 +80,8 @@ func (st stampede) trial(ctx context.Context, r *rig, name strategy.Name) (total
 	return total, nil
 }
 
-// ids deals the keys out to the callers of one instance after another.
+// ids returns the key of each caller in an instance. Keys are assigned round-robin across all
+// instances.
 func (st stampede) ids(instance int) []int64 {
 	ids := make([]int64, *st.callers)
 	for caller := range ids {

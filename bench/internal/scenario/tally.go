@@ -11,8 +11,8 @@ import (
 	"github.com/corral/corral/bench/internal/strategy"
 )
 
-// notice is the time that instances get to line their callers up.
-const notice = 50 * time.Millisecond
+// leadTime is the time that instances get to line up their callers.
+const leadTime = 50 * time.Millisecond
 
 var (
 	colRows     = report.Col("rows", "rows loaded")
@@ -30,8 +30,8 @@ var (
 // A tally is all that was seen of some work, by the callers and by the servers.
 type tally struct {
 	outcome
-	queries  []db.Query // timed from the release
-	executed float64    // commands, by Redis's count
+	queries  []db.Query // Their times count from the release.
+	executed float64    // This is Redis's own count of commands.
 	elapsed  time.Duration
 }
 
@@ -45,7 +45,8 @@ func (t *tally) add(other tally) {
 	t.elapsed += other.elapsed
 }
 
-// observe tallies work, which has the instances begin at release.
+// observe runs work, which must make the instances begin at release, and returns what the callers
+// and servers saw.
 func (r *rig) observe(ctx context.Context, work func(release time.Time) ([]outcome, error)) (t tally, err error) {
 	if _, err := r.database.Drain(ctx); err != nil {
 		return t, err
@@ -53,7 +54,7 @@ func (r *rig) observe(ctx context.Context, work func(release time.Time) ([]outco
 	drained := time.Now()
 	var release time.Time
 	usage, err := r.Redis.During(ctx, func() error {
-		release = time.Now().Add(notice)
+		release = time.Now().Add(leadTime)
 		outcomes, err := work(release)
 		for _, o := range outcomes {
 			t.add(tally{outcome: o})
@@ -97,7 +98,7 @@ func (r *rig) record(table *report.Table, name strategy.Name, t tally) {
 	for _, column := range table.Columns {
 		values[column.Key] = all[column]
 	}
-	if len(table.Rows) == 0 { // a run that fails before its first row prints no table
+	if len(table.Rows) == 0 { // A run that fails before its first row prints no table.
 		r.Report.Add(table)
 	}
 	table.Add(string(name), values)

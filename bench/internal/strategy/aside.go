@@ -57,8 +57,8 @@ func (a aside[K, V]) Delete(ctx context.Context, keys ...K) error {
 
 func (aside[K, V]) Close() error { return nil }
 
-// batchAside adds MGET, one query for the misses, and a pipeline of SETs. MGET
-// keeps it off Cluster.
+// batchAside adds batch reads: an MGET, one query for the misses, and a pipeline of SETs. Because
+// of MGET, it does not work on Cluster.
 type batchAside[K comparable, V any] struct{ aside[K, V] }
 
 func (a batchAside[K, V]) GetOrLoadMany(ctx context.Context, keys []K, load loader.BatchFunc[K, V]) (map[K]V, error) {

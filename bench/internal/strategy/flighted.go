@@ -3,7 +3,7 @@ package strategy
 import (
 	"context"
 	"crypto/rand"
-	_ "embed" // for the script
+	_ "embed" // The unlock script is embedded.
 	"errors"
 	"time"
 
@@ -15,7 +15,7 @@ import (
 
 const (
 	pollInterval = 10 * time.Millisecond
-	lockTTL      = 3 * time.Second // never renewed
+	lockTTL      = 3 * time.Second // The lock is never renewed.
 )
 
 var (
@@ -24,8 +24,8 @@ var (
 	unlockScript = redis.NewScript(unlockLua)
 )
 
-// flighted is cache-aside with one read of a key at a time in each instance. If
-// locked, instances also take turns at a SET NX lock, and the losers poll.
+// flighted is cache-aside with singleflight: one read of a key at a time in each instance. If
+// locked is set, instances also compete for a SET NX lock, and those that lose poll.
 type flighted[K comparable, V any] struct {
 	aside[K, V]
 	locked  bool
@@ -53,7 +53,7 @@ func (f *flighted[K, V]) poll(ctx context.Context, key K, load loader.Func[K, V]
 		err = f.Redis.SetArgs(ctx, lock, token, redis.SetArgs{Mode: "NX", TTL: lockTTL}).Err()
 		if err == nil {
 			defer unlockScript.Run(ctx, f.Redis, []string{lock}, token)
-			return f.aside.GetOrLoad(ctx, key, load) // the last holder may have just stored it
+			return f.aside.GetOrLoad(ctx, key, load) // The last holder may have just stored the value.
 		}
 		if !errors.Is(err, redis.Nil) {
 			return v, err

@@ -1,6 +1,5 @@
-// Package strategy puts Corral, and the ways that services cache without it,
-// behind one interface. The baselines are written as they usually are, with the
-// races that they usually have.
+// Package strategy puts Corral, and the ways that services cache without it, behind one interface
+// for the benchmarks. The baselines are written as they usually are, with their usual races.
 package strategy
 
 import (
@@ -44,11 +43,11 @@ type Batcher[K comparable, V any] interface {
 // Config is what all strategies need.
 type Config struct {
 	Redis   redis.UniversalClient
-	Prefix  string               // instances with one prefix share their entries
-	TTL     func() time.Duration // asked for each value that is stored
-	Timeout time.Duration        // of one of Corral's calls to Redis; zero: its default
+	Prefix  string               // Instances with the same Prefix share their entries.
+	TTL     func() time.Duration // TTL is called for each value that is stored.
+	Timeout time.Duration        // Timeout limits Corral's calls to Redis. Zero means the default.
 
-	MaxLoads, MaxFleetLoads int // Corral's options of those names
+	MaxLoads, MaxFleetLoads int // These are Corral's options.
 }
 
 // New returns the strategy called name.
@@ -90,7 +89,9 @@ func NewLocalCorral[K comparable, V any](opts cache.Options[K, V]) (CorralCache[
 }
 
 // NewCorral returns a cache called "rows", which is local if rdb is nil.
-func NewCorral[K comparable, V any](rdb redis.UniversalClient, client cache.ClientOptions, opts cache.Options[K, V]) (c CorralCache[K, V], err error) {
+func NewCorral[K comparable, V any](
+	rdb redis.UniversalClient, client cache.ClientOptions, opts cache.Options[K, V],
+) (c CorralCache[K, V], err error) {
 	if rdb == nil {
 		c.Client = cache.NewLocalClient()
 	} else if c.Client, err = cache.NewClient(rdb, client); err != nil {
@@ -108,7 +109,7 @@ func (c CorralCache[K, V]) Close() error { return c.Client.Close() }
 // Stats returns the cache's figures.
 func (c CorralCache[K, V]) Stats() cache.Stats { return c.Cache.Stats() }
 
-// direct asks the database every time.
+// direct queries the database every time.
 type direct[K comparable, V any] struct{}
 
 func (direct[K, V]) GetOrLoad(ctx context.Context, key K, load loader.Func[K, V]) (V, error) {

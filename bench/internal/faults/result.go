@@ -12,11 +12,12 @@ type effect struct {
 	slowestRead, slowestWrite time.Duration
 	writes, failedWrites      int
 	failedLocks, lostLeases   int
-	slowestRecovery           time.Duration // of hits after a blocked pool, where they came back
+	slowestRecovery           time.Duration // This is the longest that hits took to come back after a blocked pool.
 }
 
 func (e *effect) add(other *effect) {
-	e.slowestRead, e.slowestWrite = max(e.slowestRead, other.slowestRead), max(e.slowestWrite, other.slowestWrite)
+	e.slowestRead = max(e.slowestRead, other.slowestRead)
+	e.slowestWrite = max(e.slowestWrite, other.slowestWrite)
 	e.slowestRecovery = max(e.slowestRecovery, other.slowestRecovery)
 	e.count += other.count
 	e.writes += other.writes
@@ -25,21 +26,24 @@ func (e *effect) add(other *effect) {
 	e.lostLeases += other.lostLeases
 }
 
-// A verdict is the outcome of a round.
-type verdict struct {
+// A roundResult is the checker's verdict on a round, with the figures for the report.
+type roundResult struct {
 	*history.Verdict
 	name     string
 	ops      int64
 	followed bool
 	log      history.Log
-	effects  map[string]*effect // by fault
+	effects  map[string]*effect // The key is the fault's name.
 }
 
-func judge(events []history.Event, cluster, followed bool, log history.Log) *verdict {
+func checkHistory(events []history.Event, cluster, followed bool, log history.Log) *roundResult {
 	settings := history.Settings{
-		Keys: allKeys, Locks: allLocks, MaxLag: maxLag, Lease: lease, Timeout: timeout, StuckAfter: stuckAfter, Cluster: cluster, Followed: followed,
+		Keys: allKeys, Locks: allLocks, MaxLag: maxLag, Lease: lease, Timeout: timeout, StuckAfter: stuckAfter,
+		Cluster: cluster, Followed: followed,
 	}
-	v := &verdict{Verdict: history.Check(events, settings, log), followed: followed, log: log, effects: make(map[string]*effect)}
+	v := &roundResult{
+		Verdict: history.Check(events, settings, log), followed: followed, log: log, effects: make(map[string]*effect),
+	}
 	for _, in := range log.Injections {
 		v.effectOf(in.Name).count++
 	}
@@ -49,8 +53,8 @@ func judge(events []history.Event, cluster, followed bool, log history.Log) *ver
 	return v
 }
 
-// judgeRecoveries counts a violation for each time that an instance's hits did not come back.
-func (v *verdict) judgeRecoveries(recoveries []recovery) {
+// checkRecoveries counts a violation for each time that an instance's hits did not come back.
+func (v *roundResult) checkRecoveries(recoveries []recovery) {
 	for _, r := range recoveries {
 		if r.hitsBack {
 			effect := v.effectOf(poolBlocked)
@@ -62,16 +66,16 @@ func (v *verdict) judgeRecoveries(recoveries []recovery) {
 	}
 }
 
-func (v *verdict) effectOf(fault string) *effect {
+func (v *roundResult) effectOf(fault string) *effect {
 	if v.effects[fault] == nil {
 		v.effects[fault] = new(effect)
 	}
 	return v.effects[fault]
 }
 
-// measure adds e to the effect of the fault that it began under, if any. A hold
-// belongs to the fault that it ended under.
-func (v *verdict) measure(e *history.Event) {
+// measure adds e to the effect of the fault that was active when e began, if any. A lock hold is
+// counted under the fault that was active when it ended.
+func (v *roundResult) measure(e *history.Event) {
 	t := e.Start
 	if e.Kind == history.KindHold {
 		t = e.End
@@ -80,7 +84,8 @@ func (v *verdict) measure(e *history.Event) {
 	if in == nil || t > in.End {
 		return
 	}
-	switch effect := v.effectOf(in.Name); {
+	effect := v.effectOf(in.Name)
+	switch {
 	case e.Kind == history.KindRead && !isSlow(int(e.Key)):
 		effect.slowestRead = max(effect.slowestRead, e.End-e.Start)
 	case e.Kind == history.KindWrite:
