@@ -99,7 +99,7 @@ func (b *bench) readEntries(ctx context.Context, prefix string, n, localBytes in
 
 // valueSizes returns what the row with id takes by itself, decoded and encoded.
 func valueSizes(id int64) (asStruct, asMsgpack float64) {
-	data, _ := msgpack.Marshal(row.New(id, row.Size)) // a Row always encodes
+	data, _ := msgpack.Marshal(row.New(id, row.Size)) // A Row always encodes.
 	before := measure.Heap()
 	rows := make([]row.Row, 10_000)
 	for i := range rows {
