@@ -31,8 +31,9 @@ func build(t *testing.T, checkout string) string { return buildProgram(t, checko
 
 func buildProgram(t *testing.T, checkout, source string) string {
 	program := filepath.Join(t.TempDir(), "program.exe")
-	cmd := exec.Command("go", "build", unoptimised, "-o", program, "./"+source)
-	cmd.Dir = checkout
+	cmd := exec.Command("go", "build", unoptimised, "-o", program, ".")
+	// The program is in the test module here, and in the root module of an earlier release.
+	cmd.Dir = filepath.Join(checkout, source)
 	cmd.Env = append(os.Environ(), "GOWORK=off")
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
