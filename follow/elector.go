@@ -10,6 +10,7 @@ import (
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/follow/internal/relay"
 	"github.com/corral/corral/follow/internal/source"
+	"github.com/corral/corral/internal/base/instance"
 	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/base/syncx"
 	"github.com/corral/corral/internal/l2/election"
@@ -25,9 +26,10 @@ const (
 // ends the Follower's terms as leader. The ends of terms are in stepdown.go.
 type elector struct {
 	*Follower
-	term          *leaderTerm   // term is nil unless this instance leads, or is trying to.
-	lastHeartbeat monotime.Time // lastHeartbeat is when a heartbeat last succeeded.
-	wasPreempted  bool          // Another instance has at some time made this one step down.
+	term          *leaderTerm     // term is nil unless this instance leads, or is trying to.
+	lastHeartbeat monotime.Time   // lastHeartbeat is when a heartbeat last succeeded.
+	report        election.Report // report has the fields that all this instance's reports share.
+	wasPreempted  bool            // Another instance has at some time made this one step down.
 
 	noAcquireUntil      monotime.Time // Until then, a free lease is left to other instances.
 	noPreemptUntil      monotime.Time
@@ -46,7 +48,7 @@ type leaderTerm struct {
 	began  monotime.Time
 
 	hasStandbys bool          // The last heartbeat found other instances that could lead.
-	progress    int64         // progress is ruleSet.progress as the elector last saw it.
+	progress    int64         // progress is Follower.progress as the elector last saw it.
 	progressAt  monotime.Time // progressAt is when the elector last saw progress change.
 
 	// The results may be read once ended is closed.
@@ -58,6 +60,8 @@ type leaderTerm struct {
 func (e *elector) run() {
 	e.handoverCtx, e.endHandovers = context.WithCancel(context.Background())
 	defer e.shutDown()
+	e.report = election.Report{By: e.election.ID, Relay: relay.Format}
+	e.report.Instance, _ = instance.Name("") // The default name cannot be invalid.
 
 	interval := e.plan.BarrierInterval
 	for e.ctx.Err() == nil {
@@ -121,7 +125,7 @@ func (e *elector) heartbeat(req election.Request) (resp election.Response, err e
 	if inner := e.inner.Load(); inner != nil {
 		req.Queue = inner.queueName
 	}
-	err = e.rules.caches[0].whileOpen(func() error {
+	err = e.caches[0].whileOpen(func() error {
 		resp, err = e.election.Heartbeat(req)
 		return err
 	})
@@ -140,7 +144,7 @@ func (e *elector) heartbeat(req election.Request) (resp election.Response, err e
 	return resp, nil
 }
 
-func (f *Follower) lease() time.Duration { return heartbeatsPerLease * f.plan.BarrierInterval }
+func (e *elector) lease() time.Duration { return heartbeatsPerLease * e.plan.BarrierInterval }
 
 // shouldPreempt reports whether this instance should take over from the leader, because it has a
 // rule that the leader lacks. If each has rules that the other lacks, the later to start wins.
@@ -154,14 +158,14 @@ func (e *elector) shouldPreempt(leader *election.Report) bool {
 		return false
 	}
 
-	missing := e.rules.missingFrom(leader)
-	hasAllOfLeaders := len(e.rules.all)-len(missing) == len(leader.Rules)
+	missing := e.missingFrom(leader)
+	hasAllOfLeaders := len(e.rules)-len(missing) == len(leader.Rules)
 	if len(missing) > 0 {
-		return hasAllOfLeaders || e.startedAt() > leader.Started
+		return hasAllOfLeaders || e.report.Started > leader.Started
 	}
-	// A leader of a release that has no relay also removes only one variant of a key or a tag.
+	// A release that has no relay does not remove the variants of keys and tags either.
 	removesVariants := func(r *boundRule) bool { return r.remove != nil && (r.cache.TextKeys || r.removesAbsence) }
-	return leader.Relay == 0 && hasAllOfLeaders && slices.ContainsFunc(e.rules.all, removesVariants)
+	return leader.Relay == 0 && hasAllOfLeaders && slices.ContainsFunc(e.rules, removesVariants)
 }
 
 // preempt asks the leader to step down, unless this instance would be unable to lead.
@@ -187,13 +191,15 @@ func (e *elector) startTerm() {
 	term := &leaderTerm{cancel: cancel, began: now, progressAt: now, ended: make(chan struct{})}
 	e.term = term
 	e.passedHungRow.Store(false)
-	e.rules.hung.Store(false)
-	e.rules.suspended.Clear()
+	e.ruleHung.Store(false)
+	for _, r := range e.rules {
+		r.suspension.Store(nil)
+	}
 	e.starting.Store(true)
 
 	go func() {
 		defer close(term.ended)
-		term.source, term.err = e.db.Lead(ctx, e.rules)
+		term.source, term.err = e.db.Lead(ctx, sink{e.Follower})
 		e.starting.Store(false)
 		if term.err == nil {
 			term.err = e.lead(ctx, term.source)

@@ -23,7 +23,7 @@ const (
 	defaultMaxKeys = 50_000
 	unlimitedKeys  = 1 << 29
 
-	// Checkpoint passes and heartbeats share one interval, the plan's BarrierInterval.
+	// Checkpoint passes and heartbeats share one interval, source.Plan.BarrierInterval.
 	intervalsPerMaxLag = 4
 	maxInterval        = time.Second
 
@@ -54,34 +54,28 @@ type Options struct {
 	MaxKeys int
 }
 
-func (o Options) withDefaults() (Options, error) {
-	if o.MaxKeys < 0 {
-		return o, fmt.Errorf("option MaxKeys is %d, and must not be negative", o.MaxKeys)
-	}
-	if o.MaxLag < 0 || o.MaxLag > monotime.Longest {
-		o.MaxLag = monotime.Longest
-	}
-	o.MaxKeys = min(cmp.Or(o.MaxKeys, defaultMaxKeys), unlimitedKeys)
-	return o, source.CheckName(o.Name)
-}
-
 // A Follower keeps some caches in step with a database. It is safe for concurrent use.
 type Follower struct {
-	rules        *ruleSet
+	ruleSet
+	health
 	plan         source.Plan
+	maxKeys      int
 	db           source.Database
 	electionName string
 	election     *election.Election
-	health
+	sender       *relay.Sender
 
-	// inner runs the rules that the leader lacks, and is nil if there are none. Its mutex may be
-	// locked while this Follower's is held, but never the other way round.
-	inner atomic.Pointer[relayFollower]
+	// A standby runs the rules that the leader lacks in an inner Follower (relay.go). The inner
+	// one's mutex may be locked while the outer one's is held, but never the other way round.
+	inner atomic.Pointer[innerFollower]
+	outer *Follower // outer is nil unless this is an inner Follower.
 
 	// The elector, the leader and Sync signal each other through these fields.
 	heartbeatNow  chan struct{}
 	passNow       chan struct{}
 	urgent        atomic.Bool              // Sync is waiting, and the next heartbeat is to say so.
+	progress      atomic.Int64             // progress counts changes and passes, to detect a stall.
+	ruleHung      atomic.Bool              // A rule has hung since the last pass began.
 	passedHungRow atomic.Bool              // A pass has covered a row on which a rule hung.
 	relayQueues   atomic.Pointer[[]string] // Standbys want the leader to fill these queues.
 
@@ -100,20 +94,25 @@ func Start(src Source, opts Options, rules ...Rule) (*Follower, error) {
 	if err != nil {
 		return nil, fmt.Errorf("corral/follow: %w", err)
 	}
-	f.startElector(f.rules.caches[0].Conn)
+	f.startElector(f.caches[0].Conn)
 	return f, nil
 }
 
 // open checks Start's arguments, and returns a Follower that is registered with its caches.
 func open(src Source, opts Options, rules []Rule) (*Follower, error) {
-	opts, err := opts.withDefaults()
-	if err != nil {
+	if opts.MaxKeys < 0 {
+		return nil, fmt.Errorf("option MaxKeys is %d, and must not be negative", opts.MaxKeys)
+	}
+	if opts.MaxLag < 0 || opts.MaxLag > monotime.Longest {
+		opts.MaxLag = monotime.Longest
+	}
+	if err := source.CheckName(opts.Name); err != nil {
 		return nil, err
 	}
 	if src == nil {
 		return nil, errors.New("the Source is nil")
 	}
-	set, err := newRuleSet(opts, rules)
+	set, err := newRuleSet(rules)
 	if err != nil {
 		return nil, err
 	}
@@ -135,7 +134,7 @@ func open(src Source, opts Options, rules []Rule) (*Follower, error) {
 	}
 
 	f := newFollower(context.Background(), set, plan, db)
-	set.onFailure = f.recordRuleFailure
+	f.maxKeys = min(cmp.Or(opts.MaxKeys, defaultMaxKeys), unlimitedKeys)
 	if err := f.register(opts); err != nil {
 		_ = f.Close()
 		return nil, err
@@ -143,9 +142,9 @@ func open(src Source, opts Options, rules []Rule) (*Follower, error) {
 	return f, nil
 }
 
-func newFollower(parent context.Context, rules *ruleSet, plan source.Plan, db source.Database) *Follower {
+func newFollower(parent context.Context, rules ruleSet, plan source.Plan, db source.Database) *Follower {
 	f := &Follower{
-		rules:        rules,
+		ruleSet:      rules,
 		plan:         plan,
 		db:           db,
 		health:       health{began: monotime.Now()},
@@ -153,7 +152,6 @@ func newFollower(parent context.Context, rules *ruleSet, plan source.Plan, db so
 		passNow:      make(chan struct{}, 1),
 	}
 	f.ctx, f.cancel = context.WithCancelCause(parent)
-	rules.ctx = f.ctx
 	return f
 }
 
@@ -161,13 +159,13 @@ func newFollower(parent context.Context, rules *ruleSet, plan source.Plan, db so
 func (f *Follower) register(opts Options) error {
 	database, server := f.db.Identity()
 	f.electionName = opts.Name + ":" + digest(database)
-	f.rules.assignIDs(f.electionName)
+	f.assignIDs(f.electionName)
 
 	status := func() (bool, time.Duration) {
 		s := f.Status()
 		return s.Leader, s.Lag
 	}
-	for _, c := range f.rules.caches {
+	for _, c := range f.caches {
 		removeFromStats, ok := c.AddFollower(cacheaccess.Follower{
 			Name: opts.Name, Group: f.electionName, Server: server, Status: status,
 		})
@@ -186,7 +184,7 @@ func (f *Follower) startElector(conn l2.Conn) {
 	var unsubscribe func()
 	f.election, unsubscribe = conn.Election(f.electionName, f.onNotification)
 	f.cleanups = append(f.cleanups, unsubscribe)
-	f.rules.sender = relay.NewSender(f.election, f.rules.tables)
+	f.sender = relay.NewSender(f.election, f.tables)
 	f.running.Go((&elector{Follower: f}).run)
 }
 

@@ -9,7 +9,6 @@ import (
 
 	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/base/safecall"
-	"github.com/corral/corral/internal/l2"
 )
 
 const (
@@ -30,46 +29,40 @@ var errHung = errors.New("its function or its cache's KeyFunc has not returned")
 // has timed out, the guard backs off: the rule fails at once, so that a backlog of rows does not
 // wait for the timeout once per row.
 type guard struct {
-	hungAt  atomic.Int64 // hungAt is the monotime.Time at which a call last timed out, or 0.
-	running atomic.Int32 // Between calls, running counts the abandoned calls that have not ended.
+	hungAt  monotime.Atomic // hungAt is the time at which a call last timed out, or 0.
+	running atomic.Int32    // Between calls, running counts the abandoned calls that have not ended.
 }
 
-// call runs fn on a goroutine of its own, and abandons it after the timeout or when ctx ends.
-func (g *guard) call(ctx context.Context, fn func() (l2.Removal, error)) (l2.Removal, error) {
+// run calls fn on a goroutine of its own, and abandons it after the timeout or when ctx ends.
+func (g *guard) run(ctx context.Context, fn func() (ruleResult, error)) (ruleResult, error) {
 	if ctx.Err() != nil {
-		return l2.Removal{}, context.Cause(ctx)
+		return ruleResult{}, context.Cause(ctx)
 	}
+	hung := fmt.Errorf("%w within %v", errHung, ruleTimeout)
 	if g.backingOff() {
-		return l2.Removal{}, g.hungError()
+		return ruleResult{}, hung
 	}
 
-	ctx, cancel := context.WithTimeoutCause(ctx, ruleTimeout, errHung)
+	ctx, cancel := context.WithTimeoutCause(ctx, ruleTimeout, hung)
 	defer cancel()
 	g.running.Add(1)
-	removal, err := safecall.Run(ctx, func(context.Context) (l2.Removal, error) {
+	result, err := safecall.Run(ctx, func(context.Context) (ruleResult, error) {
 		defer g.running.Add(-1)
 		return fn()
 	})
 	if errors.Is(err, errHung) {
-		g.hungAt.Store(int64(monotime.Now()))
-		return l2.Removal{}, g.hungError()
+		g.hungAt.Store(monotime.Now())
 	}
-	return removal, err
+	return result, err
 }
-
-func (g *guard) hungError() error { return fmt.Errorf("%w within %v", errHung, ruleTimeout) }
 
 // backingOff reports whether the rule must not be called now. The backoff doubles with each call
 // that is still running, since each may hold one of the database's connections.
 func (g *guard) backingOff() bool {
-	hungAt := monotime.Time(g.hungAt.Load())
+	hungAt, abandoned := g.hungAt.Load(), g.running.Load()
 	if hungAt == 0 {
 		return false
 	}
-	abandoned := g.running.Load()
-	if abandoned >= maxAbandoned {
-		return true
-	}
 	backoff := min(ruleTimeout<<min(abandoned, 16), maxRuleBackoff)
-	return monotime.Now().Sub(hungAt) < backoff
+	return abandoned >= maxAbandoned || monotime.Now().Sub(hungAt) < backoff
 }

@@ -50,7 +50,7 @@ type cachePass struct {
 // lead streams the term's changes to the rules and runs checkpoint passes, until the term fails or
 // ctx ends.
 func (f *Follower) lead(ctx context.Context, term source.Term) error {
-	if f.rules.isRelayed {
+	if f.outer != nil {
 		f.plan.Logger.Info("corral: this instance now runs the rules that the leader lacks, " +
 			"on rows that the leader relays")
 	} else {
@@ -58,7 +58,7 @@ func (f *Follower) lead(ctx context.Context, term source.Term) error {
 	}
 	f.leading.Store(true)
 	defer f.leading.Store(false)
-	defer f.rules.sender.Stop()
+	defer f.sender.Stop()
 
 	l := &leader{
 		Follower:       f,
@@ -90,14 +90,14 @@ func (f *Follower) lead(ctx context.Context, term source.Term) error {
 func (l *leader) runPass(ctx context.Context) error {
 	// 1. Before the barrier, read each cache's time and each relay reader's token.
 	began := monotime.Now()
-	passes := make([]cachePass, len(l.rules.caches))
-	_ = l.rules.eachCache(func(i int, c *followedCache) error {
+	passes := make([]cachePass, len(l.caches))
+	_ = l.eachCache(func(i int, c *followedCache) error {
 		pass := &passes[i]
 		pass.now, pass.checkpoints, pass.err = c.L2.Checkpoints(c.ruleIDs)
 		return nil
 	})
-	subscriptions := l.rules.sender.Poll(ctx, *l.relayQueues.Load())
-	hung := l.rules.hung.Swap(false)
+	subscriptions := l.sender.Refresh(ctx, *l.relayQueues.Load())
+	hung := l.ruleHung.Swap(false)
 
 	// 2. Wait until everything that was committed by then has been delivered.
 	barrier, err := l.term.Barrier(ctx)
@@ -116,7 +116,7 @@ func (l *leader) runPass(ctx context.Context) error {
 
 	// 4. Save the checkpoints. Only then may the database discard its changes, so that a successor
 	// finds every checkpoint at or after the position where its own stream starts.
-	err = l.rules.eachCache(func(i int, c *followedCache) error {
+	err = l.eachCache(func(i int, c *followedCache) error {
 		pass := &passes[i]
 		if pass.err == nil {
 			pass.err = l.saveCheckpoints(c, pass, barrier.Position)
@@ -134,8 +134,8 @@ func (l *leader) runPass(ctx context.Context) error {
 	if hung {
 		l.passedHungRow.Store(true)
 	}
-	l.rules.progress.Add(1)
-	for _, r := range l.rules.all {
+	l.progress.Add(1)
+	for _, r := range l.rules {
 		problems[r] = cmp.Or(problems[r], unavailable(passes[r.cacheIndex].err))
 	}
 	l.recordOwnReport(began, problems)
@@ -153,12 +153,12 @@ func (l *leader) checkRules(
 	ctx context.Context, passes []cachePass, barrier source.BarrierResult,
 ) (map[*boundRule]error, error) {
 	problems := make(map[*boundRule]error)
-	for i, c := range l.rules.caches {
+	for i, c := range l.caches {
 		pass := &passes[i]
 		for j, r := range c.rules {
 			// Note an altered or broken table even if Redis is down, because the stream already
 			// goes by the new catalogue.
-			problem := cmp.Or(r.catalogError(barrier), l.rules.suspension(r))
+			problem := r.problemAt(barrier)
 			signature := digest(barrier.Tables[r.tableIndex].Signature)
 			state := l.states[r]
 			if state == nil || problem != nil || state.signature != signature {
@@ -193,8 +193,8 @@ func (l *leader) checkRules(
 // in the pass that finds them ended, and only then counts as consistent.
 func (l *leader) restoreConsistency(ctx context.Context, r *boundRule, pass *cachePass) error {
 	state := l.states[r]
-	isFirstPoll := !state.writers.Started()
-	if err := state.writers.Poll(ctx, l.term, r.tableIndex, l.writersTimeout); err != nil {
+	isFirstCheck := !state.writers.Started()
+	if err := state.writers.Check(ctx, l.term, r.tableIndex, l.writersTimeout); err != nil {
 		return err
 	}
 
@@ -202,7 +202,7 @@ func (l *leader) restoreConsistency(ctx context.Context, r *boundRule, pass *cac
 	if state.consistent {
 		l.forgetRuleFailure(r) // A change to the table may have fixed the rule.
 	}
-	if state.consistent || isFirstPoll {
+	if state.consistent || isFirstCheck {
 		pass.needsClear = true
 	}
 	return nil

@@ -5,11 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 
-	"github.com/corral/corral/follow/internal/relay"
 	"github.com/corral/corral/follow/internal/source"
-	"github.com/corral/corral/internal/base/instance"
 	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/base/syncx"
 	"github.com/corral/corral/internal/l2/election"
@@ -23,69 +20,61 @@ const (
 	maxFailureBytes     = 4096
 )
 
-var processName = sync.OnceValue(func() string {
-	name, _ := instance.Name("") // The default name cannot be invalid.
-	return name
-})
-
 // recordOwnReport records the outcome of a checkpoint pass or a failed term, which is true as of
 // the given time, and requests a heartbeat to publish it.
 func (f *Follower) recordOwnReport(at monotime.Time, problems map[*boundRule]error) {
 	defer syncx.TrySend(f.heartbeatNow)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.ownProblems = encodeProblems(f.rules.all, problems)
+	f.ownProblems = encodeProblems(f.rules, problems)
 	f.ownReportAt = at
 	f.takeoverErr = timedError{}
 	f.applyReportLocked(at, func(r *boundRule) error { return problems[r] })
 }
 
 // reportToSend returns this instance's report, or nil if it has none or has seen a later one.
-func (f *Follower) reportToSend() (*election.Report, monotime.Time) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.ownProblems == nil || f.ownReportAt < f.reportErr.at {
+func (e *elector) reportToSend() (*election.Report, monotime.Time) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.ownProblems == nil || e.ownReportAt < e.reportErr.at {
 		return nil, 0
 	}
-
-	report := &election.Report{
-		By:       f.election.ID,
-		Started:  f.beganByRedis,
-		Rules:    f.ownProblems,
-		Relay:    relay.Format,
-		Instance: processName(),
-		Complete: f.completeByRedis,
-	}
-	if err := f.recentFailureLocked(); err != nil {
+	report := e.report
+	report.Rules = e.ownProblems
+	if err := e.recentFailureLocked(); err != nil {
 		report.Failure = truncate(err.Error(), maxFailureBytes)
 	}
-	return report, f.ownReportAt
+	return &report, e.ownReportAt
 }
 
 // recordResponse records the outcome of a heartbeat. A standby takes its health from the report.
-func (f *Follower) recordResponse(resp election.Response, err error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	defer f.logHealthLocked()
-	f.heartbeatErr = err
-	if err == nil && f.beganByRedis == 0 {
-		f.beganByRedis = resp.Now - monotime.Now().Sub(f.began).Microseconds()
+func (e *elector) recordResponse(resp election.Response, err error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	defer e.logHealthLocked()
+	e.heartbeatErr = err
+	if err == nil && e.report.Started == 0 {
+		e.report.Started = resp.Now - monotime.Now().Sub(e.began).Microseconds()
 	}
-	f.completeByRedis = cmp.Or(resp.CompleteAt, f.completeByRedis)
+	e.report.Complete = cmp.Or(resp.CompleteAt, e.report.Complete)
 
 	report := resp.Report
-	if report == nil || report.By == f.election.ID || f.leading.Load() {
+	if report == nil || report.By == e.election.ID || e.leading.Load() {
 		return
 	}
 	// Ignore a report that has been superseded, or is left from before this Follower started.
-	if resp.ReportAt < max(f.reportErr.at, f.began.Add(-f.lease())) {
+	if resp.ReportAt < max(e.reportErr.at, e.began.Add(-e.lease())) {
 		return
 	}
-	f.applyReportLocked(resp.ReportAt, func(r *boundRule) error {
-		if !f.inner.Load().lacks(r) {
+	e.applyReportLocked(resp.ReportAt, func(r *boundRule) error {
+		if !e.inner.Load().lacks(r) {
 			return nil // The inner Follower tracks the health of this rule.
 		}
-		return reportedProblem(report, r)
+		problem, has := report.Rules[r.id]
+		if !has {
+			return fmt.Errorf("the leader lacks %s", r.describe())
+		}
+		return source.DecodeError(cmp.Or(report.Rules[problem.SameAs], problem))
 	})
 }
 
@@ -93,7 +82,7 @@ func (f *Follower) recordResponse(resp election.Response, err error) {
 // the first fault in the set-up or, if there is none, the first problem of any kind.
 func (f *Follower) applyReportLocked(at monotime.Time, problemOf func(*boundRule) error) {
 	var worst error
-	for _, r := range f.rules.all {
+	for _, r := range f.rules {
 		err := problemOf(r)
 		if source.IsSetup(err) {
 			worst = err
@@ -103,45 +92,21 @@ func (f *Follower) applyReportLocked(at monotime.Time, problemOf func(*boundRule
 	}
 	f.reportErr = timedError{worst, at}
 
-	switch {
-	case worst != nil:
-	case f.inner.Load() != nil:
-		f.unrelayedFollowedAt = max(f.unrelayedFollowedAt, at)
-	default:
+	if worst == nil {
 		f.followedAt = max(f.followedAt, at)
+	}
+	if worst == nil && f.inner.Load() == nil {
 		f.takeoverErr = timedError{}
 	}
 	f.logHealthLocked()
 }
 
-// startedAt returns when f began, as its reports give it.
-func (f *Follower) startedAt() int64 {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.beganByRedis
-}
-
 // missingFrom returns the rules that the author of a report does not have.
 func (s *ruleSet) missingFrom(report *election.Report) []*boundRule {
-	return slices.DeleteFunc(slices.Clone(s.all), func(r *boundRule) bool {
+	return slices.DeleteFunc(slices.Clone(s.rules), func(r *boundRule) bool {
 		_, has := report.Rules[r.id]
 		return has
 	})
-}
-
-// reportedProblem returns why the author of a report does not follow r, or nil if it does.
-func reportedProblem(report *election.Report, r *boundRule) error {
-	problem, has := report.Rules[r.id]
-	if !has {
-		return fmt.Errorf("the leader lacks %s", r.describe())
-	}
-	if full := report.Rules[problem.SameAs]; full.Text != "" {
-		problem = full
-	}
-	if problem.Text == "" && !problem.Setup {
-		return nil
-	}
-	return source.DecodeError(&problem)
 }
 
 // encodeProblems returns the Rules of a report, in which an error's full text appears at most once.
@@ -150,24 +115,23 @@ func encodeProblems(rules []*boundRule, errs map[*boundRule]error) map[string]el
 	firstRuleWithText := make(map[string]string)
 	size := 0
 	for _, r := range rules {
-		err := errs[r]
-		if err == nil {
-			problems[r.id] = election.Problem{}
+		problem := source.EncodeError(errs[r])
+		problems[r.id] = problem
+		if errs[r] == nil {
 			continue
 		}
 
-		problem := source.EncodeError(err)
 		fullText := problem.Text
 		problem.SameAs = firstRuleWithText[fullText]
 		if problem.SameAs != "" || size >= maxFullProblemBytes {
 			// Drop all of the SQL, since it would be dangerous to run only a part.
-			problem.Text = truncate(source.WithoutSQL(err).Error(), maxAbridgedBytes)
+			problem.Text = truncate(source.WithoutSQL(errs[r]).Error(), maxAbridgedBytes)
 		}
 		if problem.SameAs == "" {
 			firstRuleWithText[fullText] = r.id
 			size += len(fullText)
 		}
-		problems[r.id] = *problem
+		problems[r.id] = problem
 	}
 	return problems
 }

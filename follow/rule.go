@@ -1,17 +1,16 @@
 package follow
 
 import (
-	"cmp"
-	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"sync"
 
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/follow/internal/source"
 	"github.com/corral/corral/internal/cacheaccess"
 	"github.com/corral/corral/internal/keys/keytext"
-	"github.com/corral/corral/internal/l2"
 )
 
 // A Rule says what leaves a cache when a row of a table changes. A table is named exactly as
@@ -30,10 +29,11 @@ type Rule struct {
 	// part of the rule's ID in Redis, so its text must never change.
 	fingerprint string
 
-	remove         func(Row, *l2.Removal) error // remove is nil for a rule that clears the cache.
-	removesAbsence bool                         // A new row also removes all cached absence.
-	ignored        *ignoreList                  // ignored is nil unless Ignore was called.
-	err            error                        // Start refuses a Rule that has an error.
+	remove         func(Row) error // remove is nil for a rule that clears the cache.
+	removesAbsence bool            // A new row also removes all cached absence.
+	ignored        []string        // The ignored columns are sorted and distinct.
+	warnOnce       *sync.Once      // warnOnce logs that the source cannot tell what has changed.
+	err            error           // Start refuses a Rule that has an error.
 }
 
 func newRule[K comparable, V any](c *cache.Cache[K, V], table string) (Rule, cacheaccess.KeyedCache[K]) {
@@ -77,10 +77,10 @@ func KeysFunc[K comparable, V any](c *cache.Cache[K, V], table string, keys func
 		r.err = errors.New("its function is nil")
 	}
 	r.fingerprint = "func " + keyed.Version
-	r.remove = func(row Row, removal *l2.Removal) error {
+	r.remove = func(row Row) error {
 		found, err := keys(row)
 		for _, key := range found {
-			if err := removeKey(keyed, key, row, removal); err != nil {
+			if err := removeKey(keyed, key, row.call); err != nil {
 				return err
 			}
 		}
@@ -106,8 +106,8 @@ func Tags[K comparable, V any](c *cache.Cache[K, V], table string, tags func(Row
 	}
 	r.fingerprint = "tags " + keyed.Version
 	r.removesAbsence = true
-	r.remove = func(row Row, removal *l2.Removal) error {
-		removeTags(keyed.Cache, tags(row), row, removal)
+	r.remove = func(row Row) error {
+		removeTags(keyed.Cache, tags(row), row.call)
 		return nil
 	}
 	return r
@@ -120,52 +120,33 @@ func All[K comparable, V any](c *cache.Cache[K, V], table string) Rule {
 	return r
 }
 
+// Ignore returns a rule like r, for which an update that changes only these columns removes
+// nothing. Use it for columns that the cached values lack or need not keep up with, such as a view
+// counter or the time of the last login. Repeated calls add columns, and r is not modified.
+//
+// An update that gives the row other keys or tags still removes them, and Start refuses to ignore
+// a column that Keys reads. If the source cannot tell which columns an update has changed, the rule
+// removes as usual, and logs once why, with any SQL that fixes it.
+func (r Rule) Ignore(columns ...string) Rule {
+	r.ignored = slices.Concat(r.ignored, columns)
+	slices.Sort(r.ignored)
+	r.ignored = slices.Compact(r.ignored)
+	r.warnOnce = new(sync.Once)
+	for _, key := range r.columns {
+		if r.err == nil && slices.Contains(columns, key.Name) {
+			r.err = fmt.Errorf("it cannot ignore column %q, which its keys are made from", key.Name)
+		}
+	}
+	return r
+}
+
+func (r *Rule) fingerprintWithIgnored() string {
+	if len(r.ignored) == 0 {
+		return r.fingerprint
+	}
+	return fmt.Sprintf("ignore %q %s", r.ignored, r.fingerprint)
+}
+
 func (r *Rule) describe() string {
 	return fmt.Sprintf("the rule for cache %q and table %q", r.cache.Name, r.table)
-}
-
-// apply returns what r removes for a changed row. If r fails, it removes everything.
-func (r *boundRule) apply(ctx context.Context, before, after *source.Row) (l2.Removal, error) {
-	if r.remove == nil {
-		return l2.Removal{All: !r.ignores(before, after)}, nil
-	}
-	removal, err := r.guard.call(ctx, func() (l2.Removal, error) {
-		return r.removalOf(before, after)
-	})
-	if err != nil {
-		return l2.Removal{All: true}, err
-	}
-	return removal, nil
-}
-
-// removalOf calls r's function on the old and the new row, and merges the results.
-func (r *Rule) removalOf(before, after *source.Row) (l2.Removal, error) {
-	// The function runs for an ignored update too, because it may read an ignored column.
-	removal, err := r.removalOfRow(before)
-	if err != nil {
-		return removal, err
-	}
-	ofAfter, err := r.removalOfRow(after)
-	if err != nil {
-		return removal, err
-	}
-	if r.ignores(before, after) && sameRemoval(&removal, &ofAfter) {
-		return l2.Removal{}, nil
-	}
-
-	removal.Keys = append(removal.Keys, ofAfter.Keys...)
-	removal.Tags = append(removal.Tags, ofAfter.Tags...)
-	if r.removesAbsence && after != nil {
-		removal.Tags = append(removal.Tags, l2.Absence)
-	}
-	return removal, nil
-}
-
-func (r *Rule) removalOfRow(row *source.Row) (removal l2.Removal, err error) {
-	if row == nil {
-		return removal, nil
-	}
-	var reads rowReads
-	err = r.remove(Row{row, &reads}, &removal)
-	return removal, cmp.Or(reads.missingErr, err)
 }

@@ -2,41 +2,27 @@ package follow
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
-	"sync"
 	"sync/atomic"
 
 	"github.com/cespare/xxhash/v2"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/corral/corral/cache"
-	"github.com/corral/corral/follow/internal/relay"
 	"github.com/corral/corral/follow/internal/source"
 	"github.com/corral/corral/internal/cacheaccess"
 	"github.com/corral/corral/internal/l2"
 )
 
-// A ruleSet holds a Follower's rules, grouped by table and by cache. It implements source.Sink, in
-// transaction.go.
+// A ruleSet holds a Follower's rules, grouped by table and by cache.
 type ruleSet struct {
-	all     []*boundRule
+	rules   []*boundRule
 	tables  []source.Table
 	byTable [][]*boundRule
 	caches  []*followedCache
-
-	maxKeys   int
-	onFailure func(*boundRule, error)
-	ctx       context.Context // ctx is the Follower's. Once it ends, no rule is waited for.
-	sender    *relay.Sender
-
-	progress atomic.Int64 // progress counts changes and checkpoint passes, to detect a stall.
-	hung     atomic.Bool  // A rule has hung since the last checkpoint pass began.
-
-	isRelayed bool     // The rows come from the leader's relay, and not from the database.
-	suspended sync.Map // suspended has an error for each *boundRule that needs an unrelayed column.
 }
 
 // A boundRule is a Rule as part of a ruleSet.
@@ -47,15 +33,25 @@ type boundRule struct {
 	cacheIndex int
 	keysIndex  int // The rule's columns start at this index in its table's Keys.
 	guard      *guard
+
+	// A relayed rule that reads a column which the leader has not sent is suspended for the rest of
+	// the term. It then gets no checkpoints, so MaxLag bounds its entries. A clear at each change
+	// would empty the cache for the other instances too.
+	isRelayed  bool
+	suspension atomic.Pointer[error]
 }
 
-// catalogError returns why the database's catalogue, as of a barrier, keeps r from working, or nil.
-func (r *boundRule) catalogError(barrier source.BarrierResult) error {
+// problemAt returns why r is suspended, or cannot work with its table as of a barrier, or nil.
+func (r *boundRule) problemAt(barrier source.BarrierResult) error {
 	table := barrier.Tables[r.tableIndex]
 	if table.Err != nil {
 		return table.Err
 	}
-	return cmp.Or(table.KeyErrs[r.keysIndex:][:len(r.columns)]...)
+	err := cmp.Or(table.KeyErrs[r.keysIndex:][:len(r.columns)]...)
+	if suspension := r.suspension.Load(); err == nil && suspension != nil {
+		return *suspension
+	}
+	return err
 }
 
 // A followedCache is a cache with its rules.
@@ -65,19 +61,18 @@ type followedCache struct {
 	ruleIDs []string
 }
 
-func newRuleSet(opts Options, rules []Rule) (*ruleSet, error) {
+func newRuleSet(rules []Rule) (s ruleSet, _ error) {
 	if len(rules) == 0 {
-		return nil, errors.New("there are no rules")
+		return s, errors.New("there are no rules")
 	}
-	s := &ruleSet{maxKeys: opts.MaxKeys}
 	for i, r := range rules {
 		switch {
 		case r.cache.View == nil:
-			return nil, fmt.Errorf("rule %d has no cache", i+1)
+			return s, fmt.Errorf("rule %d has no cache", i+1)
 		case r.err != nil:
-			return nil, fmt.Errorf("%s: %w", r.describe(), r.err)
+			return s, fmt.Errorf("%s: %w", r.describe(), r.err)
 		case r.cache.Closed():
-			return nil, cache.ErrClosed
+			return s, cache.ErrClosed
 		}
 		s.add(&boundRule{Rule: r, guard: new(guard)})
 	}
@@ -86,7 +81,7 @@ func newRuleSet(opts Options, rules []Rule) (*ruleSet, error) {
 
 // add adds r to the set, and sets r's indexes.
 func (s *ruleSet) add(r *boundRule) {
-	s.all = append(s.all, r)
+	s.rules = append(s.rules, r)
 
 	r.tableIndex = slices.IndexFunc(s.tables, func(t source.Table) bool { return t.TableName == r.table })
 	if r.tableIndex < 0 {
@@ -115,7 +110,7 @@ func (s *ruleSet) assignIDs(electionName string) {
 		for _, r := range c.rules {
 			for n := 0; r.id == "" || slices.Contains(c.ruleIDs, r.id); n++ {
 				r.id = digest(electionName, c.Prefix, c.Name, r.table.Schema, r.table.Name,
-					r.fingerprint, strconv.Itoa(n))
+					r.fingerprintWithIgnored(), strconv.Itoa(n))
 			}
 			c.ruleIDs = append(c.ruleIDs, r.id)
 		}
@@ -129,18 +124,13 @@ func digest(parts ...string) string {
 
 // eachCache calls do for all caches concurrently, under whileOpen, and returns the first error.
 func (s *ruleSet) eachCache(do func(int, *followedCache) error) error {
-	errs := make([]error, len(s.caches))
-	var running sync.WaitGroup
+	var group errgroup.Group
 	for i, c := range s.caches {
-		call := func() { errs[i] = c.whileOpen(func() error { return do(i, c) }) }
-		if i < len(s.caches)-1 {
-			running.Go(call)
-		} else {
-			call()
-		}
+		group.Go(func() error {
+			return c.whileOpen(func() error { return do(i, c) })
+		})
 	}
-	running.Wait()
-	return cmp.Or(errs...)
+	return group.Wait()
 }
 
 // whileOpen keeps the cache's Client from closing while it calls do. It returns cache.ErrClosed if

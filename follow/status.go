@@ -43,16 +43,13 @@ type health struct {
 	leading  atomic.Bool
 
 	mu sync.Mutex
-	// Everything that was committed before followedAt has left the caches. While some rules are
-	// relayed, unrelayedFollowedAt says the same for the other rules.
-	followedAt          monotime.Time
-	unrelayedFollowedAt monotime.Time
+	// Everything that was committed before followedAt has left the caches, except under the rules
+	// that an inner Follower runs.
+	followedAt monotime.Time
 
-	// These fields go into this instance's election.Report.
-	beganByRedis    int64
-	completeByRedis int64
-	ownProblems     map[string]election.Problem // The map is replaced, and never modified.
-	ownReportAt     monotime.Time
+	// These fields go into this instance's election.Report. The map is replaced, and never modified.
+	ownProblems map[string]election.Problem
+	ownReportAt monotime.Time
 
 	reportErr    timedError // reportErr is the latest report's worst problem, or nil, and its time.
 	takeoverErr  timedError // takeoverErr says why this instance could not preempt the leader.
@@ -93,7 +90,7 @@ func (f *Follower) followedAtLocked() monotime.Time {
 	}
 	inner.mu.Lock()
 	defer inner.mu.Unlock()
-	return max(f.followedAt, min(f.unrelayedFollowedAt, inner.followedAt))
+	return min(f.followedAt, inner.followedAt)
 }
 
 // takeoverErrLocked returns f.takeoverErr, unless a working relay makes a takeover unnecessary.
@@ -125,7 +122,7 @@ func (f *Follower) problemLocked() error {
 
 // logHealthLocked logs when following stops and resumes, and each new fault in the set-up.
 func (f *Follower) logHealthLocked() {
-	if f.ctx.Err() != nil || f.rules.isRelayed { // The outer Follower logs for an inner one.
+	if f.ctx.Err() != nil || f.outer != nil { // The outer Follower logs for an inner one.
 		return
 	}
 	err, last := f.problemLocked(), f.loggedErr
@@ -149,11 +146,14 @@ func (f *Follower) recentFailureLocked() error {
 	return f.ruleErr.err
 }
 
-// recordRuleFailure shows a rule's failure in Status. It logs only the first of a series.
+// recordRuleFailure shows a rule's failure in Status, and logs it unless one is already shown.
 func (f *Follower) recordRuleFailure(r *boundRule, err error) {
+	if f.outer != nil {
+		f.outer.recordRuleFailure(r, err)
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.recentFailureLocked() == nil && !f.rules.isRelayed {
+	if f.recentFailureLocked() == nil && f.outer == nil {
 		f.plan.Logger.Warn("corral: a rule has failed", "error", err)
 	}
 	f.ruleErr = timedError{err, monotime.Now()}

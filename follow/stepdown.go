@@ -63,7 +63,7 @@ func (e *elector) stepDownIfNeeded(resp election.Response) {
 // it took over. The timeout thus doubles with each handover, until it is long enough.
 func (e *elector) stalled(resp election.Response) bool {
 	term := e.term
-	progress := e.rules.progress.Load()
+	progress := e.progress.Load()
 	if !e.leading.Load() || progress != term.progress {
 		term.progress = progress
 		term.progressAt = monotime.Now()
@@ -126,7 +126,7 @@ func (e *elector) handleFailedTerm() {
 	}
 
 	problems := make(map[*boundRule]error)
-	for _, r := range e.rules.all {
+	for _, r := range e.rules {
 		problems[r] = term.err
 	}
 	e.recordOwnReport(failedAt, problems)

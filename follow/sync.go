@@ -23,10 +23,10 @@ const (
 // wrong, the error names the cause and the SQL that fixes it.
 func (f *Follower) Sync(ctx context.Context) error {
 	began, requestedAt := monotime.Now(), monotime.Never
-	waits := make([]checkpointWait, len(f.rules.caches))
+	waits := make([]checkpointWait, len(f.caches))
 	for backoff := minSyncBackoff; f.ctx.Err() == nil; backoff = min(backoff+backoff/2, maxSyncBackoff) {
 		// An error only means another try. If it lasts, Status has the reason.
-		_ = f.rules.eachCache(func(i int, c *followedCache) error { return waits[i].check(c) })
+		_ = f.eachCache(func(i int, c *followedCache) error { return waits[i].check(c) })
 		if !slices.ContainsFunc(waits, func(w checkpointWait) bool { return !w.done }) {
 			f.recordSync(began)
 			return nil
@@ -115,11 +115,11 @@ func (f *Follower) setupErrorSince(t monotime.Time) error {
 // recordSync records that a Sync which began at t has succeeded. Status thus agrees with Sync at
 // once, without waiting for the leader's report.
 func (f *Follower) recordSync(t monotime.Time) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	if inner := f.inner.Load(); inner != nil {
 		inner.recordSync(t)
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
 	f.followedAt = max(f.followedAt, t)
 	if f.reportErr.at <= t {
 		f.reportErr.err = nil

@@ -9,66 +9,69 @@ import (
 	"github.com/corral/corral/internal/l2"
 )
 
+// A sink is a Follower in its role as the source.Sink of its terms.
+type sink struct{ *Follower }
+
 // A transaction collects what one database transaction removes. It implements source.Changes.
 type transaction struct {
-	rules       *ruleSet
-	removals    []l2.Removal       // Each cache has a removal, once any rule has run.
+	*Follower
+	removals    []l2.Removal       // Each cache has a removal.
 	relay       *relay.Transaction // relay is nil unless standbys subscribe.
 	interrupted bool               // The Follower closed while a rule ran, so removals are missing.
 }
 
-// Begin starts a transaction.
-func (s *ruleSet) Begin() source.Changes { return &transaction{rules: s, relay: s.sender.Begin()} }
+func (s sink) Begin() source.Changes {
+	return &transaction{Follower: s.Follower, removals: make([]l2.Removal, len(s.caches)), relay: s.sender.Begin()}
+}
 
-// Row runs the table's rules on a changed row.
+// Row runs the table's rules on a changed row. If standbys subscribe, it relays the columns that
+// the rules have read, and no others: anyone who can write to Redis could ask for a password hash.
 func (tx *transaction) Row(table int, before, after *source.Row) {
-	tx.rules.progress.Add(1)
-	if tx.relay.Wants(table) {
-		tx.applyAndRelay(table, before, after)
-		return
-	}
-	for _, r := range tx.rules.byTable[table] {
-		switch {
-		case tx.removalFor(r).All:
-			// The cache will be cleared anyway.
-		case tx.rules.isRelayed:
-			tx.applyToRelayedRow(r, before, after)
-		default:
-			removal, err := r.apply(tx.rules.ctx, before, after)
-			tx.add(r, removal, err)
+	tx.progress.Add(1)
+	var readBefore, readAfter []string
+	for _, r := range tx.byTable[table] {
+		// If the cache will be cleared anyway, the rule runs only to learn which columns to relay.
+		needless := tx.removals[r.cacheIndex].All && !tx.relay.Wants(table)
+		if needless || r.suspension.Load() != nil {
+			continue
 		}
+		result, err := r.apply(tx.ctx, before, after)
+		if r.suspension.Load() != nil {
+			continue
+		}
+		if err != nil {
+			tx.fail(r, err)
+			continue
+		}
+		tx.removals[r.cacheIndex].Add(&result.removal, tx.maxKeys)
+		readBefore = append(readBefore, result.readBefore...)
+		readAfter = append(readAfter, result.readAfter...)
+	}
+	if tx.relay.Wants(table) {
+		tx.relay.Row(table, before.Only(readBefore), after.Only(readAfter))
 	}
 }
 
-// removalFor returns what the transaction removes from r's cache so far.
-func (tx *transaction) removalFor(r *boundRule) *l2.Removal {
-	if tx.removals == nil {
-		tx.removals = make([]l2.Removal, len(tx.rules.caches))
-	}
-	return &tx.removals[r.cacheIndex]
-}
-
-// add records the results of r.apply.
-func (tx *transaction) add(r *boundRule, removal l2.Removal, err error) {
-	if err != nil && tx.rules.ctx.Err() != nil {
+// fail makes the transaction clear the cache of a rule that has failed.
+func (tx *transaction) fail(r *boundRule, err error) {
+	tx.relay.Table(r.tableIndex) // The rule may have failed before it read a column that standbys need.
+	if tx.ctx.Err() != nil {
 		tx.interrupted = true
 		return
 	}
-	tx.removalFor(r).Add(&removal, tx.rules.maxKeys)
+	tx.removals[r.cacheIndex] = l2.Removal{All: true}
 	if errors.Is(err, errHung) {
-		tx.rules.hung.Store(true)
+		tx.ruleHung.Store(true)
 	}
-	if err != nil {
-		tx.rules.onFailure(r, fmt.Errorf("%s failed, so that cache was cleared: %w", r.describe(), err))
-	}
+	tx.recordRuleFailure(r, fmt.Errorf("%s failed, so that cache was cleared: %w", r.describe(), err))
 }
 
 // Table makes the transaction clear the caches of all the table's rules.
 func (tx *transaction) Table(table int) {
-	tx.rules.progress.Add(1)
+	tx.progress.Add(1)
 	tx.relay.Table(table)
-	for _, r := range tx.rules.byTable[table] {
-		*tx.removalFor(r) = l2.Removal{All: true}
+	for _, r := range tx.byTable[table] {
+		tx.removals[r.cacheIndex] = l2.Removal{All: true}
 	}
 }
 
@@ -84,7 +87,7 @@ func (tx *transaction) Len() (n int) {
 }
 
 // Deliver merges the removals of committed transactions, and applies them to the caches.
-func (s *ruleSet) Deliver(transactions ...source.Changes) error {
+func (s sink) Deliver(transactions ...source.Changes) error {
 	merged := make([]l2.Removal, len(s.caches))
 	for _, changes := range transactions {
 		tx := changes.(*transaction)

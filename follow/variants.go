@@ -17,14 +17,14 @@ import (
 // either stored under one of the form's l2.PlainKeys or has its l2.FormTag, so removing those keys
 // and that tag removes every variant.
 
-// removeKey adds to removal a key that a rule has made from row, with all of the key's variants.
-func removeKey[K comparable](c cacheaccess.KeyedCache[K], key K, row Row, removal *l2.Removal) error {
+// removeKey adds a key to the removal of a call, with all of the key's variants.
+func removeKey[K comparable](c cacheaccess.KeyedCache[K], key K, call *ruleCall) error {
 	text, err := c.TextOf(key)
 	if err != nil {
 		return err
 	}
-	removeText(c.Cache, text, removal)
-	if !c.TextKeys || len(row.reads.inexact) == 0 {
+	removeText(c.Cache, text, call)
+	if !c.TextKeys || len(call.inexact) == 0 {
 		return nil
 	}
 
@@ -32,20 +32,20 @@ func removeKey[K comparable](c cacheaccess.KeyedCache[K], key K, row Row, remova
 	for _, form := range forms {
 		for _, plain := range l2.PlainKeys(form) {
 			if plain != text {
-				removeText(c.Cache, plain, removal)
+				removeText(c.Cache, plain, call)
 			}
 		}
-		removal.Tags = append(removal.Tags, l2.FormTag(form))
+		call.removal.Tags = append(call.removal.Tags, l2.FormTag(form))
 	}
 	if c.HasKeyFunc {
-		return checkKeyFunc(c, key, forms, row.reads.inexact)
+		return checkKeyFunc(c, key, forms, call.inexact)
 	}
 	return nil
 }
 
-func removeText(c cacheaccess.Cache, text string, removal *l2.Removal) {
+func removeText(c cacheaccess.Cache, text string, call *ruleCall) {
 	if ref, err := c.KeyOfText(text); err == nil { // A key that is too long has no entry.
-		removal.Keys = append(removal.Keys, ref)
+		call.removal.Keys = append(call.removal.Keys, ref)
 	}
 }
 
@@ -88,21 +88,21 @@ func (v inexactValue) changeCaseIn(s string) string {
 	return strings.ReplaceAll(s, v.text, other)
 }
 
-// removeTags adds to removal the tags that a rule has made from row, with all of their variants.
-func removeTags(c cacheaccess.Cache, tags []string, row Row, removal *l2.Removal) {
-	removal.Tags = append(removal.Tags, tags...)
+// removeTags adds tags to the removal of a call, with all of their variants.
+func removeTags(c cacheaccess.Cache, tags []string, call *ruleCall) {
+	call.removal.Tags = append(call.removal.Tags, tags...)
 
 	// An integer has variants only if callers can give it as a string.
 	hasVariants := func(v inexactValue) bool { return c.TextKeys || !isPlainInteger(v.text) }
-	if !slices.ContainsFunc(row.reads.inexact, hasVariants) {
+	if !slices.ContainsFunc(call.inexact, hasVariants) {
 		return
 	}
 	for _, tag := range tags {
 		for _, form := range fold.Forms(tag) {
 			if form != tag {
-				removal.Tags = append(removal.Tags, form)
+				call.removal.Tags = append(call.removal.Tags, form)
 			}
-			removal.Tags = append(removal.Tags, l2.FormTag(form))
+			call.removal.Tags = append(call.removal.Tags, l2.FormTag(form))
 		}
 	}
 }

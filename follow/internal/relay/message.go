@@ -27,7 +27,7 @@ const Format = 1
 // A message is one element of a queue, stored as JSON. Its marker comes after its transactions.
 type message struct {
 	Transactions [][]change `json:",omitempty"`
-	Marker       *marker    `json:"Checkpoint,omitempty"`
+	Marker       *marker    `json:",omitempty"`
 }
 
 // A change is one changed row. With neither Before nor After, any row may have changed.
@@ -35,6 +35,7 @@ type change struct {
 	Table  int  // In a message, Table is an index into the subscribed tables.
 	Before *row `json:",omitempty"`
 	After  *row `json:",omitempty"`
+	size   int  // size is the length of the change as JSON. Only the leader sets it.
 }
 
 type row struct {
@@ -51,22 +52,23 @@ type column struct {
 
 // An update holds the results of source.Row.Changed.
 type update struct {
-	Columns []string          `json:",omitempty"`
-	Problem *election.Problem `json:",omitempty"`
+	Columns []string         `json:",omitempty"`
+	Problem election.Problem `json:",omitzero"`
 }
 
 // A marker tells the reader that the leader has completed a barrier since it read Token.
 type marker struct {
 	Token  string
 	Tables []tableState
+	id     election.MessageID // The reader sets id to that of the marker's message.
 }
 
 // A tableState is a source.TableState in a marker.
 type tableState struct {
 	Signature   string
-	WritersDone bool                `json:"Settled"` // The leader's source.WriterWait is done.
-	Problem     *election.Problem   `json:",omitempty"`
-	Keys        []*election.Problem `json:",omitempty"`
+	WritersDone bool               // The leader's source.WriterWait is done.
+	Problem     election.Problem   `json:",omitzero"`
+	Keys        []election.Problem `json:",omitempty"`
 }
 
 // packRow copies the Known values of r. It returns nil for nil.
@@ -106,25 +108,4 @@ func (r *row) unpack() *source.Row {
 		unpacked.Changed = func() ([]string, error) { return u.Columns, source.DecodeError(u.Problem) }
 	}
 	return unpacked
-}
-
-// size estimates how many bytes c takes as JSON. The constants allow for names and punctuation.
-func (c change) size() int { return 32 + c.Before.size() + c.After.size() }
-
-func (r *row) size() (n int) {
-	if r == nil {
-		return 0
-	}
-	for _, c := range r.Columns {
-		n += 40 + len(c.Name) + len(c.Text)*4/3
-	}
-	if r.Update != nil {
-		for _, name := range r.Update.Columns {
-			n += 4 + len(name)
-		}
-		if r.Update.Problem != nil {
-			n += len(r.Update.Problem.Text)
-		}
-	}
-	return 16 + n
 }

@@ -60,7 +60,7 @@ func (fx *fixture) Writers(context.Context, int) ([]string, error) {
 	return append([]string(nil), fx.writers...), nil
 }
 
-func (fx *fixture) poll() []*Subscription { return fx.sender.Poll(fx.t.Context(), []string{"q"}) }
+func (fx *fixture) poll() []*Subscription { return fx.sender.Refresh(fx.t.Context(), []string{"q"}) }
 
 func (fx *fixture) sendMarkers(subscriptions []*Subscription) {
 	for _, s := range subscriptions {
@@ -429,7 +429,7 @@ func TestSubscriptionEndsWithItsQueue(t *testing.T) {
 	fx := newFixture(t, Real(t))
 	fx.open()
 	fx.poll()
-	Equal(t, "subscriptions that the election no longer lists", len(fx.sender.Poll(t.Context(), nil)), 1)
+	Equal(t, "subscriptions that the election no longer lists", len(fx.sender.Refresh(t.Context(), nil)), 1)
 	admin := fx.redis.Servers[0].Admin
 	Must(t, admin.Del(t.Context(), queueKey).Err())
 	Equal(t, "subscriptions without a queue", len(fx.poll()), 0)

@@ -54,29 +54,29 @@ func (s *Sender) Deliver(t *Transaction) {
 	}
 }
 
-// Poll reads each reader's latest token, and returns the subscriptions. The caller then completes a
-// barrier, and passes its result to SendMarker. Poll starts a subscription for each new queue in
+// Refresh reads each reader's latest token, and returns the subscriptions. The caller then completes a
+// barrier, and passes its result to SendMarker. Refresh starts a subscription for each new queue in
 // names, which runs until the queue expires, ctx ends or Stop is called.
-func (s *Sender) Poll(ctx context.Context, names []string) []*Subscription {
-	var polled []*Subscription
+func (s *Sender) Refresh(ctx context.Context, names []string) []*Subscription {
+	var live []*Subscription
 	for _, subscription := range s.current() {
-		if subscription.poll() {
-			polled = append(polled, subscription)
+		if subscription.refresh() {
+			live = append(live, subscription)
 		} else {
 			subscription.stop()
 		}
 	}
 	for _, name := range names {
-		known := slices.ContainsFunc(polled, func(s *Subscription) bool { return s.name == name })
-		if known || len(polled) >= maxSubscriptions {
+		known := slices.ContainsFunc(live, func(s *Subscription) bool { return s.name == name })
+		if known || len(live) >= maxSubscriptions {
 			continue
 		}
 		if subscription := s.subscribe(ctx, name); subscription != nil {
-			polled = append(polled, subscription)
+			live = append(live, subscription)
 		}
 	}
-	s.subscriptions.Store(&polled)
-	return polled
+	s.subscriptions.Store(&live)
+	return live
 }
 
 // subscribe starts a new stream. It returns nil if the queue has no reader, or cannot be read now.

@@ -16,13 +16,9 @@ import (
 	"github.com/corral/corral/internal/l2/election"
 )
 
-const (
-	// readsPerInterval is how often a reader reads its queue in each BarrierInterval, if no
-	// notification wakes it.
-	readsPerInterval = 8
-	// positionPrefix distinguishes a relay's positions from a database's.
-	positionPrefix = "relay."
-)
+// readsPerInterval is how often a reader reads its queue in each BarrierInterval, if no
+// notification wakes it.
+const readsPerInterval = 8
 
 var (
 	errGap        = errors.New("some of the rows that the leader relayed are missing")
@@ -36,14 +32,7 @@ func notRelayed(column string) error {
 // EncodeTables returns the text by which a Source subscribes to tables. Sources with different
 // texts must use different queues.
 func EncodeTables(tables []source.Table) string {
-	wanted := make([]source.Table, len(tables))
-	for i, table := range tables {
-		wanted[i].TableName = table.TableName
-		for _, key := range table.Keys { // GoType is left out, as it may differ between builds.
-			wanted[i].Keys = append(wanted[i].Keys, source.KeyColumn{Name: key.Name, Kind: key.Kind})
-		}
-	}
-	text, _ := json.Marshal(wanted) // Strings cannot fail to encode.
+	text, _ := json.Marshal(tables) // Strings cannot fail to encode.
 	return string(text)
 }
 
@@ -91,12 +80,7 @@ type term struct {
 	start     election.MessageID // The term delivers every message of the stream from start on.
 	confirmed election.MessageID
 	token     string
-	reached   chan receivedMarker // reached is nil once the token has been echoed.
-}
-
-type receivedMarker struct {
-	id     election.MessageID
-	tables []tableState
+	reached   chan *marker // reached is nil once the token has been echoed.
 }
 
 func (t *term) Stream(ctx context.Context) error {
@@ -168,22 +152,21 @@ func (t *term) deliver(text string) error {
 		}
 		transactions = append(transactions, changes)
 	}
-	if len(transactions) > 0 {
-		// Failed removals are retried. Until they succeed, nothing is checkpointed or confirmed.
-		_ = t.sink.Deliver(transactions...)
-	}
+	// Failed removals are retried. Until they succeed, nothing is checkpointed or confirmed.
+	_ = t.sink.Deliver(transactions...)
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if m.Marker != nil && m.Marker.Token == t.token && t.reached != nil {
-		t.reached <- receivedMarker{t.next, m.Marker.Tables}
+		m.Marker.id = t.next
+		t.reached <- m.Marker
 		t.reached = nil
 	}
 	return nil
 }
 
 func (t *term) Barrier(ctx context.Context) (source.BarrierResult, error) {
-	reached := make(chan receivedMarker, 1)
+	reached := make(chan *marker, 1)
 	t.mu.Lock()
 	t.token = rand.Text()[:16]
 	t.reached = reached
@@ -192,20 +175,20 @@ func (t *term) Barrier(ctx context.Context) (source.BarrierResult, error) {
 
 	select {
 	case m := <-reached:
-		t.tables = m.tables
+		t.tables = m.Tables
 		return t.barrierResult(m)
 	case <-ctx.Done():
 		return source.BarrierResult{}, context.Cause(ctx)
 	}
 }
 
-func (t *term) barrierResult(m receivedMarker) (source.BarrierResult, error) {
-	if len(m.tables) != len(t.plan.Tables) {
+func (t *term) barrierResult(m *marker) (source.BarrierResult, error) {
+	if len(m.Tables) != len(t.plan.Tables) {
 		return source.BarrierResult{}, errUnreadable
 	}
-	result := source.BarrierResult{Position: fmt.Sprintf("%s%s.%d", positionPrefix, m.id.Stream, m.id.Number)}
-	for i, table := range m.tables {
-		if table.Problem == nil && len(table.Keys) != len(t.plan.Tables[i].Keys) {
+	result := source.BarrierResult{Position: fmt.Sprintf("%s.%d", m.id.Stream, m.id.Number)}
+	for i, table := range m.Tables {
+		if table.Problem.Text == "" && len(table.Keys) != len(t.plan.Tables[i].Keys) {
 			return source.BarrierResult{}, errUnreadable
 		}
 		// The signature includes the stream, since changes may be lost between two streams.
@@ -221,18 +204,19 @@ func (t *term) barrierResult(m receivedMarker) (source.BarrierResult, error) {
 	return result, nil
 }
 
-func parsePosition(position string) (election.MessageID, bool) {
-	rest, hasPrefix := strings.CutPrefix(position, positionPrefix)
-	stream, text, _ := strings.Cut(rest, ".")
-	number, err := strconv.ParseInt(text, 10, 64)
-	return election.MessageID{Stream: stream, Number: number}, hasPrefix && err == nil
+// parsePosition reads a position from Barrier. For a database's position, it returns the ID of a
+// stream that does not exist.
+func parsePosition(position string) election.MessageID {
+	stream, text, _ := strings.Cut(position, ".")
+	number, _ := strconv.ParseInt(text, 10, 64)
+	return election.MessageID{Stream: stream, Number: number}
 }
 
 func (t *term) Continues(position string) bool {
-	id, ok := parsePosition(position)
+	id := parsePosition(position)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return ok && id.Stream == t.start.Stream && id.Number+1 >= t.start.Number
+	return id.Stream == t.start.Stream && id.Number+1 >= t.start.Number
 }
 
 // Writers returns a placeholder for as long as the leader is waiting for the real transactions.
@@ -244,11 +228,9 @@ func (t *term) Writers(_ context.Context, table int) ([]string, error) {
 }
 
 func (t *term) Confirm(position string) {
-	if id, ok := parsePosition(position); ok {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.confirmed = id
-	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.confirmed = parsePosition(position)
 }
 
 // Resign sends the last confirmed position to the queue. If that fails, the next reader only

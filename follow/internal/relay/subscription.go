@@ -6,11 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/cespare/xxhash/v2"
 
 	"github.com/corral/corral/follow/internal/source"
 	"github.com/corral/corral/internal/base/monotime"
@@ -19,8 +18,8 @@ import (
 )
 
 const (
-	// maxBacklogBytes limits the rows that wait for one queue. A larger backlog is replaced by a
-	// change of all rows of every subscribed table.
+	// maxBacklogBytes limits the rows that wait for one queue. Beyond it the rows are dropped, and
+	// the reader is told that any row may have changed.
 	maxBacklogBytes = 2 * maxTransactionBytes
 	// appendInterval is the least time between two messages, so that a busy database fills a few
 	// large messages rather than many small ones.
@@ -40,9 +39,9 @@ type Subscription struct {
 	lost          atomic.Bool // The queue no longer continues the stream.
 	hasWork       chan struct{}
 
-	// Only the goroutine that calls Poll and SendMarker uses these fields.
+	// Only the goroutine that calls Refresh and SendMarker uses these fields.
 	token     string
-	histories []tableHistory // Each wanted table has a history.
+	histories []tableHistory // histories is in the order of wanted.
 
 	mu          sync.Mutex
 	backlog     message
@@ -52,14 +51,14 @@ type Subscription struct {
 // A tableHistory is what the leader has seen of a subscribed table since the stream began.
 type tableHistory struct {
 	signature string
-	// version counts the barriers at which the table was altered or broken. The reader sees only
-	// some markers, and would otherwise miss a change that was undone between two of them.
+	// version counts the barriers at which the table was altered or broken. Markers carry it as the
+	// signature, so that a reader notices even a change that was undone between two that it sees.
 	version int
 	writers source.WriterWait
 }
 
-// poll reads the reader's token, and reports whether the stream should continue.
-func (s *Subscription) poll() bool {
+// refresh reads the reader's token, and reports whether the stream should continue.
+func (s *Subscription) refresh() bool {
 	tables, token, err := s.queue.Peek()
 	if err != nil {
 		return !s.lost.Load() // The next marker echoes the older token again, which is safe.
@@ -68,7 +67,7 @@ func (s *Subscription) poll() bool {
 	return !s.lost.Load() && tables != ""
 }
 
-// SendMarker queues a marker for a barrier of term that began after the last Poll. It waits up to
+// SendMarker queues a marker for a barrier of term that began after the last Refresh. It waits up to
 // writersTimeout for the writers of each new or altered table, and fails only if the database does.
 func (s *Subscription) SendMarker(
 	ctx context.Context, term source.Term, barrier source.BarrierResult, writersTimeout time.Duration,
@@ -90,11 +89,11 @@ func (s *Subscription) SendMarker(
 			tables[i].Problem = source.EncodeError(found.Err)
 			continue
 		}
-		if err := history.writers.Poll(ctx, term, leaderIndex, writersTimeout); err != nil {
+		if err := history.writers.Check(ctx, term, leaderIndex, writersTimeout); err != nil {
 			return err
 		}
 		tables[i] = tableState{
-			Signature:   fmt.Sprintf("%x.%d", xxhash.Sum64String(found.Signature), history.version),
+			Signature:   strconv.Itoa(history.version),
 			WritersDone: history.writers.Done(),
 			Keys:        s.keyProblems(i, found),
 		}
@@ -102,14 +101,14 @@ func (s *Subscription) SendMarker(
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.backlog.Marker = &marker{s.token, tables} // The new marker supersedes one that is unsent.
+	s.backlog.Marker = &marker{Token: s.token, Tables: tables} // The new marker supersedes one that is unsent.
 	syncx.TrySend(s.hasWork)
 	return nil
 }
 
-// keyProblems returns the problem, or nil, of each key column of a wanted table. The source has
+// keyProblems returns the problem, if any, of each key column of a wanted table. The source has
 // checked only the leader's own key columns. Any other is refused, as its type may not fit the key.
-func (s *Subscription) keyProblems(table int, found source.TableState) (problems []*election.Problem) {
+func (s *Subscription) keyProblems(table int, found source.TableState) (problems []election.Problem) {
 	checked := s.leaderTables[s.leaderIndexes[table]].Keys
 	for _, key := range s.wanted[table].Keys {
 		err := fmt.Errorf("the leader has no such key in column %q", key.Name)
@@ -141,7 +140,7 @@ func (s *Subscription) add(changes []change) {
 	defer s.mu.Unlock()
 	s.backlog.Transactions = append(s.backlog.Transactions, changes)
 	for _, c := range changes {
-		s.backlogSize += c.size()
+		s.backlogSize += c.size
 	}
 	if s.backlogSize > maxBacklogBytes {
 		s.backlog.Transactions = [][]change{s.allTablesChanged()}

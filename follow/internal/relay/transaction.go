@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"encoding/json"
 	"slices"
 
 	"github.com/corral/corral/follow/internal/source"
@@ -34,13 +35,15 @@ func (t *Transaction) Wants(table int) bool {
 
 // Row adds a changed row of a table that t Wants. Every Known value of it goes to Redis.
 func (t *Transaction) Row(table int, before, after *source.Row) {
-	c := change{table, packRow(before), packRow(after)}
-	if t.size+c.size() > maxTransactionBytes {
+	c := change{Table: table, Before: packRow(before), After: packRow(after)}
+	text, _ := json.Marshal(c) // Strings and numbers cannot fail to encode.
+	c.size = len(text)
+	if t.size+c.size > maxTransactionBytes {
 		t.Table(table)
 		return
 	}
 	t.rows = append(t.rows, c)
-	t.size += c.size()
+	t.size += c.size
 }
 
 // Table records that any row of a table may have changed.
@@ -70,7 +73,7 @@ func (t *Transaction) changesFor(s *Subscription) (changes []change) {
 	}
 	for _, c := range t.rows {
 		if index := slices.Index(s.leaderIndexes, c.Table); index >= 0 && !slices.Contains(t.wholeTables, c.Table) {
-			changes = append(changes, change{index, c.Before, c.After})
+			changes = append(changes, change{index, c.Before, c.After, c.size})
 		}
 	}
 	return changes

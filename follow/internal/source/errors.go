@@ -40,21 +40,21 @@ func WithoutSQL(err error) error {
 	return err
 }
 
-// EncodeError converts err for sending to another instance. It returns nil for nil.
-func EncodeError(err error) *election.Problem {
+// EncodeError converts err for sending to another instance. The zero Problem stands for nil.
+func EncodeError(err error) election.Problem {
 	if err == nil {
-		return nil
+		return election.Problem{}
 	}
-	return &election.Problem{Text: err.Error(), Setup: IsSetup(err)}
+	return election.Problem{Text: err.Error(), Setup: IsSetup(err)}
 }
 
 // DecodeError reverses EncodeError.
-func DecodeError(p *election.Problem) error {
+func DecodeError(p election.Problem) error {
 	switch {
-	case p == nil:
-		return nil
 	case p.Setup:
 		return &SetupError{Cause: p.Text}
+	case p.Text != "":
+		return errors.New(p.Text)
 	}
-	return errors.New(p.Text)
+	return nil
 }

@@ -9,6 +9,7 @@ package source
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"time"
 )
 
@@ -108,9 +109,21 @@ type Row struct {
 	// Changed may be set on the new row of an update. It returns which of all the table's columns
 	// the update may have changed, or an error that says why the source cannot tell.
 	Changed func() ([]string, error)
-	// OnRead, if set, is called with the index of each Known column that a rule reads. Only package
-	// follow sets it.
-	OnRead func(column int)
+}
+
+// Only returns a copy of r in which only the given columns are Known. It returns nil for nil.
+func (r *Row) Only(columns []string) *Row {
+	if r == nil {
+		return nil
+	}
+	trimmed := *r
+	trimmed.Values = make([]Value, len(r.Columns))
+	for i, name := range r.Columns {
+		if slices.Contains(columns, name) {
+			trimmed.Values[i] = r.Values[i]
+		}
+	}
+	return &trimmed
 }
 
 // A Value is the value of a column, as text.

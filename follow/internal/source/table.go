@@ -68,7 +68,7 @@ func Names(tables []Table) []TableName {
 type KeyColumn struct {
 	Name   string
 	Kind   Kind
-	GoType string
+	GoType string `json:"-"` // The relay leaves GoType out, as it may differ between builds.
 }
 
 // A Kind is a class of column types or Go types.

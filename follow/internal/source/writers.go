@@ -8,7 +8,7 @@ import (
 
 const writersPollInterval = 5 * time.Millisecond
 
-// A WriterWait waits for the transactions that were writing a table at its first Poll. Their
+// A WriterWait waits for the transactions that were writing a table at its first Check. Their
 // changes may never be delivered, so the table's caches must be cleared after they have ended: a
 // value that is loaded earlier could miss one of their commits.
 type WriterWait struct {
@@ -16,15 +16,15 @@ type WriterWait struct {
 	writers []string
 }
 
-// Started reports whether Poll has listed the transactions.
+// Started reports whether Check has listed the transactions.
 func (w *WriterWait) Started() bool { return w.started }
 
 // Done reports whether all of the transactions have ended.
 func (w *WriterWait) Done() bool { return w.started && len(w.writers) == 0 }
 
-// Poll checks which of the transactions are still open. The first call keeps checking for up to
+// Check finds which of the transactions are still open. The first call keeps checking for up to
 // timeout, since most transactions are short. Later calls check once.
-func (w *WriterWait) Poll(ctx context.Context, term Term, table int, timeout time.Duration) error {
+func (w *WriterWait) Check(ctx context.Context, term Term, table int, timeout time.Duration) error {
 	if w.started {
 		timeout = 0
 	}

@@ -20,9 +20,6 @@ import (
 // Most texts have one form, and lower-case ASCII is mostly its own. A text has more if it has a
 // character on which collations disagree, such as "ß", which is "ss" to some and "s" to others.
 func Forms(text string) []string {
-	if isASCII(text) {
-		return []string{foldASCII(text)}
-	}
 	forms := []string{foldFields(foldCharacters(text))}
 	for _, tailor := range tailorings {
 		tailored := tailor(text)
@@ -43,7 +40,7 @@ func OtherForms(text string) []string {
 	if !isASCII(text) {
 		return slices.DeleteFunc(Forms(text), func(form string) bool { return form == text })
 	}
-	if form := foldASCII(text); form != text {
+	if form := foldFields(strings.Map(foldASCIIRune, text)); form != text {
 		return []string{form}
 	}
 	return nil
@@ -57,8 +54,6 @@ func isASCII(text string) bool {
 	}
 	return true
 }
-
-func foldASCII(text string) string { return foldFields(strings.Map(foldASCIIRune, text)) }
 
 // foldASCIIRune returns r in lower case, or -1 if r is to be dropped. A backslash is dropped
 // because the text of a struct key escapes a colon with one, but does not escape the colon's
@@ -80,7 +75,7 @@ func foldCharacters(text string) string {
 	for _, r := range text {
 		folded = appendFolded(folded, r)
 	}
-	// Composing the text again lets Korean be its own form.
+	// Folding has split Korean syllables into letters. Rejoin them, so ordinary Korean is canonical.
 	return string(norm.NFC.Bytes(folded))
 }
 

@@ -10,6 +10,7 @@ package election
 import (
 	"crypto/rand"
 	_ "embed" // for go:embed
+	"encoding/json"
 	"errors"
 	"strings"
 	"time"
@@ -52,7 +53,7 @@ const (
 type Request struct {
 	Action   Action
 	Preempts string        // Preempts is the ID of the holder that a Preempt is aimed at.
-	Lease    time.Duration // Lease must be shorter than maxLease.
+	Lease    time.Duration // Lease must be shorter than 10 s, which is maxLease.
 	Urgent   bool          // Urgent asks for a report now, and skips the pause after a Fail.
 	Queue    string        // Queue, if set, names a queue for the leader to fill. It is alphanumeric.
 
@@ -113,11 +114,14 @@ func (e *Election) Heartbeat(req Request) (Response, error) {
 		return Response{Holder: e.ID, IsHolder: true}, nil
 	}
 
-	report := req.Report.encode()
+	var encoded []byte
+	if req.Report != nil {
+		encoded, _ = json.Marshal(req.Report) // Strings and numbers cannot fail to encode.
+	}
 	sent := monotime.Now()
 	reportAge := sent.Sub(req.ReportAt).Microseconds()
 	op := redisx.Op{Call: &e.call, Args: []any{
-		string(req.Action), req.Lease.Microseconds(), report, reportAge, req.Urgent, req.Preempts, req.Queue,
+		string(req.Action), req.Lease.Microseconds(), string(encoded), reportAge, req.Urgent, req.Preempts, req.Queue,
 	}}
 	e.executor.Do(&op)
 	if op.Err != nil {
@@ -132,7 +136,7 @@ func (e *Election) Heartbeat(req Request) (Response, error) {
 	holder, _ := fields[1].(string)
 	successor, _ := fields[2].(string)
 	standbys, _ := fields[3].(int64)
-	report, _ = fields[4].(string)
+	report, _ := fields[4].(string)
 	reportAt, _ := fields[5].(int64)
 	queues, _ := fields[6].(string)
 

@@ -1,6 +1,7 @@
 package election
 
 import (
+	"cmp"
 	_ "embed" // for go:embed
 	"errors"
 	"time"
@@ -19,10 +20,7 @@ const relayInfix = ":relay:"
 // ErrQueueLost means that the caller's stream, or its time as the queue's reader, is over.
 var ErrQueueLost = errors.New("the relay's queue was lost, or has passed to another instance")
 
-var (
-	errQueueFull     = errors.New("the relay's queue is full")
-	errBadQueueReply = errors.New("the reply of the relay's queue cannot be read")
-)
+var errQueueFull = errors.New("the relay's queue is full")
 
 // A Queue carries messages from an election's leader to one reader. It is one Redis key of limited
 // size, and expires when nobody reads it. Its notifications go to the election's topic.
@@ -53,46 +51,51 @@ func (e *Election) Queue(name string) *Queue {
 	return &Queue{e.executor, redisx.Call{Script: queueScript, Keys: []string{key}, Args: channelAndTopic}}
 }
 
-// run runs queue.lua, and returns a reply of at least minFields fields.
-func (q *Queue) run(minFields int, args ...any) ([]any, error) {
+// run runs an operation of queue.lua, and returns the ID and the texts in its reply.
+func (q *Queue) run(args ...any) (id MessageID, texts []string, _ error) {
 	op := redisx.Op{Call: &q.call, Args: args}
 	q.executor.Do(&op)
 	fields, _ := op.Reply.([]any)
 	switch {
 	case op.Err != nil:
-		return nil, op.Err
+		return id, nil, op.Err
 	case len(fields) == 1 && fields[0] == "full":
-		return nil, errQueueFull
+		return id, nil, errQueueFull
 	case len(fields) == 1 && fields[0] == "lost":
-		return nil, ErrQueueLost
-	case len(fields) < minFields:
-		return nil, errBadQueueReply
+		return id, nil, ErrQueueLost
+	case len(fields) < 2:
+		return id, nil, errBadReply
 	}
-	return fields, nil
+
+	id.Stream, _ = fields[0].(string)
+	id.Number, _ = fields[1].(int64)
+	for _, field := range fields[2:] {
+		text, _ := field.(string)
+		texts = append(texts, text)
+	}
+	return id, texts, nil
 }
 
 // Peek returns the tables that the reader subscribes to, and its latest token. Both are "" if there
 // is no reader.
 func (q *Queue) Peek() (tables, token string, _ error) {
-	fields, err := q.run(2, "peek")
-	if err != nil {
-		return "", "", err
+	_, texts, err := q.run("peek")
+	if len(texts) != 2 {
+		return "", "", cmp.Or(err, errBadReply)
 	}
-	tables, _ = fields[0].(string)
-	token, _ = fields[1].(string)
-	return tables, token, nil
+	return texts[0], texts[1], nil
 }
 
 // Append adds a message, which must be the next of the current stream or the first of a new one.
 // It is safe to retry.
 func (q *Queue) Append(id MessageID, message []byte) error {
-	_, err := q.run(1, "append", id.Stream, id.Number, message)
+	_, _, err := q.run("append", id.Stream, id.Number, message)
 	return err
 }
 
 // Open makes r the reader in place of any other, and returns the ID of the oldest message.
 func (q *Queue) Open(r Reader, tables string) (MessageID, error) {
-	first, _, err := q.runAsReader("open", r.ID, r.TTL.Milliseconds(), tables)
+	first, _, err := q.run("open", r.ID, r.TTL.Milliseconds(), tables)
 	return first, err
 }
 
@@ -100,21 +103,5 @@ func (q *Queue) Open(r Reader, tables string) (MessageID, error) {
 // messages with the ID of the first. That ID differs from the ID that was asked for if the stream
 // has changed, or if messages are missing.
 func (q *Queue) Read(r Reader, token string, from MessageID, confirmed int64) (MessageID, []string, error) {
-	return q.runAsReader("read", r.ID, r.TTL.Milliseconds(), token, from.Stream, from.Number, confirmed)
-}
-
-// runAsReader runs an operation that replies with a MessageID and any number of messages.
-func (q *Queue) runAsReader(args ...any) (first MessageID, messages []string, _ error) {
-	const headerFields = 3
-	fields, err := q.run(headerFields, args...)
-	if err != nil {
-		return MessageID{}, nil, err
-	}
-	first.Stream, _ = fields[1].(string)
-	first.Number, _ = fields[2].(int64)
-	for _, field := range fields[headerFields:] {
-		message, _ := field.(string)
-		messages = append(messages, message)
-	}
-	return first, messages, nil
+	return q.run("read", r.ID, r.TTL.Milliseconds(), token, from.Stream, from.Number, confirmed)
 }

@@ -11,7 +11,7 @@
 --
 -- KEYS  1 the queue
 -- ARGV  1 channel, 2 topic, 3 the name of one of the operations below, and then its parameters
--- Reply as each operation describes
+-- Reply {stream, a message's number, texts...} as each operation describes, or {'full'} or {'lost'}
 
 local QUEUE = KEYS[1]
 local channel, topic = ARGV[1], ARGV[2]
@@ -48,7 +48,7 @@ local function dropFirst()
 end
 
 -- append adds a message. Number 1 of another stream replaces the queue's contents.
--- It replies {'ok'}, {'full'}, or {'lost'} if the message does not continue the queue.
+-- It replies {stream, number}, {'full'}, or {'lost'} if the message does not continue the queue.
 local function append(messageStream, number, message)
   if not reader then return {'lost'} end
   if number == 1 and stream ~= messageStream then
@@ -58,7 +58,7 @@ local function append(messageStream, number, message)
     size = 0
   end
   if stream ~= messageStream or number > nextNumber then return {'lost'} end
-  if number < nextNumber then return {'ok'} end -- The call is a retry.
+  if number < nextNumber then return {stream, number} end -- The call is a retry.
   if size >= MAX_QUEUE_SIZE then return {'full'} end
 
   redis.call('HSET', QUEUE, messageField(number), message)
@@ -66,18 +66,18 @@ local function append(messageStream, number, message)
   size = size + sizeOf(message)
   save()
   announce(channel, topic .. APPENDED)
-  return {'ok'}
+  return {stream, number}
 end
 
--- open makes the caller the queue's reader. It replies {'ok', stream, first}.
+-- open makes the caller the queue's reader. It replies {stream, first}.
 local function open(caller, ttlMs, tables)
   redis.call('HSET', QUEUE, 'reader', caller, 'tables', tables)
   redis.call('PEXPIRE', QUEUE, ttlMs)
-  return {'ok', stream, first}
+  return {stream, first}
 end
 
 -- read drops the messages up to confirmed, and returns some from wanted on, or the oldest ones if
--- the stream has changed. It replies {'ok', stream, the first message's number, message, ...}, or
+-- the stream has changed. It replies {stream, the first message's number, message, ...}, or
 -- {'lost'} if the caller is not the reader.
 local function read(caller, ttlMs, newToken, wantedStream, wanted, confirmed)
   if reader ~= caller then return {'lost'} end
@@ -97,7 +97,7 @@ local function read(caller, ttlMs, newToken, wantedStream, wanted, confirmed)
     from = math.max(first, wanted)
   end
 
-  local reply, replySize = {'ok', stream, from}, 0
+  local reply, replySize = {stream, from}, 0
   for number = from, nextNumber - 1 do
     if replySize >= MAX_REPLY_SIZE then break end
     local message = redis.call('HGET', QUEUE, messageField(number)) or ''
@@ -107,8 +107,8 @@ local function read(caller, ttlMs, newToken, wantedStream, wanted, confirmed)
   return reply
 end
 
--- peek takes no parameters. It replies {tables, token}, which are '' if there is no queue.
-if operation == 'peek' then return {redis.call('HGET', QUEUE, 'tables') or '', token} end
+-- peek replies {stream, first, tables, token}. The last two are '' if there is no queue.
+if operation == 'peek' then return {stream, first, redis.call('HGET', QUEUE, 'tables') or '', token} end
 if operation == 'open' then return open(ARGV[4], ARGV[5], ARGV[6]) end
 if operation == 'append' then return append(ARGV[4], tonumber(ARGV[5]), ARGV[6]) end
 return read(ARGV[4], ARGV[5], ARGV[6], ARGV[7], tonumber(ARGV[8]), tonumber(ARGV[9]))

@@ -27,22 +27,13 @@ type Report struct {
 }
 
 // A Problem is an error in the form in which followers exchange it, in a Report or through a Queue.
-// In a Report, the zero Problem means that the rule is followed.
+// The zero Problem stands for no error.
 type Problem struct {
 	Text  string `json:",omitempty"`
 	Setup bool   `json:",omitempty"` // The error is in the database's set-up.
 	// SameAs is the ID of another rule in the Report that has the same problem. Text is then
 	// abridged, and is there only for releases that do not know this field.
 	SameAs string `json:",omitempty"`
-}
-
-// encode returns r as JSON, or "" if r is nil.
-func (r *Report) encode() string {
-	if r == nil {
-		return ""
-	}
-	text, _ := json.Marshal(r) // Strings and numbers cannot fail to encode.
-	return string(text)
 }
 
 // decodeReport returns nil if text is not a report.
