@@ -12,7 +12,6 @@ import (
 	"github.com/corral/corral/follow/internal/source"
 	"github.com/corral/corral/internal/base/instance"
 	"github.com/corral/corral/internal/base/monotime"
-	"github.com/corral/corral/internal/base/syncx"
 	"github.com/corral/corral/internal/l2/election"
 )
 
@@ -130,18 +129,11 @@ func (e *elector) heartbeat(req election.Request) (resp election.Response, err e
 		return err
 	})
 	e.recordResponse(resp, err)
-	if err != nil {
-		return resp, err
+	if err == nil {
+		e.lastHeartbeat = monotime.Now()
+		e.relayQueues.Store(&resp.Queues)
 	}
-	e.lastHeartbeat = monotime.Now()
-
-	// The leader subscribes a new relay queue in its next pass, so start that pass now.
-	slices.Sort(resp.Queues)
-	previous := e.relayQueues.Swap(&resp.Queues)
-	if e.leading.Load() && previous != nil && !slices.Equal(*previous, resp.Queues) {
-		syncx.TrySend(e.passNow)
-	}
-	return resp, nil
+	return resp, err
 }
 
 func (e *elector) lease() time.Duration { return heartbeatsPerLease * e.plan.BarrierInterval }

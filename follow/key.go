@@ -4,6 +4,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"unsafe"
@@ -34,9 +35,8 @@ func newKeyReader[K comparable](columns []string) (r keyReader[K], _ error) {
 		return r, fmt.Errorf("it names %d columns, and a key of type %v takes %d", len(columns), t, len(r.parts))
 	}
 	for i, part := range r.parts {
-		r.columns = append(r.columns, source.KeyColumn{
-			Name: columns[i], Kind: kindOf(part.Type), GoType: part.Type.String(),
-		})
+		column := source.KeyColumn{Name: columns[i], Kind: kindOf(part.Type), GoType: part.Type.String()}
+		r.columns = append(r.columns, column)
 	}
 	return r, nil
 }
@@ -76,10 +76,7 @@ func (r keyReader[K]) read(row Row) ([]K, error) {
 			}
 		}
 	}
-	if keys[0] == keys[1] {
-		return keys[:1], nil
-	}
-	return keys, nil
+	return slices.Compact(keys), nil
 }
 
 // parse sets one part of a key from a column's text, and reports whether the text was valid.

@@ -135,10 +135,9 @@ func (l *leader) runPass(ctx context.Context) error {
 		l.passedHungRow.Store(true)
 	}
 	l.progress.Add(1)
-	for _, r := range l.rules {
-		problems[r] = cmp.Or(problems[r], unavailable(passes[r.cacheIndex].err))
-	}
-	l.recordOwnReport(began, problems)
+	l.recordOwnReport(began, func(r *boundRule) error {
+		return cmp.Or(problems[r], unavailable(passes[r.cacheIndex].err))
+	})
 	for _, s := range subscriptions {
 		if err := s.SendMarker(ctx, l.term, barrier, l.writersTimeout); err != nil {
 			return err

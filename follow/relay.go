@@ -52,10 +52,7 @@ func (e *elector) startRelay(rules []*boundRule, leaderID string) {
 	var set ruleSet
 	var ids []string
 	for _, r := range rules {
-		relayed := &boundRule{Rule: r.Rule, id: r.id, guard: r.guard, isRelayed: true}
-		set.add(relayed)
-		c := set.caches[relayed.cacheIndex]
-		c.ruleIDs = append(c.ruleIDs, r.id)
+		set.add(&boundRule{Rule: r.Rule, id: r.id, guard: r.guard, isRelayed: true})
 		ids = append(ids, r.id)
 	}
 

@@ -22,14 +22,14 @@ const (
 
 // recordOwnReport records the outcome of a checkpoint pass or a failed term, which is true as of
 // the given time, and requests a heartbeat to publish it.
-func (f *Follower) recordOwnReport(at monotime.Time, problems map[*boundRule]error) {
+func (f *Follower) recordOwnReport(at monotime.Time, problemOf func(*boundRule) error) {
 	defer syncx.TrySend(f.heartbeatNow)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.ownProblems = encodeProblems(f.rules, problems)
+	f.ownProblems = encodeProblems(f.rules, problemOf)
 	f.ownReportAt = at
 	f.takeoverErr = timedError{}
-	f.applyReportLocked(at, func(r *boundRule) error { return problems[r] })
+	f.applyReportLocked(at, problemOf)
 }
 
 // reportToSend returns this instance's report, or nil if it has none or has seen a later one.
@@ -110,22 +110,23 @@ func (s *ruleSet) missingFrom(report *election.Report) []*boundRule {
 }
 
 // encodeProblems returns the Rules of a report, in which an error's full text appears at most once.
-func encodeProblems(rules []*boundRule, errs map[*boundRule]error) map[string]election.Problem {
+func encodeProblems(rules []*boundRule, problemOf func(*boundRule) error) map[string]election.Problem {
 	problems := make(map[string]election.Problem)
 	firstRuleWithText := make(map[string]string)
 	size := 0
 	for _, r := range rules {
-		problem := source.EncodeError(errs[r])
-		problems[r.id] = problem
-		if errs[r] == nil {
+		err := problemOf(r)
+		if err == nil {
+			problems[r.id] = election.Problem{}
 			continue
 		}
 
+		problem := source.EncodeError(err)
 		fullText := problem.Text
 		problem.SameAs = firstRuleWithText[fullText]
 		if problem.SameAs != "" || size >= maxFullProblemBytes {
 			// Drop all of the SQL, since it would be dangerous to run only a part.
-			problem.Text = truncate(source.WithoutSQL(errs[r]).Error(), maxAbridgedBytes)
+			problem.Text = truncate(source.WithoutSQL(err).Error(), maxAbridgedBytes)
 		}
 		if problem.SameAs == "" {
 			firstRuleWithText[fullText] = r.id

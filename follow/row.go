@@ -81,7 +81,8 @@ func (r *boundRule) apply(ctx context.Context, before, after *source.Row) (ruleR
 // callForBoth calls r's function for the old and the new row, and merges the results. It does so
 // for an ignored update too, because the function may make its keys from an ignored column.
 func (r *boundRule) callForBoth(before, after *source.Row) (ruleResult, error) {
-	ofBefore, ofAfter := &ruleCall{rule: r, row: before}, &ruleCall{rule: r, row: after}
+	ofBefore := &ruleCall{rule: r, row: before}
+	ofAfter := &ruleCall{rule: r, row: after}
 	for _, call := range []*ruleCall{ofBefore, ofAfter} {
 		if call.row == nil {
 			continue

@@ -101,18 +101,19 @@ func (s *ruleSet) add(r *boundRule) {
 	}
 	c := s.caches[r.cacheIndex]
 	c.rules = append(c.rules, r)
+	c.ruleIDs = append(c.ruleIDs, r.id)
 }
 
 // assignIDs gives each rule its ID. Functions cannot be compared, so rules that differ only in
 // their functions are told apart by their order.
 func (s *ruleSet) assignIDs(electionName string) {
 	for _, c := range s.caches {
-		for _, r := range c.rules {
+		for i, r := range c.rules {
 			for n := 0; r.id == "" || slices.Contains(c.ruleIDs, r.id); n++ {
 				r.id = digest(electionName, c.Prefix, c.Name, r.table.Schema, r.table.Name,
 					r.fingerprintWithIgnored(), strconv.Itoa(n))
 			}
-			c.ruleIDs = append(c.ruleIDs, r.id)
+			c.ruleIDs[i] = r.id
 		}
 	}
 }

@@ -47,7 +47,8 @@ type health struct {
 	// that an inner Follower runs.
 	followedAt monotime.Time
 
-	// These fields go into this instance's election.Report. The map is replaced, and never modified.
+	// These fields go into this instance's election.Report. The map is replaced, and never
+	// modified.
 	ownProblems map[string]election.Problem
 	ownReportAt monotime.Time
 

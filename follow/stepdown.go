@@ -125,11 +125,7 @@ func (e *elector) handleFailedTerm() {
 		failedAt = monotime.Now()
 	}
 
-	problems := make(map[*boundRule]error)
-	for _, r := range e.rules {
-		problems[r] = term.err
-	}
-	e.recordOwnReport(failedAt, problems)
+	e.recordOwnReport(failedAt, func(*boundRule) error { return term.err })
 	select {
 	case <-e.heartbeatNow: // The heartbeat below serves any pending request for one.
 	default:

@@ -23,11 +23,11 @@ const (
 // wrong, the error names the cause and the SQL that fixes it.
 func (f *Follower) Sync(ctx context.Context) error {
 	began, requestedAt := monotime.Now(), monotime.Never
-	waits := make([]checkpointWait, len(f.caches))
+	firstChecks := make([]int64, len(f.caches))
 	for backoff := minSyncBackoff; f.ctx.Err() == nil; backoff = min(backoff+backoff/2, maxSyncBackoff) {
 		// An error only means another try. If it lasts, Status has the reason.
-		_ = f.eachCache(func(i int, c *followedCache) error { return waits[i].check(c) })
-		if !slices.ContainsFunc(waits, func(w checkpointWait) bool { return !w.done }) {
+		err := f.eachCache(func(i int, c *followedCache) error { return c.trySync(&firstChecks[i]) })
+		if err == nil {
 			f.recordSync(began)
 			return nil
 		}
@@ -52,33 +52,23 @@ func (f *Follower) Sync(ctx context.Context) error {
 	return context.Cause(f.ctx)
 }
 
-// A checkpointWait waits until each of a cache's rules has a checkpoint from after Sync began.
-type checkpointWait struct {
-	since int64 // since is the time of the first check, by the clock of the cache's Redis.
-	done  bool
-}
-
-// check reads c's checkpoints. Once all are new enough, it brings L1 up to date and sets w.done.
-func (w *checkpointWait) check(c *followedCache) error {
-	if w.done {
-		return nil
-	}
+// trySync fails unless each of c's rules has a checkpoint that is later than firstCheck, and then
+// brings L1 up to date. The first call sets firstCheck, by the clock of the cache's Redis.
+func (c *followedCache) trySync(firstCheck *int64) error {
 	now, checkpoints, err := c.L2.Checkpoints(c.ruleIDs)
 	if err != nil {
 		return err
 	}
-	if w.since == 0 || w.since > now { // The time can go back after a failover of Redis.
-		w.since = now
+	if *firstCheck == 0 || *firstCheck > now { // The time can go back after a failover of Redis.
+		*firstCheck = now
 	}
-	if slices.ContainsFunc(checkpoints, func(cp invalidation.Checkpoint) bool { return cp.At <= w.since }) {
+	if slices.ContainsFunc(checkpoints, func(cp invalidation.Checkpoint) bool { return cp.At <= *firstCheck }) {
+		return errBehind
+	}
+	if c.Closed() {
 		return nil
 	}
-
-	if !c.Closed() {
-		err = c.L2.CatchUp(monotime.Now())
-	}
-	w.done = err == nil
-	return err
+	return c.L2.CatchUp(monotime.Now())
 }
 
 // requestPass asks the leader for a checkpoint pass now. If nobody leads, this instance tries to.

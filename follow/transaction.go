@@ -48,7 +48,7 @@ func (tx *transaction) Row(table int, before, after *source.Row) {
 		readAfter = append(readAfter, result.readAfter...)
 	}
 	if tx.relay.Wants(table) {
-		tx.relay.Row(table, before.Only(readBefore), after.Only(readAfter))
+		tx.relay.Row(table, before, after, readBefore, readAfter)
 	}
 }
 

@@ -71,14 +71,14 @@ type tableState struct {
 	Keys        []election.Problem `json:",omitempty"`
 }
 
-// packRow copies the Known values of r. It returns nil for nil.
-func packRow(r *source.Row) *row {
+// packRow copies the Known values of some columns of r. It returns nil for nil.
+func packRow(r *source.Row, columns []string) *row {
 	if r == nil {
 		return nil
 	}
 	packed := new(row)
 	for i, name := range r.Columns {
-		if v := r.Values[i]; v.Known {
+		if v := r.Values[i]; v.Known && slices.Contains(columns, name) {
 			inexact := slices.Contains(r.Inexact, name)
 			packed.Columns = append(packed.Columns, column{name, []byte(v.Text), v.Null, inexact})
 		}
@@ -91,7 +91,6 @@ func packRow(r *source.Row) *row {
 	return packed
 }
 
-// unpack reverses packRow.
 func (r *row) unpack() *source.Row {
 	if r == nil {
 		return nil

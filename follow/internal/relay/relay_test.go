@@ -72,11 +72,16 @@ func rowOf(text string) *source.Row {
 	return &source.Row{Columns: []string{"id"}, Values: []source.Value{{Text: text, Known: true}}}
 }
 
+// addRow adds a change of the table users, with all of its columns.
+func addRow(tx *Transaction, before, after *source.Row) {
+	tx.Row(1, before, after, after.Columns, after.Columns)
+}
+
 func (fx *fixture) insert(texts ...string) {
 	tx := fx.sender.Begin()
 	for _, text := range texts {
 		if tx.Wants(1) {
-			tx.Row(1, nil, rowOf(text))
+			addRow(tx, nil, rowOf(text))
 		}
 	}
 	fx.sender.Deliver(tx)
@@ -179,7 +184,7 @@ func TestRowsArriveAsTheyWere(t *testing.T) {
 			r.barrier()
 			tx := fx.sender.Begin()
 			Equal(t, "a table without a subscriber is wanted", tx.Wants(0), false)
-			tx.Row(1, rowOf("old"), &source.Row{
+			addRow(tx, rowOf("old"), &source.Row{
 				Columns: []string{"id", "unread", "null"},
 				Values:  []source.Value{{Text: "\xff\x00", Known: true}, {}, {Known: true, Null: true}},
 				Inexact: []string{"id", "unread"},
@@ -208,7 +213,7 @@ func TestSQLOfAnUpdatesErrorDoesNotFillATransaction(t *testing.T) {
 	for range 1000 {
 		after := rowOf("1")
 		after.Changed = func() ([]string, error) { return nil, cannotTell }
-		tx.Row(1, rowOf("1"), after)
+		addRow(tx, rowOf("1"), after)
 	}
 	Equal(t, "tables that count as changed whole", len(tx.wholeTables), 0)
 }

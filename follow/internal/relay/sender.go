@@ -12,8 +12,15 @@ import (
 	"github.com/corral/corral/internal/l2/election"
 )
 
-// maxSubscriptions is how many sets of rules a leader relays to. Any further sets are not followed.
-const maxSubscriptions = 8
+const (
+	// maxSubscriptions is how many sets of rules a leader relays to. Further sets are not followed.
+	maxSubscriptions = 8
+	// maxTransactionBytes limits the rows that one transaction relays. A table with a row that does
+	// not fit is relayed as a change of all its rows.
+	maxTransactionBytes = 2 << 20
+	// bytesPerRemoval converts relayed bytes to removals, by which sources limit their memory.
+	bytesPerRemoval = 64
+)
 
 // A Sender is the leader's side of the relay. Begin and Deliver may be called at any time, but the
 // other methods only by one goroutine. A Sender with no subscriptions does not use Redis.
@@ -50,13 +57,13 @@ func (s *Sender) Begin() *Transaction {
 // must be given a nil one too, since a subscription may have started after that Begin.
 func (s *Sender) Deliver(t *Transaction) {
 	for _, subscription := range s.current() {
-		subscription.add(t.changesFor(subscription))
+		subscription.addToBacklog(t.changesFor(subscription))
 	}
 }
 
-// Refresh reads each reader's latest token, and returns the subscriptions. The caller then completes a
-// barrier, and passes its result to SendMarker. Refresh starts a subscription for each new queue in
-// names, which runs until the queue expires, ctx ends or Stop is called.
+// Refresh reads each reader's latest token, and returns the subscriptions. The caller then
+// completes a barrier, and passes its result to SendMarker. Refresh starts a subscription for each
+// new queue in names, which runs until the queue expires, ctx ends or Stop is called.
 func (s *Sender) Refresh(ctx context.Context, names []string) []*Subscription {
 	var live []*Subscription
 	for _, subscription := range s.current() {
@@ -114,4 +121,68 @@ func (s *Sender) Stop() {
 	}
 	s.subscriptions.Store(nil)
 	s.running.Wait()
+}
+
+// A Transaction collects the rows that one database transaction has to relay. A table is given as
+// its index in the leader's Plan. A nil Transaction wants no rows.
+type Transaction struct {
+	subscriptions []*Subscription // These subscriptions existed when the transaction began.
+	rows          []change
+	wholeTables   []int // Any row of these tables may have changed.
+	size          int
+}
+
+// Wants reports whether the rows of a table are to be added.
+func (t *Transaction) Wants(table int) bool {
+	if t == nil || slices.Contains(t.wholeTables, table) {
+		return false
+	}
+	wants := func(s *Subscription) bool { return slices.Contains(s.leaderIndexes, table) }
+	return slices.ContainsFunc(t.subscriptions, wants)
+}
+
+// Row adds a changed row of a table that t Wants. Only the values of the given columns go to Redis.
+func (t *Transaction) Row(table int, before, after *source.Row, columnsBefore, columnsAfter []string) {
+	c := change{Table: table, Before: packRow(before, columnsBefore), After: packRow(after, columnsAfter)}
+	text, _ := json.Marshal(c) // Strings and numbers cannot fail to encode.
+	c.size = len(text)
+	if t.size+c.size > maxTransactionBytes {
+		t.Table(table)
+		return
+	}
+	t.rows = append(t.rows, c)
+	t.size += c.size
+}
+
+// Table records that any row of a table may have changed.
+func (t *Transaction) Table(table int) {
+	if t.Wants(table) {
+		t.wholeTables = append(t.wholeTables, table)
+	}
+}
+
+// Len returns the size of t, counted in removals. It is 0 only if there is nothing to relay.
+func (t *Transaction) Len() int {
+	if t == nil {
+		return 0
+	}
+	return len(t.wholeTables) + (t.size+bytesPerRemoval-1)/bytesPerRemoval
+}
+
+// changesFor returns the changes of the tables that s wants, under the reader's table indexes.
+func (t *Transaction) changesFor(s *Subscription) (changes []change) {
+	if t == nil || !slices.Contains(t.subscriptions, s) {
+		return s.allTablesChanged() // The transaction began before s, so its rows were not kept.
+	}
+	for _, table := range t.wholeTables {
+		if index := slices.Index(s.leaderIndexes, table); index >= 0 {
+			changes = append(changes, change{Table: index})
+		}
+	}
+	for _, c := range t.rows {
+		if index := slices.Index(s.leaderIndexes, c.Table); index >= 0 && !slices.Contains(t.wholeTables, c.Table) {
+			changes = append(changes, change{index, c.Before, c.After, c.size})
+		}
+	}
+	return changes
 }

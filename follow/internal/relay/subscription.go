@@ -67,8 +67,9 @@ func (s *Subscription) refresh() bool {
 	return !s.lost.Load() && tables != ""
 }
 
-// SendMarker queues a marker for a barrier of term that began after the last Refresh. It waits up to
-// writersTimeout for the writers of each new or altered table, and fails only if the database does.
+// SendMarker queues a marker for a barrier of term that began after the last Refresh. It waits up
+// to writersTimeout for the writers of each new or altered table, and fails only if the database
+// does.
 func (s *Subscription) SendMarker(
 	ctx context.Context, term source.Term, barrier source.BarrierResult, writersTimeout time.Duration,
 ) error {
@@ -131,8 +132,7 @@ func (s *Subscription) allTablesChanged() (changes []change) {
 	return changes
 }
 
-// add puts a transaction in the backlog.
-func (s *Subscription) add(changes []change) {
+func (s *Subscription) addToBacklog(changes []change) {
 	if len(changes) == 0 {
 		return
 	}

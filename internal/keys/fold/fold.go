@@ -75,7 +75,8 @@ func foldCharacters(text string) string {
 	for _, r := range text {
 		folded = appendFolded(folded, r)
 	}
-	// Folding has split Korean syllables into letters. Rejoin them, so ordinary Korean is canonical.
+	// Folding has split Korean syllables into letters. Rejoin them, so ordinary Korean is
+	// canonical.
 	return string(norm.NFC.Bytes(folded))
 }
 

@@ -3,8 +3,9 @@
 // who leads. The election only saves each standby from asking the database again and again.
 //
 // Package follow calls [Election.Heartbeat] on every instance, which acquires or renews the
-// leader's lease. Start with heartbeat.lua, which describes the state in Redis. queue.go stores the
-// rows that a leader relays to standbys, and observe.go reads elections for the corral command.
+// leader's lease. Start with lease.lua, which describes the state in Redis, and heartbeat.lua.
+// queue.go stores the rows that a leader relays to standbys, and observe.go reads elections for the
+// corral command.
 package election
 
 import (
@@ -21,9 +22,11 @@ import (
 )
 
 var (
+	//go:embed lease.lua
+	leaseLua string
 	//go:embed heartbeat.lua
 	heartbeatLua    string
-	heartbeatScript = redisx.NewPublishingScript("heartbeat", heartbeatLua)
+	heartbeatScript = redisx.NewPublishingScript("heartbeat", leaseLua, heartbeatLua)
 )
 
 var errBadReply = errors.New("the election's reply cannot be read")
@@ -53,7 +56,7 @@ const (
 type Request struct {
 	Action   Action
 	Preempts string        // Preempts is the ID of the holder that a Preempt is aimed at.
-	Lease    time.Duration // Lease must be shorter than 10 s, which is maxLease.
+	Lease    time.Duration // Lease must be shorter than MAX_LEASE in lease.lua.
 	Urgent   bool          // Urgent asks for a report now, and skips the pause after a Fail.
 	Queue    string        // Queue, if set, names a queue for the leader to fill. It is alphanumeric.
 

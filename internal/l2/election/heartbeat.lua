@@ -1,14 +1,6 @@
 -- heartbeat.lua records one follower's heartbeat in an election, and returns the election's state.
--- It uses announce, from redisx/announce.lua, to publish notifications.
---
--- The election is a hash. Its times are in microseconds, and a lease is "<ID>:<expiry time>".
---   holder      the lease of the follower that leads, or is trying to
---   heir        the lease of the successor, which has asked the holder to step down
---   standbys    the leases of some other followers, separated by spaces
---   queues      a lease for the name of each relay queue that standbys want the holder to fill
---   pause       the time until which nobody tries to lead, because the last try failed
---   report, at  the last report, and the time as of which it is true
---
+-- It uses now, isFuture and owner from lease.lua, which describes the election's hash,
+-- and announce from redisx/announce.lua, which publishes a notification.
 -- Keys and arguments are named below. election.go describes the actions.
 -- Reply {now, holder's ID, successor's ID, number of standbys, report, its time, queue names}
 
@@ -25,25 +17,12 @@ local wantedQueue = ARGV[10] -- The name is '' if the caller wants no queue.
 local WAIT, PREEMPT, LEAD, FAIL, RELEASE = 'wait', 'claim', 'lead', 'fail', 'leave'
 local RECHECK, REPORT_NOW = ' f look', ' f report' -- These notifications follow the topic.
 local MAX_STANDBYS, MAX_QUEUES = 8, 8
-local MAX_LEASE = 10 * 1000000
 local PAUSES_PER_LEASE = 6
 local ELECTION_TTL_MS = 3600 * 1000
 
-local clock = redis.call('TIME')
-local now = clock[1] * 1000000 + clock[2]
-
 local function int(n) return string.format('%.0f', n) end
 
--- A time that is too far ahead was set by the clock of an earlier primary, and counts as past.
-local function isFuture(time) return time > now and time < now + MAX_LEASE end
-
 local function newLease(id) return id .. ':' .. int(now + leaseLength) end
-
--- owner returns the ID in a lease, or '' if the lease has expired.
-local function owner(lease)
-  local id, expiry = string.match(lease, '^(%w+):(%d+)$')
-  return id and isFuture(tonumber(expiry)) and id or ''
-end
 
 -- Open with a write, which a replica refuses, and after which a server at maxmemory lets the script
 -- go on. The write also detects a key of another type.

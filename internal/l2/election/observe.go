@@ -4,7 +4,6 @@ import (
 	"context"
 	_ "embed" // for go:embed
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -13,11 +12,8 @@ import (
 	"github.com/corral/corral/internal/l2/directory"
 )
 
-// These limits repeat MAX_STANDBYS and MAX_LEASE in heartbeat.lua.
-const (
-	MaxStandbys = 8 // An election keeps track of at most MaxStandbys standbys.
-	maxLease    = 10 * time.Second
-)
+// MaxStandbys is how many standbys an election keeps track of. It repeats heartbeat.lua's limit.
+const MaxStandbys = 8
 
 //go:embed observe.lua
 var observeLua string
@@ -52,7 +48,7 @@ func Observe(ctx context.Context, rdb redis.UniversalClient, prefix string) ([]S
 	}
 	var states []State
 	for _, key := range keys {
-		reply, err := rdb.Eval(ctx, observeLua, []string{key}).Slice()
+		reply, err := rdb.Eval(ctx, leaseLua+observeLua, []string{key}).Slice()
 		if err != nil {
 			return nil, err
 		}
@@ -81,16 +77,11 @@ func parseState(reply []any) (State, error) {
 	}
 	now, _ := reply[0].(int64)
 	holder, _ := reply[1].(string)
-	standbys, _ := reply[2].(string)
+	standbys, _ := reply[2].(int64)
 	report, _ := reply[3].(string)
 	reportAt, _ := reply[4].(int64)
 
-	s := State{Now: time.UnixMicro(now), Holder: leaseOwner(holder, now)}
-	for lease := range strings.FieldsSeq(standbys) {
-		if id := leaseOwner(lease, now); id != "" && id != s.Holder {
-			s.Standbys++
-		}
-	}
+	s := State{Now: time.UnixMicro(now), Holder: holder, Standbys: int(standbys)}
 	if r := decodeReport(report); r != nil {
 		s.Report = &Summary{
 			By:       r.By,
@@ -103,16 +94,6 @@ func parseState(reply []any) (State, error) {
 		}
 	}
 	return s, nil
-}
-
-// leaseOwner returns the ID in a lease of the form "<ID>:<expiry>", or "" if it has expired.
-func leaseOwner(lease string, now int64) string {
-	id, text, _ := strings.Cut(lease, ":")
-	expiry, err := strconv.ParseInt(text, 10, 64)
-	if err != nil || expiry <= now || expiry >= now+maxLease.Microseconds() {
-		return ""
-	}
-	return id
 }
 
 // pastTime converts a time in microseconds. It returns the zero time for one that is missing or in

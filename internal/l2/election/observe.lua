@@ -1,7 +1,7 @@
 -- observe.lua reads an election, and writes nothing. It is a script so that the time comes from the
--- server that has the election.
--- KEYS  1 the election, a hash that heartbeat.lua describes
--- Reply {now in microseconds, holder's lease, standbys' leases, report, the report's time},
+-- server that has the election. It uses now and owner from lease.lua.
+-- KEYS  1 the election, a hash that lease.lua describes
+-- Reply {now in microseconds, holder's ID, number of standbys, report, the report's time},
 --       or {} if the key is not an election
 
 local fields = redis.pcall('HMGET', KEYS[1], 'holder', 'standbys', 'report', 'at')
@@ -9,9 +9,11 @@ if fields.err then
   if string.find(fields.err, 'WRONGTYPE') then return {} end
   return fields
 end
-local holder, standbys = fields[1], fields[2] or ''
+if not fields[1] then return {} end
+local holder, standbys = owner(fields[1]), 0
 local report, reportAt = fields[3] or '', tonumber(fields[4] or 0) or 0
-if not holder then return {} end
 
-local clock = redis.call('TIME')
-return {clock[1] * 1000000 + clock[2], holder, standbys, report, reportAt}
+for lease in string.gmatch(fields[2] or '', '%S+') do
+  if owner(lease) ~= '' and owner(lease) ~= holder then standbys = standbys + 1 end
+end
+return {now, holder, standbys, report, reportAt}
