@@ -254,7 +254,9 @@ func TestWhatHasNoRowsChangesTheWholeTable(t *testing.T) {
 	r.barrier()
 	Equal(t, "after a large one", r.takeRows(), "all")
 
-	held := fx.net.HoldRequest(faultnet.Script("queue"))
+	held := fx.net.HoldRequest(func(args []string) bool { // A marker may still be on its way.
+		return faultnet.Script("queue")(args) && strings.Contains(strings.Join(args, " "), "Transactions")
+	})
 	fx.insert("1")
 	Receive(t, held.Reached())
 	for range 3 {
