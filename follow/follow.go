@@ -14,7 +14,6 @@ import (
 	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/base/syncx"
 	"github.com/corral/corral/internal/cacheaccess"
-	"github.com/corral/corral/internal/l2"
 	"github.com/corral/corral/internal/l2/election"
 	"github.com/corral/corral/internal/l2/invalidation"
 )
@@ -94,7 +93,7 @@ func Start(src Source, opts Options, rules ...Rule) (*Follower, error) {
 	if err != nil {
 		return nil, fmt.Errorf("corral/follow: %w", err)
 	}
-	f.startElector(f.caches[0].Conn)
+	f.startElector()
 	return f, nil
 }
 
@@ -180,9 +179,9 @@ func (f *Follower) register(opts Options) error {
 }
 
 // startElector joins the election called f.electionName, and starts to send heartbeats.
-func (f *Follower) startElector(conn l2.Conn) {
+func (f *Follower) startElector() {
 	var unsubscribe func()
-	f.election, unsubscribe = conn.Election(f.electionName, f.onNotification)
+	f.election, unsubscribe = f.caches[0].Conn.Election(f.electionName, f.onNotification)
 	f.cleanups = append(f.cleanups, unsubscribe)
 	f.sender = relay.NewSender(f.election, f.tables)
 	f.running.Go((&elector{Follower: f}).run)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -152,37 +153,36 @@ func (l *leader) checkRules(
 	ctx context.Context, passes []cachePass, barrier source.BarrierResult,
 ) (map[*boundRule]error, error) {
 	problems := make(map[*boundRule]error)
-	for i, c := range l.caches {
-		pass := &passes[i]
-		for j, r := range c.rules {
-			// Note an altered or broken table even if Redis is down, because the stream already
-			// goes by the new catalogue.
-			problem := r.problemAt(barrier)
-			signature := digest(barrier.Tables[r.tableIndex].Signature)
-			state := l.states[r]
-			if state == nil || problem != nil || state.signature != signature {
-				state = &ruleState{signature: signature, mayResume: state == nil && problem == nil}
-				l.states[r] = state
-			}
-			if pass.now == 0 {
-				continue
-			}
-
-			if state.mayResume {
-				lastSignature, lastPosition, _ := strings.Cut(pass.checkpoints[j].SourcePosition, " ")
-				state.consistent = lastSignature == signature && l.term.Continues(lastPosition)
-				state.mayResume = false
-			}
-			if problem == nil && !state.consistent {
-				if err := l.restoreConsistency(ctx, r, pass); err != nil {
-					return nil, err
-				}
-				if !state.consistent {
-					problem = errOpenWriters
-				}
-			}
-			problems[r] = problem
+	for _, r := range l.rules {
+		// Note an altered or broken table even if Redis is down, because the stream already goes by
+		// the new catalogue.
+		problem := r.problemAt(barrier)
+		signature := digest(barrier.Tables[r.tableIndex].Signature)
+		state := l.states[r]
+		if state == nil || problem != nil || state.signature != signature {
+			state = &ruleState{signature: signature, mayResume: state == nil && problem == nil}
+			l.states[r] = state
 		}
+		pass := &passes[r.cacheIndex]
+		if pass.now == 0 {
+			continue
+		}
+
+		if state.mayResume {
+			last := pass.checkpoints[slices.Index(l.caches[r.cacheIndex].rules, r)]
+			lastSignature, lastPosition, _ := strings.Cut(last.SourcePosition, " ")
+			state.consistent = lastSignature == signature && l.term.Continues(lastPosition)
+			state.mayResume = false
+		}
+		if problem == nil && !state.consistent {
+			if err := l.restoreConsistency(ctx, r, pass); err != nil {
+				return nil, err
+			}
+			if !state.consistent {
+				problem = errOpenWriters
+			}
+		}
+		problems[r] = problem
 	}
 	return problems, nil
 }

@@ -70,7 +70,7 @@ func (e *elector) startRelay(rules []*boundRule, leaderID string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	inner.followedAt = e.followedAt
-	inner.startElector(e.caches[0].Conn)
+	inner.startElector()
 	e.inner.Store(&innerFollower{Follower: inner, queueName: queueName, source: src, leaderID: leaderID})
 	syncx.TrySend(e.heartbeatNow) // The heartbeat tells the leader about the queue.
 }

@@ -1,6 +1,7 @@
 package follow
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -38,7 +39,7 @@ type Rule struct {
 
 func newRule[K comparable, V any](c *cache.Cache[K, V], table string) (Rule, cacheaccess.KeyedCache[K]) {
 	if c == nil {
-		return Rule{err: errors.New("its cache is nil")}, cacheaccess.KeyedCache[K]{}
+		return Rule{}, cacheaccess.KeyedCache[K]{} // Start refuses a Rule with no cache.
 	}
 	keyed := cacheaccess.Of[K](c)
 	r := Rule{cache: keyed.Cache, table: source.ParseTable(table)}
@@ -60,9 +61,7 @@ func Keys[K comparable, V any](c *cache.Cache[K, V], table string, columns ...st
 	r := KeysFunc(c, table, reader.read)
 	r.columns = reader.columns
 	r.fingerprint = fmt.Sprintf("keys %q %s", columns, keytext.Shape[K]())
-	if r.err == nil {
-		r.err = err
-	}
+	r.err = cmp.Or(r.err, err)
 	if r.cache.HasKeyFunc {
 		r.fingerprint += " " + r.cache.Version
 	}

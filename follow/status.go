@@ -47,8 +47,7 @@ type health struct {
 	// that an inner Follower runs.
 	followedAt monotime.Time
 
-	// These fields go into this instance's election.Report. The map is replaced, and never
-	// modified.
+	// ownProblems goes into this instance's reports, so the map is replaced and never modified.
 	ownProblems map[string]election.Problem
 	ownReportAt monotime.Time
 

@@ -75,8 +75,7 @@ func foldCharacters(text string) string {
 	for _, r := range text {
 		folded = appendFolded(folded, r)
 	}
-	// Folding has split Korean syllables into letters. Rejoin them, so ordinary Korean is
-	// canonical.
+	// Folding has split Korean syllables into letters. Rejoining them keeps Korean unchanged.
 	return string(norm.NFC.Bytes(folded))
 }
 

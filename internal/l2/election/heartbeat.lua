@@ -1,6 +1,7 @@
 -- heartbeat.lua records one follower's heartbeat in an election, and returns the election's state.
--- It uses now, isFuture and owner from lease.lua, which describes the election's hash,
--- and announce from redisx/announce.lua, which publishes a notification.
+-- It uses now, isFuture and owner from lease.lua, which describes the election's hash, and announce
+-- from redisx/announce.lua, which publishes a notification.
+--
 -- Keys and arguments are named below. election.go describes the actions.
 -- Reply {now, holder's ID, successor's ID, number of standbys, report, its time, queue names}
 
