@@ -60,7 +60,7 @@ func (fx *fixture) Writers(context.Context, int) ([]string, error) {
 	return append([]string(nil), fx.writers...), nil
 }
 
-func (fx *fixture) poll() []*Subscription { return fx.sender.Poll(fx.t.Context(), []string{"q"}) }
+func (fx *fixture) poll() []*Subscription { return fx.sender.Refresh(fx.t.Context(), []string{"q"}) }
 
 func (fx *fixture) sendMarkers(subscriptions []*Subscription) {
 	for _, s := range subscriptions {
@@ -72,11 +72,16 @@ func rowOf(text string) *source.Row {
 	return &source.Row{Columns: []string{"id"}, Values: []source.Value{{Text: text, Known: true}}}
 }
 
+// addRow adds a change of the table users, with all of its columns.
+func addRow(tx *Transaction, before, after *source.Row) {
+	tx.Row(1, before, after, after.Columns, after.Columns)
+}
+
 func (fx *fixture) insert(texts ...string) {
 	tx := fx.sender.Begin()
 	for _, text := range texts {
 		if tx.Wants(1) {
-			tx.Row(1, nil, rowOf(text))
+			addRow(tx, nil, rowOf(text))
 		}
 	}
 	fx.sender.Deliver(tx)
@@ -179,7 +184,7 @@ func TestRowsArriveAsTheyWere(t *testing.T) {
 			r.barrier()
 			tx := fx.sender.Begin()
 			Equal(t, "a table without a subscriber is wanted", tx.Wants(0), false)
-			tx.Row(1, rowOf("old"), &source.Row{
+			addRow(tx, rowOf("old"), &source.Row{
 				Columns: []string{"id", "unread", "null"},
 				Values:  []source.Value{{Text: "\xff\x00", Known: true}, {}, {Known: true, Null: true}},
 				Inexact: []string{"id", "unread"},
@@ -208,7 +213,7 @@ func TestSQLOfAnUpdatesErrorDoesNotFillATransaction(t *testing.T) {
 	for range 1000 {
 		after := rowOf("1")
 		after.Changed = func() ([]string, error) { return nil, cannotTell }
-		tx.Row(1, rowOf("1"), after)
+		addRow(tx, rowOf("1"), after)
 	}
 	Equal(t, "tables that count as changed whole", len(tx.wholeTables), 0)
 }
@@ -249,7 +254,9 @@ func TestWhatHasNoRowsChangesTheWholeTable(t *testing.T) {
 	r.barrier()
 	Equal(t, "after a large one", r.takeRows(), "all")
 
-	held := fx.net.HoldRequest(faultnet.Script("queue"))
+	held := fx.net.HoldRequest(func(args []string) bool { // A marker may still be on its way.
+		return faultnet.Script("queue")(args) && strings.Contains(strings.Join(args, " "), "Transactions")
+	})
 	fx.insert("1")
 	Receive(t, held.Reached())
 	for range 3 {
@@ -429,7 +436,7 @@ func TestSubscriptionEndsWithItsQueue(t *testing.T) {
 	fx := newFixture(t, Real(t))
 	fx.open()
 	fx.poll()
-	Equal(t, "subscriptions that the election no longer lists", len(fx.sender.Poll(t.Context(), nil)), 1)
+	Equal(t, "subscriptions that the election no longer lists", len(fx.sender.Refresh(t.Context(), nil)), 1)
 	admin := fx.redis.Servers[0].Admin
 	Must(t, admin.Del(t.Context(), queueKey).Err())
 	Equal(t, "subscriptions without a queue", len(fx.poll()), 0)
