@@ -34,9 +34,7 @@ func (m *miss[K, V]) sendFetch(mayBlock bool) {
 	}
 
 	m.fetch.Reset(mode, m.call.maxStale, sent)
-	if plainRead {
-		m.fetch.UsePlainRead()
-	}
+	m.fetch.PlainRead = plainRead
 	for _, f := range flights {
 		f.attempt.HonorsBackoff = m.canSkipLoad(f)
 		m.fetch.Add(&f.attempt)

@@ -76,7 +76,7 @@ func (m *miss[K, V]) start(ctx context.Context, until monotime.Time) (ended bool
 	callerStays := ctx.Done() == nil && until == monotime.Forever
 	m.sendFetch(callerStays)
 
-	replied := m.fetch.Replied()
+	replied := m.fetch.Replied
 	if callerStays || replied == nil || syncx.Await(ctx, replied, until) {
 		if m.receiveFirstFetch() {
 			return true

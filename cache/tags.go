@@ -89,21 +89,13 @@ func removeFromEach(ctx context.Context, caches map[string]anyCache, r *l2.Remov
 
 // deleteTagsElsewhere carries out r in the caches with tags that are not among open.
 func (c *Client) deleteTagsElsewhere(ctx context.Context, r *l2.Removal, open map[string]anyCache) error {
-	skip := make(map[string]bool, len(open))
+	reached := make(map[string]bool, len(open))
 	for name := range open {
-		skip[name] = true
+		reached[name] = true
 	}
-	withHooks := func(cache string, write func(context.Context, *l2.Write) error) error {
-		ctx, done := c.onWrite(ctx, cache, r, false)
-		w := new(l2.Write)
-		err := write(ctx, w)
-		if w.Err != nil {
-			err = unavailable(err)
-		}
-		done(err)
-		return err
-	}
-	return c.conn.DeleteTagsElsewhere(ctx, l2.TagDelete{Removal: r, Skip: skip, Run: withHooks})
+	return c.conn.DeleteTagsElsewhere(ctx, r, reached, func(cache string, write func(context.Context, *l2.Write) error) error {
+		return c.runWrite(ctx, cache, r, false, write)
+	})
 }
 
 // onBackgroundError reports that Redis has refused the retry of a write. The cache need not be open

@@ -1,6 +1,6 @@
 package cache
 
-// Every write goes through write, at the end of this file, and on to internal/l2/write.go.
+// Every write of a Cache goes through write, near the end of this file, and on to internal/l2/write.go.
 
 import (
 	"cmp"
@@ -64,19 +64,26 @@ func (c *Cache[K, V]) remove(ctx context.Context, r *l2.Removal) error {
 	return c.write(ctx, c.client.tasks, r, false, func(w *l2.Write) { r.ApplyTo(c.l2, w) })
 }
 
-// write runs do as one write, between the OnWrite hooks, and then waits for Strict instances. what
-// and isSet describe the write to the hooks. Closing tasks waits for the write.
-func (c *Cache[K, V]) write(ctx context.Context, tasks *syncx.Group, what *l2.Removal, isSet bool, do func(*l2.Write)) (err error) {
+// write runs do as one write, and then waits for Strict instances. Closing tasks waits for it.
+func (c *Cache[K, V]) write(ctx context.Context, tasks *syncx.Group, what *l2.Removal, isSet bool, do func(*l2.Write)) error {
 	if !tasks.Enter() {
 		return ErrClosed
 	}
 	defer tasks.Leave()
-	ctx, done := c.client.onWrite(ctx, c.name, what, isSet)
-	defer func() { done(err) }()
+	return c.client.runWrite(ctx, c.name, what, isSet, func(ctx context.Context, w *l2.Write) error {
+		do(w)
+		return c.l2.EndWrite(ctx, w)
+	})
+}
 
+// runWrite calls write between the OnWrite hooks, to which cache, what and isSet describe it.
+func (c *Client) runWrite(
+	ctx context.Context, cache string, what *l2.Removal, isSet bool, write func(context.Context, *l2.Write) error,
+) (err error) {
+	ctx, done := c.onWrite(ctx, cache, what, isSet)
+	defer func() { done(err) }()
 	w := new(l2.Write)
-	do(w)
-	err = c.l2.EndWrite(ctx, w)
+	err = write(ctx, w)
 	if w.Err != nil {
 		return unavailable(err)
 	}

@@ -78,7 +78,7 @@ func (r *redisL2) Classify(f *Fetch, a *Attempt, invalidated bool) (FetchResult,
 	case store.BackingOff:
 		return BackingOff, Entry{}
 	case store.Missing:
-		if f.plainRead && f.mode != store.ReadOnly { // A plain read has not seen the lock.
+		if f.PlainRead && f.mode != store.ReadOnly { // A plain read has not seen the lock.
 			return Refetch, Entry{}
 		}
 		return Missing, Entry{}
@@ -94,7 +94,7 @@ func (r *redisL2) classifyEntry(f *Fetch, a *Attempt, invalidated bool) (FetchRe
 	case f.pollFailed && r.View.Strict:
 		a.Err = errPollFailed
 		return Skipped, Entry{}
-	case invalidated && !a.refetched && a.handoffSeenAt() == 0:
+	case invalidated && !a.refetched && a.handoffSeenAt == 0:
 		// The entry may be older than the write, and could not enter L1. Trying again only once
 		// keeps a stream of writes from starving the read.
 		a.refetched = true
@@ -112,14 +112,14 @@ func (r *redisL2) classifyEntry(f *Fetch, a *Attempt, invalidated bool) (FetchRe
 
 	// A plain read that returns the log's position does not return Redis's time, so that is
 	// estimated. If the estimate cannot tell whether the entry has expired, a script must.
-	if f.plainRead && a.reply.HasLogPosition {
+	if f.PlainRead && a.reply.HasLogPosition {
 		a.reply.Now = f.clock.latest(f.sent)
 		if f.clock.earliest(f.sent) < header.Expires && header.Expires <= a.reply.Now {
 			return Refetch, Entry{}
 		}
 	}
 	e := entryOf(&header, value, &a.reply, f.sent)
-	e.OnlyForReadsBefore = a.handoffSeenAt()
+	e.OnlyForReadsBefore = a.handoffSeenAt
 
 	// The watermark is read before the tags are checked, so that the check covers every tag delete
 	// that the watermark does.
@@ -149,23 +149,32 @@ func (r *redisL2) CheckAbsence(a *Attempt, e Entry) (onlyForReadsBefore monotime
 	return e.OnlyForReadsBefore, valid
 }
 
-// survivesClearsAndTags reports whether e may be served, given the Clears and the deletes of tags
-// that are known here. If one of those came during a's wait, it limits e to the reads before that.
+// survivesClearsAndTags reports whether e may be served, given the Clears and the tag deletes that
+// are known here. If one of those came during a's wait, it limits e to the reads before that wait.
 func (r *redisL2) survivesClearsAndTags(e *Entry, tags []keyid.ID, a *Attempt, caughtUp bool) bool {
 	if !r.log.Superseded(e.position, tags, caughtUp) {
 		return true
 	}
-	if a.wait == nil || !r.validAtWaitStart(e, &a.wait.start) || a.wait.start.ignoresTags && len(tags) > 0 {
+	if a.wait == nil {
 		return false
 	}
-	e.limitToReadsBefore(a.wait.start.sent)
+	start := &a.wait.start
+	if start.sent == 0 || start.ignoresTags && len(tags) > 0 {
+		return false
+	}
+	// If the load had ended before the wait began, the first fetch would have found its entry. So
+	// only a rollback of Redis can have brought that entry back.
+	if !r.log.IsAtOrAfter(e.position, start.position) || e.loadEnded < start.redisTime {
+		return false
+	}
+	e.limitToReadsBefore(start.sent)
 	return true
 }
 
 // Reject marks the entry in a's reply as unusable, and returns the result that replaces Found or
 // Expired.
 func (a *Attempt) Reject(f *Fetch) FetchResult {
-	if a.handoffSeenAt() == 0 { // A handoff is not the key's stored entry.
+	if a.handoffSeenAt == 0 { // A handoff is not the key's stored entry.
 		a.Unwanted = store.RevisionOf(a.reply.Entry)
 	}
 	if f.mode == store.ReadOnly {
@@ -177,14 +186,6 @@ func (a *Attempt) Reject(f *Fetch) FetchResult {
 		return Contested
 	}
 	return Refetch
-}
-
-// handoffSeenAt returns 0 unless the entry in a's reply is a handoff.
-func (a *Attempt) handoffSeenAt() monotime.Time {
-	if a.wait == nil {
-		return 0
-	}
-	return a.wait.handoffSeenAt
 }
 
 // capTTL shortens an entry that was stored under a longer TTL option than the cache has now.

@@ -7,7 +7,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-	"weak"
 
 	"github.com/redis/go-redis/v9"
 
@@ -53,16 +52,12 @@ type conn struct {
 	presenceHub   *pubsub.Hub // Strict caches subscribe here, so that scripts can count them.
 	notifications *pubsub.Subscription
 	elections     hooks.List[electionListener]
+	pending       pending
 
-	pendingTags          *pending // These tag deletes wait until the directory can be read.
-	retrying             sync.Map // Its keys are the *pending that must not be garbage collected.
 	loggedPublishRefusal atomic.Bool
 
 	mu     sync.RWMutex
 	caches map[string]*redisL2
-	// pendingByName keeps a cache's pending invalidations for as long as any L2 uses them. A closed
-	// L2 goes on retrying, and a new one of its name must not trust the entries concerned.
-	pendingByName map[string]weak.Pointer[pending]
 }
 
 type electionListener struct {
@@ -72,7 +67,8 @@ type electionListener struct {
 
 // Connect returns a Conn over rdb. It does not wait for Redis.
 func Connect(rdb redis.UniversalClient, opts Options) (_ Conn, err error) {
-	c := &conn{Options: opts, caches: make(map[string]*redisL2), pendingByName: make(map[string]weak.Pointer[pending])}
+	c := &conn{Options: opts, caches: make(map[string]*redisL2)}
+	c.pending = pending{byCache: make(map[string]pendingSet), retrying: make(map[string]bool)}
 	c.executor, err = redisx.New(rdb, redisx.Options{
 		Timeout:          opts.Timeout,
 		Logger:           opts.Logger,
@@ -86,7 +82,6 @@ func Connect(rdb redis.UniversalClient, opts Options) (_ Conn, err error) {
 	}
 	c.watchdog = watchdog.New(c.executor)
 	c.cycles = cycle.NewFleetDetector(c.executor, c.watchdog, opts.Prefix, waitLease)
-	c.pendingTags = c.pendingOfLocked(AnyCache)
 
 	c.hub = pubsub.New(rdb, pubsub.Options{Timeout: opts.Timeout, Logger: opts.Logger})
 	c.presenceHub = c.hub
@@ -116,6 +111,7 @@ func Connect(rdb redis.UniversalClient, opts Options) (_ Conn, err error) {
 func DirectoryOf(c Conn) *directory.Directory { return c.(*conn).directory }
 
 func (c *conn) Reachable() bool { return c.executor.Reachable() }
+func (c *conn) Pending() int    { return int(c.pending.total.Load()) }
 func (c *conn) onCluster() bool { return c.presenceHub != c.hub }
 
 func (c *conn) RegisterWait(loading, awaited []string) (*cycle.Cycle, func(), error) {

@@ -21,18 +21,21 @@ var (
 // A Fetch is a round trip that reads some keys. The fetches of one miss reuse one Fetch, which must
 // not be copied.
 type Fetch struct {
-	mode      store.Mode
-	maxStale  time.Duration
-	plainRead bool
-	attempts  []*Attempt
-	first     [1]*Attempt // A fetch of one key uses this as the array of attempts.
+	// PlainRead, if it is set after Reset, makes the fetch a plain read, which sees no locks.
+	PlainRead bool
+	// Replied is closed when the replies arrive. It is nil if there is nothing to wait for.
+	Replied <-chan struct{}
+
+	mode     store.Mode
+	maxStale time.Duration
+	attempts []*Attempt
+	first    [1]*Attempt // A fetch of one key uses this as the array of attempts.
 
 	sends           int
 	firstSent, sent monotime.Time
 	watchesTags     bool         // The last round trip has looked for tag deletes.
 	clock           *clockSample // A plain read does not always return Redis's time.
 
-	replied     <-chan struct{}
 	unparsed    bool
 	postponed   []*Attempt // The entries of these keys were too large for the shared pipeline.
 	hasHandoffs bool       // Loads that some keys have waited for have ended.
@@ -44,7 +47,7 @@ type Fetch struct {
 func (f *Fetch) Reset(mode store.Mode, maxStale time.Duration, sent monotime.Time) {
 	f.mode = mode
 	f.maxStale = maxStale
-	f.plainRead = false
+	f.PlainRead = false
 	f.attempts = f.first[:0]
 	f.postponed = nil
 	f.sent = sent
@@ -54,15 +57,8 @@ func (f *Fetch) Reset(mode store.Mode, maxStale time.Duration, sent monotime.Tim
 // IsFirst reports whether f has never been sent.
 func (f *Fetch) IsFirst() bool { return f.sends == 0 }
 
-// UsePlainRead makes the next Send a plain read, which sees no locks. Unless the mode is ReadOnly,
-// a key that it does not find gets the result Refetch.
-func (f *Fetch) UsePlainRead() { f.plainRead = true }
-
 // Add adds a key to the next Send.
 func (f *Fetch) Add(a *Attempt) { f.attempts = append(f.attempts, a) }
-
-// Replied returns a channel that is closed when the replies arrive, or nil if there is no wait.
-func (f *Fetch) Replied() <-chan struct{} { return f.replied }
 
 // An Attempt is one key's state in L2 over all the fetches of a miss, or over a Set.
 type Attempt struct {
@@ -81,6 +77,8 @@ type Attempt struct {
 	lock      heldLock
 	wait      *lockWait // wait is nil until the key has had to wait, or has had an unusable entry.
 	refetched bool      // The key has been fetched again because a write raced with its hit.
+	// handoffSeenAt is 0 unless the entry in reply is a handoff. It is the seenAt of that load.
+	handoffSeenAt monotime.Time
 }
 
 // A heldLock is a load lock that this instance holds.
@@ -112,18 +110,18 @@ func (r *redisL2) Send(f *Fetch, mayBlock bool) {
 		a.op = redisx.Op{}
 		a.reply = store.Reply{Status: store.OpFailed}
 		a.Err = nil
+		a.handoffSeenAt = 0
 		opts := store.FetchOptions{HonorsBackoff: a.HonorsBackoff, Unwanted: a.Unwanted}
 		if a.wait != nil {
-			a.wait.handoffSeenAt = 0
 			opts.FailureLimit = a.wait.failureLimit
 		}
 		switch {
 		case a.SkipL2:
 			continue
-		case r.pending.covers(a.Key.Text): // L2 may still have what a failed write meant to remove.
+		case r.conn.pending.covers(r.Name, &a.Key):
 			a.Err = errWritePending
 			continue
-		case f.plainRead:
+		case f.PlainRead:
 			a.op = r.store.PlainRead(&a.Key, int(r.predictor.entrySize.Load()))
 		default:
 			a.op = r.store.Fetch(&a.Key, f.mode, opts)
@@ -135,13 +133,13 @@ func (r *redisL2) Send(f *Fetch, mayBlock bool) {
 	if len(ops) == 0 || mayBlock && r.conn.executor.TryInline(ops...) {
 		return
 	}
-	f.replied = r.conn.executor.Send(ops...)
+	f.Replied = r.conn.executor.Send(ops...)
 }
 
 func (r *redisL2) Receive(f *Fetch, mayBlock bool) (done bool) {
-	if f.replied != nil {
-		<-f.replied
-		f.replied = nil
+	if f.Replied != nil {
+		<-f.Replied
+		f.Replied = nil
 	}
 	if f.unparsed {
 		f.unparsed = false
@@ -264,13 +262,13 @@ func (r *redisL2) needsPoll(f *Fetch) bool {
 
 // Peek reads one key from L2, apart from any flight. The Entry is set if the result is Found or
 // Expired.
-func Peek(reader Reader, key store.Key) (Entry, FetchResult) {
+func Peek(cache L2, key store.Key) (Entry, FetchResult) {
 	var f Fetch
 	a := Attempt{Key: key}
 	f.Reset(store.ReadOnly, 0, monotime.Now())
 	f.Add(&a)
-	reader.Send(&f, true)
-	reader.Receive(&f, true)
-	result, e := reader.Classify(&f, &a, false)
+	cache.Send(&f, true)
+	cache.Receive(&f, true)
+	result, e := cache.Classify(&f, &a, false)
 	return e, result
 }

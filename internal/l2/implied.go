@@ -5,8 +5,7 @@ package l2
 //
 // The tag Absence is on every entry that may stand for "no row". A form tag is on every entry whose
 // key or tag is a variant of a canonical form, as "Ann" is of "ann". Most of these tags are
-// implied: each reader works them out, so they apply whichever instance or release stored the
-// entry.
+// implied: each reader works them out, so they apply whoever has stored the entry.
 
 import (
 	"slices"
@@ -95,8 +94,7 @@ func WithDeferred(tombstones *invalidation.Tombstones, key string, tags []keyid.
 // are not dropped when old tombstones are forgotten.
 func PlainKeys(form string) [2]string { return [...]string{form, strings.ToUpper(form)} }
 
-// withKeyFormTags returns tags, plus the tag of each form of key whose PlainKeys do not include
-// key.
+// withKeyFormTags returns tags, plus the tag of each form of key whose PlainKeys lack key.
 func withKeyFormTags(tags []keyid.ID, key string) []keyid.ID {
 	tags = slices.Clip(tags) // The array may be shared, so append must copy it.
 	for _, form := range fold.OtherForms(key) {

@@ -81,8 +81,7 @@ func (r *redisL2) Inspect(key store.Key) (in Inspection, err error) {
 func (r *redisL2) removedBy(key *store.Key, v *store.StoredEntry) error {
 	tags := r.Implied(key.Text, v.Tags)
 	if !v.Own && len(v.Tags) == 0 {
-		// Another version's cache may imply no tags, so only tags with a tombstone of their own
-		// count.
+		// Another version's cache may imply no tags, so only those with their own tombstone count.
 		unknown := func(tag keyid.ID) bool { return !r.View.Tombstones.Remembers(tag) }
 		tags = slices.DeleteFunc(slices.Clone(tags), unknown)
 	}
@@ -91,7 +90,7 @@ func (r *redisL2) removedBy(key *store.Key, v *store.StoredEntry) error {
 		return ErrCleared
 	case r.log.Superseded(v.At, tags, true):
 		return ErrTagDeleted
-	case r.pending.covers(key.Text):
+	case r.conn.pending.covers(r.Name, key):
 		return errWritePending
 	}
 	return nil

@@ -5,7 +5,7 @@
 // (conn.go and open.go), and one that stores nothing (noredis.go).
 //
 //   - A read is in fetch.go, and classify.go decides what its reply means. wait.go is for a key
-//     that another instance is loading, and finish.go stores the result of a load.
+//     that another instance is loading, and finish.go stores the values of a load or a Set.
 //   - A write is in write.go. It changes the entries, and appends a record to the invalidation log.
 //     Other instances get the record in conn.route. A write that fails is retried in pending.go.
 //   - view.go has the rule that says whether a value is fresh.
@@ -35,8 +35,10 @@ type Conn interface {
 	Reachable() bool
 	// Pending counts the invalidations that are being retried, for closed caches too.
 	Pending() int
-	// DeleteTagsElsewhere carries out a TagDelete. Whatever fails becomes pending.
-	DeleteTagsElsewhere(context.Context, TagDelete) error
+	// DeleteTagsElsewhere carries out r in each cache with tags that is not in reached, and adds it
+	// to reached. The writes are concurrent, and each goes through run. Whatever fails becomes
+	// pending. If the caches cannot be listed, run gets a write with that error and the name "".
+	DeleteTagsElsewhere(ctx context.Context, r *Removal, reached map[string]bool, run WriteRunner) error
 	// RegisterWait records in Redis, until done is called, that the loader of some keys is waiting
 	// for other keys. It returns the cycle that this wait would close, if there is one.
 	RegisterWait(loading, awaited []string) (_ *cycle.Cycle, done func(), err error)
@@ -63,10 +65,8 @@ type Config struct {
 	// If MaxFleetLoads is positive, each permit of Limiter also needs one of the fleet's.
 	MaxFleetLoads int
 	Limiter       fleetlimit.LocalLimiter
-	// OnError gets the Redis errors that reach no caller.
-	OnError func(error)
-	// OnBadEntry gets the error of each entry that cannot be read.
-	OnBadEntry func(error)
+	OnError       func(error) // OnError gets the Redis errors that reach no caller.
+	OnBadEntry    func(error) // OnBadEntry gets the error of each entry that cannot be read.
 }
 
 // Local is the part of a cache that is in this process: its L1 and its flights.
@@ -80,27 +80,8 @@ type Local interface {
 }
 
 // An L2 is one cache's entries in Redis. It is safe for concurrent use, but each Fetch, Attempt and
-// Write belongs to one goroutine at a time.
+// Write belongs to one goroutine at a time. A miss uses the methods up to Finish, in this order.
 type L2 interface {
-	Reader
-	Writer
-
-	// CatchUp returns once this instance has applied every write from before t.
-	CatchUp(t monotime.Time) error
-	// Checkpoints returns the time by the log's clock, and the checkpoint of each follower rule.
-	Checkpoints(rules []string) (now int64, _ []invalidation.Checkpoint, _ error)
-	// SaveCheckpoints records how far a follower's rules have been applied.
-	SaveCheckpoints([]invalidation.Checkpoint) error
-
-	Inspect(store.Key) (Inspection, error)
-	Stats() Stats
-	// Close gives up the Strict lease, so L1 must already be empty. Pending invalidations are still
-	// retried, and the L2 still takes writes.
-	Close()
-}
-
-// A Reader is the part of an L2 that a miss uses, in the order of use.
-type Reader interface {
 	// ExpectsHits reports whether a first fetch of that many keys should be a plain read.
 	ExpectsHits(keys int, now monotime.Time) bool
 	// Send starts a fetch. If mayBlock, it may also wait for the replies on this goroutine.
@@ -126,14 +107,9 @@ type Reader interface {
 	Position() invalidation.Position
 	// Finish stores the results of a load, and releases their locks.
 	Finish(Load) error
-}
 
-// A Writer is the part of an L2 that a write uses. Its methods change Redis and this instance, and
-// notify the other instances. They leave their errors in the Write.
-type Writer interface {
-	Delete(w *Write, keys []store.Key)
-	DeleteTags(w *Write, tags []keyid.ID)
-	Clear(w *Write)
+	// remove is Removal.ApplyTo. Like BeginSet and CommitSet, it leaves its error in the Write.
+	remove(*Write, targets)
 	// BeginSet force-acquires the load locks of up to MaxSetKeys keys, and returns a position past
 	// every earlier write. A key that fails gets an Err, and is deleted in the background.
 	BeginSet(w *Write, attempts []*Attempt) invalidation.Position
@@ -142,6 +118,19 @@ type Writer interface {
 	// EndWrite starts to retry whatever has failed, and returns the Write's error. If nothing has
 	// failed, it waits until Strict instances have applied the write, or ctx ends.
 	EndWrite(ctx context.Context, w *Write) error
+
+	// CatchUp returns once this instance has applied every write from before t.
+	CatchUp(t monotime.Time) error
+	// Checkpoints returns the time by the log's clock, and the checkpoint of each follower rule.
+	Checkpoints(rules []string) (now int64, _ []invalidation.Checkpoint, _ error)
+	// SaveCheckpoints records how far a follower's rules have been applied.
+	SaveCheckpoints([]invalidation.Checkpoint) error
+
+	Inspect(store.Key) (Inspection, error)
+	Stats() Stats
+	// Close gives up the Strict lease, so L1 must already be empty. Pending invalidations are still
+	// retried, and the L2 still takes writes.
+	Close()
 }
 
 // Stats describe an L2.

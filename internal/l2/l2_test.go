@@ -18,7 +18,10 @@ import (
 
 func TestMain(m *testing.M) { Main(m) }
 
-var key = store.NamespaceOf("p", "c").Key("k")
+var (
+	key  = store.NamespaceOf("p", "c").Key("k")
+	tags = []keyid.ID{keyid.Of("t")}
+)
 
 // An instance is an L2, and a Local that records what happens to key.
 type instance struct {
@@ -102,10 +105,10 @@ func (in *instance) acquire() *l2.Attempt {
 	return a
 }
 
-// resultOf returns a result with the bytes "value" and the tag 7.
+// resultOf returns a result with the bytes "value" and the tag "t".
 func resultOf(a *l2.Attempt, outcome store.Outcome) l2.Result {
 	encoded := append(store.NewEntryBuffer(1, store.Flags{}, 0), "value"...)
-	return l2.Result{Attempt: a, Outcome: outcome, Encoded: encoded, Tags: []keyid.ID{7}, TTL: time.Hour}
+	return l2.Result{Attempt: a, Outcome: outcome, Encoded: encoded, Tags: tags, TTL: time.Hour}
 }
 
 // finish ends a's load, and reports whether it still held the lock.
@@ -122,9 +125,11 @@ func (in *instance) write(do func(*l2.Write)) error {
 	return in.EndWrite(in.t.Context(), w)
 }
 
-func (in *instance) delete() error {
-	return in.write(func(w *l2.Write) { in.Delete(w, []store.Key{key}) })
+func (in *instance) remove(r l2.Removal) error {
+	return in.write(func(w *l2.Write) { r.ApplyTo(in.L2, w) })
 }
+
+func (in *instance) delete() error { return in.remove(l2.Removal{Keys: []store.Key{key}}) }
 
 func TestOneLoadsAndTheOtherIsWoken(t *testing.T) {
 	a, b := two(t)
@@ -134,7 +139,7 @@ func TestOneLoadsAndTheOtherIsWoken(t *testing.T) {
 	Equal(t, "stored", a.finish(loading, store.Stored), true)
 	b.await("woken")
 	f, e := b.fetch(waiting, store.AcquireLock, l2.Found)
-	Equal(t, "the entry", fmt.Sprintf("%s %v %t %t", e.Value, e.Tags, e.Stale, waiting.Waited()), "value [7] false true")
+	Equal(t, "the entry", fmt.Sprintf("%s %v %t %t", e.Value, e.Tags, e.Stale, waiting.Waited()), fmt.Sprintf("value %v false true", tags))
 
 	result, _ := b.Classify(f, waiting, true)
 	Equal(t, "invalidated by a write", result, l2.Refetch)
@@ -144,18 +149,14 @@ func TestOneLoadsAndTheOtherIsWoken(t *testing.T) {
 
 func TestEachWriteRemovesTheEntry(t *testing.T) {
 	a, b := two(t)
-	for _, write := range []func(*l2.Write){
-		func(w *l2.Write) { b.Delete(w, []store.Key{key}) },
-		func(w *l2.Write) { b.DeleteTags(w, []keyid.ID{7}) },
-		b.Clear,
-	} {
+	for _, removal := range []l2.Removal{{Keys: []store.Key{key}}, {Tags: []string{"t"}}, {All: true}} {
 		set := resultOf(attempt(), store.Stored)
 		Must(t, a.write(func(w *l2.Write) {
 			after := a.BeginSet(w, []*l2.Attempt{set.Attempt})
 			a.CommitSet(w, l2.Load{After: after, Began: monotime.Now(), Ended: monotime.Now(), Results: []l2.Result{set}})
 		}))
 		a.fetch(attempt(), store.ReadOnly, l2.Found)
-		Must(t, b.write(write))
+		Must(t, b.remove(removal))
 		a.fetch(attempt(), store.ReadOnly, l2.Missing)
 	}
 }
@@ -230,10 +231,10 @@ func TestNoRedisHoldsNothingAndStillWrites(t *testing.T) {
 	in.fetch(a, store.AcquireLock, l2.Skipped)
 	Equal(t, "no error, and kept", a.Err == nil && in.finish(a, store.Stored), true)
 	Must(t, in.delete())
-	Must(t, in.write(in.Clear))
-	Must(t, in.write(func(w *l2.Write) { in.DeleteTags(w, []keyid.ID{7}) }))
+	Must(t, in.remove(l2.Removal{All: true}))
+	Must(t, in.remove(l2.Removal{Tags: []string{"t"}}))
 	Equal(t, "events", in.events.String(), "dropped\nemptied\n")
-	Equal(t, "the tag has a tombstone", in.view.Tombstones.DeletedSince(0, []keyid.ID{7}), true)
+	Equal(t, "the tag has a tombstone", in.view.Tombstones.DeletedSince(0, tags), true)
 	Equal(t, "always current", in.view.Current(in.view.Watermark(), monotime.Now().Add(monotime.Longest)), true)
 }
 

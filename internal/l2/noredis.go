@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/base/monotime"
-	"github.com/corral/corral/internal/keys/keyid"
 	"github.com/corral/corral/internal/l2/cycle"
 	"github.com/corral/corral/internal/l2/election"
 	"github.com/corral/corral/internal/l2/invalidation"
@@ -22,10 +21,13 @@ func (noConn) Open(cfg Config) L2 {
 	return &noL2{Config: cfg, checkpoints: make(map[string]invalidation.Checkpoint)}
 }
 
-func (noConn) Reachable() bool                                      { return true }
-func (noConn) Pending() int                                         { return 0 }
-func (noConn) DeleteTagsElsewhere(context.Context, TagDelete) error { return nil }
-func (noConn) Close()                                               {}
+func (noConn) Reachable() bool { return true }
+func (noConn) Pending() int    { return 0 }
+func (noConn) Close()          {}
+
+func (noConn) DeleteTagsElsewhere(context.Context, *Removal, map[string]bool, WriteRunner) error {
+	return nil
+}
 
 func (noConn) RegisterWait(_, _ []string) (*cycle.Cycle, func(), error) { return nil, func() {}, nil }
 
@@ -59,14 +61,7 @@ func (*noL2) Inspect(store.Key) (Inspection, error)                { return Insp
 func (*noL2) Stats() Stats                                         { return Stats{} }
 func (*noL2) Close()                                               {}
 
-func (n *noL2) Delete(_ *Write, keys []store.Key) { n.Local.Drop(idsOf(keys), invalidation.NoRecord) }
-func (n *noL2) Clear(*Write)                      { n.Local.DropAll() }
-
-func (n *noL2) DeleteTags(_ *Write, tags []keyid.ID) {
-	if len(tags) > 0 {
-		n.View.Tombstones.Add(tags, invalidation.Position{})
-	}
-}
+func (n *noL2) remove(_ *Write, t targets) { n.removeLocally(t) }
 
 func (n *noL2) Checkpoints(rules []string) (now int64, found []invalidation.Checkpoint, _ error) {
 	n.mu.Lock()

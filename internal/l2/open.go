@@ -25,7 +25,6 @@ type redisL2 struct {
 	store      *store.Store
 	log        *invalidation.Log
 	fleetLimit *fleetlimit.Limiter // fleetLimit is nil without MaxFleetLoads.
-	pending    *pending
 	predictor  hitPredictor
 	errors     atomic.Uint64
 
@@ -66,7 +65,6 @@ func (c *conn) Open(cfg Config) L2 {
 	// waits in route until the cache is registered.
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	r.pending = c.pendingOfLocked(cfg.Name)
 	r.ensureListed = c.directory.Opened(cfg.forDirectory())
 	logConfig.BeforePoll = r.ensureListed
 	r.log = invalidation.Open(logConfig)
@@ -76,8 +74,7 @@ func (c *conn) Open(cfg Config) L2 {
 	return r
 }
 
-// newL2 returns an L2 that still lacks its log and its pending set, and the start of its log's
-// Config.
+// newL2 returns an L2 that still lacks its log, and the start of that log's Config.
 func (c *conn) newL2(cfg Config) (*redisL2, invalidation.Config) {
 	r := &redisL2{Config: cfg, conn: c}
 	r.store = store.New(store.Config{
@@ -108,21 +105,17 @@ func (c *conn) newL2(cfg Config) (*redisL2, invalidation.Config) {
 func (c *conn) writeToEach(names []string, write func(*redisL2) error) error {
 	errs := make([]error, len(names))
 	var writes sync.WaitGroup
-	c.mu.Lock()
-	c.forgetUnusedPendingLocked()
 	for i, name := range names {
 		onError := func(err error) { c.OnError(name, err) }
 		r, logConfig := c.newL2(Config{Name: name, View: &View{MaxLag: assumedMaxLag}, Local: noLocal{}, OnError: onError})
 		logConfig.IdlePoller = new(invalidation.IdlePoller)
 		logConfig.WriteOnly = true
-		r.pending = c.pendingOfLocked(name)
 		writes.Go(func() {
 			r.log = invalidation.Open(logConfig)
 			defer r.log.Close()
 			errs[i] = write(r)
 		})
 	}
-	c.mu.Unlock()
 	writes.Wait()
 	return cmp.Or(errs...)
 }
@@ -144,7 +137,7 @@ func (r *redisL2) SaveCheckpoints(checkpoints []invalidation.Checkpoint) error {
 }
 
 func (r *redisL2) Stats() Stats {
-	return Stats{Errors: r.errors.Load(), Pending: int(r.pending.count.Load()), Lag: r.log.Lag()}
+	return Stats{Errors: r.errors.Load(), Pending: r.conn.pending.count(r.Name), Lag: r.log.Lag()}
 }
 
 func (r *redisL2) Close() {
@@ -155,7 +148,6 @@ func (r *redisL2) Close() {
 	r.conn.mu.Lock()
 	defer r.conn.mu.Unlock()
 	delete(r.conn.caches, r.Name)
-	r.conn.forgetUnusedPendingLocked()
 }
 
 // A logOwner is a cache as its invalidation log sees it.

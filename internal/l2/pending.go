@@ -8,8 +8,9 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-	"weak"
 
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/base/syncx"
 	"github.com/corral/corral/internal/keys/keyid"
 	"github.com/corral/corral/internal/l2/store"
 	"github.com/corral/corral/internal/redisx"
@@ -25,28 +26,47 @@ const (
 // sent, since a later failure stands for a later write.
 type serial uint64
 
-// pending holds the invalidations of one cache that Redis may not have carried out. They are
-// retried in the background, and until then this instance does not trust the entries concerned.
+// pending holds the invalidations that Redis may not have carried out. They are retried in the
+// background, and until then this instance does not trust the entries concerned. They are kept by
+// the cache's name, so they still apply if the cache is closed and opened again.
 type pending struct {
-	count atomic.Int64 // count is written under mu.
+	total atomic.Int64 // total is written under mu.
 
 	mu       sync.Mutex
 	serial   serial
-	keys     map[string]serial
-	tags     map[keyid.ID]serial
-	all      serial // all is 0 unless a Clear is pending.
-	retrying bool
+	byCache  map[string]pendingSet // A cache with nothing pending is left out.
+	retrying map[string]bool
+}
+
+// A pendingSet has the serial of each failed invalidation of one cache.
+type pendingSet struct {
+	all  serial // all is 0 unless a Clear is pending.
+	keys map[store.Key]serial
+	tags map[keyid.ID]serial
+}
+
+func (s pendingSet) len() int { return len(s.keys) + len(s.tags) + int(min(s.all, 1)) }
+
+func (s pendingSet) targets() targets {
+	return targets{s.all != 0, slices.Collect(maps.Keys(s.keys)), slices.Collect(maps.Keys(s.tags))}
 }
 
 // covers reports whether key's entry in L2 may be one that a failed write meant to remove. The
 // entry's tags are unknown until it is read, so any pending tag counts.
-func (p *pending) covers(key string) bool {
-	if p.count.Load() == 0 {
+func (p *pending) covers(cache string, key *store.Key) bool {
+	if p.total.Load() == 0 {
 		return false
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.all != 0 || len(p.tags) > 0 || p.keys[key] != 0
+	s := p.byCache[cache]
+	return s.all != 0 || len(s.tags) > 0 || s.keys[*key] != 0
+}
+
+func (p *pending) count(cache string) int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.byCache[cache].len()
 }
 
 func (p *pending) now() serial {
@@ -55,122 +75,99 @@ func (p *pending) now() serial {
 	return p.serial
 }
 
-func (p *pending) contentsLocked() (all bool, keys []string, tags []keyid.ID) {
-	return p.all != 0, slices.Collect(maps.Keys(p.keys)), slices.Collect(maps.Keys(p.tags))
-}
-
-// update runs change under the mutex with a new serial, and keeps p within maxPending.
-func (p *pending) update(change func()) {
+// update runs change on a cache's set, under the mutex and with a new serial.
+func (p *pending) update(cache string, change func(*pendingSet)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.keys == nil {
-		p.keys = make(map[string]serial)
-		p.tags = make(map[keyid.ID]serial)
+	s := p.byCache[cache]
+	before := s.len()
+	if s.keys == nil {
+		s.keys = make(map[store.Key]serial)
+		s.tags = make(map[keyid.ID]serial)
 	}
 	p.serial++
-	change()
-	if len(p.keys)+len(p.tags) > maxPending {
-		p.all = p.serial
-		p.keys = nil
-		p.tags = nil
+	change(&s)
+	if len(s.keys)+len(s.tags) > maxPending {
+		s = pendingSet{all: p.serial}
 	}
-	count := len(p.keys) + len(p.tags)
-	if p.all != 0 {
-		count++
+
+	p.total.Add(int64(s.len() - before))
+	p.byCache[cache] = s
+	if s.len() == 0 {
+		delete(p.byCache, cache)
 	}
-	p.count.Store(int64(count))
 }
 
-func (p *pending) addKey(key string) { p.update(func() { p.keys[key] = p.serial }) }
-func (p *pending) addAll()           { p.update(func() { p.all = p.serial }) }
-
-func (p *pending) addTags(tags []keyid.ID) {
-	p.update(func() {
-		for _, tag := range tags {
-			p.tags[tag] = p.serial
+func (p *pending) add(cache string, t targets) {
+	p.update(cache, func(s *pendingSet) {
+		if t.all {
+			s.all = p.serial
+		}
+		for _, key := range t.keys {
+			s.keys[key] = p.serial
+		}
+		for _, tag := range t.tags {
+			s.tags[tag] = p.serial
 		}
 	})
 }
 
-// resolve is update for a delivery. It takes no lock in the usual case that nothing is pending.
-func (p *pending) resolve(change func()) {
-	if p.count.Load() > 0 {
-		p.update(change)
-	}
-}
-
-func (p *pending) keyDelivered(key string, sent serial) {
-	p.resolve(func() {
-		if p.keys[key] <= sent {
-			delete(p.keys, key)
-		}
-	})
-}
-
-func (p *pending) tagsDelivered(tags []keyid.ID, sent serial) {
-	p.resolve(func() {
-		for _, tag := range tags {
-			if p.tags[tag] <= sent {
-				delete(p.tags, tag)
-			}
-		}
-	})
-}
-
-func (p *pending) allDelivered(sent serial) {
-	p.resolve(func() {
-		maps.DeleteFunc(p.keys, func(_ string, failed serial) bool { return failed <= sent })
-		maps.DeleteFunc(p.tags, func(_ keyid.ID, failed serial) bool { return failed <= sent })
-		if p.all <= sent {
-			p.all = 0
-		}
-	})
-}
-
-// pendingOfLocked returns the pending invalidations that all L2s of one name share.
-func (c *conn) pendingOfLocked(name string) *pending {
-	p := cmp.Or(c.pendingByName[name].Value(), new(pending))
-	c.pendingByName[name] = weak.Make(p)
-	return p
-}
-
-func (c *conn) forgetUnusedPendingLocked() {
-	maps.DeleteFunc(c.pendingByName, func(_ string, p weak.Pointer[pending]) bool { return p.Value() == nil })
-}
-
-func (c *conn) Pending() (n int) {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	for _, pointer := range c.pendingByName {
-		if p := pointer.Value(); p != nil {
-			n += int(p.count.Load())
-		}
-	}
-	return n
-}
-
-// startRetries calls retry in the background, until that reports that nothing in p was left to try.
-// It does nothing if p is being retried already.
-func (c *conn) startRetries(p *pending, retry func() (more bool, err error), onError func(error)) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.retrying {
+// resolve records that Redis has carried out t, which was sent at the serial sent.
+func (p *pending) resolve(cache string, t targets, sent serial) {
+	if p.total.Load() == 0 {
 		return
 	}
-	p.retrying = true
-	c.retrying.Store(p, nil) // Whatever is left when the Client closes must still be counted.
+	p.update(cache, func(s *pendingSet) {
+		if t.all {
+			t = s.targets()
+			if s.all <= sent {
+				s.all = 0
+			}
+		}
+		deleteOlder(s.keys, t.keys, sent)
+		deleteOlder(s.tags, t.tags, sent)
+	})
+}
+
+func deleteOlder[T comparable](failures map[T]serial, delivered []T, sent serial) {
+	for _, target := range delivered {
+		if failures[target] <= sent {
+			delete(failures, target)
+		}
+	}
+}
+
+// nextRetry returns what is pending for a cache. If that is nothing, the cache's retries are over.
+func (p *pending) nextRetry(cache string) (_ targets, more bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s, more := p.byCache[cache]
+	if !more {
+		delete(p.retrying, cache)
+	}
+	return s.targets(), more
+}
+
+// startRetries calls retry in the background until nothing is pending for a cache, unless that
+// cache's retries are running already.
+func (c *conn) startRetries(cache string, retry func(targets) error, onError func(error)) {
+	c.pending.mu.Lock()
+	defer c.pending.mu.Unlock()
+	if c.pending.retrying[cache] {
+		return
+	}
+	c.pending.retrying[cache] = true
 	c.Tasks.Go(func() {
 		pause := retryInterval
 		for {
-			select {
-			case <-c.Tasks.Ctx.Done():
-				_, _ = retry() // Redis may be back, and what is left after this is lost.
+			syncx.Await(c.Tasks.Ctx, nil, monotime.Now().Add(pause))
+			isLastTry := c.Tasks.Stopped() // A closing Client tries once more, as Redis may be back.
+			t, more := c.pending.nextRetry(cache)
+			if !more {
 				return
-			case <-time.After(pause):
 			}
-			more, err := retry()
-			switch {
-			case !more:
+			switch err := retry(t); {
+			case isLastTry:
 				return
 			case err == nil || redisx.IsTransient(err):
 				pause = retryInterval
@@ -184,36 +181,10 @@ func (c *conn) startRetries(p *pending, retry func() (more bool, err error), onE
 	})
 }
 
-// nextRetry returns what p holds. If that is nothing, more is false, and p's retries are over.
-func (c *conn) nextRetry(p *pending) (all bool, keys []string, tags []keyid.ID, more bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	all, keys, tags = p.contentsLocked()
-	p.retrying = p.count.Load() > 0
-	if !p.retrying {
-		c.retrying.Delete(p)
-	}
-	return all, keys, tags, p.retrying
-}
-
-func (r *redisL2) startRetries() { r.conn.startRetries(r.pending, r.retry, r.OnError) }
-
-// retry sends the cache's pending invalidations once, and reports whether there were any.
-func (r *redisL2) retry() (more bool, err error) {
-	// Every L2 of a name has the same pending set, but only an open one knows the key format.
-	r = cmp.Or(r.conn.openCache(r.Name), r)
-
-	all, texts, tags, more := r.conn.nextRetry(r.pending)
-	w := &Write{isRetry: true}
-	if all {
-		r.Clear(w)
-		return more, w.Err
-	}
-	keys := make([]store.Key, len(texts))
-	for i, text := range texts {
-		keys[i] = r.store.Key(text)
-	}
-	r.Delete(w, keys)
-	r.DeleteTags(w, tags)
-	return more, w.Err
+func (r *redisL2) startRetries() {
+	r.conn.startRetries(r.Name, func(t targets) error {
+		w := &Write{isRetry: true}
+		cmp.Or(r.conn.openCache(r.Name), r).remove(w, t) // Only an open L2 knows the key format.
+		return w.Err
+	}, r.OnError)
 }

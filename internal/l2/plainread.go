@@ -93,7 +93,7 @@ func (p *hitPredictor) observe(f *Fetch) {
 		// One large entry says little about the next, so the estimate grows only by doubling.
 		p.entrySize.Store(min(size, max(2*last, 1024)))
 	}
-	if clock := p.clock.Load(); !f.plainRead && (clock == nil || f.sent.Sub(clock.sent) > maxClockAge/8) {
+	if clock := p.clock.Load(); !f.PlainRead && (clock == nil || f.sent.Sub(clock.sent) > maxClockAge/8) {
 		p.clock.Store(&clockSample{reply.Now, f.sent, monotime.Now()})
 	}
 }

@@ -23,18 +23,15 @@ func (r *Removal) Len() int { return len(r.Keys) + len(r.Tags) }
 
 // Add adds other to r. If r would list more than limit different keys and tags, it becomes All.
 func (r *Removal) Add(other *Removal, limit int) {
-	r.All = r.All || other.All
-	if !r.All {
-		r.Keys = append(r.Keys, other.Keys...)
-		r.Tags = append(r.Tags, other.Tags...)
+	if r.All || other.All {
+		*r = Removal{All: true}
+		return
 	}
+	r.Keys = append(r.Keys, other.Keys...)
+	r.Tags = append(r.Tags, other.Tags...)
 	// Compacting only when the lists have doubled spreads the cost of the sort over the additions.
 	if r.Len() > 2*max(limit, r.compactedLen) {
 		r.Compact(limit)
-	}
-	if r.All {
-		r.Keys = nil
-		r.Tags = nil
 	}
 }
 
@@ -65,20 +62,21 @@ func (r *Removal) lenWithoutVariants() int {
 	return max(r.Len()-mostPerForm*forms, forms)
 }
 
-// ApplyTo carries out r, as part of w.
-func (r *Removal) ApplyTo(cache Writer, w *Write) {
-	if r.All {
-		cache.Clear(w)
-		return
-	}
-	cache.Delete(w, r.Keys)
-	cache.DeleteTags(w, r.tagIDs())
+// ApplyTo carries out r, as part of w. It changes Redis and this instance, notifies the other
+// instances, and leaves its error in w.
+func (r *Removal) ApplyTo(cache L2, w *Write) { cache.remove(w, r.targets()) }
+
+// targets are a Removal with its tags turned into IDs. If all is set, the lists do not matter.
+type targets struct {
+	all  bool
+	keys []store.Key
+	tags []keyid.ID
 }
 
-func (r *Removal) tagIDs() []keyid.ID {
-	ids := make([]keyid.ID, len(r.Tags))
-	for i, tag := range r.Tags {
-		ids[i] = tagID(tag)
+func (r *Removal) targets() targets {
+	t := targets{all: r.All, keys: r.Keys}
+	for _, tag := range r.Tags {
+		t.tags = append(t.tags, tagID(tag))
 	}
-	return ids
+	return t
 }

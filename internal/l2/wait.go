@@ -44,8 +44,6 @@ type lockWait struct {
 
 	observed []observedLoad // The oldest comes first.
 	start    waitStart
-	// handoffSeenAt is set if the reply's entry is a handoff. It is the seenAt of that load.
-	handoffSeenAt monotime.Time
 
 	emptyLoads     uint8
 	rejections     uint8
@@ -166,14 +164,14 @@ func (a *Attempt) takeHandoff(ops []*redisx.Op) {
 		}
 		a.reply.Status = store.Found
 		a.reply.Entry = handoff.Entry
-		w.handoffSeenAt = seenAt
+		a.handoffSeenAt = seenAt
 		return
 	}
 }
 
 // noteWaitStart records the log's position, the first time that a has to wait and that is known.
 func (r *redisL2) noteWaitStart(f *Fetch, a *Attempt) {
-	w := a.ensureWait()
+	w := a.wait
 	if w.start.sent != 0 {
 		return
 	}
@@ -183,19 +181,11 @@ func (r *redisL2) noteWaitStart(f *Fetch, a *Attempt) {
 		start.ignoresTags = !f.watchesTags
 		w.start = start
 	case !a.reply.HasLogPosition && r.View.Current(r.log.Watermark(), f.sent):
-		// With shards, a fetch cannot read the log, so the position is the latest that is known
-		// here.
+		// With shards, a fetch cannot read the log, so the latest position known here must do.
 		start.position = r.log.LatestPosition()
 		if !r.watchesTags() {
 			start.position.Seq = 0
 		}
 		w.start = start
 	}
-}
-
-// validAtWaitStart reports whether an entry that a Clear or a tag delete has removed was still
-// valid when the wait began. If its load had ended by then, the waiter's first fetch would have
-// found it, so only a rollback of Redis can have brought it back.
-func (r *redisL2) validAtWaitStart(e *Entry, start *waitStart) bool {
-	return start.sent != 0 && r.log.IsAtOrAfter(e.position, start.position) && e.loadEnded >= start.redisTime
 }

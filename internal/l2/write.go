@@ -25,13 +25,27 @@ type Write struct {
 	clearedForKeyFormats bool
 }
 
-func (r *redisL2) Delete(w *Write, keys []store.Key) {
-	for chunk := range slices.Chunk(keys, invalidation.MaxIDs) {
-		ops := make([]redisx.Op, len(chunk))
-		for i := range chunk {
-			ops[i] = r.store.Delete(&chunk[i])
+func (r *redisL2) remove(w *Write, t targets) {
+	// A Clear only appends a record. That starts a new epoch, in which older entries are misses.
+	if t.all {
+		began := r.conn.pending.now()
+		r.noteOutcome(w, targets{all: true}, began, r.appendRecord(w, invalidation.Clear, nil))
+		return
+	}
+
+	for keys := range slices.Chunk(t.keys, invalidation.MaxIDs) {
+		ops := make([]redisx.Op, len(keys))
+		for i := range keys {
+			ops[i] = r.store.Delete(&keys[i])
 		}
-		r.writeKeys(w, chunk, ops, true, 0)
+		r.writeKeys(w, keys, ops, true, 0)
+	}
+
+	// A tag delete only appends a record too. Each instance remembers it as tombstones, and checks
+	// an entry's tags against those when it reads the entry.
+	for tags := range slices.Chunk(t.tags, invalidation.MaxIDs) {
+		began := r.conn.pending.now()
+		r.noteOutcome(w, targets{tags: tags}, began, r.appendRecord(w, invalidation.Tags, tags))
 	}
 }
 
@@ -46,7 +60,7 @@ func (r *redisL2) writeKeys(w *Write, keys []store.Key, ops []redisx.Op, small b
 	for i := range ops {
 		keyOps[i] = &ops[i]
 	}
-	began := r.pending.now()
+	began := r.conn.pending.now()
 	record := r.log.AppendKeys(idsOf(keys), life, w.clearedForKeyFormats)
 
 	// One pipeline keeps the order, but only on one server, and only if it is not split by size.
@@ -68,62 +82,37 @@ func (r *redisL2) writeKeys(w *Write, keys []store.Key, ops []redisx.Op, small b
 		r.noteClearForKeyFormats(w)
 	}
 
-	var failed []store.Key
 	for i := range keys {
 		ops[i].Err = cmp.Or(ops[i].Err, recordErr)
-		if ops[i].Err == nil {
-			r.pending.keyDelivered(keys[i].Text, began)
-			continue
-		}
-		r.noteFailure(w, ops[i].Err, 1)
-		failed = append(failed, keys[i])
+		r.noteOutcome(w, targets{keys: keys[i : i+1]}, began, ops[i].Err)
 	}
-	r.retryKeys(w, failed)
 	return record.At.Seq
 }
 
-// retryKeys makes the invalidation of keys pending, and drops them from this instance. They become
-// pending first, so that no read can bring them back from L2.
-func (r *redisL2) retryKeys(w *Write, keys []store.Key) {
-	if w.isRetry || len(keys) == 0 {
-		return
-	}
-	for i := range keys {
-		r.pending.addKey(keys[i].Text)
-	}
-	r.Local.Drop(idsOf(keys), invalidation.NoRecord)
-}
-
-// DeleteTags only appends a record. Each instance remembers it as tombstones, and checks the tags
-// of an entry against those when it reads the entry.
-func (r *redisL2) DeleteTags(w *Write, tags []keyid.ID) {
-	for chunk := range slices.Chunk(tags, invalidation.MaxIDs) {
-		began := r.pending.now()
-		err := r.appendRecord(w, invalidation.Tags, chunk)
-		if err == nil {
-			r.pending.tagsDelivered(chunk, began)
-			continue
-		}
-		r.noteFailure(w, err, len(chunk))
-		if !w.isRetry {
-			r.pending.addTags(chunk)
-			r.View.Tombstones.Add(chunk, invalidation.Position{})
-		}
-	}
-}
-
-// Clear only appends a record. That starts a new epoch, in which all older entries are misses.
-func (r *redisL2) Clear(w *Write) {
-	began := r.pending.now()
-	err := r.appendRecord(w, invalidation.Clear, nil)
+// noteOutcome records whether Redis has removed t, in a round trip that was sent at began. If not,
+// t becomes pending and then leaves this instance, so that no read can bring it back from L2.
+func (r *redisL2) noteOutcome(w *Write, t targets, began serial, err error) {
 	if err == nil {
-		r.pending.allDelivered(began)
+		r.conn.pending.resolve(r.Name, t, began)
 		return
 	}
-	r.noteFailure(w, err, 1)
+	w.Err = cmp.Or(w.Err, err)
 	if !w.isRetry {
-		r.pending.addAll()
-		r.Local.DropAll()
+		r.errors.Add(uint64(max(len(t.keys)+len(t.tags), 1)))
+		r.conn.pending.add(r.Name, t)
+		r.removeLocally(t)
+	}
+}
+
+// removeLocally removes t from this instance alone.
+func (c *Config) removeLocally(t targets) {
+	if t.all {
+		c.Local.DropAll()
+		return
+	}
+	c.Local.Drop(idsOf(t.keys), invalidation.NoRecord)
+	if len(t.tags) > 0 {
+		c.View.Tombstones.Add(t.tags, invalidation.Position{})
 	}
 }
 
@@ -153,14 +142,6 @@ func (r *redisL2) appendRecord(w *Write, kind invalidation.Kind, ids []keyid.ID)
 		w.lastRecord = record
 	}
 	return err
-}
-
-// noteFailure records a Redis error that has left n keys or tags unwritten.
-func (r *redisL2) noteFailure(w *Write, err error, n int) {
-	w.Err = cmp.Or(w.Err, err)
-	if !w.isRetry {
-		r.errors.Add(uint64(n))
-	}
 }
 
 func (r *redisL2) noteClearForKeyFormats(w *Write) {
