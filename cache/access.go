@@ -4,6 +4,7 @@ package cache
 
 import (
 	"context"
+	"slices"
 
 	"github.com/corral/corral/internal/cacheaccess"
 )
@@ -19,7 +20,7 @@ func (c *Cache[K, V]) internals() cacheaccess.KeyedCache[K] {
 			Client:     c.client.internals(),
 			Name:       c.name,
 			Version:    c.opts.Version,
-			Tagging:    c.entries.tagging,
+			Tagging:    c.tagging,
 			HasKeyFunc: c.opts.KeyFunc != nil,
 			KeyOfText:  c.keyOfText,
 			Closed:     c.closing,
@@ -50,11 +51,8 @@ func (c *Client) whileOpen(name string) context.Context {
 func (c *Client) addFollower(f cacheaccess.Follower) (remove func(), ok bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	conflicts := false
-	c.followers.Each(func(other *cacheaccess.Follower) {
-		conflicts = conflicts || other.Group == f.Group && other.Server != f.Server
-	})
-	if conflicts {
+	conflicts := func(other *cacheaccess.Follower) bool { return other.Group == f.Group && other.Server != f.Server }
+	if slices.ContainsFunc(c.followers.All(), conflicts) {
 		return nil, false
 	}
 	return c.followers.Add(f), true

@@ -37,9 +37,6 @@ func (a *auditor) begin(id keyid.ID) bool {
 	if a.keys[id] || len(a.keys) == maxAudited {
 		return false
 	}
-	if a.keys == nil {
-		a.keys = make(map[keyid.ID]bool)
-	}
 	a.keys[id] = true
 	return true
 }
@@ -141,11 +138,11 @@ func (c *Cache[K, V]) compare(hit *auditedHit[K, V], built *builtEntry[V]) (unde
 func (c *Cache[K, V]) difference(a, b *entry[V]) string {
 	switch {
 	case a.absent != b.absent:
-		return c.entries.codec.TypeName()
+		return c.codec.TypeName()
 	case a.absent:
 		return ""
 	}
-	if found, ok := errors.AsType[*diff.Difference](c.entries.codec.Compare(&a.value, &b.value)); ok {
+	if found, ok := errors.AsType[*diff.Difference](c.codec.Compare(&a.value, &b.value)); ok {
 		return found.Path
 	}
 	return ""

@@ -90,7 +90,7 @@ func (cl *call[K, V]) resolveBatch(ctx context.Context, reads []read[K, V]) erro
 
 		// Once a part has failed, been shed or taken too long, stale values will do for the rest.
 		skipped := len(reads)
-		inTrouble := err != nil || shed || monotime.Now() >= cl.staleAt
+		inTrouble := err != nil || shed || monotime.Now() >= cl.softDeadline
 		if inTrouble && !errors.Is(ctx.Err(), context.Canceled) && !callctx.Bypasses(ctx) {
 			reads = c.answerWithStale(ctx, reads)
 		}

@@ -1,9 +1,13 @@
 package cache
 
+// This file makes entries, from L2's bytes or from the values of a loader or a Set.
+
 import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"reflect"
+	"slices"
 	"time"
 
 	"github.com/corral/corral/internal/base/monotime"
@@ -14,14 +18,6 @@ import (
 )
 
 var errStaysLocked = errors.New("a value cannot be copied, because a mutex in it stays locked")
-
-// An entryBuilder makes a cache's entries, from L2's bytes or from a loader's values.
-type entryBuilder[K comparable, V any] struct {
-	opts    *Options[K, V]
-	codec   *roundtrip.CheckedCodec
-	tagging l2.Tagging
-	hasL1   bool
-}
 
 // A builtEntry is a value from a loader or a Set, ready to be stored.
 type builtEntry[V any] struct {
@@ -36,7 +32,9 @@ type builtEntry[V any] struct {
 // isCached reports whether the entry is to enter L1 or L2.
 func (b *builtEntry[V]) isCached() bool { return b.encoded != nil || b.localOnly != nil }
 
-func (eb *entryBuilder[K, V]) decode(found *l2.Entry) (*item[V], error) {
+// decode turns an entry from L2 into an item for L1. Only the decoded value shows whether it stands
+// for "no row". If it does, and a row may have been inserted since, the error is l2.ErrTagDeleted.
+func (c *Cache[K, V]) decode(attempt *l2.Attempt, found *l2.Entry) (*item[V], error) {
 	it := new(item[V])
 	e := &it.Value
 	e.absent = found.Absent
@@ -44,18 +42,28 @@ func (eb *entryBuilder[K, V]) decode(found *l2.Entry) (*item[V], error) {
 	e.formsDeferred = found.FormsDeferred
 	e.loadBegan = found.LoadBegan
 	e.revision = found.Revision
-	eb.schedule(e, found.Expires, found.TTL, found.LoadTime)
-	if e.absent {
-		return it, nil
+	c.schedule(e, found.Expires, found.TTL, found.LoadTime)
+	if !e.absent {
+		if err := c.codec.Decode(found.Value, found.Checked, &e.value); err != nil {
+			return nil, err
+		}
 	}
-	return it, eb.codec.Decode(found.Value, found.Checked, &e.value)
+
+	if c.addAbsenceTag(e) {
+		before, valid := c.l2.CheckAbsence(attempt, *found)
+		if !valid {
+			return nil, l2.ErrTagDeleted
+		}
+		found.OnlyForReadsBefore = before
+	}
+	return it, nil
 }
 
 // schedule sets when e expires and when it is refreshed. With RefreshAhead, each instance adds a
 // random time to the lead, in proportion to the load's time, so that one tends to go first.
-func (eb *entryBuilder[K, V]) schedule(e *entry[V], expires monotime.Time, ttl, loadTime time.Duration) {
+func (c *Cache[K, V]) schedule(e *entry[V], expires monotime.Time, ttl, loadTime time.Duration) {
 	var lead time.Duration
-	if eb.opts.RefreshAhead {
+	if c.opts.RefreshAhead {
 		random := time.Duration(float64(loadTime) * rand.ExpFloat64() / 4)
 		lead = min(max(ttl/20, 2*loadTime)+random, ttl/2)
 	}
@@ -63,12 +71,12 @@ func (eb *entryBuilder[K, V]) schedule(e *entry[V], expires monotime.Time, ttl, 
 	e.refreshAt.Store(expires.Add(-lead))
 }
 
-// forAbsence builds the entry of a key that has no value. ownTTL, unless nil, replaces NotFoundTTL.
-func (eb *entryBuilder[K, V]) forAbsence(ownTTL *time.Duration) builtEntry[V] {
-	built := builtEntry[V]{item: new(item[V]), ttl: eb.jitter(eb.opts.NotFoundTTL)}
+// buildAbsence builds the entry of a key with no value. ownTTL, unless nil, replaces NotFoundTTL.
+func (c *Cache[K, V]) buildAbsence(ownTTL *time.Duration) builtEntry[V] {
+	built := builtEntry[V]{item: new(item[V]), ttl: c.jitter(c.opts.NotFoundTTL)}
 	built.item.Value.absent = true
 	if ownTTL != nil && built.ttl > 0 {
-		built.ttl = eb.jitter(*ownTTL)
+		built.ttl = c.jitter(*ownTTL)
 	}
 	if built.ttl > 0 {
 		built.encoded = store.NewEntryBuffer(0, store.Flags{OwnTTL: ownTTL != nil}, 0)
@@ -76,29 +84,29 @@ func (eb *entryBuilder[K, V]) forAbsence(ownTTL *time.Duration) builtEntry[V] {
 	return built
 }
 
-// forValue builds the entry of v. ownTTL, unless nil, replaces TTL and TTLFunc.
-func (eb *entryBuilder[K, V]) forValue(key K, v V, ownTTL *time.Duration) builtEntry[V] {
-	ttl := eb.opts.TTL
+// buildValue builds the entry of v. ownTTL, unless nil, replaces TTL and TTLFunc.
+func (c *Cache[K, V]) buildValue(key K, v V, ownTTL *time.Duration) builtEntry[V] {
+	ttl := c.opts.TTL
 	if ownTTL != nil {
 		ttl = *ownTTL
-	} else if eb.opts.TTLFunc != nil {
-		ttl = eb.opts.TTLFunc(key, v)
+	} else if c.opts.TTLFunc != nil {
+		ttl = c.opts.TTLFunc(key, v)
 	}
 	var tags []string
-	if eb.opts.Tags != nil {
-		tags = eb.opts.Tags(key, v)
+	if c.opts.Tags != nil {
+		tags = c.opts.Tags(key, v)
 	}
 
-	built := builtEntry[V]{item: new(item[V]), ttl: eb.jitter(ttl)}
+	built := builtEntry[V]{item: new(item[V]), ttl: c.jitter(ttl)}
 	built.item.Value.tags = l2.StoredTags(tags)
 	switch {
 	case built.ttl <= 0:
-		eb.setUncached(&built.item.Value, v)
+		c.setUncached(&built.item.Value, v)
 	case len(tags) > store.MaxTags:
 		built.err = fmt.Errorf("a value has %d tags, over the limit of %d", len(tags), store.MaxTags)
-		eb.setUncached(&built.item.Value, v)
+		c.setUncached(&built.item.Value, v)
 	default:
-		eb.encode(&built, &v, ownTTL != nil)
+		c.encode(&built, &v, ownTTL != nil)
 	}
 	return built
 }
@@ -106,11 +114,11 @@ func (eb *entryBuilder[K, V]) forValue(key K, v V, ownTTL *time.Duration) builtE
 // encode encodes v, decodes it again, and decides from the result where v can be cached. The entry
 // gets the decoded value if nothing was lost, and else a copy of v. Either way, the loader cannot
 // change it afterwards.
-func (eb *entryBuilder[K, V]) encode(built *builtEntry[V], v *V, ownTTL bool) {
+func (c *Cache[K, V]) encode(built *builtEntry[V], v *V, ownTTL bool) {
 	const usualSize = 400
 	e := &built.item.Value
-	buffer := store.NewEntryBuffer(len(e.tags), store.Flags{OwnTTL: ownTTL, Checked: eb.codec.MarksChecked()}, usualSize)
-	encoded, outcome, err := eb.codec.Encode(buffer, v, &e.value)
+	buffer := store.NewEntryBuffer(len(e.tags), store.Flags{OwnTTL: ownTTL, Checked: c.codec.MarksChecked()}, usualSize)
+	encoded, outcome, err := c.codec.Encode(buffer, v, &e.value)
 	built.encoded = encoded
 	switch {
 	case outcome == roundtrip.Equal:
@@ -118,7 +126,7 @@ func (eb *entryBuilder[K, V]) encode(built *builtEntry[V], v *V, ownTTL bool) {
 		if withHandles, copied := deepcopy.With(deepcopy.Stored, *v); copied {
 			e.value = withHandles
 		}
-	case outcome == roundtrip.LocalOnly && eb.hasL1:
+	case outcome == roundtrip.LocalOnly && c.l1.sizeOf != nil:
 		var copied bool
 		if e.value, copied = deepcopy.With(deepcopy.Stored, *v); copied {
 			built.localOnly = err
@@ -127,26 +135,91 @@ func (eb *entryBuilder[K, V]) encode(built *builtEntry[V], v *V, ownTTL bool) {
 			built.err = errStaysLocked
 		}
 	default:
-		eb.setUncached(e, *v)
+		c.setUncached(e, *v)
 		built.err = err
 	}
 }
 
 // setUncached gives v to an entry that only the callers of one load will see. They copy the entry's
 // value without taking the mutexes in it, so the entry needs a copy that the loader cannot change.
-func (eb *entryBuilder[K, V]) setUncached(e *entry[V], v V) {
+func (c *Cache[K, V]) setUncached(e *entry[V], v V) {
 	e.value = v
-	if !eb.opts.Shared {
+	if !c.opts.Shared {
 		var copied bool
 		e.value, copied = deepcopy.With(deepcopy.Detached, v)
 		e.uncopyable = !copied
 	}
 }
 
-func (eb *entryBuilder[K, V]) jitter(ttl time.Duration) time.Duration {
+func (c *Cache[K, V]) jitter(ttl time.Duration) time.Duration {
 	if ttl <= 0 {
 		return 0
 	}
 	ttl = min(ttl, monotime.Longest)
-	return ttl - time.Duration(float64(ttl)*eb.opts.Jitter*rand.Float64())
+	return ttl - time.Duration(float64(ttl)*c.opts.Jitter*rand.Float64())
+}
+
+// maxEmptyDepth bounds the search through a value, which may contain a cycle of pointers.
+const maxEmptyDepth = 16
+
+// addAbsenceTag adds the tag l2.Absence to an entry whose value stands for "no row", and reports
+// whether it did. A follower deletes that tag when a row is inserted.
+func (c *Cache[K, V]) addAbsenceTag(e *entry[V]) bool {
+	// An uncopyable value is still the loader's, so it must not be read.
+	if !c.tagging.Tagged || e.uncopyable || e.hasAbsenceTag() || !standsForNoRow(reflect.ValueOf(&e.value)) {
+		return false
+	}
+	e.tags = slices.Concat(e.tags, l2.AbsenceTag)
+	return true
+}
+
+func (e *entry[V]) hasAbsenceTag() bool { return slices.Contains(e.tags, l2.AbsenceTag[0]) }
+
+// standsForNoRow reports whether v is what a loader returns for "no row" if it returns no error: a
+// nil pointer or interface, an empty struct, or a pointer to one of those. Any tags that such a
+// value has were made from zeros, so they do not name the row that may come.
+func standsForNoRow(v reflect.Value) bool {
+	for range maxEmptyDepth {
+		if v.Kind() != reflect.Pointer && v.Kind() != reflect.Interface {
+			return v.Kind() == reflect.Struct && isEmpty(v, maxEmptyDepth)
+		}
+		if v.IsNil() {
+			return true
+		}
+		v = v.Elem()
+	}
+	return false
+}
+
+// isEmpty is like IsZero, but it gives one answer for a value before and after it is encoded and
+// decoded, which may make a slice non-nil or give a time another zone.
+func isEmpty(v reflect.Value, depth int) bool {
+	switch v.Kind() {
+	case reflect.Slice, reflect.Map:
+		return v.Len() == 0
+	case reflect.Pointer, reflect.Interface:
+		return v.IsNil() || depth > 0 && isEmpty(v.Elem(), depth-1)
+	case reflect.Struct:
+		return isEmptyStruct(v, depth)
+	}
+	return v.IsZero()
+}
+
+// isEmptyStruct looks only at the exported fields if there are any, because the others may be
+// bookkeeping, as in a protobuf message.
+func isEmptyStruct(v reflect.Value, depth int) bool {
+	if v.Type() == reflect.TypeFor[time.Time]() && v.CanInterface() {
+		t, _ := reflect.TypeAssert[time.Time](v)
+		return t.IsZero()
+	}
+	anyExported := false
+	for i := range v.NumField() {
+		field := v.Field(i)
+		exported := field.CanInterface()
+		if (exported || v.Type().Field(i).Anonymous) && !isEmpty(field, depth) {
+			return false
+		}
+		anyExported = anyExported || exported
+	}
+	return anyExported || v.IsZero()
 }

@@ -38,7 +38,7 @@ func (cl *call[K, V]) bypass(ctx context.Context, reads []read[K, V]) error {
 		defer safecall.Recover(&err)
 		return c.callLoader(ctx, cl.loader, keys, func(i int, v V, found bool) {
 			reads[i].entry = &entry[V]{absent: !found}
-			c.entries.setUncached(reads[i].entry, v)
+			c.setUncached(reads[i].entry, v)
 		})
 	}()
 	done(err)

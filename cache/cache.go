@@ -18,6 +18,7 @@ import (
 	"github.com/corral/corral/internal/base/notfound"
 	"github.com/corral/corral/internal/base/syncx"
 	"github.com/corral/corral/internal/cacheaccess"
+	"github.com/corral/corral/internal/keys/keyid"
 	"github.com/corral/corral/internal/keys/keytext"
 	"github.com/corral/corral/internal/l2"
 	"github.com/corral/corral/internal/l2/store"
@@ -45,7 +46,8 @@ type Cache[K comparable, V any] struct {
 
 	keys      keytext.Encoder[K]
 	namespace store.Namespace
-	entries   entryBuilder[K, V]
+	codec     *roundtrip.CheckedCodec
+	tagging   l2.Tagging
 	copier    *deepcopy.Copier[V] // copier is nil if callers share a value, or get Options.Clone's.
 
 	l1      localCache[V]
@@ -103,8 +105,11 @@ func configure[K comparable, V any](client *Client, name string, opts Options[K,
 		notFound:  notfound.New(opts.NotFound),
 		keys:      keys,
 		namespace: store.NamespaceOf(client.opts.Prefix, name),
+		codec:     checked,
+		tagging:   l2.Tagging{Tagged: opts.Tags != nil, TextKeys: keytext.HasString(reflect.TypeFor[K]())},
 		view:      &l2.View{MaxLag: opts.MaxLag, Strict: opts.Strict},
 		limiter:   limiter.New(opts.MaxLoads),
+		auditor:   auditor{keys: make(map[keyid.ID]bool)},
 		counts:    counters{localHits: syncx.NewCounter()},
 		warnings:  warnings{client: client, cache: name},
 	}
@@ -112,13 +117,9 @@ func configure[K comparable, V any](client *Client, name string, opts Options[K,
 	if !opts.Shared && opts.Clone == nil {
 		c.copier = deepcopy.For[V]()
 	}
-	c.l1 = localCache[V]{tombstones: &c.view.Tombstones, grace: max(opts.StaleWhileRevalidate, opts.StaleIfError)}
-	c.l1.open(client, opts.LocalBytes)
+	c.openL1()
 	c.flights = singleflight.NewTable[*flight[K, V]](c.l1.Cache)
-
-	tagging := l2.Tagging{Tagged: opts.Tags != nil, TextKeys: keytext.HasString(reflect.TypeFor[K]())}
-	c.view.Tombstones.OnlyForms = !tagging.Tagged
-	c.entries = entryBuilder[K, V]{opts: &c.opts, codec: checked, tagging: tagging, hasL1: c.l1.sizeOf != nil}
+	c.view.Tombstones.OnlyForms = !c.tagging.Tagged
 	return c, nil
 }
 
@@ -128,7 +129,7 @@ func (c *Cache[K, V]) fingerprints() store.Fingerprints {
 	value := reflect.TypeFor[V]()
 	options := fmt.Sprintf("%q %q %t", typeinfo.CodecName(c.opts.Codec), c.opts.Version, c.opts.Tags != nil)
 	format1 := fmt.Sprintf("%q %s", typeinfo.Fingerprint(value), options)
-	format2 := fmt.Sprintf("%q %s %q %q", typeinfo.DeepFingerprint(value), options, c.entries.codec.Schema(), keytext.Shape[K]())
+	format2 := fmt.Sprintf("%q %s %q %q", typeinfo.DeepFingerprint(value), options, c.codec.Schema(), keytext.Shape[K]())
 	return store.Fingerprints{Format1: xxhash.Sum64String(format1), Format2: xxhash.Sum64String(format2)}
 }
 
@@ -145,7 +146,7 @@ func (c *Cache[K, V]) start() anyCache {
 		Local:         c.flights,
 		Fingerprints:  c.fingerprints(),
 		KeyFormat:     keytext.Format[K](c.opts.KeyFunc != nil),
-		Tagging:       c.entries.tagging,
+		Tagging:       c.tagging,
 		LockLease:     c.opts.LockLease,
 		LoadTimeout:   c.opts.LoadTimeout,
 		Grace:         c.l1.grace,

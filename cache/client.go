@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -67,7 +66,7 @@ func NewClient(rdb redis.UniversalClient, opts ClientOptions) (*Client, error) {
 		Logger:   opts.Logger,
 		Tasks:    c.tasks,
 		OnCall:   c.onRedis,
-		OnError:  c.onBackgroundError,
+		OnError:  func(cache string, err error) { (&warnings{client: c, cache: cache}).redis(err) },
 	})
 	if err != nil {
 		return nil, fmt.Errorf("corral/cache: %w", err)
@@ -128,10 +127,11 @@ func (c *Client) cacheNamed(name string) anyCache {
 	return c.caches[name]
 }
 
-func (c *Client) allCaches() []anyCache {
+// allCaches returns a copy of the Client's caches, by name.
+func (c *Client) allCaches() map[string]anyCache {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	return slices.Collect(maps.Values(c.caches))
+	return maps.Clone(c.caches)
 }
 
 // Shutdown waits until the invalidations of failed writes have been delivered, or ctx ends, and
@@ -143,14 +143,11 @@ func (c *Client) Shutdown(ctx context.Context) error {
 		ctx, cancel = context.WithTimeout(ctx, defaultShutdown)
 		defer cancel()
 	}
-	for c.Status().Pending > 0 && ctx.Err() == nil && !c.tasks.Stopped() {
-		select {
-		case <-ctx.Done():
-		case <-time.After(shutdownPoll):
-		}
+	for c.conn.Pending() > 0 && ctx.Err() == nil && !c.tasks.Stopped() {
+		syncx.Await(ctx, nil, monotime.Now().Add(shutdownPoll))
 	}
 	err := c.Close()
-	if left := c.Status().Pending; left > 0 {
+	if left := c.conn.Pending(); left > 0 {
 		return joinErrors(fmt.Errorf("%w: %d invalidations were not delivered", ErrUnavailable, left), err)
 	}
 	return err
@@ -194,7 +191,7 @@ func (c *Client) startClosing() <-chan struct{} {
 		closing.Wait()
 		c.budget.Close()
 		c.conn.Close()
-		if left := c.Status().Pending; left > 0 {
+		if left := c.conn.Pending(); left > 0 {
 			c.opts.Logger.Warn("corral: closed with invalidations undelivered; those entries stay until their TTL", "count", left)
 		}
 	}()

@@ -31,9 +31,9 @@ type call[K comparable, V any] struct {
 	continuesBatch bool          // An earlier part of the same batch has been loaded.
 	background     bool          // Nobody waits for the call, which is a refresh or an audit.
 
-	began    monotime.Time
-	deadline monotime.Time
-	staleAt  monotime.Time // From this time on, the call accepts a value within StaleIfError.
+	began        monotime.Time
+	deadline     monotime.Time
+	softDeadline monotime.Time // From this time on, the call accepts a value within StaleIfError.
 
 	// These fields are for a call that a loader makes. nested.go uses them.
 	parent       *loadContext
@@ -41,7 +41,7 @@ type call[K comparable, V any] struct {
 	inBatchCycle bool // The call's wait was part of a cycle through a batch's loader.
 }
 
-// A read is one key of a call.
+// A read is one key of a call. (A flight "reads" while it waits for L2 or for the loader.)
 type read[K comparable, V any] struct {
 	key      K
 	storeKey store.Key // An L1 hit leaves storeKey empty.
@@ -72,7 +72,7 @@ type flight[K comparable, V any] struct {
 
 	// Waiting callers read these fields.
 	fallback atomic.Pointer[staleFallback[V]]
-	loader   cycle.Node
+	loader   cycle.Node // The cycle detector finds the running loader here.
 
 	// Only the goroutine that fetches or loads the flight uses these fields.
 	attempt        l2.Attempt
@@ -122,7 +122,6 @@ type miss[K comparable, V any] struct {
 	fetch         l2.Fetch
 	request       limiter.Request
 	refreshPermit limiter.Permit
-	waker         singleflight.Waker
 
 	// Most misses have one flight, and these fields save them two allocations.
 	firstFlight flight[K, V]
@@ -138,7 +137,7 @@ func (c *Cache[K, V]) newCall(ctx context.Context, load anyLoader[K, V], maxStal
 			cl.deadline = cl.began.Add(min(time.Until(deadline), monotime.Longest))
 		}
 	}
-	cl.staleAt = cl.softDeadline()
+	cl.softDeadline = cl.firstStaleCheck()
 	return cl
 }
 
@@ -164,7 +163,7 @@ func (cl *call[K, V]) newMiss(values context.Context) *miss[K, V] {
 func (c *Cache[K, V]) newBackgroundMiss(values context.Context, load anyLoader[K, V]) *miss[K, V] {
 	cl := call[K, V]{cache: c, loader: load, background: true}
 	m := cl.newMiss(values)
-	m.request.AddWaiter(monotime.Forever)
+	m.request.AddCaller(monotime.Forever)
 	m.leaderLeft.Store(true)
 	return m
 }
@@ -177,7 +176,6 @@ func (m *miss[K, V]) addFlight(key K, storeKey store.Key) *flight[K, V] {
 	} else {
 		f = new(flight[K, V])
 	}
-	f.Waker = &m.waker
 	f.miss = m
 	f.attempt.Key = storeKey
 	if m.call.loads() {
@@ -230,8 +228,7 @@ func (c *Cache[K, V]) beginRead(flights []*flight[K, V]) monotime.Time {
 	return c.flights.BeginRead(flights)
 }
 
-// fail completes flights that have no value, with a stale one if StaleIfError allows, and else with
-// err.
+// fail completes flights with a stale value if StaleIfError allows, and else with err.
 func (m *miss[K, V]) fail(flights []*flight[K, V], err error) {
 	if m.call.background {
 		for _, f := range flights {

@@ -26,7 +26,7 @@ func (cl *call[K, V]) validate(ctx context.Context, reads []read[K, V]) (err err
 				return err
 			}
 		}
-		if path := cl.parent.pathFrom(c.view, &rd.storeKey); path != nil {
+		if path := cl.parent.pathFrom(c.view, rd.storeKey.Name()); path != nil {
 			return &cycleError{cycle.Cycle{Keys: append(path, rd.storeKey.Name())}}
 		}
 	}
@@ -65,7 +65,7 @@ func (cl *call[K, V]) join(ctx context.Context, rd *read[K, V], m *miss[K, V]) *
 	lead := func() *flight[K, V] {
 		if m == nil {
 			m = cl.newMiss(ctx)
-			cl.addAsWaiter(m)
+			cl.addAsCaller(m)
 		}
 		f := m.addFlight(rd.key, rd.storeKey)
 		f.attempt.SkipL2 = rd.skipL2 || cl.unshared
@@ -80,7 +80,7 @@ func (cl *call[K, V]) join(ctx context.Context, rd *read[K, V], m *miss[K, V]) *
 			c.noteIfStale(ctx, rd.entry, monotime.Now())
 		}
 	case !rd.leads:
-		cl.addAsWaiter(rd.flight.miss)
+		cl.addAsCaller(rd.flight.miss)
 	}
 	return m
 }
@@ -134,14 +134,14 @@ func (cl *call[K, V]) isRecentEnough(f *flight[K, V], rd *read[K, V]) bool {
 	return !reading || rd.wasCurrent || now < began.Add(c.opts.MaxLag)
 }
 
-// addAsWaiter gives the limiter the call's deadline, so that it does not shed m while the call
+// addAsCaller gives the limiter the call's deadline, so that it does not shed m while the call
 // could still use the result.
-func (cl *call[K, V]) addAsWaiter(m *miss[K, V]) {
+func (cl *call[K, V]) addAsCaller(m *miss[K, V]) {
 	if cl.parent == nil {
-		m.request.AddWaiter(cl.deadline)
+		m.request.AddCaller(cl.deadline)
 		return
 	}
-	m.request.AddWaiter(min(cl.deadline, cl.parent.request.Deadline()))
+	m.request.AddCaller(min(cl.deadline, cl.parent.request.Deadline()))
 	m.request.SetParent(cl.parent.request.Limiter)
 }
 
@@ -160,9 +160,9 @@ func (cl *call[K, V]) awaitFlights(ctx context.Context, reads []read[K, V]) (aga
 // is not valid for rd, it leaves rd.flight set, and the read tries again.
 func (cl *call[K, V]) await(ctx context.Context, rd *read[K, V]) error {
 	c := cl.cache
-	for until := cl.staleAt; !c.flights.Await(ctx, rd.flight, until); until = cl.nextStaleCheck() {
+	for until := cl.softDeadline; !c.flights.Await(ctx, rd.flight, until); until = cl.nextStaleCheck() {
 		err := ctx.Err()
-		if cl.staleAt < monotime.Forever && !errors.Is(err, context.Canceled) {
+		if cl.softDeadline < monotime.Forever && !errors.Is(err, context.Canceled) {
 			rd.entry = c.staleValue(rd.flight, &rd.storeKey)
 		}
 		if rd.entry != nil {
@@ -172,7 +172,11 @@ func (cl *call[K, V]) await(ctx context.Context, rd *read[K, V]) error {
 		}
 		if err != nil {
 			cl.leaveFlight(rd)
-			return cl.cycleOr(ctx, err)
+			if found, ok := errors.AsType[*cycleError](context.Cause(ctx)); ok {
+				cl.inBatchCycle = found.Batched
+				return found
+			}
+			return err
 		}
 	}
 	if !cl.isValidFor(rd) {
@@ -185,7 +189,7 @@ func (cl *call[K, V]) await(ctx context.Context, rd *read[K, V]) error {
 func (cl *call[K, V]) leaveFlight(rd *read[K, V]) {
 	cl.cache.counts.misses.Add(1)
 	if wasLast := rd.flight.Leave(); wasLast {
-		rd.flight.miss.request.WaiterLeft()
+		rd.flight.miss.request.CallerLeft()
 	}
 	rd.flight = nil
 }

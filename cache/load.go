@@ -1,16 +1,19 @@
 package cache
 
-// This file is step 5 of the miss path in miss.go: the call of the user's loader.
+// This file is steps 5 and 6 of the miss path in miss.go: the call of the user's loader, and the
+// storing of its values in L2 and L1, which Set shares.
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
-	"github.com/corral/corral/internal/base/callctx"
+	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/base/notfound"
 	"github.com/corral/corral/internal/base/safecall"
 	"github.com/corral/corral/internal/keys/keytext"
+	"github.com/corral/corral/internal/l2"
 	"github.com/corral/corral/internal/l2/store"
 	"github.com/corral/corral/loader"
 )
@@ -27,7 +30,9 @@ type anyLoader[K comparable, V any] struct {
 func (m *miss[K, V]) runLoader(lifetime context.Context, flights []*flight[K, V], timeout time.Duration) ([]builtEntry[V], error) {
 	c := m.cache
 	base := m.newLoadContext(lifetime, flights)
-	for _, f := range flights {
+	keys := make([]K, len(flights))
+	for i, f := range flights {
+		keys[i] = f.key
 		f.loader.Store(base.loader)
 	}
 	defer func() {
@@ -46,32 +51,22 @@ func (m *miss[K, V]) runLoader(lifetime context.Context, flights []*flight[K, V]
 	loaderCtx, done := c.client.onLoad(ctx, LoadInfo{Cache: c.name, Keys: len(flights), Background: m.call.background})
 	// Run waits under ctx rather than loaderCtx, because ctx's cause says why a load was cut short.
 	entries, err := safecall.Run(ctx, func(context.Context) ([]builtEntry[V], error) {
-		return m.loadEntries(loaderCtx, flights, &base.load)
+		// A loader that hangs can return after its flights are complete, so they must not be used.
+		entries := make([]builtEntry[V], len(keys))
+		err := c.callLoader(loaderCtx, m.call.loader, keys, func(i int, v V, found bool) {
+			if found {
+				entries[i] = c.buildValue(keys[i], v, base.load.TTL())
+			} else {
+				entries[i] = c.buildAbsence(base.load.TTL())
+			}
+		})
+		if err != nil {
+			return nil, err
+		}
+		return entries, nil
 	})
 	done(err)
 	return entries, err
-}
-
-// loadEntries calls the loader and encodes its values. A loader that hangs can return long after
-// its flights are complete, so this function must not change them.
-func (m *miss[K, V]) loadEntries(ctx context.Context, flights []*flight[K, V], load *callctx.Load) ([]builtEntry[V], error) {
-	c := m.cache
-	keys := make([]K, len(flights))
-	for i, f := range flights {
-		keys[i] = f.key
-	}
-	entries := make([]builtEntry[V], len(flights))
-	err := c.callLoader(ctx, m.call.loader, keys, func(i int, v V, found bool) {
-		if found {
-			entries[i] = c.entries.forValue(keys[i], v, load.TTL())
-		} else {
-			entries[i] = c.entries.forAbsence(load.TTL())
-		}
-	})
-	if err != nil {
-		return nil, err
-	}
-	return entries, nil
 }
 
 // callLoader calls a loader of either kind. Unless that fails, it passes the result for each key to
@@ -116,4 +111,78 @@ func (m *miss[K, V]) failLoad(flights []*flight[K, V], err error) {
 	}
 	c.releaseLocks(flights, store.Failed)
 	m.fail(flights, err)
+}
+
+// endLoad records that load has ended now, with one entry for each flight. It gives the entries
+// their times and implied tags, and lists them in load.Results for L2.
+func (c *Cache[K, V]) endLoad(load *l2.Load, flights []*flight[K, V], entries []builtEntry[V]) {
+	load.Ended = monotime.Now()
+	load.Results = make([]l2.Result, len(flights))
+	for i, f := range flights {
+		built := &entries[i]
+		e := &built.item.Value
+		load.Results[i] = l2.Result{
+			Attempt: &f.attempt,
+			Outcome: store.Stored,
+			Encoded: built.encoded,
+			Absent:  e.absent,
+			Tags:    e.tags,
+			TTL:     built.ttl,
+			Grace:   c.l1.graceOf(e),
+		}
+		if built.encoded == nil {
+			load.Results[i].Outcome = store.Uncacheable
+		}
+
+		e.loadBegan = load.Began
+		e.tags, e.formsDeferred = c.tagging.ImpliedSoFar(c.view, f.attempt.Key.Text, e.tags)
+		c.addAbsenceTag(e)
+		if built.isCached() {
+			c.schedule(e, load.Ended.Add(built.ttl), built.ttl, load.Ended.Sub(load.Began))
+		} else {
+			e.refreshAt.Store(monotime.Forever)
+		}
+	}
+}
+
+// finishInL2 stores a load's results in L2 and releases its locks. The callers get the loader's
+// value or error even if Redis fails, so only Close reports that failure.
+func (c *Cache[K, V]) finishInL2(load l2.Load) {
+	if err := c.l2.Finish(load); err != nil && c.closing() {
+		err = fmt.Errorf("%w: cache %q could not free a load lock, which stays until its LockLease ends: %s",
+			ErrUnavailable, c.name, err.Error())
+		c.closeErr.Store(&err)
+	}
+}
+
+// releaseLocks releases the load locks of flights that have no value to store.
+func (c *Cache[K, V]) releaseLocks(flights []*flight[K, V], outcome store.Outcome) {
+	var load l2.Load
+	for _, f := range flights {
+		load.Results = append(load.Results, l2.Result{Attempt: &f.attempt, Outcome: outcome})
+	}
+	c.finishInL2(load)
+}
+
+// setResult makes a new entry the result of f. It returns the change to make in L1 when f
+// completes, or nil for none.
+func (c *Cache[K, V]) setResult(f *flight[K, V], built *builtEntry[V], stored *l2.Result, mayKeep bool) (updateL1 func()) {
+	it, id := built.item, stored.Key.ID
+	it.Value.revision = stored.Revision
+	f.entry = &it.Value
+	f.origin = fromOwnLoad
+	if built.localOnly != nil {
+		c.warnings.localOnly(built.localOnly)
+	}
+	switch {
+	case !built.isCached():
+		c.warnings.uncacheable(built.err)
+		return func() { c.l1.Delete(uint64(id)) } // The older value must not be served as stale.
+	case stored.Refused:
+		c.counts.refusedStores.Add(1)
+	case mayKeep:
+		size := c.l1.prepare(it, &stored.Key, f.tombstonesAtRead)
+		return func() { c.l1.put(id, it, size) }
+	}
+	return nil
 }

@@ -77,7 +77,7 @@ type loadContext struct {
 
 	parent  *loadContext // If a loader made the leading call, parent is that loader's context.
 	cache   *l2.View     // The View identifies the cache, whatever its key and value types.
-	keys    []*store.Key
+	keys    []string     // keys has the store.Key.Name of each key that is being loaded.
 	request *limiter.Request
 	loader  *cycle.Loader
 
@@ -97,7 +97,7 @@ func (m *miss[K, V]) newLoadContext(lifetime context.Context, flights []*flight[
 		l.loader = &cycle.Loader{Batch: len(flights) > 1}
 	}
 	for _, f := range flights {
-		l.keys = append(l.keys, &f.attempt.Key)
+		l.keys = append(l.keys, f.attempt.Key.Name())
 	}
 	if len(flights) > 1 {
 		return l
@@ -151,30 +151,25 @@ func (l *loadContext) isRunning() bool { return l != nil && l.running.Err() == n
 
 // pathFrom looks for a load of key in cache, among l and its parents. It returns the names of the
 // keys from that load down to l, or nil if there is no such load.
-func (l *loadContext) pathFrom(cache *l2.View, key *store.Key) []string {
+func (l *loadContext) pathFrom(cache *l2.View, key string) []string {
 	if !l.isRunning() {
 		return nil
 	}
-	isKey := func(other *store.Key) bool { return other.ID == key.ID && other.Text == key.Text }
-	if l.cache == cache && slices.ContainsFunc(l.keys, isKey) {
-		return []string{key.Name()}
+	if l.cache == cache && slices.Contains(l.keys, key) {
+		return []string{key}
 	}
 	if path := l.parent.pathFrom(cache, key); path != nil {
-		return append(path, l.keys[0].Name())
+		return append(path, l.keys[0])
 	}
 	return nil
 }
 
 // keyNames returns the names of the keys that wait for l's loader.
 func (l *loadContext) keyNames() []string {
-	names := make([]string, len(l.keys))
-	for i, key := range l.keys {
-		names[i] = key.Name()
-	}
 	if l.parent != nil && l.parent.loader == l.loader {
-		names = append(names, l.parent.keyNames()...)
+		return slices.Concat(l.keys, l.parent.keyNames())
 	}
-	return names
+	return l.keys
 }
 
 // inBatchOf reports whether l or one of its parents is loading several keys of cache.

@@ -12,8 +12,8 @@ package cache
 //  6. It stores the value in L2 and L1, and completes the flight, which wakes the callers: load.
 //
 // A batch takes the same path, and a single key is a batch of one. The types are in flight.go, and
-// the details of the steps in join.go, fetch.go, wait.go, load.go and store.go. Beside the path,
-// stale.go serves stale values, and nested.go handles loaders that read caches themselves.
+// the details of the steps in join.go, fetch.go and load.go. Beside the path, stale.go serves stale
+// values, and nested.go handles loaders that read caches themselves.
 
 import (
 	"cmp"
@@ -49,7 +49,7 @@ func (cl *call[K, V]) share(ctx context.Context, reads []read[K, V]) (firstErr e
 		m := cl.joinFlights(ctx, reads, isRetry) // m is nil if the call leads no flight.
 
 		waitCtx, stopWatching := cl.watchForCycle(ctx, reads)
-		ended := m != nil && m.start(waitCtx, cl.staleAt)
+		ended := m != nil && m.start(waitCtx, cl.softDeadline)
 		again, err := cl.awaitFlights(waitCtx, reads)
 		stopWatching()
 
@@ -124,7 +124,7 @@ func (m *miss[K, V]) run() {
 
 // startLoad loads flights. If the miss has other keys to attend to, the load gets a goroutine.
 func (m *miss[K, V]) startLoad(flights []*flight[K, V]) {
-	// A miss takes locks only while it has a permit, so only a load without the lock can wait here.
+	// A miss that holds load locks has a permit already, so only a load without the lock can queue.
 	flights = m.waitForPermit(flights)
 	if len(flights) == 0 {
 		return
@@ -165,8 +165,8 @@ func (m *miss[K, V]) load(flights []*flight[K, V], permit limiter.Permit, timeou
 	c.endLoad(&load, flights, entries)
 	c.finishInL2(load)
 	for i, f := range flights {
-		// A value that stays out of Redis is kept even if it was loaded without the lock, because
-		// every instance must load it, and only one at a time can have the lock.
+		// A contested load is not cached, unless its value is for L1 alone. Every instance must
+		// load such a value itself, so contention for its lock is normal.
 		mayKeep := !f.contested || entries[i].localOnly != nil
 		updateL1 := c.setResult(f, &entries[i], &load.Results[i], mayKeep)
 		c.flights.Complete(f, updateL1)

@@ -5,12 +5,13 @@ package cache
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/base/syncx"
 	"github.com/corral/corral/internal/l2/cycle"
 )
 
@@ -51,15 +52,6 @@ func (cl *call[K, V]) shareFromLoader(ctx context.Context, reads []read[K, V]) e
 	return nested.share(ctx, unresolved(reads))
 }
 
-// cycleOr returns the cycleError that has ended ctx, if one has, and else err.
-func (cl *call[K, V]) cycleOr(ctx context.Context, err error) error {
-	if found, ok := errors.AsType[*cycleError](context.Cause(ctx)); ok {
-		cl.inBatchCycle = found.Batched
-		return found
-	}
-	return err
-}
-
 // watchForCycle returns the context in which the call waits for the flights of reads. For a nested
 // call, that context ends with a cycleError if the wait turns out to be part of a cycle.
 func (cl *call[K, V]) watchForCycle(ctx context.Context, reads []read[K, V]) (_ context.Context, stop func()) {
@@ -89,8 +81,8 @@ func (cl *call[K, V]) watchForCycle(ctx context.Context, reads []read[K, V]) (_ 
 	}
 }
 
-// watchFleetForCycle keeps it on record in Redis, until waitCtx ends, that parent waits for
-// flights. If that closes a cycle, it cancels the wait.
+// watchFleetForCycle registers parent's wait for flights in Redis, until waitCtx ends. If that wait
+// closes a cycle, it calls cancel.
 func (c *Cache[K, V]) watchFleetForCycle(waitCtx context.Context, cancel func(error), parent *loadContext, flights []*flight[K, V]) {
 	var awaited []string
 	for _, f := range flights {
@@ -110,8 +102,5 @@ func (c *Cache[K, V]) watchFleetForCycle(waitCtx context.Context, cancel func(er
 	} else if err != nil {
 		c.warnings.redis(fmt.Errorf("a cycle of loaders across instances would last until LoadTimeout: %w", err))
 	}
-	select {
-	case <-waitCtx.Done():
-	case <-c.tasks.Ctx.Done():
-	}
+	syncx.Await(waitCtx, c.tasks.Ctx.Done(), monotime.Forever)
 }

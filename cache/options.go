@@ -26,12 +26,10 @@ type ClientOptions struct {
 	// Logger gets changes of state, such as an outage, and never a line for each call. Default
 	// slog.Default().
 	Logger *slog.Logger
-	// LocalBytes is one L1 budget for all the caches that set none of their own. Their entries
-	// compete for it, so it goes to those that are in use. Default: 64 MiB for each; negative: no
-	// L1.
+	// LocalBytes is one L1 budget for all the caches that set none. Their entries compete for it,
+	// so it goes to those that are in use. Default: 64 MiB for each; negative: no L1.
 	LocalBytes int64
-	// Instance names this process to an operator, as the one that is loading a key. Default
-	// host:pid.
+	// Instance names this process to an operator, as the loader of a key. Default host:pid.
 	Instance string
 }
 
@@ -49,8 +47,7 @@ func (o ClientOptions) withDefaults() (_ ClientOptions, err error) {
 	return o, err
 }
 
-// Options configure a Cache. The zero value of each is its default, and only TTL
-// or TTLFunc must be set.
+// Options configure a Cache. The zero value of each is its default, but TTL or TTLFunc is required.
 type Options[K comparable, V any] struct {
 	// TTL is how long a value is served. It is required unless TTLFunc is set. Lowering it also
 	// cuts short the entries that are stored already.
@@ -128,8 +125,7 @@ type Options[K comparable, V any] struct {
 	// SoftTimeout is how long a caller waits for a load if there is a value within StaleIfError to
 	// serve instead. The load goes on. Default: no limit.
 	SoftTimeout time.Duration
-	// Tags returns the tags of a value, 1024 at most. DeleteTags removes all values with a given
-	// tag.
+	// Tags returns the tags of a value, 1024 at most. DeleteTags removes all values with a tag.
 	Tags func(K, V) []string
 	// Audit is the share of hits, from 0 to 1, that is compared with a new load in the background.
 	// An entry that differs for longer than MaxLag is counted in Stats.Wrong, reported to

@@ -22,8 +22,7 @@ func (c *Cache[K, V]) Set(ctx context.Context, key K, v V) error {
 	return c.setAll(ctx, map[K]V{key: v}, nil)
 }
 
-// SetFor is Set with a TTL in place of the cache's. With zero or less, it only removes the older
-// value.
+// SetFor is Set with a TTL of its own. With zero or less, it only removes the older value.
 func (c *Cache[K, V]) SetFor(ctx context.Context, key K, v V, ttl time.Duration) error {
 	return c.setAll(ctx, map[K]V{key: v}, &ttl)
 }
@@ -80,7 +79,7 @@ func (c *Cache[K, V]) buildForSet(key K, v V, ownTTL *time.Duration) (built buil
 		}
 	}()
 	defer safecall.Recover(&built.err)
-	return c.entries.forValue(key, v, ownTTL)
+	return c.buildValue(key, v, ownTTL)
 }
 
 // set takes the load locks of keys from whoever holds them, and then stores entries as a load does.
@@ -92,8 +91,8 @@ func (c *Cache[K, V]) set(w *l2.Write, keys []store.Key, entries []builtEntry[V]
 		all[i].attempt.Key = key
 		attempts[i] = &all[i].attempt
 	}
-	// The version is read before the log's position, so that a tag delete which removes an entry
-	// from L2 removes it from L1 too.
+	// L1 judges the new entries by this tombstone version, and L2 by the position from BeginSet.
+	// The version is read first, so that L1 keeps nothing that a tag delete has removed from L2.
 	version := c.view.Tombstones.Version()
 	load := l2.Load{After: c.l2.BeginSet(w, attempts)}
 

@@ -1,7 +1,6 @@
 package cache
 
-// This file implements StaleIfError, which serves an expired value when its load fails, is shed, or
-// takes too long.
+// This file is StaleIfError, which serves an expired value if its load fails, is shed, or is slow.
 
 import (
 	"context"
@@ -69,8 +68,7 @@ func (c *Cache[K, V]) staleValue(f *flight[K, V], key *store.Key) *entry[V] {
 	return e
 }
 
-// A staleFallback is an expired entry that a flight has found in L2, and keeps in case its load
-// fails.
+// A staleFallback is an expired entry from L2, which a flight keeps in case its load fails.
 type staleFallback[V any] struct {
 	item         *item[V]
 	size         int64
@@ -178,8 +176,8 @@ func (c *Cache[K, V]) answerWithStale(ctx context.Context, reads []read[K, V]) [
 	return unresolved(reads)
 }
 
-// softDeadline returns when the call stops waiting for a load, if it has a stale value to serve.
-func (cl *call[K, V]) softDeadline() monotime.Time {
+// firstStaleCheck returns when the call stops waiting for a load, if it has a stale value to serve.
+func (cl *call[K, V]) firstStaleCheck() monotime.Time {
 	opts := &cl.cache.opts
 	switch {
 	case opts.StaleIfError == 0 || !cl.loads():

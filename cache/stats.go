@@ -1,7 +1,6 @@
 package cache
 
 import (
-	"maps"
 	"sync/atomic"
 	"time"
 
@@ -116,12 +115,8 @@ type FollowerStats struct {
 
 // Stats returns the figures of all the Client's caches.
 func (c *Client) Stats() ClientStats {
-	c.mu.RLock()
-	caches := maps.Clone(c.caches)
-	c.mu.RUnlock()
-
-	all := ClientStats{Caches: make(map[string]Stats, len(caches))}
-	for name, cache := range caches {
+	all := ClientStats{Caches: make(map[string]Stats)}
+	for name, cache := range c.allCaches() {
 		all.Caches[name] = cache.Stats()
 		all.add(all.Caches[name])
 	}

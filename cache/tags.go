@@ -4,7 +4,8 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"sync"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/corral/corral/internal/l2"
 )
@@ -21,16 +22,17 @@ func (c *Client) DeleteTags(ctx context.Context, tags ...string) error {
 	if c.tasks.Stopped() {
 		return ErrClosed
 	}
-	if transactionOf(ctx).deferTags(c, tags) {
+	r := &l2.Removal{Tags: tags}
+	if transactionOf(ctx).deferRemoval(c, r) {
 		return nil
 	}
-	return c.deleteTags(ctx, &l2.Removal{Tags: tags}, nil)
+	return c.deleteTags(ctx, r, nil)
 }
 
 // deleteTags carries out r in every cache that has tags. deferred holds the removals of a
 // transaction. If it has one for such a cache, deleteTags takes it out and makes it part of the
 // same write.
-func (c *Client) deleteTags(ctx context.Context, r *l2.Removal, deferred map[anyCache]*l2.Removal) error {
+func (c *Client) deleteTags(ctx context.Context, r *l2.Removal, deferred deferredWrites) error {
 	if !c.tasks.Enter() {
 		return ErrClosed
 	}
@@ -38,13 +40,12 @@ func (c *Client) deleteTags(ctx context.Context, r *l2.Removal, deferred map[any
 
 	// The caches that are open here, and those that are not, are written to at the same time.
 	open := c.taggedCaches()
-	var elsewhereErr error
-	var elsewhere sync.WaitGroup
+	var elsewhere errgroup.Group
 	if r.All || r.Len() > 0 {
-		elsewhere.Go(func() { elsewhereErr = c.deleteTagsElsewhere(ctx, r, open) })
+		elsewhere.Go(func() error { return c.deleteTagsElsewhere(ctx, r, open) })
 	}
 	openErr := removeFromEach(ctx, open, r, deferred)
-	elsewhere.Wait()
+	elsewhereErr := elsewhere.Wait()
 
 	// A cache that was opened here meanwhile gets the write directly too. Otherwise it would learn
 	// of the write as late as other instances do.
@@ -57,17 +58,14 @@ func (c *Client) deleteTags(ctx context.Context, r *l2.Removal, deferred map[any
 
 // taggedCaches returns the Client's caches that have tags, by name.
 func (c *Client) taggedCaches() map[string]anyCache {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	tagged := maps.Clone(c.caches)
+	tagged := c.allCaches()
 	maps.DeleteFunc(tagged, func(_ string, cache anyCache) bool { return !cache.hasTags() })
 	return tagged
 }
 
 // removeFromEach writes to all of caches at once, so that their commands share pipelines.
-func removeFromEach(ctx context.Context, caches map[string]anyCache, r *l2.Removal, deferred map[anyCache]*l2.Removal) error {
-	errs := make(chan error, len(caches))
-	var writes sync.WaitGroup
+func removeFromEach(ctx context.Context, caches map[string]anyCache, r *l2.Removal, deferred deferredWrites) error {
+	var writes errgroup.Group
 	for _, cache := range caches {
 		removal := r
 		if own := deferred[cache]; own != nil {
@@ -76,15 +74,9 @@ func removeFromEach(ctx context.Context, caches map[string]anyCache, r *l2.Remov
 			own.Compact(maxDeferred)
 			removal = own
 		}
-		writes.Go(func() {
-			if err := cache.remove(ctx, removal); err != nil {
-				errs <- err
-			}
-		})
+		writes.Go(func() error { return cache.remove(ctx, removal) })
 	}
-	writes.Wait()
-	close(errs)
-	return <-errs
+	return writes.Wait()
 }
 
 // deleteTagsElsewhere carries out r in the caches with tags that are not among open.
@@ -96,11 +88,4 @@ func (c *Client) deleteTagsElsewhere(ctx context.Context, r *l2.Removal, open ma
 	return c.conn.DeleteTagsElsewhere(ctx, r, reached, func(cache string, write func(context.Context, *l2.Write) error) error {
 		return c.runWrite(ctx, cache, r, false, write)
 	})
-}
-
-// onBackgroundError reports that Redis has refused the retry of a write. The cache need not be open
-// in this process.
-func (c *Client) onBackgroundError(cache string, err error) {
-	w := warnings{client: c, cache: cache}
-	w.redis(err)
 }

@@ -1,10 +1,9 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"sync"
 
@@ -26,7 +25,7 @@ func InTransaction(ctx context.Context, fn func(context.Context) error) (err err
 	inner, tx := ctx, transactionOf(ctx)
 	outermost := tx == nil || !tx.join()
 	if outermost {
-		tx = &transaction{calls: 1}
+		tx = &transaction{calls: 1, deferred: make(deferredWrites)}
 		inner = context.WithValue(Bypass(ctx), transactionKey{}, tx)
 	}
 	defer func() {
@@ -53,11 +52,9 @@ type transaction struct {
 	deferred deferredWrites
 }
 
-// deferredWrites are the writes of a transaction. The zero value has none.
-type deferredWrites struct {
-	byCache  map[anyCache]*l2.Removal
-	byClient map[*Client]*l2.Removal // byClient has the tags of Client.DeleteTags.
-}
+// deferredWrites are the writes of a transaction. Each key is an anyCache, or a *Client for the
+// tags of Client.DeleteTags.
+type deferredWrites map[any]*l2.Removal
 
 // carryOut does the writes, and returns all their errors.
 func (d deferredWrites) carryOut(ctx context.Context) (err error) {
@@ -68,17 +65,21 @@ func (d deferredWrites) carryOut(ctx context.Context) (err error) {
 	}
 	// Client.DeleteTags may have to wait for the directory of caches, so caches without tags go
 	// first. It then merges the removals of its Client's other caches into its own writes.
-	for cache, removal := range d.byCache {
-		if !cache.hasTags() {
-			delete(d.byCache, cache)
+	for target, removal := range d {
+		if cache, ok := target.(anyCache); ok && !cache.hasTags() {
+			delete(d, target)
 			report(cache.remove(ctx, removal))
 		}
 	}
-	for client, removal := range d.byClient {
-		report(client.deleteTags(ctx, removal, d.byCache))
+	for target, removal := range d {
+		if client, ok := target.(*Client); ok {
+			report(client.deleteTags(ctx, removal, d))
+		}
 	}
-	for cache, removal := range d.byCache {
-		report(cache.remove(ctx, removal))
+	for target, removal := range d {
+		if cache, ok := target.(anyCache); ok {
+			report(cache.remove(ctx, removal))
+		}
 	}
 	return err
 }
@@ -100,50 +101,33 @@ func (tx *transaction) leave(outermost bool) deferredWrites {
 	defer tx.mu.Unlock()
 	tx.calls--
 	if tx.calls > 0 && !outermost {
-		return deferredWrites{}
+		return nil
 	}
-	due := deferredWrites{byCache: compactCopies(tx.deferred.byCache), byClient: compactCopies(tx.deferred.byClient)}
+	due := make(deferredWrites)
+	for target, r := range tx.deferred {
+		due[target] = new(l2.Removal)
+		due[target].Add(r, maxDeferred)
+		due[target].Compact(maxDeferred)
+	}
 	if tx.calls == 0 {
-		tx.deferred = deferredWrites{}
+		tx.deferred = nil
 	}
 	return due
 }
 
-// compactCopies returns a copy of each removal, without duplicate keys and tags.
-func compactCopies[T comparable](removals map[T]*l2.Removal) map[T]*l2.Removal {
-	copies := maps.Clone(removals)
-	for target, r := range removals {
-		copies[target] = &l2.Removal{All: r.All, Keys: slices.Clone(r.Keys), Tags: slices.Clone(r.Tags)}
-		copies[target].Compact(maxDeferred)
+// deferRemoval adds r to target's deferred writes, and reports false if tx is nil or has ended.
+func (tx *transaction) deferRemoval(target any, r *l2.Removal) bool {
+	if tx == nil {
+		return false
 	}
-	return copies
-}
-
-// deferRemoval defers a removal from c, and reports false if tx is nil or has ended.
-func (tx *transaction) deferRemoval(c anyCache, r *l2.Removal) bool {
-	return tx != nil && deferIn(tx, &tx.deferred.byCache, c, r)
-}
-
-// deferTags defers a Client.DeleteTags, and reports false if tx is nil or has ended.
-func (tx *transaction) deferTags(c *Client, tags []string) bool {
-	return tx != nil && deferIn(tx, &tx.deferred.byClient, c, &l2.Removal{Tags: tags})
-}
-
-// deferIn adds r to target's removal in one of tx's maps, unless tx has ended.
-func deferIn[T comparable](tx *transaction, removals *map[T]*l2.Removal, target T, r *l2.Removal) bool {
 	tx.mu.Lock()
 	defer tx.mu.Unlock()
 	if tx.calls == 0 {
 		return false
 	}
-	if *removals == nil {
-		*removals = make(map[T]*l2.Removal)
-	}
-	if (*removals)[target] == nil {
-		(*removals)[target] = new(l2.Removal)
-	}
+	tx.deferred[target] = cmp.Or(tx.deferred[target], new(l2.Removal))
 	// The texts of the keys are copies already.
-	(*removals)[target].Add(&l2.Removal{All: r.All, Keys: r.Keys, Tags: cloneStrings(r.Tags)}, maxDeferred)
+	tx.deferred[target].Add(&l2.Removal{All: r.All, Keys: r.Keys, Tags: cloneStrings(r.Tags)}, maxDeferred)
 	return true
 }
 

@@ -74,14 +74,11 @@ func (w *warnings) uncacheable(err error) {
 		return
 	}
 	w.uncached.Add(1)
-	difference, hasField := errors.AsType[*diff.Difference](err)
 	err = fmt.Errorf("corral/cache: %w", err)
-	if !hasField {
-		w.report(warnUncacheable, err)
-		return
-	}
 	w.client.onError(w.cache, err)
-	if w.firstMention(difference.Path) {
+	if difference, hasField := errors.AsType[*diff.Difference](err); !hasField {
+		w.log(warnUncacheable, err)
+	} else if w.firstMention(difference.Path) {
 		w.client.opts.Logger.Warn(string(warnUncacheable), "cache", w.cache, "error", err)
 	}
 }

@@ -1,6 +1,6 @@
 package cache
 
-// Every write of a Cache goes through write, near the end of this file, and on to internal/l2/write.go.
+// Every write goes through runWrite, at the end of this file, and on to internal/l2/write.go.
 
 import (
 	"cmp"

@@ -153,8 +153,14 @@ func (r *redisL2) Receive(f *Fetch, mayBlock bool) (done bool) {
 	if !mayBlock && (f.postponed != nil || f.hasHandoffs) {
 		return false
 	}
-	if f.postponed != nil {
-		r.fetchPostponed(f)
+	if attempts := f.postponed; attempts != nil {
+		f.postponed = nil
+		ops := make([]*redisx.Op, len(attempts))
+		for i, a := range attempts {
+			ops[i] = &a.op
+		}
+		r.conn.executor.DoPostponed(ops...)
+		r.parseReplies(f, attempts)
 	}
 	if f.hasHandoffs {
 		f.hasHandoffs = false
@@ -167,17 +173,6 @@ func (r *redisL2) Receive(f *Fetch, mayBlock bool) (done bool) {
 		f.pollFailed = r.log.CatchUp(monotime.Now()) != nil
 	}
 	return true
-}
-
-func (r *redisL2) fetchPostponed(f *Fetch) {
-	attempts := f.postponed
-	f.postponed = nil
-	ops := make([]*redisx.Op, len(attempts))
-	for i, a := range attempts {
-		ops[i] = &a.op
-	}
-	r.conn.executor.DoPostponed(ops...)
-	r.parseReplies(f, attempts)
 }
 
 func (r *redisL2) parseReplies(f *Fetch, attempts []*Attempt) {

@@ -52,9 +52,9 @@ type Conn interface {
 // Config describes a cache to its L2.
 type Config struct {
 	Tagging
+	Local
 	Name         string
 	View         *View
-	Local        Local
 	Fingerprints store.Fingerprints
 	KeyFormat    string // KeyFormat comes from keytext.Format.
 	LockLease    time.Duration

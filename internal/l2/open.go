@@ -1,11 +1,11 @@
 package l2
 
 import (
-	"cmp"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/keys/keyid"
@@ -90,7 +90,7 @@ func (c *conn) newL2(cfg Config) (*redisL2, invalidation.Config) {
 	return r, invalidation.Config{
 		Executor:   c.executor,
 		IdlePoller: &c.idlePoller,
-		Owner:      logOwner{cfg.Local, r},
+		Owner:      r,
 		Prefix:     c.Prefix,
 		Cache:      cfg.Name,
 		MaxLag:     cfg.View.MaxLag,
@@ -103,21 +103,19 @@ func (c *conn) newL2(cfg Config) (*redisL2, invalidation.Config) {
 // error. The calls run at once, so that their commands share pipelines. Each gets an L2 that can
 // only remove things, and that does not poll its log.
 func (c *conn) writeToEach(names []string, write func(*redisL2) error) error {
-	errs := make([]error, len(names))
-	var writes sync.WaitGroup
-	for i, name := range names {
+	var writes errgroup.Group
+	for _, name := range names {
 		onError := func(err error) { c.OnError(name, err) }
 		r, logConfig := c.newL2(Config{Name: name, View: &View{MaxLag: assumedMaxLag}, Local: noLocal{}, OnError: onError})
 		logConfig.IdlePoller = new(invalidation.IdlePoller)
 		logConfig.WriteOnly = true
-		writes.Go(func() {
+		writes.Go(func() error {
 			r.log = invalidation.Open(logConfig)
 			defer r.log.Close()
-			errs[i] = write(r)
+			return write(r)
 		})
 	}
-	writes.Wait()
-	return cmp.Or(errs...)
+	return writes.Wait()
 }
 
 func (c *Config) forDirectory() directory.Cache {
@@ -150,15 +148,10 @@ func (r *redisL2) Close() {
 	delete(r.conn.caches, r.Name)
 }
 
-// A logOwner is a cache as its invalidation log sees it.
-type logOwner struct {
-	Local
-	l2 *redisL2
-}
-
-func (o logOwner) PollFailed(err error) { o.l2.OnError(err) }
-func (o logOwner) IsSubscribed() bool   { return o.l2.conn.notifications.Live() }
-func (o logOwner) NotificationsLost()   { o.l2.conn.hub.Reconnect() }
+// With these methods and those of its Local, a redisL2 is the invalidation.Owner of its log.
+func (r *redisL2) PollFailed(err error) { r.OnError(err) }
+func (r *redisL2) IsSubscribed() bool   { return r.conn.notifications.Live() }
+func (r *redisL2) NotificationsLost()   { r.conn.hub.Reconnect() }
 
 // noLocal is the Local of a cache that is not open in this process.
 type noLocal struct{}

@@ -29,7 +29,7 @@ const (
 
 // LockRetryInterval is short without a subscription. With one, it only covers lost notifications.
 func (r *redisL2) LockRetryInterval() time.Duration {
-	if r.conn.notifications.Live() {
+	if r.IsSubscribed() {
 		return time.Second
 	}
 	return 50 * time.Millisecond

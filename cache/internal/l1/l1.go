@@ -8,7 +8,7 @@
 // reports expired items. It cannot be the store, because it applies Set and Del through a queue,
 // so it can miss a new item or bring back a deleted one.
 //
-// A new item first stays in a FIFO window (window.go), where it has time to collect the uses by
+// A new item first stays in a FIFO window (policy.go), where it has time to collect the uses by
 // which ristretto admits it. Ghost entries (ghosts.go) remember the items that have left. From
 // those that come back, the window learns to grow if recent keys are read, and to shrink if popular
 // keys are.

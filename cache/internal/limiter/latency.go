@@ -21,10 +21,6 @@ type latencyEstimate struct {
 	samples [latencySamples]latencySample
 	next    int
 	cutoff  monotime.Time // Samples up to this time are ignored.
-
-	// While computed is true, median and slow summarise the samples.
-	computed     bool
-	median, slow time.Duration
 }
 
 type latencySample struct {
@@ -32,22 +28,9 @@ type latencySample struct {
 	at   monotime.Time
 }
 
-func (e *latencyEstimate) observe(took time.Duration, now monotime.Time) {
-	e.samples[e.next] = latencySample{took, now}
-	e.next = (e.next + 1) % latencySamples
-	e.computed = false
-}
-
-func (e *latencyEstimate) forgetUpTo(cutoff monotime.Time) {
-	e.cutoff = cutoff
-	e.computed = false
-}
-
-// typical returns the median load time, or 0 if there are no samples. It also updates e.slow.
-func (e *latencyEstimate) typical() time.Duration {
-	if e.computed {
-		return e.median
-	}
+// quantile returns the load time that the given share of the samples do not exceed, or 0 if there
+// are no samples.
+func (e *latencyEstimate) quantile(share float64) time.Duration {
 	times := make([]time.Duration, 0, latencySamples)
 	for _, s := range e.samples {
 		if s.at > e.cutoff {
@@ -55,21 +38,19 @@ func (e *latencyEstimate) typical() time.Duration {
 		}
 	}
 	if len(times) == 0 {
-		times = append(times, 0)
+		return 0
 	}
 	slices.Sort(times)
-	e.median = times[(len(times)-1)/2]
-	e.slow = times[(len(times)-1)*15/16]
-	e.computed = true
-	return e.median
+	return times[int(share*float64(len(times)-1))]
 }
+
+func (e *latencyEstimate) typical() time.Duration { return e.quantile(0.5) }
 
 // reserve returns how much of a request's total time to keep for its load. The request may spend
 // the rest in the queue.
 func (e *latencyEstimate) reserve(total time.Duration) time.Duration {
 	// Allow for a slow load if that takes no more than half of the time, and add a margin.
-	typical := e.typical()
-	need := max(typical, min(e.slow, total/2))
+	need := max(e.typical(), min(e.quantile(15.0/16), total/2))
 	need += need / 8
 
 	// Always keep a little, so that a shed caller is told before its deadline. Always allow a short

@@ -43,10 +43,8 @@ type Limiter struct {
 	limit       int
 	refreshes   chan struct{} // refreshes is a semaphore.
 	notifyFleet func()        // notifyFleet is nil without a fleet limit.
+	releaseLoad func()        // releaseLoad is release, bound once so that a permit allocates nothing.
 	nesting
-
-	// Every Permit shares one of these functions, so that taking a permit allocates nothing.
-	releaseLoad, releaseRefresh func()
 
 	mu           sync.Mutex
 	running      int
@@ -69,7 +67,6 @@ func New(limit int) *Limiter {
 		l.refreshes = make(chan struct{}, max(1, limit/permitsPerRefresh))
 	}
 	l.releaseLoad = l.release
-	l.releaseRefresh = func() { <-l.refreshes }
 	return l
 }
 
@@ -90,7 +87,7 @@ func (l *Limiter) TryRefresh() (_ Permit, ok bool) {
 	if !syncx.TrySend(l.refreshes) {
 		return Permit{}, false
 	}
-	return Permit{l.releaseRefresh}, true
+	return Permit{func() { <-l.refreshes }}, true
 }
 
 // WhenFull lets an optional load, such as an audit, give up its permit to a caller's load. Until
@@ -114,7 +111,8 @@ func (l *Limiter) WhenFull(yield func()) (stop func()) {
 func (l *Limiter) Observe(took time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.latency.observe(took, monotime.Now())
+	l.latency.samples[l.latency.next] = latencySample{took, monotime.Now()}
+	l.latency.next = (l.latency.next + 1) % latencySamples
 }
 
 func (l *Limiter) release() {

@@ -23,7 +23,7 @@ var lastKeyID atomic.Uint64
 
 func newRequest(l *Limiter) *Request {
 	r := &Request{Limiter: l, KeyID: lastKeyID.Add(1), Began: monotime.Now()}
-	r.AddWaiter(monotime.Forever)
+	r.AddCaller(monotime.Forever)
 	return r
 }
 
@@ -83,7 +83,7 @@ func TestAWaitEnds(t *testing.T) {
 		done := Go(func() error { return wait(t.Context(), abandoned, func() bool { return !left.Load() }) })
 		synctest.Wait()
 		left.Store(true)
-		abandoned.WaiterLeft()
+		abandoned.CallerLeft()
 		Equal(t, "error", <-done, ErrUnwanted)
 		Equal(t, "queued", l.Demand()+l.queue.Len(), 0)
 
@@ -116,7 +116,7 @@ func TestOrderInAnOverload(t *testing.T) {
 		holder.Release()
 		Must(t, <-waits[newest])
 
-		requests[0].AddWaiter(monotime.Forever) // A second caller makes this request the newest.
+		requests[0].AddCaller(monotime.Forever) // A second caller makes this request the newest.
 		part := newRequest(l)
 		part.ContinuesBatch = true
 		partIn := queue(t, part)

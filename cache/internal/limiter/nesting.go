@@ -65,9 +65,6 @@ func (r *Request) isExempt() bool {
 }
 
 func (r *Request) wakeIfQueued() {
-	if !r.everQueued.Load() {
-		return
-	}
 	r.Limiter.mu.Lock()
 	defer r.Limiter.mu.Unlock()
 	if r.waiter != nil {

@@ -50,9 +50,9 @@ func (l *Limiter) enqueue(w *waiter) bool {
 
 	// A new queue must not be judged by a slow period that has ended.
 	if l.fleetLimited {
-		l.latency.forgetUpTo(w.since.Add(-fleetLatencyMemory))
+		l.latency.cutoff = w.since.Add(-fleetLatencyMemory)
 	} else if l.overload.isReset() {
-		l.latency.forgetUpTo(w.since.Add(-latencyMemory))
+		l.latency.cutoff = w.since.Add(-latencyMemory)
 	}
 
 	w.queue = &l.queue
@@ -160,10 +160,6 @@ func (l *Limiter) oldestLocked() (oldest *waiter) {
 	return oldest
 }
 
-func (l *Limiter) overloadedLocked(now monotime.Time) bool {
-	return l.overload.check(now, &l.latency)
-}
-
 // latestStartLocked returns the time after which w's load would end too late for all its callers.
 func (l *Limiter) latestStartLocked(w *waiter) monotime.Time {
 	if !l.full {
@@ -212,3 +208,5 @@ func (l *Limiter) dequeueLocked(w *waiter, err error) {
 	}
 	syncx.TrySend(w.wake)
 }
+
+func (l *Limiter) overloadedLocked(now monotime.Time) bool { return l.overload.check(now, &l.latency) }

@@ -9,8 +9,8 @@ import (
 	"github.com/corral/corral/internal/base/syncx"
 )
 
-// A Request asks the Limiter for one load permit. One goroutine owns it. Only AddWaiter, Deadline,
-// WaiterLeft and SetParent are safe to call from others.
+// A Request asks the Limiter for one load permit. One goroutine owns it. Only AddCaller, Deadline,
+// CallerLeft and SetParent are safe to call from others.
 type Request struct {
 	Limiter *Limiter
 	// KeyID is equal for requests that would load the same key.
@@ -25,8 +25,8 @@ type Request struct {
 	Waited time.Duration
 	Permit
 
-	deadline   atomic.Int64 // deadline holds a monotime.Time.
-	everQueued atomic.Bool  // Until everQueued is set, other goroutines skip the mutex.
+	deadline   monotime.Atomic
+	everQueued atomic.Bool // Until everQueued is set, AddCaller skips the mutex.
 	exempt     atomic.Bool
 	// cyclesSeen is 0 unless the request is nested. Then it is 1 more than the Limiter's count of
 	// cycles was when the request became nested.
@@ -61,7 +61,7 @@ func (r *Request) tryAcquire(ignoreFleet bool) bool {
 
 // Wait queues the request, after TryAcquire has failed, until it may load. It returns ErrShed if
 // the load could not end before Deadline, or within timeout less the time already Waited. It
-// returns ErrUnwanted if wanted reports false, which is checked at first and after each WaiterLeft.
+// returns ErrUnwanted if wanted reports false, which is checked at first and after each CallerLeft.
 // If ctx ends, it returns the cause.
 //
 // delayed is false if the request only waited for the fleet to send a permit that was free.
@@ -93,12 +93,12 @@ func (r *Request) Wait(ctx context.Context, timeout time.Duration, wanted func()
 	}
 }
 
-// AddWaiter records one more caller, which waits for the load until deadline. In an overload the
+// AddCaller records one more caller, which waits for the load until deadline. In an overload the
 // request then counts as the newest, so a key that many callers want is among the first to load.
-func (r *Request) AddWaiter(deadline monotime.Time) {
+func (r *Request) AddCaller(deadline monotime.Time) {
 	for {
 		latest := r.deadline.Load()
-		if int64(deadline) <= latest || r.deadline.CompareAndSwap(latest, int64(deadline)) {
+		if deadline <= latest || r.deadline.CompareAndSwap(latest, deadline) {
 			break
 		}
 	}
@@ -117,13 +117,10 @@ func (r *Request) AddWaiter(deadline monotime.Time) {
 }
 
 // Deadline returns the latest of the callers' deadlines.
-func (r *Request) Deadline() monotime.Time { return monotime.Time(r.deadline.Load()) }
+func (r *Request) Deadline() monotime.Time { return r.deadline.Load() }
 
-// WaiterLeft records that one of the request's keys has lost its last caller.
-func (r *Request) WaiterLeft() {
-	if !r.everQueued.Load() {
-		return
-	}
+// CallerLeft records that one of the request's keys has lost its last caller.
+func (r *Request) CallerLeft() {
 	l := r.Limiter
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -32,10 +32,6 @@ type Flight[F any] interface {
 
 // A State is what a Table knows about a flight of type F.
 type State[F any] struct {
-	// Waker wakes the leader from WaitForWake. It must be set before the flight enters the Table,
-	// and may be nil for a flight that never waits.
-	Waker *Waker
-
 	// These fields are written under the Table's mutex. The atomic ones may be read without it.
 	key         Key
 	next        F // Flights with the same ID form a linked list.
@@ -46,17 +42,13 @@ type State[F any] struct {
 	record      int64 // If one log record accounts for all the writes, this is its number.
 	callers     atomic.Int32
 	woken       bool
+	wake        chan struct{} // The leader waits on this channel in WaitForWake.
 	joined      bool
 	done        chan struct{} // The first caller that has to wait makes this channel.
 	completed   atomic.Bool
 }
 
 func (s *State[F]) state() *State[F] { return s }
-
-// A Waker wakes the goroutine that leads a group of flights. The zero value is ready to use.
-type Waker struct {
-	wake chan struct{} // Most leaders never wait, so WaitForWake makes this channel.
-}
 
 // Invalidated reports whether the key has been written since the flight's current read began.
 func (s *State[F]) Invalidated() bool { return s.invalidated.Load() }

@@ -28,8 +28,7 @@ func (l l1) Close()           { clear(l) }
 
 type rig struct {
 	*singleflight.Table[*named]
-	l1    l1
-	waker singleflight.Waker
+	l1 l1
 }
 
 var a, b = singleflight.Key{ID: 1, Text: "a"}, singleflight.Key{ID: 2, Text: "b"}
@@ -43,11 +42,7 @@ func newRig() *rig {
 // join returns the flight that a caller of key gets. A new flight gets the given name.
 func (r *rig) join(key singleflight.Key, name string) *named {
 	inL1 := func() bool { return r.l1[uint64(key.ID)] != "" }
-	f, _ := r.Join(key, inL1, func(*named) bool { return true }, func() *named {
-		f := &named{name: name}
-		f.Waker = &r.waker
-		return f
-	})
+	f, _ := r.Join(key, inL1, func(*named) bool { return true }, func() *named { return &named{name: name} })
 	return f
 }
 

@@ -231,16 +231,16 @@ func (t *Table[F]) removeLocked(f F) {
 	}
 }
 
-// WaitForWake pauses flights, which share one Waker, until at least one has been woken. A wake-up
+// WaitForWake pauses flights until at least one has been woken. A wake-up
 // counts from the flight's last BeginRead, so none is lost between a fetch and this call. After
 // limit all flights count as woken. If ctx ends first, none does.
 func (t *Table[F]) WaitForWake(ctx context.Context, flights []F, limit time.Duration) (woken, rest []F) {
 	t.Pause(flights)
 	timer := time.NewTimer(limit)
 	defer timer.Stop()
+	wake := make(chan struct{}, 1)
 	for {
-		woken, rest, wake := t.partitionByWoken(flights)
-		if len(woken) > 0 {
+		if woken, rest = t.partitionByWoken(flights, wake); len(woken) > 0 {
 			return woken, rest
 		}
 		select {
@@ -253,21 +253,19 @@ func (t *Table[F]) WaitForWake(ctx context.Context, flights []F, limit time.Dura
 	}
 }
 
-func (t *Table[F]) partitionByWoken(flights []F) (woken, rest []F, wake <-chan struct{}) {
+// partitionByWoken also has later wake-ups of flights signal on wake.
+func (t *Table[F]) partitionByWoken(flights []F, wake chan struct{}) (woken, rest []F) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, f := range flights {
+		f.state().wake = wake
 		if f.state().woken {
 			woken = append(woken, f)
 		} else {
 			rest = append(rest, f)
 		}
 	}
-	waker := flights[0].state().Waker
-	if waker.wake == nil {
-		waker.wake = make(chan struct{}, 1)
-	}
-	return woken, rest, waker.wake
+	return woken, rest
 }
 
 // Wake wakes the flights of keys whose load locks may have been released.
@@ -291,8 +289,6 @@ func (t *Table[F]) WakeAll() {
 func (t *Table[F]) wakeLocked(id keyid.ID) {
 	for _, s := range t.flightsLocked(id) {
 		s.woken = true
-		if s.Waker != nil {
-			syncx.TrySend(s.Waker.wake)
-		}
+		syncx.TrySend(s.wake)
 	}
 }
