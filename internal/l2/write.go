@@ -1,5 +1,9 @@
 package l2
 
+// This file carries out a Removal, which arrives through Removal.ApplyTo. It changes the entries in
+// Redis, and appends a record to the invalidation log. Other instances receive that record in
+// conn.route, and package invalidation applies it.
+
 import (
 	"cmp"
 	"context"
