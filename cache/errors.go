@@ -14,8 +14,8 @@ import (
 var (
 	// ErrNotFound matches the error of a key that its loader reported absent.
 	ErrNotFound = loader.ErrNotFound
-	// ErrUnavailable matches the error of a call that needed Redis and did not
-	// get its answer. A write that returns it may or may not have taken effect.
+	// ErrUnavailable matches the error of a call that needed Redis and did not get its reply. A
+	// write that returns it may or may not have taken effect.
 	ErrUnavailable = errors.New("corral/cache: Redis is unavailable")
 	// ErrClosed is returned by calls on a closed Client or Cache.
 	ErrClosed = errors.New("corral/cache: the cache or its client is closed")

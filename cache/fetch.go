@@ -27,8 +27,8 @@ func (m *miss[K, V]) sendFetch(mayBlock bool) {
 		m.request.Began = sent
 	}
 
-	// Locks are taken only if a miss is likely, and only with a permit to start the load at once.
-	// Otherwise other instances would wait for a load that is still in this one's queue.
+	// If L2 is likely to hit, the fetch is a plain read, which takes no locks. Any other fetch
+	// takes locks only with a permit, so that no instance waits for a load that is queued here.
 	plainRead := m.fetch.IsFirst() && !m.call.background && c.l2.ExpectsHits(len(flights), sent)
 	mode := store.CheckLock
 	if !m.call.loads() {

@@ -51,10 +51,11 @@ func (cl *call[K, V]) joinFlights(ctx context.Context, reads []read[K, V], isRet
 	return m
 }
 
-// join puts rd on a flight. A new flight goes into m, which join makes if it is nil, and returns.
+// join puts rd on a flight. It returns m, the miss of the flights that the call leads. If m is nil
+// and rd needs a new flight, join makes the miss.
 //
-// It looks in L1 again first. Another caller's flight may have completed since this caller missed,
-// and without the second look the key would be fetched twice.
+// join looks in L1 again first. Another caller's flight may have completed since this caller
+// missed, and without the second look the key would be fetched twice.
 func (cl *call[K, V]) join(ctx context.Context, rd *read[K, V], m *miss[K, V]) *miss[K, V] {
 	c := cl.cache
 	inL1 := func() bool {
@@ -123,6 +124,7 @@ func (cl *call[K, V]) wantsSameAs(m *miss[K, V]) bool {
 
 // isRecentEnough reports whether f began to read late enough for rd to join it. An instance that is
 // not current may have missed a write, so it joins only reads that began within MaxLag.
+// isRecentEnough also sets rd.wasCurrent, for isValidFor.
 func (cl *call[K, V]) isRecentEnough(f *flight[K, V], rd *read[K, V]) bool {
 	c := cl.cache
 	now := monotime.Now()

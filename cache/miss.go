@@ -6,14 +6,16 @@ package cache
 //  2. Each key joins the flight that is already under way for it in this process, or leads a new
 //     one: share.
 //  3. The leader fetches the key from L2. The same round trip takes the key's load lock if L2 has
-//     no entry: start and run.
-//  4. If another instance has the lock, the leader waits for it and goes back to step 3: run.
+//     no entry and the limiter has a permit free: start and run.
+//  4. If another instance has the lock, or no permit was free, the leader waits and goes back to
+//     step 3: run.
 //  5. With the lock, the leader calls the loader: load.
 //  6. It stores the value in L2 and L1, and completes the flight, which wakes the callers: load.
 //
 // A batch takes the same path, and a single key is a batch of one. The types are in flight.go, and
 // the details of the steps in join.go, fetch.go and load.go. Beside the path, stale.go serves stale
-// values, and nested.go handles loaders that read caches themselves.
+// values, and nested.go handles loaders that read caches themselves. Steps 3 and 6 reach Redis
+// through internal/l2/fetch.go and internal/l2/finish.go, which run fetch.lua and finish.lua.
 
 import (
 	"cmp"
@@ -67,7 +69,8 @@ func (cl *call[K, V]) share(ctx context.Context, reads []read[K, V]) (firstErr e
 
 // start makes the first fetch (step 3) on the caller's goroutine, and reports whether that ended
 // the miss, as an L2 hit does. If not, run does the rest. The caller must be free to leave when ctx
-// ends or until passes, and other callers may have joined, so run usually gets its own goroutine.
+// ends or at the time until, while the miss goes on for any callers that have joined. So run gets
+// its own goroutine, unless the caller can never leave.
 func (m *miss[K, V]) start(ctx context.Context, until monotime.Time) (ended bool) {
 	if !m.cache.tasks.Enter() {
 		m.fail(take(&m.toFetch), ErrClosed)
@@ -97,7 +100,7 @@ func (m *miss[K, V]) start(ctx context.Context, until monotime.Time) (ended bool
 func (m *miss[K, V]) run() {
 	defer m.end()
 	for m.hasWork() {
-		// Step 3. Each reply either completes a flight, or puts it on one of the lists below.
+		// Step 3. Each reply either completes a flight, or puts it on one of m's lists.
 		m.receiveFetch(true)
 		for len(m.toFetch) > 0 {
 			m.sendFetch(true)

@@ -91,8 +91,9 @@ func (c *Cache[K, V]) set(w *l2.Write, keys []store.Key, entries []builtEntry[V]
 		all[i].attempt.Key = key
 		attempts[i] = &all[i].attempt
 	}
-	// L1 judges the new entries by this tombstone version, and L2 by the position from BeginSet.
-	// The version is read first, so that L1 keeps nothing that a tag delete has removed from L2.
+	// L1 checks the new entries against this tombstone version, and L2 against the position from
+	// BeginSet. The version is read first, so that L1 keeps nothing that a tag delete has removed
+	// from L2.
 	version := c.view.Tombstones.Version()
 	load := l2.Load{After: c.l2.BeginSet(w, attempts)}
 

@@ -29,9 +29,9 @@ func (c *Client) DeleteTags(ctx context.Context, tags ...string) error {
 	return c.deleteTags(ctx, r, nil)
 }
 
-// deleteTags carries out r in every cache that has tags. deferred holds the removals of a
-// transaction. If it has one for such a cache, deleteTags takes it out and makes it part of the
-// same write.
+// deleteTags carries out r in every cache that has tags. deferred, which may be nil, holds a
+// transaction's removals by cache. The removal of each open cache with tags is taken out of
+// deferred and merged with r, so that the cache gets one write.
 func (c *Client) deleteTags(ctx context.Context, r *l2.Removal, deferred deferredWrites) error {
 	if !c.tasks.Enter() {
 		return ErrClosed

@@ -43,7 +43,7 @@ type Result struct {
 	// Finish and CommitSet set these fields, if the key's lock was held.
 	Revision store.Revision
 	Refused  bool // The entry was not stored, because a write came first or the lock was lost.
-	Failed   bool // Redis gave an error or no answer, so the lock may stay until it expires.
+	Failed   bool // Redis gave an error or no reply, so the lock may stay until it expires.
 }
 
 func (r *redisL2) Finish(load Load) (err error) {

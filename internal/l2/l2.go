@@ -69,7 +69,8 @@ type Config struct {
 	OnBadEntry    func(error) // OnBadEntry gets the error of each entry that cannot be read.
 }
 
-// Local is the part of a cache that is in this process: its L1 and its flights.
+// Local is the part of a cache that is in this process: its L1 and its flights. Package cache
+// passes its singleflight.Table (cache/internal/singleflight/table.go).
 type Local interface {
 	// Drop applies a write of some keys. record is the sequence number of the write's log record.
 	Drop(ids []keyid.ID, record int64)

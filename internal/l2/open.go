@@ -148,7 +148,8 @@ func (r *redisL2) Close() {
 	delete(r.conn.caches, r.Name)
 }
 
-// With these methods and those of its Local, a redisL2 is the invalidation.Owner of its log.
+// These methods make a redisL2 the invalidation.Owner of its log, together with Drop and DropAll,
+// which are promoted from the embedded Config.Local.
 func (r *redisL2) PollFailed(err error) { r.OnError(err) }
 func (r *redisL2) IsSubscribed() bool   { return r.conn.notifications.Live() }
 func (r *redisL2) NotificationsLost()   { r.conn.hub.Reconnect() }

@@ -148,8 +148,8 @@ func (p *pending) nextRetry(cache string) (_ targets, more bool) {
 	return s.targets(), more
 }
 
-// startRetries calls retry in the background until nothing is pending for a cache, unless that
-// cache's retries are running already.
+// startRetries calls retry in the background until nothing is pending for a cache, or the Client
+// closes. It does nothing if that cache's retries are running already.
 func (c *conn) startRetries(cache string, retry func(targets) error, onError func(error)) {
 	c.pending.mu.Lock()
 	defer c.pending.mu.Unlock()

@@ -19,7 +19,7 @@ type View struct {
 }
 
 // Watermark returns the time before which every write has been applied here. It must be read before
-// the entry that is to be judged by it, because a later watermark may cover that entry's removal.
+// the entry that it is to validate, because a later watermark may cover that entry's removal.
 func (v *View) Watermark() monotime.Time {
 	if v.log == nil {
 		return monotime.Forever

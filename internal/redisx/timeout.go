@@ -9,7 +9,8 @@ import (
 	"github.com/corral/corral/internal/base/syncx"
 )
 
-// LongestSetup bounds connecting, or finding a server, where go-redis does not show the steps.
+// LongestSetup is the time allowed for connecting or for finding a server when no hook sees the
+// steps that go-redis takes, so that their replies cannot renew a timeout.
 const LongestSetup = 5 * time.Second
 
 const (
@@ -169,7 +170,7 @@ func (t *idleTimeout) lostToPause() bool {
 // checkForLargeReply handles a plain read that has waited for half its time. Redis and some proxies
 // send nothing of a large reply until they have all of it, so the node may be healthy. If the node
 // has served another call since then, t is renewed once, so that it outlasts the socket's timeout.
-// If not, the result asks for a health probe.
+// If not, the result requests a health probe.
 func (t *idleTimeout) checkForLargeReply(now, lastServedAt monotime.Time) (needsProbe bool) {
 	if t.trip == nil || !t.trip.hasPlainReads {
 		return false

@@ -28,7 +28,7 @@ const (
 	// overhead is the bytes that the index, the ghost entries and ristretto spend on each item.
 	overhead = 212
 
-	// Ristretto is told of an item's firstUses, and after that of one use in every sampleRate.
+	// Ristretto is notified of an item's firstUses, and after that of one use in every sampleRate.
 	firstUses  = 8
 	sampleRate = 64
 	// goldenRatio is 2^64 divided by the golden ratio. Multiplying by it scrambles a number.
@@ -167,7 +167,7 @@ func (c *Cache[T]) Put(id uint64, item *Item[T], size int64, deadline monotime.T
 	g.policy.window.add(&item.header)
 }
 
-// forget tells the policy that item, unless it is nil, has been taken out of the index.
+// forget notifies the policy that item, unless it is nil, has been taken out of the index.
 func (g *generation[T]) forget(item *Item[T]) {
 	if item != nil {
 		g.policy.forget(&item.header)

@@ -86,7 +86,7 @@ func (l *Limiter) shedOldestLocked(now monotime.Time) {
 	}
 }
 
-// dispatchLocked grants the free permits to waiters, or asks the fleet for permits.
+// dispatchLocked grants the free permits to waiters, or requests permits from the fleet.
 func (l *Limiter) dispatchLocked() {
 	if l.fleetLimited {
 		l.notifyFleet()

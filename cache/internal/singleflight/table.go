@@ -231,9 +231,9 @@ func (t *Table[F]) removeLocked(f F) {
 	}
 }
 
-// WaitForWake pauses flights until at least one has been woken. A wake-up
-// counts from the flight's last BeginRead, so none is lost between a fetch and this call. After
-// limit all flights count as woken. If ctx ends first, none does.
+// WaitForWake pauses flights until at least one has been woken. A wake-up counts from the flight's
+// last BeginRead, so none is lost between a fetch and this call. After limit all flights count as
+// woken. If ctx ends first, none does.
 func (t *Table[F]) WaitForWake(ctx context.Context, flights []F, limit time.Duration) (woken, rest []F) {
 	t.Pause(flights)
 	timer := time.NewTimer(limit)

@@ -87,7 +87,7 @@ func IsOfBatch(err error) bool {
 	return marked
 }
 
-// A batchError is the mark that OfBatch puts on its cause.
+// A batchError is the wrapper that OfBatch puts around its cause.
 type batchError struct{ cause error }
 
 func (e *batchError) Error() string { return e.cause.Error() }

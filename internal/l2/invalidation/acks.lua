@@ -1,4 +1,4 @@
--- acks.lua: tells a writer which Strict readers it must still wait for.
+-- acks.lua: returns the Strict readers that a writer must still wait for.
 -- KEYS  1 the log
 -- ARGV  as named below, then the readers' names
 -- Reply for each reader, 1 if it has a lease and has not acknowledged the record, or else 0;

@@ -179,9 +179,9 @@ func (l *Log) Subscribed() {
 	l.requestPoll()
 }
 
-// checkNotifications tells the Owner if a record that was published before the previous check has
-// still had no notification. That reveals a subscription which is connected but receives nothing,
-// such as one that a failover has left on the old primary.
+// checkNotifications reports to the Owner if a record that was published before the previous check
+// has still had no notification. That reveals a subscription which is connected but receives
+// nothing, such as one that a failover has left on the old primary.
 func (l *Log) checkNotifications() {
 	l.mu.Lock()
 	if l.resubscribed { // The new subscription cannot have received earlier records.

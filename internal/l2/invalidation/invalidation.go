@@ -8,7 +8,8 @@
 //     publishes the record as a notification. In a large fleet it may hold the record back for some
 //     milliseconds, so that one notification carries several (pace.lua).
 //  2. On each other instance, package l2 passes the notification to HandleNotification (apply.go).
-//     That applies the record, and Owner.Drop removes the key from L1.
+//     That applies the record, and Owner.Drop removes the key from L1. Drop is implemented in
+//     cache/internal/singleflight/table.go, because it also invalidates the key's flights.
 //  3. Notifications can be lost. So each instance also polls the log four times per MaxLag, and
 //     applies the records that it lacks (poller.go, poll.go, poll.lua).
 //  4. Once a poll's records are applied, the instance's watermark moves to the time when the poll

@@ -17,7 +17,7 @@ func (l *Log) mayHoldLease() bool {
 	return l.Strict && (l.isActive() || monotime.Now() < l.Watermark().Add(l.leaseTime()))
 }
 
-// acknowledge tells waiting writers what this instance has applied. It does so by a poll.
+// acknowledge reports to waiting writers, by a poll, what this instance has applied.
 func (l *Log) acknowledge() {
 	if l.mayHoldLease() {
 		l.requestPoll()

@@ -1,6 +1,6 @@
 -- pace.lua: helpers that publish the notifications of records.
 -- Uses log.lua (readPage, weight), announce (redisx.NewPublishingScript), and the script's CHANNEL
--- and CACHE.
+-- and CACHE. A notification's kind is r for one record, and m for several (package notification).
 --
 -- Redis writes a message to each subscriber in turn. So in a large fleet, notifications are spaced
 -- out: records are held back, and each notification carries all those held since the previous one.

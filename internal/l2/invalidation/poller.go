@@ -58,7 +58,7 @@ func (l *Log) isActive() bool {
 // then no sign that Redis is failing.
 func (l *Log) IdleSinceLastPoll() bool { return l.idleSincePoll.Load() }
 
-// NoteFailure tells the Log that another call to Redis has failed. That counts as a failed poll.
+// NoteFailure records that another call to Redis has failed. That counts as a failed poll.
 func (l *Log) NoteFailure() {
 	l.idleSincePoll.Store(false)
 	l.Follower.SuspectRollback()

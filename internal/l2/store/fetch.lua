@@ -1,8 +1,9 @@
 -- fetch.lua: for each key, returns its entry, acquires its load lock, or says who holds the lock.
 -- KEYS  the invalidation log (only if Redis is one server), then for each key: its entry, its lock
 -- ARGV  1 the mode: 'peek' reads entries only, 'watch' also reads the locks of missing entries, and
---         'load <instance in hex>' also acquires the locks that are free
---       2 '1' if the cache watches for tag deletes
+--         'load <instance in hex>' also acquires the locks that are free. (These are ReadOnly,
+--         CheckLock and AcquireLock in store.go.)
+--       2 '1' if the reply is to name the log's newest tag record, which is otherwise given as 0
 --       3 the lease in ms
 --       4 a nonce
 --       then, for every key or for none, its options: "<failure limit> <honors backoff> <revision>"

@@ -98,5 +98,6 @@ for i = 1, #KEYS / 3 do
   end
 end
 
+-- The kind w is notification.LockReleased.
 if #notifyIDs > 0 then announce(CHANNEL, CACHE .. ' w ' .. table.concat(notifyIDs)) end
 return replies

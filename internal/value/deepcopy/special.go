@@ -59,7 +59,7 @@ func isNeverCopied(t reflect.Type) bool {
 	case reflect.Pointer:
 		return typeinfo.IsHandle(t) ||
 			t == reflect.TypeFor[*time.Location]() ||
-			t == reflect.TypeOf(io.EOF) || // This is the type that errors.New returns.
+			t == reflect.TypeOf(io.EOF) || // io.EOF has the type that errors.New returns.
 			t.Implements(reflect.TypeFor[reflect.Type]()) ||
 			slices.Contains(curvePackages, t.Elem().PkgPath()) ||
 			strings.HasPrefix(t.Elem().PkgPath(), protobufInternals)

@@ -19,7 +19,8 @@ const (
 )
 
 // Sizer returns a function that estimates the heap bytes that a V refers to, not counting the V
-// itself. Unexported fields and time zones count. Handles and shared objects do not.
+// itself. Unexported fields count. What the value does not own is left out: handles (IsHandle),
+// shared objects (IsSharedObject) and shared time zones (timezone.Shared).
 func Sizer[V any]() func(*V) int64 {
 	if isFlat(reflect.TypeFor[V]()) {
 		return func(*V) int64 { return 0 }
