@@ -16,7 +16,8 @@ package follow
 //  3. elector.go sends heartbeats to an election in Redis. The instance that holds the lease starts
 //     a term as leader, and the others are standbys.
 //  4. transaction.go receives each changed row from the source's Stream. It runs the table's rules
-//     on the row (row.go), and Deliver then removes the resulting keys and tags from the caches.
+//     on the row (row.go), and Deliver then removes the resulting keys and tags from the caches,
+//     through followedCache.remove (ruleset.go) and the same internal/l2/write.go as a Delete.
 //  5. leader.go runs checkpoint passes beside the stream. A pass reads the time T, waits at a
 //     barrier until all that was committed before T has been delivered, and saves T in the cache's
 //     invalidation log as each rule's checkpoint. Every instance reads the checkpoints when it

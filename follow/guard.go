@@ -19,7 +19,7 @@ const (
 	maxAbandoned = 32
 )
 
-// ruleTimeout is how long a rule may take for one row, with time for a query. Tests shorten it.
+// ruleTimeout limits a rule's work on one row, which may include a query. Tests shorten it.
 var ruleTimeout = 3 * time.Second
 
 // errHung is the error of a call that timed out, and of calls that are skipped during the backoff.

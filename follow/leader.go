@@ -216,6 +216,7 @@ func (l *leader) saveCheckpoints(c *followedCache, pass *cachePass, position str
 			return err
 		}
 	}
+	// A checkpoint must not cover a removal that has failed and is still being retried.
 	if c.L2.Stats().Pending > 0 {
 		return errUndelivered
 	}

@@ -159,5 +159,5 @@ func (c *followedCache) remove(removal *l2.Removal) error {
 	if w.Err == nil {
 		return nil
 	}
-	return c.L2.EndWrite(c.Tasks.Ctx, w)
+	return c.L2.EndWrite(c.Tasks.Ctx, w) // After a failure, EndWrite only starts the retries.
 }

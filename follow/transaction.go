@@ -15,7 +15,7 @@ type sink struct{ *Follower }
 // A transaction collects what one database transaction removes. It implements source.Changes.
 type transaction struct {
 	*Follower
-	removals    []l2.Removal       // Each cache has a removal.
+	removals    []l2.Removal       // removals is in the order of Follower.caches.
 	relay       *relay.Transaction // relay is nil unless standbys subscribe.
 	interrupted bool               // The Follower closed while a rule ran, so removals are missing.
 }

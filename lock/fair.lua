@@ -1,6 +1,6 @@
 -- fair.lua implements Redisson's fair lock: the hash of a Reentrant lock, behind a queue.
--- It follows common.lua, which describes the other keys, arguments and replies and defines taken,
--- free and finish, and fair_queue.lua, which names the queue's keys and defines the other helpers.
+-- It is appended to common.lua (the other keys, arguments and replies; taken(), free() and
+-- finish()) and fair_queue.lua (the queue's keys, and the other functions).
 -- ARGV  4, for acquire: '' for a single try, 'join' to queue, or the ticket of an earlier try
 -- Reply to an acquire that queues: {the ms until the lock may be free, the waiter's ticket, the
 --       number of Go waiters ahead, 1 if there are waiters ahead and none is Java's or else 0}

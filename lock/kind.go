@@ -115,7 +115,7 @@ func lua(name string) string {
 // These are the operations of every kind's script. common.lua describes them.
 const opAcquire, opRelease, opForce, opPeek, opCleanup = "acquire", "release", "force", "peek", "cleanup"
 
-// newScriptCalls builds a kind's script from common.lua, the source helpers, and name.lua.
+// newScriptCalls builds a kind's script from common.lua, the Lua in helpers, and <name>.lua.
 func newScriptCalls(name, helpers string) map[string]*redisx.Call {
 	script := redisx.NewPublishingScript(name, redisx.PrimaryLua, lua("common"), helpers, lua(name))
 	calls := make(map[string]*redisx.Call)

@@ -48,7 +48,7 @@ func (o Options) withDefaults() (Options, error) {
 }
 
 // An Option changes one call that acquires a lock. A re-entry cannot change the length of the lease
-// that it re-enters, and its HoldAtLeast takes effect only at Unlock.
+// that it re-enters, so a re-entry's HoldAtLeast applies after Unlock, but not after a crash.
 type Option func(*callOptions)
 
 type callOptions struct {

@@ -1,6 +1,6 @@
 -- read.lua implements the read side of Redisson's read-write lock.
--- It follows common.lua, which describes the other keys and arguments and the replies and defines
--- taken, publish and finish, and readwrite.lua, which defines mode, ENDS, WANTED and the rest.
+-- It is appended to common.lua (the other keys and arguments, and the replies; taken(), publish()
+-- and finish()) and readwrite.lua (mode, ENDS, WANTED and the other names).
 -- KEYS  5 the marker of this read hold
 -- ARGV  4, for acquire: '' to give way to a waiting writer, or 'no-yield' not to. A caller that
 --       holds the write side passes that hold's owner, without ':write', and does not give way.

@@ -1,7 +1,7 @@
 -- readwrite.lua has what read.lua and write.lua share, including their cleanup operation.
 -- Redisson's read-write lock is a hash of its mode and its holders. Each read hold also has a
 -- marker: a key that expires with the lease of that hold.
--- It follows common.lua, which describes the other keys, the arguments and the replies, and defines
+-- It is appended to common.lua, which describes the other keys, arguments and replies, and defines
 -- their names and the helpers publish and finish.
 -- KEYS  3 ENDS, a sorted set of when each Go hold ends. Java cannot change it, and it saves a
 --         release from reading every marker.

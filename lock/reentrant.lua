@@ -1,7 +1,7 @@
 -- reentrant.lua implements the Reentrant and Fenced locks. As in Redisson, the lock is a hash of
 -- one owner and its re-entry count. Corral counts re-entries in the process, and always stores 1.
--- It follows common.lua, which describes the other keys and arguments and the replies, and defines
--- their names and the helpers taken, publish, mayHandOver, free and finish.
+-- It is appended to common.lua, which describes and names the other keys and arguments and the
+-- replies, and defines the functions taken(), publish(), mayHandOver(), free() and finish().
 -- KEYS  3 the fencing counter, for a Fenced lock only
 -- ARGV  4, for acquire: a number that a new token must exceed, if any
 

@@ -1,6 +1,6 @@
 -- simple.lua implements a Simple lock: a string that holds its owner.
--- It follows common.lua, which describes the keys, arguments and replies, and defines their names
--- and the helpers taken, publish, mayHandOver, free and finish.
+-- It is appended to common.lua, which describes and names the keys, arguments and replies, and
+-- defines the functions taken(), publish(), mayHandOver(), free() and finish().
 
 if operation == 'acquire' then
   if call('SET', LOCK, owner, 'NX', 'PX', leaseMs) then return NO_TOKEN end

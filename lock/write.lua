@@ -1,6 +1,6 @@
 -- write.lua implements the write side of Redisson's read-write lock. Its owner ends in ':write'.
--- It follows common.lua, which describes the keys, the other arguments and the replies and defines
--- taken, publish, free and finish, and readwrite.lua, which defines mode, WANTED and the rest.
+-- It is appended to common.lua (the keys, the other arguments and the replies; taken(), publish(),
+-- free() and finish()) and readwrite.lua (mode, WANTED and the other names).
 -- ARGV  4, for acquire: the ms for which new readers must give way if this try fails, if any
 
 if operation == 'acquire' then

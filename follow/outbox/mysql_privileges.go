@@ -90,7 +90,8 @@ func (u mysqlUser) chooseDefiner(plan tablePlan) string {
 		return present
 	case u.account == rootDefiner:
 		return rootDefiner
-	case present == u.account && u.obstacle(ownDefiner) != "": // Keeping the definer adds no risk.
+	case present == u.account && u.obstacle(ownDefiner) != "":
+		// The user cannot switch to ownDefiner, and the triggers already depend on its account.
 		return present
 	}
 	return ownDefiner

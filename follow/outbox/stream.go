@@ -119,7 +119,7 @@ func (t *term) deliverBatch(ctx context.Context) (result batchResult, err error)
 	}
 
 	if len(rows) > 0 {
-		changes := t.sink.Begin()
+		changes := t.sink.Begin() // The sink takes the whole batch as one transaction.
 		for _, r := range rows {
 			t.addRow(changes, r)
 		}

@@ -119,7 +119,9 @@ func (t *term) deliverVisible(ctx context.Context, q *queue, commits []*commit) 
 	q.capacity.Release(weight)
 	if reached != nil {
 		position := reached.end
-		if len(invisible) > 0 { // A successor must receive the invisible commits again.
+		// A successor must receive the invisible commits again, and can continue only from a marker
+		// or the start of a slot.
+		if len(invisible) > 0 {
 			position = min(position, invisible[0].lastMarker)
 		}
 		reached.marker.reached <- position

@@ -22,7 +22,8 @@ type term struct {
 	sink  source.Sink
 	began time.Time
 
-	// Lead may return before its slot exists. Read the fields after opened only once it is closed.
+	// Lead may return before its slot exists. The fields from openErr to asciiOnly may be read only
+	// once the channel opened is closed.
 	stopOpening context.CancelFunc // stopOpening is nil unless the term creates a slot.
 	opened      chan struct{}
 	openErr     error

@@ -35,7 +35,7 @@ type change struct {
 	Table  int  // In a message, Table is an index into the subscribed tables.
 	Before *row `json:",omitempty"`
 	After  *row `json:",omitempty"`
-	size   int  // size is the length of the change as JSON. Only the leader sets it.
+	size   int  // size is the length as JSON. Only Transaction.Row sets it.
 }
 
 type row struct {

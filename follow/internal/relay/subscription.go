@@ -52,7 +52,7 @@ type Subscription struct {
 type tableHistory struct {
 	signature string
 	// version counts the barriers at which the table was altered or broken. Markers carry it as the
-	// signature, so that a reader notices even a change that was undone between two that it sees.
+	// signature, so that a reader notices even a change that was undone before its next marker.
 	version int
 	writers source.WriterWait
 }

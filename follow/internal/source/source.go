@@ -39,8 +39,8 @@ type Database interface {
 // Confirm. Resign and then Close are called after all of those have returned.
 type Term interface {
 	// Stream delivers changes until it fails or its context ends. It never delivers a change before
-	// other connections can see it. It decodes each change by a state of the catalogue that some
-	// Barrier reports.
+	// other connections can see it. It decodes changes only with a catalogue that a Barrier has
+	// read, so the follower learns of every table definition that was used.
 	Stream(context.Context) error
 
 	// Barrier returns once everything that was committed before the call has been delivered.
