@@ -14,7 +14,7 @@ import (
 
 var (
 	errNoEntry    = errors.New("there is no entry")
-	errNotCurrent = errors.New("the entry is older than MaxLag, and this instance has not heard from Redis for that long")
+	errNotCurrent = errors.New("the entry is older than MaxLag, and this instance has not reached Redis for that long")
 	errUnfollowed = errors.New("the entry is older than MaxLag, and nobody is following its database")
 )
 

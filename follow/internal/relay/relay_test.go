@@ -268,6 +268,14 @@ func TestWhatHasNoRowsChangesTheWholeTable(t *testing.T) {
 	Equal(t, "after a large backlog", r.takeRows(), "1 all 2")
 }
 
+func TestChangesOfWholeTablesCountTowardsTheBacklogsLimit(t *testing.T) {
+	s := &Subscription{leaderIndexes: []int{0}}
+	for range maxBacklogBytes/minChangeBytes + 1 {
+		s.addToBacklog([]change{{Table: 0}})
+	}
+	Equal(t, "transactions in the backlog", len(s.backlog.Transactions), 1)
+}
+
 func TestQueueIsCappedAndAFullOneDrains(t *testing.T) {
 	t.Parallel()
 	fx := newFixture(t, Real(t))

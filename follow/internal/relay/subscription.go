@@ -21,6 +21,8 @@ const (
 	// maxBacklogBytes limits the rows that wait for one queue. Beyond it the rows are dropped, and
 	// the reader is told that any row may have changed.
 	maxBacklogBytes = 2 * maxTransactionBytes
+	// minChangeBytes is what a change of a whole table, which has no rows, counts for.
+	minChangeBytes = 32
 	// appendInterval is the least time between two messages, so that a busy database fills a few
 	// large messages rather than many small ones.
 	appendInterval   = 5 * time.Millisecond
@@ -140,7 +142,7 @@ func (s *Subscription) addToBacklog(changes []change) {
 	defer s.mu.Unlock()
 	s.backlog.Transactions = append(s.backlog.Transactions, changes)
 	for _, c := range changes {
-		s.backlogSize += c.size
+		s.backlogSize += max(c.size, minChangeBytes)
 	}
 	if s.backlogSize > maxBacklogBytes {
 		s.backlog.Transactions = [][]change{s.allTablesChanged()}
