@@ -16,7 +16,7 @@ import (
 // takeIfFree imitates the acquire of a Java thread that does not hold the lock.
 // KEYS  1 the lock
 // ARGV  the fields and values of its hash
-// Reply 1 if it has taken the lock, or else 0
+// Reply 1 if it has taken the lock, or else 0.
 var takeIfFree = redis.NewScript(`
 if redis.call('HLEN', KEYS[1]) > 0 then return 0 end
 redis.call('HSET', KEYS[1], unpack(ARGV))

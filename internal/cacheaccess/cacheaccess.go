@@ -19,7 +19,7 @@ type Accessor[T any] struct{ get func() T }
 // NewAccessor returns an Accessor that calls get.
 func NewAccessor[T any](get func() T) Accessor[T] { return Accessor[T]{get} }
 
-func (a *Accessor[T]) access() T { return a.get() }
+func (a *Accessor[T]) access() T { return a.get() } //nolint:unused // Of and OfClient call it through an interface.
 
 // Of returns the internals of a *cache.Cache.
 func Of[K comparable](cache interface{ access() KeyedCache[K] }) KeyedCache[K] { return cache.access() }

@@ -153,7 +153,7 @@ func (c *conn) route(message string) {
 		r.log.HandleNotification(kind, body)
 	case notification.LockReleased:
 		ids, _ := keyid.Parse(body)
-		r.Local.Wake(ids)
+		r.Wake(ids)
 	case notification.PermitsGranted:
 		if r.fleetLimit != nil {
 			r.fleetLimit.HandleNotification(body)
@@ -165,7 +165,7 @@ func (c *conn) route(message string) {
 func (c *conn) onSubscribed() {
 	for _, r := range c.openCaches() {
 		r.log.Subscribed()
-		r.Local.WakeAll()
+		r.WakeAll()
 	}
 }
 

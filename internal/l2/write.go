@@ -111,10 +111,10 @@ func (r *redisL2) noteOutcome(w *Write, t targets, began serial, err error) {
 // removeLocally removes t from this instance alone.
 func (c *Config) removeLocally(t targets) {
 	if t.all {
-		c.Local.DropAll()
+		c.DropAll()
 		return
 	}
-	c.Local.Drop(idsOf(t.keys), invalidation.NoRecord)
+	c.Drop(idsOf(t.keys), invalidation.NoRecord)
 	if len(t.tags) > 0 {
 		c.View.Tombstones.Add(t.tags, invalidation.Position{})
 	}

@@ -300,7 +300,7 @@ func TestSmallPipelineWaitsAMillisecondBehindALargeOne(t *testing.T) {
 		first := send()
 		time.Sleep(ms - 1)
 		Equal(t, "an op joins within 1 ms", send() == first, true)
-		time.Sleep(2)
+		time.Sleep(2 * time.Nanosecond)
 		Equal(t, "an op joins after 1 ms", send() == first, false)
 	})
 }

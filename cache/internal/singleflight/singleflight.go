@@ -48,7 +48,7 @@ type State[F any] struct {
 	completed   atomic.Bool
 }
 
-func (s *State[F]) state() *State[F] { return s }
+func (s *State[F]) state() *State[F] { return s } //nolint:unused // The Table calls it through Flight.
 
 // Invalidated reports whether the key has been written since the flight's current read began.
 func (s *State[F]) Invalidated() bool { return s.invalidated.Load() }

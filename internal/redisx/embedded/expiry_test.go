@@ -1,6 +1,7 @@
 package embedded
 
 import (
+	"errors"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -34,7 +35,7 @@ func TestTTLsAreExactInVirtualTime(t *testing.T) {
 			t.Fatalf("just before the TTL ends: %v", err)
 		}
 		time.Sleep(time.Nanosecond)
-		if err := rdb.Get(t.Context(), "k").Err(); err != redis.Nil {
+		if err := rdb.Get(t.Context(), "k").Err(); !errors.Is(err, redis.Nil) {
 			t.Fatalf("when the TTL ends: got error %v, want redis.Nil", err)
 		}
 	})
@@ -47,7 +48,7 @@ func TestKeysExpireInRealTime(t *testing.T) {
 		t.Fatal(err)
 	}
 	time.Sleep(time.Millisecond + (keys+1)*maxPausePerKey)
-	if err := rdb.Get(t.Context(), "k").Err(); err != redis.Nil {
+	if err := rdb.Get(t.Context(), "k").Err(); !errors.Is(err, redis.Nil) {
 		t.Fatalf("after the TTL and the longest pause: got error %v, want redis.Nil", err)
 	}
 }
