@@ -73,6 +73,7 @@ func Connect(rdb redis.UniversalClient, opts Options) (_ Conn, err error) {
 		Timeout:          opts.Timeout,
 		Logger:           opts.Logger,
 		OnCall:           opts.OnCall,
+		OnConnect:        c.suspectRollback,
 		OnPublishRefused: c.onPublishRefused,
 		ProbeKeyPrefix:   opts.Prefix,
 		PlainReads:       true,
@@ -102,7 +103,7 @@ func Connect(rdb redis.UniversalClient, opts Options) (_ Conn, err error) {
 		OpenCaches: c.describeOpenCaches,
 		ClearOnce:  c.clearOnce,
 	}}
-	handler := pubsub.Handler{Message: c.route, Ready: c.onSubscribed, Lost: c.onSubscriptionLost}
+	handler := pubsub.Handler{Message: c.route, Ready: c.onSubscribed, Lost: c.suspectRollback}
 	c.notifications = c.hub.Subscribe(notification.Channel(opts.Prefix), handler)
 	return c, nil
 }
@@ -169,9 +170,10 @@ func (c *conn) onSubscribed() {
 	}
 }
 
-// onSubscriptionLost is the first sign that Redis may have restarted with older data. For a cache
-// that nobody reads during the restart, it is the only sign.
-func (c *conn) onSubscriptionLost() {
+// suspectRollback runs at each sign that Redis may have restarted with older data. For a cache that
+// nobody reads during the restart, the only sign is a lost subscription. But a fetch may reach the
+// new server before that loss is noticed, so a new connection counts too.
+func (c *conn) suspectRollback() {
 	for _, r := range c.openCaches() {
 		r.View.Follower.SuspectRollback()
 	}

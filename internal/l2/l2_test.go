@@ -7,10 +7,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/base/syncx"
 	"github.com/corral/corral/internal/keys/keyid"
 	"github.com/corral/corral/internal/l2"
+	"github.com/corral/corral/internal/l2/invalidation"
 	"github.com/corral/corral/internal/l2/store"
 	"github.com/corral/corral/internal/testenv/faultnet"
 	. "github.com/corral/corral/internal/testenv/redistest"
@@ -58,20 +61,26 @@ func open(t *testing.T, conn l2.Conn) *instance {
 	return in
 }
 
-func start(t *testing.T, r *Redis) *instance {
-	rdb, net := r.FaultyClient(t)
-	subscribe := net.HoldRequest(func(args []string) bool { return args[0] == "subscribe" })
+// connect returns an instance without waiting for its subscription.
+func connect(t *testing.T, rdb redis.UniversalClient) *instance {
 	group := syncx.NewGroup()
 	conn, err := l2.Connect(rdb, l2.Options{Prefix: "p", Timeout: 20 * time.Second, Logger: new(LogBuffer).Logger(), Tasks: group})
 	Must(t, err)
 	in := open(t, conn)
-	in.net = net
 	t.Cleanup(func() {
 		group.Stop(nil)
 		group.Wait()
 		in.Close()
 		conn.Close()
 	})
+	return in
+}
+
+func start(t *testing.T, r *Redis) *instance {
+	rdb, net := r.FaultyClient(t)
+	subscribe := net.HoldRequest(func(args []string) bool { return args[0] == "subscribe" })
+	in := connect(t, rdb)
+	in.net = net
 	subscribe.Release()
 	in.await("subscribed")
 	Must(t, in.CatchUp(monotime.Now()))
@@ -224,6 +233,24 @@ func TestL2IsSkippedUntilAFailedWriteIsDelivered(t *testing.T) {
 	b.await("dropped")
 	b.fetch(attempt(), store.ReadOnly, l2.Missing)
 	Eventually(t, "nothing is pending", func() bool { return a.Stats().Pending == 0 })
+}
+
+func TestAFollowedCacheNoticesARollbackWithoutItsSubscription(t *testing.T) {
+	t.Parallel()
+	r := Real(t)
+	rdb, net := r.FaultyClient(t)
+	subscribe := net.HoldRequest(func(args []string) bool { return args[0] == "subscribe" })
+	in := connect(t, rdb)
+	Receive(t, subscribe.Reached())
+	defer subscribe.Release()
+	in.view.Follower.Add(&invalidation.FollowerRules{Rules: []string{"rule"}, MaxLag: monotime.Longest})
+
+	in.finish(in.acquire(), store.Stored)
+	Must(t, r.Servers[0].Admin.Save(t.Context()).Err())
+	Must(t, in.delete())
+	Must(t, in.CatchUp(monotime.Now()))
+	Must(t, r.Servers[0].Restart())
+	in.fetch(attempt(), store.ReadOnly, l2.Missing)
 }
 
 func TestNoRedisHoldsNothingAndStillWrites(t *testing.T) {

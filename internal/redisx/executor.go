@@ -35,6 +35,8 @@ type Options struct {
 	Logger *slog.Logger
 	// OnCall, if set, is called after each round trip with its duration and its first error.
 	OnCall func(elapsed time.Duration, err error)
+	// OnConnect, if set, is called when a round trip opens a connection, before any reply on it.
+	OnConnect func()
 	// OnPublishRefused, if set, is called when Redis refuses PUBLISH both in a script and outside.
 	OnPublishRefused func()
 	// PlainReads makes the topology probe also test whether plain reads reach the primary.

@@ -90,6 +90,9 @@ func (progressHook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 		if _, isHello := cmd.(*redis.MapStringInterfaceCmd); isHello {
 			if t, ok := ctx.Value(idleTimeoutKey{}).(*idleTimeout); ok {
 				t.noteHandshake()
+				if onConnect := t.queue.exec.opts.OnConnect; onConnect != nil {
+					onConnect()
+				}
 			}
 		}
 		return reportReply(ctx, next(ctx, cmd))
