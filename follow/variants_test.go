@@ -12,7 +12,6 @@ import (
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/follow"
 	"github.com/corral/corral/follow/internal/source"
-	"github.com/corral/corral/internal/testenv/faultnet"
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
@@ -68,15 +67,7 @@ func TestAVariantLeavesL2BeforeItsNotificationComes(t *testing.T) {
 	start(t, s, shop, follow.Keys(leader, "t", "a"))
 	s.commitRow(t, nil, exactRow("so that it leads"))
 
-	rdb, net := r.FaultyClient(t)
-	net.HoldRequest(func(args []string) bool { return args[0] == "subscribe" })
-	client, err := cache.NewClient(rdb, clientOptions(t))
-	Must(t, err)
-	t.Cleanup(func() {
-		net.Reset(faultnet.All)
-		_ = client.Close()
-	})
-	unsubscribed := cacheOf(t, client, opts)
+	unsubscribed, _ := unsubscribedCacheOn(t, r, opts)
 	start(t, newFakeSource(), follow.Options{Name: "shop", MaxLag: -1}, follow.Keys(unsubscribed, "t", "a"))
 
 	for _, hits := range []int{1, 50} { // After many hits, a read uses no script.
