@@ -171,7 +171,7 @@ func (c *Cache[K, V]) loadForAudit(values context.Context, hits []*auditedHit[K,
 	defer stopYielding()
 
 	entries, err := m.runLoader(ctx, m.toFetch, c.opts.LoadTimeout)
-	if err != nil && ctx.Err() == nil {
+	if err != nil && ctx.Err() == nil && !errors.Is(err, errLoadShed) {
 		c.counts.loadErrors.Add(uint64(len(hits)))
 		c.warnings.report(warnAudit, err)
 	}

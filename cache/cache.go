@@ -12,6 +12,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/corral/corral/cache/internal/adaptive"
 	"github.com/corral/corral/cache/internal/limiter"
 	"github.com/corral/corral/cache/internal/singleflight"
 	"github.com/corral/corral/internal/base/monotime"
@@ -50,11 +51,12 @@ type Cache[K comparable, V any] struct {
 	tagging   l2.Tagging
 	copier    *deepcopy.Copier[V] // copier is nil if callers share a value, or get Options.Clone's.
 
-	l1      localCache[V]
-	view    *l2.View
-	flights *singleflight.Table[*flight[K, V]]
-	limiter *limiter.Limiter
-	l2      l2.L2
+	l1       localCache[V]
+	view     *l2.View
+	flights  *singleflight.Table[*flight[K, V]]
+	limiter  *limiter.Limiter
+	adaptive *adaptive.Limit
+	l2       l2.L2
 
 	missPool sync.Pool
 	auditor  auditor
@@ -140,6 +142,13 @@ func (c *Cache[K, V]) start() anyCache {
 	}
 	c.tasks = syncx.NewGroupUnder(c.client.tasks.Ctx)
 	c.closeOnce = sync.OnceValue(c.startClosing)
+	c.adaptive = adaptive.New(adaptive.Config{
+		Ceiling: c.opts.MaxLoads,
+		Limiter: c.limiter,
+		Fleet:   cacheFleet{c.client, c.name},
+		Tasks:   c.tasks,
+		Logger:  c.client.opts.Logger.With("cache", c.name),
+	})
 	c.l2 = c.client.conn.Open(l2.Config{
 		Name:          c.name,
 		View:          c.view,
@@ -189,10 +198,11 @@ func (c *Cache[K, V]) closeError() error {
 	return nil
 }
 
-func (c *Cache[K, V]) close() <-chan struct{}    { return c.closeOnce() }
-func (c *Cache[K, V]) closing() bool             { return c.tasks.Stopped() }
-func (c *Cache[K, V]) lifetime() context.Context { return c.tasks.Ctx }
-func (c *Cache[K, V]) hasTags() bool             { return c.opts.Tags != nil }
+func (c *Cache[K, V]) close() <-chan struct{}         { return c.closeOnce() }
+func (c *Cache[K, V]) closing() bool                  { return c.tasks.Stopped() }
+func (c *Cache[K, V]) lifetime() context.Context      { return c.tasks.Ctx }
+func (c *Cache[K, V]) adaptiveLimit() *adaptive.Limit { return c.adaptive }
+func (c *Cache[K, V]) hasTags() bool                  { return c.opts.Tags != nil }
 
 // keyOf returns key's text, its ID and its names in Redis.
 func (c *Cache[K, V]) keyOf(key K) (store.Key, error) {

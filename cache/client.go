@@ -9,6 +9,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/corral/corral/cache/internal/adaptive"
 	"github.com/corral/corral/cache/internal/l1"
 	"github.com/corral/corral/internal/base/hooks"
 	"github.com/corral/corral/internal/base/monotime"
@@ -44,6 +45,7 @@ type Client struct {
 type anyCache interface {
 	Stats() Stats
 	hasTags() bool
+	adaptiveLimit() *adaptive.Limit
 	closing() bool
 	lifetime() context.Context
 	remove(context.Context, *l2.Removal) error
@@ -66,6 +68,7 @@ func NewClient(rdb redis.UniversalClient, opts ClientOptions) (*Client, error) {
 		Logger:   opts.Logger,
 		Tasks:    c.tasks,
 		OnCall:   c.onRedis,
+		OnSignal: c.receiveSignal,
 		OnError:  func(cache string, err error) { (&warnings{client: c, cache: cache}).redis(err) },
 	})
 	if err != nil {

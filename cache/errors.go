@@ -19,14 +19,15 @@ var (
 	ErrUnavailable = errors.New("corral/cache: Redis is unavailable")
 	// ErrClosed is returned by calls on a closed Client or Cache.
 	ErrClosed = errors.New("corral/cache: the cache or its client is closed")
-	// ErrOverloaded is returned when a load is shed. Either misses keep coming faster than MaxLoads
-	// or MaxFleetLoads lets them be loaded, or the queue would leave the load too little time.
+	// ErrOverloaded is returned when a load is shed. Either misses keep coming faster than they can
+	// be loaded, or the queue would leave the load too little time.
 	ErrOverloaded = errors.New("corral/cache: too many loads are queued")
 	// ErrLoadFailed is returned to a caller that has waited while two loads of its key failed on
 	// other instances. The loaders' own errors go only to the callers on those instances.
 	ErrLoadFailed = errors.New("corral/cache: the load failed twice on other instances")
 
 	errLoadTimeout = fmt.Errorf("corral/cache: the load outlasted LoadTimeout: %w", context.DeadlineExceeded)
+	errLoadShed    = fmt.Errorf("%w, so this load was cancelled", ErrOverloaded)
 	errCycle       = errors.New("corral/cache: a cycle of loaders, in which one waits for a key that it is itself loading")
 	errAbandoned   = errors.New("the load was abandoned") // A caller that gets this tries again.
 	errDecoderExit = fmt.Errorf("corral/cache: decoding an entry: %w", safecall.ErrGoexit)

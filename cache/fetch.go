@@ -174,18 +174,14 @@ func (m *miss[K, V]) waitForPermit(flights []*flight[K, V]) []*flight[K, V] {
 
 	c := m.cache
 	c.flights.Pause(flights)
-	anyCallers := func() bool { return slices.ContainsFunc(flights, (*flight[K, V]).HasCallers) }
-	delayed, err := m.request.Wait(c.tasks.Ctx, c.opts.LoadTimeout, anyCallers)
+	delayed, err := m.request.Wait(c.tasks.Ctx, c.opts.LoadTimeout, func() bool { return anyCallers(flights) })
 	switch {
 	case err == nil && delayed:
 		return m.dropUnwanted(flights)
 	case err == nil:
 		return flights
-	case errors.Is(err, limiter.ErrShed) && !m.call.background:
-		for _, f := range flights {
-			f.shed = true
-		}
-		m.fail(flights, ErrOverloaded)
+	case errors.Is(err, limiter.ErrShed):
+		m.shed(flights)
 	case errors.Is(err, ErrClosed):
 		m.fail(flights, ErrClosed)
 	default:

@@ -8,9 +8,11 @@ package cache
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"time"
 
+	"github.com/corral/corral/cache/internal/adaptive"
 	"github.com/corral/corral/cache/internal/limiter"
 	"github.com/corral/corral/cache/internal/singleflight"
 	"github.com/corral/corral/internal/base/callctx"
@@ -72,7 +74,8 @@ type flight[K comparable, V any] struct {
 
 	// Waiting callers read these fields.
 	fallback atomic.Pointer[staleFallback[V]]
-	loader   cycle.Node // The cycle detector finds the running loader here.
+	running  atomic.Pointer[adaptive.Load] // running is nil until the loader is called.
+	loader   cycle.Node                    // The cycle detector finds the running loader here.
 
 	// Only the goroutine that fetches or loads the flight uses these fields.
 	attempt        l2.Attempt
@@ -248,12 +251,28 @@ func (m *miss[K, V]) fail(flights []*flight[K, V], err error) {
 	}
 }
 
+// shed completes flights whose load has been refused or cancelled because of an overload.
+func (m *miss[K, V]) shed(flights []*flight[K, V]) {
+	if m.call.background {
+		m.abandon(flights...)
+		return
+	}
+	for _, f := range flights {
+		f.shed = true
+	}
+	m.fail(flights, ErrOverloaded)
+}
+
 // abandon completes flights with no result. A caller that has only just joined one starts again.
 func (m *miss[K, V]) abandon(flights ...*flight[K, V]) {
 	for _, f := range flights {
 		f.err = errAbandoned
 		m.cache.flights.Complete(f, nil)
 	}
+}
+
+func anyCallers[K comparable, V any](flights []*flight[K, V]) bool {
+	return slices.ContainsFunc(flights, (*flight[K, V]).HasCallers)
 }
 
 func flightKey(key *store.Key) singleflight.Key { return singleflight.Key{ID: key.ID, Text: key.Text} }

@@ -169,11 +169,12 @@ func (cl *call[K, V]) await(ctx context.Context, rd *read[K, V]) error {
 		}
 		if rd.entry != nil {
 			c.noteIfStale(ctx, rd.entry, monotime.Now())
-			cl.leaveFlight(rd)
+			// A caller that leaves at SoftTimeout has asked for the load to go on without it.
+			cl.leaveFlight(rd, monotime.Now() >= cl.lastStaleCheck())
 			return nil
 		}
 		if err != nil {
-			cl.leaveFlight(rd)
+			cl.leaveFlight(rd, true)
 			if found, ok := errors.AsType[*cycleError](context.Cause(ctx)); ok {
 				cl.inBatchCycle = found.Batched
 				return found
@@ -187,13 +188,19 @@ func (cl *call[K, V]) await(ctx context.Context, rd *read[K, V]) error {
 	return cl.takeResult(ctx, rd)
 }
 
-// leaveFlight takes rd off a flight that is not yet complete.
-func (cl *call[K, V]) leaveFlight(rd *read[K, V]) {
-	cl.cache.counts.misses.Add(1)
-	if wasLast := rd.flight.Leave(); wasLast {
-		rd.flight.miss.request.CallerLeft()
-	}
+// leaveFlight takes rd off a flight that is not yet complete. gaveUp says that the caller had no
+// more time to wait.
+func (cl *call[K, V]) leaveFlight(rd *read[K, V], gaveUp bool) {
+	f := rd.flight
 	rd.flight = nil
+	cl.cache.counts.misses.Add(1)
+	if wasLast := f.Leave(); !wasLast {
+		return
+	}
+	f.miss.request.CallerLeft()
+	if load := f.running.Load(); load != nil && gaveUp {
+		cl.cache.adaptive.Abandon(load)
+	}
 }
 
 // isValidFor reports whether the result of rd's flight reflects every write that rd must see.

@@ -5,6 +5,7 @@ package cache
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -48,8 +49,10 @@ func (m *miss[K, V]) runLoader(lifetime context.Context, flights []*flight[K, V]
 	}
 
 	c.counts.loads.Add(uint64(len(flights)))
-	loaderCtx, done := c.client.onLoad(ctx, LoadInfo{Cache: c.name, Keys: len(flights), Background: m.call.background})
+	watchedCtx, endWatch := m.watchLoad(ctx, flights, c.opts.LoadTimeout-timeout)
+	loaderCtx, done := c.client.onLoad(watchedCtx, LoadInfo{Cache: c.name, Keys: len(flights), Background: m.call.background})
 	// Run waits under ctx rather than loaderCtx, because ctx's cause says why a load was cut short.
+	// A load that is shed thus keeps its permit and its lock until the loader has really returned.
 	entries, err := safecall.Run(ctx, func(context.Context) ([]builtEntry[V], error) {
 		// A loader that hangs can return after its flights are complete, so they must not be used.
 		entries := make([]builtEntry[V], len(keys))
@@ -65,8 +68,12 @@ func (m *miss[K, V]) runLoader(lifetime context.Context, flights []*flight[K, V]
 		}
 		return entries, nil
 	})
+	err = endWatch(err)
 	done(err)
-	return entries, err
+	if err != nil {
+		return nil, err
+	}
+	return entries, nil
 }
 
 // callLoader calls a loader of either kind. Unless that fails, it passes the result for each key to
@@ -103,6 +110,11 @@ func (m *miss[K, V]) failLoad(flights []*flight[K, V], err error) {
 	if c.tasks.Stopped() {
 		c.releaseLocks(flights, store.Abandoned)
 		m.fail(flights, ErrClosed)
+		return
+	}
+	if errors.Is(err, errLoadShed) {
+		c.releaseLocks(flights, store.Abandoned)
+		m.shed(flights)
 		return
 	}
 	c.counts.loadErrors.Add(uint64(len(flights)))

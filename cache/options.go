@@ -92,11 +92,12 @@ type Options[K comparable, V any] struct {
 	// LockLease is the lease of the load lock, which is renewed while the load runs. It is how long
 	// a dead instance can hold up a key. Default 3s.
 	LockLease time.Duration
-	// MaxLoads is how many loads of this cache run at once in this instance; the
-	// rest queue, and in an overload are shed. Default 128; negative: no limit.
+	// MaxLoads is the most loads of this cache that run at once in this instance. The rest queue,
+	// and in an overload are shed. If the database cannot serve that many in time, the cache finds
+	// a lower limit by itself. Default 128; negative: no limit, not even an adaptive one.
 	MaxLoads int
-	// MaxFleetLoads is how many loads of this cache run at once in all instances
-	// together. Without Redis, MaxLoads alone applies. Default, or negative: no limit.
+	// MaxFleetLoads is the most loads of this cache that run at once in all instances together. It
+	// does not apply without Redis. Default, or negative: no limit.
 	MaxFleetLoads int
 	// MaxBatch is the most keys in one call of a BatchFunc. Default 500.
 	MaxBatch int

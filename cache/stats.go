@@ -37,6 +37,9 @@ type Stats struct {
 	Lag time.Duration
 	// Pending is the number of invalidations that have failed, and are still being retried.
 	Pending int
+	// LoadLimit is how many loads this instance now lets run at once, because the database is
+	// overloaded. It is an average, and may be below 1. It is 0 while there is no such limit.
+	LoadLimit float64
 }
 
 func (s *Stats) add(t Stats) {
@@ -60,6 +63,7 @@ func (s *Stats) add(t Stats) {
 	s.LocalEntries += t.LocalEntries
 	s.LocalBytes += t.LocalBytes
 	s.Lag = max(s.Lag, t.Lag)
+	s.LoadLimit += t.LoadLimit
 }
 
 type counters struct {
@@ -91,6 +95,7 @@ func (c *Cache[K, V]) Stats() Stats {
 		RedisErrors:   remote.Errors,
 		Pending:       remote.Pending,
 		Lag:           remote.Lag,
+		LoadLimit:     c.adaptive.Current(),
 	}
 	s.LocalEntries, s.LocalBytes, s.Evictions = c.l1.Usage()
 	return s

@@ -18,6 +18,7 @@ import (
 	"github.com/corral/corral/internal/l2/election"
 	"github.com/corral/corral/internal/l2/invalidation"
 	"github.com/corral/corral/internal/l2/notification"
+	"github.com/corral/corral/internal/l2/overload"
 	"github.com/corral/corral/internal/redisx"
 	"github.com/corral/corral/internal/redisx/pubsub"
 	"github.com/corral/corral/internal/redisx/watchdog"
@@ -26,7 +27,7 @@ import (
 // waitLease is how long Redis remembers what the loaders of a dead instance were waiting for.
 const waitLease = 3 * time.Second
 
-// Options configure a Conn. All but OnCall are required.
+// Options configure a Conn. All but OnCall and OnSignal are required.
 type Options struct {
 	Prefix   string
 	Instance string
@@ -36,6 +37,8 @@ type Options struct {
 	OnCall func(elapsed time.Duration, err error)
 	// OnError gets the Redis errors that reach no caller, for caches that need not be open here.
 	OnError func(cache string, err error)
+	// OnSignal gets the overload signals of all caches, which need not be open here.
+	OnSignal func(cache string, signal overload.Signal)
 	// Tasks runs the retries of failed writes.
 	Tasks *syncx.Group
 }
@@ -124,6 +127,11 @@ func (c *conn) Election(name string, notify func(string)) (*election.Election, f
 	return election.New(c.executor, c.Prefix, name), leave
 }
 
+func (c *conn) Signal(cache string, signal overload.Signal) {
+	overload.Send(c.executor, c.Prefix, cache, signal)
+}
+func (c *conn) CanSignal() bool { return c.Reachable() && c.notifications.Live() }
+
 func (c *conn) Close() {
 	c.directory.Close()
 	c.hub.Close()
@@ -143,6 +151,12 @@ func (c *conn) route(message string) {
 				listener.notify(body)
 			}
 		})
+		return
+	}
+	if kind == notification.Overload {
+		if signal, ok := overload.Parse(body); ok && c.OnSignal != nil {
+			c.OnSignal(name, signal)
+		}
 		return
 	}
 	r := c.openCache(name)

@@ -24,6 +24,7 @@ import (
 	"github.com/corral/corral/internal/l2/election"
 	"github.com/corral/corral/internal/l2/fleetlimit"
 	"github.com/corral/corral/internal/l2/invalidation"
+	"github.com/corral/corral/internal/l2/overload"
 	"github.com/corral/corral/internal/l2/store"
 )
 
@@ -45,6 +46,10 @@ type Conn interface {
 	// Election returns the named election of a database's followers. notify gets that election's
 	// notifications until leave is called, and must not block.
 	Election(name string, notify func(body string)) (_ *election.Election, leave func())
+	// Signal tells all instances that a cache's database is overloaded. It does not wait.
+	Signal(cache string, signal overload.Signal)
+	// CanSignal reports whether signals are likely to pass between this instance and the others.
+	CanSignal() bool
 	// Close must be called after each L2 has been closed.
 	Close()
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/corral/corral/internal/l2/cycle"
 	"github.com/corral/corral/internal/l2/election"
 	"github.com/corral/corral/internal/l2/invalidation"
+	"github.com/corral/corral/internal/l2/overload"
 	"github.com/corral/corral/internal/l2/store"
 )
 
@@ -24,6 +25,9 @@ func (noConn) Open(cfg Config) L2 {
 func (noConn) Reachable() bool { return true }
 func (noConn) Pending() int    { return 0 }
 func (noConn) Close()          {}
+
+func (noConn) Signal(string, overload.Signal) {}
+func (noConn) CanSignal() bool                { return false }
 
 func (noConn) DeleteTagsElsewhere(context.Context, *Removal, map[string]bool, WriteRunner) error {
 	return nil

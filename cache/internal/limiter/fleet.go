@@ -30,7 +30,7 @@ func (l *Limiter) Refused() {
 func (l *Limiter) Demand() int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return min(l.queuedLocked(), l.limit-l.running)
+	return min(l.queuedLocked(), max(l.limit-l.running, 0))
 }
 
 // Offer hands the Limiter one fleet permit, and reports whether a request took it. If so, release

@@ -8,6 +8,7 @@
 //     first out, because the newest callers have the most time left, and sheds the oldest.
 //   - A loader that reads a cache makes a nested request. Nested requests queue like any other,
 //     unless that could deadlock, in which case they need no permit (nesting.go).
+//   - When the database is overloaded, package adaptive lowers the limit (throttle.go).
 //   - With MaxFleetLoads, a load also needs one of the permits that all instances share in Redis.
 //     Package fleetlimit fetches those, and this queue decides who gets each one (fleet.go).
 package limiter
@@ -40,13 +41,14 @@ var (
 // A Limiter holds the permits for one cache's loads, and the queue for them. It is safe for
 // concurrent use.
 type Limiter struct {
-	limit       int
+	ceiling     int
 	refreshes   chan struct{} // refreshes is a semaphore.
 	notifyFleet func()        // notifyFleet is nil without a fleet limit.
 	releaseLoad func()        // releaseLoad is release, bound once so that a permit allocates nothing.
 	nesting
 
 	mu           sync.Mutex
+	limit        int // limit is ceiling, unless the Limiter is throttled.
 	running      int
 	fleetLimited bool
 	// Both queues hold *waiter, oldest first. Requests that continue a batch have their own.
@@ -54,18 +56,21 @@ type Limiter struct {
 	// full means that the queued requests have found every permit taken. While it is false, they
 	// only wait for the fleet's reply, and are not shed to meet their callers' deadlines.
 	full     bool
+	lastFull monotime.Time
 	onFull   func()
+	throttle throttle
 	overload overloadDetector
 	latency  latencyEstimate
 }
 
 // New returns a Limiter with limit permits, or with no limit if limit is not positive.
 func New(limit int) *Limiter {
-	l := &Limiter{limit: unlimited, refreshes: make(chan struct{}, maxRefreshes)}
+	l := &Limiter{ceiling: unlimited, refreshes: make(chan struct{}, maxRefreshes)}
 	if limit > 0 {
-		l.limit = limit
+		l.ceiling = limit
 		l.refreshes = make(chan struct{}, max(1, limit/permitsPerRefresh))
 	}
+	l.limit = l.ceiling
 	l.releaseLoad = l.release
 	return l
 }

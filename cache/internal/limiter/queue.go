@@ -103,13 +103,21 @@ func (l *Limiter) dispatchLocked() {
 // markFullLocked records that the queued requests, if any, must wait for a load to end. It wakes
 // them, because their callers' deadlines apply from here on.
 func (l *Limiter) markFullLocked() {
-	if l.full || l.queuedLocked() == 0 {
+	if l.queuedLocked() == 0 {
+		return
+	}
+	l.lastFull = monotime.Now()
+	if l.full {
 		return
 	}
 	l.full = true
 	if l.onFull != nil {
 		l.onFull()
 	}
+	l.wakeAllLocked()
+}
+
+func (l *Limiter) wakeAllLocked() {
 	for _, queue := range []*list.List{&l.queue, &l.batchQueue} {
 		for e := queue.Front(); e != nil; e = e.Next() {
 			syncx.TrySend(e.Value.(*waiter).wake)
@@ -166,7 +174,11 @@ func (l *Limiter) latestStartLocked(w *waiter) monotime.Time {
 		return w.timeout
 	}
 	deadline := min(w.timeout, w.request.Deadline())
-	return deadline.Add(-l.latency.reserve(deadline.Sub(w.since)))
+	latest := deadline.Add(-l.latency.reserve(deadline.Sub(w.since)))
+	if l.throttle.on && !w.request.ContinuesBatch {
+		return min(latest, w.since.Add(l.throttle.maxWait))
+	}
+	return latest
 }
 
 // recheck takes w out of the queue if it has a reason to leave, and otherwise returns how much
@@ -209,4 +221,6 @@ func (l *Limiter) dequeueLocked(w *waiter, err error) {
 	syncx.TrySend(w.wake)
 }
 
-func (l *Limiter) overloadedLocked(now monotime.Time) bool { return l.overload.check(now, &l.latency) }
+func (l *Limiter) overloadedLocked(now monotime.Time) bool {
+	return l.throttle.on || l.overload.check(now, &l.latency)
+}

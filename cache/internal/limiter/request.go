@@ -46,7 +46,7 @@ func (r *Request) TryAcquireLocally() bool { return r.tryAcquire(true) }
 
 func (r *Request) tryAcquire(ignoreFleet bool) bool {
 	l := r.Limiter
-	noLimit := l.limit == unlimited && l.notifyFleet == nil
+	noLimit := l.ceiling == unlimited && l.notifyFleet == nil
 	if r.release != nil || noLimit || r.isExempt() {
 		return true
 	}

@@ -14,6 +14,7 @@ const (
 	LockReleased   = "w" // The body is the IDs of keys whose load locks were released.
 	StrictAck      = "a" // The slowest Strict reader has advanced, or a reader has joined or left.
 	PermitsGranted = "p" // The body names the requests that got permits under MaxFleetLoads.
+	Overload       = "o" // The body is a signal that the cache is limiting its loads.
 	Follower       = "f" // The message is for database followers. A topic replaces the cache name.
 )
 

@@ -99,6 +99,8 @@ var cacheStatMetrics = map[string]*Metric{
 	"LocalBytes":   cacheMetric(UpDownCounter, "local.size", "By", "Estimated size of the entries in L1."),
 	"Pending": cacheMetric(UpDownCounter, "pending_invalidations", "{invalidation}",
 		"Invalidations of failed writes, still to be delivered."),
+	"LoadLimit": cacheMetric(UpDownCounter, "load.limit", "{load}",
+		"Loads that may run at once because the database is overloaded, or 0 if it is not."),
 	"Lag": cacheMetric(Gauge, "lag", "s", "Time since this instance was last known to have applied every write."),
 }
 

@@ -1,0 +1,109 @@
+package adaptive
+
+// The controller raises the limit after each load that beats a target time, and lowers it after
+// each that does not. Behind a queue, a load's time is in proportion to the number of loads that
+// the fleet is running. So instances that each do this settle on a total that just fills the
+// database, without knowing of each other.
+
+import (
+	"math"
+	"time"
+
+	"github.com/corral/corral/internal/base/monotime"
+)
+
+const (
+	// The first limit is small enough that loads take about this share of the budget.
+	initialShare   = 0.22
+	initialMaxTime = 1500 * time.Millisecond
+	minThroughput  = 0.25 // An instance that has seen next to no load end assumes so many a second.
+
+	// A round of loads multiplies the limit by (target ÷ their time) to the power of gain. A gain
+	// below 1 keeps the limit from swinging, since a change takes a round to show its effect.
+	gain     = 0.6
+	minRatio = 0.5
+	maxRatio = 3
+
+	maxRest      = 3 * time.Second // The lowest limit still lets a load through this often.
+	maxQueueWait = 250 * time.Millisecond
+	maxFailures  = 4
+)
+
+// A controller steers the limit during one engagement.
+type controller struct {
+	target
+	// limit is the average number of running loads. It is a fraction, because a large fleet may
+	// have more instances than the database has connections.
+	limit   float64
+	ceiling float64
+
+	// failures rises with each late load, up to maxFailures, and falls with each other one.
+	failures     int
+	failingSince monotime.Time
+	excusedAt    monotime.Time // excusedAt is when another cache last showed that limiting works.
+}
+
+func newController(budget time.Duration, throughput float64, ceiling int) *controller {
+	c := &controller{target: newTarget(budget, max(throughput, minThroughput)), ceiling: float64(ceiling)}
+	// By Little's law, the number of running loads is their rate times their time.
+	c.limit = min(c.throughput*initialShare*min(budget, initialMaxTime).Seconds(), c.ceiling)
+	return c
+}
+
+// permits returns how many permits the limit needs. Rests make up for the rounding.
+func (c *controller) permits() int { return int(math.Ceil(c.limit)) }
+
+// maxWait returns how long a read may wait for a permit, and still leave its load enough time.
+func (c *controller) maxWait() time.Duration { return min((c.budget-c.aim)/2, maxQueueWait) }
+
+// minLimit returns the limit at which a permit rests for maxRest.
+func (c *controller) minLimit() float64 { return c.aim.Seconds() / (c.aim + maxRest).Seconds() }
+
+// observe adjusts the limit after a load, and returns how long that load's permit must rest. The
+// limit rises only if it was nearly reached, since otherwise the load did not put it to the test.
+func (c *controller) observe(now monotime.Time, took time.Duration, late, nearLimit bool) (rest time.Duration) {
+	took = max(took, time.Microsecond)
+	late = late || took >= c.budget
+	c.countFailure(now, late)
+
+	// A round has as many loads as the limit, so each load makes its part of a round's change.
+	part := 1 / max(c.limit, 1)
+	if !late && c.limit <= c.minLimit()*1.01 {
+		c.fastest = took // The limit can fall no further, so later loads will be no faster.
+	}
+	c.learn(took, part, c.limit)
+
+	ratio := min(max(c.aim.Seconds()/took.Seconds(), minRatio), maxRatio)
+	if late {
+		ratio = minRatio
+	}
+	if ratio < 1 || nearLimit {
+		c.limit *= math.Pow(ratio, gain*part)
+		c.limit = min(max(c.limit, c.minLimit()), c.ceiling)
+	}
+
+	unusedShare := float64(c.permits())/c.limit - 1
+	return min(scale(min(took, c.aim), unusedShare), maxRest)
+}
+
+func (c *controller) countFailure(now monotime.Time, late bool) {
+	if !late {
+		c.failures = max(c.failures-1, 0)
+		return
+	}
+	if c.failures == 0 {
+		c.failingSince = now
+	}
+	c.failures = min(c.failures+1, maxFailures)
+}
+
+// isStarved reports whether most loads have been late for a while, in spite of the limit.
+func (c *controller) isStarved(now monotime.Time) bool {
+	return c.failures > 0 && now.Sub(c.failingSince) > (time.Second+c.budget)/2
+}
+
+// hasGivenUp reports whether most loads have been late for so long that no queue can be to blame.
+// The time is long enough for a fleet that cannot send signals to engage one instance at a time.
+func (c *controller) hasGivenUp(now monotime.Time) bool {
+	return c.failures == maxFailures && now.Sub(max(c.failingSince, c.excusedAt)) > 15*time.Second+5*c.budget
+}

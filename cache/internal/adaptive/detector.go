@@ -1,0 +1,259 @@
+package adaptive
+
+// Late loads alone do not show an overload. A source may simply be slow, or hang now and then, and
+// a limit would then only turn more reads away. So the detector also needs one of three signs that
+// the loads are late because they queue. Each sign is a method of detector below.
+
+import (
+	"math"
+	"time"
+
+	"github.com/corral/corral/internal/base/monotime"
+)
+
+// A reason says why a Limit has engaged, for the log.
+type reason string
+
+const (
+	climbing     reason = "every load takes longer than those before it"
+	pilingUp     reason = "abandoned loads keep piling up"
+	lateAtMax    reason = "loads are late although MaxLoads is shedding"
+	fleetSignal  reason = "another instance is overloaded"
+	starvedCache reason = "another cache gets no load through in time"
+)
+
+const (
+	// These are shares of the loads that are late. Below fewLate, the source is healthy.
+	fewLate       = 0.12
+	manyLate      = 0.45
+	mostLate      = 0.65
+	nearlyAllLate = 0.98
+
+	// Recent loads are those of the last recentTime, or the last recentLoads if that is more.
+	recentTime  = 500 * time.Millisecond
+	recentLoads = 16
+
+	// minLate is how many late loads must have ended before a modest share of them means anything.
+	minLate = 10
+
+	throughputMemory = 3 * time.Second
+	usualMemory      = 15 // This is in budgets, and in seconds if a budget is shorter than one.
+)
+
+// conditions are what the detector needs to know besides the loads that it has been told of.
+type conditions struct {
+	running   int
+	oldest    time.Duration // oldest is how long the oldest load has been running.
+	alone     bool          // No signal can reach the fleet, or come from it.
+	shedding  bool          // The Limiter is shedding loads at MaxLoads or MaxFleetLoads.
+	skeptical bool          // A recent engagement did not help.
+}
+
+// A detector tells an overloaded source from one that is merely slow. The zero value is ready.
+type detector struct {
+	recent, usual tally
+	talliedAt     monotime.Time
+
+	trouble   trouble
+	climb     climb
+	climbedAt monotime.Time // climbedAt is when a lone instance first saw enough of a climb.
+
+	abandonedRunning int
+	usualRunning     float64 // usualRunning is a long average of the number of running loads.
+	lastBegan        monotime.Time
+
+	firstBegan, lastEnded monotime.Time
+	endings               float64 // endings is a fading count of the loads that have ended.
+}
+
+// A tally counts the loads that were on time or late. Older loads count for less and less.
+type tally struct {
+	loads, late float64
+	logWaits    float64 // logWaits sums the logarithms of how long the late loads' callers waited.
+}
+
+// add counts one load, after multiplying the counts so far by kept. waited is 0 unless it is late.
+func (t *tally) add(kept float64, waited time.Duration) {
+	t.loads = kept*t.loads + 1
+	t.late *= kept
+	t.logWaits *= kept
+	if waited > 0 {
+		t.late++
+		t.logWaits += math.Log(waited.Seconds())
+	}
+}
+
+func (t *tally) lateShare() float64 { return t.late / max(t.loads, 1) }
+
+// trouble sums up the loads that have ended since the source was last healthy.
+type trouble struct {
+	ended, late              int
+	fastestLate, slowestLate time.Duration
+}
+
+// fade returns the weight that remains of an observation after some time.
+func fade(elapsed, memory time.Duration) float64 {
+	return math.Exp(-elapsed.Seconds() / memory.Seconds())
+}
+
+// began records the start of a load, which brings the number of running loads to running.
+func (d *detector) began(now monotime.Time, running int) {
+	if d.firstBegan == 0 {
+		d.firstBegan = now
+		d.lastBegan = now
+	}
+	kept := d.fadeUsual(now.Sub(d.lastBegan))
+	d.usualRunning = kept*d.usualRunning + (1-kept)*float64(running-1)
+	d.lastBegan = now
+}
+
+// abandoned records that a running load has become late, after its callers waited for so long.
+func (d *detector) abandoned(now monotime.Time, waited time.Duration) {
+	d.abandonedRunning++
+	d.count(now, max(waited, time.Millisecond))
+}
+
+// ended records the end of a load. If the load is late, abandoned must have been called for it.
+func (d *detector) ended(now monotime.Time, took time.Duration, late, background bool) {
+	d.endings = d.endings*fade(now.Sub(d.lastEnded), throughputMemory) + 1
+	d.lastEnded = now
+
+	switch {
+	case late:
+		d.abandonedRunning--
+		d.trouble.addLate(took)
+	case !background:
+		d.count(now, 0)
+		d.trouble.ended++
+	}
+	healthy := !d.someLate()
+	if healthy {
+		d.trouble = trouble{}
+	}
+	d.climb.add(now, took, healthy)
+}
+
+// count adds a load to the tallies. waited is 0 unless the load is late.
+func (d *detector) count(now monotime.Time, waited time.Duration) {
+	if d.talliedAt == 0 {
+		d.recent.loads = 2 // The first load or two must not look like a majority.
+	}
+	elapsed := now.Sub(d.talliedAt)
+	d.talliedAt = now
+	d.usual.add(d.fadeUsual(elapsed), waited)
+	d.recent.add(max(fade(elapsed, recentTime), 1-1.0/recentLoads), waited)
+}
+
+// fadeUsual is fade for the long averages. With patient callers, an overload takes longer to show.
+func (d *detector) fadeUsual(elapsed time.Duration) float64 {
+	return math.Exp(-elapsed.Seconds() / usualMemory / max(d.budget().Seconds(), 1))
+}
+
+func (t *trouble) addLate(took time.Duration) {
+	if t.late == 0 || took < t.fastestLate {
+		t.fastestLate = took
+	}
+	t.slowestLate = max(t.slowestLate, took)
+	t.ended++
+	t.late++
+}
+
+func (d *detector) someLate() bool { return d.recent.lateShare() > fewLate }
+
+// canBeOnTime reports whether the source has lately answered any loads in time.
+func (d *detector) canBeOnTime() bool { return d.usual.lateShare() < nearlyAllLate }
+
+// budget returns how long the callers of recent late loads typically waited, or 0 if hardly any
+// load has been late.
+func (d *detector) budget() time.Duration {
+	if d.recent.late < 0.01 {
+		return 0
+	}
+	return time.Duration(math.Exp(d.recent.logWaits/d.recent.late) * float64(time.Second))
+}
+
+// throughput returns how many loads have lately ended in a second. In an overload, that is this
+// instance's share of the source's capacity.
+func (d *detector) throughput(now monotime.Time) float64 {
+	if d.endings == 0 {
+		return 0
+	}
+	endings := d.endings * fade(now.Sub(d.lastEnded), throughputMemory)
+	period := throughputMemory.Seconds() * (1 - fade(now.Sub(d.firstBegan), throughputMemory))
+	return endings / max(period, 0.001)
+}
+
+// check returns the sign of an overload that the loads show, or "" if they show none.
+func (d *detector) check(now monotime.Time, c conditions) reason {
+	switch {
+	case d.isClimbing(now, c.alone):
+		return climbing
+	case c.skeptical || !d.canBeOnTime():
+		// The other signs also fit a source that is too slow in itself, which no limit can help.
+		return ""
+	case d.isPilingUp(c):
+		return pilingUp
+	case c.shedding && d.isOftenLate():
+		return lateAtMax
+	}
+	return ""
+}
+
+// isClimbing is the sign of a pool that serves in order, where each load waits for all before it.
+//
+// A fleet engages as soon as any one instance sees the sign, so each needs more evidence than an
+// instance that is alone. A lone instance waits a little instead: its limit shortens the queue, and
+// could hide the sign from other lone instances that have not quite seen it yet.
+func (d *detector) isClimbing(now monotime.Time, alone bool) bool {
+	const (
+		risesInFleet = 4
+		aloneWait    = 1500 * time.Millisecond
+	)
+	if d.recent.lateShare() < mostLate {
+		d.climbedAt = 0
+		return false
+	}
+	needed := risesInFleet
+	if alone {
+		needed--
+	}
+	if !d.canBeOnTime() {
+		needed++
+	}
+	climbed := d.climb.rises >= needed && d.climb.peak > d.budget()*9/10
+	if !alone {
+		return climbed
+	}
+	if climbed && d.climbedAt == 0 {
+		d.climbedAt = now
+	}
+	return d.climbedAt != 0 && now.Sub(d.climbedAt) >= aloneWait
+}
+
+// isPilingUp is the sign of a pool that serves at random, as database/sql's does. Some loads are
+// then still quick, while the others end after ever longer times and their number keeps growing.
+func (d *detector) isPilingUp(c conditions) bool {
+	const (
+		minAbandoned = 3
+		minOverdue   = 3 * time.Second
+		minGrowth    = 3
+		minWorsening = 1.5
+		minSpread    = 1.6
+	)
+	share := d.recent.lateShare()
+	worsening := share > manyLate && share > minWorsening*d.usual.lateShare() && d.trouble.late >= minLate
+	growing := d.abandonedRunning >= minAbandoned && float64(c.running) >= minGrowth*d.usualRunning
+	longOverdue := c.oldest > d.budget()+minOverdue
+
+	// Loads that hang do not end at all, and a source's slow kind of load takes one typical time.
+	t := d.trouble
+	stillEnding := 3*t.late >= t.ended
+	spreadOut := t.slowestLate.Seconds() > minSpread*t.fastestLate.Seconds()
+	return (share > mostLate || worsening) && growing && longOverdue && stillEnding && spreadOut
+}
+
+// isOftenLate is the sign of a queue that has stopped growing only because it has reached a ceiling.
+// It needs less evidence than the others, because reads are then being shed already.
+func (d *detector) isOftenLate() bool {
+	return d.trouble.late >= minLate && float64(d.trouble.late) > fewLate*float64(d.trouble.ended)
+}

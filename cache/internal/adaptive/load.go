@@ -1,0 +1,127 @@
+package adaptive
+
+// This file is how a cache reports its loads: Begin, perhaps Abandon, and then End.
+
+import (
+	"container/list"
+	"iter"
+	"time"
+
+	"github.com/corral/corral/internal/base/monotime"
+)
+
+// Work is the cache's side of one call of a loader. Its methods must not block.
+type Work interface {
+	// HasCallers reports whether any caller waits for the load.
+	HasCallers() bool
+	// Cancel cancels the loader's context.
+	Cancel()
+}
+
+// A Load is one call of a loader, as a Limit sees it. The Limit's mutex guards its fields.
+type Load struct {
+	work    Work
+	began   monotime.Time
+	waited  time.Duration // waited is how long the load was queued for its permit.
+	element *list.Element // element is nil unless the load is running.
+
+	// At most one of these is set, to whichever was in charge when the load began. Other states of
+	// the Limit ignore the load, since its time says nothing about them.
+	detector   *detector
+	engagement *engagement
+
+	abandoned bool
+	nearLimit bool // nearLimit means that at least half of the limit was in use.
+}
+
+// Begin records that a loader is being called, after a wait for its permit. load must be new.
+func (l *Limit) Begin(load *Load, work Work, waited time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now := monotime.Now()
+	*load = Load{work: work, began: now, waited: waited, engagement: l.engagement}
+	load.element = l.running.PushBack(load)
+
+	if e := l.engagement; e != nil {
+		load.nearLimit = float64(l.running.Len()+e.resting) >= e.limit/2
+		return
+	}
+	load.detector = l.detector
+	l.detector.began(now, l.running.Len())
+}
+
+// Abandon records that a caller has given up on a running load, which is late if no other remains.
+func (l *Limit) Abandon(load *Load) {
+	if load.work.HasCallers() {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if load.element == nil || load.abandoned || !l.isWatchingLocked(load) {
+		return
+	}
+	now := monotime.Now()
+	load.abandoned = true
+	l.detector.abandoned(now, load.callersWaited(now))
+	l.checkLocked(now)
+}
+
+// An Outcome says how a load has ended.
+type Outcome int
+
+// These are the outcomes of a load. One that has failed for another reason than time counts as Done.
+const (
+	Done       Outcome = iota
+	Background         // Background is Done for a load that never had a caller, such as a refresh.
+	TooLate            // The load has timed out, or has ended after its callers' deadlines.
+)
+
+// End records that the loader has returned. It must be called before the load's permit is released,
+// because the next load may not be due yet.
+func (l *Limit) End(load *Load, outcome Outcome) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now := monotime.Now()
+	took := now.Sub(load.began)
+	l.running.Remove(load.element)
+	load.element = nil
+
+	switch e := l.engagement; {
+	case e != nil && load.engagement == e:
+		if rest := e.observe(now, took, outcome == TooLate, load.nearLimit); rest > 0 {
+			l.restLocked(rest)
+		}
+		l.throttleLocked()
+	case l.isWatchingLocked(load):
+		if outcome == TooLate && !load.abandoned {
+			load.abandoned = true
+			l.detector.abandoned(now, load.callersWaited(now))
+		}
+		l.detector.ended(now, took, load.abandoned, outcome == Background)
+		l.checkLocked(now)
+	}
+}
+
+func (load *Load) callersWaited(now monotime.Time) time.Duration {
+	return load.waited + now.Sub(load.began)
+}
+
+func (l *Limit) isWatchingLocked(load *Load) bool {
+	return l.engagement == nil && load.detector == l.detector
+}
+
+// loadsLocked yields the running loads, oldest first.
+func (l *Limit) loadsLocked() iter.Seq[*Load] {
+	return func(yield func(*Load) bool) {
+		for e := l.running.Front(); e != nil && yield(e.Value.(*Load)); e = e.Next() {
+		}
+	}
+}
+
+// oldestLocked returns how long the oldest load has been running, or 0 if none is.
+func (l *Limit) oldestLocked(now monotime.Time) time.Duration {
+	for load := range l.loadsLocked() {
+		return now.Sub(load.began)
+	}
+	return 0
+}

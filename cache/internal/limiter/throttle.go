@@ -1,0 +1,54 @@
+package limiter
+
+// This file is what package adaptive needs from a Limiter.
+
+import (
+	"time"
+
+	"github.com/corral/corral/internal/base/monotime"
+)
+
+// A throttle says whether the database is known to be overloaded, and how long a request may then
+// wait for a permit.
+type throttle struct {
+	on      bool
+	maxWait time.Duration
+}
+
+// Throttle lowers the number of permits, which may be 0 for a while. Loads that are running keep
+// theirs. Until Unthrottle, the Limiter serves and sheds as in an overload, and also sheds any
+// request that has waited for maxWait.
+func (l *Limiter) Throttle(permits int, maxWait time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.throttle.on {
+		l.wakeAllLocked() // The waiters have set their timers for a longer wait.
+	}
+	l.throttle = throttle{on: true, maxWait: maxWait}
+	l.limit = min(permits, l.ceiling)
+	l.dispatchLocked()
+}
+
+// Unthrottle gives the Limiter all its permits again.
+func (l *Limiter) Unthrottle() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.throttle = throttle{}
+	l.limit = l.ceiling
+	l.overload.reset()
+	l.dispatchLocked()
+}
+
+// LastFull returns when a request last had to wait for a load to end, or 0 if none ever has.
+func (l *Limiter) LastFull() monotime.Time {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.lastFull
+}
+
+// Overloaded reports whether the Limiter takes its queue for an overload, and so sheds requests.
+func (l *Limiter) Overloaded() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.overloadedLocked(monotime.Now())
+}
