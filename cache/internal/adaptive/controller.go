@@ -22,7 +22,7 @@ const (
 	// below 1 keeps the limit from swinging, since a change takes a round to show its effect.
 	gain     = 0.6
 	minRatio = 0.5
-	maxRatio = 3
+	maxRatio = 2.5
 
 	maxRest      = 3 * time.Second // The lowest limit still lets a load through this often.
 	maxQueueWait = 250 * time.Millisecond

@@ -36,6 +36,8 @@ const (
 	// minLate is how many late loads must have ended before a modest share of them means anything.
 	minLate = 10
 
+	aloneWait = 1500 * time.Millisecond
+
 	throughputMemory = 3 * time.Second
 	usualMemory      = 15 // This is in budgets, and in seconds if a budget is shorter than one.
 )
@@ -54,9 +56,11 @@ type detector struct {
 	recent, usual tally
 	talliedAt     monotime.Time
 
-	trouble   trouble
-	climb     climb
-	climbedAt monotime.Time // climbedAt is when a lone instance first saw enough of a climb.
+	trouble trouble
+	climb   climb
+
+	seen   reason // seen is the sign that a lone instance has seen, and has yet to act on.
+	seenAt monotime.Time
 
 	abandonedRunning int
 	usualRunning     float64 // usualRunning is a long average of the number of running loads.
@@ -129,6 +133,7 @@ func (d *detector) ended(now monotime.Time, took time.Duration, late, background
 	healthy := !d.someLate()
 	if healthy {
 		d.trouble = trouble{}
+		d.seen = ""
 	}
 	d.climb.add(now, took, healthy)
 }
@@ -183,10 +188,27 @@ func (d *detector) throughput(now monotime.Time) float64 {
 	return endings / max(period, 0.001)
 }
 
-// check returns the sign of an overload that the loads show, or "" if they show none.
+// check returns the sign of an overload if it is time to engage, and else "".
+//
+// An instance that is alone waits a little after it has seen a sign. Its limit will shorten the
+// queue, which would hide the overload from other lone instances that have not quite seen it yet.
 func (d *detector) check(now monotime.Time, c conditions) reason {
+	if !c.alone {
+		return d.sign(c)
+	}
+	if d.seen == "" {
+		d.seen = d.sign(c)
+		d.seenAt = now
+	}
+	if now.Sub(d.seenAt) < aloneWait {
+		return ""
+	}
+	return d.seen
+}
+
+func (d *detector) sign(c conditions) reason {
 	switch {
-	case d.isClimbing(now, c.alone):
+	case d.isClimbing(c):
 		return climbing
 	case c.skeptical || !d.canBeOnTime():
 		// The other signs also fit a source that is too slow in itself, which no limit can help.
@@ -200,34 +222,15 @@ func (d *detector) check(now monotime.Time, c conditions) reason {
 }
 
 // isClimbing is the sign of a pool that serves in order, where each load waits for all before it.
-//
-// A fleet engages as soon as any one instance sees the sign, so each needs more evidence than an
-// instance that is alone. A lone instance waits a little instead: its limit shortens the queue, and
-// could hide the sign from other lone instances that have not quite seen it yet.
-func (d *detector) isClimbing(now monotime.Time, alone bool) bool {
-	const (
-		risesInFleet = 4
-		aloneWait    = 1500 * time.Millisecond
-	)
-	if d.recent.lateShare() < mostLate {
-		d.climbedAt = 0
-		return false
-	}
-	needed := risesInFleet
-	if alone {
-		needed--
+func (d *detector) isClimbing(c conditions) bool {
+	rises := 3
+	if !c.alone {
+		rises++ // A whole fleet engages as soon as one instance does, so a mistake costs more.
 	}
 	if !d.canBeOnTime() {
-		needed++
+		rises++
 	}
-	climbed := d.climb.rises >= needed && d.climb.peak > d.budget()*9/10
-	if !alone {
-		return climbed
-	}
-	if climbed && d.climbedAt == 0 {
-		d.climbedAt = now
-	}
-	return d.climbedAt != 0 && now.Sub(d.climbedAt) >= aloneWait
+	return d.recent.lateShare() > mostLate && d.climb.rises >= rises && d.climb.peak > d.budget()*9/10
 }
 
 // isPilingUp is the sign of a pool that serves at random, as database/sql's does. Some loads are

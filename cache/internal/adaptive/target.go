@@ -28,7 +28,7 @@ type target struct {
 	samples int
 	typical time.Duration // typical is a moving average of the loads' times.
 	own     time.Duration
-	fastest time.Duration // fastest is 0 until a load has been on time.
+	fastest time.Duration
 }
 
 func newTarget(budget time.Duration, throughput float64) target {
@@ -37,15 +37,17 @@ func newTarget(budget time.Duration, throughput float64) target {
 
 // learn updates the aim after a load, which is the given part of a round of limit loads.
 func (t *target) learn(took time.Duration, part, limit float64) {
-	if took < t.budget && (t.fastest == 0 || took < t.fastest) {
-		t.fastest = took
+	if t.samples == 0 && took >= t.budget {
+		return // The queue has not drained yet.
 	}
 	took = min(took, t.budget)
 	if t.samples == 0 {
+		t.fastest = took
 		t.typical = took
 		t.own = took
 	}
 	t.samples++
+	t.fastest = min(t.fastest, took)
 	t.typical = moveTowards(t.typical, took, min(part, 1.0/3))
 
 	// The first loads meet the shortest queue. Later on, a run of fast loads may be mere luck.
