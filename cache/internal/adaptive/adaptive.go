@@ -9,6 +9,7 @@
 //   - Once it sees such signs it is "engaged". It cancels the running loads, which empties the
 //     database's queue, and from then on steers the limit (controller.go) so that loads take
 //     a certain time (target.go). It is lifted when reads no longer have to wait for a permit.
+//     For a while after that, it still cancels loads that have lost their callers (cooldown.go).
 //
 // Each instance has a Limit of its own. One that engages tells the others (signal.go), because the
 // queue only drains once they all limit their loads.
@@ -29,8 +30,6 @@ const (
 	tickInterval = 100 * time.Millisecond
 	// liftAfter is how long an engaged Limit lasts once no read has had to wait for a permit.
 	liftAfter = 5 * time.Second
-	// retryAfter is how long a Limit that did not help will only engage on the clearest evidence.
-	retryAfter = time.Minute
 )
 
 // These are the lines of the log.
@@ -65,7 +64,7 @@ type Limit struct {
 	running    list.List // running holds each *Load, oldest first.
 	detector   *detector
 	engagement *engagement // engagement is nil unless the Limit is engaged.
-	retryAt    monotime.Time
+	cooldown   cooldown
 }
 
 // An engagement is the state of a Limit from when it engages until it is lifted.
@@ -96,11 +95,12 @@ func (l *Limit) checkLocked(now monotime.Time) {
 		return
 	}
 	seen := l.detector.check(now, conditions{
-		running:   l.running.Len(),
-		oldest:    l.oldestLocked(now),
-		alone:     !l.config.Fleet.Connected(),
-		shedding:  l.config.Limiter.Overloaded(),
-		skeptical: now < l.retryAt,
+		running:    l.running.Len(),
+		oldest:     l.oldestLocked(now),
+		alone:      !l.config.Fleet.Connected(),
+		shedding:   l.config.Limiter.Overloaded(),
+		justHelped: l.cooldown.hasJustHelped(now),
+		justFailed: l.cooldown.hasJustFailed(now),
 	})
 	if seen != "" {
 		l.engageLocked(now, l.detector.budget(), seen)
@@ -200,9 +200,7 @@ func (l *Limit) liftIfDone(e *engagement) (lifted, helped bool) {
 		return false, helped
 	}
 
-	if !helped {
-		l.retryAt = now.Add(retryAfter)
-	}
+	l.cooldown = newCooldown(now, helped)
 	l.engagement = nil
 	l.detector = new(detector)
 	l.config.Limiter.Unthrottle()

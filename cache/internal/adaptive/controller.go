@@ -20,9 +20,10 @@ const (
 
 	// A round of loads multiplies the limit by (target ÷ their time) to the power of gain. A gain
 	// below 1 keeps the limit from swinging, since a change takes a round to show its effect.
-	gain     = 0.6
-	minRatio = 0.5
-	maxRatio = 2.5
+	gain      = 0.6
+	minRatio  = 0.5
+	maxRatio  = 2.5
+	lateRatio = 0.35 // A late load has no time to go by, and counts as this ratio.
 
 	maxRest      = 3 * time.Second // The lowest limit still lets a load through this often.
 	maxQueueWait = 250 * time.Millisecond
@@ -75,7 +76,8 @@ func (c *controller) observe(now monotime.Time, took time.Duration, late, nearLi
 
 	ratio := min(max(c.aim.Seconds()/took.Seconds(), minRatio), maxRatio)
 	if late {
-		ratio = minRatio
+		// An instance that has more than its share yields more, which keeps the shares even.
+		ratio = math.Pow(lateRatio, min(max(c.share(c.limit), 0.5), 2))
 	}
 	if ratio < 1 || nearLimit {
 		c.limit *= math.Pow(ratio, gain*part)

@@ -1,25 +1,12 @@
 package adaptive
 
-// Late loads alone do not show an overload. A source may simply be slow, or hang now and then, and
-// a limit would then only turn more reads away. So the detector also needs one of three signs that
-// the loads are late because they queue. Each sign is a method of detector below.
+// This file keeps the figures by which signs.go recognizes an overload.
 
 import (
 	"math"
 	"time"
 
 	"github.com/corral/corral/internal/base/monotime"
-)
-
-// A reason says why a Limit has engaged, for the log.
-type reason string
-
-const (
-	climbing     reason = "every load takes longer than those before it"
-	pilingUp     reason = "abandoned loads keep piling up"
-	lateAtMax    reason = "loads are late although MaxLoads is shedding"
-	fleetSignal  reason = "another instance is overloaded"
-	starvedCache reason = "another cache gets no load through in time"
 )
 
 const (
@@ -33,23 +20,9 @@ const (
 	recentTime  = 500 * time.Millisecond
 	recentLoads = 16
 
-	// minLate is how many late loads must have ended before a modest share of them means anything.
-	minLate = 10
-
-	aloneWait = 1500 * time.Millisecond
-
 	throughputMemory = 3 * time.Second
 	usualMemory      = 15 // This is in budgets, and in seconds if a budget is shorter than one.
 )
-
-// conditions are what the detector needs to know besides the loads that it has been told of.
-type conditions struct {
-	running   int
-	oldest    time.Duration // oldest is how long the oldest load has been running.
-	alone     bool          // No signal can reach the fleet, or come from it.
-	shedding  bool          // The Limiter is shedding loads at MaxLoads or MaxFleetLoads.
-	skeptical bool          // A recent engagement did not help.
-}
 
 // A detector tells an overloaded source from one that is merely slow. The zero value is ready.
 type detector struct {
@@ -165,6 +138,9 @@ func (t *trouble) addLate(took time.Duration) {
 
 func (d *detector) someLate() bool { return d.recent.lateShare() > fewLate }
 
+// severalLate is someLate for a source with so few loads that one or two late ones are a large share.
+func (d *detector) severalLate() bool { return d.someLate() && d.trouble.late+d.abandonedRunning >= 3 }
+
 // canBeOnTime reports whether the source has lately answered any loads in time.
 func (d *detector) canBeOnTime() bool { return d.usual.lateShare() < nearlyAllLate }
 
@@ -186,77 +162,4 @@ func (d *detector) throughput(now monotime.Time) float64 {
 	endings := d.endings * fade(now.Sub(d.lastEnded), throughputMemory)
 	period := throughputMemory.Seconds() * (1 - fade(now.Sub(d.firstBegan), throughputMemory))
 	return endings / max(period, 0.001)
-}
-
-// check returns the sign of an overload if it is time to engage, and else "".
-//
-// An instance that is alone waits a little after it has seen a sign. Its limit will shorten the
-// queue, which would hide the overload from other lone instances that have not quite seen it yet.
-func (d *detector) check(now monotime.Time, c conditions) reason {
-	if !c.alone {
-		return d.sign(c)
-	}
-	if d.seen == "" {
-		d.seen = d.sign(c)
-		d.seenAt = now
-	}
-	if now.Sub(d.seenAt) < aloneWait {
-		return ""
-	}
-	return d.seen
-}
-
-func (d *detector) sign(c conditions) reason {
-	switch {
-	case d.isClimbing(c):
-		return climbing
-	case c.skeptical || !d.canBeOnTime():
-		// The other signs also fit a source that is too slow in itself, which no limit can help.
-		return ""
-	case d.isPilingUp(c):
-		return pilingUp
-	case c.shedding && d.isOftenLate():
-		return lateAtMax
-	}
-	return ""
-}
-
-// isClimbing is the sign of a pool that serves in order, where each load waits for all before it.
-func (d *detector) isClimbing(c conditions) bool {
-	rises := 3
-	if !c.alone {
-		rises++ // A whole fleet engages as soon as one instance does, so a mistake costs more.
-	}
-	if !d.canBeOnTime() {
-		rises++
-	}
-	return d.recent.lateShare() > mostLate && d.climb.rises >= rises && d.climb.peak > d.budget()*9/10
-}
-
-// isPilingUp is the sign of a pool that serves at random, as database/sql's does. Some loads are
-// then still quick, while the others end after ever longer times and their number keeps growing.
-func (d *detector) isPilingUp(c conditions) bool {
-	const (
-		minAbandoned = 3
-		minOverdue   = 3 * time.Second
-		minGrowth    = 3
-		minWorsening = 1.5
-		minSpread    = 1.6
-	)
-	share := d.recent.lateShare()
-	worsening := share > manyLate && share > minWorsening*d.usual.lateShare() && d.trouble.late >= minLate
-	growing := d.abandonedRunning >= minAbandoned && float64(c.running) >= minGrowth*d.usualRunning
-	longOverdue := c.oldest > d.budget()+minOverdue
-
-	// Loads that hang do not end at all, and a source's slow kind of load takes one typical time.
-	t := d.trouble
-	stillEnding := 3*t.late >= t.ended
-	spreadOut := t.slowestLate.Seconds() > minSpread*t.fastestLate.Seconds()
-	return (share > mostLate || worsening) && growing && longOverdue && stillEnding && spreadOut
-}
-
-// isOftenLate is the sign of a queue that has stopped growing only because it has reached a ceiling.
-// It needs less evidence than the others, because reads are then being shed already.
-func (d *detector) isOftenLate() bool {
-	return d.trouble.late >= minLate && float64(d.trouble.late) > fewLate*float64(d.trouble.ended)
 }

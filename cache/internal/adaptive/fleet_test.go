@@ -80,10 +80,12 @@ func (m *member) Send(signal overload.Signal) {
 
 // A work is a load with one caller.
 type work struct {
+	key    int
 	caller context.Context
 	cancel context.CancelFunc
 }
 
+func (w work) KeyID() uint64    { return uint64(w.key) }
 func (w work) HasCallers() bool { return w.caller.Err() == nil }
 func (w work) Cancel()          { w.cancel() }
 
@@ -107,7 +109,7 @@ func (f *fleet) read(caller context.Context, miss traffic.Miss) error {
 	ctx, cancel := context.WithTimeout(f.tasks.Ctx, loadTimeout-request.Waited)
 	defer cancel()
 	load, began := new(adaptive.Load), time.Now()
-	m.limit.Begin(load, work{caller, cancel}, request.Waited)
+	m.limit.Begin(load, work{miss.Key, caller, cancel}, request.Waited)
 	defer context.AfterFunc(caller, func() { m.limit.Abandon(load) })()
 	err := miss.Load(ctx)
 

@@ -12,6 +12,8 @@ import (
 
 // Work is the cache's side of one call of a loader. Its methods must not block.
 type Work interface {
+	// KeyID is equal for loads of the same key.
+	KeyID() uint64
 	// HasCallers reports whether any caller waits for the load.
 	HasCallers() bool
 	// Cancel cancels the loader's context.
@@ -63,6 +65,9 @@ func (l *Limit) Abandon(load *Load) {
 	now := monotime.Now()
 	load.abandoned = true
 	l.detector.abandoned(now, load.callersWaited(now))
+	if l.detector.severalLate() && l.cooldown.cancels(now, load.work.KeyID()) {
+		load.work.Cancel()
+	}
 	l.checkLocked(now)
 }
 
@@ -96,6 +101,9 @@ func (l *Limit) End(load *Load, outcome Outcome) {
 		if outcome == TooLate && !load.abandoned {
 			load.abandoned = true
 			l.detector.abandoned(now, load.callersWaited(now))
+		}
+		if !load.abandoned {
+			l.cooldown.lastOnTime = now
 		}
 		l.detector.ended(now, took, load.abandoned, outcome == Background)
 		l.checkLocked(now)

@@ -79,5 +79,5 @@ func (l *Limit) ReceiveOther(signal overload.Signal) {
 }
 
 func (l *Limit) mayFollowLocked(now monotime.Time) bool {
-	return l.config.Ceiling > 0 && now >= l.retryAt
+	return l.config.Ceiling > 0 && !l.cooldown.hasJustFailed(now)
 }

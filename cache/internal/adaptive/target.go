@@ -62,10 +62,19 @@ func (t *target) learn(took time.Duration, part, limit float64) {
 
 	// Shortening a queue costs no throughput. If throughput has fallen, then the source has become
 	// slower, or other instances have taken this one's share. Either way the aim is too low.
-	if limit/t.typical.Seconds() < fairShare*t.throughput {
+	if t.share(limit) < fairShare {
 		t.own = moveTowards(t.own, t.typical, slowly)
 		t.aim = highest
 	}
+}
+
+// share returns the throughput that limit gives, as a multiple of the earlier throughput. It returns
+// 1 until a load has shown how long loads now take.
+func (t *target) share(limit float64) float64 {
+	if t.samples == 0 {
+		return 1
+	}
+	return limit / t.typical.Seconds() / t.throughput
 }
 
 func scale(d time.Duration, factor float64) time.Duration { return time.Duration(float64(d) * factor) }

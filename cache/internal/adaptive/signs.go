@@ -1,0 +1,125 @@
+package adaptive
+
+// Late loads alone do not show an overload. A source may simply be slow, or hang now and then, and
+// a limit would then only turn more reads away. So the detector also needs a sign that the loads
+// are late because they queue. This file has the signs.
+
+import (
+	"time"
+
+	"github.com/corral/corral/internal/base/monotime"
+)
+
+// A reason says why a Limit has engaged, for the log.
+type reason string
+
+const (
+	climbing     reason = "every load takes longer than those before it"
+	pilingUp     reason = "abandoned loads keep piling up"
+	lateAtMax    reason = "loads are late although MaxLoads is shedding"
+	relapse      reason = "loads are late again, soon after an overload"
+	fleetSignal  reason = "another instance is overloaded"
+	starvedCache reason = "another cache gets no load through in time"
+)
+
+const (
+	// minLate is how many late loads must have ended before a modest share of them means anything.
+	minLate = 10
+	// aloneWait is how long an instance that is alone waits, after it has seen a sign.
+	aloneWait = 1500 * time.Millisecond
+)
+
+// conditions are what the detector needs to know besides the loads that it has been told of.
+type conditions struct {
+	running  int
+	oldest   time.Duration // oldest is how long the oldest load has been running.
+	alone    bool          // No signal can reach the fleet, or come from it.
+	shedding bool          // The Limiter is shedding loads at MaxLoads or MaxFleetLoads.
+
+	// These say how a recent engagement has ended, if there was one.
+	justHelped, justFailed bool
+}
+
+// check returns the sign of an overload if it is time to engage, and else "".
+//
+// An instance that is alone waits a little after it has seen a sign. Its limit will shorten the
+// queue, which would hide the overload from other lone instances that have not quite seen it yet.
+func (d *detector) check(now monotime.Time, c conditions) reason {
+	if !c.alone {
+		return d.sign(c)
+	}
+	if d.seen == "" {
+		d.seen = d.sign(c)
+		d.seenAt = now
+	}
+	if now.Sub(d.seenAt) < aloneWait {
+		return ""
+	}
+	return d.seen
+}
+
+func (d *detector) sign(c conditions) reason {
+	switch {
+	case d.isClimbing(c):
+		return climbing
+	case c.justFailed:
+		// The other signs can also fit a source that is too slow in itself, which no limit can help.
+		return ""
+	case d.isPilingUp(c):
+		return pilingUp
+	case d.isLateAtMax(c):
+		return lateAtMax
+	case c.justHelped && d.severalLate() && d.recent.lateShare() > mostLate:
+		return relapse
+	}
+	return ""
+}
+
+// isClimbing is the sign of a pool that serves in order, where each load waits for all before it.
+func (d *detector) isClimbing(c conditions) bool {
+	rises := 3
+	if !c.alone {
+		rises++ // A whole fleet engages as soon as one instance does, so a mistake costs more.
+	}
+	if !d.canBeOnTime() {
+		rises++
+	}
+	return d.recent.lateShare() > mostLate && d.climb.rises >= rises && d.climb.peak > d.budget()*9/10
+}
+
+// isPilingUp is the sign of a pool that serves at random, as database/sql's does. Some loads are
+// then still quick, while the others end after ever longer times and their number keeps growing.
+func (d *detector) isPilingUp(c conditions) bool {
+	const (
+		minAbandoned = 3
+		minGrowth    = 3
+		minWorsening = 1.5
+	)
+	share := d.recent.lateShare()
+	worsening := share > manyLate && share > minWorsening*d.usual.lateShare() && d.trouble.late >= minLate
+	growing := d.abandonedRunning >= minAbandoned && float64(c.running) >= minGrowth*d.usualRunning
+	return d.canBeOnTime() && (share > mostLate || worsening) && growing && d.lateTimesVary(c)
+}
+
+// isLateAtMax is the sign of a queue that has stopped growing only because it has reached a ceiling.
+// It needs less evidence than the others, because reads are then being shed already.
+func (d *detector) isLateAtMax(c conditions) bool {
+	t := d.trouble
+	oftenLate := t.late >= minLate && float64(t.late) > fewLate*float64(t.ended)
+	return c.shedding && (oftenLate && d.canBeOnTime() || d.lateTimesVary(c) && !d.canBeOnTime())
+}
+
+// lateTimesVary reports whether late loads end after all sorts of times, as in a pool that serves
+// at random. Loads that hang do not end at all, and a source's slow kind of load takes one typical
+// time.
+func (d *detector) lateTimesVary(c conditions) bool {
+	const (
+		minOverdue = 3 * time.Second
+		minSpread  = 1.6
+	)
+	t := d.trouble
+	longOverdue := c.oldest > d.budget()+minOverdue
+	stillEnding := 3*t.late >= t.ended
+	spreadOut := t.slowestLate.Seconds() > minSpread*t.fastestLate.Seconds()
+	return longOverdue && stillEnding && spreadOut
+}
