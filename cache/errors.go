@@ -26,12 +26,13 @@ var (
 	// other instances. The loaders' own errors go only to the callers on those instances.
 	ErrLoadFailed = errors.New("corral/cache: the load failed twice on other instances")
 
-	errLoadTimeout = fmt.Errorf("corral/cache: the load outlasted LoadTimeout: %w", context.DeadlineExceeded)
-	errLoadShed    = fmt.Errorf("%w, so this load was cancelled", ErrOverloaded)
-	errCycle       = errors.New("corral/cache: a cycle of loaders, in which one waits for a key that it is itself loading")
-	errAbandoned   = errors.New("the load was abandoned") // A caller that gets this tries again.
-	errDecoderExit = fmt.Errorf("corral/cache: decoding an entry: %w", safecall.ErrGoexit)
-	errNilLoader   = errors.New("corral/cache: the loader is nil")
+	errLoadTimeout  = fmt.Errorf("corral/cache: the load outlasted LoadTimeout: %w", context.DeadlineExceeded)
+	errLoadShed     = fmt.Errorf("%w, so this load was cancelled", ErrOverloaded)
+	errLoadUnwanted = fmt.Errorf("%w once its callers had left", errLoadShed)
+	errCycle        = errors.New("corral/cache: a cycle of loaders, in which one waits for a key that it is itself loading")
+	errAbandoned    = errors.New("the load was abandoned") // A caller that gets this tries again.
+	errDecoderExit  = fmt.Errorf("corral/cache: decoding an entry: %w", safecall.ErrGoexit)
+	errNilLoader    = errors.New("corral/cache: the loader is nil")
 )
 
 // unavailable wraps a Redis error in ErrUnavailable. It keeps the cause as text only, so that a

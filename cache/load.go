@@ -114,7 +114,11 @@ func (m *miss[K, V]) failLoad(flights []*flight[K, V], err error) {
 	}
 	if errors.Is(err, errLoadShed) {
 		c.releaseLocks(flights, store.Abandoned)
-		m.shed(flights)
+		if errors.Is(err, errLoadUnwanted) {
+			m.abandon(flights...)
+		} else {
+			m.shed(flights)
+		}
 		return
 	}
 	c.counts.loadErrors.Add(uint64(len(flights)))

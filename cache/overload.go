@@ -15,29 +15,38 @@ import (
 // A runningLoad is one call of a loader, which the adaptive limit watches and may cancel.
 type runningLoad[K comparable, V any] struct {
 	adaptive.Load
+	keyID   uint64
 	flights []*flight[K, V]
 	cancel  context.CancelCauseFunc
 }
 
+func (r *runningLoad[K, V]) KeyID() uint64    { return r.keyID }
 func (r *runningLoad[K, V]) HasCallers() bool { return anyCallers(r.flights) }
-func (r *runningLoad[K, V]) Cancel()          { r.cancel(errLoadShed) }
+
+func (r *runningLoad[K, V]) Cancel() {
+	if r.HasCallers() {
+		r.cancel(errLoadShed)
+	} else {
+		r.cancel(errLoadUnwanted)
+	}
+}
 
 // watchLoad reports a load of flights to the adaptive limit. It returns the context for the loader,
 // and a function that must be called with the loader's error. That function returns the load's
-// error, which is errLoadShed if the limit has cancelled the load. A loader that was cancelled may
+// error, which wraps errLoadShed if the limit has cancelled the load. A loader that was cancelled may
 // have taken half a result for the whole, so its values must not be used even if it had no error.
 func (m *miss[K, V]) watchLoad(ctx context.Context, flights []*flight[K, V], waited time.Duration) (context.Context, func(error) error) {
 	limit := m.cache.adaptive
 	ctx, cancel := context.WithCancelCause(ctx)
-	load := &runningLoad[K, V]{flights: flights, cancel: cancel}
+	load := &runningLoad[K, V]{keyID: uint64(flights[0].attempt.Key.ID), flights: flights, cancel: cancel}
 	limit.Begin(&load.Load, load, waited)
 	for _, f := range flights {
 		f.running.Store(&load.Load)
 	}
 
 	return ctx, func(err error) error {
-		if errors.Is(context.Cause(ctx), errLoadShed) {
-			err = errLoadShed
+		if cause := context.Cause(ctx); errors.Is(cause, errLoadShed) {
+			err = cause
 		}
 		cancel(nil)
 		switch {

@@ -98,6 +98,7 @@ func (l *Limit) checkLocked(now monotime.Time) {
 		running:    l.running.Len(),
 		oldest:     l.oldestLocked(now),
 		alone:      !l.config.Fleet.Connected(),
+		atCeiling:  l.running.Len() >= l.config.Ceiling,
 		shedding:   l.config.Limiter.Overloaded(),
 		justHelped: l.cooldown.hasJustHelped(now),
 		justFailed: l.cooldown.hasJustFailed(now),

@@ -20,14 +20,17 @@ const (
 
 	// A round of loads multiplies the limit by (target ÷ their time) to the power of gain. A gain
 	// below 1 keeps the limit from swinging, since a change takes a round to show its effect.
-	gain      = 0.6
-	minRatio  = 0.5
-	maxRatio  = 2.5
-	lateRatio = 0.35 // A late load has no time to go by, and counts as this ratio.
+	gain     = 0.6
+	minRatio = 0.5
+	maxRatio = 2.5
+	// A late load has no time to go by, and counts as one of these ratios. The first is mild, so that
+	// a source whose loads are late now and then does not keep the limit engaged after an overload.
+	lateRatio        = 0.6
+	lateRatioAtLimit = 0.35
 
 	maxRest      = 3 * time.Second // The lowest limit still lets a load through this often.
 	maxQueueWait = 250 * time.Millisecond
-	maxFailures  = 4
+	maxFailures  = 12
 )
 
 // A controller steers the limit during one engagement.
@@ -38,8 +41,7 @@ type controller struct {
 	limit   float64
 	ceiling float64
 
-	// failures rises with each late load, up to maxFailures, and falls with each other one.
-	failures     int
+	failures     int // failures is the score that countFailure keeps.
 	failingSince monotime.Time
 	excusedAt    monotime.Time // excusedAt is when another cache last showed that limiting works.
 }
@@ -60,11 +62,10 @@ func (c *controller) maxWait() time.Duration { return min((c.budget-c.aim)/2, ma
 // minLimit returns the limit at which a permit rests for maxRest.
 func (c *controller) minLimit() float64 { return c.aim.Seconds() / (c.aim + maxRest).Seconds() }
 
-// observe adjusts the limit after a load, and returns how long that load's permit must rest. The
-// limit rises only if it was nearly reached, since otherwise the load did not put it to the test.
-func (c *controller) observe(now monotime.Time, took time.Duration, late, nearLimit bool) (rest time.Duration) {
-	took = max(took, time.Microsecond)
-	late = late || took >= c.budget
+// observe adjusts the limit after a load, and returns how long that load's permit must rest.
+func (c *controller) observe(now monotime.Time, load *Load, timedOut bool) (rest time.Duration) {
+	took := max(now.Sub(load.began), time.Microsecond)
+	late := timedOut || took >= c.budget
 	c.countFailure(now, late)
 
 	// A round has as many loads as the limit, so each load makes its part of a round's change.
@@ -74,12 +75,18 @@ func (c *controller) observe(now monotime.Time, took time.Duration, late, nearLi
 	}
 	c.learn(took, part, c.limit)
 
-	ratio := min(max(c.aim.Seconds()/took.Seconds(), minRatio), maxRatio)
-	if late {
+	var ratio float64
+	switch {
+	case !late:
+		ratio = min(max(c.aim.Seconds()/took.Seconds(), minRatio), maxRatio)
+	case load.waited == 0:
+		ratio = lateRatio
+	default:
 		// An instance that has more than its share yields more, which keeps the shares even.
-		ratio = math.Pow(lateRatio, min(max(c.share(c.limit), 0.5), 2))
+		ratio = math.Pow(lateRatioAtLimit, min(max(c.share(c.limit), 0.5), 2))
 	}
-	if ratio < 1 || nearLimit {
+	// A load that ran well below the limit has not put the limit to the test.
+	if load.nearLimit {
 		c.limit *= math.Pow(ratio, gain*part)
 		c.limit = min(max(c.limit, c.minLimit()), c.ceiling)
 	}
@@ -88,24 +95,25 @@ func (c *controller) observe(now monotime.Time, took time.Duration, late, nearLi
 	return min(scale(min(took, c.aim), unusedShare), maxRest)
 }
 
+// countFailure keeps a score that stays above 0 for as long as over two fifths of the loads are late.
 func (c *controller) countFailure(now monotime.Time, late bool) {
 	if !late {
-		c.failures = max(c.failures-1, 0)
+		c.failures = max(c.failures-2, 0)
 		return
 	}
 	if c.failures == 0 {
 		c.failingSince = now
 	}
-	c.failures = min(c.failures+1, maxFailures)
+	c.failures = min(c.failures+3, maxFailures)
 }
 
-// isStarved reports whether most loads have been late for a while, in spite of the limit.
+// isStarved reports whether many loads have been late for a while, in spite of the limit.
 func (c *controller) isStarved(now monotime.Time) bool {
 	return c.failures > 0 && now.Sub(c.failingSince) > (time.Second+c.budget)/2
 }
 
-// hasGivenUp reports whether most loads have been late for so long that no queue can be to blame.
+// hasGivenUp reports whether many loads have been late for so long that no queue can be to blame.
 // The time is long enough for a fleet that cannot send signals to engage one instance at a time.
 func (c *controller) hasGivenUp(now monotime.Time) bool {
-	return c.failures == maxFailures && now.Sub(max(c.failingSince, c.excusedAt)) > 15*time.Second+5*c.budget
+	return c.failures == maxFailures && now.Sub(max(c.failingSince, c.excusedAt)) > 20*time.Second+5*c.budget
 }

@@ -31,6 +31,8 @@ type detector struct {
 
 	trouble trouble
 	climb   climb
+	// lateInOrder counts the loads in a row that have ended late, and in the order that they began.
+	lateInOrder int
 
 	seen   reason // seen is the sign that a lone instance has seen, and has yet to act on.
 	seenAt monotime.Time
@@ -91,12 +93,18 @@ func (d *detector) abandoned(now monotime.Time, waited time.Duration) {
 }
 
 // ended records the end of a load. If the load is late, abandoned must have been called for it.
-func (d *detector) ended(now monotime.Time, took time.Duration, late, background bool) {
+// oldest is how long the oldest of the other loads has been running.
+func (d *detector) ended(now monotime.Time, load *Load, background bool, oldest time.Duration) {
+	took := now.Sub(load.began)
+	d.lateInOrder++
+	if !load.abandoned || took < oldest {
+		d.lateInOrder = 0
+	}
 	d.endings = d.endings*fade(now.Sub(d.lastEnded), throughputMemory) + 1
 	d.lastEnded = now
 
 	switch {
-	case late:
+	case load.abandoned:
 		d.abandonedRunning--
 		d.trouble.addLate(took)
 	case !background:

@@ -87,13 +87,12 @@ func (l *Limit) End(load *Load, outcome Outcome) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now := monotime.Now()
-	took := now.Sub(load.began)
 	l.running.Remove(load.element)
 	load.element = nil
 
 	switch e := l.engagement; {
 	case e != nil && load.engagement == e:
-		if rest := e.observe(now, took, outcome == TooLate, load.nearLimit); rest > 0 {
+		if rest := e.observe(now, load, outcome == TooLate); rest > 0 {
 			l.restLocked(rest)
 		}
 		l.throttleLocked()
@@ -105,7 +104,7 @@ func (l *Limit) End(load *Load, outcome Outcome) {
 		if !load.abandoned {
 			l.cooldown.lastOnTime = now
 		}
-		l.detector.ended(now, took, load.abandoned, outcome == Background)
+		l.detector.ended(now, load, outcome == Background, l.oldestLocked(now))
 		l.checkLocked(now)
 	}
 }

@@ -3,6 +3,9 @@ package adaptive
 // Late loads alone do not show an overload. A source may simply be slow, or hang now and then, and
 // a limit would then only turn more reads away. So the detector also needs a sign that the loads
 // are late because they queue. This file has the signs.
+//
+// A fleet engages as soon as any one instance sees a sign. So each of its instances needs more
+// evidence than one that is alone, which nobody will tell if it misses the overload.
 
 import (
 	"time"
@@ -16,7 +19,7 @@ type reason string
 const (
 	climbing     reason = "every load takes longer than those before it"
 	pilingUp     reason = "abandoned loads keep piling up"
-	lateAtMax    reason = "loads are late although MaxLoads is shedding"
+	lateAtMax    reason = "loads are late although MaxLoads is reached"
 	relapse      reason = "loads are late again, soon after an overload"
 	fleetSignal  reason = "another instance is overloaded"
 	starvedCache reason = "another cache gets no load through in time"
@@ -31,10 +34,11 @@ const (
 
 // conditions are what the detector needs to know besides the loads that it has been told of.
 type conditions struct {
-	running  int
-	oldest   time.Duration // oldest is how long the oldest load has been running.
-	alone    bool          // No signal can reach the fleet, or come from it.
-	shedding bool          // The Limiter is shedding loads at MaxLoads or MaxFleetLoads.
+	running   int
+	oldest    time.Duration // oldest is how long the oldest load has been running.
+	alone     bool          // No signal can reach the fleet, or come from it.
+	atCeiling bool          // MaxLoads loads are running.
+	shedding  bool          // The Limiter is shedding loads at MaxLoads or MaxFleetLoads.
 
 	// These say how a recent engagement has ended, if there was one.
 	justHelped, justFailed bool
@@ -77,9 +81,18 @@ func (d *detector) sign(c conditions) reason {
 
 // isClimbing is the sign of a pool that serves in order, where each load waits for all before it.
 func (d *detector) isClimbing(c conditions) bool {
+	const (
+		minInOrder = 6
+		minRunning = 8 // A few loads end in order by mere chance.
+	)
+	// One of many lone instances sees few loads, and may see no more rises once the others engage.
+	if c.alone && d.lateInOrder >= minInOrder && c.running >= minRunning && d.climb.rises >= 2 {
+		return true
+	}
+
 	rises := 3
 	if !c.alone {
-		rises++ // A whole fleet engages as soon as one instance does, so a mistake costs more.
+		rises++
 	}
 	if !d.canBeOnTime() {
 		rises++
@@ -91,35 +104,33 @@ func (d *detector) isClimbing(c conditions) bool {
 // then still quick, while the others end after ever longer times and their number keeps growing.
 func (d *detector) isPilingUp(c conditions) bool {
 	const (
-		minAbandoned = 3
-		minGrowth    = 3
-		minWorsening = 1.5
+		minAbandoned        = 3
+		minAbandonedInFleet = 12
+		minGrowth           = 3
+		minWorsening        = 1.5
+		minSpread           = 1.6
 	)
+	t := d.trouble
 	share := d.recent.lateShare()
-	worsening := share > manyLate && share > minWorsening*d.usual.lateShare() && d.trouble.late >= minLate
-	growing := d.abandonedRunning >= minAbandoned && float64(c.running) >= minGrowth*d.usualRunning
-	return d.canBeOnTime() && (share > mostLate || worsening) && growing && d.lateTimesVary(c)
+	worsening := share > manyLate && share > minWorsening*d.usual.lateShare() && t.late >= minLate
+	oftenLate := share > mostLate || worsening && c.alone
+	manyAbandoned := d.abandonedRunning >= minAbandonedInFleet || d.abandonedRunning >= minAbandoned && c.alone
+	growing := float64(c.running) >= minGrowth*d.usualRunning
+
+	// Loads that hang do not end at all, and a source's slow kind of load takes one typical time.
+	stillEnding := 3*t.late >= t.ended
+	spreadOut := t.slowestLate.Seconds() > minSpread*t.fastestLate.Seconds()
+	return d.canBeOnTime() && oftenLate && manyAbandoned && growing && d.isLongOverdue(c) && stillEnding && spreadOut
 }
 
 // isLateAtMax is the sign of a queue that has stopped growing only because it has reached a ceiling.
-// It needs less evidence than the others, because reads are then being shed already.
+// It needs less evidence than the others, because reads are then being held up already.
 func (d *detector) isLateAtMax(c conditions) bool {
 	t := d.trouble
-	oftenLate := t.late >= minLate && float64(t.late) > fewLate*float64(t.ended)
-	return c.shedding && (oftenLate && d.canBeOnTime() || d.lateTimesVary(c) && !d.canBeOnTime())
+	if !d.canBeOnTime() {
+		return c.atCeiling && d.isLongOverdue(c) && t.late > 0
+	}
+	return c.shedding && t.late >= minLate && float64(t.late) > fewLate*float64(t.ended)
 }
 
-// lateTimesVary reports whether late loads end after all sorts of times, as in a pool that serves
-// at random. Loads that hang do not end at all, and a source's slow kind of load takes one typical
-// time.
-func (d *detector) lateTimesVary(c conditions) bool {
-	const (
-		minOverdue = 3 * time.Second
-		minSpread  = 1.6
-	)
-	t := d.trouble
-	longOverdue := c.oldest > d.budget()+minOverdue
-	stillEnding := 3*t.late >= t.ended
-	spreadOut := t.slowestLate.Seconds() > minSpread*t.fastestLate.Seconds()
-	return longOverdue && stillEnding && spreadOut
-}
+func (d *detector) isLongOverdue(c conditions) bool { return c.oldest > d.budget()+3*time.Second }
