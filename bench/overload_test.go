@@ -28,7 +28,9 @@ func TestOverloadAccountsForEveryRead(t *testing.T) {
 	t.Parallel()
 	page := filepath.Join(t.TempDir(), "run.html")
 	chart := filepath.Join(t.TempDir(), "run.svg")
-	f := measured(t, command(t, twentyASecond+" -only aside,corral -loads 10 -duration 1s -deadline 1s", "-html", page, "-svg", chart))
+	// The run is too short for Corral to find a limit by itself.
+	const flags = " -only aside,corral -loads 10 -duration 1s -deadline 1s -max-loads 1"
+	f := measured(t, command(t, twentyASecond+flags, "-html", page, "-svg", chart))
 	const (
 		aside, corral = "cache-aside at 10x", "Corral at 10x"
 		reads         = 200

@@ -48,6 +48,22 @@ func TestCancelledQueryCountsAndFreesItsConnection(t *testing.T) {
 	}
 }
 
+func TestCancellationWithNoDeadlineFreesTheSimulatedConnection(t *testing.T) {
+	database := endless(t, "")
+	conn, err := Connect(t.Context(), database.Address())
+	redistest.Must(t, err)
+	for want := 1; want <= 2; want++ {
+		ctx, cancel := context.WithCancel(t.Context())
+		done := redistest.Go(func() error {
+			_, err := conn.Rows(ctx, []int64{0})
+			return err
+		})
+		redistest.Eventually(t, "a query on the one connection", func() bool { return begun(t, database) == want })
+		cancel()
+		redistest.Equal(t, "error", redistest.Receive(t, done), context.Canceled)
+	}
+}
+
 func TestQueryPastItsDeadlineNeverBegins(t *testing.T) {
 	database := endless(t, "")
 	for range 100 { // The connection is free too, and select picks at random.

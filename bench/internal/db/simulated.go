@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"net/rpc"
 	"sync"
@@ -14,8 +15,8 @@ import (
 )
 
 // simulated is a database that serves queries on a loopback port. Each query waits for a free
-// connection in the pool, and holds it for the latency. The query's deadline ends both the wait and
-// the query at once, at no cost.
+// connection in the pool, and holds it for the latency. The query's deadline or cancellation ends
+// both the wait and the query at once, at no cost.
 type simulated struct {
 	cfg      Config
 	listener net.Listener
@@ -25,10 +26,12 @@ type simulated struct {
 	drained time.Time
 	log     []Query
 	begun   int
+	// cancels has a channel for each query, by its ID, which is closed to cancel the query.
+	cancels map[uint64]chan struct{}
 }
 
 func openSimulated(cfg Config) (Database, error) {
-	s := &simulated{cfg: cfg, pool: make(chan struct{}, cfg.Pool), drained: time.Now()}
+	s := &simulated{cfg: cfg, pool: make(chan struct{}, cfg.Pool), drained: time.Now(), cancels: make(map[uint64]chan struct{})}
 	server := rpc.NewServer()
 	err := server.RegisterName("db", s)
 	if err != nil {
@@ -51,12 +54,35 @@ func openSimulated(cfg Config) (Database, error) {
 
 // A Request is a query sent to the simulated database. It is exported for net/rpc.
 type Request struct {
+	QueryID  uint64
 	IDs      []int64
 	Deadline time.Time // A zero Deadline means none.
 }
 
-// Query is the method that net/rpc calls.
+// cancellation returns the channel that cancels a query. net/rpc may run Cancel before Query.
+func (s *simulated) cancellation(queryID uint64) chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.cancels[queryID] == nil {
+		s.cancels[queryID] = make(chan struct{})
+	}
+	return s.cancels[queryID]
+}
+
+// Cancel ends a query. net/rpc calls it, and requires the unused reply.
+func (s *simulated) Cancel(queryID uint64, _ *bool) error {
+	close(s.cancellation(queryID))
+	return nil
+}
+
+// Query runs a query. net/rpc calls it.
 func (s *simulated) Query(r Request, rows *map[int64]row.Row) error {
+	cancelled := s.cancellation(r.QueryID)
+	defer func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.cancels, r.QueryID)
+	}()
 	var expired <-chan time.Time
 	if !r.Deadline.IsZero() {
 		expired = time.After(time.Until(r.Deadline))
@@ -66,6 +92,8 @@ func (s *simulated) Query(r Request, rows *map[int64]row.Row) error {
 		defer func() { <-s.pool }()
 	case <-expired:
 		return context.DeadlineExceeded
+	case <-cancelled:
+		return context.Canceled
 	}
 	if expired != nil && time.Now().After(r.Deadline) { // select picks at random when both cases are ready.
 		return context.DeadlineExceeded
@@ -80,6 +108,8 @@ func (s *simulated) Query(r Request, rows *map[int64]row.Row) error {
 		return nil
 	case <-expired:
 		return context.DeadlineExceeded
+	case <-cancelled:
+		return context.Canceled
 	}
 }
 
@@ -118,14 +148,18 @@ func connectSimulated(addr Address) (Conn, error) {
 func (c simulatedConn) Rows(ctx context.Context, ids []int64) (map[int64]row.Row, error) {
 	var rows map[int64]row.Row
 	deadline, _ := ctx.Deadline()
+	queryID := rand.Uint64()
 	select {
-	case call := <-c.client.Go("db.Query", Request{ids, deadline}, &rows, make(chan *rpc.Call, 1)).Done:
+	case call := <-c.client.Go("db.Query", Request{queryID, ids, deadline}, &rows, make(chan *rpc.Call, 1)).Done:
 		// net/rpc sends errors as text.
 		if errors.Is(call.Error, rpc.ServerError(context.DeadlineExceeded.Error())) {
 			return nil, context.DeadlineExceeded
 		}
 		return rows, call.Error
 	case <-ctx.Done():
+		if errors.Is(ctx.Err(), context.Canceled) { // The database keeps to a deadline by itself.
+			c.client.Go("db.Cancel", queryID, new(bool), nil)
+		}
 		return nil, ctx.Err()
 	}
 }

@@ -15,7 +15,7 @@
 //
 // In overload, misses arrive at a multiple of the database's capacity, which is
 // -pool / -load-time. They are evenly spaced, and go to the instances in turn. Each combination of
-// load and strategy gets new instances. The default run takes a little over two minutes.
+// load and strategy gets new instances. The default run takes a little over three minutes.
 //
 // In hotkey and overload, a read starts on schedule whether or not earlier ones have finished, so a
 // stall counts for every read that it affects.
@@ -47,7 +47,7 @@
 //
 // The simulated database is a server in the command's own process. A query waits for
 // one of -pool connections, which all instances share, is logged, and holds the
-// connection for -load-time. A deadline ends the wait or the query.
+// connection for -load-time. A deadline or a cancellation ends the wait or the query.
 //
 // With -postgres the command creates two unlogged tables, corral_bench_… and its
 // _log, and drops them at the end. A query is one statement that logs itself, sleeps

@@ -39,10 +39,10 @@ func Overload(ctx context.Context, args []string, stdout, stderr io.Writer) erro
 			settings: declare(f, slowSize, strategy.CacheAside, strategy.Singleflight, strategy.Corral),
 			loads: f.Numbers("loads", "0.5,1,2,5,10", 0.01, 1000,
 				"comma-separated `multiples` of the database's capacity to offer"),
-			duration: f.Time("duration", 8*time.Second, 100*time.Millisecond, time.Hour,
+			duration: f.Time("duration", 12*time.Second, 100*time.Millisecond, time.Hour,
 				"how long each load is offered to each strategy"),
 			deadline:      f.Time("deadline", time.Second, time.Millisecond, time.Minute, "how long a caller waits"),
-			maxLoads:      f.Count("max-loads", 0, 0, 100_000, "Corral's MaxLoads (default: an instance's share of -pool)"),
+			maxLoads:      f.Count("max-loads", 0, 0, 100_000, "Corral's MaxLoads (default: the library's)"),
 			maxFleetLoads: f.Count("max-fleet-loads", 0, 0, 100_000, "Corral's MaxFleetLoads (default: no limit)"),
 		}
 		f.UseSVG("useful answers, p99 and wasted queries")
@@ -81,21 +81,22 @@ func (o overload) check() error {
 }
 
 func (o overload) plan(name strategy.Name) plan {
-	return plan{
-		Strategy: name, TTL: longTTL, MaxLoads: cmp.Or(*o.maxLoads, *o.pool / *o.instances), MaxFleetLoads: *o.maxFleetLoads,
-	}
+	return plan{Strategy: name, TTL: longTTL, MaxLoads: *o.maxLoads, MaxFleetLoads: *o.maxFleetLoads}
 }
 
 func (o overload) table() *report.Table {
-	limits := fmt.Sprintf("MaxLoads: %d.", o.plan(strategy.Corral).MaxLoads)
+	var limits string
+	if *o.maxLoads > 0 {
+		limits += fmt.Sprintf(" MaxLoads: %d.", *o.maxLoads)
+	}
 	if *o.maxFleetLoads > 0 {
 		limits += fmt.Sprintf(" MaxFleetLoads: %d.", *o.maxFleetLoads)
 	}
 	return &report.Table{
 		ID: "overload", Title: "More misses than the database can serve",
 		Note: fmt.Sprintf("Instances: %d. Capacity: %.6g queries a second. Deadline: %v. "+
-			"Each load lasts %v, and useful/s is of its second half. Corral's %s",
-			*o.instances, o.capacity(), *o.deadline, *o.duration, limits),
+			"Each load lasts %v, and useful/s is of its second half. Corral's options:%s",
+			*o.instances, o.capacity(), *o.deadline, *o.duration, cmp.Or(limits, " the defaults.")),
 		Columns: []report.Column{
 			colUsefulRate, colReads, colUseful, colRefused, colLate, colErrors, colQueries, colWasted,
 			colUsefulP50, colUsefulP99, colRefusedP50, colRefusedP99,
