@@ -40,6 +40,8 @@ const (
 	noRedis   redisState = "no Redis"
 )
 
+var redisStates = []redisState{redisUp, redisDown, noRedis}
+
 type (
 	options = cache.Options[int, int]
 	rows    = cache.Cache[int, int]
@@ -47,8 +49,9 @@ type (
 
 // A fleet is the caches of some instances, by instance and then by name.
 type fleet struct {
-	caches [][]*rows
-	log    LogBuffer
+	clients []*cache.Client
+	caches  [][]*rows
+	log     LogBuffer
 }
 
 // startFleet must be called in a bubble. It sets no option but those given, and the TTL.
@@ -73,6 +76,7 @@ func startFleet(t *testing.T, state redisState, instances, names int, opts optio
 			Must(t, err)
 			caches = append(caches, c)
 		}
+		f.clients = append(f.clients, client)
 		f.caches = append(f.caches, caches)
 	}
 	synctest.Wait()
@@ -119,7 +123,7 @@ func wantUseful(t *testing.T, c traffic.Case, result traffic.Result) {
 func TestTheTable(t *testing.T) {
 	usual := []string{"pool of 2 at 2x", "pool of 2 at 2x in random order", "half the deadline"}
 	for _, c := range slices.Concat(traffic.Overloads(), traffic.Healthy()) {
-		for _, state := range []redisState{redisUp, redisDown, noRedis} {
+		for _, state := range redisStates {
 			for _, instances := range []int{1, 4, 16} {
 				isUsual := slices.Contains(usual, c.Name) && (instances == 4 || instances == 16 && state == redisUp)
 				if !isUsual && !*playAll {

@@ -115,3 +115,18 @@ func Healthy() []Case {
 		{Name: "traffic rises fivefold", Phases: []Phase{steady(8, LogNormal(200*ms, 1.5)), steady(40, LogNormal(200*ms, 1.5))}},
 	}
 }
+
+// Recoveries returns the cases in which an overload ends, and no read may be held up afterwards.
+func Recoveries() []Case {
+	recovery := func(name string, pool int, overload, calm Phase) Case {
+		overload.Lasts = 2 * Settling
+		calm.Lasts = Settling
+		return Case{Name: name, Pool: pool, Phases: []Phase{overload, calm, calm}}
+	}
+	usual, heavyTail := About(100*ms), LogNormal(61*ms, 1)
+	return []Case{
+		recovery("the traffic falls", 2, Phase{Rate: 200, Query: usual}, Phase{Rate: 10, Query: usual}),
+		recovery("the traffic falls with a heavy tail", 8, Phase{Rate: 240, Query: heavyTail}, Phase{Rate: 40, Query: heavyTail}),
+		recovery("the database gets faster", 8, Phase{Rate: 40, Query: About(500 * ms)}, Phase{Rate: 40, Query: usual}),
+	}
+}
