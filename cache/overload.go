@@ -50,7 +50,9 @@ func (m *miss[K, V]) watchLoad(ctx context.Context, flights []*flight[K, V], wai
 		}
 		cancel(nil)
 		switch {
-		case errors.Is(err, context.DeadlineExceeded) || monotime.Now() > m.request.Deadline():
+		case errors.Is(err, context.DeadlineExceeded):
+			limit.End(&load.Load, adaptive.TimedOut)
+		case monotime.Now() > m.request.Deadline():
 			limit.End(&load.Load, adaptive.TooLate)
 		case m.call.background:
 			limit.End(&load.Load, adaptive.Background)

@@ -79,7 +79,7 @@ func TestLoadersOfOtherKinds(t *testing.T) {
 			return m.Load(context.WithoutCancel(ctx))
 		},
 		"has a timeout of its own": func(ctx context.Context, _ *fleet, m traffic.Miss) error {
-			ctx, cancel := context.WithTimeout(ctx, 800*time.Millisecond)
+			ctx, cancel := context.WithTimeout(ctx, 400*time.Millisecond)
 			defer cancel()
 			return m.Load(ctx)
 		},
@@ -104,8 +104,11 @@ func TestLoadersOfOtherKinds(t *testing.T) {
 func TestACacheOfAnotherDatabaseIsLeftAlone(t *testing.T) {
 	onFourInstances(t, 2, options{}, func(t *testing.T, f *fleet) {
 		overloaded := twiceTheCapacity()
+		// The first phase is not measured, because its reads wait to find out that Redis is down.
+		varied := traffic.LogNormal(200*time.Millisecond, 1.5)
 		healthy := traffic.Case{Phases: []traffic.Phase{
-			{Lasts: 3 * traffic.Settling, Rate: 10, Query: traffic.LogNormal(200*time.Millisecond, 1.5)},
+			{Lasts: time.Second, Rate: 10, Query: varied},
+			{Lasts: 3 * traffic.Settling, Rate: 10, Query: varied},
 		}}
 		var both sync.WaitGroup
 		both.Go(func() { wantUseful(t, overloaded, overloaded.Run(4, 0, f.getOrLoad)) })
@@ -114,7 +117,9 @@ func TestACacheOfAnotherDatabaseIsLeftAlone(t *testing.T) {
 				m.Cache = 1
 				return f.getOrLoad(ctx, m)
 			})
-			Equal(t, "the share of its reads that were held up or shed", result.Hindered, 0)
+			if result.Hindered > 0 {
+				t.Errorf("%v, and the log has:\n%s", result, f.log.String())
+			}
 		})
 		both.Wait()
 	})

@@ -63,9 +63,9 @@ func (c *controller) maxWait() time.Duration { return min((c.budget-c.aim)/2, ma
 func (c *controller) minLimit() float64 { return c.aim.Seconds() / (c.aim + maxRest).Seconds() }
 
 // observe adjusts the limit after a load, and returns how long that load's permit must rest.
-func (c *controller) observe(now monotime.Time, load *Load, timedOut bool) (rest time.Duration) {
+func (c *controller) observe(now monotime.Time, load *Load, late bool) (rest time.Duration) {
 	took := max(now.Sub(load.began), time.Microsecond)
-	late := timedOut || took >= c.budget
+	late = late || took >= c.budget
 	c.countFailure(now, late)
 
 	// A round has as many loads as the limit, so each load makes its part of a round's change.

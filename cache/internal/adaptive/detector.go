@@ -33,6 +33,9 @@ type detector struct {
 	climb   climb
 	// lateInOrder counts the loads in a row that have ended late, and in the order that they began.
 	lateInOrder int
+	// timeouts has the loads that have begun and timed out since the source last ended one.
+	timeouts streak
+	latest   [6]time.Duration // latest has the times of the last few loads.
 
 	seen   reason // seen is the sign that a lone instance has seen, and has yet to act on.
 	seenAt monotime.Time
@@ -42,7 +45,7 @@ type detector struct {
 	lastBegan        monotime.Time
 
 	firstBegan, lastEnded monotime.Time
-	endings               float64 // endings is a fading count of the loads that have ended.
+	endings               float64 // endings is a fading count of the loads that the source has ended.
 }
 
 // A tally counts the loads that were on time or late. Older loads count for less and less.
@@ -70,6 +73,20 @@ type trouble struct {
 	fastestLate, slowestLate time.Duration
 }
 
+// A streak is a number of loads in a row that have ended in the same way.
+type streak struct {
+	loads       int
+	first, last monotime.Time
+}
+
+func (s *streak) add(now monotime.Time) {
+	if s.loads == 0 {
+		s.first = now
+	}
+	s.loads++
+	s.last = now
+}
+
 // fade returns the weight that remains of an observation after some time.
 func fade(elapsed, memory time.Duration) float64 {
 	return math.Exp(-elapsed.Seconds() / memory.Seconds())
@@ -94,20 +111,28 @@ func (d *detector) abandoned(now monotime.Time, waited time.Duration) {
 
 // ended records the end of a load. If the load is late, abandoned must have been called for it.
 // oldest is how long the oldest of the other loads has been running.
-func (d *detector) ended(now monotime.Time, load *Load, background bool, oldest time.Duration) {
+func (d *detector) ended(now monotime.Time, load *Load, outcome Outcome, oldest time.Duration) {
 	took := now.Sub(load.began)
 	d.lateInOrder++
 	if !load.abandoned || took < oldest {
 		d.lateInOrder = 0
 	}
-	d.endings = d.endings*fade(now.Sub(d.lastEnded), throughputMemory) + 1
-	d.lastEnded = now
+	copy(d.latest[1:], d.latest[:])
+	d.latest[0] = took
+	switch {
+	case outcome == TimedOut && load.began > d.lastEnded:
+		d.timeouts.add(now)
+	case outcome != TimedOut:
+		d.timeouts = streak{}
+		d.endings = d.endings*fade(now.Sub(d.lastEnded), throughputMemory) + 1
+		d.lastEnded = now
+	}
 
 	switch {
 	case load.abandoned:
 		d.abandonedRunning--
 		d.trouble.addLate(took)
-	case !background:
+	case outcome != Background:
 		d.count(now, 0)
 		d.trouble.ended++
 	}

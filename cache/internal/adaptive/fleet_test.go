@@ -119,7 +119,7 @@ func (f *fleet) read(caller context.Context, miss traffic.Miss) error {
 
 	outcome := adaptive.Done
 	if errors.Is(err, context.DeadlineExceeded) {
-		outcome = adaptive.TooLate
+		outcome = adaptive.TimedOut
 	}
 	m.limit.End(load, outcome)
 	if err == nil {

@@ -33,7 +33,7 @@ type Load struct {
 	engagement *engagement
 
 	abandoned bool
-	nearLimit bool // nearLimit means that at least half of the limit was in use.
+	nearLimit bool // nearLimit means that one more load would have used half of the limit.
 }
 
 // Begin records that a loader is being called, after a wait for its permit. load must be new.
@@ -45,7 +45,7 @@ func (l *Limit) Begin(load *Load, work Work, waited time.Duration) {
 	load.element = l.running.PushBack(load)
 
 	if e := l.engagement; e != nil {
-		load.nearLimit = float64(l.running.Len()+e.resting) >= e.limit/2
+		load.nearLimit = float64(l.running.Len()+e.resting+1) >= e.limit/2
 		return
 	}
 	load.detector = l.detector
@@ -78,7 +78,8 @@ type Outcome int
 const (
 	Done       Outcome = iota
 	Background         // Background is Done for a load that never had a caller, such as a refresh.
-	TooLate            // The load has timed out, or has ended after its callers' deadlines.
+	TooLate            // The load has ended after its callers' deadlines.
+	TimedOut           // The load has failed at LoadTimeout, or at a timeout of the loader's own.
 )
 
 // End records that the loader has returned. It must be called before the load's permit is released,
@@ -89,22 +90,23 @@ func (l *Limit) End(load *Load, outcome Outcome) {
 	now := monotime.Now()
 	l.running.Remove(load.element)
 	load.element = nil
+	late := outcome == TooLate || outcome == TimedOut
 
 	switch e := l.engagement; {
 	case e != nil && load.engagement == e:
-		if rest := e.observe(now, load, outcome == TooLate); rest > 0 {
+		if rest := e.observe(now, load, late); rest > 0 {
 			l.restLocked(rest)
 		}
 		l.throttleLocked()
 	case l.isWatchingLocked(load):
-		if outcome == TooLate && !load.abandoned {
+		if late && !load.abandoned {
 			load.abandoned = true
 			l.detector.abandoned(now, load.callersWaited(now))
 		}
 		if !load.abandoned {
 			l.cooldown.lastOnTime = now
 		}
-		l.detector.ended(now, load, outcome == Background, l.oldestLocked(now))
+		l.detector.ended(now, load, outcome, l.oldestLocked(now))
 		l.checkLocked(now)
 	}
 }

@@ -64,9 +64,8 @@ func (l *Limit) ReceiveOther(signal overload.Signal) {
 		return
 	}
 
-	climb := l.detector.climb
-	if l.engagement == nil && l.mayFollowLocked(now) && climb.rises > 0 && climb.peak > signal.Budget {
-		budget := 2 * climb.peak // No caller has given up yet, so the real budget is unknown.
+	if l.engagement == nil && l.mayFollowLocked(now) && l.detector.queuesFor(signal.Budget) {
+		budget := 2 * l.detector.climb.peak // No caller has given up yet, so the real budget is unknown.
 		if l.detector.someLate() {
 			budget = l.detector.budget()
 		}

@@ -8,6 +8,7 @@ package adaptive
 // evidence than one that is alone, which nobody will tell if it misses the overload.
 
 import (
+	"slices"
 	"time"
 
 	"github.com/corral/corral/internal/base/monotime"
@@ -20,6 +21,7 @@ const (
 	climbing     reason = "every load takes longer than those before it"
 	pilingUp     reason = "abandoned loads keep piling up"
 	lateAtMax    reason = "loads are late although MaxLoads is reached"
+	timingOut    reason = "every load times out"
 	relapse      reason = "loads are late again, soon after an overload"
 	fleetSignal  reason = "another instance is overloaded"
 	starvedCache reason = "another cache gets no load through in time"
@@ -73,6 +75,8 @@ func (d *detector) sign(c conditions) reason {
 		return pilingUp
 	case d.isLateAtMax(c):
 		return lateAtMax
+	case d.isTimingOut():
+		return timingOut
 	case c.justHelped && d.severalLate() && d.recent.lateShare() > mostLate:
 		return relapse
 	}
@@ -131,6 +135,21 @@ func (d *detector) isLateAtMax(c conditions) bool {
 		return c.atCeiling && d.isLongOverdue(c) && t.late > 0
 	}
 	return c.shedding && t.late >= minLate && float64(t.late) > fewLate*float64(t.ended)
+}
+
+// isTimingOut is the sign of a queue that has stopped growing only because its loads time out. The
+// source may be down instead. A limit then does no harm, since those loads would fail anyway.
+func (d *detector) isTimingOut() bool {
+	const (
+		minLoads = 20
+		minTime  = 2 * time.Second
+	)
+	return d.timeouts.loads >= minLoads && d.timeouts.last.Sub(d.timeouts.first) >= minTime
+}
+
+// queuesFor reports whether this cache's loads seem to queue for longer than another cache's budget.
+func (d *detector) queuesFor(budget time.Duration) bool {
+	return d.climb.rises >= 2 && slices.Min(d.latest[:]) > budget
 }
 
 func (d *detector) isLongOverdue(c conditions) bool { return c.oldest > d.budget()+3*time.Second }

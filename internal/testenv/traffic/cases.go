@@ -81,6 +81,8 @@ func Overloads() (cases []Case) {
 		c.Phases[0].Query = About(500 * ms)
 		c.Target = 0.6
 	})
+	vary("loaders time out at 2x", 2, func(c *Case) { c.Timeout = 800 * ms })
+	vary("loaders time out at 10x", 10, func(c *Case) { c.Timeout = 800 * ms })
 	vary("callers hang up", 2, func(c *Case) { c.HangUp = true })
 	vary("callers never leave", 2, func(c *Case) {
 		c.Patient = true
@@ -111,6 +113,7 @@ func Healthy() []Case {
 		upstream("slow with a heavy tail", 40, LogNormal(300*ms, 1.5)),
 		upstream("a tenth hang", 30, Mixed(quick, 0.1, hangs)),
 		upstream("a third hang", 8, Mixed(quick, 0.33, hangs)),
+		{Name: "half time out", Timeout: 800 * ms, Phases: []Phase{steady(40, Mixed(quick, 0.5, hangs))}},
 		{Name: "becomes slower than the deadline", Phases: []Phase{steady(40, quick), steady(40, Between(1500*ms, 2500*ms))}},
 		{Name: "traffic rises fivefold", Phases: []Phase{steady(8, LogNormal(200*ms, 1.5)), steady(40, LogNormal(200*ms, 1.5))}},
 	}
@@ -124,7 +127,10 @@ func Recoveries() []Case {
 		return Case{Name: name, Pool: pool, Phases: []Phase{overload, calm, calm}}
 	}
 	usual, heavyTail := About(100*ms), LogNormal(61*ms, 1)
+	outage := recovery("an outage ends", 0, Phase{Rate: 40, Query: About(time.Hour)}, Phase{Rate: 40, Query: usual})
+	outage.Timeout = 800 * ms
 	return []Case{
+		outage,
 		recovery("the traffic falls", 2, Phase{Rate: 200, Query: usual}, Phase{Rate: 10, Query: usual}),
 		recovery("the traffic falls with a heavy tail", 8, Phase{Rate: 240, Query: heavyTail}, Phase{Rate: 40, Query: heavyTail}),
 		recovery("the database gets faster", 8, Phase{Rate: 40, Query: About(500 * ms)}, Phase{Rate: 40, Query: usual}),

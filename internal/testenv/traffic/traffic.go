@@ -4,8 +4,10 @@
 package traffic
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -28,6 +30,8 @@ type Case struct {
 	// HangUp makes callers cancel after their wait, with no deadline to show it. Patient makes them
 	// wait for ever.
 	HangUp, Patient bool
+	// Timeout is the loader's own timeout for a query, if it has one.
+	Timeout time.Duration
 	// Unequal gives the nth instance 1/n² of the traffic of the first.
 	Unequal bool
 
@@ -136,7 +140,9 @@ func (c Case) play(miss Miss, r *record, pool *Pool, read func(context.Context, 
 		r.prompt = time.Since(r.began) <= atOnce
 		r.mu.Unlock()
 
-		err := pool.Query(loadCtx, r.takes)
+		queryCtx, stop := context.WithTimeout(loadCtx, cmp.Or(c.Timeout, math.MaxInt64))
+		defer stop()
+		err := pool.Query(queryCtx, r.takes)
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.finished = err == nil
