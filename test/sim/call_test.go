@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/corral/corral/internal/testenv/history"
 )
@@ -39,7 +40,8 @@ type call struct {
 	// These fields are set for loads only.
 	cause      *call // This read supplied the loader.
 	ctx        context.Context
-	background bool // The load is a refresh.
+	background bool          // The load is a refresh.
+	pooled     time.Duration // The load held a connection of the pool for this long.
 }
 
 // open records the start of c and runs atStart, both under the world's mutex. If the instance is

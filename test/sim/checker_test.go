@@ -79,6 +79,7 @@ func (w *world) check() *history.Verdict {
 	}
 	ch.checkRecovery()
 	ch.checkFloods()
+	ch.checkPool()
 	return ch.Verdict
 }
 

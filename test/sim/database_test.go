@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"runtime"
@@ -62,12 +63,18 @@ func (in *instance) load(ctx context.Context, keys []int, cause *call, takes tim
 	case in.faultOn(in.process, loaderSlow) != nil:
 		takes += in.plan.Lease * time.Duration(c.id%4) / 2
 	}
-	select {
-	case <-time.After(takes):
-	case <-ctx.Done():
-		err = ctx.Err()
+	var pooled time.Duration
+	if in.pool != nil {
+		pooled = min(takes, poolQuery)
+		_ = in.pool.Query(ctx, pooled) // It fails only if ctx ends.
 	}
+	select {
+	case <-time.After(takes - pooled):
+	case <-ctx.Done():
+	}
+	err = cmp.Or(ctx.Err(), err)
 	in.whileAlive(func() {
+		c.pooled = pooled
 		c.End = in.now()
 		c.err = err
 		// A load that reaches its deadline has failed, even if the timer above won the select.

@@ -4,7 +4,8 @@
 //
 // Start reading at TestSimulation in sim_test.go, and then play in world_test.go. A world is one
 // seed's run, a plan is the options that the seed picked, and a slot is a position in the fleet
-// that a new instance takes when the previous one dies. A flood is an overload of one instance.
+// that a new instance takes when the previous one dies. A flood is a stream of misses that
+// overloads one instance, or the whole fleet.
 //
 //	go test ./test/sim                    # the default seeds
 //	go test ./test/sim -v -sim.for 5m     # as many seeds as fit
@@ -25,6 +26,10 @@
 // that its cache goes idle. There is one Redis server and no locks: the fault run (go run ./bench
 // faults) covers other topologies and locks.
 //
+// In every fourth seed, the database has a pool of two or four connections, and no option limits
+// the loads. The whole fleet is then flooded for the first 20 s, so it must find a limit by itself
+// in spite of the faults.
+//
 // # Rules
 //
 // Besides the anomalies of package history, the simulation reports:
@@ -42,10 +47,12 @@
 //   - A load that began with no caller left, a read that was shed while a permit was free or left
 //     queued until its deadline, or an overload in which over a tenth of the loads reached no
 //     caller.
+//   - A flooded pool of whose capacity less than 60% reached callers from the tenth second on, or a
+//     limit on loads that was not lifted afterwards.
 //
 // After changing the rules, remove a guard from the library and check that the run fails. It
 // detects the removal of any of these: either wake-up, the lease check before a store, lease
 // renewal, the wait for Strict readers, the MaxLag bound, the invalidation of running loads,
-// expiry, the tag checks in L1 and L2, MaxLoads, and the dropping of loads that have no caller
-// left.
+// expiry, the tag checks in L1 and L2, MaxLoads, the adaptive limit, and the dropping of loads that
+// have no caller left.
 package sim

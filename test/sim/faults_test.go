@@ -2,6 +2,7 @@ package sim
 
 import (
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/corral/corral/internal/testenv/history"
@@ -27,7 +28,9 @@ const (
 	loaderSlow  faultKind = "loader slow"
 	loaderFails faultKind = "loader fails"
 	loaderHangs faultKind = "loader hangs"
-	overload    faultKind = "overload"
+
+	overload     faultKind = "overload"
+	poolOverload faultKind = "overload of the pool"
 )
 
 var (
@@ -49,7 +52,7 @@ type fault struct {
 
 // breaksLinks reports whether f disturbs the communication between instances and Redis.
 func (f *fault) breaksLinks() bool {
-	return !f.breaksLoader() && f.kind != instanceKilled && f.kind != instanceClosed && f.kind != overload
+	return !f.breaksLoader() && !slices.Contains([]faultKind{instanceKilled, instanceClosed, overload, poolOverload}, f.kind)
 }
 
 func (f *fault) breaksLoader() bool {
@@ -84,11 +87,19 @@ func (w *world) scheduleFaults(rng *rand.Rand) {
 	if rng.IntN(6) == 0 {
 		schedule(redisRestarted, someTime(), stormStart, stormEnd)
 	}
-	for range 2 + rng.IntN(4) {
-		schedule(oneOf(rng, anytimeFaults...), someTime(), 0, runEnd)
+	// A loader that fails leaves no capacity to measure, so only every third run with a pool has one.
+	if w.pool == nil || w.seed%12 == 10 {
+		for range 2 + rng.IntN(4) {
+			schedule(oneOf(rng, anytimeFaults...), someTime(), 0, runEnd)
+		}
 	}
 
-	// Every run also overloads the instance in the first slot.
+	// Every run also overloads either its pool, or the instance in the first slot.
+	if w.pool != nil {
+		own := fork(rng)
+		w.drivers.Go(func() { w.floodPool(own) })
+		return
+	}
 	start := oneOf(rng, 0, between(rng, 0, runEnd-longest))
 	own := fork(rng)
 	w.drivers.Go(func() {

@@ -73,6 +73,7 @@ func (ch *checker) reasonsToWait(c *call) (reasons []history.Span) {
 	if !c.mayLoad() {
 		return reasons
 	}
+	reasons = append(reasons, c.by.limited...) // The permits may all have been resting.
 	for _, load := range ch.loads {
 		switch {
 		case load.by == c.by && load.sharesKeyWith(c), c.competesWith(load):

@@ -62,6 +62,9 @@ func (ch *checker) mayLackPermit(read *call, t history.Instant) bool {
 	if read.by.permits() > 0 && ch.disturbed(around) {
 		return true
 	}
+	if ch.wasLimited(read.by, around) {
+		return true
+	}
 	own, fleet := 0, 0
 	for _, load := range ch.loads {
 		if load.span().Overlaps(around) {

@@ -37,6 +37,9 @@ type plan struct {
 	Bystanders           int          // These extra subscribers make the fleet look large.
 	Idle                 history.Span // During this span, nobody reads the last slot's cache.
 	Slots                []slot
+
+	Pool        int  // This is the number of connections to the database, or 0 for no limit.
+	RandomOrder bool // The pool serves in random order.
 }
 
 // A slot holds the options of one instance and of the instances that replace it.
@@ -89,6 +92,9 @@ func (p plan) options(s slot) cache.Options[int, row] {
 		RefreshAhead: p.RefreshAhead, StaleWhileRevalidate: p.StaleWhileRevalidate, StaleIfError: p.StaleIfError,
 		Strict: s.Strict, LocalBytes: s.LocalBytes, MaxLoads: s.MaxLoads, MaxBatch: s.MaxBatch,
 		SoftTimeout: p.SoftTimeout, MaxFleetLoads: p.MaxFleetLoads,
+	}
+	if p.Pool > 0 {
+		o.MaxLoads = 0
 	}
 	if p.Tags {
 		o.Tags = func(key int, _ row) []string { return tagsOf(key) }

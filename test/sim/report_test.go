@@ -70,6 +70,9 @@ func (t tally) add(w *world, v *history.Verdict) {
 	t["plain reads"] += int(w.plainReads.Load())
 	t["notifications of several records"] += int(w.batchedNotifications.Load())
 	t["keys loaded"] += v.Loaded
+	if w.usefulShare > 0 {
+		t[fmt.Sprintf("overloads of a pool with %3d%% or more of its capacity useful", 10*int(10*w.usefulShare))]++
+	}
 	for f, n := range v.Findings {
 		t[fmt.Sprintf("%s (%s)", f.Anomaly, cmp.Or(f.Excuse, "VIOLATION"))] += n
 	}

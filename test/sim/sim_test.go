@@ -23,7 +23,7 @@ var (
 
 const (
 	defaultSeeds = 6
-	raceSeeds    = 1 // The race detector makes miniredis's Lua many times slower.
+	raceSeeds    = 2 // The race detector makes miniredis's Lua many times slower.
 )
 
 func TestMain(m *testing.M) {

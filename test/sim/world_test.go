@@ -16,6 +16,7 @@ import (
 	"github.com/corral/corral/internal/l2/notification"
 	"github.com/corral/corral/internal/redisx/embedded"
 	"github.com/corral/corral/internal/testenv/history"
+	"github.com/corral/corral/internal/testenv/traffic"
 )
 
 const beatInterval = 50 * ms
@@ -25,6 +26,7 @@ type world struct {
 	seed  uint64
 	plan  plan
 	redis *embedded.Server
+	pool  *traffic.Pool // It is nil unless the plan has a Pool.
 
 	origin      time.Time
 	lastInstant atomic.Int64 // This is the last value that now returned.
@@ -46,6 +48,8 @@ type world struct {
 	launched  uint16
 	calls     []*call
 	beats     []history.Event
+
+	usefulShare float64 // The checker sets this to the share of the pool's capacity that reached callers.
 }
 
 // An instance is one process of the service.
@@ -58,6 +62,7 @@ type instance struct {
 	rdb      *redis.Client
 	client   *cache.Client
 	cache    *cache.Cache[int, row]
+	limited  []history.Span // Stats showed a load limit in these spans. The world's mutex guards them.
 }
 
 // now returns the virtual time. It never returns the same value twice, so events within one instant
@@ -86,6 +91,10 @@ func play(seed uint64) *world {
 		redis:  embedded.NewServer(),
 		origin: time.Now(),
 		deaths: make(map[uint16]history.Instant),
+	}
+	if seed%4 == 2 {
+		w.plan.usePool(rng)
+		w.pool = w.plan.newPool(rng)
 	}
 	for key := range w.rows {
 		w.rows[key] = row{Key: key, Absent: mayBeAbsent(key)}
@@ -221,7 +230,13 @@ func (in *instance) beat(failed *atomic.Bool) {
 		if status.Pending > 0 {
 			e.Flags |= history.FlagRedisErrors | history.FlagPending
 		}
-		alive = in.whileAlive(func() { in.beats = append(in.beats, e) })
+		isLimited := in.cache.Stats().LoadLimit > 0
+		alive = in.whileAlive(func() {
+			in.beats = append(in.beats, e)
+			if isLimited {
+				in.limited = append(in.limited, e.Widened(beatInterval))
+			}
+		})
 		if !alive {
 			in.mu.Lock()
 			e.End = 0 // The instance died before it could report.

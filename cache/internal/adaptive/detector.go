@@ -69,7 +69,7 @@ func (t *tally) lateShare() float64 { return t.late / max(t.loads, 1) }
 
 // trouble sums up the loads that have ended since the source was last healthy.
 type trouble struct {
-	ended, late              int
+	ended, late, timedOut    int
 	fastestLate, slowestLate time.Duration
 }
 
@@ -131,7 +131,7 @@ func (d *detector) ended(now monotime.Time, load *Load, outcome Outcome, oldest 
 	switch {
 	case load.abandoned:
 		d.abandonedRunning--
-		d.trouble.addLate(took)
+		d.trouble.addLate(took, outcome)
 	case outcome != Background:
 		d.count(now, 0)
 		d.trouble.ended++
@@ -160,13 +160,16 @@ func (d *detector) fadeUsual(elapsed time.Duration) float64 {
 	return math.Exp(-elapsed.Seconds() / usualMemory / max(d.budget().Seconds(), 1))
 }
 
-func (t *trouble) addLate(took time.Duration) {
+func (t *trouble) addLate(took time.Duration, outcome Outcome) {
 	if t.late == 0 || took < t.fastestLate {
 		t.fastestLate = took
 	}
 	t.slowestLate = max(t.slowestLate, took)
 	t.ended++
 	t.late++
+	if outcome == TimedOut {
+		t.timedOut++
+	}
 }
 
 func (d *detector) someLate() bool { return d.recent.lateShare() > fewLate }

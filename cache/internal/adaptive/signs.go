@@ -152,4 +152,7 @@ func (d *detector) queuesFor(budget time.Duration) bool {
 	return d.climb.rises >= 2 && slices.Min(d.latest[:]) > budget
 }
 
-func (d *detector) isLongOverdue(c conditions) bool { return c.oldest > d.budget()+3*time.Second }
+// isLongOverdue reports whether loads last far beyond the budget, or until a timeout stops them.
+func (d *detector) isLongOverdue(c conditions) bool {
+	return c.oldest > d.budget()+3*time.Second || d.trouble.timedOut >= 3
+}

@@ -83,6 +83,10 @@ func Overloads() (cases []Case) {
 	})
 	vary("loaders time out at 2x", 2, func(c *Case) { c.Timeout = 800 * ms })
 	vary("loaders time out at 10x", 10, func(c *Case) { c.Timeout = 800 * ms })
+	vary("loaders time out late in random order", 2, func(c *Case) {
+		c.Timeout = 2000 * ms
+		c.Random = true
+	})
 	vary("callers hang up", 2, func(c *Case) { c.HangUp = true })
 	vary("callers never leave", 2, func(c *Case) {
 		c.Patient = true
@@ -113,6 +117,7 @@ func Healthy() []Case {
 		upstream("slow with a heavy tail", 40, LogNormal(300*ms, 1.5)),
 		upstream("a tenth hang", 30, Mixed(quick, 0.1, hangs)),
 		upstream("a third hang", 8, Mixed(quick, 0.33, hangs)),
+		{Name: "a heavy tail times out", Timeout: 2000 * ms, Phases: []Phase{steady(40, LogNormal(300*ms, 1.5))}},
 		{Name: "half time out", Timeout: 800 * ms, Phases: []Phase{steady(40, Mixed(quick, 0.5, hangs))}},
 		{Name: "becomes slower than the deadline", Phases: []Phase{steady(40, quick), steady(40, Between(1500*ms, 2500*ms))}},
 		{Name: "traffic rises fivefold", Phases: []Phase{steady(8, LogNormal(200*ms, 1.5)), steady(40, LogNormal(200*ms, 1.5))}},
