@@ -15,7 +15,8 @@
 //   - If Redis fails, reads go to L1 and the loader, and writes are retried.
 //   - A caller that leaves, or a loader or hook that panics or hangs, hurts no other caller.
 //   - An entry that is damaged, or of another shape or Version, is a miss.
-//   - In an overload, excess loads are shed early, so that the others finish in time.
+//   - In an overload, the cache finds how many loads the database can serve in time,
+//     and sheds the others early.
 //   - With package follow, a committed change leaves the cache, whoever made it.
 //
 // docs/promises.md has the exact terms and their limits.

@@ -19,8 +19,9 @@ const keyBuffer = 128
 // Options.NotFound.
 //
 // Other callers may share the load, so ctx ends only this caller's wait. The context that load gets
-// has the first caller's values, but not its deadline. The load can outlast this call, so whatever
-// selects the value belongs in the key, and load should use the key that it is given.
+// has the first caller's values, but not its deadline. Pass it to the query, so that the cache can
+// cancel the query in an overload. The load can outlast this call, so whatever selects the value
+// belongs in the key, and load should use the key that it is given.
 func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load loader.Func[K, V]) (v V, _ error) {
 	e, due := c.lookup(ctx, key, c.opts.StaleWhileRevalidate)
 	if e == nil || due != 0 || e.absent || c.opts.Clone != nil {

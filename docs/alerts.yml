@@ -36,7 +36,7 @@ groups:
         expr: rate(corral_cache_shed_reads_total[1m]) > 0
         for: 2m
         labels: {severity: critical}
-        annotations: {summary: "Misses of {{ $labels.cache }} come faster than the database may be asked."}
+        annotations: {summary: "Misses of {{ $labels.cache }} come faster than they can be loaded."}
       - alert: CorralUncacheableValues
         expr: rate(corral_cache_uncacheable_values_total[5m]) > 0
         for: 10m

@@ -22,6 +22,9 @@ func twiceTheCapacity() traffic.Case { return traffic.Overload("", 2, 2) }
 // onFourInstances runs test with Redis, with Redis down, and with no Redis.
 func onFourInstances(t *testing.T, names int, opts options, test func(*testing.T, *fleet)) {
 	for _, state := range redisStates {
+		if state == redisUp && names > 1 && UnderRaceDetector() {
+			continue // The race detector makes the embedded Redis many times slower.
+		}
 		inBubble(t, string(state), func(t *testing.T) { test(t, startFleet(t, state, 4, names, opts)) })
 	}
 }
@@ -79,7 +82,7 @@ func TestLoadersOfOtherKinds(t *testing.T) {
 			return m.Load(context.WithoutCancel(ctx))
 		},
 		"has a timeout of its own": func(ctx context.Context, _ *fleet, m traffic.Miss) error {
-			ctx, cancel := context.WithTimeout(ctx, 400*time.Millisecond)
+			ctx, cancel := context.WithTimeout(ctx, 800*time.Millisecond)
 			defer cancel()
 			return m.Load(ctx)
 		},

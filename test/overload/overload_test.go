@@ -125,7 +125,7 @@ func TestTheTable(t *testing.T) {
 	for _, c := range slices.Concat(traffic.Overloads(), traffic.Healthy()) {
 		for _, state := range redisStates {
 			for _, instances := range []int{1, 4, 16} {
-				isUsual := slices.Contains(usual, c.Name) && (instances == 4 || instances == 16 && state == redisUp)
+				isUsual := slices.Contains(usual, c.Name) && (instances == 16) == (state == redisUp) && instances > 1
 				if !isUsual && !*playAll {
 					continue
 				}

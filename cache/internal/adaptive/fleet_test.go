@@ -132,6 +132,11 @@ func (f *fleet) read(caller context.Context, miss traffic.Miss) error {
 func eachFleet(t *testing.T, c traffic.Case, test func(t *testing.T, f *fleet, result traffic.Result)) {
 	for _, instances := range []int{1, 4, 16} {
 		for _, connected := range []bool{true, false} {
+			// The race detector makes a run many times slower, so a few runs stand for all there.
+			isSample := c.Phases[0].Rate < 500 && (instances == 16 && connected || instances == 4 && !connected)
+			if UnderRaceDetector() && !isSample {
+				continue
+			}
 			for seed := range *seeds {
 				t.Run(fmt.Sprintf("%s/%d instances/signals %t/seed %d", c.Name, instances, connected, seed), func(t *testing.T) {
 					t.Parallel()
@@ -163,9 +168,6 @@ func wantUseful(c traffic.Case) func(*testing.T, *fleet, traffic.Result) {
 
 func TestTheCapacityReachesCallers(t *testing.T) {
 	for _, c := range traffic.Overloads() {
-		if c.Phases[0].Rate > 1000 && UnderRaceDetector() {
-			continue // These take minutes there, and race with nothing that the others do not.
-		}
 		eachFleet(t, c, wantUseful(c))
 	}
 }
