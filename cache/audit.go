@@ -170,8 +170,9 @@ func (c *Cache[K, V]) loadForAudit(values context.Context, hits []*auditedHit[K,
 	stopYielding := c.limiter.WhenFull(func() { cancel(errAuditPreempted) })
 	defer stopYielding()
 
-	entries, err := m.runLoader(ctx, m.toFetch, c.opts.LoadTimeout)
-	if err != nil && ctx.Err() == nil && !errors.Is(err, errLoadShed) {
+	// The adaptive limit need not watch an audit, which gives way to callers by itself.
+	entries, err := m.runLoader(ctx, m.toFetch, c.opts.LoadTimeout, false)
+	if err != nil && ctx.Err() == nil {
 		c.counts.loadErrors.Add(uint64(len(hits)))
 		c.warnings.report(warnAudit, err)
 	}

@@ -169,7 +169,7 @@ func (cl *call[K, V]) await(ctx context.Context, rd *read[K, V]) error {
 		}
 		if rd.entry != nil {
 			c.noteIfStale(ctx, rd.entry, monotime.Now())
-			// A caller that leaves at SoftTimeout has asked for the load to go on without it.
+			// A caller that leaves at SoftTimeout has not given up on the load.
 			cl.leaveFlight(rd, monotime.Now() >= cl.lastStaleCheck())
 			return nil
 		}

@@ -27,8 +27,10 @@ type anyLoader[K comparable, V any] struct {
 
 // runLoader calls the loader for flights, and returns an entry for each. The loader gets a
 // goroutine of its own, so that one which hangs or panics only fails this load. Its context ends
-// with lifetime, or after timeout.
-func (m *miss[K, V]) runLoader(lifetime context.Context, flights []*flight[K, V], timeout time.Duration) ([]builtEntry[V], error) {
+// with lifetime, or after timeout. If limited, the adaptive limit watches the load and may cancel it.
+func (m *miss[K, V]) runLoader(
+	lifetime context.Context, flights []*flight[K, V], timeout time.Duration, limited bool,
+) ([]builtEntry[V], error) {
 	c := m.cache
 	base := m.newLoadContext(lifetime, flights)
 	keys := make([]K, len(flights))
@@ -49,14 +51,19 @@ func (m *miss[K, V]) runLoader(lifetime context.Context, flights []*flight[K, V]
 	}
 
 	c.counts.loads.Add(uint64(len(flights)))
-	watchedCtx, endWatch := m.watchLoad(ctx, flights, c.opts.LoadTimeout-timeout)
-	loaderCtx, done := c.client.onLoad(watchedCtx, LoadInfo{Cache: c.name, Keys: len(flights), Background: m.call.background})
-	// Run waits under ctx rather than loaderCtx, because ctx's cause says why a load was cut short.
+	loaderCtx := ctx
+	var watched *runningLoad[K, V]
+	if limited {
+		watched = m.watchLoad(ctx, flights, c.opts.LoadTimeout-timeout)
+		loaderCtx = watched.ctx
+	}
+	hookedCtx, done := c.client.onLoad(loaderCtx, LoadInfo{Cache: c.name, Keys: len(flights), Background: m.call.background})
+	// Run waits under ctx rather than hookedCtx, because ctx's cause says why a load was cut short.
 	// A load that is shed thus keeps its permit and its lock until the loader has really returned.
 	entries, err := safecall.Run(ctx, func(context.Context) ([]builtEntry[V], error) {
 		// A loader that hangs can return after its flights are complete, so they must not be used.
 		entries := make([]builtEntry[V], len(keys))
-		err := c.callLoader(loaderCtx, m.call.loader, keys, func(i int, v V, found bool) {
+		err := c.callLoader(hookedCtx, m.call.loader, keys, func(i int, v V, found bool) {
 			if found {
 				entries[i] = c.buildValue(keys[i], v, base.load.TTL())
 			} else {
@@ -68,7 +75,9 @@ func (m *miss[K, V]) runLoader(lifetime context.Context, flights []*flight[K, V]
 		}
 		return entries, nil
 	})
-	err = endWatch(err)
+	if limited {
+		err = watched.end(err)
+	}
 	done(err)
 	if err != nil {
 		return nil, err

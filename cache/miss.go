@@ -153,7 +153,7 @@ func (m *miss[K, V]) load(flights []*flight[K, V], permit limiter.Permit, timeou
 
 	// Step 5.
 	load := l2.Load{Began: c.beginRead(flights), After: c.l2.Position()}
-	entries, err := m.runLoader(c.tasks.Ctx, flights, timeout)
+	entries, err := m.runLoader(c.tasks.Ctx, flights, timeout, permit.Held())
 	if err != nil {
 		permit.Release()
 		m.failLoad(flights, err)

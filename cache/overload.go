@@ -5,6 +5,7 @@ package cache
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/corral/corral/cache/internal/adaptive"
@@ -15,52 +16,63 @@ import (
 // A runningLoad is one call of a loader, which the adaptive limit watches and may cancel.
 type runningLoad[K comparable, V any] struct {
 	adaptive.Load
-	keyID   uint64
+	miss    *miss[K, V]
 	flights []*flight[K, V]
-	cancel  context.CancelCauseFunc
+	keyID   uint64
+
+	ctx      context.Context // ctx is the context for the loader.
+	cancel   context.CancelCauseFunc
+	unwanted atomic.Bool // unwanted means that the load had no caller when it was cancelled.
 }
 
-func (r *runningLoad[K, V]) KeyID() uint64    { return r.keyID }
-func (r *runningLoad[K, V]) HasCallers() bool { return anyCallers(r.flights) }
+func (r *runningLoad[K, V]) KeyID() uint64 { return r.keyID }
+
+// HasCallers reports false for a refresh, whose flights count the refresh itself as a caller.
+func (r *runningLoad[K, V]) HasCallers() bool {
+	return !r.miss.call.background && anyCallers(r.flights)
+}
 
 func (r *runningLoad[K, V]) Cancel() {
-	if r.HasCallers() {
+	if r.ctx.Err() == nil {
+		r.unwanted.Store(!r.HasCallers())
 		r.cancel(errLoadShed)
-	} else {
-		r.cancel(errLoadUnwanted)
 	}
 }
 
-// watchLoad reports a load of flights to the adaptive limit. It returns the context for the loader,
-// and a function that must be called with the loader's error. That function returns the load's
-// error, which wraps errLoadShed if the limit has cancelled the load. A loader that was cancelled may
-// have taken half a result for the whole, so its values must not be used even if it had no error.
-func (m *miss[K, V]) watchLoad(ctx context.Context, flights []*flight[K, V], waited time.Duration) (context.Context, func(error) error) {
-	limit := m.cache.adaptive
-	ctx, cancel := context.WithCancelCause(ctx)
-	load := &runningLoad[K, V]{keyID: uint64(flights[0].attempt.Key.ID), flights: flights, cancel: cancel}
-	limit.Begin(&load.Load, load, waited)
+// watchLoad reports to the adaptive limit that a load of flights begins, after a wait for its permit.
+func (m *miss[K, V]) watchLoad(ctx context.Context, flights []*flight[K, V], waited time.Duration) *runningLoad[K, V] {
+	r := &runningLoad[K, V]{miss: m, flights: flights, keyID: uint64(flights[0].attempt.Key.ID)}
+	r.ctx, r.cancel = context.WithCancelCause(ctx)
+	m.cache.adaptive.Begin(&r.Load, r, waited)
 	for _, f := range flights {
-		f.running.Store(&load.Load)
+		f.running.Store(&r.Load)
+	}
+	return r
+}
+
+// end takes the loader's error and returns the load's, which wraps errLoadShed if the limit has
+// cancelled the load. A loader that was cancelled may have taken half a result for the whole, so
+// its values must not be used even if it had no error.
+func (r *runningLoad[K, V]) end(err error) error {
+	r.cancel(nil)
+	if errors.Is(context.Cause(r.ctx), errLoadShed) {
+		err = errLoadShed
+		if r.unwanted.Load() {
+			err = errLoadUnwanted
+		}
 	}
 
-	return ctx, func(err error) error {
-		if cause := context.Cause(ctx); errors.Is(cause, errLoadShed) {
-			err = cause
-		}
-		cancel(nil)
-		switch {
-		case errors.Is(err, context.DeadlineExceeded):
-			limit.End(&load.Load, adaptive.TimedOut)
-		case monotime.Now() > m.request.Deadline():
-			limit.End(&load.Load, adaptive.TooLate)
-		case m.call.background:
-			limit.End(&load.Load, adaptive.Background)
-		default:
-			limit.End(&load.Load, adaptive.Done)
-		}
-		return err
+	outcome := adaptive.Done
+	switch {
+	case errors.Is(err, context.DeadlineExceeded):
+		outcome = adaptive.TimedOut
+	case monotime.Now() > r.miss.request.Deadline():
+		outcome = adaptive.TooLate
+	case r.miss.call.background:
+		outcome = adaptive.Background
 	}
+	r.miss.cache.adaptive.End(&r.Load, outcome)
+	return err
 }
 
 // A cacheFleet is the adaptive.Fleet of one cache.

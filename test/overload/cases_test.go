@@ -86,6 +86,10 @@ func TestLoadersOfOtherKinds(t *testing.T) {
 			defer cancel()
 			return m.Load(ctx)
 		},
+		"reads its own cache": func(ctx context.Context, f *fleet, m traffic.Miss) error {
+			m.Key = -m.Key
+			return f.getOrLoad(ctx, m)
+		},
 		"reads another cache": func(ctx context.Context, f *fleet, m traffic.Miss) error {
 			m.Cache = 1
 			return f.getOrLoad(ctx, m)

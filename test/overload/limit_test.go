@@ -128,3 +128,33 @@ func TestWatchingCostsNoRoundTrip(t *testing.T) {
 	Equal(t, "any round trips", without > 0, true)
 	Equal(t, "round trips", roundTrips("by default", options{}), without)
 }
+
+func TestARefreshThatHangsIsCancelled(t *testing.T) {
+	inBubble(t, string(noRedis), func(t *testing.T) {
+		f := startFleet(t, noRedis, 1, 1, options{TTL: time.Second, StaleWhileRevalidate: time.Hour})
+		c := f.caches[0][0]
+		Must(t, c.Set(t.Context(), -1, 0))
+		f.overloadBriefly()
+
+		lasted := make(chan time.Duration, 1)
+		_, err := c.GetOrLoad(t.Context(), -1, func(ctx context.Context, _ int) (int, error) {
+			began := time.Now()
+			<-ctx.Done()
+			lasted <- time.Since(began)
+			return 0, ctx.Err()
+		})
+		Must(t, err)
+		Equal(t, "it lasted less than 2 s", <-lasted < 2*time.Second, true)
+	})
+}
+
+func TestAClosedCacheHasNoLimit(t *testing.T) {
+	inBubble(t, string(noRedis), func(t *testing.T) {
+		f := startFleet(t, noRedis, 1, 1, options{})
+		f.overloadBriefly()
+		c := f.caches[0][0]
+		Equal(t, "limited", c.Stats().LoadLimit > 0, true)
+		Must(t, c.Close())
+		Equal(t, "limit", c.Stats().LoadLimit, 0)
+	})
+}

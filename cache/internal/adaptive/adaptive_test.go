@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/corral/corral/cache/internal/adaptive"
-	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/base/syncx"
 	"github.com/corral/corral/internal/l2/overload"
 	. "github.com/corral/corral/internal/testenv/redistest"
@@ -30,21 +29,16 @@ type rig struct {
 	permits atomic.Int32 // permits is -1 while the Limiter is not throttled.
 	full    atomic.Bool
 	sent    atomic.Int32
+	alone   bool
 	lastKey uint64
 }
 
 func (r *rig) Throttle(permits int, _ time.Duration) { r.permits.Store(int32(permits)) }
 func (r *rig) Unthrottle()                           { r.permits.Store(-1) }
 func (r *rig) Overloaded() bool                      { return false }
-func (r *rig) Connected() bool                       { return true }
+func (r *rig) Connected() bool                       { return !r.alone }
 func (r *rig) Send(overload.Signal)                  { r.sent.Add(1) }
-
-func (r *rig) LastFull() monotime.Time {
-	if r.full.Load() {
-		return monotime.Now()
-	}
-	return 0
-}
+func (r *rig) HoldingUp() bool                       { return r.full.Load() }
 
 func withRig(t *testing.T, ceiling int, test func(*testing.T, *rig)) {
 	synctest.Test(t, func(t *testing.T) {
@@ -146,7 +140,7 @@ func TestTheLimitLastsWhileAnyInstanceNeedsIt(t *testing.T) {
 			time.Sleep(4 * time.Second)
 		}
 		Equal(t, "engaged while signals come", r.engaged(), true)
-		Equal(t, "signals", r.sent.Load(), 30)
+		Equal(t, "signals, with one for the last waits", r.sent.Load(), 31)
 
 		time.Sleep(time.Second + 100*ms)
 		Equal(t, "engaged 5 s after the last", r.engaged(), false)
@@ -261,4 +255,74 @@ func TestTheCooldown(t *testing.T) {
 		Equal(t, "engaged", r.engaged(), true)
 		Equal(t, "signals", r.sent.Load(), 1)
 	})
+}
+
+func TestAnotherCacheThatCopesOnlyDelaysGivingUp(t *testing.T) {
+	withRig(t, maxLoads, func(t *testing.T, r *rig) {
+		r.engage()
+		r.full.Store(true)
+		failFor := func(loads int) {
+			for range loads {
+				r.ReceiveOther(signal)
+				r.outlast(r.begin())
+			}
+		}
+		failFor(60)
+		Equal(t, "engaged after a minute", r.engaged(), true)
+		failFor(45)
+		Equal(t, "lines on giving up", r.log.Count("too slow for their callers"), 1)
+	})
+}
+
+func TestTheLimitLiftsIfCallersOutwaitTheBudget(t *testing.T) {
+	withRig(t, maxLoads, func(t *testing.T, r *rig) {
+		r.engage()
+		r.full.Store(true)
+		for range 5 {
+			load := r.begin()
+			time.Sleep(2 * budget)
+			r.End(&load.Load, adaptive.Done)
+		}
+		Equal(t, "engaged", r.engaged(), false)
+	})
+}
+
+func TestShortBurstsDoNotKeepTheLimitEngaged(t *testing.T) {
+	withRig(t, maxLoads, func(t *testing.T, r *rig) {
+		r.engage()
+		for range 3 {
+			time.Sleep(2*time.Second - 250*ms)
+			r.full.Store(true)
+			time.Sleep(250 * ms)
+			r.full.Store(false)
+		}
+		Equal(t, "engaged", r.engaged(), false)
+	})
+}
+
+func TestALoadThatHangsDoesNotUseUpTheLimit(t *testing.T) {
+	withRig(t, maxLoads, func(t *testing.T, r *rig) {
+		r.engage()
+		r.begin()
+		time.Sleep(3*budget + 100*ms)
+		synctest.Wait()
+		Equal(t, "permits", r.permits.Load(), 2)
+	})
+}
+
+func TestALoneInstanceActsOnlyOnARecentSign(t *testing.T) {
+	for pause, want := range map[time.Duration]bool{2 * time.Second: true, time.Hour: false} {
+		withRig(t, maxLoads, func(t *testing.T, r *rig) {
+			r.alone = true
+			for range 22 {
+				load := r.begin()
+				time.Sleep(100 * ms)
+				r.End(&load.Load, adaptive.TimedOut)
+			}
+			Equal(t, "engaged at once", r.engaged(), false)
+			time.Sleep(pause)
+			r.onTime()
+			Equal(t, "engaged after "+pause.String(), r.engaged(), want)
+		})
+	}
 }

@@ -43,7 +43,10 @@ type controller struct {
 
 	failures     int // failures is the score that countFailure keeps.
 	failingSince monotime.Time
-	excusedAt    monotime.Time // excusedAt is when another cache last showed that limiting works.
+	otherCopedAt monotime.Time // otherCopedAt is when another cache last signalled with its loads on time.
+	// awaited counts the loads in a row that ran alone, outlasted the budget, and yet reached
+	// their callers.
+	awaited int
 }
 
 func newController(budget time.Duration, throughput float64, ceiling int) *controller {
@@ -65,6 +68,10 @@ func (c *controller) minLimit() float64 { return c.aim.Seconds() / (c.aim + maxR
 // observe adjusts the limit after a load, and returns how long that load's permit must rest.
 func (c *controller) observe(now monotime.Time, load *Load, late bool) (rest time.Duration) {
 	took := max(now.Sub(load.began), time.Microsecond)
+	c.awaited++
+	if late || took < c.budget || c.limit > 1 || !load.work.HasCallers() {
+		c.awaited = 0
+	}
 	late = late || took >= c.budget
 	c.countFailure(now, late)
 
@@ -112,8 +119,19 @@ func (c *controller) isStarved(now monotime.Time) bool {
 	return c.failures > 0 && now.Sub(c.failingSince) > (time.Second+c.budget)/2
 }
 
+// budgetIsWrong reports whether callers wait for longer than the budget says. That happens if the
+// budget came from a short timeout that no longer strikes, such as one for dialling the database.
+func (c *controller) budgetIsWrong() bool { return c.awaited >= 3 }
+
 // hasGivenUp reports whether many loads have been late for so long that no queue can be to blame.
 // The time is long enough for a fleet that cannot send signals to engage one instance at a time.
+//
+// It is longer while another cache copes with an overload. That cache may share the database, and
+// its queue may be what makes this one's loads late.
 func (c *controller) hasGivenUp(now monotime.Time) bool {
-	return c.failures == maxFailures && now.Sub(max(c.failingSince, c.excusedAt)) > 20*time.Second+5*c.budget
+	patience := 20*time.Second + 5*c.budget
+	if c.otherCopedAt != 0 && now.Sub(c.otherCopedAt) < patience {
+		patience *= 4
+	}
+	return c.failures == maxFailures && now.Sub(c.failingSince) > patience
 }

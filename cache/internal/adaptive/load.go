@@ -33,7 +33,7 @@ type Load struct {
 	engagement *engagement
 
 	abandoned bool
-	nearLimit bool // nearLimit means that one more load would have used half of the limit.
+	nearLimit bool // nearLimit means that about half of the limit or more was in use when it began.
 }
 
 // Begin records that a loader is being called, after a wait for its permit. load must be new.
@@ -97,7 +97,7 @@ func (l *Limit) End(load *Load, outcome Outcome) {
 		if rest := e.observe(now, load, late); rest > 0 {
 			l.restLocked(rest)
 		}
-		l.throttleLocked()
+		l.throttleLocked(now)
 	case l.isWatchingLocked(load):
 		if late && !load.abandoned {
 			load.abandoned = true

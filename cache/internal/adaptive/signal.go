@@ -25,7 +25,7 @@ func (l *Limit) nextSignal(e *engagement) (_ overload.Signal, due bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now := monotime.Now()
-	stillNeeded := l.config.Limiter.LastFull() > e.lastSignal
+	stillNeeded := e.neededHere > e.lastSignal
 	if !e.signalFirst && (!stillNeeded || now.Sub(e.lastSignal) < signalInterval) {
 		return overload.Signal{}, false
 	}
@@ -43,7 +43,7 @@ func (l *Limit) ReceiveOwn(signal overload.Signal) {
 	switch {
 	case l.engagement != nil:
 		// An instance that lifted its limit before the others would take their share.
-		l.engagement.lastNeeded = now
+		l.engagement.neededAnywhere = now
 	case l.mayFollowLocked(now) && (l.detector.someLate() || l.oldestLocked(now) >= signal.Budget/2):
 		l.engageLocked(now, signal.Budget, fleetSignal)
 	}
@@ -59,7 +59,7 @@ func (l *Limit) ReceiveOther(signal overload.Signal) {
 	now := monotime.Now()
 	if !signal.Starved {
 		if l.engagement != nil {
-			l.engagement.excusedAt = now
+			l.engagement.otherCopedAt = now
 		}
 		return
 	}

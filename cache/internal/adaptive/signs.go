@@ -54,7 +54,7 @@ func (d *detector) check(now monotime.Time, c conditions) reason {
 	if !c.alone {
 		return d.sign(c)
 	}
-	if d.seen == "" {
+	if d.seen == "" || now.Sub(d.seenAt) > 2*aloneWait { // An older sign may no longer hold.
 		d.seen = d.sign(c)
 		d.seenAt = now
 	}
@@ -124,7 +124,10 @@ func (d *detector) isPilingUp(c conditions) bool {
 	// Loads that hang do not end at all, and a source's slow kind of load takes one typical time.
 	stillEnding := 3*t.late >= t.ended
 	spreadOut := t.slowestLate.Seconds() > minSpread*t.fastestLate.Seconds()
-	return d.canBeOnTime() && oftenLate && manyAbandoned && growing && d.isLongOverdue(c) && stillEnding && spreadOut
+
+	// In a deep queue, an instance may never see a load end in time. But then few end at all.
+	fewEnd := c.oldest > 7*d.budget() && 4*t.ended < c.running
+	return (d.canBeOnTime() || fewEnd && c.alone) && oftenLate && manyAbandoned && growing && d.isLongOverdue(c) && stillEnding && spreadOut
 }
 
 // isLateAtMax is the sign of a queue that has stopped growing only because it has reached a ceiling.
@@ -138,7 +141,7 @@ func (d *detector) isLateAtMax(c conditions) bool {
 }
 
 // isTimingOut is the sign of a queue that has stopped growing only because its loads time out. The
-// source may be down instead. A limit then does no harm, since those loads would fail anyway.
+// source may be down instead. A limit then does little harm, since those loads would fail anyway.
 func (d *detector) isTimingOut() bool {
 	const (
 		minLoads = 20

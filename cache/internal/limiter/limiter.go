@@ -56,7 +56,6 @@ type Limiter struct {
 	// full means that the queued requests have found every permit taken. While it is false, they
 	// only wait for the fleet's reply, and are not shed to meet their callers' deadlines.
 	full     bool
-	lastFull monotime.Time
 	onFull   func()
 	throttle throttle
 	overload overloadDetector
@@ -77,6 +76,9 @@ func New(limit int) *Limiter {
 
 // A Permit is the right to run one load or refresh, until Release. The zero Permit holds nothing.
 type Permit struct{ release func() }
+
+// Held reports whether p holds a permit. A load that is exempt from the limit runs without one.
+func (p *Permit) Held() bool { return p.release != nil }
 
 // Release returns the permit, if it is held.
 func (p *Permit) Release() {

@@ -103,11 +103,7 @@ func (l *Limiter) dispatchLocked() {
 // markFullLocked records that the queued requests, if any, must wait for a load to end. It wakes
 // them, because their callers' deadlines apply from here on.
 func (l *Limiter) markFullLocked() {
-	if l.queuedLocked() == 0 {
-		return
-	}
-	l.lastFull = monotime.Now()
-	if l.full {
+	if l.full || l.queuedLocked() == 0 {
 		return
 	}
 	l.full = true

@@ -39,11 +39,12 @@ func (l *Limiter) Unthrottle() {
 	l.dispatchLocked()
 }
 
-// LastFull returns when a request last had to wait for a load to end, or 0 if none ever has.
-func (l *Limiter) LastFull() monotime.Time {
+// HoldingUp reports whether any request is now waiting because of Throttle, rather than because of
+// MaxLoads or MaxFleetLoads.
+func (l *Limiter) HoldingUp() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.lastFull
+	return l.queuedLocked() > 0 && l.running >= l.limit && l.limit < l.ceiling
 }
 
 // Overloaded reports whether the Limiter takes its queue for an overload, and so sheds requests.

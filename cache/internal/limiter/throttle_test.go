@@ -5,7 +5,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/corral/corral/internal/base/monotime"
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
@@ -14,12 +13,13 @@ func TestThrottleLowersTheLimitButNeverRaisesIt(t *testing.T) {
 		l, holder := full(t)
 		l.Throttle(5, time.Minute)
 		waiting := queue(t, newRequest(l))
-		Equal(t, "last full", l.LastFull(), monotime.Now())
+		Equal(t, "held up by the throttle, at the ceiling", l.HoldingUp(), false)
 
 		l.Throttle(0, time.Minute)
 		holder.Release()
 		synctest.Wait()
 		Equal(t, "outcomes with no permits", len(waiting), 0)
+		Equal(t, "held up by the throttle", l.HoldingUp(), true)
 
 		l.Unthrottle()
 		Must(t, <-waiting)
