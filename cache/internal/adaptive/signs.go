@@ -108,26 +108,38 @@ func (d *detector) isClimbing(c conditions) bool {
 // then still quick, while the others end after ever longer times and their number keeps growing.
 func (d *detector) isPilingUp(c conditions) bool {
 	const (
-		minAbandoned        = 3
-		minAbandonedInFleet = 12
-		minGrowth           = 3
-		minWorsening        = 1.5
-		minSpread           = 1.6
+		minGrowth = 3
+		minSpread = 1.6
 	)
 	t := d.trouble
-	share := d.recent.lateShare()
-	worsening := share > manyLate && share > minWorsening*d.usual.lateShare() && t.late >= minLate
-	oftenLate := share > mostLate || worsening && c.alone
-	manyAbandoned := d.abandonedRunning >= minAbandonedInFleet || d.abandonedRunning >= minAbandoned && c.alone
-	growing := float64(c.running) >= minGrowth*d.usualRunning
+	growing := d.manyAreAbandoned(c) && float64(c.running) >= minGrowth*d.usualRunning
 
 	// Loads that hang do not end at all, and a source's slow kind of load takes one typical time.
 	stillEnding := 3*t.late >= t.ended
 	spreadOut := t.slowestLate.Seconds() > minSpread*t.fastestLate.Seconds()
 
-	// In a deep queue, an instance may never see a load end in time. But then few end at all.
-	fewEnd := c.oldest > 7*d.budget() && 4*t.ended < c.running
-	return (d.canBeOnTime() || fewEnd && c.alone) && oftenLate && manyAbandoned && growing && d.isLongOverdue(c) && stillEnding && spreadOut
+	// In a deep queue, a lone instance may never see a load end in time. But then few end at all.
+	fewEnd := c.alone && c.oldest > 7*d.budget() && 4*t.ended < c.running
+	return growing && d.isLongOverdue(c) && stillEnding && spreadOut && (d.canBeOnTime() || fewEnd)
+}
+
+// manyAreAbandoned reports whether so many loads are late, and still running, that chance is an
+// unlikely cause. The smaller their share is, the more of them that takes.
+func (d *detector) manyAreAbandoned(c conditions) bool {
+	const (
+		minAlone              = 3
+		minInFleet            = 12
+		minInFleetIfWorsening = 36
+	)
+	share := d.recent.lateShare()
+	worsening := share > manyLate && share > 1.5*d.usual.lateShare() && d.trouble.late >= minLate
+	switch {
+	case c.alone:
+		return (share > mostLate || worsening) && d.abandonedRunning >= minAlone
+	case share > mostLate:
+		return d.abandonedRunning >= minInFleet
+	}
+	return worsening && d.abandonedRunning >= minInFleetIfWorsening
 }
 
 // isLateAtMax is the sign of a queue that has stopped growing only because it has reached a ceiling.
@@ -137,7 +149,8 @@ func (d *detector) isLateAtMax(c conditions) bool {
 	if !d.canBeOnTime() {
 		return c.atCeiling && d.isLongOverdue(c) && t.late > 0
 	}
-	return c.shedding && t.late >= minLate && float64(t.late) > fewLate*float64(t.ended)
+	heldUp := c.shedding || c.atCeiling && d.recent.lateShare() > manyLate
+	return heldUp && t.late >= minLate && float64(t.late) > fewLate*float64(t.ended)
 }
 
 // isTimingOut is the sign of a queue that has stopped growing only because its loads time out. The
