@@ -153,11 +153,13 @@ func eachFleet(t *testing.T, c traffic.Case, test func(t *testing.T, f *fleet, r
 }
 
 // wantUseful checks a case's target. One of 16 instances without signals sees too few loads to meet
-// it in every case, as docs/overload.md reports, so such a fleet is only kept from collapse.
+// it in every case, as docs/overload.md reports, so in those it is only kept from collapse.
 func wantUseful(c traffic.Case) func(*testing.T, *fleet, traffic.Result) {
+	shortfalls := []string{"1.2x in random order", "five times slower", "loaders time out late in random order"}
 	return func(t *testing.T, f *fleet, result traffic.Result) {
 		target := c.Target
-		if !f.connected && len(f.members) == 16*f.caches && c.Pool <= 8 {
+		isShort := c.Pool == 2 || slices.Contains(shortfalls, c.Name)
+		if isShort && !f.connected && len(f.members) == 16*f.caches {
 			target = 0.6
 		}
 		if result.Useful < target {
