@@ -19,8 +19,8 @@ var (
 	ErrUnavailable = errors.New("corral/cache: Redis is unavailable")
 	// ErrClosed is returned by calls on a closed Client or Cache.
 	ErrClosed = errors.New("corral/cache: the cache or its client is closed")
-	// ErrOverloaded is returned when a load is shed. Either misses keep coming faster than they can
-	// be loaded, or the queue would leave the load too little time.
+	// ErrOverloaded is returned when a load is shed: refused, or cancelled while it ran. Either
+	// misses keep coming faster than they can be loaded, or the load would have too little time.
 	ErrOverloaded = errors.New("corral/cache: too many loads are queued")
 	// ErrLoadFailed is returned to a caller that has waited while two loads of its key failed on
 	// other instances. The loaders' own errors go only to the callers on those instances.

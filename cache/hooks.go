@@ -15,7 +15,8 @@ import (
 // A context that a hook returns cannot take away the caller's deadline, cancellation or values.
 type Hooks struct {
 	// OnLoad is called before a loader, which gets the context that OnLoad returns. done, unless
-	// nil, is called with the loader's error. Absence does not count as an error.
+	// nil, is called with the loader's error, or with one that matches ErrOverloaded if the load
+	// was cancelled because of an overload. Absence does not count as an error.
 	OnLoad func(ctx context.Context, load LoadInfo) (_ context.Context, done func(error))
 	// OnWrite is called before each write, and done, unless nil, is called with its error. A write
 	// under InTransaction is reported when the transaction ends. Retries, and the writes of package

@@ -27,7 +27,8 @@ type anyLoader[K comparable, V any] struct {
 
 // runLoader calls the loader for flights, and returns an entry for each. The loader gets a
 // goroutine of its own, so that one which hangs or panics only fails this load. Its context ends
-// with lifetime, or after timeout. If limited, the adaptive limit watches the load and may cancel it.
+// with lifetime, or after timeout. If limited, the adaptive limit watches the load and may cancel
+// it.
 func (m *miss[K, V]) runLoader(
 	lifetime context.Context, flights []*flight[K, V], timeout time.Duration, limited bool,
 ) ([]builtEntry[V], error) {

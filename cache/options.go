@@ -94,7 +94,8 @@ type Options[K comparable, V any] struct {
 	LockLease time.Duration
 	// MaxLoads is the most loads of this cache that run at once in this instance. The rest queue,
 	// and in an overload are shed. If the database cannot serve that many in time, the cache finds
-	// a lower limit by itself. Default 128; negative: no limit, not even an adaptive one.
+	// a lower, adaptive limit by itself. Default 128; negative: neither this limit nor the adaptive
+	// one.
 	MaxLoads int
 	// MaxFleetLoads is the most loads of this cache that run at once in all instances together. It
 	// does not apply without Redis. Default, or negative: no limit.
@@ -124,7 +125,7 @@ type Options[K comparable, V any] struct {
 	// shed, or would outlast the caller's deadline or SoftTimeout.
 	StaleIfError time.Duration
 	// SoftTimeout is how long a caller waits for a load if there is a value within StaleIfError to
-	// serve instead. The load goes on. Default: no limit.
+	// serve instead. The load goes on, unless an overload cancels it. Default: no limit.
 	SoftTimeout time.Duration
 	// Tags returns the tags of a value, 1024 at most. DeleteTags removes all values with a tag.
 	Tags func(K, V) []string

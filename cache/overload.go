@@ -27,7 +27,8 @@ type runningLoad[K comparable, V any] struct {
 
 func (r *runningLoad[K, V]) KeyID() uint64 { return r.keyID }
 
-// HasCallers reports false for a refresh, whose flights count the refresh itself as a caller.
+// HasCallers is always false for a refresh. Its flights cannot be asked, because they count the
+// refresh as a caller.
 func (r *runningLoad[K, V]) HasCallers() bool {
 	return !r.miss.call.background && anyCallers(r.flights)
 }
@@ -39,7 +40,8 @@ func (r *runningLoad[K, V]) Cancel() {
 	}
 }
 
-// watchLoad reports to the adaptive limit that a load of flights begins, after a wait for its permit.
+// watchLoad reports to the adaptive limit that a load of flights begins, after a wait for its
+// permit.
 func (m *miss[K, V]) watchLoad(ctx context.Context, flights []*flight[K, V], waited time.Duration) *runningLoad[K, V] {
 	r := &runningLoad[K, V]{miss: m, flights: flights, keyID: uint64(flights[0].attempt.Key.ID)}
 	r.ctx, r.cancel = context.WithCancelCause(ctx)
@@ -51,8 +53,8 @@ func (m *miss[K, V]) watchLoad(ctx context.Context, flights []*flight[K, V], wai
 }
 
 // end takes the loader's error and returns the load's, which wraps errLoadShed if the limit has
-// cancelled the load. A loader that was cancelled may have taken half a result for the whole, so
-// its values must not be used even if it had no error.
+// cancelled the load. A cancelled loader may return a partial result with no error, so its values
+// must not be used.
 func (r *runningLoad[K, V]) end(err error) error {
 	r.cancel(nil)
 	if errors.Is(context.Cause(r.ctx), errLoadShed) {

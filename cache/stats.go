@@ -37,8 +37,8 @@ type Stats struct {
 	Lag time.Duration
 	// Pending is the number of invalidations that have failed, and are still being retried.
 	Pending int
-	// LoadLimit is how many loads this instance now lets run at once, because the database is
-	// overloaded. It is an average, and may be below 1. It is 0 while there is no such limit.
+	// LoadLimit is the adaptive limit: how many loads this instance now lets run at once, or 0 if
+	// it has seen no overload. It can be a fraction, because an instance can pause between loads.
 	LoadLimit float64
 }
 

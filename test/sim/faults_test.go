@@ -87,7 +87,8 @@ func (w *world) scheduleFaults(rng *rand.Rand) {
 	if rng.IntN(6) == 0 {
 		schedule(redisRestarted, someTime(), stormStart, stormEnd)
 	}
-	// A loader that fails leaves no capacity to measure, so only every third run with a pool has one.
+	// A loader that fails leaves no capacity to measure, so only every third run with a pool has
+	// one.
 	if w.pool == nil || w.seed%12 == 10 {
 		for range 2 + rng.IntN(4) {
 			schedule(oneOf(rng, anytimeFaults...), someTime(), 0, runEnd)

@@ -1,18 +1,30 @@
 // Package adaptive finds how many loads of one cache the database can serve in time, and sets the
 // cache's limiter to that number during an overload. docs/overload.md explains it for users.
 //
-// A load is "late" if its callers have all given up, or if it has timed out. The "budget" is how
-// long the callers of late loads waited. A Limit is in one of two states:
+// A Limit is in one of two states:
 //
 //   - Normally it only watches the loads, for signs that they are queueing for the database and
 //     ending late because of that (signs.go).
 //   - Once it sees such signs it is "engaged" (engagement.go). It cancels the running loads, which
-//     empties the database's queue, and from then on steers the limit (controller.go) so that loads
-//     take a certain time (target.go). It is lifted when reads seldom have to wait for a permit.
-//     For a while after that, it still cancels loads that have lost their callers (cooldown.go).
+//     empties the database's queue, and from then on steers the limit (controller.go) towards a
+//     target latency (target.go).
+//
+// It is lifted when reads seldom have to wait for a permit, when limiting has not helped, or when
+// the budget turns out to be wrong. For a while after that, it still cancels loads that have lost
+// their callers (cooldown.go).
 //
 // Each instance has a Limit of its own. One that engages tells the others (signal.go), because the
 // queue only drains once they all limit their loads.
+//
+// # Terms
+//
+//   - A load is "late" if its callers have all given up, or if it has timed out. While the Limit is
+//     engaged, a load is also late if it outlasts the budget.
+//   - The "budget" is how long the callers of late loads typically waited.
+//   - An instance is "alone", or "lone", if it cannot exchange signals, as when Redis is down.
+//   - A "round" is as many loads as the limit lets run at once.
+//   - A permit "rests" when it is left unused for a while after a load. That is how a limit can be
+//     a fraction.
 package adaptive
 
 import (

@@ -9,15 +9,16 @@ import (
 const (
 	climbInterval = 100 * time.Millisecond
 
-	// These are ratios to the peak. A jump is a change in the source rather than a step of a climb.
+	// These are ratios to the peak. A rise of more than minJump means that the database itself has
+	// changed, since a queue grows gradually.
 	minRise = 1.12
 	minFall = 0.85
 	minJump = 4
 )
 
-// A climb counts how many times in a row the load time has set a new record. It goes by the fastest
-// load of each interval. Behind a queue even that one keeps getting slower, whereas a source whose
-// times merely vary seldom sets several records in a row.
+// A climb counts how many times in a row the load time has risen to a new peak. It goes by the
+// fastest load of each interval. Behind a queue even that one keeps getting slower, whereas a
+// database whose times merely vary seldom reaches several new peaks in a row.
 type climb struct {
 	rises int
 	peak  time.Duration
@@ -26,8 +27,8 @@ type climb struct {
 	intervalBegan monotime.Time
 }
 
-// add records a load's time. While the source is healthy, the peak follows the load time down.
-// Otherwise it stays, so that a source that is always slow soon stops setting records.
+// add records a load's time. While the database is healthy, the peak follows the load time down.
+// Otherwise it stays, so that a database that is always slow soon stops reaching new peaks.
 func (c *climb) add(now monotime.Time, took time.Duration, healthy bool) {
 	if c.fastest == 0 || took < c.fastest {
 		c.fastest = took

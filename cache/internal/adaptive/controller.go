@@ -16,15 +16,16 @@ const (
 	// The first limit is small enough that loads take about this share of the budget.
 	initialShare   = 0.22
 	initialMaxTime = 1500 * time.Millisecond
-	minThroughput  = 0.25 // An instance that has seen next to no load end assumes so many a second.
+	minThroughput  = 0.25 // An instance that has seen next to no load end assumes this many a second.
 
 	// A round of loads multiplies the limit by (target ÷ their time) to the power of gain. A gain
 	// below 1 keeps the limit from swinging, since a change takes a round to show its effect.
 	gain     = 0.6
 	minRatio = 0.5
 	maxRatio = 2.5
-	// A late load has no time to go by, and counts as one of these ratios. The first is mild, so that
-	// a source whose loads are late now and then does not keep the limit engaged after an overload.
+	// A late load's real time is unknown, so it counts as a fixed ratio: lateRatio if it got a
+	// permit at once, and lateRatioAtLimit if it had to wait. The first is mild, so that a database
+	// whose loads are late now and then does not keep the limit engaged after an overload.
 	lateRatio        = 0.6
 	lateRatioAtLimit = 0.35
 
@@ -44,8 +45,8 @@ type controller struct {
 	failures     int // failures is the score that countFailure keeps.
 	failingSince monotime.Time
 	otherCopedAt monotime.Time // otherCopedAt is when another cache last signalled with its loads on time.
-	// awaited counts the loads in a row that ran alone, outlasted the budget, and yet reached
-	// their callers.
+	// awaited counts the loads in a row that outlasted the budget under a limit of 1 or less, and
+	// yet reached their callers.
 	awaited int
 }
 
@@ -75,7 +76,7 @@ func (c *controller) observe(now monotime.Time, load *Load, late bool) (rest tim
 	late = late || took >= c.budget
 	c.countFailure(now, late)
 
-	// A round has as many loads as the limit, so each load makes its part of a round's change.
+	// Each load makes its part of a round's change.
 	part := 1 / max(c.limit, 1)
 	if !late && c.limit <= c.minLimit()*1.01 {
 		c.fastest = took // The limit can fall no further, so later loads will be no faster.
@@ -102,7 +103,8 @@ func (c *controller) observe(now monotime.Time, load *Load, late bool) (rest tim
 	return min(scale(min(took, c.aim), unusedShare), maxRest)
 }
 
-// countFailure keeps a score that stays above 0 for as long as over two fifths of the loads are late.
+// countFailure keeps a score that stays above 0 for as long as over two fifths of the loads are
+// late.
 func (c *controller) countFailure(now monotime.Time, late bool) {
 	if !late {
 		c.failures = max(c.failures-2, 0)

@@ -9,8 +9,8 @@ import (
 const (
 	// cooldownTime is how long a cooldown lasts once loads have stopped being late.
 	cooldownTime = time.Minute
-	// maxDrought is how long a cooldown goes on cancelling loads while none ends in time. The loads of
-	// a source that is always too slow fill the cache only if they may outlast their callers.
+	// maxDrought is how long a cooldown goes on cancelling loads while none ends in time. The loads
+	// of a database that is always too slow fill the cache only if they may outlast their callers.
 	maxDrought       = 5 * time.Second
 	maxCancelledKeys = 4096
 )
@@ -22,7 +22,7 @@ const (
 // So while loads are often late, a cooldown cancels those that have lost their callers. That holds
 // up no read. The zero value is a cooldown that has ended.
 type cooldown struct {
-	helped     bool // helped means that the engagement ended because no read had to wait.
+	helped     bool // helped is false if the Limit gave up because loads stayed late.
 	began      monotime.Time
 	until      monotime.Time
 	lastOnTime monotime.Time
@@ -42,7 +42,7 @@ func (c *cooldown) hasJustFailed(now monotime.Time) bool {
 }
 
 // cancels reports whether to cancel a load that has been abandoned while loads are often late. A
-// key's second load is spared, so that a key which is always slow still gets into the cache.
+// key's later loads are spared, so that a key which is always slow still gets into the cache.
 func (c *cooldown) cancels(now monotime.Time, keyID uint64) bool {
 	if now >= c.until || now.Sub(c.lastOnTime) > maxDrought {
 		return false

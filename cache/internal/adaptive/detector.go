@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// These are shares of the loads that are late. Below fewLate, the source is healthy.
+	// These are shares of the loads that are late. Below fewLate, the database is healthy.
 	fewLate       = 0.12
 	manyLate      = 0.45
 	mostLate      = 0.65
@@ -21,10 +21,12 @@ const (
 	recentLoads = 16
 
 	throughputMemory = 3 * time.Second
-	usualMemory      = 15 // This is in budgets, and in seconds if a budget is shorter than one.
+	// usualMemory is how long the long averages remember, as a multiple of the budget or of 1 s,
+	// whichever is longer.
+	usualMemory = 15
 )
 
-// A detector tells an overloaded source from one that is merely slow. The zero value is ready.
+// A detector tells an overloaded database from one that is merely slow. The zero value is ready.
 type detector struct {
 	recent, usual tally
 	talliedAt     monotime.Time
@@ -33,7 +35,7 @@ type detector struct {
 	climb   climb
 	// lateInOrder counts the loads in a row that have ended late, and in the order that they began.
 	lateInOrder int
-	// timeouts has the loads that have begun and timed out since the source last ended one.
+	// timeouts has the loads that have begun and timed out since the database last ended one.
 	timeouts streak
 	latest   [6]time.Duration // latest has the times of the last few loads.
 
@@ -45,7 +47,7 @@ type detector struct {
 	lastBegan        monotime.Time
 
 	firstBegan, lastEnded monotime.Time
-	endings               float64 // endings is a fading count of the loads that the source has ended.
+	endings               float64 // endings is a fading count of the loads that the database has ended.
 }
 
 // A tally counts the loads that were on time or late. Older loads count for less and less.
@@ -67,7 +69,7 @@ func (t *tally) add(kept float64, waited time.Duration) {
 
 func (t *tally) lateShare() float64 { return t.late / max(t.loads, 1) }
 
-// trouble sums up the loads that have ended since the source was last healthy.
+// trouble sums up the loads that have ended since the database was last healthy.
 type trouble struct {
 	ended, late, timedOut    int
 	fastestLate, slowestLate time.Duration
@@ -103,7 +105,8 @@ func (d *detector) began(now monotime.Time, running int) {
 	d.lastBegan = now
 }
 
-// abandoned records that a running load has become late, after its callers waited for so long.
+// abandoned records that a running load has become late, after its callers waited for the given
+// time.
 func (d *detector) abandoned(now monotime.Time, waited time.Duration) {
 	d.abandonedRunning++
 	d.count(now, max(waited, time.Millisecond))
@@ -174,10 +177,11 @@ func (t *trouble) addLate(took time.Duration, outcome Outcome) {
 
 func (d *detector) someLate() bool { return d.recent.lateShare() > fewLate }
 
-// severalLate is someLate for a source with so few loads that one or two late ones are a large share.
+// severalLate is someLate for a database with so few loads that one or two late ones are a large
+// share.
 func (d *detector) severalLate() bool { return d.someLate() && d.trouble.late+d.abandonedRunning >= 3 }
 
-// canBeOnTime reports whether the source has lately answered any loads in time.
+// canBeOnTime reports whether the database has lately answered any loads in time.
 func (d *detector) canBeOnTime() bool { return d.usual.lateShare() < nearlyAllLate }
 
 // budget returns how long the callers of recent late loads typically waited, or 0 if hardly any
@@ -190,7 +194,7 @@ func (d *detector) budget() time.Duration {
 }
 
 // throughput returns how many loads have lately ended in a second. In an overload, that is this
-// instance's share of the source's capacity.
+// instance's share of the database's capacity.
 func (d *detector) throughput(now monotime.Time) float64 {
 	if d.endings == 0 {
 		return 0

@@ -20,7 +20,7 @@ const (
 	// liftAfter is how long an engaged Limit lasts once no instance needs it.
 	liftAfter = 5 * time.Second
 
-	// A load that has run for so many budgets is taken to hang, and no longer uses up the limit.
+	// A load that has run for this many budgets is taken to hang, and no longer uses up the limit.
 	hangsAfter = 3
 )
 
@@ -66,7 +66,8 @@ func (l *Limit) engageLocked(now monotime.Time, budget time.Duration, why reason
 }
 
 // throttleLocked passes the current limit to the Limiter. It adds a permit for each load that
-// hangs, since one such load could otherwise stop all of an instance's others until its LoadTimeout.
+// hangs, since one such load could otherwise stop all of an instance's others until its
+// LoadTimeout.
 func (l *Limit) throttleLocked(now monotime.Time) {
 	e := l.engagement
 	permits := max(e.permits()-e.resting, 0)
@@ -145,7 +146,8 @@ func (l *Limit) tick(e *engagement) {
 	l.throttleLocked(now)
 }
 
-// liftIfDone ends the engagement if the overload is over, or if limiting has not helped.
+// liftIfDone ends the engagement if the overload is over, limiting has not helped, or the budget is
+// wrong.
 func (l *Limit) liftIfDone(e *engagement) (lifted, helped bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

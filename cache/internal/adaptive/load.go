@@ -32,7 +32,7 @@ type Load struct {
 	detector   *detector
 	engagement *engagement
 
-	abandoned bool
+	abandoned bool // abandoned means that the detector has counted the load as late.
 	nearLimit bool // nearLimit means that about half of the limit or more was in use when it began.
 }
 
@@ -74,7 +74,8 @@ func (l *Limit) Abandon(load *Load) {
 // An Outcome says how a load has ended.
 type Outcome int
 
-// These are the outcomes of a load. One that has failed for another reason than time counts as Done.
+// These are the outcomes of a load. One that has failed for another reason than time counts as
+// Done.
 const (
 	Done       Outcome = iota
 	Background         // Background is Done for a load that never had a caller, such as a refresh.

@@ -51,8 +51,8 @@ func (l *Limit) ReceiveOwn(signal overload.Signal) {
 
 // ReceiveOther handles a signal from another cache, which may or may not use the same database.
 //
-// A cache whose callers are patient can keep a queue so long that a cache with a shorter budget gets
-// no load through. If this cache may be the one to blame, it aims for the shorter budget too.
+// A cache whose callers are patient can keep a queue so long that a cache with a shorter budget
+// gets no load through. If this cache may be the one to blame, it aims for the shorter budget too.
 func (l *Limit) ReceiveOther(signal overload.Signal) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -1,11 +1,12 @@
 package adaptive
 
-// Late loads alone do not show an overload. A source may simply be slow, or hang now and then, and
-// a limit would then only turn more reads away. So the detector also needs a sign that the loads
-// are late because they queue. This file has the signs.
+// Late loads alone do not show an overload. A database may simply be slow, or hang now and then,
+// and a limit would then only turn more reads away. So the detector also needs a sign that the
+// loads are late because they queue. This file has the signs.
 //
-// A fleet engages as soon as any one instance sees a sign. So each of its instances needs more
-// evidence than one that is alone, which nobody will tell if it misses the overload.
+// A fleet engages as soon as any one instance sees a sign. One instance's mistake would thus
+// spread, so a connected instance needs more evidence. A lone one needs less, because no other
+// will warn it.
 
 import (
 	"slices"
@@ -69,7 +70,8 @@ func (d *detector) sign(c conditions) reason {
 	case d.isClimbing(c):
 		return climbing
 	case c.justFailed:
-		// The other signs can also fit a source that is too slow in itself, which no limit can help.
+		// The other signs can also fit a database that is too slow in itself, which no limit can
+		// help.
 		return ""
 	case d.isPilingUp(c):
 		return pilingUp
@@ -114,7 +116,7 @@ func (d *detector) isPilingUp(c conditions) bool {
 	t := d.trouble
 	growing := d.manyAreAbandoned(c) && float64(c.running) >= minGrowth*d.usualRunning
 
-	// Loads that hang do not end at all, and a source's slow kind of load takes one typical time.
+	// Loads that hang do not end at all, and a database's slow kind of load takes one typical time.
 	stillEnding := 3*t.late >= t.ended
 	spreadOut := t.slowestLate.Seconds() > minSpread*t.fastestLate.Seconds()
 
@@ -142,8 +144,8 @@ func (d *detector) manyAreAbandoned(c conditions) bool {
 	return worsening && d.abandonedRunning >= minInFleetIfWorsening
 }
 
-// isLateAtMax is the sign of a queue that has stopped growing only because it has reached a ceiling.
-// It needs less evidence than the others, because reads are then being held up already.
+// isLateAtMax is the sign of a queue that has stopped growing only because it has reached a
+// ceiling. It needs less evidence than the others, because reads are then being held up already.
 func (d *detector) isLateAtMax(c conditions) bool {
 	t := d.trouble
 	if !d.canBeOnTime() {
@@ -154,7 +156,7 @@ func (d *detector) isLateAtMax(c conditions) bool {
 }
 
 // isTimingOut is the sign of a queue that has stopped growing only because its loads time out. The
-// source may be down instead. A limit then does little harm, since those loads would fail anyway.
+// database may be down instead. A limit then does little harm, since those loads would fail anyway.
 func (d *detector) isTimingOut() bool {
 	const (
 		minLoads = 20
@@ -163,7 +165,8 @@ func (d *detector) isTimingOut() bool {
 	return d.timeouts.loads >= minLoads && d.timeouts.last.Sub(d.timeouts.first) >= minTime
 }
 
-// queuesFor reports whether this cache's loads seem to queue for longer than another cache's budget.
+// queuesFor reports whether this cache's loads seem to queue for longer than another cache's
+// budget.
 func (d *detector) queuesFor(budget time.Duration) bool {
 	return d.climb.rises >= 2 && slices.Min(d.latest[:]) > budget
 }

@@ -6,7 +6,7 @@ import (
 )
 
 const (
-	// The aim allows for a short queue on top of the source's own time, which keeps the source busy.
+	// The aim allows for a short queue on top of the service time, which keeps the database busy.
 	queueFactor = 1.5
 	minAim      = 150 * time.Millisecond
 	// The aim stays within this share of the budget, unless even the fastest load needs more.
@@ -15,10 +15,10 @@ const (
 	fairShare = 0.7
 )
 
-// A target works out how long loads should take. That depends on the source's own time, which is
+// A target works out how long loads should take. That depends on the service time, which is
 // what a load takes with no queue, and which can only be estimated.
 type target struct {
-	aim    time.Duration
+	aim    time.Duration // aim is the target latency.
 	budget time.Duration
 	// sharedBudget is budget, or less if a cache with a shorter one is being starved.
 	sharedBudget time.Duration
@@ -27,7 +27,7 @@ type target struct {
 
 	samples int
 	typical time.Duration // typical is a moving average of the loads' times.
-	own     time.Duration
+	service time.Duration // service is the estimate of the service time.
 	fastest time.Duration
 }
 
@@ -44,7 +44,7 @@ func (t *target) learn(took time.Duration, part, limit float64) {
 	if t.samples == 0 {
 		t.fastest = took
 		t.typical = took
-		t.own = took
+		t.service = took
 	}
 	t.samples++
 	t.fastest = min(t.fastest, took)
@@ -52,24 +52,24 @@ func (t *target) learn(took time.Duration, part, limit float64) {
 
 	// The first loads meet the shortest queue. Later on, a run of fast loads may be mere luck.
 	slowly := part / 10
-	if t.typical < t.own {
-		t.own = moveTowards(t.own, t.typical, max(slowly, 1/float64(t.samples)))
+	if t.typical < t.service {
+		t.service = moveTowards(t.service, t.typical, max(slowly, 1/float64(t.samples)))
 	}
 
 	leastPossible := min(scale(t.fastest, 1.15), scale(t.budget, 0.95))
 	highest := max(scale(t.sharedBudget, budgetShare), leastPossible)
-	t.aim = min(max(scale(t.own, queueFactor), minAim), highest)
+	t.aim = min(max(scale(t.service, queueFactor), minAim), highest)
 
-	// Shortening a queue costs no throughput. If throughput has fallen, then the source has become
-	// slower, or other instances have taken this one's share. Either way the aim is too low.
+	// Shortening a queue costs no throughput. If throughput has fallen, then the database has
+	// become slower, or other instances have taken this one's share. Either way the aim is too low.
 	if t.share(limit) < fairShare {
-		t.own = moveTowards(t.own, t.typical, slowly)
+		t.service = moveTowards(t.service, t.typical, slowly)
 		t.aim = highest
 	}
 }
 
-// share returns the throughput that limit gives, as a multiple of the earlier throughput. It returns
-// 1 until a load has shown how long loads now take.
+// share returns the throughput that limit gives, as a multiple of the earlier throughput. It
+// returns 1 until a load has shown how long loads now take.
 func (t *target) share(limit float64) float64 {
 	if t.samples == 0 {
 		return 1

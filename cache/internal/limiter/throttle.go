@@ -16,8 +16,8 @@ type throttle struct {
 }
 
 // Throttle lowers the number of permits, which may be 0 for a while. Loads that are running keep
-// theirs. Until Unthrottle, the Limiter serves and sheds as in an overload, and also sheds any
-// request that has waited for maxWait.
+// theirs. Until Unthrottle, the Limiter serves and sheds as in an overload, and also sheds a
+// request that has waited for maxWait, unless it continues a batch.
 func (l *Limiter) Throttle(permits int, maxWait time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

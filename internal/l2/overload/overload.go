@@ -12,8 +12,9 @@ import (
 	"github.com/corral/corral/internal/redisx"
 )
 
-// minInterval is the least time between two like signals of a cache, however many instances send
-// them. Redis writes each to every instance, so a large fleet would otherwise swamp it.
+// minInterval is the least time between two signals of one cache and one kind, starved or not,
+// however many instances send them. Redis writes each to every instance, so a large fleet would
+// otherwise swamp it.
 const minInterval = time.Second
 
 var (

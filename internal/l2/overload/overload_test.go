@@ -12,7 +12,7 @@ import (
 
 func TestMain(m *testing.M) { Main(m) }
 
-func TestASignalIsPublishedUnlessALikeOneJustWas(t *testing.T) {
+func TestASignalIsPublishedUnlessOneOfItsKindJustWas(t *testing.T) {
 	EachTopology(t, func(t *testing.T, r *Redis) {
 		rdb := r.Client(t)
 		executor, err := redisx.New(rdb, redisx.Options{Timeout: time.Minute, Logger: slog.New(slog.DiscardHandler)})

@@ -1,4 +1,4 @@
--- signal.lua: publishes an overload signal, unless a like one has just been published.
+-- signal.lua: publishes an overload signal, unless one of its kind has just been published.
 -- Uses  announce from package redisx
 -- KEYS  1 a key that exists for a short time after each signal
 -- ARGV  1 that time in ms, 2 channel, 3 message

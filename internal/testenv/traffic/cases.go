@@ -102,7 +102,9 @@ func Healthy() []Case {
 	upstream := func(name string, rate float64, query Times) Case {
 		return Case{Name: name, Phases: []Phase{steady(rate, query)}}
 	}
-	burst := func(misses int) []Phase { return []Phase{{Lasts: Settling, Rate: 8, Burst: misses, Query: About(100 * ms)}} }
+	burst := func(misses int) []Phase {
+		return []Phase{{Lasts: Settling, Rate: 8, Burst: misses, Query: About(100 * ms)}}
+	}
 	return []Case{
 		{Name: "half the capacity", Pool: 8, Phases: []Phase{steady(40, About(100*ms))}},
 		{Name: "half the capacity with a heavy tail", Pool: 8, Random: true, Phases: []Phase{steady(40, LogNormal(61*ms, 1))}},
@@ -113,7 +115,7 @@ func Healthy() []Case {
 		upstream("always slower than the deadline", 40, Between(1500*ms, 2500*ms)),
 		upstream("a fifth are slow", 40, Mixed(quick, 0.2, Between(1500*ms, 2500*ms))),
 		upstream("half are slow", 30, Mixed(quick, 0.5, Between(4000*ms, 6000*ms))),
-		upstream("heavy tail", 40, LogNormal(100*ms, 1.5)),
+		upstream("quick with a heavy tail", 40, LogNormal(100*ms, 1.5)),
 		upstream("slow with a heavy tail", 40, LogNormal(300*ms, 1.5)),
 		upstream("a tenth hang", 30, Mixed(quick, 0.1, hangs)),
 		upstream("a third hang", 8, Mixed(quick, 0.33, hangs)),
