@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -97,7 +98,13 @@ func TestLoadersOfOtherKinds(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			onFourInstances(t, 2, options{}, func(t *testing.T, f *fleet) {
+				// Some of these queries cannot be cancelled, so the pool's queue has longer to drain.
 				c := twiceTheCapacity()
+				c.Phases = slices.Repeat(c.Phases, 2)
+				c.Phases[0].Lasts = traffic.Settling
+				if name == "reads another cache" && !f.signals {
+					c.Target = 0.6 // Two limits in a row, each without signals, disturb each other.
+				}
 				wantUseful(t, c, c.Run(4, 0, func(ctx context.Context, m traffic.Miss) error {
 					outer := m
 					outer.Load = func(ctx context.Context) error { return wrap(ctx, f, m) }

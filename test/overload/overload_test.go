@@ -51,12 +51,13 @@ type (
 type fleet struct {
 	clients []*cache.Client
 	caches  [][]*rows
+	signals bool // The instances can tell each other of an overload.
 	log     LogBuffer
 }
 
 // startFleet must be called in a bubble. It sets no option but those given, and the TTL.
 func startFleet(t *testing.T, state redisState, instances, names int, opts options) *fleet {
-	f := new(fleet)
+	f := &fleet{signals: state == redisUp}
 	dial := func(context.Context, string, string) (net.Conn, error) { return nil, errors.New("Redis is down") }
 	if state == redisUp {
 		server := embedded.NewServer()

@@ -182,7 +182,8 @@ func TestTheCapacityReachesCallers(t *testing.T) {
 func TestALongOverloadDoesNotUndoTheLimit(t *testing.T) {
 	c := traffic.Overload("pool of 2 at 3x in random order", 2, 3)
 	c.Random = true
-	c.Phases = slices.Repeat(c.Phases, 5)
+	c.Phases[0].Lasts = 2 * time.Minute
+	c.Phases = slices.Repeat(c.Phases, 2)
 	eachFleet(t, c, wantUseful(c))
 }
 
