@@ -98,12 +98,15 @@ func TestLoadersOfOtherKinds(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			onFourInstances(t, 2, options{}, func(t *testing.T, f *fleet) {
-				// Some of these queries cannot be cancelled, so the pool's queue has longer to drain.
+				// Some of these queries cannot be cancelled, so the pool's queue has longer to
+				// drain.
 				c := twiceTheCapacity()
 				c.Phases = slices.Repeat(c.Phases, 2)
 				c.Phases[0].Lasts = traffic.Settling
 				if name == "reads another cache" && !f.signals {
-					c.Target = 0.6 // Two limits in a row, each without signals, disturb each other.
+					// Both caches limit the same queries, and without signals they disturb each
+					// other.
+					c.Target = 0.6
 				}
 				wantUseful(t, c, c.Run(4, 0, func(ctx context.Context, m traffic.Miss) error {
 					outer := m
