@@ -2,9 +2,10 @@
 // It plays the cases of package traffic against fleets with Redis, with Redis down, and without it.
 //
 // The embedded Redis is slow, so a few cases stand for all of them here, and the tests of
-// cache/internal/adaptive play the rest. This command plays them all, and prints their figures:
+// cache/internal/adaptive play the rest. This command plays them all, which is very slow with
+// the large pools, and prints their figures:
 //
-//	go test ./test/overload -v -run Table -timeout 1h -overload.all -overload.seeds 3
+//	go test ./test/overload -v -run Table -timeout 0 -overload.all
 package overload
 
 import (

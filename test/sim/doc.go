@@ -47,8 +47,8 @@
 //   - A load that began with no caller left, a read that was shed while a permit was free or left
 //     queued until its deadline, or an overload in which over a tenth of the loads reached no
 //     caller.
-//   - A flooded pool of whose capacity less than 60% reached callers from the tenth second on, or a
-//     limit on loads that was not lifted afterwards.
+//   - A flood in which, from the tenth second on, less than 60% of the pool's capacity reached
+//     callers, or after which a limit on loads was not lifted.
 //
 // After changing the rules, remove a guard from the library and check that the run fails. It
 // detects the removal of any of these: either wake-up, the lease check before a store, lease

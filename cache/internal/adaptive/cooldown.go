@@ -9,9 +9,9 @@ import (
 const (
 	// cooldownTime is how long a cooldown lasts once loads have stopped being late.
 	cooldownTime = time.Minute
-	// maxDrought is how long a cooldown goes on cancelling loads while none ends in time. The loads
+	// maxAllLate is how long a cooldown goes on cancelling loads while none ends in time. The loads
 	// of a database that is always too slow fill the cache only if they may outlast their callers.
-	maxDrought       = 5 * time.Second
+	maxAllLate       = 5 * time.Second
 	maxCancelledKeys = 4096
 )
 
@@ -44,7 +44,7 @@ func (c *cooldown) hasJustFailed(now monotime.Time) bool {
 // cancels reports whether to cancel a load that has been abandoned while loads are often late. A
 // key's later loads are spared, so that a key which is always slow still gets into the cache.
 func (c *cooldown) cancels(now monotime.Time, keyID uint64) bool {
-	if now >= c.until || now.Sub(c.lastOnTime) > maxDrought {
+	if now >= c.until || now.Sub(c.lastOnTime) > maxAllLate {
 		return false
 	}
 	c.until = now.Add(cooldownTime)

@@ -42,7 +42,7 @@ type detector struct {
 	seen   reason // seen is the sign that a lone instance has seen, and has yet to act on.
 	seenAt monotime.Time
 
-	abandonedRunning int
+	abandonedRunning int     // abandonedRunning counts the late loads that have not ended yet.
 	usualRunning     float64 // usualRunning is a long average of the number of running loads.
 	lastBegan        monotime.Time
 
@@ -105,14 +105,15 @@ func (d *detector) began(now monotime.Time, running int) {
 	d.lastBegan = now
 }
 
-// abandoned records that a running load has become late, after its callers waited for the given
-// time.
-func (d *detector) abandoned(now monotime.Time, waited time.Duration) {
+// abandon records that a running load has become late.
+func (d *detector) abandon(now monotime.Time, load *Load) {
+	load.abandoned = true
 	d.abandonedRunning++
-	d.count(now, max(waited, time.Millisecond))
+	callersWaited := load.waited + now.Sub(load.began)
+	d.count(now, max(callersWaited, time.Millisecond))
 }
 
-// ended records the end of a load. If the load is late, abandoned must have been called for it.
+// ended records the end of a load. If the load is late, abandon must have been called for it.
 // oldest is how long the oldest of the other loads has been running.
 func (d *detector) ended(now monotime.Time, load *Load, outcome Outcome, oldest time.Duration) {
 	took := now.Sub(load.began)
@@ -122,6 +123,8 @@ func (d *detector) ended(now monotime.Time, load *Load, outcome Outcome, oldest 
 	}
 	copy(d.latest[1:], d.latest[:])
 	d.latest[0] = took
+
+	// A load that has hung since before the last answer says nothing about the database now.
 	switch {
 	case outcome == TimedOut && load.began > d.lastEnded:
 		d.timeouts.add(now)

@@ -16,7 +16,9 @@ const (
 	// over pressureMemory. The waits of an occasional burst are too short for that.
 	minPressure    = 0.2
 	pressureMemory = 2 * time.Second
-	fewLoads       = 5
+	// Under a limit below smallLimit, a lone instance has so few reads that they wait only now and
+	// then, even in an overload. Any wait then shows that the limit is needed.
+	smallLimit = 5
 	// liftAfter is how long an engaged Limit lasts once no instance needs it.
 	liftAfter = 5 * time.Second
 
@@ -40,7 +42,7 @@ type engagement struct {
 	neededHere     monotime.Time // neededHere is when this instance last needed the limit, or 0.
 	neededAnywhere monotime.Time // neededAnywhere also goes by the signals of other instances.
 	lastSignal     monotime.Time // lastSignal is when this instance last sent a signal.
-	signalFirst    bool          // signalFirst means that the fleet may not know of the overload yet.
+	mustSignal     bool          // mustSignal means that the fleet may not know of the overload yet.
 }
 
 // engageLocked starts to limit loads, and cancels those that are running. Most of them are at the
@@ -50,7 +52,7 @@ func (l *Limit) engageLocked(now monotime.Time, budget time.Duration, why reason
 		controller:     newController(budget, l.detector.throughput(now), l.config.Ceiling),
 		neededAnywhere: now,
 		lastSignal:     now,
-		signalFirst:    why != fleetSignal,
+		mustSignal:     why != fleetSignal,
 	}
 	l.engagement = e
 	l.throttleLocked(now)
@@ -131,8 +133,7 @@ func (l *Limit) tick(e *engagement) {
 	e.pressure *= kept
 	if l.config.Limiter.HoldingUp() {
 		e.pressure += 1 - kept
-		// A lone instance with few loads waits only now and then, even in an overload.
-		if e.pressure > minPressure || e.limit < fewLoads && !l.config.Fleet.Connected() {
+		if e.pressure > minPressure || e.limit < smallLimit && !l.config.Fleet.Connected() {
 			e.neededHere = now
 			e.neededAnywhere = now
 		}

@@ -63,8 +63,7 @@ func (l *Limit) Abandon(load *Load) {
 		return
 	}
 	now := monotime.Now()
-	load.abandoned = true
-	l.detector.abandoned(now, load.callersWaited(now))
+	l.detector.abandon(now, load)
 	if l.detector.severalLate() && l.cooldown.cancels(now, load.work.KeyID()) {
 		load.work.Cancel()
 	}
@@ -101,8 +100,7 @@ func (l *Limit) End(load *Load, outcome Outcome) {
 		l.throttleLocked(now)
 	case l.isWatchingLocked(load):
 		if late && !load.abandoned {
-			load.abandoned = true
-			l.detector.abandoned(now, load.callersWaited(now))
+			l.detector.abandon(now, load)
 		}
 		if !load.abandoned {
 			l.cooldown.lastOnTime = now
@@ -110,10 +108,6 @@ func (l *Limit) End(load *Load, outcome Outcome) {
 		l.detector.ended(now, load, outcome, l.oldestLocked(now))
 		l.checkLocked(now)
 	}
-}
-
-func (load *Load) callersWaited(now monotime.Time) time.Duration {
-	return load.waited + now.Sub(load.began)
 }
 
 func (l *Limit) isWatchingLocked(load *Load) bool {

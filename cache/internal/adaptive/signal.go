@@ -26,10 +26,10 @@ func (l *Limit) nextSignal(e *engagement) (_ overload.Signal, due bool) {
 	defer l.mu.Unlock()
 	now := monotime.Now()
 	stillNeeded := e.neededHere > e.lastSignal
-	if !e.signalFirst && (!stillNeeded || now.Sub(e.lastSignal) < signalInterval) {
+	if !e.mustSignal && (!stillNeeded || now.Sub(e.lastSignal) < signalInterval) {
 		return overload.Signal{}, false
 	}
-	e.signalFirst = false
+	e.mustSignal = false
 	e.lastSignal = now
 	return overload.Signal{Budget: e.budget, Starved: e.isStarved(now)}, true
 }

@@ -116,7 +116,8 @@ func (d *detector) isPilingUp(c conditions) bool {
 	t := d.trouble
 	growing := d.manyAreAbandoned(c) && float64(c.running) >= minGrowth*d.usualRunning
 
-	// Loads that hang do not end at all, and a database's slow kind of load takes one typical time.
+	// These two rule out loads that hang, which do not end at all, and a mix of fast and slow
+	// queries, in which the slow ones all take about the same time.
 	stillEnding := 3*t.late >= t.ended
 	spreadOut := t.slowestLate.Seconds() > minSpread*t.fastestLate.Seconds()
 
