@@ -105,7 +105,9 @@ func (w *workload) offer(rate float64, lasts time.Duration) {
 		if w.spread {
 			gap *= gaps.ExpFloat64()
 		}
-		time.Sleep(time.Duration(gap))
+		// If reads arrived at the very instants when loads end, the scheduler would pick their
+		// order.
+		time.Sleep(time.Duration(gap) - time.Microsecond)
 	}
 }
 
