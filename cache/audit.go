@@ -70,7 +70,8 @@ func (c *Cache[K, V]) startAudits(ctx context.Context, reads []read[K, V], load 
 	}
 	var hits []*auditedHit[K, V]
 	for _, rd := range reads {
-		if !rd.needsAudit || monotime.Now() >= rd.entry.expires {
+		// A provisional value may well differ from a new load, and will be replaced anyway.
+		if !rd.needsAudit || monotime.Now() >= rd.entry.expires || rd.entry.recheck.IsSet() {
 			continue
 		}
 		if storeKey, err := c.keyOf(rd.key); err == nil && c.auditor.begin(storeKey.ID) {
@@ -171,7 +172,7 @@ func (c *Cache[K, V]) loadForAudit(values context.Context, hits []*auditedHit[K,
 	defer stopYielding()
 
 	// The adaptive limit need not watch an audit, which gives way to callers by itself.
-	entries, err := m.runLoader(ctx, m.toFetch, c.opts.LoadTimeout, false)
+	entries, _, err := m.runLoader(ctx, m.toFetch, c.opts.LoadTimeout, false)
 	if err != nil && ctx.Err() == nil {
 		c.counts.loadErrors.Add(uint64(len(hits)))
 		c.warnings.report(warnAudit, err)
@@ -193,7 +194,8 @@ func (c *Cache[K, V]) waitForWrites(t monotime.Time) bool {
 // stillServed reports whether the very entry that was hit is still in L1 or L2.
 func (c *Cache[K, V]) stillServed(hit *auditedHit[K, V]) bool {
 	if c.l1.resident(&hit.storeKey) == hit.cached {
-		return monotime.Now() < hit.cached.expires
+		now := monotime.Now()
+		return now < hit.cached.expires && hit.cached.inputs.Fresh(now)
 	}
 	found, result := l2.Peek(c.l2, hit.storeKey)
 	if result != l2.Found || found.Revision != hit.cached.revision {

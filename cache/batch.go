@@ -15,9 +15,11 @@ import (
 // GetMany is Get for many keys, in one round trip per Redis node. The map has the values that were
 // found, even if there is an error too.
 func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
+	input := c.beginInputCall(ctx)
 	reads, keyErr := c.lookupMany(ctx, keys, 0)
 	cl := c.newCall(ctx, anyLoader[K, V]{}, 0)
 	err := cl.resolve(ctx, unresolved(reads))
+	c.endInputCall(input, reads)
 	values, cloneErr := c.valuesOf(reads)
 	return values, joinErrors(err, cmp.Or(keyErr, cloneErr))
 }
@@ -27,14 +29,17 @@ func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 // load may return a value under any key that has the same text.
 //
 // Absent keys are left out of the map. After an error the map still has the values that were found,
-// so a key over MaxKeyBytes fails alone.
+// so a key over MaxKeyBytes fails alone. If load reads caches, each value that it returns depends
+// on all that it has read.
 func (c *Cache[K, V]) GetOrLoadMany(ctx context.Context, keys []K, load loader.BatchFunc[K, V]) (map[K]V, error) {
 	if load == nil {
 		return nil, errNilLoader
 	}
+	input := c.beginInputCall(ctx)
 	reads, keyErr := c.lookupMany(ctx, keys, c.opts.StaleWhileRevalidate)
 	cl := c.newCall(ctx, anyLoader[K, V]{batch: load}, c.opts.StaleWhileRevalidate)
 	err := cl.resolveBatch(ctx, unresolved(reads))
+	c.endInputCall(input, reads)
 	c.startBackgroundWork(ctx, reads, cl.loader)
 	values, cloneErr := c.valuesOf(reads)
 	return values, joinErrors(err, cmp.Or(keyErr, cloneErr))

@@ -25,6 +25,7 @@ type builtEntry[V any] struct {
 
 	localOnly error // localOnly says why the value is for L1 alone, if it is.
 	err       error // err says why the value cannot be cached at all, if it cannot.
+	discarded bool  // An input of the value was stale, or has been written since it was read.
 }
 
 // isCached reports whether the entry is to enter L1 or L2.
@@ -40,7 +41,9 @@ func (c *Cache[K, V]) decode(attempt *l2.Attempt, found *l2.Entry) (*item[V], er
 	e.formsDeferred = found.FormsDeferred
 	e.loadBegan = found.LoadBegan
 	e.revision = found.Revision
+	e.inputs = found.Inputs
 	c.schedule(e, found.Expires, found.TTL, found.LoadTime)
+	e.endAt(found.Recheck)
 	if !e.absent {
 		if err := c.codec.Decode(found.Value, found.Checked, &e.value); err != nil {
 			return nil, err

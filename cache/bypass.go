@@ -6,6 +6,7 @@ import (
 	"github.com/corral/corral/internal/base/callctx"
 	"github.com/corral/corral/internal/base/safecall"
 	"github.com/corral/corral/internal/keys/keytext"
+	"github.com/corral/corral/internal/l2"
 )
 
 // Bypass returns a context whose reads go straight to their loader. They neither use nor fill the
@@ -34,11 +35,16 @@ func (cl *call[K, V]) bypass(ctx context.Context, reads []read[K, V]) error {
 	ctx = callctx.WithLoad(ctx, nil) // SetTTL and Previous must not reach an outer load.
 
 	ctx, done := c.client.onLoad(ctx, LoadInfo{Cache: c.name, Keys: len(keys)})
+	isInput := len(recordersOf(ctx)) > 0
 	err := func() (err error) {
 		defer safecall.Recover(&err)
 		return c.callLoader(ctx, cl.loader, keys, func(i int, v V, found bool) {
-			reads[i].entry = &entry[V]{absent: !found}
-			c.setUncached(reads[i].entry, v)
+			e := &entry[V]{absent: !found, loadBegan: cl.began}
+			c.setUncached(e, v)
+			if isInput { // A write to a tag of the value must end what is built from it.
+				c.setAllTags(e, keys[i], reads[i].storeKey.Text)
+			}
+			reads[i].entry = e
 		})
 	}()
 	done(err)
@@ -46,4 +52,13 @@ func (cl *call[K, V]) bypass(ctx context.Context, reads []read[K, V]) error {
 		c.counts.loadErrors.Add(n)
 	}
 	return err
+}
+
+// setAllTags gives an entry that is not cached the tags that it would have if it were.
+func (c *Cache[K, V]) setAllTags(e *entry[V], key K, text string) {
+	if c.opts.Tags != nil && !e.absent && !e.uncopyable {
+		e.tags = l2.StoredTags(c.opts.Tags(key, e.value))
+	}
+	e.tags = c.tagging.Implied(text, e.tags)
+	c.addAbsenceTag(e)
 }

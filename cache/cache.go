@@ -159,6 +159,7 @@ func (c *Cache[K, V]) start() anyCache {
 		LockLease:     c.opts.LockLease,
 		LoadTimeout:   c.opts.LoadTimeout,
 		Grace:         c.l1.grace,
+		ReplicaLag:    c.opts.ReplicaLag,
 		TTL:           longestTTL,
 		NotFoundTTL:   min(max(c.opts.NotFoundTTL, 0), monotime.Longest),
 		MaxFleetLoads: c.opts.MaxFleetLoads,
@@ -180,6 +181,7 @@ func (c *Cache[K, V]) Close() error {
 func (c *Cache[K, V]) startClosing() <-chan struct{} {
 	c.tasks.Stop(ErrClosed)
 	c.flights.Close() // With L1 empty, every later read misses and finds the cache closed.
+	c.view.History.Close()
 	closed := make(chan struct{})
 	go func() {
 		defer close(closed)

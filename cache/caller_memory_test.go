@@ -143,6 +143,7 @@ func TestValuesTagsAndNamesOutlastTheirMemory(t *testing.T) {
 	Must(t, c.Set(ctx, name, session{name}))
 	Must(t, cache.InTransaction(ctx, func(inner context.Context) error {
 		Must(t, c.DeleteTags(inner, name))
+		Must(t, c.Set(ctx, name, session{name}))
 		reuse()
 		Equal(t, "the value", fmt.Sprint(c.Get(ctx, "alice")), "{alice} true <nil>")
 		return nil

@@ -43,6 +43,7 @@ type Client struct {
 
 // An anyCache is a Cache of any type, as its Client sees it.
 type anyCache interface {
+	writeTarget
 	Stats() Stats
 	hasTags() bool
 	adaptiveLimit() *adaptive.Limit

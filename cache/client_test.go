@@ -116,7 +116,10 @@ func TestClientDeletesTagsInEachCache(t *testing.T) {
 	}
 	Must(t, cache.InTransaction(ctx, func(ctx context.Context) error {
 		Must(t, a.client.DeleteTags(ctx, "tag of k"))
-		Equal(t, "left in a transaction", left(), "222")
+		Equal(t, "left in a transaction", left(), "211")
+		for _, c := range caches {
+			Must(t, c.Set(context.Background(), "k", 1))
+		}
 		return nil
 	}))
 	Equal(t, "left", left(), "211")
@@ -154,7 +157,7 @@ func TestCachesShareTheClientsBudget(t *testing.T) {
 }
 
 func TestLocalClient(t *testing.T) {
-	withLocalCache(t, tagged(options{TTL: time.Minute}), func(t *testing.T, c *cache.Cache[string, int]) {
+	withLocalCache(t, tagged(options{TTL: time.Minute, ReplicaLag: -1}), func(t *testing.T, c *cache.Cache[string, int]) {
 		in := &instance{Cache: c, fleet: &fleet{t: t, db: database{versions: map[string]int{}, loads: map[string]int{}}}}
 		for name, write := range writes {
 			in.fleet.db.versions["k"] = 0

@@ -22,6 +22,7 @@ type entry[V any] struct {
 	expires       monotime.Time
 	refreshAt     monotime.Atomic // From this time on, a read starts a refresh.
 	loadBegan     monotime.Time
+	inputs        *l2.Inputs // inputs is nil unless the entry's loader has read caches.
 	absent        bool
 	uncopyable    bool // The value is the loader's own, because a mutex in it stayed locked.
 	formsDeferred bool // tags still lacks the key's form tags: see l2.Tagging.ImpliedSoFar.
@@ -30,6 +31,7 @@ type entry[V any] struct {
 	tagsCheckedAt atomic.Uint64 // No tag of the entry was deleted up to this tombstone version.
 	tags          []keyid.ID
 	revision      store.Revision
+	recheck       l2.Recheck // recheck is set if the entry is provisional: see recheck.go.
 	failedLoads   atomic.Uint32
 	backoffUntil  monotime.Atomic // Until this time, the entry is served in place of a load.
 }
@@ -56,9 +58,9 @@ func (e *entry[V]) allTags(tombstones *invalidation.Tombstones, key string) []ke
 }
 
 // withinTTL reports whether e is young enough for a read that accepts values up to maxStale past
-// their TTL. Absence is never served stale.
+// their TTL. That is never allowed for absence, or past the recheck of a provisional value.
 func (e *entry[V]) withinTTL(now monotime.Time, maxStale time.Duration) bool {
-	return now < e.expires || !e.absent && now < e.expires.Add(maxStale)
+	return now < e.expires || !e.absent && now < e.expires.Add(maxStale) && !e.recheck.IsDue(now)
 }
 
 // loadFailed starts a backoff after a load has failed to replace e. Each is longer than the last.

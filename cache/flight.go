@@ -57,7 +57,9 @@ type read[K comparable, V any] struct {
 	// that the read must see would already have invalidated that flight.
 	wasCurrent bool
 
-	entry      *entry[V]
+	entry *entry[V]
+	// reflects, unless it is 0, is a tombstone version up to which entry reflects every write.
+	reflects   invalidation.TombstoneVersion
 	shed       bool
 	needsAudit bool
 }
@@ -79,9 +81,10 @@ type flight[K comparable, V any] struct {
 
 	// Only the goroutine that fetches or loads the flight uses these fields.
 	attempt        l2.Attempt
-	contested      bool   // The flight loads without the lock, and caches nothing.
-	ignoresBackoff bool   // The flight's stale value has gone, so it must load.
-	writesAtRead   uint32 // This was Writes() when the flight last began to read.
+	contested      bool          // The flight loads without the lock, and caches nothing.
+	ignoresBackoff bool          // The flight's stale value has gone, so it must load.
+	writesAtRead   uint32        // This was Writes() when the flight last began to read.
+	writtenAt      monotime.Time // The key was last written then, as far as ReplicaLag is concerned.
 
 	// These fields are the result, which callers may read once the flight is complete.
 	entry  *entry[V]
@@ -223,7 +226,7 @@ func (m *miss[K, V]) recycle() {
 
 // beginRead marks flights as about to read from L2 or the loader, and returns the time.
 func (c *Cache[K, V]) beginRead(flights []*flight[K, V]) monotime.Time {
-	version := c.view.Tombstones.Version()
+	version := invalidation.CurrentVersion()
 	for _, f := range flights {
 		f.tombstonesAtRead = version
 		f.writesAtRead = f.Writes()

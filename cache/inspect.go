@@ -32,7 +32,12 @@ type EntryInfo struct {
 	// Size is the entry's size in L2, in bytes.
 	Size int
 	// NotServed explains why a read would not get the entry as fresh. It is "" if a read would.
+	// If a write to an input has ended the entry, it names that input.
 	NotServed string
+	// DependsOn lists the keys that the entry's loader has read from caches, directly or through
+	// other loaders, as in `prices: "7", "8"; users: "ann"`. It is "" if there are none. A key whose
+	// text is not kept with the entry appears as # and its hash.
+	DependsOn string
 	// Loading says that a load or a Set of the key is under way.
 	Loading bool
 	// Loader is the ClientOptions.Instance that is loading the key, or "" if that is unknown.
@@ -76,23 +81,36 @@ func (c *Cache[K, V]) describeL2(found *l2.Inspection) EntryInfo {
 		return EntryInfo{NotServed: cmp.Or(found.Unreadable, store.ErrOtherType).Error()}
 	case i < 0:
 		return EntryInfo{NotServed: cmp.Or(found.Unreadable, errNoEntry).Error()}
-	case found.Entries[i].Removed != nil:
-		return EntryInfo{NotServed: found.Entries[i].Removed.Error()}
 	}
 	e, now := &found.Entries[i], monotime.Now()
+	dependsOn := l2.DescribeInputs(e.Inputs)
+	if e.Removed != nil {
+		return EntryInfo{NotServed: e.Removed.Error(), DependsOn: dependsOn}
+	}
 	fetched := e.Entry(now)
 	it, err := c.decode(new(l2.Attempt), &fetched)
 	if err != nil {
 		return EntryInfo{NotServed: err.Error()}
 	}
 	notServed := c.whyNotFresh(&it.Value, monotime.Forever, now)
-	return EntryInfo{Remote: true, Age: e.Age, TTL: e.TTL, Absent: e.Absent, Size: e.Size, NotServed: notServed}
+	return EntryInfo{Remote: true, Age: e.Age, TTL: e.TTL, Absent: e.Absent, Size: e.Size, NotServed: notServed, DependsOn: dependsOn}
 }
 
 func (c *Cache[K, V]) describeL1(key *store.Key, info *EntryInfo) {
 	watermark := c.view.Watermark()
-	e, now := c.l1.resident(key), monotime.Now()
-	if e == nil || now >= e.expires.Add(c.l1.graceOf(e)) {
+	it := c.l1.item(key.ID, key.Text)
+	if it == nil {
+		return
+	}
+	e, now := &it.Value, monotime.Now()
+	if !c.l1.tagsIntact(e, key.Text) || now >= e.expires.Add(c.l1.graceOf(e)) {
+		return
+	}
+	if ended := e.inputs.Ended(); ended != nil {
+		if !info.Remote && info.DependsOn == "" {
+			info.NotServed = ended.Error()
+			info.DependsOn = l2.DescribeInputs(e.inputs.Sets())
+		}
 		return
 	}
 	info.Local = true
@@ -101,6 +119,7 @@ func (c *Cache[K, V]) describeL1(key *store.Key, info *EntryInfo) {
 		info.TTL = e.expires.Sub(now)
 		info.Absent = e.absent
 		info.NotServed = notServed
+		info.DependsOn = l2.DescribeInputs(e.inputs.Sets())
 	}
 }
 
@@ -111,8 +130,10 @@ func (c *Cache[K, V]) whyNotFresh(e *entry[V], watermark, now monotime.Time) str
 		return l2.ErrStale.Error()
 	case !c.view.Fresh(e.loadBegan, watermark, now):
 		return errNotCurrent.Error()
-	case !c.withinFollowerLag(e, c.view.Follower.StaleAt(), now):
+	case now >= c.staleAt(e):
 		return errUnfollowed.Error()
+	case !e.inputs.AreCurrent(now):
+		return errNotCurrent.Error()
 	}
 	return ""
 }

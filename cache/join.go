@@ -10,6 +10,7 @@ import (
 
 	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/l2/cycle"
+	"github.com/corral/corral/internal/l2/invalidation"
 	"github.com/corral/corral/internal/l2/store"
 )
 
@@ -43,7 +44,7 @@ func (cl *call[K, V]) joinFlights(ctx context.Context, reads []read[K, V], isRet
 		rd := &reads[i]
 		if !isRetry {
 			m = cl.join(ctx, rd, m)
-			rd.joinedAt = cl.cache.view.Tombstones.Version()
+			rd.joinedAt = invalidation.CurrentVersion()
 		} else if rd.flight != nil {
 			m = cl.join(ctx, rd, m)
 		}
@@ -99,8 +100,8 @@ func (cl *call[K, V]) lookAgainInL1(key *store.Key) *entry[V] {
 	}
 
 	now := monotime.Now()
-	fresh := c.view.Fresh(e.loadBegan, watermark, now) && c.withinFollowerLag(e, followerStaleAt, now)
-	if fresh && e.withinTTL(now, cl.maxStale) {
+	fresh := c.view.Fresh(e.loadBegan, watermark, now) && c.view.WithinFollowerLag(e.loadBegan, followerStaleAt, now)
+	if fresh && e.withinTTL(now, cl.maxStale) && e.inputs.Fresh(now) {
 		return e
 	}
 	if cl.loads() && e.backingOff(now) && c.canServeStale(e, staleWatermark, now) {
@@ -212,6 +213,8 @@ func (cl *call[K, V]) isValidFor(rd *read[K, V]) bool {
 		return true
 	case f.entry == nil:
 		return !errors.Is(f.err, errAbandoned)
+	case !cl.inputsHoldFor(rd), f.origin != fromNowhere && f.entry.recheck.IsDue(cl.began):
+		return false
 	case f.onlyForReadsBefore != 0:
 		return cl.began < f.onlyForReadsBefore
 	}
@@ -227,12 +230,28 @@ func (cl *call[K, V]) isValidFor(rd *read[K, V]) bool {
 	return rd.wasCurrent || cl.began <= readBegan || view.Fresh(f.entry.loadBegan, monotime.Never, cl.began)
 }
 
+// inputsHoldFor reports whether the inputs of the result of rd's flight are recent enough for rd. A
+// write to an input invalidates no flight, because the inputs are unknown until the load has ended.
+func (cl *call[K, V]) inputsHoldFor(rd *read[K, V]) bool {
+	f := rd.flight
+	if f.entry.inputs.Fresh(cl.began) {
+		return true
+	}
+	// A flight that began to read after rd has seen all that rd must. So a stream of writes to an
+	// input makes a read go round once, and does not starve it.
+	readBegan, _ := f.ReadBegan()
+	return cl.began <= readBegan && rd.joinedAt <= f.tombstonesAtRead
+}
+
 // takeResult answers rd with the result of its flight, and counts it in Stats.
 func (cl *call[K, V]) takeResult(ctx context.Context, rd *read[K, V]) error {
 	c, f := cl.cache, rd.flight
 	rd.flight = nil
 	rd.entry = f.entry
 	rd.shed = f.shed
+	if f.origin != fromNowhere && f.onlyForReadsBefore == 0 {
+		rd.reflects = f.tombstonesAtRead
+	}
 	if cl.prefetch && f.entry == nil { // The call that follows will count this key.
 		rd.skipL2 = f.attempt.SkipL2
 		return nil

@@ -42,19 +42,25 @@ func (l *localCache[V]) item(id keyid.ID, text string) *item[V] {
 	return nil
 }
 
-// resident returns the entry of key, whatever its age, unless one of its tags has been deleted.
+// resident returns the entry of key, whatever its age, unless a write has ended it.
 func (l *localCache[V]) resident(key *store.Key) *entry[V] {
-	if it := l.item(key.ID, key.Text); it != nil && l.tagsIntact(&it.Value, key.Text) {
+	if it := l.item(key.ID, key.Text); it != nil && l.isIntact(&it.Value, key.Text) {
 		return &it.Value
 	}
 	return nil
+}
+
+// isIntact reports whether e, which is the entry of key, has escaped the writes that leave an entry
+// in L1: a delete of one of its tags, and a write to one of its inputs.
+func (l *localCache[V]) isIntact(e *entry[V], key string) bool {
+	return l.tagsIntact(e, key) && e.inputs.Ended() == nil
 }
 
 // tagsIntact reports whether none of the tags of e, which is the entry of key, has been deleted.
 func (l *localCache[V]) tagsIntact(e *entry[V], key string) bool {
 	version := l.tombstones.Version()
 	checkedAt := invalidation.TombstoneVersion(e.tagsCheckedAt.Load())
-	if version == checkedAt || len(e.tags) == 0 && !e.formsDeferred {
+	if version <= checkedAt || len(e.tags) == 0 && !e.formsDeferred {
 		return true
 	}
 	if l.tombstones.DeletedSince(checkedAt, e.allTags(l.tombstones, key)) {
@@ -74,7 +80,7 @@ func (l *localCache[V]) prepare(it *item[V], key *store.Key, readAt invalidation
 	if l.sizeOf == nil {
 		return 0
 	}
-	return l.sizeOf(&e.value) + int64(e.setKey(key)+bytesPerTag*cap(e.tags))
+	return l.sizeOf(&e.value) + int64(e.setKey(key)+bytesPerTag*cap(e.tags)+e.inputs.Size())
 }
 
 // put runs under the flight table's mutex. Its caller must call Trim later, outside that mutex.

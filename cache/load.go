@@ -25,13 +25,13 @@ type anyLoader[K comparable, V any] struct {
 	batch  loader.BatchFunc[K, V]
 }
 
-// runLoader calls the loader for flights, and returns an entry for each. The loader gets a
-// goroutine of its own, so that one which hangs or panics only fails this load. Its context ends
-// with lifetime, or after timeout. If limited, the adaptive limit watches the load and may cancel
-// it.
+// runLoader calls the loader for flights, and returns an entry for each, and the record of what the
+// loader has read from caches. The loader gets a goroutine of its own, so that one which hangs or
+// panics only fails this load. Its context ends with lifetime, or after timeout. If limited, the
+// adaptive limit watches the load and may cancel it.
 func (m *miss[K, V]) runLoader(
 	lifetime context.Context, flights []*flight[K, V], timeout time.Duration, limited bool,
-) ([]builtEntry[V], error) {
+) ([]builtEntry[V], *l2.Recorder, error) {
 	c := m.cache
 	base := m.newLoadContext(lifetime, flights)
 	keys := make([]K, len(flights))
@@ -39,7 +39,9 @@ func (m *miss[K, V]) runLoader(
 		keys[i] = f.key
 		f.loader.Store(base.loader)
 	}
+	runningLoaders.Add(1)
 	defer func() {
+		runningLoaders.Add(-1)
 		for _, f := range flights {
 			f.loader.Store(nil)
 		}
@@ -48,7 +50,7 @@ func (m *miss[K, V]) runLoader(
 	defer cancel()
 	base.running = ctx
 	if ctx.Err() != nil {
-		return nil, context.Cause(ctx)
+		return nil, nil, context.Cause(ctx)
 	}
 
 	c.counts.loads.Add(uint64(len(flights)))
@@ -81,9 +83,9 @@ func (m *miss[K, V]) runLoader(
 	}
 	done(err)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return entries, nil
+	return entries, &base.recorder, nil
 }
 
 // callLoader calls a loader of either kind. Unless that fails, it passes the result for each key to
@@ -204,8 +206,11 @@ func (c *Cache[K, V]) setResult(f *flight[K, V], built *builtEntry[V], stored *l
 	case !built.isCached():
 		c.warnings.uncacheable(built.err)
 		return func() { c.l1.Delete(uint64(id)) } // The older value must not be served as stale.
-	case stored.Refused:
+	case built.discarded, stored.Refused:
 		c.counts.refusedStores.Add(1)
+		if built.discarded && f.refreshing != nil {
+			f.refreshing.loadFailed() // An input may stay stale, so the next refresh must wait.
+		}
 	case mayKeep:
 		size := c.l1.prepare(it, &stored.Key, f.tombstonesAtRead)
 		return func() { c.l1.put(id, it, size) }

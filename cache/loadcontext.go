@@ -24,7 +24,8 @@ func SetTTL(ctx context.Context, ttl time.Duration) { callctx.LoadOf(ctx).SetTTL
 // calls it with its own context, and with the cache's value type as V. It may read from Redis.
 //
 // There is no previous value if a write has removed it, if it has left both L1 and L2, in a load of
-// several keys, or in an audit. StaleIfError keeps a value in the cache past its TTL.
+// several keys, or in an audit. StaleIfError keeps a value in the cache past its TTL. If the
+// previous value was built from cached values, the load's result depends on those too.
 func Previous[V any](ctx context.Context) (v V, ok bool) {
 	if load := callctx.LoadOf(ctx); load != nil && load.Previous != nil {
 		if old, ok := load.Previous().(*V); ok {
@@ -34,8 +35,9 @@ func Previous[V any](ctx context.Context) (v V, ok bool) {
 	return v, false
 }
 
-// previous returns a pointer to a copy of key's value, however stale that is, or nil.
-func (c *Cache[K, V]) previous(key *store.Key, redisFailed bool) any {
+// previous returns a pointer to a copy of key's value, however stale that is, or nil. The loader
+// may return that value without reading its inputs again, so they go to recorder.
+func (c *Cache[K, V]) previous(key *store.Key, redisFailed bool, recorder *l2.Recorder) any {
 	if !c.tasks.Enter() {
 		return nil
 	}
@@ -57,13 +59,14 @@ func (c *Cache[K, V]) previous(key *store.Key, redisFailed bool) any {
 			}
 		}
 	}
-	if e == nil || e.absent {
+	if e == nil || e.absent || !e.inputs.Fresh(monotime.Now()) {
 		return nil
 	}
 	v, err := c.valueOf(e)
 	if err != nil {
 		return nil
 	}
+	recorder.Inherit(e.inputs)
 	return &v
 }
 
@@ -81,8 +84,9 @@ type loadContext struct {
 	request *limiter.Request
 	loader  *cycle.Loader
 
-	loading any // A load of one key with a KeyFunc has a keytext.Loading here.
-	load    callctx.Load
+	loading  any // A load of one key with a KeyFunc has a keytext.Loading here.
+	load     callctx.Load
+	recorder l2.Recorder
 }
 
 func (m *miss[K, V]) newLoadContext(lifetime context.Context, flights []*flight[K, V]) *loadContext {
@@ -98,7 +102,9 @@ func (m *miss[K, V]) newLoadContext(lifetime context.Context, flights []*flight[
 	}
 	for _, f := range flights {
 		l.keys = append(l.keys, f.attempt.Key.Name())
+		l.load.RecentlyWritten = l.load.RecentlyWritten || c.wasRecentlyWritten(f)
 	}
+	l.recorder.BatchSize = len(flights)
 	if len(flights) > 1 {
 		return l
 	}
@@ -110,7 +116,7 @@ func (m *miss[K, V]) newLoadContext(lifetime context.Context, flights []*flight[
 	// An audit's loader must not see the cached value, or it could return that unchecked.
 	if isAudit := m.call.background && f.refreshing == nil; !isAudit {
 		key, redisFailed := &f.attempt.Key, f.attempt.SkipL2
-		l.load.Previous = func() any { return c.previous(key, redisFailed) }
+		l.load.Previous = func() any { return c.previous(key, redisFailed, &l.recorder) }
 	}
 	return l
 }
@@ -123,6 +129,8 @@ func (l *loadContext) Value(key any) any {
 		return l
 	case callctx.LoadKey{}:
 		return &l.load
+	case callctx.RecorderKey{}:
+		return &l.recorder
 	case keytext.LoadingKey{}:
 		return l.loading // Even a nil must hide the key of an outer load.
 	}

@@ -14,8 +14,9 @@ package cache
 //
 // A batch takes the same path, and a single key is a batch of one. The types are in flight.go, and
 // the details of the steps in join.go, fetch.go and load.go. Beside the path, stale.go serves stale
-// values, and nested.go handles loaders that read caches themselves. Steps 3 and 6 reach Redis
-// through internal/l2/fetch.go and internal/l2/finish.go, which run fetch.lua and finish.lua.
+// values, nested.go and derived.go handle loaders that read caches themselves, and recheck.go
+// handles loads that come soon after a write. Steps 3 and 6 reach Redis through
+// internal/l2/fetch.go and internal/l2/finish.go, which run fetch.lua and finish.lua.
 
 import (
 	"cmp"
@@ -27,6 +28,7 @@ import (
 	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/base/syncx"
 	"github.com/corral/corral/internal/l2"
+	"github.com/corral/corral/internal/l2/store"
 )
 
 // resolve finds the entries of reads that L1 could not answer, and returns the first error.
@@ -153,7 +155,8 @@ func (m *miss[K, V]) load(flights []*flight[K, V], permit limiter.Permit, timeou
 
 	// Step 5.
 	load := l2.Load{Began: c.beginRead(flights), After: c.l2.Position()}
-	entries, err := m.runLoader(c.tasks.Ctx, flights, timeout, permit.Held())
+	c.noteLastWrites(flights)
+	entries, recorder, err := m.runLoader(c.tasks.Ctx, flights, timeout, permit.Held())
 	if err != nil {
 		permit.Release()
 		m.failLoad(flights, err)
@@ -166,11 +169,13 @@ func (m *miss[K, V]) load(flights []*flight[K, V], permit limiter.Permit, timeou
 	// Step 6. Redis stores an entry only if no write has revoked its lock, and L1 only if no write
 	// has invalidated its flight. The callers get their values either way.
 	c.endLoad(&load, flights, entries)
+	recheckOfInputs := c.attachInputs(&load, flights, entries, recorder)
+	c.scheduleRechecks(&load, flights, entries, recheckOfInputs)
 	c.finishInL2(load)
 	for i, f := range flights {
 		// A contested load is not cached, unless its value is for L1 alone. Every instance must
 		// load such a value itself, so contention for its lock is normal.
-		mayKeep := !f.contested || entries[i].localOnly != nil
+		mayKeep := !f.contested || load.Results[i].Outcome == store.Uncacheable
 		updateL1 := c.setResult(f, &entries[i], &load.Results[i], mayKeep)
 		c.flights.Complete(f, updateL1)
 	}

@@ -110,6 +110,11 @@ type Options[K comparable, V any] struct {
 	// value. The price is that this instance serves nothing from L1 during a Redis outage, and that
 	// it delays writes by up to MaxLag if it dies.
 	Strict bool
+	// ReplicaLag is how long after a write the loader may still read the old data, as from a
+	// replica, or because the write was made just before its commit. A value that is loaded within
+	// that time is loaded once more when it has passed. See also [RecentlyWritten]. Default 5s;
+	// negative: the loader never reads old data.
+	ReplicaLag time.Duration
 
 	// RefreshAhead reloads a key that is being read, late in its TTL, once for the fleet.
 	RefreshAhead bool
@@ -168,6 +173,7 @@ func (o *Options[K, V]) check() error {
 		checkDuration("LoadTimeout", o.LoadTimeout, time.Millisecond),
 		checkDuration("LockLease", o.LockLease, watchdog.ShortestLease),
 		checkDuration("MaxLag", o.MaxLag, watchdog.ShortestLease),
+		checkDuration("ReplicaLag", max(o.ReplicaLag, 0), time.Millisecond),
 		checkDuration("StaleWhileRevalidate", o.StaleWhileRevalidate, time.Millisecond),
 		checkDuration("StaleIfError", o.StaleIfError, time.Millisecond),
 		checkDuration("SoftTimeout", o.SoftTimeout, time.Nanosecond),
@@ -187,12 +193,13 @@ func (o *Options[K, V]) fillDefaults() {
 	o.MaxLoads = cmp.Or(o.MaxLoads, 128)
 	o.MaxBatch = cmp.Or(o.MaxBatch, 500)
 	o.MaxLag = cmp.Or(o.MaxLag, 5*time.Second)
+	o.ReplicaLag = max(cmp.Or(o.ReplicaLag, defaultReplicaLag), 0)
 	if o.Codec == nil {
 		o.Codec = codec.Snappy(codec.Msgpack())
 	}
 	// Longer durations would overflow when they are added to a time.
 	for _, d := range []*time.Duration{
-		&o.LoadTimeout, &o.LockLease, &o.MaxLag, &o.StaleWhileRevalidate, &o.StaleIfError, &o.SoftTimeout,
+		&o.LoadTimeout, &o.LockLease, &o.MaxLag, &o.ReplicaLag, &o.StaleWhileRevalidate, &o.StaleIfError, &o.SoftTimeout,
 	} {
 		*d = min(*d, monotime.Longest)
 	}

@@ -22,10 +22,14 @@ const keyBuffer = 128
 // has the first caller's values, but not its deadline. Pass it to the query, so that the cache can
 // cancel the query in an overload. The load can outlast this call, so whatever selects the value
 // belongs in the key, and load should use the key that it is given.
+//
+// If load reads caches with its context, a write to anything that it has read also removes its
+// result, on every instance. See [Untracked].
 func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load loader.Func[K, V]) (v V, _ error) {
+	input := c.beginInputCall(ctx)
 	e, due := c.lookup(ctx, key, c.opts.StaleWhileRevalidate)
-	if e == nil || due != 0 || e.absent || c.opts.Clone != nil {
-		return c.getOrLoadSlow(ctx, key, e, due, load)
+	if e == nil || due != 0 || e.absent || c.opts.Clone != nil || input != nil {
+		return c.getOrLoadSlow(ctx, key, e, due, load, input)
 	}
 	if c.copier != nil {
 		c.copier.Copy(&v, &e.value)
@@ -35,8 +39,11 @@ func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load loader.Func[K, 
 }
 
 // getOrLoadSlow is the rest of GetOrLoad for anything but a plain L1 hit. e is nil after a miss.
-func (c *Cache[K, V]) getOrLoadSlow(ctx context.Context, key K, e *entry[V], due backgroundWork, load loader.Func[K, V]) (v V, _ error) {
+func (c *Cache[K, V]) getOrLoadSlow(
+	ctx context.Context, key K, e *entry[V], due backgroundWork, load loader.Func[K, V], input *inputCall,
+) (v V, _ error) {
 	reads := []read[K, V]{{key: key, entry: e, needsAudit: due&auditDue != 0}}
+	defer c.endInputCall(input, reads)
 	if e == nil || due != 0 {
 		if load == nil {
 			return v, errNilLoader
@@ -61,11 +68,13 @@ func (c *Cache[K, V]) Wrap(load loader.Func[K, V]) loader.Func[K, V] {
 // Get returns key's value from L1 or L2, and never loads. A miss, cached absence and a value past
 // its TTL give ok == false. An L1 miss while Redis is unavailable gives ErrUnavailable.
 func (c *Cache[K, V]) Get(ctx context.Context, key K) (v V, ok bool, err error) {
+	input := c.beginInputCall(ctx)
 	e, _ := c.lookup(ctx, key, 0)
-	if e == nil {
-		reads := []read[K, V]{{key: key}}
+	if e == nil || input != nil {
+		reads := []read[K, V]{{key: key, entry: e}}
 		cl := c.newCall(ctx, anyLoader[K, V]{}, 0)
-		err = cl.resolve(ctx, reads)
+		err = cl.resolve(ctx, unresolved(reads))
+		c.endInputCall(input, reads)
 		e = reads[0].entry
 	}
 	if e == nil || e.absent {
@@ -101,11 +110,14 @@ func (c *Cache[K, V]) lookup(ctx context.Context, key K, maxStale time.Duration)
 	if !e.withinTTL(now, maxStale) || !c.view.Fresh(e.loadBegan, watermark, now) {
 		return nil, 0
 	}
-	if !c.withinFollowerLag(e, followerStaleAt, now) {
+	if !c.view.WithinFollowerLag(e.loadBegan, followerStaleAt, now) {
 		return nil, 0
 	}
 	// Most caches never see a tag delete, so their hits need not look at the entry's tags.
 	if c.view.Tombstones.Version() != 0 && !c.l1.tagsIntact(e, e.key) {
+		return nil, 0
+	}
+	if e.inputs != nil && !e.inputs.Fresh(now) {
 		return nil, 0
 	}
 
@@ -121,10 +133,4 @@ func (c *Cache[K, V]) lookup(ctx context.Context, key K, maxStale time.Duration)
 		due |= auditDue
 	}
 	return e, due
-}
-
-// withinFollowerLag reports whether e may still be served. Once the database's follower has fallen
-// too far behind, which happens at followerStaleAt, only recently loaded entries qualify.
-func (c *Cache[K, V]) withinFollowerLag(e *entry[V], followerStaleAt, now monotime.Time) bool {
-	return now < followerStaleAt || now < c.view.Follower.EntryStaleAt(e.loadBegan, followerStaleAt)
 }

@@ -9,7 +9,9 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/base/safecall"
+	"github.com/corral/corral/internal/keys/keyid"
 	"github.com/corral/corral/internal/l2"
+	"github.com/corral/corral/internal/l2/invalidation"
 	"github.com/corral/corral/internal/l2/store"
 )
 
@@ -94,7 +96,7 @@ func (c *Cache[K, V]) set(w *l2.Write, keys []store.Key, entries []builtEntry[V]
 	// L1 checks the new entries against this tombstone version, and L2 against the position from
 	// BeginSet. The version is read first, so that L1 keeps nothing that a tag delete has removed
 	// from L2.
-	version := c.view.Tombstones.Version()
+	version := invalidation.CurrentVersion()
 	load := l2.Load{After: c.l2.BeginSet(w, attempts)}
 
 	var flights []*flight[K, V]
@@ -112,6 +114,9 @@ func (c *Cache[K, V]) set(w *l2.Write, keys []store.Key, entries []builtEntry[V]
 		f.tombstonesAtRead = version
 		updateL1 := c.setResult(f, &entries[i], &load.Results[i], !load.Results[i].Failed)
 		c.flights.CompleteSet(f, record, updateL1)
+		if record == invalidation.NoRecord { // No record has told the values that are built from f's.
+			c.view.History.Add(invalidation.Keys, []keyid.ID{f.attempt.Key.ID}, invalidation.Position{})
+		}
 	}
 	c.l1.Trim()
 }

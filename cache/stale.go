@@ -18,7 +18,8 @@ type staleKey struct{ callctx.Scoped }
 
 // TrackStale returns a context for reads, and a function that reports whether any read under that
 // context has been answered with a stale value. A value is stale if it is past its TTL, or if it is
-// older than MaxLag while nobody is following the cache's database.
+// older than MaxLag while nobody is following the cache's database, or if it has been built from a
+// stale value.
 func TrackStale(ctx context.Context) (_ context.Context, wasStale func() bool) {
 	stale := new(atomic.Bool)
 	return context.WithValue(ctx, staleKey{}, stale), stale.Load
@@ -29,6 +30,9 @@ func (c *Cache[K, V]) noteStale(ctx context.Context) {
 	if stale, ok := ctx.Value(staleKey{}).(*atomic.Bool); ok {
 		stale.Store(true)
 	}
+	for _, recorder := range recordersOf(ctx) {
+		recorder.NoteStale()
+	}
 }
 
 func (c *Cache[K, V]) noteIfStale(ctx context.Context, e *entry[V], now monotime.Time) {
@@ -37,9 +41,9 @@ func (c *Cache[K, V]) noteIfStale(ctx context.Context, e *entry[V], now monotime
 	}
 }
 
-// staleAt returns when e goes stale: at its TTL, or sooner if the database's follower has stalled.
+// staleAt returns when e goes stale: at its TTL, or sooner if a follower has stalled.
 func (c *Cache[K, V]) staleAt(e *entry[V]) monotime.Time {
-	return min(e.expires, c.view.Follower.EntryStaleAt(e.loadBegan, c.view.Follower.StaleAt()))
+	return min(e.expires, c.view.FollowerStaleAt(e.loadBegan), e.inputs.FollowerStaleAt())
 }
 
 // canServeStale reports whether StaleIfError lets e be served in place of a load. watermark comes
@@ -47,7 +51,7 @@ func (c *Cache[K, V]) staleAt(e *entry[V]) monotime.Time {
 func (c *Cache[K, V]) canServeStale(e *entry[V], watermark, now monotime.Time) bool {
 	staleAt := c.staleAt(e)
 	youngEnough := now < staleAt || !e.absent && now < staleAt.Add(c.opts.StaleIfError)
-	return c.opts.StaleIfError > 0 && youngEnough && c.view.Fresh(e.loadBegan, watermark, now)
+	return c.opts.StaleIfError > 0 && youngEnough && c.view.Fresh(e.loadBegan, watermark, now) && e.inputs.CanServeStale(now)
 }
 
 // staleValue returns the entry that may be served in place of f's load, or nil. It takes the newer
@@ -58,7 +62,7 @@ func (c *Cache[K, V]) staleValue(f *flight[K, V], key *store.Key) *entry[V] {
 	if fallback := f.validFallback(); fallback != nil {
 		other := &fallback.item.Value
 		isNewer := e == nil || e.revision != other.revision && e.expires < other.expires
-		if isNewer && c.l1.tagsIntact(other, key.Text) {
+		if isNewer && c.l1.isIntact(other, key.Text) {
 			e = other
 		}
 	}

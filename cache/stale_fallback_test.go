@@ -24,7 +24,7 @@ func TestSlowLoadFallsBackToAStaleValue(t *testing.T) {
 		"a deadline, first":  {soft: time.Second, deadline: 300 * ms, want: 270 * ms},
 	} {
 		t.Run(name, func(t *testing.T) {
-			opts := firstVersionExpires(options{StaleIfError: time.Hour, SoftTimeout: c.soft})
+			opts := firstVersionExpires(options{StaleIfError: time.Hour, SoftTimeout: c.soft, ReplicaLag: -1})
 			withLocalCache(t, opts, func(t *testing.T, users *cache.Cache[string, int]) {
 				Must(t, users.SetMany(ctx, map[string]int{"k": 0, "a": 0, "b": 0}))
 				time.Sleep(briefTTL)

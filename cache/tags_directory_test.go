@@ -594,8 +594,9 @@ func TestClientDeleteTagsInATransaction(t *testing.T) {
 			buffer := []byte("tag of k")
 			Must(t, deleteTags(ctx, unsafe.String(&buffer[0], len(buffer))))
 			copy(buffer, "reused!!") // Fiber does this to the strings that it hands out.
-			f.db.commit("k")
+			reader.awaitCurrent(time.Now())
 			Equal(t, "in the transaction of "+name, reader.read("k"), before)
+			f.db.commit("k")
 			return nil
 		}))
 		Equal(t, "after the transaction of "+name, reader.read("k"), before+1)
@@ -611,7 +612,7 @@ func TestTooManyDeferredTagsClearTheTaggedCaches(t *testing.T) {
 	}))
 	Equal(t, "value", reader.read("k"), 1)
 	state := invalidation.Observe(ctx, f.admin, f.prefix, "c")[0]
-	Equal(t, "records in the log", state.Seq, 2)
+	Equal(t, "records in the log: the start, an early Clear and the final one", state.Seq, 3)
 }
 
 func TestOnWriteReportsTagDeletesInCachesOfOthers(t *testing.T) {

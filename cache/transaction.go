@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/corral/corral/internal/base/callctx"
 	"github.com/corral/corral/internal/l2"
@@ -19,6 +20,9 @@ const maxDeferred = 100_000
 // a Delete. They are carried out when fn ends, however it ends, because a commit that reports an
 // error may still have happened. A nested call joins the outer one.
 //
+// In case the process dies after the commit, each write is also made at once, and repeated twice
+// per Options.ReplicaLag while fn runs. The cache then shows the commit soon after ReplicaLag.
+//
 // It returns fn's error, joined with the errors of the writes. Those match ErrUnavailable or
 // ErrClosed, and say nothing about the commit: do not run fn again because of one.
 func InTransaction(ctx context.Context, fn func(context.Context) error) (err error) {
@@ -31,6 +35,7 @@ func InTransaction(ctx context.Context, fn func(context.Context) error) (err err
 	defer func() {
 		writes := tx.leave(outermost)
 		err = joinErrors(err, writes.carryOut(context.WithoutCancel(ctx)))
+		tx.awaitRepeat()
 	}()
 	return fn(inner)
 }
@@ -50,11 +55,31 @@ type transaction struct {
 	mu       sync.Mutex
 	calls    int // Once no call of InTransaction is running, writes are no longer deferred.
 	deferred deferredWrites
+
+	// These fields are for transaction_early.go. mu guards the first two.
+	repeatTimer    *time.Timer
+	repeatInterval time.Duration
+	repeating      sync.Mutex // repeating is held during a repeat.
 }
 
-// deferredWrites are the writes of a transaction. Each key is an anyCache, or a *Client for the
-// tags of Client.DeleteTags.
-type deferredWrites map[any]*l2.Removal
+// A writeTarget is an anyCache, or a *Client for the tags of Client.DeleteTags.
+type writeTarget interface {
+	replicaLag() time.Duration
+}
+
+// deferredWrites are the writes of a transaction.
+type deferredWrites map[writeTarget]*l2.Removal
+
+// clone returns a copy of d without duplicate keys and tags.
+func (d deferredWrites) clone() deferredWrites {
+	copied := make(deferredWrites)
+	for target, r := range d {
+		copied[target] = new(l2.Removal)
+		copied[target].Add(r, maxDeferred)
+		copied[target].Compact(maxDeferred)
+	}
+	return copied
+}
 
 // carryOut does the writes, and returns all their errors.
 func (d deferredWrites) carryOut(ctx context.Context) (err error) {
@@ -103,23 +128,26 @@ func (tx *transaction) leave(outermost bool) deferredWrites {
 	if tx.calls > 0 && !outermost {
 		return nil
 	}
-	due := make(deferredWrites)
-	for target, r := range tx.deferred {
-		due[target] = new(l2.Removal)
-		due[target].Add(r, maxDeferred)
-		due[target].Compact(maxDeferred)
-	}
+	due := tx.deferred.clone()
 	if tx.calls == 0 {
 		tx.deferred = nil
+		if tx.repeatTimer != nil {
+			tx.repeatTimer.Stop()
+		}
 	}
 	return due
 }
 
-// deferRemoval adds r to target's deferred writes, and reports false if tx is nil or has ended.
-func (tx *transaction) deferRemoval(target any, r *l2.Removal) bool {
-	if tx == nil {
+// deferRemoval makes r a write of tx, and reports false if tx is nil or has ended.
+func (tx *transaction) deferRemoval(target writeTarget, r *l2.Removal) bool {
+	if tx == nil || !tx.add(target, r) {
 		return false
 	}
+	tx.writeEarly(target, r)
+	return true
+}
+
+func (tx *transaction) add(target writeTarget, r *l2.Removal) bool {
 	tx.mu.Lock()
 	defer tx.mu.Unlock()
 	if tx.calls == 0 {

@@ -22,6 +22,9 @@ type warning string
 const (
 	warnUncacheable warning = "corral: a value cannot be cached, so each read loads it"
 	warnLocalOnly   warning = "corral: a value cannot pass through Redis whole, so each instance loads it and keeps it in L1 alone"
+	warnLocalInputs warning = "corral: other instances cannot check a value's inputs, so each loads it and keeps it in L1 alone"
+	warnClosedInput warning = "corral: a loader has read a cache that was then closed, so its value cannot be cached"
+	warnLaxInput    warning = "corral: a Strict cache's loader reads a cache whose writes do not wait for this instance"
 	warnBadEntry    warning = "corral: an entry cannot be read, and is loaded again"
 	warnRefresh     warning = "corral: a background refresh failed"
 	warnAudit       warning = "corral: an audit's load failed"
@@ -63,6 +66,13 @@ func (w *warnings) log(kind warning, err error) {
 	now := time.Now()
 	last, logged := w.logged.LoadOrStore(kind, now)
 	if !logged || now.Sub(last.(time.Time)) >= warnInterval && w.logged.CompareAndSwap(kind, last, now) {
+		w.client.opts.Logger.Warn(string(kind), "cache", w.cache, "error", err)
+	}
+}
+
+// logOnce is log for a problem that lies in how the program is built, and so does not pass.
+func (w *warnings) logOnce(kind warning, err error) {
+	if _, logged := w.logged.LoadOrStore(kind, time.Now()); !logged {
 		w.client.opts.Logger.Warn(string(kind), "cache", w.cache, "error", err)
 	}
 }

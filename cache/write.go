@@ -16,7 +16,7 @@ import (
 //
 // Like every write, it does its work even if ctx has ended: ctx bounds only the wait for Strict
 // instances. If it returns ErrUnavailable, the Client goes on trying in the background. Under
-// [InTransaction], the keys are removed when the transaction ends.
+// [InTransaction], the keys are removed at once, and again when the transaction ends.
 func (c *Cache[K, V]) Delete(ctx context.Context, keys ...K) error {
 	storeKeys := make([]store.Key, 0, len(keys))
 	var keyErr error
@@ -42,7 +42,7 @@ func (c *Cache[K, V]) Clear(ctx context.Context) error {
 	return c.removeOrDefer(ctx, &l2.Removal{All: true})
 }
 
-// removeOrDefer carries out r now, or at the end of ctx's transaction if it has one.
+// removeOrDefer carries out r now, or leaves it to ctx's transaction if it has one.
 func (c *Cache[K, V]) removeOrDefer(ctx context.Context, r *l2.Removal) error {
 	if c.closing() {
 		return ErrClosed
@@ -80,8 +80,11 @@ func (c *Cache[K, V]) write(ctx context.Context, tasks *syncx.Group, what *l2.Re
 func (c *Client) runWrite(
 	ctx context.Context, cache string, what *l2.Removal, isSet bool, write func(context.Context, *l2.Write) error,
 ) (err error) {
-	ctx, done := c.onWrite(ctx, cache, what, isSet)
-	defer func() { done(err) }()
+	if ctx != earlyContext {
+		var done func(error)
+		ctx, done = c.onWrite(ctx, cache, what, isSet)
+		defer func() { done(err) }()
+	}
 	w := new(l2.Write)
 	err = write(ctx, w)
 	if w.Err != nil {

@@ -34,6 +34,9 @@ type CoalesceOptions struct {
 // or a panic in load is an error for each caller of the batch, and never means absence. Callers of
 // one key each get their own copy of its value. A call under cache.Bypass or cache.InTransaction
 // makes a query of its own.
+//
+// For load, cache.RecentlyWritten is true if it is for any caller. If load reads caches, the value
+// of each caller depends on all that it reads.
 func Coalesce[K comparable, V any](load BatchFunc[K, V], opts CoalesceOptions) Func[K, V] {
 	opts.MaxBatch = cmp.Or(max(opts.MaxBatch, 0), 100)
 	opts.Window = cmp.Or(max(opts.Window, 0), time.Millisecond)
@@ -56,14 +59,15 @@ type batch[K comparable, V any] struct {
 	full   chan struct{}
 
 	// The coalescer's mutex guards these fields.
-	keys    map[K]int // keys counts the callers that have asked for each key.
-	callers int
+	keys     map[K]int // keys counts the callers that have asked for each key.
+	callers  int
+	contexts callctx.Callers // contexts has the context of each caller that has ever joined.
 
 	// The results may be read once done is closed.
 	done     chan struct{}
 	values   *keytext.Results[K, V]
 	err      error
-	settings callctx.Load // settings collects a TTL that load sets, to pass on to every caller.
+	settings callctx.Load // settings stands for the Loads of all callers, and collects a TTL.
 }
 
 func (c *coalescer[K, V]) get(ctx context.Context, key K) (v V, err error) {
@@ -134,6 +138,10 @@ func (c *coalescer[K, V]) join(ctx context.Context, key K) *batch[K, V] {
 	}
 	b.keys[key]++
 	b.callers++
+	b.contexts = append(b.contexts, ctx)
+	if load := callctx.LoadOf(ctx); load != nil && load.RecentlyWritten {
+		b.settings.RecentlyWritten = true
+	}
 	if len(b.keys) >= c.opts.MaxBatch {
 		c.open = nil
 		close(b.full)
@@ -175,7 +183,8 @@ func (c *coalescer[K, V]) run(ctx context.Context, b *batch[K, V]) {
 	c.closeLocked(b)
 	c.mu.Unlock()
 
-	ctx, cancel := context.WithTimeout(callctx.WithLoad(ctx, &b.settings), c.opts.Timeout)
+	ctx = context.WithValue(callctx.WithLoad(ctx, &b.settings), callctx.RecorderKey{}, b.contexts)
+	ctx, cancel := context.WithTimeout(ctx, c.opts.Timeout)
 	defer cancel()
 	b.values, b.err = safecall.Run(ctx, func(ctx context.Context) (*keytext.Results[K, V], error) {
 		return c.query(ctx, slices.Collect(maps.Keys(b.keys)))

@@ -100,21 +100,25 @@ func (s *session) findCache(ctx context.Context, name string) (invalidation.Stat
 type anyCache = cache.Cache[keytext.Verbatim, string]
 
 // withCache opens a cache that is known to exist, and calls use.
-func (s *session) withCache(name string, use func(*anyCache) error) error {
+func (s *session) withCache(name string, use func(*cache.Client, *anyCache) error) error {
 	client, err := s.newCacheClient()
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	c, err := cache.New(client, name, cache.Options[keytext.Verbatim, string]{
+	c, err := openAnyCache(client, name)
+	if err != nil {
+		return err
+	}
+	return use(client, c)
+}
+
+func openAnyCache(client *cache.Client, name string) (*anyCache, error) {
+	return cache.New(client, name, cache.Options[keytext.Verbatim, string]{
 		TTL: time.Hour, LocalBytes: -1, MaxKeyBytes: maxInputBytes,
 		// Only a cache with Tags keeps tag tombstones, which get needs to explain an entry.
 		Tags: func(keytext.Verbatim, string) []string { return nil },
 	})
-	if err != nil {
-		return err
-	}
-	return use(c)
 }
 
 // newCacheClient returns a Client that does not register the caches that it opens in the directory,

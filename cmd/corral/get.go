@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/corral/corral/cache"
 	"github.com/corral/corral/cmd/corral/internal/untyped"
 	"github.com/corral/corral/internal/cacheaccess"
 	"github.com/corral/corral/internal/keys/keyid"
@@ -42,6 +43,8 @@ type entry struct {
 	Format      int       `json:"format"`
 	Fingerprint string    `json:"fingerprint"`
 	Tags        []shownID `json:"tags,omitempty"`
+	Inputs      []input   `json:"depends_on,omitempty"`
+	Provisional bool      `json:"provisional,omitempty"`
 	Absent      bool      `json:"absent,omitempty"`
 	*untyped.Decoding
 	Others []untyped.Decoding `json:"other_readings,omitempty"`
@@ -49,7 +52,7 @@ type entry struct {
 
 func (s *session) get(ctx context.Context, operands []string) error {
 	name, text := operands[0], operands[1]
-	return s.withCache(name, func(c *anyCache) error {
+	return s.withCache(name, func(client *cache.Client, c *anyCache) error {
 		internals := cacheaccess.Of[keytext.Verbatim](c)
 		key, err := internals.KeyOf(keytext.Verbatim(text))
 		if err != nil {
@@ -58,6 +61,13 @@ func (s *session) get(ctx context.Context, operands []string) error {
 		found, err := internals.L2.Inspect(key)
 		if err != nil {
 			return fmt.Errorf("cannot read the entry: %w", err)
+		}
+		opened, err := s.openInputCaches(ctx, client, name, found.Entries)
+		if opened {
+			found, err = internals.L2.Inspect(key)
+		}
+		if err != nil {
+			return fmt.Errorf("cannot check the entry's inputs: %w", err)
 		}
 
 		r := keyReport{Cache: name, Key: text, Hash: keyid.Format(key.ID), Entries: []entry{}, Failures: found.Failures}
@@ -79,10 +89,10 @@ func entryOf(stored *l2.InspectedEntry) entry {
 	e := entry{
 		Age: duration(stored.Age), Left: duration(stored.TTL), LoadTime: duration(stored.LoadTime),
 		Size: stored.Size, Format: stored.Format, Fingerprint: fmt.Sprintf("%016x", stored.Fingerprint),
-		Tags: showIDs(stored.Tags), Absent: stored.Absent,
+		Tags: showIDs(stored.Tags), Inputs: showInputs(stored.Inputs), Provisional: stored.Recheck != 0, Absent: stored.Absent,
 	}
 	if err := stored.NotServed(); err != nil {
-		e.NotServed = err.Error()
+		e.NotServed = explainNotServed(err)
 	}
 	if !stored.Absent {
 		decodings := untyped.Decode(stored.Value)
@@ -129,11 +139,17 @@ func (e entry) addTo(t *table) {
 	} else {
 		t.add("time left", fmt.Sprintf("none: stale for %v", -e.Left))
 	}
+	if e.Provisional {
+		t.add("provisional", "loaded within ReplicaLag of a write, so it is loaded again when that has passed")
+	}
 	t.add("size", count(e.Size, "byte"))
 	t.add("format", fmt.Sprint(e.Format))
 	t.add("fingerprint", e.Fingerprint)
 	if len(e.Tags) > 0 {
 		t.add("tags", joinIDs(e.Tags))
+	}
+	for _, in := range e.Inputs {
+		in.addTo(t)
 	}
 	if e.Absent {
 		t.add("value", "none: the loader did not find the key")

@@ -47,6 +47,8 @@ type Entry struct {
 	LoadBegan, Expires monotime.Time
 	TTL, LoadTime      time.Duration
 	Revision           store.Revision
+	Recheck            Recheck
+	Inputs             *Inputs
 	// OnlyForReadsBefore, unless it is 0, says that a write may have removed the entry since that
 	// time. The entry is then right only for reads that began earlier.
 	OnlyForReadsBefore monotime.Time
@@ -119,6 +121,7 @@ func (r *redisL2) classifyEntry(f *Fetch, a *Attempt, invalidated bool) (FetchRe
 		}
 	}
 	e := entryOf(&header, value, &a.reply, f.sent)
+	e.Recheck = recheckOf(header.Recheck, f, &a.reply)
 	e.OnlyForReadsBefore = a.handoffSeenAt
 
 	// The watermark is read before the tags are checked, so that the check covers every tag delete
@@ -131,9 +134,12 @@ func (r *redisL2) classifyEntry(f *Fetch, a *Attempt, invalidated bool) (FetchRe
 	if !r.survivesClearsAndTags(&e, e.Tags, a, !f.pollFailed) || !r.View.Fresh(e.LoadBegan, watermark, f.sent) {
 		return a.Reject(f), Entry{}
 	}
+	if e.Inputs, err = r.conn.openInputs(header.Inputs, a.reply.Now, f.sent, f.pollFailed || f.inputPollFailed); err != nil {
+		return a.Reject(f), Entry{}
+	}
 
-	pastTTL := e.Stale && (e.Absent || f.sent >= e.Expires.Add(f.maxStale))
-	followerStaleAt := r.View.Follower.EntryStaleAt(e.LoadBegan, r.View.Follower.StaleAt())
+	pastTTL := e.Stale && (e.Absent || f.sent >= e.Expires.Add(f.maxStale) || e.Recheck.IsDue(f.sent))
+	followerStaleAt := min(r.View.FollowerStaleAt(e.LoadBegan), e.Inputs.FollowerStaleAt())
 	if pastTTL || f.firstSent >= followerStaleAt {
 		return Expired, e
 	}
@@ -155,9 +161,7 @@ func (r *redisL2) survivesClearsAndTags(e *Entry, tags []keyid.ID, a *Attempt, c
 	if !r.log.Superseded(e.position, tags, caughtUp) {
 		return true
 	}
-	if a.wait == nil {
-		return false
-	}
+	a.ensureWait().rejectedTags = tags
 	start := &a.wait.start
 	if start.sent == 0 || start.ignoresTags && len(tags) > 0 {
 		return false

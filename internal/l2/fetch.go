@@ -40,6 +40,8 @@ type Fetch struct {
 	postponed   []*Attempt // The entries of these keys were too large for the shared pipeline.
 	hasHandoffs bool       // Loads that some keys have waited for have ended.
 	pollFailed  bool       // Once a poll of the log has failed, this miss makes no other.
+	// inputPollFailed is like pollFailed, for the logs of the caches that entries were built from.
+	inputPollFailed bool
 }
 
 // Reset empties f for another round trip, which begins at sent. The fetch accepts entries up to
@@ -86,12 +88,16 @@ type heldLock struct {
 	token          string // token is "" if no lock is held.
 	lease          *watchdog.Lease
 	acquiredAt     store.RedisTime
+	writtenAt      store.RedisTime // This is the time in the key's write marker, or 0.
 	sent, received monotime.Time
 	failures       int64 // This many loads of the key had failed in a row before this one.
 }
 
 // RoundTrip returns how long it took to acquire the load lock, or 0 if a has none.
 func (a *Attempt) RoundTrip() time.Duration { return a.lock.received.Sub(a.lock.sent) }
+
+// HoldsLock reports whether a has acquired the load lock.
+func (a *Attempt) HoldsLock() bool { return a.lock.token != "" }
 
 // BackoffLeft returns how much longer the backoff lasts, after the result BackingOff.
 func (a *Attempt) BackoffLeft() time.Duration { return min(a.reply.Left, maxBackoff) }
@@ -172,7 +178,7 @@ func (r *redisL2) Receive(f *Fetch, mayBlock bool) (done bool) {
 		}
 		f.pollFailed = r.log.CatchUp(monotime.Now()) != nil
 	}
-	return true
+	return r.prepareFetchedInputs(f, mayBlock)
 }
 
 func (r *redisL2) parseReplies(f *Fetch, attempts []*Attempt) {
@@ -212,6 +218,7 @@ func (r *redisL2) holdLock(a *Attempt, sent monotime.Time) {
 		token:      a.reply.Token,
 		lease:      r.conn.watchdog.Watch(r.LockLease, sent, r.store.Renew(&a.Key, a.reply.Token), nil),
 		acquiredAt: a.reply.Now,
+		writtenAt:  a.reply.WrittenAt,
 		sent:       sent,
 		received:   monotime.Now(),
 		failures:   a.reply.Failures,

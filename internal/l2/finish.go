@@ -26,6 +26,7 @@ func Backoff(earlierFailures int64) time.Duration {
 type Load struct {
 	After        invalidation.Position // The load began after the write at this position.
 	Began, Ended monotime.Time
+	Inputs       *Inputs // Inputs are what the loader has read from caches.
 	Results      []Result
 }
 
@@ -39,6 +40,7 @@ type Result struct {
 	Absent     bool
 	Tags       []keyid.ID // Tags leaves out the implied tags.
 	TTL, Grace time.Duration
+	Recheck    Recheck // Recheck cuts the TTL short.
 
 	// Finish and CommitSet set these fields, if the key's lock was held.
 	Revision store.Revision
@@ -50,7 +52,7 @@ func (r *redisL2) Finish(load Load) (err error) {
 	var locked []*Result
 	var ops []*redisx.Op
 	for i := range load.Results {
-		if result := &load.Results[i]; result.lock.token != "" {
+		if result := &load.Results[i]; result.HoldsLock() {
 			entry, life := r.seal(&load, result)
 			r.log.NoteLoaded(result.TTL + result.Grace)
 			result.op = r.store.Finish(&result.Key, result.lock.token, result.Outcome, entry, life)
@@ -95,14 +97,22 @@ func (r *redisL2) seal(load *Load, result *Result) (entry []byte, life time.Dura
 			Fingerprint: r.Fingerprints.Format2,
 			Absent:      result.Absent,
 			Tags:        result.Tags,
+			Inputs:      load.Inputs.toStore(lock),
 			At:          load.After,
 			LoadTime:    load.Ended.Sub(load.Began),
 			Loaded:      lock.acquiredAt,
 			Expires:     lock.acquiredAt.Add(load.Ended.Sub(lock.received) + result.TTL),
 		}
-		header.Seal(result.Encoded, result.Key.ID)
-		result.Revision = store.RevisionOf(result.Encoded)
-		return result.Encoded, result.TTL + result.Grace
+		ttl := result.TTL
+		if result.Recheck.IsSet() {
+			// This time errs on the late side, so that the next load does not begin too early.
+			header.Recheck = lock.acquiredAt.Add(result.Recheck.Earliest.Sub(lock.sent))
+			header.Expires = min(header.Expires, header.Recheck)
+			ttl = min(ttl, max(result.Recheck.Latest.Sub(load.Ended), time.Millisecond))
+		}
+		entry = header.Seal(result.Encoded, result.Key.ID)
+		result.Revision = store.RevisionOf(entry)
+		return entry, ttl + result.Grace
 	case store.Failed:
 		return nil, Backoff(lock.failures)
 	}

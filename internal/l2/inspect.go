@@ -33,13 +33,15 @@ type InspectedEntry struct {
 	Age, TTL time.Duration
 	// Removed names a write that has invalidated the entry but left its bytes in Redis, if any.
 	Removed error
+
+	inputs *Inputs // inputs is nil if the entry is Removed.
 }
 
 // Entry returns what a fetch at now would find of e, apart from its tags.
 func (e *InspectedEntry) Entry(now monotime.Time) Entry {
 	return Entry{
 		Value: e.Value, Checked: e.Checked, Absent: e.Absent,
-		LoadBegan: now.Add(-e.Age), Expires: now.Add(e.TTL), position: e.At,
+		LoadBegan: now.Add(-e.Age), Expires: now.Add(e.TTL), Inputs: e.inputs, position: e.At,
 	}
 }
 
@@ -70,11 +72,34 @@ func (r *redisL2) Inspect(key store.Key) (in Inspection, err error) {
 		if v.Own {
 			r.capTTL(&v.Header)
 		}
-		removed := r.removedBy(&key, &v)
-		v.Tags = slices.DeleteFunc(v.Tags, invalidation.IsFormID) // Users never see form tags.
-		in.Entries = append(in.Entries, InspectedEntry{v, in.Now.Sub(v.Loaded), v.Expires.Sub(in.Now), removed})
+		e := InspectedEntry{StoredEntry: v, Age: in.Now.Sub(v.Loaded), TTL: v.Expires.Sub(in.Now), Removed: r.removedBy(&key, &v)}
+		if e.Removed == nil {
+			if err := r.conn.catchUpOnInputs(v.Inputs); err != nil {
+				return Inspection{Snapshot: in.Snapshot}, err
+			}
+			e.inputs, e.Removed = r.conn.openInputs(v.Inputs, in.Now, monotime.Now(), false)
+		}
+		e.Tags = slices.DeleteFunc(e.Tags, invalidation.IsFormID) // Users never see form tags.
+		in.Entries = append(in.Entries, e)
 	}
 	return in, nil
+}
+
+// catchUpOnInputs learns of every write so far to the caches of sets that are open here.
+func (c *conn) catchUpOnInputs(sets []store.InputSet) error {
+	for _, set := range sets {
+		input := c.openCache(set.Cache)
+		if input == nil {
+			continue
+		}
+		if err := input.log.CatchUp(monotime.Now()); err != nil {
+			return err
+		}
+		if err := input.prepareToCheck(set.At); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // removedBy returns the write that has invalidated v, as an error, or nil if none has.

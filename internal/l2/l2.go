@@ -9,6 +9,8 @@
 //   - A write is in write.go. It changes the entries, and appends a record to the invalidation log.
 //     Other instances get the record in conn.route. A write that fails is retried in pending.go.
 //   - view.go has the rule that says whether a value is fresh.
+//   - inputs.go is for a value that was built from other cached values, and recheck.go is for one
+//     that was loaded soon after a write.
 //
 // Package store has the format of entries and the scripts for them, and package invalidation has
 // the log. The other packages under this one coordinate the fleet through Redis.
@@ -65,6 +67,7 @@ type Config struct {
 	LockLease    time.Duration
 	LoadTimeout  time.Duration
 	Grace        time.Duration // A value stays in Redis this long past its TTL.
+	ReplicaLag   time.Duration // ReplicaLag is 0 if loaders never read old data.
 	// TTL and NotFoundTTL also cut short the entries that were stored under longer options.
 	TTL, NotFoundTTL time.Duration
 	// If MaxFleetLoads is positive, each permit of Limiter also needs one of the fleet's.
@@ -111,6 +114,9 @@ type L2 interface {
 	// Position returns the newest position in the log that is known here. A load that starts now
 	// sees every write up to that position.
 	Position() invalidation.Position
+	// LastKeyWrite returns when the key that is about to be loaded may last have been written. It
+	// may return 0 for a write that is older than ReplicaLag.
+	LastKeyWrite(*Attempt) monotime.Time
 	// Finish stores the results of a load, and releases their locks.
 	Finish(Load) error
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/keys/keyid"
 	"github.com/corral/corral/internal/l2/cycle"
 	"github.com/corral/corral/internal/l2/election"
 	"github.com/corral/corral/internal/l2/invalidation"
@@ -19,7 +20,8 @@ func NoRedis() Conn { return noConn{} }
 type noConn struct{}
 
 func (noConn) Open(cfg Config) L2 {
-	return &noL2{Config: cfg, checkpoints: make(map[string]invalidation.Checkpoint)}
+	cfg.View.name = cfg.Name
+	return &noL2{Config: cfg, checkpoints: make(map[string]invalidation.Checkpoint), markers: localMarkers{life: cfg.ReplicaLag}}
 }
 
 func (noConn) Reachable() bool { return true }
@@ -39,13 +41,14 @@ func (noConn) Election(name string, _ func(string)) (*election.Election, func())
 	return election.New(nil, "", name), func() {}
 }
 
-// A noL2 skips every fetch, and applies each write to this instance alone. It keeps a follower's
-// checkpoints in memory, by this process's clock.
+// A noL2 skips every fetch, and applies each write to this instance alone. It keeps write markers
+// and a follower's checkpoints in memory, by this process's clock.
 type noL2 struct {
 	Config
 
 	mu          sync.Mutex
 	checkpoints map[string]invalidation.Checkpoint
+	markers     localMarkers
 }
 
 func (*noL2) ExpectsHits(int, monotime.Time) bool                  { return false }
@@ -58,14 +61,35 @@ func (*noL2) LockRetryInterval() time.Duration                     { return 0 }
 func (*noL2) Position() invalidation.Position                      { return invalidation.Position{} }
 func (*noL2) Finish(Load) error                                    { return nil }
 func (*noL2) BeginSet(*Write, []*Attempt) invalidation.Position    { return invalidation.Position{} }
-func (*noL2) CommitSet(*Write, Load) int64                         { return invalidation.NoRecord }
 func (*noL2) EndWrite(context.Context, *Write) error               { return nil }
 func (*noL2) CatchUp(monotime.Time) error                          { return nil }
 func (*noL2) Inspect(store.Key) (Inspection, error)                { return Inspection{}, nil }
 func (*noL2) Stats() Stats                                         { return Stats{} }
 func (*noL2) Close()                                               {}
 
-func (n *noL2) remove(_ *Write, t targets) { n.removeLocally(t) }
+func (n *noL2) remove(_ *Write, t targets) {
+	n.mark(idsOf(t.keys))
+	n.removeLocally(t)
+}
+
+func (n *noL2) CommitSet(_ *Write, load Load) int64 {
+	for i := range load.Results {
+		n.mark([]keyid.ID{load.Results[i].Key.ID})
+	}
+	return invalidation.NoRecord
+}
+
+func (n *noL2) mark(ids []keyid.ID) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.markers.add(ids)
+}
+
+func (n *noL2) LastKeyWrite(a *Attempt) monotime.Time {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.markers.get(a.Key.ID)
+}
 
 func (n *noL2) Checkpoints(rules []string) (now int64, found []invalidation.Checkpoint, _ error) {
 	n.mu.Lock()

@@ -69,6 +69,8 @@ func (c *conn) Open(cfg Config) L2 {
 	logConfig.BeforePoll = r.ensureListed
 	r.log = invalidation.Open(logConfig)
 	cfg.View.log = r.log
+	cfg.View.conn = c
+	cfg.View.name = cfg.Name
 	c.caches[cfg.Name] = r
 	r.inheritPendingTags()
 	return r
@@ -95,6 +97,9 @@ func (c *conn) newL2(cfg Config) (*redisL2, invalidation.Config) {
 		Cache:      cfg.Name,
 		MaxLag:     cfg.View.MaxLag,
 		Strict:     cfg.View.Strict,
+		History:    &cfg.View.History,
+		WriteTimes: &cfg.View.WriteTimes,
+		ReplicaLag: cfg.ReplicaLag,
 		Follower:   &cfg.View.Follower,
 	}
 }

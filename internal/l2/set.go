@@ -1,8 +1,6 @@
 package l2
 
 import (
-	"time"
-
 	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/l2/invalidation"
 	"github.com/corral/corral/internal/l2/store"
@@ -58,21 +56,21 @@ func (r *redisL2) CommitSet(w *Write, load Load) (record int64) {
 	if len(load.Results) == 0 {
 		return invalidation.NoRecord
 	}
-	keys := make([]store.Key, len(load.Results))
-	ops := make([]redisx.Op, len(load.Results))
+	n := len(load.Results)
+	sets := keyWrites{keys: make([]store.Key, n), ops: make([]redisx.Op, n), markerLife: r.log.FleetReplicaLag()}
 	var bytes int
-	var longestLife time.Duration
 	for i := range load.Results {
 		result := &load.Results[i]
 		entry, life := r.seal(&load, result)
-		keys[i] = result.Key
-		ops[i] = r.store.Replace(&result.Key, result.lock.token, result.lock.acquiredAt, entry, life)
+		sets.keys[i] = result.Key
+		sets.ops[i] = r.store.Replace(&result.Key, result.lock.token, result.lock.acquiredAt, entry, life, sets.markerLife)
 		bytes += len(entry)
-		longestLife = max(longestLife, life)
+		sets.life = max(sets.life, life)
 	}
-	record = r.writeKeys(w, keys, ops, bytes <= redisx.SmallBytes, longestLife)
+	sets.small = bytes <= redisx.SmallBytes
+	record = r.writeKeys(w, &sets)
 	for i := range load.Results {
-		load.Results[i].endLease(&ops[i])
+		load.Results[i].endLease(&sets.ops[i])
 	}
 	return record
 }

@@ -14,8 +14,32 @@ type View struct {
 	Strict     bool
 	Tombstones invalidation.Tombstones
 	Follower   invalidation.FollowerProgress
+	History    invalidation.History
+	WriteTimes invalidation.WriteTimes
 
-	log *invalidation.Log // Without Redis log is nil, since no other instance writes.
+	// Conn.Open sets these fields. Without Redis, log and conn are nil.
+	log  *invalidation.Log
+	conn *conn
+	name string
+}
+
+// BeginInput must be called before a read whose result may become the input of a derived value. It
+// makes the cache keep a History from then on.
+func (v *View) BeginInput() {
+	if v.log == nil {
+		v.History.Start()
+	} else {
+		v.log.StartHistory()
+	}
+}
+
+// FillGap applies the records that this instance lacks from before its newest one. It makes a round
+// trip only if there are any.
+func (v *View) FillGap() error {
+	if v.log == nil {
+		return nil
+	}
+	return v.log.FillGap()
 }
 
 // Watermark returns the time before which every write has been applied here. It must be read before
@@ -55,4 +79,15 @@ func (v *View) Current(watermark, now monotime.Time) bool { return now < waterma
 // current. Unless the cache is Strict, it may also be served if its load began within MaxLag.
 func (v *View) Fresh(loadBegan, watermark, now monotime.Time) bool {
 	return v.Current(watermark, now) || !v.Strict && now < loadBegan.Add(v.MaxLag)
+}
+
+// WithinFollowerLag reports whether a value may still be served. Once the database's follower has
+// fallen too far behind, which happens at followerStaleAt, only recently loaded values qualify.
+func (v *View) WithinFollowerLag(loadBegan, followerStaleAt, now monotime.Time) bool {
+	return now < followerStaleAt || now < v.Follower.EntryStaleAt(loadBegan, followerStaleAt)
+}
+
+// FollowerStaleAt returns when a value goes stale, unless the database's follower advances.
+func (v *View) FollowerStaleAt(loadBegan monotime.Time) monotime.Time {
+	return v.Follower.EntryStaleAt(loadBegan, v.Follower.StaleAt())
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/keys/keyid"
 	"github.com/corral/corral/internal/l2/invalidation"
 	"github.com/corral/corral/internal/l2/store"
 	"github.com/corral/corral/internal/redisx"
@@ -49,6 +50,7 @@ type lockWait struct {
 	rejections     uint8
 	revocations    uint8
 	firstRevokedAt monotime.Time
+	rejectedTags   []keyid.ID
 }
 
 // An observedLoad is a load whose lock was still held after seenAt. A Delete or a Set would have

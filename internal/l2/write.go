@@ -38,11 +38,11 @@ func (r *redisL2) remove(w *Write, t targets) {
 	}
 
 	for keys := range slices.Chunk(t.keys, invalidation.MaxIDs) {
-		ops := make([]redisx.Op, len(keys))
+		deletes := keyWrites{keys: keys, ops: make([]redisx.Op, len(keys)), small: true, markerLife: r.log.FleetReplicaLag()}
 		for i := range keys {
-			ops[i] = r.store.Delete(&keys[i])
+			deletes.ops[i] = r.store.Delete(&keys[i], deletes.markerLife)
 		}
-		r.writeKeys(w, keys, ops, true, 0)
+		r.writeKeys(w, &deletes)
 	}
 
 	// A tag delete only appends a record too. Each instance remembers it as tombstones, and checks
@@ -53,22 +53,31 @@ func (r *redisL2) remove(w *Write, t targets) {
 	}
 }
 
+// keyWrites are the ops that remove or replace some keys.
+type keyWrites struct {
+	keys       []store.Key
+	ops        []redisx.Op
+	small      bool          // The ops carry few bytes.
+	life       time.Duration // This is the longest time for which any op stores an entry.
+	markerLife time.Duration
+}
+
 // writeKeys runs the op that removes or replaces each key, and then appends a record of the keys to
 // the log. Applying that record drops them from L1, here and on every other instance. L2 must
 // change first, or a read in between would put the older value back into L1.
 //
-// small says that the ops carry few bytes, and life is the longest time that any stores an entry
-// for. writeKeys returns the record's sequence number, and leaves an Err on each op that failed.
-func (r *redisL2) writeKeys(w *Write, keys []store.Key, ops []redisx.Op, small bool, life time.Duration) int64 {
+// It returns the record's sequence number, and leaves an Err on each op that failed.
+func (r *redisL2) writeKeys(w *Write, writes *keyWrites) int64 {
+	keys, ops := writes.keys, writes.ops
 	keyOps := make([]*redisx.Op, len(ops), len(ops)+1)
 	for i := range ops {
 		keyOps[i] = &ops[i]
 	}
 	began := r.conn.pending.now()
-	record := r.log.AppendKeys(idsOf(keys), life, w.clearedForKeyFormats)
+	record := r.log.AppendKeys(idsOf(keys), writes.life, w.clearedForKeyFormats)
 
 	// One pipeline keeps the order, but only on one server, and only if it is not split by size.
-	if executor := r.conn.executor; small && !executor.Sharded() {
+	if executor := r.conn.executor; writes.small && !executor.Sharded() {
 		executor.Do(append(keyOps, &record.Op)...)
 	} else {
 		executor.Do(keyOps...)
@@ -81,6 +90,7 @@ func (r *redisL2) writeKeys(w *Write, keys []store.Key, ops []redisx.Op, small b
 	recordErr := record.Finish()
 	if recordErr == nil {
 		w.lastRecord = record
+		recordErr = r.prolongMarkers(keys, writes.markerLife)
 	}
 	if record.Cleared {
 		r.noteClearForKeyFormats(w)
@@ -110,13 +120,22 @@ func (r *redisL2) noteOutcome(w *Write, t targets, began serial, err error) {
 
 // removeLocally removes t from this instance alone.
 func (c *Config) removeLocally(t targets) {
+	view := c.View
+	var noPosition invalidation.Position
 	if t.all {
+		view.WriteTimes.Note(invalidation.Clear)
 		c.DropAll()
+		view.History.Add(invalidation.Clear, nil, noPosition)
 		return
 	}
-	c.Drop(idsOf(t.keys), invalidation.NoRecord)
+	if ids := idsOf(t.keys); len(ids) > 0 {
+		view.WriteTimes.Note(invalidation.Keys)
+		c.Drop(ids, invalidation.NoRecord)
+		view.History.Add(invalidation.Keys, ids, noPosition)
+	}
 	if len(t.tags) > 0 {
-		c.View.Tombstones.Add(t.tags, invalidation.Position{})
+		view.Tombstones.Add(t.tags, noPosition)
+		view.History.Add(invalidation.Tags, t.tags, noPosition)
 	}
 }
 

@@ -40,10 +40,20 @@ func Bypasses(ctx context.Context) bool { return bypassUsed.Load() && ctx.Value(
 // LoadKey is the context key of the innermost Load.
 type LoadKey struct{}
 
-// A Load carries the previous value from a cache to its loader, and a TTL back.
+// RecorderKey is the context key of what records a loader's reads of caches. Its value is package
+// cache's own recorder, or Callers.
+type RecorderKey struct{}
+
+// Callers are the contexts of the loaders that share one query. Whatever that query reads from
+// caches, each of them has read.
+type Callers []context.Context
+
+// A Load carries what a cache knows of a key to its loader, and a TTL back.
 type Load struct {
 	// Previous, if set, returns a pointer to the value that the load replaces, or nil if none.
 	Previous func() any
+	// RecentlyWritten says that a key of the load has been written within the cache's ReplicaLag.
+	RecentlyWritten bool
 
 	ttl atomic.Pointer[time.Duration]
 }

@@ -2,7 +2,7 @@
 -- KEYS  1 the log
 -- ARGV  as named below
 -- Reply {the record, {reader, ms left of its lease, ...}, microseconds until the caller is to flush
---       the record (0: it is published), lease summary};
+--       the record (0: it is published), lease summary, the fleet's ReplicaLag in ms};
 --       or 0 if the Clear with CLEAR_TOKEN has already happened.
 --       In place of a record of keys, the record is a Clear if another key format may have entries.
 
@@ -18,9 +18,10 @@ local CLEAR_TOKEN = ARGV[11] -- optional: identifies a Clear that must happen on
 
 --include log.lua for openLog, weight, int and the constants of the log
 --include pace.lua for publishOrHold, which record.lua calls
---include record.lua for appendRecord, startEpoch, trim
+--include record.lua for appendRecord, startEpoch, recoverLog, trim
 --include leases.lua for coverLostLeases, pruneReaders, summarizeLeases
 --include key_formats.lua for renewKeyFormat, dropUnusedKeyFormats
+--include replica_lag.lua for listedReplicaLag
 
 -- copyToTagLog adds the newest record to the tag log, from which new instances get tombstones.
 local function copyToTagLog(log, record)
@@ -57,9 +58,10 @@ if kind == 'c' then
   dropUnusedKeyFormats(log)
   record, flushIn = startEpoch(log, SEEN_EPOCH)
 else
-  if log.isNew or rolledBack then startEpoch(log, SEEN_EPOCH) end
+  if log.isNew or rolledBack then recoverLog(log, SEEN_EPOCH) end
   record, flushIn = appendRecord(log, kind, IDS)
   if kind == 't' then copyToTagLog(log, record) end
 end
 
-return {record, pruneReaders(log), flushIn, summarizeLeases(log)}
+local replicaLag = listedReplicaLag(log)
+return {record, pruneReaders(log), flushIn, summarizeLeases(log), replicaLag}

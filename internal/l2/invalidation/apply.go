@@ -26,6 +26,8 @@ type applyState struct {
 	forked    bool                 // forked means that two records had one number, so one is lost.
 	pending   pendingWatermark
 
+	historyStart historyStart
+
 	// checkNotifications compares these sequence numbers to detect lost notifications.
 	published int64 // published is the highest record that is known to be published.
 	notified  int64 // notified is the highest record whose notification has arrived.
@@ -75,7 +77,7 @@ func (l *Log) receiveLocked(r record) {
 			l.applyLocked(r)
 		}
 	case r.kind == Clear && r.prevID == l.offset.id:
-		l.resetLocked(r.epoch, r.recordRef)
+		l.applyClearLocked(r)
 	default:
 		return
 	}
@@ -104,16 +106,18 @@ func (s *applyState) offsetPassed(ref recordRef) bool {
 
 // invalidateLocked carries out a record on this instance.
 func (l *Log) invalidateLocked(r record) {
+	l.WriteTimes.Note(r.kind)
 	switch r.kind {
 	case Keys:
 		l.Owner.Drop(r.targets, r.seq)
 	case Tags:
 		if l.Tombstones != nil {
-			l.Tombstones.Add(r.targets, r.position())
+			l.Tombstones.add(r.targets, r.position(), r.time)
 		}
 	default:
 		l.Owner.DropAll()
 	}
+	l.History.Add(r.kind, r.targets, r.position())
 }
 
 // advanceLocked notes that r is applied, and moves the offset over the applied records whose IDs
@@ -156,6 +160,12 @@ func (l *Log) markPolledLocked(seq int64) {
 	l.recentIDs = slices.Delete(l.recentIDs, 0, max(len(l.recentIDs)-keep, 0))
 }
 
+// applyClearLocked applies the record that starts a new epoch.
+func (l *Log) applyClearLocked(r record) {
+	l.WriteTimes.Note(Clear)
+	l.resetLocked(r.epoch, r.recordRef)
+}
+
 // resetLocked jumps to a record without applying those before it, so it drops the whole L1.
 func (l *Log) resetLocked(epoch int64, to recordRef) {
 	l.applyState = applyState{
@@ -166,8 +176,11 @@ func (l *Log) resetLocked(epoch int64, to recordRef) {
 		recentIDs: []uint64{xxhash.Sum64String(to.id)},
 		ahead:     make(map[int64]recordLink),
 		notified:  to.seq,
+
+		historyStart: historyStart{recordRef: to},
 	}
 	l.Owner.DropAll()
+	l.History.Add(Clear, nil, Position{}) // L2 entries are checked against historyStart instead.
 }
 
 // Subscribed is called when the subscription to notifications begins, or begins again. It polls

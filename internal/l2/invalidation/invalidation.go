@@ -35,6 +35,8 @@
 //   - A reader is a Strict instance that holds a read lease.
 //   - A tombstone remembers when a tag was last deleted (tombstones.go). New instances get theirs
 //     from the tag log, which keeps the records of tag deletes for longer.
+//   - The history remembers when each key was last written, for values that were built from this
+//     cache's entries (history.go, replay.go).
 //   - A follower turns a database's changes into writes, and reports its progress in checkpoints
 //     (follower.go).
 package invalidation
@@ -68,6 +70,7 @@ var (
 	checkpointScript = redisx.NewScript("checkpoint", lua.Load(luaFiles, "checkpoint.lua"))
 	headScript       = redisx.NewScript("head", lua.Load(luaFiles, "head.lua"))
 	tombstonesScript = redisx.NewScript("tombstones", lua.Load(luaFiles, "tombstones.lua"))
+	recordsScript    = redisx.NewScript("records", lua.Load(luaFiles, "records.lua"))
 	acksScript       = redisx.NewScript("acks", lua.Load(luaFiles, "acks.lua"))
 
 	errBadReply = errors.New("the invalidation log gave a reply that cannot be read")
@@ -101,6 +104,9 @@ type Config struct {
 	MaxLag     time.Duration
 	Strict     bool        // Strict makes the instance hold a read lease.
 	Tombstones *Tombstones // Tombstones is nil if the cache's entries can have no tags.
+	History    *History
+	WriteTimes *WriteTimes
+	ReplicaLag time.Duration // ReplicaLag is 0 if this instance's loaders never read old data.
 	Follower   *FollowerProgress
 	KeyFormat  KeyFormat
 	OnCluster  bool // OnCluster means that Subscribe uses the sharded channels of Redis Cluster.
@@ -121,13 +127,16 @@ type Config struct {
 type Log struct {
 	Config
 	readerName string // readerName identifies this instance's read lease.
-	calls      struct{ append, poll, leave, checkpoint, head, tombstones, acks redisx.Call }
+	calls      struct{ append, poll, leave, checkpoint, head, tombstones, records, acks redisx.Call }
 	closed     atomic.Bool // Once closed is set, no poll takes a lease.
 
 	longestLife   atomic.Int64 // longestLife is the longest life above KeyFormat.Life given to NoteLoaded.
 	leases        leaseMemory
 	subscribeOnce sync.Once
 	unsubscribe   []func() // unsubscribe ends the subscriptions that showPresence has made.
+
+	listedReplicaLag atomic.Int64 // This is the fleet's longest ReplicaLag, in milliseconds.
+	replayMu         sync.Mutex   // One Replay runs at a time, so that no record is read twice.
 
 	// Each of these three is the time at which a poll was sent.
 	polledAt    monotime.Atomic // polledAt is for the last poll that got a response.
@@ -152,6 +161,8 @@ type Log struct {
 // Open returns a Log and starts polling, without waiting for Redis.
 func Open(cfg Config) *Log {
 	cfg.Follower = cmp.Or(cfg.Follower, new(FollowerProgress))
+	cfg.History = cmp.Or(cfg.History, new(History))
+	cfg.WriteTimes = cmp.Or(cfg.WriteTimes, new(WriteTimes))
 	l := &Log{Config: cfg, readerName: rand.Text()[:16]}
 	if cfg.Strict {
 		l.leases.ownLease = l.leaseTime()
@@ -169,6 +180,7 @@ func Open(cfg Config) *Log {
 	l.calls.checkpoint = redisx.Call{Script: checkpointScript, Keys: keys}
 	l.calls.head = redisx.Call{Script: headScript, Keys: keys, Args: []any{l.keyFormatArg(0)}}
 	l.calls.tombstones = redisx.Call{Script: tombstonesScript, Keys: keys}
+	l.calls.records = redisx.Call{Script: recordsScript, Keys: keys}
 	l.calls.acks = redisx.Call{Script: acksScript, Keys: keys}
 
 	l.pollRequested = make(chan struct{}, 1)

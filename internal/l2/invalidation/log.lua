@@ -2,6 +2,7 @@
 --
 -- The log is the hash at KEYS[1]. Releases share it, so its fields keep these names:
 --   epoch         the current epoch, which only rises; L2 entries of any other epoch are misses
+--   first         the epoch that began with the cache's first start, and not with a write
 --   head, stamp   the sequence number and the ID of the newest record
 --   tail, size    the sequence number of the oldest record, and the weight of all (see weight)
 --   r<seq>        a record: "<kind> <epoch> <seq> <previous record's ID> <ID> <key or tag IDs>"
@@ -15,6 +16,7 @@
 --   l<reader>     a reader's lease: "<expiry in ms> <sequence number that it has acknowledged>"
 --   leases, longest   the state that reveals a loss of leases (leases.lua)
 --   spellings     the key formats in use (key_formats.lua)
+--   lag           the longest ReplicaLag in the fleet (replica_lag.lua)
 --   pace          the spacing of notifications (pace.lua)
 --   rules         the rules by which followers invalidate the cache, separated by spaces
 --   v<rule>       a rule's checkpoint: "<time in microseconds> <source position>"
@@ -37,21 +39,21 @@ local function openLog()
     redis.call('DEL', LOG) -- Either the key is not a hash, or this raises the same refusal.
   end
 
-  local epoch, head, headID, tail, size, readers, pace, leases, longest, keyFormats = unpack(
+  local epoch, head, headID, tail, size, readers, pace, leases, longest, keyFormats, lag = unpack(
     redis.call('HMGET', LOG, 'epoch', 'head', 'stamp', 'tail', 'size',
-      'readers', 'pace', 'leases', 'longest', 'spellings'))
+      'readers', 'pace', 'leases', 'longest', 'spellings', 'lag'))
   local log = {
     epoch = tonumber(epoch or ''), head = tonumber(head or ''), headID = headID,
     tail = tonumber(tail or ''), size = tonumber(size or ''),
     readers = readers or '', pace = pace or '', leases = leases or '', longest = longest or '',
-    keyFormats = keyFormats or '',
+    keyFormats = keyFormats or '', replicaLag = lag or '',
   }
   if log.epoch and log.head and log.headID and log.tail and log.size then return log end
 
   redis.call('DEL', LOG)
   return {
     isNew = true, epoch = 0, head = 0, headID = '0', tail = 1, size = 0,
-    readers = '', pace = '', leases = '', longest = '', keyFormats = '',
+    readers = '', pace = '', leases = '', longest = '', keyFormats = '', replicaLag = '',
   }
 end
 

@@ -101,6 +101,7 @@ func (l *Log) pollOnce(awaitNotifications bool) (reachedHead bool, err error) {
 		return false, errBadReply
 	}
 
+	l.listedReplicaLag.Store(resp.replicaLag)
 	if req.renewsLease && l.Subscribe != nil {
 		l.showPresence()
 	}
@@ -137,7 +138,7 @@ func (l *Log) newPoll(awaitNotifications bool) (pollRequest, *redisx.Op) {
 	keyFormat := l.keyFormatArg(time.Duration(l.longestLife.Load()))
 	op := &redisx.Op{Call: &l.calls.poll, Args: []any{
 		req.epoch, offset, seenRecords, reader, lease.Milliseconds(), flushSeq, awaitNotifications,
-		req.leases.String(), keyFormat, active, l.OnCluster,
+		req.leases.String(), keyFormat, active, l.OnCluster, l.ReplicaLag.Milliseconds(),
 	}}
 	req.rules = l.Follower.Rules()
 	if req.rules != nil {
@@ -170,6 +171,9 @@ type pollResponse struct {
 	published     int64         // The records up to this sequence number are published.
 	checkpointAge time.Duration // checkpointAge is the age of the rules' oldest checkpoint.
 	leases        string        // leases is the log's lease summary.
+	clock         logClock
+	isFirstEpoch  bool  // The epoch began with the cache's first start, and not with a Clear.
+	replicaLag    int64 // replicaLag is the fleet's longest ReplicaLag, in milliseconds.
 
 	// continues means that the log continues from the instance's offset. The response then either
 	// has the next page of records, or leaves them to notifications.
@@ -182,7 +186,7 @@ type pollResponse struct {
 
 func parsePollResponse(reply any) (resp pollResponse, ok bool) {
 	fields, _ := reply.([]any)
-	if len(fields) < 6 {
+	if len(fields) < 9 {
 		return resp, false
 	}
 	resp.epoch, _ = fields[0].(int64)
@@ -192,9 +196,12 @@ func parsePollResponse(reply any) (resp pollResponse, ok bool) {
 	ageMicros, _ := fields[4].(int64)
 	resp.checkpointAge = time.Duration(ageMicros) * time.Microsecond
 	resp.leases, _ = fields[5].(string)
+	resp.clock = parseLogClock(fields[6])
+	resp.isFirstEpoch = fields[7] == int64(1)
+	resp.replicaLag, _ = fields[8].(int64)
 
-	if len(fields) > 6 {
-		switch records := fields[6].(type) {
+	if len(fields) > 9 {
+		switch records := fields[9].(type) {
 		case string:
 			resp.tagLog = records
 		case int64:
@@ -202,6 +209,7 @@ func parsePollResponse(reply any) (resp pollResponse, ok bool) {
 			resp.leftToNotifications = true
 		default: // A damaged record counts as a gap.
 			resp.records, resp.continues = parseRecords(records)
+			resp.clock.setTimes(resp.records)
 		}
 	}
 	return resp, resp.epoch > 0
@@ -230,6 +238,7 @@ func (l *Log) applyResponse(req pollRequest, resp pollResponse) (reachedHead boo
 			return false
 		}
 	} else {
+		l.noteSkippedLocked(&resp)
 		l.resetLocked(resp.epoch, resp.head)
 	}
 
@@ -303,7 +312,7 @@ func (l *Log) loadTombstones(epoch int64) (ok bool, err error) {
 			return false, op.Err
 		}
 		reply, _ := op.Reply.([]any)
-		if len(reply) != 4 || reply[0] != epoch {
+		if len(reply) != 5 || reply[0] != epoch {
 			return false, nil
 		}
 
@@ -313,8 +322,9 @@ func (l *Log) loadTombstones(epoch int64) (ok bool, err error) {
 		if !ok { // The tags in a damaged record are unknown, so only a new epoch is safe.
 			return false, l.Append(Clear, nil).Send()
 		}
+		parseLogClock(reply[4]).setTimes(records)
 		for _, r := range records {
-			l.Tombstones.Add(r.targets, r.position())
+			l.Tombstones.add(r.targets, r.position(), r.time)
 		}
 		if index, _ = reply[2].(int64); index == 0 {
 			return true, nil

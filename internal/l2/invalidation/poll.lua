@@ -1,9 +1,11 @@
 -- poll.lua: returns the records after the caller's offset. It also starts a new epoch after a
--- rollback, renews the caller's read lease and key format, and publishes held records that are due.
+-- rollback, renews the caller's read lease, key format and ReplicaLag, and publishes held records
+-- that are due.
 -- KEYS  1 the log
 -- ARGV  as named below, then the rules by which followers invalidate the caller's cache
 -- Reply {epoch, head's sequence number, head's ID, sequence number up to which records are
---       published, age of the rules' oldest checkpoint in microseconds, lease summary, records}
+--       published, age of the rules' oldest checkpoint in microseconds, lease summary, the time
+--       in microseconds, 1 if the epoch is the cache's first, the fleet's ReplicaLag in ms, records}
 --       If the log continues from the caller's offset, records is one of:
 --         {record, ...}   one page, which may end before the head
 --         0               the fleet is large, so the caller is to wait for notifications
@@ -24,13 +26,15 @@ local LEASE_SUMMARY = ARGV[11] -- the newest summary that the caller has (leases
 local KEY_FORMAT = ARGV[12] -- the caller's key format (key_formats.lua)
 local IS_ACTIVE = ARGV[13] == '1' -- the caller's cache is being read
 local ON_CLUSTER = ARGV[14] == '1'
-local FIRST_RULE = 15 -- index in ARGV
+local REPLICA_LAG_MS = tonumber(ARGV[15])
+local FIRST_RULE = 16 -- index in ARGV
 
 --include log.lua for openLog, readPage, int, NOW_MICROS, NOW_MS and the constants of the log
 --include pace.lua for flushHeld
---include record.lua for startEpoch
+--include record.lua for recoverLog
 --include leases.lua for coverLostLeases, readLease, grantLease, summarizeLeases
 --include key_formats.lua for isOnlyKeyFormat, renewKeyFormat
+--include replica_lag.lua for listReplicaLag
 --include rollback.lua for checkRollback, checkpointTime
 
 -- isSlowestReader reports whether every other live reader has acknowledged more than acked.
@@ -75,15 +79,17 @@ if IS_ACTIVE or not isOnlyKeyFormat(log, KEY_FORMAT) then
   local hasOtherFormat, wasListed = renewKeyFormat(log, KEY_FORMAT)
   missedWrites = hasOtherFormat and not wasListed and log.epoch == EPOCH
 end
-if rolledBack or missedWrites then startEpoch(log, seenEpoch) end
+if rolledBack or missedWrites then recoverLog(log, seenEpoch) end
+local replicaLag = listReplicaLag(log, REPLICA_LAG_MS)
 
 if READER ~= '' then renewOwnLease(log) end
 local published = flushHeld(log, FLUSH_SEQ)
 
-local records
+local records, isFirstEpoch = nil, false
 local continuesFromOffset = log.epoch == EPOCH and OFFSET + 1 >= log.tail
 if not continuesFromOffset then
   records = describeTagLog(log)
+  isFirstEpoch = redis.call('HGET', LOG, 'first') == int(log.epoch)
 elseif CAN_AWAIT_NOTIFICATIONS and log.pace ~= '' then
   records = 0
 else
@@ -94,4 +100,7 @@ local checkpointAge = 0
 for i = FIRST_RULE, #ARGV do
   checkpointAge = math.max(checkpointAge, NOW_MICROS - checkpointTime(ARGV[i]))
 end
-return {log.epoch, log.head, log.headID, published, checkpointAge, summarizeLeases(log), records}
+return {
+  log.epoch, log.head, log.headID, published, checkpointAge, summarizeLeases(log),
+  NOW_MICROS, isFirstEpoch and 1 or 0, replicaLag, records,
+}

@@ -4,6 +4,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/keys/keyid"
 )
 
@@ -51,6 +52,8 @@ type record struct {
 	epoch   int64
 	prevID  string
 	targets []keyid.ID // targets are the keys or tags to invalidate.
+	// time is when the record was received, unless logClock.setTimes knows when it was written.
+	time monotime.Time
 }
 
 func (r record) position() Position { return Position{r.epoch, r.seq} }
@@ -65,7 +68,7 @@ func parseRecord(reply any) (r record, ok bool) {
 	epoch, epochErr := strconv.ParseInt(fields[1], 10, 64)
 	seq, seqErr := strconv.ParseInt(fields[2], 10, 64)
 	targets, ok := keyid.Parse(fields[5])
-	r = record{recordRef{seq, fields[4]}, Kind(fields[0]), epoch, fields[3], targets}
+	r = record{recordRef{seq, fields[4]}, Kind(fields[0]), epoch, fields[3], targets, monotime.Now()}
 	return r, ok && epochErr == nil && seqErr == nil
 }
 
@@ -98,5 +101,5 @@ func (r record) parseNext(text string) (next record, ok bool) {
 	kind, text, _ := strings.Cut(text, " ")
 	id, text, complete := strings.Cut(text, " ")
 	targets, ok := keyid.Parse(text)
-	return record{recordRef{r.seq + 1, id}, Kind(kind), r.epoch, r.id, targets}, ok && complete
+	return record{recordRef{r.seq + 1, id}, Kind(kind), r.epoch, r.id, targets, r.time}, ok && complete
 }

@@ -16,10 +16,13 @@ end
 
 -- appendRecord adds a record, and returns it with the result of publishOrHold. A record's ID is a
 -- digest of the previous record's ID and a nonce, so it identifies the whole history up to it.
+-- A tag record's ID goes on with its time in microseconds. The previous release could not parse one
+-- more field, but it accepts an ID of any length.
 local function appendRecord(log, kind, ids)
   local RECORD_ID_DIGITS = 12
   local previousID = log.headID
   log.headID = string.sub(redis.sha1hex(previousID .. NONCE), 1, RECORD_ID_DIGITS)
+  if kind == 't' then log.headID = log.headID .. int(NOW_MICROS) end
   log.head = log.head + 1
   local record = table.concat({kind, int(log.epoch), int(log.head), previousID, log.headID, ids}, ' ')
 
@@ -36,4 +39,11 @@ local function startEpoch(log, seenEpoch)
   log.epoch = math.max(NOW_MICROS, log.epoch + 1, seenEpoch + 1)
   redis.call('HSET', LOG, 'epoch', int(log.epoch), 'marked', '0')
   return appendRecord(log, 'c', '')
+end
+
+-- recoverLog starts an epoch in a log that is new or has been rolled back. If the caller has never
+-- seen a log either, this is the cache's first start.
+local function recoverLog(log, seenEpoch)
+  startEpoch(log, seenEpoch)
+  if log.isNew and seenEpoch == 0 then redis.call('HSET', LOG, 'first', int(log.epoch)) end
 end

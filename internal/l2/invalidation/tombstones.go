@@ -5,29 +5,41 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/keys/keyid"
 )
 
 // tombstonesPerGeneration is the most tags in each of the two maps of a Tombstones.
 const tombstonesPerGeneration = 1 << 16
 
-// A TombstoneVersion counts the tag deletes that this instance has applied. L1 entries and flights
-// are compared with tombstones by version, which works even while Redis is down. An L2 entry may
-// come from any instance, so it is compared by its Position.
+// A TombstoneVersion counts the tombstones that this process has added, in all its caches. L1
+// entries and flights are compared with tombstones by version, which works even while Redis is
+// down. An L2 entry may come from any instance, so it is compared by its Position.
 type TombstoneVersion uint64
+
+// lastVersion is shared by all caches, because a read may begin before it is known from which
+// caches its value will be built. It rises under the mutex of the Tombstones that are being added
+// to, so whoever has seen a version and then takes that mutex finds its tombstones.
+var lastVersion atomic.Uint64
+
+// CurrentVersion returns a version that is at or after every tombstone so far, and before every
+// later one.
+func CurrentVersion() TombstoneVersion { return TombstoneVersion(lastVersion.Load()) }
 
 // A tombstone says when a tag was last deleted.
 type tombstone struct {
 	at      Position
 	version TombstoneVersion
+	time    monotime.Time
 }
 
 func (t tombstone) max(other tombstone) tombstone {
-	return tombstone{t.at.max(other.at), max(t.version, other.version)}
+	return tombstone{t.at.max(other.at), max(t.version, other.version), max(t.time, other.time)}
 }
 
 // Tombstones remembers when tags were last deleted. A tag delete removes no entries. Instead, each
-// read checks its entry's tags here. The zero value is ready to use.
+// read checks its entry's tags here. A History uses the same type for keys. The zero value is ready
+// to use.
 type Tombstones struct {
 	// OnlyForms ignores deletes that have no canonical form's tag. Set it before the first use.
 	OnlyForms bool
@@ -42,14 +54,17 @@ type Tombstones struct {
 	floor      tombstone // floor is the newest forgotten tombstone. It applies to every tag.
 }
 
-// Version returns the current TombstoneVersion.
+// Version returns the version of the newest tombstone, or 0 if there is none.
 func (t *Tombstones) Version() TombstoneVersion { return TombstoneVersion(t.version.Load()) }
 
 // HasForms reports whether any delete so far has included a FormID.
 func (t *Tombstones) HasForms() bool { return t.hasForms.Load() }
 
-// Add notes that the record at a position deleted tags. The position is zero if there is no record.
-func (t *Tombstones) Add(tags []keyid.ID, at Position) {
+// Add notes that the record at a position has just deleted tags. The position is zero if there is
+// no record.
+func (t *Tombstones) Add(tags []keyid.ID, at Position) { t.add(tags, at, monotime.Now()) }
+
+func (t *Tombstones) add(tags []keyid.ID, at Position, time monotime.Time) {
 	if slices.ContainsFunc(tags, IsFormID) {
 		t.hasForms.Store(true)
 	} else if t.OnlyForms {
@@ -58,7 +73,30 @@ func (t *Tombstones) Add(tags []keyid.ID, at Position) {
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	added := tombstone{at, TombstoneVersion(t.version.Add(1))}
+	t.insertLocked(tags, tombstone{at, t.nextVersionLocked(), time})
+}
+
+// addEarlier is Add for a delete that came before every read which is compared by version.
+func (t *Tombstones) addEarlier(tags []keyid.ID, at Position) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.insertLocked(tags, tombstone{at: at})
+}
+
+// addAll is Add for every tag.
+func (t *Tombstones) addAll(at Position) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.floor = t.floor.max(tombstone{at: at, version: t.nextVersionLocked()})
+}
+
+func (t *Tombstones) nextVersionLocked() TombstoneVersion {
+	version := lastVersion.Add(1)
+	t.version.Store(max(t.version.Load(), version))
+	return TombstoneVersion(version)
+}
+
+func (t *Tombstones) insertLocked(tags []keyid.ID, added tombstone) {
 	for _, tag := range tags {
 		if t.young == nil || len(t.young) >= tombstonesPerGeneration {
 			t.floor = t.floor.max(t.newestOld)
@@ -74,6 +112,14 @@ func (t *Tombstones) Add(tags []keyid.ID, at Position) {
 // DeletedSince reports whether any of tags may have been deleted after version.
 func (t *Tombstones) DeletedSince(version TombstoneVersion, tags []keyid.ID) bool {
 	return len(tags) > 0 && t.latest(tags).version > version
+}
+
+// LastDeleted returns when any of tags may last have been deleted, or 0 if none has been.
+func (t *Tombstones) LastDeleted(tags []keyid.ID) monotime.Time {
+	if len(tags) == 0 {
+		return 0
+	}
+	return t.latest(tags).time
 }
 
 // Remembers reports whether tag has a tombstone of its own.
@@ -92,6 +138,25 @@ func (t *Tombstones) latest(tags []keyid.ID) tombstone {
 		latest = latest.max(t.young[tag]).max(t.old[tag])
 	}
 	return latest
+}
+
+// latestOfAll returns the newest tombstone of any tag.
+func (t *Tombstones) latestOfAll() tombstone {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.newest.max(t.floor)
+}
+
+// find returns the first of tags whose tombstone passes test.
+func (t *Tombstones) find(tags []keyid.ID, test func(tombstone) bool) (_ keyid.ID, found bool) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	for _, tag := range tags {
+		if test(t.floor.max(t.young[tag]).max(t.old[tag])) {
+			return tag, true
+		}
+	}
+	return 0, false
 }
 
 // raiseFloor makes every tag count as deleted at a position, for deletes that have left the log.

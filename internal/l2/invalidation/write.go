@@ -74,7 +74,7 @@ func (w *Write) Finish() error {
 		return w.Op.Err
 	}
 	reply, _ := w.Op.Reply.([]any)
-	if len(reply) != 4 {
+	if len(reply) != 5 {
 		return errBadReply
 	}
 	r, ok := parseRecord(reply[0])
@@ -85,6 +85,8 @@ func (w *Write) Finish() error {
 	if !ok || !l.leases.update(w.sentLeases, w.leases) {
 		return errBadReply
 	}
+	replicaLag, _ := reply[4].(int64)
+	l.listedReplicaLag.Store(replicaLag)
 	w.At = r.position()
 	w.Cleared = r.kind == Clear
 	w.readers = l.parseLeaseHolders(reply[1])
@@ -112,7 +114,7 @@ func (l *Log) applyOwn(r record) {
 			l.advanceLocked(r)
 		}
 	case r.epoch > l.epoch: // Otherwise this Clear's notification, or a later Clear, came first.
-		l.resetLocked(r.epoch, r.recordRef)
+		l.applyClearLocked(r)
 	}
 
 	if r.epoch != l.epoch {

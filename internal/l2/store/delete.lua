@@ -1,9 +1,16 @@
--- delete.lua: removes entries and revokes their load locks. The log record that follows wakes the
--- waiters.
--- KEYS  for each key: its entry, its lock
+-- delete.lua: removes entries, revokes their load locks, and leaves write markers. The log record
+-- that follows wakes the waiters.
+-- KEYS  for each key: its entry, its lock, its write marker
+-- ARGV  for each key: how long its marker lasts, in ms
 -- Reply 1 for each key
 
-redis.call('DEL', unpack(KEYS))
+--include lua/clock.lua for NOW_MICROS, int
+--include marker.lua for markWritten
+
 local replies = {}
-for i = 1, #KEYS / 2 do replies[i] = 1 end
+for i = 1, #ARGV do
+  redis.call('DEL', KEYS[3 * i - 2], KEYS[3 * i - 1])
+  markWritten(KEYS[3 * i], ARGV[i])
+  replies[i] = 1
+end
 return replies

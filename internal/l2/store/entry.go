@@ -11,19 +11,23 @@ import (
 	"github.com/corral/corral/internal/l2/invalidation"
 )
 
-// An entry is a header, its tags' IDs, and the codec's bytes. These constants are the offsets of
-// the header's fields, with their sizes in bytes. Integers are big-endian. entry.lua repeats some.
+// An entry is a header, its tags' IDs, its inputs if it is derived (inputs.go), and the codec's
+// bytes. These constants are the offsets of the header's fields, with their sizes in bytes.
+// Integers are big-endian. entry.lua repeats some.
 //
 // This release writes format 2, and also reads format 1. An entry of format 1 has only the common
 // fields, and runs to the end of its Redis string. Format 2 adds its own length, so that one string
 // can hold the entries of several versions of the program, and Flags, which a reader may skip.
+//
+// The previous release skips an entry whose kind has kindDerived, as it skips another version's. So
+// it never serves a value whose inputs it cannot check, and still finds its own entry in the string.
 //
 // The common fields must stay where they are. A release that knows only format 1 verifies the
 // checksum of any entry, and reads its epoch and its Revision.
 const (
 	atFormat      = 0  // 1 byte.
 	atChecksum    = 1  // 4 bytes: the CRC-32C of the rest of the entry, seeded with the key's ID.
-	atKind        = 5  // 1 byte: 0 for a value, or kindAbsent.
+	atKind        = 5  // 1 byte: the bits kindAbsent and kindDerived.
 	atFingerprint = 6  // 8 bytes.
 	atEpoch       = 14 // 8 bytes.
 	atSeq         = 22 // 8 bytes.
@@ -36,9 +40,12 @@ const (
 	atLength    = 52 // 4 bytes: the length of the whole entry.
 	atFlagsSize = 56 // 1 byte.
 	atFlags     = 57
+	atRecheck   = 59 // 8 bytes, which count as flags. Only an entry that has a Recheck has them.
+	recheckEnd  = 67
 
-	kindAbsent = 1
-	tagSize    = 8
+	kindAbsent  = 0x01
+	kindDerived = 0x80
+	idSize      = 8
 )
 
 // Flags are the optional facts in an entry of format 2. Each is stored as a byte that is 1 if it is
@@ -104,24 +111,31 @@ type Header struct {
 	Expires     RedisTime             // The entry is stale after this time.
 	LoadTime    time.Duration         // LoadTime is how long the load took.
 	Tags        []keyid.ID
+	// Recheck, unless it is 0, says that the value may be from before a write. It is when the source
+	// will surely show that write, and is never before Expires.
+	Recheck RedisTime
+	Inputs  []InputSet // Only a derived entry has inputs.
 }
 
 // NewEntryBuffer returns a buffer with the flags, and with space for the rest of a header and for
 // that many tags. The caller appends the value's bytes, and then calls Seal.
 func NewEntryBuffer(tags int, flags Flags, valueSize int) []byte {
 	const maxFlags = 2
-	buf := flags.append(make([]byte, atFlags, atFlags+maxFlags+tagSize*tags+valueSize))
+	buf := flags.append(make([]byte, atFlags, atFlags+maxFlags+idSize*tags+valueSize))
 	buf[atFlagsSize] = byte(len(buf) - atFlags)
-	return buf[:len(buf)+tagSize*tags]
+	return buf[:len(buf)+idSize*tags]
 }
 
 // Seal completes an entry of format 2 in a buffer from NewEntryBuffer. It writes h, except for its
-// Flags, and the checksum for key.
-func (h *Header) Seal(buf []byte, key keyid.ID) {
+// Flags, and the checksum for key. It returns the entry, which is buf unless h needs more room.
+func (h *Header) Seal(buf []byte, key keyid.ID) []byte {
 	be := binary.BigEndian
+	if h.Recheck != 0 || len(h.Inputs) > 0 {
+		buf = h.extend(buf)
+	}
 	buf[atFormat] = 2
 	if h.Absent {
-		buf[atKind] = kindAbsent
+		buf[atKind] |= kindAbsent
 	}
 	be.PutUint64(buf[atFingerprint:], h.Fingerprint)
 	be.PutUint64(buf[atEpoch:], uint64(h.At.Epoch))
@@ -133,9 +147,28 @@ func (h *Header) Seal(buf []byte, key keyid.ID) {
 	be.PutUint32(buf[atLength:], uint32(len(buf)))
 	atTags := atFlags + int(buf[atFlagsSize])
 	for i, tag := range h.Tags {
-		be.PutUint64(buf[atTags+tagSize*i:], uint64(tag))
+		be.PutUint64(buf[atTags+idSize*i:], uint64(tag))
 	}
 	be.PutUint32(buf[atChecksum:], checksum(buf, key))
+	return buf
+}
+
+// extend returns a copy of buf that has h's Recheck and Inputs, which are not known until the value
+// has been encoded.
+func (h *Header) extend(buf []byte) []byte {
+	atTags := atFlags + int(buf[atFlagsSize])
+	atValue := atTags + idSize*len(h.Tags)
+	entry := append(make([]byte, 0, recheckEnd+len(buf)), buf[:atTags]...)
+	if h.Recheck != 0 {
+		entry = binary.BigEndian.AppendUint64(entry[:atRecheck], uint64(h.Recheck))
+		entry[atFlagsSize] = recheckEnd - atFlags
+	}
+	entry = append(entry, buf[atTags:atValue]...)
+	if len(h.Inputs) > 0 {
+		entry[atKind] = kindDerived
+		entry = appendInputs(entry, h.Inputs)
+	}
+	return append(entry, buf[atValue:]...)
 }
 
 func checksum(entry []byte, key keyid.ID) uint32 {
@@ -179,8 +212,10 @@ func firstEntry(stored []byte, key keyid.ID) (entry []byte, atTags int, _ error)
 
 // knownFormat reports whether this release can parse a result of firstEntry.
 func knownFormat(entry []byte, atTags int) bool {
-	isFormat2 := atTags > commonSize
-	return (entry[atFormat] == 1 || isFormat2) && entry[atKind] <= kindAbsent
+	if isFormat2 := atTags > commonSize; isFormat2 {
+		return entry[atKind]&^kindDerived <= kindAbsent
+	}
+	return entry[atFormat] == 1 && entry[atKind] <= kindAbsent
 }
 
 func (own Fingerprints) match(entry []byte) bool {
@@ -194,12 +229,12 @@ func parseEntry(entry []byte, atTags int) (h Header, value []byte, err error) {
 	be := binary.BigEndian
 	rest := entry[atTags:]
 	tags := int(be.Uint16(entry[atTagCount:]))
-	if len(rest) < tagSize*tags {
+	if len(rest) < idSize*tags {
 		return h, nil, ErrDamaged
 	}
 	h = Header{
 		Fingerprint: be.Uint64(entry[atFingerprint:]),
-		Absent:      entry[atKind] == kindAbsent,
+		Absent:      entry[atKind]&kindAbsent != 0,
 		At:          invalidation.Position{Epoch: int64(be.Uint64(entry[atEpoch:])), Seq: int64(be.Uint64(entry[atSeq:]))},
 		Loaded:      RedisTime(be.Uint64(entry[atLoaded:])),
 		Expires:     RedisTime(be.Uint64(entry[atExpires:])),
@@ -208,13 +243,35 @@ func parseEntry(entry []byte, atTags int) (h Header, value []byte, err error) {
 	if atTags > atFlags {
 		h.Flags = parseFlags(entry[atFlags:atTags])
 	}
-	if tags > 0 {
-		h.Tags = make([]keyid.ID, tags)
-		for i := range h.Tags {
-			h.Tags[i] = keyid.ID(be.Uint64(rest[tagSize*i:]))
-		}
+	if atTags >= recheckEnd {
+		h.Recheck = RedisTime(be.Uint64(entry[atRecheck:]))
 	}
-	return h, rest[tagSize*tags:], nil
+	h.Tags = parseIDs(rest[:idSize*tags])
+	value = rest[idSize*tags:]
+	if entry[atKind]&kindDerived != 0 {
+		h.Inputs, value, err = parseInputs(value)
+	}
+	return h, value, err
+}
+
+func parseIDs(data []byte) []keyid.ID {
+	if len(data) == 0 {
+		return nil
+	}
+	ids := make([]keyid.ID, len(data)/idSize)
+	for i := range ids {
+		ids[i] = keyid.ID(binary.BigEndian.Uint64(data[idSize*i:]))
+	}
+	return ids
+}
+
+// MayBeDerived reports whether a string may hold a derived entry. It is much cheaper than Open.
+func MayBeDerived(stored []byte) bool {
+	if len(stored) < atFlags || stored[atFormat] != 2 {
+		return false
+	}
+	hasOtherVersions := int(binary.BigEndian.Uint32(stored[atLength:])) != len(stored)
+	return hasOtherVersions || stored[atKind]&kindDerived != 0
 }
 
 // Epoch returns the epoch of the first entry in a string, or 0. It does not verify the checksum.

@@ -1,5 +1,6 @@
 -- fetch.lua: for each key, returns its entry, acquires its load lock, or says who holds the lock.
--- KEYS  the invalidation log (only if Redis is one server), then for each key: its entry, its lock
+-- KEYS  the invalidation log (only if Redis is one server), then for each key: its entry, its lock,
+--       its write marker
 -- ARGV  1 the mode: 'peek' reads entries only, 'watch' also reads the locks of missing entries, and
 --         'load <instance in hex>' also acquires the locks that are free. (These are ReadOnly,
 --         CheckLock and AcquireLock in store.go.)
@@ -12,7 +13,7 @@
 -- Reply for each key, one of:
 --         the entry, or minus its size if it is over the budget
 --         MISSING
---         {ACQUIRED, token, 0, failures}
+--         {ACQUIRED, token, 0, failures, the time in the write marker if there is one}
 --         {HELD, token, ms left, failures}
 --         {FAILING_LOADS}
 --         {BACKING_OFF, '', ms left}
@@ -24,8 +25,8 @@
 -- returns if it can, and includes a helper only when a step needs it.
 
 local call, try = redis.call, redis.pcall
-local logKeys = #KEYS % 2 -- This is 1 if KEYS starts with the log, and otherwise 0.
-local keyCount = (#KEYS - logKeys) / 2
+local logKeys = #KEYS % 3 -- This is 1 if KEYS starts with the log, and otherwise 0.
+local keyCount = (#KEYS - logKeys) / 3
 local hasOptions = #ARGV > 5
 local budget = ARGV[#ARGV] + 0
 local time = call('TIME')
@@ -64,7 +65,7 @@ end
 
 if not replies then
   local entryKeys, allFound = {}, nil
-  for i = 1, keyCount do entryKeys[i] = KEYS[logKeys + 2 * i - 1] end
+  for i = 1, keyCount do entryKeys[i] = KEYS[logKeys + 3 * i - 2] end
   replies, allFound = readWithinBudget(entryKeys, budget)
   replies[keyCount + 1] = sharedReply
   if allFound and not hasOptions then return writeRefusal(guardKey) or replies end
@@ -82,7 +83,7 @@ local REVISION_SIZE = 7
 local wroteLock = false -- A lock that was written shows that the server is a primary.
 
 -- acquire returns the reply for a key that has no usable entry.
-local function acquire(lockKey, owner, failureLimit, honorsBackoff)
+local function acquire(lockKey, markerKey, owner, failureLimit, honorsBackoff)
   local flag, failures, backoffEnd, token = readLock(lockKey)
   -- If the lock already has this owner, the command is being retried, and keeps its token.
   if not owns(owner, token) then
@@ -103,7 +104,7 @@ local function acquire(lockKey, owner, failureLimit, honorsBackoff)
   local refusal = writeLock(lockKey, flag, failures, 0, token, LEASE_MS)
   if refusal then return refusal end
   wroteLock = true
-  return {ACQUIRED, token, 0, failures}
+  return {ACQUIRED, token, 0, failures, tonumber(try('GET', markerKey) or '')}
 end
 
 for i = 1, keyCount do
@@ -117,7 +118,8 @@ for i = 1, keyCount do
     replies[i] = entry or MISSING
   elseif not entry or (unwanted and unwanted == '=' .. string.sub(entry, 1, REVISION_SIZE)) then
     local owner = ownerOf(NONCE, i, string.sub(MODE, #'load ' + 1))
-    replies[i] = acquire(KEYS[logKeys + 2 * i], owner, tonumber(failureLimit), honorsBackoff == '1')
+    local lockKey, markerKey = KEYS[logKeys + 3 * i - 1], KEYS[logKeys + 3 * i]
+    replies[i] = acquire(lockKey, markerKey, owner, tonumber(failureLimit), honorsBackoff == '1')
   end
 end
 if wroteLock then return replies end

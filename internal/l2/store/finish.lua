@@ -15,7 +15,8 @@ local FINGERPRINT = ARGV[4] -- the 8 bytes that mark this version's entries
 local GRACE_MS = ARGV[5] -- how long the cache keeps a value after it goes stale
 local SHARED_ARGS, ARGS_PER_KEY = 5, 5
 
-local STORED, UNCACHEABLE, FAILED, ABANDONED = 's', 'd', 'f', 'r' -- See Outcome in store.go.
+-- See Outcome in store.go.
+local STORED, UNCACHEABLE, DISCARDED, FAILED, ABANDONED = 's', 'd', 'k', 'f', 'r'
 local FINISHED, LOCK_LOST = 1, 0
 local HANDOFF_MS = 3000
 local MAX_OTHER_VERSIONS = 2
@@ -91,7 +92,7 @@ for i = 1, #KEYS / 3 do
     end
     if flag == WAITED then
       notifyIDs[#notifyIDs + 1] = id
-      if outcome == UNCACHEABLE or replies[i] ~= FINISHED then
+      if outcome == UNCACHEABLE or outcome == DISCARDED or replies[i] ~= FINISHED then
         redis.pcall('SET', handoffKey, '', 'PX', HANDOFF_MS)
       end
     end

@@ -25,7 +25,9 @@ type Snapshot struct {
 }
 
 // Inspect returns an op that reads a Snapshot.
-func (s *Store) Inspect(key *Key) redisx.Op { return redisx.Op{Call: &s.inspect, Keys: key.redis[:]} }
+func (s *Store) Inspect(key *Key) redisx.Op {
+	return redisx.Op{Call: &s.inspect, Keys: key.entryAndLock()}
+}
 
 // ParseSnapshot parses the result of an Inspect.
 func ParseSnapshot(op *redisx.Op) (Snapshot, error) {

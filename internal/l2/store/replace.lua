@@ -2,18 +2,19 @@
 -- entries of all versions with the Set's, unless a later write has taken effect. Either way,
 -- nothing from before the Set is left. If the command is retried or arrives late, it finds neither
 -- its lock nor an older entry, and stores nothing. The log record that follows wakes the waiters.
--- KEYS  for each key: its entry, its lock
+-- KEYS  for each key: its entry, its lock, its write marker
 -- ARGV  for each key: the lease's token, Redis's time in microseconds when the lease was acquired,
---       the TTL in ms, the entry ('' only removes)
+--       the TTL in ms, the entry ('' only removes), how long the marker lasts in ms
 -- Reply for each key: REPLACED, SUPERSEDED (by a later write), or an error if the old entry was
 --       removed but Redis refused to store the new one
 
-local ARGS_PER_KEY = 4
+local ARGS_PER_KEY = 5
 local REPLACED, SUPERSEDED = 1, 0
 
---include lua/clock.lua for NOW_MICROS
+--include lua/clock.lua for NOW_MICROS, int
 --include redisx/primary.lua for writeRefusal
 --include lock.lua for readLock, writeLock
+--include marker.lua for markWritten
 --include entry.lua for readUint and the offsets
 
 -- loadBeganAt returns when the load of the entry at key began, or nil if the key does not exist. It
@@ -52,9 +53,10 @@ end
 local refusal
 
 local replies = {}
-for i = 1, #KEYS / 2 do
-  local entryKey, lockKey = KEYS[2 * i - 1], KEYS[2 * i]
-  local ownToken, began, ttlMillis, entry = unpack(ARGV, ARGS_PER_KEY * (i - 1) + 1, ARGS_PER_KEY * i)
+for i = 1, #KEYS / 3 do
+  local entryKey, lockKey, markerKey = unpack(KEYS, 3 * i - 2, 3 * i)
+  local argsBefore = ARGS_PER_KEY * (i - 1)
+  local ownToken, began, ttlMillis, entry, markerMillis = unpack(ARGV, argsBefore + 1, argsBefore + ARGS_PER_KEY)
   local flag, _, lockTime, token = readLock(lockKey)
   local heldByOtherSet = token ~= ownToken and token ~= '' and lockTime > 0
 
@@ -83,5 +85,6 @@ for i = 1, #KEYS / 2 do
     redis.call('DEL', lockKey) -- After a DEL, a server at maxmemory accepts the script's writes.
     writeLock(lockKey, flag, 0, NOW_MICROS, token, leaseLeft)
   end
+  markWritten(markerKey, markerMillis)
 end
 return writeRefusal(KEYS[2]) or replies

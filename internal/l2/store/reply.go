@@ -36,6 +36,9 @@ type Reply struct {
 	Left     time.Duration
 	Failures int64 // Failures counts the key's loads that have failed in a row.
 	Now      RedisTime
+	// WrittenAt is the time in the key's write marker, or 0 if it has none. Only a Fetch that has
+	// acquired the lock reads it.
+	WrittenAt RedisTime
 
 	// LogPosition is the invalidation log's epoch and newest tag record, if HasLogPosition.
 	LogPosition    invalidation.Position
@@ -59,6 +62,7 @@ func ParseReply(op *redisx.Op) (r Reply) {
 		r.Token = item[string](reply, 1)
 		r.Left = time.Duration(item[int64](reply, 2)) * time.Millisecond
 		r.Failures = item[int64](reply, 3)
+		r.WrittenAt = RedisTime(item[int64](reply, 4))
 	default:
 		r.Status = OpFailed
 		r.Err = cmp.Or(op.Err, errBadReply)

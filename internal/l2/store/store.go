@@ -9,6 +9,9 @@
 //   - A Delete removes the entry and revokes the lock, so that a load in progress stores nothing.
 //     Finish leaves that load's result as a handoff, which its waiters get with ReadHandoff.
 //   - A Set: ForceAcquire takes the lock from any holder, and Replace stores the entry.
+//
+// A Delete and a Replace also leave a write marker for a few seconds (marker.lua). It tells a load
+// that its key has just been written, so that its source may still have the old data.
 package store
 
 import (
@@ -33,6 +36,7 @@ var (
 	finishScript       = redisx.NewPublishingScript("finish", lua.Load(luaFiles, "finish.lua"))
 	renewScript        = redisx.NewScript("renew", lua.Load(luaFiles, "renew.lua"))
 	deleteScript       = redisx.NewScript("delete", lua.Load(luaFiles, "delete.lua"))
+	markScript         = redisx.NewScript("mark", lua.Load(luaFiles, "mark.lua"))
 	forceAcquireScript = redisx.NewScript("force_acquire", lua.Load(luaFiles, "force_acquire.lua"))
 	replaceScript      = redisx.NewScript("replace", lua.Load(luaFiles, "replace.lua"))
 	readHandoffScript  = redisx.NewScript("read_handoff", lua.Load(luaFiles, "read_handoff.lua"))
@@ -49,22 +53,25 @@ func NamespaceOf(prefix, cache string) Namespace { return Namespace(prefix + ":{
 type Key struct {
 	ID    keyid.ID
 	Text  string
-	redis [2]string // redis names the entry and its lock, which share a Cluster slot.
+	redis [3]string // redis names the entry, its lock and its write marker, in one Cluster slot.
 }
 
 // Key returns the Key for text. Its strings share one allocation, and do not keep text alive.
 func (n Namespace) Key(text string) Key {
-	const lockSuffix = ":lock"
-	lock := string(n) + text + "}" + lockSuffix
+	const lockSuffix, markerSuffix = ":lock", ":written"
+	marker := string(n) + text + "}" + lockSuffix + markerSuffix
+	lock := marker[:len(marker)-len(markerSuffix)]
 	entry := lock[:len(lock)-len(lockSuffix)]
-	return Key{ID: keyid.Of(text), Text: entry[len(n) : len(entry)-1], redis: [2]string{entry, lock}}
+	return Key{ID: keyid.Of(text), Text: entry[len(n) : len(entry)-1], redis: [3]string{entry, lock, marker}}
 }
 
 // Name returns the Redis key of k's entry, which is unique across caches.
 func (k *Key) Name() string { return k.redis[0] }
 
 // Size returns the number of bytes that k.Text keeps alive.
-func (k *Key) Size() int { return len(k.redis[1]) }
+func (k *Key) Size() int { return len(k.redis[2]) }
+
+func (k *Key) entryAndLock() []string { return k.redis[:2] }
 
 func (k *Key) handoff(token string) string { return k.redis[0] + ":for:" + token }
 
@@ -91,7 +98,7 @@ type Store struct {
 	// A read uses one of these three, by what it is to return of the invalidation log.
 	withoutLog, withEpoch, withEpochAndTags readCalls
 
-	finish, renew, delete, forceAcquire, replace, readHandoff, inspect redisx.Call
+	finish, renew, delete, mark, forceAcquire, replace, readHandoff, inspect redisx.Call
 }
 
 // readCalls are the Calls that read an entry. Ops share a run of a script only if they have the
@@ -132,6 +139,7 @@ func New(c Config) *Store {
 		finish:       redisx.Call{Script: finishScript, Merge: true, Args: finishArgs},
 		renew:        redisx.Call{Script: renewScript, Merge: true, Args: []any{lease}},
 		delete:       redisx.Call{Script: deleteScript, Merge: true},
+		mark:         redisx.Call{Script: markScript, Merge: true},
 		forceAcquire: redisx.Call{Script: forceAcquireScript, Merge: true, Args: []any{lease, instance}, Nonce: true},
 		replace:      redisx.Call{Script: replaceScript, Merge: true},
 		readHandoff:  redisx.Call{Script: readHandoffScript, Merge: true, ReplyBudget: true},
@@ -186,12 +194,12 @@ func (s *Store) PlainRead(key *Key, size int) redisx.Op {
 	} else if s.watchesTags != nil && s.watchesTags() {
 		calls = &s.withEpochAndTags
 	}
-	return redisx.Op{Call: &calls.plainRead, Keys: key.redis[:], ExpectedBytes: size}
+	return redisx.Op{Call: &calls.plainRead, Keys: key.entryAndLock(), ExpectedBytes: size}
 }
 
 // Renew returns an op that extends a lease.
 func (s *Store) Renew(key *Key, token string) redisx.Op {
-	return redisx.Op{Call: &s.renew, Keys: key.redis[:], Args: []any{token}}
+	return redisx.Op{Call: &s.renew, Keys: key.entryAndLock(), Args: []any{token}}
 }
 
 // An Outcome says how a load ended.
@@ -201,6 +209,7 @@ type Outcome string
 const (
 	Stored      Outcome = "s" // The load has an entry to store.
 	Uncacheable Outcome = "d" // The load has no entry, and this version's older entry is removed.
+	Discarded   Outcome = "k" // The load's value is not to be stored, and any older entry is kept.
 	Failed      Outcome = "f" // The lock counts a failure, and a backoff begins.
 	Abandoned   Outcome = "r" // The lock is only released.
 )
@@ -219,20 +228,27 @@ func (s *Store) ReadHandoff(key *Key, token string) redisx.Op {
 	return redisx.Op{Call: &s.readHandoff, Keys: []string{key.redis[0], key.handoff(token)}}
 }
 
-// Delete returns an op that removes key's entry and revokes its lock.
-func (s *Store) Delete(key *Key) redisx.Op {
-	return redisx.Op{Call: &s.delete, Keys: key.redis[:]}
+// Delete returns an op that removes key's entry and revokes its lock. Its write marker lasts for
+// markerLife, which may be 0.
+func (s *Store) Delete(key *Key, markerLife time.Duration) redisx.Op {
+	return redisx.Op{Call: &s.delete, Keys: key.redis[:], Args: []any{ceilMillis(markerLife)}}
+}
+
+// Mark returns an op that only leaves a write marker.
+func (s *Store) Mark(key *Key, markerLife time.Duration) redisx.Op {
+	return redisx.Op{Call: &s.mark, Keys: key.redis[:], Args: []any{ceilMillis(markerLife)}}
 }
 
 // ForceAcquire returns an op that begins a Set, by taking key's lock from whoever holds it.
 func (s *Store) ForceAcquire(key *Key) redisx.Op {
-	return redisx.Op{Call: &s.forceAcquire, Keys: key.redis[:]}
+	return redisx.Op{Call: &s.forceAcquire, Keys: key.entryAndLock()}
 }
 
 // Replace returns an op that ends a Set. token and acquiredAt come from the Reply to ForceAcquire.
 // Redis keeps the entry for life. With a nil entry, the op only removes the old one.
-func (s *Store) Replace(key *Key, token string, acquiredAt RedisTime, entry []byte, life time.Duration) redisx.Op {
-	return redisx.Op{Call: &s.replace, Keys: key.redis[:], Args: []any{token, int64(acquiredAt), ceilMillis(life), entry}}
+func (s *Store) Replace(key *Key, token string, acquiredAt RedisTime, entry []byte, life, markerLife time.Duration) redisx.Op {
+	args := []any{token, int64(acquiredAt), ceilMillis(life), entry, ceilMillis(markerLife)}
+	return redisx.Op{Call: &s.replace, Keys: key.redis[:], Args: args}
 }
 
 // Refused reports whether a Finish found its lease lost, or a Replace found a later write.

@@ -1,0 +1,123 @@
+package cache
+
+// This file is Options.ReplicaLag. A load that begins soon after a write may still read the old
+// data: its replica lags, or the write's transaction has yet to commit. So its value is provisional.
+// It ends when ReplicaLag has passed since the write, and the next read loads the key once more.
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/corral/corral/internal/base/callctx"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/keys/keyid"
+	"github.com/corral/corral/internal/l2"
+)
+
+const defaultReplicaLag = 5 * time.Second
+
+// A recheck comes later than ReplicaLag by a random share of it, between these two. The spread
+// keeps the keys of one Clear from being loaded together. The least share covers the difference
+// between two instances' times for one write, so that the second load is not provisional too.
+const (
+	minRecheckJitter = 0.05
+	maxRecheckJitter = 0.15
+)
+
+// RecentlyWritten reports whether a key of the current load has been written within
+// Options.ReplicaLag, so that a replica may still have its old data. A loader calls it with its own
+// context, and can then read from the primary. Anywhere else, and under [Bypass], it is false.
+//
+// A value's tags are not known until it is loaded. So a DeleteTags counts only if it has removed an
+// entry of the key that the cache can still see.
+func RecentlyWritten(ctx context.Context) bool {
+	load := callctx.LoadOf(ctx)
+	return load != nil && load.RecentlyWritten
+}
+
+// noteLastWrites finds out when the keys of flights, or the whole cache, were last written. It must
+// be called after beginRead, because later writes invalidate the flights instead.
+func (c *Cache[K, V]) noteLastWrites(flights []*flight[K, V]) {
+	if c.opts.ReplicaLag == 0 {
+		return
+	}
+	for _, f := range flights {
+		f.writtenAt = max(c.l2.LastKeyWrite(&f.attempt), c.view.WriteTimes.Clear.Load())
+	}
+}
+
+// wasRecentlyWritten is RecentlyWritten for one flight that is about to be loaded.
+func (c *Cache[K, V]) wasRecentlyWritten(f *flight[K, V]) bool {
+	writtenAt := f.writtenAt
+	if c.view.Tombstones.Version() != 0 {
+		writtenAt = max(writtenAt, c.view.Tombstones.LastDeleted(c.formerTags(f)))
+	}
+	return c.isWithinReplicaLag(writtenAt, monotime.Now())
+}
+
+// formerTags returns the tags that f's key is known to have had.
+func (c *Cache[K, V]) formerTags(f *flight[K, V]) []keyid.ID {
+	key := &f.attempt.Key
+	tags := f.attempt.RejectedTags()
+	if it := c.l1.item(key.ID, key.Text); it != nil {
+		tags = slices.Concat(tags, it.Value.tags)
+	}
+	if c.tagging.TextKeys {
+		tags = l2.WithDeferred(&c.view.Tombstones, key.Text, tags)
+	}
+	return tags
+}
+
+// isWithinReplicaLag reports whether a load that begins at t may miss a write. writtenAt is 0 if
+// there has been none.
+func (c *Cache[K, V]) isWithinReplicaLag(writtenAt, t monotime.Time) bool {
+	return writtenAt != 0 && c.opts.ReplicaLag > 0 && t < writtenAt.Add(c.opts.ReplicaLag)
+}
+
+// scheduleRechecks makes the entries of a load provisional if it began too soon after a write to
+// their keys or tags. ofInputs is set if the loader has read a provisional value.
+func (c *Cache[K, V]) scheduleRechecks(load *l2.Load, flights []*flight[K, V], entries []builtEntry[V], ofInputs l2.Recheck) {
+	mayLackTagDeletes := c.mayLackTagDeletes(flights, entries)
+	for i, f := range flights {
+		e := &entries[i].item.Value
+		writtenAt := max(f.writtenAt, c.view.Tombstones.LastDeleted(e.allTags(&c.view.Tombstones, f.attempt.Key.Text)))
+		if mayLackTagDeletes && len(e.tags) > 0 {
+			writtenAt = max(writtenAt, load.Began)
+		}
+
+		recheck := ofInputs
+		if c.isWithinReplicaLag(writtenAt, load.Began) {
+			share := 1 + minRecheckJitter + (maxRecheckJitter-minRecheckJitter)*rand.Float64()
+			recheck = recheck.Earlier(l2.Recheck{Earliest: writtenAt.Add(time.Duration(share * float64(c.opts.ReplicaLag)))})
+		}
+		if recheck.IsSet() {
+			// The time that Redis gets can be later by as much as the lock's round trip.
+			recheck.Latest = recheck.Earliest.Add(f.attempt.RoundTrip())
+			load.Results[i].Recheck = recheck
+			e.endAt(recheck)
+		}
+	}
+}
+
+// mayLackTagDeletes applies any tag delete from before the load that has not arrived here yet, and
+// reports true if that fails. An entry in L2 would outlive such a delete, since its position in the
+// log is later. An entry that is only in L1 ends when the delete arrives.
+func (c *Cache[K, V]) mayLackTagDeletes(flights []*flight[K, V], entries []builtEntry[V]) bool {
+	for i, f := range flights {
+		if c.opts.ReplicaLag > 0 && f.attempt.HoldsLock() && len(entries[i].item.Value.tags) > 0 {
+			return c.view.FillGap() != nil
+		}
+	}
+	return false
+}
+
+// endAt makes e expire no later than recheck, which may be the zero value.
+func (e *entry[V]) endAt(recheck l2.Recheck) {
+	e.recheck = recheck
+	if recheck.IsDue(e.expires) {
+		e.expires = recheck.Earliest
+		e.refreshAt.Store(monotime.Forever) // A refresh ahead of that time would be provisional too.
+	}
+}

@@ -1,0 +1,211 @@
+package l2
+
+// A derived value is one whose loader has read other cached values, which are its inputs. A write
+// to an input ends the derived value, although the writer knows nothing of it: each read checks the
+// value's inputs against the writes that this instance has applied to their caches.
+//
+// This file has that check for a value in this process. recorder.go collects a load's inputs, and
+// stored_inputs.go takes them to Redis and back.
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/keys/keyid"
+	"github.com/corral/corral/internal/l2/invalidation"
+	"github.com/corral/corral/internal/l2/store"
+)
+
+// Inputs are all that a derived value was built from, including the inputs of its inputs. A nil
+// *Inputs stands for a value that is not derived. Inputs are safe for concurrent use.
+type Inputs struct {
+	sets []inputSet
+}
+
+// An inputSet is the inputs from one cache.
+type inputSet struct {
+	view      *View
+	checkedAt atomic.Uint64 // No input was written up to this invalidation.TombstoneVersion.
+	loadBegan monotime.Time // This is the earliest time at which an input's load began.
+	store.InputSet
+}
+
+// Fresh applies to each input the rules by which its own cache would serve it at now, except for
+// its TTL. It counts as a read of those caches, so that they do not go idle. Every hit on a derived
+// value calls Fresh, so it takes no lock unless one of the caches has had a write.
+func (in *Inputs) Fresh(now monotime.Time) bool {
+	if in == nil {
+		return true
+	}
+	for i := range in.sets {
+		set := &in.sets[i]
+		watermark, followerStaleAt := set.view.BeginLookup()
+		if !set.view.Fresh(set.loadBegan, watermark, now) || !set.view.WithinFollowerLag(set.loadBegan, followerStaleAt, now) {
+			return false
+		}
+		if set.hasNewWrites() && set.check() != nil {
+			return false
+		}
+	}
+	return true
+}
+
+// CanServeStale is Fresh for a value that StaleIfError is to serve. See View.WatermarkForStale.
+func (in *Inputs) CanServeStale(now monotime.Time) bool {
+	return in.freshBy((*View).WatermarkForStale, now) && in.Ended() == nil
+}
+
+// AreCurrent is View.Fresh for each input. Unlike Fresh, it does not count as a read.
+func (in *Inputs) AreCurrent(now monotime.Time) bool { return in.freshBy((*View).Watermark, now) }
+
+func (in *Inputs) freshBy(watermark func(*View) monotime.Time, now monotime.Time) bool {
+	if in == nil {
+		return true
+	}
+	for i := range in.sets {
+		if set := &in.sets[i]; !set.view.Fresh(set.loadBegan, watermark(set.view), now) {
+			return false
+		}
+	}
+	return true
+}
+
+// Ended returns an *InputError if this instance has applied a write to an input, and else nil.
+func (in *Inputs) Ended() error {
+	if in == nil {
+		return nil
+	}
+	for i := range in.sets {
+		if set := &in.sets[i]; set.hasNewWrites() {
+			if err := set.check(); err != nil {
+				return &InputError{&set.InputSet, err}
+			}
+		}
+	}
+	return nil
+}
+
+func (s *inputSet) hasNewWrites() bool { return uint64(s.view.History.Version()) > s.checkedAt.Load() }
+
+func (s *inputSet) check() error {
+	version := invalidation.CurrentVersion()
+	err := s.view.History.Check(invalidation.TombstoneVersion(s.checkedAt.Load()), s.Keys, s.Tags)
+	if err == nil {
+		// The next hit need not look again, and the value survives when old writes are forgotten.
+		s.checkedAt.Store(uint64(version))
+	}
+	return err
+}
+
+// FollowerStaleAt returns when the value goes stale because the follower of an input's cache has
+// stalled, unless that follower advances.
+func (in *Inputs) FollowerStaleAt() monotime.Time {
+	staleAt := monotime.Forever
+	if in == nil {
+		return staleAt
+	}
+	for i := range in.sets {
+		staleAt = min(staleAt, in.sets[i].view.FollowerStaleAt(in.sets[i].loadBegan))
+	}
+	return staleAt
+}
+
+// KeepKeyFormatsListed keeps the key formats of the inputs' caches listed for the life of the
+// derived value. The value names its inputs in those formats, and may outlive their entries.
+func (in *Inputs) KeepKeyFormatsListed(life time.Duration) {
+	if in == nil {
+		return
+	}
+	for i := range in.sets {
+		if log := in.sets[i].view.log; log != nil {
+			log.NoteLoaded(life)
+		}
+	}
+}
+
+// Size returns about how many bytes in keeps alive.
+func (in *Inputs) Size() (bytes int) {
+	if in == nil {
+		return 0
+	}
+	for i := range in.sets {
+		set := &in.sets[i]
+		bytes += int(unsafe.Sizeof(*set)) + int(unsafe.Sizeof(keyid.ID(0)))*(cap(set.Keys)+cap(set.Tags))
+		for _, text := range set.Texts {
+			bytes += int(unsafe.Sizeof(text)) + len(text)
+		}
+	}
+	return bytes
+}
+
+// Sets lists the inputs by cache.
+func (in *Inputs) Sets() (sets []store.InputSet) {
+	if in == nil {
+		return nil
+	}
+	for i := range in.sets {
+		sets = append(sets, in.sets[i].InputSet)
+	}
+	return sets
+}
+
+// An InputError says which input keeps a derived value from being served. Its text may have a key,
+// so it is for Inspect and not for the log.
+type InputError struct {
+	Set *store.InputSet
+	Err error // Err is a statement about the input's cache, such as invalidation.ErrCleared.
+}
+
+func (e *InputError) Unwrap() error { return e.Err }
+
+func (e *InputError) Error() string {
+	written, ok := errors.AsType[*invalidation.WrittenError](e.Err)
+	switch {
+	case !ok:
+		return fmt.Sprintf("the entry was built from cache %q, and %v", e.Set.Cache, e.Err)
+	case written.IsTag:
+		return fmt.Sprintf("the entry was built from a value of cache %q whose tag %s has been deleted since",
+			e.Set.Cache, describeID(written.ID))
+	}
+	key := describeKey(e.Set, slices.Index(e.Set.Keys, written.ID))
+	return fmt.Sprintf("the entry was built from key %s of cache %q, which has been written since", key, e.Set.Cache)
+}
+
+// DescribeInputs lists the keys of sets for a person, as in `prices: "7", "8"; users: "ann"`.
+func DescribeInputs(sets []store.InputSet) string {
+	caches := make([]string, len(sets))
+	for i := range sets {
+		set := &sets[i]
+		keys := make([]string, len(set.Keys))
+		for j := range keys {
+			keys[j] = describeKey(set, j)
+		}
+		if len(keys) == 0 {
+			keys = []string{"every key"}
+		}
+		caches[i] = set.Cache + ": " + strings.Join(keys, ", ")
+	}
+	return strings.Join(caches, "; ")
+}
+
+func describeKey(set *store.InputSet, i int) string {
+	if len(set.Texts) > 0 && keyid.Of(set.Texts[i]) == set.Keys[i] {
+		return strconv.Quote(set.Texts[i])
+	}
+	return describeID(set.Keys[i])
+}
+
+// describeID returns the text of a small integer, and for any other key or tag its hash.
+func describeID(id keyid.ID) string {
+	if n, ok := id.Integer(); ok {
+		return strconv.Quote(strconv.FormatInt(n, 10))
+	}
+	return "#" + keyid.Format(id)
+}

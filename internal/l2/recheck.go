@@ -1,0 +1,126 @@
+package l2
+
+// This file keeps the times of recent writes to keys, and the Recheck that results from them.
+// cache/recheck.go has the rule that uses them.
+
+import (
+	"time"
+
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/keys/keyid"
+	"github.com/corral/corral/internal/l2/store"
+	"github.com/corral/corral/internal/redisx"
+)
+
+// A Recheck is the time at which a value ends because it may be from before a write. The zero value
+// means that it does not.
+//
+// The whole fleet goes by Redis's clock, so this instance knows only two bounds. It stops serving
+// the value from L1 at the first. A value that was built from it ends at the second, so that its
+// next load is sure to find this one gone.
+type Recheck struct{ Earliest, Latest monotime.Time }
+
+// IsSet reports whether r is not the zero value.
+func (r Recheck) IsSet() bool { return r.Earliest != 0 }
+
+// IsDue reports whether the value may have ended by t.
+func (r Recheck) IsDue(t monotime.Time) bool { return r.IsSet() && t >= r.Earliest }
+
+// Earlier returns whichever of r and other comes first.
+func (r Recheck) Earlier(other Recheck) Recheck {
+	if !r.IsSet() || other.IsSet() && other.Earliest < r.Earliest {
+		return other
+	}
+	return r
+}
+
+func (r Recheck) forDependents() Recheck { return Recheck{r.Latest, r.Latest} }
+
+// recheckOf converts a stored Recheck to this instance's clock.
+func recheckOf(at store.RedisTime, f *Fetch, reply *store.Reply) Recheck {
+	if at == 0 {
+		return Recheck{}
+	}
+	uncertainty := monotime.Now().Sub(f.sent)
+	if f.PlainRead && reply.HasLogPosition { // The time in the reply is only an estimate.
+		uncertainty += f.clock.received.Sub(f.clock.sent)
+	}
+	earliest := f.sent.Add(at.Sub(reply.Now))
+	return Recheck{earliest, earliest.Add(uncertainty)}
+}
+
+func (r *redisL2) LastKeyWrite(a *Attempt) monotime.Time {
+	lock := &a.lock
+	switch {
+	case !a.HoldsLock(): // The marker comes only with the lock, so any write must stand for it.
+		return r.View.WriteTimes.AnyKey.Load()
+	case lock.writtenAt == 0:
+		return 0
+	}
+	return lock.received.Add(-max(lock.acquiredAt.Sub(lock.writtenAt), 0))
+}
+
+// RejectedTags returns the tags of the last entry that a has found to be removed.
+func (a *Attempt) RejectedTags() []keyid.ID {
+	if a.wait == nil {
+		return nil
+	}
+	return a.wait.rejectedTags
+}
+
+// prolongMarkers writes the markers of keys again if the write has just shown that another instance
+// needs them for longer than markerLife.
+func (r *redisL2) prolongMarkers(keys []store.Key, markerLife time.Duration) error {
+	needed := r.log.FleetReplicaLag()
+	if needed <= markerLife {
+		return nil
+	}
+	ops := make([]*redisx.Op, len(keys))
+	for i := range keys {
+		op := r.store.Mark(&keys[i], needed)
+		ops[i] = &op
+	}
+	r.conn.executor.Do(ops...)
+	for _, op := range ops {
+		if op.Err != nil {
+			return op.Err
+		}
+	}
+	return nil
+}
+
+// localMarkers are the write markers of a cache that has no Redis. Each lasts for at least life.
+type localMarkers struct {
+	life       time.Duration
+	young, old map[keyid.ID]monotime.Time // Once young is as old as life, it replaces old.
+	youngSince monotime.Time
+}
+
+func (m *localMarkers) add(ids []keyid.ID) {
+	if m.life == 0 {
+		return
+	}
+	now := m.rotate()
+	if m.young == nil {
+		m.young = make(map[keyid.ID]monotime.Time)
+	}
+	for _, id := range ids {
+		m.young[id] = now
+	}
+}
+
+func (m *localMarkers) get(id keyid.ID) monotime.Time {
+	m.rotate()
+	return max(m.young[id], m.old[id])
+}
+
+// rotate frees the markers that have expired, and returns the time.
+func (m *localMarkers) rotate() monotime.Time {
+	now := monotime.Now()
+	if now.Sub(m.youngSince) >= m.life {
+		m.old = m.young
+		m.young = nil
+		m.youngSince = now
+	}
+	return now
+}
