@@ -13,17 +13,37 @@ import (
 	"github.com/corral/corral/loader"
 )
 
-func benchGetter[K comparable](b *testing.B, opts cache.Options[K, User]) loader.Func[K, User] {
+var benchUser = User{ID: 1, Name: strings.Repeat("n", 280)}
+
+func benchLoad[K comparable](context.Context, K) (User, error) { return benchUser, nil }
+
+func benchCache[K comparable](b *testing.B, client *cache.Client, name string, opts cache.Options[K, User]) *cache.Cache[K, User] {
 	opts.TTL = time.Hour
-	c, err := cache.New(connect(b, Real(b)), "bench", opts)
+	c, err := cache.New(client, name, opts)
 	Must(b, err)
 	b.ReportAllocs()
-	name := strings.Repeat("n", 280)
-	return c.Wrap(func(context.Context, K) (User, error) { return User{ID: 1, Name: name}, nil })
+	return c
 }
 
-func benchHits[K comparable](b *testing.B, opts cache.Options[K, User], keyOf func(int) K, goroutines int) {
-	get := benchGetter(b, opts)
+func benchGetter[K comparable](b *testing.B, opts cache.Options[K, User]) loader.Func[K, User] {
+	return benchCache(b, connect(b, Real(b)), "bench", opts).Wrap(benchLoad)
+}
+
+// benchDerivedGetter reads a cache whose loader reads 20 keys of another cache.
+func benchDerivedGetter(b *testing.B) loader.Func[int, User] {
+	client := connect(b, Real(b))
+	getInput := benchCache(b, client, "inner", cache.Options[int, User]{}).Wrap(benchLoad)
+	return benchCache(b, client, "outer", cache.Options[int, User]{}).Wrap(func(ctx context.Context, key int) (User, error) {
+		for i := range 20 {
+			if _, err := getInput(ctx, key+i); err != nil {
+				return User{}, err
+			}
+		}
+		return benchUser, nil
+	})
+}
+
+func benchHits[K comparable](b *testing.B, get loader.Func[K, User], keyOf func(int) K, goroutines int) {
 	zipf := rand.NewZipf(rand.New(rand.NewPCG(1, 1)), 1.01, 1, 9999)
 	keys := make([]K, 1<<14)
 	for i := range keys {
@@ -48,19 +68,31 @@ func benchHits[K comparable](b *testing.B, opts cache.Options[K, User], keyOf fu
 func identity(i int) int { return i }
 
 func BenchmarkL1Hit(b *testing.B) {
-	b.Run("string", func(b *testing.B) { benchHits(b, cache.Options[string, User]{}, strconv.Itoa, 0) })
-	b.Run("integer", func(b *testing.B) { benchHits(b, cache.Options[int, User]{}, identity, 0) })
-	b.Run("parallel", func(b *testing.B) { benchHits(b, cache.Options[int, User]{}, identity, 1) })
+	b.Run("string", func(b *testing.B) { benchHits(b, benchGetter(b, cache.Options[string, User]{}), strconv.Itoa, 0) })
+	b.Run("integer", func(b *testing.B) { benchHits(b, benchGetter(b, cache.Options[int, User]{}), identity, 0) })
+	b.Run("parallel", func(b *testing.B) { benchHits(b, benchGetter(b, cache.Options[int, User]{}), identity, 1) })
+	b.Run("derived", func(b *testing.B) { benchHits(b, benchDerivedGetter(b), identity, 0) })
 }
 
 func BenchmarkL2Hit(b *testing.B) {
-	b.Run("alone", func(b *testing.B) { benchHits(b, cache.Options[int, User]{LocalBytes: -1}, identity, 0) })
-	b.Run("crowd", func(b *testing.B) { benchHits(b, cache.Options[int, User]{LocalBytes: -1}, identity, 128) })
+	b.Run("alone", func(b *testing.B) {
+		benchHits(b, benchGetter(b, cache.Options[int, User]{LocalBytes: -1}), identity, 0)
+	})
+	b.Run("crowd", func(b *testing.B) {
+		benchHits(b, benchGetter(b, cache.Options[int, User]{LocalBytes: -1}), identity, 128)
+	})
 }
 
 func BenchmarkColdMiss(b *testing.B) {
 	get := benchGetter(b, cache.Options[int, User]{})
 	for key := 0; b.Loop(); key++ {
 		_, _ = get(ctx, key)
+	}
+}
+
+func BenchmarkDelete(b *testing.B) {
+	c := benchCache(b, connect(b, Real(b)), "bench", cache.Options[int, User]{})
+	for key := 0; b.Loop(); key++ {
+		_ = c.Delete(ctx, key)
 	}
 }

@@ -29,9 +29,10 @@
 //
 // # Contenders
 //
-// Corral and every Redis client have default options, except for the size of L1. Corral therefore
-// gives each caller its own copy of a value, as go-redis/cache and rueidisaside do by decoding.
-// sturdyc and the floors share one value among callers, as Corral does in the rows marked Shared.
+// Corral and every Redis client have default options, except for the size of L1 and what a row's
+// name says. Corral therefore gives each caller its own copy of a value, as go-redis/cache and
+// rueidisaside do by decoding. sturdyc and the floors share one value among callers, as Corral does
+// in the rows marked Shared.
 //
 //   - go-redis/cache reads through Once, with its TinyLFU as L1.
 //   - rueidisaside is its typed client with msgpack. Its L1 is rueidis's
@@ -46,9 +47,25 @@
 //     gain: bare ristretto and otter with a TTL, a plain LRU, GET without decoding
 //     (alone and in pipelines), and a BLPOP hand-off.
 //
-// The mixed workload has one peer, because only rueidisaside invalidates other instances' L1. Both
-// contenders make the same calls, a thousand for each millisecond of -time, so that their numbers
-// of loads are comparable. Each L1 has room for a tenth of the keys, by its library's own estimate
-// of an entry's size, and starts full of the hottest keys. L2 starts with every key that will be
-// read.
+// # Derived values
+//
+// A derived value is a row whose loader reads 20 rows from another cache. No peer tracks such
+// reads, so a hit is compared with a hit on a plain row. Under writes, another instance deletes a
+// new key from the inputs' cache every millisecond. A hit is then compared with the least that a
+// rebuild could cost: 20 L1 hits, with nothing stored. Both times include the writer's share of the
+// machine, and the rebuilds are the total of all rounds.
+//
+// # Mixed reads and writes
+//
+// The mixed workload has one peer, because only rueidisaside invalidates other instances' L1. All
+// contenders make the same calls, so that their numbers of loads are comparable: in a turn, a
+// thousand for each millisecond of -time, and at least 10,000. Each L1 has room for a tenth of the
+// keys, by its library's own estimate of an entry's size, and starts full of the hottest keys. L2
+// starts with every key that will be read.
+//
+// Corral runs twice, with the default ReplicaLag and with none. By default, a value that was loaded
+// just after a write is loaded once more, if it is read when ReplicaLag has passed. So that each
+// turn pays for the writes of earlier ones, a contender's turns are at least 6 s apart, and an
+// untimed turn comes first. A key that is written again sooner than that needs no second load, so
+// the cost per write falls as the turns grow.
 package peers

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"time"
 
 	"github.com/redis/rueidis"
 
@@ -20,7 +21,15 @@ const (
 	// mixedCallsPerSecond converts -time to a number of calls. Every contender makes the same
 	// calls, however long it takes, so that their numbers of loads are comparable.
 	mixedCallsPerSecond = 1_000_000
-	warmChunk           = 500
+	// minMixedCalls gives the shortest turn enough writes to show what each one costs.
+	minMixedCalls = 100 * writeEvery
+	warmChunk     = 500
+
+	// recheckWait is longer than Corral's default ReplicaLag with its jitter. After this time, each
+	// value that was loaded just after a write is due for its second load.
+	recheckWait = 6 * time.Second
+
+	corralNoReplicaLag = "Corral, ReplicaLag off"
 )
 
 // A mixedClient is an instance that also writes.
@@ -51,7 +60,11 @@ func (b *bench) mixed(ctx context.Context) error {
 		},
 	}
 	var contenders []contender
-	libs := []mixedLibrary{{corral.name, b.fillCorral, b.mixedCorral}, {aside.name, b.fillAside, b.mixedAside}}
+	libs := []mixedLibrary{
+		{corral.name, b.fillCorral, b.mixedCorral(cache.Options[string, row.Row]{})},
+		{corralNoReplicaLag, b.fillCorral, b.mixedCorral(cache.Options[string, row.Row]{ReplicaLag: -1})},
+		{aside.name, b.fillAside, b.mixedAside},
+	}
 	for _, lib := range libs {
 		contenders = append(contenders, contender{lib.name, func(ctx context.Context) (turn, error) {
 			return b.mixedTurn(ctx, lib, keys)
@@ -60,15 +73,26 @@ func (b *bench) mixed(ctx context.Context) error {
 	if err := b.runRounds(ctx, table, contenders); err != nil {
 		return err
 	}
+	table.Note += " " + describeReplicaLagCost(table)
 	table.WantRatio(corral.name, aside.name, "per_second", report.AtLeast, 2)
-	table.WantRatio(corral.name, aside.name, "loads", report.AtMost, 1)
+	// rueidisaside never loads a value a second time, so its loads compare with this row's.
+	table.WantRatio(corralNoReplicaLag, aside.name, "loads", report.AtMost, 1)
+	table.WantRatio(corral.name, corralNoReplicaLag, "loads", report.AtMost, 2)
 	return nil
+}
+
+// describeReplicaLagCost returns a sentence about the difference between Corral's two rows.
+func describeReplicaLagCost(table *report.Table) string {
+	const writesPerThousand = 1000 / writeEvery
+	extra := table.Value(corral.name, "loads") - table.Value(corralNoReplicaLag, "loads")
+	return fmt.Sprintf("The default ReplicaLag costs %.2f more loads per 1,000 calls, or %.2f per write, "+
+		"since a value that was loaded just after a write is loaded once more.", extra, extra/writesPerThousand)
 }
 
 func (b *bench) mixedTurn(ctx context.Context, lib mixedLibrary, keys int) (turn, error) {
 	var src source
 	s := setup{prefix: b.Redis.NewPrefix(), load: src.byKey, entries: keys / 10}
-	calls := max(writeEvery, b.scale(int(b.time.Seconds()*mixedCallsPerSecond)))
+	calls := max(minMixedCalls, b.scale(int(b.time.Seconds()*mixedCallsPerSecond)))
 	trace, touched := mixedTrace(keys, s.entries, (1+b.rounds)*calls)
 	if err := lib.fill(ctx, s, touched); err != nil {
 		return nil, err
@@ -84,10 +108,18 @@ func (b *bench) mixedTurn(ctx context.Context, lib mixedLibrary, keys int) (turn
 		return nil, err
 	}
 
+	var nextTurn time.Time
 	play := func(ctx context.Context) (report.Values, error) {
+		// Without this wait, a short run would end before any second load. Every contender waits,
+		// so that all begin their turns equally rested.
+		if err := measure.Sleep(ctx, time.Until(nextTurn)); err != nil {
+			return nil, err
+		}
 		ids := trace[:calls]
 		trace = trace[calls:]
-		return b.mix(ctx, clients, ids, &src)
+		values, err := b.mix(ctx, clients, ids, &src)
+		nextTurn = time.Now().Add(recheckWait)
+		return values, err
 	}
 	_, err = play(ctx) // Warm up, so that each L1 learns which keys are hot.
 	return play, err
@@ -140,7 +172,7 @@ func inChunks(ctx context.Context, keys []string, do func(context.Context, []str
 
 func (b *bench) fillCorral(ctx context.Context, s setup, ids []int64) error {
 	s.noL1 = true
-	c, err := b.mixedCorral(s, new(source))
+	c, err := b.mixedCorral(cache.Options[string, row.Row]{})(s, new(source))
 	if err != nil {
 		return err
 	}
@@ -149,16 +181,18 @@ func (b *bench) fillCorral(ctx context.Context, s setup, ids []int64) error {
 	return err
 }
 
-func (b *bench) mixedCorral(s setup, src *source) (mixedClient, error) {
-	c, err := newCorral(b, s, cache.Options[string, row.Row]{})
-	return mixedClient{
-		client: client{get: c.Wrap(s.load)},
-		delete: func(ctx context.Context, key string) error { return c.Delete(ctx, key) },
-		warm: func(ctx context.Context, keys []string) error {
-			_, err := c.GetOrLoadMany(ctx, keys, src.byKeys)
-			return err
-		},
-	}, err
+func (b *bench) mixedCorral(opts cache.Options[string, row.Row]) func(setup, *source) (mixedClient, error) {
+	return func(s setup, src *source) (mixedClient, error) {
+		c, err := newCorral(b, s, opts)
+		return mixedClient{
+			client: client{get: c.Wrap(s.load)},
+			delete: func(ctx context.Context, key string) error { return c.Delete(ctx, key) },
+			warm: func(ctx context.Context, keys []string) error {
+				_, err := c.GetOrLoadMany(ctx, keys, src.byKeys)
+				return err
+			},
+		}, err
+	}
 }
 
 func (b *bench) fillAside(ctx context.Context, s setup, ids []int64) error {

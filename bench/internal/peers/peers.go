@@ -40,6 +40,8 @@ func declare(f *cli.Flags) cli.Run {
 		b.part("l1", b.localHits),
 		b.part("l1-list", b.listHits),
 		b.part("l1-options", b.localHitsWithOptions),
+		b.part("derived", b.derivedHits),
+		b.part("derived-writes", b.derivedHitsUnderWrites),
 		b.part("hit-ratio", b.hitRatios),
 		b.part("l2", b.remoteHits),
 		b.part("l2-one", b.serialRemoteHits),

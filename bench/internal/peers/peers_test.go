@@ -16,6 +16,10 @@ import (
 
 func TestMain(m *testing.M) { redistest.Main(m) }
 
+func tableOf(r *report.Report, id string) *report.Table {
+	return r.Tables[slices.IndexFunc(r.Tables, func(table *report.Table) bool { return table.ID == id })]
+}
+
 func TestEveryPartAtTinySize(t *testing.T) {
 	if _, err := redisproc.Binary(); err != nil {
 		redistest.Missing(t, err)
@@ -32,12 +36,12 @@ func TestEveryPartAtTinySize(t *testing.T) {
 	var r report.Report
 	redistest.Must(t, json.Unmarshal([]byte(stdout.String()), &r))
 
-	redistest.Equal(t, "tables", len(r.Tables), 23)
+	redistest.Equal(t, "tables", len(r.Tables), 25)
 	targets := 0
 	for _, table := range r.Tables {
 		targets += len(table.Targets)
 	}
-	redistest.Equal(t, "targets", targets, 62)
+	redistest.Equal(t, "targets", targets, 67)
 
 	for _, want := range []struct {
 		table, row, column string
@@ -52,15 +56,23 @@ func TestEveryPartAtTinySize(t *testing.T) {
 		{"cold", "rueidisaside", "round_trips", 3, 3},
 		{"hit-ratio", "floor: plain LRU", "window", 89, 91}, // One read in ten is a key's first.
 		{"mixed", "Corral", "loads", 0, 100},                // L2 is full, so only Deletes cause loads.
+		{"mixed", corralNoReplicaLag, "loads", 0, 100},
 		{"mixed", "rueidisaside", "loads", 0, 100},
+		{"derived-writes", corralDerived, "rebuilds", 0, 0},
 	} {
-		table := r.Tables[slices.IndexFunc(r.Tables, func(table *report.Table) bool { return table.ID == want.table })]
-		if got := table.Value(want.row, want.column); !(got >= want.least && got <= want.most) { // NaN fails too.
+		if got := tableOf(&r, want.table).Value(want.row, want.column); !(got >= want.least && got <= want.most) { // NaN fails too.
 			t.Errorf("got %v, want %+v", got, want)
 		}
 	}
 
-	for file, charts := range map[string]int{page: 23, chart: 1} {
+	mixed := tableOf(&r, "mixed")
+	byDefault := mixed.Value(corral.name, "loads")
+	turnedOff := mixed.Value(corralNoReplicaLag, "loads")
+	if byDefault <= turnedOff {
+		t.Errorf("the mixed table shows no second loads: %v by default, and %v with ReplicaLag off", byDefault, turnedOff)
+	}
+
+	for file, charts := range map[string]int{page: 25, chart: 1} {
 		content, err := os.ReadFile(file)
 		redistest.Must(t, err)
 		redistest.Equal(t, "charts in "+filepath.Base(file), strings.Count(string(content), "<svg"), charts)
