@@ -32,10 +32,15 @@ type call struct {
 	// flags has the kind of a write, or FlagWrong for a load that exceeded a limit.
 	flags history.Flags
 
+	// These fields are set for writes only.
+	tag         string       // This is the tag of a DeleteTags.
+	uncommitted history.Span // The writer waited for its commit during this span.
+
 	// These fields are set for reads only.
 	cancelledAt history.Instant // It is 0 unless the read's context ended.
 	waitLimit   waitLimit
 	wasStale    bool // TrackStale reported a stale value.
+	nested      bool // The loader of a page made the read.
 
 	// These fields are set for loads only.
 	cause      *call // This read supplied the loader.
@@ -57,13 +62,15 @@ func (in *instance) open(c *call, atStart func()) bool {
 	})
 }
 
-// span returns the time during which c was running. A call that never returned ends when its
-// instance died.
-func (c *call) span() history.Span {
-	if c.End == 0 {
-		return history.Span{Start: c.Start, End: c.by.deaths[c.by.process]}
+// span returns the time during which c was running.
+func (c *call) span() history.Span { return c.by.untilDeath(c.Span) }
+
+// untilDeath returns the span of a call. One that never returned ends when its instance died.
+func (in *instance) untilDeath(s history.Span) history.Span {
+	if s.End == 0 {
+		s.End = in.deaths[in.process]
 	}
-	return c.Span
+	return s
 }
 
 func (c *call) has(key int) bool { return slices.Contains(c.keys, key) }
@@ -99,14 +106,21 @@ func (c *call) describe(key int) string {
 	if c.background {
 		text += " in the background"
 	}
-	if c.wasStale {
+	if c.kind == history.KindWrite {
+		text += fmt.Sprint(" ", c.flags)
+	}
+	return text + describeOutcome(c.Span, c.wasStale, c.err)
+}
+
+func describeOutcome(s history.Span, wasStale bool, err error) (text string) {
+	if wasStale {
 		text += " stale"
 	}
-	if c.End == 0 {
+	if s.End == 0 {
 		text += " never returned"
 	}
-	if c.err != nil {
-		text += fmt.Sprintf(" error %.60q", c.err)
+	if err != nil {
+		text += fmt.Sprintf(" error %.60q", err)
 	}
 	return text
 }

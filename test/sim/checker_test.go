@@ -26,11 +26,15 @@ const (
 // is far shorter than any timer that backs up a lost wake-up.
 const prompt = 150 * ms
 
+// longestBackoff is how long StaleIfError may go on answering after a load has failed.
+const longestBackoff = 8 * time.Second
+
 // A checker checks a finished run against the promises.
 type checker struct {
 	*world
 	*history.Verdict
 	loads, writes []*call
+	builds        []*pageCall
 }
 
 // check runs package history's checks on the finished run, and then the simulation's own.
@@ -58,6 +62,12 @@ func (w *world) check() *history.Verdict {
 			events = append(events, *ch.eventOf(c, key))
 		}
 	}
+	for _, c := range w.pageCalls {
+		if c.isBuild() {
+			ch.builds = append(ch.builds, c)
+		}
+	}
+	events = append(events, ch.eventsOfPageReads()...)
 	ch.Verdict = history.Check(events, w.plan.settings(), w.log())
 
 	for _, c := range w.calls {
@@ -72,11 +82,12 @@ func (w *world) check() *history.Verdict {
 		case history.KindLoad:
 			ch.checkRetries(c)
 			ch.checkAdmission(c)
-			if c.flags&history.FlagWrong != 0 {
+			if c.flags&history.FlagWrong != 0 && (len(c.keys) > c.by.MaxBatch || !ch.mayHaveSkippedQueue(c)) {
 				ch.fail(limitBroken, c, c.keys[0])
 			}
 		}
 	}
+	ch.checkPages()
 	ch.checkRecovery()
 	ch.checkFloods()
 	ch.checkPool()
@@ -152,6 +163,10 @@ func (ch *checker) eventOf(c *call, key int) *history.Event {
 	if c.kind == history.KindWrite && c.err != nil && !ch.mayBeUnavailable(c) {
 		e.Flags |= history.FlagWrong
 	}
+	if c.diedAfterCommit() && ch.linksBroken(c.by.process, c.span()) {
+		// An early write may have failed, and the instance did not live to report that.
+		e.Flags &^= history.FlagTransaction
+	}
 	return e
 }
 
@@ -169,6 +184,9 @@ func (ch *checker) readFlags(read *call, key int) (f history.Flags) {
 		return f | history.FlagWrong
 	case ch.calls[r.Source].kind == history.KindWrite:
 		f |= history.FlagSet
+	}
+	if read.wasStale {
+		f |= history.FlagStale
 	}
 	if ch.mayFallBack(read) {
 		f |= history.FlagFallback
@@ -202,7 +220,6 @@ func (ch *checker) mayBeUnavailable(c *call) bool {
 // mayFallBack reports whether StaleIfError may have answered read, because a load failed, was shed
 // or took too long.
 func (ch *checker) mayFallBack(read *call) bool {
-	const longestBackoff = 8 * time.Second
 	if ch.plan.StaleIfError == 0 || !read.mayLoad() {
 		return false
 	}
@@ -216,12 +233,17 @@ func (ch *checker) mayFallBack(read *call) bool {
 // metFailedLoad reports whether a load of one of read's keys failed during the read, or within
 // lookBack of its start.
 func (ch *checker) metFailedLoad(read *call, lookBack time.Duration) bool {
-	since := read.Start - prompt
-	if ch.disturbed(read.Span) {
-		// If the notification was lost, the read learned of the failure only when a timer fired.
-		since = read.Start - time.Second - 4*timeout
-	}
+	since := ch.noticedSince(read.Span)
 	return read.mayLoad() && slices.ContainsFunc(ch.loads, func(load *call) bool {
 		return load.err != nil && load.sharesKeyWith(read) && since-lookBack <= load.End && load.End <= read.End
 	})
+}
+
+// noticedSince returns the earliest time of a failed load that can have affected a read.
+func (ch *checker) noticedSince(read history.Span) history.Instant {
+	if ch.disturbed(read) {
+		// If the notification was lost, the read learned of the failure only when a timer fired.
+		return read.Start - time.Second - 4*timeout
+	}
+	return read.Start - prompt
 }

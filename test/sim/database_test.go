@@ -7,23 +7,44 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/corral/corral/cache"
 	"github.com/corral/corral/internal/testenv/history"
 )
 
-var errDatabase = errors.New("the database failed")
+var (
+	errDatabase = errors.New("the database failed")
+	errDead     = errors.New("the instance has died")
+)
 
 // inBackground is the context key under which a loader learns that it is a refresh.
 type inBackground struct{}
 
-// commitLocked gives c's keys new versions.
-func (w *world) commitLocked(c *call) {
-	for _, key := range c.keys {
-		r := &w.rows[key]
-		r.Version++
-		r.Absent = mayBeAbsent(key) && c.flags&history.FlagSet == 0 && r.Version%3 != 1
-		c.rows[key] = row{Key: key, Version: r.Version, Absent: r.Absent, Source: c.id}
+// A commit is one version of a row.
+type commit struct {
+	row
+	visibleAt history.Instant // Loaders see this version, or a later one, from then on.
+}
+
+// commitLocked gives c's keys new versions, which the loaders see after lag.
+func (w *world) commitLocked(c *call, lag time.Duration) {
+	if lag > 0 {
+		c.flags |= history.FlagLate
 	}
+	for _, key := range c.keys {
+		r := row{Key: key, Version: int64(len(w.commits[key])), Source: c.id}
+		r.Absent = mayBeAbsent(key) && c.flags&history.FlagSet == 0 && r.Version%3 != 1
+		c.rows[key] = r
+		w.commits[key] = append(w.commits[key], commit{r, w.now() + lag})
+	}
+}
+
+// visibleRowLocked returns the latest version of a row that the loaders can see.
+func (w *world) visibleRowLocked(key int) row {
+	commits, now := w.commits[key], w.now()
+	i := len(commits) - 1
+	for commits[i].visibleAt > now {
+		i--
+	}
+	return commits[i].row
 }
 
 // load is the loader. It reads the database first and waits afterwards, so that a write can make
@@ -39,7 +60,7 @@ func (in *instance) load(ctx context.Context, keys []int, cause *call, takes tim
 		for _, key := range keys {
 			r := row{Key: key}
 			if !c.inFlood() {
-				r = in.rows[key]
+				r = in.visibleRowLocked(key)
 			}
 			r.Source = c.id
 			c.rows[key] = r
@@ -94,14 +115,6 @@ func (in *instance) load(ctx context.Context, keys []int, cause *call, takes tim
 		runtime.Goexit()
 	}
 	return found, err
-}
-
-func (in *instance) loadOne(ctx context.Context, key int, cause *call, takes time.Duration) (row, error) {
-	rows, err := in.load(ctx, []int{key}, cause, takes)
-	if _, found := rows[key]; err == nil && !found {
-		err = cache.ErrNotFound
-	}
-	return rows[key], err
 }
 
 // checkLimitsLocked flags a starting load that exceeds MaxLoads or MaxBatch.

@@ -18,6 +18,11 @@ func (ch *checker) inOutage(process uint16, s history.Span) bool {
 	return slices.ContainsFunc(ch.faults, func(f *fault) bool { return f.breaksLinks() && f.hits(process) && f.lingers(s) })
 }
 
+// linksBroken is inOutage without the time to recover.
+func (ch *checker) linksBroken(process uint16, s history.Span) bool {
+	return slices.ContainsFunc(ch.faults, func(f *fault) bool { return f.breaksLinks() && f.hits(process) && f.Overlaps(s) })
+}
+
 // disturbed is inOutage for any process, since each one can hold a lock or a lease that the others
 // wait for.
 func (ch *checker) disturbed(s history.Span) bool {
@@ -69,6 +74,9 @@ func (ch *checker) reasonsToWait(c *call) (reasons []history.Span) {
 		if f.kind == instanceKilled {
 			reasons = append(reasons, history.Span{Start: f.Start, End: f.Start + ch.leaseOfKilled(c)})
 		}
+	}
+	if c.kind == history.KindWrite {
+		reasons = append(reasons, c.uncommitted)
 	}
 	if !c.mayLoad() {
 		return reasons

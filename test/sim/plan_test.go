@@ -40,6 +40,12 @@ type plan struct {
 
 	Pool        int  // This is the number of connections to the database, or 0 for no limit.
 	RandomOrder bool // The pool serves in random order.
+
+	ReplicaLag time.Duration // This is the option, so 0 means the default.
+	LateSource bool          // Commits can show late or follow their Delete, and writers can die.
+
+	PageTTL        time.Duration // This is 0 unless the plan has derived caches.
+	PagesWhileIdle bool          // Pages are still read during Idle.
 }
 
 // A slot holds the options of one instance and of the instances that replace it.
@@ -47,6 +53,10 @@ type slot struct {
 	Strict             bool
 	LocalBytes         int64
 	MaxLoads, MaxBatch int
+
+	PageCaches  int // The instance opens this many of the derived caches.
+	PageBytes   int64
+	StrictPages bool
 }
 
 func oneOf[T any](rng *rand.Rand, choices ...T) T { return choices[rng.IntN(len(choices))] }
@@ -86,12 +96,35 @@ func pickPlan(rng *rand.Rand) plan {
 	return p
 }
 
+// usePages adds the derived caches to p. The first slot may only write to their inputs.
+func (p *plan) usePages(rng *rand.Rand) {
+	p.PageTTL = oneOf(rng, 3*time.Second, time.Hour, time.Hour)
+	p.PagesWhileIdle = oneOf(rng, false, true)
+	for i := range p.Slots {
+		s := &p.Slots[i]
+		s.PageCaches = len(pageCacheNames)
+		s.PageBytes = oneOf[int64](rng, 1<<20, 1<<20, 1<<20, -1)
+		s.StrictPages = s.Strict && oneOf(rng, false, true)
+	}
+	p.Slots[0].PageCaches = oneOf(rng, 0, 0, 1, 2)
+}
+
+// pickReplicaLag sets ReplicaLag. With a late source it is mostly short, because the next write of
+// a key would otherwise come before the reload.
+func (p *plan) pickReplicaLag(rng *rand.Rand, lateSource bool) {
+	p.LateSource = lateSource
+	p.ReplicaLag = oneOf(rng, 0, 0, time.Second, -1)
+	if lateSource {
+		p.ReplicaLag = oneOf(rng, 0, 500*ms, 500*ms, time.Second, time.Second)
+	}
+}
+
 func (p plan) options(s slot) cache.Options[int, row] {
 	o := cache.Options[int, row]{
 		TTL: p.TTL, NotFoundTTL: p.TTL, Jitter: jitter, MaxLag: p.MaxLag, LockLease: p.Lease, LoadTimeout: loadTimeout,
 		RefreshAhead: p.RefreshAhead, StaleWhileRevalidate: p.StaleWhileRevalidate, StaleIfError: p.StaleIfError,
 		Strict: s.Strict, LocalBytes: s.LocalBytes, MaxLoads: s.MaxLoads, MaxBatch: s.MaxBatch,
-		SoftTimeout: p.SoftTimeout, MaxFleetLoads: p.MaxFleetLoads,
+		SoftTimeout: p.SoftTimeout, MaxFleetLoads: p.MaxFleetLoads, ReplicaLag: p.ReplicaLag,
 	}
 	if p.Pool > 0 {
 		o.MaxLoads = 0
@@ -105,6 +138,7 @@ func (p plan) options(s slot) cache.Options[int, row] {
 func (p plan) settings() history.Settings {
 	return history.Settings{
 		Keys: keyCount, MaxLag: p.MaxLag, Lease: p.Lease, Timeout: timeout, StuckAfter: stuckAfter, FreshFor: p.freshFor,
+		ReplicaLag: p.replicaLag(),
 	}
 }
 

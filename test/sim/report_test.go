@@ -56,6 +56,12 @@ func (w *world) report(v *history.Verdict) string {
 			line(c.span(), c.describe(key))
 		}
 	}
+	for _, c := range w.pageCalls {
+		isNear := c.Start == subject.Start || c.isBuild() && c.span().Overlaps(window)
+		if subject.Is(history.FlagDerived) && isNear && slices.ContainsFunc(c.keys, func(page int) bool { return slices.Contains(rowsOfPage(page), key) }) {
+			line(c.span(), c.describe())
+		}
+	}
 	return text.String()
 }
 
@@ -85,10 +91,20 @@ func (t tally) add(w *world, v *history.Verdict) {
 			"stale answers":   c.wasStale,
 			"cancelled reads": c.cancelledAt != 0,
 			"shed reads":      errors.Is(c.err, cache.ErrOverloaded),
+			"late writes":     c.flags&history.FlagLate != 0,
+
+			"writers that died after their commit": c.diedAfterCommit(),
 		} {
 			if is {
 				t[name]++
 			}
+		}
+	}
+	for _, c := range w.pageCalls {
+		if c.isBuild() {
+			t["builds of pages"]++
+		} else {
+			t["reads of pages"]++
 		}
 	}
 }

@@ -10,10 +10,7 @@ import (
 // checkAge checks the age of a read's values against the TTL and the options that allow stale
 // values.
 func (ch *checker) checkAge(read *call) {
-	slack := prompt // A read can join a flight whose value is already on its way.
-	if ch.disturbed(read.Span) {
-		slack = 4 * timeout
-	}
+	slack := ch.deliveryTime(read.Span)
 	var grace time.Duration
 	if read.mayLoad() {
 		grace = ch.plan.StaleWhileRevalidate
@@ -34,6 +31,14 @@ func (ch *checker) checkAge(read *call) {
 	}
 }
 
+// deliveryTime returns how long after the end of a load a read can still join its flight.
+func (ch *checker) deliveryTime(read history.Span) time.Duration {
+	if ch.disturbed(read) {
+		return 4 * timeout
+	}
+	return prompt
+}
+
 // checkFailedWrite checks promise 5: after an instance's own write has failed, that instance does
 // not serve the older value. Package history checks a write only from the time it is delivered.
 func (ch *checker) checkFailedWrite(write *call) {
@@ -47,7 +52,8 @@ func (ch *checker) checkFailedWrite(write *call) {
 		for key, r := range read.rows {
 			source := ch.calls[r.Source]
 			racingSet := source.kind == history.KindWrite && source.span().End > write.Start
-			if r.Version < write.rows[key].Version && !racingSet {
+			loadedSince := write.flags&history.FlagLate != 0 && source.Start > write.Start
+			if r.Version < write.rows[key].Version && !racingSet && !loadedSince {
 				ch.Note(failedWriteIgnored, history.Unexcused, read.event(key), write.event(key))
 			}
 		}

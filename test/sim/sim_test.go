@@ -68,6 +68,7 @@ func TestSimulation(t *testing.T) {
 	if total["seeds"] >= defaultSeeds {
 		required := []string{
 			"failed loads", "failed writes", "refreshes", "stale answers", "cancelled reads", "shed reads", "plain reads",
+			"late writes", "writers that died after their commit", "builds of pages",
 		}
 		for _, name := range required {
 			if total[name] == 0 {

@@ -1,36 +1,41 @@
 package sim
 
 import (
-	"context"
-	"errors"
 	"math/rand/v2"
 	"slices"
 	"time"
-
-	"github.com/corral/corral/cache"
-	"github.com/corral/corral/internal/testenv/history"
 )
 
-// startWorkload makes calls until runEnd. Each step has its own goroutine and random generator, so
-// the seed fixes the steps and their start times, however long each step takes.
+// startWorkload makes calls until runEnd.
 func (w *world) startWorkload(seeds *rand.Rand) {
-	every := func(pause time.Duration, step func(*rand.Rand)) {
-		rng := fork(seeds)
-		w.drivers.Go(func() {
-			for w.now() < runEnd {
-				time.Sleep(between(rng, 0, 2*pause))
-				own := fork(rng)
-				w.drivers.Go(func() { step(own) })
-			}
-		})
-	}
-	every(20*ms, func(rng *rand.Rand) { w.anyInstance(rng).readSome(rng) })
-	every(oneOf(seeds, 200*ms, 600*ms), w.writeThenRead)
-	every(700*ms, w.stampede)
-	every(1500*ms, w.runOfHits)
+	w.every(seeds, 20*ms, func(rng *rand.Rand) { w.anyInstance(rng).readSome(rng) })
+	w.every(seeds, oneOf(seeds, 200*ms, 600*ms), w.writeThenRead)
+	w.every(seeds, 700*ms, w.stampede)
+	w.every(seeds, 1500*ms, w.runOfHits)
 	if w.plan.Bystanders > 0 {
-		every(5*time.Second, w.streamOfWrites)
+		w.every(seeds, 5*time.Second, w.streamOfWrites)
 	}
+	if w.plan.PageTTL > 0 {
+		w.every(seeds, 50*ms, w.readSomePages)
+	}
+	w.startLateWrites(seeds)
+}
+
+// every starts step again and again until runEnd, with that pause on average. Each step has its own
+// goroutine and random generator, so the seed fixes the steps and their start times, however long
+// each step takes.
+func (w *world) every(seeds *rand.Rand, pause time.Duration, step func(*rand.Rand)) {
+	rng := fork(seeds)
+	w.drivers.Go(func() {
+		for {
+			time.Sleep(between(rng, 0, 2*pause))
+			if w.now() >= runEnd {
+				return
+			}
+			own := fork(rng)
+			w.drivers.Go(func() { step(own) })
+		}
+	})
 }
 
 func fork(rng *rand.Rand) *rand.Rand { return rand.New(rand.NewPCG(rng.Uint64(), 0)) }
@@ -81,6 +86,7 @@ func (w *world) writeThenRead(rng *rand.Rand) {
 		takes := w.someLoadTime(rng)
 		if reader == in || reader.Strict {
 			w.drivers.Go(func() { reader.read("GetOrLoad", keys[:1], takes, waitLimit{}) })
+			reader.startReadOfPageWith(rng, keys[0])
 		}
 	}
 }
@@ -128,120 +134,4 @@ func (w *world) writeAndReadBack(name string, keys []int, rng *rand.Rand) {
 	if rng.IntN(2) == 0 {
 		in.read("GetOrLoad", keys, w.someLoadTime(rng), waitLimit{})
 	}
-}
-
-// A waitLimit is how long a caller waits before its context ends. Zero means no limit.
-type waitLimit struct {
-	time.Duration
-	isDeadline bool // The context has a deadline. Otherwise it is cancelled without warning.
-}
-
-// read makes and records one read. If its loader runs, the load lasts for takes.
-func (in *instance) read(name string, keys []int, takes time.Duration, wait waitLimit) {
-	c := &call{kind: history.KindRead, name: name, keys: keys, waitLimit: wait}
-	now := in.now()
-	idle := in.goesIdle && in.plan.Idle.Start < now && now < in.plan.Idle.End
-	if idle || !in.open(c, func() {}) {
-		return
-	}
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	switch {
-	case wait.Duration == 0:
-	case wait.isDeadline:
-		var stop context.CancelFunc
-		ctx, stop = context.WithTimeout(ctx, wait.Duration)
-		defer stop()
-	default:
-		defer time.AfterFunc(wait.Duration, cancel).Stop()
-	}
-	ctx, wasStale := cache.TrackStale(ctx)
-
-	var (
-		rows  map[int]row
-		one   row
-		found bool
-		err   error
-	)
-	switch name {
-	case "GetOrLoad":
-		one, err = in.cache.GetOrLoad(ctx, keys[0], func(ctx context.Context, key int) (row, error) {
-			return in.loadOne(ctx, key, c, takes)
-		})
-		found = err == nil
-		if errors.Is(err, cache.ErrNotFound) {
-			err = nil
-		}
-	case "GetOrLoadMany":
-		rows, err = in.cache.GetOrLoadMany(ctx, keys, func(ctx context.Context, keys []int) (map[int]row, error) {
-			return in.load(ctx, keys, c, takes)
-		})
-	case "Get":
-		one, found, err = in.cache.Get(ctx, keys[0])
-	case "GetMany":
-		rows, err = in.cache.GetMany(ctx, keys)
-	}
-	if found {
-		rows = map[int]row{keys[0]: one}
-	}
-	in.whileAlive(func() {
-		c.End = in.now()
-		c.rows = rows
-		c.err = err
-		c.wasStale = wasStale()
-		if ctx.Err() != nil {
-			c.cancelledAt = c.Start + wait.Duration
-		}
-	})
-}
-
-// write commits a new version of every key that the named write affects, and then makes that write
-// on the cache.
-func (in *instance) write(name string, keys []int) {
-	c := &call{kind: history.KindWrite, name: name, keys: keys}
-	tags := tagsOf(keys[0])
-	reach := func(reached func(key int) bool) {
-		c.keys = nil
-		c.flags = history.FlagWide
-		for key := range keyCount {
-			if reached(key) {
-				c.keys = append(c.keys, key)
-			}
-		}
-	}
-	switch {
-	case name == "Set":
-		c.keys = keys[:1]
-		c.flags = history.FlagSet
-	case name == "SetMany":
-		c.flags = history.FlagSet
-	case name == "Clear":
-		reach(func(int) bool { return true })
-	case name == "DeleteTags" && in.plan.Tags && tags != nil:
-		tags = tags[len(keys)-1:][:1]
-		reach(func(key int) bool { return slices.Contains(tagsOf(key), tags[0]) })
-	default:
-		c.name = "Delete"
-	}
-	if !in.open(c, func() { in.commitLocked(c) }) {
-		return
-	}
-	var err error
-	ctx := context.Background()
-	switch c.name {
-	case "Set":
-		err = in.cache.Set(ctx, keys[0], c.rows[keys[0]])
-	case "SetMany":
-		err = in.cache.SetMany(ctx, c.rows)
-	case "Clear":
-		err = in.cache.Clear(ctx)
-	case "DeleteTags":
-		err = in.cache.DeleteTags(ctx, tags...)
-	case "Delete":
-		err = in.cache.Delete(ctx, keys...)
-	}
-	in.whileAlive(func() {
-		c.End = in.now()
-		c.err = err
-	})
 }

@@ -41,12 +41,13 @@ type world struct {
 	tasks   sync.WaitGroup // It waits for all other goroutines.
 
 	mu        sync.Mutex
-	rows      [keyCount]row
-	instances []*instance // The index is the slot.
+	commits   [keyCount][]commit // The inner index is the version.
+	instances []*instance        // The index is the slot.
 	faults    []*fault
 	deaths    map[uint16]history.Instant
 	launched  uint16
 	calls     []*call
+	pageCalls []*pageCall
 	beats     []history.Event
 
 	usefulShare float64 // The checker sets this to the share of the pool's capacity that reached callers.
@@ -63,6 +64,8 @@ type instance struct {
 	client   *cache.Client
 	cache    *cache.Cache[int, row]
 	limited  []history.Span // Stats showed a load limit in these spans. The world's mutex guards them.
+
+	pageCaches []*cache.Cache[int, page] // These are the derived caches that the instance has opened.
 }
 
 // now returns the virtual time. It never returns the same value twice, so events within one instant
@@ -96,8 +99,12 @@ func play(seed uint64) *world {
 		w.plan.usePool(rng)
 		w.pool = w.plan.newPool(rng)
 	}
-	for key := range w.rows {
-		w.rows[key] = row{Key: key, Absent: mayBeAbsent(key)}
+	if seed%2 == 1 {
+		w.plan.usePages(rng)
+	}
+	w.plan.pickReplicaLag(rng, seed%3 != 1)
+	for key := range w.commits {
+		w.commits[key] = []commit{{row: row{Key: key, Absent: mayBeAbsent(key)}}}
 	}
 	for range w.plan.Bystanders {
 		w.addBystander()
@@ -177,6 +184,7 @@ func (w *world) launch(slot int) *instance {
 	if in.cache, err = cache.New(in.client, "rows", w.plan.options(s)); err != nil {
 		panic(err)
 	}
+	in.openPageCaches()
 	w.tasks.Go(func() { in.beat(failed) })
 	return in
 }

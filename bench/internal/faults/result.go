@@ -39,7 +39,7 @@ type roundResult struct {
 func checkHistory(events []history.Event, cluster, followed bool, log history.Log) *roundResult {
 	settings := history.Settings{
 		Keys: allKeys, Locks: allLocks, MaxLag: maxLag, Lease: lease, Timeout: timeout, StuckAfter: stuckAfter,
-		Cluster: cluster, Followed: followed,
+		ReplicaLag: replicaLag, Cluster: cluster, Followed: followed,
 	}
 	v := &roundResult{
 		Verdict: history.Check(events, settings, log), followed: followed, log: log, effects: make(map[string]*effect),
@@ -86,6 +86,8 @@ func (v *roundResult) measure(e *history.Event) {
 	}
 	effect := v.effectOf(in.Name)
 	switch {
+	case e.Is(history.FlagDerived | history.FlagLate | history.FlagTransaction):
+		// These events span several calls, so their times are not those of one call.
 	case e.Kind == history.KindRead && !isSlow(int(e.Key)):
 		effect.slowestRead = max(effect.slowestRead, e.End-e.Start)
 	case e.Kind == history.KindWrite:

@@ -24,6 +24,10 @@ const (
 	lease   = time.Second // Load locks and package lock's locks both use this lease.
 	timeout = 250 * time.Millisecond
 	ttl     = time.Hour // No entry expires, so expiry cannot hide a stale value or explain a load.
+
+	// The cache allows a twentieth of replicaLag for an instance to learn of a write. With this
+	// value, an instance that needs longer counts as paused.
+	replicaLag = 2 * lease
 )
 
 // There are two caches. Most instances use Strict for the second, and none for the first.
@@ -74,6 +78,7 @@ type rowCache interface {
 type subject struct {
 	caches [caches]rowCache
 	strict [caches]bool
+	pairs  *cache.Cache[int, pair] // It is nil in a baseline.
 	// withLock waits up to wait for the locks in c, and runs fn while it holds them. It returns
 	// package lock's errors.
 	withLock func(c lockSet, wait time.Duration, fn func(held context.Context, token int64)) error
@@ -125,7 +130,7 @@ func newCorral(rdb redis.UniversalClient, strict bool, database *databaseAddress
 			staleIfError = ttl
 		}
 		made[i], err = cache.New(client, cacheName(i), cache.Options[int, row]{
-			LocalBytes: localBytes, TTL: ttl, LockLease: lease, MaxLag: maxLag,
+			LocalBytes: localBytes, TTL: ttl, LockLease: lease, MaxLag: maxLag, ReplicaLag: replicaLag,
 			Strict: s.strict[i], StaleIfError: staleIfError,
 			Tags: func(key int, _ row) []string { return []string{tagOf(key)} },
 		})
@@ -134,7 +139,8 @@ func newCorral(rdb redis.UniversalClient, strict bool, database *databaseAddress
 		}
 		s.caches[i] = made[i]
 	}
-	if database != nil {
+	s.pairs, err = cache.New(client, "pairs", cache.Options[int, pair]{TTL: ttl, LockLease: lease, MaxLag: maxLag, ReplicaLag: replicaLag})
+	if err == nil && database != nil {
 		err = s.follow(database, memory, client, made)
 	}
 	return s, err

@@ -58,6 +58,13 @@ func (w *workload) start(ctx context.Context, seeds *rand.Rand) (wait func()) {
 		repeat(2, 80*time.Millisecond, w.updateSome)
 		repeat(1, beatInterval, func(*rand.Rand) { w.reportLeader() })
 	}
+	if w.pairs != nil {
+		repeat(2, 5*time.Millisecond, w.readPair)
+	}
+	if w.pairs != nil && w.follower == nil { // A baseline has no ReplicaLag.
+		repeat(1, 300*time.Millisecond, w.deleteBeforeCommit)
+		repeat(1, 10*time.Millisecond, w.writeInTransaction)
+	}
 	repeat(2, 30*time.Millisecond, func(rng *rand.Rand) {
 		w.lock(ctx, lockSets[rng.IntN(len(lockSets))], upTo(rng, 4*time.Millisecond))
 	})
@@ -134,15 +141,14 @@ func (w *workload) readSome(rng *rand.Rand) {
 // readBegan is the context key under which a loader finds when its read began.
 type readBegan struct{}
 
-func (w *workload) read(ctx context.Context, keys ...int) {
+func (w *workload) read(ctx context.Context, keys ...int) { _, _ = w.readRows(ctx, keys...) }
+
+// readRows makes and records one read of keys, which must be in the same cache.
+func (w *workload) readRows(ctx context.Context, keys ...int) (map[int]row, error) {
 	c := w.caches[keys[0]/keysPerCache]
-	strict := history.Flags(0)
-	if w.strict[keys[0]/keysPerCache] {
-		strict = history.FlagStrict
-	}
 	events := make([]*history.Event, len(keys))
 	for i, key := range keys {
-		events[i] = w.begin(history.KindRead, key, strict)
+		events[i] = w.beginRead(key, 0)
 	}
 	ctx = context.WithValue(ctx, readBegan{}, events[0].Start)
 	ctx, wasStale := cache.TrackStale(ctx)
@@ -154,18 +160,31 @@ func (w *workload) read(ctx context.Context, keys ...int) {
 	} else {
 		rows, err = c.GetOrLoadMany(ctx, keys, w.load)
 	}
-	for i, key := range keys {
+	return rows, w.finishRead(ctx, events, rows, wasStale(), err)
+}
+
+func (w *workload) beginRead(key int, f history.Flags) *history.Event {
+	if w.strict[key/keysPerCache] {
+		f |= history.FlagStrict
+	}
+	return w.begin(history.KindRead, key, f)
+}
+
+// finishRead records the outcome of a read. It returns err, or an error for a row that is wrong.
+func (w *workload) finishRead(ctx context.Context, events []*history.Event, rows map[int]row, wasStale bool, err error) error {
+	for _, e := range events {
+		key := int(e.Key)
 		r, ok := rows[key]
 		valid := ok && r.Key == key && r.Version <= w.shared.versions[key].Load()
 		if err == nil && !valid {
 			err = fmt.Errorf("a read of key %d returned %+v", key, r)
 		}
-		events[i].Value = r.Version
+		e.Value = r.Version
 		if r.Set {
-			events[i].Flags |= history.FlagSet
+			e.Flags |= history.FlagSet
 		}
-		if wasStale() {
-			events[i].Flags |= history.FlagStale
+		if wasStale {
+			e.Flags |= history.FlagStale
 		}
 	}
 	allowed := ctx.Err()
@@ -173,6 +192,7 @@ func (w *workload) read(ctx context.Context, keys ...int) {
 		allowed = err
 	}
 	w.finish(err, allowed, events...)
+	return err
 }
 
 // singly adapts a batch loader to one key.

@@ -14,6 +14,7 @@ type Settings struct {
 	Lease       time.Duration // Lease applies to load locks and to locks.
 	Timeout     time.Duration // Timeout limits a Redis call.
 	StuckAfter  time.Duration // A call that takes this long counts as never returning.
+	ReplicaLag  time.Duration // ReplicaLag is 0 if the caches have turned it off.
 	Cluster     bool
 
 	// Followed means that a write is only a commit, and that a database follower invalidates the
@@ -76,7 +77,7 @@ func (c *checker) index(history []Event) {
 			e.End = c.Deaths[e.Process]
 		}
 		switch {
-		case e.Kind == KindWrite && e.Value != 0:
+		case e.Kind == KindWrite:
 			c.writes[e.Key] = append(c.writes[e.Key], write{Event: e, died: !returned})
 		case e.Kind == KindLoad && e.Value != 0:
 			c.loads[e.Key] = append(c.loads[e.Key], e)
@@ -129,6 +130,16 @@ func (c *checker) paused(process uint16, s Span) bool {
 // cutOff reports whether a process's cache had trouble reaching Redis during s.
 func (c *checker) cutOff(process uint16, s Span) bool {
 	return c.anyBeat(process, s.Widened(c.Timeout), func(beat *Event) bool { return beat.Is(FlagRedisErrors) })
+}
+
+// anyCutOff is cutOff for any process.
+func (c *checker) anyCutOff(s Span) bool {
+	for process := range c.beats {
+		if c.cutOff(process, s) {
+			return true
+		}
+	}
+	return false
 }
 
 // primaryChanged reports whether a primary restarted or was replaced during s, with one of losses.

@@ -2,7 +2,8 @@ package history
 
 // checkLoads checks the loads of a key against promise 1. A load acquires its lock between the
 // start of its read and its own start. So two loads in a row need a write that was under way
-// between the earlier of their reads and the start of the second load.
+// between the earlier of their reads and the start of the second load, unless the second is the
+// one more load that an earlier write may cost.
 func (c *checker) checkLoads(key int) {
 	loads := c.loads[key]
 	c.Loaded += len(loads)
@@ -14,7 +15,7 @@ func (c *checker) checkLoads(key int) {
 		first, second := &loads[i-1], &loads[i]
 		between := Span{Instant(min(first.Value, second.Value)), second.Start}
 		expected := c.written(key, between, 0) || c.diedLoading(first, second) || c.failedOrDue(first, second)
-		if !expected {
+		if !expected && !c.claimReload(first, second) {
 			c.Note(ExtraLoad, c.excuseLoad(first, second, between), second, first)
 		}
 	}
@@ -61,7 +62,7 @@ func (c *checker) excuseLoad(first, second *Event, between Span) Excuse {
 	case c.Cluster && c.written(int(first.Key), Span{first.Start - c.MaxLag, first.Start}, FlagWide):
 		return wideWriteInTransit
 	}
-	return Unexcused
+	return c.excuseReload(first, second)
 }
 
 // writtenLate reports whether a fault may have made a write of key run again during s.

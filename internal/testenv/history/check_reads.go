@@ -12,6 +12,8 @@ type write struct {
 	died      bool    // The process died before Redis surely had the write.
 	delivered Instant // The write ended or, if it failed, stopped being pending.
 	soonest   Instant // This version or a later one was first delivered.
+	dueAt     Instant // If the write relies on a reload, reads must see it from this time on.
+	reloaded  bool    // The write has cost its one more load.
 }
 
 func (c *checker) prepareWrites(writes []write) {
@@ -27,6 +29,11 @@ func (c *checker) prepareWrites(writes []write) {
 			w.soonest = min(w.soonest, writes[i+1].soonest)
 		}
 	}
+	for i := range writes {
+		if w := &writes[i]; w.reliesOnReload() {
+			w.dueAt = c.reloadedBy(w)
+		}
+	}
 }
 
 // drained returns the first time after t at which a process had no failed write pending. If there
@@ -40,9 +47,13 @@ func (c *checker) drained(process uint16, t Instant) (_ Instant, died bool) {
 	return c.Deaths[process], true
 }
 
-// checkRead checks a read against promises 2 to 5, or 11. The read is stale if it had to see a
-// newer write, and is excused only if there is an excuse for each such write.
+// checkRead checks a read against promises 2 to 5, 11, 13 and 14. The read is stale if it had to
+// see a newer write, and is excused only if there is an excuse for each such write.
 func (c *checker) checkRead(read *Event) {
+	anomaly := StaleRead
+	if read.Is(FlagDerived) {
+		anomaly = StaleDerived
+	}
 	writes := c.writes[read.Key]
 	newer := sort.Search(len(writes), func(i int) bool { return writes[i].Value > read.Value })
 	// set is the Set that the read's value came from, if any.
@@ -57,17 +68,20 @@ func (c *checker) checkRead(read *Event) {
 			continue
 		}
 		if why = c.excuseRead(read, w, set); why == Unexcused {
-			c.Note(StaleRead, Unexcused, read, &w.Event)
+			c.Note(anomaly, Unexcused, read, &w.Event)
 			return
 		}
 	}
 	if why != Unexcused {
-		c.Note(StaleRead, why, read)
+		c.Note(anomaly, why, read)
 	}
 }
 
 // mustSee reports whether read must return w's version, or a later one.
 func (c *checker) mustSee(w *write, read *Event, strict bool) bool {
+	if w.reliesOnReload() {
+		return read.Start > w.dueAt
+	}
 	succeeded := !w.died && !w.Is(FlagNoAnswer)
 	if !c.Followed && succeeded && (strict || read.Process == w.Process) {
 		return read.Start > w.delivered
@@ -83,7 +97,7 @@ func (c *checker) excuseRead(read *Event, w, set *write) Excuse {
 		return markedStale
 	case c.Followed:
 		return Unexcused
-	case w.died:
+	case w.died && !w.reliesOnReload():
 		return writerDied
 	case set != nil && w.Start < set.End:
 		return racingSet
@@ -93,6 +107,8 @@ func (c *checker) excuseRead(read *Event, w, set *write) Excuse {
 		return writeLost
 	case read.Is(FlagFallback) && mayLag && c.cutOff(read.Process, read.Span):
 		return bothFailed
+	case w.reliesOnReload():
+		return c.excuseMissedReload(read, w)
 	}
 	return Unexcused
 }

@@ -1,7 +1,6 @@
 package history
 
 import (
-	"maps"
 	"strings"
 	"testing"
 	"time"
@@ -157,13 +156,7 @@ func TestChecker(t *testing.T) {
 				FreshFor: func(time.Duration) time.Duration { return 10 * time.Second },
 			}
 			test.log.Deaths = map[uint16]Instant{1: time.Minute, 2: time.Minute}
-			want := make(map[Finding]int)
-			if test.want != (Finding{}) {
-				want[test.want] = 1
-			}
-			if got := Check(test.history, settings, test.log).Findings; !maps.Equal(got, want) {
-				t.Errorf("got %v, want %v", got, want)
-			}
+			expectFinding(t, Check(test.history, settings, test.log), test.want)
 		})
 	}
 }

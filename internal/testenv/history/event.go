@@ -22,10 +22,11 @@ type Kind uint8
 
 // The kinds of event.
 const (
-	// KindRead is a read. Its value is the version that it returned.
+	// KindRead is a read. Its value is the version that it returned. A read of a derived value is
+	// one event for each key that the value was built from.
 	KindRead Kind = iota + 1
 	// KindWrite is a commit and then, unless the database is followed, a write to the cache. Its
-	// value is the version that it committed.
+	// value is the version that it committed, or 0 if it never did.
 	KindWrite
 	// KindLoad is a call of the loader. Its value is when the read that caused it began.
 	KindLoad
@@ -58,10 +59,14 @@ const (
 	FlagPending                       // Failed writes were pending at the end of the heartbeat.
 	FlagFallback                      // The read was under StaleIfError, near a failed load.
 	FlagStale                         // TrackStale reported the read.
+	FlagDerived                       // The read was of a value that had been built from the key's.
+	FlagLate                          // Loaders could miss the write for up to ReplicaLag.
+	FlagTransaction                   // The write was made under InTransaction, with ReplicaLag on.
 )
 
 var flagNames = []string{
 	"strict", "set", "wide", "no-answer", "wrong", "shared", "lost", "troubled", "pending", "fallback", "stale",
+	"derived", "late", "transaction",
 }
 
 func (f Flags) String() string {

@@ -11,6 +11,7 @@ type Anomaly string
 // The anomalies that Check finds.
 const (
 	StaleRead      Anomaly = "stale read"
+	StaleDerived   Anomaly = "stale read of a derived value"
 	ExtraLoad      Anomaly = "extra load"
 	TwoHolders     Anomaly = "two lock holders"
 	TokenNotRising Anomaly = "token did not rise"
@@ -29,6 +30,7 @@ const (
 	racingSet          Excuse = "a Set raced another write"
 	strictAfterLoss    Excuse = "Strict just after Redis lost data"
 	writeLost          Excuse = "a failover or rollback lost the write"
+	writeForgotten     Excuse = "Redis lost the time of the write"
 	bothFailed         Excuse = "Redis and the loader both failed"
 	markedStale        Excuse = "the answer was marked stale"
 	redisUnreachable   Excuse = "Redis was unreachable"
