@@ -13,8 +13,6 @@ import (
 	. "github.com/corral/corral/internal/testenv/redistest"
 )
 
-func TestMain(m *testing.M) { Main(m) }
-
 const (
 	// The trigger holds a COMMIT for as long as somebody has advisory lock 1.
 	schema = `
@@ -27,6 +25,8 @@ const (
 
 type txKey struct{}
 
+type names = cache.Cache[int64, string]
+
 // A store is the users table through one library. Its queries take their transaction from the
 // context.
 type store interface {
@@ -38,31 +38,41 @@ type store interface {
 // A fleet is two instances of a cache of names, over one store.
 type fleet struct {
 	store
-	writer, other *cache.Cache[int64, string]
+	writer, other *names
 	admin         *pgx.Conn
 }
 
 func testRecipe(t *testing.T, open func(url string) store) {
-	url, redis := pgtest.Start(t), Start(t)
+	t.Parallel()
+	url := pgtest.Start(t)
 	admin, err := pgx.Connect(t.Context(), url)
 	Must(t, err)
 	defer admin.Close(t.Context())
-	f := &fleet{store: open(url), writer: newInstance(t, redis), other: newInstance(t, redis), admin: admin}
+	f := &fleet{store: open(url), admin: admin}
 	f.exec(t, schema)
 
-	t.Run("a rollback leaves the old value", f.rollback)
-	t.Run("a commit brings the new value", f.commit)
-	t.Run("a commit is awaited after its caller has left", f.cancelledCommit)
+	// Without ReplicaLag, only the write at the end of a transaction can remove an old name.
+	for name, replicaLag := range map[string]time.Duration{"default options": 0, "no ReplicaLag": -1} {
+		t.Run(name, func(t *testing.T) {
+			f.exec(t, "UPDATE users SET name = 'old'")
+			redis := Start(t)
+			f.writer = newInstance(t, redis, replicaLag)
+			f.other = newInstance(t, redis, replicaLag)
+			t.Run("a rollback leaves the old value", f.rollback)
+			t.Run("a commit brings the new value", f.commit)
+			t.Run("a commit is awaited after its caller has left", f.cancelledCommit)
+		})
+	}
 }
 
 // newInstance returns a Strict cache, so that a write has reached both instances when it returns.
-func newInstance(t *testing.T, redis *Redis) *cache.Cache[int64, string] {
+func newInstance(t *testing.T, redis *Redis, replicaLag time.Duration) *names {
 	client, err := cache.NewClient(redis.Client(t), cache.ClientOptions{Timeout: 10 * time.Second})
 	Must(t, err)
 	t.Cleanup(func() { client.Close() })
-	names, err := cache.New(client, "names", cache.Options[int64, string]{TTL: time.Hour, Strict: true})
+	c, err := cache.New(client, "names", cache.Options[int64, string]{TTL: time.Hour, Strict: true, ReplicaLag: replicaLag})
 	Must(t, err)
-	return names
+	return c
 }
 
 func (f *fleet) exec(t *testing.T, sql string) {
@@ -71,7 +81,7 @@ func (f *fleet) exec(t *testing.T, sql string) {
 	Must(t, err)
 }
 
-func (f *fleet) read(ctx context.Context, t *testing.T, c *cache.Cache[int64, string], id int64) string {
+func (f *fleet) read(ctx context.Context, t *testing.T, c *names, id int64) string {
 	t.Helper()
 	name, err := c.GetOrLoad(ctx, id, f.name)
 	Must(t, err)
@@ -82,6 +92,13 @@ func (f *fleet) expectServed(t *testing.T, id int64, want string) {
 	t.Helper()
 	Equal(t, "the writer's name", f.read(t.Context(), t, f.writer, id), want)
 	Equal(t, "the other instance's name", f.read(t.Context(), t, f.other, id), want)
+}
+
+func (f *fleet) awaitServed(t *testing.T, id int64, want string) {
+	t.Helper()
+	Eventually(t, "both instances have the name "+want, func() bool {
+		return f.read(t.Context(), t, f.writer, id) == want && f.read(t.Context(), t, f.other, id) == want
+	})
 }
 
 func (f *fleet) write(ctx context.Context, id int64) error {
@@ -131,7 +148,5 @@ func (f *fleet) cancelledCommit(t *testing.T) {
 	f.expectServed(t, 3, "old")
 	f.exec(t, "SELECT pg_advisory_unlock(1)")
 	Must(t, Receive(t, ended))
-	Eventually(t, "both instances have the new name", func() bool {
-		return f.read(t.Context(), t, f.writer, 3) == "new" && f.read(t.Context(), t, f.other, 3) == "new"
-	})
+	f.awaitServed(t, 3, "new")
 }

@@ -15,10 +15,10 @@ import (
 
 const pollInterval = 5 * time.Millisecond
 
-// Standby starts a streaming standby of s, with the same password and settings. The caller must
-// stop it. The standby uses no replication slot, and has none of the slots of s.
-func (s *Server) Standby() (*Server, error) {
-	standby := &Server{bin: s.bin, password: s.password, settings: slices.Clone(s.settings)}
+// Standby starts a streaming standby of s, with the same password, and with settings added to those
+// of s. The caller must stop it. It uses no replication slot, and has none of the slots of s.
+func (s *Server) Standby(settings ...string) (*Server, error) {
+	standby := &Server{bin: s.bin, password: s.password, settings: slices.Concat(s.settings, settings)}
 	if err := standby.start(func() error { return standby.copyData(s) }); err != nil {
 		standby.Stop()
 		return nil, fmt.Errorf("starting a standby of PostgreSQL: %w", err)
@@ -48,6 +48,25 @@ func (s *Server) CatchUp(ctx context.Context, primary *Server) error {
 	}
 	return s.connected(ctx, func(conn *pgx.Conn) error {
 		return await(ctx, conn, "SELECT pg_last_wal_replay_lsn() >= $1::text::pg_lsn", position)
+	})
+}
+
+// PauseReplay returns once the standby s has stopped applying the primary's changes. It goes on
+// answering queries, with the data that it has.
+func (s *Server) PauseReplay(ctx context.Context) error {
+	return s.connected(ctx, func(conn *pgx.Conn) error {
+		if _, err := conn.Exec(ctx, "SELECT pg_wal_replay_pause()"); err != nil {
+			return err
+		}
+		return await(ctx, conn, "SELECT pg_get_wal_replay_pause_state() = 'paused'")
+	})
+}
+
+// ResumeReplay undoes PauseReplay.
+func (s *Server) ResumeReplay(ctx context.Context) error {
+	return s.connected(ctx, func(conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, "SELECT pg_wal_replay_resume()")
+		return err
 	})
 }
 
