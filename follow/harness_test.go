@@ -142,6 +142,10 @@ func inexactRow(values ...string) *source.Row {
 	return row
 }
 
+// noReplicaLag keeps an entry from ending by itself soon after a follower's first Clear, which
+// would hide a removal that the follower has lost.
+const noReplicaLag = -1
+
 // newCache returns a cache of client, or of a new local Client if client is nil.
 func newCache[K comparable](t *testing.T, client *cache.Client, opts cache.Options[K, string]) *cache.Cache[K, string] {
 	if client == nil {
@@ -149,6 +153,7 @@ func newCache[K comparable](t *testing.T, client *cache.Client, opts cache.Optio
 	}
 	t.Cleanup(func() { _ = client.Close() })
 	opts.TTL = time.Hour
+	opts.ReplicaLag = noReplicaLag
 	c, err := cache.New(client, "c", opts)
 	Must(t, err)
 	return c
@@ -196,6 +201,7 @@ func cacheOf[K comparable, V any](t *testing.T, client *cache.Client, opts cache
 	opts.TTL = time.Hour
 	opts.NotFoundTTL = time.Hour
 	opts.MaxLag = time.Hour
+	opts.ReplicaLag = noReplicaLag
 	c, err := cache.New(client, "c", opts)
 	Must(t, err)
 	return c

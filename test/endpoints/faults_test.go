@@ -277,8 +277,8 @@ func TestShardsThatAppearLaterAreNoticed(t *testing.T) {
 	t.Parallel()
 	var sharded atomic.Bool
 	f := newFleet(t, Real(t).Behind(t, func(args []string) []string {
-		// A fetch of one key names two Redis keys, or three if it also reads the invalidation log.
-		if sharded.Load() && faultnet.Script("fetch")(args) && args[2] != "2" {
+		// A fetch of one key names three Redis keys, or four if it also reads the invalidation log.
+		if sharded.Load() && faultnet.Script("fetch")(args) && args[2] != "3" {
 			return faultnet.Refusal("CROSSSLOT Keys in request don't hash to the same slot")
 		}
 		return args

@@ -25,6 +25,8 @@ var promises = map[string]func(*fleet){
 	"a write beats a load": checkWriteBeatsLoad,
 	"writes reach others":  checkWrites,
 	"after a run of hits":  checkRunOfHits,
+	"derived values":       checkDerivedValues,
+	"late sources":         checkLateSources,
 	"MaxFleetLoads":        checkFleetLoads,
 	"locks":                checkLocks,
 	"readers":              checkReaders,

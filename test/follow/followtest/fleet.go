@@ -141,10 +141,12 @@ func (f *Fleet) Launch(changes ...func(*cache.Options[int64, string])) *Instance
 	return in
 }
 
-// NewCache adds a cache to an instance. Its entries do not expire during a test.
+// NewCache adds a cache to an instance. Its entries do not expire during a test. It has no
+// ReplicaLag, since the second load after a write would hide a removal that the follower has lost.
 func NewCache[K comparable, V any](in *Instance, name string, opts cache.Options[K, V]) *cache.Cache[K, V] {
 	opts.TTL = time.Hour
 	opts.NotFoundTTL = time.Hour
+	opts.ReplicaLag = -1
 	opts.MaxLag = cmp.Or(opts.MaxLag, in.Fleet.MaxLag)
 	c, err := cache.New(in.Client, name, opts)
 	redistest.Must(in.Fleet.T, err)

@@ -10,14 +10,18 @@ import (
 	"github.com/corral/corral/internal/testenv/redistest"
 )
 
-// namesBy returns a function that reads a user's name through c, whose keys are values of column.
-func namesBy(in *Instance, c *cache.Cache[string, string], column string) func(key string) string {
-	load := func(ctx context.Context, key string) (name string, err error) {
+// loadNameBy returns a loader of users' names, whose keys are values of column.
+func (f *Fleet) loadNameBy(column string) func(context.Context, string) (string, error) {
+	return func(ctx context.Context, key string) (name string, err error) {
 		query := "SELECT name FROM users WHERE " + column + " = '" + key + "'" // The tests' keys have no quotes.
-		err = in.Fleet.QueryRowContext(ctx, query).Scan(&name)
+		err = f.QueryRowContext(ctx, query).Scan(&name)
 		return name, err
 	}
-	return func(key string) string { return Read(in, c, key, load) }
+}
+
+// namesBy returns a function that reads a user's name through c, whose keys are values of column.
+func namesBy(in *Instance, c *cache.Cache[string, string], column string) func(key string) string {
+	return func(key string) string { return Read(in, c, key, in.Fleet.loadNameBy(column)) }
 }
 
 func checkColumnThatIgnoresCase(f *Fleet) {
