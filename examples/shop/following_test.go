@@ -4,6 +4,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -11,16 +12,24 @@ import (
 	"github.com/corral/corral/internal/testenv/redistest"
 )
 
-const leads = `corral_follow_leader{follower="shop"}`
+const (
+	leads             = `corral_follow_leader{follower="shop"}`
+	defaultReplicaLag = 5 * time.Second
+)
 
 func TestFollowing(t *testing.T) {
+	t.Parallel()
 	f := startFleet(t, pgtest.Server(t), "INFO following the database")
+	// The first leader has cleared the cache. A product that is loaded within ReplicaLag of that is
+	// loaded once more, which would upset the counts of queries, and could hide a lost change.
+	time.Sleep(defaultReplicaLag)
 	redistest.Equal(t, "leaders", f.a.metric(t, leads)+f.b.metric(t, leads), 1)
 	if f.b.metric(t, leads) == 1 {
 		f.a, f.b = f.b, f.a
 	}
 
 	t.Run("an UPDATE behind its back reaches both", f.foreignUpdate)
+	t.Run("a bundle follows an UPDATE and an INSERT", f.followedBundle)
 	t.Run("a writer reads its own write", f.newPrices)
 	t.Run("a leader that stops hands over", f.handover)
 	t.Run("pages outlive Redis", f.outage)

@@ -42,6 +42,7 @@ func (s *shop) routes() http.Handler {
 	for pattern, h := range map[string]http.Handler{
 		"GET /products/{id}":               endpoint(s.getProduct),
 		"GET /products":                    endpoint(s.getListing),
+		"GET /products/{id}/bundle":        endpoint(s.getBundle),
 		"PUT /products/{id}/price":         endpoint(s.putPrice),
 		"POST /categories/{name}/discount": endpoint(s.postDiscount),
 		"POST /products/{id}/orders":       endpoint(s.postOrder),
@@ -72,6 +73,14 @@ func (s *shop) getListing(r *http.Request) ([]Product, error) {
 		}
 	}
 	return s.catalog.list(r.Context(), ids)
+}
+
+func (s *shop) getBundle(r *http.Request) (Bundle, error) {
+	id, err := parseID(r.PathValue("id"))
+	if err != nil {
+		return Bundle{}, err
+	}
+	return s.bundle(r.Context(), id)
 }
 
 func (s *shop) putPrice(r *http.Request) (Product, error) {

@@ -8,6 +8,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/cache"
+	"github.com/corral/corral/loader"
 	"github.com/corral/corral/lock"
 )
 
@@ -17,6 +18,7 @@ type shop struct {
 	caches  *cache.Client
 	locks   *lock.Client
 	catalog *catalog
+	bundle  loader.Func[int64, Bundle]
 }
 
 // newShop creates the cache and lock clients. It succeeds even while Redis is down.
@@ -29,11 +31,15 @@ func newShop(db database, rdb redis.UniversalClient, redisTimeout time.Duration)
 	if err != nil {
 		return nil, errors.Join(err, caches.Close())
 	}
+	bundle, err := cachedBundles(caches, catalog)
+	if err != nil {
+		return nil, errors.Join(err, caches.Close())
+	}
 	locks, err := lock.NewClient(rdb, lock.Options{Timeout: redisTimeout})
 	if err != nil {
 		return nil, errors.Join(err, caches.Close())
 	}
-	return &shop{db: db, caches: caches, locks: locks, catalog: catalog}, nil
+	return &shop{db: db, caches: caches, locks: locks, catalog: catalog, bundle: bundle}, nil
 }
 
 // shutdown delivers any invalidations that are still pending, and closes the clients. Call it after

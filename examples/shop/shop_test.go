@@ -53,6 +53,7 @@ func startFleet(t *testing.T, pg *pgproc.Server, started string) *fleet {
 // TestTwoInstances uses a database that cannot be followed, so that only the shop's own writes
 // invalidate the cache.
 func TestTwoInstances(t *testing.T) {
+	t.Parallel()
 	f := startFleet(t, pgtest.Server(t, "wal_level=replica"), notFollowing)
 
 	// The later steps break the fleet, so the order matters.
@@ -64,6 +65,7 @@ func TestTwoInstances(t *testing.T) {
 	t.Run("a listing queries its misses only", f.listing)
 	t.Run("a date reads the same in every zone", f.dates)
 	t.Run("absence is cached", f.absence)
+	t.Run("a bundle follows its products", f.bundles)
 	t.Run("a new price reaches both", f.newPrices)
 	t.Run("bad requests are refused", f.badRequests)
 	t.Run("a sale sells its stock and no more", f.sale)
@@ -171,6 +173,7 @@ func (f *fleet) badRequests(t *testing.T) {
 	tooMany := "GET /products?ids=1" + strings.Repeat(",1", maxListing)
 	for request, want := range map[string]reply{
 		"GET /products/seven":                         {400, "an id must be"},
+		"GET /products/7000/bundle":                   {404, "not found"},
 		"GET /products":                               {400, "an id must be"},
 		tooMany:                                       {400, "1000 ids at most"},
 		"PUT /products/2/price?cents=-1":              {400, "cents must be"},
