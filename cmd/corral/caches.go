@@ -99,23 +99,30 @@ func (s *session) findCache(ctx context.Context, name string) (invalidation.Stat
 // An anyCache can delete from a cache of any key and value types, as a delete needs only key text.
 type anyCache = cache.Cache[keytext.Verbatim, string]
 
+// These are the ReplicaLags with which the command opens a cache. An instance lists its ReplicaLag
+// in Redis, and a write is remembered for the longest that is listed.
+const (
+	forReading time.Duration = -1 // This lists nothing, so that Redis stays unchanged.
+	forWriting time.Duration = 0  // This is the default, in case no instance has listed one lately.
+)
+
 // withCache opens a cache that is known to exist, and calls use.
-func (s *session) withCache(name string, use func(*cache.Client, *anyCache) error) error {
+func (s *session) withCache(name string, replicaLag time.Duration, use func(*cache.Client, *anyCache) error) error {
 	client, err := s.newCacheClient()
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	c, err := openAnyCache(client, name)
+	c, err := openAnyCache(client, name, replicaLag)
 	if err != nil {
 		return err
 	}
 	return use(client, c)
 }
 
-func openAnyCache(client *cache.Client, name string) (*anyCache, error) {
+func openAnyCache(client *cache.Client, name string, replicaLag time.Duration) (*anyCache, error) {
 	return cache.New(client, name, cache.Options[keytext.Verbatim, string]{
-		TTL: time.Hour, LocalBytes: -1, MaxKeyBytes: maxInputBytes,
+		TTL: time.Hour, LocalBytes: -1, MaxKeyBytes: maxInputBytes, ReplicaLag: replicaLag,
 		// Only a cache with Tags keeps tag tombstones, which get needs to explain an entry.
 		Tags: func(keytext.Verbatim, string) []string { return nil },
 	})

@@ -52,7 +52,7 @@ type entry struct {
 
 func (s *session) get(ctx context.Context, operands []string) error {
 	name, text := operands[0], operands[1]
-	return s.withCache(name, func(client *cache.Client, c *anyCache) error {
+	return s.withCache(name, forReading, func(client *cache.Client, c *anyCache) error {
 		internals := cacheaccess.Of[keytext.Verbatim](c)
 		key, err := internals.KeyOf(keytext.Verbatim(text))
 		if err != nil {

@@ -129,10 +129,12 @@ func (s *site) client(instance string) *cache.Client {
 	return client
 }
 
-// open starts a Strict instance, whose values have their name as a tag.
+// open starts a Strict instance, whose values have their name as a tag. It has no ReplicaLag, so
+// that only a write ends an entry.
 func (s *site) open(name string) *users {
 	c, err := cache.New(s.client("web-1"), name, cache.Options[string, user]{
-		TTL: time.Hour, Strict: true, MaxLag: 2 * time.Second, Tags: func(_ string, u user) []string { return []string{u.Name} },
+		TTL: time.Hour, Strict: true, MaxLag: 2 * time.Second, ReplicaLag: -1,
+		Tags: func(_ string, u user) []string { return []string{u.Name} },
 	})
 	Must(s, err)
 	s.read(c, "first", "") // The first read creates the invalidation log.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/corral/corral/cache"
@@ -45,7 +46,7 @@ func (s *session) openInputCaches(ctx context.Context, client *cache.Client, own
 		if !state.Exists { // Opening the cache would create its log.
 			continue
 		}
-		if _, err := openAnyCache(client, state.Cache); err != nil {
+		if _, err := openAnyCache(client, state.Cache, forReading); err != nil {
 			return false, err
 		}
 	}
@@ -89,9 +90,12 @@ func (in input) addTo(t *table) {
 func listInputs(ids []shownID) string {
 	var names []string
 	for _, id := range ids[:min(len(ids), maxShownInputs)] {
-		if id.Text == "" {
+		switch {
+		case id.Text == "":
 			names = append(names, "#"+id.Hash)
-		} else {
+		case strings.HasPrefix(id.Text, "#"): // Without quotes, this would pass for a hash.
+			names = append(names, strconv.Quote(id.Text))
+		default:
 			names = append(names, quote(id.Text))
 		}
 	}

@@ -30,7 +30,7 @@ func (s *session) del(ctx context.Context, operands []string) error {
 	for _, key := range withVariants(keys...) {
 		texts = append(texts, keytext.Verbatim(key))
 	}
-	err = s.withCache(operands[0], func(_ *cache.Client, c *anyCache) error { return c.Delete(ctx, texts...) })
+	err = s.withCache(operands[0], forWriting, func(_ *cache.Client, c *anyCache) error { return c.Delete(ctx, texts...) })
 	return s.printWrite(writeReport{Cache: operands[0], Keys: len(keys)}, err)
 }
 
@@ -42,7 +42,9 @@ func (s *session) delTags(ctx context.Context, operands []string) error {
 	if err != nil {
 		return err
 	}
-	err = s.withCache(operands[0], func(_ *cache.Client, c *anyCache) error { return c.DeleteTags(ctx, withVariants(tags...)...) })
+	err = s.withCache(operands[0], forWriting, func(_ *cache.Client, c *anyCache) error {
+		return c.DeleteTags(ctx, withVariants(tags...)...)
+	})
 	return s.printWrite(writeReport{Cache: operands[0], Tags: len(tags)}, err)
 }
 
@@ -85,7 +87,7 @@ func (s *session) delTagsInAll(ctx context.Context, operands []string) error {
 }
 
 func (s *session) clear(ctx context.Context, operands []string) error {
-	err := s.withCache(operands[0], func(_ *cache.Client, c *anyCache) error { return c.Clear(ctx) })
+	err := s.withCache(operands[0], forWriting, func(_ *cache.Client, c *anyCache) error { return c.Clear(ctx) })
 	return s.printWrite(writeReport{Cache: operands[0], Cleared: true}, err)
 }
 
