@@ -92,6 +92,16 @@ func (in *instance) expect(command, want string) {
 	in.expectReply(command, want)
 }
 
+// ask sends a command, and returns the reply.
+func (in *instance) ask(command string) string {
+	in.t.Helper()
+	in.send(command)
+	if !redistest.Receive(in.t, redistest.Go(in.replies.Scan)) {
+		in.t.Fatalf("the instance has exited at %q:\n%s", command, &in.log)
+	}
+	return in.replies.Text()
+}
+
 func (in *instance) send(command string) { fmt.Fprintln(in.input, command) }
 
 func (in *instance) expectReply(command, want string) {
@@ -184,9 +194,8 @@ func TestThisReleaseAndFormat1ShareARedis(t *testing.T) {
 			loader.expect("hold cy", "loading")
 			writer.expect(write, "<nil>")
 			loader.expect("", "1 loads, by Hold"+unborn)
-			writer.send("get cy")
-			redistest.Receive(t, redistest.Go(writer.replies.Scan))
-			redistest.Equal(t, write+", and then "+writer.replies.Text(), strings.Contains(writer.replies.Text(), "Hold"), false)
+			reply := writer.ask("get cy")
+			redistest.Equal(t, write+", and then "+reply, strings.Contains(reply, "Hold"), false)
 		}
 	}
 	redistest.Equal(t, "what they logged", old.log.String()+next.log.String(), "")

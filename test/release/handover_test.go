@@ -85,8 +85,7 @@ func handOverFollowing(t *testing.T, oldProgram, nextProgram, source string) {
 	// A new instance may run its own set-up while the last release still leads.
 	next.expect("setup", "<nil>")
 	old.expect("sync", "leader: true")
-	old.send("get 1") // This may be a load, since a changed set-up may clear the caches.
-	redistest.Receive(t, redistest.Go(old.replies.Scan))
+	old.ask("get 1") // This may be a load, since a changed set-up may clear the caches.
 	execute(rename, "Eve")
 	old.expect("sync", "leader: true")
 	old.expect("get 1", "load Eve, load Eve")

@@ -13,7 +13,13 @@ const lastRelease = "81049aa"
 // The subtests share one checkout, so that the last release's packages are compiled once.
 func TestThisReleaseAndTheLast(t *testing.T) {
 	checkout := checkOut(t, lastRelease)
-	t.Run("share a Redis", func(t *testing.T) { shareARedis(t, checkout) })
+	programs := releases{old: build(t, checkout), next: build(t, root)}
+	t.Run("share a Redis", programs.shareARedis)
+	t.Run("derived values", programs.derivedValues)
+	t.Run("a mixed fleet settles", programs.mixedFleetSettles)
+	t.Run("provisional values", programs.provisionalValues)
+	t.Run("provisional values end", programs.provisionalValuesEnd)
+	t.Run("tag deletes", programs.tagDeletes)
 	t.Run("hand over following", func(t *testing.T) {
 		old := buildProgram(t, checkout, followerSource)
 		next := buildProgram(t, root, followerSource)
@@ -26,12 +32,15 @@ func TestThisReleaseAndTheLast(t *testing.T) {
 	})
 }
 
-func shareARedis(t *testing.T, checkout string) {
-	r, program := redistest.Real(t), build(t, root)
-	old := start(t, build(t, checkout), r, "UTC")
-	next := start(t, program, r, "UTC")
+// releases has the instance program as the last release builds it, and as this one does.
+type releases struct{ old, next string }
 
-	shareLocks(t, r, old, next, start(t, program, r, "UTC"))
+func (programs releases) shareARedis(t *testing.T) {
+	r := redistest.Real(t)
+	old := start(t, programs.old, r, "UTC")
+	next := start(t, programs.next, r, "UTC")
+
+	shareLocks(t, r, old, next, start(t, programs.next, r, "UTC"))
 	for _, pair := range [][2]*instance{{old, next}, {next, old}} {
 		const loaded = " loads, by UTC: born Mar 1 +0000, seen Mar 1 +0000, int 300, visits 0 0"
 		pair[0].expect("get ada", "1"+loaded)

@@ -16,6 +16,7 @@ import (
 	"log"
 	"log/slog"
 	"os"
+	"reflect"
 	"strings"
 	"time"
 
@@ -48,6 +49,10 @@ func main() {
 	s.db, err = sql.Open("pgx", s.url)
 	check(err)
 	opts := cache.Options[int, string]{TTL: time.Hour, MaxLag: maxLag}
+	// Without this, an entry would also end soon after each removal. The last release lacks it.
+	if replicaLag := reflect.ValueOf(&opts).Elem().FieldByName("ReplicaLag"); replicaLag.IsValid() {
+		replicaLag.SetInt(-1)
+	}
 	s.byKey, err = cache.New(client, "by-key", opts)
 	check(err)
 	opts.Tags = func(id int, _ string) []string { return []string{fmt.Sprint(id)} }

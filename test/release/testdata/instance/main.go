@@ -1,6 +1,6 @@
 // Command instance is built once with each release. It takes a Redis address, and answers
 // the lines "get KEY", "hold KEY", "set KEY", "delete KEY", "clear", "value KIND", "lock KIND" and
-// "unlock" with a line each.
+// "unlock" with a line each. Lines that start with "site" are for site.go.
 package main
 
 import (
@@ -52,13 +52,16 @@ func main() {
 	client, err := cache.NewClient(rdb, cache.ClientOptions{Timeout: 20 * time.Second, Logger: logger})
 	check(err)
 	defer client.Close()
-	people, err := cache.New(client, "people", cache.Options[key, person]{TTL: time.Hour, LocalBytes: -1})
+	opts := cache.Options[key, person]{TTL: time.Hour, LocalBytes: -1}
+	setReplicaLag(&opts, -1) // The tests count this cache's loads, however long they take.
+	people, err := cache.New(client, "people", opts)
 	check(err)
 	locks, err := lock.NewClient(rdb, lock.Options{Timeout: 20 * time.Second, Logger: logger})
 	check(err)
 	read, write := locks.ReadWrite("rw")
 	mutexes := map[string]*lock.Mutex{"fair": locks.Fair("fair"), "read": read, "write": write}
 	var lease *lock.Lease
+	website := site{rdb: rdb, logger: logger}
 	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
 		command, name, _ := strings.Cut(lines.Text(), " ")
 		switch command {
@@ -73,6 +76,9 @@ func main() {
 			check(err)
 			fmt.Println(readValue(fresh, name))
 			check(fresh.Close())
+			continue
+		case "site":
+			fmt.Println(website.answer(ctx, strings.Fields(name)))
 			continue
 		case "clear":
 			fmt.Println(people.Clear(ctx))
