@@ -41,7 +41,7 @@ func (c *Cache[K, V]) decode(attempt *l2.Attempt, found *l2.Entry) (*item[V], er
 	e.formsDeferred = found.FormsDeferred
 	e.loadBegan = found.LoadBegan
 	e.revision = found.Revision
-	e.inputs = found.Inputs
+	e.setInputs(found.Inputs)
 	c.schedule(e, found.Expires, found.TTL, found.LoadTime)
 	e.endAt(found.Recheck)
 	if !e.absent {

@@ -48,6 +48,7 @@ type inputCall struct {
 	recorders []*l2.Recorder
 	began     monotime.Time
 	version   invalidation.TombstoneVersion // The call's results reflect every write up to version.
+	bypasses  bool
 }
 
 // beginInputCall returns nil unless ctx is a loader's. It must come before the call looks in L1.
@@ -64,7 +65,7 @@ func newInputCall(ctx context.Context, view *l2.View) *inputCall {
 		return nil
 	}
 	view.BeginInput()
-	return &inputCall{recorders, monotime.Now(), invalidation.CurrentVersion()}
+	return &inputCall{recorders, monotime.Now(), invalidation.CurrentVersion(), callctx.Bypasses(ctx)}
 }
 
 // endInputCall reports the reads of a call, which may be nil. A read that has found nothing or has
@@ -75,46 +76,64 @@ func (c *Cache[K, V]) endInputCall(call *inputCall, reads []read[K, V]) {
 	}
 	for i := range reads {
 		rd := &reads[i]
-		input := l2.Read{View: c.view, Key: rd.storeKey.Text, Version: max(call.version, rd.reflects), LoadBegan: call.began}
-		isL1Hit := rd.storeKey == store.Key{}
-		switch e := rd.entry; {
-		case e != nil:
-			if isL1Hit {
-				input.Key = e.key
-			}
-			input.LoadBegan = e.loadBegan
-			input.Tags = e.tags
-			input.Inputs = e.inputs
-			input.Recheck = e.recheck
-		case isL1Hit: // The call was refused before it had a key to read.
+		if wasRefused := rd.entry == nil && rd.storeKey == (store.Key{}); wasRefused {
 			continue
 		}
-		if rd.entry == nil || rd.entry.formsDeferred {
-			input.Tags = c.tagging.Implied(input.Key, input.Tags)
-		}
+		input := c.describeInput(call, rd)
 		for _, recorder := range call.recorders {
 			recorder.Add(&input)
 		}
 	}
 }
 
+// describeInput returns what rd has given to the loader that has made call.
+func (c *Cache[K, V]) describeInput(call *inputCall, rd *read[K, V]) l2.Read {
+	input := l2.Read{
+		View:         c.view,
+		Key:          rd.storeKey.Text,
+		Version:      max(call.version, rd.reflects),
+		LoadBegan:    call.began,
+		RecheckSlack: c.recheckSlack(),
+	}
+	e := rd.entry
+	if e != nil {
+		if isL1Hit := rd.storeKey == (store.Key{}); isL1Hit {
+			input.Key = e.key
+		}
+		input.LoadBegan = e.loadBegan
+		input.Tags = e.tags
+		input.Inputs = e.inputs
+		input.RecheckAt = e.recheck.Latest
+	}
+	if e == nil || e.formsDeferred {
+		input.Tags = c.tagging.Implied(input.Key, input.Tags)
+	}
+
+	// Without a cached value, the loader gets the key's data from the source, which may lag.
+	if e == nil || call.bypasses {
+		lastWrite := max(c.view.History.LastWritten(rd.storeKey.ID), c.view.WriteTimes.Clear.Load())
+		input.RecheckAt = c.recheckTime(max(lastWrite, c.view.Tombstones.LastDeleted(input.Tags)), call.began)
+	}
+	return input
+}
+
 // attachInputs gives the entries of a load what its loader has read, and decides from that where
-// they may be stored. It returns the earliest Recheck of any input.
-func (c *Cache[K, V]) attachInputs(load *l2.Load, flights []*flight[K, V], entries []builtEntry[V], recorder *l2.Recorder) l2.Recheck {
+// they may be stored and whether they count as stale. It returns when provisional inputs end.
+func (c *Cache[K, V]) attachInputs(load *l2.Load, flights []*flight[K, V], entries []builtEntry[V], recorder *l2.Recorder) l2.Rechecks {
 	if flights[0].attempt.HoldsLock() {
 		recorder.FillGaps()
 	}
-	inputs, recheck, outdated := recorder.Finish()
+	inputs, rechecks, outdated := recorder.Finish()
 	if inputs == nil {
-		return recheck
+		return rechecks
 	}
 	load.Inputs = inputs
-	unshareable := inputs.CanShare(c.view)
+	unshareable := inputs.CheckShareable(c.view)
 	c.warnAboutInputs(inputs, outdated, unshareable)
 
 	for i, f := range flights {
 		built, result := &entries[i], &load.Results[i]
-		built.item.Value.inputs = inputs
+		built.item.Value.setInputs(inputs)
 		f.stale = errors.Is(outdated, l2.ErrStaleInput)
 		switch {
 		case !built.isCached():
@@ -128,7 +147,7 @@ func (c *Cache[K, V]) attachInputs(load *l2.Load, flights []*flight[K, V], entri
 			inputs.KeepKeyFormatsListed(result.TTL + result.Grace)
 		}
 	}
-	return recheck
+	return rechecks
 }
 
 // warnAboutInputs logs, once each, what keeps derived values from being cached as usual.
@@ -138,6 +157,9 @@ func (c *Cache[K, V]) warnAboutInputs(inputs *l2.Inputs, outdated, unshareable e
 	}
 	if unshareable != nil {
 		c.warnings.logOnce(warnLocalInputs, unshareable)
+	}
+	if name := inputs.FirstWhole(); name != "" {
+		c.warnings.logOnce(warnManyInputs, fmt.Errorf("the limit is reached for cache %q", name))
 	}
 	if name := inputs.FirstNotStrict(); c.opts.Strict && name != "" {
 		c.warnings.logOnce(warnLaxInput, fmt.Errorf("cache %q is not Strict", name))

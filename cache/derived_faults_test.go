@@ -4,9 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/internal/testenv/faultnet"
@@ -205,4 +209,96 @@ func TestOwnWriteAheadOfAMissingRecordCostsNoSecondBuild(t *testing.T) {
 	s.page("k")
 	Equal(t, "the page elsewhere", f.start(opts).withPages(opts).page("k"), 1)
 	Equal(t, "builds", f.buildsOf("k"), 1)
+}
+
+func TestReadThatJoinsBeforeTheInstanceLearnsOfAWrite(t *testing.T) {
+	f := oneServer(t)
+	s := f.start(options{Strict: true, MaxLag: time.Second}).withPages(options{MaxLag: time.Hour})
+	finish := s.holdBuild("k")
+	s.net.Cut(faultnet.All)
+	f.start(options{}).update("k") // The write returns once the lease of s has ended.
+	joinCtx, waiting := joinSignal()
+	joiner := Go(func() string { return fmt.Sprint(s.pages.GetOrLoad(joinCtx, "k", s.buildPage)) })
+	Receive(t, waiting)
+	s.net.Heal()
+	s.awaitCurrent(time.Now())
+	finish()
+	Equal(t, "the read", Receive(t, joiner), "1 <nil>")
+}
+
+// failScriptsOn makes Redis refuse the scripts of an instance that start with key, as when the
+// shard that has the key is down.
+type failScriptsOn struct {
+	key     string
+	failing atomic.Bool
+}
+
+func (*failScriptsOn) DialHook(next redis.DialHook) redis.DialHook          { return next }
+func (*failScriptsOn) ProcessHook(next redis.ProcessHook) redis.ProcessHook { return next }
+
+func (h *failScriptsOn) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		err := next(ctx, cmds)
+		for _, cmd := range cmds {
+			if args := cmd.Args(); h.failing.Load() && len(args) > 3 && args[3] == h.key {
+				cmd.SetErr(errLoad)
+			}
+		}
+		return err
+	}
+}
+
+func TestDerivedEntryInL2NeedsItsInputsLog(t *testing.T) {
+	f := oneServer(t)
+	opts := options{Strict: true, MaxLag: time.Second}
+	rdb, net := f.redis.FaultyClient(t)
+	hook := &failScriptsOn{key: f.logKey()}
+	rdb.AddHook(hook)
+	s := f.launch(opts, rdb, net).withPages(options{LocalBytes: -1, MaxLag: time.Hour})
+	s.page("k")
+	hook.failing.Store(true)
+	s.net.DropMessages()
+	f.start(options{}).update("k")
+	elapse(opts.MaxLag)
+	Equal(t, "the page", s.page("k"), 1)
+}
+
+func TestStrictInputIsNotServedStaleInAnOutage(t *testing.T) {
+	f := oneServer(t)
+	s := f.start(options{Strict: true, MaxLag: time.Second}).withPages(options{StaleIfError: time.Hour})
+	s.page("k")
+	s.net.Reset(faultnet.All)
+	f.start(options{}).update("k")
+	f.db.setDown(true)
+	_, err := s.pages.GetOrLoad(ctx, "k", s.buildPage)
+	wantError(t, err, errLoad)
+}
+
+func TestWriteThatAnInputsFlightHasSeenCostsNoSecondBuild(t *testing.T) {
+	f := oneServer(t)
+	s := f.start(options{}).withPages(options{})
+	fetch := s.net.HoldRequest(func(args []string) bool {
+		return faultnet.Script("fetch")(args) && slices.Contains(args, f.entryKey("k"))
+	})
+	built := Go(func() int { return s.page("k") })
+	Receive(t, fetch.Reached())
+	s.update("k")
+	fetch.Release()
+	Equal(t, "the pages, and the builds", fmt.Sprint(Receive(t, built), s.page("k"), f.buildsOf("k")), "1 1 1")
+}
+
+func TestWriteInAnotherKeyFormatEndsAValueThatOutlivesItsInput(t *testing.T) {
+	inVirtualFleet(t, func(t *testing.T, f *virtualFleet) {
+		brief := options{TTL: time.Second, LoadTimeout: time.Second, MaxLag: time.Second}
+		old := f.start(brief).withPages(options{})
+		old.page("k")
+		time.Sleep(time.Second + ms) // The next poll lists the key format for as long as the page lasts.
+		Must(t, old.client.Close())
+		time.Sleep(time.Minute)
+
+		brief.KeyFunc = func(key string) string { return "new " + key }
+		s := f.start(brief).withPages(options{})
+		s.update("k")
+		Equal(t, "the page", s.page("k"), 1)
+	})
 }

@@ -161,6 +161,30 @@ func TestWriterSeesItsOwnWriteThroughSeveralLevels(t *testing.T) {
 	}
 }
 
+func TestValueFollowsEachOfSeveralCaches(t *testing.T) {
+	for _, n := range []int{2, 4, 5} {
+		eachVirtualFleet(t, func(t *testing.T, f *virtualFleet) {
+			s := f.start(options{}).withPages(options{})
+			var caches []*intCache
+			for _, name := range numbered(n) {
+				caches = append(caches, newCache(t, s.instance, name, options{}))
+			}
+			sumAll := func(ctx context.Context, _ string) (sum int, _ error) {
+				for _, c := range caches {
+					v, _, _ := c.Get(ctx, "k")
+					sum += v
+				}
+				return sum, nil
+			}
+			for i, c := range caches {
+				Equal(t, "the sum, read twice", fmt.Sprint(s.pageBy("sum", sumAll), s.pageBy("sum", sumAll)), fmt.Sprint(i, i))
+				Must(t, c.Set(ctx, "k", 1))
+			}
+			Equal(t, "the last sum", s.pageBy("sum", sumAll), n)
+		})
+	}
+}
+
 func TestOtherWritesRebuildNothing(t *testing.T) {
 	inVirtualFleet(t, func(t *testing.T, f *virtualFleet) {
 		s := f.start(tagged(options{})).withPages(options{})
@@ -342,10 +366,28 @@ func TestValueWithThousandsOfInputsIsCached(t *testing.T) {
 			a.update("not an input")
 			sumOn(b)
 			Equal(t, "builds after an unrelated write", f.buildsOf("sum"), wantBuilds)
+			Equal(t, "log lines", strings.Count(a.log.String(), "too many keys"), wantBuilds-1)
 			a.update("4321")
 			Equal(t, "the sum after a write", sumOn(b), 1)
 		})
 	}
+}
+
+func TestFullBatchStaysPrecise(t *testing.T) {
+	f := realServer(t)
+	s := f.start(options{}).withPages(options{})
+	builds := 0
+	readAll := func() {
+		_, err := s.pages.GetOrLoadMany(ctx, numbered(500), func(ctx context.Context, keys []string) (map[string]int, error) {
+			builds++
+			return s.GetOrLoadMany(ctx, append(keys, "shared"), f.db.loadMany)
+		})
+		Must(t, err)
+	}
+	readAll()
+	s.update("not an input")
+	readAll()
+	Equal(t, "builds", builds, 1)
 }
 
 func TestExpiryOfAnInputEndsNothing(t *testing.T) {
@@ -496,6 +538,7 @@ func TestInspectNamesTheInputs(t *testing.T) {
 				Equal(t, "before the write", info.DependsOn+"|"+info.NotServed, inputs+"|")
 
 				Must(t, writes[name](a.instance))
+				synctest.Wait()
 				info = b.inspectPage("k+7")
 				Equal(t, "after it", fmt.Sprint(info.DependsOn, info.Local, info.Remote), inputs+"false false")
 				wantErrorText(t, errors.New(info.NotServed), want)

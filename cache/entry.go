@@ -23,6 +23,7 @@ type entry[V any] struct {
 	refreshAt     monotime.Atomic // From this time on, a read starts a refresh.
 	loadBegan     monotime.Time
 	inputs        *l2.Inputs // inputs is nil unless the entry's loader has read caches.
+	inputSummary  l2.InputSummary
 	absent        bool
 	uncopyable    bool // The value is the loader's own, because a mutex in it stayed locked.
 	formsDeferred bool // tags still lacks the key's form tags: see l2.Tagging.ImpliedSoFar.
@@ -47,6 +48,12 @@ func (e *entry[V]) setKey(key *store.Key) int {
 	}
 	e.key = unsafe.String(&e.shortKey[0], copy(e.shortKey[:], key.Text))
 	return 0
+}
+
+// setInputs makes e a derived entry, unless inputs is nil.
+func (e *entry[V]) setInputs(inputs *l2.Inputs) {
+	e.inputs = inputs
+	e.inputSummary.Init(inputs)
 }
 
 // allTags returns the tags whose deletion would remove e, which is the entry of key.

@@ -213,7 +213,7 @@ func (cl *call[K, V]) isValidFor(rd *read[K, V]) bool {
 		return true
 	case f.entry == nil:
 		return !errors.Is(f.err, errAbandoned)
-	case !cl.inputsHoldFor(rd), f.origin != fromNowhere && f.entry.recheck.IsDue(cl.began):
+	case cl.resultHasEnded(rd):
 		return false
 	case f.onlyForReadsBefore != 0:
 		return cl.began < f.onlyForReadsBefore
@@ -230,17 +230,17 @@ func (cl *call[K, V]) isValidFor(rd *read[K, V]) bool {
 	return rd.wasCurrent || cl.began <= readBegan || view.Fresh(f.entry.loadBegan, monotime.Never, cl.began)
 }
 
-// inputsHoldFor reports whether the inputs of the result of rd's flight are recent enough for rd. A
-// write to an input invalidates no flight, because the inputs are unknown until the load has ended.
-func (cl *call[K, V]) inputsHoldFor(rd *read[K, V]) bool {
+// resultHasEnded reports whether the result of rd's flight is too old for rd because of a write to
+// one of its inputs, or because of its recheck. Neither invalidates a flight, since they are
+// unknown until the load has ended.
+func (cl *call[K, V]) resultHasEnded(rd *read[K, V]) bool {
+	// A flight that began to read after rd has seen all that rd must. So a read goes round once at
+	// most, even if each result has ended by the time that it is ready.
 	f := rd.flight
-	if f.entry.inputs.Fresh(cl.began) {
-		return true
+	if readBegan, _ := f.ReadBegan(); cl.began <= readBegan && rd.joinedAt <= f.tombstonesAtRead {
+		return false
 	}
-	// A flight that began to read after rd has seen all that rd must. So a stream of writes to an
-	// input makes a read go round once, and does not starve it.
-	readBegan, _ := f.ReadBegan()
-	return cl.began <= readBegan && rd.joinedAt <= f.tombstonesAtRead
+	return f.entry.recheck.IsDue(cl.began) || !f.entry.inputs.Fresh(cl.began)
 }
 
 // takeResult answers rd with the result of its flight, and counts it in Stats.

@@ -23,9 +23,10 @@ func SetTTL(ctx context.Context, ttl time.Duration) { callctx.LoadOf(ctx).SetTTL
 // Previous returns the value that the current load replaces, for a conditional request. A loader
 // calls it with its own context, and with the cache's value type as V. It may read from Redis.
 //
-// There is no previous value if a write has removed it, if it has left both L1 and L2, in a load of
-// several keys, or in an audit. StaleIfError keeps a value in the cache past its TTL. If the
-// previous value was built from cached values, the load's result depends on those too.
+// There is no previous value if a write has removed it, if it was loaded within ReplicaLag of a
+// write, if it has left both L1 and L2, in a load of several keys, or in an audit. StaleIfError
+// keeps a value in the cache past its TTL. If the previous value was built from cached values, the
+// load's result depends on those too.
 func Previous[V any](ctx context.Context) (v V, ok bool) {
 	if load := callctx.LoadOf(ctx); load != nil && load.Previous != nil {
 		if old, ok := load.Previous().(*V); ok {
@@ -59,7 +60,8 @@ func (c *Cache[K, V]) previous(key *store.Key, redisFailed bool, recorder *l2.Re
 			}
 		}
 	}
-	if e == nil || e.absent || !e.inputs.Fresh(monotime.Now()) {
+	// A loader that kept a provisional value, or added to it, would make its old data last.
+	if e == nil || e.absent || e.recheck.IsSet() || !e.inputs.Fresh(monotime.Now()) {
 		return nil
 	}
 	v, err := c.valueOf(e)

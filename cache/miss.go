@@ -169,8 +169,8 @@ func (m *miss[K, V]) load(flights []*flight[K, V], permit limiter.Permit, timeou
 	// Step 6. Redis stores an entry only if no write has revoked its lock, and L1 only if no write
 	// has invalidated its flight. The callers get their values either way.
 	c.endLoad(&load, flights, entries)
-	recheckOfInputs := c.attachInputs(&load, flights, entries, recorder)
-	c.scheduleRechecks(&load, flights, entries, recheckOfInputs)
+	rechecksOfInputs := c.attachInputs(&load, flights, entries, recorder)
+	c.scheduleRechecks(&load, flights, entries, rechecksOfInputs)
 	c.finishInL2(load)
 	for i, f := range flights {
 		// A contested load is not cached, unless its value is for L1 alone. Every instance must

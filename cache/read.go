@@ -117,7 +117,7 @@ func (c *Cache[K, V]) lookup(ctx context.Context, key K, maxStale time.Duration)
 	if c.view.Tombstones.Version() != 0 && !c.l1.tagsIntact(e, e.key) {
 		return nil, 0
 	}
-	if e.inputs != nil && !e.inputs.Fresh(now) {
+	if e.inputs != nil && !e.inputSummary.Fresh(e.inputs, now) {
 		return nil, 0
 	}
 

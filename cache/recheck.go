@@ -44,7 +44,8 @@ func (c *Cache[K, V]) noteLastWrites(flights []*flight[K, V]) {
 		return
 	}
 	for _, f := range flights {
-		f.writtenAt = max(c.l2.LastKeyWrite(&f.attempt), c.view.WriteTimes.Clear.Load())
+		// A write that has come since the lock was acquired is missing from the lock's marker.
+		f.writtenAt = max(c.l2.LastKeyWrite(&f.attempt), f.DroppedAt(), c.view.WriteTimes.Clear.Load())
 	}
 }
 
@@ -76,9 +77,24 @@ func (c *Cache[K, V]) isWithinReplicaLag(writtenAt, t monotime.Time) bool {
 	return writtenAt != 0 && c.opts.ReplicaLag > 0 && t < writtenAt.Add(c.opts.ReplicaLag)
 }
 
+// recheckTime returns when a value must end, given its key's last write and when its load began. It
+// returns 0 if the value is not provisional.
+func (c *Cache[K, V]) recheckTime(writtenAt, loadBegan monotime.Time) monotime.Time {
+	if !c.isWithinReplicaLag(writtenAt, loadBegan) {
+		return 0
+	}
+	share := 1 + minRecheckJitter + (maxRecheckJitter-minRecheckJitter)*rand.Float64()
+	return writtenAt.Add(time.Duration(share * float64(c.opts.ReplicaLag)))
+}
+
+// recheckSlack returns more than the most by which the recheck times of one write can differ.
+func (c *Cache[K, V]) recheckSlack() time.Duration {
+	return time.Duration(maxRecheckJitter * float64(c.opts.ReplicaLag))
+}
+
 // scheduleRechecks makes the entries of a load provisional if it began too soon after a write to
-// their keys or tags. ofInputs is set if the loader has read a provisional value.
-func (c *Cache[K, V]) scheduleRechecks(load *l2.Load, flights []*flight[K, V], entries []builtEntry[V], ofInputs l2.Recheck) {
+// their keys or tags. ofInputs says when the provisional values that the loader has read end.
+func (c *Cache[K, V]) scheduleRechecks(load *l2.Load, flights []*flight[K, V], entries []builtEntry[V], ofInputs l2.Rechecks) {
 	mayLackTagDeletes := c.mayLackTagDeletes(flights, entries)
 	for i, f := range flights {
 		e := &entries[i].item.Value
@@ -87,14 +103,13 @@ func (c *Cache[K, V]) scheduleRechecks(load *l2.Load, flights []*flight[K, V], e
 			writtenAt = max(writtenAt, load.Began)
 		}
 
-		recheck := ofInputs
-		if c.isWithinReplicaLag(writtenAt, load.Began) {
-			share := 1 + minRecheckJitter + (maxRecheckJitter-minRecheckJitter)*rand.Float64()
-			recheck = recheck.Earlier(l2.Recheck{Earliest: writtenAt.Add(time.Duration(share * float64(c.opts.ReplicaLag)))})
+		rechecks := ofInputs
+		if own := c.recheckTime(writtenAt, load.Began); own != 0 {
+			rechecks.Add(own, c.recheckSlack())
 		}
-		if recheck.IsSet() {
+		if at := rechecks.Time(); at != 0 {
 			// The time that Redis gets can be later by as much as the lock's round trip.
-			recheck.Latest = recheck.Earliest.Add(f.attempt.RoundTrip())
+			recheck := l2.Recheck{Earliest: at, Latest: at.Add(f.attempt.RoundTrip())}
 			load.Results[i].Recheck = recheck
 			e.endAt(recheck)
 		}

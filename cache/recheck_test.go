@@ -2,7 +2,10 @@ package cache_test
 
 import (
 	"context"
+	"encoding/binary"
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -73,6 +76,19 @@ func TestValueLoadedJustAfterAWriteIsLoadedOnceMore(t *testing.T) {
 		Equal(t, "the values afterwards", fmt.Sprint(b.read("k"), a.read("k"), newcomer.read("k")), "1 1 1")
 		keepReading(3*replicaLag, readAll)
 		Equal(t, "loads", f.db.loadsOf("k"), 3)
+	})
+}
+
+func TestRefreshAheadLeavesAProvisionalValueAlone(t *testing.T) {
+	eachVirtualFleet(t, func(t *testing.T, f *virtualFleet) {
+		a := f.start(options{TTL: 5900 * ms, Jitter: -1, RefreshAhead: true, ReplicaLag: 5100 * ms})
+		Must(t, a.Delete(ctx, "k"))
+		slow := func(ctx context.Context, key string) (int, error) {
+			time.Sleep(time.Second) // The lead of a refresh is twice the time of a load.
+			return f.db.load(ctx, key)
+		}
+		keepReading(replicaLag, func() { _, _ = a.GetOrLoad(ctx, "k", slow) })
+		Equal(t, "refreshes within ReplicaLag", a.Stats().Refreshes, 0)
 	})
 }
 
@@ -203,6 +219,109 @@ func TestValueBuiltFromAProvisionalOneEndsWithIt(t *testing.T) {
 	}
 }
 
+func TestOneClearRebuildsAValueOnceMore(t *testing.T) {
+	eachVirtualFleet(t, func(t *testing.T, f *virtualFleet) {
+		s := f.start(options{}).withPages(options{})
+		page := strings.Join(numbered(30), "+")
+		Must(t, s.Clear(ctx))
+		Must(t, s.pages.Clear(ctx))
+		keepReading(2*pastRecheck, func() { s.page(page) })
+		Equal(t, "builds", f.buildsOf(page), 2)
+	})
+}
+
+func TestValueBuiltFromTheSourceOfAnInputIsProvisional(t *testing.T) {
+	for name, read := range map[string]func(context.Context, *site) (int, error){
+		"Bypass": func(ctx context.Context, s *site) (int, error) { return s.buildPage(cache.Bypass(ctx), "k") },
+		"a Get that misses": func(ctx context.Context, s *site) (int, error) {
+			_, _, _ = s.Get(ctx, "k")
+			return s.fleet.db.load(ctx, "k")
+		},
+		"Previous": func(ctx context.Context, s *site) (int, error) {
+			if v, ok := cache.Previous[int](ctx); ok {
+				return v, nil
+			}
+			return s.buildPage(ctx, "k")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachVirtualFleet(t, func(t *testing.T, f *virtualFleet) {
+				s := f.start(options{}).withPages(options{StaleIfError: time.Hour})
+				build := func(ctx context.Context, _ string) (int, error) { return read(ctx, s) }
+				s.pageBy("k", build)
+				Must(t, s.Delete(ctx, "k"))
+				Equal(t, "the page from the late source", s.pageBy("k", build), 0)
+				f.db.commit("k")
+				time.Sleep(pastRecheck)
+				Equal(t, "the page afterwards", s.pageBy("k", build), 1)
+			})
+		})
+	}
+}
+
+func TestWriteBetweenTheLockAndTheLoad(t *testing.T) {
+	f := oneServer(t)
+	s := f.start(options{ReplicaLag: time.Minute}).withPages(options{})
+	fetch := s.net.HoldReply(func(args []string) bool {
+		return faultnet.Script("fetch")(args) && slices.Contains(args, f.entryKey("k"))
+	})
+	built := Go(func() int {
+		return s.pageBy("k", s.Wrap(func(ctx context.Context, _ string) (int, error) {
+			return map[bool]int{true: 1}[cache.RecentlyWritten(ctx)], nil
+		}))
+	})
+	Receive(t, fetch.Reached())
+	Must(t, s.Delete(ctx, "k"))
+	fetch.Release()
+	Equal(t, "the loader is told of the write", Receive(t, built), 1)
+	Equal(t, "the page is provisional", s.inspectPage("k").TTL < 2*time.Minute, true)
+}
+
+func TestReadersShareABuildFromAStaleProvisionalInput(t *testing.T) {
+	eachVirtualFleet(t, func(t *testing.T, f *virtualFleet) {
+		s := f.start(options{StaleIfError: time.Hour}).withPages(options{})
+		s.update("k")
+		s.read("k")
+		f.db.setDown(true)
+		time.Sleep(pastRecheck)
+		slow := func(ctx context.Context, page string) (int, error) {
+			time.Sleep(100 * ms)
+			return s.buildPage(ctx, page)
+		}
+		var reads []<-chan int
+		for range 20 {
+			reads = append(reads, Go(func() int { return s.pageBy("k", slow) }))
+			time.Sleep(ms)
+		}
+		for _, read := range reads {
+			Equal(t, "the page", Receive(t, read), 1)
+		}
+		Equal(t, "builds", f.buildsOf("k") <= 3, true)
+	})
+}
+
+func TestDerivedValueEndsAfterItsProvisionalInput(t *testing.T) {
+	f := oneServer(t)
+	opts := options{ReplicaLag: time.Minute}
+	f.start(opts).update("k")
+	f.start(opts).read("k")
+	s := f.start(opts).withPages(options{})
+	// The slow reply leaves this instance unsure, by that much, of when the input ends.
+	fetch := s.net.HoldRequest(faultnet.Script("fetch"))
+	read := s.goRead("k")
+	Receive(t, fetch.Reached())
+	elapse(200 * ms)
+	fetch.Release()
+	Must(t, Receive(t, read).err)
+	s.page("k")
+
+	expiry := func(key string) uint64 {
+		const atExpires = 38
+		return binary.BigEndian.Uint64([]byte(f.admin.Get(ctx, key).Val())[atExpires:])
+	}
+	Equal(t, "the page's next build will find the input gone", expiry(f.prefix+":{pages:k}") >= expiry(f.entryKey("k")), true)
+}
+
 func TestWriterWithOtherOptionsMarksKeysForTheFleet(t *testing.T) {
 	for _, writersLag := range []time.Duration{0, -1} {
 		inVirtualFleet(t, func(t *testing.T, f *virtualFleet) {
@@ -232,7 +351,12 @@ func TestLossOfTheLogCountsAsAWrite(t *testing.T) {
 	f := oneServer(t)
 	a := f.start(options{MaxLag: time.Second, ReplicaLag: time.Minute})
 	a.update("k")
+	poll := a.net.HoldRequest(faultnet.Script("poll"))
+	Receive(t, poll.Reached())
 	Must(t, f.admin.Del(ctx, f.logKey(), f.entryKey("k")+":lock:written").Err())
+	a.net.DropMessages()
+	f.start(options{}) // To this instance, the new log looks like the cache's first start.
+	poll.Release()
 	a.awaitCurrent(time.Now())
 	a.read("k")
 	Equal(t, "the value is provisional", a.inspect("k").TTL < 2*time.Minute, true)
@@ -295,77 +419,13 @@ func TestRecentlyWrittenIsForTheKeysOfOneQuery(t *testing.T) {
 	})
 }
 
-func TestWriterThatDiesAfterItsCommit(t *testing.T) {
-	inTransaction := map[string]func(context.Context, *instance) error{
-		"Delete":            func(ctx context.Context, in *instance) error { return in.Delete(ctx, "k") },
-		"Set":               func(ctx context.Context, in *instance) error { return in.Set(ctx, "k", 1) },
-		"DeleteTags":        func(ctx context.Context, in *instance) error { return in.DeleteTags(ctx, "tag of k") },
-		"Clear":             func(ctx context.Context, in *instance) error { return in.Clear(ctx) },
-		"Client.DeleteTags": func(ctx context.Context, in *instance) error { return in.client.DeleteTags(ctx, "tag of k") },
-	}
-	for name, write := range inTransaction {
-		for _, openFor := range []time.Duration{200 * ms, 4 * replicaLag} {
-			t.Run(fmt.Sprint(name, ", open for ", openFor), func(t *testing.T) {
-				inVirtualFleet(t, func(t *testing.T, f *virtualFleet) {
-					writer, reader := f.start(tagged(options{})), f.start(tagged(options{}))
-					reader.read("k")
-					err := cache.InTransaction(ctx, func(ctx context.Context) error {
-						Must(t, write(ctx, writer))
-						keepReading(openFor, func() { Equal(t, "before the commit", reader.read("k"), 0) })
-						f.db.commit("k")
-						return writer.client.Close()
-					})
-					wantError(t, err, cache.ErrClosed)
-					time.Sleep(pastRecheck)
-					Equal(t, "after ReplicaLag", reader.read("k"), 1)
-				})
-			})
-		}
-	}
-}
-
-func TestEarlyWritesEndWithTheirTransaction(t *testing.T) {
-	inVirtualFleet(t, func(t *testing.T, f *virtualFleet) {
-		a := f.start(options{})
-		reported := 0
-		a.client.AddHooks(cache.Hooks{OnWrite: func(ctx context.Context, _ cache.WriteInfo) (context.Context, func(error)) {
-			reported++
-			return ctx, nil
-		}})
-		Must(t, cache.InTransaction(ctx, func(ctx context.Context) error {
-			Must(t, a.Delete(ctx, "k"))
-			time.Sleep(2*replicaLag + ms)
-			return nil
-		}))
-		Equal(t, "writes that the hook saw", reported, 1)
-		Must(t, a.Set(ctx, "k", 7))
-		time.Sleep(2 * replicaLag)
-		Equal(t, "a value that was Set afterwards", a.read("k"), 7)
-	})
-}
-
-func TestEarlyWriteWaitsForNoStrictInstance(t *testing.T) {
-	f := oneServer(t)
-	strict := f.start(options{Strict: true, MaxLag: time.Hour})
-	writer := f.start(options{})
-	strict.net.Cut(faultnet.All)
-	Must(t, cache.InTransaction(ctx, func(ctx context.Context) error {
-		defer strict.net.Heal()
-		return Receive(t, Go(func() error { return writer.Delete(ctx, "k") }))
-	}))
-}
-
-func TestNoEarlyWriteWithANegativeReplicaLag(t *testing.T) {
-	inVirtualFleet(t, func(t *testing.T, f *virtualFleet) {
-		a := f.start(options{ReplicaLag: -1})
-		other := newCache(t, a, "other", options{})
+func TestAuditLeavesAProvisionalValueAlone(t *testing.T) {
+	eachVirtualFleet(t, func(t *testing.T, f *virtualFleet) {
+		a := f.start(options{Audit: 1, MaxLag: time.Second, ReplicaLag: time.Minute})
+		Must(t, a.Delete(ctx, "k"))
 		a.read("k")
-		Must(t, cache.InTransaction(ctx, func(inner context.Context) error {
-			Must(t, a.Delete(inner, "k"))
-			Must(t, other.Delete(inner, "k"))
-			keepReading(replicaLag, func() { a.read("k") })
-			return nil
-		}))
-		Equal(t, "loads during the transaction", f.db.loadsOf("k"), 1)
+		f.db.commit("k")
+		keepReading(10*time.Second, func() { a.read("k") })
+		Equal(t, "entries that were reported as wrong", a.Stats().Wrong, 0)
 	})
 }

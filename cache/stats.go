@@ -23,9 +23,10 @@ type Stats struct {
 	Audited      uint64 // Audited are the hits that Options.Audit has compared with a load.
 	Wrong        uint64 // Wrong are the Audited that differed for longer than MaxLag.
 
-	RefusedStores uint64 // RefusedStores were not stored, as a write came first or a lock was lost.
+	// RefusedStores were not stored, as a write came first, a lock was lost or an input was stale.
+	RefusedStores uint64
 	Uncacheable   uint64 // Uncacheable values were too large, or could not be encoded.
-	LocalOnly     uint64 // LocalOnly values were kept in L1 alone, since encoding would lose data.
+	LocalOnly     uint64 // LocalOnly values were kept in L1 alone, as they could not be shared.
 	BadEntries    uint64 // BadEntries in L2 were damaged, foreign, or of another Version or type.
 	Evictions     uint64 // Evictions left L1, or were not admitted to it, for lack of room.
 	RedisErrors   uint64 // RedisErrors are keys that Redis failed to fetch, store or invalidate.

@@ -21,7 +21,8 @@ const maxDeferred = 100_000
 // error may still have happened. A nested call joins the outer one.
 //
 // In case the process dies after the commit, each write is also made at once, and repeated twice
-// per Options.ReplicaLag while fn runs. The cache then shows the commit soon after ReplicaLag.
+// per Options.ReplicaLag while fn runs. The cache then shows the commit soon after ReplicaLag, if
+// the loader's source shows it within half of that.
 //
 // It returns fn's error, joined with the errors of the writes. Those match ErrUnavailable or
 // ErrClosed, and say nothing about the commit: do not run fn again because of one.

@@ -14,7 +14,6 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
-	"time"
 	"unsafe"
 
 	"github.com/corral/corral/internal/base/monotime"
@@ -24,7 +23,8 @@ import (
 )
 
 // Inputs are all that a derived value was built from, including the inputs of its inputs. A nil
-// *Inputs stands for a value that is not derived. Inputs are safe for concurrent use.
+// *Inputs stands for a value that is not derived, and the methods in this file accept it. Inputs
+// are safe for concurrent use.
 type Inputs struct {
 	sets []inputSet
 }
@@ -38,8 +38,8 @@ type inputSet struct {
 }
 
 // Fresh applies to each input the rules by which its own cache would serve it at now, except for
-// its TTL. It counts as a read of those caches, so that they do not go idle. Every hit on a derived
-// value calls Fresh, so it takes no lock unless one of the caches has had a write.
+// its TTL. It counts as a read of those caches, so that they do not go idle. It takes no lock
+// unless one of the caches has had a write.
 func (in *Inputs) Fresh(now monotime.Time) bool {
 	if in == nil {
 		return true
@@ -117,19 +117,6 @@ func (in *Inputs) FollowerStaleAt() monotime.Time {
 	return staleAt
 }
 
-// KeepKeyFormatsListed keeps the key formats of the inputs' caches listed for the life of the
-// derived value. The value names its inputs in those formats, and may outlive their entries.
-func (in *Inputs) KeepKeyFormatsListed(life time.Duration) {
-	if in == nil {
-		return
-	}
-	for i := range in.sets {
-		if log := in.sets[i].view.log; log != nil {
-			log.NoteLoaded(life)
-		}
-	}
-}
-
 // Size returns about how many bytes in keeps alive.
 func (in *Inputs) Size() (bytes int) {
 	if in == nil {
@@ -170,6 +157,12 @@ func (e *InputError) Error() string {
 	switch {
 	case !ok:
 		return fmt.Sprintf("the entry was built from cache %q, and %v", e.Set.Cache, e.Err)
+	case written.IsTag && written.ID == AbsenceTag[0]:
+		return fmt.Sprintf("the entry was built from a value of cache %q that may stand for a missing row, "+
+			"and a follower has seen a new row since", e.Set.Cache)
+	case written.IsTag && invalidation.IsFormID(written.ID):
+		return fmt.Sprintf("the entry was built from a value of cache %q that has been removed since, "+
+			"under another spelling of its key or tag", e.Set.Cache)
 	case written.IsTag:
 		return fmt.Sprintf("the entry was built from a value of cache %q whose tag %s has been deleted since",
 			e.Set.Cache, describeID(written.ID))

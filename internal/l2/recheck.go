@@ -4,6 +4,7 @@ package l2
 // cache/recheck.go has the rule that uses them.
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/corral/corral/internal/base/monotime"
@@ -26,15 +27,21 @@ func (r Recheck) IsSet() bool { return r.Earliest != 0 }
 // IsDue reports whether the value may have ended by t.
 func (r Recheck) IsDue(t monotime.Time) bool { return r.IsSet() && t >= r.Earliest }
 
-// Earlier returns whichever of r and other comes first.
-func (r Recheck) Earlier(other Recheck) Recheck {
-	if !r.IsSet() || other.IsSet() && other.Earliest < r.Earliest {
-		return other
-	}
-	return r
+// Rechecks merges the times at which one value must end, for its own key and for its inputs. The
+// zero value has none.
+//
+// One write can give many inputs their own times, which differ by the jitter. A value that ended at
+// the first would be built again at each of the others. So it may wait a little for the last.
+type Rechecks struct{ last, deadline monotime.Time }
+
+// Add makes the value end at t, or up to slack later.
+func (r *Rechecks) Add(t monotime.Time, slack time.Duration) {
+	r.last = max(r.last, t)
+	r.deadline = min(cmp.Or(r.deadline, monotime.Forever), t.Add(slack))
 }
 
-func (r Recheck) forDependents() Recheck { return Recheck{r.Latest, r.Latest} }
+// Time returns when the value is to end, or 0 if nothing has been added.
+func (r *Rechecks) Time() monotime.Time { return min(r.last, r.deadline) }
 
 // recheckOf converts a stored Recheck to this instance's clock.
 func recheckOf(at store.RedisTime, f *Fetch, reply *store.Reply) Recheck {

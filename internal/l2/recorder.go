@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/keys/keyid"
@@ -19,7 +20,7 @@ import (
 const (
 	maxInputsPerValue = 10_000
 	// Each value of a batch lists all the inputs of the batch, so their sum is limited too.
-	maxInputsPerBatch = 250_000
+	maxInputsPerBatch = 1_000_000
 	// The texts of keys only help an operator, so they are kept for no more keys than this.
 	maxInputTexts = 100
 )
@@ -35,10 +36,12 @@ type Read struct {
 	Version   invalidation.TombstoneVersion
 	LoadBegan monotime.Time
 
-	// The remaining fields are those of the entry, if the read found one.
-	Tags    []keyid.ID
-	Inputs  *Inputs
-	Recheck Recheck
+	Tags   []keyid.ID
+	Inputs *Inputs
+	// RecheckAt, unless it is 0, says that the result is provisional. What is built from it must end
+	// at that time, or up to RecheckSlack later.
+	RecheckAt    monotime.Time
+	RecheckSlack time.Duration
 }
 
 // A Recorder collects the reads that one call of a loader makes. The zero value is ready for a load
@@ -48,7 +51,7 @@ type Recorder struct {
 
 	mu       sync.Mutex
 	byCache  map[*View]*recordedSet
-	recheck  Recheck
+	rechecks Rechecks
 	stale    bool
 	finished bool
 }
@@ -72,7 +75,9 @@ func (r *Recorder) Add(read *Read) {
 	key := store.InputSet{Keys: []keyid.ID{keyid.Of(read.Key)}, Texts: []string{read.Key}, Tags: read.Tags}
 	r.addLocked(read.View, &key, read.Version, read.LoadBegan)
 	r.inheritLocked(read.Inputs, read.Version)
-	r.recheck = r.recheck.Earlier(read.Recheck.forDependents())
+	if read.RecheckAt != 0 {
+		r.rechecks.Add(read.RecheckAt, read.RecheckSlack)
+	}
 }
 
 // Inherit makes the load depend on the inputs of the value that it replaces.
@@ -151,16 +156,16 @@ func addEach(versions map[keyid.ID]invalidation.TombstoneVersion, ids []keyid.ID
 }
 
 // Finish ends the recording, once the loader has returned. It returns the inputs of the loader's
-// values, or nil if it read nothing, and the earliest Recheck of any input.
+// values, or nil if it read nothing, and the times at which provisional inputs end.
 //
 // An error means that the values are right for the callers that are waiting, but must not be
 // stored. It is ErrStaleInput, or an *InputError if an input was written after it was read.
-func (r *Recorder) Finish() (_ *Inputs, _ Recheck, err error) {
+func (r *Recorder) Finish() (_ *Inputs, _ Rechecks, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.finished = true
 	if len(r.byCache) == 0 {
-		return nil, Recheck{}, nil
+		return nil, Rechecks{}, nil
 	}
 	if r.stale {
 		err = ErrStaleInput
@@ -174,7 +179,7 @@ func (r *Recorder) Finish() (_ *Inputs, _ Recheck, err error) {
 			err = &InputError{&set.InputSet, ended}
 		}
 	}
-	return inputs, r.recheck, err
+	return inputs, r.rechecks, err
 }
 
 // finish fills in set, and returns an error if one of its inputs has been written since its read.
@@ -212,7 +217,7 @@ func (s *recordedSet) check(history *invalidation.History, set *inputSet) error 
 		return err
 	}
 	for _, key := range set.Keys {
-		if err := history.CheckKey(s.keys[key], key); err != nil {
+		if err := history.Check(s.keys[key], []keyid.ID{key}, nil); err != nil {
 			return err
 		}
 	}

@@ -6,6 +6,7 @@ package l2
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/l2/invalidation"
@@ -17,10 +18,10 @@ var (
 	errInputNotCurrent = errors.New("this instance has not read its invalidation log for MaxLag")
 )
 
-// CanShare returns an error if other instances could not check in, which are the inputs of a value
-// of view's cache. The value must then stay out of Redis.
-func (in *Inputs) CanShare(view *View) error {
-	if in == nil || view.conn == nil {
+// CheckShareable returns an error if other instances could not check in, which are the inputs of a
+// value of view's cache. The value must then stay out of Redis.
+func (in *Inputs) CheckShareable(view *View) error {
+	if view.conn == nil {
 		return nil
 	}
 	if len(in.sets) > store.MaxInputSets {
@@ -36,15 +37,32 @@ func (in *Inputs) CanShare(view *View) error {
 
 // FirstNotStrict returns the name of an input's cache that is not Strict, or "" if there is none.
 func (in *Inputs) FirstNotStrict() string {
-	if in == nil {
-		return ""
-	}
 	for i := range in.sets {
 		if view := in.sets[i].view; view.log != nil && !view.Strict {
 			return view.name
 		}
 	}
 	return ""
+}
+
+// FirstWhole returns the name of a cache on which in depends as a whole, or "" if there is none.
+func (in *Inputs) FirstWhole() string {
+	for i := range in.sets {
+		if set := &in.sets[i]; len(set.Keys) == 0 {
+			return set.Cache
+		}
+	}
+	return ""
+}
+
+// KeepKeyFormatsListed keeps the key formats of the inputs' caches listed for the life of the
+// derived value. The value names its inputs in those formats, and may outlive their entries.
+func (in *Inputs) KeepKeyFormatsListed(life time.Duration) {
+	for i := range in.sets {
+		if log := in.sets[i].view.log; log != nil {
+			log.NoteLoaded(life)
+		}
+	}
 }
 
 // toStore returns in as it is stored with an entry that was loaded under lock.

@@ -39,6 +39,7 @@ type State[F any] struct {
 	readBegan   monotime.Time
 	invalidated atomic.Bool
 	writes      atomic.Uint32
+	droppedAt   monotime.Atomic
 	record      int64 // If one log record accounts for all the writes, this is its number.
 	callers     atomic.Int32
 	woken       bool
@@ -55,6 +56,9 @@ func (s *State[F]) Invalidated() bool { return s.invalidated.Load() }
 
 // Writes counts the writes of the key since the flight started, whether or not it was reading.
 func (s *State[F]) Writes() uint32 { return s.writes.Load() }
+
+// DroppedAt returns when a write last named the key, or 0 if none has since the flight started.
+func (s *State[F]) DroppedAt() monotime.Time { return s.droppedAt.Load() }
 
 // Leave records that a caller has stopped waiting, and reports whether that was the last caller.
 func (s *State[F]) Leave() (wasLast bool) { return s.callers.Add(-1) == 0 }

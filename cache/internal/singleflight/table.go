@@ -159,6 +159,9 @@ func (t *Table[F]) Drop(ids []keyid.ID, record int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, id := range ids {
+		for _, s := range t.flightsLocked(id) {
+			s.droppedAt.Store(monotime.Now())
+		}
 		t.invalidateLocked(id, record)
 		t.l1.Delete(uint64(id))
 	}

@@ -5,6 +5,7 @@ import (
 	"math"
 	"sync/atomic"
 
+	"github.com/corral/corral/internal/base/monotime"
 	"github.com/corral/corral/internal/keys/keyid"
 )
 
@@ -75,10 +76,8 @@ func (h *History) Check(version TombstoneVersion, keys, tags []keyid.ID) error {
 	return h.check(keys, tags, func(t tombstone) bool { return t.version > version })
 }
 
-// CheckKey is Check for one key.
-func (h *History) CheckKey(version TombstoneVersion, key keyid.ID) error {
-	return h.Check(version, []keyid.ID{key}, nil)
-}
+// LastWritten returns when key may last have been written since Start, or 0 if it has not been.
+func (h *History) LastWritten(key keyid.ID) monotime.Time { return h.keys.LastDeleted([]keyid.ID{key}) }
 
 // CheckTag returns nil if tag has not been deleted after version.
 func (h *History) CheckTag(version TombstoneVersion, tag keyid.ID) error {

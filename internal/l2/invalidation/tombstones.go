@@ -18,9 +18,12 @@ const tombstonesPerGeneration = 1 << 16
 type TombstoneVersion uint64
 
 // lastVersion is shared by all caches, because a read may begin before it is known from which
-// caches its value will be built. It rises under the mutex of the Tombstones that are being added
-// to, so whoever has seen a version and then takes that mutex finds its tombstones.
-var lastVersion atomic.Uint64
+// caches its value will be built. It rises after the version of the Tombstones that are being added
+// to, and under their mutex. So whoever has seen a version will also find its tombstones.
+var (
+	lastVersion   atomic.Uint64
+	lastVersionMu sync.Mutex // lastVersionMu is held while lastVersion is raised.
+)
 
 // CurrentVersion returns a version that is at or after every tombstone so far, and before every
 // later one.
@@ -91,8 +94,11 @@ func (t *Tombstones) addAll(at Position) {
 }
 
 func (t *Tombstones) nextVersionLocked() TombstoneVersion {
-	version := lastVersion.Add(1)
-	t.version.Store(max(t.version.Load(), version))
+	lastVersionMu.Lock()
+	defer lastVersionMu.Unlock()
+	version := lastVersion.Load() + 1
+	t.version.Store(max(t.version.Load(), version)) // A closed History has a higher version.
+	lastVersion.Store(version)
 	return TombstoneVersion(version)
 }
 

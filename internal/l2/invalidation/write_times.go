@@ -17,7 +17,7 @@ type WriteTimes struct {
 	AnyKey monotime.Atomic
 }
 
-// Note records that a write of some kind is being made now.
+// Note records that a write of some kind is being made now. It leaves a tag delete to Tombstones.
 func (t *WriteTimes) Note(kind Kind) {
 	switch kind {
 	case Keys:

@@ -35,8 +35,7 @@ var sampleHeader = store.Header{
 
 func sealed(h store.Header, value string) []byte {
 	entry := append(store.NewEntryBuffer(len(h.Tags), h.Flags, len(value)), value...)
-	h.Seal(entry, entryKey)
-	return entry
+	return h.Seal(entry, entryKey)
 }
 
 // format1 returns the entry as the first release wrote it.
@@ -194,6 +193,7 @@ func TestRedisTimeArithmetic(t *testing.T) {
 func FuzzOpen(f *testing.F) {
 	f.Add(sealed(sampleHeader, "hi"))
 	f.Add(sealed(store.Header{Fingerprint: entryFingerprint, Absent: true}, ""))
+	f.Add(sealed(store.Header{Fingerprint: entryFingerprint, Inputs: sampleInputs}, "hi"))
 	f.Add(format1(sampleHeader, "hi"))
 	f.Add([]byte("not an entry"))
 	f.Fuzz(func(t *testing.T, data []byte) {
