@@ -204,6 +204,21 @@ func TestNestedLoadsQueueUnlessTheirLimitersFormACycle(t *testing.T) {
 	})
 }
 
+func TestLimiterThatIsOnlyReadFromACycleKeepsItsLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pages := New(1)
+		rows, permit := full(t)
+		forRow := newRequest(rows)
+		forRow.SetParent(pages)
+		rowIn := queue(t, forRow)
+		newRequest(pages).SetParent(pages)
+		time.Sleep(time.Second)
+		Equal(t, "in without a permit", len(rowIn), 0)
+		permit.Release()
+		Must(t, <-rowIn)
+	})
+}
+
 func TestNobodyIsShedBeforeTheFleetHasReplied(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := New(8)

@@ -40,10 +40,18 @@ func (r *Request) SetParent(outer *Limiter) {
 	// Requests that queued before the cycle was known become exempt when they see the count change.
 	if !knownEdge {
 		for other := range reachable {
-			other.cycles.Add(1)
+			if other.reaches(outer) { // A cache that is merely read from the cycle is not on it.
+				other.cycles.Add(1)
+			}
 		}
 	}
 	r.exempt.Store(true)
+}
+
+func (l *Limiter) reaches(other *Limiter) bool {
+	reachable := make(map[*Limiter]bool)
+	l.addReachable(reachable)
+	return reachable[other]
 }
 
 func (l *Limiter) addReachable(reachable map[*Limiter]bool) {
