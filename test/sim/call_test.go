@@ -40,7 +40,6 @@ type call struct {
 	cancelledAt history.Instant // It is 0 unless the read's context ended.
 	waitLimit   waitLimit
 	wasStale    bool // TrackStale reported a stale value.
-	nested      bool // The loader of a page made the read.
 
 	// These fields are set for loads only.
 	cause      *call // This read supplied the loader.

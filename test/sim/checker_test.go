@@ -82,7 +82,7 @@ func (w *world) check() *history.Verdict {
 		case history.KindLoad:
 			ch.checkRetries(c)
 			ch.checkAdmission(c)
-			if c.flags&history.FlagWrong != 0 && (len(c.keys) > c.by.MaxBatch || !ch.mayHaveSkippedQueue(c)) {
+			if c.flags&history.FlagWrong != 0 {
 				ch.fail(limitBroken, c, c.keys[0])
 			}
 		}

@@ -223,7 +223,7 @@ func (ch *checker) mayHaveEnded(build *pageCall, s history.Span) bool {
 	ch.addInputs(inputs, build)
 	lag := ch.plan.replicaLag()
 	// A row that was loaded within ReplicaLag of a write ends when that time has passed.
-	reloading := history.Span{Start: s.Start - lag*6/5, End: s.End - lag}
+	reloading := history.Span{Start: s.Start - ch.plan.settings().LongestDerivedWait(), End: s.End - lag}
 	return lag > 0 && ch.disturbed(reloading) || slices.ContainsFunc(ch.writes, func(write *call) bool {
 		isInput := slices.ContainsFunc(write.keys, func(key int) bool { return inputs[key] })
 		return isInput && (write.span().Overlaps(s) || write.span().Overlaps(reloading))

@@ -109,9 +109,10 @@ func (in *instance) openPageCaches() {
 	p := in.plan
 	for _, name := range pageCacheNames[:in.PageCaches] {
 		c, err := cache.New(in.client, name, cache.Options[int, page]{
-			TTL: p.PageTTL, NotFoundTTL: p.PageTTL, Jitter: jitter, MaxLag: p.MaxLag, LockLease: p.Lease, LoadTimeout: loadTimeout,
+			TTL: p.PageTTL, NotFoundTTL: p.PageTTL, Jitter: jitter, LockLease: p.Lease, LoadTimeout: loadTimeout,
 			RefreshAhead: p.RefreshAhead, StaleWhileRevalidate: p.StaleWhileRevalidate, StaleIfError: p.StaleIfError,
 			Strict: in.StrictPages, LocalBytes: in.PageBytes, MaxLoads: -1, ReplicaLag: p.ReplicaLag,
+			MaxLag: 2 * p.MaxLag, // The bound must come from the rows' MaxLag, and not from this one.
 		})
 		if err != nil {
 			panic(err)
@@ -248,7 +249,6 @@ func (in *instance) readInputs(ctx context.Context, build *pageCall, key int, ta
 // readInLoader makes and records a read of rows under the context of a build.
 func (in *instance) readInLoader(ctx context.Context, c *call) error {
 	c.kind = history.KindRead
-	c.nested = true
 	c.name = "GetOrLoad"
 	if len(c.keys) > 1 {
 		c.name = "GetOrLoadMany"

@@ -5,7 +5,8 @@
 // Start reading at TestSimulation in sim_test.go, and then play in world_test.go. A world is one
 // seed's run, a plan is the options that the seed picked, and a slot is a position in the fleet
 // that a new instance takes when the previous one dies. A flood is a stream of misses that
-// overloads one instance, or the whole fleet.
+// overloads one instance, or the whole fleet. A row is a value from the database, a page is a value
+// that is derived from rows or other pages, and a build is a run of a page's loader.
 //
 //	go test ./test/sim                    # the default seeds
 //	go test ./test/sim -v -sim.for 5m     # as many seeds as fit
@@ -30,6 +31,14 @@
 // the loads. The whole fleet is then flooded for the first 20 s, so it must find a limit by itself
 // in spite of the faults.
 //
+// Every second seed adds two caches of pages, to which nobody writes. Pages are up to three levels
+// deep, can be absent, and are read singly and in batches. One of the caches reads itself, and one
+// instance may have neither open.
+//
+// Every seed has transactions. Two seeds in three also have a late source: half of the commits
+// reach the loaders up to ReplicaLag late, and some Deletes come before their commit. Unless the
+// seed has a pool, some writers are killed between their commit and the end of InTransaction.
+//
 // # Rules
 //
 // Besides the anomalies of package history, the simulation reports:
@@ -49,10 +58,19 @@
 //     caller.
 //   - A flood in which, from the tenth second on, less than 60% of the pool's capacity reached
 //     callers, or after which a limit on loads was not lifted.
+//   - A page that was built again although it had not expired, and none of its inputs had been
+//     written or was due for its reload. This is not checked during a link fault or its recovery.
+//   - A page that was built from a stale value, and was then stored or not reported by TrackStale.
 //
 // After changing the rules, remove a guard from the library and check that the run fails. It
 // detects the removal of any of these: either wake-up, the lease check before a store, lease
 // renewal, the wait for Strict readers, the MaxLag bound, the invalidation of running loads,
 // expiry, the tag checks in L1 and L2, MaxLoads, the adaptive limit, and the dropping of loads that
 // have no caller left.
+//
+// For pages, it detects the removal of the check of inputs in L1, in L2, at the end of a build or
+// for a read that joins one, of inherited inputs and their tags, of the replay of the log, of the
+// rule for stale inputs, and of Untracked. For ReplicaLag, it detects the removal of the times of
+// writes to keys and tags, of a page's end with its input, and of a transaction's early or repeated
+// writes.
 package sim

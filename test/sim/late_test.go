@@ -34,26 +34,30 @@ func (p plan) someSourceLag(longest time.Duration) time.Duration {
 
 // startLateWrites adds this file's writes to the workload.
 func (w *world) startLateWrites(seeds *rand.Rand) {
-	w.every(seeds, 2*time.Second, func(rng *rand.Rand) { w.writeInTransaction(rng, false) })
+	w.every(seeds, 3*time.Second, func(rng *rand.Rand) { w.writeInTransaction(rng, false) })
 	if !w.plan.LateSource {
 		return
 	}
 	w.every(seeds, time.Second, w.writeThenReadTwice)
-	w.every(seeds, 2*time.Second, w.deleteBeforeCommit)
+	w.every(seeds, 3*time.Second, w.deleteBeforeCommit)
 	if w.pool == nil { // Each new instance would have to find the pool's limit again.
-		w.every(seeds, 5*time.Second, func(rng *rand.Rand) { w.writeInTransaction(rng, true) })
+		w.every(seeds, 4*time.Second, func(rng *rand.Rand) { w.writeInTransaction(rng, true) })
 	}
 }
 
-// someWrite returns a write of a key that need not be hot. A hot key would soon be written again,
-// which would hide an old value.
-func (w *world) someWrite(rng *rand.Rand, names ...string) *call {
-	return w.plan.newWrite(oneOf(rng, names...), []int{rng.IntN(keyCount)})
+// coldKeys returns n different keys that are seldom written. The next write of a key hides an old
+// value, and for a hot key that comes too soon.
+func coldKeys(rng *rand.Rand, n int) []int {
+	keys := someKeys(rng, n)
+	for i := range keys {
+		keys[i] = keyCount - 1 - keys[i]
+	}
+	return keys
 }
 
 // writeThenReadTwice reads while the source may lag, and again when the cache must show the write.
 func (w *world) writeThenReadTwice(rng *rand.Rand) {
-	keys := []int{rng.IntN(keyCount)}
+	keys := coldKeys(rng, 1)
 	w.anyInstance(rng).write(oneOf(rng, "Delete", "Delete", "Delete", "DeleteTags", "DeleteTags", "Set"), keys)
 	time.Sleep(between(rng, 0, w.plan.replicaLag()/2))
 	w.readAnywhere(rng, keys)
@@ -62,7 +66,7 @@ func (w *world) writeThenReadTwice(rng *rand.Rand) {
 
 // deleteBeforeCommit makes the write on the cache first, as a hook of an ORM does.
 func (w *world) deleteBeforeCommit(rng *rand.Rand) {
-	in, c := w.anyInstance(rng), w.someWrite(rng, "Delete", "Delete", "DeleteTags")
+	in, c := w.anyInstance(rng), w.plan.newWrite(oneOf(rng, "Delete", "Delete", "DeleteTags"), coldKeys(rng, 1))
 	c.flags |= history.FlagLate
 	if !in.open(c, func() {}) {
 		return
@@ -74,15 +78,21 @@ func (w *world) deleteBeforeCommit(rng *rand.Rand) {
 		err = in.send(context.Background(), c)
 	}
 	in.endWrite(c, err)
-	w.readAfterReload(rng, c.keys[:1])
+	w.readAfterReload(rng, c.keys)
 }
 
 // writeInTransaction writes in a transaction that may stay open for longer than ReplicaLag. If
 // dies, the instance is killed between the commit and the end of InTransaction.
 func (w *world) writeInTransaction(rng *rand.Rand, dies bool) {
 	slot := rng.IntN(len(w.plan.Slots))
-	in, c := w.fleet()[slot], w.someWrite(rng, "Delete", "Delete", "Delete", "DeleteTags")
+	in := w.fleet()[slot]
+	c := w.plan.newWrite(oneOf(rng, "Delete", "Delete", "DeleteTags"), coldKeys(rng, 1))
 	lag := w.plan.replicaLag()
+	pause := oneOf(rng, 0, between(rng, 0, 2*time.Second))
+	if dies { // A death is costly, so it gets several keys and mostly needs a repeated write.
+		c = w.plan.newWrite("Delete", coldKeys(rng, 5))
+		pause = oneOf(rng, pause, min(lag*5/4, 2*time.Second))
+	}
 	if lag > 0 {
 		c.flags |= history.FlagTransaction
 	}
@@ -94,21 +104,21 @@ func (w *world) writeInTransaction(rng *rand.Rand, dies bool) {
 			return err
 		}
 		// The last early write can be half of ReplicaLag old, so the source must lag by less.
-		in.readThenCommit(rng, c, oneOf(rng, 0, between(rng, 0, 2*time.Second)), w.plan.someSourceLag(lag*2/5))
+		in.readThenCommit(rng, c, pause, w.plan.someSourceLag(lag*2/5))
 		if dies {
 			w.replace(slot, instanceKilled)
 		}
 		return nil
 	})
 	in.endWrite(c, err)
-	w.readAfterReload(rng, c.keys[:1])
+	w.readAfterReload(rng, c.keys)
 }
 
 // readThenCommit commits c after a pause. Just before that, it has the old version loaded again.
 func (in *instance) readThenCommit(rng *rand.Rand, c *call, pause, sourceLag time.Duration) {
 	start := in.now()
 	time.Sleep(pause)
-	in.readAnywhere(rng, c.keys[:1])
+	in.readAnywhere(rng, c.keys)
 	time.Sleep(between(rng, 10*ms, 100*ms))
 	in.whileAlive(func() { in.commitLocked(c, sourceLag) })
 	in.mu.Lock()
@@ -116,16 +126,16 @@ func (in *instance) readThenCommit(rng *rand.Rand, c *call, pause, sourceLag tim
 	c.uncommitted = history.Span{Start: start, End: in.now()}
 }
 
-// readAnywhere starts a read of keys on some instance, and one of a page that is built from them.
+// readAnywhere starts a read of keys on some instance, and one of a page with the first of them.
 func (w *world) readAnywhere(rng *rand.Rand, keys []int) {
 	in, takes := w.anyInstance(rng), w.someLoadTime(rng)
-	w.drivers.Go(func() { in.read("GetOrLoad", keys, takes, waitLimit{}) })
+	w.drivers.Go(func() { in.read("GetOrLoadMany", keys, takes, waitLimit{}) })
 	w.anyInstance(rng).startReadOfPageWith(rng, keys[0])
 }
 
 // readAfterReload reads keys just after the cache must have dropped what it has loaded too soon.
 func (w *world) readAfterReload(rng *rand.Rand, keys []int) {
-	time.Sleep(max(w.plan.replicaLag()*6/5+2*timeout, w.plan.MaxLag))
+	time.Sleep(max(w.plan.replicaLag()*6/5+2*timeout, w.plan.MaxLag) + ms)
 	if w.now() < runEnd {
 		w.readAnywhere(rng, keys)
 	}

@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -124,8 +123,7 @@ func (ch *checker) checkAdmission(load *call) {
 				since = min(since, other.cause.Start)
 			}
 		}
-		overLimit := running > ch.plan.MaxFleetLoads && !ch.mayHaveSkippedQueue(load)
-		if overLimit && !ch.disturbed(history.Span{Start: since, End: load.Start}) {
+		if running > ch.plan.MaxFleetLoads && !ch.disturbed(history.Span{Start: since, End: load.Start}) {
 			ch.fail(fleetLimitBroken, load, load.keys[0])
 		}
 	}
@@ -138,44 +136,6 @@ func (ch *checker) checkAdmission(load *call) {
 			ch.fail(abandonedLoad, load, key)
 		}
 	}
-}
-
-// mayHaveSkippedQueue reports whether load, or one that was running at its start, may have had no
-// permit. When an instance first finds that the pages read each other, the reads that their loaders
-// have queued go ahead without one. That includes reads of rows, which are on no cycle.
-func (ch *checker) mayHaveSkippedQueue(load *call) bool {
-	return slices.ContainsFunc(ch.loads, func(other *call) bool {
-		if !other.span().Overlaps(history.Span{Start: load.Start, End: load.Start}) {
-			return false
-		}
-		waiting := history.Span{Start: other.cause.Start, End: other.Start}
-		return ch.foundCycleDuring(other.by, waiting) && slices.ContainsFunc(ch.calls, func(read *call) bool {
-			return read.nested && read.by == other.by && read.sharesKeyWith(other) && read.span().Overlaps(waiting)
-		})
-	})
-}
-
-// foundCycleDuring reports whether in may have found during s that the pages read each other. It
-// does so at the first such read that misses L1, and a read that takes time has missed.
-func (ch *checker) foundCycleDuring(in *instance, s history.Span) bool {
-	var reads []history.Span
-	for _, build := range ch.builds {
-		for _, read := range build.pageReads {
-			if build.by == in && pageCacheOf(build.keys[0]) == pageCacheOf(read.keys[0]) {
-				reads = append(reads, read.span())
-			}
-		}
-	}
-	slices.SortFunc(reads, func(a, b history.Span) int { return cmp.Compare(a.Start, b.Start) })
-	for _, read := range reads {
-		if s.Overlaps(history.Span{Start: read.Start, End: read.Start + time.Microsecond}) {
-			return true
-		}
-		if read.End-read.Start > ch.plan.Latency/2 {
-			break
-		}
-	}
-	return false
 }
 
 // checkFloods reports an overload in which over a tenth of the loads ended after their callers had

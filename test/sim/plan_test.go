@@ -138,7 +138,7 @@ func (p plan) options(s slot) cache.Options[int, row] {
 func (p plan) settings() history.Settings {
 	return history.Settings{
 		Keys: keyCount, MaxLag: p.MaxLag, Lease: p.Lease, Timeout: timeout, StuckAfter: stuckAfter, FreshFor: p.freshFor,
-		ReplicaLag: p.replicaLag(),
+		ReplicaLag: p.replicaLag(), Levels: len(tiers),
 	}
 }
 

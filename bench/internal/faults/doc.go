@@ -23,6 +23,10 @@
 // so mostly uses plain reads. Faults come one at a time, and half of them outlast MaxLag and the
 // leases. A call that takes 20 s counts as one that never returns.
 //
+// A third cache holds pairs, each built from one row of both caches, and nobody writes to it. Some
+// Deletes come before their commit, and some are in a transaction that goes on after its commit, so
+// that most kills of an instance end one. ReplicaLag is 2 s.
+//
 // The source of truth is a version number for each key. The versions and the history are in shared
 // memory, so kill -9 loses no event, and all times come from one monotonic clock. Package
 // internal/testenv/history has the checker's rules.
@@ -56,5 +60,7 @@
 //     check how soon an outage ends. The simulation in test/sim does.
 //   - Expiry, refresh, cached absence and failing loaders are left to the simulation. So are stale
 //     values, except in the followed rounds. Eviction and lock re-entry are left to tests.
+//   - Derived values have one level, and the source itself never lags. The simulation has both
+//     deeper values and a late source, and checks that nothing is built again without a cause.
 //   - A history holds up to 67 million events for each topology, in up to 2 GiB of temporary space.
 package faults

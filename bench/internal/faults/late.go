@@ -1,7 +1,7 @@
 package faults
 
-// This file is the part of the workload that checks ReplicaLag. Each of its writes reaches the cache
-// before its commit, and has the old version loaded in between.
+// This file is the part of the workload that checks ReplicaLag. Each of its writes reaches the
+// cache before its commit, and has the old version loaded in between.
 
 import (
 	"context"

@@ -39,7 +39,7 @@ type roundResult struct {
 func checkHistory(events []history.Event, cluster, followed bool, log history.Log) *roundResult {
 	settings := history.Settings{
 		Keys: allKeys, Locks: allLocks, MaxLag: maxLag, Lease: lease, Timeout: timeout, StuckAfter: stuckAfter,
-		ReplicaLag: replicaLag, Cluster: cluster, Followed: followed,
+		ReplicaLag: replicaLag, Levels: 1, Cluster: cluster, Followed: followed,
 	}
 	v := &roundResult{
 		Verdict: history.Check(events, settings, log), followed: followed, log: log, effects: make(map[string]*effect),

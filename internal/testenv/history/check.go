@@ -21,6 +21,9 @@ type Settings struct {
 	// caches.
 	Followed bool
 
+	// Levels is the length of the longest chain of derived values, each built from the one before.
+	Levels int
+
 	// FreshFor returns how long an entry is sure neither to expire nor to be refreshed, given how
 	// long its load took. If FreshFor is nil, entries never expire.
 	FreshFor func(took time.Duration) time.Duration

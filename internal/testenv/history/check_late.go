@@ -6,9 +6,25 @@ package history
 
 import "time"
 
+// longestJitter returns the most time that the cache adds to ReplicaLag, to spread the reloads.
+func (s Settings) longestJitter() time.Duration { return s.ReplicaLag * 15 / 100 }
+
 // longestWait returns how long after a write the cache may keep a value that it loaded too soon.
-// It is ReplicaLag with the most jitter that the cache adds.
-func (s Settings) longestWait() time.Duration { return s.ReplicaLag * 115 / 100 }
+func (s Settings) longestWait() time.Duration { return s.ReplicaLag + s.longestJitter() }
+
+// LongestDerivedWait is longestWait for a derived value. Each level may add the jitter again, so
+// that it is built only once for several inputs that end at about the same time.
+func (s Settings) LongestDerivedWait() time.Duration {
+	return s.longestWait() + time.Duration(s.Levels)*s.longestJitter()
+}
+
+// mustSeeReloaded reports whether read must return the version of w, which relies on a reload.
+func (c *checker) mustSeeReloaded(w *write, read *Event) bool {
+	if read.Is(FlagDerived) {
+		return read.Start > w.dueAt+c.LongestDerivedWait()-c.longestWait()
+	}
+	return read.Start > w.dueAt
+}
 
 // reliesOnReload reports whether w may leave an older value in the cache until it is reloaded.
 func (w *write) reliesOnReload() bool {

@@ -7,7 +7,7 @@ import (
 )
 
 // MaxLag is 1000, Timeout is 250 and ReplicaLag is 2000. So a value that was loaded too soon after
-// a write at 110 must be gone by 110 + 2300 + 250 = 2660.
+// a write at 110 must be gone by 110 + 2300 + 250 = 2660. A derived value has 300 more.
 func TestCheckerWithReplicaLag(t *testing.T) {
 	var (
 		deleted   = at(KindWrite, 1, 100, 110, 1, 0)
@@ -35,8 +35,9 @@ func TestCheckerWithReplicaLag(t *testing.T) {
 		"a derived value lags on the writer": {
 			history: []Event{deleted, at(KindRead, 1, 111, 112, 0, FlagDerived)}, want: Finding{StaleDerived, Unexcused},
 		},
+		"a derived value waits for its last input": {history: []Event{late, oldAt(2900, FlagDerived)}},
 		"a derived value outlasts the reload of its input": {
-			history: []Event{late, oldAt(2700, FlagDerived)}, want: Finding{StaleDerived, Unexcused},
+			history: []Event{late, oldAt(3000, FlagDerived)}, want: Finding{StaleDerived, Unexcused},
 		},
 
 		"ReplicaLag does not excuse a prompt source": {history: []Event{deleted, oldAt(1200, 0)}, want: violation},
@@ -86,7 +87,8 @@ func TestCheckerWithReplicaLag(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			settings := Settings{
-				Keys: 1, MaxLag: time.Second, Lease: time.Second, Timeout: 250 * ms, ReplicaLag: 2 * time.Second, StuckAfter: time.Minute,
+				Keys: 1, MaxLag: time.Second, Lease: time.Second, Timeout: 250 * ms, StuckAfter: time.Minute,
+				ReplicaLag: 2 * time.Second, Levels: 1,
 			}
 			test.log.Deaths = map[uint16]Instant{1: time.Minute, 2: time.Minute, 3: 110 * ms}
 			expectFinding(t, Check(test.history, settings, test.log), test.want)

@@ -80,7 +80,7 @@ func (c *checker) checkRead(read *Event) {
 // mustSee reports whether read must return w's version, or a later one.
 func (c *checker) mustSee(w *write, read *Event, strict bool) bool {
 	if w.reliesOnReload() {
-		return read.Start > w.dueAt
+		return c.mustSeeReloaded(w, read)
 	}
 	succeeded := !w.died && !w.Is(FlagNoAnswer)
 	if !c.Followed && succeeded && (strict || read.Process == w.Process) {

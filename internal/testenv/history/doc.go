@@ -16,6 +16,7 @@
 //     died under InTransaction. Another write of the key within ReplicaLag starts that time again.
 //     If an instance was cut off meanwhile, it starts when ReplicaLag has passed.
 //   - A stale read of a derived value is a stale read of a key that the value was built from.
+//     Where loaders could miss the write, each level of such values has 0.15 times ReplicaLag more.
 //   - An extra load followed another load of its key with no write in between, although the
 //     first load's instance had not died and its entry was not due to expire or be refreshed.
 //     Each write allows one more, ReplicaLag after it, if the first load began before that time.
