@@ -69,8 +69,9 @@
 // have no caller left.
 //
 // For pages, it detects the removal of the check of inputs in L1, in L2, at the end of a build or
-// for a read that joins one, of inherited inputs and their tags, of the replay of the log, of the
-// rule for stale inputs, and of Untracked. For ReplicaLag, it detects the removal of the times of
-// writes to keys and tags, of a page's end with its input, and of a transaction's early or repeated
-// writes.
+// for a read that joins one. It also detects the removal of the inputs' MaxLag, inherited inputs,
+// the inputs' tags, the replay of the log, the rule for stale inputs, and Untracked. For
+// ReplicaLag, it detects the removal of the time of a Delete, a DeleteTags or a Clear, of a page's
+// end with its input, and of a transaction's early or repeated writes. The inputs' MaxLag and the
+// repeated writes take more than the default seeds.
 package sim

@@ -56,9 +56,10 @@ func (w *world) report(v *history.Verdict) string {
 			line(c.span(), c.describe(key))
 		}
 	}
+	hasKey := func(page int) bool { return slices.Contains(rowsOfPage(page), key) }
 	for _, c := range w.pageCalls {
 		isNear := c.Start == subject.Start || c.isBuild() && c.span().Overlaps(window)
-		if subject.Is(history.FlagDerived) && isNear && slices.ContainsFunc(c.keys, func(page int) bool { return slices.Contains(rowsOfPage(page), key) }) {
+		if subject.Is(history.FlagDerived) && isNear && slices.ContainsFunc(c.keys, hasKey) {
 			line(c.span(), c.describe())
 		}
 	}
