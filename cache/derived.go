@@ -1,7 +1,7 @@
 package cache
 
-// This file is a cache's side of derived values, which internal/l2/inputs.go explains. A read
-// reports itself to the loader that has made it, and a load gives its entries what was reported.
+// This file records each read that a loader makes, and attaches those reads to the loaded entries
+// as their inputs. internal/l2/inputs.go explains derived values, and checks them.
 
 import (
 	"context"
@@ -109,7 +109,7 @@ func (c *Cache[K, V]) describeInput(call *inputCall, rd *read[K, V]) l2.Read {
 		input.Tags = c.tagging.Implied(input.Key, input.Tags)
 	}
 
-	// Without a cached value, the loader gets the key's data from the source, which may lag.
+	// Without a cached value, the loader gets the key's data from a database that may lag.
 	if e == nil || call.bypasses {
 		lastWrite := max(c.view.History.LastWritten(rd.storeKey.ID), c.view.WriteTimes.Clear.Load())
 		input.RecheckAt = c.recheckTime(max(lastWrite, c.view.Tombstones.LastDeleted(input.Tags)), call.began)
@@ -118,7 +118,7 @@ func (c *Cache[K, V]) describeInput(call *inputCall, rd *read[K, V]) l2.Read {
 }
 
 // attachInputs gives the entries of a load what its loader has read, and decides from that where
-// they may be stored and whether they count as stale. It returns when provisional inputs end.
+// they may be stored and whether they count as stale. It returns the inputs' Rechecks.
 func (c *Cache[K, V]) attachInputs(load *l2.Load, flights []*flight[K, V], entries []builtEntry[V], recorder *l2.Recorder) l2.Rechecks {
 	if flights[0].attempt.HoldsLock() {
 		recorder.FillGaps()

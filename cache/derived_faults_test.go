@@ -5,12 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/internal/testenv/faultnet"
@@ -226,40 +223,27 @@ func TestReadThatJoinsBeforeTheInstanceLearnsOfAWrite(t *testing.T) {
 	Equal(t, "the read", Receive(t, joiner), "1 <nil>")
 }
 
-// failScriptsOn makes Redis refuse the scripts of an instance that start with key, as when the
-// shard that has the key is down.
-type failScriptsOn struct {
-	key     string
-	failing atomic.Bool
-}
-
-func (*failScriptsOn) DialHook(next redis.DialHook) redis.DialHook          { return next }
-func (*failScriptsOn) ProcessHook(next redis.ProcessHook) redis.ProcessHook { return next }
-
-func (h *failScriptsOn) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return func(ctx context.Context, cmds []redis.Cmder) error {
-		err := next(ctx, cmds)
-		for _, cmd := range cmds {
-			if args := cmd.Args(); h.failing.Load() && len(args) > 3 && args[3] == h.key {
-				cmd.SetErr(errLoad)
-			}
-		}
-		return err
-	}
-}
-
 func TestDerivedEntryInL2NeedsItsInputsLog(t *testing.T) {
-	f := oneServer(t)
+	t.Parallel()
+	f := newFleet(t, SharedCluster(t))
+	nodeOf := func(key string) string {
+		node, err := f.redis.Primary(key)
+		Must(t, err)
+		return node.Addr
+	}
+	logNode := nodeOf(f.logKey())
 	opts := options{Strict: true, MaxLag: time.Second}
-	rdb, net := f.redis.FaultyClient(t)
-	hook := &failScriptsOn{key: f.logKey()}
-	rdb.AddHook(hook)
-	s := f.launch(opts, rdb, net).withPages(options{LocalBytes: -1, MaxLag: time.Hour})
+	in := f.start(opts)
+	// The cache of pages needs a name that puts its log and its entry on other nodes.
+	name := "pages"
+	for nodeOf("{"+name+"}") == logNode || nodeOf("{"+name+":k}") == logNode {
+		name += "_"
+	}
+	s := &site{in, newCache(t, in, name, options{LocalBytes: -1, MaxLag: time.Hour})}
 	s.page("k")
-	hook.failing.Store(true)
 	s.net.DropMessages()
+	s.net.Reset(logNode)
 	f.start(options{}).update("k")
-	elapse(opts.MaxLag)
 	Equal(t, "the page", s.page("k"), 1)
 }
 

@@ -9,7 +9,8 @@
 // # What it promises
 //
 //   - Between two writes to a key, one loader runs, however many callers miss it.
-//     A write may cost one more load, as the last point explains.
+//     A value that is loaded just after a write, perhaps from a replica that lags,
+//     expires when [Options.ReplicaLag] has passed, which costs one more load.
 //   - A load that began before a write does not store its value after that write.
 //   - An instance sees its own writes at once, and others' in about a round trip,
 //     or within MaxLag if it is cut off. With Strict, it sees those at once too.
@@ -19,9 +20,8 @@
 //   - In an overload, the cache finds how many loads the database can serve in time,
 //     and sheds the others early.
 //   - With package follow, a committed change leaves the cache, whoever made it.
-//   - A value whose loader has read caches follows what it has read: see [Untracked].
-//   - A value that is loaded just after a write, perhaps from a replica that lags,
-//     is loaded once more when [Options.ReplicaLag] has passed.
+//   - A write to anything that a loader has read from a cache also invalidates
+//     that loader's result. [Untracked] opts a read out.
 //
 // docs/promises.md has the exact terms and their limits.
 //

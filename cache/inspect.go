@@ -32,11 +32,12 @@ type EntryInfo struct {
 	// Size is the entry's size in L2, in bytes.
 	Size int
 	// NotServed explains why a read would not get the entry as fresh. It is "" if a read would.
-	// If a write to an input has ended the entry, it names that input.
+	// If a write to an input has invalidated the entry, it names that input.
 	NotServed string
 	// DependsOn lists the keys that the entry's loader has read from caches, directly or through
-	// other loaders, as in `prices: "7", "8"; users: "ann"`. It is "" if there are none. A key whose
-	// text is not kept with the entry appears as # and its hash.
+	// other loaders, as in `prices: "7", "8"; users: "ann"`. It is "" if there are none. A key
+	// whose text is not kept with the entry appears as # and its hash. A cache with too many inputs
+	// to list has "every key".
 	DependsOn string
 	// Loading says that a load or a Set of the key is under way.
 	Loading bool
@@ -98,12 +99,8 @@ func (c *Cache[K, V]) describeL2(found *l2.Inspection) EntryInfo {
 
 func (c *Cache[K, V]) describeL1(key *store.Key, info *EntryInfo) {
 	watermark := c.view.Watermark()
-	it := c.l1.item(key.ID, key.Text)
-	if it == nil {
-		return
-	}
-	e, now := &it.Value, monotime.Now()
-	if !c.l1.tagsIntact(e, key.Text) || now >= e.expires.Add(c.l1.graceOf(e)) {
+	e, now := c.l1.resident(key), monotime.Now()
+	if e == nil || now >= e.expires.Add(c.l1.graceOf(e)) {
 		return
 	}
 	if ended := e.inputs.Ended(); ended != nil {
@@ -130,10 +127,12 @@ func (c *Cache[K, V]) whyNotFresh(e *entry[V], watermark, now monotime.Time) str
 		return l2.ErrStale.Error()
 	case !c.view.Fresh(e.loadBegan, watermark, now):
 		return errNotCurrent.Error()
-	case now >= c.staleAt(e):
+	case now >= c.view.FollowerStaleAt(e.loadBegan):
 		return errUnfollowed.Error()
 	case !e.inputs.AreCurrent(now):
-		return errNotCurrent.Error()
+		return "for one of its inputs, " + errNotCurrent.Error()
+	case now >= e.inputs.FollowerStaleAt():
+		return "for one of its inputs, " + errUnfollowed.Error()
 	}
 	return ""
 }

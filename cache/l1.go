@@ -42,18 +42,13 @@ func (l *localCache[V]) item(id keyid.ID, text string) *item[V] {
 	return nil
 }
 
-// resident returns the entry of key, whatever its age, unless a write has ended it.
+// resident returns the entry of key, whatever its age, unless one of its tags has been deleted. It
+// does not check the entry's inputs.
 func (l *localCache[V]) resident(key *store.Key) *entry[V] {
-	if it := l.item(key.ID, key.Text); it != nil && l.isIntact(&it.Value, key.Text) {
+	if it := l.item(key.ID, key.Text); it != nil && l.tagsIntact(&it.Value, key.Text) {
 		return &it.Value
 	}
 	return nil
-}
-
-// isIntact reports whether e, which is the entry of key, has escaped the writes that leave an entry
-// in L1: a delete of one of its tags, and a write to one of its inputs.
-func (l *localCache[V]) isIntact(e *entry[V], key string) bool {
-	return l.tagsIntact(e, key) && e.inputs.Ended() == nil
 }
 
 // tagsIntact reports whether none of the tags of e, which is the entry of key, has been deleted.

@@ -25,10 +25,10 @@ type anyLoader[K comparable, V any] struct {
 	batch  loader.BatchFunc[K, V]
 }
 
-// runLoader calls the loader for flights, and returns an entry for each, and the record of what the
-// loader has read from caches. The loader gets a goroutine of its own, so that one which hangs or
-// panics only fails this load. Its context ends with lifetime, or after timeout. If limited, the
-// adaptive limit watches the load and may cancel it.
+// runLoader calls the loader for flights, and returns an entry for each, and the Recorder of the
+// loader's reads. The loader gets a goroutine of its own, so that one which hangs or panics only
+// fails this load. Its context ends with lifetime, or after timeout. If limited, the adaptive limit
+// watches the load and may cancel it.
 func (m *miss[K, V]) runLoader(
 	lifetime context.Context, flights []*flight[K, V], timeout time.Duration, limited bool,
 ) ([]builtEntry[V], *l2.Recorder, error) {

@@ -23,10 +23,10 @@ func SetTTL(ctx context.Context, ttl time.Duration) { callctx.LoadOf(ctx).SetTTL
 // Previous returns the value that the current load replaces, for a conditional request. A loader
 // calls it with its own context, and with the cache's value type as V. It may read from Redis.
 //
-// There is no previous value if a write has removed it, if it was loaded within ReplicaLag of a
-// write, if it has left both L1 and L2, in a load of several keys, or in an audit. StaleIfError
-// keeps a value in the cache past its TTL. If the previous value was built from cached values, the
-// load's result depends on those too.
+// There is no previous value if a write has removed it, if it or one of its inputs was loaded
+// within ReplicaLag of a write, if it has left both L1 and L2, in a load of several keys, or in an
+// audit. StaleIfError keeps a value in the cache past its TTL. If the previous value was built from
+// cached values, the load's result depends on those too.
 func Previous[V any](ctx context.Context) (v V, ok bool) {
 	if load := callctx.LoadOf(ctx); load != nil && load.Previous != nil {
 		if old, ok := load.Previous().(*V); ok {

@@ -112,8 +112,9 @@ type Options[K comparable, V any] struct {
 	Strict bool
 	// ReplicaLag is how long after a write the loader may still read the old data, as from a
 	// replica, or because the write was made just before its commit. A value that is loaded within
-	// that time is loaded once more when it has passed. See also [RecentlyWritten]. Default 5s;
-	// negative: the loader never reads old data.
+	// that time expires just after it, and the next read waits for a new load, even with
+	// RefreshAhead or StaleWhileRevalidate. See also [RecentlyWritten]. Default 5s; negative: the
+	// loader never reads old data.
 	ReplicaLag time.Duration
 
 	// RefreshAhead reloads a key that is being read, late in its TTL, once for the fleet.

@@ -1,8 +1,9 @@
 package cache
 
 // This file is Options.ReplicaLag. A load that begins soon after a write may still read the old
-// data: its replica lags, or the write's transaction has yet to commit. So its value is provisional.
-// It ends when ReplicaLag has passed since the write, and the next read loads the key once more.
+// data: its replica lags, or the write's transaction has yet to commit. So its value is
+// provisional. It expires when ReplicaLag has passed since the write, and the next read loads the
+// key again.
 
 import (
 	"context"
@@ -26,12 +27,13 @@ const (
 	maxRecheckJitter = 0.15
 )
 
-// RecentlyWritten reports whether a key of the current load has been written within
-// Options.ReplicaLag, so that a replica may still have its old data. A loader calls it with its own
-// context, and can then read from the primary. Anywhere else, and under [Bypass], it is false.
+// RecentlyWritten reports whether a key of the current load has been written, or the cache has been
+// cleared, within Options.ReplicaLag. A replica may then still have the old data. A loader calls it
+// with its own context, and can then read from the primary. Anywhere else, and under [Bypass], it
+// is false.
 //
-// A value's tags are not known until it is loaded. So a DeleteTags counts only if it has removed an
-// entry of the key that the cache can still see.
+// A DeleteTags counts only if the key's old entry is still in L1 or L2, since only that shows its
+// tags. For a load without the load lock, as in a Redis outage, a write to any key counts.
 func RecentlyWritten(ctx context.Context) bool {
 	load := callctx.LoadOf(ctx)
 	return load != nil && load.RecentlyWritten
@@ -77,8 +79,8 @@ func (c *Cache[K, V]) isWithinReplicaLag(writtenAt, t monotime.Time) bool {
 	return writtenAt != 0 && c.opts.ReplicaLag > 0 && t < writtenAt.Add(c.opts.ReplicaLag)
 }
 
-// recheckTime returns when a value must end, given its key's last write and when its load began. It
-// returns 0 if the value is not provisional.
+// recheckTime returns the time at which a value must expire, given its key's last write and the
+// start of its load. It returns 0 if the value is not provisional.
 func (c *Cache[K, V]) recheckTime(writtenAt, loadBegan monotime.Time) monotime.Time {
 	if !c.isWithinReplicaLag(writtenAt, loadBegan) {
 		return 0
@@ -87,13 +89,13 @@ func (c *Cache[K, V]) recheckTime(writtenAt, loadBegan monotime.Time) monotime.T
 	return writtenAt.Add(time.Duration(share * float64(c.opts.ReplicaLag)))
 }
 
-// recheckSlack returns more than the most by which the recheck times of one write can differ.
+// recheckSlack returns an upper bound on the spread of the recheck times of one write.
 func (c *Cache[K, V]) recheckSlack() time.Duration {
 	return time.Duration(maxRecheckJitter * float64(c.opts.ReplicaLag))
 }
 
 // scheduleRechecks makes the entries of a load provisional if it began too soon after a write to
-// their keys or tags. ofInputs says when the provisional values that the loader has read end.
+// their keys or tags. ofInputs is for the provisional values that the loader has read.
 func (c *Cache[K, V]) scheduleRechecks(load *l2.Load, flights []*flight[K, V], entries []builtEntry[V], ofInputs l2.Rechecks) {
 	mayLackTagDeletes := c.mayLackTagDeletes(flights, entries)
 	for i, f := range flights {
@@ -116,9 +118,9 @@ func (c *Cache[K, V]) scheduleRechecks(load *l2.Load, flights []*flight[K, V], e
 	}
 }
 
-// mayLackTagDeletes applies any tag delete from before the load that has not arrived here yet, and
-// reports true if that fails. An entry in L2 would outlive such a delete, since its position in the
-// log is later. An entry that is only in L1 ends when the delete arrives.
+// mayLackTagDeletes polls for tag deletes from before the load that this instance has missed, and
+// reports whether the poll failed. An entry in L2 would outlive such a delete, since its position
+// in the log is later. An entry that is only in L1 is invalidated when the delete arrives.
 func (c *Cache[K, V]) mayLackTagDeletes(flights []*flight[K, V], entries []builtEntry[V]) bool {
 	for i, f := range flights {
 		if c.opts.ReplicaLag > 0 && f.attempt.HoldsLock() && len(entries[i].item.Value.tags) > 0 {

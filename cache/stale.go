@@ -62,7 +62,7 @@ func (c *Cache[K, V]) staleValue(f *flight[K, V], key *store.Key) *entry[V] {
 	if fallback := f.validFallback(); fallback != nil {
 		other := &fallback.item.Value
 		isNewer := e == nil || e.revision != other.revision && e.expires < other.expires
-		if isNewer && c.l1.isIntact(other, key.Text) {
+		if isNewer && c.l1.tagsIntact(other, key.Text) {
 			e = other
 		}
 	}

@@ -16,13 +16,14 @@ import (
 const maxDeferred = 100_000
 
 // InTransaction runs fn, which begins and ends a database transaction. Under fn's context, reads
-// [Bypass] the cache, so that nothing uncommitted is cached. Writes are deferred, and a Set becomes
-// a Delete. They are carried out when fn ends, however it ends, because a commit that reports an
-// error may still have happened. A nested call joins the outer one.
+// [Bypass] the cache, so that nothing uncommitted is cached. A Set becomes a Delete. Writes are
+// carried out when fn ends, however it ends, because a commit that reports an error may still have
+// happened. A nested call joins the outer one.
 //
-// In case the process dies after the commit, each write is also made at once, and repeated twice
-// per Options.ReplicaLag while fn runs. The cache then shows the commit soon after ReplicaLag, if
-// the loader's source shows it within half of that.
+// Call the writes before the commit. In case the process dies just after that, each is also made at
+// once, and repeated twice per Options.ReplicaLag while fn runs. The cache then shows the commit
+// soon after ReplicaLag, if the loader can see it within half of that. A negative ReplicaLag turns
+// these early writes off.
 //
 // It returns fn's error, joined with the errors of the writes. Those match ErrUnavailable or
 // ErrClosed, and say nothing about the commit: do not run fn again because of one.
@@ -30,7 +31,7 @@ func InTransaction(ctx context.Context, fn func(context.Context) error) (err err
 	inner, tx := ctx, transactionOf(ctx)
 	outermost := tx == nil || !tx.join()
 	if outermost {
-		tx = &transaction{calls: 1, deferred: make(deferredWrites)}
+		tx = &transaction{calls: 1, deferred: make(deferredWrites), repeating: make(chan struct{}, 1)}
 		inner = context.WithValue(Bypass(ctx), transactionKey{}, tx)
 	}
 	defer func() {
@@ -51,7 +52,7 @@ func transactionOf(ctx context.Context) *transaction {
 	return tx
 }
 
-// A transaction holds the writes that wait for the end of InTransaction.
+// A transaction holds the writes to make at the end of InTransaction.
 type transaction struct {
 	mu       sync.Mutex
 	calls    int // Once no call of InTransaction is running, writes are no longer deferred.
@@ -60,7 +61,8 @@ type transaction struct {
 	// These fields are for transaction_early.go. mu guards the first two.
 	repeatTimer    *time.Timer
 	repeatInterval time.Duration
-	repeating      sync.Mutex // repeating is held during a repeat.
+	// repeating is full during a repeat. A mutex would stop the clock of a testing/synctest bubble.
+	repeating chan struct{}
 }
 
 // A writeTarget is an anyCache, or a *Client for the tags of Client.DeleteTags.

@@ -1,9 +1,10 @@
 package cache
 
 // A process can die after its transaction has committed, and before InTransaction has carried out
-// the writes. So each write is also made early, before the commit. A value that is loaded in between
-// is then provisional (recheck.go), and is loaded again when ReplicaLag has passed. A transaction
-// that stays open repeats its writes, so that its commit is never long after the last of them.
+// the writes. So each write is also made early, before the commit. A value that is loaded in
+// between is then provisional (recheck.go), and is loaded again when ReplicaLag has passed. A
+// transaction that stays open repeats its writes, so that its commit is never long after the last
+// of them.
 
 import (
 	"context"
@@ -13,7 +14,8 @@ import (
 	"github.com/corral/corral/internal/l2"
 )
 
-// repeatsPerReplicaLag leaves the other half of ReplicaLag for the commit to reach a replica.
+// The last repeat can come half of ReplicaLag before the commit, so a replica must catch up within
+// the remaining half.
 const repeatsPerReplicaLag = 2
 
 // earlyContext is the context of early writes. It has ended, so they wait for no Strict instance.
@@ -48,8 +50,8 @@ func (tx *transaction) repeatEvery(interval time.Duration) {
 }
 
 func (tx *transaction) repeat() {
-	tx.repeating.Lock()
-	defer tx.repeating.Unlock()
+	tx.repeating <- struct{}{}
+	defer func() { <-tx.repeating }()
 
 	tx.mu.Lock()
 	due := tx.deferred.clone()
@@ -65,20 +67,25 @@ func (tx *transaction) repeat() {
 // awaitRepeat waits for a repeat that is under way. If it went on after InTransaction had returned,
 // it could remove a value that the caller has Set since.
 func (tx *transaction) awaitRepeat() {
-	tx.repeating.Lock()
-	defer tx.repeating.Unlock()
+	tx.repeating <- struct{}{}
+	<-tx.repeating
 }
 
 func (c *Cache[K, V]) replicaLag() time.Duration { return c.opts.ReplicaLag }
 
-// replicaLag returns the shortest ReplicaLag of the caches that Client.DeleteTags reaches. Those
-// that are not open here are taken to have the default.
+// replicaLag returns the ReplicaLag for Client.DeleteTags. It is at most the default, which stands
+// for the caches that are not open here. It is 0 if every open cache with tags has turned it off.
 func (c *Client) replicaLag() time.Duration {
-	shortest := defaultReplicaLag
-	for _, cache := range c.taggedCaches() {
+	open := c.taggedCaches()
+	shortest, isOff := defaultReplicaLag, len(open) > 0
+	for _, cache := range open {
 		if lag := cache.replicaLag(); lag > 0 {
 			shortest = min(shortest, lag)
+			isOff = false
 		}
+	}
+	if isOff {
+		return 0
 	}
 	return shortest
 }

@@ -99,11 +99,12 @@ func TestEarlyWriteWaitsForNoStrictInstance(t *testing.T) {
 
 func TestNoEarlyWriteWithANegativeReplicaLag(t *testing.T) {
 	inVirtualFleet(t, func(t *testing.T, f *virtualFleet) {
-		a := f.start(options{ReplicaLag: -1})
+		a := f.start(tagged(options{ReplicaLag: -1}))
 		other := newCache(t, a, "other", options{})
 		a.read("k")
 		Must(t, cache.InTransaction(ctx, func(inner context.Context) error {
 			Must(t, a.Delete(inner, "k"))
+			Must(t, a.client.DeleteTags(inner, "tag of k"))
 			Must(t, other.Delete(inner, "k"))
 			keepReading(replicaLag, func() { a.read("k") })
 			return nil

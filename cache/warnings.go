@@ -24,7 +24,7 @@ const (
 	warnLocalOnly   warning = "corral: a value cannot pass through Redis whole, so each instance loads it and keeps it in L1 alone"
 	warnLocalInputs warning = "corral: other instances cannot check a value's inputs, so each loads it and keeps it in L1 alone"
 	warnClosedInput warning = "corral: a loader has read a cache that was then closed, so its value cannot be cached"
-	warnManyInputs  warning = "corral: a loader has read too many keys of a cache to list them, so any write to it ends the value"
+	warnManyInputs  warning = "corral: a loader has read too many keys of a cache to list them, so any write to it invalidates the value"
 	warnLaxInput    warning = "corral: a Strict cache's loader reads a cache whose writes do not wait for this instance"
 	warnBadEntry    warning = "corral: an entry cannot be read, and is loaded again"
 	warnRefresh     warning = "corral: a background refresh failed"

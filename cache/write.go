@@ -12,11 +12,11 @@ import (
 )
 
 // Delete removes keys from every instance, and keeps loads that are under way from storing what
-// they have read. Call it after the database write has committed.
+// they have read. Call it after the database write has committed, or under [InTransaction] before.
 //
 // Like every write, it does its work even if ctx has ended: ctx bounds only the wait for Strict
 // instances. If it returns ErrUnavailable, the Client goes on trying in the background. Under
-// [InTransaction], the keys are removed at once, and again when the transaction ends.
+// InTransaction, it is made again when the transaction ends, and that reports any error.
 func (c *Cache[K, V]) Delete(ctx context.Context, keys ...K) error {
 	storeKeys := make([]store.Key, 0, len(keys))
 	var keyErr error

@@ -1,8 +1,8 @@
 package l2
 
 // A derived value is one whose loader has read other cached values, which are its inputs. A write
-// to an input ends the derived value, although the writer knows nothing of it: each read checks the
-// value's inputs against the writes that this instance has applied to their caches.
+// to an input invalidates the derived value, although the writer knows nothing of it: each read
+// checks the value's inputs against the writes that this instance has applied to their caches.
 //
 // This file has that check for a value in this process. recorder.go collects a load's inputs, and
 // stored_inputs.go takes them to Redis and back.
@@ -77,7 +77,8 @@ func (in *Inputs) freshBy(watermark func(*View) monotime.Time, now monotime.Time
 	return true
 }
 
-// Ended returns an *InputError if this instance has applied a write to an input, and else nil.
+// Ended returns an *InputError if this instance has applied a write to an input, or can no longer
+// tell because the input's cache is closed or has forgotten too much. Otherwise it returns nil.
 func (in *Inputs) Ended() error {
 	if in == nil {
 		return nil
@@ -104,8 +105,8 @@ func (s *inputSet) check() error {
 	return err
 }
 
-// FollowerStaleAt returns when the value goes stale because the follower of an input's cache has
-// stalled, unless that follower advances.
+// FollowerStaleAt returns the time at which the value goes stale because the follower of an input's
+// cache has stalled, unless that follower advances.
 func (in *Inputs) FollowerStaleAt() monotime.Time {
 	staleAt := monotime.Forever
 	if in == nil {
@@ -117,7 +118,7 @@ func (in *Inputs) FollowerStaleAt() monotime.Time {
 	return staleAt
 }
 
-// Size returns about how many bytes in keeps alive.
+// Size estimates the heap bytes that the inputs hold.
 func (in *Inputs) Size() (bytes int) {
 	if in == nil {
 		return 0

@@ -13,34 +13,34 @@ import (
 	"github.com/corral/corral/internal/redisx"
 )
 
-// A Recheck is the time at which a value ends because it may be from before a write. The zero value
-// means that it does not.
+// A Recheck is the time at which a provisional value expires, because it may be from before a
+// write. The zero value is for a value that is not provisional.
 //
-// The whole fleet goes by Redis's clock, so this instance knows only two bounds. It stops serving
-// the value from L1 at the first. A value that was built from it ends at the second, so that its
-// next load is sure to find this one gone.
+// The whole fleet goes by Redis's clock, so this instance knows only two bounds. L1 stops serving
+// the value at Earliest. Values that are built from it expire at Latest, so that their next loads
+// are sure to find it gone.
 type Recheck struct{ Earliest, Latest monotime.Time }
 
 // IsSet reports whether r is not the zero value.
 func (r Recheck) IsSet() bool { return r.Earliest != 0 }
 
-// IsDue reports whether the value may have ended by t.
+// IsDue reports whether the value may have expired by t.
 func (r Recheck) IsDue(t monotime.Time) bool { return r.IsSet() && t >= r.Earliest }
 
-// Rechecks merges the times at which one value must end, for its own key and for its inputs. The
+// Rechecks merges the times at which one value must expire, for its own key and for its inputs. The
 // zero value has none.
 //
-// One write can give many inputs their own times, which differ by the jitter. A value that ended at
-// the first would be built again at each of the others. So it may wait a little for the last.
+// One write can give many inputs their own times, which differ by the jitter. A value that expired
+// at the first would be built again at each of the others. So it may wait a little for the last.
 type Rechecks struct{ last, deadline monotime.Time }
 
-// Add makes the value end at t, or up to slack later.
+// Add makes the value expire at t, or up to slack later.
 func (r *Rechecks) Add(t monotime.Time, slack time.Duration) {
 	r.last = max(r.last, t)
 	r.deadline = min(cmp.Or(r.deadline, monotime.Forever), t.Add(slack))
 }
 
-// Time returns when the value is to end, or 0 if nothing has been added.
+// Time returns the time at which the value is to expire, or 0 if nothing has been added.
 func (r *Rechecks) Time() monotime.Time { return min(r.last, r.deadline) }
 
 // recheckOf converts a stored Recheck to this instance's clock.

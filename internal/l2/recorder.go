@@ -21,7 +21,7 @@ const (
 	maxInputsPerValue = 10_000
 	// Each value of a batch lists all the inputs of the batch, so their sum is limited too.
 	maxInputsPerBatch = 1_000_000
-	// The texts of keys only help an operator, so they are kept for no more keys than this.
+	// The texts of keys only help an operator, so a set of more keys than this keeps none.
 	maxInputTexts = 100
 )
 
@@ -38,8 +38,8 @@ type Read struct {
 
 	Tags   []keyid.ID
 	Inputs *Inputs
-	// RecheckAt, unless it is 0, says that the result is provisional. What is built from it must end
-	// at that time, or up to RecheckSlack later.
+	// RecheckAt, unless it is 0, says that the result is provisional. What is built from it must
+	// end at that time, or up to RecheckSlack later.
 	RecheckAt    monotime.Time
 	RecheckSlack time.Duration
 }
@@ -159,7 +159,7 @@ func addEach(versions map[keyid.ID]invalidation.TombstoneVersion, ids []keyid.ID
 // values, or nil if it read nothing, and the times at which provisional inputs end.
 //
 // An error means that the values are right for the callers that are waiting, but must not be
-// stored. It is ErrStaleInput, or an *InputError if an input was written after it was read.
+// stored. It is ErrStaleInput, or an *InputError as from Inputs.Ended.
 func (r *Recorder) Finish() (_ *Inputs, _ Rechecks, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -18,8 +18,8 @@ var (
 	errInputNotCurrent = errors.New("this instance has not read its invalidation log for MaxLag")
 )
 
-// CheckShareable returns an error if other instances could not check in, which are the inputs of a
-// value of view's cache. The value must then stay out of Redis.
+// CheckShareable returns an error if other instances could not check these inputs of a value in
+// view's cache. The value must then stay out of Redis.
 func (in *Inputs) CheckShareable(view *View) error {
 	if view.conn == nil {
 		return nil
@@ -45,7 +45,7 @@ func (in *Inputs) FirstNotStrict() string {
 	return ""
 }
 
-// FirstWhole returns the name of a cache on which in depends as a whole, or "" if there is none.
+// FirstWhole returns the name of a cache that the value depends on as a whole, or "" if none.
 func (in *Inputs) FirstWhole() string {
 	for i := range in.sets {
 		if set := &in.sets[i]; len(set.Keys) == 0 {
@@ -77,10 +77,10 @@ func (in *Inputs) toStore(lock *heldLock) []store.InputSet {
 // prepareFetchedInputs reads the logs that are needed to check the inputs of the entries in f's
 // replies. Unless mayBlock, it only reports whether that is done.
 func (r *redisL2) prepareFetchedInputs(f *Fetch, mayBlock bool) (done bool) {
+	if f.pollFailed || f.inputPollFailed {
+		return true
+	}
 	for _, a := range f.attempts {
-		if f.pollFailed || f.inputPollFailed {
-			break
-		}
 		if a.reply.Status != store.Found || !store.MayBeDerived(a.reply.Entry) {
 			continue
 		}
@@ -94,8 +94,9 @@ func (r *redisL2) prepareFetchedInputs(f *Fetch, mayBlock bool) (done bool) {
 			if !mayBlock {
 				return false
 			}
-			if f.inputPollFailed = input.prepareToCheck(set.At) != nil; f.inputPollFailed {
-				break
+			if err := input.prepareToCheck(set.At); err != nil {
+				f.inputPollFailed = true
+				return true
 			}
 		}
 	}

@@ -9,8 +9,8 @@ import (
 	"github.com/corral/corral/internal/keys/keyid"
 )
 
-// These errors say why a History cannot vouch for some keys and tags. Each reads as a statement
-// about the cache whose History it is.
+// These errors say why a History cannot confirm that some keys and tags are unchanged. Each reads
+// as a statement about the cache whose History it is.
 var (
 	ErrCleared   = errors.New("it has been cleared")
 	ErrForgotten = errors.New("it has been cleared, or has had more writes than are remembered")

@@ -136,7 +136,9 @@ type Log struct {
 	unsubscribe   []func() // unsubscribe ends the subscriptions that showPresence has made.
 
 	listedReplicaLag atomic.Int64 // This is the fleet's longest ReplicaLag, in milliseconds.
-	replayMu         sync.Mutex   // One Replay runs at a time, so that no record is read twice.
+	// replaying is full while a Replay runs, so that no record is read twice. A mutex would stop
+	// the clock of a testing/synctest bubble.
+	replaying chan struct{}
 
 	// Each of these three is the time at which a poll was sent.
 	polledAt    monotime.Atomic // polledAt is for the last poll that got a response.
@@ -183,6 +185,7 @@ func Open(cfg Config) *Log {
 	l.calls.records = redisx.Call{Script: recordsScript, Keys: keys}
 	l.calls.acks = redisx.Call{Script: acksScript, Keys: keys}
 
+	l.replaying = make(chan struct{}, 1)
 	l.pollRequested = make(chan struct{}, 1)
 	l.tasks = syncx.NewGroup()
 	if cfg.WriteOnly {

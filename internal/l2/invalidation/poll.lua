@@ -5,7 +5,8 @@
 -- ARGV  as named below, then the rules by which followers invalidate the caller's cache
 -- Reply {epoch, head's sequence number, head's ID, sequence number up to which records are
 --       published, age of the rules' oldest checkpoint in microseconds, lease summary, the time
---       in microseconds, 1 if the epoch is the cache's first, the fleet's ReplicaLag in ms, records}
+--       in microseconds, 1 if the epoch is the cache's first, the fleet's ReplicaLag in ms,
+--       records}
 --       If the log continues from the caller's offset, records is one of:
 --         {record, ...}   one page, which may end before the head
 --         0               the fleet is large, so the caller is to wait for notifications

@@ -14,7 +14,7 @@ import (
 
 var errLogChanged = errors.New("the invalidation log is damaged, or has been replaced while it was read")
 
-// A historyStart is the record after which the History has every record that is applied.
+// A historyStart is where the History begins: it has every applied record after this one.
 type historyStart struct {
 	recordRef
 	isTail bool // The log has no earlier records.
@@ -64,8 +64,8 @@ func (l *Log) replayUpTo(p Position) (last recordRef, needed bool) {
 
 // Replay adds the records after p to the History, as far as the log still has them.
 func (l *Log) Replay(p Position) error {
-	l.replayMu.Lock()
-	defer l.replayMu.Unlock()
+	l.replaying <- struct{}{}
+	defer func() { <-l.replaying }()
 	last, needed := l.replayUpTo(p)
 	if !needed {
 		return nil

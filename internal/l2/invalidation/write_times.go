@@ -70,7 +70,7 @@ func (l *Log) noteSkippedLocked(resp *pollResponse) {
 	// lost the log, and with it all knowledge of recent writes.
 	isFirstStart := resp.isFirstEpoch && l.epoch == 0
 	if resp.epoch != l.epoch && !isFirstStart {
-		l.WriteTimes.Clear.Store(resp.clock.local(resp.epoch)) // An epoch is the time when it began.
+		l.WriteTimes.Clear.Store(resp.clock.local(resp.epoch)) // An epoch's number is its start time.
 	}
 	if resp.head.seq > 1 {
 		l.WriteTimes.Note(Keys)

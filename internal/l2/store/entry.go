@@ -20,7 +20,8 @@ import (
 // can hold the entries of several versions of the program, and Flags, which a reader may skip.
 //
 // The previous release skips an entry whose kind has kindDerived, as it skips another version's. So
-// it never serves a value whose inputs it cannot check, and still finds its own entry in the string.
+// it never serves a value whose inputs it cannot check, and still finds its own entry in the
+// string.
 //
 // The common fields must stay where they are. A release that knows only format 1 verifies the
 // checksum of any entry, and reads its epoch and its Revision.
@@ -111,8 +112,8 @@ type Header struct {
 	Expires     RedisTime             // The entry is stale after this time.
 	LoadTime    time.Duration         // LoadTime is how long the load took.
 	Tags        []keyid.ID
-	// Recheck, unless it is 0, says that the value may be from before a write. It is when the source
-	// will surely show that write, and is never before Expires.
+	// Recheck, unless it is 0, says that the value may be from before a write. It is when the
+	// source will surely show that write, and is never before Expires.
 	Recheck RedisTime
 	Inputs  []InputSet // Only a derived entry has inputs.
 }

@@ -31,7 +31,8 @@ func TestDerivedProvisionalEntryAsWritten(t *testing.T) {
 		keys   = "0002" + "0000000000000091" + "0000000000000092" + "0001" + "0000000000000093" + "0002" + "016b" + "00"
 		second = "0162" + "0000000000000000" + "0000000000000000" + "0000000000000000" + "0000" + "0000" + "0000"
 	)
-	if got, want := hex.EncodeToString(entry[56:]), flags+tags+"02"+first+keys+second+"6869"; got != want {
+	const want = flags + tags + "02" + first + keys + second + "6869"
+	if got := hex.EncodeToString(entry[56:]); got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 	if entry[0] != 2 || entry[5] != 0x80 {
