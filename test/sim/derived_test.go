@@ -177,7 +177,8 @@ func (in *instance) readPages(ctx context.Context, c *pageCall, takes time.Durat
 
 	var pages map[int]page
 	var err error
-	if pageCache := in.pageCaches[pageCacheOf(c.keys[0])]; len(c.keys) > 1 {
+	pageCache := in.pageCaches[pageCacheOf(c.keys[0])]
+	if len(c.keys) > 1 {
 		pages, err = pageCache.GetOrLoadMany(ctx, c.keys, build)
 	} else {
 		pages, err = getOrLoadOne(ctx, pageCache, c.keys[0], build)
