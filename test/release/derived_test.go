@@ -21,8 +21,10 @@ func (programs releases) startSites(t *testing.T, replicaLag string) (old, next 
 	r := redistest.Real(t)
 	old = start(t, programs.old, r, "UTC")
 	next = start(t, programs.next, r, "UTC")
-	old.openSite("1", replicaLag)
+	// A log that the last release has created would count as a Clear, and so as a recent write.
 	next.openSite("1", replicaLag)
+	next.expect("site page first Ada", "load <Ada>")
+	old.openSite("1", replicaLag)
 	t.Cleanup(func() { redistest.Equal(t, "what they logged", old.log.String()+next.log.String(), "") })
 	return old, next
 }

@@ -14,10 +14,10 @@ import (
 // A site has a cache of names with the tag "staff", and a cache of pages that are built from them.
 // Both are Strict, so a write has reached every instance when it returns. It answers these lines:
 //
-//	open VERSION LAG     starts the caches anew, with an empty L1, that Version and that ReplicaLag
-//	name KEY ROW         reads a name, whose loader returns ROW
-//	page KEY ROW         reads a page, whose loader reads that name
-//	delete KEY, set KEY, delete-tags TAG, clear    write to the names
+//	open VERSION LAG   starts the caches anew, with an empty L1, that Version and that ReplicaLag
+//	name KEY ROW       reads a name, whose loader returns ROW
+//	page KEY ROW       reads a page, whose loader reads that name
+//	delete KEY         writes to the names, as do "set KEY", "delete-tags TAG" and "clear"
 type site struct {
 	rdb          *redis.Client
 	logger       *slog.Logger
