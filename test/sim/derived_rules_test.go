@@ -194,7 +194,7 @@ func (ch *checker) checkRebuild(build *pageCall, key int) {
 			earlier = append(earlier, other)
 		}
 	}
-	if len(earlier) == 0 {
+	if len(earlier) == 0 || ch.isUnshared(build) {
 		return
 	}
 	// A build gets its lock after the start of its read, and can be given a row whose notification
@@ -209,13 +209,19 @@ func (ch *checker) checkRebuild(build *pageCall, key int) {
 	ch.Note(needlessBuild, history.Unexcused, build.event(key), previous.event(key))
 }
 
+// isUnshared reports whether a build ran beside the usual one. The loader of a batch waits for its
+// own cache for LockLease at most, in case two batches are waiting for each other.
+func (ch *checker) isUnshared(build *pageCall) bool {
+	return build.cause.fromBatch && build.Start+time.Microsecond >= build.cause.Start+ch.plan.Lease
+}
+
 // mayHaveEnded reports whether a build's pages may have stayed out of the cache, or left it during
 // s.
 func (ch *checker) mayHaveEnded(build *pageCall, s history.Span) bool {
 	pagePlan := ch.plan
 	pagePlan.TTL = pagePlan.PageTTL
 	unstored := build.End == 0 || build.err != nil || build.hadStaleInput() || ch.deaths[build.by.process] < build.End+prompt
-	if unstored || ch.disturbed(s) || s.End >= build.End+pagePlan.freshFor(build.End-build.Start) {
+	if unstored || ch.isUnshared(build) || ch.disturbed(s) || s.End >= build.End+pagePlan.freshFor(build.End-build.Start) {
 		return true
 	}
 

@@ -75,6 +75,7 @@ type pageCall struct {
 
 	// These fields are set for reads only.
 	deadline  history.Instant // Only a read that a build makes has a deadline.
+	fromBatch bool            // The loader of a batch made the read, of its own cache.
 	cancelled bool
 	wasStale  bool
 
@@ -232,6 +233,7 @@ func (in *instance) readInputs(ctx context.Context, build *pageCall, key int, ta
 	if len(r.pages) > 0 {
 		deadline, _ := ctx.Deadline()
 		read := &pageCall{keys: r.pages, deadline: deadline.Sub(in.origin), by: in}
+		read.fromBatch = len(build.keys) > 1 && pageCacheOf(key) == pageCacheOf(r.pages[0])
 		in.whileAlive(func() { build.pageReads[key] = read })
 		err = in.readPages(ctx, read, takes/2)
 	}

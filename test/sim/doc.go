@@ -60,6 +60,7 @@
 //     callers, or after which a limit on loads was not lifted.
 //   - A page that was built again although it had not expired, and none of its inputs had been
 //     written or was due for its reload. This is not checked during a link fault or its recovery.
+//     A batch that has waited LockLease for its own cache may build those pages itself.
 //   - A page that was built from a stale value, and was then stored or not reported by TrackStale.
 //
 // After changing the rules, remove a guard from the library and check that the run fails. It
