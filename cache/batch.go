@@ -15,7 +15,7 @@ import (
 // GetMany is Get for many keys, in one round trip per Redis node. The map has the values that were
 // found, even if there is an error too.
 func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
-	input := c.beginInputCall(ctx)
+	input := beginInputCall(ctx, c.view)
 	reads, keyErr := c.lookupMany(ctx, keys, 0)
 	cl := c.newCall(ctx, anyLoader[K, V]{}, 0)
 	err := cl.resolve(ctx, unresolved(reads))
@@ -35,7 +35,7 @@ func (c *Cache[K, V]) GetOrLoadMany(ctx context.Context, keys []K, load loader.B
 	if load == nil {
 		return nil, errNilLoader
 	}
-	input := c.beginInputCall(ctx)
+	input := beginInputCall(ctx, c.view)
 	reads, keyErr := c.lookupMany(ctx, keys, c.opts.StaleWhileRevalidate)
 	cl := c.newCall(ctx, anyLoader[K, V]{batch: load}, c.opts.StaleWhileRevalidate)
 	err := cl.resolveBatch(ctx, unresolved(reads))

@@ -52,11 +52,12 @@ type inputCall struct {
 }
 
 // beginInputCall returns nil unless ctx is a loader's. It must come before the call looks in L1.
-func (c *Cache[K, V]) beginInputCall(ctx context.Context) *inputCall {
+// Every hit calls it, so it is kept small enough to inline.
+func beginInputCall(ctx context.Context, view *l2.View) *inputCall {
 	if runningLoaders.Load() == 0 {
 		return nil
 	}
-	return newInputCall(ctx, c.view)
+	return newInputCall(ctx, view)
 }
 
 func newInputCall(ctx context.Context, view *l2.View) *inputCall {

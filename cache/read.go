@@ -26,7 +26,7 @@ const keyBuffer = 128
 // If load reads caches with its context, a write to anything that it has read also removes its
 // result, on every instance. See [Untracked].
 func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load loader.Func[K, V]) (v V, _ error) {
-	input := c.beginInputCall(ctx)
+	input := beginInputCall(ctx, c.view)
 	e, due := c.lookup(ctx, key, c.opts.StaleWhileRevalidate)
 	if e == nil || due != 0 || e.absent || c.opts.Clone != nil || input != nil {
 		return c.getOrLoadSlow(ctx, key, e, due, load, input)
@@ -68,7 +68,7 @@ func (c *Cache[K, V]) Wrap(load loader.Func[K, V]) loader.Func[K, V] {
 // Get returns key's value from L1 or L2, and never loads. A miss, cached absence and a value past
 // its TTL give ok == false. An L1 miss while Redis is unavailable gives ErrUnavailable.
 func (c *Cache[K, V]) Get(ctx context.Context, key K) (v V, ok bool, err error) {
-	input := c.beginInputCall(ctx)
+	input := beginInputCall(ctx, c.view)
 	e, _ := c.lookup(ctx, key, 0)
 	if e == nil || input != nil {
 		reads := []read[K, V]{{key: key, entry: e}}
@@ -107,7 +107,8 @@ func (c *Cache[K, V]) lookup(ctx context.Context, key K, maxStale time.Duration)
 	}
 
 	e, now := &it.Value, monotime.Now()
-	if !e.withinTTL(now, maxStale) || !c.view.Fresh(e.loadBegan, watermark, now) {
+	expired := now >= e.expires
+	if expired && !e.withinTTL(now, maxStale) || !c.view.Fresh(e.loadBegan, watermark, now) {
 		return nil, 0
 	}
 	if !c.view.WithinFollowerLag(e.loadBegan, followerStaleAt, now) {
@@ -123,7 +124,7 @@ func (c *Cache[K, V]) lookup(ctx context.Context, key K, maxStale time.Duration)
 
 	c.l1.Used(it, now)
 	c.counts.localHits.Inc()
-	if now >= e.expires {
+	if expired {
 		c.noteStale(ctx)
 	}
 	if now >= e.refreshAt.Load() {
