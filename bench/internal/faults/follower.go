@@ -43,7 +43,8 @@ func (s *subject) follow(
 	if s.writers, err = db.OpenServicePool(addr.VersionsAddress, writersName, writerConns, primaryPort); err != nil {
 		return err
 	}
-	if s.pages, err = cache.New(client, "pages", cache.Options[int, int]{TTL: ttl, MaxLag: pageMaxLag}); err != nil {
+	// The pages must stay cached through a blocked pool, even if a fault has just cleared them.
+	if s.pages, err = cache.New(client, "pages", cache.Options[int, int]{TTL: ttl, MaxLag: pageMaxLag, ReplicaLag: -1}); err != nil {
 		return err
 	}
 	source := postgres.Source(addr.RelayDSN)

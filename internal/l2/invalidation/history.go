@@ -87,23 +87,21 @@ func (h *History) CheckTag(version TombstoneVersion, tag keyid.ID) error {
 	return nil
 }
 
-// check returns an error for the first of keys and tags whose tombstone is too late.
+// check returns an error if the tombstone of any of keys and tags is too late.
 func (h *History) check(keys, tags []keyid.ID, isTooLate func(tombstone) bool) error {
-	switch {
-	case h.Version() == closedVersion:
+	if h.Version() == closedVersion {
 		return ErrClosed
-	case isTooLate(h.keys.latest(nil)), len(tags) > 0 && isTooLate(h.tags.latest(nil)):
-		return ErrForgotten
-	case len(keys) == 0 && isTooLate(h.keys.latestOfAll().max(h.tags.latestOfAll())):
+	}
+	if err := h.keys.check(keys, false, isTooLate); err != nil {
+		return err
+	}
+	if len(keys) == 0 && isTooLate(h.keys.latestOfAll().max(h.tags.latestOfAll())) {
 		return ErrWritten
 	}
-	if id, found := h.keys.find(keys, isTooLate); found {
-		return &WrittenError{ID: id}
+	if len(tags) == 0 {
+		return nil
 	}
-	if id, found := h.tags.find(tags, isTooLate); found {
-		return &WrittenError{ID: id, IsTag: true}
-	}
-	return nil
+	return h.tags.check(tags, true, isTooLate)
 }
 
 // addEarlier adds a record from before Start. It gets no version, because every value that is

@@ -153,16 +153,25 @@ func (t *Tombstones) latestOfAll() tombstone {
 	return t.newest.max(t.floor)
 }
 
-// find returns the first of tags whose tombstone passes test.
-func (t *Tombstones) find(tags []keyid.ID, test func(tombstone) bool) (_ keyid.ID, found bool) {
+// check returns ErrForgotten if the floor is too late, or else a *WrittenError for one of ids whose
+// own tombstone is. areTags says what ids are.
+func (t *Tombstones) check(ids []keyid.ID, areTags bool, isTooLate func(tombstone) bool) error {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	for _, tag := range tags {
-		if test(t.floor.max(t.young[tag]).max(t.old[tag])) {
-			return tag, true
+	if isTooLate(t.floor) {
+		return ErrForgotten
+	}
+	for _, generation := range [...]map[keyid.ID]tombstone{t.young, t.old} {
+		if len(generation) == 0 {
+			continue
+		}
+		for _, id := range ids {
+			if own, ok := generation[id]; ok && isTooLate(own) {
+				return &WrittenError{ID: id, IsTag: areTags}
+			}
 		}
 	}
-	return 0, false
+	return nil
 }
 
 // raiseFloor makes every tag count as deleted at a position, for deletes that have left the log.
