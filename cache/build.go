@@ -25,7 +25,6 @@ type builtEntry[V any] struct {
 
 	localOnly error // localOnly says why the value is for L1 alone, if it is.
 	err       error // err says why the value cannot be cached at all, if it cannot.
-	discarded bool  // An input of the value was stale, or has been written since it was read.
 }
 
 // isCached reports whether the entry is to enter L1 or L2.
@@ -43,7 +42,7 @@ func (c *Cache[K, V]) decode(attempt *l2.Attempt, found *l2.Entry) (*item[V], er
 	e.revision = found.Revision
 	e.setInputs(found.Inputs)
 	c.schedule(e, found.Expires, found.TTL, found.LoadTime)
-	e.endAt(found.Recheck)
+	e.expireBy(found.Recheck)
 	if !e.absent {
 		if err := c.codec.Decode(found.Value, found.Checked, &e.value); err != nil {
 			return nil, err

@@ -41,7 +41,7 @@ func (cl *call[K, V]) bypass(ctx context.Context, reads []read[K, V]) error {
 		return c.callLoader(ctx, cl.loader, keys, func(i int, v V, found bool) {
 			e := &entry[V]{absent: !found, loadBegan: cl.began}
 			c.setUncached(e, v)
-			if isInput { // A write to a tag of the value must end what is built from it.
+			if isInput { // A write to a tag of the value must invalidate what is built from it.
 				c.setAllTags(e, keys[i], reads[i].storeKey.Text)
 			}
 			reads[i].entry = e

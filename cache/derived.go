@@ -92,7 +92,7 @@ func (c *Cache[K, V]) describeInput(call *inputCall, rd *read[K, V]) l2.Read {
 	input := l2.Read{
 		View:         c.view,
 		Key:          rd.storeKey.Text,
-		Version:      max(call.version, rd.reflects),
+		Version:      max(call.version, rd.entryVersion),
 		LoadBegan:    call.began,
 		RecheckSlack: c.recheckSlack(),
 	}
@@ -139,7 +139,6 @@ func (c *Cache[K, V]) attachInputs(load *l2.Load, flights []*flight[K, V], entri
 		switch {
 		case !built.isCached():
 		case outdated != nil:
-			built.discarded = true
 			result.Outcome = store.Discarded
 		case unshareable != nil:
 			c.warnings.keptLocal.Add(1)
@@ -163,6 +162,6 @@ func (c *Cache[K, V]) warnAboutInputs(inputs *l2.Inputs, outdated, unshareable e
 		c.warnings.logOnce(warnManyInputs, fmt.Errorf("the limit is reached for cache %q", name))
 	}
 	if name := inputs.FirstNotStrict(); c.opts.Strict && name != "" {
-		c.warnings.logOnce(warnLaxInput, fmt.Errorf("cache %q is not Strict", name))
+		c.warnings.logOnce(warnInputNotStrict, fmt.Errorf("cache %q is not Strict", name))
 	}
 }

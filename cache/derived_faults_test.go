@@ -226,17 +226,12 @@ func TestReadThatJoinsBeforeTheInstanceLearnsOfAWrite(t *testing.T) {
 func TestDerivedEntryInL2NeedsItsInputsLog(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, SharedCluster(t))
-	nodeOf := func(key string) string {
-		node, err := f.redis.Primary(key)
-		Must(t, err)
-		return node.Addr
-	}
-	logNode := nodeOf(f.logKey())
+	logNode := f.nodeOf(f.logKey())
 	opts := options{Strict: true, MaxLag: time.Second}
 	in := f.start(opts)
 	// The cache of pages needs a name that puts its log and its entry on other nodes.
 	name := "pages"
-	for nodeOf("{"+name+"}") == logNode || nodeOf("{"+name+":k}") == logNode {
+	for f.nodeOf("{"+name+"}") == logNode || f.nodeOf("{"+name+":k}") == logNode {
 		name += "_"
 	}
 	s := &site{in, newCache(t, in, name, options{LocalBytes: -1, MaxLag: time.Hour})}

@@ -58,10 +58,10 @@ type read[K comparable, V any] struct {
 	wasCurrent bool
 
 	entry *entry[V]
-	// reflects, unless it is 0, is a tombstone version up to which entry reflects every write.
-	reflects   invalidation.TombstoneVersion
-	shed       bool
-	needsAudit bool
+	// entryVersion, unless it is 0, is a tombstone version up to which entry reflects every write.
+	entryVersion invalidation.TombstoneVersion
+	shed         bool
+	needsAudit   bool
 }
 
 // A flight holds one key's progress and result while the key is fetched or loaded. All callers

@@ -393,6 +393,14 @@ func withLocalCache(t *testing.T, opts options, test func(*testing.T, *cache.Cac
 	})
 }
 
+// nodeOf returns the address of the Cluster node that has a Redis key.
+func (f *fleet) nodeOf(key string) string {
+	f.t.Helper()
+	node, err := f.redis.Primary(key)
+	Must(f.t, err)
+	return node.Addr
+}
+
 // keyAwayFrom returns a key whose entry is not on the Cluster node at addr.
 func (f *fleet) keyAwayFrom(addr string) string {
 	for _, key := range numbered(100) {

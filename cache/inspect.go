@@ -103,9 +103,9 @@ func (c *Cache[K, V]) describeL1(key *store.Key, info *EntryInfo) {
 	if e == nil || now >= e.expires.Add(c.l1.graceOf(e)) {
 		return
 	}
-	if ended := e.inputs.Ended(); ended != nil {
+	if err := e.inputs.CheckWrites(); err != nil {
 		if !info.Remote && info.DependsOn == "" {
-			info.NotServed = ended.Error()
+			info.NotServed = err.Error()
 			info.DependsOn = l2.DescribeInputs(e.inputs.Sets())
 		}
 		return

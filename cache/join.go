@@ -213,7 +213,7 @@ func (cl *call[K, V]) isValidFor(rd *read[K, V]) bool {
 		return true
 	case f.entry == nil:
 		return !errors.Is(f.err, errAbandoned)
-	case cl.resultHasEnded(rd):
+	case cl.resultIsTooOld(rd):
 		return false
 	case f.onlyForReadsBefore != 0:
 		return cl.began < f.onlyForReadsBefore
@@ -230,12 +230,12 @@ func (cl *call[K, V]) isValidFor(rd *read[K, V]) bool {
 	return rd.wasCurrent || cl.began <= readBegan || view.Fresh(f.entry.loadBegan, monotime.Never, cl.began)
 }
 
-// resultHasEnded reports whether the result of rd's flight is too old for rd because of a write to
+// resultIsTooOld reports whether the result of rd's flight is too old for rd because of a write to
 // one of its inputs, or because of its recheck. Neither invalidates a flight, since they are
 // unknown until the load has ended.
-func (cl *call[K, V]) resultHasEnded(rd *read[K, V]) bool {
-	// A flight that began to read after rd has seen all that rd must. So a read goes round once at
-	// most, even if each result has ended by the time that it is ready.
+func (cl *call[K, V]) resultIsTooOld(rd *read[K, V]) bool {
+	// A flight that started after rd began is never too old for it. So rd tries again once at most,
+	// even if every result is out of date by the time that it is ready.
 	f := rd.flight
 	if readBegan, _ := f.ReadBegan(); cl.began <= readBegan && rd.joinedAt <= f.tombstonesAtRead {
 		return false
@@ -250,7 +250,7 @@ func (cl *call[K, V]) takeResult(ctx context.Context, rd *read[K, V]) error {
 	rd.entry = f.entry
 	rd.shed = f.shed
 	if f.origin != fromNowhere && f.onlyForReadsBefore == 0 {
-		rd.reflects = f.tombstonesAtRead
+		rd.entryVersion = f.tombstonesAtRead
 	}
 	if cl.prefetch && f.entry == nil { // The call that follows will count this key.
 		rd.skipL2 = f.attempt.SkipL2

@@ -206,9 +206,9 @@ func (c *Cache[K, V]) setResult(f *flight[K, V], built *builtEntry[V], stored *l
 	case !built.isCached():
 		c.warnings.uncacheable(built.err)
 		return func() { c.l1.Delete(uint64(id)) } // The older value must not be served as stale.
-	case built.discarded, stored.Refused:
+	case stored.Outcome == store.Discarded, stored.Refused:
 		c.counts.refusedStores.Add(1)
-		if built.discarded && f.refreshing != nil {
+		if stored.Outcome == store.Discarded && f.refreshing != nil {
 			f.refreshing.loadFailed() // An input may stay stale, so the next refresh must wait.
 		}
 	case mayKeep:

@@ -113,7 +113,7 @@ func (c *Cache[K, V]) scheduleRechecks(load *l2.Load, flights []*flight[K, V], e
 			// The time that Redis gets can be later by as much as the lock's round trip.
 			recheck := l2.Recheck{Earliest: at, Latest: at.Add(f.attempt.RoundTrip())}
 			load.Results[i].Recheck = recheck
-			e.endAt(recheck)
+			e.expireBy(recheck)
 		}
 	}
 }
@@ -130,8 +130,8 @@ func (c *Cache[K, V]) mayLackTagDeletes(flights []*flight[K, V], entries []built
 	return false
 }
 
-// endAt makes e expire no later than recheck, which may be the zero value.
-func (e *entry[V]) endAt(recheck l2.Recheck) {
+// expireBy makes e expire no later than recheck, which may be the zero value.
+func (e *entry[V]) expireBy(recheck l2.Recheck) {
 	e.recheck = recheck
 	if recheck.IsDue(e.expires) {
 		e.expires = recheck.Earliest

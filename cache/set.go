@@ -114,7 +114,8 @@ func (c *Cache[K, V]) set(w *l2.Write, keys []store.Key, entries []builtEntry[V]
 		f.tombstonesAtRead = version
 		updateL1 := c.setResult(f, &entries[i], &load.Results[i], !load.Results[i].Failed)
 		c.flights.CompleteSet(f, record, updateL1)
-		if record == invalidation.NoRecord { // No record has told the values that are built from f's.
+		// Derived values learn of a write from its log record. Without Redis there is none.
+		if record == invalidation.NoRecord {
 			c.view.History.Add(invalidation.Keys, []keyid.ID{f.attempt.Key.ID}, invalidation.Position{})
 		}
 	}

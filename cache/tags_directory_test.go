@@ -496,12 +496,7 @@ func TestACacheOpenedDuringDeleteTagsSeesItAtOnce(t *testing.T) {
 func TestClientDeleteTagsWithOneShardDown(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, SharedCluster(t))
-	nodeOf := func(key string) string {
-		node, err := f.redis.Primary(key)
-		Must(t, err)
-		return node.Addr
-	}
-	if nodeOf(f.logKey()) == nodeOf(directory.Key(f.prefix)) {
+	if f.nodeOf(f.logKey()) == f.nodeOf(directory.Key(f.prefix)) {
 		t.Fatal("the test needs the log and the directory on different nodes")
 	}
 	reader, writer := f.start(tagged(options{})), f.bare()
@@ -509,7 +504,7 @@ func TestClientDeleteTagsWithOneShardDown(t *testing.T) {
 
 	// First the SCAN cannot finish, and then the cache is known but out of reach.
 	for _, key := range []string{"k", "other"} {
-		writer.net.Reset(nodeOf(f.logKey()))
+		writer.net.Reset(f.nodeOf(f.logKey()))
 		wantError(t, writer.client.DeleteTags(ctx, "tag of "+key), cache.ErrUnavailable)
 		Equal(t, "something is pending", writer.client.Status().Pending > 0, true)
 		writer.net.Heal()

@@ -20,19 +20,19 @@ import (
 type warning string
 
 const (
-	warnUncacheable warning = "corral: a value cannot be cached, so each read loads it"
-	warnLocalOnly   warning = "corral: a value cannot pass through Redis whole, so each instance loads it and keeps it in L1 alone"
-	warnLocalInputs warning = "corral: other instances cannot check a value's inputs, so each loads it and keeps it in L1 alone"
-	warnClosedInput warning = "corral: a loader has read a cache that was then closed, so its value cannot be cached"
-	warnManyInputs  warning = "corral: a loader has read too many keys of a cache to list them, so any write to it invalidates the value"
-	warnLaxInput    warning = "corral: a Strict cache's loader reads a cache whose writes do not wait for this instance"
-	warnBadEntry    warning = "corral: an entry cannot be read, and is loaded again"
-	warnRefresh     warning = "corral: a background refresh failed"
-	warnAudit       warning = "corral: an audit's load failed"
-	warnWrong       warning = "corral: an audit found a wrong entry, and removed it: some write does not invalidate"
-	warnMemory      warning = "corral: Redis is at maxmemory and refuses entries: raise it, or set maxmemory-policy to allkeys-lru"
-	warnDenied      warning = "corral: Redis denies a command: check the user's ACL against the documented one"
-	warnRefused     warning = "corral: Redis refuses a command"
+	warnUncacheable    warning = "corral: a value cannot be cached, so each read loads it"
+	warnLocalOnly      warning = "corral: a value cannot pass through Redis whole, so each instance loads it and keeps it in L1 alone"
+	warnLocalInputs    warning = "corral: other instances cannot check a value's inputs, so each loads it and keeps it in L1 alone"
+	warnClosedInput    warning = "corral: a loader has read a cache that was then closed, so its value cannot be cached"
+	warnManyInputs     warning = "corral: a loader has read too many keys of a cache to list them, so any write to it invalidates the value"
+	warnInputNotStrict warning = "corral: a Strict cache's loader reads a cache whose writes do not wait for this instance"
+	warnBadEntry       warning = "corral: an entry cannot be read, and is loaded again"
+	warnRefresh        warning = "corral: a background refresh failed"
+	warnAudit          warning = "corral: an audit's load failed"
+	warnWrong          warning = "corral: an audit found a wrong entry, and removed it: some write does not invalidate"
+	warnMemory         warning = "corral: Redis is at maxmemory and refuses entries: raise it, or set maxmemory-policy to allkeys-lru"
+	warnDenied         warning = "corral: Redis denies a command: check the user's ACL against the documented one"
+	warnRefused        warning = "corral: Redis refuses a command"
 
 	warnInterval   = time.Minute
 	maxNamedFields = 100 // A recursive type has an endless number of field paths.
@@ -71,7 +71,7 @@ func (w *warnings) log(kind warning, err error) {
 	}
 }
 
-// logOnce is log for a problem that lies in how the program is built, and so does not pass.
+// logOnce logs a problem only the first time, since only a change to the program can solve it.
 func (w *warnings) logOnce(kind warning, err error) {
 	if _, logged := w.logged.LoadOrStore(kind, time.Now()); !logged {
 		w.client.opts.Logger.Warn(string(kind), "cache", w.cache, "error", err)

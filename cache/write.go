@@ -12,11 +12,13 @@ import (
 )
 
 // Delete removes keys from every instance, and keeps loads that are under way from storing what
-// they have read. Call it after the database write has committed, or under [InTransaction] before.
+// they have read. Call it after the database write has committed.
 //
 // Like every write, it does its work even if ctx has ended: ctx bounds only the wait for Strict
-// instances. If it returns ErrUnavailable, the Client goes on trying in the background. Under
-// InTransaction, it is made again when the transaction ends, and that reports any error.
+// instances. If it returns ErrUnavailable, the Client goes on trying in the background.
+//
+// Under [InTransaction], call it before the commit. The keys are then removed at once, and again
+// when the transaction ends. InTransaction returns any error from Redis.
 func (c *Cache[K, V]) Delete(ctx context.Context, keys ...K) error {
 	storeKeys := make([]store.Key, 0, len(keys))
 	var keyErr error

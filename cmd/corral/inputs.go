@@ -64,8 +64,8 @@ func explainNotServed(err error) string {
 func showInputs(sets []store.InputSet) (inputs []input) {
 	for _, set := range sets {
 		keys := showIDs(set.Keys)
-		for i, text := range set.Texts {
-			if keyid.Of(text) == set.Keys[i] {
+		for i := range keys {
+			if text, ok := set.KeyText(i); ok {
 				keys[i].Text = text
 			}
 		}

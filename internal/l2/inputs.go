@@ -8,11 +8,6 @@ package l2
 // stored_inputs.go takes them to Redis and back.
 
 import (
-	"errors"
-	"fmt"
-	"slices"
-	"strconv"
-	"strings"
 	"sync/atomic"
 	"unsafe"
 
@@ -50,16 +45,13 @@ func (in *Inputs) Fresh(now monotime.Time) bool {
 		if !set.view.Fresh(set.loadBegan, watermark, now) || !set.view.WithinFollowerLag(set.loadBegan, followerStaleAt, now) {
 			return false
 		}
-		if set.hasNewWrites() && set.check() != nil {
-			return false
-		}
 	}
-	return true
+	return in.CheckWrites() == nil
 }
 
 // CanServeStale is Fresh for a value that StaleIfError is to serve. See View.WatermarkForStale.
 func (in *Inputs) CanServeStale(now monotime.Time) bool {
-	return in.freshBy((*View).WatermarkForStale, now) && in.Ended() == nil
+	return in.freshBy((*View).WatermarkForStale, now) && in.CheckWrites() == nil
 }
 
 // AreCurrent is View.Fresh for each input. Unlike Fresh, it does not count as a read.
@@ -77,27 +69,28 @@ func (in *Inputs) freshBy(watermark func(*View) monotime.Time, now monotime.Time
 	return true
 }
 
-// Ended returns an *InputError if this instance has applied a write to an input, or can no longer
-// tell because the input's cache is closed or has forgotten too much. Otherwise it returns nil.
-func (in *Inputs) Ended() error {
+// CheckWrites returns an *InputError if this instance has applied a write to an input, or can no
+// longer tell because the input's cache is closed or has forgotten too much.
+func (in *Inputs) CheckWrites() error {
 	if in == nil {
 		return nil
 	}
 	for i := range in.sets {
-		if set := &in.sets[i]; set.hasNewWrites() {
-			if err := set.check(); err != nil {
-				return &InputError{&set.InputSet, err}
-			}
+		set := &in.sets[i]
+		if err := set.checkWrites(); err != nil {
+			return &InputError{&set.InputSet, err}
 		}
 	}
 	return nil
 }
 
-func (s *inputSet) hasNewWrites() bool { return uint64(s.view.History.Version()) > s.checkedAt.Load() }
-
-func (s *inputSet) check() error {
+func (s *inputSet) checkWrites() error {
+	checkedAt := invalidation.TombstoneVersion(s.checkedAt.Load())
+	if s.view.History.Version() <= checkedAt {
+		return nil
+	}
 	version := invalidation.CurrentVersion()
-	err := s.view.History.Check(invalidation.TombstoneVersion(s.checkedAt.Load()), s.Keys, s.Tags)
+	err := s.view.History.Check(checkedAt, s.Keys, s.Tags)
 	if err == nil {
 		// The next hit need not look again, and the value survives when old writes are forgotten.
 		s.checkedAt.Store(uint64(version))
@@ -142,64 +135,4 @@ func (in *Inputs) Sets() (sets []store.InputSet) {
 		sets = append(sets, in.sets[i].InputSet)
 	}
 	return sets
-}
-
-// An InputError says which input keeps a derived value from being served. Its text may have a key,
-// so it is for Inspect and not for the log.
-type InputError struct {
-	Set *store.InputSet
-	Err error // Err is a statement about the input's cache, such as invalidation.ErrCleared.
-}
-
-func (e *InputError) Unwrap() error { return e.Err }
-
-func (e *InputError) Error() string {
-	written, ok := errors.AsType[*invalidation.WrittenError](e.Err)
-	switch {
-	case !ok:
-		return fmt.Sprintf("the entry was built from cache %q, and %v", e.Set.Cache, e.Err)
-	case written.IsTag && written.ID == AbsenceTag[0]:
-		return fmt.Sprintf("the entry was built from a value of cache %q that may stand for a missing row, "+
-			"and a follower has seen a new row since", e.Set.Cache)
-	case written.IsTag && invalidation.IsFormID(written.ID):
-		return fmt.Sprintf("the entry was built from a value of cache %q that has been removed since, "+
-			"under another spelling of its key or tag", e.Set.Cache)
-	case written.IsTag:
-		return fmt.Sprintf("the entry was built from a value of cache %q whose tag %s has been deleted since",
-			e.Set.Cache, describeID(written.ID))
-	}
-	key := describeKey(e.Set, slices.Index(e.Set.Keys, written.ID))
-	return fmt.Sprintf("the entry was built from key %s of cache %q, which has been written since", key, e.Set.Cache)
-}
-
-// DescribeInputs lists the keys of sets for a person, as in `prices: "7", "8"; users: "ann"`.
-func DescribeInputs(sets []store.InputSet) string {
-	caches := make([]string, len(sets))
-	for i := range sets {
-		set := &sets[i]
-		keys := make([]string, len(set.Keys))
-		for j := range keys {
-			keys[j] = describeKey(set, j)
-		}
-		if len(keys) == 0 {
-			keys = []string{"every key"}
-		}
-		caches[i] = set.Cache + ": " + strings.Join(keys, ", ")
-	}
-	return strings.Join(caches, "; ")
-}
-
-func describeKey(set *store.InputSet, i int) string {
-	if len(set.Texts) > 0 && keyid.Of(set.Texts[i]) == set.Keys[i] {
-		return strconv.Quote(set.Texts[i])
-	}
-	return describeID(set.Keys[i])
-}
-
-// describeID returns the text of a small integer, and for any other key or tag its hash.
-func describeID(id keyid.ID) string {
-	if n, ok := id.Integer(); ok {
-		return strconv.Quote(strconv.FormatInt(n, 10))
-	}
-	return "#" + keyid.Format(id)
 }

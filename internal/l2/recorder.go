@@ -39,7 +39,7 @@ type Read struct {
 	Tags   []keyid.ID
 	Inputs *Inputs
 	// RecheckAt, unless it is 0, says that the result is provisional. What is built from it must
-	// end at that time, or up to RecheckSlack later.
+	// expire at that time, or up to RecheckSlack later.
 	RecheckAt    monotime.Time
 	RecheckSlack time.Duration
 }
@@ -156,10 +156,10 @@ func addEach(versions map[keyid.ID]invalidation.TombstoneVersion, ids []keyid.ID
 }
 
 // Finish ends the recording, once the loader has returned. It returns the inputs of the loader's
-// values, or nil if it read nothing, and the times at which provisional inputs end.
+// values, or nil if it read nothing, and the times at which provisional inputs expire.
 //
 // An error means that the values are right for the callers that are waiting, but must not be
-// stored. It is ErrStaleInput, or an *InputError as from Inputs.Ended.
+// stored. It is ErrStaleInput, or an *InputError as from Inputs.CheckWrites.
 func (r *Recorder) Finish() (_ *Inputs, _ Rechecks, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -175,8 +175,8 @@ func (r *Recorder) Finish() (_ *Inputs, _ Rechecks, err error) {
 	byName := func(a, b *View) int { return cmp.Compare(a.name, b.name) }
 	for i, view := range slices.SortedFunc(maps.Keys(r.byCache), byName) {
 		set := &inputs.sets[i]
-		if ended := r.byCache[view].finish(view, set); ended != nil && err == nil {
-			err = &InputError{&set.InputSet, ended}
+		if written := r.byCache[view].finish(view, set); written != nil && err == nil {
+			err = &InputError{&set.InputSet, written}
 		}
 	}
 	return inputs, r.rechecks, err

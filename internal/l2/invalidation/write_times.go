@@ -1,7 +1,7 @@
 package invalidation
 
 // This file knows when writes were made. A load that begins soon after a write may still read the
-// old data, so the cache checks its value again later (cache/recheck.go).
+// old data, so its value expires early (cache/recheck.go).
 
 import (
 	"strconv"

@@ -38,6 +38,14 @@ type InputSet struct {
 	Texts []string
 }
 
+// KeyText returns the text of Keys[i], if that has been kept.
+func (s *InputSet) KeyText(i int) (text string, ok bool) {
+	if len(s.Texts) == 0 || keyid.Of(s.Texts[i]) != s.Keys[i] {
+		return "", false
+	}
+	return s.Texts[i], true
+}
+
 func appendInputs(dst []byte, sets []InputSet) []byte {
 	be := binary.BigEndian
 	dst = append(dst, byte(len(sets)))

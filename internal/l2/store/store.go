@@ -209,7 +209,7 @@ type Outcome string
 const (
 	Stored      Outcome = "s" // The load has an entry to store.
 	Uncacheable Outcome = "d" // The load has no entry, and this version's older entry is removed.
-	Discarded   Outcome = "k" // The load's value is not to be stored, and any older entry is kept.
+	Discarded   Outcome = "k" // An input was stale or has been written, so nothing is changed.
 	Failed      Outcome = "f" // The lock counts a failure, and a backoff begins.
 	Abandoned   Outcome = "r" // The lock is only released.
 )
