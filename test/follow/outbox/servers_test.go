@@ -6,10 +6,6 @@ import (
 	"database/sql"
 	"fmt"
 	"net/url"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -17,7 +13,7 @@ import (
 	"github.com/go-sql-driver/mysql"
 	_ "github.com/jackc/pgx/v5/stdlib"
 
-	"github.com/corral/corral/internal/testenv/child"
+	"github.com/corral/corral/internal/testenv/mysqltest"
 	"github.com/corral/corral/internal/testenv/pgproc"
 	"github.com/corral/corral/internal/testenv/pgtest"
 	. "github.com/corral/corral/internal/testenv/redistest"
@@ -91,75 +87,18 @@ func startPostgres(t *testing.T, settings ...string) *server {
 	}
 }
 
-// startMySQL starts MariaDB, or the MySQL that CORRAL_MYSQL_SERVER names.
 func startMySQL(t *testing.T, settings ...string) *server {
-	own := os.Getenv("CORRAL_MYSQL_SERVER")
-	binary, err := exec.LookPath(cmp.Or(own, "mariadbd"))
-	if err != nil {
-		if binary, err = exec.LookPath("/usr/sbin/mariadbd"); err != nil || own != "" {
-			Missing(t, fmt.Errorf("no MariaDB or MySQL: %w", err))
-		}
+	my := mysqltest.Start(t, append([]string{"--skip-log-bin"}, settings...)...)
+	return &server{
+		addr: my.Addr, crash: my.Crash, stop: my.Stop, restart: func() error { return my.Restart() },
+		driver: "mysql",
+		dsn: func(addr, database, user string) string {
+			if user == "" {
+				return my.DSN(addr, database)
+			}
+			return fmt.Sprintf("%s:%[1]s@tcp(%s)/%s?multiStatements=true", user, cmp.Or(addr, my.Addr), database)
+		},
 	}
-	dir, err := os.MkdirTemp("", "corral-mysql-")
-	Must(t, err)
-	password := rand.Text()
-	initFile := filepath.Join(dir, "init.sql")
-	const initSQL = "CREATE USER IF NOT EXISTS admin IDENTIFIED BY '%s';\nGRANT ALL ON *.* TO admin WITH GRANT OPTION;\n"
-	Must(t, os.WriteFile(initFile, fmt.Appendf(nil, initSQL, password), 0o600))
-	common := []string{"--no-defaults", "--datadir=" + filepath.Join(dir, "data"), "--tmpdir=" + dir}
-	install := exec.Command("mariadb-install-db", append(common, "--skip-test-db", "--innodb-log-file-size=16M")...)
-	flags := []string{"--innodb-log-file-size=16M", "--skip-name-resolve"}
-	if own != "" {
-		install = exec.Command(binary, append(common, "--initialize")...)
-		flags = []string{"--mysqlx=off", "--skip-log-bin"}
-	}
-	flags = append(flags, settings...)
-	if install.Err != nil { // The server can be installed without its installer.
-		_ = os.RemoveAll(dir)
-		Missing(t, install.Err)
-	}
-	if out, err := install.CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, child.Tail(out))
-	}
-
-	var port int
-	var process *child.Process
-	s := &server{driver: "mysql", crash: func() { process.Kill() }}
-	s.stop = func() {
-		s.crash()
-		_ = os.RemoveAll(dir)
-	}
-	s.restart = func() error {
-		log, err := os.Create(filepath.Join(dir, "log"))
-		if err != nil {
-			return err
-		}
-		defer log.Close()
-		cmd := exec.Command(binary, append(append(common, flags...), "--bind-address=127.0.0.1", fmt.Sprint("--port=", port),
-			"--user=root",
-			"--socket="+filepath.Join(dir, "socket"), "--init-file="+initFile,
-			"--max-connections=300", "--innodb-flush-log-at-trx-commit=2")...)
-		cmd.Stderr = log
-		if process, err = child.Start(cmd); err != nil {
-			return err
-		}
-		return process.AwaitLog(log.Name(), regexp.MustCompile("ready for connections"))
-	}
-	s.dsn = func(addr, database, user string) string {
-		secret := cmp.Or(user, password)
-		return fmt.Sprintf("%s:%s@tcp(%s)/%s?multiStatements=true", cmp.Or(user, "admin"), secret, cmp.Or(addr, s.addr), database)
-	}
-	for range 3 { // Another process may take the port first.
-		port, err = child.FreePort()
-		Must(t, err)
-		s.addr = child.Loopback(port)
-		err = s.restart()
-		if err == nil {
-			break
-		}
-	}
-	Must(t, err)
-	return s
 }
 
 func (s *server) connect(t *testing.T, addr, database, user string) *sql.DB {
