@@ -4,8 +4,9 @@
 // database's changes from a [Source], and turns them into deletes. While nobody leads, or the
 // leader is cut off, no entry older than the cache's MaxLag is served as fresh.
 //
-// Package follow/postgres reads logical replication, and follow/outbox a table that triggers fill.
-// docs/following.md describes their set-up and their limits.
+// Package follow/postgres reads PostgreSQL's logical replication, follow/binlog the binary log of
+// MySQL or MariaDB, and follow/outbox a table that triggers fill. docs/following.md describes their
+// set-up and their limits.
 package follow
 
 // For maintainers: to trace a committed row to its checkpoint, read these files in order.

@@ -33,8 +33,8 @@ const (
 // ErrClosed is returned by Sync once the Follower is closed.
 var ErrClosed = errors.New("corral/follow: the follower is closed")
 
-// A Source supplies a database's changes. Only packages follow/postgres and follow/outbox can
-// implement it.
+// A Source supplies a database's changes. Only packages follow/postgres, follow/binlog and
+// follow/outbox can implement it.
 type Source interface {
 	// Open checks the Source's own settings. It does not wait for the database.
 	Open(source.Plan) (source.Database, error)
@@ -42,8 +42,8 @@ type Source interface {
 
 // Options configure a Follower. Only Name must be set.
 type Options struct {
-	// Name is the name that was given to SetupSQL: 1 to 40 of a-z, 0-9 and '_'. Followers with the
-	// same Name have one leader, and must share a database, a Redis and a Prefix.
+	// Name is 1 to 40 of a-z, 0-9 and '_'. If the source has a SetupSQL, give it the same name.
+	// Followers with one Name have one leader, and must share a database, a Redis and a Prefix.
 	Name string
 	// MaxLag is how old an entry may be and still be served as fresh, while nobody is following.
 	// The default and the minimum is each cache's own MaxLag. If negative, only the TTL applies.

@@ -170,8 +170,8 @@ func (l *leader) checkRules(
 
 		if state.mayResume {
 			last := pass.checkpoints[slices.Index(l.caches[r.cacheIndex].rules, r)]
-			lastSignature, lastPosition, _ := strings.Cut(last.SourcePosition, " ")
-			state.consistent = lastSignature == signature && l.term.Continues(lastPosition)
+			position, unaltered := positionOf(last, signature)
+			state.consistent = unaltered && l.term.Continues(position)
 			state.mayResume = false
 		}
 		if problem == nil && !state.consistent {
@@ -185,6 +185,33 @@ func (l *leader) checkRules(
 		problems[r] = problem
 	}
 	return problems, nil
+}
+
+// positionOf returns a checkpoint's position in the stream, and whether its table had the signature
+// with the given digest.
+func positionOf(checkpoint invalidation.Checkpoint, signature string) (position string, unaltered bool) {
+	return strings.CutPrefix(checkpoint.SourcePosition, signature+" ")
+}
+
+// Positions reads the positions of the rules' checkpoints. A cache whose Redis fails has none, and
+// is then cleared unless the term starts early enough for it anyway.
+func (s sink) Positions(tables []source.TableState) [][]string {
+	checkpoints := make([][]invalidation.Checkpoint, len(s.caches))
+	_ = s.eachCache(func(i int, c *followedCache) (err error) {
+		_, checkpoints[i], err = c.L2.Checkpoints(c.ruleIDs)
+		return err
+	})
+
+	positions := make([][]string, len(tables))
+	for i, c := range s.caches {
+		for j, checkpoint := range checkpoints[i] {
+			table := c.rules[j].tableIndex
+			if position, unaltered := positionOf(checkpoint, digest(tables[table].Signature)); unaltered {
+				positions[table] = append(positions[table], position)
+			}
+		}
+	}
+	return positions
 }
 
 // restoreConsistency handles a rule whose cache may have missed changes. The cache is cleared at

@@ -49,9 +49,11 @@ func (r Row) value(column string) source.Value {
 	if c == nil {
 		return source.Value{Null: true}
 	}
-	if i := slices.Index(c.row.Columns, column); i >= 0 && c.row.Values[i].Known {
-		c.read = append(c.read, column)
-		return c.row.Values[i]
+	if i := slices.Index(c.row.Columns, column); i >= 0 {
+		if value := c.row.Value(i); value.Known {
+			c.read = append(c.read, column)
+			return value
+		}
 	}
 
 	if c.missingErr == nil {

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/corral/corral/follow/internal/mysqlsql"
 	"github.com/corral/corral/follow/internal/source"
 )
 
@@ -26,9 +27,6 @@ type mysql struct {
 	accountsHidden, storageHidden bool
 }
 
-// backticks quotes an identifier.
-func backticks(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
-
 // mysqlLiteral quotes text so that it is valid under any sql_mode and connection character set.
 func mysqlLiteral(text string) string {
 	needsHex := func(r rune) bool {
@@ -41,25 +39,8 @@ func mysqlLiteral(text string) string {
 	return "'" + strings.ReplaceAll(text, "'", "''") + "'"
 }
 
-// mysqlTypeForKey is the column type that an error suggests for each kind of key.
-var mysqlTypeForKey = map[source.Kind]string{
-	source.Integer: "bigint", source.Text: "varchar(255)", source.UUID: "binary(16)", source.Bool: "boolean",
-}
-
-func (*mysql) syntax() source.Dialect {
-	return source.Dialect{Quote: backticks, Retype: func(column string, to source.Kind) string {
-		return "MODIFY " + column + " " + mysqlTypeForKey[to]
-	}}
-}
-
-// grantee quotes "user@host", or a MariaDB role, which has no host.
-func (*mysql) grantee(account string) string {
-	at := strings.LastIndexByte(account, '@')
-	if at < 0 || at == len(account)-1 {
-		return backticks(strings.TrimSuffix(account, "@"))
-	}
-	return backticks(account[:at]) + "@" + backticks(account[at+1:])
-}
+func (*mysql) syntax() source.Dialect        { return mysqlsql.Dialect }
+func (*mysql) grantee(account string) string { return mysqlsql.Grantee(account) }
 
 func (*mysql) nowMillis() string {
 	return "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000"
@@ -84,7 +65,7 @@ func (m *mysql) relativeName(name source.TableName) string {
 	if name.Schema == m.store.schema {
 		name.Schema = ""
 	}
-	return name.Quoted(backticks)
+	return name.Quoted(mysqlsql.Name)
 }
 
 // deleteRows joins on a list of IDs, so that each is looked up by itself. With IN, the server may
@@ -96,16 +77,8 @@ func (m *mysql) deleteRows(ids []string) string {
 		"WHERE %[1]s.id = delivered.id", m.store.outbox(), strings.Join(list, " UNION ALL SELECT "))
 }
 
-// serverQuery identifies the server by its address and the second at which it started.
-// UNIX_TIMESTAMP and Uptime are both taken at the start of the statement, so their difference never
-// varies.
 func (m *mysql) serverQuery() string {
-	status := "performance_schema.global_status"
-	if m.maria {
-		status = "information_schema.global_status"
-	}
-	return fmt.Sprintf("SELECT CONCAT_WS(' ', @@server_id, @@hostname, @@port, "+
-		"(SELECT UNIX_TIMESTAMP() - variable_value FROM %s WHERE variable_name = 'Uptime')), %s", status, mysqlWritable)
+	return "SELECT " + mysqlsql.ServerIdentity(m.maria) + ", " + mysqlWritable
 }
 
 // withTimeout adds a server-side timeout to a SELECT. Without one, the server would go on with a

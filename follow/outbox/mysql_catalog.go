@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/corral/corral/follow/internal/mysqlsql"
 	"github.com/corral/corral/follow/internal/source"
 )
 
@@ -20,22 +21,8 @@ type cascade struct {
 	OnDelete, OnUpdate bool
 }
 
-var (
-	mysqlKinds = map[string]source.Kind{
-		"tinyint": source.Integer, "smallint": source.Integer, "mediumint": source.Integer,
-		"int": source.Integer, "bigint": source.Integer, "bit": source.Integer,
-		"decimal": source.Decimal, "date": source.Date, "uuid": source.UUID,
-		"char": source.Text, "varchar": source.Text, "enum": source.Text,
-		"tinytext": source.Text, "text": source.Text, "mediumtext": source.Text, "longtext": source.Text,
-		"binary": source.Bytes, "varbinary": source.Bytes,
-		"tinyblob": source.Bytes, "blob": source.Bytes, "mediumblob": source.Bytes, "longblob": source.Bytes,
-	}
-	// exactCollation matches the collations that compare bytes exactly. The other binary collations
-	// ignore trailing spaces.
-	exactCollation = regexp.MustCompile(`_(nopad|0900)_bin$`)
-	// namedColumn matches each column that a trigger's body reads.
-	namedColumn = regexp.MustCompile("(?:OLD|NEW)\\.`((?:[^`]|``)+)`")
-)
+// namedColumn matches each column that a trigger's body reads.
+var namedColumn = regexp.MustCompile("(?:OLD|NEW)\\.`((?:[^`]|``)+)`")
 
 // byTable groups catalogue rows by their table. Its keys come from mysql.key.
 type byTable[T any] map[source.TableName][]T
@@ -43,7 +30,7 @@ type byTable[T any] map[source.TableName][]T
 // key returns a table's name in the form in which the server compares it.
 func (m *mysql) key(name source.TableName) source.TableName {
 	if m.ignoresCase {
-		return source.TableName{Schema: strings.ToLower(name.Schema), Name: strings.ToLower(name.Name)}
+		return mysqlsql.Lower(name)
 	}
 	return name
 }
@@ -126,9 +113,9 @@ func (m *mysql) readColumns(ctx context.Context, q querier, names []source.Table
 		}
 		t := &table{TableName: name}
 		for _, c := range columns[m.key(name)] {
-			c.Kind = cmp.Or(mysqlKinds[c.Type], source.Other)
+			c.Kind = mysqlsql.Kind(c.Type)
 			t.Columns = append(t.Columns, c.Column)
-			if c.Kind != source.Bytes && !exactCollation.MatchString(c.collation) {
+			if mysqlsql.IsInexact(c.Kind, c.collation) {
 				t.inexact = append(t.inexact, c.Name)
 			}
 		}
@@ -242,7 +229,7 @@ func (m *mysql) missingAccounts(ctx context.Context, q querier, accounts []strin
 // interpret checks t's triggers, and fills in the unexported fields that describe them.
 func (m *mysql) interpret(t *table, droppedAccounts []string) {
 	for _, want := range m.neededTriggers(t) {
-		subject := fmt.Sprintf("the %s trigger on %s%s", want.event, want.on.Quoted(backticks), want.purpose())
+		subject := fmt.Sprintf("the %s trigger on %s%s", want.event, want.on.Quoted(mysqlsql.Name), want.purpose())
 		g := t.trigger(want)
 		if g == nil {
 			t.fault = cmp.Or(t.fault, subject+" is missing, or this user lacks the TRIGGER right to see it")
@@ -266,7 +253,7 @@ func (m *mysql) interpret(t *table, droppedAccounts []string) {
 			exists := slices.ContainsFunc(t.Columns, func(c source.Column) bool { return strings.EqualFold(c.Name, column) })
 			if t.legacy && !exists { // Only legacy triggers fail on a missing column.
 				t.fault = cmp.Or(t.fault,
-					fmt.Sprintf("%s names column %s, which is gone, so the table cannot be written", subject, backticks(column)))
+					fmt.Sprintf("%s names column %s, which is gone, so the table cannot be written", subject, mysqlsql.Name(column)))
 			}
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/corral/corral/follow/internal/mysqlsql"
 	"github.com/corral/corral/follow/internal/source"
 )
 
@@ -24,7 +25,7 @@ func (m *mysql) script(plans []tablePlan) string {
 			}
 			if plan.definer == ownDefiner {
 				// The grant is on the schema, because one on the table would not survive a rename.
-				grants = append(grants, "GRANT SELECT, TRIGGER ON "+backticks(g.on.Schema)+".* TO "+m.grantee(ownDefiner))
+				grants = append(grants, "GRANT SELECT, TRIGGER ON "+mysqlsql.Name(g.on.Schema)+".* TO "+m.grantee(ownDefiner))
 			}
 		}
 	}
@@ -32,7 +33,7 @@ func (m *mysql) script(plans []tablePlan) string {
 	if len(changed) > 0 && !m.maria {
 		triggers = append(awaitUnusedOnMySQL(changed, quietChecks), triggers...)
 	}
-	use := []string{"USE " + backticks(m.store.schema)}
+	use := []string{"USE " + mysqlsql.Name(m.store.schema)}
 	return joinStatements(slices.Concat(use, m.createTables(), m.createDefiner(grants), triggers)...)
 }
 

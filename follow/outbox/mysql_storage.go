@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/corral/corral/follow/internal/mysqlsql"
 )
 
 // fewTables is the most tables and partitions that a server may have for MySQL's innodb_tables view
@@ -107,7 +109,7 @@ func (m *mysql) readEmptiness(ctx context.Context, q querier, tables []*table) e
 		"use InnoDB with a file for each table, and GRANT PROCESS ON *.* to this user", "table", tables[0].String())
 	selects := make([]string, len(tables))
 	for i, t := range tables {
-		selects[i] = fmt.Sprintf("SELECT %d FROM (SELECT 1 FROM %s LIMIT 1) AS first_row", i, t.Quoted(backticks))
+		selects[i] = fmt.Sprintf("SELECT %d FROM (SELECT 1 FROM %s LIMIT 1) AS first_row", i, t.Quoted(mysqlsql.Name))
 	}
 	filled, err := collect(ctx, q, oneColumn[int], m.withTimeout(strings.Join(selects, " UNION ALL ")))
 	for _, i := range filled {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/corral/corral/follow/internal/mysqlsql"
 	"github.com/corral/corral/follow/internal/source"
 )
 
@@ -67,7 +68,7 @@ func (g mysqlTrigger) purpose() string {
 	if g.cascade == nil {
 		return ""
 	}
-	return ", for the cascade of " + backticks(g.cascade.Constraint)
+	return ", for the cascade of " + mysqlsql.Name(g.cascade.Constraint)
 }
 
 // variables collects a trigger's local variables, and the statements that set them.
@@ -116,7 +117,7 @@ func (m *mysql) body(g mysqlTrigger, plan tablePlan) (text, version string) {
 	case g.event == "UPDATE":
 		same := make([]string, len(g.cascade.Columns))
 		for i, column := range g.cascade.Columns {
-			same[i] = fmt.Sprintf("CAST(OLD.%s AS BINARY) <=> CAST(NEW.%[1]s AS BINARY)", backticks(column))
+			same[i] = fmt.Sprintf("CAST(OLD.%s AS BINARY) <=> CAST(NEW.%[1]s AS BINARY)", mysqlsql.Name(column))
 		}
 		condition = "NOT (" + v.set(strings.Join(same, " AND ")) + " <=> '1')"
 	}
@@ -137,7 +138,7 @@ func (m *mysql) body(g mysqlTrigger, plan tablePlan) (text, version string) {
 func columnObjects(plan tablePlan, row string) (objects []string) {
 	for _, name := range plan.columns {
 		c := plan.column(name)
-		value := row + "." + backticks(name)
+		value := row + "." + mysqlsql.Name(name)
 		switch {
 		case c.Kind == source.Bytes:
 			value = "CONCAT(CHAR(92 USING utf8mb4), 'x', LOWER(HEX(" + value + ")))"
@@ -168,7 +169,7 @@ func mysqlChanges(t *table) string {
 		default: // A collation may ignore a change. A cast gives NULL for a value that is too large.
 			same = "OLD.%[1]s IS NULL AND NEW.%[1]s IS NULL OR CAST(OLD.%[1]s AS BINARY) = CAST(NEW.%[1]s AS BINARY)"
 		}
-		flags[i] = fmt.Sprintf("\n      IF(%s, '%s', '%s')", fmt.Sprintf(same, backticks(c.Name)), flagSame, flagChanged)
+		flags[i] = fmt.Sprintf("\n      IF(%s, '%s', '%s')", fmt.Sprintf(same, mysqlsql.Name(c.Name)), flagSame, flagChanged)
 	}
 	// MariaDB can take an empty literal for NULL, so the field's name is computed.
 	return fmt.Sprintf("JSON_OBJECT(SPACE(0), CONCAT('%s:',%s))", t.layout(), strings.Join(flags, ","))

@@ -3,7 +3,6 @@ package postgres
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"strconv"
 	"strings"
@@ -13,11 +12,7 @@ import (
 
 	"github.com/corral/corral/follow/internal/pgsql"
 	"github.com/corral/corral/follow/internal/source"
-	"github.com/corral/corral/internal/base/safecall"
 )
-
-// maxRunningHooks is how many calls of BeforeConnect may hang before no more are made.
-const maxRunningHooks = 16
 
 // valueSettings fix the text format of the values in the stream. The trigger function of
 // follow/outbox has the same settings, so that a rule sees the same text from either source.
@@ -48,8 +43,8 @@ func (db *database) configure(ctx context.Context) (*pgx.ConnConfig, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := db.callHook(ctx, config); err != nil {
-		return nil, fmt.Errorf("BeforeConnect failed: %w", err)
+	if err := db.hooks.Call(ctx, db.opts.BeforeConnect, config); err != nil {
+		return nil, err
 	}
 
 	params := map[string]string{"application_name": "corral_" + db.Name}
@@ -73,23 +68,6 @@ func (db *database) configure(ctx context.Context) (*pgx.ConnConfig, error) {
 
 func (db *database) idleTimeoutMillis() string {
 	return strconv.FormatInt(db.IdleTimeout.Milliseconds(), 10)
-}
-
-// callHook runs Options.BeforeConnect, and returns when ctx ends even if the hook has not.
-func (db *database) callHook(ctx context.Context, config *pgx.ConnConfig) error {
-	if db.opts.BeforeConnect == nil {
-		return nil
-	}
-	select {
-	case db.runningHooks <- struct{}{}:
-	default:
-		return fmt.Errorf("%d earlier calls have not returned", maxRunningHooks)
-	}
-	_, err := safecall.Run(ctx, func(ctx context.Context) (struct{}, error) {
-		defer func() { <-db.runningHooks }()
-		return struct{}{}, db.opts.BeforeConnect(ctx, config)
-	})
-	return err
 }
 
 // addValidation adds a check of each new connection. If the check fails, pgx tries the DSN's next

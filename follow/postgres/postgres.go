@@ -80,7 +80,7 @@ type database struct {
 	dsnSource
 	firstConfig *pgx.ConnConfig // firstConfig is the DSN as Open parsed it. Only Identity reads it.
 
-	runningHooks   chan struct{} // runningHooks has an element for each running BeforeConnect.
+	hooks          source.HookCaller[*pgx.ConnConfig]
 	roles          roleHistory
 	failures       failureCount
 	untranslatable atomic.Bool // untranslatable is set once the stream has failed to convert text.
@@ -95,7 +95,7 @@ func (s dsnSource) Open(plan source.Plan) (source.Database, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &database{Plan: plan, dsnSource: s, firstConfig: config, runningHooks: make(chan struct{}, maxRunningHooks)}, nil
+	return &database{Plan: plan, dsnSource: s, firstConfig: config}, nil
 }
 
 func (db *database) Identity() (name, server string) {

@@ -18,11 +18,12 @@ import (
 // A rowSink is a source.Sink that receives the old and the new row of each change.
 type rowSink chan [2]*source.Row
 
-func (s rowSink) Begin() source.Changes                { return s }
-func (s rowSink) Deliver(...source.Changes) error      { return nil }
-func (s rowSink) Row(_ int, before, after *source.Row) { s <- [2]*source.Row{before, after} }
-func (s rowSink) Table(int)                            {}
-func (s rowSink) Len() int                             { return 0 }
+func (s rowSink) Begin() source.Changes                    { return s }
+func (s rowSink) Deliver(...source.Changes) error          { return nil }
+func (s rowSink) Row(_ int, before, after *source.Row)     { s <- [2]*source.Row{before, after} }
+func (s rowSink) Positions([]source.TableState) [][]string { return nil }
+func (s rowSink) Table(int)                                {}
+func (s rowSink) Len() int                                 { return 0 }
 
 // lead returns a term that streams into sink and has passed one Barrier. No follower drives it, so
 // the test calls each further Barrier itself.

@@ -78,7 +78,10 @@ func packRow(r *source.Row, columns []string) *row {
 	}
 	packed := new(row)
 	for i, name := range r.Columns {
-		if v := r.Values[i]; v.Known && slices.Contains(columns, name) {
+		if !slices.Contains(columns, name) {
+			continue
+		}
+		if v := r.Value(i); v.Known {
 			inexact := slices.Contains(r.Inexact, name)
 			packed.Columns = append(packed.Columns, column{name, []byte(v.Text), v.Null, inexact})
 		}

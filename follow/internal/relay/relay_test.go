@@ -125,10 +125,11 @@ func (r *reader) stream() *reader {
 	return r
 }
 
-func (r *reader) Begin() source.Changes           { return r }
-func (r *reader) Deliver(...source.Changes) error { return nil }
-func (r *reader) Len() int                        { return 0 }
-func (r *reader) Table(int)                       { r.Row(0, nil, rowOf("all")) }
+func (r *reader) Begin() source.Changes                    { return r }
+func (r *reader) Deliver(...source.Changes) error          { return nil }
+func (r *reader) Positions([]source.TableState) [][]string { return nil }
+func (r *reader) Len() int                                 { return 0 }
+func (r *reader) Table(int)                                { r.Row(0, nil, rowOf("all")) }
 
 func (r *reader) Row(_ int, _, after *source.Row) {
 	r.mu.Lock()

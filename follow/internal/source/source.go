@@ -1,5 +1,5 @@
 // Package source is the interface between package follow and its sources of changes:
-// follow/postgres, follow/outbox and the relay. Start with source.go.
+// follow/postgres, follow/binlog, follow/outbox and the relay. Start with source.go.
 //
 // A follower opens a [Database] with a [Plan]. While the follower leads, it has a [Term], which
 // streams committed rows to the follower's [Sink]. A barrier is a wait until everything that was
@@ -39,8 +39,8 @@ type Database interface {
 // Confirm. Resign and then Close are called after all of those have returned.
 type Term interface {
 	// Stream delivers changes until it fails or its context ends. It never delivers a change before
-	// other connections can see it. It decodes changes only with a catalogue that a Barrier has
-	// read, so the follower learns of every table definition that was used.
+	// other connections can see it. The follower must learn of every table definition that was
+	// used: either a Barrier has read it, or Stream has reported a change of the whole table.
 	Stream(context.Context) error
 
 	// Barrier returns once everything that was committed before the call has been delivered.
@@ -84,6 +84,10 @@ type Sink interface {
 	// Deliver makes the removals of committed transactions. If Redis fails, Deliver returns an
 	// error, and the removals are retried in the background for as long as the process lives.
 	Deliver(...Changes) error
+	// Positions is for a source whose database does not remember how far it has been read. It
+	// returns, for each table, the positions at which earlier terms have left the table's rules. It
+	// leaves out those at which the table had another signature, and those that cannot be read.
+	Positions(tables []TableState) [][]string
 }
 
 // Changes collects the changes of one transaction. It is not safe for concurrent use. A table is
@@ -101,6 +105,8 @@ type Changes interface {
 type Row struct {
 	Columns []string
 	Values  []Value
+	// Decode may be set in place of Values, so that only the columns which a rule reads are decoded.
+	Decode func(column int) Value
 	// MissingColumnError returns the error for reading a column that is absent or not Known.
 	MissingColumnError func(column string) error
 	// Inexact lists the columns whose values have variants that a query treats as equal, such as
@@ -109,6 +115,14 @@ type Row struct {
 	// Changed may be set on the new row of an update. It returns which of all the table's columns
 	// the update may have changed, or an error that says why the source cannot tell.
 	Changed func() ([]string, error)
+}
+
+// Value returns the value of the column with the given index.
+func (r *Row) Value(column int) Value {
+	if r.Decode != nil {
+		return r.Decode(column)
+	}
+	return r.Values[column]
 }
 
 // A Value is the value of a column, as text.
