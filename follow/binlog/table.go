@@ -1,0 +1,128 @@
+package binlog
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+
+	"github.com/corral/corral/follow/binlog/internal/column"
+	"github.com/corral/corral/follow/internal/mysqlsql"
+	"github.com/corral/corral/follow/internal/source"
+)
+
+// A table is what the catalogue says about a followed table, or about the parent of a cascade. It
+// is immutable once it is in a catalog.
+type table struct {
+	name       source.TableName
+	definition string // definition is the text of SHOW CREATE TABLE, or "" if err is set.
+	err        error  // err says why the table's changes cannot be followed.
+	isMissing  bool
+
+	// The definition fits the rows that are logged after this position. An earlier row may have had
+	// other columns, since the catalogue shows the present, and the dump may be behind.
+	validAfter position
+
+	columns       []column.Column
+	columnNames   []string
+	inexact       []string // inexact is the value for source.Row.Inexact.
+	hiddenColumns int      // MariaDB logs this many columns after those that its catalogue shows.
+	isVersioned   bool
+	foreignKeys   []foreignKey
+}
+
+// These match parts of a table's definition.
+var (
+	nextAutoIncrement = regexp.MustCompile(`(?m)^(\) ENGINE=.*?) AUTO_INCREMENT=\d+`)
+	versioned         = regexp.MustCompile(`(?m)^\) ENGINE=.* WITH SYSTEM VERSIONING$`)
+	explicitPeriod    = regexp.MustCompile(`(?m)^  PERIOD FOR SYSTEM_TIME `)
+	hashedUniqueKey   = regexp.MustCompile(`(?m)^  UNIQUE KEY .*\) USING HASH`)
+	inMemory          = regexp.MustCompile(`(?m)^\) ENGINE=MEMORY\b`)
+	// storedElsewhere matches the engines whose rows can change with no event of their table.
+	storedElsewhere = regexp.MustCompile(`(?mi)^\) ENGINE=(MRG_MyISAM|FEDERATED|CONNECT|SPIDER)\b`)
+	isView          = regexp.MustCompile(`^CREATE ALGORITHM=`)
+)
+
+// readDefinition returns a table with only its definition, or the reason why it has none.
+func (c *controlConn) readDefinition(ctx context.Context, name source.TableName) (*table, error) {
+	t := &table{name: name}
+	quoted := name.Quoted(mysqlsql.Name)
+	row, err := c.queryRow(ctx, 2, "SHOW CREATE TABLE "+quoted)
+	switch {
+	case hasNumber(err, unknownTable, unknownDatabase):
+		t.isMissing = true
+		t.err = mysqlsql.Dialect.Missing(name, "")
+	case hasNumber(err, tableDenied, databaseDenied):
+		user := mysqlsql.Grantee(c.server.user)
+		t.err = source.NewSetupError(fmt.Sprintf("GRANT SELECT ON %s TO %s;", quoted, user),
+			"table %s does not exist or is a view, or user %s may not SELECT all its columns", quoted, user)
+	case err != nil:
+		return nil, err
+	case isView.MatchString(row[1]):
+		t.err = source.NewSetupError("", "%s is a view, whose changes are not logged: follow the tables that it reads", quoted)
+	case storedElsewhere.MatchString(row[1]):
+		t.err = source.NewSetupError("", "table %s shows rows that are stored elsewhere, so its changes are not logged", quoted)
+	default:
+		t.definition = nextAutoIncrement.ReplaceAllString(row[1], "$1")
+	}
+	return t, nil
+}
+
+// describe fills in the rest of a table that has a definition.
+func (r *catalogReader) describe(ctx context.Context, t *table) error {
+	const query = `SELECT column_name, data_type, column_type, character_set_name, collation_name
+		FROM information_schema.columns WHERE table_schema = ? AND table_name = ? ORDER BY ordinal_position`
+	rows, err := r.conn.query(ctx, query, t.name.Schema, t.name.Name)
+	if err != nil {
+		return err
+	}
+	for _, row := range rows {
+		charset, err := r.charset(ctx, row[3])
+		if err != nil {
+			return err
+		}
+		c := column.New(row[0], row[1], row[2], charset)
+		t.columns = append(t.columns, c)
+		t.columnNames = append(t.columnNames, c.Name)
+		if mysqlsql.IsInexact(c.Kind, row[4]) {
+			t.inexact = append(t.inexact, c.Name)
+		}
+	}
+
+	t.foreignKeys = parseForeignKeys(t.definition, t.name.Schema)
+	t.isVersioned = versioned.MatchString(t.definition)
+	if t.isVersioned && !explicitPeriod.MatchString(t.definition) {
+		t.hiddenColumns += 2 // These are row_start and row_end.
+	}
+	if r.conn.server.isMariaDB && !inMemory.MatchString(t.definition) {
+		t.hiddenColumns += len(hashedUniqueKey.FindAllString(t.definition, -1)) // Each has its hash.
+	}
+	return nil
+}
+
+// charset returns the character set with the given name, or nil for a column that holds no text.
+func (r *catalogReader) charset(ctx context.Context, name string) (column.Charset, error) {
+	if known, found := r.charsets[name]; found || name == "" || name == "binary" {
+		return known, nil
+	}
+	query := fmt.Sprintf("SELECT CAST(encoded AS BINARY), CONVERT(encoded USING utf8mb4) "+
+		"FROM (SELECT CONVERT(? USING %s) AS encoded) AS repertoire", mysqlsql.Name(name))
+	row, err := r.conn.queryRow(ctx, 2, query, column.Repertoire())
+	if err != nil {
+		return nil, err
+	}
+	r.charsets[name] = column.NewCharset(row[0], row[1])
+	return r.charsets[name], nil
+}
+
+// checkKeys returns the value for source.TableState.KeyErrs.
+func (t *table) checkKeys(keys []source.KeyColumn) (errs []error) {
+	columns := make([]source.Column, len(t.columns))
+	for i, c := range t.columns {
+		columns[i] = c.Column
+	}
+	for _, key := range keys {
+		_, err := mysqlsql.Dialect.Column(t.name, columns, key)
+		errs = append(errs, err)
+	}
+	return errs
+}

@@ -1,0 +1,138 @@
+package binlog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"github.com/cespare/xxhash/v2"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/corral/corral/follow/internal/source"
+)
+
+var errLogReset = errors.New("the binary log has been reset")
+
+// A term is one period of leadership. It lasts as long as its control connection holds the lock. It
+// implements source.Term, which says which of its methods may run concurrently.
+type term struct {
+	*controlConn
+	sink    source.Sink
+	catalog *catalogReader
+	dump    *dump
+	start   position // start is where the dump began.
+
+	// The goroutines of Stream share these fields with each other, Barrier and Continues.
+	prepared  preparedSet
+	replayed  fileSet
+	delivered atomic.Pointer[position] // Every commit before this position has been delivered.
+	advanced  chan struct{}            // advanced is signalled after each change of delivered.
+}
+
+func (db *database) Lead(ctx context.Context, sink source.Sink) (source.Term, error) {
+	c, err := db.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	t := &term{controlConn: c, sink: sink, catalog: newCatalogReader(c), advanced: make(chan struct{}, 1)}
+	if err := t.begin(ctx); err != nil {
+		c.close()
+		return nil, err
+	}
+	return t, nil
+}
+
+// begin takes the lock, reads the catalogue, and starts the dump.
+func (t *term) begin(ctx context.Context) error {
+	if err := t.lock(ctx); err != nil {
+		return err
+	}
+	if err := t.checkSettings(ctx); err != nil {
+		return err
+	}
+	first, err := t.catalog.refresh(ctx, nil)
+	if err != nil {
+		return err
+	}
+
+	checkpoints := t.sink.Positions(first.states)
+	t.catalog.trustSinceCheckpoints(checkpoints)
+	if err := t.openLog(ctx, slices.Concat(checkpoints...)); err != nil {
+		return err
+	}
+	t.start = t.dump.at
+	t.replayed.add(t.start)
+	t.delivered.Store(&t.start)
+	return nil
+}
+
+// lock takes the lock that only one leader can hold. It waits a moment, since the server may not
+// yet have noticed that the last leader has closed its connection.
+func (t *term) lock(ctx context.Context) error {
+	// A lock's name is global to the server. If it changed, two releases could lead at once.
+	name := fmt.Sprintf("corral:%s:%016x", t.Name, xxhash.Sum64String(t.schema))
+	locked, err := t.queryValue(ctx, "SELECT GET_LOCK(?, 1)", name)
+	if err == nil && locked != "1" {
+		return source.ErrTaken
+	}
+	return err
+}
+
+func (t *term) serverDigest() uint64 { return xxhash.Sum64String(t.server.identity) }
+
+// Stream reads and delivers commits until either step fails or ctx ends.
+func (t *term) Stream(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	commits := newQueue()
+	group.Go(func() error { return t.read(ctx, commits) })
+	group.Go(func() error { return t.deliver(ctx, commits) })
+	group.Go(func() error { return t.ping(ctx) })
+	err := group.Wait()
+	if errors.Is(err, errUnreadable) {
+		t.logUnreadable.Store(true)
+	}
+	return err
+}
+
+// Barrier reads where the log ends, and waits until the stream has delivered everything before
+// that. A commit is logged before it is visible, so this covers every commit that is visible.
+// MySQL's gtid_executed would not, as it can lack a commit for a moment after that is visible.
+func (t *term) Barrier(ctx context.Context) (source.BarrierResult, error) {
+	reached := *t.delivered.Load()
+	end, err := t.checkServer(ctx)
+	if err != nil {
+		return source.BarrierResult{}, err
+	}
+	if end.before(reached) {
+		return source.BarrierResult{}, errLogReset
+	}
+	for ; reached.before(end); reached = *t.delivered.Load() {
+		select {
+		case <-t.advanced:
+		case <-ctx.Done():
+			return source.BarrierResult{}, context.Cause(ctx)
+		}
+	}
+
+	// The catalogue also shows a change of a table that was kept out of the log.
+	found, err := t.catalog.refresh(ctx, nil)
+	if err != nil {
+		return source.BarrierResult{}, err
+	}
+	return source.BarrierResult{Position: reached.encode(t.serverDigest()), Tables: found.states}, nil
+}
+
+// Confirm does nothing, because the server discards its log without regard to any reader.
+func (*term) Confirm(string) {}
+
+// Resign closes both connections, which releases the lock. A successor needs nothing from this
+// term but its checkpoints.
+func (t *term) Resign(context.Context) {
+	t.dump.close()
+	t.close()
+}
+
+// Close has nothing left to free after Resign.
+func (*term) Close(context.Context) {}

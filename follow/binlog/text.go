@@ -1,0 +1,84 @@
+package binlog
+
+import (
+	"context"
+	"slices"
+
+	"github.com/corral/corral/follow/binlog/internal/statement"
+	"github.com/corral/corral/follow/internal/source"
+)
+
+// handleStatement handles a statement that is logged as text. The text itself is never put into an
+// error or the log, because it may hold secrets.
+func (r *reader) handleStatement(ctx context.Context, s statement.Statement) error {
+	switch s.Kind {
+	case statement.Begin:
+		r.tx.hasEnd = true
+	case statement.End: // A table without transactions, such as MyISAM, keeps even what is rolled back.
+		return r.finish(ctx)
+	case statement.EndXA:
+		r.tx.preparedXID = s.XID
+	case statement.CommitXA:
+		return r.commitXA(ctx, s.XID)
+	case statement.RollbackXA:
+		r.prepared.take(s.XID)
+		return r.finish(ctx)
+	case statement.CreateTable, statement.ChangeTable:
+		r.tx.definitions = append(r.tx.definitions, s)
+	case statement.Unknown:
+		r.changeEverything("a write was logged as text, as it is if the writer's binlog_format is not ROW")
+		if !r.tx.hasEnd { // A statement outside a transaction may have altered any table.
+			r.tx.definitions = append(r.tx.definitions, s)
+		}
+	case statement.Harmless:
+	}
+	return r.endStatement(ctx)
+}
+
+// applyDefinitions clears the tables that the transaction's statements have changed, and reads the
+// catalogue again. The reader waits meanwhile, since the next row may have the new columns.
+func (r *reader) applyDefinitions(ctx context.Context) error {
+	if len(r.tx.definitions) == 0 {
+		return nil
+	}
+	old := r.catalog.current()
+	var isRelevant bool
+	changed := make(map[source.TableName]bool)
+	for name := range old.routes {
+		for _, s := range r.tx.definitions {
+			if r.mayName(s, name) {
+				isRelevant = true
+				changed[name] = changed[name] || s.Kind != statement.CreateTable
+			}
+		}
+	}
+	if !isRelevant {
+		return nil
+	}
+
+	// Until the statement is visible, the catalogue shows the tables as they were before it.
+	own := batch{lastChange: r.tx.end, gtids: gtidSet{}.with(r.tx.gtid)}
+	if err := r.awaitVisible(ctx, &own); err != nil {
+		return err
+	}
+	found, err := r.catalog.refresh(ctx, changed)
+	if err != nil {
+		return err
+	}
+
+	isChanged := func(name source.TableName) bool { return changed[name] }
+	for table, state := range found.states {
+		if state.Signature != old.states[table].Signature || slices.ContainsFunc(old.origins[table], isChanged) {
+			r.changes().Table(table)
+		}
+	}
+	return nil
+}
+
+// mayName reports whether a statement may be about a table.
+func (r *reader) mayName(s statement.Statement, table source.TableName) bool {
+	return s.Kind == statement.Unknown || slices.ContainsFunc(s.Tables, func(name source.TableName) bool {
+		name = r.server.key(name)
+		return name.Schema == table.Schema && (name.Name == table.Name || name.Name == "")
+	})
+}
