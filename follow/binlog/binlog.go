@@ -53,10 +53,12 @@ type Options struct {
 }
 
 // NewSource is [Source] with options.
-func NewSource(dsn string, opts Options) follow.Source { return dsnSource{dsn: dsn, opts: opts} }
+func NewSource(dsn string, opts Options) follow.Source {
+	return dsnSource{dsn: func() string { return dsn }, opts: opts}
+}
 
 type dsnSource struct {
-	dsn  string
+	dsn  func() string // dsn is a function, so that printing a struct that holds it shows no password.
 	opts Options
 }
 
@@ -77,8 +79,8 @@ type database struct {
 	dsnSource
 	schema, addr string // These are the DSN's, as Open parsed it.
 
-	// A server ends a dump when another reader asks for one with the same server id. So a follower's
-	// id is random, and it keeps that id, which ends any dump that it has left behind.
+	// A server ends a dump when another reader asks for one with the same server id. So the id is
+	// random. The follower keeps it from term to term, which ends any dump that it has left behind.
 	serverID uint32
 
 	hooks source.HookCaller[*mysql.Config]
@@ -88,10 +90,10 @@ type database struct {
 }
 
 func (s dsnSource) Open(plan source.Plan) (source.Database, error) {
-	if strings.TrimSpace(s.dsn) == "" {
+	if strings.TrimSpace(s.dsn()) == "" {
 		return nil, errors.New("the DSN is empty")
 	}
-	config, err := parseDSN(s.dsn)
+	config, err := parseDSN(s.dsn())
 	if err != nil {
 		return nil, err
 	}

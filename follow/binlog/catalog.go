@@ -84,8 +84,14 @@ func (r *catalogReader) refresh(ctx context.Context, changed map[source.TableNam
 	for _, t := range described {
 		t.validAfter = status.end
 	}
+	unlogged, err := r.conn.unloggedChanges(ctx)
+	if err != nil {
+		return nil, err
+	}
 	for i := range r.conn.Tables {
-		next.states = append(next.states, r.stateOf(next, i, &status))
+		state := r.stateOf(next, i, &status)
+		state.Signature += unlogged
+		next.states = append(next.states, state)
 	}
 	r.latest.Store(next)
 	return next, nil

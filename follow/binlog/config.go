@@ -26,7 +26,7 @@ func parseDSN(dsn string) (config *mysql.Config, err error) {
 // configure returns the settings for one new connection. They always have a DialFunc, and have TLS
 // set in full if it is wanted, because the dump connection is not made by the driver.
 func (db *database) configure(ctx context.Context) (*mysql.Config, error) {
-	config, err := parseDSN(db.dsn)
+	config, err := parseDSN(db.dsn())
 	if err != nil {
 		return nil, err
 	}

@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// maxBatchWeight limits the commits that are delivered together. The reader stops while two full
-	// batches wait, and the rest stays in the server's log.
+	// maxBatchWeight limits the commits that are delivered together. The reader stops while two
+	// full batches wait, and the rest stays in the server's log.
 	maxBatchWeight = 1 << 16
 	// commitWeight is what every commit weighs, plus one for each key or tag that it removes.
 	commitWeight = 16
@@ -92,7 +92,7 @@ func (t *term) deliver(ctx context.Context, q *queue) error {
 			if err := t.awaitVisible(ctx, b); err != nil {
 				return err
 			}
-			// The sink retries a delivery that fails, and saves no checkpoint until it has succeeded.
+			// The sink retries a delivery that fails, and saves no checkpoint meanwhile.
 			_ = t.sink.Deliver(b.changes...)
 		}
 		t.delivered.Store(new(b.end))

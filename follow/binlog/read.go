@@ -53,7 +53,7 @@ func (r *reader) handle(ctx context.Context, event *replication.BinlogEvent) err
 	// A position in a new file is of use only once the file's header has been read.
 	case *replication.HeartbeatEvent, *replication.RotateEvent:
 	case *replication.FormatDescriptionEvent:
-		r.replayed.add(r.dump.at)
+		r.resumed.verify(r.dump.at)
 		return r.passOver(ctx)
 
 	case *replication.GTIDEvent:

@@ -30,6 +30,8 @@ func (t *term) openLog(ctx context.Context, checkpoints []string) error {
 		case err != nil:
 			return err
 		case t.dump.at.created == from.created:
+			t.resumed.positions = candidates
+			t.resumed.verify(t.dump.at)
 			return nil
 		default: // The log has been reset.
 			t.dump.close()
@@ -77,32 +79,29 @@ func (t *term) replayable(ctx context.Context, checkpoints []string) (found []po
 // Continues reports whether this term's dump has passed through an earlier term's position.
 func (t *term) Continues(checkpoint string) bool {
 	p, ok := decodePosition(checkpoint, t.serverDigest())
-	return ok && !p.before(t.start) && t.replayed.has(p)
+	return ok && t.resumed.has(p)
 }
 
-// maxReplayedFiles limits the size of a fileSet. A term cannot continue from a later file.
-const maxReplayedFiles = 1 << 16
-
-// A fileSet has the time at which each of the first files of a dump was begun, by its number.
-type fileSet struct {
-	mu      sync.Mutex
-	created map[uint64]uint32
+// A checkpointSet has the checkpoints that a term resumes from. It is safe for concurrent use.
+type checkpointSet struct {
+	mu        sync.Mutex
+	positions []position
 }
 
-func (s *fileSet) add(p position) {
+// verify is given a position in a file that the dump has reached. It drops the checkpoints that are
+// of an earlier file with the same name.
+func (s *checkpointSet) verify(file position) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.created == nil {
-		s.created = make(map[uint64]uint32)
-	}
-	if len(s.created) < maxReplayedFiles {
-		s.created[p.number] = p.created
-	}
+	s.positions = slices.DeleteFunc(s.positions, func(p position) bool {
+		return p.number == file.number && p.created != file.created
+	})
 }
 
-func (s *fileSet) has(p position) bool {
+func (s *checkpointSet) has(checkpoint position) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	created, found := s.created[p.number]
-	return found && created == p.created
+	return slices.ContainsFunc(s.positions, func(p position) bool {
+		return p.compare(checkpoint) == 0 && p.created == checkpoint.created
+	})
 }

@@ -23,6 +23,7 @@ type serverInfo struct {
 	isMariaDB   bool
 	isEncrypted bool   // The control connection uses TLS.
 	ignoresCase bool   // The server ignores the case of table names.
+	logsApplied bool   // As a replica, the server would log the changes that it applies.
 	logStatus   string // logStatus is the statement that shows where the log ends.
 }
 
@@ -46,6 +47,11 @@ func (c *controlConn) identifyServer(ctx context.Context) error {
 		return err
 	}
 	c.server.isEncrypted = status["Ssl_cipher"] != ""
+	settings, err := c.show(ctx, "SHOW GLOBAL VARIABLES WHERE variable_name IN ('log_replica_updates', 'log_slave_updates')")
+	if err != nil {
+		return err
+	}
+	c.server.logsApplied = settings["log_replica_updates"] == "ON" || settings["log_slave_updates"] == "ON"
 	c.server.identity, err = c.queryValue(ctx, c.server.identityQuery())
 	return err
 }
@@ -60,8 +66,7 @@ func (s *serverInfo) key(name source.TableName) source.TableName {
 	return name
 }
 
-// checkServer returns where the log ends, or an error if the server cannot be followed. A server
-// that passes was the primary when the log ended there, unless it has become one meanwhile.
+// checkServer returns where the log ends, or an error if the server cannot be followed.
 func (c *controlConn) checkServer(ctx context.Context) (position, error) {
 	if err := c.checkSettings(ctx); err != nil {
 		return position{}, err
@@ -73,8 +78,8 @@ func (c *controlConn) checkServer(ctx context.Context) (position, error) {
 func (c *controlConn) checkSettings(ctx context.Context) error {
 	// The server leaves out the variables that it lacks.
 	settings, err := c.show(ctx, `SHOW GLOBAL VARIABLES WHERE variable_name IN (
-		'read_only', 'log_bin', 'binlog_format', 'gtid_mode', 'log_replica_updates', 'log_slave_updates',
-		'wsrep_on', 'binlog_optimize_thread_scheduling', 'binlog_storage_engine')`)
+		'read_only', 'log_bin', 'binlog_format', 'gtid_mode', 'wsrep_on',
+		'binlog_optimize_thread_scheduling', 'binlog_storage_engine')`)
 	switch {
 	case err != nil:
 		return err
@@ -93,7 +98,7 @@ func (c *controlConn) checkSettings(ctx context.Context) error {
 			"becomes visible: restart the server with it ON")
 	case settings["binlog_storage_engine"] != "":
 		return wrongSetting("", "the follower cannot read a log that binlog_storage_engine keeps: restart the server without it")
-	case settings["log_replica_updates"] == "ON" || settings["log_slave_updates"] == "ON":
+	case c.server.logsApplied:
 		return nil
 	}
 
@@ -122,6 +127,18 @@ func (c *controlConn) isReplica(ctx context.Context) (bool, error) {
 	// A channel whose applier runs has a "Yes", and one that has been stopped has none.
 	isRunning := func(channel []string) bool { return slices.Contains(channel, "Yes") }
 	return slices.ContainsFunc(channels, isRunning), err
+}
+
+// unloggedChanges returns a text that changes whenever the server has applied another server's
+// changes without logging them, as it may have while it was not the primary.
+func (c *controlConn) unloggedChanges(ctx context.Context) (string, error) {
+	switch {
+	case c.server.logsApplied:
+		return "", nil
+	case c.server.isMariaDB:
+		return c.queryValue(ctx, "SELECT @@global.gtid_slave_pos")
+	}
+	return c.queryValue(ctx, "SELECT @@global.gtid_purged")
 }
 
 // A logStatus says where the log ends, and which schemas the server's filters let into it.

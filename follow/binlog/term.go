@@ -22,11 +22,10 @@ type term struct {
 	sink    source.Sink
 	catalog *catalogReader
 	dump    *dump
-	start   position // start is where the dump began.
 
 	// The goroutines of Stream share these fields with each other, Barrier and Continues.
 	prepared  preparedSet
-	replayed  fileSet
+	resumed   checkpointSet
 	delivered atomic.Pointer[position] // Every commit before this position has been delivered.
 	advanced  chan struct{}            // advanced is signalled after each change of delivered.
 }
@@ -62,9 +61,7 @@ func (t *term) begin(ctx context.Context) error {
 	if err := t.openLog(ctx, slices.Concat(checkpoints...)); err != nil {
 		return err
 	}
-	t.start = t.dump.at
-	t.replayed.add(t.start)
-	t.delivered.Store(&t.start)
+	t.delivered.Store(new(t.dump.at))
 	return nil
 }
 

@@ -28,7 +28,7 @@ var valueSettings = map[string]string{
 
 // parse reads the DSN and the files that it names.
 func (s dsnSource) parse() (*pgx.ConnConfig, error) {
-	config, err := pgx.ParseConfig(s.dsn)
+	config, err := pgx.ParseConfig(s.dsn())
 	if err != nil { // The error is dropped, because its text can contain the password.
 		return nil, errors.New("the DSN is neither a URL like postgres://user@host:5432/database " +
 			"nor key=value pairs, or one of its settings or files is wrong")

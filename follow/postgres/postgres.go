@@ -62,10 +62,12 @@ type Options struct {
 }
 
 // NewSource is [Source] with options.
-func NewSource(dsn string, opts Options) follow.Source { return dsnSource{dsn: dsn, opts: opts} }
+func NewSource(dsn string, opts Options) follow.Source {
+	return dsnSource{dsn: func() string { return dsn }, opts: opts}
+}
 
 type dsnSource struct {
-	dsn  string
+	dsn  func() string // dsn is a function, so that printing a struct that holds it shows no password.
 	opts Options
 }
 
@@ -88,7 +90,7 @@ type database struct {
 }
 
 func (s dsnSource) Open(plan source.Plan) (source.Database, error) {
-	if strings.TrimSpace(s.dsn) == "" {
+	if strings.TrimSpace(s.dsn()) == "" {
 		return nil, errors.New("the DSN is empty")
 	}
 	config, err := s.parse()

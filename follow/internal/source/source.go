@@ -105,7 +105,7 @@ type Changes interface {
 type Row struct {
 	Columns []string
 	Values  []Value
-	// Decode may be set in place of Values, so that only the columns which a rule reads are decoded.
+	// Decode may be set in place of Values, so that only the columns that rules read are decoded.
 	Decode func(column int) Value
 	// MissingColumnError returns the error for reading a column that is absent or not Known.
 	MissingColumnError func(column string) error
