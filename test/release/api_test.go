@@ -20,8 +20,8 @@ const root = "../.."
 var (
 	update   = flag.Bool("update", false, "add new names to api.txt")
 	packages = []string{
-		"cache", "cache/cachetest", "codec", "codec/protobuf", "follow", "follow/outbox", "follow/postgres",
-		"loader", "lock", "redisson", "telemetry/otel", "telemetry/prom",
+		"cache", "cache/cachetest", "codec", "codec/protobuf", "follow", "follow/binlog", "follow/outbox",
+		"follow/postgres", "loader", "lock", "redisson", "telemetry/otel", "telemetry/prom",
 	}
 )
 

@@ -13,6 +13,8 @@ func TestAProgramLinksOnlyWhatItAsksFor(t *testing.T) {
 		"github.com/prometheus/":        "telemetry/prom",
 		"go.opentelemetry.io/":          "telemetry/otel",
 		"github.com/jackc/":             "follow/postgres",
+		"github.com/go-mysql-org/":      "follow/binlog",
+		"github.com/go-sql-driver/":     "follow/binlog",
 		"github.com/alicebob/miniredis": "cache/cachetest",
 	}
 	for _, pkg := range packages {
