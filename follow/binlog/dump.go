@@ -75,7 +75,11 @@ func (c *controlConn) openDump(ctx context.Context, from position) (*dump, error
 // logIn turns the socket into a session.
 func (d *dump) logIn(config *mysql.Config, idleTimeout time.Duration) (err error) {
 	defer safecall.Recover(&err) // The library panics on the greetings of some other programs.
-	dial := func(context.Context, string, string) (net.Conn, error) { return idleConn{d.socket, idleTimeout}, nil }
+	socket := guardedSocket{Conn: d.socket, idleTimeout: idleTimeout}
+	if !config.AllowCleartextPasswords && config.Net != "unix" { // MySQL counts a Unix socket as safe.
+		socket.secret = config.Passwd
+	}
+	dial := func(context.Context, string, string) (net.Conn, error) { return socket, nil }
 	configure := func(conn *client.Conn) error {
 		conn.SetTLSConfig(config.TLS)
 		return conn.SetCollation("utf8mb4_general_ci") // MariaDB lacks the library's default.
@@ -120,7 +124,7 @@ func (d *dump) request(c *controlConn) error {
 	}
 
 	const noFlags = 0
-	packet := append(make([]byte, 4), protocol.COM_BINLOG_DUMP) // WritePacket fills in the header.
+	packet := append(make([]byte, packetHeaderSize), protocol.COM_BINLOG_DUMP) // WritePacket fills in the header.
 	packet = binary.LittleEndian.AppendUint32(packet, uint32(d.at.offset))
 	packet = binary.LittleEndian.AppendUint16(packet, noFlags)
 	packet = binary.LittleEndian.AppendUint32(packet, c.serverID)
@@ -223,18 +227,4 @@ func (d *dump) interrupt() { _ = d.socket.Close() }
 func (d *dump) close() {
 	d.interrupt()
 	d.parser.Close()
-}
-
-// An idleConn fails once a read has received nothing for too long. A deadline for a whole event
-// would not do, since an event may have a gigabyte.
-type idleConn struct {
-	net.Conn
-	timeout time.Duration
-}
-
-func (c idleConn) Read(b []byte) (int, error) {
-	if err := c.SetReadDeadline(time.Now().Add(c.timeout)); err != nil {
-		return 0, err
-	}
-	return c.Conn.Read(b)
 }

@@ -105,7 +105,7 @@ func (c *controlConn) checkSettings(ctx context.Context) error {
 	replicates, err := c.isReplica(ctx)
 	if err == nil && (replicates || settings["wsrep_on"] == "ON") {
 		return wrongSetting("", "the server does not log the changes that it receives from other servers: "+
-			"follow the primary, restart this one with log_replica_updates (log_slave_updates on MariaDB)")
+			"follow the primary, or restart this one with log_replica_updates (log_slave_updates on MariaDB)")
 	}
 	return err
 }
@@ -124,8 +124,8 @@ func (c *controlConn) isReplica(ctx context.Context) (bool, error) {
 	if hasNumber(err, privilegeDenied) {
 		return false, c.missingPrivilege("REPLICATION CLIENT")
 	}
-	// A channel whose applier runs has a "Yes", and one that has been stopped has none.
-	isRunning := func(channel []string) bool { return slices.Contains(channel, "Yes") }
+	const replicaSQLRunning = 11 // This is the index of a column.
+	isRunning := func(channel []string) bool { return channel[replicaSQLRunning] == "Yes" }
 	return slices.ContainsFunc(channels, isRunning), err
 }
 
