@@ -48,7 +48,7 @@ var commands = []cli.Command{
 	{Name: "pages", Run: scenario.Pages, Summary: "list pages that overlap"},
 	{Name: "hotkey", Run: scenario.HotKey, Summary: "one hot key across many expiries"},
 	{Name: "overload", Run: scenario.Overload, Summary: "more misses than the database can serve"},
-	{Name: "follow", Run: following.Run, Summary: "from a commit in PostgreSQL to fresh on every instance, against targets"},
+	{Name: "follow", Run: following.Run, Summary: "from a commit in PostgreSQL or MySQL to fresh on every instance, against targets"},
 	{Name: "peers", Run: peers.Run, Summary: "speed beside other Go caches and locks, against targets"},
 	{Name: "growth", Run: growth.Run, Summary: "costs as instances, entries, values and caches grow"},
 	{Name: "faults", Run: faults.Run, Summary: "the promises, checked while instances, links and Redis fail"},

@@ -1,6 +1,7 @@
 // Package db is the database behind the benchmarks' caches: a simulated one, or PostgreSQL. Both
 // keep their own log of queries, so no count relies on what a cache reports. Start reading at
-// db.go. The table that the follow and faults commands use is in versions.go.
+// db.go. The table that the follow and faults commands use is in versions.go, and can also be
+// in MySQL.
 package db
 
 import (

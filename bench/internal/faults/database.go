@@ -12,40 +12,62 @@ import (
 	"github.com/corral/corral/internal/testenv/child"
 	"github.com/corral/corral/internal/testenv/faultnet"
 	"github.com/corral/corral/internal/testenv/history"
-	"github.com/corral/corral/internal/testenv/pgproc"
 )
 
-// The followed topologies have one Redis, and a PostgreSQL as the source of truth. Each is named
-// after the source that its instances follow.
+// The followed topologies have one Redis, and a database as the source of truth. Each is named
+// after the feed that its instances follow.
 const (
-	byReplication = "replication"
-	byOutbox      = "outbox"
+	byReplication = string(db.Replication)
+	byOutbox      = string(db.Outbox)
+	byBinaryLog   = string(db.BinaryLog)
 )
 
-var followed = []string{byReplication, byOutbox}
+const switchOverTimeout = time.Minute
+
+var followed = []string{byReplication, byOutbox, byBinaryLog}
 
 func isFollowed(topology string) bool { return slices.Contains(followed, topology) }
 
-// A databaseAddress tells an instance where a followed round's PostgreSQL is.
+// A databaseAddress tells an instance where a followed round's database is.
 type databaseAddress struct {
-	db.VersionsAddress
-	// RelayDSN is used only for replication, so that commits and loads go on while the stream is
-	// cut.
-	RelayDSN string
-	// Outbox makes the instances follow an outbox instead of replication.
-	Outbox bool
+	Feed    db.Feed
+	Service db.VersionsAddress
+	// Only the follower connects through the relay, so that commits and loads go on while the
+	// stream is cut.
+	Follower db.VersionsAddress
 }
 
-// A database is a PostgreSQL server that the round has started itself, and may therefore crash.
+// A databaseServer is a server that the round has started itself, and may therefore crash.
+type databaseServer interface {
+	Crash()
+	Stop()
+	restart() error
+	addr() string
+
+	// createTable makes the source of truth, and returns how the service and the follower reach it.
+	createTable(ctx context.Context, feed db.Feed) (service, follower db.VersionsAddress, _ error)
+	// streamGreeting returns text that is in the first bytes of the leader's stream of changes, and
+	// of none of its other connections.
+	streamGreeting() (string, error)
+	// promoteStandby starts a standby, makes this server read-only, and promotes the standby once
+	// it has every commit.
+	promoteStandby(ctx context.Context) (databaseServer, error)
+}
+
+// A database is a followed round's current primary, and the relay in front of it.
 type database struct {
-	server  *pgproc.Server
+	server  databaseServer
 	relay   *faultnet.Relay
 	address databaseAddress
 }
 
-func startDatabase(ctx context.Context, topology string) (_ *database, err error) {
+func startDatabase(ctx context.Context, feed db.Feed) (_ *database, err error) {
+	start := startPostgres
+	if feed == db.BinaryLog {
+		start = startMySQL
+	}
 	d := new(database)
-	if d.server, err = pgproc.Start(); err != nil {
+	if d.server, err = start(); err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -53,23 +75,16 @@ func startDatabase(ctx context.Context, topology string) (_ *database, err error
 			d.stop()
 		}
 	}()
-	if d.relay, err = faultnet.NewRelay(d.server.Addr); err != nil {
+	if d.relay, err = faultnet.NewRelay(d.server.addr()); err != nil {
 		return nil, err
 	}
-	table, err := db.CreateVersions(ctx, d.server.URL, allKeys, 1)
+	service, follower, err := d.server.createTable(ctx, feed)
 	if err != nil {
 		return nil, err
 	}
-	defer table.Close()
-	d.address = databaseAddress{
-		VersionsAddress: table.VersionsAddress,
-		RelayDSN:        strings.Replace(d.server.URL, d.server.Addr, d.relay.Addr().String(), 1),
-		Outbox:          topology == byOutbox,
-	}
-	if d.address.Outbox {
-		return d, table.AddOutbox(ctx)
-	}
-	return d, table.Publish(ctx)
+	follower.DSN = strings.Replace(follower.DSN, d.server.addr(), d.relay.Addr().String(), 1)
+	d.address = databaseAddress{feed, service, follower}
+	return d, nil
 }
 
 func (d *database) stop() {
@@ -81,7 +96,7 @@ func (d *database) stop() {
 
 // announcePrimary tells the instances' loaders and writers where the primary is.
 func (r *round) announcePrimary() error {
-	addr, err := netip.ParseAddrPort(r.database.server.Addr)
+	addr, err := netip.ParseAddrPort(r.database.server.addr())
 	if err != nil {
 		return err
 	}
@@ -113,10 +128,14 @@ func onLeader(inject func(*round, target) error) func(*round, target) error {
 	}
 }
 
-// stallStream holds the replication stream for longer than MaxLag. Half the time, the stall also
+// stallStream holds the stream of changes for longer than MaxLag. Half the time, the stall also
 // outlasts the leader's timeout.
 func stallStream(r *round, t target) error {
-	r.database.relay.Hold("replication")
+	greeting, err := r.database.server.streamGreeting()
+	if err != nil {
+		return err
+	}
+	r.database.relay.Hold(greeting)
 	time.Sleep(maxLag + 2*t.lasts)
 	r.database.relay.Release()
 	return nil
@@ -130,11 +149,32 @@ func cutStream(r *round, t target) error {
 func crashDatabase(r *round, t target) error {
 	r.database.server.Crash()
 	time.Sleep(t.lasts)
-	return r.database.server.Restart()
+	return r.database.server.restart()
 }
 
 // crashBoth brings the database back first, so that it commits while Redis is down.
 func crashBoth(r *round, t target) error {
 	t.primary.Kill()
 	return errors.Join(crashDatabase(r, t), restartEmpty(r, t))
+}
+
+// switchOver promotes a new standby without losing a commit. The old primary stays up, read-only
+// and with its connections, until MaxLag has passed twice and a leader has caught up.
+func switchOver(r *round, t target) error {
+	ctx, cancel := context.WithTimeout(context.Background(), switchOverTimeout)
+	defer cancel()
+	old := r.database.server
+	promoted, err := old.promoteStandby(ctx)
+	if err != nil {
+		return err
+	}
+	defer old.Stop()
+	r.database.server = promoted
+
+	r.database.relay.Redirect(promoted.addr())
+	if err := r.announcePrimary(); err != nil {
+		return err
+	}
+	time.Sleep(2*maxLag + t.lasts)
+	return r.awaitFollowing()
 }

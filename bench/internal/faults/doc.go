@@ -34,12 +34,13 @@
 // The baselines run with no faults, to show that the checker can fail. Their locks
 // are SET NX locks that nothing renews.
 //
-// The two followed rounds start their own PostgreSQL, and are skipped if it is not installed. In
-// one, the instances follow replication. In the other, they follow an outbox that shares their
-// loaders' pool of 4 connections. -only followed picks both. Besides the faults of a single Redis,
-// these rounds kill and freeze the leader, stall and cut replication, and crash PostgreSQL, both
-// alone and together with Redis. After each fault, a leader must catch up. Extra loads are not
-// checked. There are two more faults:
+// The three followed rounds start their own database, and are skipped if it is not installed. On
+// PostgreSQL, the instances follow replication in one round, and in another an outbox that shares
+// their loaders' pool of 4 connections. In the third they follow the binary log of MariaDB, or of
+// the MySQL whose mysqld CORRAL_MYSQL_SERVER names. -only followed picks all three. Besides the
+// faults of a single Redis, these rounds kill and freeze the leader, stall and cut the stream of
+// changes, and crash the database, both alone and together with Redis. After each fault, a leader
+// must catch up. Extra loads are not checked. There are more faults:
 //
 //   - A switch-over promotes a streaming standby without losing a commit. Loaders, writers and new
 //     connections move to the new primary. The old primary stays up and read-only, and keeps its
@@ -48,6 +49,9 @@
 //     instance read a cache that is too large to reload within its MaxLag of 3 s. Within 15 s of
 //     the end of the block, 90% of an instance's reads of that cache must hit for one full second,
 //     or the run reports a violation. The reported time includes that second.
+//   - A rotation starts a new file of the binary log about every 40 ms. A purge cuts the followers
+//     off while the writers commit, and deletes those commits from the log before it lets them
+//     back.
 //
 // After changing the checker or the workload, remove a guard from the library and check that the
 // run fails. It detects each of these bugs: storing a value without checking the lease, not
@@ -62,5 +66,7 @@
 //     values, except in the followed rounds. Eviction and lock re-entry are left to tests.
 //   - Derived values have one level, and the source itself never lags. The simulation has both
 //     deeper values and a late source, and checks that nothing is built again without a cause.
+//   - No database loses a commit, because the checker requires versions that only rise. The tests
+//     of the sources cover a failover that does.
 //   - A history holds up to 67 million events for each topology, in up to 2 GiB of temporary space.
 package faults

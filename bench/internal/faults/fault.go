@@ -40,7 +40,8 @@ type target struct {
 }
 
 var (
-	withOneRedis = []string{"single", byReplication, byOutbox}
+	withOneRedis = []string{"single", byReplication, byOutbox, byBinaryLog}
+	withStream   = []string{byReplication, byBinaryLog}
 	withReplicas = []string{"sentinel", "cluster"}
 )
 
@@ -64,12 +65,14 @@ var allFaults = []fault{
 
 	{name: "leader killed", only: followed, onFleet: onLeader(killInstance)},
 	{name: "leader frozen", only: followed, onFleet: onLeader(freezeInstance)},
-	{name: "stream stalled", only: []string{byReplication}, onFleet: stallStream},
-	{name: "stream cut", only: []string{byReplication}, onFleet: cutStream},
-	{name: "PostgreSQL crashed", only: followed, onFleet: crashDatabase},
+	{name: "stream stalled", only: withStream, onFleet: stallStream},
+	{name: "stream cut", only: withStream, onFleet: cutStream},
+	{name: "database crashed", only: followed, onFleet: crashDatabase},
 	{name: "both servers crashed", only: followed, loss: history.LossOfAll, onFleet: crashBoth},
 	{name: "switch-over", only: followed, onFleet: switchOver},
 	{name: poolBlocked, only: followed, onFleet: blockPools, onService: (*workload).blockPool},
+	{name: "log rotated", only: []string{byBinaryLog}, onFleet: rotateLog},
+	{name: "log purged", only: []string{byBinaryLog}, onFleet: purgeLog},
 }
 
 // flagName returns the name of f as -kinds takes it.

@@ -13,10 +13,11 @@ import (
 	"github.com/corral/corral/bench/internal/cli"
 	"github.com/corral/corral/bench/internal/strategy"
 	"github.com/corral/corral/internal/testenv/history"
+	"github.com/corral/corral/internal/testenv/mysqlproc"
 	"github.com/corral/corral/internal/testenv/pgproc"
 )
 
-var topologyNames = []string{"single", "sentinel", "cluster", byReplication, byOutbox}
+var topologyNames = []string{"single", "sentinel", "cluster", byReplication, byOutbox, byBinaryLog}
 
 // Run runs the faults command. It fails if Corral has a violation, or if a baseline has none.
 //
@@ -65,7 +66,7 @@ func setup(f *cli.Flags) cli.Run {
 				faults:   *faults,
 				ops:      int64(*ops),
 			})
-			if errors.Is(err, pgproc.ErrNoServer) {
+			if errors.Is(err, pgproc.ErrNoServer) || errors.Is(err, mysqlproc.ErrNoServer) {
 				s.Progress("skipped: %v", err)
 				continue
 			} else if err != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/corral/corral/bench/internal/report"
+	"github.com/corral/corral/internal/testenv/mysqlproc"
 	"github.com/corral/corral/internal/testenv/pgproc"
 	"github.com/corral/corral/internal/testenv/pgtest"
 	"github.com/corral/corral/internal/testenv/redisproc"
@@ -66,7 +67,7 @@ func TestShortReplicationRunHasNoViolations(t *testing.T) {
 	_, err := pgproc.BinDir()
 	pgtest.Must(t, err)
 	const kinds = "Redis-restarted-empty,Redis-rolled-back,leader-killed,leader-frozen,stream-stalled,stream-cut," +
-		"PostgreSQL-crashed,both-servers-crashed,switch-over"
+		"database-crashed,both-servers-crashed,switch-over"
 	rounds, _, effects := run(t, "-only replication -faults 9 -ops 0 -seed 310 -kinds "+kinds)
 	redistest.Equal(t, "violations", rounds.Value("Corral, replication", "violations"), 0)
 	redistest.Equal(t, "kinds of fault", len(effects.Rows), 9)
@@ -82,6 +83,18 @@ func TestShortOutboxRunHasNoViolations(t *testing.T) {
 	redistest.Equal(t, "violations", rounds.Value("Corral, outbox", "violations"), 0)
 	redistest.Equal(t, "kinds of fault", len(effects.Rows), 2)
 	redistest.Equal(t, "hits came back", effects.Value("pool blocked", "hits") > 0, true)
+}
+
+// The test uses the faults whose injection is special to MySQL.
+func TestShortBinaryLogRunHasNoViolations(t *testing.T) {
+	if err := mysqlproc.Installed(); err != nil {
+		redistest.Missing(t, err)
+	}
+	rounds, _, effects := run(t, "-only binlog -faults 5 -ops 0 -kinds stream-stalled,database-crashed,switch-over,log-rotated,log-purged")
+	redistest.Equal(t, "violations", rounds.Value("Corral, binlog", "violations"), 0)
+	redistest.Equal(t, "kinds of fault", len(effects.Rows), 5)
+	redistest.Equal(t, "rows changed in the purge", effects.Value("log purged", "writes") < 100, true)
+	redistest.Equal(t, "rows changed after the switch-over", effects.Value("switch-over", "writes") < 100, true)
 }
 
 func TestCheckerCatchesTheBaselines(t *testing.T) {

@@ -10,8 +10,6 @@ import (
 	"github.com/corral/corral/bench/internal/db"
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/follow"
-	"github.com/corral/corral/follow/outbox"
-	"github.com/corral/corral/follow/postgres"
 	"github.com/corral/corral/internal/testenv/history"
 )
 
@@ -23,7 +21,7 @@ const (
 	writersName = "writers" // This is the writers' application_name.
 )
 
-var errDatabase = errors.New("PostgreSQL failed")
+var errDatabase = errors.New("the database failed")
 
 // isDatabaseError reports whether a read failed because a query failed, in this instance or
 // another.
@@ -37,24 +35,24 @@ func (s *subject) follow(
 	addr *databaseAddress, memory *shared, client *cache.Client, c [caches]*cache.Cache[int, row],
 ) (err error) {
 	primaryPort := func() int { return int(memory.primaryPort.Load()) }
-	if s.loaders, err = db.OpenServicePool(addr.VersionsAddress, "loaders", loaderConns, primaryPort); err != nil {
+	if s.loaders, err = db.OpenServicePool(addr.Service, "loaders", loaderConns, primaryPort); err != nil {
 		return err
 	}
-	if s.writers, err = db.OpenServicePool(addr.VersionsAddress, writersName, writerConns, primaryPort); err != nil {
+	if s.writers, err = db.OpenServicePool(addr.Service, writersName, writerConns, primaryPort); err != nil {
 		return err
 	}
 	// The pages must stay cached through a blocked pool, even if a fault has just cleared them.
 	if s.pages, err = cache.New(client, "pages", cache.Options[int, int]{TTL: ttl, MaxLag: pageMaxLag, ReplicaLag: -1}); err != nil {
 		return err
 	}
-	source := postgres.Source(addr.RelayDSN)
-	if addr.Outbox {
-		source = outbox.Source(s.loaders.DB, outbox.Options{})
+	source, err := addr.Follower.Source(addr.Feed, s.loaders.DB)
+	if err != nil {
+		return err
 	}
-	s.follower, err = follow.Start(source, follow.Options{Name: addr.Name},
-		follow.Keys(s.pages, addr.Table(), "id"),
-		follow.Keys(c[0], addr.Table(), "id"),
-		follow.Tags(c[1], addr.Table(), func(r follow.Row) []string {
+	s.follower, err = follow.Start(source, follow.Options{Name: addr.Follower.Name},
+		follow.Keys(s.pages, addr.Follower.Table(), "id"),
+		follow.Keys(c[0], addr.Follower.Table(), "id"),
+		follow.Tags(c[1], addr.Follower.Table(), func(r follow.Row) []string {
 			key, _ := strconv.Atoi(r.Text("id"))
 			return []string{tagOf(key)}
 		}))
@@ -71,8 +69,8 @@ func (w *workload) reportLeader() {
 	}
 }
 
-// query reads rows from PostgreSQL. It ignores cancellation, which would make pgx close the
-// connection.
+// query reads rows from the database. It ignores cancellation, which would make the driver close
+// the connection.
 func (w *workload) query(ctx context.Context, keys []int) (map[int]row, error) {
 	versions, err := w.loaders.Read(context.WithoutCancel(ctx), keys)
 	if err != nil {

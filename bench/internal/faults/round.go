@@ -11,6 +11,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/corral/corral/bench/internal/db"
 	"github.com/corral/corral/bench/internal/strategy"
 	"github.com/corral/corral/internal/testenv/child"
 	"github.com/corral/corral/internal/testenv/faultnet"
@@ -29,6 +30,7 @@ var topologies = map[string]func() (*redisproc.Deployment, error){
 	"sentinel":    redisproc.Sentinel,
 	"cluster":     func() (*redisproc.Deployment, error) { return redisproc.Cluster(true) },
 	byReplication: func() (*redisproc.Deployment, error) { return redisproc.Single() },
+	byBinaryLog:   func() (*redisproc.Deployment, error) { return redisproc.Single() },
 	byOutbox:      func() (*redisproc.Deployment, error) { return redisproc.Single() },
 }
 
@@ -84,7 +86,7 @@ func play(ctx context.Context, p plan) (_ *roundResult, err error) {
 	}
 	defer unmap()
 	if isFollowed(p.topology) {
-		if r.database, err = startDatabase(ctx, p.topology); err != nil {
+		if r.database, err = startDatabase(ctx, db.Feed(p.topology)); err != nil {
 			return nil, err
 		}
 		defer r.database.stop()

@@ -15,14 +15,14 @@ const maxFaults = 400
 // shared is the memory that all processes of a round map. It holds the source of truth and the
 // history. What a process has written there survives its kill -9.
 type shared struct {
-	// versions is the source of truth. In a followed round PostgreSQL is, and versions is an upper
-	// bound on it.
+	// versions is the source of truth. In a followed round the database is, and versions is an
+	// upper bound on it.
 	versions [allKeys]atomic.Int64
 
 	// These fields are used in followed rounds only.
 	leader      atomic.Uint32             // This process was the last to lead.
 	followedAt  atomic.Int64              // The leader had caught up to this Instant.
-	primaryPort atomic.Uint32             // PostgreSQL's port changes in a switch-over.
+	primaryPort atomic.Uint32             // The database's port changes in a switch-over.
 	recoveries  [fleetSize]sharedRecovery // The last blocked pool wrote one for each slot.
 
 	calls atomic.Int64

@@ -62,7 +62,7 @@ func effectsTable(results []*roundResult, followed bool) *report.Table {
 	}
 	if followed {
 		t.ID = "followed-effects"
-		t.Title = "What callers saw while following PostgreSQL, where a write is a commit"
+		t.Title = "What callers saw while following a database, where a write is a commit"
 		t.Columns = append(t.Columns, report.Col("hits", "hits back within (ms)"))
 	}
 	for _, f := range allFaults {

@@ -22,9 +22,9 @@ const (
 // floodProbes returns the number of probes during the flood, plus the one that ends it.
 func (set settings) floodProbes() int { return int(*set.duration/floodGap) + 1 }
 
-func (set settings) floodTable() *report.Table {
+func (set settings) floodTable(d database) *report.Table {
 	return &report.Table{
-		ID: "follow-flood", Title: "With writers at full speed", Chart: "per_second",
+		ID: "follow-flood-" + d.flag, Title: string(d.engine) + ": with writers at full speed", Chart: "per_second",
 		Note: fmt.Sprintf("%d writers commit one row at a time for %v. "+
 			"The lag is from commit to fresh, of one more commit every %v and of the very last.",
 			*set.writers, *set.duration, floodGap),
@@ -37,14 +37,14 @@ func (set settings) floodTable() *report.Table {
 
 // wantUnderLoad sets the targets under full load: the lag does not grow, there is no backlog at the
 // end, and no cache is cleared.
-func wantUnderLoad(t *report.Table) {
-	t.Want(string(byReplication), "growth", report.AtMost, 5)
-	t.Want(string(byReplication), "last_ms", report.AtMost, 100)
-	t.Want(string(byReplication), "cleared", report.Exactly, 0)
+func wantUnderLoad(t *report.Table, m mode) {
+	t.Want(string(m), "growth", report.AtMost, 5)
+	t.Want(string(m), "last_ms", report.AtMost, 100)
+	t.Want(string(m), "cleared", report.Exactly, 0)
 }
 
 func (r *rig) measureUnderLoad(ctx context.Context, table *report.Table) error {
-	r.Progress("%s, under full load", r.mode)
+	r.Progress("%s, %s, under full load", r.table.Engine, r.mode)
 	ids, err := r.cached(ctx, 1+r.floodProbes())
 	if err != nil {
 		return err

@@ -2,29 +2,17 @@ package following
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/corral/corral/bench/internal/cli"
-	"github.com/corral/corral/internal/testenv/pgproc"
 )
-
-// A mode is how a commit reaches the caches.
-type mode string
-
-const (
-	byReplication mode = "replication"
-	byDelete      mode = "explicit Delete"
-	byOutbox      mode = "outbox"
-)
-
-// Replication is first, so that a server that is not set up for it fails the run at once.
-var modes = []mode{byReplication, byDelete, byOutbox}
 
 // settings are the command's flags.
 type settings struct {
-	dsn                         *string
 	instances, commits, writers *int
 	duration, poll, timeout     *time.Duration
 }
@@ -37,7 +25,6 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 func declare(f *cli.Flags) cli.Run {
 	f.UseRedis()
 	set := settings{
-		dsn:       f.Secret("postgres", "DSN", "`DSN` of a PostgreSQL with wal_level=logical (default: start one)"),
 		instances: f.Count("instances", 4, 1, 64, "instances that read, each a process"),
 		commits:   f.Count("commits", 300, 1, 100_000, "commits that are timed on the quiet database"),
 		writers:   f.Count("writers", 8, 1, 1000, "connections that commit at full speed"),
@@ -46,31 +33,68 @@ func declare(f *cli.Flags) cli.Run {
 			"a reader's pause between reads of a row, on the quiet database"),
 		timeout: f.RedisTimeout("how long Corral waits for Redis; raise it on a busy machine"),
 	}
+	var names []string
+	dsns := make(map[string]*string)
+	for _, d := range databases {
+		names = append(names, d.flag)
+		dsns[d.flag] = f.Secret(d.flag, "DSN", d.usage)
+	}
+	picked := f.Only(names)
+
 	return func(ctx context.Context, s *cli.Session) error {
-		dsn := *set.dsn
-		if dsn == "" {
-			server, err := pgproc.Start()
-			if err != nil {
-				return fmt.Errorf("give -postgres, as none could be started: %w", err)
+		var missing []string
+		for _, d := range databases {
+			if !picked(d.flag) {
+				continue
 			}
-			defer server.Stop()
-			dsn = server.URL
-		}
-		quiet, flood := set.quietTable(), set.floodTable()
-		for _, w := range modes {
-			err := (&rig{Session: s, settings: set, mode: w}).use(ctx, dsn, func(r *rig) error {
-				if err := r.measureQuiet(ctx, quiet); err != nil {
-					return err
-				}
-				return r.measureUnderLoad(ctx, flood)
-			})
-			if err != nil {
-				return fmt.Errorf("%s: %w", w, err)
+			err := set.measure(ctx, s, d, *dsns[d.flag])
+			if errors.Is(err, d.notInstalled) {
+				s.Progress("skipped: %v", err)
+				missing = append(missing, "-"+d.flag)
+			} else if err != nil {
+				return err
 			}
 		}
-		wantQuiet(quiet)
-		wantUnderLoad(flood)
-		s.Report.Add(quiet, flood)
+		if len(s.Report.Tables) == 0 {
+			return fmt.Errorf("give %s, as no server is installed", strings.Join(missing, " or "))
+		}
 		return nil
 	}
+}
+
+// measure measures every mode of d on one server, and adds the results to the report. If dsn is
+// empty, it starts the server.
+func (set settings) measure(ctx context.Context, s *cli.Session, d database, dsn string) error {
+	if dsn == "" {
+		started, stop, err := d.start()
+		if err != nil {
+			return err
+		}
+		defer stop()
+		dsn = started
+	}
+	quiet, flood := set.quietTable(d), set.floodTable(d)
+	var description string
+	for _, m := range append([]mode{d.preferred}, d.others...) {
+		err := (&rig{Session: s, settings: set, mode: m}).use(ctx, d.engine, dsn, func(r *rig) (err error) {
+			if description, err = r.table.Description(ctx); err != nil {
+				return err
+			}
+			if err := r.measureQuiet(ctx, quiet); err != nil {
+				return err
+			}
+			return r.measureUnderLoad(ctx, flood)
+		})
+		if err != nil {
+			return fmt.Errorf("%s, %s: %w", d.engine, m, err)
+		}
+	}
+	wantQuiet(quiet, d.preferred)
+	wantUnderLoad(flood, d.preferred)
+	s.Report.Add(quiet, flood)
+	if s.Report.Database != "" {
+		s.Report.Database += "; "
+	}
+	s.Report.Database += description
+	return nil
 }

@@ -14,8 +14,6 @@ import (
 	"github.com/corral/corral/bench/internal/redisenv"
 	"github.com/corral/corral/cache"
 	"github.com/corral/corral/follow"
-	"github.com/corral/corral/follow/outbox"
-	"github.com/corral/corral/follow/postgres"
 )
 
 const (
@@ -74,9 +72,9 @@ func (in *instance) join(ctx context.Context, p plan) (none struct{}, err error)
 	if err != nil || p.Mode == byDelete {
 		return none, err
 	}
-	source := postgres.Source(p.Table.DSN)
-	if p.Mode == byOutbox {
-		source = outbox.Source(in.table.SQL(), outbox.Options{})
+	source, err := p.Table.Source(db.Feed(p.Mode), in.table.SQL())
+	if err != nil {
+		return none, err
 	}
 	// MaxLag is off, because it would cap the measured lag of a follower that has fallen behind.
 	follower, err := follow.Start(source, follow.Options{Name: p.Table.Name, MaxLag: -1},

@@ -11,9 +11,9 @@ import (
 
 const quietGap = 20 * time.Millisecond
 
-func (set settings) quietTable() *report.Table {
+func (set settings) quietTable(d database) *report.Table {
 	return &report.Table{
-		ID: "follow-rest", Title: "From a commit to fresh on every instance", Chart: "p50_ms",
+		ID: "follow-rest-" + d.flag, Title: string(d.engine) + ": from a commit to fresh on every instance", Chart: "p50_ms",
 		Note: fmt.Sprintf("%d commits, %v apart, each of a row that %d instances have cached. "+
 			"The old row is gone when the read that gets the new one begins.",
 			*set.commits, quietGap, *set.instances),
@@ -24,12 +24,12 @@ func (set settings) quietTable() *report.Table {
 	}
 }
 
-func wantQuiet(t *report.Table) {
-	t.WantRatio(string(byReplication), string(byDelete), "p50_ms", report.AtMost, 3)
+func wantQuiet(t *report.Table, m mode) {
+	t.WantRatio(string(m), string(byDelete), "p50_ms", report.AtMost, 3)
 }
 
 func (r *rig) measureQuiet(ctx context.Context, table *report.Table) error {
-	r.Progress("%s, on a quiet database", r.mode)
+	r.Progress("%s, %s, on a quiet database", r.table.Engine, r.mode)
 	ids, err := r.cached(ctx, *r.commits)
 	if err != nil {
 		return err

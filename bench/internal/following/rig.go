@@ -33,30 +33,24 @@ type rig struct {
 	nextID  int
 }
 
-func (r *rig) use(ctx context.Context, dsn string, work func(*rig) error) (err error) {
+func (r *rig) use(ctx context.Context, engine db.Engine, dsn string, work func(*rig) error) (err error) {
 	r.nextID = floodRows
 	rows := floodRows + *r.commits + r.floodProbes() + 1 // The last row is the canary.
-	if r.table, err = db.CreateVersions(ctx, dsn, rows, *r.writers+1); err != nil {
+	if r.table, err = db.CreateVersions(ctx, engine, dsn, rows, *r.writers+1); err != nil {
 		return err
 	}
 	defer func() {
 		r.fleet.Stop()
 		err = cmp.Or(err, r.table.Drop())
 	}()
-	if r.Report.Database, err = r.table.Description(ctx); err != nil {
-		return err
-	}
 	p := plan{r.mode, r.table.VersionsAddress, r.Redis.URL, r.Redis.NewPrefix(), *r.timeout}
-	switch r.mode {
-	case byReplication:
-		err = r.table.Publish(ctx)
-	case byOutbox:
-		err = r.table.AddOutbox(ctx)
-	case byDelete:
+	if r.mode == byDelete {
 		var closeAll func()
 		if r.deleter, closeAll, err = p.open(); err == nil {
 			defer closeAll()
 		}
+	} else {
+		err = r.table.SetUp(ctx, db.Feed(r.mode))
 	}
 	if err != nil {
 		return err
