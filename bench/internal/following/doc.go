@@ -12,7 +12,7 @@
 // Under full load, the writers commit single rows, and there is a probe every 100 ms. Lag growth
 // compares the median lag of the first and last thirds of the run. A canary, which is a cached row
 // that nobody changes, reveals any Clear. The follower's MaxLag is turned off, so that it hides no
-// lag.
+// lag, and ReplicaLag outlasts the run, so that no row expires.
 //
 // Each mode has a new table in a schema of its own, and all modes of a database use one server.
 // The run's schemas, publication and slot are removed afterwards. A MySQL server keeps the run's

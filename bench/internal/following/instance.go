@@ -55,7 +55,11 @@ func (p plan) open() (_ *cache.Cache[int, int64], closeAll func(), _ error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	c, err := cache.New(client, "versions", cache.Options[int, int64]{TTL: 24 * time.Hour})
+	// A follower starts with a Clear, and what is loaded soon after one expires with ReplicaLag. A
+	// canary that expired would look like another Clear. Turning ReplicaLag off would make each
+	// removal cheaper than it is by default.
+	const day = 24 * time.Hour
+	c, err := cache.New(client, "versions", cache.Options[int, int64]{TTL: day, ReplicaLag: day})
 	return c, func() {
 		_ = client.Close()
 		_ = rdb.Close()
