@@ -32,9 +32,9 @@ import (
 //  3. resume.go, dump.go: the term chooses a position in the log (position.go), and asks the server
 //     to dump the log from there, on a second connection.
 //  4. read.go: one goroutine groups the log's events into transactions. It passes changed rows to
-//     the rules (row.go), and handles statements that are logged as text (text.go).
-//  5. deliver.go: another goroutine waits until a commit is visible (visibility.go), and then
-//     delivers it.
+//     the rules (row.go, image.go), and handles statements that are logged as text (text.go).
+//  5. deliver.go: another goroutine waits until a commit is visible (visibility.go, and
+//     snapshot.go on MariaDB), and then delivers it.
 //  6. term.go again: Barrier reads where the log ends, and waits until that much is delivered.
 //
 // Row events have no column names, so those come from the catalogue (catalog.go, table.go).

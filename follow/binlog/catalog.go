@@ -57,15 +57,13 @@ func (r *catalogReader) refresh(ctx context.Context, changed map[source.TableNam
 		if known := next.routes[name]; known != nil {
 			return known, nil
 		}
-		t, err := r.conn.readDefinition(ctx, name)
-		if err != nil {
-			return nil, err
+		var old *table
+		if last := r.current().routes[name]; last != nil && !changed[name] {
+			old = last.table
 		}
-		if old := r.current().routes[name]; t.err == nil && old != nil && old.table.definition == t.definition && !changed[name] {
-			t = old.table
-		} else if t.err == nil {
+		t, err := r.readTable(ctx, name, old)
+		if t != old {
 			described = append(described, t)
-			err = r.describe(ctx, t)
 		}
 		next.routes[name] = &route{table: t}
 		return next.routes[name], err

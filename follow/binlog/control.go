@@ -21,8 +21,15 @@ const (
 	unknownDatabase = 1049
 	tableDenied     = 1142
 	unknownTable    = 1146
+	lockTimeout     = 1205
 	privilegeDenied = 1227
 )
+
+// isRefusal reports whether err is the server's answer, and not a failure of the connection.
+func isRefusal(err error) bool {
+	_, is := errors.AsType[*mysql.MySQLError](err)
+	return is
+}
 
 // hasNumber reports whether the server has answered a query with one of the error numbers.
 func hasNumber(err error, numbers ...uint16) bool {
@@ -74,13 +81,12 @@ func (db *database) connect(ctx context.Context) (*controlConn, error) {
 	return c, nil
 }
 
-// startSession fixes the form of the server's answers. It also sets the timeouts by which a leader
-// that vanishes loses its lock.
+// startSession fixes the form of the server's answers. With its timeouts a leader that vanishes
+// loses its lock, and a locked table holds up other queries only briefly.
 func (c *controlConn) startSession(ctx context.Context) error {
 	const settings = "SET NAMES utf8mb4, autocommit = 1, sql_mode = '', sql_quote_show_create = 1, " +
-		"wait_timeout = ?, lock_wait_timeout = ?"
-	timeout := int(math.Ceil(c.IdleTimeout.Seconds()))
-	if _, err := c.query(ctx, settings, timeout, timeout); err != nil {
+		"sql_select_limit = 18446744073709551615, sql_big_selects = 1, wait_timeout = ?, lock_wait_timeout = 1"
+	if _, err := c.query(ctx, settings, int(math.Ceil(c.IdleTimeout.Seconds()))); err != nil {
 		return err
 	}
 	return c.identifyServer(ctx)
@@ -98,7 +104,7 @@ func (c *controlConn) query(ctx context.Context, statement string, args ...any) 
 	defer cancel()
 
 	rows, err := c.scanAll(ctx, statement, args)
-	if _, refused := errors.AsType[*mysql.MySQLError](err); err != nil && !refused {
+	if err != nil && !isRefusal(err) {
 		return nil, fmt.Errorf("the connection to the database is lost: %w", err)
 	}
 	return rows, err

@@ -18,7 +18,7 @@ import (
 
 // maxPayloadBytes limits the size of a compressed transaction, which is unpacked in memory. A
 // larger one clears every cache.
-const maxPayloadBytes = 256 << 20
+const maxPayloadBytes = 64 << 20
 
 var (
 	errUnreadable  = errors.New("the binary log cannot be read")

@@ -14,8 +14,9 @@ import (
 // A reader groups the events of a dump into transactions, and queues their commits.
 type reader struct {
 	*term
-	queue *queue
-	tx    transaction
+	queue     *queue
+	tx        transaction
+	undecoded map[*replication.RowsEvent]encodedRows
 }
 
 // A transaction is what has been read of the present transaction. The log has one at a time.
@@ -32,8 +33,8 @@ type transaction struct {
 func (t *term) read(ctx context.Context, commits *queue) error {
 	stop := context.AfterFunc(ctx, t.dump.interrupt)
 	defer stop()
-	r := &reader{term: t, queue: commits}
-	t.dump.parser.SetRowsEventDecodeFunc(r.decodeRows)
+	r := &reader{term: t, queue: commits, undecoded: make(map[*replication.RowsEvent]encodedRows)}
+	t.dump.parser.SetRowsEventDecodeFunc(r.decodeHeader)
 	for {
 		event, err := t.dump.next()
 		if ctx.Err() != nil {
@@ -65,9 +66,9 @@ func (r *reader) handle(ctx context.Context, event *replication.BinlogEvent) err
 		r.tx.hasEnd = !e.IsStandalone()
 
 	case *replication.RowsEvent:
-		r.handleRows(e)
+		r.handleRows(e, event.Header.EventType)
 	case *replication.QueryEvent:
-		return r.handleStatement(ctx, statement.Parse(string(e.Query), string(e.Schema)))
+		return r.handleStatement(ctx, statement.Parse(string(e.Query), string(e.Schema), r.server.isMariaDB))
 	case *replication.TransactionPayloadEvent:
 		return r.handleCompressed(ctx, e)
 	case *replication.XIDEvent:
@@ -145,6 +146,9 @@ func (r *reader) endStatement(ctx context.Context) error {
 // finish ends the transaction, and queues its commit.
 func (r *reader) finish(ctx context.Context) error {
 	r.tx.end = r.dump.at
+	if r.tx.isOpen && r.server.isMariaDB {
+		r.snapshots.lastRead.Store(new(r.tx.end))
+	}
 	if err := r.applyDefinitions(ctx); err != nil {
 		return err
 	}

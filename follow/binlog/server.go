@@ -138,7 +138,8 @@ func (c *controlConn) unloggedChanges(ctx context.Context) (string, error) {
 	case c.server.isMariaDB:
 		return c.queryValue(ctx, "SELECT @@global.gtid_slave_pos")
 	}
-	return c.queryValue(ctx, "SELECT @@global.gtid_purged")
+	// MySQL counts such changes as purged. It also purges its own, which are left out here.
+	return c.queryValue(ctx, "SELECT GTID_SUBTRACT(@@global.gtid_purged, CONCAT(@@server_uuid, ':1-9223372036854775806'))")
 }
 
 // A logStatus says where the log ends, and which schemas the server's filters let into it.

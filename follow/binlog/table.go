@@ -14,7 +14,7 @@ import (
 // is immutable once it is in a catalog.
 type table struct {
 	name       source.TableName
-	definition string // definition is the text of SHOW CREATE TABLE, or "" if err is set.
+	definition string // definition is the text of SHOW CREATE TABLE.
 	err        error  // err says why the table's changes cannot be followed.
 	isMissing  bool
 
@@ -26,19 +26,26 @@ type table struct {
 	columnNames   []string
 	inexact       []string // inexact is the value for source.Row.Inexact.
 	hiddenColumns int      // MariaDB logs this many columns after those that its catalogue shows.
+	inPrimaryKey  []bool
 	isVersioned   bool
-	foreignKeys   []foreignKey
+	// omitsChanges means that a partial image may leave out a column that has changed. MariaDB does
+	// so with virtual columns, and with those that REPLACE resets to their defaults.
+	omitsChanges bool
+	foreignKeys  []foreignKey
 }
+
+// tableOptions matches the start of the line that follows a table's columns and keys.
+const tableOptions = `(?m)^\) (?:.*? )??ENGINE=`
 
 // These match parts of a table's definition.
 var (
-	nextAutoIncrement = regexp.MustCompile(`(?m)^(\) ENGINE=.*?) AUTO_INCREMENT=\d+`)
-	versioned         = regexp.MustCompile(`(?m)^\) ENGINE=.* WITH SYSTEM VERSIONING$`)
-	explicitPeriod    = regexp.MustCompile(`(?m)^  PERIOD FOR SYSTEM_TIME `)
-	hashedUniqueKey   = regexp.MustCompile(`(?m)^  UNIQUE KEY .*\) USING HASH`)
-	inMemory          = regexp.MustCompile(`(?m)^\) ENGINE=MEMORY\b`)
+	nextAutoIncrement = regexp.MustCompile(`(` + tableOptions + `.*?) AUTO_INCREMENT=\d+`)
+	versioned         = regexp.MustCompile(tableOptions + `.* WITH SYSTEM VERSIONING$`)
+	inMemory          = regexp.MustCompile(tableOptions + `MEMORY\b`)
 	// storedElsewhere matches the engines whose rows can change with no event of their table.
-	storedElsewhere = regexp.MustCompile(`(?mi)^\) ENGINE=(MRG_MyISAM|FEDERATED|CONNECT|SPIDER)\b`)
+	storedElsewhere = regexp.MustCompile(tableOptions + `(?i:MRG_MyISAM|FEDERATED|CONNECT|SPIDER)\b`)
+	explicitPeriod  = regexp.MustCompile(`(?m)^  PERIOD FOR SYSTEM_TIME `)
+	hashedUniqueKey = regexp.MustCompile(`(?m)^  UNIQUE KEY .*\) USING HASH`)
 	isView          = regexp.MustCompile(`^CREATE ALGORITHM=`)
 )
 
@@ -55,6 +62,8 @@ func (c *controlConn) readDefinition(ctx context.Context, name source.TableName)
 		user := mysqlsql.Grantee(c.server.user)
 		t.err = source.NewSetupError(fmt.Sprintf("GRANT SELECT ON %s TO %s;", quoted, user),
 			"table %s does not exist or is a view, or user %s may not SELECT all its columns", quoted, user)
+	case isRefusal(err): // One table that is locked or corrupt must not stop the others.
+		t.err = fmt.Errorf("the definition of table %s cannot be read: %w", quoted, err)
 	case err != nil:
 		return nil, err
 	case isView.MatchString(row[1]):
@@ -67,21 +76,41 @@ func (c *controlConn) readDefinition(ctx context.Context, name source.TableName)
 	return t, nil
 }
 
+// readTable returns a table. old is the last reading of it, or nil if the table may have been
+// altered since, and perhaps altered back.
+func (r *catalogReader) readTable(ctx context.Context, name source.TableName, old *table) (*table, error) {
+	t, err := r.conn.readDefinition(ctx, name)
+	switch {
+	case err != nil:
+		return nil, err
+	// A table that is locked has yet to be altered, or the dump has yet to show that.
+	case old != nil && old.err == nil && (t.definition == old.definition || hasNumber(t.err, lockTimeout)):
+		return old, nil
+	case t.err != nil:
+		return t, nil
+	}
+	return t, r.describe(ctx, t)
+}
+
 // describe fills in the rest of a table that has a definition.
 func (r *catalogReader) describe(ctx context.Context, t *table) error {
-	const query = `SELECT column_name, data_type, column_type, character_set_name, collation_name
+	const query = `SELECT column_name, data_type, column_type, character_set_name, collation_name, column_key
 		FROM information_schema.columns WHERE table_schema = ? AND table_name = ? ORDER BY ordinal_position`
 	rows, err := r.conn.query(ctx, query, t.name.Schema, t.name.Name)
 	if err != nil {
 		return err
+	}
+	if len(rows) == 0 { // The table has been dropped or locked just now.
+		t.err = fmt.Errorf("the columns of table %s cannot be read", t.name.Quoted(mysqlsql.Name))
 	}
 	for _, row := range rows {
 		charset, err := r.charset(ctx, row[3])
 		if err != nil {
 			return err
 		}
-		c := column.New(row[0], row[1], row[2], charset)
+		c := column.New(row[0], row[1], row[2], charset, r.conn.server.isMariaDB)
 		t.columns = append(t.columns, c)
+		t.inPrimaryKey = append(t.inPrimaryKey, row[5] == "PRI")
 		t.columnNames = append(t.columnNames, c.Name)
 		if mysqlsql.IsInexact(c.Kind, row[4]) {
 			t.inexact = append(t.inexact, c.Name)
@@ -89,6 +118,7 @@ func (r *catalogReader) describe(ctx context.Context, t *table) error {
 	}
 
 	t.foreignKeys = parseForeignKeys(t.definition, t.name.Schema)
+	t.omitsChanges = r.conn.server.isMariaDB
 	t.isVersioned = versioned.MatchString(t.definition)
 	if t.isVersioned && !explicitPeriod.MatchString(t.definition) {
 		t.hiddenColumns += 2 // These are row_start and row_end.

@@ -25,6 +25,7 @@ type term struct {
 
 	// The goroutines of Stream share these fields with each other, Barrier and Continues.
 	prepared  preparedSet
+	snapshots snapshotWaiter
 	resumed   checkpointSet
 	delivered atomic.Pointer[position] // Every commit before this position has been delivered.
 	advanced  chan struct{}            // advanced is signalled after each change of delivered.
@@ -36,6 +37,7 @@ func (db *database) Lead(ctx context.Context, sink source.Sink) (source.Term, er
 		return nil, err
 	}
 	t := &term{controlConn: c, sink: sink, catalog: newCatalogReader(c), advanced: make(chan struct{}, 1)}
+	t.snapshots.conn = c
 	if err := t.begin(ctx); err != nil {
 		c.close()
 		return nil, err

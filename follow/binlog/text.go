@@ -3,6 +3,7 @@ package binlog
 import (
 	"context"
 	"slices"
+	"unicode/utf8"
 
 	"github.com/corral/corral/follow/binlog/internal/statement"
 	"github.com/corral/corral/follow/internal/source"
@@ -79,6 +80,13 @@ func (r *reader) applyDefinitions(ctx context.Context) error {
 func (r *reader) mayName(s statement.Statement, table source.TableName) bool {
 	return s.Kind == statement.Unknown || slices.ContainsFunc(s.Tables, func(name source.TableName) bool {
 		name = r.server.key(name)
-		return name.Schema == table.Schema && (name.Name == table.Name || name.Name == "")
+		return mayEqual(name.Schema, table.Schema) && (mayEqual(name.Name, table.Name) || name.Name == "")
 	})
+}
+
+// mayEqual compares a name in the writer's character set with one in UTF-8. Only their ASCII is
+// sure to have the same bytes.
+func mayEqual(written, name string) bool {
+	isASCII := func(s string) bool { return len(s) == utf8.RuneCountInString(s) }
+	return written == name || !isASCII(written) && !isASCII(name)
 }

@@ -24,11 +24,7 @@ func (t *term) awaitVisible(ctx context.Context, b *batch) error {
 	if !t.server.isMariaDB {
 		return t.awaitExecuted(ctx, b.gtids)
 	}
-	err := poll(ctx, func() (bool, error) {
-		visible, err := t.snapshotPosition(ctx)
-		return !visible.before(b.lastChange), err
-	})
-	if err != nil || len(b.xids) == 0 {
+	if err := t.snapshots.await(ctx, b.lastChange, true); err != nil || len(b.xids) == 0 {
 		return err
 	}
 	return poll(ctx, func() (bool, error) { return t.haveCommitted(ctx, b.xids) })
@@ -56,16 +52,6 @@ func (c *controlConn) awaitExecuted(ctx context.Context, gtids gtidSet) error {
 	})
 }
 
-// snapshotPosition returns the position before which MariaDB's commits are visible. Its
-// gtid_binlog_pos would not do, since that moves when a commit is logged.
-func (c *controlConn) snapshotPosition(ctx context.Context) (position, error) {
-	status, err := c.show(ctx, "SHOW STATUS LIKE 'Binlog_snapshot_%'")
-	if err != nil {
-		return position{}, err
-	}
-	return parsePosition(status["Binlog_snapshot_file"], status["Binlog_snapshot_position"])
-}
-
 // haveCommitted reports whether MariaDB has finished committing some XA transactions. It commits
 // them in the storage engine only after the snapshot position has moved, and lists them as prepared
 // until then.
@@ -84,13 +70,14 @@ func (t *term) haveCommitted(ctx context.Context, xids []string) (bool, error) {
 	return true, err
 }
 
-// newStart returns where a term starts if it continues no other. On MariaDB every commit before
-// that position is visible. MySQL has no such position, so there Writers names the exceptions.
-func (c *controlConn) newStart(ctx context.Context) (position, error) {
-	if c.server.isMariaDB {
-		return c.snapshotPosition(ctx)
+// newStart returns the end of the log, for a term that continues no other. The commits before it
+// are never delivered, so they must be visible before the caches are cleared. On MariaDB newStart
+// waits for that. On MySQL the follower does, through Writers.
+func (t *term) newStart(ctx context.Context) (position, error) {
+	status, err := t.readLogStatus(ctx)
+	if err == nil && t.server.isMariaDB {
+		err = t.snapshots.await(ctx, status.end, false)
 	}
-	status, err := c.readLogStatus(ctx)
 	return status.end, err
 }
 

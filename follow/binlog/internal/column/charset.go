@@ -23,7 +23,8 @@ var Unicode = map[string]Charset{
 	"utf32":   from(utf32.UTF32(utf32.BigEndian, utf32.IgnoreBOM)),
 }
 
-func fromUTF8(text string) (string, bool) { return text, true }
+// fromUTF8 copies the text, which would otherwise keep its whole event in memory.
+func fromUTF8(text string) (string, bool) { return strings.Clone(text), true }
 
 func from(e encoding.Encoding) Charset {
 	return func(text string) (string, bool) {

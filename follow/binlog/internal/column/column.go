@@ -21,25 +21,27 @@ import (
 // A Column is a column of a table. It is immutable.
 type Column struct {
 	source.Column
-	charset  Charset
-	unsigned bool
-	zerofill bool
-	length   int      // length is the first number in the type's parentheses, or 0.
-	decimals int      // decimals is the second number, or -1.
-	labels   []string // labels has the members of an ENUM or a SET.
+	charset   Charset
+	isMariaDB bool
+	unsigned  bool
+	zerofill  bool
+	length    int      // length is the first number in the type's parentheses, or 0.
+	decimals  int      // decimals is the second number, or -1.
+	labels    []string // labels has the members of an ENUM or a SET.
 }
 
 var typeParameters = regexp.MustCompile(`^\w+\((\d+)(?:,(\d+))?\)`)
 
 // New returns a column from its row in information_schema.columns. charset is nil unless the column
 // holds text.
-func New(name, dataType, columnType string, charset Charset) Column {
+func New(name, dataType, columnType string, charset Charset, isMariaDB bool) Column {
 	c := Column{
-		Column:   source.Column{Name: name, Type: dataType, Kind: mysqlsql.Kind(dataType)},
-		charset:  charset,
-		unsigned: strings.Contains(columnType, " unsigned"),
-		zerofill: strings.HasSuffix(columnType, " zerofill"),
-		decimals: -1,
+		Column:    source.Column{Name: name, Type: dataType, Kind: mysqlsql.Kind(dataType)},
+		charset:   charset,
+		unsigned:  strings.Contains(columnType, " unsigned"),
+		zerofill:  strings.HasSuffix(columnType, " zerofill"),
+		decimals:  -1,
+		isMariaDB: isMariaDB,
 	}
 	if match := typeParameters.FindStringSubmatch(columnType); match != nil {
 		c.length, _ = strconv.Atoi(match[1])
@@ -101,9 +103,9 @@ func (c *Column) Text(value any) (string, bool) {
 	case int: // This is a YEAR.
 		return fmt.Sprintf("%04d", v), c.length != 2
 	case float32:
-		return c.float(float64(v), floatDigits), !c.zerofill
+		return c.float(float64(v), floatDigits, floatWidth), !c.zerofill
 	case float64:
-		return c.float(v, shortestDigits), !c.zerofill
+		return c.float(v, shortestDigits, doubleWidth), !c.zerofill
 	case string:
 		return c.fromString(v)
 	case []byte:
@@ -136,7 +138,7 @@ func (c *Column) fromString(s string) (string, bool) {
 	case "decimal", "date", "time", "datetime", "timestamp":
 		return s, true
 	case "json":
-		return spaceJSON(s), s != ""
+		return spaceJSON(unescapeHTML.Replace(s)), s != ""
 	case "binary":
 		return `\x` + hex.EncodeToString(pad(s, c.length)), true
 	case "uuid":

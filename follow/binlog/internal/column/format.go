@@ -15,10 +15,13 @@ const (
 	shortestDigits = -1
 	// Beyond this power of ten, in either direction, the server prints an exponent.
 	maxPlainExponent = 15
+	// MySQL also prints an exponent if the number would otherwise have more characters than this.
+	floatWidth  = 12
+	doubleWidth = 24
 )
 
 // float formats a FLOAT or a DOUBLE.
-func (c *Column) float(f float64, digits int) string {
+func (c *Column) float(f float64, digits, width int) string {
 	if c.decimals >= 0 {
 		// The server pads the shortest form with zeros, where Go would print further digits.
 		whole, fraction, _ := strings.Cut(strconv.FormatFloat(f, 'f', -1, 64), ".")
@@ -32,11 +35,16 @@ func (c *Column) float(f float64, digits int) string {
 	plain := strconv.FormatFloat(rounded, 'f', -1, 64)
 	mantissa, power, _ := strings.Cut(strconv.FormatFloat(rounded, 'e', -1, 64), "e")
 	exponent, _ := strconv.Atoi(power)
-	if exponent < -maxPlainExponent || exponent >= maxPlainExponent && !strings.Contains(plain, ".") {
+	isExtreme := exponent < -maxPlainExponent || exponent >= maxPlainExponent && !strings.Contains(plain, ".")
+	if isExtreme || !c.isMariaDB && len(plain) > width {
 		return fmt.Sprint(mantissa, "e", exponent)
 	}
 	return plain
 }
+
+// unescapeHTML undoes the escapes that the library adds and MySQL does not. The first pair keeps an
+// escaped backslash from being taken for the start of one.
+var unescapeHTML = strings.NewReplacer(`\\`, `\\`, `\u003c`, "<", `\u003e`, ">", `\u0026`, "&", `\u2028`, "\u2028", `\u2029`, "\u2029")
 
 // spaceJSON adds the space that MySQL prints after each comma and colon of a document.
 func spaceJSON(compact string) string {

@@ -50,11 +50,17 @@ var (
 )
 
 // Parse classifies a statement whose writer had the given default schema.
-func Parse(text, schema string) Statement {
+func Parse(text, schema string, isMariaDB bool) Statement {
 	if text == "BEGIN" { // MySQL logs this for every transaction, so it is worth a short cut.
 		return Statement{Kind: Begin}
 	}
-	s := &scanner{text}
+	if !isMariaDB { // MySQL takes MariaDB's executable comments for plain ones.
+		text = strings.ReplaceAll(text, "/*M!", "/*")
+	}
+	return parse(&scanner{text}, schema)
+}
+
+func parse(s *scanner, schema string) Statement {
 	switch verb := s.next().keyword; verb {
 	case "COMMIT":
 		return Statement{Kind: End}
@@ -99,7 +105,7 @@ func parseSet(s *scanner, schema string) Statement {
 		return Statement{Kind: Harmless}
 	case "STATEMENT": // MariaDB's SET STATEMENT gives settings to the statement that follows FOR.
 		s.skipTo("FOR")
-		return Parse(s.rest, schema)
+		return parse(s, schema)
 	}
 	return Statement{Kind: Unknown}
 }
@@ -117,8 +123,7 @@ func parseDefinition(verb string, s *scanner, schema string) Statement {
 	object := s.skipTo(allObjects...)
 
 	// The query of CREATE TABLE ... SELECT may call a function that writes.
-	rest := *s
-	if (object == "TABLE" || object == "TEMPORARY") && rest.skipTo("SELECT") != "" {
+	if (object == "TABLE" || object == "TEMPORARY") && hasQuery(*s) {
 		return Statement{Kind: Unknown}
 	}
 
@@ -138,10 +143,20 @@ func parseDefinition(verb string, s *scanner, schema string) Statement {
 	return dropped
 }
 
+// hasQuery reports whether the rest of a text has a query. The VALUES of a partition are not one.
+func hasQuery(s scanner) bool {
+	for s.skipTo("SELECT", "VALUES") != "" {
+		if next := s.peek().keyword; next != "LESS" && next != "IN" {
+			return true
+		}
+	}
+	return false
+}
+
 // withTables returns a statement with all the names in the rest of the text. The names of columns
 // and keywords are among them, since a name too many only clears a cache needlessly.
 func withTables(kind Kind, s *scanner, schema string) Statement {
-	// The text is in the writer's character set, and the names that it is compared with in UTF-8.
+	// The text is in the writer's character set. In some, a character can end in a quote's byte.
 	if !utf8.ValidString(s.rest) {
 		return Statement{Kind: Unknown}
 	}

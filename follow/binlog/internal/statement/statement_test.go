@@ -23,16 +23,20 @@ func TestKinds(t *testing.T) {
 			"DROP /*!40005 TEMPORARY */ TABLE IF EXISTS `users`",
 			"INSERT INTO mysql.rds_heartbeat2(id, value) values (1, 2)", "DELETE FROM mysql.rds_sysinfo",
 		},
-		CreateTable: {"CREATE TABLE IF NOT EXISTS users (`select` int COMMENT 'select')", "CREATE TABLE copy LIKE users"},
+		CreateTable: {
+			"CREATE TABLE IF NOT EXISTS users (`select` int COMMENT 'select')",
+			"CREATE TABLE copy LIKE users",
+			"CREATE TABLE parts (id int) PARTITION BY LIST (id) (PARTITION p VALUES IN (1))",
+		},
 		Unknown: {
 			"", "UPDATE v SET n = 1", "INSERT INTO mysql.user VALUES ()", "DELETE FROM rds_users", "SELECT `shop`.`f`()",
 			"ANALYZE UPDATE users SET n = 1", "SET STATEMENT max_statement_time = 1 FOR DELETE FROM users",
 			"/*!50000 DELETE FROM users */", "CREATE TABLE copy SELECT f()", "CREATE TEMPORARY TABLE copy AS (SELECT f())",
-			"TRUNCATE caf\xe9", "CREATE SOMETHING NEW", "/* never closed",
+			"CREATE TABLE copy AS VALUES (f())", "TRUNCATE caf\xe9", "CREATE SOMETHING NEW", "/* never closed",
 		},
 	} {
 		for _, text := range texts {
-			if got := Parse(text, "shop").Kind; got != want {
+			if got := Parse(text, "shop", true).Kind; got != want {
 				t.Errorf("%q is of kind %d, want %d", text, got, want)
 			}
 		}
@@ -62,7 +66,7 @@ func TestChangedTables(t *testing.T) {
 		{"shop", "ALTER TABLE items COMMENT 'of \\' users'", false},
 		{"shop", "ALTER TABLE items ADD FOREIGN KEY (owner_id) REFERENCES users (id)", false},
 	} {
-		s := Parse(c.text, c.schema)
+		s := Parse(c.text, c.schema, true)
 		if s.Kind != ChangeTable || slices.Contains(s.Tables, users) != c.want {
 			t.Errorf("%q in schema %q gives %+v", c.text, c.schema, s)
 		}
@@ -71,7 +75,7 @@ func TestChangedTables(t *testing.T) {
 
 func TestDroppedSchema(t *testing.T) {
 	for _, text := range []string{"DROP DATABASE IF EXISTS `shop`", "CREATE OR REPLACE SCHEMA shop"} {
-		s := Parse(text, "other")
+		s := Parse(text, "other", true)
 		if s.Kind != ChangeTable || !slices.Contains(s.Tables, source.TableName{Schema: "shop"}) {
 			t.Errorf("%q gives %+v", text, s)
 		}
