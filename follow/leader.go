@@ -194,7 +194,7 @@ func positionOf(checkpoint invalidation.Checkpoint, signature string) (position 
 }
 
 // Positions reads the positions of the rules' checkpoints. A cache whose Redis fails has none, and
-// is then cleared unless the term starts early enough for it anyway.
+// is then cleared.
 func (s sink) Positions(tables []source.TableState) [][]string {
 	checkpoints := make([][]invalidation.Checkpoint, len(s.caches))
 	_ = s.eachCache(func(i int, c *followedCache) (err error) {

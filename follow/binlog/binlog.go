@@ -84,9 +84,9 @@ type database struct {
 	serverID uint32
 
 	hooks source.HookCaller[*mysql.Config]
-	// logUnreadable means that the last term failed on an event, as a resumed term would again.
-	logUnreadable atomic.Bool
-	warned        sync.Map // warned has the messages and arguments that warnOnce has logged.
+	// unreadableAt is nil unless the last term failed on an event, which the next must not replay.
+	unreadableAt atomic.Pointer[position]
+	warned       sync.Map // warned has the messages and arguments that warnOnce has logged.
 }
 
 func (s dsnSource) Open(plan source.Plan) (source.Database, error) {
@@ -117,11 +117,14 @@ func (db *database) Probe(ctx context.Context) error {
 		return err
 	}
 	defer c.close()
-	end, err := c.checkServer(ctx)
+	if err := c.checkSettings(ctx); err != nil {
+		return err
+	}
+	status, err := c.readLogStatus(ctx)
 	if err != nil {
 		return err
 	}
-	d, err := c.openDump(ctx, end)
+	d, err := c.openDump(ctx, status.end)
 	if err == nil {
 		d.close()
 	}

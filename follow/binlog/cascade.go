@@ -19,7 +19,7 @@ type foreignKey struct {
 // A cascade is a foreignKey that reaches a followed table, directly or through other tables.
 type cascade struct {
 	foreignKey
-	follower int // follower is the followed table's index in the Plan.
+	planIndex int // planIndex is the followed table's index in the Plan.
 }
 
 const (

@@ -24,9 +24,9 @@ type catalog struct {
 
 // A route says what the changes of a table mean for the followed tables.
 type route struct {
-	table     *table
-	followers []int // followers has the table's indexes in the Plan, which may name it in two ways.
-	cascades  []cascade
+	table       *table
+	planIndexes []int // planIndexes has the table's indexes in the Plan, which may name it in two ways.
+	cascades    []cascade
 }
 
 // A catalogReader reads the catalogue for a term. It is safe for concurrent use.
@@ -96,15 +96,15 @@ func (r *catalogReader) refresh(ctx context.Context, changed map[source.TableNam
 }
 
 // trace adds the routes of a followed table, and of every table whose changes cascade to it.
-func (r *catalogReader) trace(c *catalog, follower int, routeOf func(source.TableName) (*route, error)) error {
-	name := r.conn.Tables[follower].TableName
+func (r *catalogReader) trace(c *catalog, planIndex int, routeOf func(source.TableName) (*route, error)) error {
+	name := r.conn.Tables[planIndex].TableName
 	name.Schema = cmp.Or(name.Schema, r.conn.schema)
 	origins := []source.TableName{r.conn.server.key(name)}
 	own, err := routeOf(origins[0])
 	if err != nil {
 		return err
 	}
-	own.followers = append(own.followers, follower)
+	own.planIndexes = append(own.planIndexes, planIndex)
 
 	// The list grows as the loop finds the parents of its tables.
 	for i := 0; i < len(origins); i++ {
@@ -114,7 +114,7 @@ func (r *catalogReader) trace(c *catalog, follower int, routeOf func(source.Tabl
 			if err != nil {
 				return err
 			}
-			parent.cascades = append(parent.cascades, cascade{key, follower})
+			parent.cascades = append(parent.cascades, cascade{key, planIndex})
 			if !slices.Contains(origins, key.parent) {
 				origins = append(origins, key.parent)
 			}
@@ -125,14 +125,14 @@ func (r *catalogReader) trace(c *catalog, follower int, routeOf func(source.Tabl
 }
 
 // stateOf returns the state of a followed table.
-func (r *catalogReader) stateOf(c *catalog, follower int, status *logStatus) source.TableState {
-	origins := c.origins[follower]
+func (r *catalogReader) stateOf(c *catalog, planIndex int, status *logStatus) source.TableState {
+	origins := c.origins[planIndex]
 	own := c.routes[origins[0]].table
 	if own.err != nil {
 		return source.TableState{Err: own.err}
 	}
 
-	state := source.TableState{KeyErrs: own.checkKeys(r.conn.Tables[follower].Keys)}
+	state := source.TableState{KeyErrs: own.checkKeys(r.conn.Tables[planIndex].Keys)}
 	for _, name := range origins {
 		t := c.routes[name].table
 		state.Signature += t.definition
@@ -154,9 +154,9 @@ func (r *catalogReader) stateOf(c *catalog, follower int, status *logStatus) sou
 // table has its present definition from there on, at least until the dump shows a change of it.
 func (r *catalogReader) trustSinceCheckpoints(checkpoints [][]string) {
 	first := r.current()
-	for follower, origins := range first.origins {
+	for planIndex, origins := range first.origins {
 		for _, name := range origins {
-			if len(checkpoints[follower]) > 0 {
+			if len(checkpoints[planIndex]) > 0 {
 				first.routes[name].table.validAfter = position{}
 			}
 		}

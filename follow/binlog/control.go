@@ -17,12 +17,14 @@ import (
 
 // These are the server's error numbers.
 const (
-	databaseDenied  = 1044
-	unknownDatabase = 1049
-	tableDenied     = 1142
-	unknownTable    = 1146
-	lockTimeout     = 1205
-	privilegeDenied = 1227
+	databaseDenied   = 1044
+	unknownDatabase  = 1049
+	refusedByCluster = 1105
+	tableDenied      = 1142
+	unknownTable     = 1146
+	lockTimeout      = 1205
+	privilegeDenied  = 1227
+	notSupported     = 1235
 )
 
 // isRefusal reports whether err is the server's answer, and not a failure of the connection.
@@ -41,7 +43,8 @@ func hasNumber(err error, numbers ...uint16) bool {
 // never reconnects, so all its answers come from one server. It is safe for concurrent use.
 type controlConn struct {
 	*database
-	server serverInfo
+	server      serverInfo
+	statusPacer pacer
 
 	pool *sql.DB
 	conn *sql.Conn
@@ -85,7 +88,8 @@ func (db *database) connect(ctx context.Context) (*controlConn, error) {
 // loses its lock, and a locked table holds up other queries only briefly.
 func (c *controlConn) startSession(ctx context.Context) error {
 	const settings = "SET NAMES utf8mb4, autocommit = 1, sql_mode = '', sql_quote_show_create = 1, " +
-		"sql_select_limit = 18446744073709551615, sql_big_selects = 1, wait_timeout = ?, lock_wait_timeout = 1"
+		"sql_select_limit = 18446744073709551615, sql_big_selects = 1, wait_timeout = ?, lock_wait_timeout = 1" +
+		"/*!80030 , show_gipk_in_create_table_and_information_schema = ON */" // This shows a generated primary key.
 	if _, err := c.query(ctx, settings, int(math.Ceil(c.IdleTimeout.Seconds()))); err != nil {
 		return err
 	}
@@ -104,10 +108,14 @@ func (c *controlConn) query(ctx context.Context, statement string, args ...any) 
 	defer cancel()
 
 	rows, err := c.scanAll(ctx, statement, args)
-	if err != nil && !isRefusal(err) {
+	switch {
+	case err == nil || isRefusal(err):
+		return rows, err
+	case errors.Is(err, context.DeadlineExceeded):
+		return nil, fmt.Errorf("the database has not answered %.40q in time", statement)
+	default:
 		return nil, fmt.Errorf("the connection to the database is lost: %w", err)
 	}
-	return rows, err
 }
 
 func (c *controlConn) scanAll(ctx context.Context, statement string, args []any) (all [][]string, _ error) {
@@ -169,21 +177,11 @@ func (c *controlConn) show(ctx context.Context, statement string) (map[string]st
 	return values, err
 }
 
-// ping queries the server regularly until that fails, so that wait_timeout does not end the session
-// and release the lock.
-func (c *controlConn) ping(ctx context.Context) error {
-	for {
-		if err := sleep(ctx, c.BarrierInterval); err != nil {
-			return err
-		}
-		if _, err := c.query(ctx, "SELECT 1"); err != nil {
-			return err
-		}
-	}
-}
-
 // sleep waits for d, and fails if ctx ends first.
 func sleep(ctx context.Context, d time.Duration) error {
+	if d <= 0 {
+		return nil
+	}
 	select {
 	case <-ctx.Done():
 		return context.Cause(ctx)

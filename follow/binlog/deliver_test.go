@@ -19,10 +19,10 @@ func TestQueueMergesCommitsUpToItsLimit(t *testing.T) {
 	equal(t, "the end of the batch", (<-q.batches).end.offset, commitsPerBatch)
 }
 
-func TestGTIDSetJoinsRunsOfEachOrigin(t *testing.T) {
+func TestGTIDSetJoinsRunsOfEachSource(t *testing.T) {
 	const text = "11111111-2222-3333-4444-555555555555"
-	plain := origin{server: uuid.MustParse(text)}
-	tagged := origin{plain.server, "import"}
+	plain := gtidSource{server: uuid.MustParse(text)}
+	tagged := gtidSource{plain.server, "import"}
 	var set gtidSet
 	for _, id := range []gtid{{plain, 7}, {tagged, 1}, {plain, 8}, {plain, 10}, {tagged, 2}} {
 		set = set.with(id)

@@ -13,6 +13,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/replication"
 	"github.com/go-sql-driver/mysql"
 
+	"github.com/corral/corral/follow/internal/source"
 	"github.com/corral/corral/internal/base/safecall"
 )
 
@@ -47,6 +48,9 @@ func (c *controlConn) openDump(ctx context.Context, from position) (*dump, error
 	}
 	if config.AllowFallbackToPlaintext && !c.server.isEncrypted {
 		config.TLS = nil
+	}
+	if config.ServerPubKey != "" && config.TLS == nil && config.Net != "unix" {
+		return nil, source.NewSetupError("", "the binary log's reader cannot use the DSN's serverPubKey: set tls instead")
 	}
 	socket, err := config.DialFunc(ctx, config.Net, config.Addr)
 	if err != nil {

@@ -10,12 +10,12 @@ import (
 
 // A gtid is the global identifier of one of MySQL's transactions.
 type gtid struct {
-	origin origin
+	source gtidSource
 	number int64
 }
 
-// An origin numbers its transactions from 1. It is a server, together with an optional tag.
-type origin struct {
+// A gtidSource numbers its transactions from 1. It is a server, together with an optional tag.
+type gtidSource struct {
 	server uuid.UUID
 	tag    string
 }
@@ -24,14 +24,14 @@ type origin struct {
 type gtidSet []gtidRange
 
 type gtidRange struct {
-	origin      origin
+	source      gtidSource
 	first, last int64
 }
 
 // with returns the set with a transaction added, and may modify s.
 func (s gtidSet) with(id gtid) gtidSet {
 	for i, r := range slices.Backward(s) {
-		if r.origin != id.origin {
+		if r.source != id.source {
 			continue
 		}
 		if r.last+1 != id.number {
@@ -40,16 +40,16 @@ func (s gtidSet) with(id gtid) gtidSet {
 		s[i].last++
 		return s
 	}
-	return append(s, gtidRange{id.origin, id.number, id.number})
+	return append(s, gtidRange{id.source, id.number, id.number})
 }
 
 // String returns the set as the server reads it.
 func (s gtidSet) String() string {
 	parts := make([]string, len(s))
 	for i, r := range s {
-		name := r.origin.server.String()
-		if r.origin.tag != "" {
-			name += ":" + r.origin.tag
+		name := r.source.server.String()
+		if r.source.tag != "" {
+			name += ":" + r.source.tag
 		}
 		parts[i] = fmt.Sprintf("%s:%d-%d", name, r.first, r.last)
 	}

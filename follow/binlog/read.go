@@ -25,6 +25,7 @@ type transaction struct {
 	isOpen bool // The transaction's GTID event has been read.
 	// hasEnd means that an event of its own ends the transaction. Any other is a single statement.
 	hasEnd      bool
+	groupID     uint64                // groupID is shared by the transactions that MariaDB commits together.
 	preparedXID string                // preparedXID is the identifier from the statement XA END.
 	definitions []statement.Statement // These statements have created or changed tables.
 }
@@ -51,8 +52,8 @@ func (t *term) read(ctx context.Context, commits *queue) error {
 
 func (r *reader) handle(ctx context.Context, event *replication.BinlogEvent) error {
 	switch e := event.Event.(type) {
-	// A position in a new file is of use only once the file's header has been read.
-	case *replication.HeartbeatEvent, *replication.RotateEvent:
+	case *replication.HeartbeatEvent:
+	case *replication.RotateEvent: // A position in the new file is of use only after its header.
 	case *replication.FormatDescriptionEvent:
 		r.resumed.verify(r.dump.at)
 		return r.passOver(ctx)
@@ -64,6 +65,7 @@ func (r *reader) handle(ctx context.Context, event *replication.BinlogEvent) err
 	case *replication.MariadbGTIDEvent:
 		r.tx.isOpen = true
 		r.tx.hasEnd = !e.IsStandalone()
+		r.tx.groupID = e.CommitID
 
 	case *replication.RowsEvent:
 		r.handleRows(e, event.Header.EventType)
@@ -72,6 +74,9 @@ func (r *reader) handle(ctx context.Context, event *replication.BinlogEvent) err
 	case *replication.TransactionPayloadEvent:
 		return r.handleCompressed(ctx, e)
 	case *replication.XIDEvent:
+		if r.server.isMariaDB {
+			r.snapshots.noteGroupMember(r.dump.at, r.tx.groupID)
+		}
 		return r.finish(ctx)
 	default:
 		return r.handleOther(ctx, event)
@@ -84,7 +89,7 @@ func (r *reader) beginOnMySQL(e *replication.GTIDEvent) error {
 		return fmt.Errorf("%w: it has a transaction from when gtid_mode was not ON", errUnreadable)
 	}
 	r.tx.isOpen = true
-	r.tx.gtid = gtid{origin{uuid.UUID(e.SID), e.Tag.String()}, e.GNO}
+	r.tx.gtid = gtid{gtidSource{uuid.UUID(e.SID), e.Tag.String()}, e.GNO}
 	return nil
 }
 
@@ -147,7 +152,7 @@ func (r *reader) endStatement(ctx context.Context) error {
 func (r *reader) finish(ctx context.Context) error {
 	r.tx.end = r.dump.at
 	if r.tx.isOpen && r.server.isMariaDB {
-		r.snapshots.lastRead.Store(new(r.tx.end))
+		r.snapshots.noteTransaction(r.tx.end)
 	}
 	if err := r.applyDefinitions(ctx); err != nil {
 		return err

@@ -15,12 +15,12 @@ const maxReplayBytes = 128 << 20
 // openLog starts the term's dump. It resumes from the oldest of the checkpoints that it can, and
 // otherwise starts at the end of the log, which makes the follower clear its caches.
 func (t *term) openLog(ctx context.Context, checkpoints []string) error {
-	if t.logUnreadable.Swap(false) {
-		checkpoints = nil
-	}
 	candidates, err := t.replayable(ctx, checkpoints)
 	if err != nil {
 		return err
+	}
+	if unreadable := t.unreadableAt.Swap(nil); unreadable != nil {
+		candidates = slices.DeleteFunc(candidates, func(p position) bool { return !unreadable.before(p) })
 	}
 	if len(candidates) > 0 {
 		from := slices.MinFunc(candidates, position.compare)
@@ -38,9 +38,9 @@ func (t *term) openLog(ctx context.Context, checkpoints []string) error {
 		}
 	}
 
-	from, err := t.newStart(ctx)
+	status, err := t.readLogStatus(ctx)
 	if err == nil {
-		t.dump, err = t.openDump(ctx, from)
+		t.dump, err = t.openDump(ctx, status.end)
 	}
 	return err
 }

@@ -41,11 +41,11 @@ func (r *reader) handleRows(e *replication.RowsEvent, eventType replication.Even
 
 	e = new(*e) // The decoded rows go into a copy, as a compressed transaction keeps all its events.
 	if !r.decode(t, e, encoded) {
-		for _, follower := range route.followers {
-			r.changes().Table(follower)
+		for _, planIndex := range route.planIndexes {
+			r.changes().Table(planIndex)
 		}
 		for _, c := range cascades {
-			r.changes().Table(c.follower)
+			r.changes().Table(c.planIndex)
 		}
 		return
 	}
@@ -53,12 +53,12 @@ func (r *reader) handleRows(e *replication.RowsEvent, eventType replication.Even
 		omitUntouchedDocuments(e)
 	}
 	for before, after := range changedRows(e) {
-		for _, follower := range route.followers {
-			r.changes().Row(follower, t.row(before), t.newRow(before, after))
+		for _, planIndex := range route.planIndexes {
+			r.changes().Row(planIndex, t.row(before), t.newRow(before, after))
 		}
 		for _, c := range cascades {
 			if c.isFiredBy(t, before, after) {
-				r.changes().Table(c.follower)
+				r.changes().Table(c.planIndex)
 			}
 		}
 	}

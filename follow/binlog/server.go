@@ -42,7 +42,7 @@ func (c *controlConn) identifyServer(ctx context.Context) error {
 		c.server.logStatus = "SHOW MASTER STATUS"
 	}
 
-	status, err := c.show(ctx, "SHOW SESSION STATUS LIKE 'Ssl_cipher'")
+	status, err := c.showStatus(ctx, "Ssl_cipher")
 	if err != nil {
 		return err
 	}
@@ -66,24 +66,16 @@ func (s *serverInfo) key(name source.TableName) source.TableName {
 	return name
 }
 
-// checkServer returns where the log ends, or an error if the server cannot be followed.
-func (c *controlConn) checkServer(ctx context.Context) (position, error) {
-	if err := c.checkSettings(ctx); err != nil {
-		return position{}, err
-	}
-	status, err := c.readLogStatus(ctx)
-	return status.end, err
-}
-
+// checkSettings returns an error if the server cannot be followed.
 func (c *controlConn) checkSettings(ctx context.Context) error {
 	// The server leaves out the variables that it lacks.
 	settings, err := c.show(ctx, `SHOW GLOBAL VARIABLES WHERE variable_name IN (
-		'read_only', 'log_bin', 'binlog_format', 'gtid_mode', 'wsrep_on',
+		'read_only', 'innodb_read_only', 'log_bin', 'binlog_format', 'gtid_mode', 'wsrep_on',
 		'binlog_optimize_thread_scheduling', 'binlog_storage_engine')`)
 	switch {
 	case err != nil:
 		return err
-	case settings["read_only"] != "OFF":
+	case settings["read_only"] != "OFF" || settings["innodb_read_only"] == "ON":
 		return errReadOnly
 	case settings["log_bin"] != "ON":
 		return wrongSetting("", "the server writes no binary log: restart it with log_bin, which on RDS needs backups on")
@@ -117,7 +109,7 @@ func wrongSetting(sql, cause string) error {
 // isReplica reports whether the server applies another server's changes.
 func (c *controlConn) isReplica(ctx context.Context) (bool, error) {
 	if c.server.isMariaDB { // MariaDB's SHOW REPLICA STATUS needs a further privilege.
-		status, err := c.show(ctx, "SHOW STATUS LIKE 'Slaves_running'")
+		status, err := c.showStatus(ctx, "Slaves_running")
 		return status["Slaves_running"] != "0", err
 	}
 	channels, err := c.query(ctx, "SHOW REPLICA STATUS")

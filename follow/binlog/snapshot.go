@@ -2,8 +2,10 @@ package binlog
 
 import (
 	"context"
+	"slices"
 	"strconv"
-	"sync/atomic"
+	"sync"
+	"time"
 )
 
 // MariaDB has no function that waits until a commit is visible. Its gtid_binlog_pos moves when a
@@ -11,67 +13,115 @@ import (
 // end of each group of commits as it makes them visible.
 //
 // The server also sets that position when it begins a new file or logs a checkpoint event, even if
-// a group is still invisible. So a position past a commit proves nothing by itself.
+// a group is still invisible. So the position proves something only at the end of a transaction.
+//
+// A busy server need not be asked at all. Groups pass through its steps one behind the other, so
+// once the dump shows a new group, the third before it has become visible.
 
 const (
-	// maxPendingGroups is how many groups can be logged and not yet visible: one that waits for a
-	// semi-synchronous replica, and one that waits for that group.
+	// maxPendingGroups is how many groups can be logged and not yet being made visible: one that
+	// waits for a semi-synchronous replica, and one that waits for that group.
 	maxPendingGroups = 2
 	// quickChecks is how many checks read nothing but the position, which nearly always suffices.
 	quickChecks = 3
-	// idleChecks is how many checks in a row must find no commit under way. They take about 0.1 s.
-	idleChecks = 11
+	// The server counts as idle after this many checks, over this long, have found no commit.
+	idleChecks = 5
+	idleTime   = 100 * time.Millisecond
 )
 
 // A snapshotWaiter waits for MariaDB's commits to become visible. It is safe for concurrent use.
 type snapshotWaiter struct {
 	conn *controlConn
-	// lastRead is the end of the last transaction that the dump has shown, or nil.
-	lastRead atomic.Pointer[position]
-	// visible is a position before which every commit is known to be visible, or nil.
-	visible atomic.Pointer[position]
+
+	mu      sync.Mutex
+	ends    [64]position // ends is a ring of the ends of the last transactions in the dump.
+	next    int          // next is where ends is written next.
+	visible position     // Every commit before this position is known to be visible.
+	// groups has the ends of the dump's last groups, oldest first. groupID is that of the last.
+	groups  [maxPendingGroups + 1]position
+	groupID uint64
 }
 
-// await waits until every commit before a position of the log is visible. endsTransaction says
-// whether a transaction is known to end there.
-func (w *snapshotWaiter) await(ctx context.Context, end position, endsTransaction bool) error {
-	if visible := w.visible.Load(); visible != nil && !visible.before(end) {
+// noteTransaction records where a transaction of the dump ends.
+func (w *snapshotWaiter) noteTransaction(end position) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.ends[w.next] = end
+	w.next = (w.next + 1) % len(w.ends)
+}
+
+// noteGroupMember records the end of a transaction that has committed in a group. The ID of the
+// group is 0 if it has no other member.
+func (w *snapshotWaiter) noteGroupMember(end position, groupID uint64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if groupID == 0 || groupID != w.groupID {
+		if w.visible.before(w.groups[0]) {
+			w.visible = w.groups[0]
+		}
+		copy(w.groups[:], w.groups[1:])
+	}
+	w.groups[len(w.groups)-1] = end
+	w.groupID = groupID
+}
+
+func (w *snapshotWaiter) endsTransaction(p position) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.ContainsFunc(w.ends[:], func(end position) bool { return end.compare(p) == 0 })
+}
+
+func (w *snapshotWaiter) markVisible(end position) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.visible.before(end) {
+		w.visible = end
+	}
+}
+
+func (w *snapshotWaiter) isVisible(end position) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return !w.visible.before(end)
+}
+
+// await waits until every commit before a position, which the log has reached, is visible.
+func (w *snapshotWaiter) await(ctx context.Context, end position) error {
+	if w.isVisible(end) {
 		return nil
 	}
-
 	var checks int
-	var firstGroups uint64
+	var groupsAtFirst uint64
 	var idle idleRun
 	return poll(ctx, func() (bool, error) {
+		// On a busy server, the dump proves the commits visible during this wait.
+		if err := w.conn.statusPacer.wait(ctx); err != nil || w.isVisible(end) {
+			return true, err
+		}
 		snapshot, groups, err := w.read(ctx)
 		if err != nil {
 			return false, err
 		}
 		checks++
 		if checks == 1 {
-			firstGroups = groups
+			groupsAtFirst = groups
 		}
 
-		// Only a commit can have set the position to the end of a transaction.
-		lastRead := w.lastRead.Load()
-		isOwn := endsTransaction && snapshot.compare(end) == 0
-		isLater := lastRead != nil && snapshot.compare(*lastRead) == 0 && end.before(snapshot)
-		switch {
-		case isOwn || isLater:
-			w.visible.Store(&snapshot)
-			return true, nil
-		case groups >= firstGroups+maxPendingGroups:
-			return true, nil
-		case checks <= quickChecks:
-			return false, nil
+		if w.endsTransaction(snapshot) {
+			w.markVisible(snapshot)
 		}
-
-		// The server is quiet, and has written something else after its last commit.
-		if err := idle.check(ctx, w.conn); err != nil || idle.length < idleChecks {
-			return false, err
+		// The server is busy, and may be far ahead of the dump.
+		if groups >= groupsAtFirst+maxPendingGroups {
+			w.markVisible(end)
 		}
-		w.visible.Store(&idle.logEnd)
-		return true, nil
+		// The server is quiet, and may have written something else after its last commit.
+		if checks > quickChecks && !w.isVisible(end) {
+			err = idle.check(ctx, w.conn)
+			if err == nil && idle.isLongEnough() {
+				w.markVisible(idle.logEnd)
+			}
+		}
+		return w.isVisible(end), err
 	})
 }
 
@@ -86,13 +136,14 @@ func (w *snapshotWaiter) read(ctx context.Context) (snapshot position, groups ui
 	return snapshot, groups, err
 }
 
-// An idleRun counts the checks in a row that have found no commit under way.
+// An idleRun is a run of checks that have found no commit under way.
 //
 // A group that is being logged holds up the query for the log's end, one that waits for a replica
 // is counted, and one that is being made visible holds up the query for the snapshot position.
 // Between those steps a group runs only a few instructions, which the repeated checks allow for.
 type idleRun struct {
-	length int
+	checks int
+	began  time.Time
 	logEnd position // logEnd is where the log ended at the first of the checks.
 }
 
@@ -102,13 +153,18 @@ func (r *idleRun) check(ctx context.Context, c *controlConn) error {
 	if err != nil {
 		return err
 	}
-	status, err := c.show(ctx, "SHOW STATUS LIKE '"+waiting+"'")
-	if r.length == 0 {
-		r.logEnd = log.end
-	}
-	r.length++
-	if status[waiting] != "0" {
-		r.length = 0
+	status, err := c.showStatus(ctx, waiting)
+	switch {
+	case status[waiting] != "0":
+		*r = idleRun{}
+	case r.checks == 0:
+		*r = idleRun{checks: 1, began: time.Now(), logEnd: log.end}
+	default:
+		r.checks++
 	}
 	return err
+}
+
+func (r *idleRun) isLongEnough() bool {
+	return r.checks >= idleChecks && time.Since(r.began) >= idleTime
 }

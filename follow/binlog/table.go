@@ -42,8 +42,9 @@ var (
 	nextAutoIncrement = regexp.MustCompile(`(` + tableOptions + `.*?) AUTO_INCREMENT=\d+`)
 	versioned         = regexp.MustCompile(tableOptions + `.* WITH SYSTEM VERSIONING$`)
 	inMemory          = regexp.MustCompile(tableOptions + `MEMORY\b`)
-	// storedElsewhere matches the engines whose rows can change with no event of their table.
-	storedElsewhere = regexp.MustCompile(tableOptions + `(?i:MRG_MyISAM|FEDERATED|CONNECT|SPIDER)\b`)
+	// storedElsewhere matches the engines whose rows can change with no event of their table, or
+	// with a late one.
+	storedElsewhere = regexp.MustCompile(tableOptions + `(?i:MRG_MyISAM|FEDERATED|CONNECT|SPIDER|ndbcluster)\b`)
 	explicitPeriod  = regexp.MustCompile(`(?m)^  PERIOD FOR SYSTEM_TIME `)
 	hashedUniqueKey = regexp.MustCompile(`(?m)^  UNIQUE KEY .*\) USING HASH`)
 	isView          = regexp.MustCompile(`^CREATE ALGORITHM=`)
@@ -69,7 +70,7 @@ func (c *controlConn) readDefinition(ctx context.Context, name source.TableName)
 	case isView.MatchString(row[1]):
 		t.err = source.NewSetupError("", "%s is a view, whose changes are not logged: follow the tables that it reads", quoted)
 	case storedElsewhere.MatchString(row[1]):
-		t.err = source.NewSetupError("", "table %s shows rows that are stored elsewhere, so its changes are not logged", quoted)
+		t.err = source.NewSetupError("", "table %s shows rows that are stored elsewhere, so the log does not follow its changes", quoted)
 	default:
 		t.definition = nextAutoIncrement.ReplaceAllString(row[1], "$1")
 	}

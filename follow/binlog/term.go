@@ -73,7 +73,10 @@ func (t *term) lock(ctx context.Context) error {
 	// A lock's name is global to the server. If it changed, two releases could lead at once.
 	name := fmt.Sprintf("corral:%s:%016x", t.Name, xxhash.Sum64String(t.schema))
 	locked, err := t.queryValue(ctx, "SELECT GET_LOCK(?, 1)", name)
-	if err == nil && locked != "1" {
+	switch {
+	case hasNumber(err, notSupported, refusedByCluster):
+		return source.NewSetupError("", "the server refuses GET_LOCK, as some clusters do: use follow/outbox (%v)", err)
+	case err == nil && locked != "1":
 		return source.ErrTaken
 	}
 	return err
@@ -87,26 +90,49 @@ func (t *term) Stream(ctx context.Context) error {
 	commits := newQueue()
 	group.Go(func() error { return t.read(ctx, commits) })
 	group.Go(func() error { return t.deliver(ctx, commits) })
-	group.Go(func() error { return t.ping(ctx) })
+	group.Go(func() error { return t.watchServer(ctx) })
 	err := group.Wait()
 	if errors.Is(err, errUnreadable) {
-		t.logUnreadable.Store(true)
+		t.unreadableAt.Store(new(t.dump.at))
 	}
 	return err
+}
+
+// watchServer queries the server regularly until that fails. That keeps wait_timeout from ending
+// the session, and ends a wait for a commit that a reset of the log has made the server forget.
+func (t *term) watchServer(ctx context.Context) error {
+	for {
+		if err := sleep(ctx, t.BarrierInterval); err != nil {
+			return err
+		}
+		if _, err := t.logEnd(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// logEnd returns where the log ends, or an error if that is before what has been delivered.
+func (t *term) logEnd(ctx context.Context) (position, error) {
+	delivered := t.delivered.Load()
+	status, err := t.readLogStatus(ctx)
+	if err == nil && status.end.before(*delivered) {
+		return position{}, errLogReset
+	}
+	return status.end, err
 }
 
 // Barrier reads where the log ends, and waits until the stream has delivered everything before
 // that. A commit is logged before it is visible, so this covers every commit that is visible.
 // MySQL's gtid_executed would not, as it can lack a commit for a moment after that is visible.
 func (t *term) Barrier(ctx context.Context) (source.BarrierResult, error) {
-	reached := *t.delivered.Load()
-	end, err := t.checkServer(ctx)
+	if err := t.checkSettings(ctx); err != nil {
+		return source.BarrierResult{}, err
+	}
+	end, err := t.logEnd(ctx)
 	if err != nil {
 		return source.BarrierResult{}, err
 	}
-	if end.before(reached) {
-		return source.BarrierResult{}, errLogReset
-	}
+	reached := *t.delivered.Load()
 	for ; reached.before(end); reached = *t.delivered.Load() {
 		select {
 		case <-t.advanced:

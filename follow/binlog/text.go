@@ -3,7 +3,8 @@ package binlog
 import (
 	"context"
 	"slices"
-	"unicode/utf8"
+	"strings"
+	"unicode"
 
 	"github.com/corral/corral/follow/binlog/internal/statement"
 	"github.com/corral/corral/follow/internal/source"
@@ -27,7 +28,7 @@ func (r *reader) handleStatement(ctx context.Context, s statement.Statement) err
 	case statement.CreateTable, statement.ChangeTable:
 		r.tx.definitions = append(r.tx.definitions, s)
 	case statement.Unknown:
-		r.changeEverything("a write was logged as text, as it is if the writer's binlog_format is not ROW")
+		r.changeEverything("the log has a statement whose effect is unknown, such as a write whose session's binlog_format is not ROW")
 		if !r.tx.hasEnd { // A statement outside a transaction may have altered any table.
 			r.tx.definitions = append(r.tx.definitions, s)
 		}
@@ -43,23 +44,21 @@ func (r *reader) applyDefinitions(ctx context.Context) error {
 		return nil
 	}
 	old := r.catalog.current()
-	var isRelevant bool
+	// This has each table that a statement names, and is false for one that was only created.
 	changed := make(map[source.TableName]bool)
 	for name := range old.routes {
 		for _, s := range r.tx.definitions {
 			if r.mayName(s, name) {
-				isRelevant = true
 				changed[name] = changed[name] || s.Kind != statement.CreateTable
 			}
 		}
 	}
-	if !isRelevant {
+	if len(changed) == 0 {
 		return nil
 	}
 
 	// Until the statement is visible, the catalogue shows the tables as they were before it.
-	own := batch{lastChange: r.tx.end, gtids: gtidSet{}.with(r.tx.gtid)}
-	if err := r.awaitVisible(ctx, &own); err != nil {
+	if err := r.awaitCommits(ctx, r.tx.end, gtidSet{}.with(r.tx.gtid)); err != nil {
 		return err
 	}
 	found, err := r.catalog.refresh(ctx, changed)
@@ -87,6 +86,6 @@ func (r *reader) mayName(s statement.Statement, table source.TableName) bool {
 // mayEqual compares a name in the writer's character set with one in UTF-8. Only their ASCII is
 // sure to have the same bytes.
 func mayEqual(written, name string) bool {
-	isASCII := func(s string) bool { return len(s) == utf8.RuneCountInString(s) }
-	return written == name || !isASCII(written) && !isASCII(name)
+	isNotASCII := func(r rune) bool { return r > unicode.MaxASCII }
+	return written == name || strings.ContainsFunc(written, isNotASCII) && strings.ContainsFunc(name, isNotASCII)
 }

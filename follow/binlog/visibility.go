@@ -21,13 +21,20 @@ const (
 
 // awaitVisible waits until other connections can see the commits of a batch.
 func (t *term) awaitVisible(ctx context.Context, b *batch) error {
-	if !t.server.isMariaDB {
-		return t.awaitExecuted(ctx, b.gtids)
+	err := t.awaitCommits(ctx, b.lastChange, b.gtids)
+	if err == nil && t.server.isMariaDB && len(b.xids) > 0 {
+		return poll(ctx, func() (bool, error) { return t.haveCommitted(ctx, b.xids) })
 	}
-	if err := t.snapshots.await(ctx, b.lastChange, true); err != nil || len(b.xids) == 0 {
-		return err
+	return err
+}
+
+// awaitCommits waits until some commits are visible. MariaDB knows them by where the last one ends,
+// and MySQL by their GTIDs.
+func (t *term) awaitCommits(ctx context.Context, end position, gtids gtidSet) error {
+	if t.server.isMariaDB {
+		return t.snapshots.await(ctx, end)
 	}
-	return poll(ctx, func() (bool, error) { return t.haveCommitted(ctx, b.xids) })
+	return t.awaitExecuted(ctx, gtids)
 }
 
 // poll calls done, with growing pauses, until it reports true or fails.
@@ -70,26 +77,21 @@ func (t *term) haveCommitted(ctx context.Context, xids []string) (bool, error) {
 	return true, err
 }
 
-// newStart returns the end of the log, for a term that continues no other. The commits before it
-// are never delivered, so they must be visible before the caches are cleared. On MariaDB newStart
-// waits for that. On MySQL the follower does, through Writers.
-func (t *term) newStart(ctx context.Context) (position, error) {
-	status, err := t.readLogStatus(ctx)
-	if err == nil && t.server.isMariaDB {
-		err = t.snapshots.await(ctx, status.end, false)
-	}
-	return status.end, err
-}
-
 // ownedGTID matches a transaction's number and its connection's in gtid_owned.
 var ownedGTID = regexp.MustCompile(`\d+#\d+`)
 
-// Writers names MySQL's transactions that are logged and not yet visible. They may be before the
-// term's start. A transaction that is merely open does not matter, as it is logged when it commits.
+// Writers is called before a Clear, which must come after the commits that are logged and not yet
+// visible. They may be before the term's start, or have been decoded with an outdated catalogue.
+// MySQL can name them. MariaDB cannot, so there Writers waits for them. A transaction that is
+// merely open does not matter, as it is logged when it commits.
 func (t *term) Writers(ctx context.Context, _ int) ([]string, error) {
-	if t.server.isMariaDB {
-		return nil, nil
+	if !t.server.isMariaDB {
+		owned, err := t.queryValue(ctx, "SELECT @@global.gtid_owned")
+		return ownedGTID.FindAllString(owned, -1), err
 	}
-	owned, err := t.queryValue(ctx, "SELECT @@global.gtid_owned")
-	return ownedGTID.FindAllString(owned, -1), err
+	status, err := t.readLogStatus(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return nil, t.snapshots.await(ctx, status.end)
 }

@@ -32,7 +32,7 @@ func (r *reader) commitXA(ctx context.Context, xid string) error {
 	r.tx.xid = xid
 	r.tx.changes = changes
 	if !isKnown {
-		r.changeEverything("an XA transaction has committed whose rows were logged before this instance led")
+		r.changeEverything("an XA transaction has committed that was prepared before this instance led, or beside too many others")
 	}
 	return r.finish(ctx)
 }
