@@ -10,8 +10,8 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"log/slog"
 	"io"
+	"log/slog"
 	"net"
 	"os"
 	"path/filepath"
@@ -172,7 +172,9 @@ func TestWaysToReachTheServer(t *testing.T) {
 				return new(net.Dialer).DialContext(ctx, "tcp", addr)
 			})
 			defer mysql.DeregisterDialContext(f.name)
-			f.Source = func(addr string) follow.Source { return binlog.Source(strings.Replace(f.dsn(addr), "@tcp", "@"+f.name, 1)) }
+			f.Source = func(addr string) follow.Source {
+				return binlog.Source(strings.Replace(f.dsn(addr), "@tcp", "@"+f.name, 1))
+			}
 			f.Launch().Follow().WantWrongSetup("DialFunc")
 		}},
 	})
@@ -306,7 +308,7 @@ func TestCloseDoesNotWaitForBeforeConnect(t *testing.T) {
 	})
 	a := f.Launch().Follow()
 	Receive(t, called)
-	Must(t, Receive(t, Go(a.Close)))
+	wantPromptClose(t, a)
 }
 
 func wantNoPassword(t *testing.T, text string, passwords ...string) {

@@ -303,6 +303,16 @@ func TestCloseLeavesNothingAndKillsNothing(t *testing.T) {
 	Eventually(t, "the server has no connection left", func() bool { return f.Count("SELECT count(*)"+f.followerConnections()) == 0 })
 }
 
+// wantPromptClose checks that Close does not wait for a connection to time out, which takes 10 s.
+func wantPromptClose(t *testing.T, in *followtest.Instance) {
+	t.Helper()
+	began := time.Now()
+	Must(t, Receive(t, Go(in.Close)))
+	if took := time.Since(began); took > 5*time.Second {
+		t.Errorf("Close took %v", took)
+	}
+}
+
 func TestCloseDoesNotWaitForASilentServer(t *testing.T) {
 	t.Parallel()
 	// Each value is the number of the dial at which the server goes silent.
@@ -326,12 +336,7 @@ func TestCloseDoesNotWaitForASilentServer(t *testing.T) {
 				Eventually(t, "the follower dials", func() bool { return tap.dialed() >= silentFrom })
 			}
 
-			// A Close that waits for a connection to time out takes 10 s.
-			began := time.Now()
-			Must(t, Receive(t, Go(a.Close)))
-			if took := time.Since(began); took > 5*time.Second {
-				t.Errorf("Close took %v", took)
-			}
+			wantPromptClose(t, a)
 			Equal(t, "open connections", tap.open(), 0)
 		})
 	}

@@ -83,6 +83,8 @@ func TestReplicaThatDoesNotLogWhatItApplies(t *testing.T) {
 	// The setting does not matter on a server that does not replicate.
 	p.onReplica("STOP REPLICA")
 	f.wantFollowing(a)
+	f.purgeLog() // MySQL counts the changes that it has not logged among the purged ones.
+	a.Synced().WantCleared(false)
 	a.Want(1, "Ada")
 
 	p.onReplica("START REPLICA")

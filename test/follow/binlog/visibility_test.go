@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -163,11 +162,11 @@ func TestCommitThatIsStreamedBeforeItIsVisible(t *testing.T) {
 			checkInvisibleDDL(f, alter, "ada@example.com")
 		}},
 		{"no replica", checkFollowerIsNoSemiSyncReplica},
-		{"racing readers", checkRacingReaders},
-		{"racing readers and rotations", func(f *fleet) {
+		{"racing reader", func(f *fleet) { checkRacingReader(f, 60) }},
+		{"racing reader and rotations", func(f *fleet) {
 			f.useSmallLogFiles()
-			f.Run("UPDATE users SET email = NULL", "ALTER TABLE users MODIFY email text", "UPDATE users SET email = repeat('x', 2100)")
-			checkRacingReaders(f)
+			f.Run("ALTER TABLE users MODIFY email text", "UPDATE users SET email = repeat('x', 2100)")
+			checkRacingReader(f, 15)
 		}},
 	})
 }
@@ -255,42 +254,34 @@ func checkFollowerIsNoSemiSyncReplica(f *fleet) {
 	a.Synced()
 }
 
-// Nothing holds these commits back. Each row has a reader that loads it again as soon as it is
-// removed, which is when a commit is the most likely to be still invisible.
-func checkRacingReaders(f *fleet) {
-	const rounds = 60
+// A reader loads the row again as soon as it is removed, which is when its commit is the most
+// likely to be still invisible. Some commits stay invisible for a few milliseconds longer.
+func checkRacingReader(f *fleet, rounds int) {
 	a := f.Start()
 	a.SetSentinel()
 	ctx, stop := context.WithCancel(f.T.Context())
-	var readers, writers sync.WaitGroup
-	for _, id := range []int64{1, 2} {
-		readers.Go(func() {
-			for ctx.Err() == nil {
-				_, _ = a.Users.GetOrLoad(ctx, id, a.Load)
-				time.Sleep(50 * time.Microsecond) // This leaves the server some of the processor.
-			}
-		})
-		writers.Go(func() {
-			random := rand.New(rand.NewPCG(27, uint64(id)))
-			for round := range rounds {
-				name := fmt.Sprint("round ", round)
-				script := strings.NewReplacer("$update", renameUserSQL(id, name), "$xid", fmt.Sprintf("'%d'", id)).Replace([]string{
-					"$update",
-					"BEGIN; $update; COMMIT",
-					"XA START $xid; $update; XA END $xid; XA PREPARE $xid; XA COMMIT $xid",
-				}[random.IntN(3)])
-				_, err := f.Exec(script)
-				err = errors.Join(err, a.TrySync())
-				got, readErr := a.Users.GetOrLoad(ctx, id, a.Load)
-				if err := errors.Join(err, readErr); err != nil || got != name {
-					f.T.Errorf("after %q, the cache has %q, with error %v", script, got, err)
-					return
-				}
-			}
-		})
+	var reader sync.WaitGroup
+	defer reader.Wait()
+	defer stop()
+	reader.Go(func() {
+		for ctx.Err() == nil {
+			_, _ = a.Users.GetOrLoad(ctx, 1, a.Load)
+			time.Sleep(50 * time.Microsecond) // This leaves the server some of the processor.
+		}
+	})
+
+	random := rand.New(rand.NewPCG(1, 2))
+	defer f.Run("SET GLOBAL "+semiSync("enabled")+" = OFF", "SET GLOBAL "+semiSync("timeout = 600000"))
+	for round := range rounds {
+		// After one timeout, the server waits no more until the setting is turned on again.
+		f.Run("SET GLOBAL " + semiSync("enabled") + " = OFF")
+		if delay := random.IntN(10) - 4; delay > 0 {
+			f.Run(fmt.Sprint("SET GLOBAL ", semiSync("timeout"), " = ", delay), "SET GLOBAL "+semiSync("enabled")+" = ON")
+		}
+		name := fmt.Sprint("round ", round)
+		scripts := []string{"%s", "BEGIN; %s; COMMIT", "XA START 'x'; %s; XA END 'x'; XA PREPARE 'x'; XA COMMIT 'x'"}
+		f.Run(fmt.Sprintf(scripts[random.IntN(len(scripts))], renameUserSQL(1, name)))
+		a.Synced().Want(1, name)
 	}
-	writers.Wait()
-	stop()
-	readers.Wait()
 	a.WantCleared(false)
 }
