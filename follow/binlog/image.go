@@ -88,7 +88,7 @@ func (t *table) newRow(before, after image) *source.Row {
 	}
 	filled := slices.Clone(after)
 	for i := range t.columns {
-		if after[i] == (omitted{}) && (!t.omitsChanges || t.inPrimaryKey[i]) {
+		if after[i] == (omitted{}) && t.keepsValue[i] {
 			filled[i] = before[i]
 		}
 	}

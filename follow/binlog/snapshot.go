@@ -37,9 +37,15 @@ type snapshotWaiter struct {
 	ends    [64]position // ends is a ring of the ends of the last transactions in the dump.
 	next    int          // next is where ends is written next.
 	visible position     // Every commit before this position is known to be visible.
-	// groups has the ends of the dump's last groups, oldest first. groupID is that of the last.
-	groups  [maxPendingGroups + 1]position
+	// groups has the dump's last groups, oldest first. groupID is that of the last.
+	groups  [maxPendingGroups + 1]group
 	groupID uint64
+}
+
+// A group is a run of transactions that the server has committed together.
+type group struct {
+	end    position
+	readAt time.Time
 }
 
 // noteTransaction records where a transaction of the dump ends.
@@ -56,12 +62,12 @@ func (w *snapshotWaiter) noteGroupMember(end position, groupID uint64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if groupID == 0 || groupID != w.groupID {
-		if w.visible.before(w.groups[0]) {
-			w.visible = w.groups[0]
+		if oldest := w.groups[0].end; w.visible.before(oldest) {
+			w.visible = oldest
 		}
 		copy(w.groups[:], w.groups[1:])
 	}
-	w.groups[len(w.groups)-1] = end
+	w.groups[len(w.groups)-1] = group{end, time.Now()}
 	w.groupID = groupID
 }
 
@@ -85,19 +91,28 @@ func (w *snapshotWaiter) isVisible(end position) bool {
 	return !w.visible.before(end)
 }
 
+// isBusy reports whether groups arrive so fast that the dump will soon prove a commit visible.
+func (w *snapshotWaiter) isBusy() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return time.Since(w.groups[0].readAt) < statusInterval
+}
+
 // await waits until every commit before a position, which the log has reached, is visible.
 func (w *snapshotWaiter) await(ctx context.Context, end position) error {
-	if w.isVisible(end) {
-		return nil
+	err := poll(ctx, func() (bool, error) { return w.isVisible(end) || !w.isBusy(), nil })
+	if err != nil || w.isVisible(end) {
+		return err
 	}
+	return w.query(ctx, end)
+}
+
+// query is like await, and asks the server.
+func (w *snapshotWaiter) query(ctx context.Context, end position) error {
 	var checks int
 	var groupsAtFirst uint64
 	var idle idleRun
 	return poll(ctx, func() (bool, error) {
-		// On a busy server, the dump proves the commits visible during this wait.
-		if err := w.conn.statusPacer.wait(ctx); err != nil || w.isVisible(end) {
-			return true, err
-		}
 		snapshot, groups, err := w.read(ctx)
 		if err != nil {
 			return false, err
@@ -127,7 +142,7 @@ func (w *snapshotWaiter) await(ctx context.Context, end position) error {
 
 // read returns the snapshot position, and how many groups have committed.
 func (w *snapshotWaiter) read(ctx context.Context) (snapshot position, groups uint64, _ error) {
-	status, err := w.conn.show(ctx, "SHOW STATUS LIKE 'Binlog_%'")
+	status, err := w.conn.showStatus(ctx, "Binlog_%")
 	if err != nil {
 		return position{}, 0, err
 	}

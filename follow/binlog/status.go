@@ -34,12 +34,9 @@ func (p *pacer) reserve(now time.Time) time.Duration {
 	return max(wait, 0)
 }
 
-// wait waits for a statement's turn.
-func (p *pacer) wait(ctx context.Context) error { return sleep(ctx, p.reserve(time.Now())) }
-
 // showStatus returns the status variables whose names are like pattern.
 func (c *controlConn) showStatus(ctx context.Context, pattern string) (map[string]string, error) {
-	if err := c.statusPacer.wait(ctx); err != nil {
+	if err := sleep(ctx, c.statusPacer.reserve(time.Now())); err != nil {
 		return nil, err
 	}
 	return c.show(ctx, "SHOW STATUS LIKE '"+pattern+"'")

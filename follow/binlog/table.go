@@ -26,12 +26,13 @@ type table struct {
 	columnNames   []string
 	inexact       []string // inexact is the value for source.Row.Inexact.
 	hiddenColumns int      // MariaDB logs this many columns after those that its catalogue shows.
-	inPrimaryKey  []bool
 	isVersioned   bool
 	// omitsChanges means that a partial image may leave out a column that has changed. MariaDB does
 	// so with virtual columns, and with those that REPLACE resets to their defaults.
 	omitsChanges bool
-	foreignKeys  []foreignKey
+	// keepsValue says for each column whether it is unchanged if a partial image leaves it out.
+	keepsValue  []bool
+	foreignKeys []foreignKey
 }
 
 // tableOptions matches the start of the line that follows a table's columns and keys.
@@ -46,6 +47,7 @@ var (
 	// with a late one.
 	storedElsewhere = regexp.MustCompile(tableOptions + `(?i:MRG_MyISAM|FEDERATED|CONNECT|SPIDER|ndbcluster)\b`)
 	explicitPeriod  = regexp.MustCompile(`(?m)^  PERIOD FOR SYSTEM_TIME `)
+	uniqueKey       = regexp.MustCompile(`(?m)^  UNIQUE KEY `)
 	hashedUniqueKey = regexp.MustCompile(`(?m)^  UNIQUE KEY .*\) USING HASH`)
 	isView          = regexp.MustCompile(`^CREATE ALGORITHM=`)
 )
@@ -95,7 +97,7 @@ func (r *catalogReader) readTable(ctx context.Context, name source.TableName, ol
 
 // describe fills in the rest of a table that has a definition.
 func (r *catalogReader) describe(ctx context.Context, t *table) error {
-	const query = `SELECT column_name, data_type, column_type, character_set_name, collation_name, column_key
+	const query = `SELECT column_name, data_type, column_type, character_set_name, collation_name, column_key, column_default
 		FROM information_schema.columns WHERE table_schema = ? AND table_name = ? ORDER BY ordinal_position`
 	rows, err := r.conn.query(ctx, query, t.name.Schema, t.name.Name)
 	if err != nil {
@@ -104,22 +106,29 @@ func (r *catalogReader) describe(ctx context.Context, t *table) error {
 	if len(rows) == 0 { // The table has been dropped or locked just now.
 		t.err = fmt.Errorf("the columns of table %s cannot be read", t.name.Quoted(mysqlsql.Name))
 	}
+	t.omitsChanges = r.conn.server.isMariaDB
 	for _, row := range rows {
-		charset, err := r.charset(ctx, row[3])
+		name, dataType := row[0], row[1]
+		columnType, charsetName := row[2], row[3]
+		collation := row[4]
+		inPrimaryKey, hasDefault := row[5] == "PRI", row[6] != ""
+
+		charset, err := r.charset(ctx, charsetName)
 		if err != nil {
 			return err
 		}
-		c := column.New(row[0], row[1], row[2], charset, r.conn.server.isMariaDB)
+		c := column.New(name, dataType, columnType, charset, r.conn.server.isMariaDB)
 		t.columns = append(t.columns, c)
-		t.inPrimaryKey = append(t.inPrimaryKey, row[5] == "PRI")
+		// REPLACE can reset even a primary key to its default, if it finds the row by another key.
+		isStableKey := inPrimaryKey && (!hasDefault || !uniqueKey.MatchString(t.definition))
+		t.keepsValue = append(t.keepsValue, !t.omitsChanges || isStableKey)
 		t.columnNames = append(t.columnNames, c.Name)
-		if mysqlsql.IsInexact(c.Kind, row[4]) {
+		if mysqlsql.IsInexact(c.Kind, collation) {
 			t.inexact = append(t.inexact, c.Name)
 		}
 	}
 
 	t.foreignKeys = parseForeignKeys(t.definition, t.name.Schema)
-	t.omitsChanges = r.conn.server.isMariaDB
 	t.isVersioned = versioned.MatchString(t.definition)
 	if t.isVersioned && !explicitPeriod.MatchString(t.definition) {
 		t.hiddenColumns += 2 // These are row_start and row_end.

@@ -153,6 +153,7 @@ func TestCommitThatIsStreamedBeforeItIsVisible(t *testing.T) {
 			f.skipOnMariaDB()
 			checkInvisibleCommit(f, "", "SET binlog_transaction_compression = ON", update)
 		}},
+		{"another commit behind it", checkTwoHeldCommits},
 		{"first leader", func(f *fleet) { checkLeaderStartsDuringACommit(f, f.holdCommit(update)) }},
 		{"first leader after a rotation", func(f *fleet) { checkLeaderStartsDuringACommit(f, f.holdLastCommitOfAFile()) }},
 		{"successor", checkTakeoverDuringACommit},
@@ -189,6 +190,30 @@ func checkHeldCommit(f *fleet, marker string, hold func() (release func())) {
 	a.Synced().Want(1, "Ada 2")
 	a.WantCleared(false)
 	Equal(f.T, "requests for the log", tap.dumps(), 1)
+}
+
+// A second commit is logged while the first waits. On MariaDB its arrival proves only older ones.
+func checkTwoHeldCommits(f *fleet) {
+	tap := f.useWiretap()
+	a := f.Start()
+	a.SetSentinel()
+	release := f.holdCommit(renameUserSQL(2, "Bob 2"), renameUserSQL(2, "Bob 3"), renameUserSQL(1, "Ada 2"))
+	second := Go(func() error {
+		_, err := f.Exec(renameUserSQL(2, "Bob 4"))
+		return err
+	})
+	if mysqlproc.IsMariaDB() { // MySQL may not stream the second until the first is released.
+		tap.awaitStreamed(f.T, "Bob 4")
+	}
+	wantSyncToWait(a)
+	a.Want(1, "Ada")
+	a.Want(2, "Bob 3")
+
+	release()
+	Must(f.T, Receive(f.T, second))
+	a.Synced().Want(1, "Ada 2")
+	a.Want(2, "Bob 4")
+	a.WantCleared(false)
 }
 
 // The commit lies before the end of the log, so a leader that starts there never receives it.
