@@ -148,6 +148,8 @@ func columnObjects(plan tablePlan, row string) (objects []string) {
 			value = "CONVERT(" + value + " + 0 USING utf8mb4)"
 		case c.Type == "timestamp": // A plain conversion would use the writer's time zone, not UTC.
 			value = "CONVERT(TIMESTAMP '1970-01-01 00:00:00' + INTERVAL UNIX_TIMESTAMP(" + value + ") SECOND USING utf8mb4)"
+		case c.Type == "longtext": // This may be MariaDB's JSON, which would be embedded, not quoted.
+			value = "SUBSTRING(CONVERT(" + value + " USING utf8mb4), 1)"
 		default:
 			value = "CONVERT(" + value + " USING utf8mb4)"
 		}

@@ -131,6 +131,7 @@ func columnsOfEveryType() []typedColumn {
 		typed("enum('é','€') CHARACTER SET latin1", "1; 2"), typed("enum('a','é') CHARACTER SET utf16", "1; 2"),
 		typed("enum("+numberedLabels(300)+")", "1; 128; 256; 300"), typed("set("+numberedLabels(64)+")", "'l64'; 'l1,l33,l64'"),
 		typed("enum('unsigned','zerofill')", "1; 2"),
+		typed("json", `'true'; 'null'; '"text"'; '1.50'; '{"b":1, "a" : [ ]}'`),
 	}
 	for _, digits := range []int{0, 1, 2, 3, 4, 5, 6} {
 		columns = append(columns, typed(fmt.Sprintf("time(%d)", digits), times), typed(fmt.Sprintf("datetime(%d)", digits), dates),
