@@ -5,7 +5,8 @@
 // The leader has two connections, which must reach the primary itself and not a proxy that parses
 // queries. The other instances have none. docs/binlog.md describes the set-up and the limits.
 //
-// The package is a module of its own, so that only its users depend on the log's reader.
+// The package is a module of its own, so that only its users depend on go-mysql, which decodes
+// the log.
 package binlog
 
 import (

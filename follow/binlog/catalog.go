@@ -58,15 +58,23 @@ func (r *catalogReader) refresh(ctx context.Context, changed map[source.TableNam
 			return known, nil
 		}
 		var old *table
-		if last := r.current().routes[name]; last != nil && !changed[name] {
+		last := r.current().routes[name]
+		if last != nil && !changed[name] {
 			old = last.table
 		}
 		t, err := r.readTable(ctx, name, old)
+		if err != nil {
+			return nil, err
+		}
+		// Cascades go on while a table cannot be read, and no Barrier may ever see that it was so.
+		if t.err != nil && !t.isMissing && last != nil {
+			t.foreignKeys = last.table.foreignKeys
+		}
 		if t != old {
 			described = append(described, t)
 		}
 		next.routes[name] = &route{table: t}
-		return next.routes[name], err
+		return next.routes[name], nil
 	}
 	for i := range r.conn.Tables {
 		if err := r.trace(next, i, routeOf); err != nil {
@@ -138,7 +146,7 @@ func (r *catalogReader) stateOf(c *catalog, planIndex int, status *logStatus) so
 		state.Signature += t.definition
 		state.Err = cmp.Or(state.Err, status.checkFilters(name.Schema))
 		if t.err != nil && !t.isMissing { // A foreign key may refer to a table that is yet to be created.
-			state.Err = cmp.Or(state.Err, fmt.Errorf("a foreign key cascades to table %s from another, and %w",
+			state.Err = cmp.Or(state.Err, fmt.Errorf("table %s has a cascading foreign key whose parent cannot be followed: %w",
 				own.name.Quoted(mysqlsql.Name), t.err))
 		}
 	}

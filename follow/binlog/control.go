@@ -84,8 +84,8 @@ func (db *database) connect(ctx context.Context) (*controlConn, error) {
 	return c, nil
 }
 
-// startSession fixes the form of the server's answers. With its timeouts a leader that vanishes
-// loses its lock, and a locked table holds up other queries only briefly.
+// startSession sets the variables that the form of results depends on. With its timeouts a leader
+// that vanishes loses its lock, and a locked table holds up other queries only briefly.
 func (c *controlConn) startSession(ctx context.Context) error {
 	const settings = "SET NAMES utf8mb4, autocommit = 1, sql_mode = '', sql_quote_show_create = 1, " +
 		"sql_select_limit = 18446744073709551615, sql_big_selects = 1, wait_timeout = ?, lock_wait_timeout = 1" +
@@ -153,7 +153,7 @@ func (c *controlConn) queryRow(ctx context.Context, columns int, statement strin
 		return nil, err
 	}
 	if len(rows) == 0 || len(rows[0]) < columns {
-		return nil, fmt.Errorf("the server has no answer to %.60s", statement)
+		return nil, fmt.Errorf("the server returned no row, or too few columns, for %.60q", statement)
 	}
 	return rows[0], nil
 }

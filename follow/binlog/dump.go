@@ -28,7 +28,7 @@ var (
 
 // A dump is a connection on which the server sends the events of its log.
 //
-// It does without the library's BinlogSyncer, which registers as a replica and, when it closes,
+// It does without go-mysql's BinlogSyncer, which registers as a replica and, when it closes,
 // kills a connection by its number. After a failover that connection may be somebody else's. A dump
 // never asks for semi-synchronous replication, so no commit waits for it or counts on it.
 type dump struct {
@@ -50,7 +50,7 @@ func (c *controlConn) openDump(ctx context.Context, from position) (*dump, error
 		config.TLS = nil
 	}
 	if config.ServerPubKey != "" && config.TLS == nil && config.Net != "unix" {
-		return nil, source.NewSetupError("", "the binary log's reader cannot use the DSN's serverPubKey: set tls instead")
+		return nil, source.NewSetupError("", "the connection that reads the binary log cannot use the DSN's serverPubKey: set tls instead")
 	}
 	socket, err := config.DialFunc(ctx, config.Net, config.Addr)
 	if err != nil {
@@ -78,7 +78,7 @@ func (c *controlConn) openDump(ctx context.Context, from position) (*dump, error
 
 // logIn turns the socket into a session.
 func (d *dump) logIn(config *mysql.Config, idleTimeout time.Duration) (err error) {
-	defer safecall.Recover(&err) // The library panics on the greetings of some other programs.
+	defer safecall.Recover(&err) // go-mysql panics on the greetings of some other programs.
 	socket := guardedSocket{Conn: d.socket, idleTimeout: idleTimeout}
 	if !config.AllowCleartextPasswords && config.Net != "unix" { // MySQL counts a Unix socket as safe.
 		socket.secret = config.Passwd
@@ -86,7 +86,7 @@ func (d *dump) logIn(config *mysql.Config, idleTimeout time.Duration) (err error
 	dial := func(context.Context, string, string) (net.Conn, error) { return socket, nil }
 	configure := func(conn *client.Conn) error {
 		conn.SetTLSConfig(config.TLS)
-		return conn.SetCollation("utf8mb4_general_ci") // MariaDB lacks the library's default.
+		return conn.SetCollation("utf8mb4_general_ci") // MariaDB lacks go-mysql's default.
 	}
 	d.conn, err = client.ConnectWithDialer(context.Background(), config.Net, config.Addr, config.User, config.Passwd, "", dial, configure)
 	if err != nil {
@@ -172,7 +172,7 @@ func (d *dump) next() (*replication.BinlogEvent, error) {
 
 // parse decodes an event. A compressed transaction that is too large is left with no inner events.
 func (d *dump) parse(data []byte) (_ *replication.BinlogEvent, err error) {
-	defer safecall.Recover(&err) // The library panics on an event whose lengths are wrong.
+	defer safecall.Recover(&err) // go-mysql panics on an event whose lengths are wrong.
 	header := new(replication.EventHeader)
 	if err := header.Decode(data); err != nil {
 		return nil, err

@@ -20,7 +20,8 @@ func TestOffsetsPassFourGiB(t *testing.T) {
 		{replication.MARIADB_START_ENCRYPTION_EVENT, 296, 1<<32 - 50},
 		{replication.XID_EVENT, 30, 1<<32 + 30},
 	} {
-		equal(t, "the error", d.advance(&replication.BinlogEvent{Header: &replication.EventHeader{EventType: c.eventType, LogPos: c.logPos}}), nil)
+		header := &replication.EventHeader{EventType: c.eventType, LogPos: c.logPos}
+		equal(t, "the error", d.advance(&replication.BinlogEvent{Header: header}), nil)
 		equal(t, "the offset after "+c.eventType.String(), d.at.offset, c.want)
 	}
 }

@@ -7,7 +7,7 @@ require (
 	github.com/go-mysql-org/go-mysql v1.17.1
 	github.com/go-sql-driver/mysql v1.9.0
 	github.com/google/uuid v1.6.0
-	github.com/corral/corral v0.0.0-20270101055934-f882da48c797
+	github.com/corral/corral v0.0.0-20270101063154-f4a25fdf6185
 	golang.org/x/sync v0.22.0
 	golang.org/x/text v0.41.0
 )

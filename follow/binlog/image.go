@@ -19,11 +19,11 @@ var errPartialImage = errors.New("the writer's binlog_row_image is not FULL, so 
 // hiddenColumn stands for the columns that MariaDB logs and its catalogue does not show.
 const hiddenColumn = "(hidden)"
 
-// omitted takes the place of a value that a row image leaves out. The library gives nil for that,
+// omitted takes the place of a value that a row image leaves out. go-mysql gives nil for that,
 // as it does for NULL.
 type omitted struct{}
 
-// An image has the values of a row before or after a change, as the library has decoded them.
+// An image has the values of a row before or after a change, as go-mysql has decoded them.
 type image []any
 
 // changedRows yields the old and the new image of each row of an event. The old one is nil for an

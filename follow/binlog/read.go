@@ -23,7 +23,7 @@ type reader struct {
 type transaction struct {
 	commit
 	isOpen bool // The transaction's GTID event has been read.
-	// hasEnd means that an event of its own ends the transaction. Any other is a single statement.
+	// hasEnd means that a commit event will end the transaction, which is otherwise one statement.
 	hasEnd      bool
 	groupID     uint64                // groupID is shared by the transactions that MariaDB commits together.
 	preparedXID string                // preparedXID is the identifier from the statement XA END.
@@ -107,7 +107,7 @@ func (r *reader) handleCompressed(ctx context.Context, e *replication.Transactio
 	return nil
 }
 
-// handleOther handles the events whose contents do not matter, or that the library does not decode.
+// handleOther handles the events whose contents do not matter, or that go-mysql does not decode.
 func (r *reader) handleOther(ctx context.Context, event *replication.BinlogEvent) error {
 	switch event.Header.EventType {
 	case replication.XA_PREPARE_LOG_EVENT:

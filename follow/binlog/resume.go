@@ -88,8 +88,8 @@ type checkpointSet struct {
 	positions []position
 }
 
-// verify is given a position in a file that the dump has reached. It drops the checkpoints that are
-// of an earlier file with the same name.
+// verify drops the checkpoints whose file has the same name as one that the dump has reached, but
+// was begun at another time, as after a reset of the log.
 func (s *checkpointSet) verify(file position) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -15,8 +15,8 @@ import (
 // The server also sets that position when it begins a new file or logs a checkpoint event, even if
 // a group is still invisible. So the position proves something only at the end of a transaction.
 //
-// A busy server need not be asked at all. Groups pass through its steps one behind the other, so
-// once the dump shows a new group, the third before it has become visible.
+// A busy server need not be asked at all. Groups are logged, acknowledged by a replica and made
+// visible, with one group in each step at a time. So once the dump shows group n, n-3 is visible.
 
 const (
 	// maxPendingGroups is how many groups can be logged and not yet being made visible: one that
@@ -125,7 +125,8 @@ func (w *snapshotWaiter) query(ctx context.Context, end position) error {
 		if w.endsTransaction(snapshot) {
 			w.markVisible(snapshot)
 		}
-		// The server is busy, and may be far ahead of the dump.
+		// Every group that was pending at the first check has now committed. This covers a server
+		// that is too far ahead of the dump for ends to hold its position.
 		if groups >= groupsAtFirst+maxPendingGroups {
 			w.markVisible(end)
 		}
@@ -154,8 +155,9 @@ func (w *snapshotWaiter) read(ctx context.Context) (snapshot position, groups ui
 // An idleRun is a run of checks that have found no commit under way.
 //
 // A group that is being logged holds up the query for the log's end, one that waits for a replica
-// is counted, and one that is being made visible holds up the query for the snapshot position.
-// Between those steps a group runs only a few instructions, which the repeated checks allow for.
+// shows in a status variable, and one that is being made visible holds up the query for the
+// snapshot position. Between those steps a group runs only a few instructions, which the repeated
+// checks allow for.
 type idleRun struct {
 	checks int
 	began  time.Time

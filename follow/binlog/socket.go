@@ -11,7 +11,7 @@ const packetHeaderSize = 4
 
 var errCleartext = errors.New("the server asks for the password in clear text, which the DSN's allowCleartextPasswords does not allow")
 
-// A guardedSocket adds two guards that the library lacks to the socket of a dump.
+// A guardedSocket adds two guards that go-mysql lacks to the socket of a dump.
 type guardedSocket struct {
 	net.Conn
 	idleTimeout time.Duration
@@ -27,7 +27,7 @@ func (s guardedSocket) Read(b []byte) (int, error) {
 	return s.Conn.Read(b)
 }
 
-// Write refuses the packet with which the library would give the password to any server that asks.
+// Write refuses the packet with which go-mysql would give the password to any server that asks.
 func (s guardedSocket) Write(packet []byte) (int, error) {
 	if s.secret != "" && len(packet) > packetHeaderSize && string(packet[packetHeaderSize:]) == s.secret+"\x00" {
 		return 0, errCleartext

@@ -11,8 +11,8 @@ import (
 // A backup with mariadb-dump takes its position in that way, so the statement is run sparingly.
 const (
 	statusInterval = 10 * time.Millisecond
-	// statusBurst is how many statements may run at once after a pause, so that a lone commit is
-	// not delayed.
+	// statusBurst is how many statements may run without waiting after a pause, so that a lone
+	// commit is not delayed.
 	statusBurst = 8
 )
 

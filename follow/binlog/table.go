@@ -72,7 +72,7 @@ func (c *controlConn) readDefinition(ctx context.Context, name source.TableName)
 	case isView.MatchString(row[1]):
 		t.err = source.NewSetupError("", "%s is a view, whose changes are not logged: follow the tables that it reads", quoted)
 	case storedElsewhere.MatchString(row[1]):
-		t.err = source.NewSetupError("", "table %s shows rows that are stored elsewhere, so the log does not follow its changes", quoted)
+		t.err = source.NewSetupError("", "table %s shows rows that are stored elsewhere, so the binary log may lack its changes", quoted)
 	default:
 		t.definition = nextAutoIncrement.ReplaceAllString(row[1], "$1")
 	}
@@ -86,7 +86,8 @@ func (r *catalogReader) readTable(ctx context.Context, name source.TableName, ol
 	switch {
 	case err != nil:
 		return nil, err
-	// A table that is locked has yet to be altered, or the dump has yet to show that.
+	// A locked table keeps its last reading. If it is being altered, the dump will show that
+	// statement, and the table is read again.
 	case old != nil && old.err == nil && (t.definition == old.definition || hasNumber(t.err, lockTimeout)):
 		return old, nil
 	case t.err != nil:
@@ -134,7 +135,8 @@ func (r *catalogReader) describe(ctx context.Context, t *table) error {
 		t.hiddenColumns += 2 // These are row_start and row_end.
 	}
 	if r.conn.server.isMariaDB && !inMemory.MatchString(t.definition) {
-		t.hiddenColumns += len(hashedUniqueKey.FindAllString(t.definition, -1)) // Each has its hash.
+		// MariaDB adds a hidden column for the hash of each such key.
+		t.hiddenColumns += len(hashedUniqueKey.FindAllString(t.definition, -1))
 	}
 	return nil
 }

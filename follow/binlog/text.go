@@ -11,7 +11,7 @@ import (
 )
 
 // handleStatement handles a statement that is logged as text. The text itself is never put into an
-// error or the log, because it may hold secrets.
+// error or a log message, because it may hold secrets.
 func (r *reader) handleStatement(ctx context.Context, s statement.Statement) error {
 	switch s.Kind {
 	case statement.Begin:

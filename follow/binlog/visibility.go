@@ -10,8 +10,8 @@ import (
 )
 
 // A server writes a commit to its log before other connections can see the commit. That is usually
-// a moment earlier, but as long as a semi-synchronous replica takes to answer. If the commit's keys
-// were removed meanwhile, a load could cache the old row again.
+// a moment earlier, but can be as long as a semi-synchronous replica takes to answer. If the
+// commit's keys were removed meanwhile, a load could cache the old row again.
 
 const (
 	// minRecheck and maxRecheck bound the pause between two checks of whether a commit is visible.

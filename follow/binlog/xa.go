@@ -32,7 +32,8 @@ func (r *reader) commitXA(ctx context.Context, xid string) error {
 	r.tx.xid = xid
 	r.tx.changes = changes
 	if !isKnown {
-		r.changeEverything("an XA transaction has committed that was prepared before this instance led, or beside too many others")
+		r.changeEverything("an XA transaction has committed that was prepared before this instance led, " +
+			"or while too many others were prepared")
 	}
 	return r.finish(ctx)
 }

@@ -42,7 +42,7 @@ func (c *Column) float(f float64, digits, width int) string {
 	return plain
 }
 
-// unescapeHTML undoes the escapes that the library adds and MySQL does not. The first pair keeps an
+// unescapeHTML undoes the escapes that go-mysql adds and MySQL does not. The first pair keeps an
 // escaped backslash from being taken for the start of one.
 var unescapeHTML = strings.NewReplacer(`\\`, `\\`, `\u003c`, "<", `\u003e`, ">", `\u0026`, "&", `\u2028`, "\u2028", `\u2029`, "\u2029")
 

@@ -154,7 +154,7 @@ func hasQuery(s scanner) bool {
 }
 
 // withTables returns a statement with all the names in the rest of the text. The names of columns
-// and keywords are among them, since a name too many only clears a cache needlessly.
+// and keywords are among them, since an extra name only clears a cache needlessly.
 func withTables(kind Kind, s *scanner, schema string) Statement {
 	// The text is in the writer's character set. In some, a character can end in a quote's byte.
 	if !utf8.ValidString(s.rest) {
