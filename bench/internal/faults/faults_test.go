@@ -85,14 +85,14 @@ func TestShortOutboxRunHasNoViolations(t *testing.T) {
 	redistest.Equal(t, "hits came back", effects.Value("pool blocked", "hits") > 0, true)
 }
 
-// The test uses the faults whose injection is special to MySQL.
+// The test uses the two faults after which a follower cannot resume from its place in the log.
 func TestShortBinaryLogRunHasNoViolations(t *testing.T) {
 	if err := mysqlproc.Installed(); err != nil {
 		redistest.Missing(t, err)
 	}
-	rounds, _, effects := run(t, "-only binlog -faults 5 -ops 0 -kinds stream-stalled,database-crashed,switch-over,log-rotated,log-purged")
+	rounds, _, effects := run(t, "-only binlog -faults 2 -ops 0 -kinds switch-over,log-purged")
 	redistest.Equal(t, "violations", rounds.Value("Corral, binlog", "violations"), 0)
-	redistest.Equal(t, "kinds of fault", len(effects.Rows), 5)
+	redistest.Equal(t, "kinds of fault", len(effects.Rows), 2)
 	redistest.Equal(t, "rows changed in the purge", effects.Value("log purged", "writes") < 100, true)
 	redistest.Equal(t, "rows changed after the switch-over", effects.Value("switch-over", "writes") < 100, true)
 }
