@@ -14,8 +14,8 @@ import (
 	"github.com/corral/corral/follow/internal/source"
 )
 
-// A catalog is one reading of the server's catalogue. It is immutable. Its names are in the form
-// that serverInfo.key gives, and its slices in the order of the Plan's tables.
+// A catalog is one reading of the server's catalogue. It is immutable once the stream runs. Its
+// names are in the form that serverInfo.key gives, and its slices in the Plan's order.
 type catalog struct {
 	routes  map[source.TableName]*route
 	origins [][]source.TableName // A table's origins are itself and those that cascade to it.
