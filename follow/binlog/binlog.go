@@ -121,11 +121,7 @@ func (db *database) Probe(ctx context.Context) error {
 	if err := c.checkSettings(ctx); err != nil {
 		return err
 	}
-	status, err := c.readLogStatus(ctx)
-	if err != nil {
-		return err
-	}
-	d, err := c.openDump(ctx, status.end)
+	d, err := c.openDumpAtEnd(ctx)
 	if err == nil {
 		d.close()
 	}

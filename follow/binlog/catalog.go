@@ -57,20 +57,15 @@ func (r *catalogReader) refresh(ctx context.Context, changed map[source.TableNam
 		if known := next.routes[name]; known != nil {
 			return known, nil
 		}
-		var old *table
-		last := r.current().routes[name]
-		if last != nil && !changed[name] {
-			old = last.table
+		var last *table
+		if lastRoute := r.current().routes[name]; lastRoute != nil {
+			last = lastRoute.table
 		}
-		t, err := r.readTable(ctx, name, old)
+		t, err := r.readTable(ctx, name, last, changed[name])
 		if err != nil {
 			return nil, err
 		}
-		// Cascades go on while a table cannot be read, and no Barrier may ever see that it was so.
-		if t.err != nil && !t.isMissing && last != nil {
-			t.foreignKeys = last.table.foreignKeys
-		}
-		if t != old {
+		if t != last {
 			described = append(described, t)
 		}
 		next.routes[name] = &route{table: t}

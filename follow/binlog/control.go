@@ -13,6 +13,8 @@ import (
 
 	"github.com/corral/corral/follow/internal/mysqlsql"
 	"github.com/corral/corral/follow/internal/source"
+	"github.com/corral/corral/internal/base/monotime"
+	"github.com/corral/corral/internal/base/syncx"
 )
 
 // These are the server's error numbers.
@@ -177,17 +179,12 @@ func (c *controlConn) show(ctx context.Context, statement string) (map[string]st
 	return values, err
 }
 
-// sleep waits for d, and fails if ctx ends first.
+// sleep waits for d, and fails if ctx has ended.
 func sleep(ctx context.Context, d time.Duration) error {
-	if d <= 0 {
-		return nil
+	if d > 0 {
+		syncx.Await(ctx, nil, monotime.Now().Add(d))
 	}
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(d):
-		return nil
-	}
+	return context.Cause(ctx)
 }
 
 // missingPrivilege returns the error for a global privilege that the user lacks.

@@ -66,7 +66,7 @@ func (c *controlConn) openDump(ctx context.Context, from position) (*dump, error
 	if !stop() {
 		err = fmt.Errorf("asking for the binary log: %w", context.Cause(ctx))
 	}
-	if refusal, ok := errors.AsType[*protocol.MyError](err); ok && refusal.Code == privilegeDenied {
+	if dumpRefused(err, privilegeDenied) {
 		err = c.missingPrivilege("REPLICATION SLAVE")
 	}
 	if err != nil {
@@ -74,6 +74,21 @@ func (c *controlConn) openDump(ctx context.Context, from position) (*dump, error
 		return nil, err
 	}
 	return d, nil
+}
+
+// openDumpAtEnd is like openDump, from where the log ends now.
+func (c *controlConn) openDumpAtEnd(ctx context.Context) (*dump, error) {
+	status, err := c.readLogStatus(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return c.openDump(ctx, status.end)
+}
+
+// dumpRefused is like hasNumber, for the errors of go-mysql.
+func dumpRefused(err error, number uint16) bool {
+	refusal, ok := errors.AsType[*protocol.MyError](err)
+	return ok && refusal.Code == number
 }
 
 // logIn turns the socket into a session.
@@ -152,7 +167,7 @@ func (d *dump) next() (*replication.BinlogEvent, error) {
 		return nil, fmt.Errorf("the connection that reads the binary log is lost: %w", err)
 	case len(packet) > 0 && packet[0] == protocol.ERR_HEADER:
 		err := d.conn.HandleErrorPacket(packet)
-		if refusal, ok := errors.AsType[*protocol.MyError](err); ok && refusal.Code == protocol.ER_MASTER_FATAL_ERROR_READING_BINLOG {
+		if dumpRefused(err, protocol.ER_MASTER_FATAL_ERROR_READING_BINLOG) {
 			return nil, fmt.Errorf("%w: %w", errUnreadable, err)
 		}
 		return nil, fmt.Errorf("the server has stopped sending the binary log: %w", err)

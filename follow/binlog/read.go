@@ -27,7 +27,7 @@ type transaction struct {
 	hasEnd      bool
 	groupID     uint64                // groupID is shared by the transactions that MariaDB commits together.
 	preparedXID string                // preparedXID is the identifier from the statement XA END.
-	definitions []statement.Statement // These statements have created or changed tables.
+	ddl         []statement.Statement // These statements have created or changed tables.
 }
 
 // read handles the dump's events until that fails or ctx ends.
@@ -154,7 +154,7 @@ func (r *reader) finish(ctx context.Context) error {
 	if r.tx.isOpen && r.server.isMariaDB {
 		r.snapshots.noteTransaction(r.tx.end)
 	}
-	if err := r.applyDefinitions(ctx); err != nil {
+	if err := r.applyDDL(ctx); err != nil {
 		return err
 	}
 	err := r.queue.add(ctx, &r.tx.commit)

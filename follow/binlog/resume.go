@@ -38,10 +38,7 @@ func (t *term) openLog(ctx context.Context, checkpoints []string) error {
 		}
 	}
 
-	status, err := t.readLogStatus(ctx)
-	if err == nil {
-		t.dump, err = t.openDump(ctx, status.end)
-	}
+	t.dump, err = t.openDumpAtEnd(ctx)
 	return err
 }
 

@@ -13,8 +13,8 @@ import (
 
 var errReadOnly = errors.New("the server is read-only, so it may not be the primary")
 
-// saysMaster matches the versions of MySQL that lack SHOW BINARY LOG STATUS.
-var saysMaster = regexp.MustCompile(`^(5|8\.[01])\.`)
+// predatesBinaryLogStatus matches the versions of MySQL that lack SHOW BINARY LOG STATUS.
+var predatesBinaryLogStatus = regexp.MustCompile(`^(5|8\.[01])\.`)
 
 // A serverInfo has the facts about a server that do not change while a connection lasts.
 type serverInfo struct {
@@ -38,7 +38,7 @@ func (c *controlConn) identifyServer(ctx context.Context) error {
 		ignoresCase: row[2] != "0",
 		logStatus:   "SHOW BINARY LOG STATUS",
 	}
-	if c.server.isMariaDB || saysMaster.MatchString(row[0]) {
+	if c.server.isMariaDB || predatesBinaryLogStatus.MatchString(row[0]) {
 		c.server.logStatus = "SHOW MASTER STATUS"
 	}
 

@@ -126,7 +126,7 @@ func (w *snapshotWaiter) query(ctx context.Context, end position) error {
 			w.markVisible(snapshot)
 		}
 		// Every group that was pending at the first check has now committed. This covers a server
-		// that is too far ahead of the dump for ends to hold its position.
+		// whose snapshot position is past the last transaction that the dump has shown.
 		if groups >= groupsAtFirst+maxPendingGroups {
 			w.markVisible(end)
 		}

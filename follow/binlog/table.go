@@ -11,7 +11,7 @@ import (
 )
 
 // A table is what the catalogue says about a followed table, or about the parent of a cascade. It
-// is immutable once it is in a catalog.
+// is immutable once the stream can see it.
 type table struct {
 	name       source.TableName
 	definition string // definition is the text of SHOW CREATE TABLE.
@@ -79,21 +79,28 @@ func (c *controlConn) readDefinition(ctx context.Context, name source.TableName)
 	return t, nil
 }
 
-// readTable returns a table. old is the last reading of it, or nil if the table may have been
-// altered since, and perhaps altered back.
-func (r *catalogReader) readTable(ctx context.Context, name source.TableName, old *table) (*table, error) {
+// readTable returns a table, or last if that still describes it. last is the previous reading, or
+// nil. isChanged means that the table may have been altered since, and perhaps altered back.
+func (r *catalogReader) readTable(ctx context.Context, name source.TableName, last *table, isChanged bool) (*table, error) {
 	t, err := r.conn.readDefinition(ctx, name)
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, err
+	}
 	// A locked table keeps its last reading. If it is being altered, the dump will show that
 	// statement, and the table is read again.
-	case old != nil && old.err == nil && (t.definition == old.definition || hasNumber(t.err, lockTimeout)):
-		return old, nil
-	case t.err != nil:
-		return t, nil
+	canKeepLast := last != nil && last.err == nil && !isChanged
+	if canKeepLast && (t.definition == last.definition || hasNumber(t.err, lockTimeout)) {
+		return last, nil
 	}
-	return t, r.describe(ctx, t)
+
+	if t.err == nil {
+		err = r.describe(ctx, t)
+	}
+	// Cascades go on while a table cannot be read, and no Barrier may ever see that it was so.
+	if t.err != nil && !t.isMissing && last != nil {
+		t.foreignKeys = last.foreignKeys
+	}
+	return t, err
 }
 
 // describe fills in the rest of a table that has a definition.

@@ -26,28 +26,28 @@ func (r *reader) handleStatement(ctx context.Context, s statement.Statement) err
 		r.prepared.take(s.XID)
 		return r.finish(ctx)
 	case statement.CreateTable, statement.ChangeTable:
-		r.tx.definitions = append(r.tx.definitions, s)
+		r.tx.ddl = append(r.tx.ddl, s)
 	case statement.Unknown:
 		r.changeEverything("the log has a statement whose effect is unknown, such as a write whose session's binlog_format is not ROW")
 		if !r.tx.hasEnd { // A statement outside a transaction may have altered any table.
-			r.tx.definitions = append(r.tx.definitions, s)
+			r.tx.ddl = append(r.tx.ddl, s)
 		}
 	case statement.Harmless:
 	}
 	return r.endStatement(ctx)
 }
 
-// applyDefinitions clears the tables that the transaction's statements have changed, and reads the
-// catalogue again. The reader waits meanwhile, since the next row may have the new columns.
-func (r *reader) applyDefinitions(ctx context.Context) error {
-	if len(r.tx.definitions) == 0 {
+// applyDDL clears the tables that the transaction's DDL has changed, and reads the catalogue again.
+// The reader waits meanwhile, since the next row may have the new columns.
+func (r *reader) applyDDL(ctx context.Context) error {
+	if len(r.tx.ddl) == 0 {
 		return nil
 	}
 	old := r.catalog.current()
 	// This has each table that a statement names, and is false for one that was only created.
 	changed := make(map[source.TableName]bool)
 	for name := range old.routes {
-		for _, s := range r.tx.definitions {
+		for _, s := range r.tx.ddl {
 			if r.mayName(s, name) {
 				changed[name] = changed[name] || s.Kind != statement.CreateTable
 			}
